@@ -17,6 +17,7 @@ from .errors import (
     OutOfMemoryError,
     ParseError,
     ShapeError,
+    TableIndexError,
     UnboundSymbolError,
     UnsupportedError,
 )
@@ -40,6 +41,7 @@ __all__ = [
     "OutOfMemoryError",
     "ParseError",
     "ShapeError",
+    "TableIndexError",
     "UnboundSymbolError",
     "UnsupportedError",
     "compile_cuda",

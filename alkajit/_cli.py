@@ -12,9 +12,10 @@ import numpy as np
 
 from . import __version__, _cli_input, _doctor, _options
 from .codegen import gpu_kernels, nvptx
-from .errors import AlkajitError
+from .errors import AlkajitError, UnsupportedError
 from .frontend.from_text import Parsed, parse
 from .frontend.tokens import Source
+from .ir.routine import Routine
 from .optimize import optimize
 from .runtime.evaluator import Evaluator
 
@@ -118,8 +119,21 @@ def _eval(options: argparse.Namespace) -> int:
     texts, values = _cli_input.split_assignments(options.words)
     parsed = _parse(_cli_input.read_sources(texts, options.file), list(values))
     dtype = np.dtype(options.dtype) if options.dtype else None
+
+    def lower(complex_arguments: frozenset[int]) -> Routine:
+        if complex_arguments:
+            name = parsed.variables[min(complex_arguments)]
+            raise UnsupportedError(
+                f"{name} is complex", "Pass its two parts as two variables, or use lambdify."
+            )
+        return Routine.plain(parsed.program)
+
     evaluate = Evaluator(
-        parsed.program, parsed.variables, _options.read_device(options.device), dtype, options.math
+        lower,
+        parsed.variables,
+        _options.read_device(options.device),
+        dtype,
+        options.math,
     )
     results = evaluate(list(values.values()))
     if options.output in (None, "-"):

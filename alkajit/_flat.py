@@ -1,6 +1,5 @@
 """`compile_cuda`: one kernel with a fixed signature, for use here or from other code."""
 
-import math
 import struct
 from collections.abc import Sequence
 from typing import Any, Literal, NoReturn
@@ -11,24 +10,32 @@ from numpy.typing import DTypeLike
 from . import _options
 from .codegen import gpu_kernels, nvptx, toolchain
 from .errors import ArgumentTypeError, ArgumentValueError, DriverError, ShapeError, UnsupportedError
-from .frontend.from_sympy import lower, read_arguments, read_outputs
+from .frontend.from_sympy import Formula
 from .ir import Program
+from .ir.routine import Element, Result
 from .optimize import optimize
-from .runtime.cuda.array import DeviceArray, allocate_arrays
+from .runtime.cuda.array import DeviceArray, empty
 from .runtime.cuda.gpu import Gpu, open_gpu
 from .runtime.cuda.module import Module
-from .runtime.values import host_memory, read_host_array, read_integer
+from .runtime.values import read_host_array, read_integer
+
+_REAL_ONLY = "The flat kernel is real. Use re() and im() of a complex value, or use lambdify."
 
 
 class CudaCompiledFn:
     """What `compile_cuda` returns."""
 
     def __init__(
-        self, program: Program, names: Sequence[str], stacked: bool, capability: int, dtype: np.dtype[Any]
+        self,
+        program: Program,
+        names: Sequence[str],
+        leading_shape: tuple[int, ...],
+        capability: int,
+        dtype: np.dtype[Any],
     ) -> None:
         self._names = names
         self._n_outputs = len(program.outputs)
-        self._leading_shape = (self._n_outputs,) if stacked else ()
+        self._leading_shape = leading_shape
         self._capability = capability
         self._dtype = dtype
         self._ptx = nvptx.compile_ptx(gpu_kernels.flat_kernel(program, dtype), capability).ptx
@@ -54,8 +61,8 @@ class CudaCompiledFn:
     def call_batch_on(self, ordinal: int, columns: Any, out: Any = None) -> Any:
         """Evaluate on a list of one-dimensional arrays, or on one array of shape (n_inputs, n).
 
-        The result has shape (n,) for one expression and (n_outputs, n) for a list. It is `out` if that
-        is given, a `DeviceArray` if any column is one, and otherwise a NumPy array.
+        The result has shape (n,) for one expression, (rows, columns, n) for a matrix and (n_outputs, n)
+        for a list. It is `out` if that is given, a `DeviceArray` if any column is one, or a NumPy array.
         """
         parts, count = self._read_columns(columns)
         shape = (*self._leading_shape, count)
@@ -66,7 +73,7 @@ class CudaCompiledFn:
         for array in resident:
             self._check_resident(array, gpu)
         packed = self._pack(gpu, parts, count)
-        result = out if isinstance(out, DeviceArray) else self._empty(gpu, shape)
+        result = out if isinstance(out, DeviceArray) else empty(gpu, shape, self._dtype)
         self._launch(gpu, packed.ptr, result.ptr, count)
         if isinstance(out, np.ndarray):
             out[...] = result.numpy().reshape(out.shape)
@@ -109,7 +116,10 @@ class CudaCompiledFn:
         """Arrays that hold the columns one after another, and the number of points."""
 
         def read(name: str, value: Any) -> Any:
-            return value if isinstance(value, DeviceArray) else read_host_array(name, value)
+            array = value if isinstance(value, DeviceArray) else read_host_array(name, value)
+            if array.dtype.kind == "c":
+                raise UnsupportedError(f"{name} is complex", _REAL_ONLY)
+            return array
 
         remedy = f"Pass one one-dimensional array for each of ({', '.join(self._names)}), all of one length."
         if not isinstance(columns, list | tuple):
@@ -157,19 +167,14 @@ class CudaCompiledFn:
     def _pack(self, gpu: Gpu, parts: list[Any], count: int) -> DeviceArray:
         if len(parts) == 1 and isinstance(parts[0], DeviceArray):
             return parts[0]
-        packed = self._empty(gpu, (self.n_inputs, count))
+        packed = empty(gpu, (self.n_inputs, count), self._dtype)
         for row, part in enumerate(parts):
             address = packed.ptr + row * count * self._dtype.itemsize
             if isinstance(part, DeviceArray):
                 gpu.copy(address, part.ptr, part.nbytes)
             else:
-                with host_memory():
-                    contiguous = np.ascontiguousarray(part, self._dtype)
-                gpu.upload(address, contiguous)
+                gpu.upload(address, part, self._dtype)
         return packed
-
-    def _empty(self, gpu: Gpu, shape: tuple[int, ...]) -> DeviceArray:
-        return allocate_arrays(gpu, 1, shape, self._dtype, math.prod(shape) * self._dtype.itemsize)[0]
 
     def _launch(self, gpu: Gpu, in_ptr: int, out_ptr: int, count: int) -> None:
         if gpu.info.capability < self._capability:
@@ -196,16 +201,22 @@ def compile_cuda(
     """Compile SymPy expressions to one self-contained PTX kernel. This needs no GPU.
 
     Args:
-        expr: An expression, or a list or tuple of them.
+        expr: As for `lambdify`. Each entry is one real output; a condition gives 1 or 0.
         inputs: The symbols, in the order of the kernel's columns.
         arch: Such as "sm_90". By default that of the oldest GPU here, or "sm_75" where there is none.
         dtype: "float64" or "float32", for the inputs, the arithmetic and the outputs.
         math: As for `lambdify`.
     """
-    symbols = read_arguments(inputs)
-    exprs, container = read_outputs(expr)
-    program = optimize(lower(symbols, exprs), _options.read_choice("math", math, _options.MATH_MODES))
-    names = [symbol.name for symbol in symbols]
-    return CudaCompiledFn(
-        program, names, container is not None, _options.read_arch(arch), _options.read_dtype(dtype)
-    )
+    formula, (real_dtype, is_complex) = Formula(inputs, expr), _options.read_dtype(dtype)
+    routine, names = formula.lower(), formula.arguments.names
+    if is_complex or any(result.element is Element.COMPLEX for result in routine.results):
+        raise UnsupportedError(f"the {'dtype' if is_complex else 'result'} is complex", _REAL_ONLY)
+    if routine.tables:
+        raise UnsupportedError(
+            f"{names[min(routine.tables)]} is a table or a matrix, and the flat kernel takes only columns",
+            "List its entries as the inputs, or use lambdify.",
+        )
+    program = optimize(routine.program, _options.read_choice("math", math, _options.MATH_MODES))
+    alone = formula.arrange(routine.results)
+    leading_shape = alone.shape if isinstance(alone, Result) else (len(program.outputs),)
+    return CudaCompiledFn(program, names, leading_shape, _options.read_arch(arch), real_dtype)

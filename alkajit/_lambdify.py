@@ -1,71 +1,99 @@
 """`lambdify`, and the function that it returns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Literal, NoReturn
 
 from numpy.typing import DTypeLike
 
 from . import _options
+from ._docstring import PerInstance, docstring
+from ._parameters import Parameters
 from .errors import UnsupportedError
-from .frontend.from_sympy import lower, read_arguments, read_outputs
+from .frontend.definitions import CustomFunctions
+from .frontend.from_sympy import Formula
+from .frontend.outputs import Arrange
 from .runtime.evaluator import Evaluator
+from .runtime.values import read_integer
 
 
 class CompiledFunction:
-    """What `lambdify` returns. Call it with one value per argument."""
+    __doc__ = PerInstance(
+        lambda self: docstring(str(self._parameters), self._expr, self._docstring_limit),
+        "What `lambdify` returns. Call it with one value per argument.",
+    )
+    __signature__ = PerInstance(lambda self: self._parameters.signature())
 
     def __init__(
-        self, evaluate: Evaluator, names: Sequence[str], container: Callable[[list[Any]], Any] | None
+        self,
+        evaluate: Evaluator,
+        parameters: Parameters,
+        arrange: Arrange,
+        expr: Any,
+        docstring_limit: int | None,
     ) -> None:
+        self.__name__ = "compiled"  # tools that take a function label it by this
         self._evaluate = evaluate
-        self._names = names
-        self._container = container
+        self._parameters = parameters
+        self._arrange = arrange
+        self._expr = expr
+        self._docstring_limit = docstring_limit
 
-    def __call__(self, *values: Any) -> Any:
-        results = self._evaluate(values)
-        return self._container(results) if self._container else results[0]
+    def __call__(self, /, *values: Any, **keywords: Any) -> Any:
+        return self._arrange(self._evaluate(self._parameters.bind(values, keywords)))
 
     def __reduce__(self) -> NoReturn:
         raise UnsupportedError("a compiled function cannot be pickled", "Pickle its expression instead.")
 
     def __repr__(self) -> str:
-        return f"<alkajit.CompiledFunction({', '.join(self._names)})>"
+        return f"<alkajit.CompiledFunction({self._parameters})>"
 
 
 def lambdify(
     args: Any,
     expr: Any,
     modules: Any = None,
+    printer: Any = None,
+    use_imps: bool = True,
+    dummify: bool = False,
+    cse: bool | Callable[[Any], Any] = False,
+    docstring_limit: int | None = 1000,
     *,
     device: str = "auto",
     dtype: DTypeLike | None = None,
     math: Literal["strict", "safe", "fast"] = "safe",
     effort: int = 1,
 ) -> CompiledFunction:
-    """Turn SymPy expressions into a function of numbers and arrays.
+    """Turn SymPy expressions into a function of numbers and arrays, as `sympy.lambdify` does.
 
     Whatever is wrong with `args` or `expr` is raised here. A kernel is compiled at the first call
     with each combination of dtypes, scalars and layouts.
 
     Args:
-        args: A symbol, or a list or tuple of symbols.
-        expr: An expression, or a list or tuple of them.
-        modules: Ignored where it names a numeric library, as it may for `sympy.lambdify`.
+        args: Symbols, q(t) and its derivatives, Indexed, IndexedBase, MatrixSymbol, and groups of them.
+        expr: An expression, a condition, a matrix or an array, or lists, tuples and dicts of them.
+        modules: Numeric libraries are ignored. A dict defines functions, each by a SymPy `Lambda`.
+        printer: Ignored, unless it redefines a function in the expression, which is refused.
+        use_imps: Whether to use the `Lambda` of an `implemented_function`.
+        dummify: Ignored: any name will do.
+        cse: A callable that returns assignments and reduced expressions. Equal parts are always shared.
+        docstring_limit: The most nodes that the docstring's expression may have.
         device: "auto" runs where the arrays are. "cpu", "cuda" and "cuda:N" force a device.
-        dtype: "float64" or "float32". By default, float32 only if every array is float32.
+        dtype: The precision, by default float32 only if every array is. A complex one gives sqrt(-1) a value.
         math: "strict" computes the expression as written. "safe" and "fast" also rewrite it.
         effort: 0, 1 or 2. All three run the same rewrites.
     """
-    _options.check_modules(modules)
     _options.read_choice("effort", effort, (0, 1, 2))
-    symbols = read_arguments(args)
-    exprs, container = read_outputs(expr)
-    names = [symbol.name for symbol in symbols]
+    _options.read_choice("math", math, _options.MATH_MODES)
+    place = _options.read_device(device)
+    real_dtype, is_complex = (None, False) if dtype is None else _options.read_dtype(dtype)
+    limit = None if docstring_limit is None else read_integer("docstring_limit", docstring_limit)
+    formula = Formula(args, expr, CustomFunctions(modules, printer, use_imps), cse)
+    for_reals = formula.lower(is_complex=is_complex)
     evaluator = Evaluator(
-        lower(symbols, exprs),
-        names,
-        _options.read_device(device),
-        None if dtype is None else _options.read_dtype(dtype),
-        _options.read_choice("math", math, _options.MATH_MODES),
+        lambda complex_arguments: formula.lower(complex_arguments) if complex_arguments else for_reals,
+        formula.arguments.names,
+        place,
+        real_dtype,
+        math,
     )
-    return CompiledFunction(evaluator, names, container)
+    return CompiledFunction(evaluator, Parameters(formula.arguments), formula.arrange, expr, limit)

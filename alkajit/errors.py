@@ -86,3 +86,9 @@ class ShapeError(AlkajitError, ValueError):
     """The shapes of the arrays do not fit together."""
 
     code = "E-ARG-003"
+
+
+class TableIndexError(AlkajitError, IndexError, ValueError):
+    """An index lies outside its table, or an index or a loop's length is not a whole number."""
+
+    code = "E-ARG-004"

@@ -38,15 +38,13 @@ class sin(sp.Function):
         ([x], sp.Function("cos")(x), "E-CUDA-004", NotImplementedError, "cos is undefined"),
         ([x], sin(x), "E-CUDA-004", NotImplementedError, "sin is not supported"),
         ([x], sp.Integral(sp.exp(x**3), x), "E-CUDA-004", NotImplementedError, "Integral"),
-        ([x], sp.I * x, "E-CUDA-004", NotImplementedError, "complex"),
-        ([x], sp.Matrix([x]), "E-CUDA-004", NotImplementedError, "Matrix"),
         ([x], "x + 1", "E-ARG-001", TypeError, "of type str"),
         ([x], None, "E-ARG-001", TypeError, "NoneType"),
-        (["x"], x, "E-ARG-001", TypeError, "argument 1 is of type str"),
+        ([x, 2 * y], x, "E-ARG-001", TypeError, "argument 2 is of type Mul"),
         ({x, y}, x, "E-ARG-001", TypeError, "no order"),
         ([x, y, x], x, "E-ARG-002", ValueError, "x is listed twice"),
     ],
-    ids=range(13),
+    ids=range(11),
 )
 def test_bad_expressions_and_arguments(args, expr, code, builtin, text):
     raises(code, builtin, text, lambda: lambdify(args, expr))
@@ -95,8 +93,6 @@ def test_a_custom_function_is_never_ignored():
         ((np.ma.array([1, 2], mask=[0, 1]), 1), "E-ARG-001", TypeError, "MaskedArray"),
         (([[np.ma.array([1, 2])]], 1), "E-ARG-001", TypeError, "an item of x is of type MaskedArray"),
         ((np.timedelta64(1, "s"), 1), "E-ARG-001", TypeError, "timedelta"),
-        ((1j, 1), "E-CUDA-004", NotImplementedError, "x is complex"),
-        ((sp.I, 1), "E-ARG-002", ValueError, "x has no float64 value"),
         ((10**400, 1), "E-ARG-002", ValueError, "x has no float64 value"),
         (([[1], [2, 3]], 1), "E-ARG-002", ValueError, "x is not an array"),
         (
@@ -106,7 +102,7 @@ def test_a_custom_function_is_never_ignored():
             "GiB|PiB",
         ),
     ],
-    ids=range(15),
+    ids=range(13),
 )
 def test_bad_values(values, code, builtin, text, device):
     f = lambdify([x, y], x + y, device=device)

@@ -4,12 +4,12 @@ import mpmath as mp
 import numpy as np
 import pytest
 import sympy as sp
-from sympy.codegen import cfunctions
 
 import alkajit
 from alkajit.frontend.functions import FUNCTIONS
+from alkajit.frontend.scalars import sympy_function
 
-from .support import exact, exact_expression, ulps, x, y
+from .support import exact, exact_expression, ulps, x, y, z
 
 # The oracle, and the interval that is sampled. Those through 1/x keep clear of their singular points.
 CASES = {
@@ -56,6 +56,30 @@ CASES = {
     "pow": (mp.power, -2, 9),
     "atan2": (mp.atan2, -9, 9),
     "hypot": (mp.hypot, -9, 9),
+    "Sqrt": (mp.sqrt, -1, 1e6),
+    "Cbrt": (mp.cbrt, -9, 90),
+    "fma": (lambda a, b, c: a * b + c, -9, 9),
+    "powm1": (mp.powm1, -2, 3),
+    "logaddexp": (lambda a, b: mp.log(mp.exp(a) + mp.exp(b)), 0, 999),
+    "logaddexp2": (lambda a, b: mp.log(2**a + 2**b, 2), 0, 2000),
+    "cosm1": (lambda v: mp.cos(v) - 1, -9, 9),
+    "gamma": (mp.gamma, -9, 30),
+    "factorial": (mp.factorial, 0, 1),
+    "sign": (mp.sign, -9, 9),
+    "arg": (mp.arg, -9, 9),
+    "floor": (mp.floor, -9, 9),
+    "ceiling": (mp.ceil, -9, 9),
+    "frac": (mp.frac, -9, 9),
+    "Mod": (lambda a, b: a - b * mp.floor(a / b), -9, 9),
+    "Rem": (lambda a, b: a - b * int(a / b), -9, 9),
+    "Min": (min, -9, 9),
+    "Max": (max, -9, 9),
+    "minimum": (min, -9, 9),
+    "maximum": (max, -9, 9),
+    "Heaviside": (lambda v: (mp.sign(v) + 1) / 2, -9, 9),
+    "SingularityFunction": (lambda v, a, n: (v - a) ** n if v >= a else 0, 0, 2),
+    "KroneckerDelta": (lambda a, b: int(a == b), -9, 9),
+    "LeviCivita": (lambda a, b: b - a, -9, 9),
 }
 EDGES = [
     0.0,
@@ -81,8 +105,9 @@ NUMPY_NAMES |= {f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh
 
 
 def call_of(name):
-    args = [x, y][: FUNCTIONS[name].arities[0]]
-    function = sp.Pow if name == "pow" else getattr(sp, name, None) or getattr(cfunctions, name)
+    arities = FUNCTIONS[name].arities
+    args = [x, y, z][: 2 if 3 in arities and 1 in arities else arities[0]]
+    function = sp.Pow if name == "pow" else sympy_function(name)
     return args, function(*args)
 
 

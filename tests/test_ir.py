@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 import sympy as sp
 
-from alkajit.frontend.from_sympy import lower
+from alkajit.frontend.from_sympy import Formula
 from alkajit.ir import Builder, Op
 from alkajit.optimize import optimize
 
@@ -13,7 +13,7 @@ from .support import x, y, z
 
 
 def operations(exprs, math="safe"):
-    program = optimize(lower([x, y, z], exprs), math)
+    program = optimize(Formula([x, y, z], exprs).lower().program, math)
     return Counter(node.op.name.lower() for node in program.nodes if node.args)
 
 

@@ -10,16 +10,18 @@ import alkajit
 from alkajit.codegen import gpu_kernels, nvptx
 from alkajit.codegen.frame import ELEMENT_DTYPES, ArrayType, Signature, Step
 from alkajit.codegen.writer import FunctionWriter, Type
-from alkajit.frontend.from_sympy import lower
+from alkajit.frontend.from_sympy import Formula
 from alkajit.frontend.functions import FUNCTIONS
 
-from .support import x, y
+from .support import x, y, z
 from .test_functions import call_of
 
 
 @pytest.mark.parametrize("arch", nvptx.ARCHITECTURES)
 def test_every_function_assembles_for_every_architecture(arch, dtype, assemble):
-    ptx = alkajit.compile_cuda([call_of(name)[1] for name in FUNCTIONS], [x, y], arch=arch, dtype=dtype).ptx
+    ptx = alkajit.compile_cuda(
+        [call_of(name)[1] for name in FUNCTIONS], [x, y, z], arch=arch, dtype=dtype
+    ).ptx
     assert f".target {arch}\n" in ptx
     assert re.findall(r"\.(?:visible|extern|weak) .*", ptx) == [".visible .entry alkajit_eval("]
     assemble(ptx, arch)
@@ -28,9 +30,10 @@ def test_every_function_assembles_for_every_architecture(arch, dtype, assemble):
 @pytest.mark.parametrize("scalars", [1, 600])
 def test_map_kernels_assemble_for_every_kind_of_operand(scalars, dtype, assemble):
     arrays = [ArrayType(element, step) for element in sorted(ELEMENT_DTYPES, key=str) for step in Step]
-    signature = Signature(np.dtype(dtype), 3, (*arrays, *[None] * scalars))
-    symbols = sp.symbols(f"p:{len(signature.operands)}")
-    kernel = gpu_kernels.map_kernel(lower(symbols, [sp.Add(*symbols)]), signature)
+    symbols = sp.symbols(f"p:{len(arrays) + scalars}")
+    routine = Formula(symbols, sp.Add(*symbols)).lower()
+    signature = Signature(np.dtype(dtype), 3, (*arrays, *[None] * scalars), routine.results)
+    kernel = gpu_kernels.map_kernel(routine.program, signature)
     assemble(nvptx.compile_ptx(kernel, 75).ptx, "sm_75")
 
 

@@ -10,9 +10,11 @@ import numpy as np
 
 from ..ir import Program
 from . import libdevice
-from .body import Body, Dialect
+from .body import Body, Dialect, Table
 from .frame import WORD, Frame, Signature
-from .writer import I32, I64, VOID, FunctionWriter, Type, Value
+from .results import ResultWriter
+from .schedule import Schedule, schedule
+from .writer import I32, I64, POINTER, VOID, FunctionWriter, Type, Value
 
 MAP_ENTRY = "alkajit_map"
 FLAT_ENTRY = "alkajit_eval"
@@ -22,7 +24,7 @@ LARGEST_INLINE_FRAME = 4096
 _BYTES_IN_FLIGHT = 64  # per thread, to cover the latency of the fastest memory
 _LIGHT_THREAD_COST = 400  # past it, arithmetic covers that latency, and more code only compiles slower
 _MOST_POINTS_PER_THREAD = 4
-_POINTER, _GLOBAL = Type("ptr"), Type("ptr addrspace(1)")
+_GLOBAL = Type("ptr addrspace(1)")
 
 
 def points_per_thread(program: Program, signature: Signature) -> int:
@@ -37,17 +39,21 @@ def map_kernel(program: Program, signature: Signature) -> FunctionWriter:
     inline = signature.frame_size <= LARGEST_INLINE_FRAME
     parameter = f"ptr byval([{signature.frame_size // WORD} x i64]) align 8" if inline else _GLOBAL
     writer = FunctionWriter(f"ptx_kernel void @{MAP_ENTRY}({parameter} %frame)")
-    frame = Frame(writer, Value(_POINTER if inline else _GLOBAL, "%frame"), signature, _GLOBAL)
+    frame = Frame(writer, Value(POINTER if inline else _GLOBAL, "%frame"), signature, program.inputs, _GLOBAL)
+    plan = _schedule(program)
 
     def load_point(index: Value) -> Callable[[], None]:
-        body = Body(writer, program, signature.dtype, _DIALECT)
-        coordinates, inputs = frame.coordinates(index), dict(frame.scalars)
+        body, coordinates = Body(writer, program, plan, signature.dtype, _DIALECT), frame.coordinates(index)
+        inputs: dict[int, Value | Table] = dict(frame.scalars)
         for number, array in frame.arrays.items():
-            dtype = array.type.dtype
-            inputs[number] = body.convert(_load(writer, frame.element(array, coordinates), dtype), dtype)
-        return lambda: body.bind(
-            inputs, lambda number, value: _store(writer, frame.output(number, index), value)
-        )
+            address, dtype = frame.element(array, coordinates), array.type.dtype
+            inputs[number] = (
+                array.table_at(address)
+                if array.axes
+                else body.convert(writer.load(Type.of(dtype), address), dtype)
+            )
+        results = ResultWriter(writer, program, signature, frame, index, lambda *pair: _store(writer, *pair))
+        return lambda: body.bind(inputs, results.store)
 
     points = points_per_thread(program, signature)
     indices = [_thread_index(writer, points)]
@@ -56,7 +62,7 @@ def map_kernel(program: Program, signature: Signature) -> FunctionWriter:
             # A block apart, so that accesses coalesce. Past the end, the thread repeats its last point.
             following = writer.binary("add", indices[-1], _register(writer, "ntid"))
             inside = writer.less(following, frame.count)
-            indices.append(writer.emit(I64, f"select {inside}, {following}, {indices[-1]}"))
+            indices.append(writer.select(inside, following, indices[-1]))
         for compute in [load_point(index) for index in indices]:
             compute()
     return writer
@@ -65,8 +71,8 @@ def map_kernel(program: Program, signature: Signature) -> FunctionWriter:
 def flat_kernel(program: Program, dtype: np.dtype[Any]) -> FunctionWriter:
     """`alkajit_eval(out, in, n)`, with a grid-stride loop so that any one-dimensional launch covers n."""
     writer = FunctionWriter(f"ptx_kernel void @{FLAT_ENTRY}(ptr %out, ptr %in, i64 %n)")
-    out, columns = (writer.cast("addrspacecast", Value(_POINTER, name), _GLOBAL) for name in ("%out", "%in"))
-    count = Value(I64, "%n")
+    out, columns = (writer.cast("addrspacecast", Value(POINTER, name), _GLOBAL) for name in ("%out", "%in"))
+    count, real = Value(I64, "%n"), Type.of(dtype)
     threads = writer.binary("mul", _register(writer, "nctaid"), _register(writer, "ntid"))
     with writer.loop(_thread_index(writer), count, threads) as loop:
 
@@ -74,11 +80,17 @@ def flat_kernel(program: Program, dtype: np.dtype[Any]) -> FunctionWriter:
             element = writer.binary("add", writer.binary("mul", count, I64.constant(row)), loop.index)
             return writer.offset(base, writer.binary("mul", element, I64.constant(dtype.itemsize)))
 
-        Body(writer, program, dtype, _DIALECT).bind(
-            {number: _load(writer, address(columns, number), dtype) for number in range(program.n_inputs)},
-            lambda number, value: _store(writer, address(out, number), value),
-        )
+        def store(number: int, value: Value) -> None:
+            is_truth = value.type.element == "i1"
+            _store(writer, address(out, number), writer.cast("uitofp", value, real) if is_truth else value)
+
+        inputs = {number: writer.load(real, address(columns, number)) for number in program.inputs}
+        Body(writer, program, _schedule(program), dtype, _DIALECT).bind(inputs, store)
     return writer
+
+
+def _schedule(program: Program) -> Schedule:
+    return schedule(program, dict.fromkeys(program.inputs, 0), 1)
 
 
 def _thread_index(writer: FunctionWriter, points_per_thread: int = 1) -> Value:
@@ -91,10 +103,6 @@ def _thread_index(writer: FunctionWriter, points_per_thread: int = 1) -> Value:
 def _register(writer: FunctionWriter, name: str) -> Value:
     """Widened before any arithmetic: a grid can have more than 2**32 threads."""
     return writer.cast("zext", writer.call(I32, f"llvm.nvvm.read.ptx.sreg.{name}.x", []), I64)
-
-
-def _load(writer: FunctionWriter, address: Value, dtype: np.dtype[Any]) -> Value:
-    return writer.emit(Type.of(dtype), f"load {Type.of(dtype)}, {address}")
 
 
 def _store(writer: FunctionWriter, address: Value, value: Value) -> Value:

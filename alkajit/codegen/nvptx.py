@@ -17,7 +17,10 @@ CAPABILITIES = (75, 80, 86, 87, 89, 90, 100, 103, 110, 120, 121)
 ARCHITECTURES = {f"sm_{capability}": capability for capability in CAPABILITIES}
 
 _TRIPLE = "nvptx64-nvidia-cuda"
-_SAFE_INTRINSICS = re.compile(r"llvm\.(fabs|fma|fmuladd|sqrt)\.f(32|64)|llvm\.nvvm\.read\.ptx\.sreg\.\w+\.x")
+_SAFE_INTRINSICS = re.compile(
+    r"llvm\.(fabs|fma|fmuladd|sqrt|floor|ceil|minimum|maximum)\.f(32|64)"
+    r"|llvm\.smax\.i64|llvm\.nvvm\.read\.ptx\.sreg\.\w+\.x"
+)
 
 
 class Compiled(NamedTuple):
@@ -52,10 +55,10 @@ def compile_ptx(kernel: FunctionWriter, capability: int, *, keep_llvm_ir: bool =
     for name in kernel.declarations:
         if name not in libdevice.FUNCTIONS and not _SAFE_INTRINSICS.fullmatch(name):
             raise CompileError(f"NVPTX cannot lower a call to {name}", toolchain.REPORT_BUG)
-    architecture = f"sm_{read_architecture(f'sm_{capability}')}"
+    assert capability in CAPABILITIES
     with toolchain.compiling():
         library = libdevice.locate()  # under the lock, so that no fork splits its lazy import
-        machine = find_target().create_target_machine(architecture, codemodel="default")
+        machine = find_target().create_target_machine(f"sm_{capability}", codemodel="default")
         with toolchain.parsed(kernel.module_text(), machine) as (module, context):
             libdevice.link(module, context, library)
             toolchain.run_optimizer(module, machine)

@@ -44,13 +44,15 @@ class Value(NamedTuple):
         return f"{self.type} {self.name}"
 
 
-I32, I64, VOID = Type("i32"), Type("i64"), Type("void")
+I32, I64, POINTER, VOID = Type("i32"), Type("i64"), Type("ptr"), Type("void")
 
 
 @dataclass
 class Loop:
     index: Value
     step: Value  # the loop's body may replace it
+    carried: list[Value]  # as each pass begins, and so also after the last
+    following: list[Value]  # the body sets these to what the next pass carries
 
 
 class FunctionWriter:
@@ -86,6 +88,22 @@ class FunctionWriter:
     def less(self, left: Value, right: Value) -> Value:
         return self.emit(Type("i1", left.type.lanes), f"icmp ult {left}, {right.name}")
 
+    def select(self, condition: Value, if_true: Value, if_false: Value) -> Value:
+        return self.emit(if_true.type, f"select {condition}, {if_true}, {if_false}")
+
+    def any(self, condition: Value) -> Value:
+        if not condition.type.lanes:
+            return condition
+        return self.call(Type("i1"), f"llvm.vector.reduce.or.{condition.type.mangled}", [condition])
+
+    def load(self, type: Type, address: Value) -> Value:
+        """Host arrays may be misaligned. Those on a GPU, which have an address space, never are."""
+        return self.emit(type, f"load {type}, {address}{', align 1' if address.type == POINTER else ''}")
+
+    def gather(self, addresses: Value, mask: Value, otherwise: Value) -> Value:
+        name = f"llvm.masked.gather.{otherwise.type.mangled}.v{mask.type.lanes}p0"
+        return self.call(otherwise.type, name, [addresses, mask, otherwise])
+
     def offset(self, pointer: Value, nbytes: Value) -> Value:
         return self.emit(
             Type(pointer.type.element, nbytes.type.lanes), f"getelementptr i8, {pointer}, {nbytes}"
@@ -99,6 +117,20 @@ class FunctionWriter:
         type = Type(scalar.type.element, lanes)
         vector = self.emit(type, f"insertelement {type} poison, {scalar}, i32 0")
         return self.shuffle(vector, vector, [0] * lanes)
+
+    def interleave(self, first: Value, second: Value) -> Value:
+        """Of two scalars, a vector of two."""
+        first, second = (value if value.type.lanes else self.splat(value, 1) for value in (first, second))
+        lanes = first.type.lanes
+        return self.shuffle(first, second, [lane + start for lane in range(lanes) for start in (0, lanes)])
+
+    def with_lanes(self, value: Value, lanes: int) -> Value:
+        """A vector of a scalar, or the scalar of a vector whose lanes are all equal."""
+        if value.type.lanes == lanes:
+            return value
+        if lanes:
+            return self.splat(value, lanes)
+        return self.emit(Type(value.type.element), f"extractelement {value}, i32 0")
 
     def choose(self, condition: Value, side: Callable[[bool], Sequence[Value]]) -> list[Value]:
         """Branch to what `side(True)` or `side(False)` emits, and merge the values that they return."""
@@ -114,24 +146,37 @@ class FunctionWriter:
         return [self.emit(type, f"phi {type} {a}, {b}") for (type, a), (_, b) in zip(*sides, strict=True)]
 
     @contextmanager
-    def only_if(self, condition: Value) -> Iterator[None]:
-        inside, after = self._labels(2)
+    def only_if(self, condition: Value) -> Iterator[list[Value]]:
+        """Values that the block adds to the list can be used after it. They are 0 if it is skipped."""
+        before, (inside, after) = self._block, self._labels(2)
         self._branch(condition, inside, after)
         self._begin(inside)
-        yield
+        values: list[Value] = []
+        yield values
+        last = self._block
         self._enter(after)
+        values[:] = [
+            self.emit(type, f"phi {type} [{name}, %{last}], [zeroinitializer, %{before}]")
+            for type, name in values
+        ]
 
     @contextmanager
-    def loop(self, start: Value, stop: Value, step: Value) -> Iterator[Loop]:
+    def loop(self, start: Value, stop: Value, step: Value, initial: Sequence[Value] = ()) -> Iterator[Loop]:
         before = self._block
         head, inside, latch, after = self._labels(4)
         self._enter(head)
-        loop = Loop(self.emit(I64, f"phi i64 [{start.name}, %{before}], [%{head}.next, %{latch}]"), step)
-        self._branch(self.less(loop.index, stop), inside, after)
+        first_phi = len(self._lines)
+        index, *carried = (
+            self.emit(type, f"phi {type} [{name}, %{before}]") for type, name in (start, *initial)
+        )
+        loop = Loop(index, step, carried, [])
+        self._branch(self.less(index, stop), inside, after)
         self._begin(inside)
         yield loop
         self._enter(latch)
-        self._lines += [f"%{head}.next = add {loop.index}, {loop.step.name}", f"br label %{head}"]
+        for line, value in enumerate([self.binary("add", index, loop.step), *loop.following], first_phi):
+            self._lines[line] += f", [{value.name}, %{latch}]"
+        self._lines.append(f"br label %{head}")
         self._begin(after)
 
     def _branch(self, condition: Value, if_true: str, if_false: str) -> None:

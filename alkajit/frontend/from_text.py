@@ -3,6 +3,7 @@
 import contextlib
 import difflib
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -10,12 +11,13 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from ..errors import AlkajitError, ParseError, UnboundSymbolError
-from ..ir import Builder, Constant, Op, Program
+from ..ir import Builder, Constant, Program, Term
 from ..ir.constants import evaluate, mp
-from .functions import FUNCTIONS, power
+from .arithmetic import power
+from .functions import FUNCTIONS
 from .tokens import Source, Token, tokenize
 
-_ALIASES = {"ln": "log", "abs": "Abs", "fabs": "Abs"}
+_ALIASES = {"ln": "log", "abs": "Abs", "fabs": "Abs", "min": "Min", "max": "Max", "ceil": "ceiling"}
 _ALIASES |= {f"arc{name[1:]}": name for name in FUNCTIONS if name[0] == "a" and name[1:] in FUNCTIONS}
 _ALIASES["arctan2"] = "atan2"
 _CALLABLE = FUNCTIONS | {alias: FUNCTIONS[name] for alias, name in _ALIASES.items()}
@@ -27,19 +29,19 @@ _LONGEST_EXPONENT = 4  # digits
 class _Operator(NamedTuple):
     precedence: int
     arity: int
-    lower: Callable[..., int]
+    lower: Callable[..., Term]
 
 
 _INFIX = {
-    "+": _Operator(1, 2, lambda builder, a, b: builder.apply(Op.ADD, a, b)),
-    "-": _Operator(1, 2, lambda builder, a, b: builder.apply(Op.ADD, a, builder.apply(Op.NEG, b))),
-    "*": _Operator(2, 2, lambda builder, a, b: builder.apply(Op.MUL, a, b)),
-    "/": _Operator(2, 2, lambda builder, a, b: builder.apply(Op.DIV, a, b)),
+    "+": _Operator(1, 2, operator.add),
+    "-": _Operator(1, 2, operator.sub),
+    "*": _Operator(2, 2, operator.mul),
+    "/": _Operator(2, 2, operator.truediv),
     "^": _Operator(4, 2, power),
 }
 _PREFIX = {
-    "+": _Operator(3, 1, lambda builder, a: a),
-    "-": _Operator(3, 1, lambda builder, a: builder.apply(Op.NEG, a)),
+    "+": _Operator(3, 1, lambda a: a),
+    "-": _Operator(3, 1, operator.neg),
 }
 
 
@@ -145,9 +147,9 @@ class _Parser:
             self._apply(power, 2, token)
             return False
         if token.text in _INFIX:
-            operator = _INFIX[token.text]
-            self._reduce(operator.precedence + (token.text == "^"))  # powers group from the right
-            self._stack.append(_Pending(operator, token))
+            infix = _INFIX[token.text]
+            self._reduce(infix.precedence + (token.text == "^"))  # powers group from the right
+            self._stack.append(_Pending(infix, token))
             return True
         if token.kind == "end" or token.text in (")", ","):
             return self._end_operand(token)
@@ -207,11 +209,11 @@ class _Parser:
                 f"{name.text} takes {expected} argument(s), not {arity}",
                 "Separate arguments with commas, and write decimals with a point.",
             )
-        self._apply(function.lower, arity, name)
+        self._apply(function.real, arity, name)
 
-    def _apply(self, lower: Callable[..., int], arity: int, token: Token) -> None:
+    def _apply(self, lower: Callable[..., Term], arity: int, token: Token) -> None:
         operands = self._values[-arity:]
-        value = lower(self._builder, *operands)
+        value = lower(*(Term(self._builder, operand) for operand in operands)).position
         if all(self._builder[operand].constant is not None for operand in operands):
             self._check_constant(value, token)
         self._values[-arity:] = [value]

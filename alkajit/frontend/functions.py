@@ -1,137 +1,222 @@
-"""How each function that users can write becomes IR, with SymPy's conventions."""
+"""How each numeric function that users can write becomes IR, with SymPy's conventions."""
 
+import itertools
+import math
+import sys
 from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import NamedTuple
 
-from ..ir import Builder, Constant, Op
+from ..errors import UnsupportedError
+from ..ir import Constant, Op, Term
+from ..ir.ranges import ANY, FROM_ONE, NONNEGATIVE, UNIT, Range
+from . import complex_functions as cx
+from .arithmetic import power, product
+from .complex_numbers import Complex, Number, choose
 
-_ONE = Constant.of(1)
-_MINUS_ONE = Constant.of(-1)
-_FLOAT32_BITS = 24
-
-
-def total(builder: Builder, terms: Sequence[int]) -> int:
-    return _chain(builder, Op.ADD, terms)
-
-
-def product(builder: Builder, factors: Sequence[int]) -> int:
-    """SymPy writes a/b as a * b**-1 and -a as -1 * a. Undo both, and divide once."""
-    numerator, denominator = [], []
-    negated = False
-    for factor in factors:
-        node = builder[factor]
-        if node.op is Op.DIV and builder[node.args[0]].constant == _ONE:
-            denominator.append(node.args[1])
-        elif node.constant == _MINUS_ONE:
-            negated = not negated
-        else:
-            numerator.append(factor)
-    result = _chain(builder, Op.MUL, numerator or [builder.constant(1)])
-    if denominator:
-        result = builder.apply(Op.DIV, result, _chain(builder, Op.MUL, denominator))
-    return builder.apply(Op.NEG, result) if negated else result
-
-
-def power(builder: Builder, base: int, exponent: int) -> int:
-    constant = builder[exponent].constant
-    if constant is None or builder[base].constant is not None:
-        return builder.apply(Op.POW, base, exponent)
-    if float(constant) < 0 and (2 * float(constant)).is_integer():
-        return _reciprocal(builder, _constant_power(builder, base, builder.apply(Op.NEG, exponent)))
-    return _constant_power(builder, base, exponent)
-
-
-def _constant_power(builder: Builder, base: int, exponent: int) -> int:
-    constant = builder[exponent].constant
-    assert constant is not None
-    if constant.is_odd_integer and constant.bits > _FLOAT32_BITS:
-        # Rounding would make the exponent even, and lose the sign of the result.
-        even = builder.apply(Op.ADD, exponent, builder.constant(-1))
-        return builder.apply(Op.MUL, base, builder.apply(Op.POW, base, even))
-    match float(constant):
-        case 0.5:
-            return builder.apply(Op.SQRT, base)
-        case 1:
-            return base
-        case 2:
-            return builder.apply(Op.MUL, base, base)
-    return builder.apply(Op.POW, base, exponent)
-
-
-def _chain(builder: Builder, op: Op, operands: Sequence[int]) -> int:
-    """Combine from the left, constants first so that they fold into one."""
-    ordered = sorted(operands, key=lambda operand: builder[operand].op is not Op.CONST)
-    return reduce(lambda left, right: builder.apply(op, left, right), ordered)
-
-
-def _reciprocal(builder: Builder, x: int) -> int:
-    return builder.apply(Op.DIV, builder.constant(1), x)
-
-
-def _log(builder: Builder, x: int, base: int | None = None) -> int:
-    natural = builder.apply(Op.LOG, x)
-    return natural if base is None else builder.apply(Op.DIV, natural, builder.apply(Op.LOG, base))
-
-
-def _acot(builder: Builder, x: int) -> int:
-    """atan(1/x), with pi/2 at either zero."""
-    at_zero = builder.apply(Op.EQ, x, builder.constant(0))
-    right_angle = builder.apply(Op.ACOS, builder.constant(0))
-    return builder.apply(Op.SELECT, at_zero, right_angle, builder.apply(Op.ATAN, _reciprocal(builder, x)))
-
-
-def _sinc(builder: Builder, x: int) -> int:
-    at_zero = builder.apply(Op.EQ, x, builder.constant(0))
-    quotient = builder.apply(Op.DIV, builder.apply(Op.SIN, x), x)
-    return builder.apply(Op.SELECT, at_zero, builder.constant(1), quotient)
-
-
-def _im(builder: Builder, x: int) -> int:
-    """Zero, except for NaN, which may stand for a value that is not real."""
-    return builder.apply(Op.SELECT, builder.apply(Op.IS_NUMBER, x), builder.constant(0), x)
+_ANY_NUMBER = range(1, sys.maxsize)
+_THIRD = Constant.ratio(1, 3)
 
 
 class Function(NamedTuple):
-    lower: Callable[..., int]  # (builder, *operands)
-    arities: tuple[int, ...] = (1,)
+    real: Callable[..., Term]
+    complex: Callable[..., Number] | None = None  # takes `Complex` operands
+    real_on: Range = ANY  # real operands in this range give a real value
+    arities: Sequence[int] = (1,)
+    jumps: bool = False
 
 
-def _direct(op: Op) -> Function:
-    return Function(lambda builder, *operands: builder.apply(op, *operands), (len(op.spec.operands),))
+def _keeping_nan(x: Term, value: Term | float) -> Term:
+    return x.apply(Op.IS_NUMBER).choose(value, x)
 
 
-def _one_over(op: Op) -> Function:
-    return Function(lambda builder, x: _reciprocal(builder, builder.apply(op, x)))
+def _log(x: Term, base: Term | None = None) -> Term:
+    return x.apply(Op.LOG) if base is None else x.apply(Op.LOG) / base.apply(Op.LOG)
 
 
-def _of_one_over(op: Op) -> Function:
-    return Function(lambda builder, x: builder.apply(op, _reciprocal(builder, x)))
+def _complex_log(z: Complex, base: Complex | None = None) -> Complex:
+    return cx.log(z) if base is None else cx.log(z) / cx.log(base)
 
+
+def _ln(base: int, beside: Complex) -> Term:
+    return beside.re.lift(base).apply(Op.LOG)
+
+
+def _acot(x: Term) -> Term:
+    return x.equals(0).choose(cx.pi(x) * 0.5, (1 / x).apply(Op.ATAN))
+
+
+def _sinc(x: Term) -> Term:
+    return x.lift(0).below(abs(x)).choose(x.apply(Op.SIN) / x, x + 1)
+
+
+def _sign(x: Term) -> Term:
+    return (x > 0).choose(1, (x < 0).choose(-1, _keeping_nan(x, 0)))
+
+
+def _heaviside(x: Term, at_zero: Term | float = 0.5) -> Term:
+    return (x > 0).choose(1, (x < 0).choose(0, _keeping_nan(x, at_zero)))
+
+
+def _frac(x: Term) -> Term:
+    return x - x.apply(Op.FLOOR)
+
+
+def _kronecker_delta(i: Term, j: Term) -> Term:
+    return i.equals(j).choose(1, _keeping_nan(i, _keeping_nan(j, 0)))
+
+
+def _levi_civita(*indices: Term) -> Term:
+    differences = [later - earlier for earlier, later in itertools.combinations(indices, 2)]
+    return product([indices[0].lift(1), *differences]) / math.prod(map(math.factorial, range(len(indices))))
+
+
+def _singularity(x: Term, start: Term, order: Term) -> Term:
+    if order.constant is not None and order.constant.negative:
+        raise UnsupportedError(
+            "a SingularityFunction of negative order is a DiracDelta, which has no value at its spike",
+            "Integrate it first, or replace it by 0 where the spike does not matter.",
+        )
+    return (x < start).choose(0, (order < 0).choose(math.nan, _keeping_nan(x, power(x - start, order))))
+
+
+def _log_add_exp(x: Term, y: Term, exp: Op, unit: Term | float) -> Term:
+    excess = (-abs(x - y)).apply(exp).apply(Op.LOG1P) * unit
+    tie = x.lift(2).apply(Op.LOG) * unit  # equal infinities have no difference
+    return x.apply(Op.MAX, y) + x.equals(y).choose(tie, excess)
+
+
+def _cosm1(x: Term) -> Term:
+    sine = (x * 0.5).apply(Op.SIN)
+    return -2 * (sine * sine)
+
+
+def _complex_cosm1(z: Complex) -> Complex:
+    sine = cx.rotated(cx.sinh)(z * 0.5)
+    return sine * sine * -2
+
+
+def _powm1(x: Term, y: Term) -> Term:
+    whole, logarithm = x.apply(Op.POW, y), y * abs(x).apply(Op.LOG)
+    cancels = abs(logarithm).below(1) & x.lift(0).below(whole)
+    return cancels.choose(logarithm.apply(Op.EXPM1), whole - 1)
+
+
+def _complex_powm1(z: Complex, w: Complex) -> Complex:
+    return choose(cx.is_zero(z), cx.power(z, w) - 1, cx.expm1(w * cx.log(z)))
+
+
+def _gamma(x: Term) -> Term:
+    """Whole at whole numbers, as the libraries' own need not be."""
+    value = x.apply(Op.GAMMA)
+    is_factorial = x.apply(Op.FLOOR).equals(x) & value.below(2**22)
+    return is_factorial.choose((value + 0.5).apply(Op.FLOOR), value)
+
+
+def _direct(op: Op, complex: Callable[..., Number] | None = None, real_on: Range = ANY) -> Function:
+    return Function(lambda x, *others: x.apply(op, *others), complex, real_on, (len(op.spec.operands),))
+
+
+def _one_over(op: Op, complex: Callable[[Complex], Complex]) -> Function:
+    return Function(lambda x: 1 / x.apply(op), complex)
+
+
+def _of_one_over(op: Op, complex: Callable[[Complex], Complex], real_on: Range) -> Function:
+    return Function(lambda x: (1 / x).apply(op), lambda z: complex(z.reciprocal), real_on)
+
+
+def _by_parts(real: Callable[[Term], Term]) -> Function:
+    return Function(real, lambda z: Complex(real(z.re), real(z.im)), jumps=True)
+
+
+def _ordered(real: Callable[..., Term], arities: Sequence[int], jumps: bool = True) -> Function:
+    """A function that exists on the real line alone."""
+    return Function(real, lambda *values: real(*(value.real_or_nan for value in values)), ANY, arities, jumps)
+
+
+def _extreme(op: Op) -> Function:
+    return _ordered(lambda *values: reduce(lambda a, b: a.apply(op, b), values), _ANY_NUMBER, jumps=False)
+
+
+def _complex_atan2(y: Complex, x: Complex) -> Number:
+    length = cx.sqrt(x * x + y * y)
+    on_reals = cx.argument(Complex(x.re, y.re))
+    return choose(y.im.equals(0) & x.im.equals(0), on_reals, cx.log((x + y.times_i) / length).over_i)
+
+
+_NOWHERE = Range(math.inf, -math.inf)
+_SQRT = _direct(Op.SQRT, cx.sqrt, NONNEGATIVE)
+_CBRT = Function(
+    lambda x: power(x, x.lift(_THIRD)), lambda z: cx.power(z, Complex.of(z.re.lift(_THIRD))), NONNEGATIVE
+)
 
 # By SymPy's names.
 FUNCTIONS: dict[str, Function] = {
-    **{op.spec.library: _direct(op) for op in Op if op.spec.library},
-    "pow": Function(power, (2,)),
-    "log": Function(_log, (1, 2)),
-    "Abs": _direct(Op.ABS),
-    "sqrt": _direct(Op.SQRT),
-    "cbrt": Function(lambda builder, x: power(builder, x, builder.constant(Constant.ratio(1, 3)))),
-    "sinc": Function(_sinc),
-    "sec": _one_over(Op.COS),
-    "csc": _one_over(Op.SIN),
-    "cot": _one_over(Op.TAN),
-    "sech": _one_over(Op.COSH),
-    "csch": _one_over(Op.SINH),
-    "coth": _one_over(Op.TANH),
-    "asec": _of_one_over(Op.ACOS),
-    "acsc": _of_one_over(Op.ASIN),
-    "acot": Function(_acot),
-    "asech": _of_one_over(Op.ACOSH),
-    "acsch": _of_one_over(Op.ASINH),
-    "acoth": _of_one_over(Op.ATANH),
-    # SymPy brings these in by itself: Abs(exp(x)) is exp(re(x)).
-    "re": Function(lambda builder, x: x),
-    "im": Function(_im),
-    "conjugate": Function(lambda builder, x: x),
+    "pow": Function(power, cx.power, NONNEGATIVE, (2,)),
+    "sqrt": _SQRT,
+    "Sqrt": _SQRT,
+    "cbrt": _CBRT,
+    "Cbrt": _CBRT,
+    "hypot": _direct(Op.HYPOT, lambda z, w: cx.sqrt(z * z + w * w)),
+    "fma": _direct(Op.FMA, lambda a, b, c: a * b + c),
+    "exp": _direct(Op.EXP, cx.exp),
+    "exp2": _direct(Op.EXP2, lambda z: cx.exp(z * _ln(2, z))),
+    "expm1": _direct(Op.EXPM1, cx.expm1),
+    "powm1": Function(_powm1, _complex_powm1, NONNEGATIVE, (2,)),
+    "log": Function(_log, _complex_log, NONNEGATIVE, (1, 2)),
+    "log2": _direct(Op.LOG2, lambda z: cx.log(z) / _ln(2, z), NONNEGATIVE),
+    "log10": _direct(Op.LOG10, lambda z: cx.log(z) / _ln(10, z), NONNEGATIVE),
+    "log1p": _direct(Op.LOG1P, cx.log1p, Range(-1)),
+    "logaddexp": Function(lambda x, y: _log_add_exp(x, y, Op.EXP, 1), arities=(2,)),
+    "logaddexp2": Function(lambda x, y: _log_add_exp(x, y, Op.EXP2, 1 / _log(x.lift(2))), arities=(2,)),
+    "sin": _direct(Op.SIN, cx.rotated(cx.sinh)),
+    "cos": _direct(Op.COS, lambda z: cx.cosh(z.over_i)),
+    "tan": _direct(Op.TAN, cx.rotated(cx.tanh)),
+    "sec": _one_over(Op.COS, lambda z: cx.sech(z.over_i)),
+    "csc": _one_over(Op.SIN, lambda z: cx.csch(z.over_i).over_i),
+    "cot": _one_over(Op.TAN, lambda z: cx.rotated(cx.tanh)(z).reciprocal),
+    "sinc": Function(_sinc, cx.sinc),
+    "cosm1": Function(_cosm1, _complex_cosm1),
+    "asin": _direct(Op.ASIN, cx.asin, UNIT),
+    "acos": _direct(Op.ACOS, cx.acos, UNIT),
+    "atan": _direct(Op.ATAN, cx.rotated(cx.atanh)),
+    "atan2": _direct(Op.ATAN2, _complex_atan2, _NOWHERE),  # the complex form ignores the signs of zeros
+    "asec": _of_one_over(Op.ACOS, cx.acos, FROM_ONE),
+    "acsc": _of_one_over(Op.ASIN, cx.asin, FROM_ONE),
+    "acot": Function(_acot, cx.acot),
+    "sinh": _direct(Op.SINH, cx.sinh),
+    "cosh": _direct(Op.COSH, cx.cosh),
+    "tanh": _direct(Op.TANH, cx.tanh),
+    "sech": _one_over(Op.COSH, cx.sech),
+    "csch": _one_over(Op.SINH, cx.csch),
+    "coth": _one_over(Op.TANH, lambda z: cx.tanh(z).reciprocal),
+    "asinh": _direct(Op.ASINH, cx.rotated(cx.asin)),
+    "acosh": _direct(Op.ACOSH, cx.acosh, FROM_ONE),
+    "atanh": _direct(Op.ATANH, cx.atanh, UNIT),
+    "asech": _of_one_over(Op.ACOSH, cx.acosh, Range(0, 1)),
+    "acsch": _of_one_over(Op.ASINH, cx.rotated(cx.asin), ANY),
+    "acoth": Function(lambda x: (1 / x).apply(Op.ATANH), cx.acoth, FROM_ONE),
+    "erf": _direct(Op.ERF),
+    "erfc": _direct(Op.ERFC),
+    "gamma": Function(_gamma),
+    "factorial": Function(lambda x: _gamma(x + 1)),
+    "Abs": _direct(Op.ABS, abs),
+    "sign": Function(_sign, cx.sign, jumps=True),
+    "arg": Function(lambda x: cx.argument(Complex.of(x)), cx.argument),
+    "re": Function(lambda x: x, lambda z: z.re),
+    "im": Function(lambda x: _keeping_nan(x, 0), lambda z: z.im),  # NaN may stand for a non-real value
+    "conjugate": Function(lambda x: x, lambda z: z.conjugate),
+    "floor": _by_parts(lambda x: x.apply(Op.FLOOR)),
+    "ceiling": _by_parts(lambda x: x.apply(Op.CEIL)),
+    "frac": _by_parts(_frac),
+    "Mod": _ordered(lambda x, y: x.apply(Op.MOD, y), (2,)),
+    "Rem": _ordered(lambda x, y: x.apply(Op.FMOD, y), (2,)),
+    "Min": _extreme(Op.MIN),
+    "Max": _extreme(Op.MAX),
+    "minimum": _extreme(Op.MIN),
+    "maximum": _extreme(Op.MAX),
+    "Heaviside": _ordered(_heaviside, (1, 2)),
+    "SingularityFunction": _ordered(_singularity, (3,)),
+    "KroneckerDelta": _ordered(_kronecker_delta, (2,)),
+    "LeviCivita": _ordered(_levi_civita, _ANY_NUMBER),
 }

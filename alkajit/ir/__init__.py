@@ -6,5 +6,6 @@ A program does not fix its precision. Code generation picks float32 or float64 f
 from .constants import Constant
 from .ops import Edge, Kind, Op
 from .program import Builder, Node, Program
+from .terms import Term
 
-__all__ = ["Builder", "Constant", "Edge", "Kind", "Node", "Op", "Program"]
+__all__ = ["Builder", "Constant", "Edge", "Kind", "Node", "Op", "Program", "Term"]

@@ -15,6 +15,7 @@ PRECISION = 2400
 # The rest are rounding noise, which must not decide a sign or a domain: sqrt(1 - 0.6**2 - 0.8**2) is 0.
 _TRUSTED_BITS = 2300
 _SHORT_BITS = 2200  # a value that rounds to so few is taken to be exactly that
+_GAMMA_BITS = 300
 
 # A context of our own leaves the user's `mpmath.mp` alone. Its functions change its precision
 # while they run, hence the lock.
@@ -61,6 +62,13 @@ class Constant(NamedTuple):
     def is_odd_integer(self) -> bool:
         return bool(self.mantissa) and not self.exponent
 
+    @property
+    def is_whole(self) -> bool:
+        return self.exponent >= 0  # infinities and NaN have negative ones
+
+    def __int__(self) -> int:
+        return int(libmp.to_int(tuple(self)))
+
     def rounded(self, dtype: np.dtype[Any]) -> float:
         """The nearest value of `dtype`, ties to even, subnormals included."""
         if not self.mantissa:
@@ -94,6 +102,31 @@ def evaluate(function: Callable[..., Any], operands: Sequence[Constant]) -> Cons
 def add(left: Any, right: Any) -> Any:
     total = left + right
     return mp.zero if abs(total) < mp.ldexp(abs(left), -_TRUSTED_BITS) else total
+
+
+def equal(left: Any, right: Any) -> bool:
+    return not add(left, -right)
+
+
+def less(left: Any, right: Any) -> bool:
+    return bool(add(left, -right) < 0)
+
+
+def modulo(dividend: Any, divisor: Any) -> Any:
+    quotient = dividend / divisor
+    whole = mp.nint(quotient) if equal(quotient, mp.nint(quotient)) else mp.floor(quotient)
+    return add(dividend, -whole * divisor) if mp.mag(quotient) < _SHORT_BITS else mp.nan
+
+
+def remainder(dividend: Any, divisor: Any) -> Any:
+    return mp.sign(dividend) * modulo(abs(dividend), abs(divisor))
+
+
+def gamma(x: Any) -> Any:
+    if x <= 0 and mp.isint(x):
+        return mp.nan
+    # At full precision, mpmath spends seconds on its coefficients for all but the closed forms.
+    return mp.gamma(x, prec=PRECISION if mp.isint(2 * x) else _GAMMA_BITS)
 
 
 def erfc(x: Any) -> Any:

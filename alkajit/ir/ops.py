@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
-from .constants import add, erfc, mp
+from .constants import add, equal, erfc, gamma, less, modulo, mp, remainder
 
 
 class Kind(Enum):
     REAL = "real"
     BOOL = "bool"
+    INT = "int"  # 64 bits, for counters and indices alone
+    TABLE = "table"
+    LOOP = "loop"
 
 
 class Edge(Enum):
@@ -24,32 +27,54 @@ class Edge(Enum):
 
 @dataclass(frozen=True, eq=False)
 class Spec:
-    """An operation is an LLVM `instruction`, an LLVM `intrinsic`, or a `library` function."""
+    """An operation is an LLVM `instruction`, an LLVM `intrinsic`, or a `library` function.
+
+    One with none of these is written out by `special`, or is part of the program's structure.
+    """
 
     operands: tuple[Kind, ...] = ()
     exact: Callable[..., Any] | None = None  # on mpmath numbers
-    instruction: str = ""  # {0} is the first operand with its type, {b} the last without
+    instruction: str = ""  # {0} is the first operand with its type, {b} the last without; {type} the result's
     intrinsic: str = ""
     library: str = ""  # the C name, from which libdevice's and libmvec's follow
     result: Kind = Kind.REAL
     cost: int = 1  # roughly, in additions
     commutative: bool = False
     edges: tuple[Edge | None, ...] = ()  # by operand
+    absorbs: bool = False  # an infinite operand can give a finite result
     # `exact` takes time in proportion to its last operand's exponent, or worse.
     slow_when_huge: bool = False
 
 
 _ONE, _TWO, _THREE = ((Kind.REAL,) * count for count in (1, 2, 3))
 _AT_ZERO, _POLE, _ELSEWHERE = (Edge.ZERO,), (Edge.POLE,), (Edge.OTHER,)
+_BOOLS, _INTS = (Kind.BOOL,) * 2, (Kind.INT,) * 2
+
+
+def _comparison(name: str, exact: Callable[..., Any], **traits: Any) -> Spec:
+    return Spec(_TWO, exact, f"fcmp {name} {{0}}, {{b}}", result=Kind.BOOL, **traits)
+
+
+def _logic(name: str, exact: Callable[[bool, bool], bool]) -> Spec:
+    instruction = f"{name} {{0}}, {{b}}"
+    return Spec(_BOOLS, lambda a, b: exact(bool(a), bool(b)), instruction, result=Kind.BOOL, commutative=True)
 
 
 def _library(name: str, exact: Callable[..., Any], arity: int = 1, cost: int = 30, **traits: Any) -> Spec:
-    return Spec((Kind.REAL,) * arity, exact, library=name, cost=cost, **traits)
+    return Spec((Kind.REAL,) * arity, exact, library=name, cost=cost, absorbs=True, **traits)
 
 
 class Op(Enum):
     INPUT = Spec(cost=0)
     CONST = Spec(cost=0)
+
+    # LOOP(counter, count, *initial, *following) runs with its COUNTER at 0, 1, ... count - 1. It carries
+    # values: CARRIED(counter) is one as a pass begins, and RESULT(loop) as the last pass leaves it.
+    COUNTER = Spec(result=Kind.INT, cost=0)
+    CARRIED = Spec(cost=0)
+    LOOP = Spec(result=Kind.LOOP, cost=1000)
+    RESULT = Spec(cost=0)
+    LOOKUP = Spec(cost=8)  # (table, *indices). NaN outside the table.
 
     NEG = Spec(_ONE, operator.neg, "fneg {0}", cost=0)
     ADD = Spec(_TWO, add, "fadd {0}, {b}", commutative=True)
@@ -62,12 +87,33 @@ class Op(Enum):
     # Not from the library: libdevice's sqrtf depends on a compiler option to be exact.
     SQRT = Spec(_ONE, mp.sqrt, intrinsic="sqrt", cost=15, edges=_AT_ZERO)
 
-    EQ = Spec(
-        _TWO, operator.eq, "fcmp oeq {0}, {b}", result=Kind.BOOL, commutative=True, edges=_ELSEWHERE * 2
-    )
+    MIN = Spec(_TWO, min, intrinsic="minimum", commutative=True, absorbs=True)  # NaN if either is
+    MAX = Spec(_TWO, max, intrinsic="maximum", commutative=True, absorbs=True)
+    FLOOR = Spec(_ONE, mp.floor, intrinsic="floor", edges=_ELSEWHERE)
+    CEIL = Spec(_ONE, mp.ceil, intrinsic="ceil", edges=_ELSEWHERE)
+    MOD = Spec(_TWO, modulo, cost=20, edges=_ELSEWHERE * 2)  # with the divisor's sign
+
+    EQ = _comparison("oeq", equal, commutative=True, edges=_ELSEWHERE * 2)
+    LT = _comparison("olt", less, edges=_ELSEWHERE * 2)
+    LE = _comparison("ole", lambda a, b: not less(b, a), edges=_ELSEWHERE * 2)
+    # LT between two formulas that both serve at the boundary, so that its operands may be rewritten.
+    BELOW = _comparison("olt", less)
+    NOT = Spec((Kind.BOOL,), operator.not_, "icmp eq {0}, zeroinitializer", result=Kind.BOOL, cost=0)
+    AND = _logic("and", operator.and_)
+    OR = _logic("or", operator.or_)
+    XOR = _logic("xor", operator.xor)
     IS_NUMBER = Spec(_ONE, lambda x: not mp.isnan(x), "fcmp ord {0}, {b}", result=Kind.BOOL)
     SELECT = Spec((Kind.BOOL, *_TWO), lambda c, a, b: a if c else b, "select {0}, {1}, {2}")
 
+    # Undefined unless its operand is a whole number that INT holds.
+    TO_INT = Spec(_ONE, operator.pos, "fptosi {0} to {type}", result=Kind.INT, cost=4, edges=_ELSEWHERE)
+    TO_REAL = Spec((Kind.INT,), operator.pos, "sitofp {0} to {type}", cost=4)
+    INT_ADD = Spec(_INTS, operator.add, "add {0}, {b}", result=Kind.INT, commutative=True)
+    INT_MUL = Spec(_INTS, operator.mul, "mul {0}, {b}", result=Kind.INT, commutative=True)
+    INT_MAX = Spec(_INTS, max, intrinsic="smax", result=Kind.INT, commutative=True)
+    INT_REM = Spec(_INTS, remainder, "srem {0}, {b}", result=Kind.INT, cost=20)  # the divisor is positive
+
+    FMOD = _library("fmod", remainder, arity=2, cost=90, edges=_ELSEWHERE * 2)  # with the dividend's sign
     POW = _library("pow", mp.power, arity=2, cost=90, slow_when_huge=True, edges=_AT_ZERO)
     EXP = _library("exp", mp.exp, slow_when_huge=True)
     EXP2 = _library("exp2", lambda x: mp.power(2, x), slow_when_huge=True)
@@ -92,6 +138,7 @@ class Op(Enum):
     ATANH = _library("atanh", mp.atanh, cost=70, edges=_ELSEWHERE)
     ERF = _library("erf", mp.erf, cost=50, slow_when_huge=True)
     ERFC = _library("erfc", erfc, cost=70, slow_when_huge=True)
+    GAMMA = _library("tgamma", gamma, cost=150, slow_when_huge=True, edges=_ELSEWHERE)
 
     def __init__(self, spec: Spec) -> None:
         self.spec = spec

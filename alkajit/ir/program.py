@@ -1,5 +1,6 @@
 """Programs, and the builder that makes them."""
 
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,10 +11,14 @@ from .ops import Kind, Op
 
 # Past 2**this, exp and its like are left to the kernel, which sees infinity.
 _LARGEST_FOLDED_MAGNITUDE = 1024
+_REDUCIBLE = frozenset({Op.SELECT, Op.NEG, Op.NOT, Op.AND, Op.OR})
 
 
 class Node(NamedTuple):
-    """`args` are the positions of earlier nodes. `value` is a CONST's constant or an INPUT's number."""
+    """`args` are the positions of earlier nodes.
+
+    `value` is a CONST's constant, or the number of an INPUT, a COUNTER or a carried value.
+    """
 
     op: Op
     args: tuple[int, ...] = ()
@@ -23,6 +28,11 @@ class Node(NamedTuple):
     @property
     def constant(self) -> Constant | None:
         return self.value if isinstance(self.value, Constant) else None
+
+    @property
+    def number(self) -> int:
+        assert isinstance(self.value, int)
+        return self.value
 
 
 @dataclass(frozen=True)
@@ -39,6 +49,11 @@ class Program:
         """Roughly, in additions."""
         return sum(node.op.spec.cost for node in self.nodes)
 
+    @property
+    def inputs(self) -> list[int]:
+        """The numbers of those that are read, in ascending order."""
+        return sorted(node.number for node in self.nodes if node.op is Op.INPUT)
+
     def use_counts(self) -> Counter[int]:
         return Counter([*self.outputs, *(arg for node in self.nodes for arg in node.args)])
 
@@ -46,8 +61,8 @@ class Program:
         lines = []
         for position, node in enumerate(self.nodes):
             payload = node.value if node.constant is None else float(node.constant)
-            operands = " ".join(f"%{arg}" for arg in node.args) or payload
-            lines.append(f"%{position} = {node.op.name.lower()} {operands}")
+            words = [*(f"%{arg}" for arg in node.args), *([] if payload is None else [str(payload)])]
+            lines.append(f"%{position} = {node.op.name.lower()} {' '.join(words)}")
         return "\n".join([*lines, " ".join(["return", *(f"%{output}" for output in self.outputs)])])
 
 
@@ -57,26 +72,34 @@ class Builder:
     def __init__(self) -> None:
         self._nodes: list[Node] = []
         self._positions: dict[Node, int] = {}
+        self._counters = itertools.count()
 
     def __getitem__(self, position: int) -> Node:
         return self._nodes[position]
 
-    def input(self, number: int) -> int:
-        return self._intern(Node(Op.INPUT, value=number))
+    def input(self, number: int, kind: Kind = Kind.REAL) -> int:
+        return self._intern(Node(Op.INPUT, (), number, kind))
 
-    def constant(self, value: Constant | float) -> int:
-        return self._intern(
-            Node(Op.CONST, value=value if isinstance(value, Constant) else Constant.of(value))
-        )
+    def constant(self, value: Constant | float, kind: Kind = Kind.REAL) -> int:
+        constant = value if isinstance(value, Constant) else Constant.of(value)
+        return self._intern(Node(Op.CONST, (), constant, kind))
+
+    def counter(self) -> int:
+        """A new one, which must serve one loop alone."""
+        return self.structure(Op.COUNTER, (), next(self._counters))
+
+    def structure(self, op: Op, args: Sequence[int], number: int | None = None) -> int:
+        """A part of a loop, or a look-up."""
+        return self._intern(Node(op, tuple(args), number, op.spec.result))
 
     def apply(self, op: Op, *args: int) -> int:
         spec = op.spec
         operands = [self._nodes[arg] for arg in args]
         kinds = tuple([operand.kind for operand in operands])
-        assert spec.exact, f"{op.name} is a leaf"
+        assert spec.exact, f"{op.name} is no function of its operands"
         assert kinds == spec.operands, f"{op.name} takes {spec.operands}, not {kinds}"
-        if op is Op.SELECT and (condition := operands[0].constant) is not None:
-            return args[1] if condition.mantissa else args[2]
+        if op in _REDUCIBLE and (operand := self._reduce(op, args, operands)) is not None:
+            return operand
         constants = [operand.value for operand in operands if isinstance(operand.value, Constant)]
         if len(constants) == len(args) and _can_fold(op, constants):
             return self._intern(Node(Op.CONST, (), evaluate(spec.exact, constants), spec.result))
@@ -84,7 +107,9 @@ class Builder:
 
     def copy(self, node: Node, args: Sequence[int]) -> int:
         """Add another program's node, on these operands."""
-        return self.apply(node.op, *args) if args else self._intern(node)
+        if node.op.spec.exact:
+            return self.apply(node.op, *args)
+        return self._intern(Node(node.op, tuple(args), node.value, node.kind))
 
     def finish(
         self, outputs: Sequence[int], n_inputs: int, nonnegative_inputs: frozenset[int] = frozenset()
@@ -109,6 +134,20 @@ class Builder:
         return Program(
             tuple(nodes), tuple(placed[output] for output in outputs), n_inputs, nonnegative_inputs
         )
+
+    def _reduce(self, op: Op, args: Sequence[int], operands: Sequence[Node]) -> int | None:
+        """The existing node that the operation equals, bit for bit, if there is one."""
+        if op is Op.SELECT:
+            if (condition := operands[0].constant) is not None:
+                return args[1] if condition.mantissa else args[2]
+            return args[1] if args[1] == args[2] else None
+        if op in (Op.NEG, Op.NOT):
+            return operands[0].args[0] if operands[0].op is op else None
+        for side, operand in enumerate(operands):
+            if operand.constant is not None:
+                decides = bool(operand.constant.mantissa) == (op is Op.OR)
+                return args[side if decides else 1 - side]
+        return None
 
     def _intern(self, node: Node) -> int:
         position = self._positions.setdefault(node, len(self._nodes))

@@ -9,12 +9,15 @@ _LARGEST_PLAIN_DEGREE = 6
 _LARGEST_DEGREE = 64  # past it, pow is no slower
 
 
-def multiply_out_powers(program: Program) -> Program:
+def multiply_out_powers(program: Program, sensitive_only: bool = False) -> Program:
+    """A power that must keep its rounding is rounded once, as pow is not: floor(3**3) has to be 27."""
     fixed = must_keep_rounding(program)
 
     def rule(builder: Builder, position: int, moved: list[int]) -> int | None:
         node = program.nodes[position]
         if node.op is not Op.POW or (exponent := program.nodes[node.args[1]].constant) is None:
+            return None
+        if sensitive_only and position not in fixed:
             return None
         degree, fraction = divmod(float(exponent), 1)
         if not 1 <= degree <= _LARGEST_DEGREE or fraction not in ((0,) if position in fixed else (0, 0.5)):

@@ -1,25 +1,25 @@
-"""Finds the arithmetic that must keep its rounding, because it can land exactly on a domain's edge.
+"""Finds the arithmetic that must keep its rounding, because it can land exactly on an edge or a jump.
 
 sqrt(x*x - y*y) is 0 where x equals y. With a fused multiply-add it is NaN half of the time.
 """
 
 from ..ir import Edge, Op, Program
+from ..ir.ranges import NONNEGATIVE, Ranges
 
 # Whether these are negative, zero or positive follows from their operands' signs, however they round.
 _SIGN_FOLLOWS = (Op.NEG, Op.ABS, Op.MUL, Op.DIV, Op.SQRT)
 _POSITIVE = (Op.EXP, Op.EXP2, Op.COSH)
-_NEVER_NEGATIVE = (*_POSITIVE, Op.ABS, Op.SQRT, Op.HYPOT)
 
 
 def must_keep_rounding(program: Program) -> set[int]:
-    nonnegative = _nonnegative(program)
+    ranges = Ranges(program.nodes.__getitem__, dict.fromkeys(program.nonnegative_inputs, NONNEGATIVE))
     value_matters: set[int] = set()
     sign_matters: set[int] = set()
     absorbed: set[int] = set()  # an infinity here can still end in a finite output, as in exp(-1/0)
     for position, node in reversed(list(enumerate(program.nodes))):
         op, args = node.op, node.args
         if position in sign_matters and op not in _POSITIVE:
-            cannot_cancel = op is Op.ADD and nonnegative.issuperset(args)
+            cannot_cancel = op is Op.ADD and all(ranges[arg].low >= 0 for arg in args)
             if op in _SIGN_FOLLOWS or cannot_cancel:
                 sign_matters.update(args)
             elif op is Op.POW:
@@ -28,7 +28,7 @@ def must_keep_rounding(program: Program) -> set[int]:
                 value_matters.add(position)
         if position in value_matters:
             value_matters.update(args)
-        if position in absorbed or op.spec.library:
+        if position in absorbed or op.spec.absorbs:
             absorbed.update(args)
         elif op is Op.DIV:
             absorbed.add(args[1])
@@ -40,27 +40,6 @@ def must_keep_rounding(program: Program) -> set[int]:
             elif edge is Edge.ZERO or (edge is Edge.POLE and position in absorbed):
                 sign_matters.add(arg)
     return value_matters
-
-
-def _nonnegative(program: Program) -> set[int]:
-    """The nodes that are never below zero. They may be NaN."""
-    known: set[int] = set()
-    for position, node in enumerate(program.nodes):
-        op, args = node.op, node.args
-        if op is Op.INPUT:
-            holds = node.value in program.nonnegative_inputs
-        elif node.constant is not None:
-            holds = not node.constant.negative
-        elif op is Op.POW:
-            exponent = program.nodes[args[1]].constant
-            holds = args[0] in known or (exponent is not None and not exponent.is_odd_integer)
-        elif op in (Op.ADD, Op.MUL, Op.DIV):
-            holds = known.issuperset(args) or (args[0] == args[1] and op is Op.MUL)
-        else:
-            holds = op in _NEVER_NEGATIVE
-        if holds:
-            known.add(position)
-    return known
 
 
 def _is_positive_whole(program: Program, position: int) -> bool:

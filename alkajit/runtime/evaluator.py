@@ -1,67 +1,69 @@
-"""Runs one program on any target, and keeps the kernels that this took."""
+"""Runs one function on any target, and keeps the kernels that this took."""
 
 import functools
-import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from ..codegen import toolchain
-from ..codegen.frame import FramePacker, Signature
-from ..errors import ArgumentTypeError, ArgumentValueError
+from ..codegen.frame import Signature
+from ..errors import ArgumentValueError
 from ..ir import Program
+from ..ir.routine import Routine
 from ..optimize import optimize
 from .cpu.target import cpu_target
 from .cuda.array import DeviceArray
-from .cuda.target import gpu_target
-from .layout import array_type, collapse
+from .cuda.gpu import open_gpu
+from .cuda.target import GpuTarget
+from .plan import Plan
 from .target import Kernel, Target
-from .values import read_host_array, read_number, result_dtype, result_shape
+from .values import SCALARS, is_complex, read_host_array, read_number
 
-_SCALARS = (float, np.generic)
 _PLANS_KEPT = 64
 
 
-class _Plan(NamedTuple):
-    """All that follows from a call's dtypes, shapes and strides."""
+class _Variant:
+    """The routine for one set of complex arguments, and its kernels."""
 
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    points: int
-    launch: tuple[Kernel, FramePacker] | None  # None when there is nothing to compute
+    def __init__(self, routine: Routine, math: str) -> None:
+        self.routine = routine
+        self.program: Program = optimize(routine.program, math)
+        self._kernels: dict[tuple[Target, Signature], Kernel] = {}
+
+    def kernel(self, target: Target, signature: Signature) -> Kernel:
+        if (target, signature) not in self._kernels:
+            with toolchain.compiling():  # threads that race to the first call share one kernel
+                if (target, signature) not in self._kernels:
+                    self._kernels[target, signature] = target.compile(self.program, signature)
+        return self._kernels[target, signature]
 
 
 class Evaluator:
-    """`device` is "auto", "cpu", "cuda", or the ordinal of a GPU."""
+    """`lower` gets the numbers of the complex arguments. `device` is "auto", "cpu", "cuda" or an ordinal."""
 
     def __init__(
         self,
-        program: Program,
+        lower: Callable[[frozenset[int]], Routine],
         names: Sequence[str],
         device: str | int,
         dtype: np.dtype[Any] | None,
         math: str,
     ) -> None:
-        self._program = program
+        self._lower = lower
         self._names = names
         self._device = device
         self._dtype = dtype
         self._math = math
-        self._kernels: dict[tuple[Target, Signature], Kernel] = {}
-        self._plans: dict[tuple[object, ...], _Plan] = {}
+        self._variants: dict[frozenset[int], _Variant] = {}
+        self._plans: dict[tuple[object, ...], Plan] = {}
 
     def __call__(self, given: Sequence[object]) -> list[Any]:
-        """One array per output: on the GPU if any value is, and a scalar if every value is."""
-        if len(given) != len(self._names):
-            raise ArgumentTypeError(
-                f"the function takes {len(self._names)} argument(s), but got {len(given)}",
-                f"Pass one value for each of ({', '.join(self._names)}).",
-            )
+        """One array per result: on the GPU if any value is, and a scalar if it has no axes."""
         values = list(map(_read, self._names, given))
         resident = {value.device for value in values if type(value) is DeviceArray}
         ordinal = self._choose_gpu(resident, values)
-        results = self._run(cpu_target() if ordinal is None else gpu_target(ordinal), values)
+        results = self._run(cpu_target() if ordinal is None else GpuTarget(open_gpu(ordinal)), values)
         if resident:
             return results
         if ordinal is not None:
@@ -88,52 +90,36 @@ class Evaluator:
 
     def _run(self, target: Target, values: list[Any]) -> list[Any]:
         key: list[object] = [target]
-        operands: list[float] = []
+        words: list[float] = []
         for number, value in enumerate(values):
-            if isinstance(value, _SCALARS):
+            if isinstance(value, SCALARS):
                 key.append(type(value))
-                operands.append(float(value))
+                scalar = complex(value)
+                words += scalar.real, scalar.imag
             else:
                 array = values[number] = target.adopt(value)
                 key.append((array.dtype, array.shape, array.strides))
-                operands.append(target.address(array))
+                words += target.address(array), 0
         plan = self._plans.get(tuple(key))
         if plan is None:
             if len(self._plans) >= _PLANS_KEPT:
                 self._plans.clear()
             plan = self._plans[tuple(key)] = self._plan(target, values)
-        outputs = target.allocate(len(self._program.outputs), plan.shape, plan.dtype)
-        if plan.launch:
-            kernel, packer = plan.launch
-            kernel(packer.pack(outputs.address, outputs.pitch, operands), plan.points)
-        return outputs.arrays
+        return plan.run(words)
 
-    def _plan(self, target: Target, values: Sequence[Any]) -> _Plan:
-        shape = result_shape(self._names, values)
-        dtype = result_dtype(values) if self._dtype is None else self._dtype
-        count = math.prod(shape)
-        if not count or not self._program.outputs:
-            return _Plan(shape, dtype, count, None)
-        arrays = {number: value for number, value in enumerate(values) if not isinstance(value, _SCALARS)}
-        layout = collapse(shape, list(arrays.values()))
-        types = dict(zip(arrays, map(array_type, arrays.values(), layout.strides), strict=True))
-        signature = Signature(dtype, len(layout.extents), tuple(map(types.get, range(len(values)))))
-        kernel = self._kernels.get((target, signature)) or self._compile(target, signature)
-        return _Plan(shape, dtype, count, (kernel, FramePacker(signature, *layout)))
-
-    def _compile(self, target: Target, signature: Signature) -> Kernel:
-        with toolchain.compiling():  # threads that race to the first call share one kernel
-            if (target, signature) not in self._kernels:
-                self._kernels[target, signature] = target.compile(self._optimized, signature)
-            return self._kernels[target, signature]
-
-    @functools.cached_property
-    def _optimized(self) -> Program:
-        return optimize(self._program, self._math)
+    def _plan(self, target: Target, values: Sequence[Any]) -> Plan:
+        complex_arguments = frozenset(number for number, value in enumerate(values) if is_complex(value))
+        if complex_arguments not in self._variants:
+            with toolchain.compiling():
+                if complex_arguments not in self._variants:
+                    self._variants[complex_arguments] = _Variant(self._lower(complex_arguments), self._math)
+        variant = self._variants[complex_arguments]
+        compile = functools.partial(variant.kernel, target)
+        return Plan(target, variant.routine, variant.program, self._names, values, self._dtype, compile)
 
 
 def _read(name: str, value: object) -> Any:
-    """A float, a NumPy scalar or array, or a DeviceArray."""
+    """A float or a complex, a NumPy scalar or array, or a DeviceArray."""
     if type(value) is float or type(value) is DeviceArray:
         return value
     if type(value) is not np.ndarray and (number := read_number(name, value)) is not None:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..codegen.frame import ArrayType, Step
+from ..codegen.frame import ELEMENTS_PER_STEP, Step
 from .target import Strided
 
 
@@ -32,11 +32,11 @@ def collapse(shape: tuple[int, ...], arrays: Sequence[Strided]) -> Layout:
     return Layout(extents, [list(strides) for strides in zip(*by_axis, strict=True)])
 
 
-def array_type(array: Strided, strides: Sequence[int]) -> ArrayType:
-    last = strides[-1]
-    return ArrayType(
-        array.dtype, Step.NEXT if last == array.dtype.itemsize else Step.ANY if last else Step.NONE
+def step_of(array: Strided, strides: Sequence[int]) -> Step:
+    known = (
+        step for step, elements in ELEMENTS_PER_STEP.items() if strides[-1] == elements * array.dtype.itemsize
     )
+    return next(known, Step.ANY)
 
 
 def _broadcast_stride(array: Strided, axis_from_end: int) -> int:

@@ -1,11 +1,12 @@
 """What the rest of the runtime needs from the CPU or a GPU."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from ..codegen.frame import Signature
+from ..codegen.results import Placement
 from ..ir import Program
 
 
@@ -23,16 +24,16 @@ class Strided(Protocol):
 
 
 class Outputs(NamedTuple):
-    """Contiguous arrays of one shape, `pitch` bytes apart."""
+    """The results, in one allocation."""
 
     arrays: list[Any]
     address: int
     pitch: int
 
 
-# Takes a frame and the number of points. The arrays may be dropped once it returns: the CPU has
-# finished by then, and a GPU frees memory in stream order.
-Kernel = Callable[[bytes, int], None]
+# Takes a frame, the number of points, and about how often each runs its innermost loop. The arrays may be
+# dropped once it returns: the CPU has finished by then, and a GPU frees memory in stream order.
+Kernel = Callable[[bytes, int, float], None]
 
 
 class Target(Protocol):
@@ -42,7 +43,9 @@ class Target(Protocol):
     def address(self, array: Any) -> int:
         """Of an adopted array's first element."""
 
-    def allocate(self, count: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Outputs: ...
+    def allocate(
+        self, placements: Sequence[Placement], pitches: int, batch: tuple[int, ...], dtype: np.dtype[Any]
+    ) -> Outputs: ...
 
     def compile(self, program: Program, signature: Signature) -> Kernel:
         """The code stays loaded for as long as the kernel is referenced."""

@@ -11,9 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..codegen.frame import ELEMENT_DTYPES
-from ..errors import ArgumentTypeError, ArgumentValueError, OutOfMemoryError, ShapeError, UnsupportedError
+from ..errors import ArgumentTypeError, ArgumentValueError, OutOfMemoryError, ShapeError
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+SCALARS = (float, complex, np.generic)
+_LOADABLE = ELEMENT_DTYPES | {np.dtype(np.complex64), np.dtype(np.complex128)}
+_MOST_AXES = 65  # more than NumPy allows
 
 
 def read_integer(name: str, value: Any) -> int:
@@ -23,62 +26,83 @@ def read_integer(name: str, value: Any) -> int:
         raise ArgumentTypeError(f"{name} is of type {type(value).__name__}", "Pass an integer.") from None
 
 
-def read_number(name: str, value: object) -> float | None:
+def read_number(name: str, value: object) -> float | complex | None:
     """The value of a Python or SymPy number, which has no dtype. None for anything else."""
-    if isinstance(value, np.generic):
-        return None
-    if not isinstance(value, numbers.Real | Decimal) and getattr(value, "is_number", None) is not True:
+    if isinstance(value, np.generic) or not _is_number(value):
         return None
     try:
-        return float(value)  # type: ignore[arg-type]
+        is_real = isinstance(value, numbers.Real | Decimal) or getattr(value, "is_extended_real", False)
+        number = float(value) if is_real else complex(value)  # type: ignore[arg-type, call-overload]
     except (OverflowError, TypeError, ValueError) as error:
-        raise ArgumentValueError(f"{name} has no float64 value: {error}", "Pass a real number.") from None
+        raise ArgumentValueError(f"{name} has no float64 value: {error}", "Pass a number in range.") from None
+    # SymPy does not always know that a number is real, and calls NaN neither real nor complex.
+    return number if isinstance(value, numbers.Complex) or abs(number.imag) > 0 else number.real
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, numbers.Complex | Decimal) or getattr(value, "is_number", None) is True
 
 
 def read_host_array(name: str, value: object) -> NDArray[Any]:
-    """A real array. Types that carry a mask, units or labels are refused rather than stripped."""
-    _check_type(name, type(value))
+    """An array of numbers. Types that carry a mask, units or labels are refused rather than stripped."""
+    if type(value).__module__.startswith("sympy.") and hasattr(value, "tolist"):  # a matrix of numbers
+        value = value.tolist()
+    level: list[Any] = [value]
+    for depth in range(_MOST_AXES):  # before NumPy looks at the items, which is what strips them
+        for item in {type(item): item for item in level}.values():
+            _check_type(f"an item of {name}" if depth else name, item)
+        if not (level := [item for row in level if isinstance(row, list | tuple) for item in row]):
+            break
     try:
         array = np.asarray(value)
     except (TypeError, ValueError) as error:
         raise ArgumentValueError(f"{name} is not an array: {error}", "Pass rows of equal length.") from None
-    level: list[Any] = [value]
-    while isinstance(value, list | tuple) and level:
-        level = [item for row in level if isinstance(row, list | tuple) for item in row]
-        for item_type in set(map(type, level)):
-            _check_type(f"an item of {name}", item_type)
-    if array.dtype.kind == "c":
-        raise UnsupportedError(f"{name} is complex", "Pass its real and imaginary parts as two arguments.")
-    if array.dtype.kind not in "fiub":
+    if array.dtype == object and isinstance(value, list | tuple):  # as for fractions and huge integers
+        items = [item.item() if isinstance(item, np.generic) else item for item in array.flat]
+        array = np.array([read_number(f"an item of {name}", item) for item in items]).reshape(array.shape)
+    if array.dtype.kind not in "fiubc":
         raise ArgumentTypeError(f"{name} has dtype {array.dtype}", "Convert it to float64 or float32.")
     return array
 
 
-def _check_type(name: str, kind: type) -> None:
-    plain = (np.generic, list, tuple, range, int, float, complex)
-    if kind not in (np.ndarray, np.memmap) and not issubclass(kind, plain):
+def _check_type(name: str, value: object) -> None:
+    is_array = type(value) in (np.ndarray, np.memmap, np.matrix)
+    if not (is_array or isinstance(value, np.generic | list | tuple | range) or _is_number(value)):
         raise ArgumentTypeError(
-            f"{name} is of type {kind.__name__}",
-            "Pass a number, a list of numbers, a plain NumPy array or an alkajit.DeviceArray.",
+            f"{name} is of type {type(value).__name__}",
+            "Pass a number, a list of numbers, a plain NumPy array or an alkajit.DeviceArray. "
+            "Take off units, masks and labels yourself.",
         )
+
+
+def without_repeats(array: NDArray[Any]) -> NDArray[Any]:
+    """A view in which each broadcast axis has length 1."""
+    return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
 
 
 def loadable(array: NDArray[Any]) -> NDArray[Any]:
     """The array, converted if kernels cannot read its byte order or its kind of float."""
-    if array.dtype in ELEMENT_DTYPES:
+    if array.dtype in _LOADABLE:
         return array
     native = array.dtype.newbyteorder("=")
-    with host_memory():
-        return array.astype(native if native in ELEMENT_DTYPES else FLOAT64)
+    widest = np.complex128 if native.kind == "c" else FLOAT64
+    with host_memory(), np.errstate(over="ignore"):
+        return np.broadcast_to(
+            without_repeats(array).astype(native if native in _LOADABLE else widest), array.shape
+        )
+
+
+def is_complex(value: Any) -> bool:
+    return type(value) is complex or (type(value) is not float and value.dtype.kind == "c")
 
 
 def result_dtype(values: Sequence[Any]) -> np.dtype[Any]:
-    dtypes = {value.dtype for value in values if type(value) is not float}
-    return FLOAT32 if dtypes == {FLOAT32} else FLOAT64
+    """Of the reals that the kernel computes with."""
+    dtypes = {value.dtype for value in values if type(value) not in (float, complex)}
+    return FLOAT32 if dtypes and dtypes <= {FLOAT32, np.dtype(np.complex64)} else FLOAT64
 
 
-def result_shape(names: Sequence[str], values: Sequence[Any]) -> tuple[int, ...]:
-    shapes = [getattr(value, "shape", ()) for value in values]
+def result_shape(names: Sequence[str], shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
     rank = max(map(len, shapes), default=0)
     extents, givers = [1] * rank, [0] * rank
     for number, shape in enumerate(shapes):

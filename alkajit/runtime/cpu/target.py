@@ -1,6 +1,7 @@
 """Runs map kernels on NumPy arrays."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from ...codegen import cpu_kernel
 from ...codegen.frame import Signature
 from ...codegen.host import Host, compile_object, detect_host, math_functions
+from ...codegen.results import Placement
 from ...ir import Program
 from ..target import Kernel, Outputs
 from ..values import host_memory, loadable
@@ -31,16 +33,21 @@ class CpuTarget(NamedTuple):
     def address(self, array: NDArray[Any]) -> int:
         return array.ctypes.data
 
-    def allocate(self, count: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Outputs:
-        """Each output starts a cache line, and outputs never lie whole pages apart, in one cache set."""
-        pitch = -(-math.prod(shape) * dtype.itemsize // _CACHE_LINE) * _CACHE_LINE
+    def allocate(
+        self, placements: Sequence[Placement], pitches: int, batch: tuple[int, ...], dtype: np.dtype[Any]
+    ) -> Outputs:
+        """Each result starts a cache line, and results never lie whole pages apart, in one cache set."""
+        pitch = -(-math.prod(batch) * dtype.itemsize // _CACHE_LINE) * _CACHE_LINE
         if pitch % _PAGE == 0:
             pitch += 2 * _CACHE_LINE
         with host_memory():
-            block = np.empty(count * pitch + _CACHE_LINE, np.uint8)
+            block = np.empty(pitches * pitch + _CACHE_LINE, np.uint8)
         address = block.ctypes.data
         skip = -address % _CACHE_LINE
-        arrays = [np.ndarray(shape, dtype, block, skip + number * pitch) for number in range(count)]
+        arrays = [
+            np.ndarray(shape + batch, element, block, skip + start * pitch)
+            for element, shape, start in placements
+        ]
         return Outputs(arrays, address + skip, pitch)
 
     def compile(self, program: Program, signature: Signature) -> Kernel:
@@ -48,7 +55,9 @@ class CpuTarget(NamedTuple):
         code = compile_object(kernel.module_text(), self.host)
         library = Library(code, math_functions(kernel), [cpu_kernel.ENTRY])
         seconds = self._seconds_per_point(program, signature)
-        return lambda frame, count: run_kernel(library.addresses[cpu_kernel.ENTRY], frame, count, seconds)
+        return lambda frame, count, repeats: run_kernel(
+            library.addresses[cpu_kernel.ENTRY], frame, count, seconds * repeats
+        )
 
     def _seconds_per_point(self, program: Program, signature: Signature) -> float:
         size = signature.dtype.itemsize

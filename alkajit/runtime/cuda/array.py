@@ -99,25 +99,28 @@ def to_device(array: ArrayLike, device: int = 0) -> DeviceArray:
 
 def upload(gpu: Gpu, array: NDArray[Any]) -> DeviceArray:
     array = loadable(array)
-    (result,) = allocate_arrays(gpu, 1, array.shape, array.dtype, array.nbytes)
-    with host_memory():
-        array = np.ascontiguousarray(array)
-    gpu.upload(result.ptr, array)
+    result = empty(gpu, array.shape, array.dtype)
+    gpu.upload(result.ptr, array, array.dtype)
     return result
 
 
-def allocate_arrays(
-    gpu: Gpu, count: int, shape: tuple[int, ...], dtype: np.dtype[Any], pitch: int
-) -> list[DeviceArray]:
-    """Uninitialised arrays that lie `pitch` bytes apart in one allocation."""
-    owner, address = gpu.allocate(count * pitch)
-    arrays = []
-    for number in range(count):
-        array = object.__new__(DeviceArray)
-        array._gpu, array._owner, array._shape, array._dtype = gpu, owner, shape, dtype
-        array._ptr = address + number * pitch
-        arrays.append(array)
-    return arrays
+def empty(gpu: Gpu, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
+    return array_at(gpu, *gpu.allocate(math.prod(shape) * dtype.itemsize), shape, dtype)
+
+
+def array_at(
+    gpu: Gpu, owner: object, address: int, shape: tuple[int, ...], dtype: np.dtype[Any]
+) -> DeviceArray:
+    array = object.__new__(DeviceArray)
+    array._gpu, array._owner, array._shape, array._dtype = gpu, owner, shape, dtype
+    array._ptr = 0 if 0 in shape else address
+    return array
+
+
+def rows(array: DeviceArray) -> list[DeviceArray]:
+    """Views along the first axis."""
+    starts = (array.ptr + row * array.strides[0] for row in range(array.shape[0]))
+    return [array_at(array._gpu, array._owner, start, array.shape[1:], array.dtype) for start in starts]
 
 
 @functools.lru_cache(maxsize=64)

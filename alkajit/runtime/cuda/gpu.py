@@ -5,10 +5,11 @@ import functools
 import threading
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import AlkajitError, DriverError, OutOfMemoryError
-from ..values import read_integer
+from ..values import host_memory, read_integer
 from . import driver
 from .driver import STREAM, check
 
@@ -64,8 +65,10 @@ class Gpu:
                 ) from None
         return buffer, int(buffer.handle)
 
-    def upload(self, address: int, array: NDArray[Any]) -> None:
-        """`array` is contiguous, and free to change on return."""
+    def upload(self, address: int, array: NDArray[Any], dtype: np.dtype[Any]) -> None:
+        """In C order. `array` is free to change on return."""
+        with host_memory():
+            array = np.ascontiguousarray(array, dtype)
         if array.nbytes:
             with self:
                 result = self.api.cuMemcpyHtoDAsync(address, array.ctypes.data, array.nbytes, self.stream)
@@ -122,6 +125,8 @@ class Gpu:
 
 def open_gpu(ordinal: int) -> Gpu:
     ordinal = read_integer("the device's ordinal", ordinal)
+    if ordinal in _open_gpus:
+        return _open_gpus[ordinal]
     with _open_lock:
         if ordinal not in _open_gpus:
             _open_gpus[ordinal] = Gpu(ordinal)

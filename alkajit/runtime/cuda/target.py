@@ -2,54 +2,69 @@
 
 import math
 import struct
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...codegen import gpu_kernels, nvptx
 from ...codegen.frame import Signature
+from ...codegen.results import Placement
 from ...ir import Program
 from ..target import Kernel, Outputs
-from .array import DeviceArray, allocate_arrays, upload
-from .gpu import open_gpu
+from ..values import without_repeats
+from .array import DeviceArray, array_at, upload
+from .gpu import Gpu
 from .module import Module
 
-_ALIGNMENT = 256  # of each output, so that a warp's stores fill whole cache lines
-
-_targets: dict[int, "GpuTarget"] = {}
+_ALIGNMENT = 256  # of each result, so that a warp's stores fill whole cache lines
 
 
-class GpuTarget:
-    def __init__(self, ordinal: int) -> None:
-        self._gpu = open_gpu(ordinal)
+class _Uploaded(NamedTuple):
+    """A host array on the GPU, where its broadcast axes still take no memory."""
 
-    def adopt(self, array: Any) -> DeviceArray:
-        return array if type(array) is DeviceArray else upload(self._gpu, array)
+    stored: DeviceArray
+    ptr: int
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
 
-    def address(self, array: DeviceArray) -> int:
+
+class GpuTarget(NamedTuple):
+    gpu: Gpu
+
+    def adopt(self, array: Any) -> DeviceArray | _Uploaded:
+        if type(array) is DeviceArray:
+            return array
+        stored = upload(self.gpu, without_repeats(array))
+        strides = tuple(new if old else 0 for old, new in zip(array.strides, stored.strides, strict=True))
+        return _Uploaded(stored, stored.ptr, stored.dtype, array.shape, strides)
+
+    def address(self, array: DeviceArray | _Uploaded) -> int:
         return array.ptr
 
-    def allocate(self, count: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Outputs:
-        pitch = -(-math.prod(shape) * dtype.itemsize // _ALIGNMENT) * _ALIGNMENT
-        arrays = allocate_arrays(self._gpu, count, shape, dtype, pitch)
-        return Outputs(arrays, arrays[0].ptr if arrays else 0, pitch)
+    def allocate(
+        self, placements: Sequence[Placement], pitches: int, batch: tuple[int, ...], dtype: np.dtype[Any]
+    ) -> Outputs:
+        pitch = -(-math.prod(batch) * dtype.itemsize // _ALIGNMENT) * _ALIGNMENT
+        owner, address = self.gpu.allocate(pitches * pitch)
+        arrays = [
+            array_at(self.gpu, owner, address + start * pitch, shape + batch, element)
+            for element, shape, start in placements
+        ]
+        return Outputs(arrays, address, pitch)
 
     def compile(self, program: Program, signature: Signature) -> Kernel:
-        gpu = self._gpu
+        gpu = self.gpu
         capability = nvptx.nearest_capability(gpu.info.capability)
         ptx = nvptx.compile_ptx(gpu_kernels.map_kernel(program, signature), capability).ptx
         module = Module(gpu, ptx, gpu_kernels.MAP_ENTRY)
         points = gpu_kernels.points_per_thread(program, signature)
 
-        def launch(frame: bytes, count: int) -> None:
+        def launch(frame: bytes, count: int, repeats: float) -> None:
             if len(frame) > gpu_kernels.LARGEST_INLINE_FRAME:
                 table = upload(gpu, np.frombuffer(frame, np.uint8))
                 frame = struct.pack("=Q", table.ptr)
             module.launch(frame, -(-count // points))
 
         return launch
-
-
-def gpu_target(ordinal: int) -> GpuTarget:
-    """The same object in every thread, since kernels are kept by target."""
-    return _targets.get(ordinal) or _targets.setdefault(ordinal, GpuTarget(ordinal))

@@ -1,0 +1,109 @@
+"""Matches the values of a call to the arguments: by position, by keyword, and through groups."""
+
+import inspect
+import keyword
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence, ValuesView
+from typing import Any
+
+from .errors import ArgumentTypeError, ShapeError
+from .frontend.arguments import Arguments, Group
+from .runtime.cuda.array import DeviceArray, rows
+from .runtime.values import read_host_array, read_number
+
+_MOST_NAMES_SHOWN = 12
+
+
+class Parameters:
+    def __init__(self, arguments: Arguments) -> None:
+        self._names = arguments.names
+        self._items = arguments.parameters
+        self._has_groups = any(isinstance(item, Group) for item in self._items)
+        own = [None if isinstance(item, Group) else self._names[item] for item in self._items]
+        uses = Counter(own)
+        # A name that twins share belongs to neither.
+        self._positions = {name: position for position, name in enumerate(own) if name and uses[name] == 1}
+        self._identifiers = []
+        for position, name in enumerate(own):
+            if not (name and name in self._positions and name.isidentifier() and not keyword.iskeyword(name)):
+                name = f"arg_{position}"
+                while name in uses:
+                    name += "_"
+                self._positions[name] = position
+            self._identifiers.append(name)
+
+    def signature(self) -> inspect.Signature:
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        return inspect.Signature([inspect.Parameter(name, kind) for name in self._identifiers])
+
+    def __str__(self) -> str:
+        return self._listed(self._items)
+
+    def bind(self, values: Sequence[Any], keywords: Mapping[str, Any]) -> Sequence[Any]:
+        """One value for each argument."""
+        if keywords or len(values) != len(self._items):
+            values = self._in_order(values, keywords)
+        if not self._has_groups:
+            return values
+        flat: list[Any] = []
+        self._unpack(self._items, values, flat)
+        return flat
+
+    def _in_order(self, values: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
+        remedy = f"Pass one value for each of ({self})."
+        given = dict(enumerate(values))
+        for name, value in keywords.items():
+            if name not in self._positions:
+                problem = (
+                    "is the name of several arguments" if self._names.count(name) > 1 else "is no parameter"
+                )
+                raise ArgumentTypeError(f"{name} {problem}", remedy)
+            if self._positions[name] in given:
+                raise ArgumentTypeError(f"{name} is given twice", remedy)
+            given[self._positions[name]] = value
+        if len(given) != len(self._items):
+            missing = [item for position, item in enumerate(self._items) if position not in given]
+            raise ArgumentTypeError(
+                f"the function takes {len(self._items)} argument(s), but got {len(given)}"
+                + (f": it lacks {self._listed(missing)}" if missing else ""),
+                remedy,
+            )
+        return [given[position] for position in range(len(given))]
+
+    def _unpack(self, items: Sequence[Group | int], values: Sequence[Any], flat: list[Any]) -> None:
+        for item, value in zip(items, values, strict=True):
+            if not isinstance(item, Group):
+                flat.append(value)
+                continue
+            members = self._members(item, value)
+            if len(members) == item.rows != len(item.items) and all(map(_has_axes, members)):
+                members = [entry for row in members for entry in self._members(item, row)]
+            if len(members) != len(item.items):
+                raise ShapeError(
+                    f"{self._listed([item])} takes {len(item.items)} values, but got {len(members)}",
+                    "A group unpacks along the first axis: transpose an array that has a point in each row.",
+                )
+            self._unpack(item.items, members, flat)
+
+    def _members(self, group: Group, value: Any) -> Sequence[Any]:
+        if isinstance(value, list | tuple | range | ValuesView | Iterator):
+            return list(value)
+        name = self._listed([group])
+        if not isinstance(value, DeviceArray) and read_number(name, value) is None:
+            value = read_host_array(name, value)
+        if not _has_axes(value):
+            raise ArgumentTypeError(
+                f"{name} got one number", f"Pass a list or an array of {len(group.items)}."
+            )
+        return rows(value) if isinstance(value, DeviceArray) else list(value)
+
+    def _listed(self, items: Sequence[Group | int]) -> str:
+        words = [
+            f"({self._listed(item.items)})" if isinstance(item, Group) else self._names[item]
+            for item in items[:_MOST_NAMES_SHOWN]
+        ]
+        return ", ".join(words + ["..."] * (len(items) > _MOST_NAMES_SHOWN))
+
+
+def _has_axes(value: Any) -> bool:
+    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0

@@ -1,0 +1,90 @@
+"""Decides where each node is computed: in which loop, and behind which branch.
+
+A node goes into the innermost region that covers all its uses, and from there out of every loop that it
+does not depend on. The loops of the kernel itself, over rows and points, are its stages.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ..ir import Op, Program
+
+# A side of a select that costs more is worth a branch. A library call does; a division does not.
+_BRANCH_COST = 24
+
+
+class Region:
+    """A stage, the body of a loop, or one side of a select. `bit` marks what depends on a loop."""
+
+    def __init__(self, parent: "Region | None", bit: int = 0) -> None:
+        self.nodes: list[int] = []  # last first
+        self.cost = 0  # of the regions inside it too
+        self.bit = bit
+        self.parent: Region = parent or self
+        self.depth: int = parent.depth + 1 if parent else 0
+        self.loop: Region = self if bit or not parent else parent.loop
+        # A farther ancestor, spaced so that searches take logarithmic time in a long Piecewise.
+        self.skip: Region = self.parent
+        if parent and parent.depth - parent.skip.depth == parent.skip.depth - parent.skip.skip.depth:
+            self.skip = parent.skip.skip
+
+    @property
+    def is_worth_a_branch(self) -> bool:
+        return self.cost > _BRANCH_COST
+
+    def around(self, other: "Region") -> "Region":
+        """The innermost region that holds both."""
+        a, b = (self, other) if self.depth >= other.depth else (other, self)
+        while a.depth > b.depth:
+            a = a.skip if a.skip.depth >= b.depth else a.parent
+        while a is not b:
+            a, b = (a.parent, b.parent) if a.skip is b.skip else (a.skip, b.skip)
+        return a
+
+
+class Schedule(NamedTuple):
+    stages: list[Region]
+    inner: dict[int, list[Region]]  # by the position of a loop or a select: its body, or its two sides
+    varying: set[int]  # the nodes that may differ among the points of the last stage
+
+
+def schedule(program: Program, stage_of_input: Mapping[int, int], stage_count: int) -> Schedule:
+    nodes, last_stage = program.nodes, 1 << stage_count - 1
+    depends: list[int] = []
+    varying: set[int] = set()
+    for position, node in enumerate(nodes):
+        bits = 1
+        if node.op is Op.INPUT:
+            bits |= 1 << stage_of_input[node.number]
+        elif node.op is Op.COUNTER:
+            bits |= 1 << stage_count + node.number
+        for arg in node.args:
+            bits |= depends[arg]
+        depends.append(bits & ~depends[node.args[0]] | 1 if node.op is Op.LOOP else bits)
+        if bits & last_stage or node.op is Op.CARRIED or not varying.isdisjoint(node.args):
+            varying.add(position)
+
+    stages = [Region(None, 1)]
+    while len(stages) < stage_count:
+        stages.append(Region(stages[-1], 1 << len(stages)))
+    inner: dict[int, list[Region]] = {}
+    wanted = dict.fromkeys(program.outputs, stages[-1])
+    for position in reversed(range(len(nodes))):
+        node, region = nodes[position], wanted.pop(position)
+        while not region.loop.bit & depends[position]:
+            region = region.loop.parent
+        region.nodes.append(position)
+        region.cost += node.op.spec.cost
+        places = [region] * len(node.args)
+        if node.op is Op.SELECT:
+            places[1:] = inner[position] = [Region(region), Region(region)]
+        elif node.op is Op.LOOP:
+            inner[position] = [body := Region(region, depends[node.args[0]] & ~1)]
+            carried = len(node.args) // 2 - 1
+            places = [body, *places[1 : 2 + carried], *[body] * carried]
+        for arg, place in zip(node.args, places, strict=True):
+            wanted[arg] = place if wanted.setdefault(arg, place) is place else wanted[arg].around(place)
+    for regions in reversed(inner.values()):
+        for region in regions:
+            region.parent.cost += region.cost
+    return Schedule(stages, inner, varying)

@@ -1,0 +1,71 @@
+"""Reads `args`: what each argument is, and how they are grouped."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import sympy as sp
+
+from ..errors import ArgumentTypeError, ArgumentValueError
+from .structure import Structure
+
+DEEPEST_NESTING = 64  # of containers. Only one that holds itself comes near.
+
+
+class Group(NamedTuple):
+    """One value that unpacks into several. An item is a group, or the number of an argument."""
+
+    items: list["Group | int"]
+    rows: int | None = None  # of a matrix, which may be passed flat or by rows
+
+
+@dataclass
+class Arguments:
+    symbols: list[Any] = field(default_factory=list)  # SymPy objects, or names alone
+    names: list[str] = field(default_factory=list)
+    parameters: list[Group | int] = field(default_factory=list)
+
+
+def read_arguments(args: Any) -> Arguments:
+    arguments, structure, seen = Arguments(), Structure(), set()
+
+    def read(item: Any, depth: int) -> Group | int:
+        if isinstance(item, set | frozenset | sp.Set):
+            raise ArgumentTypeError(
+                "the arguments are a set, which has no order",
+                "Pass a list, such as sorted(expr.free_symbols, key=str).",
+            )
+        if depth > DEEPEST_NESTING:
+            raise ArgumentValueError("the arguments are nested without end", "Pass lists of symbols.")
+        if _is_group(item):
+            rows = item.rows if isinstance(item, sp.MatrixBase) else None
+            return Group([read(member, depth + 1) for member in item], rows)
+        symbol = structure.resolved(item)
+        _check(symbol, len(arguments.symbols) + 1)
+        name = symbol if isinstance(symbol, str) else symbol.name if symbol.is_Symbol else str(symbol)
+        if (identity := structure[symbol].identity) in seen:
+            raise ArgumentValueError(f"the argument {name} is listed twice", "List each symbol once.")
+        seen.add(identity)
+        arguments.symbols.append(symbol)
+        arguments.names.append(name)
+        return len(arguments.symbols) - 1
+
+    top = read(args.replace(",", " ").split() if isinstance(args, str) else args, 0)
+    arguments.parameters = top.items if isinstance(top, Group) else [top]
+    return arguments
+
+
+def _is_group(item: Any) -> bool:
+    if isinstance(item, sp.MatrixBase | sp.NDimArray | sp.Tuple):
+        return True
+    return isinstance(item, Iterable | Mapping) and not isinstance(item, str | bytes | sp.Basic)
+
+
+def _check(symbol: Any, position: int) -> None:
+    # SymPy merges arithmetic with its surroundings, so such an argument would be found only by luck.
+    arithmetic = (sp.Add, sp.Mul, sp.Pow, sp.Number, sp.NumberSymbol, type(sp.I))
+    if not isinstance(symbol, str | sp.Expr) or isinstance(symbol, arithmetic):
+        raise ArgumentTypeError(
+            f"argument {position} is of type {type(symbol).__name__}, not a symbol",
+            "Pass symbols, q(t), derivatives, Indexed, IndexedBase or MatrixSymbol, or lists of them.",
+        )

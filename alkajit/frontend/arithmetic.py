@@ -1,0 +1,60 @@
+"""Sums, products and powers of reals, from the forms in which SymPy holds them."""
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
+
+from ..ir import Op, Term
+
+_FLOAT32_BITS = 24
+
+
+def total(terms: Sequence[Term]) -> Term:
+    return _chain(operator.add, terms)
+
+
+def product(factors: Sequence[Term]) -> Term:
+    """SymPy writes a/b as a * b**-1 and -a as -1 * a. Undo both, and divide once."""
+    numerator, denominator = [], []
+    negated = False
+    for factor in factors:
+        if factor.node.op is Op.DIV and factor.operands[0].is_constant(1):
+            denominator.append(factor.operands[1])
+        elif factor.is_constant(-1):
+            negated = not negated
+        else:
+            numerator.append(factor)
+    result = _chain(operator.mul, numerator or [factors[0].lift(1)])
+    if denominator:
+        result /= _chain(operator.mul, denominator)
+    return -result if negated else result
+
+
+def power(base: Term, exponent: Term) -> Term:
+    constant = exponent.constant
+    if constant is None or base.constant is not None:
+        return base.apply(Op.POW, exponent)
+    if float(constant) < 0 and (2 * float(constant)).is_integer():
+        return 1 / _constant_power(base, -exponent)
+    return _constant_power(base, exponent)
+
+
+def _constant_power(base: Term, exponent: Term) -> Term:
+    constant = exponent.constant
+    assert constant is not None
+    if constant.is_odd_integer and constant.bits > _FLOAT32_BITS:
+        # Rounding would make the exponent even, and lose the sign of the result.
+        return base * base.apply(Op.POW, exponent - 1)
+    match float(constant):
+        case 0.5:
+            return base.apply(Op.SQRT)
+        case 1:
+            return base
+        case 2:
+            return base * base
+    return base.apply(Op.POW, exponent)
+
+
+def _chain(combine: Callable[[Term, Term], Term], operands: Sequence[Term]) -> Term:
+    """Combine from the left, constants first so that they fold into one."""
+    return reduce(combine, sorted(operands, key=lambda operand: operand.node.op is not Op.CONST))

@@ -1,0 +1,197 @@
+"""The elementary functions of a complex value, on SymPy's principal branches.
+
+Every cut comes from `sqrt` or `argument`, where a zero of either sign lies on the upper side. Errors are
+a few ulp of the result's modulus, and no step overflows unless the result nearly does.
+"""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+
+from ..ir import Op, Term
+from .complex_numbers import Complex, choose, plus, times, unsigned
+
+_LARGEST_MULTIPLIED_POWER = 128
+_EVEN = (Op.COS, Op.COSH)
+
+
+def _symmetric(op: Op, x: Term) -> Term:
+    """An odd or even function, computed once for x and -x."""
+    size, negated = unsigned(x)
+    return -size.apply(op) if negated and op not in _EVEN else size.apply(op)
+
+
+def pi(beside: Term) -> Term:
+    return beside.lift(-1).apply(Op.ACOS)
+
+
+def is_zero(z: Complex) -> Term:
+    return z.re.equals(0) & z.im.equals(0)
+
+
+def _unless_zero(x: Term, value: Term) -> Term:
+    """`value`, which has the factor x, and so is 0 with it even if its other factors are infinite."""
+    return x.lift(0).below(abs(x)).choose(value, x)
+
+
+def _unit(angle: Term) -> Complex:
+    return Complex(_symmetric(Op.COS, angle), _symmetric(Op.SIN, angle))
+
+
+def _unit_by_half_turns(turns: Term) -> Complex:
+    """exp(I*pi*turns), exact on the axes."""
+    quarters = (2 * turns + 0.5).apply(Op.FLOOR)
+    rest = _unit(pi(turns) * (turns - quarters * 0.5))
+    quadrant = quarters - 4 * (quarters * 0.25).apply(Op.FLOOR)
+    rest = choose(quadrant.equals(1) | quadrant.equals(3), rest.times_i, rest)
+    return choose(quadrant < 2, rest, -rest)
+
+
+def exp(z: Complex) -> Complex:
+    unit = _unit(z.im)
+    if z.re.constant is not None:
+        return unit * z.re.apply(Op.EXP)
+    half = (z.re * 0.5).apply(Op.EXP)  # exp(re) may overflow where neither part does
+    angle, negated = unsigned(z.im)
+    im = _unless_zero(angle, times(times(angle.apply(Op.SIN), half), half))
+    return Complex(times(times(unit.re, half), half), -im if negated else im)
+
+
+def expm1(z: Complex) -> Complex:
+    sine = _symmetric(Op.SIN, times(z.im, z.im.lift(0.5)))
+    near_zero = z.re.apply(Op.EXPM1) * _symmetric(Op.COS, z.im) - 2 * times(sine, sine)
+    whole = exp(z)
+    return Complex(z.re.below(1).choose(near_zero, whole.re - 1), whole.im)
+
+
+def argument(z: Complex) -> Term:
+    if z.is_real:
+        return (z.re < 0).choose(pi(z.re), z.re.apply(Op.IS_NUMBER).choose(0, z.re))
+    return (z.im + 0).apply(Op.ATAN2, z.re + 0)  # adding 0 clears the sign of a zero
+
+
+def log(z: Complex) -> Complex:
+    if z.is_real or z.re.is_constant(0):
+        return Complex(abs(z).apply(Op.LOG), argument(z))
+    larger, smaller = z.larger_part, abs(z.re).apply(Op.MIN, abs(z.im))
+    ratio = _unless_zero(smaller, smaller / larger)
+    return Complex(larger.apply(Op.LOG) + (ratio * ratio).apply(Op.LOG1P) * 0.5, argument(z))
+
+
+def log1p(z: Complex) -> Complex:
+    near_zero = plus(z.re * (z.re + 2), times(z.im, z.im)).apply(Op.LOG1P) * 0.5
+    shifted = log(z + 1)
+    return Complex(z.larger_part.below(0.25).choose(near_zero, shifted.re), shifted.im)
+
+
+def sqrt(z: Complex) -> Complex:
+    if z.is_real:
+        root, is_negative = abs(z.re).apply(Op.SQRT), z.re < 0
+        return Complex(is_negative.choose(0, root), is_negative.choose(root, 0))
+    is_small = z.larger_part.below(1)
+    scaled = z * is_small.choose(2, 0.125)
+    larger = (abs(scaled.re) + abs(scaled)).apply(Op.SQRT) * is_small.choose(0.5, 2)
+    smaller = _unless_zero(z.im, z.im / (2 * larger))
+    return choose(
+        z.re.below(0), Complex(abs(smaller), (z.im < 0).choose(-larger, larger)), Complex(larger, smaller)
+    )
+
+
+def power(base: Complex, exponent: Complex) -> Complex:
+    if not exponent.is_real:
+        at_zero = is_zero(exponent).choose(1, (exponent.re > 0).choose(0, math.nan))
+        return choose(is_zero(base), at_zero, exp(exponent * log(base)))
+    if (constant := exponent.re.constant) is not None and abs(float(constant)) <= _LARGEST_MULTIPLIED_POWER:
+        if constant.is_whole:
+            return _whole_power(base, int(constant))
+        if constant.exponent == -1:
+            return _whole_power(sqrt(base), int(2 * float(constant)))
+    half_turns = (base.re < 0).choose(1, 0) if base.is_real else argument(base) / pi(base.re)
+    unit, size = _unit_by_half_turns(exponent.re * half_turns), abs(base).apply(Op.POW, exponent.re)
+    return Complex(_unless_zero(unit.re, unit.re * size), _unless_zero(unit.im, unit.im * size))
+
+
+def _whole_power(base: Complex, degree: int) -> Complex:
+    if not degree:
+        return Complex.of(base.re.lift(1))
+    base = base if degree > 0 else base.reciprocal
+    return reduce(lambda z, bit: z * z * base if bit == "1" else z * z, f"{abs(degree):b}"[1:], base)
+
+
+def sign(z: Complex) -> Complex:
+    shrunk = z / z.larger_part
+    return choose(is_zero(z), z.re.lift(0), shrunk / abs(shrunk))
+
+
+def sinh(z: Complex) -> Complex:
+    return _hyperbolic(z, Op.SINH, Op.COSH)
+
+
+def cosh(z: Complex) -> Complex:
+    return _hyperbolic(z, Op.COSH, Op.SINH)
+
+
+def _hyperbolic(z: Complex, with_cosine: Op, with_sine: Op) -> Complex:
+    unit = _unit(z.im)
+    sine, negated = unsigned(unit.im)
+    im = times(sine, _symmetric(with_sine, z.re))
+    im = im if z.re.constant is not None else _unless_zero(sine, im)
+    return Complex(times(unit.re, _symmetric(with_cosine, z.re)), -im if negated else im)
+
+
+def tanh(z: Complex) -> Complex:
+    tangent, hyperbolic, secant = _symmetric(Op.TAN, z.im), _symmetric(Op.TANH, z.re), _sech(z.re)
+    both = times(tangent, hyperbolic)
+    top = Complex(times(hyperbolic, times(tangent, tangent) + 1), times(times(tangent, secant), secant))
+    return top / (times(both, both) + 1)
+
+
+def sech(z: Complex) -> Complex:
+    unit = _unit(z.im)
+    return Complex.of(_sech(z.re)) / Complex(unit.re, times(unit.im, _symmetric(Op.TANH, z.re)))
+
+
+def csch(z: Complex) -> Complex:
+    unit = _unit(z.im)
+    return Complex.of(_sech(z.re)) / Complex(times(unit.re, _symmetric(Op.TANH, z.re)), unit.im)
+
+
+def _sech(x: Term) -> Term:
+    return 1 / _symmetric(Op.COSH, x)
+
+
+# These three are Kahan's formulas, in "Branch Cuts for Complex Elementary Functions" (1987).
+def asin(z: Complex) -> Complex:
+    left, right = sqrt(-z + 1), sqrt(z + 1)
+    return Complex(z.re.apply(Op.ATAN2, (left * right).re), (left.conjugate * right).im.apply(Op.ASINH))
+
+
+def acos(z: Complex) -> Complex:
+    left, right = sqrt(-z + 1), sqrt(z + 1)
+    return Complex(2 * left.re.apply(Op.ATAN2, right.re), (right.conjugate * left).im.apply(Op.ASINH))
+
+
+def acosh(z: Complex) -> Complex:
+    left, right = sqrt(z - 1), sqrt(z + 1)
+    return Complex((left.conjugate * right).re.apply(Op.ASINH), 2 * left.im.apply(Op.ATAN2, right.re))
+
+
+def atanh(z: Complex) -> Complex:
+    return (log1p(z) - log1p(-z)) * 0.5
+
+
+def rotated(odd_function: Callable[[Complex], Complex]) -> Callable[[Complex], Complex]:
+    """sin from sinh, asinh from asin, and their like."""
+    return lambda z: odd_function(z.over_i).times_i
+
+
+def acot(z: Complex) -> Complex:
+    return choose(is_zero(z), pi(z.re) * 0.5, rotated(atanh)(z.reciprocal))
+
+
+def acoth(z: Complex) -> Complex:
+    return choose(is_zero(z), Complex.of(pi(z.re) * 0.5).times_i, atanh(z.reciprocal))
+
+
+def sinc(z: Complex) -> Complex:
+    return choose(is_zero(z), z.re.lift(1), rotated(sinh)(z) / z)

@@ -1,0 +1,143 @@
+"""Relations, logic and Piecewise."""
+
+import itertools
+import math
+import operator
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import sympy as sp
+from sympy.codegen import cfunctions
+from sympy.logic import boolalg
+
+from ..errors import UnsupportedError
+from ..ir import Kind, Op, Term
+from .complex_numbers import Complex, choose
+from .context import Context, Place, Rule, Steps, each, exactly, on_operands
+from .values import Truth, Value, as_number, as_truth, common_shape, entries_of, shaped
+
+
+def _ordering(compare: Callable[[Term, Term], Term]) -> Rule:
+    def rule(context: Context, expr: Any, place: Place) -> Steps[Value]:
+        a, b = (Complex.of(as_number(side)) for side in (yield from exactly(context, expr.args, place)))
+        are_real = a.im.equals(0) & b.im.equals(0)
+        return Truth(compare(a.re, b.re) & are_real, are_real)
+
+    return rule
+
+
+def _equality(context: Context, expr: Any, place: Place) -> Steps[Value]:
+    sides = yield from exactly(context, expr.args, place)
+    common_shape(sides, "the sides of an equation")
+    equal = context.constant(1, Kind.BOOL)
+    for a, b in zip(*map(entries_of, sides), strict=True):
+        equal &= a.re.equals(b.re) & a.im.equals(b.im)
+    truths = [side for side in sides if isinstance(side, Truth)]
+    return Truth.of(equal if isinstance(expr, sp.Equality) else ~equal, *truths)
+
+
+def _logic(combine: Callable[..., Term]) -> Rule:
+    def rule(context: Context, expr: Any, place: Place) -> Steps[Value]:
+        # Any operand may be there to guard another's index.
+        parts = list(map(as_truth, (yield from each(expr.args, place.under_condition))))
+        return Truth.of(combine(*(part.holds for part in parts)), *parts)
+
+    return rule
+
+
+def _all(*parts: Term) -> Term:
+    return reduce(operator.and_, parts)
+
+
+def _any(*parts: Term) -> Term:
+    return reduce(operator.or_, parts)
+
+
+def _odd(*parts: Term) -> Term:
+    return reduce(operator.xor, parts)
+
+
+def _at_most_one(*parts: Term) -> Term:
+    earlier = itertools.accumulate(parts, operator.or_)
+    return ~_any(parts[0].lift(0, Kind.BOOL), *map(operator.and_, earlier, parts[1:]))
+
+
+def _either(condition: Term, if_true: Term, if_false: Term) -> Term:
+    return (condition & if_true) | (~condition & if_false)
+
+
+def _in_either_part(test: Callable[[Term], Term]) -> Rule:
+    def of_value(value: Value) -> Truth:
+        z = Complex.of(as_number(value))
+        return Truth.of(test(z.re) if z.is_real else test(z.re) | test(z.im))
+
+    return on_operands(of_value)
+
+
+def _contains(context: Context, expr: Any, place: Place) -> Steps[Value]:
+    element, members = expr.args
+    variable = sp.Dummy()
+    try:
+        relation = members.as_relational(variable)
+    except (AttributeError, NotImplementedError, TypeError, ValueError):
+        relation = None
+    if relation is None or (isinstance(relation, sp.Contains) and type(relation.args[1]) is type(members)):
+        raise UnsupportedError(
+            f"Contains in a {type(members).__name__} is not supported", "Write the condition as inequalities."
+        )
+    (value,) = yield from exactly(context, [element], place)
+    inside = as_truth((yield relation, context.bind(place, {variable: value})))
+    return Truth.of(inside.holds & inside.defined)  # a set of reals holds nothing else
+
+
+def _piecewise(context: Context, expr: Any, place: Place) -> Steps[Value]:
+    conditions: list[Truth] = []
+    values: list[Value] = []
+    for piece, condition in (pair.args for pair in expr.args):
+        truth = as_truth((yield condition, place.under_condition if conditions else place))
+        if not truth.holds.is_constant(0) or truth.defined.constant is None:
+            conditions.append(truth)
+            values.append((yield piece, place.under_condition))
+        if truth.holds.is_constant(1):
+            break
+    if values and all(isinstance(value, Truth) for value in values):
+        truths, holds = list(map(as_truth, values)), context.constant(0, Kind.BOOL)
+        for condition, truth in zip(conditions[::-1], truths[::-1], strict=True):
+            holds = _either(condition.holds, truth.holds, holds)
+        return Truth.of(holds, *conditions, *truths)
+    nan = context.constant(math.nan)
+    shape = common_shape(values or [nan], "the branches of a Piecewise")
+    entries = [Complex.of(nan)] * math.prod(shape)
+    for condition, value in zip(conditions[::-1], values[::-1], strict=True):
+        entries = [
+            choose(condition.defined, choose(condition.holds, entry, otherwise), nan)
+            for entry, otherwise in zip(entries_of(value), entries, strict=True)
+        ]
+    return shaped(entries, shape)
+
+
+RULES: dict[type, Rule] = {
+    sp.StrictLessThan: _ordering(operator.lt),
+    sp.LessThan: _ordering(operator.le),
+    sp.StrictGreaterThan: _ordering(operator.gt),
+    sp.GreaterThan: _ordering(operator.ge),
+    sp.Equality: _equality,
+    sp.Unequality: _equality,
+    sp.Not: _logic(operator.invert),
+    sp.And: _logic(_all),
+    sp.Or: _logic(_any),
+    sp.Xor: _logic(_odd),
+    sp.Nand: _logic(lambda *parts: ~_all(*parts)),
+    sp.Nor: _logic(lambda *parts: ~_any(*parts)),
+    boolalg.Xnor: _logic(lambda *parts: ~_odd(*parts)),
+    boolalg.Exclusive: _logic(_at_most_one),
+    sp.Implies: _logic(lambda premise, conclusion: ~premise | conclusion),
+    sp.Equivalent: _logic(lambda *parts: _all(*parts) | ~_any(*parts)),
+    sp.ITE: _logic(_either),
+    sp.Contains: _contains,
+    sp.Piecewise: _piecewise,
+    cfunctions.isnan: _in_either_part(lambda x: ~x.apply(Op.IS_NUMBER)),
+}
+if hasattr(cfunctions, "isinf"):  # since SymPy 1.14
+    RULES[cfunctions.isinf] = _in_either_part(lambda x: abs(x).equals(math.inf))

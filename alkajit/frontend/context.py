@@ -1,0 +1,163 @@
+"""What the rules share while one set of expressions is lowered.
+
+A rule is a generator. It yields `(expression, place)` and is sent that expression's value, so rules read
+as if they recursed, while the depth of an expression costs no stack.
+"""
+
+import math
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+
+import sympy as sp
+
+from ..errors import ArgumentValueError, UnsupportedError
+from ..ir import Builder, Constant, Kind, Term
+from ..ir.ranges import Range, Ranges
+from .arguments import Arguments
+from .complex_numbers import Complex, Number
+from .functions import FUNCTIONS
+from .inputs import Inputs
+from .structure import Structure
+from .values import Value, add, as_number, multiply
+
+_LARGEST_DENOMINATOR = 2**24  # float32 holds it
+
+
+class Loop(NamedTuple):
+    counter: Term
+    length: Term  # negative if the bounds are reversed
+
+
+@dataclass(frozen=True, eq=False)
+class Scope:
+    """Where a Sum, a Lambda or a Subs gives symbols values of its own."""
+
+    parent: "Scope | None" = None
+    bindings: Mapping[sp.Basic, Value] = field(default_factory=dict)
+    bound: int = 0  # their bits in the `Structure`
+    loops: tuple[Loop, ...] = ()  # outermost first
+    copies: int = 1  # how many times unrolling repeats what is here
+    inlining: tuple[str, ...] = ()  # the custom functions whose definitions this is in
+
+
+class Place(NamedTuple):
+    scope: Scope
+    guarded: bool = False  # by a condition, so that the value may never be used
+
+    @property
+    def under_condition(self) -> "Place":
+        return Place(self.scope, True)
+
+
+T = TypeVar("T")
+Steps = Generator[tuple[Any, Place], Any, T]
+Rule = Callable[["Context", Any, Place], Steps[Value]]
+
+
+class Probed(NamedTuple):
+    value: Term
+    place: Place
+    table: tuple[int, int] | None = None
+
+
+class Context:
+    """`complex_arguments` is None where a value that is not real becomes NaN."""
+
+    def __init__(
+        self, arguments: Arguments, structure: Structure, complex_arguments: Collection[int] | None
+    ) -> None:
+        self.builder = Builder()
+        self.structure = structure
+        self.is_complex = complex_arguments is not None
+        self.inputs = Inputs(self.builder, arguments, structure, complex_arguments or ())
+        self.root = Scope()
+        self.probes: list[Probed] = []
+        self._ranges = Ranges(self.builder.__getitem__, self.inputs.promises)
+
+    def constant(self, value: Constant | float, kind: Kind = Kind.REAL) -> Term:
+        return Term(self.builder, self.builder.constant(value, kind))
+
+    def range(self, term: Term) -> Range:
+        return self._ranges[term.position]
+
+    def call(self, name: str, values: Sequence[Value]) -> Number:
+        """One of the `FUNCTIONS`, in real arithmetic wherever that gives the same value."""
+        function, operands = FUNCTIONS[name], list(map(as_number, values))
+        reals = [operand for operand in operands if isinstance(operand, Term)]
+        if len(reals) == len(operands) and (not self.is_complex or self._stays_real(name, reals)):
+            return function.real(*reals)
+        if function.complex is None:
+            raise UnsupportedError(
+                f"{name} of a complex value is not supported",
+                "If the value is real, wrap it in re() or declare its symbols positive=True.",
+            )
+        result = function.complex(*map(Complex.of, operands))
+        return result.simplest if isinstance(result, Complex) else result
+
+    def bind(
+        self, place: Place, bindings: Mapping[sp.Basic, Value], loop: Loop | None = None, copies: int = 1
+    ) -> Place:
+        bindings = {key.label if isinstance(key, sp.Idx) else key: value for key, value in bindings.items()}
+        for symbol in bindings:
+            if not isinstance(symbol, sp.Symbol):
+                raise UnsupportedError(
+                    f"a variable of type {type(symbol).__name__} cannot be bound",
+                    "Call .doit() on the expression.",
+                )
+            if symbol in self.structure.definitions:
+                raise ArgumentValueError(
+                    f"cse assigns to {symbol.name}, which the expression binds itself", "Use another symbol."
+                )
+        outer, bound = place.scope, sum(map(self.structure.bit, bindings))
+        loops = (*outer.loops, loop) if loop else outer.loops
+        return Place(
+            Scope(outer, bindings, bound, loops, outer.copies * copies, outer.inlining), place.guarded
+        )
+
+    def _stays_real(self, name: str, operands: Sequence[Term]) -> bool:
+        if name in ("pow", "powm1"):
+            base, exponent = operands
+            return self.range(exponent).whole or self.range(base).low >= 0
+        return all(self.range(operand).within(FUNCTIONS[name].real_on) for operand in operands)
+
+
+def each(exprs: Iterable[Any], place: Place) -> Steps[list[Value]]:
+    values = []
+    for expr in exprs:
+        values.append((yield expr, place))
+    return values
+
+
+def exactly(context: Context, exprs: Iterable[Any], place: Place) -> Steps[list[Value]]:
+    """As `each`, for operands of a jump. SymPy holds x/49 as x times 1/49, and 49 times that is below 1."""
+    values: list[Value] = []
+    for expr in map(context.structure.resolved, exprs):
+        terms = [(term, *_split(term)) for term in (expr.args if type(expr) is sp.Add else [expr])]
+        inexact = [(ratio, factors) for _, ratio, factors in terms if ratio.q.bit_count() > 1]
+        denominator = math.lcm(*(ratio.q for ratio, _ in inexact))
+        if denominator > _LARGEST_DENOMINATOR or not any(factors for _, factors in inexact):
+            values.append((yield expr, place))
+            continue
+        scaled = []
+        for ratio, factors in inexact:
+            lowered = map(as_number, (yield from each(factors, place)))
+            scaled.append(multiply([context.constant(int(ratio * denominator)), *lowered]))
+        others = yield from each([term for term, ratio, _ in terms if ratio.q.bit_count() == 1], place)
+        values.append(add([(Complex.of(add(scaled)) / denominator).simplest, *map(as_number, others)]))
+    return values
+
+
+def _split(term: sp.Basic) -> tuple[sp.Rational, Sequence[sp.Basic]]:
+    """A rational coefficient, and the other factors."""
+    factors = term.args if type(term) is sp.Mul else (term,)
+    return (factors[0], factors[1:]) if isinstance(factors[0], sp.Rational) else (sp.S.One, factors)
+
+
+def on_operands(function: Callable[..., Value]) -> Rule:
+    """The rule that hands the values of a node's `args` to a function."""
+
+    def rule(context: Context, expr: Any, place: Place) -> Steps[Value]:
+        return function(*(yield from each(expr.args, place)))
+
+    return rule

@@ -1,0 +1,71 @@
+"""Turns reals into the integers that count loops and index tables."""
+
+import operator
+from functools import reduce
+from typing import NamedTuple
+
+from ..ir import Kind, Op, Term
+from .context import Context
+
+_REAL_BITS = 53
+_INT_BITS = 62
+_EXACT = (Op.NEG, Op.ADD, Op.MUL, Op.MOD)
+
+
+class Integer(NamedTuple):
+    value: Term  # of kind INT
+    valid: Term  # where this is false, the value means nothing
+    bits: int  # a bound on its size
+
+
+def is_countable(x: Term) -> Term:
+    """Whether x is small enough for the kernel's precision to hold every whole number up to it."""
+    return (abs(x) < abs(x) + 0.75) & (abs(x) < 1 << _REAL_BITS)
+
+
+def is_whole(x: Term) -> Term:
+    return x.apply(Op.FLOOR).equals(x) & is_countable(x)
+
+
+def as_integer(context: Context, root: Term) -> Integer:
+    """Arithmetic on whole numbers is done again on integers, which is quicker, and exact in float32 too."""
+    done: dict[int, Integer] = {}
+    pending = [root]
+    while pending:
+        term = pending.pop()
+        if term.position in done:
+            continue
+        if term.node.op not in _EXACT or not context.range(term).whole:
+            done[term.position] = _converted(term)
+        elif missing := [operand for operand in term.operands if operand.position not in done]:
+            pending += [term, *missing]
+        else:
+            done[term.position] = _computed(term, [done[arg] for arg in term.node.args])
+    return done[root.position]
+
+
+def _converted(x: Term) -> Integer:
+    if x.node.op is Op.TO_REAL:
+        return Integer(x.operands[0], x.lift(1, Kind.BOOL), _REAL_BITS)
+    valid = is_whole(x)
+    value = valid.choose(x, 0).apply(Op.TO_INT)
+    return Integer(value, valid, _REAL_BITS if value.constant is None else int(value.constant).bit_length())
+
+
+def _computed(real: Term, operands: list[Integer]) -> Integer:
+    a, b = operands[0], operands[-1]
+    valid = reduce(operator.and_, (operand.valid for operand in operands))
+    match real.node.op:
+        case Op.NEG:
+            value, bits = a.value.apply(Op.INT_MUL, real.lift(-1, Kind.INT)), a.bits
+        case Op.ADD:
+            value, bits = a.value.apply(Op.INT_ADD, b.value), max(a.bits, b.bits) + 1
+        case Op.MUL:
+            value, bits = a.value.apply(Op.INT_MUL, b.value), a.bits + b.bits
+        case _:
+            divisor = b.value.apply(Op.INT_MAX, real.lift(1, Kind.INT))  # dividing by 0 would trap
+            value = a.value.apply(Op.INT_REM, divisor).apply(Op.INT_ADD, divisor).apply(Op.INT_REM, divisor)
+            valid, bits = valid & (real.operands[1] > 0), b.bits
+    if bits > _INT_BITS:  # it may have wrapped around
+        valid, bits = valid & (abs(real) < 2 ** (_REAL_BITS - 1)), _REAL_BITS
+    return Integer(value, valid, bits)

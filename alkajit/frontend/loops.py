@@ -1,0 +1,99 @@
+"""Sum and Product."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from ..errors import TableIndexError, UnsupportedError
+from ..ir import Op, Term
+from .complex_numbers import Complex, choose
+from .context import Context, Loop, Place, Probed, Rule, Steps, exactly
+from .integers import is_countable, is_whole
+from .values import Value, as_number, as_real, entries_of, shaped
+
+# A short loop is written out, so that what depends on its index alone becomes constant.
+_MOST_UNROLLED_COPIES = 32
+
+
+def _nest(context: Context, expr: Any, place: Place, limits: Sequence[Any] | None = None) -> Steps[Value]:
+    """SymPy's rule for reversed bounds: from a to b is the inverse of from b + 1 to a - 1."""
+    limits = expr.args[1:] if limits is None else limits
+    if not limits:
+        value: Value = yield expr.args[0], place
+        return as_number(value) if isinstance(expr, sp.Product) else value
+    variable, *bounds = limits[-1]
+    first, last = map(as_real, (yield from exactly(context, bounds, place)))
+    length = last - first + 1
+    _check_constants(expr, variable, first, last, length)
+
+    count = None if length.constant is None else int(length.constant)
+    if count and 0 < count * place.scope.copies <= _MOST_UNROLLED_COPIES:
+        terms = []
+        for step in range(count):
+            inside = context.bind(place, {variable: first + step if step else first}, copies=count)
+            terms.append((yield from _nest(context, expr, inside, limits[:-1])))
+        entries = entries_of(terms[0])
+        for term in terms[1:]:
+            entries = [_combine(expr, a, b) for a, b in zip(entries, entries_of(term), strict=True)]
+        return shaped(entries, _shape(terms[0]))
+
+    context.probes.append(Probed(length, place))
+    valid = is_whole(length) & is_countable(first) & is_countable(last)
+    steps = valid.choose(length.apply(Op.FLOOR), 0)
+    never_reversed = context.range(length).low >= 0
+    start = first if never_reversed else first + steps.apply(Op.MIN, 0)
+    loop = Loop(Term(context.builder, context.builder.counter()), length)
+    index = loop.counter.apply(Op.TO_REAL)
+    inside = context.bind(place, {variable: index if start.is_constant(0) else start + index}, loop)
+    term = yield from _nest(context, expr, inside, limits[:-1])
+    entries = _accumulate(expr, loop.counter, abs(steps).apply(Op.TO_INT), valid, entries_of(term))
+    if not never_reversed:
+        inverses = [entry.reciprocal if isinstance(expr, sp.Product) else -entry for entry in entries]
+        entries = [choose(length < 0, *pair) for pair in zip(inverses, entries, strict=True)]
+    return shaped(entries, _shape(term))
+
+
+def _accumulate(expr: Any, counter: Term, count: Term, valid: Term, terms: list[Complex]) -> list[Complex]:
+    """One loop that carries every part of every entry."""
+    builder = counter.builder
+
+    def by_entry(op: Op, owner: int) -> list[Complex]:
+        parts = (Term(builder, builder.structure(op, [owner], slot)) for slot in range(2 * len(terms)))
+        return [
+            Complex.of(next(parts)) if term.is_real else Complex(next(parts), next(parts)) for term in terms
+        ]
+
+    initial, following = [], []
+    for carried, term in zip(by_entry(Op.CARRIED, counter.position), terms, strict=True):
+        combined, parts = _combine(expr, carried, term), 1 if term.is_real else 2
+        initial += [valid.choose(value, math.nan) for value in (int(isinstance(expr, sp.Product)), 0)][:parts]
+        following += [combined.re, combined.im][:parts]
+    operands = [operand.position for operand in (counter, count, *initial, *following)]
+    return by_entry(Op.RESULT, builder.structure(Op.LOOP, operands))
+
+
+def _combine(expr: Any, so_far: Complex, term: Complex) -> Complex:
+    return so_far * term if isinstance(expr, sp.Product) else so_far + term
+
+
+def _shape(value: Value) -> tuple[int, ...]:
+    return value.shape if isinstance(value, np.ndarray) else ()
+
+
+def _check_constants(expr: Any, variable: sp.Basic, first: Term, last: Term, length: Term) -> None:
+    subject = f"the {type(expr).__name__} over {variable}"
+    if any(bound.constant is not None and not bound.constant.is_finite for bound in (first, last)):
+        raise UnsupportedError(
+            f"{subject} is infinite", "Call .doit() for a closed form, or give it a finite bound."
+        )
+    if length.constant is not None and is_whole(length).is_constant(0):
+        raise TableIndexError(
+            f"{subject} has {float(length.constant):g} terms",
+            "Give it bounds that are a whole number apart, and fewer than 2**53.",
+        )
+
+
+RULES: dict[type, Rule] = {sp.Sum: _nest, sp.Product: _nest}

@@ -1,0 +1,67 @@
+"""Reads `expr`: the arrays to compute, and the containers to return them in."""
+
+import math
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import sympy as sp
+from sympy.codegen.abstract_nodes import List
+
+from ..errors import ArgumentTypeError, ArgumentValueError
+from .arguments import DEEPEST_NESTING
+
+# Puts a call's arrays, one for each `Output`, into the containers that the expressions came in.
+Arrange = Callable[[Sequence[Any]], Any]
+
+
+class Output(NamedTuple):
+    entries: list[sp.Basic]  # in C order
+    shape: tuple[int, ...] | None = None  # None for one expression, which may be a matrix expression
+
+
+def read_outputs(expr: Any) -> tuple[list[Output], Arrange]:
+    outputs: list[Output] = []
+
+    def read(item: Any, depth: int) -> Arrange:
+        if depth > DEEPEST_NESTING:
+            raise ArgumentValueError("the outputs are nested without end", "Pass lists of expressions.")
+        if isinstance(item, Mapping | sp.Dict):
+            keyed = {key: read(value, depth + 1) for key, value in item.items()}
+            return lambda arrays: {key: arrange(arrays) for key, arrange in keyed.items()}
+        if isinstance(item, list | tuple | sp.Tuple):
+            make = list if isinstance(item, list | List) else getattr(item, "_make", tuple)
+            parts = [read(member, depth + 1) for member in item]
+            return lambda arrays: make([arrange(arrays) for arrange in parts])
+        outputs.append(as_output(item))
+        number = len(outputs) - 1
+        return lambda arrays: arrays[number]
+
+    return outputs, read(expr, 0)
+
+
+def as_output(item: Any) -> Output:
+    if not isinstance(item, sp.MatrixBase | sp.NDimArray | np.ndarray):
+        return Output([as_expression(item)])
+    shape = tuple(map(int, item.shape))
+    if isinstance(item, sp.MatrixBase):
+        entries = [sp.S.Zero] * math.prod(shape)
+        for (row, column), entry in item.todok().items():  # a sparse matrix is slow to give its zeros
+            entries[row * shape[1] + column] = entry
+    else:
+        entries = [item[index] for index in np.ndindex(shape)]
+    return Output(list(map(as_expression, entries)), shape)
+
+
+def as_expression(value: Any) -> sp.Basic:
+    if isinstance(value, sp.Basic):
+        return value
+    if isinstance(value, sp.MatrixBase):
+        return value.as_immutable()
+    if isinstance(value, numbers.Number | np.bool_):
+        return sp.sympify(bool(value) if isinstance(value, np.bool_) else value, strict=True)
+    raise ArgumentTypeError(
+        f"an output is of type {type(value).__name__}, not a SymPy expression",
+        "Pass SymPy expressions and matrices, or lists, tuples and dicts of them; text is never evaluated.",
+    )

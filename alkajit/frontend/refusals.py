@@ -1,0 +1,34 @@
+"""What to tell the user about a node that has no rule."""
+
+import sympy as sp
+
+from ..errors import AlkajitError, UnsupportedError
+
+_CURES = {
+    sp.Derivative: (
+        "Declare its symbols real=True before you differentiate, call .doit(), or list it as an argument."
+    ),
+    sp.Integral: "Call .doit() for a closed form, or compile the integrand and pass it to scipy.integrate.",
+    sp.DiracDelta: "Replace it by 0 where its spike does not matter: expr.replace(DiracDelta, lambda *a: 0).",
+    sp.Limit: "Call .doit() on the expression.",
+    sp.Order: "Call .removeO() on the series.",
+    sp.Set: "Pass a list of its members.",
+}
+
+
+def refusal(expr: sp.Basic) -> AlkajitError:
+    if isinstance(expr, sp.core.function.AppliedUndef):
+        return UnsupportedError(
+            f"the function {expr.name} is undefined",
+            f"List the call as an argument, or define it: modules={{{expr.name!r}: Lambda(...)}}.",
+        )
+    if isinstance(expr, sp.Expr) and hasattr(expr, "dimension"):
+        return UnsupportedError(f"the expression has the unit {expr}", "Divide the units out.")
+    subject = type(expr).__name__
+    if isinstance(expr, sp.Derivative):
+        subject = f"the unevaluated Derivative of {type(expr.expr).__name__}"
+    cure = next((cure for kind, cure in _CURES.items() if isinstance(expr, kind)), None)
+    return UnsupportedError(
+        f"{subject} is not supported",
+        cure or "Rewrite it in elementary functions, for example with expr.doit() or expr.rewrite(exp).",
+    )

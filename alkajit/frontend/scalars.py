@@ -1,0 +1,129 @@
+"""Arithmetic, the numeric functions, and the nodes that only wrap another expression."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import sympy as sp
+from sympy.codegen import cfunctions, numpy_nodes, scipy_nodes
+
+from ..errors import UnsupportedError
+from ..ir import Term
+from .context import Context, Place, Rule, Steps, each, exactly, on_operands
+from .functions import FUNCTIONS
+from .matrices import conjugated, matrix_product, matrix_sum
+from .values import Value, add, as_number, as_real, entries_of, multiply
+
+_LONGEST_SUM_AS_WRITTEN = 32  # a shorter one may be in an order that the user chose
+_HOMES = (cfunctions, numpy_nodes, scipy_nodes, sp)  # sympy.maximum is not the node of that name
+
+
+def sympy_function(name: str) -> Any:
+    """None where this version of SymPy lacks it."""
+    return next(filter(None, (getattr(home, name, None) for home in _HOMES)), None)
+
+
+def _sum(context: Context, expr: Any, place: Place) -> Steps[Value]:
+    terms = expr.args
+    if len(terms) > _LONGEST_SUM_AS_WRITTEN:
+        terms = yield from _by_shared_factors(terms, place)
+    values = yield from each(terms, place)
+    return matrix_sum(values) if _has_matrix(values) else add(list(map(as_number, values)))
+
+
+def _by_shared_factors(terms: Sequence[sp.Basic], place: Place) -> Steps[list[sp.Basic]]:
+    """Terms that begin with the same factors side by side, so that their product is not held for long."""
+    ranks: dict[int | None, int] = {}
+    keys = {}
+    for term in terms:
+        factors = [
+            factor for factor in (term.args if type(term) is sp.Mul else [term]) if not factor.is_Number
+        ]
+        positions = [
+            value.position if isinstance(value, Term) else None for value in (yield from each(factors, place))
+        ]
+        keys[id(term)] = [ranks.setdefault(position, len(ranks)) for position in positions]
+    return sorted(terms, key=lambda term: keys[id(term)])
+
+
+def _product(context: Context, expr: Any, place: Place) -> Steps[Value]:
+    values = yield from each(expr.args, place)
+    if _has_matrix(values):
+        return (yield from matrix_product(context, expr, place))
+    return multiply(list(map(as_number, values)))
+
+
+def _has_matrix(values: Sequence[Value]) -> bool:
+    return any(isinstance(value, np.ndarray) for value in values)
+
+
+def _function(name: str) -> Rule:
+    def rule(context: Context, expr: Any, place: Place) -> Steps[Value]:
+        steps = exactly(context, expr.args, place) if FUNCTIONS[name].jumps else each(expr.args, place)
+        return context.call(name, (yield from steps))
+
+    return rule
+
+
+def _conjugate(context: Context, expr: Any, place: Place) -> Steps[Value]:
+    value = yield expr.args[0], place
+    if isinstance(value, np.ndarray):
+        return conjugated(value.T if isinstance(expr, sp.adjoint) else value)
+    return context.call("conjugate", [value])
+
+
+def _kronecker_delta(context: Context, expr: Any, place: Place) -> Steps[Value]:
+    indices = yield from exactly(context, expr.args[:2], place)
+    delta = context.call("KroneckerDelta", indices)
+    if len(expr.args) == 2:
+        return delta
+    index, (low, high) = as_real(indices[0]), map(as_real, (yield from each(expr.args[2], place)))
+    return ((index < low) | (index > high)).choose(0, as_real(delta))
+
+
+def _extreme_entry(name: str) -> Rule:
+    def rule(context: Context, expr: Any, place: Place) -> Steps[Value]:
+        if isinstance(expr.array, sp.Tuple):
+            values = yield from each(expr.array, place)
+        else:
+            whole = yield expr.array, place
+            values = [entry.simplest for entry in entries_of(whole)] if _has_matrix([whole]) else []
+        if not values or isinstance(expr.axis, sp.Expr):
+            raise UnsupportedError(
+                f"{type(expr).__name__} along an axis, or over the points of a batch, is not supported",
+                "Give it a matrix or a tuple and no axis, or reduce the result afterwards.",
+            )
+        return context.call(name, values)
+
+    return rule
+
+
+def _substitution(context: Context, expr: Any, place: Place) -> Steps[Value]:
+    body, variables, point = expr.args
+    values = yield from each(point, place)
+    (value,) = yield from each([body], context.bind(place, dict(zip(variables, values, strict=True))))
+    return value
+
+
+def _converted(context: Context, expr: Any, place: Place) -> Steps[Value]:
+    (value,) = yield from each([expr.as_expr()], place)
+    return value
+
+
+# By exact class: a user's function or subclass that is merely called `sin` is something else.
+RULES: dict[type, Rule] = {
+    **{kind: _function(name) for name in FUNCTIONS if isinstance(kind := sympy_function(name), type)},
+    **{kind: _extreme_entry(name[1:].title()) for name in ("amin", "amax") if (kind := sympy_function(name))},
+    sp.Add: _sum,
+    sp.Mul: _product,
+    sp.Pow: _function("pow"),
+    sp.conjugate: _conjugate,
+    sp.adjoint: _conjugate,
+    sp.transpose: on_operands(lambda value: value.T if isinstance(value, np.ndarray) else value),
+    sp.KroneckerDelta: _kronecker_delta,
+    sp.UnevaluatedExpr: on_operands(lambda value: value),
+    sp.Subs: _substitution,
+    sp.Poly: _converted,
+    sp.PurePoly: _converted,
+    sp.AlgebraicNumber: _converted,
+}

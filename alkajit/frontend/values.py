@@ -1,0 +1,91 @@
+"""What an expression lowers to: a real, a complex number, a truth value or a matrix."""
+
+import operator
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import ShapeError, UnsupportedError
+from ..ir import Kind, Term
+from .arithmetic import product, total
+from .complex_numbers import Complex, Number
+
+
+class Truth(NamedTuple):
+    holds: Term
+    defined: Term  # false where it rests on the order of numbers that are not real
+
+    @classmethod
+    def of(cls, holds: Term, *parts: "Truth") -> "Truth":
+        return cls(holds, reduce(operator.and_, (part.defined for part in parts), holds.lift(1, Kind.BOOL)))
+
+
+Matrix = NDArray[Any]  # of `Complex`, whose arithmetic skips zeros
+Value = Term | Complex | Truth | Matrix
+
+
+def as_number(value: Value) -> Number:
+    if isinstance(value, np.ndarray):
+        raise UnsupportedError(
+            f"a matrix of shape {value.shape} stands where a number must",
+            "Take one of its entries, or use .applyfunc() to apply a function to each.",
+        )
+    return value.holds.choose(1, 0) if isinstance(value, Truth) else value
+
+
+def as_truth(value: Value) -> Truth:
+    """A number is true unless it is zero."""
+    if isinstance(value, Truth):
+        return value
+    z = Complex.of(as_number(value))
+    return Truth.of(~(z.re.equals(0) & z.im.equals(0)))
+
+
+def as_real(value: Value) -> Term:
+    return Complex.of(as_number(value)).real_or_nan
+
+
+def entries_of(value: Value) -> list[Complex]:
+    return list(value.flat) if isinstance(value, np.ndarray) else [Complex.of(as_number(value))]
+
+
+def shaped(entries: Sequence[Number], shape: tuple[int, ...]) -> Value:
+    """A matrix, or the one number if the shape is ()."""
+    if not shape:
+        return Complex.of(entries[0]).simplest
+    return np.array([Complex.of(entry) for entry in entries], object).reshape(shape)
+
+
+def common_shape(values: Sequence[Value], what: str) -> tuple[int, ...]:
+    shapes = {value.shape if isinstance(value, np.ndarray) else () for value in values}
+    if len(shapes) > 1:
+        raise ShapeError(f"{what} have shapes {sorted(shapes)}", "Give them one shape.")
+    return shapes.pop()
+
+
+def add(terms: Sequence[Number]) -> Number:
+    reals = [term for term in terms if isinstance(term, Term)]
+    others = [term for term in terms if isinstance(term, Complex)]
+    if not others:
+        return total(reals)
+    return (sum(others[1:], others[0] + total(reals) if reals else others[0])).simplest
+
+
+def multiply(factors: Sequence[Number]) -> Number:
+    reals = [factor for factor in factors if isinstance(factor, Term)]
+    others = [factor for factor in factors if isinstance(factor, Complex)]
+    if not others:
+        return product(reals)
+    result = Complex.of(others[0].re.lift(1))
+    for factor in others:
+        result *= 1 if factor.inverse_of else factor
+    # Constants apart, so that their signs are seen.
+    for is_constant in (True, False):
+        if alike := [real for real in reals if (real.constant is not None) == is_constant]:
+            result *= product(alike)
+    for factor in others:
+        result /= factor.inverse_of or 1
+    return result.simplest

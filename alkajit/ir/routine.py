@@ -1,0 +1,64 @@
+"""A program, with how a call's values become its inputs and its outputs become arrays."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import NamedTuple
+
+from .program import Program
+
+
+class Source(NamedTuple):
+    """Where an input comes from."""
+
+    argument: int
+    entry: tuple[int, ...] = ()  # of a table, at fixed indices; negative ones count from the end
+    imaginary: bool = False
+
+
+class Element(Enum):
+    REAL = "real"
+    COMPLEX = "complex"  # two outputs: the real part, and the imaginary
+    BOOL = "bool"
+
+
+class Result(NamedTuple):
+    """One array, filled by consecutive outputs. `shape` comes before the batch axes."""
+
+    element: Element = Element.REAL
+    shape: tuple[int, ...] = ()
+
+    @property
+    def entries(self) -> int:
+        return math.prod(self.shape)
+
+
+class Probe(NamedTuple):
+    """A value that the host can often work out: an index on a table's axis, or a loop's length.
+
+    `value` and `loops` are numbers of outputs in `Routine.probed`.
+    """
+
+    value: int
+    loops: tuple[tuple[int, int], ...]  # the counter and the length of each loop around it, outermost first
+    guarded: bool  # by a condition, so that it may never be used
+    table: tuple[int, int] | None = None  # the argument and the axis
+
+
+@dataclass(frozen=True)
+class Routine:
+    program: Program
+    sources: tuple[Source, ...]  # by input
+    results: tuple[Result, ...]
+    # By argument, the extents that its indexed axes must have (None for any). Its other axes are batch
+    # axes. A table that is never indexed has None, and no batch axes.
+    tables: Mapping[int, tuple[int | None, ...] | None] = field(default_factory=dict)
+    guarded_entries: frozenset[Source] = frozenset()  # read only under a condition
+    probes: tuple[Probe, ...] = ()
+    probed: Program = field(default_factory=lambda: Program((), (), 0, frozenset()))
+
+    @classmethod
+    def plain(cls, program: Program) -> "Routine":
+        """With a real argument for each input, and a real array for each output."""
+        return cls(program, tuple(map(Source, range(program.n_inputs))), (Result(),) * len(program.outputs))

@@ -1,0 +1,103 @@
+"""Nodes with Python's operators, so that code that builds a formula reads like the formula."""
+
+from __future__ import annotations
+
+from .constants import Constant
+from .ops import Kind, Op
+from .program import Builder, Node
+
+
+class Term:
+    """A node in a builder. Each operator adds exactly the operation that it names."""
+
+    __slots__ = ("builder", "position")
+
+    def __init__(self, builder: Builder, position: int) -> None:
+        self.builder = builder
+        self.position = position
+
+    @property
+    def node(self) -> Node:
+        return self.builder[self.position]
+
+    @property
+    def constant(self) -> Constant | None:
+        return self.node.constant
+
+    @property
+    def operands(self) -> list[Term]:
+        return [Term(self.builder, arg) for arg in self.node.args]
+
+    def is_constant(self, value: float) -> bool:
+        return self.node.op is Op.CONST and self.constant == Constant.of(value)
+
+    def lift(self, value: Operand, kind: Kind = Kind.REAL) -> Term:
+        """`value` as a term of the same builder."""
+        return value if isinstance(value, Term) else Term(self.builder, self.builder.constant(value, kind))
+
+    def apply(self, op: Op, *others: Operand) -> Term:
+        positions = [self.lift(other).position for other in others]
+        return Term(self.builder, self.builder.apply(op, self.position, *positions))
+
+    def choose(self, if_true: Operand, if_false: Operand) -> Term:
+        return self.apply(Op.SELECT, if_true, if_false)
+
+    def equals(self, other: Operand) -> Term:
+        return self.apply(Op.EQ, other)
+
+    def below(self, other: Operand) -> Term:
+        """`<`, where either answer will do at the boundary."""
+        return self.apply(Op.BELOW, other)
+
+    def __neg__(self) -> Term:
+        return self.apply(Op.NEG)
+
+    def __abs__(self) -> Term:
+        return self.apply(Op.ABS)
+
+    def __add__(self, other: Operand) -> Term:
+        return self.apply(Op.ADD, other)
+
+    def __mul__(self, other: Operand) -> Term:
+        return self.apply(Op.MUL, other)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __sub__(self, other: Operand) -> Term:
+        return self + -self.lift(other)
+
+    def __rsub__(self, other: float) -> Term:
+        return -self + other
+
+    def __truediv__(self, other: Operand) -> Term:
+        return self.apply(Op.DIV, other)
+
+    def __rtruediv__(self, other: float) -> Term:
+        return self.lift(other) / self
+
+    def __lt__(self, other: Operand) -> Term:
+        return self.apply(Op.LT, other)
+
+    def __le__(self, other: Operand) -> Term:
+        return self.apply(Op.LE, other)
+
+    def __gt__(self, other: Operand) -> Term:
+        return self.lift(other) < self
+
+    def __ge__(self, other: Operand) -> Term:
+        return self.lift(other) <= self
+
+    def __invert__(self) -> Term:
+        return self.apply(Op.NOT)
+
+    def __and__(self, other: Term) -> Term:
+        return self.apply(Op.AND, other)
+
+    def __or__(self, other: Term) -> Term:
+        return self.apply(Op.OR, other)
+
+    def __xor__(self, other: Term) -> Term:
+        return self.apply(Op.XOR, other)
+
+
+Operand = Term | Constant | float

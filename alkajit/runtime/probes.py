@@ -1,0 +1,120 @@
+"""Works out on the host the indices and loop lengths that follow from a call's scalars.
+
+Only the first and the last pass of each loop are tried. So an error that this finds is real, and the
+kernel gives NaN for one that it misses.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import TableIndexError
+from ..ir import Op, Program
+from ..ir.routine import Probe, Routine
+from .operands import View, outside_table
+
+_MOST_PASSES_TRIED = 64
+_UNKNOWN_LENGTH = 64  # only decides how finely work is shared among threads
+_ON_FLOATS: dict[Op, Callable[..., Any]] = {
+    Op.NEG: operator.neg,
+    Op.ADD: operator.add,
+    Op.MUL: operator.mul,
+    Op.DIV: operator.truediv,
+    Op.MOD: operator.mod,
+    Op.ABS: abs,
+    Op.MIN: np.minimum,
+    Op.MAX: np.maximum,
+    Op.FLOOR: np.floor,
+    Op.CEIL: np.ceil,
+    Op.TO_REAL: float,
+    Op.EQ: operator.eq,
+    Op.LT: operator.lt,
+    Op.AND: min,
+    Op.SELECT: lambda condition, if_true, if_false: if_true if condition else if_false,
+}
+
+
+def run_probes(
+    routine: Routine,
+    names: Sequence[str],
+    views: Sequence[View | None],
+    scalars: Mapping[int, float],
+    dtype: np.dtype[Any],
+) -> float:
+    """Raise what is certain to go wrong. Return about how often a point runs its innermost loop."""
+    passes: dict[tuple[tuple[int, int], ...], list[tuple[dict[int, float], list[Any]]]] = {
+        (): [({}, _evaluate(routine.probed, scalars, {}))]
+    }
+    repeats: dict[tuple[int, ...], float] = {(): 1}
+    for probe in routine.probes:
+        for depth in range(len(probe.loops)):
+            if (loops := probe.loops[: depth + 1]) not in passes:
+                counter, length = routine.probed.outputs[loops[-1][0]], loops[-1][1]
+                inner = [
+                    counters | {counter: float(step)}
+                    for counters, known in passes[loops[:-1]]
+                    if known[length] and float(known[length]).is_integer()
+                    for step in (0, abs(known[length]) - 1)
+                ]
+                tried = inner[-_MOST_PASSES_TRIED:]
+                passes[loops] = [
+                    (counters, _evaluate(routine.probed, scalars, counters)) for counters in tried
+                ]
+        values = [known[probe.value] for _, known in passes[probe.loops] if known[probe.value] is not None]
+        for value in () if probe.guarded else values:
+            _check(routine, probe, value, names, views, dtype)
+        if probe.table is None:
+            outer = tuple(length for _, length in probe.loops)
+            longest = max((abs(value) for value in values if math.isfinite(value)), default=_UNKNOWN_LENGTH)
+            repeats[(*outer, probe.value)] = repeats[outer] * longest
+    return max(repeats.values())
+
+
+def _check(
+    routine: Routine,
+    probe: Probe,
+    value: float,
+    names: Sequence[str],
+    views: Sequence[View | None],
+    dtype: np.dtype[Any],
+) -> None:
+    subject = f"an index of {names[probe.table[0]]}" if probe.table else "the length of a Sum or Product"
+    if not value.is_integer():
+        raise TableIndexError(f"{subject} is {value}", "Pass values that make it a whole number.")
+    if probe.table:
+        argument, axis = probe.table
+        view = views[argument]
+        assert view
+        if not 0 <= value < (extent := view.indexed_axes[axis][0]):
+            raise outside_table(names[argument], axis, extent, int(value))
+    is_converted = (
+        not probe.loops and routine.probed.nodes[routine.probed.outputs[probe.value]].op is not Op.CONST
+    )
+    if is_converted and abs(value) >= 2 ** (np.finfo(dtype).nmant + 1):
+        raise TableIndexError(
+            f"{subject} is {value:.0f}, which is more than {dtype} can count",
+            'Use dtype="float64", or work on the data in parts.',
+        )
+
+
+def _evaluate(program: Program, scalars: Mapping[int, float], counters: Mapping[int, float]) -> list[Any]:
+    """The outputs, with None for those that the host cannot tell."""
+    values: list[Any] = []
+    for position, node in enumerate(program.nodes):
+        operands = [values[arg] for arg in node.args]
+        if node.op is Op.INPUT:
+            value = scalars.get(node.number)
+        elif node.constant is not None:
+            value = float(node.constant)
+        elif node.op not in _ON_FLOATS or None in operands:
+            value = counters.get(position)
+        else:
+            try:
+                value = float(_ON_FLOATS[node.op](*operands))
+            except ZeroDivisionError:
+                value = None
+        values.append(value)
+    return [values[output] for output in program.outputs]

@@ -1,0 +1,15 @@
+"""The remainder with the divisor's sign, exactly as Python's `%` gives it."""
+
+from ..ir import Op, Term
+
+# Up to here the rounded quotient is off by at most 1, in either precision. fmod is exact, but slow.
+_LARGEST_QUICK_QUOTIENT = 2**22
+
+
+def modulo(dividend: Term, divisor: Term) -> Term:
+    quotient = (dividend / divisor).apply(Op.FLOOR)
+    quick = (-quotient).apply(Op.FMA, divisor, dividend)
+    is_exact = (abs(quotient) < _LARGEST_QUICK_QUOTIENT) & quick.apply(Op.IS_NUMBER)
+    rest = is_exact.choose(quick, dividend.apply(Op.FMOD, divisor) + 0)
+    has_wrong_sign = ((rest < 0) & (divisor > 0)) | ((rest > 0) & (divisor < 0))
+    return has_wrong_sign.choose(rest + divisor, rest)
