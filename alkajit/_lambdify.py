@@ -41,6 +41,12 @@ class CompiledFunction:
     def __call__(self, /, *values: Any, **keywords: Any) -> Any:
         return self._arrange(self._evaluate(self._parameters.bind(values, keywords)))
 
+    def __copy__(self) -> "CompiledFunction":
+        return self  # as for a Python function, so that objects that hold one can be copied
+
+    def __deepcopy__(self, memo: object) -> "CompiledFunction":
+        return self
+
     def __reduce__(self) -> NoReturn:
         raise UnsupportedError("a compiled function cannot be pickled", "Pickle its expression instead.")
 

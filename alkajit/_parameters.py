@@ -2,9 +2,12 @@
 
 import inspect
 import keyword
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence, ValuesView
 from typing import Any
+
+import numpy as np
+import sympy as sp
 
 from .errors import ArgumentTypeError, ShapeError
 from .frontend.arguments import Arguments, Group
@@ -12,6 +15,7 @@ from .runtime.cuda.array import DeviceArray, rows
 from .runtime.values import read_host_array, read_number
 
 _MOST_NAMES_SHOWN = 12
+_LISTS = (list, tuple, range, deque, sp.Tuple, ValuesView, Iterator)
 
 
 class Parameters:
@@ -77,7 +81,7 @@ class Parameters:
                 continue
             members = self._members(item, value)
             if len(members) == item.rows != len(item.items) and all(map(_has_axes, members)):
-                members = [entry for row in members for entry in self._members(item, row)]
+                members = self._by_rows(item, members)
             if len(members) != len(item.items):
                 raise ShapeError(
                     f"{self._listed([item])} takes {len(item.items)} values, but got {len(members)}",
@@ -85,8 +89,21 @@ class Parameters:
                 )
             self._unpack(item.items, members, flat)
 
+    def _by_rows(self, matrix: Group, given: Sequence[Any]) -> list[Any]:
+        by_row = [self._members(matrix, row) for row in given]
+        if len(lengths := set(map(len, by_row))) > 1:
+            raise ShapeError(
+                f"{self._listed([matrix])} got rows of lengths {sorted(lengths)}",
+                "Pass rows of equal length.",
+            )
+        return [entry for row in by_row for entry in row]
+
     def _members(self, group: Group, value: Any) -> Sequence[Any]:
-        if isinstance(value, list | tuple | range | ValuesView | Iterator):
+        if type(value) is np.ndarray and value.ndim and value.dtype.kind == "f":  # what solvers pass
+            return list(value)
+        # A SymPy matrix lists its entries, not its rows.
+        is_flat = isinstance(value, sp.MatrixBase) and len(value) == len(group.items)
+        if is_flat or isinstance(value, _LISTS):
             return list(value)
         name = self._listed([group])
         if not isinstance(value, DeviceArray) and read_number(name, value) is None:
@@ -106,4 +123,4 @@ class Parameters:
 
 
 def _has_axes(value: Any) -> bool:
-    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
+    return isinstance(value, _LISTS) or bool(getattr(value, "shape", ()))

@@ -1,11 +1,17 @@
 """Bad input gets an error that names the cause, and the next call works."""
 
+import itertools
 import pickle
+import types
 
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
 import sympy as sp
+from sympy.physics import units
+from sympy.printing.numpy import NumPyPrinter
+from sympy.utilities.lambdify import implemented_function
+from sympy.vector import CoordSys3D
 
 import alkajit
 from alkajit import compile_cuda, lambdify
@@ -15,6 +21,12 @@ from .support import ROOT, run_python, x, y
 ERRORS = [
     getattr(alkajit, name) for name in alkajit.__all__ if name.endswith("Error") and name != "AlkajitError"
 ]
+F, A, M = sp.Function("F"), sp.IndexedBase("A"), sp.MatrixSymbol("M", 2, 2)
+k, n = sp.symbols("k n", integer=True)
+OWN_MODULE = types.ModuleType("own")
+OWN_MODULE.sin = abs
+ENDLESS = []
+ENDLESS += [ENDLESS, ENDLESS]
 
 
 def raises(code, builtin, text, action):
@@ -43,8 +55,30 @@ class sin(sp.Function):
         ([x, 2 * y], x, "E-ARG-001", TypeError, "argument 2 is of type Mul"),
         ({x, y}, x, "E-ARG-001", TypeError, "no order"),
         ([x, y, x], x, "E-ARG-002", ValueError, "x is listed twice"),
+        (["x", x], x, "E-ARG-002", ValueError, "as a name and as a symbol"),
+        ("x", x + sp.Symbol("x", real=True), "E-ARG-002", ValueError, "two different symbols"),
+        ([[x, {y}]], x, "E-ARG-001", TypeError, "no order"),
+        (ENDLESS, x, "E-ARG-002", ValueError, "without end"),
+        ([x], ENDLESS, "E-ARG-002", ValueError, "without end"),
+        ([x], {x}, "E-ARG-001", TypeError, "of type set"),
+        ([k], A[k], "E-EXPR-001", ValueError, "symbol A is not among"),
+        ([x], CoordSys3D("R").y, "E-EXPR-001", ValueError, "symbol R.y is not among"),
+        ([F(x)], F(x).diff(x), "E-CUDA-004", NotImplementedError, r"Derivative\(F\(x\), x\)"),
+        ([x], sp.sign(x).diff(x), "E-CUDA-004", NotImplementedError, "real=True"),
+        ([x], sp.DiracDelta(x), "E-CUDA-004", NotImplementedError, "(?s)DiracDelta.*Replace it by 0"),
+        ([x], sp.exp(x).series(x), "E-CUDA-004", NotImplementedError, "removeO"),
+        ([x], x * units.meter, "E-CUDA-004", NotImplementedError, "unit meter"),
+        ([x], sp.Product(x, (k, -sp.oo, 1)), "E-CUDA-004", NotImplementedError, "Product over k is infinite"),
+        ([x], sp.Sum(x, (k, 0, sp.S.Half)), "E-ARG-004", ValueError, "has 1.5 terms"),
+        ([x], sp.Sum(sp.Array([x, 1])[k], (k, 0, 2)), "E-ARG-004", IndexError, "index 2 lies outside"),
+        ([x], sp.Sum(x, *[(k, 1, 1)] * 1200), "E-CUDA-004", NotImplementedError, "over 1200 variables"),
+        ([A], A[0] + A[0, 1], "E-ARG-003", ValueError, "A is used with"),
+        ([M], sp.exp(M), "E-CUDA-004", NotImplementedError, "applyfunc"),
+        ([M, n], M**n, "E-CUDA-004", NotImplementedError, "fixed whole exponent"),
+        ([n], sp.Identity(n), "E-CUDA-004", NotImplementedError, r"\(n, n\), which is not fixed"),
+        ([x], sp.SparseMatrix(10**6, 10**6, {}), "E-CUDA-004", NotImplementedError, "too large"),
     ],
-    ids=range(11),
+    ids=itertools.count(),
 )
 def test_bad_expressions_and_arguments(args, expr, code, builtin, text):
     raises(code, builtin, text, lambda: lambdify(args, expr))
@@ -71,8 +105,69 @@ def test_bad_options(function, option, value):
     raises("E-ARG-002", ValueError, str(value), lambda: function(x, x, **{option: value}))
 
 
-def test_a_custom_function_is_never_ignored():
-    raises("E-CUDA-004", NotImplementedError, "sin", lambda: lambdify(x, sp.sin(x), [{"sin": abs}, "numpy"]))
+class OwnPrinter(NumPyPrinter):
+    def _print_tan(self, expr):
+        return "0"
+
+
+@pytest.mark.parametrize(
+    ("expr", "options", "text"),
+    [
+        (sp.sin(x), {"modules": [{"sin": abs}, "numpy"]}, "sin is Python code"),
+        (sp.sin(x), {"modules": OWN_MODULE}, "sin is Python code"),
+        (1 / sp.sqrt(x), {"modules": {"sqrt": abs}}, "redefines sqrt"),
+        (sp.asin(x), {"modules": {"arcsin": abs}}, "redefines arcsin"),
+        (implemented_function("G", lambda value: value)(x), {}, "G is Python code"),
+        (sp.tan(x), {"printer": OwnPrinter}, "tan is Python code"),
+        (F(x), {"modules": {"F": sp.Lambda(y, F(y) + 1)}}, "F is defined by itself"),
+        (F(x), {"modules": {"F": sp.Lambda(y, F(2))}}, "F is defined by itself"),
+    ],
+    ids=itertools.count(),
+)
+def test_a_custom_function_is_never_ignored(expr, options, text):
+    raises("E-CUDA-004", NotImplementedError, text, lambda: lambdify(x, expr, **options))
+
+
+def test_a_cse_that_returns_something_else():
+    raises("E-ARG-001", TypeError, "cse did not return", lambda: lambdify(x, x, cse=lambda expr: expr))
+
+
+def test_a_refusal_never_walks_a_graph_as_a_tree():
+    graph = x
+    for _ in range(60):
+        graph = sp.Add(sp.sin(graph, evaluate=False), sp.cos(graph, evaluate=False), evaluate=False)
+    raises("E-ARG-002", ValueError, "large expression", lambda: lambdify([F(graph)], x))
+    raises("E-CUDA-004", NotImplementedError, "F is undefined", lambda: lambdify(x, F(graph)))
+
+
+def test_the_flat_kernel_takes_only_real_columns():
+    raises("E-CUDA-004", NotImplementedError, "A is a table", lambda: compile_cuda(A[k], [A, k]))
+    raises("E-CUDA-004", NotImplementedError, "result is complex", lambda: compile_cuda(sp.I * x, [x]))
+
+
+@pytest.mark.parametrize(
+    ("change", "code", "builtin", "text"),
+    [
+        ({"arg_0": [1, 2, 3]}, "E-ARG-003", ValueError, "takes 4 values, but got 3"),
+        ({"arg_0": [[1, 2, 3], [4]]}, "E-ARG-003", ValueError, r"rows of lengths \[1, 3\]"),
+        ({"arg_0": 1}, "E-ARG-001", TypeError, "got one number"),
+        ({"arg_0": "1234"}, "E-ARG-001", TypeError, "of type str"),
+        ({"arg_0": np.ma.ones(4)}, "E-ARG-001", TypeError, "MaskedArray"),
+        ({"M": np.ones((5, 2, 2))}, "E-ARG-003", ValueError, r"M has shape \(5, 2, 2\).*\(2, 2\)"),
+        ({"A": 1}, "E-ARG-003", ValueError, r"A has shape \(\)"),
+        ({"A": np.array([1], object)}, "E-ARG-001", TypeError, "A has dtype object"),
+        ({"A": ENDLESS}, "E-ARG-002", ValueError, "A is nested without end"),
+        ({"A": F(x)}, "E-ARG-001", TypeError, "A is of type F"),
+        ({"x": 1}, "E-ARG-001", TypeError, "x is no parameter"),
+    ],
+    ids=itertools.count(),
+)
+def test_bad_values_for_groups_matrices_and_tables(change, code, builtin, text, device):
+    f = lambdify([sp.Matrix([[x, y], [k, n]]), M, A], x + M[1, 1] + A[0], device=device)
+    good = {"arg_0": [1, 2, 3, 4], "M": np.eye(2), "A": [5]}
+    raises(code, builtin, text, lambda: f(**good | change))
+    raises("E-ARG-001", TypeError, "arg_0 is given twice", lambda: f(1, **good))
+    assert f(**good) == 7
 
 
 @pytest.mark.parametrize(

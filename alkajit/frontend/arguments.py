@@ -1,13 +1,14 @@
 """Reads `args`: what each argument is, and how they are grouped."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 import sympy as sp
 
 from ..errors import ArgumentTypeError, ArgumentValueError
-from .structure import Structure
+from .structure import Structure, described, is_small
 
 DEEPEST_NESTING = 64  # of containers. Only one that holds itself comes near.
 
@@ -42,7 +43,7 @@ def read_arguments(args: Any) -> Arguments:
             return Group([read(member, depth + 1) for member in item], rows)
         symbol = structure.resolved(item)
         _check(symbol, len(arguments.symbols) + 1)
-        name = symbol if isinstance(symbol, str) else symbol.name if symbol.is_Symbol else str(symbol)
+        name = symbol if isinstance(symbol, str) else symbol.name if symbol.is_Symbol else described(symbol)
         if (identity := structure[symbol].identity) in seen:
             raise ArgumentValueError(f"the argument {name} is listed twice", "List each symbol once.")
         seen.add(identity)
@@ -51,14 +52,23 @@ def read_arguments(args: Any) -> Arguments:
         return len(arguments.symbols) - 1
 
     top = read(args.replace(",", " ").split() if isinstance(args, str) else args, 0)
+    named = {
+        name for name, symbol in zip(arguments.names, arguments.symbols, strict=True) if name is not symbol
+    }
+    if twice := named.intersection(symbol for symbol in arguments.symbols if isinstance(symbol, str)):
+        raise ArgumentValueError(
+            f"the argument {min(twice)} is listed as a name and as a symbol", "List the symbols themselves."
+        )
     arguments.parameters = top.items if isinstance(top, Group) else [top]
     return arguments
 
 
 def _is_group(item: Any) -> bool:
-    if isinstance(item, sp.MatrixBase | sp.NDimArray | sp.Tuple):
+    if isinstance(item, sp.NDimArray | np.ndarray):
+        return bool(item.shape)
+    if isinstance(item, sp.MatrixBase | sp.Tuple):
         return True
-    return isinstance(item, Iterable | Mapping) and not isinstance(item, str | bytes | sp.Basic)
+    return isinstance(item, Iterable) and not isinstance(item, str | bytes | sp.Basic)
 
 
 def _check(symbol: Any, position: int) -> None:
@@ -68,4 +78,8 @@ def _check(symbol: Any, position: int) -> None:
         raise ArgumentTypeError(
             f"argument {position} is of type {type(symbol).__name__}, not a symbol",
             "Pass symbols, q(t), derivatives, Indexed, IndexedBase or MatrixSymbol, or lists of them.",
+        )
+    if not is_small(symbol):
+        raise ArgumentValueError(
+            f"argument {position} is a large expression", "Replace it by a symbol, and list that."
         )

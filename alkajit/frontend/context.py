@@ -36,7 +36,6 @@ class Scope:
     parent: "Scope | None" = None
     bindings: Mapping[sp.Basic, Value] = field(default_factory=dict)
     bound: int = 0  # their bits in the `Structure`
-    loops: tuple[Loop, ...] = ()  # outermost first
     copies: int = 1  # how many times unrolling repeats what is here
     inlining: tuple[str, ...] = ()  # the custom functions whose definitions this is in
 
@@ -44,10 +43,15 @@ class Scope:
 class Place(NamedTuple):
     scope: Scope
     guarded: bool = False  # by a condition, so that the value may never be used
+    loops: tuple[Loop, ...] = ()  # around it, outermost first. Any of them may be empty.
 
     @property
     def under_condition(self) -> "Place":
-        return Place(self.scope, True)
+        return self._replace(guarded=True)
+
+    @property
+    def is_always_reached(self) -> bool:
+        return not self.guarded and not self.loops
 
 
 T = TypeVar("T")
@@ -110,10 +114,8 @@ class Context:
                     f"cse assigns to {symbol.name}, which the expression binds itself", "Use another symbol."
                 )
         outer, bound = place.scope, sum(map(self.structure.bit, bindings))
-        loops = (*outer.loops, loop) if loop else outer.loops
-        return Place(
-            Scope(outer, bindings, bound, loops, outer.copies * copies, outer.inlining), place.guarded
-        )
+        scope = Scope(outer, bindings, bound, outer.copies * copies, outer.inlining)
+        return Place(scope, place.guarded, (*place.loops, loop) if loop else place.loops)
 
     def _stays_real(self, name: str, operands: Sequence[Term]) -> bool:
         if name in ("pow", "powm1"):

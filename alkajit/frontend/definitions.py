@@ -1,22 +1,33 @@
 """What users define beside the expression: their own functions, and a list of assignments."""
 
-import math
 import numbers
 from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
-import numpy as np
 import sympy as sp
 from sympy.printing.printer import Printer
 
 from ..errors import ArgumentTypeError, UnsupportedError
 from .outputs import Output, as_expression
-from .structure import VARIABLES, Structure
+from .structure import VARIABLES, Structure, renamed
 
 # Those that `sympy.lambdify` knows by name and that mean plain numbers.
 _NUMERIC_LIBRARIES = "math cmath mpmath numpy scipy numexpr sympy cupy jax torch tensorflow"
 _NAMED_CONSTANTS = (sp.NumberSymbol, type(sp.I))
+_LIBRARY_NAMES = {
+    **{kind: f"arc{kind.__name__[1:]}" for kind in (sp.asin, sp.acos, sp.atan, sp.atan2)},
+    **{kind: f"arc{kind.__name__[1:]}" for kind in (sp.asinh, sp.acosh, sp.atanh)},
+    sp.Abs: "abs fabs",
+    sp.arg: "angle",
+    sp.ceiling: "ceil",
+    sp.re: "real",
+    sp.im: "imag",
+    sp.Max: "max maximum",
+    sp.Min: "min minimum",
+    sp.Mod: "mod",
+    type(sp.E): "e",
+}
 
 
 class CustomFunctions:
@@ -29,21 +40,23 @@ class CustomFunctions:
             name = module.__name__.partition(".")[0] if isinstance(module, ModuleType) else module
             if isinstance(module, Mapping):
                 self._by_name |= {str(key): value for key, value in module.items()}
-            elif module is not None and not (isinstance(name, str) and name in _NUMERIC_LIBRARIES.split()):
+            elif module is None or (isinstance(name, str) and name in _NUMERIC_LIBRARIES.split()):
+                continue
+            elif isinstance(module, ModuleType):
+                self._by_name |= vars(module)
+            else:
                 raise UnsupportedError(
                     f"modules holds {module!r}, which is no known numeric library", "Leave it out."
-                )
-        for name in self._by_name:
-            # Such as sqrt and arcsin: they replace a call in printed code, where there is no node to match.
-            is_library_name = name in vars(np) or name in vars(math)
-            if is_library_name and not isinstance(getattr(sp, name, None), (type, *_NAMED_CONSTANTS)):
-                raise UnsupportedError(
-                    f"modules redefines {name}, which is not the name of a SymPy function class",
-                    "Leave it out, and substitute the definition into the expression.",
                 )
 
     def definition(self, expr: sp.Basic) -> sp.Lambda | None:
         """The user's own meaning for this function or named constant, if there is one."""
+        for spelling in _library_names(expr) if self._by_name else ():
+            if spelling in self._by_name:
+                raise UnsupportedError(
+                    f"modules redefines {spelling}, which is not the name of a SymPy function class",
+                    "Leave it out, and substitute the definition into the expression.",
+                )
         if isinstance(expr, sp.core.function.Application):
             name = type(expr).__name__
         elif isinstance(expr, _NAMED_CONSTANTS):
@@ -58,7 +71,8 @@ class CustomFunctions:
         if isinstance(given, sp.FunctionClass) and len(variables) in given.nargs:
             return sp.Lambda(tuple(variables), given(*variables))
         if isinstance(given, numbers.Number | sp.Expr) and not isinstance(given, sp.Lambda) and not variables:
-            return sp.Lambda((), given)
+            restates = isinstance(given, float | complex) and expr.is_number and given == complex(expr)
+            return None if restates else sp.Lambda((), as_expression(given))
         if not isinstance(given, sp.Lambda):
             raise UnsupportedError(
                 f"the custom function {name} is Python code, which cannot be compiled",
@@ -70,6 +84,13 @@ class CustomFunctions:
                 "Give its Lambda one symbol for each argument.",
             )
         return given
+
+
+def _library_names(expr: sp.Basic) -> list[str]:
+    """What else the code that `sympy.lambdify` prints would call for this node."""
+    if type(expr) is sp.Pow:
+        return ["sqrt"] if isinstance(expr.exp, sp.Rational) and abs(expr.exp) == sp.S.Half else []
+    return _LIBRARY_NAMES.get(type(expr), "").split()
 
 
 def _overridden_by(printer: Any) -> dict[str, Any]:
@@ -111,16 +132,16 @@ def define(structure: Structure, assignments: list[tuple[Any, Any]], outputs: li
 
     They are substitutions, not values: `sympy.cse` lifts terms that hold an index out of their Sum.
     """
-    renamed: dict[sp.Basic, sp.Basic] = {}
+    names: dict[sp.Basic, sp.Basic] = {}
     for symbol, value in assignments:
         if value is None:  # it only frees the variable
             continue
-        value = as_expression(value).xreplace(renamed)
+        value = renamed(as_expression(value), names)
         structure[value]
         if structure.knows(symbol):  # earlier expressions keep its earlier meaning
             fresh = sp.Dummy(symbol.name)
-            renamed[symbol] = (
+            names[symbol] = (
                 fresh if symbol.is_Symbol else sp.MatrixSymbol(f"_{fresh.dummy_index}", *symbol.shape)
             )
-        structure.definitions[renamed.get(symbol, symbol)] = value
-    return [Output([entry.xreplace(renamed) for entry in entries], shape) for entries, shape in outputs]
+        structure.definitions[names.get(symbol, symbol)] = value
+    return [Output([renamed(entry, names) for entry in entries], shape) for entries, shape in outputs]

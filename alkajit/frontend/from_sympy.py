@@ -89,7 +89,7 @@ def _number_probes(context: Context) -> tuple[tuple[Probe, ...], list[int]]:
     probes = [
         Probe(
             number(value),
-            tuple((number(loop.counter), number(loop.length)) for loop in place.scope.loops),
+            tuple((number(loop.counter), number(loop.length)) for loop in place.loops),
             place.guarded,
             table,
         )

@@ -74,13 +74,13 @@ class Inputs:
             )
         return self._read(argument, (), Kind.REAL)
 
-    def entry(self, argument: int, indices: tuple[int, ...], guarded: bool) -> Number:
-        if not guarded:
+    def entry(self, argument: int, indices: tuple[Any, ...], required: bool) -> Number:
+        """Where an index is None that axis is left whole, and the result is a table."""
+        if all(index is None for index in indices):
+            return self._read(argument, (), Kind.TABLE)
+        if required:
             self.required_entries.update(Source(argument, indices, imaginary) for imaginary in (False, True))
-        return self._read(argument, indices, Kind.REAL)
-
-    def table(self, argument: int) -> Number:
-        return self._read(argument, (), Kind.TABLE)
+        return self._read(argument, indices, Kind.TABLE if None in indices else Kind.REAL)
 
     def use(self, argument: int, extents: Extents) -> None:
         """Note how many of the argument's axes are indexed."""
@@ -93,7 +93,7 @@ class Inputs:
         if extents or argument in self.tables:
             self.tables[argument] = extents
 
-    def _read(self, argument: int, entry: tuple[int, ...], kind: Kind) -> Number:
+    def _read(self, argument: int, entry: tuple[Any, ...], kind: Kind) -> Number:
         def part(imaginary: bool) -> Term:
             number = self.numbers.setdefault(Source(argument, entry, imaginary), len(self.numbers))
             return Term(self._builder, self._builder.input(number, kind))

@@ -63,9 +63,13 @@ def _computed(real: Term, operands: list[Integer]) -> Integer:
         case Op.MUL:
             value, bits = a.value.apply(Op.INT_MUL, b.value), a.bits + b.bits
         case _:
-            divisor = b.value.apply(Op.INT_MAX, real.lift(1, Kind.INT))  # dividing by 0 would trap
-            value = a.value.apply(Op.INT_REM, divisor).apply(Op.INT_ADD, divisor).apply(Op.INT_REM, divisor)
-            valid, bits = valid & (real.operands[1] > 0), b.bits
+            # Mod(a, b) is -Mod(-a, -b), and the remainder needs a divisor above 0.
+            sign = (real.operands[1] < 0).choose(-1, 1).apply(Op.TO_INT)
+            dividend, divisor = (operand.value.apply(Op.INT_MUL, sign) for operand in operands)
+            divisor = divisor.apply(Op.INT_MAX, real.lift(1, Kind.INT))
+            value = dividend.apply(Op.INT_REM, divisor).apply(Op.INT_ADD, divisor).apply(Op.INT_REM, divisor)
+            value, bits = value.apply(Op.INT_MUL, sign), b.bits
+            valid &= abs(real.operands[1]) > 0
     if bits > _INT_BITS:  # it may have wrapped around
         valid, bits = valid & (abs(real) < 2 ** (_REAL_BITS - 1)), _REAL_BITS
     return Integer(value, valid, bits)

@@ -12,24 +12,31 @@ from ..ir import Op, Term
 from .complex_numbers import Complex, choose
 from .context import Context, Loop, Place, Probed, Rule, Steps, exactly
 from .integers import is_countable, is_whole
+from .structure import is_small
 from .values import Value, as_number, as_real, entries_of, shaped
 
 # A short loop is written out, so that what depends on its index alone becomes constant.
 _MOST_UNROLLED_COPIES = 32
+_MOST_LIMITS = 64  # each takes a frame of the stack
 
 
 def _nest(context: Context, expr: Any, place: Place, limits: Sequence[Any] | None = None) -> Steps[Value]:
     """SymPy's rule for reversed bounds: from a to b is the inverse of from b + 1 to a - 1."""
     limits = expr.args[1:] if limits is None else limits
+    if len(limits) > _MOST_LIMITS:
+        raise UnsupportedError(
+            f"a {type(expr).__name__} over {len(limits)} variables is not supported",
+            f"Use at most {_MOST_LIMITS}, and call .doit() on the inner ones.",
+        )
     if not limits:
         value: Value = yield expr.args[0], place
         return as_number(value) if isinstance(expr, sp.Product) else value
     variable, *bounds = limits[-1]
     first, last = map(as_real, (yield from exactly(context, bounds, place)))
-    length = last - first + 1
-    _check_constants(expr, variable, first, last, length)
+    length = _length(first, last, *bounds)
+    _check_constants(expr, variable, first, last, length, place)
 
-    count = None if length.constant is None else int(length.constant)
+    count = int(length.constant) if length.constant is not None and length.constant.is_whole else None
     if count and 0 < count * place.scope.copies <= _MOST_UNROLLED_COPIES:
         terms = []
         for step in range(count):
@@ -54,6 +61,14 @@ def _nest(context: Context, expr: Any, place: Place, limits: Sequence[Any] | Non
         inverses = [entry.reciprocal if isinstance(expr, sp.Product) else -entry for entry in entries]
         entries = [choose(length < 0, *pair) for pair in zip(inverses, entries, strict=True)]
     return shaped(entries, _shape(term))
+
+
+def _length(first: Term, last: Term, lower: Any, upper: Any) -> Term:
+    """From x to x + 3 there are four terms, however x + 3 is rounded."""
+    can_subtract = all(isinstance(bound, sp.Expr) and is_small(bound) for bound in (lower, upper))
+    if can_subtract and isinstance(distance := upper - lower, sp.Integer):
+        return first.lift(int(distance) + 1)
+    return last - first + 1
 
 
 def _accumulate(expr: Any, counter: Term, count: Term, valid: Term, terms: list[Complex]) -> list[Complex]:
@@ -83,13 +98,15 @@ def _shape(value: Value) -> tuple[int, ...]:
     return value.shape if isinstance(value, np.ndarray) else ()
 
 
-def _check_constants(expr: Any, variable: sp.Basic, first: Term, last: Term, length: Term) -> None:
+def _check_constants(
+    expr: Any, variable: sp.Basic, first: Term, last: Term, length: Term, place: Place
+) -> None:
     subject = f"the {type(expr).__name__} over {variable}"
     if any(bound.constant is not None and not bound.constant.is_finite for bound in (first, last)):
         raise UnsupportedError(
             f"{subject} is infinite", "Call .doit() for a closed form, or give it a finite bound."
         )
-    if length.constant is not None and is_whole(length).is_constant(0):
+    if place.is_always_reached and length.constant is not None and is_whole(length).is_constant(0):
         raise TableIndexError(
             f"{subject} has {float(length.constant):g} terms",
             "Give it bounds that are a whole number apart, and fewer than 2**53.",

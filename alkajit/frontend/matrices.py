@@ -1,6 +1,5 @@
 """Matrix expressions of fixed size, written out entry by entry."""
 
-import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -14,13 +13,13 @@ from sympy.matrices.expressions.applyfunc import ElementwiseApplyFunction
 from sympy.matrices.expressions.fourier import DFT, IDFT
 from sympy.matrices.expressions.matexpr import MatrixElement
 
-from ..errors import ShapeError, TableIndexError, UnsupportedError
-from .complex_numbers import Complex, choose
-from .context import Context, Place, Rule, Steps, each, exactly, on_operands
+from ..errors import ShapeError, UnsupportedError
+from .complex_numbers import Complex
+from .context import Context, Place, Rule, Steps, each, on_operands
 from .elimination import determinant, solve
 from .inputs import declared_extents
-from .outputs import as_output
-from .tables import look_up
+from .outputs import as_output, checked_shape
+from .structure import described
 from .values import Matrix, Value, add, as_number, as_real, common_shape, entries_of, multiply, shaped
 
 _FIX_SIZE = "Substitute numbers for the symbols in its shape."
@@ -42,8 +41,10 @@ def _fixed_shape(expr: Any) -> tuple[int, ...]:
     extents = [extent for extent in declared_extents(expr) if extent is not None]
     if len(extents) < 2:
         name = expr.name if isinstance(expr, sp.MatrixSymbol) else f"a {type(expr).__name__}"
-        raise UnsupportedError(f"{name} has shape {expr.shape}, which is not fixed", _FIX_SIZE)
-    return tuple(extents)
+        raise UnsupportedError(
+            f"{name} has shape {described(sp.Tuple(*expr.shape))}, which is not fixed", _FIX_SIZE
+        )
+    return checked_shape(tuple(extents))
 
 
 def _scalar(context: Context, value: float) -> Complex:
@@ -79,21 +80,12 @@ def _symbol(context: Context, expr: Any, place: Place) -> Steps[Value]:
     return shaped(list(map(as_number, entries)), shape)
 
 
-def _element(context: Context, expr: Any, place: Place) -> Steps[Value]:
-    parent = context.structure.resolved(expr.args[0])
-    if isinstance(parent, sp.MatrixSymbol):
-        return (yield from look_up(context, parent, expr.args[1:], place))
-    (matrix,) = yield from _matrices([parent], place)
-    row, column = map(as_real, (yield from exactly(context, expr.args[1:], place)))
-    for axis, index in enumerate(expr.args[1:]):
-        if isinstance(index, sp.Integer) and not 0 <= index < matrix.shape[axis]:
-            raise TableIndexError(
-                f"the index {index} lies outside a matrix of shape {matrix.shape}", "Count from 0."
-            )
-    result = _scalar(context, math.nan)
-    for (i, j), entry in np.ndenumerate(matrix):
-        result = choose(row.equals(i) & column.equals(j), entry, result)
-    return result.simplest
+def _of_indices(context: Context, expr: Any, place: Place) -> Steps[Value]:
+    shape, function, entries = _fixed_shape(expr), expr.lamda, []
+    for indices in np.ndindex(shape):
+        bindings = dict(zip(function.variables, map(context.constant, indices), strict=True))
+        entries.append(as_number((yield function.expr, context.bind(place, bindings))))
+    return shaped(entries, shape)
 
 
 def matrix_sum(values: Sequence[Value]) -> Value:
@@ -218,7 +210,6 @@ _OF_SCALARS = [
     mx.Identity,
     mx.ZeroMatrix,
     mx.OneMatrix,
-    mx.FunctionMatrix,
     mx.PermutationMatrix,
     mx.CompanionMatrix,
     DFT,
@@ -234,7 +225,7 @@ RULES: dict[type, Rule] = {
     **dict.fromkeys(_EXPLICIT, _explicit),
     **dict.fromkeys(_OF_SCALARS, _written_out),
     sp.MatrixSymbol: _symbol,
-    MatrixElement: _element,
+    mx.FunctionMatrix: _of_indices,
     mx.MatAdd: on_operands(lambda *values: matrix_sum(values)),
     mx.MatMul: matrix_product,
     mx.MatPow: _power,

@@ -9,8 +9,10 @@ import numpy as np
 import sympy as sp
 from sympy.codegen.abstract_nodes import List
 
-from ..errors import ArgumentTypeError, ArgumentValueError
+from ..errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
 from .arguments import DEEPEST_NESTING
+
+_MOST_ENTRIES = 2**22
 
 # Puts a call's arrays, one for each `Output`, into the containers that the expressions came in.
 Arrange = Callable[[Sequence[Any]], Any]
@@ -44,7 +46,7 @@ def read_outputs(expr: Any) -> tuple[list[Output], Arrange]:
 def as_output(item: Any) -> Output:
     if not isinstance(item, sp.MatrixBase | sp.NDimArray | np.ndarray):
         return Output([as_expression(item)])
-    shape = tuple(map(int, item.shape))
+    shape = checked_shape(tuple(map(int, item.shape)))
     if isinstance(item, sp.MatrixBase):
         entries = [sp.S.Zero] * math.prod(shape)
         for (row, column), entry in item.todok().items():  # a sparse matrix is slow to give its zeros
@@ -52,6 +54,15 @@ def as_output(item: Any) -> Output:
     else:
         entries = [item[index] for index in np.ndindex(shape)]
     return Output(list(map(as_expression, entries)), shape)
+
+
+def checked_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    if math.prod(shape) > _MOST_ENTRIES:
+        raise UnsupportedError(
+            f"a matrix or array of shape {shape} is too large to write out entry by entry",
+            "Compile a list of the entries that are not zero, or a Sum over an IndexedBase.",
+        )
+    return shape
 
 
 def as_expression(value: Any) -> sp.Basic:

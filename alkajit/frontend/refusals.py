@@ -3,6 +3,7 @@
 import sympy as sp
 
 from ..errors import AlkajitError, UnsupportedError
+from .structure import described
 
 _CURES = {
     sp.Derivative: (
@@ -12,6 +13,7 @@ _CURES = {
     sp.DiracDelta: "Replace it by 0 where its spike does not matter: expr.replace(DiracDelta, lambda *a: 0).",
     sp.Limit: "Call .doit() on the expression.",
     sp.Order: "Call .removeO() on the series.",
+    sp.Lambda: "Pass its variables and its expression: lambdify(f.variables, f.expr).",
     sp.Set: "Pass a list of its members.",
 }
 
@@ -22,11 +24,11 @@ def refusal(expr: sp.Basic) -> AlkajitError:
             f"the function {expr.name} is undefined",
             f"List the call as an argument, or define it: modules={{{expr.name!r}: Lambda(...)}}.",
         )
-    if isinstance(expr, sp.Expr) and hasattr(expr, "dimension"):
+    if isinstance(expr, sp.AtomicExpr) and hasattr(expr, "dimension"):
         return UnsupportedError(f"the expression has the unit {expr}", "Divide the units out.")
     subject = type(expr).__name__
     if isinstance(expr, sp.Derivative):
-        subject = f"the unevaluated Derivative of {type(expr.expr).__name__}"
+        subject = f"the unevaluated {described(expr)}"
     cure = next((cure for kind, cure in _CURES.items() if isinstance(expr, kind)), None)
     return UnsupportedError(
         f"{subject} is not supported",

@@ -1,16 +1,25 @@
 """Compares expressions and finds their symbols, as SymPy would, but without walking a graph as a tree."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 import sympy as sp
+from sympy.matrices.expressions.matexpr import MatrixElement
+from sympy.tensor.array.expressions import ArrayElement
 
 LOOPS = (sp.Sum, sp.Product)
 VARIABLES = (sp.Symbol, sp.MatrixSymbol)
+# The definition of an undefined function may hold any of the others.
+_PROBED = (*LOOPS, sp.Indexed, MatrixElement, ArrayElement, sp.core.function.AppliedUndef)
+_DEEPEST_SMALL_TREE = 60
+_LONGEST_DESCRIPTION = 100
 
 
 class Summary(NamedTuple):
     identity: int  # the same for equal expressions
     free: int  # a bit for each symbol that the value may depend on
+    probed: bool  # whether it may hold an index or a loop's length, which a call checks
 
 
 class Structure:
@@ -64,7 +73,62 @@ class Structure:
                 free &= ~known[id(variable)].free
                 for bound in bounds:
                     free |= known[id(bound)].free
-        return Summary(self._identities.setdefault(key, len(self._identities)), free)
+        probed = isinstance(expr, _PROBED) or any(known[id(part)].probed for part in parts)
+        return Summary(self._identities.setdefault(key, len(self._identities)), free, probed)
+
+
+def is_small(expr: Any, nodes: int = 2000) -> bool:
+    """Whether SymPy, which recurses over the tree, can safely print, query or evaluate it."""
+    level = [expr]
+    for _ in range(_DEEPEST_SMALL_TREE):
+        nodes -= len(level)
+        below: list[Any] = []
+        for item in level:
+            is_array = isinstance(item, sp.MatrixBase | sp.NDimArray | np.ndarray)
+            if len(below) + (np.prod(item.shape) if is_array else 0) > nodes:
+                return False
+            if is_array:
+                below += np.array(item.tolist(), object).flat
+            elif isinstance(item, Mapping):
+                below += item.items()
+            else:
+                below += item if isinstance(item, list | tuple) else _parts(item)
+        if not (level := below):
+            return True
+    return False
+
+
+def printed(expr: Any, nodes: int = 2000) -> str | None:
+    try:
+        return str(expr) if is_small(expr, nodes) else None
+    except (RecursionError, ValueError):  # Python refuses to print an integer of thousands of digits
+        return None
+
+
+def described(expr: sp.Basic) -> str:
+    """For a message."""
+    text = printed(expr)
+    return text if text and len(text) <= _LONGEST_DESCRIPTION else f"{type(expr).__name__}(...)"
+
+
+def renamed(root: sp.Basic, names: Mapping[sp.Basic, sp.Basic]) -> sp.Basic:
+    """`root.xreplace(names)`, where only symbols are replaced and nothing is evaluated again."""
+    done: dict[int, Any] = {}
+    pending = [root] if names else []
+    while pending:
+        expr = pending.pop()
+        if id(expr) in done:
+            continue
+        parts = _parts(expr)
+        if missing := [part for part in parts if id(part) not in done]:
+            pending += [expr, *missing]
+        elif all(done[id(part)] is part for part in parts):
+            done[id(expr)] = names.get(expr, expr) if isinstance(expr, VARIABLES) else expr
+        else:
+            evaluates = isinstance(expr, sp.Add | sp.Mul | sp.Pow | sp.Function)
+            options = {"evaluate": False} if evaluates else {}
+            done[id(expr)] = expr.func(*(done[id(part)] for part in parts), **options)
+    return done.get(id(root), root)
 
 
 def _parts(expr: Any) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Look-ups in arguments that are passed whole."""
+"""Look-ups in arguments that are passed whole, and in matrices and arrays that are written out."""
 
 import math
 import operator
@@ -6,43 +6,75 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
+import numpy as np
 import sympy as sp
+from sympy.matrices.expressions.matexpr import MatrixElement
 from sympy.tensor.array.expressions.array_expressions import ArrayElement, ArraySymbol
 
-from ..errors import TableIndexError, UnsupportedError
+from ..errors import ShapeError, TableIndexError
 from ..ir import Op, Term
-from .complex_numbers import Complex, Number
+from .complex_numbers import Complex, Number, choose
 from .context import Context, Place, Probed, Rule, Steps, exactly
 from .inputs import declared_extents
 from .integers import as_integer, is_whole
 from .values import Value, as_real
 
 
-def look_up(context: Context, table: Any, indices: Sequence[Any], place: Place) -> Steps[Value]:
+def _look_up(context: Context, table: Any, indices: Sequence[Any], place: Place) -> Steps[Value]:
+    table = context.structure.resolved(table)
+    terms = list(map(as_real, (yield from exactly(context, indices, place))))
+    # As in NumPy, A[-1] is the last entry. An index that only works out negative is a mistake.
+    fixed = [
+        int(term.constant)
+        if term.constant is not None
+        and is_whole(term).is_constant(1)
+        and (isinstance(index, sp.Integer) or not term.constant.negative)
+        else None
+        for index, term in zip(indices, terms, strict=True)
+    ]
     if not isinstance(table, sp.IndexedBase | sp.MatrixSymbol | ArraySymbol):
-        raise UnsupportedError(
-            f"an entry of a {type(table).__name__} is not supported", "Pass the array as an IndexedBase."
-        )
+        return _selected((yield table, place), terms, fixed, place)
+
     inputs = context.inputs
     argument = inputs.require(table)
     inputs.use(
         argument, (None,) * len(indices) if isinstance(table, sp.IndexedBase) else declared_extents(table)
     )
-    terms = list(map(as_real, (yield from exactly(context, indices, place))))
-    constants = [
-        term.constant for term in terms if term.constant is not None and is_whole(term).is_constant(1)
+    if None in fixed:  # rows share one input, but only the host knows where the end is
+        fixed = [index if index is not None and index < 0 else None for index in fixed]
+    context.probes += [
+        Probed(term, place, (argument, axis))
+        for axis, (term, index) in enumerate(zip(terms, fixed, strict=True))
+        if index is None or (place.loops and index >= 0)
     ]
-    # As in NumPy, A[-1] is the last entry. An index that only works out negative is a mistake.
-    from_end = [isinstance(index, sp.Integer) and index < 0 for index in indices]
-    if from_end == [bool(constant.negative) for constant in constants]:
-        return inputs.entry(argument, tuple(map(int, constants)), place.guarded)
-    if any(from_end):
-        raise TableIndexError(
-            f"{table.name} has a negative index beside one that varies",
-            "Count from the start, with the table's length as an argument.",
+    found = inputs.entry(argument, tuple(fixed), place.is_always_reached)
+    varying = [term for term, index in zip(terms, fixed, strict=True) if index is None]
+    return _at(context, found, varying) if varying else found
+
+
+def _selected(array: Value, indices: Sequence[Term], fixed: Sequence[int | None], place: Place) -> Number:
+    """An entry of a computed array, which is in no memory to look it up in."""
+    shape = array.shape if isinstance(array, np.ndarray) else ()
+    if len(shape) != len(indices):
+        raise ShapeError(
+            f"a value of shape {shape} has {len(indices)} indices", "Give it one index for each axis."
         )
-    context.probes += [Probed(term, place, (argument, axis)) for axis, term in enumerate(terms)]
-    return _at(context, inputs.table(argument), terms)
+    nan = Complex.of(indices[0].lift(math.nan))
+    entries: Any = array
+    for term, index, extent in zip(indices, fixed, shape, strict=True):
+        if index is not None and -extent <= index < extent:
+            entries = entries[index]
+            continue
+        if term.constant is not None and place.is_always_reached:
+            raise TableIndexError(
+                f"the index {float(term.constant):g} lies outside a matrix or array of shape {shape}",
+                "Indices start at 0, and a Sum includes its upper bound.",
+            )
+        chosen = np.full(entries.shape[1:], nan, object)
+        for (position, *rest), entry in np.ndenumerate(entries):
+            chosen[tuple(rest)] = choose(term.equals(position), entry, chosen[tuple(rest)])
+        entries = chosen[()]
+    return Complex.of(entries).simplest
 
 
 def _at(context: Context, table: Number, indices: Sequence[Term]) -> Number:
@@ -57,6 +89,9 @@ def _at(context: Context, table: Number, indices: Sequence[Term]) -> Number:
 
 
 RULES: dict[type, Rule] = {
-    sp.Indexed: lambda context, expr, place: look_up(context, expr.args[0], expr.args[1:], place),
-    ArrayElement: lambda context, expr, place: look_up(context, expr.name, expr.indices, place),
+    **dict.fromkeys(
+        [sp.Indexed, MatrixElement],
+        lambda context, expr, place: _look_up(context, expr.args[0], expr.args[1:], place),
+    ),
+    ArrayElement: lambda context, expr, place: _look_up(context, expr.name, expr.indices, place),
 }

@@ -20,7 +20,7 @@ from .complex_numbers import Complex
 from .context import Context, Place, Steps, each
 from .definitions import CustomFunctions
 from .refusals import refusal
-from .structure import LOOPS
+from .structure import LOOPS, is_small
 from .values import Truth, Value
 
 _RULES = scalars.RULES | conditions.RULES | loops.RULES | tables.RULES | matrices.RULES
@@ -68,10 +68,13 @@ class Walk:
 
     def _outermost(self, expr: sp.Basic, place: Place) -> Place:
         """Leave the scopes that the expression does not depend on, so that they all share its value."""
-        scope = place.scope
-        while scope.parent and not scope.bound & self._context.structure[expr].free:
+        scope, structure = place.scope, self._context.structure
+        while scope.parent and not scope.bound & structure[expr].free:
             scope = scope.parent
-        return place if scope is place.scope else Place(scope, place.guarded)
+        if scope is place.scope:
+            return place
+        # An index is wrong only if the loops around it run, so it keeps them.
+        return Place(scope, place.guarded, place.loops if structure[expr].probed else ())
 
     def _steps(self, expr: Any, place: Place) -> Steps[Any]:
         context = self._context
@@ -89,8 +92,10 @@ class Walk:
             return (yield from rule(context, expr, place))
         if (constant := self._constant(expr)) is not None:
             return constant
-        if isinstance(expr, sp.Function | sp.RootOf) and not context.structure[expr].free:
+        if isinstance(expr, sp.Function | sp.RootOf) and not context.structure[expr].free and is_small(expr):
             return (yield _evaluated(expr), place)
+        if expr.is_symbol:  # such as a coordinate
+            return inputs.number(inputs.require(expr))
         raise refusal(expr)
 
     def _symbol(self, symbol: sp.Symbol, place: Place) -> Value:
@@ -102,7 +107,7 @@ class Walk:
             argument = inputs.find(sp.DeferredVector(match[1]))
             if argument is not None:
                 inputs.use(argument, (None,))
-                return inputs.entry(argument, (int(match[2]),), place.guarded)
+                return inputs.entry(argument, (int(match[2]),), place.is_always_reached)
         return inputs.number(inputs.require(symbol))
 
     def _inline(self, call: sp.Basic, definition: sp.Lambda, place: Place) -> Steps[Any]:
@@ -113,7 +118,7 @@ class Walk:
         inside = self._context.bind(place, dict(zip(definition.variables, values, strict=True))).scope
         # Its other symbols are the function's arguments, whatever is bound where it is called.
         inside = replace(inside, parent=self._context.root, inlining=(*inside.inlining, name))
-        return (yield definition.expr, Place(inside, place.guarded))
+        return (yield definition.expr, place._replace(scope=inside))
 
     def _constant(self, expr: sp.Basic) -> Value | None:
         constant = self._context.constant

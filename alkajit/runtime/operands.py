@@ -1,6 +1,7 @@
 """Finds a program's inputs in a call's values: whole arguments, parts of complex ones, entries of tables."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,14 +51,20 @@ def view_of(source: Source, whole: View, name: str, guarded: bool) -> View | Non
     """None for an entry that does not exist, and that a condition may keep from being used."""
     dtype = np.finfo(whole.dtype).dtype if whole.dtype.kind == "c" else whole.dtype
     offset = dtype.itemsize if source.imaginary else 0
-    for axis, index in enumerate(source.entry):
-        extent, stride = whole.indexed_axes[axis]
-        if not -extent <= index < extent:
-            if guarded:
-                return None
+    axes, exists = [], True
+    for axis, ((extent, stride), index) in enumerate(zip_longest(whole.indexed_axes, source.entry)):
+        if index is None:
+            axes.append((extent, stride))
+        elif -extent <= index < extent:
+            offset += index % extent * stride
+        elif guarded:
+            exists = False
+        else:
             raise outside_table(name, axis, extent, index)
-        offset += index % extent * stride
-    return View(offset, dtype, whole.shape, whole.strides, () if source.entry else whole.indexed_axes)
+    if not exists and not axes:
+        return None
+    # A row that does not exist is an empty table.
+    return View(offset, dtype, whole.shape, whole.strides, tuple(axes if exists else [(0, 0)] * len(axes)))
 
 
 def outside_table(name: str, axis: int, extent: int, index: int) -> TableIndexError:

@@ -24,6 +24,8 @@ _ON_FLOATS: dict[Op, Callable[..., Any]] = {
     Op.MUL: operator.mul,
     Op.DIV: operator.truediv,
     Op.MOD: operator.mod,
+    Op.POW: math.pow,
+    Op.SQRT: math.sqrt,
     Op.ABS: abs,
     Op.MIN: np.minimum,
     Op.MAX: np.maximum,
@@ -32,7 +34,10 @@ _ON_FLOATS: dict[Op, Callable[..., Any]] = {
     Op.TO_REAL: float,
     Op.EQ: operator.eq,
     Op.LT: operator.lt,
+    Op.LE: operator.le,
+    Op.NOT: operator.not_,
     Op.AND: min,
+    Op.OR: max,
     Op.SELECT: lambda condition, if_true, if_false: if_true if condition else if_false,
 }
 
@@ -46,7 +51,7 @@ def run_probes(
 ) -> float:
     """Raise what is certain to go wrong. Return about how often a point runs its innermost loop."""
     passes: dict[tuple[tuple[int, int], ...], list[tuple[dict[int, float], list[Any]]]] = {
-        (): [({}, _evaluate(routine.probed, scalars, {}))]
+        (): [({}, _evaluate(routine.probed, scalars, {}, dtype))]
     }
     repeats: dict[tuple[int, ...], float] = {(): 1}
     for probe in routine.probes:
@@ -61,7 +66,7 @@ def run_probes(
                 ]
                 tried = inner[-_MOST_PASSES_TRIED:]
                 passes[loops] = [
-                    (counters, _evaluate(routine.probed, scalars, counters)) for counters in tried
+                    (counters, _evaluate(routine.probed, scalars, counters, dtype)) for counters in tried
                 ]
         values = [known[probe.value] for _, known in passes[probe.loops] if known[probe.value] is not None]
         for value in () if probe.guarded else values:
@@ -88,7 +93,8 @@ def _check(
         argument, axis = probe.table
         view = views[argument]
         assert view
-        if not 0 <= value < (extent := view.indexed_axes[axis][0]):
+        extent, _ = view.indexed_axes[axis]
+        if not 0 <= value < extent:
             raise outside_table(names[argument], axis, extent, int(value))
     is_converted = (
         not probe.loops and routine.probed.nodes[routine.probed.outputs[probe.value]].op is not Op.CONST
@@ -100,7 +106,9 @@ def _check(
         )
 
 
-def _evaluate(program: Program, scalars: Mapping[int, float], counters: Mapping[int, float]) -> list[Any]:
+def _evaluate(
+    program: Program, scalars: Mapping[int, float], counters: Mapping[int, float], dtype: np.dtype[Any]
+) -> list[Any]:
     """The outputs, with None for those that the host cannot tell."""
     values: list[Any] = []
     for position, node in enumerate(program.nodes):
@@ -114,7 +122,10 @@ def _evaluate(program: Program, scalars: Mapping[int, float], counters: Mapping[
         else:
             try:
                 value = float(_ON_FLOATS[node.op](*operands))
-            except ZeroDivisionError:
+            except (ArithmeticError, ValueError):
                 value = None
+        # Round as the kernel does, which keeps whole numbers exact: in float32, 10 * 0.1 is whole.
+        if value is not None and not float(value).is_integer():
+            value = float(dtype.type(value))
         values.append(value)
     return [values[output] for output in program.outputs]

@@ -8,6 +8,7 @@ from decimal import Decimal
 from typing import Any
 
 import numpy as np
+import sympy as sp
 from numpy.typing import NDArray
 
 from ..codegen.frame import ELEMENT_DTYPES
@@ -45,14 +46,17 @@ def _is_number(value: object) -> bool:
 
 def read_host_array(name: str, value: object) -> NDArray[Any]:
     """An array of numbers. Types that carry a mask, units or labels are refused rather than stripped."""
-    if type(value).__module__.startswith("sympy.") and hasattr(value, "tolist"):  # a matrix of numbers
+    if isinstance(value, sp.MatrixBase | sp.NDimArray):
         value = value.tolist()
     level: list[Any] = [value]
     for depth in range(_MOST_AXES):  # before NumPy looks at the items, which is what strips them
         for item in {type(item): item for item in level}.values():
             _check_type(f"an item of {name}" if depth else name, item)
-        if not (level := [item for row in level if isinstance(row, list | tuple) for item in row]):
+        rows = {id(row): row for row in level if isinstance(row, list | tuple)}
+        if not (level := [item for row in rows.values() for item in row]):
             break
+    else:
+        raise ArgumentValueError(f"{name} is nested without end", "Pass rows of numbers.")
     try:
         array = np.asarray(value)
     except (TypeError, ValueError) as error:
