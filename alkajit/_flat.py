@@ -38,13 +38,13 @@ class CudaCompiledFn:
         self._leading_shape = leading_shape
         self._capability = capability
         self._dtype = dtype
-        self._ptx = nvptx.compile_ptx(gpu_kernels.flat_kernel(program, dtype), capability).ptx
+        self._code = nvptx.compile_ptx(gpu_kernels.flat_kernel(program, dtype), capability)
         self._modules: dict[Gpu, Module] = {}
 
     @property
     def ptx(self) -> str:
         """Self-contained PTX with one entry, `alkajit_eval(out, in, n)`."""
-        return self._ptx
+        return self._code.ptx
 
     @property
     def n_inputs(self) -> int:
@@ -185,7 +185,7 @@ class CudaCompiledFn:
         if gpu not in self._modules:
             with toolchain.compiling():  # threads that race to the first call share one module
                 if gpu not in self._modules:
-                    self._modules[gpu] = Module(gpu, self._ptx, gpu_kernels.FLAT_ENTRY)
+                    self._modules[gpu] = Module(gpu, self._code, gpu_kernels.FLAT_ENTRY)
         if count and self.n_outputs:
             self._modules[gpu].launch(struct.pack("=3Q", out_ptr, in_ptr, count), count)
 

@@ -19,7 +19,7 @@ import alkajit
 
 from .machines import Cpu, Gpu
 from .peers import Call, median_seconds
-from .workloads import LARGE_WORKLOADS, REAL_WORKLOADS, WORKLOADS, Workload
+from .workloads import LARGE_WORKLOADS, WORKLOADS, Workload
 
 MACHINES = {"gpu": Gpu, "cpu": Cpu}
 CHECKED_POINTS = 16
@@ -91,7 +91,7 @@ def run(machine: Cpu | Gpu, options: argparse.Namespace) -> bool:
     columns = ["Workload", "Floor", *contenders, "Fastest peer / alkajit"]
     print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
     leads, right = [], True
-    for name in options.workloads or REAL_WORKLOADS:
+    for name in options.workloads or WORKLOADS:
         w = (WORKLOADS | LARGE_WORKLOADS)[name]()
         inputs = w.inputs(2**log2_points)
         ours, *theirs = results = [

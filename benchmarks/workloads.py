@@ -176,5 +176,4 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     build.__name__: build
     for build in (ripple, greeks, mixture, polynomial, kerr, pendulum, orbital, kinetics)
 }
-REAL_WORKLOADS = [name for name in WORKLOADS if name != "orbital"]
 LARGE_WORKLOADS: dict[str, Callable[[], Workload]] = {"ricci": ricci, "chain": chain}

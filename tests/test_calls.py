@@ -3,6 +3,7 @@
 import multiprocessing
 import threading
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from fractions import Fraction
@@ -18,6 +19,7 @@ from hypothesis.extra.numpy import mutually_broadcastable_shapes
 import alkajit
 from alkajit.codegen import gpu_kernels
 from alkajit.runtime.cpu.target import CpuTarget
+from alkajit.runtime.cuda.gpu import Gpu
 from alkajit.runtime.cuda.target import GpuTarget
 
 from .support import x, y, z
@@ -124,6 +126,47 @@ def test_misaligned_and_read_only_arrays(device):
     assert np.array_equal(alkajit.lambdify(x, 2 * x, device=device)(values), 2 * np.arange(40.0))
 
 
+@pytest.mark.parametrize("code", ["f8", ">f8", "f2", "g", ">c8"])
+def test_a_broadcast_input_is_never_expanded(code, device, monkeypatch):
+    uploaded, upload = [], Gpu.upload
+    monkeypatch.setattr(Gpu, "upload", lambda *args: (uploaded.append(args[2].size), upload(*args)))
+    row = np.arange(2000).astype(code)
+    wide, tall = np.broadcast_to(row, (1000, 2000)), np.broadcast_to(row[:1000, None], (1000, 2000))
+    f = alkajit.lambdify([x, y], sp.Abs(x) > sp.Abs(y), device=device)
+    f(wide, tall)
+    tracemalloc.start()
+    got = f(wide, tall)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert np.array_equal(got, np.triu(np.ones((1000, 2000), bool), 1))
+    assert peak < 1.1 * got.size * 8  # the result takes a real array's room
+    assert sum(uploaded) == (6000 if device == "cuda" else 0)
+
+
+@pytest.mark.parametrize("code", ["c8", "c16", ">c16", "G"])
+def test_complex_arrays_of_any_layout(code, device):
+    values = (np.arange(140.0) + 1j * np.arange(140.0, 0, -1)).astype(code).reshape(2, 70)
+    misaligned = np.frombuffer(b"\0" + values.tobytes(), values.dtype, offset=1)
+    f = alkajit.lambdify(x, 2 * sp.conjugate(x), device=device)
+    for array in (
+        values,
+        values.T,
+        values[:, ::-1],
+        values[:, ::2],
+        values[:, :0],
+        misaligned,
+        values[1, 3, ...],
+    ):
+        got = f(array)
+        assert got.dtype == ("complex64" if code == "c8" else "complex128")
+        assert np.array_equal(got, 2 * array.conj())
+
+
+def test_a_list_may_hold_any_numbers(device):
+    got = alkajit.lambdify(x, 2 * x, device=device)([[Fraction(1, 4), 2**70], [sp.pi, True]])
+    assert got.tolist() == [[0.5, 2**71], [2 * np.pi, 2]]
+
+
 def _laid_out(values, layout):
     if layout == "fortran":
         return values.T.copy().T
@@ -162,8 +205,8 @@ def test_at_and_past_the_limit_on_kernel_parameters(device, beyond):
     count = gpu_kernels.LARGEST_INLINE_FRAME // 8 - 3 + beyond
     symbols = sp.symbols(f"p:{count}")
     columns = np.random.default_rng(2).integers(0, 9, (count, 5)).astype(float)
-    f = alkajit.lambdify(symbols, sp.Add(*(k * symbol for k, symbol in enumerate(symbols))), device=device)
-    assert np.array_equal(f(*columns), np.arange(count) @ columns)
+    f = alkajit.lambdify(symbols, sp.Add(*(k * symbol for k, symbol in enumerate(symbols, 1))), device=device)
+    assert np.array_equal(f(*columns), np.arange(1, count + 1) @ columns)
 
 
 def test_threads_share_one_function_and_one_kernel(device, compiles):

@@ -1,8 +1,7 @@
-"""Whole expressions: real workloads, random ones, large ones, and the promises of the math modes."""
+"""Whole expressions: real workloads, random ones, and the promises of the math modes."""
 
 import functools
 
-import mpmath
 import numpy as np
 import pytest
 import sympy as sp
@@ -10,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import alkajit
-from benchmarks.workloads import REAL_WORKLOADS, WORKLOADS
+from benchmarks.workloads import WORKLOADS
 
-from .support import exact, exact_expression, ulps, x, y, z
+from .support import exact_expression, ulps, x, y, z
 
 
 @functools.cache
@@ -23,7 +22,7 @@ def solved(name):
 
 
 @pytest.mark.parametrize("math", ["strict", "safe"])
-@pytest.mark.parametrize("name", REAL_WORKLOADS)
+@pytest.mark.parametrize("name", WORKLOADS)
 def test_workloads(name, math, device, dtype):
     workload, inputs, expected = solved(name)
     got = np.array(
@@ -122,31 +121,6 @@ def test_shared_reciprocals_overflow_no_sooner_than_the_denominator(device):
 def test_safe_math_keeps_a_small_coefficient_first(device):
     mass = np.float32(2e22)
     assert alkajit.lambdify([x, y], 6.674e-11 * x * y, device=device)(mass, mass) == pytest.approx(2.6696e34)
-
-
-def test_a_graph_is_never_walked_as_a_tree(device):
-    def step(v, sin, cos):
-        return sin(v) + cos(v) / 3
-
-    expr = x
-    for _ in range(60):
-        third = sp.Mul(sp.Rational(1, 3), sp.cos(expr, evaluate=False), evaluate=False)
-        expr = sp.Add(sp.sin(expr, evaluate=False), third, evaluate=False)
-    values = np.array([0.2, 2])
-    expected = exact(
-        lambda v: functools.reduce(lambda u, _: step(u, mpmath.sin, mpmath.cos), range(60), v), values
-    )
-    got = alkajit.lambdify(x, expr, device=device)(values)
-    assert ulps(got, expected).max() <= 8
-
-
-def test_depth_is_not_limited_by_pythons_stack(device):
-    expr, expected = x, 0.25
-    for _ in range(1500):
-        expr = sp.Add(sp.Mul(expr, y, evaluate=False), x, evaluate=False)
-        expected = expected * 0.999 + 0.25
-    got = alkajit.lambdify([x, y], expr, device=device, math="strict")(0.25, 0.999)
-    assert got == expected
 
 
 def test_names_stay_out_of_the_code(device):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import alkajit
+from alkajit.codegen import nvptx
 from alkajit.runtime.cuda import driver, module
 
 from .support import run_python, x, y
@@ -99,10 +100,11 @@ def test_the_oldest_architecture_runs_and_a_newer_one_is_refused():
             alkajit.compile_cuda(x, [x], arch="sm_121").call_batch([A])
 
 
-def test_rejected_ptx_brings_the_drivers_log():
+@pytest.mark.parametrize("in_parts", [False, True])
+def test_rejected_ptx_brings_the_drivers_log(in_parts):
     ptx = alkajit.compile_cuda(x, [x]).ptx.replace("ret;", "nonsense;")
     with pytest.raises(alkajit.CompileError, match="nonsense"):
-        module.Module(alkajit.to_device(A)._gpu, ptx, "alkajit_eval")
+        module.Module(alkajit.to_device(A)._gpu, nvptx.Compiled(ptx, "", in_parts), "alkajit_eval")
 
 
 @pytest.mark.parametrize(("grid", "block"), [(1, 1), (3, 33), (5000, 256)])

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +30,9 @@ class Table(NamedTuple):
     axes: Sequence[tuple[Value, Value]]  # extents, and strides in bytes
 
 
+Read = Callable[[int], Value | Table]  # gets an input's number
+
+
 class Body:
     """Call `bind` once for each stage of the schedule, inside that stage's loop."""
 
@@ -48,17 +51,16 @@ class Body:
         self._dtype = dtype
         self._dialect = dialect
         self._real = Type.of(dtype, dialect.lanes)
-        self._inputs: dict[int, Value | Table] = {}
+        self._read: Read | None = None
+        self._tables: dict[int, Table] = {}
         self._values: dict[int, Value] = {}
         self._carried: dict[int, list[Value]] = {}  # by the position of the counter, and of the loop
         self._unread: dict[int, Value] = {}  # real results since the last library call that nothing uses yet
         self._active: Value | None = None  # the lanes whose results count, if not all
 
-    def bind(
-        self, inputs: Mapping[int, Value | Table], store: Store | None = None, active: Value | None = None
-    ) -> None:
+    def bind(self, read: Read, store: Store | None = None, active: Value | None = None) -> None:
         """Emit the next stage. In the last, store each output as soon as it is known."""
-        self._inputs |= inputs
+        self._read = read
         self._active = active
         outputs_at = defaultdict(list)
         for number, position in enumerate(self._program.outputs if store else ()):
@@ -100,7 +102,10 @@ class Body:
             elif node.op is Op.LOOP:
                 yield from self._loop(position, node)
             elif node.op is Op.INPUT:
-                if isinstance(value := self._inputs[node.number], Value):
+                assert self._read
+                if isinstance(value := self._read(node.number), Table):
+                    self._tables[position] = value
+                else:
                     self._values[position] = value
             elif node.op in (Op.CARRIED, Op.RESULT):
                 self._values[position] = self._carried[node.args[0]][node.number]
@@ -195,8 +200,7 @@ class Body:
 
     def _look_up(self, position: int, node: Node) -> Value:
         writer, lanes = self._writer, self._lanes_of(position)
-        table = self._inputs[self._program.nodes[node.args[0]].number]
-        assert isinstance(table, Table)
+        table = self._tables[node.args[0]]
         address, inside = writer.with_lanes(table.address, lanes), Type("i1", lanes).constant(1)
         for arg, axis in zip(node.args[1:], table.axes, strict=True):
             index, extent, stride = (writer.with_lanes(value, lanes) for value in (self._values[arg], *axis))

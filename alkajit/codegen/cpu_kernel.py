@@ -1,66 +1,99 @@
 """The loops that surround the body on the CPU: over rows, and over vectors within a row."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from ..ir import Program
+from ..ir import Op, Program
 from .body import Body, Dialect, Table
-from .frame import Array, Frame, Signature, Step
+from .frame import MOST_PRELOADED, Array, ArrayType, Frame, Signature, Step
 from .host import Host
 from .results import ResultWriter
-from .schedule import schedule
+from .schedule import Schedule, schedule
 from .writer import I64, POINTER, VOID, FunctionWriter, Type, Value
 
 ENTRY = "alkajit_map"
 # Independent registers hide each other's latency.
 _REGISTERS_IN_FLIGHT = 2
+_MOST_HOISTED = 4096  # each may take two registers' worth of stack
 
 
 def map_kernel(program: Program, signature: Signature, host: Host) -> FunctionWriter:
     """`alkajit_map(frame, start, stop)` computes that range of points."""
     lanes = _REGISTERS_IN_FLIGHT * host.vector_bytes // signature.dtype.itemsize
     writer = FunctionWriter(f"void @{ENTRY}(ptr %frame, i64 %start, i64 %stop)")
-    frame = Frame(writer, Value(POINTER, "%frame"), signature, program.inputs, POINTER)
-    moving = {number: array for number, array in frame.arrays.items() if array.type.step is not Step.NONE}
-    stages = dict.fromkeys(frame.scalars, 0) | dict.fromkeys(frame.arrays, 1) | dict.fromkeys(moving, 2)
+    frame = Frame(writer, writer.parameter(POINTER, "%frame"), signature, program.inputs, POINTER)
+    start, stop = writer.parameter(I64, "%start"), writer.parameter(I64, "%stop")
     body = Body(
-        writer, program, schedule(program, stages, 3), signature.dtype, Dialect(lanes, host.call_library)
+        writer, program, _schedule(program, frame), signature.dtype, Dialect(lanes, host.call_library)
     )
-    body.bind({number: writer.splat(value, lanes) for number, value in frame.scalars.items()})
-    stop = Value(I64, "%stop")
+    moving = [
+        number
+        for number, array in frame.operands.items()
+        if array and array.step is not Step.NONE and not array.indexed_axes
+    ]
 
-    with writer.loop(Value(I64, "%start"), stop, I64.constant(0)) as row:
+    def read_scalar(number: int) -> Value:
+        return writer.splat(frame.scalar(number), lanes)
+
+    body.bind(read_scalar)
+    with writer.loop(start, stop, I64.constant(0)) as row:
         coordinates = frame.coordinates(row.index)
         row.step = writer.binary("sub", stop, row.index)
         if frame.inner_extents:
             rest_of_row = writer.binary("sub", frame.inner_extents[-1], coordinates[-1])
             row.step = writer.call(I64, "llvm.umin.i64", [row.step, rest_of_row])
-        starts = {number: frame.element(array, coordinates) for number, array in frame.arrays.items()}
-        held: dict[int, Value | Table] = {}
-        for number in frame.arrays.keys() - moving.keys():
-            array, start = frame.arrays[number], starts[number]
+
+        def find_row(number: int) -> _Row:
+            array = frame.array(number)
+            return _Row(array, frame.element(array, coordinates))
+
+        def read_held(number: int) -> Value | Table:
+            array, address = find_row(number)
             if array.axes:
-                held[number] = array.table_at(start)
-            else:
-                element = writer.load(Type.of(array.type.dtype), start)
-                held[number] = writer.splat(body.convert(element, array.type.dtype), lanes)
-        body.bind(held)
+                return array.table_at(address)
+            return writer.splat(
+                body.convert(writer.load(Type.of(array.type.dtype), address), array.type.dtype), lanes
+            )
+
+        preloaded = {number: find_row(number) for number in moving} if len(moving) <= MOST_PRELOADED else {}
+        body.bind(read_held)
 
         with writer.loop(I64.constant(0), row.step, I64.constant(lanes)) as column:
             memory = _VectorAccess(writer, lanes, column.index, row.step)
-            inputs: dict[int, Value | Table] = {
-                number: array.table_at(memory.addresses(array, starts[number]))
-                for number, array in moving.items()
-                if array.axes
-            }
-            plain = [number for number in moving if number not in inputs]
-            for number, vector in zip(
-                plain, memory.load([(moving[n], starts[n]) for n in plain]), strict=True
-            ):
-                inputs[number] = body.convert(vector, moving[number].type.dtype)
+            vectors = dict(zip(preloaded, memory.load(list(preloaded.values())), strict=True))
+
+            def read(number: int) -> Value | Table:
+                if not (type := frame.operands[number]):
+                    return read_scalar(number)
+                if type.step is Step.NONE:
+                    return read_held(number)
+                if type.indexed_axes:
+                    table = find_row(number)
+                    return table.array.table_at(memory.addresses(table))
+                return body.convert(vectors.get(number) or memory.load([find_row(number)])[0], type.dtype)
+
             index = writer.binary("add", row.index, column.index)
             results = ResultWriter(writer, program, signature, frame, index, memory.store)
-            body.bind(inputs, results.store, memory.mask(whole=False))
+            body.bind(read, results.store, memory.mask(whole=False))
     return writer
+
+
+def _stage(array: ArrayType | None) -> int:
+    """Whether an operand changes with the call, the row or the point."""
+    return 0 if array is None else 1 if array.step is Step.NONE else 2
+
+
+def _schedule(program: Program, frame: Frame) -> Schedule:
+    staged = schedule(program, {number: _stage(array) for number, array in frame.operands.items()}, 3)
+    hoisted = [program.nodes[position] for stage in staged.stages[:-1] for position in stage.nodes]
+    if sum(node.op is not Op.CONST for node in hoisted) <= _MOST_HOISTED:
+        return staged
+    return schedule(program, dict.fromkeys(frame.operands, 2), 3)
+
+
+class _Row(NamedTuple):
+    array: Array
+    start: Value
 
 
 class _VectorAccess:
@@ -78,8 +111,8 @@ class _VectorAccess:
         self._is_whole = writer.less(I64.constant(lanes - 1), self._points_left)
         self._lane_numbers = Value(Type("i64", lanes), f"<{', '.join(f'i64 {k}' for k in range(lanes))}>")
 
-    def load(self, rows: Sequence[tuple[Array, Value]]) -> list[Value]:
-        """One vector from each array, given the address of its row."""
+    def load(self, rows: Sequence[_Row]) -> list[Value]:
+        """One vector from each."""
 
         def side(whole: bool) -> list[Value]:
             mask = self.mask(whole)
@@ -98,12 +131,12 @@ class _VectorAccess:
 
         self._writer.choose(self._is_whole, side)
 
-    def addresses(self, array: Array, row_start: Value) -> Value:
+    def addresses(self, row: _Row) -> Value:
         """Of each lane's element. Idle lanes get the first lane's."""
-        writer, stride = self._writer, array.strides[-1]
+        writer, stride = self._writer, row.array.strides[-1]
         lanes = writer.select(self.mask(whole=False), self._lane_numbers, self._lane_numbers.type.constant(0))
         columns = writer.binary("add", lanes, writer.splat(self._column, self._lanes))
-        return writer.offset(row_start, writer.binary("mul", columns, writer.splat(stride, self._lanes)))
+        return writer.offset(row.start, writer.binary("mul", columns, writer.splat(stride, self._lanes)))
 
     def mask(self, whole: bool) -> Value:
         """LLVM turns an access whose mask is constantly true into a plain one."""

@@ -26,6 +26,8 @@ from .body import Table
 from .writer import I64, FunctionWriter, Type, Value
 
 WORD = 8
+# So many arrays are loaded together before a point's work. More are each loaded at their first use.
+MOST_PRELOADED = 256
 ELEMENT_DTYPES = frozenset(
     np.dtype(code) for code in ["f8", "f4", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1", "?"]
 )
@@ -48,6 +50,9 @@ class ArrayType(NamedTuple):
     step: Step
     indexed_axes: int = 0  # of a table
 
+    def layout_words(self, rank: int) -> int:
+        return rank - (self.step is not Step.ANY) + 2 * self.indexed_axes
+
 
 class Signature(NamedTuple):
     dtype: np.dtype[Any]  # of the arithmetic and the outputs
@@ -57,9 +62,8 @@ class Signature(NamedTuple):
 
     @property
     def frame_size(self) -> int:
-        arrays = [operand for operand in self.operands if operand]
-        strides = sum(self.rank - (array.step is not Step.ANY) + 2 * array.indexed_axes for array in arrays)
-        return WORD * (3 + self.rank - 1 + len(self.operands) + strides)
+        layouts = sum(array.layout_words(self.rank) for array in self.operands if array)
+        return WORD * (2 + len(self.operands) + self.rank + layouts)
 
 
 class FramePacker:
@@ -99,35 +103,41 @@ class Array(NamedTuple):
 
 
 class Frame:
-    """A frame, read by generated code."""
+    """A frame, read by generated code. An operand is read on request, by its input's number."""
 
     def __init__(
         self, writer: FunctionWriter, frame: Value, signature: Signature, inputs: Sequence[int], pointer: Type
     ) -> None:
-        offsets = itertools.count(0, WORD)
-
-        def read(type: Type) -> Value:
-            return writer.emit(
-                type, f"load {type}, {writer.offset(frame, I64.constant(next(offsets)))}, align 8"
-            )
-
         self._writer = writer
-        self.out, self.pitch = read(pointer), read(I64)
-        words = [read(pointer if array else Type.of(signature.dtype)) for array in signature.operands]
-        self.count = read(I64)
-        self.inner_extents = [read(I64) for _ in range(signature.rank - 1)]
-        self.scalars: dict[int, Value] = {}
-        self.arrays: dict[int, Array] = {}
-        for number, array, word in zip(inputs, signature.operands, words, strict=True):
-            if array is None:
-                self.scalars[number] = word
-                continue
-            strides = [read(I64) for _ in self.inner_extents]
-            known = array.dtype.itemsize * ELEMENTS_PER_STEP.get(array.step, 0)
-            strides.append(read(I64) if array.step is Step.ANY else I64.constant(known))
-            self.arrays[number] = Array(
-                array, word, strides, [(read(I64), read(I64)) for _ in range(array.indexed_axes)]
-            )
+        self._frame = frame
+        self._signature = signature
+        self._pointer = pointer
+        self.operands = dict(zip(inputs, signature.operands, strict=True))
+        self._words = dict(zip(inputs, itertools.count(2)))
+        first = 2 + len(inputs)
+        self.out, self.pitch, self.count = self._read(pointer, 0), self._read(I64, 1), self._read(I64, first)
+        self.inner_extents = [self._read(I64, first + axis) for axis in range(1, signature.rank)]
+        lengths = [array.layout_words(signature.rank) if array else 0 for array in signature.operands]
+        self._layouts = dict(
+            zip(inputs, itertools.accumulate(lengths, initial=first + signature.rank), strict=False)
+        )
+
+    def scalar(self, number: int) -> Value:
+        return self._read(Type.of(self._signature.dtype), self._words[number])
+
+    def array(self, number: int) -> Array:
+        type = self.operands[number]
+        assert type
+        words = (self._read(I64, word) for word in itertools.count(self._layouts[number]))
+        strides = [next(words) for _ in self.inner_extents]
+        known = ELEMENTS_PER_STEP.get(type.step)
+        strides.append(next(words) if known is None else I64.constant(known * type.dtype.itemsize))
+        axes = [(next(words), next(words)) for _ in range(type.indexed_axes)]
+        return Array(type, self._read(self._pointer, self._words[number]), strides, axes)
+
+    def _read(self, type: Type, word: int) -> Value:
+        address = self._writer.offset(self._frame, I64.constant(word * WORD))
+        return self._writer.emit(type, f"load {type}, {address}, align 8")
 
     def coordinates(self, index: Value) -> list[Value]:
         """Of the point with this index in C order."""

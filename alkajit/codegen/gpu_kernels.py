@@ -1,8 +1,6 @@
-"""The kernels that surround the body on a GPU.
+"""The kernels that surround the body on a GPU."""
 
-Both load all of a point's inputs before they store an output, so an output may be an input's memory.
-"""
-
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,7 +9,7 @@ import numpy as np
 from ..ir import Program
 from . import libdevice
 from .body import Body, Dialect, Table
-from .frame import WORD, Frame, Signature
+from .frame import MOST_PRELOADED, WORD, Frame, Signature
 from .results import ResultWriter
 from .schedule import Schedule, schedule
 from .writer import I32, I64, POINTER, VOID, FunctionWriter, Type, Value
@@ -39,21 +37,28 @@ def map_kernel(program: Program, signature: Signature) -> FunctionWriter:
     inline = signature.frame_size <= LARGEST_INLINE_FRAME
     parameter = f"ptr byval([{signature.frame_size // WORD} x i64]) align 8" if inline else _GLOBAL
     writer = FunctionWriter(f"ptx_kernel void @{MAP_ENTRY}({parameter} %frame)")
-    frame = Frame(writer, Value(POINTER if inline else _GLOBAL, "%frame"), signature, program.inputs, _GLOBAL)
-    plan = _schedule(program)
+    frame = Frame(
+        writer, writer.parameter(POINTER if inline else _GLOBAL, "%frame"), signature, program.inputs, _GLOBAL
+    )
+    plan, arrays = _schedule(program), [number for number, array in frame.operands.items() if array]
 
     def load_point(index: Value) -> Callable[[], None]:
         body, coordinates = Body(writer, program, plan, signature.dtype, _DIALECT), frame.coordinates(index)
-        inputs: dict[int, Value | Table] = dict(frame.scalars)
-        for number, array in frame.arrays.items():
+
+        @functools.cache
+        def read(number: int) -> Value | Table:
+            if not frame.operands[number]:
+                return frame.scalar(number)
+            array = frame.array(number)
             address, dtype = frame.element(array, coordinates), array.type.dtype
-            inputs[number] = (
-                array.table_at(address)
-                if array.axes
-                else body.convert(writer.load(Type.of(dtype), address), dtype)
-            )
+            if array.axes:
+                return array.table_at(address)
+            return body.convert(writer.load(Type.of(dtype), address), dtype)
+
+        for number in arrays if len(arrays) <= MOST_PRELOADED else ():
+            read(number)
         results = ResultWriter(writer, program, signature, frame, index, lambda *pair: _store(writer, *pair))
-        return lambda: body.bind(inputs, results.store)
+        return lambda: body.bind(read, results.store)
 
     points = points_per_thread(program, signature)
     indices = [_thread_index(writer, points)]
@@ -69,10 +74,15 @@ def map_kernel(program: Program, signature: Signature) -> FunctionWriter:
 
 
 def flat_kernel(program: Program, dtype: np.dtype[Any]) -> FunctionWriter:
-    """`alkajit_eval(out, in, n)`, with a grid-stride loop so that any one-dimensional launch covers n."""
+    """`alkajit_eval(out, in, n)`, with a grid-stride loop so that any one-dimensional launch covers n.
+
+    It loads all of a point's inputs before it stores an output, so an output may be an input's memory.
+    """
     writer = FunctionWriter(f"ptx_kernel void @{FLAT_ENTRY}(ptr %out, ptr %in, i64 %n)")
-    out, columns = (writer.cast("addrspacecast", Value(POINTER, name), _GLOBAL) for name in ("%out", "%in"))
-    count, real = Value(I64, "%n"), Type.of(dtype)
+    out, columns = (
+        writer.cast("addrspacecast", writer.parameter(POINTER, name), _GLOBAL) for name in ("%out", "%in")
+    )
+    count, real = writer.parameter(I64, "%n"), Type.of(dtype)
     threads = writer.binary("mul", _register(writer, "nctaid"), _register(writer, "ntid"))
     with writer.loop(_thread_index(writer), count, threads) as loop:
 
@@ -85,7 +95,7 @@ def flat_kernel(program: Program, dtype: np.dtype[Any]) -> FunctionWriter:
             _store(writer, address(out, number), writer.cast("uitofp", value, real) if is_truth else value)
 
         inputs = {number: writer.load(real, address(columns, number)) for number in program.inputs}
-        Body(writer, program, _schedule(program), dtype, _DIALECT).bind(inputs, store)
+        Body(writer, program, _schedule(program), dtype, _DIALECT).bind(inputs.__getitem__, store)
     return writer
 
 

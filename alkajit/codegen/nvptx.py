@@ -10,7 +10,7 @@ from typing import NamedTuple
 import llvmlite.binding as llvm
 
 from ..errors import ArgumentValueError, CompileError, NoTargetError
-from . import libdevice, toolchain
+from . import libdevice, splitting, toolchain
 from .writer import FunctionWriter
 
 CAPABILITIES = (75, 80, 86, 87, 89, 90, 100, 103, 110, 120, 121)
@@ -21,11 +21,26 @@ _SAFE_INTRINSICS = re.compile(
     r"llvm\.(fabs|fma|fmuladd|sqrt|floor|ceil|minimum|maximum)\.f(32|64)"
     r"|llvm\.smax\.i64|llvm\.nvvm\.read\.ptx\.sreg\.\w+\.x"
 )
+_LONGEST_WHOLE_KERNEL = 25_000  # lines: about ten seconds of compiling
+# Each of these becomes many instructions, so a kernel in parts calls one copy.
+_EXPANDED = re.compile(rf"call \w+ @({libdevice.PREFIX}|llvm\.sqrt).*|fdiv (\w+) (\S+), (\S+)")
+_LINES_PER_EXPANSION = 30
+_SHARED = """
+define internal {0} @divide.{0}({0} %a, {0} %b) noinline nounwind {{
+%result = fdiv {0} %a, %b
+ret {0} %result
+}}
+define internal {0} @root.{1}({0} %a) noinline nounwind {{
+%result = call {0} @llvm.sqrt.{1}({0} %a)
+ret {0} %result
+}}
+"""
 
 
 class Compiled(NamedTuple):
     ptx: str
     llvm_ir: str  # linked and optimised; empty unless asked for
+    in_parts: bool  # its functions assemble far sooner one by one than as a whole program
 
 
 def read_architecture(name: object) -> int:
@@ -51,19 +66,36 @@ def find_target() -> llvm.Target:
             ) from None
 
 
+def _is_long(kernel: FunctionWriter) -> bool:
+    expanded = sum(1 for line in kernel.lines if _EXPANDED.search(line))
+    return len(kernel.lines) + _LINES_PER_EXPANSION * expanded > _LONGEST_WHOLE_KERNEL
+
+
+def _in_parts(kernel: FunctionWriter) -> str:
+    def call_shared(match: re.Match[str]) -> str:
+        if match[1]:
+            return match[0].replace("@llvm.sqrt", "@root") + " noinline"
+        return f"call {match[2]} @divide.{match[2]}({match[2]} {match[3]}, {match[2]} {match[4]})"
+
+    shared = _SHARED.format("double", "f64") + _SHARED.format("float", "f32")
+    return _EXPANDED.sub(call_shared, splitting.in_parts(kernel)) + shared
+
+
 def compile_ptx(kernel: FunctionWriter, capability: int, *, keep_llvm_ir: bool = False) -> Compiled:
     for name in kernel.declarations:
         if name not in libdevice.FUNCTIONS and not _SAFE_INTRINSICS.fullmatch(name):
             raise CompileError(f"NVPTX cannot lower a call to {name}", toolchain.REPORT_BUG)
     assert capability in CAPABILITIES
+    in_parts = _is_long(kernel)
+    text = _in_parts(kernel) if in_parts else kernel.module_text()
     with toolchain.compiling():
         library = libdevice.locate()  # under the lock, so that no fork splits its lazy import
         machine = find_target().create_target_machine(f"sm_{capability}", codemodel="default")
-        with toolchain.parsed(kernel.module_text(), machine) as (module, context):
+        with toolchain.parsed(text, machine) as (module, context):
             libdevice.link(module, context, library)
             toolchain.run_optimizer(module, machine)
             for function in module.functions:
                 if function.is_declaration and not function.name.startswith("llvm."):
                     raise CompileError(f"{function.name} is left undefined", toolchain.REPORT_BUG)
             llvm_ir = str(module) if keep_llvm_ir else ""
-            return Compiled(machine.emit_assembly(module), llvm_ir)
+            return Compiled(machine.emit_assembly(module), llvm_ir, in_parts)

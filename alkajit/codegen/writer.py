@@ -45,6 +45,8 @@ class Value(NamedTuple):
 
 
 I32, I64, POINTER, VOID = Type("i32"), Type("i64"), Type("ptr"), Type("void")
+# Comments that open and close a branch or a loop as a whole, and each block of statements inside one.
+STATEMENT, LOOP, BLOCK, END = "; branch", "; loop", "; block", "; end"
 
 
 @dataclass
@@ -58,19 +60,28 @@ class Loop:
 class FunctionWriter:
     def __init__(self, header: str) -> None:
         self.declarations: dict[str, str] = {}  # by the name of the function called
-        self._lines = [f"define {header} nounwind {{", "entry:"]
+        self.opening = [f"define {header} nounwind {{", "entry:"]
+        self.lines: list[str] = []
+        self.parameters: list[Value] = []
+        self.types: dict[str, Type] = {}  # by name
         self._block = "entry"
         self._numbers = itertools.count()
 
     def module_text(self) -> str:
-        return "\n".join([*self._lines, "ret void", "}", *self.declarations.values(), ""])
+        return "\n".join([*self.opening, *self.lines, "ret void", "}", *self.declarations.values(), ""])
+
+    def parameter(self, type: Type, name: str) -> Value:
+        """One that the header declares."""
+        self.parameters.append(Value(type, name))
+        return self.parameters[-1]
 
     def emit(self, type: Type, instruction: str) -> Value:
         if type == VOID:
-            self._lines.append(instruction)
+            self.lines.append(instruction)
             return Value(VOID, "")
-        name = f"%v{next(self._numbers)}"
-        self._lines.append(f"{name} = {instruction}")
+        name = f"%v{next(self._numbers)}."  # the dot keeps a name from being the start of another
+        self.types[name] = type
+        self.lines.append(f"{name} = {instruction}")
         return Value(type, name)
 
     def call(self, result: Type, name: str, arguments: Sequence[Value]) -> Value:
@@ -135,60 +146,71 @@ class FunctionWriter:
     def choose(self, condition: Value, side: Callable[[bool], Sequence[Value]]) -> list[Value]:
         """Branch to what `side(True)` or `side(False)` emits, and merge the values that they return."""
         if_true, if_false, join = self._labels(3)
-        self._branch(condition, if_true, if_false)
-        sides = []
-        for label in (if_true, if_false):
-            self._begin(label)
-            values = side(label == if_true)
-            sides.append([(value.type, f"[{value.name}, %{self._block}]") for value in values])
-            self._lines.append(f"br label %{join}")
-        self._begin(join)
-        return [self.emit(type, f"phi {type} {a}, {b}") for (type, a), (_, b) in zip(*sides, strict=True)]
+        with self._marked(STATEMENT):
+            self._branch(condition, if_true, if_false)
+            sides = []
+            for label in (if_true, if_false):
+                self._begin(label)
+                with self._marked(BLOCK):
+                    values = side(label == if_true)
+                sides.append([(value.type, f"[{value.name}, %{self._block}]") for value in values])
+                self.lines.append(f"br label %{join}")
+            self._begin(join)
+            return [self.emit(type, f"phi {type} {a}, {b}") for (type, a), (_, b) in zip(*sides, strict=True)]
 
     @contextmanager
     def only_if(self, condition: Value) -> Iterator[list[Value]]:
         """Values that the block adds to the list can be used after it. They are 0 if it is skipped."""
         before, (inside, after) = self._block, self._labels(2)
-        self._branch(condition, inside, after)
-        self._begin(inside)
         values: list[Value] = []
-        yield values
-        last = self._block
-        self._enter(after)
-        values[:] = [
-            self.emit(type, f"phi {type} [{name}, %{last}], [zeroinitializer, %{before}]")
-            for type, name in values
-        ]
+        with self._marked(STATEMENT):
+            self._branch(condition, inside, after)
+            self._begin(inside)
+            with self._marked(BLOCK):
+                yield values
+            last = self._block
+            self._enter(after)
+            values[:] = [
+                self.emit(type, f"phi {type} [{name}, %{last}], [zeroinitializer, %{before}]")
+                for type, name in values
+            ]
 
     @contextmanager
     def loop(self, start: Value, stop: Value, step: Value, initial: Sequence[Value] = ()) -> Iterator[Loop]:
-        before = self._block
-        head, inside, latch, after = self._labels(4)
-        self._enter(head)
-        first_phi = len(self._lines)
-        index, *carried = (
-            self.emit(type, f"phi {type} [{name}, %{before}]") for type, name in (start, *initial)
-        )
-        loop = Loop(index, step, carried, [])
-        self._branch(self.less(index, stop), inside, after)
-        self._begin(inside)
-        yield loop
-        self._enter(latch)
-        for line, value in enumerate([self.binary("add", index, loop.step), *loop.following], first_phi):
-            self._lines[line] += f", [{value.name}, %{latch}]"
-        self._lines.append(f"br label %{head}")
-        self._begin(after)
+        before, (head, inside, latch, after) = self._block, self._labels(4)
+        with self._marked(LOOP):
+            self._enter(head)
+            first_phi = len(self.lines)
+            index, *carried = (
+                self.emit(type, f"phi {type} [{name}, %{before}]") for type, name in (start, *initial)
+            )
+            loop = Loop(index, step, carried, [])
+            self._branch(self.less(index, stop), inside, after)
+            self._begin(inside)
+            with self._marked(BLOCK):
+                yield loop
+            self._enter(latch)
+            for line, value in enumerate([self.binary("add", index, loop.step), *loop.following], first_phi):
+                self.lines[line] += f", [{value.name}, %{latch}]"
+            self.lines.append(f"br label %{head}")
+            self._begin(after)
+
+    @contextmanager
+    def _marked(self, comment: str) -> Iterator[None]:
+        self.lines.append(comment)
+        yield
+        self.lines.append(END)
 
     def _branch(self, condition: Value, if_true: str, if_false: str) -> None:
-        self._lines.append(f"br {condition}, label %{if_true}, label %{if_false}")
+        self.lines.append(f"br {condition}, label %{if_true}, label %{if_false}")
 
     def _labels(self, count: int) -> list[str]:
         return [f"b{next(self._numbers)}" for _ in range(count)]
 
     def _enter(self, label: str) -> None:
-        self._lines.append(f"br label %{label}")
+        self.lines.append(f"br label %{label}")
         self._begin(label)
 
     def _begin(self, label: str) -> None:
-        self._lines.append(f"{label}:")
+        self.lines.append(f"{label}:")
         self._block = label

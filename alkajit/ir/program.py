@@ -4,7 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .constants import Constant, evaluate
 from .ops import Kind, Op
@@ -116,8 +116,9 @@ class Builder:
     ) -> Program:
         """Keep what the outputs need, depth first and deepest operand first, so that few values are live."""
         depths: list[int] = []
+        depth_of = depths.__getitem__
         for node in self._nodes:
-            depths.append(1 + max([depths[arg] for arg in node.args], default=0))
+            depths.append(1 + max(map(depth_of, node.args)) if node.args else 1)
         placed: dict[int, int] = {}
         nodes: list[Node] = []
         pending = list(reversed(outputs))
@@ -126,11 +127,12 @@ class Builder:
             if position in placed:
                 continue
             node = self._nodes[position]
-            if missing := [arg for arg in node.args if arg not in placed]:
-                pending += [position, *sorted(missing, key=depths.__getitem__)]
+            args: tuple[Any, ...] = tuple(map(placed.get, node.args))
+            if None in args:
+                pending += [position, *sorted(node.args, key=depth_of)]
             else:
                 placed[position] = len(nodes)
-                nodes.append(Node(node.op, tuple([placed[arg] for arg in node.args]), node.value, node.kind))
+                nodes.append(Node(node.op, args, node.value, node.kind) if args else node)
         return Program(
             tuple(nodes), tuple(placed[output] for output in outputs), n_inputs, nonnegative_inputs
         )

@@ -25,6 +25,8 @@ def share_logarithms(program: Program) -> Program:
         if abs(float(exponent)) < _EXPONENT_BOUND and not (2 * float(exponent)).is_integer()
     }
     sharers = Counter(base for base, _, _ in powers.values())
+    if len(sharers) == len(powers):
+        return program
 
     def rule(builder: Builder, position: int, moved: list[int]) -> int | None:
         if position not in powers or sharers[powers[position][0]] == 1:

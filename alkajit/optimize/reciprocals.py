@@ -26,6 +26,8 @@ def share_reciprocals(program: Program) -> Program:
         for position, d in denominators.items()
     }
     sharers = Counter(divisor for group in divisors.values() for divisor in group)
+    if sharers.total() == len(sharers):
+        return program
 
     def rule(builder: Builder, position: int, moved: list[int]) -> int | None:
         if all(sharers[divisor] == 1 for divisor in divisors.get(position, ())):

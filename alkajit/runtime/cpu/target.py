@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...codegen import cpu_kernel
+from ...codegen import cpu_kernel, splitting
 from ...codegen.frame import Signature
 from ...codegen.host import Host, compile_object, detect_host, math_functions
 from ...codegen.results import Placement
@@ -19,6 +19,7 @@ from .threads import run_kernel
 
 _CACHE_LINE = 64
 _PAGE = 4096
+_LONGEST_WHOLE_KERNEL = 8000  # lines of LLVM: a few seconds of compiling
 # Rough rates of one core. They only decide how finely work is shared among threads.
 _VECTOR_OPERATIONS_PER_SECOND = 3e9
 _BYTES_PER_SECOND = 20e9
@@ -52,7 +53,8 @@ class CpuTarget(NamedTuple):
 
     def compile(self, program: Program, signature: Signature) -> Kernel:
         kernel = cpu_kernel.map_kernel(program, signature, self.host)
-        code = compile_object(kernel.module_text(), self.host)
+        is_long = len(kernel.lines) > _LONGEST_WHOLE_KERNEL
+        code = compile_object(splitting.in_parts(kernel) if is_long else kernel.module_text(), self.host)
         library = Library(code, math_functions(kernel), [cpu_kernel.ENTRY])
         seconds = self._seconds_per_point(program, signature)
         return lambda frame, count, repeats: run_kernel(

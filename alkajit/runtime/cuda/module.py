@@ -9,6 +9,7 @@ import struct
 import weakref
 from typing import Any
 
+from ...codegen.nvptx import Compiled
 from ...codegen.toolchain import REPORT_BUG
 from ...errors import AlkajitError, CompileError, LaunchError
 from .driver import check
@@ -24,19 +25,31 @@ _BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 0
 class Module:
     """It is unloaded when the last reference goes."""
 
-    def __init__(self, gpu: Gpu, ptx: str, entry: str) -> None:
+    def __init__(self, gpu: Gpu, code: Compiled, entry: str) -> None:
         self._gpu = gpu
-        cu, log = gpu.api, bytearray(_LOG_BYTES)
+        cu, log, ptx = gpu.api, bytearray(_LOG_BYTES), code.ptx.encode() + b"\0"
         options = [
             cu.CUjit_option.CU_JIT_ERROR_LOG_BUFFER,
             cu.CUjit_option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
         ]
-        with gpu:
-            result = cu.cuModuleLoadDataEx(ptx.encode() + b"\0", len(options), options, [log, len(log)])
+
+        def loading(result: tuple[Any, ...]) -> Any:
             if result[0] == cu.CUresult.CUDA_ERROR_INVALID_PTX:
                 reason = log.partition(b"\0")[0].decode(errors="replace")
                 raise CompileError(f"the driver rejected the PTX: {reason}", REPORT_BUG)
-            handle = check("loading the kernel", result)
+            return check("loading the kernel", result)
+
+        with gpu:
+            if code.in_parts:  # the linker assembles each function by itself
+                linker = loading(cu.cuLinkCreate(len(options), options, [log, len(log)]))
+                try:
+                    kind = cu.CUjitInputType.CU_JIT_INPUT_PTX
+                    loading(cu.cuLinkAddData(linker, kind, ptx, len(ptx), b"kernel", 0, [], []))
+                    handle = loading(cu.cuModuleLoadData(loading(cu.cuLinkComplete(linker)[:2])))
+                finally:
+                    cu.cuLinkDestroy(linker)
+            else:
+                handle = loading(cu.cuModuleLoadDataEx(ptx, len(options), options, [log, len(log)]))
             weakref.finalize(self, _unload, gpu, handle).atexit = False
             self._function = check("finding the kernel", cu.cuModuleGetFunction(handle, entry.encode()))
 

@@ -57,8 +57,8 @@ class GpuTarget(NamedTuple):
     def compile(self, program: Program, signature: Signature) -> Kernel:
         gpu = self.gpu
         capability = nvptx.nearest_capability(gpu.info.capability)
-        ptx = nvptx.compile_ptx(gpu_kernels.map_kernel(program, signature), capability).ptx
-        module = Module(gpu, ptx, gpu_kernels.MAP_ENTRY)
+        code = nvptx.compile_ptx(gpu_kernels.map_kernel(program, signature), capability)
+        module = Module(gpu, code, gpu_kernels.MAP_ENTRY)
         points = gpu_kernels.points_per_thread(program, signature)
 
         def launch(frame: bytes, count: int, repeats: float) -> None:
