@@ -11,7 +11,7 @@ from alkajit.frontend.scalars import sympy_function
 
 from .support import exact, exact_expression, ulps, x, y, z
 
-# The oracle, and the interval that is sampled. Those through 1/x keep clear of their singular points.
+# The oracle, and the interval that is sampled.
 CASES = {
     "Abs": (abs, -9, 9),
     "sqrt": (mp.sqrt, -1, 1e6),
@@ -33,8 +33,8 @@ CASES = {
     "asin": (mp.asin, -1.1, 1.1),
     "acos": (mp.acos, -1.1, 1.1),
     "atan": (mp.atan, -99, 99),
-    "asec": (mp.asec, -9, -1.2),
-    "acsc": (mp.acsc, 1.2, 9),
+    "asec": (mp.asec, -9, 9),
+    "acsc": (mp.acsc, -9, 9),
     "acot": (mp.acot, -9, 9),
     "sinh": (mp.sinh, -80, 80),
     "cosh": (mp.cosh, -80, 80),
@@ -45,9 +45,9 @@ CASES = {
     "asinh": (mp.asinh, -1e3, 1e3),
     "acosh": (mp.acosh, 0, 99),
     "atanh": (mp.atanh, -1.1, 1.1),
-    "asech": (mp.asech, 0.01, 0.8),
+    "asech": (mp.asech, -0.1, 1.1),
     "acsch": (mp.acsch, -9, 9),
-    "acoth": (mp.acoth, 1.2, 9),
+    "acoth": (mp.acoth, -9, 9),
     "erf": (mp.erf, -6, 6),
     "erfc": (mp.erfc, -6, 9),
     "re": (mp.re, -9, 9),
@@ -108,6 +108,8 @@ def call_of(name):
     arities = FUNCTIONS[name].arities
     args = [x, y, z][: 2 if 3 in arities and 1 in arities else arities[0]]
     function = sp.Pow if name == "pow" else sympy_function(name)
+    if name in ("minimum", "maximum") and not isinstance(function, type):
+        pytest.skip("the node is new in SymPy 1.14")
     return args, function(*args)
 
 
@@ -149,6 +151,16 @@ def test_conventions_are_sympys(device):
     assert (erf[2], erfc[2]) == (-1, 2)
     assert np.isnan([cbrt[3], im[3]]).all()
     assert np.isnan([column[4] for column in got]).all()
+
+
+def test_inverses_of_reciprocals_next_to_one_and_at_the_ends(device, dtype):
+    names = ["asec", "acsc", "asech", "acoth"]
+    steps = np.finfo(dtype).eps * 3.0 ** np.arange(12)
+    values = np.concatenate([1 + steps, 1 - steps, [1, 1e-30, 1e30, np.inf]]).astype(dtype)
+    values = np.append(values, -values)
+    results = alkajit.lambdify(x, [call_of(name)[1] for name in names], device=device)(values)
+    for name, got in zip(names, results, strict=True):
+        assert ulps(got, exact(CASES[name][0], values)).max() <= 6, name
 
 
 def test_float32_square_root_and_division_are_correctly_rounded(device):

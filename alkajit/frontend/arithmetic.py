@@ -1,5 +1,6 @@
 """Sums, products and powers of reals, from the forms in which SymPy holds them."""
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -7,6 +8,7 @@ from functools import reduce
 from ..ir import Op, Term
 
 _FLOAT32_BITS = 24
+_LOGARITHMS = {math.log2(math.e): Op.LOG2, math.log10(math.e): Op.LOG10}  # by their ratio to LOG
 
 
 def total(terms: Sequence[Term]) -> Term:
@@ -15,19 +17,35 @@ def total(terms: Sequence[Term]) -> Term:
 
 def product(factors: Sequence[Term]) -> Term:
     """SymPy writes a/b as a * b**-1 and -a as -1 * a. Undo both, and divide once."""
+    numerator, denominator = as_fraction(_with_base_restored(factors))
+    kept = [factor for factor in numerator if not factor.is_constant(-1)]
+    result = _chain(operator.mul, kept or [factors[0].lift(1)])
+    if denominator:
+        result /= _chain(operator.mul, denominator)
+    return -result if (len(numerator) - len(kept)) % 2 else result
+
+
+def as_fraction(factors: Sequence[Term]) -> tuple[list[Term], list[Term]]:
+    """The factors above the line, and those below it."""
     numerator, denominator = [], []
-    negated = False
     for factor in factors:
         if factor.node.op is Op.DIV and factor.operands[0].is_constant(1):
             denominator.append(factor.operands[1])
-        elif factor.is_constant(-1):
-            negated = not negated
         else:
             numerator.append(factor)
-    result = _chain(operator.mul, numerator or [factors[0].lift(1)])
-    if denominator:
-        result /= _chain(operator.mul, denominator)
-    return -result if negated else result
+    return numerator, denominator
+
+
+def _with_base_restored(factors: Sequence[Term]) -> Sequence[Term]:
+    """SymPy writes log(x, 2) as log(x)/log(2), which need not be whole at a power of 2."""
+    for natural in (factor for factor in factors if factor.node.op is Op.LOG):
+        for ratio in factors:
+            if ratio.constant is not None and (op := _LOGARITHMS.get(float(ratio.constant))):
+                others = list(factors)
+                others.remove(ratio)
+                others[others.index(natural)] = natural.operands[0].apply(op)
+                return others
+    return factors
 
 
 def power(base: Term, exponent: Term) -> Term:

@@ -9,9 +9,10 @@ from collections.abc import Callable
 from functools import reduce
 
 from ..ir import Op, Term
-from .complex_numbers import Complex, choose, plus, times, unsigned
+from .complex_numbers import MAGNIFIER, Complex, choose, plus, times, unsigned
 
 _LARGEST_MULTIPLIED_POWER = 128
+_LARGEST_SAFE_EXPONENT = 88  # exp of it is finite in either precision
 _EVEN = (Op.COS, Op.COSH)
 
 
@@ -47,14 +48,25 @@ def _unit_by_half_turns(turns: Term) -> Complex:
     return choose(quadrant < 2, rest, -rest)
 
 
+def _exponential(op: Op, exponent: Term, angle: Term) -> Complex:
+    unit = _unit(angle)
+    if exponent.constant is not None:
+        return unit * exponent.apply(op)
+    # In two factors where the modulus may overflow, since neither part need.
+    is_safe = exponent.below(_LARGEST_SAFE_EXPONENT)
+    first = is_safe.choose(exponent, exponent * 0.5).apply(op)
+    second = is_safe.choose(1, first)
+    angle, negated = unsigned(angle)
+    im = _unless_zero(angle, times(times(angle.apply(Op.SIN), first), second))
+    return Complex(times(times(unit.re, first), second), -im if negated else im)
+
+
 def exp(z: Complex) -> Complex:
-    unit = _unit(z.im)
-    if z.re.constant is not None:
-        return unit * z.re.apply(Op.EXP)
-    half = (z.re * 0.5).apply(Op.EXP)  # exp(re) may overflow where neither part does
-    angle, negated = unsigned(z.im)
-    im = _unless_zero(angle, times(times(angle.apply(Op.SIN), half), half))
-    return Complex(times(times(unit.re, half), half), -im if negated else im)
+    return _exponential(Op.EXP, z.re, z.im)
+
+
+def exp2(z: Complex) -> Complex:
+    return _exponential(Op.EXP2, z.re, times(z.im, z.im.lift(2).apply(Op.LOG)))
 
 
 def expm1(z: Complex) -> Complex:
@@ -89,12 +101,24 @@ def sqrt(z: Complex) -> Complex:
         root, is_negative = abs(z.re).apply(Op.SQRT), z.re < 0
         return Complex(is_negative.choose(0, root), is_negative.choose(root, 0))
     is_small = z.larger_part.below(1)
-    scaled = z * is_small.choose(2, 0.125)
-    larger = (abs(scaled.re) + abs(scaled)).apply(Op.SQRT) * is_small.choose(0.5, 2)
+    scaled = z * is_small.choose(2 * MAGNIFIER, 0.125)
+    larger = (abs(scaled.re) + abs(scaled)).apply(Op.SQRT) * is_small.choose(0.5 / MAGNIFIER**0.5, 2)
     smaller = _unless_zero(z.im, z.im / (2 * larger))
     return choose(
         z.re.below(0), Complex(abs(smaller), (z.im < 0).choose(-larger, larger)), Complex(larger, smaller)
     )
+
+
+def hypot(z: Complex, w: Complex) -> Complex:
+    larger = z.larger_part.apply(Op.MAX, w.larger_part)
+    scale = larger.equals(0).choose(1, larger)  # so that the squares stay in range
+    z, w = z / scale, w / scale
+    return sqrt(z * z + w * w) * scale
+
+
+def atan2(y: Complex, x: Complex) -> Complex:
+    on_reals = argument(Complex(x.re, y.re))
+    return choose(y.im.equals(0) & x.im.equals(0), on_reals, log((x + y.times_i) / hypot(x, y)).over_i)
 
 
 def power(base: Complex, exponent: Complex) -> Complex:
@@ -118,9 +142,10 @@ def _whole_power(base: Complex, degree: int) -> Complex:
     return reduce(lambda z, bit: z * z * base if bit == "1" else z * z, f"{abs(degree):b}"[1:], base)
 
 
-def sign(z: Complex) -> Complex:
-    shrunk = z / z.larger_part
-    return choose(is_zero(z), z.re.lift(0), shrunk / abs(shrunk))
+def direction(z: Complex) -> Complex:
+    """z/abs(z), for a z other than zero."""
+    scaled = z * z.larger_part.below(1).choose(MAGNIFIER, 0.0625)
+    return scaled / abs(scaled)
 
 
 def sinh(z: Complex) -> Complex:
@@ -160,20 +185,53 @@ def _sech(x: Term) -> Term:
     return 1 / _symmetric(Op.COSH, x)
 
 
-# These three are Kahan's formulas, in "Branch Cuts for Complex Elementary Functions" (1987).
-def asin(z: Complex) -> Complex:
-    left, right = sqrt(-z + 1), sqrt(z + 1)
-    return Complex(z.re.apply(Op.ATAN2, (left * right).re), (left.conjugate * right).im.apply(Op.ASINH))
+# Kahan's formulas, in "Branch Cuts for Complex Elementary Functions" (1987).
+# `left` is sqrt(1 - z), and `right` is sqrt(1 + z).
+def _asin_by_roots(re: Term, left: Complex, right: Complex) -> Complex:
+    return Complex(re.apply(Op.ATAN2, (left * right).re), (left.conjugate * right).im.apply(Op.ASINH))
 
 
-def acos(z: Complex) -> Complex:
-    left, right = sqrt(-z + 1), sqrt(z + 1)
+def _acos_by_roots(left: Complex, right: Complex) -> Complex:
     return Complex(2 * left.re.apply(Op.ATAN2, right.re), (right.conjugate * left).im.apply(Op.ASINH))
 
 
+def _acosh_by_acos(angle: Complex, is_below_axis: Term) -> Complex:
+    return Complex(abs(angle.im), is_below_axis.choose(-angle.re, angle.re))
+
+
+def _roots_of_reciprocal(z: Complex) -> tuple[Complex, Complex]:
+    """Of 1 - 1/z and 1 + 1/z, which would be all rounding error next to 1 and -1."""
+    is_near, inverse = z.larger_part.below(2), z.reciprocal
+    left, right = (
+        sqrt(Complex(is_near.choose(((z + step) / z).re, 1 + term.re), term.im))
+        for step, term in ((-1, -inverse), (1, inverse))
+    )
+    return left, right
+
+
+def asin(z: Complex) -> Complex:
+    return _asin_by_roots(z.re, sqrt(-z + 1), sqrt(z + 1))
+
+
+def acsc(z: Complex) -> Complex:
+    return _asin_by_roots(z.reciprocal.re, *_roots_of_reciprocal(z))
+
+
+def acos(z: Complex) -> Complex:
+    return _acos_by_roots(sqrt(-z + 1), sqrt(z + 1))
+
+
+def asec(z: Complex) -> Complex:
+    return _acos_by_roots(*_roots_of_reciprocal(z))
+
+
 def acosh(z: Complex) -> Complex:
-    left, right = sqrt(z - 1), sqrt(z + 1)
-    return Complex((left.conjugate * right).re.apply(Op.ASINH), 2 * left.im.apply(Op.ATAN2, right.re))
+    return _acosh_by_acos(acos(z), z.im < 0)
+
+
+def asech(z: Complex) -> Complex:
+    # The side comes from z itself: the imaginary part of 1/z may underflow.
+    return choose(is_zero(z), z.re.lift(math.inf), _acosh_by_acos(asec(z), z.im > 0))
 
 
 def atanh(z: Complex) -> Complex:
@@ -185,13 +243,12 @@ def rotated(odd_function: Callable[[Complex], Complex]) -> Callable[[Complex], C
     return lambda z: odd_function(z.over_i).times_i
 
 
-def acot(z: Complex) -> Complex:
-    return choose(is_zero(z), pi(z.re) * 0.5, rotated(atanh)(z.reciprocal))
-
-
 def acoth(z: Complex) -> Complex:
-    return choose(is_zero(z), Complex.of(pi(z.re) * 0.5).times_i, atanh(z.reciprocal))
+    near = (log(z + 1) - log(z - 1)) * 0.5
+    near = choose(z.im.equals(0) & (z.re <= 0), near.conjugate, near)  # the cut changes sides at 0
+    return choose(z.larger_part.below(2), near, atanh(z.reciprocal))
 
 
 def sinc(z: Complex) -> Complex:
-    return choose(is_zero(z), z.re.lift(1), rotated(sinh)(z) / z)
+    half = z * 0.5  # sin(z) overflows before the quotient does
+    return choose(is_zero(half), z.re.lift(1), rotated(sinh)(half) / half * cosh(half.over_i))

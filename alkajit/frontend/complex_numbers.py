@@ -11,6 +11,9 @@ from dataclasses import dataclass
 
 from ..ir import Op, Term
 
+# Lifts the subnormal numbers of either precision into the normal range, and 1 nowhere near overflow.
+MAGNIFIER = 2**60
+
 
 @dataclass(frozen=True, eq=False)
 class Complex:
@@ -86,11 +89,11 @@ class Complex:
             return self.over_i / other.im
         if unsigned(other.im)[1]:
             return (self.conjugate / other.conjugate).conjugate
-        scale = other.larger_part.below(1).choose(1, 0.5)  # the sums below can double their terms
-        top, bottom = self * scale, other * scale
+        # The sums below can double their terms.
+        scale = other.larger_part.below(0.5 / MAGNIFIER).choose(MAGNIFIER, 0.5)
         is_steep = abs(other.re).below(abs(other.im))
-        top, bottom = (choose(is_steep, value.over_i, value) for value in (top, bottom))
-        slope = bottom.im / bottom.re
+        top, bottom = (choose(is_steep, value.over_i, value) for value in (self * scale, other))
+        slope, bottom = bottom.im / bottom.re, bottom * scale
         return top * Complex(slope.lift(1), -slope) / (bottom.re + bottom.im * slope)
 
     def _lift(self, value: Number | float) -> Complex:

@@ -64,7 +64,19 @@ def _at_most_one(*parts: Term) -> Term:
 
 
 def _either(condition: Term, if_true: Term, if_false: Term) -> Term:
+    if if_true.position == if_false.position:
+        return if_true
     return (condition & if_true) | (~condition & if_false)
+
+
+def _choose_truth(condition: Truth, if_true: Truth, if_false: Truth) -> Truth:
+    """The side that is not taken may be undefined."""
+    defined = _either(condition.holds, if_true.defined, if_false.defined)
+    return Truth(_either(condition.holds, if_true.holds, if_false.holds), condition.defined & defined)
+
+
+def _if_then_else(context: Context, expr: Any, place: Place) -> Steps[Value]:
+    return _choose_truth(*map(as_truth, (yield from each(expr.args, place.under_condition))))
 
 
 def _in_either_part(test: Callable[[Term], Term]) -> Rule:
@@ -75,9 +87,28 @@ def _in_either_part(test: Callable[[Term], Term]) -> Rule:
     return on_operands(of_value)
 
 
+_SET_OPERATIONS: dict[type, Callable[..., Term]] = {
+    sp.Union: _any,
+    sp.Intersection: _all,
+    sp.Complement: lambda inside, removed: inside & ~removed,
+    sp.SymmetricDifference: _odd,
+}
+
+
 def _contains(context: Context, expr: Any, place: Place) -> Steps[Value]:
     element, members = expr.args
     variable = sp.Dummy()
+    (value,) = yield from exactly(context, [element], place)
+    return Truth.of((yield from _is_member(variable, members, context.bind(place, {variable: value}))))
+
+
+def _is_member(variable: sp.Dummy, members: Any, place: Place) -> Steps[Term]:
+    """Set by set, since a value that one of them cannot order may still be in another."""
+    if combine := _SET_OPERATIONS.get(type(members)):
+        parts = []
+        for part in members.args:
+            parts.append((yield from _is_member(variable, part, place)))
+        return combine(*parts)
     try:
         relation = members.as_relational(variable)
     except (AttributeError, NotImplementedError, TypeError, ValueError):
@@ -86,9 +117,10 @@ def _contains(context: Context, expr: Any, place: Place) -> Steps[Value]:
         raise UnsupportedError(
             f"Contains in a {type(members).__name__} is not supported", "Write the condition as inequalities."
         )
-    (value,) = yield from exactly(context, [element], place)
-    inside = as_truth((yield relation, context.bind(place, {variable: value})))
-    return Truth.of(inside.holds & inside.defined)  # a set of reals holds nothing else
+    if members is sp.Integers:  # its own test, floor(x) == x, also admits oo and 1 + I
+        relation &= sp.Reals.as_relational(variable)
+    inside = as_truth((yield relation, place))
+    return inside.holds & inside.defined
 
 
 def _piecewise(context: Context, expr: Any, place: Place) -> Steps[Value]:
@@ -96,16 +128,16 @@ def _piecewise(context: Context, expr: Any, place: Place) -> Steps[Value]:
     values: list[Value] = []
     for piece, condition in (pair.args for pair in expr.args):
         truth = as_truth((yield condition, place.under_condition if conditions else place))
-        if not truth.holds.is_constant(0) or truth.defined.constant is None:
+        if not truth.holds.is_constant(0) or not truth.defined.is_constant(1):
             conditions.append(truth)
             values.append((yield piece, place.under_condition))
         if truth.holds.is_constant(1):
             break
     if values and all(isinstance(value, Truth) for value in values):
-        truths, holds = list(map(as_truth, values)), context.constant(0, Kind.BOOL)
-        for condition, truth in zip(conditions[::-1], truths[::-1], strict=True):
-            holds = _either(condition.holds, truth.holds, holds)
-        return Truth.of(holds, *conditions, *truths)
+        result = Truth.of(context.constant(0, Kind.BOOL))
+        for condition, value in zip(conditions[::-1], values[::-1], strict=True):
+            result = _choose_truth(condition, as_truth(value), result)
+        return result
     nan = context.constant(math.nan)
     shape = common_shape(values or [nan], "the branches of a Piecewise")
     entries = [Complex.of(nan)] * math.prod(shape)
@@ -134,7 +166,7 @@ RULES: dict[type, Rule] = {
     boolalg.Exclusive: _logic(_at_most_one),
     sp.Implies: _logic(lambda premise, conclusion: ~premise | conclusion),
     sp.Equivalent: _logic(lambda *parts: _all(*parts) | ~_any(*parts)),
-    sp.ITE: _logic(_either),
+    sp.ITE: _if_then_else,
     sp.Contains: _contains,
     sp.Piecewise: _piecewise,
     cfunctions.isnan: _in_either_part(lambda x: ~x.apply(Op.IS_NUMBER)),

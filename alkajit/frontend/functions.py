@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ..errors import UnsupportedError
 from ..ir import Constant, Op, Term
-from ..ir.ranges import ANY, FROM_ONE, NONNEGATIVE, UNIT, Range
+from ..ir.ranges import ANY, EMPTY, FROM_ONE, NONNEGATIVE, UNIT, Range
 from . import complex_functions as cx
 from .arithmetic import power, product
 from .complex_numbers import Complex, Number, choose
@@ -27,23 +27,45 @@ class Function(NamedTuple):
 
 
 def _keeping_nan(x: Term, value: Term | float) -> Term:
-    return x.apply(Op.IS_NUMBER).choose(value, x)
+    return x.apply(Op.IS_NUMBER).choose(value, math.nan)
 
 
 def _log(x: Term, base: Term | None = None) -> Term:
-    return x.apply(Op.LOG) if base is None else x.apply(Op.LOG) / base.apply(Op.LOG)
+    return x.apply(Op.LOG) if base is None else product([x.apply(Op.LOG), 1 / base.apply(Op.LOG)])
 
 
 def _complex_log(z: Complex, base: Complex | None = None) -> Complex:
     return cx.log(z) if base is None else cx.log(z) / cx.log(base)
 
 
-def _ln(base: int, beside: Complex) -> Term:
-    return beside.re.lift(base).apply(Op.LOG)
+def _log_to(base: int) -> Callable[[Complex], Complex]:
+    return lambda z: _complex_log(z, Complex.of(z.re.lift(base)))
 
 
 def _acot(x: Term) -> Term:
     return x.equals(0).choose(cx.pi(x) * 0.5, (1 / x).apply(Op.ATAN))
+
+
+# The next four avoid 1/x, whose rounding would be all that is left of them next to 1.
+def _asec(x: Term) -> Term:
+    return _leg(x).apply(Op.ATAN2, _sign(x))
+
+
+def _acsc(x: Term) -> Term:
+    return _sign(x).apply(Op.ATAN2, _leg(x))
+
+
+def _asech(x: Term) -> Term:
+    return ((1 - x + ((1 - x) * (1 + x)).apply(Op.SQRT)) / (x + 0)).apply(Op.LOG1P)  # -0.0 + 0 is 0
+
+
+def _acoth(x: Term) -> Term:
+    return (2 / (abs(x) - 1)).apply(Op.LOG1P) * (x < 0).choose(-0.5, 0.5)
+
+
+def _leg(x: Term) -> Term:
+    """sqrt(x**2 - 1), without the square."""
+    return (abs(x) - 1).apply(Op.SQRT) * (abs(x) + 1).apply(Op.SQRT)
 
 
 def _sinc(x: Term) -> Term:
@@ -52,6 +74,11 @@ def _sinc(x: Term) -> Term:
 
 def _sign(x: Term) -> Term:
     return (x > 0).choose(1, (x < 0).choose(-1, _keeping_nan(x, 0)))
+
+
+def _complex_sign(z: Complex) -> Complex:
+    on_axis = z.re.equals(0) | z.im.equals(0)
+    return choose(on_axis, Complex(_sign(z.re), _sign(z.im)), cx.direction(z))
 
 
 def _heaviside(x: Term, at_zero: Term | float = 0.5) -> Term:
@@ -64,6 +91,10 @@ def _frac(x: Term) -> Term:
 
 def _kronecker_delta(i: Term, j: Term) -> Term:
     return i.equals(j).choose(1, _keeping_nan(i, _keeping_nan(j, 0)))
+
+
+def _complex_kronecker_delta(i: Complex, j: Complex) -> Term:
+    return _kronecker_delta(i.re, j.re) * _kronecker_delta(i.im, j.im)
 
 
 def _levi_civita(*indices: Term) -> Term:
@@ -121,10 +152,6 @@ def _one_over(op: Op, complex: Callable[[Complex], Complex]) -> Function:
     return Function(lambda x: 1 / x.apply(op), complex)
 
 
-def _of_one_over(op: Op, complex: Callable[[Complex], Complex], real_on: Range) -> Function:
-    return Function(lambda x: (1 / x).apply(op), lambda z: complex(z.reciprocal), real_on)
-
-
 def _by_parts(real: Callable[[Term], Term]) -> Function:
     return Function(real, lambda z: Complex(real(z.re), real(z.im)), jumps=True)
 
@@ -138,13 +165,6 @@ def _extreme(op: Op) -> Function:
     return _ordered(lambda *values: reduce(lambda a, b: a.apply(op, b), values), _ANY_NUMBER, jumps=False)
 
 
-def _complex_atan2(y: Complex, x: Complex) -> Number:
-    length = cx.sqrt(x * x + y * y)
-    on_reals = cx.argument(Complex(x.re, y.re))
-    return choose(y.im.equals(0) & x.im.equals(0), on_reals, cx.log((x + y.times_i) / length).over_i)
-
-
-_NOWHERE = Range(math.inf, -math.inf)
 _SQRT = _direct(Op.SQRT, cx.sqrt, NONNEGATIVE)
 _CBRT = Function(
     lambda x: power(x, x.lift(_THIRD)), lambda z: cx.power(z, Complex.of(z.re.lift(_THIRD))), NONNEGATIVE
@@ -157,15 +177,15 @@ FUNCTIONS: dict[str, Function] = {
     "Sqrt": _SQRT,
     "cbrt": _CBRT,
     "Cbrt": _CBRT,
-    "hypot": _direct(Op.HYPOT, lambda z, w: cx.sqrt(z * z + w * w)),
+    "hypot": _direct(Op.HYPOT, cx.hypot),
     "fma": _direct(Op.FMA, lambda a, b, c: a * b + c),
     "exp": _direct(Op.EXP, cx.exp),
-    "exp2": _direct(Op.EXP2, lambda z: cx.exp(z * _ln(2, z))),
+    "exp2": _direct(Op.EXP2, cx.exp2),
     "expm1": _direct(Op.EXPM1, cx.expm1),
     "powm1": Function(_powm1, _complex_powm1, NONNEGATIVE, (2,)),
     "log": Function(_log, _complex_log, NONNEGATIVE, (1, 2)),
-    "log2": _direct(Op.LOG2, lambda z: cx.log(z) / _ln(2, z), NONNEGATIVE),
-    "log10": _direct(Op.LOG10, lambda z: cx.log(z) / _ln(10, z), NONNEGATIVE),
+    "log2": _direct(Op.LOG2, _log_to(2), NONNEGATIVE),
+    "log10": _direct(Op.LOG10, _log_to(10), NONNEGATIVE),
     "log1p": _direct(Op.LOG1P, cx.log1p, Range(-1)),
     "logaddexp": Function(lambda x, y: _log_add_exp(x, y, Op.EXP, 1), arities=(2,)),
     "logaddexp2": Function(lambda x, y: _log_add_exp(x, y, Op.EXP2, 1 / _log(x.lift(2))), arities=(2,)),
@@ -180,10 +200,10 @@ FUNCTIONS: dict[str, Function] = {
     "asin": _direct(Op.ASIN, cx.asin, UNIT),
     "acos": _direct(Op.ACOS, cx.acos, UNIT),
     "atan": _direct(Op.ATAN, cx.rotated(cx.atanh)),
-    "atan2": _direct(Op.ATAN2, _complex_atan2, _NOWHERE),  # the complex form ignores the signs of zeros
-    "asec": _of_one_over(Op.ACOS, cx.acos, FROM_ONE),
-    "acsc": _of_one_over(Op.ASIN, cx.asin, FROM_ONE),
-    "acot": Function(_acot, cx.acot),
+    "atan2": _direct(Op.ATAN2, cx.atan2, EMPTY),  # the complex form ignores the signs of zeros
+    "asec": Function(_asec, cx.asec, FROM_ONE),
+    "acsc": Function(_acsc, cx.acsc, FROM_ONE),
+    "acot": Function(_acot, lambda z: cx.acoth(z.over_i).over_i),
     "sinh": _direct(Op.SINH, cx.sinh),
     "cosh": _direct(Op.COSH, cx.cosh),
     "tanh": _direct(Op.TANH, cx.tanh),
@@ -193,15 +213,15 @@ FUNCTIONS: dict[str, Function] = {
     "asinh": _direct(Op.ASINH, cx.rotated(cx.asin)),
     "acosh": _direct(Op.ACOSH, cx.acosh, FROM_ONE),
     "atanh": _direct(Op.ATANH, cx.atanh, UNIT),
-    "asech": _of_one_over(Op.ACOSH, cx.acosh, Range(0, 1)),
-    "acsch": _of_one_over(Op.ASINH, cx.rotated(cx.asin), ANY),
-    "acoth": Function(lambda x: (1 / x).apply(Op.ATANH), cx.acoth, FROM_ONE),
+    "asech": Function(_asech, cx.asech, Range(0, 1)),
+    "acsch": Function(lambda x: (1 / x).apply(Op.ASINH), lambda z: cx.acsc(z.times_i).times_i),
+    "acoth": Function(_acoth, cx.acoth, FROM_ONE),
     "erf": _direct(Op.ERF),
     "erfc": _direct(Op.ERFC),
     "gamma": Function(_gamma),
     "factorial": Function(lambda x: _gamma(x + 1)),
     "Abs": _direct(Op.ABS, abs),
-    "sign": Function(_sign, cx.sign, jumps=True),
+    "sign": Function(_sign, _complex_sign, jumps=True),
     "arg": Function(lambda x: cx.argument(Complex.of(x)), cx.argument),
     "re": Function(lambda x: x, lambda z: z.re),
     "im": Function(lambda x: _keeping_nan(x, 0), lambda z: z.im),  # NaN may stand for a non-real value
@@ -217,6 +237,6 @@ FUNCTIONS: dict[str, Function] = {
     "maximum": _extreme(Op.MAX),
     "Heaviside": _ordered(_heaviside, (1, 2)),
     "SingularityFunction": _ordered(_singularity, (3,)),
-    "KroneckerDelta": _ordered(_kronecker_delta, (2,)),
+    "KroneckerDelta": Function(_kronecker_delta, _complex_kronecker_delta, ANY, (2,), jumps=True),
     "LeviCivita": _ordered(_levi_civita, _ANY_NUMBER),
 }

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ..errors import ShapeError, UnsupportedError
 from ..ir import Kind, Term
-from .arithmetic import product, total
+from .arithmetic import as_fraction, product, total
 from .complex_numbers import Complex, Number
 
 
@@ -82,10 +82,13 @@ def multiply(factors: Sequence[Number]) -> Number:
     result = Complex.of(others[0].re.lift(1))
     for factor in others:
         result *= 1 if factor.inverse_of else factor
+    numerator, denominator = as_fraction(reals)
     # Constants apart, so that their signs are seen.
     for is_constant in (True, False):
-        if alike := [real for real in reals if (real.constant is not None) == is_constant]:
+        if alike := [real for real in numerator if (real.constant is not None) == is_constant]:
             result *= product(alike)
+    if denominator:
+        result /= product(denominator)
     for factor in others:
         result /= factor.inverse_of or 1
     return result.simplest

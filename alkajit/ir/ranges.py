@@ -18,6 +18,7 @@ class Range(NamedTuple):
 
 
 ANY, NONNEGATIVE, UNIT, FROM_ONE = Range(), Range(0), Range(-1, 1), Range(1)
+EMPTY = Range(math.inf, -math.inf, whole=True)
 
 
 def _negated(a: Range) -> Range:
@@ -65,7 +66,9 @@ def _odd(bound: float) -> Callable[[Range], Range]:
 
 def _power(base: Range, exponent: Range) -> Range:
     keeps_no_sign = exponent.low == exponent.high and exponent.low % 2 != 1 and abs(exponent.low) < 2**53
-    return Range(0 if base.low >= 0 or keeps_no_sign else -math.inf)
+    high = 1 if base.within(UNIT) and exponent.low >= 0 else math.inf
+    whole = base.whole and exponent.whole and exponent.low >= 0
+    return Range(0 if base.low >= 0 or keeps_no_sign else -high, high, whole)
 
 
 _RULES: dict[Op, Callable[..., Range]] = {
@@ -104,16 +107,17 @@ class Ranges:
 
     def __getitem__(self, position: int) -> Range:
         while len(self._known) <= position:
-            found = self._derive(self._node_at(len(self._known)))
-            self._known.append(found if found.low <= found.high else ANY)  # a bound may be NaN
+            self._known.append(self._derive(self._node_at(len(self._known))))
         return self._known[position]
 
     def _derive(self, node: Node) -> Range:
         if node.op is Op.INPUT:
             return self._promises.get(node.number, ANY)
         if node.constant is not None:
-            return Range(value := float(node.constant), value, node.constant.is_whole)
+            value = float(node.constant)
+            return EMPTY if math.isnan(value) else Range(value, value, node.constant.is_whole)
         operands = [self._known[arg] for arg in node.args]
         if node.op is Op.MUL and node.args[0] == node.args[1]:
             operands = [_size(operand) for operand in operands]
-        return _RULES[node.op](*operands) if node.op in _RULES else ANY
+        found = _RULES[node.op](*operands) if node.op in _RULES else ANY
+        return found if found.low <= found.high else ANY  # a bound may be NaN
