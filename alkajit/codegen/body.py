@@ -54,7 +54,14 @@ class Body:
         self._read: Read | None = None
         self._tables: dict[int, Table] = {}
         self._values: dict[int, Value] = {}
-        self._carried: dict[int, list[Value]] = {}  # by the position of the counter, and of the loop
+        self._carried: dict[int, list[Value]] = {}  # by the position of the counter
+        self._results = defaultdict(list)  # by the position of the loop
+        for position, node in enumerate(program.nodes):
+            if node.op is Op.RESULT:
+                self._results[node.args[0]].append(position)
+        self._waiting: dict[Region, list[int]] = {}  # the nodes not yet emitted, last first
+        self._uses_left = program.use_counts()
+        self._emitted: list[int] = []
         self._unread: dict[int, Value] = {}  # real results since the last library call that nothing uses yet
         self._active: Value | None = None  # the lanes whose results count, if not all
 
@@ -72,13 +79,13 @@ class Body:
                 store(number, self._values[position])
 
         for position in reversed(next(self._stages).nodes):
-            # Each yields the regions inside it, where it needs them emitted.
-            pending = [self._emit_region([position])]
+            # Each yields the nodes inside it, where it needs them emitted.
+            pending = [self._emit(position)]
             while pending:
-                if region := next(pending[-1], None):
-                    pending.append(self._emit_region(region.nodes))
-                else:
+                if (inside := next(pending[-1], None)) is None:
                     pending.pop()
+                else:
+                    pending.append(self._emit(inside))
             store_outputs(position)
         for position in list(outputs_at):
             store_outputs(position)
@@ -94,31 +101,42 @@ class Body:
             return value
         return writer.cast("fpext" if dtype.itemsize < self._dtype.itemsize else "fptrunc", value, real)
 
-    def _emit_region(self, positions: Sequence[int]) -> Iterator[Region]:
-        for position in reversed(positions):
-            node = self._program.nodes[position]
-            if node.op is Op.SELECT:
-                yield from self._select(position, node)
-            elif node.op is Op.LOOP:
-                yield from self._loop(position, node)
-            elif node.op is Op.INPUT:
-                assert self._read
-                if isinstance(value := self._read(node.number), Table):
-                    self._tables[position] = value
-                else:
-                    self._values[position] = value
-            elif node.op in (Op.CARRIED, Op.RESULT):
-                self._values[position] = self._carried[node.args[0]][node.number]
-            elif node.op is Op.LOOKUP:
-                self._values[position] = self._look_up(position, node)
-            elif node.op is not Op.COUNTER:
-                self._compute(position, node, [self._values[arg] for arg in node.args])
+    def _emit(self, position: int) -> Iterator[int]:
+        node = self._program.nodes[position]
+        if node.op is Op.SELECT:
+            yield from self._select(position, node)
+        elif node.op is Op.LOOP:
+            yield from self._loop(position, node)
+        elif node.op is Op.INPUT:
+            assert self._read
+            if isinstance(value := self._read(node.number), Table):
+                self._tables[position] = value
+            else:
+                self._values[position] = value
+        elif node.op is Op.CARRIED:
+            self._values[position] = self._carried[node.args[0]][node.number]
+        elif node.op is Op.LOOKUP:
+            self._values[position] = self._look_up(position, node)
+        elif node.op not in (Op.COUNTER, Op.RESULT):  # their loop gives them values
+            self._compute(position, node)
+        for arg in node.args:
+            self._uses_left[arg] -= 1
+        if node.op not in (Op.CONST, Op.RESULT) and position in self._values:
+            self._emitted.append(position)
 
-    def _compute(self, position: int, node: Node, operands: Sequence[Value]) -> None:
+    def _before(self, position: int, region: Region) -> Iterator[int]:
+        """The region's nodes up to here. Each of several selects on one condition takes its share."""
+        if region not in self._waiting:
+            self._waiting[region] = region.nodes.copy()
+        waiting = self._waiting[region]
+        while waiting and waiting[-1] < position:
+            yield waiting.pop()
+
+    def _compute(self, position: int, node: Node) -> None:
         writer, spec, type = self._writer, node.op.spec, self._type(position, node)
         for arg in node.args:
             self._unread.pop(arg, None)
-        operands = [writer.with_lanes(operand, type.lanes) for operand in operands]
+        operands = [writer.with_lanes(self._values[arg], type.lanes) for arg in node.args]
         if node.constant is not None:
             value = type.constant(
                 node.constant.rounded(self._dtype) if node.kind is Kind.REAL else int(node.constant)
@@ -148,28 +166,28 @@ class Body:
         while self._dialect.pin and self._unread:
             self._dialect.pin(self._writer, self._unread.popitem()[1])
 
-    def _select(self, position: int, node: Node) -> Iterator[Region]:
+    def _select(self, position: int, node: Node) -> Iterator[int]:
         writer, active, condition = self._writer, self._active, self._values[node.args[0]]
-        operands = [condition]
-        for side, arg, is_true in zip(
-            self._schedule.inner[position], node.args[1:], (True, False), strict=True
-        ):
-            if not side.is_worth_a_branch:
-                yield side
-                operands.append(self._values[arg])
+        for side, is_true in zip(self._schedule.inner[position], (True, False), strict=True):
+            share = self._before(position, side)
+            if not side.is_worth_a_branch or (first := next(share, None)) is None:
+                yield from share
                 continue
             self._pin_unread()
-            taken = self._restrict(
-                condition if is_true else writer.binary("xor", condition, condition.type.constant(1))
-            )
-            with writer.only_if(writer.any(taken)) as merged:
-                yield side
-                merged.append(self._values[arg])
-            operands += merged
+            taken = condition if is_true else writer.binary("xor", condition, condition.type.constant(1))
+            start = len(self._emitted)
+            with writer.only_if(writer.any(self._restrict(taken))) as merged:
+                yield first
+                yield from share
+                self._emitted[start:] = live = [
+                    made for made in self._emitted[start:] if self._uses_left[made]
+                ]
+                merged += [self._values[made] for made in live]
+            self._values.update(zip(live, merged, strict=True))
             self._active, self._unread = active, {}
-        self._compute(position, node, operands)
+        self._compute(position, node)
 
-    def _loop(self, position: int, node: Node) -> Iterator[Region]:
+    def _loop(self, position: int, node: Node) -> Iterator[int]:
         """Lanes that have finished, or that do not count, keep their values while the others go on."""
         writer, active = self._writer, self._active
         counter, count, *state = node.args
@@ -181,16 +199,19 @@ class Body:
         initial = [self._values[arg] for arg in state[: len(state) // 2]]
         with writer.loop(I64.constant(0), longest, I64.constant(1), initial) as loop:
             self._values[counter] = loop.index
-            self._carried[counter] = self._carried[position] = loop.carried
+            self._carried[counter] = loop.carried
             if counts.type.lanes:
                 self._active = writer.less(writer.splat(loop.index, counts.type.lanes), counts)
             running = self._active if counts.type.lanes else None
-            yield self._schedule.inner[position][0]
+            yield from self._before(position, self._schedule.inner[position][0])
             loop.following = [
                 writer.select(running, self._values[arg], old) if running else self._values[arg]
                 for arg, old in zip(state[len(initial) :], loop.carried, strict=True)
             ]
         self._active, self._unread = active, {}
+        for result in self._results[position]:
+            self._values[result] = loop.carried[self._program.nodes[result].number]
+            self._emitted.append(result)
 
     def _restrict(self, condition: Value) -> Value:
         if condition.type.lanes:

@@ -7,14 +7,14 @@ does not depend on. The loops of the kernel itself, over rows and points, are it
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ..ir import Op, Program
+from ..ir import Kind, Op, Program
 
 # A side of a select that costs more is worth a branch. A library call does; a division does not.
 _BRANCH_COST = 24
 
 
 class Region:
-    """A stage, the body of a loop, or one side of a select. `bit` marks what depends on a loop."""
+    """A stage, a loop's body, or one side of a condition. `bit` marks what depends on a loop."""
 
     def __init__(self, parent: "Region | None", bit: int = 0) -> None:
         self.nodes: list[int] = []  # last first
@@ -68,23 +68,27 @@ def schedule(program: Program, stage_of_input: Mapping[int, int], stage_count: i
     while len(stages) < stage_count:
         stages.append(Region(stages[-1], 1 << len(stages)))
     inner: dict[int, list[Region]] = {}
+    sides: dict[tuple[Region, int], list[Region]] = {}  # the parts of a complex value share their branch
     wanted = dict.fromkeys(program.outputs, stages[-1])
     for position in reversed(range(len(nodes))):
         node, region = nodes[position], wanted.pop(position)
         while not region.loop.bit & depends[position]:
             region = region.loop.parent
+        if node.op is Op.CONST or node.kind is Kind.TABLE:  # no work, and so nothing to carry out of a branch
+            region = region.loop
         region.nodes.append(position)
         region.cost += node.op.spec.cost
         places = [region] * len(node.args)
         if node.op is Op.SELECT:
-            places[1:] = inner[position] = [Region(region), Region(region)]
+            if (region, node.args[0]) not in sides:
+                sides[region, node.args[0]] = [Region(region), Region(region)]
+            places[1:] = inner[position] = sides[region, node.args[0]]
         elif node.op is Op.LOOP:
             inner[position] = [body := Region(region, depends[node.args[0]] & ~1)]
             carried = len(node.args) // 2 - 1
             places = [body, *places[1 : 2 + carried], *[body] * carried]
         for arg, place in zip(node.args, places, strict=True):
             wanted[arg] = place if wanted.setdefault(arg, place) is place else wanted[arg].around(place)
-    for regions in reversed(inner.values()):
-        for region in regions:
-            region.parent.cost += region.cost
+    for region in reversed(dict.fromkeys(region for regions in inner.values() for region in regions)):
+        region.parent.cost += region.cost
     return Schedule(stages, inner, varying)

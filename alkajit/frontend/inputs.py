@@ -74,7 +74,7 @@ class Inputs:
             )
         return self._read(argument, (), Kind.REAL)
 
-    def entry(self, argument: int, indices: tuple[Any, ...], required: bool) -> Number:
+    def entry(self, argument: int, indices: tuple[int | None, ...], required: bool) -> Number:
         """Where an index is None that axis is left whole, and the result is a table."""
         if all(index is None for index in indices):
             return self._read(argument, (), Kind.TABLE)
@@ -93,7 +93,7 @@ class Inputs:
         if extents or argument in self.tables:
             self.tables[argument] = extents
 
-    def _read(self, argument: int, entry: tuple[Any, ...], kind: Kind) -> Number:
+    def _read(self, argument: int, entry: tuple[int | None, ...], kind: Kind) -> Number:
         def part(imaginary: bool) -> Term:
             number = self.numbers.setdefault(Source(argument, entry, imaginary), len(self.numbers))
             return Term(self._builder, self._builder.input(number, kind))

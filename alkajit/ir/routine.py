@@ -13,7 +13,8 @@ class Source(NamedTuple):
     """Where an input comes from."""
 
     argument: int
-    entry: tuple[int, ...] = ()  # of a table, at fixed indices; negative ones count from the end
+    # Fixed indices into a table. Negative ones count from the end, and None leaves an axis whole.
+    entry: tuple[int | None, ...] = ()
     imaginary: bool = False
 
 
