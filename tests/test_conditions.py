@@ -120,6 +120,7 @@ def test_safe_math_leaves_what_feeds_a_jump_as_written(device, dtype):
         x**5 + y**9,
         x ** sp.Rational(5, 2) + x**0.3 + x**1.7,
         sp.re((x + sp.I * y) / (z + sp.I)),
+        sp.Abs(x + sp.I * y) ** 2,
         sp.Sum(x * k / z + y / z, (k, 1, 40)),
         sp.Piecewise((x * z + y, x < y), (y / z, True)),
     ]
@@ -165,6 +166,20 @@ def test_only_heavy_sides_become_branches():
 
     assert branches(sp.Piecewise((x * y, x < 0), (x + y, True))) == branches(x * y)
     assert branches(sp.Piecewise((sp.erf(y), x < 0), (x, True))) > branches(sp.erf(y) * x)
+
+
+def test_selects_on_one_condition_share_their_branch(device):
+    k, n = sp.symbols("k n", integer=True)
+    endless = sp.Sum(sp.exp(sp.I * k * x), (k, 0, n))  # where n is huge
+    nested = sp.Piecewise((sp.exp(endless), x > 0.35), (endless, True))
+    exprs = [sp.Piecewise((value, n < 9), (sp.sin(x), True)) for value in (endless, nested, 2 * endless)]
+    got = alkajit.lambdify([x, n], exprs, device=device)([0.3, 0.4, 0.5], [3, 3, 1e15])
+    a, b = np.exp(1j * np.outer([0.3, 0.4], range(4))).sum(axis=1)
+    np.testing.assert_allclose(np.transpose(got), [[a, a, 2 * a], [b, np.exp(b), 2 * b], [np.sin(0.5)] * 3])
+
+
+def test_if_then_else_of_numbers_is_a_number(device):
+    assert list(alkajit.lambdify([x, y, z], sp.ITE(x, y, z), device=device)([True, False], 5, 3)) == [5, 3]
 
 
 def test_five_hundred_pieces(device):

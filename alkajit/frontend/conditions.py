@@ -13,7 +13,7 @@ from sympy.logic import boolalg
 
 from ..errors import UnsupportedError
 from ..ir import Kind, Op, Term
-from .complex_numbers import Complex, choose
+from .complex_numbers import Complex, Number, choose
 from .context import Context, Place, Rule, Steps, each, exactly, on_operands
 from .values import Truth, Value, as_number, as_truth, common_shape, entries_of, shaped
 
@@ -75,8 +75,17 @@ def _choose_truth(condition: Truth, if_true: Truth, if_false: Truth) -> Truth:
     return Truth(_either(condition.holds, if_true.holds, if_false.holds), condition.defined & defined)
 
 
+def _choose_number(condition: Truth, if_true: Number, if_false: Number) -> Complex:
+    return choose(
+        condition.defined, choose(condition.holds, if_true, if_false), condition.holds.lift(math.nan)
+    )
+
+
 def _if_then_else(context: Context, expr: Any, place: Place) -> Steps[Value]:
-    return _choose_truth(*map(as_truth, (yield from each(expr.args, place.under_condition))))
+    condition, *sides = yield from each(expr.args, place.under_condition)
+    if any(isinstance(side, Truth) for side in sides):
+        return _choose_truth(*map(as_truth, (condition, *sides)))
+    return _choose_number(as_truth(condition), *map(as_number, sides)).simplest
 
 
 def _in_either_part(test: Callable[[Term], Term]) -> Rule:
@@ -97,6 +106,8 @@ _SET_OPERATIONS: dict[type, Callable[..., Term]] = {
 
 def _contains(context: Context, expr: Any, place: Place) -> Steps[Value]:
     element, members = expr.args
+    if isinstance(element, sp.Tuple):
+        raise _unsupported_set(members)
     variable = sp.Dummy()
     (value,) = yield from exactly(context, [element], place)
     return Truth.of((yield from _is_member(variable, members, context.bind(place, {variable: value}))))
@@ -114,13 +125,17 @@ def _is_member(variable: sp.Dummy, members: Any, place: Place) -> Steps[Term]:
     except (AttributeError, NotImplementedError, TypeError, ValueError):
         relation = None
     if relation is None or (isinstance(relation, sp.Contains) and type(relation.args[1]) is type(members)):
-        raise UnsupportedError(
-            f"Contains in a {type(members).__name__} is not supported", "Write the condition as inequalities."
-        )
+        raise _unsupported_set(members)
     if members is sp.Integers:  # its own test, floor(x) == x, also admits oo and 1 + I
         relation &= sp.Reals.as_relational(variable)
     inside = as_truth((yield relation, place))
     return inside.holds & inside.defined
+
+
+def _unsupported_set(members: Any) -> UnsupportedError:
+    return UnsupportedError(
+        f"Contains in a {type(members).__name__} is not supported", "Write the condition as inequalities."
+    )
 
 
 def _piecewise(context: Context, expr: Any, place: Place) -> Steps[Value]:
@@ -143,7 +158,7 @@ def _piecewise(context: Context, expr: Any, place: Place) -> Steps[Value]:
     entries = [Complex.of(nan)] * math.prod(shape)
     for condition, value in zip(conditions[::-1], values[::-1], strict=True):
         entries = [
-            choose(condition.defined, choose(condition.holds, entry, otherwise), nan)
+            _choose_number(condition, entry, otherwise)
             for entry, otherwise in zip(entries_of(value), entries, strict=True)
         ]
     return shaped(entries, shape)

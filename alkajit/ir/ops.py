@@ -129,7 +129,7 @@ class Op(Enum):
     ACOS = _library("acos", mp.acos, cost=50, edges=_ELSEWHERE)
     ATAN = _library("atan", mp.atan, cost=50)
     ATAN2 = _library("atan2", mp.atan2, arity=2, cost=60, edges=_AT_ZERO * 2)
-    HYPOT = _library("hypot", mp.hypot, arity=2, commutative=True)
+    HYPOT = _library("hypot", mp.hypot, arity=2)  # the libraries' last bit depends on the order
     SINH = _library("sinh", mp.sinh, cost=50, slow_when_huge=True)
     COSH = _library("cosh", mp.cosh, cost=50, slow_when_huge=True)
     TANH = _library("tanh", mp.tanh, cost=50, slow_when_huge=True)
