@@ -22,8 +22,8 @@ def locate() -> Path:
         raise LibdeviceError(error.problem, error.remediation) from None
 
 
-def link(module: llvm.ModuleRef, context: llvm.ContextRef, path: Path) -> None:
-    """Define the `FUNCTIONS` that the module calls, as internal functions."""
+def link(module: llvm.ModuleRef, context: llvm.ContextRef, path: Path, *, internal: bool) -> None:
+    """Define the `FUNCTIONS` that the module calls."""
     if not any(function.name in FUNCTIONS for function in module.functions):
         return
     status = path.stat()
@@ -31,7 +31,7 @@ def link(module: llvm.ModuleRef, context: llvm.ContextRef, path: Path) -> None:
         library.triple, library.data_layout = module.triple, module.data_layout
         module.link_in(library)
     for function in module.functions:
-        if function.name.startswith(PREFIX) and not function.is_declaration:
+        if internal and function.name.startswith(PREFIX) and not function.is_declaration:
             function.linkage = "internal"
 
 

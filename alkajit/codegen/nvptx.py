@@ -22,15 +22,16 @@ _SAFE_INTRINSICS = re.compile(
     r"|llvm\.smax\.i64|llvm\.nvvm\.read\.ptx\.sreg\.\w+\.x"
 )
 _LONGEST_WHOLE_KERNEL = 25_000  # lines: about ten seconds of compiling
-# Each of these becomes many instructions, so a kernel in parts calls one copy.
+# Each of these becomes many instructions, so a kernel in parts calls one copy. That copy is not
+# internal, for LLVM would then search all its uses at each call.
 _EXPANDED = re.compile(rf"call \w+ @({libdevice.PREFIX}|llvm\.sqrt).*|fdiv (\w+) (\S+), (\S+)")
 _LINES_PER_EXPANSION = 30
 _SHARED = """
-define internal {0} @divide.{0}({0} %a, {0} %b) noinline nounwind {{
+define linkonce_odr {0} @divide_{0}({0} %a, {0} %b) noinline nounwind {{
 %result = fdiv {0} %a, %b
 ret {0} %result
 }}
-define internal {0} @root.{1}({0} %a) noinline nounwind {{
+define linkonce_odr {0} @root_{1}({0} %a) noinline nounwind {{
 %result = call {0} @llvm.sqrt.{1}({0} %a)
 ret {0} %result
 }}
@@ -74,8 +75,8 @@ def _is_long(kernel: FunctionWriter) -> bool:
 def _in_parts(kernel: FunctionWriter) -> str:
     def call_shared(match: re.Match[str]) -> str:
         if match[1]:
-            return match[0].replace("@llvm.sqrt", "@root") + " noinline"
-        return f"call {match[2]} @divide.{match[2]}({match[2]} {match[3]}, {match[2]} {match[4]})"
+            return match[0].replace("@llvm.sqrt.", "@root_") + " noinline"
+        return f"call {match[2]} @divide_{match[2]}({match[2]} {match[3]}, {match[2]} {match[4]})"
 
     shared = _SHARED.format("double", "f64") + _SHARED.format("float", "f32")
     return _EXPANDED.sub(call_shared, splitting.in_parts(kernel)) + shared
@@ -92,7 +93,7 @@ def compile_ptx(kernel: FunctionWriter, capability: int, *, keep_llvm_ir: bool =
         library = libdevice.locate()  # under the lock, so that no fork splits its lazy import
         machine = find_target().create_target_machine(f"sm_{capability}", codemodel="default")
         with toolchain.parsed(text, machine) as (module, context):
-            libdevice.link(module, context, library)
+            libdevice.link(module, context, library, internal=not in_parts)
             toolchain.run_optimizer(module, machine)
             for function in module.functions:
                 if function.is_declaration and not function.name.startswith("llvm."):
