@@ -9,6 +9,8 @@ import sympy as sp
 
 import alkajit
 from alkajit.codegen import nvptx, splitting
+from alkajit.frontend import scalars
+from alkajit.optimize import rolling
 from alkajit.runtime.cpu import target
 
 from .support import exact, ulps, x, y
@@ -55,6 +57,37 @@ def test_a_sum_of_a_hundred_thousand_terms(device):
     values = np.array([0.5, 77.25])
     expected = exact(lambda v: mpmath.digamma(v + 100_001) - mpmath.digamma(v + 1), values)
     assert alkajit.lambdify(x, expr, device=device)(values) == pytest.approx(expected, rel=1e-13)
+
+
+def _series(count):
+    """Sines, cosines and conditions in turn, with the sum of their values by NumPy."""
+    a, b = np.random.default_rng(1).uniform(0.5, 1, (2, count))
+    terms = []
+    for p, q in zip(map(sp.Float, a), map(sp.Float, b), strict=True):
+        step = sp.Piecewise((mul(q, y), sp.Lt(x, p, evaluate=False)), (p, True), evaluate=False)
+        terms += mul(p, sp.sin(mul(q, x), evaluate=False), sp.exp(y)), sp.cos(mul(q, x), evaluate=False), step
+    return add(*terms), lambda u, v: (
+        a * np.sin(b * u) * np.exp(v) + np.cos(b * u) + np.where(u < a, b * v, a)
+    ).sum()
+
+
+def test_like_terms_are_rolled_into_loops_that_change_no_bit(device, dtype, monkeypatch):
+    expr, oracle = _series(40)
+    exprs, values = [expr, sp.Sum(k * x, (k, 1, 99))], np.linspace(0, 1, 21, dtype=dtype)
+    monkeypatch.setattr(scalars, "_LONGEST_MIXED_SUM", 0)
+    plain = alkajit.lambdify([x, y], exprs, device=device, math="strict")(values, 0.5)
+    monkeypatch.setattr(rolling, "_SHORTEST_RUN", 8)
+    assert np.array_equal(alkajit.lambdify([x, y], exprs, device=device, math="strict")(values, 0.5), plain)
+    got = alkajit.lambdify([x, y], expr, device=device)(values, 0.5)
+    np.testing.assert_allclose(
+        got, [oracle(value, 0.5) for value in values.tolist()], 30 * np.finfo(dtype).eps
+    )
+
+
+def test_a_long_series_gives_a_short_kernel(assemble):
+    ptx = alkajit.compile_cuda(_series(600)[0], [x, y], arch="sm_75").ptx
+    assert ptx.count("\n") < 2000
+    assemble(ptx, "sm_75")
 
 
 def test_thousands_of_arguments_and_outputs(device):

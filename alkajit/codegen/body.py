@@ -18,6 +18,7 @@ class Dialect(NamedTuple):
     """All that the body needs to know of a target."""
 
     lanes: int  # 0 for one point at a time
+    pointer: Type
     # Calls the math library, given a function's C name (`sin`, `sinf`).
     call_library: Callable[[FunctionWriter, str, Sequence[Value]], Value]
     # Keeps LLVM from computing a value later than here. It is asked for before each library call.
@@ -113,6 +114,12 @@ class Body:
                 self._tables[position] = value
             else:
                 self._values[position] = value
+        elif node.op is Op.CONSTANTS:
+            entries = [Type.of(self._dtype).constant(entry.rounded(self._dtype)) for entry in node.entries]
+            axis = I64.constant(len(entries)), I64.constant(self._dtype.itemsize)
+            self._tables[position] = Table(
+                self._writer.table(entries, self._dialect.pointer), self._dtype, [axis]
+            )
         elif node.op is Op.CARRIED:
             self._values[position] = self._carried[node.args[0]][node.number]
         elif node.op is Op.LOOKUP:

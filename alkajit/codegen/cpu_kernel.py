@@ -24,7 +24,11 @@ def map_kernel(program: Program, signature: Signature, host: Host) -> FunctionWr
     frame = Frame(writer, writer.parameter(POINTER, "%frame"), signature, program.inputs, POINTER)
     start, stop = writer.parameter(I64, "%start"), writer.parameter(I64, "%stop")
     body = Body(
-        writer, program, _schedule(program, frame), signature.dtype, Dialect(lanes, host.call_library)
+        writer,
+        program,
+        _schedule(program, frame),
+        signature.dtype,
+        Dialect(lanes, POINTER, host.call_library),
     )
     moving = [
         number

@@ -132,4 +132,4 @@ def _pin(writer: FunctionWriter, value: Value) -> Value:
     return writer.emit(VOID, f'call void asm sideeffect "", "{register}"({value})')
 
 
-_DIALECT = Dialect(0, _call_libdevice, _pin)
+_DIALECT = Dialect(0, _GLOBAL, _call_libdevice, _pin)

@@ -193,5 +193,4 @@ def _assemble(writer: FunctionWriter, lines: Sequence[str], stops: dict[int, int
         if line.endswith(":"):
             label = line[:-1]
         texts[-1].append(line)
-    bodies = (line for function in functions for line in (*function, "ret void", "}"))
-    return "\n".join([*bodies, *writer.declarations.values(), ""])
+    return writer.module_text(functions)

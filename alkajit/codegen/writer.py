@@ -62,13 +62,26 @@ class FunctionWriter:
         self.declarations: dict[str, str] = {}  # by the name of the function called
         self.opening = [f"define {header} nounwind {{", "entry:"]
         self.lines: list[str] = []
+        self._tables: list[str] = []
         self.parameters: list[Value] = []
         self.types: dict[str, Type] = {}  # by name
         self._block = "entry"
         self._numbers = itertools.count()
 
-    def module_text(self) -> str:
-        return "\n".join([*self.opening, *self.lines, "ret void", "}", *self.declarations.values(), ""])
+    def module_text(self, functions: Sequence[Sequence[str]] = ()) -> str:
+        """`functions` are lines to use in place of this one's, each up to its `ret`."""
+        bodies = (
+            line for lines in functions or [self.opening + self.lines] for line in (*lines, "ret void", "}")
+        )
+        return "\n".join([*bodies, *self.declarations.values(), *self._tables, ""])
+
+    def table(self, values: Sequence[Value], pointer: Type) -> Value:
+        name, space = f"@table{len(self._tables)}", pointer.element.removeprefix("ptr")
+        entries = ", ".join(map(str, values))
+        self._tables.append(
+            f"{name} = private{space} constant [{len(values)} x {values[0].type}] [{entries}]"
+        )
+        return Value(pointer, name)
 
     def parameter(self, type: Type, name: str) -> Value:
         """One that the header declares."""

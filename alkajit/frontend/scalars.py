@@ -15,6 +15,7 @@ from .matrices import conjugated, matrix_product, matrix_sum
 from .values import Value, add, as_number, as_real, entries_of, multiply
 
 _LONGEST_SUM_AS_WRITTEN = 32  # a shorter one may be in an order that the user chose
+_LONGEST_MIXED_SUM = 1024
 _HOMES = (cfunctions, numpy_nodes, scipy_nodes, sp)  # sympy.maximum is not the node of that name
 
 
@@ -32,8 +33,11 @@ def _sum(context: Context, expr: Any, place: Place) -> Steps[Value]:
 
 
 def _by_shared_factors(terms: Sequence[sp.Basic], place: Place) -> Steps[list[sp.Basic]]:
-    """Terms that begin with the same factors side by side, so that their product is not held for long."""
-    ranks: dict[int | None, int] = {}
+    """Terms that begin with the same factors side by side, so that their product is not held for long.
+
+    In a very long sum, terms with the same kinds of factors come together first, to be rolled into a loop.
+    """
+    ranks: dict[object, int] = {}
     keys = {}
     for term in terms:
         factors = [
@@ -42,7 +46,8 @@ def _by_shared_factors(terms: Sequence[sp.Basic], place: Place) -> Steps[list[sp
         positions = [
             value.position if isinstance(value, Term) else None for value in (yield from each(factors, place))
         ]
-        keys[id(term)] = [ranks.setdefault(position, len(ranks)) for position in positions]
+        kinds = tuple(map(type, factors)) if len(terms) > _LONGEST_MIXED_SUM else ()
+        keys[id(term)] = [ranks.setdefault(part, len(ranks)) for part in (kinds, *positions)]
     return sorted(terms, key=lambda term: keys[id(term)])
 
 

@@ -17,17 +17,23 @@ _REDUCIBLE = frozenset({Op.SELECT, Op.NEG, Op.NOT, Op.AND, Op.OR})
 class Node(NamedTuple):
     """`args` are the positions of earlier nodes.
 
-    `value` is a CONST's constant, or the number of an INPUT, a COUNTER or a carried value.
+    `value` is what a CONST or CONSTANTS holds, or the number of an INPUT, a COUNTER or a carried value.
     """
 
     op: Op
     args: tuple[int, ...] = ()
-    value: Constant | int | None = None
+    value: Constant | tuple[Constant, ...] | int | None = None
     kind: Kind = Kind.REAL
 
     @property
     def constant(self) -> Constant | None:
         return self.value if isinstance(self.value, Constant) else None
+
+    @property
+    def entries(self) -> tuple[Any, ...]:
+        assert self.op is Op.CONSTANTS
+        assert isinstance(self.value, tuple)
+        return self.value
 
     @property
     def number(self) -> int:
@@ -47,7 +53,9 @@ class Program:
     @property
     def cost(self) -> int:
         """Roughly, in additions."""
-        return sum(node.op.spec.cost for node in self.nodes)
+        return sum(
+            node.op.spec.cost * (len(node.entries) if node.op is Op.CONSTANTS else 1) for node in self.nodes
+        )
 
     @property
     def inputs(self) -> list[int]:
@@ -83,6 +91,9 @@ class Builder:
     def constant(self, value: Constant | float, kind: Kind = Kind.REAL) -> int:
         constant = value if isinstance(value, Constant) else Constant.of(value)
         return self._intern(Node(Op.CONST, (), constant, kind))
+
+    def constants(self, values: Sequence[Constant]) -> int:
+        return self._intern(Node(Op.CONSTANTS, (), tuple(values), Kind.TABLE))
 
     def counter(self) -> int:
         """A new one, which must serve one loop alone."""
