@@ -18,7 +18,13 @@ def test_the_example_agrees_with_sympy():
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/lambdify.md", pytest.param("docs/gpu.md", marks=pytest.mark.gpu)]
+    "page",
+    [
+        "README.md",
+        "docs/lambdify.md",
+        "docs/expressions.md",
+        pytest.param("docs/gpu.md", marks=pytest.mark.gpu),
+    ],
 )
 def test_code_in_the_manual_prints_what_it_says(page):
     code = "".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL))
@@ -29,7 +35,7 @@ def test_code_in_the_manual_prints_what_it_says(page):
 
 
 def test_the_manual_lists_every_function():
-    page = (ROOT / "docs" / "lambdify.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs" / "expressions.md").read_text(encoding="utf-8")
     assert FUNCTIONS.keys() - {"pow"} <= set(re.findall(r"`(\w+)`", page))
 
 
