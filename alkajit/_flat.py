@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from . import _options
-from .codegen import gpu_kernels, nvptx, toolchain
+from .codegen import gpu_kernels, nvptx
 from .errors import ArgumentTypeError, ArgumentValueError, DriverError, ShapeError, UnsupportedError
 from .frontend.from_sympy import Formula
 from .ir import Program
@@ -18,6 +18,7 @@ from .runtime.cuda.array import DeviceArray, empty
 from .runtime.cuda.gpu import Gpu, open_gpu
 from .runtime.cuda.module import Module
 from .runtime.values import read_host_array, read_integer
+from .runtime.variant import made_once
 
 _REAL_ONLY = "The flat kernel is real. Use re() and im() of a complex value, or use lambdify."
 
@@ -182,12 +183,9 @@ class CudaCompiledFn:
                 f"the kernel is for sm_{self._capability}, but GPU {gpu.ordinal} is sm_{gpu.info.capability}",
                 "Compile it again without arch=.",
             )
-        if gpu not in self._modules:
-            with toolchain.compiling():  # threads that race to the first call share one module
-                if gpu not in self._modules:
-                    self._modules[gpu] = Module(gpu, self._code, gpu_kernels.FLAT_ENTRY)
+        module = made_once(self._modules, gpu, lambda: Module(gpu, self._code, gpu_kernels.FLAT_ENTRY))
         if count and self.n_outputs:
-            self._modules[gpu].launch(struct.pack("=3Q", out_ptr, in_ptr, count), count)
+            module.launch(struct.pack("=3Q", out_ptr, in_ptr, count), count)
 
 
 def compile_cuda(

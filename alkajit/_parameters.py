@@ -1,6 +1,7 @@
 """Matches the values of a call to the arguments: by position, by keyword, and through groups."""
 
 import inspect
+import itertools
 import keyword
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence, ValuesView
@@ -83,8 +84,9 @@ class Parameters:
             if len(members) == item.rows != len(item.items) and all(map(_has_axes, members)):
                 members = self._by_rows(item, members)
             if len(members) != len(item.items):
+                got = len(members) if len(members) < len(item.items) else "more"
                 raise ShapeError(
-                    f"{self._listed([item])} takes {len(item.items)} values, but got {len(members)}",
+                    f"{self._listed([item])} takes {len(item.items)} values, but got {got}",
                     "A group unpacks along the first axis: transpose an array that has a point in each row.",
                 )
             self._unpack(item.items, members, flat)
@@ -99,20 +101,21 @@ class Parameters:
         return [entry for row in by_row for entry in row]
 
     def _members(self, group: Group, value: Any) -> Sequence[Any]:
-        if type(value) is np.ndarray and value.ndim and value.dtype.kind == "f":  # what solvers pass
-            return list(value)
+        is_plain = type(value) is np.ndarray and value.ndim and value.dtype.kind == "f"  # what solvers pass
         # A SymPy matrix lists its entries, not its rows.
         is_flat = isinstance(value, sp.MatrixBase) and len(value) == len(group.items)
-        if is_flat or isinstance(value, _LISTS):
-            return list(value)
-        name = self._listed([group])
-        if not isinstance(value, DeviceArray) and read_number(name, value) is None:
-            value = read_host_array(name, value)
-        if not _has_axes(value):
-            raise ArgumentTypeError(
-                f"{name} got one number", f"Pass a list or an array of {len(group.items)}."
-            )
-        return rows(value) if isinstance(value, DeviceArray) else list(value)
+        if not (is_plain or is_flat or isinstance(value, _LISTS)):
+            name = self._listed([group])
+            if not isinstance(value, DeviceArray) and read_number(name, value) is None:
+                value = read_host_array(name, value)
+            if not _has_axes(value):
+                raise ArgumentTypeError(
+                    f"{name} got one number", f"Pass a list or an array of {len(group.items)}."
+                )
+        # One too many is enough to refuse it, and the value may have no end.
+        return list(
+            itertools.islice(rows(value) if isinstance(value, DeviceArray) else value, len(group.items) + 1)
+        )
 
     def _listed(self, items: Sequence[Group | int]) -> str:
         words = [

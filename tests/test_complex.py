@@ -225,3 +225,11 @@ def test_an_order_that_is_never_consulted_does_no_harm(device):
 def test_real_functions_refuse_complex_values_by_name(function):
     with pytest.raises(NotImplementedError, match=f"{function.__name__} of a complex value"):
         alkajit.lambdify(x, function(x + I))
+
+
+def test_a_proof_that_a_value_is_real_holds_in_float32(device):
+    u, v = sp.symbols("u v")
+    pairs = [(1, 3), (2, 3), (2, 6), (2, 7)]
+    roots = [sp.sqrt((a + b - a * sp.cos(u) - b * sp.cos(v)) / 10) for a, b in pairs]
+    got = alkajit.lambdify([u, v], roots, device=device, dtype="complex64")(0, 0)
+    assert np.abs(got).max() < 1e-3

@@ -188,6 +188,9 @@ def test_bad_values_for_groups_matrices_and_tables(change, code, builtin, text, 
         ((np.ma.array([1, 2], mask=[0, 1]), 1), "E-ARG-001", TypeError, "MaskedArray"),
         (([[np.ma.array([1, 2])]], 1), "E-ARG-001", TypeError, "an item of x is of type MaskedArray"),
         ((np.timedelta64(1, "s"), 1), "E-ARG-001", TypeError, "timedelta"),
+        (([np.timedelta64(3, "ns"), 2.0], 1), "E-ARG-001", TypeError, "an item of x is of type timedelta"),
+        (([np.datetime64(3, "ns"), 2.0], 1), "E-ARG-001", TypeError, "an item of x is of type datetime"),
+        ((range(10**15), 1), "E-MEMORY-001", MemoryError, "x is too long"),
         ((10**400, 1), "E-ARG-002", ValueError, "x has no float64 value"),
         (([[1], [2, 3]], 1), "E-ARG-002", ValueError, "x is not an array"),
         (
@@ -197,7 +200,7 @@ def test_bad_values_for_groups_matrices_and_tables(change, code, builtin, text, 
             "GiB|PiB",
         ),
     ],
-    ids=range(13),
+    ids=range(16),
 )
 def test_bad_values(values, code, builtin, text, device):
     f = lambdify([x, y], x + y, device=device)

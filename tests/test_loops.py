@@ -80,6 +80,34 @@ def test_a_bad_length_is_an_error_for_a_scalar_and_nan_for_a_point(device):
             f(value)
 
 
+def test_a_condition_on_the_bounds_holds_back_a_loop_that_is_shared_or_hoisted(device):
+    harmonic, xs = Sum(1 / k, (k, 1, n)), np.array([1.0, 2.0])
+    expr = Piecewise((harmonic * x, n < 3), (harmonic + x, n < 100), (x * sp.log(n), True))
+    f = lambdify([n, x], expr, device=device)
+    assert_allclose([f(2, xs), f(3, xs), f(1e15, xs)], [1.5 * xs, 11 / 6 + xs, xs * np.log(1e15)])
+    assert_allclose(f([2, 1e15], 2), [3, 2 * np.log(1e15)])
+
+
+def test_a_loop_that_is_the_same_at_every_point_runs_once(device, dtype):
+    table = sp.IndexedBase("table")
+    mean = Sum(table[k], (k, 0, n - 1)) / n
+    exprs = [x - mean, Sum((table[k] - mean) ** 2, (k, 0, n - 1)), Sum(x * k + mean, (k, 1, 40))]
+    data = (np.arange(2**21) % 4).astype(dtype)  # at every point, this would take 10**12 steps
+    got = lambdify([x, table, n], exprs, device=device)(data, data, 2**21)
+    assert np.array_equal(got, [data - 1.5, np.full(2**21, 1.25 * 2**21), 820 * data + 60])
+
+
+@pytest.mark.parametrize(
+    "bounds", [(1, 2**25), (2**24 - 50, 2**24 + 50), (n, 2**24 + 1), (n, n + 99)], ids=str
+)
+def test_float32_never_miscounts(bounds, device):
+    total = Sum(x * (-1) ** k, (k, *bounds))
+    with pytest.raises(IndexError, match="more than float32 can count"):
+        lambdify([x, n], total, device=device)(np.float32(1), 2**24 - 1)
+    guarded = lambdify([x, n], Piecewise((total, x > 0), (0, True)), device=device)
+    assert np.isnan(guarded(np.float32(1), 2**24 - 1))
+
+
 def test_a_loop_in_a_branch_that_is_not_taken_never_runs(device):
     expr = Piecewise((Sum(sp.sin(k), (k, 0, n)), n < 9), (Sum(k, (k, 0, sp.S.Half)), n < 11), (-1, True))
     f = lambdify(n, expr, device=device)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..ir import Kind, Node, Op, Program
+from ..ir.constants import counting_limit
 from .schedule import Region, Schedule
 from .writer import I64, FunctionWriter, Type, Value
 
@@ -114,6 +115,8 @@ class Body:
                 self._tables[position] = value
             else:
                 self._values[position] = value
+        elif node.op is Op.COUNTING_LIMIT:
+            self._values[position] = self._real.constant(counting_limit(self._dtype))
         elif node.op is Op.CONSTANTS:
             entries = [Type.of(self._dtype).constant(entry.rounded(self._dtype)) for entry in node.entries]
             axis = I64.constant(len(entries)), I64.constant(self._dtype.itemsize)

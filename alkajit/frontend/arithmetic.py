@@ -7,7 +7,7 @@ from functools import reduce
 
 from ..ir import Op, Term
 
-_FLOAT32_BITS = 24
+FLOAT32_BITS = 24
 _LOGARITHMS = {math.log2(math.e): Op.LOG2, math.log10(math.e): Op.LOG10}  # by their ratio to LOG
 
 
@@ -60,7 +60,7 @@ def power(base: Term, exponent: Term) -> Term:
 def _constant_power(base: Term, exponent: Term) -> Term:
     constant = exponent.constant
     assert constant is not None
-    if constant.is_odd_integer and constant.bits > _FLOAT32_BITS:
+    if constant.is_odd_integer and constant.bits > FLOAT32_BITS:
         # Rounding would make the exponent even, and lose the sign of the result.
         return base * base.apply(Op.POW, exponent - 1)
     match float(constant):

@@ -14,7 +14,7 @@ from sympy.logic import boolalg
 from ..errors import UnsupportedError
 from ..ir import Kind, Op, Term
 from .complex_numbers import Complex, Number, choose
-from .context import Context, Place, Rule, Steps, each, exactly, on_operands
+from .context import Context, Guard, Place, Rule, Steps, each, exactly, on_operands
 from .values import Truth, Value, as_number, as_truth, common_shape, entries_of, shaped
 
 
@@ -141,11 +141,22 @@ def _unsupported_set(members: Any) -> UnsupportedError:
 def _piecewise(context: Context, expr: Any, place: Place) -> Steps[Value]:
     conditions: list[Truth] = []
     values: list[Value] = []
+    structure = context.structure
+    bounds = 0 if place.guard else structure[expr].bounds
+    reached, free = context.constant(1, Kind.BOOL), 0  # as far as the conditions on loops' bounds tell
     for piece, condition in (pair.args for pair in expr.args):
         truth = as_truth((yield condition, place.under_condition if conditions else place))
+        taken = reached
+        if bounds and not structure[condition].free & ~bounds:
+            taken, reached, free = (
+                reached & truth.holds,
+                reached & ~truth.holds,
+                free | structure[condition].free,
+            )
+        inside = place.under_condition._replace(guard=Guard(taken.position, free) if free else place.guard)
         if not truth.holds.is_constant(0) or not truth.defined.is_constant(1):
             conditions.append(truth)
-            values.append((yield piece, place.under_condition))
+            values.append((yield piece, inside))
         if truth.holds.is_constant(1):
             break
     if values and all(isinstance(value, Truth) for value in values):

@@ -40,10 +40,18 @@ class Scope:
     inlining: tuple[str, ...] = ()  # the custom functions whose definitions this is in
 
 
+class Guard(NamedTuple):
+    """A condition on loops' bounds. They must not run without it, for it may be what keeps them short."""
+
+    holds: int  # a position
+    free: int  # the bits of its symbols
+
+
 class Place(NamedTuple):
     scope: Scope
     guarded: bool = False  # by a condition, so that the value may never be used
     loops: tuple[Loop, ...] = ()  # around it, outermost first. Any of them may be empty.
+    guard: Guard | None = None  # only the outermost, so that a shared graph is not lowered once per path
 
     @property
     def under_condition(self) -> "Place":
@@ -63,6 +71,7 @@ class Probed(NamedTuple):
     value: Term
     place: Place
     table: tuple[int, int] | None = None
+    counter: int | None = None
 
 
 class Context:
@@ -115,7 +124,7 @@ class Context:
                 )
         outer, bound = place.scope, sum(map(self.structure.bit, bindings))
         scope = Scope(outer, bindings, bound, outer.copies * copies, outer.inlining)
-        return Place(scope, place.guarded, (*place.loops, loop) if loop else place.loops)
+        return place._replace(scope=scope, loops=(*place.loops, loop) if loop else place.loops)
 
     def _stays_real(self, name: str, operands: Sequence[Term]) -> bool:
         if name in ("pow", "powm1"):

@@ -92,7 +92,8 @@ def _number_probes(context: Context) -> tuple[tuple[Probe, ...], list[int]]:
             tuple((number(loop.counter), number(loop.length)) for loop in place.loops),
             place.guarded,
             table,
+            counter,
         )
-        for value, place, table in context.probes
+        for value, place, table, counter in context.probes
     ]
     return tuple(dict.fromkeys(probes)), list(numbers)

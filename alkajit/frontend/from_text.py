@@ -130,6 +130,8 @@ class _Parser:
             raise self._error(token, "a value is missing here", "Put a number, a name or a bracket here.")
         if token.text not in self._scope:
             hint = " Euler's number is E or exp(1)." if token.text == "e" else ""
+            if token.text == "I":
+                hint = " Complex numbers need lambdify."
             if token.text in _CALLABLE:
                 hint = f" To call the function, write {token.text}(x)."
             raise UnboundSymbolError(

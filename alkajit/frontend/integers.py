@@ -5,6 +5,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from ..ir import Kind, Op, Term
+from .arithmetic import FLOAT32_BITS
 from .context import Context
 
 _REAL_BITS = 53
@@ -19,12 +20,15 @@ class Integer(NamedTuple):
 
 
 def is_countable(x: Term) -> Term:
-    """Whether x is small enough for the kernel's precision to hold every whole number up to it."""
-    return (abs(x) < abs(x) + 0.75) & (abs(x) < 1 << _REAL_BITS)
+    """Whether the kernel's precision holds every whole number up to x."""
+    if x.constant is not None and x.constant.is_finite and x.constant.magnitude <= FLOAT32_BITS:
+        return x.lift(1, Kind.BOOL)
+    return abs(x) < Term(x.builder, x.builder.structure(Op.COUNTING_LIMIT, ()))
 
 
 def is_whole(x: Term) -> Term:
-    return x.apply(Op.FLOOR).equals(x) & is_countable(x)
+    """A constant need not be countable, since it becomes an integer without being rounded."""
+    return x.apply(Op.FLOOR).equals(x) & (is_countable(x) if x.constant is None else abs(x) < 1 << _REAL_BITS)
 
 
 def as_integer(context: Context, root: Term) -> Integer:

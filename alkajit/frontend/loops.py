@@ -47,12 +47,20 @@ def _nest(context: Context, expr: Any, place: Place, limits: Sequence[Any] | Non
             entries = [_combine(expr, a, b) for a, b in zip(entries, entries_of(term), strict=True)]
         return shaped(entries, _shape(terms[0]))
 
-    context.probes.append(Probed(length, place))
+    loop = Loop(Term(context.builder, context.builder.counter()), length)
+    context.probes += (
+        Probed(length, place, counter=loop.counter.node.number),
+        Probed(first, place),
+        Probed(last, place),
+    )
     valid = is_whole(length) & is_countable(first) & is_countable(last)
+    if (
+        place.guard and not place.guard.free & ~context.structure[expr].free
+    ):  # so it varies no more than before
+        valid &= Term(context.builder, place.guard.holds)
     steps = valid.choose(length.apply(Op.FLOOR), 0)
     never_reversed = context.range(length).low >= 0
     start = first if never_reversed else first + steps.apply(Op.MIN, 0)
-    loop = Loop(Term(context.builder, context.builder.counter()), length)
     index = loop.counter.apply(Op.TO_REAL)
     inside = context.bind(place, {variable: index if start.is_constant(0) else start + index}, loop)
     term = yield from _nest(context, expr, inside, limits[:-1])

@@ -32,5 +32,6 @@ def refusal(expr: sp.Basic) -> AlkajitError:
     cure = next((cure for kind, cure in _CURES.items() if isinstance(expr, kind)), None)
     return UnsupportedError(
         f"{subject} is not supported",
-        cure or "Rewrite it in elementary functions, for example with expr.doit() or expr.rewrite(exp).",
+        cure
+        or "Rewrite it in supported functions: try expr.doit(), expr.rewrite(exp) or expr.rewrite(gamma).",
     )

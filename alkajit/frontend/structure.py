@@ -19,6 +19,7 @@ _LONGEST_DESCRIPTION = 100
 class Summary(NamedTuple):
     identity: int  # the same for equal expressions
     free: int  # a bit for each symbol that the value may depend on
+    bounds: int  # those of them that set the length of a loop
     probed: bool  # whether it may hold an index or a loop's length, which a call checks
 
 
@@ -65,16 +66,21 @@ class Structure:
         known = self._summaries
         key = (type(expr), *(known[id(part)].identity for part in parts)) if parts else (type(expr), expr)
         free = self.bit(expr) if isinstance(expr, VARIABLES) else 0
+        in_bounds = 0
         for part in parts:
             free |= known[id(part)].free
+            in_bounds |= known[id(part)].bounds
         if isinstance(expr, LOOPS):
             free = known[id(parts[0])].free
             for variable, *bounds in parts[1:]:
                 free &= ~known[id(variable)].free
                 for bound in bounds:
                     free |= known[id(bound)].free
+                    in_bounds |= known[id(bound)].free
         probed = isinstance(expr, _PROBED) or any(known[id(part)].probed for part in parts)
-        return Summary(self._identities.setdefault(key, len(self._identities)), free, probed)
+        return Summary(
+            self._identities.setdefault(key, len(self._identities)), free, in_bounds & free, probed
+        )
 
 
 def is_small(expr: Any, nodes: int = 2000) -> bool:

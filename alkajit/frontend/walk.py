@@ -56,8 +56,14 @@ class Walk:
                 memo[key] = expr, (value := finished.value)
                 continue
             place = self._outermost(expr, place)
+            if place.guard and not place.guard.free & structure[expr].bounds:
+                place = place._replace(guard=None)
             # The builder cannot tell that two loops are equal, since each has a counter of its own.
-            key = (place.scope, structure[expr].identity) if isinstance(expr, LOOPS) else (id(expr), place)
+            key = (
+                (place.scope, place.guard, structure[expr].identity)
+                if isinstance(expr, LOOPS)
+                else (id(expr), place)
+            )
             if key not in memo:
                 memo[key] = expr, (value := None)
                 frames.append((key, expr, self._steps(expr, place)))
@@ -74,7 +80,7 @@ class Walk:
         if scope is place.scope:
             return place
         # An index is wrong only if the loops around it run, so it keeps them.
-        return Place(scope, place.guarded, place.loops if structure[expr].probed else ())
+        return place._replace(scope=scope, loops=place.loops if structure[expr].probed else ())
 
     def _steps(self, expr: Any, place: Place) -> Steps[Any]:
         context = self._context

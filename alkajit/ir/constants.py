@@ -87,6 +87,10 @@ class Constant(NamedTuple):
         return self.rounded(np.dtype(np.float64))
 
 
+def counting_limit(dtype: np.dtype[Any]) -> int:
+    return 2 << np.finfo(dtype).nmant
+
+
 def evaluate(function: Callable[..., Any], operands: Sequence[Constant]) -> Constant:
     """Apply a function of `mp` numbers. A pole or a value that is not real gives NaN."""
     with _mp_lock:

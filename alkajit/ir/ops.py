@@ -67,6 +67,7 @@ def _library(name: str, exact: Callable[..., Any], arity: int = 1, cost: int = 3
 class Op(Enum):
     INPUT = Spec(cost=0)
     CONST = Spec(cost=0)
+    COUNTING_LIMIT = Spec(cost=0)  # below it, the kernel's precision holds every whole number
     CONSTANTS = Spec(result=Kind.TABLE, cost=15)  # for each entry: a pass of the loop that reads it
 
     # LOOP(counter, count, *initial, *following) runs with its COUNTER at 0, 1, ... count - 1. It carries

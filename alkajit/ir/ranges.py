@@ -21,6 +21,20 @@ ANY, NONNEGATIVE, UNIT, FROM_ONE = Range(), Range(0), Range(-1, 1), Range(1)
 EMPTY = Range(math.inf, -math.inf, whole=True)
 
 
+def _widened(a: Range) -> Range:
+    """To values of float32, past which neither precision's rounding can carry a result."""
+    return Range(_single_below(a.low), -_single_below(-a.high), a.whole)
+
+
+def _single_below(bound: float) -> float:
+    if not 2**-126 <= abs(bound) < 2**127:
+        return (
+            min(bound, 2**127) if bound > 1 else -math.inf if bound < -1 else -(2**-126) if bound < 0 else 0
+        )
+    fraction, exponent = math.frexp(bound)
+    return math.ldexp(math.floor(fraction * 2**24), exponent - 24)
+
+
 def _negated(a: Range) -> Range:
     return Range(-a.high, -a.low, a.whole)
 
@@ -65,7 +79,8 @@ def _odd(bound: float) -> Callable[[Range], Range]:
 
 
 def _power(base: Range, exponent: Range) -> Range:
-    keeps_no_sign = exponent.low == exponent.high and exponent.low % 2 != 1 and abs(exponent.low) < 2**53
+    next_odd = exponent.low + (1 - exponent.low) % 2
+    keeps_no_sign = abs(exponent.low) < 2**24 and next_odd > exponent.high
     high = 1 if base.within(UNIT) and exponent.low >= 0 else math.inf
     whole = base.whole and exponent.whole and exponent.low >= 0
     return Range(0 if base.low >= 0 or keeps_no_sign else -high, high, whole)
@@ -115,9 +130,9 @@ class Ranges:
             return self._promises.get(node.number, ANY)
         if node.constant is not None:
             value = float(node.constant)
-            return EMPTY if math.isnan(value) else Range(value, value, node.constant.is_whole)
+            return EMPTY if math.isnan(value) else _widened(Range(value, value, node.constant.is_whole))
         operands = [self._known[arg] for arg in node.args]
         if node.op is Op.MUL and node.args[0] == node.args[1]:
             operands = [_size(operand) for operand in operands]
         found = _RULES[node.op](*operands) if node.op in _RULES else ANY
-        return found if found.low <= found.high else ANY  # a bound may be NaN
+        return _widened(found) if found.low <= found.high else ANY  # a bound may be NaN

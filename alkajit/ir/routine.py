@@ -36,7 +36,7 @@ class Result(NamedTuple):
 
 
 class Probe(NamedTuple):
-    """A value that the host can often work out: an index on a table's axis, or a loop's length.
+    """A value that the host can often work out: an index on a table's axis, or a loop's length or bound.
 
     `value` and `loops` are numbers of outputs in `Routine.probed`.
     """
@@ -44,7 +44,8 @@ class Probe(NamedTuple):
     value: int
     loops: tuple[tuple[int, int], ...]  # the counter and the length of each loop around it, outermost first
     guarded: bool  # by a condition, so that it may never be used
-    table: tuple[int, int] | None = None  # the argument and the axis
+    table: tuple[int, int] | None = None  # for an index: the argument and the axis
+    counter: int | None = None  # for a length: the number of the loop's counter
 
 
 @dataclass(frozen=True)

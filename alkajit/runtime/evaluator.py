@@ -1,42 +1,22 @@
 """Runs one function on any target, and keeps the kernels that this took."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..codegen import toolchain
-from ..codegen.frame import Signature
 from ..errors import ArgumentValueError
-from ..ir import Program
 from ..ir.routine import Routine
-from ..optimize import optimize
 from .cpu.target import cpu_target
 from .cuda.array import DeviceArray
 from .cuda.gpu import open_gpu
 from .cuda.target import GpuTarget
 from .plan import Plan
-from .target import Kernel, Target
+from .target import Target
 from .values import SCALARS, is_complex, read_host_array, read_number
+from .variant import Variant, made_once
 
 _PLANS_KEPT = 64
-
-
-class _Variant:
-    """The routine for one set of complex arguments, and its kernels."""
-
-    def __init__(self, routine: Routine, math: str) -> None:
-        self.routine = routine
-        self.program: Program = optimize(routine.program, math)
-        self._kernels: dict[tuple[Target, Signature], Kernel] = {}
-
-    def kernel(self, target: Target, signature: Signature) -> Kernel:
-        if (target, signature) not in self._kernels:
-            with toolchain.compiling():  # threads that race to the first call share one kernel
-                if (target, signature) not in self._kernels:
-                    self._kernels[target, signature] = target.compile(self.program, signature)
-        return self._kernels[target, signature]
 
 
 class Evaluator:
@@ -55,7 +35,7 @@ class Evaluator:
         self._device = device
         self._dtype = dtype
         self._math = math
-        self._variants: dict[frozenset[int], _Variant] = {}
+        self._variants: dict[frozenset[int], Variant] = {}
         self._plans: dict[tuple[object, ...], Plan] = {}
 
     def __call__(self, given: Sequence[object]) -> list[Any]:
@@ -109,13 +89,10 @@ class Evaluator:
 
     def _plan(self, target: Target, values: Sequence[Any]) -> Plan:
         complex_arguments = frozenset(number for number, value in enumerate(values) if is_complex(value))
-        if complex_arguments not in self._variants:
-            with toolchain.compiling():
-                if complex_arguments not in self._variants:
-                    self._variants[complex_arguments] = _Variant(self._lower(complex_arguments), self._math)
-        variant = self._variants[complex_arguments]
-        compile = functools.partial(variant.kernel, target)
-        return Plan(target, variant.routine, variant.program, self._names, values, self._dtype, compile)
+        variant = made_once(
+            self._variants, complex_arguments, lambda: Variant(self._lower(complex_arguments), self._math)
+        )
+        return Plan(target, variant, self._names, values, self._dtype)
 
 
 def _read(name: str, value: object) -> Any:

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from ..errors import TableIndexError
-from ..ir import Op, Program
+from ..ir import Node, Op, Program
+from ..ir.constants import counting_limit
 from ..ir.routine import Probe, Routine
 from .operands import View, outside_table
 
@@ -48,12 +49,12 @@ def run_probes(
     views: Sequence[View | None],
     scalars: Mapping[int, float],
     dtype: np.dtype[Any],
-) -> float:
-    """Raise what is certain to go wrong. Return about how often a point runs its innermost loop."""
+) -> dict[int, float]:
+    """Raise what is certain to go wrong. Return about how often a point runs each loop's body, by counter."""
     passes: dict[tuple[tuple[int, int], ...], list[tuple[dict[int, float], list[Any]]]] = {
         (): [({}, _evaluate(routine.probed, scalars, {}, dtype))]
     }
-    repeats: dict[tuple[int, ...], float] = {(): 1}
+    repeats: dict[int, float] = {}
     for probe in routine.probes:
         for depth in range(len(probe.loops)):
             if (loops := probe.loops[: depth + 1]) not in passes:
@@ -71,11 +72,15 @@ def run_probes(
         values = [known[probe.value] for _, known in passes[probe.loops] if known[probe.value] is not None]
         for value in () if probe.guarded else values:
             _check(routine, probe, value, names, views, dtype)
-        if probe.table is None:
-            outer = tuple(length for _, length in probe.loops)
+        if probe.counter is not None:
+            outer = repeats[_node(routine, probe.loops[-1][0]).number] if probe.loops else 1
             longest = max((abs(value) for value in values if math.isfinite(value)), default=_UNKNOWN_LENGTH)
-            repeats[(*outer, probe.value)] = repeats[outer] * longest
-    return max(repeats.values())
+            repeats[probe.counter] = outer * longest
+    return repeats
+
+
+def _node(routine: Routine, output: int) -> Node:
+    return routine.probed.nodes[routine.probed.outputs[output]]
 
 
 def _check(
@@ -86,8 +91,11 @@ def _check(
     views: Sequence[View | None],
     dtype: np.dtype[Any],
 ) -> None:
-    subject = f"an index of {names[probe.table[0]]}" if probe.table else "the length of a Sum or Product"
-    if not value.is_integer():
+    is_bound = not probe.table and probe.counter is None
+    subject = f"{'a bound' if is_bound else 'the length'} of a Sum or Product"
+    if probe.table:
+        subject = f"an index of {names[probe.table[0]]}"
+    if not is_bound and not value.is_integer():
         raise TableIndexError(f"{subject} is {value}", "Pass values that make it a whole number.")
     if probe.table:
         argument, axis = probe.table
@@ -96,10 +104,8 @@ def _check(
         extent, _ = view.indexed_axes[axis]
         if not 0 <= value < extent:
             raise outside_table(names[argument], axis, extent, int(value))
-    is_converted = (
-        not probe.loops and routine.probed.nodes[routine.probed.outputs[probe.value]].op is not Op.CONST
-    )
-    if is_converted and abs(value) >= 2 ** (np.finfo(dtype).nmant + 1):
+    is_converted = is_bound or (not probe.loops and _node(routine, probe.value).op is not Op.CONST)
+    if is_converted and abs(value) >= counting_limit(dtype):
         raise TableIndexError(
             f"{subject} is {value:.0f}, which is more than {dtype} can count",
             'Use dtype="float64", or work on the data in parts.',
@@ -115,6 +121,8 @@ def _evaluate(
         operands = [values[arg] for arg in node.args]
         if node.op is Op.INPUT:
             value = scalars.get(node.number)
+        elif node.op is Op.COUNTING_LIMIT:
+            value = counting_limit(dtype)
         elif node.constant is not None:
             value = float(node.constant)
         elif node.op not in _ON_FLOATS or None in operands:

@@ -8,16 +8,16 @@ from decimal import Decimal
 from typing import Any
 
 import numpy as np
-import sympy as sp
 from numpy.typing import NDArray
 
 from ..codegen.frame import ELEMENT_DTYPES
 from ..errors import ArgumentTypeError, ArgumentValueError, OutOfMemoryError, ShapeError
+from ..ir.routine import Result
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 SCALARS = (float, complex, np.generic)
 _LOADABLE = ELEMENT_DTYPES | {np.dtype(np.complex64), np.dtype(np.complex128)}
-_MOST_AXES = 65  # more than NumPy allows
+_MOST_AXES = 32 if np.__version__.startswith("1.") else 64
 
 
 def read_integer(name: str, value: Any) -> int:
@@ -41,15 +41,17 @@ def read_number(name: str, value: object) -> float | complex | None:
 
 
 def _is_number(value: object) -> bool:
+    if isinstance(value, np.timedelta64):  # which NumPy counts among the integers
+        return False
     return isinstance(value, numbers.Complex | Decimal) or getattr(value, "is_number", None) is True
 
 
 def read_host_array(name: str, value: object) -> NDArray[Any]:
     """An array of numbers. Types that carry a mask, units or labels are refused rather than stripped."""
-    if isinstance(value, sp.MatrixBase | sp.NDimArray):
+    if hasattr(value, "applyfunc") and hasattr(value, "tolist"):  # a SymPy matrix or array
         value = value.tolist()
     level: list[Any] = [value]
-    for depth in range(_MOST_AXES):  # before NumPy looks at the items, which is what strips them
+    for depth in range(_MOST_AXES + 1):  # before NumPy looks at the items, which is what strips them
         for item in {type(item): item for item in level}.values():
             _check_type(f"an item of {name}" if depth else name, item)
         rows = {id(row): row for row in level if isinstance(row, list | tuple)}
@@ -59,6 +61,8 @@ def read_host_array(name: str, value: object) -> NDArray[Any]:
         raise ArgumentValueError(f"{name} is nested without end", "Pass rows of numbers.")
     try:
         array = np.asarray(value)
+    except (MemoryError, OverflowError):
+        raise OutOfMemoryError(f"{name} is too long to hold", "Work on the data in parts.") from None
     except (TypeError, ValueError) as error:
         raise ArgumentValueError(f"{name} is not an array: {error}", "Pass rows of equal length.") from None
     if array.dtype == object and isinstance(value, list | tuple):  # as for fractions and huge integers
@@ -71,7 +75,7 @@ def read_host_array(name: str, value: object) -> NDArray[Any]:
 
 def _check_type(name: str, value: object) -> None:
     is_array = type(value) in (np.ndarray, np.memmap, np.matrix)
-    if not (is_array or isinstance(value, np.generic | list | tuple | range) or _is_number(value)):
+    if not (is_array or isinstance(value, np.bool_ | list | tuple | range) or _is_number(value)):
         raise ArgumentTypeError(
             f"{name} is of type {type(value).__name__}",
             "Pass a number, a list of numbers, a plain NumPy array or an alkajit.DeviceArray. "
@@ -106,8 +110,14 @@ def result_dtype(values: Sequence[Any]) -> np.dtype[Any]:
     return FLOAT32 if dtypes and dtypes <= {FLOAT32, np.dtype(np.complex64)} else FLOAT64
 
 
-def result_shape(names: Sequence[str], shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
+def result_shape(
+    names: Sequence[str], shapes: Sequence[tuple[int, ...]], results: Sequence[Result]
+) -> tuple[int, ...]:
     rank = max(map(len, shapes), default=0)
+    if (axes := rank + max((len(result.shape) for result in results), default=0)) > _MOST_AXES:
+        raise ShapeError(
+            f"a result would have {axes} axes", f"NumPy allows {_MOST_AXES}: join some with reshape."
+        )
     extents, givers = [1] * rank, [0] * rank
     for number, shape in enumerate(shapes):
         for axis, extent in enumerate(shape, rank - len(shape)):

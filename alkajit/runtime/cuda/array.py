@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import numpy as np
@@ -117,10 +118,10 @@ def array_at(
     return array
 
 
-def rows(array: DeviceArray) -> list[DeviceArray]:
+def rows(array: DeviceArray) -> Iterator[DeviceArray]:
     """Views along the first axis."""
     starts = (array.ptr + row * array.strides[0] for row in range(array.shape[0]))
-    return [array_at(array._gpu, array._owner, start, array.shape[1:], array.dtype) for start in starts]
+    return (array_at(array._gpu, array._owner, start, array.shape[1:], array.dtype) for start in starts)
 
 
 @functools.lru_cache(maxsize=64)
