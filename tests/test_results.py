@@ -62,6 +62,18 @@ def test_an_array_of_conditions_is_boolean(device):
     assert_array_equal(got, np.array([[False, True], [True, False], [True, True]]), strict=True)
 
 
+def test_the_zeros_of_sparse_complex_and_boolean_results(device, dtype):
+    matrix = sp.SparseMatrix(20, 30, {(3, 4): sp.I * x, (19, 29): x, (0, 0): 2})
+    flags = np.full(300, sp.false, object)
+    flags[7] = x > 1
+    values = np.arange(37, dtype=dtype)
+    got, got_flags = lambdify(x, [matrix, flags], device=device)(values)
+    expected = np.zeros((20, 30, 37), complex)
+    expected[3, 4], expected[19, 29], expected[0, 0] = 1j * values, values, 2
+    assert np.array_equal(got, expected)
+    assert np.array_equal(got_flags, np.outer(np.arange(300) == 7, values > 1))
+
+
 def test_a_large_sparse_matrix(device):
     matrix = sp.SparseMatrix(60, 61, {(row, row + 1): x + row for row in range(60)})
     assert_array_equal(lambdify(x, matrix, device=device)(1), np.diag(np.arange(1, 61), 1)[:60])

@@ -77,7 +77,7 @@ def map_kernel(program: Program, signature: Signature, host: Host) -> FunctionWr
                 return body.convert(vectors.get(number) or memory.load([find_row(number)])[0], type.dtype)
 
             index = writer.binary("add", row.index, column.index)
-            results = ResultWriter(writer, program, signature, frame, index, memory.store)
+            results = ResultWriter(writer, program, signature, frame, index, lanes, memory.store)
             body.bind(read, results.store, memory.mask(whole=False))
     return writer
 

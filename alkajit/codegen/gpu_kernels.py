@@ -28,8 +28,8 @@ _GLOBAL = Type("ptr addrspace(1)")
 def points_per_thread(program: Program, signature: Signature) -> int:
     """A light kernel waits on memory, and needs several points to have enough loads in flight."""
     loaded = sum(array.dtype.itemsize for array in signature.operands if array)
-    by_memory = _BYTES_IN_FLIGHT // max(loaded, 1)
-    return max(1, min(by_memory, _LIGHT_THREAD_COST // max(program.cost, 1), _MOST_POINTS_PER_THREAD))
+    by_memory, cost = _BYTES_IN_FLIGHT // max(loaded, 1), program.cost + len(program.outputs)
+    return max(1, min(by_memory, _LIGHT_THREAD_COST // cost, _MOST_POINTS_PER_THREAD))
 
 
 def map_kernel(program: Program, signature: Signature) -> FunctionWriter:
@@ -57,7 +57,9 @@ def map_kernel(program: Program, signature: Signature) -> FunctionWriter:
 
         for number in arrays if len(arrays) <= MOST_PRELOADED else ():
             read(number)
-        results = ResultWriter(writer, program, signature, frame, index, lambda *pair: _store(writer, *pair))
+        results = ResultWriter(
+            writer, program, signature, frame, index, 0, lambda *pair: _store(writer, *pair)
+        )
         return lambda: body.bind(read, results.store)
 
     points = points_per_thread(program, signature)

@@ -3,18 +3,18 @@
 All share one allocation. Each starts at a multiple of the pitch, and is contiguous in C order.
 """
 
-import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..ir import Program
+from ..ir import Constant, Program
 from ..ir.routine import Element, Result
 from .frame import Frame, Signature
 from .writer import I64, FunctionWriter, Type, Value
 
-_SHORTEST_LOOPED_RUN = 16  # of equal entries, such as a sparse matrix's zeros
+_FEWEST_FILLED_ZEROS = 256  # a sparse result is cleared by a loop, rather than by a store for each zero
 
 
 class Placement(NamedTuple):
@@ -37,13 +37,10 @@ def place(results: Sequence[Result], dtype: np.dtype[Any]) -> tuple[list[Placeme
     return placements, start
 
 
-class _Run(NamedTuple):
-    """Consecutive entries of one result that have one value."""
-
+class _Entry(NamedTuple):
     placement: Placement
-    first: int
-    length: int
-    outputs: range  # of the first entry: one, or the two parts of a complex number
+    number: int
+    outputs: range  # one, or the two parts of a complex number
 
 
 class ResultWriter:
@@ -56,33 +53,50 @@ class ResultWriter:
         signature: Signature,
         frame: Frame,
         index: Value,
+        lanes: int,
         store: Callable[[Value, Value], object],
     ) -> None:
         self._writer = writer
         self._frame = frame
         self._index = index
         self._store = store
-        self._runs = {number: run for run in _runs(program, signature) for number in run.outputs}
         self._known: dict[int, Value] = {}
+        self._entries: dict[int, _Entry] = {}  # by output
+        zero = {position for position, node in enumerate(program.nodes) if node.constant == Constant.of(0)}
+        start = 0
+        for result, placement in zip(
+            signature.results, place(signature.results, signature.dtype)[0], strict=True
+        ):
+            parts = 2 if result.element is Element.COMPLEX else 1
+            starts = range(start, start := start + parts * result.entries, parts)
+            stored = [
+                first for first in starts if not zero.issuperset(program.outputs[first : first + parts])
+            ]
+            is_sparse = len(starts) - len(stored) >= max(len(stored), _FEWEST_FILLED_ZEROS)
+            if is_sparse:
+                element = np.dtype(np.uint8) if result.element is Element.BOOL else signature.dtype
+                self._fill(placement, Type.of(element, lanes).constant(0), parts)
+            for first in stored if is_sparse else starts:
+                entry = _Entry(placement, starts.index(first), range(first, first + parts))
+                self._entries |= dict.fromkeys(entry.outputs, entry)
 
     def store(self, number: int, value: Value) -> None:
-        if (run := self._runs.get(number)) is None:
+        if (entry := self._entries.get(number)) is None:
             return
         self._known[number] = value
-        if not all(output in self._known for output in run.outputs):
+        if not all(output in self._known for output in entry.outputs):
             return
-        writer = self._writer
-        if len(run.outputs) == 2:
-            value = writer.interleave(*(self._known[output] for output in run.outputs))
+        if len(entry.outputs) == 2:
+            value = self._writer.interleave(*(self._known[output] for output in entry.outputs))
         elif value.type.element == "i1":
-            value = writer.cast("zext", value, Type("i8", value.type.lanes))
-        if run.length < _SHORTEST_LOOPED_RUN:
-            for entry in range(run.first, run.first + run.length):
-                self._store(self._address(run.placement, I64.constant(entry)), value)
-            return
-        start, stop = I64.constant(run.first), I64.constant(run.first + run.length)
-        with writer.loop(start, stop, I64.constant(1)) as entries:
-            self._store(self._address(run.placement, entries.index), value)
+            value = self._writer.cast("zext", value, Type("i8", value.type.lanes))
+        self._store(self._address(entry.placement, I64.constant(entry.number)), value)
+
+    def _fill(self, placement: Placement, part: Value, parts: int) -> None:
+        value = self._writer.interleave(part, part) if parts == 2 else part
+        count = I64.constant(math.prod(placement.shape))
+        with self._writer.loop(I64.constant(0), count, I64.constant(1)) as entries:
+            self._store(self._address(placement, entries.index), value)
 
     def _address(self, placement: Placement, entry: Value) -> Value:
         writer, frame, size = self._writer, self._frame, I64.constant(placement.dtype.itemsize)
@@ -92,17 +106,3 @@ class ResultWriter:
                 address, writer.binary("mul", writer.binary("mul", frame.count, size), entry)
             )
         return writer.offset(address, writer.binary("mul", frame.pitch, I64.constant(placement.start)))
-
-
-def _runs(program: Program, signature: Signature) -> list[_Run]:
-    runs, number = [], 0
-    for result, placement in zip(
-        signature.results, place(signature.results, signature.dtype)[0], strict=True
-    ):
-        parts, first = 2 if result.element is Element.COMPLEX else 1, 0
-        starts = range(number, number + parts * result.entries, parts)
-        for _, equal in itertools.groupby(program.outputs[start : start + parts] for start in starts):
-            length = len(list(equal))
-            runs.append(_Run(placement, first, length, range(number, number + parts)))
-            first, number = first + length, number + parts * length
-    return runs
