@@ -55,23 +55,24 @@ class Parameters:
         return flat
 
     def _in_order(self, values: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
-        remedy = f"Pass one value for each of ({self})."
+        def mismatch(problem: str) -> ArgumentTypeError:
+            return ArgumentTypeError(problem, f"Pass one value for each of ({self}).")
+
         given = dict(enumerate(values))
         for name, value in keywords.items():
             if name not in self._positions:
                 problem = (
                     "is the name of several arguments" if self._names.count(name) > 1 else "is no parameter"
                 )
-                raise ArgumentTypeError(f"{name} {problem}", remedy)
+                raise mismatch(f"{name} {problem}")
             if self._positions[name] in given:
-                raise ArgumentTypeError(f"{name} is given twice", remedy)
+                raise mismatch(f"{name} is given twice")
             given[self._positions[name]] = value
         if len(given) != len(self._items):
             missing = [item for position, item in enumerate(self._items) if position not in given]
-            raise ArgumentTypeError(
+            raise mismatch(
                 f"the function takes {len(self._items)} argument(s), but got {len(given)}"
-                + (f": it lacks {self._listed(missing)}" if missing else ""),
-                remedy,
+                + (f": it lacks {self._listed(missing)}" if missing else "")
             )
         return [given[position] for position in range(len(given))]
 

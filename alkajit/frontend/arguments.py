@@ -27,8 +27,9 @@ class Arguments:
     parameters: list[Group | int] = field(default_factory=list)
 
 
-def read_arguments(args: Any) -> Arguments:
-    arguments, structure, seen = Arguments(), Structure(), set()
+def read_arguments(args: Any, structure: Structure) -> Arguments:
+    """`structure` gets to know each argument."""
+    arguments, seen = Arguments(), set()
 
     def read(item: Any, depth: int) -> Group | int:
         if isinstance(item, set | frozenset | sp.Set):

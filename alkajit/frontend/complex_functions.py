@@ -26,10 +26,6 @@ def pi(beside: Term) -> Term:
     return beside.lift(-1).apply(Op.ACOS)
 
 
-def is_zero(z: Complex) -> Term:
-    return z.re.equals(0) & z.im.equals(0)
-
-
 def _unless_zero(x: Term, value: Term) -> Term:
     """`value`, which has the factor x, and so is 0 with it even if its other factors are infinite."""
     return x.lift(0).below(abs(x)).choose(value, x)
@@ -123,8 +119,8 @@ def atan2(y: Complex, x: Complex) -> Complex:
 
 def power(base: Complex, exponent: Complex) -> Complex:
     if not exponent.is_real:
-        at_zero = is_zero(exponent).choose(1, (exponent.re > 0).choose(0, math.nan))
-        return choose(is_zero(base), at_zero, exp(exponent * log(base)))
+        at_zero = exponent.equals_zero.choose(1, (exponent.re > 0).choose(0, math.nan))
+        return choose(base.equals_zero, at_zero, exp(exponent * log(base)))
     if (constant := exponent.re.constant) is not None and abs(float(constant)) <= _LARGEST_MULTIPLIED_POWER:
         if constant.is_whole:
             return _whole_power(base, int(constant))
@@ -231,7 +227,7 @@ def acosh(z: Complex) -> Complex:
 
 def asech(z: Complex) -> Complex:
     # The side comes from z itself: the imaginary part of 1/z may underflow.
-    return choose(is_zero(z), z.re.lift(math.inf), _acosh_by_acos(asec(z), z.im > 0))
+    return choose(z.equals_zero, z.re.lift(math.inf), _acosh_by_acos(asec(z), z.im > 0))
 
 
 def atanh(z: Complex) -> Complex:
@@ -251,4 +247,4 @@ def acoth(z: Complex) -> Complex:
 
 def sinc(z: Complex) -> Complex:
     half = z * 0.5  # sin(z) overflows before the quotient does
-    return choose(is_zero(half), z.re.lift(1), rotated(sinh)(half) / half * cosh(half.over_i))
+    return choose(half.equals_zero, z.re.lift(1), rotated(sinh)(half) / half * cosh(half.over_i))

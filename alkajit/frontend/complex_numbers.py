@@ -30,6 +30,10 @@ class Complex:
         return self.im.is_constant(0)
 
     @property
+    def equals_zero(self) -> Term:
+        return self.re.equals(0) & self.im.equals(0)
+
+    @property
     def simplest(self) -> Number:
         return self.re if self.is_real else self
 

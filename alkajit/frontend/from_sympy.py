@@ -21,11 +21,9 @@ class Formula:
     """Checked arguments and outputs."""
 
     def __init__(self, args: Any, expr: Any, custom: CustomFunctions | None = None, cse: Any = False) -> None:
-        self.arguments = read_arguments(args)
-        self._custom = custom or CustomFunctions()
         self._structure = Structure()
-        for symbol in self.arguments.symbols:
-            self._structure[symbol]
+        self.arguments = read_arguments(args, self._structure)
+        self._custom = custom or CustomFunctions()
         assignments, reduced = run_cse(cse, expr)
         outputs, self.arrange = read_outputs(reduced)
         self._outputs = define(self._structure, assignments, outputs)

@@ -134,7 +134,7 @@ def _powm1(x: Term, y: Term) -> Term:
 
 
 def _complex_powm1(z: Complex, w: Complex) -> Complex:
-    return choose(cx.is_zero(z), cx.power(z, w) - 1, cx.expm1(w * cx.log(z)))
+    return choose(z.equals_zero, cx.power(z, w) - 1, cx.expm1(w * cx.log(z)))
 
 
 def _gamma(x: Term) -> Term:

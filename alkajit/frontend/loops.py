@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import sympy as sp
 
 from ..errors import TableIndexError, UnsupportedError
@@ -13,7 +12,7 @@ from .complex_numbers import Complex, choose
 from .context import Context, Loop, Place, Probed, Rule, Steps, exactly
 from .integers import is_countable, is_whole
 from .structure import is_small
-from .values import Value, as_number, as_real, entries_of, shaped
+from .values import Value, as_number, as_real, entries_of, shape_of, shaped
 
 # A short loop is written out, so that what depends on its index alone becomes constant.
 _MOST_UNROLLED_COPIES = 32
@@ -45,7 +44,7 @@ def _nest(context: Context, expr: Any, place: Place, limits: Sequence[Any] | Non
         entries = entries_of(terms[0])
         for term in terms[1:]:
             entries = [_combine(expr, a, b) for a, b in zip(entries, entries_of(term), strict=True)]
-        return shaped(entries, _shape(terms[0]))
+        return shaped(entries, shape_of(terms[0]))
 
     loop = Loop(Term(context.builder, context.builder.counter()), length)
     context.probes += (
@@ -54,9 +53,8 @@ def _nest(context: Context, expr: Any, place: Place, limits: Sequence[Any] | Non
         Probed(last, place),
     )
     valid = is_whole(length) & is_countable(first) & is_countable(last)
-    if (
-        place.guard and not place.guard.free & ~context.structure[expr].free
-    ):  # so it varies no more than before
+    # A guard on other symbols could make the loop differ among points where it did not.
+    if place.guard and not place.guard.free & ~context.structure[expr].free:
         valid &= Term(context.builder, place.guard.holds)
     steps = valid.choose(length.apply(Op.FLOOR), 0)
     never_reversed = context.range(length).low >= 0
@@ -68,7 +66,7 @@ def _nest(context: Context, expr: Any, place: Place, limits: Sequence[Any] | Non
     if not never_reversed:
         inverses = [entry.reciprocal if isinstance(expr, sp.Product) else -entry for entry in entries]
         entries = [choose(length < 0, *pair) for pair in zip(inverses, entries, strict=True)]
-    return shaped(entries, _shape(term))
+    return shaped(entries, shape_of(term))
 
 
 def _length(first: Term, last: Term, lower: Any, upper: Any) -> Term:
@@ -100,10 +98,6 @@ def _accumulate(expr: Any, counter: Term, count: Term, valid: Term, terms: list[
 
 def _combine(expr: Any, so_far: Complex, term: Complex) -> Complex:
     return so_far * term if isinstance(expr, sp.Product) else so_far + term
-
-
-def _shape(value: Value) -> tuple[int, ...]:
-    return value.shape if isinstance(value, np.ndarray) else ()
 
 
 def _check_constants(

@@ -20,13 +20,24 @@ from .elimination import determinant, solve
 from .inputs import declared_extents
 from .outputs import as_output, checked_shape
 from .structure import described
-from .values import Matrix, Value, add, as_number, as_real, common_shape, entries_of, multiply, shaped
+from .values import (
+    Matrix,
+    Value,
+    add,
+    as_number,
+    as_real,
+    common_shape,
+    entries_of,
+    multiply,
+    shape_of,
+    shaped,
+)
 
 _FIX_SIZE = "Substitute numbers for the symbols in its shape."
 
 
 def _as_matrix(value: Value, square: bool = False) -> Matrix:
-    shape = value.shape if isinstance(value, np.ndarray) else ()
+    shape = shape_of(value)
     if not isinstance(value, np.ndarray) or len(shape) != 2 or (square and shape[0] != shape[1]):
         wanted = "square matrix" if square else "matrix"
         raise ShapeError(f"a value of shape {shape} stands where a {wanted} must", "Check the expression.")
@@ -88,10 +99,14 @@ def _of_indices(context: Context, expr: Any, place: Place) -> Steps[Value]:
     return shaped(entries, shape)
 
 
-def matrix_sum(values: Sequence[Value]) -> Value:
-    shape = common_shape(values, "the terms of a sum")
+def _entrywise(combine: Callable[[Complex, Complex], Complex], values: Sequence[Value], what: str) -> Value:
+    shape = common_shape(values, what)
     by_entry = zip(*map(entries_of, values), strict=True)
-    return shaped([reduce(operator.add, terms) for terms in by_entry], shape)
+    return shaped([reduce(combine, operands) for operands in by_entry], shape)
+
+
+def matrix_sum(values: Sequence[Value]) -> Value:
+    return _entrywise(operator.add, values, "the terms of a sum")
 
 
 def _product(context: Context, left: Matrix, right: Matrix) -> Matrix:
@@ -159,8 +174,7 @@ def _dot_product(left: Value, right: Value) -> Value:
 
 
 def _hadamard_product(*values: Value) -> Value:
-    shape = common_shape(values, "the factors of a HadamardProduct")
-    return shaped([reduce(operator.mul, row) for row in zip(*map(entries_of, values), strict=True)], shape)
+    return _entrywise(operator.mul, values, "the factors of a HadamardProduct")
 
 
 def _hadamard_power(context: Context, expr: Any, place: Place) -> Steps[Value]:

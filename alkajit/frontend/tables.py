@@ -17,7 +17,7 @@ from .complex_numbers import Complex, Number, choose
 from .context import Context, Place, Probed, Rule, Steps, exactly
 from .inputs import declared_extents
 from .integers import as_integer, is_whole
-from .values import Value, as_real
+from .values import Value, as_real, shape_of
 
 
 def _look_up(context: Context, table: Any, indices: Sequence[Any], place: Place) -> Steps[Value]:
@@ -54,7 +54,7 @@ def _look_up(context: Context, table: Any, indices: Sequence[Any], place: Place)
 
 def _selected(array: Value, indices: Sequence[Term], fixed: Sequence[int | None], place: Place) -> Number:
     """An entry of a computed array, which is in no memory to look it up in."""
-    shape = array.shape if isinstance(array, np.ndarray) else ()
+    shape = shape_of(array)
     if len(shape) != len(indices):
         raise ShapeError(
             f"a value of shape {shape} has {len(indices)} indices", "Give it one index for each axis."

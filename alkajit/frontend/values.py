@@ -40,12 +40,15 @@ def as_truth(value: Value) -> Truth:
     """A number is true unless it is zero."""
     if isinstance(value, Truth):
         return value
-    z = Complex.of(as_number(value))
-    return Truth.of(~(z.re.equals(0) & z.im.equals(0)))
+    return Truth.of(~Complex.of(as_number(value)).equals_zero)
 
 
 def as_real(value: Value) -> Term:
     return Complex.of(as_number(value)).real_or_nan
+
+
+def shape_of(value: Value) -> tuple[int, ...]:
+    return value.shape if isinstance(value, np.ndarray) else ()
 
 
 def entries_of(value: Value) -> list[Complex]:
@@ -60,7 +63,7 @@ def shaped(entries: Sequence[Number], shape: tuple[int, ...]) -> Value:
 
 
 def common_shape(values: Sequence[Value], what: str) -> tuple[int, ...]:
-    shapes = {value.shape if isinstance(value, np.ndarray) else () for value in values}
+    shapes = set(map(shape_of, values))
     if len(shapes) > 1:
         raise ShapeError(f"{what} have shapes {sorted(shapes)}", "Give them one shape.")
     return shapes.pop()

@@ -128,7 +128,7 @@ class Builder:
         """Keep what the outputs need, depth first and deepest operand first, so that few values are live."""
         depths: list[int] = []
         depth_of = depths.__getitem__
-        for node in self._nodes:
+        for node in self._nodes[: max(outputs, default=-1) + 1]:
             depths.append(1 + max(map(depth_of, node.args)) if node.args else 1)
         placed: dict[int, int] = {}
         nodes: list[Node] = []

@@ -27,10 +27,10 @@ def _widened(a: Range) -> Range:
 
 
 def _single_below(bound: float) -> float:
-    if not 2**-126 <= abs(bound) < 2**127:
-        return (
-            min(bound, 2**127) if bound > 1 else -math.inf if bound < -1 else -(2**-126) if bound < 0 else 0
-        )
+    if abs(bound) >= 2**127:
+        return 2**127 if bound > 0 else -math.inf
+    if abs(bound) < 2**-126:
+        return -(2**-126) if bound < 0 else 0
     fraction, exponent = math.frexp(bound)
     return math.ldexp(math.floor(fraction * 2**24), exponent - 24)
 
