@@ -1,9 +1,14 @@
 """A compiled function's docstring, which is written only when someone reads it."""
 
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+import sympy as sp
+
+from .frontend.arguments import DEEPEST_NESTING
+from .frontend.outputs import maker
 from .frontend.structure import printed
 
 _LARGEST_PRINTED_TREE = 20_000  # nodes: SymPy prints a shared graph as a tree
@@ -22,6 +27,19 @@ class PerInstance:
         if instance is None:
             return self._of_class
         return self._compute(instance)
+
+
+def snapshot(expr: Any, depth: int = 0) -> Any:
+    """A copy of the containers, which the user may change before the docstring is written."""
+    if isinstance(expr, sp.Basic) or depth > DEEPEST_NESTING:
+        return expr
+    if isinstance(expr, Mapping):
+        return {key: snapshot(value, depth + 1) for key, value in expr.items()}
+    if isinstance(expr, list | tuple):
+        return maker(expr)([snapshot(member, depth + 1) for member in expr])
+    if isinstance(expr, sp.NDimArray):
+        return type(expr)(expr)
+    return expr.copy() if isinstance(expr, sp.MatrixBase | np.ndarray) else expr
 
 
 def docstring(parameters: str, expr: Any, limit: int | None) -> str:

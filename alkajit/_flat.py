@@ -2,12 +2,12 @@
 
 import struct
 from collections.abc import Sequence
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import _options
+from . import _options, _stored
 from .codegen import gpu_kernels, nvptx
 from .errors import ArgumentTypeError, ArgumentValueError, DriverError, ShapeError, UnsupportedError
 from .frontend.from_sympy import Formula
@@ -33,7 +33,11 @@ class CudaCompiledFn:
         leading_shape: tuple[int, ...],
         capability: int,
         dtype: np.dtype[Any],
+        formula: Formula,
+        math: str,
     ) -> None:
+        self._formula = formula
+        self._math = math
         self._names = names
         self._n_outputs = len(program.outputs)
         self._leading_shape = leading_shape
@@ -105,10 +109,9 @@ class CudaCompiledFn:
         self._launch(gpu, in_ptr if self.n_inputs else 0, out_ptr, n)
         gpu.wait()
 
-    def __reduce__(self) -> NoReturn:
-        raise UnsupportedError(
-            "a compiled kernel cannot be pickled", "Keep its expression or its .ptx instead."
-        )
+    def __reduce__(self) -> tuple[Any, ...]:
+        options = {"arch": f"sm_{self._capability}", "dtype": self._dtype, "math": self._math}
+        return _stored.reduced("compile_cuda", self._formula, options)
 
     def __repr__(self) -> str:
         return f"<alkajit.CudaCompiledFn({', '.join(self._names)}) for sm_{self._capability}, {self._dtype}>"
@@ -205,7 +208,11 @@ def compile_cuda(
         dtype: "float64" or "float32", for the inputs, the arithmetic and the outputs.
         math: As for `lambdify`.
     """
-    formula, (real_dtype, is_complex) = Formula(inputs, expr), _options.read_dtype(dtype)
+    return kernel_of(Formula(inputs, expr), arch=arch, dtype=dtype, math=math)
+
+
+def kernel_of(formula: Formula, *, arch: str | None, dtype: DTypeLike, math: str) -> CudaCompiledFn:
+    real_dtype, is_complex = _options.read_dtype(dtype)
     routine, names = formula.lower(), formula.arguments.names
     if is_complex or any(result.element is Element.COMPLEX for result in routine.results):
         raise UnsupportedError(f"the {'dtype' if is_complex else 'result'} is complex", _REAL_ONLY)
@@ -217,4 +224,4 @@ def compile_cuda(
     program = optimize(routine.program, _options.read_choice("math", math, _options.MATH_MODES))
     alone = formula.arrange(routine.results)
     leading_shape = alone.shape if isinstance(alone, Result) else (len(program.outputs),)
-    return CudaCompiledFn(program, names, leading_shape, _options.read_arch(arch), real_dtype)
+    return CudaCompiledFn(program, names, leading_shape, _options.read_arch(arch), real_dtype, formula, math)

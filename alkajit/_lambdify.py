@@ -1,17 +1,15 @@
 """`lambdify`, and the function that it returns."""
 
 from collections.abc import Callable
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal
 
 from numpy.typing import DTypeLike
 
-from . import _options
-from ._docstring import PerInstance, docstring
+from . import _options, _stored
+from ._docstring import PerInstance, docstring, snapshot
 from ._parameters import Parameters
-from .errors import UnsupportedError
 from .frontend.definitions import CustomFunctions
 from .frontend.from_sympy import Formula
-from .frontend.outputs import Arrange
 from .runtime.evaluator import Evaluator
 from .runtime.values import read_integer
 
@@ -27,14 +25,17 @@ class CompiledFunction:
         self,
         evaluate: Evaluator,
         parameters: Parameters,
-        arrange: Arrange,
+        formula: Formula,
+        options: dict[str, Any],
         expr: Any,
         docstring_limit: int | None,
     ) -> None:
         self.__name__ = "compiled"  # tools that take a function label it by this
         self._evaluate = evaluate
         self._parameters = parameters
-        self._arrange = arrange
+        self._arrange = formula.arrange
+        self._formula = formula
+        self._options = options
         self._expr = expr
         self._docstring_limit = docstring_limit
 
@@ -47,8 +48,8 @@ class CompiledFunction:
     def __deepcopy__(self, memo: object) -> "CompiledFunction":
         return self
 
-    def __reduce__(self) -> NoReturn:
-        raise UnsupportedError("a compiled function cannot be pickled", "Pickle its expression instead.")
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _stored.reduced("lambdify", self._formula, self._options, name=self.__name__, doc=self.__doc__)
 
     def __repr__(self) -> str:
         return f"<alkajit.CompiledFunction({self._parameters})>"
@@ -88,12 +89,26 @@ def lambdify(
         math: "strict" computes the expression as written. "safe" and "fast" also rewrite it.
         effort: 0, 1 or 2. All three run the same rewrites.
     """
+    limit = None if docstring_limit is None else read_integer("docstring_limit", docstring_limit)
+    formula = Formula(args, expr, CustomFunctions(modules, printer, use_imps), cse)
+    return function_of(formula, snapshot(expr), limit, device=device, dtype=dtype, math=math, effort=effort)
+
+
+def function_of(
+    formula: Formula,
+    expr: Any = None,
+    limit: int | None = None,
+    *,
+    device: str,
+    dtype: DTypeLike | None,
+    math: str,
+    effort: int,
+) -> CompiledFunction:
+    """`expr` and `limit` are for the docstring."""
     _options.read_choice("effort", effort, (0, 1, 2))
     _options.read_choice("math", math, _options.MATH_MODES)
     place = _options.read_device(device)
     real_dtype, is_complex = (None, False) if dtype is None else _options.read_dtype(dtype)
-    limit = None if docstring_limit is None else read_integer("docstring_limit", docstring_limit)
-    formula = Formula(args, expr, CustomFunctions(modules, printer, use_imps), cse)
     for_reals = formula.lower(is_complex=is_complex)
     evaluator = Evaluator(
         lambda complex_arguments: formula.lower(complex_arguments) if complex_arguments else for_reals,
@@ -102,4 +117,5 @@ def lambdify(
         real_dtype,
         math,
     )
-    return CompiledFunction(evaluator, Parameters(formula.arguments), formula.arrange, expr, limit)
+    options = {"device": device, "dtype": dtype, "math": math, "effort": effort}
+    return CompiledFunction(evaluator, Parameters(formula.arguments), formula, options, expr, limit)

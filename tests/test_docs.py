@@ -23,6 +23,7 @@ def test_the_example_agrees_with_sympy():
         "README.md",
         "docs/lambdify.md",
         "docs/expressions.md",
+        "docs/pickling.md",
         pytest.param("docs/gpu.md", marks=pytest.mark.gpu),
     ],
 )

@@ -15,6 +15,7 @@ from ..errors import UnsupportedError
 from ..ir import Kind, Op, Term
 from .complex_numbers import Complex, Number, choose
 from .context import Context, Guard, Place, Rule, Steps, each, exactly, on_operands
+from .structure import placeholder
 from .values import Truth, Value, as_number, as_truth, common_shape, entries_of, shaped
 
 
@@ -108,7 +109,7 @@ def _contains(context: Context, expr: Any, place: Place) -> Steps[Value]:
     element, members = expr.args
     if isinstance(element, sp.Tuple):
         raise _unsupported_set(members)
-    variable = sp.Dummy()
+    variable = placeholder("element")
     (value,) = yield from exactly(context, [element], place)
     return Truth.of((yield from _is_member(variable, members, context.bind(place, {variable: value}))))
 

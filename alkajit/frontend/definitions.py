@@ -10,11 +10,12 @@ from sympy.printing.printer import Printer
 
 from ..errors import ArgumentTypeError, UnsupportedError
 from .outputs import Output, as_expression
-from .structure import VARIABLES, Structure, renamed
+from .structure import VARIABLES, Structure, placeholder, renamed
 
 # Those that `sympy.lambdify` knows by name and that mean plain numbers.
 _NUMERIC_LIBRARIES = "math cmath mpmath numpy scipy numexpr sympy cupy jax torch tensorflow"
 _NAMED_CONSTANTS = (sp.NumberSymbol, type(sp.I))
+DEFINABLE = (sp.core.function.Application, *_NAMED_CONSTANTS)
 _LIBRARY_NAMES = {
     **{kind: f"arc{kind.__name__[1:]}" for kind in (sp.asin, sp.acos, sp.atan, sp.atan2)},
     **{kind: f"arc{kind.__name__[1:]}" for kind in (sp.asinh, sp.acosh, sp.atanh)},
@@ -34,6 +35,7 @@ class CustomFunctions:
     """Whatever would change a function's meaning for `sympy.lambdify` is either honoured or refused."""
 
     def __init__(self, modules: Any = None, printer: Any = None, use_imps: bool = True) -> None:
+        self.inlined: dict[tuple[int, int], sp.Basic] = {}  # the first such call, by `overload`
         self._use_imps = use_imps
         self._by_name: dict[str, Any] = dict(_overridden_by(printer))
         for module in reversed(modules if isinstance(modules, list | tuple) else [modules]):
@@ -57,15 +59,12 @@ class CustomFunctions:
                     f"modules redefines {spelling}, which is not the name of a SymPy function class",
                     "Leave it out, and substitute the definition into the expression.",
                 )
-        if isinstance(expr, sp.core.function.Application):
-            name = type(expr).__name__
-        elif isinstance(expr, _NAMED_CONSTANTS):
-            name = str(expr)
-        else:
+        if not isinstance(expr, DEFINABLE):
             return None
+        name = str(expr) if isinstance(expr, _NAMED_CONSTANTS) else type(expr).__name__
         given = getattr(expr, "_imp_", None) if self._use_imps else None
         given = self._by_name.get(name) if given is None else given
-        variables = [sp.Dummy() for _ in expr.args] if given is not None else []
+        variables = [placeholder(f"_{n}") for n in range(len(expr.args))] if given is not None else []
         if given is None or given is type(expr):
             return None
         if isinstance(given, sp.FunctionClass) and len(variables) in given.nargs:
@@ -84,6 +83,22 @@ class CustomFunctions:
                 "Give its Lambda one symbol for each argument.",
             )
         return given
+
+
+class SettledFunctions(CustomFunctions):
+    """Definitions that were looked up earlier, by class and number of operands."""
+
+    def __init__(self, definitions: Mapping[tuple[type, int], sp.Lambda]) -> None:
+        super().__init__()
+        self._definitions = definitions
+
+    def definition(self, expr: sp.Basic) -> sp.Lambda | None:
+        return self._definitions.get((type(expr), len(expr.args))) if isinstance(expr, DEFINABLE) else None
+
+
+def overload(call: sp.Basic) -> tuple[int, int]:
+    """The same for calls that have one definition."""
+    return id(type(call)), len(call.args)
 
 
 def _library_names(expr: sp.Basic) -> list[str]:

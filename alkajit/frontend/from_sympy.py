@@ -23,10 +23,11 @@ class Formula:
     def __init__(self, args: Any, expr: Any, custom: CustomFunctions | None = None, cse: Any = False) -> None:
         self._structure = Structure()
         self.arguments = read_arguments(args, self._structure)
-        self._custom = custom or CustomFunctions()
+        self.custom = custom or CustomFunctions()
         assignments, reduced = run_cse(cse, expr)
         outputs, self.arrange = read_outputs(reduced)
-        self._outputs = define(self._structure, assignments, outputs)
+        self.outputs = define(self._structure, assignments, outputs)
+        self.assignments = self._structure.definitions  # in order, and each symbol only once
 
     def lower(self, complex_arguments: Collection[int] = (), is_complex: bool = False) -> Routine:
         """In complex arithmetic if that is asked for, an argument is complex, or there is an I."""
@@ -38,9 +39,9 @@ class Formula:
         return self._lower(Context(self.arguments, self._structure, complex_arguments))
 
     def _lower(self, context: Context) -> Routine:
-        exprs = [entry for output in self._outputs for entry in output.entries]
-        values = iter(Walk(context, self._custom).values(exprs))
-        arrays = [_as_array([next(values) for _ in entries], shape) for entries, shape in self._outputs]
+        exprs = [entry for output in self.outputs for entry in output.entries]
+        values = iter(Walk(context, self.custom).values(exprs))
+        arrays = [_as_array([next(values) for _ in entries], shape) for entries, shape in self.outputs]
         is_complex = any(isinstance(entry, Complex) for entries, _ in arrays for entry in entries)
         results, outputs = [], []
         for entries, shape in arrays:

@@ -33,7 +33,7 @@ def read_outputs(expr: Any) -> tuple[list[Output], Arrange]:
             keyed = {key: read(value, depth + 1) for key, value in item.items()}
             return lambda arrays: {key: arrange(arrays) for key, arrange in keyed.items()}
         if isinstance(item, list | tuple | sp.Tuple):
-            make = list if isinstance(item, list | List) else getattr(item, "_make", tuple)
+            make = maker(item)
             parts = [read(member, depth + 1) for member in item]
             return lambda arrays: make([arrange(arrays) for arrange in parts])
         outputs.append(as_output(item))
@@ -41,6 +41,11 @@ def read_outputs(expr: Any) -> tuple[list[Output], Arrange]:
         return lambda arrays: arrays[number]
 
     return outputs, read(expr, 0)
+
+
+def maker(sequence: Any) -> Callable[[list[Any]], Any]:
+    """Makes a list, a tuple or a named tuple, whichever this is."""
+    return list if isinstance(sequence, list | List) else getattr(sequence, "_make", tuple)
 
 
 def as_output(item: Any) -> Output:

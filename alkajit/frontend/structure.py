@@ -85,36 +85,55 @@ class Structure:
 
 def is_small(expr: Any, nodes: int = 2000) -> bool:
     """Whether SymPy, which recurses over the tree, can safely print, query or evaluate it."""
-    level = [expr]
+    return _small_tree(expr, nodes) is not None
+
+
+def _small_tree(expr: Any, nodes: int) -> list[Any] | None:
+    """Every node, unless there are too many."""
+    tree, level = [], [expr]
     for _ in range(_DEEPEST_SMALL_TREE):
-        nodes -= len(level)
+        tree += level
         below: list[Any] = []
         for item in level:
             is_array = isinstance(item, sp.MatrixBase | sp.NDimArray | np.ndarray)
-            if len(below) + (np.prod(item.shape) if is_array else 0) > nodes:
-                return False
+            if len(tree) + len(below) + (np.prod(item.shape) if is_array else 0) > nodes:
+                return None
             if is_array:
-                below += np.array(item.tolist(), object).flat
+                below += (item[index] for index in np.ndindex(*map(int, item.shape)))
             elif isinstance(item, Mapping):
                 below += item.items()
             else:
                 below += item if isinstance(item, list | tuple) else _parts(item)
         if not (level := below):
-            return True
-    return False
+            return tree
+    return None
 
 
 def printed(expr: Any, nodes: int = 2000) -> str | None:
-    try:
-        return str(expr) if is_small(expr, nodes) else None
-    except (RecursionError, ValueError):  # Python refuses to print an integer of thousands of digits
+    if (tree := _small_tree(expr, nodes)) is None:
         return None
+    try:
+        # To order the terms of a sum, SymPy works out their constant factors.
+        return sp.sstr(expr, order="none") if any(map(_may_take_for_ever, tree)) else str(expr)
+    except (ArithmeticError, RecursionError, ValueError):  # such as for an integer of thousands of digits
+        return None
+
+
+def _may_take_for_ever(expr: Any) -> bool:
+    """Whether it is a constant such as 9**9**9**9, or a Sum with no free symbols."""
+    is_nested = isinstance(expr, (*LOOPS, sp.Pow, sp.Function)) and any(part.args for part in expr.args)
+    return is_nested and bool(expr.is_number)
 
 
 def described(expr: sp.Basic) -> str:
     """For a message."""
     text = printed(expr)
     return text if text and len(text) <= _LONGEST_DESCRIPTION else f"{type(expr).__name__}(...)"
+
+
+def placeholder(name: str) -> sp.Dummy:
+    """A variable that is none of the user's. A new Dummy could equal one pickled by a forked process."""
+    return sp.Dummy(name, dummy_index=0)
 
 
 def renamed(root: sp.Basic, names: Mapping[sp.Basic, sp.Basic]) -> sp.Basic:

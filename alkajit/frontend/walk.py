@@ -18,7 +18,7 @@ from ..ir.constants import PRECISION
 from . import conditions, loops, matrices, scalars, tables
 from .complex_numbers import Complex
 from .context import Context, Place, Steps, each
-from .definitions import CustomFunctions
+from .definitions import CustomFunctions, overload
 from .refusals import refusal
 from .structure import LOOPS, is_small
 from .values import Truth, Value
@@ -120,6 +120,7 @@ class Walk:
         name = type(call).__name__
         if name in place.scope.inlining:
             raise _circular(call)
+        self._custom.inlined.setdefault(overload(call), call)
         values = yield from each(call.args, place)
         inside = self._context.bind(place, dict(zip(definition.variables, values, strict=True))).scope
         # Its other symbols are the function's arguments, whatever is bound where it is called.
