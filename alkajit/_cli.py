@@ -17,6 +17,8 @@ from .frontend.from_text import Parsed, parse
 from .frontend.tokens import Source
 from .ir.routine import Routine
 from .optimize import optimize
+from .runtime import progress
+from .runtime.cache import disk
 from .runtime.evaluator import Evaluator
 
 _OPTION = re.compile(r"-[oh]?|--.*", re.DOTALL)
@@ -71,6 +73,8 @@ def _read_command_line(argv: Sequence[str]) -> argparse.Namespace:
         subparser.add_argument("--math", choices=_options.MATH_MODES, default="safe")
         subparser.add_argument("-o", "--output", metavar="FILE", help=f"write {written} to this file")
     command("doctor", "Report what was found, and how to mend what was not.", lambda _: _doctor.report())
+    cache = command("cache", "Describe or empty the disk cache of compiled kernels.", _cache)
+    cache.add_argument("action", nargs="?", choices=("info", "clear"), default="info")
 
     if not argv or argv[0] not in commands.choices:
         parser.parse_args(argv)  # prints help, the version or an error, and exits
@@ -128,14 +132,15 @@ def _eval(options: argparse.Namespace) -> int:
             )
         return Routine.plain(parsed.program)
 
-    evaluate = Evaluator(
+    evaluator = Evaluator(
         lower,
         parsed.variables,
         _options.read_device(options.device),
         dtype,
         options.math,
     )
-    results = evaluate(list(values.values()))
+    with progress.reporting(bool(sys.stderr and sys.stderr.isatty())):
+        results = evaluator.run(list(values.values()))
     if options.output in (None, "-"):
         columns = [np.ravel(result) for result in results]
         for start in range(0, columns[0].size, _ROWS_PER_WRITE):
@@ -146,6 +151,13 @@ def _eval(options: argparse.Namespace) -> int:
         array = results[0] if len(results) == 1 else np.stack(results)
         with open(options.output, "wb") as file:  # given a name, NumPy would add a suffix to it
             np.save(file, array)
+    return 0
+
+
+def _cache(options: argparse.Namespace) -> int:
+    if options.action == "clear":
+        disk.trim(0)
+    print(disk.summary())
     return 0
 
 

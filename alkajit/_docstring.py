@@ -49,5 +49,5 @@ def docstring(parameters: str, expr: Any, limit: int | None) -> str:
     return (
         f"Compiled by alkajit.lambdify. Signature:\n\n    f({parameters})\n\n"
         f"Expression:\n\n{textwrap.indent(shown, '    ')}\n\n"
-        "Values are numbers or arrays, and broadcast together."
+        "Values are numbers or arrays, and broadcast together. A call also takes out=, stream= and progress=."
     )

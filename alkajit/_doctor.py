@@ -1,5 +1,6 @@
 """`alkajit doctor`: what was found, and how to mend what was not."""
 
+import os
 import platform
 import textwrap
 from collections.abc import Callable
@@ -13,10 +14,11 @@ import sympy as sp
 from . import __version__
 from ._flat import compile_cuda
 from ._lambdify import lambdify
-from .codegen import libdevice, nvptx
+from .codegen import libdevice, nvptx, ptxas
 from .codegen.host import detect_host
 from .codegen.toolchain import REPORT_BUG
 from .errors import AlkajitError, CompileError
+from .runtime.cache import disk
 from .runtime.cpu.threads import thread_count
 from .runtime.cuda import driver
 
@@ -32,6 +34,8 @@ def report() -> int:
         "LLVM": _llvm,
         "CPU": _cpu,
         "libdevice": _libdevice,
+        "ptxas": _ptxas,
+        "cache": _cache,
     }
     errors = [_show(label, check) for label, check in checks.items()] + [_show("driver", _driver)]
     if errors[-1] is None:
@@ -72,6 +76,21 @@ def _libdevice() -> str:
     x = sp.Symbol("x")
     compile_cuda(sp.sin(x), [x])
     return f"{libdevice.locate()}; it links"
+
+
+def _ptxas() -> str:
+    return ptxas.locate() or "missing, so new processes assemble again: run `pip install nvidia-cuda-nvcc`"
+
+
+def _cache() -> str:
+    """A cache that does not work only costs time."""
+    remedy = "set ALKAJIT_CACHE_DIR to a folder of your own"
+    try:
+        summary = disk.summary()
+    except OSError as error:
+        return f"{error}: {remedy}"
+    is_working = not disk.limit() or (disk.folder().is_dir() and os.access(disk.folder(), os.W_OK))
+    return summary if is_working else f"{summary}; it cannot be written: {remedy}"
 
 
 def _driver() -> str:

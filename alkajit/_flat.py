@@ -1,6 +1,6 @@
 """`compile_cuda`: one kernel with a fixed signature, for use here or from other code."""
 
-import struct
+import marshal
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -8,17 +8,22 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from . import _options, _stored
-from .codegen import gpu_kernels, nvptx
+from .codegen import gpu_kernels, libdevice, nvptx
 from .errors import ArgumentTypeError, ArgumentValueError, DriverError, ShapeError, UnsupportedError
 from .frontend.from_sympy import Formula
-from .ir import Program
 from .ir.routine import Element, Result
-from .optimize import optimize
-from .runtime.cuda.array import DeviceArray, empty
+from .runtime.cache import cached, made_once
+from .runtime.cache.programs import Keyed, optimized
+from .runtime.cuda import copies
+from .runtime.cuda.array import DeviceArray, unwrap, wrap
+from .runtime.cuda.driver import LEGACY
 from .runtime.cuda.gpu import Gpu, open_gpu
-from .runtime.cuda.module import Module
+from .runtime.cuda.memory import ordered
+from .runtime.cuda.module import Module, load_compiled
+from .runtime.cuda.streams import LEGACY_STREAM
+from .runtime.cuda.view import GpuView, new_views
+from .runtime.layout import Form, is_contiguous
 from .runtime.values import read_host_array, read_integer
-from .runtime.variant import made_once
 
 _REAL_ONLY = "The flat kernel is real. Use re() and im() of a complex value, or use lambdify."
 
@@ -28,7 +33,7 @@ class CudaCompiledFn:
 
     def __init__(
         self,
-        program: Program,
+        keyed: Keyed,
         names: Sequence[str],
         leading_shape: tuple[int, ...],
         capability: int,
@@ -39,11 +44,17 @@ class CudaCompiledFn:
         self._formula = formula
         self._math = math
         self._names = names
-        self._n_outputs = len(program.outputs)
+        self._n_outputs = len(keyed.program.outputs)
         self._leading_shape = leading_shape
         self._capability = capability
         self._dtype = dtype
-        self._code = nvptx.compile_ptx(gpu_kernels.flat_kernel(program, dtype), capability)
+        self._key = "flat", keyed.digest, dtype, capability, libdevice.version()
+
+        def build() -> tuple[nvptx.Compiled, bytes]:
+            code = nvptx.compile_ptx(gpu_kernels.flat_kernel(keyed.program, dtype), capability)
+            return code, marshal.dumps(tuple(code))
+
+        self._code = cached(self._key, build, lambda data: nvptx.Compiled(*marshal.loads(data)))
         self._modules: dict[Gpu, Module] = {}
 
     @property
@@ -78,12 +89,20 @@ class CudaCompiledFn:
         for array in resident:
             self._check_resident(array, gpu)
         packed = self._pack(gpu, parts, count)
-        result = out if isinstance(out, DeviceArray) else empty(gpu, shape, self._dtype)
-        self._launch(gpu, packed.ptr, result.ptr, count)
-        if isinstance(out, np.ndarray):
-            out[...] = result.numpy().reshape(out.shape)
-            return out
-        return result if resident else result.numpy()
+        wanted = unwrap(out) if isinstance(out, DeviceArray) else None
+        if wanted and is_contiguous(wanted) and (wanted.ptr == packed.ptr or not wanted.may_overlap(packed)):
+            result = wanted
+        else:
+            (result,) = new_views(
+                gpu, [Form(shape if out is None else out.shape, self._dtype)], LEGACY_STREAM
+            )
+        with ordered(gpu, LEGACY, [packed.memory], [result.memory]):
+            self._launch(gpu, packed.ptr, result.ptr, count)
+        if out is None:
+            return wrap(result) if resident else copies.download(result)
+        if result is not wanted:
+            out[...] = wrap(result) if wanted else copies.download(result)
+        return out
 
     def call_device_ptrs(self, ordinal: int, in_ptr: int, out_ptr: int, n: int) -> None:
         """Read in[v * n + i] and write out[j * n + i], both on this GPU, and wait for the result."""
@@ -107,7 +126,7 @@ class CudaCompiledFn:
                     "Pass the address of aligned device memory of that size, such as DeviceArray.ptr.",
                 )
         self._launch(gpu, in_ptr if self.n_inputs else 0, out_ptr, n)
-        gpu.wait()
+        gpu.wait(LEGACY)
 
     def __reduce__(self) -> tuple[Any, ...]:
         options = {"arch": f"sm_{self._capability}", "dtype": self._dtype, "math": self._math}
@@ -168,16 +187,16 @@ class CudaCompiledFn:
                 f"{array!r} is not {self._dtype}", "Convert it before to_device, or compile for its dtype."
             )
 
-    def _pack(self, gpu: Gpu, parts: list[Any], count: int) -> DeviceArray:
-        if len(parts) == 1 and isinstance(parts[0], DeviceArray):
-            return parts[0]
-        packed = empty(gpu, (self.n_inputs, count), self._dtype)
+    def _pack(self, gpu: Gpu, parts: list[Any], count: int) -> GpuView:
+        if len(parts) == 1 and isinstance(parts[0], DeviceArray) and is_contiguous(parts[0]):
+            return unwrap(parts[0])
+        (packed,) = new_views(gpu, [Form((self.n_inputs, count), self._dtype)], LEGACY_STREAM)
         for row, part in enumerate(parts):
-            address = packed.ptr + row * count * self._dtype.itemsize
+            destination = packed.select(row) if part.ndim == 1 else packed
             if isinstance(part, DeviceArray):
-                gpu.copy(address, part.ptr, part.nbytes)
+                copies.copy(destination, unwrap(part), LEGACY_STREAM)
             else:
-                gpu.upload(address, part, self._dtype)
+                copies.write(destination, part)
         return packed
 
     def _launch(self, gpu: Gpu, in_ptr: int, out_ptr: int, count: int) -> None:
@@ -186,9 +205,13 @@ class CudaCompiledFn:
                 f"the kernel is for sm_{self._capability}, but GPU {gpu.ordinal} is sm_{gpu.info.capability}",
                 "Compile it again without arch=.",
             )
-        module = made_once(self._modules, gpu, lambda: Module(gpu, self._code, gpu_kernels.FLAT_ENTRY))
+        module = made_once(
+            self._modules,
+            gpu,
+            lambda: load_compiled(gpu, self._key, lambda: self._code, gpu_kernels.FLAT_ENTRY),
+        )
         if count and self.n_outputs:
-            module.launch(struct.pack("=3Q", out_ptr, in_ptr, count), count)
+            module.launch_words([out_ptr, in_ptr, count], count, LEGACY)
 
 
 def compile_cuda(
@@ -221,7 +244,7 @@ def kernel_of(formula: Formula, *, arch: str | None, dtype: DTypeLike, math: str
             f"{names[min(routine.tables)]} is a table or a matrix, and the flat kernel takes only columns",
             "List its entries as the inputs, or use lambdify.",
         )
-    program = optimize(routine.program, _options.read_choice("math", math, _options.MATH_MODES))
+    keyed = optimized(routine.program, _options.read_choice("math", math, _options.MATH_MODES))
     alone = formula.arrange(routine.results)
-    leading_shape = alone.shape if isinstance(alone, Result) else (len(program.outputs),)
-    return CudaCompiledFn(program, names, leading_shape, _options.read_arch(arch), real_dtype, formula, math)
+    leading_shape = alone.shape if isinstance(alone, Result) else (len(keyed.program.outputs),)
+    return CudaCompiledFn(keyed, names, leading_shape, _options.read_arch(arch), real_dtype, formula, math)

@@ -1,17 +1,24 @@
 """`lambdify`, and the function that it returns."""
 
-from collections.abc import Callable
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from numpy.typing import DTypeLike
 
 from . import _options, _stored
 from ._docstring import PerInstance, docstring, snapshot
+from ._outs import Outs
 from ._parameters import Parameters
 from .frontend.definitions import CustomFunctions
 from .frontend.from_sympy import Formula
+from .runtime import progress
 from .runtime.evaluator import Evaluator
 from .runtime.values import read_integer
+
+_CALL_OPTIONS = ("out", "stream", "progress")
+_AS_IT_IS = contextlib.nullcontext()
 
 
 class CompiledFunction:
@@ -23,7 +30,7 @@ class CompiledFunction:
 
     def __init__(
         self,
-        evaluate: Evaluator,
+        evaluator: Evaluator,
         parameters: Parameters,
         formula: Formula,
         options: dict[str, Any],
@@ -31,7 +38,7 @@ class CompiledFunction:
         docstring_limit: int | None,
     ) -> None:
         self.__name__ = "compiled"  # tools that take a function label it by this
-        self._evaluate = evaluate
+        self._evaluator = evaluator
         self._parameters = parameters
         self._arrange = formula.arrange
         self._formula = formula
@@ -40,7 +47,29 @@ class CompiledFunction:
         self._docstring_limit = docstring_limit
 
     def __call__(self, /, *values: Any, **keywords: Any) -> Any:
-        return self._arrange(self._evaluate(self._parameters.bind(values, keywords)))
+        if keywords:
+            return self._call_with_keywords(values, keywords)
+        flat = (
+            values if len(values) == self._parameters.plain_count else self._parameters.bind(values, keywords)
+        )
+        point = self._evaluator.point
+        return self._arrange((point and point(*flat)) or self._evaluator.run(flat))
+
+    def _call_with_keywords(self, values: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        options = {
+            name: keywords.pop(name)
+            for name in _CALL_OPTIONS
+            if name in keywords and not self._parameters.awaits(name, len(values))
+        }
+        values, out = self._parameters.bind(values, keywords), options.get("out")
+        outs, names = (None, ()) if out is None else (self._outs.arrays(out), self._outs.names)
+        with progress.reporting(options["progress"]) if "progress" in options else _AS_IT_IS:
+            results = self._evaluator.run(values, outs, names, options.get("stream"))
+        return self._arrange(results) if out is None else out
+
+    @functools.cached_property
+    def _outs(self) -> Outs:
+        return Outs(self._arrange(range(len(self._formula.outputs))))
 
     def __copy__(self) -> "CompiledFunction":
         return self  # as for a Python function, so that objects that hold one can be copied
@@ -84,7 +113,8 @@ def lambdify(
         dummify: Ignored: any name will do.
         cse: A callable that returns assignments and reduced expressions. Equal parts are always shared.
         docstring_limit: The most nodes that the docstring's expression may have.
-        device: "auto" runs where the arrays are. "cpu", "cuda" and "cuda:N" force a device.
+        device: "auto" runs device arrays where they are, and host arrays where that is faster. "cpu",
+            "cuda" and "cuda:N" force a device.
         dtype: The precision, by default float32 only if every array is. A complex one gives sqrt(-1) a value.
         math: "strict" computes the expression as written. "safe" and "fast" also rewrite it.
         effort: 0, 1 or 2. All three run the same rewrites.

@@ -12,7 +12,7 @@ import sympy as sp
 
 from .errors import ArgumentTypeError, ShapeError
 from .frontend.arguments import Arguments, Group
-from .runtime.cuda.array import DeviceArray, rows
+from .runtime.call import with_rows
 from .runtime.values import read_host_array, read_number
 
 _MOST_NAMES_SHOWN = 12
@@ -24,6 +24,14 @@ class Parameters:
         self._names = arguments.names
         self._items = arguments.parameters
         self._has_groups = any(isinstance(item, Group) for item in self._items)
+        # The number of values that need no binding, or else one that no call has.
+        self.plain_count = -1 if self._has_groups else len(self._items)
+        self._flat_lengths = [
+            len(item.items)
+            if isinstance(item, Group) and not any(isinstance(one, Group) for one in item.items)
+            else None
+            for item in self._items
+        ]
         own = [None if isinstance(item, Group) else self._names[item] for item in self._items]
         uses = Counter(own)
         # A name that twins share belongs to neither.
@@ -44,6 +52,10 @@ class Parameters:
     def __str__(self) -> str:
         return self._listed(self._items)
 
+    def awaits(self, name: str, given: int) -> bool:
+        """Whether it names a parameter that so many values by position leave open."""
+        return self._positions.get(name, -1) >= given
+
     def bind(self, values: Sequence[Any], keywords: Mapping[str, Any]) -> Sequence[Any]:
         """One value for each argument."""
         if keywords or len(values) != len(self._items):
@@ -51,7 +63,13 @@ class Parameters:
         if not self._has_groups:
             return values
         flat: list[Any] = []
-        self._unpack(self._items, values, flat)
+        for item, length, value in zip(self._items, self._flat_lengths, values, strict=True):
+            if type(item) is int:
+                flat.append(value)
+            elif type(value) is np.ndarray and value.shape == (length,) and value.dtype.kind == "f":
+                flat += map(value.__getitem__, range(value.size))  # what solvers pass
+            else:
+                self._unpack([item], [value], flat)
         return flat
 
     def _in_order(self, values: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
@@ -102,21 +120,21 @@ class Parameters:
         return [entry for row in by_row for entry in row]
 
     def _members(self, group: Group, value: Any) -> Sequence[Any]:
-        is_plain = type(value) is np.ndarray and value.ndim and value.dtype.kind == "f"  # what solvers pass
+        is_plain = type(value) is np.ndarray and value.ndim and value.dtype.kind == "f"
         # A SymPy matrix lists its entries, not its rows.
         is_flat = isinstance(value, sp.MatrixBase) and len(value) == len(group.items)
         if not (is_plain or is_flat or isinstance(value, _LISTS)):
             name = self._listed([group])
-            if not isinstance(value, DeviceArray) and read_number(name, value) is None:
+            if (array := with_rows(name, value)) is not None:
+                value = array
+            elif read_number(name, value) is None:
                 value = read_host_array(name, value)
             if not _has_axes(value):
                 raise ArgumentTypeError(
                     f"{name} got one number", f"Pass a list or an array of {len(group.items)}."
                 )
         # One too many is enough to refuse it, and the value may have no end.
-        return list(
-            itertools.islice(rows(value) if isinstance(value, DeviceArray) else value, len(group.items) + 1)
-        )
+        return list(itertools.islice(value, len(group.items) + 1))
 
     def _listed(self, items: Sequence[Group | int]) -> str:
         words = [

@@ -89,6 +89,12 @@ class ShapeError(AlkajitError, ValueError):
 
 
 class TableIndexError(AlkajitError, IndexError, ValueError):
-    """An index lies outside its table, or an index or a loop's length is not a whole number."""
+    """An index lies outside its table or array, or an index or a loop's length is not a whole number."""
 
     code = "E-ARG-004"
+
+
+class ExportError(AlkajitError, BufferError):
+    """A `DeviceArray` cannot be handed over through DLPack in the way that was asked."""
+
+    code = "E-ARG-005"

@@ -1,12 +1,11 @@
-import shutil
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import alkajit
+from alkajit.codegen import ptxas
+from alkajit.runtime import cache
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -25,6 +24,16 @@ def pytest_runtest_setup(item):
         pytest.skip("no GPU")
 
 
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path_factory, monkeypatch):
+    """Each test compiles afresh, and none touches the user's cache."""
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("ALKAJIT_CACHE_DIR", str(folder))
+    monkeypatch.delenv("ALKAJIT_CACHE_MIB", raising=False)
+    cache._recent.clear()
+    return folder
+
+
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
@@ -37,15 +46,12 @@ def dtype(request):
 
 @pytest.fixture
 def assemble(tmp_path):
-    """Runs ptxas, from its wheel or else from the PATH."""
-    folders = [Path(entry, "nvidia", "cu13", "bin") for entry in sys.path]
-    ptxas = next(filter(None, (shutil.which("ptxas", path=path) for path in [*folders, None])), None)
-    assert ptxas, "ptxas is missing: install the test extra"
+    assert ptxas.locate(), "ptxas is missing: install nvidia-cuda-nvcc"
 
     def run(ptx, arch):
         source = tmp_path / "kernel.ptx"
         source.write_text(ptx)
-        command = [ptxas, f"-arch={arch}", source, "-o", tmp_path / "kernel.cubin"]
+        command = [ptxas.locate(), f"-arch={arch}", source, "-o", tmp_path / "kernel.cubin"]
         result = subprocess.run(command, capture_output=True, text=True)
         assert (result.returncode, result.stderr) == (0, "")
 

@@ -129,7 +129,7 @@ def test_misaligned_and_read_only_arrays(device):
 @pytest.mark.parametrize("code", ["f8", ">f8", "f2", "g", ">c8"])
 def test_a_broadcast_input_is_never_expanded(code, device, monkeypatch):
     uploaded, upload = [], Gpu.upload
-    monkeypatch.setattr(Gpu, "upload", lambda *args: (uploaded.append(args[2].size), upload(*args)))
+    monkeypatch.setattr(Gpu, "upload", lambda *args: (uploaded.append(args[3]), upload(*args)))
     row = np.arange(2000).astype(code)
     wide, tall = np.broadcast_to(row, (1000, 2000)), np.broadcast_to(row[:1000, None], (1000, 2000))
     f = alkajit.lambdify([x, y], sp.Abs(x) > sp.Abs(y), device=device)
@@ -139,8 +139,8 @@ def test_a_broadcast_input_is_never_expanded(code, device, monkeypatch):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert np.array_equal(got, np.triu(np.ones((1000, 2000), bool), 1))
-    assert peak < 1.1 * got.size * 8  # the result takes a real array's room
-    assert sum(uploaded) == (6000 if device == "cuda" else 0)
+    assert peak < 1.2 * got.nbytes
+    assert 0 < sum(uploaded) < got.nbytes / 10 if device == "cuda" else not uploaded
 
 
 @pytest.mark.parametrize("code", ["c8", "c16", ">c16", "G"])
@@ -202,7 +202,7 @@ def test_a_grid_that_is_shared_among_threads(device):
 
 @pytest.mark.parametrize("beyond", [0, 1])
 def test_at_and_past_the_limit_on_kernel_parameters(device, beyond):
-    count = gpu_kernels.LARGEST_INLINE_FRAME // 8 - 3 + beyond
+    count = gpu_kernels.LARGEST_INLINE_FRAME // 8 - 2 + beyond
     symbols = sp.symbols(f"p:{count}")
     columns = np.random.default_rng(2).integers(0, 9, (count, 5)).astype(float)
     f = alkajit.lambdify(symbols, sp.Add(*(k * symbol for k, symbol in enumerate(symbols, 1))), device=device)

@@ -12,9 +12,7 @@ import sympy as sp
 
 import alkajit
 from alkajit.codegen.host import Host, detect_host
-from alkajit.runtime import evaluator
-from alkajit.runtime.cpu import threads
-from alkajit.runtime.cpu.target import CpuTarget
+from alkajit.runtime.cpu import target, threads
 from alkajit.runtime.cpu.threads import run_kernel
 
 from .support import exact_expression, run_python, ulps, x, y
@@ -32,8 +30,7 @@ def host(request, monkeypatch):
     host = HOSTS.get(request.param) or here._replace(libmvec_letter="")
     if request.param in HOSTS and (platform.machine() != "x86_64" or host.vector_bytes > here.vector_bytes):
         pytest.skip(f"this processor lacks {request.param}")
-    target = CpuTarget(host)
-    monkeypatch.setattr(evaluator, "cpu_target", lambda: target)
+    monkeypatch.setattr(target, "detect_host", lambda: host)
 
 
 @pytest.mark.usefixtures("host")

@@ -12,6 +12,7 @@ from ..ir.constants import counting_limit
 from .schedule import Region, Schedule
 from .writer import I64, FunctionWriter, Type, Value
 
+BFLOAT16 = np.dtype([("bfloat16", np.uint16)])  # NumPy has none: the upper half of a float32
 Store = Callable[[int, Value], object]  # gets an output's number and value
 
 
@@ -95,6 +96,10 @@ class Body:
     def convert(self, value: Value, dtype: np.dtype[Any]) -> Value:
         """From an element of an input array to the kernel's precision."""
         writer, real = self._writer, Type.of(self._dtype, value.type.lanes)
+        if dtype == BFLOAT16:
+            bits = writer.cast("zext", value, Type("i32", real.lanes))
+            bits, dtype = writer.binary("shl", bits, bits.type.constant(16)), np.dtype(np.float32)
+            value = writer.cast("bitcast", bits, Type.of(dtype, real.lanes))
         if dtype.kind == "b":
             value = writer.less(value.type.constant(0), value)  # any byte but 0 is true
         if dtype.kind != "f":

@@ -7,7 +7,7 @@ from ..ir import Op, Program
 from .body import Body, Dialect, Table
 from .frame import MOST_PRELOADED, Array, ArrayType, Frame, Signature, Step
 from .host import Host
-from .results import ResultWriter
+from .results import ResultWriter, find_entries
 from .schedule import Schedule, schedule
 from .writer import I64, POINTER, VOID, FunctionWriter, Type, Value
 
@@ -77,7 +77,9 @@ def map_kernel(program: Program, signature: Signature, host: Host) -> FunctionWr
                 return body.convert(vectors.get(number) or memory.load([find_row(number)])[0], type.dtype)
 
             index = writer.binary("add", row.index, column.index)
-            results = ResultWriter(writer, program, signature, frame, index, lanes, memory.store)
+            results = ResultWriter(
+                writer, find_entries(program, signature), frame, index, lanes, memory.store
+            )
             body.bind(read, results.store, memory.mask(whole=False))
     return writer
 

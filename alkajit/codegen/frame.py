@@ -2,8 +2,8 @@
 
 The frame holds, in order:
 
-    the address of the results, and their pitch: at least the bytes in one real array of the batch's shape
     for each operand, a scalar's value in the kernel's precision or an array's address
+    the address of each result
     the number of points, and the extent of each axis but the first
     for each array, its strides in bytes, the last only if its step is ANY,
         and then the extent and the stride of each axis that look-ups index
@@ -22,14 +22,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..ir.routine import Result
-from .body import Table
+from .body import BFLOAT16, Table
 from .writer import I64, FunctionWriter, Type, Value
 
 WORD = 8
 # So many arrays are loaded together before a point's work. More are each loaded at their first use.
 MOST_PRELOADED = 256
-ELEMENT_DTYPES = frozenset(
-    np.dtype(code) for code in ["f8", "f4", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1", "?"]
+# What every target reads. A GPU also reads float16.
+ELEMENT_DTYPES: frozenset[np.dtype[Any]] = frozenset(
+    [
+        BFLOAT16,
+        *(np.dtype(code) for code in ["f8", "f4", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1", "?"]),
+    ]
 )
 
 
@@ -63,7 +67,7 @@ class Signature(NamedTuple):
     @property
     def frame_size(self) -> int:
         layouts = sum(array.layout_words(self.rank) for array in self.operands if array)
-        return WORD * (2 + len(self.operands) + self.rank + layouts)
+        return WORD * (len(self.operands) + len(self.results) + self.rank + layouts)
 
 
 class FramePacker:
@@ -81,15 +85,16 @@ class FramePacker:
             words += steps if array.step is Step.ANY else steps[:-1]
             words += itertools.chain(*axes)
         self._layout = struct.pack(f"={len(words)}q", *words)
-        self._single = signature.dtype == np.float32
-        scalar = "f4x" if self._single else "d"
-        self._head = struct.Struct("=QQ" + "".join("Q" if array else scalar for array in signature.operands))
+        scalar = "f4x" if signature.dtype == np.float32 else "d"
+        operands = "".join("Q" if array else scalar for array in signature.operands)
+        self._pack = struct.Struct(f"={operands}{len(signature.results)}Q").pack
 
-    def pack(self, out: int, pitch: int, operands: Sequence[float]) -> bytes:
-        """A scalar is a float, and an address an int."""
-        if self._single:  # `struct` would raise on overflow, where the cast gives infinity
-            operands = [ctypes.c_float(word).value if type(word) is float else word for word in operands]
-        return self._head.pack(out, pitch, *operands) + self._layout
+    def pack(self, words: Sequence[float]) -> bytes:
+        """The operands, and then the results. A scalar is a float, and an address an int."""
+        try:
+            return self._pack(*words) + self._layout
+        except OverflowError:  # past float32, where the cast gives infinity
+            return self.pack([ctypes.c_float(word).value if type(word) is float else word for word in words])
 
 
 class Array(NamedTuple):
@@ -113,9 +118,9 @@ class Frame:
         self._signature = signature
         self._pointer = pointer
         self.operands = dict(zip(inputs, signature.operands, strict=True))
-        self._words = dict(zip(inputs, itertools.count(2)))
-        first = 2 + len(inputs)
-        self.out, self.pitch, self.count = self._read(pointer, 0), self._read(I64, 1), self._read(I64, first)
+        self._words = dict(zip(inputs, itertools.count()))
+        first = len(inputs) + len(signature.results)
+        self.count = self._read(I64, first)
         self.inner_extents = [self._read(I64, first + axis) for axis in range(1, signature.rank)]
         lengths = [array.layout_words(signature.rank) if array else 0 for array in signature.operands]
         self._layouts = dict(
@@ -124,6 +129,9 @@ class Frame:
 
     def scalar(self, number: int) -> Value:
         return self._read(Type.of(self._signature.dtype), self._words[number])
+
+    def result(self, number: int) -> Value:
+        return self._read(self._pointer, len(self.operands) + number)
 
     def array(self, number: int) -> Array:
         type = self.operands[number]

@@ -10,12 +10,13 @@ from ..ir import Program
 from . import libdevice
 from .body import Body, Dialect, Table
 from .frame import MOST_PRELOADED, WORD, Frame, Signature
-from .results import ResultWriter
+from .results import ResultWriter, find_entries
 from .schedule import Schedule, schedule
 from .writer import I32, I64, POINTER, VOID, FunctionWriter, Type, Value
 
 MAP_ENTRY = "alkajit_map"
 FLAT_ENTRY = "alkajit_eval"
+COPY_ENTRY = "alkajit_copy"
 # What every architecture allows for parameters. A larger frame is passed by its address on the device.
 LARGEST_INLINE_FRAME = 4096
 
@@ -42,6 +43,8 @@ def map_kernel(program: Program, signature: Signature) -> FunctionWriter:
     )
     plan, arrays = _schedule(program), [number for number, array in frame.operands.items() if array]
 
+    entries = find_entries(program, signature)
+
     def load_point(index: Value) -> Callable[[], None]:
         body, coordinates = Body(writer, program, plan, signature.dtype, _DIALECT), frame.coordinates(index)
 
@@ -57,10 +60,8 @@ def map_kernel(program: Program, signature: Signature) -> FunctionWriter:
 
         for number in arrays if len(arrays) <= MOST_PRELOADED else ():
             read(number)
-        results = ResultWriter(
-            writer, program, signature, frame, index, 0, lambda *pair: _store(writer, *pair)
-        )
-        return lambda: body.bind(read, results.store)
+        store = functools.partial(_store, writer)
+        return lambda: body.bind(read, ResultWriter(writer, entries, frame, index, 0, store).store)
 
     points = points_per_thread(program, signature)
     indices = [_thread_index(writer, points)]
@@ -98,6 +99,30 @@ def flat_kernel(program: Program, dtype: np.dtype[Any]) -> FunctionWriter:
 
         inputs = {number: writer.load(real, address(columns, number)) for number in program.inputs}
         Body(writer, program, _schedule(program), dtype, _DIALECT).bind(inputs.__getitem__, store)
+    return writer
+
+
+def copy_kernel(rank: int, itemsize: int) -> FunctionWriter:
+    """Copies between strided arrays, one element in each thread.
+
+    Its parameters are the number of elements, both addresses, and for each axis from the last, the
+    extent and both strides. The destination comes before the source.
+    """
+    names = [f"%word{number}" for number in range(3 + 3 * rank)]
+    writer = FunctionWriter(f"ptx_kernel void @{COPY_ENTRY}({', '.join(f'i64 {name}' for name in names)})")
+    count, *words = (writer.parameter(I64, name) for name in names)
+    index = _thread_index(writer)
+    with writer.only_if(writer.less(index, count)):
+        addresses = [writer.cast("inttoptr", word, _GLOBAL) for word in words[:2]]
+        for start in range(2, len(words), 3):
+            extent, *strides = words[start : start + 3]
+            coordinate = index if start + 3 == len(words) else writer.binary("urem", index, extent)
+            index = writer.binary("udiv", index, extent)
+            addresses = [
+                writer.offset(address, writer.binary("mul", coordinate, stride))
+                for address, stride in zip(addresses, strides, strict=True)
+            ]
+        _store(writer, addresses[0], writer.load(Type(f"i{8 * itemsize}"), addresses[1]))
     return writer
 
 

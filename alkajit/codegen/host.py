@@ -44,15 +44,12 @@ def detect_host() -> Host:
     return Host(cpu, features.flatten(), size, letter if _libmvec() else "")
 
 
-def math_functions(kernel: FunctionWriter) -> dict[str, Any]:
-    """The library functions that the kernel calls, as this process has them."""
-    functions = {}
-    for name in kernel.declarations:
-        if not name.startswith("llvm."):
-            functions[name] = getattr(_libmvec() if name.startswith("_ZGV") else _libm(), name, None)
-            if functions[name] is None:
-                raise CompileError(f"the C math library has no {name}", 'Use dtype="float64", or a GPU.')
-    return functions
+def math_function(name: str) -> Any:
+    """As this process has it."""
+    function = getattr(_libmvec() if name.startswith("_ZGV") else _libm(), name, None)
+    if function is None:
+        raise CompileError(f"the C math library has no {name}", 'Use dtype="float64", or a GPU.')
+    return function
 
 
 def compile_object(text: str, host: Host) -> bytes:

@@ -1,6 +1,7 @@
 """Links the functions that a kernel calls from libdevice."""
 
 import functools
+import hashlib
 from pathlib import Path
 
 import llvmlite.binding as llvm
@@ -13,6 +14,7 @@ from . import toolchain
 
 PREFIX = "__nv_"
 FUNCTIONS = frozenset(PREFIX + op.spec.library + end for op in Op if op.spec.library for end in ("", "f"))
+_REINSTALL = "Run `pip install --force-reinstall nvidia-nvvm`, and check ALKAJIT_LIBDEVICE_PATH if it is set."
 
 
 def locate() -> Path:
@@ -20,6 +22,16 @@ def locate() -> Path:
         return libdevice_locator.find_libdevice()
     except libdevice_locator.LibdeviceNotFoundError as error:
         raise LibdeviceError(error.problem, error.remediation) from None
+
+
+def version() -> str:
+    """A hash of its contents: the file has no version of its own."""
+    with toolchain.compiling():  # so that no fork splits the locator's lazy import
+        path = locate()
+    try:
+        return hashlib.sha256(path.read_bytes()).hexdigest()
+    except OSError as error:
+        raise LibdeviceError(f"{path} cannot be read: {error}", _REINSTALL) from None
 
 
 def link(module: llvm.ModuleRef, context: llvm.ContextRef, path: Path, *, internal: bool) -> None:
@@ -38,18 +50,17 @@ def link(module: llvm.ModuleRef, context: llvm.ContextRef, path: Path, *, intern
 @functools.lru_cache(maxsize=1)
 def _slice(path: Path, *file_version: int) -> bytes:
     """libdevice cut down to `FUNCTIONS`, which parses several times faster."""
-    remedy = "Run `pip install --force-reinstall nvidia-nvvm`, and check ALKAJIT_LIBDEVICE_PATH if it is set."
     with llvm.create_context() as context:
         try:
             library = llvm.parse_bitcode(path.read_bytes(), context)
         except (OSError, RuntimeError) as error:
-            raise LibdeviceError(f"{path} cannot be read: {error}", remedy) from None
+            raise LibdeviceError(f"{path} cannot be read: {error}", _REINSTALL) from None
         with library:
             defined = {
                 function.name: function for function in library.functions if not function.is_declaration
             }
             if missing := FUNCTIONS - defined.keys():
-                raise LibdeviceError(f"{path} is not libdevice: it lacks {min(missing)}", remedy)
+                raise LibdeviceError(f"{path} is not libdevice: it lacks {min(missing)}", _REINSTALL)
             for name in defined.keys() - FUNCTIONS:
                 defined[name].linkage = "internal"
             toolchain.prune(library)

@@ -1,10 +1,6 @@
-"""Where a map kernel's results lie in memory, and the stores that put them there.
+"""The stores that put a map kernel's outputs into its results, each of which is contiguous in C order."""
 
-All share one allocation. Each starts at a multiple of the pitch, and is contiguous in C order.
-"""
-
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,70 +11,68 @@ from .frame import Frame, Signature
 from .writer import I64, FunctionWriter, Type, Value
 
 _FEWEST_FILLED_ZEROS = 256  # a sparse result is cleared by a loop, rather than by a store for each zero
+_ZERO = Constant.of(0)
 
 
-class Placement(NamedTuple):
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...]  # before the batch axes
-    start: int  # in pitches
-
-
-def place(results: Sequence[Result], dtype: np.dtype[Any]) -> tuple[list[Placement], int]:
-    """Each result's place, and how many pitches they take together."""
-    dtypes = {
-        Element.REAL: dtype,
-        Element.COMPLEX: np.promote_types(dtype, np.complex64),
-        Element.BOOL: np.dtype(bool),
-    }
-    placements, start = [], 0
-    for result in results:
-        placements.append(Placement(dtypes[result.element], result.shape, start))
-        start += -(-result.entries * dtypes[result.element].itemsize // dtype.itemsize)
-    return placements, start
+def element_dtype(result: Result, dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """`dtype` is the kernel's precision."""
+    if result.element is Element.COMPLEX:
+        return np.promote_types(dtype, np.complex64)
+    return np.dtype(bool) if result.element is Element.BOOL else dtype
 
 
 class _Entry(NamedTuple):
-    placement: Placement
+    result: int
     number: int
     outputs: range  # one, or the two parts of a complex number
 
 
+class Entries(NamedTuple):
+    signature: Signature
+    stored: dict[int, _Entry]  # by output
+    cleared: list[int]  # the sparse results, whose zeros are not among the stored
+
+
+def find_entries(program: Program, signature: Signature) -> Entries:
+    zero = {position for position, node in enumerate(program.nodes) if node.constant == _ZERO}
+    entries, start = Entries(signature, {}, []), 0
+    for number, result in enumerate(signature.results):
+        parts = 2 if result.element is Element.COMPLEX else 1
+        starts = range(start, start := start + parts * result.entries, parts)
+        nonzero = [first for first in starts if not zero.issuperset(program.outputs[first : first + parts])]
+        is_sparse = len(starts) - len(nonzero) >= max(len(nonzero), _FEWEST_FILLED_ZEROS)
+        if is_sparse:
+            entries.cleared.append(number)
+        for first in nonzero if is_sparse else starts:
+            entry = _Entry(number, starts.index(first), range(first, first + parts))
+            entries.stored.update(dict.fromkeys(entry.outputs, entry))
+    return entries
+
+
 class ResultWriter:
-    """Stores the outputs of the point, or the vector of points, at `index`."""
+    """Stores the outputs of the point, or the vector of points, at `index`.
+
+    It starts by clearing the sparse results, so make it after the loads of inputs that they may overwrite.
+    """
 
     def __init__(
         self,
         writer: FunctionWriter,
-        program: Program,
-        signature: Signature,
+        entries: Entries,
         frame: Frame,
         index: Value,
         lanes: int,
         store: Callable[[Value, Value], object],
     ) -> None:
         self._writer = writer
+        self._signature = entries.signature
+        self._entries = entries.stored
         self._frame = frame
         self._index = index
         self._store = store
         self._known: dict[int, Value] = {}
-        self._entries: dict[int, _Entry] = {}  # by output
-        zero = {position for position, node in enumerate(program.nodes) if node.constant == Constant.of(0)}
-        start = 0
-        for result, placement in zip(
-            signature.results, place(signature.results, signature.dtype)[0], strict=True
-        ):
-            parts = 2 if result.element is Element.COMPLEX else 1
-            starts = range(start, start := start + parts * result.entries, parts)
-            stored = [
-                first for first in starts if not zero.issuperset(program.outputs[first : first + parts])
-            ]
-            is_sparse = len(starts) - len(stored) >= max(len(stored), _FEWEST_FILLED_ZEROS)
-            if is_sparse:
-                element = np.dtype(np.uint8) if result.element is Element.BOOL else signature.dtype
-                self._fill(placement, Type.of(element, lanes).constant(0), parts)
-            for first in stored if is_sparse else starts:
-                entry = _Entry(placement, starts.index(first), range(first, first + parts))
-                self._entries |= dict.fromkeys(entry.outputs, entry)
+        for number in entries.cleared:
+            self._clear(number, lanes)
 
     def store(self, number: int, value: Value) -> None:
         if (entry := self._entries.get(number)) is None:
@@ -90,19 +84,20 @@ class ResultWriter:
             value = self._writer.interleave(*(self._known[output] for output in entry.outputs))
         elif value.type.element == "i1":
             value = self._writer.cast("zext", value, Type("i8", value.type.lanes))
-        self._store(self._address(entry.placement, I64.constant(entry.number)), value)
+        self._store(self._address(entry.result, I64.constant(entry.number)), value)
 
-    def _fill(self, placement: Placement, part: Value, parts: int) -> None:
-        value = self._writer.interleave(part, part) if parts == 2 else part
-        count = I64.constant(math.prod(placement.shape))
-        with self._writer.loop(I64.constant(0), count, I64.constant(1)) as entries:
-            self._store(self._address(placement, entries.index), value)
+    def _clear(self, number: int, lanes: int) -> None:
+        result = self._signature.results[number]
+        part = np.dtype(np.uint8) if result.element is Element.BOOL else self._signature.dtype
+        zero = Type.of(part, lanes).constant(0)
+        value = self._writer.interleave(zero, zero) if result.element is Element.COMPLEX else zero
+        with self._writer.loop(I64.constant(0), I64.constant(result.entries), I64.constant(1)) as entries:
+            self._store(self._address(number, entries.index), value)
 
-    def _address(self, placement: Placement, entry: Value) -> Value:
-        writer, frame, size = self._writer, self._frame, I64.constant(placement.dtype.itemsize)
-        address = writer.offset(frame.out, writer.binary("mul", self._index, size))
-        if placement.shape:
-            address = writer.offset(
-                address, writer.binary("mul", writer.binary("mul", frame.count, size), entry)
-            )
-        return writer.offset(address, writer.binary("mul", frame.pitch, I64.constant(placement.start)))
+    def _address(self, number: int, entry: Value) -> Value:
+        writer, frame, result = self._writer, self._frame, self._signature.results[number]
+        size = I64.constant(element_dtype(result, self._signature.dtype).itemsize)
+        address = writer.offset(frame.result(number), writer.binary("mul", self._index, size))
+        if not result.shape:
+            return address
+        return writer.offset(address, writer.binary("mul", writer.binary("mul", frame.count, size), entry))

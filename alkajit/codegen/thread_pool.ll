@@ -5,7 +5,7 @@
 ; chunks in `unclaimed`. Whoever takes one from a positive count may read the job, which stays put
 ; until `unfinished` is 0. The caller does whatever no worker does, so a missed wake-up is harmless.
 ; The locks are Python's, used as binary semaphores: they are portable and need no GIL.
-; @relax, the processor's hint for a spin loop, is appended by `thread_pool.py`.
+; @relax, the processor's hint for a spin loop, is appended by `helpers.py`.
 
 ; kernel, frame, start, stop, chunk size, chunks
 %Job = type { ptr, ptr, i64, i64, i64, i64 }

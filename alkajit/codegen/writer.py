@@ -17,7 +17,7 @@ class Type(NamedTuple):
     @classmethod
     def of(cls, dtype: np.dtype[Any], lanes: int = 0) -> "Type":
         if dtype.kind == "f":
-            return cls("double" if dtype.itemsize == 8 else "float", lanes)
+            return cls({8: "double", 4: "float", 2: "half"}[dtype.itemsize], lanes)
         return cls(f"i{8 * dtype.itemsize}", lanes)
 
     @property

@@ -46,6 +46,11 @@ class Constant(NamedTuple):
         return cls(*(libmp.from_int(value) if isinstance(value, int) else libmp.from_float(value)))
 
     @classmethod
+    def of_fields(cls, fields: Sequence[int]) -> "Constant":
+        negative, mantissa, exponent, bits = fields
+        return cls(negative, libmp.MPZ(mantissa), exponent, bits)
+
+    @classmethod
     def ratio(cls, numerator: int, denominator: int) -> "Constant":
         return cls(*libmp.from_rational(numerator, denominator, PRECISION, libmp.round_nearest))
 

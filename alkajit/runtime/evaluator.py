@@ -1,22 +1,27 @@
-"""Runs one function on any target, and keeps the kernels that this took."""
+"""Runs one function on any target, and keeps what that took for the next call."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ..errors import ArgumentValueError
+from ..interop.library import StreamOrderedLibrary
 from ..ir.routine import Routine
-from .cpu.target import cpu_target
-from .cuda.array import DeviceArray
-from .cuda.gpu import open_gpu
-from .cuda.target import GpuTarget
-from .plan import Plan
-from .target import Target
-from .values import SCALARS, is_complex, read_host_array, read_number
-from .variant import Variant, made_once
+from . import execution, placement, shortcuts
+from .batch import Batch
+from .cache import made_once
+from .call import Call
+from .cpu.point import PointCall, point_call
+from .cuda.gpu import Gpu, open_gpu
+from .shortcuts import Shortcut
+from .values import FLOAT64, SCALARS, is_complex
+from .variant import Variant
 
-_PLANS_KEPT = 64
+T = TypeVar("T")
+
+_LAYOUTS_KEPT = 64
+_SCALAR_TYPES = {float, *shortcuts.SCALAR_GLANCES}
 
 
 class Evaluator:
@@ -36,70 +41,105 @@ class Evaluator:
         self._dtype = dtype
         self._math = math
         self._variants: dict[frozenset[int], Variant] = {}
-        self._plans: dict[tuple[object, ...], Plan] = {}
+        self._batches: dict[object, Batch] = {}
+        self._shortcuts: dict[object, Shortcut] = {}
+        self._glances = dict(shortcuts.SCALAR_GLANCES)
+        self.point: PointCall | None = None  # quicker than `run`, once that has seen scalars
 
-    def __call__(self, given: Sequence[object]) -> list[Any]:
-        """One array per result: on the GPU if any value is, and a scalar if it has no axes."""
-        values = list(map(_read, self._names, given))
-        resident = {value.device for value in values if type(value) is DeviceArray}
-        ordinal = self._choose_gpu(resident, values)
-        results = self._run(cpu_target() if ordinal is None else GpuTarget(open_gpu(ordinal)), values)
-        if resident:
+    def run(
+        self,
+        values: Sequence[Any],
+        outs: list[Any] | None = None,
+        out_names: Sequence[str] = (),
+        stream: Any = None,
+    ) -> list[Any]:
+        """One array per result, or a scalar on the host if it has no axes. With `outs`, ignore the list."""
+        given = values if outs is None else (*values, *outs)
+        key, words = self._glance(given)
+        shortcut = self._shortcuts.get(key) if stream is None else None
+        if shortcut and (results := shortcut(given, outs, words)) is not None:
             return results
-        if ordinal is not None:
-            results = [result.numpy() for result in results]
-        return [result if result.ndim else result[()] for result in results]
+        call = Call(self._names, values, out_names, outs, stream)
+        gpu = self._required_gpu(call.places)
+        batch = self._batch(call.values)
+        call.check_outs(batch.results)
+        if gpu and call.places:
+            results = execution.on_device(gpu, call, batch, self._batch)
+        else:
+            results = execution.on_host(gpu, call, batch, self._batch, may_choose=self._device == "auto")
+        call.note_writes()
+        if stream is None and not shortcut:
+            self._add_shortcut(given, call, batch, gpu)
+        return results
 
-    def _choose_gpu(self, resident: set[int], values: Sequence[Any]) -> int | None:
-        """The ordinal to run on, or None for the CPU."""
-        if not resident:
-            return self._device if isinstance(self._device, int) else 0 if self._device == "cuda" else None
-        ordinal = min(resident)
-        if len(resident) == 1 and self._device in ("auto", "cuda", ordinal):
-            return ordinal
-        places = {
-            value.device: f"{name} is on GPU {value.device}"
-            for name, value in zip(self._names, values, strict=True)
-            if type(value) is DeviceArray
-        }
+    def _glance(self, values: Sequence[Any]) -> tuple[object, list[Any]]:
+        keys: list[object] = []
+        words = []
+        try:
+            for value in values:
+                if type(value) is float:
+                    key, word = None, value
+                else:
+                    key, word = self._glances[type(value)](value)
+                keys.append(key)
+                words.append(word)
+        except Exception:  # a type without a glance, or a fault that reading it will name
+            return None, words
+        return tuple(keys), words
+
+    def _required_gpu(self, places: dict[Gpu, str]) -> Gpu | None:
+        if not places:
+            is_forced = self._device not in ("auto", "cpu")
+            return open_gpu(self._device if isinstance(self._device, int) else 0) if is_forced else None
+        gpu = next(iter(places))
+        if len(places) == 1 and self._device in ("auto", "cuda", gpu.ordinal):
+            return gpu
+        found = " and ".join(f"{name} is on GPU {place.ordinal}" for place, name in places.items())
         wanted = f"cuda:{self._device}" if isinstance(self._device, int) else self._device
         raise ArgumentValueError(
-            f"{' and '.join(places.values())}, with device={wanted!r}",
-            "Move the arrays to one device with .numpy() and to_device(), and name that device or none.",
+            f"{found}, with device={wanted!r}", "Move the arrays to one device, and name that device or none."
         )
 
-    def _run(self, target: Target, values: list[Any]) -> list[Any]:
-        key: list[object] = [target]
-        words: list[float] = []
-        for number, value in enumerate(values):
-            if isinstance(value, SCALARS):
-                key.append(type(value))
-                scalar = complex(value)
-                words += scalar.real, scalar.imag
-            else:
-                array = values[number] = target.adopt(value)
-                key.append((array.dtype, array.shape, array.strides))
-                words += target.address(array), 0
-        plan = self._plans.get(tuple(key))
-        if plan is None:
-            if len(self._plans) >= _PLANS_KEPT:
-                self._plans.clear()
-            plan = self._plans[tuple(key)] = self._plan(target, values)
-        return plan.run(words)
-
-    def _plan(self, target: Target, values: Sequence[Any]) -> Plan:
+    def _batch(self, values: Sequence[Any]) -> Batch:
+        key = tuple(
+            [type(one) if isinstance(one, SCALARS) else (one.dtype, one.shape, one.strides) for one in values]
+        )
+        if batch := self._batches.get(key):
+            return batch
         complex_arguments = frozenset(number for number, value in enumerate(values) if is_complex(value))
         variant = made_once(
             self._variants, complex_arguments, lambda: Variant(self._lower(complex_arguments), self._math)
         )
-        return Plan(target, variant, self._names, values, self._dtype)
+        return _keep(self._batches, key, Batch(variant, self._names, values, self._dtype))
+
+    def _add_shortcut(self, given: Sequence[Any], call: Call, batch: Batch, gpu: Gpu | None) -> None:
+        """If a glance at the values tells all that reading them did."""
+        read = [*call.values, *(call.outs or ())]
+        arrays = [pair for pair in zip(given, read, strict=True) if type(pair[0]) not in _SCALAR_TYPES]
+        library = call.library
+        if not all(map(execution.is_direct, call.outs or ())):
+            return
+        if gpu is None:
+            if not all(value is array and type(value) is np.ndarray for value, array in arrays):
+                return
+            if self._device == "auto" and not placement.is_always_on_cpu(batch, call.values):
+                return
+            self._glances[np.ndarray], shortcut = shortcuts.glance_at_numpy, shortcuts.on_cpu(batch)
+            if not arrays and batch.dtype == FLOAT64 and not any(map(is_complex, read)):
+                self.point = point_call(batch.variant, len(read))
+        elif call.places and isinstance(library, StreamOrderedLibrary):
+            if not all(shortcuts.is_in_place(library, value, view) for value, view in arrays):
+                return
+            self._glances |= {type(value): library.glance for value, _ in arrays}
+            shortcut = shortcuts.on_gpu(batch, library, gpu, sum(view.memory.nbytes for _, view in arrays))
+        else:
+            return
+        if (key := self._glance(given)[0]) is not None:
+            _keep(self._shortcuts, key, shortcut)
 
 
-def _read(name: str, value: object) -> Any:
-    """A float or a complex, a NumPy scalar or array, or a DeviceArray."""
-    if type(value) is float or type(value) is DeviceArray:
-        return value
-    if type(value) is not np.ndarray and (number := read_number(name, value)) is not None:
-        return number
-    array = read_host_array(name, value)
-    return array if array.ndim else array[()]
+def _keep(kept: dict[object, T], key: object, value: T) -> T:
+    if len(kept) >= _LAYOUTS_KEPT:
+        kept.clear()
+    kept[key] = value
+    return value

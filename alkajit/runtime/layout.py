@@ -1,16 +1,68 @@
-"""Reduces the shapes and strides of a call to as few axes as will describe them."""
+"""Shapes and strides, and how those of a call reduce to as few axes as will describe them."""
 
+import functools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
 
 from ..codegen.frame import ELEMENTS_PER_STEP, Step
-from .target import Strided
+
+
+class Strided(Protocol):
+    """An array in any memory. Strides are in bytes."""
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def strides(self) -> tuple[int, ...]: ...
+
+
+class Form(NamedTuple):
+    """Of a contiguous array."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
 
 
 class Layout(NamedTuple):
     extents: list[int]
     strides: list[list[int]]  # for each array, in bytes
+
+
+@functools.lru_cache(maxsize=256)
+def contiguous_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def is_contiguous(array: Strided) -> bool:
+    """In C order."""
+    wanted = contiguous_strides(array.shape, array.dtype.itemsize)
+    if array.strides == wanted or 0 in array.shape:
+        return True
+    return all(a == b or n == 1 for a, b, n in zip(array.strides, wanted, array.shape, strict=True))
+
+
+def span(array: Strided) -> tuple[int, int]:
+    """From its first element: the offset of the lowest byte, and of the one after the highest."""
+    if 0 in array.shape:
+        return 0, 0
+    reaches = [stride * (extent - 1) for extent, stride in zip(array.shape, array.strides, strict=True)]
+    low = sum(reach for reach in reaches if reach < 0)
+    return low, sum(reaches) - low + array.dtype.itemsize
+
+
+def round_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
 
 
 def collapse(shape: tuple[int, ...], arrays: Sequence[Strided]) -> Layout:
@@ -22,7 +74,7 @@ def collapse(shape: tuple[int, ...], arrays: Sequence[Strided]) -> Layout:
     for axis, extent in enumerate(shape, -len(shape)):
         if extent == 1:
             continue
-        strides = [_broadcast_stride(array, axis) for array in arrays]
+        strides = [broadcast_stride(array, axis) for array in arrays]
         if by_axis and by_axis[-1] == [stride * extent for stride in strides]:
             extents[-1] *= extent
             by_axis[-1] = strides
@@ -39,6 +91,6 @@ def step_of(array: Strided, strides: Sequence[int]) -> Step:
     return next(known, Step.ANY)
 
 
-def _broadcast_stride(array: Strided, axis_from_end: int) -> int:
+def broadcast_stride(array: Strided, axis_from_end: int) -> int:
     moves = -axis_from_end <= len(array.shape) and array.shape[axis_from_end] != 1
     return array.strides[axis_from_end] if moves else 0

@@ -1,5 +1,6 @@
 """Which values a call accepts, and the shape and dtype that they give its result."""
 
+import ctypes
 import numbers
 import operator
 from collections.abc import Iterator, Sequence
@@ -10,13 +11,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..codegen.body import BFLOAT16
 from ..codegen.frame import ELEMENT_DTYPES
 from ..errors import ArgumentTypeError, ArgumentValueError, OutOfMemoryError, ShapeError
 from ..ir.routine import Result
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+PLAIN_ARRAYS = (np.ndarray, np.memmap, np.matrix)
 SCALARS = (float, complex, np.generic)
-_LOADABLE = ELEMENT_DTYPES | {np.dtype(np.complex64), np.dtype(np.complex128)}
+LOADABLE: frozenset[np.dtype[Any]] = ELEMENT_DTYPES | {np.dtype(np.complex64), np.dtype(np.complex128)}
+_SINGLE = {FLOAT32, BFLOAT16, np.dtype(np.complex64)}
+_HEADER = object.__basicsize__
+_word_at = ctypes.c_size_t.from_address
 _MOST_AXES = 32 if np.__version__.startswith("1.") else 64
 
 
@@ -52,11 +58,12 @@ def read_host_array(name: str, value: object) -> NDArray[Any]:
         value = value.tolist()
     level: list[Any] = [value]
     for depth in range(_MOST_AXES + 1):  # before NumPy looks at the items, which is what strips them
-        for item in {type(item): item for item in level}.values():
+        for item in (samples := dict(zip(map(type, level), level, strict=True)).values()):
             _check_type(f"an item of {name}" if depth else name, item)
-        rows = {id(row): row for row in level if isinstance(row, list | tuple)}
-        if not (level := [item for row in rows.values() for item in row]):
+        if not any(isinstance(item, list | tuple) for item in samples):
             break
+        rows = {id(row): row for row in level if isinstance(row, list | tuple)}
+        level = [item for row in rows.values() for item in row]
     else:
         raise ArgumentValueError(f"{name} is nested without end", "Pass rows of numbers.")
     try:
@@ -74,11 +81,11 @@ def read_host_array(name: str, value: object) -> NDArray[Any]:
 
 
 def _check_type(name: str, value: object) -> None:
-    is_array = type(value) in (np.ndarray, np.memmap, np.matrix)
+    is_array = type(value) in PLAIN_ARRAYS
     if not (is_array or isinstance(value, np.bool_ | list | tuple | range) or _is_number(value)):
         raise ArgumentTypeError(
             f"{name} is of type {type(value).__name__}",
-            "Pass a number, a list of numbers, a plain NumPy array or an alkajit.DeviceArray. "
+            "Pass a number, a list of numbers, or a plain array of NumPy or of a library that has DLPack. "
             "Take off units, masks and labels yourself.",
         )
 
@@ -90,14 +97,28 @@ def without_repeats(array: NDArray[Any]) -> NDArray[Any]:
 
 def loadable(array: NDArray[Any]) -> NDArray[Any]:
     """The array, converted if kernels cannot read its byte order or its kind of float."""
-    if array.dtype in _LOADABLE:
+    if array.dtype in LOADABLE:
         return array
     native = array.dtype.newbyteorder("=")
     widest = np.complex128 if native.kind == "c" else FLOAT64
     with host_memory(), np.errstate(over="ignore"):
         return np.broadcast_to(
-            without_repeats(array).astype(native if native in _LOADABLE else widest), array.shape
+            without_repeats(array).astype(native if native in LOADABLE else widest), array.shape
         )
+
+
+def own_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Ours for the bfloat16 of `ml_dtypes`, which JAX and CuPy use."""
+    return BFLOAT16 if dtype.type.__name__ == "bfloat16" else dtype
+
+
+def address_of(array: NDArray[Any]) -> int:
+    """The field behind the object's header, as in NumPy's C interface. `.ctypes` takes four times as long."""
+    return _word_at(id(array) + _HEADER).value
+
+
+def word_of(scalar: Any) -> float | complex:
+    return complex(scalar) if is_complex(scalar) else float(scalar)
 
 
 def is_complex(value: Any) -> bool:
@@ -107,7 +128,7 @@ def is_complex(value: Any) -> bool:
 def result_dtype(values: Sequence[Any]) -> np.dtype[Any]:
     """Of the reals that the kernel computes with."""
     dtypes = {value.dtype for value in values if type(value) not in (float, complex)}
-    return FLOAT32 if dtypes and dtypes <= {FLOAT32, np.dtype(np.complex64)} else FLOAT64
+    return FLOAT32 if dtypes and dtypes <= _SINGLE else FLOAT64
 
 
 def result_shape(
@@ -139,4 +160,8 @@ def host_memory() -> Iterator[None]:
     try:
         yield
     except (MemoryError, ValueError) as error:  # NumPy gives ValueError past the address space
-        raise OutOfMemoryError(f"the host is out of memory: {error}", "Work on the data in parts.") from None
+        raise no_host_memory(error) from None
+
+
+def no_host_memory(error: Exception) -> OutOfMemoryError:
+    return OutOfMemoryError(f"the host is out of memory: {error}", "Work on the data in parts.")

@@ -1,43 +1,34 @@
 """A function as it is for one set of complex arguments, and what has been compiled of it."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
-
-from ..codegen import toolchain
 from ..codegen.frame import Signature
-from ..ir import Op, Program
+from ..ir import Op
 from ..ir.routine import Routine
-from ..optimize import optimize
 from ..optimize.staging import split_off_loops
+from .cache import made_once
+from .cache.programs import Keyed, cached_programs, optimized
 from .target import Kernel, Target
-
-T = TypeVar("T")
-
-
-def made_once(made: dict[Any, T], key: object, make: Callable[[], T]) -> T:
-    """Threads that race to the first call share one result."""
-    if key not in made:
-        with toolchain.compiling():
-            if key not in made:
-                made[key] = make()
-    return made[key]
 
 
 class Variant:
+    """It holds its kernels itself, since the caches may drop them."""
+
     def __init__(self, routine: Routine, math: str) -> None:
         self.routine = routine
-        self.program = optimize(routine.program, math)
-        self._has_loops = any(node.op is Op.LOOP for node in self.program.nodes)
-        self._stages: dict[frozenset[int], tuple[Program, Program] | None] = {}
-        self._kernels: dict[tuple[Target, int, Signature], Kernel] = {}
+        self.whole = optimized(routine.program, math)
+        self._has_loops = any(node.op is Op.LOOP for node in self.whole.program.nodes)
+        self._stages: dict[frozenset[int], list[Keyed]] = {}
+        self._kernels: dict[tuple[Target, str, Signature], Kernel] = {}
 
-    def stages(self, uniform_inputs: frozenset[int]) -> tuple[Program, Program] | None:
-        if not self._has_loops:
-            return None
-        return made_once(self._stages, uniform_inputs, lambda: split_off_loops(self.program, uniform_inputs))
+    def stages(self, uniform_inputs: frozenset[int]) -> list[Keyed]:
+        """The loops that are the same at every point, and the rest. Empty if there are no such loops."""
 
-    def kernel(self, target: Target, program: Program, signature: Signature) -> Kernel:
-        """`program` is this variant's, or one of its stages."""
-        return made_once(
-            self._kernels, (target, id(program), signature), lambda: target.compile(program, signature)
-        )
+        def split() -> list[Keyed]:
+            key = "stages", self.whole.digest, sorted(uniform_inputs)
+            return cached_programs(key, lambda: split_off_loops(self.whole.program, uniform_inputs) or ())
+
+        return made_once(self._stages, uniform_inputs, split) if self._has_loops else []
+
+    def kernel(self, target: Target, keyed: Keyed, signature: Signature) -> Kernel:
+        """`keyed` is the whole program, or one of its stages."""
+        key = target, keyed.digest, signature
+        return made_once(self._kernels, key, lambda: target.compile(keyed, signature))

@@ -1,6 +1,6 @@
 """Runs map kernels on NumPy arrays."""
 
-import math
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,18 +9,19 @@ from numpy.typing import NDArray
 
 from ...codegen import cpu_kernel, splitting
 from ...codegen.frame import Signature
-from ...codegen.host import Host, compile_object, detect_host, math_functions
-from ...codegen.results import Placement
+from ...codegen.host import Host, detect_host
 from ...ir import Program
-from ..target import Kernel, Outputs
-from ..values import host_memory, loadable
-from .library import Library
+from ..cache.programs import Keyed
+from ..layout import Form, round_up
+from ..target import Kernel
+from ..values import address_of, no_host_memory
+from .library import Library, load_library
 from .threads import run_kernel
 
 _CACHE_LINE = 64
 _PAGE = 4096
 _LONGEST_WHOLE_KERNEL = 8000  # lines of LLVM: a few seconds of compiling
-# Rough rates of one core. They only decide how finely work is shared among threads.
+# Rough rates of one core.
 _VECTOR_OPERATIONS_PER_SECOND = 3e9
 _BYTES_PER_SECOND = 20e9
 
@@ -28,45 +29,53 @@ _BYTES_PER_SECOND = 20e9
 class CpuTarget(NamedTuple):
     host: Host
 
-    def adopt(self, array: NDArray[Any]) -> NDArray[Any]:
-        return loadable(array)
+    def scratch(self, nbytes: int, stream: int) -> tuple[object, int]:
+        block = np.empty(nbytes, np.uint8)
+        return block, address_of(block)
 
-    def address(self, array: NDArray[Any]) -> int:
-        return array.ctypes.data
-
-    def allocate(
-        self, placements: Sequence[Placement], pitches: int, batch: tuple[int, ...], dtype: np.dtype[Any]
-    ) -> Outputs:
-        """Each result starts a cache line, and results never lie whole pages apart, in one cache set."""
-        pitch = -(-math.prod(batch) * dtype.itemsize // _CACHE_LINE) * _CACHE_LINE
-        if pitch % _PAGE == 0:
-            pitch += 2 * _CACHE_LINE
-        with host_memory():
-            block = np.empty(pitches * pitch + _CACHE_LINE, np.uint8)
-        address = block.ctypes.data
-        skip = -address % _CACHE_LINE
-        arrays = [
-            np.ndarray(shape + batch, element, block, skip + start * pitch)
-            for element, shape, start in placements
-        ]
-        return Outputs(arrays, address + skip, pitch)
-
-    def compile(self, program: Program, signature: Signature) -> Kernel:
-        kernel = cpu_kernel.map_kernel(program, signature, self.host)
-        is_long = len(kernel.lines) > _LONGEST_WHOLE_KERNEL
-        code = compile_object(splitting.in_parts(kernel) if is_long else kernel.module_text(), self.host)
-        library = Library(code, math_functions(kernel), [cpu_kernel.ENTRY])
-        seconds = self._seconds_per_point(program, signature)
-        return lambda frame, count, repeats: run_kernel(
+    def compile(self, keyed: Keyed, signature: Signature) -> Kernel:
+        library, program = self.load(keyed, signature), keyed.program
+        nbytes = signature.dtype.itemsize * (len(program.outputs) + sum(map(bool, signature.operands)))
+        seconds = self.arithmetic_seconds(program, signature.dtype) + nbytes / _BYTES_PER_SECOND
+        return lambda frame, count, repeats, stream: run_kernel(
             library.addresses[cpu_kernel.ENTRY], frame, count, seconds * repeats
         )
 
-    def _seconds_per_point(self, program: Program, signature: Signature) -> float:
-        size = signature.dtype.itemsize
-        operations = program.cost * size / self.host.vector_bytes
-        nbytes = size * (len(program.outputs) + sum(map(bool, signature.operands)))
-        return operations / _VECTOR_OPERATIONS_PER_SECOND + nbytes / _BYTES_PER_SECOND
+    def load(self, keyed: Keyed, signature: Signature) -> Library:
+        def text() -> str:
+            kernel = cpu_kernel.map_kernel(keyed.program, signature, self.host)
+            is_long = len(kernel.lines) > _LONGEST_WHOLE_KERNEL
+            return splitting.in_parts(kernel) if is_long else kernel.module_text()
+
+        return load_library(("map", keyed.digest, signature), text, self.host, cpu_kernel.ENTRY)
+
+    def arithmetic_seconds(self, program: Program, dtype: np.dtype[Any]) -> float:
+        """For one point on one core."""
+        return program.cost * dtype.itemsize / self.host.vector_bytes / _VECTOR_OPERATIONS_PER_SECOND
 
 
 def cpu_target() -> CpuTarget:
     return CpuTarget(detect_host())
+
+
+class HostAllocator:
+    """One block for all results. Each starts a cache line, and none lie whole pages apart, in one set."""
+
+    def __init__(self, forms: Sequence[Form]) -> None:
+        sizes = [round_up(form.nbytes, _CACHE_LINE) for form in forms]
+        spaced = (size if size % _PAGE else size + 2 * _CACHE_LINE for size in sizes)
+        *starts, self._size = itertools.accumulate(spaced, initial=0)
+        self._places = [(*form, start) for form, start in zip(forms, starts, strict=True)]
+
+    def __call__(self, addresses: list[Any]) -> list[NDArray[Any]]:
+        """It appends each array's address to the list."""
+        try:
+            block = np.empty(self._size + _CACHE_LINE, np.uint8)
+        except (MemoryError, ValueError) as error:
+            raise no_host_memory(error) from None
+        address = address_of(block)
+        skip, arrays = -address % _CACHE_LINE, []
+        for shape, dtype, start in self._places:
+            arrays.append(np.ndarray(shape, dtype, block, skip + start))
+            addresses.append(address + skip + start)
+        return arrays

@@ -1,13 +1,15 @@
 """Shares a kernel's points among the cores."""
 
 import ctypes
+import functools
 import math
 import os
 import threading
 
-from ...codegen import thread_pool, toolchain
-from ...codegen.host import compile_object, detect_host
-from .library import Library
+from ...codegen import helpers, toolchain
+from ...codegen.host import detect_host
+from .. import progress
+from .library import load_library
 
 _SHORTEST_SHARED_SECONDS = 100e-6  # waking a thread takes tens of microseconds
 _SHORTEST_CHUNK_SECONDS = 10e-6
@@ -15,7 +17,7 @@ _SLICE_SECONDS = 50e-3  # Ctrl-C is heard only between slices
 _CHUNKS_PER_THREAD = 8  # so that a slow or late core holds up little
 _CHUNK_MULTIPLE = 64  # whole vectors and cache lines
 
-_KERNEL_TYPE = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
+_as_function = functools.lru_cache(ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64))
 
 
 class _Job(ctypes.Structure):
@@ -30,9 +32,10 @@ class _Pool:
     """Its threads and its code last as long as the process."""
 
     def __init__(self) -> None:
-        text = thread_pool.module_text()
-        imports = {name: getattr(ctypes.pythonapi, name) for name in thread_pool.python_functions(text)}
-        library = Library(compile_object(text, detect_host()), imports, ["start", "run"], forever=True)
+        # Each pool has its own copy of the code, because that holds its state.
+        key = ("thread pool",)
+        library = load_library(key, lambda: helpers.THREAD_POOL, detect_host(), "start", "run", place=self)
+        library.keep_forever()
         self._run = ctypes.CFUNCTYPE(None, ctypes.POINTER(_Job))(library.addresses["run"])
         self._in_use = threading.Lock()
         self.size = thread_count()
@@ -53,7 +56,7 @@ def thread_count() -> int:
 def run_kernel(kernel: int, frame: bytes, count: int, seconds_per_point: float) -> None:
     """Call the native `kernel(frame, start, stop)` over range(count), without the GIL."""
     if count * seconds_per_point < _SHORTEST_SHARED_SECONDS:
-        _KERNEL_TYPE(kernel)(frame, 0, count)
+        _as_function(kernel)(frame, 0, count)
         return
     pool = _pools.get(os.getpid()) or _start_pool()
     slice_size = _whole_chunk(pool.size * _SLICE_SECONDS / seconds_per_point)
@@ -62,6 +65,7 @@ def run_kernel(kernel: int, frame: bytes, count: int, seconds_per_point: float) 
     for start in range(0, count, slice_size):
         stop = min(start + slice_size, count)
         pool.run(_Job(kernel, frame, start, stop, chunk_size, len(range(start, stop, chunk_size))))
+        progress.report(stop, count)
 
 
 def _start_pool() -> _Pool:

@@ -1,129 +1,174 @@
 """GPU memory that needs no other GPU library."""
 
-import functools
 import math
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from ...errors import ArgumentTypeError
-from ..values import host_memory, loadable, read_host_array
-from .driver import STREAM
-from .gpu import Gpu, open_gpu
+from ...codegen.body import BFLOAT16
+from ...errors import ArgumentTypeError, ArgumentValueError
+from ...interop import import_array
+from ...interop.dlpack import Exported
+from ..layout import Form, is_contiguous
+from ..values import FLOAT32, host_memory, loadable, read_host_array, without_repeats
+from . import copies
+from .gpu import open_gpu
+from .streams import LEGACY_STREAM
+from .view import GpuView, new_views
 
 
-class DeviceArray:
-    """A C-contiguous array on a GPU. `to_device` and compiled functions make them."""
+class DeviceArray(Exported):
+    """An array on a GPU. `to_device` and compiled functions make them, and a slice shares their memory."""
 
-    __slots__ = ("__weakref__", "_dtype", "_gpu", "_owner", "_ptr", "_shape")
-    _gpu: Gpu
-    _owner: object
-    _ptr: int
-    _shape: tuple[int, ...]
-    _dtype: np.dtype[Any]
+    __slots__ = ("__weakref__",)
 
     def __init__(self, *args: object, **kwargs: object) -> None:
         raise ArgumentTypeError("a DeviceArray cannot be made directly", "Use alkajit.to_device(array).")
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._shape
+        return self._view.shape
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self._dtype
+        return self._view.dtype
 
     @property
     def ptr(self) -> int:
         """The address on the device, valid while this array is referenced. 0 if it is empty."""
-        return self._ptr
+        return self._view.ptr
 
     @property
     def device(self) -> int:
         """The ordinal of the GPU."""
-        return self._gpu.ordinal
+        return self._view.memory.gpu.ordinal
 
     @property
     def strides(self) -> tuple[int, ...]:
         """In bytes."""
-        return _contiguous_strides(self._shape, self._dtype.itemsize)
+        return self._view.strides
 
     @property
     def ndim(self) -> int:
-        return len(self._shape)
+        return len(self.shape)
 
     @property
     def size(self) -> int:
-        return math.prod(self._shape)
+        return math.prod(self.shape)
 
     @property
     def nbytes(self) -> int:
-        return self.size * self._dtype.itemsize
+        return self._view.form.nbytes
 
     def numpy(self) -> NDArray[Any]:
         """Wait for the values, and copy them to the host."""
-        with host_memory():
-            array = np.empty(self._shape, self._dtype)
-        self._gpu.download(array, self._ptr)
-        return array
+        return copies.download(self._view)
+
+    def copy(self) -> "DeviceArray":
+        """A contiguous copy on the same GPU."""
+        return wrap(copies.compacted(self._view, self._view.memory.home))
+
+    def __getitem__(self, index: Any) -> "DeviceArray":
+        return wrap(self._view.select(index))
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        destination = self._view.select(index)
+        gpu, home = destination.memory.gpu, destination.memory.home
+        source = _read("the value", value)
+        if isinstance(source, np.ndarray):
+            source = _converted(source, self.dtype)
+            if source.shape == destination.shape and is_contiguous(destination):
+                copies.write(destination, source)
+                return
+            source = copies.upload(gpu, source, home)
+        elif source.memory.gpu is not gpu:
+            raise ArgumentValueError(
+                f"the value is on GPU {source.memory.gpu.ordinal}, and the array on GPU {gpu.ordinal}",
+                "Assign a copy of it on the host.",
+            )
+        elif source.dtype != self.dtype:
+            raise ArgumentTypeError(f"the value is {source.dtype}, not {self.dtype}", "Convert it first.")
+        copies.copy(destination, source.broadcast_to(destination.shape), home)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise ArgumentTypeError("a DeviceArray without axes has no length", "Call .numpy() on it.")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator["DeviceArray"]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __bool__(self) -> bool:
+        return True  # whatever its length: it is a handle, and its values are never read unasked
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
+        view = self._view
+        view.memory.share(None)
         return {
             "version": 3,
-            "shape": self._shape,
-            "typestr": self._dtype.str,
-            "data": (self._ptr, False),
-            "strides": None,
-            "stream": STREAM,
+            "shape": view.shape,
+            "typestr": view.dtype.str,
+            "data": (view.ptr, False),
+            "strides": None if is_contiguous(view) else view.strides,
+            "stream": view.memory.home.handle,
         }
 
     def __array__(self, *args: object, **kwargs: object) -> NoReturn:
-        # Without this, NumPy would wrap the handle in an array of objects.
+        # Without this, NumPy would make an array of objects.
         raise ArgumentTypeError("a DeviceArray is never copied to the host unasked", "Call .numpy() on it.")
 
     def __reduce__(self) -> NoReturn:
-        raise ArgumentTypeError("a DeviceArray cannot be pickled or copied", "Use the result of .numpy().")
+        raise ArgumentTypeError("a DeviceArray cannot be pickled", "Use the result of .numpy(), or .copy().")
 
     def __repr__(self) -> str:
-        return f"DeviceArray(shape={self._shape}, dtype={self._dtype}, device={self.device})"
+        return f"DeviceArray(shape={self.shape}, dtype={self.dtype}, device={self.device})"
 
 
-def to_device(array: ArrayLike, device: int = 0) -> DeviceArray:
+def to_device(array: Any, device: int = 0) -> DeviceArray:
     """Copy a host array to the GPU with this ordinal."""
-    if isinstance(array, DeviceArray):
-        raise ArgumentTypeError(f"{array!r} is already on a GPU", "To copy it, pass its .numpy().")
-    return upload(open_gpu(device), read_host_array("the array", array))
+    source = _read("the array", array)
+    if isinstance(source, GpuView):
+        raise ArgumentTypeError(
+            f"the array is already on GPU {source.memory.gpu.ordinal}",
+            "Use it as it is. To move it to another GPU, pass a copy of it on the host.",
+        )
+    source = loadable(source)
+    (view,) = new_views(open_gpu(device), [Form(source.shape, source.dtype)], LEGACY_STREAM)
+    copies.write(view, source)
+    return wrap(view)
 
 
-def upload(gpu: Gpu, array: NDArray[Any]) -> DeviceArray:
-    array = loadable(array)
-    result = empty(gpu, array.shape, array.dtype)
-    gpu.upload(result.ptr, array, array.dtype)
-    return result
-
-
-def empty(gpu: Gpu, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
-    return array_at(gpu, *gpu.allocate(math.prod(shape) * dtype.itemsize), shape, dtype)
-
-
-def array_at(
-    gpu: Gpu, owner: object, address: int, shape: tuple[int, ...], dtype: np.dtype[Any]
-) -> DeviceArray:
+def wrap(view: GpuView) -> DeviceArray:
     array = object.__new__(DeviceArray)
-    array._gpu, array._owner, array._shape, array._dtype = gpu, owner, shape, dtype
-    array._ptr = 0 if 0 in shape else address
+    array._view = view
     return array
 
 
-def rows(array: DeviceArray) -> Iterator[DeviceArray]:
-    """Views along the first axis."""
-    starts = (array.ptr + row * array.strides[0] for row in range(array.shape[0]))
-    return (array_at(array._gpu, array._owner, start, array.shape[1:], array.dtype) for start in starts)
+def unwrap(array: DeviceArray) -> GpuView:
+    return array._view
 
 
-@functools.lru_cache(maxsize=64)
-def _contiguous_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
-    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+def _read(name: str, value: Any) -> GpuView | NDArray[Any]:
+    if isinstance(value, DeviceArray):
+        return unwrap(value)
+    if not (imported := import_array(name, value)):
+        return read_host_array(name, value)
+    if isinstance(array := imported.array, GpuView) or array.dtype != BFLOAT16:
+        return array
+    with host_memory():
+        return (array.view(np.uint16).astype(np.uint32) << np.uint32(16))[...].view(FLOAT32)
+
+
+def _converted(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    if array.dtype == dtype:
+        return array
+    if array.dtype.kind == "c" and dtype.kind != "c":
+        raise ArgumentTypeError(f"the value is complex, and the array {dtype}", "Assign its real part.")
+    with host_memory(), np.errstate(all="ignore"):
+        converted = without_repeats(array).astype(dtype)
+        if dtype.kind in "iub" and not np.array_equal(converted, without_repeats(array)):
+            raise ArgumentValueError(f"the value does not fit into {dtype}", "Round or clip it first.")
+    return np.broadcast_to(converted, array.shape)

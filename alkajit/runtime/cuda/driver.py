@@ -1,14 +1,36 @@
 """The CUDA driver, loaded at first use, with its results turned into exceptions."""
 
 import functools
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ...codegen import toolchain
 from ...codegen.nvptx import CAPABILITIES
 from ...errors import AlkajitError, DriverError, LaunchError, OutOfMemoryError
 
-# Everything is queued on CUDA's legacy default stream. That orders our work across threads, and
-# against the default streams of CuPy and PyTorch.
-STREAM = 1
+# The handles of CUDA's two default streams.
+LEGACY, PER_THREAD = 1, 2
+
+
+@dataclass
+class _Process:
+    has_started: bool = False  # the driver
+    is_forked: bool = False  # from one that had, so that the driver must not be called
+
+    def note_fork(self) -> None:
+        self.is_forked = self.has_started
+
+    def is_over(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> bool:
+        """Whether finalisers must leave the driver alone. At exit, no global name can be relied on."""
+        return self.is_forked or is_finalizing()
+
+
+process = _Process()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=process.note_fork)
 
 
 class NoGpuError(DriverError):
@@ -17,10 +39,11 @@ class NoGpuError(DriverError):
 
 FREE_MEMORY = "Drop device arrays that you no longer need, or work on the data in parts."
 _RESTART = "CUDA cannot recover from this: check any pointers that you passed, and restart the process."
+_SPAWN = 'A forked process cannot use CUDA: start workers with "spawn" or "forkserver", or use the CPU.'
 _BY_RESULT: dict[str, tuple[type[AlkajitError], str]] = {
     "CUDA_ERROR_OUT_OF_MEMORY": (OutOfMemoryError, FREE_MEMORY),
     "CUDA_ERROR_NO_DEVICE": (NoGpuError, "Check nvidia-smi and CUDA_VISIBLE_DEVICES."),
-    "CUDA_ERROR_NOT_INITIALIZED": (DriverError, 'A forked process cannot use CUDA: start it with "spawn".'),
+    "CUDA_ERROR_NOT_INITIALIZED": (DriverError, _SPAWN),
     "CUDA_ERROR_UNSUPPORTED_PTX_VERSION": (DriverError, "Update the NVIDIA driver, or name an older arch."),
     "CUDA_ERROR_ILLEGAL_ADDRESS": (LaunchError, _RESTART),
     "CUDA_ERROR_MISALIGNED_ADDRESS": (LaunchError, _RESTART),
@@ -35,9 +58,18 @@ class DeviceInfo(NamedTuple):
     memory: int  # bytes
 
 
-@functools.cache
 def api() -> Any:
     """`cuda.bindings.driver`, initialised."""
+    if process.is_forked:
+        raise DriverError("this process was forked after CUDA had started", _SPAWN)
+    if process.has_started:
+        return _start()
+    with toolchain.compiling():  # a fork waits for this lock, and so never splits the import or the start
+        return _start()
+
+
+@functools.cache
+def _start() -> Any:
     try:
         from cuda.bindings import driver
     except ImportError as error:
@@ -52,6 +84,7 @@ def api() -> Any:
             'Install the driver, or choose the device "cpu".',
         ) from None
     check("no GPU: starting the driver", result)
+    process.has_started = True
     return driver
 
 
@@ -64,7 +97,6 @@ def check(action: str, result: tuple[Any, ...], otherwise: type[AlkajitError] = 
     return result[-1]
 
 
-@functools.cache
 def devices() -> tuple[DeviceInfo, ...]:
     """Every visible GPU, by ordinal. This creates no context."""
     return tuple(map(_describe, range(check("counting GPUs", api().cuDeviceGetCount()))))
@@ -85,6 +117,14 @@ def device_count() -> int:
         return 0
 
 
+def device_of(address: int) -> int:
+    """The ordinal of the GPU whose memory this is, or 0 if it is no GPU's."""
+    cu = api()
+    attribute = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    status, ordinal = cu.cuPointerGetAttribute(attribute, address) if 0 < address < 2**64 else (True, 0)
+    return 0 if status else int(ordinal)
+
+
 def usable_device(ordinal: int) -> DeviceInfo:
     if not 0 <= ordinal < len(devices()):
         raise DriverError(
@@ -100,6 +140,7 @@ def usable_device(ordinal: int) -> DeviceInfo:
     return device
 
 
+@functools.cache
 def _describe(ordinal: int) -> DeviceInfo:
     cu, action = api(), f"querying GPU {ordinal}"
     handle = check(action, cu.cuDeviceGet(ordinal))

@@ -1,22 +1,20 @@
-"""One GPU: its primary context, and its memory."""
+"""One GPU: its primary context, its pool of memory, and its copy engines. Streams are given by handle."""
 
+import contextlib
 import ctypes
-import functools
-import threading
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from ...errors import AlkajitError, DriverError, OutOfMemoryError
-from ..values import host_memory, read_integer
+from ...errors import AlkajitError, ArgumentValueError, DriverError, OutOfMemoryError
+from ..cache import made_once
+from ..values import read_integer
 from . import driver
-from .driver import STREAM, check
+from .driver import LEGACY, PER_THREAD, check
+from .streams import Event, new_stream
 
 # The share of the GPU's memory that the pool keeps for reuse when arrays are dropped.
 _KEPT_SHARE = 0.25
 
-_open_lock = threading.Lock()
 _open_gpus: dict[int, "Gpu"] = {}
 
 
@@ -27,12 +25,19 @@ class Gpu:
         self.ordinal = ordinal
         self.info = driver.usable_device(ordinal)
         self.api = driver.api()
-        self.stream = self.api.CUstream(STREAM)
         # Never released: the last release would reset the context under other libraries.
-        self._context = check(f"opening GPU {ordinal}", self.api.cuDevicePrimaryCtxRetain(self.info.handle))
+        self.context = check(f"opening GPU {ordinal}", self.api.cuDevicePrimaryCtxRetain(self.info.handle))
         with self:
             try:
-                self._allocate = self._make_allocator()
+                from cuda import core
+
+                self._core = core
+                self._pool = self._make_pool()
+                self._default_streams = {
+                    LEGACY: core.LEGACY_DEFAULT_STREAM,
+                    PER_THREAD: core.PER_THREAD_DEFAULT_STREAM,
+                }
+                self._freeing = new_stream()
             except AlkajitError:
                 raise
             except Exception as error:  # cuda.core refuses cuda-bindings that are too old for it
@@ -42,57 +47,80 @@ class Gpu:
                 ) from None
 
     def __enter__(self) -> None:
-        check("entering the GPU's context", self.api.cuCtxPushCurrent(self._context))
+        check("entering the GPU's context", driver.api().cuCtxPushCurrent(self.context))
 
     def __exit__(self, *exception: object) -> None:
         self.api.cuCtxPopCurrent()
 
-    def allocate(self, nbytes: int) -> tuple[object, int]:
-        """An owner and an address. Dropping the owner frees the memory, after the work queued so far."""
+    def allocate(self, nbytes: int, stream: int, stream_owner: object = None) -> tuple[Any, int]:
+        """An owner and an address. Dropping the owner frees the memory, after the work on the stream."""
         if not nbytes:
             return None, 0
         if nbytes > self.info.memory:
-            raise self._out_of_memory(nbytes)
+            raise self.out_of_memory(nbytes)
         with self:
             try:
-                buffer = self._allocate(nbytes)
+                # A buffer keeps cuda.core's own stream alive, even if that is closed.
+                is_core = isinstance(stream_owner, self._core.Stream)
+                buffer = self._pool.allocate(nbytes, stream=stream_owner if is_core else self._wrap(stream))
             except Exception as error:  # cuda.core before 1.3 exports no class for its errors
-                self.wait()  # a kernel's fault shows up in whichever call comes next
+                self.wait(stream)  # a kernel's fault shows up in whichever call comes next
                 if "OUT_OF_MEMORY" in str(error):
-                    raise self._out_of_memory(nbytes) from None
+                    raise self.out_of_memory(nbytes) from None
                 raise DriverError(
                     f"allocating on GPU {self.ordinal} failed: {error}", "Run `alkajit doctor`."
                 ) from None
         return buffer, int(buffer.handle)
 
-    def upload(self, address: int, array: NDArray[Any], dtype: np.dtype[Any]) -> None:
-        """In C order. `array` is free to change on return."""
-        with host_memory():
-            array = np.ascontiguousarray(array, dtype)
-        if array.nbytes:
-            with self:
-                result = self.api.cuMemcpyHtoDAsync(address, array.ctypes.data, array.nbytes, self.stream)
-                check("copying to the GPU", result)
-                self.wait()
+    def free_after_all_streams(self, buffer: Any) -> None:
+        """Neither the host nor any other stream waits for that."""
+        with self:
+            Event().record_all_streams(self.context).precede(self._freeing)
+            buffer.close(self._wrap(self._freeing))
 
-    def download(self, array: NDArray[Any], address: int) -> None:
-        """`array` is contiguous, and filled on return."""
-        if array.nbytes:
+    def upload(self, address: int, source: int | bytes, nbytes: int, stream: int) -> None:
+        if nbytes:
             with self:
-                result = self.api.cuMemcpyDtoHAsync(array.ctypes.data, address, array.nbytes, self.stream)
-                check("copying from the GPU", result)
-                self.wait()
+                check("copying to the GPU", self.api.cuMemcpyHtoDAsync(address, source, nbytes, stream))
 
-    def copy(self, destination: int, source: int, nbytes: int) -> None:
+    def download(self, destination: int, address: int, nbytes: int, stream: int) -> None:
+        """It has arrived on return."""
         if nbytes:
             with self:
                 check(
-                    "copying on the GPU", self.api.cuMemcpyDtoDAsync(destination, source, nbytes, self.stream)
+                    "copying from the GPU", self.api.cuMemcpyDtoHAsync(destination, address, nbytes, stream)
+                )
+        self.wait(stream)
+
+    def copy(self, destination: int, source: int, nbytes: int, stream: int) -> None:
+        with self:
+            check("copying on the GPU", self.api.cuMemcpyDtoDAsync(destination, source, nbytes, stream))
+
+    def wait(self, stream: int) -> None:
+        with self:
+            check("waiting for the GPU", self.api.cuStreamSynchronize(stream))
+
+    def check_stream(self, stream: int) -> None:
+        with self:
+            if check("looking up the stream", self.api.cuStreamGetCtx(stream)) != self.context:
+                raise ArgumentValueError(
+                    f"the stream is not one of GPU {self.ordinal}", "Make it on the GPU that has the arrays."
                 )
 
-    def wait(self) -> None:
-        with self:
-            check("waiting for the GPU", self.api.cuStreamSynchronize(self.stream))
+    def is_capturing(self, stream: int) -> bool:
+        """The context must be current."""
+        return bool(check("looking up the stream", self.api.cuStreamIsCapturing(stream)))
+
+    @contextlib.contextmanager
+    def despite_captures(self) -> Iterator[None]:
+        """Without this, asking about an event would spoil a graph that another thread is capturing."""
+        exchange = self.api.cuThreadExchangeStreamCaptureMode
+        before = exchange(self.api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)[1]
+        try:
+            yield
+        finally:
+            if before is not None:
+                exchange(before)
 
     def can_reach(self, address: int) -> bool:
         """Whether the driver knows the address as one that this GPU's kernels can use."""
@@ -100,34 +128,35 @@ class Gpu:
         with self:
             return 0 < address < 2**64 and not self.api.cuPointerGetAttribute(attribute, address)[0]
 
-    def _make_allocator(self) -> Any:
-        from cuda import core
-
-        device = core.Device(self.ordinal)
-        if not device.properties.memory_pools_supported:
-            return functools.partial(device.memory_resource.allocate, stream=core.LEGACY_DEFAULT_STREAM)
-        # A pool of our own, so that its threshold changes nothing for other libraries.
-        pool = core.DeviceMemoryResource(device, core.DeviceMemoryResourceOptions())
-        # It lives as long as the process: destroying it at exit, cuda.core makes a driver call that fails.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(pool))
-        threshold = self.api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
-        kept = self.api.cuuint64_t(int(self.info.memory * _KEPT_SHARE))
-        check("setting up the memory pool", self.api.cuMemPoolSetAttribute(pool.handle, threshold, kept))
-        return functools.partial(pool.allocate, stream=core.LEGACY_DEFAULT_STREAM)
-
-    def _out_of_memory(self, nbytes: int) -> OutOfMemoryError:
+    def out_of_memory(self, nbytes: int) -> OutOfMemoryError:
         return OutOfMemoryError(
             f"GPU {self.ordinal} has no room for {nbytes / 2**30:.3g} GiB "
             f"(it has {self.info.memory / 2**30:.3g} GiB in all)",
             driver.FREE_MEMORY,
         )
 
+    def _wrap(self, stream: int) -> Any:
+        default = self._default_streams.get(stream)
+        return self._core.Stream.from_handle(stream) if default is None else default
+
+    def _make_pool(self) -> Any:
+        device = self._core.Device(self.ordinal)
+        if not device.properties.memory_pools_supported:
+            return device.memory_resource
+        # A pool of our own, so that its threshold changes nothing for other libraries.
+        pool = self._core.DeviceMemoryResource(device, self._core.DeviceMemoryResourceOptions())
+        # It lives as long as the process: destroying it at exit, cuda.core makes a driver call that fails.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(pool))
+        threshold = self.api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+        kept = self.api.cuuint64_t(int(self.info.memory * _KEPT_SHARE))
+        check("setting up the memory pool", self.api.cuMemPoolSetAttribute(pool.handle, threshold, kept))
+        return pool
+
 
 def open_gpu(ordinal: int) -> Gpu:
     ordinal = read_integer("the device's ordinal", ordinal)
-    if ordinal in _open_gpus:
-        return _open_gpus[ordinal]
-    with _open_lock:
-        if ordinal not in _open_gpus:
-            _open_gpus[ordinal] = Gpu(ordinal)
-        return _open_gpus[ordinal]
+    return made_once(_open_gpus, ordinal, lambda: Gpu(ordinal))
+
+
+def is_open(ordinal: int) -> bool:
+    return ordinal in _open_gpus

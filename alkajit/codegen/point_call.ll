@@ -1,0 +1,118 @@
+; A built-in function for Python that runs a map kernel on one point of float64 scalars. An ODE solver
+; calls it millions of times, and packing a frame in Python costs many times what the kernel does.
+;
+; It returns a list of numpy.float64, or None if the values are not all floats and integers.
+
+; kernel, the numbers of arguments, operands and results, the bytes in an object's header (whose last word is
+; its type), float, int, numpy.float64, the last one's allocator, None, and the argument of each operand
+%Recipe = type { ptr, i64, i64, i64, i64, ptr, ptr, ptr, ptr, ptr, [0 x i64] }
+
+declare ptr @PyBytes_AsString(ptr)
+declare void @PyErr_Clear()
+declare ptr @PyErr_Occurred()
+declare double @PyFloat_AsDouble(ptr)
+declare ptr @PyList_New(i64)
+declare i32 @PyList_SetItem(ptr, i64, ptr)
+declare void @Py_DecRef(ptr)
+declare void @Py_IncRef(ptr)
+
+; `self` is a bytes object that holds a recipe. There is at least one result.
+define ptr @call(ptr %self, ptr %values, i64 %given) nounwind {
+entry:
+  %address = call ptr @PyBytes_AsString(ptr %self)
+  %recipe = load %Recipe, ptr %address, align 1
+  %kernel = extractvalue %Recipe %recipe, 0
+  %arguments = extractvalue %Recipe %recipe, 1
+  %operands = extractvalue %Recipe %recipe, 2
+  %results = extractvalue %Recipe %recipe, 3
+  %header = extractvalue %Recipe %recipe, 4
+  %float = extractvalue %Recipe %recipe, 5
+  %int = extractvalue %Recipe %recipe, 6
+  %float64 = extractvalue %Recipe %recipe, 7
+  %allocate = extractvalue %Recipe %recipe, 8
+  %none = extractvalue %Recipe %recipe, 9
+  %type_offset = sub i64 %header, 8
+  %count_word = add i64 %operands, %results
+  %words = add i64 %count_word, 1
+  %frame = alloca i64, i64 %words
+  %numbers = alloca double, i64 %arguments
+  %fits = icmp eq i64 %given, %arguments
+  br i1 %fits, label %reading, label %decline
+
+reading:
+  %argument = phi i64 [0, %entry], [%next_argument, %keep]
+  %unread = icmp ult i64 %argument, %arguments
+  br i1 %unread, label %check, label %packing
+check:
+  %value_slot = getelementptr ptr, ptr %values, i64 %argument
+  %value = load ptr, ptr %value_slot
+  %type_slot = getelementptr i8, ptr %value, i64 %type_offset
+  %type = load ptr, ptr %type_slot
+  %is_float = icmp eq ptr %type, %float
+  %is_float64 = icmp eq ptr %type, %float64
+  %is_int = icmp eq ptr %type, %int
+  %is_real = or i1 %is_float, %is_float64
+  %is_number = or i1 %is_real, %is_int
+  br i1 %is_number, label %convert, label %decline
+convert:
+  %number = call double @PyFloat_AsDouble(ptr %value)
+  br i1 %is_int, label %check_range, label %keep
+check_range:
+  %error = call ptr @PyErr_Occurred()
+  %overflowed = icmp ne ptr %error, null
+  br i1 %overflowed, label %forget, label %keep
+keep:
+  %number_slot = getelementptr double, ptr %numbers, i64 %argument
+  store double %number, ptr %number_slot
+  %next_argument = add i64 %argument, 1
+  br label %reading
+
+packing:
+  %operand = phi i64 [0, %reading], [%next_operand, %pack]
+  %unpacked = icmp ult i64 %operand, %operands
+  br i1 %unpacked, label %pack, label %start_list
+pack:
+  %source_slot = getelementptr %Recipe, ptr %address, i64 0, i32 10, i64 %operand
+  %source = load i64, ptr %source_slot, align 1
+  %scalar_slot = getelementptr double, ptr %numbers, i64 %source
+  %scalar = load double, ptr %scalar_slot
+  %operand_slot = getelementptr i64, ptr %frame, i64 %operand
+  store double %scalar, ptr %operand_slot
+  %next_operand = add i64 %operand, 1
+  br label %packing
+
+; A numpy.float64 is a Python float, so the kernel writes each result right behind an object's header.
+start_list:
+  %list = call ptr @PyList_New(i64 %results)
+  %no_list = icmp eq ptr %list, null
+  br i1 %no_list, label %fail, label %make_result
+make_result:
+  %result = phi i64 [0, %start_list], [%next_result, %place]
+  %object = call ptr %allocate(ptr %float64, i64 0)
+  %no_object = icmp eq ptr %object, null
+  br i1 %no_object, label %fail, label %place
+place:
+  call i32 @PyList_SetItem(ptr %list, i64 %result, ptr %object)
+  %destination = getelementptr i8, ptr %object, i64 %header
+  %result_word = add i64 %operands, %result
+  %result_slot = getelementptr i64, ptr %frame, i64 %result_word
+  store ptr %destination, ptr %result_slot
+  %next_result = add i64 %result, 1
+  %more = icmp ult i64 %next_result, %results
+  br i1 %more, label %make_result, label %run
+run:
+  %count_slot = getelementptr i64, ptr %frame, i64 %count_word
+  store i64 1, ptr %count_slot
+  call void %kernel(ptr %frame, i64 0, i64 1)
+  ret ptr %list
+
+fail:
+  call void @Py_DecRef(ptr %list)
+  ret ptr null
+forget:
+  call void @PyErr_Clear()
+  br label %decline
+decline:
+  call void @Py_IncRef(ptr %none)
+  ret ptr %none
+}

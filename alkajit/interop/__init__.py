@@ -1,0 +1,77 @@
+"""Arrays of other libraries. A library's file is imported only when one of its arrays appears."""
+
+import importlib
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..codegen import toolchain
+from ..codegen.body import BFLOAT16
+from ..errors import AlkajitError, ArgumentTypeError
+from ..runtime.cuda.streams import Stream
+from ..runtime.cuda.view import GpuView
+from ..runtime.values import PLAIN_ARRAYS, own_dtype
+from .library import Array, Library
+from .protocols import PROTOCOLS, has_protocol
+
+# By the name of the library and of its file here: the class of its arrays.
+_CLASSES = {"cupy": "ndarray", "torch": "Tensor", "jax": "Array"}
+_libraries: dict[type, Library] = {}
+
+
+@dataclass(frozen=True)
+class Imported:
+    """Our view of another library's array, in place wherever that is possible."""
+
+    library: Library
+    array: Array
+    source: Any
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape
+
+    def __getitem__(self, index: Any) -> "Imported":
+        """A view, which the library itself might copy or lack."""
+        array = self.array
+        return Imported(
+            self.library, array.select(index) if isinstance(array, GpuView) else array[index], self.source
+        )
+
+    def __iter__(self) -> Iterator["Imported"]:
+        return (self[row, ...] for row in range(self.shape[0]))
+
+
+def import_array(name: str, value: Any, stream: Stream | None = None) -> Imported | None:
+    """None for what is no array, or one of NumPy's own. `stream` is where it will be used, if known."""
+    if isinstance(value, Imported):
+        return value
+    if type(value) in PLAIN_ARRAYS and own_dtype(value.dtype) != value.dtype:
+        return Imported(PROTOCOLS, np.asarray(value).view(BFLOAT16), value)
+    if not (library := library_of(value)):
+        return None
+    try:
+        return Imported(library, library.read(name, value, stream), value)
+    except AlkajitError:
+        raise
+    except Exception as error:  # it ran the other library's code
+        raise ArgumentTypeError(
+            f"{name}, of type {type(value).__name__}, cannot be read: {error}",
+            "Pass a dense array of numbers that lies on one device.",
+        ) from error
+
+
+def library_of(value: Any) -> Library | None:
+    if library := _libraries.get(type(value)):
+        return library
+    if isinstance(value, np.ndarray | np.generic | int | float | list | tuple):
+        return None
+    for name, array_class in _CLASSES.items():
+        if isinstance(value, getattr(sys.modules.get(name), array_class, ())):
+            with toolchain.compiling():  # so that no fork splits the import
+                module = importlib.import_module(f"{__name__}.{name}")
+            return _libraries.setdefault(type(value), module.LIBRARY)
+    return PROTOCOLS if has_protocol(value) else None

@@ -1,0 +1,58 @@
+"""CuPy's arrays, read by their attributes: that takes a fraction of the time of a protocol."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import cupy
+
+from ..errors import ArgumentTypeError
+from ..runtime.cuda.driver import LEGACY
+from ..runtime.cuda.gpu import Gpu
+from ..runtime.cuda.streams import Stream
+from ..runtime.layout import Form
+from .library import ALIGNMENT_BITS, Allocator, Array, StreamOrderedLibrary, borrow
+
+
+def _glance(value: Any) -> tuple[object, int]:
+    data = value.data
+    address = data.ptr
+    return (value.dtype, value.shape, value.strides, data.device_id, address & ALIGNMENT_BITS), address
+
+
+def _current_stream(ordinal: int, get: Any = cupy.cuda.get_current_stream) -> int:
+    return get(ordinal).ptr  # type: ignore[no-any-return]
+
+
+class _CuPy(StreamOrderedLibrary):
+    glance = staticmethod(_glance)
+    current_stream = staticmethod(_current_stream)
+
+    def read(self, name: str, value: Any, stream: Stream | None) -> Array:
+        if type(value) is not cupy.ndarray:
+            raise ArgumentTypeError(
+                f"{name} is of type {type(value).__name__}", "Pass a plain CuPy array: .view(cupy.ndarray)."
+            )
+        ordinal = value.data.device_id
+        home, form = Stream(_current_stream(ordinal) or LEGACY), Form(value.shape, value.dtype)
+        return borrow(name, value, ordinal, home, value.data.ptr, form, value.strides, is_stream_ordered=True)
+
+    def allocator(self, forms: Sequence[Form], gpu: Gpu) -> Allocator:
+        ordinal, current_device, new_array = gpu.ordinal, cupy.cuda.runtime.getDevice, cupy.ndarray
+
+        def allocate(addresses: list[Any]) -> list[Any]:
+            if current_device() != ordinal:
+                with cupy.cuda.Device(ordinal):
+                    return self.allocator(forms, gpu)(addresses)
+            arrays = []
+            try:
+                for shape, dtype in forms:
+                    arrays.append(array := new_array(shape, dtype))
+                    addresses.append(array.data.ptr)
+            except MemoryError:
+                raise gpu.out_of_memory(sum(form.nbytes for form in forms)) from None
+            return arrays
+
+        return allocate
+
+
+LIBRARY = _CuPy()

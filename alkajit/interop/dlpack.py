@@ -1,0 +1,164 @@
+"""DLPack in and out. `cuda.core` and NumPy own the tensors; this checks what they do not."""
+
+import ctypes
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..codegen.body import BFLOAT16
+from ..errors import ArgumentTypeError, ExportError
+from ..runtime.cuda.copies import compacted, download
+from ..runtime.cuda.gpu import open_gpu
+from ..runtime.cuda.memory import Pooled
+from ..runtime.cuda.streams import LEGACY_STREAM, Stream, read_stream
+from ..runtime.cuda.view import GpuView
+from ..runtime.layout import Form, span
+from .library import Array, borrow
+
+_CPU, _CUDA, _PINNED, _MANAGED = 1, 2, 3, 13
+_UNSIGNED, _BFLOAT = 1, 4
+_READ_ONLY, _COPIED = 1, 2
+_NO_ORDERING = -1
+_VERSION = (1, 3)
+_NUMPY_TAKES_VERSIONS = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
+
+_is_named = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_IsValid", ctypes.pythonapi)
+)
+_pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class _TensorStart(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device_and_rank", ctypes.c_int32 * 3),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+    )
+
+
+class _VersionedStart(ctypes.Structure):
+    _fields_ = (
+        ("version", ctypes.c_uint32 * 2),
+        ("context_and_deleter", ctypes.c_void_p * 2),
+        ("flags", ctypes.c_uint64),
+        ("tensor", _TensorStart),
+    )
+
+
+@dataclass
+class _Capsule:
+    """Hands on a capsule that was already made."""
+
+    capsule: object
+    device: tuple[int, int]
+
+    def __dlpack__(self, **options: object) -> object:
+        return self.capsule
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.device
+
+
+@dataclass
+class _Described:
+    __array_interface__: dict[str, Any]
+    owner: object
+
+
+def read(name: str, value: Any, stream: Stream | None, is_read_only: bool = False) -> Array:
+    """On a GPU, the producer makes the stream wait for the values."""
+    kind, ordinal = map(int, value.__dlpack_device__())
+    if kind not in (_CPU, _PINNED, _CUDA, _MANAGED):
+        raise ArgumentTypeError(
+            f"{name} is on a device of DLPack's type {kind}", "Move it to the CPU or an NVIDIA GPU."
+        )
+    gpu = open_gpu(ordinal) if kind in (_CUDA, _MANAGED) else None
+    home = stream or LEGACY_STREAM
+    options = {"stream": home.handle} if gpu else {}
+    newest = {"max_version": _VERSION} if gpu or _NUMPY_TAKES_VERSIONS else {}
+    try:
+        capsule = value.__dlpack__(**options, **newest)
+    except TypeError:
+        capsule = value.__dlpack__(**options)
+    tensor, flags = _look_inside(name, capsule)
+    is_read_only |= bool(flags & (_READ_ONLY | _COPIED))  # what is written to a copy is lost
+    if is_bfloat := (tensor.code, tensor.bits) == (_BFLOAT, 16):
+        tensor.code = _UNSIGNED  # neither library takes bfloat16 by itself
+    checked: Any = _Capsule(capsule, (kind, ordinal))
+    if not gpu:
+        return _on_host(np.from_dlpack(checked), is_bfloat, is_read_only)
+
+    from cuda.core.utils import StridedMemoryView
+
+    view = StridedMemoryView.from_dlpack(checked, _NO_ORDERING)
+    form = Form(view.shape, BFLOAT16 if is_bfloat else view.dtype)
+    strides = view.strides and [stride * form.dtype.itemsize for stride in view.strides]
+    return borrow(name, (view, value), ordinal, home, view.ptr, form, strides, is_read_only=is_read_only)
+
+
+def _look_inside(name: str, capsule: object) -> tuple[_TensorStart, int]:
+    """The tensor, and its flags."""
+    if not _is_named(capsule, b"dltensor_versioned"):
+        return _TensorStart.from_address(_pointer_in(capsule, b"dltensor")), 0
+    start = _VersionedStart.from_address(_pointer_in(capsule, b"dltensor_versioned"))
+    if start.version[0] != _VERSION[0]:
+        raise ArgumentTypeError(f"{name} has version {start.version[0]} of DLPack", "Upgrade alkajit.")
+    return start.tensor, start.flags
+
+
+def _on_host(array: NDArray[Any], is_bfloat: bool, is_read_only: bool) -> NDArray[Any]:
+    """NumPy's versions differ in which imports they take to be read-only."""
+    interface = array.__array_interface__ | {"data": (array.ctypes.data, is_read_only)}
+    return np.asarray(_Described(interface, array)).view(BFLOAT16 if is_bfloat else array.dtype)
+
+
+class Exported:
+    """The producer's side of the protocol."""
+
+    __slots__ = ("_view",)
+
+    def __init__(self, view: GpuView) -> None:
+        self._view = view
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _CUDA, self._view.memory.gpu.ordinal
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        from cuda.core import Buffer
+        from cuda.core.utils import StridedMemoryView
+
+        view, here = self._view, self.__dlpack_device__()
+        device = here if dl_device is None else tuple(dl_device)
+        is_reversed = any(stride < 0 for stride in view.strides)  # PyTorch ends the process on those
+        if device not in (here, (_CPU, 0)):
+            raise ExportError(f"an array on {here} cannot go to the device {device}", "Use its .numpy().")
+        if copy is False and (is_reversed or device != here):
+            raise ExportError("a reversed array, or one for the host, needs a copy", "Leave out copy=False.")
+        if device != here:
+            versions: dict[str, Any] = {"max_version": max_version} if _NUMPY_TAKES_VERSIONS else {}
+            return download(view).__dlpack__(**versions)
+        consumer = None if stream == _NO_ORDERING else read_stream("stream", stream or 0).handle
+        gpu = view.memory.gpu
+        if not view.ptr:  # cuda.core finds the device from the address
+            memory = Pooled(gpu, 1, LEGACY_STREAM)
+            view = view._replace(memory=memory, ptr=memory.address, strides=(0,) * len(view.shape))
+        elif copy or is_reversed:
+            view = compacted(view, view.memory.home)
+        view.memory.share(consumer)
+        with gpu:
+            buffer = Buffer.from_handle(view.ptr, max(span(view)[1], 1), owner=view.memory)
+            strides = tuple(stride // view.dtype.itemsize for stride in view.strides)
+            described = StridedMemoryView.from_buffer(buffer, view.shape, strides, dtype=view.dtype)
+            return described.__dlpack__(max_version=max_version)

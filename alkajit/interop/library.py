@@ -1,0 +1,83 @@
+"""What a call needs from an array library."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import ArgumentTypeError, ArgumentValueError
+from ..runtime.cuda.gpu import Gpu, open_gpu
+from ..runtime.cuda.memory import Borrowed
+from ..runtime.cuda.streams import Stream
+from ..runtime.cuda.view import GpuView
+from ..runtime.layout import Form, contiguous_strides, span
+from ..runtime.values import LOADABLE, own_dtype
+
+Array = GpuView | NDArray[Any]
+# Makes an array for each result, and appends their addresses to the list.
+Allocator = Callable[[list[Any]], list[Any]]
+# A glance tells addresses apart by these bits, so that a misaligned array is looked at properly.
+ALIGNMENT_BITS = 15
+
+
+class Library(ABC):
+    @abstractmethod
+    def read(self, name: str, value: Any, stream: Stream | None) -> Array:
+        """A copy is made only where a view would have other values, and is read-only."""
+
+    def from_host(self, array: NDArray[Any]) -> Any:
+        """The result for a caller who passed this library's host arrays."""
+        return array if array.ndim else array[()]
+
+    def allocator(self, forms: Sequence[Form], gpu: Gpu) -> Allocator | None:
+        """None if the results are `DeviceArray`s."""
+        return None
+
+    def deliver(self, result: Any, view: GpuView) -> Any:
+        """What the caller gets for an allocated array, once the kernel that fills it is queued."""
+        return result
+
+    def note_write(self, value: Any, array: Array | None) -> None:  # noqa: B027 (most need not know)
+        """Called for each array in `out`, once the write is queued."""
+
+
+class StreamOrderedLibrary(Library):
+    """One that queues its work, and reuses its memory, in the order of a current stream."""
+
+    # Gives all that `read` depends on but the address, and the address, in a fraction of the time.
+    glance: Callable[[Any], tuple[object, int]]
+    # Gives the stream's handle on the GPU with this ordinal: 0 for the legacy stream.
+    current_stream: Callable[[int], int]
+
+
+def borrow(
+    name: str,
+    owner: object,
+    ordinal: int,
+    home: Stream,
+    address: int,
+    form: Form,
+    strides: Sequence[int] | None,
+    *,
+    is_stream_ordered: bool = False,
+    is_read_only: bool = False,
+) -> GpuView:
+    """`strides` are in bytes. This refuses what would make a kernel fault, and so end CUDA."""
+    shape, dtype = tuple(form.shape), own_dtype(form.dtype)
+    if dtype not in LOADABLE and dtype != np.float16:
+        raise ArgumentTypeError(f"{name} has dtype {form.dtype}", "Convert it to float64 or float32.")
+    strides = contiguous_strides(shape, dtype.itemsize) if strides is None else tuple(strides)
+    if 0 in shape:
+        address = 0
+    elif not address:
+        raise ArgumentValueError(f"{name} has no memory", "Pass an array that holds its values.")
+    moving = [stride for stride, extent in zip(strides, shape, strict=True) if extent > 1]
+    if address and any(part % (dtype.itemsize // (1 + (dtype.kind == "c"))) for part in (address, *moving)):
+        raise ArgumentValueError(f"{name} is not aligned for {dtype}", "Pass a copy of it.")
+    memory = Borrowed(open_gpu(ordinal), home, owner, is_stream_ordered, is_read_only)
+    view = GpuView(memory, address, dtype, shape, strides)
+    low, high = span(view)
+    memory.nbytes = high - low
+    return view

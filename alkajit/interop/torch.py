@@ -1,0 +1,112 @@
+"""PyTorch's tensors, read by their attributes: its `__dlpack__` takes longer than a whole call."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ..codegen.body import BFLOAT16
+from ..errors import ArgumentTypeError, UnsupportedError
+from ..runtime.cuda.driver import LEGACY
+from ..runtime.cuda.gpu import Gpu
+from ..runtime.cuda.streams import Stream
+from ..runtime.layout import Form, contiguous_strides
+from ..runtime.values import LOADABLE
+from .library import ALIGNMENT_BITS, Allocator, Array, StreamOrderedLibrary, borrow
+
+_DTYPES: dict[Any, np.dtype[Any]] = {torch.bfloat16: BFLOAT16, torch.float16: np.dtype(np.float16)} | {
+    getattr(torch, dtype.name): dtype for dtype in LOADABLE if hasattr(torch, dtype.name)
+}
+# The public way makes an object for the stream, and takes a fifth of a call.
+_current_stream = getattr(
+    torch._C, "_cuda_getCurrentRawStream", lambda ordinal: torch.cuda.current_stream(ordinal).cuda_stream
+)
+
+
+def _glance(value: Any) -> tuple[object, int]:
+    address = value.data_ptr()
+    is_special = (value.requires_grad and torch.is_grad_enabled()) or value.is_conj() or value.is_neg()
+    alignment = address & ALIGNMENT_BITS if address else None
+    return (value.dtype, value.shape, value.stride(), value.get_device(), alignment, is_special), address
+
+
+class _Torch(StreamOrderedLibrary):
+    glance = staticmethod(_glance)
+    current_stream = staticmethod(_current_stream)
+
+    def read(self, name: str, value: Any, stream: Stream | None) -> Array:
+        _check(name, value)
+        dtype, is_copy = _DTYPES[value.dtype], value.is_conj() or value.is_neg()
+        tensor = value.detach().resolve_conj().resolve_neg() if is_copy else value
+        if not tensor.is_cuda:
+            plain = tensor.detach().view(torch.int16) if dtype == BFLOAT16 else tensor.detach()
+            array: NDArray[Any] = plain.numpy().view(dtype)
+            array.flags.writeable = not is_copy
+            return array
+        ordinal = tensor.get_device()
+        return borrow(
+            name,
+            tensor,
+            ordinal,
+            Stream(_current_stream(ordinal) or LEGACY),
+            tensor.data_ptr(),
+            Form(tensor.shape, dtype),
+            [stride * dtype.itemsize for stride in tensor.stride()],
+            is_stream_ordered=True,
+            is_read_only=is_copy,
+        )
+
+    def from_host(self, array: NDArray[Any]) -> Any:
+        return torch.from_numpy(array)
+
+    def allocator(self, forms: Sequence[Form], gpu: Gpu) -> Allocator:
+        makers = [
+            functools.partial(
+                torch.empty_strided,  # the quickest of its ways
+                shape,
+                contiguous_strides(shape, 1),
+                dtype=getattr(torch, dtype.name),
+                device=torch.device("cuda", gpu.ordinal),
+            )
+            for shape, dtype in forms
+        ]
+
+        def allocate(addresses: list[Any]) -> list[Any]:
+            tensors = []
+            try:
+                for make in makers:
+                    tensors.append(tensor := make())
+                    addresses.append(tensor.data_ptr())
+            except torch.cuda.OutOfMemoryError:
+                raise gpu.out_of_memory(sum(form.nbytes for form in forms)) from None
+            return tensors
+
+        return allocate
+
+    def note_write(self, value: Any, array: Array | None) -> None:
+        if not value.is_inference():
+            torch.autograd.graph.increment_version(value)  # or a backward pass would use the new values
+
+
+def _check(name: str, value: Any) -> None:
+    if type(value) not in (torch.Tensor, torch.nn.Parameter):
+        raise ArgumentTypeError(f"{name} is of type {type(value).__name__}", "Pass a plain tensor.")
+    if value.layout != torch.strided or value.is_nested or value.device.type not in ("cpu", "cuda"):
+        raise ArgumentTypeError(
+            f"{name} is a {'nested' if value.is_nested else value.layout} tensor on {value.device}",
+            "Pass a dense tensor on the CPU or an NVIDIA GPU.",
+        )
+    if value.dtype not in _DTYPES:
+        raise ArgumentTypeError(f"{name} has dtype {value.dtype}", "Convert it to float64 or float32.")
+    has_tangent = torch.autograd.forward_ad.unpack_dual(value).tangent is not None
+    if has_tangent or (value.requires_grad and torch.is_grad_enabled()):
+        raise UnsupportedError(
+            f"{name} carries a gradient, which the result would lose",
+            "Pass its .detach(), or call under torch.no_grad().",
+        )
+
+
+LIBRARY = _Torch()

@@ -1,0 +1,143 @@
+"""All that follows from a call's dtypes, shapes and strides on any target, worked out once for many calls.
+
+What changes from call to call comes as words: for each argument a scalar's value or an array's address,
+and then the address of each result.
+"""
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..codegen.frame import MOST_PRELOADED
+from ..codegen.results import element_dtype
+from ..ir import Op
+from ..ir.routine import Result
+from .cache.programs import Keyed
+from .launch import Launch, Operand, Words, bind_launch
+from .layout import Form
+from .operands import View, view_of, whole_views
+from .overlaps import Overlaps
+from .probes import run_probes
+from .target import Target
+from .values import is_complex, result_dtype, result_shape
+from .variant import Variant
+
+# Takes the words and the handle of a stream.
+Run = Callable[[Words, int], None]
+
+
+class Batch:
+    """`values` are scalars, or arrays of dtypes that kernels read. It keeps none of them."""
+
+    def __init__(
+        self, variant: Variant, names: Sequence[str], values: Sequence[Any], dtype: np.dtype[Any] | None
+    ) -> None:
+        self.variant = variant
+        self._names = names
+        routine, program = variant.routine, variant.whole.program
+        self.views = whole_views(routine, names, values)
+        self.dtype = dtype = result_dtype(values) if dtype is None else dtype
+        self.shape = result_shape(names, [view.shape if view else () for view in self.views], routine.results)
+        self.points = math.prod(self.shape)
+        self.results = [Form(one.shape + self.shape, element_dtype(one, dtype)) for one in routine.results]
+        self.read_arguments = {routine.sources[number].argument for number in program.inputs}
+        self._probed = {
+            number: self._operand(number, values)
+            for number in routine.probed.inputs
+            if not self.views[routine.sources[number].argument]
+        }
+        self._last_probed: tuple[dict[int, float] | None, dict[int, float]] = (None, {})
+        self._runs: dict[Target, Run] = {}
+
+        self._operands = {number: self._operand(number, values) for number in program.inputs}
+        uniform = frozenset(number for number, one in self._operands.items() if _is_uniform(one.view))
+        *self._once, self.main = (variant.stages(uniform) if self.points > 1 else []) or [variant.whole]
+        for entry, number in enumerate(range(program.n_inputs, self.main.program.n_inputs)):
+            in_scratch = functools.partial(operator.add, entry * dtype.itemsize)
+            self._operands[number] = Operand(-1, in_scratch, View(0, dtype, (), (), ()))
+        self._counters = _counters(self.main)
+
+    @property
+    def has_loops(self) -> bool:
+        return bool(self._counters)
+
+    @functools.cached_property
+    def overlaps(self) -> Overlaps:
+        arrays = sum(bool(self._operands[number].view) for number in self.main.program.inputs)
+        read = {argument: view for argument in self.read_arguments if (view := self.views[argument])}
+        return Overlaps(read, self.results, self.shape, loads_first=arrays <= MOST_PRELOADED)
+
+    def repeats(self, words: Words) -> float:
+        """About how often a point runs its innermost loop. Raises what is certain to go wrong."""
+        return _longest(self._counters, self._probe(words))
+
+    def on(self, target: Target) -> Run:
+        return self._runs.get(target) or self._runs.setdefault(target, self._bind(target))
+
+    def _bind(self, target: Target) -> Run:
+        routine, first = self.variant.routine, len(self.views)
+        main = self._launch(target, self.main, routine.results, self.shape, first)
+        if not routine.probes and not self._once:
+            return main
+        probe, counters = self._probe, self._counters
+        if not self._once:
+            return lambda words, stream: main(words, stream, _longest(counters, probe(words)))
+        (loops,) = self._once
+        entries, loop_counters = len(loops.program.outputs), _counters(loops)
+        once = self._launch(target, loops, (Result(shape=(entries,)),), (), -1)
+
+        def run(words: Words, stream: int) -> None:
+            passes = probe(words)
+            _owner, address = target.scratch(entries * self.dtype.itemsize, stream)
+            words = [*words, address]
+            once(words, stream, _longest(loop_counters, passes))
+            main(words, stream, _longest(counters, passes))
+
+        return run
+
+    def _launch(
+        self, target: Target, keyed: Keyed, results: tuple[Result, ...], shape: tuple[int, ...], first: int
+    ) -> Launch:
+        operands = [self._operands[number] for number in keyed.program.inputs]
+        kernel_for = functools.partial(self.variant.kernel, target, keyed)
+        return bind_launch(kernel_for, operands, results, first, shape, self.dtype)
+
+    def _operand(self, number: int, values: Sequence[Any]) -> Operand:
+        routine = self.variant.routine
+        source = routine.sources[number]
+        argument, whole = source.argument, self.views[source.argument]
+        if whole is None:
+            part = operator.attrgetter("imag" if source.imaginary else "real")
+            return Operand(argument, part if is_complex(values[argument]) else None)
+        view = view_of(source, whole, self._names[argument], source in routine.guarded_entries)
+        if view is None:
+            return Operand(argument, lambda _: math.nan)
+        return Operand(argument, functools.partial(operator.add, view.offset) if view.offset else None, view)
+
+    def _probe(self, words: Words) -> dict[int, float]:
+        if not self.variant.routine.probes:
+            return {}
+        scalars = {number: operand.read(words) for number, operand in self._probed.items()}
+        last_scalars, passes = self._last_probed
+        if scalars != last_scalars:
+            passes = run_probes(self.variant.routine, self._names, self.views, scalars, self.dtype)
+            self._last_probed = scalars, passes
+        return passes
+
+
+def _counters(keyed: Keyed) -> list[int]:
+    return [node.number for node in keyed.program.nodes if node.op is Op.COUNTER]
+
+
+def _longest(counters: Sequence[int], passes: dict[int, float]) -> float:
+    return max([passes.get(counter, 1) for counter in counters], default=1)
+
+
+def _is_uniform(view: View | None) -> bool:
+    return not view or all(
+        extent == 1 or not stride for extent, stride in zip(view.shape, view.strides, strict=True)
+    )

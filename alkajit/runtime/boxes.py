@@ -1,0 +1,53 @@
+"""Cuts a shape into boxes, each a run of consecutive points in C order."""
+
+import bisect
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .operands import View
+
+Box = tuple[slice, ...]  # one for each axis
+
+
+def boxes(shape: tuple[int, ...], fits: Callable[[tuple[int, ...]], bool]) -> Iterator[Box]:
+    """In order, of about equal size, and each with a shape that `fits`, or else of one point."""
+    whole = tuple(slice(0, extent) for extent in shape)
+    if not shape or fits(shape):
+        return iter([whole])
+
+    def fits_with(axis: int, length: int) -> bool:
+        return fits((1,) * axis + (length,) + shape[axis + 1 :])
+
+    axis = next((axis for axis in range(len(shape)) if fits_with(axis, 1)), len(shape) - 1)
+    extent = shape[axis]
+    longest = bisect.bisect(range(1, extent + 1), False, key=lambda length: not fits_with(axis, length))
+    count = -(-extent // max(longest, 1))
+
+    def box(outer: tuple[int, ...], part: int) -> Box:
+        run = slice(extent * part // count, extent * (part + 1) // count)
+        return *(slice(index, index + 1) for index in outer), run, *whole[axis + 1 :]
+
+    return (box(outer, part) for outer in np.ndindex(shape[:axis]) for part in range(count))
+
+
+def points_in(box: Box) -> int:
+    return math.prod(part.stop - part.start for part in box)
+
+
+def cut(array: NDArray[Any], box: Box, batch_axes: int) -> NDArray[Any]:
+    """The part that broadcasts to the box. The batch axes are the last."""
+    extents, parts = array.shape[array.ndim - batch_axes :], box[len(box) - batch_axes :]
+    index: Any = ..., *(part if n > 1 else slice(None) for n, part in zip(extents, parts, strict=True))
+    inside: NDArray[Any] = array[index]
+    return inside
+
+
+def cut_values(values: Sequence[Any], views: Sequence[View | None], box: Box) -> list[Any]:
+    return [
+        cut(value, box, len(view.shape)) if view and view.shape else value
+        for value, view in zip(values, views, strict=True)
+    ]

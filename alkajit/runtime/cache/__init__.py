@@ -1,0 +1,82 @@
+"""Keeps what was compiled: the latest in memory, and more on disk. It may always miss, and never lies."""
+
+import contextlib
+import hashlib
+import sys
+from collections import OrderedDict
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import llvmlite
+import llvmlite.binding as llvm
+import mpmath
+
+from ...codegen import toolchain
+from ...errors import AlkajitError
+from . import disk
+
+T = TypeVar("T")
+
+_MOST_ENTRIES = 128
+_MOST_BYTES = 2**24  # of their stored forms
+
+
+def _compiler_version() -> bytes:
+    """The sources themselves, since the version number stays the same between releases."""
+    versions = sys.version, llvmlite.__version__, llvm.llvm_version_info, mpmath.__version__
+    digest = hashlib.sha256(repr(versions).encode())
+    root = Path(__file__).parents[2]
+    for package in ("ir", "special", "optimize", "codegen", "runtime"):
+        for path in sorted(root.joinpath(package).rglob("*.*")):
+            if path.suffix in (".py", ".ll") or (path.suffix == ".pyc" and path.parent.name != "__pycache__"):
+                with contextlib.suppress(OSError):  # an editor's lock file
+                    digest.update(path.read_bytes())
+    return digest.digest()
+
+
+# Taken at import: the files may be upgraded under a running process.
+_COMPILER = _compiler_version()
+_recent: OrderedDict[tuple[str, object], tuple[Any, int]] = OrderedDict()
+
+
+def cached(
+    key: tuple[object, ...],
+    build: Callable[[], tuple[T, bytes]],
+    load: Callable[[bytes], T],
+    place: object = None,
+) -> T:
+    """`build` gives a product and the bytes from which `load` makes it again.
+
+    The `repr` of `key` must tell all else that shapes the bytes. Each `place` loads its own product.
+    """
+    name = hashlib.sha256(_COMPILER + repr(key).encode()).hexdigest()
+    with toolchain.compiling():
+        if (name, place) not in _recent:
+            product, data = _load_or_build(name, build, load)
+            _recent[name, place] = product, len(data)
+        _recent.move_to_end((name, place))
+        found: T = _recent[name, place][0]
+        while len(_recent) > _MOST_ENTRIES or sum(size for _, size in _recent.values()) > _MOST_BYTES:
+            _recent.popitem(last=False)
+        return found
+
+
+def made_once(made: dict[Any, T], key: object, make: Callable[[], T]) -> T:
+    """Threads that race to the first call share one result."""
+    if key not in made:
+        with toolchain.compiling():
+            if key not in made:
+                made[key] = make()
+    return made[key]
+
+
+def _load_or_build(
+    name: str, build: Callable[[], tuple[T, bytes]], load: Callable[[bytes], T]
+) -> tuple[T, bytes]:
+    if (data := disk.read(name)) is not None:
+        with contextlib.suppress(AlkajitError):  # a driver may refuse what another accepted
+            return load(data), data
+    product, data = build()
+    disk.write(name, data)
+    return product, data

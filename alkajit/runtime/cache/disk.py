@@ -1,0 +1,119 @@
+"""One file for each entry. Processes share them without locks, and any fault is a miss.
+
+An entry is a checksum of its name and data, and then the data. It appears by a rename, and so whole.
+"""
+
+import contextlib
+import hashlib
+import os
+import re
+import stat
+import sys
+import tempfile
+from pathlib import Path
+
+_DEFAULT_MEBIBYTES = 512
+_CHECKSUM_BYTES = 32
+_BLOCK = 4096
+_OUR_FILE = re.compile(r"[0-9a-f]{64}\.(kernel|\w+\.partial)")  # the folder may hold others
+# It grows by a byte for each block written, so that the folder is listed only when it may be full.
+_TALLY = "blocks.tally"
+_SHARE_LEFT_BY_TRIMMING = 0.75
+
+
+def folder() -> Path:
+    if override := os.getenv("ALKAJIT_CACHE_DIR"):
+        return Path(os.path.expanduser(override))
+    base = os.getenv("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME", "")
+    return Path(base if os.path.isabs(base) else os.path.expanduser("~/.cache"), "alkajit")
+
+
+def limit() -> int:
+    """In bytes."""
+    setting = os.getenv("ALKAJIT_CACHE_MIB", "").strip()
+    return 2**20 * (int(setting) if re.fullmatch("[0-9]{1,9}", setting) else _DEFAULT_MEBIBYTES)
+
+
+def read(name: str) -> bytes | None:
+    path = folder() / f"{name}.kernel"
+    try:
+        status = path.stat()
+        if not _is_trusted(status) or status.st_size > limit():
+            return None
+        content = path.read_bytes()
+    except OSError:
+        return None
+    data = content[_CHECKSUM_BYTES:]
+    if content[:_CHECKSUM_BYTES] != _checksum(name, data):
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(path)  # the least recently used go first
+    return data
+
+
+def write(name: str, data: bytes) -> None:
+    size = _CHECKSUM_BYTES + len(data)
+    if size > _SHARE_LEFT_BY_TRIMMING * limit():
+        return
+    with contextlib.suppress(OSError):
+        folder().mkdir(0o700, parents=True, exist_ok=True)
+        descriptor, partial = tempfile.mkstemp(".partial", f"{name}.", folder())
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(_checksum(name, data) + data)
+            _count(size)
+            os.replace(partial, folder() / f"{name}.kernel")
+        finally:
+            Path(partial).unlink(missing_ok=True)
+
+
+def entries() -> list[tuple[Path, int]]:
+    """Each with the room that it takes, the least recently used first."""
+    found = []
+    for path in folder().iterdir() if folder().is_dir() else ():
+        with contextlib.suppress(OSError):  # another process removed it
+            if _OUR_FILE.fullmatch(path.name) and stat.S_ISREG((status := path.stat()).st_mode):
+                found.append((status.st_mtime_ns, path, _blocks(status.st_size) * _BLOCK))
+    return [(path, size) for _, path, size in sorted(found)]
+
+
+def summary() -> str:
+    found = entries()
+    size = sum(size for _, size in found)
+    return f"{folder()}: {len(found)} entries, {size / 2**20:.1f} MiB of {limit() // 2**20} MiB"
+
+
+def trim(most_bytes: float) -> int:
+    """Remove the least recently used entries, and return the room that the rest take."""
+    found = entries()
+    total = sum(size for _, size in found)
+    for path, size in found:
+        if total > most_bytes:
+            path.unlink(missing_ok=True)
+            total -= size
+    with contextlib.suppress(OSError):
+        (folder() / _TALLY).unlink()
+    return total
+
+
+def _count(size: int) -> None:
+    """Add a file that was just written to the tally, and make room if the folder may be full."""
+    tally = folder() / _TALLY
+    if not tally.is_file() or tally.stat().st_size * _BLOCK + size > limit():
+        size = trim(_SHARE_LEFT_BY_TRIMMING * limit())
+    with contextlib.suppress(OSError), tally.open("ab") as file:
+        file.write(bytes(_blocks(size)))
+
+
+def _is_trusted(status: os.stat_result) -> bool:
+    """Entries are run as machine code, so nobody else may have written them."""
+    is_private = sys.platform == "win32" or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)
+    return is_private and stat.S_ISREG(status.st_mode)
+
+
+def _checksum(name: str, data: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + data).digest()
+
+
+def _blocks(size: int) -> int:
+    return -(-size // _BLOCK)

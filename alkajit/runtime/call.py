@@ -1,0 +1,105 @@
+"""Reads the values and the `out` of one call, and finds its device, its stream and its library."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..codegen.body import BFLOAT16
+from ..errors import ArgumentTypeError, ArgumentValueError, ShapeError
+from ..interop import Imported, import_array, library_of
+from ..interop.library import Array, StreamOrderedLibrary
+from ..interop.protocols import PROTOCOLS
+from .cuda.array import DeviceArray, unwrap
+from .cuda.gpu import Gpu
+from .cuda.streams import Stream, read_stream
+from .cuda.view import GpuView
+from .layout import Form
+from .values import PLAIN_ARRAYS, loadable, read_host_array, read_number
+
+
+class Call:
+    """A value is now a scalar, a NumPy array of a dtype that kernels read, or a `GpuView`."""
+
+    def __init__(
+        self,
+        names: Sequence[str],
+        given: Sequence[object],
+        out_names: Sequence[str],
+        outs: Sequence[object] | None,
+        stream: Any,
+    ) -> None:
+        # That of the first device array, unless one is named.
+        self.stream: Stream | None = None if stream is None else read_stream("stream", stream)
+        self.places: dict[Gpu, str] = {}  # the name of the first array on each
+        self.library = PROTOCOLS  # of the results
+        self.values = list(map(self._read_value, names, given))
+        self._out_names = out_names
+        self._outs = list(map(self._read_out, out_names, outs or ()))
+        self.outs = None if outs is None else [out.array for out in self._outs]
+
+    def check_outs(self, forms: Sequence[Form]) -> None:
+        for name, out, (shape, dtype) in zip(self._out_names, self.outs or (), forms, strict=False):
+            on_gpu = isinstance(out, GpuView)
+            remedy = f"Pass a writable {dtype} array of shape {shape}, on the device of the other arrays."
+            if self.places and not on_gpu:
+                gpu, other = next(iter(self.places.items()))
+                raise ArgumentValueError(
+                    f"{name} is on the host, but {other} is on GPU {gpu.ordinal}", remedy
+                )
+            if out.dtype != dtype:
+                found = "bfloat16" if out.dtype == BFLOAT16 else out.dtype
+                raise ArgumentTypeError(f"{name} has dtype {found}, but the result is {dtype}", remedy)
+            if out.shape != shape:
+                raise ShapeError(f"{name} has shape {out.shape}, but the result has shape {shape}", remedy)
+            if 0 not in shape and any(
+                n > 1 and not stride for n, stride in zip(shape, out.strides, strict=True)
+            ):
+                raise ArgumentValueError(f"{name} is broadcast, and so read-only", remedy)
+            if out.memory.is_read_only if isinstance(out, GpuView) else not out.flags.writeable:
+                raise ArgumentValueError(f"{name} is read-only", remedy)
+
+    def note_writes(self) -> None:
+        for out in self._outs:
+            out.library.note_write(out.source, out.array)
+
+    def _read_value(self, name: str, value: Any) -> Any:
+        if type(value) is float:
+            return value
+        if imported := self._import(name, value):
+            if isinstance(imported.array, GpuView):
+                return imported.array
+            array = imported.array
+            array = array if array.dtype == BFLOAT16 else read_host_array(name, array)
+        elif type(value) is not np.ndarray and (number := read_number(name, value)) is not None:
+            return number
+        else:
+            array = read_host_array(name, value)
+        return loadable(array) if array.ndim or array.dtype == BFLOAT16 else array[()]
+
+    def _read_out(self, name: str, out: Any) -> Imported:
+        if type(out) in PLAIN_ARRAYS:
+            return Imported(PROTOCOLS, out if type(out) is np.ndarray else np.asarray(out), out)
+        if not (imported := self._import(name, out)):
+            raise ArgumentTypeError(f"{name} is of type {type(out).__name__}", "Pass an array to write to.")
+        return imported
+
+    def _import(self, name: str, value: Any) -> Imported | None:
+        if isinstance(value, DeviceArray):
+            imported: Imported | None = Imported(PROTOCOLS, unwrap(value), value)
+        else:
+            imported = import_array(name, value, self.stream)
+        array: Array | None = imported.array if imported else None
+        if imported and not self.places and (isinstance(array, GpuView) or self.library is PROTOCOLS):
+            self.library = imported.library
+        if isinstance(array, GpuView):
+            self.places.setdefault(array.memory.gpu, name)
+            self.stream = self.stream or array.memory.home
+        return imported
+
+
+def with_rows(name: str, value: Any) -> Any:
+    """An array of any library but NumPy, as one whose rows are views. None for anything else."""
+    if isinstance(value, DeviceArray) or isinstance(library_of(value), StreamOrderedLibrary):
+        return value
+    return import_array(name, value)

@@ -1,0 +1,80 @@
+"""Keeps other libraries' arrays alive until the kernels that use them have run.
+
+Their allocators know nothing of our work, and would give the memory of a dropped array to the next.
+"""
+
+import threading
+import time
+from collections import deque
+from dataclasses import dataclass, field
+
+from .gpu import Gpu
+from .streams import Event
+
+# Past this share of the GPU's memory, a call waits for the earlier ones on its stream. Otherwise a loop
+# that runs ahead of the GPU would hold all of its temporaries at once.
+_MOST_HELD_SHARE = 1 / 16
+_SECONDS_BETWEEN_LOOKS = 0.002
+
+
+@dataclass
+class _Queue:
+    held: deque[tuple[Event, object, int]] = field(default_factory=deque)
+    nbytes: int = 0
+
+    def pop_finished(self) -> list[object]:
+        finished: list[object] = []
+        while self.held and not self.held[0][0].is_pending():
+            self.nbytes -= self.held[0][2]
+            finished.append(self.held.popleft())
+        return finished
+
+
+_lock = threading.RLock()
+_queues: dict[tuple[Gpu, int], _Queue] = {}  # by stream. A thread watches them while there are any.
+
+
+def hold(gpu: Gpu, stream: int, owners: object, nbytes: int) -> None:
+    """Until all that is on the stream so far has run."""
+    with gpu:
+        if gpu.is_capturing(stream):  # nothing runs yet, and an event would become part of the graph
+            return
+        event = Event().record(stream)
+        with _lock:
+            is_watched = bool(_queues)
+            queue = _queues.get((gpu, stream)) or _queues.setdefault((gpu, stream), _Queue())
+            queue.held.append((event, owners, nbytes))
+            queue.nbytes += nbytes
+            is_full = queue.nbytes > _MOST_HELD_SHARE * gpu.info.memory and len(queue.held) > 1
+            earlier = queue.held[-2][0] if is_full else None
+        if not is_watched:
+            try:
+                threading.Thread(target=_watch, name="alkajit-holding", daemon=False).start()
+            except RuntimeError:  # Python is exiting, or has no thread to spare
+                _watch()
+        if earlier:
+            earlier.wait()
+            _release_finished()
+
+
+def _watch() -> None:
+    """It ends when nothing is held, so it keeps Python from exiting only while kernels run."""
+    while True:
+        time.sleep(_SECONDS_BETWEEN_LOOKS)
+        with _lock:
+            finished = _release_finished()
+            for key in [key for key, queue in _queues.items() if not queue.held]:
+                del _queues[key]
+            if not _queues:
+                return
+        del finished
+
+
+def _release_finished() -> list[object]:
+    """Drop the result outside the lock: an owner's finaliser may do anything."""
+    with _lock:
+        finished = []
+        for (gpu, _), queue in list(_queues.items()):
+            with gpu, gpu.despite_captures():
+                finished += queue.pop_finished()
+        return finished

@@ -1,0 +1,82 @@
+"""Streams that callers name, and events that order one after another. The GPU's context must be current."""
+
+import contextlib
+import numbers
+from typing import Any, NamedTuple
+
+from ...errors import AlkajitError, ArgumentTypeError, ArgumentValueError
+from . import driver
+from .driver import LEGACY, PER_THREAD, check
+
+_HANDLES = range(2**16, 2**63, 8)  # any other handle is an aligned address, which the driver would follow
+
+
+class Stream(NamedTuple):
+    handle: int
+    owner: object = None  # keeps it from being destroyed; None if we cannot
+
+
+LEGACY_STREAM = Stream(LEGACY)
+
+
+def read_stream(name: str, value: Any) -> Stream:
+    remedy = "Pass a stream of CuPy, PyTorch, Numba or cuda.core, or the integer handle of one."
+    if protocol := getattr(value, "__cuda_stream__", None):
+        _version, handle = protocol() if callable(protocol) else protocol
+    elif type(value).__name__ in ("CUstream", "cudaStream_t"):
+        handle, value = int(value), None
+    elif hasattr(value, "synchronize"):  # older PyTorch, and older CuPy
+        handle = getattr(value, "cuda_stream", getattr(value, "ptr", None))
+    else:
+        handle = value
+    if not isinstance(handle, numbers.Integral) or isinstance(handle, bool):
+        raise ArgumentTypeError(f"{name} is of type {type(value).__name__}", remedy)
+    if int(handle) in (0, LEGACY, PER_THREAD):
+        return Stream(int(handle) or LEGACY)
+    if int(handle) not in _HANDLES:
+        raise ArgumentValueError(f"{name} is {handle}, which is no stream's handle", remedy)
+    return Stream(int(handle), None if value is handle else value)
+
+
+def new_stream() -> int:
+    """It is not ordered against the legacy stream, and lasts as long as the process."""
+    cu = driver.api()
+    return int(check("making a stream", cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)))
+
+
+def order(first: int, then: int) -> None:
+    """What is queued on `then` from now on waits for what is on `first` so far."""
+    if first != then:
+        Event().record(first).precede(then)
+
+
+class Event:
+    _handle = None
+
+    def __init__(self) -> None:
+        self._api = cu = driver.api()
+        self._handle = check("making an event", cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+
+    def record(self, stream: int) -> "Event":
+        check("recording an event", self._api.cuEventRecord(self._handle, stream))
+        return self
+
+    def record_all_streams(self, context: Any) -> "Event":
+        with contextlib.suppress(AlkajitError, RuntimeError):
+            check("recording an event", self._api.cuCtxRecordEvent(context, self._handle))
+            return self
+        check("waiting for the GPU", self._api.cuCtxSynchronize())  # drivers before CUDA 12.5
+        return self
+
+    def precede(self, stream: int) -> None:
+        check("ordering streams", self._api.cuStreamWaitEvent(stream, self._handle, 0))
+
+    def is_pending(self) -> bool:
+        return bool(self._api.cuEventQuery(self._handle)[0] == self._api.CUresult.CUDA_ERROR_NOT_READY)
+
+    def wait(self) -> None:
+        check("waiting for the GPU", self._api.cuEventSynchronize(self._handle))
+
+    def __del__(self, is_over: Any = driver.process.is_over) -> None:
+        if self._handle is not None and not is_over():
+            self._api.cuEventDestroy(self._handle)

@@ -1,0 +1,84 @@
+"""An array on a GPU, whoever owns its memory."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...errors import ArgumentTypeError, ArgumentValueError, ShapeError, TableIndexError
+from ..layout import Form, contiguous_strides, round_up, span
+from .gpu import Gpu
+from .memory import Memory, Pooled
+from .streams import Stream
+
+ALIGNMENT = 256  # of each array, so that a warp's accesses fill whole cache lines
+
+
+class GpuView(NamedTuple):
+    memory: Memory
+    ptr: int  # 0 if it is empty
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes
+
+    @property
+    def form(self) -> Form:
+        return Form(self.shape, self.dtype)
+
+    def may_overlap(self, other: "GpuView") -> bool:
+        (low, high), (other_low, other_high) = span(self), span(other)
+        return self.ptr + low < other.ptr + other_high and other.ptr + other_low < self.ptr + high
+
+    def select(self, index: Any) -> "GpuView":
+        """By NumPy's basic indexing."""
+        items = index if isinstance(index, tuple) else (index,)
+        for item in items:
+            is_integer = isinstance(item, int | np.integer) and not isinstance(item, bool)
+            if not (is_integer or item is None or item is ... or isinstance(item, slice)):
+                raise ArgumentTypeError(
+                    f"an index is of type {type(item).__name__}", "Use integers, slices, None and ... alone."
+                )
+        has_ellipsis = any(item is ... for item in items)
+        remedy = f"Index within the shape {self.shape}."
+        stand_in = self._stand_in()
+        try:
+            part = stand_in[items if has_ellipsis else (*items, ...)]  # never a scalar, which would be read
+        except (IndexError, OverflowError) as error:
+            raise TableIndexError(str(error), remedy) from None
+        except TypeError as error:
+            raise ArgumentTypeError(str(error), remedy) from None
+        except ValueError as error:
+            raise ArgumentValueError(str(error), remedy) from None
+        ptr = self.ptr + part.ctypes.data - stand_in.ctypes.data if part.size else 0
+        return self._replace(ptr=ptr, shape=part.shape, strides=part.strides)
+
+    def broadcast_to(self, shape: tuple[int, ...]) -> "GpuView":
+        try:
+            strides = np.broadcast_to(self._stand_in(), shape).strides
+        except ValueError:
+            raise ShapeError(
+                f"an array of shape {self.shape} does not fit into one of shape {shape}",
+                "A slice ends where its array does. Check the offset and the length.",
+            ) from None
+        return self._replace(shape=shape, strides=strides)
+
+    def _stand_in(self) -> np.ndarray[Any, Any]:
+        """A NumPy array with the same layout, and no memory behind it."""
+        return np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), self.shape, self.strides)
+
+
+def new_views(gpu: Gpu, forms: Sequence[Form], stream: Stream) -> list[GpuView]:
+    """Contiguous arrays that share one allocation."""
+    *starts, size = itertools.accumulate((round_up(form.nbytes, ALIGNMENT) for form in forms), initial=0)
+    memory = Pooled(gpu, size, stream)
+    return [
+        GpuView(
+            memory,
+            0 if 0 in shape else memory.address + start,
+            dtype,
+            shape,
+            contiguous_strides(shape, dtype.itemsize),
+        )
+        for (shape, dtype), start in zip(forms, starts, strict=True)
+    ]
