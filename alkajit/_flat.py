@@ -211,7 +211,7 @@ class CudaCompiledFn:
             lambda: load_compiled(gpu, self._key, lambda: self._code, gpu_kernels.FLAT_ENTRY),
         )
         if count and self.n_outputs:
-            module.launch_words([out_ptr, in_ptr, count], count, LEGACY)
+            module.launch([out_ptr, in_ptr, count], count, LEGACY)
 
 
 def compile_cuda(

@@ -17,7 +17,7 @@ from .runtime import progress
 from .runtime.evaluator import Evaluator
 from .runtime.values import read_integer
 
-_CALL_OPTIONS = ("out", "stream", "progress")
+_CALL_OPTIONS = frozenset({"out", "stream", "progress"})
 _AS_IT_IS = contextlib.nullcontext()
 
 
@@ -56,15 +56,17 @@ class CompiledFunction:
         return self._arrange((point and point(*flat)) or self._evaluator.run(flat))
 
     def _call_with_keywords(self, values: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        options = {
-            name: keywords.pop(name)
-            for name in _CALL_OPTIONS
-            if name in keywords and not self._parameters.awaits(name, len(values))
-        }
-        values, out = self._parameters.bind(values, keywords), options.get("out")
-        outs, names = (None, ()) if out is None else (self._outs.arrays(out), self._outs.names)
+        options = keywords
+        if len(values) != self._parameters.plain_count or not _CALL_OPTIONS.issuperset(keywords):
+            names = _CALL_OPTIONS.intersection(keywords)
+            options = {
+                name: keywords.pop(name) for name in names if not self._parameters.awaits(name, len(values))
+            }
+            values = self._parameters.bind(values, keywords)
+        out = options.get("out")
+        outs, labels = (None, ()) if out is None else (self._outs.arrays(out), self._outs.names)
         with progress.reporting(options["progress"]) if "progress" in options else _AS_IT_IS:
-            results = self._evaluator.run(values, outs, names, options.get("stream"))
+            results = self._evaluator.run(values, outs, labels, options.get("stream"))
         return self._arrange(results) if out is None else out
 
     @functools.cached_property

@@ -24,7 +24,13 @@ from .workloads import LARGE_WORKLOADS, WORKLOADS, Workload
 MACHINES = {"gpu": Gpu, "cpu": Cpu}
 CHECKED_POINTS = 16
 TOLERANCE = 1e-11  # of the largest value of each output
-CACHE_VARIABLES = ("CUPY_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH")
+CACHE_VARIABLES = (
+    "ALKAJIT_CACHE_DIR",
+    "CUPY_CACHE_DIR",
+    "TORCHINDUCTOR_CACHE_DIR",
+    "TRITON_CACHE_DIR",
+    "CUDA_CACHE_PATH",
+)
 
 
 class Timing(NamedTuple):

@@ -1,6 +1,7 @@
 """Device arrays, the flat kernel, and the driver layer."""
 
 import gc
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,7 +9,9 @@ import pytest
 
 import alkajit
 from alkajit.codegen import nvptx
+from alkajit.runtime import cache
 from alkajit.runtime.cuda import driver, module
+from alkajit.runtime.cuda.gpu import open_gpu
 
 from .support import run_python, x, y
 
@@ -17,7 +20,7 @@ A, B = np.random.default_rng(0).integers(1, 99, (2, 1001)).astype(float)
 
 
 def free_memory():
-    gpu = alkajit.to_device([0])._gpu
+    gpu = open_gpu(0)
     with gpu:
         return gpu.api.cuMemGetInfo()[1]
 
@@ -104,7 +107,7 @@ def test_the_oldest_architecture_runs_and_a_newer_one_is_refused():
 def test_rejected_ptx_brings_the_drivers_log(in_parts):
     ptx = alkajit.compile_cuda(x, [x]).ptx.replace("ret;", "nonsense;")
     with pytest.raises(alkajit.CompileError, match="nonsense"):
-        module.Module(alkajit.to_device(A)._gpu, nvptx.Compiled(ptx, "", in_parts), "alkajit_eval")
+        module.load_compiled(open_gpu(0), (ptx,), lambda: nvptx.Compiled(ptx, "", in_parts), "alkajit_eval")
 
 
 @pytest.mark.parametrize(("grid", "block"), [(1, 1), (3, 33), (5000, 256)])
@@ -126,8 +129,10 @@ def test_cupy_reads_a_result_in_place():
     assert np.array_equal(view.get(), 2 * A)
 
 
-def test_a_module_is_loaded_once_and_freed_with_its_function(monkeypatch):
+def test_a_module_is_loaded_once_and_unloaded_once_nothing_holds_it(monkeypatch):
     gc.collect()
+    monkeypatch.setattr(module, "_unused", defaultdict(list))
+    monkeypatch.setattr(module, "_UNLOADED_TOGETHER", 1)
     cu, events = driver.api(), []
     for name in ("cuModuleLoadDataEx", "cuModuleUnload"):
 
@@ -143,7 +148,10 @@ def test_a_module_is_loaded_once_and_freed_with_its_function(monkeypatch):
     ]
     assert events == [("cuModuleLoadDataEx", 0)] * 2
     del f, kernel
-    assert events[2:] == [("cuModuleUnload", 0)] * 2
+    cache._recent.clear()
+    assert not events[2:]  # a finaliser must not wait for the GPU
+    alkajit.lambdify(x, x + 2)(results[0])
+    assert events[2:] == [("cuModuleUnload", 0)] * 2 + [("cuModuleLoadDataEx", 0)]
     assert np.array_equal(results[2].numpy(), A + 1)
 
 

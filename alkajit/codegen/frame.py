@@ -85,9 +85,12 @@ class FramePacker:
             words += steps if array.step is Step.ANY else steps[:-1]
             words += itertools.chain(*axes)
         self._layout = struct.pack(f"={len(words)}q", *words)
-        scalar = "f4x" if signature.dtype == np.float32 else "d"
-        operands = "".join("Q" if array else scalar for array in signature.operands)
-        self._pack = struct.Struct(f"={operands}{len(signature.results)}Q").pack
+        scalar = "f" if signature.dtype == np.float32 else "d"
+        # The code that `struct` has for each word that changes from call to call.
+        self.slots = ["Q" if array else scalar for array in signature.operands] + ["Q"] * len(
+            signature.results
+        )
+        self._pack = struct.Struct("=" + "".join(self.slots).replace("f", "f4x")).pack
 
     def pack(self, words: Sequence[float]) -> bytes:
         """The operands, and then the results. A scalar is a float, and an address an int."""

@@ -21,3 +21,4 @@ def _read(name: str) -> str:
 # Read at import, so that they match the Python that calls them even after an upgrade.
 THREAD_POOL = _thread_pool()
 POINT_CALL = _read("point_call.ll")
+LAUNCH_CALL = _read("launch_call.ll")

@@ -17,8 +17,13 @@ from ..runtime.values import PLAIN_ARRAYS, own_dtype
 from .library import Array, Library
 from .protocols import PROTOCOLS, has_protocol
 
-# By the name of the library and of its file here: the class of its arrays.
-_CLASSES = {"cupy": "ndarray", "torch": "Tensor", "jax": "Array"}
+# By the name of the file here: the library, and the class of its arrays.
+_CLASSES = {
+    "own": ("alkajit", "DeviceArray"),
+    "cupy": ("cupy", "ndarray"),
+    "torch": ("torch", "Tensor"),
+    "jax": ("jax", "Array"),
+}
 _libraries: dict[type, Library] = {}
 
 
@@ -69,8 +74,8 @@ def library_of(value: Any) -> Library | None:
         return library
     if isinstance(value, np.ndarray | np.generic | int | float | list | tuple):
         return None
-    for name, array_class in _CLASSES.items():
-        if isinstance(value, getattr(sys.modules.get(name), array_class, ())):
+    for name, (package, array_class) in _CLASSES.items():
+        if isinstance(value, getattr(sys.modules.get(package), array_class, ())):
             with toolchain.compiling():  # so that no fork splits the import
                 module = importlib.import_module(f"{__name__}.{name}")
             return _libraries.setdefault(type(value), module.LIBRARY)

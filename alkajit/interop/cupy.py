@@ -36,13 +36,13 @@ class _CuPy(StreamOrderedLibrary):
         home, form = Stream(_current_stream(ordinal) or LEGACY), Form(value.shape, value.dtype)
         return borrow(name, value, ordinal, home, value.data.ptr, form, value.strides, is_stream_ordered=True)
 
-    def allocator(self, forms: Sequence[Form], gpu: Gpu) -> Allocator:
+    def allocator(self, forms: Sequence[Form], gpu: Gpu, stream: Stream) -> Allocator:
         ordinal, current_device, new_array = gpu.ordinal, cupy.cuda.runtime.getDevice, cupy.ndarray
 
         def allocate(addresses: list[Any]) -> list[Any]:
             if current_device() != ordinal:
                 with cupy.cuda.Device(ordinal):
-                    return self.allocator(forms, gpu)(addresses)
+                    return self.allocator(forms, gpu, stream)(addresses)
             arrays = []
             try:
                 for shape, dtype in forms:

@@ -15,10 +15,10 @@ from ..runtime.cuda.view import GpuView
 from ..runtime.layout import Form
 from ..runtime.values import own_dtype
 from . import dlpack
-from .library import Allocator, Array, Library
+from .library import Allocator, Array, GpuLibrary
 
 
-class _Jax(Library):
+class _Jax(GpuLibrary):
     def read(self, name: str, value: Any, stream: Stream | None) -> Array:
         if isinstance(value, jax.core.Tracer):
             raise UnsupportedError(
@@ -33,7 +33,7 @@ class _Jax(Library):
         with _exactly_and_now():
             return jax.device_put(array, jax.local_devices(backend="cpu")[0])
 
-    def allocator(self, forms: Sequence[Form], gpu: Gpu) -> Allocator:
+    def allocator(self, forms: Sequence[Form], gpu: Gpu, stream: Stream) -> Allocator:
         """JAX takes most of a GPU's memory at its start, so results come from there too."""
         device = next(one for one in jax.local_devices(backend="gpu") if one.local_hardware_id == gpu.ordinal)
 

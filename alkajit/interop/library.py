@@ -31,25 +31,33 @@ class Library(ABC):
         """The result for a caller who passed this library's host arrays."""
         return array if array.ndim else array[()]
 
-    def allocator(self, forms: Sequence[Form], gpu: Gpu) -> Allocator | None:
-        """None if the results are `DeviceArray`s."""
-        return None
+    def note_write(self, value: Any, array: Array | None) -> None:  # noqa: B027 (most need not know)
+        """Called for each array in `out`, once the write is certain."""
+
+
+class GpuLibrary(Library):
+    """One that can hold results on a GPU."""
+
+    @abstractmethod
+    def allocator(self, forms: Sequence[Form], gpu: Gpu, stream: Stream) -> Allocator:
+        """The stream is the one that will fill them. Most libraries allocate on their own."""
 
     def deliver(self, result: Any, view: GpuView) -> Any:
         """What the caller gets for an allocated array, once the kernel that fills it is queued."""
         return result
 
-    def note_write(self, value: Any, array: Array | None) -> None:  # noqa: B027 (most need not know)
-        """Called for each array in `out`, once the write is queued."""
 
-
-class StreamOrderedLibrary(Library):
+class StreamOrderedLibrary(GpuLibrary):
     """One that queues its work, and reuses its memory, in the order of a current stream."""
 
     # Gives all that `read` depends on but the address, and the address, in a fraction of the time.
     glance: Callable[[Any], tuple[object, int]]
     # Gives the stream's handle on the GPU with this ordinal: 0 for the legacy stream.
     current_stream: Callable[[int], int]
+
+    def is_glance_enough(self, value: Any, view: GpuView) -> bool:
+        """Whether `read` gave the array itself, which needs no ordering with the current stream."""
+        return view.memory.owner is value
 
 
 def borrow(

@@ -7,7 +7,6 @@ import numpy as np
 
 from ..errors import ArgumentTypeError, ArgumentValueError
 from ..runtime.cuda import driver
-from ..runtime.cuda.memory import Borrowed
 from ..runtime.cuda.streams import LEGACY_STREAM, Stream, read_stream
 from ..runtime.cuda.view import GpuView
 from ..runtime.layout import Form, span
@@ -23,11 +22,7 @@ class _Protocols(Library):
 
     def note_write(self, value: Any, array: Array | None) -> None:
         # DLPack has no way to make the owner's stream wait for ours.
-        if (
-            isinstance(array, GpuView)
-            and isinstance(array.memory, Borrowed)
-            and not _preferred_interface(value)
-        ):
+        if isinstance(array, GpuView) and not _preferred_interface(value):
             array.memory.gpu.wait(array.memory.home.handle)
 
 

@@ -62,7 +62,7 @@ class _Torch(StreamOrderedLibrary):
     def from_host(self, array: NDArray[Any]) -> Any:
         return torch.from_numpy(array)
 
-    def allocator(self, forms: Sequence[Form], gpu: Gpu) -> Allocator:
+    def allocator(self, forms: Sequence[Form], gpu: Gpu, stream: Stream) -> Allocator:
         makers = [
             functools.partial(
                 torch.empty_strided,  # the quickest of its ways

@@ -1,5 +1,6 @@
 """Programs, and the builder that makes them."""
 
+import functools
 import itertools
 from collections import Counter
 from collections.abc import Sequence
@@ -50,7 +51,7 @@ class Program:
     n_inputs: int
     nonnegative_inputs: frozenset[int]  # by the user's promise
 
-    @property
+    @functools.cached_property
     def cost(self) -> int:
         """Roughly, in additions."""
         return sum(

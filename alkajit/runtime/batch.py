@@ -16,13 +16,14 @@ from ..codegen.frame import MOST_PRELOADED
 from ..codegen.results import element_dtype
 from ..ir import Op
 from ..ir.routine import Result
+from .boxes import Box, cut
 from .cache.programs import Keyed
-from .launch import Launch, Operand, Words, bind_launch
+from .launch import Operand, bind_launch
 from .layout import Form
 from .operands import View, view_of, whole_views
 from .overlaps import Overlaps
 from .probes import run_probes
-from .target import Target
+from .target import Launch, Target, Words
 from .values import is_complex, result_dtype, result_shape
 from .variant import Variant
 
@@ -52,18 +53,26 @@ class Batch:
         }
         self._last_probed: tuple[dict[int, float] | None, dict[int, float]] = (None, {})
         self._runs: dict[Target, Run] = {}
+        self._scratch_word = len(values) + len(self.results)
 
         self._operands = {number: self._operand(number, values) for number in program.inputs}
         uniform = frozenset(number for number, one in self._operands.items() if _is_uniform(one.view))
         *self._once, self.main = (variant.stages(uniform) if self.points > 1 else []) or [variant.whole]
         for entry, number in enumerate(range(program.n_inputs, self.main.program.n_inputs)):
             in_scratch = functools.partial(operator.add, entry * dtype.itemsize)
-            self._operands[number] = Operand(-1, in_scratch, View(0, dtype, (), (), ()))
+            self._operands[number] = Operand(self._scratch_word, in_scratch, View(0, dtype, (), (), ()))
         self._counters = _counters(self.main)
 
-    @property
-    def has_loops(self) -> bool:
-        return bool(self._counters)
+    def cut(self, values: Sequence[Any], box: Box) -> list[Any]:
+        """The parts of its values that lie in the box."""
+        return [
+            cut(value, box, len(view.shape)) if view and view.shape else value
+            for value, view in zip(values, self.views, strict=True)
+        ]
+
+    def with_values(self, values: Sequence[Any]) -> "Batch":
+        """Of the same kinds, in other shapes or strides."""
+        return Batch(self.variant, self._names, values, self.dtype)
 
     @functools.cached_property
     def overlaps(self) -> Overlaps:
@@ -73,7 +82,10 @@ class Batch:
 
     def repeats(self, words: Words) -> float:
         """About how often a point runs its innermost loop. Raises what is certain to go wrong."""
-        return _longest(self._counters, self._probe(words))
+        return _longest(self._counters, self._probe(words)) if self.variant.routine.probes else 1
+
+    def has_run_on(self, target: Target) -> bool:
+        return target in self._runs
 
     def on(self, target: Target) -> Run:
         return self._runs.get(target) or self._runs.setdefault(target, self._bind(target))
@@ -88,7 +100,7 @@ class Batch:
             return lambda words, stream: main(words, stream, _longest(counters, probe(words)))
         (loops,) = self._once
         entries, loop_counters = len(loops.program.outputs), _counters(loops)
-        once = self._launch(target, loops, (Result(shape=(entries,)),), (), -1)
+        once = self._launch(target, loops, (Result(shape=(entries,)),), (), self._scratch_word)
 
         def run(words: Words, stream: int) -> None:
             passes = probe(words)

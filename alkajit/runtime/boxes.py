@@ -1,14 +1,11 @@
 """Cuts a shape into boxes, each a run of consecutive points in C order."""
 
 import bisect
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-
-from .operands import View
 
 Box = tuple[slice, ...]  # one for each axis
 
@@ -34,8 +31,8 @@ def boxes(shape: tuple[int, ...], fits: Callable[[tuple[int, ...]], bool]) -> It
     return (box(outer, part) for outer in np.ndindex(shape[:axis]) for part in range(count))
 
 
-def points_in(box: Box) -> int:
-    return math.prod(part.stop - part.start for part in box)
+def shape_of(box: Box) -> tuple[int, ...]:
+    return tuple([part.stop - part.start for part in box])
 
 
 def cut(array: NDArray[Any], box: Box, batch_axes: int) -> NDArray[Any]:
@@ -44,10 +41,3 @@ def cut(array: NDArray[Any], box: Box, batch_axes: int) -> NDArray[Any]:
     index: Any = ..., *(part if n > 1 else slice(None) for n, part in zip(extents, parts, strict=True))
     inside: NDArray[Any] = array[index]
     return inside
-
-
-def cut_values(values: Sequence[Any], views: Sequence[View | None], box: Box) -> list[Any]:
-    return [
-        cut(value, box, len(view.shape)) if view and view.shape else value
-        for value, view in zip(values, views, strict=True)
-    ]

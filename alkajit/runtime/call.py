@@ -1,6 +1,6 @@
 """Reads the values and the `out` of one call, and finds its device, its stream and its library."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,13 @@ from ..errors import ArgumentTypeError, ArgumentValueError, ShapeError
 from ..interop import Imported, import_array, library_of
 from ..interop.library import Array, StreamOrderedLibrary
 from ..interop.protocols import PROTOCOLS
-from .cuda.array import DeviceArray, unwrap
+from .batch import Batch
 from .cuda.gpu import Gpu
 from .cuda.streams import Stream, read_stream
 from .cuda.view import GpuView
-from .layout import Form
-from .values import PLAIN_ARRAYS, loadable, read_host_array, read_number
+from .layout import Form, is_contiguous
+from .target import Words
+from .values import PLAIN_ARRAYS, address_of, loadable, read_host_array, read_number, word_of
 
 
 class Call:
@@ -59,6 +60,20 @@ class Call:
             if out.memory.is_read_only if isinstance(out, GpuView) else not out.flags.writeable:
                 raise ArgumentValueError(f"{name} is read-only", remedy)
 
+    def destinations(
+        self, batch: Batch, words: Words, allocate: Callable[[Sequence[Form]], list[Any]]
+    ) -> tuple[list[Any], list[tuple[Any, Any]]]:
+        """Where the kernel writes, and each array of `out` that must then get a copy, with its source."""
+        arrays = list(self.outs or ())
+        direct = {number: word_for(out) for number, out in enumerate(arrays) if is_direct(out)}
+        clashing = batch.overlaps.clashing(words, direct.items())
+        numbers = [number for number in range(len(arrays)) if number in clashing or number not in direct]
+        spares = allocate([batch.results[number] for number in numbers]) if numbers else []
+        indirect = [(arrays[number], spare) for number, spare in zip(numbers, spares, strict=True)]
+        for number, spare in zip(numbers, spares, strict=True):
+            arrays[number] = spare
+        return arrays, indirect
+
     def note_writes(self) -> None:
         for out in self._outs:
             out.library.note_write(out.source, out.array)
@@ -85,10 +100,7 @@ class Call:
         return imported
 
     def _import(self, name: str, value: Any) -> Imported | None:
-        if isinstance(value, DeviceArray):
-            imported: Imported | None = Imported(PROTOCOLS, unwrap(value), value)
-        else:
-            imported = import_array(name, value, self.stream)
+        imported = import_array(name, value, self.stream)
         array: Array | None = imported.array if imported else None
         if imported and not self.places and (isinstance(array, GpuView) or self.library is PROTOCOLS):
             self.library = imported.library
@@ -98,8 +110,20 @@ class Call:
         return imported
 
 
+def word_for(value: Any) -> Any:
+    """Of a value that has been read."""
+    if type(value) is GpuView:
+        return value.ptr
+    return address_of(value) if isinstance(value, np.ndarray) else word_of(value)
+
+
+def is_direct(out: Any) -> bool:
+    """Whether a kernel can store there."""
+    return is_contiguous(out) and not (type(out) is GpuView and out.ptr % out.dtype.itemsize)
+
+
 def with_rows(name: str, value: Any) -> Any:
     """An array of any library but NumPy, as one whose rows are views. None for anything else."""
-    if isinstance(value, DeviceArray) or isinstance(library_of(value), StreamOrderedLibrary):
+    if isinstance(library_of(value), StreamOrderedLibrary):
         return value
     return import_array(name, value)

@@ -6,14 +6,18 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..errors import ArgumentValueError
+from ..interop import library_of
 from ..interop.library import StreamOrderedLibrary
 from ..ir.routine import Routine
-from . import execution, placement, shortcuts
+from . import on_device, shortcuts
 from .batch import Batch
 from .cache import made_once
-from .call import Call
+from .call import Call, is_direct
 from .cpu.point import PointCall, point_call
+from .cpu.target import cpu_target
 from .cuda.gpu import Gpu, open_gpu
+from .cuda.view import GpuView
+from .on_host import HostRunner
 from .shortcuts import Shortcut
 from .values import FLOAT64, SCALARS, is_complex
 from .variant import Variant
@@ -42,6 +46,7 @@ class Evaluator:
         self._math = math
         self._variants: dict[frozenset[int], Variant] = {}
         self._batches: dict[object, Batch] = {}
+        self._host_runners: dict[object, HostRunner] = {}
         self._shortcuts: dict[object, Shortcut] = {}
         self._glances = dict(shortcuts.SCALAR_GLANCES)
         self.point: PointCall | None = None  # quicker than `run`, once that has seen scalars
@@ -64,9 +69,9 @@ class Evaluator:
         batch = self._batch(call.values)
         call.check_outs(batch.results)
         if gpu and call.places:
-            results = execution.on_device(gpu, call, batch, self._batch)
+            results = on_device.run(call, gpu, batch, self._batch)
         else:
-            results = execution.on_host(gpu, call, batch, self._batch, may_choose=self._device == "auto")
+            results = self._host_runner(batch, call).run(call, gpu)
         call.note_writes()
         if stream is None and not shortcut:
             self._add_shortcut(given, call, batch, gpu)
@@ -112,26 +117,39 @@ class Evaluator:
         )
         return _keep(self._batches, key, Batch(variant, self._names, values, self._dtype))
 
+    def _host_runner(self, batch: Batch, call: Call) -> HostRunner:
+        if runner := self._host_runners.get(batch):
+            return runner
+        return _keep(self._host_runners, batch, HostRunner(batch, call.values, self._device == "auto"))
+
     def _add_shortcut(self, given: Sequence[Any], call: Call, batch: Batch, gpu: Gpu | None) -> None:
         """If a glance at the values tells all that reading them did."""
         read = [*call.values, *(call.outs or ())]
         arrays = [pair for pair in zip(given, read, strict=True) if type(pair[0]) not in _SCALAR_TYPES]
         library = call.library
-        if not all(map(execution.is_direct, call.outs or ())):
+        if not all(map(is_direct, call.outs or ())):
             return
         if gpu is None:
             if not all(value is array and type(value) is np.ndarray for value, array in arrays):
                 return
-            if self._device == "auto" and not placement.is_always_on_cpu(batch, call.values):
+            if not batch.has_run_on(cpu_target()):  # a shortcut would compile for it
                 return
-            self._glances[np.ndarray], shortcut = shortcuts.glance_at_numpy, shortcuts.on_cpu(batch)
+            self._glances[np.ndarray], shortcut = (
+                shortcuts.glance_at_numpy,
+                self._host_runner(batch, call).shortcut(),
+            )
             if not arrays and batch.dtype == FLOAT64 and not any(map(is_complex, read)):
                 self.point = point_call(batch.variant, len(read))
         elif call.places and isinstance(library, StreamOrderedLibrary):
-            if not all(shortcuts.is_in_place(library, value, view) for value, view in arrays):
+            if not all(
+                library_of(value) is library
+                and isinstance(view, GpuView)
+                and library.is_glance_enough(value, view)
+                for value, view in arrays
+            ):
                 return
             self._glances |= {type(value): library.glance for value, _ in arrays}
-            shortcut = shortcuts.on_gpu(batch, library, gpu, sum(view.memory.nbytes for _, view in arrays))
+            shortcut = on_device.shortcut(batch, gpu, library, sum(view.memory.nbytes for _, view in arrays))
         else:
             return
         if (key := self._glance(given)[0]) is not None:

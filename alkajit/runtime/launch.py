@@ -1,9 +1,8 @@
 """One kernel on one layout: from a call's words to a frame, and on to the kernel."""
 
 import math
-import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,9 +10,7 @@ from ..codegen.frame import ArrayType, FramePacker, Signature
 from ..ir.routine import Result
 from .layout import collapse, step_of
 from .operands import View
-from .target import Kernel
-
-Words = Sequence[Any]
+from .target import Kernel, Launch, Words
 
 
 class Operand(NamedTuple):
@@ -23,10 +20,6 @@ class Operand(NamedTuple):
 
     def read(self, words: Words) -> Any:
         return self.adjust(words[self.word]) if self.adjust else words[self.word]
-
-
-class Launch(Protocol):
-    def __call__(self, words: Words, stream: int, repeats: float = 1, /) -> None: ...
 
 
 def bind_launch(
@@ -48,17 +41,13 @@ def bind_launch(
         view and ArrayType(view.dtype, next(steps), len(view.indexed_axes)) for *_, view in operands
     )
     signature = Signature(dtype, len(layout.extents), types, results)
-    kernel = kernel_for(signature)
-    pack = FramePacker(signature, *layout, [view.indexed_axes for view in arrays]).pack
-    operands = [*operands, *(Operand(first_result + number, None) for number in range(len(results)))]
+    packer = FramePacker(signature, *layout, [view.indexed_axes for view in arrays])
+    slots = [*operands, *(Operand(first_result + number, None) for number in range(len(results)))]
+    if not any(slot.adjust for slot in slots):
+        return kernel_for(signature)(packer, [slot.word for slot in slots], points)
+    launch = kernel_for(signature)(packer, range(len(slots)), points)
 
-    def read_each(words: Words) -> Words:
-        return [operand.read(words) for operand in operands]
+    def with_adjusted_words(words: Words, stream: int, repeats: float = 1) -> None:
+        launch([slot.read(words) for slot in slots], stream, repeats)
 
-    is_plain = len(operands) > 1 and not any(operand.adjust for operand in operands)
-    read = operator.itemgetter(*(operand.word for operand in operands)) if is_plain else read_each
-
-    def launch(words: Words, stream: int, repeats: float = 1) -> None:
-        kernel(pack(read(words)), points, repeats, stream)
-
-    return launch
+    return with_adjusted_words

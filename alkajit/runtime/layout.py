@@ -23,6 +23,14 @@ class Strided(Protocol):
     def strides(self) -> tuple[int, ...]: ...
 
 
+class Described(NamedTuple):
+    """A `Strided` without memory."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
 class Form(NamedTuple):
     """Of a contiguous array."""
 

@@ -6,9 +6,9 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 
 from ..errors import ArgumentValueError
-from .launch import Words
 from .layout import Form, is_contiguous, span
 from .operands import View
+from .target import Words
 
 
 class Overlaps:

@@ -1,14 +1,24 @@
 """What the rest of the runtime needs from the CPU or a GPU."""
 
-from collections.abc import Callable
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
-from ..codegen.frame import Signature
+from ..codegen.frame import FramePacker, Signature
 from .cache.programs import Keyed
 
-# Takes a frame, the number of points, about how often each runs its innermost loop, and the handle of a
-# stream. A GPU queues the work there. The CPU ignores it, and has finished on return.
-Kernel = Callable[[bytes, int, float, int], None]
+Words = list[Any]  # scalars and addresses
+
+
+class Launch(Protocol):
+    def __call__(self, words: Words, stream: int, repeats: float = 1, /) -> None:
+        """A GPU queues the work on the stream. The CPU ignores that, and has finished on return.
+
+        `repeats` is about how often a point runs its innermost loop.
+        """
+
+
+# Takes the packer for one layout, the number of the word for each of its slots, and the number of points.
+Kernel = Callable[[FramePacker, Sequence[int], int], Launch]
 
 
 class Target(Protocol):
@@ -16,4 +26,4 @@ class Target(Protocol):
         """An owner and an address. The owner may be dropped once the kernels that use it were called."""
 
     def compile(self, keyed: Keyed, signature: Signature) -> Kernel:
-        """The code stays loaded for as long as the kernel is referenced."""
+        """The code stays loaded for as long as the kernel or a launch of it is referenced."""

@@ -1,36 +1,23 @@
 """The way from Python's floats to a kernel and back that runs no Python."""
 
 import ctypes
-import functools
-import struct
 from collections.abc import Callable
 
 import numpy as np
 
 from ...codegen import cpu_kernel, helpers
 from ...codegen.frame import Signature
-from ...codegen.host import detect_host
 from ...ir.routine import Result
 from ..values import FLOAT64
 from ..variant import Variant
-from .library import load_library
+from .builtin import builtin
 from .target import cpu_target
 
 # Takes a value for each argument. It returns the results, or None unless the values are plain real numbers.
 PointCall = Callable[..., list[np.float64] | None]
 
 _MOST_WORDS = 4096  # they are on the stack
-_METH_FASTCALL = 0x80
 _TP_ALLOC = 47
-
-
-class _Method(ctypes.Structure):
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("function", ctypes.c_void_p),
-        ("flags", ctypes.c_int),
-        ("doc", ctypes.c_char_p),
-    )
 
 
 def point_call(variant: Variant, arguments: int) -> PointCall | None:
@@ -48,18 +35,5 @@ def point_call(variant: Variant, arguments: int) -> PointCall | None:
         id(None),
         *(routine.sources[number].argument for number in inputs),
     ]
-    new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)
-    # The last argument becomes its `__module__`, and so keeps the kernel loaded.
-    function: PointCall = new_function(("PyCFunction_NewEx", ctypes.pythonapi))(
-        ctypes.addressof(_method()), struct.pack(f"={len(words)}Q", *words), library
-    )
+    function: PointCall = builtin(helpers.POINT_CALL, words, library)
     return function
-
-
-@functools.cache
-def _method() -> _Method:
-    library = load_library(("point call",), lambda: helpers.POINT_CALL, detect_host(), "call")
-    library.keep_forever()
-    method = _Method(b"point", library.addresses["call"], _METH_FASTCALL, None)
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(method))  # a function reads it even as it is freed
-    return method

@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...codegen import cpu_kernel, splitting
-from ...codegen.frame import Signature
+from ...codegen.frame import FramePacker, Signature
 from ...codegen.host import Host, detect_host
 from ...ir import Program
 from ..cache.programs import Keyed
 from ..layout import Form, round_up
-from ..target import Kernel
+from ..progress import report
+from ..target import Kernel, Launch, Words
 from ..values import address_of, no_host_memory
 from .library import Library, load_library
 from .threads import run_kernel
@@ -37,9 +38,15 @@ class CpuTarget(NamedTuple):
         library, program = self.load(keyed, signature), keyed.program
         nbytes = signature.dtype.itemsize * (len(program.outputs) + sum(map(bool, signature.operands)))
         seconds = self.arithmetic_seconds(program, signature.dtype) + nbytes / _BYTES_PER_SECOND
-        return lambda frame, count, repeats, stream: run_kernel(
-            library.addresses[cpu_kernel.ENTRY], frame, count, seconds * repeats
-        )
+
+        def bind(packer: FramePacker, sources: Sequence[int], count: int) -> Launch:
+            def launch(words: Words, stream: int, repeats: float = 1) -> None:
+                frame = packer.pack([words[source] for source in sources])
+                run_kernel(library.addresses[cpu_kernel.ENTRY], frame, count, seconds * repeats, report)
+
+            return launch
+
+        return bind
 
     def load(self, keyed: Keyed, signature: Signature) -> Library:
         def text() -> str:

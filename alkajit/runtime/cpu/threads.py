@@ -5,10 +5,10 @@ import functools
 import math
 import os
 import threading
+from collections.abc import Callable
 
 from ...codegen import helpers, toolchain
 from ...codegen.host import detect_host
-from .. import progress
 from .library import load_library
 
 _SHORTEST_SHARED_SECONDS = 100e-6  # waking a thread takes tens of microseconds
@@ -53,8 +53,17 @@ def thread_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def run_kernel(kernel: int, frame: bytes, count: int, seconds_per_point: float) -> None:
-    """Call the native `kernel(frame, start, stop)` over range(count), without the GIL."""
+def run_kernel(
+    kernel: int,
+    frame: bytes,
+    count: int,
+    seconds_per_point: float,
+    finished: Callable[[int, int], None] = lambda done, count: None,
+) -> None:
+    """Call the native `kernel(frame, start, stop)` over range(count), without the GIL.
+
+    `finished` hears how far work that is shared among the cores has come.
+    """
     if count * seconds_per_point < _SHORTEST_SHARED_SECONDS:
         _as_function(kernel)(frame, 0, count)
         return
@@ -65,7 +74,7 @@ def run_kernel(kernel: int, frame: bytes, count: int, seconds_per_point: float) 
     for start in range(0, count, slice_size):
         stop = min(start + slice_size, count)
         pool.run(_Job(kernel, frame, start, stop, chunk_size, len(range(start, stop, chunk_size))))
-        progress.report(stop, count)
+        finished(stop, count)
 
 
 def _start_pool() -> _Pool:

@@ -152,8 +152,6 @@ def unwrap(array: DeviceArray) -> GpuView:
 
 
 def _read(name: str, value: Any) -> GpuView | NDArray[Any]:
-    if isinstance(value, DeviceArray):
-        return unwrap(value)
     if not (imported := import_array(name, value)):
         return read_host_array(name, value)
     if isinstance(array := imported.array, GpuView) or array.dtype != BFLOAT16:

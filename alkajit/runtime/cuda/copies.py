@@ -10,16 +10,17 @@ from numpy.typing import NDArray
 
 from ...codegen import gpu_kernels
 from ..boxes import Box, boxes, cut
-from ..layout import Form, collapse, contiguous_strides, is_contiguous
+from ..cpu.packer import Packer, touch_pages
+from ..layout import Form, collapse, is_contiguous
 from ..values import address_of, host_memory, without_repeats
 from .gpu import Gpu
-from .lanes import Lane, lanes_of
+from .lanes import Lane, Start, chunk_bytes, lanes_of
 from .memory import ordered
 from .module import Module, load_module
 from .streams import Stream
 from .view import GpuView, new_views
 
-_LARGEST_QUEUED_UPLOAD = 2**16  # the driver takes a copy of so much at once, without waiting for the stream
+_MOST_PAGEABLE_BYTES = 2**16  # the driver takes a copy of so much at once, without waiting for the stream
 
 
 def upload(gpu: Gpu, array: NDArray[Any], stream: Stream) -> GpuView:
@@ -33,30 +34,40 @@ def upload(gpu: Gpu, array: NDArray[Any], stream: Stream) -> GpuView:
 def write(destination: GpuView, array: NDArray[Any]) -> None:
     """The destination is contiguous, and has the array's shape. The array is free to change on return."""
     memory, nbytes = destination.memory, destination.form.nbytes
-    stream = memory.home.handle
+    gpu, stream, is_small = memory.gpu, memory.home.handle, nbytes <= _MOST_PAGEABLE_BYTES
+    if is_small or array.dtype != destination.dtype:
+        with host_memory():
+            array = np.array(array, destination.dtype, order="C")  # the driver would read pinned memory later
 
-    def send(lane: Lane, box: Box, staged: NDArray[Any], address: int) -> None:
-        np.copyto(staged, cut(array, box, array.ndim), "unsafe")
-        lane.upload(address, 0, staged.nbytes)
+    def send(lane: Lane, box: Box) -> None:
+        part = cut(array, box, array.ndim)
+        Packer([part]).copy(lane.host, [address_of(part)], inward=True)
+        gpu.upload(_corner(destination, box), lane.host, part.nbytes, lane.stream)
 
-    with ordered(memory.gpu, stream, [], [memory]):
-        if nbytes > _LARGEST_QUEUED_UPLOAD:
+    with ordered(gpu, stream, [], [memory]):
+        if is_small:
+            gpu.upload(destination.ptr, address_of(array), nbytes, stream)
+        else:
             _in_chunks(destination, send)
-        elif nbytes:
-            pageable = np.array(array, destination.dtype, order="C")  # pinned memory would be read later
-            memory.gpu.upload(destination.ptr, address_of(pageable), nbytes, stream)
 
 
 def download(source: GpuView) -> NDArray[Any]:
+    gpu, home = source.memory.gpu, source.memory.home
+    source = source if is_contiguous(source) else compacted(source, home)
     with host_memory():
         array = np.empty(source.shape, source.dtype)
 
-    def fetch(lane: Lane, box: Box, staged: NDArray[Any], address: int) -> None:
-        lane.download(address, 0, staged.nbytes)
-        np.copyto(cut(array, box, array.ndim), staged)
+    def fetch(lane: Lane, box: Box) -> Callable[[], None]:
+        part = cut(array, box, array.ndim)
+        gpu.download(lane.host, _corner(source, box), part.nbytes, lane.stream)
+        return lambda: Packer([part]).copy(lane.host, [address_of(part)], inward=False)
 
-    if array.size:
-        _in_chunks(source if is_contiguous(source) else compacted(source, source.memory.home), fetch)
+    if array.nbytes <= _MOST_PAGEABLE_BYTES:
+        gpu.download(address_of(array), source.ptr, array.nbytes, home.handle)
+        gpu.wait(home.handle)
+    else:
+        touch_pages(array)
+        _in_chunks(source, fetch)
     return array
 
 
@@ -83,7 +94,7 @@ def copy(destination: GpuView, source: GpuView, stream: Stream) -> None:
         extents, strides = collapse(source.shape, [destination, source])
         axes = reversed(list(zip(extents, *strides, strict=True)))
         words = [count, destination.ptr, source.ptr, *(word for axis in axes for word in axis)]
-        _copy_kernel(gpu, len(extents), source.dtype.itemsize).launch_words(words, count, stream.handle)
+        _copy_kernel(gpu, len(extents), source.dtype.itemsize).launch(words, count, stream.handle)
 
 
 @functools.cache
@@ -92,17 +103,14 @@ def _copy_kernel(gpu: Gpu, rank: int, itemsize: int) -> Module:
     return load_module(gpu, ("copy", rank, itemsize), kernel, gpu_kernels.COPY_ENTRY)
 
 
-def _in_chunks(view: GpuView, move: Callable[[Lane, Box, NDArray[Any], int], None]) -> None:
-    """`move` also gets the box's place in the lane's pinned memory, and its address on the GPU."""
-    gpu, itemsize = view.memory.gpu, view.dtype.itemsize
-    strides, most = contiguous_strides(view.shape, itemsize), lanes_of(gpu).chunk_bytes(view.form.nbytes)
-
-    def work(lane: Lane, box: Box) -> None:
-        staged = np.ndarray([part.stop - part.start for part in box], view.dtype, lane.host)
-        move(lane, box, staged, view.ptr + sum(part.start * n for part, n in zip(box, strides, strict=True)))
-
+def _in_chunks(view: GpuView, start: Start) -> None:
+    gpu, most = view.memory.gpu, chunk_bytes(view.form.nbytes) // view.dtype.itemsize
     gpu.wait(view.memory.home.handle)
-    lanes_of(gpu).run(boxes(view.shape, lambda shape: math.prod(shape) * itemsize <= most), work)
+    lanes_of(gpu).run(boxes(view.shape, lambda shape: math.prod(shape) <= most), start)
+
+
+def _corner(view: GpuView, box: Box) -> int:
+    return view.ptr + sum(part.start * stride for part, stride in zip(box, view.strides, strict=True))
 
 
 def _as_pairs(view: GpuView) -> GpuView:

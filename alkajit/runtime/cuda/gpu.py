@@ -84,13 +84,11 @@ class Gpu:
                 check("copying to the GPU", self.api.cuMemcpyHtoDAsync(address, source, nbytes, stream))
 
     def download(self, destination: int, address: int, nbytes: int, stream: int) -> None:
-        """It has arrived on return."""
         if nbytes:
             with self:
                 check(
                     "copying from the GPU", self.api.cuMemcpyDtoHAsync(destination, address, nbytes, stream)
                 )
-        self.wait(stream)
 
     def copy(self, destination: int, source: int, nbytes: int, stream: int) -> None:
         with self:
@@ -101,6 +99,8 @@ class Gpu:
             check("waiting for the GPU", self.api.cuStreamSynchronize(stream))
 
     def check_stream(self, stream: int) -> None:
+        if stream in self._default_streams:
+            return
         with self:
             if check("looking up the stream", self.api.cuStreamGetCtx(stream)) != self.context:
                 raise ArgumentValueError(

@@ -1,57 +1,51 @@
 """Moves data between the host and a GPU at the bus's speed, in bounded memory.
 
-A lane is a stream with a pinned buffer and a device buffer. A thread takes one chunk all the way through a
-lane, and with several threads at work, host copies, uploads, kernels and downloads overlap by themselves.
+A lane is a stream with a pinned buffer and a device buffer. Chunks take turns in a few lanes, so while the
+cores fill or empty one, the others upload, compute and download.
 """
 
-import ctypes
-import itertools
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ...errors import OutOfMemoryError
-from ..boxes import Box, points_in
-from ..cpu.threads import thread_count
+from ..boxes import Box
 from ..values import address_of, host_memory
 from .driver import check
 from .gpu import Gpu
 from .streams import new_stream
 
-_LANE_BYTES = 2**24
-_SMALLEST_CHUNK = 2**21  # less is not worth a thread
-_FEWEST_LANES, _MOST_LANES = 3, 12  # enough to overlap, and enough to fill the bus
+_LANES = 3
+_LANE_BYTES = 2**25
+_SMALLEST_CHUNK = 2**22  # less is not worth its Python
+_CHUNKS_WANTED = 8  # the first upload and the last download overlap with nothing
 
 
 class Lane:
-    """`host` and the memory at `address` mirror each other. The GPU's context must be current."""
+    """`host` and `device` are the addresses of its buffers. The GPU's context must be current."""
 
-    def __init__(self, gpu: Gpu, stream: int, host: NDArray[np.uint8]) -> None:
-        self._gpu = gpu
+    def __init__(self, gpu: Gpu, stream: int, host: int, nbytes: int, host_owner: object = None) -> None:
         self.stream = stream
         self.host = host
-        self._host_address = address_of(host)
-        self._owner, self.address = gpu.allocate(host.size, stream)
+        self._gpu = gpu
+        self._nbytes = nbytes
+        device_owner, self.device = gpu.allocate(nbytes, stream)
+        self._owners = host_owner, device_owner
 
     def with_room(self, nbytes: int) -> "Lane":
         """Itself, unless one point needs more than it holds."""
-        if nbytes <= self.host.size:
+        if nbytes <= self._nbytes:
             return self
         with host_memory():
-            return Lane(self._gpu, self.stream, np.empty(nbytes, np.uint8))
+            pageable = np.empty(nbytes, np.uint8)
+        return Lane(self._gpu, self.stream, address_of(pageable), nbytes, pageable)
 
-    def upload(self, address: int, start: int, stop: int) -> None:
-        """That range of `host`."""
-        self._gpu.upload(address, self._host_address + start, stop - start, self.stream)
 
-    def download(self, address: int, start: int, stop: int) -> None:
-        """To that range of `host`, and wait for it."""
-        self._gpu.download(self._host_address + start, address, stop - start, self.stream)
+# Fills the lane and queues its work. It may return what is to be done once that work has finished.
+Start = Callable[[Lane, Box], Callable[[], None] | None]
 
 
 class Lanes:
@@ -59,67 +53,45 @@ class Lanes:
 
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
-        self._count = lane_count()
         self._free: list[Lane] = []
-        self._turns = threading.Semaphore(self._count)
-        self._threads = ThreadPoolExecutor(self._count, "alkajit-lane")
+        self._turn = threading.RLock()  # one caller already has the cores and the bus
 
-    def chunk_bytes(self, total: int) -> int:
-        return min(max(total // (2 * self._count), _SMALLEST_CHUNK), _LANE_BYTES)
+    def run(self, boxes: Iterable[Box], start: Start) -> None:
+        """However this ends, no chunk is still at work."""
+        busy: deque[Lane] = deque()
+        endings: deque[Callable[[], None] | None] = deque()
 
-    def run(
-        self,
-        boxes: Iterator[Box],
-        work: Callable[[Lane, Box], None],
-        finished: Callable[[int], None] = lambda points: None,
-    ) -> None:
-        """`finished` gets the points done so far. However this ends, no chunk is still at work."""
-        first = list(itertools.islice(boxes, 2))
-        pending: deque[Future[int]] = deque()
-        done = 0
-        try:
-            for box in itertools.chain(first, boxes):
-                pending.append(self._start(work, box, threaded=len(first) > 1))
-                if len(pending) > 2 * self._count:
-                    finished(done := done + pending[0].result())
-                    pending.popleft()
-            while pending:
-                finished(done := done + pending[0].result())
-                pending.popleft()
-        except BaseException:
-            wait([future for future in pending if not future.cancel()])
-            raise
+        def finish_oldest() -> None:
+            self._gpu.wait(busy[0].stream)
+            if ending := endings[0]:
+                ending()
+            endings.popleft()
+            self._free.append(busy.popleft())
 
-    def _start(self, work: Callable[[Lane, Box], None], box: Box, threaded: bool) -> Future[int]:
-        if threaded and threading.main_thread().is_alive():  # no thread starts while Python exits
-            return self._threads.submit(self._take_through, work, box)
-        future: Future[int] = Future()
-        future.set_result(self._take_through(work, box))
-        return future
-
-    def _take_through(self, work: Callable[[Lane, Box], None], box: Box) -> int:
-        with self._gpu, self._turns:
+        with self._gpu, self._turn:
             try:
-                lane = self._free.pop()
-            except IndexError:
-                lane = self._new_lane()
-            try:
-                work(lane, box)
+                for box in boxes:
+                    if len(busy) == _LANES:
+                        finish_oldest()
+                    busy.append(self._free.pop() if self._free else self._new_lane())
+                    endings.append(start(busy[-1], box))
+                while busy:
+                    finish_oldest()
             finally:
-                self._gpu.wait(lane.stream)
-                self._free.append(lane)
-        return points_in(box)
+                for lane in busy:
+                    self._gpu.wait(lane.stream)
+                    self._free.append(lane)
 
     def _new_lane(self) -> Lane:
         cu = self._gpu.api
         result: tuple[Any, ...] = cu.cuMemHostAlloc(_LANE_BYTES, 0)
         if result[0] == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
             raise OutOfMemoryError("the host has no memory left to pin", 'Free some, or use device="cpu".')
-        pinned = (ctypes.c_uint8 * _LANE_BYTES).from_address(int(check("pinning host memory", result)))
+        pinned = int(check("pinning host memory", result))
         try:
-            return Lane(self._gpu, new_stream(), np.ctypeslib.as_array(pinned))
+            return Lane(self._gpu, new_stream(), pinned, _LANE_BYTES)
         except BaseException:
-            cu.cuMemFreeHost(result[1])
+            cu.cuMemFreeHost(pinned)
             raise
 
 
@@ -130,5 +102,5 @@ def lanes_of(gpu: Gpu) -> Lanes:
     return _lanes.get(gpu) or _lanes.setdefault(gpu, Lanes(gpu))
 
 
-def lane_count() -> int:
-    return min(max(thread_count(), _FEWEST_LANES), _MOST_LANES)
+def chunk_bytes(total: int) -> int:
+    return min(max(total // _CHUNKS_WANTED, _SMALLEST_CHUNK), _LANE_BYTES)

@@ -27,6 +27,7 @@ class Memory:
         self.owner = owner
         self.nbytes = nbytes
         self.is_read_only = False
+        self.is_on_legacy_stream_alone = home.handle == LEGACY
 
     def share(self, stream: int | None) -> None:
         """Make it ready for another library, which starts on this stream."""
@@ -88,6 +89,7 @@ class Pooled(Memory):
     def defer_read(self, stream: int) -> bool:
         if self._is_shared or stream == PER_THREAD:
             return False
+        self.is_on_legacy_stream_alone = False
         (self._reads.get(stream) or self._reads.setdefault(stream, Event())).record(stream)
         return True
 

@@ -4,21 +4,27 @@ This calls the driver itself: `cuda.core.ObjectCode` gives no log when loading f
 """
 
 import ctypes
+import functools
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ...codegen import libdevice, nvptx, ptxas
+from ...codegen import helpers, libdevice, nvptx, ptxas
+from ...codegen.frame import WORD, FramePacker
 from ...codegen.nvptx import Compiled
 from ...codegen.toolchain import REPORT_BUG
 from ...codegen.writer import FunctionWriter
 from ...errors import AlkajitError, CompileError, LaunchError
 from ..cache import cached
-from .driver import check
+from ..cpu.builtin import builtin
+from ..target import Launch
+from .driver import api, check
 from .gpu import Gpu
 
 _BLOCK = 128  # smaller blocks are bound by their launch rate; larger ones waste registers
+_MOST_BLOCKS = 2**31 - 1
+_SLOT_KINDS = "Qdf"  # as the native launch numbers them
 _LOG_BYTES = 4096
 _UNLOADED_TOGETHER = 32
 # Unloading waits for the whole GPU, since a kernel may still be queued. So no finaliser does it.
@@ -30,7 +36,6 @@ class Module:
 
     def __init__(self, gpu: Gpu, image: bytes, entry: str) -> None:
         self._gpu = gpu
-        self._current_context, self._launch_kernel = gpu.api.cuCtxGetCurrent, gpu.api.cuLaunchKernel
         cu, log = gpu.api, _Log(gpu)
         with gpu:
             _unload_unused(gpu)
@@ -38,23 +43,48 @@ class Module:
             weakref.finalize(self, _unused[gpu].append, handle).atexit = False
             self._function = check("finding the kernel", cu.cuModuleGetFunction(handle, entry.encode()))
 
-    def launch(self, parameters: int, threads: int, stream: int) -> None:
-        """Queue at least this many threads. `parameters` is the address of a pointer to each parameter."""
-        if self._current_context()[1] != self._gpu.context:
-            with self._gpu:
-                return self.launch(parameters, threads, stream)
-        blocks = -(-threads // _BLOCK)
-        result = self._launch_kernel(self._function, blocks, 1, 1, _BLOCK, 1, 1, 0, stream, parameters, 0)
-        if result[0]:
-            check("launching the kernel", result, LaunchError)
-        return None
-
-    def launch_words(self, words: Sequence[int], threads: int, stream: int) -> None:
-        """Each parameter is one 64-bit integer."""
+    def launch(self, words: Sequence[int], threads: int, stream: int) -> None:
+        """Queue at least this many threads. Each parameter is one 64-bit integer."""
         values = (ctypes.c_int64 * len(words))(*words)
         start = ctypes.addressof(values)
-        pointers = (ctypes.c_void_p * len(words))(*range(start, start + ctypes.sizeof(values), 8))
-        self.launch(ctypes.addressof(pointers), threads, stream)
+        pointers = (ctypes.c_void_p * len(words))(*range(start, start + ctypes.sizeof(values), WORD))
+        with self._gpu:
+            result = self._gpu.api.cuLaunchKernel(
+                self._function, _blocks(threads), 1, 1, _BLOCK, 1, 1, 0, stream, ctypes.addressof(pointers), 0
+            )
+        check("launching the kernel", result, LaunchError)
+
+    def bind_frame(self, packer: FramePacker, sources: Sequence[int], threads: int) -> Launch:
+        """The only parameter is a frame, whose slots take the words with these numbers."""
+        frame = packer.pack([0] * len(sources))
+        recipe = [
+            *_native_functions(),
+            *(int(self._gpu.context), int(self._function)),
+            *(_blocks(threads), _BLOCK, len(frame) // WORD, len(sources)),
+            *(id(_raise_launch_error), id(None)),
+        ]
+        for source, code in zip(sources, packer.slots, strict=True):
+            recipe += source, _SLOT_KINDS.index(code)
+        launch: Launch = builtin(helpers.LAUNCH_CALL, recipe, (self, _raise_launch_error), frame)
+        return launch
+
+
+def _blocks(threads: int) -> int:
+    return min(-(-threads // _BLOCK), _MOST_BLOCKS + 1)  # which the driver refuses
+
+
+@functools.cache
+def _native_functions() -> list[int]:
+    names = b"cuCtxGetCurrent", b"cuCtxPushCurrent", b"cuCtxPopCurrent", b"cuLaunchKernel"
+    as_of_cuda_12 = 12000
+    return [
+        int(check("finding the driver's code", api().cuGetProcAddress(name, as_of_cuda_12, 0)[:2]))
+        for name in names
+    ]
+
+
+def _raise_launch_error(status: int) -> None:
+    check("launching the kernel", (api().CUresult(status),), LaunchError)
 
 
 def load_module(

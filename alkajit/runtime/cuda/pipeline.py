@@ -1,105 +1,127 @@
-"""Runs a call with host arrays on a GPU, chunk by chunk."""
+"""Runs calls with host arrays on a GPU, chunk by chunk."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .. import progress
-from ..batch import Batch
-from ..boxes import Box, boxes, cut, cut_values
-from ..layout import broadcast_stride, round_up
-from ..values import without_repeats, word_of
+from ..batch import Batch, Run
+from ..boxes import Box, boxes, cut, shape_of
+from ..cpu.packer import Packer
+from ..layout import Described, broadcast_stride, contiguous_strides
+from ..values import address_of, without_repeats, word_of
 from .copies import upload
 from .driver import LEGACY
 from .gpu import Gpu
-from .lanes import Lane, lanes_of
+from .lanes import Lane, chunk_bytes, lanes_of
 from .streams import LEGACY_STREAM
 from .target import GpuTarget, arithmetic_seconds
-from .view import ALIGNMENT, GpuView
+from .view import ALIGNMENT
 
 _LARGEST_RESENT_TABLE = 2**16  # bytes. A larger one is uploaded once, for all chunks.
 _CHUNK_SECONDS = 20e-3  # Ctrl-C waits for the chunks that have started
-_FEWEST_POINTS = 2**14  # with all lanes at work, so many fill a GPU
+_FEWEST_POINTS = 2**16  # in each lane, to fill a GPU
 
 
-def run_in_chunks(
-    gpu: Gpu,
-    batch: Batch,
-    batch_of: Callable[[Sequence[Any]], Batch],
-    values: Sequence[Any],
-    results: Sequence[NDArray[Any]],
-    repeats: float,
-) -> None:
-    """A chunk's inputs are all read before its results are written."""
-    values = [_as_sent(gpu, batch, argument, value) for argument, value in enumerate(values)]
-    if any(type(value) is GpuView for value in values):
-        gpu.wait(LEGACY)
-    target, rank = GpuTarget(gpu), len(batch.shape)
-    bytes_in = _bytes_in(batch, values, results)
-    most_bytes = lanes_of(gpu).chunk_bytes(bytes_in(batch.shape))
-    most_points = max(_FEWEST_POINTS, _CHUNK_SECONDS / arithmetic_seconds(batch.main.program, repeats))
+class _Chunk(NamedTuple):
+    """For boxes of one shape. A lane holds the inputs, and then the results."""
 
-    def work(lane: Lane, box: Box) -> None:
-        lane = lane.with_room(bytes_in(tuple(part.stop - part.start for part in box)))
-        words: list[Any] = []
-        used = 0
-
-        def stage(array: NDArray[Any]) -> NDArray[Any]:
-            nonlocal used
-            staged = np.ndarray(array.shape, array.dtype, lane.host, used)
-            words.append(lane.address + used)
-            used += round_up(array.nbytes, ALIGNMENT)
-            return staged
-
-        chunk = cut_values(values, batch.views, box)
-        for argument, value in enumerate(chunk):
-            if isinstance(value, np.ndarray):
-                stored = without_repeats(value)
-                np.copyto(staged := stage(stored), stored)
-                chunk[argument] = (
-                    staged if staged.shape == value.shape else np.broadcast_to(staged, value.shape)
-                )
-            else:
-                words.append(value.ptr if type(value) is GpuView else word_of(value))
-        inputs_end = used
-        lane.upload(lane.address, 0, inputs_end)
-        parts = [cut(result, box, rank) for result in results]
-        staged_parts = list(map(stage, parts))
-        batch_of(chunk).on(target)(words, lane.stream)
-        lane.download(lane.address + inputs_end, inputs_end, used)
-        for part, staged in zip(parts, staged_parts, strict=True):
-            np.copyto(part, staged)
-
-    chunks = boxes(
-        batch.shape, lambda shape: math.prod(shape) <= most_points and bytes_in(shape) <= most_bytes
-    )
-    lanes_of(gpu).run(chunks, work, lambda done: progress.report(done, batch.points))
+    inputs: Packer
+    results: Packer
+    run: Run
 
 
-def _as_sent(gpu: Gpu, batch: Batch, argument: int, value: Any) -> Any:
-    if not (view := batch.views[argument]):
-        return value
-    if argument not in batch.read_arguments:  # only its shape counts
-        return np.broadcast_to(np.zeros((), value.dtype), value.shape)
-    is_shared = not view.shape and without_repeats(value).nbytes > _LARGEST_RESENT_TABLE
-    return upload(gpu, value, LEGACY_STREAM) if is_shared else value
+class Pipeline:
+    """For one batch. It keeps none of the values."""
 
-
-def _bytes_in(
-    batch: Batch, values: Sequence[Any], results: Sequence[NDArray[Any]]
-) -> Callable[[tuple[int, ...]], int]:
-    """At least the room that a box of a given shape takes in a lane."""
-    axes = tuple(range(-len(batch.shape), 0))
-    per_point = {axes: sum(result.nbytes for result in results) // batch.points}  # by the axes that count
-    for value, view in zip(values, batch.views, strict=True):
-        if view and isinstance(value, np.ndarray):
-            moving = tuple(axis for axis in axes if broadcast_stride(view, axis))
+    def __init__(self, gpu: Gpu, batch: Batch, values: Sequence[Any]) -> None:
+        self._gpu = gpu
+        self._batch = batch
+        self._chunks: dict[tuple[int, ...], _Chunk] = {}
+        self._sent: list[int] = []
+        self._shared: list[int] = []
+        axes = tuple(range(-len(batch.shape), 0))
+        # The bytes that each point takes, by the axes along which there are more of them.
+        self._bytes = {axes: sum(form.nbytes for form in batch.results) // batch.points}
+        self._steps = []  # in bytes along each batch axis: of the sent arrays, and then of the results
+        for argument in sorted(batch.read_arguments):
+            if not (view := batch.views[argument]):
+                continue
+            if not view.shape and without_repeats(values[argument]).nbytes > _LARGEST_RESENT_TABLE:
+                self._shared.append(argument)
+                continue
+            self._sent.append(argument)
+            self._steps.append([broadcast_stride(view, axis) for axis in axes])
+            moving = tuple(axis for axis in axes if self._steps[-1][axis])
             entries = math.prod(extent for extent, stride in view.indexed_axes if stride)
-            per_point[moving] = per_point.get(moving, 0) + entries * view.dtype.itemsize
-    padding = ALIGNMENT * (len(values) + len(results))
-    return lambda shape: (
-        padding + sum(size * math.prod(shape[axis] for axis in moving) for moving, size in per_point.items())
-    )
+            self._bytes[moving] = self._bytes.get(moving, 0) + entries * view.dtype.itemsize
+        self._steps += [list(contiguous_strides(batch.shape, form.dtype.itemsize)) for form in batch.results]
+
+    def run(self, values: Sequence[Any], results: Sequence[NDArray[Any]], repeats: float) -> None:
+        """The results are contiguous. A chunk's inputs are all read before its results are written."""
+        gpu, batch, values = self._gpu, self._batch, list(values)
+        words: list[Any] = [0 if isinstance(value, np.ndarray) else word_of(value) for value in values]
+        for argument in self._shared:
+            values[argument] = upload(gpu, values[argument], LEGACY_STREAM)
+            words[argument] = values[argument].ptr
+            gpu.wait(LEGACY)
+        firsts = [*(address_of(values[argument]) for argument in self._sent), *map(address_of, results)]
+        done = 0
+
+        def start(lane: Lane, box: Box) -> Callable[[], None]:
+            shape, corner = shape_of(box), [part.start for part in box]
+            chunk = self._chunks.get(shape) or self._chunks.setdefault(
+                shape, self._plan(box, values, results)
+            )
+            addresses = [
+                first + sum(map(operator.mul, corner, steps))
+                for first, steps in zip(firsts, self._steps, strict=True)
+            ]
+            middle = chunk.inputs.nbytes
+            lane = lane.with_room(middle + chunk.results.nbytes)
+            chunk.inputs.copy(lane.host, addresses[: len(self._sent)], inward=True)
+            gpu.upload(lane.device, lane.host, middle, lane.stream)
+            for argument, offset in zip(self._sent, chunk.inputs.offsets, strict=True):
+                words[argument] = lane.device + offset
+            chunk.run(
+                words + [lane.device + middle + offset for offset in chunk.results.offsets], lane.stream
+            )
+            gpu.download(lane.host + middle, lane.device + middle, chunk.results.nbytes, lane.stream)
+
+            def finish() -> None:
+                nonlocal done
+                chunk.results.copy(lane.host + middle, addresses[len(self._sent) :], inward=False)
+                done += math.prod(shape)
+                progress.report(done, batch.points)
+
+            return finish
+
+        most_bytes = chunk_bytes(self._room(batch.shape))
+        most_points = max(_FEWEST_POINTS, _CHUNK_SECONDS / arithmetic_seconds(batch.main.program, repeats))
+
+        def fits(shape: tuple[int, ...]) -> bool:
+            return math.prod(shape) <= most_points and self._room(shape) <= most_bytes
+
+        lanes_of(gpu).run(boxes(batch.shape, fits), start)
+
+    def _room(self, shape: tuple[int, ...]) -> int:
+        """At least what a box of this shape takes in a lane."""
+        sizes = (size * math.prod(shape[axis] for axis in moving) for moving, size in self._bytes.items())
+        return sum(sizes) + ALIGNMENT * len(self._steps)
+
+    def _plan(self, box: Box, values: Sequence[Any], results: Sequence[NDArray[Any]]) -> _Chunk:
+        parts = self._batch.cut(values, box)
+        stored = [without_repeats(parts[argument]) for argument in self._sent]
+        for argument, array in zip(self._sent, stored, strict=True):
+            packed = Described(array.dtype, array.shape, contiguous_strides(array.shape, array.itemsize))
+            strides = tuple(broadcast_stride(packed, axis) for axis in range(-array.ndim, 0))
+            parts[argument] = Described(array.dtype, parts[argument].shape, strides)
+        return _Chunk(
+            Packer(stored, ALIGNMENT),
+            Packer([cut(result, box, len(box)) for result in results], ALIGNMENT),
+            self._batch.with_values(parts).on(GpuTarget(self._gpu)),
+        )

@@ -1,13 +1,14 @@
 """Runs map kernels on one GPU."""
 
-import ctypes
+import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...codegen import gpu_kernels
-from ...codegen.frame import Signature
+from ...codegen.frame import FramePacker, Signature
 from ...ir import Program
 from ..cache.programs import Keyed
-from ..target import Kernel
+from ..target import Kernel, Launch, Words
 from .gpu import Gpu
 from .module import load_module
 
@@ -21,26 +22,24 @@ class GpuTarget(NamedTuple):
         return self.gpu.allocate(nbytes, stream)
 
     def compile(self, keyed: Keyed, signature: Signature) -> Kernel:
-        gpu, program = self.gpu, keyed.program
-        module = load_module(
-            gpu,
-            ("map", keyed.digest, signature),
-            lambda: gpu_kernels.map_kernel(program, signature),
-            gpu_kernels.MAP_ENTRY,
-        )
-        points, launch = gpu_kernels.points_per_thread(program, signature), module.launch
+        gpu, text = self.gpu, functools.partial(gpu_kernels.map_kernel, keyed.program, signature)
+        module = load_module(gpu, ("map", keyed.digest, signature), text, gpu_kernels.MAP_ENTRY)
+        points = gpu_kernels.points_per_thread(keyed.program, signature)
 
-        def with_frame_inline(frame: bytes, count: int, repeats: float, stream: int) -> None:
-            pointer = ctypes.c_char_p(frame)
-            launch(ctypes.addressof(pointer), -(-count // points), stream)
+        def bind(packer: FramePacker, sources: Sequence[int], count: int) -> Launch:
+            threads = -(-count // points)
+            if signature.frame_size <= gpu_kernels.LARGEST_INLINE_FRAME:
+                return module.bind_frame(packer, sources, threads)
 
-        def with_frame_uploaded(frame: bytes, count: int, repeats: float, stream: int) -> None:
-            _owner, address = gpu.allocate(len(frame), stream)
-            gpu.upload(address, frame, len(frame), stream)
-            module.launch_words([address], -(-count // points), stream)
+            def with_frame_uploaded(words: Words, stream: int, repeats: float = 1) -> None:
+                frame = packer.pack([words[source] for source in sources])
+                _owner, address = gpu.allocate(len(frame), stream)
+                gpu.upload(address, frame, len(frame), stream)
+                module.launch([address], threads, stream)
 
-        is_inline = signature.frame_size <= gpu_kernels.LARGEST_INLINE_FRAME
-        return with_frame_inline if is_inline else with_frame_uploaded
+            return with_frame_uploaded
+
+        return bind
 
 
 def arithmetic_seconds(program: Program, repeats: float) -> float:

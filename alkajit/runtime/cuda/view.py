@@ -68,17 +68,26 @@ class GpuView(NamedTuple):
         return np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), self.shape, self.strides)
 
 
-def new_views(gpu: Gpu, forms: Sequence[Form], stream: Stream) -> list[GpuView]:
-    """Contiguous arrays that share one allocation."""
-    *starts, size = itertools.accumulate((round_up(form.nbytes, ALIGNMENT) for form in forms), initial=0)
-    memory = Pooled(gpu, size, stream)
-    return [
-        GpuView(
-            memory,
-            0 if 0 in shape else memory.address + start,
-            dtype,
-            shape,
-            contiguous_strides(shape, dtype.itemsize),
+class ViewAllocator:
+    """Makes contiguous arrays that share one allocation."""
+
+    def __init__(self, gpu: Gpu, forms: Sequence[Form]) -> None:
+        self._gpu = gpu
+        *starts, self._size = itertools.accumulate(
+            (round_up(one.nbytes, ALIGNMENT) for one in forms), initial=0
         )
-        for (shape, dtype), start in zip(forms, starts, strict=True)
-    ]
+        self._places = [
+            (start, dtype, shape, contiguous_strides(shape, dtype.itemsize))
+            for (shape, dtype), start in zip(forms, starts, strict=True)
+        ]
+
+    def __call__(self, stream: Stream) -> list[GpuView]:
+        memory = Pooled(self._gpu, self._size, stream)
+        return [
+            GpuView(memory, 0 if 0 in shape else memory.address + start, dtype, shape, strides)
+            for start, dtype, shape, strides in self._places
+        ]
+
+
+def new_views(gpu: Gpu, forms: Sequence[Form], stream: Stream) -> list[GpuView]:
+    return ViewAllocator(gpu, forms)(stream)

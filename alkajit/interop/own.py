@@ -1,0 +1,40 @@
+"""`DeviceArray`, as one library among the others."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..runtime.cuda.array import unwrap, wrap
+from ..runtime.cuda.gpu import Gpu
+from ..runtime.cuda.streams import Stream
+from ..runtime.cuda.view import GpuView, ViewAllocator
+from ..runtime.layout import Form
+from .library import ALIGNMENT_BITS, Allocator, Array, StreamOrderedLibrary
+
+
+def _glance(value: Any) -> tuple[object, int]:
+    memory, address, *layout = unwrap(value)
+    return (*layout, memory.gpu, address & ALIGNMENT_BITS, memory.is_on_legacy_stream_alone), address
+
+
+class _Own(StreamOrderedLibrary):
+    glance = staticmethod(_glance)
+    current_stream = staticmethod(lambda ordinal: 0)
+
+    def read(self, name: str, value: Any, stream: Stream | None) -> Array:
+        return unwrap(value)
+
+    def is_glance_enough(self, value: Any, view: GpuView) -> bool:
+        return view.memory.is_on_legacy_stream_alone
+
+    def allocator(self, forms: Sequence[Form], gpu: Gpu, stream: Stream) -> Allocator:
+        new_views = ViewAllocator(gpu, forms)
+
+        def allocate(addresses: list[Any]) -> list[Any]:
+            views = new_views(stream)
+            addresses += [view.ptr for view in views]
+            return list(map(wrap, views))
+
+        return allocate
+
+
+LIBRARY = _Own()

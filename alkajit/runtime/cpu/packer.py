@@ -1,0 +1,80 @@
+"""Copies host arrays to or from one buffer, on every core. One alone is several times slower than the bus."""
+
+import functools
+import itertools
+import math
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...codegen import packing
+from ...codegen.host import detect_host
+from ..layout import Described, Strided, collapse, round_up
+from ..values import address_of
+from .library import Library, load_library
+from .threads import run_kernel
+
+_SECONDS_PER_BYTE = 1 / 5e9  # on one core
+_SECONDS_PER_RUN = 10e-9
+_PAGE = 4096
+_PAGES_AT_ONCE = 2**18  # Ctrl-C is heard in between
+# Far less than a fault takes, but it gives each thread whole huge pages, and leaves small arrays to one.
+_SECONDS_PER_PAGE = 20e-9
+
+
+class Packer:
+    """For arrays of these layouts, which lie in the buffer at `offsets`, and take `nbytes` there."""
+
+    def __init__(self, arrays: Sequence[Strided], alignment: int = 1) -> None:
+        sizes = [math.prod(array.shape) * array.dtype.itemsize for array in arrays]
+        *self.offsets, self.nbytes = itertools.accumulate((round_up(n, alignment) for n in sizes), initial=0)
+        runs = [_runs(array) if size else (1, []) for array, size in zip(arrays, sizes, strict=True)]
+        rank = max((len(axes) for _, axes in runs), default=0)
+        words: list[int] = []
+        for offset, size, (run, axes) in zip(self.offsets, sizes, runs, strict=True):
+            words += (
+                offset,
+                offset + size,
+                run,
+                *itertools.chain(*reversed(axes)),
+                *(1, 0) * (rank - len(axes)),
+            )
+        self._layouts = struct.pack(f"={len(words)}q", *words)
+        self._pack = struct.Struct(f"={3 + len(arrays)}Q").pack
+        self._kernel = _load(rank).addresses[packing.ENTRY]
+        count = sum(size // run for size, (run, _) in zip(sizes, runs, strict=True))
+        self.seconds_per_byte = _SECONDS_PER_BYTE + _SECONDS_PER_RUN * count / max(self.nbytes, 1)
+
+    def copy(self, buffer: int, addresses: Sequence[int], *, inward: bool) -> None:
+        frame = self._pack(buffer, inward, len(addresses), *addresses) + self._layouts
+        run_kernel(self._kernel, frame, self.nbytes, self.seconds_per_byte)
+
+
+def touch_pages(array: NDArray[Any]) -> None:
+    """Write to each page of a new contiguous array. Left to small copies, the faults come one at a time."""
+    pages = array.nbytes // _PAGE
+    for start in range(0, pages, _PAGES_AT_ONCE):
+        zeros = np.zeros(min(pages - start, _PAGES_AT_ONCE), np.uint8)
+        packer = Packer([Described(zeros.dtype, zeros.shape, (_PAGE,))])
+        packer.seconds_per_byte = _SECONDS_PER_PAGE
+        packer.copy(address_of(zeros), [address_of(array) + start * _PAGE], inward=False)
+
+
+def _runs(array: Strided) -> tuple[int, list[tuple[int, int]]]:
+    """The bytes that lie together, and the extents and strides of the other axes."""
+    extents, (strides,) = collapse(array.shape, [array])
+    axes, itemsize = list(zip(extents, strides, strict=True)), array.dtype.itemsize
+    return (extents[-1] * itemsize, axes[:-1]) if strides[-1] == itemsize else (itemsize, axes)
+
+
+@functools.cache
+def _load(rank: int) -> Library:
+    def text() -> str:
+        return packing.packing_kernel(rank).module_text()
+
+    library = load_library(("pack", rank), text, detect_host(), packing.ENTRY)
+    library.keep_forever()
+    return library

@@ -1,0 +1,69 @@
+"""Carries out calls that have an array on a GPU. The work is queued on return."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..interop import own
+from ..interop.library import GpuLibrary, StreamOrderedLibrary
+from .batch import Batch
+from .call import Call, word_for
+from .cuda import copies
+from .cuda.driver import LEGACY
+from .cuda.gpu import Gpu
+from .cuda.holding import hold
+from .cuda.memory import ordered
+from .cuda.streams import LEGACY_STREAM
+from .cuda.target import GpuTarget
+from .cuda.view import GpuView, new_views
+from .shortcuts import Shortcut, clashes
+
+
+def run(call: Call, gpu: Gpu, batch: Batch, batch_of: Callable[[Sequence[Any]], Batch]) -> list[Any]:
+    stream, values = call.stream, call.values
+    assert stream
+    gpu.check_stream(stream.handle)
+    if any(isinstance(value, np.ndarray) for value in values):
+        values = [copies.upload(gpu, one, stream) if isinstance(one, np.ndarray) else one for one in values]
+        batch = batch_of(values)
+    launch, words = batch.on(GpuTarget(gpu)), list(map(word_for, values))
+    reads = [value.memory for value in values if type(value) is GpuView]
+
+    def fill(results: Sequence[Any]) -> None:
+        with ordered(gpu, stream.handle, reads, [result.memory for result in results]):
+            launch(words + [result.ptr for result in results], stream.handle)
+
+    if call.outs is None:
+        library = call.library if isinstance(call.library, GpuLibrary) else own.LIBRARY
+        arrays = library.allocator(batch.results, gpu, stream)([])
+        views: list[Any] = [library.read("a result", array, stream) for array in arrays]
+        fill(views)
+        return list(map(library.deliver, arrays, views))
+    results, indirect = call.destinations(batch, words, lambda forms: new_views(gpu, forms, stream))
+    fill(results)
+    for out, result in indirect:
+        copies.copy(out, result, stream)
+    return []
+
+
+def shortcut(batch: Batch, gpu: Gpu, library: StreamOrderedLibrary, nbytes: int) -> Shortcut:
+    """Every array is this library's, and they take `nbytes` together."""
+    launch, allocate = batch.on(GpuTarget(gpu)), library.allocator(batch.results, gpu, LEGACY_STREAM)
+    current_stream, ordinal = library.current_stream, gpu.ordinal
+
+    def shortcut(given: Sequence[Any], outs: list[Any] | None, words: list[Any]) -> list[Any] | None:
+        if outs is None:
+            results = allocate(words)
+        elif clashes(batch, words):
+            return None
+        else:
+            for out in (results := outs):
+                library.note_write(out, None)
+        stream = current_stream(ordinal)
+        launch(words, stream or LEGACY)
+        if stream > LEGACY:
+            hold(gpu, stream, given, nbytes)
+        return results
+
+    return shortcut

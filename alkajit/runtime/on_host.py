@@ -1,0 +1,84 @@
+"""Carries out calls whose arrays are all the host's: on the CPU, or through a GPU."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .batch import Batch
+from .boxes import Box
+from .call import Call, word_for
+from .cpu.packer import touch_pages
+from .cpu.target import HostAllocator, cpu_target
+from .cuda.gpu import Gpu, open_gpu
+from .cuda.pipeline import Pipeline
+from .placement import FEWEST_POINTS, Placement
+from .shortcuts import Shortcut, clashes
+
+
+class HostRunner:
+    """For one batch. It keeps none of the values, and the results are ready on return."""
+
+    def __init__(self, batch: Batch, values: Sequence[Any], may_choose: bool = False) -> None:
+        self._batch = batch
+        self._allocate = HostAllocator(batch.results)
+        self._placement = Placement(batch, values) if may_choose and batch.points >= FEWEST_POINTS else None
+        self._pipelines: dict[Gpu, Pipeline] = {}
+
+    def run(self, call: Call, gpu: Gpu | None) -> list[Any]:
+        words = list(map(word_for, call.values))
+        repeats = self._batch.repeats(words)
+        if call.stream:  # it may still be filling pinned memory
+            (gpu or open_gpu(0)).wait(call.stream.handle)
+        if self._placement and not self._placement.stays_on_cpu(repeats):
+            gpu = self._placement.choose(repeats, functools.partial(self._trial, call.values, repeats))
+        if call.outs is None:
+            return list(map(call.library.from_host, self._evaluate(gpu, call.values, repeats)))
+        results, indirect = call.destinations(self._batch, words, lambda forms: HostAllocator(forms)([]))
+        self._fill(gpu, call.values, results, repeats)
+        for out, result in indirect:
+            np.copyto(out, result)
+        return []
+
+    def shortcut(self) -> Shortcut:
+        """For NumPy's arrays on the CPU."""
+        batch, allocate, placement = self._batch, self._allocate, self._placement
+        has_scalars = any(not form.shape for form in batch.results)
+        run = batch.on(cpu_target())
+
+        def shortcut(given: Sequence[Any], outs: list[Any] | None, words: list[Any]) -> list[Any] | None:
+            if outs is not None and clashes(batch, words):
+                return None
+            if placement and not placement.stays_on_cpu(batch.repeats(words)):
+                return None
+            results = allocate(words) if outs is None else outs
+            run(words, 0)
+            return [array if array.ndim else array[()] for array in results] if has_scalars else results
+
+        return shortcut
+
+    def _evaluate(self, gpu: Gpu | None, values: Sequence[Any], repeats: float) -> list[NDArray[Any]]:
+        results = self._allocate([])
+        if gpu and results:
+            touch_pages(results[0].base)  # type: ignore[arg-type]
+        self._fill(gpu, values, results, repeats)
+        return results
+
+    def _fill(
+        self, gpu: Gpu | None, values: Sequence[Any], results: Sequence[NDArray[Any]], repeats: float
+    ) -> None:
+        if gpu is None:
+            self._batch.on(cpu_target())(list(map(word_for, (*values, *results))), 0)
+        elif any(result.size for result in results):
+            if gpu not in self._pipelines:
+                self._pipelines[gpu] = Pipeline(gpu, self._batch, values)
+            self._pipelines[gpu].run(values, results, repeats)
+
+    def _trial(
+        self, values: Sequence[Any], repeats: float, gpu: Gpu | None, box: Box
+    ) -> Callable[[], object]:
+        sample = self._batch.cut(values, box)
+        runner = HostRunner(self._batch.with_values(sample), sample)
+        return lambda: runner._evaluate(gpu, sample, repeats)

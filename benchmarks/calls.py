@@ -1,0 +1,198 @@
+"""Times what surrounds a kernel, beside a peer in the same run: calls, transfers, "auto" and the cache."""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+import alkajit
+
+from .peers import Call, cuda_c_kernel
+from .workloads import WORKLOADS, Workload
+
+X, Y = sp.symbols("x y")
+SMALL = sp.sin(X) * Y + X**2
+MOST_HOST_BYTES = 20e9  # of one call's arrays
+
+# Run in a new process. Imports, the expression and the start of CUDA come before the clock starts.
+FIRST_RESULT = """if True:
+    import sys, time, numpy as np, alkajit
+    from benchmarks.workloads import kinetics
+    w = kinetics()
+    values = w.inputs(1000)
+    if sys.argv[1] == "cuda":
+        values = list(map(alkajit.to_device, values))
+    start = time.perf_counter()
+    result = alkajit.lambdify(w.args, w.exprs)(*values)[0]
+    result = result.numpy() if sys.argv[1] == "cuda" else result
+    print(time.perf_counter() - start, result.sum().hex())"""
+
+
+def medians(
+    calls: Sequence[Call], rounds: int, repeats: int = 1, wait: Callable[[], Any] = lambda: None
+) -> list[float]:
+    """Seconds per call. The calls take turns, so that a noisy moment hits all alike."""
+    times: list[list[float]] = [[] for _ in calls]
+    for _ in range(rounds + 1):
+        for call, found in zip(calls, times, strict=True):
+            start = time.perf_counter()
+            for _ in range(repeats):
+                call()
+            wait()
+            found.append((time.perf_counter() - start) / repeats)
+    return [statistics.median(found[1:]) for found in times]
+
+
+def table(title: str, *columns: str) -> None:
+    print(f"\n{title}\n\n| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
+
+
+def row(*cells: object) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def host_inputs(w: Workload, points: int) -> list[Any]:
+    return [np.resize(value, points) if np.ndim(value) else value for value in w.inputs(min(points, 2**20))]
+
+
+def scalars(options: argparse.Namespace) -> None:
+    table("Microseconds per call on the host.", "Values", "alkajit", "sympy.lambdify", "Ratio")
+    cases = {
+        "Two floats": ([X, Y], SMALL, (0.3, 0.7)),
+        "`(t, y)` of a solver, two results": ([sp.Dummy(), (X, Y)], [SMALL, -X], (0.0, np.ones(2))),
+        "Two arrays of 100": ([X, Y], SMALL, (np.ones(100), np.ones(100))),
+    }
+    for name, (args, expr, values) in cases.items():
+        calls = [functools.partial(make(args, expr), *values) for make in (alkajit.lambdify, sp.lambdify)]
+        np.testing.assert_allclose(*(call() for call in calls), rtol=1e-14)
+        ours, theirs = medians(calls, 21, 5000)
+        row(name, f"{ours * 1e6:.2f}", f"{theirs * 1e6:.2f}", f"{ours / theirs:.2f}")
+
+
+def launches(options: argparse.Namespace) -> None:
+    import cupy
+    import torch
+
+    f, host = alkajit.lambdify([X, Y], SMALL), np.random.default_rng(0).random((3, 1000))
+    kernel = cupy.ElementwiseKernel("float64 x, float64 y", "float64 z", "z = sin(x) * y + x * x")
+    peer_x, peer_y, peer_out = map(cupy.asarray, host)
+    table("Microseconds per call on 1,000 points.", "Arrays", "alkajit", "ElementwiseKernel", "Ratio")
+    places = {
+        "CuPy": cupy.asarray,
+        "PyTorch": lambda array: torch.from_numpy(array).cuda(),
+        "`DeviceArray`": alkajit.to_device,
+    }
+    for name, place in places.items():
+        x, y, out = map(place, host)
+        for label, calls in {
+            name: [functools.partial(f, x, y), functools.partial(kernel, peer_x, peer_y)],
+            f"{name}, `out=`": [
+                functools.partial(f, x, y, out=out),
+                functools.partial(kernel, peer_x, peer_y, peer_out),
+            ],
+        }.items():
+            cupy.testing.assert_allclose(*(cupy.from_dlpack(call()) for call in calls), rtol=1e-14)
+            ours, theirs = medians(calls, 21, 500, cupy.cuda.Device().synchronize)
+            row(label, f"{ours * 1e6:.1f}", f"{theirs * 1e6:.1f}", f"{ours / theirs:.2f}")
+
+
+def through_cupy(w: Workload, inputs: list[Any]) -> Call:
+    import cupy
+
+    def placed() -> list[Any]:
+        return [cupy.asarray(value) if np.ndim(value) else value for value in inputs]
+
+    kernel = cuda_c_kernel(w)
+    return lambda: kernel(placed()).get()
+
+
+def transfers(options: argparse.Namespace) -> None:
+    table("Milliseconds from NumPy to NumPy, 2^25 points.", "Workload", "alkajit", "CuPy and CUDA C", "Lead")
+    for name in options.workloads:
+        w = WORKLOADS[name]()
+        inputs = host_inputs(w, 2**25)
+        try:
+            calls = [functools.partial(alkajit.lambdify(w.args, w.exprs, device="cuda"), *inputs)]
+            calls.append(through_cupy(w, inputs))
+        except NotImplementedError:
+            continue
+        for ours, theirs in zip(*(call() for call in calls), strict=True):
+            np.testing.assert_allclose(ours[::999], theirs[::999], 0, 1e-11 * abs(theirs[::999]).max())
+        ours, theirs = medians(calls, 3)
+        row(name, f"{ours * 1e3:,.0f}", f"{theirs * 1e3:,.0f}", f"{theirs / ours:.1f}")
+
+
+def auto(options: argparse.Namespace) -> None:
+    powers = range(2, 9)
+    title = 'The time with "auto" over that on the better target, which is in brackets with its lead.'
+    table(title, "Workload", *(f"10^{power}" for power in powers))
+    for name in options.workloads:
+        w, cells = WORKLOADS[name](), []
+        functions = [alkajit.lambdify(w.args, w.exprs, device=device) for device in ("cpu", "cuda", "auto")]
+        for points in (10**power for power in powers):
+            if 8 * points * (len(w.arrays) + len(w.exprs)) > MOST_HOST_BYTES:
+                cells.append("")
+                continue
+            inputs = host_inputs(w, points)
+            calls = [functools.partial(f, *inputs) for f in functions]
+            cpu, gpu, chosen = medians(
+                calls, 3 if points > 10**7 else 9, max(1, min(100, 3 * 10**6 // points))
+            )
+            better = min(cpu, gpu)
+            cells.append(
+                f"{chosen / better:.2f} ({'CPU' if cpu < gpu else 'GPU'} {max(cpu, gpu) / better:.1f})"
+            )
+        row(name, *cells)
+
+
+def cache(options: argparse.Namespace) -> None:
+    table(
+        "Milliseconds to the first result of `kinetics` in a new process.", "Target", "Cold", "Warm", "Lead"
+    )
+    for device in ["cpu", "cuda"][: 1 + bool(alkajit.device_count())]:
+        rounds = []
+        for _ in range(3):
+            with tempfile.TemporaryDirectory() as folder:
+                environment = os.environ | {"ALKAJIT_CACHE_DIR": folder, "CUDA_CACHE_DISABLE": "1"}
+                command = [sys.executable, "-c", FIRST_RESULT, device]
+                cold, warm = (subprocess.check_output(command, env=environment).split() for _ in "ab")
+            assert cold[1] == warm[1], "the results differ"
+            rounds.append((float(cold[0]), float(warm[0])))
+        cold_seconds, warm_seconds = np.median(rounds, axis=0)
+        row(
+            device,
+            f"{cold_seconds * 1e3:.0f}",
+            f"{warm_seconds * 1e3:.0f}",
+            f"{cold_seconds / warm_seconds:.1f}",
+        )
+
+
+PARTS = {part.__name__: part for part in (scalars, launches, transfers, auto, cache)}
+ON_A_GPU = ("launches", "transfers", "auto")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.calls", description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    options = parser.parse_args()
+    for name in options.parts:
+        if name in ON_A_GPU and not alkajit.device_count():
+            print(f"{name} needs a GPU: skipped", file=sys.stderr)
+        else:
+            PARTS[name](options)
+
+
+if __name__ == "__main__":
+    main()
