@@ -2,6 +2,7 @@
 
 import marshal
 from collections.abc import Sequence
+from math import prod
 from typing import Any, Literal
 
 import numpy as np
@@ -11,11 +12,15 @@ from . import _options, _stored
 from .codegen import gpu_kernels, libdevice, nvptx
 from .errors import ArgumentTypeError, ArgumentValueError, DriverError, ShapeError, UnsupportedError
 from .frontend.from_sympy import Formula
+from .interop import Imported, library_of
+from .interop.library import Array
+from .interop.protocols import PROTOCOLS
 from .ir.routine import Element, Result
 from .runtime.cache import cached, made_once
 from .runtime.cache.programs import Keyed, optimized
+from .runtime.call import check_out, read_out
 from .runtime.cuda import copies
-from .runtime.cuda.array import DeviceArray, unwrap, wrap
+from .runtime.cuda.array import read_array
 from .runtime.cuda.driver import LEGACY
 from .runtime.cuda.gpu import Gpu, open_gpu
 from .runtime.cuda.memory import ordered
@@ -23,7 +28,8 @@ from .runtime.cuda.module import Module, load_compiled
 from .runtime.cuda.streams import LEGACY_STREAM
 from .runtime.cuda.view import GpuView, new_views
 from .runtime.layout import Form, is_contiguous
-from .runtime.values import read_host_array, read_integer
+from .runtime.on_device import new_results
+from .runtime.values import read_integer
 
 _REAL_ONLY = "The flat kernel is real. Use re() and im() of a complex value, or use lambdify."
 
@@ -78,30 +84,34 @@ class CudaCompiledFn:
         """Evaluate on a list of one-dimensional arrays, or on one array of shape (n_inputs, n).
 
         The result has shape (n,) for one expression, (rows, columns, n) for a matrix and (n_outputs, n)
-        for a list. It is `out` if that is given, a `DeviceArray` if any column is one, or a NumPy array.
+        for a list. It is `out` if that is given, an array like the first column on a GPU, or a NumPy array.
         """
         parts, count = self._read_columns(columns)
-        shape = (*self._leading_shape, count)
-        if out is not None:
-            self._check_out(out, count)
-        resident = [array for array in (*parts, out) if isinstance(array, DeviceArray)]
+        wanted = None if out is None else self._read_out(out, count)
         gpu = open_gpu(ordinal)
-        for array in resident:
-            self._check_resident(array, gpu)
-        packed = self._pack(gpu, parts, count)
-        wanted = unwrap(out) if isinstance(out, DeviceArray) else None
-        if wanted and is_contiguous(wanted) and (wanted.ptr == packed.ptr or not wanted.may_overlap(packed)):
-            result = wanted
+        resident = [part for part in (*parts, wanted) if part and isinstance(part.array, GpuView)]
+        for part in resident:
+            self._check_resident(part, gpu)
+        packed = self._pack(gpu, [part.array for part in parts], count)
+        form = Form(wanted.shape if wanted else (*self._leading_shape, count), self._dtype)
+
+        def fill(result: Any = None) -> Any:
+            result = result or new_views(gpu, [form], LEGACY_STREAM)[0]
+            with ordered(gpu, LEGACY, [packed.memory], [result.memory]):
+                self._launch(gpu, packed.ptr, result.ptr, count)
+            return result
+
+        if not wanted:
+            if not resident:
+                return copies.download(fill())
+            return new_results(resident[0].library, [form], gpu, LEGACY_STREAM, lambda views: fill(*views))[0]
+        if not isinstance(array := wanted.array, GpuView):
+            array[...] = copies.download(fill())
+        elif is_contiguous(array) and (array.ptr == packed.ptr or not array.may_overlap(packed)):
+            fill(array)
         else:
-            (result,) = new_views(
-                gpu, [Form(shape if out is None else out.shape, self._dtype)], LEGACY_STREAM
-            )
-        with ordered(gpu, LEGACY, [packed.memory], [result.memory]):
-            self._launch(gpu, packed.ptr, result.ptr, count)
-        if out is None:
-            return wrap(result) if resident else copies.download(result)
-        if result is not wanted:
-            out[...] = wrap(result) if wanted else copies.download(result)
+            copies.copy(array, fill(), LEGACY_STREAM)
+        wanted.library.note_write(out, array)
         return out
 
     def call_device_ptrs(self, ordinal: int, in_ptr: int, out_ptr: int, n: int) -> None:
@@ -135,19 +145,19 @@ class CudaCompiledFn:
     def __repr__(self) -> str:
         return f"<alkajit.CudaCompiledFn({', '.join(self._names)}) for sm_{self._capability}, {self._dtype}>"
 
-    def _read_columns(self, columns: Any) -> tuple[list[Any], int]:
+    def _read_columns(self, columns: Any) -> tuple[list[Imported], int]:
         """Arrays that hold the columns one after another, and the number of points."""
 
-        def read(name: str, value: Any) -> Any:
-            array = value if isinstance(value, DeviceArray) else read_host_array(name, value)
+        def read(name: str, value: Any) -> Imported:
+            array = read_array(name, value)
             if array.dtype.kind == "c":
                 raise UnsupportedError(f"{name} is complex", _REAL_ONLY)
-            return array
+            return Imported(library_of(value) or PROTOCOLS, array, value)
 
         remedy = f"Pass one one-dimensional array for each of ({', '.join(self._names)}), all of one length."
         if not isinstance(columns, list | tuple):
             block = read("columns", columns)
-            if block.ndim != 2 or block.shape[0] != self.n_inputs:
+            if len(block.shape) != 2 or block.shape[0] != self.n_inputs:
                 raise ShapeError(f"columns has shape {block.shape}, not ({self.n_inputs}, n)", remedy)
             return [block], block.shape[1]
         if len(columns) != self.n_inputs:
@@ -159,42 +169,40 @@ class CudaCompiledFn:
                 "without columns, the number of points is unknown", "Pass an array of shape (0, n)."
             )
         parts = [read(name, column) for name, column in zip(self._names, columns, strict=True)]
+        count = prod(parts[0].shape)
         for name, part in zip(self._names, parts, strict=True):
-            if part.shape != (parts[0].size,):
-                raise ShapeError(f"the column {name} has shape {part.shape}, not ({parts[0].size},)", remedy)
-        return parts, parts[0].size
+            if part.shape != (count,):
+                raise ShapeError(f"the column {name} has shape {part.shape}, not ({count},)", remedy)
+        return parts, count
 
-    def _check_out(self, out: Any, count: int) -> None:
+    def _read_out(self, out: Any, count: int) -> Imported:
         shape = (*self._leading_shape, count)
-        remedy = f"Pass a writable {self._dtype} NumPy array or DeviceArray of shape {shape}."
-        if type(out) not in (DeviceArray, np.ndarray, np.memmap):
-            raise ArgumentTypeError(f"out is of type {type(out).__name__}", remedy)
-        if out.dtype != self._dtype:
-            raise ArgumentTypeError(f"out has dtype {out.dtype}", remedy)
-        if out.shape not in (shape, (self.n_outputs, count)):
-            raise ShapeError(f"out has shape {out.shape}", remedy)
-        if isinstance(out, np.ndarray) and not out.flags.writeable:
-            raise ArgumentValueError("out is read-only", remedy)
+        found = read_out("out", out)
+        is_flat = found.shape == (self.n_outputs, count)
+        check_out("out", found.array, Form(found.shape if is_flat else shape, self._dtype))
+        return found
 
-    def _check_resident(self, array: DeviceArray, gpu: Gpu) -> None:
-        if array.device != gpu.ordinal:
+    def _check_resident(self, part: Imported, gpu: Gpu) -> None:
+        assert isinstance(part.array, GpuView)
+        described = f"an array of shape {part.shape} on GPU {part.array.memory.gpu.ordinal}"
+        if part.array.memory.gpu is not gpu:
             raise ArgumentValueError(
-                f"{array!r} is not on GPU {gpu.ordinal}",
+                f"{described} is not on GPU {gpu.ordinal}",
                 "Put all arrays on one GPU, and name it in call_batch_on.",
             )
-        if array.dtype != self._dtype:
+        if part.array.dtype != self._dtype:
             raise ArgumentTypeError(
-                f"{array!r} is not {self._dtype}", "Convert it before to_device, or compile for its dtype."
+                f"{described} is not {self._dtype}", "Convert it, or compile for its dtype."
             )
 
-    def _pack(self, gpu: Gpu, parts: list[Any], count: int) -> GpuView:
-        if len(parts) == 1 and isinstance(parts[0], DeviceArray) and is_contiguous(parts[0]):
-            return unwrap(parts[0])
+    def _pack(self, gpu: Gpu, parts: list[Array], count: int) -> GpuView:
+        if len(parts) == 1 and isinstance(parts[0], GpuView) and is_contiguous(parts[0]):
+            return parts[0]
         (packed,) = new_views(gpu, [Form((self.n_inputs, count), self._dtype)], LEGACY_STREAM)
         for row, part in enumerate(parts):
-            destination = packed.select(row) if part.ndim == 1 else packed
-            if isinstance(part, DeviceArray):
-                copies.copy(destination, unwrap(part), LEGACY_STREAM)
+            destination = packed.select(row) if len(part.shape) == 1 else packed
+            if isinstance(part, GpuView):
+                copies.copy(destination, part, LEGACY_STREAM)
             else:
                 copies.write(destination, part)
         return packed

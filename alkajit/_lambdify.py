@@ -1,6 +1,5 @@
 """`lambdify`, and the function that it returns."""
 
-import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
@@ -18,7 +17,6 @@ from .runtime.evaluator import Evaluator
 from .runtime.values import read_integer
 
 _CALL_OPTIONS = frozenset({"out", "stream", "progress"})
-_AS_IT_IS = contextlib.nullcontext()
 
 
 class CompiledFunction:
@@ -63,11 +61,16 @@ class CompiledFunction:
                 name: keywords.pop(name) for name in names if not self._parameters.awaits(name, len(values))
             }
             values = self._parameters.bind(values, keywords)
-        out = options.get("out")
-        outs, labels = (None, ()) if out is None else (self._outs.arrays(out), self._outs.names)
-        with progress.reporting(options["progress"]) if "progress" in options else _AS_IT_IS:
-            results = self._evaluator.run(values, outs, labels, options.get("stream"))
-        return self._arrange(results) if out is None else out
+        if "progress" not in options:
+            return self._run(values, options.get("out"), options.get("stream"))
+        with progress.reporting(options["progress"]):
+            return self._run(values, options.get("out"), options.get("stream"))
+
+    def _run(self, values: Sequence[Any], out: Any, stream: Any) -> Any:
+        if out is None:
+            return self._arrange(self._evaluator.run(values, stream=stream))
+        self._evaluator.run(values, self._outs.arrays(out), self._outs.names, stream)
+        return out
 
     @functools.cached_property
     def _outs(self) -> Outs:

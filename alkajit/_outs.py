@@ -19,6 +19,8 @@ class Outs:
 
     def arrays(self, out: Any) -> list[Any]:
         """One for each result."""
+        if self._containers == 0:
+            return [out[0] if type(out) is tuple and len(out) == 1 else out]  # as NumPy allows
         found: list[Any] = []
         self._collect(self._containers, out, "out", found)
         return found
@@ -32,7 +34,7 @@ class Outs:
 
     def _collect(self, wanted: Any, given: Any, name: str, found: list[Any]) -> None:
         if type(wanted) is int:
-            found.append(given[0] if type(given) is tuple and len(given) == 1 else given)  # as NumPy allows
+            found.append(given)
         elif isinstance(wanted, dict):
             if not isinstance(given, Mapping) or given.keys() != wanted.keys():
                 raise ArgumentTypeError(

@@ -2,6 +2,7 @@
 
 import ctypes
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -64,12 +65,6 @@ class _Capsule:
         return self.device
 
 
-@dataclass
-class _Described:
-    __array_interface__: dict[str, Any]
-    owner: object
-
-
 def read(name: str, value: Any, stream: Stream | None, is_read_only: bool = False) -> Array:
     """On a GPU, the producer makes the stream wait for the values."""
     kind, ordinal = map(int, value.__dlpack_device__())
@@ -97,24 +92,31 @@ def read(name: str, value: Any, stream: Stream | None, is_read_only: bool = Fals
 
     view = StridedMemoryView.from_dlpack(checked, _NO_ORDERING)
     form = Form(view.shape, BFLOAT16 if is_bfloat else view.dtype)
-    strides = view.strides and [stride * form.dtype.itemsize for stride in view.strides]
+    # They wrap round, because CuPy divides a negative stride as if it were unsigned.
+    strides = view.strides and [ctypes.c_int64(n * form.dtype.itemsize).value for n in view.strides]
     return borrow(name, (view, value), ordinal, home, view.ptr, form, strides, is_read_only=is_read_only)
 
 
 def _look_inside(name: str, capsule: object) -> tuple[_TensorStart, int]:
     """The tensor, and its flags."""
-    if not _is_named(capsule, b"dltensor_versioned"):
+    if not (start := _versioned(capsule)):
         return _TensorStart.from_address(_pointer_in(capsule, b"dltensor")), 0
-    start = _VersionedStart.from_address(_pointer_in(capsule, b"dltensor_versioned"))
     if start.version[0] != _VERSION[0]:
         raise ArgumentTypeError(f"{name} has version {start.version[0]} of DLPack", "Upgrade alkajit.")
     return start.tensor, start.flags
 
 
+def _versioned(capsule: object) -> _VersionedStart | None:
+    name = b"dltensor_versioned"
+    return _VersionedStart.from_address(_pointer_in(capsule, name)) if _is_named(capsule, name) else None
+
+
 def _on_host(array: NDArray[Any], is_bfloat: bool, is_read_only: bool) -> NDArray[Any]:
     """NumPy's versions differ in which imports they take to be read-only."""
     interface = array.__array_interface__ | {"data": (array.ctypes.data, is_read_only)}
-    return np.asarray(_Described(interface, array)).view(BFLOAT16 if is_bfloat else array.dtype)
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array)).view(
+        BFLOAT16 if is_bfloat else array.dtype
+    )
 
 
 class Exported:
@@ -148,7 +150,7 @@ class Exported:
             raise ExportError("a reversed array, or one for the host, needs a copy", "Leave out copy=False.")
         if device != here:
             versions: dict[str, Any] = {"max_version": max_version} if _NUMPY_TAKES_VERSIONS else {}
-            return download(view).__dlpack__(**versions)
+            return _marked_as_copy(download(view).__dlpack__(**versions))
         consumer = None if stream == _NO_ORDERING else read_stream("stream", stream or 0).handle
         gpu = view.memory.gpu
         if not view.ptr:  # cuda.core finds the device from the address
@@ -161,4 +163,11 @@ class Exported:
             buffer = Buffer.from_handle(view.ptr, max(span(view)[1], 1), owner=view.memory)
             strides = tuple(stride // view.dtype.itemsize for stride in view.strides)
             described = StridedMemoryView.from_buffer(buffer, view.shape, strides, dtype=view.dtype)
-            return described.__dlpack__(max_version=max_version)
+            capsule = described.__dlpack__(max_version=max_version)
+        return _marked_as_copy(capsule) if copy or is_reversed else capsule
+
+
+def _marked_as_copy(capsule: object) -> object:
+    if start := _versioned(capsule):
+        start.flags |= _COPIED
+    return capsule

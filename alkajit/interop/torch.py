@@ -1,12 +1,12 @@
 """PyTorch's tensors, read by their attributes: its `__dlpack__` takes longer than a whole call."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.autograd import forward_ad
 
 from ..codegen.body import BFLOAT16
 from ..errors import ArgumentTypeError, UnsupportedError
@@ -20,15 +20,27 @@ from .library import ALIGNMENT_BITS, Allocator, Array, StreamOrderedLibrary, bor
 _DTYPES: dict[Any, np.dtype[Any]] = {torch.bfloat16: BFLOAT16, torch.float16: np.dtype(np.float16)} | {
     getattr(torch, dtype.name): dtype for dtype in LOADABLE if hasattr(torch, dtype.name)
 }
-# The public way makes an object for the stream, and takes a fifth of a call.
+# What `torch.compile`'s own code calls. Each public way takes a tenth of a call longer, or more.
 _current_stream = getattr(
     torch._C, "_cuda_getCurrentRawStream", lambda ordinal: torch.cuda.current_stream(ordinal).cuda_stream
 )
+_current_device = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
+try:
+    _empty_on_current_device = torch._C._dynamo.guards._empty_strided_cuda
+except AttributeError:
+
+    def _empty_on_current_device(shape: Any, strides: Any, dtype: Any) -> Any:
+        return torch.empty_strided(shape, strides, dtype=dtype, device="cuda")
 
 
 def _glance(value: Any) -> tuple[object, int]:
     address = value.data_ptr()
-    is_special = (value.requires_grad and torch.is_grad_enabled()) or value.is_conj() or value.is_neg()
+    is_special = (
+        (value.requires_grad and torch.is_grad_enabled())
+        or value.is_conj()
+        or value.is_neg()
+        or (forward_ad._current_level >= 0 and _has_tangent(value))
+    )
     alignment = address & ALIGNMENT_BITS if address else None
     return (value.dtype, value.shape, value.stride(), value.get_device(), alignment, is_special), address
 
@@ -53,7 +65,7 @@ class _Torch(StreamOrderedLibrary):
             ordinal,
             Stream(_current_stream(ordinal) or LEGACY),
             tensor.data_ptr(),
-            Form(tensor.shape, dtype),
+            Form(tuple(tensor.shape), dtype),
             [stride * dtype.itemsize for stride in tensor.stride()],
             is_stream_ordered=True,
             is_read_only=is_copy,
@@ -63,22 +75,19 @@ class _Torch(StreamOrderedLibrary):
         return torch.from_numpy(array)
 
     def allocator(self, forms: Sequence[Form], gpu: Gpu, stream: Stream) -> Allocator:
-        makers = [
-            functools.partial(
-                torch.empty_strided,  # the quickest of its ways
-                shape,
-                contiguous_strides(shape, 1),
-                dtype=getattr(torch, dtype.name),
-                device=torch.device("cuda", gpu.ordinal),
-            )
-            for shape, dtype in forms
+        layouts = [
+            (shape, contiguous_strides(shape, 1), getattr(torch, dtype.name)) for shape, dtype in forms
         ]
+        ordinal = gpu.ordinal
 
         def allocate(addresses: list[Any]) -> list[Any]:
+            if _current_device() != ordinal:
+                with torch.cuda.device(ordinal):
+                    return self.allocator(forms, gpu, stream)(addresses)
             tensors = []
             try:
-                for make in makers:
-                    tensors.append(tensor := make())
+                for layout in layouts:
+                    tensors.append(tensor := _empty_on_current_device(*layout))
                     addresses.append(tensor.data_ptr())
             except torch.cuda.OutOfMemoryError:
                 raise gpu.out_of_memory(sum(form.nbytes for form in forms)) from None
@@ -91,6 +100,10 @@ class _Torch(StreamOrderedLibrary):
             torch.autograd.graph.increment_version(value)  # or a backward pass would use the new values
 
 
+def _has_tangent(value: Any) -> bool:
+    return forward_ad.unpack_dual(value).tangent is not None
+
+
 def _check(name: str, value: Any) -> None:
     if type(value) not in (torch.Tensor, torch.nn.Parameter):
         raise ArgumentTypeError(f"{name} is of type {type(value).__name__}", "Pass a plain tensor.")
@@ -101,8 +114,7 @@ def _check(name: str, value: Any) -> None:
         )
     if value.dtype not in _DTYPES:
         raise ArgumentTypeError(f"{name} has dtype {value.dtype}", "Convert it to float64 or float32.")
-    has_tangent = torch.autograd.forward_ad.unpack_dual(value).tangent is not None
-    if has_tangent or (value.requires_grad and torch.is_grad_enabled()):
+    if _has_tangent(value) or (value.requires_grad and torch.is_grad_enabled()):
         raise UnsupportedError(
             f"{name} carries a gradient, which the result would lose",
             "Pass its .detach(), or call under torch.no_grad().",

@@ -78,7 +78,7 @@ class Batch:
     def overlaps(self) -> Overlaps:
         arrays = sum(bool(self._operands[number].view) for number in self.main.program.inputs)
         read = {argument: view for argument in self.read_arguments if (view := self.views[argument])}
-        return Overlaps(read, self.results, self.shape, loads_first=arrays <= MOST_PRELOADED)
+        return Overlaps(read, self.results, self.shape, len(self.views), loads_first=arrays <= MOST_PRELOADED)
 
     def repeats(self, words: Words) -> float:
         """About how often a point runs its innermost loop. Raises what is certain to go wrong."""

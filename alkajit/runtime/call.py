@@ -14,7 +14,8 @@ from .batch import Batch
 from .cuda.gpu import Gpu
 from .cuda.streams import Stream, read_stream
 from .cuda.view import GpuView
-from .layout import Form, is_contiguous
+from .layout import Form, is_contiguous, stand_in
+from .overlaps import check_apart
 from .target import Words
 from .values import PLAIN_ARRAYS, address_of, loadable, read_host_array, read_number, word_of
 
@@ -36,29 +37,23 @@ class Call:
         self.library = PROTOCOLS  # of the results
         self.values = list(map(self._read_value, names, given))
         self._out_names = out_names
-        self._outs = list(map(self._read_out, out_names, outs or ()))
+        self._outs = [
+            self._note(name, read_out(name, out, self.stream))
+            for name, out in zip(out_names, outs or (), strict=True)
+        ]
         self.outs = None if outs is None else [out.array for out in self._outs]
 
     def check_outs(self, forms: Sequence[Form]) -> None:
-        for name, out, (shape, dtype) in zip(self._out_names, self.outs or (), forms, strict=False):
-            on_gpu = isinstance(out, GpuView)
-            remedy = f"Pass a writable {dtype} array of shape {shape}, on the device of the other arrays."
-            if self.places and not on_gpu:
+        for name, out, form in zip(self._out_names, self.outs or (), forms, strict=False):
+            if self.places and not isinstance(out, GpuView):
                 gpu, other = next(iter(self.places.items()))
                 raise ArgumentValueError(
-                    f"{name} is on the host, but {other} is on GPU {gpu.ordinal}", remedy
+                    f"{name} is on the host, but {other} is on GPU {gpu.ordinal}",
+                    "Pass an array on that GPU.",
                 )
-            if out.dtype != dtype:
-                found = "bfloat16" if out.dtype == BFLOAT16 else out.dtype
-                raise ArgumentTypeError(f"{name} has dtype {found}, but the result is {dtype}", remedy)
-            if out.shape != shape:
-                raise ShapeError(f"{name} has shape {out.shape}, but the result has shape {shape}", remedy)
-            if 0 not in shape and any(
-                n > 1 and not stride for n, stride in zip(shape, out.strides, strict=True)
-            ):
-                raise ArgumentValueError(f"{name} is broadcast, and so read-only", remedy)
-            if out.memory.is_read_only if isinstance(out, GpuView) else not out.flags.writeable:
-                raise ArgumentValueError(f"{name} is read-only", remedy)
+            check_out(name, out, form)
+        if self.outs and len(self.outs) > 1:
+            check_apart([stand_in(out, word_for(out)) for out in self.outs])
 
     def destinations(
         self, batch: Batch, words: Words, allocate: Callable[[Sequence[Form]], list[Any]]
@@ -81,10 +76,9 @@ class Call:
     def _read_value(self, name: str, value: Any) -> Any:
         if type(value) is float:
             return value
-        if imported := self._import(name, value):
-            if isinstance(imported.array, GpuView):
-                return imported.array
-            array = imported.array
+        if imported := import_array(name, value, self.stream):
+            if isinstance(array := self._note(name, imported).array, GpuView):
+                return array
             array = array if array.dtype == BFLOAT16 else read_host_array(name, array)
         elif type(value) is not np.ndarray and (number := read_number(name, value)) is not None:
             return number
@@ -92,22 +86,39 @@ class Call:
             array = read_host_array(name, value)
         return loadable(array) if array.ndim or array.dtype == BFLOAT16 else array[()]
 
-    def _read_out(self, name: str, out: Any) -> Imported:
-        if type(out) in PLAIN_ARRAYS:
-            return Imported(PROTOCOLS, out if type(out) is np.ndarray else np.asarray(out), out)
-        if not (imported := self._import(name, out)):
-            raise ArgumentTypeError(f"{name} is of type {type(out).__name__}", "Pass an array to write to.")
-        return imported
-
-    def _import(self, name: str, value: Any) -> Imported | None:
-        imported = import_array(name, value, self.stream)
-        array: Array | None = imported.array if imported else None
-        if imported and not self.places and (isinstance(array, GpuView) or self.library is PROTOCOLS):
+    def _note(self, name: str, imported: Imported) -> Imported:
+        array = imported.array
+        if not self.places and (isinstance(array, GpuView) or self.library is PROTOCOLS):
             self.library = imported.library
         if isinstance(array, GpuView):
             self.places.setdefault(array.memory.gpu, name)
             self.stream = self.stream or array.memory.home
         return imported
+
+
+def read_out(name: str, out: Any, stream: Stream | None = None) -> Imported:
+    if type(out) in PLAIN_ARRAYS:
+        return Imported(PROTOCOLS, np.asarray(out), out)
+    if not (imported := import_array(name, out, stream)):
+        raise ArgumentTypeError(f"{name} is of type {type(out).__name__}", "Pass an array to write to.")
+    return imported
+
+
+def check_out(name: str, out: Array, form: Form) -> None:
+    shape, dtype = form
+
+    def remedy() -> str:
+        return f"Pass a writable {dtype} array of shape {shape}."
+
+    if out.dtype != dtype:
+        found = "bfloat16" if out.dtype == BFLOAT16 else out.dtype
+        raise ArgumentTypeError(f"{name} has dtype {found}, but the result is {dtype}", remedy())
+    if out.shape != shape:
+        raise ShapeError(f"{name} has shape {out.shape}, but the result has shape {shape}", remedy())
+    if 0 not in shape and any(n > 1 and not stride for n, stride in zip(shape, out.strides, strict=True)):
+        raise ArgumentValueError(f"{name} is broadcast, and so read-only", remedy())
+    if out.memory.is_read_only if isinstance(out, GpuView) else not out.flags.writeable:
+        raise ArgumentValueError(f"{name} is read-only", remedy())
 
 
 def word_for(value: Any) -> Any:

@@ -3,9 +3,11 @@
 import functools
 import math
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..codegen.frame import ELEMENTS_PER_STEP, Step
 
@@ -67,6 +69,18 @@ def span(array: Strided) -> tuple[int, int]:
     reaches = [stride * (extent - 1) for extent, stride in zip(array.shape, array.strides, strict=True)]
     low = sum(reach for reach in reaches if reach < 0)
     return low, sum(reaches) - low + array.dtype.itemsize
+
+
+def stand_in(array: Strided, address: int) -> NDArray[Any]:
+    """For NumPy's arithmetic on layouts. Its elements must never be touched."""
+    interface = {
+        "version": 3,
+        "typestr": f"|V{array.dtype.itemsize}",
+        "shape": array.shape,
+        "strides": array.strides,
+        "data": (address or 1, True),
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
 def round_up(size: int, multiple: int) -> int:

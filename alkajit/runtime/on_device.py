@@ -6,18 +6,19 @@ from typing import Any
 import numpy as np
 
 from ..interop import own
-from ..interop.library import GpuLibrary, StreamOrderedLibrary
+from ..interop.library import GpuLibrary, Library, StreamOrderedLibrary
 from .batch import Batch
 from .call import Call, word_for
 from .cuda import copies
-from .cuda.driver import LEGACY
+from .cuda.driver import LEGACY, process
 from .cuda.gpu import Gpu
 from .cuda.holding import hold
 from .cuda.memory import ordered
-from .cuda.streams import LEGACY_STREAM
+from .cuda.streams import LEGACY_STREAM, Stream
 from .cuda.target import GpuTarget
 from .cuda.view import GpuView, new_views
-from .shortcuts import Shortcut, clashes
+from .layout import Form
+from .shortcuts import Shortcut
 
 
 def run(call: Call, gpu: Gpu, batch: Batch, batch_of: Callable[[Sequence[Any]], Batch]) -> list[Any]:
@@ -35,16 +36,23 @@ def run(call: Call, gpu: Gpu, batch: Batch, batch_of: Callable[[Sequence[Any]], 
             launch(words + [result.ptr for result in results], stream.handle)
 
     if call.outs is None:
-        library = call.library if isinstance(call.library, GpuLibrary) else own.LIBRARY
-        arrays = library.allocator(batch.results, gpu, stream)([])
-        views: list[Any] = [library.read("a result", array, stream) for array in arrays]
-        fill(views)
-        return list(map(library.deliver, arrays, views))
+        return new_results(call.library, batch.results, gpu, stream, fill)
     results, indirect = call.destinations(batch, words, lambda forms: new_views(gpu, forms, stream))
     fill(results)
     for out, result in indirect:
         copies.copy(out, result, stream)
     return []
+
+
+def new_results(
+    library: Library, forms: Sequence[Form], gpu: Gpu, stream: Stream, fill: Callable[[list[Any]], object]
+) -> list[Any]:
+    """Arrays of this library, or `DeviceArray`s if we cannot make its kind. `fill` gets their views."""
+    maker = library if isinstance(library, GpuLibrary) else own.LIBRARY
+    arrays = maker.allocator(forms, gpu, stream)([])
+    views: list[Any] = [maker.read("a result", array, stream) for array in arrays]
+    fill(views)
+    return list(map(maker.deliver, arrays, views))
 
 
 def shortcut(batch: Batch, gpu: Gpu, library: StreamOrderedLibrary, nbytes: int) -> Shortcut:
@@ -53,9 +61,11 @@ def shortcut(batch: Batch, gpu: Gpu, library: StreamOrderedLibrary, nbytes: int)
     current_stream, ordinal = library.current_stream, gpu.ordinal
 
     def shortcut(given: Sequence[Any], outs: list[Any] | None, words: list[Any]) -> list[Any] | None:
+        if process.is_forked:
+            return None
         if outs is None:
             results = allocate(words)
-        elif clashes(batch, words):
+        elif not batch.overlaps.is_clear(words):
             return None
         else:
             for out in (results := outs):

@@ -12,10 +12,11 @@ from .boxes import Box
 from .call import Call, word_for
 from .cpu.packer import touch_pages
 from .cpu.target import HostAllocator, cpu_target
+from .cuda.driver import device_count
 from .cuda.gpu import Gpu, open_gpu
 from .cuda.pipeline import Pipeline
 from .placement import FEWEST_POINTS, Placement
-from .shortcuts import Shortcut, clashes
+from .shortcuts import Shortcut
 
 
 class HostRunner:
@@ -30,7 +31,7 @@ class HostRunner:
     def run(self, call: Call, gpu: Gpu | None) -> list[Any]:
         words = list(map(word_for, call.values))
         repeats = self._batch.repeats(words)
-        if call.stream:  # it may still be filling pinned memory
+        if call.stream and device_count():  # it may still be filling pinned memory
             (gpu or open_gpu(0)).wait(call.stream.handle)
         if self._placement and not self._placement.stays_on_cpu(repeats):
             gpu = self._placement.choose(repeats, functools.partial(self._trial, call.values, repeats))
@@ -49,7 +50,7 @@ class HostRunner:
         run = batch.on(cpu_target())
 
         def shortcut(given: Sequence[Any], outs: list[Any] | None, words: list[Any]) -> list[Any] | None:
-            if outs is not None and clashes(batch, words):
+            if outs is not None and not batch.overlaps.is_clear(words):
                 return None
             if placement and not placement.stays_on_cpu(batch.repeats(words)):
                 return None

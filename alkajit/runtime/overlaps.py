@@ -1,14 +1,23 @@
 """Finds the arrays in `out` that a kernel cannot write directly, because it may still have to read them."""
 
 import bisect
-import itertools
+import contextlib
 import math
-from collections.abc import Iterable, Mapping, Sequence
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ..errors import ArgumentValueError
-from .layout import Form, is_contiguous, span
+from .layout import Described, Form, contiguous_strides, is_contiguous, span, stand_in
 from .operands import View
 from .target import Words
+from .values import address_of
+
+_MOST_REMEMBERED = 64  # a time stepper goes round a few buffers
+_MOST_WORK = 10_000  # of NumPy's exact test, which in rare layouts takes exponential time
 
 
 class Overlaps:
@@ -18,9 +27,17 @@ class Overlaps:
     """
 
     def __init__(
-        self, arrays: Mapping[int, View], results: Sequence[Form], shape: tuple[int, ...], loads_first: bool
+        self,
+        arrays: Mapping[int, View],
+        results: Sequence[Form],
+        shape: tuple[int, ...],
+        first_result: int,
+        loads_first: bool,
     ) -> None:
         points = math.prod(shape)
+        self._results = [
+            Described(dtype, shape, contiguous_strides(shape, dtype.itemsize)) for shape, dtype in results
+        ]
         self._sizes = [result.nbytes for result in results]
         self._entry_sizes = [points * result.dtype.itemsize for result in results]
         self._arrays = []
@@ -31,18 +48,30 @@ class Overlaps:
             if low < high:
                 self._arrays.append((argument, low, high, loads_first and is_like_entry))
 
+        self._first_result = first_result
+        numbers = [*arrays, *range(first_result, first_result + len(results))]
+        self._addresses_in: Callable[[Words], object] = operator.itemgetter(*numbers) if numbers else len
+        self._known_clear: set[object] = set()
+
+    def is_clear(self, words: Words) -> bool:
+        """Whether every result can be written where the words say. All those arrays are contiguous."""
+        if (addresses := self._addresses_in(words)) not in self._known_clear:
+            starts = words[self._first_result :]
+            if len(starts) > 1:
+                check_apart(list(map(stand_in, self._results, starts)))
+            if self.clashing(words, enumerate(starts)):
+                return False
+            if len(self._known_clear) >= _MOST_REMEMBERED:
+                self._known_clear.clear()
+            self._known_clear.add(addresses)
+        return True
+
     def clashing(self, words: Words, addresses: Iterable[tuple[int, int]]) -> set[int]:
-        """`addresses` are those of contiguous arrays, each after the number of its result."""
+        """`addresses` are those of contiguous arrays that lie apart, each after the number of its result."""
         sizes = self._sizes
         outs = sorted(
             [(start, start + sizes[number], number) for number, start in addresses if sizes[number]]
         )
-        for (_, stop, first), (start, _, second) in itertools.pairwise(outs):
-            if start < stop:
-                raise ArgumentValueError(
-                    f"arrays {min(first, second)} and {max(first, second)} of out overlap",
-                    "Give each result its own memory.",
-                )
         found = set()
         for argument, low, high, is_like_entry in self._arrays:
             low, high = words[argument] + low, words[argument] + high
@@ -55,3 +84,20 @@ class Overlaps:
                 if not is_like_entry or high - low != entry or (low - start) % entry:
                     found.add(number)
         return found
+
+
+def check_apart(outs: Sequence[NDArray[Any]]) -> None:
+    """Otherwise one result would overwrite another. They may interleave, as a matrix's columns do."""
+    reaching: list[tuple[int, int]] = []  # the end and the number of those that start lower
+    for (low, high), number in sorted(
+        ([address_of(out) + offset for offset in span(out)], number) for number, out in enumerate(outs)
+    ):
+        reaching = [(end, other) for end, other in reaching if end > low]
+        for _, other in reaching:
+            with contextlib.suppress(np.exceptions.TooHardError):
+                if np.shares_memory(outs[number], outs[other], _MOST_WORK):  # type: ignore[arg-type]
+                    raise ArgumentValueError(
+                        f"arrays {min(number, other)} and {max(number, other)} of out overlap",
+                        "Give each result its own memory.",
+                    )
+        reaching.append((high, number))

@@ -1,7 +1,7 @@
 """Whether calls with host arrays repay the trip to a GPU.
 
 A rough model rules out the calls that cannot. The rest depend on the machine by more than a model knows, so
-both targets are timed on a sample. The winner is kept, so that equal calls keep giving equal bits.
+both targets are timed on a sample. The winner is kept, so that the last bits do not flicker.
 """
 
 import math

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from .batch import Batch
 from .values import address_of
 
 Glance = Callable[[Any], tuple[object, Any]]
@@ -25,8 +24,3 @@ SCALAR_GLANCES: dict[type, Glance] = {
 
 def glance_at_numpy(array: np.ndarray[Any, Any]) -> tuple[object, int]:
     return (array.dtype, array.shape, array.strides, array.flags.num), address_of(array)
-
-
-def clashes(batch: Batch, words: list[Any]) -> bool:
-    """Whether an array of `out` cannot be written directly."""
-    return bool(batch.overlaps.clashing(words, enumerate(words[len(batch.views) :])))

@@ -85,7 +85,7 @@ def _check_type(name: str, value: object) -> None:
     if not (is_array or isinstance(value, np.bool_ | list | tuple | range) or _is_number(value)):
         raise ArgumentTypeError(
             f"{name} is of type {type(value).__name__}",
-            "Pass a number, a list of numbers, or a plain array of NumPy or of a library that has DLPack. "
+            "Pass a number, a list of numbers and NumPy arrays, or one plain array of any library. "
             "Take off units, masks and labels yourself.",
         )
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...codegen.host import detect_host
+from ..forever import keep_forever
 from .library import load_library
 
 _METH_FASTCALL = 0x80
@@ -35,5 +36,5 @@ def _method(text: str) -> _Method:
     library = load_library((text,), lambda: text, detect_host(), "call")
     library.keep_forever()
     method = _Method(b"alkajit", library.addresses["call"], _METH_FASTCALL, None)
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(method))  # a function reads it even as it is freed
+    keep_forever(method)  # a function reads it even as it is freed
     return method

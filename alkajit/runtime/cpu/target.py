@@ -40,9 +40,11 @@ class CpuTarget(NamedTuple):
         seconds = self.arithmetic_seconds(program, signature.dtype) + nbytes / _BYTES_PER_SECOND
 
         def bind(packer: FramePacker, sources: Sequence[int], count: int) -> Launch:
+            finished = report if count > 1 else None  # one point may be a stage of a larger call
+
             def launch(words: Words, stream: int, repeats: float = 1) -> None:
                 frame = packer.pack([words[source] for source in sources])
-                run_kernel(library.addresses[cpu_kernel.ENTRY], frame, count, seconds * repeats, report)
+                run_kernel(library.addresses[cpu_kernel.ENTRY], frame, count, seconds * repeats, finished)
 
             return launch
 

@@ -58,7 +58,7 @@ def run_kernel(
     frame: bytes,
     count: int,
     seconds_per_point: float,
-    finished: Callable[[int, int], None] = lambda done, count: None,
+    finished: Callable[[int, int], None] | None = None,
 ) -> None:
     """Call the native `kernel(frame, start, stop)` over range(count), without the GIL.
 
@@ -74,7 +74,8 @@ def run_kernel(
     for start in range(0, count, slice_size):
         stop = min(start + slice_size, count)
         pool.run(_Job(kernel, frame, start, stop, chunk_size, len(range(start, stop, chunk_size))))
-        finished(stop, count)
+        if finished:
+            finished(stop, count)
 
 
 def _start_pool() -> _Pool:

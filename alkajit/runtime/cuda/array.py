@@ -76,7 +76,7 @@ class DeviceArray(Exported):
     def __setitem__(self, index: Any, value: Any) -> None:
         destination = self._view.select(index)
         gpu, home = destination.memory.gpu, destination.memory.home
-        source = _read("the value", value)
+        source = read_array("the value", value)
         if isinstance(source, np.ndarray):
             source = _converted(source, self.dtype)
             if source.shape == destination.shape and is_contiguous(destination):
@@ -129,7 +129,7 @@ class DeviceArray(Exported):
 
 def to_device(array: Any, device: int = 0) -> DeviceArray:
     """Copy a host array to the GPU with this ordinal."""
-    source = _read("the array", array)
+    source = read_array("the array", array)
     if isinstance(source, GpuView):
         raise ArgumentTypeError(
             f"the array is already on GPU {source.memory.gpu.ordinal}",
@@ -151,13 +151,14 @@ def unwrap(array: DeviceArray) -> GpuView:
     return array._view
 
 
-def _read(name: str, value: Any) -> GpuView | NDArray[Any]:
+def read_array(name: str, value: Any) -> GpuView | NDArray[Any]:
+    """Any library's. On the host, bfloat16 becomes float32."""
     if not (imported := import_array(name, value)):
         return read_host_array(name, value)
     if isinstance(array := imported.array, GpuView) or array.dtype != BFLOAT16:
         return array
     with host_memory():
-        return (array.view(np.uint16).astype(np.uint32) << np.uint32(16))[...].view(FLOAT32)
+        return np.asarray(array.view(np.uint16).astype(np.uint32) << np.uint32(16)).view(FLOAT32)
 
 
 def _converted(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -167,6 +168,6 @@ def _converted(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
         raise ArgumentTypeError(f"the value is complex, and the array {dtype}", "Assign its real part.")
     with host_memory(), np.errstate(all="ignore"):
         converted = without_repeats(array).astype(dtype)
-        if dtype.kind in "iub" and not np.array_equal(converted, without_repeats(array)):
-            raise ArgumentValueError(f"the value does not fit into {dtype}", "Round or clip it first.")
+    if dtype.kind in "iub" and not np.array_equal(converted, without_repeats(array)):
+        raise ArgumentValueError(f"the value does not fit into {dtype}", "Round or clip it first.")
     return np.broadcast_to(converted, array.shape)

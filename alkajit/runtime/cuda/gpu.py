@@ -1,12 +1,12 @@
 """One GPU: its primary context, its pool of memory, and its copy engines. Streams are given by handle."""
 
 import contextlib
-import ctypes
 from collections.abc import Iterator
 from typing import Any
 
 from ...errors import AlkajitError, ArgumentValueError, DriverError, OutOfMemoryError
 from ..cache import made_once
+from ..forever import keep_forever
 from ..values import read_integer
 from . import driver
 from .driver import LEGACY, PER_THREAD, check
@@ -146,7 +146,7 @@ class Gpu:
         # A pool of our own, so that its threshold changes nothing for other libraries.
         pool = self._core.DeviceMemoryResource(device, self._core.DeviceMemoryResourceOptions())
         # It lives as long as the process: destroying it at exit, cuda.core makes a driver call that fails.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(pool))
+        keep_forever(pool)
         threshold = self.api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
         kept = self.api.cuuint64_t(int(self.info.memory * _KEPT_SHARE))
         check("setting up the memory pool", self.api.cuMemPoolSetAttribute(pool.handle, threshold, kept))

@@ -31,7 +31,8 @@ class _Queue:
 
 
 _lock = threading.RLock()
-_queues: dict[tuple[Gpu, int], _Queue] = {}  # by stream. A thread watches them while there are any.
+_queues: dict[tuple[Gpu, int], _Queue] = {}  # by stream
+_is_watched = threading.Event()
 
 
 def hold(gpu: Gpu, stream: int, owners: object, nbytes: int) -> None:
@@ -41,17 +42,17 @@ def hold(gpu: Gpu, stream: int, owners: object, nbytes: int) -> None:
             return
         event = Event().record(stream)
         with _lock:
-            is_watched = bool(_queues)
             queue = _queues.get((gpu, stream)) or _queues.setdefault((gpu, stream), _Queue())
             queue.held.append((event, owners, nbytes))
             queue.nbytes += nbytes
             is_full = queue.nbytes > _MOST_HELD_SHARE * gpu.info.memory and len(queue.held) > 1
             earlier = queue.held[-2][0] if is_full else None
-        if not is_watched:
-            try:
-                threading.Thread(target=_watch, name="alkajit-holding", daemon=False).start()
-            except RuntimeError:  # Python is exiting, or has no thread to spare
-                _watch()
+            if not _is_watched.is_set():
+                try:
+                    threading.Thread(target=_watch, name="alkajit-holding", daemon=False).start()
+                    _is_watched.set()
+                except RuntimeError:  # Python is exiting, or has no thread to spare
+                    earlier = event
         if earlier:
             earlier.wait()
             _release_finished()
@@ -62,11 +63,13 @@ def _watch() -> None:
     while True:
         time.sleep(_SECONDS_BETWEEN_LOOKS)
         with _lock:
+            _is_watched.clear()  # if this ends, by an error too, the next call starts another
             finished = _release_finished()
             for key in [key for key, queue in _queues.items() if not queue.held]:
                 del _queues[key]
             if not _queues:
                 return
+            _is_watched.set()
         del finished
 
 

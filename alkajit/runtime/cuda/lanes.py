@@ -13,13 +13,14 @@ import numpy as np
 
 from ...errors import OutOfMemoryError
 from ..boxes import Box
+from ..forever import keep_forever
 from ..values import address_of, host_memory
 from .driver import check
 from .gpu import Gpu
 from .streams import new_stream
 
 _LANES = 3
-_LANE_BYTES = 2**25
+_LANE_BYTES = 2**24
 _SMALLEST_CHUNK = 2**22  # less is not worth its Python
 _CHUNKS_WANTED = 8  # the first upload and the last download overlap with nothing
 
@@ -89,10 +90,12 @@ class Lanes:
             raise OutOfMemoryError("the host has no memory left to pin", 'Free some, or use device="cpu".')
         pinned = int(check("pinning host memory", result))
         try:
-            return Lane(self._gpu, new_stream(), pinned, _LANE_BYTES)
+            lane = Lane(self._gpu, new_stream(), pinned, _LANE_BYTES)
         except BaseException:
             cu.cuMemFreeHost(pinned)
             raise
+        keep_forever(lane)  # a forked child must not free it as it exits
+        return lane
 
 
 _lanes: dict[Gpu, Lanes] = {}

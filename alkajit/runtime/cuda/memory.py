@@ -6,18 +6,16 @@ the free, come after ours.
 """
 
 import contextlib
-import ctypes
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
 from ...errors import AlkajitError
+from ..forever import keep_forever
 from . import driver
 from .driver import LEGACY, PER_THREAD
 from .gpu import Gpu
 from .holding import hold
 from .streams import LEGACY_STREAM, Event, Stream, order
-
-_leak = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("Py_IncRef", ctypes.pythonapi))
 
 
 class Memory:
@@ -93,7 +91,7 @@ class Pooled(Memory):
         (self._reads.get(stream) or self._reads.setdefault(stream, Event())).record(stream)
         return True
 
-    def __del__(self, is_over: Any = driver.process.is_over, leak: Any = _leak) -> None:
+    def __del__(self, is_over: Any = driver.process.is_over, leak: Any = keep_forever) -> None:
         if is_over():
             leak(self.owner)
             return

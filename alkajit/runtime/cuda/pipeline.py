@@ -51,23 +51,24 @@ class Pipeline:
         for argument in sorted(batch.read_arguments):
             if not (view := batch.views[argument]):
                 continue
-            if not view.shape and without_repeats(values[argument]).nbytes > _LARGEST_RESENT_TABLE:
+            steps = [broadcast_stride(view, axis) for axis in axes]
+            moving = tuple(axis for axis in axes if steps[axis])
+            if not moving and without_repeats(values[argument]).nbytes > _LARGEST_RESENT_TABLE:
                 self._shared.append(argument)
                 continue
             self._sent.append(argument)
-            self._steps.append([broadcast_stride(view, axis) for axis in axes])
-            moving = tuple(axis for axis in axes if self._steps[-1][axis])
+            self._steps.append(steps)
             entries = math.prod(extent for extent, stride in view.indexed_axes if stride)
             self._bytes[moving] = self._bytes.get(moving, 0) + entries * view.dtype.itemsize
         self._steps += [list(contiguous_strides(batch.shape, form.dtype.itemsize)) for form in batch.results]
 
     def run(self, values: Sequence[Any], results: Sequence[NDArray[Any]], repeats: float) -> None:
         """The results are contiguous. A chunk's inputs are all read before its results are written."""
-        gpu, batch, values = self._gpu, self._batch, list(values)
+        gpu, batch = self._gpu, self._batch
         words: list[Any] = [0 if isinstance(value, np.ndarray) else word_of(value) for value in values]
-        for argument in self._shared:
-            values[argument] = upload(gpu, values[argument], LEGACY_STREAM)
-            words[argument] = values[argument].ptr
+        tables = {argument: upload(gpu, values[argument], LEGACY_STREAM) for argument in self._shared}
+        for argument, table in tables.items():
+            words[argument] = table.ptr
             gpu.wait(LEGACY)
         firsts = [*(address_of(values[argument]) for argument in self._sent), *map(address_of, results)]
         done = 0
@@ -100,7 +101,8 @@ class Pipeline:
 
             return finish
 
-        most_bytes = chunk_bytes(self._room(batch.shape))
+        # What one point needs may serve many, as a row's table does.
+        most_bytes = max(chunk_bytes(self._room(batch.shape)), 2 * self._room((1,) * len(batch.shape)))
         most_points = max(_FEWEST_POINTS, _CHUNK_SECONDS / arithmetic_seconds(batch.main.program, repeats))
 
         def fits(shape: tuple[int, ...]) -> bool:
@@ -115,13 +117,13 @@ class Pipeline:
 
     def _plan(self, box: Box, values: Sequence[Any], results: Sequence[NDArray[Any]]) -> _Chunk:
         parts = self._batch.cut(values, box)
-        stored = [without_repeats(parts[argument]) for argument in self._sent]
-        for argument, array in zip(self._sent, stored, strict=True):
+        stored = {argument: without_repeats(parts[argument]) for argument in (*self._sent, *self._shared)}
+        for argument, array in stored.items():
             packed = Described(array.dtype, array.shape, contiguous_strides(array.shape, array.itemsize))
             strides = tuple(broadcast_stride(packed, axis) for axis in range(-array.ndim, 0))
             parts[argument] = Described(array.dtype, parts[argument].shape, strides)
         return _Chunk(
-            Packer(stored, ALIGNMENT),
+            Packer([stored[argument] for argument in self._sent], ALIGNMENT),
             Packer([cut(result, box, len(box)) for result in results], ALIGNMENT),
             self._batch.with_values(parts).on(GpuTarget(self._gpu)),
         )

@@ -21,11 +21,11 @@ LEGACY_STREAM = Stream(LEGACY)
 
 def read_stream(name: str, value: Any) -> Stream:
     remedy = "Pass a stream of CuPy, PyTorch, Numba or cuda.core, or the integer handle of one."
-    if protocol := getattr(value, "__cuda_stream__", None):
+    if not isinstance(value, type) and (protocol := getattr(value, "__cuda_stream__", None)):
         _version, handle = protocol() if callable(protocol) else protocol
     elif type(value).__name__ in ("CUstream", "cudaStream_t"):
         handle, value = int(value), None
-    elif hasattr(value, "synchronize"):  # older PyTorch, and older CuPy
+    elif type(value).__name__.endswith("Stream"):  # older PyTorch, and older CuPy
         handle = getattr(value, "cuda_stream", getattr(value, "ptr", None))
     else:
         handle = value

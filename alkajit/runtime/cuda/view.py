@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...errors import ArgumentTypeError, ArgumentValueError, ShapeError, TableIndexError
-from ..layout import Form, contiguous_strides, round_up, span
+from ..layout import Form, contiguous_strides, round_up, span, stand_in
 from .gpu import Gpu
 from .memory import Memory, Pooled
 from .streams import Stream
@@ -41,31 +41,29 @@ class GpuView(NamedTuple):
                 )
         has_ellipsis = any(item is ... for item in items)
         remedy = f"Index within the shape {self.shape}."
-        stand_in = self._stand_in()
+        whole = stand_in(self, self.ptr)
         try:
-            part = stand_in[items if has_ellipsis else (*items, ...)]  # never a scalar, which would be read
+            part = whole[items if has_ellipsis else (*items, ...)]  # never a scalar, which would be read
         except (IndexError, OverflowError) as error:
             raise TableIndexError(str(error), remedy) from None
         except TypeError as error:
             raise ArgumentTypeError(str(error), remedy) from None
         except ValueError as error:
             raise ArgumentValueError(str(error), remedy) from None
-        ptr = self.ptr + part.ctypes.data - stand_in.ctypes.data if part.size else 0
+        ptr = self.ptr + part.ctypes.data - whole.ctypes.data if part.size else 0
         return self._replace(ptr=ptr, shape=part.shape, strides=part.strides)
 
     def broadcast_to(self, shape: tuple[int, ...]) -> "GpuView":
+        """As in an assignment, which drops further leading axes of length 1."""
+        further = len(self.shape) - len(shape)
         try:
-            strides = np.broadcast_to(self._stand_in(), shape).strides
+            strides = np.broadcast_to(stand_in(self, self.ptr).squeeze(tuple(range(further))), shape).strides
         except ValueError:
             raise ShapeError(
                 f"an array of shape {self.shape} does not fit into one of shape {shape}",
                 "A slice ends where its array does. Check the offset and the length.",
             ) from None
         return self._replace(shape=shape, strides=strides)
-
-    def _stand_in(self) -> np.ndarray[Any, Any]:
-        """A NumPy array with the same layout, and no memory behind it."""
-        return np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), self.shape, self.strides)
 
 
 class ViewAllocator:
