@@ -25,7 +25,6 @@ from .runtime.cuda.driver import LEGACY
 from .runtime.cuda.gpu import Gpu, open_gpu
 from .runtime.cuda.memory import ordered
 from .runtime.cuda.module import Module, load_compiled
-from .runtime.cuda.streams import LEGACY_STREAM
 from .runtime.cuda.view import GpuView, new_views
 from .runtime.layout import Form, is_contiguous
 from .runtime.on_device import new_results
@@ -96,7 +95,7 @@ class CudaCompiledFn:
         form = Form(wanted.shape if wanted else (*self._leading_shape, count), self._dtype)
 
         def fill(result: Any = None) -> Any:
-            result = result or new_views(gpu, [form], LEGACY_STREAM)[0]
+            result = result or new_views(gpu, [form], LEGACY)[0]
             with ordered(gpu, LEGACY, [packed.memory], [result.memory]):
                 self._launch(gpu, packed.ptr, result.ptr, count)
             return result
@@ -104,13 +103,13 @@ class CudaCompiledFn:
         if not wanted:
             if not resident:
                 return copies.download(fill())
-            return new_results(resident[0].library, [form], gpu, LEGACY_STREAM, lambda views: fill(*views))[0]
+            return new_results(resident[0].library, [form], gpu, LEGACY, lambda views: fill(*views))[0]
         if not isinstance(array := wanted.array, GpuView):
             array[...] = copies.download(fill())
         elif is_contiguous(array) and (array.ptr == packed.ptr or not array.may_overlap(packed)):
             fill(array)
         else:
-            copies.copy(array, fill(), LEGACY_STREAM)
+            copies.copy(array, fill(), LEGACY)
         wanted.library.note_write(out, array)
         return out
 
@@ -198,11 +197,11 @@ class CudaCompiledFn:
     def _pack(self, gpu: Gpu, parts: list[Array], count: int) -> GpuView:
         if len(parts) == 1 and isinstance(parts[0], GpuView) and is_contiguous(parts[0]):
             return parts[0]
-        (packed,) = new_views(gpu, [Form((self.n_inputs, count), self._dtype)], LEGACY_STREAM)
+        (packed,) = new_views(gpu, [Form((self.n_inputs, count), self._dtype)], LEGACY)
         for row, part in enumerate(parts):
             destination = packed.select(row) if len(part.shape) == 1 else packed
             if isinstance(part, GpuView):
-                copies.copy(destination, part, LEGACY_STREAM)
+                copies.copy(destination, part, LEGACY)
             else:
                 copies.write(destination, part)
         return packed

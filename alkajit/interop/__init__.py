@@ -11,7 +11,6 @@ import numpy as np
 from ..codegen import toolchain
 from ..codegen.body import BFLOAT16
 from ..errors import AlkajitError, ArgumentTypeError
-from ..runtime.cuda.streams import Stream
 from ..runtime.cuda.view import GpuView
 from ..runtime.values import PLAIN_ARRAYS, own_dtype
 from .library import Array, Library
@@ -50,7 +49,7 @@ class Imported:
         return (self[row, ...] for row in range(self.shape[0]))
 
 
-def import_array(name: str, value: Any, stream: Stream | None = None) -> Imported | None:
+def import_array(name: str, value: Any, stream: int | None = None) -> Imported | None:
     """None for what is no array, or one of NumPy's own. `stream` is where it will be used, if known."""
     if isinstance(value, Imported):
         return value

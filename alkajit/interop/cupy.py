@@ -8,7 +8,6 @@ import cupy
 from ..errors import ArgumentTypeError
 from ..runtime.cuda.driver import LEGACY
 from ..runtime.cuda.gpu import Gpu
-from ..runtime.cuda.streams import Stream
 from ..runtime.layout import Form
 from .library import ALIGNMENT_BITS, Allocator, Array, StreamOrderedLibrary, borrow
 
@@ -27,16 +26,16 @@ class _CuPy(StreamOrderedLibrary):
     glance = staticmethod(_glance)
     current_stream = staticmethod(_current_stream)
 
-    def read(self, name: str, value: Any, stream: Stream | None) -> Array:
+    def read(self, name: str, value: Any, stream: int | None) -> Array:
         if type(value) is not cupy.ndarray:
             raise ArgumentTypeError(
                 f"{name} is of type {type(value).__name__}", "Pass a plain CuPy array: .view(cupy.ndarray)."
             )
         ordinal = value.data.device_id
-        home, form = Stream(_current_stream(ordinal) or LEGACY), Form(value.shape, value.dtype)
+        home, form = _current_stream(ordinal) or LEGACY, Form(value.shape, value.dtype)
         return borrow(name, value, ordinal, home, value.data.ptr, form, value.strides, is_stream_ordered=True)
 
-    def allocator(self, forms: Sequence[Form], gpu: Gpu, stream: Stream) -> Allocator:
+    def allocator(self, forms: Sequence[Form], gpu: Gpu, stream: int) -> Allocator:
         ordinal, current_device, new_array = gpu.ordinal, cupy.cuda.runtime.getDevice, cupy.ndarray
 
         def allocate(addresses: list[Any]) -> list[Any]:

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from ..codegen.body import BFLOAT16
 from ..errors import ArgumentTypeError, ExportError
 from ..runtime.cuda.copies import compacted, download
+from ..runtime.cuda.driver import LEGACY
 from ..runtime.cuda.gpu import open_gpu
 from ..runtime.cuda.memory import Pooled
-from ..runtime.cuda.streams import LEGACY_STREAM, Stream, read_stream
+from ..runtime.cuda.streams import read_stream
 from ..runtime.cuda.view import GpuView
 from ..runtime.layout import Form, span
 from .library import Array, borrow
@@ -65,7 +66,7 @@ class _Capsule:
         return self.device
 
 
-def read(name: str, value: Any, stream: Stream | None, is_read_only: bool = False) -> Array:
+def read(name: str, value: Any, stream: int | None, is_read_only: bool = False) -> Array:
     """On a GPU, the producer makes the stream wait for the values."""
     kind, ordinal = map(int, value.__dlpack_device__())
     if kind not in (_CPU, _PINNED, _CUDA, _MANAGED):
@@ -73,8 +74,8 @@ def read(name: str, value: Any, stream: Stream | None, is_read_only: bool = Fals
             f"{name} is on a device of DLPack's type {kind}", "Move it to the CPU or an NVIDIA GPU."
         )
     gpu = open_gpu(ordinal) if kind in (_CUDA, _MANAGED) else None
-    home = stream or LEGACY_STREAM
-    options = {"stream": home.handle} if gpu else {}
+    home = stream or LEGACY
+    options = {"stream": home} if gpu else {}
     newest = {"max_version": _VERSION} if gpu or _NUMPY_TAKES_VERSIONS else {}
     try:
         capsule = value.__dlpack__(**options, **newest)
@@ -151,10 +152,10 @@ class Exported:
         if device != here:
             versions: dict[str, Any] = {"max_version": max_version} if _NUMPY_TAKES_VERSIONS else {}
             return _marked_as_copy(download(view).__dlpack__(**versions))
-        consumer = None if stream == _NO_ORDERING else read_stream("stream", stream or 0).handle
+        consumer = None if stream == _NO_ORDERING else read_stream("stream", stream or 0)
         gpu = view.memory.gpu
         if not view.ptr:  # cuda.core finds the device from the address
-            memory = Pooled(gpu, 1, LEGACY_STREAM)
+            memory = Pooled(gpu, 1, LEGACY)
             view = view._replace(memory=memory, ptr=memory.address, strides=(0,) * len(view.shape))
         elif copy or is_reversed:
             view = compacted(view, view.memory.home)

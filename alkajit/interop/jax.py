@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from ..errors import UnsupportedError
 from ..runtime.cuda.gpu import Gpu
-from ..runtime.cuda.streams import Stream
 from ..runtime.cuda.view import GpuView
 from ..runtime.layout import Form
 from ..runtime.values import own_dtype
@@ -19,7 +18,7 @@ from .library import Allocator, Array, GpuLibrary
 
 
 class _Jax(GpuLibrary):
-    def read(self, name: str, value: Any, stream: Stream | None) -> Array:
+    def read(self, name: str, value: Any, stream: int | None) -> Array:
         if isinstance(value, jax.core.Tracer):
             raise UnsupportedError(
                 f"{name} is being traced by JAX, and has no values yet",
@@ -33,7 +32,7 @@ class _Jax(GpuLibrary):
         with _exactly_and_now():
             return jax.device_put(array, jax.local_devices(backend="cpu")[0])
 
-    def allocator(self, forms: Sequence[Form], gpu: Gpu, stream: Stream) -> Allocator:
+    def allocator(self, forms: Sequence[Form], gpu: Gpu, stream: int) -> Allocator:
         """JAX takes most of a GPU's memory at its start, so results come from there too."""
         device = next(one for one in jax.local_devices(backend="gpu") if one.local_hardware_id == gpu.ordinal)
 

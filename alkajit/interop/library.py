@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from ..errors import ArgumentTypeError, ArgumentValueError
 from ..runtime.cuda.gpu import Gpu, open_gpu
 from ..runtime.cuda.memory import Borrowed
-from ..runtime.cuda.streams import Stream
 from ..runtime.cuda.view import GpuView
 from ..runtime.layout import Form, contiguous_strides, span
 from ..runtime.values import LOADABLE, own_dtype
@@ -24,7 +23,7 @@ ALIGNMENT_BITS = 15
 
 class Library(ABC):
     @abstractmethod
-    def read(self, name: str, value: Any, stream: Stream | None) -> Array:
+    def read(self, name: str, value: Any, stream: int | None) -> Array:
         """A copy is made only where a view would have other values, and is read-only."""
 
     def from_host(self, array: NDArray[Any]) -> Any:
@@ -39,7 +38,7 @@ class GpuLibrary(Library):
     """One that can hold results on a GPU."""
 
     @abstractmethod
-    def allocator(self, forms: Sequence[Form], gpu: Gpu, stream: Stream) -> Allocator:
+    def allocator(self, forms: Sequence[Form], gpu: Gpu, stream: int) -> Allocator:
         """The stream is the one that will fill them. Most libraries allocate on their own."""
 
     def deliver(self, result: Any, view: GpuView) -> Any:
@@ -64,7 +63,7 @@ def borrow(
     name: str,
     owner: object,
     ordinal: int,
-    home: Stream,
+    home: int,
     address: int,
     form: Form,
     strides: Sequence[int] | None,

@@ -5,7 +5,6 @@ from typing import Any
 
 from ..runtime.cuda.array import unwrap, wrap
 from ..runtime.cuda.gpu import Gpu
-from ..runtime.cuda.streams import Stream
 from ..runtime.cuda.view import GpuView, ViewAllocator
 from ..runtime.layout import Form
 from .library import ALIGNMENT_BITS, Allocator, Array, StreamOrderedLibrary
@@ -20,13 +19,13 @@ class _Own(StreamOrderedLibrary):
     glance = staticmethod(_glance)
     current_stream = staticmethod(lambda ordinal: 0)
 
-    def read(self, name: str, value: Any, stream: Stream | None) -> Array:
+    def read(self, name: str, value: Any, stream: int | None) -> Array:
         return unwrap(value)
 
     def is_glance_enough(self, value: Any, view: GpuView) -> bool:
         return view.memory.is_on_legacy_stream_alone
 
-    def allocator(self, forms: Sequence[Form], gpu: Gpu, stream: Stream) -> Allocator:
+    def allocator(self, forms: Sequence[Form], gpu: Gpu, stream: int) -> Allocator:
         new_views = ViewAllocator(gpu, forms)
 
         def allocate(addresses: list[Any]) -> list[Any]:

@@ -7,7 +7,8 @@ import numpy as np
 
 from ..errors import ArgumentTypeError, ArgumentValueError
 from ..runtime.cuda import driver
-from ..runtime.cuda.streams import LEGACY_STREAM, Stream, read_stream
+from ..runtime.cuda.driver import LEGACY
+from ..runtime.cuda.streams import read_stream
 from ..runtime.cuda.view import GpuView
 from ..runtime.layout import Form, span
 from . import dlpack
@@ -15,7 +16,7 @@ from .library import Array, Library, borrow
 
 
 class _Protocols(Library):
-    def read(self, name: str, value: Any, stream: Stream | None) -> Array:
+    def read(self, name: str, value: Any, stream: int | None) -> Array:
         if interface := _preferred_interface(value):
             return _read_interface(name, value, interface)
         return dlpack.read(name, value, stream)
@@ -23,7 +24,7 @@ class _Protocols(Library):
     def note_write(self, value: Any, array: Array | None) -> None:
         # DLPack has no way to make the owner's stream wait for ours.
         if isinstance(array, GpuView) and not _preferred_interface(value):
-            array.memory.gpu.wait(array.memory.home.handle)
+            array.memory.gpu.wait(array.memory.home)
 
 
 PROTOCOLS: Library = _Protocols()
@@ -57,7 +58,7 @@ def _read_interface(name: str, value: Any, interface: dict[str, Any]) -> GpuView
     form = Form(tuple(map(operator.index, interface["shape"])), np.dtype(interface["typestr"]))
     stream = interface.get("stream")
     # Numba names no stream for its default one, on which work may yet be queued.
-    home = LEGACY_STREAM if stream is None else read_stream(f"the stream of {name}", stream)
+    home = LEGACY if stream is None else read_stream(f"the stream of {name}", stream)
     address = operator.index(address or 0) if form.nbytes else 0
     ordinal = driver.device_of(address)
     view = borrow(

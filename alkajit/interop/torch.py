@@ -12,7 +12,6 @@ from ..codegen.body import BFLOAT16
 from ..errors import ArgumentTypeError, UnsupportedError
 from ..runtime.cuda.driver import LEGACY
 from ..runtime.cuda.gpu import Gpu
-from ..runtime.cuda.streams import Stream
 from ..runtime.layout import Form, contiguous_strides
 from ..runtime.values import LOADABLE
 from .library import ALIGNMENT_BITS, Allocator, Array, StreamOrderedLibrary, borrow
@@ -49,7 +48,7 @@ class _Torch(StreamOrderedLibrary):
     glance = staticmethod(_glance)
     current_stream = staticmethod(_current_stream)
 
-    def read(self, name: str, value: Any, stream: Stream | None) -> Array:
+    def read(self, name: str, value: Any, stream: int | None) -> Array:
         _check(name, value)
         dtype, is_copy = _DTYPES[value.dtype], value.is_conj() or value.is_neg()
         tensor = value.detach().resolve_conj().resolve_neg() if is_copy else value
@@ -63,7 +62,7 @@ class _Torch(StreamOrderedLibrary):
             name,
             tensor,
             ordinal,
-            Stream(_current_stream(ordinal) or LEGACY),
+            _current_stream(ordinal) or LEGACY,
             tensor.data_ptr(),
             Form(tuple(tensor.shape), dtype),
             [stride * dtype.itemsize for stride in tensor.stride()],
@@ -74,7 +73,7 @@ class _Torch(StreamOrderedLibrary):
     def from_host(self, array: NDArray[Any]) -> Any:
         return torch.from_numpy(array)
 
-    def allocator(self, forms: Sequence[Form], gpu: Gpu, stream: Stream) -> Allocator:
+    def allocator(self, forms: Sequence[Form], gpu: Gpu, stream: int) -> Allocator:
         layouts = [
             (shape, contiguous_strides(shape, 1), getattr(torch, dtype.name)) for shape, dtype in forms
         ]

@@ -12,7 +12,7 @@ from ..interop.library import Array, StreamOrderedLibrary
 from ..interop.protocols import PROTOCOLS
 from .batch import Batch
 from .cuda.gpu import Gpu
-from .cuda.streams import Stream, read_stream
+from .cuda.streams import read_stream
 from .cuda.view import GpuView
 from .layout import Form, is_contiguous, stand_in
 from .overlaps import check_apart
@@ -32,7 +32,7 @@ class Call:
         stream: Any,
     ) -> None:
         # That of the first device array, unless one is named.
-        self.stream: Stream | None = None if stream is None else read_stream("stream", stream)
+        self.stream: int | None = None if stream is None else read_stream("stream", stream)
         self.places: dict[Gpu, str] = {}  # the name of the first array on each
         self.library = PROTOCOLS  # of the results
         self.values = list(map(self._read_value, names, given))
@@ -96,7 +96,7 @@ class Call:
         return imported
 
 
-def read_out(name: str, out: Any, stream: Stream | None = None) -> Imported:
+def read_out(name: str, out: Any, stream: int | None = None) -> Imported:
     if type(out) in PLAIN_ARRAYS:
         return Imported(PROTOCOLS, np.asarray(out), out)
     if not (imported := import_array(name, out, stream)):

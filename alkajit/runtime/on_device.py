@@ -14,7 +14,6 @@ from .cuda.driver import LEGACY, process
 from .cuda.gpu import Gpu
 from .cuda.holding import hold
 from .cuda.memory import ordered
-from .cuda.streams import LEGACY_STREAM, Stream
 from .cuda.target import GpuTarget
 from .cuda.view import GpuView, new_views
 from .layout import Form
@@ -24,7 +23,7 @@ from .shortcuts import Shortcut
 def run(call: Call, gpu: Gpu, batch: Batch, batch_of: Callable[[Sequence[Any]], Batch]) -> list[Any]:
     stream, values = call.stream, call.values
     assert stream
-    gpu.check_stream(stream.handle)
+    gpu.check_stream(stream)
     if any(isinstance(value, np.ndarray) for value in values):
         values = [copies.upload(gpu, one, stream) if isinstance(one, np.ndarray) else one for one in values]
         batch = batch_of(values)
@@ -32,8 +31,8 @@ def run(call: Call, gpu: Gpu, batch: Batch, batch_of: Callable[[Sequence[Any]], 
     reads = [value.memory for value in values if type(value) is GpuView]
 
     def fill(results: Sequence[Any]) -> None:
-        with ordered(gpu, stream.handle, reads, [result.memory for result in results]):
-            launch(words + [result.ptr for result in results], stream.handle)
+        with ordered(gpu, stream, reads, [result.memory for result in results]):
+            launch(words + [result.ptr for result in results], stream)
 
     if call.outs is None:
         return new_results(call.library, batch.results, gpu, stream, fill)
@@ -45,7 +44,7 @@ def run(call: Call, gpu: Gpu, batch: Batch, batch_of: Callable[[Sequence[Any]], 
 
 
 def new_results(
-    library: Library, forms: Sequence[Form], gpu: Gpu, stream: Stream, fill: Callable[[list[Any]], object]
+    library: Library, forms: Sequence[Form], gpu: Gpu, stream: int, fill: Callable[[list[Any]], object]
 ) -> list[Any]:
     """Arrays of this library, or `DeviceArray`s if we cannot make its kind. `fill` gets their views."""
     maker = library if isinstance(library, GpuLibrary) else own.LIBRARY
@@ -57,7 +56,7 @@ def new_results(
 
 def shortcut(batch: Batch, gpu: Gpu, library: StreamOrderedLibrary, nbytes: int) -> Shortcut:
     """Every array is this library's, and they take `nbytes` together."""
-    launch, allocate = batch.on(GpuTarget(gpu)), library.allocator(batch.results, gpu, LEGACY_STREAM)
+    launch, allocate = batch.on(GpuTarget(gpu)), library.allocator(batch.results, gpu, LEGACY)
     current_stream, ordinal = library.current_stream, gpu.ordinal
 
     def shortcut(given: Sequence[Any], outs: list[Any] | None, words: list[Any]) -> list[Any] | None:

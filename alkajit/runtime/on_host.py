@@ -32,7 +32,7 @@ class HostRunner:
         words = list(map(word_for, call.values))
         repeats = self._batch.repeats(words)
         if call.stream and device_count():  # it may still be filling pinned memory
-            (gpu or open_gpu(0)).wait(call.stream.handle)
+            (gpu or open_gpu(0)).wait(call.stream)
         if self._placement and not self._placement.stays_on_cpu(repeats):
             gpu = self._placement.choose(repeats, functools.partial(self._trial, call.values, repeats))
         if call.outs is None:

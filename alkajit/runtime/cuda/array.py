@@ -14,8 +14,8 @@ from ...interop.dlpack import Exported
 from ..layout import Form, is_contiguous
 from ..values import FLOAT32, host_memory, loadable, read_host_array, without_repeats
 from . import copies
+from .driver import LEGACY
 from .gpu import open_gpu
-from .streams import LEGACY_STREAM
 from .view import GpuView, new_views
 
 
@@ -113,7 +113,7 @@ class DeviceArray(Exported):
             "typestr": view.dtype.str,
             "data": (view.ptr, False),
             "strides": None if is_contiguous(view) else view.strides,
-            "stream": view.memory.home.handle,
+            "stream": view.memory.home,
         }
 
     def __array__(self, *args: object, **kwargs: object) -> NoReturn:
@@ -136,7 +136,7 @@ def to_device(array: Any, device: int = 0) -> DeviceArray:
             "Use it as it is. To move it to another GPU, pass a copy of it on the host.",
         )
     source = loadable(source)
-    (view,) = new_views(open_gpu(device), [Form(source.shape, source.dtype)], LEGACY_STREAM)
+    (view,) = new_views(open_gpu(device), [Form(source.shape, source.dtype)], LEGACY)
     copies.write(view, source)
     return wrap(view)
 

@@ -17,13 +17,12 @@ from .gpu import Gpu
 from .lanes import Lane, Start, chunk_bytes, lanes_of
 from .memory import ordered
 from .module import Module, load_module
-from .streams import Stream
 from .view import GpuView, new_views
 
 _MOST_PAGEABLE_BYTES = 2**16  # the driver takes a copy of so much at once, without waiting for the stream
 
 
-def upload(gpu: Gpu, array: NDArray[Any], stream: Stream) -> GpuView:
+def upload(gpu: Gpu, array: NDArray[Any], stream: int) -> GpuView:
     """A new array, in which a broadcast axis still takes no memory."""
     stored = without_repeats(array)
     (view,) = new_views(gpu, [Form(stored.shape, stored.dtype)], stream)
@@ -34,7 +33,7 @@ def upload(gpu: Gpu, array: NDArray[Any], stream: Stream) -> GpuView:
 def write(destination: GpuView, array: NDArray[Any]) -> None:
     """The destination is contiguous, and has the array's shape. The array is free to change on return."""
     memory, nbytes = destination.memory, destination.form.nbytes
-    gpu, stream, is_small = memory.gpu, memory.home.handle, nbytes <= _MOST_PAGEABLE_BYTES
+    gpu, stream, is_small = memory.gpu, memory.home, nbytes <= _MOST_PAGEABLE_BYTES
     if is_small or array.dtype != destination.dtype:
         with host_memory():
             array = np.array(array, destination.dtype, order="C")  # the driver would read pinned memory later
@@ -63,38 +62,38 @@ def download(source: GpuView) -> NDArray[Any]:
         return lambda: Packer([part]).copy(lane.host, [address_of(part)], inward=False)
 
     if array.nbytes <= _MOST_PAGEABLE_BYTES:
-        gpu.download(address_of(array), source.ptr, array.nbytes, home.handle)
-        gpu.wait(home.handle)
+        gpu.download(address_of(array), source.ptr, array.nbytes, home)
+        gpu.wait(home)
     else:
         touch_pages(array)
         _in_chunks(source, fetch)
     return array
 
 
-def compacted(source: GpuView, stream: Stream) -> GpuView:
+def compacted(source: GpuView, stream: int) -> GpuView:
     """A contiguous copy."""
     (result,) = new_views(source.memory.gpu, [source.form], stream)
     copy(result, source, stream)
     return result
 
 
-def copy(destination: GpuView, source: GpuView, stream: Stream) -> None:
+def copy(destination: GpuView, source: GpuView, stream: int) -> None:
     """They have one GPU, shape and dtype, and may overlap."""
     if not (count := math.prod(source.shape)):
         return
     if destination.may_overlap(source):
         source = compacted(source, stream)
     gpu = source.memory.gpu
-    with ordered(gpu, stream.handle, [source.memory], [destination.memory]):
+    with ordered(gpu, stream, [source.memory], [destination.memory]):
         if is_contiguous(destination) and is_contiguous(source):
-            gpu.copy(destination.ptr, source.ptr, source.form.nbytes, stream.handle)
+            gpu.copy(destination.ptr, source.ptr, source.form.nbytes, stream)
             return
         if source.dtype.kind == "c":  # it may be aligned only as its parts are
             destination, source, count = _as_pairs(destination), _as_pairs(source), 2 * count
         extents, strides = collapse(source.shape, [destination, source])
         axes = reversed(list(zip(extents, *strides, strict=True)))
         words = [count, destination.ptr, source.ptr, *(word for axis in axes for word in axis)]
-        _copy_kernel(gpu, len(extents), source.dtype.itemsize).launch(words, count, stream.handle)
+        _copy_kernel(gpu, len(extents), source.dtype.itemsize).launch(words, count, stream)
 
 
 @functools.cache
@@ -105,7 +104,7 @@ def _copy_kernel(gpu: Gpu, rank: int, itemsize: int) -> Module:
 
 def _in_chunks(view: GpuView, start: Start) -> None:
     gpu, most = view.memory.gpu, chunk_bytes(view.form.nbytes) // view.dtype.itemsize
-    gpu.wait(view.memory.home.handle)
+    gpu.wait(view.memory.home)
     lanes_of(gpu).run(boxes(view.shape, lambda shape: math.prod(shape) <= most), start)
 
 

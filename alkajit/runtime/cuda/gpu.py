@@ -1,6 +1,7 @@
 """One GPU: its primary context, its pool of memory, and its copy engines. Streams are given by handle."""
 
 import contextlib
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,10 +11,12 @@ from ..forever import keep_forever
 from ..values import read_integer
 from . import driver
 from .driver import LEGACY, PER_THREAD, check
-from .streams import Event, new_stream
+from .streams import Event
 
 # The share of the GPU's memory that the pool keeps for reuse when arrays are dropped.
 _KEPT_SHARE = 0.25
+_MOST_COMPANIONS = 32  # further streams share them, which orders their work more than it needs
+_MOST_STREAMS_KNOWN = 1024
 
 _open_gpus: dict[int, "Gpu"] = {}
 
@@ -25,6 +28,8 @@ class Gpu:
         self.ordinal = ordinal
         self.info = driver.usable_device(ordinal)
         self.api = driver.api()
+        self._companions: dict[int, int] = {}
+        self._spare_streams: deque[int] = deque()  # the longest unassigned first
         # Never released: the last release would reset the context under other libraries.
         self.context = check(f"opening GPU {ordinal}", self.api.cuDevicePrimaryCtxRetain(self.info.handle))
         with self:
@@ -33,11 +38,9 @@ class Gpu:
 
                 self._core = core
                 self._pool = self._make_pool()
-                self._default_streams = {
-                    LEGACY: core.LEGACY_DEFAULT_STREAM,
-                    PER_THREAD: core.PER_THREAD_DEFAULT_STREAM,
-                }
-                self._freeing = new_stream()
+                # Those that last as long as the process, as cuda.core knows them.
+                self._lasting = {LEGACY: core.LEGACY_DEFAULT_STREAM}
+                self._freeing = self.new_stream()
             except AlkajitError:
                 raise
             except Exception as error:  # cuda.core refuses cuda-bindings that are too old for it
@@ -52,7 +55,29 @@ class Gpu:
     def __exit__(self, *exception: object) -> None:
         self.api.cuCtxPopCurrent()
 
-    def allocate(self, nbytes: int, stream: int, stream_owner: object = None) -> tuple[Any, int]:
+    def new_stream(self) -> int:
+        """It is not ordered against the legacy stream, and lasts as long as the process."""
+        with self:
+            flags = self.api.CUstream_flags.CU_STREAM_NON_BLOCKING
+            stream = int(check("making a stream", self.api.cuStreamCreate(flags)))
+            self._lasting[stream] = self._wrap(stream)
+        keep_forever(self._lasting[stream])
+        return stream
+
+    def companion(self, stream: int) -> int:
+        """A stream of ours to stand for a caller's, which may be destroyed before memory is freed on it."""
+        if stream in self._lasting:
+            return stream
+        if not (found := self._companions.get(stream)):
+            if len(self._companions) >= _MOST_STREAMS_KNOWN:
+                self._companions.clear()
+            if len(self._spare_streams) < _MOST_COMPANIONS:
+                self._spare_streams.appendleft(self.new_stream())
+            self._spare_streams.rotate(-1)
+            found = self._companions.setdefault(stream, self._spare_streams[-1])
+        return found
+
+    def allocate(self, nbytes: int, stream: int) -> tuple[Any, int]:
         """An owner and an address. Dropping the owner frees the memory, after the work on the stream."""
         if not nbytes:
             return None, 0
@@ -60,9 +85,7 @@ class Gpu:
             raise self.out_of_memory(nbytes)
         with self:
             try:
-                # A buffer keeps cuda.core's own stream alive, even if that is closed.
-                is_core = isinstance(stream_owner, self._core.Stream)
-                buffer = self._pool.allocate(nbytes, stream=stream_owner if is_core else self._wrap(stream))
+                buffer = self._pool.allocate(nbytes, stream=self._wrap(stream))
             except Exception as error:  # cuda.core before 1.3 exports no class for its errors
                 self.wait(stream)  # a kernel's fault shows up in whichever call comes next
                 if "OUT_OF_MEMORY" in str(error):
@@ -99,7 +122,7 @@ class Gpu:
             check("waiting for the GPU", self.api.cuStreamSynchronize(stream))
 
     def check_stream(self, stream: int) -> None:
-        if stream in self._default_streams:
+        if stream in (LEGACY, PER_THREAD):
             return
         with self:
             if check("looking up the stream", self.api.cuStreamGetCtx(stream)) != self.context:
@@ -136,8 +159,9 @@ class Gpu:
         )
 
     def _wrap(self, stream: int) -> Any:
-        default = self._default_streams.get(stream)
-        return self._core.Stream.from_handle(stream) if default is None else default
+        if stream == PER_THREAD:
+            return self._core.PER_THREAD_DEFAULT_STREAM
+        return self._lasting[stream] if stream in self._lasting else self._core.Stream.from_handle(stream)
 
     def _make_pool(self) -> Any:
         device = self._core.Device(self.ordinal)
@@ -155,6 +179,7 @@ class Gpu:
 
 def open_gpu(ordinal: int) -> Gpu:
     ordinal = read_integer("the device's ordinal", ordinal)
+    driver.api()  # a forked child inherits the open ones
     return made_once(_open_gpus, ordinal, lambda: Gpu(ordinal))
 
 

@@ -17,7 +17,6 @@ from ..forever import keep_forever
 from ..values import address_of, host_memory
 from .driver import check
 from .gpu import Gpu
-from .streams import new_stream
 
 _LANES = 3
 _LANE_BYTES = 2**24
@@ -90,7 +89,7 @@ class Lanes:
             raise OutOfMemoryError("the host has no memory left to pin", 'Free some, or use device="cpu".')
         pinned = int(check("pinning host memory", result))
         try:
-            lane = Lane(self._gpu, new_stream(), pinned, _LANE_BYTES)
+            lane = Lane(self._gpu, self._gpu.new_stream(), pinned, _LANE_BYTES)
         except BaseException:
             cu.cuMemFreeHost(pinned)
             raise

@@ -7,7 +7,7 @@ the free, come after ours.
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 from ...errors import AlkajitError
 from ..forever import keep_forever
@@ -15,23 +15,23 @@ from . import driver
 from .driver import LEGACY, PER_THREAD
 from .gpu import Gpu
 from .holding import hold
-from .streams import LEGACY_STREAM, Event, Stream, order
+from .streams import Event, order
 
 
 class Memory:
-    def __init__(self, gpu: Gpu, home: Stream, owner: Any, nbytes: int) -> None:
+    def __init__(self, gpu: Gpu, home: int, owner: Any, nbytes: int) -> None:
         self.gpu = gpu
         self.home = home
         self.owner = owner
         self.nbytes = nbytes
         self.is_read_only = False
-        self.is_on_legacy_stream_alone = home.handle == LEGACY
+        self.is_on_legacy_stream_alone = home == LEGACY
 
     def share(self, stream: int | None) -> None:
         """Make it ready for another library, which starts on this stream."""
         if stream is not None:
             with self.gpu:
-                order(self.home.handle, stream)
+                order(self.home, stream)
 
     def finish_reads(self, stream: int) -> None:
         """Make the stream wait for the reads that `defer_read` took on."""
@@ -47,37 +47,32 @@ class Memory:
 class Borrowed(Memory):
     """Another library's. `is_stream_ordered` says that it allocates and frees in the home stream's order."""
 
-    def __init__(
-        self, gpu: Gpu, home: Stream, owner: Any, is_stream_ordered: bool, is_read_only: bool
-    ) -> None:
+    def __init__(self, gpu: Gpu, home: int, owner: Any, is_stream_ordered: bool, is_read_only: bool) -> None:
         super().__init__(gpu, home, owner, 0)
         self._is_stream_ordered = is_stream_ordered
         self.is_read_only = is_read_only
 
     def needs_holding(self, stream: int) -> bool:
         # Where streams are in use, the array may well have been allocated on a third.
-        return not (self._is_stream_ordered and stream == self.home.handle == LEGACY)
+        return not (self._is_stream_ordered and stream == self.home == LEGACY)
 
 
 class Pooled(Memory):
     """Our own. Several streams can read it at once."""
 
     owner = None
-    # The streams that memory is yet to be freed on. Held only by the memory, one could be collected first.
-    _homes: ClassVar[dict[int, Stream]] = {}
 
-    def __init__(self, gpu: Gpu, nbytes: int, stream: Stream) -> None:
+    def __init__(self, gpu: Gpu, nbytes: int, stream: int) -> None:
         self._is_shared = False
         self._reads: dict[int, Event] = {}
-        home = stream if stream.owner is not None else LEGACY_STREAM  # it must last until the free
-        buffer, self.address = gpu.allocate(nbytes, home.handle, home.owner)
+        home = gpu.companion(stream)
+        buffer, self.address = gpu.allocate(nbytes, home)
         super().__init__(gpu, home, buffer, nbytes)
-        self._homes[id(self)] = home
 
     def share(self, stream: int | None) -> None:
         self._is_shared = True
         with self.gpu:
-            self.finish_reads(self.home.handle)
+            self.finish_reads(self.home)
         super().share(stream)
 
     def finish_reads(self, stream: int) -> None:
@@ -85,7 +80,7 @@ class Pooled(Memory):
             event.precede(stream)
 
     def defer_read(self, stream: int) -> bool:
-        if self._is_shared or stream == PER_THREAD:
+        if self._is_shared or stream == PER_THREAD or self.gpu.companion(stream) == self.home:
             return False
         self.is_on_legacy_stream_alone = False
         (self._reads.get(stream) or self._reads.setdefault(stream, Event())).record(stream)
@@ -94,13 +89,10 @@ class Pooled(Memory):
     def __del__(self, is_over: Any = driver.process.is_over, leak: Any = keep_forever) -> None:
         if is_over():
             leak(self.owner)
-            return
-        if self.owner is not None and (self._is_shared or self._reads):
+        elif self.owner is not None and (self._is_shared or self._reads):
             # A consumer may use any stream, and its streams may be gone by now.
             with contextlib.suppress(AlkajitError):
                 self.gpu.free_after_all_streams(self.owner)
-        self.owner = None
-        self._homes.pop(id(self), None)
 
 
 @contextlib.contextmanager
@@ -109,15 +101,15 @@ def ordered(gpu: Gpu, stream: int, reads: Sequence[Memory], writes: Sequence[Mem
     written = set(writes)
     used = written.union(reads)
     with gpu:
-        for home in {memory.home.handle for memory in used}:
+        for home in {memory.home for memory in used}:
             order(home, stream)
         for memory in written:
             memory.finish_reads(stream)
         try:
             yield
         finally:
-            away = [memory for memory in used if memory.home.handle != stream]
-            for home in {one.home.handle for one in away if one in written or not one.defer_read(stream)}:
+            away = [memory for memory in used if memory.home != stream]
+            for home in {one.home for one in away if one in written or not one.defer_read(stream)}:
                 order(stream, home)
             if held := [memory for memory in used if memory.needs_holding(stream)]:
                 hold(gpu, stream, held, sum(memory.nbytes for memory in held))

@@ -18,7 +18,6 @@ from .copies import upload
 from .driver import LEGACY
 from .gpu import Gpu
 from .lanes import Lane, chunk_bytes, lanes_of
-from .streams import LEGACY_STREAM
 from .target import GpuTarget, arithmetic_seconds
 from .view import ALIGNMENT
 
@@ -66,7 +65,7 @@ class Pipeline:
         """The results are contiguous. A chunk's inputs are all read before its results are written."""
         gpu, batch = self._gpu, self._batch
         words: list[Any] = [0 if isinstance(value, np.ndarray) else word_of(value) for value in values]
-        tables = {argument: upload(gpu, values[argument], LEGACY_STREAM) for argument in self._shared}
+        tables = {argument: upload(gpu, values[argument], LEGACY) for argument in self._shared}
         for argument, table in tables.items():
             words[argument] = table.ptr
             gpu.wait(LEGACY)

@@ -1,8 +1,8 @@
-"""Streams that callers name, and events that order one after another. The GPU's context must be current."""
+"""Streams, by their handles, and the events that order them. The GPU's context must be current."""
 
 import contextlib
 import numbers
-from typing import Any, NamedTuple
+from typing import Any
 
 from ...errors import AlkajitError, ArgumentTypeError, ArgumentValueError
 from . import driver
@@ -11,37 +11,21 @@ from .driver import LEGACY, PER_THREAD, check
 _HANDLES = range(2**16, 2**63, 8)  # any other handle is an aligned address, which the driver would follow
 
 
-class Stream(NamedTuple):
-    handle: int
-    owner: object = None  # keeps it from being destroyed; None if we cannot
-
-
-LEGACY_STREAM = Stream(LEGACY)
-
-
-def read_stream(name: str, value: Any) -> Stream:
+def read_stream(name: str, value: Any) -> int:
     remedy = "Pass a stream of CuPy, PyTorch, Numba or cuda.core, or the integer handle of one."
     if not isinstance(value, type) and (protocol := getattr(value, "__cuda_stream__", None)):
         _version, handle = protocol() if callable(protocol) else protocol
     elif type(value).__name__ in ("CUstream", "cudaStream_t"):
-        handle, value = int(value), None
+        handle = int(value)
     elif type(value).__name__.endswith("Stream"):  # older PyTorch, and older CuPy
         handle = getattr(value, "cuda_stream", getattr(value, "ptr", None))
     else:
         handle = value
     if not isinstance(handle, numbers.Integral) or isinstance(handle, bool):
         raise ArgumentTypeError(f"{name} is of type {type(value).__name__}", remedy)
-    if int(handle) in (0, LEGACY, PER_THREAD):
-        return Stream(int(handle) or LEGACY)
-    if int(handle) not in _HANDLES:
+    if int(handle) not in (0, LEGACY, PER_THREAD) and int(handle) not in _HANDLES:
         raise ArgumentValueError(f"{name} is {handle}, which is no stream's handle", remedy)
-    return Stream(int(handle), None if value is handle else value)
-
-
-def new_stream() -> int:
-    """It is not ordered against the legacy stream, and lasts as long as the process."""
-    cu = driver.api()
-    return int(check("making a stream", cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)))
+    return int(handle) or LEGACY
 
 
 def order(first: int, then: int) -> None:

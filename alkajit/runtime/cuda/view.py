@@ -10,7 +10,6 @@ from ...errors import ArgumentTypeError, ArgumentValueError, ShapeError, TableIn
 from ..layout import Form, contiguous_strides, round_up, span, stand_in
 from .gpu import Gpu
 from .memory import Memory, Pooled
-from .streams import Stream
 
 ALIGNMENT = 256  # of each array, so that a warp's accesses fill whole cache lines
 
@@ -79,7 +78,7 @@ class ViewAllocator:
             for (shape, dtype), start in zip(forms, starts, strict=True)
         ]
 
-    def __call__(self, stream: Stream) -> list[GpuView]:
+    def __call__(self, stream: int) -> list[GpuView]:
         memory = Pooled(self._gpu, self._size, stream)
         return [
             GpuView(memory, 0 if 0 in shape else memory.address + start, dtype, shape, strides)
@@ -87,5 +86,5 @@ class ViewAllocator:
         ]
 
 
-def new_views(gpu: Gpu, forms: Sequence[Form], stream: Stream) -> list[GpuView]:
+def new_views(gpu: Gpu, forms: Sequence[Form], stream: int) -> list[GpuView]:
     return ViewAllocator(gpu, forms)(stream)
