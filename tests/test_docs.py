@@ -23,6 +23,7 @@ def test_the_example_agrees_with_sympy():
         "README.md",
         "docs/lambdify.md",
         "docs/expressions.md",
+        "docs/arrays.md",
         "docs/pickling.md",
         pytest.param("docs/gpu.md", marks=pytest.mark.gpu),
     ],
@@ -56,3 +57,9 @@ def test_the_benchmark_checks_and_prints_a_row(device):
     result = run_python("-m", "benchmarks", *options)
     assert result.returncode == 0, result.stderr
     assert re.search(r"^\| ripple \| \d+ \| [\d,]+ \(", result.stdout, re.MULTILINE)
+
+
+def test_the_benchmark_of_calls_checks_and_prints_a_row():
+    result = run_python("-m", "benchmarks.calls", "--parts", "scalars")
+    assert result.returncode == 0, result.stderr
+    assert re.search(r"^\| Two floats( \| [\d.]+){3} \|$", result.stdout, re.MULTILINE)

@@ -104,7 +104,10 @@ in_a_child("np.allclose(f(a, 1000), expected)", count, leave=os._exit)
 def test_a_child_exits_cleanly_with_the_arrays_that_it_inherited(line):
     script = f"""
 f, array = alkajit.lambdify(x, 2 * x), alkajit.to_device(large)
-kept = [f, f(array), f(array, stream=2), array.__dlpack__(), array]
+from alkajit.runtime.cuda.gpu import open_gpu
+with open_gpu(0):
+    stream = open_gpu(0).api.cuStreamCreate(1)[1]
+kept = [f, f(array), f(array, stream=stream), array.__dlpack__(), array]
 del f, array
 in_a_child({line!r})
 print(np.array_equal(kept[1].numpy(), 2 * large))

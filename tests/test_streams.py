@@ -285,6 +285,15 @@ def test_the_kernel_runs_on_the_stream_that_is_named(module, wrap, kind):
 
 
 @gpu
+def test_a_result_outlives_the_stream_that_made_it():
+    cupy = pytest.importorskip("cupy")
+    handle = cupy.cuda.runtime.streamCreate()
+    result = COPY(alkajit.to_device([1.0, 2.0]), stream=handle)
+    cupy.cuda.runtime.streamDestroy(handle)
+    assert_array_equal(COPY(result).numpy(), [1, 2])
+
+
+@gpu
 @pytest.mark.parametrize("handle", [0, 1, 2])
 def test_the_default_streams_can_be_named(handle):
     rig = Rig("alkajit")
