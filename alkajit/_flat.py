@@ -103,7 +103,9 @@ class CudaCompiledFn:
         if not wanted:
             if not resident:
                 return copies.download(fill())
-            return new_results(resident[0].library, [form], gpu, LEGACY, lambda views: fill(*views))[0]
+            first: Any = resident[0]
+            home = first.array.memory.home
+            return new_results(first.library, [form], gpu, home, lambda views: fill(*views))[0]
         if not isinstance(array := wanted.array, GpuView):
             array[...] = copies.download(fill())
         elif is_contiguous(array) and (array.ptr == packed.ptr or not array.may_overlap(packed)):

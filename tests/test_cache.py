@@ -166,6 +166,19 @@ def test_an_edited_compiler_misses(source, steps, tmp_path, monkeypatch):
     assert steps == COLD["cpu"] * 2
 
 
+def test_a_compiler_in_a_zip_file_leaves_the_disk_alone(tmp_path, cache_folder):
+    for package in ("alkajit", "libdevice_locator"):
+        shutil.copytree(
+            ROOT / package, tmp_path / "tree" / package, ignore=shutil.ignore_patterns("__pycache__")
+        )
+    archive = shutil.make_archive(tmp_path / "packed", "zip", tmp_path / "tree")
+    script = f"""import sys; sys.path.insert(0, {archive!r})
+import alkajit, sympy; x = sympy.Symbol("x")
+print(".zip" in alkajit.__file__, alkajit.lambdify(x, 2 * x)([4]))"""
+    assert run_python("-c", script).stdout == "True [8.]\n"
+    assert not list(cache_folder.iterdir())
+
+
 def flip_a_bit(path, contents):
     content = bytearray(path.read_bytes())
     content[len(content) // 2] ^= 1

@@ -299,6 +299,18 @@ def test_auto_picks_the_gpu_for_heavy_arithmetic_on_few_bytes(sent):
 
 
 @gpu
+def test_auto_falls_back_to_the_cpu_when_the_gpu_is_full(sent, monkeypatch):
+    def fail(*arguments):
+        sent.append("failed")
+        raise open_gpu(0).out_of_memory(1)
+
+    monkeypatch.setattr(placement.Placement, "_gpu_wins", lambda *arguments: True)
+    monkeypatch.setattr(Pipeline, "run", fail)
+    assert_allclose(alkajit.lambdify([x, n], SINES)(A, 300), sum_of_sines(A, 300), atol=1e-9)
+    assert sent == ["failed"]
+
+
+@gpu
 def test_auto_keeps_its_choice_and_its_samples_leave_out_alone(sent):
     f, first = alkajit.lambdify([x, n], SINES), A.copy()
     f(first, 300, out=first)

@@ -217,6 +217,13 @@ def test_a_tangent_is_never_lost_in_silence(library, monkeypatch):
 
 
 @each("torch", "torch-gpu")
+def test_a_tensor_can_still_be_resized(library):
+    tensor = put(library, A).clone()
+    assert_holds(f(tensor, 1), 2 * A - 1)
+    assert tensor.resize_(10**5).shape == (10**5,)
+
+
+@each("torch", "torch-gpu")
 def test_torchs_lazy_conjugates_and_negatives_are_honoured(library):
     z = A + 1j * B
     tensor = put(library, z)

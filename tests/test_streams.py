@@ -285,6 +285,38 @@ def test_the_kernel_runs_on_the_stream_that_is_named(module, wrap, kind):
 
 
 @gpu
+@pytest.mark.parametrize("kind", ["cupy", "torch"])
+def test_a_result_may_be_read_on_the_named_stream_and_dropped(kind):
+    rig = Rig(kind)
+    for f in rig.rounds():
+        (values, source), (_, noise) = rig.fresh(), rig.fresh()
+        array = rig.produce(source, rig.home)
+        with rig.current(rig.home):
+            result = f(array, stream=rig.other)
+        while holding._queues:
+            time.sleep(0.001)
+        rig.delay(rig.other)
+        with rig.current(rig.other):
+            doubled = result + result
+        del result
+        successors = [rig.produce(noise, rig.home) for _ in range(8)]
+        assert_array_equal(rig.read(doubled, rig.other), 4 * values + 2)
+        del successors
+
+
+@gpu
+def test_a_raw_pointer_is_ready_for_the_legacy_stream():
+    rig, kernel = Rig("alkajit"), alkajit.compile_cuda(-x, [x], dtype="float32")
+    for f in rig.rounds():
+        values, source = rig.fresh()
+        out = alkajit.to_device(0 * values)
+        rig.delay(rig.home)
+        result = f(rig.produce(source, rig.home))
+        kernel.call_device_ptrs(0, result.ptr, out.ptr, values.size)
+        assert_array_equal(out.numpy(), -2 * values - 1)
+
+
+@gpu
 def test_a_result_outlives_the_stream_that_made_it():
     cupy = pytest.importorskip("cupy")
     handle = cupy.cuda.runtime.streamCreate()

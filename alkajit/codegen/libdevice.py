@@ -29,9 +29,15 @@ def version() -> str:
     with toolchain.compiling():  # so that no fork splits the locator's lazy import
         path = locate()
     try:
-        return hashlib.sha256(path.read_bytes()).hexdigest()
+        status = path.stat()
+        return _hash(path, status.st_mtime_ns, status.st_size)
     except OSError as error:
         raise LibdeviceError(f"{path} cannot be read: {error}", _REINSTALL) from None
+
+
+@functools.lru_cache(maxsize=1)
+def _hash(path: Path, *file_version: int) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def link(module: llvm.ModuleRef, context: llvm.ContextRef, path: Path, *, internal: bool) -> None:

@@ -53,7 +53,9 @@ def import_array(name: str, value: Any, stream: int | None = None) -> Imported |
     """None for what is no array, or one of NumPy's own. `stream` is where it will be used, if known."""
     if isinstance(value, Imported):
         return value
-    if type(value) in PLAIN_ARRAYS and own_dtype(value.dtype) != value.dtype:
+    if (type(value) in PLAIN_ARRAYS or isinstance(value, np.generic)) and own_dtype(
+        value.dtype
+    ) != value.dtype:
         return Imported(PROTOCOLS, np.asarray(value).view(BFLOAT16), value)
     if not (library := library_of(value)):
         return None

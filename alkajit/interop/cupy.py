@@ -1,12 +1,14 @@
 """CuPy's arrays, read by their attributes: that takes a fraction of the time of a protocol."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import cupy
 
 from ..errors import ArgumentTypeError
-from ..runtime.cuda.driver import LEGACY
+from ..runtime.cuda.driver import LEGACY, PER_THREAD
 from ..runtime.cuda.gpu import Gpu
 from ..runtime.layout import Form
 from .library import ALIGNMENT_BITS, Allocator, Array, StreamOrderedLibrary, borrow
@@ -35,6 +37,11 @@ class _CuPy(StreamOrderedLibrary):
         home, form = _current_stream(ordinal) or LEGACY, Form(value.shape, value.dtype)
         return borrow(name, value, ordinal, home, value.data.ptr, form, value.strides, is_stream_ordered=True)
 
+    @contextlib.contextmanager
+    def making_current(self, gpu: Gpu, stream: int) -> Iterator[None]:
+        with cupy.cuda.Device(gpu.ordinal), _wrapped(gpu.ordinal, stream):
+            yield
+
     def allocator(self, forms: Sequence[Form], gpu: Gpu, stream: int) -> Allocator:
         ordinal, current_device, new_array = gpu.ordinal, cupy.cuda.runtime.getDevice, cupy.ndarray
 
@@ -52,6 +59,16 @@ class _CuPy(StreamOrderedLibrary):
             return arrays
 
         return allocate
+
+
+def _wrapped(ordinal: int, stream: int) -> Any:
+    if stream == (_current_stream(ordinal) or LEGACY):
+        return contextlib.nullcontext()
+    if stream in (LEGACY, PER_THREAD):
+        return cupy.cuda.Stream.null if stream == LEGACY else cupy.cuda.Stream.ptds
+    if not hasattr(cupy.cuda.Stream, "from_external"):  # before CuPy 14
+        return cupy.cuda.ExternalStream(stream)
+    return cupy.cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, stream)))
 
 
 LIBRARY = _CuPy()

@@ -2,11 +2,9 @@
 
 import ctypes
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..codegen.body import BFLOAT16
 from ..errors import ArgumentTypeError, ExportError
@@ -16,7 +14,7 @@ from ..runtime.cuda.gpu import open_gpu
 from ..runtime.cuda.memory import Pooled
 from ..runtime.cuda.streams import read_stream
 from ..runtime.cuda.view import GpuView
-from ..runtime.layout import Form, span
+from ..runtime.layout import Described, Form, host_view, span
 from .library import Array, borrow
 
 _CPU, _CUDA, _PINNED, _MANAGED = 1, 2, 3, 13
@@ -87,7 +85,9 @@ def read(name: str, value: Any, stream: int | None, is_read_only: bool = False) 
         tensor.code = _UNSIGNED  # neither library takes bfloat16 by itself
     checked: Any = _Capsule(capsule, (kind, ordinal))
     if not gpu:
-        return _on_host(np.from_dlpack(checked), is_bfloat, is_read_only)
+        array = np.from_dlpack(checked)  # NumPy's versions differ in which they take to be read-only
+        layout = Described(BFLOAT16 if is_bfloat else array.dtype, array.shape, array.strides)
+        return host_view(layout, array.ctypes.data, array, is_read_only)
 
     from cuda.core.utils import StridedMemoryView
 
@@ -110,14 +110,6 @@ def _look_inside(name: str, capsule: object) -> tuple[_TensorStart, int]:
 def _versioned(capsule: object) -> _VersionedStart | None:
     name = b"dltensor_versioned"
     return _VersionedStart.from_address(_pointer_in(capsule, name)) if _is_named(capsule, name) else None
-
-
-def _on_host(array: NDArray[Any], is_bfloat: bool, is_read_only: bool) -> NDArray[Any]:
-    """NumPy's versions differ in which imports they take to be read-only."""
-    interface = array.__array_interface__ | {"data": (array.ctypes.data, is_read_only)}
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array)).view(
-        BFLOAT16 if is_bfloat else array.dtype
-    )
 
 
 class Exported:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,11 @@ class GpuLibrary(Library):
 
     @abstractmethod
     def allocator(self, forms: Sequence[Form], gpu: Gpu, stream: int) -> Allocator:
-        """The stream is the one that will fill them. Most libraries allocate on their own."""
+        """The stream is the one that will fill them."""
+
+    def making_current(self, gpu: Gpu, stream: int) -> AbstractContextManager[object]:
+        """For a library whose allocator goes by its current stream."""
+        return nullcontext()
 
     def deliver(self, result: Any, view: GpuView) -> Any:
         """What the caller gets for an allocated array, once the kernel that fills it is queued."""

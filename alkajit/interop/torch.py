@@ -1,6 +1,7 @@
 """PyTorch's tensors, read by their attributes: its `__dlpack__` takes longer than a whole call."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,10 @@ from numpy.typing import NDArray
 from torch.autograd import forward_ad
 
 from ..codegen.body import BFLOAT16
-from ..errors import ArgumentTypeError, UnsupportedError
+from ..errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
 from ..runtime.cuda.driver import LEGACY
 from ..runtime.cuda.gpu import Gpu
-from ..runtime.layout import Form, contiguous_strides
+from ..runtime.layout import Described, Form, contiguous_strides, host_view
 from ..runtime.values import LOADABLE
 from .library import ALIGNMENT_BITS, Allocator, Array, StreamOrderedLibrary, borrow
 
@@ -52,11 +53,11 @@ class _Torch(StreamOrderedLibrary):
         _check(name, value)
         dtype, is_copy = _DTYPES[value.dtype], value.is_conj() or value.is_neg()
         tensor = value.detach().resolve_conj().resolve_neg() if is_copy else value
-        if not tensor.is_cuda:
-            plain = tensor.detach().view(torch.int16) if dtype == BFLOAT16 else tensor.detach()
-            array: NDArray[Any] = plain.numpy().view(dtype)
-            array.flags.writeable = not is_copy
-            return array
+        layout = Described(dtype, tuple(tensor.shape), tuple(n * dtype.itemsize for n in tensor.stride()))
+        if not tensor.is_cuda:  # its .numpy() would leave it unable to be resized
+            if tensor.numel() and not tensor.data_ptr():
+                raise ArgumentValueError(f"{name} has no memory", "Pass a tensor that holds its values.")
+            return host_view(layout, tensor.data_ptr(), tensor, is_copy)
         ordinal = tensor.get_device()
         return borrow(
             name,
@@ -64,14 +65,25 @@ class _Torch(StreamOrderedLibrary):
             ordinal,
             _current_stream(ordinal) or LEGACY,
             tensor.data_ptr(),
-            Form(tuple(tensor.shape), dtype),
-            [stride * dtype.itemsize for stride in tensor.stride()],
+            Form(layout.shape, dtype),
+            layout.strides,
             is_stream_ordered=True,
             is_read_only=is_copy,
         )
 
     def from_host(self, array: NDArray[Any]) -> Any:
         return torch.from_numpy(array)
+
+    def making_current(self, gpu: Gpu, stream: int) -> AbstractContextManager[object]:
+        if stream == (_current_stream(gpu.ordinal) or LEGACY):
+            return nullcontext()
+        is_default = stream == LEGACY
+        wrapped = (
+            torch.cuda.default_stream(gpu.ordinal)
+            if is_default
+            else torch.cuda.ExternalStream(stream, gpu.ordinal)
+        )
+        return torch.cuda.stream(wrapped)  # type: ignore[no-any-return]
 
     def allocator(self, forms: Sequence[Form], gpu: Gpu, stream: int) -> Allocator:
         layouts = [

@@ -58,10 +58,15 @@ class Program:
             node.op.spec.cost * (len(node.entries) if node.op is Op.CONSTANTS else 1) for node in self.nodes
         )
 
-    @property
+    @functools.cached_property
     def inputs(self) -> list[int]:
         """The numbers of those that are read, in ascending order."""
         return sorted(node.number for node in self.nodes if node.op is Op.INPUT)
+
+    @functools.cached_property
+    def counters(self) -> list[int]:
+        """The numbers of those of its loops."""
+        return [node.number for node in self.nodes if node.op is Op.COUNTER]
 
     def use_counts(self) -> Counter[int]:
         return Counter([*self.outputs, *(arg for node in self.nodes for arg in node.args)])

@@ -23,6 +23,8 @@ class Element(Enum):
     COMPLEX = "complex"  # two outputs: the real part, and the imaginary
     BOOL = "bool"
 
+    __hash__ = object.__hash__  # Enum's own is Python code, and a function may have thousands of results
+
 
 class Result(NamedTuple):
     """One array, filled by consecutive outputs. `shape` comes before the batch axes."""

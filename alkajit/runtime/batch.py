@@ -14,7 +14,6 @@ import numpy as np
 
 from ..codegen.frame import MOST_PRELOADED
 from ..codegen.results import element_dtype
-from ..ir import Op
 from ..ir.routine import Result
 from .boxes import Box, cut
 from .cache.programs import Keyed
@@ -44,7 +43,8 @@ class Batch:
         self.dtype = dtype = result_dtype(values) if dtype is None else dtype
         self.shape = result_shape(names, [view.shape if view else () for view in self.views], routine.results)
         self.points = math.prod(self.shape)
-        self.results = [Form(one.shape + self.shape, element_dtype(one, dtype)) for one in routine.results]
+        forms = {one: Form(one.shape + self.shape, element_dtype(one, dtype)) for one in set(routine.results)}
+        self.results = list(map(forms.__getitem__, routine.results))
         self.read_arguments = {routine.sources[number].argument for number in program.inputs}
         self._probed = {
             number: self._operand(number, values)
@@ -61,7 +61,7 @@ class Batch:
         for entry, number in enumerate(range(program.n_inputs, self.main.program.n_inputs)):
             in_scratch = functools.partial(operator.add, entry * dtype.itemsize)
             self._operands[number] = Operand(self._scratch_word, in_scratch, View(0, dtype, (), (), ()))
-        self._counters = _counters(self.main)
+        self._counters = self.main.program.counters
 
     def cut(self, values: Sequence[Any], box: Box) -> list[Any]:
         """The parts of its values that lie in the box."""
@@ -99,7 +99,7 @@ class Batch:
         if not self._once:
             return lambda words, stream: main(words, stream, _longest(counters, probe(words)))
         (loops,) = self._once
-        entries, loop_counters = len(loops.program.outputs), _counters(loops)
+        entries, loop_counters = len(loops.program.outputs), loops.program.counters
         once = self._launch(target, loops, (Result(shape=(entries,)),), (), self._scratch_word)
 
         def run(words: Words, stream: int) -> None:
@@ -139,10 +139,6 @@ class Batch:
             passes = run_probes(self.variant.routine, self._names, self.views, scalars, self.dtype)
             self._last_probed = scalars, passes
         return passes
-
-
-def _counters(keyed: Keyed) -> list[int]:
-    return [node.number for node in keyed.program.nodes if node.op is Op.COUNTER]
 
 
 def _longest(counters: Sequence[int], passes: dict[int, float]) -> float:

@@ -1,5 +1,6 @@
 """Reads the values and the `out` of one call, and finds its device, its stream and its library."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,10 +12,11 @@ from ..interop import Imported, import_array, library_of
 from ..interop.library import Array, StreamOrderedLibrary
 from ..interop.protocols import PROTOCOLS
 from .batch import Batch
-from .cuda.gpu import Gpu
+from .cuda.driver import device_count
+from .cuda.gpu import Gpu, open_gpu
 from .cuda.streams import read_stream
 from .cuda.view import GpuView
-from .layout import Form, is_contiguous, stand_in
+from .layout import Form, is_contiguous
 from .overlaps import check_apart
 from .target import Words
 from .values import PLAIN_ARRAYS, address_of, loadable, read_host_array, read_number, word_of
@@ -33,6 +35,7 @@ class Call:
     ) -> None:
         # That of the first device array, unless one is named.
         self.stream: int | None = None if stream is None else read_stream("stream", stream)
+        self._named_stream = self.stream
         self.places: dict[Gpu, str] = {}  # the name of the first array on each
         self.library = PROTOCOLS  # of the results
         self.values = list(map(self._read_value, names, given))
@@ -42,6 +45,8 @@ class Call:
             for name, out in zip(out_names, outs or (), strict=True)
         ]
         self.outs = None if outs is None else [out.array for out in self._outs]
+        for out in self._outs:
+            self._wait_if_pinned(out.array)
 
     def check_outs(self, forms: Sequence[Form]) -> None:
         for name, out, form in zip(self._out_names, self.outs or (), forms, strict=False):
@@ -53,7 +58,7 @@ class Call:
                 )
             check_out(name, out, form)
         if self.outs and len(self.outs) > 1:
-            check_apart([stand_in(out, word_for(out)) for out in self.outs])
+            check_apart(self.outs, list(map(word_for, self.outs)))
 
     def destinations(
         self, batch: Batch, words: Words, allocate: Callable[[Sequence[Form]], list[Any]]
@@ -84,6 +89,7 @@ class Call:
             return number
         else:
             array = read_host_array(name, value)
+        self._wait_if_pinned(array)
         return loadable(array) if array.ndim or array.dtype == BFLOAT16 else array[()]
 
     def _note(self, name: str, imported: Imported) -> Imported:
@@ -94,6 +100,13 @@ class Call:
             self.places.setdefault(array.memory.gpu, name)
             self.stream = self.stream or array.memory.home
         return imported
+
+    def _wait_if_pinned(self, array: Array) -> None:
+        """A stream may still be copying to or from pinned memory, and from no other kind."""
+        if not self._named_stream or isinstance(array, GpuView) or not device_count():
+            return
+        if open_gpu(0).can_reach(address_of(array)):
+            open_gpu(0).wait(self._named_stream)
 
 
 def read_out(name: str, out: Any, stream: int | None = None) -> Imported:
@@ -135,6 +148,8 @@ def is_direct(out: Any) -> bool:
 
 def with_rows(name: str, value: Any) -> Any:
     """An array of any library but NumPy, as one whose rows are views. None for anything else."""
-    if isinstance(library_of(value), StreamOrderedLibrary):
-        return value
+    if isinstance(library := library_of(value), StreamOrderedLibrary):
+        with contextlib.suppress(Exception):  # importing it will name the fault
+            library.glance(value)
+            return value
     return import_array(name, value)

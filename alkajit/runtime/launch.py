@@ -42,12 +42,13 @@ def bind_launch(
     )
     signature = Signature(dtype, len(layout.extents), types, results)
     packer = FramePacker(signature, *layout, [view.indexed_axes for view in arrays])
-    slots = [*operands, *(Operand(first_result + number, None) for number in range(len(results)))]
-    if not any(slot.adjust for slot in slots):
-        return kernel_for(signature)(packer, [slot.word for slot in slots], points)
-    launch = kernel_for(signature)(packer, range(len(slots)), points)
+    result_words = range(first_result, first_result + len(results))
+    if not any(operand.adjust for operand in operands):
+        return kernel_for(signature)(packer, [*(operand.word for operand in operands), *result_words], points)
+    launch = kernel_for(signature)(packer, range(len(packer.slots)), points)
 
     def with_adjusted_words(words: Words, stream: int, repeats: float = 1) -> None:
-        launch([slot.read(words) for slot in slots], stream, repeats)
+        adjusted = [operand.read(words) for operand in operands]
+        launch(adjusted + words[result_words.start : result_words.stop], stream, repeats)
 
     return with_adjusted_words

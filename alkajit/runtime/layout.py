@@ -71,16 +71,20 @@ def span(array: Strided) -> tuple[int, int]:
     return low, sum(reaches) - low + array.dtype.itemsize
 
 
-def stand_in(array: Strided, address: int) -> NDArray[Any]:
-    """For NumPy's arithmetic on layouts. Its elements must never be touched."""
+def host_view(array: Strided, address: int, owner: object, is_read_only: bool) -> NDArray[Any]:
     interface = {
         "version": 3,
         "typestr": f"|V{array.dtype.itemsize}",
         "shape": array.shape,
         "strides": array.strides,
-        "data": (address or 1, True),
+        "data": (address or 1, is_read_only),  # NumPy takes no null pointer, even for an empty array
     }
-    return np.asarray(SimpleNamespace(__array_interface__=interface))
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).view(array.dtype)
+
+
+def stand_in(array: Strided, address: int) -> NDArray[Any]:
+    """For NumPy's arithmetic on layouts. Its elements must never be touched."""
+    return host_view(array, address, None, is_read_only=True)
 
 
 def round_up(size: int, multiple: int) -> int:

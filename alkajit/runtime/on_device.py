@@ -48,7 +48,8 @@ def new_results(
 ) -> list[Any]:
     """Arrays of this library, or `DeviceArray`s if we cannot make its kind. `fill` gets their views."""
     maker = library if isinstance(library, GpuLibrary) else own.LIBRARY
-    arrays = maker.allocator(forms, gpu, stream)([])
+    with maker.making_current(gpu, stream):  # the caller may well read them there, and then drop them
+        arrays = maker.allocator(forms, gpu, stream)([])
     views: list[Any] = [maker.read("a result", array, stream) for array in arrays]
     fill(views)
     return list(map(maker.deliver, arrays, views))

@@ -1,5 +1,6 @@
 """Carries out calls whose arrays are all the host's: on the CPU, or through a GPU."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..errors import AlkajitError
 from .batch import Batch
 from .boxes import Box
 from .call import Call, word_for
 from .cpu.packer import touch_pages
 from .cpu.target import HostAllocator, cpu_target
-from .cuda.driver import device_count
-from .cuda.gpu import Gpu, open_gpu
+from .cuda.gpu import Gpu
 from .cuda.pipeline import Pipeline
 from .placement import FEWEST_POINTS, Placement
 from .shortcuts import Shortcut
@@ -31,10 +32,12 @@ class HostRunner:
     def run(self, call: Call, gpu: Gpu | None) -> list[Any]:
         words = list(map(word_for, call.values))
         repeats = self._batch.repeats(words)
-        if call.stream and device_count():  # it may still be filling pinned memory
-            (gpu or open_gpu(0)).wait(call.stream)
         if self._placement and not self._placement.stays_on_cpu(repeats):
             gpu = self._placement.choose(repeats, functools.partial(self._trial, call.values, repeats))
+            if gpu and call.outs is None:
+                with contextlib.suppress(AlkajitError):  # another library may have filled the GPU since
+                    return list(map(call.library.from_host, self._evaluate(gpu, call.values, repeats)))
+                gpu = None
         if call.outs is None:
             return list(map(call.library.from_host, self._evaluate(gpu, call.values, repeats)))
         results, indirect = call.destinations(self._batch, words, lambda forms: HostAllocator(forms)([]))

@@ -2,16 +2,15 @@
 
 import bisect
 import contextlib
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..errors import ArgumentValueError
-from .layout import Described, Form, contiguous_strides, is_contiguous, span, stand_in
+from .layout import Described, Form, Strided, contiguous_strides, is_contiguous, span, stand_in
 from .operands import View
 from .target import Words
 from .values import address_of
@@ -58,7 +57,7 @@ class Overlaps:
         if (addresses := self._addresses_in(words)) not in self._known_clear:
             starts = words[self._first_result :]
             if len(starts) > 1:
-                check_apart(list(map(stand_in, self._results, starts)))
+                check_apart(self._results, starts)
             if self.clashing(words, enumerate(starts)):
                 return False
             if len(self._known_clear) >= _MOST_REMEMBERED:
@@ -86,8 +85,14 @@ class Overlaps:
         return found
 
 
-def check_apart(outs: Sequence[NDArray[Any]]) -> None:
+def check_apart(outs: Sequence[Strided], addresses: Sequence[int]) -> None:
     """Otherwise one result would overwrite another. They may interleave, as a matrix's columns do."""
+    _check_apart(tuple(Described(out.dtype, out.shape, out.strides) for out in outs), tuple(addresses))
+
+
+@functools.lru_cache(maxsize=_MOST_REMEMBERED)  # every pair of interleaved arrays is tried
+def _check_apart(layouts: tuple[Described, ...], addresses: tuple[int, ...]) -> None:
+    outs = list(map(stand_in, layouts, addresses))
     reaching: list[tuple[int, int]] = []  # the end and the number of those that start lower
     for (low, high), number in sorted(
         ([address_of(out) + offset for offset in span(out)], number) for number, out in enumerate(outs)

@@ -23,7 +23,7 @@ LOADABLE: frozenset[np.dtype[Any]] = ELEMENT_DTYPES | {np.dtype(np.complex64), n
 _SINGLE = {FLOAT32, BFLOAT16, np.dtype(np.complex64)}
 _HEADER = object.__basicsize__
 _word_at = ctypes.c_size_t.from_address
-_MOST_AXES = 32 if np.__version__.startswith("1.") else 64
+MOST_AXES = 32 if np.__version__.startswith("1.") else 64
 
 
 def read_integer(name: str, value: Any) -> int:
@@ -57,7 +57,7 @@ def read_host_array(name: str, value: object) -> NDArray[Any]:
     if hasattr(value, "applyfunc") and hasattr(value, "tolist"):  # a SymPy matrix or array
         value = value.tolist()
     level: list[Any] = [value]
-    for depth in range(_MOST_AXES + 1):  # before NumPy looks at the items, which is what strips them
+    for depth in range(MOST_AXES + 1):  # before NumPy looks at the items, which is what strips them
         for item in (samples := dict(zip(map(type, level), level, strict=True)).values()):
             _check_type(f"an item of {name}" if depth else name, item)
         if not any(isinstance(item, list | tuple) for item in samples):
@@ -135,9 +135,9 @@ def result_shape(
     names: Sequence[str], shapes: Sequence[tuple[int, ...]], results: Sequence[Result]
 ) -> tuple[int, ...]:
     rank = max(map(len, shapes), default=0)
-    if (axes := rank + max((len(result.shape) for result in results), default=0)) > _MOST_AXES:
+    if (axes := rank + max((len(result.shape) for result in results), default=0)) > MOST_AXES:
         raise ShapeError(
-            f"a result would have {axes} axes", f"NumPy allows {_MOST_AXES}: join some with reshape."
+            f"a result would have {axes} axes", f"NumPy allows {MOST_AXES}: join some with reshape."
         )
     extents, givers = [1] * rank, [0] * rank
     for number, shape in enumerate(shapes):

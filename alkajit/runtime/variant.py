@@ -1,7 +1,6 @@
 """A function as it is for one set of complex arguments, and what has been compiled of it."""
 
 from ..codegen.frame import Signature
-from ..ir import Op
 from ..ir.routine import Routine
 from ..optimize.staging import split_off_loops
 from .cache import made_once
@@ -15,7 +14,6 @@ class Variant:
     def __init__(self, routine: Routine, math: str) -> None:
         self.routine = routine
         self.whole = optimized(routine.program, math)
-        self._has_loops = any(node.op is Op.LOOP for node in self.whole.program.nodes)
         self._stages: dict[frozenset[int], list[Keyed]] = {}
         self._kernels: dict[tuple[Target, str, Signature], Kernel] = {}
 
@@ -26,7 +24,7 @@ class Variant:
             key = "stages", self.whole.digest, sorted(uniform_inputs)
             return cached_programs(key, lambda: split_off_loops(self.whole.program, uniform_inputs) or ())
 
-        return made_once(self._stages, uniform_inputs, split) if self._has_loops else []
+        return made_once(self._stages, uniform_inputs, split) if self.whole.program.counters else []
 
     def kernel(self, target: Target, keyed: Keyed, signature: Signature) -> Kernel:
         """`keyed` is the whole program, or one of its stages."""

@@ -23,16 +23,20 @@ _MOST_BYTES = 2**24  # of their stored forms
 
 
 def _compiler_version() -> bytes:
-    """The sources themselves, since the version number stays the same between releases."""
+    """The sources themselves, since the version number stays the same between releases.
+
+    It is empty where they are not files, as in a zip archive, and the disk is then not used.
+    """
+    root = Path(__file__).parents[2]
+    packages = (root / name for name in ("ir", "special", "optimize", "codegen", "runtime"))
+    paths = [*root.glob("*.*"), *(path for package in packages for path in package.rglob("*.*"))]
     versions = sys.version, llvmlite.__version__, llvm.llvm_version_info, mpmath.__version__
     digest = hashlib.sha256(repr(versions).encode())
-    root = Path(__file__).parents[2]
-    for package in ("ir", "special", "optimize", "codegen", "runtime"):
-        for path in sorted(root.joinpath(package).rglob("*.*")):
-            if path.suffix in (".py", ".ll") or (path.suffix == ".pyc" and path.parent.name != "__pycache__"):
-                with contextlib.suppress(OSError):  # an editor's lock file
-                    digest.update(path.read_bytes())
-    return digest.digest()
+    for path in sorted(paths):
+        if path.suffix in (".py", ".ll") or (path.suffix == ".pyc" and path.parent.name != "__pycache__"):
+            with contextlib.suppress(OSError):  # an editor's lock file
+                digest.update(path.read_bytes())
+    return digest.digest() if Path(__file__).is_file() else b""
 
 
 # Taken at import: the files may be upgraded under a running process.
@@ -74,6 +78,8 @@ def made_once(made: dict[Any, T], key: object, make: Callable[[], T]) -> T:
 def _load_or_build(
     name: str, build: Callable[[], tuple[T, bytes]], load: Callable[[bytes], T]
 ) -> tuple[T, bytes]:
+    if not _COMPILER:
+        return build()
     if (data := disk.read(name)) is not None:
         with contextlib.suppress(AlkajitError):  # a driver may refuse what another accepted
             return load(data), data

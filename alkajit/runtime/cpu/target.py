@@ -1,6 +1,7 @@
 """Runs map kernels on NumPy arrays."""
 
 import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,10 +13,10 @@ from ...codegen.frame import FramePacker, Signature
 from ...codegen.host import Host, detect_host
 from ...ir import Program
 from ..cache.programs import Keyed
-from ..layout import Form, round_up
+from ..layout import Form, contiguous_strides, round_up
 from ..progress import report
 from ..target import Kernel, Launch, Words
-from ..values import address_of, no_host_memory
+from ..values import MOST_AXES, address_of, no_host_memory
 from .library import Library, load_library
 from .threads import run_kernel
 
@@ -42,8 +43,10 @@ class CpuTarget(NamedTuple):
         def bind(packer: FramePacker, sources: Sequence[int], count: int) -> Launch:
             finished = report if count > 1 else None  # one point may be a stage of a larger call
 
+            read = operator.itemgetter(*sources) if len(sources) > 1 else lambda words: [words[sources[0]]]
+
             def launch(words: Words, stream: int, repeats: float = 1) -> None:
-                frame = packer.pack([words[source] for source in sources])
+                frame = packer.pack(read(words))
                 run_kernel(library.addresses[cpu_kernel.ENTRY], frame, count, seconds * repeats, finished)
 
             return launch
@@ -71,10 +74,14 @@ class HostAllocator:
     """One block for all results. Each starts a cache line, and none lie whole pages apart, in one set."""
 
     def __init__(self, forms: Sequence[Form]) -> None:
-        sizes = [round_up(form.nbytes, _CACHE_LINE) for form in forms]
-        spaced = (size if size % _PAGE else size + 2 * _CACHE_LINE for size in sizes)
-        *starts, self._size = itertools.accumulate(spaced, initial=0)
-        self._places = [(*form, start) for form, start in zip(forms, starts, strict=True)]
+        # A run of equal arrays is made as the rows of one, which is several times quicker.
+        self._runs, self._size = [], 0
+        for form, equals in itertools.groupby(forms):
+            pitch = round_up(form.nbytes, _CACHE_LINE)
+            pitch += 0 if pitch % _PAGE else 2 * _CACHE_LINE
+            count = len(list(equals))
+            self._runs.append((*form, self._size, count, pitch))
+            self._size += count * pitch
 
     def __call__(self, addresses: list[Any]) -> list[NDArray[Any]]:
         """It appends each array's address to the list."""
@@ -83,8 +90,15 @@ class HostAllocator:
         except (MemoryError, ValueError) as error:
             raise no_host_memory(error) from None
         address = address_of(block)
-        skip, arrays = -address % _CACHE_LINE, []
-        for shape, dtype, start in self._places:
-            arrays.append(np.ndarray(shape, dtype, block, skip + start))
-            addresses.append(address + skip + start)
+        skip = -address % _CACHE_LINE
+        arrays: list[NDArray[Any]] = []
+        for shape, dtype, start, count, pitch in self._runs:
+            start += skip
+            addresses += range(address + start, address + start + count * pitch, pitch)
+            if count > 2 and 0 < len(shape) < MOST_AXES:
+                strides = pitch, *contiguous_strides(shape, dtype.itemsize)
+                arrays.extend(np.ndarray((count, *shape), dtype, block, start, strides))
+            else:
+                for offset in range(start, start + count * pitch, pitch):
+                    arrays.append(np.ndarray(shape, dtype, block, offset))
         return arrays

@@ -38,6 +38,8 @@ class DeviceArray(Exported):
     @property
     def ptr(self) -> int:
         """The address on the device, valid while this array is referenced. 0 if it is empty."""
+        if not self._view.memory.is_on_legacy_stream_alone:
+            self._view.memory.share(LEGACY)  # which is where the address will be used
         return self._view.ptr
 
     @property

@@ -39,7 +39,10 @@ class NoGpuError(DriverError):
 
 FREE_MEMORY = "Drop device arrays that you no longer need, or work on the data in parts."
 _RESTART = "CUDA cannot recover from this: check any pointers that you passed, and restart the process."
-_SPAWN = 'A forked process cannot use CUDA: start workers with "spawn" or "forkserver", or use the CPU.'
+_SPAWN = (
+    'A forked process cannot use CUDA: start workers with "spawn" or "forkserver". Or keep the parent from '
+    'starting CUDA, which a large call does unless it has device="cpu".'
+)
 _BY_RESULT: dict[str, tuple[type[AlkajitError], str]] = {
     "CUDA_ERROR_OUT_OF_MEMORY": (OutOfMemoryError, FREE_MEMORY),
     "CUDA_ERROR_NO_DEVICE": (NoGpuError, "Check nvidia-smi and CUDA_VISIBLE_DEVICES."),

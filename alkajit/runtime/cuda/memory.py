@@ -91,8 +91,10 @@ class Pooled(Memory):
             leak(self.owner)
         elif self.owner is not None and (self._is_shared or self._reads):
             # A consumer may use any stream, and its streams may be gone by now.
-            with contextlib.suppress(AlkajitError):
+            try:
                 self.gpu.free_after_all_streams(self.owner)
+            except AlkajitError:  # a leak does less harm than a race
+                leak(self.owner)
 
 
 @contextlib.contextmanager

@@ -14,7 +14,8 @@ _HANDLES = range(2**16, 2**63, 8)  # any other handle is an aligned address, whi
 def read_stream(name: str, value: Any) -> int:
     remedy = "Pass a stream of CuPy, PyTorch, Numba or cuda.core, or the integer handle of one."
     if not isinstance(value, type) and (protocol := getattr(value, "__cuda_stream__", None)):
-        _version, handle = protocol() if callable(protocol) else protocol
+        described = protocol() if callable(protocol) else protocol
+        handle = described[1] if isinstance(described, tuple | list) and len(described) == 2 else None
     elif type(value).__name__ in ("CUstream", "cudaStream_t"):
         handle = int(value)
     elif type(value).__name__.endswith("Stream"):  # older PyTorch, and older CuPy
