@@ -23,6 +23,7 @@ from .values import FLOAT64, SCALARS, is_complex
 from .variant import Variant
 
 T = TypeVar("T")
+_Arrays = list[tuple[Any, Any]]  # each as it was given, and as it was read
 
 _LAYOUTS_KEPT = 64
 _SCALAR_TYPES = {float, *shortcuts.SCALAR_GLANCES}
@@ -126,34 +127,32 @@ class Evaluator:
         """If a glance at the values tells all that reading them did."""
         read = [*call.values, *(call.outs or ())]
         arrays = [pair for pair in zip(given, read, strict=True) if type(pair[0]) not in _SCALAR_TYPES]
-        library = call.library
         if not all(map(is_direct, call.outs or ())):
             return
-        if gpu is None:
-            if not all(value is array and type(value) is np.ndarray for value, array in arrays):
-                return
-            if not batch.has_run_on(cpu_target()):  # a shortcut would compile for it
-                return
-            self._glances[np.ndarray], shortcut = (
-                shortcuts.glance_at_numpy,
-                self._host_runner(batch, call).shortcut(),
-            )
-            if not arrays and batch.dtype == FLOAT64 and not any(map(is_complex, read)):
-                self.point = point_call(batch.variant, len(read))
-        elif call.places and isinstance(library, StreamOrderedLibrary):
-            if not all(
-                library_of(value) is library
-                and isinstance(view, GpuView)
-                and library.is_glance_enough(value, view)
-                for value, view in arrays
-            ):
-                return
-            self._glances |= {type(value): library.glance for value, _ in arrays}
-            shortcut = on_device.shortcut(batch, gpu, library, sum(view.memory.nbytes for _, view in arrays))
-        else:
-            return
-        if (key := self._glance(given)[0]) is not None:
+        shortcut = (
+            self._gpu_shortcut(arrays, call, batch, gpu) if gpu else self._cpu_shortcut(arrays, call, batch)
+        )
+        if shortcut and (key := self._glance(given)[0]) is not None:
             _keep(self._shortcuts, key, shortcut)
+
+    def _cpu_shortcut(self, arrays: _Arrays, call: Call, batch: Batch) -> Shortcut | None:
+        is_plain = all(value is array and type(value) is np.ndarray for value, array in arrays)
+        if not is_plain or not batch.has_run_on(cpu_target()):  # it would compile a kernel that is not used
+            return None
+        if not arrays and batch.dtype == FLOAT64 and not any(map(is_complex, call.values)):
+            self.point = point_call(batch.variant, len(call.values))
+        self._glances[np.ndarray] = shortcuts.glance_at_numpy
+        return self._host_runner(batch, call).shortcut()
+
+    def _gpu_shortcut(self, arrays: _Arrays, call: Call, batch: Batch, gpu: Gpu) -> Shortcut | None:
+        if not call.places or not isinstance(library := call.library, StreamOrderedLibrary):
+            return None
+        for value, view in arrays:
+            is_its_own = library_of(value) is library and isinstance(view, GpuView)
+            if not is_its_own or not library.is_glance_enough(value, view):
+                return None
+            self._glances[type(value)] = library.glance
+        return on_device.shortcut(batch, gpu, library, sum(view.memory.nbytes for _, view in arrays))
 
 
 def _keep(kept: dict[object, T], key: object, value: T) -> T:
