@@ -93,18 +93,21 @@ def launches(options: argparse.Namespace) -> None:
         "PyTorch": lambda array: torch.from_numpy(array).cuda(),
         "`DeviceArray`": alkajit.to_device,
     }
+
+    def compare(label: str, ours: Call, theirs: Call) -> None:
+        cupy.testing.assert_allclose(cupy.from_dlpack(ours()), theirs(), rtol=1e-14)
+        times = medians([ours, theirs], 21, 500, cupy.cuda.Device().synchronize)
+        row(label, *(f"{seconds * 1e6:.1f}" for seconds in times), f"{times[0] / times[1]:.2f}")
+
+    peer = functools.partial(kernel, peer_x, peer_y)
     for name, place in places.items():
         x, y, out = map(place, host)
-        for label, calls in {
-            name: [functools.partial(f, x, y), functools.partial(kernel, peer_x, peer_y)],
-            f"{name}, `out=`": [
-                functools.partial(f, x, y, out=out),
-                functools.partial(kernel, peer_x, peer_y, peer_out),
-            ],
-        }.items():
-            cupy.testing.assert_allclose(*(cupy.from_dlpack(call()) for call in calls), rtol=1e-14)
-            ours, theirs = medians(calls, 21, 500, cupy.cuda.Device().synchronize)
-            row(label, f"{ours * 1e6:.1f}", f"{theirs * 1e6:.1f}", f"{ours / theirs:.2f}")
+        compare(name, functools.partial(f, x, y), peer)
+        compare(f"{name}, `out=`", functools.partial(f, x, y, out=out), functools.partial(peer, peer_out))
+    stream = cupy.cuda.Stream(non_blocking=True)
+    compare("CuPy, `stream=`", functools.partial(f, peer_x, peer_y, stream=stream), peer)
+    with stream:
+        compare("CuPy, a current stream", functools.partial(f, peer_x, peer_y), peer)
 
 
 def through_cupy(w: Workload, inputs: list[Any]) -> Call:
