@@ -133,7 +133,7 @@ def test_bfloat16_is_computed_and_returned_in_float32(library, index):
     else:
         array = put(library, bits.view(pytest.importorskip("ml_dtypes").bfloat16))
     for _ in range(2):
-        assert_result(f(array, 1024.125), 2 * values - np.float32(1024.125), library)
+        assert_result(f(array, 1024.125), np.float32(2) * values - np.float32(1024.125), library)
 
 
 @each(*ALL)
