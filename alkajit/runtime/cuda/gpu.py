@@ -11,7 +11,7 @@ from ..forever import keep_forever
 from ..values import read_integer
 from . import driver
 from .driver import LEGACY, PER_THREAD, check
-from .streams import Event
+from .streams import Event, order
 
 # The share of the GPU's memory that the pool keeps for reuse when arrays are dropped.
 _KEPT_SHARE = 0.25
@@ -95,9 +95,10 @@ class Gpu:
                 ) from None
         return buffer, int(buffer.handle)
 
-    def free_after_all_streams(self, buffer: Any) -> None:
+    def free_after_all_streams(self, buffer: Any, home: int) -> None:
         """Neither the host nor any other stream waits for that."""
         with self:
+            order(home, self._freeing)  # compute-sanitizer does not follow the next event
             Event().record_all_streams(self.context).precede(self._freeing)
             buffer.close(self._wrap(self._freeing))
 

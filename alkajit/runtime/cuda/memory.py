@@ -92,7 +92,7 @@ class Pooled(Memory):
         elif self.owner is not None and (self._is_shared or self._reads):
             # A consumer may use any stream, and its streams may be gone by now.
             try:
-                self.gpu.free_after_all_streams(self.owner)
+                self.gpu.free_after_all_streams(self.owner, self.home)
             except AlkajitError:  # a leak does less harm than a race
                 leak(self.owner)
 
