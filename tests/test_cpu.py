@@ -85,7 +85,7 @@ def test_a_long_call_can_be_interrupted():
     code = """if True:
         import resource, signal, alkajit, numpy, sympy
         x = sympy.Symbol("x")
-        f = alkajit.lambdify(x, sum(sympy.sin(k * x) for k in range(300)))
+        f = alkajit.lambdify(x, sum(sympy.sin(k * x) for k in range(300)), device="cpu")
         ones = numpy.broadcast_to(numpy.linspace(1, 1, 2**14), (2**14, 2**14))
         expected = f(1.0)
         signal.signal(signal.SIGALRM, signal.default_int_handler)

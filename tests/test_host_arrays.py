@@ -1,6 +1,7 @@
 """Host arrays on a GPU: chunks, bounded memory, progress, Ctrl-C, and the choice of the target."""
 
 import math
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -270,6 +271,26 @@ print(placement._start.has_failed)
 """
     result = run_python("-c", script, CUDA_VISIBLE_DEVICES="")
     assert (result.stdout, result.stderr) == ("True\n", "")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs setitimer")
+@pytest.mark.parametrize("seconds", [0.02, 0.2, 0.5, 1])
+def test_auto_works_after_an_interrupt_while_it_starts_compiles_or_samples(seconds, device):
+    script = f"""
+import signal, alkajit, numpy as np, sympy as sp
+x, k, n = sp.symbols("x k n")
+f, a = alkajit.lambdify([x, n], sp.Sum(sp.sin(k * x), (k, 1, n))), np.linspace(1, 2, 2**14)
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+signal.setitimer(signal.ITIMER_REAL, {seconds})
+try:
+    while True:
+        f(np.broadcast_to(a, (2**10, 2**14)), 1000)
+except KeyboardInterrupt:
+    print(np.allclose(f(a, 1000), np.sin(500 * a) * np.sin(500.5 * a) / np.sin(a / 2)))
+"""
+    hidden = {"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {}
+    result = run_python("-c", script, **hidden)
+    assert result.stdout == "True\n", result.stderr
 
 
 @pytest.fixture

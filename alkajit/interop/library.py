@@ -32,7 +32,7 @@ class Library(ABC):
         return array if array.ndim else array[()]
 
     def note_write(self, value: Any, array: Array | None) -> None:  # noqa: B027 (most need not know)
-        """Called for each array in `out`, once the write is certain."""
+        """Called for each array in `out`, once the write is queued."""
 
 
 class GpuLibrary(Library):

@@ -62,8 +62,8 @@ class Evaluator:
         """One array per result, or a scalar on the host if it has no axes. With `outs`, ignore the list."""
         given = values if outs is None else (*values, *outs)
         key, words = self._glance(given)
-        shortcut = self._shortcuts.get(key) if stream is None else None
-        if shortcut and (results := shortcut(given, outs, words)) is not None:
+        shortcut = self._shortcuts.get(key)
+        if shortcut and (results := shortcut(given, outs, words, stream)) is not None:
             return results
         call = Call(self._names, values, out_names, outs, stream)
         gpu = self._required_gpu(call.places)
@@ -74,7 +74,7 @@ class Evaluator:
         else:
             results = self._host_runner(batch, call).run(call, gpu)
         call.note_writes()
-        if stream is None and not shortcut:
+        if not shortcut:
             self._add_shortcut(given, call, batch, gpu)
         return results
 

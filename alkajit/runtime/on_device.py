@@ -14,6 +14,7 @@ from .cuda.driver import LEGACY, process
 from .cuda.gpu import Gpu
 from .cuda.holding import hold
 from .cuda.memory import ordered
+from .cuda.streams import order, read_stream
 from .cuda.target import GpuTarget
 from .cuda.view import GpuView, new_views
 from .layout import Form
@@ -60,20 +61,37 @@ def shortcut(batch: Batch, gpu: Gpu, library: StreamOrderedLibrary, nbytes: int)
     launch, allocate = batch.on(GpuTarget(gpu)), library.allocator(batch.results, gpu, LEGACY)
     current_stream, ordinal = library.current_stream, gpu.ordinal
 
-    def shortcut(given: Sequence[Any], outs: list[Any] | None, words: list[Any]) -> list[Any] | None:
-        if process.is_forked:
+    def shortcut(
+        given: Sequence[Any], outs: list[Any] | None, words: list[Any], named: Any
+    ) -> list[Any] | None:
+        if process.is_forked or (
+            named is not None and library is own.LIBRARY
+        ):  # its memory has its own rules
             return None
-        if outs is None:
-            results = allocate(words)
-        elif not batch.overlaps.is_clear(words):
+        if outs is not None and not batch.overlaps.is_clear(words):
             return None
+        stream = home = current_stream(ordinal) or LEGACY
+        if named is None or (stream := read_stream("stream", named)) == home:
+            results = allocate(words) if outs is None else outs
+            launch(words, stream)
         else:
-            for out in (results := outs):
-                library.note_write(out, None)
-        stream = current_stream(ordinal)
-        launch(words, stream or LEGACY)
-        if stream > LEGACY:
+            results = away_from_home(outs, words, stream, home)
+        if stream != LEGACY or home != LEGACY:
             hold(gpu, stream, given, nbytes)
+        if outs is not None:
+            for out in outs:
+                library.note_write(out, None)
         return results
+
+    def away_from_home(outs: list[Any] | None, words: list[Any], stream: int, home: int) -> list[Any]:
+        gpu.check_stream(stream)
+        if outs is None:
+            with library.making_current(gpu, stream):
+                outs = allocate(words)
+        with gpu:
+            order(home, stream)
+            launch(words, stream)
+            order(stream, home)
+        return outs
 
     return shortcut

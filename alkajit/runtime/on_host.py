@@ -52,8 +52,10 @@ class HostRunner:
         has_scalars = any(not form.shape for form in batch.results)
         run = batch.on(cpu_target())
 
-        def shortcut(given: Sequence[Any], outs: list[Any] | None, words: list[Any]) -> list[Any] | None:
-            if outs is not None and not batch.overlaps.is_clear(words):
+        def shortcut(
+            given: Sequence[Any], outs: list[Any] | None, words: list[Any], stream: Any
+        ) -> list[Any] | None:
+            if stream is not None or (outs is not None and not batch.overlaps.is_clear(words)):
                 return None
             if placement and not placement.stays_on_cpu(batch.repeats(words)):
                 return None

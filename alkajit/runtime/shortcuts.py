@@ -11,8 +11,8 @@ import numpy as np
 from .values import address_of
 
 Glance = Callable[[Any], tuple[object, Any]]
-# Takes all that is given, the arrays of `out` among that, and the words of it all. None declines the call.
-Shortcut = Callable[[Sequence[Any], list[Any] | None, list[Any]], list[Any] | None]
+# Takes all the values and arrays given, those of `out`, the words of them all, and `stream`. None declines.
+Shortcut = Callable[[Sequence[Any], list[Any] | None, list[Any], Any], list[Any] | None]
 
 _REALS = (int, bool, np.float64, np.float32, np.int64, np.int32)
 _COMPLEX = (complex, np.complex128, np.complex64)

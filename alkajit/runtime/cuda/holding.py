@@ -8,6 +8,7 @@ import time
 from collections import deque
 from dataclasses import dataclass, field
 
+from .driver import PER_THREAD
 from .gpu import Gpu
 from .streams import Event
 
@@ -18,15 +19,35 @@ _SECONDS_BETWEEN_LOOKS = 0.002
 
 
 @dataclass
-class _Queue:
-    held: deque[tuple[Event, object, int]] = field(default_factory=deque)
+class _Group:
+    """Calls that share an event, which each records again: watching one for each would slow them."""
+
+    event: Event = field(default_factory=Event)
+    owners: list[object] = field(default_factory=list)
     nbytes: int = 0
 
-    def pop_finished(self) -> list[object]:
-        finished: list[object] = []
-        while self.held and not self.held[0][0].is_pending():
-            self.nbytes -= self.held[0][2]
-            finished.append(self.held.popleft())
+
+@dataclass
+class _Queue:
+    groups: deque[_Group] = field(default_factory=deque)
+    is_open: bool = False  # whether a call may join the last group
+    nbytes: int = 0
+
+    def add(self, stream: int, owners: object, nbytes: int) -> None:
+        group = self.groups[-1] if self.is_open else _Group()
+        group.event.record(stream)
+        group.owners.append(owners)
+        group.nbytes += nbytes
+        self.nbytes += nbytes
+        if not self.is_open:
+            self.groups.append(group)
+        self.is_open = stream != PER_THREAD  # which is another stream in each thread
+
+    def pop_finished(self) -> list[_Group]:
+        self.is_open, finished = False, []
+        while self.groups and not self.groups[0].event.is_pending():
+            self.nbytes -= self.groups[0].nbytes
+            finished.append(self.groups.popleft())
         return finished
 
 
@@ -40,19 +61,18 @@ def hold(gpu: Gpu, stream: int, owners: object, nbytes: int) -> None:
     with gpu:
         if gpu.is_capturing(stream):  # nothing runs yet, and an event would become part of the graph
             return
-        event = Event().record(stream)
         with _lock:
             queue = _queues.get((gpu, stream)) or _queues.setdefault((gpu, stream), _Queue())
-            queue.held.append((event, owners, nbytes))
-            queue.nbytes += nbytes
-            is_full = queue.nbytes > _MOST_HELD_SHARE * gpu.info.memory and len(queue.held) > 1
-            earlier = queue.held[-2][0] if is_full else None
+            earlier = None
+            if queue.groups and queue.nbytes + nbytes > _MOST_HELD_SHARE * gpu.info.memory:
+                earlier, queue.is_open = queue.groups[-1].event, False
+            queue.add(stream, owners, nbytes)
             if not _is_watched.is_set():
                 try:
                     threading.Thread(target=_watch, name="alkajit-holding", daemon=False).start()
                     _is_watched.set()
                 except RuntimeError:  # Python is exiting, or has no thread to spare
-                    earlier = event
+                    earlier, queue.is_open = queue.groups[-1].event, False
         if earlier:
             earlier.wait()
             _release_finished()
@@ -65,7 +85,7 @@ def _watch() -> None:
         with _lock:
             _is_watched.clear()  # if this ends, by an error too, the next call starts another
             finished = _release_finished()
-            for key in [key for key, queue in _queues.items() if not queue.held]:
+            for key in [key for key, queue in _queues.items() if not queue.groups]:
                 del _queues[key]
             if not _queues:
                 return
@@ -73,7 +93,7 @@ def _watch() -> None:
         del finished
 
 
-def _release_finished() -> list[object]:
+def _release_finished() -> list[_Group]:
     """Drop the result outside the lock: an owner's finaliser may do anything."""
     with _lock:
         finished = []
