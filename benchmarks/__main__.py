@@ -17,11 +17,10 @@ import sympy as sp
 
 import alkajit
 
-from .machines import Cpu, Gpu
+from .machines import MACHINES, Cpu, Gpu, on_host, start_machine
 from .peers import Call, median_seconds
 from .workloads import LARGE_WORKLOADS, WORKLOADS, Workload
 
-MACHINES = {"gpu": Gpu, "cpu": Cpu}
 CHECKED_POINTS = 16
 TOLERANCE = 1e-11  # of the largest value of each output
 CACHE_VARIABLES = (
@@ -41,15 +40,6 @@ class Timing(NamedTuple):
 def product(w: Workload, inputs: list[Any]) -> Call:
     f = alkajit.lambdify(w.args, w.exprs)
     return lambda: f(*inputs)
-
-
-def on_host(output: Any) -> np.ndarray:
-    if hasattr(output, "cpu"):
-        output = output.cpu()
-    for method in ("numpy", "get"):
-        if hasattr(output, method):
-            return getattr(output, method)()
-    return np.asarray(output)
 
 
 def measure(machine: Cpu | Gpu, contender: Any, w: Workload, inputs: list[Any]) -> Timing | str:
@@ -133,12 +123,7 @@ def main() -> int:
         return int(any([subprocess.call([*command, name]) for name in names]))  # noqa: C419 (run them all)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as empty:
         os.environ.update({name: os.path.join(empty, name) for name in CACHE_VARIABLES})
-        os.environ.update(
-            JAX_PLATFORMS=MACHINES[options.on].jax_platform, XLA_PYTHON_CLIENT_PREALLOCATE="false"
-        )
-        if options.on == "gpu" and not alkajit.device_count():
-            parser.error("there is no GPU; `alkajit doctor` says why")
-        return 0 if run(MACHINES[options.on](), options) else 1
+        return 0 if run(start_machine(options.on), options) else 1
 
 
 if __name__ == "__main__":

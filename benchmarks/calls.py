@@ -18,8 +18,9 @@ import sympy as sp
 
 import alkajit
 
-from .peers import Call, cuda_c_kernel
-from .workloads import WORKLOADS, Workload
+from .machines import Gpu
+from .peers import Call, cuda_c_kernel, wait_for_jax
+from .workloads import WORKLOADS, Workload, repeated
 
 X, Y = sp.symbols("x y")
 SMALL = sp.sin(X) * Y + X**2
@@ -47,8 +48,9 @@ def medians(
     for _ in range(rounds + 1):
         for call, found in zip(calls, times, strict=True):
             start = time.perf_counter()
-            for _ in range(repeats):
+            for _ in range(repeats - 1):
                 call()
+            wait_for_jax(call())
             wait()
             found.append((time.perf_counter() - start) / repeats)
     return [statistics.median(found[1:]) for found in times]
@@ -63,7 +65,7 @@ def row(*cells: object) -> None:
 
 
 def host_inputs(w: Workload, points: int) -> list[Any]:
-    return [np.resize(value, points) if np.ndim(value) else value for value in w.inputs(min(points, 2**20))]
+    return repeated(w.inputs(min(points, 2**20)), points)
 
 
 def scalars(options: argparse.Namespace) -> None:
@@ -82,17 +84,11 @@ def scalars(options: argparse.Namespace) -> None:
 
 def launches(options: argparse.Namespace) -> None:
     import cupy
-    import torch
 
     f, host = alkajit.lambdify([X, Y], SMALL), np.random.default_rng(0).random((3, 1000))
     kernel = cupy.ElementwiseKernel("float64 x, float64 y", "float64 z", "z = sin(x) * y + x * x")
     peer_x, peer_y, peer_out = map(cupy.asarray, host)
     table("Microseconds per call on 1,000 points.", "Arrays", "alkajit", "ElementwiseKernel", "Ratio")
-    places = {
-        "CuPy": cupy.asarray,
-        "PyTorch": lambda array: torch.from_numpy(array).cuda(),
-        "`DeviceArray`": alkajit.to_device,
-    }
 
     def compare(label: str, ours: Call, theirs: Call) -> None:
         cupy.testing.assert_allclose(cupy.from_dlpack(ours()), theirs(), rtol=1e-14)
@@ -100,7 +96,7 @@ def launches(options: argparse.Namespace) -> None:
         row(label, *(f"{seconds * 1e6:.1f}" for seconds in times), f"{times[0] / times[1]:.2f}")
 
     peer = functools.partial(kernel, peer_x, peer_y)
-    for name, place in places.items():
+    for name, place in Gpu.libraries.items():
         x, y, out = map(place, host)
         compare(name, functools.partial(f, x, y), peer)
         compare(f"{name}, `out=`", functools.partial(f, x, y, out=out), functools.partial(peer, peer_out))

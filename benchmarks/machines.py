@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, ClassVar
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -16,10 +16,33 @@ from .peers import CPU_PEERS, GPU_PEERS, median_seconds
 _COPY_BYTES = 2**29
 
 
+def on_host(output: Any) -> np.ndarray:
+    if hasattr(output, "cpu"):
+        output = output.cpu()
+    for method in ("numpy", "get"):
+        if hasattr(output, method):
+            return getattr(output, method)()
+    return np.asarray(output)
+
+
+def to_cupy(array: np.ndarray) -> Any:
+    import cupy
+
+    return cupy.asarray(array)
+
+
+def to_torch(array: np.ndarray) -> Any:
+    import torch
+
+    return torch.from_numpy(array).cuda()
+
+
 class Cpu:
+    device = "cpu"
+    libraries: ClassVar = {"NumPy": np.array}
     peers = CPU_PEERS
+    reducing_peers = ("numpy_lambdify", "jax_jit")
     log2_points = 18
-    jax_platform = "cpu"
     left_out = (("jax_jit", "polynomial"),)  # it exhausts 24 GiB, and the process is killed
 
     def __init__(self) -> None:
@@ -43,9 +66,11 @@ class Cpu:
 
 
 class Gpu:
+    device = "cuda"
+    libraries: ClassVar = {"CuPy": to_cupy, "PyTorch": to_torch, "`DeviceArray`": alkajit.to_device}
     peers = GPU_PEERS
+    reducing_peers = ("jax_jit", "torch_compile")
     log2_points = 23
-    jax_platform = "cuda"
     left_out = ()
 
     def __init__(self) -> None:
@@ -58,10 +83,7 @@ class Gpu:
     def for_alkajit(self, array: np.ndarray) -> Any:
         return alkajit.to_device(array)
 
-    def for_peer(self, array: np.ndarray) -> Any:
-        import cupy
-
-        return cupy.asarray(array)
+    for_peer = staticmethod(to_cupy)
 
     def wait(self) -> None:
         self._device.sync()
@@ -73,3 +95,14 @@ class Gpu:
         return (
             2 * _COPY_BYTES / median_seconds(lambda: destination.copy_from(source, stream=stream), self.wait)
         )
+
+
+MACHINES = {"gpu": Gpu, "cpu": Cpu}
+
+
+def start_machine(name: str) -> Cpu | Gpu:
+    """Call it before JAX starts, which then keeps to this machine and leaves memory for the others."""
+    os.environ.update(JAX_PLATFORMS=MACHINES[name].device, XLA_PYTHON_CLIENT_PREALLOCATE="false")
+    if name == "gpu" and not alkajit.device_count():
+        raise SystemExit("there is no GPU; `alkajit doctor` says why")
+    return MACHINES[name]()

@@ -36,6 +36,11 @@ class Workload:
         return np.array(rows, dtype=float).T
 
 
+def repeated(inputs: list[np.ndarray | float], shape: int | tuple[int, ...]) -> list[np.ndarray | float]:
+    """Large inputs from small ones, which is much quicker than drawing them."""
+    return [np.resize(value, shape) if np.ndim(value) else value for value in inputs]
+
+
 def ripple() -> Workload:
     """Two transcendentals on two columns: close to the memory limit."""
     x, y = sp.symbols("x y", real=True)
