@@ -3,12 +3,17 @@
 The names in `__all__` are the public interface. The subpackages are private.
 """
 
+from ._capture import capture
 from ._flat import CudaCompiledFn, compile_cuda
+from ._graph import Graph, GraphNode
+from ._graph_cache import GraphCache
 from ._lambdify import CompiledFunction, lambdify
 from .errors import (
     AlkajitError,
     ArgumentTypeError,
     ArgumentValueError,
+    AxisError,
+    CaptureError,
     CompileError,
     DriverError,
     ExportError,
@@ -31,12 +36,17 @@ __all__ = [
     "AlkajitError",
     "ArgumentTypeError",
     "ArgumentValueError",
+    "AxisError",
+    "CaptureError",
     "CompileError",
     "CompiledFunction",
     "CudaCompiledFn",
     "DeviceArray",
     "DriverError",
     "ExportError",
+    "Graph",
+    "GraphCache",
+    "GraphNode",
     "LaunchError",
     "LibdeviceError",
     "NoTargetError",
@@ -46,6 +56,7 @@ __all__ = [
     "TableIndexError",
     "UnboundSymbolError",
     "UnsupportedError",
+    "capture",
     "compile_cuda",
     "device_count",
     "lambdify",

@@ -24,7 +24,7 @@ from .runtime.cuda.array import read_array
 from .runtime.cuda.driver import LEGACY
 from .runtime.cuda.gpu import Gpu, open_gpu
 from .runtime.cuda.memory import ordered
-from .runtime.cuda.module import Module, load_compiled
+from .runtime.cuda.module import BLOCK, Module, Step, load_compiled
 from .runtime.cuda.view import GpuView, new_views
 from .runtime.layout import Form, is_contiguous
 from .runtime.on_device import new_results
@@ -88,6 +88,7 @@ class CudaCompiledFn:
         parts, count = self._read_columns(columns)
         wanted = None if out is None else self._read_out(out, count)
         gpu = open_gpu(ordinal)
+        gpu.refuse_in_capture("the flat kernel")
         resident = [part for part in (*parts, wanted) if part and isinstance(part.array, GpuView)]
         for part in resident:
             self._check_resident(part, gpu)
@@ -125,6 +126,7 @@ class CudaCompiledFn:
         if n < 0:
             raise ArgumentValueError(f"n is {n}", "Pass the number of points.")
         gpu = open_gpu(ordinal)
+        gpu.refuse_in_capture("the flat kernel")
         # A kernel that faults would end CUDA for the whole process.
         for name, address, rows in (("in_ptr", in_ptr, self.n_inputs), ("out_ptr", out_ptr, self.n_outputs)):
             nbytes = rows * n * self._dtype.itemsize
@@ -220,7 +222,7 @@ class CudaCompiledFn:
             lambda: load_compiled(gpu, self._key, lambda: self._code, gpu_kernels.FLAT_ENTRY),
         )
         if count and self.n_outputs:
-            module.launch([out_ptr, in_ptr, count], count, LEGACY)
+            Step.of_words(module, [out_ptr, in_ptr, count], -(-count // BLOCK)).launch(LEGACY)
 
 
 def compile_cuda(

@@ -13,10 +13,28 @@ from ._parameters import Parameters
 from .frontend.definitions import CustomFunctions
 from .frontend.from_sympy import Formula
 from .runtime import progress
+from .runtime.cuda.captures import recorder, recorders
 from .runtime.evaluator import Evaluator
+from .runtime.lanes import Reduction, read_axes
 from .runtime.values import read_integer
 
 _CALL_OPTIONS = frozenset({"out", "stream", "progress"})
+_REDUCTION_OPTIONS = _CALL_OPTIONS | {"axis"}
+
+
+def _reduction(name: str, result: str) -> Callable[..., Any]:
+    def method(self: "CompiledFunction", /, *values: Any, **keywords: Any) -> Any:
+        flat, options = self._parameters.split(values, keywords, _REDUCTION_OPTIONS)
+        return self._call(
+            flat, options, self._evaluator.reducing(Reduction(name, read_axes(options.get("axis"))))
+        )
+
+    method.__name__, method.__qualname__ = name, f"CompiledFunction.{name}"
+    method.__doc__ = (
+        f"{name}(*values, axis=None, out=None, stream=None, progress=None)\n\n"
+        f"{result}, for each output, over these batch axes or all of them. The values are never stored."
+    )
+    return method
 
 
 class CompiledFunction:
@@ -45,32 +63,36 @@ class CompiledFunction:
         self._docstring_limit = docstring_limit
 
     def __call__(self, /, *values: Any, **keywords: Any) -> Any:
-        if keywords:
-            return self._call_with_keywords(values, keywords)
+        if keywords or recorders:
+            return self._call(*self._parameters.split(values, keywords, _CALL_OPTIONS), self._evaluator)
         flat = (
             values if len(values) == self._parameters.plain_count else self._parameters.bind(values, keywords)
         )
         point = self._evaluator.point
         return self._arrange((point and point(*flat)) or self._evaluator.run(flat))
 
-    def _call_with_keywords(self, values: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        options = keywords
-        if len(values) != self._parameters.plain_count or not _CALL_OPTIONS.issuperset(keywords):
-            names = _CALL_OPTIONS.intersection(keywords)
-            options = {
-                name: keywords.pop(name) for name in names if not self._parameters.awaits(name, len(values))
-            }
-            values = self._parameters.bind(values, keywords)
-        if "progress" not in options:
-            return self._run(values, options.get("out"), options.get("stream"))
-        with progress.reporting(options["progress"]):
-            return self._run(values, options.get("out"), options.get("stream"))
+    sum = _reduction("sum", "The sum")
+    mean = _reduction("mean", "The mean")
+    prod = _reduction("prod", "The product")
+    norm = _reduction("norm", "The Euclidean norm")
+    min = _reduction("min", "The least value")
+    max = _reduction("max", "The greatest value")
+    argmin = _reduction("argmin", "The index of the first least value")
+    argmax = _reduction("argmax", "The index of the first greatest value")
+    any = _reduction("any", "Whether any value is true")
+    all = _reduction("all", "Whether every value is true")
 
-    def _run(self, values: Sequence[Any], out: Any, stream: Any) -> Any:
-        if out is None:
-            return self._arrange(self._evaluator.run(values, stream=stream))
-        self._evaluator.run(values, self._outs.arrays(out), self._outs.names, stream)
-        return out
+    def _call(self, values: Sequence[Any], options: dict[str, Any], evaluator: Evaluator) -> Any:
+        if "progress" in options:
+            with progress.reporting(options.pop("progress")):
+                return self._call(values, options, evaluator)
+        out, stream = options.get("out"), options.get("stream")
+        outs = None if out is None else self._outs.arrays(out)
+        if recorders and (recording := recorder()):
+            results = recording.call(evaluator, (self._parameters, self._outs), values, outs, stream)
+        else:
+            results = evaluator.run(values, outs, () if out is None else self._outs.names, stream)
+        return self._arrange(results) if out is None else out
 
     @functools.cached_property
     def _outs(self) -> Outs:

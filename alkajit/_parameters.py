@@ -13,6 +13,7 @@ import sympy as sp
 from .errors import ArgumentTypeError, ShapeError
 from .frontend.arguments import Arguments, Group
 from .runtime.call import with_rows
+from .runtime.cuda.captures import recorder
 from .runtime.values import read_host_array, read_number
 
 _MOST_NAMES_SHOWN = 12
@@ -52,9 +53,23 @@ class Parameters:
     def __str__(self) -> str:
         return self._listed(self._items)
 
-    def awaits(self, name: str, given: int) -> bool:
-        """Whether it names a parameter that so many values by position leave open."""
-        return self._positions.get(name, -1) >= given
+    def split(
+        self,
+        values: Sequence[Any],
+        keywords: dict[str, Any],
+        names: frozenset[str],
+        by_reference: bool = False,
+    ) -> tuple[Sequence[Any], dict[str, Any]]:
+        """What `bind` gives, and the keywords of these names that are meant for no parameter."""
+        if len(values) == self.plain_count and names.issuperset(keywords):
+            return values, keywords
+        given = names.intersection(keywords)
+        options = {name: keywords.pop(name) for name in given if self._positions.get(name, -1) < len(values)}
+        if not by_reference and not recorder():
+            return self.bind(values, keywords), options
+        flat: list[Any] = []
+        self._unpack(self._items, self._in_order(values, keywords), flat, by_reference=True)
+        return flat, options
 
     def bind(self, values: Sequence[Any], keywords: Mapping[str, Any]) -> Sequence[Any]:
         """One value for each argument."""
@@ -94,24 +109,27 @@ class Parameters:
             )
         return [given[position] for position in range(len(given))]
 
-    def _unpack(self, items: Sequence[Group | int], values: Sequence[Any], flat: list[Any]) -> None:
+    def _unpack(
+        self, items: Sequence[Group | int], values: Sequence[Any], flat: list[Any], by_reference: bool = False
+    ) -> None:
+        """By reference, the numbers in a NumPy array become views, which a graph can read again."""
         for item, value in zip(items, values, strict=True):
             if not isinstance(item, Group):
                 flat.append(value)
                 continue
-            members = self._members(item, value)
+            members = self._members(item, value, by_reference)
             if len(members) == item.rows != len(item.items) and all(map(_has_axes, members)):
-                members = self._by_rows(item, members)
+                members = self._by_rows(item, members, by_reference)
             if len(members) != len(item.items):
                 got = len(members) if len(members) < len(item.items) else "more"
                 raise ShapeError(
                     f"{self._listed([item])} takes {len(item.items)} values, but got {got}",
                     "A group unpacks along the first axis: transpose an array that has a point in each row.",
                 )
-            self._unpack(item.items, members, flat)
+            self._unpack(item.items, members, flat, by_reference)
 
-    def _by_rows(self, matrix: Group, given: Sequence[Any]) -> list[Any]:
-        by_row = [self._members(matrix, row) for row in given]
+    def _by_rows(self, matrix: Group, given: Sequence[Any], by_reference: bool) -> list[Any]:
+        by_row = [self._members(matrix, row, by_reference) for row in given]
         if len(lengths := set(map(len, by_row))) > 1:
             raise ShapeError(
                 f"{self._listed([matrix])} got rows of lengths {sorted(lengths)}",
@@ -119,7 +137,7 @@ class Parameters:
             )
         return [entry for row in by_row for entry in row]
 
-    def _members(self, group: Group, value: Any) -> Sequence[Any]:
+    def _members(self, group: Group, value: Any, by_reference: bool) -> Sequence[Any]:
         is_plain = type(value) is np.ndarray and value.ndim and value.dtype.kind == "f"
         # A SymPy matrix lists its entries, not its rows.
         is_flat = isinstance(value, sp.MatrixBase) and len(value) == len(group.items)
@@ -133,6 +151,8 @@ class Parameters:
                 raise ArgumentTypeError(
                     f"{name} got one number", f"Pass a list or an array of {len(group.items)}."
                 )
+        if by_reference and isinstance(array := value, np.ndarray):
+            value = (array[row, ...] for row in range(len(array)))
         # One too many is enough to refuse it, and the value may have no end.
         return list(itertools.islice(value, len(group.items) + 1))
 

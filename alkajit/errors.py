@@ -98,3 +98,15 @@ class ExportError(AlkajitError, BufferError):
     """A `DeviceArray` cannot be handed over through DLPack in the way that was asked."""
 
     code = "E-ARG-005"
+
+
+class AxisError(AlkajitError, ValueError, IndexError):
+    """A reduction names an axis that the values lack, or one twice."""
+
+    code = "E-ARG-006"
+
+
+class CaptureError(AlkajitError, RuntimeError, ValueError):
+    """A graph cannot be captured, or something cannot be done while one is."""
+
+    code = "E-GRAPH-001"

@@ -1,87 +1,112 @@
 """The loops that surround the body on the CPU: over rows, and over vectors within a row."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ..ir import Op, Program
-from .body import Body, Dialect, Table
+from .body import Body, Dialect, Store, Table
 from .frame import MOST_PRELOADED, Array, ArrayType, Frame, Signature, Step
 from .host import Host
 from .results import ResultWriter, find_entries
 from .schedule import Schedule, schedule
 from .writer import I64, POINTER, VOID, FunctionWriter, Type, Value
 
-ENTRY = "alkajit_map"
+ENTRY = "alkajit_kernel"
 # Independent registers hide each other's latency.
 _REGISTERS_IN_FLIGHT = 2
 _MOST_HOISTED = 4096  # each may take two registers' worth of stack
 
 
-def map_kernel(program: Program, signature: Signature, host: Host) -> FunctionWriter:
-    """`alkajit_map(frame, start, stop)` computes that range of points."""
-    lanes = _REGISTERS_IN_FLIGHT * host.vector_bytes // signature.dtype.itemsize
+def vector_lanes(host: Host, dtype: np.dtype[Any]) -> int:
+    return _REGISTERS_IN_FLIGHT * host.vector_bytes // dtype.itemsize
+
+
+def open_kernel(signature: Signature, inputs: Sequence[int]) -> tuple[FunctionWriter, Frame, Value, Value]:
+    """Its parameters are the frame, and the start and the stop of its share of the work."""
     writer = FunctionWriter(f"void @{ENTRY}(ptr %frame, i64 %start, i64 %stop)")
-    frame = Frame(writer, writer.parameter(POINTER, "%frame"), signature, program.inputs, POINTER)
-    start, stop = writer.parameter(I64, "%start"), writer.parameter(I64, "%stop")
-    body = Body(
-        writer,
-        program,
-        _schedule(program, frame),
-        signature.dtype,
-        Dialect(lanes, POINTER, host.call_library),
+    frame = Frame(writer, writer.parameter(POINTER, "%frame"), signature, inputs, POINTER)
+    return writer, frame, writer.parameter(I64, "%start"), writer.parameter(I64, "%stop")
+
+
+def map_kernel(program: Program, signature: Signature, host: Host) -> FunctionWriter:
+    """It computes a range of points."""
+    writer, frame, start, stop = open_kernel(signature, program.inputs)
+    loops, entries = (
+        PointLoops(writer, program, signature.dtype, frame, host),
+        find_entries(program, signature),
     )
-    moving = [
-        number
-        for number, array in frame.operands.items()
-        if array and array.step is not Step.NONE and not array.indexed_axes
-    ]
 
-    def read_scalar(number: int) -> Value:
-        return writer.splat(frame.scalar(number), lanes)
+    def storer(index: Value, memory: VectorAccess) -> Store:
+        return ResultWriter(writer, entries, frame, index, memory.lanes, memory.store).store
 
-    body.bind(read_scalar)
-    with writer.loop(start, stop, I64.constant(0)) as row:
-        coordinates = frame.coordinates(row.index)
-        row.step = writer.binary("sub", stop, row.index)
-        if frame.inner_extents:
-            rest_of_row = writer.binary("sub", frame.inner_extents[-1], coordinates[-1])
-            row.step = writer.call(I64, "llvm.umin.i64", [row.step, rest_of_row])
-
-        def find_row(number: int) -> _Row:
-            array = frame.array(number)
-            return _Row(array, frame.element(array, coordinates))
-
-        def read_held(number: int) -> Value | Table:
-            array, address = find_row(number)
-            if array.axes:
-                return array.table_at(address)
-            return writer.splat(
-                body.convert(writer.load(Type.of(array.type.dtype), address), array.type.dtype), lanes
-            )
-
-        preloaded = {number: find_row(number) for number in moving} if len(moving) <= MOST_PRELOADED else {}
-        body.bind(read_held)
-
-        with writer.loop(I64.constant(0), row.step, I64.constant(lanes)) as column:
-            memory = _VectorAccess(writer, lanes, column.index, row.step)
-            vectors = dict(zip(preloaded, memory.load(list(preloaded.values())), strict=True))
-
-            def read(number: int) -> Value | Table:
-                if not (type := frame.operands[number]):
-                    return read_scalar(number)
-                if type.step is Step.NONE:
-                    return read_held(number)
-                if type.indexed_axes:
-                    table = find_row(number)
-                    return table.array.table_at(memory.addresses(table))
-                return body.convert(vectors.get(number) or memory.load([find_row(number)])[0], type.dtype)
-
-            index = writer.binary("add", row.index, column.index)
-            results = ResultWriter(
-                writer, find_entries(program, signature), frame, index, lanes, memory.store
-            )
-            body.bind(read, results.store, memory.mask(whole=False))
+    loops.emit(start, stop, storer)
     return writer
+
+
+class PointLoops:
+    """Making it emits the work on scalars."""
+
+    def __init__(
+        self, writer: FunctionWriter, program: Program, dtype: np.dtype[Any], frame: Frame, host: Host
+    ) -> None:
+        self._writer = writer
+        self._frame = frame
+        self._lanes = vector_lanes(host, dtype)
+        dialect = Dialect(self._lanes, POINTER, host.call_library)
+        self._body = Body(writer, program, _schedule(program, frame), dtype, dialect)
+        self._body.bind(self._read_scalar)
+
+    def emit(self, start: Value, stop: Value, storer: Callable[[Value, "VectorAccess"], Store]) -> None:
+        """The loops over a range of points. `storer` gets the index of each vector's first."""
+        writer, frame, body, lanes = self._writer, self._frame, self._body, self._lanes
+        moving = [
+            number
+            for number, array in frame.operands.items()
+            if array and array.step is not Step.NONE and not array.indexed_axes
+        ]
+        with writer.loop(start, stop, I64.constant(0)) as row:
+            coordinates = frame.coordinates(row.index)
+            row.step = writer.binary("sub", stop, row.index)
+            if frame.inner_extents:
+                rest_of_row = writer.binary("sub", frame.inner_extents[-1], coordinates[-1])
+                row.step = writer.call(I64, "llvm.umin.i64", [row.step, rest_of_row])
+
+            def find_row(number: int) -> _Row:
+                array = frame.array(number)
+                return _Row(array, frame.element(array, coordinates))
+
+            def read_held(number: int) -> Value | Table:
+                array, address = find_row(number)
+                if array.axes:
+                    return array.table_at(address)
+                return writer.splat(
+                    body.convert(writer.load(Type.of(array.type.dtype), address), array.type.dtype), lanes
+                )
+
+            preloaded = {number: find_row(number) for number in moving if len(moving) <= MOST_PRELOADED}
+            body.bind(read_held)
+
+            with writer.loop(I64.constant(0), row.step, I64.constant(lanes)) as column:
+                memory = VectorAccess(writer, lanes, column.index, row.step)
+                vectors = dict(zip(preloaded, memory.load(list(preloaded.values())), strict=True))
+
+                def read(number: int) -> Value | Table:
+                    if not (type := frame.operands[number]):
+                        return self._read_scalar(number)
+                    if type.step is Step.NONE:
+                        return read_held(number)
+                    if type.indexed_axes:
+                        table = find_row(number)
+                        return table.array.table_at(memory.addresses(table))
+                    return body.convert(vectors.get(number) or memory.load([find_row(number)])[0], type.dtype)
+
+                store = storer(writer.binary("add", row.index, column.index), memory)
+                body.bind(read, store, memory.mask(whole=False))
+
+    def _read_scalar(self, number: int) -> Value:
+        return self._writer.splat(self._frame.scalar(number), self._lanes)
 
 
 def _stage(array: ArrayType | None) -> int:
@@ -102,7 +127,7 @@ class _Row(NamedTuple):
     start: Value
 
 
-class _VectorAccess:
+class VectorAccess:
     """Loads and stores that stop at the end of the row.
 
     Masks are slow on many processors, so only the last vector of a row takes the masked branch.
@@ -111,11 +136,11 @@ class _VectorAccess:
 
     def __init__(self, writer: FunctionWriter, lanes: int, column: Value, row_length: Value) -> None:
         self._writer = writer
-        self._lanes = lanes
+        self.lanes = lanes
         self._column = column
         self._points_left = writer.binary("sub", row_length, column)
         self._is_whole = writer.less(I64.constant(lanes - 1), self._points_left)
-        self._lane_numbers = Value(Type("i64", lanes), f"<{', '.join(f'i64 {k}' for k in range(lanes))}>")
+        self.lane_numbers = Value(Type("i64", lanes), f"<{', '.join(f'i64 {k}' for k in range(lanes))}>")
 
     def load(self, rows: Sequence[_Row]) -> list[Value]:
         """One vector from each."""
@@ -130,7 +155,7 @@ class _VectorAccess:
         """`value` has one element for each point, or two."""
 
         def side(whole: bool) -> list[Value]:
-            mask, parts = self.mask(whole), value.type.lanes // self._lanes
+            mask, parts = self.mask(whole), value.type.lanes // self.lanes
             mask = self._writer.interleave(mask, mask) if parts == 2 else mask
             self._writer.call(VOID, f"llvm.masked.store.{value.type.mangled}.p0", [value, address, mask])
             return []
@@ -140,15 +165,15 @@ class _VectorAccess:
     def addresses(self, row: _Row) -> Value:
         """Of each lane's element. Idle lanes get the first lane's."""
         writer, stride = self._writer, row.array.strides[-1]
-        lanes = writer.select(self.mask(whole=False), self._lane_numbers, self._lane_numbers.type.constant(0))
-        columns = writer.binary("add", lanes, writer.splat(self._column, self._lanes))
-        return writer.offset(row.start, writer.binary("mul", columns, writer.splat(stride, self._lanes)))
+        lanes = writer.select(self.mask(whole=False), self.lane_numbers, self.lane_numbers.type.constant(0))
+        columns = writer.binary("add", lanes, writer.splat(self._column, self.lanes))
+        return writer.offset(row.start, writer.binary("mul", columns, writer.splat(stride, self.lanes)))
 
     def mask(self, whole: bool) -> Value:
         """LLVM turns an access whose mask is constantly true into a plain one."""
         if whole:
-            return Type("i1", self._lanes).constant(1)
-        return self._writer.less(self._lane_numbers, self._writer.splat(self._points_left, self._lanes))
+            return Type("i1", self.lanes).constant(1)
+        return self._writer.less(self.lane_numbers, self._writer.splat(self._points_left, self.lanes))
 
     def _load(self, array: Array, row_start: Value, mask: Value) -> Value:
         writer, stride = self._writer, array.strides[-1]
@@ -158,9 +183,9 @@ class _VectorAccess:
         # Idle lanes hold 1, which keeps most library functions off their slow paths.
         idle = Type.of(array.type.dtype, mask.type.lanes).constant(1)
         if array.type.step is Step.ANY:
-            offsets = writer.binary("mul", self._lane_numbers, writer.splat(stride, self._lanes))
+            offsets = writer.binary("mul", self.lane_numbers, writer.splat(stride, self.lanes))
             return writer.gather(writer.offset(address, offsets), mask, idle)
         loaded = writer.call(idle.type, f"llvm.masked.load.{idle.type.mangled}.p0", [address, mask, idle])
         if array.type.step is Step.SECOND:
-            return writer.shuffle(loaded, loaded, range(0, 2 * self._lanes, 2))
+            return writer.shuffle(loaded, loaded, range(0, 2 * self.lanes, 2))
         return loaded

@@ -1,9 +1,10 @@
-"""How a call reaches a map kernel: a signature, fixed at compile time, and a frame of 8-byte words.
+"""How a call reaches a kernel: a signature, fixed at compile time, and a frame of 8-byte words.
 
 The frame holds, in order:
 
     for each operand, a scalar's value in the kernel's precision or an array's address
     the address of each result
+    in a reduction, the words of `Work`
     the number of points, and the extent of each axis but the first
     for each array, its strides in bytes, the last only if its step is ANY,
         and then the extent and the stride of each axis that look-ups index
@@ -17,13 +18,15 @@ import math
 import struct
 from collections.abc import Sequence
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from ..ir.routine import Result
 from .body import BFLOAT16, Table
 from .writer import I64, FunctionWriter, Type, Value
+
+T = TypeVar("T")
 
 WORD = 8
 # So many arrays are loaded together before a point's work. More are each loaded at their first use.
@@ -58,16 +61,51 @@ class ArrayType(NamedTuple):
         return rank - (self.step is not Step.ANY) + 2 * self.indexed_axes
 
 
+class Way(Enum):
+    """How a reduction's kernel shares out its work."""
+
+    ALONG = "a vector, or the points that a thread takes at once, lie in one lane"
+    ACROSS = "they lie in neighbouring lanes"
+    BY_OUTPUTS = "a warp's points lie in one lane, and each of its threads keeps the state of other outputs"
+    MERGE = "it merges the states of segments"
+
+
+class ReductionType(NamedTuple):
+    name: str
+    way: Way
+    outer_rank: int  # the kept axes come first, but last where the CPU's vectors run across lanes
+
+
+class Work(NamedTuple, Generic[T]):
+    """The sizes of a reduction, and how it is shared out."""
+
+    partials: T  # the address of the states to merge
+    states: T  # the address at which to store states, or 0 to store the results
+    lanes: T
+    length: T  # of a lane
+    segments: T  # of a lane
+    # On a GPU, the first and the number of the bits of a thread's index that tell a lane's threads apart.
+    # On the CPU, the lanes of a task, and the length of a segment.
+    first_share: T
+    second_share: T
+
+
 class Signature(NamedTuple):
     dtype: np.dtype[Any]  # of the arithmetic and the outputs
     rank: int  # 1 when every array is contiguous
     operands: tuple[ArrayType | None, ...]  # None for a scalar
     results: tuple[Result, ...]
+    reduction: ReductionType | None = None
+
+    @property
+    def integer_slots(self) -> int:
+        """Those after the operands."""
+        return len(self.results) + (len(Work._fields) if self.reduction else 0)
 
     @property
     def frame_size(self) -> int:
         layouts = sum(array.layout_words(self.rank) for array in self.operands if array)
-        return WORD * (len(self.operands) + len(self.results) + self.rank + layouts)
+        return WORD * (len(self.operands) + self.integer_slots + self.rank + layouts)
 
 
 class FramePacker:
@@ -80,6 +118,7 @@ class FramePacker:
         strides: Sequence[Sequence[int]],
         indexed_axes: Sequence[Sequence[tuple[int, int]]],
     ) -> None:
+        self.frame_size = signature.frame_size
         words = [math.prod(extents), *extents[1:]]
         for array, steps, axes in zip(filter(None, signature.operands), strides, indexed_axes, strict=True):
             words += steps if array.step is Step.ANY else steps[:-1]
@@ -87,13 +126,12 @@ class FramePacker:
         self._layout = struct.pack(f"={len(words)}q", *words)
         scalar = "f" if signature.dtype == np.float32 else "d"
         # The code that `struct` has for each word that changes from call to call.
-        self.slots = ["Q" if array else scalar for array in signature.operands] + ["Q"] * len(
-            signature.results
-        )
+        self.slots = ["Q" if array else scalar for array in signature.operands]
+        self.slots += ["Q"] * signature.integer_slots
         self._pack = struct.Struct("=" + "".join(self.slots).replace("f", "f4x")).pack
 
     def pack(self, words: Sequence[float]) -> bytes:
-        """The operands, and then the results. A scalar is a float, and an address an int."""
+        """One for each slot. A scalar is a float, and an address an int."""
         try:
             return self._pack(*words) + self._layout
         except OverflowError:  # past float32, where the cast gives infinity
@@ -119,10 +157,10 @@ class Frame:
         self._writer = writer
         self._frame = frame
         self._signature = signature
-        self._pointer = pointer
+        self.pointer = pointer
         self.operands = dict(zip(inputs, signature.operands, strict=True))
         self._words = dict(zip(inputs, itertools.count()))
-        first = len(inputs) + len(signature.results)
+        first = len(inputs) + signature.integer_slots
         self.count = self._read(I64, first)
         self.inner_extents = [self._read(I64, first + axis) for axis in range(1, signature.rank)]
         lengths = [array.layout_words(signature.rank) if array else 0 for array in signature.operands]
@@ -133,8 +171,13 @@ class Frame:
     def scalar(self, number: int) -> Value:
         return self._read(Type.of(self._signature.dtype), self._words[number])
 
-    def result(self, number: int) -> Value:
-        return self._read(self._pointer, len(self.operands) + number)
+    def result(self, number: Value) -> Value:
+        word = self._writer.binary("add", number, I64.constant(len(self.operands)))
+        return self._read_at(self.pointer, self._writer.binary("mul", word, I64.constant(WORD)))
+
+    def work(self) -> Work[Value]:
+        first = len(self.operands) + len(self._signature.results)
+        return Work(*(self._read(I64, first + field) for field in range(len(Work._fields))))
 
     def array(self, number: int) -> Array:
         type = self.operands[number]
@@ -144,16 +187,18 @@ class Frame:
         known = ELEMENTS_PER_STEP.get(type.step)
         strides.append(next(words) if known is None else I64.constant(known * type.dtype.itemsize))
         axes = [(next(words), next(words)) for _ in range(type.indexed_axes)]
-        return Array(type, self._read(self._pointer, self._words[number]), strides, axes)
+        return Array(type, self._read(self.pointer, self._words[number]), strides, axes)
 
     def _read(self, type: Type, word: int) -> Value:
-        address = self._writer.offset(self._frame, I64.constant(word * WORD))
-        return self._writer.emit(type, f"load {type}, {address}, align 8")
+        return self._read_at(type, I64.constant(word * WORD))
 
-    def coordinates(self, index: Value) -> list[Value]:
-        """Of the point with this index in C order."""
+    def _read_at(self, type: Type, offset: Value) -> Value:
+        return self._writer.emit(type, f"load {type}, {self._writer.offset(self._frame, offset)}, align 8")
+
+    def coordinates(self, index: Value, first_axis: int = 0, end_axis: int | None = None) -> list[Value]:
+        """Of the point with this index in C order, among these axes."""
         inner = []
-        for extent in reversed(self.inner_extents):
+        for extent in reversed(self.inner_extents[first_axis : (end_axis or self._signature.rank) - 1]):
             inner.append(self._writer.binary("urem", index, extent))
             index = self._writer.binary("udiv", index, extent)
         return [index, *reversed(inner)]

@@ -8,13 +8,13 @@ import numpy as np
 
 from ..ir import Program
 from . import libdevice
-from .body import Body, Dialect, Table
+from .body import Body, Dialect, Store, Table
 from .frame import MOST_PRELOADED, WORD, Frame, Signature
 from .results import ResultWriter, find_entries
 from .schedule import Schedule, schedule
 from .writer import I32, I64, POINTER, VOID, FunctionWriter, Type, Value
 
-MAP_ENTRY = "alkajit_map"
+ENTRY = "alkajit_kernel"  # of those that take a frame
 FLAT_ENTRY = "alkajit_eval"
 COPY_ENTRY = "alkajit_copy"
 # What every architecture allows for parameters. A larger frame is passed by its address on the device.
@@ -23,30 +23,42 @@ LARGEST_INLINE_FRAME = 4096
 _BYTES_IN_FLIGHT = 64  # per thread, to cover the latency of the fastest memory
 _LIGHT_THREAD_COST = 400  # past it, arithmetic covers that latency, and more code only compiles slower
 _MOST_POINTS_PER_THREAD = 4
-_GLOBAL = Type("ptr addrspace(1)")
+GLOBAL = Type("ptr addrspace(1)")
 
 
-def points_per_thread(program: Program, signature: Signature) -> int:
+def points_per_thread(program: Program, signature: Signature, most: int = _MOST_POINTS_PER_THREAD) -> int:
     """A light kernel waits on memory, and needs several points to have enough loads in flight."""
     loaded = sum(array.dtype.itemsize for array in signature.operands if array)
     by_memory, cost = _BYTES_IN_FLIGHT // max(loaded, 1), program.cost + len(program.outputs)
-    return max(1, min(by_memory, _LIGHT_THREAD_COST // cost, _MOST_POINTS_PER_THREAD))
+    return max(1, min(by_memory, _LIGHT_THREAD_COST // cost, most))
 
 
-def map_kernel(program: Program, signature: Signature) -> FunctionWriter:
-    """Launch a thread for every `points_per_thread` points. The only parameter is the frame."""
+def open_kernel(entry: str, signature: Signature, inputs: Sequence[int]) -> tuple[FunctionWriter, Frame]:
+    """Its only parameter is the frame."""
     inline = signature.frame_size <= LARGEST_INLINE_FRAME
-    parameter = f"ptr byval([{signature.frame_size // WORD} x i64]) align 8" if inline else _GLOBAL
-    writer = FunctionWriter(f"ptx_kernel void @{MAP_ENTRY}({parameter} %frame)")
-    frame = Frame(
-        writer, writer.parameter(POINTER if inline else _GLOBAL, "%frame"), signature, program.inputs, _GLOBAL
-    )
-    plan, arrays = _schedule(program), [number for number, array in frame.operands.items() if array]
+    parameter = f"ptr byval([{signature.frame_size // WORD} x i64]) align 8" if inline else GLOBAL
+    writer = FunctionWriter(f"ptx_kernel void @{entry}({parameter} %frame)")
+    frame = writer.parameter(POINTER if inline else GLOBAL, "%frame")
+    return writer, Frame(writer, frame, signature, inputs, GLOBAL)
 
-    entries = find_entries(program, signature)
 
-    def load_point(index: Value) -> Callable[[], None]:
-        body, coordinates = Body(writer, program, plan, signature.dtype, _DIALECT), frame.coordinates(index)
+def allow_early_start(kernel: FunctionWriter) -> None:
+    """From sm_90 on, a graph can start a kernel while the one before runs. It then waits here."""
+    instructions = "griddepcontrol.launch_dependents; griddepcontrol.wait;"
+    kernel.opening.append(f'call void asm sideeffect "{instructions}", "~{{memory}}"()')
+
+
+class PointLoader:
+    """Load all of a thread's points before computing any, so that the loads are in flight together."""
+
+    def __init__(self, writer: FunctionWriter, program: Program, dtype: np.dtype[Any], frame: Frame) -> None:
+        self._new_body = functools.partial(Body, writer, program, _schedule(program), dtype, _DIALECT)
+        self._writer = writer
+        self._frame = frame
+
+    def load(self, coordinates: Sequence[Value]) -> Callable[[Store], None]:
+        """It returns what computes the point."""
+        body, frame = self._new_body(), self._frame
 
         @functools.cache
         def read(number: int) -> Value | Table:
@@ -56,23 +68,36 @@ def map_kernel(program: Program, signature: Signature) -> FunctionWriter:
             address, dtype = frame.element(array, coordinates), array.type.dtype
             if array.axes:
                 return array.table_at(address)
-            return body.convert(writer.load(Type.of(dtype), address), dtype)
+            return body.convert(self._writer.load(Type.of(dtype), address), dtype)
 
+        arrays = [number for number, array in frame.operands.items() if array]
         for number in arrays if len(arrays) <= MOST_PRELOADED else ():
             read(number)
-        store = functools.partial(_store, writer)
-        return lambda: body.bind(read, ResultWriter(writer, entries, frame, index, 0, store).store)
+        return functools.partial(body.bind, read)
 
+    def prefetch(self, coordinates: Sequence[Value], level: str) -> None:
+        for number, type in self._frame.operands.items():
+            if type and not type.indexed_axes:
+                address = self._frame.element(self._frame.array(number), coordinates)
+                self._writer.emit(
+                    VOID, f'call void asm sideeffect "prefetch.global.{level} [$0];", "l"({address})'
+                )
+
+
+def map_kernel(program: Program, signature: Signature) -> FunctionWriter:
+    """Launch a thread for every `points_per_thread` points."""
+    writer, frame = open_kernel(ENTRY, signature, program.inputs)
+    loader, entries = PointLoader(writer, program, signature.dtype, frame), find_entries(program, signature)
     points = points_per_thread(program, signature)
     indices = [_thread_index(writer, points)]
     with writer.only_if(writer.less(indices[0], frame.count)):
         while len(indices) < points:
             # A block apart, so that accesses coalesce. Past the end, the thread repeats its last point.
-            following = writer.binary("add", indices[-1], _register(writer, "ntid"))
+            following = writer.binary("add", indices[-1], register(writer, "ntid"))
             inside = writer.less(following, frame.count)
             indices.append(writer.select(inside, following, indices[-1]))
-        for compute in [load_point(index) for index in indices]:
-            compute()
+        for index, compute in [(index, loader.load(frame.coordinates(index))) for index in indices]:
+            compute(ResultWriter(writer, entries, frame, index, 0, writer.store).store)
     return writer
 
 
@@ -83,10 +108,10 @@ def flat_kernel(program: Program, dtype: np.dtype[Any]) -> FunctionWriter:
     """
     writer = FunctionWriter(f"ptx_kernel void @{FLAT_ENTRY}(ptr %out, ptr %in, i64 %n)")
     out, columns = (
-        writer.cast("addrspacecast", writer.parameter(POINTER, name), _GLOBAL) for name in ("%out", "%in")
+        writer.cast("addrspacecast", writer.parameter(POINTER, name), GLOBAL) for name in ("%out", "%in")
     )
     count, real = writer.parameter(I64, "%n"), Type.of(dtype)
-    threads = writer.binary("mul", _register(writer, "nctaid"), _register(writer, "ntid"))
+    threads = writer.binary("mul", register(writer, "nctaid"), register(writer, "ntid"))
     with writer.loop(_thread_index(writer), count, threads) as loop:
 
         def address(base: Value, row: int) -> Value:
@@ -95,7 +120,7 @@ def flat_kernel(program: Program, dtype: np.dtype[Any]) -> FunctionWriter:
 
         def store(number: int, value: Value) -> None:
             is_truth = value.type.element == "i1"
-            _store(writer, address(out, number), writer.cast("uitofp", value, real) if is_truth else value)
+            writer.store(address(out, number), writer.cast("uitofp", value, real) if is_truth else value)
 
         inputs = {number: writer.load(real, address(columns, number)) for number in program.inputs}
         Body(writer, program, _schedule(program), dtype, _DIALECT).bind(inputs.__getitem__, store)
@@ -113,7 +138,7 @@ def copy_kernel(rank: int, itemsize: int) -> FunctionWriter:
     count, *words = (writer.parameter(I64, name) for name in names)
     index = _thread_index(writer)
     with writer.only_if(writer.less(index, count)):
-        addresses = [writer.cast("inttoptr", word, _GLOBAL) for word in words[:2]]
+        addresses = [writer.cast("inttoptr", word, GLOBAL) for word in words[:2]]
         for start in range(2, len(words), 3):
             extent, *strides = words[start : start + 3]
             coordinate = index if start + 3 == len(words) else writer.binary("urem", index, extent)
@@ -122,7 +147,7 @@ def copy_kernel(rank: int, itemsize: int) -> FunctionWriter:
                 writer.offset(address, writer.binary("mul", coordinate, stride))
                 for address, stride in zip(addresses, strides, strict=True)
             ]
-        _store(writer, addresses[0], writer.load(Type(f"i{8 * itemsize}"), addresses[1]))
+        writer.store(addresses[0], writer.load(Type(f"i{8 * itemsize}"), addresses[1]))
     return writer
 
 
@@ -132,18 +157,14 @@ def _schedule(program: Program) -> Schedule:
 
 def _thread_index(writer: FunctionWriter, points_per_thread: int = 1) -> Value:
     """Of the thread's first point."""
-    block_points = writer.binary("mul", _register(writer, "ntid"), I64.constant(points_per_thread))
-    block_start = writer.binary("mul", _register(writer, "ctaid"), block_points)
-    return writer.binary("add", block_start, _register(writer, "tid"))
+    block_points = writer.binary("mul", register(writer, "ntid"), I64.constant(points_per_thread))
+    block_start = writer.binary("mul", register(writer, "ctaid"), block_points)
+    return writer.binary("add", block_start, register(writer, "tid"))
 
 
-def _register(writer: FunctionWriter, name: str) -> Value:
+def register(writer: FunctionWriter, name: str) -> Value:
     """Widened before any arithmetic: a grid can have more than 2**32 threads."""
     return writer.cast("zext", writer.call(I32, f"llvm.nvvm.read.ptx.sreg.{name}.x", []), I64)
-
-
-def _store(writer: FunctionWriter, address: Value, value: Value) -> Value:
-    return writer.emit(VOID, f"store {value}, {address}")
 
 
 def _call_libdevice(writer: FunctionWriter, name: str, operands: Sequence[Value]) -> Value:
@@ -159,4 +180,4 @@ def _pin(writer: FunctionWriter, value: Value) -> Value:
     return writer.emit(VOID, f'call void asm sideeffect "", "{register}"({value})')
 
 
-_DIALECT = Dialect(0, _GLOBAL, _call_libdevice, _pin)
+_DIALECT = Dialect(0, GLOBAL, _call_libdevice, _pin)

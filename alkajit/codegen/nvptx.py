@@ -19,7 +19,7 @@ ARCHITECTURES = {f"sm_{capability}": capability for capability in CAPABILITIES}
 _TRIPLE = "nvptx64-nvidia-cuda"
 _SAFE_INTRINSICS = re.compile(
     r"llvm\.(fabs|fma|fmuladd|sqrt|floor|ceil|minimum|maximum)\.f(32|64)"
-    r"|llvm\.smax\.i64|llvm\.nvvm\.read\.ptx\.sreg\.\w+\.x"
+    r"|llvm\.s(min|max)\.i(32|64)|llvm\.nvvm\.(read\.ptx\.sreg\.\w+\.x|shfl\.sync\.bfly\.i32|barrier0)"
 )
 _LONGEST_WHOLE_KERNEL = 25_000  # lines: about ten seconds of compiling
 # Each of these becomes many instructions, so a kernel in parts calls one copy. That copy is not

@@ -97,7 +97,7 @@ class ResultWriter:
     def _address(self, number: int, entry: Value) -> Value:
         writer, frame, result = self._writer, self._frame, self._signature.results[number]
         size = I64.constant(element_dtype(result, self._signature.dtype).itemsize)
-        address = writer.offset(frame.result(number), writer.binary("mul", self._index, size))
+        address = writer.offset(frame.result(I64.constant(number)), writer.binary("mul", self._index, size))
         if not result.shape:
             return address
         return writer.offset(address, writer.binary("mul", writer.binary("mul", frame.count, size), entry))

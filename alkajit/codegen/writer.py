@@ -26,6 +26,10 @@ class Type(NamedTuple):
         element = {"double": "f64", "float": "f32"}.get(self.element, self.element)
         return f"v{self.lanes}{element}" if self.lanes else element
 
+    @property
+    def element_bytes(self) -> int:
+        return {"double": 8, "float": 4}.get(self.element) or int(self.element[1:]) // 8
+
     def constant(self, value: float) -> "Value":
         """`value` must be one that the type holds exactly."""
         floating = self.element in ("double", "float")
@@ -83,6 +87,17 @@ class FunctionWriter:
         )
         return Value(pointer, name)
 
+    def shared_memory(self, nbytes: int) -> Value:
+        """Of a GPU's block of threads."""
+        name = f"@table{len(self._tables)}"
+        self._tables.append(f"{name} = internal addrspace(3) global [{nbytes} x i8] undef, align 8")
+        return Value(Type("ptr addrspace(3)"), name)
+
+    def stack_memory(self, nbytes: int) -> Value:
+        """It counts as a parameter, so that every part of a long function gets it."""
+        self.opening.append(f"%stack = alloca [{nbytes} x i8], align 8")
+        return self.parameter(POINTER, "%stack")
+
     def parameter(self, type: Type, name: str) -> Value:
         """One that the header declares."""
         self.parameters.append(Value(type, name))
@@ -112,6 +127,10 @@ class FunctionWriter:
     def less(self, left: Value, right: Value) -> Value:
         return self.emit(Type("i1", left.type.lanes), f"icmp ult {left}, {right.name}")
 
+    def compare(self, predicate: str, left: Value, right: Value) -> Value:
+        """Of reals."""
+        return self.emit(Type("i1", left.type.lanes), f"fcmp {predicate} {left}, {right.name}")
+
     def select(self, condition: Value, if_true: Value, if_false: Value) -> Value:
         return self.emit(if_true.type, f"select {condition}, {if_true}, {if_false}")
 
@@ -123,6 +142,11 @@ class FunctionWriter:
     def load(self, type: Type, address: Value) -> Value:
         """Host arrays may be misaligned. Those on a GPU, which have an address space, never are."""
         return self.emit(type, f"load {type}, {address}{', align 1' if address.type == POINTER else ''}")
+
+    def store(self, address: Value, value: Value) -> None:
+        """On a GPU, the address is aligned for the whole value."""
+        alignment = f", align {value.type.element_bytes}" if address.type == POINTER else ""
+        self.emit(VOID, f"store {value}, {address}{alignment}")
 
     def gather(self, addresses: Value, mask: Value, otherwise: Value) -> Value:
         name = f"llvm.masked.gather.{otherwise.type.mangled}.v{mask.type.lanes}p0"

@@ -13,7 +13,7 @@ from ..codegen.body import BFLOAT16
 from ..errors import AlkajitError, ArgumentTypeError
 from ..runtime.cuda.view import GpuView
 from ..runtime.values import PLAIN_ARRAYS, own_dtype
-from .library import Array, Library
+from .library import Array, Library, StreamOrderedLibrary
 from .protocols import PROTOCOLS, has_protocol
 
 # By the name of the file here: the library, and the class of its arrays.
@@ -23,6 +23,7 @@ _CLASSES = {
     "torch": ("torch", "Tensor"),
     "jax": ("jax", "Array"),
 }
+_CAPTURED = ("torch", "cupy")
 _libraries: dict[type, Library] = {}
 
 
@@ -77,7 +78,20 @@ def library_of(value: Any) -> Library | None:
         return None
     for name, (package, array_class) in _CLASSES.items():
         if isinstance(value, getattr(sys.modules.get(package), array_class, ())):
-            with toolchain.compiling():  # so that no fork splits the import
-                module = importlib.import_module(f"{__name__}.{name}")
-            return _libraries.setdefault(type(value), module.LIBRARY)
+            return _libraries.setdefault(type(value), _load(name))
     return PROTOCOLS if has_protocol(value) else None
+
+
+def libraries_on_gpus() -> dict[StreamOrderedLibrary, int]:
+    """Those whose work a capture could record, each with its current GPU."""
+    loaded = (_load(name) for name in _CAPTURED if sys.modules.get(_CLASSES[name][0]))
+    ordinals = {
+        library: library.current_gpu() for library in loaded if isinstance(library, StreamOrderedLibrary)
+    }
+    return {library: ordinal for library, ordinal in ordinals.items() if ordinal is not None}
+
+
+def _load(name: str) -> Library:
+    with toolchain.compiling():  # so that no fork splits the import
+        library: Library = importlib.import_module(f"{__name__}.{name}").LIBRARY
+    return library

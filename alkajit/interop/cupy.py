@@ -8,8 +8,8 @@ from typing import Any
 import cupy
 
 from ..errors import ArgumentTypeError
-from ..runtime.cuda.driver import LEGACY, PER_THREAD
-from ..runtime.cuda.gpu import Gpu
+from ..runtime.cuda.driver import LEGACY, PER_THREAD, is_running
+from ..runtime.cuda.gpu import Gpu, open_gpu
 from ..runtime.layout import Form
 from .library import ALIGNMENT_BITS, Allocator, Array, StreamOrderedLibrary, borrow
 
@@ -35,12 +35,22 @@ class _CuPy(StreamOrderedLibrary):
             )
         ordinal = value.data.device_id
         home, form = _current_stream(ordinal) or LEGACY, Form(value.shape, value.dtype)
-        return borrow(name, value, ordinal, home, value.data.ptr, form, value.strides, is_stream_ordered=True)
+        return borrow(name, value, ordinal, home, value.data.ptr, form, value.strides, allocator=self)
 
     @contextlib.contextmanager
     def making_current(self, gpu: Gpu, stream: int) -> Iterator[None]:
         with cupy.cuda.Device(gpu.ordinal), _wrapped(gpu.ordinal, stream):
             yield
+
+    def current_gpu(self) -> int | None:
+        return cupy.cuda.runtime.getDevice() if is_running() else None
+
+    @contextlib.contextmanager
+    def capturing(self, gpu: Gpu, stream: int) -> Iterator[object]:
+        """The usual pool would give a temporary's memory to others, while the graph still uses it."""
+        pool = cupy.cuda.MemoryPool(_from_our_pool)
+        with self.making_current(gpu, stream), cupy.cuda.using_allocator(pool.malloc):
+            yield pool
 
     def allocator(self, forms: Sequence[Form], gpu: Gpu, stream: int) -> Allocator:
         ordinal, current_device, new_array = gpu.ordinal, cupy.cuda.runtime.getDevice, cupy.ndarray
@@ -59,6 +69,14 @@ class _CuPy(StreamOrderedLibrary):
             return arrays
 
         return allocate
+
+
+def _from_our_pool(nbytes: int) -> Any:
+    """The driver's plain allocations, and their frees, would spoil a capture."""
+    ordinal = cupy.cuda.runtime.getDevice()
+    block = open_gpu(ordinal).allocate(nbytes, LEGACY)
+    block.is_shared = True
+    return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(block.address, nbytes, block, ordinal), 0)
 
 
 def _wrapped(ordinal: int, stream: int) -> Any:

@@ -73,7 +73,9 @@ def read(name: str, value: Any, stream: int | None, is_read_only: bool = False) 
         )
     gpu = open_gpu(ordinal) if kind in (_CUDA, _MANAGED) else None
     home = stream or LEGACY
-    options = {"stream": home} if gpu else {}
+    # A captured stream cannot wait for the producer, so the host does.
+    is_captured = gpu and (gpu.is_captured(home) or gpu.is_captured_here())
+    options = {"stream": gpu.aside if is_captured else home} if gpu else {}
     newest = {"max_version": _VERSION} if gpu or _NUMPY_TAKES_VERSIONS else {}
     try:
         capsule = value.__dlpack__(**options, **newest)
@@ -88,6 +90,11 @@ def read(name: str, value: Any, stream: int | None, is_read_only: bool = False) 
         array = np.from_dlpack(checked)  # NumPy's versions differ in which they take to be read-only
         layout = Described(BFLOAT16 if is_bfloat else array.dtype, array.shape, array.strides)
         return host_view(layout, array.ctypes.data, array, is_read_only)
+
+    if is_captured:
+        home = LEGACY
+        with gpu.despite_captures():
+            gpu.wait(gpu.aside)
 
     from cuda.core.utils import StridedMemoryView
 

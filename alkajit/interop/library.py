@@ -31,6 +31,10 @@ class Library(ABC):
         """The result for a caller who passed this library's host arrays."""
         return array if array.ndim else array[()]
 
+    def waits_for_write(self, value: Any, array: Array | None) -> bool:
+        """Whether `note_write` does."""
+        return False
+
     def note_write(self, value: Any, array: Array | None) -> None:  # noqa: B027 (most need not know)
         """Called for each array in `out`, once the write is queued."""
 
@@ -59,6 +63,16 @@ class StreamOrderedLibrary(GpuLibrary):
     # Gives the stream's handle on the GPU with this ordinal: 0 for the legacy stream.
     current_stream: Callable[[int], int]
 
+    keeps_memory_for_graphs = False  # that it captures itself
+
+    def current_gpu(self) -> int | None:
+        """Its ordinal, or None if the library cannot have used one yet."""
+        return None
+
+    def capturing(self, gpu: Gpu, stream: int) -> AbstractContextManager[object]:
+        """Its work inside goes to the stream. What it allocates there is safe while the value is kept."""
+        return nullcontext()
+
     def is_glance_enough(self, value: Any, view: GpuView) -> bool:
         """Whether `read` gave the array itself, which needs no ordering with the current stream."""
         return view.memory.owner is value
@@ -73,7 +87,7 @@ def borrow(
     form: Form,
     strides: Sequence[int] | None,
     *,
-    is_stream_ordered: bool = False,
+    allocator: StreamOrderedLibrary | None = None,
     is_read_only: bool = False,
 ) -> GpuView:
     """`strides` are in bytes. This refuses what would make a kernel fault, and so end CUDA."""
@@ -88,7 +102,7 @@ def borrow(
     moving = [stride for stride, extent in zip(strides, shape, strict=True) if extent > 1]
     if address and any(part % (dtype.itemsize // (1 + (dtype.kind == "c"))) for part in (address, *moving)):
         raise ArgumentValueError(f"{name} is not aligned for {dtype}", "Pass a copy of it.")
-    memory = Borrowed(open_gpu(ordinal), home, owner, is_stream_ordered, is_read_only)
+    memory = Borrowed(open_gpu(ordinal), home, owner, allocator, is_read_only)
     view = GpuView(memory, address, dtype, shape, strides)
     low, high = span(view)
     memory.nbytes = high - low

@@ -21,9 +21,12 @@ class _Protocols(Library):
             return _read_interface(name, value, interface)
         return dlpack.read(name, value, stream)
 
-    def note_write(self, value: Any, array: Array | None) -> None:
+    def waits_for_write(self, value: Any, array: Array | None) -> bool:
         # DLPack has no way to make the owner's stream wait for ours.
-        if isinstance(array, GpuView) and not _preferred_interface(value):
+        return isinstance(array, GpuView) and not _preferred_interface(value)
+
+    def note_write(self, value: Any, array: Array | None) -> None:
+        if isinstance(array, GpuView) and self.waits_for_write(value, array):
             array.memory.gpu.wait(array.memory.home)
 
 

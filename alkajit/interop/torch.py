@@ -1,7 +1,8 @@
 """PyTorch's tensors, read by their attributes: its `__dlpack__` takes longer than a whole call."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -45,9 +46,14 @@ def _glance(value: Any) -> tuple[object, int]:
     return (value.dtype, value.shape, value.stride(), value.get_device(), alignment, is_special), address
 
 
+class _PoolOwner:
+    """Its pool is released when it is dropped."""
+
+
 class _Torch(StreamOrderedLibrary):
     glance = staticmethod(_glance)
     current_stream = staticmethod(_current_stream)
+    keeps_memory_for_graphs = True
 
     def read(self, name: str, value: Any, stream: int | None) -> Array:
         _check(name, value)
@@ -67,7 +73,7 @@ class _Torch(StreamOrderedLibrary):
             tensor.data_ptr(),
             Form(layout.shape, dtype),
             layout.strides,
-            is_stream_ordered=True,
+            allocator=self,
             is_read_only=is_copy,
         )
 
@@ -84,6 +90,27 @@ class _Torch(StreamOrderedLibrary):
             else torch.cuda.ExternalStream(stream, gpu.ordinal)
         )
         return torch.cuda.stream(wrapped)  # type: ignore[no-any-return]
+
+    def current_gpu(self) -> int | None:
+        return _current_device() if torch.cuda.is_initialized() else None
+
+    @contextmanager
+    def capturing(self, gpu: Gpu, stream: int) -> Iterator[object]:
+        """With a private pool, as its own graphs have. The public `MemPool` frees memory as it is dropped."""
+        names = "_cuda_beginAllocateCurrentStreamToPool", "_cuda_endAllocateToPool", "_cuda_releasePool"
+        with self.making_current(gpu, stream):
+            if not all(hasattr(torch._C, name) for name in names):
+                with torch.cuda.use_mem_pool(public := torch.cuda.MemPool(), gpu.ordinal):
+                    yield public
+                return
+            begin, end, release = (getattr(torch._C, name) for name in names)
+            pool, owner = (gpu.ordinal, torch.cuda.graph_pool_handle()), _PoolOwner()
+            begin(*pool)
+            weakref.finalize(owner, release, *pool).atexit = False
+            try:
+                yield owner
+            finally:
+                end(*pool)
 
     def allocator(self, forms: Sequence[Form], gpu: Gpu, stream: int) -> Allocator:
         layouts = [

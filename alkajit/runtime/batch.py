@@ -12,17 +12,19 @@ from typing import Any
 
 import numpy as np
 
-from ..codegen.frame import MOST_PRELOADED
+from ..codegen.frame import MOST_PRELOADED, Signature
 from ..codegen.results import element_dtype
 from ..ir.routine import Result
 from .boxes import Box, cut
 from .cache.programs import Keyed
+from .lanes import Lanes, Reduction
 from .launch import Operand, bind_launch
 from .layout import Form
 from .operands import View, view_of, whole_views
 from .overlaps import Overlaps
 from .probes import run_probes
-from .target import Launch, Target, Words
+from .reducing import Reducing
+from .target import Kernel, Launch, Target, Words
 from .values import is_complex, result_dtype, result_shape
 from .variant import Variant
 
@@ -34,17 +36,22 @@ class Batch:
     """`values` are scalars, or arrays of dtypes that kernels read. It keeps none of them."""
 
     def __init__(
-        self, variant: Variant, names: Sequence[str], values: Sequence[Any], dtype: np.dtype[Any] | None
+        self,
+        variant: Variant,
+        names: Sequence[str],
+        values: Sequence[Any],
+        dtype: np.dtype[Any] | None,
+        reduction: Reduction | None = None,
     ) -> None:
         self.variant = variant
+        self.reduction = reduction
         self._names = names
         routine, program = variant.routine, variant.whole.program
         self.views = whole_views(routine, names, values)
         self.dtype = dtype = result_dtype(values) if dtype is None else dtype
         self.shape = result_shape(names, [view.shape if view else () for view in self.views], routine.results)
         self.points = math.prod(self.shape)
-        forms = {one: Form(one.shape + self.shape, element_dtype(one, dtype)) for one in set(routine.results)}
-        self.results = list(map(forms.__getitem__, routine.results))
+        self.lanes = Lanes(self.shape, reduction)
         self.read_arguments = {routine.sources[number].argument for number in program.inputs}
         self._probed = {
             number: self._operand(number, values)
@@ -53,11 +60,13 @@ class Batch:
         }
         self._last_probed: tuple[dict[int, float] | None, dict[int, float]] = (None, {})
         self._runs: dict[Target, Run] = {}
-        self._scratch_word = len(values) + len(self.results)
 
         self._operands = {number: self._operand(number, values) for number in program.inputs}
         uniform = frozenset(number for number, one in self._operands.items() if _is_uniform(one.view))
         *self._once, self.main = (variant.stages(uniform) if self.points > 1 else []) or [variant.whole]
+        self.reducing = reduction and Reducing(variant, self.main, reduction, self.lanes, dtype)
+        self.results = self._result_forms()
+        self._scratch_word = len(values) + len(self.results)
         for entry, number in enumerate(range(program.n_inputs, self.main.program.n_inputs)):
             in_scratch = functools.partial(operator.add, entry * dtype.itemsize)
             self._operands[number] = Operand(self._scratch_word, in_scratch, View(0, dtype, (), (), ()))
@@ -70,15 +79,17 @@ class Batch:
             for value, view in zip(values, self.views, strict=True)
         ]
 
-    def with_values(self, values: Sequence[Any]) -> "Batch":
+    def with_values(self, values: Sequence[Any], gives_states: bool = False) -> "Batch":
         """Of the same kinds, in other shapes or strides."""
-        return Batch(self.variant, self._names, values, self.dtype)
+        reduction = self.reduction and self.reduction._replace(gives_states=gives_states)
+        return Batch(self.variant, self._names, values, self.dtype, reduction)
 
     @functools.cached_property
     def overlaps(self) -> Overlaps:
         arrays = sum(bool(self._operands[number].view) for number in self.main.program.inputs)
         read = {argument: view for argument in self.read_arguments if (view := self.views[argument])}
-        return Overlaps(read, self.results, self.shape, len(self.views), loads_first=arrays <= MOST_PRELOADED)
+        loads_first = arrays <= MOST_PRELOADED and not self.reduction
+        return Overlaps(read, self.results, self.shape, len(self.views), loads_first)
 
     def repeats(self, words: Words) -> float:
         """About how often a point runs its innermost loop. Raises what is certain to go wrong."""
@@ -90,9 +101,20 @@ class Batch:
     def on(self, target: Target) -> Run:
         return self._runs.get(target) or self._runs.setdefault(target, self._bind(target))
 
+    def _result_forms(self) -> list[Form]:
+        if self.reduction and self.reducing:
+            states = self.reducing.states(self.lanes.count)
+            return [states] if self.reduction.gives_states else self.reducing.forms(self.lanes.shape)
+        results = self.variant.routine.results
+        forms = {one: Form(one.shape + self.shape, element_dtype(one, self.dtype)) for one in set(results)}
+        return list(map(forms.__getitem__, results))
+
     def _bind(self, target: Target) -> Run:
         routine, first = self.variant.routine, len(self.views)
-        main = self._launch(target, self.main, routine.results, self.shape, first)
+        if self.reducing:
+            main = self.reducing.bind(target, self._operands_of(self.main), first, self.shape)
+        else:
+            main = self._launch(target, self.main, routine.results, self.shape, first)
         if not routine.probes and not self._once:
             return main
         probe, counters = self._probe, self._counters
@@ -114,9 +136,13 @@ class Batch:
     def _launch(
         self, target: Target, keyed: Keyed, results: tuple[Result, ...], shape: tuple[int, ...], first: int
     ) -> Launch:
-        operands = [self._operands[number] for number in keyed.program.inputs]
-        kernel_for = functools.partial(self.variant.kernel, target, keyed)
-        return bind_launch(kernel_for, operands, results, first, shape, self.dtype)
+        def kernel_for(signature: Signature) -> Kernel:
+            return self.variant.made_for(target, keyed, signature, lambda: target.compile(keyed, signature))
+
+        return bind_launch(kernel_for, self._operands_of(keyed), results, first, shape, self.dtype)
+
+    def _operands_of(self, keyed: Keyed) -> list[Operand]:
+        return [self._operands[number] for number in keyed.program.inputs]
 
     def _operand(self, number: int, values: Sequence[Any]) -> Operand:
         routine = self.variant.routine

@@ -1,6 +1,7 @@
 """Cuts a shape into boxes, each a run of consecutive points in C order."""
 
 import bisect
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -33,6 +34,11 @@ def boxes(shape: tuple[int, ...], fits: Callable[[tuple[int, ...]], bool]) -> It
 
 def shape_of(box: Box) -> tuple[int, ...]:
     return tuple([part.stop - part.start for part in box])
+
+
+def start_of(box: Box, shape: tuple[int, ...]) -> int:
+    """The index of its first point in C order."""
+    return sum(part.start * math.prod(shape[axis + 1 :]) for axis, part in enumerate(box))
 
 
 def cut(array: NDArray[Any], box: Box, batch_axes: int) -> NDArray[Any]:

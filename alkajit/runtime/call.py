@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..codegen.body import BFLOAT16
 from ..errors import ArgumentTypeError, ArgumentValueError, ShapeError
@@ -12,6 +13,7 @@ from ..interop import Imported, import_array, library_of
 from ..interop.library import Array, StreamOrderedLibrary
 from ..interop.protocols import PROTOCOLS
 from .batch import Batch
+from .cuda import captures
 from .cuda.driver import device_count
 from .cuda.gpu import Gpu, open_gpu
 from .cuda.streams import read_stream
@@ -37,6 +39,7 @@ class Call:
         self.stream: int | None = None if stream is None else read_stream("stream", stream)
         self._named_stream = self.stream
         self.places: dict[Gpu, str] = {}  # the name of the first array on each
+        self.host_arrays: list[str] = []  # by name
         self.library = PROTOCOLS  # of the results
         self.values = list(map(self._read_value, names, given))
         self._out_names = out_names
@@ -45,12 +48,13 @@ class Call:
             for name, out in zip(out_names, outs or (), strict=True)
         ]
         self.outs = None if outs is None else [out.array for out in self._outs]
-        for out in self._outs:
-            self._wait_if_pinned(out.array)
+        for name, out in zip(out_names, self._outs, strict=True):
+            if not isinstance(out.array, GpuView):
+                self._note_on_host(name, out.array)
 
-    def check_outs(self, forms: Sequence[Form]) -> None:
-        for name, out, form in zip(self._out_names, self.outs or (), forms, strict=False):
-            if self.places and not isinstance(out, GpuView):
+    def check_outs(self, batch: Batch) -> None:
+        for name, out, form in zip(self._out_names, self.outs or (), batch.results, strict=False):
+            if self.places and not isinstance(out, GpuView) and not batch.reduction:
                 gpu, other = next(iter(self.places.items()))
                 raise ArgumentValueError(
                     f"{name} is on the host, but {other} is on GPU {gpu.ordinal}",
@@ -65,7 +69,10 @@ class Call:
     ) -> tuple[list[Any], list[tuple[Any, Any]]]:
         """Where the kernel writes, and each array of `out` that must then get a copy, with its source."""
         arrays = list(self.outs or ())
-        direct = {number: word_for(out) for number, out in enumerate(arrays) if is_direct(out)}
+        kind = GpuView if self.places else np.ndarray
+        direct = {
+            n: word_for(out) for n, out in enumerate(arrays) if isinstance(out, kind) and is_direct(out)
+        }
         clashing = batch.overlaps.clashing(words, direct.items())
         numbers = [number for number in range(len(arrays)) if number in clashing or number not in direct]
         spares = allocate([batch.results[number] for number in numbers]) if numbers else []
@@ -73,6 +80,11 @@ class Call:
         for number, spare in zip(numbers, spares, strict=True):
             arrays[number] = spare
         return arrays, indirect
+
+    def out_that_waits(self) -> str | None:
+        """The name of one for whose values `note_writes` would wait."""
+        named = zip(self._out_names, self._outs, strict=True)
+        return next((name for name, out in named if out.library.waits_for_write(out.source, out.array)), None)
 
     def note_writes(self) -> None:
         for out in self._outs:
@@ -89,7 +101,8 @@ class Call:
             return number
         else:
             array = read_host_array(name, value)
-        self._wait_if_pinned(array)
+        if not isinstance(value, np.generic):
+            self._note_on_host(name, array)
         return loadable(array) if array.ndim or array.dtype == BFLOAT16 else array[()]
 
     def _note(self, name: str, imported: Imported) -> Imported:
@@ -101,12 +114,13 @@ class Call:
             self.stream = self.stream or array.memory.home
         return imported
 
-    def _wait_if_pinned(self, array: Array) -> None:
+    def _note_on_host(self, name: str, array: NDArray[Any]) -> None:
         """A stream may still be copying to or from pinned memory, and from no other kind."""
-        if not self._named_stream or isinstance(array, GpuView) or not device_count():
-            return
-        if open_gpu(0).can_reach(address_of(array)):
-            open_gpu(0).wait(self._named_stream)
+        self.host_arrays.append(name)
+        if (stream := self._named_stream) and device_count() and not captures.recorder():
+            gpu = open_gpu(0)
+            if gpu.can_reach(address_of(array)) and not gpu.is_captured(stream):
+                gpu.wait(stream)
 
 
 def read_out(name: str, out: Any, stream: int | None = None) -> Imported:

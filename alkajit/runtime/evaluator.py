@@ -1,28 +1,28 @@
 """Runs one function on any target, and keeps what that took for the next call."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from ..errors import ArgumentValueError
+from ..errors import ArgumentTypeError, ArgumentValueError
 from ..interop import library_of
 from ..interop.library import StreamOrderedLibrary
 from ..ir.routine import Routine
 from . import on_device, shortcuts
 from .batch import Batch
-from .cache import made_once
+from .cache import keep, made_once
 from .call import Call, is_direct
 from .cpu.point import PointCall, point_call
 from .cpu.target import cpu_target
 from .cuda.gpu import Gpu, open_gpu
 from .cuda.view import GpuView
+from .lanes import Reduction
 from .on_host import HostRunner
 from .shortcuts import Shortcut
 from .values import FLOAT64, SCALARS, is_complex
 from .variant import Variant
 
-T = TypeVar("T")
 _Arrays = list[tuple[Any, Any]]  # each as it was given, and as it was read
 
 _LAYOUTS_KEPT = 64
@@ -39,18 +39,29 @@ class Evaluator:
         device: str | int,
         dtype: np.dtype[Any] | None,
         math: str,
+        reduction: Reduction | None = None,
     ) -> None:
         self._lower = lower
         self._names = names
         self._device = device
         self._dtype = dtype
         self._math = math
+        self._reduction = reduction
+        self._reducing: dict[object, Evaluator] = {}
         self._variants: dict[frozenset[int], Variant] = {}
         self._batches: dict[object, Batch] = {}
         self._host_runners: dict[object, HostRunner] = {}
         self._shortcuts: dict[object, Shortcut] = {}
         self._glances = dict(shortcuts.SCALAR_GLANCES)
         self.point: PointCall | None = None  # quicker than `run`, once that has seen scalars
+
+    def reducing(self, reduction: Reduction) -> "Evaluator":
+        """One that reduces this one's results."""
+        if not (other := self._reducing.get(reduction)):
+            other = Evaluator(self._lower, self._names, self._device, self._dtype, self._math, reduction)
+            other._variants = self._variants
+            keep(self._reducing, reduction, other, _LAYOUTS_KEPT)
+        return other
 
     def run(
         self,
@@ -65,10 +76,7 @@ class Evaluator:
         shortcut = self._shortcuts.get(key)
         if shortcut and (results := shortcut(given, outs, words, stream)) is not None:
             return results
-        call = Call(self._names, values, out_names, outs, stream)
-        gpu = self._required_gpu(call.places)
-        batch = self._batch(call.values)
-        call.check_outs(batch.results)
+        call, gpu, batch = self.read(values, outs, out_names, stream)
         if gpu and call.places:
             results = on_device.run(call, gpu, batch, self._batch)
         else:
@@ -77,6 +85,27 @@ class Evaluator:
         if not shortcut:
             self._add_shortcut(given, call, batch, gpu)
         return results
+
+    def read(
+        self,
+        values: Sequence[Any],
+        outs: list[Any] | None,
+        out_names: Sequence[str],
+        stream: Any,
+        dtypes: Sequence[np.dtype[Any] | None] = (),
+    ) -> tuple[Call, Gpu | None, Batch]:
+        """Check a call. It gets a GPU only if it must run there. Its arrays must have the `dtypes`."""
+        call = Call(self._names, values, out_names, outs, stream)
+        for name, value, dtype in zip(self._names, call.values, dtypes, strict=False):
+            if dtype is not None and not isinstance(value, SCALARS) and value.dtype != dtype:
+                raise ArgumentTypeError(
+                    f"{name} has dtype {value.dtype}, but had {dtype} when the call was recorded",
+                    "Convert it, or capture another graph.",
+                )
+        gpu = self._required_gpu(call.places)
+        batch = self._batch(call.values)
+        call.check_outs(batch)
+        return call, gpu, batch
 
     def _glance(self, values: Sequence[Any]) -> tuple[object, list[Any]]:
         keys: list[object] = []
@@ -116,12 +145,14 @@ class Evaluator:
         variant = made_once(
             self._variants, complex_arguments, lambda: Variant(self._lower(complex_arguments), self._math)
         )
-        return _keep(self._batches, key, Batch(variant, self._names, values, self._dtype))
+        batch = Batch(variant, self._names, values, self._dtype, self._reduction)
+        return keep(self._batches, key, batch, _LAYOUTS_KEPT)
 
     def _host_runner(self, batch: Batch, call: Call) -> HostRunner:
         if runner := self._host_runners.get(batch):
             return runner
-        return _keep(self._host_runners, batch, HostRunner(batch, call.values, self._device == "auto"))
+        runner = HostRunner(batch, call.values, self._device == "auto")
+        return keep(self._host_runners, batch, runner, _LAYOUTS_KEPT)
 
     def _add_shortcut(self, given: Sequence[Any], call: Call, batch: Batch, gpu: Gpu | None) -> None:
         """If a glance at the values tells all that reading them did."""
@@ -133,13 +164,14 @@ class Evaluator:
             self._gpu_shortcut(arrays, call, batch, gpu) if gpu else self._cpu_shortcut(arrays, call, batch)
         )
         if shortcut and (key := self._glance(given)[0]) is not None:
-            _keep(self._shortcuts, key, shortcut)
+            keep(self._shortcuts, key, shortcut, _LAYOUTS_KEPT)
 
     def _cpu_shortcut(self, arrays: _Arrays, call: Call, batch: Batch) -> Shortcut | None:
         is_plain = all(value is array and type(value) is np.ndarray for value, array in arrays)
         if not is_plain or not batch.has_run_on(cpu_target()):  # it would compile a kernel that is not used
             return None
-        if not arrays and batch.dtype == FLOAT64 and not any(map(is_complex, call.values)):
+        is_float = batch.dtype == FLOAT64 and not any(map(is_complex, call.values))
+        if not arrays and is_float and not self._reduction:
             self.point = point_call(batch.variant, len(call.values))
         self._glances[np.ndarray] = shortcuts.glance_at_numpy
         return self._host_runner(batch, call).shortcut()
@@ -153,10 +185,3 @@ class Evaluator:
                 return None
             self._glances[type(value)] = library.glance
         return on_device.shortcut(batch, gpu, library, sum(view.memory.nbytes for _, view in arrays))
-
-
-def _keep(kept: dict[object, T], key: object, value: T) -> T:
-    if len(kept) >= _LAYOUTS_KEPT:
-        kept.clear()
-    kept[key] = value
-    return value

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..codegen.frame import ArrayType, FramePacker, Signature
+from ..codegen.frame import ArrayType, FramePacker, ReductionType, Signature
 from ..ir.routine import Result
-from .layout import collapse, step_of
+from .layout import Layout, collapse, step_of
 from .operands import View
 from .target import Kernel, Launch, Words
 
@@ -20,6 +20,22 @@ class Operand(NamedTuple):
 
     def read(self, words: Words) -> Any:
         return self.adjust(words[self.word]) if self.adjust else words[self.word]
+
+
+def describe(
+    operands: Sequence[Operand],
+    layout: Layout,
+    results: tuple[Result, ...],
+    dtype: np.dtype[Any],
+    reduction: ReductionType | None = None,
+) -> tuple[Signature, FramePacker]:
+    arrays = [operand.view for operand in operands if operand.view]
+    steps = iter(map(step_of, arrays, layout.strides))
+    types = tuple(
+        view and ArrayType(view.dtype, next(steps), len(view.indexed_axes)) for *_, view in operands
+    )
+    signature = Signature(dtype, len(layout.extents), types, results, reduction)
+    return signature, FramePacker(signature, *layout, [view.indexed_axes for view in arrays])
 
 
 def bind_launch(
@@ -34,14 +50,8 @@ def bind_launch(
     points = math.prod(shape)
     if not points or not any(result.entries for result in results):
         return lambda *_: None
-    arrays = [operand.view for operand in operands if operand.view]
-    layout = collapse(shape, arrays)
-    steps = iter(map(step_of, arrays, layout.strides))
-    types = tuple(
-        view and ArrayType(view.dtype, next(steps), len(view.indexed_axes)) for *_, view in operands
-    )
-    signature = Signature(dtype, len(layout.extents), types, results)
-    packer = FramePacker(signature, *layout, [view.indexed_axes for view in arrays])
+    layout = collapse(shape, [operand.view for operand in operands if operand.view])
+    signature, packer = describe(operands, layout, results, dtype)
     result_words = range(first_result, first_result + len(results))
     if not any(operand.adjust for operand in operands):
         return kernel_for(signature)(packer, [*(operand.word for operand in operands), *result_words], points)

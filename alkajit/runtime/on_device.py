@@ -5,15 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import CaptureError
 from ..interop import own
 from ..interop.library import GpuLibrary, Library, StreamOrderedLibrary
 from .batch import Batch
 from .call import Call, word_for
-from .cuda import copies
+from .cuda import captures, copies
+from .cuda.capture import join_capture
 from .cuda.driver import LEGACY, process
 from .cuda.gpu import Gpu
 from .cuda.holding import hold
 from .cuda.memory import ordered
+from .cuda.plan import Plan, PlanningTarget, planning
 from .cuda.streams import order, read_stream
 from .cuda.target import GpuTarget
 from .cuda.view import GpuView, new_views
@@ -25,10 +28,36 @@ def run(call: Call, gpu: Gpu, batch: Batch, batch_of: Callable[[Sequence[Any]], 
     stream, values = call.stream, call.values
     assert stream
     gpu.check_stream(stream)
+    homes = (array.memory.home for array in (*values, *(call.outs or ())) if type(array) is GpuView)
+    if captured := next(filter(gpu.is_captured, dict.fromkeys([stream, *homes])), None):
+        planned, results = plan(call, gpu, batch, captured)
+        join_capture(planned, captured)
+        return results
     if any(isinstance(value, np.ndarray) for value in values):
         values = [copies.upload(gpu, one, stream) if isinstance(one, np.ndarray) else one for one in values]
         batch = batch_of(values)
-    launch, words = batch.on(GpuTarget(gpu)), list(map(word_for, values))
+    return _carry_out(call, values, batch, GpuTarget(gpu), call.library, stream)
+
+
+def plan(call: Call, gpu: Gpu, batch: Batch, stream: int) -> tuple[Plan, list[Any]]:
+    """For a graph. The results exist on return, and are allocated on the stream."""
+    if call.host_arrays:
+        raise CaptureError(
+            f"{call.host_arrays[0]} is on the host, and a CUDA graph cannot use it",
+            "Move it to the GPU before the capture. Pass a scalar as a number.",
+        )
+    if name := call.out_that_waits():
+        raise captures.waiting_error(f"a write to {name}, which has DLPack alone,")
+    # JAX's arrays must never change, and its allocator runs kernels of its own.
+    library = call.library if isinstance(call.library, StreamOrderedLibrary) else own.LIBRARY
+    with planning(gpu) as planned:
+        return planned, _carry_out(call, call.values, batch, PlanningTarget(gpu), library, stream)
+
+
+def _carry_out(
+    call: Call, values: Sequence[Any], batch: Batch, target: GpuTarget, library: Library, stream: int
+) -> list[Any]:
+    gpu, launch, words = target.gpu, batch.on(target), list(map(word_for, values))
     reads = [value.memory for value in values if type(value) is GpuView]
 
     def fill(results: Sequence[Any]) -> None:
@@ -36,11 +65,14 @@ def run(call: Call, gpu: Gpu, batch: Batch, batch_of: Callable[[Sequence[Any]], 
             launch(words + [result.ptr for result in results], stream)
 
     if call.outs is None:
-        return new_results(call.library, batch.results, gpu, stream, fill)
+        return new_results(library, batch.results, gpu, stream, fill)
     results, indirect = call.destinations(batch, words, lambda forms: new_views(gpu, forms, stream))
     fill(results)
     for out, result in indirect:
-        copies.copy(out, result, stream)
+        if type(out) is GpuView:
+            copies.copy(out, result, stream)
+        else:
+            np.copyto(out, copies.download(result, stream))
     return []
 
 
@@ -71,12 +103,18 @@ def shortcut(batch: Batch, gpu: Gpu, library: StreamOrderedLibrary, nbytes: int)
         if outs is not None and not batch.overlaps.is_clear(words):
             return None
         stream = home = current_stream(ordinal) or LEGACY
-        if named is None or (stream := read_stream("stream", named)) == home:
+        if named is not None:
+            stream = read_stream("stream", named)
+        if (is_on_streams := stream != LEGACY or home != LEGACY) and any(
+            map(gpu.is_captured, {stream, home})
+        ):
+            return None
+        if stream == home:
             results = allocate(words) if outs is None else outs
             launch(words, stream)
         else:
             results = away_from_home(outs, words, stream, home)
-        if stream != LEGACY or home != LEGACY:
+        if is_on_streams:
             hold(gpu, stream, given, nbytes)
         if outs is not None:
             for out in outs:

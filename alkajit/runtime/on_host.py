@@ -16,6 +16,7 @@ from .cpu.packer import touch_pages
 from .cpu.target import HostAllocator, cpu_target
 from .cuda.gpu import Gpu
 from .cuda.pipeline import Pipeline
+from .cuda.reducing_pipeline import ReducingPipeline
 from .placement import FEWEST_POINTS, Placement
 from .shortcuts import Shortcut
 
@@ -32,14 +33,18 @@ class HostRunner:
     def run(self, call: Call, gpu: Gpu | None) -> list[Any]:
         words = list(map(word_for, call.values))
         repeats = self._batch.repeats(words)
+
+        def evaluate(place: Gpu | None) -> list[Any]:
+            return list(map(call.library.from_host, self._evaluate(place, call.values, repeats)))
+
         if self._placement and not self._placement.stays_on_cpu(repeats):
             gpu = self._placement.choose(repeats, functools.partial(self._trial, call.values, repeats))
             if gpu and call.outs is None:
                 with contextlib.suppress(AlkajitError):  # another library may have filled the GPU since
-                    return list(map(call.library.from_host, self._evaluate(gpu, call.values, repeats)))
+                    return evaluate(gpu)
                 gpu = None
         if call.outs is None:
-            return list(map(call.library.from_host, self._evaluate(gpu, call.values, repeats)))
+            return evaluate(gpu)
         results, indirect = call.destinations(self._batch, words, lambda forms: HostAllocator(forms)([]))
         self._fill(gpu, call.values, results, repeats)
         for out, result in indirect:
@@ -75,11 +80,12 @@ class HostRunner:
     def _fill(
         self, gpu: Gpu | None, values: Sequence[Any], results: Sequence[NDArray[Any]], repeats: float
     ) -> None:
-        if gpu is None:
+        if gpu is None or (self._batch.reduction and not self._batch.points):
             self._batch.on(cpu_target())(list(map(word_for, (*values, *results))), 0)
         elif any(result.size for result in results):
             if gpu not in self._pipelines:
-                self._pipelines[gpu] = Pipeline(gpu, self._batch, values)
+                kind = ReducingPipeline if self._batch.reduction else Pipeline
+                self._pipelines[gpu] = kind(gpu, self._batch, values)
             self._pipelines[gpu].run(values, results, repeats)
 
     def _trial(

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import numpy as np
 
 from ..errors import ArgumentValueError
+from .cache import keep
 from .layout import Described, Form, Strided, contiguous_strides, is_contiguous, span, stand_in
 from .operands import View
 from .target import Words
@@ -50,7 +51,7 @@ class Overlaps:
         self._first_result = first_result
         numbers = [*arrays, *range(first_result, first_result + len(results))]
         self._addresses_in: Callable[[Words], object] = operator.itemgetter(*numbers) if numbers else len
-        self._known_clear: set[object] = set()
+        self._known_clear: dict[object, None] = {}
 
     def is_clear(self, words: Words) -> bool:
         """Whether every result can be written where the words say. All those arrays are contiguous."""
@@ -60,9 +61,7 @@ class Overlaps:
                 check_apart(self._results, starts)
             if self.clashing(words, enumerate(starts)):
                 return False
-            if len(self._known_clear) >= _MOST_REMEMBERED:
-                self._known_clear.clear()
-            self._known_clear.add(addresses)
+            keep(self._known_clear, addresses, None, _MOST_REMEMBERED)
         return True
 
     def clashing(self, words: Words, addresses: Iterable[tuple[int, int]]) -> set[int]:

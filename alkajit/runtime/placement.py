@@ -16,6 +16,7 @@ from ..errors import AlkajitError
 from . import progress
 from .batch import Batch
 from .boxes import Box, boxes, shape_of
+from .cache import keep
 from .cpu.target import cpu_target
 from .cpu.threads import thread_count
 from .cuda import driver
@@ -85,9 +86,7 @@ class Placement:
         estimate = self._last if self._last.repeats == repeats else self._estimate(repeats)
         assert estimate.key
         if (choice := _choices.get(estimate.key)) is None:
-            if len(_choices) >= _MOST_CHOICES:
-                _choices.clear()
-            choice = _choices.setdefault(estimate.key, self._gpu_wins(gpu, estimate, trial))
+            choice = keep(_choices, estimate.key, self._gpu_wins(gpu, estimate, trial), _MOST_CHOICES)
         return gpu if choice else None
 
     def _estimate(self, repeats: float) -> _Estimate:
@@ -100,7 +99,7 @@ class Placement:
         if batch.points < FEWEST_POINTS or _CPU_MODEL_ERROR * cpu < _TRIP_SECONDS + self._sent / rate:
             return _Estimate(repeats, cpu, gpu, None)
         sizes = (round(2 * math.log2(size)) for size in (batch.points, cpu, gpu))
-        return _Estimate(repeats, cpu, gpu, (batch.main.digest, batch.dtype, *sizes))
+        return _Estimate(repeats, cpu, gpu, (batch.main.digest, batch.reduction, batch.dtype, *sizes))
 
     def _gpu_wins(self, gpu: Gpu, estimate: _Estimate, trial: Trial) -> bool:
         shape, points = self._batch.shape, self._batch.points

@@ -1,9 +1,12 @@
 """What the rest of the runtime needs from the CPU or a GPU."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from ..codegen.frame import FramePacker, Signature
+import numpy as np
+
+from ..codegen.frame import FramePacker, Signature, Way
+from ..codegen.reducing import Channels
 from .cache.programs import Keyed
 
 Words = list[Any]  # scalars and addresses
@@ -21,9 +24,30 @@ class Launch(Protocol):
 Kernel = Callable[[FramePacker, Sequence[int], int], Launch]
 
 
+class Geometry(NamedTuple):
+    """Of a reduction."""
+
+    lanes: int
+    length: int  # of a lane
+    lane_run: int  # the extent of the last kept axis
+    point_run: int  # and of the last reduced one
+    is_strided: bool  # whether neighbouring lanes lie closer in memory than a lane's points do
+
+
+# Its launch takes a word for each slot, and comes with the last three words of `Work`.
+ReductionKernel = Callable[[FramePacker, Geometry], tuple[Launch, int, int, int]]
+
+
 class Target(Protocol):
     def scratch(self, nbytes: int, stream: int) -> tuple[object, int]:
         """An owner and an address. The owner may be dropped once the kernels that use it were called."""
 
     def compile(self, keyed: Keyed, signature: Signature) -> Kernel:
         """The code stays loaded for as long as the kernel or a launch of it is referenced."""
+
+    def way(self, geometry: Geometry, channels: Channels, dtype: np.dtype[Any]) -> tuple[Way, bool]:
+        """The one that suits a reduction, and whether its kernel wants the kept axes last."""
+
+    def compile_reduction(
+        self, keyed: Keyed, signature: Signature, channels: Channels
+    ) -> ReductionKernel: ...

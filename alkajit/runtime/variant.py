@@ -1,11 +1,16 @@
 """A function as it is for one set of complex arguments, and what has been compiled of it."""
 
+from collections.abc import Callable
+from typing import Any, TypeVar
+
 from ..codegen.frame import Signature
 from ..ir.routine import Routine
 from ..optimize.staging import split_off_loops
 from .cache import made_once
 from .cache.programs import Keyed, cached_programs, optimized
-from .target import Kernel, Target
+from .target import Target
+
+T = TypeVar("T")
 
 
 class Variant:
@@ -15,7 +20,7 @@ class Variant:
         self.routine = routine
         self.whole = optimized(routine.program, math)
         self._stages: dict[frozenset[int], list[Keyed]] = {}
-        self._kernels: dict[tuple[Target, str, Signature], Kernel] = {}
+        self._kernels: dict[tuple[Target, str, Signature], Any] = {}
 
     def stages(self, uniform_inputs: frozenset[int]) -> list[Keyed]:
         """The loops that are the same at every point, and the rest. Empty if there are no such loops."""
@@ -26,7 +31,7 @@ class Variant:
 
         return made_once(self._stages, uniform_inputs, split) if self.whole.program.counters else []
 
-    def kernel(self, target: Target, keyed: Keyed, signature: Signature) -> Kernel:
-        """`keyed` is the whole program, or one of its stages."""
-        key = target, keyed.digest, signature
-        return made_once(self._kernels, key, lambda: target.compile(keyed, signature))
+    def made_for(self, target: Target, keyed: Keyed, signature: Signature, make: Callable[[], T]) -> T:
+        """A kernel of the whole program, or of one of its stages."""
+        kernel: T = made_once(self._kernels, (target, keyed.digest, signature), make)
+        return kernel

@@ -75,6 +75,13 @@ def made_once(made: dict[Any, T], key: object, make: Callable[[], T]) -> T:
     return made[key]
 
 
+def keep(kept: dict[Any, T], key: object, value: T, most: int) -> T:
+    """A full dict starts afresh, so that a hit need not note its use. Threads that race share one value."""
+    if len(kept) >= most:
+        kept.clear()
+    return kept.setdefault(key, value)
+
+
 def _load_or_build(
     name: str, build: Callable[[], tuple[T, bytes]], load: Callable[[bytes], T]
 ) -> tuple[T, bytes]:

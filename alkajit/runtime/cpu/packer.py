@@ -19,7 +19,7 @@ from .threads import run_kernel
 
 _SECONDS_PER_BYTE = 1 / 5e9  # on one core
 _SECONDS_PER_RUN = 10e-9
-_PAGE = 4096
+PAGE = 4096
 _PAGES_AT_ONCE = 2**18  # Ctrl-C is heard in between
 # Far less than a fault takes, but it gives each thread whole huge pages, and leaves small arrays to one.
 _SECONDS_PER_PAGE = 20e-9
@@ -55,12 +55,12 @@ class Packer:
 
 def touch_pages(array: NDArray[Any]) -> None:
     """Write to each page of a new contiguous array. Left to small copies, the faults come one at a time."""
-    pages = array.nbytes // _PAGE
+    pages = array.nbytes // PAGE
     for start in range(0, pages, _PAGES_AT_ONCE):
         zeros = np.zeros(min(pages - start, _PAGES_AT_ONCE), np.uint8)
-        packer = Packer([Described(zeros.dtype, zeros.shape, (_PAGE,))])
+        packer = Packer([Described(zeros.dtype, zeros.shape, (PAGE,))])
         packer.seconds_per_byte = _SECONDS_PER_PAGE
-        packer.copy(address_of(zeros), [address_of(array) + start * _PAGE], inward=False)
+        packer.copy(address_of(zeros), [address_of(array) + start * PAGE], inward=False)
 
 
 def _runs(array: Strided) -> tuple[int, list[tuple[int, int]]]:

@@ -1,31 +1,36 @@
-"""Runs map kernels on NumPy arrays."""
+"""Runs kernels on NumPy arrays."""
 
+import functools
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...codegen import cpu_kernel, splitting
-from ...codegen.frame import FramePacker, Signature
+from ...codegen import cpu_kernel, cpu_reductions, splitting
+from ...codegen.frame import FramePacker, Signature, Way
 from ...codegen.host import Host, detect_host
+from ...codegen.reducing import Channels, bare_reducer
+from ...codegen.writer import FunctionWriter
 from ...ir import Program
 from ..cache.programs import Keyed
 from ..layout import Form, contiguous_strides, round_up
 from ..progress import report
-from ..target import Kernel, Launch, Words
+from ..target import Geometry, Kernel, Launch, ReductionKernel, Words
 from ..values import MOST_AXES, address_of, no_host_memory
+from . import shares
 from .library import Library, load_library
+from .packer import PAGE
 from .threads import run_kernel
 
 _CACHE_LINE = 64
-_PAGE = 4096
 _LONGEST_WHOLE_KERNEL = 8000  # lines of LLVM: a few seconds of compiling
 # Rough rates of one core.
 _VECTOR_OPERATIONS_PER_SECOND = 3e9
 _BYTES_PER_SECOND = 20e9
+_SECONDS_PER_MERGE = 4e-9
 
 
 class CpuTarget(NamedTuple):
@@ -36,9 +41,7 @@ class CpuTarget(NamedTuple):
         return block, address_of(block)
 
     def compile(self, keyed: Keyed, signature: Signature) -> Kernel:
-        library, program = self.load(keyed, signature), keyed.program
-        nbytes = signature.dtype.itemsize * (len(program.outputs) + sum(map(bool, signature.operands)))
-        seconds = self.arithmetic_seconds(program, signature.dtype) + nbytes / _BYTES_PER_SECOND
+        library, seconds = self.load(keyed, signature), self._seconds(keyed.program, signature)
 
         def bind(packer: FramePacker, sources: Sequence[int], count: int) -> Launch:
             finished = report if count > 1 else None  # one point may be a stage of a larger call
@@ -53,13 +56,68 @@ class CpuTarget(NamedTuple):
 
         return bind
 
+    def way(self, geometry: Geometry, channels: Channels, dtype: np.dtype[Any]) -> tuple[Way, bool]:
+        way = shares.choose_way(geometry, cpu_kernel.vector_lanes(self.host, dtype))
+        return way, way is Way.ACROSS
+
+    def compile_reduction(self, keyed: Keyed, signature: Signature, channels: Channels) -> ReductionKernel:
+        assert signature.reduction
+        (name, way, _), program = signature.reduction, keyed.program
+        if way is Way.MERGE:
+            return self._compile_merge(signature, channels)
+        text = functools.partial(cpu_reductions.reduce_kernel, program, signature, channels, self.host)
+        library = self._load(("reduce", keyed.digest, signature), text)
+        vector, seconds = (
+            cpu_kernel.vector_lanes(self.host, signature.dtype),
+            self._seconds(program, signature),
+        )
+        state_words = len(channels.outputs) * len(bare_reducer(name, signature.dtype, channels).empty())
+
+        def bind(packer: FramePacker, geometry: Geometry) -> tuple[Launch, int, int, int]:
+            shared = shares.share(geometry, way, vector, state_words, seconds, bool(program.counters))
+            segments, task_lanes, _ = shared
+            tasks, points = segments * -(-geometry.lanes // task_lanes), geometry.lanes * geometry.length
+
+            def finished(done: int, total: int) -> None:
+                report(points * done // total, points)
+
+            def launch(words: Words, stream: int, repeats: float = 1) -> None:
+                each = seconds * repeats * points / tasks
+                run_kernel(library.addresses[cpu_kernel.ENTRY], packer.pack(words), tasks, each, finished, 1)
+
+            return launch, *shared
+
+        return bind
+
     def load(self, keyed: Keyed, signature: Signature) -> Library:
+        text = functools.partial(cpu_kernel.map_kernel, keyed.program, signature, self.host)
+        return self._load(("map", keyed.digest, signature), text)
+
+    def _compile_merge(self, signature: Signature, channels: Channels) -> ReductionKernel:
+        text = functools.partial(cpu_reductions.merge_kernel, signature, channels)
+        library = self._load(("merge", channels, signature), text)
+
+        def bind(packer: FramePacker, geometry: Geometry) -> tuple[Launch, int, int, int]:
+            def launch(words: Words, stream: int, repeats: float = 1) -> None:
+                each = _SECONDS_PER_MERGE * geometry.length
+                run_kernel(library.addresses[cpu_kernel.ENTRY], packer.pack(words), geometry.lanes, each)
+
+            return launch, 1, 0, 0
+
+        return bind
+
+    def _load(self, key: tuple[object, ...], write: Callable[[], FunctionWriter]) -> Library:
         def text() -> str:
-            kernel = cpu_kernel.map_kernel(keyed.program, signature, self.host)
+            kernel = write()
             is_long = len(kernel.lines) > _LONGEST_WHOLE_KERNEL
             return splitting.in_parts(kernel) if is_long else kernel.module_text()
 
-        return load_library(("map", keyed.digest, signature), text, self.host, cpu_kernel.ENTRY)
+        return load_library(key, text, self.host, cpu_kernel.ENTRY)
+
+    def _seconds(self, program: Program, signature: Signature) -> float:
+        """For one point on one core."""
+        nbytes = signature.dtype.itemsize * (len(program.outputs) + sum(map(bool, signature.operands)))
+        return self.arithmetic_seconds(program, signature.dtype) + nbytes / _BYTES_PER_SECOND
 
     def arithmetic_seconds(self, program: Program, dtype: np.dtype[Any]) -> float:
         """For one point on one core."""
@@ -78,7 +136,7 @@ class HostAllocator:
         self._runs, self._size = [], 0
         for form, equals in itertools.groupby(forms):
             pitch = round_up(form.nbytes, _CACHE_LINE)
-            pitch += 0 if pitch % _PAGE else 2 * _CACHE_LINE
+            pitch += 0 if pitch % PAGE else 2 * _CACHE_LINE
             count = len(list(equals))
             self._runs.append((*form, self._size, count, pitch))
             self._size += count * pitch

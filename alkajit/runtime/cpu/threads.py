@@ -59,6 +59,7 @@ def run_kernel(
     count: int,
     seconds_per_point: float,
     finished: Callable[[int, int], None] | None = None,
+    multiple: int = _CHUNK_MULTIPLE,
 ) -> None:
     """Call the native `kernel(frame, start, stop)` over range(count), without the GIL.
 
@@ -68,9 +69,9 @@ def run_kernel(
         _as_function(kernel)(frame, 0, count)
         return
     pool = _pools.get(os.getpid()) or _start_pool()
-    slice_size = _whole_chunk(pool.size * _SLICE_SECONDS / seconds_per_point)
+    slice_size = _whole_chunk(pool.size * _SLICE_SECONDS / seconds_per_point, multiple * pool.size)
     share = min(count, slice_size) / (pool.size * _CHUNKS_PER_THREAD)
-    chunk_size = _whole_chunk(max(share, _SHORTEST_CHUNK_SECONDS / seconds_per_point))
+    chunk_size = _whole_chunk(max(share, _SHORTEST_CHUNK_SECONDS / seconds_per_point), multiple)
     for start in range(0, count, slice_size):
         stop = min(start + slice_size, count)
         pool.run(_Job(kernel, frame, start, stop, chunk_size, len(range(start, stop, chunk_size))))
@@ -85,5 +86,5 @@ def _start_pool() -> _Pool:
         return _pools[os.getpid()]
 
 
-def _whole_chunk(points: float) -> int:
-    return math.ceil(points / _CHUNK_MULTIPLE) * _CHUNK_MULTIPLE
+def _whole_chunk(points: float, multiple: int) -> int:
+    return math.ceil(points / multiple) * multiple

@@ -68,6 +68,14 @@ class DeviceArray(Exported):
         """Wait for the values, and copy them to the host."""
         return copies.download(self._view)
 
+    def item(self) -> Any:
+        """Wait for the value of an array without axes, and give it as a Python number."""
+        if self.shape:
+            raise ArgumentTypeError(
+                f"an array of shape {self.shape} is not one number", "Call .numpy() on it."
+            )
+        return self.numpy().item()
+
     def copy(self) -> "DeviceArray":
         """A contiguous copy on the same GPU."""
         return wrap(copies.compacted(self._view, self._view.memory.home))
@@ -103,7 +111,17 @@ class DeviceArray(Exported):
         return map(self.__getitem__, range(len(self)))
 
     def __bool__(self) -> bool:
-        return True  # whatever its length: it is a handle, and its values are never read unasked
+        # With axes it is a handle, whatever its length. Without, it may be the result of `any`.
+        return bool(self.shape or self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
@@ -115,7 +133,8 @@ class DeviceArray(Exported):
             "typestr": view.dtype.str,
             "data": (view.ptr, False),
             "strides": None if is_contiguous(view) else view.strides,
-            "stream": view.memory.home,
+            # A consumer would wait for it. A graph's launch does that instead.
+            "stream": None if view.memory.gpu.is_captured_here() else view.memory.home,
         }
 
     def __array__(self, *args: object, **kwargs: object) -> NoReturn:

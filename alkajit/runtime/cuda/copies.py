@@ -1,7 +1,9 @@
 """Copies to, from and within a GPU."""
 
+import ctypes
 import functools
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -13,13 +15,19 @@ from ..boxes import Box, boxes, cut
 from ..cpu.packer import Packer, touch_pages
 from ..layout import Form, collapse, is_contiguous
 from ..values import address_of, host_memory, without_repeats
+from . import captures
 from .gpu import Gpu
-from .lanes import Lane, Start, chunk_bytes, lanes_of
+from .lanes import Lane, Start, chunk_bytes, lanes_of, pin
 from .memory import ordered
-from .module import Module, load_module
+from .module import BLOCK, Module, Step, load_module
+from .plan import planning
+from .streams import Event
 from .view import GpuView, new_views
 
-_MOST_PAGEABLE_BYTES = 2**16  # the driver takes a copy of so much at once, without waiting for the stream
+_SMALL_BYTES = 2**16  # the driver takes a copy of so much at once, without waiting for the stream
+_spare_pinned: dict[Gpu, list[int]] = defaultdict(
+    list
+)  # buffers of that size: as many as threads have waited
 
 
 def upload(gpu: Gpu, array: NDArray[Any], stream: int) -> GpuView:
@@ -33,7 +41,8 @@ def upload(gpu: Gpu, array: NDArray[Any], stream: int) -> GpuView:
 def write(destination: GpuView, array: NDArray[Any]) -> None:
     """The destination is contiguous, and has the array's shape. The array is free to change on return."""
     memory, nbytes = destination.memory, destination.form.nbytes
-    gpu, stream, is_small = memory.gpu, memory.home, nbytes <= _MOST_PAGEABLE_BYTES
+    gpu, stream, is_small = memory.gpu, memory.home, nbytes <= _SMALL_BYTES
+    gpu.refuse_in_capture("copying values from the host")
     if is_small or array.dtype != destination.dtype:
         with host_memory():
             array = np.array(array, destination.dtype, order="C")  # the driver would read pinned memory later
@@ -47,12 +56,14 @@ def write(destination: GpuView, array: NDArray[Any]) -> None:
         if is_small:
             gpu.upload(destination.ptr, address_of(array), nbytes, stream)
         else:
-            _in_chunks(destination, send)
+            _in_chunks(destination, stream, send)
 
 
-def download(source: GpuView) -> NDArray[Any]:
-    gpu, home = source.memory.gpu, source.memory.home
-    source = source if is_contiguous(source) else compacted(source, home)
+def download(source: GpuView, stream: int | None = None) -> NDArray[Any]:
+    """It waits for the work so far on `stream`, which made the values, or else on their own."""
+    gpu, stream = source.memory.gpu, stream or source.memory.home
+    gpu.refuse_in_capture("reading values from the GPU")
+    source = source if is_contiguous(source) else compacted(source, stream)
     with host_memory():
         array = np.empty(source.shape, source.dtype)
 
@@ -61,12 +72,18 @@ def download(source: GpuView) -> NDArray[Any]:
         gpu.download(lane.host, _corner(source, box), part.nbytes, lane.stream)
         return lambda: Packer([part]).copy(lane.host, [address_of(part)], inward=False)
 
-    if array.nbytes <= _MOST_PAGEABLE_BYTES:
-        gpu.download(address_of(array), source.ptr, array.nbytes, home)
-        gpu.wait(home)
-    else:
+    if array.nbytes > _SMALL_BYTES:
         touch_pages(array)
-        _in_chunks(source, fetch)
+        _in_chunks(source, stream, fetch)
+        return array
+    try:
+        pinned = _spare_pinned[gpu].pop()
+    except IndexError:
+        pinned = pin(gpu, _SMALL_BYTES)
+    gpu.download(pinned, source.ptr, array.nbytes, stream)
+    _wait_for_work_so_far(gpu, stream)
+    ctypes.memmove(address_of(array), pinned, array.nbytes)
+    _spare_pinned[gpu].append(pinned)  # not after an interrupt, when the copy may be yet to come
     return array
 
 
@@ -79,21 +96,38 @@ def compacted(source: GpuView, stream: int) -> GpuView:
 
 def copy(destination: GpuView, source: GpuView, stream: int) -> None:
     """They have one GPU, shape and dtype, and may overlap."""
-    if not (count := math.prod(source.shape)):
+    if 0 in source.shape:
         return
     if destination.may_overlap(source):
         source = compacted(source, stream)
-    gpu = source.memory.gpu
+    gpu, plan, recorder = source.memory.gpu, captures.here.plan, captures.recorder()
+    if recorder and not plan:
+        with planning(gpu) as plan:
+            copy(destination, source, stream)
+        recorder.add(plan)
+        return
     with ordered(gpu, stream, [source.memory], [destination.memory]):
-        if is_contiguous(destination) and is_contiguous(source):
+        if plan:
+            plan.steps.append(_copy_step(destination, source))
+        elif is_contiguous(destination) and is_contiguous(source):
             gpu.copy(destination.ptr, source.ptr, source.form.nbytes, stream)
-            return
-        if source.dtype.kind == "c":  # it may be aligned only as its parts are
-            destination, source, count = _as_pairs(destination), _as_pairs(source), 2 * count
-        extents, strides = collapse(source.shape, [destination, source])
-        axes = reversed(list(zip(extents, *strides, strict=True)))
-        words = [count, destination.ptr, source.ptr, *(word for axis in axes for word in axis)]
-        _copy_kernel(gpu, len(extents), source.dtype.itemsize).launch(words, count, stream)
+        else:
+            _copy_step(destination, source).launch(stream)
+
+
+def idle_step(gpu: Gpu) -> Step:
+    """A copy of nothing."""
+    return Step.of_words(_copy_kernel(gpu, 1, 1), [0] * 6, 1)
+
+
+def _copy_step(destination: GpuView, source: GpuView) -> Step:
+    if source.dtype.kind == "c":  # it may be aligned only as its parts are
+        destination, source = _as_pairs(destination), _as_pairs(source)
+    count, (extents, strides) = math.prod(source.shape), collapse(source.shape, [destination, source])
+    axes = reversed(list(zip(extents, *strides, strict=True)))
+    words = [count, destination.ptr, source.ptr, *(word for axis in axes for word in axis)]
+    module = _copy_kernel(source.memory.gpu, len(extents), source.dtype.itemsize)
+    return Step.of_words(module, words, -(-count // BLOCK))
 
 
 @functools.cache
@@ -102,9 +136,14 @@ def _copy_kernel(gpu: Gpu, rank: int, itemsize: int) -> Module:
     return load_module(gpu, ("copy", rank, itemsize), kernel, gpu_kernels.COPY_ENTRY)
 
 
-def _in_chunks(view: GpuView, start: Start) -> None:
+def _wait_for_work_so_far(gpu: Gpu, stream: int) -> None:
+    with gpu:
+        Event().record(stream).wait()
+
+
+def _in_chunks(view: GpuView, stream: int, start: Start) -> None:
     gpu, most = view.memory.gpu, chunk_bytes(view.form.nbytes) // view.dtype.itemsize
-    gpu.wait(view.memory.home)
+    _wait_for_work_so_far(gpu, stream)
     lanes_of(gpu).run(boxes(view.shape, lambda shape: math.prod(shape) <= most), start)
 
 

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from ...codegen import toolchain
 from ...codegen.nvptx import CAPABILITIES
-from ...errors import AlkajitError, DriverError, LaunchError, OutOfMemoryError
+from ...errors import AlkajitError, CaptureError, DriverError, LaunchError, OutOfMemoryError
+from . import captures
 
 # The handles of CUDA's two default streams.
 LEGACY, PER_THREAD = 1, 2
@@ -59,6 +60,7 @@ class DeviceInfo(NamedTuple):
     name: str
     capability: int  # 90 for compute capability 9.0
     memory: int  # bytes
+    multiprocessors: int
 
 
 def api() -> Any:
@@ -96,8 +98,22 @@ def check(action: str, result: tuple[Any, ...], otherwise: type[AlkajitError] = 
     status = result[0]
     if status:
         error, remedy = _BY_RESULT.get(status.name, (otherwise, "Run `alkajit doctor`."))
+        if "_CAPTURE" in status.name:
+            error, remedy = CaptureError, captures.RULES
         raise error(f"{action} failed with {status.name}", remedy)
     return result[-1]
+
+
+def is_running() -> bool:
+    """Whether any library has started CUDA in this process. Asking does not start it."""
+    if process.has_started:
+        return not process.is_forked
+    try:
+        with toolchain.compiling():  # so that no fork splits the import
+            from cuda.bindings import driver
+        return not driver.cuCtxGetCurrent()[0]
+    except (ImportError, OSError, RuntimeError):
+        return False
 
 
 def devices() -> tuple[DeviceInfo, ...]:
@@ -147,12 +163,14 @@ def usable_device(ordinal: int) -> DeviceInfo:
 def _describe(ordinal: int) -> DeviceInfo:
     cu, action = api(), f"querying GPU {ordinal}"
     handle = check(action, cu.cuDeviceGet(ordinal))
-    major, minor = (
+    major, minor, multiprocessors = (
         check(action, cu.cuDeviceGetAttribute(attribute, handle))
         for attribute in (
             cu.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
             cu.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+            cu.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
         )
     )
     name = check(action, cu.cuDeviceGetName(256, handle)).partition(b"\0")[0].decode(errors="replace")
-    return DeviceInfo(handle, name, 10 * major + minor, check(action, cu.cuDeviceTotalMem(handle)))
+    memory = check(action, cu.cuDeviceTotalMem(handle))
+    return DeviceInfo(handle, name, 10 * major + minor, memory, multiprocessors)

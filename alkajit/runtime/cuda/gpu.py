@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...errors import AlkajitError, ArgumentValueError, DriverError, OutOfMemoryError
-from ..cache import made_once
+from ..cache import keep, made_once
 from ..forever import keep_forever
 from ..values import read_integer
-from . import driver
+from . import captures, driver
 from .driver import LEGACY, PER_THREAD, check
 from .streams import Event, order
 
@@ -17,7 +17,9 @@ from .streams import Event, order
 _KEPT_SHARE = 0.25
 _MOST_COMPANIONS = 32  # further streams share them, which orders their work more than it needs
 _MOST_STREAMS_KNOWN = 1024
+_EARLY_START_CAPABILITY, _EARLY_START_DRIVER = 90, 12030
 
+_ANY_CONTEXT = contextlib.nullcontext()  # for a stream that knows its own
 _open_gpus: dict[int, "Gpu"] = {}
 
 
@@ -30,17 +32,21 @@ class Gpu:
         self.api = driver.api()
         self._companions: dict[int, int] = {}
         self._spare_streams: deque[int] = deque()  # the longest unassigned first
+        self._lasting = {LEGACY}  # the streams on which memory may be freed at any time
+        self._postponed: deque[tuple[int, int, bool]] = deque()  # the arguments of `free`
+        self.starts_kernels_early = (
+            self.info.capability >= _EARLY_START_CAPABILITY
+            and self.api.cuDriverGetVersion()[1] >= _EARLY_START_DRIVER
+        )
         # Never released: the last release would reset the context under other libraries.
         self.context = check(f"opening GPU {ordinal}", self.api.cuDevicePrimaryCtxRetain(self.info.handle))
-        with self:
+        self._freeing = self.new_stream()
+        self.aside = self.new_stream()  # for what a graph needs before its first launch
+        with self.despite_captures():
             try:
                 from cuda import core
 
-                self._core = core
-                self._pool = self._make_pool()
-                # Those that last as long as the process, as cuda.core knows them.
-                self._lasting = {LEGACY: core.LEGACY_DEFAULT_STREAM}
-                self._freeing = self.new_stream()
+                self._pool = self._make_pool(core)
             except AlkajitError:
                 raise
             except Exception as error:  # cuda.core refuses cuda-bindings that are too old for it
@@ -55,13 +61,13 @@ class Gpu:
     def __exit__(self, *exception: object) -> None:
         self.api.cuCtxPopCurrent()
 
-    def new_stream(self) -> int:
+    def new_stream(self, may_be_captured: bool = False) -> int:
         """It is not ordered against the legacy stream, and lasts as long as the process."""
         with self:
             flags = self.api.CUstream_flags.CU_STREAM_NON_BLOCKING
             stream = int(check("making a stream", self.api.cuStreamCreate(flags)))
-            self._lasting[stream] = self._wrap(stream)
-        keep_forever(self._lasting[stream])
+        if not may_be_captured:
+            self._lasting.add(stream)
         return stream
 
     def companion(self, stream: int) -> int:
@@ -69,38 +75,53 @@ class Gpu:
         if stream in self._lasting:
             return stream
         if not (found := self._companions.get(stream)):
-            if len(self._companions) >= _MOST_STREAMS_KNOWN:
-                self._companions.clear()
             if len(self._spare_streams) < _MOST_COMPANIONS:
                 self._spare_streams.appendleft(self.new_stream())
             self._spare_streams.rotate(-1)
-            found = self._companions.setdefault(stream, self._spare_streams[-1])
+            found = keep(self._companions, stream, self._spare_streams[-1], _MOST_STREAMS_KNOWN)
         return found
 
-    def allocate(self, nbytes: int, stream: int) -> tuple[Any, int]:
-        """An owner and an address. Dropping the owner frees the memory, after the work on the stream."""
-        if not nbytes:
-            return None, 0
+    def allocate(self, nbytes: int, stream: int) -> "Block":
+        """It is ready in the stream's order. For a graph: on return, and freed on the legacy stream."""
         if nbytes > self.info.memory:
             raise self.out_of_memory(nbytes)
-        with self:
-            try:
-                buffer = self._pool.allocate(nbytes, stream=self._wrap(stream))
-            except Exception as error:  # cuda.core before 1.3 exports no class for its errors
-                self.wait(stream)  # a kernel's fault shows up in whichever call comes next
-                if "OUT_OF_MEMORY" in str(error):
-                    raise self.out_of_memory(nbytes) from None
-                raise DriverError(
-                    f"allocating on GPU {self.ordinal} failed: {error}", "Run `alkajit doctor`."
-                ) from None
-        return buffer, int(buffer.handle)
+        captures.release_retained()
+        self.free_postponed()
+        cu, ready_on = self.api, stream
+        if captures.here.plan or captures.recorder():
+            ready_on, stream = self.aside, LEGACY
+        if not nbytes:
+            return Block(self, 0, ready_on, stream)
+        with self.despite_captures():
+            result = (
+                cu.cuMemAllocFromPoolAsync(nbytes, self._pool.handle, ready_on)
+                if self._pool
+                else cu.cuMemAlloc(nbytes)
+            )
+            if result[0] == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+                raise self.out_of_memory(nbytes)
+            block = Block(self, int(check(f"allocating on GPU {self.ordinal}", result)), ready_on, stream)
+            if ready_on == self.aside:
+                self.wait(ready_on)
+        if plan := captures.here.plan:
+            plan.scratch.append(block)
+        return block
 
-    def free_after_all_streams(self, buffer: Any, home: int) -> None:
-        """Neither the host nor any other stream waits for that."""
-        with self:
-            order(home, self._freeing)  # compute-sanitizer does not follow the next event
-            Event().record_all_streams(self.context).precede(self._freeing)
-            buffer.close(self._wrap(self._freeing))
+    def free(self, address: int, stream: int, after_all_streams: bool) -> None:
+        """Nothing waits for it. It is put off where it would spoil a capture."""
+        with self.despite_captures():
+            if after_all_streams:
+                is_done = self._free_after_all_streams(address, stream)
+            elif is_done := not self.is_blocked(stream):
+                self._free_on(address, stream)
+        if not is_done:
+            self._postponed.append((address, stream, after_all_streams))
+
+    def free_postponed(self) -> None:
+        if self._postponed and not self.may_be_capturing():
+            with contextlib.suppress(IndexError):  # another thread may be at it too
+                for _ in range(len(self._postponed)):
+                    self.free(*self._postponed.popleft())
 
     def upload(self, address: int, source: int | bytes, nbytes: int, stream: int) -> None:
         if nbytes:
@@ -131,20 +152,41 @@ class Gpu:
                     f"the stream is not one of GPU {self.ordinal}", "Make it on the GPU that has the arrays."
                 )
 
-    def is_capturing(self, stream: int) -> bool:
-        """The context must be current."""
-        return bool(check("looking up the stream", self.api.cuStreamIsCapturing(stream)))
+    def is_captured(self, stream: int) -> bool:
+        if stream == LEGACY:
+            return False
+        with self if stream == PER_THREAD else _ANY_CONTEXT:
+            return bool(check("looking up the stream", self.api.cuStreamIsCapturing(stream)))
+
+    def is_blocked(self, stream: int) -> bool:
+        """Whether it is the legacy stream, and one that it would wait for is being captured."""
+        with self:
+            return stream == LEGACY and bool(self.api.cuStreamIsCapturing(stream)[0])
+
+    def is_captured_here(self) -> bool:
+        """Whether this thread is recording a graph, as far as can be known."""
+        return bool(captures.recorder()) or any(map(self.is_captured, captures.library_streams(self.ordinal)))
+
+    def may_be_capturing(self) -> bool:
+        """In any thread."""
+        is_known = captures.streams or captures.here.plan or captures.here.is_blind
+        return bool(is_known) or self.is_captured_here() or self.is_blocked(LEGACY)
+
+    def refuse_in_capture(self, action: str) -> None:
+        if self.is_captured_here():
+            raise captures.waiting_error(action)
 
     @contextlib.contextmanager
     def despite_captures(self) -> Iterator[None]:
-        """Without this, asking about an event would spoil a graph that another thread is capturing."""
+        """As `with gpu`. Outside it, allocating or asking about an event can spoil any thread's capture."""
         exchange = self.api.cuThreadExchangeStreamCaptureMode
-        before = exchange(self.api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)[1]
-        try:
-            yield
-        finally:
-            if before is not None:
-                exchange(before)
+        with self:
+            before = exchange(self.api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)[1]
+            try:
+                yield
+            finally:
+                if before is not None:
+                    exchange(before)
 
     def can_reach(self, address: int) -> bool:
         """Whether the driver knows the address as one that this GPU's kernels can use."""
@@ -159,17 +201,28 @@ class Gpu:
             driver.FREE_MEMORY,
         )
 
-    def _wrap(self, stream: int) -> Any:
-        if stream == PER_THREAD:
-            return self._core.PER_THREAD_DEFAULT_STREAM
-        return self._lasting[stream] if stream in self._lasting else self._core.Stream.from_handle(stream)
+    def _free_after_all_streams(self, address: int, home: int) -> bool:
+        with captures.beginning:
+            if self.may_be_capturing():
+                return False
+            order(home, self._freeing)  # compute-sanitizer does not follow the next event
+            Event().record_all_streams(self.context).precede(self._freeing)
+        self._free_on(address, self._freeing)
+        return True
 
-    def _make_pool(self) -> Any:
-        device = self._core.Device(self.ordinal)
+    def _free_on(self, address: int, stream: int) -> None:
+        if self._pool:
+            check("freeing memory", self.api.cuMemFreeAsync(address, stream))
+        else:
+            self.wait(stream)
+            check("freeing memory", self.api.cuMemFree(address))
+
+    def _make_pool(self, core: Any) -> Any:
+        device = core.Device(self.ordinal)
         if not device.properties.memory_pools_supported:
-            return device.memory_resource
+            return None
         # A pool of our own, so that its threshold changes nothing for other libraries.
-        pool = self._core.DeviceMemoryResource(device, self._core.DeviceMemoryResourceOptions())
+        pool = core.DeviceMemoryResource(device, core.DeviceMemoryResourceOptions())
         # It lives as long as the process: destroying it at exit, cuda.core makes a driver call that fails.
         keep_forever(pool)
         threshold = self.api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
@@ -178,10 +231,46 @@ class Gpu:
         return pool
 
 
+class Block:
+    """Memory of the pool. Dropping it frees that, after the work on `stream`."""
+
+    __slots__ = ("_gpu", "_ready_on", "address", "is_shared", "stream")
+
+    def __init__(self, gpu: Gpu, address: int, ready_on: int, stream: int) -> None:
+        self._gpu = gpu
+        self._ready_on = ready_on
+        self.address = address
+        self.stream = stream
+        self.is_shared = False  # with streams that we do not know, and that may be gone by then
+
+    def fill(self, data: bytes) -> None:
+        """While it is new. It is then ready as it was before."""
+        self._gpu.upload(self.address, data, len(data), self._ready_on)
+        if self._ready_on == self._gpu.aside:
+            self._gpu.wait(self._ready_on)
+
+    def __del__(self, is_over: Any = driver.process.is_over) -> None:
+        if self.address and not is_over():
+            with contextlib.suppress(AlkajitError):  # a leak does less harm than a race
+                self._gpu.free(self.address, self.stream, self.is_shared)
+
+
 def open_gpu(ordinal: int) -> Gpu:
     ordinal = read_integer("the device's ordinal", ordinal)
     driver.api()  # a forked child inherits the open ones
     return made_once(_open_gpus, ordinal, lambda: Gpu(ordinal))
+
+
+def gpu_of_stream(stream: int) -> Gpu:
+    cu, action = driver.api(), "looking up the stream"
+    if stream == PER_THREAD:
+        return open_gpu(int(cu.cuCtxGetDevice()[1] or 0))
+    check(action, cu.cuCtxPushCurrent(check(action, cu.cuStreamGetCtx(stream))))
+    device = cu.cuCtxGetDevice()
+    cu.cuCtxPopCurrent()
+    gpu = open_gpu(int(check(action, device)))
+    gpu.check_stream(stream)
+    return gpu
 
 
 def is_open(ordinal: int) -> bool:

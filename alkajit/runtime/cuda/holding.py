@@ -8,6 +8,7 @@ import time
 from collections import deque
 from dataclasses import dataclass, field
 
+from . import captures
 from .driver import PER_THREAD
 from .gpu import Gpu
 from .streams import Event
@@ -59,8 +60,6 @@ _is_watched = threading.Event()
 def hold(gpu: Gpu, stream: int, owners: object, nbytes: int) -> None:
     """Until all that is on the stream so far has run."""
     with gpu:
-        if gpu.is_capturing(stream):  # nothing runs yet, and an event would become part of the graph
-            return
         with _lock:
             queue = _queues.get((gpu, stream)) or _queues.setdefault((gpu, stream), _Queue())
             earlier = None
@@ -80,6 +79,7 @@ def hold(gpu: Gpu, stream: int, owners: object, nbytes: int) -> None:
 
 def _watch() -> None:
     """It ends when nothing is held, so it keeps Python from exiting only while kernels run."""
+    captures.here.is_blind = True
     while True:
         time.sleep(_SECONDS_BETWEEN_LOOKS)
         with _lock:
@@ -98,6 +98,6 @@ def _release_finished() -> list[_Group]:
     with _lock:
         finished = []
         for (gpu, _), queue in list(_queues.items()):
-            with gpu, gpu.despite_captures():
+            with gpu.despite_captures():
                 finished += queue.pop_finished()
         return finished

@@ -32,8 +32,8 @@ class Lane:
         self.host = host
         self._gpu = gpu
         self._nbytes = nbytes
-        device_owner, self.device = gpu.allocate(nbytes, stream)
-        self._owners = host_owner, device_owner
+        self._owners = host_owner, (block := gpu.allocate(nbytes, stream))
+        self.device = block.address
 
     def with_room(self, nbytes: int) -> "Lane":
         """Itself, unless one point needs more than it holds."""
@@ -83,15 +83,11 @@ class Lanes:
                     self._free.append(lane)
 
     def _new_lane(self) -> Lane:
-        cu = self._gpu.api
-        result: tuple[Any, ...] = cu.cuMemHostAlloc(_LANE_BYTES, 0)
-        if result[0] == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
-            raise OutOfMemoryError("the host has no memory left to pin", 'Free some, or use device="cpu".')
-        pinned = int(check("pinning host memory", result))
+        pinned = pin(self._gpu, _LANE_BYTES)
         try:
             lane = Lane(self._gpu, self._gpu.new_stream(), pinned, _LANE_BYTES)
         except BaseException:
-            cu.cuMemFreeHost(pinned)
+            self._gpu.api.cuMemFreeHost(pinned)
             raise
         keep_forever(lane)  # a forked child must not free it as it exits
         return lane
@@ -102,6 +98,15 @@ _lanes: dict[Gpu, Lanes] = {}
 
 def lanes_of(gpu: Gpu) -> Lanes:
     return _lanes.get(gpu) or _lanes.setdefault(gpu, Lanes(gpu))
+
+
+def pin(gpu: Gpu, nbytes: int) -> int:
+    """The address of new pinned memory."""
+    with gpu.despite_captures():
+        result: tuple[Any, ...] = gpu.api.cuMemHostAlloc(nbytes, 0)
+    if result[0] == gpu.api.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+        raise OutOfMemoryError("the host has no memory left to pin", 'Free some, or use device="cpu".')
+    return int(check("pinning host memory", result))
 
 
 def chunk_bytes(total: int) -> int:

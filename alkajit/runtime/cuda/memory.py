@@ -6,19 +6,34 @@ the free, come after ours.
 """
 
 import contextlib
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
 
-from ...errors import AlkajitError
-from ..forever import keep_forever
-from . import driver
+from . import captures
 from .driver import LEGACY, PER_THREAD
 from .gpu import Gpu
 from .holding import hold
 from .streams import Event, order
 
 
+class Allocator(Protocol):
+    """A library that queues its work, and reuses its memory, in the order of a current stream."""
+
+    current_stream: Callable[[int], int]
+    keeps_memory_for_graphs: bool
+
+
+Home = int | Allocator  # a stream, or whichever is current
+
+
+def stream_of(home: Home, gpu: Gpu) -> int:
+    return home if isinstance(home, int) else home.current_stream(gpu.ordinal) or LEGACY
+
+
 class Memory:
+    has_deferred_reads = False
+    is_left_to_its_library = False  # in that library's graphs
+
     def __init__(self, gpu: Gpu, home: int, owner: Any, nbytes: int) -> None:
         self.gpu = gpu
         self.home = home
@@ -27,10 +42,21 @@ class Memory:
         self.is_read_only = False
         self.is_on_legacy_stream_alone = home == LEGACY
 
+    @property
+    def moving_home(self) -> Home:
+        """For work that runs later."""
+        return self.home
+
+    def leave(self, stream: int) -> None:
+        """That stream will not be its owner's for long."""
+
     def share(self, stream: int | None) -> None:
         """Make it ready for another library, which starts on this stream."""
-        if stream is not None:
-            with self.gpu:
+        gpu = self.gpu
+        if recorder := captures.recorder():
+            recorder.touch(self)
+        if stream is not None and not gpu.is_captured(stream) and not gpu.is_blocked(self.home):
+            with gpu:
                 order(self.home, stream)
 
     def finish_reads(self, stream: int) -> None:
@@ -45,34 +71,44 @@ class Memory:
 
 
 class Borrowed(Memory):
-    """Another library's. `is_stream_ordered` says that it allocates and frees in the home stream's order."""
+    """Another library's."""
 
-    def __init__(self, gpu: Gpu, home: int, owner: Any, is_stream_ordered: bool, is_read_only: bool) -> None:
+    def __init__(
+        self, gpu: Gpu, home: int, owner: Any, allocator: Allocator | None, is_read_only: bool
+    ) -> None:
         super().__init__(gpu, home, owner, 0)
-        self._is_stream_ordered = is_stream_ordered
+        self._allocator = allocator
         self.is_read_only = is_read_only
+        self.is_left_to_its_library = bool(allocator and allocator.keeps_memory_for_graphs)
+
+    @property
+    def moving_home(self) -> Home:
+        return self._allocator or self.home
+
+    def leave(self, stream: int) -> None:
+        if self.home == stream:
+            self.home = LEGACY
 
     def needs_holding(self, stream: int) -> bool:
         # Where streams are in use, the array may well have been allocated on a third.
-        return not (self._is_stream_ordered and stream == self.home == LEGACY)
+        return not (self._allocator and stream == self.home == LEGACY)
 
 
 class Pooled(Memory):
     """Our own. Several streams can read it at once."""
 
-    owner = None
-
     def __init__(self, gpu: Gpu, nbytes: int, stream: int) -> None:
         self._is_shared = False
         self._reads: dict[int, Event] = {}
-        home = gpu.companion(stream)
-        buffer, self.address = gpu.allocate(nbytes, home)
-        super().__init__(gpu, home, buffer, nbytes)
+        block = gpu.allocate(nbytes, gpu.companion(stream))
+        self.address = block.address
+        super().__init__(gpu, block.stream, block, nbytes)
 
     def share(self, stream: int | None) -> None:
-        self._is_shared = True
-        with self.gpu:
-            self.finish_reads(self.home)
+        self._is_shared = self.owner.is_shared = True
+        if self._reads and not self.gpu.is_blocked(self.home):
+            with self.gpu:
+                self.finish_reads(self.home)
         super().share(stream)
 
     def finish_reads(self, stream: int) -> None:
@@ -83,23 +119,19 @@ class Pooled(Memory):
         if self._is_shared or stream == PER_THREAD or self.gpu.companion(stream) == self.home:
             return False
         self.is_on_legacy_stream_alone = False
+        self.has_deferred_reads = self.owner.is_shared = True
         (self._reads.get(stream) or self._reads.setdefault(stream, Event())).record(stream)
         return True
-
-    def __del__(self, is_over: Any = driver.process.is_over, leak: Any = keep_forever) -> None:
-        if is_over():
-            leak(self.owner)
-        elif self.owner is not None and (self._is_shared or self._reads):
-            # A consumer may use any stream, and its streams may be gone by now.
-            try:
-                self.gpu.free_after_all_streams(self.owner, self.home)
-            except AlkajitError:  # a leak does less harm than a race
-                leak(self.owner)
 
 
 @contextlib.contextmanager
 def ordered(gpu: Gpu, stream: int, reads: Sequence[Memory], writes: Sequence[Memory]) -> Iterator[None]:
     """Put this around work on the stream that uses this memory."""
+    if plan := captures.here.plan:
+        plan.reads += reads
+        plan.writes += writes
+        yield
+        return
     written = set(writes)
     used = written.union(reads)
     with gpu:

@@ -3,14 +3,16 @@
 This calls the driver itself: `cuda.core.ObjectCode` gives no log when loading fails, and never unloads.
 """
 
+import contextlib
 import ctypes
 import functools
+import struct
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from ...codegen import helpers, libdevice, nvptx, ptxas
+from ...codegen import gpu_kernels, helpers, libdevice, nvptx, ptxas
 from ...codegen.frame import WORD, FramePacker
 from ...codegen.nvptx import Compiled
 from ...codegen.toolchain import REPORT_BUG
@@ -19,10 +21,11 @@ from ...errors import AlkajitError, CompileError, LaunchError
 from ..cache import cached
 from ..cpu.builtin import builtin
 from ..target import Launch
+from . import captures
 from .driver import api, check
 from .gpu import Gpu
 
-_BLOCK = 128  # smaller blocks are bound by their launch rate; larger ones waste registers
+BLOCK = 128  # smaller blocks are bound by their launch rate; larger ones waste registers
 _MOST_BLOCKS = 2**31 - 1
 _SLOT_KINDS = "Qdf"  # as the native launch numbers them
 _LOG_BYTES = 4096
@@ -35,32 +38,27 @@ class Module:
     """`image` is machine code, or PTX that ends in a zero byte."""
 
     def __init__(self, gpu: Gpu, image: bytes, entry: str) -> None:
-        self._gpu = gpu
+        self.gpu = gpu
         cu, log = gpu.api, _Log(gpu)
         with gpu:
             _unload_unused(gpu)
             handle = log.check(cu.cuModuleLoadDataEx(image, *log.options))
             weakref.finalize(self, _unused[gpu].append, handle).atexit = False
-            self._function = check("finding the kernel", cu.cuModuleGetFunction(handle, entry.encode()))
+            self.function = check("finding the kernel", cu.cuModuleGetFunction(handle, entry.encode()))
 
-    def launch(self, words: Sequence[int], threads: int, stream: int) -> None:
-        """Queue at least this many threads. Each parameter is one 64-bit integer."""
-        values = (ctypes.c_int64 * len(words))(*words)
-        start = ctypes.addressof(values)
-        pointers = (ctypes.c_void_p * len(words))(*range(start, start + ctypes.sizeof(values), WORD))
-        with self._gpu:
-            result = self._gpu.api.cuLaunchKernel(
-                self._function, _blocks(threads), 1, 1, _BLOCK, 1, 1, 0, stream, ctypes.addressof(pointers), 0
-            )
-        check("launching the kernel", result, LaunchError)
+    def resident_blocks(self, threads: int) -> int:
+        """How many of this size the whole GPU runs at once."""
+        with self.gpu:
+            result = self.gpu.api.cuOccupancyMaxActiveBlocksPerMultiprocessor(self.function, threads, 0)
+        return max(int(check("sizing the kernel", result)), 1) * self.gpu.info.multiprocessors
 
-    def bind_frame(self, packer: FramePacker, sources: Sequence[int], threads: int) -> Launch:
+    def bind_frame(self, packer: FramePacker, sources: Sequence[int], blocks: int, threads: int) -> Launch:
         """The only parameter is a frame, whose slots take the words with these numbers."""
         frame = packer.pack([0] * len(sources))
         recipe = [
             *_native_functions(),
-            *(int(self._gpu.context), int(self._function)),
-            *(_blocks(threads), _BLOCK, len(frame) // WORD, len(sources)),
+            *(int(self.gpu.context), int(self.function)),
+            *(_capped(blocks), threads, len(frame) // WORD, len(sources)),
             *(id(_raise_launch_error), id(None)),
         ]
         for source, code in zip(sources, packer.slots, strict=True):
@@ -69,8 +67,49 @@ class Module:
         return launch
 
 
-def _blocks(threads: int) -> int:
-    return min(-(-threads // _BLOCK), _MOST_BLOCKS + 1)  # which the driver refuses
+class Step(NamedTuple):
+    """One launch, as a value."""
+
+    module: Module
+    parameters: tuple[bytes, ...]
+    blocks: int
+    threads: int  # in each block
+
+    @classmethod
+    def of_words(cls, module: Module, words: Sequence[int], blocks: int, threads: int = BLOCK) -> "Step":
+        """Each parameter is one 64-bit integer."""
+        return cls(module, tuple(struct.pack("=q", word) for word in words), blocks, threads)
+
+    def launch(self, stream: int, may_start_early: bool = False) -> None:
+        gpu, function, pointers = self.module.gpu, self.module.function, self._pointers()
+        cu, config = gpu.api, self._sized(gpu.api.CUlaunchConfig())
+        config.hStream = stream
+        if may_start_early:
+            attribute = cu.CUlaunchAttribute()
+            attribute.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+            attribute.value.programmaticStreamSerializationAllowed = 1
+            config.attrs, config.numAttrs = [attribute], 1
+        with gpu:
+            result = cu.cuLaunchKernelEx(config, function, ctypes.addressof(pointers), 0)
+        check("launching the kernel", result, LaunchError)
+
+    def describe(self, action: str, *calls: Callable[[Any], Any]) -> Any:
+        """Hand the driver's functions the parameters of a graph's node, and give the last one's result."""
+        parameters, pointers = self._sized(self.module.gpu.api.CUDA_KERNEL_NODE_PARAMS()), self._pointers()
+        parameters.func, parameters.kernelParams = self.module.function, ctypes.addressof(pointers)
+        return [check(action, call(parameters), LaunchError) for call in calls].pop()
+
+    def _pointers(self) -> Any:
+        return (ctypes.c_char_p * len(self.parameters))(*self.parameters)
+
+    def _sized(self, launch: Any) -> Any:
+        launch.gridDimX, launch.gridDimY, launch.gridDimZ = _capped(self.blocks), 1, 1
+        launch.blockDimX, launch.blockDimY, launch.blockDimZ = self.threads, 1, 1
+        return launch
+
+
+def _capped(blocks: int) -> int:
+    return min(blocks, _MOST_BLOCKS + 1)  # which the driver refuses
 
 
 @functools.cache
@@ -92,20 +131,25 @@ def load_module(
 ) -> Module:
     """`key` tells all that shapes the kernel."""
     capability = nvptx.nearest_capability(gpu.info.capability)
-    key = (*key, libdevice.version())
-    return load_compiled(gpu, key, lambda: nvptx.compile_ptx(kernel(), capability), entry)
+
+    def compile() -> Compiled:
+        writer = kernel()
+        if gpu.starts_kernels_early:
+            gpu_kernels.allow_early_start(writer)
+        return nvptx.compile_ptx(writer, capability)
+
+    return load_compiled(gpu, (*key, libdevice.version()), compile, entry)
 
 
 def load_compiled(gpu: Gpu, key: tuple[object, ...], compile: Callable[[], Compiled], entry: str) -> Module:
     def build() -> tuple[Module, bytes]:
         code = compile()
         ptx = code.ptx.encode() + b"\0"
-        try:
-            if cubin := _link(gpu, ptx) if code.in_parts else ptxas.assemble(code.ptx, gpu.info.capability):
+        if code.in_parts:
+            return Module(gpu, linked := _link(gpu, ptx), entry), linked
+        if cubin := ptxas.assemble(code.ptx, gpu.info.capability):
+            with contextlib.suppress(AlkajitError):  # ptxas may be of a later CUDA than the driver
                 return Module(gpu, cubin, entry), cubin
-        except AlkajitError:  # ptxas may be of a later CUDA than the driver
-            if code.in_parts:
-                raise
         return Module(gpu, ptx, entry), ptx
 
     tools = gpu.info.capability, gpu.api.cuDriverGetVersion()[1], ptxas.version()
@@ -127,11 +171,14 @@ def _link(gpu: Gpu, ptx: bytes) -> bytes:
 
 
 def _unload_unused(gpu: Gpu) -> None:
-    if len(unused := _unused[gpu]) >= _UNLOADED_TOGETHER:
-        handles = [unused.pop() for _ in range(len(unused))]
-        check("waiting for the GPU", gpu.api.cuCtxSynchronize())
-        for handle in handles:
-            check("unloading a kernel", gpu.api.cuModuleUnload(handle))
+    if len(unused := _unused[gpu]) < _UNLOADED_TOGETHER:
+        return
+    with captures.beginning:
+        if not gpu.may_be_capturing():
+            handles = [unused.pop() for _ in range(len(unused))]
+            check("waiting for the GPU", gpu.api.cuCtxSynchronize())
+            for handle in handles:
+                check("unloading a kernel", gpu.api.cuModuleUnload(handle))
 
 
 class _Log:

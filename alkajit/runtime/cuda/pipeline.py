@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from .. import progress
 from ..batch import Batch, Run
 from ..boxes import Box, boxes, cut, shape_of
 from ..cpu.packer import Packer
-from ..layout import Described, broadcast_stride, contiguous_strides
+from ..layout import Described, Strided, broadcast_stride, contiguous_strides
 from ..values import address_of, without_repeats, word_of
 from .copies import upload
 from .driver import LEGACY
@@ -26,12 +26,17 @@ _CHUNK_SECONDS = 20e-3  # Ctrl-C waits for the chunks that have started
 _FEWEST_POINTS = 2**16  # in each lane, to fill a GPU
 
 
-class _Chunk(NamedTuple):
+class Chunk(NamedTuple):
     """For boxes of one shape. A lane holds the inputs, and then the results."""
 
     inputs: Packer
     results: Packer
     run: Run
+
+
+# Takes a chunk's results from their address in a pinned buffer. It gets the boxes in order.
+Collect = Callable[[Box, Packer, int], None]
+Fits = Callable[[tuple[int, ...]], bool]
 
 
 class Pipeline:
@@ -40,13 +45,13 @@ class Pipeline:
     def __init__(self, gpu: Gpu, batch: Batch, values: Sequence[Any]) -> None:
         self._gpu = gpu
         self._batch = batch
-        self._chunks: dict[tuple[int, ...], _Chunk] = {}
+        self._chunks: dict[tuple[int, ...], Chunk] = {}
         self._sent: list[int] = []
         self._shared: list[int] = []
         axes = tuple(range(-len(batch.shape), 0))
         # The bytes that each point takes, by the axes along which there are more of them.
-        self._bytes = {axes: sum(form.nbytes for form in batch.results) // batch.points}
-        self._steps = []  # in bytes along each batch axis: of the sent arrays, and then of the results
+        self._bytes = {batch.lanes.kept(axes): self._result_bytes()}
+        self._steps = []  # of the sent arrays, in bytes along each batch axis
         for argument in sorted(batch.read_arguments):
             if not (view := batch.views[argument]):
                 continue
@@ -59,31 +64,28 @@ class Pipeline:
             self._steps.append(steps)
             entries = math.prod(extent for extent, stride in view.indexed_axes if stride)
             self._bytes[moving] = self._bytes.get(moving, 0) + entries * view.dtype.itemsize
-        self._steps += [list(contiguous_strides(batch.shape, form.dtype.itemsize)) for form in batch.results]
 
     def run(self, values: Sequence[Any], results: Sequence[NDArray[Any]], repeats: float) -> None:
         """The results are contiguous. A chunk's inputs are all read before its results are written."""
         gpu, batch = self._gpu, self._batch
+        gpu.refuse_in_capture("a call on host arrays")
         words: list[Any] = [0 if isinstance(value, np.ndarray) else word_of(value) for value in values]
         tables = {argument: upload(gpu, values[argument], LEGACY) for argument in self._shared}
         for argument, table in tables.items():
             words[argument] = table.ptr
+        if tables:
             gpu.wait(LEGACY)
-        firsts = [*(address_of(values[argument]) for argument in self._sent), *map(address_of, results)]
-        done = 0
+        firsts = [address_of(values[argument]) for argument in self._sent]
+        collect, done = self._collector(results), 0
 
         def start(lane: Lane, box: Box) -> Callable[[], None]:
-            shape, corner = shape_of(box), [part.start for part in box]
+            shape = shape_of(box)
             chunk = self._chunks.get(shape) or self._chunks.setdefault(
                 shape, self._plan(box, values, results)
             )
-            addresses = [
-                first + sum(map(operator.mul, corner, steps))
-                for first, steps in zip(firsts, self._steps, strict=True)
-            ]
             middle = chunk.inputs.nbytes
             lane = lane.with_room(middle + chunk.results.nbytes)
-            chunk.inputs.copy(lane.host, addresses[: len(self._sent)], inward=True)
+            chunk.inputs.copy(lane.host, _corners(box, firsts, self._steps), inward=True)
             gpu.upload(lane.device, lane.host, middle, lane.stream)
             for argument, offset in zip(self._sent, chunk.inputs.offsets, strict=True):
                 words[argument] = lane.device + offset
@@ -94,7 +96,7 @@ class Pipeline:
 
             def finish() -> None:
                 nonlocal done
-                chunk.results.copy(lane.host + middle, addresses[len(self._sent) :], inward=False)
+                collect(box, chunk.results, lane.host + middle)
                 done += math.prod(shape)
                 progress.report(done, batch.points)
 
@@ -107,22 +109,46 @@ class Pipeline:
         def fits(shape: tuple[int, ...]) -> bool:
             return math.prod(shape) <= most_points and self._room(shape) <= most_bytes
 
-        lanes_of(gpu).run(boxes(batch.shape, fits), start)
+        lanes_of(gpu).run(self._boxes(fits), start)
+
+    def _boxes(self, fits: Fits) -> Iterator[Box]:
+        return boxes(self._batch.shape, fits)
+
+    def _result_bytes(self) -> int:
+        """For each element of the kept axes."""
+        return sum(form.nbytes for form in self._batch.results) // self._batch.lanes.count
+
+    def _collector(self, results: Sequence[NDArray[Any]]) -> Collect:
+        lanes, firsts = self._batch.lanes, list(map(address_of, results))
+        steps = [contiguous_strides(lanes.shape, result.itemsize) for result in results]
+        return lambda box, packer, address: packer.copy(
+            address, _corners(lanes.kept(box), firsts, steps), inward=False
+        )
+
+    def _outputs(
+        self, box: Box, parts: Sequence[Any], results: Sequence[NDArray[Any]]
+    ) -> tuple[Batch, Sequence[Strided]]:
+        """What runs on the box's values, and where its results go."""
+        kept = self._batch.lanes.kept(box)
+        return self._batch.with_values(parts), [cut(result, kept, len(kept)) for result in results]
 
     def _room(self, shape: tuple[int, ...]) -> int:
         """At least what a box of this shape takes in a lane."""
         sizes = (size * math.prod(shape[axis] for axis in moving) for moving, size in self._bytes.items())
-        return sum(sizes) + ALIGNMENT * len(self._steps)
+        return sum(sizes) + ALIGNMENT * (len(self._steps) + len(self._batch.results))
 
-    def _plan(self, box: Box, values: Sequence[Any], results: Sequence[NDArray[Any]]) -> _Chunk:
+    def _plan(self, box: Box, values: Sequence[Any], results: Sequence[NDArray[Any]]) -> Chunk:
         parts = self._batch.cut(values, box)
         stored = {argument: without_repeats(parts[argument]) for argument in (*self._sent, *self._shared)}
         for argument, array in stored.items():
             packed = Described(array.dtype, array.shape, contiguous_strides(array.shape, array.itemsize))
             strides = tuple(broadcast_stride(packed, axis) for axis in range(-array.ndim, 0))
             parts[argument] = Described(array.dtype, parts[argument].shape, strides)
-        return _Chunk(
-            Packer([stored[argument] for argument in self._sent], ALIGNMENT),
-            Packer([cut(result, box, len(box)) for result in results], ALIGNMENT),
-            self._batch.with_values(parts).on(GpuTarget(self._gpu)),
-        )
+        batch, outputs = self._outputs(box, parts, results)
+        inputs = Packer([stored[argument] for argument in self._sent], ALIGNMENT)
+        return Chunk(inputs, Packer(outputs, ALIGNMENT), batch.on(GpuTarget(self._gpu)))
+
+
+def _corners(box: Box, firsts: Sequence[int], steps: Sequence[Sequence[int]]) -> list[int]:
+    corner = [part.start for part in box]
+    return [first + sum(map(operator.mul, corner, row)) for first, row in zip(firsts, steps, strict=True)]

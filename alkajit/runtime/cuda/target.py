@@ -1,45 +1,87 @@
-"""Runs map kernels on one GPU."""
+"""Runs kernels on one GPU."""
 
 import functools
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
-from ...codegen import gpu_kernels
-from ...codegen.frame import FramePacker, Signature
+import numpy as np
+
+from ...codegen import gpu_kernels, gpu_reductions
+from ...codegen.frame import FramePacker, Signature, Way
+from ...codegen.reducing import Channels
 from ...ir import Program
 from ..cache.programs import Keyed
-from ..target import Kernel, Launch, Words
+from ..target import Geometry, Kernel, Launch, ReductionKernel, Words
+from . import shares
 from .gpu import Gpu
-from .module import load_module
+from .module import BLOCK, Module, Step, load_module
 
 _OPERATIONS_PER_SECOND = 4e12  # roughly, between a desktop card in float64 and a server's
 
 
-class GpuTarget(NamedTuple):
+@dataclass(frozen=True)
+class GpuTarget:
     gpu: Gpu
 
     def scratch(self, nbytes: int, stream: int) -> tuple[object, int]:
-        return self.gpu.allocate(nbytes, stream)
+        return (block := self.gpu.allocate(nbytes, stream)), block.address
 
     def compile(self, keyed: Keyed, signature: Signature) -> Kernel:
-        gpu, text = self.gpu, functools.partial(gpu_kernels.map_kernel, keyed.program, signature)
-        module = load_module(gpu, ("map", keyed.digest, signature), text, gpu_kernels.MAP_ENTRY)
-        points = gpu_kernels.points_per_thread(keyed.program, signature)
+        text = functools.partial(gpu_kernels.map_kernel, keyed.program, signature)
+        module = load_module(self.gpu, ("map", keyed.digest, signature), text, gpu_kernels.ENTRY)
+        points = BLOCK * gpu_kernels.points_per_thread(keyed.program, signature)
+        return lambda packer, sources, count: self._bind(module, packer, sources, -(-count // points), BLOCK)
 
-        def bind(packer: FramePacker, sources: Sequence[int], count: int) -> Launch:
-            threads = -(-count // points)
-            if signature.frame_size <= gpu_kernels.LARGEST_INLINE_FRAME:
-                return module.bind_frame(packer, sources, threads)
+    def way(self, geometry: Geometry, channels: Channels, dtype: np.dtype[Any]) -> tuple[Way, bool]:
+        return shares.choose_way(geometry, len(channels.outputs)), False
 
-            def with_frame_uploaded(words: Words, stream: int, repeats: float = 1) -> None:
-                frame = packer.pack([words[source] for source in sources])
-                _owner, address = gpu.allocate(len(frame), stream)
-                gpu.upload(address, frame, len(frame), stream)
-                module.launch([address], threads, stream)
+    def compile_reduction(self, keyed: Keyed, signature: Signature, channels: Channels) -> ReductionKernel:
+        assert signature.reduction
+        way, program = signature.reduction.way, keyed.program
+        if way is Way.MERGE:
+            text = functools.partial(gpu_reductions.merge_kernel, signature, channels)
+            bits, tile = gpu_reductions.MERGE_BLOCK_BITS, (1, gpu_reductions.STATES_MERGED_AT_ONCE)
+        else:
+            text = functools.partial(gpu_reductions.reduce_kernel, program, signature, channels)
+            bits, tile = gpu_reductions.BLOCK_BITS, gpu_reductions.tile(program, signature)
+        key = "reduce", channels if way is Way.MERGE else keyed.digest, signature
+        module = load_module(self.gpu, key, text, gpu_kernels.ENTRY)
+        threads = shares.Threads(bits, module.resident_blocks(1 << bits), *tile, program.cost + 1)
 
-            return with_frame_uploaded
+        def bind(packer: FramePacker, geometry: Geometry) -> tuple[Launch, int, int, int]:
+            blocks, segments, first_bit, lane_bits = shares.share(geometry, way, threads)
+            launch = self._bind(module, packer, range(len(packer.slots)), blocks, 1 << bits)
+            return launch, segments, first_bit, lane_bits
 
         return bind
+
+    def _bind(
+        self, module: Module, packer: FramePacker, sources: Sequence[int], blocks: int, threads: int
+    ) -> Launch:
+        if packer.frame_size <= gpu_kernels.LARGEST_INLINE_FRAME:
+            return module.bind_frame(packer, sources, blocks, threads)
+        return self._bind_step(module, packer, sources, blocks, threads, Step.launch)
+
+    def _bind_step(
+        self,
+        module: Module,
+        packer: FramePacker,
+        sources: Sequence[int],
+        blocks: int,
+        threads: int,
+        issue: Callable[[Step, int], None],
+    ) -> Launch:
+        def launch(words: Words, stream: int, repeats: float = 1) -> None:
+            frame = packer.pack([words[source] for source in sources])
+            if len(frame) <= gpu_kernels.LARGEST_INLINE_FRAME:
+                issue(Step(module, (frame,), blocks, threads), stream)
+                return
+            block = self.gpu.allocate(len(frame), stream)
+            block.fill(frame)
+            issue(Step.of_words(module, [block.address], blocks, threads), stream)
+
+        return launch
 
 
 def arithmetic_seconds(program: Program, repeats: float) -> float:

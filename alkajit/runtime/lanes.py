@@ -1,0 +1,64 @@
+"""Which reduction a call asks for, and how its axes divide the points into lanes."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from ..codegen.reducers import REDUCERS
+from ..errors import ArgumentTypeError, AxisError, ShapeError
+
+T = TypeVar("T")
+
+
+class Reduction(NamedTuple):
+    name: str
+    axes: tuple[int, ...] | None  # as they were given
+    gives_states: bool = False  # in one array, rather than the results
+
+
+def read_axes(axis: Any) -> tuple[int, ...] | None:
+    if axis is None:
+        return None
+    axes = axis if isinstance(axis, tuple) else (axis,)
+    for one in axes:
+        if not isinstance(one, int | np.integer) or isinstance(one, bool):
+            raise ArgumentTypeError(
+                f"an axis is of type {type(one).__name__}", "Pass None, an integer, or a tuple of integers."
+            )
+    return tuple(map(int, axes))
+
+
+class Lanes:
+    """A lane is the points that give one element of a result. Without a reduction, it is one point."""
+
+    def __init__(self, shape: tuple[int, ...], reduction: Reduction | None) -> None:
+        rank = len(shape)
+        given = () if not reduction else range(rank) if reduction.axes is None else reduction.axes
+        remedy = f"The values broadcast to {shape}. A matrix's own axes do not count."
+        for axis in given:
+            if not -rank <= axis < rank:
+                raise AxisError(f"there is no axis {axis} among {rank}", remedy)
+        reduced = {axis % rank for axis in given}
+        if len(reduced) < len(given):
+            raise AxisError(f"axis={given} names an axis twice", remedy)
+        self.reduced_axes = sorted(reduced)
+        self.kept_axes = [axis for axis in range(rank) if axis not in reduced]
+        self.shape = self.kept(shape)
+        self.count, self.length = math.prod(self.shape), math.prod(self.reduced(shape))
+        if reduction and REDUCERS[reduction.name].needs_points and not self.length:
+            raise ShapeError(
+                f"{reduction.name} has no value over an empty axis, and the values broadcast to {shape}",
+                "Reduce over axes that have points.",
+            )
+
+    def kept(self, by_axis: Sequence[T]) -> tuple[T, ...]:
+        return tuple([by_axis[axis] for axis in self.kept_axes])
+
+    def reduced(self, by_axis: Sequence[T]) -> tuple[T, ...]:
+        return tuple([by_axis[axis] for axis in self.reduced_axes])
+
+    def whole(self, kept: Sequence[T], reduced: Sequence[T]) -> tuple[T, ...]:
+        by_axis = dict(zip(self.kept_axes + self.reduced_axes, [*kept, *reduced], strict=True))
+        return tuple([by_axis[axis] for axis in range(len(by_axis))])

@@ -1,0 +1,131 @@
+"""One reduction on one layout: the kernel that suits it, and the one that merges its segments."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..codegen.frame import WORD, FramePacker, ReductionType, Signature, Way, Work
+from ..codegen.reducing import Channels, bare_reducer, reduced_dtype
+from .cache.programs import Keyed
+from .lanes import Lanes, Reduction
+from .launch import Operand, describe
+from .layout import Described, Form, Layout, broadcast_stride, collapse
+from .operands import View
+from .target import Geometry, Launch, Target, Words
+from .variant import Variant
+
+_CACHE_LINE = 128  # all longer strides are alike
+
+# Takes the addresses of the results, of the states to merge and of those to store (or 0), and the stream.
+Merge = Callable[[Sequence[int], int, int, int], None]
+
+
+class Reducing:
+    """For one batch shape. `keyed` is the variant's last stage."""
+
+    def __init__(
+        self, variant: Variant, keyed: Keyed, reduction: Reduction, lanes: Lanes, dtype: np.dtype[Any]
+    ) -> None:
+        self._variant = variant
+        self._keyed = keyed
+        self._reduction = reduction
+        self._lanes = lanes
+        self._dtype = dtype
+        self._results = variant.routine.results
+        self._channels = Channels.of(keyed.program, self._results)
+        reducer = bare_reducer(reduction.name, dtype, self._channels)
+        self.has_index = reducer.has_index
+        self._state_shape = len(self._channels.outputs), len(reducer.empty())
+
+    def states(self, lanes: int) -> Form:
+        """Of one segment, as `codegen.reducing.States` lays them out."""
+        return Form((*self._state_shape, lanes), np.dtype(f"i{WORD}"))
+
+    def forms(self, shape: tuple[int, ...]) -> list[Form]:
+        """Of the results, where the kept axes have this shape."""
+        dtypes = {one: reduced_dtype(self._reduction.name, one, self._dtype) for one in set(self._results)}
+        return [Form(result.shape + shape, dtypes[result]) for result in self._results]
+
+    def bind(
+        self, target: Target, operands: Sequence[Operand], first_result: int, shape: tuple[int, ...]
+    ) -> Launch:
+        lanes, count = self._lanes, len(self._results)
+        if not lanes.count or not self._channels.outputs:
+            return lambda *_: None
+        kept, reduced = self._layouts([operand.view for operand in operands if operand.view], shape)
+        geometry = Geometry(
+            lanes.count,
+            lanes.length,
+            kept.extents[-1],
+            reduced.extents[-1],
+            lanes.count > 1 and (lanes.length == 1 or _spread(kept) < _spread(reduced)),
+        )
+        way, is_kept_last = target.way(geometry, self._channels, self._dtype)
+        outer, inner = (reduced, kept) if is_kept_last else (kept, reduced)
+        layout = Layout(outer.extents + inner.extents, list(map(list.__add__, outer.strides, inner.strides)))
+        kind = ReductionType(self._reduction.name, way, len(outer.extents))
+        signature, packer = describe(operands, layout, self._results, self._dtype, kind)
+        kernel, *shares = self._kernel(target, signature)(packer, geometry)
+        segments, gives_states = shares[0], self._reduction.gives_states
+        merge = None
+        if segments > 1 or way is Way.BY_OUTPUTS:
+            merge = self.merger(target, lanes.count, segments, gives_states)
+        scratch_bytes = segments * self.states(lanes.count).nbytes
+        sizes = lanes.count, lanes.length, *shares
+
+        def launch(words: Words, stream: int, repeats: float = 1) -> None:
+            read = [operand.read(words) for operand in operands]
+            results = [0] * count if gives_states else words[first_result : first_result + count]
+            states = words[first_result] if gives_states else 0
+            if not merge:
+                kernel([*read, *results, 0, states, *sizes], stream, repeats)
+                return
+            _owner, partials = target.scratch(scratch_bytes, stream)
+            kernel([*read, *results, 0, partials, *sizes], stream, repeats)
+            merge(results, partials, states, stream)
+
+        return launch
+
+    def merger(self, target: Target, lanes: int, segments: int, gives_states: bool) -> Merge:
+        """For so many of the batch's lanes."""
+        signature = Signature(
+            self._dtype, 1, (), self._results, ReductionType(self._reduction.name, Way.MERGE, 1)
+        )
+        items = lanes * len(self._channels.outputs if gives_states else self._channels.of_entries)
+        geometry = Geometry(items, segments, lanes, segments, lanes > 1)
+        kernel, _, *shares = self._kernel(target, signature)(
+            FramePacker(signature, [items], [], []), geometry
+        )
+
+        def merge(results: Sequence[int], partials: int, states: int, stream: int) -> None:
+            kernel([*results, *Work(partials, states, lanes, self._lanes.length, segments, *shares)], stream)
+
+        return merge
+
+    def _kernel(self, target: Target, signature: Signature) -> Any:
+        make = functools.partial(target.compile_reduction, self._keyed, signature, self._channels)
+        return self._variant.made_for(target, self._keyed, signature, make)
+
+    def _layouts(self, arrays: Sequence[View], shape: tuple[int, ...]) -> tuple[Layout, Layout]:
+        """Of the kept axes, and of the reduced ones."""
+        strides = [[broadcast_stride(array, axis) for axis in range(-len(shape), 0)] for array in arrays]
+        reduced = self._lanes.reduced_axes
+        if not self.has_index:  # any order will do, so take that of memory
+            reduced = sorted(reduced, key=lambda axis: -max((abs(row[axis]) for row in strides), default=0))
+
+        def layout(axes: Sequence[int]) -> Layout:
+            extents = tuple(shape[axis] for axis in axes)
+            parts = [
+                Described(array.dtype, extents, tuple(row[axis] for axis in axes))
+                for array, row in zip(arrays, strides, strict=True)
+            ]
+            return collapse(extents, parts)
+
+        return layout(self._lanes.kept_axes), layout(reduced)
+
+
+def _spread(layout: Layout) -> int:
+    """The new bytes that one step along the last axis brings in."""
+    return sum(min(abs(strides[-1]), _CACHE_LINE) for strides in layout.strides)

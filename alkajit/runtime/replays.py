@@ -1,0 +1,135 @@
+"""Recorded calls, and what replays them: a CUDA graph, or a loop on the host."""
+
+import threading
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from ..errors import ArgumentTypeError, ArgumentValueError
+from . import on_device
+from .batch import Batch
+from .call import Call
+from .cuda.driver import LEGACY
+from .cuda.gpu import Gpu
+from .cuda.graph import CudaGraph
+from .cuda.plan import Plan
+from .cuda.streams import read_stream
+from .evaluator import Evaluator
+from .values import SCALARS
+
+
+class Recorded(NamedTuple):
+    """The values and `outs` are as they were given."""
+
+    evaluator: Evaluator
+    values: Sequence[Any]
+    outs: list[Any]
+    out_names: Sequence[str]
+    dtypes: list[np.dtype[Any] | None]  # of each value that is an array
+    precision: np.dtype[Any]
+
+    @classmethod
+    def of(
+        cls,
+        evaluator: Evaluator,
+        values: Sequence[Any],
+        outs: list[Any],
+        names: Sequence[str],
+        call: Call,
+        batch: Batch,
+    ) -> "Recorded":
+        dtypes = [None if isinstance(value, SCALARS) else value.dtype for value in call.values]
+        return cls(evaluator, values, outs, names, dtypes, batch.dtype)
+
+    def changed(
+        self, values: Sequence[Any], outs: list[Any] | None, gpu: Gpu | None
+    ) -> tuple["Recorded", Call, Batch]:
+        """`gpu` is where its arrays are."""
+        outs, remedy = self.outs if outs is None else outs, "Convert it, or capture another graph."
+        call, _, batch = self.evaluator.read(values, outs, self.out_names, None, self.dtypes)
+        if (place := next(iter(call.places), None)) is not gpu:
+            found, wanted = (f"GPU {one.ordinal}" if one else "the host" for one in (place, gpu))
+            raise ArgumentValueError(f"the arrays are on {found}, but the graph's are on {wanted}", remedy)
+        if batch.dtype != self.precision:
+            raise ArgumentTypeError(
+                f"the values give {batch.dtype}, but the call was in {self.precision}", remedy
+            )
+        return Recorded.of(self.evaluator, values, outs, self.out_names, call, batch), call, batch
+
+
+class Replay(Protocol):
+    @property
+    def kernel_count(self) -> int: ...
+
+    def launch(self, stream: Any) -> None: ...
+
+    def update(self, number: int, values: Sequence[Any], outs: list[Any] | None) -> None: ...
+
+    def clone(self) -> "Replay": ...
+
+
+class HostReplay:
+    def __init__(self, calls: list[Recorded]) -> None:
+        self._calls = calls
+        self._lock = threading.RLock()
+
+    @property
+    def kernel_count(self) -> int:
+        return len(self._calls)
+
+    def launch(self, stream: Any) -> None:
+        with self._lock:
+            for evaluator, values, outs, out_names, *_ in self._calls:
+                evaluator.run(values, outs, out_names, stream)
+
+    def update(self, number: int, values: Sequence[Any], outs: list[Any] | None) -> None:
+        with self._lock:
+            self._calls[number] = self._calls[number].changed(values, outs, None)[0]
+
+    def clone(self) -> "HostReplay":
+        with self._lock:
+            return HostReplay(list(self._calls))
+
+
+class GpuReplay:
+    """`places` numbers each call's plan in the graph. `stream` is the default, as it was given."""
+
+    def __init__(self, calls: list[Recorded], places: Sequence[int], graph: CudaGraph, stream: Any) -> None:
+        self._calls = calls
+        self._places = places
+        self._graph = graph
+        self._stream = stream
+        self._lock = threading.RLock()
+
+    @property
+    def kernel_count(self) -> int:
+        return self._graph.kernel_count
+
+    def launch(self, stream: Any) -> None:
+        stream = self._stream if stream is None else stream
+        self._graph.launch(None if stream is None else read_stream("stream", stream))
+
+    def update(self, number: int, values: Sequence[Any], outs: list[Any] | None) -> None:
+        with self._lock:
+            recorded, call, batch = self._calls[number].changed(values, outs, self._graph.gpu)
+            plan, _ = on_device.plan(call, self._graph.gpu, batch, LEGACY)
+            _refuse_copies(plan)
+            self._graph.replace(self._places[number], plan)
+            self._calls[number] = recorded
+
+    def clone(self) -> "GpuReplay":
+        with self._lock:
+            other = GpuReplay(list(self._calls), self._places, self._graph.clone(), self._stream)
+        for number, place in enumerate(self._places):
+            if other._graph.placed[place].plan.scratch:
+                other.update(number, other._calls[number].values, None)
+        return other
+
+
+def _refuse_copies(plan: Plan) -> None:
+    """Only during the capture does the making of such a copy become part of the graph."""
+    if any(memory.is_read_only and not isinstance(memory.moving_home, int) for memory in plan.reads):
+        raise ArgumentValueError(
+            "a lazily conjugated or negated tensor would be read only once", "Pass its .resolve_conj()."
+        )
