@@ -29,6 +29,8 @@ T = sp.IndexedBase("T")
 
 RARE = 1 + 2**-7  # one sample in twenty is above it
 MIXED = x * y, x > RARE
+# The same values where y is below 9. A GPU shares out such a costly expression in another way.
+HEAVY = sp.Piecewise((x * y, y < 9), (sp.sin(x) * sp.cos(x) * sp.exp(x), True)), x > RARE
 # Each is a shape and an axis.
 LONG = [((size,), 0) for size in (1, 2, 31, 32, 33, 1025, 100_003, 1_000_003)] + [((3, 100_003), 1)]
 SHORT = [((10_007, size), 1) for size in (1, 2, 3, 8, 17, 33)] + [((301, 257), 1)]
@@ -111,8 +113,8 @@ def assert_reduced(got, name, values, axis=None, precision="float64"):
         assert_array_equal(np.where(is_close, 0, got), np.where(is_close, 0, expected).astype(dtype), where)
 
 
-def check_mixed(library, name, a, b, axis):
-    product, above = reduce(library, MIXED, name, a, b, axis=axis)
+def check_mixed(library, name, a, b, axis, expr=MIXED):
+    product, above = reduce(library, expr, name, a, b, axis=axis)
     values = np.asarray(a * b)
     assert_reduced(product, name, values, axis)
     assert_reduced(above, name, np.broadcast_to(a > RARE, values.shape), axis, values.dtype)
@@ -133,6 +135,16 @@ def test_the_documented_example(library):
 def test_lanes_of_any_length_and_number_equal_numpys(library, name, cases):
     for shape, axis in cases:
         check_mixed(library, name, sample(shape), 1.0, axis)
+
+
+@each_route
+@each_name
+def test_a_costly_expression_is_reduced_in_lanes_of_any_length(library, name, dtype):
+    whole_tiles = [((3001, 2**bits), axis) for bits in (2, 4, 5, 7, 9, 11) for axis in (0, 1)]
+    for shape, axis in LONG + SHORT + STRIDED + whole_tiles:
+        values = sample(shape, dtype)
+        values[needles(shape, axis)] = -2 if "min" in name else 2
+        check_mixed(library, name, values, 1.0, axis, HEAVY)
 
 
 @each_route

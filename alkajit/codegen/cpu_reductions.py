@@ -65,7 +65,7 @@ def reduce_kernel(program: Program, signature: Signature, channels: Channels, ho
     width = binary("add", task_lanes, I64.constant(vector)) if is_across else I64.constant(vector)
     row_count = reduction.channel_count * len(reducer.empty())
     with _heap_memory(writer, binary("mul", width, I64.constant(WORD * row_count))) as address:
-        states = States(writer, reducer, address, width)
+        states = States(writer, reducer.empty(), address, width)
         with writer.loop(start, stop, _ONE) as task:
             group, segment = (binary(opcode, task.index, work.segments) for opcode in ("udiv", "urem"))
             first_lane, first_place = binary("mul", group, task_lanes), binary("mul", segment, segment_length)

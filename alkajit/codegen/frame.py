@@ -66,6 +66,8 @@ class Way(Enum):
 
     ALONG = "a vector, or the points that a thread takes at once, lie in one lane"
     ACROSS = "they lie in neighbouring lanes"
+    ALONE = "as ACROSS, where each lane is one point"
+    ONE_PASS = "as ALONG, with a block for each tile and no loop, so that nothing is kept in registers"
     BY_OUTPUTS = "a warp's points lie in one lane, and each of its threads keeps the state of other outputs"
     MERGE = "it merges the states of segments"
 
@@ -101,6 +103,11 @@ class Signature(NamedTuple):
     def integer_slots(self) -> int:
         """Those after the operands."""
         return len(self.results) + (len(Work._fields) if self.reduction else 0)
+
+    @property
+    def loaded_bytes(self) -> int:
+        """Of one point."""
+        return sum(array.dtype.itemsize for array in self.operands if array)
 
     @property
     def frame_size(self) -> int:

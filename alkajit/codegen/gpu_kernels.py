@@ -26,18 +26,20 @@ _MOST_POINTS_PER_THREAD = 4
 GLOBAL = Type("ptr addrspace(1)")
 
 
-def points_per_thread(program: Program, signature: Signature, most: int = _MOST_POINTS_PER_THREAD) -> int:
+def points_per_thread(program: Program, loaded_bytes: int, most: int = _MOST_POINTS_PER_THREAD) -> int:
     """A light kernel waits on memory, and needs several points to have enough loads in flight."""
-    loaded = sum(array.dtype.itemsize for array in signature.operands if array)
-    by_memory, cost = _BYTES_IN_FLIGHT // max(loaded, 1), program.cost + len(program.outputs)
+    by_memory, cost = _BYTES_IN_FLIGHT // max(loaded_bytes, 1), program.cost + len(program.outputs)
     return max(1, min(by_memory, _LIGHT_THREAD_COST // cost, most))
 
 
-def open_kernel(entry: str, signature: Signature, inputs: Sequence[int]) -> tuple[FunctionWriter, Frame]:
+def open_kernel(
+    entry: str, signature: Signature, inputs: Sequence[int], most_registers: int | None = None
+) -> tuple[FunctionWriter, Frame]:
     """Its only parameter is the frame."""
     inline = signature.frame_size <= LARGEST_INLINE_FRAME
     parameter = f"ptr byval([{signature.frame_size // WORD} x i64]) align 8" if inline else GLOBAL
-    writer = FunctionWriter(f"ptx_kernel void @{entry}({parameter} %frame)")
+    limit = f' "nvvm.maxnreg"="{most_registers}"' if most_registers else ""
+    writer = FunctionWriter(f"ptx_kernel void @{entry}({parameter} %frame){limit}")
     frame = writer.parameter(POINTER if inline else GLOBAL, "%frame")
     return writer, Frame(writer, frame, signature, inputs, GLOBAL)
 
@@ -75,20 +77,12 @@ class PointLoader:
             read(number)
         return functools.partial(body.bind, read)
 
-    def prefetch(self, coordinates: Sequence[Value], level: str) -> None:
-        for number, type in self._frame.operands.items():
-            if type and not type.indexed_axes:
-                address = self._frame.element(self._frame.array(number), coordinates)
-                self._writer.emit(
-                    VOID, f'call void asm sideeffect "prefetch.global.{level} [$0];", "l"({address})'
-                )
-
 
 def map_kernel(program: Program, signature: Signature) -> FunctionWriter:
     """Launch a thread for every `points_per_thread` points."""
     writer, frame = open_kernel(ENTRY, signature, program.inputs)
     loader, entries = PointLoader(writer, program, signature.dtype, frame), find_entries(program, signature)
-    points = points_per_thread(program, signature)
+    points = points_per_thread(program, signature.loaded_bytes)
     indices = [_thread_index(writer, points)]
     with writer.only_if(writer.less(indices[0], frame.count)):
         while len(indices) < points:

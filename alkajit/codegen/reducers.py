@@ -46,6 +46,10 @@ class Reducer:
         """The state of no points."""
         return self.nothing()
 
+    def state_of(self, item: Fields) -> Fields:
+        """Every state begins with the fields of an item."""
+        return item + self.empty()[len(item) :]
+
     def absorb(self, state: Fields, item: Fields) -> Fields:
         return self.join(state, item)
 

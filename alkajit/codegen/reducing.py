@@ -43,9 +43,24 @@ class Channels(NamedTuple):
         return cls(max(map(len, outputs), default=1), outputs, tuple(of_entries))
 
 
-def bare_reducer(name: str, dtype: np.dtype[Any], channels: Channels) -> Reducer:
-    """To ask about its states."""
-    return REDUCERS[name].make(FunctionWriter(""), dtype, channels.parts, 0)
+class Job(NamedTuple):
+    """What is known of a reduction before its way is chosen."""
+
+    name: str
+    program: Program
+    channels: Channels
+    dtype: np.dtype[Any]  # of the arithmetic
+    loaded_bytes: int  # of one point
+
+    @property
+    def reducer(self) -> Reducer:
+        """To ask about its states."""
+        return REDUCERS[self.name].make(FunctionWriter(""), self.dtype, self.channels.parts, 0)
+
+    @property
+    def state_words(self) -> int:
+        """Of all channels."""
+        return len(self.channels.outputs) * len(self.reducer.empty())
 
 
 def reduced_dtype(name: str, result: Result, dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -59,9 +74,9 @@ def reduced_dtype(name: str, result: Result, dtype: np.dtype[Any]) -> np.dtype[A
 class States:
     """In memory. Each field of each channel has a row with room for `width` words, and fills its start."""
 
-    def __init__(self, writer: FunctionWriter, reducer: Reducer, address: Value, width: Value) -> None:
+    def __init__(self, writer: FunctionWriter, fields: Fields, address: Value, width: Value) -> None:
         self._writer = writer
-        self._types = [field.type for field in reducer.empty()]
+        self._types = [field.type for field in fields]
         self._address = address
         self._row_bytes = writer.binary("mul", width, I64.constant(WORD))
 
@@ -149,30 +164,37 @@ class ReductionWriter:
     def store_state(self, segment: Value, channel: Value, lane: Value, state: Fields, put: Put) -> None:
         self._states_at(self.work.states).store(self._in_segment(segment, channel), lane, state, put)
 
-    def merged(self, item: Value) -> "Merged":
-        """For the merging kernel, whose items are the lanes of each channel or else of each entry."""
-        writer, wants_states = self._writer, self._wants_states()
-        count = writer.select(
-            wants_states, I64.constant(self.channel_count), I64.constant(len(self._results))
+    def wanted_count(self) -> Value:
+        """Of what the call wants of each lane: every channel's state, or else every entry."""
+        counts = map(I64.constant, (self.channel_count, len(self._results)))
+        return self._writer.select(self._wants_states(), *counts)
+
+    def wanted_channel(self, number: Value) -> Value:
+        return self._writer.select(
+            self._wants_states(), number, self.look_up(self._channels.of_entries, number)
         )
-        is_item = writer.less(item, writer.binary("mul", count, self.work.lanes))
+
+    def store_wanted(self, number: Value, segment: Value, lane: Value, state: Fields) -> None:
+        def side(wants_states: bool) -> list[Value]:
+            if wants_states:
+                self.store_state(segment, number, lane, state, self._writer.store)
+            else:
+                self._store_entry(number, lane, state, self._writer.store)
+            return []
+
+        self._writer.choose(self._wants_states(), side)
+
+    def merged(self, item: Value) -> "Merged":
+        """For the merging kernel, whose items are the lanes of all that is wanted."""
+        writer, partials = self._writer, self._states_at(self.work.partials)
+        is_item = writer.less(item, writer.binary("mul", self.wanted_count(), self.work.lanes))
         item = writer.select(is_item, item, I64.constant(0))
         number, lane = (writer.binary(opcode, item, self.work.lanes) for opcode in ("udiv", "urem"))
-        channel = writer.select(wants_states, number, self.look_up(self._channels.of_entries, number))
-        partials = self._states_at(self.work.partials)
-
-        def deliver(state: Fields) -> None:
-            def side(wants_states: bool) -> list[Value]:
-                if wants_states:
-                    self.store_state(I64.constant(0), channel, lane, state, writer.store)
-                else:
-                    self._store_entry(number, lane, state, writer.store)
-                return []
-
-            writer.choose(wants_states, side)
-
+        channel = self.wanted_channel(number)
         return Merged(
-            is_item, lambda segment: partials.load(self._in_segment(segment, channel), lane), deliver
+            is_item,
+            lambda segment: partials.load(self._in_segment(segment, channel), lane),
+            functools.partial(self.store_wanted, number, I64.constant(0), lane),
         )
 
     def look_up(self, numbers: tuple[int, ...], index: Value) -> Value:
@@ -196,7 +218,7 @@ class ReductionWriter:
 
     def _states_at(self, word: Value) -> States:
         address = self._writer.cast("inttoptr", word, self._frame.pointer)
-        return States(self._writer, self.reducer, address, self.work.lanes)
+        return States(self._writer, self.reducer.empty(), address, self.work.lanes)
 
     def _in_segment(self, segment: Value, channel: Value) -> Value:
         first = self._writer.binary("mul", segment, I64.constant(self.channel_count))

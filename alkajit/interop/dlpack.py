@@ -73,14 +73,12 @@ def read(name: str, value: Any, stream: int | None, is_read_only: bool = False) 
         )
     gpu = open_gpu(ordinal) if kind in (_CUDA, _MANAGED) else None
     home = stream or LEGACY
-    # A captured stream cannot wait for the producer, so the host does.
-    is_captured = gpu and (gpu.is_captured(home) or gpu.is_captured_here())
-    options = {"stream": gpu.aside if is_captured else home} if gpu else {}
-    newest = {"max_version": _VERSION} if gpu or _NUMPY_TAKES_VERSIONS else {}
-    try:
-        capsule = value.__dlpack__(**options, **newest)
-    except TypeError:
-        capsule = value.__dlpack__(**options)
+    if gpu and (gpu.is_captured(home) or gpu.is_captured_here()):
+        home = LEGACY
+        with gpu.handover() as handover:  # a captured stream cannot wait for the producer, so the host does
+            capsule = _export(value, handover)
+    else:
+        capsule = _export(value, home if gpu else None)
     tensor, flags = _look_inside(name, capsule)
     is_read_only |= bool(flags & (_READ_ONLY | _COPIED))  # what is written to a copy is lost
     if is_bfloat := (tensor.code, tensor.bits) == (_BFLOAT, 16):
@@ -91,11 +89,6 @@ def read(name: str, value: Any, stream: int | None, is_read_only: bool = False) 
         layout = Described(BFLOAT16 if is_bfloat else array.dtype, array.shape, array.strides)
         return host_view(layout, array.ctypes.data, array, is_read_only)
 
-    if is_captured:
-        home = LEGACY
-        with gpu.despite_captures():
-            gpu.wait(gpu.aside)
-
     from cuda.core.utils import StridedMemoryView
 
     view = StridedMemoryView.from_dlpack(checked, _NO_ORDERING)
@@ -103,6 +96,16 @@ def read(name: str, value: Any, stream: int | None, is_read_only: bool = False) 
     # They wrap round, because CuPy divides a negative stride as if it were unsigned.
     strides = view.strides and [ctypes.c_int64(n * form.dtype.itemsize).value for n in view.strides]
     return borrow(name, (view, value), ordinal, home, view.ptr, form, strides, is_read_only=is_read_only)
+
+
+def _export(value: Any, stream: int | None) -> object:
+    """There is no stream on the host."""
+    options = {"stream": stream} if stream else {}
+    newest = {"max_version": _VERSION} if stream or _NUMPY_TAKES_VERSIONS else {}
+    try:
+        return value.__dlpack__(**options, **newest)
+    except TypeError:
+        return value.__dlpack__(**options)
 
 
 def _look_inside(name: str, capsule: object) -> tuple[_TensorStart, int]:

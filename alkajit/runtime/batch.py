@@ -64,12 +64,15 @@ class Batch:
         self._operands = {number: self._operand(number, values) for number in program.inputs}
         uniform = frozenset(number for number, one in self._operands.items() if _is_uniform(one.view))
         *self._once, self.main = (variant.stages(uniform) if self.points > 1 else []) or [variant.whole]
-        self.reducing = reduction and Reducing(variant, self.main, reduction, self.lanes, dtype)
-        self.results = self._result_forms()
-        self._scratch_word = len(values) + len(self.results)
+        self._scratch_word = len(values) + (
+            1 if reduction and reduction.gives_states else len(routine.results)
+        )
         for entry, number in enumerate(range(program.n_inputs, self.main.program.n_inputs)):
             in_scratch = functools.partial(operator.add, entry * dtype.itemsize)
             self._operands[number] = Operand(self._scratch_word, in_scratch, View(0, dtype, (), (), ()))
+        operands = self._operands_of(self.main)
+        self.reducing = reduction and Reducing(variant, self.main, operands, reduction, self.lanes, dtype)
+        self.results = self._result_forms()
         self._counters = self.main.program.counters
 
     def cut(self, values: Sequence[Any], box: Box) -> list[Any]:
@@ -112,7 +115,7 @@ class Batch:
     def _bind(self, target: Target) -> Run:
         routine, first = self.variant.routine, len(self.views)
         if self.reducing:
-            main = self.reducing.bind(target, self._operands_of(self.main), first, self.shape)
+            main = self.reducing.bind(target, first, self.shape)
         else:
             main = self._launch(target, self.main, routine.results, self.shape, first)
         if not routine.probes and not self._once:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..codegen.frame import WORD, FramePacker, ReductionType, Signature, Way, Work
-from ..codegen.reducing import Channels, bare_reducer, reduced_dtype
+from ..codegen.reducing import Channels, Job, reduced_dtype
 from .cache.programs import Keyed
 from .lanes import Lanes, Reduction
 from .launch import Operand, describe
@@ -26,18 +26,27 @@ class Reducing:
     """For one batch shape. `keyed` is the variant's last stage."""
 
     def __init__(
-        self, variant: Variant, keyed: Keyed, reduction: Reduction, lanes: Lanes, dtype: np.dtype[Any]
+        self,
+        variant: Variant,
+        keyed: Keyed,
+        operands: Sequence[Operand],
+        reduction: Reduction,
+        lanes: Lanes,
+        dtype: np.dtype[Any],
     ) -> None:
         self._variant = variant
         self._keyed = keyed
+        self._operands = operands
         self._reduction = reduction
         self._lanes = lanes
         self._dtype = dtype
         self._results = variant.routine.results
         self._channels = Channels.of(keyed.program, self._results)
-        reducer = bare_reducer(reduction.name, dtype, self._channels)
-        self.has_index = reducer.has_index
-        self._state_shape = len(self._channels.outputs), len(reducer.empty())
+        self._arrays = [operand.view for operand in operands if operand.view]
+        loaded_bytes = sum(array.dtype.itemsize for array in self._arrays)
+        self._job = Job(reduction.name, keyed.program, self._channels, dtype, loaded_bytes)
+        self.has_index = self._job.reducer.has_index
+        self._state_shape = len(self._channels.outputs), len(self._job.reducer.empty())
 
     def states(self, lanes: int) -> Form:
         """Of one segment, as `codegen.reducing.States` lays them out."""
@@ -48,13 +57,11 @@ class Reducing:
         dtypes = {one: reduced_dtype(self._reduction.name, one, self._dtype) for one in set(self._results)}
         return [Form(result.shape + shape, dtypes[result]) for result in self._results]
 
-    def bind(
-        self, target: Target, operands: Sequence[Operand], first_result: int, shape: tuple[int, ...]
-    ) -> Launch:
-        lanes, count = self._lanes, len(self._results)
+    def bind(self, target: Target, first_result: int, shape: tuple[int, ...]) -> Launch:
+        lanes, operands, count = self._lanes, self._operands, len(self._results)
         if not lanes.count or not self._channels.outputs:
             return lambda *_: None
-        kept, reduced = self._layouts([operand.view for operand in operands if operand.view], shape)
+        kept, reduced = self._layouts(self._arrays, shape)
         geometry = Geometry(
             lanes.count,
             lanes.length,
@@ -62,7 +69,7 @@ class Reducing:
             reduced.extents[-1],
             lanes.count > 1 and (lanes.length == 1 or _spread(kept) < _spread(reduced)),
         )
-        way, is_kept_last = target.way(geometry, self._channels, self._dtype)
+        way, is_kept_last = target.way(self._job, geometry)
         outer, inner = (reduced, kept) if is_kept_last else (kept, reduced)
         layout = Layout(outer.extents + inner.extents, list(map(list.__add__, outer.strides, inner.strides)))
         kind = ReductionType(self._reduction.name, way, len(outer.extents))
@@ -105,7 +112,7 @@ class Reducing:
         return merge
 
     def _kernel(self, target: Target, signature: Signature) -> Any:
-        make = functools.partial(target.compile_reduction, self._keyed, signature, self._channels)
+        make = functools.partial(target.compile_reduction, self._job, self._keyed.digest, signature)
         return self._variant.made_for(target, self._keyed, signature, make)
 
     def _layouts(self, arrays: Sequence[View], shape: tuple[int, ...]) -> tuple[Layout, Layout]:

@@ -9,7 +9,7 @@ import numpy as np
 from ..errors import ArgumentTypeError, ArgumentValueError
 from . import on_device
 from .batch import Batch
-from .call import Call
+from .call import Call, word_for
 from .cuda.driver import LEGACY
 from .cuda.gpu import Gpu
 from .cuda.graph import CudaGraph
@@ -39,6 +39,7 @@ class Recorded(NamedTuple):
         call: Call,
         batch: Batch,
     ) -> "Recorded":
+        batch.repeats(list(map(word_for, call.values)))  # for its errors, which a launch would raise too late
         dtypes = [None if isinstance(value, SCALARS) else value.dtype for value in call.values]
         return cls(evaluator, values, outs, names, dtypes, batch.dtype)
 

@@ -3,10 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
-import numpy as np
-
 from ..codegen.frame import FramePacker, Signature, Way
-from ..codegen.reducing import Channels
+from ..codegen.reducing import Job
 from .cache.programs import Keyed
 
 Words = list[Any]  # scalars and addresses
@@ -45,9 +43,8 @@ class Target(Protocol):
     def compile(self, keyed: Keyed, signature: Signature) -> Kernel:
         """The code stays loaded for as long as the kernel or a launch of it is referenced."""
 
-    def way(self, geometry: Geometry, channels: Channels, dtype: np.dtype[Any]) -> tuple[Way, bool]:
+    def way(self, job: Job, geometry: Geometry) -> tuple[Way, bool]:
         """The one that suits a reduction, and whether its kernel wants the kept axes last."""
 
-    def compile_reduction(
-        self, keyed: Keyed, signature: Signature, channels: Channels
-    ) -> ReductionKernel: ...
+    def compile_reduction(self, job: Job, digest: str, signature: Signature) -> ReductionKernel:
+        """`digest` is that of the job's program."""

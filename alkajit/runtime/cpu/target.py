@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ...codegen import cpu_kernel, cpu_reductions, splitting
 from ...codegen.frame import FramePacker, Signature, Way
 from ...codegen.host import Host, detect_host
-from ...codegen.reducing import Channels, bare_reducer
+from ...codegen.reducing import Channels, Job
 from ...codegen.writer import FunctionWriter
 from ...ir import Program
 from ..cache.programs import Keyed
@@ -56,25 +56,24 @@ class CpuTarget(NamedTuple):
 
         return bind
 
-    def way(self, geometry: Geometry, channels: Channels, dtype: np.dtype[Any]) -> tuple[Way, bool]:
-        way = shares.choose_way(geometry, cpu_kernel.vector_lanes(self.host, dtype))
+    def way(self, job: Job, geometry: Geometry) -> tuple[Way, bool]:
+        way = shares.choose_way(geometry, cpu_kernel.vector_lanes(self.host, job.dtype))
         return way, way is Way.ACROSS
 
-    def compile_reduction(self, keyed: Keyed, signature: Signature, channels: Channels) -> ReductionKernel:
+    def compile_reduction(self, job: Job, digest: str, signature: Signature) -> ReductionKernel:
         assert signature.reduction
-        (name, way, _), program = signature.reduction, keyed.program
+        way, program, channels = signature.reduction.way, job.program, job.channels
         if way is Way.MERGE:
             return self._compile_merge(signature, channels)
         text = functools.partial(cpu_reductions.reduce_kernel, program, signature, channels, self.host)
-        library = self._load(("reduce", keyed.digest, signature), text)
+        library = self._load(("reduce", digest, signature), text)
         vector, seconds = (
             cpu_kernel.vector_lanes(self.host, signature.dtype),
             self._seconds(program, signature),
         )
-        state_words = len(channels.outputs) * len(bare_reducer(name, signature.dtype, channels).empty())
 
         def bind(packer: FramePacker, geometry: Geometry) -> tuple[Launch, int, int, int]:
-            shared = shares.share(geometry, way, vector, state_words, seconds, bool(program.counters))
+            shared = shares.share(geometry, way, vector, job.state_words, seconds, bool(program.counters))
             segments, task_lanes, _ = shared
             tasks, points = segments * -(-geometry.lanes // task_lanes), geometry.lanes * geometry.length
 

@@ -25,9 +25,8 @@ from .streams import Event
 from .view import GpuView, new_views
 
 _SMALL_BYTES = 2**16  # the driver takes a copy of so much at once, without waiting for the stream
-_spare_pinned: dict[Gpu, list[int]] = defaultdict(
-    list
-)  # buffers of that size: as many as threads have waited
+# Buffers of that size: as many as threads have waited at once.
+_spare_pinned: dict[Gpu, list[int]] = defaultdict(list)
 
 
 def upload(gpu: Gpu, array: NDArray[Any], stream: int) -> GpuView:
@@ -137,7 +136,7 @@ def _copy_kernel(gpu: Gpu, rank: int, itemsize: int) -> Module:
 
 
 def _wait_for_work_so_far(gpu: Gpu, stream: int) -> None:
-    with gpu:
+    with gpu.despite_captures():
         Event().record(stream).wait()
 
 

@@ -32,6 +32,7 @@ class Gpu:
         self.api = driver.api()
         self._companions: dict[int, int] = {}
         self._spare_streams: deque[int] = deque()  # the longest unassigned first
+        self._handovers: set[int] = set()  # that no thread is using
         self._lasting = {LEGACY}  # the streams on which memory may be freed at any time
         self._postponed: deque[tuple[int, int, bool]] = deque()  # the arguments of `free`
         self.starts_kernels_early = (
@@ -112,7 +113,7 @@ class Gpu:
         with self.despite_captures():
             if after_all_streams:
                 is_done = self._free_after_all_streams(address, stream)
-            elif is_done := not self.is_blocked(stream):
+            elif is_done := not self._is_blocked(stream):
                 self._free_on(address, stream)
         if not is_done:
             self._postponed.append((address, stream, after_all_streams))
@@ -140,7 +141,7 @@ class Gpu:
             check("copying on the GPU", self.api.cuMemcpyDtoDAsync(destination, source, nbytes, stream))
 
     def wait(self, stream: int) -> None:
-        with self:
+        with self.despite_captures():
             check("waiting for the GPU", self.api.cuStreamSynchronize(stream))
 
     def check_stream(self, stream: int) -> None:
@@ -161,7 +162,7 @@ class Gpu:
     def is_blocked(self, stream: int) -> bool:
         """Whether it is the legacy stream, and one that it would wait for is being captured."""
         with self:
-            return stream == LEGACY and bool(self.api.cuStreamIsCapturing(stream)[0])
+            return self._is_blocked(stream)
 
     def is_captured_here(self) -> bool:
         """Whether this thread is recording a graph, as far as can be known."""
@@ -176,17 +177,24 @@ class Gpu:
         if self.is_captured_here():
             raise captures.waiting_error(action)
 
+    def despite_captures(self) -> "_Relaxed":
+        """As `with gpu`. Outside it, allocating, loading or waiting can spoil any thread's capture."""
+        return _Relaxed(self)
+
     @contextlib.contextmanager
-    def despite_captures(self) -> Iterator[None]:
-        """As `with gpu`. Outside it, allocating or asking about an event can spoil any thread's capture."""
-        exchange = self.api.cuThreadExchangeStreamCaptureMode
-        with self:
-            before = exchange(self.api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)[1]
-            try:
-                yield
-            finally:
-                if before is not None:
-                    exchange(before)
+    def handover(self) -> Iterator[int]:
+        """A stream for a producer to order after its work. The block's end waits, unless that is captured."""
+        spare = self._handovers
+        with captures.beginning:
+            stream = next((one for one in spare if not self.is_captured(one)), None)
+            spare.discard(stream := stream or self.new_stream(may_be_captured=True))
+        try:
+            yield stream
+            if not self.is_captured(stream):
+                self.wait(stream)
+        finally:
+            with captures.beginning:
+                spare.add(stream)
 
     def can_reach(self, address: int) -> bool:
         """Whether the driver knows the address as one that this GPU's kernels can use."""
@@ -200,6 +208,9 @@ class Gpu:
             f"(it has {self.info.memory / 2**30:.3g} GiB in all)",
             driver.FREE_MEMORY,
         )
+
+    def _is_blocked(self, stream: int) -> bool:
+        return stream == LEGACY and bool(self.api.cuStreamIsCapturing(stream)[0])
 
     def _free_after_all_streams(self, address: int, home: int) -> bool:
         with captures.beginning:
@@ -229,6 +240,27 @@ class Gpu:
         kept = self.api.cuuint64_t(int(self.info.memory * _KEPT_SHARE))
         check("setting up the memory pool", self.api.cuMemPoolSetAttribute(pool.handle, threshold, kept))
         return pool
+
+
+class _Relaxed:
+    """A class, since every allocation takes one and a generator costs more."""
+
+    __slots__ = ("_before", "_gpu")
+
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu = gpu
+
+    def __enter__(self) -> None:
+        cu = self._gpu.api
+        self._gpu.__enter__()
+        self._before = cu.cuThreadExchangeStreamCaptureMode(
+            cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        )[1]
+
+    def __exit__(self, *exception: object) -> None:
+        if self._before is not None:
+            self._gpu.api.cuThreadExchangeStreamCaptureMode(self._before)
+        self._gpu.__exit__()
 
 
 class Block:

@@ -73,7 +73,8 @@ def hold(gpu: Gpu, stream: int, owners: object, nbytes: int) -> None:
                 except RuntimeError:  # Python is exiting, or has no thread to spare
                     earlier, queue.is_open = queue.groups[-1].event, False
         if earlier:
-            earlier.wait()
+            with gpu.despite_captures():
+                earlier.wait()
             _release_finished()
 
 

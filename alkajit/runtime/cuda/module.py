@@ -40,7 +40,7 @@ class Module:
     def __init__(self, gpu: Gpu, image: bytes, entry: str) -> None:
         self.gpu = gpu
         cu, log = gpu.api, _Log(gpu)
-        with gpu:
+        with gpu.despite_captures():
             _unload_unused(gpu)
             handle = log.check(cu.cuModuleLoadDataEx(image, *log.options))
             weakref.finalize(self, _unused[gpu].append, handle).atexit = False
@@ -48,7 +48,7 @@ class Module:
 
     def resident_blocks(self, threads: int) -> int:
         """How many of this size the whole GPU runs at once."""
-        with self.gpu:
+        with self.gpu.despite_captures():
             result = self.gpu.api.cuOccupancyMaxActiveBlocksPerMultiprocessor(self.function, threads, 0)
         return max(int(check("sizing the kernel", result)), 1) * self.gpu.info.multiprocessors
 

@@ -3,10 +3,14 @@
 import math
 from typing import NamedTuple
 
-from ...codegen.frame import Way
-from ...codegen.gpu_reductions import WARP_BITS
+from ...codegen.frame import WORD, Way
+from ...codegen.gpu_reductions import MOST_COST_OF_LIGHT_POINT, Tile, tile
+from ...codegen.gpu_threads import WARP_BITS
+from ...codegen.reducing import Job
 from ..target import Geometry
 
+_MOST_STATE_WORDS_IN_ONE_PASS = 32  # more take the shared memory of other blocks
+_MOST_SCRATCH_IN_ONE_PASS = 2**27
 _MOST_STATES_PER_THREAD = 16  # more take the registers that the expression needs
 _MOST_STATES_FOR_COALESCING = 128  # past it, states in memory cost more than scattered loads
 _SHORTEST_LANE_BY_OUTPUTS = 64
@@ -21,16 +25,6 @@ _SEGMENT_COST = 4096  # a thread's share must repay the merging
 _MOST_PASSES_FOR_ONE_KERNEL = 8
 
 
-class Threads(NamedTuple):
-    """What one kernel's are like."""
-
-    block_bits: int
-    resident_blocks: int  # on the whole GPU
-    lanes: int  # that each takes
-    points: int  # of a lane, that each takes at once
-    point_cost: int
-
-
 class Shares(NamedTuple):
     blocks: int
     segments: int
@@ -38,47 +32,81 @@ class Shares(NamedTuple):
     bits: int
 
 
-def choose_way(geometry: Geometry, channels: int) -> Way:
+def choose_way(job: Job, geometry: Geometry) -> Way:
+    if geometry.length == 1 < geometry.lanes:
+        return Way.ALONE
+    if _suits_one_pass(job, geometry):
+        return Way.ONE_PASS
     is_wide = geometry.is_strided and geometry.lane_run >> WARP_BITS
     most = _MOST_STATES_FOR_COALESCING if is_wide else _MOST_STATES_PER_THREAD
-    if channels > most and geometry.length >= _SHORTEST_LANE_BY_OUTPUTS:
+    if len(job.channels.outputs) > most and geometry.length >= _SHORTEST_LANE_BY_OUTPUTS:
         return Way.BY_OUTPUTS
     shortest = _SHORTEST_STRIDED_LANE_ALONG if geometry.is_strided else _SHORTEST_LANE_ALONG
     return Way.ACROSS if geometry.length < shortest and geometry.lanes > 1 else Way.ALONG
 
 
-def share(geometry: Geometry, way: Way, threads: Threads) -> Shares:
-    first_bit, bits = _threads_of_lane(geometry, way, threads)
-    groups = -(-geometry.lanes // (threads.lanes << threads.block_bits - bits))
-    passes = -(-geometry.length // (threads.points << bits))
+def share(job: Job, geometry: Geometry, way: Way, resident_blocks: int) -> Shares:
+    """`resident_blocks` run at once on the whole GPU."""
+    shape = tile(job, way)
+    if way is Way.ONE_PASS:
+        shares = _in_one_pass(geometry, shape)
+        assert shares
+        return shares
+    bits = _bits_of_lane(geometry, way, shape, resident_blocks)
+    groups, passes = _groups_and_passes(geometry, shape, bits)
     fewest_passes = min(
-        math.ceil(_SEGMENT_COST / threads.points / threads.point_cost), _MOST_PASSES_FOR_ONE_KERNEL
+        math.ceil(_SEGMENT_COST / shape.points / (job.program.cost + 1)), _MOST_PASSES_FOR_ONE_KERNEL
     )
     most = passes // fewest_passes if way in (Way.ALONG, Way.BY_OUTPUTS) else 1
-    segments = max(min(_segments_to_fill(groups, threads.resident_blocks), most), 1)
-    return Shares(groups * segments, segments, first_bit, bits)
-
-
-def _threads_of_lane(geometry: Geometry, way: Way, threads: Threads) -> tuple[int, int]:
-    lanes, length, block_bits = geometry.lanes, geometry.length, threads.block_bits
+    segments = max(min(_segments_to_fill(groups, resident_blocks), most), 1)
     is_strided = geometry.is_strided and way is not Way.BY_OUTPUTS
-    if way is Way.ACROSS:
-        return block_bits, 0
-    if is_strided:
-        narrowest = _SECTOR_BITS if threads.points > 1 else 0
+    return Shares(groups * segments, segments, shape.block_bits - bits if is_strided else 0, bits)
+
+
+def _suits_one_pass(job: Job, geometry: Geometry) -> bool:
+    if job.program.cost <= MOST_COST_OF_LIGHT_POINT or job.state_words > _MOST_STATE_WORDS_IN_ONE_PASS:
+        return False
+    shares = _in_one_pass(geometry, tile(job, Way.ONE_PASS))
+    lane_bytes = WORD * job.state_words * shares.segments if shares and shares.segments > 1 else 0
+    return shares is not None and lane_bytes * geometry.lanes <= _MOST_SCRATCH_IN_ONE_PASS
+
+
+def _in_one_pass(geometry: Geometry, shape: Tile) -> Shares | None:
+    """With the most threads in a lane that leave few idle, if there is such a number."""
+    block_bits, points = shape.block_bits, geometry.lanes * geometry.length
+    choices = range(block_bits, block_bits - WARP_BITS - 1, -1) if points else ()
+    for bits in sorted(choices, key=lambda bits: geometry.is_strided and block_bits - bits < _SECTOR_BITS):
+        groups, passes = _groups_and_passes(geometry, shape, bits)
+        idle = (groups * passes * shape.points << block_bits) - points
+        if idle <= _MOST_IDLE_SHARE * points or geometry.lanes == 1:
+            return Shares(groups * passes, passes, block_bits - bits if geometry.is_strided else 0, bits)
+    return None
+
+
+def _groups_and_passes(geometry: Geometry, shape: Tile, bits: int) -> tuple[int, int]:
+    lanes_in_block = shape.lanes << shape.block_bits - bits
+    return -(-geometry.lanes // lanes_in_block), -(-geometry.length // (shape.points << bits))
+
+
+def _bits_of_lane(geometry: Geometry, way: Way, shape: Tile, resident_blocks: int) -> int:
+    lanes, length, block_bits = geometry.lanes, geometry.length, shape.block_bits
+    if way in (Way.ACROSS, Way.ALONE):
+        return 0
+    if geometry.is_strided and way is not Way.BY_OUTPUTS:
+        narrowest = _SECTOR_BITS if shape.points > 1 else 0
         widths = range(block_bits, narrowest, -1)
         fitting = (bits for bits in widths if -lanes % (1 << bits) <= _MOST_IDLE_SHARE * lanes)
         lane_bits = next(fitting, min(narrowest, _log2(2 * lanes - 1)))
         bits, most = block_bits - lane_bits, block_bits - min(lane_bits, WARP_BITS)
     else:
         # With about as many threads as points for each, loads coalesce and merging takes little.
-        points = threads.points if threads.points > 1 else _POINTS_PER_HEAVY_THREAD
+        points = shape.points if shape.points > 1 else _POINTS_PER_HEAVY_THREAD
         bits, most = min(_log2(length) // 2, _log2(length // points), WARP_BITS), block_bits
         bits = WARP_BITS if way is Way.BY_OUTPUTS else bits
-    enough = _ENOUGH_WAVES * threads.resident_blocks << block_bits
-    while bits < most and lanes << bits < enough and threads.points << bits < length:
+    enough = _ENOUGH_WAVES * resident_blocks << block_bits
+    while bits < most and lanes << bits < enough and shape.points << bits < length:
         bits += 1
-    return block_bits - bits if is_strided else 0, bits
+    return bits
 
 
 def _segments_to_fill(groups: int, resident_blocks: int) -> int:

@@ -3,13 +3,10 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
 
 from ...codegen import gpu_kernels, gpu_reductions
 from ...codegen.frame import FramePacker, Signature, Way
-from ...codegen.reducing import Channels
+from ...codegen.reducing import Job
 from ...ir import Program
 from ..cache.programs import Keyed
 from ..target import Geometry, Kernel, Launch, ReductionKernel, Words
@@ -30,28 +27,24 @@ class GpuTarget:
     def compile(self, keyed: Keyed, signature: Signature) -> Kernel:
         text = functools.partial(gpu_kernels.map_kernel, keyed.program, signature)
         module = load_module(self.gpu, ("map", keyed.digest, signature), text, gpu_kernels.ENTRY)
-        points = BLOCK * gpu_kernels.points_per_thread(keyed.program, signature)
+        points = BLOCK * gpu_kernels.points_per_thread(keyed.program, signature.loaded_bytes)
         return lambda packer, sources, count: self._bind(module, packer, sources, -(-count // points), BLOCK)
 
-    def way(self, geometry: Geometry, channels: Channels, dtype: np.dtype[Any]) -> tuple[Way, bool]:
-        return shares.choose_way(geometry, len(channels.outputs)), False
+    def way(self, job: Job, geometry: Geometry) -> tuple[Way, bool]:
+        return shares.choose_way(job, geometry), False
 
-    def compile_reduction(self, keyed: Keyed, signature: Signature, channels: Channels) -> ReductionKernel:
+    def compile_reduction(self, job: Job, digest: str, signature: Signature) -> ReductionKernel:
         assert signature.reduction
-        way, program = signature.reduction.way, keyed.program
-        if way is Way.MERGE:
-            text = functools.partial(gpu_reductions.merge_kernel, signature, channels)
-            bits, tile = gpu_reductions.MERGE_BLOCK_BITS, (1, gpu_reductions.STATES_MERGED_AT_ONCE)
-        else:
-            text = functools.partial(gpu_reductions.reduce_kernel, program, signature, channels)
-            bits, tile = gpu_reductions.BLOCK_BITS, gpu_reductions.tile(program, signature)
-        key = "reduce", channels if way is Way.MERGE else keyed.digest, signature
-        module = load_module(self.gpu, key, text, gpu_kernels.ENTRY)
-        threads = shares.Threads(bits, module.resident_blocks(1 << bits), *tile, program.cost + 1)
+        way = signature.reduction.way
+        kernel = gpu_reductions.merge_kernel if way is Way.MERGE else gpu_reductions.reduce_kernel
+        key = "reduce", job.channels if way is Way.MERGE else digest, signature
+        module = load_module(self.gpu, key, functools.partial(kernel, job, signature), gpu_kernels.ENTRY)
+        threads = 1 << gpu_reductions.tile(job, way).block_bits
+        resident_blocks = module.resident_blocks(threads)
 
         def bind(packer: FramePacker, geometry: Geometry) -> tuple[Launch, int, int, int]:
-            blocks, segments, first_bit, lane_bits = shares.share(geometry, way, threads)
-            launch = self._bind(module, packer, range(len(packer.slots)), blocks, 1 << bits)
+            blocks, segments, first_bit, lane_bits = shares.share(job, geometry, way, resident_blocks)
+            launch = self._bind(module, packer, range(len(packer.slots)), blocks, threads)
             return launch, segments, first_bit, lane_bits
 
         return bind
