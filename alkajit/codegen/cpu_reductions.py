@@ -88,9 +88,9 @@ def merge_kernel(signature: Signature, channels: Channels) -> FunctionWriter:
     reduction = ReductionWriter(writer, frame, signature, channels, 0)
     with writer.loop(start, stop, _ONE) as item:
         merged = reduction.merged(item.index)
-        with writer.loop(_ONE, reduction.work.segments, _ONE, merged.state_in(_ZERO)) as segments:
+        with writer.loop(_ONE, reduction.work.partial_count, _ONE, merged.state_in(_ZERO)) as segments:
             segments.following = reduction.reducer.merge(segments.carried, merged.state_in(segments.index))
-        merged.deliver(segments.carried)
+        merged.deliver(_ZERO, segments.carried)
     return writer
 
 

@@ -67,7 +67,8 @@ class Way(Enum):
     ALONG = "a vector, or the points that a thread takes at once, lie in one lane"
     ACROSS = "they lie in neighbouring lanes"
     ALONE = "as ACROSS, where each lane is one point"
-    ONE_PASS = "as ALONG, with a block for each tile and no loop, so that nothing is kept in registers"
+    ONE_PASS = "as ALONG, without a loop: a block takes one tile"
+    WHOLE = "as ONE_PASS, where there is one lane"
     BY_OUTPUTS = "a warp's points lie in one lane, and each of its threads keeps the state of other outputs"
     MERGE = "it merges the states of segments"
 
@@ -82,6 +83,7 @@ class Work(NamedTuple, Generic[T]):
     """The sizes of a reduction, and how it is shared out."""
 
     partials: T  # the address of the states to merge
+    partial_count: T  # of those, for each lane
     states: T  # the address at which to store states, or 0 to store the results
     lanes: T
     length: T  # of a lane

@@ -21,15 +21,15 @@ COPY_ENTRY = "alkajit_copy"
 LARGEST_INLINE_FRAME = 4096
 
 _BYTES_IN_FLIGHT = 64  # per thread, to cover the latency of the fastest memory
-_LIGHT_THREAD_COST = 400  # past it, arithmetic covers that latency, and more code only compiles slower
-_MOST_POINTS_PER_THREAD = 4
+LIGHT_THREAD_COST = 400  # past it, arithmetic covers that latency, and more code only compiles slower
+MOST_POINTS_PER_THREAD = 4
 GLOBAL = Type("ptr addrspace(1)")
 
 
-def points_per_thread(program: Program, loaded_bytes: int, most: int = _MOST_POINTS_PER_THREAD) -> int:
+def points_per_thread(program: Program, loaded_bytes: int, most: int = MOST_POINTS_PER_THREAD) -> int:
     """A light kernel waits on memory, and needs several points to have enough loads in flight."""
     by_memory, cost = _BYTES_IN_FLIGHT // max(loaded_bytes, 1), program.cost + len(program.outputs)
-    return max(1, min(by_memory, _LIGHT_THREAD_COST // cost, most))
+    return max(1, min(by_memory, LIGHT_THREAD_COST // cost, most))
 
 
 def open_kernel(
@@ -45,7 +45,7 @@ def open_kernel(
 
 
 def allow_early_start(kernel: FunctionWriter) -> None:
-    """From sm_90 on, a graph can start a kernel while the one before runs. It then waits here."""
+    """From sm_90 on, a kernel can be started while the one before runs. It then waits here."""
     instructions = "griddepcontrol.launch_dependents; griddepcontrol.wait;"
     kernel.opening.append(f'call void asm sideeffect "{instructions}", "~{{memory}}"()')
 
@@ -79,19 +79,28 @@ class PointLoader:
 
 
 def map_kernel(program: Program, signature: Signature) -> FunctionWriter:
-    """Launch a thread for every `points_per_thread` points."""
+    """Launch a thread for every `points_per_thread` points, or else for each: a few points end sooner so."""
     writer, frame = open_kernel(ENTRY, signature, program.inputs)
     loader, entries = PointLoader(writer, program, signature.dtype, frame), find_entries(program, signature)
-    points = points_per_thread(program, signature.loaded_bytes)
-    indices = [_thread_index(writer, points)]
-    with writer.only_if(writer.less(indices[0], frame.count)):
-        while len(indices) < points:
-            # A block apart, so that accesses coalesce. Past the end, the thread repeats its last point.
-            following = writer.binary("add", indices[-1], register(writer, "ntid"))
-            inside = writer.less(following, frame.count)
-            indices.append(writer.select(inside, following, indices[-1]))
-        for index, compute in [(index, loader.load(frame.coordinates(index))) for index in indices]:
-            compute(ResultWriter(writer, entries, frame, index, 0, writer.store).store)
+
+    def take(points: int) -> list[Value]:
+        indices = [_thread_index(writer, points)]
+        with writer.only_if(writer.less(indices[0], frame.count)):
+            while len(indices) < points:
+                # A block apart, so that accesses coalesce. Past the end, the thread repeats its last point.
+                following = writer.binary("add", indices[-1], register(writer, "ntid"))
+                inside = writer.less(following, frame.count)
+                indices.append(writer.select(inside, following, indices[-1]))
+            for index, compute in [(index, loader.load(frame.coordinates(index))) for index in indices]:
+                compute(ResultWriter(writer, entries, frame, index, 0, writer.store).store)
+        return []
+
+    if (most := points_per_thread(program, signature.loaded_bytes)) == 1:
+        take(1)
+    else:
+        writer.choose(
+            writer.less(_thread_count(writer), frame.count), lambda are_many: take(most if are_many else 1)
+        )
     return writer
 
 
@@ -105,8 +114,7 @@ def flat_kernel(program: Program, dtype: np.dtype[Any]) -> FunctionWriter:
         writer.cast("addrspacecast", writer.parameter(POINTER, name), GLOBAL) for name in ("%out", "%in")
     )
     count, real = writer.parameter(I64, "%n"), Type.of(dtype)
-    threads = writer.binary("mul", register(writer, "nctaid"), register(writer, "ntid"))
-    with writer.loop(_thread_index(writer), count, threads) as loop:
+    with writer.loop(_thread_index(writer), count, _thread_count(writer)) as loop:
 
         def address(base: Value, row: int) -> Value:
             element = writer.binary("add", writer.binary("mul", count, I64.constant(row)), loop.index)
@@ -154,6 +162,10 @@ def _thread_index(writer: FunctionWriter, points_per_thread: int = 1) -> Value:
     block_points = writer.binary("mul", register(writer, "ntid"), I64.constant(points_per_thread))
     block_start = writer.binary("mul", register(writer, "ctaid"), block_points)
     return writer.binary("add", block_start, register(writer, "tid"))
+
+
+def _thread_count(writer: FunctionWriter) -> Value:
+    return writer.binary("mul", register(writer, "nctaid"), register(writer, "ntid"))
 
 
 def register(writer: FunctionWriter, name: str) -> Value:

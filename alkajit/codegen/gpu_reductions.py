@@ -11,24 +11,32 @@ from typing import NamedTuple
 
 from ..errors import UnsupportedError
 from .frame import WORD, Frame, Signature, Way
-from .gpu_kernels import ENTRY, PointLoader, open_kernel, points_per_thread, register
+from .gpu_kernels import (
+    ENTRY,
+    LIGHT_THREAD_COST,
+    MOST_POINTS_PER_THREAD,
+    PointLoader,
+    open_kernel,
+    points_per_thread,
+    register,
+)
 from .gpu_threads import WARP, WARP_BITS, Board, Dealer, Threads, pairwise
 from .reducers import Fields
 from .reducing import Job, ReductionWriter, States
 from .writer import I64, FunctionWriter, Value
 
-_BLOCK_BITS = 8
-_ONE_PASS_BLOCK_BITS = 7
-_ONE_PASS_POINTS = 4
-_MERGE_BLOCK_BITS = 9  # one block may have to merge the states of all the others
-_STATES_MERGED_AT_ONCE = 8
-_BYTES_IN_FLIGHT = 32  # of each array
-_MOST_ITEMS_AT_ONCE = 16  # more take the registers that the expression needs
+ONE_PASS_WAYS = Way.ONE_PASS, Way.WHOLE
 # Around a loop with more work, LLVM and the assembler fill the registers with what they move out of it.
 MOST_COST_OF_LIGHT_POINT = 40
-# That leaves room for two blocks, or for one that merges.
-_MOST_REGISTERS = 128
-_MOST_COST_IN_FEW_REGISTERS = 4096
+
+_BY_LANES = Way.ACROSS, Way.ALONE  # a thread has whole lanes
+_BLOCK_BITS = 8
+_SMALL_BLOCK_BITS = 7  # more of these fit at once, which threads need that soon end or wait on memory
+_STATES_MERGED_AT_ONCE = 4
+_BYTES_IN_FLIGHT = 32  # of each array
+_MOST_ITEMS_AT_ONCE = 16  # more take the registers that the expression needs
+# Where a costly expression needs a loop, this leaves room for two blocks, unless it is very long.
+_MOST_REGISTERS, _MOST_COST_IN_FEW_REGISTERS = 128, 4096
 _MOST_STATE_BYTES = 2**18  # in a thread, half of what CUDA allows
 _ZERO, _ONE = I64.constant(0), I64.constant(1)
 
@@ -43,42 +51,48 @@ class Tile(NamedTuple):
 
 def tile(job: Job, way: Way) -> Tile:
     if way is Way.MERGE:
-        return Tile(_MERGE_BLOCK_BITS, 1, _STATES_MERGED_AT_ONCE)
-    most = _ONE_PASS_POINTS if way is Way.ONE_PASS else _BYTES_IN_FLIGHT // job.dtype.itemsize
-    most = 1 if way is Way.BY_OUTPUTS else min(most, _MOST_ITEMS_AT_ONCE // len(job.program.outputs))
-    points = points_per_thread(job.program, job.loaded_bytes, most)
-    if way in (Way.ACROSS, Way.ALONE):
-        return Tile(_BLOCK_BITS, points, 1)
-    return Tile(_ONE_PASS_BLOCK_BITS if way is Way.ONE_PASS else _BLOCK_BITS, 1, points)
+        return Tile(_BLOCK_BITS, 1, _STATES_MERGED_AT_ONCE)
+    if way is Way.BY_OUTPUTS:
+        return Tile(_BLOCK_BITS, 1, 1)
+    program, is_one_pass = job.program, way in ONE_PASS_WAYS
+    most = MOST_POINTS_PER_THREAD if is_one_pass else _BYTES_IN_FLIGHT // job.dtype.itemsize
+    points = points_per_thread(
+        program, job.loaded_bytes, min(most, _MOST_ITEMS_AT_ONCE // len(program.outputs))
+    )
+    if way in _BY_LANES:
+        return Tile(_SMALL_BLOCK_BITS, points, 1)
+    return Tile(
+        _SMALL_BLOCK_BITS if is_one_pass and program.cost <= LIGHT_THREAD_COST else _BLOCK_BITS, 1, points
+    )
 
 
 def reduce_kernel(job: Job, signature: Signature) -> FunctionWriter:
     assert signature.reduction
-    way = signature.reduction.way
-    has_loop = way not in (Way.ONE_PASS, Way.ALONE)
-    is_capped = has_loop and MOST_COST_OF_LIGHT_POINT < job.program.cost <= _MOST_COST_IN_FEW_REGISTERS
+    without_loop = dict.fromkeys(ONE_PASS_WAYS, _Kernel.in_one_pass) | {Way.ALONE: _Kernel.alone}
+    write = without_loop.get(signature.reduction.way)
+    is_capped = not write and MOST_COST_OF_LIGHT_POINT < job.program.cost <= _MOST_COST_IN_FEW_REGISTERS
     writer, frame = open_kernel(ENTRY, signature, job.program.inputs, _MOST_REGISTERS if is_capped else None)
-    kernel = _Kernel(writer, frame, job, signature)
-    {Way.ONE_PASS: kernel.in_one_pass, Way.ALONE: kernel.alone}.get(way, kernel.in_a_loop)()
+    (write or _Kernel.in_a_loop)(_Kernel(writer, frame, job, signature))
     return writer
 
 
 def merge_kernel(job: Job, signature: Signature) -> FunctionWriter:
-    """It treats the items of `ReductionWriter.merged` as lanes, and their segments as points."""
-    writer, frame = open_kernel(ENTRY, signature, (), _MOST_REGISTERS)
+    """It treats the items of `ReductionWriter.merged` as lanes, and their partial states as points."""
+    writer, frame = open_kernel(ENTRY, signature, ())
     reduction = ReductionWriter(writer, frame, signature, job.channels, 0)
-    reducer, threads = reduction.reducer, Threads(writer, reduction, _MERGE_BLOCK_BITS)
-    merged = reduction.merged(*threads.lanes(register(writer, "ctaid"), threads.lane_in_block))
-    stop = writer.select(merged.is_item, reduction.work.segments, _ZERO)
-    step = writer.binary("mul", threads.per_lane, I64.constant(_STATES_MERGED_AT_ONCE))
-    with writer.loop(threads.rank, stop, step, reducer.empty()) as tiles:
+    reducer, threads = reduction.reducer, Threads(writer, reduction, _BLOCK_BITS)
+    segment, group = threads.segment_and_group()
+    merged = reduction.merged(*threads.lanes(group, threads.lane_in_block))
+    start, step = threads.start_and_step(segment, _STATES_MERGED_AT_ONCE)
+    stop = writer.select(merged.is_item, reduction.work.partial_count, _ZERO)
+    with writer.loop(start, stop, step, reducer.empty()) as tiles:
         places = _places(writer, tiles.index, threads.offsets(_STATES_MERGED_AT_ONCE), stop)
         loaded = [(merged.state_in(place), inside) for place, inside in places]
         states = [reducer.choose(inside, one, reducer.empty()) if inside else one for one, inside in loaded]
         tiles.following = reducer.merge(tiles.carried, pairwise(reducer.merge, states))
     state = threads.merge(tiles.carried)
     with writer.only_if(writer.binary("and", merged.is_item, writer.less(threads.rank, _ONE))):
-        merged.deliver(state)
+        merged.deliver(segment, state)
     return writer
 
 
@@ -100,17 +114,22 @@ class _Kernel:
         self._reducer = reduction.reducer
         self._tile = tile(job, self._way)
         self._loader = PointLoader(writer, job.program, signature.dtype, frame)
-        self._share_lanes = self._way not in (Way.ACROSS, Way.ALONE)
-        self._threads = threads = Threads(writer, reduction, self._tile.block_bits, self._share_lanes)
-        self._segment, self._group = threads.segment_and_group()
+        self._shares_lanes, is_whole = self._way not in _BY_LANES, self._way is Way.WHOLE
+        # What the way itself tells spares each thread some arithmetic.
+        if not self._shares_lanes:
+            reduction.work = reduction.work._replace(segments=_ONE, first_share=_ZERO, second_share=_ZERO)
+        elif is_whole:
+            bits = I64.constant(self._tile.block_bits)
+            reduction.work = reduction.work._replace(lanes=_ONE, first_share=_ZERO, second_share=bits)
+        self._threads = threads = Threads(writer, reduction, self._tile.block_bits)
+        self._segment, self._group = (
+            (register(writer, "ctaid"), _ZERO) if is_whole else threads.segment_and_group()
+        )
         lanes = threads.lanes(self._group, threads.lane_in_block, self._tile.lanes)
         self._are_lanes = [writer.less(lane, reduction.work.lanes) for lane in lanes]
         self._lanes = list(map(writer.select, self._are_lanes, lanes, [_ZERO] * len(lanes)))
         self._lane_coordinates = [frame.coordinates(lane, 0, self._kept_rank) for lane in self._lanes]
-        self._tile_length = writer.binary("mul", threads.per_lane, I64.constant(self._tile.points))
-        self._start = writer.binary(
-            "add", writer.binary("mul", self._segment, self._tile_length), threads.rank
-        )
+        self._start, self._step = threads.start_and_step(self._segment, self._tile.points)
 
     def alone(self) -> None:
         states = self._states(self._reduction.channel_count)
@@ -127,12 +146,9 @@ class _Kernel:
         board = Board(writer, self._reducer, threads, reduction.channel_count)
         places = [writer.binary("add", self._start, offset) for offset in threads.offsets(self._tile.points)]
         are_inside = [writer.less(place, reduction.work.length) for place in places]
+        places = list(map(writer.select, are_inside, places, [_ZERO] * len(places)))
         self._compute(
-            [
-                (writer.select(inside, at, _ZERO), inside)
-                for at, inside in zip(places, are_inside, strict=True)
-            ],
-            lambda channel, _, item: board.post(channel, item),
+            list(zip(places, are_inside, strict=True)), lambda channel, _, item: board.post(channel, item)
         )
         for number in board.each(reduction.wanted_count()):
             item, in_block, is_first = board.joined(reduction.wanted_channel(number))
@@ -141,7 +157,6 @@ class _Kernel:
                 reduction.store_wanted(number, self._segment, lane, self._reducer.state_of(item))
 
     def in_a_loop(self) -> None:
-        """A segment is every so many tiles, so that all are alike."""
         writer, reduction, threads = self._writer, self._reduction, self._threads
         by_outputs, binary = self._way is Way.BY_OUTPUTS, writer.binary
         slots = -(-reduction.channel_count // WARP) if by_outputs else reduction.channel_count
@@ -156,12 +171,12 @@ class _Kernel:
         in_warp = binary("and", threads.index, I64.constant(WARP - 1))
         start = binary("sub", self._start, in_warp) if by_outputs else self._start
         stop = writer.select(self._are_lanes[0], reduction.work.length, _ZERO)
-        with writer.loop(start, stop, binary("mul", threads.segments, self._tile_length)) as tiles:
+        with writer.loop(start, stop, self._step) as tiles:
             offsets = [in_warp] if by_outputs else threads.offsets(self._tile.points)
             take = (lambda channel, _, item: dealer.take(channel, item)) if by_outputs else absorb
             self._compute(_places(writer, tiles.index, offsets, stop), take)
             dealer.flush()
-        for slot in reduction.each(slots) if self._share_lanes else ():
+        for slot in reduction.each(slots) if self._shares_lanes else ():
             states.store(slot, _ZERO, threads.merge(states.load(slot, _ZERO), WARP_BITS * by_outputs))
         if not by_outputs:
             self._deliver(states)

@@ -24,17 +24,15 @@ def pairwise(combine: Callable[[Fields, Fields], Fields], items: list[Fields]) -
 class Threads:
     """Of one block. A run of bits in a thread's index gives its rank in its lane, and the rest its lane."""
 
-    def __init__(
-        self, writer: FunctionWriter, reduction: ReductionWriter, block_bits: int, share_lanes: bool = True
-    ) -> None:
+    def __init__(self, writer: FunctionWriter, reduction: ReductionWriter, block_bits: int) -> None:
         self._writer = writer
         self._reducer = reduction.reducer
-        self.segments = reduction.work.segments if share_lanes else I64.constant(1)
+        self._segments = reduction.work.segments
         self.block_bits = block_bits
-        self._first_bit, self.bits = map(self._narrow, reduction.work[-2:] if share_lanes else (_ZERO, _ZERO))
+        self._first_bit, self.bits = map(self._narrow, reduction.work[-2:])
         self.index = register(writer, "tid")
         self._index, binary = self._narrow(self.index), writer.binary
-        self.per_lane = self._wide(binary("shl", I32.constant(1), self.bits))
+        self._per_lane = self._wide(binary("shl", I32.constant(1), self.bits))
         upper = binary("lshr", self._index, self._first_bit)
         self.rank = self._wide(_low(writer, upper, self.bits))
         above = binary("shl", binary("lshr", upper, self.bits), self._first_bit)
@@ -44,14 +42,14 @@ class Threads:
         """Of the points that a thread takes at once, which lie apart so that accesses coalesce."""
         return [
             _ZERO,
-            *(self._writer.binary("mul", self.per_lane, I64.constant(k)) for k in range(1, points)),
+            *(self._writer.binary("mul", self._per_lane, I64.constant(k)) for k in range(1, points)),
         ]
 
     def segment_and_group(self) -> tuple[Value, Value]:
         """This block's. The blocks of one segment come together, each with another group of lanes."""
         writer, binary, zero = self._writer, self._writer.binary, I32.constant(0)
         block, blocks = (self._narrow(register(writer, name)) for name in ("ctaid", "nctaid"))
-        segments = self._narrow(self.segments)
+        segments = self._narrow(self._segments)
         has_segments = writer.less(I32.constant(1), segments)
 
         def side(has_both: bool) -> list[Value]:
@@ -65,6 +63,12 @@ class Threads:
         has_both = binary("and", has_segments, writer.less(segments, blocks))
         segment, group = map(self._wide, writer.choose(has_both, side))
         return segment, group
+
+    def start_and_step(self, segment: Value, points: int) -> tuple[Value, Value]:
+        """Of this thread in its lane. A segment is every so many tiles, so that all are alike."""
+        binary = self._writer.binary
+        tile = binary("mul", self._per_lane, I64.constant(points))
+        return binary("add", binary("mul", segment, tile), self.rank), binary("mul", self._segments, tile)
 
     def lanes(self, group: Value, in_block: Value, count: int = 1) -> list[Value]:
         """Those of one thread, in the block that has this group of lanes."""
@@ -145,12 +149,12 @@ class Board:
         first = writer.cast("zext", self._in_warp, I64)
         columns = [binary("add", first, I64.constant(part * WARP)) for part in range(self._warps)]
         item = pairwise(join, [self._rows.load(channel, column) for column in columns])
-        with writer.loop(I32.constant(0), self._bits_in_part, I32.constant(1), item) as bits:
-            distance = binary("shl", I32.constant(1), bits.index)
-            bits.following = join(bits.carried, _from_partner(writer, bits.carried, distance))
+        for bit in range(WARP_BITS):  # without a loop, since the block's registers wait for this
+            wider = join(item, _from_partner(writer, item, I32.constant(1 << bit)))
+            item = self._reducer.choose(writer.less(I32.constant(bit), self._bits_in_part), wider, item)
         lane = writer.cast("zext", binary("lshr", self._in_warp, self._bits_in_part), I64)
         is_first = writer.less(_low(writer, self._in_warp, self._bits_in_part), I32.constant(1))
-        return bits.carried, lane, is_first
+        return item, lane, is_first
 
 
 class Dealer:

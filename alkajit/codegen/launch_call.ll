@@ -1,15 +1,21 @@
-; A built-in function for Python that packs a map kernel's frame and launches it on a GPU. The same steps in
+; A built-in function for Python that packs a kernel's frame and launches it on a GPU. The same steps in
 ; Python take longer than the launch does.
 ;
 ; Its arguments are a list of words and a stream's handle; any more are ignored. It returns None.
 
 ; the driver's functions to get, push and pop the current context and to launch; the context and the kernel;
 ; the numbers of blocks, of threads in each, of words in the frame and of slots; the function that raises
-; for a driver's status; None; and then the slots and the frame, whose first words the slots replace
-%Recipe = type { ptr, ptr, ptr, ptr, ptr, ptr, i64, i64, i64, i64, ptr, ptr, [0 x %Slot] }
+; for a driver's status; None; 1 if the kernel may start early; and then the slots and the frame, whose first
+; words the slots replace
+%Recipe = type { ptr, ptr, ptr, ptr, ptr, ptr, i64, i64, i64, i64, ptr, ptr, i64, [0 x %Slot] }
 ; the number of the word, and 0 for an address, 1 for a float64 or 2 for a float32
 %Slot = type { i64, i64 }
 
+; CUlaunchConfig: the grid, the block, shared memory, the stream, the attributes and their number
+%Config = type { [3 x i32], [3 x i32], i32, ptr, ptr, i32 }
+
+; CUlaunchAttribute: programmatic stream serialization is allowed
+@early_start = private constant { i64, i32, [15 x i32] } { i64 6, i32 1, [15 x i32] zeroinitializer }
 @one_integer = private constant [2 x i8] c"i\00"
 
 declare ptr @PyBytes_AsString(ptr)
@@ -28,6 +34,7 @@ define ptr @call(ptr %self, ptr %arguments, i64 %given) nounwind {
 entry:
   %current_slot = alloca ptr
   %parameters = alloca ptr
+  %config = alloca %Config
   %address = call ptr @PyBytes_AsString(ptr %self)
   %recipe = load %Recipe, ptr %address, align 1
   %get_context = extractvalue %Recipe %recipe, 0
@@ -42,9 +49,10 @@ entry:
   %slots = extractvalue %Recipe %recipe, 9
   %raise = extractvalue %Recipe %recipe, 10
   %none = extractvalue %Recipe %recipe, 11
+  %wide_attributes = extractvalue %Recipe %recipe, 12
   %frame = alloca i64, i64 %frame_words
   %frame_bytes = shl i64 %frame_words, 3
-  %template = getelementptr %Recipe, ptr %address, i64 0, i32 12, i64 %slots
+  %template = getelementptr %Recipe, ptr %address, i64 0, i32 13, i64 %slots
   call void @llvm.memcpy.p0.p0.i64(ptr %frame, ptr %template, i64 %frame_bytes, i1 false)
   %words = load ptr, ptr %arguments
   %stream_argument = getelementptr ptr, ptr %arguments, i64 1
@@ -54,7 +62,7 @@ entry:
 
 fetch:
   %number = phi i64 [0, %entry], [%following, %next]
-  %slot_address = getelementptr %Recipe, ptr %address, i64 0, i32 12, i64 %number
+  %slot_address = getelementptr %Recipe, ptr %address, i64 0, i32 13, i64 %number
   %slot = load %Slot, ptr %slot_address, align 1
   %source = extractvalue %Slot %slot, 0
   %kind = extractvalue %Slot %slot, 1
@@ -105,8 +113,14 @@ launch:
   store ptr %frame, ptr %parameters
   %blocks = trunc i64 %wide_blocks to i32
   %threads = trunc i64 %wide_threads to i32
-  %launch_status = call i32 %launch_kernel(ptr %kernel, i32 %blocks, i32 1, i32 1, i32 %threads, i32 1, i32 1,
-                                           i32 0, ptr %stream, ptr %parameters, ptr null)
+  %attributes = trunc i64 %wide_attributes to i32
+  %with_grid = insertvalue %Config { [3 x i32] [i32 1, i32 1, i32 1], [3 x i32] [i32 1, i32 1, i32 1], i32 0,
+                                     ptr null, ptr @early_start, i32 0 }, i32 %blocks, 0, 0
+  %with_block = insertvalue %Config %with_grid, i32 %threads, 1, 0
+  %with_stream = insertvalue %Config %with_block, ptr %stream, 3
+  %whole = insertvalue %Config %with_stream, i32 %attributes, 5
+  store %Config %whole, ptr %config
+  %launch_status = call i32 %launch_kernel(ptr %config, ptr %kernel, ptr %parameters, ptr null)
   br i1 %is_current, label %leave, label %pop
 pop:
   call i32 %pop_context(ptr %current_slot)

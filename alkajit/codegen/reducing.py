@@ -194,7 +194,7 @@ class ReductionWriter:
         return Merged(
             is_item,
             lambda segment: partials.load(self._in_segment(segment, channel), lane),
-            functools.partial(self.store_wanted, number, I64.constant(0), lane),
+            lambda segment, state: self.store_wanted(number, segment, lane, state),
         )
 
     def look_up(self, numbers: tuple[int, ...], index: Value) -> Value:
@@ -255,4 +255,4 @@ class ReductionWriter:
 class Merged(NamedTuple):
     is_item: Value
     state_in: Callable[[Value], Fields]  # a segment
-    deliver: Callable[[Fields], None]
+    deliver: Callable[[Value, Fields], None]  # for a segment of the merging kernel's own

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..codegen.frame import WORD, FramePacker, ReductionType, Signature, Way, Work
+from ..codegen.frame import WORD, FramePacker, ReductionType, Signature, Way
 from ..codegen.reducing import Channels, Job, reduced_dtype
 from .cache.programs import Keyed
 from .lanes import Lanes, Reduction
@@ -87,29 +87,43 @@ class Reducing:
             results = [0] * count if gives_states else words[first_result : first_result + count]
             states = words[first_result] if gives_states else 0
             if not merge:
-                kernel([*read, *results, 0, states, *sizes], stream, repeats)
+                kernel([*read, *results, 0, 0, states, *sizes], stream, repeats)
                 return
             _owner, partials = target.scratch(scratch_bytes, stream)
-            kernel([*read, *results, 0, partials, *sizes], stream, repeats)
+            kernel([*read, *results, 0, 0, partials, *sizes], stream, repeats)
             merge(results, partials, states, stream)
 
         return launch
 
-    def merger(self, target: Target, lanes: int, segments: int, gives_states: bool) -> Merge:
-        """For so many of the batch's lanes."""
-        signature = Signature(
-            self._dtype, 1, (), self._results, ReductionType(self._reduction.name, Way.MERGE, 1)
-        )
-        items = lanes * len(self._channels.outputs if gives_states else self._channels.of_entries)
-        geometry = Geometry(items, segments, lanes, segments, lanes > 1)
-        kernel, _, *shares = self._kernel(target, signature)(
-            FramePacker(signature, [items], [], []), geometry
+    def merger(self, target: Target, lanes: int, count: int, gives_states: bool) -> Merge:
+        """For so many of the batch's lanes, each with `count` states. Very many are merged in steps."""
+        kernel, segments = self._merge_step(target, lanes, count, True)
+        if segments == 1:
+            return kernel if gives_states else self._merge_step(target, lanes, count, False)[0]
+        rest, nbytes = (
+            self.merger(target, lanes, segments, gives_states),
+            segments * self.states(lanes).nbytes,
         )
 
         def merge(results: Sequence[int], partials: int, states: int, stream: int) -> None:
-            kernel([*results, *Work(partials, states, lanes, self._lanes.length, segments, *shares)], stream)
+            _owner, fewer = target.scratch(nbytes, stream)
+            kernel(results, partials, fewer, stream)
+            rest(results, fewer, states, stream)
 
         return merge
+
+    def _merge_step(self, target: Target, lanes: int, count: int, gives_states: bool) -> tuple[Merge, int]:
+        """With the number of states that it leaves for each lane."""
+        kind = ReductionType(self._reduction.name, Way.MERGE, 1)
+        signature = Signature(self._dtype, 1, (), self._results, kind)
+        items = lanes * len(self._channels.outputs if gives_states else self._channels.of_entries)
+        geometry = Geometry(items, count, lanes, count, lanes > 1, may_be_cut=gives_states)
+        kernel, *shares = self._kernel(target, signature)(FramePacker(signature, [items], [], []), geometry)
+
+        def merge(results: Sequence[int], partials: int, states: int, stream: int) -> None:
+            kernel([*results, partials, count, states, lanes, self._lanes.length, *shares], stream)
+
+        return merge, shares[0]
 
     def _kernel(self, target: Target, signature: Signature) -> Any:
         make = functools.partial(target.compile_reduction, self._job, self._keyed.digest, signature)

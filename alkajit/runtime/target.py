@@ -30,6 +30,7 @@ class Geometry(NamedTuple):
     lane_run: int  # the extent of the last kept axis
     point_run: int  # and of the last reduced one
     is_strided: bool  # whether neighbouring lanes lie closer in memory than a lane's points do
+    may_be_cut: bool = True  # into segments
 
 
 # Its launch takes a word for each slot, and comes with the last three words of `Work`.

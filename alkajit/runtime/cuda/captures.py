@@ -43,9 +43,9 @@ def recorder() -> Any:
 def library_streams(ordinal: int) -> list[int]:
     """This thread's current ones: other libraries capture those. Finalisers call this."""
     found = []
-    with contextlib.suppress(AttributeError):  # a library is absent, or still being imported
+    with contextlib.suppress(Exception):  # a library is absent, still being imported, or without this GPU
         found.append(sys.modules.get("cupy").cuda.get_current_stream(ordinal).ptr)  # type: ignore[union-attr]
-    with contextlib.suppress(AttributeError):
+    with contextlib.suppress(Exception):
         cuda = sys.modules.get("torch").cuda  # type: ignore[union-attr]
         found += [cuda.current_stream(ordinal).cuda_stream] if cuda.is_initialized() else []
     return list(filter(None, found))

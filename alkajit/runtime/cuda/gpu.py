@@ -1,7 +1,7 @@
 """One GPU: its primary context, its pool of memory, and its copy engines. Streams are given by handle."""
 
 import contextlib
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,6 +15,8 @@ from .streams import Event, order
 
 # The share of the GPU's memory that the pool keeps for reuse when arrays are dropped.
 _KEPT_SHARE = 0.25
+# The driver takes longer to allocate and free than to launch, so a few small blocks are not given back.
+_MOST_SPARE_BLOCKS, _LARGEST_SPARE_BLOCK = 8, 2**22
 _MOST_COMPANIONS = 32  # further streams share them, which orders their work more than it needs
 _MOST_STREAMS_KNOWN = 1024
 _EARLY_START_CAPABILITY, _EARLY_START_DRIVER = 90, 12030
@@ -34,6 +36,7 @@ class Gpu:
         self._spare_streams: deque[int] = deque()  # the longest unassigned first
         self._handovers: set[int] = set()  # that no thread is using
         self._lasting = {LEGACY}  # the streams on which memory may be freed at any time
+        self._spare_blocks: OrderedDict[tuple[int, int], int] = OrderedDict()  # by stream and size
         self._postponed: deque[tuple[int, int, bool]] = deque()  # the arguments of `free`
         self.starts_kernels_early = (
             self.info.capability >= _EARLY_START_CAPABILITY
@@ -92,7 +95,9 @@ class Gpu:
         if captures.here.plan or captures.recorder():
             ready_on, stream = self.aside, LEGACY
         if not nbytes:
-            return Block(self, 0, ready_on, stream)
+            return Block(self, 0, 0, ready_on, stream)
+        if ready_on != self.aside and (spare := self._spare_blocks.pop((stream, nbytes), None)):
+            return Block(self, spare, nbytes, ready_on, stream)
         with self.despite_captures():
             result = (
                 cu.cuMemAllocFromPoolAsync(nbytes, self._pool.handle, ready_on)
@@ -101,12 +106,23 @@ class Gpu:
             )
             if result[0] == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
                 raise self.out_of_memory(nbytes)
-            block = Block(self, int(check(f"allocating on GPU {self.ordinal}", result)), ready_on, stream)
+            address = int(check(f"allocating on GPU {self.ordinal}", result))
+            block = Block(self, address, nbytes, ready_on, stream)
             if ready_on == self.aside:
                 self.wait(ready_on)
         if plan := captures.here.plan:
             plan.scratch.append(block)
         return block
+
+    def reuse(self, address: int, nbytes: int, stream: int) -> None:
+        """Keep it for the stream's next block of this size, or else free it."""
+        spares, may_stay = self._spare_blocks, nbytes <= _LARGEST_SPARE_BLOCK and stream in self._lasting
+        if not may_stay or spares.setdefault((stream, nbytes), address) != address:
+            self.free(address, stream, False)
+        elif len(spares) > _MOST_SPARE_BLOCKS:
+            with contextlib.suppress(KeyError):  # other threads have taken them all
+                (stream, _), address = spares.popitem(last=False)
+                self.free(address, stream, False)
 
     def free(self, address: int, stream: int, after_all_streams: bool) -> None:
         """Nothing waits for it. It is put off where it would spoil a capture."""
@@ -266,10 +282,11 @@ class _Relaxed:
 class Block:
     """Memory of the pool. Dropping it frees that, after the work on `stream`."""
 
-    __slots__ = ("_gpu", "_ready_on", "address", "is_shared", "stream")
+    __slots__ = ("_gpu", "_nbytes", "_ready_on", "address", "is_shared", "stream")
 
-    def __init__(self, gpu: Gpu, address: int, ready_on: int, stream: int) -> None:
+    def __init__(self, gpu: Gpu, address: int, nbytes: int, ready_on: int, stream: int) -> None:
         self._gpu = gpu
+        self._nbytes = nbytes
         self._ready_on = ready_on
         self.address = address
         self.stream = stream
@@ -284,7 +301,10 @@ class Block:
     def __del__(self, is_over: Any = driver.process.is_over) -> None:
         if self.address and not is_over():
             with contextlib.suppress(AlkajitError):  # a leak does less harm than a race
-                self._gpu.free(self.address, self.stream, self.is_shared)
+                if self.is_shared:
+                    self._gpu.free(self.address, self.stream, True)
+                else:
+                    self._gpu.reuse(self.address, self._nbytes, self.stream)
 
 
 def open_gpu(ordinal: int) -> Gpu:

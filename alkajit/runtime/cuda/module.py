@@ -37,6 +37,8 @@ _unused: dict[Gpu, list[Any]] = defaultdict(list)
 class Module:
     """`image` is machine code, or PTX that ends in a zero byte."""
 
+    follows_ours = False  # always, so that it may start while that kernel still runs
+
     def __init__(self, gpu: Gpu, image: bytes, entry: str) -> None:
         self.gpu = gpu
         cu, log = gpu.api, _Log(gpu)
@@ -59,7 +61,7 @@ class Module:
             *_native_functions(),
             *(int(self.gpu.context), int(self.function)),
             *(_capped(blocks), threads, len(frame) // WORD, len(sources)),
-            *(id(_raise_launch_error), id(None)),
+            *(id(_raise_launch_error), id(None), int(self.follows_ours and self.gpu.starts_kernels_early)),
         ]
         for source, code in zip(sources, packer.slots, strict=True):
             recipe += source, _SLOT_KINDS.index(code)
@@ -114,7 +116,7 @@ def _capped(blocks: int) -> int:
 
 @functools.cache
 def _native_functions() -> list[int]:
-    names = b"cuCtxGetCurrent", b"cuCtxPushCurrent", b"cuCtxPopCurrent", b"cuLaunchKernel"
+    names = b"cuCtxGetCurrent", b"cuCtxPushCurrent", b"cuCtxPopCurrent", b"cuLaunchKernelEx"
     as_of_cuda_12 = 12000
     return [
         int(check("finding the driver's code", api().cuGetProcAddress(name, as_of_cuda_12, 0)[:2]))

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from ...codegen.frame import WORD, Way
-from ...codegen.gpu_reductions import MOST_COST_OF_LIGHT_POINT, Tile, tile
+from ...codegen.gpu_reductions import MOST_COST_OF_LIGHT_POINT, ONE_PASS_WAYS, Tile, tile
 from ...codegen.gpu_threads import WARP_BITS
 from ...codegen.reducing import Job
 from ..target import Geometry
@@ -17,12 +17,13 @@ _SHORTEST_LANE_BY_OUTPUTS = 64
 _SHORTEST_LANE_ALONG = 4  # in adjacent memory, where a thread with several lanes would overrun the cache
 _SHORTEST_STRIDED_LANE_ALONG = 32
 _SECTOR_BITS = 2  # so many neighbours fill the least that memory gives
-_POINTS_PER_HEAVY_THREAD = 8  # so that few are idle in the last pass
+_FEWEST_POINTS = 8  # of a thread with a loop, so that they repay finding its lane
 _MOST_IDLE_SHARE = 1 / 8
 _ENOUGH_WAVES = 8  # of blocks: the last, which leaves the GPU partly idle, then matters little
 _FULL_ENOUGH = 0.95
 _SEGMENT_COST = 4096  # a thread's share must repay the merging
 _MOST_PASSES_FOR_ONE_KERNEL = 8
+_MOST_PASSES_FOR_ONE_MERGE = 2
 
 
 class Shares(NamedTuple):
@@ -36,7 +37,7 @@ def choose_way(job: Job, geometry: Geometry) -> Way:
     if geometry.length == 1 < geometry.lanes:
         return Way.ALONE
     if _suits_one_pass(job, geometry):
-        return Way.ONE_PASS
+        return Way.WHOLE if geometry.lanes == 1 else Way.ONE_PASS
     is_wide = geometry.is_strided and geometry.lane_run >> WARP_BITS
     most = _MOST_STATES_FOR_COALESCING if is_wide else _MOST_STATES_PER_THREAD
     if len(job.channels.outputs) > most and geometry.length >= _SHORTEST_LANE_BY_OUTPUTS:
@@ -48,19 +49,25 @@ def choose_way(job: Job, geometry: Geometry) -> Way:
 def share(job: Job, geometry: Geometry, way: Way, resident_blocks: int) -> Shares:
     """`resident_blocks` run at once on the whole GPU."""
     shape = tile(job, way)
-    if way is Way.ONE_PASS:
+    if way in ONE_PASS_WAYS:
         shares = _in_one_pass(geometry, shape)
         assert shares
         return shares
     bits = _bits_of_lane(geometry, way, shape, resident_blocks)
     groups, passes = _groups_and_passes(geometry, shape, bits)
-    fewest_passes = min(
-        math.ceil(_SEGMENT_COST / shape.points / (job.program.cost + 1)), _MOST_PASSES_FOR_ONE_KERNEL
-    )
-    most = passes // fewest_passes if way in (Way.ALONG, Way.BY_OUTPUTS) else 1
+    most = _most_segments(job, way, shape, passes) if geometry.may_be_cut else 1
     segments = max(min(_segments_to_fill(groups, resident_blocks), most), 1)
     is_strided = geometry.is_strided and way is not Way.BY_OUTPUTS
     return Shares(groups * segments, segments, shape.block_bits - bits if is_strided else 0, bits)
+
+
+def _most_segments(job: Job, way: Way, shape: Tile, passes: int) -> int:
+    if way is Way.MERGE:
+        return passes if passes > _MOST_PASSES_FOR_ONE_MERGE else 1
+    fewest_passes = math.ceil(_SEGMENT_COST / shape.points / (job.program.cost + 1))
+    return (
+        passes // min(fewest_passes, _MOST_PASSES_FOR_ONE_KERNEL) if way in (Way.ALONG, Way.BY_OUTPUTS) else 1
+    )
 
 
 def _suits_one_pass(job: Job, geometry: Geometry) -> bool:
@@ -100,8 +107,7 @@ def _bits_of_lane(geometry: Geometry, way: Way, shape: Tile, resident_blocks: in
         bits, most = block_bits - lane_bits, block_bits - min(lane_bits, WARP_BITS)
     else:
         # With about as many threads as points for each, loads coalesce and merging takes little.
-        points = shape.points if shape.points > 1 else _POINTS_PER_HEAVY_THREAD
-        bits, most = min(_log2(length) // 2, _log2(length // points), WARP_BITS), block_bits
+        bits, most = min(_log2(length) // 2, _log2(length // _FEWEST_POINTS), WARP_BITS), block_bits
         bits = WARP_BITS if way is Way.BY_OUTPUTS else bits
     enough = _ENOUGH_WAVES * resident_blocks << block_bits
     while bits < most and lanes << bits < enough and shape.points << bits < length:

@@ -14,6 +14,7 @@ from . import shares
 from .gpu import Gpu
 from .module import BLOCK, Module, Step, load_module
 
+_THREADS_FOR_SINGLE_POINTS = 512  # in a multiprocessor, which runs so many at once
 _OPERATIONS_PER_SECOND = 4e12  # roughly, between a desktop card in float64 and a server's
 
 
@@ -28,7 +29,14 @@ class GpuTarget:
         text = functools.partial(gpu_kernels.map_kernel, keyed.program, signature)
         module = load_module(self.gpu, ("map", keyed.digest, signature), text, gpu_kernels.ENTRY)
         points = BLOCK * gpu_kernels.points_per_thread(keyed.program, signature.loaded_bytes)
-        return lambda packer, sources, count: self._bind(module, packer, sources, -(-count // points), BLOCK)
+        few = _THREADS_FOR_SINGLE_POINTS * self.gpu.info.multiprocessors
+
+        def bind(packer: FramePacker, sources: Sequence[int], count: int) -> Launch:
+            return self._bind(
+                module, packer, sources, -(-count // (BLOCK if count <= few else points)), BLOCK
+            )
+
+        return bind
 
     def way(self, job: Job, geometry: Geometry) -> tuple[Way, bool]:
         return shares.choose_way(job, geometry), False
@@ -39,6 +47,7 @@ class GpuTarget:
         kernel = gpu_reductions.merge_kernel if way is Way.MERGE else gpu_reductions.reduce_kernel
         key = "reduce", job.channels if way is Way.MERGE else digest, signature
         module = load_module(self.gpu, key, functools.partial(kernel, job, signature), gpu_kernels.ENTRY)
+        module.follows_ours = way is Way.MERGE
         threads = 1 << gpu_reductions.tile(job, way).block_bits
         resident_blocks = module.resident_blocks(threads)
 
