@@ -96,9 +96,8 @@ def merge_kernel(job: Job, signature: Signature) -> FunctionWriter:
     return writer
 
 
-_Places = Sequence[
-    tuple[Value, Value | None]
-]  # in a lane, each with whether it counts unless that is certain
+# In a lane, each with whether it counts, unless that is certain.
+_Places = Sequence[tuple[Value, Value | None]]
 _Take = Callable[[int, int, Fields], object]  # gets a channel, which of the thread's lanes, and an item
 
 
