@@ -56,7 +56,7 @@ def capture(
             recorder.start(libraries)
             yield Graph(contents)
     finally:
-        del captures.recorders[thread]
+        captures.recorders.pop(thread, None)
         contents.stream = None
         recorder.stop()
     contents.replay = recorder.replay()

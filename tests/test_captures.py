@@ -445,10 +445,16 @@ def test_their_graph_keeps_our_scratch_memory_in_every_mode(foreign, mode, whose
 
 
 def test_their_graph_keeps_our_device_arrays(foreign):
-    theirs, (a, b) = put(foreign.library, C), puts("alkajit", A, B)
+    theirs, (a, b) = put(foreign.library, C), puts("alkajit", B, B)
+    f(a, 1.0)  # so that the next call could take a shortcut
     with foreign.capture():
-        ours = f(f(a, 1.0, stream=foreign.stream), 1.0, stream=foreign.stream)
+        ours = f(f(a, 1.0), 1.0, stream=foreign.stream)
         result = f(theirs, b)
+        with pytest.raises(alkajit.CaptureError):
+            a.copy()
+        with pytest.raises(alkajit.CaptureError):
+            a[...] = b
+    write(a, A)
     del a, b
     noise = churn("alkajit", 60)
     for _ in range(2):

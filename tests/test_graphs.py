@@ -257,6 +257,36 @@ def test_a_sum_that_all_points_share_is_taken_at_each_launch(library):
 
 
 @each_target
+def test_a_recorded_result_may_be_the_limit_of_a_sum(library):
+    a, table = puts(library, A, C)
+    with alkajit.capture() as graph:
+        result = less_a_sum(a, table, add.min(a, 2.0))
+    graph.launch()
+    assert_holds(result, A - C[: int(A.min()) + 2].sum())
+
+
+def test_the_numbers_of_a_list_are_recorded_by_value():
+    row, array, results = [0.0, 0.0], np.zeros(2), []
+    with alkajit.capture() as graph:
+        for row[0] in (1.0, 2.0):
+            results.append(add([row, array], 10.0))
+    array[1] = 5
+    graph.launch()
+    assert_array_equal(results, [[[11, 10], [10, 15]], [[12, 10], [10, 15]]])
+
+
+@gpu
+def test_a_tensors_memory_is_kept_after_it_was_given_other_data():
+    a = put("torch-gpu", A)
+    graph, result = record(f, a, 1.0)
+    a.data = put("torch-gpu", B)
+    noise = churn("torch-gpu", 60)
+    graph.launch()
+    assert_holds(result, 2 * A - 1)
+    assert_untouched(noise)
+
+
+@each_target
 def test_a_call_of_hundreds_of_arrays_is_recorded_cloned_and_updated(library):
     symbols = sp.symbols("q:520")  # too many for the parameters of a kernel
     first, second = LONG[: 2 * 520 * 7].reshape(2, 520, 7)

@@ -212,3 +212,14 @@ def test_evicted_gpu_kernels_are_unloaded(monkeypatch):
     monkeypatch.setattr(cu, "cuModuleUnload", lambda handle: loaded.discard(int(handle)) or unload(handle))
     churn(alkajit.to_device([1.0]), 40)
     assert 1 <= len(loaded) <= 8
+
+
+@linux
+def test_a_child_forked_inside_a_capture_runs_its_calls():
+    script = """
+f = alkajit.lambdify(x, 2 * x, device="cpu")
+with alkajit.capture():
+    f(small)
+    in_a_child("f(small).sum()", leave=os._exit)
+"""
+    assert lines_from(script) == ["72.0", "status 0"]

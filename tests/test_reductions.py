@@ -375,6 +375,18 @@ def test_dozens_of_outputs_are_reduced_at_once(library, count, name):
             assert_reduced(got, name, values, axis)
 
 
+@each_route
+@pytest.mark.parametrize(
+    ("count", "name"), [(8, "argmin"), (13, "argmin"), (16, "sum"), (17, "sum"), (25, "max")]
+)
+def test_many_costly_outputs_are_reduced_at_once(library, count, name):
+    exprs = tuple(HEAVY[0].subs(x, x + shift) for shift in range(count))
+    for shape, axis in [((30_011,), 0), ((301, 64), 1)]:
+        values = sample(shape)
+        for shift, got in enumerate(reduce(library, exprs, name, values, 1.0, axis=axis)):
+            assert_reduced(got, name, values + shift, axis)
+
+
 def check_branches_loops_and_tables(library):
     """Each lane's counts differ, and the branch that is not taken would give NaN."""
     expr = [sp.Piecewise((sp.log(x), x > 0), (T[n], True)), sp.Sum(T[k] * x**k, (k, 0, n))]

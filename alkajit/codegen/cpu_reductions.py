@@ -12,7 +12,7 @@ from .reducers import Fields
 from .reducing import Channels, ReductionWriter, States
 from .writer import I64, POINTER, VOID, FunctionWriter, Value
 
-_CACHE_LINE = 64
+CACHE_LINE = 64
 _ZERO, _ONE = I64.constant(0), I64.constant(1)
 
 
@@ -97,7 +97,7 @@ def merge_kernel(signature: Signature, channels: Channels) -> FunctionWriter:
 @contextmanager
 def _heap_memory(writer: FunctionWriter, nbytes: Value) -> Iterator[Value]:
     """The states of thousands of outputs would not fit on a thread's stack."""
-    block = writer.call(POINTER, "malloc", [writer.binary("add", nbytes, I64.constant(_CACHE_LINE))])
+    block = writer.call(POINTER, "malloc", [writer.binary("add", nbytes, I64.constant(CACHE_LINE))])
     below = writer.binary("sub", _ZERO, writer.cast("ptrtoint", block, I64))
-    yield writer.offset(block, writer.binary("and", below, I64.constant(_CACHE_LINE - 1)))
+    yield writer.offset(block, writer.binary("and", below, I64.constant(CACHE_LINE - 1)))
     writer.call(VOID, "free", [block])

@@ -14,6 +14,7 @@ from ..codegen.body import BFLOAT16
 from ..errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
 from ..runtime.cuda.driver import LEGACY
 from ..runtime.cuda.gpu import Gpu
+from ..runtime.cuda.view import GpuView
 from ..runtime.layout import Described, Form, contiguous_strides, host_view
 from ..runtime.values import LOADABLE
 from .library import ALIGNMENT_BITS, Allocator, Array, StreamOrderedLibrary, borrow
@@ -67,7 +68,7 @@ class _Torch(StreamOrderedLibrary):
         ordinal = tensor.get_device()
         return borrow(
             name,
-            tensor,
+            (tensor, tensor.untyped_storage()),  # a graph outlives an assignment to its `data`
             ordinal,
             _current_stream(ordinal) or LEGACY,
             tensor.data_ptr(),
@@ -76,6 +77,9 @@ class _Torch(StreamOrderedLibrary):
             allocator=self,
             is_read_only=is_copy,
         )
+
+    def is_glance_enough(self, value: Any, view: GpuView) -> bool:
+        return isinstance(owner := view.memory.owner, tuple) and owner[0] is value
 
     def from_host(self, array: NDArray[Any]) -> Any:
         return torch.from_numpy(array)

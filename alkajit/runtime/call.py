@@ -37,7 +37,7 @@ class Call:
     ) -> None:
         # That of the first device array, unless one is named.
         self.stream: int | None = None if stream is None else read_stream("stream", stream)
-        self._named_stream = self.stream
+        self.named_stream = self.stream
         self.places: dict[Gpu, str] = {}  # the name of the first array on each
         self.host_arrays: list[str] = []  # by name
         self.library = PROTOCOLS  # of the results
@@ -117,7 +117,7 @@ class Call:
     def _note_on_host(self, name: str, array: NDArray[Any]) -> None:
         """A stream may still be copying to or from pinned memory, and from no other kind."""
         self.host_arrays.append(name)
-        if (stream := self._named_stream) and device_count() and not captures.recorder():
+        if (stream := self.named_stream) and device_count() and not captures.recorder():
             gpu = open_gpu(0)
             if gpu.can_reach(address_of(array)) and not gpu.is_captured(stream):
                 gpu.wait(stream)

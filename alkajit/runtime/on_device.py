@@ -29,7 +29,9 @@ def run(call: Call, gpu: Gpu, batch: Batch, batch_of: Callable[[Sequence[Any]], 
     assert stream
     gpu.check_stream(stream)
     homes = (array.memory.home for array in (*values, *(call.outs or ())) if type(array) is GpuView)
-    if captured := next(filter(gpu.is_captured, dict.fromkeys([stream, *homes])), None):
+    has_current = isinstance(call.library, StreamOrderedLibrary) and call.library is not own.LIBRARY
+    current = () if has_current or call.named_stream else captures.library_streams(gpu.ordinal)
+    if captured := next(filter(gpu.is_captured, dict.fromkeys([stream, *homes, *current])), None):
         planned, results = plan(call, gpu, batch, captured)
         join_capture(planned, captured)
         return results
@@ -96,9 +98,10 @@ def shortcut(batch: Batch, gpu: Gpu, library: StreamOrderedLibrary, nbytes: int)
     def shortcut(
         given: Sequence[Any], outs: list[Any] | None, words: list[Any], named: Any
     ) -> list[Any] | None:
-        if process.is_forked or (
-            named is not None and library is own.LIBRARY
-        ):  # its memory has its own rules
+        if process.is_forked:
+            return None
+        # Our own memory has its own rules for streams, and no current one that a capture would show in.
+        if library is own.LIBRARY and (named is not None or gpu.is_captured_here()):
             return None
         if outs is not None and not batch.overlaps.is_clear(words):
             return None

@@ -16,7 +16,7 @@ from .operands import View
 from .target import Geometry, Launch, Target, Words
 from .variant import Variant
 
-_CACHE_LINE = 128  # all longer strides are alike
+_FAR_STRIDE = 128  # all longer strides are alike
 
 # Takes the addresses of the results, of the states to merge and of those to store (or 0), and the stream.
 Merge = Callable[[Sequence[int], int, int, int], None]
@@ -149,4 +149,4 @@ class Reducing:
 
 def _spread(layout: Layout) -> int:
     """The new bytes that one step along the last axis brings in."""
-    return sum(min(abs(strides[-1]), _CACHE_LINE) for strides in layout.strides)
+    return sum(min(abs(strides[-1]), _FAR_STRIDE) for strides in layout.strides)

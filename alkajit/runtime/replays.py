@@ -39,7 +39,13 @@ class Recorded(NamedTuple):
         call: Call,
         batch: Batch,
     ) -> "Recorded":
-        batch.repeats(list(map(word_for, call.values)))  # for its errors, which a launch would raise too late
+        # For its errors, which a launch would raise too late. An array without axes may have no value yet.
+        if not any(
+            isinstance(read, np.generic) and not isinstance(given, np.generic)
+            for given, read in zip(values, call.values, strict=True)
+        ):
+            batch.repeats(list(map(word_for, call.values)))
+        values = list(map(_as_it_is_now, values))
         dtypes = [None if isinstance(value, SCALARS) else value.dtype for value in call.values]
         return cls(evaluator, values, outs, names, dtypes, batch.dtype)
 
@@ -47,8 +53,9 @@ class Recorded(NamedTuple):
         self, values: Sequence[Any], outs: list[Any] | None, gpu: Gpu | None
     ) -> tuple["Recorded", Call, Batch]:
         """`gpu` is where its arrays are."""
+        names = [f"the node's {name}" for name in self.out_names] if outs is None else self.out_names
         outs, remedy = self.outs if outs is None else outs, "Convert it, or capture another graph."
-        call, _, batch = self.evaluator.read(values, outs, self.out_names, None, self.dtypes)
+        call, _, batch = self.evaluator.read(values, outs, names, None, self.dtypes)
         if (place := next(iter(call.places), None)) is not gpu:
             found, wanted = (f"GPU {one.ordinal}" if one else "the host" for one in (place, gpu))
             raise ArgumentValueError(f"the arrays are on {found}, but the graph's are on {wanted}", remedy)
@@ -126,6 +133,17 @@ class GpuReplay:
             if other._graph.placed[place].plan.scratch:
                 other.update(number, other._calls[number].values, None)
         return other
+
+
+def _as_it_is_now(value: Any) -> Any:
+    """Lists are copied at every depth, since their numbers are recorded by value. Arrays in them are not."""
+    pending = [holder := [value]]
+    while pending:
+        for number, item in enumerate(items := pending.pop()):
+            if isinstance(item, list | tuple):
+                items[number] = list(item)
+                pending.append(items[number])
+    return holder[0]
 
 
 def _refuse_copies(plan: Plan) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...codegen import cpu_kernel, cpu_reductions, splitting
+from ...codegen.cpu_reductions import CACHE_LINE
 from ...codegen.frame import FramePacker, Signature, Way
 from ...codegen.host import Host, detect_host
 from ...codegen.reducing import Channels, Job
@@ -25,7 +26,6 @@ from .library import Library, load_library
 from .packer import PAGE
 from .threads import run_kernel
 
-_CACHE_LINE = 64
 _LONGEST_WHOLE_KERNEL = 8000  # lines of LLVM: a few seconds of compiling
 # Rough rates of one core.
 _VECTOR_OPERATIONS_PER_SECOND = 3e9
@@ -134,8 +134,8 @@ class HostAllocator:
         # A run of equal arrays is made as the rows of one, which is several times quicker.
         self._runs, self._size = [], 0
         for form, equals in itertools.groupby(forms):
-            pitch = round_up(form.nbytes, _CACHE_LINE)
-            pitch += 0 if pitch % PAGE else 2 * _CACHE_LINE
+            pitch = round_up(form.nbytes, CACHE_LINE)
+            pitch += 0 if pitch % PAGE else 2 * CACHE_LINE
             count = len(list(equals))
             self._runs.append((*form, self._size, count, pitch))
             self._size += count * pitch
@@ -143,11 +143,11 @@ class HostAllocator:
     def __call__(self, addresses: list[Any]) -> list[NDArray[Any]]:
         """It appends each array's address to the list."""
         try:
-            block = np.empty(self._size + _CACHE_LINE, np.uint8)
+            block = np.empty(self._size + CACHE_LINE, np.uint8)
         except (MemoryError, ValueError) as error:
             raise no_host_memory(error) from None
         address = address_of(block)
-        skip = -address % _CACHE_LINE
+        skip = -address % CACHE_LINE
         arrays: list[NDArray[Any]] = []
         for shape, dtype, start, count, pitch in self._runs:
             start += skip

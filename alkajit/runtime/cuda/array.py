@@ -13,7 +13,7 @@ from ...interop import import_array
 from ...interop.dlpack import Exported
 from ..layout import Form, is_contiguous
 from ..values import FLOAT32, host_memory, loadable, read_host_array, without_repeats
-from . import copies
+from . import captures, copies
 from .driver import LEGACY
 from .gpu import open_gpu
 from .view import GpuView, new_views
@@ -78,6 +78,7 @@ class DeviceArray(Exported):
 
     def copy(self) -> "DeviceArray":
         """A contiguous copy on the same GPU."""
+        _refuse_in_foreign_capture(self._view)
         return wrap(copies.compacted(self._view, self._view.memory.home))
 
     def __getitem__(self, index: Any) -> "DeviceArray":
@@ -100,6 +101,7 @@ class DeviceArray(Exported):
             )
         elif source.dtype != self.dtype:
             raise ArgumentTypeError(f"the value is {source.dtype}, not {self.dtype}", "Convert it first.")
+        _refuse_in_foreign_capture(destination)
         copies.copy(destination, source.broadcast_to(destination.shape), home)
 
     def __len__(self) -> int:
@@ -180,6 +182,11 @@ def read_array(name: str, value: Any) -> GpuView | NDArray[Any]:
         return array
     with host_memory():
         return np.asarray(array.view(np.uint16).astype(np.uint32) << np.uint32(16)).view(FLOAT32)
+
+
+def _refuse_in_foreign_capture(view: GpuView) -> None:
+    if not captures.recorder():
+        view.memory.gpu.refuse_in_capture("outside alkajit.capture, a DeviceArray's copy")
 
 
 def _converted(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:

@@ -1,9 +1,10 @@
 """Which CUDA graphs are being captured. A wait for the GPU, or some frees, would spoil them."""
 
-import contextlib
 import ctypes
+import os
 import sys
 import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ...errors import CaptureError
@@ -28,6 +29,8 @@ streams: set[int] = set()  # that those have begun to capture
 beginning = threading.RLock()  # held to add to `streams`, and to do what no capture can bear
 # By the number of another library's capture: a word that CUDA sets once that graph is gone, and what it uses.
 retained: dict[int, tuple[ctypes.c_int64, list[object]]] = {}
+if hasattr(os, "register_at_fork"):  # a child's calls would go into a graph that nobody launches
+    os.register_at_fork(after_in_child=recorders.clear)
 
 
 def release_retained() -> None:
@@ -43,12 +46,26 @@ def recorder() -> Any:
 def library_streams(ordinal: int) -> list[int]:
     """This thread's current ones: other libraries capture those. Finalisers call this."""
     found = []
-    with contextlib.suppress(Exception):  # a library is absent, still being imported, or without this GPU
-        found.append(sys.modules.get("cupy").cuda.get_current_stream(ordinal).ptr)  # type: ignore[union-attr]
-    with contextlib.suppress(Exception):
-        cuda = sys.modules.get("torch").cuda  # type: ignore[union-attr]
-        found += [cuda.current_stream(ordinal).cuda_stream] if cuda.is_initialized() else []
-    return list(filter(None, found))
+    for name, current in _CURRENT_STREAMS.items():
+        try:
+            if (library := sys.modules.get(name)) and (stream := current(library, ordinal)):
+                found.append(stream)
+        except Exception:  # it is still being imported, or lacks this GPU
+            continue
+    return found
+
+
+def _torch_stream(torch: Any, ordinal: int) -> Any:
+    if not torch.cuda.is_initialized():
+        return 0
+    quick = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+    return quick(ordinal) if quick else torch.cuda.current_stream(ordinal).cuda_stream
+
+
+_CURRENT_STREAMS: dict[str, Callable[[Any, int], int]] = {
+    "cupy": lambda cupy, ordinal: cupy.cuda.get_current_stream(ordinal).ptr,
+    "torch": _torch_stream,
+}
 
 
 def waiting_error(action: str) -> CaptureError:

@@ -9,7 +9,7 @@ from ...codegen.gpu_threads import WARP_BITS
 from ...codegen.reducing import Job
 from ..target import Geometry
 
-_MOST_STATE_WORDS_IN_ONE_PASS = 32  # more take the shared memory of other blocks
+_MOST_SHARED_BYTES = 2**15  # CUDA allows a block 48 KiB, and more would leave room for fewer blocks
 _MOST_SCRATCH_IN_ONE_PASS = 2**27
 _MOST_STATES_PER_THREAD = 16  # more take the registers that the expression needs
 _MOST_STATES_FOR_COALESCING = 128  # past it, states in memory cost more than scattered loads
@@ -71,9 +71,11 @@ def _most_segments(job: Job, way: Way, shape: Tile, passes: int) -> int:
 
 
 def _suits_one_pass(job: Job, geometry: Geometry) -> bool:
-    if job.program.cost <= MOST_COST_OF_LIGHT_POINT or job.state_words > _MOST_STATE_WORDS_IN_ONE_PASS:
+    shape = tile(job, Way.ONE_PASS)
+    shared_bytes = WORD * len(job.channels.outputs) * len(job.reducer.nothing()) << shape.block_bits
+    if job.program.cost <= MOST_COST_OF_LIGHT_POINT or shared_bytes > _MOST_SHARED_BYTES:
         return False
-    shares = _in_one_pass(geometry, tile(job, Way.ONE_PASS))
+    shares = _in_one_pass(geometry, shape)
     lane_bytes = WORD * job.state_words * shares.segments if shares and shares.segments > 1 else 0
     return shares is not None and lane_bytes * geometry.lanes <= _MOST_SCRATCH_IN_ONE_PASS
 
