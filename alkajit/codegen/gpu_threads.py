@@ -46,7 +46,7 @@ class Threads:
         ]
 
     def segment_and_group(self) -> tuple[Value, Value]:
-        """This block's. The blocks of one segment come together, each with another group of lanes."""
+        """This block's. Neighbouring blocks read neighbouring memory."""
         writer, binary, zero = self._writer, self._writer.binary, I32.constant(0)
         block, blocks = (self._narrow(register(writer, name)) for name in ("ctaid", "nctaid"))
         segments = self._narrow(self._segments)
@@ -54,9 +54,10 @@ class Threads:
 
         def side(has_both: bool) -> list[Value]:
             if has_both:
-                return [
-                    binary(opcode, block, binary("udiv", blocks, segments)) for opcode in ("udiv", "urem")
-                ]
+                is_strided = writer.less(zero, self._first_bit)
+                run = writer.select(is_strided, binary("udiv", blocks, segments), segments)
+                outer, inner = (binary(opcode, block, run) for opcode in ("udiv", "urem"))
+                return [writer.select(is_strided, outer, inner), writer.select(is_strided, inner, outer)]
             # A thread with few points has no time for a division.
             return [writer.select(has_segments, block, zero), writer.select(has_segments, zero, block)]
 

@@ -76,10 +76,9 @@ class Reducing:
         signature, packer = describe(operands, layout, self._results, self._dtype, kind)
         kernel, *shares = self._kernel(target, signature)(packer, geometry)
         segments, gives_states = shares[0], self._reduction.gives_states
-        merge = None
+        merge, scratch_bytes = None, 0
         if segments > 1 or way is Way.BY_OUTPUTS:
-            merge = self.merger(target, lanes.count, segments, gives_states)
-        scratch_bytes = segments * self.states(lanes.count).nbytes
+            merge, scratch_bytes = self.merger(target, lanes.count, segments, gives_states)
         sizes = lanes.count, lanes.length, *shares
 
         def launch(words: Words, stream: int, repeats: float = 1) -> None:
@@ -95,22 +94,22 @@ class Reducing:
 
         return launch
 
-    def merger(self, target: Target, lanes: int, count: int, gives_states: bool) -> Merge:
-        """For so many of the batch's lanes, each with `count` states. Very many are merged in steps."""
+    def merger(self, target: Target, lanes: int, count: int, gives_states: bool) -> tuple[Merge, int]:
+        """For so many of the batch's lanes, each with `count` states, and the bytes that it needs at those.
+
+        A GPU merges very many in steps, and stores each step's states behind the last's.
+        """
         kernel, segments = self._merge_step(target, lanes, count, True)
+        nbytes = count * self.states(lanes).nbytes
         if segments == 1:
-            return kernel if gives_states else self._merge_step(target, lanes, count, False)[0]
-        rest, nbytes = (
-            self.merger(target, lanes, segments, gives_states),
-            segments * self.states(lanes).nbytes,
-        )
+            return kernel if gives_states else self._merge_step(target, lanes, count, False)[0], nbytes
+        rest, further_bytes = self.merger(target, lanes, segments, gives_states)
 
         def merge(results: Sequence[int], partials: int, states: int, stream: int) -> None:
-            _owner, fewer = target.scratch(nbytes, stream)
-            kernel(results, partials, fewer, stream)
-            rest(results, fewer, states, stream)
+            kernel(results, partials, partials + nbytes, stream)
+            rest(results, partials + nbytes, states, stream)
 
-        return merge
+        return merge, nbytes + further_bytes
 
     def _merge_step(self, target: Target, lanes: int, count: int, gives_states: bool) -> tuple[Merge, int]:
         """With the number of states that it leaves for each lane."""

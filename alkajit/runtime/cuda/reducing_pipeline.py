@@ -74,7 +74,7 @@ class ReducingPipeline(Pipeline):
             if reducing.has_index:
                 states[1, :, -1] += start
             is_last = start + length == lanes.length
-            merge, first = reducing.merger(cpu_target(), count, 2, not is_last), address_of(states)
+            (merge, _), first = reducing.merger(cpu_target(), count, 2, not is_last), address_of(states)
             if not is_last:
                 merge([0] * len(results), first, first, 0)
                 return
