@@ -138,7 +138,7 @@ class Recorder:
             gpu = self._capture.gpu
             self._status, graph = self._capture.end()
             self._template = None if self._status else Handle(gpu, graph, gpu.api.cuGraphDestroy)
-            gpu.free_postponed()
+            gpu.pool.free_postponed()
 
     def replay(self) -> Replay:
         check("capturing the graph", (self._status,))

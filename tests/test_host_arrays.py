@@ -129,7 +129,7 @@ def test_a_table_that_broadcasts_is_not_sent_again_for_each_point(table):
 @gpu
 def test_device_memory_stays_bounded():
     place, array = open_gpu(0), np.arange(2.0**26)  # 1 GiB in and out
-    cu, pool, names = place.api, place._pool.handle, place.api.CUmemPool_attribute
+    cu, pool, names = place.api, place.pool.handle, place.api.CUmemPool_attribute
     with place:
         cu.cuCtxSynchronize()
         assert not cu.cuMemPoolSetAttribute(pool, names.CU_MEMPOOL_ATTR_USED_MEM_HIGH, cu.cuuint64_t(0))[0]

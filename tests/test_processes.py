@@ -163,7 +163,7 @@ def after(count):
     gc.collect()
     pooled = 0
     if on_gpu:
-        cu, pool = open_gpu(0).api, open_gpu(0)._pool.handle
+        cu, pool = open_gpu(0).api, open_gpu(0).pool.handle
         used = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_USED_MEM_CURRENT
         pooled = int(cu.cuMemPoolGetAttribute(pool, used)[1])
     with open("/proc/self/statm") as file:

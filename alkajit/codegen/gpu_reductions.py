@@ -61,9 +61,8 @@ def tile(job: Job, way: Way) -> Tile:
     )
     if way in _BY_LANES:
         return Tile(_SMALL_BLOCK_BITS, points, 1)
-    return Tile(
-        _SMALL_BLOCK_BITS if is_one_pass and program.cost <= LIGHT_THREAD_COST else _BLOCK_BITS, 1, points
-    )
+    is_brief = is_one_pass and program.cost <= LIGHT_THREAD_COST
+    return Tile(_SMALL_BLOCK_BITS if is_brief else _BLOCK_BITS, 1, points)
 
 
 def reduce_kernel(job: Job, signature: Signature) -> FunctionWriter:

@@ -74,7 +74,7 @@ class _CuPy(StreamOrderedLibrary):
 def _from_our_pool(nbytes: int) -> Any:
     """The driver's plain allocations, and their frees, would spoil a capture."""
     ordinal = cupy.cuda.runtime.getDevice()
-    block = open_gpu(ordinal).allocate(nbytes, LEGACY)
+    block = open_gpu(ordinal).pool.allocate(nbytes, LEGACY)
     block.is_shared = True
     return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(block.address, nbytes, block, ordinal), 0)
 

@@ -32,7 +32,7 @@ class Lane:
         self.host = host
         self._gpu = gpu
         self._nbytes = nbytes
-        self._owners = host_owner, (block := gpu.allocate(nbytes, stream))
+        self._owners = host_owner, (block := gpu.pool.allocate(nbytes, stream))
         self.device = block.address
 
     def with_room(self, nbytes: int) -> "Lane":

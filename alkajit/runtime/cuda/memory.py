@@ -100,7 +100,7 @@ class Pooled(Memory):
     def __init__(self, gpu: Gpu, nbytes: int, stream: int) -> None:
         self._is_shared = False
         self._reads: dict[int, Event] = {}
-        block = gpu.allocate(nbytes, gpu.companion(stream))
+        block = gpu.pool.allocate(nbytes, gpu.companion(stream))
         self.address = block.address
         super().__init__(gpu, block.stream, block, nbytes)
 

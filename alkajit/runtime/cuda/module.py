@@ -37,7 +37,7 @@ _unused: dict[Gpu, list[Any]] = defaultdict(list)
 class Module:
     """`image` is machine code, or PTX that ends in a zero byte."""
 
-    follows_ours = False  # always, so that it may start while that kernel still runs
+    follows_ours = False  # whether each launch comes after a kernel of ours, and so may start early
 
     def __init__(self, gpu: Gpu, image: bytes, entry: str) -> None:
         self.gpu = gpu

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from ...codegen.frame import FramePacker
 from ..target import Launch
 from . import captures
-from .gpu import Block, Gpu
+from .gpu import Gpu
 from .memory import Memory
 from .module import Module, Step
+from .pool import Block
 from .target import GpuTarget
 
 

@@ -23,7 +23,7 @@ class GpuTarget:
     gpu: Gpu
 
     def scratch(self, nbytes: int, stream: int) -> tuple[object, int]:
-        return (block := self.gpu.allocate(nbytes, stream)), block.address
+        return (block := self.gpu.pool.allocate(nbytes, stream)), block.address
 
     def compile(self, keyed: Keyed, signature: Signature) -> Kernel:
         text = functools.partial(gpu_kernels.map_kernel, keyed.program, signature)
@@ -79,8 +79,7 @@ class GpuTarget:
             if len(frame) <= gpu_kernels.LARGEST_INLINE_FRAME:
                 issue(Step(module, (frame,), blocks, threads), stream)
                 return
-            block = self.gpu.allocate(len(frame), stream)
-            block.fill(frame)
+            block = self.gpu.pool.allocate(len(frame), stream, frame)
             issue(Step.of_words(module, [block.address], blocks, threads), stream)
 
         return launch

@@ -1,0 +1,150 @@
+"""A GPU's memory, allocated and freed in the order of streams, and never so as to spoil a capture."""
+
+import contextlib
+from collections import OrderedDict, deque
+from typing import TYPE_CHECKING, Any
+
+from ...errors import AlkajitError, DriverError
+from ..forever import keep_forever
+from . import captures, driver
+from .driver import LEGACY, check
+from .streams import Event, order
+
+if TYPE_CHECKING:
+    from .gpu import Gpu
+
+# The share of the GPU's memory that is kept for reuse when arrays are dropped.
+_KEPT_SHARE = 0.25
+# The driver takes longer to allocate and free than to launch, so a few small blocks are not given back.
+_MOST_SPARE_BLOCKS, _LARGEST_SPARE_BLOCK = 8, 2**22
+
+
+class Pool:
+    def __init__(self, gpu: "Gpu") -> None:
+        self._gpu = gpu
+        self._spares: OrderedDict[tuple[int, int], int] = OrderedDict()  # addresses, by stream and size
+        self._postponed: deque[tuple[int, int, bool]] = deque()  # the arguments of `_free`
+        self._freeing = gpu.new_stream()
+        self._aside = gpu.new_stream()  # for what a graph needs before its first launch
+        with gpu.despite_captures():
+            try:
+                self.handle = _make_drivers_pool(gpu)
+            except AlkajitError:
+                raise
+            except Exception as error:  # cuda.core refuses cuda-bindings that are too old for it
+                raise DriverError(
+                    f"cuda.core failed on GPU {gpu.ordinal}: {error}",
+                    "Run `pip install --upgrade cuda-python cuda-core`.",
+                ) from None
+
+    def allocate(self, nbytes: int, stream: int, contents: bytes = b"") -> "Block":
+        """It is ready in the stream's order. For a graph: on return, and freed on the legacy stream."""
+        gpu, plan = self._gpu, captures.here.plan
+        if nbytes > gpu.info.memory:
+            raise gpu.out_of_memory(nbytes)
+        captures.release_retained()
+        self.free_postponed()
+        is_for_graph = plan or captures.recorder()
+        ready_on, home = (self._aside, LEGACY) if is_for_graph else (stream, stream)
+        if not nbytes:
+            return Block(self, 0, 0, home)
+        address = self._spares.pop((ready_on, nbytes), None) or self._new_address(nbytes, ready_on)
+        block = Block(self, address, nbytes, home)
+        if contents:
+            gpu.upload(address, contents, len(contents), ready_on)
+        if is_for_graph:
+            gpu.wait(ready_on)
+        if plan:
+            plan.scratch.append(block)
+        return block
+
+    def take_back(self, block: "Block") -> None:
+        address, stream = block.address, block.stream
+        may_stay = (
+            not block.is_shared and block.nbytes <= _LARGEST_SPARE_BLOCK and stream in self._gpu.lasting
+        )
+        if not may_stay or self._spares.setdefault((stream, block.nbytes), address) != address:
+            self._free(address, stream, block.is_shared)
+        elif len(self._spares) > _MOST_SPARE_BLOCKS:
+            with contextlib.suppress(KeyError):  # other threads have taken them all
+                (stream, _), address = self._spares.popitem(last=False)
+                self._free(address, stream, False)
+
+    def free_postponed(self) -> None:
+        if self._postponed and not self._gpu.may_be_capturing():
+            with contextlib.suppress(IndexError):  # another thread may be at it too
+                for _ in range(len(self._postponed)):
+                    self._free(*self._postponed.popleft())
+
+    def _new_address(self, nbytes: int, stream: int) -> int:
+        gpu, cu = self._gpu, self._gpu.api
+        with gpu.despite_captures():
+            result = (
+                cu.cuMemAlloc(nbytes)
+                if self.handle is None
+                else cu.cuMemAllocFromPoolAsync(nbytes, self.handle, stream)
+            )
+        if result[0] == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+            raise gpu.out_of_memory(nbytes)
+        return int(check(f"allocating on GPU {gpu.ordinal}", result))
+
+    def _free(self, address: int, stream: int, after_all_streams: bool) -> None:
+        """Nothing waits for it. It is put off where it would spoil a capture."""
+        with self._gpu.despite_captures():
+            if after_all_streams:
+                is_done = self._free_after_all_streams(address, stream)
+            elif is_done := not self._gpu.is_blocked(stream):
+                self._free_on(address, stream)
+        if not is_done:
+            self._postponed.append((address, stream, after_all_streams))
+
+    def _free_after_all_streams(self, address: int, home: int) -> bool:
+        with captures.beginning:
+            if self._gpu.may_be_capturing():
+                return False
+            order(home, self._freeing)  # compute-sanitizer does not follow the next event
+            Event().record_all_streams(self._gpu.context).precede(self._freeing)
+        self._free_on(address, self._freeing)
+        return True
+
+    def _free_on(self, address: int, stream: int) -> None:
+        if self.handle is None:
+            self._gpu.wait(stream)
+            check("freeing memory", self._gpu.api.cuMemFree(address))
+        else:
+            check("freeing memory", self._gpu.api.cuMemFreeAsync(address, stream))
+
+
+class Block:
+    """Memory of the pool. Dropping it frees that, after the work on `stream`."""
+
+    __slots__ = ("_pool", "address", "is_shared", "nbytes", "stream")
+
+    def __init__(self, pool: Pool, address: int, nbytes: int, stream: int) -> None:
+        self._pool = pool
+        self.address = address
+        self.nbytes = nbytes
+        self.stream = stream
+        self.is_shared = False  # with streams that we do not know, and that may be gone by then
+
+    def __del__(self, is_over: Any = driver.process.is_over) -> None:
+        if self.address and not is_over():
+            with contextlib.suppress(AlkajitError):  # a leak does less harm than a race
+                self._pool.take_back(self)
+
+
+def _make_drivers_pool(gpu: "Gpu") -> Any:
+    """Its handle, or None if the GPU has no pools."""
+    from cuda import core
+
+    device = core.Device(gpu.ordinal)
+    if not device.properties.memory_pools_supported:
+        return None
+    # A pool of our own, so that its threshold changes nothing for other libraries.
+    pool = core.DeviceMemoryResource(device, core.DeviceMemoryResourceOptions())
+    # It lives as long as the process: destroying it at exit, cuda.core makes a driver call that fails.
+    keep_forever(pool)
+    threshold = gpu.api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+    kept = gpu.api.cuuint64_t(int(gpu.info.memory * _KEPT_SHARE))
+    check("setting up the memory pool", gpu.api.cuMemPoolSetAttribute(pool.handle, threshold, kept))
+    return pool.handle
