@@ -140,7 +140,8 @@ class Batch:
         self, target: Target, keyed: Keyed, results: tuple[Result, ...], shape: tuple[int, ...], first: int
     ) -> Launch:
         def kernel_for(signature: Signature) -> Kernel:
-            return self.variant.made_for(target, keyed, signature, lambda: target.compile(keyed, signature))
+            make = functools.partial(target.compile, keyed, signature)
+            return self.variant.made_for(target, keyed.digest, signature, make)
 
         return bind_launch(kernel_for, self._operands_of(keyed), results, first, shape, self.dtype)
 

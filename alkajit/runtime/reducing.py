@@ -12,7 +12,6 @@ from .cache.programs import Keyed
 from .lanes import Lanes, Reduction
 from .launch import Operand, describe
 from .layout import Described, Form, Layout, broadcast_stride, collapse
-from .operands import View
 from .target import Geometry, Launch, Target, Words
 from .variant import Variant
 
@@ -35,18 +34,18 @@ class Reducing:
         dtype: np.dtype[Any],
     ) -> None:
         self._variant = variant
-        self._keyed = keyed
+        self._digest = keyed.digest
         self._operands = operands
-        self._reduction = reduction
+        self._gives_states = reduction.gives_states
         self._lanes = lanes
-        self._dtype = dtype
         self._results = variant.routine.results
-        self._channels = Channels.of(keyed.program, self._results)
         self._arrays = [operand.view for operand in operands if operand.view]
+        channels = Channels.of(keyed.program, self._results)
         loaded_bytes = sum(array.dtype.itemsize for array in self._arrays)
-        self._job = Job(reduction.name, keyed.program, self._channels, dtype, loaded_bytes)
-        self.has_index = self._job.reducer.has_index
-        self._state_shape = len(self._channels.outputs), len(self._job.reducer.empty())
+        self._job = Job(reduction.name, keyed.program, channels, dtype, loaded_bytes)
+        reducer = self._job.reducer
+        self.has_index = reducer.has_index
+        self._state_shape = len(channels.outputs), len(reducer.empty())
 
     def states(self, lanes: int) -> Form:
         """Of one segment, as `codegen.reducing.States` lays them out."""
@@ -54,14 +53,14 @@ class Reducing:
 
     def forms(self, shape: tuple[int, ...]) -> list[Form]:
         """Of the results, where the kept axes have this shape."""
-        dtypes = {one: reduced_dtype(self._reduction.name, one, self._dtype) for one in set(self._results)}
+        dtypes = {one: reduced_dtype(self._job.name, one, self._job.dtype) for one in set(self._results)}
         return [Form(result.shape + shape, dtypes[result]) for result in self._results]
 
     def bind(self, target: Target, first_result: int, shape: tuple[int, ...]) -> Launch:
         lanes, operands, count = self._lanes, self._operands, len(self._results)
-        if not lanes.count or not self._channels.outputs:
+        if not lanes.count or not self._job.channels.outputs:
             return lambda *_: None
-        kept, reduced = self._layouts(self._arrays, shape)
+        kept, reduced = self._layouts(shape)
         geometry = Geometry(
             lanes.count,
             lanes.length,
@@ -72,10 +71,10 @@ class Reducing:
         way, is_kept_last = target.way(self._job, geometry)
         outer, inner = (reduced, kept) if is_kept_last else (kept, reduced)
         layout = Layout(outer.extents + inner.extents, list(map(list.__add__, outer.strides, inner.strides)))
-        kind = ReductionType(self._reduction.name, way, len(outer.extents))
-        signature, packer = describe(operands, layout, self._results, self._dtype, kind)
+        kind = ReductionType(self._job.name, way, len(outer.extents))
+        signature, packer = describe(operands, layout, self._results, self._job.dtype, kind)
         kernel, *shares = self._kernel(target, signature)(packer, geometry)
-        segments, gives_states = shares[0], self._reduction.gives_states
+        segments, gives_states = shares[0], self._gives_states
         merge, scratch_bytes = None, 0
         if segments > 1 or way is Way.BY_OUTPUTS:
             merge, scratch_bytes = self.merger(target, lanes.count, segments, gives_states)
@@ -113,9 +112,10 @@ class Reducing:
 
     def _merge_step(self, target: Target, lanes: int, count: int, gives_states: bool) -> tuple[Merge, int]:
         """With the number of states that it leaves for each lane."""
-        kind = ReductionType(self._reduction.name, Way.MERGE, 1)
-        signature = Signature(self._dtype, 1, (), self._results, kind)
-        items = lanes * len(self._channels.outputs if gives_states else self._channels.of_entries)
+        kind = ReductionType(self._job.name, Way.MERGE, 1)
+        signature = Signature(self._job.dtype, 1, (), self._results, kind)
+        channels = self._job.channels
+        items = lanes * len(channels.outputs if gives_states else channels.of_entries)
         geometry = Geometry(items, count, lanes, count, lanes > 1, may_be_cut=gives_states)
         kernel, *shares = self._kernel(target, signature)(FramePacker(signature, [items], [], []), geometry)
 
@@ -125,11 +125,12 @@ class Reducing:
         return merge, shares[0]
 
     def _kernel(self, target: Target, signature: Signature) -> Any:
-        make = functools.partial(target.compile_reduction, self._job, self._keyed.digest, signature)
-        return self._variant.made_for(target, self._keyed, signature, make)
+        make = functools.partial(target.compile_reduction, self._job, self._digest, signature)
+        return self._variant.made_for(target, self._digest, signature, make)
 
-    def _layouts(self, arrays: Sequence[View], shape: tuple[int, ...]) -> tuple[Layout, Layout]:
+    def _layouts(self, shape: tuple[int, ...]) -> tuple[Layout, Layout]:
         """Of the kept axes, and of the reduced ones."""
+        arrays = self._arrays
         strides = [[broadcast_stride(array, axis) for axis in range(-len(shape), 0)] for array in arrays]
         reduced = self._lanes.reduced_axes
         if not self.has_index:  # any order will do, so take that of memory

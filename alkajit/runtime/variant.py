@@ -31,7 +31,7 @@ class Variant:
 
         return made_once(self._stages, uniform_inputs, split) if self.whole.program.counters else []
 
-    def made_for(self, target: Target, keyed: Keyed, signature: Signature, make: Callable[[], T]) -> T:
+    def made_for(self, target: Target, digest: str, signature: Signature, make: Callable[[], T]) -> T:
         """A kernel of the whole program, or of one of its stages."""
-        kernel: T = made_once(self._kernels, (target, keyed.digest, signature), make)
+        kernel: T = made_once(self._kernels, (target, digest, signature), make)
         return kernel
