@@ -17,14 +17,15 @@ def encode(program: Program) -> bytes:
     rows = [
         (_OP_NUMBERS[node.op], node.args, _plain(node), _KINDS.index(node.kind)) for node in program.nodes
     ]
-    fields = rows, program.outputs, program.n_inputs, sorted(program.nonnegative_inputs)
+    nonnegative = sorted(program.nonnegative_inputs)
+    fields = rows, program.outputs, program.n_inputs, nonnegative, program.is_approximate
     return marshal.dumps(fields, _MARSHAL_VERSION)
 
 
 def decode(data: bytes) -> Program:
-    rows, outputs, n_inputs, nonnegative_inputs = marshal.loads(data)
+    rows, outputs, n_inputs, nonnegative, is_approximate = marshal.loads(data)
     nodes = (Node(_OPS[op], args, _restored(_OPS[op], value), _KINDS[kind]) for op, args, value, kind in rows)
-    return Program(tuple(nodes), outputs, n_inputs, frozenset(nonnegative_inputs))
+    return Program(tuple(nodes), outputs, n_inputs, frozenset(nonnegative), is_approximate)
 
 
 def _plain(node: Node) -> Any:

@@ -50,6 +50,7 @@ class Program:
     outputs: tuple[int, ...]
     n_inputs: int
     nonnegative_inputs: frozenset[int]  # by the user's promise
+    is_approximate: bool = False  # whether targets may take the hardware's approximations, and finite values
 
     @functools.cached_property
     def cost(self) -> int:

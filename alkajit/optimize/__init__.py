@@ -1,5 +1,6 @@
 """Directed rewrites: IR in, IR out."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Collection
 
@@ -37,4 +38,4 @@ def optimize(program: Program, math: str) -> Program:
     for run_pass, subjects in _STRICT if math == "strict" else _SAFE:
         if any(node.op in subjects for node in program.nodes):
             program = run_pass(program)
-    return program
+    return dataclasses.replace(program, is_approximate=math == "fast")
