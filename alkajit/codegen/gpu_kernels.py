@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from ..ir import Program
-from . import libdevice
-from .body import Body, Dialect, Store, Table
+from .body import Body, Store, Table
 from .frame import MOST_PRELOADED, WORD, Frame, Signature
+from .gpu_dialect import DIALECT
 from .results import ResultWriter, find_entries
 from .schedule import Schedule, schedule
-from .writer import I32, I64, POINTER, VOID, FunctionWriter, Type, Value
+from .writer import GLOBAL, I32, I64, POINTER, FunctionWriter, Type, Value
 
 ENTRY = "alkajit_kernel"  # of those that take a frame
 FLAT_ENTRY = "alkajit_eval"
@@ -23,7 +23,6 @@ LARGEST_INLINE_FRAME = 4096
 _BYTES_IN_FLIGHT = 64  # per thread, to cover the latency of the fastest memory
 LIGHT_THREAD_COST = 400  # past it, arithmetic covers that latency, and more code only compiles slower
 MOST_POINTS_PER_THREAD = 4
-GLOBAL = Type("ptr addrspace(1)")
 
 
 def points_per_thread(program: Program, loaded_bytes: int, most: int = MOST_POINTS_PER_THREAD) -> int:
@@ -54,7 +53,7 @@ class PointLoader:
     """Load all of a thread's points before computing any, so that the loads are in flight together."""
 
     def __init__(self, writer: FunctionWriter, program: Program, dtype: np.dtype[Any], frame: Frame) -> None:
-        self._new_body = functools.partial(Body, writer, program, _schedule(program), dtype, _DIALECT)
+        self._new_body = functools.partial(Body, writer, program, _schedule(program), dtype, DIALECT)
         self._writer = writer
         self._frame = frame
 
@@ -125,7 +124,7 @@ def flat_kernel(program: Program, dtype: np.dtype[Any]) -> FunctionWriter:
             writer.store(address(out, number), writer.cast("uitofp", value, real) if is_truth else value)
 
         inputs = {number: writer.load(real, address(columns, number)) for number in program.inputs}
-        Body(writer, program, _schedule(program), dtype, _DIALECT).bind(inputs.__getitem__, store)
+        Body(writer, program, _schedule(program), dtype, DIALECT).bind(inputs.__getitem__, store)
     return writer
 
 
@@ -171,19 +170,3 @@ def _thread_count(writer: FunctionWriter) -> Value:
 def register(writer: FunctionWriter, name: str) -> Value:
     """Widened before any arithmetic: a grid can have more than 2**32 threads."""
     return writer.cast("zext", writer.call(I32, f"llvm.nvvm.read.ptx.sreg.{name}.x", []), I64)
-
-
-def _call_libdevice(writer: FunctionWriter, name: str, operands: Sequence[Value]) -> Value:
-    return writer.call(operands[0].type, libdevice.PREFIX + name, operands)
-
-
-def _pin(writer: FunctionWriter, value: Value) -> Value:
-    """libdevice's functions branch, and LLVM sinks arithmetic past branches.
-
-    A sum of many calls would be added up after the last one, with every term held in a register.
-    """
-    register = "d" if value.type.element == "double" else "f"
-    return writer.emit(VOID, f'call void asm sideeffect "", "{register}"({value})')
-
-
-_DIALECT = Dialect(0, GLOBAL, _call_libdevice, _pin)

@@ -49,6 +49,7 @@ class Value(NamedTuple):
 
 
 I32, I64, POINTER, VOID = Type("i32"), Type("i64"), Type("ptr"), Type("void")
+GLOBAL = Type("ptr addrspace(1)")  # to a GPU's memory
 # Comments that open and close a branch or a loop as a whole, and each block of statements inside one.
 STATEMENT, LOOP, BLOCK, END = "; branch", "; loop", "; block", "; end"
 
