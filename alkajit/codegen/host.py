@@ -25,6 +25,9 @@ class Host(NamedTuple):
     def call_library(self, writer: FunctionWriter, name: str, operands: Sequence[Value]) -> Value:
         """One register at a time through libmvec, or else one lane at a time through libm."""
         type = operands[0].type
+        if name.startswith("rsqrt"):  # which C lacks
+            root = writer.call(type, f"llvm.sqrt.{type.mangled}", operands)
+            return writer.binary("fdiv", type.constant(1), root)
         width = self.vector_bytes // (8 if type.element == "double" else 4)
         vector_name = f"_ZGV{self.libmvec_letter}N{width}{'v' * len(operands)}_{name}"
         if self.libmvec_letter and hasattr(_libmvec(), vector_name):

@@ -88,6 +88,7 @@ class Op(Enum):
     ABS = Spec(_ONE, abs, intrinsic="fabs")
     # Not from the library: libdevice's sqrtf depends on a compiler option to be exact.
     SQRT = Spec(_ONE, mp.sqrt, intrinsic="sqrt", cost=15, edges=_AT_ZERO)
+    RSQRT = _library("rsqrt", lambda x: 1 / mp.sqrt(x), cost=15, edges=_POLE)
 
     MIN = Spec(_TWO, min, intrinsic="minimum", commutative=True, absorbs=True)  # NaN if either is
     MAX = Spec(_TWO, max, intrinsic="maximum", commutative=True, absorbs=True)

@@ -58,6 +58,10 @@ def _quotient(a: Range, b: Range) -> Range:
     return _product(a, Range(1 / b.high if b.high else 0, 1 / b.low if b.low else math.inf))
 
 
+def _root(a: Range) -> Range:
+    return Range(math.sqrt(max(a.low, 0)), math.sqrt(max(a.high, 0)))
+
+
 def _either(a: Range, b: Range) -> Range:
     return Range(min(a.low, b.low), max(a.high, b.high), a.whole and b.whole)
 
@@ -93,7 +97,8 @@ _RULES: dict[Op, Callable[..., Range]] = {
     Op.MUL: _product,
     Op.DIV: _quotient,
     Op.POW: _power,
-    Op.SQRT: lambda a: Range(math.sqrt(max(a.low, 0)), math.sqrt(max(a.high, 0))),
+    Op.SQRT: _root,
+    Op.RSQRT: lambda a: _quotient(Range(1, 1), _root(a)),
     Op.MIN: lambda a, b: Range(min(a.low, b.low), min(a.high, b.high), a.whole and b.whole),
     Op.MAX: lambda a, b: Range(max(a.low, b.low), max(a.high, b.high), a.whole and b.whole),
     Op.MOD: lambda a, b: _either(Range(0, 0, a.whole), b),
