@@ -7,7 +7,7 @@ import pytest
 import sympy as sp
 
 import alkajit
-from alkajit.codegen import gpu_kernels, nvptx
+from alkajit.codegen import constant_bank, gpu_kernels, nvptx
 from alkajit.codegen.frame import ELEMENT_DTYPES, ArrayType, Signature, Step
 from alkajit.codegen.writer import FunctionWriter, Type
 from alkajit.frontend.from_sympy import Formula
@@ -37,6 +37,12 @@ def test_map_kernels_assemble_for_every_kind_of_operand(scalars, dtype, assemble
     assemble(nvptx.compile_ptx(kernel, 75).ptx, "sm_75")
 
 
+@pytest.mark.parametrize("arch", nvptx.ARCHITECTURES)
+def test_the_largest_parameter_assembles(arch, assemble):
+    writer = FunctionWriter("ptx_kernel void @kernel(ptr byval([4095 x i64]) align 8 %frame)")
+    assemble(nvptx.compile_ptx(writer, nvptx.ARCHITECTURES[arch]).ptx, arch)
+
+
 def test_only_what_is_called_is_linked():
     assert ".func" not in alkajit.compile_cuda(sp.exp(x), [x]).ptx
     assert "pow" not in alkajit.compile_cuda(sp.sin(x), [x]).ptx
@@ -51,6 +57,18 @@ def test_float32_is_neither_approximate_nor_flushed(expr):
 
 def test_float32_constants_bring_in_no_float64():
     assert "f64" not in alkajit.compile_cuda(sp.sqrt(3) * sp.exp(x) + sp.pi / y, [x, y], dtype="float32").ptx
+
+
+@pytest.mark.parametrize(("room", "moved"), [(9, 2), (1, 1)])
+def test_wide_constants_go_into_the_constant_bank_while_it_has_room(room, moved, assemble, monkeypatch):
+    monkeypatch.setattr(constant_bank, "_MOST_CONSTANTS", room)
+    ptx = alkajit.compile_cuda([0.1 * x + 0.3, 0.1 * y + 1.5], [x, y], arch="sm_90").ptx
+    banked, immediate = (
+        {np.uint64(int(bits, 16)).view(float) for bits in re.findall(rf"{prefix}([0-9A-F]{{16}})", ptx)}
+        for prefix in ("0x", "0d")
+    )
+    assert (len(banked), sorted([*banked, *immediate])) == (moved, [0.1, 0.3, 1.5])
+    assemble(ptx, "sm_90")
 
 
 def test_strict_math_lets_nothing_fuse():

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import llvmlite.binding as llvm
 
 from ..errors import ArgumentValueError, CompileError, NoTargetError
-from . import libdevice, splitting, toolchain
+from . import constant_bank, libdevice, splitting, toolchain
 from .writer import FunctionWriter
 
 CAPABILITIES = (75, 80, 86, 87, 89, 90, 100, 103, 110, 120, 121)
@@ -21,6 +21,7 @@ _SAFE_INTRINSICS = re.compile(
     r"llvm\.(fabs|fma|fmuladd|sqrt|floor|ceil|minimum|maximum)\.f(32|64)"
     r"|llvm\.s(min|max)\.i(32|64)|llvm\.nvvm\.(read\.ptx\.sreg\.\w+\.x|shfl\.sync\.bfly\.i32|barrier0)"
 )
+_FRAME_WORDS = re.compile(r"byval\(\[(\d+) x i64\]\)")
 _LONGEST_WHOLE_KERNEL = 25_000  # lines: about ten seconds of compiling
 # Each of these becomes many instructions, so a kernel in parts calls one copy. That copy is not
 # internal, for LLVM would then search all its uses at each call.
@@ -82,6 +83,12 @@ def _in_parts(kernel: FunctionWriter) -> str:
     return _EXPANDED.sub(call_shared, splitting.in_parts(kernel)) + shared
 
 
+def _features(kernel: FunctionWriter, capability: int) -> str:
+    """Parameters over 4,096 bytes need PTX 8.1. From sm_100 on, the architecture itself needs a later one."""
+    frame = _FRAME_WORDS.search(kernel.opening[0])
+    return "+ptx81" if frame and 8 * int(frame[1]) > 4096 and capability < 100 else ""
+
+
 def compile_ptx(kernel: FunctionWriter, capability: int, *, keep_llvm_ir: bool = False) -> Compiled:
     for name in kernel.declarations:
         if name not in libdevice.FUNCTIONS and not _SAFE_INTRINSICS.fullmatch(name):
@@ -91,7 +98,9 @@ def compile_ptx(kernel: FunctionWriter, capability: int, *, keep_llvm_ir: bool =
     text = _in_parts(kernel) if in_parts else kernel.module_text()
     with toolchain.compiling():
         library = libdevice.locate()  # under the lock, so that no fork splits its lazy import
-        machine = find_target().create_target_machine(f"sm_{capability}", codemodel="default")
+        machine = find_target().create_target_machine(
+            f"sm_{capability}", _features(kernel, capability), codemodel="default"
+        )
         with toolchain.parsed(text, machine) as (module, context):
             libdevice.link(module, context, library, internal=not in_parts)
             toolchain.run_optimizer(module, machine)
@@ -99,4 +108,4 @@ def compile_ptx(kernel: FunctionWriter, capability: int, *, keep_llvm_ir: bool =
                 if function.is_declaration and not function.name.startswith("llvm."):
                     raise CompileError(f"{function.name} is left undefined", toolchain.REPORT_BUG)
             llvm_ir = str(module) if keep_llvm_ir else ""
-            return Compiled(machine.emit_assembly(module), llvm_ir, in_parts)
+            return Compiled(constant_bank.move_constants(machine.emit_assembly(module)), llvm_ir, in_parts)
