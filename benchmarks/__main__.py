@@ -18,8 +18,9 @@ import sympy as sp
 import alkajit
 
 from .machines import MACHINES, Cpu, Gpu, on_host, start_machine
+from .models import ALL_WORKLOADS
 from .peers import Call, median_seconds
-from .workloads import LARGE_WORKLOADS, WORKLOADS, Workload
+from .workloads import WORKLOADS, Workload
 
 CHECKED_POINTS = 16
 TOLERANCE = 1e-11  # of the largest value of each output
@@ -88,7 +89,7 @@ def run(machine: Cpu | Gpu, options: argparse.Namespace) -> bool:
     print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
     leads, right = [], True
     for name in options.workloads or WORKLOADS:
-        w = (WORKLOADS | LARGE_WORKLOADS)[name]()
+        w = ALL_WORKLOADS[name]()
         inputs = w.inputs(2**log2_points)
         ours, *theirs = results = [
             "left out" if (label, name) in machine.left_out else measure(machine, contender, w, inputs)
@@ -112,7 +113,7 @@ def run(machine: Cpu | Gpu, options: argparse.Namespace) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("--on", choices=MACHINES, help="default: both, if there is a GPU")
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS | LARGE_WORKLOADS)
+    parser.add_argument("--workloads", nargs="+", choices=ALL_WORKLOADS)
     parser.add_argument("--peers", nargs="+", choices=Gpu.peers | Cpu.peers)
     parser.add_argument("--log2-points", type=int, help="default: 23 on a GPU, 18 on the CPU")
     options = parser.parse_args()

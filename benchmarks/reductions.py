@@ -17,10 +17,10 @@ import alkajit
 
 from .calls import SMALL, X, Y, medians, row, table
 from .machines import MACHINES, Cpu, Gpu, on_host, start_machine
+from .models import ALL_WORKLOADS
 from .peers import Call, Reduction, numpy_lambdify
-from .workloads import LARGE_WORKLOADS, WORKLOADS, Workload, repeated
+from .workloads import WORKLOADS, Workload, repeated
 
-ALL_WORKLOADS = WORKLOADS | LARGE_WORKLOADS
 WITH_ONE_OUTPUT = ("ripple", "mixture", "polynomial", "orbital")
 SQUARE = Workload([X * X], {X: (0, 1)})
 PERIOD = 4099  # of the inputs: NumPy evaluates one quickly, and a prime makes neighbouring lanes differ

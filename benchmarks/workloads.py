@@ -139,46 +139,7 @@ def kinetics() -> Workload:
     return Workload([rate, rate.diff(temp)], {temp: (800, 2500), **dict.fromkeys(c, (0.1, 1))})
 
 
-def ricci() -> Workload:
-    """Ricci tensor of a general 4 x 4 metric from its derivatives: 150 columns, short of registers."""
-    axes, arrays = range(4), {}
-
-    def column(name: str, *pairs: tuple[int, ...], center: float = 0) -> sp.Symbol:
-        symbol = sp.Symbol(name + "_".join("".join(map(str, sorted(p))) for p in pairs), real=True)
-        arrays[symbol] = (center - 0.1, center + 0.1)
-        return symbol
-
-    g = sp.Matrix(4, 4, lambda i, j: column("g", (i, j), center=(i == j) * (1 if i else -1)))
-    inverse = g.adjugate(method="laplace") / g.det(method="laplace")
-
-    def lowered(m: int, i: int, j: int) -> sp.Expr:
-        return (column("d", (m, i), (j,)) + column("d", (m, j), (i,)) - column("d", (i, j), (m,))) / 2
-
-    def raised(k: int, i: int, j: int) -> sp.Expr:
-        return sum(inverse[k, m] * lowered(m, i, j) for m in axes)
-
-    def riemann(a: int, b: int, c: int, d: int) -> sp.Expr:
-        second = column("dd", (a, d), (b, c)) + column("dd", (b, c), (a, d))
-        second -= column("dd", (a, c), (b, d)) + column("dd", (b, d), (a, c))
-        return second / 2 + sum(
-            lowered(m, b, c) * raised(m, a, d) - lowered(m, b, d) * raised(m, a, c) for m in axes
-        )
-
-    exprs = [
-        sum(inverse[a, c] * riemann(a, i, c, j) for a in axes for c in axes)
-        for i in axes
-        for j in range(i + 1)
-    ]
-    return Workload(exprs, arrays)
-
-
-def chain() -> Workload:
-    """The pendulum with 20 links: 462 outputs."""
-    return pendulum(20)
-
-
 WORKLOADS: dict[str, Callable[[], Workload]] = {
     build.__name__: build
     for build in (ripple, greeks, mixture, polynomial, kerr, pendulum, orbital, kinetics)
 }
-LARGE_WORKLOADS: dict[str, Callable[[], Workload]] = {"ricci": ricci, "chain": chain}
