@@ -3,34 +3,27 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import gc
-import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
-import sympy as sp
 
 import alkajit
 
-from .machines import MACHINES, Cpu, Gpu, on_host, start_machine
-from .models import ALL_WORKLOADS
+from .calls import row, table
+from .machines import MACHINES, Cpu, Gpu, empty_caches, on_host, start_machine
+from .models import ALL_WORKLOADS, LARGE_WORKLOADS
 from .peers import Call, median_seconds
-from .workloads import WORKLOADS, Workload
+from .workloads import WARM_UP, WORKLOADS, Workload
 
 CHECKED_POINTS = 16
-TOLERANCE = 1e-11  # of the largest value of each output
-CACHE_VARIABLES = (
-    "ALKAJIT_CACHE_DIR",
-    "CUPY_CACHE_DIR",
-    "TORCHINDUCTOR_CACHE_DIR",
-    "TRITON_CACHE_DIR",
-    "CUDA_CACHE_PATH",
-)
+TOLERANCES = {"float64": 1e-11, "float32": 2e-5}  # of the largest value of each output
 
 
 class Timing(NamedTuple):
@@ -38,15 +31,38 @@ class Timing(NamedTuple):
     cold_seconds: float
 
 
-def product(w: Workload, inputs: list[Any]) -> Call:
-    f = alkajit.lambdify(w.args, w.exprs)
+Results = dict[str, Timing | str]  # by contender: its timing, or why there is none
+
+
+def product(w: Workload, inputs: list[Any], math: str = "safe") -> Call:
+    f = alkajit.lambdify(w.args, w.exprs, math=math)
     return lambda: f(*inputs)
 
 
-def measure(machine: Cpu | Gpu, contender: Any, w: Workload, inputs: list[Any]) -> Timing | str:
-    """The timing, or why there is none."""
-    place = machine.for_alkajit if contender is product else machine.for_peer
-    count = inputs[0].size
+def checked_points(inputs: list[Any]) -> np.ndarray:
+    return np.linspace(0, inputs[0].size - 1, CHECKED_POINTS).astype(int)
+
+
+def fault(outputs: Any, inputs: list[Any], exact: np.ndarray) -> str | None:
+    dtype, points = inputs[0].dtype, checked_points(inputs)
+    for output, expected in zip(outputs, exact, strict=True):
+        values = on_host(output).squeeze()
+        if values.ndim and values.dtype != dtype:
+            return f"not {dtype}"
+        errors = abs(np.broadcast_to(values, inputs[0].size)[points] - expected)
+        if not np.all(errors <= TOLERANCES[dtype.name] * abs(expected).max()):
+            return "WRONG"
+    return None
+
+
+def measure(
+    machine: Cpu | Gpu, contender: Any, w: Workload, inputs: list[Any], exact: np.ndarray | None = None
+) -> Timing | str:
+    """The timing, or why there is none. `exact` has the outputs at `checked_points`, if they are known."""
+    exact = w.exact(inputs, checked_points(inputs)) if exact is None else exact
+    place = machine.for_peer if contender in machine.peers.values() else machine.for_alkajit
+    gc.collect()
+    machine.free_cached_memory()
     try:
         placed = [place(x) if np.ndim(x) else x for x in inputs]
         machine.wait()
@@ -55,75 +71,101 @@ def measure(machine: Cpu | Gpu, contender: Any, w: Workload, inputs: list[Any]) 
         outputs = call()
         getattr(outputs[0], "block_until_ready", machine.wait)()
         cold_seconds = time.perf_counter() - start
+        if reason := fault(outputs, inputs, exact):
+            return reason
+        del outputs
+        gc.collect()
+        return Timing(median_seconds(call, machine.wait), cold_seconds)
     except ImportError:
         return "not installed"
     except NotImplementedError:
         return "unsupported"
-    points = np.linspace(0, count - 1, CHECKED_POINTS).astype(int)
-    for output, exact in zip(outputs, w.exact(inputs, points), strict=True):
-        got = np.broadcast_to(on_host(output).squeeze(), count)[points]
-        if not np.all(abs(got - exact) <= TOLERANCE * abs(exact).max()):
-            return "WRONG"
-    del outputs, output
-    gc.collect()
-    return Timing(median_seconds(call, machine.wait), cold_seconds)
+    except Exception as error:  # each peer has its own errors for its limits
+        print(f"{type(error).__name__}: {error!s:.500}", file=sys.stderr)
+        return f"failed: {type(error).__name__}"
+
+
+def lead(results: Results, peers: Iterable[str], field: str = "seconds") -> float | None:
+    """The time of the quickest of these peers over alkajit's, if both have one."""
+    times = {name: getattr(result, field) for name, result in results.items() if isinstance(result, Timing)}
+    theirs = [times[name] for name in peers if name in times]
+    return min(theirs) / times["alkajit"] if theirs and "alkajit" in times else None
+
+
+def print_means(rows: list[Results], peers: Iterable[str]) -> None:
+    means = {
+        "the lead": (peers, "seconds"),
+        "the cold time of the quicker of JAX and PyTorch over ours": (
+            ("jax_jit", "torch_compile"),
+            "cold_seconds",
+        ),
+        "the cold time of CUDA C over ours": (("cuda_c",), "cold_seconds"),
+    }
+    print()
+    for label, rivals in means.items():
+        if ratios := [ratio for results in rows if (ratio := lead(results, *rivals))]:
+            mean = statistics.geometric_mean(ratios)
+            print(f"Geometric mean of {label}: {mean:.2f} ({len(ratios)} of {len(rows)} rows)")
 
 
 def run(machine: Cpu | Gpu, options: argparse.Namespace) -> bool:
     """Print one machine's table, and say whether alkajit's results were all right."""
     peers = {name: peer for name, peer in machine.peers.items() if name in (options.peers or machine.peers)}
-    contenders = {"alkajit": product, **peers}
-    # Imports and start-up are not part of any cold time.
-    x = sp.Symbol("x")
-    warm_up = Workload([sp.exp(x) + 1], {x: (0, 1)})
-    for name in list(contenders):
-        if measure(machine, contenders[name], warm_up, warm_up.inputs(1000)) == "not installed":
+    contenders = {"alkajit": functools.partial(product, math=options.math), **peers}
+    for name, contender in list(contenders.items()):
+        result = measure(machine, contender, WARM_UP, WARM_UP.inputs(1000, dtype=options.dtype))
+        if name in peers and result == "not installed":
             print(f"{name} is not installed: skipped", file=sys.stderr)
             del contenders[name]
 
-    log2_points = options.log2_points or machine.log2_points
-    rate = machine.copy_rate()
-    print(f"\n{machine.name}, copying {rate / 1e9:,.0f} GB/s; 2^{log2_points} points, float64.")
-    print("Microseconds per call (seconds to the first result, cold).\n")
-    columns = ["Workload", "Floor", *contenders, "Fastest peer / alkajit"]
-    print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
-    leads, right = [], True
-    for name in options.workloads or WORKLOADS:
+    rate, rows = machine.copy_rate(), []
+    usual, if_large = (options.log2_points or n for n in (machine.log2_points, machine.log2_points_if_large))
+    title = (
+        f"{machine.name}, copying {rate / 1e9:,.0f} GB/s; 2^{usual} points (2^{if_large} in large models), "
+        f'{options.dtype}, math="{options.math}".\n'
+        "Microseconds per call (seconds to the first result, cold)."
+    )
+    table(title, "Workload", "Floor", *contenders, "alkajit / floor", "Fastest peer / alkajit")
+    for name in options.workloads:
         w = ALL_WORKLOADS[name]()
-        inputs = w.inputs(2**log2_points)
-        ours, *theirs = results = [
-            "left out" if (label, name) in machine.left_out else measure(machine, contender, w, inputs)
+        inputs = w.inputs(2 ** (if_large if name in LARGE_WORKLOADS else usual), dtype=options.dtype)
+        exact = w.exact(inputs, checked_points(inputs))
+        results = {
+            label: "left out"
+            if (label, name) in machine.left_out
+            else measure(machine, contender, w, inputs, exact)
             for label, contender in contenders.items()
-        ]
-        right &= ours != "WRONG"
-        floor = 8 * 2**log2_points * (len(w.arrays) + len(w.exprs)) / rate
+        }
+        rows.append(results)
+        floor = inputs[0].nbytes * (len(w.arrays) + len(w.exprs)) / rate
         cells = [
-            r if isinstance(r, str) else f"{r.seconds * 1e6:,.0f} ({r.cold_seconds:.2f})" for r in results
+            r if isinstance(r, str) else f"{r.seconds * 1e6:,.0f} ({r.cold_seconds:.2f})"
+            for r in results.values()
         ]
-        lead = ""
-        if isinstance(ours, Timing) and (times := [r.seconds for r in theirs if isinstance(r, Timing)]):
-            leads.append(min(times) / ours.seconds)
-            lead = f"{leads[-1]:.2f}"
-        print(f"| {name} | {floor * 1e6:,.0f} | {' | '.join(cells)} | {lead} |", flush=True)
-    if leads:
-        print(f"\nGeometric mean of the last column: {statistics.geometric_mean(leads):.2f}")
-    return right
+        ours = results["alkajit"]
+        ratios = [isinstance(ours, Timing) and ours.seconds / floor, lead(results, peers)]
+        row(name, f"{floor * 1e6:,.0f}", *cells, *(f"{ratio:.2f}" if ratio else "" for ratio in ratios))
+    print_means(rows, peers)
+    return all(isinstance(results["alkajit"], Timing) for results in rows)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("--on", choices=MACHINES, help="default: both, if there is a GPU")
-    parser.add_argument("--workloads", nargs="+", choices=ALL_WORKLOADS)
+    parser.add_argument("--workloads", nargs="+", choices=ALL_WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--peers", nargs="+", choices=Gpu.peers | Cpu.peers)
-    parser.add_argument("--log2-points", type=int, help="default: 23 on a GPU, 18 on the CPU")
+    parser.add_argument("--dtype", choices=TOLERANCES, default="float64")
+    parser.add_argument("--math", choices=("strict", "safe", "fast"), default="safe", help="of alkajit")
+    parser.add_argument(
+        "--log2-points", type=int, help="default: 23 on a GPU and 18 on the CPU, or 20 and 14 in large models"
+    )
     options = parser.parse_args()
     if not options.on:
         # A process each, since JAX keeps to the platform that it starts on.
         names = MACHINES if alkajit.device_count() else ["cpu"]
         command = [sys.executable, "-m", "benchmarks", *sys.argv[1:], "--on"]
         return int(any([subprocess.call([*command, name]) for name in names]))  # noqa: C419 (run them all)
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as empty:
-        os.environ.update({name: os.path.join(empty, name) for name in CACHE_VARIABLES})
+    with empty_caches():
         return 0 if run(start_machine(options.on), options) else 1
 
 

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import sys
+import tempfile
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, ClassVar
 
@@ -11,9 +15,24 @@ import numpy as np
 
 import alkajit
 
-from .peers import CPU_PEERS, GPU_PEERS, median_seconds
+from .peers import CPU_PEERS, GPU_PEERS, Call, median_seconds
 
 _COPY_BYTES = 2**29
+_CACHE_VARIABLES = (
+    "ALKAJIT_CACHE_DIR",
+    "CUPY_CACHE_DIR",
+    "TORCHINDUCTOR_CACHE_DIR",
+    "TRITON_CACHE_DIR",
+    "CUDA_CACHE_PATH",
+)
+
+
+@contextlib.contextmanager
+def empty_caches() -> Iterator[None]:
+    """Point every disk cache, of this process and of those that it starts, at a new folder."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as empty:
+        os.environ.update({name: os.path.join(empty, name) for name in _CACHE_VARIABLES})
+        yield
 
 
 def on_host(output: Any) -> np.ndarray:
@@ -42,12 +61,13 @@ class Cpu:
     libraries: ClassVar = {"NumPy": np.array}
     peers = CPU_PEERS
     reducing_peers = ("numpy_lambdify", "jax_jit")
-    log2_points = 18
+    log2_points, log2_points_if_large, grid_side = 18, 14, 4096
     left_out = (("jax_jit", "polynomial"),)  # it exhausts 24 GiB, and the process is killed
 
     def __init__(self) -> None:
         self._threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         self.name = f"{self._threads} threads of a {llvm.get_host_cpu_name()} CPU"
+        self._pool = ThreadPoolExecutor(self._threads)
 
     def for_alkajit(self, array: np.ndarray) -> Any:
         return array
@@ -57,11 +77,20 @@ class Cpu:
     def wait(self) -> None:
         """Calls on the CPU have finished when they return."""
 
+    def free_cached_memory(self) -> None:
+        """No peer keeps any on the CPU."""
+
+    def fill(self, size: int) -> Call:
+        """A call that writes this many bytes."""
+        parts = np.array_split(np.empty(size, np.uint8), self._threads)
+        return lambda: tuple(self._pool.map(lambda part: part.fill(1), parts))
+
     def copy_rate(self) -> float:
         """Bytes read plus bytes written, per second."""
         source, destination = (np.array_split(np.ones(_COPY_BYTES, np.uint8), self._threads) for _ in "ab")
-        with ThreadPoolExecutor(self._threads) as pool:
-            seconds = median_seconds(lambda: tuple(pool.map(np.copyto, destination, source)), self.wait, 3, 2)
+        seconds = median_seconds(
+            lambda: tuple(self._pool.map(np.copyto, destination, source)), self.wait, 3, 2
+        )
         return 2 * _COPY_BYTES / seconds
 
 
@@ -70,8 +99,11 @@ class Gpu:
     libraries: ClassVar = {"CuPy": to_cupy, "PyTorch": to_torch, "`DeviceArray`": alkajit.to_device}
     peers = GPU_PEERS
     reducing_peers = ("jax_jit", "torch_compile")
-    log2_points = 23
-    left_out = ()
+    log2_points, log2_points_if_large, grid_side = 23, 20, 8192
+    # It compiles each of these for many minutes.
+    left_out = tuple(
+        ("torch_compile", name) for name in ("chain", "bssn", "boltzmann", "amplitude", "resultant")
+    )
 
     def __init__(self) -> None:
         from cuda.core import Device
@@ -87,6 +119,16 @@ class Gpu:
 
     def wait(self) -> None:
         self._device.sync()
+
+    def free_cached_memory(self) -> None:
+        """CuPy keeps its temporaries, which in a large model leave no room for the next contender."""
+        if cupy := sys.modules.get("cupy"):
+            cupy.get_default_memory_pool().free_all_blocks()
+
+    def fill(self, size: int) -> Call:
+        stream = self._device.default_stream
+        buffer = self._device.allocate(size, stream=stream)
+        return lambda: buffer.fill(1, stream=stream)
 
     def copy_rate(self) -> float:
         stream = self._device.default_stream

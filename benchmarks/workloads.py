@@ -6,12 +6,19 @@ that is how users hand them over.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import mpmath
 import numpy as np
 import sympy as sp
+
+_IN_MPMATH = {
+    sp.Add: lambda *terms: mpmath.fsum(terms),
+    sp.Mul: lambda *factors: mpmath.fprod(factors),
+    sp.Pow: mpmath.power,
+    sp.Abs: abs,
+}
 
 
 @dataclass(frozen=True)
@@ -24,16 +31,36 @@ class Workload:
     def args(self) -> list[sp.Symbol]:
         return [*self.arrays, *self.scalars]
 
-    def inputs(self, n: int, seed: int = 0) -> list[np.ndarray | float]:
+    def inputs(self, n: int, seed: int = 0, dtype: str = "float64") -> list[np.ndarray | float]:
         rng = np.random.default_rng(seed)
-        return [*(rng.uniform(lo, hi, n) for lo, hi in self.arrays.values()), *self.scalars.values()]
+        columns = [rng.uniform(lo, hi, n).astype(dtype, copy=False) for lo, hi in self.arrays.values()]
+        return [*columns, *np.array(list(self.scalars.values()), dtype).tolist()]
+
+    def subexpressions(self) -> Iterator[sp.Expr]:
+        """Each one once, after its operands. SymPy's own walks recurse, and repeat what is shared."""
+        seen, todo = set(), [(e, False) for e in self.exprs]
+        while todo:
+            e, is_ready = todo.pop()
+            if is_ready:
+                yield e
+            elif id(e) not in seen:
+                seen.add(id(e))
+                todo += [(e, True), *((operand, False) for operand in e.args)]
 
     def exact(self, inputs: list[np.ndarray | float], points: Sequence[int]) -> np.ndarray:
         """Every output at these points, by mpmath at 40 digits, in shape (outputs, points)."""
-        f = sp.lambdify(self.args, self.exprs, "mpmath", cse=True, use_imps=False, docstring_limit=0)
+        given, values = dict(zip(self.args, inputs, strict=True)), {}
         with mpmath.workdps(40):
-            rows = [f(*(mpmath.mpf(float(x[i] if np.ndim(x) else x)) for x in inputs)) for i in points]
-        return np.array(rows, dtype=float).T
+            for e in self.subexpressions():
+                if e.args:
+                    function = _IN_MPMATH.get(e.func) or getattr(mpmath, e.func.__name__)
+                    values[id(e)] = list(map(function, *(values[id(operand)] for operand in e.args)))
+                elif e.is_Symbol:
+                    x = given[e]
+                    values[id(e)] = [mpmath.mpf(float(x[i] if np.ndim(x) else x)) for i in points]
+                else:
+                    values[id(e)] = [mpmath.mpmathify(e.evalf(40))] * len(points)
+        return np.array([values[id(e)] for e in self.exprs], dtype=float)
 
 
 def repeated(inputs: list[np.ndarray | float], shape: int | tuple[int, ...]) -> list[np.ndarray | float]:
@@ -139,6 +166,8 @@ def kinetics() -> Workload:
     return Workload([rate, rate.diff(temp)], {temp: (800, 2500), **dict.fromkeys(c, (0.1, 1))})
 
 
+# Run first, so that imports and start-up are not part of any cold time.
+WARM_UP = Workload([sp.exp(sp.Symbol("x")) + 1], {sp.Symbol("x"): (0, 1)})
 WORKLOADS: dict[str, Callable[[], Workload]] = {
     build.__name__: build
     for build in (ripple, greeks, mixture, polynomial, kerr, pendulum, orbital, kinetics)
