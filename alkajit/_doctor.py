@@ -74,7 +74,7 @@ def _cpu() -> str:
 
 def _libdevice() -> str:
     x = sp.Symbol("x")
-    compile_cuda(sp.sin(x), [x])
+    compile_cuda(sp.tan(x), [x])
     return f"{libdevice.locate()}; it links"
 
 

@@ -208,7 +208,7 @@ def test_bad_commands_say_why_and_leave_the_output_file_alone(words, problem, cl
 def test_ptx_is_the_flat_kernel(cli, assemble):
     status, out, err = cli("ptx", "sin(y)/x", "--arch", "sm_86", "--dtype", "float32", "--math", "fast")
     assert (status, err) == (0, "inputs, in order: x, y\n")
-    assert out == alkajit.compile_cuda(sp.sin(y) / x, [x, y], arch="sm_86", dtype="float32").ptx
+    assert out == alkajit.compile_cuda(sp.sin(y) / x, [x, y], arch="sm_86", dtype="float32", math="fast").ptx
     assemble(out, "sm_86")
     assert cli("ptx", "sin(y)/x", "--vars", "y,x")[1] == alkajit.compile_cuda(sp.sin(y) / x, [y, x]).ptx
     assert "define ptx_kernel void @alkajit_eval" in cli("ptx", "x", "--emit", "llvm")[1]

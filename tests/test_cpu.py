@@ -18,9 +18,9 @@ from alkajit.runtime.cpu.threads import run_kernel
 from .support import exact_expression, run_python, ulps, x, y
 
 HOSTS = {
-    "sse2": Host("x86-64", "", 16, "b"),
-    "avx2": Host("x86-64-v3", "", 32, "d"),
-    "avx512": Host("x86-64-v4", "", 64, "e"),
+    "sse2": Host("x86-64", "", 16, "b", False),
+    "avx2": Host("x86-64-v3", "", 32, "d", True),
+    "avx512": Host("x86-64-v4", "", 64, "e", True),
 }
 
 

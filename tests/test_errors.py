@@ -252,13 +252,13 @@ def test_a_missing_or_damaged_libdevice(content, device, tmp_path, monkeypatch):
     path = tmp_path / "libdevice.10.bc"
     if content:
         path.write_bytes(content if isinstance(content, bytes) else llvm.parse_assembly("").as_bitcode())
-    f = lambdify(x, sp.exp(x), device=device)
+    f = lambdify(x, sp.cosh(x), device=device)
     with monkeypatch.context() as patch:
         patch.setenv("ALKAJIT_LIBDEVICE_PATH", str(path))
-        raises("E-CUDA-005", RuntimeError, "libdevice.10.bc", lambda: compile_cuda(sp.exp(x), [x]))
+        raises("E-CUDA-005", RuntimeError, "libdevice.10.bc", lambda: compile_cuda(sp.cosh(x), [x]))
         if device == "cuda":
             raises("E-CUDA-005", RuntimeError, "libdevice.10.bc", lambda: f(0))
-    assert "alkajit_eval" in compile_cuda(sp.exp(x), [x]).ptx
+    assert "alkajit_eval" in compile_cuda(sp.cosh(x), [x]).ptx
     assert f(0) == 1
 
 

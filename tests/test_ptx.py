@@ -44,8 +44,8 @@ def test_the_largest_parameter_assembles(arch, assemble):
 
 
 def test_only_what_is_called_is_linked():
-    assert ".func" not in alkajit.compile_cuda(sp.exp(x), [x]).ptx
-    assert "pow" not in alkajit.compile_cuda(sp.sin(x), [x]).ptx
+    assert ".func" not in alkajit.compile_cuda(sp.erf(x), [x]).ptx
+    assert "pow" not in alkajit.compile_cuda(sp.tan(x), [x]).ptx
 
 
 @pytest.mark.parametrize("expr", [sp.sqrt(x), call_of("hypot")[1], x / y], ids=str)

@@ -1,19 +1,24 @@
 """The work for one point, or one vector of points: the same on every target."""
 
+import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..ir import Kind, Node, Op, Program
 from ..ir.constants import counting_limit
+from ..optimize.sensitivity import must_keep_rounding
+from .numbers import Formula, Number
 from .schedule import Region, Schedule
 from .writer import I64, FunctionWriter, Type, Value
 
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])  # NumPy has none: the upper half of a float32
 Store = Callable[[int, Value], object]  # gets an output's number and value
+Formulas = Mapping[str, Mapping[Op, Formula]]  # by the element's type
+_PAIRED = (Op.SIN, Op.COS)  # their formula gives both, in this order
 
 
 class Dialect(NamedTuple):
@@ -23,6 +28,8 @@ class Dialect(NamedTuple):
     pointer: Type
     # Calls the math library, given a function's C name (`sin`, `sinf`).
     call_library: Callable[[FunctionWriter, str, Sequence[Value]], Value]
+    formulas: Formulas  # each takes the place of its operation's instruction or library function
+    approximations: Formulas  # and these take theirs, in a program that allows it
     # Keeps LLVM from computing a value later than here. It is asked for before each library call.
     pin: Callable[[FunctionWriter, Value], object] | None = None
 
@@ -67,6 +74,8 @@ class Body:
         self._emitted: list[int] = []
         self._unread: dict[int, Value] = {}  # real results since the last library call that nothing uses yet
         self._active: Value | None = None  # the lanes whose results count, if not all
+        self._formulas = self._choose_formulas()
+        self._partners = self._find_partners()
 
     def bind(self, read: Read, store: Store | None = None, active: Value | None = None) -> None:
         """Emit the next stage. In the last, store each output as soon as it is known."""
@@ -108,8 +117,34 @@ class Body:
             return value
         return writer.cast("fpext" if dtype.itemsize < self._dtype.itemsize else "fptrunc", value, real)
 
+    def _choose_formulas(self) -> dict[int, Formula]:
+        """By position. floor(6 / 3) stays 2 in an approximate program too."""
+        program, element = self._program, self._real.element
+        usual, rough = self._dialect.formulas.get(element, {}), self._dialect.approximations.get(element, {})
+        chosen = {position: usual[node.op] for position, node in enumerate(program.nodes) if node.op in usual}
+        if program.is_approximate:
+            exact = must_keep_rounding(program)
+            for position, node in enumerate(program.nodes):
+                if node.op in rough and position not in exact:
+                    chosen[position] = rough[node.op]
+        return chosen
+
+    def _find_partners(self) -> dict[int, int]:
+        """For a sine or a cosine, the other of the two, if every way to that one leads through its region."""
+        nodes, schedule, pairs = self._program.nodes, self._schedule, defaultdict(list)
+        for region in {*schedule.stages, *itertools.chain(*schedule.inner.values())}:
+            for position in region.nodes:
+                if nodes[position].op in _PAIRED and position in self._formulas:
+                    pairs[nodes[position].args, self._formulas[position]].append((position, region))
+        return {
+            position: partner
+            for pair in pairs.values()
+            for (position, region), (partner, other_region) in itertools.permutations(pair, 2)
+            if region.around(other_region) is region
+        }
+
     def _emit(self, position: int) -> Iterator[int]:
-        node = self._program.nodes[position]
+        node, is_new = self._program.nodes[position], position not in self._values
         if node.op is Op.SELECT:
             yield from self._select(position, node)
         elif node.op is Op.LOOP:
@@ -132,11 +167,11 @@ class Body:
             self._values[position] = self._carried[node.args[0]][node.number]
         elif node.op is Op.LOOKUP:
             self._values[position] = self._look_up(position, node)
-        elif node.op not in (Op.COUNTER, Op.RESULT):  # their loop gives them values
+        elif is_new:  # a loop gives values to its counter and results, and a sine to its cosine
             self._compute(position, node)
         for arg in node.args:
             self._uses_left[arg] -= 1
-        if node.op not in (Op.CONST, Op.RESULT) and position in self._values:
+        if is_new and node.op is not Op.CONST and position in self._values:
             self._emitted.append(position)
 
     def _before(self, position: int, region: Region) -> Iterator[int]:
@@ -152,7 +187,11 @@ class Body:
         for arg in node.args:
             self._unread.pop(arg, None)
         operands = [writer.with_lanes(self._values[arg], type.lanes) for arg in node.args]
-        if node.constant is not None:
+        if spec.library:
+            self._pin_unread()
+        if position in self._formulas:
+            value = self._apply_formula(position, operands)
+        elif node.constant is not None:
             value = type.constant(
                 node.constant.rounded(self._dtype) if node.kind is Kind.REAL else int(node.constant)
             )
@@ -161,12 +200,22 @@ class Body:
         elif spec.intrinsic:
             value = writer.call(type, f"llvm.{spec.intrinsic}.{type.mangled}", operands)
         else:
-            self._pin_unread()
             name = spec.library + ("f" if self._dtype == np.float32 else "")
             value = self._dialect.call_library(writer, name, operands)
         self._values[position] = value
         if node.args and node.kind is Kind.REAL:
             self._unread[position] = value
+
+    def _apply_formula(self, position: int, operands: Sequence[Value]) -> Value:
+        nodes = self._program.nodes
+        result = self._formulas[position](*(Number(self._writer, operand) for operand in operands))
+        if nodes[position].op not in _PAIRED:
+            return result.value
+        if (partner := self._partners.get(position)) is not None and partner not in self._values:
+            self._values[partner] = result.half(_PAIRED.index(nodes[partner].op)).value
+            self._unread[partner] = self._values[partner]
+            self._emitted.append(partner)
+        return result.half(_PAIRED.index(nodes[position].op)).value
 
     def _type(self, position: int, node: Node) -> Type:
         if node.kind is Kind.INT:

@@ -14,7 +14,7 @@ def move_constants(ptx: str) -> str:
     slots: dict[str, int] = {}  # by the constant's bits
 
     def rewrite(line: str) -> str:
-        loads = []
+        loads: list[str] = []
 
         def register(constant: re.Match[str]) -> str:
             if constant[1] not in slots and len(slots) == _MOST_CONSTANTS:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..ir import Op, Program
-from .body import Body, Dialect, Store, Table
+from .body import Body, Store, Table
 from .frame import MOST_PRELOADED, Array, ArrayType, Frame, Signature, Step
 from .host import Host
 from .results import ResultWriter, find_entries
@@ -54,7 +54,7 @@ class PointLoops:
         self._writer = writer
         self._frame = frame
         self._lanes = vector_lanes(host, dtype)
-        dialect = Dialect(self._lanes, POINTER, host.call_library)
+        dialect = host.dialect(self._lanes)
         self._body = Body(writer, program, _schedule(program, frame), dtype, dialect)
         self._body.bind(self._read_scalar)
 

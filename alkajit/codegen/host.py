@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import re
 import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,11 +10,24 @@ from typing import Any, NamedTuple
 import llvmlite.binding as llvm
 
 from ..errors import CompileError
-from . import toolchain
-from .writer import I32, FunctionWriter, Type, Value
+from ..ir import Op
+from . import elementary, toolchain
+from .body import Dialect
+from .numbers import FORMATS, Formula
+from .writer import I32, OWN, POINTER, FunctionWriter, Type, Value
 
 # By feature, widest first: the bytes in a vector register, and the letter in libmvec's names.
 _X86_LEVELS = {"avx512f": (64, "e"), "avx2": (32, "d"), "sse2": (16, "b")}
+_OWN_CALL = re.compile(rf"call [^@\n]+ @{OWN}")
+_MOST_INLINED_CALLS = 3  # with more, one copy of each function runs as fast, and compiles far sooner
+
+_C_LACKS: dict[Op, Formula] = {Op.RSQRT: elementary.rsqrt}
+FORMULAS: dict[Op, Formula] = {
+    Op.EXP: elementary.exp,
+    Op.LOG: elementary.log,
+    Op.SIN: elementary.sincos,
+    Op.COS: elementary.sincos,
+}
 
 
 class Host(NamedTuple):
@@ -21,13 +35,15 @@ class Host(NamedTuple):
     features: str
     vector_bytes: int
     libmvec_letter: str  # empty where there is no libmvec
+    fuses: bool  # whether it multiplies and adds in one instruction
 
-    def call_library(self, writer: FunctionWriter, name: str, operands: Sequence[Value]) -> Value:
+    def dialect(self, lanes: int) -> Dialect:
+        formulas = _C_LACKS | FORMULAS if self.fuses else _C_LACKS
+        return Dialect(lanes, POINTER, self._call_library, dict.fromkeys(FORMATS, formulas), {})
+
+    def _call_library(self, writer: FunctionWriter, name: str, operands: Sequence[Value]) -> Value:
         """One register at a time through libmvec, or else one lane at a time through libm."""
         type = operands[0].type
-        if name.startswith("rsqrt"):  # which C lacks
-            root = writer.call(type, f"llvm.sqrt.{type.mangled}", operands)
-            return writer.binary("fdiv", type.constant(1), root)
         width = self.vector_bytes // (8 if type.element == "double" else 4)
         vector_name = f"_ZGV{self.libmvec_letter}N{width}{'v' * len(operands)}_{name}"
         if self.libmvec_letter and hasattr(_libmvec(), vector_name):
@@ -39,12 +55,15 @@ class Host(NamedTuple):
 def detect_host() -> Host:
     with toolchain.compiling():
         cpu = llvm.get_host_cpu_name()
+        is_arm64 = llvm.get_process_triple().startswith(("aarch64", "arm64"))
         try:
             features = llvm.get_host_cpu_features()
         except RuntimeError:  # on some systems LLVM knows only the processor's name
-            return Host(cpu, "", 16, "")
+            return Host(cpu, "", 16, "", is_arm64)
     size, letter = next((level for name, level in _X86_LEVELS.items() if features.get(name)), (16, ""))
-    return Host(cpu, features.flatten(), size, letter if _libmvec() else "")
+    return Host(
+        cpu, features.flatten(), size, letter if _libmvec() else "", is_arm64 or features.get("fma", False)
+    )
 
 
 def math_function(name: str) -> Any:
@@ -61,6 +80,8 @@ def compile_object(text: str, host: Host) -> bytes:
         target = llvm.Target.from_triple(llvm.get_process_triple())
         machine = target.create_target_machine(host.cpu, host.features, jit=True)
         with toolchain.parsed(text, machine) as (module, _):
+            if 0 < len(_OWN_CALL.findall(text)) <= _MOST_INLINED_CALLS:
+                toolchain.inline(module, machine)
             return bytes(machine.emit_object(module))
 
 

@@ -40,10 +40,11 @@ def _hash(path: Path, *file_version: int) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
-def link(module: llvm.ModuleRef, context: llvm.ContextRef, path: Path, *, internal: bool) -> None:
+def link(module: llvm.ModuleRef, context: llvm.ContextRef, *, internal: bool) -> None:
     """Define the `FUNCTIONS` that the module calls."""
     if not any(function.name in FUNCTIONS for function in module.functions):
         return
+    path = locate()
     status = path.stat()
     with llvm.parse_bitcode(_slice(path, status.st_mtime_ns, status.st_size), context) as library:
         library.triple, library.data_layout = module.triple, module.data_layout

@@ -11,7 +11,7 @@ import llvmlite.binding as llvm
 
 from ..errors import ArgumentValueError, CompileError, NoTargetError
 from . import constant_bank, libdevice, splitting, toolchain
-from .writer import FunctionWriter
+from .writer import OWN, FunctionWriter
 
 CAPABILITIES = (75, 80, 86, 87, 89, 90, 100, 103, 110, 120, 121)
 ARCHITECTURES = {f"sm_{capability}": capability for capability in CAPABILITIES}
@@ -25,7 +25,8 @@ _FRAME_WORDS = re.compile(r"byval\(\[(\d+) x i64\]\)")
 _LONGEST_WHOLE_KERNEL = 25_000  # lines: about ten seconds of compiling
 # Each of these becomes many instructions, so a kernel in parts calls one copy. That copy is not
 # internal, for LLVM would then search all its uses at each call.
-_EXPANDED = re.compile(rf"call \w+ @({libdevice.PREFIX}|llvm\.sqrt).*|fdiv (\w+) (\S+), (\S+)")
+_EXPANDED = re.compile(rf"call [^@\n]+ @({libdevice.PREFIX}|{OWN}|llvm\.sqrt).*|fdiv (\w+) (\S+), (\S+)")
+_OWN_DEFINITION = re.compile(r"define internal (.*) alwaysinline")
 _LINES_PER_EXPANSION = 30
 _SHARED = """
 define linkonce_odr {0} @divide_{0}({0} %a, {0} %b) noinline nounwind {{
@@ -80,7 +81,8 @@ def _in_parts(kernel: FunctionWriter) -> str:
         return f"call {match[2]} @divide_{match[2]}({match[2]} {match[3]}, {match[2]} {match[4]})"
 
     shared = _SHARED.format("double", "f64") + _SHARED.format("float", "f32")
-    return _EXPANDED.sub(call_shared, splitting.in_parts(kernel)) + shared
+    text = _OWN_DEFINITION.sub(r"define linkonce_odr \1 noinline", splitting.in_parts(kernel))
+    return _EXPANDED.sub(call_shared, text) + shared
 
 
 def _features(kernel: FunctionWriter, capability: int) -> str:
@@ -97,12 +99,11 @@ def compile_ptx(kernel: FunctionWriter, capability: int, *, keep_llvm_ir: bool =
     in_parts = _is_long(kernel)
     text = _in_parts(kernel) if in_parts else kernel.module_text()
     with toolchain.compiling():
-        library = libdevice.locate()  # under the lock, so that no fork splits its lazy import
         machine = find_target().create_target_machine(
             f"sm_{capability}", _features(kernel, capability), codemodel="default"
         )
         with toolchain.parsed(text, machine) as (module, context):
-            libdevice.link(module, context, library, internal=not in_parts)
+            libdevice.link(module, context, internal=not in_parts)
             toolchain.run_optimizer(module, machine)
             for function in module.functions:
                 if function.is_declaration and not function.name.startswith("llvm."):

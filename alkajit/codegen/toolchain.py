@@ -50,6 +50,14 @@ def run_optimizer(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
         _run(builder.getModulePassManager(), module, builder)
 
 
+def inline(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
+    """The functions that are marked `alwaysinline`."""
+    with _pass_builder(machine) as builder:
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_always_inliner_pass()
+        _run(passes, module, builder)
+
+
 def prune(module: llvm.ModuleRef) -> None:
     """Drop the internal functions and data that nothing refers to."""
     with _pass_builder(llvm.Target.from_triple(module.triple).create_target_machine()) as builder:

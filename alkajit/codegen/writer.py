@@ -2,7 +2,7 @@
 
 import itertools
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -52,6 +52,7 @@ I32, I64, POINTER, VOID = Type("i32"), Type("i64"), Type("ptr"), Type("void")
 GLOBAL = Type("ptr addrspace(1)")  # to a GPU's memory
 # Comments that open and close a branch or a loop as a whole, and each block of statements inside one.
 STATEMENT, LOOP, BLOCK, END = "; branch", "; loop", "; block", "; end"
+OWN = "own_"  # begins the name of each function that a kernel brings with it
 
 
 @dataclass
@@ -62,12 +63,19 @@ class Loop:
     following: list[Value]  # the body sets these to what the next pass carries
 
 
+class _OwnFunction(NamedTuple):
+    result: Type
+    name: str
+    text: str
+
+
 class FunctionWriter:
     def __init__(self, header: str) -> None:
         self.declarations: dict[str, str] = {}  # by the name of the function called
         self.opening = [f"define {header} nounwind {{", "entry:"]
         self.lines: list[str] = []
         self._tables: list[str] = []
+        self._own: dict[Hashable, _OwnFunction] = {}
         self.parameters: list[Value] = []
         self.types: dict[str, Type] = {}  # by name
         self._block = "entry"
@@ -78,7 +86,8 @@ class FunctionWriter:
         bodies = (
             line for lines in functions or [self.opening + self.lines] for line in (*lines, "ret void", "}")
         )
-        return "\n".join([*bodies, *self.declarations.values(), *self._tables, ""])
+        own = (function.text for function in self._own.values())
+        return "\n".join([*bodies, *own, *self.declarations.values(), *self._tables, ""])
 
     def table(self, values: Sequence[Value], pointer: Type) -> Value:
         name, space = f"@table{len(self._tables)}", pointer.element.removeprefix("ptr")
@@ -118,6 +127,26 @@ class FunctionWriter:
             types = ", ".join(str(argument.type) for argument in arguments)
             self.declarations[name] = f"declare {result} @{name}({types}) nounwind"
         return self.emit(result, f"call {result} @{name}({', '.join(map(str, arguments))})")
+
+    def call_own(
+        self,
+        key: Hashable,
+        name: str,
+        attributes: str,
+        write: Callable[["FunctionWriter", Value], Value],
+        argument: Value,
+    ) -> Value:
+        """The first call with this key and type defines the function, by `write` on its parameter."""
+        if (key := (key, argument.type)) not in self._own:
+            inner, parameter = FunctionWriter(""), Value(argument.type, "%x")
+            inner.declarations, inner._tables, inner._own = self.declarations, self._tables, self._own
+            result = write(inner, parameter)
+            name = f"{OWN}{name}{len(self._own)}"
+            header = f"define internal {result.type} @{name}({parameter}) {attributes} nounwind {{"
+            text = "\n".join([header, "entry:", *inner.lines, f"ret {result}", "}"])
+            self._own[key] = _OwnFunction(result.type, name, text)
+        function = self._own[key]
+        return self.emit(function.result, f"call {function.result} @{function.name}({argument})")
 
     def binary(self, opcode: str, left: Value, right: Value) -> Value:
         return self.emit(left.type, f"{opcode} {left}, {right.name}")
@@ -181,11 +210,15 @@ class FunctionWriter:
             return self.splat(value, lanes)
         return self.emit(Type(value.type.element), f"extractelement {value}, i32 0")
 
-    def choose(self, condition: Value, side: Callable[[bool], Sequence[Value]]) -> list[Value]:
+    def choose(
+        self, condition: Value, side: Callable[[bool], Sequence[Value]], is_rare: bool = False
+    ) -> list[Value]:
         """Branch to what `side(True)` or `side(False)` emits, and merge the values that they return."""
         if_true, if_false, join = self._labels(3)
         with self._marked(STATEMENT):
             self._branch(condition, if_true, if_false)
+            if is_rare:
+                self.lines[-1] += ', !prof !{!"branch_weights", i32 1, i32 2000}'
             sides = []
             for label in (if_true, if_false):
                 self._begin(label)

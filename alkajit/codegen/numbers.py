@@ -1,0 +1,163 @@
+"""LLVM values with Python's operators, so that a formula is written once, for scalars and vectors alike."""
+
+from __future__ import annotations
+
+import functools
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from .writer import I32, FunctionWriter, Type, Value
+
+
+class Format(NamedTuple):
+    width: int
+    fraction_bits: int
+    code: str  # for `struct`
+
+    @property
+    def bias(self) -> int:
+        return int(2 ** (self.width - self.fraction_bits - 2)) - 1
+
+    def rounded(self, value: float) -> float:
+        return float(struct.unpack(self.code, struct.pack(self.code, value))[0])
+
+    def bits_of(self, value: float) -> int:
+        return int.from_bytes(struct.pack(self.code, value), "big")
+
+
+FORMATS = {"double": Format(64, 52, ">d"), "float": Format(32, 23, ">f")}
+_LONGEST_CHAIN = 6
+
+
+def _operator(on_integers: str, on_reals: str = "") -> Callable[[Number, Number | float], Number]:
+    def apply(left: Number, right: Number | float) -> Number:
+        opcode = on_reals if left.is_real else on_integers
+        return left.of(left.writer.binary(opcode, left.value, left.lift(right).value))
+
+    return apply
+
+
+class Number:
+    """A real, an integer or a truth. Each operator is one instruction, and `>>` shifts zeros in."""
+
+    def __init__(self, writer: FunctionWriter, value: Value) -> None:
+        self.writer = writer
+        self.value = value
+        self.type = value.type
+        self.is_real = value.type.element in FORMATS
+
+    __add__, __sub__, __mul__ = _operator("add", "fadd"), _operator("sub", "fsub"), _operator("mul", "fmul")
+    __truediv__ = _operator("sdiv", "fdiv")
+    __lshift__, __rshift__ = _operator("shl"), _operator("lshr")
+    __and__, __or__, __xor__ = _operator("and"), _operator("or"), _operator("xor")
+
+    def __neg__(self) -> Number:
+        return self.of(self.writer.emit(self.type, f"fneg {self.value}"))
+
+    @property
+    def format(self) -> Format:
+        return FORMATS[self.type.element]
+
+    def of(self, value: Value) -> Number:
+        return Number(self.writer, value)
+
+    def lift(self, other: Number | float) -> Number:
+        """A constant is rounded to this number's type."""
+        if isinstance(other, Number):
+            return other
+        return self.of(self.type.constant(self.format.rounded(other) if self.is_real else other))
+
+    def cast(self, opcode: str, element: str) -> Number:
+        return self.of(self.writer.cast(opcode, self.value, Type(element, self.type.lanes)))
+
+    def bits(self) -> Number:
+        return self.cast("bitcast", f"i{self.format.width}")
+
+    def real(self) -> Number:
+        """The one that has these bits."""
+        return self.cast("bitcast", "double" if self.type.element == "i64" else "float")
+
+    def intrinsic(self, name: str, *others: Number | float) -> Number:
+        operands = [self.value, *(self.lift(other).value for other in others)]
+        return self.of(self.writer.call(self.type, f"llvm.{name}.{self.type.mangled}", operands))
+
+    def fma(self, factor: Number | float, addend: Number | float) -> Number:
+        return self.intrinsic("fma", factor, addend)
+
+    def polynomial(self, coefficients: Sequence[float]) -> Number:
+        """The constant term comes first. A CPU would wait on one long chain, so it gets two short ones."""
+        if self.type.lanes and len(coefficients) > _LONGEST_CHAIN:
+            square, leading, rest = self * self, coefficients[:2], coefficients[2:]
+            return self._horner([*leading, square._horner(rest[::2]), square._horner(rest[1::2])])
+        return self._horner(coefficients)
+
+    def _horner(self, coefficients: Sequence[Number | float]) -> Number:
+        return functools.reduce(self.fma, reversed(coefficients[:-1]), self.lift(coefficients[-1]))
+
+    def compare(self, predicate: str, other: Number | float) -> Number:
+        instruction = (
+            f"{'f' if self.is_real else 'i'}cmp {predicate} {self.value}, {self.lift(other).value.name}"
+        )
+        return self.of(self.writer.emit(Type("i1", self.type.lanes), instruction))
+
+    def compare_roughly(self, predicate: str, limit: float, *, by_size: bool = False) -> Number:
+        """By as few as 20 bits of the fraction. Sizes from 2**1017 on may count as NaN.
+
+        A GPU compares the upper half of a float64 as a float32, which keeps its float64 units free.
+        """
+        value = self
+        if self.type == Type("double"):
+            value = (self.bits() >> 32).cast("trunc", "i32").real()
+            limit = struct.unpack_from(">f", struct.pack(">d", limit))[0]
+        return (value.intrinsic("fabs") if by_size else value).compare(predicate, limit)
+
+    def where(self, condition: Number, replacement: Number | float) -> Number:
+        return self.of(self.writer.select(condition.value, self.lift(replacement).value, self.value))
+
+    def pair(self, other: Number) -> Number:
+        """One vector of both, since only scalars and vectors can pass between the parts of a long kernel."""
+        first, second = (self.writer.with_lanes(n.value, self.type.lanes or 1) for n in (self, other))
+        return self.of(self.writer.shuffle(first, second, range(2 * first.type.lanes)))
+
+    def half(self, index: int) -> Number:
+        """Of a pair."""
+        lanes = self.type.lanes // 2
+        if lanes == 1:
+            return self.lane(I32.constant(index))
+        return self.of(self.writer.shuffle(self.value, self.value, range(index * lanes, (index + 1) * lanes)))
+
+    def lane(self, index: Value) -> Number:
+        return self.of(self.writer.emit(Type(self.type.element), f"extractelement {self.value}, {index}"))
+
+
+Formula = Callable[..., Number]
+
+
+def mended(is_rare: Number, usual: Sequence[Number], mend: Callable[[], Sequence[Number]]) -> list[Number]:
+    """`usual`, but what `mend` gives in the rare lanes. It runs only if there are any."""
+    writer = is_rare.writer
+
+    def side(is_taken: bool) -> list[Value]:
+        if not is_taken:
+            return [number.value for number in usual]
+        return [old.where(is_rare, new).value for old, new in zip(usual, mend(), strict=True)]
+
+    return [is_rare.of(value) for value in writer.choose(writer.any(is_rare.value), side, is_rare=True)]
+
+
+def subroutine(attributes: str = "alwaysinline") -> Callable[[Formula], Formula]:
+    """Write a formula of one number once for each kernel, as a function, however often it is used."""
+
+    def decorate(formula: Formula) -> Formula:
+        @functools.wraps(formula)
+        def call(x: Number, **options: Any) -> Number:
+            def write(inner: FunctionWriter, parameter: Value) -> Value:
+                return formula(Number(inner, parameter), **options).value
+
+            key = formula, *options.items()
+            return x.of(x.writer.call_own(key, formula.__name__.strip("_"), attributes, write, x.value))
+
+        return call
+
+    return decorate
