@@ -90,6 +90,13 @@ def test_a_long_series_gives_a_short_kernel(assemble):
     assemble(ptx, "sm_75")
 
 
+def test_hundreds_of_sines_call_one_copy(dtype, assemble):
+    expr = [sp.sin(x + term) for term in range(200)]
+    ptx = alkajit.compile_cuda(expr, [x], arch="sm_75", dtype=dtype).ptx
+    assert ptx.count("fma.rn") < 40
+    assemble(ptx, "sm_75")
+
+
 def test_thousands_of_arguments_and_outputs(device):
     symbols = sp.symbols("p:3000")
     columns = np.random.default_rng(0).integers(0, 9, (3000, 21)).astype(float)

@@ -27,6 +27,7 @@ _LONGEST_WHOLE_KERNEL = 25_000  # lines: about ten seconds of compiling
 # internal, for LLVM would then search all its uses at each call.
 _EXPANDED = re.compile(rf"call [^@\n]+ @({libdevice.PREFIX}|{OWN}|llvm\.sqrt).*|fdiv (\w+) (\S+), (\S+)")
 _OWN_DEFINITION = re.compile(r"define internal (.*) alwaysinline")
+_MOST_INLINED_CALLS = 128  # of our own functions: ptxas takes most of a minute for 700
 _LINES_PER_EXPANSION = 30
 _SHARED = """
 define linkonce_odr {0} @divide_{0}({0} %a, {0} %b) noinline nounwind {{
@@ -74,6 +75,13 @@ def _is_long(kernel: FunctionWriter) -> bool:
     return len(kernel.lines) + _LINES_PER_EXPANSION * expanded > _LONGEST_WHOLE_KERNEL
 
 
+def _whole(kernel: FunctionWriter) -> str:
+    text = kernel.module_text()
+    if text.count(f"@{OWN}") <= _MOST_INLINED_CALLS:
+        return text
+    return _OWN_DEFINITION.sub(r"define internal \1 noinline", text)
+
+
 def _in_parts(kernel: FunctionWriter) -> str:
     def call_shared(match: re.Match[str]) -> str:
         if match[1]:
@@ -97,7 +105,7 @@ def compile_ptx(kernel: FunctionWriter, capability: int, *, keep_llvm_ir: bool =
             raise CompileError(f"NVPTX cannot lower a call to {name}", toolchain.REPORT_BUG)
     assert capability in CAPABILITIES
     in_parts = _is_long(kernel)
-    text = _in_parts(kernel) if in_parts else kernel.module_text()
+    text = _in_parts(kernel) if in_parts else _whole(kernel)
     with toolchain.compiling():
         machine = find_target().create_target_machine(
             f"sm_{capability}", _features(kernel, capability), codemodel="default"
