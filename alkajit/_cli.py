@@ -16,7 +16,7 @@ from .errors import AlkajitError, UnsupportedError
 from .frontend.from_text import Parsed, parse
 from .frontend.tokens import Source
 from .ir.routine import Routine
-from .optimize import optimize
+from .optimize import Setting, optimize
 from .runtime import progress
 from .runtime.cache import disk
 from .runtime.evaluator import Evaluator
@@ -103,9 +103,8 @@ def _unshielded(word: str) -> str:
 def _ptx(options: argparse.Namespace) -> int:
     variables = None if options.vars is None else _cli_input.read_variable_list(options.vars)
     parsed = _parse(_cli_input.read_sources(options.words, options.file), variables)
-    kernel = gpu_kernels.flat_kernel(
-        optimize(parsed.program, options.math), np.dtype(options.dtype or "float64")
-    )
+    dtype = np.dtype(options.dtype or "float64")
+    kernel = gpu_kernels.flat_kernel(optimize(parsed.program, Setting(options.math, dtype)), dtype)
     compiled = nvptx.compile_ptx(
         kernel, _options.read_arch(options.arch), keep_llvm_ir=options.emit == "llvm"
     )

@@ -16,6 +16,7 @@ from .interop import Imported, library_of
 from .interop.library import Array
 from .interop.protocols import PROTOCOLS
 from .ir.routine import Element, Result
+from .optimize import Setting
 from .runtime.cache import cached, made_once
 from .runtime.cache.programs import Keyed, optimized
 from .runtime.call import check_out, read_out
@@ -255,7 +256,8 @@ def kernel_of(formula: Formula, *, arch: str | None, dtype: DTypeLike, math: str
             f"{names[min(routine.tables)]} is a table or a matrix, and the flat kernel takes only columns",
             "List its entries as the inputs, or use lambdify.",
         )
-    keyed = optimized(routine.program, _options.read_choice("math", math, _options.MATH_MODES))
+    setting = Setting(_options.read_choice("math", math, _options.MATH_MODES), real_dtype)
+    keyed = optimized(Keyed.of(routine.program), setting)
     alone = formula.arrange(routine.results)
     leading_shape = alone.shape if isinstance(alone, Result) else (len(keyed.program.outputs),)
     return CudaCompiledFn(keyed, names, leading_shape, _options.read_arch(arch), real_dtype, formula, math)

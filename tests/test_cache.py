@@ -154,7 +154,7 @@ def test_libdevice_counts_by_its_contents_and_not_its_path(use, steps, tmp_path,
 
 
 @pytest.mark.parametrize(
-    "source", ["ir/ops.py", "special/modulo.py", "optimize/fusion.py", "codegen/point_call.ll"]
+    "source", ["ir/ops.py", "special/modulo.py", "optimize/algebra/horner.py", "codegen/point_call.ll"]
 )
 def test_an_edited_compiler_misses(source, steps, tmp_path, monkeypatch):
     copy = shutil.copytree(ROOT / "alkajit", tmp_path / "alkajit", ignore=shutil.ignore_patterns("*.pyc"))
@@ -362,6 +362,6 @@ def test_the_driver_assembles_where_ptxas_is_missing_or_fails(script, steps, tmp
 )
 def test_programs_survive_encoding(expr, math):
     lowered = [alkajit.lambdify([x, y, POSITIVE], expr)._formula.lower().program for _ in range(2)]
-    program, twin = (programs.optimize(one, math) for one in lowered)
+    program, twin = (programs.optimize(one, programs.Setting(math, np.dtype(float))) for one in lowered)
     assert decode(encode(program)) == program
     assert encode(decode(encode(program))) == encode(program) == encode(twin)

@@ -2,18 +2,19 @@
 
 from collections import Counter
 
+import numpy as np
 import pytest
 import sympy as sp
 
 from alkajit.frontend.from_sympy import Formula
 from alkajit.ir import Builder, Op
-from alkajit.optimize import optimize
+from alkajit.optimize import Setting, optimize
 
 from .support import x, y, z
 
 
 def operations(exprs, math="safe"):
-    program = optimize(Formula([x, y, z], exprs).lower().program, math)
+    program = optimize(Formula([x, y, z], exprs).lower().program, Setting(math, np.dtype(float)))
     return Counter(node.op.name.lower() for node in program.nodes if node.args)
 
 

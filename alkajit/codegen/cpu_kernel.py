@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..ir import Op, Program
+from ..ir.routine import Result
 from .body import Body, Store, Table
 from .frame import MOST_PRELOADED, Array, ArrayType, Frame, Signature, Step
 from .host import Host
@@ -42,6 +43,18 @@ def map_kernel(program: Program, signature: Signature, host: Host) -> FunctionWr
         return ResultWriter(writer, entries, frame, index, memory.lanes, memory.store).store
 
     loops.emit(start, stop, storer)
+    return writer
+
+
+def scalar_kernel(program: Program, host: Host) -> FunctionWriter:
+    """For one point of float64 scalars. Without vectors and masks, it compiles several times sooner."""
+    dtype = np.dtype(np.float64)
+    signature = Signature(dtype, 1, (None,) * len(program.inputs), (Result(),) * len(program.outputs))
+    writer, frame, _, _ = open_kernel(signature, program.inputs)
+    body = Body(
+        writer, program, schedule(program, dict.fromkeys(program.inputs, 0), 1), dtype, host.dialect(0)
+    )
+    body.bind(frame.scalar, lambda number, value: writer.store(frame.result(I64.constant(number)), value))
     return writer
 
 

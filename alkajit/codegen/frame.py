@@ -144,7 +144,9 @@ class FramePacker:
         try:
             return self._pack(*words) + self._layout
         except OverflowError:  # past float32, where the cast gives infinity
-            return self.pack([ctypes.c_float(word).value if type(word) is float else word for word in words])
+            return self.pack(
+                [ctypes.c_float(word).value if isinstance(word, float) else word for word in words]
+            )
 
 
 class Array(NamedTuple):

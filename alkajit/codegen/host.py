@@ -44,6 +44,8 @@ class Host(NamedTuple):
     def _call_library(self, writer: FunctionWriter, name: str, operands: Sequence[Value]) -> Value:
         """One register at a time through libmvec, or else one lane at a time through libm."""
         type = operands[0].type
+        if not type.lanes:
+            return writer.call(type, name, operands)
         width = self.vector_bytes // (8 if type.element == "double" else 4)
         vector_name = f"_ZGV{self.libmvec_letter}N{width}{'v' * len(operands)}_{name}"
         if self.libmvec_letter and hasattr(_libmvec(), vector_name):

@@ -1,11 +1,12 @@
 ; A built-in function for Python that runs a map kernel on one point of float64 scalars. An ODE solver
 ; calls it millions of times, and packing a frame in Python costs many times what the kernel does.
 ;
-; It returns a list of numpy.float64, or None if the values are not all floats and integers.
+; It returns a list of floats or of numpy.float64, or None if the values are not all floats and integers.
 
 ; kernel, the numbers of arguments, operands and results, the bytes in an object's header (whose last word is
-; its type), float, int, numpy.float64, the last one's allocator, None, and the argument of each operand
-%Recipe = type { ptr, i64, i64, i64, i64, ptr, ptr, ptr, ptr, ptr, [0 x i64] }
+; its type), float, int, numpy.float64, the results' type and its allocator, None, and the argument of each
+; operand
+%Recipe = type { ptr, i64, i64, i64, i64, ptr, ptr, ptr, ptr, ptr, ptr, [0 x i64] }
 
 declare ptr @PyBytes_AsString(ptr)
 declare void @PyErr_Clear()
@@ -29,8 +30,9 @@ entry:
   %float = extractvalue %Recipe %recipe, 5
   %int = extractvalue %Recipe %recipe, 6
   %float64 = extractvalue %Recipe %recipe, 7
-  %allocate = extractvalue %Recipe %recipe, 8
-  %none = extractvalue %Recipe %recipe, 9
+  %result_type = extractvalue %Recipe %recipe, 8
+  %allocate = extractvalue %Recipe %recipe, 9
+  %none = extractvalue %Recipe %recipe, 10
   %type_offset = sub i64 %header, 8
   %count_word = add i64 %operands, %results
   %words = add i64 %count_word, 1
@@ -72,7 +74,7 @@ packing:
   %unpacked = icmp ult i64 %operand, %operands
   br i1 %unpacked, label %pack, label %start_list
 pack:
-  %source_slot = getelementptr %Recipe, ptr %address, i64 0, i32 10, i64 %operand
+  %source_slot = getelementptr %Recipe, ptr %address, i64 0, i32 11, i64 %operand
   %source = load i64, ptr %source_slot, align 1
   %scalar_slot = getelementptr double, ptr %numbers, i64 %source
   %scalar = load double, ptr %scalar_slot
@@ -88,7 +90,7 @@ start_list:
   br i1 %no_list, label %fail, label %make_result
 make_result:
   %result = phi i64 [0, %start_list], [%next_result, %place]
-  %object = call ptr %allocate(ptr %float64, i64 0)
+  %object = call ptr %allocate(ptr %result_type, i64 0)
   %no_object = icmp eq ptr %object, null
   br i1 %no_object, label %fail, label %place
 place:

@@ -1,10 +1,10 @@
 """Programs, and the builder that makes them."""
 
+import dataclasses
 import functools
 import itertools
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .constants import Constant, evaluate
@@ -42,7 +42,7 @@ class Node(NamedTuple):
         return self.value
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Program:
     """The work for one point. Every node is needed, and comes after its operands."""
 
@@ -71,6 +71,19 @@ class Program:
 
     def use_counts(self) -> Counter[int]:
         return Counter([*self.outputs, *(arg for node in self.nodes for arg in node.args)])
+
+    def in_order(self, order: Sequence[int]) -> "Program":
+        """With the nodes at these positions alone."""
+        moved = dict(zip(order, itertools.count()))
+        nodes = [
+            Node(node.op, tuple([moved[arg] for arg in node.args]), node.value, node.kind)
+            if node.args
+            else node
+            for node in map(self.nodes.__getitem__, order)
+        ]
+        return dataclasses.replace(
+            self, nodes=tuple(nodes), outputs=tuple(map(moved.__getitem__, self.outputs))
+        )
 
     def __str__(self) -> str:
         lines = []

@@ -1,41 +1,41 @@
 """Directed rewrites: IR in, IR out."""
 
 import dataclasses
-import functools
-from collections.abc import Callable, Collection
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-from ..ir import Op, Program
-from ..special import DEFINITIONS
-from .coefficients import move_coefficients_out
+import numpy as np
+
+from ..ir import Program
+from .algebra import regroup
 from .definitions import write_out_definitions
-from .fusion import fuse_multiply_add
-from .logarithms import share_logarithms
+from .identities import apply_identities
+from .near_one import keep_small_arguments
 from .powers import multiply_out_powers
-from .reciprocals import share_reciprocals
 from .rolling import roll_up_sums
-from .squares import square_without_root
-
-# Each with the operations that it starts from, so that it is skipped where there are none.
-_Passes = list[tuple[Callable[[Program], Program], Collection[Op]]]
-_STRICT: _Passes = [
-    (roll_up_sums, [Op.ADD]),
-    (functools.partial(multiply_out_powers, sensitive_only=True), [Op.POW]),
-    (write_out_definitions, DEFINITIONS),
-]
-_SAFE: _Passes = [
-    (roll_up_sums, [Op.ADD]),
-    (share_logarithms, [Op.POW]),
-    (multiply_out_powers, [Op.POW]),
-    (square_without_root, [Op.HYPOT]),
-    (share_reciprocals, [Op.DIV]),
-    (move_coefficients_out, [Op.MUL]),
-    (fuse_multiply_add, [Op.MUL]),
-    (write_out_definitions, DEFINITIONS),
-]
 
 
-def optimize(program: Program, math: str) -> Program:
-    for run_pass, subjects in _STRICT if math == "strict" else _SAFE:
-        if any(node.op in subjects for node in program.nodes):
-            program = run_pass(program)
-    return dataclasses.replace(program, is_approximate=math == "fast")
+class Setting(NamedTuple):
+    """All that shapes the optimiser's result."""
+
+    math: str
+    dtype: np.dtype[Any]
+    uniform: tuple[int, ...] = ()  # the inputs that are the same at every point
+    may_regroup: bool = True
+
+
+def optimize(program: Program, setting: Setting) -> Program:
+    is_strict = setting.math == "strict"
+    regroups = setting.may_regroup and not is_strict
+    largest_magnitude = np.finfo(setting.dtype).maxexp // 8
+    passes: list[tuple[Callable[[Program], Program], bool]] = [
+        (roll_up_sums, True),
+        (apply_identities, not is_strict),
+        (keep_small_arguments, not is_strict),
+        (lambda one: regroup(one, frozenset(setting.uniform), largest_magnitude), regroups),
+        (lambda one: multiply_out_powers(one, sensitive_only=is_strict or regroups), True),
+        (write_out_definitions, True),
+    ]
+    for run_pass, applies in passes:
+        program = run_pass(program) if applies else program
+    return dataclasses.replace(program, is_approximate=setting.math == "fast")

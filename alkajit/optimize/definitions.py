@@ -12,4 +12,4 @@ def write_out_definitions(program: Program) -> Program:
             return None
         return DEFINITIONS[node.op](*(Term(builder, moved[arg]) for arg in node.args)).position
 
-    return rewrite(program, rule)
+    return rewrite(program, rule) if any(node.op in DEFINITIONS for node in program.nodes) else program

@@ -1,6 +1,7 @@
 """What the passes have in common."""
 
 from collections.abc import Callable
+from typing import Protocol
 
 from ..ir import Builder, Op, Program
 
@@ -20,6 +21,10 @@ def rewrite(program: Program, rule: Rule) -> Program:
     )
 
 
-def corrected(builder: Builder, rough: int, refined: int) -> int:
+class _Maker(Protocol):
+    def apply(self, op: Op, *args: int) -> int: ...
+
+
+def corrected(builder: _Maker, rough: int, refined: int) -> int:
     """`refined`, unless an infinity made its correction NaN. Then `rough` is right without it."""
     return builder.apply(Op.SELECT, builder.apply(Op.IS_NUMBER, refined), refined, rough)

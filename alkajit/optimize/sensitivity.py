@@ -3,6 +3,8 @@
 sqrt(x*x - y*y) is 0 where x equals y. With a fused multiply-add it is NaN half of the time.
 """
 
+from typing import NamedTuple
+
 from ..ir import Edge, Op, Program
 from ..ir.ranges import NONNEGATIVE, Ranges
 
@@ -11,11 +13,24 @@ _SIGN_FOLLOWS = (Op.NEG, Op.ABS, Op.MUL, Op.DIV, Op.SQRT)
 _POSITIVE = (Op.EXP, Op.EXP2, Op.COSH)
 
 
+class Sensitivity(NamedTuple):
+    fixed: set[int]  # the positions that must keep their rounding
+    absorbed: set[int]  # an infinity here can still end in a finite output, as in exp(-1/0)
+
+
+def ranges_of(program: Program) -> Ranges:
+    return Ranges(program.nodes.__getitem__, dict.fromkeys(program.nonnegative_inputs, NONNEGATIVE))
+
+
 def must_keep_rounding(program: Program) -> set[int]:
-    ranges = Ranges(program.nodes.__getitem__, dict.fromkeys(program.nonnegative_inputs, NONNEGATIVE))
+    return sensitivity(program).fixed
+
+
+def sensitivity(program: Program) -> Sensitivity:
+    ranges = ranges_of(program)
     value_matters: set[int] = set()
     sign_matters: set[int] = set()
-    absorbed: set[int] = set()  # an infinity here can still end in a finite output, as in exp(-1/0)
+    absorbed: set[int] = set()
     for position, node in reversed(list(enumerate(program.nodes))):
         op, args = node.op, node.args
         if position in sign_matters and op not in _POSITIVE:
@@ -39,7 +54,7 @@ def must_keep_rounding(program: Program) -> set[int]:
                 value_matters.add(arg)
             elif edge is Edge.ZERO or (edge is Edge.POLE and position in absorbed):
                 sign_matters.add(arg)
-    return value_matters
+    return Sensitivity(value_matters, absorbed)
 
 
 def _is_positive_whole(program: Program, position: int) -> bool:

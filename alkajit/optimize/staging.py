@@ -1,32 +1,146 @@
-"""Takes the loops that are the same at every point out of a program, so that a call runs them once."""
+"""Takes the work that is the same at many points out of a program, so that a call does it once for them all.
 
-from collections.abc import Container
+Each cut gives an earlier stage and the rest, whose further inputs are that stage's outputs.
+"""
 
-from ..ir import Builder, Op, Program
+import dataclasses
+from collections import defaultdict
+from collections.abc import Collection, Container, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..ir import Constant, Edge, Kind, Node, Op, Program
+from ..ir.dependence import dependences
+from .sensitivity import must_keep_rounding
+
+# What a stage must save each point, to repay its own compiling and calling.
+_LEAST_SAVED_ON_HOST, _LEAST_SAVED_BY_AXES, _LEAST_SAVED_BY_ONE_POINT = 16, 24, 100
+_LOAD_COST = 2  # a value that costs no more is computed again
+_GIVEN = (Op.INPUT, Op.CONST)
 
 
-def split_off_loops(program: Program, uniform_inputs: Container[int]) -> tuple[Program, Program] | None:
-    """The loops, and the rest, whose inputs after the program's own are the loops' outputs."""
-    varying: set[int] = set()
-    counters: list[int] = []  # by position: a bit for each loop that the node must stay inside
-    whole, rest = Builder(), Builder()
-    in_whole: list[int] = []
-    in_rest: list[int] = []
-    results: list[int] = []
-    for position, node in enumerate(program.nodes):
-        bits = 1 << node.number if node.op is Op.COUNTER else 0
-        for arg in node.args:
-            bits |= counters[arg]
-        counters.append(bits & ~counters[node.args[0]] if node.op is Op.LOOP else bits)
-        if (node.op is Op.INPUT and node.number not in uniform_inputs) or not varying.isdisjoint(node.args):
-            varying.add(position)
-        in_whole.append(whole.copy(node, [in_whole[arg] for arg in node.args]))
-        if node.op is Op.RESULT and position not in varying and not counters[position]:
-            in_rest.append(rest.input(program.n_inputs + len(results)))
-            results.append(in_whole[position])
+# For each input, its number and the axes along which it changes, as a bit for each.
+Axes = tuple[tuple[int, int], ...]
+
+
+class Cut(NamedTuple):
+    stage: Program
+    rest: Program
+
+
+def gains_from_uniform(program: Program, uniform: Container[int]) -> bool:
+    """Whether enough work touches these inputs that it pays to gather them."""
+    masks = dependences(program, lambda number: 1 if number in uniform else 2, 2)
+    cost = 0
+    for node, mask in zip(program.nodes, masks, strict=True):
+        is_scaling = node.op in (Op.ADD, Op.MUL, Op.DIV) and any(masks[arg] == 1 for arg in node.args)
+        if mask == 1 or (is_scaling and (node.op is not Op.DIV or masks[node.args[1]] == 1)):
+            cost += node.op.spec.cost
+    return cost >= _LEAST_SAVED_ON_HOST
+
+
+def cut_for_host(program: Program, scalars: Container[int], dtype: np.dtype[Any]) -> Cut | None:
+    """The host computes in float64, with its own math library. So it leaves what must keep its rounding."""
+    fixed, is_single = must_keep_rounding(program), dtype != np.float64
+    early: list[bool] = []
+    for position, (op, args, value, _) in enumerate(program.nodes):
+        if op in _GIVEN:
+            early.append(op is Op.CONST or value in scalars)
         else:
-            in_rest.append(rest.copy(node, [in_rest[arg] for arg in node.args]))
-    if not results:
-        return None
-    outputs = [in_rest[output] for output in program.outputs]
-    return whole.finish(results, program.n_inputs), rest.finish(outputs, program.n_inputs + len(results))
+            spec = op.spec
+            must_stay = (position in fixed and (is_single or spec.library)) or (
+                is_single and Edge.OTHER in spec.edges
+            )
+            early.append(bool(spec.exact) and not must_stay and all(map(early.__getitem__, args)))
+    # A condition is decided once, or the two precisions could take different sides of it.
+    chosen = [one for one in _frontier(program, early) if program.nodes[one].kind in (Kind.REAL, Kind.BOOL)]
+    return _cut(program, chosen) if chosen else None
+
+
+def stageable_axes(program: Program, axes: Axes, all_axes: int) -> dict[int, int]:
+    """The sets of axes that are worth a stage, fewest first, each with the number of its outputs."""
+    masks, costs = _masks(program, axes, all_axes), defaultdict[int, int](int)
+    for node, mask in zip(program.nodes, masks, strict=True):
+        costs[mask] += node.op.spec.cost
+    found = {}
+    for mask in sorted(costs, key=lambda mask: (mask.bit_count(), mask)):
+        least = _LEAST_SAVED_BY_AXES if mask else _LEAST_SAVED_BY_ONE_POINT
+        if mask < all_axes and costs[mask] >= least and (chosen := _worth_storing(program, masks, mask)):
+            found[mask] = len(chosen)
+    return found
+
+
+def cut_for_axes(program: Program, axes: Axes, all_axes: int, mask: int) -> Cut | None:
+    """What changes along just the axes of `mask`. No operation changes, and so no bit."""
+    chosen = _worth_storing(program, _masks(program, axes, all_axes), mask)
+    return _cut(program, chosen) if chosen else None
+
+
+def _masks(program: Program, axes: Axes, all_axes: int) -> list[int]:
+    masks = dependences(program, dict(axes).__getitem__, all_axes.bit_length())
+    # A loop behind a condition stays there, since the condition may be what bounds it.
+    reached = set(program.outputs)
+    for position in reversed(range(len(masks))) if program.counters else ():
+        node = program.nodes[position]
+        if position in reached:
+            reached.update(node.args[:1] if node.op is Op.SELECT else node.args)
+    for position, node in enumerate(program.nodes) if program.counters else ():
+        is_guarded = node.op is Op.LOOP and masks[position] and position not in reached
+        if is_guarded or any(masks[arg] == all_axes for arg in node.args):
+            masks[position] |= all_axes
+    return masks
+
+
+def _worth_storing(program: Program, masks: Sequence[int], mask: int) -> list[int]:
+    early = [not own & ~mask for own in masks]
+    costs: list[int] = []  # as trees
+    for node, own in zip(program.nodes, masks, strict=True):
+        costs.append(
+            min(node.op.spec.cost + sum([costs[arg] for arg in node.args]), 99) if own == mask else 0
+        )
+    early = [is_early and node.kind is Kind.REAL for is_early, node in zip(early, program.nodes, strict=True)]
+    return [position for position in _frontier(program, early) if costs[position] > _LOAD_COST]
+
+
+def _frontier(program: Program, early: Sequence[bool]) -> list[int]:
+    """The early values that the rest needs, and has not got."""
+    nodes, needed, found = program.nodes, set(program.outputs), []
+    for position in reversed(range(len(nodes))):
+        if position not in needed or nodes[position].op in _GIVEN:
+            continue
+        if early[position] and nodes[position].op is not Op.NEG and nodes[position].kind is not Kind.INT:
+            found.append(position)
+        else:
+            needed.update(nodes[position].args)
+    return found[::-1]
+
+
+def _cut(program: Program, chosen: Sequence[int]) -> Cut:
+    """A condition passes as 1 or 0."""
+    numbers = {position: number for number, position in enumerate(chosen, program.n_inputs)}
+    stage, outputs, rest, moved = list(program.nodes), list(chosen), list[Node](), list[int]()
+    for position, node in enumerate(program.nodes):
+        if position not in numbers:
+            rest.append(node._replace(args=tuple([moved[arg] for arg in node.args])) if node.args else node)
+        else:
+            rest.append(Node(Op.INPUT, (), numbers[position]))
+            if node.kind is Kind.BOOL:
+                zero, one = (Node(Op.CONST, (), Constant.of(value)) for value in (0, 1))
+                rest += zero, Node(Op.BELOW, (len(rest), len(rest) - 1), None, Kind.BOOL)
+                stage += one, zero, Node(Op.SELECT, (position, len(stage), len(stage) + 1))
+                outputs[numbers[position] - program.n_inputs] = len(stage) - 1
+        moved.append(len(rest) - 1)
+    later = _needed(program, rest, [moved[output] for output in program.outputs])
+    return Cut(
+        _needed(program, stage, outputs), dataclasses.replace(later, n_inputs=program.n_inputs + len(chosen))
+    )
+
+
+def _needed(like: Program, nodes: Sequence[Node], outputs: Collection[int]) -> Program:
+    needed = set(outputs)
+    for position in reversed(range(len(nodes))):
+        if position in needed:
+            needed.update(nodes[position].args)
+    order = sorted(needed)
+    return dataclasses.replace(like, nodes=tuple(nodes), outputs=tuple(outputs)).in_order(order)

@@ -14,22 +14,27 @@ import numpy as np
 
 from ..codegen.frame import MOST_PRELOADED, Signature
 from ..codegen.results import element_dtype
+from ..ir import Program
 from ..ir.routine import Result
+from . import progress
 from .boxes import Box, cut
 from .cache.programs import Keyed
 from .lanes import Lanes, Reduction
 from .launch import Operand, bind_launch
-from .layout import Form
-from .operands import View, view_of, whole_views
+from .layout import Form, round_up
+from .operands import view_of, whole_views
 from .overlaps import Overlaps
 from .probes import run_probes
 from .reducing import Reducing
+from .stages import Stages
 from .target import Kernel, Launch, Target, Words
 from .values import is_complex, result_dtype, result_shape
 from .variant import Variant
 
 # Takes the words and the handle of a stream.
 Run = Callable[[Words, int], None]
+
+_ALIGNMENT = 16  # of each output of a stage, for wide accesses
 
 
 class Batch:
@@ -46,7 +51,7 @@ class Batch:
         self.variant = variant
         self.reduction = reduction
         self._names = names
-        routine, program = variant.routine, variant.whole.program
+        routine, program = variant.routine, variant.routine.program
         self.views = whole_views(routine, names, values)
         self.dtype = dtype = result_dtype(values) if dtype is None else dtype
         self.shape = result_shape(names, [view.shape if view else () for view in self.views], routine.results)
@@ -62,18 +67,10 @@ class Batch:
         self._runs: dict[Target, Run] = {}
 
         self._operands = {number: self._operand(number, values) for number in program.inputs}
-        uniform = frozenset(number for number, one in self._operands.items() if _is_uniform(one.view))
-        *self._once, self.main = (variant.stages(uniform) if self.points > 1 else []) or [variant.whole]
-        self._scratch_word = len(values) + (
-            1 if reduction and reduction.gives_states else len(routine.results)
-        )
-        for entry, number in enumerate(range(program.n_inputs, self.main.program.n_inputs)):
-            in_scratch = functools.partial(operator.add, entry * dtype.itemsize)
-            self._operands[number] = Operand(self._scratch_word, in_scratch, View(0, dtype, (), (), ()))
-        operands = self._operands_of(self.main)
-        self.reducing = reduction and Reducing(variant, self.main, operands, reduction, self.lanes, dtype)
+        self._words = len(values) + (1 if reduction and reduction.gives_states else len(routine.results))
+        self.stages, self.reducing = self._staged(may_regroup=True)
+        self.main = self.stages.main
         self.results = self._result_forms()
-        self._counters = self.main.program.counters
 
     def cut(self, values: Sequence[Any], box: Box) -> list[Any]:
         """The parts of its values that lie in the box."""
@@ -89,20 +86,22 @@ class Batch:
 
     @functools.cached_property
     def overlaps(self) -> Overlaps:
-        arrays = sum(bool(self._operands[number].view) for number in self.main.program.inputs)
+        arrays = sum(bool(operand.view) for operand in self.stages.operands.values())
         read = {argument: view for argument in self.read_arguments if (view := self.views[argument])}
         loads_first = arrays <= MOST_PRELOADED and not self.reduction
         return Overlaps(read, self.results, self.shape, len(self.views), loads_first)
 
     def repeats(self, words: Words) -> float:
         """About how often a point runs its innermost loop. Raises what is certain to go wrong."""
-        return _longest(self._counters, self._probe(words)) if self.variant.routine.probes else 1
+        return _longest(self.main.program, self._probe(words)) if self.variant.routine.probes else 1
 
     def has_run_on(self, target: Target) -> bool:
         return target in self._runs
 
     def on(self, target: Target) -> Run:
-        return self._runs.get(target) or self._runs.setdefault(target, self._bind(target))
+        return self._runs.get(target) or self._runs.setdefault(
+            target, self._bind(target, self.stages, self.reducing)
+        )
 
     def _result_forms(self) -> list[Form]:
         if self.reduction and self.reducing:
@@ -112,41 +111,63 @@ class Batch:
         forms = {one: Form(one.shape + self.shape, element_dtype(one, self.dtype)) for one in set(results)}
         return list(map(forms.__getitem__, results))
 
-    def _bind(self, target: Target) -> Run:
-        routine, first = self.variant.routine, len(self.views)
-        if self.reducing:
-            main = self.reducing.bind(target, first, self.shape)
+    def _staged(self, may_regroup: bool) -> tuple[Stages, Reducing | None]:
+        stages = Stages(self.variant, self._operands, self.shape, self.dtype, self._words, may_regroup)
+        if not self.reduction:
+            return stages, None
+        operands = stages.operands_of(stages.main)
+        return stages, Reducing(self.variant, stages.main, operands, self.reduction, self.lanes, self.dtype)
+
+    def _bind(self, target: Target, stages: Stages, reducing: Reducing | None) -> Run:
+        routine, first, program = self.variant.routine, len(self.views), stages.main.program
+        if reducing:
+            main = reducing.bind(target, first, self.shape)
         else:
-            main = self._launch(target, self.main, routine.results, self.shape, first)
-        if not routine.probes and not self._once:
+            main = self._launch(target, stages, stages.main, routine.results, self.shape, first)
+        host_words, probe, itemsize = stages.host_call(), self._probe, self.dtype.itemsize
+        if not routine.probes and not host_words and not stages.on_target:
             return main
-        probe, counters = self._probe, self._counters
-        if not self._once:
-            return lambda words, stream: main(words, stream, _longest(counters, probe(words)))
-        (loops,) = self._once
-        entries, loop_counters = len(loops.program.outputs), loops.program.counters
-        once = self._launch(target, loops, (Result(shape=(entries,)),), (), self._scratch_word)
+        earlier = [
+            (
+                self._launch(target, stages, keyed, (Result(),) * len(keyed.program.outputs), shape, word),
+                keyed.program,
+                round_up(math.prod(shape) * itemsize, _ALIGNMENT),
+            )
+            for keyed, shape, word in stages.on_target
+        ]
+        in_written_order = functools.cache(lambda: self._bind(target, *self._staged(may_regroup=False)))
 
         def run(words: Words, stream: int) -> None:
-            passes = probe(words)
-            _owner, address = target.scratch(entries * self.dtype.itemsize, stream)
-            words = [*words, address]
-            once(words, stream, _longest(loop_counters, passes))
-            main(words, stream, _longest(counters, passes))
+            passes, owners = probe(words), []
+            if host_words:
+                if (values := host_words(words)) is None:
+                    return in_written_order()(words, stream)
+                words = words + values
+            for launch, stage, pitch in earlier:
+                nbytes = pitch * len(stage.outputs)
+                owner, address = target.scratch(nbytes, stream)
+                owners.append(owner)
+                words = [*words, *range(address, address + nbytes, pitch)]
+                with progress.reporting(False):
+                    launch(words, stream, _longest(stage, passes))
+            return main(words, stream, _longest(program, passes) if passes else 1)
 
         return run
 
     def _launch(
-        self, target: Target, keyed: Keyed, results: tuple[Result, ...], shape: tuple[int, ...], first: int
+        self,
+        target: Target,
+        stages: Stages,
+        keyed: Keyed,
+        results: tuple[Result, ...],
+        shape: tuple[int, ...],
+        first: int,
     ) -> Launch:
         def kernel_for(signature: Signature) -> Kernel:
             make = functools.partial(target.compile, keyed, signature)
-            return self.variant.made_for(target, keyed.digest, signature, make)
+            return self.variant.made((target, keyed.digest, signature), make)
 
-        return bind_launch(kernel_for, self._operands_of(keyed), results, first, shape, self.dtype)
-
-    def _operands_of(self, keyed: Keyed) -> list[Operand]:
-        return [self._operands[number] for number in keyed.program.inputs]
+        return bind_launch(kernel_for, stages.operands_of(keyed), results, first, shape, self.dtype)
 
     def _operand(self, number: int, values: Sequence[Any]) -> Operand:
         routine = self.variant.routine
@@ -171,11 +192,5 @@ class Batch:
         return passes
 
 
-def _longest(counters: Sequence[int], passes: dict[int, float]) -> float:
-    return max([passes.get(counter, 1) for counter in counters], default=1)
-
-
-def _is_uniform(view: View | None) -> bool:
-    return not view or all(
-        extent == 1 or not stride for extent, stride in zip(view.shape, view.strides, strict=True)
-    )
+def _longest(program: Program, passes: dict[int, float]) -> float:
+    return max([passes.get(counter, 1) for counter in program.counters], default=1)

@@ -172,7 +172,7 @@ class Evaluator:
             return None
         is_float = batch.dtype == FLOAT64 and not any(map(is_complex, call.values))
         if not arrays and is_float and not self._reduction:
-            self.point = point_call(batch.variant, len(call.values))
+            self.point = point_call(batch.variant.routine, batch.main, len(call.values))
         self._glances[np.ndarray] = shortcuts.glance_at_numpy
         return self._host_runner(batch, call).shortcut()
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..codegen.frame import WORD, FramePacker, ReductionType, Signature, Way
-from ..codegen.reducing import Channels, Job, reduced_dtype
+from ..codegen.reducing import Job, reduced_dtype
 from .cache.programs import Keyed
 from .lanes import Lanes, Reduction
 from .launch import Operand, describe
@@ -40,7 +40,7 @@ class Reducing:
         self._lanes = lanes
         self._results = variant.routine.results
         self._arrays = [operand.view for operand in operands if operand.view]
-        channels = Channels.of(keyed.program, self._results)
+        channels = variant.channels
         loaded_bytes = sum(array.dtype.itemsize for array in self._arrays)
         self._job = Job(reduction.name, keyed.program, channels, dtype, loaded_bytes)
         reducer = self._job.reducer
@@ -126,7 +126,7 @@ class Reducing:
 
     def _kernel(self, target: Target, signature: Signature) -> Any:
         make = functools.partial(target.compile_reduction, self._job, self._digest, signature)
-        return self._variant.made_for(target, self._digest, signature, make)
+        return self._variant.made((target, self._digest, signature), make)
 
     def _layouts(self, shape: tuple[int, ...]) -> tuple[Layout, Layout]:
         """Of the kept axes, and of the reduced ones."""

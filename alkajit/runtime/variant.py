@@ -1,37 +1,31 @@
 """A function as it is for one set of complex arguments, and what has been compiled of it."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from ..codegen.frame import Signature
+from ..codegen.reducing import Channels
 from ..ir.routine import Routine
-from ..optimize.staging import split_off_loops
 from .cache import made_once
-from .cache.programs import Keyed, cached_programs, optimized
-from .target import Target
+from .cache.programs import Keyed
 
 T = TypeVar("T")
 
 
 class Variant:
-    """It holds its kernels itself, since the caches may drop them."""
+    """It holds its programs and kernels itself, since the caches may drop them."""
 
     def __init__(self, routine: Routine, math: str) -> None:
         self.routine = routine
-        self.whole = optimized(routine.program, math)
-        self._stages: dict[frozenset[int], list[Keyed]] = {}
-        self._kernels: dict[tuple[Target, str, Signature], Any] = {}
+        self.math = math
+        self.written = Keyed.of(routine.program)
+        self._made: dict[object, Any] = {}
 
-    def stages(self, uniform_inputs: frozenset[int]) -> list[Keyed]:
-        """The loops that are the same at every point, and the rest. Empty if there are no such loops."""
+    @functools.cached_property
+    def channels(self) -> Channels:
+        """As the program was written, so that all its optimised forms give states of one shape."""
+        return Channels.of(self.routine.program, self.routine.results)
 
-        def split() -> list[Keyed]:
-            key = "stages", self.whole.digest, sorted(uniform_inputs)
-            return cached_programs(key, lambda: split_off_loops(self.whole.program, uniform_inputs) or ())
-
-        return made_once(self._stages, uniform_inputs, split) if self.whole.program.counters else []
-
-    def made_for(self, target: Target, digest: str, signature: Signature, make: Callable[[], T]) -> T:
-        """A kernel of the whole program, or of one of its stages."""
-        kernel: T = made_once(self._kernels, (target, digest, signature), make)
-        return kernel
+    def made(self, key: object, make: Callable[[], T]) -> T:
+        product: T = made_once(self._made, key, make)
+        return product

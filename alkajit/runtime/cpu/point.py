@@ -1,39 +1,50 @@
 """The way from Python's floats to a kernel and back that runs no Python."""
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from ...codegen import cpu_kernel, helpers
 from ...codegen.frame import Signature
-from ...ir.routine import Result
+from ...ir.routine import Result, Routine
+from ..cache.programs import Keyed
 from ..values import FLOAT64
-from ..variant import Variant
 from .builtin import builtin
+from .library import Library
 from .target import cpu_target
 
 # Takes a value for each argument. It returns the results, or None unless the values are plain real numbers.
-PointCall = Callable[..., list[np.float64] | None]
+PointCall = Callable[..., list[Any] | None]
 
-_MOST_WORDS = 4096  # they are on the stack
+MOST_WORDS = 4096  # arguments and results, which are on the stack
 _TP_ALLOC = 47
 
 
-def point_call(variant: Variant, arguments: int) -> PointCall | None:
+def point_call(routine: Routine, keyed: Keyed, arguments: int) -> PointCall | None:
     """None unless every result is one real number. Loops that a call must check rule it out too."""
-    routine, inputs = variant.routine, variant.whole.program.inputs
-    results = len(routine.results)
-    if routine.probes or set(routine.results) != {Result()} or arguments + results > _MOST_WORDS:
+    inputs, results = keyed.program.inputs, len(routine.results)
+    if routine.probes or set(routine.results) != {Result()} or arguments + results > MOST_WORDS:
         return None
-    library = cpu_target().load(variant.whole, Signature(FLOAT64, 1, (None,) * len(inputs), routine.results))
+    library = cpu_target().load(keyed, Signature(FLOAT64, 1, (None,) * len(inputs), routine.results))
+    return _call(library, arguments, [routine.sources[n].argument for n in inputs], results, np.float64)
+
+
+def scalar_call(keyed: Keyed) -> PointCall:
+    """It takes the inputs that the program reads, and gives a float for each output."""
+    count = len(keyed.program.inputs)
+    return _call(cpu_target().load_scalar(keyed), count, range(count), len(keyed.program.outputs), float)
+
+
+def _call(library: Library, arguments: int, sources: Sequence[int], results: int, kind: type) -> PointCall:
     get_slot = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_int)
     words = [
-        *(library.addresses[cpu_kernel.ENTRY], arguments, len(inputs), results, object.__basicsize__),
-        *map(id, (float, int, np.float64)),
-        get_slot(("PyType_GetSlot", ctypes.pythonapi))(np.float64, _TP_ALLOC),
+        *(library.addresses[cpu_kernel.ENTRY], arguments, len(sources), results, object.__basicsize__),
+        *map(id, (float, int, np.float64, kind)),
+        get_slot(("PyType_GetSlot", ctypes.pythonapi))(kind, _TP_ALLOC),
         id(None),
-        *(routine.sources[number].argument for number in inputs),
+        *sources,
     ]
     function: PointCall = builtin(helpers.POINT_CALL, words, library)
     return function

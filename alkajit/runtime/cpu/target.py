@@ -44,13 +44,11 @@ class CpuTarget(NamedTuple):
         library, seconds = self.load(keyed, signature), self._seconds(keyed.program, signature)
 
         def bind(packer: FramePacker, sources: Sequence[int], count: int) -> Launch:
-            finished = report if count > 1 else None  # one point may be a stage of a larger call
-
             read = operator.itemgetter(*sources) if len(sources) > 1 else lambda words: [words[sources[0]]]
 
             def launch(words: Words, stream: int, repeats: float = 1) -> None:
                 frame = packer.pack(read(words))
-                run_kernel(library.addresses[cpu_kernel.ENTRY], frame, count, seconds * repeats, finished)
+                run_kernel(library.addresses[cpu_kernel.ENTRY], frame, count, seconds * repeats, report)
 
             return launch
 
@@ -91,6 +89,10 @@ class CpuTarget(NamedTuple):
     def load(self, keyed: Keyed, signature: Signature) -> Library:
         text = functools.partial(cpu_kernel.map_kernel, keyed.program, signature, self.host)
         return self._load(("map", keyed.digest, signature), text)
+
+    def load_scalar(self, keyed: Keyed) -> Library:
+        text = functools.partial(cpu_kernel.scalar_kernel, keyed.program, self.host)
+        return self._load(("scalar", keyed.digest), text)
 
     def _compile_merge(self, signature: Signature, channels: Channels) -> ReductionKernel:
         text = functools.partial(cpu_reductions.merge_kernel, signature, channels)

@@ -1,0 +1,29 @@
+"""Reassociates arithmetic: the passes that see a program as sums of products."""
+
+from collections.abc import Container
+
+from ...ir import Op, Program
+from ..sensitivity import sensitivity
+from .exponentials import merge_exponentials, split_real_powers
+from .forms import Forms
+from .horner import factor_sums
+from .multiples import share_multiples
+from .pairs import share_pairs
+from .reading import Reader
+from .reciprocals import share_reciprocals
+from .writing import Writer
+
+
+def regroup(program: Program, uniform: Container[int], largest_magnitude: int) -> Program:
+    """What depends on the `uniform` inputs alone is gathered, to be computed once."""
+    forms, (fixed, absorbed) = Forms(largest_magnitude), sensitivity(program)
+    reader = Reader(forms, program, fixed, uniform)
+
+    def powers_among(positions: set[int]) -> set[int]:
+        return {reader.item(position) for position in positions if program.nodes[position].op is Op.POW}
+
+    forms = merge_exponentials(*split_real_powers(forms, powers_among(fixed), powers_among(absorbed)))
+    forms = factor_sums(share_multiples(forms))
+    share_reciprocals(forms)
+    share_pairs(forms)
+    return Writer(forms).program(program)

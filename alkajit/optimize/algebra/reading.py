@@ -1,0 +1,104 @@
+"""Reads a program's arithmetic as sums of products, where its order does not matter."""
+
+from collections.abc import Container
+
+from ...ir import Kind, Node, Op, Program
+from ...ir.dependence import dependences
+from ..powers import LARGEST_DEGREE
+from .forms import Forms, Monomial
+
+_MOST_FACTORS_TAKEN_APART = 8  # of a product that has other uses
+# Plain values can cancel without error, as in x - y + tiny. Products bring errors as large as any order
+# does. So a few plain terms keep their order, and are added first.
+_MOST_PLAIN_TERMS_IN_ORDER = 6
+
+
+class Reader:
+    """It fills the forms. The nodes at the `fixed` positions stay as they are written."""
+
+    def __init__(
+        self, forms: Forms, program: Program, fixed: Container[int], uniform: Container[int]
+    ) -> None:
+        self._forms = forms
+        self._nodes = program.nodes
+        self._uses = program.use_counts()
+        self._open: dict[int, list[Monomial]] = {}  # the sums that more terms may join
+        self._terms: dict[int, Monomial] = {}
+        levels = dependences(program, lambda number: int(number not in uniform), 1)
+        for position, node in enumerate(program.nodes):
+            if node.op is Op.CONST and node.kind is Kind.REAL and node.constant:
+                self._terms[position] = forms.number(node.constant)
+            elif position in fixed or not self._read(position, node):
+                item = node._replace(args=tuple(map(self.item, node.args)))
+                self._terms[position] = Monomial.of(forms.add(item, levels[position]))
+        forms.outputs = list(map(self.item, program.outputs))
+
+    def item(self, position: int) -> int:
+        return self._forms.value(self._term(position))
+
+    def _read(self, position: int, node: Node) -> bool:
+        if node.op is Op.ADD:
+            # Only one side can be a sum that was written with this one. The other had brackets.
+            first, second = sorted(node.args, key=lambda arg: -len(self._joinable(arg)))
+            terms = self._open.pop(first) if self._joinable(first) else [self._term(first)]
+            terms.append(self._term(second))
+            self._open[position] = terms
+            return True
+        term = None
+        if node.op is Op.NEG:
+            term = self._term(node.args[0]).negated
+        elif node.op is Op.MUL:
+            term = self._product(*node.args)
+        elif node.op is Op.DIV:
+            numerator, denominator = map(self._chain, node.args)
+            term = self._forms.product(numerator, denominator.power(-1))
+        elif node.op is Op.POW and (exponent := self._nodes[node.args[1]].constant):
+            term = self._power(node.args[0], 2 * float(exponent))
+        if term:
+            self._terms[position] = term
+        return bool(term)
+
+    def _joinable(self, position: int) -> list[Monomial]:
+        return self._open.get(position, []) if self._uses[position] == 1 else []
+
+    def _term(self, position: int) -> Monomial:
+        if terms := self._open.pop(position, None):
+            plain = [term for term in terms if term.is_plain]
+            if 1 < len(plain) <= _MOST_PLAIN_TERMS_IN_ORDER:
+                so_far = plain[0]
+                for term in plain[1:]:
+                    so_far = self._forms.total([so_far, term])
+                terms = [so_far, *(term for term in terms if not term.is_plain)]
+            self._terms[position] = self._forms.total(terms)
+        return self._terms[position]
+
+    def _chain(self, position: int) -> Monomial:
+        """The factors so far. A quotient was written apart, and may be what keeps a product in range."""
+        term = self._term(position)
+        is_quotient = term.parts > 1 and any(exponent < 0 for _, exponent in term.factors)
+        is_shared = len(term.factors) > _MOST_FACTORS_TAKEN_APART and self._uses[position] > 1
+        return self._forms.whole(term) if is_quotient or is_shared else term
+
+    def _product(self, *args: int) -> Monomial | None:
+        if args[0] == args[1]:
+            return self._power(args[0], 4.0)
+        first, second = sorted(args, key=lambda arg: -self._term(arg).parts)
+        forms, chain, factor = self._forms, self._chain(first), self._term(second)
+        if any(map(self._is_scale, args)):
+            return forms.whole(forms.whole(chain).times(forms.whole(factor)))
+        # A factor that is itself a product had brackets.
+        return forms.product(chain, forms.whole(factor) if factor.parts > 1 else factor)
+
+    def _is_scale(self, position: int) -> bool:
+        """Whether it is one that complex arithmetic applies, at just this place, to stay in range."""
+        op, args, *_ = self._nodes[position]
+        return op is Op.SELECT and self._nodes[args[0]].op is Op.BELOW and bool(self._nodes[args[1]].constant)
+
+    def _power(self, position: int, halves: float) -> Monomial | None:
+        if not halves.is_integer() or not 2 < halves <= 2 * LARGEST_DEGREE:
+            return None
+        forms, base, (degree, has_root) = self._forms, self._term(position), divmod(int(halves), 2)
+        if has_root:
+            item = forms.value(base)
+            return Monomial.of(item, degree).times(Monomial.of(forms.apply(Op.SQRT, item)))
+        return forms.whole(base).power(degree)

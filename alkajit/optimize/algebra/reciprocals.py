@@ -1,0 +1,88 @@
+"""Chooses few reciprocals from which all denominators follow. One that is used once stays a division."""
+
+from collections import Counter, defaultdict
+
+from ...ir import Op
+from .forms import Factors, Forms, Monomial
+
+_LARGEST_ROOT_DEGREE = 5  # the root's rounding error grows with its power
+
+
+def share_reciprocals(forms: Forms) -> None:
+    """Afterwards no exponent is negative."""
+    sums = [(number, terms) for number, terms in forms.sums() if any(map(_denominator, terms))]
+    # Each level divides by itself, or a reciprocal would be worked out again for every point.
+    denominators = {
+        whole: _by_level(forms, _with_roots(forms, whole))
+        for whole in dict.fromkeys(_denominator(term) for _, terms in sums for term in terms)
+    }
+    inverted = _inverted(list(dict.fromkeys(part for parts in denominators.values() for part in parts)))
+
+    def inverse(factors: Factors) -> Monomial:
+        divisor = forms.value(Monomial(factors))
+        if root := forms.node(divisor, Op.SQRT):
+            return Monomial.of(forms.apply(Op.RSQRT, *root.args))
+        return Monomial.of(forms.apply(Op.DIV, forms.constant(1), divisor))
+
+    inverses = {}
+    for whole, parts in denominators.items():
+        result = Monomial(())
+        for part in parts:
+            if len(rest := tuple(factor for factor in part if factor[0] not in inverted)) == 1:
+                inverted.update(base for base, _ in rest if forms.node(base, Op.SQRT))
+            if rest and rest[0][0] not in inverted:
+                result = result.times(inverse(rest))
+            for base, exponent in part:
+                if base in inverted:
+                    result = result.times(inverse(((base, 1),)).power(exponent))
+        inverses[whole] = result
+    for number, terms in sums:
+        forms.items[number] = tuple(
+            term._replace(factors=tuple(f for f in term.factors if f[1] > 0)).times(
+                inverses[_denominator(term)]
+            )
+            for term in terms
+        )
+
+
+def _denominator(term: Monomial) -> Factors:
+    return tuple([(base, -exponent) for base, exponent in term.factors if exponent < 0])
+
+
+def _with_roots(forms: Forms, factors: Factors) -> Factors:
+    """x*sqrt(x) as a power of the root."""
+    exponents = dict(factors)
+    for base, exponent in factors:
+        root = forms.node(base, Op.SQRT)
+        if root and root.args[0] in exponents and base in exponents:
+            degree = exponent + 2 * exponents[root.args[0]]
+            if degree <= _LARGEST_ROOT_DEGREE and exponents[base] == exponent:
+                exponents[base] = degree
+                del exponents[root.args[0]]
+    return tuple(exponents.items())
+
+
+def _by_level(forms: Forms, factors: Factors) -> list[Factors]:
+    parts = defaultdict(list)
+    for factor in factors:
+        parts[forms.levels[factor[0]]].append(factor)
+    return list(map(tuple, parts.values()))
+
+
+def _inverted(denominators: list[Factors]) -> set[int]:
+    """The bases that get reciprocals of their own, so that the divisions never grow in number."""
+    holders = defaultdict(list)
+    for index, factors in enumerate(denominators):
+        for base, _ in factors:
+            holders[base].append(index)
+    missing = [{base for base, _ in factors} for factors in denominators]
+    inverted, pending = set(), list(range(len(denominators)))
+    while pending:
+        if len(bases := missing[pending.pop()]) == 1 and len(holders[base := min(bases)]) > 1:
+            inverted.add(base)
+            for index in holders[base]:
+                missing[index].remove(base)
+                pending.append(index)
+    unsettled = [bases for bases in missing if len(bases) > 1]
+    counts = Counter(base for bases in unsettled for base in bases)
+    return inverted | counts.keys() if len(counts) < len(unsettled) else inverted

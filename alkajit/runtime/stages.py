@@ -1,0 +1,127 @@
+"""The programs that one call runs: on the host for its scalars, on parts of its grid, and on every point.
+
+Each stage appends the words of its outputs to the call's: values from the host, or else addresses.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..optimize import Setting
+from ..optimize.staging import Axes, Cut, cut_for_axes, cut_for_host, gains_from_uniform, stageable_axes
+from .cache.programs import Keyed, optimized
+from .cpu.point import MOST_WORDS, scalar_call
+from .launch import Operand
+from .layout import broadcast_stride, contiguous_strides
+from .operands import View
+from .target import Words
+from .variant import Variant
+
+# A stage's values are stored if they are few, or if many points read each point's.
+_FEW_VALUES, _FEWEST_READERS_PER_VALUE = 2**17, 16
+_MOST_STAGES = 8
+
+
+class Stage(NamedTuple):
+    keyed: Keyed
+    shape: tuple[int, ...]
+    first_word: int  # of its outputs
+
+
+class Stages:
+    """`operands` are by input. A call has `words` words before any stage has run."""
+
+    def __init__(
+        self,
+        variant: Variant,
+        operands: Mapping[int, Operand],
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        words: int,
+        may_regroup: bool,
+    ) -> None:
+        self._variant = variant
+        self._dtype = dtype
+        self._words = words
+        self.operands = dict(operands)
+        uniform = tuple(number for number, one in operands.items() if not one.view or not one.view.shape)
+        has_uniform = variant.math != "strict" and may_regroup and 0 < len(uniform) < len(operands)
+        if not has_uniform or not self._made(gains_from_uniform, variant.written, frozenset(uniform)):
+            uniform = ()
+        setting = Setting(variant.math, dtype, uniform, may_regroup)
+        self.main = variant.made(setting, functools.partial(optimized, variant.written, setting))
+
+        self.on_host: Stage | None = None
+        if scalars := frozenset(number for number in uniform if not operands[number].view):
+            cut = self._made(_keyed(cut_for_host), self.main, scalars, dtype)
+            if cut and len(scalars) + len(cut[0].program.outputs) <= MOST_WORDS:
+                self.on_host = self._add(cut, (), None)
+        self.on_target: list[Stage] = []
+        if math.prod(shape) > 1:
+            self._stage_axes(shape)
+
+    def operands_of(self, keyed: Keyed) -> list[Operand]:
+        return [self.operands[number] for number in keyed.program.inputs]
+
+    def host_call(self) -> Callable[[Words], list[Any] | None] | None:
+        """It gives the host's words, or None if the scalars are so extreme that their order may matter."""
+        if not self.on_host:
+            return None
+        keyed, operands = self.on_host.keyed, self.operands_of(self.on_host.keyed)
+        call = self._variant.made(("host", keyed.digest), functools.partial(scalar_call, keyed))
+        high = 2.0 ** (np.finfo(self._dtype).maxexp // 2)
+        low = 1 / high
+
+        def host_words(words: Words) -> list[Any] | None:
+            scalars = [operand.read(words) for operand in operands]
+            values = call(*scalars)
+            assert values
+            for value in scalars + values:
+                if not low < abs(value) < high and value and math.isfinite(value):
+                    return None
+            return values
+
+        return host_words
+
+    def _stage_axes(self, shape: tuple[int, ...]) -> None:
+        rank, points = len(shape), math.prod(shape)
+        all_axes = sum(1 << axis for axis in range(rank) if shape[axis] > 1)
+
+        def axes() -> Axes:
+            views = ((number, self.operands[number].view) for number in self.main.program.inputs)
+            return tuple((number, _moving_axes(view, rank) if view else 0) for number, view in views)
+
+        found = self._made(stageable_axes, self.main, axes(), all_axes)
+        for mask, outputs in list(found.items())[:_MOST_STAGES]:
+            part = tuple(extent if mask >> axis & 1 else 1 for axis, extent in enumerate(shape))
+            values = outputs * math.prod(part)
+            if values <= max(_FEW_VALUES, points / _FEWEST_READERS_PER_VALUE) and (
+                cut := self._made(_keyed(cut_for_axes), self.main, axes(), all_axes, mask)
+            ):
+                view = View(0, self._dtype, part, contiguous_strides(part, self._dtype.itemsize), ())
+                self.on_target.append(self._add(cut, part, view))
+
+    def _add(self, cut: list[Keyed], shape: tuple[int, ...], view: View | None) -> Stage:
+        stage, rest = cut
+        added = Stage(stage, shape, self._words)
+        for number in range(stage.program.n_inputs, rest.program.n_inputs):
+            self.operands[number] = Operand(self._words, None, view)
+            self._words += 1
+        self.main = rest
+        return added
+
+    def _made(self, function: Callable[..., Any], keyed: Keyed, *rest: Any) -> Any:
+        """Once for each function, whose other shapes mostly need the same."""
+        return self._variant.made((function, keyed.digest, *rest), lambda: function(keyed.program, *rest))
+
+
+@functools.cache
+def _keyed(cut: Callable[..., Cut | None]) -> Callable[..., list[Keyed]]:
+    return lambda *arguments: list(map(Keyed.of, cut(*arguments) or ()))
+
+
+def _moving_axes(view: View, rank: int) -> int:
+    return sum(1 << axis for axis in range(rank) if broadcast_stride(view, axis - rank))
