@@ -72,18 +72,18 @@ class Program:
     def use_counts(self) -> Counter[int]:
         return Counter([*self.outputs, *(arg for node in self.nodes for arg in node.args)])
 
-    def in_order(self, order: Sequence[int]) -> "Program":
-        """With the nodes at these positions alone."""
-        moved = dict(zip(order, itertools.count()))
-        nodes = [
-            Node(node.op, tuple([moved[arg] for arg in node.args]), node.value, node.kind)
-            if node.args
-            else node
-            for node in map(self.nodes.__getitem__, order)
+    def with_nodes(self, nodes: Sequence[Node], outputs: Sequence[int]) -> "Program":
+        """Those that the outputs need, in their order."""
+        needed = set(outputs)
+        for position in reversed(range(len(nodes))):
+            if position in needed:
+                needed.update(nodes[position].args)
+        moved = dict(zip(sorted(needed), itertools.count()))
+        kept = [
+            Node(op, tuple([moved[arg] for arg in args]), value, kind)
+            for op, args, value, kind in map(nodes.__getitem__, moved)
         ]
-        return dataclasses.replace(
-            self, nodes=tuple(nodes), outputs=tuple(map(moved.__getitem__, self.outputs))
-        )
+        return dataclasses.replace(self, nodes=tuple(kept), outputs=tuple(map(moved.__getitem__, outputs)))
 
     def __str__(self) -> str:
         lines = []
@@ -167,6 +167,10 @@ class Builder:
         return Program(
             tuple(nodes), tuple(placed[output] for output in outputs), n_inputs, nonnegative_inputs
         )
+
+    def replacing(self, program: Program, outputs: Sequence[int]) -> Program:
+        """As `finish`, but in the order of building."""
+        return program.with_nodes(self._nodes, outputs)
 
     def _reduce(self, op: Op, args: Sequence[int], operands: Sequence[Node]) -> int | None:
         """The existing node that the operation equals, bit for bit, if there is one."""

@@ -16,9 +16,7 @@ def rewrite(program: Program, rule: Rule) -> Program:
     for position, node in enumerate(program.nodes):
         new = rule(builder, position, moved)
         moved.append(builder.copy(node, [moved[arg] for arg in node.args]) if new is None else new)
-    return builder.finish(
-        [moved[output] for output in program.outputs], program.n_inputs, program.nonnegative_inputs
-    )
+    return builder.replacing(program, [moved[output] for output in program.outputs])
 
 
 class _Maker(Protocol):

@@ -5,7 +5,7 @@ Each cut gives an earlier stage and the rest, whose further inputs are that stag
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Collection, Container, Sequence
+from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -131,16 +131,8 @@ def _cut(program: Program, chosen: Sequence[int]) -> Cut:
                 stage += one, zero, Node(Op.SELECT, (position, len(stage), len(stage) + 1))
                 outputs[numbers[position] - program.n_inputs] = len(stage) - 1
         moved.append(len(rest) - 1)
-    later = _needed(program, rest, [moved[output] for output in program.outputs])
+    later = program.with_nodes(rest, [moved[output] for output in program.outputs])
     return Cut(
-        _needed(program, stage, outputs), dataclasses.replace(later, n_inputs=program.n_inputs + len(chosen))
+        program.with_nodes(stage, outputs),
+        dataclasses.replace(later, n_inputs=program.n_inputs + len(chosen)),
     )
-
-
-def _needed(like: Program, nodes: Sequence[Node], outputs: Collection[int]) -> Program:
-    needed = set(outputs)
-    for position in reversed(range(len(nodes))):
-        if position in needed:
-            needed.update(nodes[position].args)
-    order = sorted(needed)
-    return dataclasses.replace(like, nodes=tuple(nodes), outputs=tuple(outputs)).in_order(order)

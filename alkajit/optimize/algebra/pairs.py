@@ -5,7 +5,6 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
-from ...ir import Op
 from .forms import ONE, Forms, Monomial
 
 _Row = dict[int, bool]  # its items, and whether each is negated
@@ -30,7 +29,10 @@ def share_pairs(forms: Forms) -> None:
 
     _extract(list(sums.values()), add)
     for number, row in sums.items():
-        forms.items[number] = _as_sum(row)
+        # A product that opens a sum cannot fuse, so any other term goes first.
+        forms.items[number] = tuple(
+            sorted(_as_sum(row), key=lambda t: forms.term_of(t.factors[0][0]) != t.unsigned)
+        )
 
     products = {number: terms[0] for number, terms in forms.sums() if len(terms) == 1}
     rows = {}
@@ -41,7 +43,7 @@ def share_pairs(forms: Forms) -> None:
             if len(set(items)) == len(items):
                 rows[number] = dict.fromkeys(items, False)
     first_pair = len(forms.items)
-    _extract(list(rows.values()), lambda left, right, _: forms.apply(Op.MUL, left, right))
+    _extract(list(rows.values()), lambda left, right, _: forms.append((Monomial(((left, 1), (right, 1))),)))
     for number, row in rows.items():
         factors = [(item, 1) for item in sorted(row, key=lambda item: item < first_pair)]
         forms.items[number] = (Monomial(tuple(factors), ONE, products[number].is_negative),)

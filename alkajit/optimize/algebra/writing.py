@@ -1,14 +1,16 @@
 """Writes sums of products as operations on two values. Both targets fuse the pairs that are fused here."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from ...ir import Builder, Node, Op, Program
 from ..powers import whole_power
-from .forms import ONE, Forms, Monomial, Sum
+from .forms import ONE, Forms, Monomial
+from .ordering import order_steps
 
 
 class Writer:
-    """No exponent may be negative."""
+    """The forms must be as `share_pairs` leaves them."""
 
     def __init__(self, forms: Forms) -> None:
         self._forms = forms
@@ -16,34 +18,46 @@ class Writer:
         self._positions: dict[int, int] = {}
         self._needed = forms.needed()
         self._uses = forms.use_counts(self._needed)
-        sums = (item for number in self._needed if not isinstance(item := forms.items[number], Node))
-        self._uses_in_sums = Counter(term.factors[0][0] for item in sums if len(item) > 1 for term in item)
+        sums = (
+            (number, item) for number in self._needed if not isinstance(item := forms.items[number], Node)
+        )
+        as_terms = Counter(
+            term.factors[0][0]
+            for n, item in sums
+            if len(item) > 1
+            for term in item
+            if forms.levels[term.factors[0][0]] == forms.levels[n]
+        )
+        self._fused: dict[int, Sequence[int]] = {}
+        for number, count in as_terms.items():
+            item = forms.items[number]
+            if count == self._uses[number] and not isinstance(item, Node) and len(item) == 1:
+                self._fused[number] = [base for base, _ in item[0].factors]
 
     def program(self, like: Program) -> Program:
         positions = self._positions
-        for number in self._needed:
+        for number, terms, _ in order_steps(self._forms, self._needed, self._fused):
             item = self._forms.items[number]
             if isinstance(item, Node):
-                positions[number] = self._node(item)
+                positions[number] = self._builder.copy(item, [positions[arg] for arg in item.args])
+            elif not terms:
+                positions[number] = self._product(item[0])
             else:
-                positions[number] = self._sum(item) if len(item) > 1 else self._product(item[0])
-        outputs = [positions[output] for output in self._forms.outputs]
-        return self._builder.finish(outputs, like.n_inputs, like.nonnegative_inputs)
-
-    def _node(self, node: Node) -> int:
-        return self._builder.copy(node, [self._positions[arg] for arg in node.args])
+                # A term that cannot fuse goes first.
+                for term in sorted(
+                    item[terms.start : terms.stop], key=lambda t: t.factors[0][0] in self._fused
+                ):
+                    positions[number] = self._added(positions.get(number), term)
+        return self._builder.replacing(like, [positions[output] for output in self._forms.outputs])
 
     def _product(self, term: Monomial) -> int:
         builder, levels = self._builder, self._forms.levels
         values = [builder.constant(term.size)] if term.size != ONE else []
-        divisor = None
-        for base, exponent in sorted(term.factors, key=lambda factor: levels[factor[0]]):
-            value = self._positions[base]
-            node = builder[value]
+        factors, divisor = sorted(term.factors, key=lambda factor: levels[factor[0]]), None
+        for base, exponent in factors:
+            node = builder[value := self._positions[base]]
             is_inverse = node.op is Op.DIV and builder[node.args[0]].constant == ONE
-            is_lone = exponent == self._uses[base] == 1 and levels[base] == max(
-                levels[b] for b, _ in term.factors
-            )
+            is_lone = exponent == self._uses[base] == 1 and levels[base] == levels[factors[-1][0]]
             if is_inverse and is_lone and divisor is None:
                 divisor = node.args[1]
             else:
@@ -53,28 +67,20 @@ class Writer:
             result = builder.apply(Op.MUL, result, value)
         if divisor is not None:
             result = builder.apply(Op.DIV, result, divisor)
-        return builder.apply(Op.NEG, result) if term.is_negative else result
+        return self._signed(result, term.is_negative)
 
-    def _sum(self, terms: Sum) -> int:
-        builder, addends = self._builder, []
-        for term in terms:
-            ((item, _),), is_negative = term.factors, term.is_negative
-            value = self._positions[item]
-            if builder[value].op is Op.NEG:
-                value, is_negative = builder[value].args[0], not is_negative
-            fuses = builder[value].op is Op.MUL and self._uses_in_sums[item] == self._uses[item]
-            addends.append((value, is_negative, fuses))
-        addends.sort()
-        first = next((addend for addend in addends if not addend[2]), addends[0])
-        addends.remove(first)
-        result = self._signed(*first[:2])
-        for value, is_negative, fuses in addends:
-            if fuses:
-                left, right = builder[value].args
-                result = builder.apply(Op.MULADD, self._signed(left, is_negative), right, result)
-            else:
-                result = builder.apply(Op.ADD, result, self._signed(value, is_negative))
-        return result
+    def _added(self, total: int | None, term: Monomial) -> int:
+        builder, ((number, _),) = self._builder, term.factors
+        if number not in self._fused:
+            value = self._positions[number]
+        else:
+            node = builder[value := self._product(self._forms.items[number][0])]  # type: ignore[arg-type]
+            if total is not None and node.op is Op.MUL:
+                return builder.apply(
+                    Op.MULADD, self._signed(node.args[0], term.is_negative), node.args[1], total
+                )
+        value = self._signed(value, term.is_negative)
+        return value if total is None else builder.apply(Op.ADD, total, value)
 
     def _signed(self, value: int, is_negative: bool) -> int:
         return self._builder.apply(Op.NEG, value) if is_negative else value
