@@ -68,7 +68,7 @@ class _Scheduler:
     def run(self) -> _Order:
         steps, missing, levels = self._steps, self._missing, self._forms.levels
         for index, step in enumerate(steps):
-            if not levels[step.item]:  # computed beforehand, and kept in no register
+            if not levels[step.item] and not missing[index]:  # computed beforehand, and kept in no register
                 self._take(index)
         self._candidates.clear()
         pending = [index for output in self._forms.outputs for index in self._by_item[output]][::-1]
