@@ -17,6 +17,11 @@ def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail the GPU tests where there is no GPU")
 
 
+def pytest_collection_modifyitems(items):
+    """Once JAX has used a GPU, its threads invalidate global captures. So those come first."""
+    items.sort(key=lambda item: item.path.name != "test_captures.py")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not alkajit.device_count():
         if item.config.getoption("--require-gpu"):

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 
 RULES = (
     "While a graph is captured, nothing may wait for the GPU or use the legacy default stream, and "
-    'only mode="relaxed" lets other libraries ask the driver for memory.'
+    'only mode="relaxed" lets other libraries ask the driver for memory. Once JAX has used the GPU, one of '
+    'its threads spoils any capture with mode="global" every few seconds.'
 )
 
 
