@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
 import alkajit
-from alkajit.codegen import gpu_kernels
+from alkajit.codegen import nvptx
 from alkajit.runtime.cpu.target import CpuTarget
 from alkajit.runtime.cuda.gpu import Gpu
 from alkajit.runtime.cuda.target import GpuTarget
@@ -202,7 +202,7 @@ def test_a_grid_that_is_shared_among_threads(device):
 
 @pytest.mark.parametrize("beyond", [0, 1])
 def test_at_and_past_the_limit_on_kernel_parameters(device, beyond):
-    count = gpu_kernels.LARGEST_INLINE_FRAME // 8 - 2 + beyond
+    count = nvptx.SMALL_PARAMETER // 8 - 2 + beyond
     symbols = sp.symbols(f"p:{count}")
     columns = np.random.default_rng(2).integers(0, 9, (count, 5)).astype(float)
     f = alkajit.lambdify(symbols, sp.Add(*(k * symbol for k, symbol in enumerate(symbols, 1))), device=device)

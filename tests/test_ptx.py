@@ -7,7 +7,7 @@ import pytest
 import sympy as sp
 
 import alkajit
-from alkajit.codegen import constant_bank, gpu_kernels, nvptx
+from alkajit.codegen import constant_bank, gpu_map, nvptx
 from alkajit.codegen.frame import ELEMENT_DTYPES, ArrayType, Signature, Step
 from alkajit.codegen.writer import FunctionWriter, Type
 from alkajit.frontend.from_sympy import Formula
@@ -33,7 +33,7 @@ def test_map_kernels_assemble_for_every_kind_of_operand(scalars, dtype, assemble
     symbols = sp.symbols(f"p:{len(arrays) + scalars}")
     routine = Formula(symbols, sp.Add(*symbols)).lower()
     signature = Signature(np.dtype(dtype), 3, (*arrays, *[None] * scalars), routine.results)
-    kernel = gpu_kernels.map_kernel(routine.program, signature)
+    kernel = gpu_map.map_kernel(routine.program, signature)
     assemble(nvptx.compile_ptx(kernel, 75).ptx, "sm_75")
 
 

@@ -5,30 +5,33 @@ instructions at each use.
 """
 
 import re
+from collections import Counter
 
 _WIDE = re.compile(r"\b0d([0-9A-F]{8}(?!0{8})[0-9A-F]{8})\b")
-_MOST_CONSTANTS = 2**16 // 8
+MOST_CONSTANTS = 128  # the most used. More would thrash the bank's cache, which is slower still.
 
 
 def move_constants(ptx: str) -> str:
-    slots: dict[str, int] = {}  # by the constant's bits
-
-    def rewrite(line: str) -> str:
-        loads: list[str] = []
-
-        def register(constant: re.Match[str]) -> str:
-            if constant[1] not in slots and len(slots) == _MOST_CONSTANTS:
-                return constant[0]
-            name, slot = f"%wide{len(loads)}", slots.setdefault(constant[1], len(slots))
-            loads.append(f".reg .b64 {name}; ld.const.b64 {name}, [wide_constants+{8 * slot}];")
-            return name
-
-        line = _WIDE.sub(register, line)
-        return f"\t{{ {' '.join(loads)}\n{line} }}" if loads else line
-
+    lines = ptx.split("\n")
     # Only instructions are indented.
-    ptx = "\n".join(rewrite(line) if "0d" in line and line[0] == "\t" else line for line in ptx.split("\n"))
+    places = [number for number, line in enumerate(lines) if "0d" in line and line[0] == "\t"]
+    counts = Counter(bits for number in places for bits in _WIDE.findall(lines[number]))
+    most_used = {bits for bits, _ in counts.most_common(MOST_CONSTANTS)}
+    slots = {bits: slot for slot, bits in enumerate(filter(most_used.__contains__, counts))}
     if not slots:
         return ptx
+    loads: list[str] = []
+
+    def register(constant: re.Match[str]) -> str:
+        if constant[1] not in slots:
+            return constant[0]
+        name = f"%wide{len(loads)}"
+        loads.append(f".reg .b64 {name}; ld.const.b64 {name}, [wide_constants+{8 * slots[constant[1]]}];")
+        return name
+
+    for number in places:
+        loads.clear()
+        line = _WIDE.sub(register, lines[number])
+        lines[number] = f"\t{{ {' '.join(loads)}\n{line} }}" if loads else line
     table = f".const .align 16 .b64 wide_constants[{len(slots)}] = {{0x{', 0x'.join(slots)}}};"
-    return ptx.replace(".address_size 64\n", f".address_size 64\n\n{table}\n", 1)
+    return "\n".join(lines).replace(".address_size 64\n", f".address_size 64\n\n{table}\n", 1)

@@ -30,7 +30,7 @@ T = TypeVar("T")
 
 WORD = 8
 # So many arrays are loaded together before a point's work. More are each loaded at their first use.
-MOST_PRELOADED = 256
+MOST_PRELOADED = 32
 # What every target reads. A GPU also reads float16.
 ELEMENT_DTYPES: frozenset[np.dtype[Any]] = frozenset(
     [
@@ -100,6 +100,7 @@ class Signature(NamedTuple):
     operands: tuple[ArrayType | None, ...]  # None for a scalar
     results: tuple[Result, ...]
     reduction: ReductionType | None = None
+    is_frame_in_memory: bool = False  # of a GPU, for whose parameters it is too large
 
     @property
     def integer_slots(self) -> int:
@@ -128,6 +129,7 @@ class FramePacker:
         indexed_axes: Sequence[Sequence[tuple[int, int]]],
     ) -> None:
         self.frame_size = signature.frame_size
+        self.extents = list(extents)
         words = [math.prod(extents), *extents[1:]]
         for array, steps, axes in zip(filter(None, signature.operands), strides, indexed_axes, strict=True):
             words += steps if array.step is Step.ANY else steps[:-1]

@@ -13,7 +13,6 @@ from .writer import GLOBAL, VOID, FunctionWriter, Value
 
 FORMULAS: dict[str, dict[Op, Formula]] = {
     "double": {
-        Op.EXP: elementary.exp,
         Op.LOG: partial(elementary.log, divide=approximations.divide64),
         Op.SIN: elementary.sincos,
         Op.COS: elementary.sincos,

@@ -1,4 +1,4 @@
-"""The kernels that surround the body on a GPU."""
+"""What the kernels of a GPU share, and the two that take no frame."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -7,35 +7,33 @@ from typing import Any
 import numpy as np
 
 from ..ir import Program
-from .body import Body, Store, Table
+from .body import Body, Read, Store, Table
 from .frame import MOST_PRELOADED, WORD, Frame, Signature
 from .gpu_dialect import DIALECT
-from .results import ResultWriter, find_entries
 from .schedule import Schedule, schedule
 from .writer import GLOBAL, I32, I64, POINTER, FunctionWriter, Type, Value
 
 ENTRY = "alkajit_kernel"  # of those that take a frame
 FLAT_ENTRY = "alkajit_eval"
 COPY_ENTRY = "alkajit_copy"
-# What every architecture allows for parameters. A larger frame is passed by its address on the device.
-LARGEST_INLINE_FRAME = 4096
 
 _BYTES_IN_FLIGHT = 64  # per thread, to cover the latency of the fastest memory
 LIGHT_THREAD_COST = 400  # past it, arithmetic covers that latency, and more code only compiles slower
-MOST_POINTS_PER_THREAD = 4
 
 
-def points_per_thread(program: Program, loaded_bytes: int, most: int = MOST_POINTS_PER_THREAD) -> int:
+def points_per_thread(
+    program: Program, loaded_bytes: int, most: int, light_cost: int = LIGHT_THREAD_COST
+) -> int:
     """A light kernel waits on memory, and needs several points to have enough loads in flight."""
     by_memory, cost = _BYTES_IN_FLIGHT // max(loaded_bytes, 1), program.cost + len(program.outputs)
-    return max(1, min(by_memory, LIGHT_THREAD_COST // cost, most))
+    return max(1, min(by_memory, light_cost // cost, most))
 
 
 def open_kernel(
     entry: str, signature: Signature, inputs: Sequence[int], most_registers: int | None = None
 ) -> tuple[FunctionWriter, Frame]:
     """Its only parameter is the frame."""
-    inline = signature.frame_size <= LARGEST_INLINE_FRAME
+    inline = not signature.is_frame_in_memory
     parameter = f"ptr byval([{signature.frame_size // WORD} x i64]) align 8" if inline else GLOBAL
     limit = f' "nvvm.maxnreg"="{most_registers}"' if most_registers else ""
     writer = FunctionWriter(f"ptx_kernel void @{entry}({parameter} %frame){limit}")
@@ -59,48 +57,32 @@ class PointLoader:
 
     def load(self, coordinates: Sequence[Value]) -> Callable[[Store], None]:
         """It returns what computes the point."""
-        body, frame = self._new_body(), self._frame
-
-        @functools.cache
-        def read(number: int) -> Value | Table:
-            if not frame.operands[number]:
-                return frame.scalar(number)
-            array = frame.array(number)
-            address, dtype = frame.element(array, coordinates), array.type.dtype
-            if array.axes:
-                return array.table_at(address)
-            return body.convert(self._writer.load(Type.of(dtype), address), dtype)
-
-        arrays = [number for number, array in frame.operands.items() if array]
-        for number in arrays if len(arrays) <= MOST_PRELOADED else ():
-            read(number)
-        return functools.partial(body.bind, read)
+        body = self._new_body()
+        return functools.partial(body.bind, point_reader(self._writer, self._frame, body, coordinates))
 
 
-def map_kernel(program: Program, signature: Signature) -> FunctionWriter:
-    """Launch a thread for every `points_per_thread` points, or else for each: a few points end sooner so."""
-    writer, frame = open_kernel(ENTRY, signature, program.inputs)
-    loader, entries = PointLoader(writer, program, signature.dtype, frame), find_entries(program, signature)
+def point_reader(writer: FunctionWriter, frame: Frame, body: Body, coordinates: Sequence[Value]) -> Read:
+    """A few arrays are loaded at once. Many wait for their first use, and no result may overlap them."""
+    arrays = [number for number, array in frame.operands.items() if array]
+    is_late = len(arrays) > MOST_PRELOADED
 
-    def take(points: int) -> list[Value]:
-        indices = [_thread_index(writer, points)]
-        with writer.only_if(writer.less(indices[0], frame.count)):
-            while len(indices) < points:
-                # A block apart, so that accesses coalesce. Past the end, the thread repeats its last point.
-                following = writer.binary("add", indices[-1], register(writer, "ntid"))
-                inside = writer.less(following, frame.count)
-                indices.append(writer.select(inside, following, indices[-1]))
-            for index, compute in [(index, loader.load(frame.coordinates(index))) for index in indices]:
-                compute(ResultWriter(writer, entries, frame, index, 0, writer.store).store)
-        return []
+    @functools.cache
+    def read(number: int) -> Value | Table:
+        if not frame.operands[number]:
+            return frame.scalar(number)
+        array = frame.array(number)
+        address, dtype = frame.element(array, coordinates), array.type.dtype
+        if array.axes:
+            return array.table_at(address)
+        return body.convert(writer.load(Type.of(dtype), address, is_invariant=is_late), dtype)
 
-    if (most := points_per_thread(program, signature.loaded_bytes)) == 1:
-        take(1)
-    else:
-        writer.choose(
-            writer.less(_thread_count(writer), frame.count), lambda are_many: take(most if are_many else 1)
-        )
-    return writer
+    for number in () if is_late else arrays:
+        read(number)
+    return read
+
+
+def point_body(writer: FunctionWriter, program: Program, dtype: np.dtype[Any]) -> Body:
+    return Body(writer, program, _schedule(program), dtype, DIALECT)
 
 
 def flat_kernel(program: Program, dtype: np.dtype[Any]) -> FunctionWriter:
@@ -113,7 +95,7 @@ def flat_kernel(program: Program, dtype: np.dtype[Any]) -> FunctionWriter:
         writer.cast("addrspacecast", writer.parameter(POINTER, name), GLOBAL) for name in ("%out", "%in")
     )
     count, real = writer.parameter(I64, "%n"), Type.of(dtype)
-    with writer.loop(_thread_index(writer), count, _thread_count(writer)) as loop:
+    with writer.loop(thread_index(writer), count, thread_count(writer)) as loop:
 
         def address(base: Value, row: int) -> Value:
             element = writer.binary("add", writer.binary("mul", count, I64.constant(row)), loop.index)
@@ -124,7 +106,7 @@ def flat_kernel(program: Program, dtype: np.dtype[Any]) -> FunctionWriter:
             writer.store(address(out, number), writer.cast("uitofp", value, real) if is_truth else value)
 
         inputs = {number: writer.load(real, address(columns, number)) for number in program.inputs}
-        Body(writer, program, _schedule(program), dtype, DIALECT).bind(inputs.__getitem__, store)
+        point_body(writer, program, dtype).bind(inputs.__getitem__, store)
     return writer
 
 
@@ -137,7 +119,7 @@ def copy_kernel(rank: int, itemsize: int) -> FunctionWriter:
     names = [f"%word{number}" for number in range(3 + 3 * rank)]
     writer = FunctionWriter(f"ptx_kernel void @{COPY_ENTRY}({', '.join(f'i64 {name}' for name in names)})")
     count, *words = (writer.parameter(I64, name) for name in names)
-    index = _thread_index(writer)
+    index = thread_index(writer)
     with writer.only_if(writer.less(index, count)):
         addresses = [writer.cast("inttoptr", word, GLOBAL) for word in words[:2]]
         for start in range(2, len(words), 3):
@@ -156,14 +138,14 @@ def _schedule(program: Program) -> Schedule:
     return schedule(program, dict.fromkeys(program.inputs, 0), 1)
 
 
-def _thread_index(writer: FunctionWriter, points_per_thread: int = 1) -> Value:
+def thread_index(writer: FunctionWriter, points_per_thread: int = 1) -> Value:
     """Of the thread's first point."""
     block_points = writer.binary("mul", register(writer, "ntid"), I64.constant(points_per_thread))
     block_start = writer.binary("mul", register(writer, "ctaid"), block_points)
     return writer.binary("add", block_start, register(writer, "tid"))
 
 
-def _thread_count(writer: FunctionWriter) -> Value:
+def thread_count(writer: FunctionWriter) -> Value:
     return writer.binary("mul", register(writer, "nctaid"), register(writer, "ntid"))
 
 

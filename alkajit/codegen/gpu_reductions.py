@@ -14,7 +14,6 @@ from .frame import WORD, Frame, Signature, Way
 from .gpu_kernels import (
     ENTRY,
     LIGHT_THREAD_COST,
-    MOST_POINTS_PER_THREAD,
     PointLoader,
     open_kernel,
     points_per_thread,
@@ -32,7 +31,7 @@ MOST_COST_OF_LIGHT_POINT = 40
 _BY_LANES = Way.ACROSS, Way.ALONE  # a thread has whole lanes
 _BLOCK_BITS = 8
 _SMALL_BLOCK_BITS = 7  # more of these fit at once, which threads need that soon end or wait on memory
-_STATES_MERGED_AT_ONCE = 4
+_STATES_MERGED_AT_ONCE = _MOST_POINTS_IN_ONE_PASS = 4
 _BYTES_IN_FLIGHT = 32  # of each array
 _MOST_ITEMS_AT_ONCE = 16  # more take the registers that the expression needs
 # Where a costly expression needs a loop, this leaves room for two blocks, unless it is very long.
@@ -55,7 +54,7 @@ def tile(job: Job, way: Way) -> Tile:
     if way is Way.BY_OUTPUTS:
         return Tile(_BLOCK_BITS, 1, 1)
     program, is_one_pass = job.program, way in ONE_PASS_WAYS
-    most = MOST_POINTS_PER_THREAD if is_one_pass else _BYTES_IN_FLIGHT // job.dtype.itemsize
+    most = _MOST_POINTS_IN_ONE_PASS if is_one_pass else _BYTES_IN_FLIGHT // job.dtype.itemsize
     points = points_per_thread(
         program, job.loaded_bytes, min(most, _MOST_ITEMS_AT_ONCE // len(program.outputs))
     )

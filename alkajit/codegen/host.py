@@ -14,7 +14,7 @@ from ..ir import Op
 from . import elementary, toolchain
 from .body import Dialect
 from .numbers import FORMATS, Formula
-from .writer import I32, OWN, POINTER, FunctionWriter, Type, Value
+from .writer import OWN, POINTER, FunctionWriter, Type, Value
 
 # By feature, widest first: the bytes in a vector register, and the letter in libmvec's names.
 _X86_LEVELS = {"avx512f": (64, "e"), "avx2": (32, "d"), "sse2": (16, "b")}
@@ -105,11 +105,8 @@ def _call_by_register(writer: FunctionWriter, name: str, operands: Sequence[Valu
 
 def _call_by_lane(writer: FunctionWriter, name: str, operands: Sequence[Value]) -> Value:
     type = operands[0].type
-    scalar, result = Type(type.element), Value(type, "poison")
-    for lane in map(I32.constant, range(type.lanes)):
-        arguments = [writer.emit(scalar, f"extractelement {operand}, {lane}") for operand in operands]
-        result = writer.emit(type, f"insertelement {result}, {writer.call(scalar, name, arguments)}, {lane}")
-    return result
+    lanes = ([writer.lane(operand, lane) for operand in operands] for lane in range(type.lanes))
+    return writer.vector([writer.call(Type(type.element), name, arguments) for arguments in lanes])
 
 
 @functools.cache

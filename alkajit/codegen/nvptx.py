@@ -15,6 +15,7 @@ from .writer import OWN, FunctionWriter
 
 CAPABILITIES = (75, 80, 86, 87, 89, 90, 100, 103, 110, 120, 121)
 ARCHITECTURES = {f"sm_{capability}": capability for capability in CAPABILITIES}
+SMALL_PARAMETER, LARGEST_PARAMETER = 4096, 32764  # bytes. CUDA 12.1 brought the second.
 
 _TRIPLE = "nvptx64-nvidia-cuda"
 _SAFE_INTRINSICS = re.compile(
@@ -22,7 +23,7 @@ _SAFE_INTRINSICS = re.compile(
     r"|llvm\.s(min|max)\.i(32|64)|llvm\.nvvm\.(read\.ptx\.sreg\.\w+\.x|shfl\.sync\.bfly\.i32|barrier0)"
 )
 _FRAME_WORDS = re.compile(r"byval\(\[(\d+) x i64\]\)")
-_LONGEST_WHOLE_KERNEL = 25_000  # lines: about ten seconds of compiling
+_LONGEST_WHOLE_KERNEL = 40_000  # lines: about half a minute of compiling. Parts run several times slower.
 # Each of these becomes many instructions, so a kernel in parts calls one copy. That copy is not
 # internal, for LLVM would then search all its uses at each call.
 _EXPANDED = re.compile(rf"call [^@\n]+ @({libdevice.PREFIX}|{OWN}|llvm\.sqrt).*|fdiv (\w+) (\S+), (\S+)")
@@ -94,9 +95,9 @@ def _in_parts(kernel: FunctionWriter) -> str:
 
 
 def _features(kernel: FunctionWriter, capability: int) -> str:
-    """Parameters over 4,096 bytes need PTX 8.1. From sm_100 on, the architecture itself needs a later one."""
+    """Large parameters need PTX 8.1. From sm_100 on, the architecture itself needs a later one."""
     frame = _FRAME_WORDS.search(kernel.opening[0])
-    return "+ptx81" if frame and 8 * int(frame[1]) > 4096 and capability < 100 else ""
+    return "+ptx81" if frame and 8 * int(frame[1]) > SMALL_PARAMETER and capability < 100 else ""
 
 
 def compile_ptx(kernel: FunctionWriter, capability: int, *, keep_llvm_ir: bool = False) -> Compiled:

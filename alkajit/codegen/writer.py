@@ -169,9 +169,13 @@ class FunctionWriter:
             return condition
         return self.call(Type("i1"), f"llvm.vector.reduce.or.{condition.type.mangled}", [condition])
 
-    def load(self, type: Type, address: Value) -> Value:
-        """Host arrays may be misaligned. Those on a GPU, which have an address space, never are."""
-        return self.emit(type, f"load {type}, {address}{', align 1' if address.type == POINTER else ''}")
+    def load(self, type: Type, address: Value, is_invariant: bool = False) -> Value:
+        """Host arrays may be misaligned. Those on a GPU, which have an address space, never are.
+
+        A load of what the kernel never writes may move ahead of its stores.
+        """
+        notes = ", align 1" * (address.type == POINTER) + ", !invariant.load !{}" * is_invariant
+        return self.emit(type, f"load {type}, {address}{notes}")
 
     def store(self, address: Value, value: Value) -> None:
         """On a GPU, the address is aligned for the whole value."""
@@ -208,7 +212,16 @@ class FunctionWriter:
             return value
         if lanes:
             return self.splat(value, lanes)
-        return self.emit(Type(value.type.element), f"extractelement {value}, i32 0")
+        return self.lane(value, 0)
+
+    def lane(self, vector: Value, lane: int) -> Value:
+        return self.emit(Type(vector.type.element), f"extractelement {vector}, i32 {lane}")
+
+    def vector(self, scalars: Sequence[Value]) -> Value:
+        result = Value(Type(scalars[0].type.element, len(scalars)), "poison")
+        for lane, scalar in enumerate(scalars):
+            result = self.emit(result.type, f"insertelement {result}, {scalar}, i32 {lane}")
+        return result
 
     def choose(
         self, condition: Value, side: Callable[[bool], Sequence[Value]], is_rare: bool = False

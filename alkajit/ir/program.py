@@ -69,6 +69,17 @@ class Program:
         """The numbers of those of its loops."""
         return [node.number for node in self.nodes if node.op is Op.COUNTER]
 
+    @functools.cached_property
+    def most_live_values(self) -> int:
+        """At once, in the order of the nodes. Constants do not count, and outputs are stored at once."""
+        live: set[int] = set()
+        most = 0
+        for position, node in reversed(list(enumerate(self.nodes))):
+            live.discard(position)
+            live.update([arg for arg in node.args if self.nodes[arg].op is not Op.CONST])
+            most = max(most, len(live))
+        return most
+
     def use_counts(self) -> Counter[int]:
         return Counter([*self.outputs, *(arg for node in self.nodes for arg in node.args)])
 

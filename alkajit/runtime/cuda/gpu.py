@@ -4,6 +4,7 @@ import contextlib
 from collections import deque
 from collections.abc import Iterator
 
+from ...codegen.nvptx import LARGEST_PARAMETER, SMALL_PARAMETER
 from ...errors import ArgumentValueError, OutOfMemoryError
 from ..cache import keep, made_once
 from ..values import read_integer
@@ -14,6 +15,7 @@ from .pool import Pool
 _MOST_COMPANIONS = 32  # further streams share them, which orders their work more than it needs
 _MOST_STREAMS_KNOWN = 1024
 _EARLY_START_CAPABILITY, _EARLY_START_DRIVER = 90, 12030
+_LARGE_PARAMETER_DRIVER = 12010
 
 _ANY_CONTEXT = contextlib.nullcontext()  # for a stream that knows its own
 _open_gpus: dict[int, "Gpu"] = {}
@@ -30,10 +32,11 @@ class Gpu:
         self._spare_streams: deque[int] = deque()  # the longest unassigned first
         self._handovers: set[int] = set()  # that no thread is using
         self.lasting = {LEGACY}  # the streams on which memory may be freed at any time
+        version = self.api.cuDriverGetVersion()[1]
         self.starts_kernels_early = (
-            self.info.capability >= _EARLY_START_CAPABILITY
-            and self.api.cuDriverGetVersion()[1] >= _EARLY_START_DRIVER
+            self.info.capability >= _EARLY_START_CAPABILITY and version >= _EARLY_START_DRIVER
         )
+        self.largest_parameter = LARGEST_PARAMETER if version >= _LARGE_PARAMETER_DRIVER else SMALL_PARAMETER
         # Never released: the last release would reset the context under other libraries.
         self.context = check(f"opening GPU {ordinal}", self.api.cuDevicePrimaryCtxRetain(self.info.handle))
         self.pool = Pool(self)

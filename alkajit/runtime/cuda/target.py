@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ...codegen import gpu_kernels, gpu_reductions
+from ...codegen import gpu_kernels, gpu_map, gpu_reductions
 from ...codegen.frame import FramePacker, Signature, Way
 from ...codegen.reducing import Job
 from ...ir import Program
@@ -15,6 +15,7 @@ from .gpu import Gpu
 from .module import BLOCK, Module, Step, load_module
 
 _THREADS_FOR_SINGLE_POINTS = 512  # in a multiprocessor, which runs so many at once
+_FEWEST_BLOCK_BYTES = 5120  # the fastest memory moves so many while a block starts
 _OPERATIONS_PER_SECOND = 4e12  # roughly, between a desktop card in float64 and a server's
 
 
@@ -26,15 +27,22 @@ class GpuTarget:
         return (block := self.gpu.pool.allocate(nbytes, stream)), block.address
 
     def compile(self, keyed: Keyed, signature: Signature) -> Kernel:
-        text = functools.partial(gpu_kernels.map_kernel, keyed.program, signature)
+        signature = self.placed(signature)
+        text = functools.partial(gpu_map.map_kernel, keyed.program, signature)
         module = load_module(self.gpu, ("map", keyed.digest, signature), text, gpu_kernels.ENTRY)
-        points = BLOCK * gpu_kernels.points_per_thread(keyed.program, signature.loaded_bytes)
-        few = _THREADS_FOR_SINGLE_POINTS * self.gpu.info.multiprocessors
+        shape, threads = gpu_map.thread_shape(keyed.program, signature), BLOCK
+        stored_bytes = len(keyed.program.outputs) * signature.dtype.itemsize
+        is_brief = (
+            shape.is_light
+            and BLOCK * shape.points * (signature.loaded_bytes + stored_bytes) < _FEWEST_BLOCK_BYTES
+        )
+        if is_brief and 2 * module.resident_blocks(2 * BLOCK) >= module.resident_blocks(BLOCK):
+            threads = 2 * BLOCK
+        few = _THREADS_FOR_SINGLE_POINTS * self.gpu.info.multiprocessors if shape.is_light else 0
 
         def bind(packer: FramePacker, sources: Sequence[int], count: int) -> Launch:
-            return self._bind(
-                module, packer, sources, -(-count // (BLOCK if count <= few else points)), BLOCK
-            )
+            needed = count if count <= few else gpu_map.threads_needed(packer.extents, shape.points)
+            return self._bind(module, packer, sources, -(-needed // threads), threads)
 
         return bind
 
@@ -42,6 +50,7 @@ class GpuTarget:
         return shares.choose_way(job, geometry), False
 
     def compile_reduction(self, job: Job, digest: str, signature: Signature) -> ReductionKernel:
+        signature = self.placed(signature)
         assert signature.reduction
         way = signature.reduction.way
         kernel = gpu_reductions.merge_kernel if way is Way.MERGE else gpu_reductions.reduce_kernel
@@ -58,10 +67,13 @@ class GpuTarget:
 
         return bind
 
+    def placed(self, signature: Signature) -> Signature:
+        return signature._replace(is_frame_in_memory=signature.frame_size > self.gpu.largest_parameter)
+
     def _bind(
         self, module: Module, packer: FramePacker, sources: Sequence[int], blocks: int, threads: int
     ) -> Launch:
-        if packer.frame_size <= gpu_kernels.LARGEST_INLINE_FRAME:
+        if packer.frame_size <= self.gpu.largest_parameter:
             return module.bind_frame(packer, sources, blocks, threads)
         return self._bind_step(module, packer, sources, blocks, threads, Step.launch)
 
@@ -76,7 +88,7 @@ class GpuTarget:
     ) -> Launch:
         def launch(words: Words, stream: int, repeats: float = 1) -> None:
             frame = packer.pack([words[source] for source in sources])
-            if len(frame) <= gpu_kernels.LARGEST_INLINE_FRAME:
+            if len(frame) <= self.gpu.largest_parameter:
                 issue(Step(module, (frame,), blocks, threads), stream)
                 return
             block = self.gpu.pool.allocate(len(frame), stream, frame)
