@@ -23,7 +23,7 @@ from .gpu_kernels import (
 )
 from .lockstep import in_lockstep, suits_lockstep
 from .results import ResultWriter, find_entries
-from .writer import FunctionWriter, Value
+from .writer import I64, FunctionWriter, Value
 
 _MOST_POINTS = 8
 _LIGHT_COSTS = {8: LIGHT_THREAD_COST, 4: 1000}  # by the bytes of a number
