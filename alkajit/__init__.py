@@ -8,6 +8,7 @@ from ._flat import CudaCompiledFn, compile_cuda
 from ._graph import Graph, GraphNode
 from ._graph_cache import GraphCache
 from ._lambdify import CompiledFunction, lambdify
+from ._report import Report
 from .errors import (
     AlkajitError,
     ArgumentTypeError,
@@ -52,6 +53,7 @@ __all__ = [
     "NoTargetError",
     "OutOfMemoryError",
     "ParseError",
+    "Report",
     "ShapeError",
     "TableIndexError",
     "UnboundSymbolError",

@@ -17,6 +17,7 @@ from .interop.library import Array
 from .interop.protocols import PROTOCOLS
 from .ir.routine import Element, Result
 from .optimize import Setting
+from .runtime.activity import activity
 from .runtime.cache import cached, made_once
 from .runtime.cache.programs import Keyed, optimized
 from .runtime.call import check_out, read_out
@@ -56,6 +57,7 @@ class CudaCompiledFn:
         self._dtype = dtype
         self._key = "flat", keyed.digest, dtype, capability, libdevice.version()
 
+        @activity("generating code for the GPU")
         def build() -> tuple[nvptx.Compiled, bytes]:
             code = nvptx.compile_ptx(gpu_kernels.flat_kernel(keyed.program, dtype), capability)
             return code, marshal.dumps(tuple(code))

@@ -10,9 +10,11 @@ from . import _options, _stored
 from ._docstring import PerInstance, docstring, snapshot
 from ._outs import Outs
 from ._parameters import Parameters
+from ._report import Report
 from .frontend.definitions import CustomFunctions
 from .frontend.from_sympy import Formula
 from .runtime import progress
+from .runtime.activity import activity
 from .runtime.cuda.captures import recorder, recorders
 from .runtime.evaluator import Evaluator
 from .runtime.lanes import Reduction, read_axes
@@ -81,6 +83,16 @@ class CompiledFunction:
     argmax = _reduction("argmax", "The index of the first greatest value")
     any = _reduction("any", "Whether any value is true")
     all = _reduction("all", "Whether every value is true")
+
+    def explain(self, /, *values: Any, **keywords: Any) -> Report:
+        """explain(*values, arch=None)
+
+        A report on the GPU kernel that a call with such values would run. It needs no GPU, and runs nothing.
+        `arch`, such as "sm_90", is by default that of the oldest GPU here, or "sm_75" where there is none.
+        """
+        flat, options = self._parameters.split(values, keywords, frozenset({"arch"}))
+        capability = _options.read_arch(options.get("arch"))
+        return Report(*self._evaluator.describe(flat), capability)
 
     def _call(self, values: Sequence[Any], options: dict[str, Any], evaluator: Evaluator) -> Any:
         if "progress" in options:
@@ -166,7 +178,8 @@ def function_of(
     _options.read_choice("math", math, _options.MATH_MODES)
     place = _options.read_device(device)
     real_dtype, is_complex = (None, False) if dtype is None else _options.read_dtype(dtype)
-    for_reals = formula.lower(is_complex=is_complex)
+    with activity("reading the expression"):
+        for_reals = formula.lower(is_complex=is_complex)
     evaluator = Evaluator(
         lambda complex_arguments: formula.lower(complex_arguments) if complex_arguments else for_reals,
         formula.arguments.names,

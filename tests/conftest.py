@@ -4,8 +4,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import alkajit
-from alkajit.codegen import ptxas
+from alkajit.codegen import nvptx, ptxas
 from alkajit.runtime import cache
+from alkajit.runtime.cuda.gpu import open_gpu
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -47,6 +48,13 @@ def device(request):
 @pytest.fixture(params=["float64", "float32"])
 def dtype(request):
     return request.param
+
+
+@pytest.fixture
+def small_parameters(monkeypatch):
+    """As before CUDA 12.1, so that a few hundred arguments need a frame in the GPU's memory."""
+    if alkajit.device_count():
+        monkeypatch.setattr(open_gpu(0), "largest_parameter", nvptx.SMALL_PARAMETER)
 
 
 @pytest.fixture

@@ -201,8 +201,11 @@ def test_a_grid_that_is_shared_among_threads(device):
 
 
 @pytest.mark.parametrize("beyond", [0, 1])
-def test_at_and_past_the_limit_on_kernel_parameters(device, beyond):
-    count = nvptx.SMALL_PARAMETER // 8 - 2 + beyond
+@pytest.mark.parametrize(
+    "limit", [nvptx.SMALL_PARAMETER, pytest.param(nvptx.LARGEST_PARAMETER, marks=pytest.mark.gpu)]
+)
+def test_at_and_past_the_limit_on_kernel_parameters(device, limit, beyond):
+    count = limit // 8 - 2 + beyond
     symbols = sp.symbols(f"p:{count}")
     columns = np.random.default_rng(2).integers(0, 9, (count, 5)).astype(float)
     f = alkajit.lambdify(symbols, sp.Add(*(k * symbol for k, symbol in enumerate(symbols, 1))), device=device)

@@ -422,6 +422,7 @@ def test_their_graph_replays_our_calls_and_reductions_among_their_operations(for
 
 @each_mode
 @pytest.mark.parametrize("whose", ["theirs", "ours"])
+@pytest.mark.usefixtures("small_parameters")
 def test_their_graph_keeps_our_scratch_memory_in_every_mode(foreign, mode, whose):
     symbols, library = sp.symbols("q:520"), foreign.library if whose == "theirs" else "alkajit"
     rows = LONG[: 520 * 7].reshape(520, 7)

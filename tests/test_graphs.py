@@ -287,6 +287,7 @@ def test_a_tensors_memory_is_kept_after_it_was_given_other_data():
 
 
 @each_target
+@pytest.mark.usefixtures("small_parameters")
 def test_a_call_of_hundreds_of_arrays_is_recorded_cloned_and_updated(library):
     symbols = sp.symbols("q:520")  # too many for the parameters of a kernel
     first, second = LONG[: 2 * 520 * 7].reshape(2, 520, 7)

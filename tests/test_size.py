@@ -9,7 +9,7 @@ import sympy as sp
 
 import alkajit
 from alkajit.codegen import nvptx, splitting
-from alkajit.frontend import scalars
+from alkajit.frontend import scalars, size
 from alkajit.optimize import rolling
 from alkajit.runtime.cpu import target
 
@@ -145,3 +145,14 @@ def test_too_many_live_values_are_refused(device, tiny_parts, monkeypatch):
     assert alkajit.lambdify(x, add(*terms), device=device)(0) == pytest.approx(sum(map(math.sin, range(40))))
     with pytest.raises(alkajit.UnsupportedError, match="values at once, and the limit is 30"):
         alkajit.lambdify(x, [add(*terms), mul(*terms)], device=device)(np.zeros(2))
+
+
+def test_too_many_operations_are_refused_before_any_is_lowered(monkeypatch):
+    monkeypatch.setattr(size, "MOST_OPERATIONS", 100)
+    sines = [sp.sin(add(x, term), evaluate=False) for term in range(34)]
+    assert alkajit.lambdify(x, add(*sines[:33]))(0) == pytest.approx(sum(map(math.sin, range(33))))
+    with pytest.raises(alkajit.UnsupportedError, match="over 100 operations"):
+        alkajit.lambdify(y, add(*sines))  # lowering would find that x is no argument
+    a = sp.MatrixSymbol("a", 8, 8)
+    with pytest.raises(alkajit.UnsupportedError, match="over 100 operations"):
+        alkajit.lambdify(a, a * a.T)

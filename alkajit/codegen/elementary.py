@@ -1,6 +1,6 @@
 """exp, log, sin and cos for targets that fuse multiplication and addition.
 
-With `is_ordinary`, each leaves out its branch for the operands that its comment calls rare.
+With `is_ordinary`, a function leaves out its branch for the operands that its comment calls rare.
 """
 
 import math
@@ -70,14 +70,12 @@ def exp(x: Number, *, is_ordinary: bool = False) -> Number:
     result, reach = scaled(near_one, exponent), (format.bias - 1) * math.log(2)
     if is_ordinary:
         result = result.where(x.compare_roughly("ugt", (format.bias + 1) * math.log(2)), math.inf)
-        return result.where(x.compare_roughly("ult", -reach), 0)
+        return result.where(x.compare_roughly("olt", -reach), 0)
     return mended(x.compare_roughly("uge", math.floor(reach), by_size=True), [result], scale_in_two_steps)[0]
 
 
 @subroutine()
-def log(
-    x: Number, *, is_ordinary: bool = False, divide: Callable[[Number, Number], Number] = Number.__truediv__
-) -> Number:
+def log(x: Number, *, divide: Callable[[Number, Number], Number] = Number.__truediv__) -> Number:
     """All but positive normal numbers are rare."""
     format = x.format
     unit = 2**format.fraction_bits  # as bits, one step of the exponent; as a real, one whose last bit is 1
@@ -89,9 +87,8 @@ def log(
         is_subnormal = x.compare("ogt", 0) & x.compare("olt", 1)
         return [x * unit, special.where(is_subnormal, unit + format.bias + format.fraction_bits)]
 
-    if not is_ordinary:
-        is_rare = (x.bits() - unit).compare("uge", format.bits_of(math.inf) - unit)
-        x, offset = mended(is_rare, [x, offset], normalize)
+    is_rare = (x.bits() - unit).compare("uge", format.bits_of(math.inf) - unit)
+    x, offset = mended(is_rare, [x, offset], normalize)
     lowest = format.bits_of(_NEAR_ROOT_OF_HALF)
     moved = x.bits() + (format.bits_of(1) - lowest)
     exponent = (moved >> format.fraction_bits | format.bits_of(unit)).real() - offset

@@ -102,6 +102,9 @@ class Signature(NamedTuple):
     reduction: ReductionType | None = None
     is_frame_in_memory: bool = False  # of a GPU, for whose parameters it is too large
 
+    def for_parameters(self, most_bytes: int) -> "Signature":
+        return self._replace(is_frame_in_memory=self.frame_size > most_bytes)
+
     @property
     def integer_slots(self) -> int:
         """Those after the operands."""

@@ -29,7 +29,6 @@ APPROXIMATIONS: dict[str, dict[Op, Formula]] = {
         Op.SQRT: approximations.sqrt64,
         Op.RSQRT: approximations.rsqrt64,
         Op.EXP: partial(elementary.exp, is_ordinary=True),
-        Op.LOG: partial(elementary.log, divide=approximations.divide64, is_ordinary=True),
         **dict.fromkeys([Op.SIN, Op.COS], partial(elementary.sincos, is_ordinary=True)),
     },
     "float": {

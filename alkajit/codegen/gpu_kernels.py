@@ -16,6 +16,7 @@ from .writer import GLOBAL, I32, I64, POINTER, FunctionWriter, Type, Value
 ENTRY = "alkajit_kernel"  # of those that take a frame
 FLAT_ENTRY = "alkajit_eval"
 COPY_ENTRY = "alkajit_copy"
+EARLY_START_CAPABILITY = 90
 
 _BYTES_IN_FLIGHT = 64  # per thread, to cover the latency of the fastest memory
 LIGHT_THREAD_COST = 400  # past it, arithmetic covers that latency, and more code only compiles slower
@@ -42,7 +43,7 @@ def open_kernel(
 
 
 def allow_early_start(kernel: FunctionWriter) -> None:
-    """From sm_90 on, a kernel can be started while the one before runs. It then waits here."""
+    """The kernel can then be started while the one before runs. It waits here, ahead of every load."""
     instructions = "griddepcontrol.launch_dependents; griddepcontrol.wait;"
     kernel.opening.append(f'call void asm sideeffect "{instructions}", "~{{memory}}"()')
 

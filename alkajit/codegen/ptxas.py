@@ -1,10 +1,19 @@
 """NVIDIA's assembler. The driver has its own, but gives no whole program's machine code to store."""
 
 import functools
+import re
 import shutil
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
+
+
+class Resources(NamedTuple):
+    """Of one thread."""
+
+    registers: int
+    local_bytes: int
 
 
 @functools.cache
@@ -26,14 +35,27 @@ def version() -> tuple[int, int] | None:
 
 def assemble(ptx: str, capability: int) -> bytes | None:
     """None if it is missing or fails: the driver then assembles the PTX, or says what is wrong with it."""
+    result = _run(ptx, capability)
+    return result and result[0]
+
+
+def resources(ptx: str, capability: int, in_parts: bool) -> Resources | None:
+    """Of the kernel's entry."""
+    _, log = _run(ptx, capability, "-v", *["-c"] * in_parts) or (b"", "")
+    found = re.search(r"entry function.*?(\d+) bytes stack frame.*?Used (\d+) registers", log, re.DOTALL)
+    return Resources(int(found[2]), int(found[1])) if found else None
+
+
+def _run(ptx: str, capability: int, *options: str) -> tuple[bytes, str] | None:
+    """The machine code, and the log."""
     if not (program := locate()):
         return None
     try:
         with tempfile.TemporaryDirectory() as folder:
             source, cubin = Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin")
             source.write_text(ptx, "ascii")
-            command = [program, f"-arch=sm_{capability}", str(source), "-o", str(cubin)]
-            subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True)
-            return cubin.read_bytes()
+            command = [program, f"-arch=sm_{capability}", *options, str(source), "-o", str(cubin)]
+            result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True)
+            return cubin.read_bytes(), result.stderr.decode(errors="replace")
     except (OSError, subprocess.CalledProcessError):
         return None

@@ -12,12 +12,13 @@ from typing import Any, NamedTuple, TypeVar
 import sympy as sp
 
 from ..errors import ArgumentValueError, UnsupportedError
-from ..ir import Builder, Constant, Kind, Term
+from ..ir import Constant, Kind, Term
 from ..ir.ranges import Range, Ranges
 from .arguments import Arguments
 from .complex_numbers import Complex, Number
 from .functions import FUNCTIONS
 from .inputs import Inputs
+from .size import BoundedBuilder
 from .structure import Structure
 from .values import Value, add, as_number, multiply
 
@@ -80,7 +81,7 @@ class Context:
     def __init__(
         self, arguments: Arguments, structure: Structure, complex_arguments: Collection[int] | None
     ) -> None:
-        self.builder = Builder()
+        self.builder = BoundedBuilder()
         self.structure = structure
         self.is_complex = complex_arguments is not None
         self.inputs = Inputs(self.builder, arguments, structure, complex_arguments or ())

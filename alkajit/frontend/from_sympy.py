@@ -12,6 +12,7 @@ from .complex_numbers import Complex
 from .context import Context
 from .definitions import CustomFunctions, define, run_cse
 from .outputs import read_outputs
+from .size import check_size
 from .structure import Structure
 from .values import Truth, Value, as_number, entries_of
 from .walk import NeedsComplex, Walk
@@ -26,6 +27,9 @@ class Formula:
         self.custom = custom or CustomFunctions()
         assignments, reduced = run_cse(cse, expr)
         outputs, self.arrange = read_outputs(reduced)
+        check_size(
+            [*(value for _, value in assignments), *(entry for one in outputs for entry in one.entries)]
+        )
         self.outputs = define(self._structure, assignments, outputs)
         self.assignments = self._structure.definitions  # in order, and each symbol only once
 

@@ -15,6 +15,7 @@ from ..ir import Builder, Constant, Program, Term
 from ..ir.constants import evaluate, mp
 from .arithmetic import power
 from .functions import FUNCTIONS
+from .size import BoundedBuilder
 from .tokens import Source, Token, tokenize
 
 _ALIASES = {"ln": "log", "abs": "Abs", "fabs": "Abs", "min": "Min", "max": "Max", "ceil": "ceiling"}
@@ -73,7 +74,7 @@ def parse(sources: Sequence[Source], variables: Sequence[str] | None = None) -> 
         if token.kind == "name" and following.text != "("
     }
     variables = sorted(names - _NAMED_CONSTANTS.keys()) if variables is None else list(variables)
-    builder = Builder()
+    builder = BoundedBuilder()
     scope = {name: builder.input(number) for number, name in enumerate(variables)}
     constants = (names & _NAMED_CONSTANTS.keys()) - scope.keys()
     scope |= {name: builder.constant(evaluate(_NAMED_CONSTANTS[name], [])) for name in sorted(constants)}

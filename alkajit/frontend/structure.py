@@ -54,7 +54,7 @@ class Structure:
             if id(expr) in known:
                 continue
             meaning = self.resolved(expr)
-            parts = [meaning] if meaning is not expr else _parts(expr)
+            parts = [meaning] if meaning is not expr else parts_of(expr)
             if missing := [part for part in parts if id(part) not in known]:
                 pending += [expr, *missing]
                 continue
@@ -103,7 +103,7 @@ def _small_tree(expr: Any, nodes: int) -> list[Any] | None:
             elif isinstance(item, Mapping):
                 below += item.items()
             else:
-                below += item if isinstance(item, list | tuple) else _parts(item)
+                below += item if isinstance(item, list | tuple) else parts_of(item)
         if not (level := below):
             return tree
     return None
@@ -144,7 +144,7 @@ def renamed(root: sp.Basic, names: Mapping[sp.Basic, sp.Basic]) -> sp.Basic:
         expr = pending.pop()
         if id(expr) in done:
             continue
-        parts = _parts(expr)
+        parts = parts_of(expr)
         if missing := [part for part in parts if id(part) not in done]:
             pending += [expr, *missing]
         elif all(done[id(part)] is part for part in parts):
@@ -156,6 +156,6 @@ def renamed(root: sp.Basic, names: Mapping[sp.Basic, sp.Basic]) -> sp.Basic:
     return done.get(id(root), root)
 
 
-def _parts(expr: Any) -> list[Any]:
+def parts_of(expr: Any) -> list[Any]:
     # `_args`, since the public property may make new objects each time.
     return [] if isinstance(expr, VARIABLES) else list(getattr(expr, "_args", ()))

@@ -95,6 +95,11 @@ class Batch:
         """About how often a point runs its innermost loop. Raises what is certain to go wrong."""
         return _longest(self.main.program, self._probe(words)) if self.variant.routine.probes else 1
 
+    def stages_for(self, words: Words) -> Stages:
+        """Those that a call with these scalars runs."""
+        host_words = self.stages.host_call()
+        return self._staged(may_regroup=False)[0] if host_words and host_words(words) is None else self.stages
+
     def has_run_on(self, target: Target) -> bool:
         return target in self._runs
 

@@ -12,7 +12,7 @@ from ..ir.routine import Routine
 from . import on_device, shortcuts
 from .batch import Batch
 from .cache import keep, made_once
-from .call import Call, is_direct
+from .call import Call, is_direct, word_for
 from .cpu.point import PointCall, point_call
 from .cpu.target import cpu_target
 from .cuda.gpu import Gpu, open_gpu
@@ -106,6 +106,13 @@ class Evaluator:
         batch = self._batch(call.values)
         call.check_outs(batch)
         return call, gpu, batch
+
+    def describe(self, values: Sequence[Any]) -> tuple[Batch, list[Any]]:
+        """A call's batch and words, on whatever device it would run."""
+        call = Call(self._names, values, (), None, None)
+        batch, words = self._batch(call.values), list(map(word_for, call.values))
+        batch.repeats(words)
+        return batch, words
 
     def _glance(self, values: Sequence[Any]) -> tuple[object, list[Any]]:
         keys: list[object] = []

@@ -38,6 +38,16 @@ def describe(
     return signature, FramePacker(signature, *layout, [view.indexed_axes for view in arrays])
 
 
+def signature_of(
+    operands: Sequence[Operand], results: tuple[Result, ...], shape: tuple[int, ...], dtype: np.dtype[Any]
+) -> Signature:
+    return describe(operands, _layout(operands, shape), results, dtype)[0]
+
+
+def _layout(operands: Sequence[Operand], shape: tuple[int, ...]) -> Layout:
+    return collapse(shape, [operand.view for operand in operands if operand.view])
+
+
 def bind_launch(
     kernel_for: Callable[[Signature], Kernel],
     operands: Sequence[Operand],
@@ -50,8 +60,7 @@ def bind_launch(
     points = math.prod(shape)
     if not points or not any(result.entries for result in results):
         return lambda *_: None
-    layout = collapse(shape, [operand.view for operand in operands if operand.view])
-    signature, packer = describe(operands, layout, results, dtype)
+    signature, packer = describe(operands, _layout(operands, shape), results, dtype)
     result_words = range(first_result, first_result + len(results))
     if not any(operand.adjust for operand in operands):
         return kernel_for(signature)(packer, [*(operand.word for operand in operands), *result_words], points)

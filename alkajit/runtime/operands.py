@@ -1,5 +1,6 @@
 """Finds a program's inputs in a call's values: whole arguments, parts of complex ones, entries of tables."""
 
+import math
 from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple
@@ -19,6 +20,11 @@ class View(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     indexed_axes: tuple[tuple[int, int], ...]  # extents and strides
+
+    @property
+    def points(self) -> int:
+        """That have elements of their own."""
+        return math.prod(extent for extent, stride in zip(self.shape, self.strides, strict=True) if stride)
 
 
 def whole_views(routine: Routine, names: Sequence[str], values: Sequence[Any]) -> list[View | None]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ...ir import Program
 from ...ir.encoding import decode, encode
 from ...optimize import Setting, optimize
+from ..activity import activity
 from . import cached
 
 
@@ -22,7 +23,8 @@ class Keyed(NamedTuple):
 
 def optimized(written: Keyed, setting: Setting) -> Keyed:
     def build() -> tuple[Keyed, bytes]:
-        encoded = encode(program := optimize(written.program, setting))
+        with activity(f"optimising {len(written.program.nodes):,} operations"):
+            encoded = encode(program := optimize(written.program, setting))
         return Keyed.of(program, encoded), encoded
 
     return cached(("optimized", written.digest, setting), build, lambda data: Keyed.of(decode(data), data))

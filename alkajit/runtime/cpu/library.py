@@ -11,6 +11,7 @@ import llvmlite.binding as llvm
 
 from ...codegen import toolchain
 from ...codegen.host import Host, compile_object, math_function
+from ..activity import activity
 from ..cache import cached
 
 _DECLARED = re.compile(r"^declare [^@]*@(?!llvm\.)(\w+)", re.MULTILINE)
@@ -47,6 +48,7 @@ def load_library(
 ) -> Library:
     """`key` tells all that shapes the LLVM text. That may call the math library and Python's C interface."""
 
+    @activity("generating code for the CPU")
     def build() -> tuple[Library, bytes]:
         source = text()
         parts = compile_object(source, host), _DECLARED.findall(source)

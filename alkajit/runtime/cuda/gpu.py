@@ -4,6 +4,7 @@ import contextlib
 from collections import deque
 from collections.abc import Iterator
 
+from ...codegen.gpu_kernels import EARLY_START_CAPABILITY
 from ...codegen.nvptx import LARGEST_PARAMETER, SMALL_PARAMETER
 from ...errors import ArgumentValueError, OutOfMemoryError
 from ..cache import keep, made_once
@@ -14,8 +15,7 @@ from .pool import Pool
 
 _MOST_COMPANIONS = 32  # further streams share them, which orders their work more than it needs
 _MOST_STREAMS_KNOWN = 1024
-_EARLY_START_CAPABILITY, _EARLY_START_DRIVER = 90, 12030
-_LARGE_PARAMETER_DRIVER = 12010
+_LARGE_PARAMETER_DRIVER, _EARLY_START_DRIVER = 12010, 12030
 
 _ANY_CONTEXT = contextlib.nullcontext()  # for a stream that knows its own
 _open_gpus: dict[int, "Gpu"] = {}
@@ -34,7 +34,7 @@ class Gpu:
         self.lasting = {LEGACY}  # the streams on which memory may be freed at any time
         version = self.api.cuDriverGetVersion()[1]
         self.starts_kernels_early = (
-            self.info.capability >= _EARLY_START_CAPABILITY and version >= _EARLY_START_DRIVER
+            self.info.capability >= EARLY_START_CAPABILITY and version >= _EARLY_START_DRIVER
         )
         self.largest_parameter = LARGEST_PARAMETER if version >= _LARGE_PARAMETER_DRIVER else SMALL_PARAMETER
         # Never released: the last release would reset the context under other libraries.

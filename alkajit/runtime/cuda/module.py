@@ -18,6 +18,7 @@ from ...codegen.nvptx import Compiled
 from ...codegen.toolchain import REPORT_BUG
 from ...codegen.writer import FunctionWriter
 from ...errors import AlkajitError, CompileError, LaunchError
+from ..activity import activity
 from ..cache import cached
 from ..cpu.builtin import builtin
 from ..target import Launch
@@ -134,6 +135,7 @@ def load_module(
     """`key` tells all that shapes the kernel."""
     capability = nvptx.nearest_capability(gpu.info.capability)
 
+    @activity("generating code for the GPU")
     def compile() -> Compiled:
         writer = kernel()
         if gpu.starts_kernels_early:
@@ -145,7 +147,10 @@ def load_module(
 
 def load_compiled(gpu: Gpu, key: tuple[object, ...], compile: Callable[[], Compiled], entry: str) -> Module:
     def build() -> tuple[Module, bytes]:
-        code = compile()
+        return assemble(compile())
+
+    @activity("assembling code for the GPU")
+    def assemble(code: Compiled) -> tuple[Module, bytes]:
         ptx = code.ptx.encode() + b"\0"
         if code.in_parts:
             return Module(gpu, linked := _link(gpu, ptx), entry), linked

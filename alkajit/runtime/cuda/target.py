@@ -27,7 +27,7 @@ class GpuTarget:
         return (block := self.gpu.pool.allocate(nbytes, stream)), block.address
 
     def compile(self, keyed: Keyed, signature: Signature) -> Kernel:
-        signature = self.placed(signature)
+        signature = signature.for_parameters(self.gpu.largest_parameter)
         text = functools.partial(gpu_map.map_kernel, keyed.program, signature)
         module = load_module(self.gpu, ("map", keyed.digest, signature), text, gpu_kernels.ENTRY)
         shape, threads = gpu_map.thread_shape(keyed.program, signature), BLOCK
@@ -50,7 +50,7 @@ class GpuTarget:
         return shares.choose_way(job, geometry), False
 
     def compile_reduction(self, job: Job, digest: str, signature: Signature) -> ReductionKernel:
-        signature = self.placed(signature)
+        signature = signature.for_parameters(self.gpu.largest_parameter)
         assert signature.reduction
         way = signature.reduction.way
         kernel = gpu_reductions.merge_kernel if way is Way.MERGE else gpu_reductions.reduce_kernel
@@ -66,9 +66,6 @@ class GpuTarget:
             return launch, segments, first_bit, lane_bits
 
         return bind
-
-    def placed(self, signature: Signature) -> Signature:
-        return signature._replace(is_frame_in_memory=signature.frame_size > self.gpu.largest_parameter)
 
     def _bind(
         self, module: Module, packer: FramePacker, sources: Sequence[int], blocks: int, threads: int
