@@ -20,10 +20,12 @@ def keep_small_arguments(program: Program) -> Program:
         inner = nodes[other].args[0] if shift > 0 and nodes[other].op is Op.NEG else other
         if nodes[inner].op is Op.EXP and (shift < 0 or inner != other):
             found[position] = Op.EXPM1, nodes[inner].args[0], -shift
+    # log(1 - exp(x)) is better served by expm1 where x is small. In log(u)/(u - 1), the errors of u cancel.
+    kept = found.keys() | {other for other, shift in shifted.values() if shift < 0}
     for position, node in enumerate(nodes if shifted else ()):
-        if node.op is Op.LOG and (beside := shifted.get(node.args[0])) and beside[1] > 0:
-            # log(1 - exp(x)) is better served by expm1 where x is small, and by log1p elsewhere.
-            found |= {} if node.args[0] in found else {position: (Op.LOG1P, beside[0], 1)}
+        beside = shifted.get(node.args[0]) if node.op is Op.LOG else None
+        if beside and beside[1] > 0 and node.args[0] not in kept:
+            found[position] = Op.LOG1P, beside[0], 1
     if not found:
         return program
     fixed = must_keep_rounding(program)

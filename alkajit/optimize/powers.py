@@ -33,6 +33,7 @@ def multiply_out_powers(program: Program, sensitive_only: bool = False) -> Progr
 
 def whole_power(builder: Builder, base: int, degree: int, round_once: bool = False) -> int:
     """By squaring, from the highest bit of `degree` down."""
+    assert degree > 0
     apply = builder.apply
     result = base
     excess: int | None = None  # how far rounding has put `result` above the true power

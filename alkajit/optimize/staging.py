@@ -87,7 +87,7 @@ def _masks(program: Program, axes: Axes, all_axes: int) -> list[int]:
             reached.update(node.args[:1] if node.op is Op.SELECT else node.args)
     for position, node in enumerate(program.nodes) if program.counters else ():
         is_guarded = node.op is Op.LOOP and masks[position] and position not in reached
-        if is_guarded or any(masks[arg] == all_axes for arg in node.args):
+        if is_guarded or any(masks[arg] & all_axes == all_axes for arg in node.args):
             masks[position] |= all_axes
     return masks
 

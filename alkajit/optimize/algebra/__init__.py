@@ -18,11 +18,8 @@ def regroup(program: Program, uniform: Container[int], largest_magnitude: int) -
     """What depends on the `uniform` inputs alone is gathered, to be computed once."""
     forms, (fixed, absorbed) = Forms(largest_magnitude), sensitivity(program)
     reader = Reader(forms, program, fixed, uniform)
-
-    def powers_among(positions: set[int]) -> set[int]:
-        return {reader.item(position) for position in positions if program.nodes[position].op is Op.POW}
-
-    forms = merge_exponentials(*split_real_powers(forms, powers_among(fixed), powers_among(absorbed)))
+    absorbed_powers = {reader.item(position) for position in absorbed if program.nodes[position].op is Op.POW}
+    forms = merge_exponentials(*split_real_powers(forms, absorbed_powers))
     forms = factor_sums(share_multiples(forms))
     share_reciprocals(forms)
     share_pairs(forms)

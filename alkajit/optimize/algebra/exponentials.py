@@ -20,14 +20,12 @@ _STEPS = 2**40
 _LARGEST_LOGARITHM = 1000
 
 
-def split_real_powers(
-    forms: Forms, fixed: Container[int], absorbed: Container[int]
-) -> tuple[Forms, set[int]]:
+def split_real_powers(forms: Forms, absorbed: Container[int]) -> tuple[Forms, set[int]]:
     """Into a whole power and a fraction, which x**c and x**(c - 1) share. It also gives the fractions."""
     by_base: dict[int, list[tuple[int, Constant]]] = defaultdict(list)
     for number in forms.needed():
         node = forms.node(number, Op.POW)
-        constant = node and number not in fixed and forms.node(node.args[1], Op.CONST)
+        constant = node and number not in forms.fixed and forms.node(node.args[1], Op.CONST)
         if node and constant and (exponent := constant.constant):
             value = float(exponent)
             if abs(value) < _EXPONENT_BOUND and not (2 * value).is_integer():
@@ -69,7 +67,9 @@ def merge_exponentials(forms: Forms, fractional_powers: set[int]) -> Forms:
     """Those merge that are always together and change as often, so the calls never grow in number."""
     needed = forms.needed()
     places: dict[int, list[tuple[int, int, int]]] = {
-        number: [] for number in needed if number in fractional_powers or _is_of_a_product(forms, number)
+        number: []
+        for number in needed
+        if number not in forms.fixed and (number in fractional_powers or _is_of_a_product(forms, number))
     }
     alone = set(forms.outputs)
     for number in needed if places else ():

@@ -12,7 +12,7 @@ from ..powers import LARGEST_DEGREE
 
 ONE = Constant.of(1)
 _MOST_FACTORS = 24
-_LARGEST_INVERSE_DEGREE = 6  # a reciprocal's rounding error grows with its power
+_LARGEST_INVERSE_DEGREE = 5  # a reciprocal's rounding error grows with its power
 
 # Items and their whole exponents. They keep the order in which they were written, for as long as no pass
 # gains from another, since that order is known to stay in range.
@@ -52,7 +52,7 @@ class Monomial(NamedTuple):
         return not self.factors or len(self.factors) == 1 == self.factors[0][1] == self.size.mantissa
 
     def times(self, other: "Monomial") -> "Monomial":
-        """A factor that cancels stays, with the exponent 0."""
+        """A factor that cancels gets the exponent 0, which no item may have. `Forms.product` avoids it."""
         factors = self.factors or other.factors
         if self.factors and other.factors:
             exponents = dict(self.factors)
@@ -93,6 +93,7 @@ class Forms:
         self.items: list[Item] = []
         self.levels: list[int] = []  # higher for what changes more often: by the call, the point, a loop
         self.outputs: list[int] = []
+        self.fixed: set[int] = set()  # the nodes that must keep their rounding
         self._largest_magnitude = largest_magnitude
         self._numbers: dict[Item, int] = {}
 
@@ -154,13 +155,17 @@ class Forms:
         """Their factors join where that is harmless."""
         term = left.times(right)
         # Such a coefficient may be what keeps a product in range, as G does in G*m1*m2.
-        if left.factors and right.factors and (self._is_extreme(left) or self._is_extreme(right)):
+        extremes = self._is_extreme(left) + self._is_extreme(right)
+        if extremes == 2 or (extremes and left.factors and right.factors):
             return self.whole(left).times(self.whole(right))
-        # A factor that cancelled would no longer pass on its NaN.
         if len(term.factors) <= _MOST_FACTORS and all(
             n and -_LARGEST_INVERSE_DEGREE <= n <= LARGEST_DEGREE for _, n in term.factors
         ):
             return term
+        return self.product_apart(left, right)
+
+    def product_apart(self, left: Monomial, right: Monomial) -> Monomial:
+        """No factors join. One that cancelled would no longer pass on its NaN."""
         exponent = -1 if all(n < 0 for _, n in right.factors) else 1
         left, second = self.whole(left), self.value(right.power(exponent))
         if left.factors == ((second, 1),):
@@ -231,6 +236,7 @@ class Forms:
             if result.factors and result == Monomial.of(result.factors[0][0]):
                 renamed[number] = result.factors[0][0]
         new.outputs = [new.value(moved[output]) for output in self.outputs]
+        new.fixed = {renamed[number] for number in self.fixed if number in renamed}
         return new
 
     def _is_extreme(self, term: Monomial) -> bool:

@@ -85,7 +85,9 @@ class _Factoring:
         exponents, inner = sorted(by_exponent, key=abs, reverse=True), list[Monomial]()
         for exponent, lower in zip(exponents, [*exponents[1:], 0], strict=True):
             total = self._closed([*self._factored(by_exponent[exponent]), *inner])
-            inner = [Monomial.of(base, exponent - lower).times(total)]
+            power = Monomial.of(base, exponent - lower)
+            cancels = (base, lower - exponent) in total.factors  # as in x/(x + y) + y/(x + y)
+            inner = [self._forms.product_apart(total, power) if cancels else power.times(total)]
         return inner[0]
 
     def _closed(self, terms: list[Monomial]) -> Monomial:

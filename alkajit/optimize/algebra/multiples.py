@@ -7,7 +7,7 @@ from ...ir import Constant, Node, Op
 from .forms import Forms, Item, Monomial, fold
 
 _LARGEST_HARMONIC = 32  # the error grows in proportion
-_POWERS_OF_EXPONENTIALS = (-2, -1, 2, 4)  # whose arguments are rounded as the first is
+_POWERS_OF_EXPONENTIALS = (-2, -1, 2)  # whose arguments are rounded as the first is
 
 
 def share_multiples(forms: Forms) -> Forms:
@@ -40,7 +40,7 @@ def _multiples(forms: Forms, *ops: Op) -> dict[int, int]:
     multiples = {}
     for members in (members for members in families.values() if len(members) > 1):
         least = min((argument for _, argument in members), key=lambda argument: float(argument.size))
-        for number, argument in members:
+        for number, argument in (member for member in members if member[0] not in forms.fixed):
             ratio = fold(operator.truediv, argument.coefficient, least.coefficient)
             # An exact argument must not get the rounding error of another.
             if ratio.is_whole and ratio.magnitude < 32 and (least.is_plain or not argument.is_plain):
@@ -55,18 +55,21 @@ def _harmonics(forms: Forms) -> dict[int, int]:
     }
     if not multiples:
         return {}
-    families = defaultdict(list)
+    families: dict[object, dict[int, Monomial]] = defaultdict(dict)
     for number in multiples.keys() - forms.unsummed():
         node = forms.node(number, Op.SIN, Op.COS)
         assert node
-        families[frozenset(forms.term_of(node.args[0]).factors)].append(number)
-    return {
-        number: multiples[number]
-        for members in families.values()
+        argument = forms.term_of(node.args[0])
+        families[frozenset(argument.factors)][number] = argument
+    chosen: dict[int, int] = {}
+    for arguments in families.values():
+        # 8*x is exact. Its sine may lose digits only beside one whose argument loses about as many.
+        rounded = max((abs(multiples[n]) for n, one in arguments.items() if not one.is_plain), default=1)
+        members = {n: multiples[n] for n in arguments if abs(multiples[n]) <= 2 * rounded}
         # Otherwise the steps up to the highest cost more than the calls.
-        if len(members) > 1 and max(abs(multiples[number]) for number in members) <= 2 ** len(members)
-        for number in members
-    }
+        if len(members) > 1 and max(map(abs, members.values())) <= 2 ** len(members):
+            chosen |= members
+    return chosen
 
 
 def _rotated(forms: Forms, angle: int, count: int) -> tuple[Monomial, Monomial]:

@@ -78,8 +78,7 @@ def _extract(rows: list[_Row], join: Callable[[int, int, bool], int]) -> None:
             continue
         new, partners = join(*pair), Counter[tuple[int, bool]]()
         for index in found:
-            if new in (row := rows[index]):
-                continue
+            row = rows[index]
             sign = row.pop(left)
             del row[right]
             holders[left].remove(index)

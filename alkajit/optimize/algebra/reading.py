@@ -16,9 +16,7 @@ _MOST_PLAIN_TERMS_IN_ORDER = 6
 class Reader:
     """It fills the forms. The nodes at the `fixed` positions stay as they are written."""
 
-    def __init__(
-        self, forms: Forms, program: Program, fixed: Container[int], uniform: Container[int]
-    ) -> None:
+    def __init__(self, forms: Forms, program: Program, fixed: set[int], uniform: Container[int]) -> None:
         self._forms = forms
         self._nodes = program.nodes
         self._uses = program.use_counts()
@@ -31,6 +29,7 @@ class Reader:
             elif position in fixed or not self._read(position, node):
                 item = node._replace(args=tuple(map(self.item, node.args)))
                 self._terms[position] = Monomial.of(forms.add(item, levels[position]))
+        forms.fixed = set(map(self.item, fixed))
         forms.outputs = list(map(self.item, program.outputs))
 
     def item(self, position: int) -> int:

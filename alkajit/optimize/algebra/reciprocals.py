@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from ...ir import Op
 from .forms import Factors, Forms, Monomial
 
-_LARGEST_ROOT_DEGREE = 5  # the root's rounding error grows with its power
+_LARGEST_ROOT_DEGREE = 3  # the root's rounding error grows with its power
 
 
 def share_reciprocals(forms: Forms) -> None:
