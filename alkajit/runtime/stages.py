@@ -23,6 +23,7 @@ from .variant import Variant
 # A stage's values are stored if they are few, or if many points read each point's.
 _FEW_VALUES, _FEWEST_READERS_PER_VALUE = 2**17, 16
 _MOST_STAGES = 8
+_LARGEST_SCALAR = 2.0**128  # so that products of several cannot reach 0 or infinity, and pass for harmless
 
 
 class Stage(NamedTuple):
@@ -47,7 +48,12 @@ class Stages:
         self._dtype = dtype
         self._words = words
         self.operands = dict(operands)
-        uniform = tuple(number for number, one in operands.items() if not one.view or not one.view.shape)
+        # The host cannot check the size of what is in an array, and h/c**2 is too small for float32.
+        uniform = tuple(
+            number
+            for number, one in operands.items()
+            if not one.view or (not one.view.shape and dtype == np.float64)
+        )
         has_uniform = variant.math != "strict" and may_regroup and 0 < len(uniform) < len(operands)
         if not has_uniform or not self._made(gains_from_uniform, variant.written, frozenset(uniform)):
             uniform = ()
@@ -55,9 +61,10 @@ class Stages:
         self.main = variant.made(setting, functools.partial(optimized, variant.written, setting))
 
         self.on_host: Stage | None = None
-        if scalars := frozenset(number for number in uniform if not operands[number].view):
-            cut = self._made(_keyed(cut_for_host), self.main, scalars, dtype)
-            if cut and len(scalars) + len(cut[0].program.outputs) <= MOST_WORDS:
+        self._scalars = [number for number in uniform if not operands[number].view]
+        if self._scalars:
+            cut = self._made(_keyed(cut_for_host), self.main, frozenset(self._scalars), dtype)
+            if cut and len(self._scalars) + len(cut[0].program.outputs) <= MOST_WORDS:
                 self.on_host = self._add(cut, (), None)
         self.on_target: list[Stage] = []
         if math.prod(shape) > 1:
@@ -68,21 +75,23 @@ class Stages:
 
     def host_call(self) -> Callable[[Words], list[Any] | None] | None:
         """It gives the host's words, or None if the scalars are so extreme that their order may matter."""
-        if not self.on_host:
+        if not self._scalars:
             return None
-        keyed, operands = self.on_host.keyed, self.operands_of(self.on_host.keyed)
-        call = self._variant.made(("host", keyed.digest), functools.partial(scalar_call, keyed))
+        call, read = None, []
+        if self.on_host:
+            keyed = self.on_host.keyed
+            call = self._variant.made(("host", keyed.digest), functools.partial(scalar_call, keyed))
+            read = keyed.program.inputs
+        # Those that the host does not read also move to the front of their products.
+        operands = [self.operands[number] for number in dict.fromkeys([*read, *self._scalars])]
         high = 2.0 ** (np.finfo(self._dtype).maxexp // 2)
-        low = 1 / high
+        highest_scalar = min(high, _LARGEST_SCALAR)
 
         def host_words(words: Words) -> list[Any] | None:
             scalars = [operand.read(words) for operand in operands]
-            values = call(*scalars)
-            assert values
-            for value in scalars + values:
-                if not low < abs(value) < high and value and math.isfinite(value):
-                    return None
-            return values
+            values = call(*scalars[: len(read)]) if call else []
+            assert values is not None
+            return values if _are_within(highest_scalar, scalars) and _are_within(high, values) else None
 
         return host_words
 
@@ -121,6 +130,12 @@ class Stages:
 @functools.cache
 def _keyed(cut: Callable[..., Cut | None]) -> Callable[..., list[Keyed]]:
     return lambda *arguments: list(map(Keyed.of, cut(*arguments) or ()))
+
+
+def _are_within(high: float, values: list[float]) -> bool:
+    """Whether each size is between `high` and its inverse. Zero, infinity and NaN act alike in any order."""
+    low = 1 / high
+    return not [value for value in values if not low < abs(value) < high and value and math.isfinite(value)]
 
 
 def _moving_axes(view: View, rank: int) -> int:
