@@ -36,11 +36,9 @@ def test_points_in_lockstep_keep_their_own_values(device, dtype):
     expr = sp.Add(*(sp.Float(c) * x**i * y**j for (i, j), c in np.ndenumerate(coefficients)))
     f = alkajit.lambdify([x, y], [expr, x - y], device=device)
     for shape in (1,), (257,), (100_001,), (33, 129):
-        xs, ys = (np.random.default_rng(2).uniform(0, 1, part).astype(dtype) for part in (shape, shape[-1]))
+        xs, ys = np.random.default_rng(2).uniform(0, 1, (2, *shape)).astype(dtype)[..., ::-1]
         total, difference = f(xs, ys)
-        expected = np.polynomial.polynomial.polyval2d(
-            *np.broadcast_arrays(xs.astype(float), ys), coefficients
-        )
+        expected = np.polynomial.polynomial.polyval2d(xs.astype(float), ys, coefficients)
         np.testing.assert_allclose(total, expected, 20 * np.finfo(dtype).eps)
         assert_array_equal(difference, xs - ys)
     assert "Points in each thread: 2" in str(f.explain(xs, ys))
