@@ -150,15 +150,22 @@ def test_large_constants_that_were_written_apart_stay_apart(device):
     np.testing.assert_allclose(f(np.float32([1e-20])), [[6e23], [1e25]], rtol=1e-6)
 
 
-@pytest.mark.parametrize("given_as", ["literals", "scalars", "arrays"])
+def test_products_share_the_factors_that_keep_them_in_range(device):
+    exprs = [y + z, multiplied(x, y, z), multiplied(x, y, z, a), multiplied(y, a, b), multiplied(z, a, b)]
+    f = alkajit.lambdify(ARGS, exprs, device=device)
+    got = f(np.float32([1e-20]), np.float32([1e25]), np.float32([1e24]), 1e-25, 1e-25)
+    np.testing.assert_allclose(np.ravel(got), [1.1e25, 1e29, 1e4, 1e-25, 1e-26], rtol=1e-6)
+
+
+@pytest.mark.parametrize("given_as", ["literals", "scalars", "table"])
 def test_physics_in_si_units_fits_float32(device, given_as):
     constants = {"G": 6.674e-11, "h": 6.626e-34, "c": 2.998e8, "k": 1.381e-23, "e": 1.602e-19, "M": 2e30}
     G, h, c, k, e, M = names = sp.symbols(list(constants))
     sizes = {"m1": 6e24, "m2": 7e22, "r": 1e11, "T": 3e3, "nu": 1e12, "U": 0.2}
     m1, m2, r, T, nu, U = columns = sp.symbols(list(sizes))
     exprs = [
-        multiplied(G, m1, m2, r**-2),
-        multiplied(G, m1, m2, 1 / r),
+        sp.UnevaluatedExpr(G * m1) * m2 / r**2,
+        sp.UnevaluatedExpr(G * m1) * m2 / r,
         G * M / r**2 + G * m1 / r**2,
         2 * (sp.UnevaluatedExpr(h * nu**3) / c**2),
         h * nu**2 * r / c**2,
@@ -169,11 +176,15 @@ def test_physics_in_si_units_fits_float32(device, given_as):
     numbers = np.float32(list(constants.values()))
     plain = [expr.doit() for expr in exprs]
     expected = sp.lambdify([*columns, *names], plain)(*np.float64(values), *numbers.tolist())
+    table = sp.IndexedBase("table")
+    parameter, replacements, given = {
+        "literals": (table, map(sp.Float, numbers.tolist()), numbers),
+        "scalars": (names, names, numbers.tolist()),
+        "table": (table, [table[index] for index in range(len(names))], numbers),
+    }[given_as]
+    replaced = dict(zip(names, replacements, strict=True))
     if given_as == "literals":
-        exprs = [
-            expr.xreplace(dict(zip(names, map(sp.Float, numbers.tolist()), strict=True))) for expr in exprs
-        ]
         del exprs[4], expected[4]  # SymPy itself joins its constants, into one below float32's range
-    f = alkajit.lambdify([*columns, names], exprs, device=device)
-    got = f(*values, list(map(np.array, numbers)) if given_as == "arrays" else numbers.tolist())
+    f = alkajit.lambdify([*columns, parameter], [expr.xreplace(replaced) for expr in exprs], device=device)
+    got = f(*values, given)
     assert ulps(np.array(got), np.array(expected)).max() <= 16

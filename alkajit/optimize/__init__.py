@@ -22,17 +22,19 @@ class Setting(NamedTuple):
     dtype: np.dtype[Any]
     uniform: tuple[int, ...] = ()  # the inputs that are the same at every point
     may_regroup: bool = True
+    unchecked: tuple[int, ...] = ()  # those that are the same too, but may be of any size
 
 
 def optimize(program: Program, setting: Setting) -> Program:
     is_strict = setting.math == "strict"
     regroups = setting.may_regroup and not is_strict
     largest_magnitude = np.finfo(setting.dtype).maxexp // 8
+    uniform, unchecked = frozenset(setting.uniform), frozenset(setting.unchecked)
     passes: list[tuple[Callable[[Program], Program], bool]] = [
         (roll_up_sums, True),
         (apply_identities, not is_strict),
         (keep_small_arguments, not is_strict),
-        (lambda one: regroup(one, frozenset(setting.uniform), largest_magnitude), regroups),
+        (lambda one: regroup(one, uniform, unchecked, largest_magnitude), regroups),
         (lambda one: multiply_out_powers(one, sensitive_only=is_strict or regroups), True),
         (write_out_definitions, True),
     ]

@@ -48,20 +48,11 @@ class Stages:
         self._dtype = dtype
         self._words = words
         self.operands = dict(operands)
-        # The host cannot check the size of what is in an array, and h/c**2 is too small for float32.
-        uniform = tuple(
-            number
-            for number, one in operands.items()
-            if not one.view or (not one.view.shape and dtype == np.float64)
-        )
-        has_uniform = variant.math != "strict" and may_regroup and 0 < len(uniform) < len(operands)
-        if not has_uniform or not self._made(gains_from_uniform, variant.written, frozenset(uniform)):
-            uniform = ()
-        setting = Setting(variant.math, dtype, uniform, may_regroup)
+        setting = self._setting(may_regroup)
         self.main = variant.made(setting, functools.partial(optimized, variant.written, setting))
 
         self.on_host: Stage | None = None
-        self._scalars = [number for number in uniform if not operands[number].view]
+        self._scalars = [number for number in setting.uniform if not operands[number].view]
         if self._scalars:
             cut = self._made(_keyed(cut_for_host), self.main, frozenset(self._scalars), dtype)
             if cut and len(self._scalars) + len(cut[0].program.outputs) <= MOST_WORDS:
@@ -94,6 +85,19 @@ class Stages:
             return values if _are_within(highest_scalar, scalars) and _are_within(high, values) else None
 
         return host_words
+
+    def _setting(self, may_regroup: bool) -> Setting:
+        variant, operands = self._variant, self.operands
+        same = tuple(number for number, one in operands.items() if not one.view or not one.view.shape)
+        if variant.math == "strict" or not may_regroup or not 0 < len(same) < len(operands):
+            return Setting(variant.math, self._dtype, (), may_regroup)
+        # The host cannot check the size of what is in an array, and h/c**2 is too small for float32.
+        is_roomy = self._dtype == np.float64
+        uniform = tuple(number for number in same if is_roomy or not operands[number].view)
+        if not uniform or not self._made(gains_from_uniform, variant.written, frozenset(uniform)):
+            uniform = ()
+        unchecked = () if is_roomy or len(same) in (1, len(uniform)) else same
+        return Setting(variant.math, self._dtype, uniform, may_regroup, unchecked)
 
     def _stage_axes(self, shape: tuple[int, ...]) -> None:
         rank, points = len(shape), math.prod(shape)

@@ -1,6 +1,6 @@
 """Reassociates arithmetic: the passes that see a program as sums of products."""
 
-from collections.abc import Container
+from collections.abc import Collection, Container
 
 from ...ir import Op, Program
 from ..sensitivity import sensitivity
@@ -14,10 +14,15 @@ from .reciprocals import share_reciprocals
 from .writing import Writer
 
 
-def regroup(program: Program, uniform: Container[int], largest_magnitude: int) -> Program:
-    """What depends on the `uniform` inputs alone is gathered, to be computed once."""
+def regroup(
+    program: Program, uniform: Container[int], unchecked: Collection[int], largest_magnitude: int
+) -> Program:
+    """What depends on the `uniform` inputs alone is gathered, to be computed once.
+
+    The `unchecked` inputs may be as extreme as h and c, so they meet in a product only as they are written.
+    """
     forms, (fixed, absorbed) = Forms(largest_magnitude), sensitivity(program)
-    reader = Reader(forms, program, fixed, uniform)
+    reader = Reader(forms, program, fixed, uniform, unchecked)
     absorbed_powers = {reader.item(position) for position in absorbed if program.nodes[position].op is Op.POW}
     forms = merge_exponentials(*split_real_powers(forms, absorbed_powers))
     forms = factor_sums(share_multiples(forms))

@@ -54,27 +54,30 @@ def _as_sum(row: _Row) -> tuple[Monomial, ...]:
 
 
 def _extract(rows: list[_Row], join: Callable[[int, int, bool], int]) -> None:
-    """Replace the most frequent pair by its join, until no pair is in two rows."""
+    """Replace the most frequent pair by its join, until no pair is in two rows.
+
+    Ties go by the written order, which is known to stay in range: G*m1 and then m2, not m1*m2.
+    """
     holders: dict[int, set[int]] = defaultdict(set)
     for index, row in enumerate(rows):
         for item in row:
             holders[item].add(index)
     counts: Counter[_Pair] = Counter()
     for row in rows:
-        shared = sorted([item for item in row if len(holders[item]) > 1])
+        shared = [item for item in row if len(holders[item]) > 1]
         for start in range(0, len(shared), _MOST_PAIRED):
             pairs = itertools.combinations(shared[start : start + _MOST_PAIRED], 2)
-            counts.update([(a, b, row[a] != row[b]) for a, b in pairs])
-    queue = sorted((-count, pair) for pair, count in counts.items() if count > 1)
+            counts.update([(a, b, row[a] != row[b]) if a < b else (b, a, row[a] != row[b]) for a, b in pairs])
+    queue = sorted((-count, rank, pair) for rank, (pair, count) in enumerate(counts.items()) if count > 1)
     while queue:
-        old_count, pair = heapq.heappop(queue)
+        old_count, rank, pair = heapq.heappop(queue)
         left, right, is_opposite = pair
         found = [
             i for i in holders[left] & holders[right] if (rows[i][left] != rows[i][right]) == is_opposite
         ]
         if len(found) < -old_count:
             if len(found) > 1:
-                heapq.heappush(queue, (-len(found), pair))
+                heapq.heappush(queue, (-len(found), rank, pair))
             continue
         new, partners = join(*pair), Counter[tuple[int, bool]]()
         for index in found:
@@ -86,6 +89,6 @@ def _extract(rows: list[_Row], join: Callable[[int, int, bool], int]) -> None:
             partners.update([(item, row[item] != sign) for item in itertools.islice(row, _MOST_PAIRED)])
             row[new] = sign
             holders[new].add(index)
-        for (item, is_opposite), count in partners.items():
+        for rank, ((item, is_opposite), count) in enumerate(partners.items(), -len(partners)):
             if count > 1:
-                heapq.heappush(queue, (-count, (item, new, is_opposite)))
+                heapq.heappush(queue, (-count, rank, (item, new, is_opposite)))
