@@ -112,8 +112,8 @@ class Report:
                 "on the host" if stage is stages.on_host else f"in an earlier kernel of shape {stage.shape}"
             )
             lines.append(
-                f"Once for each call, {place}: {sum(_counts(program).values()):,} operations "
-                f"give {len(program.outputs):,} values"
+                f"Once for each call, {place}: {sum(_counts(program).values()):,} operation(s) "
+                f"for {len(program.outputs):,} value(s)"
             )
         lines.append(f"Points in each thread: {gpu_map.thread_shape(self._program, self._signature).points}")
         lines.append(f"Bytes for each point: {self.bytes_per_point:,}")

@@ -144,7 +144,7 @@ def test_too_many_live_values_are_refused(device, tiny_parts, monkeypatch):
     terms = [sp.sin(x + term) for term in range(40)]
     assert alkajit.lambdify(x, add(*terms), device=device)(0) == pytest.approx(sum(map(math.sin, range(40))))
     with pytest.raises(alkajit.UnsupportedError, match="values at once, and the limit is 30"):
-        alkajit.lambdify(x, [add(*terms), mul(*terms)], device=device)(np.zeros(2))
+        alkajit.lambdify(x, [add(*terms), mul(*terms)], device=device, math="strict")(np.zeros(2))
 
 
 def test_too_many_operations_are_refused_before_any_is_lowered(monkeypatch):

@@ -69,7 +69,7 @@ def exp(x: Number, *, is_ordinary: bool = False) -> Number:
 
     result, reach = scaled(near_one, exponent), (format.bias - 1) * math.log(2)
     if is_ordinary:
-        result = result.where(x.compare_roughly("ugt", (format.bias + 1) * math.log(2)), math.inf)
+        result = result.where(x.compare_roughly("ugt", (format.bias + 1) * math.log(2)), x + math.inf)
         return result.where(x.compare_roughly("olt", -reach), 0)
     return mended(x.compare_roughly("uge", math.floor(reach), by_size=True), [result], scale_in_two_steps)[0]
 

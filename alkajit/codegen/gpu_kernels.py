@@ -8,9 +8,9 @@ import numpy as np
 
 from ..ir import Program
 from .body import Body, Read, Store, Table
-from .frame import MOST_PRELOADED, WORD, Frame, Signature
+from .frame import MOST_PRELOADED, WORD, Array, Frame, Signature
 from .gpu_dialect import DIALECT
-from .schedule import Schedule, schedule
+from .schedule import schedule
 from .writer import GLOBAL, I32, I64, POINTER, FunctionWriter, Type, Value
 
 ENTRY = "alkajit_kernel"  # of those that take a frame
@@ -20,6 +20,8 @@ EARLY_START_CAPABILITY = 90
 
 _BYTES_IN_FLIGHT = 64  # per thread, to cover the latency of the fastest memory
 LIGHT_THREAD_COST = 400  # past it, arithmetic covers that latency, and more code only compiles slower
+
+Locate = Callable[[int, Array], Value]  # gives the address of a point's element of the input of this number
 
 
 def points_per_thread(
@@ -52,17 +54,23 @@ class PointLoader:
     """Load all of a thread's points before computing any, so that the loads are in flight together."""
 
     def __init__(self, writer: FunctionWriter, program: Program, dtype: np.dtype[Any], frame: Frame) -> None:
-        self._new_body = functools.partial(Body, writer, program, _schedule(program), dtype, DIALECT)
+        self._new_body = functools.partial(point_body, writer, program, dtype)
         self._writer = writer
         self._frame = frame
 
     def load(self, coordinates: Sequence[Value]) -> Callable[[Store], None]:
         """It returns what computes the point."""
         body = self._new_body()
-        return functools.partial(body.bind, point_reader(self._writer, self._frame, body, coordinates))
+        return functools.partial(
+            body.bind, point_reader(self._writer, self._frame, body, at(self._frame, coordinates))
+        )
 
 
-def point_reader(writer: FunctionWriter, frame: Frame, body: Body, coordinates: Sequence[Value]) -> Read:
+def at(frame: Frame, coordinates: Sequence[Value]) -> Locate:
+    return lambda _, array: frame.element(array, coordinates)
+
+
+def point_reader(writer: FunctionWriter, frame: Frame, body: Body, locate: Locate) -> Read:
     """A few arrays are loaded at once. Many wait for their first use, and no result may overlap them."""
     arrays = [number for number, array in frame.operands.items() if array]
     is_late = len(arrays) > MOST_PRELOADED
@@ -72,7 +80,7 @@ def point_reader(writer: FunctionWriter, frame: Frame, body: Body, coordinates: 
         if not frame.operands[number]:
             return frame.scalar(number)
         array = frame.array(number)
-        address, dtype = frame.element(array, coordinates), array.type.dtype
+        address, dtype = locate(number, array), array.type.dtype
         if array.axes:
             return array.table_at(address)
         return body.convert(writer.load(Type.of(dtype), address, is_invariant=is_late), dtype)
@@ -83,7 +91,7 @@ def point_reader(writer: FunctionWriter, frame: Frame, body: Body, coordinates: 
 
 
 def point_body(writer: FunctionWriter, program: Program, dtype: np.dtype[Any]) -> Body:
-    return Body(writer, program, _schedule(program), dtype, DIALECT)
+    return Body(writer, program, schedule(program, dict.fromkeys(program.inputs, 0), 1), dtype, DIALECT)
 
 
 def flat_kernel(program: Program, dtype: np.dtype[Any]) -> FunctionWriter:
@@ -133,10 +141,6 @@ def copy_kernel(rank: int, itemsize: int) -> FunctionWriter:
             ]
         writer.store(addresses[0], writer.load(Type(f"i{8 * itemsize}"), addresses[1]))
     return writer
-
-
-def _schedule(program: Program) -> Schedule:
-    return schedule(program, dict.fromkeys(program.inputs, 0), 1)
 
 
 def thread_index(writer: FunctionWriter, points_per_thread: int = 1) -> Value:

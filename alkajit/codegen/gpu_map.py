@@ -4,15 +4,18 @@ Loads and stores are one number wide. Those of 16 bytes were measured to be no f
 enough narrow ones in flight.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..ir import Program
-from .frame import Frame, Signature, Step
+from .frame import Array, Frame, Signature, Step
 from .gpu_kernels import (
     ENTRY,
     LIGHT_THREAD_COST,
+    Locate,
+    at,
     open_kernel,
     point_body,
     point_reader,
@@ -29,8 +32,9 @@ _MOST_POINTS = 8
 _LIGHT_COSTS = {8: LIGHT_THREAD_COST, 4: 1000}  # by the bytes of a number
 _POINTS_IN_LOCKSTEP = 2
 _FEWEST_ROWS_PER_POINT = 8
+_ZERO = I64.constant(0)
 
-_Place = tuple[Value, list[Value]]  # a point's index, and its coordinates
+_Place = tuple[Value, Locate]  # with a point's index
 
 
 class ThreadShape(NamedTuple):
@@ -62,69 +66,100 @@ def threads_needed(extents: Sequence[int], points: int) -> int:
 
 def map_kernel(program: Program, signature: Signature) -> FunctionWriter:
     writer, frame = open_kernel(ENTRY, signature, program.inputs)
-    entries, shape = find_entries(program, signature), thread_shape(program, signature)
-
-    def take(points: int) -> list[Value]:
-        find = _rows_apart if signature.rank > 1 and points > 1 else _a_block_apart
-        is_needed, places = find(writer, frame, points)
-        with writer.only_if(is_needed):
-            bodies = [point_body(writer, program, signature.dtype) for _ in places]
-            reads = [point_reader(writer, frame, bodies[0], coordinates) for _, coordinates in places]
-            stores = [
-                ResultWriter(writer, entries, frame, index, 0, writer.store).store for index, _ in places
-            ]
-            if shape.is_in_lockstep:
-                arrays = {number for number, array in frame.operands.items() if array}
-                point_body(writer, in_lockstep(program, arrays, points), signature.dtype).bind(
-                    lambda number: reads[number % points](number // points),
-                    lambda number, value: stores[number % points](number // points, value),
-                )
-            else:
-                for body, read, store in zip(bodies, reads, stores, strict=True):
-                    body.bind(read, store)
-        return []
-
-    if shape.is_light and shape.points > 1:
-        writer.choose(
-            writer.less(thread_count(writer), frame.count), lambda many: take(shape.points if many else 1)
-        )
+    kernel, shape = _Kernel(writer, frame, program, signature), thread_shape(program, signature)
+    if not shape.is_light or shape.points == 1:
+        kernel.take_a_block_apart(shape)
+    elif signature.rank > 1:
+        kernel.take_in_line(shape.points)
     else:
-        take(shape.points)
+        are_many = writer.less(thread_count(writer), frame.count)
+        writer.choose(are_many, lambda many: kernel.take_a_block_apart(shape if many else ThreadShape(1)))
     return writer
 
 
-def _a_block_apart(writer: FunctionWriter, frame: Frame, points: int) -> tuple[Value, list[_Place]]:
-    """Whether the thread has work, and its points. Past the end, it repeats its last."""
-    indices = [thread_index(writer, points)]
-    while len(indices) < points:
-        following = writer.binary("add", indices[-1], register(writer, "ntid"))
-        indices.append(writer.select(writer.less(following, frame.count), following, indices[-1]))
-    return writer.less(indices[0], frame.count), [(index, frame.coordinates(index)) for index in indices]
+class _Kernel:
+    def __init__(self, writer: FunctionWriter, frame: Frame, program: Program, signature: Signature) -> None:
+        self._writer = writer
+        self._frame = frame
+        self._program = program
+        self._dtype = signature.dtype
+        self._entries = find_entries(program, signature)
 
+    def take_a_block_apart(self, shape: ThreadShape) -> list[Value]:
+        """So accesses coalesce. Past the end, a thread repeats its last point."""
+        writer, frame = self._writer, self._frame
+        indices = [thread_index(writer, shape.points)]
+        with writer.only_if(writer.less(indices[0], frame.count)):
+            while len(indices) < shape.points:
+                following = writer.binary("add", indices[-1], register(writer, "ntid"))
+                indices.append(writer.select(writer.less(following, frame.count), following, indices[-1]))
+            self._compute(list(map(self._place, indices)), shape.is_in_lockstep)
+        return []
 
-def _rows_apart(writer: FunctionWriter, frame: Frame, points: int) -> tuple[Value, list[_Place]]:
-    """As `_a_block_apart`, without a division for each point.
+    def take_in_line(self, points: int) -> None:
+        """Points in one column or one row share a division. A thread whose points do not takes them in turn.
 
-    Where there are threads enough, the points lie in one column, and what every row repeats stays cached.
-    """
-    binary, select, length = writer.binary, writer.select, frame.inner_extents[-1]
-    index, threads = thread_index(writer), thread_count(writer)
-    rows_apart, spare = binary("udiv", threads, length), binary("urem", threads, length)
-    in_whole_rows = binary("sub", threads, spare)
-    needs_all = writer.less(binary("mul", in_whole_rows, I64.constant(points)), frame.count)
-    step, columns_apart = select(needs_all, threads, in_whole_rows), select(needs_all, spare, I64.constant(0))
-    positions = [(index, binary("udiv", index, length), binary("urem", index, length))]
-    while len(positions) < points:
-        last_index, last_row, last_column = positions[-1]
-        row, column = binary("add", last_row, rows_apart), binary("add", last_column, columns_apart)
-        stays = writer.less(column, length)
-        following = (
-            binary("add", last_index, step),
-            select(stays, row, binary("add", row, I64.constant(1))),
-            select(stays, column, binary("sub", column, length)),
+        Given threads for whole rows, they lie in a column, so that what every row repeats stays cached.
+        """
+        writer, frame, binary, select = self._writer, self._frame, self._writer.binary, self._writer.select
+        length, block = frame.inner_extents[-1], register(writer, "ntid")
+
+        def stepped(start: Value, step: Value, count: int) -> Value:
+            return binary("add", start, binary("mul", step, I64.constant(count)))
+
+        rows_of_threads = binary("udiv", thread_count(writer), length)
+        in_whole_rows = binary("mul", rows_of_threads, length)
+        is_along = writer.less(stepped(_ZERO, in_whole_rows, points), frame.count)
+        first = select(is_along, thread_index(writer, points), thread_index(writer))
+        step, row_step = select(is_along, block, in_whole_rows), select(is_along, _ZERO, rows_of_threads)
+        column_step = select(is_along, block, _ZERO)
+        row, column = binary("udiv", first, length), binary("urem", first, length)
+        is_in_line = binary(
+            "and",
+            writer.less(stepped(first, step, points - 1), frame.count),
+            writer.less(stepped(column, column_step, points - 1), length),
         )
-        is_inside = writer.less(following[0], frame.count)
-        positions.append(tuple(map(select, [is_inside] * 3, following, positions[-1])))  # type: ignore[arg-type]
-    outer_rank = len(frame.inner_extents)
-    places = [(index, [*frame.coordinates(row, 0, outer_rank), column]) for index, row, column in positions]
-    return binary("and", writer.less(index, step), writer.less(index, frame.count)), places
+
+        addresses: dict[int, Value] = {}  # of each array's last element
+
+        def locate(k: int, number: int, array: Array) -> Value:
+            if k and len(frame.inner_extents) == 1:
+                array, coordinates = array._replace(address=addresses[number]), [row_step, column_step]
+            else:
+                outer = frame.coordinates(stepped(row, row_step, k), 0, len(frame.inner_extents))
+                coordinates = [*outer, stepped(column, column_step, k)]
+            addresses[number] = frame.element(array, coordinates)
+            return addresses[number]
+
+        def take(in_line: bool) -> list[Value]:
+            if in_line:
+                self._compute(
+                    [(stepped(first, step, k), functools.partial(locate, k)) for k in range(points)]
+                )
+                return []
+            end = stepped(first, step, points)
+            with writer.loop(first, select(writer.less(end, frame.count), end, frame.count), step) as loop:
+                self._compute([self._place(loop.index)])
+            return []
+
+        with writer.only_if(binary("or", is_along, writer.less(first, step))):
+            writer.choose(is_in_line, take)
+
+    def _place(self, index: Value) -> _Place:
+        return index, at(self._frame, self._frame.coordinates(index))
+
+    def _compute(self, places: Sequence[_Place], is_in_lockstep: bool = False) -> None:
+        """Load all points before computing any, so that the loads are in flight together."""
+        writer, frame, program, points = self._writer, self._frame, self._program, len(places)
+        bodies = [point_body(writer, program, self._dtype) for _ in places]
+        reads = [point_reader(writer, frame, bodies[0], locate) for _, locate in places]
+        stores = [ResultWriter(writer, self._entries, frame, i, 0, writer.store).store for i, _ in places]
+        if not is_in_lockstep:
+            for body, read, store in zip(bodies, reads, stores, strict=True):
+                body.bind(read, store)
+            return
+        arrays = {number for number, array in frame.operands.items() if array}
+        point_body(writer, in_lockstep(program, arrays, points), self._dtype).bind(
+            lambda number: reads[number % points](number // points),
+            lambda number, value: stores[number % points](number // points, value),
+        )
