@@ -1,14 +1,13 @@
 """What the kernels of a GPU share, and the two that take no frame."""
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ..ir import Program
-from .body import Body, Read, Store, Table
-from .frame import MOST_PRELOADED, WORD, Array, Frame, Signature
+from .body import Body
+from .frame import WORD, Frame, Signature
 from .gpu_dialect import DIALECT
 from .schedule import schedule
 from .writer import GLOBAL, I32, I64, POINTER, FunctionWriter, Type, Value
@@ -17,19 +16,6 @@ ENTRY = "alkajit_kernel"  # of those that take a frame
 FLAT_ENTRY = "alkajit_eval"
 COPY_ENTRY = "alkajit_copy"
 EARLY_START_CAPABILITY = 90
-
-_BYTES_IN_FLIGHT = 64  # per thread, to cover the latency of the fastest memory
-LIGHT_THREAD_COST = 400  # past it, arithmetic covers that latency, and more code only compiles slower
-
-Locate = Callable[[int, Array], Value]  # gives the address of a point's element of the input of this number
-
-
-def points_per_thread(
-    program: Program, loaded_bytes: int, most: int, light_cost: int = LIGHT_THREAD_COST
-) -> int:
-    """A light kernel waits on memory, and needs several points to have enough loads in flight."""
-    by_memory, cost = _BYTES_IN_FLIGHT // max(loaded_bytes, 1), program.cost + len(program.outputs)
-    return max(1, min(by_memory, light_cost // cost, most))
 
 
 def open_kernel(
@@ -48,46 +34,6 @@ def allow_early_start(kernel: FunctionWriter) -> None:
     """The kernel can then be started while the one before runs. It waits here, ahead of every load."""
     instructions = "griddepcontrol.launch_dependents; griddepcontrol.wait;"
     kernel.opening.append(f'call void asm sideeffect "{instructions}", "~{{memory}}"()')
-
-
-class PointLoader:
-    """Load all of a thread's points before computing any, so that the loads are in flight together."""
-
-    def __init__(self, writer: FunctionWriter, program: Program, dtype: np.dtype[Any], frame: Frame) -> None:
-        self._new_body = functools.partial(point_body, writer, program, dtype)
-        self._writer = writer
-        self._frame = frame
-
-    def load(self, coordinates: Sequence[Value]) -> Callable[[Store], None]:
-        """It returns what computes the point."""
-        body = self._new_body()
-        return functools.partial(
-            body.bind, point_reader(self._writer, self._frame, body, at(self._frame, coordinates))
-        )
-
-
-def at(frame: Frame, coordinates: Sequence[Value]) -> Locate:
-    return lambda _, array: frame.element(array, coordinates)
-
-
-def point_reader(writer: FunctionWriter, frame: Frame, body: Body, locate: Locate) -> Read:
-    """A few arrays are loaded at once. Many wait for their first use, and no result may overlap them."""
-    arrays = [number for number, array in frame.operands.items() if array]
-    is_late = len(arrays) > MOST_PRELOADED
-
-    @functools.cache
-    def read(number: int) -> Value | Table:
-        if not frame.operands[number]:
-            return frame.scalar(number)
-        array = frame.array(number)
-        address, dtype = locate(number, array), array.type.dtype
-        if array.axes:
-            return array.table_at(address)
-        return body.convert(writer.load(Type.of(dtype), address, is_invariant=is_late), dtype)
-
-    for number in () if is_late else arrays:
-        read(number)
-    return read
 
 
 def point_body(writer: FunctionWriter, program: Program, dtype: np.dtype[Any]) -> Body:

@@ -11,26 +11,13 @@ from typing import NamedTuple
 
 from ..ir import Program
 from .frame import Array, Frame, Signature, Step
-from .gpu_kernels import (
-    ENTRY,
-    LIGHT_THREAD_COST,
-    Locate,
-    at,
-    open_kernel,
-    point_body,
-    point_reader,
-    points_per_thread,
-    register,
-    thread_count,
-    thread_index,
-)
-from .lockstep import in_lockstep, suits_lockstep
+from .gpu_kernels import ENTRY, open_kernel, register, thread_count, thread_index
+from .gpu_points import LIGHT_THREAD_COST, Locate, PointLoader, points_per_thread
 from .results import ResultWriter, find_entries
 from .writer import I64, FunctionWriter, Value
 
 _MOST_POINTS = 8
 _LIGHT_COSTS = {8: LIGHT_THREAD_COST, 4: 1000}  # by the bytes of a number
-_POINTS_IN_LOCKSTEP = 2
 _FEWEST_ROWS_PER_POINT = 8
 _ZERO = I64.constant(0)
 
@@ -39,14 +26,11 @@ _Place = tuple[Value, Locate]  # with a point's index
 
 class ThreadShape(NamedTuple):
     points: int
-    is_in_lockstep: bool = False
-    is_light: bool = False  # it then also runs with a thread for each point, since a few end sooner so
+    is_light: bool  # it then also runs with a thread for each point, since a few end sooner so
 
 
 def thread_shape(program: Program, signature: Signature) -> ThreadShape:
     light_cost = _LIGHT_COSTS[signature.dtype.itemsize]
-    if 2 * program.cost > light_cost and suits_lockstep(program):
-        return ThreadShape(_POINTS_IN_LOCKSTEP, is_in_lockstep=True)
     moving = (array for array in signature.operands if array and array.step is not Step.NONE)
     # Rows that repeat come from the cache.
     loaded_bytes = sum(array.dtype.itemsize for array in moving) // min(signature.rank, 2)
@@ -68,12 +52,12 @@ def map_kernel(program: Program, signature: Signature) -> FunctionWriter:
     writer, frame = open_kernel(ENTRY, signature, program.inputs)
     kernel, shape = _Kernel(writer, frame, program, signature), thread_shape(program, signature)
     if not shape.is_light or shape.points == 1:
-        kernel.take_a_block_apart(shape)
+        kernel.take_a_block_apart(shape.points)
     elif signature.rank > 1:
         kernel.take_in_line(shape.points)
     else:
         are_many = writer.less(thread_count(writer), frame.count)
-        writer.choose(are_many, lambda many: kernel.take_a_block_apart(shape if many else ThreadShape(1)))
+        writer.choose(are_many, lambda many: kernel.take_a_block_apart(shape.points if many else 1))
     return writer
 
 
@@ -81,19 +65,18 @@ class _Kernel:
     def __init__(self, writer: FunctionWriter, frame: Frame, program: Program, signature: Signature) -> None:
         self._writer = writer
         self._frame = frame
-        self._program = program
-        self._dtype = signature.dtype
+        self._loader = PointLoader(writer, program, signature.dtype, frame)
         self._entries = find_entries(program, signature)
 
-    def take_a_block_apart(self, shape: ThreadShape) -> list[Value]:
+    def take_a_block_apart(self, points: int) -> list[Value]:
         """So accesses coalesce. Past the end, a thread repeats its last point."""
         writer, frame = self._writer, self._frame
-        indices = [thread_index(writer, shape.points)]
+        indices = [thread_index(writer, points)]
         with writer.only_if(writer.less(indices[0], frame.count)):
-            while len(indices) < shape.points:
+            while len(indices) < points:
                 following = writer.binary("add", indices[-1], register(writer, "ntid"))
                 indices.append(writer.select(writer.less(following, frame.count), following, indices[-1]))
-            self._compute(list(map(self._place, indices)), shape.is_in_lockstep)
+            self._compute(list(map(self._place, indices)))
         return []
 
     def take_in_line(self, points: int) -> None:
@@ -121,9 +104,10 @@ class _Kernel:
         )
 
         addresses: dict[int, Value] = {}  # of each array's last element
+        is_stepwise = len(frame.inner_extents) == 1 and self._loader.loads_at_once
 
         def locate(k: int, number: int, array: Array) -> Value:
-            if k and len(frame.inner_extents) == 1:
+            if k and is_stepwise:
                 array, coordinates = array._replace(address=addresses[number]), [row_step, column_step]
             else:
                 outer = frame.coordinates(stepped(row, row_step, k), 0, len(frame.inner_extents))
@@ -146,20 +130,10 @@ class _Kernel:
             writer.choose(is_in_line, take)
 
     def _place(self, index: Value) -> _Place:
-        return index, at(self._frame, self._frame.coordinates(index))
+        return index, self._loader.at(self._frame.coordinates(index))
 
-    def _compute(self, places: Sequence[_Place], is_in_lockstep: bool = False) -> None:
-        """Load all points before computing any, so that the loads are in flight together."""
-        writer, frame, program, points = self._writer, self._frame, self._program, len(places)
-        bodies = [point_body(writer, program, self._dtype) for _ in places]
-        reads = [point_reader(writer, frame, bodies[0], locate) for _, locate in places]
-        stores = [ResultWriter(writer, self._entries, frame, i, 0, writer.store).store for i, _ in places]
-        if not is_in_lockstep:
-            for body, read, store in zip(bodies, reads, stores, strict=True):
-                body.bind(read, store)
-            return
-        arrays = {number for number, array in frame.operands.items() if array}
-        point_body(writer, in_lockstep(program, arrays, points), self._dtype).bind(
-            lambda number: reads[number % points](number // points),
-            lambda number, value: stores[number % points](number // points, value),
+    def _compute(self, places: Sequence[_Place]) -> None:
+        writer, compute = self._writer, self._loader.load([locate for _, locate in places])
+        compute(
+            [ResultWriter(writer, self._entries, self._frame, i, 0, writer.store).store for i, _ in places]
         )

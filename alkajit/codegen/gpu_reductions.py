@@ -11,14 +11,8 @@ from typing import NamedTuple
 
 from ..errors import UnsupportedError
 from .frame import WORD, Frame, Signature, Way
-from .gpu_kernels import (
-    ENTRY,
-    LIGHT_THREAD_COST,
-    PointLoader,
-    open_kernel,
-    points_per_thread,
-    register,
-)
+from .gpu_kernels import ENTRY, open_kernel, register
+from .gpu_points import LIGHT_THREAD_COST, PointLoader, points_per_thread
 from .gpu_threads import WARP, WARP_BITS, Board, Dealer, Threads, pairwise
 from .reducers import Fields
 from .reducing import Job, ReductionWriter, States
@@ -195,13 +189,17 @@ class _Kernel:
             if len(items) == len(places):
                 take(channel, column, pairwise(self._reducer.join, items))
 
-        points = [
-            (column, place, inside, self._loader.load(outer + frame.coordinates(place, self._kept_rank)))
-            for place, inside in places
-            for column, outer in enumerate(self._lane_coordinates)
-        ]
-        for column, place, inside, compute in points:
-            compute(self._reduction.collector(place, inside, functools.partial(join, column)))
+        points = [(place, inside, column) for place, inside in places for column in range(len(self._lanes))]
+        compute = self._loader.load(
+            [
+                self._loader.at(self._lane_coordinates[column] + frame.coordinates(place, self._kept_rank))
+                for place, _, column in points
+            ]
+        )
+        collector = self._reduction.collector
+        compute(
+            [collector(place, inside, functools.partial(join, column)) for place, inside, column in points]
+        )
 
     def _states(self, slots: int) -> States:
         """The thread's own, empty: a column for each of its lanes."""

@@ -6,15 +6,15 @@ from collections.abc import Container
 from ..ir import Node, Op, Program
 
 _MOST_LIVE_VALUES = 24  # of one point
-_LONGEST = 4096  # nodes
+_LENGTHS = range(512, 4096)  # in nodes
 
 
 def suits_lockstep(program: Program) -> bool:
     """Whether it is plain arithmetic that reads many constants, and leaves registers to spare."""
     nodes = program.nodes
-    constants = sum(node.op is Op.CONST for node in nodes)
     return (
-        len(nodes) <= min(_LONGEST, 4 * constants)
+        len(nodes) in _LENGTHS
+        and len(nodes) <= 4 * sum(node.op is Op.CONST for node in nodes)
         and all(node.op.spec.cost <= 1 for node in nodes)
         and program.most_live_values <= _MOST_LIVE_VALUES
     )

@@ -86,9 +86,8 @@ class Batch:
 
     @functools.cached_property
     def overlaps(self) -> Overlaps:
-        arrays = sum(bool(operand.view) for operand in self.stages.operands.values())
         read = {argument: view for argument in self.read_arguments if (view := self.views[argument])}
-        loads_first = arrays <= MOST_PRELOADED and not self.reduction
+        loads_first = self.stages.arrays <= MOST_PRELOADED and not self.reduction
         return Overlaps(read, self.results, self.shape, len(self.views), loads_first)
 
     def repeats(self, words: Words) -> float:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..codegen.frame import MOST_PRELOADED
 from ..optimize import Setting
 from ..optimize.staging import Axes, Cut, cut_for_axes, cut_for_host, gains_from_uniform, stageable_axes
 from .cache.programs import Keyed, optimized
@@ -59,7 +60,12 @@ class Stages:
                 self.on_host = self._add(cut, (), None)
         self.on_target: list[Stage] = []
         if math.prod(shape) > 1:
-            self._stage_axes(shape)
+            self._stage_axes(shape, may_add_many=may_regroup)
+
+    @property
+    def arrays(self) -> int:
+        """No kernel reads more."""
+        return sum(bool(operand.view) for operand in self.operands.values())
 
     def operands_of(self, keyed: Keyed) -> list[Operand]:
         return [self.operands[number] for number in keyed.program.inputs]
@@ -99,7 +105,7 @@ class Stages:
         unchecked = () if is_roomy or len(same) in (1, len(uniform)) else same
         return Setting(variant.math, self._dtype, uniform, may_regroup, unchecked)
 
-    def _stage_axes(self, shape: tuple[int, ...]) -> None:
+    def _stage_axes(self, shape: tuple[int, ...], may_add_many: bool) -> None:
         rank, points = len(shape), math.prod(shape)
         all_axes = sum(1 << axis for axis in range(rank) if shape[axis] > 1)
 
@@ -110,6 +116,9 @@ class Stages:
         found = self._made(stageable_axes, self.main, axes(), all_axes)
         for mask, outputs in list(found.items())[:_MOST_STAGES]:
             part = tuple(extent if mask >> axis & 1 else 1 for axis, extent in enumerate(shape))
+            # The call has found where results may overlap arrays, and that depends on their number.
+            if not may_add_many and self.arrays <= MOST_PRELOADED < self.arrays + outputs:
+                continue
             values = outputs * math.prod(part)
             if values <= max(_FEW_VALUES, points / _FEWEST_READERS_PER_VALUE) and (
                 cut := self._made(_keyed(cut_for_axes), self.main, axes(), all_axes, mask)

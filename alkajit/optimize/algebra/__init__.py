@@ -13,6 +13,9 @@ from .reading import Reader
 from .reciprocals import share_reciprocals
 from .writing import Writer
 
+# More overflow a GPU's registers and its first cache, and a pair is then cheaper to recompute than to keep.
+_MANY_LIVE_VALUES, _MANY_SHARERS = 320, 9
+
 
 def regroup(
     program: Program, uniform: Container[int], unchecked: Collection[int], largest_magnitude: int
@@ -27,5 +30,13 @@ def regroup(
     forms = merge_exponentials(*split_real_powers(forms, absorbed_powers))
     forms = factor_sums(share_multiples(forms))
     share_reciprocals(forms)
-    share_pairs(forms)
-    return Writer(forms).program(program)
+
+    def written(fewest_sharers: int) -> Program:
+        share_pairs(shared := forms.copy(), fewest_sharers)
+        return Writer(shared).program(program)
+
+    result = written(2)
+    if result.most_live_values > _MANY_LIVE_VALUES:
+        recomputing = written(_MANY_SHARERS)
+        return recomputing if 2 * recomputing.most_live_values < result.most_live_values else result
+    return result

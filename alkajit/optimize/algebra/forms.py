@@ -1,5 +1,6 @@
 """A program as sums of products, whose terms have no order yet."""
 
+import copy
 import functools
 import operator
 from collections import Counter
@@ -96,6 +97,15 @@ class Forms:
         self.fixed: set[int] = set()  # the nodes that must keep their rounding
         self._largest_magnitude = largest_magnitude
         self._numbers: dict[Item, int] = {}
+
+    def copy(self) -> "Forms":
+        other = copy.copy(self)
+        other.items, other.levels, other._numbers = (
+            self.items.copy(),
+            self.levels.copy(),
+            self._numbers.copy(),
+        )
+        return other
 
     def add(self, item: Item, level: int | None = None) -> int:
         """Equal items are one."""

@@ -13,7 +13,7 @@ from .forms import Forms, operands_of
 
 _LONGEST_SUM_AT_ONCE = 2
 _FEW_VALUES = 40  # with no more, any order fits
-_EAGERNESS = (0.0, 0.5, 0.8, 1.0)  # how many more values a step may leave, and still be taken early
+_EAGERNESS = (0.0, 0.5)  # how many more values a step may leave, and still be taken early
 
 
 class Step(NamedTuple):

@@ -12,10 +12,10 @@ _Pair = tuple[int, int, bool]  # with whether their signs differ
 _MOST_PAIRED = 48  # items of a row, whose pairs grow with the square of this
 
 
-def share_pairs(forms: Forms) -> None:
+def share_pairs(forms: Forms, fewest_sharers: int) -> None:
     """Afterwards, the terms of a sum are single items, and so are the factors of a product."""
     sums: dict[int, _Row] = {}
-    for number, terms in list(forms.sums()):
+    for number, terms in forms.sums():
         if len(terms) > 1:
             sums[number] = row = {}
             for term in terms:
@@ -27,7 +27,7 @@ def share_pairs(forms: Forms) -> None:
     def add(left: int, right: int, is_opposite: bool) -> int:
         return forms.append(_as_sum({left: False, right: is_opposite}))
 
-    _extract(list(sums.values()), add)
+    _extract(list(sums.values()), fewest_sharers, add)
     for number, row in sums.items():
         # A product that opens a sum cannot fuse, so any other term goes first.
         forms.items[number] = tuple(
@@ -43,7 +43,11 @@ def share_pairs(forms: Forms) -> None:
             if len(set(items)) == len(items):
                 rows[number] = dict.fromkeys(items, False)
     first_pair = len(forms.items)
-    _extract(list(rows.values()), lambda left, right, _: forms.append((Monomial(((left, 1), (right, 1))),)))
+    _extract(
+        list(rows.values()),
+        fewest_sharers,
+        lambda left, right, _: forms.append((Monomial(((left, 1), (right, 1))),)),
+    )
     for number, row in rows.items():
         factors = [(item, 1) for item in sorted(row, key=lambda item: item < first_pair)]
         forms.items[number] = (Monomial(tuple(factors), ONE, products[number].is_negative),)
@@ -53,8 +57,8 @@ def _as_sum(row: _Row) -> tuple[Monomial, ...]:
     return tuple([Monomial(((item, 1),), ONE, is_negative) for item, is_negative in row.items()])
 
 
-def _extract(rows: list[_Row], join: Callable[[int, int, bool], int]) -> None:
-    """Replace the most frequent pair by its join, until no pair is in two rows.
+def _extract(rows: list[_Row], fewest: int, join: Callable[[int, int, bool], int]) -> None:
+    """Replace the most frequent pair by its join, until none is in `fewest` rows.
 
     Ties go by the written order, which is known to stay in range: G*m1 and then m2, not m1*m2.
     """
@@ -64,11 +68,13 @@ def _extract(rows: list[_Row], join: Callable[[int, int, bool], int]) -> None:
             holders[item].add(index)
     counts: Counter[_Pair] = Counter()
     for row in rows:
-        shared = [item for item in row if len(holders[item]) > 1]
+        shared = [item for item in row if len(holders[item]) >= fewest]
         for start in range(0, len(shared), _MOST_PAIRED):
             pairs = itertools.combinations(shared[start : start + _MOST_PAIRED], 2)
             counts.update([(a, b, row[a] != row[b]) if a < b else (b, a, row[a] != row[b]) for a, b in pairs])
-    queue = sorted((-count, rank, pair) for rank, (pair, count) in enumerate(counts.items()) if count > 1)
+    queue = sorted(
+        (-count, rank, pair) for rank, (pair, count) in enumerate(counts.items()) if count >= fewest
+    )
     while queue:
         old_count, rank, pair = heapq.heappop(queue)
         left, right, is_opposite = pair
@@ -76,7 +82,7 @@ def _extract(rows: list[_Row], join: Callable[[int, int, bool], int]) -> None:
             i for i in holders[left] & holders[right] if (rows[i][left] != rows[i][right]) == is_opposite
         ]
         if len(found) < -old_count:
-            if len(found) > 1:
+            if len(found) >= fewest:
                 heapq.heappush(queue, (-len(found), rank, pair))
             continue
         new, partners = join(*pair), Counter[tuple[int, bool]]()
@@ -90,5 +96,5 @@ def _extract(rows: list[_Row], join: Callable[[int, int, bool], int]) -> None:
             row[new] = sign
             holders[new].add(index)
         for rank, ((item, is_opposite), count) in enumerate(partners.items(), -len(partners)):
-            if count > 1:
+            if count >= fewest:
                 heapq.heappush(queue, (-count, rank, (item, new, is_opposite)))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ...codegen import gpu_kernels, gpu_map, gpu_reductions
 from ...codegen.frame import FramePacker, Signature, Way
+from ...codegen.lockstep import suits_lockstep
 from ...codegen.reducing import Job
 from ...ir import Program
 from ..cache.programs import Keyed
@@ -36,7 +37,10 @@ class GpuTarget:
             shape.is_light
             and BLOCK * shape.points * (signature.loaded_bytes + stored_bytes) < _FEWEST_BLOCK_BYTES
         )
-        if is_brief and 2 * module.resident_blocks(2 * BLOCK) >= module.resident_blocks(BLOCK):
+        # The threads of a block also fetch a long kernel's instructions together.
+        if (is_brief or suits_lockstep(keyed.program)) and 2 * module.resident_blocks(
+            2 * BLOCK
+        ) >= module.resident_blocks(BLOCK):
             threads = 2 * BLOCK
         few = _THREADS_FOR_SINGLE_POINTS * self.gpu.info.multiprocessors if shape.is_light else 0
 
