@@ -56,6 +56,7 @@ class ArrayType(NamedTuple):
     dtype: np.dtype[Any]
     step: Step
     indexed_axes: int = 0  # of a table
+    repeats_by_row: bool = False  # whether it stays along the last axis but one
 
     def layout_words(self, rank: int) -> int:
         return rank - (self.step is not Step.ANY) + 2 * self.indexed_axes
@@ -200,6 +201,8 @@ class Frame:
         assert type
         words = (self._read(I64, word) for word in itertools.count(self._layouts[number]))
         strides = [next(words) for _ in self.inner_extents]
+        if type.repeats_by_row:
+            strides[-1] = I64.constant(0)
         known = ELEMENTS_PER_STEP.get(type.step)
         strides.append(next(words) if known is None else I64.constant(known * type.dtype.itemsize))
         axes = [(next(words), next(words)) for _ in range(type.indexed_axes)]

@@ -23,7 +23,9 @@ def open_kernel(
 ) -> tuple[FunctionWriter, Frame]:
     """Its only parameter is the frame."""
     inline = not signature.is_frame_in_memory
-    parameter = f"ptr byval([{signature.frame_size // WORD} x i64]) align 8" if inline else GLOBAL
+    # Without the last attribute, each thread of a kernel in parts would copy the frame.
+    by_value = f'ptr byval([{signature.frame_size // WORD} x i64]) align 8 "nvvm.grid_constant"'
+    parameter = by_value if inline else GLOBAL
     limit = f' "nvvm.maxnreg"="{most_registers}"' if most_registers else ""
     writer = FunctionWriter(f"ptx_kernel void @{entry}({parameter} %frame){limit}")
     frame = writer.parameter(POINTER if inline else GLOBAL, "%frame")

@@ -80,54 +80,63 @@ class _Kernel:
         return []
 
     def take_in_line(self, points: int) -> None:
-        """Points in one column or one row share a division. A thread whose points do not takes them in turn.
+        """Points in one column or one row share a division, and the loads of what repeats along it.
 
-        Given threads for whole rows, they lie in a column, so that what every row repeats stays cached.
+        They lie in a column if there are threads for whole rows.
         """
-        writer, frame, binary, select = self._writer, self._frame, self._writer.binary, self._writer.select
-        length, block = frame.inner_extents[-1], register(writer, "ntid")
+        writer, binary, length = self._writer, self._writer.binary, self._frame.inner_extents[-1]
+        rows_of_threads = binary("udiv", thread_count(writer), length)
+        in_whole_rows, block = binary("mul", rows_of_threads, length), register(writer, "ntid")
+
+        def take(in_a_row: bool) -> list[Value]:
+            if in_a_row:
+                self._take_steps(points, thread_index(writer, points), block, _ZERO, block)
+            else:
+                with writer.only_if(writer.less(first := thread_index(writer), in_whole_rows)):
+                    self._take_steps(points, first, in_whole_rows, rows_of_threads, _ZERO)
+            return []
+
+        writer.choose(
+            writer.less(binary("mul", in_whole_rows, I64.constant(points)), self._frame.count), take
+        )
+
+    def _take_steps(
+        self, points: int, first: Value, step: Value, row_step: Value, column_step: Value
+    ) -> None:
+        """A thread whose points pass the end of the row or of the batch takes them one by one."""
+        writer, frame, binary = self._writer, self._frame, self._writer.binary
+        length, outer_rank = frame.inner_extents[-1], len(frame.inner_extents)
+        row, column = binary("udiv", first, length), binary("urem", first, length)
+        addresses: dict[int, Value] = {}  # of each array's last element
 
         def stepped(start: Value, step: Value, count: int) -> Value:
             return binary("add", start, binary("mul", step, I64.constant(count)))
 
-        rows_of_threads = binary("udiv", thread_count(writer), length)
-        in_whole_rows = binary("mul", rows_of_threads, length)
-        is_along = writer.less(stepped(_ZERO, in_whole_rows, points), frame.count)
-        first = select(is_along, thread_index(writer, points), thread_index(writer))
-        step, row_step = select(is_along, block, in_whole_rows), select(is_along, _ZERO, rows_of_threads)
-        column_step = select(is_along, block, _ZERO)
-        row, column = binary("udiv", first, length), binary("urem", first, length)
-        is_in_line = binary(
-            "and",
-            writer.less(stepped(first, step, points - 1), frame.count),
-            writer.less(stepped(column, column_step, points - 1), length),
-        )
-
-        addresses: dict[int, Value] = {}  # of each array's last element
-        is_stepwise = len(frame.inner_extents) == 1 and self._loader.loads_at_once
-
         def locate(k: int, number: int, array: Array) -> Value:
-            if k and is_stepwise:
+            if k and outer_rank == 1 and self._loader.loads_at_once:
                 array, coordinates = array._replace(address=addresses[number]), [row_step, column_step]
             else:
-                outer = frame.coordinates(stepped(row, row_step, k), 0, len(frame.inner_extents))
+                outer = frame.coordinates(stepped(row, row_step, k), 0, outer_rank)
                 coordinates = [*outer, stepped(column, column_step, k)]
             addresses[number] = frame.element(array, coordinates)
             return addresses[number]
 
-        def take(in_line: bool) -> list[Value]:
-            if in_line:
+        def take(at_once: bool) -> list[Value]:
+            if at_once:
                 self._compute(
                     [(stepped(first, step, k), functools.partial(locate, k)) for k in range(points)]
                 )
                 return []
             end = stepped(first, step, points)
-            with writer.loop(first, select(writer.less(end, frame.count), end, frame.count), step) as loop:
+            with writer.loop(
+                first, writer.select(writer.less(end, frame.count), end, frame.count), step
+            ) as loop:
                 self._compute([self._place(loop.index)])
             return []
 
-        with writer.only_if(binary("or", is_along, writer.less(first, step))):
-            writer.choose(is_in_line, take)
+        is_in_batch = writer.less(stepped(first, step, points - 1), frame.count)
+        is_in_row = writer.less(stepped(column, column_step, points - 1), length)
+        writer.choose(binary("and", is_in_batch, is_in_row), take)
 
     def _place(self, index: Value) -> _Place:
         return index, self._loader.at(self._frame.coordinates(index))

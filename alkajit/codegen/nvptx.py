@@ -29,7 +29,7 @@ _LONGEST_WHOLE_KERNEL = 40_000  # lines: about half a minute of compiling. Parts
 _EXPANDED = re.compile(rf"call [^@\n]+ @({libdevice.PREFIX}|{OWN}|llvm\.sqrt).*|fdiv (\w+) (\S+), (\S+)")
 _OWN_DEFINITION = re.compile(r"define internal (.*) alwaysinline")
 _MOST_INLINED_CALLS = 128  # of our own functions: ptxas takes most of a minute for 700
-_LINES_PER_EXPANSION = 30
+_LINES_PER_EXPANSION, _LINES_PER_LOAD = 30, 4  # that take as long to compile
 _SHARED = """
 define linkonce_odr {0} @divide_{0}({0} %a, {0} %b) noinline nounwind {{
 %result = fdiv {0} %a, %b
@@ -73,7 +73,10 @@ def find_target() -> llvm.Target:
 
 def _is_long(kernel: FunctionWriter) -> bool:
     expanded = sum(1 for line in kernel.lines if _EXPANDED.search(line))
-    return len(kernel.lines) + _LINES_PER_EXPANSION * expanded > _LONGEST_WHOLE_KERNEL
+    loads = sum(" = load " in line for line in kernel.lines)
+    return (
+        len(kernel.lines) + _LINES_PER_EXPANSION * expanded + _LINES_PER_LOAD * loads > _LONGEST_WHOLE_KERNEL
+    )
 
 
 def _whole(kernel: FunctionWriter) -> str:

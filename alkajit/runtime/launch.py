@@ -30,10 +30,16 @@ def describe(
     reduction: ReductionType | None = None,
 ) -> tuple[Signature, FramePacker]:
     arrays = [operand.view for operand in operands if operand.view]
-    steps = iter(map(step_of, arrays, layout.strides))
-    types = tuple(
-        view and ArrayType(view.dtype, next(steps), len(view.indexed_axes)) for *_, view in operands
+    kinds = (
+        ArrayType(
+            view.dtype,
+            step_of(view, strides),
+            len(view.indexed_axes),
+            not reduction and strides[-2:-1] == [0],
+        )
+        for view, strides in zip(arrays, layout.strides, strict=True)
     )
+    types = tuple(view and next(kinds) for *_, view in operands)
     signature = Signature(dtype, len(layout.extents), types, results, reduction)
     return signature, FramePacker(signature, *layout, [view.indexed_axes for view in arrays])
 
