@@ -202,7 +202,12 @@ def test_a_grid_that_is_shared_among_threads(device):
 
 @pytest.mark.parametrize("beyond", [0, 1])
 @pytest.mark.parametrize(
-    "limit", [nvptx.SMALL_PARAMETER, pytest.param(nvptx.LARGEST_PARAMETER, marks=pytest.mark.gpu)]
+    ("device", "limit"),
+    [("cpu", nvptx.SMALL_PARAMETER)]
+    + [
+        pytest.param("cuda", limit, marks=pytest.mark.gpu)
+        for limit in (nvptx.SMALL_PARAMETER, nvptx.LARGEST_PARAMETER)
+    ],
 )
 def test_at_and_past_the_limit_on_kernel_parameters(device, limit, beyond):
     count = limit // 8 - 2 + beyond
