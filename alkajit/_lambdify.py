@@ -155,7 +155,8 @@ def lambdify(
         device: "auto" runs device arrays where they are, and host arrays where that is faster. "cpu",
             "cuda" and "cuda:N" force a device.
         dtype: The precision, by default float32 only if every array is. A complex one gives sqrt(-1) a value.
-        math: "strict" computes the expression as written. "safe" and "fast" also rewrite it.
+        math: "strict" computes the expression as written. "safe" also rewrites it, and "fast" also
+            takes a GPU's approximations and assumes finite values.
         effort: 0, 1 or 2. All three run the same rewrites.
     """
     limit = None if docstring_limit is None else read_integer("docstring_limit", docstring_limit)

@@ -1,8 +1,4 @@
-"""The GPU's kernel that stores a result for each point.
-
-Loads and stores are one number wide. Those of 16 bytes were measured to be no faster, once a thread has
-enough narrow ones in flight.
-"""
+"""The GPU's kernel that stores a result for each point."""
 
 import functools
 import math

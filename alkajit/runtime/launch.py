@@ -22,6 +22,14 @@ class Operand(NamedTuple):
         return self.adjust(words[self.word]) if self.adjust else words[self.word]
 
 
+def reader(operands: Sequence[Operand]) -> Callable[[Words], list[Any]]:
+    """What reads them all from a call's words."""
+    if any(operand.adjust for operand in operands):
+        return lambda words: [operand.read(words) for operand in operands]
+    numbers = [operand.word for operand in operands]
+    return lambda words: [words[number] for number in numbers]
+
+
 def describe(
     operands: Sequence[Operand],
     layout: Layout,

@@ -10,7 +10,7 @@ from ..codegen.frame import WORD, FramePacker, ReductionType, Signature, Way
 from ..codegen.reducing import Job, reduced_dtype
 from .cache.programs import Keyed
 from .lanes import Lanes, Reduction
-from .launch import Operand, describe
+from .launch import Operand, describe, reader
 from .layout import Described, Form, Layout, broadcast_stride, collapse
 from .target import Geometry, Launch, Target, Words
 from .variant import Variant
@@ -78,10 +78,10 @@ class Reducing:
         merge, scratch_bytes = None, 0
         if segments > 1 or way is Way.BY_OUTPUTS:
             merge, scratch_bytes = self.merger(target, lanes.count, segments, gives_states)
-        sizes = lanes.count, lanes.length, *shares
+        sizes, read_operands = (lanes.count, lanes.length, *shares), reader(operands)
 
         def launch(words: Words, stream: int, repeats: float = 1) -> None:
-            read = [operand.read(words) for operand in operands]
+            read = read_operands(words)
             results = [0] * count if gives_states else words[first_result : first_result + count]
             states = words[first_result] if gives_states else 0
             if not merge:

@@ -15,7 +15,7 @@ from ..optimize import Setting
 from ..optimize.staging import Axes, Cut, cut_for_axes, cut_for_host, gains_from_uniform, stageable_axes
 from .cache.programs import Keyed, optimized
 from .cpu.point import MOST_WORDS, scalar_call
-from .launch import Operand
+from .launch import Operand, reader
 from .layout import broadcast_stride, contiguous_strides
 from .operands import View
 from .target import Words
@@ -80,12 +80,12 @@ class Stages:
             call = self._variant.made(("host", keyed.digest), functools.partial(scalar_call, keyed))
             read = keyed.program.inputs
         # Those that the host does not read also move to the front of their products.
-        operands = [self.operands[number] for number in dict.fromkeys([*read, *self._scalars])]
+        read_scalars = reader([self.operands[number] for number in dict.fromkeys([*read, *self._scalars])])
         high = 2.0 ** (np.finfo(self._dtype).maxexp // 2)
         highest_scalar = min(high, _LARGEST_SCALAR)
 
         def host_words(words: Words) -> list[Any] | None:
-            scalars = [operand.read(words) for operand in operands]
+            scalars = read_scalars(words)
             values = call(*scalars[: len(read)]) if call else []
             assert values is not None
             return values if _are_within(highest_scalar, scalars) and _are_within(high, values) else None
@@ -147,8 +147,9 @@ def _keyed(cut: Callable[..., Cut | None]) -> Callable[..., list[Keyed]]:
 
 def _are_within(high: float, values: list[float]) -> bool:
     """Whether each size is between `high` and its inverse. Zero, infinity and NaN act alike in any order."""
-    low = 1 / high
-    return not [value for value in values if not low < abs(value) < high and value and math.isfinite(value)]
+    low, sizes = 1 / high, list(map(abs, values))
+    is_plain = not sizes or (low < min(sizes) and max(sizes) < high)
+    return is_plain or all(low < size < high for size in sizes if 0 < size < math.inf)
 
 
 def _moving_axes(view: View, rank: int) -> int:
