@@ -106,6 +106,8 @@ class Report:
             *(f"  {name:<14}{old:>12,}{new:>12,}" for name, old, new in rows),
             f"Fused multiply-adds: {sum(node.op in _FUSED for node in self._program.nodes):,}",
         ]
+        if self._written.counters:
+            lines.append("The body of a loop counts once, and a table as one number.")
         for stage in filter(None, [stages.on_host, *stages.on_target]):
             program = stage.keyed.program
             place = (

@@ -70,6 +70,16 @@ def test_scalars_and_empty_arrays_are_explained(values):
     assert "mul.rn.f64" in alkajit.lambdify([x, y], x * y).explain(*values).ptx
 
 
+def test_a_function_without_outputs_is_explained():
+    assert "Bytes for each point: 0" in str(alkajit.lambdify(x, []).explain(A))
+
+
+def test_a_kernel_of_many_columns_waits_for_the_one_before_ahead_of_its_loads():
+    symbols = sp.symbols("p:40")
+    ptx = alkajit.lambdify(symbols, sp.Add(*symbols)).explain(*[A] * 40, arch="sm_90").ptx
+    assert ptx.index("griddepcontrol.wait") < ptx.index("bra") < ptx.index("ld.global.nc")
+
+
 @pytest.mark.parametrize("place", ["terminal", "notebook", "pipe"])
 def test_a_long_compile_shows_progress_where_someone_watches(place, monkeypatch):
     def optimize(*arguments):
@@ -84,6 +94,6 @@ def test_a_long_compile_shows_progress_where_someone_watches(place, monkeypatch)
     monkeypatch.setattr(programs, "optimize", optimize)
     monkeypatch.setattr(activity, "_QUIET_SECONDS", 0)
     assert alkajit.lambdify(x, 2 * x)(3.0) == 6
-    assert bool(re.search(r"\ralkajit: optimising 3 operations \(\d+ s\)\r +\r", stream.getvalue())) == (
+    assert bool(re.search(r"\ralkajit: optimising the expression \(\d+ s\)\r +\r", stream.getvalue())) == (
         place != "pipe"
     )

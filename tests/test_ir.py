@@ -59,7 +59,7 @@ def test_operands_are_type_checked():
         ([x / sp.sqrt(z), y / z ** sp.Rational(3, 2)], {"rsqrt": 1, "mul": 4}),
         ([sp.exp(x), sp.exp(-x), sp.exp(2 * x)], {"exp": 1, "div": 1, "mul": 1}),
         ([sp.exp(x * y) * sp.exp(x * z)], {"exp": 1, "add": 1, "mul": 1}),
-        ([sp.exp(x) - 1, sp.log(1 + y)], {"expm1": 1, "log1p": 1}),
+        ([sp.exp(x) - 1, sp.log(1 + y)], {"expm1": 1, "add": 1, "log1p": 1}),
         ([sp.log(sp.exp(x)), sp.sqrt(y**2)], {"abs": 1}),
         ([sp.floor(x * y + x * z)], {"floor": 1, "mul": 2, "add": 1}),
     ],

@@ -6,7 +6,7 @@ import sympy as sp
 from numpy.testing import assert_array_equal
 
 import alkajit
-from alkajit.codegen.frame import MOST_PRELOADED
+from alkajit.codegen.frame import MOST_PRELOADED_ON_GPU
 
 from .libraries import each, put, read
 from .support import x, y
@@ -45,7 +45,7 @@ def test_points_in_lockstep_keep_their_own_values(device, dtype):
 
 
 @each("numpy", "alkajit")
-@pytest.mark.parametrize("count", [MOST_PRELOADED, MOST_PRELOADED + 1])
+@pytest.mark.parametrize("count", [MOST_PRELOADED_ON_GPU, MOST_PRELOADED_ON_GPU + 1])
 def test_many_columns_are_rotated_in_place(library, count):
     symbols = sp.symbols(f"p:{count}")
     f = alkajit.lambdify([symbols], sp.Array([2 * one for one in (*symbols[1:], symbols[0])]))

@@ -188,3 +188,20 @@ def test_physics_in_si_units_fits_float32(device, given_as):
     f = alkajit.lambdify([*columns, parameter], [expr.xreplace(replaced) for expr in exprs], device=device)
     got = f(*values, given)
     assert ulps(np.array(got), np.array(expected)).max() <= 16
+
+
+@pytest.mark.parametrize("scalars", [0, 2])
+def test_float32_stays_in_range_wherever_the_written_order_does(device, scalars):
+    symbols = a, b, c, x, y = sp.symbols("a b c x y")
+    exprs = [a * x * y, b * x * y, a * x * y + a * c**2, a / (x * y), b / x + c / y, a * b * x + a * b * y]
+    exprs += [a * c * x / b + a * c * y / b, a * x**2 + b * x**3 + c, a * sp.sin(b) * x * y]
+    functions = [alkajit.lambdify(symbols, exprs, device=device, math=math) for math in ("safe", "strict")]
+    oracle, rng = sp.lambdify(symbols, exprs), np.random.default_rng(0)
+    for _ in range(20):
+        values = np.float32(10.0 ** rng.integers(-24, 25, (5, 500)))
+        values[:scalars] = values[:scalars, :1]
+        given = [*values[:scalars, 0].tolist(), *values[scalars:]]
+        got, strict = (np.array(function(*given)) for function in functions)
+        expected = np.array(oracle(*values.astype(float)))
+        is_ordinary = (ulps(strict, expected) <= 2) & (abs(np.log10(abs(expected) + 1e-99)) < 34)
+        assert ulps(got, expected)[is_ordinary].max() <= 16

@@ -161,5 +161,6 @@ def test_too_many_operations_are_refused_before_any_is_lowered(monkeypatch):
     with pytest.raises(alkajit.UnsupportedError, match="over 100 operations"):
         alkajit.lambdify(y, add(*sines))  # lowering would find that x is no argument
     a = sp.MatrixSymbol("a", 8, 8)
-    with pytest.raises(alkajit.UnsupportedError, match="over 100 operations"):
-        alkajit.lambdify(a, a * a.T)
+    for expr in (a * a.T, a.inv()):
+        with pytest.raises(alkajit.UnsupportedError, match="over 100 operations"):
+            alkajit.lambdify(a, expr)

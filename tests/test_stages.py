@@ -100,7 +100,7 @@ EXTREMES = {
 }
 
 
-def test_extreme_scalars_are_applied_in_the_written_order(device, dtype):
+def test_extreme_scalars_are_not_gathered(device, dtype):
     f = alkajit.lambdify([x, y, a, b, c], GATHERED, device=device)
     for size, scalar in [(1, 2.0), *EXTREMES[dtype], (1, 3.0)]:
         column = (size * uniform(float, 11)).astype(dtype)

@@ -8,7 +8,7 @@ import numpy as np
 from ..ir import Op, Program
 from ..ir.routine import Result
 from .body import Body, Store, Table
-from .frame import Array, ArrayType, Frame, Signature, Step
+from .frame import MOST_PRELOADED_ON_CPU, Array, ArrayType, Frame, Signature, Step
 from .host import Host
 from .results import ResultWriter, find_entries
 from .schedule import Schedule, schedule
@@ -17,7 +17,6 @@ from .writer import I64, POINTER, VOID, FunctionWriter, Type, Value
 ENTRY = "alkajit_kernel"
 # Independent registers hide each other's latency.
 _REGISTERS_IN_FLIGHT = 2
-_MOST_PRELOADED = 256  # arrays, behind one branch. It must be at least `frame.MOST_PRELOADED`.
 _MOST_HOISTED = 4096  # each may take two registers' worth of stack
 
 
@@ -99,7 +98,9 @@ class PointLoops:
                     body.convert(writer.load(Type.of(array.type.dtype), address), array.type.dtype), lanes
                 )
 
-            preloaded = {number: find_row(number) for number in moving if len(moving) <= _MOST_PRELOADED}
+            preloaded = {
+                number: find_row(number) for number in moving if len(moving) <= MOST_PRELOADED_ON_CPU
+            }
             body.bind(read_held)
 
             with writer.loop(I64.constant(0), row.step, I64.constant(lanes)) as column:

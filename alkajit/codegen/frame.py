@@ -29,8 +29,8 @@ from .writer import I64, FunctionWriter, Type, Value
 T = TypeVar("T")
 
 WORD = 8
-# Every target loads so many arrays before a point's work. More may each be loaded at their first use.
-MOST_PRELOADED = 32
+# So many arrays are loaded together before a point's work. More are each loaded at their first use.
+MOST_PRELOADED = MOST_PRELOADED_ON_GPU, MOST_PRELOADED_ON_CPU = 32, 256
 # What every target reads. A GPU also reads float16.
 ELEMENT_DTYPES: frozenset[np.dtype[Any]] = frozenset(
     [

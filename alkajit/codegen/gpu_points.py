@@ -8,7 +8,7 @@ import numpy as np
 
 from ..ir import Program
 from .body import Body, Read, Store, Table
-from .frame import MOST_PRELOADED, Array, Frame
+from .frame import MOST_PRELOADED_ON_GPU, Array, Frame
 from .gpu_kernels import point_body
 from .lockstep import in_lockstep, suits_lockstep
 from .writer import FunctionWriter, Type, Value
@@ -24,7 +24,7 @@ def points_per_thread(
 ) -> int:
     """A light kernel waits on memory, and needs several points to have enough loads in flight."""
     by_memory, cost = _BYTES_IN_FLIGHT // max(loaded_bytes, 1), program.cost + len(program.outputs)
-    return max(1, min(by_memory, light_cost // cost, most), 2 * suits_lockstep(program))
+    return max(1, min(by_memory, light_cost // max(cost, 1), most), 2 * suits_lockstep(program))
 
 
 class PointLoader:
@@ -34,7 +34,7 @@ class PointLoader:
         self._program = program
         self._frame = frame
         self._arrays = [number for number, array in frame.operands.items() if array]
-        self.loads_at_once = len(self._arrays) <= MOST_PRELOADED
+        self.loads_at_once = len(self._arrays) <= MOST_PRELOADED_ON_GPU
 
     def at(self, coordinates: Sequence[Value]) -> Locate:
         return lambda _, array: self._frame.element(array, coordinates)

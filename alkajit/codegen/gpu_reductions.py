@@ -25,7 +25,8 @@ MOST_COST_OF_LIGHT_POINT = 40
 _BY_LANES = Way.ACROSS, Way.ALONE  # a thread has whole lanes
 _BLOCK_BITS = 8
 _SMALL_BLOCK_BITS = 7  # more of these fit at once, which threads need that soon end or wait on memory
-_STATES_MERGED_AT_ONCE = _MOST_POINTS_IN_ONE_PASS = 4
+_STATES_MERGED_AT_ONCE = 4
+_MOST_POINTS_IN_ONE_PASS = 4
 _BYTES_IN_FLIGHT = 32  # of each array
 _MOST_ITEMS_AT_ONCE = 16  # more take the registers that the expression needs
 # Where a costly expression needs a loop, this leaves room for two blocks, unless it is very long.

@@ -19,6 +19,7 @@ from .context import Context, Place, Rule, Steps, each, on_operands
 from .elimination import determinant, solve
 from .inputs import declared_extents
 from .outputs import as_output, checked_shape
+from .size import check_count
 from .structure import described
 from .values import (
     Matrix,
@@ -109,9 +110,14 @@ def matrix_sum(values: Sequence[Value]) -> Value:
     return _entrywise(operator.add, values, "the terms of a sum")
 
 
+_is_nonzero = np.vectorize(lambda entry: not (entry.is_real and entry.re.is_constant(0)), [bool])
+
+
 def _product(context: Context, left: Matrix, right: Matrix) -> Matrix:
     if left.shape[1] != right.shape[0]:
         raise ShapeError(f"a product has shapes {left.shape} and {right.shape}", "Check the expression.")
+    columns, rows = (np.sum(_is_nonzero(side), axis) for axis, side in enumerate((left, right)))
+    check_count(2 * int(columns @ rows) - len(left) * right.shape[1])
     return left @ right if left.shape[1] else np.full((len(left), right.shape[1]), _scalar(context, 0))
 
 

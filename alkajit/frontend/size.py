@@ -1,7 +1,7 @@
 """The limit on the size of an expression."""
 
 from collections.abc import Iterable
-from typing import Any, NoReturn
+from typing import Any
 
 from ..errors import UnsupportedError
 from ..ir import Builder, Node
@@ -18,22 +18,21 @@ def check_size(roots: Iterable[Any]) -> None:
     while pending:
         if id(expr := pending.pop()) not in seen and (parts := parts_of(expr)):
             seen.add(id(expr))
-            if (operations := operations + max(len(parts) - 1, 1)) > MOST_OPERATIONS:
-                _refuse()
+            check_count(operations := operations + max(len(parts) - 1, 1))
             pending += parts
 
 
 class BoundedBuilder(Builder):
-    """For what is short as written and long as a program, such as a product of large matrices."""
+    """For what is short as written and long as a program, such as the inverse of a large matrix."""
 
     def _intern(self, node: Node) -> int:
-        if (position := super()._intern(node)) > _NODES_PER_OPERATION * MOST_OPERATIONS:
-            _refuse()
+        check_count((position := super()._intern(node)) // _NODES_PER_OPERATION)
         return position
 
 
-def _refuse() -> NoReturn:
-    raise UnsupportedError(
-        f"the expression has over {MOST_OPERATIONS:,} operations, which is the limit",
-        "Compile its outputs as several functions, or write its long sums as Sum.",
-    )
+def check_count(operations: int) -> None:
+    if operations > MOST_OPERATIONS:
+        raise UnsupportedError(
+            f"the expression has over {MOST_OPERATIONS:,} operations, which is the limit",
+            "Compile its outputs as several functions, or write its long sums as Sum.",
+        )

@@ -11,7 +11,7 @@ from .algebra import regroup
 from .definitions import write_out_definitions
 from .identities import apply_identities
 from .near_one import keep_small_arguments
-from .powers import multiply_out_powers
+from .powers import round_powers_once
 from .rolling import roll_up_sums
 
 
@@ -21,21 +21,19 @@ class Setting(NamedTuple):
     math: str
     dtype: np.dtype[Any]
     uniform: tuple[int, ...] = ()  # the inputs that are the same at every point
-    may_regroup: bool = True
-    unchecked: tuple[int, ...] = ()  # those that are the same too, but may be of any size
+    is_extreme: bool = False  # whether values are known to come near the ends of the range
 
 
 def optimize(program: Program, setting: Setting) -> Program:
     is_strict = setting.math == "strict"
-    regroups = setting.may_regroup and not is_strict
     largest_magnitude = np.finfo(setting.dtype).maxexp // 8
-    uniform, unchecked = frozenset(setting.uniform), frozenset(setting.unchecked)
+    is_tight = setting.is_extreme or setting.dtype == np.float32  # which SI units fill
     passes: list[tuple[Callable[[Program], Program], bool]] = [
         (roll_up_sums, True),
         (apply_identities, not is_strict),
         (keep_small_arguments, not is_strict),
-        (lambda one: regroup(one, uniform, unchecked, largest_magnitude), regroups),
-        (lambda one: multiply_out_powers(one, sensitive_only=is_strict or regroups), True),
+        (lambda one: regroup(one, frozenset(setting.uniform), largest_magnitude, is_tight), not is_strict),
+        (round_powers_once, True),
         (write_out_definitions, True),
     ]
     for run_pass, applies in passes:

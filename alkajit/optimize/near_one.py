@@ -35,6 +35,8 @@ def keep_small_arguments(program: Program) -> Program:
             return None
         op, argument, sign = found[position]
         result = Term(builder, moved[argument]).apply(op)
-        return (result if sign > 0 else -result).position
+        if op is Op.EXPM1:  # a difference of equal values is +0
+            result = (result if sign > 0 else -result) + 0
+        return result.position
 
     return rewrite(program, rule)

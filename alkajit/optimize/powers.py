@@ -1,4 +1,4 @@
-"""Small whole and half powers become multiplications, which all powers of one base share."""
+"""Small whole powers become multiplications, which all powers of one base share."""
 
 from ..ir import Builder, Op, Program
 from .rewriting import corrected, rewrite
@@ -9,24 +9,18 @@ _LARGEST_PLAIN_DEGREE = 6
 LARGEST_DEGREE = 64  # past it, pow is no slower
 
 
-def multiply_out_powers(program: Program, sensitive_only: bool = False) -> Program:
-    """A power that must keep its rounding is rounded once, as pow is not: floor(3**3) has to be 27."""
+def round_powers_once(program: Program) -> Program:
+    """A whole power that must keep its rounding is rounded once, as pow is not: floor(3**3) has to be 27."""
     if all(node.op is not Op.POW for node in program.nodes):
         return program
     fixed = must_keep_rounding(program)
 
     def rule(builder: Builder, position: int, moved: list[int]) -> int | None:
         node = program.nodes[position]
-        if node.op is not Op.POW or (exponent := program.nodes[node.args[1]].constant) is None:
+        exponent = program.nodes[node.args[1]].constant if node.op is Op.POW and position in fixed else None
+        if exponent is None or not float(exponent).is_integer() or not 1 <= float(exponent) <= LARGEST_DEGREE:
             return None
-        if sensitive_only and position not in fixed:
-            return None
-        degree, fraction = divmod(float(exponent), 1)
-        if not 1 <= degree <= LARGEST_DEGREE or fraction not in ((0,) if position in fixed else (0, 0.5)):
-            return None
-        base = moved[node.args[0]]
-        whole = whole_power(builder, base, int(degree), position in fixed)
-        return builder.apply(Op.MUL, whole, builder.apply(Op.SQRT, base)) if fraction else whole
+        return whole_power(builder, moved[node.args[0]], int(float(exponent)), round_once=True)
 
     return rewrite(program, rule)
 

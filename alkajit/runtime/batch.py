@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..codegen.frame import MOST_PRELOADED, Signature
+from ..codegen.frame import MOST_PRELOADED_ON_CPU, MOST_PRELOADED_ON_GPU, Signature
 from ..codegen.results import element_dtype
 from ..ir import Program
 from ..ir.routine import Result
@@ -68,7 +68,7 @@ class Batch:
 
         self._operands = {number: self._operand(number, values) for number in program.inputs}
         self._words = len(values) + (1 if reduction and reduction.gives_states else len(routine.results))
-        self.stages, self.reducing = self._staged(may_regroup=True)
+        self.stages, self.reducing = self._staged(is_extreme=False)
         self.main = self.stages.main
         self.results = self._result_forms()
 
@@ -85,9 +85,16 @@ class Batch:
         return Batch(self.variant, self._names, values, self.dtype, reduction)
 
     @functools.cached_property
-    def overlaps(self) -> Overlaps:
+    def overlaps_on_gpu(self) -> Overlaps:
+        return self._overlaps(MOST_PRELOADED_ON_GPU)
+
+    @functools.cached_property
+    def overlaps_on_host(self) -> Overlaps:
+        return self._overlaps(MOST_PRELOADED_ON_CPU)
+
+    def _overlaps(self, most_preloaded: int) -> Overlaps:
         read = {argument: view for argument in self.read_arguments if (view := self.views[argument])}
-        loads_first = self.stages.arrays <= MOST_PRELOADED and not self.reduction
+        loads_first = self.stages.arrays <= most_preloaded and not self.reduction
         return Overlaps(read, self.results, self.shape, len(self.views), loads_first)
 
     def repeats(self, words: Words) -> float:
@@ -97,7 +104,7 @@ class Batch:
     def stages_for(self, words: Words) -> Stages:
         """Those that a call with these scalars runs."""
         host_words = self.stages.host_call()
-        return self._staged(may_regroup=False)[0] if host_words and host_words(words) is None else self.stages
+        return self._staged(is_extreme=True)[0] if host_words and host_words(words) is None else self.stages
 
     def has_run_on(self, target: Target) -> bool:
         return target in self._runs
@@ -115,8 +122,8 @@ class Batch:
         forms = {one: Form(one.shape + self.shape, element_dtype(one, self.dtype)) for one in set(results)}
         return list(map(forms.__getitem__, results))
 
-    def _staged(self, may_regroup: bool) -> tuple[Stages, Reducing | None]:
-        stages = Stages(self.variant, self._operands, self.shape, self.dtype, self._words, may_regroup)
+    def _staged(self, is_extreme: bool) -> tuple[Stages, Reducing | None]:
+        stages = Stages(self.variant, self._operands, self.shape, self.dtype, self._words, is_extreme)
         if not self.reduction:
             return stages, None
         operands = stages.operands_of(stages.main)
@@ -139,21 +146,20 @@ class Batch:
             )
             for keyed, shape, word in stages.on_target
         ]
-        in_written_order = functools.cache(lambda: self._bind(target, *self._staged(may_regroup=False)))
+        for_extremes = functools.cache(lambda: self._bind(target, *self._staged(is_extreme=True)))
 
         def run(words: Words, stream: int) -> None:
             passes, owners = probe(words), []
             if host_words:
                 if (values := host_words(words)) is None:
-                    return in_written_order()(words, stream)
+                    return for_extremes()(words, stream)
                 words = words + values
             for launch, stage, pitch in earlier:
                 nbytes = pitch * len(stage.outputs)
                 owner, address = target.scratch(nbytes, stream)
                 owners.append(owner)
                 words = [*words, *range(address, address + nbytes, pitch)]
-                with progress.reporting(False):
-                    launch(words, stream, _longest(stage, passes))
+                progress.unreported(launch, words, stream, _longest(stage, passes) if passes else 1)
             return main(words, stream, _longest(program, passes) if passes else 1)
 
         return run

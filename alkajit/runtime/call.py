@@ -73,7 +73,8 @@ class Call:
         direct = {
             n: word_for(out) for n, out in enumerate(arrays) if isinstance(out, kind) and is_direct(out)
         }
-        clashing = batch.overlaps.clashing(words, direct.items())
+        overlaps = batch.overlaps_on_gpu if self.places else batch.overlaps_on_host
+        clashing = overlaps.clashing(words, direct.items())
         numbers = [number for number in range(len(arrays)) if number in clashing or number not in direct]
         spares = allocate([batch.results[number] for number in numbers]) if numbers else []
         indirect = [(arrays[number], spare) for number, spare in zip(numbers, spares, strict=True)]

@@ -103,7 +103,7 @@ def shortcut(batch: Batch, gpu: Gpu, library: StreamOrderedLibrary, nbytes: int)
         # Our own memory has its own rules for streams, and no current one that a capture would show in.
         if library is own.LIBRARY and (named is not None or gpu.is_captured_here()):
             return None
-        if outs is not None and not batch.overlaps.is_clear(words):
+        if outs is not None and not batch.overlaps_on_gpu.is_clear(words):
             return None
         stream = home = current_stream(ordinal) or LEGACY
         if named is not None:

@@ -60,7 +60,7 @@ class HostRunner:
         def shortcut(
             given: Sequence[Any], outs: list[Any] | None, words: list[Any], stream: Any
         ) -> list[Any] | None:
-            if stream is not None or (outs is not None and not batch.overlaps.is_clear(words)):
+            if stream is not None or (outs is not None and not batch.overlaps_on_host.is_clear(words)):
                 return None
             if placement and not placement.stays_on_cpu(batch.repeats(words)):
                 return None

@@ -18,8 +18,15 @@ _listener: contextvars.ContextVar[Listener | None] = contextvars.ContextVar("lis
 def report(done: int, total: int) -> None:
     """Call this from the caller's thread."""
     if listener := _listener.get():
-        with reporting(False):  # it may call a compiled function itself
-            listener(done, total)
+        unreported(listener, done, total)  # it may call a compiled function itself
+
+
+def unreported(function: Callable[..., object], *arguments: object) -> None:
+    token = _listener.set(None)
+    try:
+        function(*arguments)
+    finally:
+        _listener.reset(token)
 
 
 @contextmanager

@@ -25,6 +25,7 @@ from .variant import Variant
 _FEW_VALUES, _FEWEST_READERS_PER_VALUE = 2**17, 16
 _MOST_STAGES = 8
 _LARGEST_SCALAR = 2.0**128  # so that products of several cannot reach 0 or infinity, and pass for harmless
+_LARGEST_VALUE = {4: 2.0**120, 8: 2.0**512}  # that the host may hand on, by the bytes of a number
 
 
 class Stage(NamedTuple):
@@ -43,13 +44,13 @@ class Stages:
         shape: tuple[int, ...],
         dtype: np.dtype[Any],
         words: int,
-        may_regroup: bool,
+        is_extreme: bool,
     ) -> None:
         self._variant = variant
         self._dtype = dtype
         self._words = words
         self.operands = dict(operands)
-        setting = self._setting(may_regroup)
+        setting = self._setting(is_extreme)
         self.main = variant.made(setting, functools.partial(optimized, variant.written, setting))
 
         self.on_host: Stage | None = None
@@ -60,7 +61,7 @@ class Stages:
                 self.on_host = self._add(cut, (), None)
         self.on_target: list[Stage] = []
         if math.prod(shape) > 1:
-            self._stage_axes(shape, may_add_many=may_regroup)
+            self._stage_axes(shape, may_add_many=not is_extreme)
 
     @property
     def arrays(self) -> int:
@@ -71,7 +72,7 @@ class Stages:
         return [self.operands[number] for number in keyed.program.inputs]
 
     def host_call(self) -> Callable[[Words], list[Any] | None] | None:
-        """It gives the host's words, or None if the scalars are so extreme that their order may matter."""
+        """It gives the host's words, or None if the scalars are too extreme to be gathered."""
         if not self._scalars:
             return None
         call, read = None, []
@@ -81,29 +82,24 @@ class Stages:
             read = keyed.program.inputs
         # Those that the host does not read also move to the front of their products.
         read_scalars = reader([self.operands[number] for number in dict.fromkeys([*read, *self._scalars])])
-        high = 2.0 ** (np.finfo(self._dtype).maxexp // 2)
-        highest_scalar = min(high, _LARGEST_SCALAR)
+        high = _LARGEST_VALUE[self._dtype.itemsize]
 
         def host_words(words: Words) -> list[Any] | None:
             scalars = read_scalars(words)
             values = call(*scalars[: len(read)]) if call else []
             assert values is not None
-            return values if _are_within(highest_scalar, scalars) and _are_within(high, values) else None
+            return values if _are_within(_LARGEST_SCALAR, scalars) and _are_within(high, values) else None
 
         return host_words
 
-    def _setting(self, may_regroup: bool) -> Setting:
+    def _setting(self, is_extreme: bool) -> Setting:
         variant, operands = self._variant, self.operands
-        same = tuple(number for number, one in operands.items() if not one.view or not one.view.shape)
-        if variant.math == "strict" or not may_regroup or not 0 < len(same) < len(operands):
-            return Setting(variant.math, self._dtype, (), may_regroup)
+        same = [number for number, one in operands.items() if not one.view or not one.view.shape]
         # The host cannot check the size of what is in an array, and h/c**2 is too small for float32.
-        is_roomy = self._dtype == np.float64
-        uniform = tuple(number for number in same if is_roomy or not operands[number].view)
-        if not uniform or not self._made(gains_from_uniform, variant.written, frozenset(uniform)):
-            uniform = ()
-        unchecked = () if is_roomy or len(same) in (1, len(uniform)) else same
-        return Setting(variant.math, self._dtype, uniform, may_regroup, unchecked)
+        uniform = tuple(n for n in same if self._dtype == np.float64 or not operands[n].view)
+        may_gather = variant.math != "strict" and not is_extreme and uniform and len(same) < len(operands)
+        gathers = may_gather and self._made(gains_from_uniform, variant.written, frozenset(uniform))
+        return Setting(variant.math, self._dtype, uniform if gathers else (), is_extreme)
 
     def _stage_axes(self, shape: tuple[int, ...], may_add_many: bool) -> None:
         rank, points = len(shape), math.prod(shape)
@@ -117,7 +113,9 @@ class Stages:
         for mask, outputs in list(found.items())[:_MOST_STAGES]:
             part = tuple(extent if mask >> axis & 1 else 1 for axis, extent in enumerate(shape))
             # The call has found where results may overlap arrays, and that depends on their number.
-            if not may_add_many and self.arrays <= MOST_PRELOADED < self.arrays + outputs:
+            if not may_add_many and any(
+                self.arrays <= most < self.arrays + outputs for most in MOST_PRELOADED
+            ):
                 continue
             values = outputs * math.prod(part)
             if values <= max(_FEW_VALUES, points / _FEWEST_READERS_PER_VALUE) and (

@@ -1,6 +1,6 @@
 """Reassociates arithmetic: the passes that see a program as sums of products."""
 
-from collections.abc import Collection, Container
+from collections.abc import Container
 
 from ...ir import Op, Program
 from ..sensitivity import sensitivity
@@ -17,15 +17,10 @@ from .writing import Writer
 _MANY_LIVE_VALUES, _MANY_SHARERS = 320, 9
 
 
-def regroup(
-    program: Program, uniform: Container[int], unchecked: Collection[int], largest_magnitude: int
-) -> Program:
-    """What depends on the `uniform` inputs alone is gathered, to be computed once.
-
-    The `unchecked` inputs may be as extreme as h and c, so they meet in a product only as they are written.
-    """
-    forms, (fixed, absorbed) = Forms(largest_magnitude), sensitivity(program)
-    reader = Reader(forms, program, fixed, uniform, unchecked)
+def regroup(program: Program, uniform: Container[int], largest_magnitude: int, is_tight: bool) -> Program:
+    """What depends on the `uniform` inputs alone is gathered, to be computed once. `Forms` takes the rest."""
+    forms, (fixed, absorbed) = Forms(largest_magnitude, is_tight), sensitivity(program)
+    reader = Reader(forms, program, fixed, uniform)
     absorbed_powers = {reader.item(position) for position in absorbed if program.nodes[position].op is Op.POW}
     forms = merge_exponentials(*split_real_powers(forms, absorbed_powers))
     forms = factor_sums(share_multiples(forms))

@@ -14,6 +14,7 @@ from ..powers import LARGEST_DEGREE
 ONE = Constant.of(1)
 _MOST_FACTORS = 24
 _LARGEST_INVERSE_DEGREE = 5  # a reciprocal's rounding error grows with its power
+_MODERATE = (Op.SIN, Op.COS, Op.TANH, Op.ERF, Op.ATAN, Op.ATAN2, Op.LOG)
 
 # Items and their whole exponents. They keep the order in which they were written, for as long as no pass
 # gains from another, since that order is known to stay in range.
@@ -88,23 +89,25 @@ def operands_of(item: Item) -> Sequence[int]:
 
 
 class Forms:
-    """Items by number. Coefficients move freely up to 2**`largest_magnitude`, and down to its inverse."""
+    """Items by number. Coefficients move freely up to 2**`largest_magnitude`, and down to its inverse.
 
-    def __init__(self, largest_magnitude: int) -> None:
+    If `is_tight`, values may fill the whole range, and no product may arise that could leave it.
+    """
+
+    def __init__(self, largest_magnitude: int, is_tight: bool) -> None:
         self.items: list[Item] = []
         self.levels: list[int] = []  # higher for what changes more often: by the call, the point, a loop
+        self.shares: list[float] = []  # of the range's exponents, that each can take
         self.outputs: list[int] = []
         self.fixed: set[int] = set()  # the nodes that must keep their rounding
         self._largest_magnitude = largest_magnitude
+        self._is_tight = is_tight
         self._numbers: dict[Item, int] = {}
 
     def copy(self) -> "Forms":
         other = copy.copy(self)
-        other.items, other.levels, other._numbers = (
-            self.items.copy(),
-            self.levels.copy(),
-            self._numbers.copy(),
-        )
+        other.items, other.levels, other.shares = self.items.copy(), self.levels.copy(), self.shares.copy()
+        other._numbers = self._numbers.copy()
         return other
 
     def add(self, item: Item, level: int | None = None) -> int:
@@ -117,6 +120,7 @@ class Forms:
             level = functools.reduce(operator.or_, map(self.levels.__getitem__, operands_of(item)), 0)
         self.items.append(item)
         self.levels.append(level)
+        self.shares.append(self._share(item) if self._is_tight else 0)
         return len(self.items) - 1
 
     def apply(self, op: Op, *args: int) -> int:
@@ -168,6 +172,9 @@ class Forms:
         extremes = self._is_extreme(left) + self._is_extreme(right)
         if extremes == 2 or (extremes and left.factors and right.factors):
             return self.whole(left).times(self.whole(right))
+        if self._is_tight and not self._stays_in_range(term):
+            left, right = self.whole(left), right if right.parts == 1 else self.whole(right)
+            term = left.times(right)
         if len(term.factors) <= _MOST_FACTORS and all(
             n and -_LARGEST_INVERSE_DEGREE <= n <= LARGEST_DEGREE for _, n in term.factors
         ):
@@ -220,7 +227,7 @@ class Forms:
 
     def rewritten(self, rule: Rule) -> "Forms":
         """What a sum or a node becomes joins the products that have it as a factor."""
-        new, moved = Forms(self._largest_magnitude), dict[int, Monomial]()
+        new, moved = Forms(self._largest_magnitude, self._is_tight), dict[int, Monomial]()
         renamed: dict[int, int] = {}  # those that are still one item
 
         def move(term: Monomial) -> Monomial:
@@ -244,10 +251,27 @@ class Forms:
                 result = result if len(terms) > 1 else new.whole(result)
             moved[number] = result
             if result.factors and result == Monomial.of(result.factors[0][0]):
-                renamed[number] = result.factors[0][0]
+                renamed[number] = same = result.factors[0][0]
+                new.shares[same] = min(new.shares[same], self.shares[number])
         new.outputs = [new.value(moved[output]) for output in self.outputs]
         new.fixed = {renamed[number] for number in self.fixed if number in renamed}
         return new
+
+    def _share(self, item: Item) -> float:
+        if isinstance(item, Node):
+            return float(item.op not in _MODERATE)
+        shares = self.shares
+        return min(
+            1, max(self._is_extreme(t) + sum([shares[b] * abs(n) for b, n in t.factors]) for t in item)
+        )
+
+    def _stays_in_range(self, term: Monomial) -> bool:
+        """Whether any of its factors may be multiplied first. Those of the lowest level count as one."""
+        large = [
+            self.shares[base] * abs(n) for base, n in term.factors if self.levels[base] and self.shares[base]
+        ]
+        large += [1] * any(not self.levels[base] for base, _ in term.factors)
+        return len(large) <= 2 or sum(large) <= 1 + 1e-9
 
     def _is_extreme(self, term: Monomial) -> bool:
         return abs(term.size.magnitude) > self._largest_magnitude

@@ -1,6 +1,6 @@
 """Reads a program's arithmetic as sums of products, where its order does not matter."""
 
-from collections.abc import Collection, Container
+from collections.abc import Container
 
 from ...ir import Kind, Node, Op, Program
 from ...ir.dependence import dependences
@@ -16,20 +16,13 @@ _MOST_PLAIN_TERMS_IN_ORDER = 6
 class Reader:
     """It fills the forms. The nodes at the `fixed` positions stay as they are written."""
 
-    def __init__(
-        self,
-        forms: Forms,
-        program: Program,
-        fixed: set[int],
-        uniform: Container[int],
-        unchecked: Collection[int],
-    ) -> None:
+    def __init__(self, forms: Forms, program: Program, fixed: set[int], uniform: Container[int]) -> None:
         self._forms = forms
         self._nodes = program.nodes
         self._uses = program.use_counts()
         self._open: dict[int, list[Monomial]] = {}  # the sums that more terms may join
         self._terms: dict[int, Monomial] = {}
-        self._scaled = _scaled_by(program, unchecked) if unchecked else set()
+        powers = _highest_powers(program)
         levels = dependences(program, lambda number: int(number not in uniform), 1)
         for position, node in enumerate(program.nodes):
             if node.op is Op.CONST and node.kind is Kind.REAL and node.constant:
@@ -37,6 +30,9 @@ class Reader:
             elif position in fixed or not self._read(position, node):
                 item = node._replace(args=tuple(map(self.item, node.args)))
                 self._terms[position] = Monomial.of(forms.add(item, levels[position]))
+            if position in powers and (term := self._term(position)).parts == 1 == len(term.factors):
+                ((base, _),) = term.factors
+                forms.shares[base] = min(forms.shares[base], 1 / powers[position])
         forms.fixed = set(map(self.item, fixed))
         forms.outputs = list(map(self.item, program.outputs))
 
@@ -58,8 +54,6 @@ class Reader:
             term = self._product(*node.args)
         elif node.op is Op.DIV:
             numerator, denominator = map(self._chain, node.args)
-            if self._scaled.issuperset(node.args):
-                numerator, denominator = map(self._forms.whole, (numerator, denominator))
             term = self._forms.product(numerator, denominator.power(-1))
         elif node.op is Op.POW and (exponent := self._nodes[node.args[1]].constant):
             term = self._power(node.args[0], 2 * float(exponent))
@@ -95,8 +89,6 @@ class Reader:
         forms, chain, factor = self._forms, self._chain(first), self._term(second)
         if any(map(self._is_scale, args)):
             return forms.whole(forms.whole(chain).times(forms.whole(factor)))
-        if self._scaled.issuperset(args):
-            chain = forms.whole(chain)
         # A factor that is itself a product had brackets.
         return forms.product(chain, forms.whole(factor) if factor.parts > 1 else factor)
 
@@ -115,10 +107,11 @@ class Reader:
         return forms.whole(base).power(degree)
 
 
-def _scaled_by(program: Program, inputs: Container[int]) -> set[int]:
-    """The positions of what depends on these inputs alone, and of the products with such a factor."""
-    masks, scaled = dependences(program, lambda number: 1 if number in inputs else 2, 2), set[int]()
-    for position, node in enumerate(program.nodes):
-        if masks[position] == 1 or (node.op in (Op.MUL, Op.DIV, Op.NEG) and not scaled.isdisjoint(node.args)):
-            scaled.add(position)
-    return scaled
+def _highest_powers(program: Program) -> dict[int, float]:
+    """By the position of the base. A value whose power is in range is itself far within it."""
+    found: dict[int, float] = {}
+    for op, args, *_ in program.nodes:
+        exponent = program.nodes[args[1]].constant if op is Op.POW else None
+        if exponent or (op is Op.MUL and args[0] == args[1]):
+            found[args[0]] = max(found.get(args[0], 1), abs(float(exponent or 2)))
+    return found

@@ -23,7 +23,7 @@ class Keyed(NamedTuple):
 
 def optimized(written: Keyed, setting: Setting) -> Keyed:
     def build() -> tuple[Keyed, bytes]:
-        with activity(f"optimising {len(written.program.nodes):,} operations"):
+        with activity("optimising the expression"):
             encoded = encode(program := optimize(written.program, setting))
         return Keyed.of(program, encoded), encoded
 
