@@ -204,4 +204,5 @@ def test_float32_stays_in_range_wherever_the_written_order_does(device, scalars)
         got, strict = (np.array(function(*given)) for function in functions)
         expected = np.array(oracle(*values.astype(float)))
         is_ordinary = (ulps(strict, expected) <= 2) & (abs(np.log10(abs(expected) + 1e-99)) < 34)
+        is_ordinary[3] &= abs(np.log10(values[3:]).sum(0)) < 34  # a subnormal x*y may be right by luck
         assert ulps(got, expected)[is_ordinary].max() <= 16

@@ -11,8 +11,15 @@ from .library import ALIGNMENT_BITS, Allocator, Array, StreamOrderedLibrary
 
 
 def _glance(value: Any) -> tuple[object, int]:
-    memory, address, *layout = unwrap(value)
-    return (*layout, memory.gpu, address & ALIGNMENT_BITS, memory.is_on_legacy_stream_alone), address
+    memory, address, dtype, shape, strides = unwrap(value)
+    return (
+        dtype,
+        shape,
+        strides,
+        memory.gpu,
+        address & ALIGNMENT_BITS,
+        memory.is_on_legacy_stream_alone,
+    ), address
 
 
 class _Own(StreamOrderedLibrary):

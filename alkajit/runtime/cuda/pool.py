@@ -15,8 +15,9 @@ if TYPE_CHECKING:
 
 # The share of the GPU's memory that is kept for reuse when arrays are dropped.
 _KEPT_SHARE = 0.25
-# The driver takes longer to allocate and free than to launch, so a few small blocks are not given back.
-_MOST_SPARE_BLOCKS, _LARGEST_SPARE_BLOCK = 8, 2**22
+# The driver takes longer to allocate and free than to launch, so a few blocks are not given back. A kernel
+# that fills a larger one takes longer than that.
+_MOST_SPARE_BLOCKS, _LARGEST_SPARE_BLOCK = 8, 2**26
 
 
 class Pool:
@@ -66,9 +67,7 @@ class Pool:
         if not may_stay or self._spares.setdefault((stream, block.nbytes), address) != address:
             self._free(address, stream, block.is_shared)
         elif len(self._spares) > _MOST_SPARE_BLOCKS:
-            with contextlib.suppress(KeyError):  # other threads have taken them all
-                (stream, _), address = self._spares.popitem(last=False)
-                self._free(address, stream, False)
+            self._free_oldest_spare()
 
     def free_postponed(self) -> None:
         if self._postponed and not self._gpu.may_be_capturing():
@@ -85,8 +84,18 @@ class Pool:
                 else cu.cuMemAllocFromPoolAsync(nbytes, self.handle, stream)
             )
         if result[0] == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
-            raise gpu.out_of_memory(nbytes)
+            if not self._free_oldest_spare():
+                raise gpu.out_of_memory(nbytes)
+            return self._new_address(nbytes, stream)
         return int(check(f"allocating on GPU {gpu.ordinal}", result))
+
+    def _free_oldest_spare(self) -> bool:
+        try:
+            (stream, _), address = self._spares.popitem(last=False)
+        except KeyError:
+            return False
+        self._free(address, stream, False)
+        return True
 
     def _free(self, address: int, stream: int, after_all_streams: bool) -> None:
         """Nothing waits for it. It is put off where it would spoil a capture."""
