@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from ..ir import Builder, Op, Program, Term
-from .rewriting import rewrite
-from .sensitivity import must_keep_rounding, ranges_of
+from ..ir import Op, Program, Term
+from .rewriting import Formulas, replace_unless_fixed
+from .sensitivity import ranges_of
 
 # By the outer operation and the inner: whether the inner's operand must not be negative, and the result.
 # A MUL here is a square.
@@ -25,7 +25,7 @@ def apply_identities(program: Program) -> Program:
         op, args = nodes[position][:2]
         return op if args and (op is not Op.MUL or args[0] == args[1]) else None
 
-    found = {}
+    found: Formulas = {}
     for position, node in enumerate(nodes):
         if (outer := kind(position)) and (inner := kind(node.args[0])) and (outer, inner) in _IDENTITIES:
             needs_sign, result = _IDENTITIES[outer, inner]
@@ -34,14 +34,4 @@ def apply_identities(program: Program) -> Program:
                 found[position] = result, operands
         elif node.op is Op.ABS and ranges[node.args[0]].low > 0:
             found[position] = lambda a: a, node.args
-    if not found:
-        return program
-    fixed = must_keep_rounding(program)
-
-    def rule(builder: Builder, position: int, moved: list[int]) -> int | None:
-        if position not in found or position in fixed:
-            return None
-        result, operands = found[position]
-        return result(*(Term(builder, moved[operand]) for operand in operands)).position
-
-    return rewrite(program, rule)
+    return replace_unless_fixed(program, found)

@@ -1,13 +1,15 @@
 """What the passes have in common."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from ..ir import Builder, Op, Program
+from ..ir import Builder, Op, Program, Term
+from .sensitivity import must_keep_rounding
 
 # Gets the new program's builder, the position of an old node, and the new position of each node
 # before it. Returns the node's replacement, or None to keep it.
 Rule = Callable[[Builder, int, list[int]], int | None]
+Formulas = dict[int, tuple[Callable[..., Term], Sequence[int]]]  # by position, each with its operands
 
 
 def rewrite(program: Program, rule: Rule) -> Program:
@@ -17,6 +19,21 @@ def rewrite(program: Program, rule: Rule) -> Program:
         new = rule(builder, position, moved)
         moved.append(builder.copy(node, [moved[arg] for arg in node.args]) if new is None else new)
     return builder.replacing(program, [moved[output] for output in program.outputs])
+
+
+def replace_unless_fixed(program: Program, formulas: Formulas) -> Program:
+    """What must keep its rounding stays."""
+    if not formulas:
+        return program
+    fixed = must_keep_rounding(program)
+
+    def rule(builder: Builder, position: int, moved: list[int]) -> int | None:
+        if position not in formulas or position in fixed:
+            return None
+        formula, operands = formulas[position]
+        return formula(*(Term(builder, moved[operand]) for operand in operands)).position
+
+    return rewrite(program, rule)
 
 
 class _Maker(Protocol):
