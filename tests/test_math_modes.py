@@ -45,6 +45,7 @@ def random_expressions(count):
     return [added(*(term() for _ in range(rng.randint(2, 5)))) for _ in range(count)]
 
 
+MAGNIFIED_LOGARITHM = sp.log(1 + x / 1000) / added(1 + x / 1000, -1)
 HARD_CASES = [
     x / (x + y) + y / (x + y),
     x * z / (x + z) ** 2 + z**2 / (x + z) ** 2,
@@ -57,7 +58,7 @@ HARD_CASES = [
     sp.cos(z) + sp.cos(2 * z) + sp.cos(4 * z),
     sum(sp.sin(k * y) / k for k in range(1, 8)),
     added(x, -added(x, y / 2**12), z / 2**20),
-    sp.log(1 + x / 1000) / added(1 + x / 1000, -1),
+    MAGNIFIED_LOGARITHM,
     sp.Abs(sp.exp(sp.I * x * a) / (y + sp.I * z), evaluate=False) ** 2,
 ]
 EXPRESSIONS = [*random_expressions(24), *HARD_CASES]
@@ -98,6 +99,7 @@ def test_each_mode_keeps_its_bound(device, dtype):
     if device == "cpu":
         assert not failing(percentile(fast / last_place) <= bound)
     else:  # the error of an approximate sine or logarithm is small beside 1, not beside its value
+        rounding[EXPRESSIONS.index(MAGNIFIED_LOGARITHM)] *= 1000
         assert not failing(percentile(fast) <= 64 * np.maximum(percentile(strict), rounding))
 
     # Zeros of both signs, a NaN in each column, and points where equal values cancel.
