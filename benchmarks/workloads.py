@@ -38,14 +38,14 @@ class Workload:
 
     def subexpressions(self) -> Iterator[sp.Expr]:
         """Each one once, after its operands. SymPy's own walks recurse, and repeat what is shared."""
-        seen, todo = set(), [(e, False) for e in self.exprs]
-        while todo:
-            e, is_ready = todo.pop()
+        seen, pending = set(), [(e, False) for e in self.exprs]
+        while pending:
+            e, is_ready = pending.pop()
             if is_ready:
                 yield e
             elif id(e) not in seen:
                 seen.add(id(e))
-                todo += [(e, True), *((operand, False) for operand in e.args)]
+                pending += [(e, True), *((operand, False) for operand in e.args)]
 
     def exact(self, inputs: list[np.ndarray | float], points: Sequence[int]) -> np.ndarray:
         """Every output at these points, by mpmath at 40 digits, in shape (outputs, points)."""

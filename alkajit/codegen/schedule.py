@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ..ir import Kind, Op, Program
+from ..ir.dependence import dependences
 
 # A side of a select that costs more is worth a branch. A library call does; a division does not.
 _BRANCH_COST = 24
@@ -50,18 +51,11 @@ class Schedule(NamedTuple):
 
 def schedule(program: Program, stage_of_input: Mapping[int, int], stage_count: int) -> Schedule:
     nodes, last_stage = program.nodes, 1 << stage_count - 1
-    depends: list[int] = []
+    masks = dependences(program, lambda number: 1 << stage_of_input[number], stage_count)
+    depends = [mask | 1 for mask in masks]  # everything lies inside the first stage
     varying: set[int] = set()
     for position, node in enumerate(nodes):
-        bits = 1
-        if node.op is Op.INPUT:
-            bits |= 1 << stage_of_input[node.number]
-        elif node.op is Op.COUNTER:
-            bits |= 1 << stage_count + node.number
-        for arg in node.args:
-            bits |= depends[arg]
-        depends.append(bits & ~depends[node.args[0]] | 1 if node.op is Op.LOOP else bits)
-        if bits & last_stage or node.op is Op.CARRIED or not varying.isdisjoint(node.args):
+        if depends[position] & last_stage or node.op is Op.CARRIED or not varying.isdisjoint(node.args):
             varying.add(position)
 
     stages = [Region(None, 1)]

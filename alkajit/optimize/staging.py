@@ -53,8 +53,8 @@ def cut_for_host(program: Program, scalars: Container[int], dtype: np.dtype[Any]
                 is_single and Edge.OTHER in spec.edges
             )
             early.append(bool(spec.exact) and not must_stay and all(map(early.__getitem__, args)))
-    # A condition is decided once, or the two precisions could take different sides of it.
-    chosen = [one for one in _frontier(program, early) if program.nodes[one].kind in (Kind.REAL, Kind.BOOL)]
+    # Conditions are handed on too, or the two precisions could take different sides of one.
+    chosen = _frontier(program, early)
     return _cut(program, chosen) if chosen else None
 
 

@@ -21,7 +21,7 @@ from .boxes import Box, cut
 from .cache.programs import Keyed
 from .lanes import Lanes, Reduction
 from .launch import Operand, bind_launch
-from .layout import Form, round_up
+from .layout import Form
 from .operands import view_of, whole_views
 from .overlaps import Overlaps
 from .probes import run_probes
@@ -33,8 +33,6 @@ from .variant import Variant
 
 # Takes the words and the handle of a stream.
 Run = Callable[[Words, int], None]
-
-_ALIGNMENT = 16  # of each output of a stage, for wide accesses
 
 
 class Batch:
@@ -142,7 +140,7 @@ class Batch:
             (
                 self._launch(target, stages, keyed, (Result(),) * len(keyed.program.outputs), shape, word),
                 keyed.program,
-                round_up(math.prod(shape) * itemsize, _ALIGNMENT),
+                math.prod(shape) * itemsize,
             )
             for keyed, shape, word in stages.on_target
         ]

@@ -78,10 +78,9 @@ def bind_launch(
     result_words = range(first_result, first_result + len(results))
     if not any(operand.adjust for operand in operands):
         return kernel_for(signature)(packer, [*(operand.word for operand in operands), *result_words], points)
-    launch = kernel_for(signature)(packer, range(len(packer.slots)), points)
+    launch, read = kernel_for(signature)(packer, range(len(packer.slots)), points), reader(operands)
 
     def with_adjusted_words(words: Words, stream: int, repeats: float = 1) -> None:
-        adjusted = [operand.read(words) for operand in operands]
-        launch(adjusted + words[result_words.start : result_words.stop], stream, repeats)
+        launch(read(words) + words[result_words.start : result_words.stop], stream, repeats)
 
     return with_adjusted_words
