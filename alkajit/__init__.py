@@ -3,6 +3,7 @@
 The names in `__all__` are the public interface. The subpackages are private.
 """
 
+from . import egraph
 from ._capture import capture
 from ._flat import CudaCompiledFn, compile_cuda
 from ._graph import Graph, GraphNode
@@ -61,6 +62,7 @@ __all__ = [
     "capture",
     "compile_cuda",
     "device_count",
+    "egraph",
     "lambdify",
     "to_device",
 ]

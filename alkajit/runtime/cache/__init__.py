@@ -28,7 +28,7 @@ def _compiler_version() -> bytes:
     It is empty where they are not files, as in a zip archive, and the disk is then not used.
     """
     root = Path(__file__).parents[2]
-    packages = (root / name for name in ("ir", "special", "optimize", "codegen", "runtime"))
+    packages = (root / name for name in ("ir", "special", "optimize", "egraph", "codegen", "runtime"))
     paths = [*root.glob("*.*"), *(path for package in packages for path in package.rglob("*.*"))]
     versions = sys.version, llvmlite.__version__, llvm.llvm_version_info, mpmath.__version__
     digest = hashlib.sha256(repr(versions).encode())

@@ -1,0 +1,129 @@
+"""Rules as data: turns patterns into instructions for the kernel that matches and applies them."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import ArgumentValueError
+from . import keys
+from .kernels.matching import REGISTERS, ROOT, ROOT_CURSOR, ZERO, Code, Field
+
+
+class Rewrite(NamedTuple):
+    """`terms` are heads on the positions of earlier terms. A head of None is a variable."""
+
+    name: str
+    terms: Sequence[tuple[Hashable, Sequence[int]]]
+    left: int
+    right: int | None  # without one, the match gets the facts `notes`
+    guards: Mapping[int, int]  # the facts that a variable must have
+    notes: int = 0
+
+
+class Bytecode(NamedTuple):
+    entries: NDArray[np.uint64]  # a row for each rule
+    code: NDArray[np.uint64]
+
+
+def assemble(rewrites: Sequence[Rewrite], alphabet: keys.Alphabet) -> Bytecode:
+    code = [[0] * Field.COUNT]  # going back to 0 ends a rule
+    entries = [_Assembler(rewrite, alphabet, code).entry() for rewrite in rewrites]
+    return Bytecode(np.array(entries, np.uint64), np.array(code, np.uint64))
+
+
+class _Assembler:
+    def __init__(self, rewrite: Rewrite, alphabet: keys.Alphabet, code: list[list[int]]) -> None:
+        self._rewrite = rewrite
+        self._code = code
+        self._rows: list[tuple[int, Sequence[int]]] = []  # a template of 0 is a variable
+        self._row_of: list[int] = []  # by term
+        for head, args in rewrite.terms:
+            children = [self._row_of[arg] for arg in args]
+            self._row_of.append(
+                self._row(0, ()) if head is None else alphabet.spell(head, children, self._row)
+            )
+        self._guards = {self._row_of[term]: facts for term, facts in rewrite.guards.items()}
+        self._bound: dict[int, int] = {}  # registers, by row
+        self._free = ROOT_CURSOR + 2
+        self._back = 0
+        self._is_split = False
+
+    def entry(self) -> list[int]:
+        rewrite, start = self._rewrite, len(self._code) * Field.COUNT
+        left = self._row_of[rewrite.left]
+        self._match(left)
+        if rewrite.right is None:
+            self._emit(Code.NOTE, ROOT, rewrite.notes)
+        else:
+            self._emit(Code.UNION, ROOT, self._made(self._row_of[rewrite.right], Code.BUILD))
+        template = self._rows[left][0]
+        return [template, template and keys.symbol_mask(template), start, self._is_split]
+
+    def _row(self, template: int, children: Sequence[int]) -> int:
+        self._rows.append((template, children))
+        return len(self._rows) - 1
+
+    def _match(self, root: int) -> None:
+        """Checks come first, then look-ups, and a scan of a class only when nothing else is left."""
+        pending = self._bind(root, ROOT)
+        while pending:
+            ranks = [self._rank(row) for row, _ in pending]
+            row, register = pending.pop(ranks.index(rank := min(ranks)))
+            if rank in (0, 2):
+                self._emit(Code.SAME, register, self._made(row, Code.PROBE))
+            else:
+                pending += self._bind(row, register)
+
+    def _rank(self, row: int) -> int:
+        if row in self._bound or not self._rows[row][0]:
+            return int(row not in self._bound)
+        return 2 if all(self._rows[below][0] for below in self._unbound(row)) else 3
+
+    def _bind(self, row: int, register: int) -> list[tuple[int, int]]:
+        """Gives the children, each with the register that holds its class."""
+        (template, children), self._bound[row] = self._rows[row], register
+        if row in self._guards:
+            self._emit(Code.GUARD, register, self._guards[row])
+        if not children:
+            return []
+        cursor, step = ROOT_CURSOR, 1 if keys.op_of(template) >= keys.FIRST_COMMUTATIVE else 2
+        splits = register != ROOT and not self._is_split
+        if register != ROOT:
+            self._emit(Code.OPEN, register, 0, cursor := self._registers(2), template, step, splits)
+            self._is_split = True
+        self._emit(Code.NEXT, cursor, 0, first := self._registers(2), template, step, splits)
+        self._back = (len(self._code) - 1) * Field.COUNT
+        return list(zip(children, (first, first + 1)[-len(children) :], strict=True))
+
+    def _made(self, root: int, code: Code) -> int:
+        for row in self._unbound(root):
+            template, children = self._rows[row]
+            x, y = [ZERO, ZERO, *(self._bound[child] for child in children)][-2:]
+            self._bound[row] = self._registers(1)
+            self._emit(code, x, y, self._bound[row], template)
+        return self._bound[root]
+
+    def _unbound(self, root: int) -> list[int]:
+        """At or below a row, children first."""
+        found, pending = set(), [root]
+        while pending:
+            if (row := pending.pop()) not in found and row not in self._bound:
+                found.add(row)
+                pending += self._rows[row][1]
+        return sorted(found)
+
+    def _registers(self, count: int) -> int:
+        self._free += count
+        if self._free > REGISTERS:
+            raise ArgumentValueError(
+                f"the rule {self._rewrite.name!r} is too large",
+                "Split it into steps. Two expressions without variables can be joined by `union`.",
+            )
+        return self._free - count
+
+    def _emit(
+        self, code: Code, x: int, y: int, z: int = 0, template: int = 0, step: int = 0, splits: bool = False
+    ) -> None:
+        self._code.append([code, x, y, z, self._back, template, keys.symbol_mask(template), step, splits])

@@ -1,0 +1,72 @@
+"""SymPy expressions as terms of an e-graph, and back. A head is a `Leaf`, or else an expression's `func`."""
+
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import sympy as sp
+
+from ..errors import ArgumentTypeError, ArgumentValueError
+from ..frontend.structure import described, parts_of
+
+# SymPy sorts and flattens the arguments of these. Here they take two, in either order.
+COMMUTATIVE = (sp.Add, sp.Mul, sp.Min, sp.Max, sp.And, sp.Or)
+_MOST_FACTORS_KEPT = 16
+
+
+class Leaf(NamedTuple):
+    type: type  # SymPy calls some unlike atoms equal
+    expr: Any
+
+
+class _Product(NamedTuple):
+    expr: Any
+    factors: Sequence[Any]  # since SymPy spreads a number over a sum, unless there is a third factor
+
+
+def read_expression(name: str, value: Any) -> Any:
+    # SymPy would evaluate text, also inside a tuple.
+    if not isinstance(value, sp.Basic | numbers.Number):
+        raise ArgumentTypeError(f"{name} is of type {type(value).__name__}", "Pass a SymPy expression.")
+    return sp.sympify(value, strict=True)
+
+
+def spell(root: Any, add: Callable[[Any, Sequence[int]], int], known: dict[int, tuple[Any, int]]) -> int:
+    """`add` makes a term. `known` has each subexpression and its term, by its id()."""
+    pending = [root]
+    while pending:
+        if id(expr := pending.pop()) in known:
+            continue
+        parts = parts_of(expr)
+        if missing := [part for part in parts if id(part) not in known]:
+            pending += [expr, *reversed(missing)]
+            continue
+        terms = [known[id(part)][1] for part in parts]
+        if (not parts or expr.func is sp.Mul) and isinstance(expr, sp.Expr) and expr.is_commutative is False:
+            raise ArgumentValueError(
+                f"{described(expr)} does not commute",
+                "Use plain symbols, and an undefined function as product.",
+            )
+        if not parts:
+            terms = [add(Leaf(type(expr), expr), ())]
+        elif expr.func not in COMMUTATIVE:
+            terms = [add(expr.func, terms)]
+        while len(terms) > 1:  # in pairs, so that a long sum is not deep
+            pairs = (terms[at : at + 2] for at in range(0, len(terms), 2))
+            terms = [add(expr.func, pair) if len(pair) == 2 else pair[0] for pair in pairs]
+        known[id(expr)] = expr, terms[0]
+    return known[id(root)][1]
+
+
+def make(head: Any, operands: Sequence[_Product]) -> _Product:
+    if isinstance(head, Leaf):
+        return _Product(head.expr, [head.expr])
+    args = [arg for operand in operands for arg in (operand.factors if head is sp.Mul else [operand.expr])]
+    try:
+        expr = head(*args)
+    except (TypeError, ValueError) as error:
+        raise ArgumentValueError(
+            f"SymPy refuses the smallest form of {getattr(head, '__name__', head)}: {error}",
+            "Check the unions and the rules: they apply to bound variables and indices too.",
+        ) from None
+    return _Product(expr, args if head is sp.Mul and len(args) <= _MOST_FACTORS_KEPT else [expr])

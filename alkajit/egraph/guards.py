@@ -1,0 +1,94 @@
+"""The facts that a `Rule` may ask for. All that is known about them comes from SymPy's assumptions."""
+
+import functools
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import sympy as sp
+
+from ..errors import ArgumentTypeError, ArgumentValueError
+from ..frontend.structure import described
+from .bytecode import Rewrite
+
+# Each is one bit: an assumption, and the answer that sets it.
+_BITS = [
+    *(
+        (name, True)
+        for name in ("finite", "real", "nonnegative", "nonpositive", "rational", "integer", "even", "odd")
+    ),
+    ("zero", False),
+]
+_PREDICATES = [name for name, _ in _BITS] + ["positive", "negative", "nonzero"]
+_RELATIONS: dict[type, dict[str, bool]] = {
+    sp.StrictGreaterThan: {"positive": True},
+    sp.GreaterThan: {"nonnegative": True},
+    sp.StrictLessThan: {"negative": True},
+    sp.LessThan: {"nonpositive": True},
+    sp.Ne: {"zero": False},
+    sp.Eq: {"zero": True},
+}
+# The operands about which SymPy is asked, to learn how facts pass through an operator.
+_SAMPLES: list[dict[str, bool]] = [
+    {},
+    *({name: True} for name in ("real", "positive", "nonnegative", "negative", "nonpositive", "integer")),
+    {"finite": True, "zero": False},
+    {"positive": True, "even": True},
+]
+_REMEDY = (
+    "Compare a Wild with 0, as in `a > 0` or `Ne(a, 0)`, or use one of "
+    f"{', '.join(f'Q.{name}' for name in _PREDICATES)}. Join conditions with &."
+)
+
+
+def facts_of(expr: Any) -> int:
+    return sum(
+        1 << bit for bit, (name, answer) in enumerate(_BITS) if getattr(expr, f"is_{name}", None) is answer
+    )
+
+
+def read_guards(when: Any) -> Iterator[tuple[sp.Wild, int]]:
+    if when is None or when is True or when is sp.true:
+        return
+    for condition in when if isinstance(when, list | tuple) else [when]:
+        if not isinstance(condition, sp.Basic):
+            raise ArgumentTypeError(f"a rule's condition is of type {type(condition).__name__}", _REMEDY)
+        yield from map(_read_guard, sp.And.make_args(condition))
+
+
+def _read_guard(condition: Any) -> tuple[sp.Wild, int]:
+    subject, assumed = None, {}
+    if isinstance(condition, sp.AppliedPredicate) and condition.function.name in _PREDICATES:
+        subject, assumed = condition.arguments[0], {condition.function.name: True}
+    elif type(condition) in _RELATIONS:
+        turned = condition if isinstance(condition.lhs, sp.Wild) else condition.reversed
+        if turned.rhs.is_Number and turned.rhs.is_zero:
+            subject, assumed = turned.lhs, _RELATIONS[type(turned)]
+    if not isinstance(subject, sp.Wild):
+        raise ArgumentValueError(f"a rule cannot have the condition {described(condition)}", _REMEDY)
+    return subject, facts_of(sp.Dummy(**assumed))
+
+
+@functools.lru_cache(maxsize=1024, typed=True)
+def deductions(head: Any, arity: int) -> list[Rewrite]:
+    """Rules that note the facts of a row. Only leaves, arithmetic and functions of one argument have any."""
+    if not arity:
+        return [Rewrite("facts", [(head, ())], 0, None, {}, facts)] if (facts := facts_of(head.expr)) else []
+    is_function = arity == 1 and isinstance(head, sp.FunctionClass) and issubclass(head, sp.Expr)
+    if not is_function and head not in (sp.Add, sp.Mul, sp.Pow):
+        return []
+    terms = [*[(None, ())] * arity, (head, range(arity))]
+    found: list[Rewrite] = []
+    for samples in itertools.product(_SAMPLES, repeat=arity):
+        operands = [sp.Dummy(**sample) for sample in samples]
+        try:
+            facts = facts_of(head(*operands))
+        except (TypeError, ValueError):  # the function takes no such argument
+            continue
+        guards = dict(enumerate(map(facts_of, operands)))
+        for earlier in found:
+            if all(needed & guards[at] == needed for at, needed in earlier.guards.items()):
+                facts &= ~earlier.notes
+        if facts:
+            found.append(Rewrite("facts", terms, arity, None, guards, facts))
+    return found

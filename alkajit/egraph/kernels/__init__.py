@@ -1,0 +1,43 @@
+"""The e-graph's kernels. Each is written once, as the body for one index, and runs on both targets.
+
+They form one function, so that one compile serves them all. Its parameters are the kernel's number, the
+range of indices, and a word for each further parameter of the body.
+"""
+
+from collections.abc import Callable
+
+from ...codegen import gpu_kernels
+from ...codegen.writer import I64
+from . import costing, matching, rebuilding
+from .script import Script, Word
+
+Kernel = Callable[..., None]
+
+ENTRY = "alkajit_egraph"
+KERNELS: tuple[Kernel, ...] = (
+    *(rebuilding.join, rebuilding.merge, rebuilding.tally, rebuilding.number, rebuilding.place),
+    *(rebuilding.carry_facts, rebuilding.carry_handles),
+    *(matching.match, matching.pick, costing.relax, costing.mark),
+)
+WORDS = 2 + max(kernel.__code__.co_argcount for kernel in KERNELS)
+
+
+def write_kernels(is_for_gpu: bool) -> Script:
+    names = [f"%word{number}" for number in range(WORDS)]
+    header = f"void @{ENTRY}({', '.join(f'i64 {name}' for name in names)})"
+    script = Script(f"ptx_kernel {header}" if is_for_gpu else header, is_for_gpu)
+    which, start, stop, *words = (Word(script, script.parameter(I64, name)) for name in names)
+    step = script.word(1)
+    if is_for_gpu:
+        start += Word(script, gpu_kernels.thread_index(script))
+        step = Word(script, gpu_kernels.thread_count(script))
+    for number, kernel in enumerate(KERNELS):
+        with script.when(which.equals(number)):
+            types = list(kernel.__annotations__.values())[1:-1]
+            arguments = [
+                word if type is Word else type(script, script.pointer(word))
+                for type, word in zip(types, words, strict=False)
+            ]
+            with script.each(start, stop, step) as index:
+                kernel(index, *arguments)
+    return script

@@ -1,0 +1,160 @@
+"""The kernel that matches rules against frozen rows, and applies them. It interprets `bytecode`.
+
+New rows go into a table of their own, where a row's class follows from its slot.
+"""
+
+from enum import IntEnum
+
+from .. import keys
+from .script import Ids, Word, Words
+from .sets import SLOT_WORDS, Counter, insert, look_up, note_change, packed, unite
+
+REGISTERS = 192  # they fit the stack that every GPU thread has anyway
+ZERO, ROOT, ROOT_CURSOR = 0, 1, 2  # registers. A cursor is followed by its end.
+
+
+class Code(IntEnum):
+    """x, y and z are an instruction's operands. One that fails goes back to the last NEXT."""
+
+    NEXT = 0  # registers z and z + 1 get the children of the next fitting row at cursor x
+    BUILD = 1  # z gets the class of a row of children x and y, which is made if need be
+    PROBE = 2  # as BUILD, but it fails instead
+    UNION = 3  # of x and y
+    OPEN = 4  # cursor z gets the rows of class x
+    SAME = 5  # fails unless x is y
+    GUARD = 6  # fails unless class x has the facts y
+    NOTE = 7  # class x gets the facts y at once, so such rules run apart from the others
+
+
+class Field(IntEnum):
+    """The words of an instruction. A cursor has two places for each row, the second with swapped children."""
+
+    CODE, X, Y, Z, BACK = range(5)
+    TEMPLATE, MASK = 5, 6
+    STEP = 7  # of a cursor
+    IS_SPLIT = 8  # whether a row's lanes share that cursor's places
+    COUNT = 9
+
+
+class Entry(IntEnum):
+    """The words that list a rule."""
+
+    TEMPLATE, MASK, START, IS_SPLIT, COUNT = range(5)
+
+
+def match(
+    index: Word,
+    lane_bits: Word,
+    entries: Words,
+    rule_count: Word,
+    code: Words,
+    row_keys: Words,
+    owners: Ids,
+    spans: Ids,
+    facts: Ids,
+    slots: Words,
+    bits: Word,
+    fresh: Words,
+    fresh_bits: Word,
+    first_fresh: Word,
+    most_fresh: Word,
+    parents: Ids,
+    counters: Words,
+) -> None:
+    """All rules on one row. With `first_fresh` 0, it only counts each rule's changes, after the counters."""
+    script, row = index.script, index >> lane_bits
+    lane, key, applies = index - (row << lane_bits), row_keys[row], first_fresh.differs(0)
+    registers = Ids(script, script.stack_memory(4 * REGISTERS))
+    registers[ZERO], registers[ROOT], registers[ROOT_CURSOR + 1] = 0, owners[row], row * 2 + 2
+    at, changes = script.variable(0), script.variable(0)
+
+    def field(name: Field) -> Word:
+        return code[at + name]
+
+    def advance() -> Word:
+        cursor, found = script.variable(registers[x]), script.variable(0)
+        end, step = registers[x + 1], field(Field.STEP) << lane_bits * field(Field.IS_SPLIT)
+        template, mask = field(Field.TEMPLATE), field(Field.MASK)
+        with script.repeat():
+            script.leave_if(cursor >= end)
+            held, is_swapped = row_keys[cursor >> 1], (cursor & 1).differs(0)
+            cursor.set(cursor + step)
+            with script.when((held & mask).equals(template)):
+                _, a, b = keys.fields(held)
+                registers[z], registers[z + 1] = is_swapped.choose(b, a), is_swapped.choose(a, b)
+                found.set((is_swapped & a.equals(b)).choose(0, 1))
+                script.leave_if(found.differs(0))
+        registers[x] = cursor
+        return found.differs(0)
+
+    def build(builds: Word) -> Word:
+        a, b, found = registers[x], registers[y], script.variable(0)
+        wanted = packed(field(Field.TEMPLATE), a, b)
+        with script.when(~applies | (a.greatest(b) < first_fresh)):
+            found.set(look_up(slots, bits, wanted))
+        with script.when(builds & found.equals(0)):
+            changes.set(changes + 1)
+            with script.when(applies):
+                slot, is_new = insert(fresh, fresh_bits, wanted, counters)
+                found.set(first_fresh + slot)
+                with script.when(is_new):
+                    fresh[slot * SLOT_WORDS + 1] = found
+                    with script.when(counters.update("add", Counter.ROWS, 1) >= most_fresh):
+                        counters.poke(Counter.IS_FULL, 1)
+                script.leave_if(counters.peek(Counter.IS_FULL).differs(0))
+        registers[z] = found
+        return builds | found.differs(0)
+
+    with script.each(0, rule_count) as rule:
+        entry = rule * Entry.COUNT
+        fits = (key & entries[entry + Entry.MASK]).equals(entries[entry + Entry.TEMPLATE])
+        has_work = lane.equals(0) | entries[entry + Entry.IS_SPLIT].differs(0)
+        with script.when(fits & has_work & (key >> keys.OP_SHIFT).differs(keys.PAIR)):
+            script.leave_if(counters.peek(Counter.IS_FULL).differs(0))
+            at.set(entries[entry + Entry.START])
+            changes.set(0)
+            registers[ROOT_CURSOR] = row * 2
+            with script.repeat():
+                operation, x, y, z = map(field, (Field.CODE, Field.X, Field.Y, Field.Z))
+                holds = script.variable(script.word(0).differs(0))
+                with script.when(operation.equals(Code.NEXT)):
+                    holds.set(advance())
+                with script.when(operation.equals(Code.BUILD) | operation.equals(Code.PROBE)):
+                    holds.set(build(operation.equals(Code.BUILD)))
+                with (
+                    script.when(operation.equals(Code.UNION)),
+                    script.when(registers[x].differs(registers[y])),
+                ):
+                    changes.set(changes + registers[y].least(1))
+                    with script.when(applies):
+                        unite(parents, registers[x], registers[y], counters)
+                with script.when(operation >= Code.OPEN):
+                    with script.when(operation.equals(Code.OPEN)):
+                        offset = lane * field(Field.IS_SPLIT) * field(Field.STEP)
+                        registers[z] = spans[registers[x] * 2] * 2 + offset
+                        registers[z + 1] = spans[registers[x] * 2 + 1] * 2
+                        holds.set(1)
+                    with script.when(operation.equals(Code.SAME)):
+                        holds.set(registers[x].equals(registers[y]))
+                    with script.when(operation >= Code.GUARD):
+                        is_known = (facts.peek(registers[x]) & y).equals(y)
+                        holds.set(is_known & operation.equals(Code.GUARD))
+                        with script.when(~is_known & operation.equals(Code.NOTE)):
+                            facts.update("or", registers[x], y)
+                            note_change(counters)
+                at.set(holds.choose(at + Field.COUNT, field(Field.BACK)))
+                script.leave_if(at.equals(0))
+            with script.when(~applies & changes.differs(0)):
+                counters.update("add", rule + Counter.COUNT, changes)
+
+
+def pick(
+    index: Word, fact: Word, row_keys: Words, owners: Ids, facts: Ids, picked: Words, counters: Words
+) -> None:
+    """List the leaves that have a fact, and the other rows whose children all have it."""
+    key, owner = row_keys[index], owners[index]
+    op, a, b = keys.fields(key)
+    last = op.equals(keys.LEAF).choose(owner, b)
+    with index.script.when((facts[(op >= keys.PAIR).choose(a, last)] & facts[last] & fact).differs(0)):
+        slot = counters.update("add", Counter.ROWS, 1) * SLOT_WORDS
+        picked[slot], picked[slot + 1] = key, owner

@@ -1,0 +1,154 @@
+"""Where an e-graph's arrays lie and its kernels run: one core of the CPU, or a GPU."""
+
+import contextlib
+import ctypes
+import functools
+import re
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..codegen.host import detect_host
+from ..errors import OutOfMemoryError
+from ..runtime.cache import made_once
+from ..runtime.cpu.library import load_library
+from ..runtime.cuda.driver import check
+from ..runtime.cuda.gpu import Gpu, open_gpu
+from ..runtime.cuda.module import BLOCK, Step, load_module
+from .kernels import ENTRY, KERNELS, WORDS, Kernel, matching, write_kernels
+
+U32, U64 = np.dtype(np.uint32), np.dtype(np.uint64)
+SMALLER_BUDGET = "The graph is as it was. Run with a smaller budget of rows, or fewer rules."
+_FEWEST_CHECKED_BYTES = 2**27
+
+
+class Buffer(NamedTuple):
+    address: int
+    dtype: np.dtype[Any]
+    size: int
+    memory: Any  # keeps it alive
+
+
+class Processor(ABC):
+    name: str
+    most_lane_bits: int  # so many lanes may share the matches of one row
+    # Indices in one launch. Between launches, an interrupt gets through.
+    _wave: int
+    _wave_of_matches: int
+
+    @abstractmethod
+    def zeros(self, size: int, dtype: np.dtype[Any]) -> Buffer: ...
+
+    @abstractmethod
+    def upload(self, array: NDArray[Any]) -> Buffer:
+        """The caller gives the array up."""
+
+    @abstractmethod
+    def download(self, buffer: Buffer, size: int | None = None) -> NDArray[Any]:
+        """The first so many elements, to read only."""
+
+    def launch(self, kernel: Kernel, count: int, *arguments: Buffer | int) -> None:
+        assert len(arguments) == kernel.__code__.co_argcount - 1
+        words = [one.address if isinstance(one, Buffer) else one for one in arguments]
+        words += [0] * (WORDS - 3 - len(words))
+        wave = self._wave_of_matches if kernel is matching.match else self._wave
+        for start in range(0, count, wave):
+            self._run(KERNELS.index(kernel), start, min(start + wave, count), words)
+
+    @abstractmethod
+    def _run(self, number: int, start: int, stop: int, words: list[int]) -> None: ...
+
+
+class Cpu(Processor):
+    name, most_lane_bits, _wave, _wave_of_matches = "cpu", 0, 2**22, 2**12
+
+    def __init__(self) -> None:
+        self._library = load_library(
+            ("egraph",), lambda: write_kernels(False).module_text(), detect_host(), ENTRY
+        )
+        self._entry = ctypes.CFUNCTYPE(None, *[ctypes.c_uint64] * WORDS)(self._library.addresses[ENTRY])
+
+    def zeros(self, size: int, dtype: np.dtype[Any]) -> Buffer:
+        nbytes = size * dtype.itemsize
+        # Linux grants any amount, and ends the process when that is used. Other arrays are not yet touched.
+        if nbytes < _FEWEST_CHECKED_BYTES or 2 * nbytes < _available_bytes():
+            with contextlib.suppress(MemoryError):
+                return self.upload(np.zeros(size, dtype))
+        raise OutOfMemoryError(
+            f"the host has no room for {nbytes / 2**30:.3g} GiB more of e-graph", SMALLER_BUDGET
+        )
+
+    def upload(self, array: NDArray[Any]) -> Buffer:
+        return Buffer(array.ctypes.data, array.dtype, array.size, array)
+
+    def download(self, buffer: Buffer, size: int | None = None) -> NDArray[Any]:
+        array: NDArray[Any] = buffer.memory.reshape(-1)[:size]
+        return array
+
+    def _run(self, number: int, start: int, stop: int, words: list[int]) -> None:
+        self._entry(number, start, stop, *words)
+
+
+class Cuda(Processor):
+    most_lane_bits, _wave, _wave_of_matches = 5, 2**28, 2**24
+
+    def __init__(self, gpu: Gpu) -> None:
+        self.name = f"cuda:{gpu.ordinal}"
+        self._gpu = gpu
+        self._module = load_module(gpu, ("egraph",), lambda: write_kernels(True), ENTRY)
+        self._stream = gpu.new_stream()
+
+    def zeros(self, size: int, dtype: np.dtype[Any]) -> Buffer:
+        buffer, gpu = self._allocate(size, dtype), self._gpu
+        if size:
+            with gpu:
+                cleared = gpu.api.cuMemsetD8Async(buffer.address, 0, size * dtype.itemsize, self._stream)
+            check("clearing memory", cleared)
+        return buffer
+
+    def upload(self, array: NDArray[Any]) -> Buffer:
+        buffer = self._allocate(array.size, array.dtype)
+        with self._gpu.despite_captures():
+            self._gpu.upload(buffer.address, array.ctypes.data, array.nbytes, self._stream)
+        return buffer
+
+    def download(self, buffer: Buffer, size: int | None = None) -> NDArray[Any]:
+        array = np.empty(buffer.size if size is None else size, buffer.dtype)
+        with self._gpu.despite_captures():
+            self._gpu.download(array.ctypes.data, buffer.address, array.nbytes, self._stream)
+        self._gpu.wait(self._stream)
+        return array
+
+    def _allocate(self, size: int, dtype: np.dtype[Any]) -> Buffer:
+        self._gpu.refuse_in_capture("an e-graph's work")
+        try:
+            block = self._gpu.pool.allocate(size * dtype.itemsize, self._stream)
+        except OutOfMemoryError as error:
+            raise OutOfMemoryError(error.args[0], SMALLER_BUDGET) from None
+        return Buffer(block.address, dtype, size, block)
+
+    def _run(self, number: int, start: int, stop: int, words: list[int]) -> None:
+        if start:
+            self._gpu.wait(self._stream)
+        blocks = -(-(stop - start) // BLOCK)
+        Step.of_words(self._module, [number, start, stop, *words], blocks).launch(self._stream)
+
+
+_processors: dict[Gpu | None, Processor] = {}
+
+
+def processor(ordinal: int | None) -> Processor:
+    """That of a GPU, or with None the CPU."""
+    if ordinal is None:
+        return made_once(_processors, None, Cpu)
+    return made_once(_processors, gpu := open_gpu(ordinal), functools.partial(Cuda, gpu))
+
+
+def _available_bytes() -> float:
+    with contextlib.suppress(OSError):
+        if found := re.search(r"MemAvailable: *(\d+) kB", Path("/proc/meminfo").read_text()):
+            return 1024 * int(found[1])
+    return float("inf")

@@ -1,0 +1,195 @@
+"""`EGraph` and `Rule`: the engine, on SymPy expressions."""
+
+import threading
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import sympy as sp
+
+from .._options import read_device
+from ..errors import ArgumentTypeError, ArgumentValueError, UnboundSymbolError, UnsupportedError
+from ..frontend.structure import described, is_small
+from ..runtime.activity import activity
+from ..runtime.values import read_integer
+from .bytecode import Rewrite, assemble
+from .choices import Choices
+from .engine import Engine, Stop
+from .expressions import COMMUTATIVE, Leaf, make, read_expression, spell
+from .guards import deductions, facts_of, read_guards
+from .keys import Alphabet
+
+_LARGEST_ASKED_TREE = 50  # nodes. The facts of a larger one are deduced from its parts.
+
+
+class Rule:
+    """Wherever `lhs` matches, `rhs` is equal to it.
+
+    Args:
+        lhs, rhs: SymPy expressions, whose variables are `Wild` symbols.
+        name: For messages.
+        when: What must be known of the variables, such as `(a > 0) & Ne(b, 0)` or `Q.integer(n)`.
+    """
+
+    def __init__(self, lhs: Any, rhs: Any, name: str | None = None, when: Any = None) -> None:
+        self.lhs, self.rhs, self.when = read_expression("lhs", lhs), read_expression("rhs", rhs), when
+        self.name = f"{described(self.lhs)} -> {described(self.rhs)}" if name is None else str(name)
+        self._terms: dict[tuple[Any, tuple[int, ...]], int] = {}
+        left = spell(self.lhs, self._add, {})
+        bound = {head.expr: term for (head, _), term in self._terms.items() if _is_variable(head)}
+        right = spell(self.rhs, self._add, {})
+        guards: dict[int, int] = {}
+        used = [(head.expr, 0) for head, _ in self._terms if _is_variable(head)]
+        for variable, facts in [*used, *read_guards(when)]:
+            if variable not in bound:
+                raise UnboundSymbolError(
+                    f"the rule {self.name!r} uses {variable.name}, which its left side does not bind",
+                    "Use each Wild on the left, with evaluate=False if SymPy would cancel it there.",
+                )
+            if facts:
+                guards[bound[variable]] = guards.get(bound[variable], 0) | facts
+        terms = [(None if _is_variable(head) else head, args) for head, args in self._terms]
+        self._rewrite = Rewrite(self.name, terms, left, right, guards)
+        assemble([self._rewrite], Alphabet(COMMUTATIVE.__contains__))  # which refuses one that is too large
+
+    def __repr__(self) -> str:
+        return f"<alkajit.egraph.Rule {self.name}>"
+
+    def _add(self, head: Any, args: Sequence[int]) -> int:
+        if isinstance(head, Leaf) and (
+            isinstance(head.expr, sp.WildFunction)
+            or (_is_variable(head) and (head.expr.exclude or head.expr.properties))
+        ):
+            raise UnsupportedError(
+                f"{head.expr.name} in the rule {self.name!r} is a WildFunction, or has conditions",
+                "Use a plain Wild, and give the rule's conditions as `when`.",
+            )
+        return self._terms.setdefault((head, tuple(args)), len(self._terms))
+
+
+class EGraph:
+    """Classes of equal expressions. Counts and extracted expressions are the same on every device.
+
+    Args:
+        device: "auto" starts on the CPU, and moves to a GPU once the graph is large enough. "cpu", "cuda"
+            and "cuda:N" force a device.
+    """
+
+    def __init__(self, device: str = "auto") -> None:
+        self._engine = Engine(read_device(device), COMMUTATIVE.__contains__)
+        self._lock = threading.RLock()
+        self._ids: set[int] = set()
+        self._unasked: dict[int, Any] = {}  # expressions whose facts no guard has needed yet, by handle
+        self._choices: Choices | None = None
+
+    def add(self, expr: Any) -> int:
+        """The id of the expression's class. Ids stay valid, so a class may have several: ask `equal`."""
+        known: dict[int, tuple[Any, int]] = {}
+        with self._lock, self._engine.all_or_nothing():
+            self._ids.add(handle := spell(read_expression("expr", expr), self._engine.add, known))
+            self._unasked |= {term: part for part, term in known.values()}
+            return handle
+
+    def union(self, first: int, second: int) -> None:
+        """Make two classes one."""
+        with self._lock:
+            self._engine.union(self._read_id(first), self._read_id(second))
+
+    def rebuild(self) -> None:
+        """Merge what the unions imply. Every method that reads the graph does so first."""
+        with self._lock:
+            self._engine.rebuilt()
+
+    def equal(self, first: int, second: int) -> bool:
+        with self._lock:
+            return self._engine.are_equal(self._read_id(first), self._read_id(second))
+
+    def run(self, rules: Iterable[Rule], iterations: int = 100, rows: int = 1_000_000) -> Stop:
+        """Apply all rules to all matches, again and again. It returns why it stopped.
+
+        An iteration that would leave more than `rows` rows is undone.
+        """
+        rewrites = _read_rules(rules)
+        budgets = _read_budget("iterations", iterations), _read_budget("rows", rows)
+        with self._lock, activity("searching the e-graph"):
+            if any(rewrite.guards for rewrite in rewrites):
+                rewrites += self._deductions(rewrites)
+            return self._engine.run(rewrites, *budgets)
+
+    def extract(self, id: int) -> Any:
+        """The smallest expression in the class, by its rows as a tree."""
+        with self._lock:
+            handle = self._read_id(id)
+            if not self._choices or self._choices.image is not self._engine.rebuilt():
+                self._choices = self._engine.choices(lambda head: 1)
+            return self._choices.built([self._choices.class_of(handle)], make)[0].expr
+
+    @property
+    def class_count(self) -> int:
+        with self._lock:
+            image = self._engine.rebuilt()
+            return image.classes - image.pairs
+
+    @property
+    def row_count(self) -> int:
+        """Of distinct operations on classes, leaves included."""
+        with self._lock:
+            image = self._engine.rebuilt()
+            return image.rows - image.pairs
+
+    @property
+    def device(self) -> str:
+        """Where the graph lies now: "cpu" or "cuda:N"."""
+        return self._engine.processor.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise ArgumentTypeError(
+            "an EGraph cannot be pickled or copied", "Store the expressions and the rules."
+        )
+
+    def _read_id(self, value: Any) -> int:
+        if (id := read_integer("a class id", value)) not in self._ids:
+            raise ArgumentValueError(
+                f"this e-graph has no class id {id}", "Use an id that its `add` returned."
+            )
+        return id
+
+    def _deductions(self, rewrites: Sequence[Rewrite]) -> list[Rewrite]:
+        while self._unasked:
+            handle, expr = self._unasked.popitem()
+            if is_small(expr, _LARGEST_ASKED_TREE):
+                self._engine.note(handle, facts_of(expr))
+        operators = [meaning for meaning in self._engine.alphabet.meanings.values() if meaning[1]]
+        in_rules = [(head, len(args)) for one in rewrites for head, args in one.terms if head is not None]
+        return [rule for meaning in dict.fromkeys(operators + in_rules) for rule in deductions(*meaning)]
+
+
+def _is_variable(head: Any) -> bool:
+    return isinstance(head, Leaf) and isinstance(head.expr, sp.Wild)
+
+
+def _read_rules(rules: Any) -> list[Rewrite]:
+    listed = list(rules) if isinstance(rules, Iterable) else [rules]
+    for rule in listed:
+        if not isinstance(rule, Rule):
+            raise ArgumentTypeError(
+                f"a rule is of type {type(rule).__name__}", "Pass a list of Rule objects."
+            )
+    return [rule._rewrite for rule in listed]
+
+
+def _read_budget(name: str, value: Any) -> int:
+    if (budget := read_integer(name, value)) < 0:
+        raise ArgumentValueError(f"{name}={budget} is negative", "Pass 0 or more.")
+    return budget
+
+
+def _associativity(head: Any) -> Rule:
+    a, b, c = map(sp.Wild, "abc")
+    left, right = (
+        head(a, head(b, c, evaluate=False), evaluate=False),
+        head(head(a, b, evaluate=False), c, evaluate=False),
+    )
+    return Rule(left, right, f"associativity of {head.__name__}")
+
+
+ASSOCIATIVITY = _associativity(sp.Add), _associativity(sp.Mul)

@@ -1,0 +1,95 @@
+"""An e-graph of IR nodes, which also folds constants and spreads signs. A head is a node without operands."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from ..ir import Builder, Constant, Kind, Node, Op, Program
+from . import keys
+from .choices import Choices
+from .engine import Engine, Stop
+from .identities import SIGNS, Fact, Identity
+
+_COMPARED_BITS = 2000  # of constants, whose last bits depend on how they were reached
+
+
+class Contradiction(Exception):
+    """Two constants met in one class, so some union was unsound."""
+
+
+class Search:
+    def __init__(self, device: str | int = "cpu") -> None:
+        self._engine = Engine(device, lambda head: head.op.spec.commutative)
+        self._folder = Builder()
+        self._folded: dict[tuple[object, ...], Constant | None] = {}
+        self._first_of: dict[tuple[int, ...], Constant] = {}  # by the bits that are compared
+
+    def add(self, program: Program, facts: Mapping[int, Fact] = {}) -> list[int]:
+        """A handle for each node. `facts` are by position."""
+        handles: list[int] = []
+        for node in program.nodes:
+            handles.append(self._add(node._replace(args=()), [handles[arg] for arg in node.args]))
+            if node.op is Op.INPUT and node.number in program.nonnegative_inputs:
+                self._engine.note(handles[-1], Fact.NONNEGATIVE)
+        for position, fact in facts.items():
+            self._engine.note(handles[position], fact)
+        return handles
+
+    def union(self, first: int, second: int) -> None:
+        self._engine.union(first, second)
+
+    def run(self, identities: Sequence[Identity], *, iterations: int, rows: int) -> Stop:
+        rewrites = [identity.rewrite() for identity in (*identities, *SIGNS)]
+        for head, _ in (term for rewrite in rewrites for term in rewrite.terms):
+            if isinstance(head, Node) and head.constant is not None:
+                self._add(head)  # so that it has its facts
+        return self._engine.run_rationed(rewrites, iterations, rows, self._fold)
+
+    def choices(self, cost: Callable[[Node], int], sharers: Mapping[int, int] = {}) -> Choices:
+        return self._engine.choices(cost, sharers)
+
+    def _add(self, head: Node, args: Sequence[int] = ()) -> int:
+        handle = self._engine.add(head, args)
+        if head.constant is not None and head.kind is Kind.REAL:
+            self._first_of.setdefault(_compared(head.constant), head.constant)
+            self._engine.note(handle, Fact.of(head.constant))
+        return handle
+
+    def _fold(self) -> None:
+        meanings = self._engine.alphabet.meanings
+        picked = self._engine.rebuilt().picked(Fact.CONSTANT)
+        rows = [
+            (meanings.get(symbol), args, owner)
+            for key, owner in picked
+            for symbol, args in [keys.unpacked(key)]
+        ]
+        # Of values that differ only in their last bits, the least stands for all, in any order of rows.
+        leaves = sorted(
+            ((meaning[0].constant, owner) for meaning, args, owner in rows if meaning and not args),
+            reverse=True,
+        )
+        values = {owner: constant for constant, owner in leaves}
+        found = sorted(
+            (constant, owner)
+            for meaning, args, owner in rows
+            if meaning and len(args) == meaning[1] > 0
+            if (constant := self._value(meaning[0].op, [values[arg] for arg in args])) is not None
+        )
+        equal = []
+        for constant, owner in leaves + found:
+            if owner not in values:
+                values[owner] = self._first_of.get(_compared(constant), constant)
+                equal.append((self._add(Node(Op.CONST, (), values[owner])), owner))
+            elif _compared(values[owner]) != _compared(constant):
+                raise Contradiction
+        self._engine.rebuilt(equal)
+
+    def _value(self, op: Op, operands: Sequence[Constant]) -> Constant | None:
+        if (key := (op, *operands)) not in self._folded:
+            value = None
+            if op.spec.exact and op.spec.result is Kind.REAL:
+                value = self._folder[self._folder.apply(op, *map(self._folder.constant, operands))].constant
+            self._folded[key] = value if value is not None and value.is_finite else None
+        return self._folded[key]
+
+
+def _compared(constant: Constant) -> tuple[int, ...]:
+    return constant.negative, constant.mantissa << _COMPARED_BITS >> constant.bits, constant.magnitude
