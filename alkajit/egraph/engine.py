@@ -18,7 +18,7 @@ from .image import Changes, Image, check_ids
 from .processors import U32, U64, Buffer, Processor, processor
 
 # From so many rows a GPU is faster, and from so many it also repays the start of CUDA.
-_ROWS_FOR_GPU, _ROWS_TO_START_GPU = 2**12, 2**17
+_ROWS_FOR_GPU, _ROWS_TO_START_GPU = 2**11, 2**15
 _MOST_UNMERGED_PER_ROW = 16
 
 

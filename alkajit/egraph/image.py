@@ -15,7 +15,7 @@ from .processors import SMALLER_BUDGET, U32, U64, Buffer, Processor
 
 MOST_IDS = keys.ID_MASK
 _FEWEST_BITS = 6
-_GROWTH_BITS = 2
+_GROWTH_BITS, _LARGEST_FITTING_BITS = 2, keys.ID_BITS - 1
 _THREADS_TO_FILL = 2**18
 
 
@@ -82,7 +82,8 @@ class Image(NamedTuple):
 
     def applied(self, entries: Buffer, code: Buffer, most_new: int) -> Changes | bool:
         """False if the rules would make more than so many rows, and True if they would change nothing."""
-        bits = _bits_for(min(2 * self.rows, most_new))
+        largest = min(_bits_for(most_new), keys.ID_BITS)
+        bits = min(_bits_for(2 * self.rows), largest, _LARGEST_FITTING_BITS)
         while True:
             changes = self._changes(self.processor.zeros(SLOT_WORDS << bits, U64))
             room = min(most_new, 5 << bits >> 3)
@@ -95,7 +96,7 @@ class Image(NamedTuple):
                 )
             if room == most_new:
                 return False
-            bits = min(bits + _GROWTH_BITS, _bits_for(most_new))
+            bits = min(bits + (_GROWTH_BITS if bits + 1 < _LARGEST_FITTING_BITS else 1), largest)
 
     def rebuilt(self, changes: Changes) -> Image:
         """With the changes, and all that follows from them by congruence."""

@@ -99,9 +99,9 @@ def match(
                 found.set(first_fresh + slot)
                 with script.when(is_new):
                     fresh[slot * SLOT_WORDS + 1] = found
-                    with script.when(counters.update("add", Counter.ROWS, 1) >= most_fresh):
+                    with script.when(is_full := counters.update("add", Counter.ROWS, 1) >= most_fresh):
                         counters.poke(Counter.IS_FULL, 1)
-                script.leave_if(counters.peek(Counter.IS_FULL).differs(0))
+                    script.leave_if(is_full)
         registers[z] = found
         return builds | found.differs(0)
 

@@ -1,0 +1,84 @@
+"""Saturates n leaves under commutativity and associativity, against the egglog package on one core."""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import os
+import statistics
+import time
+
+import llvmlite.binding as llvm
+import sympy as sp
+
+import alkajit
+from alkajit.egraph import EGraph, Rule
+
+from .calls import row, table
+from .machines import Gpu
+
+_SECONDS_OF_REPEATS = 1.0
+_EGGLOG_RULES = """
+(datatype Term (Leaf i64) (F Term Term))
+(rewrite (F a b) (F b a))
+(rewrite (F a (F b c)) (F (F a b) c))
+"""
+
+
+def rows_of_f(leaves: int) -> int:
+    return 3**leaves - 2 ** (leaves + 1) + 1
+
+
+def ours(device: str, leaves: int) -> float:
+    f, (a, b, c) = sp.Function("f"), map(sp.Wild, "abc")
+    rules = [Rule(f(a, b), f(b, a)), Rule(f(a, f(b, c)), f(f(a, b), c))]
+    term = functools.reduce(lambda rest, leaf: f(leaf, rest), sp.symbols(f"x:{leaves}"))
+    start = time.perf_counter()
+    graph = EGraph(device)
+    graph.add(term)
+    graph.run(rules, rows=4 * rows_of_f(leaves) + leaves)
+    assert (graph.class_count, graph.row_count) == (2**leaves - 1, rows_of_f(leaves) + leaves)
+    return time.perf_counter() - start
+
+
+def egglog(leaves: int) -> float:
+    """Through its text interface, which has none of the Python layer's overhead."""
+    os.environ["RAYON_NUM_THREADS"] = "1"
+    from egglog import bindings
+
+    term = functools.reduce(lambda rest, leaf: f"(F (Leaf {leaf}) {rest})", range(1, leaves), "(Leaf 0)")
+    start = time.perf_counter()
+    graph = bindings.EGraph()
+    program = f"{_EGGLOG_RULES} {term} (run-schedule (saturate (run))) (print-size F)"
+    size = graph.run_program(*graph.parse_program(program))[-1].size
+    assert size == rows_of_f(leaves)
+    return time.perf_counter() - start
+
+
+def median_seconds(measure: functools.partial[float]) -> float:
+    times = [measure()]
+    while sum(times) < _SECONDS_OF_REPEATS:
+        times.append(measure())
+    return statistics.median(times)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.saturation", description=__doc__)
+    parser.add_argument("--leaves", nargs="+", type=int, default=[6, 7, 8, 10, 12])
+    options = parser.parse_args()
+    contenders = {"egglog": egglog, "CPU": functools.partial(ours, "cpu")}
+    if alkajit.device_count():
+        contenders[Gpu().name] = functools.partial(ours, "cuda")
+    for contender in contenders.values():
+        contender(3)  # imports, and compiles the kernels
+    leads = [f"egglog / {name}" for name in list(contenders)[1:]]
+    title = f"Milliseconds to saturate. The CPU is one core of a {llvm.get_host_cpu_name()}."
+    table(title, "Leaves", "Rows", *contenders, *leads)
+    for leaves in options.leaves:
+        peer, *times = (median_seconds(functools.partial(one, leaves)) for one in contenders.values())
+        cells = (f"{seconds * 1e3:,.1f}" for seconds in (peer, *times))
+        row(str(leaves), f"{rows_of_f(leaves) + leaves:,}", *cells, *(f"{peer / one:.1f}" for one in times))
+
+
+if __name__ == "__main__":
+    main()
