@@ -11,18 +11,33 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from ..errors import AlkajitError, ParseError, UnboundSymbolError
-from ..ir import Builder, Constant, Program, Term
+from ..ir import Builder, Constant, Kind, Program, Term
 from ..ir.constants import evaluate, mp
 from .arithmetic import power
-from .functions import FUNCTIONS
+from .functions import FUNCTIONS, Function
 from .size import BoundedBuilder
 from .tokens import Source, Token, tokenize
+
+
+def _piecewise(*parts: Term) -> Term:
+    """Values and their conditions, by turns."""
+    result = parts[0].lift(math.nan)
+    for value, condition in zip(parts[-2::-2], parts[::-2], strict=True):
+        result = condition.choose(value, result)
+    return result
+
 
 _ALIASES = {"ln": "log", "abs": "Abs", "fabs": "Abs", "min": "Min", "max": "Max", "ceil": "ceiling"}
 _ALIASES |= {f"arc{name[1:]}": name for name in FUNCTIONS if name[0] == "a" and name[1:] in FUNCTIONS}
 _ALIASES["arctan2"] = "atan2"
 _CALLABLE = FUNCTIONS | {alias: FUNCTIONS[name] for alias, name in _ALIASES.items()}
-_NAMED_CONSTANTS = {"pi": mp.pi, "E": mp.e}
+_CALLABLE |= {
+    "Piecewise": Function(_piecewise),
+    "Eq": Function(Term.equals, arities=(2,)),
+    "Ne": Function(lambda a, b: ~a.equals(b), arities=(2,)),
+}
+_NAMED_CONSTANTS = {"pi": (mp.pi, Kind.REAL), "E": (mp.e, Kind.REAL), "True": (lambda: 1, Kind.BOOL)}
+_PIECES = "Write Piecewise((value, condition), ..., (value, True))."
 _LONGEST_NUMBER = 1000  # characters
 _LONGEST_EXPONENT = 4  # digits
 
@@ -31,18 +46,26 @@ class _Operator(NamedTuple):
     precedence: int
     arity: int
     lower: Callable[..., Term]
+    takes: Kind = Kind.REAL
 
 
 _INFIX = {
-    "+": _Operator(1, 2, operator.add),
-    "-": _Operator(1, 2, operator.sub),
-    "*": _Operator(2, 2, operator.mul),
-    "/": _Operator(2, 2, operator.truediv),
-    "^": _Operator(4, 2, power),
+    "|": _Operator(1, 2, operator.or_, Kind.BOOL),
+    "&": _Operator(2, 2, operator.and_, Kind.BOOL),
+    "<": _Operator(3, 2, operator.lt),
+    "<=": _Operator(3, 2, operator.le),
+    ">": _Operator(3, 2, operator.gt),
+    ">=": _Operator(3, 2, operator.ge),
+    "+": _Operator(4, 2, operator.add),
+    "-": _Operator(4, 2, operator.sub),
+    "*": _Operator(5, 2, operator.mul),
+    "/": _Operator(5, 2, operator.truediv),
+    "^": _Operator(7, 2, power),
 }
 _PREFIX = {
-    "+": _Operator(3, 1, lambda a: a),
-    "-": _Operator(3, 1, operator.neg),
+    "+": _Operator(6, 1, lambda a: a),
+    "-": _Operator(6, 1, operator.neg),
+    "~": _Operator(6, 1, operator.invert, Kind.BOOL),
 }
 
 
@@ -56,6 +79,11 @@ class _Bracket:
     token: Token
     function: Token | None
     arity: int = 1
+    is_piece: bool = False  # (value, condition)
+
+    @property
+    def holds_pieces(self) -> bool:
+        return self.function is not None and self.function.text == "Piecewise"
 
 
 class Parsed(NamedTuple):
@@ -64,7 +92,9 @@ class Parsed(NamedTuple):
     constants: set[str]  # the names that were read as constants
 
 
-def parse(sources: Sequence[Source], variables: Sequence[str] | None = None) -> Parsed:
+def parse(
+    sources: Sequence[Source], variables: Sequence[str] | None = None, builder: Builder | None = None
+) -> Parsed:
     """One output per source. Without `variables`, they are the names in the text, sorted."""
     lines = [list(tokenize(source)) for source in sources]
     names = {
@@ -74,10 +104,12 @@ def parse(sources: Sequence[Source], variables: Sequence[str] | None = None) -> 
         if token.kind == "name" and following.text != "("
     }
     variables = sorted(names - _NAMED_CONSTANTS.keys()) if variables is None else list(variables)
-    builder = BoundedBuilder()
+    builder = builder or BoundedBuilder()
     scope = {name: builder.input(number) for number, name in enumerate(variables)}
     constants = (names & _NAMED_CONSTANTS.keys()) - scope.keys()
-    scope |= {name: builder.constant(evaluate(_NAMED_CONSTANTS[name], [])) for name in sorted(constants)}
+    for name in sorted(constants):
+        value, kind = _NAMED_CONSTANTS[name]
+        scope[name] = builder.constant(evaluate(value, []), kind)
     outputs = [
         _Parser(source, builder, scope).read(tokens) for source, tokens in zip(sources, lines, strict=True)
     ]
@@ -112,6 +144,10 @@ class _Parser:
         for index, token in enumerate(tokens):
             if not wants_value:
                 wants_value = self._after_value(tokens[index - 1], token)
+            elif self._is_between_pieces:
+                if token.text != "(":
+                    raise self._error(token, "a piece must begin here", _PIECES)
+                self._stack.append(_Bracket(token, None, is_piece=True))
             elif token.text == "(":
                 called = index > 0 and tokens[index - 1].kind == "name"
                 self._stack.append(_Bracket(token, tokens[index - 1] if called else None))
@@ -122,13 +158,19 @@ class _Parser:
             else:
                 self._values.append(self._atom(token))
                 wants_value = False
+        self._check_kinds([Kind.REAL], tokens[0])
         return self._values.pop()
+
+    @property
+    def _is_between_pieces(self) -> bool:
+        return bool(self._stack) and isinstance(top := self._stack[-1], _Bracket) and top.holds_pieces
 
     def _atom(self, token: Token) -> int:
         if token.kind == "number":
             return self._number(token)
         if token.kind != "name":
-            raise self._error(token, "a value is missing here", "Put a number, a name or a bracket here.")
+            remedy = "Write abs(x)." if token.text == "|" else "Put a number, a name or a bracket here."
+            raise self._error(token, "a value is missing here", remedy)
         if token.text not in self._scope:
             hint = " Euler's number is E or exp(1)." if token.text == "e" else ""
             if token.text == "I":
@@ -143,11 +185,13 @@ class _Parser:
 
     def _after_value(self, previous: Token, token: Token) -> bool:
         """Take the token that follows a value, and say whether a value must come next."""
+        if self._is_between_pieces and token.kind != "end" and token.text not in (")", ","):
+            raise self._error(token, "a comma or a closing bracket must follow a piece", _PIECES)
         if previous.kind == "superscript" and (token.kind == "superscript" or token.text == "^"):
             raise self._error(token, "a power of a power is ambiguous", "Add brackets.")
         if token.kind == "superscript":
             self._values.append(self._number(token))
-            self._apply(power, 2, token)
+            self._apply(power, [Kind.REAL] * 2, token)
             return False
         if token.text in _INFIX:
             infix = _INFIX[token.text]
@@ -165,7 +209,7 @@ class _Parser:
         bracket = self._stack[-1] if self._stack else None
         assert not isinstance(bracket, _Pending)
         if token.text == ",":
-            if bracket is None or bracket.function is None:
+            if bracket is None or not (bracket.function or bracket.is_piece):
                 raise self._error(
                     token,
                     "a comma belongs only between a function's arguments",
@@ -180,7 +224,11 @@ class _Parser:
             raise self._error(token, "this bracket was never opened", "Remove it, or add the missing (.")
         else:
             self._stack.pop()
-            if bracket.function:
+            if bracket.is_piece and bracket.arity != 2:
+                raise self._error(bracket.token, "a piece is one value and one condition", _PIECES)
+            if bracket.function and bracket.holds_pieces:
+                self._apply(_piecewise, [Kind.REAL, Kind.BOOL] * bracket.arity, bracket.function)
+            elif bracket.function:
                 self._call(bracket.function, bracket.arity)
         return False
 
@@ -189,7 +237,7 @@ class _Parser:
             if top.operator.precedence < precedence:
                 return
             self._stack.pop()
-            self._apply(top.operator.lower, top.operator.arity, top.token)
+            self._apply(top.operator.lower, [top.operator.takes] * top.operator.arity, top.token)
 
     def _check_function(self, name: Token) -> None:
         if name.text in _CALLABLE:
@@ -212,14 +260,25 @@ class _Parser:
                 f"{name.text} takes {expected} argument(s), not {arity}",
                 "Separate arguments with commas, and write decimals with a point.",
             )
-        self._apply(function.real, arity, name)
+        self._apply(function.real, [Kind.REAL] * arity, name)
 
-    def _apply(self, lower: Callable[..., Term], arity: int, token: Token) -> None:
-        operands = self._values[-arity:]
+    def _apply(self, lower: Callable[..., Term], kinds: Sequence[Kind], token: Token) -> None:
+        self._check_kinds(kinds, token)
+        operands = self._values[-len(kinds) :]
         value = lower(*(Term(self._builder, operand) for operand in operands)).position
         if all(self._builder[operand].constant is not None for operand in operands):
             self._check_constant(value, token)
-        self._values[-arity:] = [value]
+        self._values[-len(kinds) :] = [value]
+
+    def _check_kinds(self, kinds: Sequence[Kind], token: Token) -> None:
+        for value, kind in zip(self._values[-len(kinds) :], kinds, strict=True):
+            if self._builder[value].kind is not kind:
+                found, wanted = ("condition", "number") if kind is Kind.REAL else ("number", "condition")
+                raise self._error(
+                    token,
+                    f"a {found} stands where a {wanted} must",
+                    "Conditions belong in a Piecewise, as in Piecewise((x, (0 < x) & (x < 1)), (0, True)).",
+                )
 
     def _number(self, token: Token) -> int:
         exponent = token.text.lower().partition("e")[2].lstrip("+-0")

@@ -24,11 +24,11 @@ _PATTERNS = {
     "number": re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+−]?[0-9]+)?"),
     "superscript": re.compile(f"[⁺⁻]?[{_SUPERSCRIPTS}]+"),
 }
+_RESPELLED = {"**": "^", "<=": "<=", ">=": ">=", "≤": "<=", "≥": ">="}
 _HINTS = {
     **dict.fromkeys("[]{}", "Use round brackets."),
-    **dict.fromkeys("=<>", "Give only the expression: no assignment, equation or comparison."),
+    "=": "Give only the expression: no assignment or equation. As a condition, write Eq(x, y).",
     "\ufffd": "Save the file as UTF-8.",
-    "|": "Write abs(x).",
     ";": "Give each expression its own line or argument.",
     "\\": "Write plain text, not LaTeX.",
     ".": "Write function names without a prefix: sin(x), not np.sin(x).",
@@ -81,9 +81,10 @@ def _token_at(source: Source, column: int) -> tuple[Token, int]:
     if match := _PATTERNS["superscript"].match(text, column):
         return Token("superscript", match[0].translate(_PLAIN), column), match.end()
     character, stop = text[column], column + 1
-    if text.startswith("**", column):
-        return Token("symbol", "^", column), column + 2
-    if (plain := character.translate(_PLAIN)) in "+-*/^(),":
+    for written, meant in _RESPELLED.items():
+        if text.startswith(written, column):
+            return Token("symbol", meant, column), column + len(written)
+    if (plain := character.translate(_PLAIN)) in "+-*/^(),<>&|~":
         return Token("symbol", plain, column), stop
     if character == "√":
         return Token("name", "sqrt", column), stop
