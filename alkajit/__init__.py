@@ -8,6 +8,7 @@ from ._capture import capture
 from ._flat import CudaCompiledFn, compile_cuda
 from ._graph import Graph, GraphNode
 from ._graph_cache import GraphCache
+from ._improve import improve
 from ._lambdify import CompiledFunction, lambdify
 from ._report import Report
 from .errors import (
@@ -63,6 +64,7 @@ __all__ = [
     "compile_cuda",
     "device_count",
     "egraph",
+    "improve",
     "lambdify",
     "to_device",
 ]

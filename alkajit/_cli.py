@@ -12,7 +12,7 @@ import numpy as np
 
 from . import __version__, _cli_input, _doctor, _options
 from .codegen import gpu_kernels, nvptx
-from .errors import AlkajitError, UnsupportedError
+from .errors import AlkajitError, UnboundSymbolError, UnsupportedError
 from .frontend.from_text import Parsed, parse
 from .frontend.tokens import Source
 from .ir.routine import Routine
@@ -67,8 +67,11 @@ def _read_command_line(argv: Sequence[str]) -> argparse.Namespace:
         "words", nargs="*", metavar="EXPR|NAME=VALUE", help="VALUE is a number, START:STOP:COUNT or FILE.npy"
     )
     evaluate.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
-    for subparser, written in ((ptx, "the code"), (evaluate, "a .npy array")):
+    improve = command("improve", "Print equal expressions that lose fewer bits on a domain.", _improve)
+    improve.add_argument("words", nargs="*", metavar="EXPR|NAME=RANGE", help="RANGE is LOW:HIGH or a number")
+    for subparser in (ptx, evaluate, improve):
         subparser.add_argument("--file", help="read one expression per line; - is standard input")
+    for subparser, written in ((ptx, "the code"), (evaluate, "a .npy array")):
         subparser.add_argument("--dtype", choices=("float64", "float32"))
         subparser.add_argument("--math", choices=_options.MATH_MODES, default="safe")
         subparser.add_argument("-o", "--output", metavar="FILE", help=f"write {written} to this file")
@@ -119,7 +122,7 @@ def _ptx(options: argparse.Namespace) -> int:
 
 
 def _eval(options: argparse.Namespace) -> int:
-    texts, values = _cli_input.split_assignments(options.words)
+    texts, values = _cli_input.split_assignments(options.words, _cli_input.read_value)
     parsed = _parse(_cli_input.read_sources(texts, options.file), list(values))
     dtype = np.dtype(options.dtype) if options.dtype else None
 
@@ -150,6 +153,25 @@ def _eval(options: argparse.Namespace) -> int:
         array = results[0] if len(results) == 1 else np.stack(results)
         with open(options.output, "wb") as file:  # given a name, NumPy would add a suffix to it
             np.save(file, array)
+    return 0
+
+
+def _improve(options: argparse.Namespace) -> int:
+    from .accuracy.text import improved_text
+
+    texts, domain = _cli_input.split_assignments(options.words, _cli_input.read_range)
+    sources = _cli_input.read_sources(texts, options.file)
+    try:
+        _parse(sources, list(domain))
+    except UnboundSymbolError as error:
+        raise UnboundSymbolError(
+            error.args[0], f"{error.remediation} Each needs a range, as in x=1:10."
+        ) from None
+    # All first, so that after an error no line stands for another expression.
+    results = [improved_text(source, domain) for source in sources]
+    for source, (formula, errors) in zip(sources, results, strict=True):
+        print(formula, flush=True)
+        _say(f"{source.origin}: {errors}")
     return 0
 
 

@@ -4,18 +4,21 @@ import codecs
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ._improve import checked_range
 from .errors import ArgumentValueError, ParseError
 from .frontend.from_text import parse_number
 from .frontend.tokens import Source, tokenize
+from .ir.ranges import Range
 from .runtime.values import FLOAT64, host_memory
 
 _VALUE_FORMS = "Write x=2, x=START:STOP:COUNT or x=FILE.npy."
+_RANGE_FORMS = "Write x=LOW:HIGH with finite ends, or x=2 for one value."
 # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
 _ENCODINGS = {
     "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
@@ -58,7 +61,9 @@ def read_variable_list(text: str) -> list[str]:
     return names
 
 
-def split_assignments(words: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
+def split_assignments(
+    words: Sequence[str], read: Callable[[str, str], Any]
+) -> tuple[list[str], dict[str, Any]]:
     """The words that are expressions, and the values that the others give to names."""
     texts: list[str] = []
     values: dict[str, Any] = {}
@@ -70,11 +75,18 @@ def split_assignments(words: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
         elif (name := tokens[0].text) in values:
             raise ArgumentValueError(f"{name} is given two values", "Give each variable one value.")
         else:
-            values[name] = _read_value(name, right)
+            values[name] = read(name, right)
     return texts, values
 
 
-def _read_value(name: str, text: str) -> Any:
+def read_range(name: str, text: str) -> Range:
+    if len(parts := text.split(":")) > 2:
+        raise ArgumentValueError(f"the range of {name} has {len(parts)} parts", _RANGE_FORMS)
+    ends = [parse_number(Source(part, f"the range of {name}"), _RANGE_FORMS) for part in parts]
+    return checked_range(name, ends[0], ends[-1], _RANGE_FORMS)
+
+
+def read_value(name: str, text: str) -> Any:
     if text.lower().endswith(".npy"):
         return _read_array(name, text)
     parts = text.split(":")

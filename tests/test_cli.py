@@ -3,6 +3,7 @@
 import contextlib
 import io
 import math
+import re
 import sys
 
 import numpy as np
@@ -62,8 +63,10 @@ def table(result):
         ("sqrt(10^100 + 1) - 10^50", 5e-51),
         ("sqrt(1 - 0.6^2 - 0.8^2) + acot(0) + sinc(0)", math.pi / 2 + 1),
         ("(" * 5000 + "x" + ")" * 5000, 3),
+        ("Piecewise((1, x < y), (x + 1, x <= 3), (5, True))", 4),
+        ("2*Piecewise((1, x > 0 & y ≥ 3), (Piecewise((7, Ne(x, y))), ~(x < 0) | Eq(x, 1) & y < 0))^2", 98),
     ],
-    ids=range(24),
+    ids=range(26),
 )
 def test_what_people_type(text, expected, cli):
     values = ["x=3", "y=2", "omega=5", "lambda=1", "gamma=2", "E1=3", "S=4", "I=5", "N=6", "sin=7", "θ₁=8"]
@@ -98,6 +101,13 @@ def test_what_people_type(text, expected, cli):
         ("sqrt(-1)", 1, "no finite real value"),
         ("acoth(0)", 1, "no finite real value"),
         ("y = x", 3, "no assignment"),
+        ("x < 1", 1, "a condition stands where a number must"),
+        ("Piecewise((1, 0 < x < 1))", 21, "a condition stands where a number must"),
+        ("Piecewise((1, x))", 1, "a number stands where a condition must"),
+        ("Piecewise(1, x < 1)", 11, "a piece must begin here"),
+        ("Piecewise((1, x < 1), (2))", 23, "one value and one condition"),
+        ("Piecewise((1, x < 1) + 2)", 22, "must follow a piece"),
+        ("|x|", 1, "abs(x)"),
         ("x.__class__", 2, "unexpected character"),
         ("__import__('os')", 12, "unexpected character"),
     ],
@@ -111,7 +121,9 @@ def test_anything_else_gets_a_message_that_points_at_the_place(text, column, pro
 
 
 PIECES = [
-    *"xy019.eE+-*/^(),²⁻ π√#",
+    *"xy019.eE+-*/^(),²⁻ π√#<&|~",
+    "Piecewise((",
+    "True",
     "sin(",
     "log(",
     "exp(",
@@ -212,6 +224,48 @@ def test_ptx_is_the_flat_kernel(cli, assemble):
     assemble(out, "sm_86")
     assert cli("ptx", "sin(y)/x", "--vars", "y,x")[1] == alkajit.compile_cuda(sp.sin(y) / x, [y, x]).ptx
     assert "define ptx_kernel void @alkajit_eval" in cli("ptx", "x", "--emit", "llvm")[1]
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "ends", "point", "expected"),
+    [
+        ("sqrt(x+1) - sqrt(x)", "x", "1:1e15", 1e14, 5e-8),
+        ("log(cosh(x))/x", "x", "-1e4:1e4", -1e-8, -5e-9),
+        ("log(2)*(sqrt(x^2 + 0.1) - x)", "x", "1:1e15", 1e9, math.log(2) * 5e-11),
+        ("exp(1)*(E - sin(E))", "E", "-10:10", 1e-8, math.e * 1e-24 / 6),
+        ("acos(-1)*(1 - cos(pi))", "pi", "1e-9", 1e-9, math.pi * 5e-19),
+    ],
+)
+def test_improve_prints_a_formula_that_eval_reads(text, name, ends, point, expected, cli):
+    status, out, err = cli("improve", text, f"{name}={ends}")
+    before, after = map(float, re.findall(r"([0-9.]+) bits lost", err))
+    assert (status, before > 10, after < 1.5) == (0, True, True)
+    assert table(cli("eval", out, f"{name}={point}")).item() == pytest.approx(expected, rel=1e-14, abs=0)
+
+
+def test_improve_gives_a_line_for_each_expression(cli, tmp_path):
+    (tmp_path / "model.txt").write_text("exp(x) - 1\n\nx  + y # fine\n2^3\n")
+    status, out, err = cli("improve", "--file", "model.txt", "x=1e-9:1", "y=1:2")
+    assert (status, out) == (0, "expm1(x)\nx  + y\n2^3\n")
+    assert re.search("line 3: .* no better form", err)
+
+
+@pytest.mark.parametrize(
+    ("words", "problem"),
+    [
+        (["x*y", "x=1:2"], "y is not among the variables"),
+        (["x", "x=0:1:5"], "LOW:HIGH"),
+        (["x", "x=2:1"], "range of x is empty"),
+        (["x", "x=0:inf"], "not finite"),
+        (["x", "sqrt(x)", "x=-2:-1"], "no finite real value"),
+        (["sin(" * 500 + "x" + ")" * 500, "x=0:1"], "too large"),
+    ],
+    ids=range(6),
+)
+def test_improve_says_what_is_wrong(words, problem, cli):
+    status, out, err = cli("improve", *words)
+    assert (status, out) == (1, "")
+    assert problem in err
 
 
 def test_doctor(cli, device, monkeypatch):

@@ -1,0 +1,64 @@
+"""The last word: a SymPy expression against the formula, as `lambdify` computes both."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+import sympy as sp
+
+from .._lambdify import lambdify
+from .oracle import lost_bits
+from .samples import AWKWARD, LOGARITHMIC, UNIFORM, Floats, Mask
+from .trial import Samples
+
+_LEAST_GAIN = 0.3  # bits, on average
+# By kind of sample, how much more a form may lose on average. Equally good forms differ by about that.
+_SLACK_BITS = {LOGARITHMIC: 0.1, UNIFORM: 0.4, AWKWARD: 0.4}
+_HARMFUL_BITS = 10  # more than the formula loses, at any one point
+
+
+class Verdict(NamedTuple):
+    bits: Floats  # lost at each sample
+    gains: bool  # beyond doubt
+    is_worse: bool  # on one kind of samples
+    harmed: Floats  # points at which it must not be used
+
+    @property
+    def is_better(self) -> bool:
+        return self.gains and not self.is_worse and not self.harmed.size
+
+
+class Judge:
+    """Errors count on the `samples`. The many more `probes` show only whether a value is finite."""
+
+    def __init__(
+        self, formula: sp.Expr, symbols: Sequence[sp.Expr], samples: Samples, probes: Floats
+    ) -> None:
+        self._symbols, self.samples = symbols, samples
+        self._points = np.concatenate([samples.points, probes], axis=1)
+        # "safe" mends a few things itself, which other evaluators do not.
+        self.written_bits, written_is_finite = self._measured(formula, "strict")
+        self._compiled_bits, compiled_is_finite = self._measured(formula, "safe")
+        self._is_finite = written_is_finite & compiled_is_finite
+
+    def __call__(self, expr: sp.Expr) -> Verdict:
+        bits, is_finite = self._measured(expr, "safe")
+        is_harmed = self._is_finite & ~is_finite
+        is_harmed[: len(bits)] |= bits > np.maximum(self.written_bits, self._compiled_bits) + _HARMFUL_BITS
+        gains, kinds = self.written_bits - bits, self.samples.kinds
+        is_real = gains.mean() > max(_LEAST_GAIN, 2 * gains.std() / np.sqrt(len(gains)))
+        is_worse = any(
+            (bits - before)[kinds == kind].mean() > _SLACK_BITS[kind]
+            for kind in np.unique(kinds)
+            for before in (self.written_bits, self._compiled_bits)
+        )
+        return Verdict(bits, is_real, is_worse, self._points[:, is_harmed])
+
+    def reported(self, bits: Floats) -> Floats:
+        """Those of the samples whose magnitudes are spread evenly."""
+        is_reported = self.samples.kinds == LOGARITHMIC
+        return bits[is_reported] if is_reported.any() else bits
+
+    def _measured(self, expr: sp.Expr, math: Literal["strict", "safe"]) -> tuple[Floats, Mask]:
+        values = lambdify(self._symbols, expr, device="cpu", math=math)(*self._points)
+        return lost_bits(values[: len(self.samples.truth)], self.samples.truth), np.isfinite(values)

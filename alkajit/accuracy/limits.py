@@ -1,0 +1,33 @@
+"""The size up to which a formula is improved. The result is a tree, which SymPy walks by recursion."""
+
+import sympy as sp
+
+from ..errors import UnsupportedError
+from ..frontend.structure import is_small
+from ..ir import Op, Program
+
+MOST_NODES = 2000
+_DEEPEST_NESTING = 60
+
+
+def check_expression(expr: sp.Basic) -> None:
+    _check(is_small(expr, MOST_NODES))
+
+
+def check_program(program: Program) -> None:
+    sizes: list[int] = []
+    depths: list[int] = []
+    for op, args, *_ in program.nodes:
+        sizes.append(1 + sum(sizes[arg] for arg in set(args)))
+        joins = {arg for arg in args if op in (Op.ADD, Op.MUL) and program.nodes[arg].op is op}
+        depths.append(max([depths[arg] + (arg not in joins) for arg in args], default=0))
+        _check(sizes[-1] <= 2 * MOST_NODES and depths[-1] <= 2 * _DEEPEST_NESTING)
+
+
+def _check(is_within_limits: bool) -> None:
+    if not is_within_limits:
+        raise UnsupportedError(
+            f"the formula is too large to improve: as a tree it has over {MOST_NODES:,} nodes, "
+            f"or over {_DEEPEST_NESTING} levels",
+            "Improve the parts that lose accuracy one by one, each with the ranges of its own inputs.",
+        )

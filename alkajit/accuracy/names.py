@@ -1,0 +1,139 @@
+"""Exact SymPy values for the IR's constants, which are only long numbers."""
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from decimal import Context
+from fractions import Fraction
+from typing import Any
+
+import sympy as sp
+
+from ..frontend.from_sympy import Formula
+from ..frontend.size import BoundedBuilder
+from ..frontend.to_sympy import FORMS
+from ..ir import Constant, Kind, Op
+from ..ir.constants import evaluate, mp
+
+# A ratio that is this short and matches this many bits is no accident.
+_LONGEST_RATIO_BITS, _MATCHED_BITS = 2000, 2200
+_MOST_TERMS = 120
+_DECIMAL_DIGITS = 17
+_LARGEST_MAGNITUDE = 1100
+_USUAL = (sp.pi, sp.sqrt(sp.pi), sp.E, sp.log(2), sp.log(10))
+# Functions that may make a rational of a constant, and their inverses.
+_DISGUISES: list[tuple[Callable[[Any], Any], Callable[[Any], Any]]] = [
+    (lambda value: value * value, sp.sqrt),
+    (lambda value: value**3, sp.cbrt),
+    (mp.ln, sp.exp),
+    (mp.exp, sp.log),
+]
+
+
+def as_fraction(constant: Constant) -> Fraction | None:
+    """By its continued fraction."""
+    if not constant.is_finite or abs(constant.magnitude) > _LARGEST_MAGNITUDE:
+        return None
+    value = (
+        Fraction(-1 if constant.negative else 1) * int(constant.mantissa) * Fraction(2) ** constant.exponent
+    )
+    if constant.bits < _LONGEST_RATIO_BITS:
+        return value
+    above, below = value.as_integer_ratio()
+    (last_p, last_q), (p, q) = (0, 1), (1, 0)
+    for _ in range(_MOST_TERMS):
+        whole, rest = divmod(above, below)
+        last_p, last_q, p, q = p, q, whole * p + last_p, whole * q + last_q
+        above, below = below, rest
+        if (p * q).bit_length() > _LONGEST_RATIO_BITS:
+            break
+        if rest << _MATCHED_BITS < abs(p) * value.denominator:
+            return Fraction(p, q)
+    return None
+
+
+class Names:
+    """It knows the formula's own constants, and recognises simple relatives of them."""
+
+    def __init__(self) -> None:
+        self._names: dict[Constant, sp.Expr | None] = {Constant.of(math.nan): sp.nan}
+        self._units: dict[Constant, sp.Expr] = {}
+        self.learn([*_USUAL, sp.oo, -sp.oo])
+
+    def learn(self, values: list[sp.Expr]) -> None:
+        for value in values:
+            program = Formula([], value).lower().program
+            if len(program.outputs) == 1 and (constant := program.nodes[-1].constant):
+                self.define(constant, value)
+
+    def define(self, constant: Constant, value: sp.Expr) -> None:
+        # 2.0 would make Floats of the exact numbers around it.
+        if isinstance(value, sp.Float) and constant.bits <= 24 and abs(constant.magnitude) <= 24:
+            return
+        if self._names.get(constant) is None:
+            self._names[constant] = value
+            if constant.is_finite and not value.is_Number:
+                self._units[constant] = value
+
+    def __call__(self, constant: Constant) -> sp.Expr | None:
+        if constant not in self._names:
+            self._names[constant] = next(self._guesses(constant), None)
+        return self._names[constant]
+
+    def _guesses(self, constant: Constant) -> Iterator[sp.Expr]:
+        if (opposite := self._names.get(evaluate(operator.neg, [constant]))) is not None:
+            yield -opposite
+        if (ratio := as_fraction(constant)) is not None:
+            yield sp.Rational(ratio)
+        if not constant.is_finite or abs(constant.magnitude) > _LARGEST_MAGNITUDE:
+            return
+        for unit, name in self._units.items():
+            for degree in (1, -1, 2):
+                if ratio := _rational(lambda a, b, n=degree: a / b**n, constant, unit):
+                    yield ratio * name**degree
+        for disguise, inverse in _DISGUISES:
+            if ratio := _rational(disguise, constant._replace(negative=0)):
+                yield (-1) ** constant.negative * inverse(ratio)
+
+
+def _rational(function: Callable[..., Any], *operands: Constant) -> sp.Rational | None:
+    ratio = as_fraction(evaluate(function, operands))
+    return None if ratio is None else sp.Rational(ratio)
+
+
+class NamingBuilder(BoundedBuilder):
+    """Tells `names` what each constant was folded from."""
+
+    def __init__(self, names: Names) -> None:
+        super().__init__()
+        self._names = names
+
+    def constant(self, value: Constant | float, kind: Kind = Kind.REAL) -> int:
+        """A decimal stays one."""
+        if isinstance(value, Constant) and (ratio := as_fraction(value)) is not None:
+            decimal = Context(_DECIMAL_DIGITS).divide(*ratio.as_integer_ratio())
+            if decimal == ratio and (ratio.denominator > 1 or abs(ratio) >= 2**53):
+                self._names.define(value, sp.Float(str(decimal), 2 * _DECIMAL_DIGITS))
+        return super().constant(value, kind)
+
+    def apply(self, op: Op, *args: int) -> int:
+        node = self[position := super().apply(op, *args)]
+        if node.constant and node.kind is Kind.REAL and self._names(node.constant) is None:
+            operands = [self._names(constant) if (constant := self[arg].constant) else None for arg in args]
+            if all(operand is not None for operand in operands):
+                # Evaluated, (1 + 1e-9)**1e9 would be a ratio of huge integers.
+                form = sp.Pow(*operands, evaluate=False) if op is Op.POW else FORMS[op](*operands)
+                self._names.define(node.constant, form)
+        return position
+
+
+def constants_in(expr: sp.Basic) -> list[sp.Expr]:
+    """Its constant parts, and those that the frontend makes of the constants in a sum or a product."""
+    found = []
+    for part in sp.postorder_traversal(expr):
+        if isinstance(part, sp.Expr) and part.is_number:
+            found.append(part)
+        elif isinstance(part, sp.Add | sp.Mul):
+            numbers = [arg for arg in part.args if arg.is_number]
+            found += [part.func(*numbers, evaluate=False)] if len(numbers) > 1 else []
+    return list(dict.fromkeys(found))

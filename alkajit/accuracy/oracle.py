@@ -1,0 +1,85 @@
+"""True values, from mpmath at a precision that rises until it no longer matters."""
+
+import functools
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..ir import Constant, Op, Program
+from ..ir.constants import evaluate, mp
+from .samples import Floats
+
+_PRECISIONS = (96, 160, 320, 640, 1280, 2560, 5120)
+_AGREEING_BITS = 60
+_LARGEST_MAGNITUDE = 1100  # of an operand, past which mpmath may never finish
+# Zero from one of these may be all that is left of an operand whose small part was rounded away.
+_CANCELLING = (Op.ADD, Op.LOG, Op.LOG2, Op.LOG10, Op.ACOS, Op.ACOSH)
+WORST_BITS = 64
+
+
+def true_values(program: Program, points: Floats) -> Floats:
+    """Rounded to float64. NaN where there is no real value, or none was settled on."""
+    return np.array(
+        [float(true_value(program, list(map(Constant.of, point)))) for point in points.T.tolist()]
+    )
+
+
+def true_value(program: Program, point: Sequence[Constant]) -> Constant:
+    return evaluate(functools.partial(_settled, program), point)
+
+
+def lost_bits(values: Floats, truth: Floats) -> Floats:
+    """log2(1 + the error in units of the last place)."""
+    ulps = abs(values - truth) / np.spacing(abs(truth))
+    return np.fmin(np.log2(1 + ulps), WORST_BITS)
+
+
+def _settled(program: Program, *point: Any) -> Any:
+    previous = None
+    for precision in _PRECISIONS:
+        with mp.workprec(precision):
+            value, is_suspect = _run(program, point)
+        if previous is not None and (not is_suspect or precision == _PRECISIONS[-1]):
+            if mp.isnan(value) and mp.isnan(previous):
+                break
+            if value == previous or abs(value - previous) < mp.ldexp(abs(value), -_AGREEING_BITS):
+                return value
+        previous = value
+    return math.nan
+
+
+def _run(program: Program, point: Sequence[Any]) -> tuple[Any, bool]:
+    """The value, and whether two precisions could agree on it only because both lose everything."""
+    values: list[Any] = []
+    is_suspect = False
+    for node in program.nodes:
+        if node.op is Op.INPUT:
+            value = point[node.number]
+        elif node.constant is not None:
+            value = mp.make_mpf(tuple(node.constant))
+        else:
+            value = _applied(node.op, [values[arg] for arg in node.args])
+            if (not value and node.op in _CANCELLING) or (node.op is Op.ATANH and mp.isinf(value)):
+                is_suspect |= any(program.nodes[arg].args for arg in node.args)
+        values.append(value)
+    return values[program.outputs[0]], is_suspect
+
+
+def _applied(op: Op, operands: Sequence[Any]) -> Any:
+    if op is Op.ADD:
+        return operator.add(*operands)  # the IR's own takes a small enough difference for 0
+    exact = op.spec.exact
+    assert exact
+    if op not in (Op.MUL, Op.NEG, Op.SELECT):
+        if any(map(mp.isnan, operands)):
+            return mp.nan if op.spec.result.value == "real" else False
+        if op.spec.slow_when_huge and mp.mag(operands[-1]) > _LARGEST_MAGNITUDE:
+            return mp.nan
+    try:
+        value = exact(*operands)
+    except (ArithmeticError, ValueError):
+        return mp.nan
+    return mp.nan if isinstance(value, mp.mpc) else value

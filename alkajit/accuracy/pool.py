@@ -1,0 +1,69 @@
+"""One graph that holds a formula and all the forms that are tried for it. A form is a position in it."""
+
+import functools
+import math
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+
+from ..ir import Builder, Node, Op, Program, Term
+
+
+def weight(op: Op) -> float:
+    """What an operation adds to the size of a form. A call costs more time, and is harder to read."""
+    return max(math.cbrt(op.spec.cost), 0.25)
+
+
+class Pool(Builder):
+    def __init__(self, n_inputs: int) -> None:
+        super().__init__()
+        self.n_inputs = n_inputs
+
+    def term(self, position: int) -> Term:
+        return Term(self, position)
+
+    def take(self, program: Program, inputs: Mapping[int, int]) -> int:
+        """The program's output, with `inputs` in place of its own."""
+        moved: list[int] = []
+        for node in program.nodes:
+            if node.op is Op.INPUT:
+                moved.append(inputs[node.number])
+            else:
+                moved.append(self._plain(node, [moved[arg] for arg in node.args]))
+        return moved[program.outputs[0]]
+
+    def parts(self, roots: Iterable[int], leaves: Iterable[int] = ()) -> list[int]:
+        """What the roots need, themselves included, operands first. It stops at the `leaves`."""
+        found, pending = set(leaves), list(roots)
+        while pending:
+            if (position := pending.pop()) not in found:
+                found.add(position)
+                pending += self[position].args
+        return sorted(found)
+
+    def program(self, *roots: int) -> Program:
+        """Its nodes are `parts(roots)`, in that order."""
+        numbers = {position: number for number, position in enumerate(self.parts(roots))}
+        nodes = [self[old]._replace(args=tuple(map(numbers.__getitem__, self[old].args))) for old in numbers]
+        return Program(tuple(nodes), tuple(map(numbers.__getitem__, roots)), self.n_inputs, frozenset())
+
+    def replaced(self, root: int, replacements: Mapping[int, int]) -> int:
+        moved = dict(replacements)
+        for position in self.parts([root], replacements):
+            if position not in moved:
+                moved[position] = self.copy(self[position], [moved[arg] for arg in self[position].args])
+        return moved[root]
+
+    def size(self, root: int) -> float:
+        return sum(weight(self[position].op) for position in self.parts([root]))
+
+    def where(self, conditions: Sequence[Term], form: Term, otherwise: Term) -> Term:
+        return functools.reduce(operator.and_, conditions).choose(form, otherwise) if conditions else form
+
+    def _plain(self, node: Node, args: list[int]) -> int:
+        """Without what the frontend adds to pass NaN on, and to mend the libraries' gamma."""
+        if node.op is Op.IS_NUMBER:
+            return self.constant(1, node.kind)
+        is_gamma = node.op is Op.SELECT and self[args[2]].op is Op.GAMMA
+        if is_gamma and args[1] == (self.term(args[2]) + 0.5).apply(Op.FLOOR).position:
+            return args[2]
+        return self.copy(node, args)

@@ -1,0 +1,195 @@
+"""Arithmetic on truncated series in a small positive t."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import mpmath
+
+from ..ir import Op
+from ..ir.constants import PRECISION
+
+ORDER = 36
+NOISE_BITS = PRECISION - 200  # a sum that cancels more is 0
+_LARGEST_ARGUMENT = 1000
+
+mp = mpmath.MPContext()  # whose precision only mpmath's own functions change, and restore
+mp.prec = PRECISION
+
+
+class NoSeries(Exception):
+    """The function has none at this point, or all its known terms have cancelled."""
+
+
+def _dot(left: Sequence[Any], right: Sequence[Any]) -> Any:
+    products = [a * b for a, b in zip(left, right, strict=False) if a and b]
+    total = mp.fsum(products)
+    return total if total and mp.mag(total) > max(map(mp.mag, products)) - NOISE_BITS else mp.zero
+
+
+@dataclass(frozen=True)
+class Series:
+    """t**start * (terms[0] + terms[1]*t + ...), where the first is not 0 unless all are.
+
+    Up to `reach`, no divisor, root or comparison on the way to it has changed its sign.
+    """
+
+    terms: Sequence[Any]
+    start: Fraction = Fraction(0)
+    reach: float = math.inf
+
+    @classmethod
+    def of(cls, terms: Sequence[Any], start: Fraction = Fraction(0), reach: float = math.inf) -> Series:
+        zeros = next((count for count, term in enumerate(terms) if term), 0)
+        return cls(terms[zeros:], start + zeros, reach)
+
+    @classmethod
+    def polynomial(cls, *terms: Any) -> Series:
+        return cls.of([*map(mp.convert, terms), *[mp.zero] * (ORDER - len(terms))])
+
+    @property
+    def sign(self) -> int:
+        if not self.terms[0]:
+            raise NoSeries
+        return 1 if self.terms[0] > 0 else -1
+
+    @property
+    def steady_reach(self) -> float:
+        """Up to here the first term outweighs all others."""
+        first = mp.mag(self.sign * self.terms[0])
+        octaves = [(first - 1 - mp.mag(term)) / k for k, term in enumerate(self.terms) if k and term]
+        return min(self.reach, 2.0 ** min([*octaves, 1000]) / 2)
+
+    def within(self, reach: float) -> Series:
+        return Series(self.terms, self.start, min(self.reach, reach))
+
+    def _from(self, start: Fraction) -> list[Any]:
+        if (gap := self.start - start).denominator != 1 or gap < 0:
+            raise NoSeries
+        return [*[mp.zero] * min(int(gap), ORDER), *self.terms][:ORDER]
+
+    def __neg__(self) -> Series:
+        return Series([-term for term in self.terms], self.start, self.reach)
+
+    def __add__(self, other: Series | int) -> Series:
+        other = other if isinstance(other, Series) else Series.polynomial(other)
+        start = min(self.start, other.start)
+        terms = [_dot(pair, (1, 1)) for pair in zip(self._from(start), other._from(start), strict=False)]
+        return Series.of(terms, start, min(self.reach, other.reach))
+
+    def __mul__(self, other: Series) -> Series:
+        count = min(len(self.terms), len(other.terms))
+        terms = [_dot(self.terms, other.terms[k::-1]) for k in range(count)]
+        return Series(terms, self.start + other.start, min(self.reach, other.reach))
+
+    def __pow__(self, exponent: Fraction | int) -> Series:
+        if self.sign < 0 and exponent.denominator != 1:
+            raise NoSeries
+        given, degree = self.terms, mp.mpf(exponent.numerator) / exponent.denominator
+        terms = [given[0] ** degree]
+        for k in range(1, len(given)):
+            weighted = [given[j] and (degree * j + j - k) * given[j] for j in range(1, k + 1)]
+            terms.append(_dot(weighted, terms[::-1]) / (k * given[0]))
+        is_smooth = exponent.denominator == 1 and exponent > 0
+        return Series(terms, self.start * exponent, self.reach if is_smooth else self.steady_reach)
+
+    def __abs__(self) -> Series:
+        return (self if self.sign > 0 else -self).within(self.steady_reach)
+
+    def integral(self, function: Callable[[Any], Any], slope: Series) -> Series:
+        """A function of this series, from the function's derivative there."""
+        first, *rest = self._from(Fraction(0))
+        if not isinstance(value := function(first), mp.mpf) or not mp.isfinite(value):
+            raise NoSeries
+        rates, slopes = [k * term for k, term in enumerate(rest, 1)], slope._from(Fraction(0))
+        terms = [_dot(rates, slopes[k::-1]) / (k + 1) for k in range(min(len(rates), len(slopes)))]
+        return Series.of([value, *terms], reach=min(self.reach, slope.reach))
+
+    def pair(self, odd: Callable[[Any], Any], even: Callable[[Any], Any], sign: int) -> tuple[Series, Series]:
+        """Two functions of this series, where odd' = even and even' = sign * odd."""
+        first, *rest = self._from(Fraction(0))
+        if abs(first) > _LARGEST_ARGUMENT:
+            raise NoSeries
+        rates = [k * term for k, term in enumerate(rest, 1)]
+        # The sine of pi is rounding noise.
+        odds, evens = (
+            [value if sign > 0 or mp.mag(value) > -NOISE_BITS else mp.zero]
+            for value in (odd(first), even(first))
+        )
+        for k in range(1, len(rates) + 1):
+            following = _dot(rates, evens[::-1]) / k, sign * _dot(rates, odds[::-1]) / k
+            odds.append(following[0])
+            evens.append(following[1])
+        return Series.of(odds, reach=self.reach), Series.of(evens, reach=self.reach)
+
+
+def _exp(a: Series) -> Series:
+    return a.pair(mp.exp, mp.exp, 1)[0]
+
+
+def _log(a: Series) -> Series:
+    return a.integral(mp.ln, a**-1)
+
+
+def _ratio(above: Series, below: Series) -> Series:
+    return above * below**-1
+
+
+def _atan(a: Series) -> Series:
+    if a.start >= 0:
+        return a.integral(mp.atan, (a * a + 1) ** -1)
+    return Series.polynomial(a.sign * mp.pi / 2) + -(b := a**-1).integral(mp.atan, (b * b + 1) ** -1)
+
+
+def _erf_slope(a: Series) -> Series:
+    return _exp(-(a * a)) * Series.polynomial(2 / mp.sqrt(mp.pi))
+
+
+def _greater(a: Series, b: Series) -> Series:
+    return (a if (difference := a + -b).sign > 0 else b).within(difference.steady_reach)
+
+
+def _is_less(a: Series, b: Series) -> Series:
+    return Series.polynomial(int((difference := b + -a).sign > 0)).within(difference.steady_reach)
+
+
+_HALF = Fraction(1, 2)
+FUNCTIONS: dict[Op, Callable[..., Series]] = {
+    Op.NEG: Series.__neg__,
+    Op.ADD: Series.__add__,
+    Op.MUL: Series.__mul__,
+    Op.DIV: _ratio,
+    Op.ABS: abs,
+    Op.SQRT: lambda a: a**_HALF,
+    Op.HYPOT: lambda a, b: (a * a + b * b) ** _HALF,
+    Op.POW: lambda a, b: _exp(b * _log(a)),
+    Op.EXP: _exp,
+    Op.EXP2: lambda a: _exp(a * Series.polynomial(mp.ln2)),
+    Op.EXPM1: lambda a: _exp(a) + -1,
+    Op.LOG: _log,
+    Op.LOG2: lambda a: _ratio(_log(a), Series.polynomial(mp.ln2)),
+    Op.LOG10: lambda a: _ratio(_log(a), Series.polynomial(mp.ln10)),
+    Op.LOG1P: lambda a: _log(a + 1),
+    Op.SIN: lambda a: a.pair(mp.sin, mp.cos, -1)[0],
+    Op.COS: lambda a: a.pair(mp.sin, mp.cos, -1)[1],
+    Op.TAN: lambda a: _ratio(*a.pair(mp.sin, mp.cos, -1)),
+    Op.SINH: lambda a: a.pair(mp.sinh, mp.cosh, 1)[0],
+    Op.COSH: lambda a: a.pair(mp.sinh, mp.cosh, 1)[1],
+    Op.TANH: lambda a: _ratio(*a.pair(mp.sinh, mp.cosh, 1)),
+    Op.ASIN: lambda a: a.integral(mp.asin, (-(a * a) + 1) ** -_HALF),
+    Op.ACOS: lambda a: a.integral(mp.acos, -((-(a * a) + 1) ** -_HALF)),
+    Op.ATAN: _atan,
+    Op.ASINH: lambda a: a.integral(mp.asinh, (a * a + 1) ** -_HALF),
+    Op.ACOSH: lambda a: a.integral(mp.acosh, (a * a + -1) ** -_HALF),
+    Op.ATANH: lambda a: a.integral(mp.atanh, (-(a * a) + 1) ** -1),
+    Op.ERF: lambda a: a.integral(mp.erf, _erf_slope(a)),
+    Op.ERFC: lambda a: a.integral(mp.erfc, -_erf_slope(a)),
+    Op.MAX: _greater,
+    Op.MIN: lambda a, b: -_greater(-a, -b),
+    **dict.fromkeys([Op.LT, Op.LE, Op.BELOW], _is_less),
+    Op.SELECT: lambda condition, a, b: (a if condition.terms[0] else b).within(condition.reach),
+}

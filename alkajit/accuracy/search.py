@@ -1,0 +1,164 @@
+"""Finds forms that equal a formula, and that between them are accurate on all of a trial's points."""
+
+import contextlib
+from collections import deque
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..egraph.search import Contradiction, Search
+from ..ir import Kind, Op
+from .expansions import Expansions
+from .extraction import Extractor, price
+from .fractions import over_one_denominator
+from .names import Names
+from .rules import CONDITIONAL, REGROUPING, REWRITING, SIMPLIFYING
+from .samples import Floats
+from .signs import Signs
+from .tails import with_tails
+from .trial import Trial
+
+_GOOD_BITS = 3  # a point that loses no more needs no other form
+_NEGLIGIBLE_BITS = 0.05  # on average
+_CANCELLED_BITS = 2
+_ROUNDS = 3
+_MOST_SEEDS = 3
+_MOST_SUMS = 12  # of a round, that are multiplied out or expanded
+_MOST_REGIONS = 5
+_POINTS_OF_A_REGION = 24
+# The rules, the iterations, and the rows that the graph may have by then.
+_SCHEDULE = (
+    ((*SIMPLIFYING, *REWRITING, *REGROUPING), 5, 2000),
+    ((*SIMPLIFYING, *REWRITING, *CONDITIONAL), 1, 3000),
+    (SIMPLIFYING, 2, 3500),
+)
+
+
+class Explorer:
+    def __init__(self, trial: Trial, signs: Signs, names: Names) -> None:
+        self._trial, self._signs, self._names = trial, signs, names
+        self._pool = trial.pool
+        self._forms = [trial.formula]
+
+    def explore(self) -> list[int]:
+        """Each round starts a new e-graph from the best forms so far. Series come last, as they are long."""
+        tried: list[list[int]] = []
+        with contextlib.suppress(Contradiction):
+            while len(tried) < _ROUNDS and not self._is_solved and (seeds := self._seeds()) not in tried:
+                tried.append(seeds)
+                search = Search()
+                root = self._unite(search, self._trial.formula, *seeds)
+                for position in self._cancelling_sums(seeds):
+                    if (fraction := over_one_denominator(self._pool, position)) is not None:
+                        self._unite(search, position, fraction)
+                for rules, iterations, rows in _SCHEDULE:
+                    search.run(rules, iterations=iterations, rows=rows)
+                self._extract(search, root)
+            if not self._is_solved:
+                self._unite(search, self._trial.formula, *(seeds := self._seeds()))
+                self._add_series(search, seeds)
+                self._extract(search, root)
+        return self._forms
+
+    @property
+    def _least_loss(self) -> Floats:
+        least: Floats = np.min([self._trial.loss(form) for form in self._forms], axis=0)
+        return least
+
+    @property
+    def _is_solved(self) -> bool:
+        """Whether one form leaves next to nothing to gain, or several that a search has found do."""
+        return bool(np.maximum(self._least_loss - _GOOD_BITS, 0).mean() < _NEGLIGIBLE_BITS)
+
+    def _seeds(self) -> list[int]:
+        """The best form, and those that add most to it."""
+        loss = self._trial.loss
+        seeds = [min(self._forms, key=self._trial.score)]
+        while len(seeds) < _MOST_SEEDS:
+            least = np.min([loss(seed) for seed in seeds], axis=0)
+            gains = [np.maximum(least - loss(form) - _GOOD_BITS, 0).mean() for form in self._forms]
+            if max(gains) < _NEGLIGIBLE_BITS:
+                break
+            seeds.append(self._forms[int(np.argmax(gains))])
+        return seeds
+
+    def _unite(self, search: Search, *forms: int) -> int:
+        """Add equal forms, and give their handle."""
+        parts, program = self._pool.parts(forms), self._pool.program(*forms)
+        facts = {
+            number: self._signs.fact(position)
+            for number, position in enumerate(parts)
+            if self._pool[position].kind is Kind.REAL and self._pool[position].op is not Op.CONST
+        }
+        first, *others = map(search.add(program, facts).__getitem__, program.outputs)
+        for other in others:
+            search.union(first, other)
+        return first
+
+    def _cancelling_sums(self, seeds: Sequence[int]) -> list[int]:
+        """Those that lose most."""
+        parts = self._pool.parts([self._trial.formula, *seeds])
+        lost = {position: self._trial.values.cancelled_bits(position) for position in parts}
+        sums = [position for position in parts if lost[position].max() > _CANCELLED_BITS]
+        return sorted(sums, key=lambda position: -lost[position].mean())[:_MOST_SUMS]
+
+    def _add_series(self, search: Search, seeds: Sequence[int]) -> None:
+        values, expansions = self._trial.values, Expansions(self._pool, self._signs, self._names)
+        loss = self._least_loss
+        for position in dict.fromkeys([self._trial.formula, *self._cancelling_sums(seeds)]):
+            lost = (
+                loss if position == self._trial.formula else np.minimum(loss, values.cancelled_bits(position))
+            )
+            worst = np.argsort(-lost, kind="stable")[: np.count_nonzero(lost > _GOOD_BITS)]
+            gates, forms = expansions.gates(position), list[int]()
+            for variable in dict.fromkeys(gates[:1] + gates[-1:]):
+                forms += expansions.around(position, variable, values[variable][worst])
+            if len(worst) and not gates and self._pool[position].op is Op.ADD:
+                forms += with_tails(self._pool, expansions, position, values, worst[0])
+            self._unite(search, position, *forms)
+
+    def _extract(self, search: Search, root: int) -> None:
+        """For all points, then for those still served badly, and then for halves of those."""
+        choices, points = search.choices(price), self._trial.samples.points
+        extractor = Extractor(choices, choices.class_of(root), self._pool, self._names)
+        regions = deque([np.arange(points.shape[1])])
+        for _ in range(_MOST_REGIONS):
+            if not regions:
+                break
+            region = regions.popleft()
+            stride = -(-len(region) // _POINTS_OF_A_REGION)
+            # In the order of their loss, so that few points stand for all.
+            few = region[np.argsort(-self._least_loss[region], kind="stable")][::stride]
+            if forms := extractor.best(points[:, few]):
+                best = min(forms, key=lambda form: self._trial.score(form, region))
+                self._forms = list(dict.fromkeys([*self._forms, self._pruned(extractor, best, region)]))
+            bad = region[self._least_loss[region] > _GOOD_BITS]
+            if self._is_solved:
+                break
+            if len(bad) > 0.75 * len(region):
+                regions += _halves(bad, points)
+            elif len(bad):
+                regions.append(bad)
+
+    def _pruned(self, extractor: Extractor, form: int, region: NDArray[np.int_]) -> int:
+        """With the shortest form for each part whose error does not reach the result."""
+        original, replacements = form, dict[int, int]()
+        for position in reversed(self._pool.parts([form])):
+            shortest = extractor.shortest(position)
+            if shortest not in (None, position) and self._is_named(shortest):
+                other = self._pool.replaced(original, {**replacements, position: shortest})
+                if self._trial.score(other, region) < self._trial.score(form, region):
+                    form, replacements[position] = other, shortest
+        return form
+
+    def _is_named(self, form: int) -> bool:
+        nodes = self._pool.program(form).nodes
+        return all(self._names(node.constant) is not None for node in nodes if node.constant)
+
+
+def _halves(region: NDArray[np.int_], points: Floats) -> list[NDArray[np.int_]]:
+    """Split at the median of the input whose magnitude varies most."""
+    columns = points[:, region]
+    widest = columns[np.ptp(np.frexp(columns)[1], axis=1).argmax()]
+    return np.array_split(region[np.argsort(widest, kind="stable")], 2) if len(region) > 1 else []

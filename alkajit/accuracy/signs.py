@@ -1,0 +1,152 @@
+"""What the domain proves about each part of a formula: its bounds, and from them its sign."""
+
+import itertools
+import math
+import sys
+from collections.abc import Mapping, Sequence
+
+from ..egraph.identities import Fact
+from ..ir import Constant, Kind, Node, Op
+from ..ir.constants import evaluate, less
+from ..ir.ranges import ANY, UNIT, Range
+from .floats import FUNCTIONS
+from .pool import Pool
+
+_UNBOUNDED = (Op.MOD, Op.FMOD, Op.ATAN2, Op.GAMMA)
+_TURNING_POINTS = (-1.0, 0.0, 1.0)  # between them, the other functions are monotonic or have no value
+_LARGEST_EXPONENT = 2.0**11  # past it, floats have saturated
+_LARGEST_ANGLE = 2.0**20
+_LARGEST = sys.float_info.max
+# Each is zero where an operand is.
+_KEEP_ZERO = {Op.MUL, Op.NEG, Op.ABS, Op.SQRT, Op.SIN, Op.TAN, Op.SINH, Op.TANH, Op.EXPM1, Op.LOG1P, Op.ERF}
+_KEEP_ZERO |= {Op.ASIN, Op.ATAN, Op.ASINH, Op.ATANH}
+
+
+class Signs:
+    """They hold wherever the `formula` has a real value, and its parts lie in the `known` ranges."""
+
+    def __init__(self, pool: Pool, formula: int, known: Mapping[int, Range]) -> None:
+        self._pool = pool
+        self._formula, self._known, self._ranges = formula, known, dict(known)
+        self._nonzero = _needed_nonzero(pool, formula)
+
+    def range(self, root: int) -> Range:
+        for position in () if root in self._ranges else self._pool.parts([root]):
+            if position not in self._ranges:
+                node = self._pool[position]
+                self._ranges[position] = _bounds(node, [self._ranges[arg] for arg in node.args])
+        return self._ranges[root]
+
+    def within(self, subject: int, low: float, high: float) -> "Signs":
+        """In a branch that is taken between these values of the subject."""
+        narrowed = {subject: Range(low, high)}
+        if self._pool[subject].op is Op.ABS:
+            narrowed[self._pool[subject].args[0]] = Range(-high, high)
+        for position, new in narrowed.items():
+            old = self.range(position)
+            narrowed[position] = Range(max(old.low, new.low), min(old.high, new.high))
+        return Signs(self._pool, self._formula, {**self._known, **narrowed})
+
+    def decided(self, form: int) -> int:
+        """Without the conditions whose answer the ranges settle."""
+        pool, answers = self._pool, {}
+        for position in pool.parts([form]):
+            if (op := pool[position].op) in (Op.LT, Op.BELOW, Op.LE):
+                a, b = map(self.range, pool[position].args)
+                holds, fails = (
+                    (a.high <= b.low, a.low > b.high) if op is Op.LE else (a.high < b.low, a.low >= b.high)
+                )
+                if holds or fails:
+                    answers[position] = pool.constant(int(holds), Kind.BOOL)
+        return pool.replaced(form, answers)
+
+    def fact(self, position: int) -> Fact:
+        low, high, _ = self.range(position)
+        fact = Fact.NONZERO if low > 0 or high < 0 or position in self._nonzero else Fact(0)
+        return (
+            fact | (Fact.NONNEGATIVE if low >= 0 else Fact(0)) | (Fact.NONPOSITIVE if high <= 0 else Fact(0))
+        )
+
+
+def _needed_nonzero(pool: Pool, formula: int) -> set[int]:
+    """Divisors and the operands of logarithms, unless a condition guards them."""
+    reached, nonzero = {formula}, set()
+    for position in reversed(pool.parts([formula])):
+        op, args, *_ = pool[position]
+        if position not in reached or op is Op.SELECT:
+            continue
+        reached.update(args)
+        if op in (Op.DIV, Op.LOG, Op.LOG2, Op.LOG10):
+            nonzero.add(args[-1])
+        if position in nonzero and op in _KEEP_ZERO:
+            nonzero.update(args)
+        elif position in nonzero and (op is Op.DIV or (op is Op.POW and _is_nonzero_constant(pool[args[1]]))):
+            nonzero.add(args[0])
+    return nonzero
+
+
+def _is_nonzero_constant(node: Node) -> bool:
+    return node.constant is not None and bool(node.constant.mantissa)
+
+
+def _bounds(node: Node, operands: Sequence[Range]) -> Range:
+    op = node.op
+    if node.kind is not Kind.REAL or op in _UNBOUNDED:
+        return ANY
+    if node.constant is not None:
+        return _hull([_around(node.constant)])
+    if op is Op.SELECT:
+        return _hull(operands[1:])
+    if op in (Op.SIN, Op.COS, Op.TAN):
+        return _periodic(op, operands[0])
+    first, last = operands[0], operands[-1]
+    if op is Op.DIV and last.low <= 0 <= last.high:
+        has_one_sign = (last.low == 0) != (last.high == 0)
+        inverse = Range(0) if last.low == 0 else Range(high=0)
+        return _bounds(Node(Op.MUL, (0, 1)), [first, inverse]) if has_one_sign else ANY
+    if op is Op.POW and first.low <= 0 and not (last.low > 0 and (first.low == 0 or last.low == last.high)):
+        return Range(0) if first.low == 0 else ANY
+    places = [{low, high, *(x for x in _TURNING_POINTS if low < x < high)} for low, high, _ in operands]
+    is_square = op is Op.MUL and node.args[0] == node.args[1]
+    corners = [(x, x) for x in places[0]] if is_square else itertools.product(*places)
+    return _hull([_at(op, corner) for corner in corners])
+
+
+def _periodic(op: Op, angle: Range) -> Range:
+    if max(-angle.low, angle.high) > _LARGEST_ANGLE:
+        return ANY if op is Op.TAN else UNIT
+    margin = _LARGEST_ANGLE * 2.0**-48  # for the rounding of pi
+    first, last = math.ceil(2 * angle.low / math.pi - margin), math.floor(2 * angle.high / math.pi + margin)
+    turns = [(quarter + (op is Op.COS)) % 4 for quarter in range(first, last + 1)[:4]]
+    peaks = [Range(2 - turn, 2 - turn) for turn in turns if turn % 2]
+    return ANY if peaks and op is Op.TAN else _hull([_at(op, [angle.low]), _at(op, [angle.high]), *peaks])
+
+
+def _at(op: Op, point: Sequence[float]) -> Range:
+    """Floats on either side of the value, or NaN."""
+    if op is Op.MUL and not all(point):
+        return Range(0, 0)  # even times an infinite bound, which no value reaches
+    rough = float(FUNCTIONS[op](*point))
+    is_huge = (
+        op.spec.slow_when_huge and op not in (Op.SIN, Op.COS, Op.TAN) and abs(point[-1]) > _LARGEST_EXPONENT
+    )
+    if is_huge or not all(map(math.isfinite, point)):
+        slack = 0 if math.isinf(rough) else 4 * math.ulp(rough)
+        keeps_sign = rough == 0 and op not in (Op.DIV, Op.POW)
+        return Range(min(rough if keeps_sign else rough - slack, _LARGEST), max(rough + slack, -_LARGEST))
+    assert op.spec.exact
+    return _around(evaluate(op.spec.exact, list(map(Constant.of, point))))
+
+
+def _around(value: Constant) -> Range:
+    nearest = float(value)
+    if not value.is_finite or Constant.of(nearest) == value:
+        return Range(nearest, nearest)
+    if nearest > 0 if math.isinf(nearest) else evaluate(less, [value, Constant.of(nearest)]).mantissa:
+        return Range(math.nextafter(nearest, -math.inf), nearest)
+    return Range(nearest, math.nextafter(nearest, math.inf))
+
+
+def _hull(ranges: Sequence[Range]) -> Range:
+    real = [one for one in ranges if one.low <= one.high]
+    return Range(min(one.low for one in real), max(one.high for one in real)) if real else ANY

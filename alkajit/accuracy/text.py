@@ -1,0 +1,55 @@
+"""Improves a formula that is given as text, and writes the result so that the parser reads it again."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import sympy as sp
+from sympy.printing.str import StrPrinter
+
+from ..frontend.from_text import parse
+from ..frontend.to_sympy import to_sympy
+from ..frontend.tokens import Source
+from ..ir.ranges import Range
+from . import improved
+from .limits import check_program
+from .names import Names, NamingBuilder
+from .samples import Floats
+
+
+def improved_text(source: Source, domain: Mapping[str, Range]) -> tuple[str, str]:
+    """The formula, and a line about its error."""
+    names, variables, written = Names(), sorted(domain), source.text.partition("#")[0].strip()
+    program = parse([source], variables, NamingBuilder(names)).program
+    if not program.inputs:
+        return written, "a constant, which is rounded once"
+    check_program(program)
+    symbols = list(map(sp.Symbol, variables))
+    (expr,) = to_sympy(program, symbols, names, kept=range(len(program.nodes)))
+    result, before, after = improved(expr, program, symbols, [domain[name] for name in variables], names)
+    if result is expr:
+        return written, f"{_summary(before)}; no better form was found"
+    return _Printer(variables).doprint(result), f"before, {_summary(before)}; after, {_summary(after)}"
+
+
+def _summary(bits: Floats) -> str:
+    return f"{bits.mean():.1f} bits lost on average and {bits.max():.1f} at worst"
+
+
+class _Printer(StrPrinter):  # type: ignore[misc]
+    """Terms keep the order in which `lambdify` adds them. A variable may have taken a constant's name."""
+
+    def __init__(self, variables: Collection[str]) -> None:
+        super().__init__({"order": "none", "full_prec": False})
+        self._variables = variables
+
+    def _print_Exp1(self, expr: Any) -> str:
+        return "exp(1)"
+
+    def _print_Pi(self, expr: Any) -> str:
+        return "acos(-1)" if "pi" in self._variables else "pi"
+
+    def _print_BooleanTrue(self, expr: Any) -> str:
+        return "0 < 1" if "True" in self._variables else "True"
+
+    def _print_ITE(self, expr: Any) -> str:
+        return f"({self._print(expr.to_nnf(simplify=False))})"

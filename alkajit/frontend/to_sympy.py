@@ -1,0 +1,76 @@
+"""IR back to SymPy, for real programs without loops or tables."""
+
+import operator
+from collections.abc import Callable, Container, Sequence
+from typing import Any
+
+import sympy as sp
+from sympy.codegen import cfunctions
+
+from ..ir import Constant, Kind, Op, Program
+from .scalars import sympy_function
+from .structure import placeholder, renamed
+
+
+def _select(condition: Any, if_true: Any, if_false: Any) -> Any:
+    rest = if_false.args if isinstance(if_false, sp.Piecewise) else [(if_false, True)]
+    return sp.Piecewise((if_true, condition), *([] if if_false is sp.nan else rest), evaluate=False)
+
+
+def _unevaluated(function: Any) -> Callable[..., Any]:
+    """SymPy would turn expm1(2*log(x)) back into x**2 - 1."""
+    return lambda *operands: function(*operands, evaluate=False)
+
+
+FORMS: dict[Op, Callable[..., Any]] = {
+    **{op: function for op in Op if op.spec.library and (function := sympy_function(op.name.lower()))},
+    Op.NEG: operator.neg,
+    Op.ADD: operator.add,
+    Op.MUL: operator.mul,
+    Op.DIV: operator.truediv,
+    Op.POW: operator.pow,
+    Op.FMA: cfunctions.fma,
+    Op.SQRT: sp.sqrt,
+    Op.ABS: _unevaluated(sp.Abs),  # a symbol may be complex to SymPy, which would bring in re() and im()
+    Op.EXPM1: _unevaluated(cfunctions.expm1),
+    Op.LOG1P: _unevaluated(cfunctions.log1p),
+    Op.MIN: _unevaluated(sp.Min),
+    Op.MAX: _unevaluated(sp.Max),
+    Op.FLOOR: sp.floor,
+    Op.CEIL: sp.ceiling,
+    Op.MOD: _unevaluated(sp.Mod),
+    Op.FMOD: sympy_function("Rem"),
+    Op.EQ: _unevaluated(sp.Eq),
+    Op.LT: _unevaluated(sp.Lt),
+    Op.BELOW: _unevaluated(sp.Lt),
+    Op.LE: _unevaluated(sp.Le),
+    Op.NOT: sp.Not,
+    Op.AND: sp.And,
+    Op.OR: sp.Or,
+    Op.XOR: lambda a, b: (a & ~b) | (b & ~a),
+    Op.IS_NUMBER: lambda a: sp.true,
+    Op.SELECT: _select,
+}
+
+
+def to_sympy(
+    program: Program,
+    symbols: Sequence[sp.Expr],
+    name: Callable[[Constant], sp.Expr | None],
+    kept: Container[int] = (),
+) -> list[sp.Expr]:
+    """SymPy does not merge the nodes at the `kept` positions into the operations that use them."""
+    values: list[Any] = []
+    meanings: dict[sp.Basic, sp.Basic] = {}
+    for position, node in enumerate(program.nodes):
+        if node.op is Op.INPUT:
+            value = symbols[node.number]
+        elif node.constant is not None:
+            value = sp.S(bool(node.constant.mantissa)) if node.kind is Kind.BOOL else name(node.constant)
+        else:
+            value = FORMS[node.op](*(values[arg] for arg in node.args))
+            if position in kept and node.kind is Kind.REAL and node.op is not Op.SELECT:
+                meaning, value = renamed(value, meanings), placeholder(f"_{position}")
+                meanings[value] = meaning
+        values.append(value)
+    return [renamed(values[output], meanings) for output in program.outputs]
