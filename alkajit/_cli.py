@@ -12,6 +12,7 @@ import numpy as np
 
 from . import __version__, _cli_input, _doctor, _options
 from .codegen import gpu_kernels, nvptx
+from .egraph.speed import Speed
 from .errors import AlkajitError, UnboundSymbolError, UnsupportedError
 from .frontend.from_text import Parsed, parse
 from .frontend.tokens import Source
@@ -107,7 +108,7 @@ def _ptx(options: argparse.Namespace) -> int:
     variables = None if options.vars is None else _cli_input.read_variable_list(options.vars)
     parsed = _parse(_cli_input.read_sources(options.words, options.file), variables)
     dtype = np.dtype(options.dtype or "float64")
-    kernel = gpu_kernels.flat_kernel(optimize(parsed.program, Setting(options.math, dtype)), dtype)
+    kernel = gpu_kernels.flat_kernel(optimize(parsed.program, Setting(options.math, dtype), Speed()), dtype)
     compiled = nvptx.compile_ptx(
         kernel, _options.read_arch(options.arch), keep_llvm_ir=options.emit == "llvm"
     )
@@ -140,6 +141,7 @@ def _eval(options: argparse.Namespace) -> int:
         _options.read_device(options.device),
         dtype,
         options.math,
+        Speed(),
     )
     with progress.reporting(bool(sys.stderr and sys.stderr.isatty())):
         results = evaluator.run(list(values.values()))

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from . import _options, _stored
 from .codegen import gpu_kernels, libdevice, nvptx
+from .egraph.speed import Speed
 from .errors import ArgumentTypeError, ArgumentValueError, DriverError, ShapeError, UnsupportedError
 from .frontend.from_sympy import Formula
 from .interop import Imported, library_of
@@ -259,7 +260,7 @@ def kernel_of(formula: Formula, *, arch: str | None, dtype: DTypeLike, math: str
             "List its entries as the inputs, or use lambdify.",
         )
     setting = Setting(_options.read_choice("math", math, _options.MATH_MODES), real_dtype)
-    keyed = optimized(Keyed.of(routine.program), setting)
+    keyed = optimized(Keyed.of(routine.program), setting, Speed())
     alone = formula.arrange(routine.results)
     leading_shape = alone.shape if isinstance(alone, Result) else (len(keyed.program.outputs),)
     return CudaCompiledFn(keyed, names, leading_shape, _options.read_arch(arch), real_dtype, formula, math)

@@ -11,6 +11,7 @@ from ._docstring import PerInstance, docstring, snapshot
 from ._outs import Outs
 from ._parameters import Parameters
 from ._report import Report
+from .egraph.speed import Speed
 from .frontend.definitions import CustomFunctions
 from .frontend.from_sympy import Formula
 from .runtime import progress
@@ -157,7 +158,8 @@ def lambdify(
         dtype: The precision, by default float32 only if every array is. A complex one gives sqrt(-1) a value.
         math: "strict" computes the expression as written. "safe" also rewrites it, and "fast" also
             takes a GPU's approximations and assumes finite values.
-        effort: 0, 1 or 2. All three run the same rewrites.
+        effort: 0 takes the directed rewrites alone. 1 adds a small e-graph search where it is likely to gain.
+            2 adds a large one, of some seconds, on the GPU where there is one.
     """
     limit = None if docstring_limit is None else read_integer("docstring_limit", docstring_limit)
     formula = Formula(args, expr, CustomFunctions(modules, printer, use_imps), cse)
@@ -187,6 +189,7 @@ def function_of(
         place,
         real_dtype,
         math,
+        Speed(int(effort), place),
     )
     options = {"device": device, "dtype": dtype, "math": math, "effort": effort}
     return CompiledFunction(evaluator, Parameters(formula.arguments), formula, options, expr, limit)

@@ -9,17 +9,19 @@ from typing import Any
 import numpy as np
 
 from ..errors import AlkajitError
-from ..runtime.cuda import captures, driver
+from ..runtime.cuda import driver
 from ..runtime.cuda.gpu import is_open
 from . import keys
 from .bytecode import Rewrite, assemble
 from .choices import Choices
 from .image import Changes, Image, check_ids
+from .kernels.matching import Entry
 from .processors import U32, U64, Buffer, Processor, processor
 
 # From so many rows a GPU is faster, and from so many it also repays the start of CUDA.
 _ROWS_FOR_GPU, _ROWS_TO_START_GPU = 2**11, 2**15
 _MOST_UNMERGED_PER_ROW = 16
+_MOST_VISITS_PER_ROW = 32  # of the budget, by one rule in one iteration
 
 
 class Stop(StrEnum):
@@ -104,15 +106,21 @@ class Engine:
     def run_rationed(
         self, rewrites: Sequence[Rewrite], iterations: int, rows: int, after_each: Callable[[], None]
     ) -> Stop:
-        """The rules that might pass the budget sit an iteration out, those that would add most first."""
+        """The rules that might pass the budget sit an iteration out, those that would add most first.
+
+        One that takes too long to match is dropped.
+        """
+        dropped = np.zeros(sum(one.right is not None for one in rewrites), bool)
         for image, entries, code in self._iterations(rewrites, iterations):
-            counts = image.survey(entries, code)
-            order = np.argsort(counts, kind="stable")[np.count_nonzero(counts == 0) :]
-            admitted = order[np.cumsum(counts[order]) <= max(rows - image.rows, 0)]
+            upload, kept = image.processor.upload, np.flatnonzero(~dropped)
+            listed = image.processor.download(entries).reshape(-1, Entry.COUNT)[kept]
+            counts = image.survey(upload(listed), code, _MOST_VISITS_PER_ROW * rows)
+            dropped[kept[counts < 0]] = True
+            order = np.argsort(counts, kind="stable")[np.count_nonzero(counts <= 0) :]
+            admitted = order[np.cumsum(counts[order]) <= rows - image.rows]
             if not admitted.size:
-                return Stop.ROWS if order.size else Stop.SATURATED
-            chosen = image.processor.download(entries).reshape(len(counts), -1)[admitted]
-            changes = image.applied(image.processor.upload(chosen), code, int(counts[admitted].sum()))
+                return Stop.ROWS if order.size or dropped.any() else Stop.SATURATED
+            changes = image.applied(upload(listed[admitted]), code, int(counts[admitted].sum()))
             assert isinstance(changes, Changes)
             self._image = image.rebuilt(changes)
             after_each()
@@ -145,7 +153,7 @@ class Engine:
         image = self.rebuilt()
         if self._may_move and image.rows >= (_ROWS_FOR_GPU if is_open(0) else _ROWS_TO_START_GPU):
             self._may_move = False
-            if not captures.recorder() and driver.device_count():
+            if driver.device_count():
                 with contextlib.suppress(AlkajitError):  # it is full, say, or being captured
                     self._image = image.on(processor(0))
         return self._image

@@ -5,17 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import OutOfMemoryError
 from . import keys
 from .kernels import matching, rebuilding
+from .kernels.matching import Entry, Tally
 from .kernels.sets import SLOT_WORDS, Counter
 from .processors import SMALLER_BUDGET, U32, U64, Buffer, Processor
 
 MOST_IDS = keys.ID_MASK
 _FEWEST_BITS = 6
 _GROWTH_BITS, _LARGEST_FITTING_BITS = 2, keys.ID_BITS - 1
+_NO_LIMIT = 2**62
 _THREADS_TO_FILL = 2**18
 
 
@@ -73,12 +76,15 @@ class Image(NamedTuple):
 
     def deduce(self, entries: Buffer, code: Buffer) -> None:
         """Run rules that only note facts, to their fixed point."""
-        while entries.size and self._match(entries, code, 0, 0, 0, 0, 0)[Counter.CHANGED]:
+        while entries.size and self._dry_run(entries, code, _NO_LIMIT)[Counter.CHANGED]:
             pass
 
-    def survey(self, entries: Buffer, code: Buffer) -> NDArray[Any]:
-        """For each rule, a bound on the rows that it would add, plus its other unions."""
-        return self._match(entries, code, 0, 0, 0, 0, 0)[Counter.COUNT :]
+    def survey(self, entries: Buffer, code: Buffer, most_visits: int) -> NDArray[Any]:
+        """For each rule, a bound on its new rows plus its other unions. -1 if it visits too many rows."""
+        tallies = (
+            self._dry_run(entries, code, most_visits)[Counter.COUNT :].astype(int).reshape(-1, Tally.COUNT)
+        )
+        return np.where(tallies[:, Tally.VISITS] < most_visits, tallies[:, Tally.CHANGES], -1)
 
     def applied(self, entries: Buffer, code: Buffer, most_new: int) -> Changes | bool:
         """False if the rules would make more than so many rows, and True if they would change nothing."""
@@ -140,9 +146,12 @@ class Image(NamedTuple):
             if not counts[Counter.CHANGED]:
                 return table, rows
 
+    def _dry_run(self, entries: Buffer, code: Buffer, most_visits: int) -> NDArray[Any]:
+        return self._match(entries, code, 0, 0, 0, most_visits, 0)
+
     def _match(self, entries: Buffer, code: Buffer, *fresh: Buffer | int) -> NDArray[Any]:
-        rules = entries.size // matching.Entry.COUNT
-        counters = self._counters(rules)
+        rules = entries.size // Entry.COUNT
+        counters = self._counters(rules * Tally.COUNT)
         # Lanes share the scans of large classes, and give a small graph enough threads.
         wanted = max(self.rows // max(self.classes, 1), _THREADS_TO_FILL // max(self.rows, 1), 1)
         lane_bits = min(wanted.bit_length() - 1, self.processor.most_lane_bits)

@@ -15,6 +15,7 @@ from ..codegen.host import detect_host
 from ..errors import OutOfMemoryError
 from ..runtime.cache import made_once
 from ..runtime.cpu.library import load_library
+from ..runtime.cuda import captures
 from ..runtime.cuda.driver import check
 from ..runtime.cuda.gpu import Gpu, open_gpu
 from ..runtime.cuda.module import BLOCK, Step, load_module
@@ -123,7 +124,8 @@ class Cuda(Processor):
         return array
 
     def _allocate(self, size: int, dtype: np.dtype[Any]) -> Buffer:
-        self._gpu.refuse_in_capture("an e-graph's work")
+        if captures.here.plan or self._gpu.is_captured_here():
+            raise captures.waiting_error("an e-graph's work")
         try:
             block = self._gpu.pool.allocate(size * dtype.itemsize, self._stream)
         except OutOfMemoryError as error:

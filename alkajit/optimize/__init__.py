@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -24,15 +24,31 @@ class Setting(NamedTuple):
     is_extreme: bool = False  # whether values are known to come near the ends of the range
 
 
-def optimize(program: Program, setting: Setting) -> Program:
+Pass = Callable[[Program], Program]
+
+
+class Search(Protocol):
+    """Looks for a cheaper program than `regroup` makes. Its effort alone shapes the result."""
+
+    @property
+    def effort(self) -> int: ...
+
+    def __call__(self, program: Program, regroup: Pass, setting: Setting) -> Program: ...
+
+
+def optimize(program: Program, setting: Setting, search: Search | None = None) -> Program:
     is_strict = setting.math == "strict"
     largest_magnitude = np.finfo(setting.dtype).maxexp // 8
     is_tight = setting.is_extreme or setting.dtype == np.float32  # which SI units fill
-    passes: list[tuple[Callable[[Program], Program], bool]] = [
+
+    def regrouped(one: Program) -> Program:
+        return regroup(one, frozenset(setting.uniform), largest_magnitude, is_tight)
+
+    passes: list[tuple[Pass, bool]] = [
         (roll_up_sums, True),
         (apply_identities, not is_strict),
         (keep_small_arguments, not is_strict),
-        (lambda one: regroup(one, frozenset(setting.uniform), largest_magnitude, is_tight), not is_strict),
+        (lambda one: search(one, regrouped, setting) if search else regrouped(one), not is_strict),
         (round_powers_once, True),
         (write_out_definitions, True),
     ]

@@ -9,6 +9,7 @@ from ..errors import ArgumentTypeError, ArgumentValueError
 from ..interop import library_of
 from ..interop.library import StreamOrderedLibrary
 from ..ir.routine import Routine
+from ..optimize import Search
 from . import on_device, shortcuts
 from .batch import Batch
 from .cache import keep, made_once
@@ -39,6 +40,7 @@ class Evaluator:
         device: str | int,
         dtype: np.dtype[Any] | None,
         math: str,
+        search: Search,
         reduction: Reduction | None = None,
     ) -> None:
         self._lower = lower
@@ -46,6 +48,7 @@ class Evaluator:
         self._device = device
         self._dtype = dtype
         self._math = math
+        self._search = search
         self._reduction = reduction
         self._reducing: dict[object, Evaluator] = {}
         self._variants: dict[frozenset[int], Variant] = {}
@@ -58,7 +61,9 @@ class Evaluator:
     def reducing(self, reduction: Reduction) -> "Evaluator":
         """One that reduces this one's results."""
         if not (other := self._reducing.get(reduction)):
-            other = Evaluator(self._lower, self._names, self._device, self._dtype, self._math, reduction)
+            other = Evaluator(
+                self._lower, self._names, self._device, self._dtype, self._math, self._search, reduction
+            )
             other._variants = self._variants
             keep(self._reducing, reduction, other, _LAYOUTS_KEPT)
         return other
@@ -150,7 +155,9 @@ class Evaluator:
             return batch
         complex_arguments = frozenset(number for number, value in enumerate(values) if is_complex(value))
         variant = made_once(
-            self._variants, complex_arguments, lambda: Variant(self._lower(complex_arguments), self._math)
+            self._variants,
+            complex_arguments,
+            lambda: Variant(self._lower(complex_arguments), self._math, self._search),
         )
         batch = Batch(variant, self._names, values, self._dtype, self._reduction)
         return keep(self._batches, key, batch, _LAYOUTS_KEPT)

@@ -51,7 +51,9 @@ class Stages:
         self._words = words
         self.operands = dict(operands)
         setting = self._setting(is_extreme)
-        self.main = variant.made(setting, functools.partial(optimized, variant.written, setting))
+        self.main = variant.made(
+            setting, functools.partial(optimized, variant.written, setting, variant.search)
+        )
 
         self.on_host: Stage | None = None
         self._scalars = [number for number in setting.uniform if not operands[number].view]

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from ..codegen.reducing import Channels
 from ..ir.routine import Routine
+from ..optimize import Search
 from .cache import made_once
 from .cache.programs import Keyed
 
@@ -15,9 +16,10 @@ T = TypeVar("T")
 class Variant:
     """It holds its programs and kernels itself, since the caches may drop them."""
 
-    def __init__(self, routine: Routine, math: str) -> None:
+    def __init__(self, routine: Routine, math: str, search: Search) -> None:
         self.routine = routine
         self.math = math
+        self.search = search
         self.written = Keyed.of(routine.program)
         self._made: dict[object, Any] = {}
 

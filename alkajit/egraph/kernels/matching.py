@@ -42,6 +42,12 @@ class Entry(IntEnum):
     TEMPLATE, MASK, START, IS_SPLIT, COUNT = range(5)
 
 
+class Tally(IntEnum):
+    """The words of each rule, after the counters."""
+
+    CHANGES, VISITS, COUNT = range(3)
+
+
 def match(
     index: Word,
     lane_bits: Word,
@@ -57,16 +63,19 @@ def match(
     fresh: Words,
     fresh_bits: Word,
     first_fresh: Word,
-    most_fresh: Word,
+    limit: Word,
     parents: Ids,
     counters: Words,
 ) -> None:
-    """All rules on one row. With `first_fresh` 0, it only counts each rule's changes, after the counters."""
+    """All rules on one row. `limit` is that of the fresh rows.
+
+    With `first_fresh` 0 it changes nothing, and tallies each rule until its visits to rows pass the limit.
+    """
     script, row = index.script, index >> lane_bits
     lane, key, applies = index - (row << lane_bits), row_keys[row], first_fresh.differs(0)
     registers = Ids(script, script.stack_memory(4 * REGISTERS))
     registers[ZERO], registers[ROOT], registers[ROOT_CURSOR + 1] = 0, owners[row], row * 2 + 2
-    at, changes = script.variable(0), script.variable(0)
+    at, changes, visits = (script.variable(0) for _ in range(3))
 
     def field(name: Field) -> Word:
         return code[at + name]
@@ -79,6 +88,7 @@ def match(
             script.leave_if(cursor >= end)
             held, is_swapped = row_keys[cursor >> 1], (cursor & 1).differs(0)
             cursor.set(cursor + step)
+            visits.set(visits + x.differs(ROOT_CURSOR).choose(1, 0))
             with script.when((held & mask).equals(template)):
                 _, a, b = keys.fields(held)
                 registers[z], registers[z + 1] = is_swapped.choose(b, a), is_swapped.choose(a, b)
@@ -99,7 +109,7 @@ def match(
                 found.set(first_fresh + slot)
                 with script.when(is_new):
                     fresh[slot * SLOT_WORDS + 1] = found
-                    with script.when(is_full := counters.update("add", Counter.ROWS, 1) >= most_fresh):
+                    with script.when(is_full := counters.update("add", Counter.ROWS, 1) >= limit):
                         counters.poke(Counter.IS_FULL, 1)
                     script.leave_if(is_full)
         registers[z] = found
@@ -109,10 +119,15 @@ def match(
         entry = rule * Entry.COUNT
         fits = (key & entries[entry + Entry.MASK]).equals(entries[entry + Entry.TEMPLATE])
         has_work = lane.equals(0) | entries[entry + Entry.IS_SPLIT].differs(0)
-        with script.when(fits & has_work & (key >> keys.OP_SHIFT).differs(keys.PAIR)):
+        tally = rule * Tally.COUNT + Counter.COUNT
+        with (
+            script.when(fits & has_work & (key >> keys.OP_SHIFT).differs(keys.PAIR)),
+            script.when(applies | (counters.peek(tally + Tally.VISITS) < limit)),
+        ):
             script.leave_if(counters.peek(Counter.IS_FULL).differs(0))
             at.set(entries[entry + Entry.START])
             changes.set(0)
+            visits.set(0)
             registers[ROOT_CURSOR] = row * 2
             with script.repeat():
                 operation, x, y, z = map(field, (Field.CODE, Field.X, Field.Y, Field.Z))
@@ -144,8 +159,9 @@ def match(
                             note_change(counters)
                 at.set(holds.choose(at + Field.COUNT, field(Field.BACK)))
                 script.leave_if(at.equals(0))
-            with script.when(~applies & changes.differs(0)):
-                counters.update("add", rule + Counter.COUNT, changes)
+            for name, count in ((Tally.CHANGES, changes), (Tally.VISITS, visits)):
+                with script.when(~applies & count.differs(0)):
+                    counters.update("add", tally + name, count)
 
 
 def pick(

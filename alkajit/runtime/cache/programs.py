@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ...ir import Program
 from ...ir.encoding import decode, encode
-from ...optimize import Setting, optimize
+from ...optimize import Search, Setting, optimize
 from ..activity import activity
 from . import cached
 
@@ -21,10 +21,11 @@ class Keyed(NamedTuple):
         return cls(program, hashlib.sha256(encoded or encode(program)).hexdigest())
 
 
-def optimized(written: Keyed, setting: Setting) -> Keyed:
+def optimized(written: Keyed, setting: Setting, search: Search) -> Keyed:
     def build() -> tuple[Keyed, bytes]:
         with activity("optimising the expression"):
-            encoded = encode(program := optimize(written.program, setting))
+            encoded = encode(program := optimize(written.program, setting, search))
         return Keyed.of(program, encoded), encoded
 
-    return cached(("optimized", written.digest, setting), build, lambda data: Keyed.of(decode(data), data))
+    key = "optimized", written.digest, setting, search.effort
+    return cached(key, build, lambda data: Keyed.of(decode(data), data))

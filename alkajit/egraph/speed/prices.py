@@ -1,0 +1,77 @@
+"""What an operation costs on each target, in multiply-adds, as `benchmarks/prices.py` measures it."""
+
+from collections.abc import Container, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...ir import Node, Op, Program
+from ...ir.dependence import dependences
+from ...optimize import Setting
+from ...optimize.powers import LARGEST_DEGREE
+
+Price = NDArray[Any]  # on the CPU, and on a GPU
+
+# In float64 and float32 each: an AVX2 core, an H200, and that with math="fast".
+_MEASURED = {
+    Op.DIV: (8, 6, 10, 10, 6, 4),
+    Op.SQRT: (13, 9, 15, 15, 8, 4),
+    Op.RSQRT: (18, 12, 15, 15, 8, 4),
+    Op.POW: (99, 98, 90, 90, 90, 20),
+    Op.HYPOT: (22, 16, 30, 30, 30, 30),
+    Op.ATAN2: (38, 29, 60, 60, 60, 60),
+    Op.EXP: (24, 22, 30, 30, 30, 8),
+    Op.LOG: (31, 21, 30, 30, 30, 8),
+    Op.LOG10: (30, 23, 30, 30, 30, 8),
+    Op.SIN: (26, 24, 30, 30, 30, 8),
+    Op.TAN: (25, 29, 50, 50, 50, 50),
+    Op.ASIN: (32, 22, 50, 50, 50, 50),
+    Op.ACOS: (33, 21, 50, 50, 50, 50),
+    Op.ATAN: (28, 19, 50, 50, 50, 50),
+    Op.SINH: (30, 24, 50, 50, 50, 50),
+    Op.COSH: (32, 24, 50, 50, 50, 50),
+    Op.TANH: (59, 37, 50, 50, 50, 8),
+    Op.ERF: (28, 23, 50, 50, 50, 50),
+}
+_MEASURED[Op.COS] = _MEASURED[Op.SIN]
+_SINE_WITH_COSINE = (30, 25, 33, 33, 33, 16)
+PARTNERS = {Op.SIN: Op.COS, Op.COS: Op.SIN}
+
+
+class Prices:
+    """One program serves both targets, since `device="auto"` chooses later. So a gain must hold on both."""
+
+    def __init__(self, setting: Setting) -> None:
+        single = int(setting.dtype == np.float32)
+        columns = [single, single + (4 if setting.math == "fast" else 2)]
+        self._prices = {op: np.array(_MEASURED.get(op, [op.spec.cost] * 6))[columns] for op in Op}
+        self._second_of_pair = np.maximum(np.array(_SINE_WITH_COSINE)[columns] - self._prices[Op.SIN], 1)
+        self._uniform = frozenset(setting.uniform)
+
+    def __getitem__(self, op: Op) -> Price:
+        return self._prices[op]
+
+    def masks(self, program: Program) -> list[int]:
+        """The inputs on which each node depends. What has none is computed once for each call."""
+        return dependences(program, lambda number: (number not in self._uniform) << number, program.n_inputs)
+
+    def total(self, nodes: Sequence[Node], positions: Iterable[int], others: Container[Node] = ()) -> Price:
+        """Of these nodes, where the nodes in `others` are computed anyway."""
+        price, seen = np.zeros(2, int), set()
+        for position in positions:
+            node = nodes[position]
+            partner = node._replace(op=PARTNERS[node.op]) if node.op in PARTNERS else None
+            exponent = nodes[node.args[1]].constant if node.op is Op.POW else None
+            if partner and (partner in seen or partner in others):
+                price += self._second_of_pair
+            elif exponent and (2 * float(exponent)).is_integer() and 0 < float(exponent) <= LARGEST_DEGREE:
+                # A later pass multiplies it out.
+                price += int(exponent).bit_length() + (0 if exponent.is_whole else self._prices[Op.SQRT])
+            else:
+                price += self._prices[node.op]
+            seen.add(node)
+        return price
+
+    def of_program(self, program: Program) -> Price:
+        return self.total(program.nodes, (at for at, mask in enumerate(self.masks(program)) if mask))

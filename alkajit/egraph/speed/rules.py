@@ -1,0 +1,98 @@
+"""The identities of the search for speed.
+
+Both sides of each have the same variables and the same domain, so that NaN goes where it went. That is why
+`a - a` and `a/a` are missing. So are those that `probes` would always refuse, such as log(a) + log(b).
+"""
+
+from ..identities import Identity
+
+
+def _both_ways(name: str, left: str, right: str, when: str = "") -> list[Identity]:
+    return [Identity(name, left, right, when), Identity(f"{name}, reversed", right, left, when)]
+
+
+ALGEBRA = (
+    Identity("associate a sum", "(a + b) + c", "a + (b + c)"),
+    Identity("associate a product", "(a*b)*c", "a*(b*c)"),
+    Identity("times one", "a*1", "a"),
+    Identity("times minus one", "a*(-1)", "-a"),
+    Identity("doubling", "a + a", "2*a"),
+    Identity("negate twice", "-(-a)", "a"),
+    *_both_ways("negate a product", "(-a)*b", "-(a*b)"),
+    *_both_ways("negate a quotient", "(-a)/b", "-(a/b)"),
+    Identity("negate a divisor", "a/(-b)", "-(a/b)"),
+    *_both_ways("negate a sum", "-a - b", "-(a + b)"),
+    Identity("turn a difference", "a - b", "-(b - a)"),
+    *_both_ways("common factor", "a*b + a*c", "a*(b + c)"),
+    Identity("common factor alone", "a*b + a", "a*(b + 1)"),
+    Identity("common divisor", "a/c + b/c", "(a + b)/c"),
+    Identity("square of a sum", "a*a + b*b + 2*(a*b)", "(a + b)*(a + b)"),
+    Identity("square of a difference", "a*a + b*b - 2*(a*b)", "(a - b)*(a - b)"),
+    *_both_ways("factor into a quotient", "a*(b/c)", "(a*b)/c"),
+    Identity("quotient by a reciprocal", "a/b", "a*(1/b)"),
+    *_both_ways("divide twice", "(a/b)/c", "a/(b*c)"),
+    Identity("divide by a quotient", "a/(b/c)", "(a*c)/b", "c != 0"),
+)
+
+POWERS = (
+    Identity("square of a root", "sqrt(a)*sqrt(a)", "a", "a >= 0"),
+    Identity("root of a square", "sqrt(a*a)", "abs(a)"),
+    Identity("size of what has no sign", "abs(a)", "a", "a >= 0"),
+    *_both_ways("root over itself", "a/sqrt(a)", "sqrt(a)", "a > 0"),
+    *_both_ways("reciprocal by a root", "(1/sqrt(a))*(1/sqrt(a))", "1/a", "a >= 0"),
+    Identity("root of a reciprocal", "sqrt(1/a)", "1/sqrt(a)"),
+    *_both_ways("root of a multiple", "sqrt(k*a)", "sqrt(k)*sqrt(a)", "k constant, k > 0"),
+    Identity("fourth root", "a^(1/4)", "sqrt(sqrt(a))"),
+    Identity("inverse fourth root", "a^(-1/4)", "1/sqrt(sqrt(a))"),
+    Identity("three fourths", "a^(3/4)", "sqrt(a)*sqrt(sqrt(a))"),
+    Identity("five fourths", "a^(5/4)", "a*sqrt(sqrt(a))"),
+    Identity("negative exponent", "a^(-b)", "1/a^b"),
+    Identity("doubled exponent", "a^(2*b)", "a^b*a^b", "a >= 0"),
+    Identity("exponent plus one", "a^(b + 1)", "a*a^b", "a > 0"),
+    Identity("exponent minus one", "a^(b - 1)", "a^b/a", "a > 0"),
+)
+
+EXPONENTIALS = (
+    *_both_ways("negative exponential", "exp(-a)", "1/exp(a)"),
+    Identity("doubled exponential", "exp(2*a)", "exp(a)*exp(a)"),
+    Identity("root of an exponential", "sqrt(exp(a))", "exp(a/2)"),
+    Identity("logarithm of a root", "log(sqrt(a))", "log(a)/2"),
+    Identity("logarithm of a quotient", "log(a/b)", "-log(b/a)"),
+    Identity("logarithm of a reciprocal", "log(1/a)", "-log(a)"),
+    Identity("logarithm of a square", "log(a*a)", "2*log(abs(a))"),
+    Identity("logarithm of a power", "log(a^b)", "b*log(a)", "a > 0"),
+    Identity("decimal logarithm", "log10(a)", "log(a)*(1/log(10))"),
+    *_both_ways("hyperbolic cosine", "exp(a) + exp(-a)", "2*cosh(a)"),
+    Identity("hyperbolic cosine alone", "cosh(a)", "(exp(a) + 1/exp(a))*(1/2)"),
+    Identity("hyperbolic sine", "exp(a) - exp(-a)", "2*sinh(a)"),
+    *_both_ways("hyperbolic tangent", "sinh(a)/cosh(a)", "tanh(a)"),
+    Identity("hyperbolic cotangent", "cosh(a)/sinh(a)", "1/tanh(a)"),
+    *_both_ways("hyperbolic sine by the tangent", "tanh(a)*cosh(a)", "sinh(a)"),
+    Identity("hyperbolic squares", "cosh(a)*cosh(a) - sinh(a)*sinh(a)", "1 + 0*a"),
+    Identity("square of the hyperbolic cosine", "cosh(a)*cosh(a)", "1 + sinh(a)*sinh(a)"),
+    Identity("hyperbolic double angle", "sinh(a)*cosh(a)", "sinh(2*a)*(1/2)"),
+)
+
+TRIGONOMETRY = (
+    Identity("Pythagoras", "sin(a)*sin(a) + cos(a)*cos(a)", "1 + 0*a"),
+    Identity("one less a squared sine", "1 - sin(a)*sin(a)", "cos(a)*cos(a)"),
+    Identity("one less a squared cosine", "1 - cos(a)*cos(a)", "sin(a)*sin(a)"),
+    *_both_ways("tangent", "sin(a)/cos(a)", "tan(a)"),
+    Identity("cotangent", "cos(a)/sin(a)", "1/tan(a)"),
+    Identity("sine by the tangent", "tan(a)*cos(a)", "sin(a)"),
+    Identity("secant by the tangent", "1/(cos(a)*cos(a))", "1 + tan(a)*tan(a)"),
+    Identity("sine times cosine", "sin(a)*cos(a)", "sin(2*a)*(1/2)"),
+    Identity("sine of a double angle", "sin(2*a)", "2*(sin(a)*cos(a))"),
+    Identity("cosine of a double angle", "cos(a)*cos(a) - sin(a)*sin(a)", "cos(2*a)"),
+    Identity("sine of an arctangent", "sin(atan(a))", "a/hypot(1, a)"),
+    Identity("cosine of an arctangent", "cos(atan(a))", "1/hypot(1, a)"),
+    Identity("sine of an arccosine", "sin(acos(a))", "sqrt((1 - a)*(1 + a))"),
+    Identity("cosine of an arcsine", "cos(asin(a))", "sqrt((1 - a)*(1 + a))"),
+)
+
+SYMMETRIES = (
+    *(Identity(f"{f} is odd", f"{f}(-a)", f"-{f}(a)") for f in ("sin", "tan", "atan", "sinh", "tanh", "erf")),
+    *(Identity(f"{f} is even", f"{f}(-a)", f"{f}(a)") for f in ("cos", "cosh", "abs")),
+)
+
+RULES = ALGEBRA + POWERS + EXPONENTIALS + TRIGONOMETRY + SYMMETRIES
