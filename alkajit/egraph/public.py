@@ -18,6 +18,8 @@ from .expressions import COMMUTATIVE, Leaf, make, read_expression, spell
 from .guards import deductions, facts_of, read_guards
 from .keys import Alphabet
 
+__all__ = ["ASSOCIATIVITY", "EGraph", "Rule", "Stop"]
+
 _LARGEST_ASKED_TREE = 50  # nodes. The facts of a larger one are deduced from its parts.
 
 

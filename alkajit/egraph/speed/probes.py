@@ -19,7 +19,7 @@ from .draft import Draft, reached
 _PROBES = 4096
 _MOST_NODES, _MOST_SHARED = 48, 6
 # A bound may grow so many times, or to so many roundings of the value. A library function counts as two.
-_MOST_GROWTH, _HARMLESS_ROUNDINGS = 2, 6.5
+_MOST_GROWTH, _HARMLESS_ROUNDINGS = 1.5, 6.5
 _FEWEST_TELLING = _PROBES // 32
 _LARGEST_ORDINARY = {4: 1e34, 8: 1e300}  # by the bytes of a number
 _OPENED = {Op.MULADD, *(op for op in FUNCTIONS if op.spec.result is Kind.REAL)} - {Op.SELECT, Op.FMA}
