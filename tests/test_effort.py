@@ -111,6 +111,7 @@ GAINS = [
     ([sp.sinh(x), sp.cosh(x), sp.tanh(x)], "sinh"),
     (sp.cosh(x) ** 2 - sp.sinh(x) ** 2, "cosh"),
     (y * p**FOURTH, "pow"),
+    (y * p**-1.25, "pow"),
     ([p**y, p**-y], "pow"),
     (y * sp.log(sp.sqrt(x)), "sqrt"),
     ([sp.log(x / y), sp.log(y / x)], "log"),
@@ -175,6 +176,10 @@ def test_what_feeds_a_jump_or_compensates_a_sum_stays():
     )
     assert set(strict[0]) == {0, 1}
     np.testing.assert_array_equal(searched, strict)
+
+
+def test_a_power_that_was_multiplied_out_stays_so():
+    assert "pow" not in counts([x**5 * y, x**31], 2)
 
 
 def test_work_stays_in_its_branch():

@@ -21,7 +21,7 @@ _MOST_NEW_NODES, _MOST_ROWS_TRIED, _MOST_PROBED = 16, 12, 4  # for one node
 
 
 class Moves:
-    """`choices_given` ranks the rows for when some classes cost nothing. A finished program `fuses`."""
+    """`choices_given` ranks the rows for when some classes cost nothing."""
 
     def __init__(
         self,
@@ -29,10 +29,9 @@ class Moves:
         choices_given: Callable[[Iterable[int]], Choices],
         prices: Prices,
         dtype: np.dtype[Any],
-        fuses: bool,
     ) -> None:
         self._draft, self._choices_given = draft, choices_given
-        self._prices, self._dtype, self._fuses = prices, dtype, fuses
+        self._prices, self._dtype = prices, dtype
         self._ranges = ranges_of(draft.first)
         self._fixed, self._absorbed = sensitivity(draft.first)
         self._given_all = choices_given(draft.classes)
@@ -91,7 +90,7 @@ class Moves:
                 path.append((missing, choices.rows(missing)[0]))
                 continue
             node = head._replace(args=tuple(operands))
-            made[current] = draft.append(self._fused(node, first_new) if self._fuses else node, current)
+            made[current] = draft.append(self._fused(node, first_new), current)
             path.pop()
             if not path:
                 return made[owner]
@@ -99,6 +98,8 @@ class Moves:
 
     def _fused(self, node: Node, first_new: int) -> Node:
         """The e-graph holds MULADD and RSQRT as their parts."""
+        if not self._prices.is_finished:
+            return node
         nodes = self._draft.nodes
         for at, other in (node.args, node.args[::-1]) if node.op is Op.ADD else ():
             if at >= first_new and nodes[at].op is Op.MUL and self._draft.masks[at]:

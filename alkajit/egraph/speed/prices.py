@@ -42,11 +42,12 @@ PARTNERS = {Op.SIN: Op.COS, Op.COS: Op.SIN}
 class Prices:
     """One program serves both targets, since `device="auto"` chooses later. So a gain must hold on both."""
 
-    def __init__(self, setting: Setting) -> None:
+    def __init__(self, setting: Setting, is_finished: bool = True) -> None:
         single = int(setting.dtype == np.float32)
         columns = [single, single + (4 if setting.math == "fast" else 2)]
         self._prices = {op: np.array(_MEASURED.get(op, [op.spec.cost] * 6))[columns] for op in Op}
         self._second_of_pair = np.maximum(np.array(_SINE_WITH_COSINE)[columns] - self._prices[Op.SIN], 1)
+        self.is_finished = is_finished  # or else the directed passes will still run on the program
         self._uniform = frozenset(setting.uniform)
 
     def __getitem__(self, op: Op) -> Price:
@@ -62,11 +63,11 @@ class Prices:
         for position in positions:
             node = nodes[position]
             partner = node._replace(op=PARTNERS[node.op]) if node.op in PARTNERS else None
-            exponent = nodes[node.args[1]].constant if node.op is Op.POW else None
+            exponent = nodes[node.args[1]].constant if node.op is Op.POW and not self.is_finished else None
             if partner and (partner in seen or partner in others):
                 price += self._second_of_pair
             elif exponent and (2 * float(exponent)).is_integer() and 0 < float(exponent) <= LARGEST_DEGREE:
-                # A later pass multiplies it out.
+                # They multiply it out.
                 price += int(exponent).bit_length() + (0 if exponent.is_whole else self._prices[Op.SQRT])
             else:
                 price += self._prices[node.op]

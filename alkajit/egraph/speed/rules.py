@@ -42,10 +42,12 @@ POWERS = (
     *_both_ways("reciprocal by a root", "(1/sqrt(a))*(1/sqrt(a))", "1/a", "a >= 0"),
     Identity("root of a reciprocal", "sqrt(1/a)", "1/sqrt(a)"),
     *_both_ways("root of a multiple", "sqrt(k*a)", "sqrt(k)*sqrt(a)", "k constant, k > 0"),
-    Identity("fourth root", "a^(1/4)", "sqrt(sqrt(a))"),
-    Identity("inverse fourth root", "a^(-1/4)", "1/sqrt(sqrt(a))"),
-    Identity("three fourths", "a^(3/4)", "sqrt(a)*sqrt(sqrt(a))"),
-    Identity("five fourths", "a^(5/4)", "a*sqrt(sqrt(a))"),
+    *(
+        Identity(f"{sign}{fourths} fourths", f"a^({sign}{fourths}/4)", form.format(power))
+        for fourths in range(1, 12, 2)
+        for power in ["a*" * (fourths // 4) + "sqrt(a)*" * (fourths // 2 % 2) + "sqrt(sqrt(a))"]
+        for sign, form in (("", "{}"), ("-", "1/({})"))
+    ),
     Identity("negative exponent", "a^(-b)", "1/a^b"),
     Identity("doubled exponent", "a^(2*b)", "a^b*a^b", "a >= 0"),
     Identity("exponent plus one", "a^(b + 1)", "a*a^b", "a > 0"),

@@ -39,7 +39,7 @@ def searched(
     found, class_of = [], choices_given(()).class_of
     for seed, its_handles, is_finished in zip(seeds, handles, (True, False), strict=False):
         draft = Draft(seed, list(map(class_of, its_handles)), prices.masks(seed))
-        Moves(draft, choices_given, prices, setting.dtype, fuses=is_finished).make_all()
+        Moves(draft, choices_given, Prices(setting, is_finished), setting.dtype).make_all()
         if draft.has_changed:
             found.append(draft.program() if is_finished else regroup(draft.program()))
     return found
