@@ -10,7 +10,7 @@ from .prices import Prices
 from .prospects import has_prospects
 
 _LEAST_GAIN = 0.02  # the prices cannot tell a smaller one
-_MOST_GROWTH_OF_LIVE_VALUES, _FEW_LIVE_VALUES = 1.1, 14
+_FEW_LIVE_VALUES = 14  # above it, any more may cost a GPU some of its threads
 _ROWS_PER_NODE = 2_000
 
 
@@ -48,7 +48,7 @@ class Speed(NamedTuple):
         except (CaptureError, DriverError, OutOfMemoryError):  # the GPU is missing, full or being captured
             found = search("cpu")
         best, least = directed, prices.of_program(directed) * (1 - _LEAST_GAIN)
-        most_live = max(_MOST_GROWTH_OF_LIVE_VALUES * directed.most_live_values, _FEW_LIVE_VALUES)
+        most_live = max(directed.most_live_values, _FEW_LIVE_VALUES)
         for other in found:
             if ((price := prices.of_program(other)) <= least).all() and other.most_live_values <= most_live:
                 best, least = other, price
