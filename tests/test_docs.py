@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from alkajit.frontend.functions import FUNCTIONS
+from alkajit.frontend.functions import ELEMENTARY
 
 from .support import ROOT, run_python
 
@@ -33,4 +33,4 @@ def test_code_in_the_manual_prints_what_it_says(page):
 
 def test_the_manual_lists_every_function():
     page = (ROOT / "docs" / "expressions.md").read_text(encoding="utf-8")
-    assert FUNCTIONS.keys() - {"pow"} <= set(re.findall(r"`(\w+)`", page))
+    assert ELEMENTARY.keys() - {"pow"} <= set(re.findall(r"`(\w+)`", page))

@@ -6,7 +6,7 @@ import pytest
 import sympy as sp
 
 import alkajit
-from alkajit.frontend.functions import FUNCTIONS
+from alkajit.frontend.functions import ELEMENTARY, FUNCTIONS
 from alkajit.frontend.scalars import sympy_function
 
 from .support import exact, exact_expression, ulps, x, y, z
@@ -114,7 +114,7 @@ def call_of(name):
 
 
 def test_every_function_has_a_case():
-    assert CASES.keys() == FUNCTIONS.keys()
+    assert CASES.keys() == ELEMENTARY.keys()
 
 
 @pytest.mark.parametrize("name", CASES)

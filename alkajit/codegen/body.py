@@ -1,8 +1,9 @@
 """The work for one point, or one vector of points: the same on every target."""
 
+import functools
 import itertools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -10,15 +11,17 @@ import numpy as np
 
 from ..ir import Kind, Node, Op, Program
 from ..ir.constants import counting_limit
+from ..optimize.definitions import definition
 from ..optimize.sensitivity import must_keep_rounding
 from .numbers import Formula, Number
-from .schedule import Region, Schedule
+from .schedule import Region, Schedule, schedule
 from .writer import I64, FunctionWriter, Type, Value
 
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])  # NumPy has none: the upper half of a float32
 Store = Callable[[int, Value], object]  # gets an output's number and value
 Formulas = Mapping[str, Mapping[Op, Formula]]  # by the element's type
 _PAIRED = (Op.SIN, Op.COS)  # their formula gives both, in this order
+_MOST_VERSIONS = 2
 
 
 class Dialect(NamedTuple):
@@ -32,6 +35,7 @@ class Dialect(NamedTuple):
     approximations: Formulas  # and these take theirs, in a program that allows it
     # Keeps LLVM from computing a value later than here. It is asked for before each library call.
     pin: Callable[[FunctionWriter, Value], object] | None = None
+    has_libdevice: bool = False
 
 
 class Table(NamedTuple):
@@ -187,7 +191,7 @@ class Body:
         for arg in node.args:
             self._unread.pop(arg, None)
         operands = [writer.with_lanes(self._values[arg], type.lanes) for arg in node.args]
-        if spec.library:
+        if spec.is_call:
             self._pin_unread()
         if position in self._formulas:
             value = self._apply_formula(position, operands)
@@ -199,12 +203,41 @@ class Body:
             value = writer.emit(type, spec.instruction.format(*operands, b=operands[-1].name, type=type))
         elif spec.intrinsic:
             value = writer.call(type, f"llvm.{spec.intrinsic}.{type.mangled}", operands)
+        elif spec.definition and not (spec.library and self._dialect.has_libdevice):
+            value = self._call_definition(node, operands)
         else:
             name = spec.library + ("f" if self._dtype == np.float32 else "")
             value = self._dialect.call_library(writer, name, operands)
         self._values[position] = value
         if node.args and node.kind is Kind.REAL:
             self._unread[position] = value
+
+    def _constants(self, node: Node) -> tuple[float | None, ...]:
+        found = (self._program.nodes[arg].constant for arg in node.args)
+        return tuple(None if constant is None else constant.rounded(self._dtype) for constant in found)
+
+    @functools.cached_property
+    def _versions(self) -> Counter[Op]:
+        """How many sets of constant operands each defined operation has."""
+        uses = {(node.op, self._constants(node)) for node in self._program.nodes if node.op.spec.definition}
+        return Counter(op for op, _ in uses)
+
+    def _call_definition(self, node: Node, operands: Sequence[Value]) -> Value:
+        """Constant operands are folded into it, unless that would take many copies."""
+        constants = (
+            self._constants(node) if self._versions[node.op] <= _MOST_VERSIONS else (None,) * len(operands)
+        )
+
+        def write(writer: FunctionWriter, *parameters: Value) -> Value:
+            program, results = definition(node.op, constants, self._dtype), list[Value]()
+            stages = schedule(program, dict.fromkeys(program.inputs, 1), 2)
+            body = Body(writer, program, stages, self._dtype, self._dialect)
+            body.bind(parameters.__getitem__)
+            body.bind(parameters.__getitem__, lambda _, value: results.append(value))
+            return results[0]
+
+        varying = (operand for operand, constant in zip(operands, constants, strict=True) if constant is None)
+        return self._writer.call_own((node.op, repr(constants)), node.op.name.lower(), None, write, *varying)
 
     def _apply_formula(self, position: int, operands: Sequence[Value]) -> Value:
         nodes = self._program.nodes
@@ -261,17 +294,26 @@ class Body:
             longest = writer.call(I64, f"llvm.vector.reduce.umax.{counts.type.mangled}", [counts])
         self._pin_unread()
         initial = [self._values[arg] for arg in state[: len(state) // 2]]
-        with writer.loop(I64.constant(0), longest, I64.constant(1), initial) as loop:
+        following, goes_on = state[len(initial) : 2 * len(initial)], state[2 * len(initial) :]
+        truth = Type("i1", self._dialect.lanes)
+        going = [active or truth.constant(1)] if goes_on and truth.lanes else []
+        with writer.loop(I64.constant(0), longest, I64.constant(1), initial + going) as loop:
             self._values[counter] = loop.index
             self._carried[counter] = loop.carried
+            running = loop.carried[-1] if going else None
             if counts.type.lanes:
-                self._active = writer.less(writer.splat(loop.index, counts.type.lanes), counts)
-            running = self._active if counts.type.lanes else None
+                within = writer.less(writer.splat(loop.index, counts.type.lanes), counts)
+                running = writer.binary("and", running, within) if running else within
+            self._active = running or active
             yield from self._before(position, self._schedule.inner[position][0])
             loop.following = [
                 writer.select(running, self._values[arg], old) if running else self._values[arg]
-                for arg, old in zip(state[len(initial) :], loop.carried, strict=True)
+                for arg, old in zip(following, loop.carried, strict=False)
             ]
+            for condition in map(self._values.__getitem__, goes_on):
+                if running:
+                    loop.following.append(condition := writer.binary("and", running, condition))
+                loop.step = writer.select(writer.any(condition), I64.constant(1), longest)
         self._active, self._unread = active, {}
         for result in self._results[position]:
             self._values[result] = loop.carried[self._program.nodes[result].number]

@@ -58,4 +58,4 @@ def _pin(writer: FunctionWriter, value: Value) -> Value:
     return writer.emit(VOID, f'call void asm sideeffect "", "{REGISTERS[value.type.element]}"({value})')
 
 
-DIALECT = Dialect(0, GLOBAL, _call_libdevice, FORMULAS, APPROXIMATIONS, _pin)
+DIALECT = Dialect(0, GLOBAL, _call_libdevice, FORMULAS, APPROXIMATIONS, _pin, has_libdevice=True)

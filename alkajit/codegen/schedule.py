@@ -80,7 +80,7 @@ def schedule(program: Program, stage_of_input: Mapping[int, int], stage_count: i
         elif node.op is Op.LOOP:
             inner[position] = [body := Region(region, depends[node.args[0]] & ~1)]
             carried = len(node.args) // 2 - 1
-            places = [body, *places[1 : 2 + carried], *[body] * carried]
+            places = [body, *places[1 : 2 + carried], *[body] * (len(node.args) - 2 - carried)]
         for arg, place in zip(node.args, places, strict=True):
             wanted[arg] = place if wanted.setdefault(arg, place) is place else wanted[arg].around(place)
     for region in reversed(dict.fromkeys(region for regions in inner.values() for region in regions)):

@@ -53,6 +53,7 @@ GLOBAL = Type("ptr addrspace(1)")  # to a GPU's memory
 # Comments that open and close a branch or a loop as a whole, and each block of statements inside one.
 STATEMENT, LOOP, BLOCK, END = "; branch", "; loop", "; block", "; end"
 OWN = "own_"  # begins the name of each function that a kernel brings with it
+_LONGEST_INLINED = 40  # lines
 
 
 @dataclass
@@ -63,10 +64,21 @@ class Loop:
     following: list[Value]  # the body sets these to what the next pass carries
 
 
-class _OwnFunction(NamedTuple):
+@dataclass
+class _OwnFunction:
     result: Type
     name: str
-    text: str
+    parameters: Sequence[Value]
+    attributes: str | None
+    lines: list[str]
+    calls: int = 0
+
+    @property
+    def text(self) -> str:
+        is_inlined = self.calls == 1 or len(self.lines) <= _LONGEST_INLINED
+        attributes = self.attributes or ("alwaysinline" if is_inlined else "noinline")
+        signature = f"{self.result} @{self.name}({', '.join(map(str, self.parameters))})"
+        return "\n".join([f"define internal {signature} {attributes} nounwind {{", *self.lines])
 
 
 class FunctionWriter:
@@ -132,21 +144,28 @@ class FunctionWriter:
         self,
         key: Hashable,
         name: str,
-        attributes: str,
-        write: Callable[["FunctionWriter", Value], Value],
-        argument: Value,
+        attributes: str | None,
+        write: Callable[..., Value],
+        *arguments: Value,
     ) -> Value:
-        """The first call with this key and type defines the function, by `write` on its parameter."""
-        if (key := (key, argument.type)) not in self._own:
-            inner, parameter = FunctionWriter(""), Value(argument.type, "%x")
+        """The first call with this key and these types defines the function.
+
+        `write` gets its writer and its parameters. Without `attributes`, a short or lone call is inlined.
+        """
+        if (key := (key, *(argument.type for argument in arguments))) not in self._own:
+            inner = FunctionWriter("")
             inner.declarations, inner._tables, inner._own = self.declarations, self._tables, self._own
-            result = write(inner, parameter)
-            name = f"{OWN}{name}{len(self._own)}"
-            header = f"define internal {result.type} @{name}({parameter}) {attributes} nounwind {{"
-            text = "\n".join([header, "entry:", *inner.lines, f"ret {result}", "}"])
-            self._own[key] = _OwnFunction(result.type, name, text)
+            parameters = [Value(argument.type, f"%x{number}") for number, argument in enumerate(arguments)]
+            result = write(inner, *parameters)
+            lines = ["entry:", *inner.lines, f"ret {result}", "}"]
+            self._own[key] = _OwnFunction(
+                result.type, f"{OWN}{name}{len(self._own)}", parameters, attributes, lines
+            )
         function = self._own[key]
-        return self.emit(function.result, f"call {function.result} @{function.name}({argument})")
+        function.calls += 1
+        return self.emit(
+            function.result, f"call {function.result} @{function.name}({', '.join(map(str, arguments))})"
+        )
 
     def binary(self, opcode: str, left: Value, right: Value) -> Value:
         return self.emit(left.type, f"{opcode} {left}, {right.name}")

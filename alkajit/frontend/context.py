@@ -75,6 +75,10 @@ class Probed(NamedTuple):
     counter: int | None = None
 
 
+class NeedsComplex(Exception):
+    """The expression has a complex part, so the walk must start again in complex arithmetic."""
+
+
 class Context:
     """`complex_arguments` is None where a value that is not real becomes NaN."""
 
@@ -99,8 +103,18 @@ class Context:
         """One of the `FUNCTIONS`, in real arithmetic wherever that gives the same value."""
         function, operands = FUNCTIONS[name], list(map(as_number, values))
         reals = [operand for operand in operands if isinstance(operand, Term)]
-        if len(reals) == len(operands) and (not self.is_complex or self._stays_real(name, reals)):
-            return function.real(*reals)
+        if function.real is None and not self.is_complex:
+            raise NeedsComplex
+        if len(reals) == len(operands):
+            if function.real and (not self.is_complex or self._stays_real(name, reals)):
+                return function.real(*reals)
+            if function.continued:
+                return Complex.of(function.continued(*reals)).simplest
+            if function.complex is None:
+                raise UnsupportedError(
+                    f"{name} may not be real at these arguments, and its complex values are not supported",
+                    "Declare their symbols positive=True, or hold them in its real domain by Min or Max.",
+                )
         if function.complex is None:
             raise UnsupportedError(
                 f"{name} of a complex value is not supported",
@@ -131,7 +145,7 @@ class Context:
         if name in ("pow", "powm1"):
             base, exponent = operands
             return self.range(exponent).whole or self.range(base).low >= 0
-        return all(self.range(operand).within(FUNCTIONS[name].real_on) for operand in operands)
+        return all(self.range(one).within(FUNCTIONS[name].range_of(at)) for at, one in enumerate(operands))
 
 
 def each(exprs: Iterable[Any], place: Place) -> Steps[list[Value]]:

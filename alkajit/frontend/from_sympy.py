@@ -9,13 +9,13 @@ from ..ir import Term
 from ..ir.routine import Element, Probe, Result, Routine
 from .arguments import read_arguments
 from .complex_numbers import Complex
-from .context import Context
+from .context import Context, NeedsComplex
 from .definitions import CustomFunctions, define, run_cse
 from .outputs import read_outputs
 from .size import check_size
 from .structure import Structure
 from .values import Truth, Value, as_number, entries_of
-from .walk import NeedsComplex, Walk
+from .walk import Walk
 
 
 class Formula:

@@ -14,8 +14,10 @@ from ..errors import AlkajitError, ParseError, UnboundSymbolError
 from ..ir import Builder, Constant, Kind, Program, Term
 from ..ir.constants import evaluate, mp
 from .arithmetic import power
-from .functions import FUNCTIONS, Function
+from .functions import FUNCTIONS
+from .rows import Function
 from .size import BoundedBuilder
+from .special_functions import SPECIAL
 from .tokens import Source, Token, tokenize
 
 
@@ -30,7 +32,8 @@ def _piecewise(*parts: Term) -> Term:
 _ALIASES = {"ln": "log", "abs": "Abs", "fabs": "Abs", "min": "Min", "max": "Max", "ceil": "ceiling"}
 _ALIASES |= {f"arc{name[1:]}": name for name in FUNCTIONS if name[0] == "a" and name[1:] in FUNCTIONS}
 _ALIASES["arctan2"] = "atan2"
-_CALLABLE = FUNCTIONS | {alias: FUNCTIONS[name] for alias, name in _ALIASES.items()}
+_CALLABLE = {name: row for name, row in FUNCTIONS.items() if row.real}
+_CALLABLE |= {alias: FUNCTIONS[name] for alias, name in _ALIASES.items()}
 _CALLABLE |= {
     "Piecewise": Function(_piecewise),
     "Eq": Function(Term.equals, arities=(2,)),
@@ -126,8 +129,8 @@ def parse_number(source: Source, remediation: str) -> float:
         program = parse([source], []).program
     except AlkajitError as error:
         raise ParseError(error.args[0], remediation) from None
-    constant = program.nodes[program.outputs[0]].constant
-    assert constant is not None  # the parser refuses constants that do not fold
+    if (constant := program.nodes[program.outputs[0]].constant) is None:
+        raise source.error(0, "a value cannot hold a special function", remediation)
     return float(constant)
 
 
@@ -260,13 +263,16 @@ class _Parser:
                 f"{name.text} takes {expected} argument(s), not {arity}",
                 "Separate arguments with commas, and write decimals with a point.",
             )
+        assert function.real
         self._apply(function.real, [Kind.REAL] * arity, name)
 
     def _apply(self, lower: Callable[..., Term], kinds: Sequence[Kind], token: Token) -> None:
         self._check_kinds(kinds, token)
         operands = self._values[-len(kinds) :]
         value = lower(*(Term(self._builder, operand) for operand in operands)).position
-        if all(self._builder[operand].constant is not None for operand in operands):
+        if token.text not in SPECIAL and all(
+            self._builder[operand].constant is not None for operand in operands
+        ):
             self._check_constant(value, token)
         self._values[-len(kinds) :] = [value]
 

@@ -5,25 +5,18 @@ import math
 import sys
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import NamedTuple
 
 from ..errors import UnsupportedError
 from ..ir import Constant, Op, Term
 from ..ir.ranges import ANY, EMPTY, FROM_ONE, NONNEGATIVE, UNIT, Range
 from . import complex_functions as cx
 from .arithmetic import power, product
-from .complex_numbers import Complex, Number, choose
+from .complex_numbers import Complex, choose
+from .rows import Function, direct
+from .special_functions import SPECIAL
 
 _ANY_NUMBER = range(1, sys.maxsize)
 _THIRD = Constant.ratio(1, 3)
-
-
-class Function(NamedTuple):
-    real: Callable[..., Term]
-    complex: Callable[..., Number] | None = None  # takes `Complex` operands
-    real_on: Range = ANY  # real operands in this range give a real value
-    arities: Sequence[int] = (1,)
-    jumps: bool = False
 
 
 def _keeping_nan(x: Term, value: Term | float) -> Term:
@@ -144,10 +137,6 @@ def _gamma(x: Term) -> Term:
     return is_factorial.choose((value + 0.5).apply(Op.FLOOR), value)
 
 
-def _direct(op: Op, complex: Callable[..., Number] | None = None, real_on: Range = ANY) -> Function:
-    return Function(lambda x, *others: x.apply(op, *others), complex, real_on, (len(op.spec.operands),))
-
-
 def _one_over(op: Op, complex: Callable[[Complex], Complex]) -> Function:
     return Function(lambda x: 1 / x.apply(op), complex)
 
@@ -165,62 +154,62 @@ def _extreme(op: Op) -> Function:
     return _ordered(lambda *values: reduce(lambda a, b: a.apply(op, b), values), _ANY_NUMBER, jumps=False)
 
 
-_SQRT = _direct(Op.SQRT, cx.sqrt, NONNEGATIVE)
+_SQRT = direct(Op.SQRT, cx.sqrt, NONNEGATIVE)
 _CBRT = Function(
     lambda x: power(x, x.lift(_THIRD)), lambda z: cx.power(z, Complex.of(z.re.lift(_THIRD))), NONNEGATIVE
 )
 
 # By SymPy's names.
-FUNCTIONS: dict[str, Function] = {
+ELEMENTARY: dict[str, Function] = {
     "pow": Function(power, cx.power, NONNEGATIVE, (2,)),
     "sqrt": _SQRT,
     "Sqrt": _SQRT,
     "cbrt": _CBRT,
     "Cbrt": _CBRT,
-    "hypot": _direct(Op.HYPOT, cx.hypot),
-    "fma": _direct(Op.FMA, lambda a, b, c: a * b + c),
-    "exp": _direct(Op.EXP, cx.exp),
-    "exp2": _direct(Op.EXP2, cx.exp2),
-    "expm1": _direct(Op.EXPM1, cx.expm1),
+    "hypot": direct(Op.HYPOT, cx.hypot),
+    "fma": direct(Op.FMA, lambda a, b, c: a * b + c),
+    "exp": direct(Op.EXP, cx.exp),
+    "exp2": direct(Op.EXP2, cx.exp2),
+    "expm1": direct(Op.EXPM1, cx.expm1),
     "powm1": Function(_powm1, _complex_powm1, NONNEGATIVE, (2,)),
     "log": Function(_log, _complex_log, NONNEGATIVE, (1, 2)),
-    "log2": _direct(Op.LOG2, _log_to(2), NONNEGATIVE),
-    "log10": _direct(Op.LOG10, _log_to(10), NONNEGATIVE),
-    "log1p": _direct(Op.LOG1P, cx.log1p, Range(-1)),
+    "log2": direct(Op.LOG2, _log_to(2), NONNEGATIVE),
+    "log10": direct(Op.LOG10, _log_to(10), NONNEGATIVE),
+    "log1p": direct(Op.LOG1P, cx.log1p, Range(-1)),
     "logaddexp": Function(lambda x, y: _log_add_exp(x, y, Op.EXP, 1), arities=(2,)),
     "logaddexp2": Function(lambda x, y: _log_add_exp(x, y, Op.EXP2, 1 / _log(x.lift(2))), arities=(2,)),
-    "sin": _direct(Op.SIN, cx.rotated(cx.sinh)),
-    "cos": _direct(Op.COS, lambda z: cx.cosh(z.over_i)),
-    "tan": _direct(Op.TAN, cx.rotated(cx.tanh)),
+    "sin": direct(Op.SIN, cx.rotated(cx.sinh)),
+    "cos": direct(Op.COS, lambda z: cx.cosh(z.over_i)),
+    "tan": direct(Op.TAN, cx.rotated(cx.tanh)),
     "sec": _one_over(Op.COS, lambda z: cx.sech(z.over_i)),
     "csc": _one_over(Op.SIN, lambda z: cx.csch(z.over_i).over_i),
     "cot": _one_over(Op.TAN, lambda z: cx.rotated(cx.tanh)(z).reciprocal),
     "sinc": Function(_sinc, cx.sinc),
     "cosm1": Function(_cosm1, _complex_cosm1),
-    "asin": _direct(Op.ASIN, cx.asin, UNIT),
-    "acos": _direct(Op.ACOS, cx.acos, UNIT),
-    "atan": _direct(Op.ATAN, cx.rotated(cx.atanh)),
-    "atan2": _direct(Op.ATAN2, cx.atan2, EMPTY),  # the complex form ignores the signs of zeros
+    "asin": direct(Op.ASIN, cx.asin, UNIT),
+    "acos": direct(Op.ACOS, cx.acos, UNIT),
+    "atan": direct(Op.ATAN, cx.rotated(cx.atanh)),
+    "atan2": direct(Op.ATAN2, cx.atan2, EMPTY),  # the complex form ignores the signs of zeros
     "asec": Function(_asec, cx.asec, FROM_ONE),
     "acsc": Function(_acsc, cx.acsc, FROM_ONE),
     "acot": Function(_acot, lambda z: cx.acoth(z.over_i).over_i),
-    "sinh": _direct(Op.SINH, cx.sinh),
-    "cosh": _direct(Op.COSH, cx.cosh),
-    "tanh": _direct(Op.TANH, cx.tanh),
+    "sinh": direct(Op.SINH, cx.sinh),
+    "cosh": direct(Op.COSH, cx.cosh),
+    "tanh": direct(Op.TANH, cx.tanh),
     "sech": _one_over(Op.COSH, cx.sech),
     "csch": _one_over(Op.SINH, cx.csch),
     "coth": _one_over(Op.TANH, lambda z: cx.tanh(z).reciprocal),
-    "asinh": _direct(Op.ASINH, cx.rotated(cx.asin)),
-    "acosh": _direct(Op.ACOSH, cx.acosh, FROM_ONE),
-    "atanh": _direct(Op.ATANH, cx.atanh, UNIT),
+    "asinh": direct(Op.ASINH, cx.rotated(cx.asin)),
+    "acosh": direct(Op.ACOSH, cx.acosh, FROM_ONE),
+    "atanh": direct(Op.ATANH, cx.atanh, UNIT),
     "asech": Function(_asech, cx.asech, Range(0, 1)),
     "acsch": Function(lambda x: (1 / x).apply(Op.ASINH), lambda z: cx.acsc(z.times_i).times_i),
     "acoth": Function(_acoth, cx.acoth, FROM_ONE),
-    "erf": _direct(Op.ERF),
-    "erfc": _direct(Op.ERFC),
+    "erf": direct(Op.ERF),
+    "erfc": direct(Op.ERFC),
     "gamma": Function(_gamma),
     "factorial": Function(lambda x: _gamma(x + 1)),
-    "Abs": _direct(Op.ABS, abs),
+    "Abs": direct(Op.ABS, abs),
     "sign": Function(_sign, _complex_sign, jumps=True),
     "arg": Function(lambda x: cx.argument(Complex.of(x)), cx.argument),
     "re": Function(lambda x: x, lambda z: z.re),
@@ -240,3 +229,4 @@ FUNCTIONS: dict[str, Function] = {
     "KroneckerDelta": Function(_kronecker_delta, _complex_kronecker_delta, ANY, (2,), jumps=True),
     "LeviCivita": _ordered(_levi_civita, _ANY_NUMBER),
 }
+FUNCTIONS = ELEMENTARY | SPECIAL

@@ -12,6 +12,7 @@ from ..ir import Term
 from .context import Context, Place, Rule, Steps, each, exactly, on_operands
 from .functions import FUNCTIONS
 from .matrices import conjugated, matrix_product, matrix_sum
+from .special_functions import SPECIAL
 from .values import Value, add, as_number, as_real, entries_of, multiply
 
 _LONGEST_SUM_AS_WRITTEN = 32  # a shorter one may be in an order that the user chose
@@ -115,6 +116,7 @@ def _converted(context: Context, expr: Any, place: Place) -> Steps[Value]:
     return value
 
 
+SPECIAL_TYPES = frozenset(map(sympy_function, SPECIAL))
 # By exact class: a user's function or subclass that is merely called `sin` is something else.
 RULES: dict[type, Rule] = {
     **{kind: _function(name) for name in FUNCTIONS if isinstance(kind := sympy_function(name), type)},

@@ -17,7 +17,7 @@ from ..ir import Constant, Kind
 from ..ir.constants import PRECISION
 from . import conditions, loops, matrices, scalars, tables
 from .complex_numbers import Complex
-from .context import Context, Place, Steps, each
+from .context import Context, NeedsComplex, Place, Steps, each
 from .definitions import CustomFunctions, overload
 from .refusals import refusal
 from .structure import LOOPS, is_small
@@ -31,10 +31,6 @@ _SPECIAL_VALUES = {
     type(sp.zoo): math.nan,
 }
 _EVALUATED_DIGITS = 60  # of a constant that only SymPy can work out
-
-
-class NeedsComplex(Exception):
-    """The expression contains I, so the walk must start again in complex arithmetic."""
 
 
 class Walk:
@@ -94,12 +90,17 @@ class Walk:
             return inputs.number(argument)
         if definition := self._custom.definition(expr):
             return (yield from self._inline(expr, definition, place))
+        # No kernel is needed for such a constant as zeta(3), and it may be complex.
+        may_be_constant = type(expr) in scalars.SPECIAL_TYPES or type(expr) not in _RULES
+        is_constant = (
+            may_be_constant and isinstance(expr, sp.Function | sp.RootOf) and not context.structure[expr].free
+        )
+        if is_constant and is_small(expr) and (value := _evaluated(expr)) is not None:
+            return (yield value, place)
         if rule := _RULES.get(type(expr)):
             return (yield from rule(context, expr, place))
         if (constant := self._constant(expr)) is not None:
             return constant
-        if isinstance(expr, sp.Function | sp.RootOf) and not context.structure[expr].free and is_small(expr):
-            return (yield _evaluated(expr), place)
         if expr.is_symbol:  # such as a coordinate
             return inputs.number(inputs.require(expr))
         raise refusal(expr)
@@ -144,15 +145,14 @@ class Walk:
         return Complex(constant(0), constant(1)) if expr is sp.I else None
 
 
-def _evaluated(expr: sp.Basic) -> sp.Basic:
-    """The value of a constant such as zeta(3), for which no kernel needs the function."""
+def _evaluated(expr: sp.Basic) -> sp.Basic | None:
     try:
         value = expr.evalf(_EVALUATED_DIGITS, strict=True)
         if all(part.is_Number for part in value.as_real_imag()):
             return value
     except (ArithmeticError, AttributeError, NotImplementedError, RecursionError, TypeError, ValueError):
         pass
-    raise refusal(expr)
+    return None
 
 
 def _circular(call: sp.Basic) -> UnsupportedError:

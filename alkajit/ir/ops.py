@@ -29,6 +29,7 @@ class Edge(Enum):
 class Spec:
     """An operation is an LLVM `instruction`, an LLVM `intrinsic`, or a `library` function.
 
+    Or it has a `definition` in IR, which kernels call. With that and a `library`, a GPU takes libdevice's.
     One with none of these is written out by `special`, or is part of the program's structure.
     """
 
@@ -37,6 +38,7 @@ class Spec:
     instruction: str = ""  # {0} is the first operand with its type, {b} the last without; {type} the result's
     intrinsic: str = ""
     library: str = ""  # the C name, from which libdevice's and libmvec's follow
+    definition: str = ""  # a function of `special`, as in "elliptic.complete_first"
     result: Kind = Kind.REAL
     cost: int = 1  # roughly, in additions
     commutative: bool = False
@@ -44,6 +46,16 @@ class Spec:
     absorbs: bool = False  # an infinite operand can give a finite result
     # `exact` takes time in proportion to its last operand's exponent, or worse.
     slow_when_huge: bool = False
+
+    @property
+    def is_function(self) -> bool:
+        """Of its operands alone."""
+        return bool(self.exact or self.definition)
+
+    @property
+    def is_call(self) -> bool:
+        """Of code whose last bits may differ between the targets."""
+        return bool(self.library or self.definition)
 
 
 _ONE, _TWO, _THREE = ((Kind.REAL,) * count for count in (1, 2, 3))
@@ -64,6 +76,11 @@ def _library(name: str, exact: Callable[..., Any], arity: int = 1, cost: int = 3
     return Spec((Kind.REAL,) * arity, exact, library=name, cost=cost, absorbs=True, **traits)
 
 
+def _defined(definition: str, cost: int, arity: int = 1, **traits: Any) -> Spec:
+    """It is not folded, since mpmath's time has no bound."""
+    return Spec((Kind.REAL,) * arity, definition=definition, cost=cost, absorbs=True, **traits)
+
+
 class Op(Enum):
     INPUT = Spec(cost=0)
     CONST = Spec(cost=0)
@@ -72,6 +89,7 @@ class Op(Enum):
 
     # LOOP(counter, count, *initial, *following) runs with its COUNTER at 0, 1, ... count - 1. It carries
     # values: CARRIED(counter) is one as a pass begins, and RESULT(loop) as the last pass leaves it.
+    # In a definition it may have one more operand, a condition without which no further pass begins.
     COUNTER = Spec(result=Kind.INT, cost=0)
     CARRIED = Spec(cost=0)
     LOOP = Spec(result=Kind.LOOP, cost=1000)
@@ -142,6 +160,17 @@ class Op(Enum):
     ERF = _library("erf", mp.erf, cost=50, slow_when_huge=True)
     ERFC = _library("erfc", erfc, cost=70, slow_when_huge=True)
     GAMMA = _library("tgamma", gamma, cost=150, slow_when_huge=True, edges=_ELSEWHERE)
+
+    # Bessel and Airy functions
+
+    # The gamma function's kin, and zeta functions
+
+    # Incomplete functions, and integrals
+
+    # Polynomials
+
+    # Elliptic integrals, and Lambert's W
+    ELLIPTIC_K = _defined("elliptic.complete_first", 120, edges=_ELSEWHERE)
 
     def __init__(self, spec: Spec) -> None:
         self.spec = spec

@@ -138,18 +138,18 @@ class Builder:
         spec = op.spec
         operands = [self._nodes[arg] for arg in args]
         kinds = tuple([operand.kind for operand in operands])
-        assert spec.exact, f"{op.name} is no function of its operands"
+        assert spec.is_function, f"{op.name} is no function of its operands"
         assert kinds == spec.operands, f"{op.name} takes {spec.operands}, not {kinds}"
         if op in _REDUCIBLE and (operand := self._reduce(op, args, operands)) is not None:
             return operand
         constants = [operand.value for operand in operands if isinstance(operand.value, Constant)]
-        if len(constants) == len(args) and _can_fold(op, constants):
+        if spec.exact and len(constants) == len(args) and _can_fold(op, constants):
             return self._intern(Node(Op.CONST, (), evaluate(spec.exact, constants), spec.result))
         return self._intern(Node(op, tuple(sorted(args)) if spec.commutative else args, None, spec.result))
 
     def copy(self, node: Node, args: Sequence[int]) -> int:
         """Add another program's node, on these operands."""
-        if node.op.spec.exact:
+        if node.op.spec.is_function:
             return self.apply(node.op, *args)
         return self._intern(Node(node.op, tuple(args), node.value, node.kind))
 

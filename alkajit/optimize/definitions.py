@@ -1,7 +1,12 @@
 """Writes out the operations that `special` defines. It comes last, so no pass disturbs their rounding."""
 
-from ..ir import Builder, Program, Term
-from ..special import DEFINITIONS
+import functools
+from typing import Any
+
+import numpy as np
+
+from ..ir import Builder, Op, Program, Term
+from ..special import DEFINITIONS, define
 from .rewriting import rewrite
 
 
@@ -13,3 +18,9 @@ def write_out_definitions(program: Program) -> Program:
         return DEFINITIONS[node.op](*(Term(builder, moved[arg]) for arg in node.args)).position
 
     return rewrite(program, rule) if any(node.op in DEFINITIONS for node in program.nodes) else program
+
+
+@functools.lru_cache(maxsize=256)
+def definition(op: Op, constants: tuple[float | None, ...], dtype: np.dtype[Any]) -> Program:
+    """What a kernel calls for a defined operation. Its inputs are the operands that have no constant."""
+    return write_out_definitions(define(op, constants, dtype))

@@ -86,7 +86,7 @@ def _forms(program: Program) -> list[_Form]:
         size = 1 + sum(forms[arg].size for arg in node.args)
         if node.constant is not None and node.kind is Kind.REAL:
             forms.append(_Form(0, (node.constant,)))
-        elif node.op.spec.exact and uses[position] <= _MOST_USES and size <= _LARGEST_TERM:
+        elif node.op.spec.is_function and uses[position] <= _MOST_USES and size <= _LARGEST_TERM:
             args = (
                 sorted(node.args, key=lambda arg: forms[arg].shape) if node.op.spec.commutative else node.args
             )

@@ -49,10 +49,10 @@ def cut_for_host(program: Program, scalars: Container[int], dtype: np.dtype[Any]
             early.append(op is Op.CONST or value in scalars)
         else:
             spec = op.spec
-            must_stay = (position in fixed and (is_single or spec.library)) or (
+            must_stay = (position in fixed and (is_single or spec.is_call)) or (
                 is_single and Edge.OTHER in spec.edges
             )
-            early.append(bool(spec.exact) and not must_stay and all(map(early.__getitem__, args)))
+            early.append(spec.is_function and not must_stay and all(map(early.__getitem__, args)))
     # Conditions are handed on too, or the two precisions could take different sides of one.
     chosen = _frontier(program, early)
     return _cut(program, chosen) if chosen else None

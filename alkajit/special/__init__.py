@@ -1,9 +1,30 @@
-"""Operations that a target lacks or gets wrong, each written once in terms of what all targets have."""
+"""Operations that a target lacks or gets wrong, each written once in terms of what all targets have.
 
-from collections.abc import Callable
+The `DEFINITIONS` are written out in place. The others become functions of a kernel, and their files are
+imported only then.
+"""
 
-from ..ir import Op, Term
+import importlib
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..ir import Op, Program, Term
 from .logarithm import log2
 from .modulo import modulo
 
 DEFINITIONS: dict[Op, Callable[..., Term]] = {Op.LOG2: log2, Op.MOD: modulo}
+
+
+def define(op: Op, constants: Sequence[float | None], dtype: np.dtype[Any]) -> Program:
+    from .toolkit import PreciseBuilder
+
+    module, name = op.spec.definition.split(".")
+    builder, numbers = PreciseBuilder(dtype), itertools.count()
+    operands = [builder.input(next(numbers)) if one is None else builder.constant(one) for one in constants]
+    function = getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    return builder.finish(
+        [function(*(Term(builder, operand) for operand in operands)).position], next(numbers)
+    )

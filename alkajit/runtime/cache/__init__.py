@@ -33,7 +33,9 @@ def _compiler_version() -> bytes:
     versions = sys.version, llvmlite.__version__, llvm.llvm_version_info, mpmath.__version__
     digest = hashlib.sha256(repr(versions).encode())
     for path in sorted(paths):
-        if path.suffix in (".py", ".ll") or (path.suffix == ".pyc" and path.parent.name != "__pycache__"):
+        if path.suffix in (".py", ".ll", ".json") or (
+            path.suffix == ".pyc" and path.parent.name != "__pycache__"
+        ):
             with contextlib.suppress(OSError):  # an editor's lock file
                 digest.update(path.read_bytes())
     return digest.digest() if Path(__file__).is_file() else b""

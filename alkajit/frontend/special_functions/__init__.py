@@ -1,0 +1,5 @@
+"""SymPy's special functions, by its names. A row only picks operations: `special` has the mathematics."""
+
+from . import bessel, elliptic, gamma, integrals, polynomials
+
+SPECIAL = bessel.ROWS | gamma.ROWS | integrals.ROWS | polynomials.ROWS | elliptic.ROWS

@@ -1,0 +1,5 @@
+"""Bessel and Airy functions."""
+
+from ..rows import Function
+
+ROWS: dict[str, Function] = {}

@@ -1,0 +1,5 @@
+"""Incomplete functions, and integrals."""
+
+from ..rows import Function
+
+ROWS: dict[str, Function] = {}

@@ -1,0 +1,12 @@
+"""What Stirling's formula leaves of the logarithm of the gamma function (DLMF 5.11.1)."""
+
+from ..ir import Term
+from .toolkit import fitted
+
+FROM = 8  # the least argument
+
+
+def correction(x: Term) -> Term:
+    """log(gamma(x)) - (x - 1/2) log(x) + x - log(2 pi)/2."""
+    inverse = 1 / x
+    return inverse * fitted("stirling.correction", inverse * inverse)

@@ -1,0 +1,98 @@
+"""What definitions are written with. No pass runs on them: each operator is exactly one operation."""
+
+import functools
+import json
+from collections.abc import Callable, Sequence
+from importlib import resources
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..ir import Builder, Constant, Kind, Op, Term
+from ..ir.constants import evaluate
+from ..ir.terms import Operand
+
+
+class Precision(NamedTuple):
+    name: str  # of the dtype
+    bits: int
+    epsilon: float  # the largest relative error of a rounding
+    smallest: float  # normal number
+    largest: float
+
+    def pick(self, double: Any, single: Any) -> Any:
+        return double if self.name == "float64" else single
+
+
+class PreciseBuilder(Builder):
+    def __init__(self, dtype: np.dtype[Any]) -> None:
+        super().__init__()
+        info = np.finfo(dtype)
+        self.precision = Precision(
+            dtype.name, info.nmant + 1, *map(float, (info.epsneg, info.tiny, info.max))
+        )
+
+
+def precision_of(x: Term) -> Precision:
+    assert isinstance(x.builder, PreciseBuilder)
+    return x.builder.precision
+
+
+def exactly(value: Callable[[], Any]) -> Constant:
+    """The constant that a function works out with `ir.constants.mp`."""
+    return evaluate(value, [])
+
+
+def mul_add(a: Term, b: Operand, c: Operand) -> Term:
+    """a*b + c, fused where that is quick. `Op.FMA` always fuses."""
+    return a.apply(Op.MULADD, b, c)
+
+
+def polynomial(x: Term, coefficients: Sequence[Operand]) -> Term:
+    """The constant term comes first."""
+    return functools.reduce(
+        lambda sum, one: mul_add(x, sum, one), coefficients[-2::-1], x.lift(coefficients[-1])
+    )
+
+
+def fitted(name: str, x: Term) -> Term:
+    """The polynomial "family.name" that tools/fits made for this precision."""
+    family, key = name.split(".")
+    fit = _fits(family)[key]
+    shifted = x - fit["center"] if fit["center"] else x
+    return polynomial(shifted if fit["scale"] == 1 else shifted * fit["scale"], fit[precision_of(x).name])
+
+
+def cases(*pieces: tuple[Term, Operand], otherwise: Operand) -> Term:
+    """The value beside the first true condition. A costly one is computed only where it is taken."""
+    value = pieces[0][0].lift(otherwise)
+    for condition, taken in reversed(pieces):
+        value = condition.choose(taken, value)
+    return value
+
+
+def iterate(count: Term | int, initial: Sequence[Term], step: Callable[..., Sequence[Term]]) -> list[Term]:
+    """`step` gets the pass's number from 0 and the state, and gives the next state.
+
+    After that it may give a condition, without which this pass is the last. A count that is a term is rounded
+    down, and must lie between 0 and a bound in every lane, whether its result is used or not: see `bounded`.
+    """
+    builder, counter = initial[0].builder, initial[0].builder.counter()
+    passes = count.apply(Op.TO_INT) if isinstance(count, Term) else initial[0].lift(count, Kind.INT)
+
+    def state(op: Op, owner: int) -> list[Term]:
+        return [Term(builder, builder.structure(op, [owner], slot)) for slot in range(len(initial))]
+
+    following = step(Term(builder, counter).apply(Op.TO_REAL), *state(Op.CARRIED, counter))
+    operands = [term.position for term in (passes, *initial, *following)]
+    return state(Op.RESULT, builder.structure(Op.LOOP, [counter, *operands]))
+
+
+def bounded(count: Term, most: float) -> Term:
+    """0 in place of a count that is negative, above `most`, or NaN."""
+    return ((count >= 0) & (count <= most)).choose(count, 0)
+
+
+@functools.cache
+def _fits(family: str) -> Any:
+    return json.loads(resources.files(__package__).joinpath("fits", f"{family}.json").read_text())

@@ -1,0 +1,79 @@
+"""Each function against mpmath, and what all special functions share."""
+
+import re
+
+import mpmath
+import numpy as np
+import pytest
+import sympy as sp
+
+import alkajit
+from alkajit.frontend.special_functions import SPECIAL
+
+from .special_cases import CASES
+from .special_cases.case import BOUNDS
+from .support import run_python, x, y
+
+POINTS = 10  # of each region
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_values_and_limits(case, device, dtype):
+    points, errors = case.errors(device, dtype, POINTS)
+    bound = BOUNDS[dtype] * case.leeway
+    assert errors.max() <= bound, points[:, errors.argmax()].tolist()
+
+    usual = points[:, 0].tolist()
+    with_nan = [(*usual[:at], np.nan, *usual[at + 1 :], np.nan) for at in range(len(usual))]
+    *arguments, expected = np.array([*case.edges, *with_nan]).T
+    got = case.compiled(device)(*np.array(arguments).real.astype(dtype))
+    with np.errstate(over="ignore"):
+        np.testing.assert_allclose(got, expected.astype(got.dtype), rtol=bound, err_msg=str(arguments))
+
+
+def test_every_special_function_has_a_case_and_every_leeway_a_reason():
+    assert SPECIAL.keys() <= {type(part).__name__ for case in CASES for part in case.expr.atoms(sp.Function)}
+    assert all((case.leeway != 1) == bool(case.reason) for case in CASES)
+
+
+def report_of(expr, *values):
+    return alkajit.lambdify([x, y], expr).explain(*values, arch="sm_90")
+
+
+def test_a_function_of_scalars_alone_is_computed_once(device, dtype):
+    expr, values = sp.elliptic_k(y) * x, (np.arange(3, dtype=dtype), 0.25)
+    assert report_of(expr, *values).counts_after == {"mul": 1}
+    got = alkajit.lambdify([x, y], expr, device=device)(*values)
+    np.testing.assert_allclose(got, values[0] * float(mpmath.ellipk(0.25)), rtol=BOUNDS[dtype])
+
+
+def test_a_heavy_function_that_is_used_often_has_one_copy(device, assemble):
+    expr, values = sum(sp.elliptic_k(x / k + y) for k in range(2, 9)), np.full((2, 5), 0.25)
+    ptx = report_of(expr, *values).ptx
+    assemble(ptx, "sm_90")
+    assert (
+        len(re.findall(r"sqrt\.rn", ptx))
+        == len(re.findall(r"sqrt\.rn", report_of(expr.args[0], *values).ptx))
+        > 0
+    )
+    got = alkajit.lambdify([x, y], expr, device=device)(*values)
+    np.testing.assert_allclose(got, float(expr.subs({x: 0.25, y: 0.25})), rtol=1e-14)
+
+
+def test_other_expressions_load_no_definitions():
+    code = "import sys, alkajit, sympy; x = sympy.Symbol('x'); alkajit.lambdify(x, sympy.sin(x))(1.0); "
+    loaded = run_python("-c", code + "print(*sorted(m for m in sys.modules if 'alkajit.special.' in m))")
+    assert loaded.stdout.split() == ["alkajit.special.logarithm", "alkajit.special.modulo"]
+
+
+def test_what_is_not_supported_is_refused_by_name():
+    for expr, name in [
+        (sp.meijerg([[1], []], [[2], [0]], x), "meijerg"),
+        (sp.mathieuc(1, 2, x), "mathieuc"),
+        (sp.elliptic_k(x + sp.I), "elliptic_k of a complex value"),
+    ]:
+        with pytest.raises(alkajit.UnsupportedError, match=name):
+            alkajit.lambdify([x], expr)
+    with pytest.raises(alkajit.UnsupportedError, match="elliptic_k of a complex value"):
+        alkajit.lambdify([x], sp.elliptic_k(x))(np.array([1j]))
+    assert alkajit.lambdify([x], sp.elliptic_k(2) * x)(1.0) == pytest.approx(complex(mpmath.ellipk(2)))
