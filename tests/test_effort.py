@@ -182,6 +182,11 @@ def test_a_power_that_was_multiplied_out_stays_so():
     assert "pow" not in counts([x**5 * y, x**31], 2)
 
 
+def test_constants_may_be_infinite_or_nan():
+    exprs = [sp.Piecewise((y, x > 0)), sp.Min(x, y) + sp.oo, sp.sin(x) ** 2 + sp.cos(x) ** 2]
+    np.testing.assert_array_equal(alkajit.lambdify([x, y], exprs)(-1.0, 2.0), [np.nan, np.inf, 1])
+
+
 def test_work_stays_in_its_branch():
     expr = sp.Piecewise((sp.sinh(x), y > 0), (sp.cosh(x) + sp.tanh(x), True))
     assert counts(expr, 1) == counts(expr, 0)

@@ -22,8 +22,7 @@ class Fact(IntFlag):
 
     @classmethod
     def of(cls, constant: Constant) -> "Fact":
-        if not constant.is_finite:
-            return cls(0)
+        """Of a finite one."""
         if not constant.mantissa:
             return cls.CONSTANT | cls.NONNEGATIVE | cls.NONPOSITIVE
         return cls.CONSTANT | (cls.NEGATIVE if constant.negative else cls.POSITIVE)

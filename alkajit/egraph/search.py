@@ -48,7 +48,7 @@ class Search:
 
     def _add(self, head: Node, args: Sequence[int] = ()) -> int:
         handle = self._engine.add(head, args)
-        if head.constant is not None and head.kind is Kind.REAL:
+        if head.constant is not None and head.kind is Kind.REAL and head.constant.is_finite:
             self._first_of.setdefault(_compared(head.constant), head.constant)
             self._engine.note(handle, Fact.of(head.constant))
         return handle
