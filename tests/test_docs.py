@@ -15,6 +15,7 @@ from .support import ROOT, run_python
         "README.md",
         "docs/lambdify.md",
         "docs/optimiser.md",
+        "docs/egraph.md",
         "docs/expressions.md",
         "docs/arrays.md",
         "docs/reductions.md",
