@@ -159,11 +159,17 @@ class Op(Enum):
     ATANH = _library("atanh", mp.atanh, cost=70, edges=_ELSEWHERE)
     ERF = _library("erf", mp.erf, cost=50, slow_when_huge=True)
     ERFC = _library("erfc", erfc, cost=70, slow_when_huge=True)
-    GAMMA = _library("tgamma", gamma, cost=150, slow_when_huge=True, edges=_ELSEWHERE)
+    GAMMA = _library(
+        "tgamma", gamma, cost=150, slow_when_huge=True, edges=_ELSEWHERE, definition="gamma.gamma"
+    )
 
     # Bessel and Airy functions
 
     # The gamma function's kin, and zeta functions
+    SINPI = _defined("half_turns.sinpi", 25, library="sinpi")
+    COSPI = _defined("half_turns.cospi", 25, library="cospi")
+    LOG_ABS_GAMMA = _defined("gamma.log_size", 100, library="lgamma", edges=_ELSEWHERE)
+    RECIPROCAL_GAMMA = _defined("gamma.reciprocal", 100)
 
     # Incomplete functions, and integrals
 
