@@ -1,86 +1,16 @@
 """Each function's values, on both targets and in both precisions."""
 
-import mpmath as mp
 import numpy as np
 import pytest
 import sympy as sp
 
 import alkajit
-from alkajit.frontend.functions import ELEMENTARY, FUNCTIONS
+from alkajit.frontend.functions import ELEMENTARY
 from alkajit.frontend.scalars import sympy_function
 
+from .special_cases.elementary import ORACLES, arity_of
 from .support import exact, exact_expression, ulps, x, y, z
 
-# The oracle, and the interval that is sampled.
-CASES = {
-    "Abs": (abs, -9, 9),
-    "sqrt": (mp.sqrt, -1, 1e6),
-    "cbrt": (mp.cbrt, -9, 90),
-    "exp": (mp.exp, -80, 80),
-    "exp2": (lambda v: 2**v, -120, 120),
-    "expm1": (mp.expm1, -9, 9),
-    "log": (mp.log, -1, 1e6),
-    "log2": (lambda v: mp.log(v, 2), -1, 1e6),
-    "log10": (mp.log10, -1, 1e6),
-    "log1p": (mp.log1p, -2, 9),
-    "sin": (mp.sin, -1e4, 1e4),
-    "cos": (mp.cos, -1e4, 1e4),
-    "tan": (mp.tan, -99, 99),
-    "sec": (mp.sec, -99, 99),
-    "csc": (mp.csc, -99, 99),
-    "cot": (mp.cot, -99, 99),
-    "sinc": (mp.sinc, -99, 99),
-    "asin": (mp.asin, -1.1, 1.1),
-    "acos": (mp.acos, -1.1, 1.1),
-    "atan": (mp.atan, -99, 99),
-    "asec": (mp.asec, -9, 9),
-    "acsc": (mp.acsc, -9, 9),
-    "acot": (mp.acot, -9, 9),
-    "sinh": (mp.sinh, -80, 80),
-    "cosh": (mp.cosh, -80, 80),
-    "tanh": (mp.tanh, -20, 20),
-    "sech": (mp.sech, -80, 80),
-    "csch": (mp.csch, -80, 80),
-    "coth": (mp.coth, -20, 20),
-    "asinh": (mp.asinh, -1e3, 1e3),
-    "acosh": (mp.acosh, 0, 99),
-    "atanh": (mp.atanh, -1.1, 1.1),
-    "asech": (mp.asech, -0.1, 1.1),
-    "acsch": (mp.acsch, -9, 9),
-    "acoth": (mp.acoth, -9, 9),
-    "erf": (mp.erf, -6, 6),
-    "erfc": (mp.erfc, -6, 9),
-    "re": (mp.re, -9, 9),
-    "im": (mp.im, -9, 9),
-    "conjugate": (mp.conj, -9, 9),
-    "pow": (mp.power, -2, 9),
-    "atan2": (mp.atan2, -9, 9),
-    "hypot": (mp.hypot, -9, 9),
-    "Sqrt": (mp.sqrt, -1, 1e6),
-    "Cbrt": (mp.cbrt, -9, 90),
-    "fma": (lambda a, b, c: a * b + c, -9, 9),
-    "powm1": (mp.powm1, -2, 3),
-    "logaddexp": (lambda a, b: mp.log(mp.exp(a) + mp.exp(b)), 0, 999),
-    "logaddexp2": (lambda a, b: mp.log(2**a + 2**b, 2), 0, 2000),
-    "cosm1": (lambda v: mp.cos(v) - 1, -9, 9),
-    "gamma": (mp.gamma, -9, 30),
-    "factorial": (mp.factorial, 0, 1),
-    "sign": (mp.sign, -9, 9),
-    "arg": (mp.arg, -9, 9),
-    "floor": (mp.floor, -9, 9),
-    "ceiling": (mp.ceil, -9, 9),
-    "frac": (mp.frac, -9, 9),
-    "Mod": (lambda a, b: a - b * mp.floor(a / b), -9, 9),
-    "Rem": (lambda a, b: a - b * int(a / b), -9, 9),
-    "Min": (min, -9, 9),
-    "Max": (max, -9, 9),
-    "minimum": (min, -9, 9),
-    "maximum": (max, -9, 9),
-    "Heaviside": (lambda v: (mp.sign(v) + 1) / 2, -9, 9),
-    "SingularityFunction": (lambda v, a, n: (v - a) ** n if v >= a else 0, 0, 2),
-    "KroneckerDelta": (lambda a, b: int(a == b), -9, 9),
-    "LeviCivita": (lambda a, b: b - a, -9, 9),
-}
 EDGES = [
     0.0,
     -0.0,
@@ -105,8 +35,7 @@ NUMPY_NAMES |= {f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh
 
 
 def call_of(name):
-    arities = FUNCTIONS[name].arities
-    args = [x, y, z][: 2 if 3 in arities and 1 in arities else arities[0]]
+    args = [x, y, z][: arity_of(name)]
     function = sp.Pow if name == "pow" else sympy_function(name)
     if name in ("minimum", "maximum") and not isinstance(function, type):
         pytest.skip("the node is new in SymPy 1.14")
@@ -114,12 +43,12 @@ def call_of(name):
 
 
 def test_every_function_has_a_case():
-    assert CASES.keys() == ELEMENTARY.keys()
+    assert ORACLES.keys() == ELEMENTARY.keys()
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", ORACLES)
 def test_against_mpmath(name, device, dtype):
-    oracle, low, high = CASES[name]
+    oracle, low, high = ORACLES[name]
     args, expr = call_of(name)
     rng = np.random.default_rng(0)
     columns = rng.uniform(low, high, (len(args), 300))
@@ -132,7 +61,7 @@ def test_against_mpmath(name, device, dtype):
 
 
 @pytest.mark.parametrize(
-    "name", [n for n in CASES if n not in ("cbrt", "sinc") and hasattr(np, NUMPY_NAMES.get(n, n))]
+    "name", [n for n in ORACLES if n not in ("cbrt", "sinc") and hasattr(np, NUMPY_NAMES.get(n, n))]
 )
 def test_edge_values_follow_ieee(name, device, dtype):
     args, expr = call_of(name)
@@ -160,7 +89,7 @@ def test_inverses_of_reciprocals_next_to_one_and_at_the_ends(device, dtype):
     values = np.append(values, -values)
     results = alkajit.lambdify(x, [call_of(name)[1] for name in names], device=device)(values)
     for name, got in zip(names, results, strict=True):
-        assert ulps(got, exact(CASES[name][0], values)).max() <= 6, name
+        assert ulps(got, exact(ORACLES[name][0], values)).max() <= 6, name
 
 
 def test_float32_square_root_and_division_are_correctly_rounded(device):

@@ -101,7 +101,8 @@ def _singularity(x: Term, start: Term, order: Term) -> Term:
             "a SingularityFunction of negative order is a DiracDelta, which has no value at its spike",
             "Integrate it first, or replace it by 0 where the spike does not matter.",
         )
-    return (x < start).choose(0, (order < 0).choose(math.nan, _keeping_nan(x, power(x - start, order))))
+    value = (order < 0).choose(math.nan, _keeping_nan(x, power(x - start, order)))
+    return _keeping_nan(order, (x < start).choose(0, value))
 
 
 def _log_add_exp(x: Term, y: Term, exp: Op, unit: Term | float) -> Term:
