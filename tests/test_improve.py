@@ -139,6 +139,7 @@ CASES = {
     "expanded power": (sp.expand((x - 2) ** 3), {x: (1.999, 2.001)}),
     "own branches": (sp.Piecewise((1 - sp.cos(x), x < 0), (sp.exp(x) - 1, True)), {x: (-1, 1)}),
     "other functions": (sp.gamma(y) * sp.sign(y) * CONJUGATE, {x: (1, 1e15), y: (1, 3)}),
+    "partly real": (sp.sqrt(1 - (1 - x) ** 2), {x: (-10, 10)}),
     "floats": (x**0.5 - (x - 0.1) ** 0.5, {x: (1, 1e12)}),
 }
 
@@ -246,6 +247,7 @@ def test_bad_input_is_named(expr, domain, kind, message):
         ("1 + (cos(x) - 1)/x^2", 1e-200, 0.5),  # two low precisions agree on 1
         ("log(1 + x)/x", 1e-300, 1),
         ("(x + 1) - (1 + x)", 0.3, 0),
+        ("exp(-1/x)", 0, 0),
         ("sqrt(x)", -1, math.nan),
         ("exp(exp(exp(x)))", 50, math.nan),
     ],
@@ -257,7 +259,9 @@ def test_the_oracle_raises_its_precision(text, point, expected):
 def test_the_judge_refuses_harm_at_a_single_point():
     program = program_of("1 - cos(x)")
     with np.errstate(all="ignore"):
-        judge = Judge(1 - sp.cos(x), [x], Samples.of(program, [Range(1e-9, 1)], 100, 0), np.array([[0.0]]))
+        judge = Judge(
+            1 - sp.cos(x), program, [x], Samples.of(program, [Range(1e-9, 1)], 100, 0), np.array([[0.0]])
+        )
         assert judge(2 * sp.sin(x / 2) ** 2).is_better
         assert not judge(sp.sin(x) ** 3 / sp.tan(x) / (sp.cos(x) + sp.cos(x) ** 2)).is_better
         assert not judge(1 - sp.cos(x)).is_better

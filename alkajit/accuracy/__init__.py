@@ -10,11 +10,12 @@ from ..errors import ArgumentValueError
 from ..frontend.structure import is_small
 from ..frontend.to_sympy import to_sympy
 from ..ir import Op, Program
+from ..ir.floats import Floats
 from .judge import Judge, Verdict
 from .names import Names
 from .pool import Pool
 from .regimes import joined
-from .samples import AWKWARD, Box, Floats
+from .samples import AWKWARD, Box
 from .search import Explorer
 from .signs import Signs
 from .trial import Samples, Trial, points_for
@@ -61,9 +62,10 @@ def _improved(
         forms = list(dict.fromkeys([*forms, *Explorer(trial, signs, names).explore()]))
         fresh = Samples.of(program, box, _SAMPLES, seed=1 + attempt)
         probes, _ = points_for(program, box, _PROBES, seed=1 + _ATTEMPTS + attempt)
-        judge = Judge(expr, symbols, fresh if len(fresh.truth) else samples, probes)
+        judge = Judge(expr, program, symbols, fresh if len(fresh.truth) else samples, probes)
         if (form := joined(trial, forms, signs, names)) == formula:
             break
+        form = pool.with_signs_outside(form)
         result, verdict = _best_spelling(Trial(pool, formula, judge.samples), form, symbols, names, judge)
         if verdict.is_better:
             return Improvement(result, judge.reported(judge.written_bits), judge.reported(verdict.bits))

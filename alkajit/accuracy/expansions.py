@@ -13,11 +13,11 @@ import sympy as sp
 from ..frontend.arithmetic import power
 from ..ir import Constant, Op, Term
 from ..ir.constants import evaluate
+from ..ir.floats import Floats, Mask
 from .names import Names, as_fraction
 from .oracle import true_value
 from .pool import Pool
 from .power_series import FUNCTIONS, NOISE_BITS, NoSeries, Series, mp
-from .samples import Floats, Mask
 from .signs import Signs
 
 _MOST_TERMS = 16

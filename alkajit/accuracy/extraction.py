@@ -7,19 +7,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..egraph.choices import Choices, Row
-from ..frontend.to_sympy import FORMS
+from ..egraph.choices import Choices
 from ..ir import Constant, Kind, Node, Op
-from .floats import ROUNDING, SMALLEST, with_error
+from ..ir.floats import ROUNDING, SMALLEST, Floats, with_error
 from .names import Names
 from .oracle import WORST_BITS
 from .pool import Pool, weight
-from .samples import Floats
 
 BITS_PER_DOUBLING = 0.3  # what a form must gain to be worth twice the size
 _LEAST_GAIN = 0.01
 _MOST_SWEEPS = 40
 _RUNNERS_UP = 2
+_CONSTANT_ROUNDINGS = 8
 
 
 class _Group(NamedTuple):
@@ -133,14 +132,17 @@ def _is_named(choices: Choices, owner: int, names: Names) -> bool:
     leaf, *others = choices.rows(owner)
     if leaf.head.kind is not Kind.REAL:
         return True
-    for row in others:
+    for head, args, _ in others:
         if names(leaf.head.constant) is not None:
             break
-        if None not in (operands := _names_of(choices, row, names)) and row.args:
-            names.define(leaf.head.constant, FORMS[row.head.op](*operands))
+        operands = [choices.rows(arg)[0].head.constant for arg in args]
+        if operands and None not in operands and _rounds_well(head.op, operands):
+            names.derive(leaf.head.constant, head.op, operands)
     return names(leaf.head.constant) is not None
 
 
-def _names_of(choices: Choices, row: Row, names: Names) -> list[object]:
-    constants = [choices.rows(arg)[0].head.constant for arg in row.args]
-    return [constant and names(constant) for constant in constants]
+def _rounds_well(op: Op, operands: Sequence[Constant]) -> bool:
+    """Other evaluators than `lambdify` work out a constant such as 1 - erf(3) in floats."""
+    values = np.array([[float(operand)] for operand in operands])
+    value, error = with_error(op, list(values), list(abs(values) * ROUNDING))
+    return bool(error[0] <= _CONSTANT_ROUNDINGS * ROUNDING * abs(value[0]))

@@ -19,7 +19,8 @@ from .pool import Pool
 _MOST_ATOMS = 10
 _MOST_TERMS = 150
 _MOST_FACTORED_TERMS = 16
-_LARGEST_DEGREE = 12
+_MOST_FACTORED_ATOMS = 4
+_LARGEST_DEGREE = 32
 _ARITHMETIC = (Op.NEG, Op.ADD, Op.MUL, Op.DIV)
 
 
@@ -88,7 +89,7 @@ def _arithmetic_parts(pool: Pool, root: int, apart: Collection[int]) -> list[int
 def _multiplied(polynomial: Any, factors: Counter[Any]) -> Any:
     for factor in factors.elements():
         polynomial *= factor
-        if len(polynomial) > _MOST_TERMS or max(polynomial.degrees()) > 4 * _LARGEST_DEGREE:
+        if len(polynomial) > _MOST_TERMS or max(polynomial.degrees()) > 2 * _LARGEST_DEGREE:
             raise _TooLarge
     return polynomial
 
@@ -124,7 +125,10 @@ def _factored(polynomial: Any) -> tuple[Any, Counter[Any]]:
     factors.update({atom: degree for atom, degree in zip(ring.gens, common, strict=False) if degree})
     rest = polynomial.quo_term((common, ring.domain.one))
     degrees = [degree for degree in rest.degrees() if degree > 0]
-    if 1 < len(rest) <= _MOST_FACTORED_TERMS and len(degrees) <= 4 and 1 < sum(degrees) <= _LARGEST_DEGREE:
+    is_short = len(degrees) == 1 or (
+        len(rest) <= _MOST_FACTORED_TERMS and len(degrees) <= _MOST_FACTORED_ATOMS
+    )
+    if is_short and 1 < sum(degrees) <= _LARGEST_DEGREE // len(degrees):
         # SymPy's time grows with the ring's variables, used or not.
         used = [symbol for symbol, degree in zip(ring.symbols, rest.degrees(), strict=True) if degree]
         for factor, degree in rest.set_ring(ring.clone(symbols=tuple(used))).factor_list()[1]:

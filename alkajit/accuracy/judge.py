@@ -7,13 +7,16 @@ import numpy as np
 import sympy as sp
 
 from .._lambdify import lambdify
-from .oracle import lost_bits
-from .samples import AWKWARD, LOGARITHMIC, UNIFORM, Floats, Mask
+from ..ir import Program
+from ..ir.floats import Floats, Mask
+from .oracle import lost_bits, true_values
+from .samples import AWKWARD, LOGARITHMIC, UNIFORM
 from .trial import Samples
 
 _LEAST_GAIN = 0.3  # bits, on average
 # By kind of sample, how much more a form may lose on average. Equally good forms differ by about that.
 _SLACK_BITS = {LOGARITHMIC: 0.1, UNIFORM: 0.4, AWKWARD: 0.4}
+_MOST_HARMS_CHECKED = 512
 _HARMFUL_BITS = 10  # more than the formula loses, at any one point
 
 
@@ -32,9 +35,9 @@ class Judge:
     """Errors count on the `samples`. The many more `probes` show only whether a value is finite."""
 
     def __init__(
-        self, formula: sp.Expr, symbols: Sequence[sp.Expr], samples: Samples, probes: Floats
+        self, formula: sp.Expr, program: Program, symbols: Sequence[sp.Expr], samples: Samples, probes: Floats
     ) -> None:
-        self._symbols, self.samples = symbols, samples
+        self._program, self._symbols, self.samples = program, symbols, samples
         self._points = np.concatenate([samples.points, probes], axis=1)
         # "safe" mends a few things itself, which other evaluators do not.
         self.written_bits, written_is_finite = self._measured(formula, "strict")
@@ -45,6 +48,9 @@ class Judge:
         bits, is_finite = self._measured(expr, "safe")
         is_harmed = self._is_finite & ~is_finite
         is_harmed[: len(bits)] |= bits > np.maximum(self.written_bits, self._compiled_bits) + _HARMFUL_BITS
+        # Just outside the real domain, the formula may be finite only by its rounding.
+        harmed = self._points[:, is_harmed][:, :_MOST_HARMS_CHECKED]
+        harmed = harmed[:, np.isfinite(true_values(self._program, harmed))]
         gains, kinds = self.written_bits - bits, self.samples.kinds
         is_real = gains.mean() > max(_LEAST_GAIN, 2 * gains.std() / np.sqrt(len(gains)))
         is_worse = any(
@@ -52,7 +58,7 @@ class Judge:
             for kind in np.unique(kinds)
             for before in (self.written_bits, self._compiled_bits)
         )
-        return Verdict(bits, is_real, is_worse, self._points[:, is_harmed])
+        return Verdict(bits, is_real, is_worse, harmed)
 
     def reported(self, bits: Floats) -> Floats:
         """Those of the samples whose magnitudes are spread evenly."""

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from decimal import Context
 from fractions import Fraction
 from typing import Any
@@ -18,6 +18,7 @@ from ..ir.constants import evaluate, mp
 # A ratio that is this short and matches this many bits is no accident.
 _LONGEST_RATIO_BITS, _MATCHED_BITS = 2000, 2200
 _MOST_TERMS = 120
+_SHORT_BITS = 24
 _DECIMAL_DIGITS = 17
 _LARGEST_MAGNITUDE = 1100
 _USUAL = (sp.pi, sp.sqrt(sp.pi), sp.E, sp.log(2), sp.log(10))
@@ -58,22 +59,30 @@ class Names:
     def __init__(self) -> None:
         self._names: dict[Constant, sp.Expr | None] = {Constant.of(math.nan): sp.nan}
         self._units: dict[Constant, sp.Expr] = {}
+        self._has_floats = False
         self.learn([*_USUAL, sp.oo, -sp.oo])
 
     def learn(self, values: list[sp.Expr]) -> None:
         for value in values:
+            self._has_floats |= isinstance(value, sp.Float)
             program = Formula([], value).lower().program
             if len(program.outputs) == 1 and (constant := program.nodes[-1].constant):
                 self.define(constant, value)
 
     def define(self, constant: Constant, value: sp.Expr) -> None:
         # 2.0 would make Floats of the exact numbers around it.
-        if isinstance(value, sp.Float) and constant.bits <= 24 and abs(constant.magnitude) <= 24:
+        if isinstance(value, sp.Float) and max(constant.bits, abs(constant.magnitude)) <= _SHORT_BITS:
             return
         if self._names.get(constant) is None:
             self._names[constant] = value
             if constant.is_finite and not value.is_Number:
                 self._units[constant] = value
+
+    def derive(self, constant: Constant, op: Op, operands: Sequence[Constant]) -> None:
+        """Name the result of an operation, if its operands have names."""
+        if None not in (names := list(map(self, operands))):
+            # Evaluated, (1 + 1e-9)**1e9 would be a ratio of huge integers.
+            self.define(constant, sp.Pow(*names, evaluate=False) if op is Op.POW else FORMS[op](*names))
 
     def __call__(self, constant: Constant) -> sp.Expr | None:
         if constant not in self._names:
@@ -83,6 +92,8 @@ class Names:
     def _guesses(self, constant: Constant) -> Iterator[sp.Expr]:
         if (opposite := self._names.get(evaluate(operator.neg, [constant]))) is not None:
             yield -opposite
+        if self._has_floats and _SHORT_BITS < constant.bits <= 53:
+            yield sp.Float(tuple(constant), precision=53)
         if (ratio := as_fraction(constant)) is not None:
             yield sp.Rational(ratio)
         if not constant.is_finite or abs(constant.magnitude) > _LARGEST_MAGNITUDE:
@@ -119,11 +130,9 @@ class NamingBuilder(BoundedBuilder):
     def apply(self, op: Op, *args: int) -> int:
         node = self[position := super().apply(op, *args)]
         if node.constant and node.kind is Kind.REAL and self._names(node.constant) is None:
-            operands = [self._names(constant) if (constant := self[arg].constant) else None for arg in args]
-            if all(operand is not None for operand in operands):
-                # Evaluated, (1 + 1e-9)**1e9 would be a ratio of huge integers.
-                form = sp.Pow(*operands, evaluate=False) if op is Op.POW else FORMS[op](*operands)
-                self._names.define(node.constant, form)
+            operands = [constant for arg in args if (constant := self[arg].constant)]
+            if len(operands) == len(args):
+                self._names.derive(node.constant, op, operands)
         return position
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import Constant, Op, Program
+from ..ir import Constant, Kind, Op, Program
 from ..ir.constants import evaluate, mp
-from .samples import Floats
+from ..ir.floats import Floats
 
 _PRECISIONS = (96, 160, 320, 640, 1280, 2560, 5120)
 _AGREEING_BITS = 60
@@ -75,11 +75,13 @@ def _applied(op: Op, operands: Sequence[Any]) -> Any:
     assert exact
     if op not in (Op.MUL, Op.NEG, Op.SELECT):
         if any(map(mp.isnan, operands)):
-            return mp.nan if op.spec.result.value == "real" else False
-        if op.spec.slow_when_huge and mp.mag(operands[-1]) > _LARGEST_MAGNITUDE:
+            return mp.nan if op.spec.result is Kind.REAL else False
+        if op.spec.slow_when_huge and _LARGEST_MAGNITUDE < mp.mag(operands[-1]) < mp.inf:
             return mp.nan
     try:
         value = exact(*operands)
+    except ZeroDivisionError:  # as in floats, where exp(-1/x) has a value at 0
+        return mp.inf * (operands[0] if op is Op.DIV else 1)
     except (ArithmeticError, ValueError):
         return mp.nan
     return mp.nan if isinstance(value, mp.mpc) else value

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from ..ir import Builder, Node, Op, Program, Term
 
+_ODD = (Op.MUL, Op.DIV, Op.SIN, Op.TAN, Op.SINH, Op.TANH)  # in each operand
+
 
 def weight(op: Op) -> float:
     """What an operation adds to the size of a form. A call costs more time, and is harder to read."""
@@ -52,6 +54,30 @@ class Pool(Builder):
             if position not in moved:
                 moved[position] = self.copy(self[position], [moved[arg] for arg in self[position].args])
         return moved[root]
+
+    def with_signs_outside(self, root: int) -> int:
+        """The same bits, with the signs of factors taken out to where they can cancel."""
+        sizes: dict[int, int] = {}
+        negated: set[int] = set()
+
+        def signed(position: int) -> int:
+            return self.apply(Op.NEG, sizes[position]) if position in negated else sizes[position]
+
+        for position in self.parts([root]):
+            op, args, *_ = node = self[position]
+            flips = sum(arg in negated for arg in args)
+            if op is Op.NEG:
+                sizes[position], is_negated = sizes[args[0]], not flips
+            elif node.constant is not None and node.constant.negative:
+                sizes[position], is_negated = self.apply(Op.NEG, position), True
+            elif op in _ODD or (op is Op.ADD and flips == 2):
+                sizes[position] = self.apply(op, *map(sizes.__getitem__, args))
+                is_negated = op is Op.ADD or flips == 1
+            else:
+                sizes[position], is_negated = self.copy(node, list(map(signed, args))), False
+            if is_negated:
+                negated.add(position)
+        return signed(root)
 
     def size(self, root: int) -> float:
         return sum(weight(self[position].op) for position in self.parts([root]))

@@ -10,8 +10,8 @@ import numpy as np
 import sympy as sp
 
 from ..ir import Constant, Kind, Op, Term
+from ..ir.floats import Floats
 from .names import Names
-from .samples import Floats
 from .signs import Signs
 from .trial import Trial
 

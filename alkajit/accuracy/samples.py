@@ -6,10 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from ..ir.floats import Floats
 from ..ir.ranges import Range
 
-Floats = NDArray[np.float64]
-Mask = NDArray[np.bool_]
 Box = Sequence[Range]  # by input
 
 LOGARITHMIC, UNIFORM, AWKWARD = range(3)

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from ..egraph.search import Contradiction, Search
 from ..ir import Kind, Op
+from ..ir.floats import Floats
 from .expansions import Expansions
 from .extraction import Extractor, price
 from .fractions import over_one_denominator
 from .names import Names
 from .rules import CONDITIONAL, REGROUPING, REWRITING, SIMPLIFYING
-from .samples import Floats
 from .signs import Signs
 from .tails import with_tails
 from .trial import Trial
@@ -48,8 +48,8 @@ class Explorer:
             while len(tried) < _ROUNDS and not self._is_solved and (seeds := self._seeds()) not in tried:
                 tried.append(seeds)
                 search = Search()
-                root = self._unite(search, self._trial.formula, *seeds)
-                for position in self._cancelling_sums(seeds):
+                root = self._unite(search, self._trial.formula, *seeds, *map(self._signs.decided, seeds))
+                for position in self._suspects(seeds):
                     if (fraction := over_one_denominator(self._pool, position)) is not None:
                         self._unite(search, position, fraction)
                 for rules, iterations, rows in _SCHEDULE:
@@ -96,17 +96,18 @@ class Explorer:
             search.union(first, other)
         return first
 
-    def _cancelling_sums(self, seeds: Sequence[int]) -> list[int]:
-        """Those that lose most."""
+    def _suspects(self, seeds: Sequence[int]) -> list[int]:
+        """The whole formula, and the sums that cancel most."""
         parts = self._pool.parts([self._trial.formula, *seeds])
         lost = {position: self._trial.values.cancelled_bits(position) for position in parts}
         sums = [position for position in parts if lost[position].max() > _CANCELLED_BITS]
-        return sorted(sums, key=lambda position: -lost[position].mean())[:_MOST_SUMS]
+        sums.sort(key=lambda position: -lost[position].mean())
+        return list(dict.fromkeys([self._trial.formula, *sums[:_MOST_SUMS]]))
 
     def _add_series(self, search: Search, seeds: Sequence[int]) -> None:
         values, expansions = self._trial.values, Expansions(self._pool, self._signs, self._names)
         loss = self._least_loss
-        for position in dict.fromkeys([self._trial.formula, *self._cancelling_sums(seeds)]):
+        for position in self._suspects(seeds):
             lost = (
                 loss if position == self._trial.formula else np.minimum(loss, values.cancelled_bits(position))
             )

@@ -3,13 +3,13 @@
 import itertools
 import math
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from ..egraph.identities import Fact
 from ..ir import Constant, Kind, Node, Op
 from ..ir.constants import evaluate, less
+from ..ir.floats import FUNCTIONS
 from ..ir.ranges import ANY, UNIT, Range
-from .floats import FUNCTIONS
 from .pool import Pool
 
 _UNBOUNDED = (Op.MOD, Op.FMOD, Op.ATAN2, Op.GAMMA)
@@ -20,6 +20,12 @@ _LARGEST = sys.float_info.max
 # Each is zero where an operand is.
 _KEEP_ZERO = {Op.MUL, Op.NEG, Op.ABS, Op.SQRT, Op.SIN, Op.TAN, Op.SINH, Op.TANH, Op.EXPM1, Op.LOG1P, Op.ERF}
 _KEEP_ZERO |= {Op.ASIN, Op.ATAN, Op.ASINH, Op.ATANH}
+# From the operands' ranges, whether it always holds and whether it never does.
+_COMPARISONS: dict[Op, Callable[[Range, Range], tuple[bool, bool]]] = {
+    **dict.fromkeys([Op.LT, Op.BELOW], lambda a, b: (a.high < b.low, a.low >= b.high)),
+    Op.LE: lambda a, b: (a.high <= b.low, a.low > b.high),
+    Op.EQ: lambda a, b: (False, a.high < b.low or a.low > b.high),
+}
 
 
 class Signs:
@@ -51,11 +57,8 @@ class Signs:
         """Without the conditions whose answer the ranges settle."""
         pool, answers = self._pool, {}
         for position in pool.parts([form]):
-            if (op := pool[position].op) in (Op.LT, Op.BELOW, Op.LE):
-                a, b = map(self.range, pool[position].args)
-                holds, fails = (
-                    (a.high <= b.low, a.low > b.high) if op is Op.LE else (a.high < b.low, a.low >= b.high)
-                )
+            if (op := pool[position].op) in _COMPARISONS:
+                holds, fails = _COMPARISONS[op](*map(self.range, pool[position].args))
                 if holds or fails:
                     answers[position] = pool.constant(int(holds), Kind.BOOL)
         return pool.replaced(form, answers)

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 
 from ..ir import Op, Term
 from .expansions import Expansions
-from .floats import Values
 from .fractions import is_arithmetic, over_one_denominator
 from .pool import Pool
+from .values import Values
 
 _ORDERS = (2, 3, 4, 5)  # at which the tails start
 _SMALL = 0.25

@@ -9,11 +9,11 @@ from sympy.printing.str import StrPrinter
 from ..frontend.from_text import parse
 from ..frontend.to_sympy import to_sympy
 from ..frontend.tokens import Source
+from ..ir.floats import Floats
 from ..ir.ranges import Range
 from . import improved
 from .limits import check_program
 from .names import Names, NamingBuilder
-from .samples import Floats
 
 
 def improved_text(source: Source, domain: Mapping[str, Range]) -> tuple[str, str]:

@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..ir import Program
+from ..ir.floats import Floats, Mask
 from .extraction import BITS_PER_DOUBLING
-from .floats import Values
 from .oracle import WORST_BITS, lost_bits, true_values
 from .pool import Pool
-from .samples import Box, Floats, Mask, draw
+from .samples import Box, draw
+from .values import Values
 
 # By how many bits a form may be worse than the formula at one point, and the weight of what is beyond that.
 _BOLD, _CAUTIOUS = (4, 1), (0, 3)
