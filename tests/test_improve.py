@@ -127,6 +127,7 @@ CASES = {
     "either sign": ((-y + sp.sqrt(y**2 + 4 * x)) / 2, {x: (0.1, 10), y: (-1e9, 1e9)}),
     "annuity": (x / (1 - (1 + x) ** -y), {x: (1e-14, 0.2), y: (1, 480)}),
     "tail of erf": (1 - sp.erf(x), {x: (-3, 20)}),
+    "normal distribution": ((1 + sp.erf(x / sp.sqrt(2))) / 2, {x: (-10, 10)}),
     "overflow": (sp.sqrt(x**2 + y**2), {x: (1e-200, 1e200), y: (1e-200, 1e200)}),
     "softplus": (sp.log(1 + sp.exp(x)), {x: (-700, 1e4)}),
     "branches": (sp.log(sp.cosh(x)), {x: (-1e4, 1e4)}),

@@ -189,6 +189,7 @@ _LOGARITHMS = _rules(
     ("asinh(a)", "log(a + hypot(a, 1))"),
     ("acosh(a)", "log(a + sqrt(a*a - 1))"),
     ("atanh(a)", "0.5*log1p(2*a/(1 - a))"),
+    ("atanh(a) - atanh(b)", "0.5*log1p(2*(a - b)/((1 - a)*(1 + b)))"),
     ("asinh(a) - asinh(b)", "asinh((a - b)*((a + b)/(a*hypot(b, 1) + b*hypot(a, 1))))", "a > 0, b > 0"),
 )
 

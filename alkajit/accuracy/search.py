@@ -1,6 +1,5 @@
 """Finds forms that equal a formula, and that between them are accurate on all of a trial's points."""
 
-import contextlib
 from collections import deque
 from collections.abc import Sequence
 
@@ -44,22 +43,29 @@ class Explorer:
     def explore(self) -> list[int]:
         """Each round starts a new e-graph from the best forms so far. Series come last, as they are long."""
         tried: list[list[int]] = []
-        with contextlib.suppress(Contradiction):
-            while len(tried) < _ROUNDS and not self._is_solved and (seeds := self._seeds()) not in tried:
-                tried.append(seeds)
-                search = Search()
-                root = self._unite(search, self._trial.formula, *seeds, *map(self._signs.decided, seeds))
-                for position in self._suspects(seeds):
-                    if (fraction := over_one_denominator(self._pool, position)) is not None:
-                        self._unite(search, position, fraction)
-                for rules, iterations, rows in _SCHEDULE:
-                    search.run(rules, iterations=iterations, rows=rows)
-                self._extract(search, root)
-            if not self._is_solved:
-                self._unite(search, self._trial.formula, *(seeds := self._seeds()))
-                self._add_series(search, seeds)
-                self._extract(search, root)
+        search = Search()
+        while len(tried) < _ROUNDS and not self._is_solved and (seeds := self._seeds()) not in tried:
+            tried.append(seeds)
+            search = self._saturated(seeds)
+            self._extract(search)
+        if not self._is_solved:
+            self._unite(search, self._trial.formula, *(seeds := self._seeds()))
+            self._add_series(search, seeds)
+            self._extract(search)
         return self._forms
+
+    def _saturated(self, seeds: Sequence[int]) -> Search:
+        search = Search()
+        self._unite(search, self._trial.formula, *seeds, *map(self._signs.decided, seeds))
+        for position in self._suspects(seeds):
+            if (fraction := over_one_denominator(self._pool, position)) is not None:
+                self._unite(search, position, fraction)
+        try:
+            for rules, iterations, rows in _SCHEDULE:
+                search.run(rules, iterations=iterations, rows=rows)
+        except Contradiction:  # as where sin(pi) folds to a rounding error
+            return Search()
+        return search
 
     @property
     def _least_loss(self) -> Floats:
@@ -119,8 +125,9 @@ class Explorer:
                 forms += with_tails(self._pool, expansions, position, values, worst[0])
             self._unite(search, position, *forms)
 
-    def _extract(self, search: Search, root: int) -> None:
+    def _extract(self, search: Search) -> None:
         """For all points, then for those still served badly, and then for halves of those."""
+        root = self._unite(search, self._trial.formula)
         choices, points = search.choices(price), self._trial.samples.points
         extractor = Extractor(choices, choices.class_of(root), self._pool, self._names)
         regions = deque([np.arange(points.shape[1])])

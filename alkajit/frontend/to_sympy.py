@@ -18,12 +18,12 @@ def _select(condition: Any, if_true: Any, if_false: Any) -> Any:
 
 
 def _unevaluated(function: Any) -> Callable[..., Any]:
-    """SymPy would turn expm1(2*log(x)) back into x**2 - 1."""
+    """SymPy would turn expm1(2*log(x)) back into x**2 - 1, and erfc(-x) into 2 - erfc(x)."""
     return lambda *operands: function(*operands, evaluate=False)
 
 
 FORMS: dict[Op, Callable[..., Any]] = {
-    **{op: function for op in Op if op.spec.library and (function := sympy_function(op.name.lower()))},
+    **{op: _unevaluated(call) for op in Op if op.spec.library and (call := sympy_function(op.name.lower()))},
     Op.NEG: operator.neg,
     Op.ADD: operator.add,
     Op.MUL: operator.mul,
@@ -31,9 +31,7 @@ FORMS: dict[Op, Callable[..., Any]] = {
     Op.POW: operator.pow,
     Op.FMA: cfunctions.fma,
     Op.SQRT: sp.sqrt,
-    Op.ABS: _unevaluated(sp.Abs),  # a symbol may be complex to SymPy, which would bring in re() and im()
-    Op.EXPM1: _unevaluated(cfunctions.expm1),
-    Op.LOG1P: _unevaluated(cfunctions.log1p),
+    Op.ABS: _unevaluated(sp.Abs),
     Op.MIN: _unevaluated(sp.Min),
     Op.MAX: _unevaluated(sp.Max),
     Op.FLOOR: sp.floor,
