@@ -17,6 +17,7 @@ from .support import ROOT, run_python
         "docs/optimiser.md",
         "docs/egraph.md",
         "docs/expressions.md",
+        "docs/accuracy.md",
         "docs/arrays.md",
         "docs/reductions.md",
         "docs/graphs.md",

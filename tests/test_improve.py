@@ -138,9 +138,10 @@ CASES = {
     "series in a product": (x - (1 - sp.exp(-x * y)) / y, {x: (0.01, 100), y: (1e-10, 1)}),
     "a kink beside the centre": (x - sp.sin(x) + sp.Max(0, x - sp.S(1) / 100) ** 3, {x: (0, 1)}),
     "expanded power": (sp.expand((x - 2) ** 3), {x: (1.999, 2.001)}),
-    "own branches": (sp.Piecewise((1 - sp.cos(x), x < 0), (sp.exp(x) - 1, True)), {x: (-1, 1)}),
+    "own branches": (sp.Piecewise((1 - sp.cos(x), x < 0), (sp.exp(x) - 1, x < 0.5)), {x: (-1, 1)}),
     "other functions": (sp.gamma(y) * sp.sign(y) * CONJUGATE, {x: (1, 1e15), y: (1, 3)}),
     "partly real": (sp.sqrt(1 - (1 - x) ** 2), {x: (-10, 10)}),
+    "constants that contradict": (sp.log(1 + sp.exp(x - 5000)), {x: (4900, 9000)}),
     "floats": (x**0.5 - (x - 0.1) ** 0.5, {x: (1, 1e12)}),
 }
 

@@ -8,13 +8,12 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
-import sympy as sp
 
 from ..frontend.arithmetic import power
 from ..ir import Constant, Op, Term
 from ..ir.constants import evaluate
 from ..ir.floats import Floats, Mask
-from .names import Names, as_fraction
+from .names import Names, as_float, as_fraction, longest_ratio
 from .oracle import true_value
 from .pool import Pool
 from .power_series import FUNCTIONS, NOISE_BITS, NoSeries, Series, mp
@@ -24,8 +23,7 @@ _MOST_TERMS = 16
 _WITNESSES = 4  # known orders that are left out, to show the size of the remainder
 _REMAINDER = 2.0**-54
 _NOISE = mp.ldexp(1, -NOISE_BITS)
-_DIGITS = 20  # of a coefficient that has no exact name, or only a very long one
-_LONGEST_RATIO = 10**48
+_LONGEST_RATIO_BITS = 160  # of a coefficient that stays exact
 _MOST_CENTRES = 3
 _MOST_CANCELLATION = 16
 _NEWTON_STEPS = 80
@@ -222,11 +220,8 @@ class Expansions:
 
     def _coefficient(self, value: Any) -> Constant:
         constant = evaluate(operator.pos, [Constant(*value._mpf_)])
-        name = self._names(constant)
-        if name is None or any(
-            abs(number.p * number.q) > _LONGEST_RATIO for number in name.atoms(sp.Rational)
-        ):
-            rounded = sp.Float(value, _DIGITS)
+        if (name := self._names(constant)) is None or longest_ratio(name) > _LONGEST_RATIO_BITS:
+            rounded = as_float(constant)
             self._names.define(constant := Constant(*rounded._mpf_), rounded)
         return constant
 

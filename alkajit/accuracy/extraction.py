@@ -45,7 +45,7 @@ class Extractor:
         for number, owner in enumerate(self._classes):
             first = choices.rows(owner)[0].head
             if first.op is Op.INPUT or (first.op is Op.CONST and _is_named(choices, owner, names)):
-                self._leaves[number] = first
+                self._leaves[number] = pool[pool.copy(first, ())]
                 continue
             for head, args, _ in choices.rows(owner) if first.op is not Op.CONST else ():
                 for arg in args:

@@ -17,6 +17,7 @@ from ..ir.constants import evaluate, mp
 
 # A ratio that is this short and matches this many bits is no accident.
 _LONGEST_RATIO_BITS, _MATCHED_BITS = 2000, 2200
+_LONGEST_EXACT_BITS = 256  # a longer value may have been rounded
 _MOST_TERMS = 120
 _SHORT_BITS = 24
 _DECIMAL_DIGITS = 17
@@ -38,7 +39,7 @@ def as_fraction(constant: Constant) -> Fraction | None:
     value = (
         Fraction(-1 if constant.negative else 1) * int(constant.mantissa) * Fraction(2) ** constant.exponent
     )
-    if constant.bits < _LONGEST_RATIO_BITS:
+    if constant.is_whole or constant.bits <= _LONGEST_EXACT_BITS:
         return value
     above, below = value.as_integer_ratio()
     (last_p, last_q), (p, q) = (0, 1), (1, 0)
@@ -53,18 +54,29 @@ def as_fraction(constant: Constant) -> Fraction | None:
     return None
 
 
+def as_float(constant: Constant) -> sp.Float:
+    """With more digits than SymPy prints of its usual Floats, unless those are enough."""
+    short = sp.Float(float(constant))
+    return short if float(str(short)) == float(constant) != 0 else sp.Float(mp.make_mpf(tuple(constant)), 20)
+
+
+def longest_ratio(name: sp.Expr) -> int:
+    """In bits."""
+    return max([int(ratio.p * ratio.q).bit_length() for ratio in name.atoms(sp.Rational)], default=0)
+
+
 class Names:
     """It knows the formula's own constants, and recognises simple relatives of them."""
 
     def __init__(self) -> None:
         self._names: dict[Constant, sp.Expr | None] = {Constant.of(math.nan): sp.nan}
         self._units: dict[Constant, sp.Expr] = {}
-        self._has_floats = False
+        self.has_floats = False  # whether the formula has, so that its result may too
         self.learn([*_USUAL, sp.oo, -sp.oo])
 
     def learn(self, values: list[sp.Expr]) -> None:
         for value in values:
-            self._has_floats |= isinstance(value, sp.Float)
+            self.has_floats |= isinstance(value, sp.Float)
             program = Formula([], value).lower().program
             if len(program.outputs) == 1 and (constant := program.nodes[-1].constant):
                 self.define(constant, value)
@@ -86,14 +98,14 @@ class Names:
 
     def __call__(self, constant: Constant) -> sp.Expr | None:
         if constant not in self._names:
-            self._names[constant] = next(self._guesses(constant), None)
+            name = next(self._guesses(constant), None)
+            is_long = self.has_floats and name is not None and longest_ratio(name) > 2 * _SHORT_BITS
+            self._names[constant] = as_float(constant) if is_long else name
         return self._names[constant]
 
     def _guesses(self, constant: Constant) -> Iterator[sp.Expr]:
         if (opposite := self._names.get(evaluate(operator.neg, [constant]))) is not None:
             yield -opposite
-        if self._has_floats and _SHORT_BITS < constant.bits <= 53:
-            yield sp.Float(tuple(constant), precision=53)
         if (ratio := as_fraction(constant)) is not None:
             yield sp.Rational(ratio)
         if not constant.is_finite or abs(constant.magnitude) > _LARGEST_MAGNITUDE:
@@ -124,6 +136,7 @@ class NamingBuilder(BoundedBuilder):
         if isinstance(value, Constant) and (ratio := as_fraction(value)) is not None:
             decimal = Context(_DECIMAL_DIGITS).divide(*ratio.as_integer_ratio())
             if decimal == ratio and (ratio.denominator > 1 or abs(ratio) >= 2**53):
+                self._names.has_floats = True
                 self._names.define(value, sp.Float(str(decimal), 2 * _DECIMAL_DIGITS))
         return super().constant(value, kind)
 

@@ -3,9 +3,9 @@
 import functools
 import math
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from ..ir import Builder, Node, Op, Program, Term
+from ..ir import Builder, Constant, Node, Op, Program, Term
 
 _ODD = (Op.MUL, Op.DIV, Op.SIN, Op.TAN, Op.SINH, Op.TANH)  # in each operand
 
@@ -42,11 +42,20 @@ class Pool(Builder):
                 pending += self[position].args
         return sorted(found)
 
-    def program(self, *roots: int) -> Program:
-        """Its nodes are `parts(roots)`, in that order."""
+    def program(self, *roots: int, hides: Callable[[Constant], bool] = lambda _: False) -> Program:
+        """Its nodes are `parts(roots)`, in order. Hidden constants are inputs, which `copy` turns back."""
         numbers = {position: number for number, position in enumerate(self.parts(roots))}
-        nodes = [self[old]._replace(args=tuple(map(numbers.__getitem__, self[old].args))) for old in numbers]
+        nodes = []
+        for position in numbers:
+            node = self[position]
+            if node.constant is not None and hides(node.constant):
+                node = Node(Op.INPUT, (), self.n_inputs + position)
+            nodes.append(node._replace(args=tuple(map(numbers.__getitem__, node.args))))
         return Program(tuple(nodes), tuple(map(numbers.__getitem__, roots)), self.n_inputs, frozenset())
+
+    def copy(self, node: Node, args: Sequence[int]) -> int:
+        is_hidden = node.op is Op.INPUT and node.number >= self.n_inputs
+        return node.number - self.n_inputs if is_hidden else super().copy(node, args)
 
     def replaced(self, root: int, replacements: Mapping[int, int]) -> int:
         moved = dict(replacements)

@@ -7,11 +7,10 @@ from decimal import ROUND_CEILING, Context, Decimal
 from typing import NamedTuple
 
 import numpy as np
-import sympy as sp
 
 from ..ir import Constant, Kind, Op, Term
 from ..ir.floats import Floats
-from .names import Names
+from .names import Names, as_float
 from .signs import Signs
 from .trial import Trial
 
@@ -48,7 +47,7 @@ def joined(trial: Trial, forms: Sequence[int], signs: Signs, names: Names) -> in
     subject, (choices, boundaries) = winner
     for boundary in boundaries:
         if abs(boundary.magnitude) > _LONGEST_RATIO_BITS:
-            names.define(boundary, sp.Float(float(boundary)))
+            names.define(boundary, as_float(boundary))
     edges = [-math.inf, *map(float, boundaries), math.inf]
     branches = [
         pool.term(signs.within(subject.position, low, math.nextafter(high, low)).decided(forms[number]))

@@ -1,5 +1,6 @@
 """Finds forms that equal a formula, and that between them are accurate on all of a trial's points."""
 
+import contextlib
 from collections import deque
 from collections.abc import Sequence
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..egraph.search import Contradiction, Search
-from ..ir import Kind, Op
+from ..ir import Constant, Kind, Op
 from ..ir.floats import Floats
 from .expansions import Expansions
 from .extraction import Extractor, price
@@ -25,6 +26,8 @@ _ROUNDS = 3
 _MOST_SEEDS = 3
 _MOST_SUMS = 12  # of a round, that are multiplied out or expanded
 _MOST_REGIONS = 5
+# The e-graph takes larger constants for variables: at first, and after folding has contradicted itself.
+_EXTREME_BITS, _PLAIN_BITS = 300, 4
 _POINTS_OF_A_REGION = 24
 # The rules, the iterations, and the rows that the graph may have by then.
 _SCHEDULE = (
@@ -39,6 +42,7 @@ class Explorer:
         self._trial, self._signs, self._names = trial, signs, names
         self._pool = trial.pool
         self._forms = [trial.formula]
+        self._hides = _is_extreme  # in the latest e-graph
 
     def explore(self) -> list[int]:
         """Each round starts a new e-graph from the best forms so far. Series come last, as they are long."""
@@ -55,17 +59,18 @@ class Explorer:
         return self._forms
 
     def _saturated(self, seeds: Sequence[int]) -> Search:
-        search = Search()
-        self._unite(search, self._trial.formula, *seeds, *map(self._signs.decided, seeds))
-        for position in self._suspects(seeds):
-            if (fraction := over_one_denominator(self._pool, position)) is not None:
-                self._unite(search, position, fraction)
-        try:
-            for rules, iterations, rows in _SCHEDULE:
-                search.run(rules, iterations=iterations, rows=rows)
-        except Contradiction:  # as where sin(pi) folds to a rounding error
-            return Search()
-        return search
+        for hides in (_is_extreme, _is_not_plain):
+            search, self._hides = Search(), hides
+            self._unite(search, self._trial.formula, *seeds, *map(self._signs.decided, seeds))
+            for position in self._suspects(seeds):
+                if (fraction := over_one_denominator(self._pool, position)) is not None:
+                    self._unite(search, position, fraction)
+            # Folding has a finite precision: sin(pi) is not quite 0, and expm1(-5000) + 1 is.
+            with contextlib.suppress(Contradiction):
+                for rules, iterations, rows in _SCHEDULE:
+                    search.run(rules, iterations=iterations, rows=rows)
+                return search
+        return Search()
 
     @property
     def _least_loss(self) -> Floats:
@@ -74,7 +79,7 @@ class Explorer:
 
     @property
     def _is_solved(self) -> bool:
-        """Whether one form leaves next to nothing to gain, or several that a search has found do."""
+        """Whether the forms, each where it is best, leave next to nothing to gain."""
         return bool(np.maximum(self._least_loss - _GOOD_BITS, 0).mean() < _NEGLIGIBLE_BITS)
 
     def _seeds(self) -> list[int]:
@@ -91,11 +96,11 @@ class Explorer:
 
     def _unite(self, search: Search, *forms: int) -> int:
         """Add equal forms, and give their handle."""
-        parts, program = self._pool.parts(forms), self._pool.program(*forms)
+        parts, program = self._pool.parts(forms), self._pool.program(*forms, hides=self._hides)
         facts = {
             number: self._signs.fact(position)
             for number, position in enumerate(parts)
-            if self._pool[position].kind is Kind.REAL and self._pool[position].op is not Op.CONST
+            if program.nodes[number].kind is Kind.REAL and program.nodes[number].op is not Op.CONST
         }
         first, *others = map(search.add(program, facts).__getitem__, program.outputs)
         for other in others:
@@ -114,9 +119,8 @@ class Explorer:
         values, expansions = self._trial.values, Expansions(self._pool, self._signs, self._names)
         loss = self._least_loss
         for position in self._suspects(seeds):
-            lost = (
-                loss if position == self._trial.formula else np.minimum(loss, values.cancelled_bits(position))
-            )
+            is_whole = position == self._trial.formula
+            lost = loss if is_whole else np.minimum(loss, values.cancelled_bits(position))
             worst = np.argsort(-lost, kind="stable")[: np.count_nonzero(lost > _GOOD_BITS)]
             gates, forms = expansions.gates(position), list[int]()
             for variable in dict.fromkeys(gates[:1] + gates[-1:]):
@@ -163,6 +167,14 @@ class Explorer:
     def _is_named(self, form: int) -> bool:
         nodes = self._pool.program(form).nodes
         return all(self._names(node.constant) is not None for node in nodes if node.constant)
+
+
+def _is_extreme(constant: Constant) -> bool:
+    return not constant.is_finite or abs(constant.magnitude) > _EXTREME_BITS
+
+
+def _is_not_plain(constant: Constant) -> bool:
+    return not constant.is_finite or max(abs(constant.magnitude), constant.bits) > _PLAIN_BITS
 
 
 def _halves(region: NDArray[np.int_], points: Floats) -> list[NDArray[np.int_]]:
