@@ -46,7 +46,7 @@ def improve(expr: Any, domain: Mapping[Any, Any]) -> Any:
         program = _lowered(entry, symbols)
         if not program.inputs:
             return entry
-        limits.check_program(program)
+        limits.check_program(program, {type(part).__name__ for part in sp.preorder_traversal(entry)})
         constants = Names()
         constants.learn(constants_in(entry))
         by_name = {str(symbol): symbol for symbol in entry.free_symbols}

@@ -231,10 +231,11 @@ def nested(depth):
         (sp.log(x), {x: (-2, -1)}, ValueError, "no finite real value"),
         (sp.I * x, {x: (0, 1)}, NotImplementedError, "complex"),
         (sp.zeta(x), {x: (2, 3)}, NotImplementedError, "zeta"),
+        (sp.elliptic_k(x) - sp.pi / 2, {x: (0, 0.5)}, NotImplementedError, "elliptic_k"),
         (sp.Sum(x**y, (y, 0, 99)), {x: (0, 1)}, NotImplementedError, "Sum"),
         ([nested(40)], {x: (0, 1)}, NotImplementedError, "too large"),
     ],
-    ids=range(20),
+    ids=range(21),
 )
 def test_bad_input_is_named(expr, domain, kind, message):
     with pytest.raises(kind, match=message) as caught:

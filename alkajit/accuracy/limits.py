@@ -1,9 +1,13 @@
-"""The size up to which a formula is improved. The result is a tree, which SymPy walks by recursion."""
+"""Which formulas can be improved. The result is a tree, which SymPy walks by recursion, so size matters."""
+
+from collections.abc import Collection
 
 import sympy as sp
 
 from ..errors import UnsupportedError
+from ..frontend.special_functions import SPECIAL
 from ..frontend.structure import is_small
+from ..frontend.to_sympy import FORMS
 from ..ir import Op, Program
 
 MOST_NODES = 2000
@@ -14,7 +18,15 @@ def check_expression(expr: sp.Basic) -> None:
     _check(is_small(expr, MOST_NODES))
 
 
-def check_program(program: Program) -> None:
+def check_program(program: Program, called: Collection[str]) -> None:
+    """`called` are the names of the functions in the formula as it was written."""
+    lacking = {op for op, args, *_ in program.nodes if args and not (op.spec.exact and op in FORMS)}
+    if lacking:
+        culprits = SPECIAL.keys() & called or {op.name.lower() for op in lacking}
+        raise UnsupportedError(
+            f"improve does not support {', '.join(sorted(culprits))}",
+            "Replace the call by a symbol with a range of its own, and substitute it back afterwards.",
+        )
     sizes: list[int] = []
     depths: list[int] = []
     for op, args, *_ in program.nodes:

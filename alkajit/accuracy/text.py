@@ -8,7 +8,7 @@ from sympy.printing.str import StrPrinter
 
 from ..frontend.from_text import parse
 from ..frontend.to_sympy import to_sympy
-from ..frontend.tokens import Source
+from ..frontend.tokens import Source, tokenize
 from ..ir.floats import Floats
 from ..ir.ranges import Range
 from . import improved
@@ -22,7 +22,7 @@ def improved_text(source: Source, domain: Mapping[str, Range]) -> tuple[str, str
     program = parse([source], variables, NamingBuilder(names)).program
     if not program.inputs:
         return written, "a constant, which is rounded once"
-    check_program(program)
+    check_program(program, {token.text for token in tokenize(source)})
     symbols = list(map(sp.Symbol, variables))
     (expr,) = to_sympy(program, symbols, names, kept=range(len(program.nodes)))
     result, before, after = improved(expr, program, symbols, [domain[name] for name in variables], names)
