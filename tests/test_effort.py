@@ -67,6 +67,7 @@ def points_of(identity):
 
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
 def test_each_rule_holds(rule):
+    assert rule.rewrite().left != rule.rewrite().right
     assert variables_of(rule.left) == variables_of(rule.right)
     agreeing = 0
     with mpmath.workprec(200):
@@ -90,6 +91,9 @@ def test_each_sign_holds(rule):
 def test_an_unsound_rule_is_found_out(monkeypatch):
     search, wrong = Search(), [Identity("wrong", "a + b", "a"), Identity("drop", "sin(a)", "2")]
     search.add(parse([Source("sin(x) + 1", "")]).program)
+    with pytest.raises(Contradiction):
+        search.run(wrong, iterations=5, rows=100)
+    (search := Search()).add(parse([Source("x + 1", "")]).program)
     with pytest.raises(Contradiction):
         search.run(wrong, iterations=5, rows=100)
     monkeypatch.setattr(searching, "RULES", wrong)

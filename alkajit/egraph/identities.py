@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..frontend.from_text import parse
 from ..frontend.tokens import Source
-from ..ir import Constant, Op
+from ..ir import Builder, Constant, Op
 from .bytecode import Rewrite
 
 
@@ -38,6 +38,13 @@ _FACTS = {
 }
 
 
+class _Literal(Builder):
+    """It leaves -(-a) as it is."""
+
+    def _reduce(self, *operation: object) -> None:
+        return None
+
+
 class Identity(NamedTuple):
     """The sides are in the command line's syntax. `when` is like "a > 0, b != 0, k constant".
 
@@ -59,7 +66,8 @@ class Identity(NamedTuple):
     @functools.cache  # noqa: B019  # the tables of identities last for ever anyway
     def rewrite(self) -> Rewrite:
         notes = _FACTS.get(self.right, 0)
-        program, variables, _ = parse([Source(text, self.name) for text in self[1 : 2 if notes else 3]])
+        sources = [Source(text, self.name) for text in self[1 : 2 if notes else 3]]
+        program, variables, _ = parse(sources, builder=_Literal())
         inputs = {variables[node.number]: at for at, node in enumerate(program.nodes) if node.op is Op.INPUT}
         terms = [
             (None if node.op is Op.INPUT else node._replace(args=()), node.args) for node in program.nodes

@@ -12,7 +12,7 @@ _COMPARED_BITS = 2000  # of constants, whose last bits depend on how they were r
 
 
 class Contradiction(Exception):
-    """Two constants met in one class, so some union was unsound."""
+    """A constant met another, or an input, in one class, so some union was unsound."""
 
 
 class Search:
@@ -61,6 +61,8 @@ class Search:
             for key, owner in picked
             for symbol, args in [keys.unpacked(key)]
         ]
+        if any(meaning and not args and meaning[0].constant is None for meaning, args, _ in rows):
+            raise Contradiction
         # Of values that differ only in their last bits, the least stands for all, in any order of rows.
         leaves = sorted(
             ((meaning[0].constant, owner) for meaning, args, owner in rows if meaning and not args),
