@@ -145,7 +145,8 @@ class Context:
         if name in ("pow", "powm1"):
             base, exponent = operands
             return self.range(exponent).whole or self.range(base).low >= 0
-        return all(self.range(one).within(FUNCTIONS[name].range_of(at)) for at, one in enumerate(operands))
+        row, arity = FUNCTIONS[name], len(operands)
+        return all(self.range(one).within(row.range_of(at, arity)) for at, one in enumerate(operands))
 
 
 def each(exprs: Iterable[Any], place: Place) -> Steps[list[Value]]:

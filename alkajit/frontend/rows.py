@@ -11,14 +11,15 @@ from .complex_numbers import Number
 class Function(NamedTuple):
     real: Callable[..., Term] | None  # None if real operands give a complex value
     complex: Callable[..., Number] | None = None  # takes `Complex` operands
-    # Real operands in this range, or each in its own, give a real value.
-    real_on: Range | list[Range] = ANY
+    # Real operands in this range, or each in its own, give a real value. A dictionary is by arity.
+    real_on: Range | list[Range] | dict[int, list[Range]] = ANY
     arities: Sequence[int] = (1,)
     jumps: bool = False
     continued: Callable[..., Number] | None = None  # the principal value at real operands, real or not
 
-    def range_of(self, operand: int) -> Range:
-        return self.real_on if isinstance(self.real_on, Range) else self.real_on[operand]
+    def range_of(self, operand: int, arity: int) -> Range:
+        ranges = self.real_on[arity] if isinstance(self.real_on, dict) else self.real_on
+        return ranges if isinstance(ranges, Range) else ranges[operand]
 
 
 def direct(

@@ -21,6 +21,7 @@ class Fit(NamedTuple):
     center: float | None = None
     is_absolute: bool = False  # whether errors are beside the function's largest value, or its least
     roundings: float = 1  # the error that may be cut off, in either precision
+    tolerance: float = 0  # or this relative error, for a first guess
 
 
 def solve(fit: Fit) -> dict[str, Any]:
@@ -39,7 +40,7 @@ def solve(fit: Fit) -> dict[str, Any]:
     size = (max if fit.is_absolute else min)(map(abs, values))
     found: dict[str, Any] = {"center": center, "scale": scale}
     for name, bits in _BITS.items():
-        allowed = fit.roundings * size / 2**bits
+        allowed = max(fit.roundings / 2**bits, fit.tolerance) * size
         terms = next(n for n in range(1, _NODES + 1) if mp.fsum(map(abs, series[n:])) <= allowed)
         if terms > _NODES - 6:
             raise ValueError("the series does not converge: split the interval, or take a singularity out")
