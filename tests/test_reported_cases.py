@@ -347,7 +347,7 @@ def erfc_tail():
 @case(SY + "17898")
 def lambert_branches():
     """LambertW and its branch argument are unsupported."""
-    return [x], [sp.LambertW(x), sp.LambertW(x, -1)], (), "LambertW is not supported"
+    return point([x], sp.LambertW(x, -1), lambda x: mp.lambertw(x, -1), A(-0.3, -0.1, -1e-9))
 
 
 @case(SY + "16536")
@@ -359,7 +359,7 @@ def lower_gamma():
 @case(SY + "17746")
 def runtime_degree():
     """Orthogonal polynomials whose degree is an argument are unsupported."""
-    return [n, x], sp.legendre(n, x), (), "legendre is not supported"
+    return point([n, x], sp.legendre(n, x), mp.legendre, A(0, 3, 10), A(0.5, -0.3, 0.9))
 
 
 # The right answer is a clear error

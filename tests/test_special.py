@@ -41,14 +41,14 @@ def report_of(expr, *values):
 
 
 def test_a_function_of_scalars_alone_is_computed_once(device, dtype):
-    expr, values = sp.elliptic_k(y) * x, (np.arange(3, dtype=dtype), 0.25)
+    expr, values = sp.elliptic_pi(y, y / 2) * x, (np.arange(3, dtype=dtype), 0.25)
     assert report_of(expr, *values).counts_after == {"mul": 1}
     got = alkajit.lambdify([x, y], expr, device=device)(*values)
-    np.testing.assert_allclose(got, values[0] * float(mpmath.ellipk(0.25)), rtol=BOUNDS[dtype])
+    np.testing.assert_allclose(got, values[0] * float(mpmath.ellippi(0.25, 0.125)), rtol=BOUNDS[dtype])
 
 
 def test_a_heavy_function_that_is_used_often_has_one_copy(device, assemble):
-    expr, values = sum(sp.elliptic_k(x / k + y) for k in range(2, 9)), np.full((2, 5), 0.25)
+    expr, values = sum(sp.elliptic_pi(y, x / k + y) for k in range(2, 9)), np.full((2, 5), 0.25)
     ptx = report_of(expr, *values).ptx
     assemble(ptx, "sm_90")
     assert (

@@ -173,10 +173,28 @@ class Op(Enum):
 
     # Incomplete functions, and integrals
 
-    # Polynomials
+    # Polynomials. The degree comes first.
+    LEGENDRE = _defined("legendre.legendre", 200, 2, edges=_ELSEWHERE)
+    ASSOCIATED_LEGENDRE = _defined("legendre.associated", 400, 3, edges=_ELSEWHERE * 3)
+    HARMONIC_AMPLITUDE = _defined("legendre.harmonic_amplitude", 400, 3, edges=_ELSEWHERE * 2)
+    CHEBYSHEV_T = _defined("legendre.chebyshev_first", 100, 2, edges=_ELSEWHERE)
+    CHEBYSHEV_U = _defined("legendre.chebyshev_second", 100, 2, edges=_ELSEWHERE)
+    HERMITE = _defined("polynomials.hermite", 200, 2, edges=_ELSEWHERE)
+    HERMITE_PROBABILISTS = _defined("polynomials.hermite_probabilists", 200, 2, edges=_ELSEWHERE)
+    LAGUERRE = _defined("polynomials.laguerre", 400, 3, edges=_ELSEWHERE * 2)
+    GEGENBAUER = _defined("polynomials.gegenbauer", 400, 3, edges=_ELSEWHERE * 2)
+    JACOBI = _defined("polynomials.jacobi", 500, 4, edges=_ELSEWHERE * 3)
 
     # Elliptic integrals, and Lambert's W
-    ELLIPTIC_K = _defined("elliptic.complete_first", 120, edges=_ELSEWHERE)
+    ELLIPTIC_K = _defined("elliptic.complete_first", 70, edges=_ELSEWHERE)
+    ELLIPTIC_E = _defined("elliptic.complete_second", 70, edges=_ELSEWHERE)
+    ELLIPTIC_PI = _defined("elliptic.complete_third", 250, 2, edges=_ELSEWHERE * 2)
+    INCOMPLETE_F = _defined("elliptic.first", 300, 2, edges=_ELSEWHERE * 2)
+    INCOMPLETE_E = _defined("elliptic.second", 400, 2, edges=_ELSEWHERE * 2)
+    INCOMPLETE_PI = _defined("elliptic.third", 900, 3, edges=_ELSEWHERE * 3)
+    CARLSON_RC = _defined("carlson.degenerate", 80)  # with 1 as its first argument
+    LAMBERT_W = _defined("lambert.principal", 130, edges=_ELSEWHERE)
+    LAMBERT_W_LOWER = _defined("lambert.lower", 130, edges=_ELSEWHERE)
 
     def __init__(self, spec: Spec) -> None:
         self.spec = spec

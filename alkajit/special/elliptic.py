@@ -1,19 +1,135 @@
-"""Elliptic integrals (DLMF 19)."""
+"""Legendre's elliptic integrals (DLMF 19), in forms whose terms all have one sign."""
 
 import math
+from typing import NamedTuple
 
 from ..ir import Op, Term
-from .toolkit import cases, iterate, precision_of
+from . import carlson
+from .toolkit import cases, fitted, iterate, mul_add, precision_of
 
 _MOST_MEANS = 16  # each halves the exponent of the ratio, and then doubles the digits
 
 
 def complete_first(m: Term) -> Term:
-    """By the arithmetic-geometric mean (DLMF 19.8.5)."""
+    x, logarithm, factor = _complement(m)
+    value = mul_add(logarithm, fitted("elliptic.first_logarithmic", x), fitted("elliptic.first_plain", x))
+    return m.equals(-math.inf).choose(0, value * factor)
+
+
+def complete_second(m: Term) -> Term:
+    x, logarithm, factor = _complement(m)
+    value = mul_add(
+        logarithm * x, fitted("elliptic.second_logarithmic", x), fitted("elliptic.second_plain", x)
+    )
+    return cases(
+        (m.equals(1), 1),
+        (m.equals(-math.inf), math.inf),
+        (m < 0, value * ((1 - m) * factor)),
+        otherwise=value,
+    )
+
+
+def _complement(m: Term) -> tuple[Term, Term, Term]:
+    """1 - m, minus its logarithm, and K's factor, with m/(m - 1) for a negative m (DLMF 19.7.5)."""
+    x = 1 - m
+    factor = (m < 0).choose(x.apply(Op.RSQRT), 1)
+    return (m < 0).choose(factor * factor, x), abs(x.apply(Op.LOG)), factor
+
+
+def complete_third(n: Term, m: Term) -> Term:
+    """The integral over x > 0 of (low p**2 + high x**2)/(x**2 + p**2)/sqrt((x**2 + a**2)(x**2 + b**2)).
+
+    The substitution (x - a b/x)/2 keeps that form, and puts their two means in place of a and b.
+    """
     tolerance = math.sqrt(precision_of(m).epsilon)
 
-    def step(_: Term, a: Term, b: Term) -> list[Term]:
-        return [(a + b) * 0.5, a.apply(Op.SQRT) * b.apply(Op.SQRT), abs(a - b) > a * tolerance]
+    def step(_: Term, a: Term, b: Term, p: Term, low: Term, high: Term) -> list[Term]:
+        image = a * b / p
+        inverse = 1 / (p + image)
+        weights = mul_add(low, p * inverse, high * (image * inverse)), (low + high) * 0.5
+        return [
+            (a + b) * 0.5,
+            (a * b).apply(Op.SQRT),
+            (p + image) * 0.5,
+            *weights,
+            abs(a - b) > a * tolerance,
+        ]
 
-    mean, _ = iterate(_MOST_MEANS, [m.lift(1), (1 - m).apply(Op.SQRT)], step)
-    return cases((m.equals(1), math.inf), otherwise=(math.pi / 2) / mean)
+    one = m.lift(1)
+    start = [one, (1 - m).apply(Op.SQRT), (1 - n).apply(Op.SQRT), 1 / (1 - n), one]
+    mean, _, p, low, high = iterate(_MOST_MEANS, start, step)
+    is_real = (n <= 1) & (m <= 1)
+    return cases(
+        (is_real & (n.equals(1) | m.equals(1)), math.inf),
+        (is_real & (n + m).equals(-math.inf), 0),
+        otherwise=mul_add(low, p, high * mean) / (mean + p) / mean * (math.pi / 2),
+    )
+
+
+class _Amplitude(NamedTuple):
+    """Whole half turns, and the sine and cosine of the rest, which lies within a quarter turn of 0."""
+
+    half_turns: Term
+    sine: Term
+    cosine: Term
+
+    @classmethod
+    def of(cls, angle: Term) -> "_Amplitude":
+        sine, cosine = angle.apply(Op.SIN), angle.apply(Op.COS)
+        sine = (cosine < 0).choose(-sine, sine)
+        # The sine says on which side of the whole number the quotient lies, however that is rounded.
+        half_turns = mul_add(angle, 1 / math.pi, (sine < 0).choose(0.75, 0.25)).apply(Op.FLOOR)
+        is_infinite = abs(angle).equals(math.inf)
+        return cls(half_turns, is_infinite.choose(0, sine), is_infinite.choose(1, abs(cosine)))
+
+    def one_minus(self, m: Term) -> Term:
+        """1 - m sine**2."""
+        return mul_add((1 - m) * self.sine, self.sine, self.cosine * self.cosine)
+
+    def extended(self, rest: Term, complete: Term) -> Term:
+        return self.half_turns.equals(0).choose(rest, mul_add(self.half_turns, 2 * complete, rest))
+
+
+def first(angle: Term, m: Term) -> Term:
+    amplitude = _, sine, cosine = _Amplitude.of(angle)
+    rest = sine * carlson.first(cosine * cosine, amplitude.one_minus(m), m.lift(1))
+    return amplitude.extended(m.equals(-math.inf).choose(sine * 0, rest), m.apply(Op.ELLIPTIC_K))
+
+
+def second(angle: Term, m: Term) -> Term:
+    """DLMF 19.25.9 to 19.25.11, for m up to 0, up to 1, and above. They differ in R_D's last argument."""
+    amplitude = _, sine, cosine = _Amplitude.of(angle)
+    square, radicand = cosine * cosine, amplitude.one_minus(m)
+    is_low, is_high = m <= 0, m > 1
+    last = cases((is_low, 1), (is_high, square), otherwise=radicand)
+    rf, rd = carlson.second(is_high.choose(radicand, square), is_low.choose(radicand, 1), last)
+    root, excess = radicand.apply(Op.SQRT), is_low.choose(-m, abs(1 - m)) * sine * sine * rd
+    ratio = is_high.choose(root, cosine) / is_high.choose(cosine, root)
+    rest = cases(
+        (is_low, rf + excess),
+        (is_high, ratio + excess),
+        otherwise=mul_add(m, ratio + excess, (1 - m) * rf),
+    )
+    value = amplitude.extended(sine * rest, m.apply(Op.ELLIPTIC_E))
+    return m.equals(-math.inf).choose(angle.equals(0).choose(angle, angle * math.inf), value)
+
+
+def third(n: Term, angle: Term, m: Term) -> Term:
+    """DLMF 19.25.14. Its terms cancel for negative n, where DLMF 19.21.12 exchanges the pole p for q."""
+    amplitude = _, sine, cosine = _Amplitude.of(angle)
+    square, radicand, p = cosine * cosine, amplitude.one_minus(m), amplitude.one_minus(n)
+    x, y = (m > 1).choose(radicand, square), (m > 1).choose(square, radicand)
+    top = (m > 1).choose(m, 1)
+    share = top / (top - n)
+    gap = share * abs(1 - m) * sine * sine
+    q, is_exchanged = x + gap, n < -1
+    rf, rj = carlson.third(
+        x, y, m.lift(1), is_exchanged.choose(q, p), is_exchanged.choose(gap, n * sine * sine)
+    )
+    rc = (x / y).apply(Op.SQRT) * (p * (q / y)).apply(Op.CARLSON_RC)
+    rest = cases(
+        ((n + m).equals(-math.inf) & (amplitude.one_minus(n.apply(Op.MAX, m).apply(Op.MAX, 0)) > 0), 0),
+        (is_exchanged, mul_add(share, rf, n / (n - top) * (rc + rj))),
+        otherwise=rf + rj,
+    )
+    return amplitude.extended(sine * rest, n.apply(Op.ELLIPTIC_PI, m))
