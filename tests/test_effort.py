@@ -170,6 +170,15 @@ def test_the_search_keeps_the_promise_of_safe_math(device, dtype, effort, monkey
         assert (np.isnan(got) == np.isnan(before))[:, ~(edges == 0).any(axis=0)].all(), exprs
 
 
+@pytest.mark.parametrize("constant", [1.42e9, 4.74e14, 6.626e-34])
+def test_no_new_sum_cancels_beside_a_constant(constant):
+    exprs = [y * (x - constant), (x * y) ** FOURTH, (x - constant) / z * (constant / z) ** FOURTH]
+    values = constant * (1 + np.arange(1, 9) * 1e-12), 1.7, np.full(8, 1.3)
+    got = alkajit.lambdify([x, y, z], exprs)(*values)
+    for expr, one in zip(exprs, got, strict=True):
+        assert ulps(one, exact_expression([x, y, z], expr, *np.broadcast_arrays(*values))).max() < 8
+
+
 def test_what_feeds_a_jump_or_compensates_a_sum_stays():
     total = sp.Add(x, y, evaluate=False)
     lost = sp.Add(y, -sp.UnevaluatedExpr(sp.Add(total, -x, evaluate=False)), evaluate=False)

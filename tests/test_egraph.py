@@ -287,7 +287,8 @@ r = sp.Symbol("r", real=True)
     [
         (a > 0, [p, 2, sp.exp(r), r**2 + 1, sp.pi - 3], [x, r, r**2, 0, -p, sp.exp(x), x**2 + 1]),
         (sp.LessThan(0, a), [0, r**2], [r, -1]),
-        (sp.Ne(a, 0), [p, -1, sp.I], [x, r, 0]),
+        ([sp.Ne(a, 0), True], [p, -1, sp.I, sp.atan(p)], [x, r, 0, sp.atan(n), sp.acos(n)]),
+        (sp.Q.finite(a), [r, sp.log(p)], [x, sp.log(r), 1 / r]),
         (sp.Q.integer(a) & (a < 0), [-1, -(n**2) - 1], [n, -p, -sp.S.Half]),
         ([sp.Q.real(a), sp.Q.nonzero(a)], [-p], [sp.I, r]),
     ],
@@ -318,6 +319,7 @@ def test_facts_reach_new_terms_and_follow_unions(device):
         (lambda: Rule("f(a)", a), TypeError, "lhs is of type str"),
         (lambda: Rule(f(sp.Wild("k", exclude=[x])), 0), NotImplementedError, "k in the rule"),
         (lambda: Rule(t(*sp.symbols("k:200")), 0, "wide"), ValueError, "'wide' is too large"),
+        (lambda: Rule(f(sp.Wild("k", positive=True)), 0), NotImplementedError, "k in the rule"),
         (lambda: EGraph("tpu"), ValueError, "tpu"),
         (lambda: EGraph("cuda:99"), alkajit.DriverError, "GPU"),
     ],
@@ -346,6 +348,17 @@ def test_bad_calls_leave_the_graph_usable(device):
             call()
     graph.run(SHUFFLES)
     assert counts(graph) == closed_form(4)
+
+
+def test_a_rule_with_endless_matches_is_refused():
+    graph = EGraph("cpu")
+    for number in range(1000):
+        graph.union(graph.add(h(0)), graph.add(h(number)))
+    root, before = graph.add(t(h(0), h(0), h(0))), counts(graph)
+    with pytest.raises(ValueError, match="'wide' matches one row"):
+        graph.run([Rule(g(a), a), Rule(t(h(a), h(b), h(c)), h(0), "wide")])
+    assert graph.run([Rule(t(a, b, c), x)], rows=before[1] + 1) == "saturated"
+    assert graph.extract(root) == x
 
 
 def test_running_out_of_ids_leaves_the_graph_usable(device, monkeypatch):

@@ -47,7 +47,7 @@ class Extractor:
             if first.op is Op.INPUT or (first.op is Op.CONST and _is_named(choices, owner, names)):
                 self._leaves[number] = pool[pool.copy(first, ())]
                 continue
-            for head, args, _ in choices.rows(owner) if first.op is not Op.CONST else ():
+            for head, args in choices.rows(owner) if first.op is not Op.CONST else ():
                 for arg in args:
                     if numbers.setdefault(arg, len(numbers)) == len(self._classes):
                         self._classes.append(arg)
@@ -132,7 +132,7 @@ def _is_named(choices: Choices, owner: int, names: Names) -> bool:
     leaf, *others = choices.rows(owner)
     if leaf.head.kind is not Kind.REAL:
         return True
-    for head, args, _ in others:
+    for head, args in others:
         if names(leaf.head.constant) is not None:
             break
         operands = [choices.rows(arg)[0].head.constant for arg in args]

@@ -17,7 +17,6 @@ T = TypeVar("T")
 class Row(NamedTuple):
     head: Any
     args: tuple[int, ...]  # classes
-    cost: int  # of its cheapest tree
 
 
 class Choices:
@@ -62,33 +61,31 @@ class Choices:
             ranked = sorted(
                 zip(self._ranks[start:stop].tolist(), self._keys[start:stop].tolist(), strict=True)
             )
-            self._rows[owner] = [self._row(key, cost) for (cost, _), key in ranked]
+            self._rows[owner] = [self._row(key) for _, key in ranked]
         return self._rows[owner]
 
-    def built(
-        self, roots: Iterable[int], make: Callable[[Any, list[T]], T], chosen: Mapping[int, Row] = {}
-    ) -> list[T]:
-        """The trees of the chosen rows, or else the first. `make` gets a head and its finished operands."""
+    def built(self, roots: Iterable[int], make: Callable[[Any, list[T]], T]) -> list[T]:
+        """The trees of the first rows. `make` gets a head and its finished operands."""
         roots, done = list(roots), dict[int, T]()
         pending = roots[::-1]
         while pending:
             if (owner := pending.pop()) in done:
                 continue
-            row = chosen.get(owner) or self.rows(owner)[0]
+            row = self.rows(owner)[0]
             if missing := [arg for arg in row.args if arg not in done]:
                 pending += [owner, *reversed(missing)]
             else:
                 done[owner] = make(row.head, [done[arg] for arg in row.args])
         return [done[root] for root in roots]
 
-    def _row(self, key: int, cost: int) -> Row:
+    def _row(self, key: int) -> Row:
         symbol, args = keys.unpacked(key)
         head, arity = self._meanings[symbol]
         if keys.op_of(key) >= keys.FIRST_COMMUTATIVE and self._marks[args[1]] < self._marks[args[0]]:
             args = args[::-1]
         while len(args) < arity:
             args = args[:-1] + keys.unpacked(int(self._keys[self._spans[args[-1], 0]]))[1]
-        return Row(head, args, cost)
+        return Row(head, args)
 
 
 def _unknown(classes: int) -> Any:

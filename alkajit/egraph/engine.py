@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import AlkajitError
+from ..errors import AlkajitError, ArgumentValueError
 from ..runtime.cuda import driver
 from ..runtime.cuda.gpu import is_open
 from . import keys
 from .bytecode import Rewrite, assemble
 from .choices import Choices
-from .image import Changes, Image, check_ids
+from .image import Changes, EndlessRule, Image, check_ids
 from .kernels.matching import Entry
 from .processors import U32, U64, Buffer, Processor, processor
 
@@ -95,10 +95,18 @@ class Engine:
     def run(self, rewrites: Sequence[Rewrite], iterations: int, rows: int) -> Stop:
         """All rules in each iteration. One that would leave more than `rows` is undone."""
         for image, entries, code in self._iterations(rewrites, iterations):
-            changes = image.applied(entries, code, _MOST_UNMERGED_PER_ROW * rows)
+            try:
+                changes = image.applied(entries, code, _MOST_UNMERGED_PER_ROW * rows)
+            except EndlessRule as endless:
+                name = [one.name for one in rewrites if one.right is not None][endless.args[0]]
+                raise ArgumentValueError(
+                    f"the rule {name!r} matches one row in many millions of ways",
+                    "The graph is as it was. Give the rule a smaller left side.",
+                ) from None
             if not isinstance(changes, Changes):
                 return Stop.SATURATED if changes else Stop.ROWS
-            if (image := image.rebuilt(changes)).rows > rows:
+            image = image.rebuilt(changes)
+            if image.rows - image.pairs > rows:
                 return Stop.ROWS
             self._image = image
         return Stop.ITERATIONS

@@ -64,7 +64,7 @@ def make(head: Any, operands: Sequence[_Product]) -> _Product:
     args = [arg for operand in operands for arg in (operand.factors if head is sp.Mul else [operand.expr])]
     try:
         expr = head(*args)
-    except (TypeError, ValueError) as error:
+    except (ArithmeticError, TypeError, ValueError) as error:
         raise ArgumentValueError(
             f"SymPy refuses the smallest form of {getattr(head, '__name__', head)}: {error}",
             "Check the unions and the rules: they apply to bound variables and indices too.",

@@ -35,22 +35,23 @@ _SAMPLES: list[dict[str, bool]] = [
     {"finite": True, "zero": False},
     {"positive": True, "even": True},
 ]
+# SymPy is sometimes wrong, as in that atan(n) is never 0. So its answers are tried on these.
+_WITNESSES = [*map(sp.Integer, (0, 1, -1, 2, -2)), sp.S.Half, -sp.S.Half, sp.I]
 _REMEDY = (
     "Compare a Wild with 0, as in `a > 0` or `Ne(a, 0)`, or use one of "
     f"{', '.join(f'Q.{name}' for name in _PREDICATES)}. Join conditions with &."
 )
 
 
-def facts_of(expr: Any) -> int:
-    return sum(
-        1 << bit for bit, (name, answer) in enumerate(_BITS) if getattr(expr, f"is_{name}", None) is answer
-    )
+def facts_of(expr: Any, holding: bool = True) -> int:
+    answers = (getattr(expr, f"is_{name}", None) is (answer == holding) for name, answer in _BITS)
+    return sum(1 << bit for bit, is_known in enumerate(answers) if is_known)
 
 
 def read_guards(when: Any) -> Iterator[tuple[sp.Wild, int]]:
-    if when is None or when is True or when is sp.true:
-        return
     for condition in when if isinstance(when, list | tuple) else [when]:
+        if condition is None or condition is True or condition is sp.true:
+            continue
         if not isinstance(condition, sp.Basic):
             raise ArgumentTypeError(f"a rule's condition is of type {type(condition).__name__}", _REMEDY)
         yield from map(_read_guard, sp.And.make_args(condition))
@@ -81,14 +82,26 @@ def deductions(head: Any, arity: int) -> list[Rewrite]:
     found: list[Rewrite] = []
     for samples in itertools.product(_SAMPLES, repeat=arity):
         operands = [sp.Dummy(**sample) for sample in samples]
-        try:
-            facts = facts_of(head(*operands))
-        except (TypeError, ValueError):  # the function takes no such argument
-            continue
         guards = dict(enumerate(map(facts_of, operands)))
+        facts = _facts_of_call(head, *operands)[0]
+        fitting = (
+            [one for one in _WITNESSES if facts_of(one) & needed == needed] for needed in guards.values()
+        )
+        for witnesses in itertools.product(*fitting) if facts else ():
+            facts &= ~_facts_of_call(head, *witnesses)[1]
         for earlier in found:
             if all(needed & guards[at] == needed for at, needed in earlier.guards.items()):
                 facts &= ~earlier.notes
         if facts:
             found.append(Rewrite("facts", terms, arity, None, guards, facts))
     return found
+
+
+@functools.lru_cache(maxsize=4096)
+def _facts_of_call(head: Any, *operands: Any) -> tuple[int, int]:
+    """Those that hold, and those that do not."""
+    try:
+        value = head(*operands)
+    except (ArithmeticError, TypeError, ValueError):  # the function takes no such argument
+        return 0, -1
+    return facts_of(value), -1 if value is sp.nan else facts_of(value, holding=False)

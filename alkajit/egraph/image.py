@@ -22,6 +22,10 @@ _NO_LIMIT = 2**62
 _THREADS_TO_FILL = 2**18
 
 
+class EndlessRule(Exception):
+    """Its argument is the number of a rule that matches one row in too many ways."""
+
+
 class Table(NamedTuple):
     slots: Buffer
     bits: int
@@ -96,6 +100,8 @@ class Image(NamedTuple):
             counters = self._match(
                 entries, code, changes.slots, bits, self.classes + 1, room, changes.parents
             )
+            if endless := int(counters[Counter.ENDLESS_RULE]):
+                raise EndlessRule(endless - 1)
             if not counters[Counter.IS_FULL]:
                 return (
                     changes._replace(rows=int(counters[Counter.ROWS])) if counters[Counter.CHANGED] else True

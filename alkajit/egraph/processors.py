@@ -64,7 +64,7 @@ class Processor(ABC):
 
 
 class Cpu(Processor):
-    name, most_lane_bits, _wave, _wave_of_matches = "cpu", 0, 2**22, 2**12
+    name, most_lane_bits, _wave, _wave_of_matches = "cpu", 0, 2**22, 2**8
 
     def __init__(self) -> None:
         self._library = load_library(

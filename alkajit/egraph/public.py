@@ -8,7 +8,7 @@ import sympy as sp
 
 from .._options import read_device
 from ..errors import ArgumentTypeError, ArgumentValueError, UnboundSymbolError, UnsupportedError
-from ..frontend.structure import described, is_small
+from ..frontend.structure import described, is_small, parts_of
 from ..runtime.activity import activity
 from ..runtime.values import read_integer
 from .bytecode import Rewrite, assemble
@@ -20,7 +20,7 @@ from .keys import Alphabet
 
 __all__ = ["ASSOCIATIVITY", "EGraph", "Rule", "Stop"]
 
-_LARGEST_ASKED_TREE = 50  # nodes. The facts of a larger one are deduced from its parts.
+_LARGEST_ASKED_CONSTANT = 50  # nodes. The facts of other expressions are deduced from their parts.
 
 
 class Rule:
@@ -57,10 +57,7 @@ class Rule:
         return f"<alkajit.egraph.Rule {self.name}>"
 
     def _add(self, head: Any, args: Sequence[int]) -> int:
-        if isinstance(head, Leaf) and (
-            isinstance(head.expr, sp.WildFunction)
-            or (_is_variable(head) and (head.expr.exclude or head.expr.properties))
-        ):
+        if isinstance(head, Leaf) and _has_conditions(head.expr):
             raise UnsupportedError(
                 f"{head.expr.name} in the rule {self.name!r} is a WildFunction, or has conditions",
                 "Use a plain Wild, and give the rule's conditions as `when`.",
@@ -156,10 +153,12 @@ class EGraph:
         return id
 
     def _deductions(self, rewrites: Sequence[Rewrite]) -> list[Rewrite]:
-        while self._unasked:
-            handle, expr = self._unasked.popitem()
-            if is_small(expr, _LARGEST_ASKED_TREE):
+        for handle, expr in self._unasked.items():
+            if not parts_of(expr) or (
+                is_small(expr, _LARGEST_ASKED_CONSTANT) and getattr(expr, "is_number", False)
+            ):
                 self._engine.note(handle, facts_of(expr))
+        self._unasked.clear()
         operators = [meaning for meaning in self._engine.alphabet.meanings.values() if meaning[1]]
         in_rules = [(head, len(args)) for one in rewrites for head, args in one.terms if head is not None]
         return [rule for meaning in dict.fromkeys(operators + in_rules) for rule in deductions(*meaning)]
@@ -167,6 +166,12 @@ class EGraph:
 
 def _is_variable(head: Any) -> bool:
     return isinstance(head, Leaf) and isinstance(head.expr, sp.Wild)
+
+
+def _has_conditions(atom: Any) -> bool:
+    if isinstance(atom, sp.Wild):
+        return bool(atom.exclude or atom.properties or atom.assumptions0.keys() - {"commutative"})
+    return isinstance(atom, sp.WildFunction)
 
 
 def _read_rules(rules: Any) -> list[Rewrite]:

@@ -10,6 +10,7 @@ from .script import Ids, Word, Words
 from .sets import SLOT_WORDS, Counter, insert, look_up, note_change, packed, unite
 
 REGISTERS = 192  # they fit the stack that every GPU thread has anyway
+MOST_VISITS = 2**24  # to rows, by one rule from one root, so that every launch ends
 ZERO, ROOT, ROOT_CURSOR = 0, 1, 2  # registers. A cursor is followed by its end.
 
 
@@ -158,7 +159,10 @@ def match(
                             facts.update("or", registers[x], y)
                             note_change(counters)
                 at.set(holds.choose(at + Field.COUNT, field(Field.BACK)))
-                script.leave_if(at.equals(0))
+                script.leave_if(at.equals(0) | (visits >= MOST_VISITS))
+            with script.when(applies & (visits >= MOST_VISITS)):
+                counters.poke(Counter.ENDLESS_RULE, rule + 1)
+                counters.poke(Counter.IS_FULL, 1)
             for name, count in ((Tally.CHANGES, changes), (Tally.VISITS, visits)):
                 with script.when(~applies & count.differs(0)):
                     counters.update("add", tally + name, count)

@@ -18,6 +18,7 @@ class Counter(IntEnum):
     PAIRS = 2
     CHANGED = 4
     IS_FULL = 8
+    ENDLESS_RULE = 9  # its number, from 1
     COUNT = 12
 
 

@@ -84,7 +84,7 @@ class Moves:
 
         path = [(owner, row)]
         while len(path) + len(made) <= _MOST_NEW_NODES:
-            current, (head, args, _) = path[-1]
+            current, (head, args) = path[-1]
             if None in (operands := list(map(existing, args))):
                 missing = args[operands.index(None)]
                 path.append((missing, choices.rows(missing)[0]))

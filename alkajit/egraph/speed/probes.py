@@ -1,8 +1,8 @@
 """Whether a form that is equal over the reals also serves in floating point.
 
 An e-graph forgets which side of an identity was the accurate one. So the two forms are followed down to the
-values that they share. Those then take every size and sign, and the forms' bounds of error are compared. A
-new cancellation shows as a ratio of bounds that grows as a probe comes near it, long before one hits it.
+values that they share. Those then take every size and sign, and the forms' bounds of error are compared.
+Probes can miss the place where a sum cancels, so the new form may have no sum of its own that could.
 """
 
 import functools
@@ -19,7 +19,7 @@ from .draft import Draft, reached
 _PROBES = 4096
 _MOST_NODES, _MOST_SHARED = 48, 6
 # A bound may grow so many times, or to so many roundings of the value. A library function counts as two.
-_MOST_GROWTH, _HARMLESS_ROUNDINGS = 1.5, 6.5
+_MOST_GROWTH, _HARMLESS_ROUNDINGS = 1.5, 5.25
 _FEWEST_TELLING = _PROBES // 32
 _LARGEST_ORDINARY = {4: 1e34, 8: 1e300}  # by the bytes of a number
 _OPENED = {Op.MULADD, *(op for op in FUNCTIONS if op.spec.result is Kind.REAL)} - {Op.SELECT, Op.FMA}
@@ -30,6 +30,7 @@ class _Outcome(NamedTuple):
     bounds: Floats  # of their errors
     is_ordinary: Mask  # no arithmetic on the way left the range
     saw_infinity: Mask
+    cancelling: set[int]  # the sums whose terms are rounded, and may have opposite signs
 
 
 def serves(
@@ -50,6 +51,8 @@ def serves(
         allowed = np.fmax(_MOST_GROWTH * before.bounds, few_roundings) + 1 / _LARGEST_ORDINARY[dtype.itemsize]
         # A bound that is NaN has met an infinity. The values must then agree by themselves.
         is_close = ~(after.bounds > allowed) & (abs(after.values - before.values) <= 4 * allowed)
+    if after.cancelling - before.cancelling:
+        return False
     stays_huge = np.sign(after.values) == np.sign(before.values)
     if not keeps_infinities:
         stays_huge |= np.isinf(before.values) & np.isnan(after.values)
@@ -93,12 +96,14 @@ def _has_plain_sum(nodes: Sequence[Node], form: set[int]) -> bool:
 
 def _evaluated(nodes: Sequence[Node], root: int, probes: dict[int, Floats], dtype: np.dtype[Any]) -> _Outcome:
     known = {at: (values, np.zeros(_PROBES)) for at, values in probes.items()}
-    is_ordinary, pending = np.ones(_PROBES, bool), [root]
+    is_ordinary, cancelling, pending = np.ones(_PROBES, bool), set(), [root]
     rounding, largest = np.finfo(dtype).epsneg.item(), _LARGEST_ORDINARY[dtype.itemsize]
 
     def step(op: Op, *operands: tuple[Floats, Floats]) -> tuple[Floats, Floats]:
         values, errors = zip(*operands, strict=True)
         value, error = with_error(op, values, errors, rounding * (2 if op.spec.library else 1), 0)
+        if op is Op.ADD and ((np.prod(np.sign(values), axis=0) < 0) & (errors[0] + errors[1] > 0)).any():
+            cancelling.add(position)
         if op in (Op.MUL, Op.DIV, Op.POW):
             had_room = (np.isfinite(values) & np.not_equal(values, 0)).all(axis=0)
             is_ordinary[had_room & ((abs(value) > largest) | (abs(value) < 1 / largest))] = False
@@ -118,7 +123,7 @@ def _evaluated(nodes: Sequence[Node], root: int, probes: dict[int, Floats], dtyp
         else:
             known[position] = step(op, *(known[arg] for arg in args))
     saw_infinity = np.asarray(np.isinf([value for value, _ in known.values()]).any(axis=0))
-    return _Outcome(*known[root], is_ordinary, saw_infinity)
+    return _Outcome(*known[root], is_ordinary, saw_infinity, cancelling)
 
 
 def _within(bounds: Range, values: Floats) -> Floats:

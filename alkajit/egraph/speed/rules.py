@@ -44,7 +44,7 @@ POWERS = (
     *_both_ways("root of a multiple", "sqrt(k*a)", "sqrt(k)*sqrt(a)", "k constant, k > 0"),
     *(
         Identity(f"{sign}{fourths} fourths", f"a^({sign}{fourths}/4)", form.format(power))
-        for fourths in range(1, 12, 2)
+        for fourths in range(1, 10, 2)
         for power in ["a*" * (fourths // 4) + "sqrt(a)*" * (fourths // 2 % 2) + "sqrt(sqrt(a))"]
         for sign, form in (("", "{}"), ("-", "1/({})"))
     ),
