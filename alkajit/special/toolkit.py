@@ -1,6 +1,7 @@
 """What definitions are written with. No pass runs on them: each operator is exactly one operation."""
 
 import functools
+import itertools
 import json
 from collections.abc import Callable, Sequence
 from importlib import resources
@@ -59,8 +60,18 @@ def fitted(name: str, x: Term) -> Term:
     """The polynomial "family.name" that tools/fits made for this precision."""
     family, key = name.split(".")
     fit = _fits(family)[key]
-    shifted = x - fit["center"] if fit["center"] else x
-    return polynomial(shifted if fit["scale"] == 1 else shifted * fit["scale"], fit[precision_of(x).name])
+    return polynomial(_variable(fit, x), fit[precision_of(x).name])
+
+
+def fitted_in_two(name: str, x: Term, y: Term) -> Term:
+    """The fits "family.name0", "family.name1"... in x are the coefficients of y. A constant y folds away."""
+    family, key = name.split(".")
+    fits = list(
+        itertools.takewhile(bool, (_fits(family).get(f"{key}{power}") for power in itertools.count()))
+    )
+    columns = [fit[precision_of(x).name] for fit in fits]
+    rows = ([one[k] if k < len(one) else 0 for one in columns] for k in range(max(map(len, columns))))
+    return polynomial(_variable(fits[0], x), [polynomial(y, np.trim_zeros(row, "b")) for row in rows])
 
 
 def cases(*pieces: tuple[Term, Operand], otherwise: Operand) -> Term:
@@ -91,6 +102,11 @@ def iterate(count: Term | int, initial: Sequence[Term], step: Callable[..., Sequ
 def bounded(count: Term, most: float) -> Term:
     """0 in place of a count that is negative, above `most`, or NaN."""
     return ((count >= 0) & (count <= most)).choose(count, 0)
+
+
+def _variable(fit: Any, x: Term) -> Term:
+    shifted: Term = x - fit["center"] if fit["center"] else x
+    return shifted if fit["scale"] == 1 else shifted * float(fit["scale"])
 
 
 @functools.cache
