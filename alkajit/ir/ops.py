@@ -164,6 +164,26 @@ class Op(Enum):
     )
 
     # Bessel and Airy functions
+    BESSEL_J0 = _defined("bessel_low.j0", 80)
+    BESSEL_J1 = _defined("bessel_low.j1", 80)
+    BESSEL_Y0 = _defined("bessel_low.y0", 120, edges=_POLE)
+    BESSEL_Y1 = _defined("bessel_low.y1", 120, edges=_POLE)
+    BESSEL_I0 = _defined("bessel_low.i0", 70)
+    BESSEL_I1 = _defined("bessel_low.i1", 70)
+    BESSEL_K0 = _defined("bessel_low.k0", 100, edges=_POLE)
+    BESSEL_K1 = _defined("bessel_low.k1", 100, edges=_POLE)
+    BESSEL_J = _defined("bessel.j", 400, 2, edges=(Edge.OTHER, Edge.ZERO))
+    BESSEL_Y = _defined("bessel.y", 400, 2, edges=(Edge.OTHER, Edge.POLE))
+    BESSEL_I = _defined("bessel.i", 400, 2, edges=(Edge.OTHER, Edge.ZERO))
+    BESSEL_K = _defined("bessel.k", 400, 2, edges=(Edge.OTHER, Edge.POLE))
+    SPHERICAL_J = _defined("bessel.spherical_j", 400, 2, edges=(Edge.OTHER, Edge.ZERO))
+    SPHERICAL_Y = _defined("bessel.spherical_y", 400, 2, edges=(Edge.OTHER, Edge.POLE))
+    CYLINDER = _defined("bessel.cylinder", 800, 4)
+    MODIFIED_CYLINDER = _defined("bessel.modified_cylinder", 500, 4)
+    AIRY_AI = _defined("airy.ai", 200)
+    AIRY_AI_PRIME = _defined("airy.ai_prime", 200)
+    AIRY_BI = _defined("airy.bi", 200)
+    AIRY_BI_PRIME = _defined("airy.bi_prime", 200)
 
     # The gamma function's kin, and zeta functions
     SINPI = _defined("half_turns.sinpi", 25, library="sinpi")

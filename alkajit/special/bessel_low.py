@@ -1,0 +1,82 @@
+"""Bessel functions of the orders 0 and 1: a fit about zero (DLMF 10.8, 10.31), and one about infinity."""
+
+import functools
+import math
+from fractions import Fraction
+
+import numpy as np
+
+from ..ir import Constant, Op, Term
+from .bessel_moderate import DECAY_FROM, decay
+from .toolkit import fitted, mul_add, precision_of
+
+FAR = 10  # where J, Y and I change from one fit to the other
+_SURELY_OVERFLOWS = 1000
+SQUARED_ZEROS = [
+    [
+        "5.783185962946784521175995758455807",
+        "30.47126234366208639907816317502276",
+        "74.88700679069518344488904131013681",
+    ],
+    [
+        "14.68197064212389325721977776863011",
+        "49.21845632169460367026708284638814",
+        "103.4994538951365803322236325356131",
+    ],
+]  # of J
+
+
+def j(order: int, x: Term) -> Term:
+    far = _wave(order, abs(x), order)
+    return (abs(x) < FAR).choose(_near_j(order, x), (x < 0).choose(-far, far) if order else far)
+
+
+def y(order: int, x: Term) -> Term:
+    regular = fitted(f"bessel.y{order}", x * x)
+    singular = x.apply(Op.LOG) * _near_j(order, x) * (2 / math.pi)
+    near = (mul_add(x, regular, singular) - (2 / math.pi) / x) if order else singular + regular
+    return (x < FAR).choose(x.equals(0).choose(-math.inf, near), _wave(order, x, order + 1))
+
+
+def i(order: int, x: Term) -> Term:
+    size = abs(x).apply(Op.MIN, _SURELY_OVERFLOWS)
+    root, half = size.apply(Op.RSQRT), (size * 0.5).apply(Op.EXP)
+    far, near = (
+        half * root * fitted(f"bessel.far_i{order}", root * root) * half,
+        fitted(f"bessel.i{order}", x * x),
+    )
+    if order:
+        near, far = near * x, (x < 0).choose(-far, far)
+    return (size < FAR).choose(near, far)
+
+
+def k(order: int, x: Term) -> Term:
+    root = x.apply(Op.RSQRT)
+    near = mul_add(x.apply(Op.LOG), fitted(f"bessel.log_k{order}", x * x), fitted(f"bessel.k{order}", x * x))
+    if order:
+        near = x.equals(0).choose(math.inf, mul_add(x, near, 1 / x))
+    return (x < DECAY_FROM).choose(near, root * decay(x.lift(order), root * root) * (-x).apply(Op.EXP))
+
+
+def _near_j(order: int, x: Term) -> Term:
+    """With its first zeros as factors, it keeps all its digits beside them."""
+    value = fitted(f"bessel.j{order}", x * x)
+    for digits in SQUARED_ZEROS[order]:
+        square = Constant.ratio(*Fraction(digits).as_integer_ratio())
+        high = square.rounded(np.dtype(precision_of(x).name))
+        value = value * (x.apply(Op.FMA, x, -high) - (x.lift(square) - high))
+    return value * x if order else value
+
+
+def _wave(order: int, x: Term, quarter_turns: int) -> Term:
+    """The real part of (P + iQ) exp(i(x - pi/4)) sqrt(2/(pi x)), turned back (DLMF 10.17.3)."""
+    root, angle = x.apply(Op.RSQRT), x.apply(Op.MIN, precision_of(x).largest)
+    inverse, sine, cosine = root * root, angle.apply(Op.SIN), angle.apply(Op.COS)
+    p, q = (fitted(f"bessel.far_{name}{order}", inverse * inverse) for name in "pq")
+    real, imaginary = sine + cosine, sine - cosine
+    for _ in range(quarter_turns):
+        real, imaginary = imaginary, -real
+    return root * mul_add(p, real, -(q * inverse * imaginary))
+
+
+j0, j1, y0, y1, i0, i1, k0, k1 = (functools.partial(one, order) for one in (j, y, i, k) for order in (0, 1))
