@@ -115,10 +115,10 @@ class FunctionWriter:
         self._tables.append(f"{name} = internal addrspace(3) global [{nbytes} x i8] undef, align 8")
         return Value(Type("ptr addrspace(3)"), name)
 
-    def stack_memory(self, nbytes: int) -> Value:
+    def stack_memory(self, nbytes: int, name: str = "stack") -> Value:
         """It counts as a parameter, so that every part of a long function gets it."""
-        self.opening.append(f"%stack = alloca [{nbytes} x i8], align 8")
-        return self.parameter(POINTER, "%stack")
+        self.opening.append(f"%{name} = alloca [{nbytes} x i8], align 8")
+        return self.parameter(POINTER, f"%{name}")
 
     def parameter(self, type: Type, name: str) -> Value:
         """One that the header declares."""

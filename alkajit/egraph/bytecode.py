@@ -28,13 +28,13 @@ class Bytecode(NamedTuple):
 
 
 def assemble(rewrites: Sequence[Rewrite], alphabet: keys.Alphabet) -> Bytecode:
-    code = [[0] * Field.COUNT]  # going back to 0 ends a rule
+    code = [0]  # going back to 0 ends a rule
     entries = [_Assembler(rewrite, alphabet, code).entry() for rewrite in rewrites]
     return Bytecode(np.array(entries, np.uint64), np.array(code, np.uint64))
 
 
 class _Assembler:
-    def __init__(self, rewrite: Rewrite, alphabet: keys.Alphabet, code: list[list[int]]) -> None:
+    def __init__(self, rewrite: Rewrite, alphabet: keys.Alphabet, code: list[int]) -> None:
         self._rewrite = rewrite
         self._code = code
         self._rows: list[tuple[int, Sequence[int]]] = []  # a template of 0 is a variable
@@ -51,15 +51,29 @@ class _Assembler:
         self._is_split = False
 
     def entry(self) -> list[int]:
-        rewrite, start = self._rewrite, len(self._code) * Field.COUNT
+        rewrite, code, start = self._rewrite, self._code, len(self._code)
         left = self._row_of[rewrite.left]
         self._match(left)
+        actions = len(code) + Field.COUNT
         if rewrite.right is None:
             self._emit(Code.NOTE, ROOT, rewrite.notes)
         else:
-            self._emit(Code.UNION, ROOT, self._made(self._row_of[rewrite.right], Code.BUILD))
+            self._emit(Code.KEEP, 0, 0)
+            first_made = self._free
+            self._emit(Code.UNION, ZERO, self._made(self._row_of[rewrite.right], Code.BUILD))
+            # The last x is no operand.
+            read = {
+                *code[actions + Field.X : -Field.COUNT : Field.COUNT],
+                *code[actions + Field.Y :: Field.COUNT],
+            }
+            listed, keep = (
+                sorted(register for register in read if register < first_made),
+                actions - Field.COUNT,
+            )
+            code[keep + Field.X], code[keep + Field.Y] = len(code), len(listed)
+            code += listed
         template = self._rows[left][0]
-        return [template, template and keys.symbol_mask(template), start, self._is_split]
+        return [template, template and keys.symbol_mask(template), start, actions, self._is_split]
 
     def _row(self, template: int, children: Sequence[int]) -> int:
         self._rows.append((template, children))
@@ -94,7 +108,7 @@ class _Assembler:
             self._emit(Code.OPEN, register, 0, cursor := self._registers(2), template, step, splits)
             self._is_split = True
         self._emit(Code.NEXT, cursor, 0, first := self._registers(2), template, step, splits)
-        self._back = (len(self._code) - 1) * Field.COUNT
+        self._back = len(self._code) - Field.COUNT
         return list(zip(children, (first, first + 1)[-len(children) :], strict=True))
 
     def _made(self, root: int, code: Code) -> int:
@@ -126,4 +140,4 @@ class _Assembler:
     def _emit(
         self, code: Code, x: int, y: int, z: int = 0, template: int = 0, step: int = 0, splits: bool = False
     ) -> None:
-        self._code.append([code, x, y, z, self._back, template, keys.symbol_mask(template), step, splits])
+        self._code += code, x, y, z, self._back, template, keys.symbol_mask(template), step, splits

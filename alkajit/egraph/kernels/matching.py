@@ -7,9 +7,10 @@ from enum import IntEnum
 
 from .. import keys
 from .script import Ids, Word, Words
-from .sets import SLOT_WORDS, Counter, insert, look_up, note_change, packed, unite
+from .sets import SLOT_WORDS, Counter, home, insert, look_up, note_change, packed, unite
 
 REGISTERS = 192  # they fit the stack that every GPU thread has anyway
+_CPU_BATCH = 32  # matches whose rows are fetched together. A GPU has other threads to run meanwhile.
 MOST_VISITS = 2**24  # to rows, by one rule from one root, so that every launch ends
 ZERO, ROOT, ROOT_CURSOR = 0, 1, 2  # registers. A cursor is followed by its end.
 
@@ -18,13 +19,15 @@ class Code(IntEnum):
     """x, y and z are an instruction's operands. One that fails goes back to the last NEXT."""
 
     NEXT = 0  # registers z and z + 1 get the children of the next fitting row at cursor x
-    BUILD = 1  # z gets the class of a row of children x and y, which is made if need be
-    PROBE = 2  # as BUILD, but it fails instead
-    UNION = 3  # of x and y
-    OPEN = 4  # cursor z gets the rows of class x
-    SAME = 5  # fails unless x is y
-    GUARD = 6  # fails unless class x has the facts y
-    NOTE = 7  # class x gets the facts y at once, so such rules run apart from the others
+    KEEP = 1  # the match, by the y registers that are listed from word x of the code on. Then it fails.
+    OPEN = 2  # cursor z gets the rows of class x
+    SAME = 3  # fails unless x is y
+    PROBE = 4  # z gets the class of the row with children x and y, or it fails
+    GUARD = 5  # fails unless class x has the facts y
+    NOTE = 6  # class x gets the facts y at once, so such rules run apart from the others
+    # These follow KEEP, and run on the matches that were kept.
+    BUILD = 7  # as PROBE, but it makes the row if need be
+    UNION = 8  # of the root and y
 
 
 class Field(IntEnum):
@@ -40,7 +43,7 @@ class Field(IntEnum):
 class Entry(IntEnum):
     """The words that list a rule."""
 
-    TEMPLATE, MASK, START, IS_SPLIT, COUNT = range(5)
+    TEMPLATE, MASK, START, ACTIONS, IS_SPLIT, COUNT = range(6)
 
 
 class Tally(IntEnum):
@@ -76,12 +79,14 @@ def match(
     lane, key, applies = index - (row << lane_bits), row_keys[row], first_fresh.differs(0)
     registers = Ids(script, script.stack_memory(4 * REGISTERS))
     registers[ZERO], registers[ROOT], registers[ROOT_CURSOR + 1] = 0, owners[row], row * 2 + 2
-    at, changes, visits = (script.variable(0) for _ in range(3))
+    batch = 1 if script.is_for_gpu else _CPU_BATCH
+    kept = Ids(script, script.stack_memory(4 * REGISTERS * batch, "kept")) if batch > 1 else registers
+    at, count, changes, visits = (script.variable(0) for _ in range(4))
 
-    def field(name: Field) -> Word:
-        return code[at + name]
+    def field(name: Field, instruction: Word = at) -> Word:
+        return code[instruction + name]
 
-    def advance() -> Word:
+    def advance(x: Word, z: Word) -> Word:
         cursor, found = script.variable(registers[x]), script.variable(0)
         end, step = registers[x + 1], field(Field.STEP) << lane_bits * field(Field.IS_SPLIT)
         template, mask = field(Field.TEMPLATE), field(Field.MASK)
@@ -98,29 +103,79 @@ def match(
         registers[x] = cursor
         return found.differs(0)
 
-    def build(builds: Word) -> Word:
-        a, b, found = registers[x], registers[y], script.variable(0)
-        wanted = packed(field(Field.TEMPLATE), a, b)
-        with script.when(~applies | (a.greatest(b) < first_fresh)):
+    def step() -> None:
+        operation, x, y, z = map(field, (Field.CODE, Field.X, Field.Y, Field.Z))
+        holds = script.variable(script.word(0).differs(0))
+        with script.when(operation.equals(Code.NEXT)):
+            holds.set(advance(x, z))
+        with script.when(operation.equals(Code.KEEP)):
+            if batch > 1:
+                with script.each(x, x + y) as listed:
+                    kept[code[listed] * batch + count] = registers[code[listed]]
+            count.set(count + 1)
+        with script.when(operation >= Code.OPEN):
+            with script.when(operation.equals(Code.OPEN)):
+                offset = lane * field(Field.IS_SPLIT) * field(Field.STEP)
+                registers[z] = spans[registers[x] * 2] * 2 + offset
+                registers[z + 1] = spans[registers[x] * 2 + 1] * 2
+                holds.set(1)
+            with script.when(operation.equals(Code.SAME)):
+                holds.set(registers[x].equals(registers[y]))
+            with script.when(operation.equals(Code.PROBE)):
+                registers[z] = found = look_up(
+                    slots, bits, packed(field(Field.TEMPLATE), registers[x], registers[y])
+                )
+                holds.set(found.differs(0))
+            with script.when(operation >= Code.GUARD):
+                is_known = (facts.peek(registers[x]) & y).equals(y)
+                holds.set(is_known & operation.equals(Code.GUARD))
+                with script.when(~is_known & operation.equals(Code.NOTE)):
+                    facts.update("or", registers[x], y)
+                    note_change(counters)
+        at.set(holds.choose(at + Field.COUNT, field(Field.BACK)))
+
+    def class_of(wanted: Word, may_be_frozen: Word) -> Word:
+        found = script.variable(0)
+        with script.when(may_be_frozen):
             found.set(look_up(slots, bits, wanted))
-        with script.when(builds & found.equals(0)):
+        with script.when(found.equals(0)):
             changes.set(changes + 1)
             with script.when(applies):
                 slot, is_new = insert(fresh, fresh_bits, wanted, counters)
                 found.set(first_fresh + slot)
+                parents.prefetch(found)
                 with script.when(is_new):
                     fresh[slot * SLOT_WORDS + 1] = found
-                    with script.when(is_full := counters.update("add", Counter.ROWS, 1) >= limit):
+                    with script.when(counters.update("add", Counter.ROWS, 1) >= limit):
                         counters.poke(Counter.IS_FULL, 1)
-                    script.leave_if(is_full)
-        registers[z] = found
-        return builds | found.differs(0)
+                        at.set(0)
+        return found
+
+    def act(first: Word) -> None:
+        action = script.variable(first)
+        with script.repeat():
+            x, y, z = (field(name, action) * batch for name in (Field.X, Field.Y, Field.Z))
+            template = field(Field.TEMPLATE, action)
+            script.leave_if(field(Field.CODE, action).equals(Code.UNION))
+            if batch > 1:
+                with script.each(0, count) as one:
+                    wanted = packed(template, kept[x + one], kept[y + one])
+                    slots.prefetch(home(wanted, bits) * SLOT_WORDS)
+                    with script.when(applies):
+                        fresh.prefetch(home(wanted, fresh_bits) * SLOT_WORDS)
+            with script.each(0, count) as one:
+                a, b = kept[x + one], kept[y + one]
+                kept[z + one] = class_of(packed(template, a, b), ~applies | (a.greatest(b) < first_fresh))
+            action.set(action + Field.COUNT)
+        with script.each(0, count) as one, script.when((made := kept[y + one]).differs(owners[row])):
+            changes.set(changes + made.least(1))
+            with script.when(applies):
+                unite(parents, owners[row], made, counters)
 
     with script.each(0, rule_count) as rule:
-        entry = rule * Entry.COUNT
+        entry, tally = rule * Entry.COUNT, rule * Tally.COUNT + Counter.COUNT
         fits = (key & entries[entry + Entry.MASK]).equals(entries[entry + Entry.TEMPLATE])
         has_work = lane.equals(0) | entries[entry + Entry.IS_SPLIT].differs(0)
-        tally = rule * Tally.COUNT + Counter.COUNT
         with (
             script.when(fits & has_work & (key >> keys.OP_SHIFT).differs(keys.PAIR)),
             script.when(applies | (counters.peek(tally + Tally.VISITS) < limit)),
@@ -131,41 +186,19 @@ def match(
             visits.set(0)
             registers[ROOT_CURSOR] = row * 2
             with script.repeat():
-                operation, x, y, z = map(field, (Field.CODE, Field.X, Field.Y, Field.Z))
-                holds = script.variable(script.word(0).differs(0))
-                with script.when(operation.equals(Code.NEXT)):
-                    holds.set(advance())
-                with script.when(operation.equals(Code.BUILD) | operation.equals(Code.PROBE)):
-                    holds.set(build(operation.equals(Code.BUILD)))
-                with (
-                    script.when(operation.equals(Code.UNION)),
-                    script.when(registers[x].differs(registers[y])),
-                ):
-                    changes.set(changes + registers[y].least(1))
-                    with script.when(applies):
-                        unite(parents, registers[x], registers[y], counters)
-                with script.when(operation >= Code.OPEN):
-                    with script.when(operation.equals(Code.OPEN)):
-                        offset = lane * field(Field.IS_SPLIT) * field(Field.STEP)
-                        registers[z] = spans[registers[x] * 2] * 2 + offset
-                        registers[z + 1] = spans[registers[x] * 2 + 1] * 2
-                        holds.set(1)
-                    with script.when(operation.equals(Code.SAME)):
-                        holds.set(registers[x].equals(registers[y]))
-                    with script.when(operation >= Code.GUARD):
-                        is_known = (facts.peek(registers[x]) & y).equals(y)
-                        holds.set(is_known & operation.equals(Code.GUARD))
-                        with script.when(~is_known & operation.equals(Code.NOTE)):
-                            facts.update("or", registers[x], y)
-                            note_change(counters)
-                at.set(holds.choose(at + Field.COUNT, field(Field.BACK)))
+                count.set(0)
+                with script.repeat():
+                    step()
+                    script.leave_if(at.equals(0) | count.equals(batch) | (visits >= MOST_VISITS))
+                with script.when(count.differs(0)):
+                    act(entries[entry + Entry.ACTIONS])
                 script.leave_if(at.equals(0) | (visits >= MOST_VISITS))
             with script.when(applies & (visits >= MOST_VISITS)):
                 counters.poke(Counter.ENDLESS_RULE, rule + 1)
                 counters.poke(Counter.IS_FULL, 1)
-            for name, count in ((Tally.CHANGES, changes), (Tally.VISITS, visits)):
-                with script.when(~applies & count.differs(0)):
-                    counters.update("add", tally + name, count)
+            for name, total in ((Tally.CHANGES, changes), (Tally.VISITS, visits)):
+                with script.when(~applies & total.differs(0)):
+                    counters.update("add", tally + name, total)
 
 
 def pick(

@@ -122,6 +122,11 @@ class Words:
         )
         return self._result(f"extractvalue {both}, 0")
 
+    def prefetch(self, index: Operand) -> None:
+        if not self.script.is_for_gpu:
+            to_read_soon = map(I32.constant, (0, 3, 1))
+            self.script.call(VOID, "llvm.prefetch.p0", [self._address(index), *to_read_soon])
+
     def _ordering(self, name: str = "monotonic") -> str:
         scope = 'syncscope("device") ' if self.script.is_for_gpu else ""
         return f"{scope}{name}, align {self.element.element_bytes}"

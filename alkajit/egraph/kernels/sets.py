@@ -41,7 +41,7 @@ def note_change(counters: Words) -> None:
 def look_up(slots: Words, bits: Word, key: Word) -> Word:
     """The class, or 0, in a table that nobody writes. Such a table always has an empty slot."""
     script = key.script
-    slot, found = script.variable(_home(key, bits)), script.variable(0)
+    slot, found = script.variable(home(key, bits)), script.variable(0)
     with script.repeat():
         held = slots[slot * SLOT_WORDS]
         found.set(slots[slot * SLOT_WORDS + 1])
@@ -53,7 +53,7 @@ def look_up(slots: Words, bits: Word, key: Word) -> Word:
 def insert(slots: Words, bits: Word, key: Word, counters: Words) -> tuple[Word, Word]:
     """The key's slot, and whether this thread put it there. The slot is void once the table is full."""
     script = key.script
-    slot, held = script.variable(_home(key, bits)), script.variable(1)
+    slot, held = script.variable(home(key, bits)), script.variable(1)
     with script.each(1, _last_slot(bits) + 2) as probes:
         held.set(slots.peek(slot * SLOT_WORDS))
         with script.when(held.equals(0)):
@@ -93,7 +93,7 @@ def unite(parents: Ids, first: Word, second: Word, counters: Words) -> None:
             high.set(low)
 
 
-def _home(key: Word, bits: Word) -> Word:
+def home(key: Word, bits: Word) -> Word:
     return mixed(key) >> key.script.word(64) - bits
 
 
