@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 import sympy as sp
+from sympy.functions.special.bessel import SphericalBesselBase
 
 from ..errors import UnsupportedError
 from ..ir import Constant, Kind
@@ -146,6 +147,8 @@ class Walk:
 
 
 def _evaluated(expr: sp.Basic) -> sp.Basic | None:
+    if expr.has(SphericalBesselBase):  # SymPy's evalf gives these the wrong sign at negative arguments
+        return None
     try:
         value = expr.evalf(_EVALUATED_DIGITS, strict=True)
         if all(part.is_Number for part in value.as_real_imag()):
