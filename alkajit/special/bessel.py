@@ -19,19 +19,20 @@ _MOST_BY_SERIES = 10  # up to this order, the series of J barely cancels before 
 
 def j(order: Term, x: Term) -> Term:
     count, size = abs(order), abs(x)
-    carried = _from_low_orders(low.j0(size), low.j1(size), count, size, -1)
-    whole = _signed(count, order < 0, carried)
-    value = (_is_small_count(count) & (size >= count)).choose(whole, _cylinder(order, size, is_second=False))
-    if _is_fixed_count(order):
-        value = (size < count).choose(series.first_kind(order, size, x.lift(1), -1, _reach(order)), whole)
+    is_carried = _is_small_count(count) & (size >= count)
+    whole = is_carried.choose(
+        _from_low_orders(low.j0(size), low.j1(size), count, size, -1),
+        series.first_kind(count, x.lift(0), size, x.lift(1), -1, _reach(count)),
+    )
+    value = (is_carried | _is_small_count(count, _MOST_BY_SERIES)).choose(
+        _signed(count, order < 0, whole), _cylinder(order, size, is_second=False)
+    )
     return _on_both_sides(order, x, value)
 
 
 def y(order: Term, x: Term) -> Term:
     count = abs(order)
-    carried = moderate.overflowed(
-        _from_low_orders(low.y0(x), low.y1(x), count, x, -1), (x >= 0).choose(-1, math.nan)
-    )
+    carried = moderate.overflowed(_from_low_orders(low.y0(x), low.y1(x), count, x, -1), x)
     return _is_small_count(count).choose(
         _signed(count, order < 0, carried), _cylinder(order, x, is_second=True)
     )
@@ -66,19 +67,23 @@ def spherical_j(order: Term, x: Term) -> Term:
     size = abs(x)
     sine, cosine = _sine_and_cosine(size)
     whole = series.upward(cosine / size, sine / size, x.lift(0.5), order, size, -1)[1]
-    general = _cylinder(order + 0.5, size, is_second=False, is_spherical=True)
-    if _is_fixed_count(order):
-        by_series = series.first_kind(order + 0.5, size, _spherical_factor(size), -1, _reach(order))
-        general = size.equals(0).choose(order.equals(0).choose(1, 0), by_series)
-    return _on_both_sides(order, x, (_is_small_count(order) & (size > order)).choose(whole, general))
+    by_series = series.first_kind(
+        abs(order) + 1, x.lift(-0.5), size, _spherical_factor(size), -1, _reach(order)
+    )
+    value = cases(
+        (_is_small_count(order) & (size > order), whole),
+        (_is_small_count(order, _MOST_BY_SERIES), size.equals(0).choose((order < 1).choose(1, 0), by_series)),
+        otherwise=_cylinder(_plus_half(order), size, is_second=False, is_spherical=True),
+    )
+    return _on_both_sides(order, x, value)
 
 
 def spherical_y(order: Term, x: Term) -> Term:
     size = abs(x)
-    (sine, cosine), half_slope = _sine_and_cosine(size), 2 / size * 0.5
-    carried = series.upward(sine * half_slope, -cosine * half_slope, x.lift(0.5), order, size, -1)[1]
-    whole = moderate.overflowed(carried, -size - 1)
-    general = _cylinder(order + 0.5, size, is_second=True, is_spherical=True)
+    (sine, cosine), inverse = _sine_and_cosine(size), 1 / size
+    carried = series.upward(sine * inverse, -cosine * inverse, x.lift(0.5), order, size, -1)[1]
+    whole = moderate.overflowed(carried, size)
+    general = _cylinder(_plus_half(order), size, is_second=True, is_spherical=True)
     value = _on_both_sides(order, x, _is_small_count(order).choose(whole, general))
     return (x < 0).choose(-value, value)
 
@@ -136,17 +141,18 @@ def _is_whole(x: Term) -> Term:
     return x.apply(Op.FLOOR).equals(x)
 
 
-def _is_small_count(order: Term) -> Term:
-    return _is_whole(order) & (order >= 0) & (order < series.MOST_STEPS)
-
-
-def _is_fixed_count(order: Term) -> bool:
-    return any(map(order.is_constant, range(_MOST_BY_SERIES + 1)))
+def _is_small_count(order: Term, most: int = series.MOST_STEPS) -> Term:
+    return _is_whole(order) & (order >= 0) & (order <= most)
 
 
 def _reach(order: Term) -> float:
-    assert order.constant is not None
-    return max(float(order.constant), 1)
+    """Of the series, which only a constant order uses."""
+    return next((n for n in range(1, _MOST_BY_SERIES) if order.is_constant(n)), _MOST_BY_SERIES)
+
+
+def _plus_half(order: Term) -> Term:
+    is_lost: Term = (abs(order) >= 2 ** (precision_of(order).bits - 1)) & (abs(order) < math.inf)
+    return is_lost.choose(math.nan, order + 0.5)
 
 
 def _are_numbers(order: Term, x: Term) -> Term:

@@ -5,15 +5,18 @@ import math
 from fractions import Fraction
 
 from ..ir import Constant, Op, Term
+from ..ir.constants import mp
 from .bessel_moderate import turned, weighted
 from .double_word import two_product, two_sum
-from .toolkit import cases, fitted, mul_add, polynomial, precision_of
+from .toolkit import cases, exactly, fitted, mul_add, polynomial, precision_of
 
 Pair = tuple[Term, Term]
 # For float64 and float32: the least order of J and Y here, and the least exponent or phase for Debye.
 LEAST_ORDER, LEAST_EXPONENT = (40, 16), (30, 10)
 _DEBYE_TERMS, OLVER_TERMS = (15, 8), (4, 2)
-NEAR_TURNING = 0.25  # of 1 - (x/order)**2
+NEAR_TURNING = 1 / 3  # of (order - x)/(order + x)
+_SHORT_LOG_2 = 0xB172 / 2**16  # its products with exponents are exact
+_SURELY_OVERFLOWS = 2.0**100
 
 
 @functools.cache
@@ -47,21 +50,39 @@ def _debye_sums(u: Term, v: Term, sign: Term) -> Pair:
     return mul_add(sign * u * v, part(1, 1), part(0, 0)), mul_add(u, part(1, 0), v * part(0, 1))
 
 
-def _exponent(order: Term, excess: Term, *subtracted: Term) -> Pair:
-    """order * log(1 + excess), less the others, and what rounding took from it."""
-    log = excess.apply(Op.LOG1P)
-    lost = ((log > 2) & (log < 80)).choose((excess + 1).apply(Op.FMA, (-log).apply(Op.EXP), -1), 0)
-    high, low = two_product(order, log)
-    low = mul_add(order, lost, low)
-    for one in subtracted:
-        high, error = two_sum(high, -one)
-        low = low + error
-    return high, (abs(low) < 2**-10).choose(low, 0)
+def _log(x: Term) -> Pair:
+    """In two words, for x from 1 up."""
+    doublings = mul_add(x.apply(Op.LOG), 1 / math.log(2), 0.5).apply(Op.FLOOR)
+    near_one = x * (-doublings).apply(Op.EXP2)
+    above, lost = two_sum(near_one, 1)
+    s = (near_one - 1) / above
+    s_low = mul_add(-s, lost, (-s).apply(Op.FMA, above, near_one - 1)) / above
+    square = s * s
+    tail = mul_add(s * square, fitted("bessel.atanh_tail", square), mul_add(s_low, square, s_low))
+    high, low = two_sum(doublings * _SHORT_LOG_2, s * 2)
+    return high, mul_add(doublings, exactly(lambda: mp.ln2 - _SHORT_LOG_2), mul_add(tail, 2, low))
 
 
-def _exponentials(exponent: Pair, of_falling: Term, of_rising: Term, sums: Pair, size: Term) -> Term:
-    """The exponential comes in halves, since it may leave the range where the result does not."""
-    half = (exponent[0] * 0.5).apply(Op.EXP) * mul_add(exponent[1], 0.5, 1)
+def _half_exponent(order: Term, x: Term, ratio: Term, sign: int) -> Pair:
+    """Half of order log(ratio) - x (ratio + sign/ratio)/2, in two words.
+
+    The right ratio makes this stationary, so that its own error does not count.
+    """
+    ratio, half_order, quarter = ratio.apply(Op.MIN, _SURELY_OVERFLOWS), order * 0.5, x * 0.25
+    log, quotient = two_sum(*_log(ratio)), quarter / ratio
+    quotient_low = (-quotient).apply(Op.FMA, ratio, quarter) / ratio
+    high, low = two_product(half_order, log[0])
+    low = mul_add(half_order, log[1], low)
+    for part, lost in (two_product(quarter, ratio), (quotient * sign, quotient_low * sign)):
+        high, error = two_sum(high, -part)
+        low = low + (error - lost)
+    high, low = two_sum(high, low.apply(Op.IS_NUMBER).choose(low, 0))
+    return high, (abs(low) < 1).choose(low, 0)
+
+
+def _exponentials(half_exponent: Pair, of_falling: Term, of_rising: Term, sums: Pair, size: Term) -> Term:
+    """The whole exponential may leave the range where the result does not."""
+    half = half_exponent[0].apply(Op.EXP) * (half_exponent[1] + 1)
     falling = of_falling * size * (sums[0] + sums[1]) / half / half
     rising = of_rising * size * (sums[0] - sums[1]) * half * half
     return weighted(of_falling, falling) + weighted(of_rising, rising)
@@ -70,10 +91,8 @@ def _exponentials(exponent: Pair, of_falling: Term, of_rising: Term, sums: Pair,
 def modified(order: Term, x: Term, of_i: Term, of_k: Term) -> Term:
     """Where the hypotenuse of the order and x is at least `LEAST_EXPONENT`."""
     quarter = (order * 0.25).apply(Op.HYPOT, x * 0.25)
-    u, tangent = 0.25 / quarter, order * 0.25 / mul_add(x, 0.25, quarter)
-    p, ratio = order * u, order / x
-    exponent = _exponent(order, ratio * (tangent + 1), order * tangent, x)
-    size = quarter.apply(Op.RSQRT) * (1 / math.sqrt(8 * math.pi))
+    u, size = 0.25 / quarter, quarter.apply(Op.RSQRT) * (1 / math.sqrt(8 * math.pi))
+    p, exponent = order * u, _half_exponent(order, x, mul_add(order, 0.25, quarter) / x * 4, 1)
     return _exponentials(exponent, of_i, of_k * math.pi, _debye_sums(u, u * p * p, x.lift(1)), size)
 
 
@@ -83,39 +102,36 @@ def cylinder(order: Term, x: Term, of_j: Term, of_y: Term) -> Term:
     scale = (order.apply(Op.MAX, x) > 2**-24 / shrink).choose(shrink, 1)
     gap, span = (order - x) * scale, mul_add(order, scale, x * scale)
     leg = abs(gap * span).apply(Op.SQRT) / scale  # of the right triangle with the other two as sides
-    q = gap / (order * scale) * (span / (order * scale))
-    is_near = abs(q) < NEAR_TURNING
-    near_shape = fitted("bessel.turning", q)  # the exponent or phase, over leg * |q|
-    near = leg * abs(q) * near_shape
+    q = gap / (order * scale) * (span / (order * scale))  # 1 - (x/order)**2
 
-    far = _exponent(order, (order - x + leg) / x, leg)
-    exponent = is_near.choose(near, far[0]), is_near.choose(0, far[1])
+    # The exponent or the phase, by the half angle, so that nothing cancels.
+    tangent_square, share = gap / span, order * scale / span
+    is_near = abs(tangent_square) < NEAR_TURNING
+    factor = mul_add(share * 2, fitted("bessel.atanh_tail", tangent_square), 1)
+    near = abs(tangent_square) * leg * factor
 
+    exponent = _half_exponent(order, x, order / x + leg / x, -1)
     # Far out, x and the order's quarter turns stay apart from the rest of the phase, and so exact.
-    is_far_out = leg > order
-    angle = (leg.apply(Op.MIN, order) / leg.apply(Op.MAX, order)).apply(Op.ATAN)
-    lead = order * (angle - order * 0.5 / mul_add(x, 0.5, leg * 0.5))
-    phase = cases(
-        (is_near, near),
-        (is_far_out, mul_add(order, -math.pi / 2, x) + lead),
-        otherwise=mul_add(-order, angle, leg),
-    )
+    lead = order * ((order / leg).apply(Op.ATAN) - order * 0.5 / mul_add(x, 0.5, leg * 0.5))
     quarters = mul_add((order * 0.25).apply(Op.FLOOR), -4, order)
-    remainder = is_far_out.choose(mul_add(quarters, -math.pi / 2, lead), 0) - math.pi / 4
+    remainder = is_near.choose(0, mul_add(quarters, -math.pi / 2, lead)) - math.pi / 4
 
     u, sign = 1 / leg, is_past.choose(1, -1)
     sums, size = _debye_sums(u, u / q, sign), leg.apply(Op.RSQRT) * (1 / math.sqrt(2 * math.pi))
-    cosine, sine = turned(turned((sums[0], -sums[1]), remainder), is_far_out.choose(x, phase))
+    cosine, sine = turned(turned((sums[0], -sums[1]), remainder), is_near.choose(near, x))
     debye = is_past.choose(
         _exponentials(exponent, of_j, of_y * -2, sums, size), mul_add(of_j, cosine, of_y * sine) * 2 * size
     )
-    distance = is_past.choose(exponent[0], phase)
-    shape = is_near.choose(near_shape, distance / (leg * abs(q)))
+    distance = cases(
+        (is_near, near), (is_past, exponent[0] * 2), otherwise=mul_add(order, -math.pi / 2, x) + lead
+    )
+    shape = is_near.choose(share * share * factor, distance / (leg * abs(q)))
     is_turning: Term = distance < precision.pick(*LEAST_EXPONENT)
     return is_turning.choose(_about_turning_point(order, q, shape, of_j, of_y), debye)
 
 
 def _about_turning_point(order: Term, q: Term, shape: Term, of_j: Term, of_y: Term) -> Term:
+    """`shape` is the exponent or the phase, over order * |q|**1.5."""
     stretch = (shape * 1.5).apply(Op.POW, 2 / 3)
     rough = order.apply(Op.POW, 1 / 3)
     root = mul_add(order / (rough * rough) - rough, 1 / 3, rough)  # the exponent was rounded

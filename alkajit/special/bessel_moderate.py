@@ -36,14 +36,14 @@ def weighted(weight: Term, value: Term) -> Term:
     return weight.equals(0).choose(0, value)
 
 
-def overflowed(value: Term, sign: Term) -> Term:
+def overflowed(value: Term, x: Term, weight: Term | float = 1) -> Term:
     """The recurrence of Y goes on from two infinities to NaN."""
-    return value.apply(Op.IS_NUMBER).choose(value, sign * math.inf)
+    return value.apply(Op.IS_NUMBER).choose(value, (x >= 0).choose(weight * -math.inf, math.nan))
 
 
 def cylinder(order: Term, x: Term, of_j: Term, of_y: Term) -> Term:
-    j = series.first_kind(order, x, of_j, -1, WAVES_FROM)
-    y = overflowed(series.second_kind(order, x, of_y * (-2 / math.pi), -1), -of_y)
+    j = series.first_kind(*series.split(order), x, of_j, -1, WAVES_FROM)
+    y = overflowed(series.second_kind(order, x, of_y * (-2 / math.pi), -1), x, of_y)
     near_zero = weighted(of_j, j) + weighted(of_y, y)
     return (x < WAVES_FROM).choose(near_zero, _cylinder_from_waves(order, x, of_j, of_y))
 
@@ -80,4 +80,4 @@ def modified(order: Term, x: Term, of_i: Term, of_k: Term, reach: float) -> Term
     k = (x < DECAY_FROM).choose(
         series.second_kind(order, x, of_k, 1), series.upward(before, value, rest, steps, x, 1)[1]
     )
-    return weighted(of_i, series.first_kind(order, x, of_i, 1, reach)) + weighted(of_k, k)
+    return weighted(of_i, series.first_kind(*series.split(order), x, of_i, 1, reach)) + weighted(of_k, k)

@@ -24,9 +24,9 @@ def hypergeometric(lower: float, z: Term, reach: float, sign: int) -> Term:
     return polynomial(z * (1 / scale), coefficients[:-1])
 
 
-def first_kind(order: Term, x: Term, weight: Term, sign: int, reach: float) -> Term:
-    """`weight` times J or I, for x up to `reach` (DLMF 10.2.2, 10.25.2)."""
-    steps, rest = _split(order)
+def first_kind(steps: Term, rest: Term, x: Term, weight: Term, sign: int, reach: float) -> Term:
+    """`weight` times J or I of an order that is `split`, for x up to `reach` (DLMF 10.2.2, 10.25.2)."""
+    order = steps + rest
     even, odd = _reciprocal_gamma(rest)
     # In this order, no product leaves the range before the result does.
     start = (steps < 1).choose(weight, weight * x) * _power(x, rest) * mul_add(rest, odd, even)
@@ -51,7 +51,7 @@ def second_kind(order: Term, x: Term, weight: Term, sign: int) -> Term:
 
     It is the difference of the series of the orders -rest and rest, with sin(pi rest) divided out.
     """
-    steps, rest = _split(order)
+    steps, rest = split(order)
     even, odd = _reciprocal_gamma(rest)
     power, log = _power(x, rest), x.apply(Op.LOG)
     inverse, exponent = 1 / power, rest * log
@@ -86,7 +86,7 @@ def second_kind(order: Term, x: Term, weight: Term, sign: int) -> Term:
 
 def upward(before: Term, value: Term, order: Term, steps: Term, x: Term, sign: int) -> Sequence[Term]:
     """From the values at `order` - 1 and `order` to those `steps` higher (DLMF 10.6.1, 10.29.1)."""
-    slope = 2 / x
+    slope = 1 / x * 2  # the reciprocal is often at hand
 
     def step(k: Term, before: Term, value: Term) -> list[Term]:
         return [value, mul_add((order + k) * slope, value, before if sign > 0 else -before)]
@@ -94,8 +94,10 @@ def upward(before: Term, value: Term, order: Term, steps: Term, x: Term, sign: i
     return repeat(bounded(steps, MOST_STEPS), [before, value], step)
 
 
-def _split(order: Term) -> tuple[Term, Term]:
-    steps = (order + 0.5).apply(Op.FLOOR)
+def split(order: Term) -> tuple[Term, Term]:
+    """The nearest whole number, and the rest."""
+    below = order.apply(Op.FLOOR)
+    steps = (order - below < 0.5).choose(below, below + 1)
     return steps, order - steps
 
 

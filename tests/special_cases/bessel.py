@@ -87,11 +87,9 @@ def _of_whole_order(function, exact, domain, edges, peer=None):
     return Case(function(n, x), exact, domain, regions, edges, peer, counts=[n])
 
 
-def _of_fixed_order(function, exact, order, domain, edges, peer=None, **more):
+def _of_fixed_order(function, exact, order, domain, edges, peer):
     regions = [[_USUAL], [_LEFT], [_TINY], [_HUGE], [between(20, 90)]]
-    return Case(
-        function(order, x), functools.partial(_at, exact, order), domain, regions, edges, peer, **more
-    )
+    return Case(function(order, x), functools.partial(_at, exact, order), domain, regions, edges, peer)
 
 
 def _at(exact, order, x):
@@ -111,7 +109,7 @@ def _airy(function, exact, derivative, at_ends, place):
     return Case(
         function(x),
         lambda x: exact(x, derivative=derivative),
-        "all x; below -1e12 (-1e6 in float32) the phase loses digits",
+        "all x; below -1e12 (-1e6 in float32) the phase loses digits, and past -1e21 (-1e9) all",
         [[between(-10, 10)], [between(-4, 8)], [_TINY], [sized(-10, -1e6)], [between(7, 110)]],
         edges=[(-INF, at_ends[0]), (INF, at_ends[1]), (1e30, at_ends[1]), (0, float(exact(0, derivative)))],
         peer=lambda special, x: special.airy(x)[place],
@@ -119,6 +117,7 @@ def _airy(function, exact, derivative, at_ends, place):
 
 
 _ALL, _RIGHT, _RIGHT_OR_WHOLE = "all x", "x ≥ 0", "x ≥ 0, or all x if the order is whole"
+_COUNTABLE = "the order's size below 2^52 (2^23 in float32)"
 _J_ENDS = [(INF, 0), (-INF, 0)]
 _Y_ENDS = [(0, -INF), (INF, 0), (-INF, NAN)]
 _K_ENDS = [(0, INF), (INF, 0), (-INF, NAN)]
@@ -175,10 +174,20 @@ CASES = [
     ),
     _of_fixed_order(sp.jn, _jn, 0, _ALL, [(0, 1), *_J_ENDS], _entry("spherical_jn", 0)),
     _of_fixed_order(sp.jn, _jn, 3, _ALL, [(0, 0), *_J_ENDS], _entry("spherical_jn", 3)),
-    _of_whole_order(sp.jn, _jn, _ALL, [(0, 0, 1), (2, 0, 0), (-1, 0, INF)], _counted("spherical_jn")),
-    _of_any_order(sp.jn, _jn, _RIGHT_OR_WHOLE, [(-0.25, 0, INF), (0.25, 0, 0), (0.25, -1, NAN)]),
+    _of_whole_order(
+        sp.jn,
+        _jn,
+        f"all x; {_COUNTABLE}",
+        [(2**52, 1, NAN), (0, 0, 1), (2, 0, 0), (-1, 0, INF)],
+        _counted("spherical_jn"),
+    ),
+    _of_any_order(
+        sp.jn, _jn, f"{_RIGHT_OR_WHOLE}; {_COUNTABLE}", [(-0.25, 0, INF), (0.25, 0, 0), (0.25, -1, NAN)]
+    ),
     _of_fixed_order(sp.yn, _yn, 3, _ALL, [(0, -INF), *_J_ENDS], _entry("spherical_yn", 3)),
-    _of_whole_order(sp.yn, _yn, _ALL, [(0, 0, -INF), (-1, 0, 1), (-2, 0, 0)], _counted("spherical_yn")),
+    _of_whole_order(
+        sp.yn, _yn, f"all x; {_COUNTABLE}", [(0, 0, -INF), (-1, 0, 1), (-2, 0, 0)], _counted("spherical_yn")
+    ),
     *(
         Case(
             function(a, x),

@@ -84,7 +84,8 @@ def _gamma(rest):
     return 2**-rest * mp.rgamma(1 + rest)
 
 
-def _turning(q):
+def _atanh_tail(q):
+    """(atanh(s) - s) / s**3, at s**2."""
     return mp.hyp2f1(1, 1.5, 2.5, q) / 3
 
 
@@ -92,7 +93,7 @@ def _turning(q):
 def _q_at(zeta):
     ends = (0, 1 - mp.mpf(2) ** -20) if zeta > 0 else (-10, 0)
     return mp.findroot(
-        lambda q: q * mp.cbrt(1.5 * _turning(q)) ** 2 - zeta, ends, solver="anderson", maxsteps=99
+        lambda q: q * mp.cbrt(1.5 * _atanh_tail(q)) ** 2 - zeta, ends, solver="anderson", maxsteps=99
     )
 
 
@@ -123,7 +124,7 @@ FITS = {
     "gamma_odd": _in_square(lambda rest: (_gamma(rest) - _gamma(-rest)) / (2 * rest), 0.5, center=0),
     "sinh_over_x": _in_square(lambda x: mp.sinh(x) / x, SMALL_EXPONENT, center=0),
     "versine_over_square": _in_square(lambda rest: (1 - mp.cospi(rest)) / rest**2, 0.5, center=0),
-    "turning": Fit(_turning, -large.NEAR_TURNING, large.NEAR_TURNING),
+    "atanh_tail": Fit(_atanh_tail, -large.NEAR_TURNING, large.NEAR_TURNING),
     **{
         f"olver_{'ab'[last % 2]}{last // 2}": _olver_fit(last)
         for last in range(1, 2 * max(large.OLVER_TERMS))
