@@ -6,33 +6,33 @@ from ..ir import Op, Term
 from . import stirling
 from .toolkit import bounded, cases, fitted, iterate, mul_add, precision_of
 
-_STEPPED_BELOW = 24  # so that every factorial that float64 holds is an exact product
+_MOST_DIMENSIONS = 1000
 
 
 def gamma(x: Term) -> Term:
     """NaN at the poles, but for the sign that a zero has."""
-    above, below = _stepped(x)
+    above, below = stepped(x)
     first, second = _stirling_factors(abs(x))
     reflected = is_pole(x).choose(math.nan, 1 / (second * _reflector(x)) / first)
     return cases(
-        (abs(x) < _STEPPED_BELOW, (is_pole(x) & (x < 0)).choose(math.nan, above / below)),
+        (is_stepped(x), (is_pole(x) & (x < 0)).choose(math.nan, above / below)),
         (x < 0, reflected),
         otherwise=first * second,
     )
 
 
 def reciprocal(x: Term) -> Term:
-    above, below = _stepped(x)
+    above, below = stepped(x)
     first, second = _stirling_factors(abs(x))
     return cases(
-        (abs(x) < _STEPPED_BELOW, below / above),
+        (is_stepped(x), below / above),
         (x < 0, second * _reflector(x) * first),
         otherwise=1 / second / first,
     )
 
 
 def log_size(x: Term) -> Term:
-    whole, rest = _split(x)
+    whole, rest = nearest_whole(x)
     size, is_near = abs(x), abs(x) < stirling.FROM
     # Steps to 2 + rest, where the logarithm has a zero that the fit keeps.
     logarithm = abs(is_near.choose(_steps(x, whole, 2, stirling.FROM), x)).apply(Op.LOG)
@@ -42,21 +42,48 @@ def log_size(x: Term) -> Term:
     return cases((is_near, near), (x < 0, reflected), otherwise=far)
 
 
+def multigamma(x: Term, order: Term) -> Term:
+    def step(k: Term, product: Term) -> list[Term]:
+        return [product * mul_add(k, -0.5, x).apply(Op.GAMMA) * x.lift(math.pi).apply(Op.POW, k * 0.5)]
+
+    (product,) = iterate(bounded(order, _MOST_DIMENSIONS), [x.lift(1)], step)
+    return (is_whole(order) & (order >= 1) & (order <= _MOST_DIMENSIONS)).choose(product, math.nan)
+
+
 def is_pole(x: Term) -> Term:
-    return (x <= 0) & x.apply(Op.FLOOR).equals(x)
+    return (x <= 0) & is_whole(x)
 
 
-def _split(x: Term) -> tuple[Term, Term]:
+def is_whole(x: Term) -> Term:
+    return x.apply(Op.FLOOR).equals(x)
+
+
+def parity(n: Term) -> Term:
+    """(-1)**n."""
+    return is_whole(n * 0.5).choose(1, -1)
+
+
+def nearest_whole(x: Term) -> tuple[Term, Term]:
+    """And the rest."""
     whole = (x + 0.5).apply(Op.FLOOR)
     return whole, x - whole
 
 
-def _stepped(x: Term) -> tuple[Term, Term]:
+def is_stepped(x: Term) -> Term:
+    return abs(x) < _most_steps(x)
+
+
+def stepped(x: Term) -> tuple[Term, Term]:
     """gamma(x) as a fraction, by the recurrence."""
-    whole, rest = _split(x)
-    steps = _steps(x, whole, 1, _STEPPED_BELOW)
+    whole, rest = nearest_whole(x)
+    steps = _steps(x, whole, 1, _most_steps(x))
     inverse = mul_add(rest, fitted("gamma.reciprocal", rest), 1)
     return (whole < 1).choose(1, steps), (whole < 1).choose(inverse * steps, inverse)
+
+
+def _most_steps(x: Term) -> int:
+    """Enough to make every factorial that the precision holds an exact product."""
+    return int(precision_of(x).pick(48, 24))
 
 
 def _steps(x: Term, whole: Term, goal: int, most: int) -> Term:
