@@ -1,5 +1,6 @@
 """Polynomials as SymPy leaves them: written out, differentiated, and inside sums."""
 
+import mpmath
 import numpy as np
 import pytest
 import sympy as sp
@@ -12,6 +13,7 @@ n = sp.Symbol("n", integer=True)
 POINTS = np.array([-0.9, -0.2, 0.4, 0.95])
 FAMILIES = [
     *(kind(n, x) for kind in (sp.legendre, sp.chebyshevt, sp.chebyshevu, sp.laguerre)),
+    *(kind(n, x) for kind in (sp.hermite, sp.hermite_prob)),
     sp.assoc_laguerre(n, 2, x),
     sp.gegenbauer(n, 2, x),
     sp.jacobi(n, 1, 2, x),
@@ -53,3 +55,14 @@ def test_harmonics_of_a_degree_whose_factorials_overflow(device, dtype):
     )
     total = (abs(values).astype(float) ** 2).sum(axis=0)
     np.testing.assert_allclose(total, (2 * degree + 1) / (4 * np.pi), degree * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize(("kind", "parameters"), [(sp.gegenbauer, [0.3]), (sp.jacobi, [0.3, 1.7])])
+def test_roundings_do_not_add_up_at_a_high_degree(kind, parameters, device):
+    degree, point = 20000, 2.0**-27
+    with mpmath.workprec(100):
+        expected = float(
+            getattr(mpmath, kind.__name__)(degree, *parameters, point, maxterms=10**6, maxprec=10**5)
+        )
+    got = alkajit.lambdify([n, x], kind(n, *parameters, x), device=device)(degree, np.array([point]))
+    np.testing.assert_allclose(got, expected, 1e-13)

@@ -61,7 +61,7 @@ def complete_third(n: Term, m: Term) -> Term:
     is_real = (n <= 1) & (m <= 1)
     return cases(
         (is_real & (n.equals(1) | m.equals(1)), math.inf),
-        (is_real & (n + m).equals(-math.inf), 0),
+        (is_real & n.apply(Op.MIN, m).equals(-math.inf), 0),
         otherwise=mul_add(low, p, high * mean) / (mean + p) / mean * (math.pi / 2),
     )
 
@@ -128,7 +128,11 @@ def third(n: Term, angle: Term, m: Term) -> Term:
     )
     rc = (x / y).apply(Op.SQRT) * (p * (q / y)).apply(Op.CARLSON_RC)
     rest = cases(
-        ((n + m).equals(-math.inf) & (amplitude.one_minus(n.apply(Op.MAX, m).apply(Op.MAX, 0)) > 0), 0),
+        (
+            n.apply(Op.MIN, m).equals(-math.inf)
+            & (amplitude.one_minus(n.apply(Op.MAX, m).apply(Op.MAX, 0)) > 0),
+            0,
+        ),
         (is_exchanged, mul_add(share, rf, n / (n - top) * (rc + rj))),
         otherwise=rf + rj,
     )

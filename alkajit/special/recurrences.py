@@ -73,14 +73,8 @@ class Scaled(NamedTuple):
 
     def recur(self, count: Term, other: Operand, step: Callable[..., Sequence[Term]]) -> "Scaled":
         """`step` is linear in this value and another, and multiplies them by no more than the unit."""
-
-        def scaled_step(k: Term, value: Term, other: Term, units: Term) -> list[Term]:
-            value, other = step(k, value, other)
-            scale, change = _rescaling(abs(value) + abs(other))
-            return [value * scale, other * scale, units + change]
-
         start = [self.mantissa, count.lift(other)]
-        value, _, units = iterate(bounded(count, MOST_STEPS), [*start, self.units], scaled_step)
+        units, value, _ = rescaled(count, self.units, start, step)
         return self._either(count, repeat(_if_few(count), start, step)[0], Scaled(value, units))
 
     def _either(self, count: Term, plain: Term, scaled: "Scaled") -> "Scaled":
@@ -95,6 +89,19 @@ class Scaled(NamedTuple):
         factor = (self.units < 0).choose(1 / unit, unit)
         count = (abs(self.units) < _MOST_UNITS).choose(abs(self.units), _MOST_UNITS)
         return repeat(count, [self.mantissa], lambda _, value: [value * factor])[0]
+
+
+def rescaled(
+    count: Term, units: Term, start: Sequence[Term], step: Callable[..., Sequence[Term]]
+) -> list[Term]:
+    """The units, and then the mantissas, that a linear `step` ends with."""
+
+    def scaled_step(k: Term, units: Term, *state: Term) -> list[Term]:
+        first, *others = step(k, *state)
+        scale, change = _rescaling(sum(map(abs, others), abs(first)))
+        return [units + change, *(value * scale for value in (first, *others))]
+
+    return iterate(bounded(count, MOST_STEPS), [units, *start], scaled_step)
 
 
 def _if_few(count: Term) -> Term:

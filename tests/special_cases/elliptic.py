@@ -12,18 +12,17 @@ BRANCH_POINT = near(-1 / math.e, 2e-8, 0.3)
 
 
 def _by_carlson(integral):
-    """From the rest of the amplitude's sine and cosine, with digits for what cancels.
+    """From the rest of the amplitude's sine and cosine.
 
-    mpmath's own functions take minutes for huge arguments, and integrate numerically where they are complex.
+    mpmath's own functions integrate numerically where they are complex, which is slow.
     """
 
     def exact(*arguments):
         *parameters, angle = arguments
-        with mp.extraprec(
-            max(0, mp.mag(angle)) + max(0, mp.mag(parameters[0]) if len(parameters) > 1 else 0) + 200
-        ):
+        with mp.extraprec(max(0, mp.mag(angle)) + 130):
             turns = mp.nint(angle / mp.pi)
             sine, cosine = mp.sin(angle - turns * mp.pi), mp.cos(angle - turns * mp.pi)
+        with mp.extraprec(20):
             if max(parameters) * (1 if turns else sine**2) > 1:
                 return mp.nan
             if turns and max(parameters) == 1 and integral is not _second:
@@ -34,22 +33,26 @@ def _by_carlson(integral):
 
 
 def _first(m, s, c):
-    return s * mp.elliprf(c**2, 1 - m * s**2, 1)
+    return s * mp.elliprf(c**2, c**2 + (1 - m) * s**2, 1)
 
 
 def _second(m, s, c):
-    return mp.mpf(s) if m == 1 else _first(m, s, c) - m * s**3 / 3 * mp.elliprd(c**2, 1 - m * s**2, 1)
+    if m == 1:
+        return mp.mpf(s)
+    return _first(m, s, c) - m * s**3 / 3 * mp.elliprd(c**2, c**2 + (1 - m) * s**2, 1)
 
 
 def _third(n, m, s, c):
-    return _first(m, s, c) + n * s**3 / 3 * mp.elliprj(c**2, 1 - m * s**2, 1, 1 - n * s**2)
+    with mp.extraprec(max(0, mp.mag(n * s**2)) // 2):
+        return _first(m, s, c) + n * s**3 / 3 * mp.elliprj(
+            c**2, c**2 + (1 - m) * s**2, 1, c**2 + (1 - n) * s**2
+        )
 
 
 def _complete_third(n, m):
     if max(n, m) >= 1:
         return mp.inf if max(n, m) == 1 else mp.nan
-    with mp.extraprec(max(0, mp.mag(n))):
-        return _third(n, m, 1, 0)
+    return _third(n, m, 1, 0)
 
 
 def _almost_one(rng, count, dtype):

@@ -8,7 +8,10 @@ from .case import INF, NAN, Case, a, b, between, m, n, near, sized, whole, x, y
 
 DEGREES = "whole n, |n| ≤ 10⁶"
 NATURAL = "whole n from 0 to 10⁶"
-SIZES = "parameters up to 10⁹⁹ in size (10⁹ in float32)"
+FROM_MINUS_TWO = "whole n from −2 to 10⁶"
+SIZES = (
+    "parameters up to 10⁹⁹ in size (10⁹ in float32); with one far below −1, NaN where all digits cancel, at "
+)
 USUAL, HIGH, UNIT = whole(0, 20), whole(21, 150), between(-1, 1)
 ENDS = [near(1, -1e-15, -0.1), near(-1, 1e-15, 0.1)]
 SYMMETRIC = [
@@ -64,9 +67,13 @@ def _gegenbauer(n, a, x):
 
 
 @_explicit
-def _hermite_prob(n, x):
+def _hermite_polynomial(n, x):
     counts = _products(n // 2, lambda k: mp.mpf(n - 2 * k) * (n - 2 * k - 1) / (-2 * k - 2))
     return [count * x ** (n - 2 * k) for k, count in enumerate(counts)]
+
+
+def _hermite_prob(n, x):
+    return _hermite_polynomial(n, x) if n >= 0 else mp.hermite(n, x / mp.sqrt(2)) / mp.sqrt(2) ** n
 
 
 def _hermite(n, x):
@@ -118,6 +125,10 @@ def _halves(low, high):
     return lambda *where: whole(2 * low, 2 * high)(*where) / 2
 
 
+def _negative(rng, count, dtype):
+    return rng.uniform(-20 if dtype == "float64" else -9, 0, count)
+
+
 def _whole_degree(name):
     """SciPy's quick loop is the one for integers."""
     return lambda special, n, *others: getattr(special, name)(n.astype(int), *others)
@@ -141,6 +152,8 @@ HERMITE = [
     [whole(21, 400), between(-30, 30)],
     [whole(21, 400), sized(1e-300, 1)],
     [whole(0, 9), sized(-1, -1e300)],
+    [whole(-2, -1), between(-9, 9)],
+    [whole(-2, -1), sized(1e-9, 1e9)],
 ]
 
 CASES = [
@@ -179,7 +192,7 @@ CASES = [
     _of_degree(
         sp.hermite(n, x),
         _hermite,
-        NATURAL,
+        FROM_MINUS_TWO,
         HERMITE,
         [
             (0, INF, 1),
@@ -187,7 +200,7 @@ CASES = [
             (4, INF, INF),
             (999, 0, 0),
             (998, 0, -INF),
-            (-2, 1, NAN),
+            (-3, 1, NAN),
             (0.5, 1, NAN),
         ],
         "eval_hermite",
@@ -195,7 +208,7 @@ CASES = [
     _of_degree(
         sp.hermite_prob(n, x),
         _hermite_prob,
-        NATURAL,
+        FROM_MINUS_TWO,
         HERMITE,
         [(4, 0, 3), (5, -INF, -INF)],
         "eval_hermitenorm",
@@ -226,11 +239,12 @@ CASES = [
     _of_degree(
         sp.assoc_laguerre(n, a, x),
         _assoc_laguerre,
-        f"{NATURAL}; {SIZES}",
+        f"{NATURAL}; {SIZES}x < 0",
         [
             [USUAL, between(-0.9, 5), between(0, 20)],
             [HIGH, between(-1, 100), between(-100, 900)],
-            [whole(0, 60), between(-40, 0), between(-30, 60)],
+            [whole(0, 60), between(-40, 0), between(0, 60)],
+            [whole(0, 60), _negative, sized(-0.1, -100)],
             [whole(0, 60), _halves(-40, 0), sized(1e-9, 10)],
             [whole(0, 9), sized(1, 1e9), sized(1e-30, 1e300)],
         ],
@@ -240,6 +254,7 @@ CASES = [
             (2, -2, 2**-30, 2**-61),
             (3, 2, 0, 10),
             (3, -2, INF, -INF),
+            (90, -70.5, -6, NAN),
             (2, INF, 1, NAN),
         ],
         "eval_genlaguerre",
@@ -247,11 +262,12 @@ CASES = [
     _of_degree(
         sp.gegenbauer(n, a, x),
         _gegenbauer,
-        f"{DEGREES}; {SIZES}",
+        f"{DEGREES}; {SIZES}|x| > 1",
         [
             [USUAL, between(-0.4, 5), UNIT],
             *([HIGH, between(-1, 9), one] for one in (UNIT, *ENDS, sized(1e-300, 1))),
-            [whole(-3, 60), between(-30, 0), between(-2, 2)],
+            [whole(-3, 60), between(-30, 0), UNIT],
+            [whole(0, 60), _negative, sized(1, 100)],
             [whole(0, 60), _halves(-30, 0), ENDS[0]],
             [whole(0, 40), sized(1e-300, 1e9), between(-2, 2)],
             [whole(0, 9), _halves(-5, 5), sized(-1, -1e300)],
@@ -262,13 +278,15 @@ CASES = [
     _of_degree(
         sp.jacobi(n, a, b, x),
         _jacobi,
-        f"{NATURAL}; {SIZES}",
+        f"{NATURAL}; {SIZES}|x| > 1",
         [
             [USUAL, between(-0.9, 5), between(-0.9, 5), UNIT],
             *([HIGH, between(-1, 9), between(-1, 9), one] for one in (UNIT, *ENDS)),
-            [whole(0, 40), between(-30, 30), between(-30, 30), between(-2, 2)],
-            [whole(0, 40), _halves(-30, 5), _halves(-30, 5), between(-2, 2)],
+            [whole(0, 40), between(-30, 30), between(-30, 30), UNIT],
+            [whole(0, 40), _halves(-30, 5), _halves(-30, 5), UNIT],
+            [whole(0, 40), _negative, _negative, between(-3, 3)],
             [whole(0, 9), sized(1e-9, 1e9), sized(1e-9, 1e9), UNIT],
+            [USUAL, *[sized(1e-30, 1)] * 3],
             [whole(0, 9), _halves(-6, 3), _halves(-6, 3), sized(-1, -1e300)],
         ],
         [
@@ -323,7 +341,7 @@ CASES = [
     Case(
         sp.jacobi(7, a, b, x, evaluate=False),
         lambda *arguments: mp.jacobi(7, *arguments),
-        SIZES,
+        "as for any n",
         [[between(-0.9, 5), between(-0.9, 5), UNIT], [between(-9, 5), between(-9, 5), sized(1, 1e30)]],
         peer=lambda special, *arguments: special.eval_jacobi(7, *arguments),
     ),
