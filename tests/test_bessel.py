@@ -11,7 +11,7 @@ from .special_cases.case import BOUNDS, a, x
 
 
 def evaluated(function, device, *values):
-    return alkajit.lambdify([a, x], function(a, x), device=device)(*np.broadcast_arrays(*values))
+    return alkajit.lambdify([a, x], function(a, x), device=device)(*np.array(np.broadcast_arrays(*values)))
 
 
 @pytest.mark.parametrize("order", [1e3, 1e6, 1e9])

@@ -7,7 +7,7 @@ import sympy as sp
 from .case import INF, NAN, Case, a, between, n, sized, whole, x
 
 _PATIENT = {"maxprec": 10**5, "maxterms": 10**6}
-_TINY, _HUGE, _USUAL, _LEFT = sized(1e-300, 1), sized(20, 1e300), between(0, 20), between(-20, 0)
+_TINY, _HUGE, _USUAL = sized(1e-300, 1), sized(20, 1e300), between(0, 20)
 _THIRD = sp.Rational(1, 3)
 
 
@@ -88,7 +88,7 @@ def _of_whole_order(function, exact, domain, edges, peer=None):
 
 
 def _of_fixed_order(function, exact, order, domain, edges, peer):
-    regions = [[_USUAL], [_LEFT], [_TINY], [_HUGE], [between(20, 90)]]
+    regions = [[_USUAL], [between(-60, 60)], [_TINY], [_HUGE]]
     return Case(function(order, x), functools.partial(_at, exact, order), domain, regions, edges, peer)
 
 
