@@ -49,6 +49,11 @@ def mul_add(a: Term, b: Operand, c: Operand) -> Term:
     return a.apply(Op.MULADD, b, c)
 
 
+def with_sign_of(x: Term, value: Term) -> Term:
+    """The value, negated where x is negative."""
+    return (x < 0).choose(-value, value)
+
+
 def polynomial(x: Term, coefficients: Sequence[Operand]) -> Term:
     """The constant term comes first."""
     return functools.reduce(

@@ -1,5 +1,61 @@
 """Incomplete functions, and integrals."""
 
-from ..rows import Function
+import math
 
-ROWS: dict[str, Function] = {}
+from ...errors import UnsupportedError
+from ...ir import Op, Term
+from ...ir.ranges import ANY, NONNEGATIVE, UNIT, Range
+from ..complex_functions import pi
+from ..complex_numbers import Complex
+from ..rows import Function, direct
+
+_SHARE = Range(0, 1)
+
+
+def _half_turn_where_negative(x: Term) -> Term:
+    return (x < 0).choose(pi(x), x.apply(Op.IS_NUMBER).choose(0, math.nan))
+
+
+def _like_log(op: Op) -> Function:
+    """The logarithm plus an even function."""
+    return direct(op, None, NONNEGATIVE, continued=lambda x: Complex(abs(x).apply(op), _half_turn_where_negative(x)))
+
+
+def _continued_e1(x: Term) -> Complex:
+    return Complex(-(-x).apply(Op.EI), -_half_turn_where_negative(x))
+
+
+def _expint(order: Term, x: Term) -> Term:
+    return x.apply(Op.E1) if order.is_constant(1) else order.apply(Op.EXPINT, x)
+
+
+def _continued_expint(order: Term, x: Term) -> Complex:
+    if not order.is_constant(1):
+        raise UnsupportedError(
+            "expint may not be real at these arguments, and only order 1 has its complex values supported",
+            "Declare its symbols positive=True, or hold them in its real domain by Max.",
+        )
+    return _continued_e1(x)
+
+
+ROWS: dict[str, Function] = {
+    "lowergamma": direct(Op.LOWER_GAMMA, real_on=[ANY, NONNEGATIVE]),
+    "uppergamma": direct(Op.UPPER_GAMMA, real_on=[ANY, NONNEGATIVE]),
+    "betainc": direct(Op.INCOMPLETE_BETA, real_on=[ANY, ANY, _SHARE, _SHARE]),
+    "betainc_regularized": direct(Op.REGULARIZED_BETA, real_on=[ANY, ANY, _SHARE, _SHARE]),
+    "expint": Function(_expint, None, [ANY, NONNEGATIVE], (2,), continued=_continued_expint),
+    "Ei": direct(Op.EI),
+    "li": direct(Op.LI, real_on=NONNEGATIVE),
+    "Li": direct(Op.OFFSET_LI, real_on=NONNEGATIVE),
+    "Si": direct(Op.SI),
+    "Ci": _like_log(Op.CI),
+    "Shi": direct(Op.SHI),
+    "Chi": _like_log(Op.CHI),
+    "fresnels": direct(Op.FRESNEL_S),
+    "fresnelc": direct(Op.FRESNEL_C),
+    "erfi": direct(Op.ERFI),
+    "erf2": direct(Op.ERF_DIFFERENCE),
+    "erfinv": direct(Op.ERFINV, real_on=UNIT),
+    "erfcinv": direct(Op.ERFCINV, real_on=Range(0, 2)),
+    "erf2inv": direct(Op.ERF_DIFFERENCE_INVERSE),
+}

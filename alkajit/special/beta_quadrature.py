@@ -1,0 +1,168 @@
+"""The integral of t**(a - 1) (1 - t)**(b - 1) for any real parameters and limits.
+
+Against s = log(x / y), where y = 1 - x, the integrand is the weight x**a y**b. That is positive, analytic
+within pi of the real line, and has at most one turning point. So Gauss's rule can follow it downhill in
+panels, until the rest is negligible.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..ir import Op, Term
+from .gamma import is_pole
+from .prefactors import beta_slope
+from .toolkit import cases, iterate, mul_add, precision_of
+
+_MOST_PANELS = 200
+_MOST_TERMS = 2**15
+
+
+class _Point(NamedTuple):
+    """Both coordinates, since either may be too small to follow from the other."""
+
+    x: Term
+    y: Term
+
+    def where(self, condition: Term, otherwise: "_Point") -> "_Point":
+        return _Point(condition.choose(self.x, otherwise.x), condition.choose(self.y, otherwise.y))
+
+
+def between(a: Term, b: Term, start: Term, end: Term, is_regularized: Term) -> Term:
+    low, high = start.apply(Op.MIN, end), start.apply(Op.MAX, end)
+    inside = [one.apply(Op.MAX, 0).apply(Op.MIN, 1) for one in (low, high)]
+    left = _left_of_zero(a, b, -high.apply(Op.MIN, 0), -low.apply(Op.MIN, 0))
+    right = _left_of_zero(b, a, low.apply(Op.MAX, 1) - 1, high.apply(Op.MAX, 1) - 1)
+    rest = _within(a, b, *inside)
+    if is_regularized.is_constant(0):
+        value = left + right + rest
+    else:
+        is_density, complete = (a > 0) & (b > 0), a.apply(Op.BETA, b)
+        share = is_density.choose(_unit_segment(a, b, *inside, is_regularized=True), 0)
+        rest = left + right + is_density.choose(0, rest)
+        has_rest = (low < 0) | (high > 1) | ~is_density
+        is_in_range = abs(complete) >= precision_of(a).smallest
+        value = share + has_rest.choose(is_in_range.choose(rest / complete, math.nan), 0)
+    return cases((start < end, value), (end < start, -value), otherwise=0)
+
+
+def _within(a: Term, b: Term, low: Term, high: Term) -> Term:
+    """Within [0, 1]. Where the integral diverges at an end, the value is continued in that end's parameter."""
+    at_zero, at_one = low.equals(0) & (a < 0) & ~is_pole(a), high.equals(1) & (b < 0) & ~is_pole(b)
+    p, q, extent = at_one.choose(b, a), at_one.choose(a, b), at_one.choose(1 - low, high)
+    # The series gets slow near 1. From here on, x**p changes too little to cancel much.
+    reach = extent.apply(Op.MIN, 1 - 1 / (2 - p))
+    is_short = reach < extent
+    first = cases((at_zero, reach), otherwise=low)
+    second = cases((at_one, is_short.choose(1 - reach, low)), otherwise=high)
+    series = (at_zero | at_one).choose(_continued(p, q, reach), 0)
+    return cases(
+        (low.equals(high), 0),
+        (low.equals(0) & high.equals(1), a.apply(Op.BETA, b)),
+        otherwise=series + _unit_segment(a, b, first, second, is_regularized=False),
+    )
+
+
+def _continued(a: Term, b: Term, x: Term) -> Term:
+    """From 0, by whichever of DLMF 8.17.7 and 8.17.8 has the fewer changes of sign."""
+    tolerance, is_binomial = precision_of(a).epsilon * (1 - x), b < 1
+
+    def step(k: Term, total: Term, term: Term, _: Term) -> list[Term]:
+        ratio = is_binomial.choose((k + 1 - b) / (k + 1) * (a + k), a + k + b) * x / (a + (k + 1))
+        total, term = total + term * ratio, term * ratio
+        # The terms may grow again where a + k passes zero.
+        goes_on = ((abs(term) > abs(total) * tolerance) | (k < -a)) & (abs(term) > 0)
+        return [total, term, goes_on.choose(math.nan, 1), goes_on]
+
+    total, _, settled = iterate(_MOST_TERMS, [a.lift(1)] * 3, step)
+    factor = (abs(total) < math.inf).choose(settled * total / a, math.nan)
+    return a.apply(Op.BETA_WEIGHT, is_binomial.choose(0, b), x, 1 - x, factor, False)
+
+
+def _left_of_zero(a: Term, b: Term, near: Term, far: Term) -> Term:
+    """Between -far and -near. It is real for a whole a, and t / (t - 1) maps it into [0, 1]."""
+    first, second = (((t < math.inf).choose(t / (1 + t), 1), 1 / (1 + t)) for t in (near, far))
+    size = a.apply(Op.BETA_SEGMENT, 1 - a - b, *first, *second, _growth(near, far - near), False)
+    half = (a * 0.5).apply(Op.FLOOR)
+    value = cases((a.equals(half * 2), -size), ((a - half * 2).equals(1), size), otherwise=math.nan)
+    return (near < far).choose(value, 0)
+
+
+def _unit_segment(a: Term, b: Term, low: Term, high: Term, *, is_regularized: bool) -> Term:
+    length = (low < high).choose(_growth(low, high - low) + _growth(1 - high, high - low), 0)
+    return a.apply(Op.BETA_SEGMENT, b, low, 1 - low, high, 1 - high, length, is_regularized)
+
+
+def _growth(start: Term, gain: Term) -> Term:
+    """log((start + gain) / start)."""
+    ratio = gain / abs(start)
+    return (ratio < math.inf).choose(ratio.apply(Op.LOG1P), gain.apply(Op.LOG) - abs(start).apply(Op.LOG))
+
+
+def segment(
+    a: Term, b: Term, x1: Term, y1: Term, x2: Term, y2: Term, length: Term, is_regularized: Term
+) -> Term:
+    """Between two points that are `length` apart in s. The turning point splits it into two slopes."""
+    first, last = _Point(x1, y1), _Point(x2, y2)
+    sizes = [abs(one).apply(Op.MAX, precision_of(a).smallest) for one in (a, b)]
+    turn = _Point(*((size / (sizes[0] + sizes[1])).apply(Op.MAX, precision_of(a).smallest) for size in sizes))
+    before = _distance(first, turn).apply(Op.MAX, 0).apply(Op.MIN, length)
+    after = ((length < 1) | before.equals(0)).choose(length - before, _distance(turn, last).apply(Op.MAX, 0))
+    middle = first.where(before.equals(0), last.where(after.equals(0), turn))
+
+    def slope(is_rising: Term, left: _Point, right: _Point, extent: Term) -> Term:
+        top = _Point(right.y, right.x).where(is_rising, left)
+        p, q = is_rising.choose(b, a), is_rising.choose(a, b)
+        size = p.apply(Op.BETA_WEIGHT, q, *top, p.apply(Op.BETA_DESCENT, q, *top, extent), is_regularized)
+        return extent.equals(0).choose(0, size)
+
+    diverges = (x1.equals(0) & (a <= 0)) | (y2.equals(0) & (b <= 0))
+    value = slope(a > 0, first, middle, before) + slope(b <= 0, middle, last, after)
+    return cases((length.equals(0), 0), (diverges, math.inf), otherwise=value)
+
+
+def _distance(start: _Point, end: _Point) -> Term:
+    def log_ratio(above: Term, below: Term) -> Term:
+        size = _growth(above.apply(Op.MIN, below), abs(above - below))
+        return (above < below).choose(-size, size)
+
+    return log_ratio(end.x, start.x) + log_ratio(start.y, end.y)
+
+
+def descent(a: Term, b: Term, x: Term, y: Term, length: Term) -> Term:
+    """The integral of a falling weight that starts at 1, over a length in s."""
+    precision, total = precision_of(a), a + b
+    nodes, weights = (one.tolist() for one in np.polynomial.legendre.leggauss(precision.pick(12, 8)))
+
+    def panel(_: Term, area: Term, left: Term, x: Term, y: Term, height: Term) -> list[Term]:
+        lesser, own, direction = x.apply(Op.MIN, y), (x < y).choose(a, b), (x < y).choose(1, -1)
+        slope = abs(beta_slope(a, b, x, y))
+        clearance = (lesser * abs(total).apply(Op.MAX, 1)).apply(Op.LOG) * -0.5
+        width = clearance.apply(Op.MAX, 1.5).apply(Op.MIN, left).apply(Op.MIN, 7 / slope)
+        width = width.apply(Op.MIN, 2 / (abs(total) * lesser).apply(Op.SQRT))
+
+        def fall(shift: Term) -> tuple[Term, Term]:
+            """The ratio of the weights, and that of the greater coordinates less 1."""
+            gain = lesser * shift.apply(Op.EXPM1)
+            return mul_add(own, shift, -total * gain.apply(Op.LOG1P)).apply(Op.EXP), gain
+
+        def sample(index: Term, mean: Term) -> list[Term]:
+            place, weight = (
+                cases(*((index.equals(k), one) for k, one in enumerate(column[:-1])), otherwise=column[-1])
+                for column in ([(1 + node) / 2 for node in nodes], weights)
+            )
+            return [mul_add(fall(direction * width * place)[0], weight * 0.5, mean)]
+
+        area = mul_add(iterate(len(nodes), [a.lift(0)], sample)[0] * height, width, area)
+        ratio, gain = fall(direction * width)
+        moved = _Point(lesser * (direction * width).apply(Op.EXP), x.apply(Op.MAX, y))
+        x, y = (one / (1 + gain) for one in moved.where(x < y, _Point(moved.y, moved.x)))
+        left, height, negligible = left - width, height * ratio, area * precision.epsilon
+        goes_on = (height * left > negligible) & ((b <= 0) | (height > negligible * slope.apply(Op.MIN, b)))
+        return [area, goes_on.choose(left, 0), x, y, height, goes_on]
+
+    area, left, *_ = iterate(_MOST_PANELS, [a.lift(0), length, x, y, a.lift(1)], panel)
+    # A peak that is hardly wider than a rounding cannot be followed.
+    is_resolved = abs(total) * x * y * precision.epsilon**2 < 1e-4
+    return (left.equals(0) & is_resolved).choose(area, math.nan)

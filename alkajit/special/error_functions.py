@@ -1,0 +1,77 @@
+"""The error function's kin and inverses (DLMF 7)."""
+
+import math
+
+from ..ir import Op, Term
+from .toolkit import cases, fitted, mul_add, precision_of, with_sign_of
+
+ERFI_SERIES_TO, ERFI_FAR_FROM = 3, 5
+INVERSE_MIDDLE_FROM, INVERSE_FAR_FROM = 6.25, 49  # of -log(1 - erf(x)**2)
+_OVERFLOWED = 30
+
+
+def erfi(x: Term) -> Term:
+    size = abs(x).apply(Op.MIN, _OVERFLOWED)
+    inverse, half = 1 / size, size * 0.5
+    middle, far = (fitted(f"integrals.erfi {name}", inverse * inverse) for name in ("middle", "far"))
+    exponent = half * size
+    root = exponent.apply(Op.EXP)  # whose square may overflow before the result does
+    scaled = (size < ERFI_FAR_FROM).choose(middle, far) * inverse
+    large = root * (root * mul_add(scaled * 2, half.apply(Op.FMA, size, -exponent), scaled))
+    return (abs(x) < ERFI_SERIES_TO).choose(x * fitted("integrals.erfi near", x * x), with_sign_of(x, large))
+
+
+def difference(x: Term, y: Term) -> Term:
+    """erf(y) - erf(x), in whichever form does not cancel."""
+    middle, radius = (x + y) * 0.5, (y - x) * 0.5
+    near, far = with_sign_of(middle, x), with_sign_of(middle, y)
+    return cases(
+        (abs(radius) * abs(middle).apply(Op.MAX, 1) < 1 / 32, _short_integral(x, middle, radius)),
+        (near.apply(Op.MIN, far) > 1, with_sign_of(middle, near.apply(Op.ERFC) - far.apply(Op.ERFC))),
+        otherwise=y.apply(Op.ERF) - x.apply(Op.ERF),
+    )
+
+
+def _short_integral(start: Term, middle: Term, radius: Term) -> Term:
+    """Taylor's series about the middle, whose terms follow the recurrence of Hermite's polynomials."""
+    slope, curvature = middle * radius * 2, radius * radius * -2
+    before, term, total = start.lift(1), slope, start.lift(0)
+    for order in range(2, precision_of(start).pick(10, 6)):
+        before, term = term, mul_add(slope, term, curvature * before) * (1 / order)
+        if order % 2 == 0:
+            total = mul_add(term, 1 / (order + 1), total)
+    middle = abs(middle).apply(Op.MIN, _OVERFLOWED)
+    return (total + 1) * (4 / math.sqrt(math.pi)) * radius * (-middle * middle).apply(Op.EXP)
+
+
+def inverse(y: Term) -> Term:
+    return y * _inverse_ratio((1 - y) * (1 + y))
+
+
+def complement_inverse(y: Term) -> Term:
+    return (1 - y) * _inverse_ratio(y * (2 - y))
+
+
+def _inverse_ratio(gap: Term) -> Term:
+    """x / erf(x), where the gap is 1 - erf(x)**2."""
+    w = -gap.apply(Op.LOG)
+    root = w.apply(Op.SQRT)
+    middle, far = (fitted(f"integrals.inverse {name}", 1 / root) for name in ("middle", "far"))
+    tail = root * (w < INVERSE_FAR_FROM).choose(middle, far)
+    return (w < INVERSE_MIDDLE_FROM).choose(fitted("integrals.inverse near", w), tail)
+
+
+def difference_inverse(x: Term, y: Term) -> Term:
+    """The z at which erf(z) - erf(x) is y."""
+    goal = x.apply(Op.ERF) + y
+    start, rise = with_sign_of(goal, x), with_sign_of(goal, y)
+    left = cases(
+        (start > 0.5, start.apply(Op.ERFC) - rise),
+        (start < -0.5, 2 - rise - (-start).apply(Op.ERFC)),
+        otherwise=1 - rise - with_sign_of(goal, x.apply(Op.ERF)),
+    )
+    return cases(
+        (y.equals(0), x),
+        (abs(goal) < 0.75, goal.apply(Op.ERFINV)),
+        otherwise=with_sign_of(goal, left.apply(Op.ERFCINV)),
+    )

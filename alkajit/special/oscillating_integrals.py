@@ -1,0 +1,61 @@
+"""The sine, cosine and Fresnel integrals. Far out, they take the auxiliary functions of DLMF 6.2 and 7.2."""
+
+import math
+
+import numpy as np
+
+from ..ir import Op, Term
+from .toolkit import fitted, mul_add, precision_of, with_sign_of
+from .zeros import beside_zero
+
+CI_ZERO = "0.6165054856207162337971104041001727475395"
+SERIES_TO, SHIFT = 4, 3
+FRESNEL_SERIES_TO = 1.625
+
+
+def si(x: Term) -> Term:
+    f, g, sine, cosine = _auxiliary(abs(x))
+    far = math.pi / 2 - mul_add(f, cosine, g * sine)
+    return (abs(x) < SERIES_TO).choose(x * fitted("integrals.si", x * x), with_sign_of(x, far))
+
+
+def ci(x: Term) -> Term:
+    f, g, sine, cosine = _auxiliary(x)
+    square = x * x
+    near = mul_add(square, fitted("integrals.ci", square), x.apply(Op.LOG) + np.euler_gamma)
+    far = mul_add(f, sine, -(g * cosine))
+    return (x < SERIES_TO).choose(beside_zero(x, CI_ZERO, "integrals.ci zero", near), far)
+
+
+def fresnel_s(x: Term) -> Term:
+    f, g, sine, cosine = _fresnel_auxiliary(abs(x))
+    square = x * x
+    near = x * square * fitted("integrals.fresnel s", square * square)
+    return (abs(x) < FRESNEL_SERIES_TO).choose(near, with_sign_of(x, 0.5 - mul_add(f, cosine, g * sine)))
+
+
+def fresnel_c(x: Term) -> Term:
+    f, g, sine, cosine = _fresnel_auxiliary(abs(x))
+    square = x * x
+    near = x * fitted("integrals.fresnel c", square * square)
+    return (abs(x) < FRESNEL_SERIES_TO).choose(near, with_sign_of(x, 0.5 + mul_add(f, sine, -(g * cosine))))
+
+
+def _auxiliary(x: Term) -> tuple[Term, Term, Term, Term]:
+    inverse = 1 / (x + SHIFT)
+    phase = (x < math.inf).choose(x, 0)
+    f, g = (fitted(f"integrals.{name}", inverse) * inverse for name in "fg")
+    return f, g * inverse, phase.apply(Op.SIN), phase.apply(Op.COS)
+
+
+def _fresnel_auxiliary(x: Term) -> tuple[Term, Term, Term, Term]:
+    """The phase is exact: both parts of the square lose their whole turns before they are added."""
+    inverse = 1 / x
+    square = inverse * inverse
+    f, g = (fitted(f"integrals.fresnel {name}", square) * inverse for name in "fg")
+    x = x.apply(Op.MIN, 2 ** precision_of(x).bits)  # from there on, all are even
+    half = x * 0.5
+    high = half * x
+    parts = high, half.apply(Op.FMA, x, -high)
+    first, second = (mul_add(mul_add(part, 0.5, 0.5).apply(Op.FLOOR), -2, part) for part in parts)
+    return f, g * square, (first + second).apply(Op.SINPI), (first + second).apply(Op.COSPI)

@@ -1,0 +1,65 @@
+"""The powers and exponentials that stand before the incomplete functions' series and fractions."""
+
+import math
+
+from ..ir import Op, Term
+from . import stirling
+from .toolkit import cases, fitted, mul_add, precision_of
+
+
+def scaled_power(x: Term, a: Term, rest: Term, factor: Term) -> Term:
+    """x**a exp(rest) factor, with no overflow on the way."""
+    precision, logarithm = precision_of(x), a * x.apply(Op.LOG)
+    size = abs(logarithm) + abs(rest)
+    # The exponent's rounding grows with it, so a large one takes the power apart, if that is in range.
+    is_apart = (size > precision.pick(24, 12)) & (size < -3.9 * math.log(precision.smallest))
+    exponential = (is_apart.choose(rest, logarithm + rest) * 0.25).apply(Op.EXP)
+    root = is_apart.choose(x.apply(Op.POW, a * 0.25), 1) * exponential
+    return root * factor * root * root * root
+
+
+def beta_weight(a: Term, b: Term, x: Term, y: Term, factor: Term, is_regularized: Term) -> Term:
+    """x**a y**b factor, perhaps over beta(a, b). Of x and y = 1 - x, the lesser is the accurate one."""
+    lesser = x.apply(Op.MIN, y)
+    plain = [lesser, (x < y).choose(a, b), (x < y).choose(b, a) * (-lesser).apply(Op.LOG1P), factor]
+    if is_regularized.is_constant(0):
+        return scaled_power(*plain)
+    plain[-1] = factor / a.apply(Op.BETA, b)
+    is_small = a + b < 2 * stirling.FROM
+    pairs = zip(plain, _about_the_mean(a, b, x, y, factor), strict=True)
+    return scaled_power(*(is_small.choose(*pair) for pair in pairs))
+
+
+def beta_slope(a: Term, b: Term, x: Term, y: Term) -> Term:
+    """a y - b x: that of the weight's logarithm against log(x / y)."""
+    lesser, own, other = x.apply(Op.MIN, y), (x < y).choose(a, b), (x < y).choose(b, a)
+    slope = (-own).apply(Op.FMA, lesser, (-other).apply(Op.FMA, lesser, own))
+    return (x < y).choose(slope, -slope)
+
+
+def _about_the_mean(a: Term, b: Term, x: Term, y: Term, factor: Term) -> list[Term]:
+    """The operands of `scaled_power`, once Stirling's formula has cancelled what is large."""
+    slope, total = beta_slope(a, b, x, y), a + b
+    lesser, greater = a.apply(Op.MIN, b), a.apply(Op.MAX, b)
+    corrections = stirling.correction(total) - stirling.correction(greater)
+    is_small = lesser < stirling.FROM
+    exponent = is_small.choose(lesser * (lesser.apply(Op.LOG) - 1), -stirling.correction(lesser))
+    height = is_small.choose(lesser.apply(Op.RECIPROCAL_GAMMA), (lesser * (0.5 / math.pi)).apply(Op.SQRT))
+    # Of x and y, one falls short of its mean, and the other is beyond it.
+    short, beyond, distance = (slope > 0).choose(a, b), (slope > 0).choose(b, a), abs(slope)
+    is_near = distance < short * 0.5
+    ratio = is_near.choose(1, (slope > 0).choose(x, y) * total / short)
+    excess = (distance / beyond).apply(Op.MIN, precision_of(a).largest)
+    first = is_near.choose(short * _log1p_less_x(-distance / short), distance)
+    second = cases(
+        (excess < 1, beyond * _log1p_less_x(excess)),
+        otherwise=mul_add(beyond, excess.apply(Op.LOG1P), -distance),
+    )
+    rest = first + second + (exponent + corrections)
+    return [ratio, short, rest, factor * height * (greater / total).apply(Op.SQRT)]
+
+
+def _log1p_less_x(x: Term) -> Term:
+    """Between -1/2 and 1, where log1p(x) is twice the atanh of a small ratio."""
+    ratio = x / (2 + x)
+    return ratio * mul_add(ratio * ratio, fitted("integrals.atanh", ratio * ratio), -x)
