@@ -59,7 +59,7 @@ def _within(a: Term, b: Term, low: Term, high: Term) -> Term:
     series = (at_zero | at_one).choose(_continued(p, q, reach), 0)
     return cases(
         (low.equals(high), 0),
-        (low.equals(0) & high.equals(1), a.apply(Op.BETA, b)),
+        (low.equals(0) & high.equals(1) & ~is_pole(a) & ~is_pole(b), a.apply(Op.BETA, b)),
         otherwise=series + _unit_segment(a, b, first, second, is_regularized=False),
     )
 

@@ -47,7 +47,7 @@ def upper(a: Term, x: Term) -> Term:
 
 def exponential_integral(order: Term, x: Term) -> Term:
     """x**-a times the upper function, where a is 1 - order (DLMF 8.19.1)."""
-    a, is_end = _finite(1 - order), x.equals(math.inf)
+    a, is_end = _finite(1 - order), x.equals(math.inf) | order.equals(math.inf)
     x, is_real = _finite(x), _is_real(a, x) & ((x >= 0) | _is_whole(order))
     by_series, root = _is_before_peak(a, x), (x * -0.5).apply(Op.EXP)
     scaled = by_series.choose(-_scaled_lower(a, x), _scaled_upper(a, x))

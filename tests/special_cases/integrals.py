@@ -83,8 +83,15 @@ def beta_tail(a, b, x):
 def incomplete_beta(a, b, start, end):
     if min(a, b) <= 0 or not (0 <= start <= 1 and 0 <= end <= 1):
         # The terms of mpmath's difference have poles at whole parameters.
-        return mp.betainc(a, b, start, end) if start == 0 else mp.quad(
-            lambda t: t ** (a - 1) * (1 - t) ** (b - 1), mp.linspace(start, end, 3), method="gauss-legendre", maxdegree=5
+        return (
+            mp.betainc(a, b, start, end)
+            if start == 0
+            else mp.quad(
+                lambda t: t ** (a - 1) * (1 - t) ** (b - 1),
+                mp.linspace(start, end, 3),
+                method="gauss-legendre",
+                maxdegree=5,
+            )
         )
     parts, crossings = [], 0
     for sign, limit in [(-1, start), (1, end)]:
@@ -184,7 +191,11 @@ CASES = [
             function(n, x),
             exact,
             "x ≥ 0, or n > 0",
-            [[whole(1, 9), between(-12, 12)], [whole(1, 200), sized(-1e-3, -700)], [whole(-30, -1), sized(1e-3, 50)]],
+            [
+                [whole(1, 9), between(-12, 12)],
+                [whole(1, 200), sized(-1e-3, -700)],
+                [whole(-30, -1), sized(1e-3, 50)],
+            ],
             counts=[n],
         )
         for function, exact in [(sp.lowergamma, lower_gamma), (sp.uppergamma, upper_gamma)]
@@ -205,7 +216,15 @@ CASES = [
             [between(-40, 0), sized(0.1, 100)],
             [between(-600, -500), between(150, 700)],
         ],
-        edges=[(3, 0, 0.5), (1, 0, INF), (-2, 0, INF), (2, INF, 0), (INF, 1, 0), (-INF, 1, INF), (2, -1, NAN)],
+        edges=[
+            (3, 0, 0.5),
+            (1, 0, INF),
+            (-2, 0, INF),
+            (2, INF, 0),
+            (INF, 1, 0),
+            (-INF, 1, INF),
+            (2, -1, NAN),
+        ],
     ),
     Case(
         sp.expint(n, x),
@@ -228,7 +247,14 @@ CASES = [
         lambda a, b, x: incomplete_beta(a, b, 0, x),
         f"{BETA_DOMAIN}; continued to a < 0",
         BETA_REGIONS,
-        edges=[(2, 3, 0, 0), (2, 3, 1, 1 / 12), (2, 3, 2, 2 / 3), (0, 2, 0.5, INF), (0.5, 0.5, 2, NAN), (1, 1, -INF, -INF)],
+        edges=[
+            (2, 3, 0, 0),
+            (2, 3, 1, 1 / 12),
+            (2, 3, 2, 2 / 3),
+            (0, 2, 0.5, INF),
+            (0.5, 0.5, 2, NAN),
+            (1, 1, -INF, -INF),
+        ],
         peer=lambda special, a, b, x: special.betainc(a, b, x) * special.beta(a, b),
     ),
     Case(
@@ -237,7 +263,14 @@ CASES = [
         f"{BETA_DOMAIN}; NaN near the mean if a and b pass 1e28 (float32: 1e10)",
         BETA_REGIONS,
         edges=[
-            *[(2, 3, 0, 0), (2, 3, 1, 1), (2, 3, 2, 8), (INF, 2, 0.5, 0), (2, INF, 0.5, 1), (0.5, 2, -1, NAN)],
+            *[
+                (2, 3, 0, 0),
+                (2, 3, 1, 1),
+                (2, 3, 2, 8),
+                (INF, 2, 0.5, 0),
+                (2, INF, 0.5, 1),
+                (0.5, 2, -1, NAN),
+            ],
             *[(1e30, 1e30, 0.4, 0), (1e30, 1e30, 0.6, 1)],
         ],
         peer=lambda special, a, b, x: special.betainc(a, b, x),
@@ -254,7 +287,10 @@ CASES = [
         sp.betainc(n, b, x, y),
         incomplete_beta,
         "x, y ≤ 1",
-        [[whole(1, 9), between(-5, 5), between(-2, 0.5), between(-2, 0.5)], [whole(-5, 5), between(-5, 5), between(-9, -2), between(-9, -2)]],
+        [
+            [whole(1, 9), between(-5, 5), between(-2, 0.5), between(-2, 0.5)],
+            [whole(-5, 5), between(-5, 5), between(-9, -2), between(-9, -2)],
+        ],
         counts=[n],
     ),
     Case(
@@ -269,7 +305,14 @@ CASES = [
         sp.Ei(x),
         capped(mp.ei),
         "all x",
-        [[between(0.2, 6)], [between(-40, 40)], [TINY], [sized(-1e-300, -800)], [sized(20, 800)], *beside(0.3725074107813666)],
+        [
+            [between(0.2, 6)],
+            [between(-40, 40)],
+            [TINY],
+            [sized(-1e-300, -800)],
+            [sized(20, 800)],
+            *beside(0.3725074107813666),
+        ],
         edges=[(0, -INF), (INF, INF), (-INF, 0)],
         peer=lambda special, x: special.expi(x),
     ),
@@ -278,7 +321,15 @@ CASES = [
             function(x),
             lambda x, offset=offset: mp.li(x) - offset * mp.li(2),
             "x ≥ 0",
-            [[between(1.2, 6)], [between(-1, 1)], [TINY], [HUGE], [sized(10, 1e12)], *beside(zero), [near(1, 1e-6, 0.1)]],
+            [
+                [between(1.2, 6)],
+                [between(-1, 1)],
+                [TINY],
+                [HUGE],
+                [sized(10, 1e12)],
+                *beside(zero),
+                [near(1, 1e-6, 0.1)],
+            ],
             edges=[(0, -offset * 1.045163780117493), (1, -INF), (INF, INF)],
         )
         for function, offset, zero in [(sp.li, 0, 1.451369234883381), (sp.Li, 1, 2)]
@@ -360,7 +411,14 @@ CASES = [
         sp.erfcinv(x),
         erfcinv,
         "0 ≤ x ≤ 2",
-        [[between(0.05, 1.95)], [TINY], [sized(1e-25, 0.1)], [near(2, -1e-6, -0.1)], *beside(1), [between(-3, 0)]],
+        [
+            [between(0.05, 1.95)],
+            [TINY],
+            [sized(1e-25, 0.1)],
+            [near(2, -1e-6, -0.1)],
+            *beside(1),
+            [between(-3, 0)],
+        ],
         edges=[(0, INF), (1, 0), (2, -INF), (3, NAN)],
         peer=lambda special, x: special.erfcinv(x),
     ),

@@ -82,7 +82,9 @@ FITS = {
     "fresnel s": _of_power(lambda x: mp.fresnels(x) / x**3, 4, 0, _FRESNEL_TO),
     "fresnel c": _of_power(lambda x: mp.fresnelc(x) / x, 4, 0, _FRESNEL_TO),
     "fresnel f": _of_power(lambda x: _fresnel_auxiliary(x).imag * x, -2, _FRESNEL_TO, mp.inf, roundings=4),
-    "fresnel g": _of_power(lambda x: _fresnel_auxiliary(x).real * x**3, -2, _FRESNEL_TO, mp.inf, roundings=32),
+    "fresnel g": _of_power(
+        lambda x: _fresnel_auxiliary(x).real * x**3, -2, _FRESNEL_TO, mp.inf, roundings=32
+    ),
     "erfi near": _of_power(lambda x: mp.erfi(x) / x, 2, 0, _ERFI_TO, center=0),
     "erfi middle": _of_power(_scaled_erfi, -2, _ERFI_TO, _ERFI_FAR),
     "erfi far": _of_power(_scaled_erfi, -2, _ERFI_FAR, mp.inf),

@@ -18,7 +18,9 @@ def _half_turn_where_negative(x: Term) -> Term:
 
 def _like_log(op: Op) -> Function:
     """The logarithm plus an even function."""
-    return direct(op, None, NONNEGATIVE, continued=lambda x: Complex(abs(x).apply(op), _half_turn_where_negative(x)))
+    return direct(
+        op, None, NONNEGATIVE, continued=lambda x: Complex(abs(x).apply(op), _half_turn_where_negative(x))
+    )
 
 
 def _continued_e1(x: Term) -> Complex:
