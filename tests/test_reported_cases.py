@@ -353,7 +353,7 @@ def lambert_branches():
 @case(SY + "16536")
 def lower_gamma():
     """The incomplete gamma function is missing, and libraries use the regularised one."""
-    return [a, x], sp.lowergamma(a, x), (), "lowergamma is not supported"
+    return point([a, x], sp.lowergamma(a, x), lambda a, x: mp.gammainc(a, 0, x), A(0.5, 3, 7), A(2, 0.1, 30))
 
 
 @case(SY + "17746")

@@ -16,7 +16,7 @@ from sympy.functions.special.bessel import SphericalBesselBase
 from ..errors import UnsupportedError
 from ..ir import Constant, Kind
 from ..ir.constants import PRECISION
-from . import conditions, loops, matrices, scalars, tables
+from . import conditions, loops, matrices, polar, scalars, tables
 from .complex_numbers import Complex
 from .context import Context, NeedsComplex, Place, Steps, each
 from .definitions import CustomFunctions, overload
@@ -24,7 +24,7 @@ from .refusals import refusal
 from .structure import LOOPS, is_small
 from .values import Truth, Value
 
-_RULES = scalars.RULES | conditions.RULES | loops.RULES | tables.RULES | matrices.RULES
+_RULES = scalars.RULES | polar.RULES | conditions.RULES | loops.RULES | tables.RULES | matrices.RULES
 _SPECIAL_VALUES = {
     type(sp.oo): math.inf,
     type(-sp.oo): -math.inf,

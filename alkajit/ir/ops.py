@@ -232,6 +232,7 @@ class Op(Enum):
     ERF_DIFFERENCE_INVERSE = _defined("error_functions.difference_inverse", 200, 2, edges=_ELSEWHERE * 2)
     LOWER_GAMMA = _defined("incomplete_gamma.lower", 500, 2, edges=_ELSEWHERE + _AT_ZERO)
     UPPER_GAMMA = _defined("incomplete_gamma.upper", 800, 2, edges=_ELSEWHERE + _AT_ZERO)
+    GROWING_GAMMA = _defined("incomplete_gamma.growing", 600, 2, edges=_ELSEWHERE + _AT_ZERO)
     EXPINT = _defined("incomplete_gamma.exponential_integral", 600, 2, edges=_ELSEWHERE + _POLE)
     INCOMPLETE_BETA = _defined("incomplete_beta.plain", 900, 4, edges=_ELSEWHERE * 4)
     REGULARIZED_BETA = _defined("incomplete_beta.regularized", 900, 4, edges=_ELSEWHERE * 4)

@@ -11,7 +11,7 @@ from . import stirling
 from .fractions import continued_fraction
 from .gamma import is_pole
 from .prefactors import scaled_power
-from .toolkit import bounded, cases, fitted, iterate, mul_add, precision_of
+from .toolkit import bounded, cases, fitted, iterate, mul_add, precision_of, with_sign_of
 
 # Only x near a large a needs more, and there every result is out of range.
 _MOST_TERMS = 400
@@ -56,9 +56,26 @@ def exponential_integral(order: Term, x: Term) -> Term:
         (~is_real, math.nan),
         (is_end, 0),
         (x.equals(0), (a < 0).choose(-1 / a, math.inf)),
-        (by_series, _gamma_over_power(a, x) + part),
+        (by_series, with_sign_of(x, _signed(order, x, _gamma_over_power(a, abs(x)))) + part),
         otherwise=part,
     )
+
+
+def growing(a: Term, x: Term) -> Term:
+    """The integral of t**(a - 1) exp(t) from 0, which is the lower function at -x but for its phase."""
+    precision = precision_of(a)
+    reach = -1.9 * math.log(precision.smallest)  # so far, half of exp(x) keeps the terms in range
+
+    def step(count: Term, total: Term, term: Term) -> list[Term]:
+        k = count + 1
+        term = term * (x / k)
+        # The tolerance allows for a + k passing close to zero later.
+        return [total + term / (a + k), term, (k < x) | (term > abs(total) * precision.epsilon**2)]
+
+    first = (x * -0.5).apply(Op.EXP)
+    total, _ = iterate((x < reach).choose(round(2 * reach), 0), [first / a, first], step)
+    beyond = ((a > 0) & (x > 0)).choose(math.inf, math.nan)
+    return (x < reach).choose(scaled_power(x, a, x * 0.5, total), beyond)
 
 
 def _finite(x: Term) -> Term:
@@ -99,10 +116,10 @@ def _plus_gamma(a: Term, x: Term, part: Term) -> Term:
 def _gamma_over_power(a: Term, x: Term) -> Term:
     fits = a < precision_of(a).pick(171, 35)
     return scaled_power(
-        fits.choose(abs(x), a / abs(x)),
+        fits.choose(x, a / x),
         fits.choose(-a, a),
         fits.choose(0, stirling.correction(a) - a),
-        _signed(a, x, fits.choose(a.apply(Op.GAMMA), (2 * math.pi / a).apply(Op.SQRT))),
+        fits.choose(a.apply(Op.GAMMA), (2 * math.pi / a).apply(Op.SQRT)),
     )
 
 

@@ -51,8 +51,8 @@ def upper_gamma(a, x):
         for k in range(300, 0, -1):
             tail = k * (a - k) / (x + 2 * k + 1 - a + tail)
         return x**a * mp.exp(-x) / (x + 1 - a + tail)
-    with mp.workprec(500):
-        a += mp.ldexp(1, -200) if a <= 0 and mp.isint(a) else 0
+    with mp.workprec(400):
+        a += mp.ldexp(1, -150) if a < 0.5 and abs(a - mp.nint(a)) < 2**-200 else 0  # off the poles
         return mp.gamma(a) - x**a / a * mp.hyp1f1(a, a + 1, -x, maxterms=10**6)
 
 
@@ -65,6 +65,8 @@ def lower_gamma(a, x):
 
 
 def expint(order, x):
+    if x < 0 and not mp.isint(order):
+        return mp.nan
     with mp.workprec(200):
         return x ** (order - 1) * upper_gamma(1 - order, x)
 
@@ -205,6 +207,30 @@ CASES = [
         lambda x: lower_gamma(mp.mpf(1) / 3, x),
         "x ≥ 0",
         [[between(0, 12)], [TINY], [HUGE]],
+    ),
+    Case(
+        sp.I * sp.lowergamma(a, x),
+        lambda a, x: 1j * x**a / a * mp.hyp1f1(a, a + 1, -x),
+        "all x; NaN if a < 0 and x < -1345 (float32: -165)",
+        [[between(-5, 5), between(-5, 5)], [between(-10, 20), sized(-1e-2, -25)]],
+        is_complex=True,
+    ),
+    Case(
+        sp.Ei(x * sp.exp_polar(sp.I * sp.pi)),
+        lambda x: mp.ei(-x) + 1j * mp.pi * (x > 0),
+        "all x",
+        [[between(-5, 5)]],
+        is_complex=True,
+    ),
+    *(
+        Case(
+            sp.I * function(x),
+            lambda x, exact=exact: 1j * exact(x),
+            "all x",
+            [[between(-9, 9)]],
+            is_complex=True,
+        )
+        for function, exact in [(sp.E1, mp.e1), (sp.Ci, mp.ci), (sp.Chi, mp.chi)]
     ),
     Case(
         sp.expint(a, x),

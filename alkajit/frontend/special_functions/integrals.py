@@ -12,19 +12,19 @@ from ..rows import Function, direct
 _SHARE = Range(0, 1)
 
 
-def _half_turn_where_negative(x: Term) -> Term:
+def half_turn_where_negative(x: Term) -> Term:
     return (x < 0).choose(pi(x), x.apply(Op.IS_NUMBER).choose(0, math.nan))
 
 
 def _like_log(op: Op) -> Function:
     """The logarithm plus an even function."""
     return direct(
-        op, None, NONNEGATIVE, continued=lambda x: Complex(abs(x).apply(op), _half_turn_where_negative(x))
+        op, None, NONNEGATIVE, continued=lambda x: Complex(abs(x).apply(op), half_turn_where_negative(x))
     )
 
 
 def _continued_e1(x: Term) -> Complex:
-    return Complex(-(-x).apply(Op.EI), -_half_turn_where_negative(x))
+    return Complex(-(-x).apply(Op.EI), -half_turn_where_negative(x))
 
 
 def _expint(order: Term, x: Term) -> Term:
@@ -40,8 +40,16 @@ def _continued_expint(order: Term, x: Term) -> Complex:
     return _continued_e1(x)
 
 
+def _continued_lower_gamma(a: Term, x: Term) -> Complex:
+    is_real, size = (x >= 0) | a.apply(Op.FLOOR).equals(a), a.apply(Op.GROWING_GAMMA, -x)
+    return Complex(
+        is_real.choose(a.apply(Op.LOWER_GAMMA, x), size * a.apply(Op.COSPI)),
+        is_real.choose(0, size * a.apply(Op.SINPI)),
+    )
+
+
 ROWS: dict[str, Function] = {
-    "lowergamma": direct(Op.LOWER_GAMMA, real_on=[ANY, NONNEGATIVE]),
+    "lowergamma": direct(Op.LOWER_GAMMA, real_on=[ANY, NONNEGATIVE], continued=_continued_lower_gamma),
     "uppergamma": direct(Op.UPPER_GAMMA, real_on=[ANY, NONNEGATIVE]),
     "betainc": direct(Op.INCOMPLETE_BETA, real_on=[ANY, ANY, _SHARE, _SHARE]),
     "betainc_regularized": direct(Op.REGULARIZED_BETA, real_on=[ANY, ANY, _SHARE, _SHARE]),
