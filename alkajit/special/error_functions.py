@@ -3,6 +3,7 @@
 import math
 
 from ..ir import Op, Term
+from .double_word import two_product, two_sum
 from .toolkit import cases, fitted, mul_add, precision_of, with_sign_of
 
 ERFI_SERIES_TO, ERFI_FAR_FROM = 3, 5
@@ -12,12 +13,11 @@ _OVERFLOWED = 30
 
 def erfi(x: Term) -> Term:
     size = abs(x).apply(Op.MIN, _OVERFLOWED)
-    inverse, half = 1 / size, size * 0.5
+    inverse, (exponent, lack) = 1 / size, two_product(size * 0.5, size)
     middle, far = (fitted(f"integrals.erfi {name}", inverse * inverse) for name in ("middle", "far"))
-    exponent = half * size
     root = exponent.apply(Op.EXP)  # whose square may overflow before the result does
     scaled = (size < ERFI_FAR_FROM).choose(middle, far) * inverse
-    large = root * (root * mul_add(scaled * 2, half.apply(Op.FMA, size, -exponent), scaled))
+    large = root * (root * mul_add(scaled * 2, lack, scaled))
     return (abs(x) < ERFI_SERIES_TO).choose(x * fitted("integrals.erfi near", x * x), with_sign_of(x, large))
 
 
@@ -26,22 +26,24 @@ def difference(x: Term, y: Term) -> Term:
     middle, radius = (x + y) * 0.5, (y - x) * 0.5
     near, far = with_sign_of(middle, x), with_sign_of(middle, y)
     return cases(
-        (abs(radius) * abs(middle).apply(Op.MAX, 1) < 1 / 32, _short_integral(x, middle, radius)),
+        (abs(radius) * abs(middle).apply(Op.MAX, 1) < 1 / 32, _short_integral(x, radius)),
         (near.apply(Op.MIN, far) > 1, with_sign_of(middle, near.apply(Op.ERFC) - far.apply(Op.ERFC))),
         otherwise=y.apply(Op.ERF) - x.apply(Op.ERF),
     )
 
 
-def _short_integral(start: Term, middle: Term, radius: Term) -> Term:
+def _short_integral(start: Term, radius: Term) -> Term:
     """Taylor's series about the middle, whose terms follow the recurrence of Hermite's polynomials."""
+    middle, middle_lack = two_sum(start.apply(Op.MIN, _OVERFLOWED).apply(Op.MAX, -_OVERFLOWED), radius)
     slope, curvature = middle * radius * 2, radius * radius * -2
     before, term, total = start.lift(1), slope, start.lift(0)
     for order in range(2, precision_of(start).pick(10, 6)):
         before, term = term, mul_add(slope, term, curvature * before) * (1 / order)
         if order % 2 == 0:
             total = mul_add(term, 1 / (order + 1), total)
-    middle = abs(middle).apply(Op.MIN, _OVERFLOWED)
-    return (total + 1) * (4 / math.sqrt(math.pi)) * radius * (-middle * middle).apply(Op.EXP)
+    square, lack = two_product(middle, middle)
+    factor = (total + 1) * (1 - mul_add(middle * 2, middle_lack, lack))
+    return factor * (4 / math.sqrt(math.pi)) * radius * (-square).apply(Op.EXP)
 
 
 def inverse(y: Term) -> Term:

@@ -5,10 +5,11 @@ import math
 import numpy as np
 
 from ..ir import Op, Term
+from .double_word import two_product
 from .toolkit import fitted, mul_add, precision_of, with_sign_of
 from .zeros import beside_zero
 
-CI_ZERO = "0.6165054856207162337971104041001727475395"
+CI_ZEROS = "0.6165054856207162337971104041001727475395", "3.38418042255118642639785114640206043536"
 SERIES_TO, SHIFT = 4, 3
 FRESNEL_SERIES_TO = 1.625
 
@@ -23,8 +24,9 @@ def ci(x: Term) -> Term:
     f, g, sine, cosine = _auxiliary(x)
     square = x * x
     near = mul_add(square, fitted("integrals.ci", square), x.apply(Op.LOG) + np.euler_gamma)
-    far = mul_add(f, sine, -(g * cosine))
-    return (x < SERIES_TO).choose(beside_zero(x, CI_ZERO, "integrals.ci zero", near), far)
+    for number, zero in enumerate(CI_ZEROS):
+        near = beside_zero(x, zero, f"integrals.ci zero {number}", near)
+    return (x < SERIES_TO).choose(near, mul_add(f, sine, -(g * cosine)))
 
 
 def fresnel_s(x: Term) -> Term:
@@ -54,8 +56,6 @@ def _fresnel_auxiliary(x: Term) -> tuple[Term, Term, Term, Term]:
     square = inverse * inverse
     f, g = (fitted(f"integrals.fresnel {name}", square) * inverse for name in "fg")
     x = x.apply(Op.MIN, 2 ** precision_of(x).bits)  # from there on, all are even
-    half = x * 0.5
-    high = half * x
-    parts = high, half.apply(Op.FMA, x, -high)
+    parts = two_product(x * 0.5, x)
     first, second = (mul_add(mul_add(part, 0.5, 0.5).apply(Op.FLOOR), -2, part) for part in parts)
     return f, g * square, (first + second).apply(Op.SINPI), (first + second).apply(Op.COSPI)

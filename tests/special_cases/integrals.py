@@ -372,7 +372,7 @@ CASES = [
         sp.Ci(x),
         mp.ci,
         "x ≥ 0",
-        [[between(0.2, 6)], [TINY], [sized(3, 1e30)], [between(-9, 40)], *beside(0.6165054856207162)],
+        [[between(0.2, 6)], [TINY], [sized(3, 1e30)], [between(-9, 40)], *beside(0.6165054856207162, 3.384180422551186)],
         edges=[(0, -INF), (INF, 0), (-INF, NAN)],
         peer=lambda special, x: special.sici(x)[1],
     ),

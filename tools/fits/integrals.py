@@ -76,7 +76,7 @@ FITS = {
     "chi zero": _beside(mp.chi, exponential.CHI_ZERO),
     "si": _of_power(lambda x: mp.si(x) / x, 2, 0, _SI_TO, center=0),
     "ci": _of_power(_entire(mp.ci, 2), 2, 0, _SI_TO),
-    "ci zero": _beside(mp.ci, oscillating.CI_ZERO),
+    **{f"ci zero {number}": _beside(mp.ci, zero) for number, zero in enumerate(oscillating.CI_ZEROS)},
     "f": _shifted(lambda x: _auxiliary(x).imag, 1, _SI_TO, oscillating.SHIFT),
     "g": _shifted(lambda x: _auxiliary(x).real, 2, _SI_TO, oscillating.SHIFT),
     "fresnel s": _of_power(lambda x: mp.fresnels(x) / x**3, 4, 0, _FRESNEL_TO),
