@@ -33,34 +33,44 @@ def between(a: Term, b: Term, start: Term, end: Term, is_regularized: Term) -> T
     low, high = start.apply(Op.MIN, end), start.apply(Op.MAX, end)
     inside = [one.apply(Op.MAX, 0).apply(Op.MIN, 1) for one in (low, high)]
     left = _left_of_zero(a, b, -high.apply(Op.MIN, 0), -low.apply(Op.MIN, 0))
-    right = _left_of_zero(b, a, low.apply(Op.MAX, 1) - 1, high.apply(Op.MAX, 1) - 1)
-    rest = _within(a, b, *inside)
+    # Such a continued value vanishes at infinity, and counted from there it does not cancel.
+    from_infinity = _is_continued(a, low) & (high > 1) & (b > 0) & (a + b < 1)
+    near, far = from_infinity.choose(high, low), from_infinity.choose(math.inf, high)
+    right = _left_of_zero(b, a, near.apply(Op.MAX, 1) - 1, far.apply(Op.MAX, 1) - 1)
     if is_regularized.is_constant(0):
-        value = left + right + rest
+        value = from_infinity.choose(-right, left + right + _within(a, b, *inside))
     else:
         is_density, complete = (a > 0) & (b > 0), a.apply(Op.BETA, b)
         share = is_density.choose(_unit_segment(a, b, *inside, is_regularized=True), 0)
-        rest = left + right + is_density.choose(0, rest)
-        has_rest = (low < 0) | (high > 1) | ~is_density
-        is_in_range = abs(complete) >= precision_of(a).smallest
-        value = share + has_rest.choose(is_in_range.choose(rest / complete, math.nan), 0)
+        rest = from_infinity.choose(-right, left + right + is_density.choose(0, _within(a, b, *inside)))
+        is_outside = (low < 0) | (high > 1)
+        has_spike = (a.equals(0) & (b > 0) & low.equals(0)) | (b.equals(0) & (a > 0) & high.equals(1))
+        value = cases(
+            (is_density & ~is_outside, share),
+            (has_spike & ~is_outside, 1),
+            (abs(complete) >= precision_of(a).smallest, share + rest / complete),
+            otherwise=math.nan,
+        )
     return cases((start < end, value), (end < start, -value), otherwise=0)
 
 
+def _is_continued(a: Term, low: Term) -> Term:
+    """The integral diverges at 0, but SymPy gives its analytic continuation in a."""
+    return low.equals(0) & (a < 0) & ~is_pole(a)
+
+
 def _within(a: Term, b: Term, low: Term, high: Term) -> Term:
-    """Within [0, 1]. Where the integral diverges at an end, the value is continued in that end's parameter."""
-    at_zero, at_one = low.equals(0) & (a < 0) & ~is_pole(a), high.equals(1) & (b < 0) & ~is_pole(b)
-    p, q, extent = at_one.choose(b, a), at_one.choose(a, b), at_one.choose(1 - low, high)
-    # The series gets slow near 1. From here on, x**p changes too little to cancel much.
-    reach = extent.apply(Op.MIN, 1 - 1 / (2 - p))
-    is_short = reach < extent
-    first = cases((at_zero, reach), otherwise=low)
-    second = cases((at_one, is_short.choose(1 - reach, low)), otherwise=high)
-    series = (at_zero | at_one).choose(_continued(p, q, reach), 0)
+    """Between limits in [0, 1]."""
+    is_continued = _is_continued(a, low) & (high > 0)
+    from_one = is_continued & (b > 0) & (high.equals(1) | (high * (b - a) > 1 - a))
+    # The series gets slow near 1. From here on, x**a changes too little to cancel much.
+    reach = high.apply(Op.MIN, 1 - 1 / (2 - a))
+    first, second = cases((from_one, high), (is_continued, reach), otherwise=low), from_one.choose(1, high)
+    integral = _unit_segment(a, b, first, second, is_regularized=False)
     return cases(
-        (low.equals(high), 0),
-        (low.equals(0) & high.equals(1) & ~is_pole(a) & ~is_pole(b), a.apply(Op.BETA, b)),
-        otherwise=series + _unit_segment(a, b, first, second, is_regularized=False),
+        (from_one, a.apply(Op.BETA, b) - integral),
+        (is_continued, _continued(a, b, reach) + integral),
+        otherwise=integral,
     )
 
 

@@ -1,3 +1,5 @@
+import functools
+
 import mpmath as mp
 import numpy as np
 import sympy as sp
@@ -81,20 +83,30 @@ def beta_tail(a, b, x):
     return x**a * (1 - x) ** b * total
 
 
+@functools.cache
+def gauss_nodes():
+    return mp.calculus.quadrature.GaussLegendre(mp.mp).calc_nodes(5, 160)
+
+
+def beta_share_near_mean(a, b, x):
+    """For large parameters, whose series are too long: the tail over twelve deviations of log(x / (1 - x))."""
+    with mp.workprec(160):
+        start, scale = mp.log(x / (1 - x)), mp.log(mp.beta(a, b))
+        radius = mp.sqrt(1 / a + 1 / b) * (6 if start > mp.log(a / b) else -6)
+        points = ((start + radius * (1 + node), weight) for node, weight in gauss_nodes())
+        tail = sum(weight * mp.exp(a * s - (a + b) * mp.log1p(mp.exp(s)) - scale) for s, weight in points)
+        return (radius > 0) - radius * tail
+
+
 @precisely
 def incomplete_beta(a, b, start, end):
     if min(a, b) <= 0 or not (0 <= start <= 1 and 0 <= end <= 1):
-        # The terms of mpmath's difference have poles at whole parameters.
-        return (
-            mp.betainc(a, b, start, end)
-            if start == 0
-            else mp.quad(
-                lambda t: t ** (a - 1) * (1 - t) ** (b - 1),
-                mp.linspace(start, end, 3),
-                method="gauss-legendre",
-                maxdegree=5,
-            )
-        )
+        if not (mp.isint(a) and a <= 0):
+            return mp.betainc(a, b, start, end)
+        # Both terms of mpmath's difference have a pole.
+        nodes, radius = gauss_nodes(), (end - start) / 2
+        points = ((start + radius * (1 + node), weight) for node, weight in nodes)
+        return radius * sum(weight * t ** (a - 1) * (1 - t) ** (b - 1) for t, weight in points)
     parts, crossings = [], 0
     for sign, limit in [(-1, start), (1, end)]:
         is_past = limit > 0.5 and (1 - limit) * a < b + 100 if a > b else limit > 0.5 or limit * b > a + 100
@@ -157,6 +169,7 @@ BETA_REGIONS = [
     around_mean(sized(1e-3, 20), sized(100, 1e20)),
     around_mean(sized(100, 1e4), sized(0.5, 20)),
     [between(-6, 6), between(-6, 6), between(0, 1)],
+    [between(-5, 0), between(1, 200), between(0, 1)],
 ]
 TWO_LIMITS = [
     [between(0.5, 4), between(0.5, 4), between(0, 1), between(0, 1)],
@@ -271,13 +284,15 @@ CASES = [
     Case(
         sp.betainc(a, b, 0, x),
         lambda a, b, x: incomplete_beta(a, b, 0, x),
-        f"{BETA_DOMAIN}; continued to a < 0",
+        f"{BETA_DOMAIN}; continued to a < 0, and perhaps NaN if a < -700 (float32: -70)",
         BETA_REGIONS,
         edges=[
             (2, 3, 0, 0),
             (2, 3, 1, 1 / 12),
             (2, 3, 2, 2 / 3),
             (0, 2, 0.5, INF),
+            (2, -0.5, 1, INF),
+            (-0.5, 2, 1, -4),
             (0.5, 0.5, 2, NAN),
             (1, 1, -INF, -INF),
         ],
@@ -286,7 +301,7 @@ CASES = [
     Case(
         sp.betainc_regularized(a, b, 0, x),
         precisely(lambda a, b, x: incomplete_beta(a, b, 0, x) / mp.beta(a, b)),
-        f"{BETA_DOMAIN}; NaN near the mean if a and b pass 1e28 (float32: 1e10)",
+        f"{BETA_DOMAIN}; NaN at the mean if a and b both pass 1e28 (float32: 1e10)",
         BETA_REGIONS,
         edges=[
             *[
@@ -297,9 +312,25 @@ CASES = [
                 (2, INF, 0.5, 1),
                 (0.5, 2, -1, NAN),
             ],
-            *[(1e30, 1e30, 0.4, 0), (1e30, 1e30, 0.6, 1)],
+            *[(1e30, 1e30, 0.4, 0), (1e30, 1e30, 0.6, 1), (0, 2, 0.5, 1), (2, 0, 0.5, 0)],
         ],
         peer=lambda special, a, b, x: special.betainc(a, b, x),
+    ),
+    Case(
+        sp.betainc_regularized(a, b, x, 1),
+        lambda a, b, x: beta_share_near_mean(b, a, 1 - x),
+        BETA_DOMAIN,
+        [around_mean(sized(1e3, 1e6), sized(1e3, 1e6)), around_mean(sized(1e7, 1e9), sized(1e7, 1e9))],
+        edges=[(2, 3, 0, 1), (2, 3, 1, 0), (2, 0, 0.5, 1)],
+    ),
+    Case(
+        sp.betainc(a, n, 0, x),
+        lambda n, a, x: sum(
+            mp.binomial(n - 1, k) * (-1) ** k * x ** (a + k) / (a + k) for k in range(int(n))
+        ),
+        "x ≥ 0",
+        [[whole(1, 6), between(-9, 9), between(0, 5)]],
+        counts=[n],
     ),
     Case(sp.betainc(a, b, x, y), incomplete_beta, BETA_DOMAIN, TWO_LIMITS, edges=[(2, 3, 0.5, 0.5, 0)]),
     Case(
@@ -372,7 +403,13 @@ CASES = [
         sp.Ci(x),
         mp.ci,
         "x ≥ 0",
-        [[between(0.2, 6)], [TINY], [sized(3, 1e30)], [between(-9, 40)], *beside(0.6165054856207162, 3.384180422551186)],
+        [
+            [between(0.2, 6)],
+            [TINY],
+            [sized(3, 1e30)],
+            [between(-9, 40)],
+            *beside(0.6165054856207162, 3.384180422551186),
+        ],
         edges=[(0, -INF), (INF, 0), (-INF, NAN)],
         peer=lambda special, x: special.sici(x)[1],
     ),

@@ -54,6 +54,7 @@ ROWS: dict[str, Function] = {
     "betainc": direct(Op.INCOMPLETE_BETA, real_on=[ANY, ANY, _SHARE, _SHARE]),
     "betainc_regularized": direct(Op.REGULARIZED_BETA, real_on=[ANY, ANY, _SHARE, _SHARE]),
     "expint": Function(_expint, None, [ANY, NONNEGATIVE], (2,), continued=_continued_expint),
+    "E1": direct(Op.E1),  # for text alone: SymPy's is expint(1, x)
     "Ei": direct(Op.EI),
     "li": direct(Op.LI, real_on=NONNEGATIVE),
     "Li": direct(Op.OFFSET_LI, real_on=NONNEGATIVE),
