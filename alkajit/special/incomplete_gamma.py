@@ -9,7 +9,7 @@ import math
 from ..ir import Op, Term
 from . import stirling
 from .fractions import continued_fraction
-from .gamma import is_pole
+from .gamma import is_pole, is_whole
 from .prefactors import scaled_power
 from .toolkit import bounded, cases, fitted, iterate, mul_add, precision_of, with_sign_of
 
@@ -48,7 +48,7 @@ def upper(a: Term, x: Term) -> Term:
 def exponential_integral(order: Term, x: Term) -> Term:
     """x**-a times the upper function, where a is 1 - order (DLMF 8.19.1)."""
     a, is_end = _finite(1 - order), x.equals(math.inf) | order.equals(math.inf)
-    x, is_real = _finite(x), _is_real(a, x) & ((x >= 0) | _is_whole(order))
+    x, is_real = _finite(x), _is_real(a, x) & ((x >= 0) | is_whole(order))
     by_series, root = _is_before_peak(a, x), (x * -0.5).apply(Op.EXP)
     scaled = by_series.choose(-_scaled_lower(a, x), _scaled_upper(a, x))
     part = root.equals(0).choose(0, root * scaled * root)
@@ -83,12 +83,8 @@ def _finite(x: Term) -> Term:
     return x.apply(Op.MIN, largest).apply(Op.MAX, -largest)
 
 
-def _is_whole(a: Term) -> Term:
-    return a.apply(Op.FLOOR).equals(a)
-
-
 def _is_real(a: Term, x: Term) -> Term:
-    return ((x >= 0) & a.apply(Op.IS_NUMBER)) | ((x < 0) & (a > 0) & _is_whole(a))
+    return ((x >= 0) & a.apply(Op.IS_NUMBER)) | ((x < 0) & (a > 0) & is_whole(a))
 
 
 def _is_before_peak(a: Term, x: Term) -> Term:
@@ -98,7 +94,7 @@ def _is_before_peak(a: Term, x: Term) -> Term:
 
 def _signed(a: Term, x: Term, value: Term) -> Term:
     """Times the sign of x**a."""
-    return ((x < 0) & ~_is_whole(a * 0.5)).choose(-value, value)
+    return ((x < 0) & ~is_whole(a * 0.5)).choose(-value, value)
 
 
 def _unscaled(a: Term, x: Term, scaled: Term) -> Term:
@@ -137,7 +133,7 @@ def _scaled_lower(a: Term, x: Term) -> Term:
 
 
 def _scaled_upper(a: Term, x: Term) -> Term:
-    is_near = (a <= 0.5) & (a > -_MOST_STEPS) & ((x <= 1.5) | (_is_whole(a) & (x <= 4)))
+    is_near = (a <= 0.5) & (a > -_MOST_STEPS) & ((x <= 1.5) | (is_whole(a) & (x <= 4)))
     return is_near.choose(_stepped_down(a, x), _legendre_fraction(a, x))
 
 

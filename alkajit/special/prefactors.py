@@ -14,7 +14,7 @@ def scaled_power(x: Term, a: Term, rest: Term, factor: Term) -> Term:
     # The exponent's rounding grows with it, so a large one takes the power apart, if that is in range.
     is_apart = (size > precision.pick(24, 12)) & (size < -3.9 * math.log(precision.smallest))
     exponential = (is_apart.choose(rest, logarithm + rest) * 0.25).apply(Op.EXP)
-    root = is_apart.choose(x.apply(Op.POW, a * 0.25), 1) * exponential
+    root: Term = is_apart.choose(x.apply(Op.POW, a * 0.25), 1) * exponential
     return root * factor * root * root * root
 
 

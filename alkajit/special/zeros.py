@@ -13,7 +13,7 @@ REACH = 1 / 16  # relative to the zero. Beyond it, a difference loses about thre
 def beside_zero(x: Term, zero: str, fit: str, elsewhere: Term) -> Term:
     """`zero` is in decimal, and `fit` is of the function over the distance from it."""
     code = precision_of(x).pick("d", "f")
-    (high,) = struct.unpack(code, struct.pack(code, float(zero)))
+    high: float = struct.unpack(code, struct.pack(code, float(zero)))[0]
 
     def low() -> Any:
         return mp.mpf(zero) - high

@@ -89,7 +89,7 @@ def gauss_nodes():
 
 
 def beta_share_near_mean(a, b, x):
-    """For large parameters, whose series are too long: the tail over twelve deviations of log(x / (1 - x))."""
+    """For large parameters, whose series are too long: the tail over twelve deviations of the log-odds."""
     with mp.workprec(160):
         start, scale = mp.log(x / (1 - x)), mp.log(mp.beta(a, b))
         radius = mp.sqrt(1 / a + 1 / b) * (6 if start > mp.log(a / b) else -6)
