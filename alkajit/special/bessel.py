@@ -10,6 +10,7 @@ from . import bessel_large as large
 from . import bessel_low as low
 from . import bessel_moderate as moderate
 from . import bessel_series as series
+from .gamma import is_whole
 from .half_turns import cospi, sinpi
 from .recurrences import is_odd
 from .toolkit import cases, precision_of
@@ -130,19 +131,15 @@ def _from_low_orders(zeroth: Term, first: Term, count: Term, x: Term, sign: int)
 
 def _on_both_sides(order: Term, x: Term, value: Term) -> Term:
     """From the value at |x| of a function that is x**order times an even one."""
-    return ((x < 0) & ~_is_whole(order)).choose(math.nan, _signed(order, x < 0, value))
+    return ((x < 0) & ~is_whole(order)).choose(math.nan, _signed(order, x < 0, value))
 
 
 def _signed(count: Term, applies: Term, value: Term) -> Term:
     return (applies & is_odd(count)).choose(-value, value)
 
 
-def _is_whole(x: Term) -> Term:
-    return x.apply(Op.FLOOR).equals(x)
-
-
 def _is_small_count(order: Term, most: int = series.MOST_STEPS) -> Term:
-    return _is_whole(order) & (order >= 0) & (order <= most)
+    return is_whole(order) & (order >= 0) & (order <= most)
 
 
 def _reach(order: Term) -> float:
