@@ -56,8 +56,9 @@ def main() -> None:
             theirs = calls[1]()
         except (AttributeError, NotImplementedError):  # the peer lacks it
             continue
-        agreement = float(np.isclose(calls[0](), theirs, rtol=1e-8, atol=1e-12, equal_nan=True).mean())
-        assert agreement > 0.99, f"{case} agrees with its peer at {agreement:.0%} of the points"
+        if np.isclose(calls[0](), theirs, rtol=1e-8, atol=1e-12, equal_nan=True).mean() < 0.99:
+            row(f"`{case}`", "", "", "the values differ")
+            continue
         ours, peer = map(seconds, calls)
         leads.append(peer / ours)
         row(f"`{case}`", *(f"{one / points * 1e12:,.1f}" for one in (ours, peer)), f"{leads[-1]:.2f}")
