@@ -19,7 +19,7 @@ from .calls import row, table
 from .machines import MACHINES, start_machine
 from .peers import Call, median_seconds
 
-_LOG2_POINTS = {"gpu": 22, "cpu": 15}
+_LOG2_POINTS = {"gpu": 23, "cpu": 15}
 
 
 def least_cpu_seconds(call: Call) -> float:
