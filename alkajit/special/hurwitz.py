@@ -86,9 +86,10 @@ def power_sum(s: Term, rest: Term, whole: Term) -> Term:
     """The harmonic sum up to whole + rest >= -1, for s < 0 and |rest| <= 1/2."""
 
     def taylor_step(k: Term, total: Term, weight: Term) -> list[Term]:
-        # The weight lacks its last factor, which is zero at zeta's pole.
+        # The weight's last factor goes with zeta, whose pole it cancels, and so is rounded as that is.
         at = s + k
-        term = at.equals(0).choose(1, at * (at + 1).apply(Op.ZETA))
+        following = at + 1
+        term = following.equals(1).choose(1, (following - 1) * following.apply(Op.ZETA))
         return [mul_add(weight, term, total), weight * -rest / (k + 2) * at, ~at.equals(0)]
 
     precision = precision_of(s)

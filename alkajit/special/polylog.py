@@ -29,7 +29,7 @@ def polylog(s: Term, z: Term) -> Term:
     # For a positive order, the rest of the series is below its next term even where it diverges.
     is_steep = (s > 12) & ((logarithm <= 0) | (s * math.log(2) - logarithm > 40))
     value = cases(
-        (s.equals(0), z.equals(1).choose(math.inf, 1 / (1 / z - 1))),
+        (s.equals(0), abs(z).equals(math.inf).choose(-1, z / (1 - z))),
         (inner.equals(1), (s > 1).choose(s.apply(Op.ZETA), math.inf)),
         (~(inner < 1) | ~s.apply(Op.IS_NUMBER), math.nan),
         (inner.equals(-math.inf), (s > 0).choose(-math.inf, 0)),

@@ -369,6 +369,7 @@ CASES = [
             [between(-12, 12), between(0, 25)],
             [between(-58, 60), sized(0.01, 100)],
             [sized(10, 500), sized(0.3, 30)],
+            [beside_poles(3), between(0, 9)],
         ],
         edges=[
             (1, 2, INF),
