@@ -268,7 +268,7 @@ CASES = [
     Case(
         sp.expint(n, x),
         expint,
-        "x ≥ 0, or n ≤ 0",
+        "x ≥ 0, or n ≤ 0; perhaps NaN for an overflow if n < x < -700 (float32: -88)",
         [[whole(1, 8), between(0.2, 6)], [whole(0, 40), sized(1e-9, 700)], [whole(-30, 0), between(-40, 40)]],
         counts=[n],
         peer=lambda special, n, x: special.expn(n.astype("int32"), x),
@@ -301,7 +301,7 @@ CASES = [
     Case(
         sp.betainc_regularized(a, b, 0, x),
         precisely(lambda a, b, x: incomplete_beta(a, b, 0, x) / mp.beta(a, b)),
-        f"{BETA_DOMAIN}; NaN at the mean if a and b both pass 1e28 (float32: 1e10)",
+        f"{BETA_DOMAIN}; a and b not subnormal; perhaps NaN if both pass 1e28 (float32: 1e10)",
         BETA_REGIONS,
         edges=[
             *[
