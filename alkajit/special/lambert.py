@@ -2,9 +2,11 @@
 
 import math
 
+import numpy as np
+
 from ..ir import Op, Term
 from ..ir.constants import mp
-from .toolkit import cases, fitted, mul_add, polynomial, precision_of
+from .toolkit import cases, exactly, fitted, mul_add, polynomial, precision_of
 
 NEAR = 0.35  # below this sqrt(1 + e x), a correction would magnify its own roundings
 PRINCIPAL_SHIFT, LOWER_SHIFT = 8, 2  # they make the guesses' polynomials shortest
@@ -35,10 +37,8 @@ def lower(x: Term) -> Term:
 
 def _root(x: Term) -> Term:
     """sqrt(1 + e x). The number nearest to -1/e lies just outside the domain, and stands for its end."""
-    with mp.workprec(precision_of(x).bits):
-        high = float(+mp.mpf(math.exp(-1)))
-    with mp.workprec(200):
-        low = float(mp.exp(-1) - high)
+    high = exactly(lambda: mp.exp(-1)).rounded(np.dtype(precision_of(x).name))
+    low = exactly(lambda: mp.exp(-1) - high)
     distance = x + high
     return distance.equals(0).choose(0, distance + low).apply(Op.SQRT) * math.sqrt(math.e)
 

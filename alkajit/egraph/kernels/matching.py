@@ -11,7 +11,8 @@ from .sets import SLOT_WORDS, Counter, home, insert, look_up, note_change, packe
 
 REGISTERS = 192  # they fit the stack that every GPU thread has anyway
 _CPU_BATCH = 32  # matches whose rows are fetched together. A GPU has other threads to run meanwhile.
-MOST_VISITS = 2**24  # to rows, by one rule from one root, so that every launch ends
+_VISITS_BETWEEN_LOOKS = 256  # at whether another thread has filled the table
+MOST_VISITS = 2**26  # to rows, by one rule from one root, so that every launch ends
 ZERO, ROOT, ROOT_CURSOR = 0, 1, 2  # registers. A cursor is followed by its end.
 
 
@@ -185,14 +186,18 @@ def match(
             changes.set(0)
             visits.set(0)
             registers[ROOT_CURSOR] = row * 2
+            next_look = script.variable(_VISITS_BETWEEN_LOOKS)
             with script.repeat():
                 count.set(0)
                 with script.repeat():
                     step()
-                    script.leave_if(at.equals(0) | count.equals(batch) | (visits >= MOST_VISITS))
+                    script.leave_if(at.equals(0) | count.equals(batch) | (visits >= next_look))
                 with script.when(count.differs(0)):
                     act(entries[entry + Entry.ACTIONS])
-                script.leave_if(at.equals(0) | (visits >= MOST_VISITS))
+                script.leave_if(at.equals(0))
+                with script.when(visits >= next_look):
+                    script.leave_if((visits >= MOST_VISITS) | counters.peek(Counter.IS_FULL).differs(0))
+                    next_look.set(visits + _VISITS_BETWEEN_LOOKS)
             with script.when(applies & (visits >= MOST_VISITS)):
                 counters.poke(Counter.ENDLESS_RULE, rule + 1)
                 counters.poke(Counter.IS_FULL, 1)
