@@ -11,7 +11,7 @@ import alkajit
 from alkajit.codegen import approximations, cpu_kernel, gpu_dialect, gpu_kernels, host, libdevice, nvptx
 from alkajit.codegen.writer import I32, Type, Value
 from alkajit.frontend.from_sympy import Formula
-from alkajit.frontend.functions import FUNCTIONS
+from alkajit.frontend.functions import ELEMENTARY
 from alkajit.ir import Builder, Op
 from alkajit.ir.ranges import Range, Ranges
 
@@ -174,7 +174,7 @@ def test_fast_math_keeps_zeros_and_whole_numbers(device, dtype):
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_121"])
 def test_fast_math_assembles(arch, dtype, assemble):
-    exprs = [call_of(name)[1] for name in FUNCTIONS]
+    exprs = [call_of(name)[1] for name in ELEMENTARY]
     assemble(alkajit.compile_cuda(exprs, [x, y, z], arch=arch, dtype=dtype, math="fast").ptx, arch)
 
 

@@ -11,7 +11,7 @@ from alkajit.codegen import constant_bank, gpu_map, nvptx
 from alkajit.codegen.frame import ELEMENT_DTYPES, ArrayType, Signature, Step
 from alkajit.codegen.writer import FunctionWriter, Type
 from alkajit.frontend.from_sympy import Formula
-from alkajit.frontend.functions import FUNCTIONS
+from alkajit.frontend.functions import ELEMENTARY
 
 from .support import x, y, z
 from .test_functions import call_of
@@ -20,7 +20,7 @@ from .test_functions import call_of
 @pytest.mark.parametrize("arch", nvptx.ARCHITECTURES)
 def test_every_function_assembles_for_every_architecture(arch, dtype, assemble):
     ptx = alkajit.compile_cuda(
-        [call_of(name)[1] for name in FUNCTIONS], [x, y, z], arch=arch, dtype=dtype
+        [call_of(name)[1] for name in ELEMENTARY], [x, y, z], arch=arch, dtype=dtype
     ).ptx
     assert f".target {arch}\n" in ptx
     assert re.findall(r"\.(?:visible|extern|weak) .*", ptx) == [".visible .entry alkajit_eval("]

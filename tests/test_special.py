@@ -11,7 +11,7 @@ import alkajit
 from alkajit.frontend.special_functions import SPECIAL
 
 from .special_cases import CASES
-from .special_cases.case import BOUNDS
+from .special_cases.case import BOUNDS, SYMBOLS
 from .support import run_python, x, y
 
 POINTS = 10  # of each region
@@ -35,6 +35,14 @@ def test_every_special_function_has_a_case_and_every_leeway_a_reason():
     tried = {type(part).__name__ for case in CASES for part in case.expr.atoms(sp.Function)}
     assert SPECIAL.keys() - {"E1"} <= tried  # which is no class of SymPy's
     assert all((case.leeway != 1) == bool(case.reason) for case in CASES)
+
+
+def test_all_assemble_in_one_kernel_that_keeps_to_its_precision(dtype, assemble):
+    by_name = {type(case.expr).__name__: case.expr for case in CASES if not case.is_complex}
+    exprs = [expr for name, expr in by_name.items() if name in SPECIAL]
+    ptx = alkajit.compile_cuda(exprs, SYMBOLS, arch="sm_75", dtype=dtype).ptx
+    assert bool(re.search(r"\b(add|mul|fma|div)\.rn\.f64", ptx)) == (dtype == "float64")
+    assemble(ptx, "sm_75")
 
 
 def report_of(expr, *values):
@@ -71,6 +79,7 @@ def test_what_is_not_supported_is_refused_by_name():
     for expr, name in [
         (sp.meijerg([[1], []], [[2], [0]], x), "meijerg"),
         (sp.mathieuc(1, 2, x), "mathieuc"),
+        (sp.besselk(0, x * sp.exp_polar(-sp.I * sp.pi), evaluate=False), "besselk of a polar number"),
         (sp.elliptic_k(x + sp.I), "elliptic_k of a complex value"),
     ]:
         with pytest.raises(alkajit.UnsupportedError, match=name):

@@ -1,40 +1,63 @@
-"""Ei of a polar number, which is how SymPy's integrals say E1.
+"""Polar numbers in functions that branch at 0. Elsewhere exp_polar(I*pi) is just -1.
 
-Elsewhere exp_polar(I*pi) is just -1, but Ei(x*exp_polar(I*pi)) is Ei(-x) + I*pi for a positive x.
+Ei(x*exp_polar(I*pi)) is Ei(-x) + I*pi for a positive x, and is how SymPy's integrals say E1.
 """
 
 from typing import Any
 
 import sympy as sp
 
+from ..errors import UnsupportedError
+from . import scalars
 from .complex_numbers import Complex
 from .context import Context, NeedsComplex, Place, Rule, Steps
 from .special_functions.integrals import half_turn_where_negative
 from .values import Value, as_real
+
+_BRANCHING = (
+    *(sp.besselj, sp.bessely, sp.besseli, sp.besselk, sp.hankel1, sp.hankel2),
+    *(sp.lowergamma, sp.uppergamma, sp.expint, sp.Ci, sp.Chi),
+)
+
+
+def _on_principal_sheet(rule: Rule) -> Rule:
+    def checked(context: Context, expr: Any, place: Place) -> Steps[Value]:
+        terms = sp.Add.make_args(context.structure.resolved(expr.args[-1]))
+        for angle in (turn / sp.I for term in terms for turn in _turns(context, term)):
+            if not (angle.is_comparable and -sp.pi < angle <= sp.pi):
+                raise UnsupportedError(
+                    f"{type(expr).__name__} of a polar number off its principal sheet is not supported",
+                    "Rewrite it on that sheet, as by sympy.unpolarify or expand_func.",
+                )
+        return (yield from rule(context, expr, place))
+
+    return checked
 
 
 def _ei(context: Context, expr: Any, place: Place) -> Steps[Value]:
     argument = context.structure.resolved(expr.args[0])
     operand = yield argument, place
     value = context.call("Ei", [operand])
-    if not all(_is_turned(context, term) for term in sp.Add.make_args(argument)):
+    if not all(sp.I * sp.pi in _turns(context, term) for term in sp.Add.make_args(argument)):
         return value
     if not context.is_complex:
         raise NeedsComplex
     return Complex(as_real(value), half_turn_where_negative(as_real(operand)))
 
 
-def _is_turned(context: Context, term: sp.Basic) -> bool:
-    """Whether exp_polar(I*pi) is a factor, perhaps of a product that cse has named."""
-    pending, seen = [term], set()
+def _turns(context: Context, term: sp.Basic) -> list[Any]:
+    """The exponents of the factors that are exp_polar, also in a product that cse has named."""
+    pending, seen, found = [term], set(), []
     while pending:
         factor = context.structure.resolved(pending.pop())
-        if type(factor) is sp.exp_polar and factor.args[0] == sp.I * sp.pi:
-            return True
-        if type(factor) is sp.Mul and id(factor) not in seen:
+        if type(factor) is sp.exp_polar:
+            found.append(factor.args[0])
+        elif type(factor) is sp.Mul and id(factor) not in seen:
             seen.add(id(factor))
             pending += factor.args
-    return False
+    return found
 
 
-RULES: dict[type, Rule] = {sp.Ei: _ei}
+RULES: dict[type, Rule] = {
+    kind: _on_principal_sheet(_ei if kind is sp.Ei else scalars.RULES[kind]) for kind in (*_BRANCHING, sp.Ei)
+}
