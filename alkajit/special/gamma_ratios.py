@@ -41,11 +41,12 @@ def binomial(n: Term, k: Term) -> Term:
     rest = is_turned.choose(-(n + 1), rest)
     lack = is_turned.choose(0, lack)
     count = (is_whole(top) & (rest >= 0) & (rest < k)).choose(rest, k)
-    factor = _sinc(k) * (_sinc(rest, lack) / _sinc(top))
+    factor = _sinc(k) / _sinc(top)
+    factor = (rest < 0).choose(factor * _wave(rest, lack) / rest, factor)
     is_small = _are_stepped(k + 1, rest + 1) & _are_stepped(top, top + 1)
     general = cases(
         (is_small, _stepped_ratio([top + 1], [k + 1, rest + 1])),
-        (is_pole(top + 1) & is_whole(top), math.nan),
+        ((top < 0) & is_whole(top), math.nan),
         (k.equals(math.inf), ((n > -1) & (n < math.inf)).choose(0, math.nan)),
         otherwise=_scaled(factor, *_binomial_root(top, k, rest)),
     )
@@ -69,10 +70,9 @@ def rising(x: Term, k: Term) -> Term:
 
 def falling(x: Term, k: Term) -> Term:
     start, lack = _sum(x, -k)
-    above, below = _waves(start, lack, x, k)
-    both = (x < 0) & (start < 0)
-    above = both.choose(above * (x / start), (start < 0).choose(_wave(start, lack), 1))
-    below = both.choose(below, (start < 0).choose(start, _sinc(x)))
+    is_paired = (x < 0) & is_whole(x) & is_whole(k) & (start < 0) & (k < math.inf)
+    above = cases((is_paired, parity(k) * x), (start < 0, _wave(start, lack)), otherwise=1)
+    below = is_paired.choose(start, (start < 0).choose(start, 1) * _sinc(x))
     return cases(
         (_is_short(abs(k)) & x.apply(Op.IS_NUMBER), _product(x, k, -1)),
         (_are_stepped(x + 0.5, start + 0.5), _stepped_ratio([x + 1], [start + 1])),
@@ -166,8 +166,8 @@ def _wave(x: Term, lack: Term | None = None) -> Term:
     return (x < -precision_of(x).epsilon).choose(_sine(x, lack) * (1 / math.pi), x)
 
 
-def _sinc(x: Term, lack: Term | None = None) -> Term:
-    return (x < 0).choose(_wave(x, lack) / x, 1)
+def _sinc(x: Term) -> Term:
+    return (x < 0).choose(_wave(x) / x, 1)
 
 
 def _waves(end: Term, lack: Term, x: Term, gap: Term) -> tuple[Term, Term]:

@@ -61,7 +61,8 @@ def eta(s: Term, a: Term) -> Term:
 
 def eta_right(s: Term, a: Term) -> Term:
     """For a >= 0."""
-    halves = s.apply(Op.HURWITZ_RIGHT, a * 0.5) - s.apply(Op.HURWITZ_RIGHT, mul_add(a, 0.5, 0.5))
+    even, odd = (s.apply(Op.HURWITZ_RIGHT, start * 0.5) for start in (a, a + 1))
+    halves = even.equals(-math.inf).choose(math.inf, even - odd)
     return cases(
         ((s < 0) & (a * 0.5 < far_from(s)), halves * (-s).apply(Op.EXP2)),
         (a.equals(math.inf) | s.equals(math.inf), a.apply(Op.POW, -s)),
@@ -71,15 +72,19 @@ def eta_right(s: Term, a: Term) -> Term:
 
 def harmonic(x: Term, s: Term) -> Term:
     """zeta(s) - zeta(s, x + 1)."""
+    # A whole s < 0 makes it a polynomial, which is even or odd about -1/2.
+    is_mirrored = is_pole(s) & (s < 0) & (x < -1)
+    x = is_mirrored.choose(-1 - x, x)
     whole, rest = nearest_whole(x)
     between = s.apply(Op.ZETA_DIFFERENCE, (x < 0).choose(x + 1, 1), abs(x), 1)
-    return cases(
+    value = cases(
         (s.equals(0), x),
         (s.equals(1), x.apply(Op.HARMONIC)),
         ((s > 0) & (x > -1), (x < 0).choose(-between, between)),
         ((s < 0) & (x >= -1) & (x < far_from(s)), s.apply(Op.POWER_SUM, rest, whole)),
         otherwise=s.apply(Op.ZETA) - s.apply(Op.HURWITZ, x + 1),
     )
+    return is_mirrored.choose(-parity(s) * value, value)
 
 
 def power_sum(s: Term, rest: Term, whole: Term) -> Term:

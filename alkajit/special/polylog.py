@@ -7,7 +7,8 @@ from mpmath import bernfrac
 
 from ..ir import Constant, Op, Term
 from ..ir.constants import mp
-from .euler_maclaurin import small_whole, term_count, weights
+from . import stirling
+from .euler_maclaurin import small_whole, term_count, weights, whole_power
 from .gamma import is_pole, parity
 from .toolkit import bounded, cases, exactly, iterate, mul_add, polynomial, precision_of
 
@@ -33,10 +34,7 @@ def polylog(s: Term, z: Term) -> Term:
         (inner.equals(1), (s > 1).choose(s.apply(Op.ZETA), math.inf)),
         (~(inner < 1) | ~s.apply(Op.IS_NUMBER), math.nan),
         (inner.equals(-math.inf), (s > 0).choose(-math.inf, 0)),
-        (
-            (s < 0).choose(is_tiny.choose(1, 0), ((abs(z) < 0.5) | is_steep).choose(1, 0)) > 0,
-            _series(s, inner),
-        ),
+        (((s < 0) & is_tiny) | ((s > 0) & (abs(z) < 0.5)) | is_steep, _series(s, inner)),
         (s < 0, _over_poles(s, inner, logarithm)),
         otherwise=_integral(s, z),
     )
@@ -52,7 +50,7 @@ def _of_whole_order(n: int, z: Term) -> Term:
     logarithm = abs(z).apply(Op.LOG)
     # DLMF 25.12.12, in the limit of a whole order.
     regular = polynomial(logarithm, [_near_one_coefficient(n, k) for k in range(max(count, n + 1))])
-    singular = polynomial(logarithm, [0] * (n - 1) + [1 / math.factorial(n - 1)]) * (-logarithm).apply(Op.LOG)
+    singular = whole_power(logarithm, n - 1) * (1 / math.factorial(n - 1)) * (-logarithm).apply(Op.LOG)
     near_one = z.equals(1).choose(regular, regular - singular)
     inverted = polynomial(
         logarithm * logarithm, [_inversion_coefficient(n, k) for k in range(n % 2, n + 1, 2)]
@@ -103,18 +101,23 @@ def _integral(s: Term, z: Term) -> Term:
     """
     precision = precision_of(z)
     spacing, reach = precision.pick((0.4375, 38.5), (0.75, 18))
-    shift, log_factorial = (-z).apply(Op.LOG1P), (s + 1).apply(Op.LOG_ABS_GAMMA)
+    shift, is_low = (-z).apply(Op.LOG1P), s < stirling.FROM
+    # s! is taken over unit**s, which keeps the exponents, and so their errors, small.
+    unit = is_low.choose(1, s)
+    scaled = mul_add((s * (2 * math.pi)).apply(Op.LOG), 0.5, stirling.correction(s)) - s
+    log_factorial = is_low.choose((s + 1).apply(Op.LOG_ABS_GAMMA), scaled)
 
     def step(k: Term, total: Term) -> list[Term]:
         u = mul_add(k, spacing, -reach)
         at = u + shift
         t = (at > 0).choose(at, 0) + (-abs(at)).apply(Op.EXP).apply(Op.LOG1P)
         spread = 1 + (-abs(u)).apply(Op.EXP)
-        term = (mul_add(s, t.apply(Op.LOG), -log_factorial) - abs(u)).apply(Op.EXP) / (spread * spread)
+        exponent = mul_add(s, (t / unit).apply(Op.LOG), -log_factorial - abs(u))
+        term = exponent.apply(Op.EXP) * (spacing / (spread * spread))
         return [total + term, (u < 0) | (t < s) | (term > total * (precision.epsilon / 4))]
 
     (total,) = iterate(_MOST_NODES, [z.lift(0)], step)
-    return total * float(spacing) * (z / (1 - z))
+    return total * (z / (1 - z))
 
 
 def _over_poles(s: Term, z: Term, logarithm: Term) -> Term:

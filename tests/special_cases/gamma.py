@@ -67,9 +67,8 @@ def polylog(s, z):
     with mp.extraprec(130 + int(abs(s)) * 3):
         if abs(z) < 0.1:
             return mp.fsum(z**k / mp.mpf(k) ** s for k in range(1, 50 + 2 * int(max(-s, 0))))
-        with mp.extraprec(max(0, mp.mag(z))):
-            if s < 0 and mp.isint(s) and abs(z) > 10:
-                return (-1) ** (1 - s) * polylog(s, 1 / z)
+        if s < 0 and mp.isint(s) and abs(z) > 10:
+            return (-1) ** (1 - s) * polylog(s, 1 / z)
         s += mp.ldexp(1, -130) if s >= 0 else 0
         turns = mp.log(-z) / (2j * mp.pi)
         halves = (mp.expjpi(sign * (1 - s) / 2) * hurwitz(1 - s, 0.5 + sign * turns) for sign in (1, -1))
@@ -335,6 +334,7 @@ CASES = [
             (3, 0, 3),
             (3, -2, 14),
             (-2.5, -1, 1.875),
+            (-2, -33, 1),
             (-2.5, 0.5, NAN),
             (INF, 0.5, INF),
             (INF, -2, INF),
@@ -408,6 +408,7 @@ CASES = [
             (1, -0.5, -2 - math.pi / 2),
             (-1, -3, -1.75),
             (0, 5, 0.5),
+            (-249, 300, INF),
             (2, 0, INF),
             (2, INF, 0),
             (0.5, -0.5, NAN),
@@ -435,8 +436,11 @@ CASES = [
     Case(
         sp.polylog(y, z),
         polylog,
-        "z ≤ 1; y ≥ -170 (-34 in float32)",
-        [*([between(-6, 6), *one] for one in DISC), [between(-30, 60), sized(-1e-3, -1e30)]],
+        "z ≤ 1, with the limit at 1; y ≥ -170 (-34 in float32)",
+        [
+            *([between(-6, 6), *one] for one in DISC),
+            [between(-30, 60), sized(-1e-3, -1e30)],
+        ],
         edges=[
             (0.5, 1, INF),
             (2.5, 0, 0),

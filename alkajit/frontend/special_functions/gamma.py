@@ -1,12 +1,16 @@
 """The gamma function's kin, and zeta functions."""
 
+import itertools
 import math
 
 from ...errors import UnsupportedError
 from ...ir import Op, Term
 from ...ir.ranges import ANY, NONNEGATIVE, Range
+from .. import complex_functions as cx
 from ..complex_numbers import Complex
 from ..rows import Function, direct
+
+_MOST_CONTINUED = 100  # of the order, with which the formula grows
 
 
 def _is_cut(x: Term) -> Term:
@@ -29,8 +33,41 @@ def _polygamma(n: Term, x: Term) -> Term:
     return x.apply(Op.DIGAMMA) if n.is_constant(0) else n.apply(Op.POLYGAMMA, x)
 
 
-def _one_or_two(one: Op, two: Op, real_on: list[Range]) -> Function:
-    return Function(lambda x, *more: x.apply(two if more else one, *more), None, real_on, (1, 2))
+def _whole_order(name: str, order: Term) -> int:
+    if order.constant is None or not order.constant.is_whole or abs(float(order.constant)) > _MOST_CONTINUED:
+        raise UnsupportedError(
+            f"{name} may not be real at these arguments, and its complex values are not supported",
+            "Give it a constant whole order, or hold its argument in its real domain by Min or Max.",
+        )
+    return int(order.constant)
+
+
+def _continued_polylog(order: Term, z: Term) -> Complex:
+    """On the cut by the inversion formula, and from below."""
+    n = _whole_order("polylog", order)
+    if n < 2:
+        return -cx.log(Complex.of(1 - z)) if n == 1 else Complex.of(order.apply(Op.POLYLOG, z))
+    inside, logarithm = order.apply(Op.POLYLOG, (z > 1).choose(1 / z, z)), z.apply(Op.LOG)
+    terms = list(
+        itertools.accumulate(range(1, n + 1), lambda term, k: term * logarithm / k, initial=z.lift(1))
+    )
+    real = sum(
+        (terms[k] * z.lift(n - k).apply(Op.ZETA) * 2 for k in range(n, -1, -2)), inside if n % 2 else -inside
+    )
+    return Complex((z > 1).choose(real, inside), (z > 1).choose(terms[n - 1] * -math.pi, 0))
+
+
+def _one_or_two(name: str, one: Op, two: Op, real_on: list[Range], order_at: int) -> Function:
+    """With two arguments it is real everywhere if the order is whole."""
+
+    def continued(*operands: Term) -> Term:
+        _whole_order(name, operands[order_at])
+        return operands[0].apply(two, operands[1])
+
+    def real(x: Term, *more: Term) -> Term:
+        return x.apply(two if more else one, *more)
+
+    return Function(real, None, {1: [ANY], 2: real_on}, (1, 2), continued=continued)
 
 
 ROWS: dict[str, Function] = {
@@ -45,8 +82,8 @@ ROWS: dict[str, Function] = {
     "FallingFactorial": direct(Op.FALLING),
     "catalan": direct(Op.CATALAN),
     "factorial2": direct(Op.DOUBLE_FACTORIAL, jumps=True),
-    "harmonic": _one_or_two(Op.HARMONIC, Op.HARMONIC_OF_ORDER, [ANY, ANY]),
-    "zeta": _one_or_two(Op.ZETA, Op.HURWITZ, [ANY, NONNEGATIVE]),
-    "dirichlet_eta": _one_or_two(Op.ETA, Op.HURWITZ_ETA, [ANY, NONNEGATIVE]),
-    "polylog": direct(Op.POLYLOG, real_on=[ANY, Range(high=1)]),
+    "harmonic": _one_or_two("harmonic", Op.HARMONIC, Op.HARMONIC_OF_ORDER, [Range(-1), ANY], 1),
+    "zeta": _one_or_two("zeta", Op.ZETA, Op.HURWITZ, [ANY, NONNEGATIVE], 0),
+    "dirichlet_eta": _one_or_two("dirichlet_eta", Op.ETA, Op.HURWITZ_ETA, [ANY, NONNEGATIVE], 0),
+    "polylog": direct(Op.POLYLOG, real_on=[ANY, Range(high=1)], continued=_continued_polylog),
 }
