@@ -10,10 +10,11 @@ import sympy as sp
 from ..errors import UnsupportedError
 from . import scalars
 from .complex_numbers import Complex
-from .context import Context, NeedsComplex, Place, Rule, Steps
+from .context import Context, NeedsComplex, Place, Rule, Steps, each
 from .special_functions.integrals import half_turn_where_negative
-from .values import Value, as_real
+from .values import Value, as_number, as_real, multiply
 
+_WHOLE_TURN = sp.exp_polar(2 * sp.pi * sp.I)
 _BRANCHING = (
     *(sp.besselj, sp.bessely, sp.besseli, sp.besselk, sp.hankel1, sp.hankel2),
     *(sp.lowergamma, sp.uppergamma, sp.expint, sp.Ci, sp.Chi),
@@ -45,6 +46,14 @@ def _ei(context: Context, expr: Any, place: Place) -> Steps[Value]:
     return Complex(as_real(value), half_turn_where_negative(as_real(operand)))
 
 
+def _polylog(context: Context, expr: Any, place: Place) -> Steps[Value]:
+    """A whole turn ends just below the cut, where the principal value lies too."""
+    order, argument = expr.args
+    factors = [factor for factor in sp.Mul.make_args(argument) if factor != _WHOLE_TURN]
+    order, *values = yield from each([order, *(factors or [sp.S.One])], place)
+    return context.call("polylog", [order, multiply(list(map(as_number, values)))])
+
+
 def _turns(context: Context, term: sp.Basic) -> list[Any]:
     """The exponents of the factors that are exp_polar, also in a product that cse has named."""
     pending, seen, found = [term], set(), []
@@ -60,4 +69,4 @@ def _turns(context: Context, term: sp.Basic) -> list[Any]:
 
 RULES: dict[type, Rule] = {
     kind: _on_principal_sheet(_ei if kind is sp.Ei else scalars.RULES[kind]) for kind in (*_BRANCHING, sp.Ei)
-}
+} | {sp.polylog: _polylog}
