@@ -14,11 +14,11 @@ import alkajit
 from alkajit.frontend.functions import FUNCTIONS
 from alkajit.frontend.scalars import sympy_function
 
+from .special_cases import elementary
 from .support import x, y, z
-from .test_functions import CASES
 
 w = sp.Symbol("w")
-ORACLES = {name: case[0] for name, case in CASES.items()} | {
+ORACLES = {name: case[0] for name, case in elementary.ORACLES.items()} | {
     "acot": lambda v: mp.acot(v) if v else mp.pi / 2,
     "acoth": lambda v: mp.acoth(v) if v else 1j * mp.pi / 2,
 }

@@ -31,7 +31,7 @@ def _piecewise(*parts: Term) -> Term:
 
 _ALIASES = {"ln": "log", "abs": "Abs", "fabs": "Abs", "min": "Min", "max": "Max", "ceil": "ceiling"}
 _ALIASES |= {f"arc{name[1:]}": name for name in FUNCTIONS if name[0] == "a" and name[1:] in FUNCTIONS}
-_ALIASES["arctan2"] = "atan2"
+_ALIASES |= {"arctan2": "atan2", "rf": "RisingFactorial", "ff": "FallingFactorial"}
 _CALLABLE = {name: row for name, row in FUNCTIONS.items() if row.real}
 _CALLABLE |= {alias: FUNCTIONS[name] for alias, name in _ALIASES.items()}
 _CALLABLE |= {
