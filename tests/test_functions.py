@@ -75,7 +75,7 @@ def test_conventions_are_sympys(device):
     exprs = [sp.sinc(x), sp.acot(x), sp.erf(x), sp.erfc(x), sp.cbrt(x), sp.im(sp.sqrt(x), evaluate=False)]
     got = alkajit.lambdify(x, exprs, device=device)(np.array([0.0, -0.0, -np.inf, -8.0, np.nan]))
     sinc, acot, erf, erfc, cbrt, im = got
-    assert list(sinc[:2]) == [1, 1]
+    assert list(sinc[:3]) == [1, 1, 0]
     assert list(acot[:3]) == [np.pi / 2, np.pi / 2, 0]
     assert (erf[2], erfc[2]) == (-1, 2)
     assert np.isnan([cbrt[3], im[3]]).all()

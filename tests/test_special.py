@@ -69,6 +69,28 @@ def test_a_heavy_function_that_is_used_often_has_one_copy(device, assemble):
     np.testing.assert_allclose(got, float(expr.subs({x: 0.25, y: 0.25})), rtol=1e-14)
 
 
+@pytest.mark.parametrize(
+    ("constant", "exact"),
+    [
+        (sp.expint(150, 400), lambda: mpmath.expint(150, 400)),
+        (sp.betainc(1.5, 100, sp.S(3) / 4, sp.S(7) / 8), lambda: mpmath.betainc(1.5, 100, 0.75, 0.875)),
+        (sp.erfinv(1 - sp.S(10) ** -70), lambda: mpmath.erfinv(1 - mpmath.mpf(10) ** -70)),
+        (sp.jn(0, -1), lambda: mpmath.sin(1)),
+        (sp.besselj(10**8, 10**8), lambda: mpmath.cbrt(2 / 9e8) / mpmath.gamma(mpmath.mpf(2) / 3)),
+    ],
+    ids=["expint", "betainc", "erfinv", "jn", "besselj"],
+)
+def test_constants_on_which_sympy_goes_wrong(constant, exact):
+    with mpmath.workdps(400):
+        expected = float(exact())
+    assert alkajit.lambdify([x], constant * x)(1.0) == pytest.approx(expected, rel=1e-12, abs=0)
+
+
+def test_simple_values_are_exact(device, dtype):
+    exprs = [sp.besselj(0, x), sp.besselj(y, x), sp.besseli(0, x), sp.jn(y, x), sp.legendre(y + 3, x + 1)]
+    np.testing.assert_array_equal(alkajit.lambdify([x, y], exprs, device=device)(*np.zeros((2, 1), dtype)), 1)
+
+
 def test_other_expressions_load_no_definitions():
     code = "import sys, alkajit, sympy; x = sympy.Symbol('x'); alkajit.lambdify(x, sympy.sin(x))(1.0); "
     loaded = run_python("-c", code + "print(*sorted(m for m in sys.modules if 'alkajit.special.' in m))")

@@ -62,7 +62,8 @@ def _leg(x: Term) -> Term:
 
 
 def _sinc(x: Term) -> Term:
-    return x.lift(0).below(abs(x)).choose(x.apply(Op.SIN) / x, x + 1)
+    quotient = abs(x).below(sys.float_info.max).choose(x.apply(Op.SIN), 0) / x  # sin(inf) is NaN
+    return x.lift(0).below(abs(x)).choose(quotient, x + 1)
 
 
 def _sign(x: Term) -> Term:

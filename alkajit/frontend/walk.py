@@ -11,7 +11,6 @@ from dataclasses import replace
 from typing import Any
 
 import sympy as sp
-from sympy.functions.special.bessel import SphericalBesselBase
 
 from ..errors import UnsupportedError
 from ..ir import Constant, Kind
@@ -20,8 +19,9 @@ from . import conditions, loops, matrices, polar, scalars, tables
 from .complex_numbers import Complex
 from .context import Context, NeedsComplex, Place, Steps, each
 from .definitions import CustomFunctions, overload
+from .evaluation import evaluated
 from .refusals import refusal
-from .structure import LOOPS, is_small
+from .structure import LOOPS
 from .values import Truth, Value
 
 _RULES = scalars.RULES | polar.RULES | conditions.RULES | loops.RULES | tables.RULES | matrices.RULES
@@ -31,7 +31,6 @@ _SPECIAL_VALUES = {
     type(sp.nan): math.nan,
     type(sp.zoo): math.nan,
 }
-_EVALUATED_DIGITS = 60  # of a constant that only SymPy can work out
 
 
 class Walk:
@@ -93,10 +92,8 @@ class Walk:
             return (yield from self._inline(expr, definition, place))
         # No kernel is needed for such a constant as zeta(3), and it may be complex.
         may_be_constant = type(expr) in scalars.SPECIAL_TYPES or type(expr) not in _RULES
-        is_constant = (
-            may_be_constant and isinstance(expr, sp.Function | sp.RootOf) and not context.structure[expr].free
-        )
-        if is_constant and is_small(expr) and (value := _evaluated(expr)) is not None:
+        is_call = may_be_constant and isinstance(expr, sp.Function | sp.RootOf)
+        if is_call and not context.structure[expr].free and (value := evaluated(expr)) is not None:
             return (yield value, place)
         if rule := _RULES.get(type(expr)):
             return (yield from rule(context, expr, place))
@@ -144,18 +141,6 @@ class Walk:
         if expr is sp.I and not self._context.is_complex:
             raise NeedsComplex
         return Complex(constant(0), constant(1)) if expr is sp.I else None
-
-
-def _evaluated(expr: sp.Basic) -> sp.Basic | None:
-    if expr.has(SphericalBesselBase):  # SymPy's evalf gives these the wrong sign at negative arguments
-        return None
-    try:
-        value = expr.evalf(_EVALUATED_DIGITS, strict=True)
-        if all(part.is_Number for part in value.as_real_imag()):
-            return value
-    except (ArithmeticError, AttributeError, NotImplementedError, RecursionError, TypeError, ValueError):
-        pass
-    return None
 
 
 def _circular(call: sp.Basic) -> UnsupportedError:

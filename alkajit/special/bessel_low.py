@@ -65,7 +65,7 @@ def _near_j(order: int, x: Term) -> Term:
         square = Constant.ratio(*Fraction(digits).as_integer_ratio())
         high = square.rounded(np.dtype(precision_of(x).name))
         value = value * (x.apply(Op.FMA, x, -high) - (x.lift(square) - high))
-    return value * x if order else value
+    return value * x if order else (x * x < precision_of(x).epsilon).choose(1, value)
 
 
 def _wave(order: int, x: Term, quarter_turns: int) -> Term:

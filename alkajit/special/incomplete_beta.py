@@ -20,7 +20,10 @@ def plain(a: Term, b: Term, start: Term, end: Term) -> Term:
 
 
 def regularized(a: Term, b: Term, start: Term, end: Term) -> Term:
-    return _between(a, b, start, end, is_regularized=True)
+    value = _between(a, b, start, end, is_regularized=True)
+    # The integral has a pole there. The complete one may too, and then the quotient is not infinite.
+    is_pole = (a < 0) & a.apply(Op.FLOOR).equals(a) & abs(value).equals(math.inf)
+    return is_pole.choose(math.nan, value)
 
 
 def _between(a: Term, b: Term, start: Term, end: Term, *, is_regularized: bool) -> Term:

@@ -301,7 +301,8 @@ CASES = [
     Case(
         sp.betainc_regularized(a, b, 0, x),
         precisely(lambda a, b, x: incomplete_beta(a, b, 0, x) / mp.beta(a, b)),
-        f"{BETA_DOMAIN}; a and b not subnormal; perhaps NaN if both pass 1e28 (float32: 1e10)",
+        f"{BETA_DOMAIN}; a and b not subnormal; a no negative whole number; "
+        "perhaps NaN if both pass 1e28 (float32: 1e10)",
         BETA_REGIONS,
         edges=[
             *[
@@ -311,6 +312,7 @@ CASES = [
                 (INF, 2, 0.5, 0),
                 (2, INF, 0.5, 1),
                 (0.5, 2, -1, NAN),
+                (-2, 1, 0.5, NAN),
             ],
             *[(1e30, 1e30, 0.4, 0), (1e30, 1e30, 0.6, 1), (0, 2, 0.5, 1), (2, 0, 0.5, 0)],
         ],
