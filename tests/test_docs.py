@@ -6,6 +6,7 @@ import pytest
 
 from alkajit.frontend.functions import ELEMENTARY
 
+from .special_cases import CASES
 from .support import ROOT, run_python
 
 
@@ -36,3 +37,8 @@ def test_code_in_the_manual_prints_what_it_says(page):
 def test_the_manual_lists_every_function():
     page = (ROOT / "docs" / "expressions.md").read_text(encoding="utf-8")
     assert ELEMENTARY.keys() - {"pow"} <= set(re.findall(r"`(\w+)`", page))
+
+
+def test_the_table_of_functions_is_up_to_date():
+    page = (ROOT / "docs" / "functions.md").read_text(encoding="utf-8").replace(r"\|", "|")
+    assert not [str(case) for case in CASES if f"| `{case}` | {case.domain} |" not in page]
