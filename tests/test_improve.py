@@ -177,6 +177,21 @@ def test_without_a_gain_the_input_comes_back(expr, domain):
     assert alkajit.improve(expr, domain) is expr
 
 
+@pytest.mark.parametrize(
+    ("expr", "place"),
+    [
+        (x - sp.sin(x + sp.exp(-900 * (3 * 10**9 * x**2 - 1) ** 2)), 1.8257418583505536e-05),
+        (sp.log(1 + x + sp.exp(-900 * (7000 * x - 1) ** 2)) - x, 1.6e-4),
+        (x - sp.sin(x + sp.exp(-900 * (70 * x - 1) ** 2)), 1e-27),
+    ],
+    ids=["peak", "flank", "triple zero"],
+)
+def test_a_series_does_no_harm_beside_a_narrow_peak(expr, place):
+    (truth,) = in_mpmath([x], expr, [np.array([place])])
+    before, after = (alkajit.lambdify([x], one)(place) for one in (expr, alkajit.improve(expr, {x: (0, 1)})))
+    assert abs(after - truth) <= max(abs(before - truth), 1e-9 * abs(truth))
+
+
 def test_symbols_and_constants_stay_what_they_are():
     t, q = sp.Dummy("x", positive=True), sp.Function("q")(z)
     expr = sp.pi * sp.log(3) * q * (sp.sqrt(t + sp.Rational(1, 3)) - sp.sqrt(t))

@@ -27,6 +27,7 @@ _LONGEST_RATIO_BITS = 160  # of a coefficient that stays exact
 _MOST_CENTRES = 3
 _MOST_CANCELLATION = 16
 _NEWTON_STEPS = 80
+_LONGEST_STEP = 0.75  # as a share of the place. A longer one may have stopped short of a zero at 0.
 _LARGEST_EXPONENT = 64
 _LARGEST_RADIUS = 4  # further out, terms of alternating signs cancel
 
@@ -119,7 +120,7 @@ class Expansions:
                     yield short
                 for _ in range(_NEWTON_STEPS):
                     step -= np.nan_to_num(polynomial(step) / polynomial.deriv()(step))
-                if abs(step) < 1:
+                if abs(step) < _LONGEST_STEP:
                     yield float(place + place * step)
 
     def _sides(self, root: int, variable: int, centre: float) -> dict[_Side, _Truncated]:

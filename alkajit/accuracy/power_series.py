@@ -16,6 +16,7 @@ from ..ir.constants import PRECISION
 ORDER = 36
 NOISE_BITS = PRECISION - 200  # a sum that cancels more is 0
 _LARGEST_ARGUMENT = 1000
+_OCTAVES_OF_CHANGE = 4  # in the argument of an exponential or a sine
 
 mp = mpmath.MPContext()  # whose precision only mpmath's own functions change, and restore
 mp.prec = PRECISION
@@ -35,7 +36,8 @@ def _dot(left: Sequence[Any], right: Sequence[Any]) -> Any:
 class Series:
     """t**start * (terms[0] + terms[1]*t + ...), where the first is not 0 unless all are.
 
-    Up to `reach`, no divisor, root or comparison on the way to it has changed its sign.
+    Up to `reach`, no divisor, root or comparison on the way to it has changed its sign, and no
+    exponential has grown much.
     """
 
     terms: Sequence[Any]
@@ -124,7 +126,10 @@ class Series:
             following = _dot(rates, evens[::-1]) / k, sign * _dot(rates, odds[::-1]) / k
             odds.append(following[0])
             evens.append(following[1])
-        return Series.of(odds, reach=self.reach), Series.of(evens, reach=self.reach)
+        # The terms of exp(-900 + ...) all look negligible, however far the argument rises.
+        octaves = [(_OCTAVES_OF_CHANGE - mp.mag(term)) / k for k, term in enumerate(rest, 1) if term]
+        reach = min(self.reach, 2.0 ** min([*octaves, 1000]) / 2)
+        return Series.of(odds, reach=reach), Series.of(evens, reach=reach)
 
 
 def _exp(a: Series) -> Series:
