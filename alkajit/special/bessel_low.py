@@ -2,13 +2,10 @@
 
 import functools
 import math
-from fractions import Fraction
 
-import numpy as np
-
-from ..ir import Constant, Op, Term
+from ..ir import Op, Term
 from .bessel_moderate import DECAY_FROM, decay
-from .toolkit import fitted, mul_add, precision_of
+from .toolkit import fitted, high_and_low, mul_add, precision_of
 
 FAR = 10  # where J, Y and I change from one fit to the other
 _SURELY_OVERFLOWS = 1000
@@ -62,9 +59,8 @@ def _near_j(order: int, x: Term) -> Term:
     """With its first zeros as factors, it keeps all its digits beside them."""
     value = fitted(f"bessel.j{order}", x * x)
     for digits in SQUARED_ZEROS[order]:
-        square = Constant.ratio(*Fraction(digits).as_integer_ratio())
-        high = square.rounded(np.dtype(precision_of(x).name))
-        value = value * (x.apply(Op.FMA, x, -high) - (x.lift(square) - high))
+        high, low = high_and_low(x, digits)
+        value = value * (x.apply(Op.FMA, x, -high) - low)
     return value * x if order else (x * x < precision_of(x).epsilon).choose(1, value)
 
 

@@ -2,11 +2,9 @@
 
 import math
 
-import numpy as np
-
 from ..ir import Op, Term
 from ..ir.constants import mp
-from .toolkit import cases, exactly, fitted, mul_add, polynomial, precision_of
+from .toolkit import cases, exactly, fitted, high_and_low, mul_add, polynomial
 
 NEAR = 0.35  # below this sqrt(1 + e x), a correction would magnify its own roundings
 PRINCIPAL_SHIFT, LOWER_SHIFT = 8, 2  # they make the guesses' polynomials shortest
@@ -37,8 +35,7 @@ def lower(x: Term) -> Term:
 
 def _root(x: Term) -> Term:
     """sqrt(1 + e x). The number nearest to -1/e lies just outside the domain, and stands for its end."""
-    high = exactly(lambda: mp.exp(-1)).rounded(np.dtype(precision_of(x).name))
-    low = exactly(lambda: mp.exp(-1) - high)
+    high, low = high_and_low(x, exactly(lambda: mp.exp(-1)))
     distance = x + high
     return distance.equals(0).choose(0, distance + low).apply(Op.SQRT) * math.sqrt(math.e)
 

@@ -4,6 +4,7 @@ import functools
 import itertools
 import json
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from importlib import resources
 from typing import Any, NamedTuple
 
@@ -42,6 +43,13 @@ def precision_of(x: Term) -> Precision:
 def exactly(value: Callable[[], Any]) -> Constant:
     """The constant that a function works out with `ir.constants.mp`."""
     return evaluate(value, [])
+
+
+def high_and_low(x: Term, number: Constant | str) -> tuple[float, Term]:
+    """A constant, or one in decimal, as its nearest value in the precision of x and the rest."""
+    exact = Constant.ratio(*Fraction(number).as_integer_ratio()) if isinstance(number, str) else number
+    high = exact.rounded(np.dtype(precision_of(x).name))
+    return high, x.lift(exact) - high
 
 
 def mul_add(a: Term, b: Operand, c: Operand) -> Term:
