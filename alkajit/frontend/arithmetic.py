@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 
 from ..ir import Op, Term
@@ -12,16 +12,21 @@ _LOGARITHMS = {math.log2(math.e): Op.LOG2, math.log10(math.e): Op.LOG10}  # by t
 
 
 def total(terms: Sequence[Term]) -> Term:
-    return _chain(operator.add, terms)
+    """Add from the left. The constants fold into one, which takes the place of the first."""
+    places = [place for place, term in enumerate(terms) if term.constant is not None]
+    ordered = [term for term in terms if term.constant is None]
+    if places:
+        ordered.insert(places[0], reduce(operator.add, [terms[place] for place in places]))
+    return reduce(operator.add, ordered)
 
 
 def product(factors: Sequence[Term]) -> Term:
     """SymPy writes a/b as a * b**-1 and -a as -1 * a. Undo both, and divide once."""
     numerator, denominator = as_fraction(_with_base_restored(factors))
     kept = [factor for factor in numerator if not factor.is_constant(-1)]
-    result = _chain(operator.mul, kept or [factors[0].lift(1)])
+    result = _chain(kept or [factors[0].lift(1)])
     if denominator:
-        result /= _chain(operator.mul, denominator)
+        result /= _chain(denominator)
     return -result if (len(numerator) - len(kept)) % 2 else result
 
 
@@ -73,6 +78,6 @@ def _constant_power(base: Term, exponent: Term) -> Term:
     return base.apply(Op.POW, exponent)
 
 
-def _chain(combine: Callable[[Term, Term], Term], operands: Sequence[Term]) -> Term:
-    """Combine from the left, constants first so that they fold into one."""
-    return reduce(combine, sorted(operands, key=lambda operand: operand.node.op is not Op.CONST))
+def _chain(factors: Sequence[Term]) -> Term:
+    """Multiply from the left, constants first so that they fold into one."""
+    return reduce(operator.mul, sorted(factors, key=lambda factor: factor.node.op is not Op.CONST))

@@ -14,7 +14,8 @@ from sympy.logic import boolalg
 from ..errors import UnsupportedError
 from ..ir import Kind, Op, Term
 from .complex_numbers import Complex, Number, choose
-from .context import Context, Guard, Place, Rule, Steps, each, exactly, on_operands
+from .context import Context, Guard, Place, Rule, Steps, each, on_operands
+from .jumps import exactly
 from .structure import placeholder
 from .values import Truth, Value, as_number, as_truth, common_shape, entries_of, shaped
 

@@ -4,7 +4,6 @@ A rule is a generator. It yields `(expression, place)` and is sent that expressi
 as if they recursed, while the depth of an expression costs no stack.
 """
 
-import math
 from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
@@ -19,10 +18,9 @@ from .complex_numbers import Complex, Number
 from .functions import FUNCTIONS
 from .inputs import Inputs
 from .size import BoundedBuilder
-from .structure import Structure
-from .values import Value, add, as_number, multiply
-
-_LARGEST_DENOMINATOR = 2**24  # float32 holds it
+from .structure import Structure, parts_of
+from .term_order import TermOrder
+from .values import Value, as_number
 
 
 class Loop(NamedTuple):
@@ -88,6 +86,7 @@ class Context:
         structure: Structure,
         complex_arguments: Collection[int] = (),
         is_complex: bool = False,
+        exact: Iterable[int] = (),
     ) -> None:
         self.builder = BoundedBuilder()
         self.structure = structure
@@ -95,7 +94,30 @@ class Context:
         self.inputs = Inputs(self.builder, arguments, structure, complex_arguments)
         self.root = Scope()
         self.probes: list[Probed] = []
+        self.in_printed_order = TermOrder(structure)
+        self.exact = set(exact)  # the identities of the expressions below a jump
+        self._rounded: set[int] = set()  # and of those that were lowered with a rounded coefficient
         self._ranges = Ranges(self.builder.__getitem__, self.inputs.promises)
+
+    def mark_exact(self, exprs: Iterable[Any]) -> None:
+        """Note that they feed a jump. Their other uses get the same value, so a guard agrees with them."""
+        pending = list(exprs)
+        while pending:
+            expr = self.structure.resolved(pending.pop())
+            if not self.is_exact(expr):
+                self.exact.add(self.structure[expr].identity)
+                pending += parts_of(expr)
+
+    def is_exact(self, expr: Any) -> bool:
+        return self.structure[expr].identity in self.exact
+
+    def note_rounded(self, expr: Any) -> None:
+        self._rounded.add(self.structure[expr].identity)
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether a jump was found above a value that had been lowered as if there were none."""
+        return not self._rounded.isdisjoint(self.exact)
 
     def constant(self, value: Constant | float, kind: Kind = Kind.REAL) -> Term:
         return Term(self.builder, self.builder.constant(value, kind))
@@ -158,31 +180,6 @@ def each(exprs: Iterable[Any], place: Place) -> Steps[list[Value]]:
     for expr in exprs:
         values.append((yield expr, place))
     return values
-
-
-def exactly(context: Context, exprs: Iterable[Any], place: Place) -> Steps[list[Value]]:
-    """As `each`, for operands of a jump. SymPy holds x/49 as x times 1/49, and 49 times that is below 1."""
-    values: list[Value] = []
-    for expr in map(context.structure.resolved, exprs):
-        terms = [(term, *_split(term)) for term in (expr.args if type(expr) is sp.Add else [expr])]
-        inexact = [(ratio, factors) for _, ratio, factors in terms if ratio.q.bit_count() > 1]
-        denominator = math.lcm(*(ratio.q for ratio, _ in inexact))
-        if denominator > _LARGEST_DENOMINATOR or not any(factors for _, factors in inexact):
-            values.append((yield expr, place))
-            continue
-        scaled = []
-        for ratio, factors in inexact:
-            lowered = map(as_number, (yield from each(factors, place)))
-            scaled.append(multiply([context.constant(int(ratio * denominator)), *lowered]))
-        others = yield from each([term for term, ratio, _ in terms if ratio.q.bit_count() == 1], place)
-        values.append(add([(Complex.of(add(scaled)) / denominator).simplest, *map(as_number, others)]))
-    return values
-
-
-def _split(term: sp.Basic) -> tuple[sp.Rational, Sequence[sp.Basic]]:
-    """A rational coefficient, and the other factors."""
-    factors = term.args if type(term) is sp.Mul else (term,)
-    return (factors[0], factors[1:]) if isinstance(factors[0], sp.Rational) else (sp.S.One, factors)
 
 
 def on_operands(function: Callable[..., Value]) -> Rule:

@@ -53,15 +53,27 @@ class Formula:
         is_complex = is_complex or any(number < len(self.arguments.symbols) for number in complex_arguments)
         if not is_complex:
             with contextlib.suppress(NeedsComplex):
-                return self._lower(Context(self.arguments, self._structure, complex_arguments), derivations)
-        return self._lower(Context(self.arguments, self._structure, complex_arguments, True), derivations)
+                return self._lower(complex_arguments, False, derivations)
+        return self._lower(complex_arguments, True, derivations)
 
     def gradient(self, wrt: Any) -> Gradient:
         return read_gradient(wrt, self.arguments, Inputs(Builder(), self.arguments, self._structure, ()))
 
-    def _lower(self, context: Context, derivations: Sequence[Derivation]) -> Routine:
-        exprs = [entry for output in self.outputs for entry in output.entries]
-        values = iter(Walk(context, self.custom).values(exprs))
+    def _walk(self, complex_arguments: Collection[int], is_complex: bool) -> tuple[Context, list[Value]]:
+        """Lower every entry, and again if a jump came to light after what feeds it."""
+        exprs, exact = [entry for output in self.outputs for entry in output.entries], set[int]()
+        while True:
+            context = Context(self.arguments, self._structure, complex_arguments, is_complex, exact)
+            values = Walk(context, self.custom).values(exprs)
+            if not context.is_stale:
+                return context, values
+            exact = context.exact
+
+    def _lower(
+        self, complex_arguments: Collection[int], is_complex: bool, derivations: Sequence[Derivation]
+    ) -> Routine:
+        context, lowered = self._walk(complex_arguments, is_complex)
+        values = iter(lowered)
         arrays = [_as_array([next(values) for _ in entries], shape) for entries, shape in self.outputs]
         is_complex = any(isinstance(entry, Complex) for entries, _ in arrays for entry in entries)
         results = [_filled(entries, shape, is_complex) for entries, shape in arrays]

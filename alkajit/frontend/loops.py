@@ -10,8 +10,9 @@ from .._limits import TERMS
 from ..errors import TableIndexError, UnsupportedError
 from ..ir import Op, Term
 from .complex_numbers import Complex, choose
-from .context import Context, Loop, Place, Probed, Rule, Steps, exactly
+from .context import Context, Loop, Place, Probed, Rule, Steps
 from .integers import is_countable, is_whole
+from .jumps import exactly
 from .structure import is_small
 from .values import Value, as_number, as_real, entries_of, shape_of, shaped
 

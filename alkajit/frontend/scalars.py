@@ -1,5 +1,6 @@
 """Arithmetic, the numeric functions, and the nodes that only wrap another expression."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,13 +10,15 @@ from sympy.codegen import cfunctions, numpy_nodes, scipy_nodes
 
 from ..errors import UnsupportedError
 from ..ir import Term
-from .context import Context, Place, Rule, Steps, each, exactly, on_operands
+from .context import Context, Place, Rule, Steps, each, on_operands
 from .functions import FUNCTIONS
+from .jumps import exactly, with_divisions
 from .matrices import conjugated, matrix_product, matrix_sum
 from .special_functions import SPECIAL
+from .term_order import factors_of
 from .values import Value, add, as_number, as_real, entries_of, multiply
 
-_LONGEST_SUM_AS_WRITTEN = 32  # a shorter one may be in an order that the user chose
+_LONGEST_SUM_AS_PRINTED = 32
 _LONGEST_MIXED_SUM = 1024
 _HOMES = (cfunctions, numpy_nodes, scipy_nodes, sp)  # sympy.maximum is not the node of that name
 
@@ -26,11 +29,22 @@ def sympy_function(name: str) -> Any:
 
 
 def _sum(context: Context, expr: Any, place: Place) -> Steps[Value]:
-    terms = expr.args
-    if len(terms) > _LONGEST_SUM_AS_WRITTEN:
-        terms = yield from _by_shared_factors(terms, place)
+    terms = context.in_printed_order(expr.args) if len(expr.args) > 2 else expr.args
+    if len(terms) > _LONGEST_SUM_AS_PRINTED:
+        # Each of the other terms brings a rounding error as large as any order does.
+        others = yield from _by_shared_factors([term for term in expr.args if not _is_plain(term)], place)
+        terms = [*filter(_is_plain, terms), *others]
+    if (value := (yield from with_divisions(context, expr, terms, place))) is not None:
+        return value
     values = yield from each(terms, place)
     return matrix_sum(values) if _has_matrix(values) else add(list(map(as_number, values)))
+
+
+def _is_plain(term: Any) -> bool:
+    """Whether it is one value, or one times a power of two."""
+    *first, last = factors_of(term)
+    scales = [isinstance(one, sp.Rational) and (one.p * one.q).bit_count() == 1 for one in first]
+    return all(scales) and type(last) is not sp.Pow
 
 
 def _by_shared_factors(terms: Sequence[sp.Basic], place: Place) -> Steps[list[sp.Basic]]:
@@ -41,9 +55,7 @@ def _by_shared_factors(terms: Sequence[sp.Basic], place: Place) -> Steps[list[sp
     ranks: dict[object, int] = {}
     keys = {}
     for term in terms:
-        factors = [
-            factor for factor in (term.args if type(term) is sp.Mul else [term]) if not factor.is_Number
-        ]
+        factors = [factor for factor in factors_of(term) if not factor.is_Number]
         positions = [
             value.position if isinstance(value, Term) else None for value in (yield from each(factors, place))
         ]
@@ -53,6 +65,8 @@ def _by_shared_factors(terms: Sequence[sp.Basic], place: Place) -> Steps[list[sp
 
 
 def _product(context: Context, expr: Any, place: Place) -> Steps[Value]:
+    if (value := (yield from with_divisions(context, expr, [expr], place))) is not None:
+        return value
     values = yield from each(expr.args, place)
     if _has_matrix(values):
         return (yield from matrix_product(context, expr, place))
@@ -108,6 +122,7 @@ def _substitution(context: Context, expr: Any, place: Place) -> Steps[Value]:
     body, variables, point = expr.args
     values = yield from each(point, place)
     (value,) = yield from each([body], context.bind(place, dict(zip(variables, values, strict=True))))
+    context.mark_exact(itertools.compress(point, map(context.is_exact, variables)))
     return value
 
 

@@ -14,9 +14,10 @@ from sympy.tensor.array.expressions.array_expressions import ArrayElement, Array
 from ..errors import ShapeError, TableIndexError
 from ..ir import Op, Term
 from .complex_numbers import Complex, Number, choose
-from .context import Context, Place, Probed, Rule, Steps, exactly
+from .context import Context, Place, Probed, Rule, Steps
 from .inputs import declared_extents
 from .integers import as_integer, is_whole
+from .jumps import exactly
 from .values import Value, as_real, shape_of
 
 

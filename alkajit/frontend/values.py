@@ -70,11 +70,9 @@ def common_shape(values: Sequence[Value], what: str) -> tuple[int, ...]:
 
 
 def add(terms: Sequence[Number]) -> Number:
-    reals = [term for term in terms if isinstance(term, Term)]
-    others = [term for term in terms if isinstance(term, Complex)]
-    if not others:
+    if len(reals := [term for term in terms if isinstance(term, Term)]) == len(terms):
         return total(reals)
-    return (sum(others[1:], others[0] + total(reals) if reals else others[0])).simplest
+    return reduce(operator.add, map(Complex.of, terms)).simplest
 
 
 def multiply(factors: Sequence[Number]) -> Number:

@@ -4,6 +4,7 @@ Real models are graphs with far fewer nodes than they have as trees, so nothing 
 compare, print or query a compound expression: SymPy does all of these by recursion over the tree.
 """
 
+import itertools
 import math
 import re
 from collections.abc import Sequence
@@ -135,7 +136,11 @@ class Walk:
         inside = self._context.bind(place, dict(zip(definition.variables, values, strict=True))).scope
         # Its other symbols are the function's arguments, whatever is bound where it is called.
         inside = replace(inside, parent=self._context.root, inlining=(*inside.inlining, name))
-        return (yield definition.expr, place._replace(scope=inside))
+        context = self._context
+        context.mark_exact([definition.expr] if context.is_exact(call) else [])
+        value = yield definition.expr, place._replace(scope=inside)
+        context.mark_exact(itertools.compress(call.args, map(context.is_exact, definition.variables)))
+        return value
 
     def _constant(self, expr: sp.Basic) -> Value | None:
         constant = self._context.constant
