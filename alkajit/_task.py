@@ -129,7 +129,7 @@ class Task:
         return _load, (state, options, self.derivations, self.names, self.reduction)
 
     def outline(self, values: Sequence[Any]) -> Outline:
-        """Each value is a Python float or complex, or has a `shape` and a NumPy `dtype`."""
+        """Each value is a Python number, or has a `shape` and a NumPy `dtype`."""
         routine = self.evaluator.variant(
             frozenset(n for n, one in enumerate(values) if is_complex(one))
         ).routine

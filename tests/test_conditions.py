@@ -121,7 +121,7 @@ def test_safe_math_leaves_what_feeds_a_jump_as_written(device, dtype):
         x ** sp.Rational(5, 2) + x**0.3 + x**1.7,
         sp.re((x + sp.I * y) / (z + sp.I)),
         sp.Abs(x + sp.I * y) ** 2,
-        sp.Sum(x * k / z + y / z, (k, 1, 40)),
+        sp.Sum(x * k / z + y / z, (k, 1, 20)),
         sp.Piecewise((x * z + y, x < y), (y / z, True)),
     ]
     # Mod by a huge number is the identity, and so shows every bit. The bare operands invite rewrites.

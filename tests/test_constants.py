@@ -55,7 +55,7 @@ def test_constant_expressions(constant, device):
 
 def test_float32_is_not_rounded_by_way_of_float64(device):
     just_past_a_tie = 1 + R(1, 2**24) + R(1, 2**80)
-    assert alkajit.lambdify(x, just_past_a_tie * x, device=device)(np.float32(1)) == np.float32(1 + 2**-23)
+    assert alkajit.lambdify(x, just_past_a_tie * x, device=device)(np.ones(1, "f4")) == np.float32(1 + 2**-23)
 
 
 def test_constants_without_a_finite_real_value(device):

@@ -97,15 +97,18 @@ def test_a_loop_that_is_the_same_at_every_point_runs_once(device, dtype):
     assert np.array_equal(got, [data - 1.5, np.full(2**21, 1.25 * 2**21), 820 * data + 60])
 
 
-@pytest.mark.parametrize(
-    "bounds", [(1, 2**25), (2**24 - 50, 2**24 + 50), (n, 2**24 + 1), (n, n + 99)], ids=str
-)
-def test_float32_never_miscounts(bounds, device):
-    total = Sum(x * (-1) ** k, (k, *bounds))
-    with pytest.raises(IndexError, match="more than float32 can count"):
-        lambdify([x, n], total, device=device)(np.float32(1), 2**24 - 1)
-    guarded = lambdify([x, n], Piecewise((total, x > 0), (0, True)), device=device)
-    assert np.isnan(guarded(np.float32(1), 2**24 - 1))
+@pytest.mark.parametrize("bounds", [(2**24 - 50, 2**24 + 50), (n, 2**24 + 1), (n, n + 99)], ids=str)
+def test_float32_counts_past_its_own_integers(bounds, device):
+    first, last = (int(sp.sympify(bound).subs(n, 2**24 - 1)) for bound in bounds)
+    f = lambdify([x, n], Sum(x * (2 + (-1) ** k), (k, *bounds)), device=device)
+    assert f(np.ones(1, "f4"), 2**24 - 1) == 2 * (last - first + 1) + (last % 2 == 0) - first % 2
+
+
+def test_a_bound_that_cannot_be_counted_gives_an_error_or_nan(device):
+    f = lambdify([x, n], Sum(x * (-1) ** k, (k, n, n + 99)), device=device)
+    with pytest.raises(IndexError, match="more than float64 can count"):
+        f(np.ones(1, "f4"), 2**53)
+    assert np.isnan(f(np.ones(1, "f4"), np.float32([2**24])))
 
 
 def test_a_loop_in_a_branch_that_is_not_taken_never_runs(device):
@@ -202,7 +205,7 @@ def test_an_index_that_is_certainly_wrong_raises(expr, value, text, device):
         (Piecewise((A[n], n < 5), (-1, True)), ROW, 5, -1),
         (Piecewise((A[9], n > 0), (-1, True)), ROW, [0, 1], [-1, nan]),
         (Piecewise((A[-4, n], n > 0), (-1, True)), GRID, [0, 1], [-1, nan]),
-        (A[10 * x], ROW.astype("f4"), np.float32(0.1), 3),
+        (A[10 * x], ROW.astype("f4"), 0.1, 3),
     ],
     ids=range(9),
 )

@@ -18,7 +18,8 @@ from alkajit.codegen import (
     splitting,
     toolchain,
 )
-from alkajit.codegen.frame import ELEMENT_DTYPES, ArrayType, ReductionType, Signature, Spacing, Way
+from alkajit.codegen.elements import ELEMENT_DTYPES
+from alkajit.codegen.frame import ArrayType, ReductionType, Signature, Spacing, Way
 from alkajit.codegen.reducing import Channels, Job
 from alkajit.codegen.writer import FunctionWriter, Type
 from alkajit.frontend.from_sympy import Formula

@@ -94,7 +94,9 @@ def test_simple_values_are_exact(device, dtype):
 def test_other_expressions_load_no_definitions():
     code = "import sys, alkajit, sympy; x = sympy.Symbol('x'); alkajit.lambdify(x, sympy.sin(x))(1.0); "
     loaded = run_python("-c", code + "print(*sorted(m for m in sys.modules if 'alkajit.special.' in m))")
-    assert loaded.stdout.split() == ["alkajit.special.logarithm", "alkajit.special.modulo"]
+    assert loaded.stdout.split() == [
+        f"alkajit.special.{name}" for name in ("double_word", "logarithm", "modulo")
+    ]
 
 
 def test_what_is_not_supported_is_refused_by_name():

@@ -13,15 +13,16 @@ from ..ir import Kind, Node, Op, Program
 from ..ir.constants import counting_limit
 from ..optimize.definitions import definition
 from ..optimize.sensitivity import must_keep_rounding
+from .elements import FLOAT64, convert
 from .numbers import Formula, Number
 from .schedule import Region, Schedule, schedule
 from .writer import I64, FunctionWriter, Type, Value
 
-BFLOAT16 = np.dtype([("bfloat16", np.uint16)])  # NumPy has none: the upper half of a float32
 Store = Callable[[int, Value], object]  # gets an output's number and value
 Formulas = Mapping[str, Mapping[Op, Formula]]  # by the element's type
 _PAIRED = (Op.SIN, Op.COS)  # their formula gives both, in this order
 _MOST_VERSIONS = 2
+_REALS = (Kind.REAL, Kind.DOUBLE)
 
 
 class Dialect(NamedTuple):
@@ -64,7 +65,6 @@ class Body:
         self._stages = iter(schedule.stages)
         self._dtype = dtype
         self._dialect = dialect
-        self._real = Type.of(dtype, dialect.lanes)
         self._read: Read | None = None
         self._tables: dict[int, Table] = {}
         self._values: dict[int, Value] = {}
@@ -106,32 +106,22 @@ class Body:
         for position in list(outputs_at):
             store_outputs(position)
 
-    def convert(self, value: Value, dtype: np.dtype[Any]) -> Value:
-        """From an element of an input array to the kernel's precision."""
-        writer, real = self._writer, Type.of(self._dtype, value.type.lanes)
-        if dtype == BFLOAT16:
-            bits = writer.cast("zext", value, Type("i32", real.lanes))
-            bits, dtype = writer.binary("shl", bits, bits.type.constant(16)), np.dtype(np.float32)
-            value = writer.cast("bitcast", bits, Type.of(dtype, real.lanes))
-        if dtype.kind == "b":
-            value = writer.less(value.type.constant(0), value)  # any byte but 0 is true
-        if dtype.kind != "f":
-            return writer.cast("sitofp" if dtype.kind == "i" else "uitofp", value, real)
-        if dtype == self._dtype:
-            return value
-        return writer.cast("fpext" if dtype.itemsize < self._dtype.itemsize else "fptrunc", value, real)
-
     def _choose_formulas(self) -> dict[int, Formula]:
         """By position. floor(6 / 3) stays 2 in an approximate program too."""
-        program, element = self._program, self._real.element
-        usual, rough = self._dialect.formulas.get(element, {}), self._dialect.approximations.get(element, {})
-        chosen = {position: usual[node.op] for position, node in enumerate(program.nodes) if node.op in usual}
-        if program.is_approximate:
-            exact = must_keep_rounding(program)
-            for position, node in enumerate(program.nodes):
-                if node.op in rough and position not in exact:
-                    chosen[position] = rough[node.op]
+        program, dialect, chosen = self._program, self._dialect, {}
+        exact = must_keep_rounding(program) if program.is_approximate else None
+        elements = {kind: Type.of(self._precision(kind)).element for kind in _REALS}
+        for position, node in enumerate(program.nodes):
+            element = elements.get(node.kind, "")
+            formula = dialect.formulas.get(element, {}).get(node.op)
+            if exact is not None and position not in exact:
+                formula = dialect.approximations.get(element, {}).get(node.op, formula)
+            if formula:
+                chosen[position] = formula
         return chosen
+
+    def _precision(self, kind: Kind) -> np.dtype[Any]:
+        return FLOAT64 if kind is Kind.DOUBLE else self._dtype
 
     def _find_partners(self) -> dict[int, int]:
         """For a sine or a cosine, the other of the two, if every way to that one leads through its region."""
@@ -158,15 +148,16 @@ class Body:
             if isinstance(value := self._read(node.number), Table):
                 self._tables[position] = value
             else:
-                self._values[position] = value
+                self._values[position] = self._writer.with_element(value, self._type(position, node))
         elif node.op is Op.COUNTING_LIMIT:
-            self._values[position] = self._real.constant(counting_limit(self._dtype))
+            limit = counting_limit(self._precision(node.kind))
+            self._values[position] = self._type(position, node).constant(limit)
         elif node.op is Op.CONSTANTS:
-            entries = [Type.of(self._dtype).constant(entry.rounded(self._dtype)) for entry in node.entries]
-            axis = I64.constant(len(entries)), I64.constant(self._dtype.itemsize)
-            self._tables[position] = Table(
-                self._writer.table(entries, self._dialect.pointer), self._dtype, [axis]
-            )
+            is_double = any(one.kind is Kind.DOUBLE for one in self._program.nodes if position in one.args)
+            dtype = FLOAT64 if is_double else self._dtype
+            entries = [Type.of(dtype).constant(entry.rounded(dtype)) for entry in node.entries]
+            axis = I64.constant(len(entries)), I64.constant(dtype.itemsize)
+            self._tables[position] = Table(self._writer.table(entries, self._dialect.pointer), dtype, [axis])
         elif node.op is Op.CARRIED:
             self._values[position] = self._carried[node.args[0]][node.number]
         elif node.op is Op.LOOKUP:
@@ -188,6 +179,7 @@ class Body:
 
     def _compute(self, position: int, node: Node) -> None:
         writer, spec, type = self._writer, node.op.spec, self._type(position, node)
+        dtype = self._precision(node.kind)
         for arg in node.args:
             self._unread.pop(arg, None)
         operands = [writer.with_lanes(self._values[arg], type.lanes) for arg in node.args]
@@ -196,9 +188,9 @@ class Body:
         if position in self._formulas:
             value = self._apply_formula(position, operands)
         elif node.constant is not None:
-            value = type.constant(
-                node.constant.rounded(self._dtype) if node.kind is Kind.REAL else int(node.constant)
-            )
+            value = type.constant(node.constant.rounded(dtype) if node.kind in _REALS else int(node.constant))
+        elif node.op is Op.CONVERT:
+            value = writer.with_element(operands[0], type)
         elif spec.instruction:
             value = writer.emit(type, spec.instruction.format(*operands, b=operands[-1].name, type=type))
         elif spec.intrinsic:
@@ -206,15 +198,17 @@ class Body:
         elif spec.definition and not (spec.library and self._dialect.has_libdevice):
             value = self._call_definition(node, operands)
         else:
-            name = spec.library + ("f" if self._dtype == np.float32 else "")
+            name = spec.library + ("f" if dtype == np.float32 else "")
             value = self._dialect.call_library(writer, name, operands)
         self._values[position] = value
-        if node.args and node.kind is Kind.REAL:
+        if node.args and node.kind in _REALS:
             self._unread[position] = value
 
     def _constants(self, node: Node) -> tuple[float | None, ...]:
         found = (self._program.nodes[arg].constant for arg in node.args)
-        return tuple(None if constant is None else constant.rounded(self._dtype) for constant in found)
+        return tuple(
+            None if constant is None else constant.rounded(self._precision(node.kind)) for constant in found
+        )
 
     @functools.cached_property
     def _versions(self) -> Counter[Op]:
@@ -228,10 +222,12 @@ class Body:
             self._constants(node) if self._versions[node.op] <= _MOST_VERSIONS else (None,) * len(operands)
         )
 
+        dtype = self._precision(node.kind)
+
         def write(writer: FunctionWriter, *parameters: Value) -> Value:
-            program, results = definition(node.op, constants, self._dtype), list[Value]()
+            program, results = definition(node.op, constants, dtype), list[Value]()
             stages = schedule(program, dict.fromkeys(program.inputs, 1), 2)
-            body = Body(writer, program, stages, self._dtype, self._dialect)
+            body = Body(writer, program, stages, dtype, self._dialect)
             body.bind(parameters.__getitem__)
             body.bind(parameters.__getitem__, lambda _, value: results.append(value))
             return results[0]
@@ -253,7 +249,8 @@ class Body:
     def _type(self, position: int, node: Node) -> Type:
         if node.kind is Kind.INT:
             return Type("i64", self._lanes_of(position))
-        return self._real if node.kind is Kind.REAL else Type("i1", self._dialect.lanes)
+        lanes = self._dialect.lanes
+        return Type.of(self._precision(node.kind), lanes) if node.kind in _REALS else Type("i1", lanes)
 
     def _lanes_of(self, position: int) -> int:
         """An index that all lanes share is one integer, and its look-up one load."""
@@ -339,7 +336,7 @@ class Body:
         else:
             with writer.only_if(inside) as loaded:
                 loaded.append(writer.load(type, address))
-        value = self.convert(loaded[0], table.dtype)
+        value = convert(writer, loaded[0], table.dtype, self._precision(node.kind))
         return writer.with_lanes(
             writer.select(inside, value, value.type.constant(math.nan)), self._dialect.lanes
         )

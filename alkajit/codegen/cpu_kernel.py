@@ -8,6 +8,7 @@ import numpy as np
 from ..ir import Op, Program
 from ..ir.routine import Result
 from .body import Body, Store, Table
+from .elements import convert
 from .frame import MOST_PRELOADED_ON_CPU, Array, ArrayType, Frame, Signature, Spacing
 from .host import Host
 from .results import ResultWriter, find_entries
@@ -94,8 +95,9 @@ class PointLoops:
                 array, address = find_row(number)
                 if array.axes:
                     return array.table_at(address)
+                element = writer.load(Type.of(array.type.dtype), address)
                 return writer.splat(
-                    body.convert(writer.load(Type.of(array.type.dtype), address), array.type.dtype), lanes
+                    convert(writer, element, array.type.dtype, frame.precision(number)), lanes
                 )
 
             preloaded = {
@@ -115,7 +117,8 @@ class PointLoops:
                     if type.indexed_axes:
                         table = find_row(number)
                         return table.array.table_at(memory.addresses(table))
-                    return body.convert(vectors.get(number) or memory.load([find_row(number)])[0], type.dtype)
+                    vector = vectors.get(number) or memory.load([find_row(number)])[0]
+                    return convert(writer, vector, type.dtype, frame.precision(number))
 
                 store = storer(writer.binary("add", row.index, column.index), memory)
                 body.bind(read, store, memory.mask(whole=False))

@@ -2,7 +2,7 @@
 
 The frame holds, in order:
 
-    for each operand, a scalar's value in the kernel's precision or an array's address
+    for each operand, a scalar's value in its precision or an array's address
     the address of each result
     in a reduction, the words of `Work`
     the number of points, and the extent of each axis but the first
@@ -12,7 +12,6 @@ The frame holds, in order:
 The operands are the program's inputs, in the order of their numbers. A complex array is two operands.
 """
 
-import ctypes
 import itertools
 import math
 import struct
@@ -23,7 +22,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from ..ir.routine import Result
-from .body import BFLOAT16, Table
+from .body import Table
+from .elements import FLOAT64
 from .writer import I64, FunctionWriter, Type, Value
 
 T = TypeVar("T")
@@ -31,13 +31,6 @@ T = TypeVar("T")
 WORD = 8
 # So many arrays are loaded together before a point's work. More are each loaded at their first use.
 MOST_PRELOADED = MOST_PRELOADED_ON_GPU, MOST_PRELOADED_ON_CPU = 32, 256
-# What every target reads. A GPU also reads float16.
-ELEMENT_DTYPES: frozenset[np.dtype[Any]] = frozenset(
-    [
-        BFLOAT16,
-        *(np.dtype(code) for code in ["f8", "f4", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1", "?"]),
-    ]
-)
 
 
 class Spacing(Enum):
@@ -102,6 +95,11 @@ class Signature(NamedTuple):
     results: tuple[Result, ...]
     reduction: ReductionType | None = None
     is_frame_in_memory: bool = False  # of a GPU, for whose parameters it is too large
+    double_operands: tuple[int, ...] = ()  # the places of those that a float32 kernel takes in float64
+
+    def precision(self, place: int) -> np.dtype[Any]:
+        """In which the kernel takes this operand."""
+        return FLOAT64 if place in self.double_operands else self.dtype
 
     def for_parameters(self, most_bytes: int) -> "Signature":
         return self._replace(is_frame_in_memory=self.frame_size > most_bytes)
@@ -145,20 +143,16 @@ class FramePacker:
             words += steps if array.spacing is Spacing.ANY else steps[:-1]
             words += itertools.chain(*axes)
         self._layout = struct.pack(f"={len(words)}q", *words)
-        scalar = "f" if signature.dtype == np.float32 else "d"
         # The code that `struct` has for each word that changes from call to call.
-        self.slots = ["Q" if array else scalar for array in signature.operands]
+        self.slots = [
+            "Q" if array else signature.precision(n).char for n, array in enumerate(signature.operands)
+        ]
         self.slots += ["Q"] * signature.integer_slots
         self._pack = struct.Struct("=" + "".join(self.slots).replace("f", "f4x")).pack
 
     def pack(self, words: Sequence[float]) -> bytes:
-        """One for each slot. A scalar is a float, and an address an int."""
-        try:
-            return self._pack(*words) + self._layout
-        except OverflowError:  # past float32, where the cast gives infinity
-            return self.pack(
-                [ctypes.c_float(word).value if isinstance(word, float) else word for word in words]
-            )
+        """One for each slot: an address, or a scalar that its precision holds."""
+        return self._pack(*words) + self._layout
 
 
 class Array(NamedTuple):
@@ -192,7 +186,10 @@ class Frame:
         )
 
     def scalar(self, number: int) -> Value:
-        return self._read(Type.of(self._signature.dtype), self._words[number])
+        return self._read(Type.of(self.precision(number)), self._words[number])
+
+    def precision(self, number: int) -> np.dtype[Any]:
+        return self._signature.precision(self._words[number])
 
     def result(self, number: Value) -> Value:
         word = self._writer.binary("add", number, I64.constant(len(self.operands)))

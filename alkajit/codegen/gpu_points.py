@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..ir import Program
-from .body import Body, Read, Store, Table
+from .body import Read, Store, Table
+from .elements import convert
 from .frame import MOST_PRELOADED_ON_GPU, Array, Frame
 from .gpu_kernels import point_body
 from .lockstep import in_lockstep, suits_lockstep
@@ -44,13 +45,13 @@ class PointLoader:
         program, points = self._program, len(places)
         if points > 1 and suits_lockstep(program):
             body = self._new_body(in_lockstep(program, set(self._arrays), points))
-            reads = [self._reader(body, locate) for locate in places]
+            reads = list(map(self._reader, places))
             return lambda stores: body.bind(
                 lambda number: reads[number % points](number // points),
                 lambda number, value: stores[number % points](number // points, value),
             )
         bodies = [self._new_body(program) for _ in places]
-        reads = list(map(self._reader, bodies, places))
+        reads = list(map(self._reader, places))
 
         def compute(stores: Sequence[Store]) -> None:
             for body, read, store in zip(bodies, reads, stores, strict=True):
@@ -58,7 +59,7 @@ class PointLoader:
 
         return compute
 
-    def _reader(self, body: Body, locate: Locate) -> Read:
+    def _reader(self, locate: Locate) -> Read:
         """A few arrays are loaded at once. Many wait for their first use, and no result may overlap them."""
         frame, is_late = self._frame, not self.loads_at_once
 
@@ -70,7 +71,8 @@ class PointLoader:
             address, dtype = locate(number, array), array.type.dtype
             if array.axes:
                 return array.table_at(address)
-            return body.convert(self._writer.load(Type.of(dtype), address, is_invariant=is_late), dtype)
+            element = self._writer.load(Type.of(dtype), address, is_invariant=is_late)
+            return convert(self._writer, element, dtype, frame.precision(number))
 
         for number in () if is_late else self._arrays:
             read(number)

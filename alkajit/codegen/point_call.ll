@@ -1,12 +1,13 @@
 ; A built-in function for Python that runs a map kernel on one point of float64 scalars. An ODE solver
 ; calls it millions of times, and packing a frame in Python costs many times what the kernel does.
 ;
-; It returns a list of floats or of numpy.float64, or None if the values are not all floats and integers.
+; It returns a list of floats or of numpy.float64, or None if the values are not all floats and small
+; integers.
 
 ; kernel, the numbers of arguments, operands and results, the bytes in an object's header (whose last word is
-; its type), float, int, numpy.float64, the results' type and its allocator, None, and the argument of each
-; operand
-%Recipe = type { ptr, i64, i64, i64, i64, ptr, ptr, ptr, ptr, ptr, ptr, [0 x i64] }
+; its type), float, int, numpy.float64, the results' type and its allocator, None, the largest integer
+; whose arithmetic the kernel does exactly, and the argument of each operand
+%Recipe = type { ptr, i64, i64, i64, i64, ptr, ptr, ptr, ptr, ptr, ptr, double, [0 x i64] }
 
 declare ptr @PyBytes_AsString(ptr)
 declare void @PyErr_Clear()
@@ -16,6 +17,7 @@ declare ptr @PyList_New(i64)
 declare i32 @PyList_SetItem(ptr, i64, ptr)
 declare void @Py_DecRef(ptr)
 declare void @Py_IncRef(ptr)
+declare double @llvm.fabs.f64(double)
 
 ; `self` is a bytes object that holds a recipe. There is at least one result.
 define ptr @call(ptr %self, ptr %values, i64 %given) nounwind {
@@ -33,6 +35,7 @@ entry:
   %result_type = extractvalue %Recipe %recipe, 8
   %allocate = extractvalue %Recipe %recipe, 9
   %none = extractvalue %Recipe %recipe, 10
+  %largest = extractvalue %Recipe %recipe, 11
   %type_offset = sub i64 %header, 8
   %count_word = add i64 %operands, %results
   %words = add i64 %count_word, 1
@@ -62,7 +65,11 @@ convert:
 check_range:
   %error = call ptr @PyErr_Occurred()
   %overflowed = icmp ne ptr %error, null
-  br i1 %overflowed, label %forget, label %keep
+  br i1 %overflowed, label %forget, label %check_size
+check_size:
+  %size = call double @llvm.fabs.f64(double %number)
+  %is_small = fcmp olt double %size, %largest
+  br i1 %is_small, label %keep, label %decline
 keep:
   %number_slot = getelementptr double, ptr %numbers, i64 %argument
   store double %number, ptr %number_slot
@@ -74,7 +81,7 @@ packing:
   %unpacked = icmp ult i64 %operand, %operands
   br i1 %unpacked, label %pack, label %start_list
 pack:
-  %source_slot = getelementptr %Recipe, ptr %address, i64 0, i32 11, i64 %operand
+  %source_slot = getelementptr %Recipe, ptr %address, i64 0, i32 12, i64 %operand
   %source = load i64, ptr %source_slot, align 1
   %scalar_slot = getelementptr double, ptr %numbers, i64 %source
   %scalar = load double, ptr %scalar_slot

@@ -225,6 +225,13 @@ class FunctionWriter:
         lanes = first.type.lanes
         return self.shuffle(first, second, [lane + start for lane in range(lanes) for start in (0, lanes)])
 
+    def with_element(self, value: Value, type: Type) -> Value:
+        """A float or a vector of floats, in the precision of `type`."""
+        if value.type.element == type.element:
+            return value
+        is_wider = value.type.element == "half" or type.element == "double"
+        return self.cast("fpext" if is_wider else "fptrunc", value, Type(type.element, value.type.lanes))
+
     def with_lanes(self, value: Value, lanes: int) -> Value:
         """A vector of a scalar, or the scalar of a vector whose lanes are all equal."""
         if value.type.lanes == lanes:

@@ -27,7 +27,8 @@ class Search:
         """A handle for each node. `facts` are by position."""
         handles: list[int] = []
         for node in program.nodes:
-            handles.append(self._add(node._replace(args=()), [handles[arg] for arg in node.args]))
+            head = Node(Op.ADD) if node.op is Op.ADD else node._replace(args=())  # no rule matches a mark
+            handles.append(self._add(head, [handles[arg] for arg in node.args]))
             if node.op is Op.INPUT and node.number in program.nonnegative_inputs:
                 self._engine.note(handles[-1], Fact.NONNEGATIVE)
         for position, fact in facts.items():

@@ -84,8 +84,8 @@ class Complex:
     def __mul__(self, other: Number | float) -> Complex:
         other = self._lift(other)
         return Complex(
-            plus(times(self.re, other.re), -times(self.im, other.im)),
-            plus(times(self.re, other.im), times(self.im, other.re)),
+            plus(times(self.re, other.re), -times(self.im, other.im), is_fusible=True),
+            plus(times(self.re, other.im), times(self.im, other.re), is_fusible=True),
         )
 
     def __truediv__(self, other: Number | float) -> Complex:
@@ -122,7 +122,7 @@ def unsigned(x: Term) -> tuple[Term, bool]:
     return -x if negated else x, negated
 
 
-def plus(a: Term, b: Term) -> Term:
+def plus(a: Term, b: Term, is_fusible: bool = False) -> Term:
     if a.is_constant(0) or b.is_constant(0):
         return b if a.is_constant(0) else a
     (first, first_negated), (second, second_negated) = sorted(
@@ -132,6 +132,7 @@ def plus(a: Term, b: Term) -> Term:
         size = first + second
     else:
         size = a.lift(0) if first.position == second.position and a.constant is None else first - second
+    size = Term(size.builder, size.builder.fusible(size.position)) if is_fusible else size
     return -size if first_negated else size
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import _late
-from ..codegen.body import BFLOAT16
+from ..codegen.elements import BFLOAT16
 from ..errors import AlkajitError, ArgumentTypeError
 from ..runtime.cuda.view import GpuView
 from ..runtime.values import FLOAT32, PLAIN_ARRAYS, host_memory, own_dtype, read_host_array

@@ -17,7 +17,7 @@ from dask.highlevelgraph import HighLevelGraph
 from ..errors import ArgumentTypeError, ShapeError
 from ..runtime.lanes import Lanes
 from ..runtime.layout import Form
-from ..runtime.values import PLAIN_ARRAYS
+from ..runtime.values import NUMBERS, PLAIN_ARRAYS
 from . import dask_tasks, partials
 from .outlines import Axes, is_cupy, is_masked, outline_of, read_beside, sizes_of
 from .wrappers import Wrapper
@@ -122,7 +122,7 @@ def _meta(names: Sequence[str], values: Sequence[Any]) -> Any:
             kinds["cupy"] = name, chunk
         elif is_masked(chunk):
             kinds["masked"] = name, np.ma.zeros(0)
-        elif type(chunk) not in (*PLAIN_ARRAYS, float, complex):
+        elif type(chunk) not in (*PLAIN_ARRAYS, *NUMBERS):
             raise ArgumentTypeError(
                 f"{name} has chunks of type {type(chunk).__name__}",
                 "Convert them to arrays of NumPy or CuPy, by map_blocks.",
@@ -174,7 +174,7 @@ def _common_chunks(
 
 def _chunked(value: Any, axes: Axes, common: Sequence[_Chunks]) -> Any:
     """Indexed axes, and those that broadcast, come in one chunk. Numbers stay as they are."""
-    if type(value) in (float, complex) or value is np.ma.masked:
+    if type(value) in NUMBERS or value is np.ma.masked:
         return value
     is_lazy = isinstance(value, da.Array)
     chunks = list(value.chunks if is_lazy else zip(value.shape))

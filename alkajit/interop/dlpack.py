@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..codegen.body import BFLOAT16
+from ..codegen.elements import BFLOAT16
 from ..errors import ArgumentTypeError, ExportError
 from ..runtime.cuda.copies import compacted, download
 from ..runtime.cuda.driver import LEGACY

@@ -9,12 +9,12 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from ..codegen.body import BFLOAT16
+from ..codegen.elements import BFLOAT16
 from ..errors import ArgumentTypeError, UnsupportedError
 from ..runtime.call import Call
 from ..runtime.cuda.view import GpuView
 from ..runtime.layout import Form
-from ..runtime.values import is_complex, own_dtype, result_dtype
+from ..runtime.values import NUMBERS, is_complex, own_dtype, result_dtype
 from .jax_callback import call_back
 from .passes import STORING_REDUCTIONS, Passes, reduce_stored
 from .sizes import Arrays, Sizes, Sketch, mapped, without_axis
@@ -32,7 +32,7 @@ class _Site:
 
     def __init__(self, task: "Task", values: Sequence[Any]) -> None:
         self.task = task
-        self._numbers = [value if type(value) in (float, complex) else None for value in values]
+        self._numbers = [value if type(value) in NUMBERS else None for value in values]
         self.arguments = [argument for argument, number in enumerate(self._numbers) if number is None]
         self._key = task, repr(self._numbers)  # since 0.0 == -0.0
 
@@ -85,7 +85,7 @@ _allowed: Callable[[Any], np.dtype[Any]] = jax.dtypes.canonicalize_dtype  # narr
 
 
 def _sketch_of(value: Any) -> Sketch:
-    return type(value) if type(value) in (float, complex) else (value.shape, value.dtype)
+    return type(value) if type(value) in NUMBERS else (value.shape, value.dtype)
 
 
 def _gathered(array: Any) -> Any:
@@ -191,15 +191,17 @@ class _Tracers(Wrapper):
 
     def call(self, task: "Task", values: Sequence[Any]) -> list[Any]:
         values = list(map(_read, task.names, values))
-        real = _precision(task, values)
-        return _ARRAYS.call(task, [_operand(*pair, real) for pair in zip(task.names, values, strict=True)])
+        precision = _precision(task, values), task.evaluator.dtype is not None
+        return _ARRAYS.call(
+            task, [_operand(*pair, *precision) for pair in zip(task.names, values, strict=True)]
+        )
 
 
-def _operand(name: str, value: Any, real: np.dtype[Any]) -> Any:
-    """In the call's precision. Where JAX lacks that, integers stay such, since float32 would round them."""
-    if type(value) in (float, complex):
+def _operand(name: str, value: Any, real: np.dtype[Any], is_chosen: bool) -> Any:
+    """In the call's precision. Integers stay such, unless they would change it: a float may round them."""
+    if type(value) in NUMBERS:
         return value
-    if value.dtype.kind not in "iu" or _allowed(real) == real:
+    if value.dtype.kind not in "iu" or (real == np.float32 and not is_chosen):
         return jnp.asarray(
             value, _allowed(np.promote_types(real, np.complex64) if is_complex(value) else real)
         )

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import ArgumentTypeError
 from ..runtime.layout import Form
-from ..runtime.values import read_host_array, read_number
+from ..runtime.values import NUMBERS, read_host_array, read_number
 from . import library_of
 from .sizes import Shape, Sizes
 from .wrappers import wrapper_of
@@ -43,7 +43,7 @@ def check_dtype(name: str, dtype: Any) -> None:
 
 
 def outline_of(task: "Task", values: Sequence[Any]) -> tuple["Outline", list[Axes]]:
-    """Each value is a Python float or complex, or has a `shape` and a NumPy `dtype`. Nothing is checked."""
+    """Each value is a Python number, or has a `shape` and a NumPy `dtype`. Nothing is checked."""
     forms = list(map(_form_of, values))
     outline = task.outline(forms)
     shapes = [getattr(form, "shape", ()) for form in forms]
@@ -56,7 +56,7 @@ def sizes_of(task: "Task", values: Sequence[Any]) -> Sizes:
 
 
 def _form_of(value: Any) -> Any:
-    return value if type(value) in (float, complex) else Form(value.shape, value.dtype.newbyteorder("="))
+    return value if type(value) in NUMBERS else Form(value.shape, value.dtype.newbyteorder("="))
 
 
 def is_masked(value: Any) -> bool:

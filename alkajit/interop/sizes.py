@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 Shape = tuple[int, ...]
 # An array's shape and dtype, or the type of a Python number.
-Sketch = tuple[Shape, np.dtype[Any]] | type[float] | type[complex]
+Sketch = tuple[Shape, np.dtype[Any]] | type[int] | type[float] | type[complex]
 
 
 class Arrays(ABC):

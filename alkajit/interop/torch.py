@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch.autograd import forward_ad
 
-from ..codegen.body import BFLOAT16
+from ..codegen.elements import BFLOAT16
 from ..errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
 from ..runtime.cuda.captures import torch_stream_getter
 from ..runtime.cuda.driver import LEGACY

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
-from ..codegen.body import BFLOAT16
+from ..codegen.elements import BFLOAT16
 from ..errors import UnsupportedError
 from ..frontend.derivations import Pullback
 from ..runtime.call import Call

@@ -58,15 +58,20 @@ def record(task: "Task", values: Sequence[Any]) -> list[Any]:
         _TENSOR if isinstance(value, torch.Tensor) else _SYMBOL if isinstance(value, SYMBOLS) else value
         for value in values
     ]
-    # Any other use of a symbolic float makes PyTorch compile again for each of its values.
     tensors = [
-        torch.ones((), dtype=torch.float64, device="cpu") * value if slot is _SYMBOL else value
+        _as_tensor(value) if slot is _SYMBOL else value
         for value, slot in zip(values, slots, strict=True)
         if isinstance(slot, str)
     ]
     key = _key(Sizes(task, list(map(sketch_of, task.names, values))), slots)
     _recorded.setdefault(key, _Recorded(task, slots))
     return list(torch.ops.alkajit.call(key, tensors))
+
+
+def _as_tensor(symbol: Any) -> Any:
+    """Any other use of a symbolic number makes PyTorch compile again for each of its values."""
+    dtype = torch.int64 if isinstance(symbol, torch.SymInt) else torch.float64
+    return torch.ones((), dtype=dtype, device="cpu") * symbol
 
 
 def _key(sizes: Sizes, slots: list[Any]) -> str:
@@ -89,7 +94,7 @@ def _find(key: str) -> _Recorded:
 def _run(key: str, tensors: Sequence[Any]) -> list[Any]:
     recorded = _find(key)
     with torch.no_grad():
-        return recorded.task.evaluator.run(recorded.values(tensors, float))
+        return recorded.task.evaluator.run(recorded.values(tensors, torch.Tensor.item))
 
 
 def _empty_results(key: str, tensors: Sequence[Any]) -> list[Any]:

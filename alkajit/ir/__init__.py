@@ -1,6 +1,6 @@
 """The intermediate representation: an immutable, hash-consed graph in topological order.
 
-A program does not fix its precision. Code generation picks float32 or float64 for all real values.
+A program does not fix its precision: code generation picks float32 or float64 for the values of kind REAL.
 """
 
 from .constants import Constant

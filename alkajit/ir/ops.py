@@ -11,6 +11,7 @@ from .constants import add, equal, erfc, gamma, less, modulo, mp, remainder
 
 class Kind(Enum):
     REAL = "real"
+    DOUBLE = "double"  # a float64 in a float32 program. Only the optimiser's last pass makes them.
     BOOL = "bool"
     INT = "int"  # 64 bits, for counters and indices alone
     TABLE = "table"
@@ -84,7 +85,7 @@ def _defined(definition: str, cost: int, arity: int = 1, **traits: Any) -> Spec:
 class Op(Enum):
     INPUT = Spec(cost=0)
     CONST = Spec(cost=0)
-    COUNTING_LIMIT = Spec(cost=0)  # below it, the kernel's precision holds every whole number
+    COUNTING_LIMIT = Spec(cost=0)  # below it, its own precision holds every whole number
     CONSTANTS = Spec(result=Kind.TABLE, cost=15)  # for each entry: a pass of the loop that reads it
 
     # LOOP(counter, count, *initial, *following) runs with its COUNTER at 0, 1, ... count - 1. It carries
@@ -96,6 +97,7 @@ class Op(Enum):
     RESULT = Spec(cost=0)
     LOOKUP = Spec(cost=8)  # (table, *indices). NaN outside the table.
 
+    CONVERT = Spec(_ONE, operator.pos, cost=2)  # between REAL and DOUBLE
     NEG = Spec(_ONE, operator.neg, "fneg {0}", cost=0)
     ADD = Spec(_TWO, add, "fadd {0}, {b}", commutative=True)
     MUL = Spec(_TWO, operator.mul, "fmul {0}, {b}", commutative=True)
@@ -103,6 +105,9 @@ class Op(Enum):
     # FMA always rounds once. MULADD rounds twice where the processor cannot fuse.
     FMA = Spec(_THREE, lambda a, b, c: a * b + c, intrinsic="fma")
     MULADD = Spec(_THREE, lambda a, b, c: a * b + c, intrinsic="fmuladd")
+    # No rewrite regroups or fuses across a FENCE. SUM_ERROR is what rounding takes from an ADD.
+    FENCE = Spec(_ONE, operator.pos, cost=0)
+    SUM_ERROR = Spec(_TWO, lambda a, b: mp.zero, cost=5)
     ABS = Spec(_ONE, abs, intrinsic="fabs")
     # Not from the library: libdevice's sqrtf depends on a compiler option to be exact.
     SQRT = Spec(_ONE, mp.sqrt, intrinsic="sqrt", cost=15, edges=_AT_ZERO)

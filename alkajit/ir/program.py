@@ -13,12 +13,15 @@ from .ops import Kind, Op
 # Past 2**this, exp and its like are left to the kernel, which sees infinity.
 _LARGEST_FOLDED_MAGNITUDE = 1024
 _REDUCIBLE = frozenset({Op.SELECT, Op.NEG, Op.NOT, Op.AND, Op.OR})
+# Marks a part of a complex product. Unlike a difference that the user wrote, it may become a multiply-add.
+FUSIBLE = 1
 
 
 class Node(NamedTuple):
     """`args` are the positions of earlier nodes.
 
     `value` is what a CONST or CONSTANTS holds, or the number of an INPUT, a COUNTER or a carried value.
+    An ADD may hold `FUSIBLE`.
     """
 
     op: Op
@@ -63,6 +66,13 @@ class Program:
     def inputs(self) -> list[int]:
         """The numbers of those that are read, in ascending order."""
         return sorted(node.number for node in self.nodes if node.op is Op.INPUT)
+
+    @functools.cached_property
+    def double_inputs(self) -> frozenset[int]:
+        """The numbers of those that are float64 in any precision."""
+        return frozenset(
+            node.number for node in self.nodes if node.op is Op.INPUT and node.kind is Kind.DOUBLE
+        )
 
     @functools.cached_property
     def counters(self) -> list[int]:
@@ -159,10 +169,16 @@ class Builder:
             return self._intern(Node(Op.CONST, (), evaluate(spec.exact, constants), spec.result))
         return self._intern(Node(op, tuple(sorted(args)) if spec.commutative else args, None, spec.result))
 
+    def fusible(self, position: int) -> int:
+        """The same value, marked `FUSIBLE` if it is a sum."""
+        node = self._nodes[position]
+        return self._intern(node._replace(value=FUSIBLE)) if node.op is Op.ADD else position
+
     def copy(self, node: Node, args: Sequence[int]) -> int:
         """Add another program's node, on these operands."""
         if node.op.spec.is_function:
-            return self.apply(node.op, *args)
+            position = self.apply(node.op, *args)
+            return self.fusible(position) if node.value == FUSIBLE else position
         return self._intern(Node(node.op, tuple(args), node.value, node.kind))
 
     def finish(

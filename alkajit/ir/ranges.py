@@ -104,7 +104,7 @@ _RULES: dict[Op, Callable[..., Range]] = {
     Op.MOD: lambda a, b: _either(Range(0, 0, a.whole), b),
     Op.SELECT: lambda condition, a, b: _either(a, b),
     Op.LOOKUP: lambda table, *indices: table,
-    Op.TO_REAL: lambda a: a,
+    **dict.fromkeys([Op.TO_REAL, Op.FENCE, Op.CONVERT], lambda a: a),
     Op.COUNTER: lambda: Range(0, whole=True),
     Op.COSH: lambda a: FROM_ONE,
     **dict.fromkeys([Op.HYPOT, Op.ACOS, Op.ACOSH, Op.ERFC], lambda *operands: NONNEGATIVE),

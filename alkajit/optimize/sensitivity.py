@@ -9,7 +9,7 @@ from ..ir import Edge, Op, Program
 from ..ir.ranges import NONNEGATIVE, Ranges
 
 # Whether these are negative, zero or positive follows from their operands' signs, however they round.
-_SIGN_FOLLOWS = (Op.NEG, Op.ABS, Op.MUL, Op.DIV, Op.SQRT)
+_SIGN_FOLLOWS = (Op.NEG, Op.ABS, Op.MUL, Op.DIV, Op.SQRT, Op.FENCE, Op.CONVERT)
 _POSITIVE = (Op.EXP, Op.EXP2, Op.COSH)
 
 

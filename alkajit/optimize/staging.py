@@ -6,19 +6,18 @@ Each cut gives an earlier stage and the rest, whose further inputs are that stag
 import dataclasses
 from collections import defaultdict
 from collections.abc import Container, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
-from ..ir import Constant, Edge, Kind, Node, Op, Program
+from ..ir import Constant, Kind, Node, Op, Program
 from ..ir.dependence import dependences
+from ..ir.reach import reached
+from .differences import beside_scalars
 from .sensitivity import must_keep_rounding
 
 # What a stage must save each point, to repay its own compiling and calling.
 _LEAST_SAVED_ON_HOST, _LEAST_SAVED_BY_AXES, _LEAST_SAVED_BY_ONE_POINT = 16, 24, 100
 _LOAD_COST = 2  # a value that costs no more is computed again
-_GIVEN = (Op.INPUT, Op.CONST)
-_KEEPING_DIGITS = (*_GIVEN, Op.NEG, Op.MUL, Op.DIV)
+_GIVEN = (Op.INPUT, Op.CONST, Op.COUNTING_LIMIT)
 
 # For each input, its number and the axes along which it changes, as a bit for each.
 Axes = tuple[tuple[int, int], ...]
@@ -29,12 +28,12 @@ class Cut(NamedTuple):
     rest: Program
 
 
-def gains_from_uniform(program: Program, uniform: Container[int], dtype: np.dtype[Any]) -> bool:
-    """Whether enough work touches these inputs that it pays to gather them, or float32 would lose digits."""
+def gains_from_uniform(program: Program, uniform: Container[int], is_single: bool) -> bool:
+    """Whether it pays to gather the work on these inputs. It does if float32 needs a host stage anyway."""
     masks = dependences(program, lambda number: 1 if number in uniform else 2, 2)
     cost = 0
     for node, mask in zip(program.nodes, masks, strict=True):
-        if mask == 1 and dtype != np.float64 and node.op not in _KEEPING_DIGITS:
+        if mask == 1 and is_single and node.op not in (Op.INPUT, Op.NEG):
             return True
         is_scaling = node.op in (Op.ADD, Op.MUL, Op.DIV) and any(masks[arg] == 1 for arg in node.args)
         if mask == 1 or (is_scaling and (node.op is not Op.DIV or masks[node.args[1]] == 1)):
@@ -42,19 +41,17 @@ def gains_from_uniform(program: Program, uniform: Container[int], dtype: np.dtyp
     return cost >= _LEAST_SAVED_ON_HOST
 
 
-def cut_for_host(program: Program, scalars: Container[int], dtype: np.dtype[Any]) -> Cut | None:
-    """The host computes in float64, with its own math library. So it leaves what must keep its rounding."""
-    fixed, is_single = must_keep_rounding(program), dtype != np.float64
+def cut_for_host(program: Program, scalars: Container[int], is_single: bool) -> Cut | None:
+    """The host computes in float64, with its own math library. It leaves calls whose last bit counts."""
+    kept = reached([term for term, _ in beside_scalars(program, scalars)], lambda at: program.nodes[at].args)
+    kept |= set() if is_single else must_keep_rounding(program)
     early: list[bool] = []
     for position, (op, args, value, _) in enumerate(program.nodes):
         if op in _GIVEN:
-            early.append(op is Op.CONST or value in scalars)
+            early.append(op is not Op.INPUT or value in scalars)
         else:
-            spec = op.spec
-            must_stay = (position in fixed and (is_single or spec.is_call)) or (
-                is_single and Edge.OTHER in spec.edges
-            )
-            early.append(spec.is_function and not must_stay and all(map(early.__getitem__, args)))
+            must_stay = position in kept and op.spec.is_call
+            early.append(op.spec.is_function and not must_stay and all(map(early.__getitem__, args)))
     # Conditions are handed on too, or the two precisions could take different sides of one.
     chosen = _frontier(program, early)
     return _cut(program, chosen) if chosen else None
@@ -84,13 +81,13 @@ def _masks(program: Program, axes: Axes, all_axes: int) -> list[int]:
     if not program.counters:
         return masks
     # A loop behind a condition stays there, since the condition may be what bounds it.
-    reached = set(program.outputs)
+    unguarded = set(program.outputs)
     for position in reversed(range(len(masks))):
         node = program.nodes[position]
-        if position in reached:
-            reached.update(node.args[:1] if node.op is Op.SELECT else node.args)
+        if position in unguarded:
+            unguarded.update(node.args[:1] if node.op is Op.SELECT else node.args)
     for position, node in enumerate(program.nodes):
-        is_guarded = node.op is Op.LOOP and masks[position] and position not in reached
+        is_guarded = node.op is Op.LOOP and masks[position] and position not in unguarded
         if is_guarded or any(masks[arg] & all_axes == all_axes for arg in node.args):
             masks[position] |= all_axes
     return masks
@@ -128,7 +125,9 @@ def _cut(program: Program, chosen: Sequence[int]) -> Cut:
         if position not in numbers:
             rest.append(node._replace(args=tuple([moved[arg] for arg in node.args])) if node.args else node)
         else:
-            rest.append(Node(Op.INPUT, (), numbers[position]))
+            rest.append(
+                Node(Op.INPUT, (), numbers[position], Kind.REAL if node.kind is Kind.BOOL else node.kind)
+            )
             if node.kind is Kind.BOOL:
                 zero, one = (Node(Op.CONST, (), Constant.of(value)) for value in (0, 1))
                 rest += zero, Node(Op.BELOW, (len(rest), len(rest) - 1), None, Kind.BOOL)

@@ -18,6 +18,7 @@ from ..ir import Program
 from ..ir.routine import Result
 from . import progress
 from .boxes import Box, cut
+from .cache import made_once
 from .cache.programs import Keyed
 from .lanes import Lanes, Reduction
 from .launch import Operand, bind_launch
@@ -26,9 +27,9 @@ from .operands import view_of, whole_views
 from .overlaps import Overlaps
 from .probes import run_probes
 from .reducing import Reducing
-from .stages import Stages
+from .stages import Care, Stages
 from .target import Kernel, Launch, Target, Words
-from .values import is_complex, result_dtype, result_shape
+from .values import integer_bits, is_complex, result_dtype, result_shape
 from .variant import Variant
 
 # Takes the words and the handle of a stream.
@@ -66,7 +67,8 @@ class Batch:
 
         self._operands = {number: self._operand(number, values) for number in program.inputs}
         self._words = len(values) + (1 if reduction and reduction.gives_states else len(routine.results))
-        self.stages, self.reducing = self._staged(is_extreme=False)
+        self._by_care: dict[Care, tuple[Stages, Reducing | None]] = {}
+        self.stages, self.reducing = self._staged(Care.USUAL)
         self.main = self.stages.main
         self.results = self._result_forms()
 
@@ -101,8 +103,10 @@ class Batch:
 
     def stages_for(self, words: Words) -> Stages:
         """Those that a call with these scalars runs."""
-        host_words = self.stages.host_call()
-        return self._for_extremes[0] if host_words and host_words(words) is None else self.stages
+        stages = self.stages
+        while (host_words := stages.host_call()) and isinstance(care := host_words(words), Care):
+            stages, _ = self._staged(care)
+        return stages
 
     def has_run_on(self, target: Target) -> bool:
         return target in self._runs
@@ -120,17 +124,17 @@ class Batch:
         forms = {one: Form(one.shape + self.shape, element_dtype(one, self.dtype)) for one in set(results)}
         return list(map(forms.__getitem__, results))
 
-    @functools.cached_property
-    def _for_extremes(self) -> tuple[Stages, Reducing | None]:
-        """What runs instead, where the usual stages' `host_call` declines the scalars."""
-        return self._staged(is_extreme=True)
+    def _staged(self, care: Care) -> tuple[Stages, Reducing | None]:
+        def make() -> tuple[Stages, Reducing | None]:
+            stages = Stages(self.variant, self._operands, self.shape, self.dtype, self._words, care)
+            if not self.reduction:
+                return stages, None
+            operands = stages.operands_of(stages.main)
+            return stages, Reducing(
+                self.variant, stages.main, operands, self.reduction, self.lanes, self.dtype
+            )
 
-    def _staged(self, is_extreme: bool) -> tuple[Stages, Reducing | None]:
-        stages = Stages(self.variant, self._operands, self.shape, self.dtype, self._words, is_extreme)
-        if not self.reduction:
-            return stages, None
-        operands = stages.operands_of(stages.main)
-        return stages, Reducing(self.variant, stages.main, operands, self.reduction, self.lanes, self.dtype)
+        return made_once(self._by_care, care, make)
 
     def _bind(self, target: Target, stages: Stages, reducing: Reducing | None) -> Run:
         routine, first, program = self.variant.routine, len(self.views), stages.main.program
@@ -149,13 +153,13 @@ class Batch:
             )
             for keyed, shape, word in stages.on_target
         ]
-        for_extremes = functools.cache(lambda: self._bind(target, *self._for_extremes))
+        run_with = functools.cache(lambda care: self._bind(target, *self._staged(care)))
 
         def run(words: Words, stream: int) -> None:
             passes, owners = probe(words), []
             if host_words:
-                if (values := host_words(words)) is None:
-                    return for_extremes()(words, stream)
+                if isinstance(values := host_words(words), Care):
+                    return run_with(values)(words, stream)
                 words = words + values
             for launch, stage, pitch in earlier:
                 nbytes = pitch * len(stage.outputs)
@@ -186,21 +190,23 @@ class Batch:
         routine = self.variant.routine
         source = routine.sources[number]
         argument, whole = source.argument, self.views[source.argument]
+        bits = integer_bits(values[argument])
         if whole is None:
             part = operator.attrgetter("imag" if source.imaginary else "real")
-            return Operand(argument, part if is_complex(values[argument]) else None)
+            return Operand(argument, part if is_complex(values[argument]) else None, None, bits)
         view = view_of(source, whole, self._names[argument], source in routine.guarded_entries)
         if view is None:
             return Operand(argument, lambda _: math.nan)
-        return Operand(argument, functools.partial(operator.add, view.offset) if view.offset else None, view)
+        adjust = functools.partial(operator.add, view.offset) if view.offset else None
+        return Operand(argument, adjust, view, bits)
 
     def _probe(self, words: Words) -> dict[int, float]:
         if not self.variant.routine.probes:
             return {}
-        scalars = {number: operand.read(words) for number, operand in self._probed.items()}
+        scalars = {number: float(operand.read(words)) for number, operand in self._probed.items()}
         last_scalars, passes = self._last_probed
         if scalars != last_scalars:
-            passes = run_probes(self.variant.routine, self._names, self.views, scalars, self.dtype)
+            passes = run_probes(self.variant.routine, self._names, self.views, scalars)
             self._last_probed = scalars, passes
         return passes
 

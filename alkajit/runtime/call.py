@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..codegen.body import BFLOAT16
+from ..codegen.elements import BFLOAT16
 from ..errors import ArgumentTypeError, ArgumentValueError, ShapeError
 from ..interop import Imported, import_array, library_of
 from ..interop.library import Array, StreamOrderedLibrary

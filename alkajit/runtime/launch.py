@@ -15,8 +15,10 @@ from .target import Kernel, Launch, Words
 
 class Operand(NamedTuple):
     word: int
-    adjust: Callable[[Any], float] | None  # gives an entry's address, or a part of a complex scalar
+    adjust: Callable[[Any], float] | None  # gives an entry's address, or a part of a scalar
     view: View | None = None  # None for a scalar
+    integer_bits: int = 0  # of the largest size, if it is an integer
+    is_double: bool = False  # whether a float32 kernel takes it in float64
 
     def read(self, words: Words) -> Any:
         return self.adjust(words[self.word]) if self.adjust else words[self.word]
@@ -47,8 +49,9 @@ def describe(
         )
         for view, strides in zip(arrays, layout.strides, strict=True)
     )
-    types = tuple(view and next(kinds) for *_, view in operands)
-    signature = Signature(dtype, len(layout.extents), types, results, reduction)
+    types = tuple(operand.view and next(kinds) for operand in operands)
+    doubles = tuple(place for place, operand in enumerate(operands) if operand.is_double)
+    signature = Signature(dtype, len(layout.extents), types, results, reduction, double_operands=doubles)
     return signature, FramePacker(signature, *layout, [view.indexed_axes for view in arrays])
 
 

@@ -21,6 +21,7 @@ from .operands import View, outside_table
 
 _Loops = tuple[tuple[int, int], ...]  # as in a `Probe`
 
+_COUNTING_LIMIT = counting_limit(np.dtype(np.float64))  # work on scalars is float64 in any kernel
 _MOST_PASSES_TRIED = 64
 _UNKNOWN_LENGTH = 64  # only decides how finely work is shared among threads
 _ON_FLOATS: dict[Op, Callable[..., Any]] = {
@@ -52,16 +53,15 @@ def run_probes(
     names: Sequence[str],
     views: Sequence[View | None],
     scalars: Mapping[int, float],
-    dtype: np.dtype[Any],
 ) -> dict[int, float]:
     """Raise what is certain to go wrong. Return about how often a point runs each loop's body, by counter."""
-    passes = _Passes(routine.probed, scalars, dtype)
+    passes = _Passes(routine.probed, scalars)
     repeats: dict[int, float] = {}
     shortest: dict[int, float] = {}  # of the loops that are sure to run
     for probe in routine.probes:
         values = passes.values(probe.value, probe.loops)
         for value in () if probe.guarded else values:
-            _check(routine, probe, value, names, views, dtype)
+            _check(routine, probe, value, names, views)
         if probe.counter is not None:
             outer = repeats[_node(routine, probe.loops[-1][0]).number] if probe.loops else 1
             longest = max((abs(value) for value in values if math.isfinite(value)), default=_UNKNOWN_LENGTH)
@@ -91,7 +91,6 @@ def _check(
     value: float,
     names: Sequence[str],
     views: Sequence[View | None],
-    dtype: np.dtype[Any],
 ) -> None:
     is_bound = not probe.table and probe.counter is None
     subject = f"{'a bound' if is_bound else 'the length'} of a Sum or Product"
@@ -107,10 +106,9 @@ def _check(
         if not 0 <= value < extent:
             raise outside_table(names[argument], axis, extent, int(value))
     is_converted = is_bound or (not probe.loops and _node(routine, probe.value).op is not Op.CONST)
-    if is_converted and abs(value) >= counting_limit(dtype):
+    if is_converted and abs(value) >= _COUNTING_LIMIT:
         raise TableIndexError(
-            f"{subject} is {value:.0f}, which is more than {dtype} can count",
-            'Use dtype="float64", or work on the data in parts.',
+            f"{subject} is {value:.0f}, which is more than float64 can count", "Work on the data in parts."
         )
     if probe.counter is not None:
         TERMS.check(abs(value), "a Sum or Product")
@@ -119,10 +117,9 @@ def _check(
 class _Passes:
     """Values in the first and last passes of loops. None stands for one that the host cannot tell."""
 
-    def __init__(self, program: Program, scalars: Mapping[int, float], dtype: np.dtype[Any]) -> None:
+    def __init__(self, program: Program, scalars: Mapping[int, float]) -> None:
         self._program = program
         self._scalars = scalars
-        self._dtype = dtype
         self._outside: list[Any] = []  # by position, outside all loops
         for node in program.nodes:
             self._outside.append(self._apply(node, [self._outside[arg] for arg in node.args]))
@@ -167,7 +164,7 @@ class _Passes:
         if node.op is Op.INPUT:
             value = self._scalars.get(node.number)
         elif node.op is Op.COUNTING_LIMIT:
-            value = counting_limit(self._dtype)
+            value = _COUNTING_LIMIT
         elif node.constant is not None:
             value = float(node.constant)
         elif node.op in _ON_FLOATS and None not in operands:
@@ -175,5 +172,4 @@ class _Passes:
                 value = float(_ON_FLOATS[node.op](*operands))
             except (ArithmeticError, ValueError):
                 return None
-        # Round as the kernel does, which keeps whole numbers exact: in float32, 10 * 0.1 is whole.
-        return value if value is None or float(value).is_integer() else float(self._dtype.type(value))
+        return value

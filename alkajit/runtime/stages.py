@@ -6,12 +6,16 @@ Each stage appends the words of its outputs to the call's: values from the host,
 import functools
 import math
 from collections.abc import Callable, Mapping
+from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..codegen.elements import LOW_WORDS
 from ..codegen.frame import MOST_PRELOADED
 from ..optimize import Setting
+from ..optimize.exact_integers import low_inputs
+from ..optimize.integers import Integers, largest_exact_input
 from ..optimize.staging import Axes, Cut, cut_for_axes, cut_for_host, gains_from_uniform, stageable_axes
 from .cache.programs import Keyed, optimized
 from .cpu.point import MOST_WORDS, scalar_call
@@ -26,6 +30,14 @@ _FEW_VALUES, _FEWEST_READERS_PER_VALUE = 2**17, 16
 _MOST_STAGES = 8
 _LARGEST_SCALAR = 2.0**128  # so that products of several cannot reach 0 or infinity, and pass for harmless
 _LARGEST_VALUE = {4: 2.0**120, 8: 2.0**512}  # that the host may hand on, by the bytes of a number
+
+
+class Care(Enum):
+    """What a call's scalars need. Each takes kernels of its own."""
+
+    USUAL = "usual"
+    LARGE_INTEGERS = "float64 would round the arithmetic on them"
+    EXTREME = "they, or values from them, come near the ends of the range"
 
 
 class Stage(NamedTuple):
@@ -44,26 +56,33 @@ class Stages:
         shape: tuple[int, ...],
         dtype: np.dtype[Any],
         words: int,
-        is_extreme: bool,
+        care: Care,
     ) -> None:
         self._variant = variant
         self._dtype = dtype
         self._words = words
         self.operands = dict(operands)
-        setting = self._setting(is_extreme)
+        setting = self._setting(care)
         self.main = variant.made(
             setting, functools.partial(optimized, variant.written, setting, variant.search)
         )
+        for number, low in low_inputs(variant.written.program.n_inputs, setting.integers).items():
+            self.operands[low] = _low_word(operands[number])
+        # Integer scalars pass as floats while that is exact.
+        self._integers = [n for n, one in operands.items() if one.integer_bits and not setting.integers]
 
         self.on_host: Stage | None = None
-        self._scalars = [number for number in setting.uniform if not operands[number].view]
+        is_single = dtype == np.float32
+        has_stage = not setting.is_extreme if is_single else bool(setting.uniform)
+        self._scalars = [number for number in setting.scalars if has_stage]
         if self._scalars:
-            cut = self._made(_keyed(cut_for_host), self.main, frozenset(self._scalars), dtype)
-            if cut and len(self._scalars) + len(cut[0].program.outputs) <= MOST_WORDS:
+            scalars = frozenset(number for number, one in self.operands.items() if not one.view)
+            cut = self._made(_keyed(cut_for_host), self.main, scalars, is_single)
+            if cut and len(scalars) + len(cut[0].program.outputs) <= MOST_WORDS:
                 self.on_host = self._add(cut, (), None)
         self.on_target: list[Stage] = []
         if math.prod(shape) > 1:
-            self._stage_axes(shape, may_add_many=not is_extreme)
+            self._stage_axes(shape, may_add_many=care is Care.USUAL)
 
     @property
     def arrays(self) -> int:
@@ -71,11 +90,15 @@ class Stages:
         return sum(bool(operand.view) for operand in self.operands.values())
 
     def operands_of(self, keyed: Keyed) -> list[Operand]:
-        return [self.operands[number] for number in keyed.program.inputs]
+        operands, doubles = self.operands, keyed.program.double_inputs
+        return [
+            operands[n]._replace(is_double=True) if n in doubles else operands[n]
+            for n in keyed.program.inputs
+        ]
 
-    def host_call(self) -> Callable[[Words], list[Any] | None] | None:
-        """It gives the host's words, or None if the scalars are too extreme to be gathered."""
-        if not self._scalars:
+    def host_call(self) -> Callable[[Words], list[Any] | Care] | None:
+        """It gives the host's words, or the care that the scalars need if these stages lack it."""
+        if not self._scalars and not self._integers:
             return None
         call, read = None, []
         if self.on_host:
@@ -85,25 +108,53 @@ class Stages:
         # Those that the host does not read also move to the front of their products.
         read_scalars = reader([self.operands[number] for number in dict.fromkeys([*read, *self._scalars])])
         high = _LARGEST_VALUE[self._dtype.itemsize]
+        highest_scalar = min(high, _LARGEST_SCALAR)
+        integer_words = [self.operands[number].word for number in self._integers]
+        largest = integer_words and self._made(
+            largest_exact_input, self._variant.written, frozenset(self._integers)
+        )
 
-        def host_words(words: Words) -> list[Any] | None:
+        def host_words(words: Words) -> list[Any] | Care:
+            for word in integer_words:
+                if abs(words[word]) >= largest:
+                    return Care.LARGE_INTEGERS
             scalars = read_scalars(words)
             values = call(*scalars[: len(read)]) if call else []
             assert values is not None
-            return values if _are_within(_LARGEST_SCALAR, scalars) and _are_within(high, values) else None
+            return (
+                values if _are_within(highest_scalar, scalars) and _are_within(high, values) else Care.EXTREME
+            )
 
         return host_words
 
-    def _setting(self, is_extreme: bool) -> Setting:
-        variant, operands = self._variant, self.operands
+    def _setting(self, care: Care) -> Setting:
+        variant, operands, is_single = self._variant, self.operands, self._dtype == np.float32
+        scalars = tuple(number for number, one in operands.items() if not one.view)
         same = [number for number, one in operands.items() if not one.view or not one.view.shape]
+        # Without arrays, float32 would gain nothing.
+        is_extreme = care is Care.EXTREME or (is_single and 0 < len(scalars) == len(operands))
         # The host cannot check the size of what is in an array, and h/c**2 is too small for float32.
-        uniform = tuple(n for n in same if self._dtype == np.float64 or not operands[n].view)
+        uniform = scalars if is_single else tuple(same)
         may_gather = variant.math != "strict" and not is_extreme and uniform and len(same) < len(operands)
         gathers = may_gather and self._made(
-            gains_from_uniform, variant.written, frozenset(uniform), self._dtype
+            gains_from_uniform, variant.written, frozenset(uniform), is_single
         )
-        return Setting(variant.math, self._dtype, uniform if gathers else (), is_extreme)
+        scalars = scalars if len(scalars) < len(operands) else ()
+        return Setting(
+            variant.math,
+            self._dtype,
+            uniform if gathers else (),
+            is_extreme,
+            scalars,
+            self._exact_integers(care),
+        )
+
+    def _exact_integers(self, care: Care) -> Integers:
+        """All of them, unless the host can tell that they are small."""
+        found = {number: one for number, one in self.operands.items() if one.integer_bits}
+        is_unknown = self._variant.written.program.counters or any(one.view for one in found.values())
+        is_needed = is_unknown or care is not Care.USUAL
+        return tuple((number, one.integer_bits) for number, one in found.items() if is_needed)
 
     def _stage_axes(self, shape: tuple[int, ...], may_add_many: bool) -> None:
         rank, points = len(shape), math.prod(shape)
@@ -145,6 +196,13 @@ class Stages:
 @functools.cache
 def _keyed(cut: Callable[..., Cut | None]) -> Callable[..., list[Keyed]]:
     return lambda *arguments: list(map(Keyed.of, cut(*arguments) or ()))
+
+
+def _low_word(integer: Operand) -> Operand:
+    """What rounding to float64 takes from it."""
+    if integer.view:
+        return integer._replace(view=integer.view._replace(dtype=LOW_WORDS[integer.view.dtype]))
+    return Operand(integer.word, lambda value: value - int(float(value)))
 
 
 def _are_within(high: float, values: list[float]) -> bool:

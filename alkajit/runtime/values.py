@@ -13,14 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._limits import NESTING, POINTS
-from ..codegen.body import BFLOAT16
-from ..codegen.frame import ELEMENT_DTYPES
+from ..codegen.elements import BFLOAT16, ELEMENT_DTYPES
 from ..errors import ArgumentTypeError, ArgumentValueError, OutOfMemoryError, ShapeError
 from ..ir.routine import Result
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 PLAIN_ARRAYS = (np.ndarray, np.memmap, np.matrix)
-SCALARS = (float, complex, np.generic)
+NUMBERS = (float, complex, int)  # as `read_number` gives them
+SCALARS = (*NUMBERS, np.generic)
 LOADABLE: frozenset[np.dtype[Any]] = ELEMENT_DTYPES | {np.dtype(np.complex64), np.dtype(np.complex128)}
 _SINGLE = {FLOAT32, BFLOAT16, np.dtype(np.complex64)}
 _HEADER = object.__basicsize__
@@ -45,7 +45,7 @@ def read_integer(name: str, value: Any) -> int:
         raise ArgumentTypeError(f"{name} is of type {type(value).__name__}", "Pass an integer.") from None
 
 
-def read_number(name: str, value: object) -> float | complex | None:
+def read_number(name: str, value: object) -> int | float | complex | None:
     """The value of a Python or SymPy number, which has no dtype. None for anything else."""
     if isinstance(value, np.generic) or not _is_number(value):
         return None
@@ -54,6 +54,8 @@ def read_number(name: str, value: object) -> float | complex | None:
         number = float(value) if is_real else complex(value)  # type: ignore[arg-type, call-overload]
     except (OverflowError, TypeError, ValueError) as error:
         raise ArgumentValueError(f"{name} has no float64 value: {error}", "Pass a number in range.") from None
+    if isinstance(value, numbers.Integral):
+        return int(value)
     # SymPy does not always know that a number is real, and calls NaN neither real nor complex.
     return number if isinstance(value, numbers.Complex) or abs(number.imag) > 0 else number.real
 
@@ -89,7 +91,8 @@ def read_host_array(name: str, value: object) -> NDArray[Any]:
         raise ArgumentValueError(f"{name} is not an array: {error}", "Pass rows of equal length.") from None
     if array.dtype == object and isinstance(value, list | tuple):  # as for fractions and huge integers
         items = [item.item() if isinstance(item, np.generic) else item for item in array.flat]
-        array = np.array([read_number(f"an item of {name}", item) for item in items]).reshape(array.shape)
+        read = (read_number(f"an item of {name}", item) for item in items)
+        array = np.array([float(one) if type(one) is int else one for one in read]).reshape(array.shape)
     if array.dtype.kind not in "fiubc":
         raise ArgumentTypeError(f"{name} has dtype {array.dtype}", "Convert it to float64 or float32.")
     return array
@@ -129,17 +132,25 @@ def address_of(array: NDArray[Any]) -> int:
     return _word_at(id(array) + _HEADER).value
 
 
-def word_of(scalar: Any) -> float | complex:
-    return complex(scalar) if is_complex(scalar) else float(scalar)
+def word_of(scalar: Any) -> int | float | complex:
+    return complex(scalar) if is_complex(scalar) else int(scalar) if integer_bits(scalar) else float(scalar)
 
 
 def is_complex(value: Any) -> bool:
-    return type(value) is complex or (type(value) is not float and value.dtype.kind == "c")
+    return type(value) is complex or (type(value) not in NUMBERS and value.dtype.kind == "c")
+
+
+def integer_bits(value: Any) -> int:
+    """Of the largest size that its type holds, where a Python integer counts as 64. It is 0 for a float."""
+    if type(value) in NUMBERS:
+        return 64 * (type(value) is int)
+    kind, bits = value.dtype.kind, 8 * int(value.dtype.itemsize)
+    return {"b": 1, "i": bits - 1, "u": bits}.get(kind, 0)
 
 
 def result_dtype(values: Sequence[Any]) -> np.dtype[Any]:
     """Of the reals that the kernel computes with."""
-    dtypes = {value.dtype for value in values if type(value) not in (float, complex)}
+    dtypes = {value.dtype for value in values if type(value) not in NUMBERS}
     return FLOAT32 if dtypes and dtypes <= _SINGLE else FLOAT64
 
 

@@ -13,10 +13,16 @@ import numpy as np
 
 from .. import _late
 from ..ir import Op, Program, Term
+from .double_word import two_sum
 from .logarithm import log2
 from .modulo import modulo
 
-DEFINITIONS: dict[Op, Callable[..., Term]] = {Op.LOG2: log2, Op.MOD: modulo}
+DEFINITIONS: dict[Op, Callable[..., Term]] = {
+    Op.FENCE: lambda x: x,
+    Op.SUM_ERROR: lambda a, b: two_sum(a, b)[1],
+    Op.LOG2: log2,
+    Op.MOD: modulo,
+}
 
 
 def define(op: Op, constants: Sequence[float | None], dtype: np.dtype[Any]) -> Program:

@@ -3,6 +3,7 @@
 from collections.abc import Container
 
 from ...ir import Op, Program
+from ..differences import inside_factors
 from ..sensitivity import sensitivity
 from .exponentials import merge_exponentials, split_real_powers
 from .forms import Forms
@@ -20,7 +21,7 @@ _MANY_LIVE_VALUES, _MANY_SHARERS = 320, 9
 def regroup(program: Program, uniform: Container[int], largest_magnitude: int, is_tight: bool) -> Program:
     """What depends on the `uniform` inputs alone is gathered, to be computed once. `Forms` takes the rest."""
     forms, (fixed, absorbed) = Forms(largest_magnitude, is_tight), sensitivity(program)
-    reader = Reader(forms, program, fixed, uniform)
+    reader = Reader(forms, program, fixed | inside_factors(program), uniform)
     absorbed_powers = {reader.item(position) for position in absorbed if program.nodes[position].op is Op.POW}
     forms = merge_exponentials(*split_real_powers(forms, absorbed_powers))
     forms = factor_sums(share_multiples(forms))

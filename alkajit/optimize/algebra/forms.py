@@ -120,7 +120,7 @@ class Forms:
             level = functools.reduce(operator.or_, map(self.levels.__getitem__, operands_of(item)), 0)
         self.items.append(item)
         self.levels.append(level)
-        self.shares.append(self._share(item) if self._is_tight else 0)
+        self.shares.append(self.share(item) if self._is_tight else 0)
         return len(self.items) - 1
 
     def apply(self, op: Op, *args: int) -> int:
@@ -257,7 +257,8 @@ class Forms:
         new.fixed = {renamed[number] for number in self.fixed if number in renamed}
         return new
 
-    def _share(self, item: Item) -> float:
+    def share(self, item: Item) -> float:
+        """The part of the range's exponents that it can take."""
         if isinstance(item, Node):
             return float(item.op not in _MODERATE)
         shares = self.shares

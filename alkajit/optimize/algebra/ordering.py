@@ -14,6 +14,7 @@ from .forms import Forms, Monomial, operands_of
 _LONGEST_SUM_AT_ONCE = 2
 _FEW_VALUES = 40  # with no more, any order fits
 _FEW_USERS = 3  # with no more left, those of a value are tried early, since it may then die
+_SHORT_CHAIN = 4
 _NEVER_EARLY = -1
 _EAGERNESS = (0.0, 0.5)  # how many more values a step may leave, and still be taken early
 
@@ -61,6 +62,9 @@ class _Scheduler:
             self._by_item[step.item].append(index)
             for operand in step.operands:
                 self._users[operand].add(index)
+        self._lengths: dict[int, int] = {}  # of the chain that each addition ends
+        for step in (step for step in steps if len(step.terms) == _LONGEST_SUM_AT_ONCE):
+            self._lengths[step.item] = 1 + max(self._lengths.get(operand, 0) for operand in step.operands)
         self._steps_left = {item: len(indices) for item, indices in self._by_item.items()}
         self._missing = [len(step.operands) for step in steps]  # or -1 once it is done
         self._live: set[int] = set()
@@ -86,9 +90,9 @@ class _Scheduler:
                         self._take(index)
         return _Order(self._excess, self._order)
 
-    def _rank(self, item: int) -> tuple[bool, int]:
-        """Loads go last."""
-        return self._forms.node(item, Op.INPUT) is None, -item
+    def _rank(self, item: int) -> tuple[bool, bool, int]:
+        """Loads go last. A long chain of additions goes first, or all its terms would wait for it."""
+        return self._forms.node(item, Op.INPUT) is None, self._lengths.get(item, 0) > _SHORT_CHAIN, -item
 
     def _is_cheap(self, step: Step) -> bool:
         users, live = self._users, self._live

@@ -1,16 +1,18 @@
 """Reads a program's arithmetic as sums of products, where its order does not matter."""
 
+import functools
 from collections.abc import Container
 
 from ...ir import Kind, Node, Op, Program
 from ...ir.dependence import dependences
+from ...ir.program import FUSIBLE
 from ..powers import LARGEST_DEGREE
-from .forms import Forms, Monomial
+from .forms import ONE, Forms, Monomial
 
 _MOST_FACTORS_TAKEN_APART = 8  # of a product that has other uses
-# Plain values can cancel without error, as in x - y + tiny. Products bring errors as large as any order
-# does. So a few plain terms keep their order, and are added first.
-_MOST_PLAIN_TERMS_IN_ORDER = 6
+# Plain values can cancel without error, as in x - y + tiny, so they keep their order and are added first.
+# Products bring errors as large as any order does. But in a short sum, the first two may be equal.
+_LONGEST_SUM_WITH_DIFFERENCE = 3
 
 
 class Reader:
@@ -21,6 +23,7 @@ class Reader:
         self._nodes = program.nodes
         self._uses = program.use_counts()
         self._open: dict[int, list[Monomial]] = {}  # the sums that more terms may join
+        self._fusible: set[int] = set()  # those of them that begin with a part of a complex product
         self._terms: dict[int, Monomial] = {}
         powers = _highest_powers(program)
         levels = dependences(program, lambda number: int(number not in uniform), 1)
@@ -44,6 +47,8 @@ class Reader:
         if node.op is Op.ADD:
             # Only one side can be a sum that was written with this one. The other had brackets.
             first, second = sorted(node.args, key=lambda arg: -len(self._joinable(arg)))
+            if first in self._fusible if self._joinable(first) else node.value == FUSIBLE:
+                self._fusible.add(position)
             terms = self._open.pop(first) if self._joinable(first) else [self._term(first)]
             terms.append(self._term(second))
             self._open[position] = terms
@@ -67,14 +72,47 @@ class Reader:
 
     def _term(self, position: int) -> Monomial:
         if terms := self._open.pop(position, None):
-            plain = [term for term in terms if term.is_plain]
-            if 1 < len(plain) <= _MOST_PLAIN_TERMS_IN_ORDER:
-                so_far = plain[0]
-                for term in plain[1:]:
-                    so_far = self._forms.total([so_far, term])
-                terms = [so_far, *(term for term in terms if not term.is_plain)]
-            self._terms[position] = self._forms.total(terms)
+            first: list[Monomial] = []
+            is_short = len(terms) <= _LONGEST_SUM_WITH_DIFFERENCE and position not in self._fusible
+            if is_short and _is_difference(*terms[:2]):
+                first, terms = [self._difference(*terms[:2])], terms[2:]
+            ordered = [*first, *(term for term in terms if term.is_plain)]
+            if len(ordered) > 1:
+                ordered = [functools.reduce(lambda a, b: self._forms.total([a, b]), ordered)]
+            self._terms[position] = self._forms.total([*ordered, *(t for t in terms if not t.is_plain)])
         return self._terms[position]
+
+    def _difference(self, left: Monomial, right: Monomial) -> Monomial:
+        """It is 0 where the factors are equal: both products are rounded, and in the same steps."""
+        forms = self._forms
+        shared = tuple([factor for factor in left.factors if factor in right.factors])
+        common = Monomial(shared, left.size if left.size == right.size else ONE)
+        sides = [
+            Monomial(
+                tuple([factor for factor in term.factors if factor not in shared]),
+                ONE if left.size == right.size else term.size,
+                term.is_negative,
+            )
+            for term in (left, right)
+        ]
+        if not any(side.is_plain for side in sides):
+            sides = [
+                Monomial.of(self._as_written(side))._replace(is_negative=side.is_negative) for side in sides
+            ]
+        return forms.product(common, forms.total(sides))
+
+    def _as_written(self, term: Monomial) -> int:
+        """Its size, by steps that no later pass regroups or fuses."""
+        forms = self._forms
+        above = [forms.constant(term.size)] if term.size != ONE else []
+        above += [forms.value(Monomial.of(base, n)) for base, n in term.factors if n > 0]
+        below = [forms.value(Monomial.of(base, -n)) for base, n in term.factors if n < 0]
+        multiply = functools.partial(forms.apply, Op.MUL)
+        value = functools.reduce(multiply, above or [forms.constant(1)])
+        value = forms.apply(Op.DIV, value, functools.reduce(multiply, below)) if below else value
+        fence = forms.apply(Op.FENCE, value)
+        forms.shares[fence] = min(forms.shares[fence], forms.share((term,)))
+        return fence
 
     def _chain(self, position: int) -> Monomial:
         """The factors so far. A quotient was written apart, and may be what keeps a product in range."""
@@ -107,6 +145,16 @@ class Reader:
             item = forms.value(base)
             return Monomial.of(item, degree).times(Monomial.of(forms.apply(Op.SQRT, item)))
         return forms.whole(base).power(degree)
+
+
+def _is_difference(left: Monomial, right: Monomial) -> bool:
+    """Whether they are products of one shape and of opposite signs, whose factors may be equal."""
+
+    def shape(term: Monomial) -> tuple[int, int]:
+        above = sum(n for _, n in term.factors if n > 0) + (term.size.mantissa != 1)
+        return above, sum(n for _, n in term.factors if n < 0)
+
+    return left.is_negative != right.is_negative and not left.is_plain and shape(left) == shape(right)
 
 
 def _highest_powers(program: Program) -> dict[int, float]:

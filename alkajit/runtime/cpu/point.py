@@ -1,6 +1,7 @@
 """The way from Python's floats to a kernel and back that runs no Python."""
 
 import ctypes
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from ...codegen import cpu_kernel, helpers
 from ...codegen.frame import Signature
 from ...ir.routine import Result, Routine
+from ...optimize.integers import largest_exact_input
 from ..cache.programs import Keyed
 from ..values import FLOAT64
 from .builtin import builtin
@@ -28,22 +30,28 @@ def point_call(routine: Routine, keyed: Keyed, arguments: int) -> PointCall | No
     if routine.probes or set(routine.results) != {Result()} or arguments + results > MOST_WORDS:
         return None
     library = cpu_target().load(keyed, Signature(FLOAT64, 1, (None,) * len(inputs), routine.results))
-    return _call(library, arguments, [routine.sources[n].argument for n in inputs], results, np.float64)
+    sources = [routine.sources[n].argument for n in inputs]
+    largest = largest_exact_input(routine.program, range(routine.program.n_inputs))
+    return _call(library, arguments, sources, results, np.float64, largest)
 
 
 def scalar_call(keyed: Keyed) -> PointCall:
     """It takes the inputs that the program reads, and gives a float for each output."""
     count = len(keyed.program.inputs)
-    return _call(cpu_target().load_scalar(keyed), count, range(count), len(keyed.program.outputs), float)
+    library = cpu_target().load_scalar(keyed)
+    return _call(library, count, range(count), len(keyed.program.outputs), float, math.inf)
 
 
-def _call(library: Library, arguments: int, sources: Sequence[int], results: int, kind: type) -> PointCall:
+def _call(
+    library: Library, arguments: int, sources: Sequence[int], results: int, kind: type, largest_integer: float
+) -> PointCall:
     get_slot = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_int)
     words = [
         *(library.addresses[cpu_kernel.ENTRY], arguments, len(sources), results, object.__basicsize__),
         *map(id, (float, int, np.float64, kind)),
         get_slot(("PyType_GetSlot", ctypes.pythonapi))(kind, _TP_ALLOC),
         id(None),
+        int(np.float64(largest_integer).view(np.int64)),
         *sources,
     ]
     function: PointCall = builtin(helpers.POINT_CALL, words, library)

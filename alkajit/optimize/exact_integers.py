@@ -1,0 +1,223 @@
+"""Makes arithmetic on integers exact where float64 would round it.
+
+Where its inputs are small, the plain arithmetic is exact already, and runs. Elsewhere each integer is a
+double word, which holds 100 bits exactly and never wraps. An input of over 53 bits has a second input for its
+low word, numbered after the program's own.
+"""
+
+import dataclasses
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+
+from ..ir import Builder, Kind, Node, Op, Program, Term
+from ..ir.reach import reached
+from .double_words import DoubleWord
+from .integers import (
+    COUNTER_BITS,
+    EXACT_BITS,
+    FUSED,
+    REMAINDERS,
+    ROUNDINGS,
+    Growth,
+    Integers,
+    exact_input_bits,
+    growths,
+    integer_operands,
+)
+from .sensitivity import ranges_of
+
+_DOUBLE_WORD_BITS = 100
+_COMPARISONS = (Op.LT, Op.LE, Op.EQ)
+_RING = (Op.FENCE, Op.NEG, Op.ADD, Op.MUL, Op.POW, *FUSED)  # a remainder follows from their operands'
+_Reduce = Callable[[DoubleWord], DoubleWord]
+
+
+def low_inputs(n_inputs: int, integers: Integers) -> dict[int, int]:
+    """By the number of an input, that of its low word."""
+    large = [number for number, bits in integers if bits > EXACT_BITS]
+    return {number: low for low, number in enumerate(large, n_inputs)}
+
+
+def make_integers_exact(program: Program, integers: Integers) -> Program:
+    return _Exact(program, integers).program()
+
+
+class _Exact:
+    """Each old node has a `_plain` copy, and a `_final` one for its users that are no integers."""
+
+    def __init__(self, program: Program, integers: Integers) -> None:
+        self._program, self._nodes = program, program.nodes
+        self._bits = dict(integers)
+        self._lows = low_inputs(program.n_inputs, integers)
+        self._growths = growths(program, self._bits)
+        self._builder = Builder()
+        self._plain: list[Term] = []
+        self._final: list[Term] = []
+        self._exact: dict[int, DoubleWord] = {}
+        self._small: dict[int, Term] = {}  # whether the inputs that it depends on are
+
+        self._roots = self._find_roots()
+        self._needed = reached(self._roots, self._operands)
+        self._safe_bits = exact_input_bits(program, {at: self._growth(at) for at in self._needed})
+        self._most_bits = max([COUNTER_BITS * bool(program.counters), *self._bits.values()])
+
+    def program(self) -> Program:
+        n_inputs = self._program.n_inputs + len(self._lows)
+        for position, node in enumerate(self._nodes):
+            is_inside = position in self._needed
+            args = [
+                (self._plain if is_inside and arg in self._needed else self._final)[arg] for arg in node.args
+            ]
+            if node.op in ROUNDINGS and is_inside and len(operands := self._operands(position)) == 2:
+                args = [self._plain[operands[0]] / self._plain[operands[1]]]
+            plain = Term(self._builder, self._builder.copy(node, [arg.position for arg in args]))
+            self._plain.append(plain)
+            self._final.append(self._made_exact(position, node, plain) if is_inside else plain)
+            if node.kind is Kind.BOOL:
+                self._plain[-1] = self._final[-1]
+        outputs = [self._final[output].position for output in self._program.outputs]
+        return dataclasses.replace(self._builder.replacing(self._program, outputs), n_inputs=n_inputs)
+
+    def _operands(self, position: int) -> Sequence[int]:
+        node = self._nodes[position]
+        if position in self._growths:
+            return integer_operands(self._program, node)
+        return node.args[1:] if node.op is Op.POW else node.args
+
+    def _growth(self, position: int) -> Growth:
+        """A comparison is that of a difference."""
+        parts = [self._growths[arg] for arg in self._operands(position)]
+        return self._growths.get(position) or functools.reduce(Growth.plus, parts)
+
+    def _find_roots(self) -> list[int]:
+        """Where a rounding before it would show. In a product that meets a float, it would not."""
+        nodes, integers, ranges = self._nodes, self._growths, ranges_of(self._program)
+        roots = [output for output in self._program.outputs if output in integers]
+        for position, (op, args, *_) in enumerate(nodes):
+            is_parity = op is Op.POW and ranges[args[0]][:2] == (-1, -1)
+            if (is_parity or op in (*_COMPARISONS, Op.SUM_ERROR)) and all(arg in integers for arg in args):
+                roots.append(position)
+            elif position in integers and op in (Op.ADD, *FUSED, *REMAINDERS, *ROUNDINGS):
+                cannot_cancel = op in (Op.ADD, *FUSED) and all(ranges[arg].low >= 0 for arg in args)
+                roots += [] if cannot_cancel else [position]
+        return roots
+
+    def _made_exact(self, position: int, node: Node, plain: Term) -> Term:
+        operands = self._operands(position)
+        if not operands:
+            self._read(position, node, plain)
+            return plain
+        small = self._small[position] = functools.reduce(
+            operator.and_, map(self._small.__getitem__, operands)
+        )
+        values = [self._exact[operand] for operand in operands]
+        if position in self._growths:
+            self._exact[position] = self._computed(position, node, values)
+            return small.choose(plain, self._exact[position].high)
+        if node.op is Op.SUM_ERROR:
+            return small.choose(0, _sum(*values).low)
+        if node.op is Op.POW:
+            parity = self._remainder(node.args[1], DoubleWord.of(plain.lift(2))).high
+            return self._final[node.args[0]].apply(Op.POW, small.choose(self._plain[node.args[1]], parity))
+        if small.is_constant(1):
+            return plain
+        difference = self._plain[node.args[0]] - self._plain[node.args[1]]
+        return small.choose(difference, _sum(values[0], values[1].negated).high).apply(node.op, 0)
+
+    def _read(self, position: int, node: Node, plain: Term) -> None:
+        """A constant, a counter, an input or an entry of a table."""
+        self._exact[position] = DoubleWord.of(plain)
+        source = self._nodes[node.args[0]] if node.op is Op.LOOKUP else node
+        bits: float = self._bits[source.number] if source.op is Op.INPUT else COUNTER_BITS
+        if node.op is Op.CONST:
+            self._small[position] = plain.lift(1, Kind.BOOL)
+        elif bits <= self._safe_bits or self._safe_bits < 0:
+            self._small[position] = plain.lift(int(bits <= self._safe_bits), Kind.BOOL)
+        else:
+            self._small[position] = abs(plain).below(math.floor(2**self._safe_bits))
+        if source.op is Op.INPUT and source.number in self._lows:
+            low = Term(self._builder, self._builder.input(self._lows[source.number], source.kind))
+            low = low.structure(Op.LOOKUP, *plain.operands[1:]) if node.op is Op.LOOKUP else low
+            self._exact[position] = DoubleWord(plain, low)
+
+    def _computed(self, position: int, node: Node, values: list[DoubleWord]) -> DoubleWord:
+        op, a, b = node.op, values[0], values[-1]
+        if op in _RING:
+            return self._in_ring(node, values, lambda value: value)
+        if op is Op.SELECT:
+            return a.where(self._final[node.args[0]], b)
+        if op is Op.ABS:
+            return _size(a)
+        if op in (Op.MIN, Op.MAX):
+            gap = _sum(a, b.negated).high
+            is_first = gap.below(0) if op is Op.MIN else (-gap).below(0)
+            return DoubleWord(a.high.apply(op, b.high), is_first.choose(a.low, b.low))
+        if op is Op.MOD:
+            return self._remainder(node.args[0], b)
+        if op is Op.FMOD:
+            rest = _divided(_size(a), _size(b))[1]
+            return rest.negated.where(a.high.below(0), rest)
+        if len(values) == 1:
+            return a
+        quotient = _divided(a, b)[0] if op is Op.FLOOR else _divided(a.negated, b)[0].negated
+        return quotient.where(quotient.high.apply(Op.IS_NUMBER), DoubleWord.of(self._plain[position]))
+
+    def _in_ring(self, node: Node, values: Sequence[DoubleWord], reduce: _Reduce) -> DoubleWord:
+        a, b = values[0], values[-1]
+        if node.op in FUSED:
+            return reduce(_sum(reduce(_product(a, values[1])), b))
+        if node.op is Op.POW:
+            result = a
+            for bit in f"{int(self._nodes[node.args[1]].constant or 0):b}"[1:]:
+                result = reduce(_product(result, result))
+                result = reduce(_product(result, a)) if bit == "1" else result
+            return result
+        if node.op in (Op.ADD, Op.MUL):
+            return reduce(_sum(a, b) if node.op is Op.ADD else _product(a, b))
+        return a.negated if node.op is Op.NEG else a
+
+    def _remainder(self, dividend: int, divisor: DoubleWord) -> DoubleWord:
+        """A polynomial that may outgrow a double word is reduced after every step."""
+
+        def is_huge(position: int) -> bool:
+            bits, degree = self._growths[position]
+            return self._nodes[position].op in _RING and bits + degree * self._most_bits > _DOUBLE_WORD_BITS
+
+        def reduce(value: DoubleWord) -> DoubleWord:
+            return _divided(value, divisor)[1]
+
+        rests: dict[int, DoubleWord] = {}
+        for position in sorted(reached([dividend], lambda at: self._operands(at) if is_huge(at) else ())):
+            if is_huge(position):
+                values = [rests[operand] for operand in self._operands(position)]
+                rests[position] = self._in_ring(self._nodes[position], values, reduce)
+            else:
+                rests[position] = reduce(self._exact[position])
+        is_reduced = not is_huge(dividend) or self._nodes[dividend].op not in (Op.NEG, Op.FENCE)
+        return rests[dividend] if is_reduced else reduce(rests[dividend])
+
+
+def _sum(a: DoubleWord, b: DoubleWord) -> DoubleWord:
+    return a.plus(b).normalized
+
+
+def _product(a: DoubleWord, b: DoubleWord) -> DoubleWord:
+    return a.times(b).normalized
+
+
+def _size(a: DoubleWord) -> DoubleWord:
+    return DoubleWord(abs(a.high), a.high.below(0).choose(-a.low, a.low))
+
+
+def _divided(dividend: DoubleWord, divisor: DoubleWord) -> tuple[DoubleWord, DoubleWord]:
+    """Python's `divmod`. Both are NaN if the dividend is too large to be exact."""
+    is_exact = abs(dividend.high).below(2**_DOUBLE_WORD_BITS)
+    rest, steps = DoubleWord(is_exact.choose(dividend.high, math.nan), dividend.low), []
+    for _ in range(2):  # each finds 50 bits of the quotient
+        steps.append(DoubleWord.of((rest.high / divisor.high + 0.5).apply(Op.FLOOR)))
+        rest = _sum(rest, _product(steps[-1], divisor).negated)
+    overshot = (rest.high * divisor.high).below(0)
+    quotient = _sum(steps[0], DoubleWord.of(steps[1].high - overshot.choose(1, 0)))
+    return quotient, _sum(rest, divisor).where(overshot, rest)

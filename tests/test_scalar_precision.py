@@ -1,0 +1,93 @@
+"""Beside float32 arrays, work on scalars is float64 and is rounded once."""
+
+import math
+
+import mpmath as mp
+import numpy as np
+import pytest
+import sympy as sp
+
+import alkajit
+
+from .support import exact_expression, ulps, x
+
+a, b, c = sp.symbols("a b c")
+k = sp.Symbol("k", integer=True)
+NOW = 1.7e9
+COLUMN = np.array([0.5, 1, 3], np.float32)
+CASES = {
+    "a power": (x * (1 + a / b) ** b, 0.05, 31536000, 1),
+    "gamma functions": (x * sp.gamma((a + 1) / 2) / sp.gamma(a / 2), 100, 1, 1),
+    "a binomial weight": (x * sp.binomial(a, b) * c**b * (1 - c) ** (a - b), 1000, 300, 0.3),
+    "a Bessel function": (x * sp.besselj(0, a), 1e9 + 0.5, 1, 1),
+    "a phase": (x * sp.sin(a * b), 2 * math.pi * 50, NOW / 1000 + 0.001, 1),
+    "SI units": (x * sp.sqrt(2 * a * b) / c, 9.1e-31, 1.6e-19, 1.05e-34),
+    "a product below float32": (sp.log(x * a * b), 9.1e-31, 1.6e-29, 1),
+    "a scalar above float32": (sp.sqrt(x * a), 1e50, 1, 1),
+    "a constant below float32": (sp.Float(1.1e-68) * x / a, 9.1e-61, 1, 1),
+    "a root of a difference": (x * sp.sqrt(a - b), NOW + 36, NOW, 1),
+    "a sum under a root": (sp.sqrt(x + a - b), NOW + 36, NOW, 1),
+    "scalar terms apart": (a + sp.sin(x) - sp.Abs(b), NOW + 36, NOW, 1),
+    "a sum under a floor": (x * sp.floor(x + a - sp.Abs(b)), NOW + 36, NOW, 1),
+    "a condition": (sp.Piecewise((x, a > b), (-x, True)), NOW + 1, NOW, 1),
+    "a condition with an array": (sp.Piecewise((x, x + a > b), (-x, True)), NOW, NOW + 2, 1),
+    "a choice of scalars": (x * (sp.Piecewise((a, x > 0.75), (b, True)) - c), NOW + 36, NOW + 7, NOW),
+    "a remainder": (x * sp.Mod(a, b), NOW + 36.5, 60, 1),
+    "a floor": (x * (sp.floor(a / b) - c), NOW + 36, 10, NOW / 10),
+    "a loop of scalars": (x * sp.Sum(sp.sin(a + k), (k, 1, b)), NOW, 100, 1),
+    "a loop out of range": (x * sp.Product(k, (k, 1, a)) / sp.Product(k, (k, 1, b)), 60, 58, 1),
+    "weights in a loop": (sp.Sum(x * a**k / sp.factorial(k), (k, 0, b)), 50.0, 150, 1),
+    "a counter past float32": (sp.Sum(x * (k - a), (k, a, b)), 10**9, 10**9 + 100, 1),
+}
+
+
+def in_mpmath(expr, *scalars):
+    """With whole bounds in its loops."""
+    numbers = {symbol: sp.Rational(value) for symbol, value in zip((a, b, c), scalars, strict=True)}
+    bounded = expr.replace(
+        lambda one: isinstance(one, sp.Sum | sp.Product), lambda loop: loop.xreplace(numbers).doit(deep=False)
+    )
+    return exact_expression([x, a, b, c], bounded, COLUMN, *([one] * len(COLUMN) for one in scalars))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_values(device, name):
+    expr, *scalars = CASES[name]
+    got = alkajit.lambdify([x, a, b, c], expr, device=device)(COLUMN, *scalars)
+    assert got.dtype == np.float32
+    assert ulps(got, in_mpmath(expr, *scalars)).max() <= 3
+
+
+@pytest.mark.parametrize("math_mode", ["strict", "fast"])
+@pytest.mark.parametrize("name", ["a power", "gamma functions", "SI units", "a condition"])
+def test_every_math_mode(device, name, math_mode):
+    expr, *scalars = CASES[name]
+    got = alkajit.lambdify([x, a, b, c], expr, device=device, math=math_mode)(COLUMN, *scalars)
+    assert ulps(got, in_mpmath(expr, *scalars)).max() <= 5
+
+
+@pytest.mark.parametrize(
+    "name", ["a power", "gamma functions", "a root of a difference", "a sum under a root"]
+)
+def test_gradients_and_their_sums(device, name):
+    expr, *scalars = CASES[name]
+    f = alkajit.lambdify([x, a, b, c], expr, device=device).value_and_grad([x, a])
+    wanted = [in_mpmath(expr.diff(symbol), *scalars) for symbol in (x, a)]
+    np.testing.assert_allclose(f(COLUMN, *scalars)[1:], wanted, rtol=1e-5)
+    np.testing.assert_allclose(f.sum(COLUMN, *scalars)[1:], np.sum(wanted, axis=1), rtol=1e-5)
+
+
+def test_numpy_scalars_alone_give_float32_that_is_rounded_once(device):
+    got = alkajit.lambdify([a, b], (1 + a / b) ** b, device=device)(np.float32(0.5), np.float32(2**25))
+    assert got.dtype == np.float32
+    assert got == np.float32(float((1 + mp.mpf(2) ** -26) ** 2**25))
+
+
+def test_a_guard_agrees_with_the_root_that_it_guards(device):
+    f = alkajit.lambdify([x, a, b], sp.Piecewise((sp.sqrt(x + a - b), x + a >= b), (0, True)), device=device)
+    for first, second in np.random.default_rng(0).uniform(0, 9, (50, 2)).tolist():
+        edge = np.float32(second - first)
+        assert not np.isnan(
+            f(np.array([edge, *np.nextafter(edge, np.float32([-9, 9]))]), first, second)
+        ).any()
+    assert alkajit.lambdify([x, a, b], x + a >= b, device=device)(np.float32([math.inf]), 1.0, math.inf)
