@@ -1,13 +1,15 @@
 """DLPack in and out. `cuda.core` and NumPy own the tensors; this checks what they do not."""
 
 import ctypes
+import functools
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from .. import _late
 from ..codegen.elements import BFLOAT16
-from ..errors import ArgumentTypeError, ExportError
+from ..errors import ArgumentTypeError, DriverError, ExportError
 from ..runtime.cuda.copies import compacted, download
 from ..runtime.cuda.driver import LEGACY
 from ..runtime.cuda.gpu import open_gpu
@@ -64,6 +66,19 @@ class _Capsule:
         return self.device
 
 
+@functools.cache
+def _cuda_core() -> Any:
+    """`cuda.core` with its `utils`, imported at first use."""
+    try:
+        with _late.lock:
+            import cuda.core.utils
+    except ImportError as error:  # it refuses cuda-bindings that are too old for it
+        raise DriverError(
+            f"cuda.core cannot be imported: {error}", "Run `pip install --upgrade cuda-python cuda-core`."
+        ) from None
+    return cuda.core
+
+
 def read(name: str, value: Any, stream: int | None, is_read_only: bool = False) -> Array:
     """On a GPU, the producer makes the stream wait for the values."""
     kind, ordinal = map(int, value.__dlpack_device__())
@@ -92,9 +107,7 @@ def read(name: str, value: Any, stream: int | None, is_read_only: bool = False) 
         layout = Described(BFLOAT16 if is_bfloat else array.dtype, array.shape, array.strides)
         return host_view(layout, array.ctypes.data, array, is_read_only)
 
-    from cuda.core.utils import StridedMemoryView
-
-    view = StridedMemoryView.from_dlpack(checked, _NO_ORDERING)
+    view = _cuda_core().utils.StridedMemoryView.from_dlpack(checked, _NO_ORDERING)
     form = Form(view.shape, BFLOAT16 if is_bfloat else view.dtype)
     tensor.code = code
     # They wrap round, because CuPy divides a negative stride as if it were unsigned.
@@ -155,9 +168,6 @@ class Exported:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        from cuda.core import Buffer
-        from cuda.core.utils import StridedMemoryView
-
         view, here = self._view, self.__dlpack_device__()
         device = here if dl_device is None else tuple(dl_device)
         is_reversed = any(stride < 0 for stride in view.strides)  # PyTorch ends the process on those
@@ -175,12 +185,13 @@ class Exported:
             view = view._replace(memory=memory, ptr=memory.address, strides=(0,) * len(view.shape))
         elif copy or is_reversed:
             view = compacted(view, view.memory.home)
+        core = _cuda_core()
         view.memory.share(consumer)
         with gpu:
-            buffer = Buffer.from_handle(view.ptr, max(span(view)[1], 1), owner=view.memory)
+            buffer = core.Buffer.from_handle(view.ptr, max(span(view)[1], 1), owner=view.memory)
             strides = tuple(stride // view.dtype.itemsize for stride in view.strides)
-            described = StridedMemoryView.from_buffer(buffer, view.shape, strides, dtype=view.dtype)
-            capsule = described.__dlpack__(max_version=max_version)
+            exported = core.utils.StridedMemoryView.from_buffer(buffer, view.shape, strides, dtype=view.dtype)
+            capsule = exported.__dlpack__(max_version=max_version)
         return _marked_as_copy(capsule) if copy or is_reversed else capsule
 
 

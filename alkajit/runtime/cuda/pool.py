@@ -4,8 +4,7 @@ import contextlib
 from collections import OrderedDict, deque
 from typing import TYPE_CHECKING, Any
 
-from ...errors import AlkajitError, DriverError
-from ..forever import keep_forever
+from ...errors import AlkajitError
 from . import captures, driver
 from .driver import LEGACY, check
 from .streams import Event, order
@@ -28,15 +27,7 @@ class Pool:
         self._freeing = gpu.new_stream()
         self._aside = gpu.new_stream()  # for what a graph needs before its first launch
         with gpu.despite_captures():
-            try:
-                self.handle = _make_drivers_pool(gpu)
-            except AlkajitError:
-                raise
-            except Exception as error:  # cuda.core refuses cuda-bindings that are too old for it
-                raise DriverError(
-                    f"cuda.core failed on GPU {gpu.ordinal}: {error}",
-                    "Run `pip install --upgrade cuda-python cuda-core`.",
-                ) from None
+            self.handle = _make_drivers_pool(gpu)
 
     def allocate(self, nbytes: int, stream: int, contents: bytes = b"") -> "Block":
         """It is ready in the stream's order. For a graph: on return, and freed on the legacy stream."""
@@ -145,17 +136,21 @@ class Block:
 
 
 def _make_drivers_pool(gpu: "Gpu") -> Any:
-    """Its handle, or None if the GPU has no pools."""
-    from cuda import core
+    """Create a pool for the life of the process. It returns the handle, or None if the GPU has no pools.
 
-    device = core.Device(gpu.ordinal)
-    if not device.properties.memory_pools_supported:
+    This calls the driver itself: `cuda.core`'s pool fails on drivers before CUDA 12.5.
+    """
+    cu, action = gpu.api, "setting up the memory pool"
+    has_pools = cu.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED
+    if not check(action, cu.cuDeviceGetAttribute(has_pools, gpu.info.handle)):
         return None
     # A pool of our own, so that its threshold changes nothing for other libraries.
-    pool = core.DeviceMemoryResource(device, core.DeviceMemoryResourceOptions())
-    # It lives as long as the process: destroying it at exit, cuda.core makes a driver call that fails.
-    keep_forever(pool)
-    threshold = gpu.api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
-    kept = gpu.api.cuuint64_t(int(gpu.info.memory * _KEPT_SHARE))
-    check("setting up the memory pool", gpu.api.cuMemPoolSetAttribute(pool.handle, threshold, kept))
-    return pool.handle
+    properties = cu.CUmemPoolProps()
+    properties.allocType = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+    properties.location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+    properties.location.id = gpu.ordinal
+    handle = check(action, cu.cuMemPoolCreate(properties))
+    threshold = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+    kept = cu.cuuint64_t(int(gpu.info.memory * _KEPT_SHARE))
+    check(action, cu.cuMemPoolSetAttribute(handle, threshold, kept))
+    return handle
