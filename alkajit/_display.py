@@ -8,6 +8,7 @@ from typing import Any
 import sympy as sp
 from sympy.printing.latex import greek_letters_set
 
+from . import _late
 from ._description import LONGEST_LIST, Line, clipped, lines_of
 from .frontend.from_sympy import Formula
 from .frontend.structure import may_take_for_ever, small_tree
@@ -72,7 +73,8 @@ def _latex(expr: Any) -> str | None:
     if tree is None or not all(map(_may_be_typeset, tree)):
         return None
     try:
-        latex: str = sp.latex(expr, order="none" if any(map(may_take_for_ever, tree)) else None)
+        with _late.lock:  # to order terms, SymPy evaluates their constants
+            latex: str = sp.latex(expr, order="none" if any(map(may_take_for_ever, tree)) else None)
     except Exception:  # SymPy's printer raises all kinds for what it has not foreseen
         return None
     return latex if len(latex) <= _LONGEST_LATEX else None

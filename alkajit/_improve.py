@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from . import _subnormals
+from . import _late, _subnormals
 from ._options import checked_range
 from .accuracy import improved, limits
 from .accuracy.names import Names, constants_in
@@ -39,7 +39,8 @@ def improve(expr: Any, domain: Mapping[Any, Any]) -> Any:
     names = Formula([[symbol] for symbol in symbols], []).arguments.names
     if len(names) != len(symbols):
         raise ArgumentTypeError("a key of the domain is a group of symbols", "Give each its own range.")
-    box = [_read_range(symbol, name, domain[symbol]) for symbol, name in zip(symbols, names, strict=True)]
+    with _late.lock:
+        box = [_read_range(symbol, name, domain[symbol]) for symbol, name in zip(symbols, names, strict=True)]
     order = sorted(range(len(symbols)), key=names.__getitem__)
     symbols, box = [symbols[index] for index in order], [box[index] for index in order]
 
@@ -55,7 +56,8 @@ def improve(expr: Any, domain: Mapping[Any, Any]) -> Any:
         own = [by_name.get(key, key) if isinstance(key, str) else key for key in symbols]
         return improved(entry, program, own, box, constants).expr
 
-    return _mapped(one, expr)
+    with _late.lock:  # the search builds SymPy's expressions, and changes the precision of our own contexts
+        return _mapped(one, expr)
 
 
 def _mapped(function: Callable[[sp.Basic], Any], expr: Any) -> Any:

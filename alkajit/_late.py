@@ -2,6 +2,9 @@
 
 A child would wait for ever on a module that another thread of its parent was importing. So whatever is
 imported late is imported under `lock`, and no module may take it while it is itself being imported.
+
+Whatever may make SymPy evaluate a constant takes it too. SymPy saves, changes and restores the precision of
+`mpmath.mp`, so two threads would leave it changed.
 """
 
 import importlib

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import sympy as sp
 
+from .. import _late
 from ..errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
 from ..frontend.structure import described, parts_of
 
@@ -64,7 +65,8 @@ def make(head: Any, operands: Sequence[_Product]) -> _Product:
         return _Product(head.expr, [head.expr])
     args = [arg for operand in operands for arg in (operand.factors if head is sp.Mul else [operand.expr])]
     try:
-        expr = head(*args)
+        with _late.lock:  # SymPy may evaluate constants
+            expr = head(*args)
     except RecursionError:
         raise UnsupportedError(
             "the smallest form is nested too deep for SymPy to evaluate "

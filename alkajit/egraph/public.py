@@ -6,6 +6,7 @@ from typing import Any
 
 import sympy as sp
 
+from .. import _late
 from .._options import read_device
 from ..errors import ArgumentTypeError, ArgumentValueError, UnboundSymbolError, UnsupportedError
 from ..frontend.structure import described, is_small, parts_of
@@ -111,7 +112,8 @@ class EGraph:
         budgets = _read_budget("iterations", iterations), _read_budget("rows", rows)
         with self._lock, activity("searching the e-graph"):
             if any(rewrite.guards for rewrite in rewrites):
-                rewrites += self._deductions(rewrites)
+                with _late.lock:  # SymPy evaluates constants to tell their signs
+                    rewrites += self._deductions(rewrites)
             return self._engine.run(rewrites, *budgets)
 
     def extract(self, id: int) -> Any:

@@ -11,7 +11,9 @@ import mpmath
 import sympy as sp
 from mpmath.libmp import NoConvergence
 from sympy.functions.special.bessel import SphericalBesselBase
+from sympy.utilities.lambdify import MPMATH_TRANSLATIONS
 
+from .. import _late
 from ..errors import UnsupportedError
 from .scalars import SPECIAL_TYPES
 from .structure import described, is_small
@@ -41,6 +43,20 @@ _FAILURES = (
     ValueError,
 )
 
+_GUARD_DIGITS = 2
+
+# SymPy changes the precision of `mpmath.mp` as it works, under any thread of the user's that uses mpmath.
+# So what it would only pass on to mpmath is computed in a context of our own.
+_mp = mpmath.MPContext()
+_mp._mp = _mp  # mpmath's zeta looks there for a context with many digits
+_MPMATH_FUNCTIONS = {
+    kind: function
+    for kind in SPECIAL_TYPES
+    if getattr(kind, "_eval_evalf", None) is sp.Function._eval_evalf
+    and (function := getattr(_mp, MPMATH_TRANSLATIONS.get(kind.__name__, kind.__name__), None))
+    and not hasattr(kind, "_eval_mpmath")
+}
+
 
 class _TooSlow(BaseException):
     """No handler in SymPy or mpmath catches it."""
@@ -56,7 +72,7 @@ def evaluated(expr: Any) -> Any:
         return None
     for attempt in _ATTEMPTS:
         try:
-            with _at_most(attempt.calls):
+            with _late.lock, _at_most(attempt.calls):
                 _check_operands(expr)
                 return _settled(expr, attempt)
         except _FAILURES:
@@ -74,7 +90,8 @@ def _check_operands(expr: Any) -> None:
     """From the inside, so that 9**9**9 is found before 9**9**9**9 is begun."""
     for part in list(sp.postorder_traversal(expr))[:-1]:
         if isinstance(part, sp.Pow | sp.Function | sp.Float) and part.is_number:
-            sizes = [abs(one) for one in part.evalf().as_real_imag() if one.is_Float]
+            value = _value(part, sys.float_info.dig, strict=False)
+            sizes = [abs(one) for one in value.as_real_imag() if one.is_Float]
             if any(size > _LARGEST_OPERAND for size in sizes):
                 raise _TooSlow
 
@@ -83,13 +100,28 @@ def _settled(expr: Any, attempt: _Attempt) -> Any:
     """At ever more digits, until two values agree."""
     value: Any = None
     for digits in attempt.digits:
-        earlier, value = value, expr.evalf(digits, strict=True)
+        earlier, value = value, _value(expr, digits, strict=True)
         if not all(part.is_Number for part in value.as_real_imag()):
             return None
         is_plain = earlier and earlier.is_finite and value.is_finite
         if is_plain and abs(value - earlier) < abs(value) / 10**attempt.agreeing_digits:
             break
     return value
+
+
+def _value(expr: Any, digits: int, strict: bool) -> Any:
+    """`expr.evalf`, without mpmath's global context where that is possible."""
+    if function := _MPMATH_FUNCTIONS.get(type(expr)):
+        values = [arg if arg.is_Integer else _value(arg, digits + _GUARD_DIGITS, strict) for arg in expr.args]
+        _mp.dps = digits + _GUARD_DIGITS
+        operands = [one.p if one.is_Integer else _mp.convert(one._to_mpmath(_mp.prec)) for one in values]
+        return sp.Expr._from_mpmath(_mp.convert(function(*operands)), _mp.prec)
+    precision = mpmath.mp.prec
+    try:
+        return expr.evalf(digits, strict=strict)
+    except _TooSlow:
+        mpmath.mp.prec = precision  # SymPy may have been stopped as it restored that
+        raise
 
 
 @contextlib.contextmanager
@@ -103,12 +135,11 @@ def _at_most(calls: int) -> Iterator[None]:
             raise _TooSlow
 
     debugger = sys.gettrace()
-    with mpmath.workprec(mpmath.mp.prec):  # in case it is stopped as it restores the precision
-        sys.settrace(count)
-        try:
-            yield
-        finally:
-            sys.settrace(debugger)
+    sys.settrace(count)
+    try:
+        yield
+    finally:
+        sys.settrace(debugger)
 
 
 def _can_be_stopped(frame: FrameType) -> bool:

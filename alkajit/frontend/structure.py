@@ -9,6 +9,8 @@ import sympy as sp
 from sympy.matrices.expressions.matexpr import MatrixElement
 from sympy.tensor.array.expressions import ArrayElement
 
+from .. import _late
+
 LOOPS = (sp.Sum, sp.Product)
 VARIABLES = (sp.Symbol, sp.MatrixSymbol)
 # The definition of an undefined function may hold any of the others.
@@ -125,8 +127,8 @@ def printed(expr: Any, nodes: int = _LARGEST_SMALL_TREE) -> str | None:
     if (tree := small_tree(expr, nodes)) is None:
         return None
     try:
-        # To order the terms of a sum, SymPy works out their constant factors.
-        return sp.sstr(expr, order="none") if any(map(may_take_for_ever, tree)) else str(expr)
+        with _late.lock:  # to order the terms of a sum, SymPy works out their constant factors
+            return sp.sstr(expr, order="none") if any(map(may_take_for_ever, tree)) else str(expr)
     except (ArithmeticError, RecursionError, ValueError):  # such as for an integer of thousands of digits
         return None
 

@@ -5,13 +5,14 @@ import math
 import numbers
 import operator
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import _late
 from .._limits import NESTING, POINTS
 from ..codegen.elements import BFLOAT16, ELEMENT_DTYPES
 from ..errors import ArgumentTypeError, ArgumentValueError, OutOfMemoryError, ShapeError
@@ -50,8 +51,9 @@ def read_number(name: str, value: object) -> int | float | complex | None:
     if isinstance(value, np.generic) or not _is_number(value):
         return None
     try:
-        is_real = isinstance(value, numbers.Real | Decimal) or getattr(value, "is_extended_real", False)
-        number = float(value) if is_real else complex(value)  # type: ignore[arg-type, call-overload]
+        with nullcontext() if isinstance(value, numbers.Number) else _late.lock:  # SymPy evaluates it
+            is_real = isinstance(value, numbers.Real | Decimal) or getattr(value, "is_extended_real", False)
+            number = float(value) if is_real else complex(value)  # type: ignore[arg-type, call-overload]
     except (OverflowError, TypeError, ValueError) as error:
         raise ArgumentValueError(f"{name} has no float64 value: {error}", "Pass a number in range.") from None
     if isinstance(value, numbers.Integral):
