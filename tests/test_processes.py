@@ -223,3 +223,27 @@ with alkajit.capture():
     in_a_child("f(small).sum()", leave=os._exit)
 """
     assert lines_from(script) == ["72.0", "status 0"]
+
+
+@linux
+@pytest.mark.parametrize("work", ["f(small)", "f.explain(small).ptx"], ids=["for the CPU", "for a GPU"])
+def test_compiling_in_a_full_address_space_raises_and_recovers(work):
+    script = f"""
+import resource
+from concurrent.futures import ThreadPoolExecutor
+os.environ["ALKAJIT_CACHE_MIB"] = "0"
+f = alkajit.lambdify(x, sum(sp.tan(x + one) ** x for one in range(9)) + sp.besselj(x, x), device="cpu")
+
+def attempt(mebibytes, is_on_a_new_thread):
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (used + mebibytes * 2**20, resource.RLIM_INFINITY))
+    try:
+        ThreadPoolExecutor().submit(lambda: {work}).result() if is_on_a_new_thread else {work}
+    except alkajit.OutOfMemoryError as error:
+        return "ulimit" in error.remediation and "refused"
+    return "ran"
+
+in_a_child("attempt(3, False)", "attempt(6, False)", "attempt(56, True)", "attempt(1024, False)")
+"""
+    assert lines_from(script) == [*["refused"] * 3, "ran", "status 0"]

@@ -121,11 +121,12 @@ def compile_ptx(kernel: FunctionWriter, capability: int, *, keep_llvm_ir: bool =
     assert capability in CAPABILITIES
     in_parts = _is_long(kernel)
     text = _in_parts(kernel) if in_parts else _whole(kernel)
+    inlined_calls = 0 if in_parts else text.count(f"@{libdevice.PREFIX}") + text.count(f"@{OWN}")
     with toolchain.compiling():
         machine = find_target().create_target_machine(
             f"sm_{capability}", _features(kernel, capability), codemodel="default"
         )
-        with toolchain.parsed(text, machine) as (module, context):
+        with toolchain.parsed(text, machine, inlined_calls) as (module, context):
             libdevice.link(module, context, internal=not in_parts)
             toolchain.run_optimizer(module, machine)
             for function in module.functions:

@@ -15,6 +15,7 @@ from ..activity import activity
 from ..cache import cached
 
 _DECLARED = re.compile(r"^declare [^@]*@(?!llvm\.)(\w+)", re.MULTILINE)
+_COPIES_WHILE_LINKING = 8  # of the code, with its relocations
 
 
 class Library:
@@ -28,6 +29,7 @@ class Library:
         for name in exports:
             linker.export_symbol(name)
         with toolchain.compiling():
+            toolchain.require_memory(_COPIES_WHILE_LINKING * len(code))
             # ORC raises on an unresolved symbol, where MCJIT would crash at the call. Each library
             # has its own, because ORC never forgets one.
             jit = llvm.create_lljit_compiler()
