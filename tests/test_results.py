@@ -1,6 +1,8 @@
 """Containers, matrices and matrix expressions as results."""
 
 import itertools
+import tracemalloc
+import weakref
 from collections import namedtuple
 
 import numpy as np
@@ -13,6 +15,7 @@ from sympy.matrices.expressions.matexpr import MatrixElement
 
 import alkajit
 from alkajit import compile_cuda, lambdify
+from alkajit.interop.device_array import unwrap
 
 from .support import x, y
 
@@ -170,3 +173,37 @@ def test_device_arrays_give_matrices_and_booleans_on_the_device(unit):
     product, is_positive = f(alkajit.to_device(matrices), alkajit.to_device(vector))
     assert_allclose(product.numpy(), np.einsum("ijn,j->in", matrices, vector)[:, None], rtol=1e-12)
     assert_array_equal(is_positive.numpy(), matrices[0, 1].real > 0, strict=True)
+
+
+def test_keeping_one_large_result_frees_the_others(device):
+    f, points = lambdify(x, [k * x for k in range(1, 9)], device=device), np.arange(10.0**6)
+    f(points)
+    tracemalloc.start()
+    try:
+        kept = f(points)[2]
+        held, most = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert held < 1.5 * points.nbytes < most / 5
+    assert_array_equal(kept, 3 * points)
+
+
+def test_large_results_start_at_different_places_in_a_page():
+    """Otherwise their stores would compete for one set of the cache."""
+    array = np.arange(2.0**20)
+    results = lambdify(x, [x > 5, x, -x, x * x, 2 * x])(array)
+    assert len({result.ctypes.data % 4096 for result in results}) == 5
+    assert all(result.ctypes.data % 64 == 0 for result in results)
+    for result, expected in zip(results, [array > 5, array, -array, array**2, 2 * array], strict=True):
+        assert_array_equal(result, expected)
+
+
+@pytest.mark.gpu
+def test_keeping_one_large_device_array_frees_the_others():
+    points = np.arange(2.0**23 + 1)
+    results = lambdify(x, [x > 1, x > 2, 2 * x, 3 * x])(alkajit.to_device(points))
+    for number, expected in enumerate([points > 1, points > 2, 2 * points, 3 * points]):
+        assert_array_equal(results[number].numpy(), expected)
+    memories = [weakref.ref(unwrap(result).memory) for result in results]
+    del results[:-1]
+    assert [memory() is not None for memory in memories] == [False, False, False, True]

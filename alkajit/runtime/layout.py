@@ -91,6 +91,19 @@ def round_up(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
 
 
+def group_by_size(forms: Sequence[Form], most_bytes: int) -> list[list[Form]]:
+    """Split the forms, in order, into groups of at most so many bytes. A larger form is a group by itself."""
+    groups: list[list[Form]] = []
+    total = 0
+    for form in forms:
+        total += (nbytes := form.nbytes)
+        if not groups or total > most_bytes:
+            groups.append([])
+            total = nbytes
+        groups[-1].append(form)
+    return groups
+
+
 def collapse(shape: tuple[int, ...], arrays: Sequence[Strided]) -> Layout:
     """Drop axes of length 1, and join neighbours that every array crosses with one stride."""
     if math.prod(shape) == 1:

@@ -12,7 +12,6 @@ from ..errors import AlkajitError
 from .batch import Batch
 from .boxes import Box
 from .call import Call, word_for
-from .cpu.packer import touch_pages
 from .cpu.target import HostAllocator, cpu_target
 from .cuda.gpu import Gpu
 from .cuda.pipeline import Pipeline
@@ -71,9 +70,7 @@ class HostRunner:
         return shortcut
 
     def _evaluate(self, gpu: Gpu | None, values: Sequence[Any], repeats: float) -> list[NDArray[Any]]:
-        results = self._allocate([])
-        if gpu and results:
-            touch_pages(results[0].base)  # type: ignore[arg-type]
+        results = self._allocate([], touches_pages=gpu is not None)
         self._fill(gpu, values, results, repeats)
         return results
 

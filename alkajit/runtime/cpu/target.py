@@ -19,13 +19,13 @@ from ...codegen.reducing import Channels, Job
 from ...codegen.writer import FunctionWriter
 from ...ir import Program
 from ..cache.programs import Keyed
-from ..layout import Form, contiguous_strides, round_up
+from ..layout import Form, contiguous_strides, group_by_size, round_up
 from ..progress import report
 from ..target import Geometry, Kernel, Launch, ReductionKernel, Words
 from ..values import MOST_AXES, address_of, no_host_memory
 from . import shares
 from .library import Library, load_library
-from .packer import PAGE
+from .packer import PAGE, touch_pages
 from .threads import run_kernel
 
 _LONGEST_WHOLE_KERNEL = 8000  # lines of LLVM: a few seconds of compiling
@@ -33,6 +33,13 @@ _LONGEST_WHOLE_KERNEL = 8000  # lines of LLVM: a few seconds of compiling
 _VECTOR_OPERATIONS_PER_SECOND = 3e9
 _BYTES_PER_SECOND = 20e9
 _SECONDS_PER_MERGE = 4e-9
+# malloc reuses one block of up to this size. Several go back to the system, and are faulted in at each call.
+_LARGEST_REUSED_BLOCK = 32 * 2**20
+_LARGEST_SHARED_BLOCK = 8 * 2**20  # of a larger call. NumPy asks for huge pages from half of that.
+_HUGE_PAGE = 2 * 2**20
+
+# Equal arrays are made as the rows of one, which is several times quicker: shape, dtype, start, count, pitch.
+_Run = tuple[tuple[int, ...], np.dtype[Any], int, int, int]
 
 
 class CpuTarget(NamedTuple):
@@ -144,31 +151,42 @@ def _new_bytes(count: int) -> NDArray[np.uint8]:
 
 
 class HostAllocator:
-    """One block for all results. Each starts a cache line, and none lie whole pages apart, in one set."""
+    """Makes a call's results. Each starts a cache line, and none lie whole pages apart, in one set.
+
+    Those of a small call share one block. A large call's are split up, so that keeping one frees the rest.
+    """
 
     def __init__(self, forms: Sequence[Form]) -> None:
-        # A run of equal arrays is made as the rows of one, which is several times quicker.
-        self._runs, self._size = [], 0
-        for form, equals in itertools.groupby(forms):
-            pitch = round_up(form.nbytes, CACHE_LINE)
-            pitch += 0 if pitch % PAGE else 2 * CACHE_LINE
-            count = len(list(equals))
-            self._runs.append((*form, self._size, count, pitch))
-            self._size += count * pitch
+        self._blocks: list[tuple[int, int, list[_Run]]] = []  # the size, the place in a page, and the arrays
+        is_small, end = sum(form.nbytes for form in forms) <= _LARGEST_REUSED_BLOCK, 0
+        self._alignment = CACHE_LINE if is_small else _HUGE_PAGE
+        for group in [forms] if is_small else group_by_size(forms, _LARGEST_SHARED_BLOCK):
+            runs, size = [], 0
+            for form, equals in itertools.groupby(group):
+                pitch = round_up(form.nbytes, CACHE_LINE)
+                pitch += 0 if pitch % PAGE else 2 * CACHE_LINE
+                count = len(list(equals))
+                runs.append((*form, size, count, pitch))
+                size += count * pitch
+            self._blocks.append((size, end % PAGE, runs))
+            end += size
 
-    def __call__(self, addresses: list[Any]) -> list[NDArray[Any]]:
+    def __call__(self, addresses: list[Any], touches_pages: bool = False) -> list[NDArray[Any]]:
         """It appends each array's address to the list."""
-        block = _new_bytes(self._size + CACHE_LINE)
-        address = address_of(block)
-        skip = -address % CACHE_LINE
         arrays: list[NDArray[Any]] = []
-        for shape, dtype, start, count, pitch in self._runs:
-            start += skip
-            addresses += range(address + start, address + start + count * pitch, pitch)
-            if count > 2 and 0 < len(shape) < MOST_AXES:
-                strides = pitch, *contiguous_strides(shape, dtype.itemsize)
-                arrays.extend(np.ndarray((count, *shape), dtype, block, start, strides))
-            else:
-                for offset in range(start, start + count * pitch, pitch):
-                    arrays.append(np.ndarray(shape, dtype, block, offset))
+        for size, place, runs in self._blocks:
+            block = _new_bytes(size + self._alignment)
+            address = address_of(block)
+            skip = (place - address) % self._alignment
+            if touches_pages:
+                touch_pages(block[skip : skip + size])
+            for shape, dtype, start, count, pitch in runs:
+                start += skip
+                addresses += range(address + start, address + start + count * pitch, pitch)
+                if count > 2 and 0 < len(shape) < MOST_AXES:
+                    strides = pitch, *contiguous_strides(shape, dtype.itemsize)
+                    arrays.extend(np.ndarray((count, *shape), dtype, block, start, strides))
+                else:
+                    for offset in range(start, start + count * pitch, pitch):
+                        arrays.append(np.ndarray(shape, dtype, block, offset))
         return arrays

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...errors import ArgumentTypeError, ArgumentValueError, ShapeError, TableIndexError
-from ..layout import Form, contiguous_strides, round_up, span, stand_in
+from ..layout import Form, contiguous_strides, group_by_size, round_up, span, stand_in
 from .gpu import Gpu
 from .memory import Memory, Pooled
 
 ALIGNMENT = 256  # of each array, so that a warp's accesses fill whole cache lines
+_LARGEST_SHARED_BLOCK = 64 * 2**20  # a kernel takes longer to fill so much than the driver to allocate it
 
 
 class GpuView(NamedTuple):
@@ -66,23 +67,27 @@ class GpuView(NamedTuple):
 
 
 class ViewAllocator:
-    """Makes contiguous arrays that share one allocation."""
+    """Makes contiguous arrays. Small ones share an allocation, which lives until the last is dropped."""
 
     def __init__(self, gpu: Gpu, forms: Sequence[Form]) -> None:
         self._gpu = gpu
-        *starts, self._size = itertools.accumulate(
-            (round_up(one.nbytes, ALIGNMENT) for one in forms), initial=0
-        )
-        self._places = [
-            (start, dtype, shape, contiguous_strides(shape, dtype.itemsize))
-            for (shape, dtype), start in zip(forms, starts, strict=True)
-        ]
+        self._blocks = []
+        for group in group_by_size(forms, _LARGEST_SHARED_BLOCK):
+            *starts, size = itertools.accumulate(
+                (round_up(one.nbytes, ALIGNMENT) for one in group), initial=0
+            )
+            places = [
+                (start, dtype, shape, contiguous_strides(shape, dtype.itemsize))
+                for (shape, dtype), start in zip(group, starts, strict=True)
+            ]
+            self._blocks.append((size, places))
 
     def __call__(self, stream: int) -> list[GpuView]:
-        memory = Pooled(self._gpu, self._size, stream)
         return [
             GpuView(memory, 0 if 0 in shape else memory.address + start, dtype, shape, strides)
-            for start, dtype, shape, strides in self._places
+            for size, places in self._blocks
+            for memory in [Pooled(self._gpu, size, stream)]
+            for start, dtype, shape, strides in places
         ]
 
 
