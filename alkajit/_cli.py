@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any, TextIO
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from .runtime.evaluator import Evaluator
 
 _OPTION = re.compile(r"-[oh]?|--.*", re.DOTALL)
 _ROWS_PER_WRITE = 10_000
+_SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": " "}  # of the output files that are text
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -72,7 +74,7 @@ def _read_command_line(argv: Sequence[str]) -> argparse.Namespace:
     improve.add_argument("words", nargs="*", metavar="EXPR|NAME=RANGE", help="RANGE is LOW:HIGH or a number")
     for subparser in (ptx, evaluate, improve):
         subparser.add_argument("--file", help="read one expression per line; - is standard input")
-    for subparser, written in ((ptx, "the code"), (evaluate, "a .npy array")):
+    for subparser, written in ((ptx, "the code"), (evaluate, "text (.csv, .tsv, .txt) or else a .npy array")):
         subparser.add_argument("--dtype", choices=("float64", "float32"))
         subparser.add_argument("--math", choices=_options.MATH_MODES, default="safe")
         subparser.add_argument("-o", "--output", metavar="FILE", help=f"write {written} to this file")
@@ -140,16 +142,24 @@ def _eval(options: argparse.Namespace) -> int:
     with progress.reporting(bool(sys.stderr and sys.stderr.isatty())):
         results = evaluator.run(list(values.values()))
     if options.output in (None, "-"):
-        columns = [np.ravel(result) for result in results]
-        for start in range(0, columns[0].size, _ROWS_PER_WRITE):
-            # NumPy's text is the shortest that reads back to the same value.
-            cells = [column[start : start + _ROWS_PER_WRITE].astype(str) for column in columns]
-            sys.stdout.write("".join(" ".join(row) + "\n" for row in zip(*cells, strict=True)))
+        _write_rows(sys.stdout, results, " ")
+    elif separator := _SEPARATORS.get(Path(options.output).suffix.lower()):
+        with open(options.output, "w", encoding="ascii") as text:
+            _write_rows(text, results, separator)
     else:
         array = results[0] if len(results) == 1 else np.stack(results)
         with open(options.output, "wb") as file:  # given a name, NumPy would add a suffix to it
             np.save(file, array)
     return 0
+
+
+def _write_rows(file: TextIO, results: Sequence[Any], separator: str) -> None:
+    """Write a line for each point, with a column for each result."""
+    columns = [np.ravel(result) for result in results]
+    for start in range(0, columns[0].size, _ROWS_PER_WRITE):
+        # NumPy's text is the shortest that reads back to the same value.
+        cells = [column[start : start + _ROWS_PER_WRITE].astype(str) for column in columns]
+        file.write("".join(separator.join(row) + "\n" for row in zip(*cells, strict=True)))
 
 
 def _improve(options: argparse.Namespace) -> int:

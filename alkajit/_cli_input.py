@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import math
 import os
+import re
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -20,6 +21,7 @@ from .runtime.values import FLOAT64, host_memory
 
 _VALUE_FORMS = "Write x=2, x=START:STOP:COUNT or x=FILE.npy."
 _RANGE_FORMS = "Write x=LOW:HIGH with finite ends, or x=2 for one value."
+_FILE_SUFFIX = re.compile(r"\.(?!e\d+$)[a-z]\w*$", re.IGNORECASE)  # but 1.e5 is a number
 # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
 _ENCODINGS = {
     "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
@@ -85,6 +87,11 @@ def read_range(name: str, text: str) -> Range:
 def read_value(name: str, text: str) -> Any:
     if text.lower().endswith(".npy"):
         return _read_array(name, text)
+    if _FILE_SUFFIX.search(text.partition("#")[0]):
+        raise ArgumentValueError(
+            f"the value of {name} is the file {text}, but only .npy files are read",
+            "Load it in Python, as with numpy.loadtxt, and write each column with numpy.save.",
+        )
     parts = text.split(":")
     if len(parts) not in (1, 3):
         raise ArgumentValueError(f"the value of {name} has {len(parts)} parts", _VALUE_FORMS)

@@ -171,6 +171,23 @@ def test_eval_takes_ranges_numbers_and_arrays(cli, device):
     assert cli("eval", "x/10", "x=1", "--dtype", "float32") == (0, "0.1\n", "")
 
 
+@pytest.mark.parametrize(
+    ("name", "separator"), [("a.csv", ","), ("A.CSV", ","), ("a.tsv", "\t"), ("a.txt", " ")]
+)
+def test_eval_writes_text_that_reads_back_exactly(name, separator, dtype, cli):
+    words = "eval", "x/7", "1e-30*sqrt(x)", "1/x", "x=-1:1:10003", "--dtype", dtype, "-o"
+    assert cli(*words, name) == cli(*words, "a.npy") == (0, "", "")
+    np.testing.assert_array_equal(np.loadtxt(name, dtype, delimiter=separator).T, np.load("a.npy"))
+
+
+@pytest.mark.parametrize("name", ["data.csv", "runs/1.TXT", "data.npz", "data.h5", r"C:\data\1.xlsx"])
+def test_eval_says_which_files_it_reads(name, cli):
+    status, _, err = cli("eval", "x", f"x={name}")
+    assert status == 1
+    assert f"the file {name}, but only .npy files are read" in err
+    assert cli("eval", "x", "x=1.e2") == (0, "100.0\n", "")
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     ("text", "expected"),
@@ -222,7 +239,7 @@ def test_a_constants_name_can_be_a_variable(cli):
         (["eval", "x", "x=0:inf:3"], "not finite"),
         (["eval", "x", "x=nan:1:3"], "not finite"),
         (["eval", "x", "x=1,5"], "the value of x"),
-        (["eval", "x", "x=data.csv"], "FILE.npy"),
+        (["eval", "x", "x=data.csv"], "only .npy files"),
         (["eval", "x", "x=absent.npy"], "absent.npy"),
         (["eval", "x", "x=objects.npy"], "objects.npy, the value of x, cannot be read"),
         (["eval", "x+y", "x=0:1:3", "y=0:1:4"], "do not broadcast"),
