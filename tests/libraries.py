@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import importlib
 import os
 import sys
 
@@ -19,6 +20,10 @@ IMMUTABLE = ("jax", "jax-gpu")
 NEVER_REVERSED = ("torch", "torch-gpu", "numba")
 STAGED = "numpy-staged"  # NumPy's arrays, with device="cuda"
 NUMPY_HAS_VERSIONS = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
+
+
+def enable_x64(is_enabled):
+    return importlib.import_module("alkajit.interop.jax").enable_x64(is_enabled)
 
 
 def each(*names, but=(), argument="library"):
@@ -147,7 +152,7 @@ def put(library, values, **changes):
     if library.startswith("torch"):
         return module.from_numpy(array).to("cuda" if library in GPU else "cpu")
     if library.startswith("jax"):
-        with module.enable_x64(True):
+        with enable_x64(True):
             return module.device_put(array, module.devices("gpu" if library in GPU else "cpu")[0])
     if library == "cupy":  # for an array without axes, it would compile a kernel
         return module.asarray(array.ravel()).reshape(array.shape)

@@ -8,7 +8,7 @@ import sympy as sp
 
 import alkajit
 
-from .libraries import module_of
+from .libraries import enable_x64, module_of
 from .support import ROOT, run_python
 
 jax = pytest.importorskip("jax")
@@ -29,7 +29,7 @@ def new(device):
     """Makes arrays, with x64 on."""
     module_of("jax-gpu" if device == "cuda" else "jax")
     place, rng = jax.devices("gpu" if device == "cuda" else "cpu")[0], np.random.default_rng(0)
-    with jax.enable_x64(True), jax.default_device(place):
+    with enable_x64(True), jax.default_device(place):
         yield lambda *shape, dtype=float: jax.device_put(rng.uniform(0.5, 1.5, shape).astype(dtype), place)
 
 
@@ -118,7 +118,7 @@ def test_a_python_number_does_not_count_for_the_dtype(new):
 
 def test_with_x64_off_results_have_32_bits(new):
     g, xs = alkajit.lambdify([x, y], [x * y, x > 1]), new(5, dtype="float32")
-    with jax.enable_x64(False):
+    with enable_x64(False):
         functions = lambda xs: g.sum(xs, np.arange(5)), lambda xs: [xs @ jnp.arange(5), (xs > 1).sum()]
         assert_same(*map(jax.jit, functions), xs)
         assert_same(*map(jax.vmap, functions), xs[None])
@@ -129,7 +129,7 @@ def test_with_x64_off_results_have_32_bits(new):
 def test_with_x64_off_integers_are_not_rounded(new):
     late, scale = 1_700_000_001, new(dtype="float32")
     g = alkajit.lambdify([x, y, a, TABLE, n], a * (x - y) * TABLE[n])
-    with jax.enable_x64(False):
+    with enable_x64(False):
         times, table = jnp.array([late, late + 2]), jnp.array([0.5, 3.0])
         for start in late - 1, np.array([late - 1]), times[:1] - 1:
             functions = (

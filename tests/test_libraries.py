@@ -25,6 +25,7 @@ from .libraries import (
     DLPack,
     assert_holds,
     each,
+    enable_x64,
     function,
     inside,
     library_of,
@@ -182,7 +183,7 @@ def test_results_come_from_torchs_allocator():
 @each("jax", "jax-gpu")
 def test_jax_does_not_narrow_a_float64_result(library):
     jax, integers = module_of(library), np.array([2**24 + 1, 2**30 + 1], "int32")
-    with jax.enable_x64(False):
+    with enable_x64(False):
         result = f(put(library, integers), 0.1)
         assert not jax.config.jax_enable_x64
     assert_result(result, 2.0 * integers - 0.1, library)

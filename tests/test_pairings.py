@@ -18,7 +18,7 @@ import alkajit
 from alkajit.runtime import cache
 
 from . import libraries
-from .libraries import GPU, HOST, IMMUTABLE, NEVER_REVERSED, STAGED
+from .libraries import GPU, HOST, IMMUTABLE, NEVER_REVERSED, STAGED, enable_x64
 
 x, (y, a) = sp.Symbol("x"), sp.symbols("y a", positive=True)  # x may be complex
 k, n, table = sp.Symbol("k", integer=True), sp.Symbol("n", integer=True), sp.IndexedBase("c")
@@ -245,7 +245,7 @@ def results_of(case, values, plain):
     if not case.library.startswith("traced"):
         return run(values[0])
     jax = libraries.module_of(case.inside)
-    with jax.enable_x64(True):
+    with enable_x64(True):
         return jax.jit(run)(values[0])
 
 

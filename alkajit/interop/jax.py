@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
+import jax.experimental
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,6 +16,8 @@ from ..runtime.layout import Form
 from ..runtime.values import own_dtype
 from . import dlpack
 from .library import Allocator, Array, GpuLibrary
+
+enable_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64  # it moved in JAX 0.8
 
 
 class _Jax(GpuLibrary):
@@ -56,7 +59,6 @@ class _Jax(GpuLibrary):
 @contextlib.contextmanager
 def _exactly_and_now() -> Iterator[None]:
     """Otherwise JAX narrows float64 in silence, and inside a trace makes no array."""
-    enable_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
     with enable_x64(True), jax.ensure_compile_time_eval():
         yield
 

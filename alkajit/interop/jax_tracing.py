@@ -15,6 +15,7 @@ from ..runtime.call import Call
 from ..runtime.cuda.view import GpuView
 from ..runtime.layout import Form
 from ..runtime.values import NUMBERS, is_complex, own_dtype, result_dtype
+from .jax import enable_x64
 from .jax_callback import call_back
 from .passes import STORING_REDUCTIONS, Passes, reduce_stored
 from .sizes import Arrays, Sizes, Sketch, mapped, without_axis
@@ -59,9 +60,7 @@ class _JaxArrays(Arrays):
         operands = [_gathered(values[argument]) for argument in site.arguments]
         # Inside shard_map. The transpose of this cast is what sums a gradient over the devices.
         if everywhere := frozenset[object]().union(*map(_varying_axes, operands)):
-            operands = [
-                jax.lax.pcast(one, tuple(everywhere - _varying_axes(one)), to="varying") for one in operands
-            ]
+            operands = [_varying(one, tuple(everywhere - _varying_axes(one))) for one in operands]
         return list(_PRIMITIVE.bind(*operands, site=site))
 
     def zeros(self, form: Form, like: Any) -> Any:
@@ -92,6 +91,12 @@ def _gathered(array: Any) -> Any:
     """XLA cannot share out a call, so each device makes all of it. An explicit sharding must say so."""
     sharding = jax.typeof(array).sharding
     return jax.sharding.reshard(array, sharding.update(spec=_WHOLE)) if any(sharding.spec) else array
+
+
+def _varying(array: Any, axes: tuple[object, ...]) -> Any:
+    """Mark the array as one that differs among the devices along these axes of the mesh."""
+    lax = jax.lax
+    return lax.pcast(array, axes, to="varying") if hasattr(lax, "pcast") else lax.pvary(array, axes)
 
 
 def _varying_axes(array: Any) -> Any:
@@ -128,7 +133,7 @@ def _lower(context: Any, *lowered: Any, site: _Site) -> Any:
         results = call_back(site.task, site.values, operands, site.sizes(operands).results)
         return [result.astype(kind.dtype) for result, kind in zip(results, context.avals_out, strict=True)]
 
-    with jax.enable_x64(True):
+    with enable_x64(True):
         return mlir.lower_fun(call, multiple_results=True)(context, *lowered)
 
 
