@@ -11,9 +11,11 @@ import pytest
 import sympy as sp
 
 import alkajit
+from alkajit.codegen import helpers
 from alkajit.codegen.host import Host, detect_host
 from alkajit.runtime.cpu import library, target, threads
 from alkajit.runtime.cpu.threads import run_kernel
+from alkajit.runtime.forever import keep_forever
 
 from .support import exact_expression, run_python, ulps, x, y
 
@@ -128,9 +130,7 @@ def test_a_pool_without_memory_raises_and_can_be_tried_again(monkeypatch):
     assert np.array_equal(f(values), 2 * values)
 
 
-@pytest.mark.skipif(
-    sys.platform != "linux" or platform.machine() != "x86_64", reason="needs a timer and a clock"
-)
+@pytest.mark.skipif(sys.platform != "linux", reason="needs setitimer")
 def test_loops_of_unforeseen_length_can_be_interrupted():
     code = """if True:
         import os, signal, alkajit, numpy, sympy
@@ -153,7 +153,18 @@ def test_loops_of_unforeseen_length_can_be_interrupted():
     assert run_python("-c", code).stdout == "True True\n"
 
 
-def test_a_job_that_outlasts_its_estimate_still_covers_each_point_once():
+@pytest.mark.parametrize("triple", ["native", "aarch64-unknown-linux-gnu", "aarch64-pc-windows-msvc"])
+def test_a_job_that_outlasts_its_estimate_returns_early_and_covers_each_point_once(triple, monkeypatch):
+    if triple != "native":
+        if sys.platform == "win32":
+            pytest.skip("has no clock_gettime")
+        text = helpers._read("thread_pool.ll") + helpers.spin_hint_and_clock(triple)
+        monkeypatch.setattr(helpers, "THREAD_POOL", text)
+        monkeypatch.setattr(threads, "_pools", {})
+        found, began = library.math_function, time.monotonic()
+        clock = ctypes.CFUNCTYPE(ctypes.c_int32)(lambda: int(1000 * (time.monotonic() - began)))  # Windows's
+        keep_forever(clock)
+        monkeypatch.setattr(library, "math_function", lambda name: clock if name == "clock" else found(name))
     points, heard = [], []
 
     @ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
@@ -165,7 +176,7 @@ def test_a_job_that_outlasts_its_estimate_still_covers_each_point_once():
     run_kernel(address, b"", count, 1e-6, lambda done, _: heard.append((done, len(points))), has_loops=True)
     assert sorted(points) == list(range(count))
     assert all(done == computed for done, computed in heard)
-    assert len(heard) > 1 or platform.machine() != "x86_64"
+    assert len(heard) > 1
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs setitimer")

@@ -1,5 +1,6 @@
 """The text of the host code that is written in LLVM IR itself."""
 
+import time
 from importlib import resources
 
 import llvmlite.binding as llvm
@@ -10,9 +11,31 @@ declare i64 @llvm.readcyclecounter()
 define internal void @relax() nounwind { call void @llvm.x86.sse2.pause()  ret void }
 define internal i64 @cycles() nounwind { %now = call i64 @llvm.readcyclecounter()  ret i64 %now }
 """
-_ELSEWHERE = """
+# Other processors' counters run at any rate, or are closed to programs. So these count cycles of 3 GHz.
+_ON_POSIX = """
+declare i32 @clock_gettime(i32, ptr)
 define internal void @relax() nounwind { ret void }
-define internal i64 @cycles() nounwind { ret i64 0 }
+define internal i64 @cycles() nounwind {
+  %now = alloca [2 x i64]
+  call i32 @clock_gettime(i32 CLOCK_MONOTONIC, ptr %now)
+  %parts = load [2 x i64], ptr %now
+  %seconds = extractvalue [2 x i64] %parts, 0
+  %fraction = extractvalue [2 x i64] %parts, 1
+  %whole = mul i64 %seconds, 1000000000
+  %nanoseconds = add i64 %whole, %fraction
+  %cycles = mul i64 %nanoseconds, 3
+  ret i64 %cycles
+}
+"""
+_ON_WINDOWS = """
+declare i32 @clock()
+define internal void @relax() nounwind { ret void }
+define internal i64 @cycles() nounwind {
+  %now = call i32 @clock()
+  %milliseconds = zext i32 %now to i64
+  %cycles = mul i64 %milliseconds, 3000000
+  ret i64 %cycles
+}
 """
 
 
@@ -20,10 +43,17 @@ def _read(name: str) -> str:
     return resources.files(__package__).joinpath(name).read_text("ascii")
 
 
+def spin_hint_and_clock(triple: str) -> str:
+    """The thread pool's @relax and @cycles, for a process with this LLVM triple."""
+    if triple.startswith("x86_64"):
+        return _ON_X86
+    if "windows" in triple:
+        return _ON_WINDOWS
+    return _ON_POSIX.replace("CLOCK_MONOTONIC", str(time.CLOCK_MONOTONIC))
+
+
 # Read at import, so that they match the Python that calls them even after an upgrade.
-THREAD_POOL = _read("thread_pool.ll") + (
-    _ON_X86 if llvm.get_process_triple().startswith("x86_64") else _ELSEWHERE
-)
+THREAD_POOL = _read("thread_pool.ll") + spin_hint_and_clock(llvm.get_process_triple())
 POINT_CALL = _read("point_call.ll")
 LAUNCH_CALL = _read("launch_call.ll")
 INTEGRAND = _read("integrand.ll")
