@@ -5,6 +5,7 @@ import mmap
 import platform
 import sys
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -177,6 +178,15 @@ def test_a_job_that_outlasts_its_estimate_returns_early_and_covers_each_point_on
     assert sorted(points) == list(range(count))
     assert all(done == computed for done, computed in heard)
     assert len(heard) > 1
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="stands in for Windows")
+def test_complex64_abs_finds_hypotf_by_its_name_on_windows(monkeypatch):
+    ucrt = SimpleNamespace(_hypotf=ctypes.CDLL(None).hypotf)
+    monkeypatch.setattr("alkajit.codegen.host._libm", lambda: ucrt)
+    monkeypatch.setattr("alkajit.codegen.host._libmvec", lambda: None)
+    monkeypatch.setattr("alkajit.codegen.host.sys", SimpleNamespace(platform="win32"))
+    assert alkajit.lambdify(x, abs(x), device="cpu")(np.complex64([3 + 4j])).tolist() == [5]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs setitimer")

@@ -18,6 +18,7 @@ from .writer import OWN, POINTER, FunctionWriter, Type, Value
 
 # By feature, widest first: the bytes in a vector register, and the letter in libmvec's names.
 _X86_LEVELS = {"avx512f": (64, "e"), "avx2": (32, "d"), "sse2": (16, "b")}
+_WINDOWS_NAMES = {"hypotf": "_hypotf"}  # its headers define the standard name inline
 _OWN_CALL = re.compile(rf"call [^@\n]+ @{OWN}")
 _MOST_INLINED_CALLS = 3  # with more, one copy of each function runs as fast, and compiles far sooner
 
@@ -70,7 +71,8 @@ def detect_host() -> Host:
 
 def math_function(name: str) -> Any:
     """As this process has it."""
-    function = getattr(_libmvec() if name.startswith("_ZGV") else _libm(), name, None)
+    exported = _WINDOWS_NAMES.get(name, name) if sys.platform == "win32" else name
+    function = getattr(_libmvec() if name.startswith("_ZGV") else _libm(), exported, None)
     if function is None:
         raise CompileError(f"the C math library has no {name}", 'Use dtype="float64", or a GPU.')
     return function
