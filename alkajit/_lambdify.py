@@ -22,6 +22,7 @@ from ._task import Task
 from .frontend.definitions import CustomFunctions
 from .frontend.derivations import not_scalar
 from .frontend.from_sympy import Formula
+from .frontend.modules import BEYOND_KERNELS, first_library, sympy_lambdify
 from .frontend.outputs import Arrange
 from .runtime import progress
 from .runtime.cuda.captures import recorder, recorders
@@ -196,7 +197,7 @@ def lambdify(
     dtype: DTypeLike | None = None,
     math: Literal["strict", "safe", "fast"] = "safe",
     effort: int = 1,
-) -> CompiledFunction:
+) -> CompiledFunction | Any:
     """Turn SymPy expressions into a function of numbers and arrays, as `sympy.lambdify` does.
 
     Whatever is wrong with `args` or `expr` is raised here. A kernel is compiled at the first call
@@ -205,8 +206,11 @@ def lambdify(
     Args:
         args: Symbols, q(t) and its derivatives, Indexed, IndexedBase, MatrixSymbol, and groups of them.
         expr: An expression, a condition, a matrix or an array, or lists, tuples and dicts of them.
-        modules: Numeric libraries are ignored. A dict defines functions, each by a SymPy `Lambda`.
-        printer: Ignored, unless it redefines a function in the expression, which is refused.
+        modules: If the first library is "mpmath" or "sympy", the result is `sympy.lambdify`'s own function.
+            "cmath" turns complex arithmetic on, and others are ignored. A dict defines functions, each by a
+            SymPy `Lambda`.
+        printer: One for mpmath, intervals or SymPy counts as that library. Any other is ignored, unless it
+            redefines a function in the expression, which is refused.
         use_imps: Whether to use the `Lambda` of an `implemented_function`.
         dummify: Ignored: any name will do.
         cse: A callable that returns assignments and reduced expressions. Equal parts are always shared.
@@ -220,6 +224,13 @@ def lambdify(
             2 adds a large one, of some seconds, on the GPU where there is one.
     """
     limit = None if docstring_limit is None else read_integer("docstring_limit", docstring_limit)
+    library = first_library(modules, printer)
+    if library in BEYOND_KERNELS:
+        _options.refuse_without_kernel(library, device, dtype, math, effort)
+        shared = {"modules": modules, "printer": printer, "use_imps": use_imps, "dummify": dummify}
+        return sympy_lambdify(args, expr, cse, docstring_limit=limit, **shared)
+    if library == "cmath":
+        dtype = _options.complex_dtype(dtype)
     formula = Formula(args, expr, CustomFunctions(modules, printer, use_imps), cse)
     task = Task.of(formula, {"device": device, "dtype": dtype, "math": math, "effort": effort})
     return CompiledFunction(task, snapshot(expr), limit)

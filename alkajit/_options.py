@@ -46,6 +46,26 @@ def read_dtype(dtype: DTypeLike) -> tuple[np.dtype[Any], bool]:
     return FLOAT32 if parsed in (FLOAT32, np.complex64) else FLOAT64, parsed.kind == "c"
 
 
+def complex_dtype(dtype: DTypeLike | None) -> np.dtype[Any]:
+    """The complex dtype of this precision, or by default of Python's."""
+    return np.result_type(FLOAT64 if dtype is None else read_dtype(dtype)[0], np.complex64)
+
+
+def refuse_without_kernel(library: str, device: str, dtype: DTypeLike | None, math: str, effort: int) -> None:
+    """Raises for an option that only a kernel can follow, where this library is to do the arithmetic."""
+    for name, value, needs_kernel in (
+        ("device", device, read_device(device) not in ("auto", "cpu")),
+        ("dtype", dtype, dtype is not None),
+        ("math", math, math != "safe"),
+        ("effort", effort, effort != 1),
+    ):
+        if needs_kernel:
+            raise ArgumentValueError(
+                f"{name}={value!r} needs a kernel, and a kernel lacks the arithmetic of {library}",
+                f"Leave {name} out to compute with {library}, or modules and printer to get a kernel.",
+            )
+
+
 def read_arch(arch: str | None) -> int:
     """A compute capability. By default, the newest that every GPU here can run."""
     if arch is not None:

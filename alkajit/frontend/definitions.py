@@ -9,11 +9,10 @@ import sympy as sp
 from sympy.printing.printer import Printer
 
 from ..errors import ArgumentTypeError, UnsupportedError
+from .modules import library_of, listed
 from .outputs import as_expression
 from .structure import placeholder
 
-# Those that `sympy.lambdify` knows by name and that mean plain numbers.
-_NUMERIC_LIBRARIES = "math cmath mpmath numpy scipy numexpr sympy cupy jax torch tensorflow"
 _NAMED_CONSTANTS = (sp.NumberSymbol, type(sp.I))
 DEFINABLE = (sp.core.function.Application, *_NAMED_CONSTANTS)
 _LIBRARY_NAMES = {
@@ -38,11 +37,10 @@ class CustomFunctions:
         self.inlined: dict[tuple[int, int], sp.Basic] = {}  # the first such call, by `overload`
         self._use_imps = use_imps
         self._by_name: dict[str, Any] = dict(_overridden_by(printer))
-        for module in reversed(modules if isinstance(modules, list | tuple) else [modules]):
-            name = module.__name__.partition(".")[0] if isinstance(module, ModuleType) else module
+        for module in reversed(listed(modules)):
             if isinstance(module, Mapping):
                 self._by_name |= {str(key): value for key, value in module.items()}
-            elif module is None or (isinstance(name, str) and name in _NUMERIC_LIBRARIES.split()):
+            elif module is None or library_of(module):
                 continue
             elif isinstance(module, ModuleType):
                 self._by_name |= vars(module)
