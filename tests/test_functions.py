@@ -78,7 +78,8 @@ def test_conventions_are_sympys(device):
     assert list(sinc[:3]) == [1, 1, 0]
     assert list(acot[:3]) == [np.pi / 2, np.pi / 2, 0]
     assert (erf[2], erfc[2]) == (-1, 2)
-    assert np.isnan([cbrt[3], im[3]]).all()
+    assert np.isnan(cbrt[3])
+    assert im[3] == np.sqrt(np.float64(8))
     assert np.isnan([column[4] for column in got]).all()
 
 

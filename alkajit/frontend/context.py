@@ -20,7 +20,7 @@ from .inputs import Inputs
 from .size import BoundedBuilder
 from .structure import Structure, parts_of
 from .term_order import TermOrder
-from .values import Value, as_number
+from .values import Value, as_number, as_real
 
 
 class Loop(NamedTuple):
@@ -51,6 +51,7 @@ class Place(NamedTuple):
     guarded: bool = False  # by a condition, so that the value may never be used
     loops: tuple[Loop, ...] = ()  # around it, outermost first. Any of them may be empty.
     guard: Guard | None = None  # only the outermost, so that a shared graph is not lowered once per path
+    is_complex: bool = False  # under re, im or arg, which get complex arithmetic even in a real expression
 
     @property
     def under_condition(self) -> "Place":
@@ -78,7 +79,7 @@ class NeedsComplex(Exception):
 
 
 class Context:
-    """Unless it `is_complex`, a value that is not real becomes NaN."""
+    """Unless it or the `Place` `is_complex`, a value that is not real becomes NaN."""
 
     def __init__(
         self,
@@ -125,14 +126,19 @@ class Context:
     def range(self, term: Term) -> Range:
         return self._ranges[term.position]
 
-    def call(self, name: str, values: Sequence[Value]) -> Number:
+    def call(self, name: str, values: Sequence[Value], place: Place) -> Number:
         """One of the `FUNCTIONS`, in real arithmetic wherever that gives the same value."""
         function, operands = FUNCTIONS[name], list(map(as_number, values))
-        reals = [operand for operand in operands if isinstance(operand, Term)]
         if function.real is None and not self.is_complex:
             raise NeedsComplex
+        is_complex = self.is_complex
+        if place.is_complex and not is_complex:
+            # A real expression is not refused for a complex value that it may never have: that is NaN.
+            operands = operands if function.complex else list(map(as_real, operands))
+            is_complex = bool(function.complex or function.continued) and name != "atan2"  # real on reals
+        reals = [operand for operand in operands if isinstance(operand, Term)]
         if len(reals) == len(operands):
-            if function.real and (not self.is_complex or self._stays_real(name, reals)):
+            if function.real and (not is_complex or self._stays_real(name, reals)):
                 return function.real(*reals)
             if function.continued:
                 return Complex.of(function.continued(*reals)).simplest

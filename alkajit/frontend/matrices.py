@@ -194,7 +194,7 @@ def _hadamard_power(context: Context, expr: Any, place: Place) -> Steps[Value]:
     pairs = np.broadcast(
         *(value if isinstance(value, np.ndarray) else np.array(entries_of(value)) for value in values)
     )
-    return shaped([context.call("pow", [a.simplest, b.simplest]) for a, b in pairs], pairs.shape)
+    return shaped([context.call("pow", [a.simplest, b.simplest], place) for a, b in pairs], pairs.shape)
 
 
 def _apply(context: Context, expr: Any, place: Place) -> Steps[Value]:

@@ -38,7 +38,7 @@ def _on_principal_sheet(rule: Rule) -> Rule:
 def _ei(context: Context, expr: Any, place: Place) -> Steps[Value]:
     argument = context.structure.resolved(expr.args[0])
     operand = yield argument, place
-    value = context.call("Ei", [operand])
+    value = context.call("Ei", [operand], place)
     if not all(sp.I * sp.pi in _turns(context, term) for term in sp.Add.make_args(argument)):
         return value
     if not context.is_complex:
@@ -51,7 +51,7 @@ def _polylog(context: Context, expr: Any, place: Place) -> Steps[Value]:
     order, argument = expr.args
     factors = [factor for factor in sp.Mul.make_args(argument) if factor != _WHOLE_TURN]
     order, *values = yield from each([order, *(factors or [sp.S.One])], place)
-    return context.call("polylog", [order, multiply(list(map(as_number, values)))])
+    return context.call("polylog", [order, multiply(list(map(as_number, values)))], place)
 
 
 def _turns(context: Context, term: sp.Basic) -> list[Any]:

@@ -1,6 +1,7 @@
 """Arithmetic, the numeric functions, and the nodes that only wrap another expression."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,8 @@ import sympy as sp
 from sympy.codegen import cfunctions, numpy_nodes, scipy_nodes
 
 from ..errors import UnsupportedError
-from ..ir import Term
+from ..ir import Op, Term
+from .complex_numbers import Complex
 from .context import Context, Place, Rule, Steps, each, on_operands
 from .functions import FUNCTIONS
 from .jumps import exactly, with_divisions
@@ -80,21 +82,31 @@ def _has_matrix(values: Sequence[Value]) -> bool:
 def _function(name: str) -> Rule:
     def rule(context: Context, expr: Any, place: Place) -> Steps[Value]:
         steps = exactly(context, expr.args, place) if FUNCTIONS[name].jumps else each(expr.args, place)
-        return context.call(name, (yield from steps))
+        return context.call(name, (yield from steps), place)
 
     return rule
+
+
+def _part(context: Context, expr: Any, place: Place) -> Steps[Value]:
+    """re, im or arg, whose operand is computed in complex arithmetic."""
+    value = yield expr.args[0], place._replace(is_complex=True)
+    part = context.call(type(expr).__name__, [value], place)
+    if type(expr) is sp.im and isinstance(value, Complex) and not context.is_complex:
+        # A function that lacks its complex values leaves NaN in the real part alone.
+        return value.re.apply(Op.IS_NUMBER).choose(as_real(part), math.nan)
+    return part
 
 
 def _conjugate(context: Context, expr: Any, place: Place) -> Steps[Value]:
     value = yield expr.args[0], place
     if isinstance(value, np.ndarray):
         return conjugated(value.T if isinstance(expr, sp.adjoint) else value)
-    return context.call("conjugate", [value])
+    return context.call("conjugate", [value], place)
 
 
 def _kronecker_delta(context: Context, expr: Any, place: Place) -> Steps[Value]:
     indices = yield from exactly(context, expr.args[:2], place)
-    delta = context.call("KroneckerDelta", indices)
+    delta = context.call("KroneckerDelta", indices, place)
     if len(expr.args) == 2:
         return delta
     index, (low, high) = as_real(indices[0]), map(as_real, (yield from each(expr.args[2], place)))
@@ -113,7 +125,7 @@ def _extreme_entry(name: str) -> Rule:
                 f"{type(expr).__name__} along an axis, or over the points of a batch, is not supported",
                 "Give it a matrix or a tuple and no axis, or reduce the result afterwards.",
             )
-        return context.call(name, values)
+        return context.call(name, values, place)
 
     return rule
 
@@ -139,6 +151,7 @@ RULES: dict[type, Rule] = {
     sp.Add: _sum,
     sp.Mul: _product,
     sp.Pow: _function("pow"),
+    **dict.fromkeys([sp.re, sp.im, sp.arg], _part),
     sp.conjugate: _conjugate,
     sp.adjoint: _conjugate,
     sp.transpose: on_operands(lambda value: value.T if isinstance(value, np.ndarray) else value),

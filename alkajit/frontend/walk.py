@@ -58,7 +58,7 @@ class Walk:
                 place = place._replace(guard=None)
             # The builder cannot tell that two loops are equal, since each has a counter of its own.
             key = (
-                (place.scope, place.guard, structure[expr].identity)
+                (place.scope, place.guard, place.is_complex, structure[expr].identity)
                 if isinstance(expr, LOOPS)
                 else (id(expr), place)
             )
