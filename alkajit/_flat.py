@@ -255,7 +255,7 @@ def compile_cuda(
 
 def kernel_of(formula: Formula, *, arch: str | None, dtype: DTypeLike, math: str) -> CudaCompiledFn:
     real_dtype, is_complex = _options.read_dtype(dtype)
-    routine, names = formula.lower(), formula.arguments.names
+    routine, names = formula.lower(math=math), formula.arguments.names
     if is_complex or any(result.element is Element.COMPLEX for result in routine.results):
         raise UnsupportedError(f"the {'dtype' if is_complex else 'result'} is complex", _REAL_ONLY)
     if routine.tables:

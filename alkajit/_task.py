@@ -71,12 +71,12 @@ class Task:
             (None, False) if options["dtype"] is None else _options.read_dtype(options["dtype"])
         )
         with activity("reading the expression"):
-            for_reals = formula.lower((), in_complex, derivations)
+            for_reals = formula.lower((), in_complex, derivations, math)
 
         def lower(complex_arguments: frozenset[int]) -> Routine:
-            return (
-                formula.lower(complex_arguments, in_complex, derivations) if complex_arguments else for_reals
-            )
+            if not complex_arguments:
+                return for_reals
+            return formula.lower(complex_arguments, in_complex, derivations, math)
 
         names = formula.arguments.names if names is None else names
         evaluator = Evaluator(lower, names, place, dtype, math, Speed(int(effort), place))

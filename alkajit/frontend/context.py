@@ -52,6 +52,7 @@ class Place(NamedTuple):
     loops: tuple[Loop, ...] = ()  # around it, outermost first. Any of them may be empty.
     guard: Guard | None = None  # only the outermost, so that a shared graph is not lowered once per path
     is_complex: bool = False  # under re, im or arg, which get complex arithmetic even in a real expression
+    in_remainder: bool = False  # under Mod or Rem, where a rounded integer has no right digit
 
     @property
     def under_condition(self) -> "Place":
@@ -87,11 +88,13 @@ class Context:
         structure: Structure,
         complex_arguments: Collection[int] = (),
         is_complex: bool = False,
+        math: str = "strict",
         exact: Iterable[int] = (),
     ) -> None:
         self.builder = BoundedBuilder()
         self.structure = structure
         self.is_complex = is_complex
+        self.is_strict = math == "strict"
         self.inputs = Inputs(self.builder, arguments, structure, complex_arguments)
         self.root = Scope()
         self.probes: list[Probed] = []

@@ -1,7 +1,8 @@
 """From what `lambdify` is given to routines."""
 
 import contextlib
-from collections.abc import Collection, Sequence
+import functools
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,34 +46,35 @@ class Formula:
         complex_arguments: Collection[int] = (),
         is_complex: bool = False,
         derivations: Sequence[Derivation] = (),
+        math: str = "strict",
     ) -> Routine:
         """In complex arithmetic if that is asked for, an argument is complex, or there is an I.
 
         Each derivation turns the results before it into derivatives, and may add arguments.
+        Unless `math` is strict, polynomials that cancel are factored.
         """
         is_complex = is_complex or any(number < len(self.arguments.symbols) for number in complex_arguments)
+        context = functools.partial(Context, self.arguments, self._structure, complex_arguments, math=math)
         if not is_complex:
             with contextlib.suppress(NeedsComplex):
-                return self._lower(complex_arguments, False, derivations)
-        return self._lower(complex_arguments, True, derivations)
+                return self._lower(functools.partial(context, False), derivations)
+        return self._lower(functools.partial(context, True), derivations)
 
     def gradient(self, wrt: Any) -> Gradient:
         return read_gradient(wrt, self.arguments, Inputs(Builder(), self.arguments, self._structure, ()))
 
-    def _walk(self, complex_arguments: Collection[int], is_complex: bool) -> tuple[Context, list[Value]]:
+    def _walk(self, new_context: Callable[..., Context]) -> tuple[Context, list[Value]]:
         """Lower every entry, and again if a jump came to light after what feeds it."""
         exprs, exact = [entry for output in self.outputs for entry in output.entries], set[int]()
         while True:
-            context = Context(self.arguments, self._structure, complex_arguments, is_complex, exact)
+            context = new_context(exact=exact)
             values = Walk(context, self.custom).values(exprs)
             if not context.is_stale:
                 return context, values
             exact = context.exact
 
-    def _lower(
-        self, complex_arguments: Collection[int], is_complex: bool, derivations: Sequence[Derivation]
-    ) -> Routine:
-        context, lowered = self._walk(complex_arguments, is_complex)
+    def _lower(self, new_context: Callable[..., Context], derivations: Sequence[Derivation]) -> Routine:
+        context, lowered = self._walk(new_context)
         values = iter(lowered)
         arrays = [_as_array([next(values) for _ in entries], shape) for entries, shape in self.outputs]
         is_complex = any(isinstance(entry, Complex) for entries, _ in arrays for entry in entries)

@@ -16,7 +16,7 @@ import sympy as sp
 from ..errors import UnsupportedError
 from ..ir import Constant, Kind
 from ..ir.constants import PRECISION
-from . import conditions, loops, matrices, polar, scalars, tables
+from . import conditions, loops, matrices, polar, polynomials, scalars, tables
 from .complex_numbers import Complex
 from .context import Context, NeedsComplex, Place, Steps, each
 from .definitions import CustomFunctions, overload
@@ -26,7 +26,8 @@ from .size import MATRIX_WORK, check_matrix
 from .structure import LOOPS, small_tree
 from .values import Truth, Value
 
-_RULES = scalars.RULES | polar.RULES | conditions.RULES | loops.RULES | tables.RULES | matrices.RULES
+_RULES = scalars.RULES | polar.RULES | polynomials.RULES
+_RULES |= conditions.RULES | loops.RULES | tables.RULES | matrices.RULES
 _SPECIAL_VALUES = {
     type(sp.oo): math.inf,
     type(-sp.oo): -math.inf,

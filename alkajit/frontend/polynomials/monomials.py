@@ -1,0 +1,174 @@
+"""Reads a sum as exact multiples of monomials, whose variables are any subexpressions."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from fractions import Fraction
+from typing import Any
+
+import sympy as sp
+
+from ...ir import Constant, Op, Term
+from ..context import Context, Place, Steps, each
+
+Exponent = int | Fraction
+Monomial = frozenset[tuple[int, Exponent]]  # each variable's number, and its exponent
+
+FEWEST_TERMS = 4  # of a polynomial that can cancel by much
+_MOST_FACTORS = 64  # of one term
+_LARGEST_MAGNITUDE = 2**14  # of a constant that is taken as a fraction
+_FLOAT64_BITS, _SPARE_BITS = 53, 12
+
+
+def times(monomial: Monomial, other: Iterable[tuple[int, Exponent]], power: Exponent = 1) -> Monomial:
+    """The monomial times a power of another."""
+    exponents = dict(monomial)
+    for variable, exponent in other:
+        exponents[variable] = exponents.get(variable, 0) + exponent * power
+    return frozenset(item for item in exponents.items() if item[1])
+
+
+class Monomials:
+    """A sum's terms. The `others` are no exact multiples, as where a coefficient has been rounded."""
+
+    def __init__(self, context: Context, terms: Iterable[Any]) -> None:
+        self._structure = context.structure
+        self._numbers: dict[object, int] = {}
+        self._bases: list[Any] = []  # by variable. For exp(k*a*b) it is the tuple (a, b).
+        self._written: dict[tuple[int, Exponent], Any] = {}  # the powers that the sum holds
+        self.coefficients: dict[Monomial, Fraction] = defaultdict(Fraction)
+        self.others = []
+        for term in terms:
+            if read := self._read(term):
+                self.coefficients[read[1]] += read[0]
+            else:
+                self.others.append(term)
+
+    def variables(self) -> list[int]:
+        """Those with enough different powers to make a polynomial."""
+        exponents = defaultdict(set)
+        for monomial in self.coefficients:
+            for variable, exponent in monomial:
+                exponents[variable].add(exponent)
+        return sorted(variable for variable, own in exponents.items() if len(own) >= FEWEST_TERMS - 1)
+
+    def fold_constants(self, place: Place) -> Steps[None]:
+        """Makes such factors as sqrt(2) a part of the coefficients."""
+        values: dict[tuple[int, Exponent], Fraction] = {}
+        for item, expr in self._written.items():
+            if not self._structure[expr].free and isinstance(value := (yield expr, place), Term):
+                values |= {} if (exact := _fraction(value.constant)) is None else {item: exact}
+        folded: dict[Monomial, Fraction] = defaultdict(Fraction)
+        for monomial, coefficient in self.coefficients.items():
+            for item in monomial.intersection(values):
+                coefficient *= values[item]
+            folded[monomial.difference(values)] += coefficient
+        self.coefficients = {monomial: one for monomial, one in folded.items() if one}
+
+    def gather_first_power(self, variable: int) -> None:
+        """SymPy spreads c*(2*x - 1) over the sum, but no higher power. This makes it one term again."""
+        if type(base := self._bases[variable]) is not sp.Add:
+            return
+        terms = [term for term in map(self._read, base.args) if term and term[0]]
+        varying = [term for term in terms if term[1]]
+        if (
+            len(terms) < len(base.args)
+            or not varying
+            or any(one not in self.coefficients for _, one in varying)
+        ):
+            return
+        multiple = self.coefficients[varying[0][1]] / varying[0][0]
+        for coefficient, monomial in [*terms, (Fraction(-1), frozenset({(variable, 1)}))]:
+            if rest := self.coefficients.pop(monomial, 0) - multiple * coefficient:
+                self.coefficients[monomial] = rest
+
+    def are_powers(self, variables: Iterable[int], place: Place) -> Steps[bool]:
+        """Whether exp, where these stand for it, is the real one: not complex, redefined or an argument."""
+        exponentials = {variable for variable in variables if isinstance(self._bases[variable], tuple)}
+        exprs = [expr for (variable, _), expr in self._written.items() if variable in exponentials]
+        return all(isinstance(one, Term) and one.node.op is Op.EXP for one in (yield from each(exprs, place)))
+
+    def remove(self, monomials: Iterable[Monomial]) -> None:
+        for monomial in monomials:
+            del self.coefficients[monomial]
+
+    def expression(self, monomial: Monomial, coefficient: Fraction = Fraction(1)) -> Any:
+        factors = [self._power(*item) for item in sorted(monomial)]
+        if coefficient != 1 or not factors:
+            factors.insert(0, _rational(coefficient))
+        return unevaluated(sp.Mul, factors)
+
+    def total(self, coefficients: Mapping[Monomial, Fraction], others: Sequence[Any] = ()) -> Any:
+        return unevaluated(sp.Add, [*(self.expression(*item) for item in coefficients.items()), *others])
+
+    def _read(self, term: Any) -> tuple[Fraction, Monomial] | None:
+        coefficient, items, pending = Fraction(1), list[tuple[int, Exponent]](), [term]
+        for _ in range(_MOST_FACTORS):
+            factor = self._structure.resolved(pending.pop())
+            if type(factor) is sp.Mul:
+                pending += reversed(factor.args)
+            elif isinstance(factor, sp.Number):
+                if (exact := _exact_number(factor)) is None:
+                    return None
+                coefficient *= exact
+            elif getattr(factor, "is_Matrix", False):
+                return None
+            else:
+                items.append(self._item(factor))
+            if not pending:
+                return coefficient, times(frozenset(), items)
+        return None
+
+    def _item(self, factor: Any) -> tuple[int, Exponent]:
+        """A factor as the power of a variable."""
+        structure, base = self._structure, factor
+        exponent: Any = sp.S.One
+        if type(base) is sp.Pow and isinstance(base.exp, sp.Rational):
+            base, exponent = structure.resolved(base.base), base.exp
+        if type(base) is sp.Pow and isinstance(base.exp, sp.Rational) and exponent.q == 1:  # as cse leaves it
+            base, exponent = structure.resolved(base.base), exponent * base.exp
+        key: object = structure[base].identity
+        if base is factor and type(base) is sp.exp:
+            base = sp.Mul.make_args(structure.resolved(base.args[0]))
+            if isinstance(base[0], sp.Rational):
+                base, exponent = base[1:], base[0]
+            key = tuple(structure[part].identity for part in base)
+        if (variable := self._numbers.setdefault(key, len(self._numbers))) == len(self._bases):
+            self._bases.append(base)
+        item = variable, exponent.p if exponent.q == 1 else Fraction(exponent.p, exponent.q)
+        self._written.setdefault(item, factor)
+        return item
+
+    def _power(self, variable: int, exponent: Exponent) -> Any:
+        base, rational = self._bases[variable], _rational(exponent)
+        if (variable, exponent) in self._written:
+            return self._written[variable, exponent]
+        if isinstance(base, tuple):
+            return sp.exp(unevaluated(sp.Mul, [rational, *base]), evaluate=False)
+        return base if exponent == 1 else sp.Pow(base, rational, evaluate=False)
+
+
+def _exact_number(number: sp.Number) -> Fraction | None:
+    """A Float counts as exact if it is as short as 0.5 and 12.0 are, or more precise than a kernel."""
+    if isinstance(number, sp.Rational):
+        is_moderate = max(number.p.bit_length(), number.q.bit_length()) <= _LARGEST_MAGNITUDE
+        return Fraction(number.p, number.q) if is_moderate else None
+    if not isinstance(number, sp.Float):
+        return None
+    constant = Constant(*number._mpf_)
+    is_exact = number._prec > _FLOAT64_BITS or constant.bits <= number._prec - _SPARE_BITS
+    return _fraction(constant) if is_exact else None
+
+
+def _fraction(constant: Constant | None) -> Fraction | None:
+    if constant is None or not constant.is_finite or abs(constant.magnitude) > _LARGEST_MAGNITUDE:
+        return None
+    return (-1 if constant.negative else 1) * int(constant.mantissa) * Fraction(2) ** constant.exponent
+
+
+def _rational(value: Exponent) -> sp.Rational:
+    return sp.Rational(value.numerator, value.denominator)
+
+
+def unevaluated(kind: Any, operands: Sequence[Any]) -> Any:
+    """A sum or a product. SymPy's constructors would query the operands, which walks them as trees."""
+    return kind._from_args(tuple(operands), is_commutative=True)

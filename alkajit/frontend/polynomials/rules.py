@@ -1,0 +1,159 @@
+"""The rules that take the polynomials that cancel out of sums, and leave the rest to `scalars`."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+from typing import Any
+
+import sympy as sp
+
+from ...ir import Op, Term
+from ...ir.ranges import ANY, NONNEGATIVE
+from .. import scalars
+from ..complex_numbers import Complex, Number
+from ..context import Context, Place, Rule, Steps, each
+from ..values import Value, add, as_number, as_real, multiply
+from .cancellation import bits_lost
+from .factored import evaluate
+from .monomials import FEWEST_TERMS, Exponent, Monomial, Monomials, times, unevaluated
+from .search import Found, polynomials_in
+
+_MOST_BITS_LOST = 10  # by a polynomial that stays as it is written
+_LARGEST_MAGNITUDE_OUTSIDE = 32  # of a constant factor
+_LARGEST_EXACT, _LARGEST_DENOMINATOR = 2**52, 2**32
+_MOST_TERMS_ROUNDED = 32  # of several variables, since the optimiser leaves alone what is rounded
+
+
+def _sum(context: Context, expr: Any, place: Place) -> Steps[Value]:
+    if not context.is_strict and (value := (yield from _total(context, expr.args, place))) is not None:
+        return value
+    return (yield from scalars.RULES[sp.Add](context, expr, place))
+
+
+def _product(context: Context, expr: Any, place: Place) -> Steps[Value]:
+    """A huge or tiny constant joins the polynomial that it normalises, which alone could leave the range."""
+    plain = yield from scalars.RULES[sp.Mul](context, expr, place)
+    factors = list(map(context.structure.resolved, expr.args))
+    sums = [at for at, one in enumerate(factors) if type(one) is sp.Add and len(one.args) >= FEWEST_TERMS]
+    if context.is_strict or not sums or not isinstance(plain, Term | Complex):
+        return plain
+    values = yield from each(factors, place)
+    constants = {at: one.constant for at, one in enumerate(values) if isinstance(one, Term) and one.constant}
+    if abs(sum(constant.magnitude for constant in constants.values())) <= _LARGEST_MAGNITUDE_OUTSIDE:
+        return plain
+    scale = [factors[at] for at in constants]
+    for chosen in (at for at in sums if at not in constants):
+        terms = [unevaluated(sp.Mul, [*scale, term]) for term in factors[chosen].args]
+        if (value := (yield from _total(context, terms, place))) is not None:
+            others = [one for at, one in enumerate(values) if at != chosen and at not in constants]
+            return multiply([value, *map(as_number, others)])
+    return plain
+
+
+def _remainder(context: Context, expr: Any, place: Place) -> Steps[Value]:
+    return (yield from scalars.RULES[type(expr)](context, expr, place._replace(in_remainder=True)))
+
+
+def _total(context: Context, terms: Sequence[Any], place: Place) -> Steps[Number | None]:
+    """The sum of the terms, or None if no polynomial among them cancels."""
+    if len(terms) < FEWEST_TERMS or not (monomials := Monomials(context, terms)).variables():
+        return None
+    yield from monomials.fold_constants(place)
+    for variable in (variables := monomials.variables()):
+        monomials.gather_first_power(variable)
+    within = None if context.is_complex or place.is_complex else ANY
+
+    def cancelling(variable: int) -> list[Found]:
+        found = polynomials_in(monomials.coefficients, variable)
+        return [one for one in found if bits_lost(one.polynomial.coefficients, within) > _MOST_BITS_LOST]
+
+    # A term can join one polynomial only, so the variable in which most is lost comes first.
+    losses = {
+        variable: sum(bits_lost(one.polynomial.coefficients, within) for one in found)
+        for variable in variables
+        if (found := cancelling(variable))
+    }
+    values, whole_sum = [], dict(monomials.coefficients)
+    for variable in sorted(losses, key=losses.__getitem__, reverse=True):
+        multiples = defaultdict(list)
+        for one in cancelling(variable):
+            multiples[one.polynomial.coefficients, one.u, one.v].append(one)
+        for group in multiples.values():
+            taken = [term for one in group for term in one.terms]
+            if any(term not in monomials.coefficients for term in taken):
+                continue
+            if (value := (yield from _factored(context, monomials, group, place))) is not None:
+                values.append(value)
+                monomials.remove(taken)
+    if not values:
+        return None
+    if monomials.coefficients or monomials.others:
+        values.append(as_number((yield monomials.total(monomials.coefficients, monomials.others), place)))
+    if isinstance(value := add(values), Term) and not monomials.others:
+        return (yield from _exact_at_integers(value, monomials, whole_sum, place))
+    return value
+
+
+def _exact_at_integers(
+    value: Term, monomials: Monomials, coefficients: Mapping[Monomial, Fraction], place: Place
+) -> Steps[Term]:
+    """Where the variables are integers, the terms give an exact fraction. So the value is rounded to that."""
+    powers = frozenset[tuple[int, Exponent]]().union(*coefficients)
+    variables = sorted({variable for variable, _ in powers})
+    denominator = math.lcm(*(one.denominator for one in coefficients.values()))
+    if (
+        denominator > _LARGEST_DENOMINATOR
+        or (len(variables) > 1 and len(coefficients) > _MOST_TERMS_ROUNDED)
+        or any(exponent < 0 or exponent % 1 for _, exponent in powers)
+        or not (yield from monomials.are_powers(variables, place))
+    ):
+        return value
+    bases = yield from each([monomials.expression(frozenset({(one, 1)})) for one in variables], place)
+    scaled = value if denominator == 1 else value * denominator
+    applies = abs(scaled).below(_LARGEST_EXACT)
+    for base in map(as_real, bases):
+        applies &= base.apply(Op.FLOOR).equals(base)
+    nearest = (scaled + 0.5).apply(Op.FLOOR)
+    return value.patched(applies, nearest if denominator == 1 else nearest / denominator)
+
+
+def _factored(
+    context: Context, monomials: Monomials, multiples: Sequence[Found], place: Place
+) -> Steps[Number | None]:
+    """The sum of multiples of one polynomial, or None unless it cancels at its variables' values."""
+    # Of a product of polynomials, the lowest terms have the most moderate coefficients.
+    first = min(multiples, key=lambda one: sum(max(exponent, -exponent) for _, exponent in one.cofactor))
+    polynomial = first.polynomial
+    largest = max(map(abs, polynomial.coefficients)) * abs(polynomial.content.numerator)
+    if place.in_remainder and largest < _LARGEST_EXACT:  # at integers only its terms are exact
+        return None
+    if not (yield from monomials.are_powers([variable for variable, _ in first.u | first.v], place)):
+        return None
+    u = yield from _variable(monomials, first.u, place)
+    v = yield from _variable(monomials, first.v, place)
+    if isinstance(u, Term) and isinstance(v, Term):
+        if u.constant is not None and v.constant is not None:  # then the sum is folded exactly
+            return None
+        is_nonnegative = context.range(u).low >= 0 and context.range(v).low >= 0
+        within = context.range(u) if not first.v else NONNEGATIVE if is_nonnegative else ANY
+        if bits_lost(polynomial.coefficients, within) <= _MOST_BITS_LOST:
+            return None
+    value = evaluate(polynomial, Complex.of(u), Complex.of(v)).simplest
+    cofactors = {one.cofactor: one.polynomial.content / polynomial.content for one in multiples}
+    if cofactors == {frozenset(): 1}:
+        return value
+    return multiply([value, as_number((yield monomials.total(cofactors), place))])
+
+
+def _variable(monomials: Monomials, monomial: Monomial, place: Place) -> Steps[Number]:
+    """A monomial's value. A square is written as one, since an FMA subtracts a root before it rounds that."""
+    if not monomial or any(exponent % 2 for _, exponent in monomial):
+        return as_number((yield monomials.expression(monomial), place))
+    root = as_number((yield monomials.expression(times(frozenset(), monomial, Fraction(1, 2))), place))
+    return multiply([root, root])
+
+
+RULES: dict[type, Rule] = {sp.Add: _sum, sp.Mul: _product} | dict.fromkeys(
+    [sp.Mod, scalars.sympy_function("Rem")], _remainder
+)

@@ -1,0 +1,94 @@
+"""Finds the polynomials among a sum's monomials: the terms whose exponents lie evenly along a line."""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from fractions import Fraction
+from typing import NamedTuple
+
+from .factored import Polynomial
+from .monomials import FEWEST_TERMS, Exponent, Monomial, times
+
+LARGEST_DEGREE = 512  # the time to find the roots grows with about its fourth power
+_LONGEST_GAP = 8  # a term beyond so many zero coefficients is left out
+_MOST_NEIGHBOURS = 3
+
+
+class Found(NamedTuple):
+    """Terms that add up to `cofactor` times the polynomial in u and v."""
+
+    terms: list[Monomial]
+    polynomial: Polynomial
+    u: Monomial
+    v: Monomial
+    cofactor: Monomial
+
+
+def polynomials_in(coefficients: Mapping[Monomial, Fraction], variable: int) -> Iterator[Found]:
+    """Those in the variable alone, and then those in such as x*y, x/y, or x and y. They may share terms."""
+    by_exponent: dict[Exponent, list[Monomial]] = defaultdict(list)
+    for monomial in coefficients:
+        if exponent := dict(monomial).get(variable):
+            by_exponent[exponent].append(monomial)
+    if len(by_exponent) < FEWEST_TERMS - 1:
+        return
+    alone = frozenset({(variable, 1)})
+    lines: dict[Monomial, list[Exponent]] = defaultdict(list)  # by where each meets the exponent 0
+    for exponent, monomials in by_exponent.items():
+        for monomial in monomials:
+            lines[monomial - {(variable, exponent)}].append(exponent)
+    for start, line in lines.items():
+        yield from _along(coefficients, start, alone, line)
+
+    # Other terms of the sum are likelier to have the highest or the lowest powers than the middle ones.
+    low, high = sorted(by_exponent)[len(by_exponent) // 2 - 1 :][:2]
+    for first, second in itertools.product(*(by_exponent[one][:_MOST_NEIGHBOURS] for one in (low, high))):
+        direction = times(frozenset(), times(second, first, -1), Fraction(1) / (high - low))
+        if direction != alone:
+            yield from _along(coefficients, times(first, direction, -low), direction, list(by_exponent))
+
+
+def _along(
+    coefficients: Mapping[Monomial, Fraction], start: Monomial, direction: Monomial, powers: list[Exponent]
+) -> list[Found]:
+    """The polynomials among the terms start * direction**power."""
+    if len(powers) < FEWEST_TERMS - 1:
+        return []
+    line = {
+        power: one
+        for power in sorted([0, *powers])
+        if (one := times(start, direction, power)) in coefficients
+    }
+    if len(line) < FEWEST_TERMS:
+        return []
+    gaps = Counter(later - earlier for earlier, later in itertools.pairwise(line))
+    step = min(gaps, key=lambda gap: (-gaps[gap], gap))
+    if step % 2 == 0 and step // 2 in gaps:  # a few odd terms can cancel the even ones, as in bernoulli(n, x)
+        step //= 2
+    runs: dict[Exponent, list[list[Exponent]]] = defaultdict(list)
+    for power in line:
+        own = runs[power % step]
+        if not own or power - own[-1][-1] > _LONGEST_GAP * step:
+            own.append([])
+        own[-1].append(power)
+    found = []
+    for run in itertools.chain(*runs.values()):
+        if len(run) >= FEWEST_TERMS and (degree := (run[-1] - run[0]) // step) <= LARGEST_DEGREE:
+            dense = [Fraction(0)] * (degree + 1)
+            for power in run:
+                dense[(power - run[0]) // step] = coefficients[line[power]]
+            found.append(
+                _oriented([line[power] for power in run], dense, times(frozenset(), direction, step))
+            )
+    return found
+
+
+def _oriented(terms: list[Monomial], coefficients: list[Fraction], ratio: Monomial) -> Found:
+    """Powers that grow along the terms go to u, and others to v, so none is raised and then divided out."""
+    first, last = ({variable: max(power, -power) for variable, power in terms[end]} for end in (0, -1))
+    u = frozenset(item for item in ratio if last.get(item[0], 0) >= first.get(item[0], 0))
+    v = times(frozenset(), ratio - u, -1)
+    cofactor = times(terms[0], v, 1 - len(coefficients))
+    if not u:
+        return Found(terms, Polynomial.of(coefficients[::-1]), v, u, cofactor)
+    return Found(terms, Polynomial.of(coefficients), u, v, cofactor)

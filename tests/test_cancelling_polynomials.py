@@ -1,0 +1,219 @@
+"""Expanded polynomials whose terms cancel, against mpmath with enough digits to add those terms."""
+
+import functools
+import pickle
+
+import mpmath
+import numpy as np
+import pytest
+import sympy as sp
+from sympy import Rational, cos, exp, expand, laguerre, legendre, sqrt
+
+import alkajit
+
+from .support import x, y
+
+k = sp.Symbol("k", integer=True)
+
+
+def normalised_hermite(n):
+    return sp.hermite(n, x) * exp(-(x**2) / 2) / sqrt(2**n * sp.factorial(n) * sqrt(sp.pi))
+
+
+# Each with the range of x. y is between 1/2 and 1.
+IN_X = {
+    "legendre": (lambda: legendre(151, x), -1, 1),
+    "chebyshevt": (lambda: sp.chebyshevt(120, x), -1, 1),
+    "chebyshevu": (lambda: sp.chebyshevu(13, x), -1, 1),
+    "laguerre": (lambda: laguerre(100, x), 0, 150),
+    "hermite": (lambda: sp.hermite(24, x), -7, 7),
+    "jacobi": (lambda: sp.jacobi(40, Rational(1, 3), 2, x), -1, 1),
+    "gegenbauer": (lambda: sp.gegenbauer(60, Rational(3, 2), x), -1, 1),
+    "assoc_laguerre": (lambda: sp.assoc_laguerre(50, 10, x), 0, 60),
+    "multiple roots": (lambda: expand((x - 1) ** 7 * (3 * x + 1) ** 4 * (x**2 + 2) ** 2 * x), -1, 2),
+    "complex roots": (lambda: sum(x**n / sp.factorial(n) for n in range(60)), -20, 5),
+    "roots far apart": (lambda: expand((x - 1) ** 5 * (x - 10**20) * (10**20 * x - 1) / 10**20), 0, 2),
+    "one odd power": (lambda: sp.bernoulli(80, x) / 10**60, 0, 12),
+    "shifted": (lambda: expand(legendre(51, 2 * x - 1)), 0, 1),
+    "irrational factor": (lambda: expand(sqrt(101 / sp.pi) * legendre(50, x)), -1, 1),
+    "irrational scale": (lambda: laguerre(50, sqrt(2) * x), 0, 50),
+    "series": (lambda: expand(sum(sqrt(2 * n + 1) * legendre(n, x) for n in range(30))), -1, 1),
+    "short floats": (lambda: expand((x - 1.5) ** 9), 0, 3),
+    "precise floats": (lambda: legendre(50, x).evalf(60), -1, 1),
+    "Poly": (lambda: sp.legendre_poly(50, x, polys=True), -1, 1),
+    "derivative": (lambda: legendre(60, x).diff(x, 2), -1, 1),
+}
+COMPOUND = {
+    "cosine": (lambda: legendre(50, cos(x)), 0.3, 2.8),
+    "affine": (lambda: legendre(51, 2 * x - 1), 0, 1),
+    "affine, with a large first power": (lambda: sp.assoc_laguerre(50, 10, x + 1), 0, 60),
+    "quotient": (lambda: legendre(50, x / y), -0.5, 0.5),
+    "product": (lambda: laguerre(40, x * y), 0, 50),
+    "reciprocal": (lambda: legendre(50, 1 / x), 1, 1000),
+    "exponential": (lambda: legendre(50, exp(-x)), 0, 3),
+    "root": (lambda: laguerre(50, sqrt(x)), 0, 900),
+    "homogeneous": (lambda: expand((x - y) ** 12 * (x**2 + 3 * y**2)), -1, 2),
+    "irrational multiple root": (lambda: expand((x - sp.pi) ** 12), 1, 5),
+    "factor outside": (lambda: sp.assoc_legendre(40, 3, x), -1, 1),
+    "factor inside": (lambda: expand(sp.assoc_legendre(40, 13, x)), -1, 1),
+    "norm outside": (lambda: normalised_hermite(60), -9, 9),
+    "norm inside": (lambda: expand(normalised_hermite(60)), -9, 9),
+    "other terms": (lambda: legendre(50, x) + sp.sin(x) + y + 0.3 + x + x**1000, -1, 1),
+    "two polynomials": (lambda: legendre(50, x) + sp.chebyshevt(40, y), -1, 1),
+    "product of two": (lambda: expand(legendre(30, x) * legendre(30, y)), -1, 1),
+    "multipoles": (lambda: expand(sum(y**n * legendre(n, x) for n in range(30))), -1, 1),
+    "in a loop": (lambda: sp.Sum(legendre(30, k * x / 40), (k, 1, 40)), -1, 1),
+    "under a jump": (lambda: sp.Max(legendre(50, x), 0) * sp.sign(legendre(51, x)), -1, 1),
+}
+
+
+def exactly(expr, *columns):
+    function = sp.lambdify([x, y], expr.as_expr(), "mpmath")
+    with mpmath.workdps(150):
+        points = zip(*(map(mpmath.mpmathify, column.tolist()) for column in columns), strict=True)
+        return np.array([complex(function(*point)) for point in points])
+
+
+def sample(low, high):
+    """Points that both precisions hold."""
+    rng = np.random.default_rng(0)
+    return [rng.uniform(*ends, 24).astype(np.float32).astype(float) for ends in ((low, high), (0.5, 1))]
+
+
+@functools.cache
+def case(name):
+    build, low, high = (IN_X | COMPOUND)[name]
+    expr, columns = build(), sample(low, high)
+    return expr, columns, exactly(expr, *columns).real
+
+
+@pytest.mark.parametrize("name", IN_X)
+def test_value_and_derivative_keep_their_relative_accuracy(name, device, dtype):
+    expr, columns, expected = case(name)
+    f = alkajit.lambdify([x, y], expr, device=device)
+    given, tolerance = [column.astype(dtype) for column in columns], 40 * np.finfo(dtype).eps
+    np.testing.assert_allclose(f(*given), expected, tolerance)
+    slopes = exactly(expr.as_expr().diff(x), *columns).real
+    np.testing.assert_allclose(f.value_and_grad([x])(*given)[1], slopes, tolerance)
+
+
+@pytest.mark.parametrize("name", COMPOUND)
+def test_a_compound_is_as_accurate_as_its_inputs_allow(name, device, dtype):
+    """The error is held beside the change that rounding x or y would make."""
+    expr, (xs, ys), expected = case(name)
+    step = 2.0**-30
+    moved = exactly(expr, xs * (1 + step), ys).real, exactly(expr, xs, ys * (1 + step)).real
+    size = abs(expected) + sum(abs(one - expected) / step for one in moved)
+    got = alkajit.lambdify([x, y], expr, device=device)(xs.astype(dtype), ys.astype(dtype))
+    assert (abs(got - expected) <= 100 * np.finfo(dtype).eps * size).all()
+
+
+@pytest.mark.parametrize("name", ["cosine", "quotient", "homogeneous", "factor inside", "in a loop"])
+def test_the_gradient_of_a_compound(name, device):
+    expr, columns, _ = case(name)
+    _, *got = alkajit.lambdify([x, y], expr, device=device).value_and_grad([x, y])(*columns)
+    np.testing.assert_allclose(got, [exactly(expr.diff(one), *columns).real for one in (x, y)], 1e-11)
+
+
+def test_second_derivatives():
+    torch = pytest.importorskip("torch")
+    expr, columns, _ = case("legendre")
+    points = torch.tensor(columns[0], requires_grad=True)
+    (slopes,) = torch.autograd.grad(alkajit.lambdify(x, expr)(points).sum(), points, create_graph=True)
+    (curvatures,) = torch.autograd.grad(slopes.sum(), points)
+    np.testing.assert_allclose(curvatures, exactly(expr.diff(x, 2), *columns).real, 1e-12)
+
+
+@pytest.mark.parametrize(
+    "expr",
+    [legendre(50, x), expand((x**2 + 1) ** 12), expand((x - y) ** 12), laguerre(30, 20 * sp.I * x)],
+    ids=range(4),
+)
+def test_complex_arguments(expr, device, dtype):
+    real, imaginary = sample(-1, 1)
+    columns = [real + 1j * imaginary * (np.arange(24) % 2 + 1 / 64), imaginary * (1 + 1j)]
+    columns = [column.astype(np.complex64) for column in columns]
+    given = [column.astype(np.result_type(dtype, np.complex64)) for column in columns]
+    got = alkajit.lambdify([x, y], expr, device=device).value_and_grad([x])(*given)
+    expected = [exactly(one, *columns) for one in (expr, expr.diff(x))]
+    np.testing.assert_allclose(got, expected, 200 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("options", [{"effort": 0}, {"math": "fast"}, {"cse": sp.cse}], ids=str)
+def test_beside_the_roots(options, device):
+    expr, points = legendre(20, x), np.polynomial.legendre.leggauss(20)[0] + 1e-8
+    (got,) = alkajit.lambdify(x, [expr], device=device, **options)(points)
+    np.testing.assert_allclose(got, exactly(expr, points, points).real, 1e-14)
+
+
+@pytest.mark.parametrize("expr", [legendre(51, x), sp.chebyshevt(20, x), expand((x - 1) ** 21)], ids=range(3))
+def test_extreme_arguments(expr, device, dtype):
+    largest, odd = np.finfo(dtype).max, sp.degree(expr) % 2
+    f = pickle.loads(pickle.dumps(alkajit.lambdify(x, expr, device=device)))
+    got = f(np.array([largest, np.inf, -largest, -np.inf, np.nan], dtype))
+    np.testing.assert_array_equal(got, [np.inf, np.inf, *[-np.inf if odd else np.inf] * 2, np.nan])
+    # The value is just in range, and so must each partial product be.
+    edge = float((sp.Float(float(largest)) / 100 / sp.LC(expr)) ** Rational(1, sp.degree(expr)))
+    points = np.array([edge, 1e-30], dtype)
+    np.testing.assert_allclose(f(points), exactly(expr, points, points).real, 100 * np.finfo(dtype).eps)
+
+
+def test_integers_give_exact_values(device):
+    points = np.arange(-3, 4)
+    for expr in (sp.chebyshevt(12, x), legendre(12, x), sp.summation(k**14, (k, 1, x)), sp.hermite(14, x)):
+        expected = [float(expr.subs(x, point)) for point in points]
+        assert alkajit.lambdify(x, expr, device=device)(points).tolist() == expected
+    remainder = sp.Mod(sp.chebyshevt(12, x), 101, evaluate=False)
+    expected = [int(sp.chebyshevt(12, point)) % 101 for point in range(12)]
+    assert alkajit.lambdify(x, remainder, device=device)(np.arange(12)).tolist() == expected
+
+
+def test_roots_beyond_the_range_leave_the_terms(device):
+    expr = expand((x - 1) ** 6 * (x / 10**400 - 1) * (x - 3))
+    assert alkajit.lambdify(x, expr, device=device)(np.array([0.0, 2.0])).tolist() == [3, 1]
+
+
+def test_exponentials_that_are_no_powers_of_each_other(device):
+    expr, custom = legendre(12, exp(x)), {"exp": sp.Lambda(y, 1 + y)}
+    expected = expr.replace(exp, custom["exp"]).subs(x, Rational(1, 4))
+    assert alkajit.lambdify(x, expr, custom, device=device)(0.25) == pytest.approx(float(expected), 1e-9)
+
+
+POSITIVE = sp.Symbol("p", positive=True)
+
+
+@pytest.mark.parametrize(
+    "expr",
+    [
+        sum((n + 1) * x**n for n in range(30)),
+        sum(x ** (2 * n) / sp.factorial(n) for n in range(30)),
+        expand((POSITIVE + 1) ** 20),
+        expand((cos(x) - 9) ** 8),
+        legendre(8, x),
+        legendre(30, x) * 0.1,
+    ],
+    ids=range(6),
+)
+def test_what_would_gain_nothing_keeps_its_terms(expr):
+    safe, strict = (
+        alkajit.lambdify([x, POSITIVE], expr, math=math).explain(np.ones(2), np.ones(2)).counts_before
+        for math in ("safe", "strict")
+    )
+    assert safe == strict
+
+
+def test_strict_keeps_the_terms():
+    safe, strict = (
+        alkajit.lambdify(x, legendre(20, x), math=math).explain(np.ones(2)).counts_after
+        for math in ("safe", "strict")
+    )
+    assert (safe.get("pow"), strict["pow"]) == (None, 9)
+
+
+def test_the_flat_kernel_is_factored_too(assemble, dtype):
+    """The middle coefficient of (x - 1)**20 is in the code only if the terms are."""
+    bits = np.array(184756, dtype).view(f"u{np.dtype(dtype).itemsize}")
+    for math in ("safe", "strict"):
+        ptx = alkajit.compile_cuda(expand((x - 1) ** 20), [x], arch="sm_90", dtype=dtype, math=math).ptx
+        assert (f"{bits:X}" in ptx) == (math == "strict")
+    assemble(alkajit.compile_cuda(laguerre(100, x), [x], arch="sm_90", dtype=dtype).ptx, "sm_90")
