@@ -60,7 +60,7 @@ def test_sympy_gets_what_a_kernel_refuses():
 
 def test_any_name_will_do_for_an_argument():
     angle, state, vector = sp.Symbol(r"\theta"), sp.Function(r"\dot{q}")(t), sp.DeferredVector("X")
-    f = lambdify([(angle, state), vector], sp.Matrix([angle * state + vector[1]]), "mpmath")
+    f = lambdify([sp.Matrix([angle, state]), vector], sp.Matrix([angle * state + vector[1]]), "mpmath")
     assert f((2, 3), [0, 1]) == mpmath.matrix([7])
 
 
@@ -86,6 +86,7 @@ def test_an_option_of_kernels_is_refused(name, value):
         (x, "x + 1", False),
         (x, [x, (np.array(["x + 1"], object),)], False),
         (x, {"x + 1": x}, False),
+        (x, sp.Matrix([sp.Symbol("1+1")]), False),
         (["x=1+1"], x, False),
         (sp.DeferredVector("x=1+1"), x, False),
         (x, sp.sin(sp.Symbol("1+1")), False),
@@ -93,7 +94,7 @@ def test_an_option_of_kernels_is_refused(name, value):
         (x, sp.MatrixSymbol("1+x", 1, 1), False),
         (x, x, lambda _: ([(y, "x + 1")], y)),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_text_never_reaches_sympy_as_code(args, expr, cse):
     with pytest.raises(alkajit.AlkajitError, match=r"never evaluated|no identifier"):

@@ -87,7 +87,7 @@ def _members(nest: Any) -> list[Any]:
     while pending:
         item = pending.pop()
         is_node = isinstance(item, sp.Basic) and not isinstance(item, sp.Tuple | sp.MatrixBase | sp.NDimArray)
-        if is_node or isinstance(item, str | bytes) or not isinstance(item, Iterable):
+        if is_node or isinstance(item, str | bytes) or not isinstance(item, Iterable | sp.MatrixBase):
             found.append(item)
         elif id(item) not in opened:
             opened[id(item)] = item  # so that its id() is not used again
