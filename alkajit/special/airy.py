@@ -7,24 +7,32 @@ from ..ir import Constant, Op, Term
 from ..ir.constants import mp
 from .bessel_moderate import DECAY_FROM, WAVES_FROM, decay, rotated, turned, waves
 from .bessel_series import hypergeometric
+from .double_word import two_product, two_sum
 from .toolkit import cases, exactly, fitted, mul_add, precision_of
 
 GROWTH_FROM = 12  # the exponent 2/3 x**1.5 from which Bi is fitted
+# For float64 and float32: the -x up to which two words hold the phase, and up to which three do.
+_TWO_WORDS_TO, _THREE_WORDS_TO = (1e11, 1e5), (1e22, 1e10)
 
 
 def _airy(x: Term, *, is_second: bool, is_derivative: bool) -> Term:
     precision = precision_of(x)
-    # The phase has no digits left long before this, where it would overflow.
-    high, low = _exponent(abs(x).apply(Op.MIN, precision.largest**0.6))
+    high, low, lowest = _exponent(abs(x).apply(Op.MIN, precision.largest**0.6))  # lest it overflow
     root = abs(x).apply(Op.SQRT).apply(Op.SQRT)
     size, inverse = (root if is_derivative else 1 / root) * (1 / math.sqrt(math.pi)), 1 / high
     order = x.lift(Constant.ratio(1 + is_derivative, 3))
 
     half_root = x.lift(math.sqrt(0.5))
-    real, imaginary = turned(turned(rotated(waves(order, inverse), half_root, -half_root), low), high)
-    wave = (real if is_second else imaginary) if is_derivative else (-imaginary if is_second else real)
-    if is_derivative:
-        wave = (x > -math.inf).choose(wave, math.nan)
+    pair = turned(turned(rotated(waves(order, inverse), half_root, -half_root), low), high)
+
+    def part(real: Term, imaginary: Term) -> Term:
+        return (real if is_second else imaginary) if is_derivative else (-imaginary if is_second else real)
+
+    wave = cases(
+        (x > -precision.pick(*_TWO_WORDS_TO), part(*pair)),
+        (x >= -precision.pick(*_THREE_WORDS_TO), part(*turned(pair, lowest))),
+        otherwise=math.nan if is_derivative else x.equals(-math.inf).choose(0, math.nan),
+    )
 
     correction = (abs(low) < 2**-10).choose(low, 0)
     if is_second:
@@ -59,13 +67,21 @@ def _series(x: Term, exponent: float, is_second: bool, is_derivative: bool) -> T
     return mul_add(x * slope, part(4), part(2) * value)
 
 
-def _exponent(x: Term) -> tuple[Term, Term]:
-    """2/3 x**1.5, and what rounding took from it."""
+def _exponent(x: Term) -> tuple[Term, Term, Term]:
+    """2/3 x**1.5 in three words. The first two take no division."""
     root = x.apply(Op.SQRT)
-    power = x * root
-    lost = mul_add((-root).apply(Op.FMA, root, x), root * 0.5, x.apply(Op.FMA, root, -power))
+    residual, (power, power_low) = (-root).apply(Op.FMA, root, x), two_product(x, root)
     high = power * (2 / 3)
-    return high, (high.apply(Op.FMA, -1.5, power) + lost) * (2 / 3)
+    remainder = high.apply(Op.FMA, -1.5, power)
+    low = (remainder + mul_add(residual, root * 0.5, power_low)) * (2 / 3)
+
+    root_low = residual / (root * 2)
+    root_lowest = mul_add(-root_low, root_low, (root * -2).apply(Op.FMA, root_low, residual)) / (root * 2)
+    middle, lost = two_product(x, root_low)
+    for term in (power_low, remainder):
+        middle, error = two_sum(middle, term)
+        lost = lost + error
+    return high, low, (low.apply(Op.FMA, -1.5, middle) + mul_add(x, root_lowest, lost)) * (2 / 3)
 
 
 ai, ai_prime, bi, bi_prime = (

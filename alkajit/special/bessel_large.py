@@ -7,16 +7,17 @@ from fractions import Fraction
 from ..ir import Constant, Op, Term
 from ..ir.constants import mp
 from .bessel_moderate import turned, weighted
-from .double_word import two_product, two_sum
-from .toolkit import cases, exactly, fitted, mul_add, polynomial, precision_of
+from .double_word import Pair, over, plus, times, two_product, two_sum
+from .toolkit import cases, exactly, fitted, high_and_low, iterate, mul_add, polynomial, precision_of
 
-Pair = tuple[Term, Term]
 # For float64 and float32: the least order of J and Y here, and the least exponent or phase for Debye.
 LEAST_ORDER, LEAST_EXPONENT = (40, 16), (30, 10)
 _DEBYE_TERMS, OLVER_TERMS = (15, 8), (4, 2)
 NEAR_TURNING = 1 / 3  # of (order - x)/(order + x)
 _SHORT_LOG_2 = 0xB172 / 2**16  # its products with exponents are exact
 _SURELY_OVERFLOWS = 2.0**100
+_LARGEST_PLAIN_PHASE = 32  # a larger one loses too much in one word
+_COSINE_TERMS = 17, 10  # for two words, up to pi/2
 
 
 @functools.cache
@@ -112,13 +113,16 @@ def cylinder(order: Term, x: Term, of_j: Term, of_y: Term) -> Term:
 
     exponent = _half_exponent(order, x, order / x + leg / x, -1)
     # Far out, x and the order's quarter turns stay apart from the rest of the phase, and so exact.
-    lead = order * ((order / leg).apply(Op.ATAN) - order * 0.5 / mul_add(x, 0.5, leg * 0.5))
+    angle = (order / leg).apply(Op.ATAN)
+    lead = order * (angle - order * 0.5 / mul_add(x, 0.5, leg * 0.5))
+    is_plain_near = is_near & (near < _LARGEST_PLAIN_PHASE)
+    reduced = (lead < _LARGEST_PLAIN_PHASE).choose(lead, _reduced_lead(order, x, angle))
     quarters = mul_add((order * 0.25).apply(Op.FLOOR), -4, order)
-    remainder = is_near.choose(0, mul_add(quarters, -math.pi / 2, lead)) - math.pi / 4
+    remainder = is_plain_near.choose(0, mul_add(quarters, -math.pi / 2, reduced)) - math.pi / 4
 
     u, sign = 1 / leg, is_past.choose(1, -1)
     sums, size = _debye_sums(u, u / q, sign), leg.apply(Op.RSQRT) * (1 / math.sqrt(2 * math.pi))
-    cosine, sine = turned(turned((sums[0], -sums[1]), remainder), is_near.choose(near, x))
+    cosine, sine = turned(turned((sums[0], -sums[1]), remainder), is_plain_near.choose(near, x))
     debye = is_past.choose(
         _exponentials(exponent, of_j, of_y * -2, sums, size), mul_add(of_j, cosine, of_y * sine) * 2 * size
     )
@@ -128,6 +132,26 @@ def cylinder(order: Term, x: Term, of_j: Term, of_y: Term) -> Term:
     shape = is_near.choose(share * share * factor, distance / (leg * abs(q)))
     is_turning: Term = distance < precision.pick(*LEAST_EXPONENT)
     return is_turning.choose(_about_turning_point(order, q, shape, of_j, of_y), debye)
+
+
+def _reduced_lead(order: Term, x: Term, angle: Term) -> Term:
+    """order angle - x (1 - cos(angle)), less its whole turns. NaN where two words do not hold it.
+
+    It is stationary where sin(angle) is order/x, so the angle's own error does not count.
+    """
+    precision, zero = precision_of(x), x.lift(0)
+    square, terms = two_product(angle, angle), precision.pick(*_COSINE_TERMS)
+
+    def step(k: Term, high: Term, low: Term) -> Pair:
+        power = (terms - k) * 2
+        return plus(over(times(square, (high, low)), -power * (power - 1)), 1)
+
+    high, low = iterate(terms - 1, [x.lift(1), zero], step)  # 2 (1 - cos(angle))/angle**2
+    lead = times(plus(times(two_product(x * -0.5, angle), (high, low)), order), (angle, zero))
+    per_radian, lost = high_and_low(x, exactly(lambda: 0.5 / mp.pi))
+    turns, rest = times(lead, (x.lift(per_radian), lost))
+    is_held: Term = turns < 2**precision.bits
+    return is_held.choose((turns - turns.apply(Op.FLOOR) + rest) * math.tau, math.nan)
 
 
 def _about_turning_point(order: Term, q: Term, shape: Term, of_j: Term, of_y: Term) -> Term:

@@ -109,7 +109,7 @@ def _airy(function, exact, derivative, at_ends, place):
     return Case(
         function(x),
         lambda x: exact(x, derivative=derivative),
-        "all x; below -1e12 (-1e6 in float32) the phase loses digits, and past -1e21 (-1e9) all",
+        "x ≥ -1e22 (-1e10 in float32)",
         [[between(-10, 10)], [between(-4, 8)], [_TINY], [sized(-10, -1e6)], [between(7, 110)]],
         edges=[(-INF, at_ends[0]), (INF, at_ends[1]), (1e30, at_ends[1]), (0, float(exact(0, derivative)))],
         peer=lambda special, x: special.airy(x)[place],
@@ -117,6 +117,7 @@ def _airy(function, exact, derivative, at_ends, place):
 
 
 _ALL, _RIGHT, _RIGHT_OR_WHOLE = "all x", "x ≥ 0", "x ≥ 0, or all x if the order is whole"
+_PHASE = "; perhaps NaN if the order and x both pass 1e17 (float32: 1e8)"
 _COUNTABLE = "the order's size below 2^52 (2^23 in float32)"
 _J_ENDS = [(INF, 0), (-INF, 0)]
 _Y_ENDS = [(0, -INF), (INF, 0), (-INF, NAN)]
@@ -131,7 +132,7 @@ CASES = [
     _of_any_order(
         sp.besselj,
         _j,
-        _RIGHT_OR_WHOLE,
+        _RIGHT_OR_WHOLE + _PHASE,
         [
             (0.5, 0, 0),
             (-1.5, 0, -INF),
@@ -150,7 +151,7 @@ CASES = [
     _of_any_order(
         sp.bessely,
         _y,
-        _RIGHT,
+        _RIGHT + _PHASE,
         [(0.5, 0, -INF), (-0.5, 0, 0), (0.5, INF, 0), (INF, 1, -INF), (0.5, -1, NAN), (1e30, 1, -INF)],
         _entry("yv"),
     ),
