@@ -27,8 +27,8 @@ UNARY = [
     for name, function in FUNCTIONS.items()
     if function.complex and function.arities[0] == 1 and len(function.arities) < 3 and name != "Heaviside"
 ]
-# Their error grows with the size of an exponent or a logarithm, which is rounded first.
-ORDINARY_ONLY = {"exp2", "cbrt", "Cbrt"}
+# Its error grows with the size of the angle, which is rounded first.
+ORDINARY_ONLY = {"exp2"}
 FAR = {"float64": (1e-300, 1e-200, 1e200, 1e308), "float32": (1e-37, 1e-30, 1e30, 2e38)}
 
 

@@ -15,6 +15,7 @@ from ..optimize.definitions import definition
 from ..optimize.sensitivity import must_keep_rounding
 from .elements import FLOAT64, convert
 from .numbers import Formula, Number
+from .powers import corrected_power
 from .schedule import Region, Schedule, schedule
 from .writer import I64, FunctionWriter, Type, Value
 
@@ -200,6 +201,8 @@ class Body:
         else:
             name = spec.library + ("f" if dtype == np.float32 else "")
             value = self._dialect.call_library(writer, name, operands)
+            if node.op is Op.POW and (exponent := self._program.nodes[node.args[1]].constant):
+                value = corrected_power(Number(writer, value), exponent, dtype).value
         self._values[position] = value
         if node.args and node.kind in _REALS:
             self._unread[position] = value

@@ -88,6 +88,12 @@ class Constant(NamedTuple):
         size = math.inf if overflows else math.ldexp(units, last_place)
         return -size if self.negative else size
 
+    def rounding_error(self, dtype: np.dtype[Any]) -> float:
+        """What `rounded` lacks, or 0 if that is not finite."""
+        if not math.isfinite(rounded := self.rounded(dtype)):
+            return 0
+        return float(Constant(*libmp.mpf_sub(tuple(self), libmp.from_float(rounded), PRECISION)))
+
     def __float__(self) -> float:
         return self.rounded(np.dtype(np.float64))
 

@@ -55,7 +55,7 @@ def optimize(program: Program, setting: Setting, search: Search | None = None) -
     lows = low_inputs(program.n_inputs, integers)
 
     def regrouped(one: Program) -> Program:
-        return regroup(one, frozenset(setting.uniform), largest_magnitude, is_tight)
+        return regroup(one, frozenset(setting.uniform), largest_magnitude, is_tight, setting.dtype)
 
     def with_lows(inputs: Collection[int]) -> set[int]:
         return {*inputs, *(lows[number] for number in inputs if number in lows)}

@@ -1,16 +1,20 @@
 """Small whole powers become multiplications, which all powers of one base share."""
 
-from ..ir import Builder, Op, Program
+from ..ir import Builder, Constant, Op, Program, Term
 from .rewriting import corrected, rewrite
 from .sensitivity import must_keep_rounding
 
 # Squaring doubles the error so far. Up to this degree it stays within 4 times that of pow.
 _LARGEST_PLAIN_DEGREE = 6
 LARGEST_DEGREE = 64  # past it, pow is no slower
+_ROOTS = {Constant.ratio(1, degree): degree for degree in range(3, LARGEST_DEGREE + 1)}
 
 
 def round_powers_once(program: Program) -> Program:
-    """A whole power that must keep its rounding is rounded once, as pow is not: floor(3**3) has to be 27."""
+    """A whole power that must keep its rounding is rounded once, as pow is not: floor(3**3) has to be 27.
+
+    Likewise a root that is whole comes out whole: floor(cbrt(1000)) has to be 10.
+    """
     if all(node.op is not Op.POW for node in program.nodes):
         return program
     fixed = must_keep_rounding(program)
@@ -18,11 +22,20 @@ def round_powers_once(program: Program) -> Program:
     def rule(builder: Builder, position: int, moved: list[int]) -> int | None:
         node = program.nodes[position]
         exponent = program.nodes[node.args[1]].constant if node.op is Op.POW and position in fixed else None
+        if exponent is not None and exponent in _ROOTS:
+            return _root(Term(builder, moved[node.args[0]]), exponent).position
         if exponent is None or not float(exponent).is_integer() or not 1 <= float(exponent) <= LARGEST_DEGREE:
             return None
         return whole_power(builder, moved[node.args[0]], int(float(exponent)), round_once=True)
 
     return rewrite(program, rule)
+
+
+def _root(base: Term, exponent: Constant) -> Term:
+    root = base.apply(Op.POW, exponent)
+    whole = (root + 0.5).apply(Op.FLOOR)
+    power = whole_power(base.builder, whole.position, _ROOTS[exponent], round_once=True)
+    return base.equals(Term(base.builder, power)).choose(whole, root)
 
 
 def whole_power(builder: Builder, base: int, degree: int, round_once: bool = False) -> int:

@@ -4,6 +4,7 @@ Work on scalars and counters alone is float64 and is rounded once, as Python's n
 array. So are arithmetic on integer arrays, the accumulators of loops, and the whole of a Product.
 """
 
+import math
 from collections.abc import Container, Sequence
 from enum import IntEnum
 
@@ -20,6 +21,7 @@ _SCALINGS = (Op.MUL, Op.DIV, Op.MULADD)
 _COPIED = (Op.CONST, Op.COUNTING_LIMIT, Op.TO_REAL, Op.NEG, Op.SELECT)
 _READS = (Op.INPUT, Op.LOOKUP)
 _RANGE = range(np.finfo(np.float32).minexp + 1, np.finfo(np.float32).maxexp + 1)  # of a normal magnitude
+_MOST_BLUR = 2.0**-17  # of an order's distance from a multiple of 1/2
 
 
 class _Source(IntEnum):
@@ -43,17 +45,42 @@ def has_extreme_constant(program: Program, scalars: Container[int]) -> bool:
     return any(one and one.mantissa and one.magnitude not in _RANGE for one in found)
 
 
+def is_blurred(order: float) -> bool:
+    """Whether float32 loses digits of its distance from a whole or half number, where poles and zeros lie."""
+    if not 0 < abs(order) < 2.0**127:
+        return False
+    return abs(order - float(np.float32(order))) > _MOST_BLUR * abs(math.remainder(order, 0.5))
+
+
+def order_inputs(program: Program) -> set[int]:
+    """The inputs that reach a special function of several operands in float32."""
+    nodes = program.nodes
+    operands = {arg for node in nodes if _has_order(node) and node.kind is Kind.REAL for arg in node.args}
+    sizes = (nodes[nodes[arg].args[0]] if nodes[arg].op is Op.NEG else nodes[arg] for arg in operands)
+    return {node.number for node in sizes if node.op is Op.INPUT}
+
+
+def _has_order(node: Node) -> bool:
+    return bool(node.op.spec.definition) and len(node.args) > 1
+
+
 def in_float64(program: Program) -> Program:
     """Only its outputs are float32."""
     return _typed(program, range(len(program.nodes)), ())
 
 
 def in_mixed_precision(program: Program, scalars: Container[int], integers: Container[int]) -> Program:
-    if not scalars and not integers and not program.counters:
+    nodes = program.nodes
+    blurred = {
+        position
+        for position, node in enumerate(nodes)
+        if _has_order(node) and any(is_blurred(float(nodes[arg].constant or 0)) for arg in node.args)
+    }
+    if not (scalars or integers or program.counters or blurred):
         return program
-    nodes, sources = program.nodes, _sources(program, scalars, integers)
+    sources = _sources(program, scalars, integers)
     roots = product_loops(program) | {varying for _, varying in beside_scalars(program, scalars)}
-    double = reached(roots, lambda position: nodes[position].args)
+    double = reached(roots, lambda position: nodes[position].args) | blurred
     carrying: set[int] = set()
     unbounded: set[int] = set()  # the host does not check that float32 holds them
     in_loop = dependences(program, lambda _: 0, 0)

@@ -16,6 +16,7 @@ from ..codegen.frame import MOST_PRELOADED
 from ..optimize import Setting
 from ..optimize.exact_integers import low_inputs
 from ..optimize.integers import Integers, largest_exact_input
+from ..optimize.precision import is_blurred, order_inputs
 from ..optimize.staging import Axes, Cut, cut_for_axes, cut_for_host, gains_from_uniform, stageable_axes
 from .cache.programs import Keyed, optimized
 from .cpu.point import MOST_WORDS, scalar_call
@@ -37,7 +38,7 @@ class Care(Enum):
 
     USUAL = "usual"
     LARGE_INTEGERS = "float64 would round the arithmetic on them"
-    EXTREME = "they, or values from them, come near the ends of the range"
+    EXTREME = "they, or values from them, come near the ends of the range, or are orders that float32 blurs"
 
 
 class Stage(NamedTuple):
@@ -80,6 +81,8 @@ class Stages:
             cut = self._made(_keyed(cut_for_host), self.main, scalars, is_single)
             if cut and len(scalars) + len(cut[0].program.outputs) <= MOST_WORDS:
                 self.on_host = self._add(cut, (), None)
+        orders = self._made(order_inputs, self.main) if is_single and self._scalars else ()
+        self._orders = [self.operands[number] for number in orders if not self.operands[number].view]
         self.on_target: list[Stage] = []
         if math.prod(shape) > 1:
             self._stage_axes(shape, may_add_many=care is Care.USUAL)
@@ -114,6 +117,8 @@ class Stages:
             largest_exact_input, self._variant.written, frozenset(self._integers)
         )
 
+        read_orders = self._orders and reader(self._orders)
+
         def host_words(words: Words) -> list[Any] | Care:
             for word in integer_words:
                 if abs(words[word]) >= largest:
@@ -121,6 +126,8 @@ class Stages:
             scalars = read_scalars(words)
             values = call(*scalars[: len(read)]) if call else []
             assert values is not None
+            if read_orders and any(map(is_blurred, read_orders(words + values))):
+                return Care.EXTREME
             return (
                 values if _are_within(highest_scalar, scalars) and _are_within(high, values) else Care.EXTREME
             )

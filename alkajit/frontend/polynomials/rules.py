@@ -89,7 +89,9 @@ def _total(context: Context, terms: Sequence[Any], place: Place) -> Steps[Number
     if not values:
         return None
     if monomials.coefficients or monomials.others:
-        values.append(as_number((yield monomials.total(monomials.coefficients, monomials.others), place)))
+        rest = monomials.total(monomials.coefficients, monomials.others)
+        context.mark_exact([rest] if all(map(context.is_exact, terms)) else [])
+        values.append(as_number((yield rest, place)))
     if isinstance(value := add(values), Term) and not monomials.others:
         return (yield from _exact_at_integers(value, monomials, whole_sum, place))
     return value

@@ -1,6 +1,9 @@
 """Reassociates arithmetic: the passes that see a program as sums of products."""
 
 from collections.abc import Container
+from typing import Any
+
+import numpy as np
 
 from ...ir import Op, Program
 from ..differences import inside_factors
@@ -18,12 +21,14 @@ from .writing import Writer
 _MANY_LIVE_VALUES, _MANY_SHARERS = 320, 9
 
 
-def regroup(program: Program, uniform: Container[int], largest_magnitude: int, is_tight: bool) -> Program:
+def regroup(
+    program: Program, uniform: Container[int], largest_magnitude: int, is_tight: bool, dtype: np.dtype[Any]
+) -> Program:
     """What depends on the `uniform` inputs alone is gathered, to be computed once. `Forms` takes the rest."""
     forms, (fixed, absorbed) = Forms(largest_magnitude, is_tight), sensitivity(program)
     reader = Reader(forms, program, fixed | inside_factors(program), uniform)
     absorbed_powers = {reader.item(position) for position in absorbed if program.nodes[position].op is Op.POW}
-    forms = merge_exponentials(*split_real_powers(forms, absorbed_powers))
+    forms = merge_exponentials(*split_real_powers(forms, absorbed_powers), dtype)
     forms = factor_sums(share_multiples(forms))
     share_reciprocals(forms)
 

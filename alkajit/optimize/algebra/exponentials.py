@@ -1,13 +1,16 @@
 """Real powers of one base share its logarithm, and a product of exponentials and such powers is one exp.
 
 Taken literally, x**c = exp(c*log(x)) loses a bit for every doubling of c*log(x). So only the fraction of c
-goes this way, and the rounding errors of the logarithm and of the product are recovered and put back.
+goes this way, and the rounding errors of c, of the logarithm and of the product are recovered and put back.
 """
 
 import math
 import operator
 from collections import defaultdict
 from collections.abc import Container
+from typing import Any
+
+import numpy as np
 
 from ...ir import Constant, Node, Op
 from ...ir.constants import add
@@ -63,7 +66,7 @@ def split_real_powers(forms: Forms, absorbed: Container[int]) -> tuple[Forms, se
     return forms.rewritten(rule) if parts else forms, shared_powers
 
 
-def merge_exponentials(forms: Forms, fractional_powers: set[int]) -> Forms:
+def merge_exponentials(forms: Forms, fractional_powers: set[int], dtype: np.dtype[Any]) -> Forms:
     """Those merge that are always together and change as often, so the calls never grow in number."""
     needed = forms.needed()
     places: dict[int, list[tuple[int, int, int]]] = {
@@ -105,7 +108,7 @@ def merge_exponentials(forms: Forms, fractional_powers: set[int]) -> Forms:
         argument = new.value(new.total(terms)) if terms else None
         for node in members:
             if node.op is Op.POW:
-                return Monomial.of(_power_times_exponential(new, node.args[0], node.args[1], argument))
+                return Monomial.of(_power_times_exponential(new, node, argument, dtype))
         assert argument is not None
         return Monomial.of(new.apply(Op.EXP, argument))
 
@@ -118,14 +121,19 @@ def _is_of_a_product(forms: Forms, number: int) -> bool:
     return node is not None and not forms.term_of(node.args[0]).is_plain
 
 
-def _power_times_exponential(forms: Forms, base: int, exponent: int, argument: int | None) -> int:
-    apply = forms.apply
+def _power_times_exponential(forms: Forms, power: Node, argument: int | None, dtype: np.dtype[Any]) -> int:
+    apply, base, exact = forms.apply, power.args[0], forms.node(power.args[1], Op.CONST)
+    assert exact
+    assert exact.constant
+    exponent = forms.constant(exact.constant.rounded(dtype))
     log = apply(Op.LOG, base)
     near_base = apply(Op.EXP, log)
     log_error = apply(Op.DIV, apply(Op.ADD, base, apply(Op.NEG, near_base)), near_base)
     total = apply(Op.MUL, exponent, log) if argument is None else apply(Op.MULADD, exponent, log, argument)
     rounding = apply(Op.FMA, exponent, log, apply(Op.NEG, total))
     rounding = rounding if argument is None else apply(Op.ADD, rounding, argument)
+    if lost := exact.constant.rounding_error(dtype):
+        rounding = apply(Op.MULADD, forms.constant(lost), log, rounding)
     rough = apply(Op.EXP, total)
     return corrected(
         forms, rough, apply(Op.MULADD, rough, apply(Op.MULADD, exponent, log_error, rounding), rough)
