@@ -93,10 +93,29 @@ def test_the_side_of_each_cut_is_sympys(device):
         assert list(at_zero[function]) == [value, value], function
 
 
-def test_functions_of_two_operands(device, dtype):
-    def atan2(b, a):
-        return -1j * mp.log((a + 1j * b) / mp.sqrt(a * a + b * b)) if a.imag or b.imag else mp.atan2(b, a)
+@pytest.mark.parametrize("name", ["log", "atan", "atanh", "acot", "acoth"])
+def test_a_small_part_keeps_its_own_digits(name, device, dtype):
+    """As the complex step needs, and log|z| on the unit circle."""
+    beside_axes = np.outer([1, 1j, -1, -1j], np.add.outer([0.125, 0.75, 1.5, 7], [1e-20j, -1e-6j]))
+    on_circle = np.exp(1j * np.arange(1, 20))
+    points = np.concatenate([beside_axes.ravel(), on_circle]).astype(complex_type(dtype))
+    got = alkajit.lambdify(z, sympy_function(name)(z), device=device)(points)
+    expected = np.array([exact_at(ORACLES[name], complex(point)) for point in points])
+    for part in (np.real, np.imag):
+        np.testing.assert_allclose(part(got), part(expected), rtol=10 * np.finfo(dtype).eps)
 
+
+def atan2(b, a):
+    return -1j * mp.log((a + 1j * b) / mp.sqrt(a * a + b * b)) if a.imag or b.imag else mp.atan2(b, a)
+
+
+def test_a_small_angle_keeps_its_digits(device, dtype):
+    a, b = np.meshgrid(plane([1e-20, 1e-4], dtype), plane([0.5, 3], dtype) + 0.125)
+    got = alkajit.lambdify([z, w], sp.atan2(z, w), device=device)(a.ravel(), b.ravel())
+    assert_close(got, atan2, [a.ravel(), b.ravel()], 10, "atan2")
+
+
+def test_functions_of_two_operands(device, dtype):
     cases = {
         z * w: lambda a, b: a * b,
         z / w: lambda a, b: a / b,

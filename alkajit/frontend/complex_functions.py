@@ -89,7 +89,11 @@ def log(z: Complex) -> Complex:
         return Complex(abs(z).apply(Op.LOG), argument(z))
     larger, smaller = z.larger_part, abs(z.re).apply(Op.MIN, abs(z.im))
     ratio = _unless_zero(smaller, smaller / larger)
-    return Complex(larger.apply(Op.LOG) + (ratio * ratio).apply(Op.LOG1P) * 0.5, argument(z))
+    # Near the unit circle the two logarithms would cancel. The optimiser leaves fused steps as they are.
+    is_near, square = abs(larger - 1).below(0.5), larger.apply(Op.FMA, larger, 0)
+    excess = smaller.apply(Op.FMA, smaller, square - 1) + larger.apply(Op.FMA, larger, -square)
+    rest = is_near.choose(excess, ratio * ratio).apply(Op.LOG1P)
+    return Complex(is_near.choose(1, larger).apply(Op.LOG) + rest * 0.5, argument(z))
 
 
 @holomorphic(lambda z: (z + 1).reciprocal)
@@ -123,16 +127,6 @@ def hypot(z: Complex, w: Complex) -> Complex:
     scale = larger.equals(0).choose(1, larger)  # so that the squares stay in range
     z, w = z / scale, w / scale
     return sqrt(z * z + w * w) * scale
-
-
-def _over_squares(top: Complex, y: Complex, x: Complex) -> Complex:
-    return top / (x + y.times_i) / (x - y.times_i)
-
-
-@holomorphic(lambda y, x: _over_squares(x, y, x), lambda y, x: -_over_squares(y, y, x))
-def atan2(y: Complex, x: Complex) -> Complex:
-    on_reals = argument(Complex(x.re, y.re))
-    return choose(y.im.equals(0) & x.im.equals(0), on_reals, log((x + y.times_i) / hypot(x, y)).over_i)
 
 
 def power(base: Complex, exponent: Complex) -> Complex:

@@ -2,10 +2,13 @@
 
 import math
 
+from ..gradients.toolkit import pi
 from ..ir import Op, Term
-from .complex_functions import log, log1p, sqrt
-from .complex_numbers import Complex, choose
+from .complex_functions import argument, hypot, log, sqrt
+from .complex_numbers import Complex, choose, times
 from .stated_slopes import holomorphic
+
+_BESIDE_POLE = 2**-60  # closer to 1, a quotient by the distance may overflow
 
 
 # Kahan's formulas, in "Branch Cuts for Complex Elementary Functions" (1987).
@@ -81,13 +84,41 @@ def asech(z: Complex) -> Complex:
     return choose(z.equals_zero, z.re.lift(math.inf), _acosh_by_acos(asec(z), z.im > 0))
 
 
+def _atanh_real_part(z: Complex) -> Term:
+    """Half the logarithm of |1 + z|/|1 - z|, without the difference of two logarithms."""
+    size = abs(z.re)
+    far, near = abs(Complex(1 + size, z.im)), abs(Complex(1 - size, z.im))
+    gap = size.below(math.inf).choose(size / (far * 0.25 + near * 0.25), 2)  # far - near
+    value = near.below(_BESIDE_POLE).choose(
+        far.apply(Op.LOG) - near.apply(Op.LOG), (gap / near).apply(Op.LOG1P)
+    )
+    return z.re if z.re.is_constant(0) else value * z.re.below(0).choose(-0.5, 0.5)
+
+
 @holomorphic(_atanh_slope)
 def atanh(z: Complex) -> Complex:
-    return (log1p(z) - log1p(-z)) * 0.5
+    return Complex(_atanh_real_part(z), (argument(z + 1) - argument(-z + 1)) * 0.5)
 
 
 @holomorphic(_atanh_slope)
 def acoth(z: Complex) -> Complex:
-    near = (log(z + 1) - log(z - 1)) * 0.5
-    near = choose(z.im.equals(0) & (z.re <= 0), near.conjugate, near)  # the cut changes sides at 0
-    return choose(z.larger_part.below(2), near, atanh(z.reciprocal))
+    angle = argument(Complex((z.re - 1) * (z.re + 1) + times(z.im, z.im), times(z.im, z.im.lift(-2))))
+    angle = (z.im.equals(0) & (z.re > 0)).choose(-angle, angle)  # the cut changes sides at 0
+    return choose(z.larger_part.below(2), Complex(_atanh_real_part(z), angle * 0.5), atanh(z.reciprocal))
+
+
+def _over_squares(top: Complex, y: Complex, x: Complex) -> Complex:
+    return top / (x + y.times_i) / (x - y.times_i)
+
+
+@holomorphic(lambda y, x: _over_squares(x, y, x), lambda y, x: -_over_squares(y, y, x))
+def atan2(y: Complex, x: Complex) -> Complex:
+    on_reals = argument(Complex(x.re, y.re))
+    if y.is_real and x.is_real:
+        return Complex.of(on_reals)
+    angle = log((x + y.times_i) / hypot(x, y)).over_i
+    # Beside 1 and -1, that logarithm's operand has lost the digits of the angle, and the side of the cut.
+    small = atanh((y / x).over_i).times_i
+    turn = abs(angle.re).below(1).choose(0, (small.re > 0).choose(-pi(x.re), pi(x.re)))
+    angle = choose(small.larger_part.below(0.5), small + turn, angle)
+    return choose(y.im.equals(0) & x.im.equals(0), on_reals, angle)

@@ -249,7 +249,7 @@ ELEMENTARY: dict[str, Function] = {
     "asin": direct(Op.ASIN, inverses.asin, UNIT),
     "acos": direct(Op.ACOS, inverses.acos, UNIT),
     "atan": direct(Op.ATAN, cx.rotated(inverses.atanh)),
-    "atan2": direct(Op.ATAN2, cx.atan2, EMPTY),  # the complex form ignores the signs of zeros
+    "atan2": direct(Op.ATAN2, inverses.atan2, EMPTY),  # the complex form ignores the signs of zeros
     "asec": Function(_asec, inverses.asec, FROM_ONE),
     "acsc": Function(_acsc, inverses.acsc, FROM_ONE),
     "acot": Function(_acot, lambda z: inverses.acoth(z.over_i).over_i),
