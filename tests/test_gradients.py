@@ -188,6 +188,26 @@ def test_a_complex_value_and_a_complex_variable(device):
     np.testing.assert_allclose(derivative(sp.Abs(z) ** 2, z, points), points.conj())
 
 
+@pytest.mark.parametrize(
+    ("expr", "in_float64", "in_float32"),
+    [
+        (y / x**3, (1e60, 1), (1e8, 1)),
+        (y / x**6, (1e-40, 1), (1e-4, 1)),
+        (1 / (x * y), (1e-5, 1e-200), (300, 1.4e-23)),
+        (1 / (x**2 * sp.sqrt(y) * (1 + sp.exp(y))), (1e60, 200), (1e5, 30)),
+        (y / sp.gamma(x), (120, 1), (25, 1)),
+        (y / (1 + sp.factorial(x)) ** 2, (70, 1), (15.5, 1)),
+    ],
+    ids=str,
+)
+def test_the_square_of_a_divisor_may_leave_the_range(expr, in_float64, in_float32, device, dtype):
+    point = np.array(in_float64 if dtype == "float64" else in_float32, dtype)[:, None]
+    _, got = alkajit.lambdify([x, y], expr, device=device).value_and_grad([x])(*point)
+    np.testing.assert_allclose(
+        got, exact_expression([x, y], expr.diff(x), *point), rtol=50 * np.finfo(dtype).eps
+    )
+
+
 def test_a_deep_expression_takes_no_stack():
     expr, value, slope = x, 0.5, 1.0
     for _ in range(3000):

@@ -132,8 +132,8 @@ class Reverse:
             return [Link(own.operands[at], -one if at in own.negated else one) for at, one in slopes.items()]
         if node.op is Op.RESULT:
             return self._loop_links[node.args[0]][node.number]
-        if node.op is Op.DIV and (links := links_past_divisor(term, active)):
-            return links
+        if node.op is Op.DIV:
+            return links_past_divisor(term, active, self._links_of)
         return [
             Link(operand, slope_of(term, number), share_of(term, number))
             for number, operand in enumerate(node.args)

@@ -43,7 +43,7 @@ ROWS: dict[Op, Row] = {
     Op.NEG: (lambda *_: -1,),
     Op.ADD: (lambda *_: 1,) * 2,
     Op.MUL: (lambda r, a, b: b, lambda r, a, b: a),
-    Op.DIV: (lambda r, a, b: 1 / b, lambda r, a, b: -(r / b)),
+    Op.DIV: (lambda r, a, b: 1 / b,),  # `quotients` has that by the divisor
     Op.FMA: _PRODUCT_AND_SUM,
     Op.MULADD: _PRODUCT_AND_SUM,
     Op.ABS: (lambda r, x: _sign(x),),
