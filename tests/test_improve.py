@@ -194,6 +194,45 @@ def test_a_series_does_no_harm_beside_a_narrow_peak(expr, place):
     assert abs(after - truth) <= max(abs(before - truth), 1e-9 * abs(truth))
 
 
+CORNERS = {
+    "a quotient overflows": (
+        sp.log(x + y) - sp.log(x),
+        {x: (0, 1e3), y: (0, 1e3)},
+        [(1e-310, 1), (3e-307, 900)],
+    ),
+    "a root's quotient": (sp.cbrt(x + y) - sp.cbrt(x), {x: (0, 1e6), y: (0, 1e3)}, [(1e-315, 2)]),
+    "a product overflows": (
+        sp.asinh(x + 1) - sp.asinh(x),
+        {x: (1, 1e300), y: (1, 2)},
+        [(1e200, 1), (1e300, 2)],
+    ),
+    "a factor underflows": (
+        sp.exp(x + y) - sp.exp(x),
+        {x: (-800, 700), y: (-1, 800)},
+        [(-744, 100), (-760, 140)],
+    ),
+    "huge angles": (
+        sp.cos(x) - sp.cos(y),
+        {x: (-1e6, 1e6), y: (-1e6, 1e6)},
+        [(0.01 * k, 0.01 * k + 150_000 * math.tau + 5e-3) for k in range(1, 40)],
+    ),
+}
+
+
+@pytest.mark.parametrize(("expr", "domain", "corners"), CORNERS.values(), ids=CORNERS)
+def test_the_result_gains_and_is_right_in_the_corners_of_the_domain(expr, domain, corners):
+    f = alkajit.lambdify([x, y], alkajit.improve(expr, domain), device="cpu")
+    columns = list(np.array(corners, float).T)
+    np.testing.assert_allclose(f(*columns), in_mpmath([x, y], expr, columns), rtol=1e-11)
+    columns = points_in(domain)
+    truth = in_mpmath([x, y], expr, columns)
+    before, after = (
+        np.log2(1 + ulps(g(*columns), truth)[np.isfinite(truth)].clip(max=2.0**64)).mean()
+        for g in (alkajit.lambdify([x, y], expr, device="cpu"), f)
+    )
+    assert after < before / 2
+
+
 def test_symbols_and_constants_stay_what_they_are():
     t, q = sp.Dummy("x", positive=True), sp.Function("q")(z)
     expr = sp.pi * sp.log(3) * q * (sp.sqrt(t + sp.Rational(1, 3)) - sp.sqrt(t))

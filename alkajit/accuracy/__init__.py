@@ -12,15 +12,15 @@ from ..ir.floats import Floats
 from .judge import Judge
 from .names import Names
 from .pool import Pool
-from .regimes import joined
-from .samples import AWKWARD, Box
+from .regimes import cross_checked, joined
+from .samples import AWKWARD, Box, with_extremes
 from .search import Explorer
 from .signs import Signs
 from .spelling import best_spelling
 from .trial import Samples, Trial, points_for
 
 _SAMPLES = 384  # that choose, and as many others that judge
-_PROBES = 16384
+_PROBES = 16384  # and as many with extreme values
 _ATTEMPTS = 3
 _MOST_LESSONS = 32  # of the points at which a finalist failed, that the next attempt learns from
 
@@ -53,21 +53,33 @@ def _improved(
             "Give a domain on which it is real and within float64's range.",
         )
     signs = Signs(pool, formula, {pool.input(number): side for number, side in enumerate(box)})
-    forms = [formula]
+    forms, harmful = [formula], list[tuple[int, Judge]]()
     for attempt in range(_ATTEMPTS):
         trial = Trial(pool, formula, samples, is_cautious=attempt > 0)
         forms = list(dict.fromkeys([*forms, *Explorer(trial, signs, names).explore()]))
         fresh = Samples.of(program, box, _SAMPLES, seed=1 + attempt)
         probes, _ = points_for(program, box, _PROBES, seed=1 + _ATTEMPTS + attempt)
+        probes = np.hstack([probes, with_extremes(box, probes, seed=attempt)])
         judge = Judge(expr, program, symbols, fresh if len(fresh.truth) else samples, probes)
         if (form := joined(trial, forms, signs, names)) == formula:
             break
         form = pool.with_signs_outside(form)
         result, verdict = best_spelling(Trial(pool, formula, judge.samples), form, symbols, names, judge)
         if verdict.is_better:
-            return Improvement(result, judge.reported(judge.written_bits), judge.reported(verdict.bits))
-        if not verdict.gains and not verdict.harmed.size:
+            return _improvement(result, judge, verdict.bits)
+        if verdict.gains:
+            harmful.append((form, judge))
+        elif not verdict.harmed.size:
             break
         lessons = verdict.harmed[:, :_MOST_LESSONS]
         samples = samples.joined(fresh).joined(Samples.at(program, lessons, np.full(len(lessons.T), AWKWARD)))
-    return Improvement(expr, *[judge.reported(judge.written_bits)] * 2)
+    for form, judge in harmful:
+        checked = cross_checked(pool, form, formula)
+        result, verdict = best_spelling(Trial(pool, formula, judge.samples), checked, symbols, names, judge)
+        if verdict.is_better:
+            return _improvement(result, judge, verdict.bits)
+    return _improvement(expr, judge, judge.written_bits)
+
+
+def _improvement(expr: sp.Expr, judge: Judge, bits: Floats) -> Improvement:
+    return Improvement(expr, judge.reported(judge.written_bits), judge.reported(bits))

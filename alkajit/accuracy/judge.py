@@ -7,8 +7,8 @@ import numpy as np
 import sympy as sp
 
 from .._lambdify import evaluate_now
-from ..ir import Program
-from ..ir.floats import Floats, Mask
+from ..ir import Op, Program
+from ..ir.floats import Floats, with_error
 from .oracle import lost_bits, true_values
 from .samples import AWKWARD, LOGARITHMIC, UNIFORM
 from .trial import Samples
@@ -18,6 +18,7 @@ _LEAST_GAIN = 0.3  # bits, on average
 _SLACK_BITS = {LOGARITHMIC: 0.1, UNIFORM: 0.4, AWKWARD: 0.4}
 _MOST_HARMS_CHECKED = 512
 _HARMFUL_BITS = 10  # more than the formula loses, at any one point
+_SUSPECT_RATIO = 2**6  # of a form's distance from the formula to the formula's own bound of error
 
 
 class Verdict(NamedTuple):
@@ -32,7 +33,7 @@ class Verdict(NamedTuple):
 
 
 class Judge:
-    """Errors count on the `samples`. The many more `probes` show only whether a value is finite."""
+    """Errors count on the `samples`. The many more `probes` show only whether a form does harm."""
 
     def __init__(
         self, formula: sp.Expr, program: Program, symbols: Sequence[sp.Expr], samples: Samples, probes: Floats
@@ -40,17 +41,13 @@ class Judge:
         self._program, self._symbols, self.samples = program, symbols, samples
         self._points = np.concatenate([samples.points, probes], axis=1)
         # "safe" mends a few things itself, which other evaluators do not.
-        self.written_bits, written_is_finite = self._measured(formula, "strict")
-        self._compiled_bits, compiled_is_finite = self._measured(formula, "safe")
-        self._is_finite = written_is_finite & compiled_is_finite
+        self._before = np.array([self._values(formula, "strict"), self._values(formula, "safe")])
+        self.written_bits, self._compiled_bits = map(self._bits, self._before)
+        self._error_bound = _error_bound(program, self._points)
 
     def __call__(self, expr: sp.Expr) -> Verdict:
-        bits, is_finite = self._measured(expr, "safe")
-        is_harmed = self._is_finite & ~is_finite
-        is_harmed[: len(bits)] |= bits > np.maximum(self.written_bits, self._compiled_bits) + _HARMFUL_BITS
-        # Just outside the real domain, the formula may be finite only by its rounding.
-        harmed = self._points[:, is_harmed][:, :_MOST_HARMS_CHECKED]
-        harmed = harmed[:, np.isfinite(true_values(self._program, harmed))]
+        values = self._values(expr, "safe")
+        bits = self._bits(values)
         gained, kinds = self.written_bits - bits, self.samples.kinds
         gains = gained.mean() > max(_LEAST_GAIN, 2 * gained.std() / np.sqrt(len(gained)))
         is_worse = any(
@@ -58,13 +55,47 @@ class Judge:
             for kind in np.unique(kinds)
             for before in (self.written_bits, self._compiled_bits)
         )
-        return Verdict(bits, gains, is_worse, harmed)
+        return Verdict(bits, gains, is_worse, self._harmed(values))
 
     def reported(self, bits: Floats) -> Floats:
         """Those of the samples whose magnitudes are spread evenly."""
         is_reported = self.samples.kinds == LOGARITHMIC
         return bits[is_reported] if is_reported.any() else bits
 
-    def _measured(self, expr: sp.Expr, math: Literal["strict", "safe"]) -> tuple[Floats, Mask]:
-        values = evaluate_now(self._symbols, expr, list(self._points), device="cpu", math=math)
-        return lost_bits(values[: len(self.samples.truth)], self.samples.truth), np.isfinite(values)
+    def _harmed(self, values: Floats) -> Floats:
+        """The true value is costly, so of the probes only those get one that are far from the formula's."""
+        is_broken = np.isfinite(self._before).all(0) & ~np.isfinite(values)
+        suspicion = np.where(is_broken, np.inf, abs(values - self._before[0]) / self._error_bound)
+        is_worse = self._bits(values) > np.maximum(self.written_bits, self._compiled_bits) + _HARMFUL_BITS
+        suspicion[: len(is_worse)][is_worse] = np.inf
+        worst = np.argsort(-suspicion, kind="stable")[:_MOST_HARMS_CHECKED]
+        worst = worst[suspicion[worst] > _SUSPECT_RATIO]
+        truth = true_values(self._program, self._points[:, worst])
+        excess = lost_bits(values[worst], truth) - lost_bits(self._before[:, worst], truth).max(0)
+        # Just outside the real domain, the formula may be finite only by its rounding.
+        return self._points[:, worst[np.isfinite(truth) & (is_broken[worst] | (excess > _HARMFUL_BITS))]]
+
+    def _values(self, expr: sp.Expr, math: Literal["strict", "safe"]) -> Floats:
+        values: Floats = evaluate_now(self._symbols, expr, list(self._points), device="cpu", math=math)
+        return values
+
+    def _bits(self, values: Floats) -> Floats:
+        return lost_bits(values[: len(self.samples.truth)], self.samples.truth)
+
+
+def _error_bound(program: Program, points: Floats) -> Floats:
+    """Of the absolute error of a program as it is written."""
+    values, errors = list[Floats](), list[Floats]()
+    for node in program.nodes:
+        if node.op is Op.INPUT:
+            value, error = points[node.number], np.zeros(points.shape[1])
+        elif node.constant is not None:
+            value = np.full(points.shape[1], float(node.constant))
+            error = np.full_like(value, abs(node.constant.rounding_error(value.dtype)))
+        else:
+            value, error = with_error(
+                node.op, *([known[arg] for arg in node.args] for known in (values, errors))
+            )
+        values.append(value)
+        errors.append(error)
+    return errors[program.outputs[0]]

@@ -11,6 +11,7 @@ import numpy as np
 from ..ir import Constant, Kind, Op, Term
 from ..ir.floats import Floats
 from .names import Names, as_float
+from .pool import Pool
 from .signs import Signs
 from .trial import Trial
 
@@ -20,6 +21,7 @@ _MOST_SUBJECTS = 40
 _LONGEST_RATIO_BITS = 32  # a boundary beyond is easier to read as a Float
 _SLACK_BITS = 6  # in all, that a boundary may give up for being a short number
 _SUBJECT_BITS = 0.03  # for each unit of its size, so that a plain input is preferred
+_AGREEMENT = 2**-48  # of the size of a formula's terms: a few times their rounding
 
 
 class _Split(NamedTuple):
@@ -34,7 +36,7 @@ def joined(trial: Trial, forms: Sequence[int], signs: Signs, names: Names) -> in
     losses = np.array([trial.loss(form) + (trial.score(form) - trial.loss(form).mean()) for form in forms])
     best = min(forms, key=trial.score)
     least, winner = trial.score(best), None
-    for subject in _subjects(trial):
+    for subject in _subjects(trial, forms):
         values = trial.values[subject.position]
         if not np.isnan(values).any() and (split := _split(losses, values)).boundaries:
             form = _branched(
@@ -54,6 +56,21 @@ def joined(trial: Trial, forms: Sequence[int], signs: Signs, names: Names) -> in
         for number, (low, high) in zip(choices, itertools.pairwise(edges), strict=True)
     ]
     return _branched(subject, branches, boundaries)
+
+
+def cross_checked(pool: Pool, form: int, formula: int) -> int:
+    """The form where it lies within the formula's rounding errors, and the formula elsewhere."""
+    sizes: dict[int, Term] = {}  # of each part, if its terms did not cancel
+    for position in pool.parts([formula]):
+        op, args, _, kind = pool[position]
+        if op in (Op.ADD, Op.MUL):
+            sizes[position] = sizes[args[0]].apply(op, sizes[args[1]])
+        elif op is Op.DIV:
+            sizes[position] = sizes[args[0]] / abs(pool.term(args[1]))
+        elif kind is Kind.REAL:
+            sizes[position] = sizes[args[0]] if op is Op.NEG else abs(pool.term(position))
+    new, old = pool.term(form), pool.term(formula)
+    return (abs(new - old) <= sizes[formula] * _AGREEMENT).choose(new, old).position
 
 
 def _branched(subject: Term, branches: Sequence[Term], boundaries: Sequence[Constant]) -> int:
@@ -76,12 +93,18 @@ def _split(losses: Floats, values: Floats) -> _Split:
     return _Split(choices, boundaries)
 
 
-def _subjects(trial: Trial) -> Iterator[Term]:
-    """The inputs and the formula's smallest parts, and their sizes."""
+def _subjects(trial: Trial, forms: Sequence[int]) -> Iterator[Term]:
+    """The inputs, the formula's smallest parts, the parts of other forms that overflow, and their sizes."""
     pool = trial.pool
+    overflowing = [
+        position
+        for position in pool.parts(forms)
+        if np.isinf(trial.values[position]).any()
+        if not any(np.isinf(trial.values[arg]).any() for arg in pool[position].args)
+    ]
     parts = [
         position
-        for position in pool.parts([trial.formula])
+        for position in dict.fromkeys([*pool.parts([trial.formula]), *overflowing])
         if pool[position].kind is Kind.REAL and pool[position].op not in (Op.CONST, Op.NEG)
         if all(pool[part].op is not Op.SELECT for part in pool.parts([position]))
     ]

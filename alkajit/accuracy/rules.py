@@ -181,6 +181,7 @@ _LOGARITHMS = _rules(
     ("atanh(a)", "0.5*log1p(2*a/(1 - a))"),
     ("atanh(a) - atanh(b)", "0.5*log1p(2*(a - b)/((1 - a)*(1 + b)))"),
     ("asinh(a) - asinh(b)", "asinh((a - b)*((a + b)/(a*hypot(b, 1) + b*hypot(a, 1))))", "a > 0, b > 0"),
+    ("asinh(a) - asinh(b)", "log1p((a - b)/(b + hypot(b, 1))*(1 + (a + b)/(hypot(a, 1) + hypot(b, 1))))"),
 )
 
 _ANGLES = _rules(

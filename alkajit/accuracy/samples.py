@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ..ir.floats import Floats
+from ..ir.floats import SMALLEST, Floats
 from ..ir.ranges import Range
 
 Box = Sequence[Range]  # by input
@@ -35,7 +35,21 @@ def draw(box: Box, constants: Sequence[float], count: int, seed: int) -> tuple[F
     return np.array(columns), kinds
 
 
-def _logarithmic(side: Range, random: np.random.Generator, count: int) -> Floats:
+def with_extremes(box: Box, points: Floats, seed: int) -> Floats:
+    """The points with most of their inputs moved: to an end, next to 0, or to any magnitude down to that."""
+    random, count = np.random.default_rng(seed), points.shape[1]
+    columns = []
+    for side, column in zip(box, points, strict=True):
+        ends = random.choice([side.low, side.high, -SMALLEST, SMALLEST], count)
+        anywhere = _logarithmic(side, random, count, -math.log2(SMALLEST))
+        moved = np.choose(random.integers(3, size=count), [column, ends, anywhere])
+        columns.append(np.clip(np.round(moved) if side.whole else moved, side.low, side.high))
+    return np.array(columns)
+
+
+def _logarithmic(
+    side: Range, random: np.random.Generator, count: int, below_one: float = _OCTAVES_TOWARDS_ZERO
+) -> Floats:
     if side.low > 0 or side.high < 0:
         first, last = abs(side.low), abs(side.high)
         share = random.random(count)
@@ -45,7 +59,7 @@ def _logarithmic(side: Range, random: np.random.Generator, count: int) -> Floats
         return np.asarray(np.copysign(size, side.low))
     ends = random.choice([end for end in side[:2] if end] or [0.0], count)
     top = np.log2(abs(ends))
-    octaves = np.maximum(top, 0) + (0 if side.whole else _OCTAVES_TOWARDS_ZERO)
+    octaves = np.maximum(top, 0) + (0 if side.whole else below_one)
     return np.asarray(np.copysign(np.exp2(top - octaves * random.random(count)), ends))
 
 
