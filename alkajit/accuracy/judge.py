@@ -66,8 +66,8 @@ class Judge:
         """The true value is costly, so of the probes only those get one that are far from the formula's."""
         is_broken = np.isfinite(self._before).all(0) & ~np.isfinite(values)
         suspicion = np.where(is_broken, np.inf, abs(values - self._before[0]) / self._error_bound)
-        is_worse = self._bits(values) > np.maximum(self.written_bits, self._compiled_bits) + _HARMFUL_BITS
-        suspicion[: len(is_worse)][is_worse] = np.inf
+        is_harmed = self._bits(values) > np.maximum(self.written_bits, self._compiled_bits) + _HARMFUL_BITS
+        suspicion[: len(is_harmed)][is_harmed] = np.inf
         worst = np.argsort(-suspicion, kind="stable")[:_MOST_HARMS_CHECKED]
         worst = worst[suspicion[worst] > _SUSPECT_RATIO]
         truth = true_values(self._program, self._points[:, worst])
@@ -93,9 +93,8 @@ def _error_bound(program: Program, points: Floats) -> Floats:
             value = np.full(points.shape[1], float(node.constant))
             error = np.full_like(value, abs(node.constant.rounding_error(value.dtype)))
         else:
-            value, error = with_error(
-                node.op, *([known[arg] for arg in node.args] for known in (values, errors))
-            )
+            operands = [values[arg] for arg in node.args]
+            value, error = with_error(node.op, operands, [errors[arg] for arg in node.args])
         values.append(value)
         errors.append(error)
     return errors[program.outputs[0]]
