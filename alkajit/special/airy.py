@@ -15,9 +15,10 @@ GROWTH_FROM = 12  # the exponent 2/3 x**1.5 from which Bi is fitted
 _TWO_WORDS_TO, _THREE_WORDS_TO = (1e11, 1e5), (1e22, 1e10)
 
 
-def _airy(x: Term, *, is_second: bool, is_derivative: bool) -> Term:
+def airy(x: Term, *, is_second: bool, is_derivative: bool, is_moderate: bool = False) -> Term:
+    """If x `is_moderate`, the code for a huge phase is left out, and with it its registers."""
     precision = precision_of(x)
-    high, low, lowest = _exponent(abs(x).apply(Op.MIN, precision.largest**0.6))  # lest it overflow
+    high, low, _ = _exponent(abs(x).apply(Op.MIN, precision.largest**0.6))  # lest it overflow
     root = abs(x).apply(Op.SQRT).apply(Op.SQRT)
     size, inverse = (root if is_derivative else 1 / root) * (1 / math.sqrt(math.pi)), 1 / high
     order = x.lift(Constant.ratio(1 + is_derivative, 3))
@@ -28,11 +29,10 @@ def _airy(x: Term, *, is_second: bool, is_derivative: bool) -> Term:
     def part(real: Term, imaginary: Term) -> Term:
         return (real if is_second else imaginary) if is_derivative else (-imaginary if is_second else real)
 
-    wave = cases(
-        (x > -precision.pick(*_TWO_WORDS_TO), part(*pair)),
-        (x >= -precision.pick(*_THREE_WORDS_TO), part(*turned(pair, lowest))),
-        otherwise=math.nan if is_derivative else x.equals(-math.inf).choose(0, math.nan),
-    )
+    lowest = _exponent(-x)[2]  # anew, so that the usual path holds no registers for it
+    beyond = math.nan if is_derivative else x.equals(-math.inf).choose(0, math.nan)
+    far_wave = (x < -precision.pick(*_THREE_WORDS_TO)).choose(beyond, part(*turned(pair, lowest)))
+    wave = part(*pair) if is_moderate else (x < -precision.pick(*_TWO_WORDS_TO)).choose(far_wave, part(*pair))
 
     correction = (abs(low) < 2**-10).choose(low, 0)
     if is_second:
@@ -75,8 +75,9 @@ def _exponent(x: Term) -> tuple[Term, Term, Term]:
     remainder = high.apply(Op.FMA, -1.5, power)
     low = (remainder + mul_add(residual, root * 0.5, power_low)) * (2 / 3)
 
-    root_low = residual / (root * 2)
-    root_lowest = mul_add(-root_low, root_low, (root * -2).apply(Op.FMA, root_low, residual)) / (root * 2)
+    slope = 0.5 / root
+    root_low = residual * slope
+    root_lowest = mul_add(-root_low, root_low, (root * -2).apply(Op.FMA, root_low, residual)) * slope
     middle, lost = two_product(x, root_low)
     for term in (power_low, remainder):
         middle, error = two_sum(middle, term)
@@ -85,7 +86,7 @@ def _exponent(x: Term) -> tuple[Term, Term, Term]:
 
 
 ai, ai_prime, bi, bi_prime = (
-    functools.partial(_airy, is_second=is_second, is_derivative=is_derivative)
+    functools.partial(airy, is_second=is_second, is_derivative=is_derivative)
     for is_second in (False, True)
     for is_derivative in (False, True)
 )

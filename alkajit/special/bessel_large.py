@@ -6,6 +6,7 @@ from fractions import Fraction
 
 from ..ir import Constant, Op, Term
 from ..ir.constants import mp
+from .airy import airy
 from .bessel_moderate import turned, weighted
 from .double_word import Pair, over, plus, times, two_product, two_sum
 from .toolkit import cases, exactly, fitted, high_and_low, iterate, mul_add, polynomial, precision_of
@@ -164,6 +165,10 @@ def _about_turning_point(order: Term, q: Term, shape: Term, of_j: Term, of_y: Te
     a = polynomial(inverse * inverse, [fitted(f"bessel.olver_a{k}", zeta) if k else 1 for k in terms])
     b = polynomial(inverse * inverse, [fitted(f"bessel.olver_b{k}", zeta) for k in terms]) * inverse / root
     t = zeta * root * root
-    j = of_j * mul_add(a, t.apply(Op.AIRY_AI), b * t.apply(Op.AIRY_AI_PRIME))
-    y = of_y * mul_add(a, t.apply(Op.AIRY_BI), b * t.apply(Op.AIRY_BI_PRIME))
+    near = functools.partial(airy, t, is_moderate=True)
+    j, y = (
+        weight
+        * mul_add(a, near(is_second=kind, is_derivative=False), b * near(is_second=kind, is_derivative=True))
+        for weight, kind in ((of_j, False), (of_y, True))
+    )
     return (weighted(of_j, j) - weighted(of_y, y)) * (2 * stretch.apply(Op.SQRT)).apply(Op.SQRT) / root
