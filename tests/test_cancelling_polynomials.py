@@ -139,7 +139,9 @@ def test_complex_arguments(expr, device, dtype):
     np.testing.assert_allclose(got, expected, 200 * np.finfo(dtype).eps)
 
 
-@pytest.mark.parametrize("options", [{"effort": 0}, {"math": "fast"}, {"cse": sp.cse}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{"effort": 0}, {"math": "fast"}, {"cse": sp.cse}], ids=["effort 0", "fast", "cse"]
+)
 def test_beside_the_roots(options, device):
     expr, points = legendre(20, x), np.polynomial.legendre.leggauss(20)[0] + 1e-8
     (got,) = alkajit.lambdify(x, [expr], device=device, **options)(points)

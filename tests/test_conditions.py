@@ -96,6 +96,11 @@ def test_a_quotient_that_is_whole_lands_on_the_jump(device, dtype):
         sp.sign(x / 49 - y): 0 * n,
         sp.Eq(x / 49, y): n == n,
         sp.Contains(x / 49, sp.Integers): n == n,
+        sp.floor(sp.Max(x / 49, 0)): np.maximum(n, 0),
+        sp.floor(abs((x + 49 * y) / 49) + sp.Min(y, x / 49)): abs(2 * n) + n,
+        sp.floor(sp.Piecewise((x / 49, y > 0), (0, True))): np.maximum(n, 0),
+        sp.floor(sp.sqrt(y * x / 49)): abs(n),
+        sp.floor(sp.Subs(z / 49, z, x)) + sp.Subs(sp.floor(z), z, x / 49): 2 * n,
         sp.floor(y**3 / 7): n**3 // 7 if dtype == "float64" else np.floor((n**3).astype(dtype) / 7),
     }
     results = alkajit.lambdify([x, y], list(cases), device=device)((49 * n).astype(dtype), n.astype(dtype))
@@ -109,6 +114,16 @@ def test_a_logarithm_that_is_whole_lands_on_the_jump(device, dtype):
     results, decimal = f((2.0**n).astype(dtype), (3.0 ** (n / 2)).astype(dtype))
     assert_all_equal(exprs, results, [n] * 3)
     np.testing.assert_allclose(decimal, n / 2 * np.log10(3), rtol=8 * np.finfo(dtype).eps)
+
+
+def test_every_use_of_what_feeds_a_jump_has_one_value(device, dtype):
+    excess = sp.Max(x / 49, 0) - 1
+    guarded = sp.Piecewise((sp.sqrt(excess), excess >= 0), (-1, True))
+    scaled, rounded = sp.Function("scaled"), sp.Function("rounded")
+    modules = [{"scaled": sp.Lambda(y, 3 * y / 147 + y / 98), "rounded": sp.Lambda(z, sp.floor(z))}]
+    exprs = [excess, guarded, sp.floor(scaled(2 * x)), rounded(2 * x / 49)]
+    got = alkajit.lambdify(x, exprs, modules, device=device)(np.array([49], dtype))
+    assert np.ravel(got).tolist() == [0, 0, 3, 2]
 
 
 def test_safe_math_leaves_what_feeds_a_jump_as_written(device, dtype):

@@ -32,6 +32,8 @@ CASES = {
     "a condition": (sp.Piecewise((x, a > b), (-x, True)), NOW + 1, NOW, 1),
     "a condition with an array": (sp.Piecewise((x, x + a > b), (-x, True)), NOW, NOW + 2, 1),
     "a choice of scalars": (x * (sp.Piecewise((a, x > 0.75), (b, True)) - c), NOW + 36, NOW + 7, NOW),
+    "an order beside a whole one": (sp.besselj(a, x / 128), -2 - 1e-9, 1, 1),
+    "a computed order beside a pole": (sp.beta(a - b, x + 2.25), -1.001, 1, 1),
     "a remainder": (x * sp.Mod(a, b), NOW + 36.5, 60, 1),
     "a floor": (x * (sp.floor(a / b) - c), NOW + 36, 10, NOW / 10),
     "a loop of scalars": (x * sp.Sum(sp.sin(a + k), (k, 1, b)), NOW, 100, 1),
