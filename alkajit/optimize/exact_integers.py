@@ -12,6 +12,7 @@ import operator
 from collections.abc import Callable, Sequence
 
 from ..ir import Builder, Kind, Node, Op, Program, Term
+from ..ir.floats import Floats
 from ..ir.reach import reached
 from .double_words import DoubleWord
 from .integers import (
@@ -20,11 +21,10 @@ from .integers import (
     FUSED,
     REMAINDERS,
     ROUNDINGS,
-    Growth,
     Integers,
     exact_input_bits,
-    growths,
     integer_operands,
+    size_bounds,
 )
 from .sensitivity import ranges_of
 
@@ -51,7 +51,7 @@ class _Exact:
         self._program, self._nodes = program, program.nodes
         self._bits = dict(integers)
         self._lows = low_inputs(program.n_inputs, integers)
-        self._growths = growths(program, self._bits)
+        self._bounds = size_bounds(program, self._bits)
         self._builder = Builder()
         self._plain: list[Term] = []
         self._final: list[Term] = []
@@ -60,7 +60,7 @@ class _Exact:
 
         self._roots = self._find_roots()
         self._needed = reached(self._roots, self._operands)
-        self._safe_bits = exact_input_bits(program, {at: self._growth(at) for at in self._needed})
+        self._safe_bits = exact_input_bits(program, {at: self._bound(at) for at in self._needed})
         self._most_bits = max([COUNTER_BITS * bool(program.counters), *self._bits.values()])
 
     def program(self) -> Program:
@@ -82,18 +82,18 @@ class _Exact:
 
     def _operands(self, position: int) -> Sequence[int]:
         node = self._nodes[position]
-        if position in self._growths:
+        if position in self._bounds:
             return integer_operands(self._program, node)
         return node.args[1:] if node.op is Op.POW else node.args
 
-    def _growth(self, position: int) -> Growth:
+    def _bound(self, position: int) -> Floats:
         """A comparison is that of a difference."""
-        parts = [self._growths[arg] for arg in self._operands(position)]
-        return self._growths.get(position) or functools.reduce(Growth.plus, parts)
+        parts = [position] if position in self._bounds else self._operands(position)
+        return functools.reduce(operator.add, map(self._bounds.__getitem__, parts))
 
     def _find_roots(self) -> list[int]:
         """Where a rounding before it would show. In a product that meets a float, it would not."""
-        nodes, integers, ranges = self._nodes, self._growths, ranges_of(self._program)
+        nodes, integers, ranges = self._nodes, self._bounds, ranges_of(self._program)
         roots = [output for output in self._program.outputs if output in integers]
         for position, (op, args, *_) in enumerate(nodes):
             is_parity = op is Op.POW and ranges[args[0]][:2] == (-1, -1)
@@ -113,7 +113,7 @@ class _Exact:
             operator.and_, map(self._small.__getitem__, operands)
         )
         values = [self._exact[operand] for operand in operands]
-        if position in self._growths:
+        if position in self._bounds:
             self._exact[position] = self._computed(position, node, values)
             return small.choose(plain, self._exact[position].high)
         if node.op is Op.SUM_ERROR:
@@ -130,13 +130,13 @@ class _Exact:
         """A constant, a counter, an input or an entry of a table."""
         self._exact[position] = DoubleWord.of(plain)
         source = self._nodes[node.args[0]] if node.op is Op.LOOKUP else node
-        bits: float = self._bits[source.number] if source.op is Op.INPUT else COUNTER_BITS
+        bits = self._bits[source.number] if source.op is Op.INPUT else COUNTER_BITS
         if node.op is Op.CONST:
             self._small[position] = plain.lift(1, Kind.BOOL)
         elif bits <= self._safe_bits or self._safe_bits < 0:
             self._small[position] = plain.lift(int(bits <= self._safe_bits), Kind.BOOL)
         else:
-            self._small[position] = abs(plain).below(math.floor(2**self._safe_bits))
+            self._small[position] = abs(plain).below(2**self._safe_bits)
         if source.op is Op.INPUT and source.number in self._lows:
             low = Term(self._builder, self._builder.input(self._lows[source.number], source.kind))
             low = low.structure(Op.LOOKUP, *plain.operands[1:]) if node.op is Op.LOOKUP else low
@@ -182,8 +182,8 @@ class _Exact:
         """A polynomial that may outgrow a double word is reduced after every step."""
 
         def is_huge(position: int) -> bool:
-            bits, degree = self._growths[position]
-            return self._nodes[position].op in _RING and bits + degree * self._most_bits > _DOUBLE_WORD_BITS
+            bound: float = self._bounds[position][self._most_bits]
+            return self._nodes[position].op in _RING and bound >= 2**_DOUBLE_WORD_BITS
 
         def reduce(value: DoubleWord) -> DoubleWord:
             return _divided(value, divisor)[1]

@@ -10,7 +10,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from ..ir import Kind, Node, Op, Program
+from ..ir import Constant, Kind, Node, Op, Program
 from ..ir.dependence import dependences
 from ..ir.reach import reached
 from .accumulators import product_loops
@@ -92,11 +92,23 @@ def in_mixed_precision(program: Program, scalars: Container[int], integers: Cont
         is_scaled = op in (Op.NEG, Op.SELECT, *_SCALINGS) and not unbounded.isdisjoint(args)
         if is_exact or is_scaled or position in carrying or op in (Op.LOOP, Op.RESULT):
             double.add(position)
-            is_grown = in_loop[position] and (is_call or op in _SCALINGS)
+            is_grown = (
+                in_loop[position] and (is_call or op in _SCALINGS) and not _is_reciprocal(program, position)
+            )
             if is_grown or op is Op.RESULT or not unbounded.isdisjoint(args):
                 unbounded.add(position)
-    copied = {at for at, node in enumerate(nodes) if node.op in _COPIED and at not in carrying}
-    return _typed(program, double, copied - unbounded)
+    # A float64 division is slow, and float32 gives 1/k to within two roundings.
+    copied = {
+        at
+        for at, node in enumerate(nodes)
+        if node.op in _COPIED or (in_loop[at] and _is_reciprocal(program, at))
+    }
+    return _typed(program, double, copied - carrying - unbounded)
+
+
+def _is_reciprocal(program: Program, position: int) -> bool:
+    op, args, *_ = program.nodes[position]
+    return op is Op.DIV and program.nodes[args[0]].constant == Constant.of(1)
 
 
 def _sources(program: Program, scalars: Container[int], integers: Container[int]) -> list[_Source]:

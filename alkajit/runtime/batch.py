@@ -27,7 +27,8 @@ from .operands import view_of, whole_views
 from .overlaps import Overlaps
 from .probes import run_probes
 from .reducing import Reducing
-from .stages import Care, Stages
+from .settings import Care
+from .stages import Stages
 from .target import Kernel, Launch, Target, Words
 from .values import integer_bits, is_complex, result_dtype, result_shape
 from .variant import Variant

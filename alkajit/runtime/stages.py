@@ -6,23 +6,21 @@ Each stage appends the words of its outputs to the call's: values from the host,
 import functools
 import math
 from collections.abc import Callable, Mapping
-from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..codegen.elements import LOW_WORDS
 from ..codegen.frame import MOST_PRELOADED
-from ..optimize import Setting
 from ..optimize.exact_integers import low_inputs
-from ..optimize.integers import Integers, largest_exact_input
 from ..optimize.precision import is_blurred, order_inputs
-from ..optimize.staging import Axes, Cut, cut_for_axes, cut_for_host, gains_from_uniform, stageable_axes
+from ..optimize.staging import Axes, Cut, cut_for_axes, cut_for_host, stageable_axes
 from .cache.programs import Keyed, optimized
 from .cpu.point import MOST_WORDS, scalar_call
 from .launch import Operand, reader
 from .layout import broadcast_stride, contiguous_strides
 from .operands import View
+from .settings import Care, integer_limit, setting_for
 from .target import Words
 from .variant import Variant
 
@@ -31,14 +29,6 @@ _FEW_VALUES, _FEWEST_READERS_PER_VALUE = 2**17, 16
 _MOST_STAGES = 8
 _LARGEST_SCALAR = 2.0**128  # so that products of several cannot reach 0 or infinity, and pass for harmless
 _LARGEST_VALUE = {4: 2.0**120, 8: 2.0**512}  # that the host may hand on, by the bytes of a number
-
-
-class Care(Enum):
-    """What a call's scalars need. Each takes kernels of its own."""
-
-    USUAL = "usual"
-    LARGE_INTEGERS = "float64 would round the arithmetic on them"
-    EXTREME = "they, or values from them, come near the ends of the range, or are orders that float32 blurs"
 
 
 class Stage(NamedTuple):
@@ -63,14 +53,15 @@ class Stages:
         self._dtype = dtype
         self._words = words
         self.operands = dict(operands)
-        setting = self._setting(care)
+        setting = setting_for(variant, operands, dtype, care)
         self.main = variant.made(
             setting, functools.partial(optimized, variant.written, setting, variant.search)
         )
         for number, low in low_inputs(variant.written.program.n_inputs, setting.integers).items():
             self.operands[low] = _low_word(operands[number])
-        # Integer scalars pass as floats while that is exact.
-        self._integers = [n for n, one in operands.items() if one.integer_bits and not setting.integers]
+        integers = frozenset(n for n, one in operands.items() if one.integer_bits and not one.view)
+        self._integer_words = [operands[number].word for number in integers if care is Care.USUAL]
+        self._integer_limit = integer_limit(variant, integers, setting) if self._integer_words else math.inf
 
         self.on_host: Stage | None = None
         is_single = dtype == np.float32
@@ -78,10 +69,10 @@ class Stages:
         self._scalars = [number for number in setting.scalars if has_stage]
         if self._scalars:
             scalars = frozenset(number for number, one in self.operands.items() if not one.view)
-            cut = self._made(_keyed(cut_for_host), self.main, scalars, is_single)
+            cut = self._variant.derived(_keyed(cut_for_host), self.main, scalars, is_single)
             if cut and len(scalars) + len(cut[0].program.outputs) <= MOST_WORDS:
                 self.on_host = self._add(cut, (), None)
-        orders = self._made(order_inputs, self.main) if is_single and self._scalars else ()
+        orders = self._variant.derived(order_inputs, self.main) if is_single and self._scalars else ()
         self._orders = [self.operands[number] for number in orders if not self.operands[number].view]
         self.on_target: list[Stage] = []
         if math.prod(shape) > 1:
@@ -101,7 +92,7 @@ class Stages:
 
     def host_call(self) -> Callable[[Words], list[Any] | Care] | None:
         """It gives the host's words, or the care that the scalars need if these stages lack it."""
-        if not self._scalars and not self._integers:
+        if not self._scalars and not self._integer_words:
             return None
         call, read = None, []
         if self.on_host:
@@ -112,11 +103,7 @@ class Stages:
         read_scalars = reader([self.operands[number] for number in dict.fromkeys([*read, *self._scalars])])
         high = _LARGEST_VALUE[self._dtype.itemsize]
         highest_scalar = min(high, _LARGEST_SCALAR)
-        integer_words = [self.operands[number].word for number in self._integers]
-        largest = integer_words and self._made(
-            largest_exact_input, self._variant.written, frozenset(self._integers)
-        )
-
+        integer_words, largest = self._integer_words, self._integer_limit
         read_orders = self._orders and reader(self._orders)
 
         def host_words(words: Words) -> list[Any] | Care:
@@ -126,42 +113,13 @@ class Stages:
             scalars = read_scalars(words)
             values = call(*scalars[: len(read)]) if call else []
             assert values is not None
-            if read_orders and any(map(is_blurred, read_orders(words + values))):
+            if not _are_within(highest_scalar, scalars) or not _are_within(high, values):
                 return Care.EXTREME
             return (
-                values if _are_within(highest_scalar, scalars) and _are_within(high, values) else Care.EXTREME
+                Care.EXTREME if read_orders and any(map(is_blurred, read_orders(words + values))) else values
             )
 
         return host_words
-
-    def _setting(self, care: Care) -> Setting:
-        variant, operands, is_single = self._variant, self.operands, self._dtype == np.float32
-        scalars = tuple(number for number, one in operands.items() if not one.view)
-        same = [number for number, one in operands.items() if not one.view or not one.view.shape]
-        # Without arrays, float32 would gain nothing.
-        is_extreme = care is Care.EXTREME or (is_single and 0 < len(scalars) == len(operands))
-        # The host cannot check the size of what is in an array, and h/c**2 is too small for float32.
-        uniform = scalars if is_single else tuple(same)
-        may_gather = variant.math != "strict" and not is_extreme and uniform and len(same) < len(operands)
-        gathers = may_gather and self._made(
-            gains_from_uniform, variant.written, frozenset(uniform), is_single
-        )
-        scalars = scalars if len(scalars) < len(operands) else ()
-        return Setting(
-            variant.math,
-            self._dtype,
-            uniform if gathers else (),
-            is_extreme,
-            scalars,
-            self._exact_integers(care),
-        )
-
-    def _exact_integers(self, care: Care) -> Integers:
-        """All of them, unless the host can tell that they are small."""
-        found = {number: one for number, one in self.operands.items() if one.integer_bits}
-        is_unknown = self._variant.written.program.counters or any(one.view for one in found.values())
-        is_needed = is_unknown or care is not Care.USUAL
-        return tuple((number, one.integer_bits) for number, one in found.items() if is_needed)
 
     def _stage_axes(self, shape: tuple[int, ...], may_add_many: bool) -> None:
         rank, points = len(shape), math.prod(shape)
@@ -171,7 +129,7 @@ class Stages:
             views = ((number, self.operands[number].view) for number in self.main.program.inputs)
             return tuple((number, _moving_axes(view, rank) if view else 0) for number, view in views)
 
-        found = self._made(stageable_axes, self.main, axes(), all_axes)
+        found = self._variant.derived(stageable_axes, self.main, axes(), all_axes)
         for mask, outputs in list(found.items())[:_MOST_STAGES]:
             part = tuple(extent if mask >> axis & 1 else 1 for axis, extent in enumerate(shape))
             # The call has found where results may overlap arrays, and that depends on their number.
@@ -181,7 +139,7 @@ class Stages:
                 continue
             values = outputs * math.prod(part)
             if values <= max(_FEW_VALUES, points / _FEWEST_READERS_PER_VALUE) and (
-                cut := self._made(_keyed(cut_for_axes), self.main, axes(), all_axes, mask)
+                cut := self._variant.derived(_keyed(cut_for_axes), self.main, axes(), all_axes, mask)
             ):
                 view = View(0, self._dtype, part, contiguous_strides(part, self._dtype.itemsize), ())
                 self.on_target.append(self._add(cut, part, view))
@@ -194,10 +152,6 @@ class Stages:
             self._words += 1
         self.main = rest
         return added
-
-    def _made(self, function: Callable[..., Any], keyed: Keyed, *rest: Any) -> Any:
-        """Once for each function, whose other shapes mostly need the same."""
-        return self._variant.made((function, keyed.digest, *rest), lambda: function(keyed.program, *rest))
 
 
 @functools.cache

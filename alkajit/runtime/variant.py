@@ -31,3 +31,7 @@ class Variant:
     def made(self, key: object, make: Callable[[], T]) -> T:
         product: T = made_once(self._made, key, make)
         return product
+
+    def derived(self, function: Callable[..., T], keyed: Keyed, *rest: Any) -> T:
+        """`function(keyed.program, *rest)`, once for all shapes of a call, which mostly need the same."""
+        return self.made((function, keyed.digest, *rest), lambda: function(keyed.program, *rest))

@@ -131,8 +131,9 @@ def _power_times_exponential(forms: Forms, power: Node, argument: int | None, dt
     log_error = apply(Op.DIV, apply(Op.ADD, base, apply(Op.NEG, near_base)), near_base)
     total = apply(Op.MUL, exponent, log) if argument is None else apply(Op.MULADD, exponent, log, argument)
     rounding = apply(Op.FMA, exponent, log, apply(Op.NEG, total))
-    rounding = rounding if argument is None else apply(Op.ADD, rounding, argument)
-    if lost := exact.constant.rounding_error(dtype):
+    if argument is not None:
+        rounding = apply(Op.ADD, rounding, argument)
+    elif lost := exact.constant.rounding_error(dtype):  # an argument's own rounding would hide this
         rounding = apply(Op.MULADD, forms.constant(lost), log, rounding)
     rough = apply(Op.EXP, total)
     return corrected(

@@ -14,7 +14,7 @@ from .forms import Forms, Monomial, operands_of
 _LONGEST_SUM_AT_ONCE = 2
 _FEW_VALUES = 40  # with no more, any order fits
 _FEW_USERS = 3  # with no more left, those of a value are tried early, since it may then die
-_SHORT_CHAIN = 4
+_SHORT_CHAIN = 8
 _NEVER_EARLY = -1
 _EAGERNESS = (0.0, 0.5)  # how many more values a step may leave, and still be taken early
 
