@@ -20,6 +20,7 @@ DOCS = ROOT / "docs"
         "README.md",
         "docs/lambdify.md",
         "docs/optimiser.md",
+        "docs/precision.md",
         "docs/egraph.md",
         "docs/expressions.md",
         "docs/accuracy.md",
