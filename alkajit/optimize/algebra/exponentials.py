@@ -56,9 +56,7 @@ def split_real_powers(forms: Forms, absorbed: Container[int]) -> tuple[Forms, se
         if whole:  # an odd power of -0.0 would flip the result's sign
             result = result.times(Monomial.of(new.apply(Op.ABS, base), whole))
         if excess.mantissa:
-            log = new.apply(Op.LOG, base)
-            is_finite = new.apply(Op.BELOW, new.apply(Op.ABS, log), new.constant(_LARGEST_LOGARITHM))
-            finite_log = new.apply(Op.SELECT, is_finite, log, new.constant(0))
+            finite_log = _finite_or_zero(new, new.apply(Op.LOG, base))
             nudge = new.apply(Op.MULADD, new.constant(excess), finite_log, new.constant(1))
             result = result.times(Monomial.of(nudge))
         return result
@@ -129,6 +127,12 @@ def _power_times_exponential(forms: Forms, power: Node, argument: int | None, dt
     log = apply(Op.LOG, base)
     near_base = apply(Op.EXP, log)
     log_error = apply(Op.DIV, apply(Op.ADD, base, apply(Op.NEG, near_base)), near_base)
+    # Where the result cannot overflow, only a base of 0 or infinity needs care, which all its powers share.
+    at_edge = None
+    if argument is None and float(exact.constant) > -0.5:
+        limit = apply(Op.DIV, forms.constant(1), near_base) if exact.constant.negative else near_base
+        at_edge = apply(Op.SELECT, _is_finite(forms, log), forms.constant(1), limit)
+        log, log_error = (_finite_or_zero(forms, one) for one in (log, log_error))
     total = apply(Op.MUL, exponent, log) if argument is None else apply(Op.MULADD, exponent, log, argument)
     rounding = apply(Op.FMA, exponent, log, apply(Op.NEG, total))
     if argument is not None:
@@ -136,9 +140,16 @@ def _power_times_exponential(forms: Forms, power: Node, argument: int | None, dt
     elif lost := exact.constant.rounding_error(dtype):  # an argument's own rounding would hide this
         rounding = apply(Op.MULADD, forms.constant(lost), log, rounding)
     rough = apply(Op.EXP, total)
-    return corrected(
-        forms, rough, apply(Op.MULADD, rough, apply(Op.MULADD, exponent, log_error, rounding), rough)
-    )
+    refined = apply(Op.MULADD, rough, apply(Op.MULADD, exponent, log_error, rounding), rough)
+    return corrected(forms, rough, refined) if at_edge is None else apply(Op.MUL, refined, at_edge)
+
+
+def _is_finite(forms: Forms, logarithm: int) -> int:
+    return forms.apply(Op.BELOW, forms.apply(Op.ABS, logarithm), forms.constant(_LARGEST_LOGARITHM))
+
+
+def _finite_or_zero(forms: Forms, logarithm: int) -> int:
+    return forms.apply(Op.SELECT, _is_finite(forms, logarithm), logarithm, forms.constant(0))
 
 
 def _minus(left: Constant, right: Constant) -> Constant:

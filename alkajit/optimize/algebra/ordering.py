@@ -5,7 +5,7 @@ values as it makes. A long sum takes its terms as they come, so one value can se
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from ...ir import Node, Op
@@ -14,9 +14,9 @@ from .forms import Forms, Monomial, operands_of
 _LONGEST_SUM_AT_ONCE = 2
 _FEW_VALUES = 40  # with no more, any order fits
 _FEW_USERS = 3  # with no more left, those of a value are tried early, since it may then die
-_SHORT_CHAIN = 8
+_SHORT_CHAIN = 4
 _NEVER_EARLY = -1
-_EAGERNESS = (0.0, 0.5)  # how many more values a step may leave, and still be taken early
+_EAGERNESS = (0.0, 0.5, 2 / 3)  # how many more values a step may leave, and still be taken early
 
 
 class Step(NamedTuple):
@@ -27,6 +27,7 @@ class Step(NamedTuple):
 
 class _Order(NamedTuple):
     excess: int  # live values beyond a few, added up over the steps
+    peak: int  # of live values
     steps: list[Step]
 
 
@@ -48,11 +49,27 @@ def order_steps(forms: Forms, needed: Sequence[int], fused: dict[int, Monomial])
     for eagerness in _EAGERNESS if best.excess else ():
         other = _Scheduler(forms, steps, eagerness).run()
         best = min(best, other, key=lambda order: order.excess)
+    # All the terms of a long chain of additions may have waited for it. Otherwise they are better off first.
+    if chains := _long_chains(steps):
+        other = _Scheduler(forms, steps, _NEVER_EARLY, chains).run()
+        best = other if 2 * other.peak < best.peak else best
     return best.steps
 
 
+def _long_chains(steps: Sequence[Step]) -> set[int]:
+    """The items that end one."""
+    lengths: dict[int, int] = {}
+    for step in steps:
+        if len(step.terms) == _LONGEST_SUM_AT_ONCE:
+            lengths[step.item] = 1 + max(lengths.get(operand, 0) for operand in step.operands)
+    return {item for item, length in lengths.items() if length > _SHORT_CHAIN}
+
+
 class _Scheduler:
-    def __init__(self, forms: Forms, steps: Sequence[Step], eagerness: float) -> None:
+    def __init__(
+        self, forms: Forms, steps: Sequence[Step], eagerness: float, urgent: Container[int] = ()
+    ) -> None:
+        self._urgent = urgent
         self._forms = forms
         self._steps = steps
         self._eagerness = eagerness
@@ -62,15 +79,12 @@ class _Scheduler:
             self._by_item[step.item].append(index)
             for operand in step.operands:
                 self._users[operand].add(index)
-        self._lengths: dict[int, int] = {}  # of the chain that each addition ends
-        for step in (step for step in steps if len(step.terms) == _LONGEST_SUM_AT_ONCE):
-            self._lengths[step.item] = 1 + max(self._lengths.get(operand, 0) for operand in step.operands)
         self._steps_left = {item: len(indices) for item, indices in self._by_item.items()}
         self._missing = [len(step.operands) for step in steps]  # or -1 once it is done
         self._live: set[int] = set()
         self._candidates: list[int] = []
         self._order: list[Step] = []
-        self._excess = 0
+        self._excess = self._peak = 0
 
     def run(self) -> _Order:
         steps, missing, levels = self._steps, self._missing, self._forms.levels
@@ -88,11 +102,11 @@ class _Scheduler:
                 while self._candidates:
                     if missing[index := self._candidates.pop()] == 0 and self._is_cheap(steps[index]):
                         self._take(index)
-        return _Order(self._excess, self._order)
+        return _Order(self._excess, self._peak, self._order)
 
     def _rank(self, item: int) -> tuple[bool, bool, int]:
-        """Loads go last. A long chain of additions goes first, or all its terms would wait for it."""
-        return self._forms.node(item, Op.INPUT) is None, self._lengths.get(item, 0) > _SHORT_CHAIN, -item
+        """Loads go last."""
+        return self._forms.node(item, Op.INPUT) is None, item in self._urgent, -item
 
     def _is_cheap(self, step: Step) -> bool:
         users, live = self._users, self._live
@@ -119,4 +133,5 @@ class _Scheduler:
             self._candidates += users[item]
             if not users[item]:
                 live.discard(item)
+        self._peak = max(self._peak, len(live))
         self._excess += max(len(live) - _FEW_VALUES, 0)
