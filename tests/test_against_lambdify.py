@@ -134,6 +134,7 @@ def losses(seed, device, dtype):
         return
     f = alkajit.lambdify(SYMBOLS, expr, device=device)
     names = {name: bounded(getattr(mp, name)) for name in ["exp", "sin", "cos", "tanh", "erf", "gamma"]}
+    names["Abs"] = lambda value: mp.nan if mp.im(value) else abs(value)  # Python's powers may be complex
     oracle = sp.lambdify(SYMBOLS, expr, [names, "mpmath"])
     for _ in range(2):
         values = draw_values(rng, dtype)

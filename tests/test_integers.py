@@ -26,6 +26,13 @@ CASES = {
     sp.Mod(1103515245 * STEP + 12345, 2**31, evaluate=False): (
         lambda a, b, c: (1103515245 * (1103515245 * a + 12345) + 12345) % 2**31
     ),
+    sp.Mod(a * b, 2**61 - 1): lambda a, b, c: a * b % (2**61 - 1),
+    sp.Mod(a**2 - b, c): lambda a, b, c: (a**2 - b) % c,
+    sp.Mod(6364136223846793005 * a + 1, 2**64): lambda a, b, c: (6364136223846793005 * a + 1) % 2**64,
+    sp.Mod(2**60 + 1, c): lambda a, b, c: (2**60 + 1) % c,
+    a - 1024 * sp.floor(a / 1024): lambda a, b, c: a % 1024,
+    sp.Mod(sp.floor((a + b) / 2), 2): lambda a, b, c: (a + b) // 2 % 2,
+    (-1) ** a * b + c: lambda a, b, c: (1 - a % 2 * 2) * b + c,
     sp.Rem(a, c): lambda a, b, c: abs(a) % abs(c) * (1 if a > 0 else -1),
     sp.floor(a / 10**9) - sp.ceiling(b / 10**9): lambda a, b, c: a // 10**9 + -b // 10**9,
     sp.floor(a / c): lambda a, b, c: a // c,
@@ -110,6 +117,24 @@ def test_tables_of_integers(device):
 def test_the_counter_of_a_loop(device, dtype):
     f = alkajit.lambdify([x, n], sp.Sum(x * sp.Mod(k**4, 7) * (-1) ** (k**4), (k, 1, n)), device=device)
     assert f(np.ones(1, dtype), 30_000) == sum(k**4 % 7 * (-1) ** (k % 2) for k in range(1, 30_001))
+
+
+def test_a_loop_adds_integers_exactly(device, dtype):
+    table = sp.IndexedBase("table")
+    total, signed = (sp.Sum(sign**k * table[k], (k, 0, n)) for sign in (1, -1))
+    f = alkajit.lambdify([table, n], [total, sp.Mod(signed, 1000)], device=device, dtype=dtype)
+    assert f(np.array([1, NOW, 1 - NOW, 2] * 25), 99) == [100, 25 * (-2 * NOW) % 1000]
+    squares = alkajit.lambdify(n, sp.Mod(sp.Sum(k**2, (k, 1, n)), 10), device=device, dtype=dtype)
+    assert squares(np.array([1_000_001])) == 1
+
+
+def test_an_offset_is_subtracted_before_the_scaling(device):
+    f = alkajit.lambdify([a, b], [(a - (NOW - 89)) / 1000, (b - 1700000000) / 3600], device=device)
+    np.testing.assert_allclose(f(np.array([NOW]), np.array([1.7e9])), [[0.089], [0]], rtol=1e-15)
+
+
+def test_a_float_after_integers_that_cancel(device):
+    assert alkajit.lambdify([a, b, c], b - a + c, device=device)(np.array([NOW + 5]), NOW, 0.25) == -4.75
 
 
 def test_reductions_and_grids(device):

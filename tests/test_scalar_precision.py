@@ -85,11 +85,31 @@ def test_numpy_scalars_alone_give_float32_that_is_rounded_once(device):
     assert got == np.float32(float((1 + mp.mpf(2) ** -26) ** 2**25))
 
 
-def test_a_guard_agrees_with_the_root_that_it_guards(device):
-    f = alkajit.lambdify([x, a, b], sp.Piecewise((sp.sqrt(x + a - b), x + a >= b), (0, True)), device=device)
+GUARDED = [
+    sp.Piecewise((sp.sqrt(x + a - b), x + a - b >= 0), (0, True)),
+    sp.Piecewise((1, sp.Eq(x - a, 0)), (sp.sin(x - a) / (x - a), True)),
+    sp.Piecewise((sp.log(x - a), x - a > 0), (0, True)),
+    sp.log(sp.Abs(x - a) + c) + sp.sqrt(x - a + c).subs(x, sp.Max(x, a)),
+]
+
+
+def test_a_guard_agrees_with_what_it_guards(device):
+    f = alkajit.lambdify([x, a, b, c], GUARDED, device=device)
     for first, second in np.random.default_rng(0).uniform(0, 9, (50, 2)).tolist():
-        edge = np.float32(second - first)
-        assert not np.isnan(
-            f(np.array([edge, *np.nextafter(edge, np.float32([-9, 9]))]), first, second)
-        ).any()
+        edges = np.float32([second - first, first])
+        column = np.ravel([edges, np.nextafter(edges, np.float32(-9)), np.nextafter(edges, np.float32(9))])
+        assert np.isfinite(f(column, first, second, 1e-12)).all(axis=1).tolist() == [True] * len(GUARDED)
     assert alkajit.lambdify([x, a, b], x + a >= b, device=device)(np.float32([math.inf]), 1.0, math.inf)
+
+
+def test_a_tiny_divisor_is_not_inverted(device):
+    f = alkajit.lambdify([x, a, b, c], sp.atan(c) + b / (2 * a * x), device=device)
+    np.testing.assert_allclose(
+        f(np.float32([1.5e-6]), 6.6e-34, np.float32([4e-8]), 0.3), 2.0202e31, rtol=1e-4
+    )
+
+
+def test_a_scalar_equals_its_rounded_value(device):
+    f = alkajit.lambdify([x, a], [sp.sign(x - a), sp.Heaviside(x - a)], device=device)
+    for value in (0.1, 0.7):
+        assert np.ravel(f(np.float32([value]), value)).tolist() == [0, 0.5]

@@ -82,6 +82,9 @@ SHAPES = [
     lambda u, v: m * u**2 / 2,
     lambda u, v: u**3 * v / 7,
     lambda u, v: u / v,
+    lambda u, v: 5.67e-8 * m * u**4,
+    lambda u, v: m * u ** sp.Rational(3, 2),
+    lambda u, v: u * v / m,
     lambda u, v: m / u**2,
     lambda u, v: u * sp.sin(v) * sp.exp(-u * v),
     lambda u, v: sp.atan(u),
@@ -98,6 +101,39 @@ def test_a_difference_of_equal_terms_is_zero(device, dtype, are_scalars):
     for u, v in np.random.default_rng(0).uniform(0.1, 3, (20, 2, 1)).astype(dtype):
         got, _ = f(u, v, *((u.item(), v.item()) if are_scalars else (u, v)), 5.97e24)
         assert np.ravel(got).tolist() == [0] * len(SHAPES)
+
+
+def test_a_difference_of_equal_complex_quotients_is_zero(device):
+    u, v = np.random.default_rng(2).normal(size=(2, 50, 2)) @ [1, 1j]
+    f = alkajit.lambdify([x, y, a, b, m], [x / y - a / b, m / y - m / b, x * y - a * b], device=device)
+    assert not np.any(f(u, v, u, v, 2 + 1j))
+
+
+def test_a_quotient_of_equal_values_is_one(device, dtype):
+    column = np.arange(1, 200, dtype=dtype)
+    f = alkajit.lambdify([x, y, a], [x / y - 1, 3 - 3 * x**2 / y**2, 1 - x / a, a / y], device=device)
+    got = f(column, column, 49.0)
+    assert (set(got[0]), set(got[1]), got[2][48]) == ({0}, {0}, 0)
+
+
+def test_a_plain_term_follows_the_products_before_it(device):
+    exprs = [
+        a * b - m + z,
+        a**2 - b**2 + y + z,
+        a * b - m * x + y + z,
+        sp.Sum(k * a**2 - k * b**2, (k, 1, 3)),
+    ]
+    values = np.array([[1.7e9 + 0.1], [1.7e9 + 0.1], [1.7e9 + 0.1], [1.7e9 + 0.1], [2.0**-30], [2.0**-30]])
+    f = alkajit.lambdify([a, b, m, x, y, z], exprs, device=device)
+    assert np.ravel(f(*values)[1:]).tolist() == [2.0**-29, 2.0**-29, 0]
+    assert f(*np.array([[1.7e9], [1], [1.7e9], [0], [0], [1e-7]]))[0] == 1e-7
+
+
+@pytest.mark.parametrize("factor", [1 - x / k, 1 - k / x, 1 - k**2 / x**2], ids=str)
+def test_a_product_with_a_factor_of_zero(device, dtype, factor):
+    f = alkajit.lambdify([x, n], [sp.Product(factor, (k, 1, last)) for last in (n, 7)], device=device)
+    looped, unrolled = f(np.array([3, 7, 49], dtype), 60)
+    assert looped.tolist() + unrolled[:2].tolist() == [0] * 5
 
 
 def test_cross_products_determinants_and_discriminants_vanish(device, dtype):

@@ -14,7 +14,7 @@ from ..ir import Op, Term
 from .complex_numbers import Complex
 from .context import Context, Place, Rule, Steps, each, on_operands
 from .functions import FUNCTIONS
-from .jumps import exactly, with_divisions
+from .jumps import as_quotient, exactly, with_divisions
 from .matrices import conjugated, matrix_product, matrix_sum
 from .special_functions import SPECIAL
 from .term_order import factors_of
@@ -87,6 +87,10 @@ def _function(name: str) -> Rule:
     return rule
 
 
+def _rounding(context: Context, expr: Any, place: Place) -> Steps[Value]:
+    return context.call(type(expr).__name__, [(yield from as_quotient(context, expr.args[0], place))], place)
+
+
 def _part(context: Context, expr: Any, place: Place) -> Steps[Value]:
     """re, im or arg, whose operand is computed in complex arithmetic."""
     value = yield expr.args[0], place._replace(is_complex=True)
@@ -152,6 +156,7 @@ RULES: dict[type, Rule] = {
     sp.Mul: _product,
     sp.Pow: _function("pow"),
     **dict.fromkeys([sp.re, sp.im, sp.arg], _part),
+    **dict.fromkeys([sp.floor, sp.ceiling, sp.frac], _rounding),
     sp.conjugate: _conjugate,
     sp.adjoint: _conjugate,
     sp.transpose: on_operands(lambda value: value.T if isinstance(value, np.ndarray) else value),

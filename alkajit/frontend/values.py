@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ..errors import ShapeError, UnsupportedError
 from ..ir import Kind, Term
 from .arithmetic import as_fraction, product, total
-from .complex_numbers import Complex, Number
+from .complex_numbers import Complex, Number, unsigned
 
 
 class Truth(NamedTuple):
@@ -80,6 +80,9 @@ def multiply(factors: Sequence[Number]) -> Number:
     others = [factor for factor in factors if isinstance(factor, Complex)]
     if not others:
         return product(reals)
+    # The sign of a quotient stays outside, so that a/b and -c/d are computed in the same steps.
+    is_negative = any(factor.inverse_of for factor in others) and reals and unsigned(reals[0])[1]
+    reals = [-reals[0], *reals[1:]] if is_negative else reals
     result = Complex.of(others[0].re.lift(1))
     for factor in others:
         result *= 1 if factor.inverse_of else factor
@@ -92,4 +95,4 @@ def multiply(factors: Sequence[Number]) -> Number:
         result /= product(denominator)
     for factor in others:
         result /= factor.inverse_of or 1
-    return result.simplest
+    return (-result if is_negative else result).simplest

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from ..ir import Program
-from .accumulators import compensate, isolate_terms
+from .accumulators import compensate
 from .algebra import regroup
 from .definitions import write_out_definitions
 from .exact_integers import low_inputs, make_integers_exact
@@ -66,7 +66,7 @@ def optimize(program: Program, setting: Setting, search: Search | None = None) -
         (keep_small_arguments, not is_strict),
         (lambda one: gather_integers(one, integers), bool(integers) and not is_strict),
         (lambda one: gather_scalars(one, scalars, integers, is_single), bool(scalars) and not is_strict),
-        (isolate_terms if is_single else compensate, not is_strict),
+        (lambda one: compensate(one, integers, is_single), not is_strict),
         (lambda one: search(one, regrouped, setting) if search else regrouped(one), not is_strict),
         (lambda one: make_integers_exact(one, integers), bool(integers or program.counters)),
         (round_powers_once, True),

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from ..ir import Builder, Op, Program, Term
 from ..ir.reach import reached
 from .double_words import ARITHMETIC, DoubleWord, fenced, finite_or_zero
+from .integers import Integers, integer_nodes
 from .rewriting import rewrite
 
 
@@ -19,6 +20,8 @@ def slots_of(loop_operands: Sequence[int]) -> tuple[Sequence[int], Sequence[int]
 
 def product_loops(program: Program) -> set[int]:
     """The positions of the loops that multiply what they carry."""
+    if not program.counters:
+        return set()
     carries: list[int | None] = []  # by position: the counter whose carried values it depends on
     counters: set[int | None] = set()
     for node in program.nodes:
@@ -29,50 +32,50 @@ def product_loops(program: Program) -> set[int]:
     return {at for at, node in enumerate(program.nodes) if node.op is Op.LOOP and node.args[0] in counters}
 
 
-def isolate_terms(program: Program) -> Program:
-    """Each pass of a Sum then adds one finished term, and only that addition needs float64."""
-    products = product_loops(program)
-
-    def rule(builder: Builder, position: int, moved: list[int]) -> int | None:
-        node = program.nodes[position]
-        if node.op is not Op.LOOP or position in products:
-            return None
-        args = [moved[arg] for arg in node.args]
-        initial, following = slots_of(args)
-        steps = [_as_addition(Term(builder, value)) for value in following]
-        sums = [
-            (step[0] + step[1]).position if step else old for step, old in zip(steps, following, strict=True)
-        ]
-        return builder.structure(Op.LOOP, [*args[:2], *initial, *sums])
-
-    return rewrite(program, rule) if program.counters else program
-
-
-def compensate(program: Program) -> Program:
-    products = product_loops(program)
+def compensate(program: Program, integers: Integers, is_single: bool) -> Program:
+    """In float32, each pass of a Sum then adds one finished term, so that only this addition is float64."""
+    if not program.counters:
+        return program
+    products, whole = product_loops(program), integer_nodes(program, integers)
     error_slots: dict[int, dict[int, int]] = {}  # by the old position of the loop, and by slot
 
+    def adds_integers(loop: int, slot: int) -> bool:
+        following = program.nodes[slots_of(program.nodes[loop].args)[1][slot]]
+        return loop not in products and following.op is Op.ADD and not whole.isdisjoint(following.args)
+
+    def result(loop: Term, old_loop: int, slot: int) -> Term:
+        value, error = (loop.structure(Op.RESULT, slot=one) for one in (slot, error_slots[old_loop][slot]))
+        if adds_integers(old_loop, slot):
+            return value.apply(Op.FLOOR) + error.apply(Op.FLOOR)
+        # A factor of 0, as 1 - k/10 is at 10, has an error of its own only by rounding.
+        return value.lift(0).below(abs(value)).choose(value + finite_or_zero(error), value)
+
     def rule(builder: Builder, position: int, moved: list[int]) -> int | None:
         node = program.nodes[position]
-        if node.op is Op.RESULT and node.number in (slots := error_slots[node.args[0]]):
-            loop = Term(builder, moved[node.args[0]])
-            value, error = (loop.structure(Op.RESULT, slot=one) for one in (node.number, slots[node.number]))
-            # A factor of 0, as 1 - k/10 is at 10, has an error of its own only by rounding.
-            return value.lift(0).below(abs(value)).choose(value + finite_or_zero(error), value).position
+        if node.op is Op.RESULT and node.number in error_slots[node.args[0]]:
+            return result(Term(builder, moved[node.args[0]]), node.args[0], node.number).position
         if node.op is not Op.LOOP:
             return None
-        counter, count, *_ = args = [moved[arg] for arg in node.args]
-        initial, following = map(list, slots_of(args))
-        pairs = (_product_steps if position in products else _sum_steps)(Term(builder, counter), following)
-        error_slots[position] = {}
-        for slot, pair in pairs.items():
-            error_slots[position][slot] = len(initial)
-            following[slot] = pair.high.position
-            initial.append(builder.constant(0))
-            following.append(pair.low.position)
-        return builder.structure(Op.LOOP, [counter, count, *initial, *following])
+        args = [moved[arg] for arg in node.args]
+        counter, (initial, following) = Term(builder, args[0]), map(list, slots_of(args))
+        slots = error_slots[position] = {}
+        factors = _product_steps(counter, following) if position in products and not is_single else {}
+        for slot, value in enumerate(following.copy()):
+            step = factors.get(slot)
+            if position not in products and (addition := _as_addition(Term(builder, value))):
+                is_whole, so_far = (
+                    adds_integers(position, slot),
+                    counter.structure(Op.CARRIED, slot=len(initial)),
+                )
+                following[slot] = (addition[0] + addition[1]).position
+                step = None if is_single and not is_whole else _sum_step(*addition, so_far, is_whole)
+            if step:
+                slots[slot], following[slot] = len(initial), step.high.position
+                initial.append(builder.constant(0))
+                following.append(step.low.position)
+        return builder.structure(Op.LOOP, [*args[:2], *initial, *following])
 
-    return rewrite(program, rule) if program.counters else program
+    return rewrite(program, rule)
 
 
 def _as_addition(following: Term) -> tuple[Term, Term] | None:
@@ -83,18 +86,12 @@ def _as_addition(following: Term) -> tuple[Term, Term] | None:
     return (carried, fenced(term)) if carried.node.op is Op.CARRIED else None
 
 
-def _sum_steps(counter: Term, following: Sequence[int]) -> dict[int, DoubleWord]:
-    """The error is exact unless the term is the larger, and then it misses no more than the term's own."""
-    steps: dict[int, DoubleWord] = {}
-    for slot, value in enumerate(following):
-        if addition := _as_addition(Term(counter.builder, value)):
-            carried, term = addition
-            total, so_far = (
-                fenced(carried + term),
-                counter.structure(Op.CARRIED, slot=len(following) + len(steps)),
-            )
-            steps[slot] = DoubleWord(total, so_far + fenced(term - fenced(total - carried)))
-    return steps
+def _sum_step(carried: Term, term: Term, error: Term, is_whole: bool) -> DoubleWord:
+    total = fenced(carried + term)
+    if is_whole:  # the integer pass turns the last error into the term's low word
+        return DoubleWord(total, error + carried.apply(Op.SUM_ERROR, term) + term.apply(Op.SUM_ERROR, 0))
+    # This is exact unless the term is the larger, and then it misses no more than the term's own rounding.
+    return DoubleWord(total, error + fenced(term - fenced(total - carried)))
 
 
 def _product_steps(counter: Term, following: Sequence[int]) -> dict[int, DoubleWord]:

@@ -10,17 +10,18 @@ from ..ir.dependence import dependences
 from ..ir.program import FUSIBLE
 from ..ir.reach import reached
 
+LONGEST_SUM_WITH_PAIR = 3  # in which more products may follow it
 _PRODUCTS = (Op.NEG, Op.MUL, Op.DIV, Op.CONVERT)
 
 
 def like_terms(program: Program) -> list[tuple[int, int]]:
-    """The positions of each such pair, unless it opens a sum of over three terms."""
+    """The positions of each such pair, unless it opens a long sum with more products."""
     uses = program.use_counts()
     numbers: dict[object, int] = {}
     shapes: list[int] = []  # equal for nodes that differ only in their inputs and signs
     is_negated: list[bool] = []
     found: dict[int, tuple[int, int]] = {}  # by the position of their sum
-    extended: dict[int, int] = {}  # and those by the position of that sum with one more term
+    chains: dict[int, tuple[int, int, bool]] = {}  # that they open: from where, how long, and with products?
     for position, node in enumerate(program.nodes):
         op, args, constant = node.op, node.args, node.constant
         operands = [shapes[arg] for arg in args]
@@ -34,12 +35,16 @@ def like_terms(program: Program) -> list[tuple[int, int]]:
         is_negated.append(bool(constant.negative if constant else (signs + (op is Op.NEG)) % 2))
         if op is not Op.ADD or node.value == FUSIBLE:
             continue
-        for arg in (arg for arg in args if uses[arg] == 1):
-            found.pop(extended.get(arg, -1), None)
-            extended |= {position: arg} if arg in found else {}
+        for before, term in (args, args[::-1]):
+            if uses[before] == 1 and before in chains:
+                start, length, has_product = chains[before]
+                size = program.nodes[term].args[0] if program.nodes[term].op is Op.NEG else term
+                chains[position] = start, length + 1, has_product or _is_product(program, size)
+                if length >= LONGEST_SUM_WITH_PAIR and chains[position][2]:
+                    found.pop(start, None)
         is_input = operands[0] == numbers.get((Op.INPUT, None))
         if operands[0] == operands[1] and is_negated[args[0]] != is_negated[args[1]] and not is_input:
-            found[position] = args[0], args[1]
+            found[position], chains[position] = (args[0], args[1]), (position, 2, False)
     return list(found.values())
 
 

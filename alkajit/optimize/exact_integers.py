@@ -24,14 +24,18 @@ from .integers import (
     Integers,
     exact_input_bits,
     integer_operands,
+    is_parity,
+    is_whole_total,
     size_bounds,
 )
 from .sensitivity import ranges_of
 
-_DOUBLE_WORD_BITS = 100
+_DOUBLE_WORD_BITS, _MOST_BITS = 100, 64
+_HALF = 2**32  # of the largest modulus, in bits
 _COMPARISONS = (Op.LT, Op.LE, Op.EQ)
 _RING = (Op.FENCE, Op.NEG, Op.ADD, Op.MUL, Op.POW, *FUSED)  # a remainder follows from their operands'
 _Reduce = Callable[[DoubleWord], DoubleWord]
+_Multiply = Callable[[DoubleWord, DoubleWord], DoubleWord]
 
 
 def low_inputs(n_inputs: int, integers: Integers) -> dict[int, int]:
@@ -61,7 +65,7 @@ class _Exact:
         self._roots = self._find_roots()
         self._needed = reached(self._roots, self._operands)
         self._safe_bits = exact_input_bits(program, {at: self._bound(at) for at in self._needed})
-        self._most_bits = max([COUNTER_BITS * bool(program.counters), *self._bits.values()])
+        self._most_bits = max([_MOST_BITS * bool(program.counters), *self._bits.values()])
 
     def program(self) -> Program:
         n_inputs = self._program.n_inputs + len(self._lows)
@@ -84,7 +88,7 @@ class _Exact:
         node = self._nodes[position]
         if position in self._bounds:
             return integer_operands(self._program, node)
-        return node.args[1:] if node.op is Op.POW else node.args
+        return node.args
 
     def _bound(self, position: int) -> Floats:
         """A comparison is that of a difference."""
@@ -95,9 +99,10 @@ class _Exact:
         """Where a rounding before it would show. In a product that meets a float, it would not."""
         nodes, integers, ranges = self._nodes, self._bounds, ranges_of(self._program)
         roots = [output for output in self._program.outputs if output in integers]
-        for position, (op, args, *_) in enumerate(nodes):
-            is_parity = op is Op.POW and ranges[args[0]][:2] == (-1, -1)
-            if (is_parity or op in (*_COMPARISONS, Op.SUM_ERROR)) and all(arg in integers for arg in args):
+        for position, node in enumerate(nodes):
+            op, args = node.op, node.args
+            is_test = op in (*_COMPARISONS, Op.SUM_ERROR) or is_parity(self._program, node)
+            if is_test and all(arg in integers for arg in args):
                 roots.append(position)
             elif position in integers and op in (Op.ADD, *FUSED, *REMAINDERS, *ROUNDINGS):
                 cannot_cancel = op in (Op.ADD, *FUSED) and all(ranges[arg].low >= 0 for arg in args)
@@ -118,9 +123,6 @@ class _Exact:
             return small.choose(plain, self._exact[position].high)
         if node.op is Op.SUM_ERROR:
             return small.choose(0, _sum(*values).low)
-        if node.op is Op.POW:
-            parity = self._remainder(node.args[1], DoubleWord.of(plain.lift(2))).high
-            return self._final[node.args[0]].apply(Op.POW, small.choose(self._plain[node.args[1]], parity))
         if small.is_constant(1):
             return plain
         difference = self._plain[node.args[0]] - self._plain[node.args[1]]
@@ -131,6 +133,7 @@ class _Exact:
         self._exact[position] = DoubleWord.of(plain)
         source = self._nodes[node.args[0]] if node.op is Op.LOOKUP else node
         bits = self._bits[source.number] if source.op is Op.INPUT else COUNTER_BITS
+        bits = _MOST_BITS if is_whole_total(self._program, node) else bits
         if node.op is Op.CONST:
             self._small[position] = plain.lift(1, Kind.BOOL)
         elif bits <= self._safe_bits or self._safe_bits < 0:
@@ -144,8 +147,11 @@ class _Exact:
 
     def _computed(self, position: int, node: Node, values: list[DoubleWord]) -> DoubleWord:
         op, a, b = node.op, values[0], values[-1]
+        if is_parity(self._program, node):
+            parity = self._remainder(node.args[1], DoubleWord.of(a.high.lift(2)), 2).high
+            return DoubleWord.of(1 - 2 * parity)
         if op in _RING:
-            return self._in_ring(node, values, lambda value: value)
+            return self._in_ring(node, values, _product, lambda value: value)
         if op is Op.SELECT:
             return a.where(self._final[node.args[0]], b)
         if op is Op.ABS:
@@ -155,7 +161,7 @@ class _Exact:
             is_first = gap.below(0) if op is Op.MIN else (-gap).below(0)
             return DoubleWord(a.high.apply(op, b.high), is_first.choose(a.low, b.low))
         if op is Op.MOD:
-            return self._remainder(node.args[0], b)
+            return self._remainder(node.args[0], b, self._bounds[node.args[1]][self._most_bits])
         if op is Op.FMOD:
             rest = _divided(_size(a), _size(b))[1]
             return rest.negated.where(a.high.below(0), rest)
@@ -164,21 +170,23 @@ class _Exact:
         quotient = _divided(a, b)[0] if op is Op.FLOOR else _divided(a.negated, b)[0].negated
         return quotient.where(quotient.high.apply(Op.IS_NUMBER), DoubleWord.of(self._plain[position]))
 
-    def _in_ring(self, node: Node, values: Sequence[DoubleWord], reduce: _Reduce) -> DoubleWord:
+    def _in_ring(
+        self, node: Node, values: Sequence[DoubleWord], times: _Multiply, reduce: _Reduce
+    ) -> DoubleWord:
         a, b = values[0], values[-1]
         if node.op in FUSED:
-            return reduce(_sum(reduce(_product(a, values[1])), b))
+            return reduce(_sum(times(a, values[1]), b))
         if node.op is Op.POW:
             result = a
             for bit in f"{int(self._nodes[node.args[1]].constant or 0):b}"[1:]:
-                result = reduce(_product(result, result))
-                result = reduce(_product(result, a)) if bit == "1" else result
+                result = times(result, result)
+                result = times(result, a) if bit == "1" else result
             return result
         if node.op in (Op.ADD, Op.MUL):
-            return reduce(_sum(a, b) if node.op is Op.ADD else _product(a, b))
+            return reduce(_sum(a, b)) if node.op is Op.ADD else times(a, b)
         return a.negated if node.op is Op.NEG else a
 
-    def _remainder(self, dividend: int, divisor: DoubleWord) -> DoubleWord:
+    def _remainder(self, dividend: int, divisor: DoubleWord, largest_divisor: float) -> DoubleWord:
         """A polynomial that may outgrow a double word is reduced after every step."""
 
         def is_huge(position: int) -> bool:
@@ -186,17 +194,26 @@ class _Exact:
             return self._nodes[position].op in _RING and bound >= 2**_DOUBLE_WORD_BITS
 
         def reduce(value: DoubleWord) -> DoubleWord:
-            return _divided(value, divisor)[1]
+            return _nearest_quotient(value, divisor)[1]
 
+        def times(a: DoubleWord, b: DoubleWord) -> DoubleWord:
+            if largest_divisor**2 < 2**_DOUBLE_WORD_BITS:
+                return reduce(_product(a, b))
+            upper = (b.high / _HALF + 0.5).apply(Op.FLOOR)
+            lower = DoubleWord.of(b.high - upper * _HALF + b.low)
+            shifted = _product(reduce(_product(a, DoubleWord.of(upper))), DoubleWord.of(upper.lift(_HALF)))
+            return reduce(_sum(shifted, _product(a, lower)))
+
+        if not is_huge(dividend):
+            return _divided(self._exact[dividend], divisor)[1]
         rests: dict[int, DoubleWord] = {}
         for position in sorted(reached([dividend], lambda at: self._operands(at) if is_huge(at) else ())):
             if is_huge(position):
                 values = [rests[operand] for operand in self._operands(position)]
-                rests[position] = self._in_ring(self._nodes[position], values, reduce)
+                rests[position] = self._in_ring(self._nodes[position], values, times, reduce)
             else:
                 rests[position] = reduce(self._exact[position])
-        is_reduced = not is_huge(dividend) or self._nodes[dividend].op not in (Op.NEG, Op.FENCE)
-        return rests[dividend] if is_reduced else reduce(rests[dividend])
+        return _sum(rest := rests[dividend], divisor).where(_are_opposite(rest, divisor), rest)
 
 
 def _sum(a: DoubleWord, b: DoubleWord) -> DoubleWord:
@@ -211,13 +228,22 @@ def _size(a: DoubleWord) -> DoubleWord:
     return DoubleWord(abs(a.high), a.high.below(0).choose(-a.low, a.low))
 
 
-def _divided(dividend: DoubleWord, divisor: DoubleWord) -> tuple[DoubleWord, DoubleWord]:
-    """Python's `divmod`. Both are NaN if the dividend is too large to be exact."""
+def _are_opposite(a: DoubleWord, b: DoubleWord) -> Term:
+    return (a.high * b.high).below(0)
+
+
+def _nearest_quotient(dividend: DoubleWord, divisor: DoubleWord) -> tuple[DoubleWord, DoubleWord]:
+    """With its remainder, of either sign. Both are NaN if the dividend is too large to be exact."""
     is_exact = abs(dividend.high).below(2**_DOUBLE_WORD_BITS)
     rest, steps = DoubleWord(is_exact.choose(dividend.high, math.nan), dividend.low), []
     for _ in range(2):  # each finds 50 bits of the quotient
         steps.append(DoubleWord.of((rest.high / divisor.high + 0.5).apply(Op.FLOOR)))
         rest = _sum(rest, _product(steps[-1], divisor).negated)
-    overshot = (rest.high * divisor.high).below(0)
-    quotient = _sum(steps[0], DoubleWord.of(steps[1].high - overshot.choose(1, 0)))
-    return quotient, _sum(rest, divisor).where(overshot, rest)
+    return _sum(*steps), rest
+
+
+def _divided(dividend: DoubleWord, divisor: DoubleWord) -> tuple[DoubleWord, DoubleWord]:
+    """Python's `divmod`."""
+    quotient, rest = _nearest_quotient(dividend, divisor)
+    overshot = _are_opposite(rest, divisor)
+    return _sum(quotient, DoubleWord.of(overshot.choose(-1, 0))), _sum(rest, divisor).where(overshot, rest)

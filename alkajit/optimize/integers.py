@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from .._limits import TERMS
-from ..ir import Kind, Node, Op, Program
+from ..ir import Constant, Kind, Node, Op, Program
 from ..ir.floats import Floats
 from .powers import LARGEST_DEGREE
 
@@ -29,7 +29,11 @@ def size_bounds(program: Program, integers: Collection[int]) -> dict[int, Floats
             if node.kind is not Kind.REAL:
                 continue
             read = nodes[node.args[0]] if node.op is Op.LOOKUP else node
-            if node.op is Op.TO_REAL or (read.op is Op.INPUT and read.number in integers):
+            if (
+                is_whole_total(program, node)
+                or node.op is Op.TO_REAL
+                or (read.op is Op.INPUT and read.number in integers)
+            ):
                 found[position] = _INPUT_SIZES
             elif node.constant is not None:
                 size = abs(float(node.constant))
@@ -45,9 +49,23 @@ def integer_nodes(program: Program, integers: Integers) -> set[int]:
     return set(size_bounds(program, dict(integers)))
 
 
+def is_whole_total(program: Program, node: Node) -> bool:
+    """Whether it is the floor of a loop's result, which is how a Sum of integers hands on its two words."""
+    return node.op is Op.FLOOR and program.nodes[node.args[0]].op is Op.RESULT
+
+
+def is_parity(program: Program, node: Node) -> bool:
+    """Whether it is a power of -1."""
+    return node.op is Op.POW and program.nodes[node.args[0]].constant == Constant.of(-1)
+
+
 def integer_operands(program: Program, node: Node) -> tuple[int, ...]:
     """Those that make it an integer if they are. None do for most operations."""
     op, args = node.op, node.args
+    if is_whole_total(program, node):
+        return ()
+    if is_parity(program, node):
+        return args[1:]
     if op in ROUNDINGS and (inner := program.nodes[args[0]]).op is Op.DIV:
         return inner.args
     if op is Op.POW:
@@ -68,12 +86,15 @@ def exact_input_bits(program: Program, bounds: Mapping[int, Floats]) -> int:
     """The most that inputs may have, for float64 to hold the values at these positions, or -1."""
     largest = _INPUT_SIZES
     for position, bound in bounds.items():
-        largest = largest if program.nodes[position].op is Op.CONST else np.maximum(largest, bound)
+        constant = program.nodes[position].constant
+        largest = largest if constant and constant.bits <= EXACT_BITS else np.maximum(largest, bound)
     return int((largest < 2**EXACT_BITS).sum()) - 1
 
 
 def _bound(program: Program, node: Node, operands: list[Floats]) -> Floats:
     a, b = operands[0], operands[-1]
+    if is_parity(program, node):
+        return np.ones_like(a)
     if node.op is Op.POW:
         return a ** float(program.nodes[node.args[1]].constant or 0)
     if node.op in FUSED:

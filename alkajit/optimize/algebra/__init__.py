@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from ...ir import Op, Program
+from ...ir.reach import reached
+from ..accumulators import product_loops
 from ..differences import inside_factors
 from ..sensitivity import sensitivity
 from .exponentials import merge_exponentials, split_real_powers
@@ -26,7 +28,10 @@ def regroup(
 ) -> Program:
     """What depends on the `uniform` inputs alone is gathered, to be computed once. `Forms` takes the rest."""
     forms, (fixed, absorbed) = Forms(largest_magnitude, is_tight), sensitivity(program)
-    reader = Reader(forms, program, fixed | inside_factors(program), uniform)
+    # 1 - k/x must be 0 at x, or the other factors of a Product multiply its rounding error.
+    factors = reached(product_loops(program), lambda position: program.nodes[position].args)
+    fixed |= inside_factors(program) | {at for at in factors if program.nodes[at].op is Op.DIV}
+    reader = Reader(forms, program, fixed, uniform)
     absorbed_powers = {reader.item(position) for position in absorbed if program.nodes[position].op is Op.POW}
     forms = merge_exponentials(*split_real_powers(forms, absorbed_powers), dtype)
     forms = factor_sums(share_multiples(forms))

@@ -101,7 +101,7 @@ class Forms:
         self.outputs: list[int] = []
         self.fixed: set[int] = set()  # the nodes that must keep their rounding
         self._largest_magnitude = largest_magnitude
-        self._is_tight = is_tight
+        self.is_tight = is_tight
         self._numbers: dict[Item, int] = {}
 
     def copy(self) -> "Forms":
@@ -120,7 +120,7 @@ class Forms:
             level = functools.reduce(operator.or_, map(self.levels.__getitem__, operands_of(item)), 0)
         self.items.append(item)
         self.levels.append(level)
-        self.shares.append(self.share(item) if self._is_tight else 0)
+        self.shares.append(self.share(item) if self.is_tight else 0)
         return len(self.items) - 1
 
     def apply(self, op: Op, *args: int) -> int:
@@ -172,7 +172,7 @@ class Forms:
         extremes = self._is_extreme(left) + self._is_extreme(right)
         if extremes == 2 or (extremes and left.factors and right.factors):
             return self.whole(left).times(self.whole(right))
-        if self._is_tight and not self._stays_in_range(term):
+        if self.is_tight and not self._stays_in_range(term):
             left, right = self.whole(left), right if right.parts == 1 else self.whole(right)
             term = left.times(right)
         if len(term.factors) <= _MOST_FACTORS and all(
@@ -227,7 +227,7 @@ class Forms:
 
     def rewritten(self, rule: Rule) -> "Forms":
         """What a sum or a node becomes joins the products that have it as a factor."""
-        new, moved = Forms(self._largest_magnitude, self._is_tight), dict[int, Monomial]()
+        new, moved = Forms(self._largest_magnitude, self.is_tight), dict[int, Monomial]()
         renamed: dict[int, int] = {}  # those that are still one item
 
         def move(term: Monomial) -> Monomial:

@@ -44,6 +44,8 @@ class _Factoring:
             return self._forms.number(functools.reduce(functools.partial(fold, add), coefficients))
         if len(terms) > 1:
             return self._closed(self._factored(terms))
+        if self._forms.is_tight and all(exponent < 0 for _, exponent in terms[0].factors):
+            return terms[0]  # a divisor may be in range where the reciprocals' product is not
         coefficient, rest = self._split(terms[0], self._top_level(terms))
         return self._forms.whole(coefficient).times(rest)
 

@@ -1,18 +1,18 @@
 """Reads a program's arithmetic as sums of products, where its order does not matter."""
 
 import functools
+import operator
 from collections.abc import Container
 
 from ...ir import Kind, Node, Op, Program
 from ...ir.dependence import dependences
 from ...ir.program import FUSIBLE
+from ..differences import LONGEST_SUM_WITH_PAIR
 from ..powers import LARGEST_DEGREE
-from .forms import ONE, Forms, Monomial
+from .forms import ONE, Forms, Monomial, fold
 
 _MOST_FACTORS_TAKEN_APART = 8  # of a product that has other uses
-# Plain values can cancel without error, as in x - y + tiny, so they keep their order and are added first.
-# Products bring errors as large as any order does. But in a short sum, the first two may be equal.
-_LONGEST_SUM_WITH_DIFFERENCE = 3
+_FLOAT64_BITS = 53
 
 
 class Reader:
@@ -72,15 +72,59 @@ class Reader:
 
     def _term(self, position: int) -> Monomial:
         if terms := self._open.pop(position, None):
-            first: list[Monomial] = []
-            is_short = len(terms) <= _LONGEST_SUM_WITH_DIFFERENCE and position not in self._fusible
-            if is_short and _is_difference(*terms[:2]):
-                first, terms = [self._difference(*terms[:2])], terms[2:]
-            ordered = [*first, *(term for term in terms if term.is_plain)]
-            if len(ordered) > 1:
-                ordered = [functools.reduce(lambda a, b: self._forms.total([a, b]), ordered)]
-            self._terms[position] = self._forms.total([*ordered, *(t for t in terms if not t.is_plain)])
+            self._terms[position] = self._in_order(terms, position in self._fusible)
         return self._terms[position]
+
+    def _in_order(self, terms: list[Monomial], is_fusible: bool) -> Monomial:
+        """Plain terms keep their order, since they can cancel without error, as in x - y + tiny.
+
+        So does a lone product. Several bring errors as large as any order does, and come last.
+        """
+        total, products = self._forms.total, sum(not term.is_plain for term in terms[2:])
+        if (len(terms) <= LONGEST_SUM_WITH_PAIR or not products) and not is_fusible:
+            terms = [pair, *terms[2:]] if (pair := self._pair(*terms[:2])) else terms
+        if sum(not term.is_plain for term in terms) > 1:
+            terms = sorted(terms, key=lambda term: not term.is_plain)
+        group = terms[:1]
+        for term in terms[1:]:
+            group = [total([total(group), term])] if term.is_plain else [*group, term]
+        return total(group)
+
+    def _is_rounded(self, term: Monomial) -> bool:
+        """Whether it is a product, even one that has been closed to stay in range."""
+        return not term.is_plain or any(not self._forms.term_of(base).is_plain for base, _ in term.factors)
+
+    def _opened(self, term: Monomial) -> Monomial:
+        """With the factors of the products among its own, which were closed to stay in range."""
+        parts = [self._forms.term_of(base).power(n) for base, n in term.factors]
+        opened = functools.reduce(Monomial.times, parts, term._replace(factors=()))
+        return opened if all(n for _, n in opened.factors) else term
+
+    def _pair(self, left: Monomial, right: Monomial) -> Monomial | None:
+        """The sum of two terms, if it must be exactly 0 at some points."""
+        forms = self._forms
+        if left.is_negative == right.is_negative:
+            return None
+        if self._is_rounded(left) and _shape(left) == _shape(right):
+            return self._difference(left, right)
+        opened = list(map(self._opened, (left, right)))
+        if not opened[0].is_plain and _shape(opened[0]) == _shape(opened[1]):
+            return forms.total(map(self._as_written, opened))
+        number, other = sorted((left, right), key=lambda term: len(term.factors))
+        if number.factors or other.is_plain:
+            return None
+        common = Monomial((), other.size)
+        ratio = number._replace(size=fold(operator.truediv, number.size, other.size))
+        rest = other._replace(size=ONE)
+        # A true division makes x/y - 1 vanish. Sums are rounded, and may share a reciprocal instead.
+        if _shape(rest)[1] and all(isinstance(forms.items[base], Node) for base, _ in rest.factors):
+            if ratio.size == ONE:
+                return common.times(forms.total([self._as_written(rest), ratio]))
+            if number.size == ONE:
+                return forms.total([self._as_written(other), number])
+        if rest.is_plain and ratio.size.is_whole and other.size.bits > _FLOAT64_BITS:  # (t - 1700000000)/3600
+            return common.times(forms.total([rest, ratio]))
+        return None
 
     def _difference(self, left: Monomial, right: Monomial) -> Monomial:
         """It is 0 where the factors are equal: both products are rounded, and in the same steps."""
@@ -95,14 +139,12 @@ class Reader:
             )
             for term in (left, right)
         ]
-        if not any(side.is_plain for side in sides):
-            sides = [
-                Monomial.of(self._as_written(side))._replace(is_negative=side.is_negative) for side in sides
-            ]
+        if all(map(self._is_rounded, sides)):
+            sides = list(map(self._as_written, sides))
         return forms.product(common, forms.total(sides))
 
-    def _as_written(self, term: Monomial) -> int:
-        """Its size, by steps that no later pass regroups or fuses."""
+    def _as_written(self, term: Monomial) -> Monomial:
+        """As one factor, by steps that no later pass regroups or fuses."""
         forms = self._forms
         above = [forms.constant(term.size)] if term.size != ONE else []
         above += [forms.value(Monomial.of(base, n)) for base, n in term.factors if n > 0]
@@ -112,7 +154,7 @@ class Reader:
         value = forms.apply(Op.DIV, value, functools.reduce(multiply, below)) if below else value
         fence = forms.apply(Op.FENCE, value)
         forms.shares[fence] = min(forms.shares[fence], forms.share((term,)))
-        return fence
+        return Monomial.of(fence)._replace(is_negative=term.is_negative)
 
     def _chain(self, position: int) -> Monomial:
         """The factors so far. A quotient was written apart, and may be what keeps a product in range."""
@@ -147,14 +189,10 @@ class Reader:
         return forms.whole(base).power(degree)
 
 
-def _is_difference(left: Monomial, right: Monomial) -> bool:
-    """Whether they are products of one shape and of opposite signs, whose factors may be equal."""
-
-    def shape(term: Monomial) -> tuple[int, int]:
-        above = sum(n for _, n in term.factors if n > 0) + (term.size.mantissa != 1)
-        return above, sum(n for _, n in term.factors if n < 0)
-
-    return left.is_negative != right.is_negative and not left.is_plain and shape(left) == shape(right)
+def _shape(term: Monomial) -> tuple[int, int]:
+    """The number of its factors above the line, and minus that below it."""
+    above = sum(n for _, n in term.factors if n > 0) + (term.size.mantissa != 1)
+    return above, sum(n for _, n in term.factors if n < 0)
 
 
 def _highest_powers(program: Program) -> dict[int, float]:

@@ -12,10 +12,9 @@ def share_reciprocals(forms: Forms) -> None:
     """Afterwards no exponent is negative."""
     sums = [(number, terms) for number, terms in forms.sums() if any(map(_denominator, terms))]
     # Each level divides by itself, or a reciprocal would be worked out again for every point.
-    denominators = {
-        whole: _by_level(forms, _with_roots(forms, whole))
-        for whole in dict.fromkeys(_denominator(term) for _, terms in sums for term in terms)
-    }
+    wholes = dict.fromkeys(_denominator(term) for _, terms in sums for term in terms)
+    holders = Counter(base for whole in wholes for base, _ in whole)
+    denominators = {whole: _by_level(forms, _with_roots(forms, whole), holders) for whole in wholes}
     inverted = _inverted(list(dict.fromkeys(part for parts in denominators.values() for part in parts)))
 
     def inverse(factors: Factors) -> Monomial:
@@ -62,7 +61,11 @@ def _with_roots(forms: Forms, factors: Factors) -> Factors:
     return tuple(exponents.items())
 
 
-def _by_level(forms: Forms, factors: Factors) -> list[Factors]:
+def _by_level(forms: Forms, factors: Factors, holders: Counter[int]) -> list[Factors]:
+    """Where the range is tight, a divisor that needs a division of its own stays whole."""
+    varying = [base for base, _ in factors if forms.levels[base]]
+    if forms.is_tight and len(varying) == 1 == holders[varying[0]]:
+        return [factors]
     parts = defaultdict(list)
     for factor in factors:
         parts[forms.levels[factor[0]]].append(factor)
