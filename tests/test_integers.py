@@ -119,6 +119,14 @@ def test_the_counter_of_a_loop(device, dtype):
     assert f(np.ones(1, dtype), 30_000) == sum(k**4 % 7 * (-1) ** (k % 2) for k in range(1, 30_001))
 
 
+def test_modular_powers(device, dtype):
+    f = alkajit.lambdify([a, b, c], [sp.Mod(a**b, c), sp.Mod(3**b, 7)], device=device, dtype=dtype)
+    points = [(a, abs(b) % 2**50, c) for a, b, c in triples(-(2**63), 2**63 - 1)] + [(3, 39, 7), (5, 0, 1)]
+    wanted = np.array([(float(pow(*point)), pow(3, point[1], 7)) for point in points], dtype)
+    np.testing.assert_array_equal(f(*np.array(points).T), wanted.T)
+    assert (f(3, 39, 7), f(2, -1, 7)[0]) == ([6, 6], 0.5)
+
+
 def test_a_loop_adds_integers_exactly(device, dtype):
     table = sp.IndexedBase("table")
     total, signed = (sp.Sum(sign**k * table[k], (k, 0, n)) for sign in (1, -1))

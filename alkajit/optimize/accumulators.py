@@ -40,8 +40,9 @@ def compensate(program: Program, integers: Integers, is_single: bool) -> Program
     error_slots: dict[int, dict[int, int]] = {}  # by the old position of the loop, and by slot
 
     def adds_integers(loop: int, slot: int) -> bool:
-        following = program.nodes[slots_of(program.nodes[loop].args)[1][slot]]
-        return loop not in products and following.op is Op.ADD and not whole.isdisjoint(following.args)
+        initial, following = (values[slot] for values in slots_of(program.nodes[loop].args))
+        op, args, *_ = program.nodes[following]
+        return loop not in products and initial in whole and op is Op.ADD and not whole.isdisjoint(args)
 
     def result(loop: Term, old_loop: int, slot: int) -> Term:
         value, error = (loop.structure(Op.RESULT, slot=one) for one in (slot, error_slots[old_loop][slot]))

@@ -7,9 +7,9 @@ low word, numbered after the program's own.
 
 import dataclasses
 import functools
-import math
+import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from ..ir import Builder, Kind, Node, Op, Program, Term
 from ..ir.floats import Floats
@@ -24,18 +24,17 @@ from .integers import (
     Integers,
     exact_input_bits,
     integer_operands,
+    is_modular_power,
     is_parity,
     is_whole_total,
     size_bounds,
 )
+from .modular import DOUBLE_WORD_BITS, Modulus, add, divide, multiply
 from .sensitivity import ranges_of
 
-_DOUBLE_WORD_BITS, _MOST_BITS = 100, 64
-_HALF = 2**32  # of the largest modulus, in bits
+_MOST_BITS = 64
 _COMPARISONS = (Op.LT, Op.LE, Op.EQ)
 _RING = (Op.FENCE, Op.NEG, Op.ADD, Op.MUL, Op.POW, *FUSED)  # a remainder follows from their operands'
-_Reduce = Callable[[DoubleWord], DoubleWord]
-_Multiply = Callable[[DoubleWord, DoubleWord], DoubleWord]
 
 
 def low_inputs(n_inputs: int, integers: Integers) -> dict[int, int]:
@@ -57,6 +56,7 @@ class _Exact:
         self._lows = low_inputs(program.n_inputs, integers)
         self._bounds = size_bounds(program, self._bits)
         self._builder = Builder()
+        self._counters = itertools.count(1 + max(program.counters, default=0))
         self._plain: list[Term] = []
         self._final: list[Term] = []
         self._exact: dict[int, DoubleWord] = {}
@@ -122,11 +122,11 @@ class _Exact:
             self._exact[position] = self._computed(position, node, values)
             return small.choose(plain, self._exact[position].high)
         if node.op is Op.SUM_ERROR:
-            return small.choose(0, _sum(*values).low)
+            return small.choose(0, add(*values).low)
         if small.is_constant(1):
             return plain
         difference = self._plain[node.args[0]] - self._plain[node.args[1]]
-        return small.choose(difference, _sum(values[0], values[1].negated).high).apply(node.op, 0)
+        return small.choose(difference, add(values[0], values[1].negated).high).apply(node.op, 0)
 
     def _read(self, position: int, node: Node, plain: Term) -> None:
         """A constant, a counter, an input or an entry of a table."""
@@ -148,102 +148,68 @@ class _Exact:
     def _computed(self, position: int, node: Node, values: list[DoubleWord]) -> DoubleWord:
         op, a, b = node.op, values[0], values[-1]
         if is_parity(self._program, node):
-            parity = self._remainder(node.args[1], DoubleWord.of(a.high.lift(2)), 2).high
+            parity = abs(self._residue(node.args[1], Modulus(DoubleWord.of(a.high.lift(2)), 2)).high)
             return DoubleWord.of(1 - 2 * parity)
         if op in _RING:
-            return self._in_ring(node, values, _product, lambda value: value)
+            return self._in_ring(node, values)
         if op is Op.SELECT:
             return a.where(self._final[node.args[0]], b)
         if op is Op.ABS:
             return _size(a)
         if op in (Op.MIN, Op.MAX):
-            gap = _sum(a, b.negated).high
+            gap = add(a, b.negated).high
             is_first = gap.below(0) if op is Op.MIN else (-gap).below(0)
             return DoubleWord(a.high.apply(op, b.high), is_first.choose(a.low, b.low))
         if op is Op.MOD:
-            return self._remainder(node.args[0], b, self._bounds[node.args[1]][self._most_bits])
+            return self._remainder(position, node, values)
         if op is Op.FMOD:
-            rest = _divided(_size(a), _size(b))[1]
+            rest = divide(_size(a), _size(b))[1]
             return rest.negated.where(a.high.below(0), rest)
         if len(values) == 1:
             return a
-        quotient = _divided(a, b)[0] if op is Op.FLOOR else _divided(a.negated, b)[0].negated
+        quotient = divide(a, b)[0] if op is Op.FLOOR else divide(a.negated, b)[0].negated
         return quotient.where(quotient.high.apply(Op.IS_NUMBER), DoubleWord.of(self._plain[position]))
 
     def _in_ring(
-        self, node: Node, values: Sequence[DoubleWord], times: _Multiply, reduce: _Reduce
+        self, node: Node, values: Sequence[DoubleWord], modulus: Modulus | None = None
     ) -> DoubleWord:
-        a, b = values[0], values[-1]
-        if node.op in FUSED:
-            return reduce(_sum(times(a, values[1]), b))
+        a, b, times = values[0], values[-1], modulus.multiply if modulus else multiply
+        if node.op in (Op.ADD, *FUSED):
+            total = add(a if node.op is Op.ADD else times(a, values[1]), b)
+            return modulus.reduce(total) if modulus else total
         if node.op is Op.POW:
             result = a
             for bit in f"{int(self._nodes[node.args[1]].constant or 0):b}"[1:]:
                 result = times(result, result)
                 result = times(result, a) if bit == "1" else result
             return result
-        if node.op in (Op.ADD, Op.MUL):
-            return reduce(_sum(a, b)) if node.op is Op.ADD else times(a, b)
-        return a.negated if node.op is Op.NEG else a
+        return times(a, b) if node.op is Op.MUL else a.negated if node.op is Op.NEG else a
 
-    def _remainder(self, dividend: int, divisor: DoubleWord, largest_divisor: float) -> DoubleWord:
+    def _residue(self, dividend: int, modulus: Modulus) -> DoubleWord:
         """A polynomial that may outgrow a double word is reduced after every step."""
 
         def is_huge(position: int) -> bool:
             bound: float = self._bounds[position][self._most_bits]
-            return self._nodes[position].op in _RING and bound >= 2**_DOUBLE_WORD_BITS
+            return self._nodes[position].op in _RING and bound >= 2**DOUBLE_WORD_BITS
 
-        def reduce(value: DoubleWord) -> DoubleWord:
-            return _nearest_quotient(value, divisor)[1]
-
-        def times(a: DoubleWord, b: DoubleWord) -> DoubleWord:
-            if largest_divisor**2 < 2**_DOUBLE_WORD_BITS:
-                return reduce(_product(a, b))
-            upper = (b.high / _HALF + 0.5).apply(Op.FLOOR)
-            lower = DoubleWord.of(b.high - upper * _HALF + b.low)
-            shifted = _product(reduce(_product(a, DoubleWord.of(upper))), DoubleWord.of(upper.lift(_HALF)))
-            return reduce(_sum(shifted, _product(a, lower)))
-
-        if not is_huge(dividend):
-            return _divided(self._exact[dividend], divisor)[1]
-        rests: dict[int, DoubleWord] = {}
+        residues: dict[int, DoubleWord] = {}
         for position in sorted(reached([dividend], lambda at: self._operands(at) if is_huge(at) else ())):
             if is_huge(position):
-                values = [rests[operand] for operand in self._operands(position)]
-                rests[position] = self._in_ring(self._nodes[position], values, times, reduce)
+                values = [residues[operand] for operand in self._operands(position)]
+                residues[position] = self._in_ring(self._nodes[position], values, modulus)
             else:
-                rests[position] = reduce(self._exact[position])
-        return _sum(rest := rests[dividend], divisor).where(_are_opposite(rest, divisor), rest)
+                residues[position] = modulus.reduce(self._exact[position])
+        return residues[dividend]
 
-
-def _sum(a: DoubleWord, b: DoubleWord) -> DoubleWord:
-    return a.plus(b).normalized
-
-
-def _product(a: DoubleWord, b: DoubleWord) -> DoubleWord:
-    return a.times(b).normalized
+    def _remainder(self, position: int, node: Node, values: Sequence[DoubleWord]) -> DoubleWord:
+        modulus = Modulus(values[-1], self._bounds[node.args[1]][self._most_bits])
+        if not is_modular_power(self._program, node):
+            return modulus.remainder(self._residue(node.args[0], modulus))
+        exponent, counter = values[1].high, self._builder.structure(Op.COUNTER, (), next(self._counters))
+        residue = self._residue(self._operands(position)[0], modulus)
+        power = modulus.remainder(modulus.power(residue, exponent, Term(self._builder, counter)))
+        return DoubleWord.of(self._plain[position]).where(exponent.below(0), power)
 
 
 def _size(a: DoubleWord) -> DoubleWord:
     return DoubleWord(abs(a.high), a.high.below(0).choose(-a.low, a.low))
-
-
-def _are_opposite(a: DoubleWord, b: DoubleWord) -> Term:
-    return (a.high * b.high).below(0)
-
-
-def _nearest_quotient(dividend: DoubleWord, divisor: DoubleWord) -> tuple[DoubleWord, DoubleWord]:
-    """With its remainder, of either sign. Both are NaN if the dividend is too large to be exact."""
-    is_exact = abs(dividend.high).below(2**_DOUBLE_WORD_BITS)
-    rest, steps = DoubleWord(is_exact.choose(dividend.high, math.nan), dividend.low), []
-    for _ in range(2):  # each finds 50 bits of the quotient
-        steps.append(DoubleWord.of((rest.high / divisor.high + 0.5).apply(Op.FLOOR)))
-        rest = _sum(rest, _product(steps[-1], divisor).negated)
-    return _sum(*steps), rest
-
-
-def _divided(dividend: DoubleWord, divisor: DoubleWord) -> tuple[DoubleWord, DoubleWord]:
-    """Python's `divmod`."""
-    quotient, rest = _nearest_quotient(dividend, divisor)
-    overshot = _are_opposite(rest, divisor)
-    return _sum(quotient, DoubleWord.of(overshot.choose(-1, 0))), _sum(rest, divisor).where(overshot, rest)

@@ -59,6 +59,12 @@ def is_parity(program: Program, node: Node) -> bool:
     return node.op is Op.POW and program.nodes[node.args[0]].constant == Constant.of(-1)
 
 
+def is_modular_power(program: Program, node: Node) -> bool:
+    """Whether it is Mod(a**n, m) with a variable n."""
+    power = program.nodes[node.args[0]] if node.op is Op.MOD else node
+    return node.op is Op.MOD and power.op is Op.POW and program.nodes[power.args[1]].constant is None
+
+
 def integer_operands(program: Program, node: Node) -> tuple[int, ...]:
     """Those that make it an integer if they are. None do for most operations."""
     op, args = node.op, node.args
@@ -66,6 +72,8 @@ def integer_operands(program: Program, node: Node) -> tuple[int, ...]:
         return ()
     if is_parity(program, node):
         return args[1:]
+    if is_modular_power(program, node):
+        return *program.nodes[args[0]].args, args[1]
     if op in ROUNDINGS and (inner := program.nodes[args[0]]).op is Op.DIV:
         return inner.args
     if op is Op.POW:
@@ -86,6 +94,8 @@ def exact_input_bits(program: Program, bounds: Mapping[int, Floats]) -> int:
     """The most that inputs may have, for float64 to hold the values at these positions, or -1."""
     largest = _INPUT_SIZES
     for position, bound in bounds.items():
+        if is_modular_power(program, program.nodes[position]):
+            return -1
         constant = program.nodes[position].constant
         largest = largest if constant and constant.bits <= EXACT_BITS else np.maximum(largest, bound)
     return int((largest < 2**EXACT_BITS).sum()) - 1
