@@ -160,6 +160,38 @@ def test_extreme_arguments(expr, device, dtype):
     np.testing.assert_allclose(f(points), exactly(expr, points, points).real, 100 * np.finfo(dtype).eps)
 
 
+# Each with its largest power of x, or of exp(x).
+BOTH_SIGNS = {
+    "sinh**4": (expand((exp(x) - exp(-x)) ** 4), 4),
+    "sinh**8": (expand((exp(x) - exp(-x)) ** 8), 8),
+    "symmetric": (expand((x - 1 / x) ** 8), 8),
+    "odd": (expand((x - 1) ** 13 / x**6), 7),
+    "simple roots": (expand(legendre(30, x) / x**13 / 2**27), 17),
+    "complex roots": (expand((x**6 - x**3 + 1) ** 6 / x**17), 19),
+    "two variables": (expand((x / y - y / x) ** 8), 8),
+    "homogeneous": (expand((x - y / x) ** 8 * (1 + sp.sin(y))), 8),
+}
+
+
+@pytest.mark.parametrize("name", BOTH_SIGNS)
+def test_negative_and_positive_powers_overflow_no_sooner_than_the_terms(name, device, dtype):
+    expr, degree = BOTH_SIGNS[name]
+    edge = (float(np.finfo(dtype).max) / 1e6) ** (1 / degree)
+    xs = np.array([edge, 3, 2 / edge**0.8])
+    columns = [(np.log(xs) if expr.has(exp) else xs).astype(dtype), np.full(3, 0.75, dtype)]
+    f, tolerance = alkajit.lambdify([x, y], expr, device=device), 100 * np.finfo(dtype).eps
+    np.testing.assert_allclose(f(*columns), exactly(expr, *columns).real, tolerance)
+    columns = [column[:2] for column in columns]
+    slopes = exactly(expr.diff(x), *columns).real
+    np.testing.assert_allclose(f.value_and_grad([x])(*columns)[1], slopes, tolerance)
+
+
+def test_negative_and_positive_powers_of_a_complex_variable(device):
+    expr, points = expand((x - 1 / x) ** 8), np.array([300 + 200j, 0.003j, 1.5 - 0.25j], np.complex64)
+    got = alkajit.lambdify(x, expr, device=device)(points)
+    np.testing.assert_allclose(got, exactly(expr, points, points), 1e-5)
+
+
 def test_integers_give_exact_values(device):
     points = np.arange(-3, 4)
     for expr in (sp.chebyshevt(12, x), legendre(12, x), sp.summation(k**14, (k, 1, x)), sp.hermite(14, x)):

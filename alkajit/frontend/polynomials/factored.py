@@ -5,8 +5,10 @@ the same nodes serve both precisions. The subtractions are FMAs, which the optim
 """
 
 import functools
+import itertools
 import math
 import operator
+from collections import Counter
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import NamedTuple
@@ -16,6 +18,7 @@ from .. import complex_functions as cx
 from ..arithmetic import FLOAT32_BITS, power
 from ..complex_numbers import Complex
 from ..stated_slopes import stated_holomorphic
+from .monomials import common_divisor
 from .roots import Coefficients, Root, roots_of, rounded
 
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
@@ -30,10 +33,7 @@ class Polynomial(NamedTuple):
 
     @classmethod
     def of(cls, coefficients: Sequence[Fraction]) -> "Polynomial":
-        content = Fraction(
-            math.gcd(*(one.numerator for one in coefficients)),
-            math.lcm(*(one.denominator for one in coefficients)),
-        )
+        content = common_divisor(coefficients)
         content *= -1 if next(filter(None, reversed(coefficients)), 0) < 0 else 1
         return cls(content, tuple(int(one / content) if one else 0 for one in coefficients))
 
@@ -44,37 +44,74 @@ class Polynomial(NamedTuple):
         return Polynomial.of(slopes[1:][::order])
 
 
-def evaluate(polynomial: Polynomial, u: Complex, v: Complex) -> Complex:
-    """The value, whose derivatives are polynomials with factors of their own."""
+class Divisor(NamedTuple):
+    """A power that divides a polynomial, as x**8 does in the terms of (x - 1/x)**8."""
+
+    base: Complex
+    exponent: int
+
+
+def evaluate(polynomial: Polynomial, u: Complex, v: Complex, divisors: Sequence[Divisor]) -> Complex:
+    """The value over the divisors, whose derivatives are polynomials with factors of their own."""
     if not polynomial.content:
         return Complex.of(u.re.lift(0))
     powers = [k for k, one in enumerate(polynomial.coefficients) if one]
     coefficients = polynomial.coefficients[powers[0] : powers[-1] + 1]
-    if (roots := roots_of(coefficients)) is None:
-        factors = [_horner([polynomial.content * one for one in coefficients], u, v)]
+    if roots := roots_of(coefficients):
+        factors = _factors(polynomial.content * coefficients[-1], roots, u, v, divisors)
     else:
-        factors = _factors(polynomial.content * coefficients[-1], roots, u, v)
+        factors = [_divided(_horner([polynomial.content * one for one in coefficients], u, v), divisors)]
     factors += [_power(u, powers[0]), _power(v, len(polynomial.coefficients) - 1 - powers[-1])]
     value = functools.reduce(operator.mul, factors)
-    stated_holomorphic(value, [u, v], lambda at, variables: evaluate(polynomial.derivative(at), *variables))
+    exponents = [one.exponent for one in divisors]
+
+    def slope(at: int, operands: Sequence[Complex]) -> Complex:
+        raised = [exponent + (own == at) for own, exponent in enumerate(exponents, 2)]
+        if at < 2:
+            derivative = polynomial.derivative(at)
+        else:
+            derivative = polynomial._replace(content=-exponents[at - 2] * polynomial.content)
+        return evaluate(derivative, operands[0], operands[1], list(map(Divisor, operands[2:], raised)))
+
+    stated_holomorphic(value, [u, v, *(one.base for one in divisors)], slope)
     return value
 
 
-def _factors(leading: Fraction, roots: Sequence[Root], u: Complex, v: Complex) -> list[Complex]:
-    """Scaled and ordered so that the first m of n come to about the m/n-th power of their product.
+def _factors(
+    leading: Fraction, roots: Sequence[Root], u: Complex, v: Complex, divisors: Sequence[Divisor]
+) -> list[Complex]:
+    """Scaled, divided and ordered so that the first m of n come to about the m/n-th power of their product.
 
     So no partial product leaves the range before the value does.
     """
     degrees = [root.multiplicity * (2 if root.im else 1) for root in roots]
-    factors, size, owed = [], _magnitude(leading), 0.0
+    factors, size, owed, done = [], _magnitude(leading), 0.0, 0
     for at in sorted(range(len(roots)), key=lambda at: (at + 0.5) * _GOLDEN_RATIO % 1):
         owed += size * degrees[at] / sum(degrees)
         shift = round(owed / degrees[at]) if abs(owed) > _MOST_DRIFT else 0
         owed -= shift * degrees[at]
         scale = Fraction(2) ** shift
         leading /= scale ** degrees[at]
-        factors.append(_power(_factor(roots[at], scale, u, v), roots[at].multiplicity))
+        factor = _factor(roots[at], scale, u, v)
+        ends = range(done, done + degrees[at] + 1, degrees[at] // roots[at].multiplicity)
+        shares = Counter(_share(divisors, *span, sum(degrees)) for span in itertools.pairwise(ends))
+        factors += [_power(_divided(factor, share), count) for share, count in shares.items()]
+        done += degrees[at]
     return [*factors, Complex.of(_constant(u.re, leading))]
+
+
+def _share(divisors: Sequence[Divisor], start: int, end: int, degree: int) -> tuple[Divisor, ...]:
+    """The part of the divisors that falls to the factors between two degrees."""
+    return tuple(Divisor(base, power * end // degree - power * start // degree) for base, power in divisors)
+
+
+def _divided(value: Complex, divisors: Sequence[Divisor]) -> Complex:
+    """Each quotient is fenced, or the optimiser would collect the divisors into one power again."""
+    for base, exponent in divisors:
+        if exponent:
+            value *= _power(Complex.of(base.re.lift(1)) / base, exponent)
+            value = Complex(value.re.apply(Op.FENCE), value.im.apply(Op.FENCE))
+    return value
 
 
 def _factor(root: Root, scale: Fraction, u: Complex, v: Complex) -> Complex:

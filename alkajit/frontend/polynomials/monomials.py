@@ -1,5 +1,6 @@
 """Reads a sum as exact multiples of monomials, whose variables are any subexpressions."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
@@ -25,6 +26,13 @@ def times(monomial: Monomial, other: Iterable[tuple[int, Exponent]], power: Expo
     for variable, exponent in other:
         exponents[variable] = exponents.get(variable, 0) + exponent * power
     return frozenset(item for item in exponents.items() if item[1])
+
+
+def common_divisor(values: Sequence[Exponent]) -> Fraction:
+    """The greatest fraction of which all are whole multiples."""
+    return Fraction(
+        math.gcd(*(one.numerator for one in values)), math.lcm(*(one.denominator for one in values))
+    )
 
 
 class Monomials:

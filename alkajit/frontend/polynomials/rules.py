@@ -15,7 +15,7 @@ from ..complex_numbers import Complex, Number
 from ..context import Context, Place, Rule, Steps, each
 from ..values import Value, add, as_number, as_real, multiply
 from .cancellation import bits_lost
-from .factored import evaluate
+from .factored import Divisor, evaluate
 from .monomials import FEWEST_TERMS, Exponent, Monomial, Monomials, times, unevaluated
 from .search import Found, polynomials_in
 
@@ -141,8 +141,14 @@ def _factored(
         within = context.range(u) if not first.v else NONNEGATIVE if is_nonnegative else ANY
         if bits_lost(polynomial.coefficients, within) <= _MOST_BITS_LOST:
             return None
-    value = evaluate(polynomial, Complex.of(u), Complex.of(v)).simplest
-    cofactors = {one.cofactor: one.polynomial.content / polynomial.content for one in multiples}
+    divisors, divided = [], Monomial()
+    for base, exponent in first.divisors().items():
+        divisors.append(Divisor(Complex.of(as_number((yield monomials.expression(base), place))), exponent))
+        divided = times(divided, base, exponent)
+    value = evaluate(polynomial, Complex.of(u), Complex.of(v), divisors).simplest
+    cofactors = {
+        times(one.cofactor, divided): one.polynomial.content / polynomial.content for one in multiples
+    }
     if cofactors == {frozenset(): 1}:
         return value
     return multiply([value, as_number((yield monomials.total(cofactors), place))])

@@ -7,11 +7,12 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from .factored import Polynomial
-from .monomials import FEWEST_TERMS, Exponent, Monomial, times
+from .monomials import FEWEST_TERMS, Exponent, Monomial, common_divisor, times
 
 LARGEST_DEGREE = 512  # the time to find the roots grows with about its fourth power
 _LONGEST_GAP = 8  # a term beyond so many zero coefficients is left out
 _MOST_NEIGHBOURS = 3
+_MOST_PARTS = 8  # into which u or v is split for a divisor, whose rounding error each part repeats
 
 
 class Found(NamedTuple):
@@ -22,6 +23,16 @@ class Found(NamedTuple):
     u: Monomial
     v: Monomial
     cofactor: Monomial
+
+    def divisors(self) -> dict[Monomial, int]:
+        """The powers by which the cofactor divides out a variable of u or v, as exponents by their bases."""
+        found, exponents = {}, dict(self.cofactor)
+        for variable, step in sorted(self.u | self.v):
+            if (exponent := exponents.get(variable, 0)) * step < 0:
+                unit = common_divisor([step, exponent]) * (1 if step > 0 else -1)
+                unit = unit if step / unit <= _MOST_PARTS else Fraction(step)
+                found[frozenset({(variable, unit)})] = -exponent // unit
+        return found
 
 
 def polynomials_in(coefficients: Mapping[Monomial, Fraction], variable: int) -> Iterator[Found]:
