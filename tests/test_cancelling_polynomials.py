@@ -202,6 +202,74 @@ def test_integers_give_exact_values(device):
     assert alkajit.lambdify(x, remainder, device=device)(np.arange(12)).tolist() == expected
 
 
+def nearest_values(expr, *columns):
+    points = zip(*(map(Rational, column.tolist()) for column in columns), strict=True)
+    exact = [expr.xreplace(dict(zip((x, y), point, strict=False))) for point in points]
+    return [one.p / one.q for one in exact]
+
+
+WILKINSON = expand(sp.prod(x - root for root in range(1, 13)))
+AT_INTEGERS = {
+    "simple roots": (WILKINSON, range(-25, 45)),
+    "floor": (sp.floor(WILKINSON, evaluate=False), range(-10, 30)),
+    "power sum": (sp.summation(k**12, (k, 1, x)).expand(), range(34)),
+    "binomial": (expand(sp.expand_func(sp.binomial(x, 10))), range(0, 330, 7)),
+    "large coefficients": (expand((x - 1000) ** 6) + x, range(-400, 2400, 37)),
+    "large terms cancel": (expand((x - 3) ** 9 - (y - 2) ** 9) + 1, range(90, 130)),
+    "product of two": (expand((x - 3) ** 6 * (y - 7) ** 6), range(-30, 40)),
+    "cofactors cancel": (expand((x - 3) ** 6 * (y - 1001)), range(995, 1010)),
+    "odd powers": (sp.chebyshevt(13, x), range(-15, 16)),
+    "beside a root": (expand((x - 9) * (3 * x - 5) ** 5 * (7 * x**2 - 2) ** 2 * x) + 1, range(-20, 20)),
+    "remainder": (sp.Mod(expand((x - 1000) ** 6), 1000003, evaluate=False), range(-400, 2400, 37)),
+}
+
+
+@pytest.mark.parametrize("name", AT_INTEGERS)
+def test_integer_arrays_are_exact_wherever_int64_holds_the_value(name, device):
+    expr, points = AT_INTEGERS[name]
+    columns = np.array(points), np.array(points) - 1
+    assert alkajit.lambdify([x, y], expr, device=device)(*columns).tolist() == nearest_values(expr, *columns)
+
+
+HALVES = [-1, -0.5, 0, 0.5, 1]
+AT_SHORT_FRACTIONS = {
+    "chebyshevt": (sp.chebyshevt(24, x), [*HALVES, 0.25, 1.5, 2]),
+    "odd": (sp.chebyshevt(19, x), [*HALVES, 0.75]),
+    "legendre": (legendre(12, x), [*HALVES, 0.125, 3]),
+    "quotient": (legendre(12, x / y), [-2, -1, 0, 1, 2, 4]),
+    "negative powers": (expand((x - 1 / x) ** 8), [0.5, 1, 2, 4]),
+    "fractional powers": (sp.chebyshevt(15, sqrt(x)), [0, 0.25, 1, 4]),
+    "high degree": (sp.chebyshevt(120, x), HALVES),
+    "long coefficients": (legendre(50, x), [-1, 0, 1]),
+    "power sum": (sp.summation(k**12, (k, 1, x)).expand(), range(12)),
+}
+
+
+@pytest.mark.parametrize("name", AT_SHORT_FRACTIONS)
+def test_short_fractions_give_exact_values(name, device):
+    expr, points = AT_SHORT_FRACTIONS[name]
+    columns = np.array(points, float), np.full(len(points), 2.0)
+    assert alkajit.lambdify([x, y], expr, device=device)(*columns).tolist() == nearest_values(expr, *columns)
+
+
+def test_an_integer_valued_polynomial_is_whole_at_whole_floats(device, dtype):
+    expr = expand(sp.expand_func(sp.binomial(x, 10)))
+    points = np.arange(-3, 20 if np.dtype(dtype) == np.float32 else 120).astype(dtype)
+    got = alkajit.lambdify(x, [expr, sp.floor(expr)], device=device)(points)
+    assert [one.tolist() for one in got] == [nearest_values(expr, points)] * 2
+    assert not np.signbit(got).any()
+
+
+def test_exact_values_stay_on_their_side_of_an_edge(device, dtype):
+    first, second = sp.chebyshevt(18, x), sp.chebyshevt(24, x)
+    edges = [sp.acos(second), sp.floor(first), second <= 1, sp.floor(second + 1.25 * y - 0.1 * y + 0.85 * y)]
+    got = alkajit.lambdify([x, y], edges, device=device)(np.array([0.5], dtype), np.zeros(1, dtype))
+    assert [one.item() for one in got] == [0, 1, True, 1]
+    f = alkajit.lambdify([x, y], sqrt(1 - sp.chebyshevt(14, x / y) ** 2), device=device)
+    points = np.array([2, 3, 0.1, 1e-3], dtype)
+    assert [f(points, points).tolist(), f(points[:1], 2.0).tolist()] == [[0] * 4, [0]]
+
+
 def test_roots_beyond_the_range_leave_the_terms(device):
     expr = expand((x - 1) ** 6 * (x / 10**400 - 1) * (x - 3))
     assert alkajit.lambdify(x, expr, device=device)(np.array([0.0, 2.0])).tolist() == [3, 1]
@@ -245,9 +313,9 @@ def test_strict_keeps_the_terms():
 
 
 def test_the_flat_kernel_is_factored_too(assemble, dtype):
-    """The middle coefficient of (x - 1)**20 is in the code only if the terms are."""
-    bits = np.array(184756, dtype).view(f"u{np.dtype(dtype).itemsize}")
+    """The middle coefficient of (x - 1)**80 is in the code only if the terms are."""
+    bits = np.array(float(sp.binomial(80, 40)), dtype).view(f"u{np.dtype(dtype).itemsize}")
     for math in ("safe", "strict"):
-        ptx = alkajit.compile_cuda(expand((x - 1) ** 20), [x], arch="sm_90", dtype=dtype, math=math).ptx
+        ptx = alkajit.compile_cuda(expand((x - 1) ** 80), [x], arch="sm_90", dtype=dtype, math=math).ptx
         assert (f"{bits:X}" in ptx) == (math == "strict")
     assemble(alkajit.compile_cuda(laguerre(100, x), [x], arch="sm_90", dtype=dtype).ptx, "sm_90")

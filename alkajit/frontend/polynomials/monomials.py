@@ -17,7 +17,7 @@ Monomial = frozenset[tuple[int, Exponent]]  # each variable's number, and its ex
 FEWEST_TERMS = 4  # of a polynomial that can cancel by much
 _MOST_FACTORS = 64  # of one term
 _LARGEST_MAGNITUDE = 2**14  # of a constant that is taken as a fraction
-_FLOAT64_BITS, _SPARE_BITS = 53, 12
+FLOAT64_BITS, _SPARE_BITS = 53, 12
 
 
 def times(monomial: Monomial, other: Iterable[tuple[int, Exponent]], power: Exponent = 1) -> Monomial:
@@ -105,8 +105,8 @@ class Monomials:
             factors.insert(0, _rational(coefficient))
         return unevaluated(sp.Mul, factors)
 
-    def total(self, coefficients: Mapping[Monomial, Fraction], others: Sequence[Any] = ()) -> Any:
-        return unevaluated(sp.Add, [*(self.expression(*item) for item in coefficients.items()), *others])
+    def total(self, coefficients: Mapping[Monomial, Fraction]) -> Any:
+        return unevaluated(sp.Add, [self.expression(*item) for item in coefficients.items()])
 
     def _read(self, term: Any) -> tuple[Fraction, Monomial] | None:
         coefficient, items, pending = Fraction(1), list[tuple[int, Exponent]](), [term]
@@ -163,7 +163,7 @@ def _exact_number(number: sp.Number) -> Fraction | None:
     if not isinstance(number, sp.Float):
         return None
     constant = Constant(*number._mpf_)
-    is_exact = number._prec > _FLOAT64_BITS or constant.bits <= number._prec - _SPARE_BITS
+    is_exact = number._prec > FLOAT64_BITS or constant.bits <= number._prec - _SPARE_BITS
     return _fraction(constant) if is_exact else None
 
 

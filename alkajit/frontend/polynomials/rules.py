@@ -1,28 +1,26 @@
 """The rules that take the polynomials that cancel out of sums, and leave the rest to `scalars`."""
 
-import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
 
 import sympy as sp
 
-from ...ir import Op, Term
+from ...ir import Term
 from ...ir.ranges import ANY, NONNEGATIVE
 from .. import scalars
 from ..complex_numbers import Complex, Number
 from ..context import Context, Place, Rule, Steps, each
-from ..values import Value, add, as_number, as_real, multiply
+from ..values import Value, add, as_number, multiply
 from .cancellation import bits_lost
+from .exact_values import LARGEST_INTEGER, NUDGE, Factored, with_exact_values
 from .factored import Divisor, evaluate
-from .monomials import FEWEST_TERMS, Exponent, Monomial, Monomials, times, unevaluated
+from .monomials import FEWEST_TERMS, Monomial, Monomials, common_divisor, times, unevaluated
 from .search import Found, polynomials_in
 
 _MOST_BITS_LOST = 10  # by a polynomial that stays as it is written
 _LARGEST_MAGNITUDE_OUTSIDE = 32  # of a constant factor
-_LARGEST_EXACT, _LARGEST_DENOMINATOR = 2**52, 2**32
-_MOST_TERMS_ROUNDED = 32  # of several variables, since the optimiser leaves alone what is rounded
 
 
 def _sum(context: Context, expr: Any, place: Place) -> Steps[Value]:
@@ -74,7 +72,7 @@ def _total(context: Context, terms: Sequence[Any], place: Place) -> Steps[Number
         for variable in variables
         if (found := cancelling(variable))
     }
-    values, whole_sum = [], dict(monomials.coefficients)
+    polynomials, whole_sum = [], dict(monomials.coefficients)
     for variable in sorted(losses, key=losses.__getitem__, reverse=True):
         multiples = defaultdict(list)
         for one in cancelling(variable):
@@ -83,52 +81,35 @@ def _total(context: Context, terms: Sequence[Any], place: Place) -> Steps[Number
             taken = [term for one in group for term in one.terms]
             if any(term not in monomials.coefficients for term in taken):
                 continue
-            if (value := (yield from _factored(context, monomials, group, place))) is not None:
-                values.append(value)
+            if factored := (yield from _factored(context, monomials, group, place)):
+                polynomials.append(factored)
                 monomials.remove(taken)
-    if not values:
+    if not polynomials:
         return None
-    if monomials.coefficients or monomials.others:
-        rest = monomials.total(monomials.coefficients, monomials.others)
+
+    def lowered(rest: Any) -> Steps[Number]:
         context.mark_exact([rest] if all(map(context.is_exact, terms)) else [])
-        values.append(as_number((yield rest, place)))
-    if isinstance(value := add(values), Term) and not monomials.others:
-        return (yield from _exact_at_integers(value, monomials, whole_sum, place))
-    return value
+        return as_number((yield rest, place))
 
-
-def _exact_at_integers(
-    value: Term, monomials: Monomials, coefficients: Mapping[Monomial, Fraction], place: Place
-) -> Steps[Term]:
-    """Where the variables are integers, the terms give an exact fraction. So the value is rounded to that."""
-    powers = frozenset[tuple[int, Exponent]]().union(*coefficients)
-    variables = sorted({variable for variable, _ in powers})
-    denominator = math.lcm(*(one.denominator for one in coefficients.values()))
-    if (
-        denominator > _LARGEST_DENOMINATOR
-        or (len(variables) > 1 and len(coefficients) > _MOST_TERMS_ROUNDED)
-        or any(exponent < 0 or exponent % 1 for _, exponent in powers)
-        or not (yield from monomials.are_powers(variables, place))
-    ):
-        return value
-    bases = yield from each([monomials.expression(frozenset({(one, 1)})) for one in variables], place)
-    scaled = value if denominator == 1 else value * denominator
-    applies = abs(scaled).below(_LARGEST_EXACT)
-    for base in map(as_real, bases):
-        applies &= base.apply(Op.FLOOR).equals(base)
-    nearest = (scaled + 0.5).apply(Op.FLOOR)
-    return value.patched(applies, nearest if denominator == 1 else nearest / denominator)
+    parts = [one.value for one in polynomials]
+    if monomials.coefficients:
+        parts.append((yield from lowered(monomials.total(monomials.coefficients))))
+    if len(reals := [part for part in parts if isinstance(part, Term)]) == len(parts):
+        parts = [(yield from with_exact_values(reals, polynomials, monomials, whole_sum, place))]
+    if monomials.others:
+        parts.append((yield from lowered(unevaluated(sp.Add, monomials.others))))
+    return add(parts)
 
 
 def _factored(
     context: Context, monomials: Monomials, multiples: Sequence[Found], place: Place
-) -> Steps[Number | None]:
+) -> Steps[Factored | None]:
     """The sum of multiples of one polynomial, or None unless it cancels at its variables' values."""
     # Of a product of polynomials, the lowest terms have the most moderate coefficients.
     first = min(multiples, key=lambda one: sum(max(exponent, -exponent) for _, exponent in one.cofactor))
     polynomial = first.polynomial
     largest = max(map(abs, polynomial.coefficients)) * abs(polynomial.content.numerator)
-    if place.in_remainder and largest < _LARGEST_EXACT:  # at integers only its terms are exact
+    if place.in_remainder and largest <= LARGEST_INTEGER:  # at integers only its terms are exact
         return None
     if not (yield from monomials.are_powers([variable for variable, _ in first.u | first.v], place)):
         return None
@@ -141,17 +122,22 @@ def _factored(
         within = context.range(u) if not first.v else NONNEGATIVE if is_nonnegative else ANY
         if bits_lost(polynomial.coefficients, within) <= _MOST_BITS_LOST:
             return None
+    # The cofactors' sum may cancel too, so its coefficients are made binary fractions, which are not rounded.
+    units = int(abs(polynomial.content) / common_divisor([one.polynomial.content for one in multiples]))
+    polynomial = polynomial._replace(content=polynomial.content / units * 2 ** (units.bit_length() - 1))
     divisors, divided = [], Monomial()
     for base, exponent in first.divisors().items():
         divisors.append(Divisor(Complex.of(as_number((yield monomials.expression(base), place))), exponent))
         divided = times(divided, base, exponent)
-    value = evaluate(polynomial, Complex.of(u), Complex.of(v), divisors).simplest
+    points = Complex.of(u), Complex.of(u) * context.constant(NUDGE)
+    values = [evaluate(polynomial, point, Complex.of(v), divisors).simplest for point in points]
     cofactors = {
         times(one.cofactor, divided): one.polynomial.content / polynomial.content for one in multiples
     }
-    if cofactors == {frozenset(): 1}:
-        return value
-    return multiply([value, as_number((yield monomials.total(cofactors), place))])
+    if cofactors != {frozenset(): 1}:
+        cofactor = as_number((yield monomials.total(cofactors), place))
+        values = [multiply([value, cofactor]) for value in values]
+    return Factored(values[0], values[1], polynomial.coefficients, [u, v])
 
 
 def _variable(monomials: Monomials, monomial: Monomial, place: Place) -> Steps[Number]:
