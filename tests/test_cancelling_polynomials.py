@@ -51,6 +51,10 @@ COMPOUND = {
     "product": (lambda: laguerre(40, x * y), 0, 50),
     "reciprocal": (lambda: legendre(50, 1 / x), 1, 1000),
     "exponential": (lambda: legendre(50, exp(-x)), 0, 3),
+    "shifted exponential": (lambda: legendre(50, exp(1 - x)), 1, 4),
+    "exponential of a sum": (lambda: legendre(51, exp(x / 2 - 3 * y)), -3, 3),
+    "power of two": (lambda: legendre(50, 2**x), -4, 0),
+    "variable exponent": (lambda: legendre(51, x**y), 0, 1),
     "root": (lambda: laguerre(50, sqrt(x)), 0, 900),
     "homogeneous": (lambda: expand((x - y) ** 12 * (x**2 + 3 * y**2)), -1, 2),
     "irrational multiple root": (lambda: expand((x - sp.pi) ** 12), 1, 5),
@@ -279,6 +283,11 @@ def test_exponentials_that_are_no_powers_of_each_other(device):
     expr, custom = legendre(12, exp(x)), {"exp": sp.Lambda(y, 1 + y)}
     expected = expr.replace(exp, custom["exp"]).subs(x, Rational(1, 4))
     assert alkajit.lambdify(x, expr, custom, device=device)(0.25) == pytest.approx(float(expected), 1e-9)
+
+
+def test_even_powers_of_a_power_that_is_not_real(device):
+    got = alkajit.lambdify([x, y], legendre(50, x**y), device=device)(np.array([-0.25, 0.81]), 0.5)
+    np.testing.assert_allclose(got, [float(legendre(50, one)) for one in (sp.I / 2, Rational(9, 10))], 1e-13)
 
 
 POSITIVE = sp.Symbol("p", positive=True)

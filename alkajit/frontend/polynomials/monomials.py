@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import sympy as sp
 
@@ -35,13 +35,20 @@ def common_divisor(values: Sequence[Exponent]) -> Fraction:
     )
 
 
+class _Exponential(NamedTuple):
+    """A variable such as exp(1 - x) or x**a, whose powers SymPy writes by scaling the exponent."""
+
+    base: Any  # None for exp
+    exponent: Any
+
+
 class Monomials:
     """A sum's terms. The `others` are no exact multiples, as where a coefficient has been rounded."""
 
     def __init__(self, context: Context, terms: Iterable[Any]) -> None:
         self._structure = context.structure
         self._numbers: dict[object, int] = {}
-        self._bases: list[Any] = []  # by variable. For exp(k*a*b) it is the tuple (a, b).
+        self._bases: list[Any] = []  # by variable
         self._written: dict[tuple[int, Exponent], Any] = {}  # the powers that the sum holds
         self.coefficients: dict[Monomial, Fraction] = defaultdict(Fraction)
         self.others = []
@@ -89,21 +96,22 @@ class Monomials:
             if rest := self.coefficients.pop(monomial, 0) - multiple * coefficient:
                 self.coefficients[monomial] = rest
 
+    def is_exponential(self, variable: int) -> bool:
+        return isinstance(self._bases[variable], _Exponential)
+
     def are_powers(self, variables: Iterable[int], place: Place) -> Steps[bool]:
-        """Whether exp, where these stand for it, is the real one: not complex, redefined or an argument."""
-        exponentials = {variable for variable in variables if isinstance(self._bases[variable], tuple)}
+        """Whether the exponentials among them are real ones: not complex, redefined or arguments."""
+        exponentials = set(filter(self.is_exponential, variables))
         exprs = [expr for (variable, _), expr in self._written.items() if variable in exponentials]
-        return all(isinstance(one, Term) and one.node.op is Op.EXP for one in (yield from each(exprs, place)))
+        values = yield from each(exprs, place)
+        return all(isinstance(one, Term) and one.node.op in (Op.EXP, Op.POW) for one in values)
 
     def remove(self, monomials: Iterable[Monomial]) -> None:
         for monomial in monomials:
             del self.coefficients[monomial]
 
     def expression(self, monomial: Monomial, coefficient: Fraction = Fraction(1)) -> Any:
-        factors = [self._power(*item) for item in sorted(monomial)]
-        if coefficient != 1 or not factors:
-            factors.insert(0, _rational(coefficient))
-        return unevaluated(sp.Mul, factors)
+        return _product(_rational(coefficient), [self._power(*item) for item in sorted(monomial)])
 
     def total(self, coefficients: Mapping[Monomial, Fraction]) -> Any:
         return unevaluated(sp.Add, [self.expression(*item) for item in coefficients.items()])
@@ -135,23 +143,42 @@ class Monomials:
         if type(base) is sp.Pow and isinstance(base.exp, sp.Rational) and exponent.q == 1:  # as cse leaves it
             base, exponent = structure.resolved(base.base), exponent * base.exp
         key: object = structure[base].identity
-        if base is factor and type(base) is sp.exp:
-            base = sp.Mul.make_args(structure.resolved(base.args[0]))
-            if isinstance(base[0], sp.Rational):
-                base, exponent = base[1:], base[0]
-            key = tuple(structure[part].identity for part in base)
+        if base is factor and type(base) in (sp.exp, sp.Pow):
+            key, base, exponent = self._exponential(factor)
         if (variable := self._numbers.setdefault(key, len(self._numbers))) == len(self._bases):
             self._bases.append(base)
         item = variable, exponent.p if exponent.q == 1 else Fraction(exponent.p, exponent.q)
         self._written.setdefault(item, factor)
         return item
 
+    def _exponential(self, factor: Any) -> tuple[object, _Exponential, sp.Rational]:
+        """A key that all powers of one exponential share, that exponential, and which power this is."""
+        structure, base = self._structure, factor.args[0] if type(factor) is sp.Pow else None
+        terms = []
+        for term in sp.Add.make_args(structure.resolved(factor.args[-1])):
+            parts = sp.Mul.make_args(structure.resolved(term))
+            multiple, parts = (
+                (parts[0], parts[1:]) if isinstance(parts[0], sp.Rational) else (sp.S.One, parts)
+            )
+            terms.append((tuple(structure[part].identity for part in parts), multiple, parts))
+        terms.sort(key=lambda term: term[0])
+        power = terms[-1][1] or sp.S.One
+        shape = tuple((identities, multiple / power) for identities, multiple, _ in terms)
+        scaled = [_product(multiple / power, parts) for _, multiple, parts in terms]
+        key = None if base is None else structure[base].identity, shape
+        return key, _Exponential(base, unevaluated(sp.Add, scaled)), power
+
     def _power(self, variable: int, exponent: Exponent) -> Any:
         base, rational = self._bases[variable], _rational(exponent)
         if (variable, exponent) in self._written:
             return self._written[variable, exponent]
-        if isinstance(base, tuple):
-            return sp.exp(unevaluated(sp.Mul, [rational, *base]), evaluate=False)
+        if isinstance(base, _Exponential):
+            scaled = _product(rational, [base.exponent])
+            return (
+                sp.exp(scaled, evaluate=False)
+                if base.base is None
+                else sp.Pow(base.base, scaled, evaluate=False)
+            )
         return base if exponent == 1 else sp.Pow(base, rational, evaluate=False)
 
 
@@ -175,6 +202,10 @@ def _fraction(constant: Constant | None) -> Fraction | None:
 
 def _rational(value: Exponent) -> sp.Rational:
     return sp.Rational(value.numerator, value.denominator)
+
+
+def _product(coefficient: sp.Rational, factors: Sequence[Any]) -> Any:
+    return unevaluated(sp.Mul, factors if coefficient == 1 else [coefficient, *factors])
 
 
 def unevaluated(kind: Any, operands: Sequence[Any]) -> Any:

@@ -142,7 +142,8 @@ def _factored(
 
 def _variable(monomials: Monomials, monomial: Monomial, place: Place) -> Steps[Number]:
     """A monomial's value. A square is written as one, since an FMA subtracts a root before it rounds that."""
-    if not monomial or any(exponent % 2 for _, exponent in monomial):
+    # x**a need not be real where x**(2*a) is.
+    if not monomial or any(power % 2 or monomials.is_exponential(one) for one, power in monomial):
         return as_number((yield monomials.expression(monomial), place))
     root = as_number((yield monomials.expression(times(frozenset(), monomial, Fraction(1, 2))), place))
     return multiply([root, root])
