@@ -152,6 +152,22 @@ def test_beside_the_roots(options, device):
     np.testing.assert_allclose(got, exactly(expr, points, points).real, 1e-14)
 
 
+@pytest.mark.parametrize(
+    ("expr", "points"),
+    [
+        (expand((x - 1) ** 3), [1.00001, 0.999]),
+        (expand((3 * x - 1) ** 2 * (x + 2)), [0.33333, 0.334]),
+        (expand((x - 1000) * (x - 1001) * (x + 5)), [1000.3, 1000.9]),
+        (sp.bspline_basis(3, tuple(range(10000, 10005)), 0, x), [10000.1, 10001.3, 10002.5, 10003.9]),
+    ],
+    ids=["triple", "double", "close", "spline"],
+)
+def test_a_cubic_with_multiple_or_close_roots(expr, points, device, dtype):
+    points = np.array(points, dtype)
+    got = alkajit.lambdify(x, expr, device=device)(points)
+    np.testing.assert_allclose(got, exactly(expr, points, points).real, 10 * np.finfo(dtype).eps)
+
+
 @pytest.mark.parametrize("expr", [legendre(51, x), sp.chebyshevt(20, x), expand((x - 1) ** 21)], ids=range(3))
 def test_extreme_arguments(expr, device, dtype):
     largest, odd = np.finfo(dtype).max, sp.degree(expr) % 2
@@ -301,9 +317,11 @@ POSITIVE = sp.Symbol("p", positive=True)
         expand((POSITIVE + 1) ** 20),
         expand((cos(x) - 9) ** 8),
         legendre(8, x),
+        expand((x - 1) * (x - 2) * (x - 3)),
+        expand((POSITIVE + 1) ** 3),
         legendre(30, x) * 0.1,
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_what_would_gain_nothing_keeps_its_terms(expr):
     safe, strict = (
