@@ -40,6 +40,9 @@ IN_X = {
     "series": (lambda: expand(sum(sqrt(2 * n + 1) * legendre(n, x) for n in range(30))), -1, 1),
     "short floats": (lambda: expand((x - 1.5) ** 9), 0, 3),
     "precise floats": (lambda: legendre(50, x).evalf(60), -1, 1),
+    "Horner's form": (lambda: sp.horner(legendre(50, x)), -1, 1),
+    "Horner's form, odd": (lambda: sp.horner(legendre(31, x)), -1, 1),
+    "Horner's form, with gaps": (lambda: sp.horner(expand((x - 1) ** 5 * (x + 1) ** 8)), -2, 2),
     "Poly": (lambda: sp.legendre_poly(50, x, polys=True), -1, 1),
     "derivative": (lambda: legendre(60, x).diff(x, 2), -1, 1),
 }
@@ -63,6 +66,7 @@ COMPOUND = {
     "norm outside": (lambda: normalised_hermite(60), -9, 9),
     "norm inside": (lambda: expand(normalised_hermite(60)), -9, 9),
     "other terms": (lambda: legendre(50, x) + sp.sin(x) + y + 0.3 + x + x**1000, -1, 1),
+    "Horner's form inside": (lambda: 0.3 + y * sp.horner(legendre(50, x)), -1, 1),
     "two polynomials": (lambda: legendre(50, x) + sp.chebyshevt(40, y), -1, 1),
     "product of two": (lambda: expand(legendre(30, x) * legendre(30, y)), -1, 1),
     "multipoles": (lambda: expand(sum(y**n * legendre(n, x) for n in range(30))), -1, 1),
@@ -317,11 +321,13 @@ POSITIVE = sp.Symbol("p", positive=True)
         expand((POSITIVE + 1) ** 20),
         expand((cos(x) - 9) ** 8),
         legendre(8, x),
+        sp.horner(legendre(8, x)),
+        sp.horner(legendre(30, x) * 0.1),
         expand((x - 1) * (x - 2) * (x - 3)),
         expand((POSITIVE + 1) ** 3),
         legendre(30, x) * 0.1,
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_what_would_gain_nothing_keeps_its_terms(expr):
     safe, strict = (

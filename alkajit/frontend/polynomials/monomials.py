@@ -58,6 +58,15 @@ class Monomials:
             else:
                 self.others.append(term)
 
+    def multiply_add(self, addend: Any, multiplier: Any) -> bool:
+        """Takes one step of Horner's rule, and says whether its operands are exact."""
+        if not (term := self._read(addend)) or not (scale := self._read(multiplier)):
+            return False
+        scaled = {times(monomial, scale[1]): one * scale[0] for monomial, one in self.coefficients.items()}
+        self.coefficients = defaultdict(Fraction, scaled)
+        self.coefficients[term[1]] += term[0]
+        return True
+
     def variables(self) -> list[int]:
         """Those with enough different powers to make a polynomial."""
         exponents = defaultdict(set)
@@ -123,7 +132,7 @@ class Monomials:
             if type(factor) is sp.Mul:
                 pending += reversed(factor.args)
             elif isinstance(factor, sp.Number):
-                if (exact := _exact_number(factor)) is None:
+                if (exact := exact_number(factor)) is None:
                     return None
                 coefficient *= exact
             elif getattr(factor, "is_Matrix", False):
@@ -182,7 +191,7 @@ class Monomials:
         return base if exponent == 1 else sp.Pow(base, rational, evaluate=False)
 
 
-def _exact_number(number: sp.Number) -> Fraction | None:
+def exact_number(number: sp.Number) -> Fraction | None:
     """A Float counts as exact if it is as short as 0.5 and 12.0 are, or more precise than a kernel."""
     if isinstance(number, sp.Rational):
         is_moderate = max(number.p.bit_length(), number.q.bit_length()) <= _LARGEST_MAGNITUDE

@@ -16,6 +16,7 @@ from ..values import Value, add, as_number, multiply
 from .cancellation import bits_lost
 from .exact_values import LARGEST_INTEGER, NUDGE, Factored, with_exact_values
 from .factored import Divisor, evaluate
+from .horner import nested_monomials
 from .monomials import FEWEST_TERMS, Monomial, Monomials, common_divisor, times, unevaluated
 from .search import Found, polynomials_in
 
@@ -24,8 +25,10 @@ _LARGEST_MAGNITUDE_OUTSIDE = 32  # of a constant factor
 
 
 def _sum(context: Context, expr: Any, place: Place) -> Steps[Value]:
-    if not context.is_strict and (value := (yield from _total(context, expr.args, place))) is not None:
-        return value
+    if not context.is_strict:
+        monomials = nested_monomials(context, expr)
+        if (value := (yield from factored_sum(context, expr.args, place, monomials))) is not None:
+            return value
     return (yield from scalars.RULES[sp.Add](context, expr, place))
 
 
@@ -43,7 +46,7 @@ def _product(context: Context, expr: Any, place: Place) -> Steps[Value]:
     scale = [factors[at] for at in constants]
     for chosen in (at for at in sums if at not in constants):
         terms = [unevaluated(sp.Mul, [*scale, term]) for term in factors[chosen].args]
-        if (value := (yield from _total(context, terms, place))) is not None:
+        if (value := (yield from factored_sum(context, terms, place))) is not None:
             others = [one for at, one in enumerate(values) if at != chosen and at not in constants]
             return multiply([value, *map(as_number, others)])
     return plain
@@ -53,9 +56,13 @@ def _remainder(context: Context, expr: Any, place: Place) -> Steps[Value]:
     return (yield from scalars.RULES[type(expr)](context, expr, place._replace(in_remainder=True)))
 
 
-def _total(context: Context, terms: Sequence[Any], place: Place) -> Steps[Number | None]:
-    """The sum of the terms, or None if no polynomial among them cancels."""
-    if len(terms) < FEWEST_TERMS or not (monomials := Monomials(context, terms)).variables():
+def factored_sum(
+    context: Context, terms: Sequence[Any], place: Place, nested: Monomials | None = None
+) -> Steps[Number | None]:
+    """The sum of the terms, or None if no polynomial among them cancels. `nested` is their expansion."""
+    if not nested and len(terms) < FEWEST_TERMS:
+        return None
+    if not (monomials := nested or Monomials(context, terms)).variables():
         return None
     yield from monomials.fold_constants(place)
     for variable in (variables := monomials.variables()):

@@ -26,7 +26,7 @@ class Found(NamedTuple):
 
     def divisors(self) -> dict[Monomial, int]:
         """The powers by which the cofactor divides out a variable of u or v, as exponents by their bases."""
-        found, exponents = {}, dict(self.cofactor)
+        found, exponents = dict[Monomial, int](), dict(self.cofactor)
         for variable, step in sorted(self.u | self.v):
             if (exponent := exponents.get(variable, 0)) * step < 0:
                 unit = common_divisor([step, exponent]) * (1 if step > 0 else -1)
