@@ -65,7 +65,7 @@ def with_exact_values(
     roundings = _OTHER_ROUNDINGS + _ROUNDINGS_PER_ROOT * sum(one.degree for one in polynomials)
     bound = total(list(map(abs, parts))) * roundings
     denominator = math.lcm(*(one.denominator for one in coefficients.values()))
-    if all(abs(one) * denominator <= LARGEST_INTEGER for one in (1, *coefficients.values())):
+    if all(abs(one) * denominator <= LARGEST_INTEGER for one in (Fraction(1), *coefficients.values())):
         candidates = [(yield from _sum_of_terms(monomials, coefficients, denominator, place))]
         bound += total([abs(as_real(one.nearby)) for one in polynomials])
     else:
