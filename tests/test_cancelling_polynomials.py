@@ -10,6 +10,13 @@ import sympy as sp
 from sympy import Rational, cos, exp, expand, laguerre, legendre, sqrt
 
 import alkajit
+from alkajit._options import read_device
+from alkajit.egraph.speed import Speed
+from alkajit.frontend.from_text import parse
+from alkajit.frontend.polynomials.programs import factor_polynomials
+from alkajit.frontend.tokens import Source
+from alkajit.ir.routine import Routine
+from alkajit.runtime.evaluator import Evaluator
 
 from .support import x, y
 
@@ -352,3 +359,38 @@ def test_the_flat_kernel_is_factored_too(assemble, dtype):
         ptx = alkajit.compile_cuda(expand((x - 1) ** 80), [x], arch="sm_90", dtype=dtype, math=math).ptx
         assert (f"{bits:X}" in ptx) == (math == "strict")
     assemble(alkajit.compile_cuda(laguerre(100, x), [x], arch="sm_90", dtype=dtype).ptx, "sm_90")
+
+
+def parsed(text):
+    return parse([Source(text, "the text")], ["x", "y"]).program
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "legendre",
+        "laguerre",
+        "jacobi",
+        "multiple roots",
+        "irrational factor",
+        "cosine",
+        "affine",
+        "quotient",
+        "exponential",
+        "root",
+        "homogeneous",
+        "factor outside",
+        "two polynomials",
+        "under a jump",
+    ],
+)
+def test_a_printed_polynomial_is_factored(name, device):
+    expr, columns, expected = case(name)
+    routine = Routine.plain(factor_polynomials(parsed(str(expr))))
+    (got,) = Evaluator(lambda _: routine, ["x", "y"], read_device(device), None, "safe", Speed()).run(columns)
+    np.testing.assert_allclose(got, expected, 1e-11)
+
+
+@pytest.mark.parametrize("text", [str(legendre(8, x)), "y - x + 1/x - x^2/0.3 + sin(x + y + 2*x - 1)"])
+def test_other_text_stays_as_it_is_written(text):
+    assert factor_polynomials(parsed(text)) == parsed(text)

@@ -15,7 +15,7 @@ Exponent = int | Fraction
 Monomial = frozenset[tuple[int, Exponent]]  # each variable's number, and its exponent
 
 FEWEST_TERMS = 4  # of a polynomial that can cancel by much
-_MOST_FACTORS = 64  # of one term
+MOST_FACTORS = 64  # of one term
 _LARGEST_MAGNITUDE = 2**14  # of a constant that is taken as a fraction
 FLOAT64_BITS, _SPARE_BITS = 53, 12
 
@@ -80,7 +80,7 @@ class Monomials:
         values: dict[tuple[int, Exponent], Fraction] = {}
         for item, expr in self._written.items():
             if not self._structure[expr].free and isinstance(value := (yield expr, place), Term):
-                values |= {} if (exact := _fraction(value.constant)) is None else {item: exact}
+                values |= {} if (exact := fraction_of(value.constant)) is None else {item: exact}
         folded: dict[Monomial, Fraction] = defaultdict(Fraction)
         for monomial, coefficient in self.coefficients.items():
             for item in monomial.intersection(values):
@@ -127,7 +127,7 @@ class Monomials:
 
     def _read(self, term: Any) -> tuple[Fraction, Monomial] | None:
         coefficient, items, pending = Fraction(1), list[tuple[int, Exponent]](), [term]
-        for _ in range(_MOST_FACTORS):
+        for _ in range(MOST_FACTORS):
             factor = self._structure.resolved(pending.pop())
             if type(factor) is sp.Mul:
                 pending += reversed(factor.args)
@@ -200,10 +200,10 @@ def exact_number(number: sp.Number) -> Fraction | None:
         return None
     constant = Constant(*number._mpf_)
     is_exact = number._prec > FLOAT64_BITS or constant.bits <= number._prec - _SPARE_BITS
-    return _fraction(constant) if is_exact else None
+    return fraction_of(constant) if is_exact else None
 
 
-def _fraction(constant: Constant | None) -> Fraction | None:
+def fraction_of(constant: Constant | None) -> Fraction | None:
     if constant is None or not constant.is_finite or abs(constant.magnitude) > _LARGEST_MAGNITUDE:
         return None
     return (-1 if constant.negative else 1) * int(constant.mantissa) * Fraction(2) ** constant.exponent
