@@ -16,6 +16,7 @@ from .codegen import gpu_kernels, nvptx
 from .egraph.speed import Speed
 from .errors import AlkajitError, UnboundSymbolError, UnsupportedError
 from .frontend.from_text import Parsed, parse
+from .frontend.polynomials.programs import factor_polynomials
 from .frontend.tokens import Source
 from .ir.routine import Routine
 from .optimize import Setting, optimize
@@ -108,7 +109,7 @@ def _unshielded(word: str) -> str:
 
 def _ptx(options: argparse.Namespace) -> int:
     variables = None if options.vars is None else _cli_input.read_variable_list(options.vars)
-    parsed = _parse(_cli_input.read_sources(options.words, options.file), variables)
+    parsed = _parse(_cli_input.read_sources(options.words, options.file), variables, options.math)
     dtype = np.dtype(options.dtype or "float64")
     kernel = gpu_kernels.flat_kernel(optimize(parsed.program, Setting(options.math, dtype), Speed()), dtype)
     compiled = nvptx.compile_ptx(
@@ -126,7 +127,7 @@ def _ptx(options: argparse.Namespace) -> int:
 
 def _eval(options: argparse.Namespace) -> int:
     texts, values = _cli_input.split_assignments(options.words, _cli_input.read_value)
-    parsed = _parse(_cli_input.read_sources(texts, options.file), list(values))
+    parsed = _parse(_cli_input.read_sources(texts, options.file), list(values), options.math)
     dtype = np.dtype(options.dtype) if options.dtype else None
 
     def lower(complex_arguments: frozenset[int]) -> Routine:
@@ -189,11 +190,11 @@ def _cache(options: argparse.Namespace) -> int:
     return 0
 
 
-def _parse(sources: Sequence[Source], variables: Sequence[str] | None) -> Parsed:
+def _parse(sources: Sequence[Source], variables: Sequence[str] | None, math: str = "strict") -> Parsed:
     parsed = parse(sources, variables)
     if "E" in parsed.constants:
         _say("E is read as Euler's number. To make it a variable, name it with the other variables.")
-    return parsed
+    return parsed if math == "strict" else parsed._replace(program=factor_polynomials(parsed.program))
 
 
 def _say(message: str) -> None:

@@ -328,3 +328,12 @@ def test_as_a_process_with_an_ascii_terminal():
     result = run_python("-m", "alkajit", "ptx", "--file", "-", stdin="θ + 2θ", PYTHONIOENCODING="ascii")
     assert (result.returncode, result.stdout) == (1, "")
     assert result.stderr.startswith("alkajit: [E-EXPR-002] standard input, line 1, column 6")
+
+
+def test_a_cancelling_polynomial_is_factored_unless_math_is_strict(cli):
+    expr = sp.legendre(50, x)
+    safe, strict = (
+        table(cli("eval", str(expr), "x=0.9", "--math", mode)).item() for mode in ("safe", "strict")
+    )
+    assert safe == pytest.approx(float(expr.subs(x, sp.Rational(0.9))), 1e-14)
+    assert strict != pytest.approx(safe, 1e-3)
