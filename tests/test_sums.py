@@ -136,6 +136,17 @@ def test_a_product_with_a_factor_of_zero(device, dtype, factor):
     assert looped.tolist() + unrolled[:2].tolist() == [0] * 5
 
 
+def test_factors_are_multiplied_as_sympy_prints_them(device):
+    values = np.float32([[1e25], [1e-25], [1e-30]])
+    f = alkajit.lambdify([a, x, y], sp.sqrt(a) * a * x * y * sp.sqrt(x), device=device)
+    np.testing.assert_allclose(f(*values), 1e-30, rtol=1e-6)
+
+
+def test_a_difference_stays_in_range(device):
+    f = alkajit.lambdify([a, b, m, x, y], a * b * m - a * x * y, device=device)
+    np.testing.assert_allclose(f(*np.float32([[1e-25], [2e24], [1e24], [1e24], [1e24]])), 1e23, rtol=1e-6)
+
+
 def test_cross_products_determinants_and_discriminants_vanish(device, dtype):
     v, w = sp.Matrix(sp.symbols("v:3")), sp.Matrix(sp.symbols("w:3"))
     exprs = [*v.cross(w), v[0] * w[1] - v[1] * w[0] + z, (2 * v[0]) ** 2 - 4 * w[0] * v[0]]

@@ -17,9 +17,9 @@ from .arguments import Arguments
 from .complex_numbers import Complex, Number
 from .functions import FUNCTIONS
 from .inputs import Inputs
+from .printed_order import PrintedOrder
 from .size import BoundedBuilder
 from .structure import Structure, parts_of
-from .term_order import TermOrder
 from .values import Value, as_number, as_real
 
 
@@ -98,7 +98,7 @@ class Context:
         self.inputs = Inputs(self.builder, arguments, structure, complex_arguments)
         self.root = Scope()
         self.probes: list[Probed] = []
-        self.in_printed_order = TermOrder(structure)
+        self.printed_order = PrintedOrder(structure)
         self.exact = set(exact)  # the identities of the expressions below a jump
         self._rounded: set[int] = set()  # and of those that were lowered with a rounded coefficient
         self._ranges = Ranges(self.builder.__getitem__, self.inputs.promises)

@@ -12,7 +12,7 @@ import sympy as sp
 
 from .complex_numbers import Complex
 from .context import Context, Place, Steps, each
-from .term_order import factors_of
+from .printed_order import factors_of
 from .values import Value, add, as_number, multiply
 
 _LARGEST_MULTIPLIER = 2**24  # float32 holds it
@@ -28,7 +28,7 @@ def exactly(context: Context, exprs: Iterable[Any], place: Place) -> Steps[list[
 def as_quotient(context: Context, expr: Any, place: Place) -> Steps[Value]:
     """The operand of a floor. Even x/2 is a division, so that the floor of integers can be exact."""
     (value,) = yield from exactly(context, [expr := context.structure.resolved(expr)], place)
-    terms = context.in_printed_order(expr.args) if type(expr) is sp.Add else [expr]
+    terms = context.printed_order.terms(expr.args) if type(expr) is sp.Add else [expr]
     if all(_split(term)[0].q > 1 for term in terms):
         return (yield from _over_one_denominator(context, terms, lambda _: True, place)) or value
     return value

@@ -16,8 +16,8 @@ from .context import Context, Place, Rule, Steps, each, on_operands
 from .functions import FUNCTIONS
 from .jumps import as_quotient, exactly, with_divisions
 from .matrices import conjugated, matrix_product, matrix_sum
+from .printed_order import factors_of
 from .special_functions import SPECIAL
-from .term_order import factors_of
 from .values import Value, add, as_number, as_real, entries_of, multiply
 
 _LONGEST_SUM_AS_PRINTED = 32
@@ -31,10 +31,11 @@ def sympy_function(name: str) -> Any:
 
 
 def _sum(context: Context, expr: Any, place: Place) -> Steps[Value]:
-    terms = context.in_printed_order(expr.args) if len(expr.args) > 2 else expr.args
+    terms = context.printed_order.terms(expr.args) if len(expr.args) > 2 else expr.args
     if len(terms) > _LONGEST_SUM_AS_PRINTED:
         # Each of the other terms brings a rounding error as large as any order does.
         others = yield from _by_shared_factors([term for term in expr.args if not _is_plain(term)], place)
+        context.printed_order.leave(others)
         terms = [*filter(_is_plain, terms), *others]
     if (value := (yield from with_divisions(context, expr, terms, place))) is not None:
         return value
@@ -72,6 +73,8 @@ def _product(context: Context, expr: Any, place: Place) -> Steps[Value]:
     values = yield from each(expr.args, place)
     if _has_matrix(values):
         return (yield from matrix_product(context, expr, place))
+    if len(values) > 2:  # another order could leave the range
+        values = yield from each(context.printed_order.factors(expr), place)
     return multiply(list(map(as_number, values)))
 
 

@@ -14,8 +14,8 @@ from ...ir.constants import PRECISION
 from ..arguments import Arguments
 from ..context import Context, Place, Scope
 from ..definitions import CustomFunctions
+from ..printed_order import factors_of
 from ..structure import Structure, placeholder
-from ..term_order import factors_of
 from ..values import Value, as_real
 from ..walk import Walk
 from .monomials import FEWEST_TERMS, MOST_FACTORS, exact_number, fraction_of, unevaluated

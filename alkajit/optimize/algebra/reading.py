@@ -94,22 +94,34 @@ class Reader:
         """Whether it is a product, even one that has been closed to stay in range."""
         return not term.is_plain or any(not self._forms.term_of(base).is_plain for base, _ in term.factors)
 
+    def _can_factor(self, left: Monomial, right: Monomial) -> bool:
+        """Whether every factor that they share lies open, outside the closed products."""
+        apart = [
+            term._replace(factors=tuple(set(term.factors) - set(other.factors)))
+            for term, other in ((left, right), (right, left))
+        ]
+        return set(self._opened(apart[0]).factors).isdisjoint(self._opened(apart[1]).factors)
+
     def _opened(self, term: Monomial) -> Monomial:
         """With the factors of the products among its own, which were closed to stay in range."""
-        parts = [self._forms.term_of(base).power(n) for base, n in term.factors]
-        opened = functools.reduce(Monomial.times, parts, term._replace(factors=()))
-        return opened if all(n for _, n in opened.factors) else term
+        while self._forms.is_tight:
+            parts = [self._forms.term_of(base).power(n) for base, n in term.factors]
+            opened = functools.reduce(Monomial.times, parts, term._replace(factors=()))
+            if opened == term or not all(n for _, n in opened.factors):
+                break
+            term = opened
+        return term
 
     def _pair(self, left: Monomial, right: Monomial) -> Monomial | None:
         """The sum of two terms, if it must be exactly 0 at some points."""
         forms = self._forms
         if left.is_negative == right.is_negative:
             return None
-        if self._is_rounded(left) and _shape(left) == _shape(right):
+        if self._is_rounded(left) and _shape(left) == _shape(right) and self._can_factor(left, right):
             return self._difference(left, right)
-        opened = list(map(self._opened, (left, right)))
-        if not opened[0].is_plain and _shape(opened[0]) == _shape(opened[1]):
-            return forms.total(map(self._as_written, opened))
+        first, second = self._opened(left), self._opened(right)
+        if not first.is_plain and _shape(first) == _shape(second):
+            return forms.total([self._as_written(first), self._as_written(_aligned(second, first))])
         number, other = sorted((left, right), key=lambda term: len(term.factors))
         if number.factors or other.is_plain:
             return None
@@ -193,6 +205,14 @@ def _shape(term: Monomial) -> tuple[int, int]:
     """The number of its factors above the line, and minus that below it."""
     above = sum(n for _, n in term.factors if n > 0) + (term.size.mantissa != 1)
     return above, sum(n for _, n in term.factors if n < 0)
+
+
+def _aligned(term: Monomial, model: Monomial) -> Monomial:
+    """With the factors that it shares with the model at the same places."""
+    own = [factor for factor in term.factors if factor not in model.factors]
+    if len(term.factors) != len(model.factors):
+        return term
+    return term._replace(factors=tuple([one if one in term.factors else own.pop(0) for one in model.factors]))
 
 
 def _highest_powers(program: Program) -> dict[int, float]:

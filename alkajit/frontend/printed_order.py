@@ -1,7 +1,7 @@
-"""The order in which SymPy prints the terms of a sum, and so in which `sympy.lambdify` adds them.
+"""The order in which SymPy prints terms and factors, and so in which `sympy.lambdify` combines them.
 
-It is the lexicographic order of monomials in their generators, as in `Expr.as_ordered_terms`. That method
-recurses over the whole tree and evaluates constants, so the sort keys are built here, from small trees only.
+For terms it is the lexicographic order of monomials in their generators, as in `Expr.as_ordered_terms`.
+That method recurses over the whole tree and evaluates constants, so the keys are built here from small trees.
 """
 
 import math
@@ -19,14 +19,26 @@ _ONE = (sp.Number.class_key(), (0, ()), (), 1.0)
 _Key = tuple[Any, ...]  # as of `sort_key`: the class, the operands, the exponent and the coefficient
 
 
-class TermOrder:
-    """Sorts the terms of sums, and remembers the keys that this took."""
+class PrintedOrder:
+    """Sorts terms and factors, and remembers the keys that this took."""
 
     def __init__(self, structure: Structure) -> None:
         self._structure = structure
+        self._left: set[int] = set()
         self._keys: dict[int, _Key] = {}  # by id(), of expressions that the structure keeps alive
 
-    def __call__(self, terms: Sequence[Any]) -> list[Any]:
+    def leave(self, products: Sequence[Any]) -> None:
+        """Keep the factors of these as SymPy holds them, symbols first, where they share more prefixes."""
+        self._left.update(self._structure[product].identity for product in products)
+
+    def factors(self, product: Any) -> Sequence[Any]:
+        if self._structure[product].identity in self._left:
+            return factors_of(product)
+        for factor in product.args:
+            self._add_keys(factor)
+        return sorted(product.args, key=lambda factor: self._keys[id(factor)])
+
+    def terms(self, terms: Sequence[Any]) -> list[Any]:
         for term in terms:
             for factor in self._variable_factors(term):
                 self._add_keys(factor)
