@@ -70,6 +70,47 @@ def test_a_complex_value_that_a_function_lacks_is_nan(operand, part, device):
     np.testing.assert_allclose(got, [np.nan, float(part(operand.subs(x, 4).evalf(30)))], 1e-14)
 
 
+@pytest.mark.parametrize(
+    "operand",
+    [
+        *(sp.zeta(y, x), sp.dirichlet_eta(y, x), sp.harmonic(x, y), sp.expint(2, x), sp.expint(y, x)),
+        *(sp.polylog(sp.Rational(3, 2), x), sp.polylog(y, x), sp.polylog(101, x), sp.uppergamma(y, x)),
+    ],
+    ids=str,
+)
+def test_a_function_without_complex_values_keeps_its_real_ones(operand, device):
+    exprs = [*(part(operand, evaluate=False) for part in PARTS), sp.Abs(sp.exp(operand))]
+    got = alkajit.lambdify([x, y], exprs, device=device)(np.array([0.5]), 1.5)
+    value = float(operand.subs({x: sp.S.Half, y: sp.Rational(3, 2)}).evalf(30))
+    np.testing.assert_allclose(np.ravel(got), [value, 0, 0, np.exp(value)], 1e-13)
+
+
+def test_the_shape_of_lowergamma_has_a_derivative_where_the_value_is_real(device):
+    f = alkajit.lambdify([x, y], sp.re(sp.lowergamma(y, x), evaluate=False), device=device)
+    expected = float(mp.diff(lambda shape: mp.gammainc(shape, 0, 0.5), 1.5))
+    np.testing.assert_allclose(
+        f.value_and_grad([y])(np.array([0.5, -0.5]), 1.5)[1], [expected, np.nan], 1e-12
+    )
+
+
+@pytest.mark.parametrize(
+    ("operand", "limit"),
+    [
+        (sp.atan(1 / sp.sqrt(x)), np.pi / 2),
+        (sp.exp(-1 / sp.sqrt(x)), 0),
+        (sp.exp(-(sp.log(x) ** 2)), 0),
+        (sp.tanh(1 / sp.sqrt(x)), 1),
+        (1 / sp.sqrt(x), np.inf),
+        (sp.atan(sp.Abs(1 / sp.sqrt(x), evaluate=False)), np.pi / 2),
+        (sp.Sum(sp.exp(-k / sp.sqrt(x)), (k, 1, 40)), 0),
+    ],
+    ids=str,
+)
+def test_a_limit_is_reached_through_an_infinity(operand, limit, device, dtype):
+    f = alkajit.lambdify(x, [part(operand, evaluate=False) for part in PARTS], device=device)
+    np.testing.assert_allclose(np.ravel(f(np.zeros(1, dtype))), [limit, 0, 0], np.finfo(dtype).eps)
+
+
 @pytest.mark.parametrize("part", PARTS)
 @pytest.mark.parametrize("operand", OPERANDS[:4], ids=str)
 def test_the_gradient(operand, part, device):

@@ -388,8 +388,6 @@ def test_what_is_refused_is_named_and_only_where_it_varies():
             alkajit.lambdify(args, unevaluated(function, *args)).value_and_grad([n])
         stepped = unevaluated(function, *(one.subs(n, sp.floor(n)) for one in args))
         alkajit.lambdify(args, stepped).value_and_grad([n])
-    with pytest.raises(alkajit.UnsupportedError, match="lowergamma by its shape"):
-        alkajit.lambdify([a, x], I * sp.lowergamma(a, x)).value_and_grad([a])
 
 
 def test_every_function_is_tested_or_refused():

@@ -4,6 +4,7 @@ A rule is a generator. It yields `(expression, place)` and is sent that expressi
 as if they recursed, while the depth of an expression costs no stack.
 """
 
+import contextlib
 from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
@@ -94,6 +95,7 @@ class Context:
         self.builder = BoundedBuilder()
         self.structure = structure
         self.is_complex = is_complex
+        self.has_complex_values = False  # whether a function has given one under re, im or arg
         self.is_strict = math == "strict"
         self.inputs = Inputs(self.builder, arguments, structure, complex_arguments)
         self.root = Scope()
@@ -134,14 +136,24 @@ class Context:
         function, operands = FUNCTIONS[name], list(map(as_number, values))
         if function.real is None and not self.is_complex:
             raise NeedsComplex
-        is_complex = self.is_complex
-        if place.is_complex and not is_complex:
+        if self.is_complex:
+            return self._in_complex(name, operands)
+        # atan2 is real on reals, and its complex form ignores the signs of zeros.
+        are_real = all(isinstance(operand, Term) for operand in operands)
+        if place.is_complex and not (are_real and name == "atan2"):
             # A real expression is not refused for a complex value that it may never have: that is NaN.
             operands = operands if function.complex else list(map(as_real, operands))
-            is_complex = bool(function.complex or function.continued) and name != "atan2"  # real on reals
-        reals = [operand for operand in operands if isinstance(operand, Term)]
+            with contextlib.suppress(UnsupportedError):
+                value = self._in_complex(name, operands)
+                self.has_complex_values |= isinstance(value, Complex)
+                return value
+        assert function.real
+        return function.real(*map(as_real, operands))
+
+    def _in_complex(self, name: str, operands: Sequence[Number]) -> Number:
+        function, reals = FUNCTIONS[name], [operand for operand in operands if isinstance(operand, Term)]
         if len(reals) == len(operands):
-            if function.real and (not is_complex or self._stays_real(name, reals)):
+            if function.real and self._stays_real(name, reals):
                 return function.real(*reals)
             if function.continued:
                 return Complex.of(function.continued(*reals)).simplest

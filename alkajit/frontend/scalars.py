@@ -1,7 +1,6 @@
 """Arithmetic, the numeric functions, and the nodes that only wrap another expression."""
 
 import itertools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -96,12 +95,15 @@ def _rounding(context: Context, expr: Any, place: Place) -> Steps[Value]:
 
 def _part(context: Context, expr: Any, place: Place) -> Steps[Value]:
     """re, im or arg, whose operand is computed in complex arithmetic."""
-    value = yield expr.args[0], place._replace(is_complex=True)
-    part = context.call(type(expr).__name__, [value], place)
-    if type(expr) is sp.im and isinstance(value, Complex) and not context.is_complex:
-        # A function that lacks its complex values leaves NaN in the real part alone.
-        return value.re.apply(Op.IS_NUMBER).choose(as_real(part), math.nan)
-    return part
+    name, inside = type(expr).__name__, place._replace(is_complex=True)
+    value = Complex.of(as_number((yield expr.args[0], inside)))
+    part = as_real(context.call(name, [value.simplest], inside))
+    if not context.has_complex_values:
+        return part
+    # Complex arithmetic makes NaN of an infinity, through which real arithmetic reaches a limit.
+    outside = place._replace(is_complex=False)
+    in_reals = as_real(context.call(name, [(yield expr.args[0], outside)], outside))
+    return (value.re.apply(Op.IS_NUMBER) & value.im.apply(Op.IS_NUMBER)).choose(part, in_reals)
 
 
 def _conjugate(context: Context, expr: Any, place: Place) -> Steps[Value]:

@@ -95,7 +95,7 @@ ROWS: dict[Op, Row] = {
         _tail_by_limit,
     ),
     Op.GROWING_GAMMA: (
-        refused("lowergamma", "shape, in complex arithmetic at an x that may be negative,"),
+        lambda *_: math.nan,  # a refusal would also take the derivative from the points that are real
         lambda r, a, x: _gamma_density(a, x, x),
     ),
     Op.EXPINT: (refused("expint", "order"), lambda r, n, x: -(n - 1).apply(Op.EXPINT, x)),
