@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import _options, _stored
+from . import _late, _options, _stored
 from ._description import LONGEST_LIST, clipped, returned
 from ._display import function_html
 from ._docstring import PerInstance, docstring, snapshot
@@ -207,8 +207,8 @@ def lambdify(
         args: Symbols, q(t) and its derivatives, Indexed, IndexedBase, MatrixSymbol, and groups of them.
         expr: An expression, a condition, a matrix or an array, or lists, tuples and dicts of them.
         modules: If the first library is "mpmath" or "sympy", the result is `sympy.lambdify`'s own function.
-            "cmath" turns complex arithmetic on, and others are ignored. A dict defines functions, each by a
-            SymPy `Lambda`.
+            "cmath" and `numpy.emath` turn complex arithmetic on, and others are ignored. A dict defines
+            functions, each by a SymPy `Lambda`.
         printer: One for mpmath, intervals or SymPy counts as that library. Any other is ignored, unless it
             redefines a function in the expression, which is refused.
         use_imps: Whether to use the `Lambda` of an `implemented_function`.
@@ -228,7 +228,8 @@ def lambdify(
     if library in BEYOND_KERNELS:
         _options.refuse_without_kernel(library, device, dtype, math, effort)
         shared = {"modules": modules, "printer": printer, "use_imps": use_imps, "dummify": dummify}
-        return sympy_lambdify(args, expr, cse, docstring_limit=limit, **shared)
+        with _late.lock:  # SymPy evaluates constants to order the terms that it prints
+            return sympy_lambdify(args, expr, cse, docstring_limit=limit, **shared)
     if library == "cmath":
         dtype = _options.complex_dtype(dtype)
     formula = Formula(args, expr, CustomFunctions(modules, printer, use_imps), cse)

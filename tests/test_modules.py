@@ -24,12 +24,13 @@ THIRD = sp.Rational(1, 3)
     [
         {"modules": "mpmath"},
         {"modules": mpmath},
+        {"modules": {"mpmath"}},
         {"modules": ("mpmath", "numpy")},
         {"modules": [{"unused": abs}, "mpmath"], "device": "cpu", "cse": True},
         {"modules": "mpmath", "cse": lambda expr: sp.cse(expr, list=False)},
         {"modules": "mpmath", "printer": MpmathPrinter({"fully_qualified_modules": False})},
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_mpmath_keeps_its_digits(options):
     with mpmath.workdps(60):
@@ -65,7 +66,7 @@ def test_any_name_will_do_for_an_argument():
 
 
 @pytest.mark.parametrize(
-    "modules", [["numpy", "mpmath"], ["math", "mpmath", "sympy"], [np, "cmath"]], ids=str
+    "modules", [["numpy", "mpmath"], ["math", "mpmath", "sympy"], [np, "cmath"], [np, np.emath]], ids=range(4)
 )
 def test_a_later_library_changes_nothing(modules):
     assert np.isnan(lambdify(x, sp.sqrt(x), modules)(np.array([-1.0]))).all()
@@ -101,7 +102,9 @@ def test_text_never_reaches_sympy_as_code(args, expr, cse):
         lambdify(args, expr, "mpmath", cse=cse)
 
 
-@pytest.mark.parametrize("modules", ["cmath", cmath, [{}, "cmath", "math"]], ids=range(3))
+@pytest.mark.parametrize(
+    "modules", ["cmath", cmath, [{}, "cmath", "math"], {"cmath"}, np.emath, [np.emath, "numpy"]], ids=range(6)
+)
 def test_cmath_turns_complex_arithmetic_on(modules, device):
     f = lambdify(x, [sp.sqrt(x), sp.log(x), sp.acos(x)], modules, device=device)
     expected = [complex(function(-4)) for function in (mpmath.sqrt, mpmath.log, mpmath.acos)]

@@ -73,13 +73,14 @@ def guarded_run(expr):
     "use",
     [
         lambda expr: alkajit.lambdify([x, y], expr),
+        lambda expr: alkajit.lambdify([x, y], expr, "mpmath"),
         lambda expr: alkajit.lambdify([x, y], expr).__doc__,
         lambda expr: alkajit.lambdify([x, y], expr)._repr_html_(),
         lambda expr: alkajit.lambdify(x, x)(CONSTANT),
         lambda expr: alkajit.improve(x + 1, {x: (1, 10**20 * CONSTANT)}),
         guarded_run,
     ],
-    ids=["lambdify", "docstring", "notebook", "value", "improve", "e-graph"],
+    ids=["lambdify", "mpmath", "docstring", "notebook", "value", "improve", "e-graph"],
 )
 def test_sympy_changes_the_precision_only_under_the_lock(use, changes):
     expr = CONSTANT * x + sp.erf(R(2, 9)) * y + 1

@@ -1,10 +1,11 @@
 """Reads the arithmetic that `modules` and `printer` ask for, and leaves to SymPy what a kernel lacks."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from types import ModuleType
 from typing import Any
 
+import numpy as np
 import sympy as sp
 from mpmath.ctx_base import StandardBaseContext
 from sympy.core.symbol import Str
@@ -24,13 +25,16 @@ _INDEX = re.compile(r"\[[0-9]+\]\Z")  # a DeferredVector's entries have names su
 
 def listed(modules: Any) -> list[Any]:
     """The items of `modules`, from the one that counts most."""
-    return list(modules) if isinstance(modules, list | tuple) else [modules]
+    is_several = isinstance(modules, Collection) and not isinstance(modules, str | Mapping)
+    return list(modules) if is_several else [modules]
 
 
 def library_of(module: Any) -> str | None:
     """The name of the numeric library that an item of `modules` is, if it is one."""
     if isinstance(module, StandardBaseContext):
         return "mpmath"
+    if module is np.emath:  # whose functions also leave the real line
+        return "cmath"
     name = module.__name__.partition(".")[0] if isinstance(module, ModuleType) else module
     return name if isinstance(name, str) and name in _LIBRARIES.split() else None
 
