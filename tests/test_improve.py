@@ -233,6 +233,15 @@ def test_the_result_gains_and_is_right_in_the_corners_of_the_domain(expr, domain
     assert after < before / 2
 
 
+def test_a_guard_against_overflow_holds_under_sympy_too():
+    expr = sp.tanh(x) - sp.tanh(y)
+    result = alkajit.improve(expr, {x: (-800, 800), y: (-800, 800)})
+    columns = list(np.array([(785.0, 12), (-12, -785), (20, 21)]).T)
+    with np.errstate(all="ignore"):
+        got = sp.lambdify([x, y], result)(*columns)
+    np.testing.assert_allclose(got, in_mpmath([x, y], expr, columns), rtol=1e-5)
+
+
 def test_symbols_and_constants_stay_what_they_are():
     t, q = sp.Dummy("x", positive=True), sp.Function("q")(z)
     expr = sp.pi * sp.log(3) * q * (sp.sqrt(t + sp.Rational(1, 3)) - sp.sqrt(t))

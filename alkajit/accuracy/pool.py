@@ -5,7 +5,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from ..ir import Builder, Constant, Node, Op, Program, Term
+from ..ir import Builder, Constant, Kind, Node, Op, Program, Term
 
 _ODD = (Op.MUL, Op.DIV, Op.SIN, Op.TAN, Op.SINH, Op.TANH)  # in each operand
 
@@ -87,6 +87,27 @@ class Pool(Builder):
             if is_negated:
                 negated.add(position)
         return signed(root)
+
+    def with_plain_conditions(self, root: int) -> int:
+        """The same values, with each choice that a condition depends on made before that condition."""
+        while nested := self._nested_choice(root):
+            outer, condition = nested
+            sides = [self.replaced(outer, {condition: self.constant(holds, Kind.BOOL)}) for holds in (1, 0)]
+            root = self.replaced(root, {outer: self.apply(Op.SELECT, condition, *sides)})
+        return root
+
+    def _nested_choice(self, root: int) -> tuple[int, int] | None:
+        """The first select whose condition depends on another select, and that one's condition."""
+        inner: dict[int, int] = {}  # by position: the condition of a select that it is, or depends on
+        for position in self.parts([root]):
+            op, args, *_ = self[position]
+            if op is Op.SELECT and args[0] in inner:
+                return position, inner[args[0]]
+            if op is Op.SELECT:
+                inner[position] = args[0]
+            elif found := [inner[arg] for arg in args if arg in inner]:
+                inner[position] = found[0]
+        return None
 
     def size(self, root: int) -> float:
         return sum(weight(self[position].op) for position in self.parts([root]))

@@ -20,6 +20,8 @@ def best_spelling(
     trial: Trial, form: int, symbols: Sequence[sp.Expr], names: Names, judge: Judge
 ) -> tuple[sp.Expr, Verdict]:
     """SymPy's own, unless its merging of sums and products undoes the form."""
+    # SymPy would make an ITE of a Piecewise in a condition, and simplify it as if nothing were NaN.
+    form = trial.pool.with_plain_conditions(form)
     found: list[tuple[sp.Expr, Verdict]] = []
     for kept in _groupings(trial, form):
         (expr,) = to_sympy(trial.pool.program(form), symbols, names, kept)

@@ -50,6 +50,3 @@ class _Printer(StrPrinter):  # type: ignore[misc]
 
     def _print_BooleanTrue(self, expr: Any) -> str:
         return "0 < 1" if "True" in self._variables else "True"
-
-    def _print_ITE(self, expr: Any) -> str:
-        return f"({self._print(expr.to_nnf(simplify=False))})"
