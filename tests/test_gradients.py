@@ -195,6 +195,13 @@ def test_a_complex_value_and_a_complex_variable(device):
         (y / x**6, (1e-40, 1), (1e-4, 1)),
         (1 / (x * y), (1e-5, 1e-200), (300, 1.4e-23)),
         (1 / (x**2 * sp.sqrt(y) * (1 + sp.exp(y))), (1e60, 200), (1e5, 30)),
+        (1 / sp.sqrt(x**2 + y**2), (1e-105, 1e-105), (1e-14, 1e-14)),
+        (1 / sp.sqrt(x**2 + y**2), (1e120, 1e120), (1e16, 1e16)),
+        ((x**2 + y**2) ** -3, (1e-40, 0), (1e-5, 0)),
+        (((x - y) ** 2 + y**2) ** sp.Rational(-3, 2), (3e-70, 1e-70), (3e-9, 1e-9)),
+        (1 / (x * y + y**3), (1e-80, 1e-80), (1e-10, 1e-10)),
+        (y / sp.gamma(x), (1e-200, 1), (1e-25, 1)),
+        (1 / (y + sp.gamma(x)), (1e-200, 1), (1e-25, 1)),
         (y / sp.gamma(x), (120, 1), (25, 1)),
         (y / (1 + sp.factorial(x)) ** 2, (70, 1), (15.5, 1)),
     ],
@@ -206,6 +213,12 @@ def test_the_square_of_a_divisor_may_leave_the_range(expr, in_float64, in_float3
     np.testing.assert_allclose(
         got, exact_expression([x, y], expr.diff(x), *point), rtol=50 * np.finfo(dtype).eps
     )
+
+
+def test_a_divisor_from_outside_a_loop(device):
+    expr = sp.Sum(sp.sin(i * x) / (x**2 + y**2), (i, 1, 40))
+    _, got = alkajit.lambdify([x, y], expr, device=device).value_and_grad([x])(XS, 2.0)
+    np.testing.assert_allclose(got, exact_expression([x], expr.doit().diff(x).subs(y, 2), XS), rtol=1e-11)
 
 
 def test_a_deep_expression_takes_no_stack():

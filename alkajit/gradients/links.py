@@ -11,6 +11,7 @@ class Link(NamedTuple):
     operand: int
     slope: Term | None = None  # None for 1
     where: Term | None = None  # None for everywhere
+    is_logarithmic: bool = False  # whether the slope is by the operand's logarithm
 
 
 def times(value: Term, slope: Term | None) -> Term:

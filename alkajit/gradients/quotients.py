@@ -26,7 +26,9 @@ def links_past_divisor(quotient: Term, active: Collection[int], links_of: LinksO
         scale = times(-quotient, exponent)
         if changes := _steep_changes(factor, links_of):
             is_infinite = ~abs(factor).below(math.inf)
-            links += [Link(at, scale * is_infinite.choose(0, change / factor)) for at, change in changes]
+            links += [Link(at, scale * is_infinite.choose(0, change)) for at, change in changes]
+        elif logarithmic_links(factor, links_of):
+            links.append(Link(factor.position, scale, is_logarithmic=True))
         else:
             links.append(Link(factor.position, scale / factor))
     return links
@@ -49,7 +51,7 @@ def _factors(product: Term, active: Collection[int]) -> list[tuple[Term, Term]]:
 
 
 def _steep_changes(factor: Term, links_of: LinksOf) -> list[tuple[int, Term]]:
-    """Its derivatives by its parts, if it is a short formula with a varying exponential or gamma in it."""
+    """Its relative derivatives by its parts, if it is a short formula with a varying exponential or gamma."""
     builder = factor.builder
 
     def is_arithmetic(position: int) -> bool:
@@ -70,9 +72,47 @@ def _steep_changes(factor: Term, links_of: LinksOf) -> list[tuple[int, Term]]:
     pending, changes = [(factor.position, factor.lift(1))], list[tuple[int, Term]]()
     for number, (position, change) in enumerate(pending):
         is_opened = number < _MOST_OPENED and is_arithmetic(position)
-        if is_opened or is_steep(position):
-            inner = [(link.operand, times(change, link.slope)) for link in links_of(position)]
-            (pending if is_opened else changes).extend(inner)
+        if is_opened:
+            pending += [(link.operand, times(change, link.slope)) for link in links_of(position)]
+        elif not is_steep(position):
+            changes.append((position, change / factor))
+        elif (steep := Term(builder, position)).node.op is Op.GAMMA:  # whose slope overflows beside a pole
+            (x,) = steep.operands
+            changes.append((x.position, times(change, steep) / factor * x.apply(Op.DIGAMMA)))
         else:
-            changes.append((position, change))
+            changes += [(link.operand, times(change, link.slope) / factor) for link in links_of(position)]
     return changes
+
+
+def logarithmic_links(factor: Term, links_of: LinksOf) -> list[Link]:
+    """Those of its logarithm, if it is a short sum with a power or a product in it, or the root of one."""
+    builder, has_product = factor.builder, False
+    is_root = factor.node.op is Op.SQRT and factor.position not in builder.slopes
+    total = factor.operands[0] if is_root else factor
+    if total.node.op is not Op.ADD:
+        return []
+    pending, changes = [(total.position, factor.lift(1))], dict[int, Term]()
+
+    def note(position: int, change: Term) -> None:
+        changes[position] = changes[position] + change if position in changes else change
+
+    for number, (position, change) in enumerate(pending):
+        if number >= _MOST_OPENED:
+            return []
+        op = builder[position].op
+        if op not in _ARITHMETIC or position in builder.slopes:
+            note(position, change)
+            continue
+        inner = [(link.operand, times(change, link.slope)) for link in links_of(position)]
+        if op is Op.POW or (op is Op.MUL and len(inner) == 2):
+            has_product = True
+            for pair in inner:
+                note(*pair)
+        else:
+            pending += inner
+    # Dividing twice by the root shares the quotient's reciprocal.
+    return [
+        Link(position, change * 0.5 / factor / factor if is_root else change / factor)
+        for position, change in changes.items()
+        if has_product
+    ]

@@ -7,7 +7,7 @@ from ..ir import Builder, Kind, Node, Op, Term
 from .guards import Guard, Partial, gather
 from .links import Link, times
 from .loops import slots_behind, with_derivatives
-from .quotients import links_past_divisor
+from .quotients import links_past_divisor, logarithmic_links
 from .slopes import JUMPS, share_of, slope_of
 
 
@@ -90,34 +90,52 @@ class Reverse:
         return node.op is Op.CARRIED or not self._active.isdisjoint(self._operands(position))
 
     def _sweep(self, seeds: Sequence[tuple[Term, Term]], is_end: Callable[[int], bool]) -> dict[int, Partial]:
-        terms: dict[int, dict[Guard, list[Term]]] = {}
-        pending: list[int] = []
+        # By position, and by whether they are derivatives by its logarithm. Those come first.
+        terms: dict[tuple[int, bool], dict[Guard, list[Term]]] = {}
+        pending: list[tuple[int, int]] = []
 
-        def add(position: int, guard: Guard, value: Term) -> None:
-            if position not in terms:
-                heapq.heappush(pending, -position)
-            terms.setdefault(position, {}).setdefault(guard, []).append(value)
+        def add(position: int, guard: Guard, value: Term, is_logarithmic: bool = False) -> None:
+            if (position, is_logarithmic) not in terms:
+                heapq.heappush(pending, (-position, -is_logarithmic))
+            terms.setdefault((position, is_logarithmic), {}).setdefault(guard, []).append(value)
 
         root, found = Guard(), {}
         for output, seed in seeds:
             if output.position in self._active:
                 add(output.position, root, seed)
         while pending:
-            position = -heapq.heappop(pending)
-            guard, partial = gather(terms.pop(position), up_to_root=is_end(position))
-            if is_end(position):
+            first = heapq.heappop(pending)
+            position, is_logarithmic = -first[0], bool(first[1])
+            is_found = is_end(position) and not is_logarithmic
+            guard, partial = gather(terms.pop((position, is_logarithmic)), up_to_root=is_found)
+            if is_found:
                 found[position] = partial
                 continue
-            guard = guard.where(partial.reached)
-            for operand, slope, where in self._links_of(position):
-                add(operand, guard.where(where), times(partial.value, slope))
+            guard, term = guard.where(partial.reached), Term(self._builder, position)
+            if not is_logarithmic:
+                links = self._links_of(position)
+            else:
+                links = (
+                    [Link(position, 1 / term)]
+                    if is_end(position)
+                    else logarithmic_links(term, self._links_of)
+                )
+            for link in links:
+                add(
+                    link.operand,
+                    guard.where(link.where),
+                    times(partial.value, link.slope),
+                    link.is_logarithmic,
+                )
         return found
 
     def _links_of(self, position: int) -> list[Link]:
         if position not in self._links:
             links = self._find_links(Term(self._builder, position))
             self._links[position] = [
-                link for link in links if not any(part and part.is_constant(0) for part in link[1:])
+                link
+                for link in links
+                if not any(part and part.is_constant(0) for part in (link.slope, link.where))
             ]
         return self._links[position]
 
