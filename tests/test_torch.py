@@ -228,6 +228,14 @@ def test_torch_compile_needs_no_new_graph_for_new_sizes_and_numbers(new):
     assert counter.frame_count == 1
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_torch_compile_takes_integers_beyond_int64(new, dynamic):
+    g, xs = alkajit.lambdify([x, y, a], x * (y - a)), new(3, dtype=torch.float32)
+    compiled = torch.compile(lambda *values: g(*values), backend="aot_eager", fullgraph=True, dynamic=dynamic)
+    for start in (2**40, 2**70, -(2**70), 7):
+        assert_same(compiled, lambda x, y, a: 5 * x, xs, start + 5, start)
+
+
 def test_torch_compile_without_gradients_needs_no_derivative(new):
     g, orders = alkajit.lambdify([x, y], sp.besselj(x, y)), new(3)
     with torch.no_grad():

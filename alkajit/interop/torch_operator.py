@@ -54,6 +54,7 @@ def device_of(values: Sequence[Any]) -> Any:
 
 
 def record(task: "Task", values: Sequence[Any]) -> list[Any]:
+    values = [int(value) if _is_beyond_int64(value) else value for value in values]
     slots = [
         _TENSOR if isinstance(value, torch.Tensor) else _SYMBOL if isinstance(value, SYMBOLS) else value
         for value in values
@@ -66,6 +67,11 @@ def record(task: "Task", values: Sequence[Any]) -> list[Any]:
     key = _key(Sizes(task, list(map(sketch_of, task.names, values))), slots)
     _recorded.setdefault(key, _Recorded(task, slots))
     return list(torch.ops.alkajit.call(key, tensors))
+
+
+def _is_beyond_int64(value: Any) -> bool:
+    """Whether it is a symbolic integer that no tensor holds, so that it must be a constant of the graph."""
+    return isinstance(value, torch.SymInt) and not -(2**63) <= value < 2**63
 
 
 def _as_tensor(symbol: Any) -> Any:
