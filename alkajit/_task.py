@@ -93,6 +93,14 @@ class Task:
             keep(self._relatives, reduction, other, _RELATIVES_KEPT)
         return other
 
+    def in_precision(self, dtype: np.dtype[Any]) -> "Task":
+        """With this precision, whatever the dtypes of its values."""
+        if not (other := self._relatives.get(key := ("precision", dtype))):
+            other = Task.of(self.formula, self.options | {"dtype": dtype}, self.derivations, self.names)
+            other = other.reducing(self.reduction) if self.reduction else other
+            keep(self._relatives, key, other, _RELATIVES_KEPT)
+        return other
+
     def pullback(self, wanted: tuple[Wanted, ...], used: tuple[int, ...]) -> "Task":
         """Of its values at each point, whatever its reduction. `Pullback` says what it takes and gives."""
         step = Pullback(wanted, used)

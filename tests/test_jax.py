@@ -116,6 +116,28 @@ def test_a_python_number_does_not_count_for_the_dtype(new):
     assert_same(jax.jit(f), reference, new(3), new(3, dtype="float32"), 0.5)
 
 
+@pytest.mark.parametrize("dtype", [None, "float32"])
+@pytest.mark.parametrize("start", [1.7e9, 1_700_000_000, 2**62])
+def test_a_traced_number_is_not_rounded_to_float32(new, start, dtype):
+    g, xs = alkajit.lambdify([x, y, a], x * (y - a), dtype=dtype), new(3, dtype="float32")
+    assert_same(jax.jit(g), lambda x, y, a: 36 * x, xs, start + 36, start)
+    assert_same(jax.jit(jax.grad(g.sum)), lambda x, y, a: jnp.full_like(x, 36), xs, start + 36, start)
+
+
+def test_derivatives_by_a_traced_number_beside_float32(new):
+    g, xs = alkajit.lambdify([x, y, a], x * (y - a) ** 2), new(3, dtype="float32")
+    by_number = jax.jit(jax.grad(g.sum, argnums=1))(xs, 1.7e9 + 36, 1.7e9)
+    _, tangent = jax.jvp(lambda y: g(xs, y, 1.7e9), [1.7e9 + 36], [1.0])
+    assert (by_number.dtype, tangent.dtype) == (np.float64, np.float32)
+    np.testing.assert_allclose([by_number, tangent.sum()], 72 * xs.sum(), rtol=1e-6)
+
+
+def test_with_x64_off_a_traced_integer_is_not_rounded(new):
+    g, xs = alkajit.lambdify([x, y, a], x * (y - a)), new(3, dtype="float32")
+    with enable_x64(False):
+        assert_same(jax.jit(g), lambda x, y, a: 36 * x, xs, 1_700_000_036, 1_700_000_000)
+
+
 def test_with_x64_off_results_have_32_bits(new):
     g, xs = alkajit.lambdify([x, y], [x * y, x > 1]), new(5, dtype="float32")
     with enable_x64(False):

@@ -79,6 +79,21 @@ def test_gradients_and_their_sums(device, name):
     np.testing.assert_allclose(f.sum(COLUMN, *scalars)[1:], np.sum(wanted, axis=1), rtol=1e-5)
 
 
+@pytest.mark.parametrize("name", ["a power", "SI units", "a sum under a root", "a condition", "a remainder"])
+def test_a_scalar_in_an_array_of_float64(device, name):
+    expr, *scalars = CASES[name]
+    table = sp.IndexedBase("table")
+    entries = expr.xreplace({a: table[0], b: table[1], c: table[2]})
+    got = alkajit.lambdify([x, table], entries, device=device, dtype="float32")(COLUMN, np.array(scalars))
+    assert ulps(got, in_mpmath(expr, *scalars)).max() <= 3
+
+
+def test_a_scalar_in_an_array_of_integers(device):
+    table = sp.IndexedBase("table")
+    f = alkajit.lambdify([x, table], x * (table[0] - table[1]), device=device, dtype="float32")
+    np.testing.assert_array_equal(f(COLUMN, np.array([2**62 + 89, 2**62])), 89 * COLUMN, strict=True)
+
+
 def test_numpy_scalars_alone_give_float32_that_is_rounded_once(device):
     got = alkajit.lambdify([a, b], (1 + a / b) ** b, device=device)(np.float32(0.5), np.float32(2**25))
     assert got.dtype == np.float32

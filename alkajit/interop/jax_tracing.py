@@ -14,7 +14,7 @@ from ..errors import ArgumentTypeError, UnsupportedError
 from ..runtime.call import Call
 from ..runtime.cuda.view import GpuView
 from ..runtime.layout import Form
-from ..runtime.values import NUMBERS, is_complex, own_dtype, result_dtype
+from ..runtime.values import FLOAT64, NUMBERS, is_complex, own_dtype, result_dtype
 from .jax import enable_x64
 from .jax_callback import call_back
 from .passes import STORING_REDUCTIONS, Passes, reduce_stored
@@ -174,7 +174,10 @@ def _transpose(cotangents: Sequence[Any], *operands: Any, site: _Site) -> list[A
     # JAX's cotangent of a complex number is the conjugate of that of its two parts.
     given = {n: one.conj() for n, one in enumerate(cotangents) if type(one) is not ad.Zero}
     found = Passes(_ARRAYS, sizes).backward(values, wanted, given)
-    return [found[argument].conj() if argument in found else None for argument in site.arguments]
+    return [
+        found[argument].conj().astype(operand.aval.dtype) if argument in found else None
+        for argument, operand in zip(site.arguments, operands, strict=True)
+    ]
 
 
 def _reduce(name: str, array: Any, dtype: np.dtype[Any]) -> Any:
@@ -196,17 +199,19 @@ class _Tracers(Wrapper):
 
     def call(self, task: "Task", values: Sequence[Any]) -> list[Any]:
         values = list(map(_read, task.names, values))
-        precision = _precision(task, values), task.evaluator.dtype is not None
-        return _ARRAYS.call(
-            task, [_operand(*pair, *precision) for pair in zip(task.names, values, strict=True)]
-        )
+        real = _precision(task, values)
+        operands = [_operand(*pair, real) for pair in zip(task.names, values, strict=True)]
+        if task.evaluator.dtype is None and real == np.float32 and result_dtype(operands) != real:
+            task = task.in_precision(real)
+        return _ARRAYS.call(task, operands)
 
 
-def _operand(name: str, value: Any, real: np.dtype[Any], is_chosen: bool) -> Any:
-    """In the call's precision. Integers stay such, unless they would change it: a float may round them."""
+def _operand(name: str, value: Any, real: np.dtype[Any]) -> Any:
+    """In the call's precision, unless it holds integers or is a scalar, which that could round."""
     if type(value) in NUMBERS:
         return value
-    if value.dtype.kind not in "iu" or (real == np.float32 and not is_chosen):
+    if value.dtype.kind not in "iu":
+        real = FLOAT64 if not value.ndim and value.dtype in (np.float64, np.complex128) else real
         return jnp.asarray(
             value, _allowed(np.promote_types(real, np.complex64) if is_complex(value) else real)
         )

@@ -27,7 +27,7 @@ class Setting(NamedTuple):
     dtype: np.dtype[Any]
     uniform: tuple[int, ...] = ()  # the inputs that are the same at every point, if gathering them pays
     is_extreme: bool = False  # whether values are known to come near the ends of the range
-    scalars: tuple[int, ...] = ()  # the inputs that the host has, in float64
+    scalars: tuple[int, ...] = ()  # the inputs that are one number for all points, to be worked on in float64
     integers: Integers = ()
 
 

@@ -35,9 +35,22 @@ def setting_for(
         gains_from_uniform, variant.written, frozenset(uniform), is_single
     )
     integers = _integers(variant, operands, care)
+    precise = tuple(n for n, one in operands.items() if not one.view or (is_single and _is_wide_scalar(one)))
     return Setting(
-        variant.math, dtype, uniform if gathers else (), is_extreme, scalars if has_arrays else (), integers
+        variant.math,
+        dtype,
+        uniform if gathers else (),
+        is_extreme,
+        precise if has_arrays else (),
+        integers,
     )
+
+
+def _is_wide_scalar(operand: Operand) -> bool:
+    """Whether it is one number in an array, and of a type that float32 would round."""
+    view = operand.view
+    assert view
+    return not view.shape and not view.indexed_axes and (view.dtype == np.float64 or view.dtype.kind in "iu")
 
 
 def integer_limit(variant: Variant, integer_scalars: frozenset[int], setting: Setting) -> float:

@@ -66,7 +66,7 @@ class Stages:
         self.on_host: Stage | None = None
         is_single = dtype == np.float32
         has_stage = not setting.is_extreme if is_single else bool(setting.uniform)
-        self._scalars = [number for number in setting.scalars if has_stage]
+        self._scalars = [number for number in setting.scalars if has_stage and not operands[number].view]
         if self._scalars:
             scalars = frozenset(number for number, one in self.operands.items() if not one.view)
             cut = self._variant.derived(_keyed(cut_for_host), self.main, scalars, is_single)
