@@ -41,7 +41,9 @@ def test_compound_interest(lambdify):
 
 def test_student_t(lambdify):
     scale = sp.gamma((n + 1) / 2) / (sp.sqrt(n * sp.pi) * sp.gamma(n / 2))
-    close(lambdify([x, n], scale * (1 + x**2 / n) ** (-(n + 1) / 2))(f32(0), 100), [0.39794619], 1e-6)
+    density = lambdify([x, n], scale * (1 + x**2 / n) ** (-(n + 1) / 2))
+    close(density(f32(0), 100), [0.39794619], 1e-6)
+    close(density.value_and_grad([n])(f32(0), 300)[1], [1.1072438e-6], 1e-6)
 
 
 def test_tunnelling_in_si_units(lambdify):

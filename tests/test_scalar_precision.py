@@ -9,7 +9,7 @@ import sympy as sp
 
 import alkajit
 
-from .support import exact_expression, ulps, x
+from .support import exact_expression, ulps, x, y, z
 
 a, b, c = sp.symbols("a b c")
 k = sp.Symbol("k", integer=True)
@@ -77,6 +77,53 @@ def test_gradients_and_their_sums(device, name):
     wanted = [in_mpmath(expr.diff(symbol), *scalars) for symbol in (x, a)]
     np.testing.assert_allclose(f(COLUMN, *scalars)[1:], wanted, rtol=1e-5)
     np.testing.assert_allclose(f.sum(COLUMN, *scalars)[1:], np.sum(wanted, axis=1), rtol=1e-5)
+
+
+STUDENT = sp.gamma((a + 1) / 2) / (sp.sqrt(a * sp.pi) * sp.gamma(a / 2))
+
+
+@pytest.mark.parametrize(
+    "expr",
+    [
+        STUDENT * (1 + (x / 10**4) ** 2 / a) ** (-(a + 1) / 2),
+        STUDENT * sp.exp(-x),
+        (STUDENT * sp.sin(x) + x) ** 2,
+        sp.cos(x * sp.sqrt(a**2 + b) / (a + c)),
+        sp.Piecewise((x * STUDENT, x < 2), (x**2 * sp.tanh(a / 50), True)),
+        x * sp.log(sp.sqrt(a + b) - sp.sqrt(a)) + x * sp.log(a) / 2,
+    ],
+    ids=range(6),
+)
+@pytest.mark.parametrize("value", [60.0, 300.0])
+def test_the_terms_of_a_derivative_cancel_in_float64(device, expr, value):
+    _, got = alkajit.lambdify([x, a, b, c], expr, device=device).value_and_grad([a])(COLUMN, value, 1.0, 0.01)
+    np.testing.assert_allclose(got, in_mpmath(expr.diff(a), value, 1.0, 0.01), rtol=3e-6)
+
+
+def value_beside_gradient(expr, device, columns, scalar):
+    """Which has its like terms collected too."""
+    f = alkajit.lambdify([x, y, z, a], expr, device=device).value_and_grad([x])
+    return f(*np.float32(columns)[:, None], scalar)[0]
+
+
+@pytest.mark.parametrize("value", [0.0, 1.0])
+@pytest.mark.parametrize("other", [sp.exp, sp.tan])
+def test_collected_terms_keep_their_range_and_may_vanish(device, other, value):
+    shared = sp.UnevaluatedExpr(x / z) * sp.UnevaluatedExpr(y / z)
+    got = value_beside_gradient(shared * sp.sin(a) + shared * other(a), device, [2e30, 3e30, 1e30], value)
+    np.testing.assert_allclose(got, 6 * float(sp.sin(value) + other(value)), rtol=1e-6)
+
+
+@pytest.mark.parametrize("value", [75.0, -75.0])
+def test_a_collected_term_may_underflow(device, value):
+    got = value_beside_gradient(x * y * sp.exp(a) + x * y * sp.exp(-a), device, [2.0**-30] * 3, value)
+    np.testing.assert_allclose(got, 2.0**-60 * math.exp(75), rtol=1e-6)
+
+
+def test_collecting_leaves_the_other_terms_their_order(device):
+    expr = sp.exp(a) * (x - y + z * sp.sin(a)) + z * sp.cos(a)
+    got = value_beside_gradient(expr, device, [1e9, 1e9, 1], 1.0)
+    np.testing.assert_allclose(got, math.e * math.sin(1) + math.cos(1), rtol=1e-6)
 
 
 @pytest.mark.parametrize("name", ["a power", "SI units", "a sum under a root", "a condition", "a remainder"])

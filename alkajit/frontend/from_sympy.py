@@ -15,7 +15,7 @@ from .assignments import define, run_cse
 from .complex_numbers import Complex
 from .context import Context, NeedsComplex
 from .definitions import CustomFunctions
-from .derivations import Derivation, Filled, Gradient
+from .derivations import Derivation, Filled, Gradient, Pullback
 from .inputs import Inputs
 from .outputs import read_outputs
 from .size import check_size
@@ -94,6 +94,7 @@ class Formula:
             frozenset(source for source in inputs.numbers if source.entry) - inputs.required_entries,
             probes,
             builder.finish(probed, len(inputs.numbers)),
+            any(isinstance(derivation, Gradient | Pullback) for derivation in derivations),
         )
 
 

@@ -61,6 +61,7 @@ class Routine:
     guarded_entries: frozenset[Source] = frozenset()  # read only under a condition
     probes: tuple[Probe, ...] = ()
     probed: Program = field(default_factory=lambda: Program((), (), 0, frozenset()))
+    has_derivatives: bool = False
 
     @classmethod
     def plain(cls, program: Program) -> "Routine":

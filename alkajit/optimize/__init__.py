@@ -9,6 +9,7 @@ import numpy as np
 from ..ir import Program
 from .accumulators import compensate
 from .algebra import regroup
+from .coefficients import collect_coefficients
 from .definitions import write_out_definitions
 from .exact_integers import low_inputs, make_integers_exact
 from .gathering import gather_integers, gather_scalars
@@ -29,6 +30,7 @@ class Setting(NamedTuple):
     is_extreme: bool = False  # whether values are known to come near the ends of the range
     scalars: tuple[int, ...] = ()  # the inputs that are one number for all points, to be worked on in float64
     integers: Integers = ()
+    has_derivatives: bool = False
 
 
 Pass = Callable[[Program], Program]
@@ -52,6 +54,7 @@ def optimize(program: Program, setting: Setting, search: Search | None = None) -
     is_single = setting.dtype == np.float32
     largest_magnitude = np.finfo(setting.dtype).maxexp // 8  # of a coefficient that may move
     is_tight = setting.is_extreme or is_single  # which SI units fill
+    collects = setting.has_derivatives and is_single and bool(scalars) and not is_strict
     lows = low_inputs(program.n_inputs, integers)
 
     def regrouped(one: Program) -> Program:
@@ -64,6 +67,7 @@ def optimize(program: Program, setting: Setting, search: Search | None = None) -
         (roll_up_sums, True),
         (apply_identities, not is_strict),
         (keep_small_arguments, not is_strict),
+        (lambda one: collect_coefficients(one, scalars), collects),
         (lambda one: gather_integers(one, integers), bool(integers) and not is_strict),
         (lambda one: gather_scalars(one, scalars, integers, is_single), bool(scalars) and not is_strict),
         (lambda one: compensate(one, integers, is_single), not is_strict),

@@ -43,6 +43,7 @@ def setting_for(
         is_extreme,
         precise if has_arrays else (),
         integers,
+        variant.routine.has_derivatives,
     )
 
 
