@@ -17,6 +17,7 @@ from .values import Value, add, as_number, multiply
 
 _LARGEST_MULTIPLIER = 2**24  # float32 holds it
 _LARGEST_DENOMINATOR = 2**64
+_MOST_TERMS_OF_QUOTIENT = 3  # more may be a polynomial that cancels, which has a rule of its own
 
 
 def exactly(context: Context, exprs: Iterable[Any], place: Place) -> Steps[list[Value]]:
@@ -29,7 +30,7 @@ def as_quotient(context: Context, expr: Any, place: Place) -> Steps[Value]:
     """The operand of a floor. Even x/2 is a division, so that the floor of integers can be exact."""
     (value,) = yield from exactly(context, [expr := context.structure.resolved(expr)], place)
     terms = context.printed_order.terms(expr.args) if type(expr) is sp.Add else [expr]
-    if all(_split(term)[0].q > 1 for term in terms):
+    if len(terms) <= _MOST_TERMS_OF_QUOTIENT and all(_split(term)[0].q > 1 for term in terms):
         return (yield from _over_one_denominator(context, terms, lambda _: True, place)) or value
     return value
 

@@ -24,6 +24,7 @@ class PrintedOrder:
 
     def __init__(self, structure: Structure) -> None:
         self._structure = structure
+        self._large: dict[int, int] = {}  # by identity, in the order of their first use
         self._left: set[int] = set()
         self._keys: dict[int, _Key] = {}  # by id(), of expressions that the structure keeps alive
 
@@ -32,7 +33,9 @@ class PrintedOrder:
         self._left.update(self._structure[product].identity for product in products)
 
     def factors(self, product: Any) -> Sequence[Any]:
-        if self._structure[product].identity in self._left:
+        """SymPy sorts the symbols of a product, so any other order is the user's, and stays."""
+        names = [factor.name for factor in product.args if type(factor) is sp.Symbol]
+        if self._structure[product].identity in self._left or names != sorted(names):
             return factors_of(product)
         for factor in product.args:
             self._add_keys(factor)
@@ -74,8 +77,8 @@ class PrintedOrder:
             return
         base, exponent = root.args if type(root) is sp.Pow else (root, None)
         for whole in (base, exponent) if exponent is not None else (base,):
-            if (tree := small_tree(whole, _LARGEST_COMPARED_TREE)) is None:
-                operands = math.inf, self._structure[whole].identity
+            if (tree := [whole] if _is_named(whole) else small_tree(whole, _LARGEST_COMPARED_TREE)) is None:
+                operands = math.inf, self._large.setdefault(self._structure[whole].identity, len(self._large))
                 self._keys[id(whole)] = _class_key(whole), operands, _ONE, 1.0
             for expr in reversed(tree or ()):
                 self._keys[id(expr)] = self._keys.get(id(expr)) or self._from_parts(expr)
@@ -87,8 +90,8 @@ class PrintedOrder:
             return *_ONE[:3], libmp.to_float(expr._as_mpf_val(53))
         if isinstance(expr, sp.Dummy):
             return expr.class_key(), (2, (expr.name, expr.dummy_index)), _ONE, 1.0
-        if not parts or isinstance(expr, sp.Indexed):
-            name = printed(expr) if parts else getattr(expr, "name", "")
+        if _is_named(expr) or not parts or isinstance(expr, sp.Indexed):
+            name = printed(expr) if isinstance(expr, sp.Indexed) else getattr(expr, "name", "")
             return _class_key(expr), (1, (str(name),)), _ONE, 1.0
         if type(expr) is sp.Pow:
             base = keys[id(parts[0])]
@@ -106,6 +109,11 @@ class PrintedOrder:
 
 def factors_of(term: Any) -> tuple[Any, ...]:
     return term.args if type(term) is sp.Mul else (term,)
+
+
+def _is_named(expr: Any) -> bool:
+    """Whether it is an atom, such as a coordinate or a unit, whatever its operands."""
+    return isinstance(expr, sp.AtomicExpr)
 
 
 def _class_key(expr: Any) -> tuple[Any, ...]:

@@ -19,7 +19,7 @@ from .printed_order import factors_of
 from .special_functions import SPECIAL
 from .values import Value, add, as_number, as_real, entries_of, multiply
 
-_LONGEST_SUM_AS_PRINTED = 32
+_LONGEST_SUM_AS_PRINTED, _LONGEST_SUM_WITH_PRINTED_FACTORS = 32, 8
 _LONGEST_MIXED_SUM = 1024
 _HOMES = (cfunctions, numpy_nodes, scipy_nodes, sp)  # sympy.maximum is not the node of that name
 
@@ -31,10 +31,10 @@ def sympy_function(name: str) -> Any:
 
 def _sum(context: Context, expr: Any, place: Place) -> Steps[Value]:
     terms = context.printed_order.terms(expr.args) if len(expr.args) > 2 else expr.args
+    context.printed_order.leave(terms if len(terms) > _LONGEST_SUM_WITH_PRINTED_FACTORS else ())
     if len(terms) > _LONGEST_SUM_AS_PRINTED:
         # Each of the other terms brings a rounding error as large as any order does.
         others = yield from _by_shared_factors([term for term in expr.args if not _is_plain(term)], place)
-        context.printed_order.leave(others)
         terms = [*filter(_is_plain, terms), *others]
     if (value := (yield from with_divisions(context, expr, terms, place))) is not None:
         return value

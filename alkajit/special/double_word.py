@@ -2,7 +2,6 @@
 
 from ..ir import Op, Term
 from ..ir.terms import Operand
-from .toolkit import mul_add
 
 Pair = tuple[Term, Term]
 
@@ -25,7 +24,7 @@ def plus(a: Pair, b: Operand) -> Pair:
 
 def times(a: Pair, b: Pair) -> Pair:
     high, low = two_product(a[0], b[0])
-    return high, mul_add(a[0], b[1], mul_add(a[1], b[0], low))
+    return high, a[0].apply(Op.MULADD, b[1], a[1].apply(Op.MULADD, b[0], low))
 
 
 def over(a: Pair, b: Term) -> Pair:
