@@ -147,6 +147,13 @@ def test_a_difference_stays_in_range(device):
     np.testing.assert_allclose(f(*np.float32([[1e-25], [2e24], [1e24], [1e24], [1e24]])), 1e23, rtol=1e-6)
 
 
+def test_a_softmax_of_subnormal_terms(device, dtype):
+    total, low = sp.exp(x) + sp.exp(y), math.log(np.finfo(dtype).tiny) - 3
+    f = alkajit.lambdify([x, y], [sp.exp(x) / total, sp.exp(y) / total], device=device)
+    got = f(np.array([round(low)], dtype), np.array([round(low) - 1], dtype))
+    np.testing.assert_allclose(np.ravel(got), [1 / (1 + 1 / math.e), 1 / (1 + math.e)], rtol=1e-4)
+
+
 def test_cross_products_determinants_and_discriminants_vanish(device, dtype):
     v, w = sp.Matrix(sp.symbols("v:3")), sp.Matrix(sp.symbols("w:3"))
     exprs = [*v.cross(w), v[0] * w[1] - v[1] * w[0] + z, (2 * v[0]) ** 2 - 4 * w[0] * v[0]]

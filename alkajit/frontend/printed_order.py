@@ -88,10 +88,10 @@ class PrintedOrder:
         keys, parts = self._keys, parts_of(expr)
         if isinstance(expr, sp.Number):
             return *_ONE[:3], libmp.to_float(expr._as_mpf_val(53))
-        if isinstance(expr, sp.Dummy):
-            return expr.class_key(), (2, (expr.name, expr.dummy_index)), _ONE, 1.0
-        if _is_named(expr) or not parts or isinstance(expr, sp.Indexed):
-            name = printed(expr) if isinstance(expr, sp.Indexed) else getattr(expr, "name", "")
+        if isinstance(expr, sp.Dummy) or _is_named(expr):  # which a pickle stores as a Dummy
+            return sp.Dummy.class_key(), (2, (str(expr.name), getattr(expr, "dummy_index", 0))), _ONE, 1.0
+        if not parts or isinstance(expr, sp.Indexed):
+            name = printed(expr) if parts else getattr(expr, "name", "")
             return _class_key(expr), (1, (str(name),)), _ONE, 1.0
         if type(expr) is sp.Pow:
             base = keys[id(parts[0])]
@@ -112,8 +112,8 @@ def factors_of(term: Any) -> tuple[Any, ...]:
 
 
 def _is_named(expr: Any) -> bool:
-    """Whether it is an atom, such as a coordinate or a unit, whatever its operands."""
-    return isinstance(expr, sp.AtomicExpr)
+    """Whether it is an atom that has operands, as a coordinate or a unit is."""
+    return isinstance(expr, sp.AtomicExpr) and bool(expr.args) and hasattr(expr, "name")
 
 
 def _class_key(expr: Any) -> tuple[Any, ...]:

@@ -81,8 +81,9 @@ def multiply(factors: Sequence[Number]) -> Number:
     if not others:
         return product(reals)
     # The sign of a quotient stays outside, so that a/b and -c/d are computed in the same steps.
-    is_negative = any(factor.inverse_of for factor in others) and reals and unsigned(reals[0])[1]
-    reals = [-reals[0], *reals[1:]] if is_negative else reals
+    is_quotient = len(others) <= 2 and len(reals) <= 2 and any(factor.inverse_of for factor in others)
+    is_negative = is_quotient and reals and reals[0].is_constant(-1)
+    reals = reals[1:] if is_negative else reals
     result = Complex.of(others[0].re.lift(1))
     for factor in others:
         result *= 1 if factor.inverse_of else factor

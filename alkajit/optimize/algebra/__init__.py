@@ -6,8 +6,6 @@ from typing import Any
 import numpy as np
 
 from ...ir import Op, Program
-from ...ir.reach import reached
-from ..accumulators import product_loops
 from ..differences import inside_factors
 from ..sensitivity import sensitivity
 from .exponentials import merge_exponentials, split_real_powers
@@ -16,7 +14,7 @@ from .horner import factor_sums
 from .multiples import share_multiples
 from .pairs import share_pairs
 from .reading import Reader
-from .reciprocals import share_reciprocals
+from .reciprocals import share_reciprocals, true_divisions
 from .writing import Writer
 
 # More overflow a GPU's registers and its first cache, and a pair is then cheaper to recompute than to keep.
@@ -28,9 +26,7 @@ def regroup(
 ) -> Program:
     """What depends on the `uniform` inputs alone is gathered, to be computed once. `Forms` takes the rest."""
     forms, (fixed, absorbed) = Forms(largest_magnitude, is_tight), sensitivity(program)
-    # 1 - k/x must be 0 at x, or the other factors of a Product multiply its rounding error.
-    factors = reached(product_loops(program), lambda position: program.nodes[position].args)
-    fixed |= inside_factors(program) | {at for at in factors if program.nodes[at].op is Op.DIV}
+    fixed |= inside_factors(program) | true_divisions(program)
     reader = Reader(forms, program, fixed, uniform)
     absorbed_powers = {reader.item(position) for position in absorbed if program.nodes[position].op is Op.POW}
     forms = merge_exponentials(*split_real_powers(forms, absorbed_powers), dtype)

@@ -2,10 +2,32 @@
 
 from collections import Counter, defaultdict
 
-from ...ir import Op
+from ...ir import Op, Program
+from ...ir.reach import reached
+from ..accumulators import product_loops
 from .forms import Factors, Forms, Monomial
 
 _LARGEST_ROOT_DEGREE = 3  # the root's rounding error grows with its power
+_TAILS = (Op.EXP, Op.EXP2, Op.ERFC)
+
+
+def true_divisions(program: Program) -> set[int]:
+    """The positions of those that must not become a product with a reciprocal.
+
+    In a Product, 1 - k/x must be 0 at x, or the other factors multiply its rounding error. And a sum of
+    exponentials, as in a softmax, can be so small that its reciprocal overflows.
+    """
+    nodes, tails = program.nodes, set[int]()
+    factors = reached(product_loops(program), lambda position: nodes[position].args)
+    for position, (op, args, *_) in enumerate(nodes):
+        operands = args[:1] if op is Op.DIV else args if op in (Op.NEG, Op.MUL) else ()
+        if op in _TAILS or not tails.isdisjoint(operands) or (op is Op.ADD and tails.issuperset(args)):
+            tails.add(position)
+    return {
+        position
+        for position, (op, args, *_) in enumerate(nodes)
+        if op is Op.DIV and (position in factors or (args[1] in tails and nodes[args[0]].op is not Op.CONST))
+    }
 
 
 def share_reciprocals(forms: Forms) -> None:

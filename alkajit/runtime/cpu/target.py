@@ -35,7 +35,7 @@ _BYTES_PER_SECOND = 20e9
 _SECONDS_PER_MERGE = 4e-9
 # malloc reuses one block of up to this size. Several go back to the system, and are faulted in at each call.
 _LARGEST_REUSED_BLOCK = 32 * 2**20
-_LARGEST_SHARED_BLOCK = 8 * 2**20  # of a larger call. NumPy asks for huge pages from half of that.
+_LARGE_RESULT = 4 * 2**20  # from which NumPy asks for huge pages, so that a block of its own costs little
 _HUGE_PAGE = 2 * 2**20
 
 # Equal arrays are made as the rows of one, which is several times quicker: shape, dtype, start, count, pitch.
@@ -160,7 +160,10 @@ class HostAllocator:
         self._blocks: list[tuple[int, int, list[_Run]]] = []  # the size, the place in a page, and the arrays
         is_small, end = sum(form.nbytes for form in forms) <= _LARGEST_REUSED_BLOCK, 0
         self._alignment = CACHE_LINE if is_small else _HUGE_PAGE
-        for group in [forms] if is_small else group_by_size(forms, _LARGEST_SHARED_BLOCK):
+        has_large = any(form.nbytes >= _LARGE_RESULT for form in forms)
+        for group in group_by_size(
+            forms, 2 * _LARGE_RESULT if has_large and not is_small else _LARGEST_REUSED_BLOCK
+        ):
             runs, size = [], 0
             for form, equals in itertools.groupby(group):
                 pitch = round_up(form.nbytes, CACHE_LINE)
