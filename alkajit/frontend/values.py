@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ..errors import ShapeError, UnsupportedError
 from ..ir import Kind, Term
 from .arithmetic import as_fraction, product, total
-from .complex_numbers import Complex, Number, unsigned
+from .complex_numbers import Complex, Number
 
 
 class Truth(NamedTuple):
