@@ -17,6 +17,8 @@ NOW = 1.7e9
 COLUMN = np.array([0.5, 1, 3], np.float32)
 CASES = {
     "a power": (x * (1 + a / b) ** b, 0.05, 31536000, 1),
+    "a base near 1": ((1 + a / b) ** (b * x), 0.05, 31536000, 1),
+    "a constant base near 1": (sp.Float(1.000001) ** (a * x), 10**6, 1, 1),
     "gamma functions": (x * sp.gamma((a + 1) / 2) / sp.gamma(a / 2), 100, 1, 1),
     "a binomial weight": (x * sp.binomial(a, b) * c**b * (1 - c) ** (a - b), 1000, 300, 0.3),
     "a Bessel function": (x * sp.besselj(0, a), 1e9 + 0.5, 1, 1),

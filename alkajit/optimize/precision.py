@@ -21,7 +21,7 @@ _SCALINGS = (Op.MUL, Op.DIV, Op.MULADD)
 _COPIED = (Op.CONST, Op.COUNTING_LIMIT, Op.TO_REAL, Op.NEG, Op.SELECT)
 _READS = (Op.INPUT, Op.LOOKUP)
 _RANGE = range(np.finfo(np.float32).minexp + 1, np.finfo(np.float32).maxexp + 1)  # of a normal magnitude
-_MOST_BLUR = 2.0**-17  # of an order's distance from a multiple of 1/2
+_MOST_BLUR = 2.0**-17  # of a value's distance from a multiple of 1/2
 
 
 class _Source(IntEnum):
@@ -45,23 +45,26 @@ def has_extreme_constant(program: Program, scalars: Container[int]) -> bool:
     return any(one and one.mantissa and one.magnitude not in _RANGE for one in found)
 
 
-def is_blurred(order: float) -> bool:
+def is_blurred(value: float) -> bool:
     """Whether float32 loses digits of its distance from a whole or half number, where poles and zeros lie."""
-    if not 0 < abs(order) < 2.0**127:
+    if not 0 < abs(value) < 2.0**127:
         return False
-    return abs(order - float(np.float32(order))) > _MOST_BLUR * abs(math.remainder(order, 0.5))
+    return abs(value - float(np.float32(value))) > _MOST_BLUR * abs(math.remainder(value, 0.5))
 
 
-def order_inputs(program: Program) -> set[int]:
-    """The inputs that reach a special function of several operands in float32."""
+def delicate_inputs(program: Program) -> set[int]:
+    """The inputs that are rounded to float32 for an operation that `is_blurred` could spoil."""
     nodes = program.nodes
-    operands = {arg for node in nodes if _has_order(node) and node.kind is Kind.REAL for arg in node.args}
+    operands = {arg for node in nodes if node.kind is Kind.REAL for arg in _delicate_operands(node)}
     sizes = (nodes[nodes[arg].args[0]] if nodes[arg].op is Op.NEG else nodes[arg] for arg in operands)
     return {node.number for node in sizes if node.op is Op.INPUT}
 
 
-def _has_order(node: Node) -> bool:
-    return bool(node.op.spec.definition) and len(node.args) > 1
+def _delicate_operands(node: Node) -> Sequence[int]:
+    """The orders of a special function, and the base of a power, as in 1.000001**t."""
+    if node.op is Op.POW:
+        return node.args[:1]
+    return node.args if node.op.spec.definition and len(node.args) > 1 else ()
 
 
 def in_float64(program: Program) -> Program:
@@ -74,7 +77,7 @@ def in_mixed_precision(program: Program, scalars: Container[int], integers: Cont
     blurred = {
         position
         for position, node in enumerate(nodes)
-        if _has_order(node) and any(is_blurred(float(nodes[arg].constant or 0)) for arg in node.args)
+        if any(is_blurred(float(nodes[arg].constant or 0)) for arg in _delicate_operands(node))
     }
     if not (scalars or integers or program.counters or blurred):
         return program

@@ -18,7 +18,7 @@ class Care(Enum):
 
     USUAL = "nothing more"
     LARGE_INTEGERS = "float64 would round the arithmetic on them"
-    EXTREME = "they, or values from them, come near the ends of the range, or are orders that float32 blurs"
+    EXTREME = "they, or values from them, come near the ends of the range, or float32 would blur them"
 
 
 def setting_for(

@@ -13,7 +13,7 @@ import numpy as np
 from ..codegen.elements import LOW_WORDS
 from ..codegen.frame import MOST_PRELOADED
 from ..optimize.exact_integers import low_inputs
-from ..optimize.precision import is_blurred, order_inputs
+from ..optimize.precision import is_blurred, delicate_inputs
 from ..optimize.staging import Axes, Cut, cut_for_axes, cut_for_host, stageable_axes
 from .cache.programs import Keyed, optimized
 from .cpu.point import MOST_WORDS, scalar_call
@@ -72,8 +72,8 @@ class Stages:
             cut = self._variant.derived(_keyed(cut_for_host), self.main, scalars, is_single)
             if cut and len(scalars) + len(cut[0].program.outputs) <= MOST_WORDS:
                 self.on_host = self._add(cut, (), None)
-        orders = self._variant.derived(order_inputs, self.main) if is_single and self._scalars else ()
-        self._orders = [self.operands[number] for number in orders if not self.operands[number].view]
+        delicate = self._variant.derived(delicate_inputs, self.main) if is_single and self._scalars else ()
+        self._delicate = [self.operands[number] for number in delicate if not self.operands[number].view]
         self.on_target: list[Stage] = []
         if math.prod(shape) > 1:
             self._stage_axes(shape, may_add_many=care is Care.USUAL)
@@ -104,7 +104,7 @@ class Stages:
         high = _LARGEST_VALUE[self._dtype.itemsize]
         highest_scalar = min(high, _LARGEST_SCALAR)
         integer_words, largest = self._integer_words, self._integer_limit
-        read_orders = self._orders and reader(self._orders)
+        read_delicate = self._delicate and reader(self._delicate)
 
         def host_words(words: Words) -> list[Any] | Care:
             for word in integer_words:
@@ -116,7 +116,9 @@ class Stages:
             if not _are_within(highest_scalar, scalars) or not _are_within(high, values):
                 return Care.EXTREME
             return (
-                Care.EXTREME if read_orders and any(map(is_blurred, read_orders(words + values))) else values
+                Care.EXTREME
+                if read_delicate and any(map(is_blurred, read_delicate(words + values)))
+                else values
             )
 
         return host_words
