@@ -13,7 +13,7 @@ import numpy as np
 from ..codegen.elements import LOW_WORDS
 from ..codegen.frame import MOST_PRELOADED
 from ..optimize.exact_integers import low_inputs
-from ..optimize.precision import is_blurred, delicate_inputs
+from ..optimize.precision import delicate_inputs, is_blurred
 from ..optimize.staging import Axes, Cut, cut_for_axes, cut_for_host, stageable_axes
 from .cache.programs import Keyed, optimized
 from .cpu.point import MOST_WORDS, scalar_call
