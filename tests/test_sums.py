@@ -145,6 +145,7 @@ def test_factors_are_multiplied_as_sympy_prints_them(device):
 def test_a_difference_stays_in_range(device):
     f = alkajit.lambdify([a, b, m, x, y], a * b * m - a * x * y, device=device)
     np.testing.assert_allclose(f(*np.float32([[1e-25], [2e24], [1e24], [1e24], [1e24]])), 1e23, rtol=1e-6)
+    np.testing.assert_allclose(f(1e-25, 2e24, np.float32([1e24]), 1e24, np.float32([1e24])), 1e23, rtol=1e-6)
 
 
 def test_a_softmax_of_subnormal_terms(device, dtype):

@@ -95,11 +95,13 @@ class Reader:
         return not term.is_plain or any(not self._forms.term_of(base).is_plain for base, _ in term.factors)
 
     def _can_factor(self, left: Monomial, right: Monomial) -> bool:
-        """Whether every factor that they share lies open, outside the closed products."""
+        """Whether what they share lies outside closed products, and the rest stays in range alone."""
         apart = [
             term._replace(factors=tuple(set(term.factors) - set(other.factors)))
             for term, other in ((left, right), (right, left))
         ]
+        if self._forms.is_tight and 1 < len(apart[0].factors) < len(left.factors):
+            return False
         return set(self._opened(apart[0]).factors).isdisjoint(self._opened(apart[1]).factors)
 
     def _opened(self, term: Monomial) -> Monomial:
