@@ -173,6 +173,12 @@ def test_a_tiny_divisor_is_not_inverted(device):
     )
 
 
+def test_a_tiny_divisor_is_not_inverted_in_a_difference(device):
+    y, tiny = sp.Symbol("y"), np.float32([2.0**-110])
+    f = alkajit.lambdify([x, y, a, b], a * b - x / (a * y), device=device)
+    assert f(tiny, tiny, 2.0**-30, 2.0**40) == 2**10 - 2**30
+
+
 def test_a_scalar_equals_its_rounded_value(device):
     f = alkajit.lambdify([x, a], [sp.sign(x - a), sp.Heaviside(x - a)], device=device)
     for value in (0.1, 0.7):

@@ -119,10 +119,10 @@ class Reader:
         forms = self._forms
         if left.is_negative == right.is_negative:
             return None
-        if self._is_rounded(left) and _shape(left) == _shape(right) and self._can_factor(left, right):
-            return self._difference(left, right)
         first, second = self._opened(left), self._opened(right)
-        if not first.is_plain and _shape(first) == _shape(second):
+        if self._is_rounded(left) and _shape(first) == _shape(second):
+            if _shape(left) == _shape(right) and self._can_factor(left, right):
+                return self._difference(left, right)
             return forms.total([self._as_written(first), self._as_written(_aligned(second, first))])
         number, other = sorted((left, right), key=lambda term: len(term.factors))
         if number.factors or other.is_plain:
@@ -154,7 +154,7 @@ class Reader:
             for term in (left, right)
         ]
         if all(map(self._is_rounded, sides)):
-            sides = list(map(self._as_written, sides))
+            sides = [self._as_written(self._opened(side)) for side in sides]
         return forms.product(common, forms.total(sides))
 
     def _as_written(self, term: Monomial) -> Monomial:
