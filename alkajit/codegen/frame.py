@@ -98,7 +98,7 @@ class Signature(NamedTuple):
     double_operands: tuple[int, ...] = ()  # the places of those that a float32 kernel takes in float64
 
     def precision(self, place: int) -> np.dtype[Any]:
-        """In which the kernel takes this operand."""
+        """The dtype in which the kernel takes this operand."""
         return FLOAT64 if place in self.double_operands else self.dtype
 
     def for_parameters(self, most_bytes: int) -> "Signature":

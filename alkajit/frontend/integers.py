@@ -5,10 +5,10 @@ from functools import reduce
 from typing import NamedTuple
 
 from ..ir import Kind, Op, Term
+from ..ir.constants import FLOAT64_BITS
 from .arithmetic import FLOAT32_BITS
 from .context import Context
 
-_REAL_BITS = 53
 _INT_BITS = 62
 _EXACT = (Op.NEG, Op.ADD, Op.MUL, Op.MOD)
 
@@ -28,7 +28,9 @@ def is_countable(x: Term) -> Term:
 
 def is_whole(x: Term) -> Term:
     """A constant need not be countable, since it becomes an integer without being rounded."""
-    return x.apply(Op.FLOOR).equals(x) & (is_countable(x) if x.constant is None else abs(x) < 1 << _REAL_BITS)
+    return x.apply(Op.FLOOR).equals(x) & (
+        is_countable(x) if x.constant is None else abs(x) < 1 << FLOAT64_BITS
+    )
 
 
 def as_integer(context: Context, root: Term) -> Integer:
@@ -50,10 +52,10 @@ def as_integer(context: Context, root: Term) -> Integer:
 
 def _converted(x: Term) -> Integer:
     if x.node.op is Op.TO_REAL:
-        return Integer(x.operands[0], x.lift(1, Kind.BOOL), _REAL_BITS)
+        return Integer(x.operands[0], x.lift(1, Kind.BOOL), FLOAT64_BITS)
     valid = is_whole(x)
     value = valid.choose(x, 0).apply(Op.TO_INT)
-    return Integer(value, valid, _REAL_BITS if value.constant is None else int(value.constant).bit_length())
+    return Integer(value, valid, FLOAT64_BITS if value.constant is None else int(value.constant).bit_length())
 
 
 def _computed(real: Term, operands: list[Integer]) -> Integer:
@@ -75,5 +77,5 @@ def _computed(real: Term, operands: list[Integer]) -> Integer:
             value, bits = value.apply(Op.INT_MUL, sign), b.bits
             valid &= abs(real.operands[1]) > 0
     if bits > _INT_BITS:  # it may have wrapped around
-        valid, bits = valid & (abs(real) < 2 ** (_REAL_BITS - 1)), _REAL_BITS
+        valid, bits = valid & (abs(real) < 2 ** (FLOAT64_BITS - 1)), FLOAT64_BITS
     return Integer(value, valid, bits)

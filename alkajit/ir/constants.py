@@ -16,6 +16,7 @@ PRECISION = 2400
 _TRUSTED_BITS = 2300
 _SHORT_BITS = 2200  # a value that rounds to so few is taken to be exactly that
 _GAMMA_BITS = 300
+FLOAT64_BITS = 53  # of the significand
 
 # A context of our own leaves the user's `mpmath.mp` alone. Its functions change its precision
 # while they run, hence the lock.

@@ -33,7 +33,10 @@ def product_loops(program: Program) -> set[int]:
 
 
 def compensate(program: Program, integers: Integers, is_single: bool) -> Program:
-    """In float32, each pass of a Sum then adds one finished term, so that only this addition is float64."""
+    """Give each loop compensated accumulators.
+
+    A float32 Sum of floats needs none. Its term is fenced, so that only the addition becomes float64.
+    """
     if not program.counters:
         return program
     products, whole = product_loops(program), integer_nodes(program, integers)
@@ -96,7 +99,10 @@ def _sum_step(carried: Term, term: Term, error: Term, is_whole: bool) -> DoubleW
 
 
 def _product_steps(counter: Term, following: Sequence[int]) -> dict[int, DoubleWord]:
-    """The factors' arithmetic counts too: 1 + x/k**2 drops the same digits of x in pass after pass."""
+    """One pass of a Product in double words, by slot.
+
+    The factors' arithmetic counts too: 1 + x/k**2 drops the same digits of x in pass after pass.
+    """
     builder, values = counter.builder, dict[int, DoubleWord]()
     arithmetic = reached(following, lambda at: builder[at].args if builder[at].op in ARITHMETIC else ())
     for position in sorted(arithmetic):

@@ -12,12 +12,13 @@ import operator
 from collections.abc import Sequence
 
 from ..ir import Builder, Kind, Node, Op, Program, Term
+from ..ir.constants import FLOAT64_BITS
 from ..ir.floats import Floats
 from ..ir.reach import reached
 from .double_words import DoubleWord
 from .integers import (
+    COMPARISONS,
     COUNTER_BITS,
-    EXACT_BITS,
     FUSED,
     REMAINDERS,
     ROUNDINGS,
@@ -33,13 +34,12 @@ from .modular import DOUBLE_WORD_BITS, Modulus, add, divide, multiply
 from .sensitivity import ranges_of
 
 _MOST_BITS = 64
-_COMPARISONS = (Op.LT, Op.LE, Op.EQ)
 _RING = (Op.FENCE, Op.NEG, Op.ADD, Op.MUL, Op.POW, *FUSED)  # a remainder follows from their operands'
 
 
 def low_inputs(n_inputs: int, integers: Integers) -> dict[int, int]:
     """By the number of an input, that of its low word."""
-    large = [number for number, bits in integers if bits > EXACT_BITS]
+    large = [number for number, bits in integers if bits > FLOAT64_BITS]
     return {number: low for low, number in enumerate(large, n_inputs)}
 
 
@@ -101,7 +101,7 @@ class _Exact:
         roots = [output for output in self._program.outputs if output in integers]
         for position, node in enumerate(nodes):
             op, args = node.op, node.args
-            is_test = op in (*_COMPARISONS, Op.SUM_ERROR) or is_parity(self._program, node)
+            is_test = op in (*COMPARISONS, Op.SUM_ERROR) or is_parity(self._program, node)
             if is_test and all(arg in integers for arg in args):
                 roots.append(position)
             elif position in integers and op in (Op.ADD, *FUSED, *REMAINDERS, *ROUNDINGS):

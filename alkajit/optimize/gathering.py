@@ -12,12 +12,11 @@ from typing import NamedTuple
 
 from ..ir import Builder, Constant, Op, Program, Term
 from .double_words import DoubleWord, fenced
-from .integers import Integers, integer_nodes
+from .integers import COMPARISONS, Integers, integer_nodes
 from .rewriting import rewrite
 from .sensitivity import must_keep_rounding
 
 _ZERO = Constant.of(0)
-_COMPARISONS = (Op.LT, Op.LE, Op.EQ)
 _LEAST_CANCELLATION = 4  # how many times a scalar must exceed the sum of all, to be moved
 # From the members of a sum, the values that take their places.
 _Gather = Callable[[list[Term]], list[Term]]
@@ -63,7 +62,7 @@ def gather_scalars(program: Program, scalars: Container[int], integers: Integers
 
     chains = _Chains(program, members, integer_nodes(program, integers) if integers else ())
     if is_single:
-        return _gathered(program, chains, gather, (), _COMPARISONS)
+        return _gathered(program, chains, gather, (), COMPARISONS)
     return _gathered(program, chains, gather, must_keep_rounding(program), ())
 
 

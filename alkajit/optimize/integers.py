@@ -7,13 +7,14 @@ import numpy as np
 
 from .._limits import TERMS
 from ..ir import Constant, Kind, Node, Op, Program
+from ..ir.constants import FLOAT64_BITS
 from ..ir.floats import Floats
 from .powers import LARGEST_DEGREE
 
 # The inputs that are integers, each with the bits of its largest size.
 Integers = tuple[tuple[int, int], ...]
 
-EXACT_BITS = 53
+COMPARISONS = (Op.LT, Op.LE, Op.EQ)
 COUNTER_BITS = TERMS.most.bit_length()
 REMAINDERS, ROUNDINGS, FUSED = (Op.MOD, Op.FMOD), (Op.FLOOR, Op.CEIL), (Op.MULADD, Op.FMA)
 _CHOICES = (Op.NEG, Op.ABS, Op.FENCE, Op.MIN, Op.MAX, *ROUNDINGS)
@@ -97,8 +98,8 @@ def exact_input_bits(program: Program, bounds: Mapping[int, Floats]) -> int:
         if is_modular_power(program, program.nodes[position]):
             return -1
         constant = program.nodes[position].constant
-        largest = largest if constant and constant.bits <= EXACT_BITS else np.maximum(largest, bound)
-    return int((largest < 2**EXACT_BITS).sum()) - 1
+        largest = largest if constant and constant.bits <= FLOAT64_BITS else np.maximum(largest, bound)
+    return int((largest < 2**FLOAT64_BITS).sum()) - 1
 
 
 def _bound(program: Program, node: Node, operands: list[Floats]) -> Floats:

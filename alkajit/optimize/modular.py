@@ -4,8 +4,8 @@ import math
 from typing import NamedTuple
 
 from ..ir import Op, Term
+from ..ir.constants import FLOAT64_BITS
 from .double_words import DoubleWord
-from .integers import EXACT_BITS
 
 DOUBLE_WORD_BITS = 100  # that every step holds exactly
 _LIMB = 2**32
@@ -50,7 +50,7 @@ class Modulus(NamedTuple):
 
     def power(self, base: DoubleWord, exponent: Term, counter: Term) -> DoubleWord:
         """By squaring, in a loop on this new counter. It is NaN unless the exponent is from 0 to 2**53."""
-        is_valid = exponent.lift(-1).below(exponent) & exponent.below(2**EXACT_BITS)
+        is_valid = exponent.lift(-1).below(exponent) & exponent.below(2**FLOAT64_BITS)
         passes = (is_valid.choose(exponent, 0) + 1).apply(Op.LOG2).apply(Op.FLOOR) + 1
         initial = [*self.reduce(DoubleWord.of(is_valid.choose(1, math.nan))), *self.reduce(base), exponent]
         *words, rest = (counter.structure(Op.CARRIED, slot=slot) for slot in range(len(initial)))

@@ -143,7 +143,7 @@ def is_complex(value: Any) -> bool:
 
 
 def integer_bits(value: Any) -> int:
-    """Of the largest size that its type holds, where a Python integer counts as 64. It is 0 for a float."""
+    """The magnitude bits of its integer type: 64 for a Python integer, and 0 for a float."""
     if type(value) in NUMBERS:
         return 64 * (type(value) is int)
     kind, bits = value.dtype.kind, 8 * int(value.dtype.itemsize)

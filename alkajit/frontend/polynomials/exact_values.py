@@ -12,11 +12,12 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from ...ir import Op, Term
+from ...ir.constants import FLOAT64_BITS
 from ..arithmetic import total
 from ..complex_numbers import Number
 from ..context import Place, Steps, each
 from ..values import as_real
-from .monomials import FLOAT64_BITS, Monomial, Monomials
+from .monomials import Monomial, Monomials
 from .roots import Coefficients
 
 LARGEST_INTEGER = 2**64  # that the optimiser takes for one

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import sympy as sp
 
 from ...ir import Constant, Op, Term
+from ...ir.constants import FLOAT64_BITS
 from ..context import Context, Place, Steps, each
 
 Exponent = int | Fraction
@@ -17,7 +18,7 @@ Monomial = frozenset[tuple[int, Exponent]]  # each variable's number, and its ex
 FEWEST_TERMS = 4  # of a polynomial that can cancel by much
 MOST_FACTORS = 64  # of one term
 _LARGEST_MAGNITUDE = 2**14  # of a constant that is taken as a fraction
-FLOAT64_BITS, _SPARE_BITS = 53, 12
+_SPARE_BITS = 12
 
 
 def times(monomial: Monomial, other: Iterable[tuple[int, Exponent]], power: Exponent = 1) -> Monomial:

@@ -5,6 +5,7 @@ import operator
 from collections.abc import Container
 
 from ...ir import Kind, Node, Op, Program
+from ...ir.constants import FLOAT64_BITS
 from ...ir.dependence import dependences
 from ...ir.program import FUSIBLE
 from ..differences import LONGEST_SUM_WITH_PAIR
@@ -12,7 +13,6 @@ from ..powers import LARGEST_DEGREE
 from .forms import ONE, Forms, Monomial, fold
 
 _MOST_FACTORS_TAKEN_APART = 8  # of a product that has other uses
-_FLOAT64_BITS = 53
 
 
 class Reader:
@@ -91,21 +91,21 @@ class Reader:
         return total(group)
 
     def _is_rounded(self, term: Monomial) -> bool:
-        """Whether it is a product, even one that has been closed to stay in range."""
+        """Whether it is a product, counting one that is nested as a single factor to stay in range."""
         return not term.is_plain or any(not self._forms.term_of(base).is_plain for base, _ in term.factors)
 
     def _can_factor(self, left: Monomial, right: Monomial) -> bool:
-        """Whether what they share lies outside closed products, and the rest stays in range alone."""
+        """Whether their common factors can move out: none is nested, and the rest stays in range."""
         apart = [
             term._replace(factors=tuple(set(term.factors) - set(other.factors)))
             for term, other in ((left, right), (right, left))
         ]
         if self._forms.is_tight and 1 < len(apart[0].factors) < len(left.factors):
             return False
-        return set(self._opened(apart[0]).factors).isdisjoint(self._opened(apart[1]).factors)
+        return set(self._flattened(apart[0]).factors).isdisjoint(self._flattened(apart[1]).factors)
 
-    def _opened(self, term: Monomial) -> Monomial:
-        """With the factors of the products among its own, which were closed to stay in range."""
+    def _flattened(self, term: Monomial) -> Monomial:
+        """The term with its nested products flattened. They are nested only to stay in range."""
         while self._forms.is_tight:
             parts = [self._forms.term_of(base).power(n) for base, n in term.factors]
             opened = functools.reduce(Monomial.times, parts, term._replace(factors=()))
@@ -119,7 +119,7 @@ class Reader:
         forms = self._forms
         if left.is_negative == right.is_negative:
             return None
-        first, second = self._opened(left), self._opened(right)
+        first, second = self._flattened(left), self._flattened(right)
         if self._is_rounded(left) and _shape(first) == _shape(second):
             if _shape(left) == _shape(right) and self._can_factor(left, right):
                 return self._difference(left, right)
@@ -136,7 +136,7 @@ class Reader:
                 return common.times(forms.total([self._as_written(rest), ratio]))
             if number.size == ONE:
                 return forms.total([self._as_written(other), number])
-        if rest.is_plain and ratio.size.is_whole and other.size.bits > _FLOAT64_BITS:  # (t - 1700000000)/3600
+        if rest.is_plain and ratio.size.is_whole and other.size.bits > FLOAT64_BITS:  # (t - 1700000000)/3600
             return common.times(forms.total([rest, ratio]))
         return None
 
@@ -154,7 +154,7 @@ class Reader:
             for term in (left, right)
         ]
         if all(map(self._is_rounded, sides)):
-            sides = [self._as_written(self._opened(side)) for side in sides]
+            sides = [self._as_written(self._flattened(side)) for side in sides]
         return forms.product(common, forms.total(sides))
 
     def _as_written(self, term: Monomial) -> Monomial:
