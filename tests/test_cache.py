@@ -153,17 +153,30 @@ def test_libdevice_counts_by_its_contents_and_not_its_path(use, steps, tmp_path,
         assert steps.count("compile_ptx") == compiled
 
 
-@pytest.mark.parametrize(
-    "source", ["ir/ops.py", "special/modulo.py", "optimize/algebra/horner.py", "codegen/point_call.ll"]
-)
-def test_an_edited_compiler_misses(source, steps, tmp_path, monkeypatch):
+@pytest.fixture
+def package_copy(tmp_path, monkeypatch):
+    """A copy of the package, which the cache takes for the running one."""
     copy = shutil.copytree(ROOT / "alkajit", tmp_path / "alkajit", ignore=shutil.ignore_patterns("*.pyc"))
     monkeypatch.setattr(cache, "__file__", str(copy / "runtime/cache/__init__.py"))
+    return copy
+
+
+def test_an_edited_compiler_misses(package_copy, steps, monkeypatch):
+    source = package_copy / "ir/ops.py"
     for edit in (b"", b"", b"\n"):
-        (copy / source).write_bytes((copy / source).read_bytes() + edit)
+        source.write_bytes(source.read_bytes() + edit)
         monkeypatch.setattr(cache, "_COMPILER", cache._compiler_version())
         evaluate("cpu")
     assert steps == COLD["cpu"] * 2
+
+
+def test_every_folder_and_kind_of_source_is_in_the_key(package_copy):
+    files = [path for path in package_copy.rglob("*.*") if path.name != "py.typed"]
+    versions = [cache._compiler_version()]
+    for source in {(path.parent, path.suffix): path for path in files}.values():
+        source.write_bytes(source.read_bytes() + b"\n")
+        versions.append(cache._compiler_version())
+    assert len(set(versions)) == len(versions) > 10
 
 
 def test_a_compiler_in_a_zip_file_leaves_the_disk_alone(tmp_path, cache_folder):

@@ -22,16 +22,13 @@ _MOST_BYTES = 2**24  # of their stored forms
 
 
 def _compiler_version() -> bytes:
-    """The sources themselves, since the version number stays the same between releases.
+    """A digest of every source file in the package, since the version number stays the same between releases.
 
-    It is empty where they are not files, as in a zip archive, and the disk is then not used.
+    It is empty where the sources are not files, as in a zip archive, and the disk is then not used.
     """
-    root = Path(__file__).parents[2]
-    packages = (root / name for name in ("ir", "special", "optimize", "egraph", "codegen", "runtime"))
-    paths = [*root.glob("*.*"), *(path for package in packages for path in package.rglob("*.*"))]
     versions = sys.version, llvmlite.__version__, llvm.llvm_version_info, mpmath.__version__
     digest = hashlib.sha256(repr(versions).encode())
-    for path in sorted(paths):
+    for path in sorted(Path(__file__).parents[2].rglob("*.*")):
         if path.suffix in (".py", ".ll", ".json") or (
             path.suffix == ".pyc" and path.parent.name != "__pycache__"
         ):
