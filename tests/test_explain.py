@@ -97,3 +97,10 @@ def test_a_long_compile_shows_progress_where_someone_watches(place, monkeypatch)
     assert bool(re.search(r"\ralkajit: optimising the expression \(\d+ s\)\r +\r", stream.getvalue())) == (
         place != "pipe"
     )
+
+
+@pytest.mark.parametrize("function", [sp.besselj, sp.legendre])
+def test_a_float32_function_whose_order_the_host_computes(function):
+    x, n = sp.symbols("x n")
+    report = alkajit.lambdify([x, n], function(n + 1, x)).explain(np.ones(8, "float32"), 3.0)
+    assert report.bytes_per_point == 8

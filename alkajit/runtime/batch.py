@@ -104,7 +104,7 @@ class Batch:
 
     def stages_for(self, words: Words) -> Stages:
         """Those that a call with these scalars runs."""
-        stages = self.stages
+        stages, words = self.stages, [*words, *[0] * len(self.results)]  # the host's values follow those
         while (host_words := stages.host_call()) and isinstance(care := host_words(words), Care):
             stages, _ = self._staged(care)
         return stages
