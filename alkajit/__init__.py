@@ -6,7 +6,7 @@ imported at their first use, so that this import loads neither the compiler nor 
 
 from typing import TYPE_CHECKING
 
-from . import _late, egraph
+from . import egraph
 from .errors import (
     AlkajitError,
     ArgumentTypeError,
@@ -26,29 +26,30 @@ from .errors import (
     UnboundSymbolError,
     UnsupportedError,
 )
+from .support import lazy
 
 if TYPE_CHECKING:
-    from ._capture import capture
-    from ._flat import CudaCompiledFn, compile_cuda
-    from ._graph import Graph, GraphNode
-    from ._graph_cache import GraphCache
-    from ._improve import improve
-    from ._lambdify import CompiledFunction, lambdify
-    from ._report import Report
-    from .interop.device_array import DeviceArray, to_device
+    from .api.capture import capture
+    from .api.compile_cuda import CudaCompiledFn, compile_cuda
+    from .api.explain import Report
+    from .api.graph import Graph, GraphNode
+    from .api.graph_cache import GraphCache
+    from .api.improve import improve
+    from .api.lambdify import CompiledFunction, lambdify
+    from .arrays.device_array import DeviceArray, to_device
     from .runtime.cuda.driver import device_count
 else:
-    __getattr__, __dir__ = _late.attributes(
+    __getattr__, __dir__ = lazy.attributes(
         __name__,
         {
-            "._capture": ["capture"],
-            "._flat": ["CudaCompiledFn", "compile_cuda"],
-            "._graph": ["Graph", "GraphNode"],
-            "._graph_cache": ["GraphCache"],
-            "._improve": ["improve"],
-            "._lambdify": ["CompiledFunction", "lambdify"],
-            "._report": ["Report"],
-            ".interop.device_array": ["DeviceArray", "to_device"],
+            ".api.capture": ["capture"],
+            ".api.compile_cuda": ["CudaCompiledFn", "compile_cuda"],
+            ".api.graph": ["Graph", "GraphNode"],
+            ".api.graph_cache": ["GraphCache"],
+            ".api.improve": ["improve"],
+            ".api.lambdify": ["CompiledFunction", "lambdify"],
+            ".api.explain": ["Report"],
+            ".arrays.device_array": ["DeviceArray", "to_device"],
             ".runtime.cuda.driver": ["device_count"],
         },
     )

@@ -1,4 +1,4 @@
-"""What a pickle of a compiled function holds. docs/pickling.md specifies it.
+"""Loads the pickle of a compiled function. docs/pickling.md specifies the formats.
 
 Pickles refer to `alkajit._stored.load`, so that name must stay, and must read every format ever released.
 """
@@ -7,34 +7,21 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from . import _late, _options
-from ._task import Task
+from .api.compile_cuda import kernel_of
+from .api.lambdify import CompiledFunction
+from .api.pickling import NEWEST, WITH_GRADIENT
+from .dispatch.flat_function import Task
 from .errors import AlkajitError, ArgumentValueError, UnsupportedError
-from .frontend.derivations import Block, Gradient
-from .frontend.formula_state import read_formula, state_of
-from .frontend.from_sympy import Formula
-
-_PLAIN, _WITH_GRADIENT = 1, 2
-_NEWEST = _WITH_GRADIENT
-
-
-def reduced(
-    maker: str, formula: Formula, options: Mapping[str, Any], gradient: Any = None, /, **labels: Any
-) -> tuple[Any, ...]:
-    """The result of `__reduce__`. `maker` names the public function that takes these options."""
-    state = {"maker": maker, "options": _options.plain(options), **labels, **state_of(formula)}
-    if gradient is None:  # which earlier releases can read too
-        return load, (_PLAIN, state)
-    return load, (
-        _WITH_GRADIENT,
-        state | {"wrt": list(map(tuple, gradient.blocks)), "extents": gradient.extents},
-    )
+from .frontend.formula import Formula
+from .frontend.serialize.formula_state import read_formula
+from .frontend.transforms import Block, Gradient
+from .runtime.options import Options
 
 
 def load(version: object = None, *contents: Any) -> Any:
-    if type(version) is not int or not 0 < version <= _NEWEST:
+    if type(version) is not int or not 0 < version <= NEWEST:
         raise UnsupportedError(
-            f"the function was stored in format {version!r}, and this alkajit reads formats up to {_NEWEST}",
+            f"the function was stored in format {version!r}, and this alkajit reads formats up to {NEWEST}",
             "Upgrade alkajit, or compile the expression again.",
         )
     try:
@@ -49,17 +36,13 @@ def load(version: object = None, *contents: Any) -> Any:
 
 
 def _rebuilt(version: int, state: Mapping[str, Any]) -> Any:
-    with _late.lock:  # they import this module
-        from ._flat import kernel_of
-        from ._lambdify import CompiledFunction
-
     formula = read_formula(state)
     match state["maker"]:
         case "compile_cuda":
             return kernel_of(formula, **state["options"])
         case "lambdify":
-            gradients = (_read_gradient(state, formula),) if version == _WITH_GRADIENT else ()
-            function = CompiledFunction(Task.of(formula, dict(state["options"]), gradients))
+            gradients = (_read_gradient(state, formula),) if version == WITH_GRADIENT else ()
+            function = CompiledFunction(Task.of(formula, Options.read(**state["options"]), gradients))
             function.__name__, function.__doc__ = state["name"], state["doc"]
             return function
     raise ValueError(f"the maker {state['maker']!r} is unknown")

@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import alkajit
-
 from .calls import row, table
 from .machines import MACHINES, Cpu, Gpu, empty_caches, on_host, start_machine
 from .models import ALL_WORKLOADS, LARGE_WORKLOADS

@@ -12,7 +12,6 @@ import numpy as np
 import sympy as sp
 
 import alkajit
-
 from .calls import row, table
 
 PROBLEMS = Path(__file__).with_name("accuracy.json")

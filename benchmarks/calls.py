@@ -17,7 +17,6 @@ import numpy as np
 import sympy as sp
 
 import alkajit
-
 from .machines import Gpu
 from .peers import Call, cuda_c_kernel, wait_for_jax
 from .workloads import WORKLOADS, Workload, repeated

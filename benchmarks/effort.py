@@ -13,7 +13,6 @@ import sympy as sp
 
 import alkajit
 from alkajit.runtime import cache
-
 from .__main__ import Timing, measure
 from .accuracy import read_problem
 from .calls import row, table

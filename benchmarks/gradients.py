@@ -11,7 +11,6 @@ import numpy as np
 import sympy as sp
 
 import alkajit
-
 from .calls import row, table
 from .machines import MACHINES, Cpu, Gpu, on_host, start_machine
 from .peers import Call, jax_function, numpy_lambdify, torch_function

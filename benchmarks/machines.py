@@ -14,7 +14,6 @@ import llvmlite.binding as llvm
 import numpy as np
 
 import alkajit
-
 from .peers import CPU_PEERS, GPU_PEERS, Call, median_seconds
 
 _COPY_BYTES = 2**29

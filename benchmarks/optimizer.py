@@ -8,7 +8,6 @@ import functools
 import numpy as np
 
 import alkajit
-
 from .calls import row, table
 from .machines import MACHINES, Cpu, Gpu, start_machine
 from .models import ALL_WORKLOADS

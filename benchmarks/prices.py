@@ -10,7 +10,6 @@ import sympy as sp
 from sympy.codegen import cfunctions
 
 import alkajit
-
 from .calls import row, table
 from .machines import MACHINES, Cpu, Gpu, start_machine
 from .peers import median_seconds

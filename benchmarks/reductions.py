@@ -14,7 +14,6 @@ import numpy as np
 import sympy as sp
 
 import alkajit
-
 from .calls import SMALL, X, Y, medians, row, table
 from .machines import MACHINES, Cpu, Gpu, on_host, start_machine
 from .models import ALL_WORKLOADS

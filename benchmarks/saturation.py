@@ -13,7 +13,6 @@ import sympy as sp
 
 import alkajit
 from alkajit.egraph import EGraph, Rule
-
 from .calls import row, table
 from .machines import Gpu
 

@@ -27,8 +27,7 @@ import numpy as np
 import sympy as sp
 
 import alkajit
-from alkajit._cli import main
-
+from alkajit.cli.main import main
 from .machines import empty_caches
 from .workloads import WARM_UP, Workload
 

@@ -13,8 +13,7 @@ import time
 import numpy as np
 
 import alkajit
-from tests.special_cases import CASES
-
+from reference import CASES
 from .calls import row, table
 from .machines import MACHINES, start_machine
 from .peers import Call, median_seconds

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import alkajit
-from alkajit.codegen import nvptx, ptxas
+from alkajit.codegen.ptx import nvptx, ptxas
 from alkajit.runtime import cache
-from alkajit.runtime.cuda.gpu import open_gpu
+from alkajit.runtime.cuda.device import open_gpu
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

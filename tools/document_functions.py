@@ -6,8 +6,8 @@ python -m tools.document_functions
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from tests.special_cases import CASES, FAMILIES
-from tests.special_cases.case import BOUNDS
+from reference import CASES, FAMILIES
+from reference.case import BOUNDS
 
 POINTS, SEED = 40, 1  # of each region, and others than the tests take
 INTRODUCTION = f"""# Functions

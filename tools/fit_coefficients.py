@@ -1,6 +1,6 @@
-"""Fits the polynomials of alkajit/codegen/elementary.py.
+"""Fits the polynomials of alkajit/codegen/math/elementary.py.
 
-python tools/fit_coefficients.py > alkajit/codegen/coefficients.py
+python tools/fit_coefficients.py > alkajit/codegen/math/coefficients.py
 """
 
 from collections.abc import Callable

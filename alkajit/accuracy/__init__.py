@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import sympy as sp
 
-from ..errors import ArgumentValueError
-from ..ir import Program
-from ..ir.floats import Floats
+from alkajit.errors import ArgumentValueError
+from alkajit.ir import Program
+from alkajit.ir.analysis.error_bounds import Floats
 from .judge import Judge
 from .names import Names
 from .pool import Pool

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..frontend.arithmetic import power
-from ..ir import Constant, Op, Term
-from ..ir.constants import evaluate
-from ..ir.floats import Floats, Mask
+from alkajit.frontend.functions.arithmetic import power
+from alkajit.ir import Constant, Op, Term
+from alkajit.ir.analysis.error_bounds import Floats, Mask
+from alkajit.ir.constants import evaluate
 from .names import Names, as_float, as_fraction, longest_ratio
 from .oracle import true_value
 from .pool import Pool

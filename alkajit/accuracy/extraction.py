@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..egraph.choices import Choices
-from ..ir import Constant, Kind, Node, Op
-from ..ir.floats import ROUNDING, SMALLEST, Floats, with_error
-from ..ir.reach import reached
+from alkajit.egraph.choices import Choices
+from alkajit.ir import Constant, Kind, Node, Op
+from alkajit.ir.analysis.error_bounds import ROUNDING, SMALLEST, Floats, with_error
+from alkajit.ir.analysis.reach import reached
 from .names import Names
 from .oracle import WORST_BITS
 from .pool import Pool, weight

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import sympy as sp
 
-from ..frontend.arithmetic import power, product, total
-from ..ir import Constant, Op, Term
+from alkajit.frontend.functions.arithmetic import power, product, total
+from alkajit.ir import Constant, Op, Term
 from .names import as_fraction
 from .pool import Pool
 

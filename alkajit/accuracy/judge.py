@@ -6,9 +6,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 import sympy as sp
 
-from .._lambdify import evaluate_now
-from ..ir import Op, Program
-from ..ir.floats import Floats, with_error
+from alkajit.dispatch.flat_function import evaluate_now
+from alkajit.ir import Op, Program
+from alkajit.ir.analysis.error_bounds import Floats, with_error
+from alkajit.runtime.options import Options
 from .oracle import lost_bits, true_values
 from .samples import AWKWARD, LOGARITHMIC, UNIFORM
 from .trial import Samples
@@ -76,7 +77,7 @@ class Judge:
         return self._points[:, worst[np.isfinite(truth) & (is_broken[worst] | (excess > _HARMFUL_BITS))]]
 
     def _values(self, expr: sp.Expr, math: Literal["strict", "safe"]) -> Floats:
-        values: Floats = evaluate_now(self._symbols, expr, list(self._points), device="cpu", math=math)
+        values: Floats = evaluate_now(self._symbols, expr, list(self._points), Options("cpu", math=math))
         return values
 
     def _bits(self, values: Floats) -> Floats:

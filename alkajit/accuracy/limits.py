@@ -4,11 +4,11 @@ from collections.abc import Collection
 
 import sympy as sp
 
-from ..errors import UnsupportedError
-from ..frontend.special_functions import SPECIAL
-from ..frontend.structure import is_small
-from ..frontend.to_sympy import FORMS
-from ..ir import Op, Program
+from alkajit.errors import UnsupportedError
+from alkajit.frontend.functions.special import SPECIAL
+from alkajit.frontend.reading.sympy_dag import is_small
+from alkajit.frontend.to_sympy import FORMS
+from alkajit.ir import Op, Program
 
 MOST_NODES = 2000
 _DEEPEST_NESTING = 60

@@ -9,11 +9,11 @@ from typing import Any
 
 import sympy as sp
 
-from ..frontend.from_sympy import Formula
-from ..frontend.size import BoundedBuilder
-from ..frontend.to_sympy import FORMS
-from ..ir import Constant, Kind, Op
-from ..ir.constants import evaluate, mp
+from alkajit.frontend.formula import Formula
+from alkajit.frontend.reading.size import BoundedBuilder
+from alkajit.frontend.to_sympy import FORMS
+from alkajit.ir import Constant, Kind, Op
+from alkajit.ir.constants import evaluate, mp
 
 # A ratio that is this short and matches this many bits is no accident.
 _LONGEST_RATIO_BITS, _MATCHED_BITS = 2000, 2200

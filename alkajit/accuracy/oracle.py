@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import Constant, Kind, Op, Program
-from ..ir.constants import evaluate, mp
-from ..ir.floats import Floats
+from alkajit.ir import Constant, Kind, Op, Program
+from alkajit.ir.analysis.error_bounds import Floats
+from alkajit.ir.constants import evaluate, mp
 
 _PRECISIONS = (96, 160, 320, 640, 1280, 2560, 5120)
 _AGREEING_BITS = 60

@@ -5,7 +5,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from ..ir import Builder, Constant, Kind, Node, Op, Program, Term
+from alkajit.ir import Builder, Constant, Kind, Node, Op, Program, Term
 
 _ODD = (Op.MUL, Op.DIV, Op.SIN, Op.TAN, Op.SINH, Op.TANH)  # in each operand
 

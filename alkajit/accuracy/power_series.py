@@ -10,8 +10,8 @@ from typing import Any
 
 import mpmath
 
-from ..ir import Op
-from ..ir.constants import PRECISION
+from alkajit.ir import Op
+from alkajit.ir.constants import PRECISION
 
 ORDER = 36
 NOISE_BITS = PRECISION - 200  # a sum that cancels more is 0

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..ir import Constant, Kind, Op, Term
-from ..ir.floats import Floats
+from alkajit.ir import Constant, Kind, Op, Term
+from alkajit.ir.analysis.error_bounds import Floats
 from .names import Names, as_float
 from .pool import Pool
 from .signs import Signs

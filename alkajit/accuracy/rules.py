@@ -1,6 +1,6 @@
 """The identities that the search tries. The right side has a real value wherever the left has one."""
 
-from ..egraph.identities import Identity
+from alkajit.egraph.identities import Identity
 
 
 def _rules(*rows: tuple[str, ...]) -> tuple[Identity, ...]:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ..ir.floats import SMALLEST, Floats
-from ..ir.ranges import Range
+from alkajit.ir.analysis.error_bounds import SMALLEST, Floats
+from alkajit.ir.analysis.ranges import Range
 
 Box = Sequence[Range]  # by input
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ..egraph.search import Contradiction, Search
-from ..ir import Constant, Kind, Op
-from ..ir.floats import Floats
+from alkajit.egraph.search import Contradiction, Search
+from alkajit.ir import Constant, Kind, Op
+from alkajit.ir.analysis.error_bounds import Floats
 from .expansions import Expansions
 from .extraction import Extractor, price
 from .fractions import over_one_denominator

@@ -5,11 +5,11 @@ import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 
-from ..egraph.identities import Fact
-from ..ir import Constant, Kind, Node, Op
-from ..ir.constants import evaluate, less
-from ..ir.floats import FUNCTIONS
-from ..ir.ranges import ANY, UNIT, Range
+from alkajit.egraph.identities import Fact
+from alkajit.ir import Constant, Kind, Node, Op
+from alkajit.ir.analysis.error_bounds import FUNCTIONS
+from alkajit.ir.analysis.ranges import ANY, UNIT, Range
+from alkajit.ir.constants import evaluate, less
 from .pool import Pool
 
 _UNBOUNDED = (Op.MOD, Op.FMOD, Op.ATAN2, Op.GAMMA)

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import sympy as sp
 
-from ..frontend.structure import is_small
-from ..frontend.to_sympy import to_sympy
-from ..ir import Op
+from alkajit.frontend.reading.sympy_dag import is_small
+from alkajit.frontend.to_sympy import to_sympy
+from alkajit.ir import Op
 from .judge import Judge, Verdict
 from .names import Names
 from .trial import Trial

@@ -7,7 +7,7 @@ import functools
 import operator
 from collections.abc import Iterator
 
-from ..ir import Op, Term
+from alkajit.ir import Op, Term
 from .expansions import Expansions
 from .fractions import is_arithmetic, over_one_denominator
 from .pool import Pool

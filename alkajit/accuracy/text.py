@@ -6,11 +6,11 @@ from typing import Any
 import sympy as sp
 from sympy.printing.str import StrPrinter
 
-from ..frontend.from_text import parse
-from ..frontend.to_sympy import to_sympy
-from ..frontend.tokens import Source, tokenize
-from ..ir.floats import Floats
-from ..ir.ranges import Range
+from alkajit.frontend.text.parser import parse
+from alkajit.frontend.text.tokens import Source, tokenize
+from alkajit.frontend.to_sympy import to_sympy
+from alkajit.ir.analysis.error_bounds import Floats
+from alkajit.ir.analysis.ranges import Range
 from . import improved
 from .limits import check_program
 from .names import Names, NamingBuilder

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..ir import Program
-from ..ir.floats import Floats, Mask
+from alkajit.ir import Program
+from alkajit.ir.analysis.error_bounds import Floats, Mask
 from .extraction import BITS_PER_DOUBLING
 from .oracle import WORST_BITS, lost_bits, true_values
 from .pool import Pool

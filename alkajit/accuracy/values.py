@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..ir import Op
-from ..ir.floats import FUNCTIONS, ROUNDING, Floats
+from alkajit.ir import Op
+from alkajit.ir.analysis.error_bounds import FUNCTIONS, ROUNDING, Floats
 from .pool import Pool
 
 CANCELLING_BITS = 2  # a sum that loses more anywhere counts as cancelling

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..ir import Kind, Node, Op, Program
-from ..ir.constants import counting_limit
-from ..optimize.definitions import definition
-from ..optimize.sensitivity import must_keep_rounding
+from alkajit.ir import Kind, Node, Op, Program
+from alkajit.ir.analysis.sensitivity import must_keep_rounding
+from alkajit.ir.constants import counting_limit
+from alkajit.optimize.expand import definition
 from .elements import FLOAT64, convert
-from .numbers import Formula, Number
-from .powers import corrected_power
+from .llvm.operators import Formula, Number
+from .llvm.writer import I64, FunctionWriter, Type, Value
+from .math.powers import corrected_power
 from .schedule import Region, Schedule, schedule
-from .writer import I64, FunctionWriter, Type, Value
 
 Store = Callable[[int, Value], object]  # gets an output's number and value
 Formulas = Mapping[str, Mapping[Op, Formula]]  # by the element's type

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .writer import FunctionWriter, Type, Value
+from .llvm.writer import FunctionWriter, Type, Value
 
 FLOAT64 = np.dtype(np.float64)
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])  # NumPy has none: the upper half of a float32

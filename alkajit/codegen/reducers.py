@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .writer import FunctionWriter, Type, Value
+from .llvm.writer import FunctionWriter, Type, Value
 
 Fields = list[Value]
 

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..ir import Constant, Program
-from ..ir.routine import Element, Result
-from .frame import Frame, Signature
-from .writer import I64, FunctionWriter, Type, Value
+from alkajit.ir import Constant, Program
+from alkajit.ir.routine import Element, Result
+from .abi import Frame, Signature
+from .llvm.writer import I64, FunctionWriter, Type, Value
 
 _FEWEST_FILLED_ZEROS = 256  # a sparse result is cleared by a loop, rather than by a store for each zero
 _ZERO = Constant.of(0)

@@ -7,8 +7,8 @@ does not depend on. The loops of the kernel itself, over rows and points, are it
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ..ir import Kind, Op, Program
-from ..ir.dependence import dependences
+from alkajit.ir import Kind, Op, Program
+from alkajit.ir.analysis.dependence import dependences
 
 # A side of a select that costs more is worth a branch. A library call does; a division does not.
 _BRANCH_COST = 24

@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from .. import _late
+from alkajit.support import lazy
 
 __all__ = ["ASSOCIATIVITY", "EGraph", "Rule", "Stop"]
 
 if TYPE_CHECKING:
-    from .image import Stop
     from .public import ASSOCIATIVITY, EGraph, Rule
+    from .snapshot import Stop
 else:
-    __getattr__, __dir__ = _late.attributes(
+    __getattr__, __dir__ = lazy.attributes(
         __name__, {".image": ["Stop"], ".public": ["ASSOCIATIVITY", "EGraph", "Rule"]}
     )

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import ArgumentValueError
-from ..ir.reach import reached
+from alkajit.errors import ArgumentValueError
+from alkajit.ir.analysis.reach import reached
 from . import keys
 from .kernels.matching import REGISTERS, ROOT, ROOT_CURSOR, ZERO, Code, Field
 

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from . import keys
-from .image import Image
 from .kernels import costing
 from .kernels.sets import Counter
 from .processors import U32, U64, Buffer
+from .snapshot import Image
 
 T = TypeVar("T")
 

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import AlkajitError, ArgumentValueError
-from ..runtime.cuda import driver
-from ..runtime.cuda.gpu import is_open
+from alkajit.errors import AlkajitError, ArgumentValueError
+from alkajit.runtime.cuda import driver
+from alkajit.runtime.cuda.device import is_open
 from . import keys
 from .bytecode import Rewrite, assemble
 from .choices import Choices
-from .image import Changes, EndlessRule, Image, Stop, check_ids
 from .kernels.matching import Entry
 from .processors import U32, U64, Buffer, Processor, processor
+from .snapshot import Changes, EndlessRule, Image, Stop, check_ids
 
 # From so many rows a GPU is faster, and from so many it also repays the start of CUDA.
 _ROWS_FOR_GPU, _ROWS_TO_START_GPU = 2**11, 2**15

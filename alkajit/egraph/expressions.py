@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import sympy as sp
 
-from .. import _late
-from ..errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
-from ..frontend.structure import described, parts_of
+from alkajit.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
+from alkajit.frontend.reading.sympy_dag import described, parts_of
+from alkajit.support import lazy
 
 # SymPy sorts and flattens the arguments of these. Here they take two, in either order.
 COMMUTATIVE = (sp.Add, sp.Mul, sp.Min, sp.Max, sp.And, sp.Or)
@@ -65,7 +65,7 @@ def make(head: Any, operands: Sequence[_Product]) -> _Product:
         return _Product(head.expr, [head.expr])
     args = [arg for operand in operands for arg in (operand.factors if head is sp.Mul else [operand.expr])]
     try:
-        with _late.lock:  # SymPy may evaluate constants
+        with lazy.lock:  # SymPy may evaluate constants
             expr = head(*args)
     except RecursionError:
         raise UnsupportedError(

@@ -7,8 +7,8 @@ from typing import Any
 
 import sympy as sp
 
-from ..errors import ArgumentTypeError, ArgumentValueError
-from ..frontend.structure import described
+from alkajit.errors import ArgumentTypeError, ArgumentValueError
+from alkajit.frontend.reading.sympy_dag import described
 from .bytecode import Rewrite
 
 # Each is one bit: an assumption, and the answer that sets it.

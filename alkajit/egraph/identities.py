@@ -4,9 +4,9 @@ import functools
 from enum import IntFlag
 from typing import NamedTuple
 
-from ..frontend.from_text import parse
-from ..frontend.tokens import Source
-from ..ir import Builder, Constant, Op
+from alkajit.frontend.text.parser import parse
+from alkajit.frontend.text.tokens import Source
+from alkajit.ir import Builder, Constant, Op
 from .bytecode import Rewrite
 
 

@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..codegen.host import detect_host
-from ..errors import OutOfMemoryError
-from ..runtime.cache import made_once
-from ..runtime.cpu.library import load_library
-from ..runtime.cuda import captures
-from ..runtime.cuda.driver import check
-from ..runtime.cuda.gpu import Gpu, open_gpu
-from ..runtime.cuda.module import BLOCK, Step, load_module
+from alkajit.codegen.cpu.host import detect_host
+from alkajit.errors import OutOfMemoryError
+from alkajit.runtime.cache import made_once
+from alkajit.runtime.cuda import capture_state
+from alkajit.runtime.cuda.device import Gpu, open_gpu
+from alkajit.runtime.cuda.driver import check
+from alkajit.runtime.cuda.module import BLOCK, Step, load_module
+from alkajit.runtime.native.jit import load_library
 from .kernels import ENTRY, KERNELS, LEADING_WORDS, WORDS, Kernel, matching, write_kernels
 
 U32, U64 = np.dtype(np.uint32), np.dtype(np.uint64)
@@ -124,8 +124,8 @@ class Cuda(Processor):
         return array
 
     def _allocate(self, size: int, dtype: np.dtype[Any]) -> Buffer:
-        if captures.here.plan or self._gpu.is_captured_here():
-            raise captures.waiting_error("an e-graph's work")
+        if capture_state.here.plan or self._gpu.is_captured_here():
+            raise capture_state.waiting_error("an e-graph's work")
         try:
             block = self._gpu.pool.allocate(size * dtype.itemsize, self._stream)
         except OutOfMemoryError as error:

@@ -6,19 +6,19 @@ from typing import Any
 
 import sympy as sp
 
-from .. import _late
-from .._options import read_device
-from ..errors import ArgumentTypeError, ArgumentValueError, UnboundSymbolError, UnsupportedError
-from ..frontend.structure import described, is_small, parts_of
-from ..runtime.activity import activity
-from ..runtime.values import read_integer
+from alkajit.errors import ArgumentTypeError, ArgumentValueError, UnboundSymbolError, UnsupportedError
+from alkajit.frontend.reading.sympy_dag import described, is_small, parts_of
+from alkajit.runtime.options import read_device
+from alkajit.runtime.values import read_integer
+from alkajit.support import lazy
+from alkajit.support.compile_status import activity
 from .bytecode import Rewrite, assemble
 from .choices import Choices
 from .engine import Engine
 from .expressions import COMMUTATIVE, Leaf, make, read_expression, spell
 from .guards import deductions, facts_of, read_guards
-from .image import Stop
 from .keys import Alphabet
+from .snapshot import Stop
 
 _LARGEST_ASKED_CONSTANT = 50  # nodes. The facts of other expressions are deduced from their parts.
 
@@ -112,7 +112,7 @@ class EGraph:
         budgets = _read_budget("iterations", iterations), _read_budget("rows", rows)
         with self._lock, activity("searching the e-graph"):
             if any(rewrite.guards for rewrite in rewrites):
-                with _late.lock:  # SymPy evaluates constants to tell their signs
+                with lazy.lock:  # SymPy evaluates constants to tell their signs
                     rewrites += self._deductions(rewrites)
             return self._engine.run(rewrites, *budgets)
 

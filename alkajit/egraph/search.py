@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from ..ir import Builder, Constant, Kind, Node, Op, Program
+from alkajit.ir import Builder, Constant, Kind, Node, Op, Program
 from . import keys
 from .choices import Choices
 from .engine import Engine
 from .identities import SIGNS, Fact, Identity
-from .image import Stop
+from .snapshot import Stop
 
 _COMPARED_BITS = 2000  # of constants, whose last bits depend on how they were reached
 

@@ -7,9 +7,9 @@ from typing import Any
 import sympy as sp
 from sympy.codegen import cfunctions
 
-from ..ir import Constant, Kind, Op, Program
-from .scalars import sympy_function
-from .structure import placeholder, renamed
+from alkajit.ir import Constant, Kind, Op, Program
+from .lowering.scalars import sympy_function
+from .reading.sympy_dag import placeholder, renamed
 
 
 def _select(condition: Any, if_true: Any, if_false: Any) -> Any:

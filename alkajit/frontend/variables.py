@@ -4,13 +4,13 @@ import functools
 import operator
 from collections.abc import Sequence
 
-from ..errors import UnsupportedError
-from ..gradients.links import Link
-from ..gradients.reverse import Reverse
-from ..ir import Kind, Op, Term
-from ..ir.routine import Source
-from .complex_numbers import Complex
-from .inputs import Inputs
+from alkajit.autodiff.partials import Link
+from alkajit.autodiff.reverse import Reverse
+from alkajit.errors import UnsupportedError
+from alkajit.ir import Kind, Op, Term
+from alkajit.ir.routine import Source
+from .functions.complex_numbers import Complex
+from .lowering.inputs import Inputs
 
 Entry = tuple[int, ...]  # of a table. Negative indices count from the end.
 

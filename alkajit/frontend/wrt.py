@@ -7,8 +7,7 @@ import sympy as sp
 from sympy.matrices.expressions.matexpr import MatrixElement
 from sympy.tensor.array.expressions.array_expressions import ArrayElement
 
-from .._limits import NESTING
-from ..errors import (
+from alkajit.errors import (
     ArgumentTypeError,
     ArgumentValueError,
     ShapeError,
@@ -16,11 +15,12 @@ from ..errors import (
     UnboundSymbolError,
     UnsupportedError,
 )
-from .arguments import Arguments, is_group
-from .derivations import Block, Gradient
-from .inputs import Inputs, declared_extents
-from .outputs import checked_shape
-from .structure import described
+from alkajit.support.limits import NESTING
+from .lowering.inputs import Inputs, declared_extents
+from .reading.arguments import Arguments, is_group
+from .reading.outputs import checked_shape
+from .reading.sympy_dag import described
+from .transforms import Block, Gradient
 
 
 def read_gradient(wrt: Any, arguments: Arguments, inputs: Inputs) -> Gradient:

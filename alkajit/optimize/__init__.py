@@ -6,19 +6,19 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from ..ir import Program
-from .accumulators import compensate
+from alkajit.ir import Program
 from .algebra import regroup
-from .coefficients import collect_coefficients
-from .definitions import write_out_definitions
-from .exact_integers import low_inputs, make_integers_exact
-from .gathering import gather_integers, gather_scalars
+from .expand import write_out_definitions
 from .identities import apply_identities
-from .integers import Integers
 from .near_one import keep_small_arguments
 from .powers import round_powers_once
-from .precision import has_extreme_constant, in_float64, in_mixed_precision
-from .rolling import roll_up_sums
+from .precision.accumulators import compensate
+from .precision.coefficients import collect_coefficients
+from .precision.exact_integers import low_inputs, make_integers_exact
+from .precision.gathering import gather_integers, gather_scalars
+from .precision.integers import Integers
+from .precision.mixed import has_extreme_constant, in_float64, in_mixed_precision
+from .reroll import roll_up_sums
 
 
 class Setting(NamedTuple):

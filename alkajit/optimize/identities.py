@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from ..ir import Op, Program, Term
+from alkajit.ir import Op, Program, Term
+from alkajit.ir.analysis.sensitivity import ranges_of
 from .rewriting import Formulas, replace_unless_fixed
-from .sensitivity import ranges_of
 
 # By the outer operation and the inner: whether the inner's operand must not be negative, and the result.
 # A MUL here is a square.

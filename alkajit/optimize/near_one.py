@@ -2,7 +2,7 @@
 
 import functools
 
-from ..ir import Constant, Op, Program, Term
+from alkajit.ir import Constant, Op, Program, Term
 from .rewriting import Formulas, replace_unless_fixed
 
 _UNITS = Constant.of(1), Constant.of(-1)

@@ -1,8 +1,8 @@
 """Small whole powers become multiplications, which all powers of one base share."""
 
-from ..ir import Builder, Constant, Op, Program, Term
+from alkajit.ir import Builder, Constant, Op, Program, Term
+from alkajit.ir.analysis.sensitivity import must_keep_rounding
 from .rewriting import corrected, rewrite
-from .sensitivity import must_keep_rounding
 
 # Squaring doubles the error so far. Up to this degree it stays within 4 times that of pow.
 _LARGEST_PLAIN_DEGREE = 6

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from ..ir import Builder, Op, Program, Term
-from .sensitivity import must_keep_rounding
+from alkajit.ir import Builder, Op, Program, Term
+from alkajit.ir.analysis.sensitivity import must_keep_rounding
 
 # Gets the new program's builder, the position of an old node, and the new position of each node
 # before it. Returns the node's replacement, or None to keep it.

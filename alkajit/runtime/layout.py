@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from ..codegen.frame import ELEMENTS_APART, Spacing
+from alkajit.codegen.abi import ELEMENTS_APART, Spacing
 
 
 class Strided(Protocol):

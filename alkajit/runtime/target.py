@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from ..codegen.frame import FramePacker, Signature, Way
-from ..codegen.reducing import Job
+from alkajit.codegen.abi import FramePacker, Signature, Way
+from alkajit.codegen.reduction import Job
 from .cache.programs import Keyed
 
 Words = list[Any]  # scalars and addresses

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import _late
-from ..ir import Op, Program, Term
+from alkajit.ir import Op, Program, Term
+from alkajit.support import lazy
 from .double_word import two_sum
 from .logarithm import log2
 from .modulo import modulo
@@ -27,7 +27,7 @@ DEFINITIONS: dict[Op, Callable[..., Term]] = {
 
 def define(op: Op, constants: Sequence[float | None], dtype: np.dtype[Any]) -> Program:
     module, name = op.spec.definition.split(".")
-    with _late.lock:
+    with lazy.lock:
         from .toolkit import PreciseBuilder
 
         function = getattr(importlib.import_module(f"{__name__}.{module}"), name)

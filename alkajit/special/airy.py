@@ -3,8 +3,8 @@
 import functools
 import math
 
-from ..ir import Constant, Op, Term
-from ..ir.constants import mp
+from alkajit.ir import Constant, Op, Term
+from alkajit.ir.constants import mp
 from .bessel_moderate import DECAY_FROM, WAVES_FROM, decay, rotated, turned, waves
 from .bessel_series import hypergeometric
 from .double_word import two_product, two_sum

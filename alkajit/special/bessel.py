@@ -5,14 +5,14 @@ The weights go into the methods, so that a small one can still save a result fro
 
 import math
 
-from ..ir import Op, Term
+from alkajit.ir import Op, Term
 from . import bessel_large as large
 from . import bessel_low as low
 from . import bessel_moderate as moderate
 from . import bessel_series as series
 from .half_turns import cospi, sinpi
+from .integers import is_odd, is_whole
 from .toolkit import cases, precision_of, with_sign_of
-from .wholes import is_odd, is_whole
 
 _MOST_BY_SERIES = 10  # up to this order, the series of J barely cancels before the turning point
 

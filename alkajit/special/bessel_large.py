@@ -4,8 +4,8 @@ import functools
 import math
 from fractions import Fraction
 
-from ..ir import Constant, Op, Term
-from ..ir.constants import mp
+from alkajit.ir import Constant, Op, Term
+from alkajit.ir.constants import mp
 from .airy import airy
 from .bessel_moderate import turned, weighted
 from .double_word import Pair, over, plus, times, two_product, two_sum

@@ -3,7 +3,7 @@
 import functools
 import math
 
-from ..ir import Op, Term
+from alkajit.ir import Op, Term
 from .bessel_moderate import DECAY_FROM, decay
 from .toolkit import fitted, high_and_low, mul_add, precision_of, with_sign_of
 

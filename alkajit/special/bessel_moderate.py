@@ -2,7 +2,7 @@
 
 import math
 
-from ..ir import Op, Term
+from alkajit.ir import Op, Term
 from . import bessel_series as series
 from .half_turns import cospi, sinpi
 from .recurrences import repeat

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from ..ir import Op, Term
+from alkajit.ir import Op, Term
 from .recurrences import repeat
 from .toolkit import bounded, fitted, iterate, mul_add, polynomial, precision_of
 

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..ir import Op, Term
+from alkajit.ir import Op, Term
+from .integers import is_pole
 from .prefactors import beta_slope
 from .toolkit import cases, iterate, mul_add, precision_of
-from .wholes import is_pole
 
 _MOST_PANELS = 200
 _MOST_TERMS = 2**15

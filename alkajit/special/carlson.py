@@ -5,7 +5,7 @@ Arguments are not negative, and at most one is 0. Each function also gives R_F, 
 
 from collections.abc import Callable, Sequence
 
-from ..ir import Op, Term
+from alkajit.ir import Op, Term
 from .toolkit import cases, iterate, mul_add, polynomial, precision_of
 
 _MOST_PASSES = 20  # each halves the exponent of the arguments' ratio, and then quarters their spread

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from ..ir import Op, Term
+from alkajit.ir import Op, Term
+from .integers import is_pole
 from .toolkit import bounded, cases, fitted, iterate, mul_add, precision_of
-from .wholes import is_pole
 
 FAR = 8  # from where the asymptotic form serves
 # The positive zero less 1, and what that lacks.

@@ -1,7 +1,7 @@
 """Sums and products with their rounding errors: each is a rounded value and what it lacks."""
 
-from ..ir import Op, Term
-from ..ir.terms import Operand
+from alkajit.ir import Op, Term
+from alkajit.ir.terms import Operand
 
 Pair = tuple[Term, Term]
 

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from ..ir import Op, Term
+from alkajit.ir import Op, Term
 from . import carlson
 from .toolkit import cases, fitted, iterate, mul_add, precision_of
 

@@ -2,7 +2,7 @@
 
 import math
 
-from ..ir import Op, Term
+from alkajit.ir import Op, Term
 from .double_word import two_product, two_sum
 from .toolkit import cases, fitted, mul_add, precision_of, with_sign_of
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from mpmath import bernfrac
 
-from ..ir import Op, Term
+from alkajit.ir import Op, Term
 from .toolkit import iterate, mul_add, precision_of
 
 _MOST_MULTIPLIED = 16

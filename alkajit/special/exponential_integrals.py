@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..ir import Op, Term
+from alkajit.ir import Op, Term
 from .toolkit import cases, fitted, mul_add, with_sign_of
 from .zeros import beside_zero
 

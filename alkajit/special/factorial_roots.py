@@ -5,7 +5,7 @@ Stirling's formula is taken as a product of powers, since a sum of logarithms wo
 
 import math
 
-from ..ir import Op, Term
+from alkajit.ir import Op, Term
 from .double_word import two_sum
 from .stirling import FROM, correction
 from .toolkit import mul_add, precision_of

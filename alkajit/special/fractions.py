@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from ..ir import Term
+from alkajit.ir import Term
 from .toolkit import iterate, mul_add, precision_of
 
 

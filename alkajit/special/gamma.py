@@ -2,10 +2,10 @@
 
 import math
 
-from ..ir import Op, Term
+from alkajit.ir import Op, Term
 from . import stirling
+from .integers import is_pole, is_whole, nearest_whole
 from .toolkit import bounded, cases, fitted, iterate, mul_add, precision_of
-from .wholes import is_pole, is_whole, nearest_whole
 
 _MOST_DIMENSIONS = 1000
 

@@ -7,11 +7,11 @@ otherwise (DLMF 5.5.3), and the factorials are taken together.
 
 import math
 
-from ..ir import Op, Term
+from alkajit.ir import Op, Term
 from .double_word import two_product, two_sum
 from .gamma import is_stepped, stepped
+from .integers import is_pole, is_whole, parity
 from .toolkit import bounded, cases, iterate, mul_add, precision_of, with_sign_of
-from .wholes import is_pole, is_whole, parity
 
 _LEAST_STEPPED = 2**-20  # so that no product of the fractions' parts underflows
 _LARGEST_DOUBLE_FACTORIAL = 302

@@ -1,6 +1,6 @@
 """sin(pi x) and cos(pi x), exact at the multiples of 1/2 and accurate beside their zeros."""
 
-from ..ir import Op, Term
+from alkajit.ir import Op, Term
 from .toolkit import cases, fitted, mul_add, with_sign_of
 
 

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable
 
-from ..ir import Op, Term
+from alkajit.ir import Op, Term
 from . import stirling
 from .euler_maclaurin import far_from, small_whole, term_count, whole_power
+from .integers import is_pole, is_whole, nearest_whole, parity
 from .toolkit import bounded, cases, iterate, mul_add, precision_of, with_sign_of
-from .wholes import is_pole, is_whole, nearest_whole, parity
 
 _MOST_POWERS = 1100  # after which they overflow, if they are short of `far_from`
 

@@ -6,11 +6,11 @@ does not settle or would cancel, `beta_quadrature` takes over.
 
 import math
 
-from ..ir import Op, Term
+from alkajit.ir import Op, Term
 from .fractions import continued_fraction
+from .integers import is_whole
 from .prefactors import beta_slope
 from .toolkit import cases, mul_add, precision_of
-from .wholes import is_whole
 
 _MOST_LEVELS = 256  # about as long as the quadrature takes
 _MOST_CANCELLATION = 8

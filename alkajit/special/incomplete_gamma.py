@@ -6,12 +6,12 @@ gives a real value only with a whole, positive a.
 
 import math
 
-from ..ir import Op, Term
+from alkajit.ir import Op, Term
 from . import stirling
 from .fractions import continued_fraction
+from .integers import is_pole, is_whole
 from .prefactors import scaled_power
 from .toolkit import bounded, cases, fitted, iterate, mul_add, precision_of, with_sign_of
-from .wholes import is_pole, is_whole
 
 # Only x near a large a needs more, and there every result is out of range.
 _MOST_TERMS = 400

@@ -2,8 +2,8 @@
 
 import math
 
-from ..ir import Op, Term
-from ..ir.constants import mp
+from alkajit.ir import Op, Term
+from alkajit.ir.constants import mp
 from .toolkit import cases, exactly, fitted, high_and_low, mul_add, polynomial
 
 NEAR = 0.35  # below this sqrt(1 + e x), a correction would magnify its own roundings

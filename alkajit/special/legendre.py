@@ -7,10 +7,10 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..ir import Op, Term
+from alkajit.ir import Op, Term
+from .integers import is_odd, is_whole
 from .recurrences import Scaled, is_count, is_short, repeat
 from .toolkit import cases, mul_add
-from .wholes import is_odd, is_whole
 
 
 class _Point(NamedTuple):

@@ -1,6 +1,6 @@
 """The binary logarithm, whole at every power of two. libdevice's is a rounded multiple of the natural one."""
 
-from ..ir import Op, Term
+from alkajit.ir import Op, Term
 
 _NEARLY_WHOLE = 2**-12  # wider than the library's error, and rare enough that the check costs little
 

@@ -1,6 +1,6 @@
 """The remainder with the divisor's sign, exactly as Python's `%` gives it."""
 
-from ..ir import Op, Term
+from alkajit.ir import Op, Term
 
 # Up to here the rounded quotient is off by at most 1, in either precision. fmod is exact, but slow.
 _LARGEST_QUICK_QUOTIENT = 2**22

@@ -5,7 +5,7 @@ Each is a trapezoidal sum over the whole real line, whose error falls exponentia
 
 import math
 
-from ..ir import Op, Term
+from alkajit.ir import Op, Term
 from .elliptic import Amplitude
 from .prefactors import scaled_power
 from .toolkit import cases, iterate, mul_add, precision_of

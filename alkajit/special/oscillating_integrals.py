@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ..ir import Op, Term
+from alkajit.ir import Op, Term
 from .double_word import two_product
 from .toolkit import fitted, mul_add, precision_of, with_sign_of
 from .zeros import beside_zero

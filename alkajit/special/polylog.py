@@ -5,12 +5,12 @@ from fractions import Fraction
 
 from mpmath import bernfrac
 
-from ..ir import Constant, Op, Term
-from ..ir.constants import mp
+from alkajit.ir import Constant, Op, Term
+from alkajit.ir.constants import mp
 from . import stirling
 from .euler_maclaurin import small_whole, term_count, weights, whole_power
+from .integers import is_pole, parity
 from .toolkit import bounded, cases, exactly, iterate, mul_add, polynomial, precision_of
-from .wholes import is_pole, parity
 
 _MOST_NODES = 5000
 _MOST_POWERS = 64

@@ -3,11 +3,11 @@
 import math
 from typing import NamedTuple
 
-from ..ir import Op, Term
+from alkajit.ir import Op, Term
+from .integers import is_odd
 from .recurrences import Scaled, is_count
 from .rodrigues import Tracked, solve
 from .toolkit import cases, iterate, mul_add, precision_of
-from .wholes import is_odd
 
 _LARGE = 2**8
 _LEVELS = 40

@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ..ir import Op, Term
-from ..ir.terms import Operand
+from alkajit.ir import Op, Term
+from alkajit.ir.terms import Operand
+from .integers import is_whole
 from .toolkit import bounded, cases, iterate, mul_add, precision_of
-from .wholes import is_whole
 
 MOST_STEPS = 10**6
 _MOST_WRITTEN_OUT = 12

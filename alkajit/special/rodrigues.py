@@ -7,7 +7,7 @@ the ends and never divides by 0. It loses digits only past an end whose paramete
 import math
 from dataclasses import dataclass
 
-from ..ir import Op, Term
+from alkajit.ir import Op, Term
 from .double_word import two_product, two_sum
 from .recurrences import Scaled, rescaled
 from .toolkit import mul_add, precision_of

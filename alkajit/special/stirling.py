@@ -1,6 +1,6 @@
 """What Stirling's formula leaves of the logarithm of the gamma function (DLMF 5.11.1)."""
 
-from ..ir import Term
+from alkajit.ir import Term
 from .toolkit import fitted
 
 FROM = 8  # the least argument

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..ir import Builder, Constant, Kind, Op, Term
-from ..ir.constants import evaluate
-from ..ir.terms import Operand
+from alkajit.ir import Builder, Constant, Kind, Op, Term
+from alkajit.ir.constants import evaluate
+from alkajit.ir.terms import Operand
 
 
 class Precision(NamedTuple):

@@ -1,6 +1,6 @@
 """Keeps the relative accuracy of a difference beside a simple zero."""
 
-from ..ir import Term
+from alkajit.ir import Term
 from .toolkit import fitted, high_and_low
 
 REACH = 1 / 16  # relative to the zero. Beyond it, a difference loses about three bits.

@@ -2,7 +2,7 @@
 
 import math
 
-from ..ir import Op, Term
+from alkajit.ir import Op, Term
 from . import stirling
 from .toolkit import cases, fitted, mul_add, precision_of
 

@@ -9,7 +9,6 @@ from alkajit.special.airy import GROWTH_FROM
 from alkajit.special.bessel_low import FAR, SQUARED_ZEROS
 from alkajit.special.bessel_moderate import DECAY_FROM, WAVES_FROM
 from alkajit.special.bessel_series import SMALL_EXPONENT
-
 from . import Fit
 
 _POWERS = 11  # of the square of the order

@@ -3,7 +3,6 @@
 from mpmath import mp
 
 from alkajit.special.digamma import FAR, ZERO
-
 from . import Fit
 
 

@@ -6,7 +6,6 @@ from alkajit.special import error_functions as error
 from alkajit.special import exponential_integrals as exponential
 from alkajit.special import oscillating_integrals as oscillating
 from alkajit.special.zeros import REACH
-
 from . import Fit
 
 

@@ -3,7 +3,6 @@
 from mpmath import mp
 
 from alkajit.special.lambert import LOWER_SHIFT, NEAR, PRINCIPAL_SHIFT
-
 from . import Fit
 
 _GUESS = 3e-4  # its fifth power is lost in rounding

@@ -3,7 +3,6 @@
 from mpmath import mp
 
 from alkajit.special.stirling import FROM
-
 from . import Fit
 
 

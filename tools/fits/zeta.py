@@ -3,7 +3,6 @@
 from mpmath import mp
 
 from alkajit.special.zeta import MIDDLE_FROM, NEAR_FROM, PRODUCT_FROM
-
 from . import Fit
 
 FITS = {

@@ -6,10 +6,10 @@ range of indices, and a word for each further parameter of the body.
 
 from collections.abc import Callable
 
-from ...codegen import gpu_kernels
-from ...codegen.writer import I64
+from alkajit.codegen.gpu import kernels
+from alkajit.codegen.llvm.script import Script, Word
+from alkajit.codegen.llvm.writer import I64
 from . import costing, matching, rebuilding
-from .script import Script, Word
 
 Kernel = Callable[..., None]
 
@@ -30,8 +30,8 @@ def write_kernels(is_for_gpu: bool) -> Script:
     which, start, stop, *words = (Word(script, script.parameter(I64, name)) for name in names)
     step = script.word(1)
     if is_for_gpu:
-        start += Word(script, gpu_kernels.thread_index(script))
-        step = Word(script, gpu_kernels.thread_count(script))
+        start += Word(script, kernels.thread_index(script))
+        step = Word(script, kernels.thread_count(script))
     for number, kernel in enumerate(KERNELS):
         with script.when(which.equals(number)):
             types = list(kernel.__annotations__.values())[1:-1]  # without the index and the result

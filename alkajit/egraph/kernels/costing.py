@@ -3,8 +3,8 @@
 Class ids differ from run to run, so ties are broken by marks: a tree's height above its signature.
 """
 
-from .. import keys
-from .script import Ids, Word, Words
+from alkajit.codegen.llvm.script import Ids, Word, Words
+from alkajit.egraph import keys
 from .sets import mixed, note_change
 
 _HIGHEST_COST = 2**61  # a graph of depth 60 is already so large as a tree

@@ -5,8 +5,8 @@ New rows go into a table of their own, where a row's class follows from its slot
 
 from enum import IntEnum
 
-from .. import keys
-from .script import Ids, Word, Words
+from alkajit.codegen.llvm.script import Ids, Word, Words
+from alkajit.egraph import keys
 from .sets import SLOT_WORDS, Counter, home, insert, look_up, note_change, packed, unite
 
 REGISTERS = 192  # they fit the stack that every GPU thread has anyway

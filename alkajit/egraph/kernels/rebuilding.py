@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from .. import keys
-from .script import Ids, Word, Words
+from alkajit.codegen.llvm.script import Ids, Word, Words
+from alkajit.egraph import keys
 from .sets import SLOT_WORDS, Counter, find, insert, packed, unite
 
 

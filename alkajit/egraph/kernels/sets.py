@@ -2,8 +2,8 @@
 
 from enum import IntEnum
 
-from .. import keys
-from .script import Ids, Operand, Word, Words
+from alkajit.codegen.llvm.script import Ids, Operand, Word, Words
+from alkajit.egraph import keys
 
 SLOT_WORDS = 2  # a key, or 0, and its class
 _MULTIPLIER = 0x9E3779B97F4A7C15

@@ -3,12 +3,12 @@
 import functools
 from typing import NamedTuple
 
-from ... import _late
-from ...errors import CaptureError, DriverError, OutOfMemoryError
-from ...ir import Program
-from ...optimize import Pass, Setting
-from .prices import Prices
-from .prospects import has_prospects
+from alkajit.errors import CaptureError, DriverError, OutOfMemoryError
+from alkajit.ir import Program
+from alkajit.optimize import Pass, Setting
+from alkajit.support import lazy
+from .cost_model import Prices
+from .profitability import has_prospects
 
 _LEAST_GAIN = 0.02  # the prices cannot tell a smaller one
 _FEW_LIVE_VALUES = 14  # above it, any more may cost a GPU some of its threads
@@ -38,7 +38,7 @@ class Speed(NamedTuple):
         prices = Prices(setting)
         if self.effort == 1 and not has_prospects(directed, prices.masks(directed)):
             return directed
-        with _late.lock:  # most processes never need the engine
+        with lazy.lock:  # most processes never need the engine
             from .searching import searched
 
         # Associativity does not find Horner forms, and those can hide an identity. So both are seeds.

@@ -4,7 +4,7 @@ Both sides of each have the same variables and the same domain, so that NaN goes
 `a - a` and `a/a` are missing. So are those that `probes` would always refuse, such as log(a) + log(b).
 """
 
-from ..identities import Identity
+from alkajit.egraph.identities import Identity
 
 
 def _both_ways(name: str, left: str, right: str, when: str = "") -> list[Identity]:

@@ -3,13 +3,13 @@
 import functools
 from collections.abc import Iterable
 
-from ...ir import Builder, Op, Program
-from ...optimize import Pass, Setting
-from ..choices import Choices
-from ..search import Contradiction, Search
-from .draft import Draft
-from .moves import Moves
-from .prices import Prices
+from alkajit.egraph.choices import Choices
+from alkajit.egraph.search import Contradiction, Search
+from alkajit.ir import Builder, Op, Program
+from alkajit.optimize import Pass, Setting
+from .cost_model import Prices
+from .dag import Draft
+from .local_search import Moves
 from .rules import RULES
 
 _PRICE_UNIT = 16  # beside the 1 that every row costs, so that the shorter of two equal forms wins

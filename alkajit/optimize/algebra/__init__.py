@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import Op, Program
-from ..differences import inside_factors
-from ..sensitivity import sensitivity
+from alkajit.ir import Op, Program
+from alkajit.ir.analysis.differences import inside_factors
+from alkajit.ir.analysis.sensitivity import sensitivity
 from .exponentials import merge_exponentials, split_real_powers
 from .forms import Forms
 from .horner import factor_sums

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import Constant, Node, Op
-from ...ir.constants import add
-from ..rewriting import corrected
+from alkajit.ir import Constant, Node, Op
+from alkajit.ir.constants import add
+from alkajit.optimize.rewriting import corrected
 from .forms import Forms, Item, Monomial, fold
 
 _EXPONENT_BOUND = 8  # the whole part adds its own rounding

@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from ...ir import Constant, Node, Op
-from ...ir.constants import evaluate
-from ..powers import LARGEST_DEGREE
+from alkajit.ir import Constant, Node, Op
+from alkajit.ir.constants import evaluate
+from alkajit.optimize.powers import LARGEST_DEGREE
 
 ONE = Constant.of(1)
 _MOST_FACTORS = 24

@@ -6,8 +6,8 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ...ir import Constant, Node
-from ...ir.constants import add
+from alkajit.ir import Constant, Node
+from alkajit.ir.constants import add
 from .forms import ONE, Forms, Item, Monomial, fold
 from .variable_order import search_order
 

@@ -3,7 +3,7 @@
 import operator
 from collections import defaultdict
 
-from ...ir import Constant, Node, Op
+from alkajit.ir import Constant, Node, Op
 from .forms import Forms, Item, Monomial, fold
 
 _LARGEST_HARMONIC = 32  # the error grows in proportion

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
-from ...ir import Node, Op
+from alkajit.ir import Node, Op
 from .forms import Forms, Monomial, operands_of
 
 _LONGEST_SUM_AT_ONCE = 2

@@ -4,12 +4,12 @@ import functools
 import operator
 from collections.abc import Container
 
-from ...ir import Kind, Node, Op, Program
-from ...ir.constants import FLOAT64_BITS
-from ...ir.dependence import dependences
-from ...ir.program import FUSIBLE
-from ..differences import LONGEST_SUM_WITH_PAIR
-from ..powers import LARGEST_DEGREE
+from alkajit.ir import Kind, Node, Op, Program
+from alkajit.ir.analysis.dependence import dependences
+from alkajit.ir.analysis.differences import LONGEST_SUM_WITH_PAIR
+from alkajit.ir.constants import FLOAT64_BITS
+from alkajit.ir.program import FUSIBLE
+from alkajit.optimize.powers import LARGEST_DEGREE
 from .forms import ONE, Forms, Monomial, fold
 
 _MOST_FACTORS_TAKEN_APART = 8  # of a product that has other uses

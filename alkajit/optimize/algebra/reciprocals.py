@@ -2,9 +2,9 @@
 
 from collections import Counter, defaultdict
 
-from ...ir import Op, Program
-from ...ir.reach import reached
-from ..accumulators import product_loops
+from alkajit.ir import Op, Program
+from alkajit.ir.analysis.reach import reached
+from alkajit.optimize.precision.accumulators import product_loops
 from .forms import Factors, Forms, Monomial
 
 _LARGEST_ROOT_DEGREE = 3  # the root's rounding error grows with its power

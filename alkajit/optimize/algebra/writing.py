@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from ...ir import Builder, Node, Op, Program
-from ..powers import whole_power
+from alkajit.ir import Builder, Node, Op, Program
+from alkajit.optimize.powers import whole_power
 from .forms import ONE, Forms, Monomial
 from .ordering import order_steps
 

@@ -12,7 +12,7 @@ import llvmlite
 import llvmlite.binding as llvm
 import mpmath
 
-from ...codegen import toolchain
+from alkajit.codegen.llvm import toolchain
 from . import disk
 
 T = TypeVar("T")

@@ -3,10 +3,10 @@
 import hashlib
 from typing import NamedTuple
 
-from ...ir import Program
-from ...ir.encoding import decode, encode
-from ...optimize import Search, Setting, optimize
-from ..activity import activity
+from alkajit.ir import Program
+from alkajit.ir.encoding import decode, encode
+from alkajit.optimize import Search, Setting, optimize
+from alkajit.support.compile_status import activity
 from . import cached
 
 

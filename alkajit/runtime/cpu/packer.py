@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...codegen import packing
-from ...codegen.host import detect_host
-from ..layout import Described, Strided, collapse, round_up
-from ..values import address_of
-from .library import Library, load_library
+from alkajit.codegen.cpu import packing
+from alkajit.codegen.cpu.host import detect_host
+from alkajit.runtime.layout import Described, Strided, collapse, round_up
+from alkajit.runtime.native.jit import Library, load_library
+from alkajit.runtime.values import address_of
 from .threads import run_kernel
 
 _SECONDS_PER_BYTE = 1 / 5e9  # on one core

@@ -11,20 +11,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...codegen import cpu_kernel, cpu_reductions, splitting
-from ...codegen.cpu_reductions import CACHE_LINE
-from ...codegen.frame import FramePacker, Signature, Way
-from ...codegen.host import Host, detect_host
-from ...codegen.reducing import Channels, Job
-from ...codegen.writer import FunctionWriter
-from ...ir import Program
-from ..cache.programs import Keyed
-from ..layout import Form, contiguous_strides, group_by_size, round_up
-from ..progress import report
-from ..target import Geometry, Kernel, Launch, ReductionKernel, Words
-from ..values import MOST_AXES, address_of, no_host_memory
-from . import shares
-from .library import Library, load_library
+from alkajit.codegen.abi import FramePacker, Signature, Way
+from alkajit.codegen.cpu import elementwise, reductions
+from alkajit.codegen.cpu.host import Host, detect_host
+from alkajit.codegen.cpu.reductions import CACHE_LINE
+from alkajit.codegen.llvm import outlining
+from alkajit.codegen.llvm.writer import FunctionWriter
+from alkajit.codegen.reduction import Channels, Job
+from alkajit.ir import Program
+from alkajit.runtime.cache.programs import Keyed
+from alkajit.runtime.layout import Form, contiguous_strides, group_by_size, round_up
+from alkajit.runtime.native.jit import Library, load_library
+from alkajit.runtime.target import Geometry, Kernel, Launch, ReductionKernel, Words
+from alkajit.runtime.values import MOST_AXES, address_of, no_host_memory
+from alkajit.support.progress import report
+from . import partition
 from .packer import PAGE, touch_pages
 from .threads import run_kernel
 
@@ -58,7 +59,7 @@ class CpuTarget(NamedTuple):
             read = operator.itemgetter(*sources) if len(sources) > 1 else lambda words: [words[sources[0]]]
 
             def launch(words: Words, stream: int, repeats: float = 1) -> None:
-                entry, frame = library.addresses[cpu_kernel.ENTRY], packer.pack(read(words))
+                entry, frame = library.addresses[elementwise.ENTRY], packer.pack(read(words))
                 run_kernel(entry, frame, count, seconds * repeats, report, has_loops=has_loops)
 
             return launch
@@ -66,7 +67,7 @@ class CpuTarget(NamedTuple):
         return bind
 
     def way(self, job: Job, geometry: Geometry) -> tuple[Way, bool]:
-        way = shares.choose_way(geometry, cpu_kernel.vector_lanes(self.host, job.dtype))
+        way = partition.choose_way(geometry, elementwise.vector_lanes(self.host, job.dtype))
         return way, way is Way.ACROSS
 
     def compile_reduction(self, job: Job, digest: str, signature: Signature) -> ReductionKernel:
@@ -74,15 +75,15 @@ class CpuTarget(NamedTuple):
         way, program, channels = signature.reduction.way, job.program, job.channels
         if way is Way.MERGE:
             return self._compile_merge(signature, channels)
-        text = functools.partial(cpu_reductions.reduce_kernel, program, signature, channels, self.host)
+        text = functools.partial(reductions.reduce_kernel, program, signature, channels, self.host)
         library = self._load(("reduce", digest, signature), text)
         vector, seconds = (
-            cpu_kernel.vector_lanes(self.host, signature.dtype),
+            elementwise.vector_lanes(self.host, signature.dtype),
             self._seconds(program, signature),
         )
 
         def bind(packer: FramePacker, geometry: Geometry) -> tuple[Launch, int, int, int]:
-            shared = shares.share(geometry, way, vector, job.state_words, seconds, bool(program.counters))
+            shared = partition.share(geometry, way, vector, job.state_words, seconds, bool(program.counters))
             segments, task_lanes, _ = shared
             tasks, points = segments * -(-geometry.lanes // task_lanes), geometry.lanes * geometry.length
 
@@ -92,7 +93,7 @@ class CpuTarget(NamedTuple):
             def launch(words: Words, stream: int, repeats: float = 1) -> None:
                 each, has_failed = seconds * repeats * points / tasks, ctypes.c_int64()
                 frame = packer.pack(words) + struct.pack("=Q", ctypes.addressof(has_failed))
-                run_kernel(library.addresses[cpu_kernel.ENTRY], frame, tasks, each, finished, 1)
+                run_kernel(library.addresses[elementwise.ENTRY], frame, tasks, each, finished, 1)
                 if has_failed:
                     raise no_host_memory(MemoryError("a reduction has no room for its running values"))
 
@@ -101,21 +102,21 @@ class CpuTarget(NamedTuple):
         return bind
 
     def load(self, keyed: Keyed, signature: Signature) -> Library:
-        text = functools.partial(cpu_kernel.map_kernel, keyed.program, signature, self.host)
+        text = functools.partial(elementwise.map_kernel, keyed.program, signature, self.host)
         return self._load(("map", keyed.digest, signature), text)
 
     def load_scalar(self, keyed: Keyed) -> Library:
-        text = functools.partial(cpu_kernel.scalar_kernel, keyed.program, self.host)
+        text = functools.partial(elementwise.scalar_kernel, keyed.program, self.host)
         return self._load(("scalar", keyed.digest), text)
 
     def _compile_merge(self, signature: Signature, channels: Channels) -> ReductionKernel:
-        text = functools.partial(cpu_reductions.merge_kernel, signature, channels)
+        text = functools.partial(reductions.merge_kernel, signature, channels)
         library = self._load(("merge", channels, signature), text)
 
         def bind(packer: FramePacker, geometry: Geometry) -> tuple[Launch, int, int, int]:
             def launch(words: Words, stream: int, repeats: float = 1) -> None:
                 each = _SECONDS_PER_MERGE * geometry.length
-                run_kernel(library.addresses[cpu_kernel.ENTRY], packer.pack(words), geometry.lanes, each)
+                run_kernel(library.addresses[elementwise.ENTRY], packer.pack(words), geometry.lanes, each)
 
             return launch, 1, 0, 0
 
@@ -125,9 +126,9 @@ class CpuTarget(NamedTuple):
         def text() -> str:
             kernel = write()
             is_long = len(kernel.lines) > _LONGEST_WHOLE_KERNEL
-            return splitting.in_parts(kernel) if is_long else kernel.module_text()
+            return outlining.in_parts(kernel) if is_long else kernel.module_text()
 
-        return load_library(key, text, self.host, cpu_kernel.ENTRY)
+        return load_library(key, text, self.host, elementwise.ENTRY)
 
     def _seconds(self, program: Program, signature: Signature) -> float:
         """For one point on one core."""

@@ -9,11 +9,12 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 
-from ...codegen import helpers, toolchain
-from ...codegen.host import detect_host
-from ..forever import keep_forever
-from ..values import no_host_memory
-from .library import load_library
+from alkajit.codegen.cpu.host import detect_host
+from alkajit.codegen.llvm import toolchain
+from alkajit.runtime.native import helpers
+from alkajit.runtime.native.jit import load_library
+from alkajit.runtime.values import no_host_memory
+from alkajit.support.immortal import keep_forever
 
 _SHORTEST_SHARED_SECONDS = 100e-6  # waking a thread takes tens of microseconds
 _SHORTEST_CHUNK_SECONDS = 10e-6

@@ -10,20 +10,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...codegen import gpu_kernels
-from ..boxes import Box, boxes, cut
-from ..cpu.packer import Packer, touch_pages
-from ..layout import Form, collapse, is_contiguous
-from ..values import address_of, host_memory, without_repeats
-from . import captures
-from .ferries import Ferry, Start, chunk_bytes, ferries_of, pin
-from .gpu import Gpu
-from .holding import hold
-from .memory import ordered
+from alkajit.codegen.gpu import kernels
+from alkajit.runtime.chunks import Box, boxes, cut
+from alkajit.runtime.cpu.packer import Packer, touch_pages
+from alkajit.runtime.layout import Form, collapse, is_contiguous
+from alkajit.runtime.values import address_of, host_memory, without_repeats
+from . import capture_state
+from .device import Gpu
+from .graphs.recorded_launches import planning
+from .memory.keepalive import hold
+from .memory.ordering import ordered
+from .memory.staging_buffers import Ferry, Start, chunk_bytes, ferries_of, pin
+from .memory.view import GpuView, new_views
 from .module import BLOCK, Module, Step, load_module
-from .plan import planning
 from .streams import Event
-from .view import GpuView, new_views
 
 _SMALL_BYTES = 2**16  # the driver takes a copy of so much at once, without waiting for the stream
 # Buffers of that size: as many as threads have waited at once.
@@ -102,7 +102,7 @@ def copy(destination: GpuView, source: GpuView, stream: int) -> None:
         return
     if destination.may_overlap(source):
         source = compacted(source, stream)
-    gpu, plan, recorder = source.memory.gpu, captures.here.plan, captures.recorder()
+    gpu, plan, recorder = source.memory.gpu, capture_state.here.plan, capture_state.recorder()
     if recorder and not plan:
         with planning(gpu) as plan:
             copy(destination, source, stream)
@@ -134,8 +134,8 @@ def _copy_step(destination: GpuView, source: GpuView) -> Step:
 
 @functools.cache
 def _copy_kernel(gpu: Gpu, rank: int, itemsize: int) -> Module:
-    kernel = functools.partial(gpu_kernels.copy_kernel, rank, itemsize)
-    return load_module(gpu, ("copy", rank, itemsize), kernel, gpu_kernels.COPY_ENTRY)
+    kernel = functools.partial(kernels.copy_kernel, rank, itemsize)
+    return load_module(gpu, ("copy", rank, itemsize), kernel, kernels.COPY_ENTRY)
 
 
 def _wait_for_work_so_far(gpu: Gpu, stream: int) -> None:

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ... import _late
-from ...codegen.nvptx import CAPABILITIES
-from ...errors import AlkajitError, CaptureError, DriverError, LaunchError, OutOfMemoryError
-from . import captures
+from alkajit.codegen.ptx.nvptx import CAPABILITIES
+from alkajit.errors import AlkajitError, CaptureError, DriverError, LaunchError, OutOfMemoryError
+from alkajit.support import lazy
+from . import capture_state
 
 # The handles of CUDA's two default streams.
 LEGACY, PER_THREAD = 1, 2
@@ -79,7 +79,7 @@ def api() -> Any:
         raise DriverError("this process was forked after CUDA had started", _SPAWN)
     if process.has_started:
         return _start()
-    with _late.lock:  # a fork waits for this lock, and so never splits the import or the start
+    with lazy.lock:  # a fork waits for this lock, and so never splits the import or the start
         return _start()
 
 
@@ -109,7 +109,7 @@ def check(action: str, result: tuple[Any, ...], otherwise: type[AlkajitError] = 
     if status:
         error, remedy = _BY_RESULT.get(status.name, (otherwise, "Run `alkajit doctor`."))
         if "_CAPTURE" in status.name:
-            error, remedy = CaptureError, captures.RULES
+            error, remedy = CaptureError, capture_state.RULES
         raise error(f"{action} failed with {status.name}", remedy)
     return result[-1]
 
@@ -129,7 +129,7 @@ def is_running() -> bool:
     if process.has_started:
         return not process.is_forked
     try:
-        with _late.lock:  # so that no fork splits the import
+        with lazy.lock:  # so that no fork splits the import
             from cuda.bindings import driver
         return not driver.cuCtxGetCurrent()[0]
     except (ImportError, OSError, RuntimeError):

@@ -12,19 +12,21 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from ...codegen import gpu_kernels, helpers, libdevice, nvptx, ptxas
-from ...codegen.frame import WORD, FramePacker
-from ...codegen.nvptx import Compiled
-from ...codegen.toolchain import REPORT_BUG
-from ...codegen.writer import FunctionWriter
-from ...errors import AlkajitError, CompileError, LaunchError
-from ..activity import activity
-from ..cache import cached
-from ..cpu.builtin import builtin
-from ..target import Launch
-from . import captures
+from alkajit.codegen.abi import WORD, FramePacker
+from alkajit.codegen.gpu import kernels
+from alkajit.codegen.llvm.toolchain import REPORT_BUG
+from alkajit.codegen.llvm.writer import FunctionWriter
+from alkajit.codegen.ptx import libdevice, nvptx, ptxas
+from alkajit.codegen.ptx.nvptx import Compiled
+from alkajit.errors import AlkajitError, CompileError, LaunchError
+from alkajit.runtime.cache import cached
+from alkajit.runtime.native import helpers
+from alkajit.runtime.native.builtin import builtin
+from alkajit.runtime.target import Launch
+from alkajit.support.compile_status import activity
+from . import capture_state
+from .device import Gpu
 from .driver import api, check
-from .gpu import Gpu
 
 BLOCK = 128  # smaller blocks are bound by their launch rate; larger ones waste registers
 _MOST_BLOCKS = 2**31 - 1
@@ -137,7 +139,7 @@ def load_module(
 
     @activity("generating code for the GPU")
     def compile() -> Compiled:
-        return gpu_kernels.compile_kernel(kernel(), capability)
+        return kernels.compile_kernel(kernel(), capability)
 
     return load_compiled(gpu, (*key, libdevice.version()), compile, entry)
 
@@ -176,7 +178,7 @@ def _link(gpu: Gpu, ptx: bytes) -> bytes:
 def _unload_unused(gpu: Gpu) -> None:
     if len(unused := _unused[gpu]) < _UNLOADED_TOGETHER:
         return
-    with captures.beginning:
+    with capture_state.beginning:
         if not gpu.may_be_capturing():
             handles = [unused.pop() for _ in range(len(unused))]
             check("waiting for the GPU", gpu.api.cuCtxSynchronize())

@@ -4,13 +4,13 @@ import contextlib
 from collections import OrderedDict, deque
 from typing import TYPE_CHECKING, Any
 
-from ...errors import AlkajitError
-from . import captures, driver
+from alkajit.errors import AlkajitError
+from . import capture_state, driver
 from .driver import LEGACY, check
 from .streams import Event, order
 
 if TYPE_CHECKING:
-    from .gpu import Gpu
+    from .device import Gpu
 
 # The share of the GPU's memory that is kept for reuse when arrays are dropped.
 _KEPT_SHARE = 0.25
@@ -31,12 +31,12 @@ class Pool:
 
     def allocate(self, nbytes: int, stream: int, contents: bytes = b"") -> "Block":
         """It is ready in the stream's order. For a graph: on return, and freed on the legacy stream."""
-        gpu, plan = self._gpu, captures.here.plan
+        gpu, plan = self._gpu, capture_state.here.plan
         if nbytes > gpu.info.memory:
             raise gpu.out_of_memory(nbytes)
-        captures.release_retained()
+        capture_state.release_retained()
         self.free_postponed()
-        is_for_graph = plan or captures.recorder()
+        is_for_graph = plan or capture_state.recorder()
         ready_on, home = (self._aside, LEGACY) if is_for_graph else (stream, stream)
         if not nbytes:
             return Block(self, 0, 0, home)
@@ -101,7 +101,7 @@ class Pool:
             self._postponed.append((address, stream, after_all_streams))
 
     def _free_after_all_streams(self, address: int, home: int) -> bool:
-        with captures.beginning:
+        with capture_state.beginning:
             if self._gpu.may_be_capturing():
                 return False
             order(home, self._freeing)  # compute-sanitizer does not follow the next event

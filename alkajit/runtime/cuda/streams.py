@@ -4,7 +4,7 @@ import contextlib
 import numbers
 from typing import Any
 
-from ...errors import AlkajitError, ArgumentTypeError, ArgumentValueError
+from alkajit.errors import AlkajitError, ArgumentTypeError, ArgumentValueError
 from . import driver
 from .driver import LEGACY, PER_THREAD, check
 

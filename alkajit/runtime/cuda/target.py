@@ -4,15 +4,15 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ...codegen import gpu_kernels, gpu_map, gpu_reductions
-from ...codegen.frame import FramePacker, Signature, Way
-from ...codegen.lockstep import suits_lockstep
-from ...codegen.reducing import Job
-from ...ir import Program
-from ..cache.programs import Keyed
-from ..target import Geometry, Kernel, Launch, ReductionKernel, Words
-from . import shares
-from .gpu import Gpu
+from alkajit.codegen.abi import FramePacker, Signature, Way
+from alkajit.codegen.gpu import elementwise, kernels, reductions
+from alkajit.codegen.gpu.interleave import suits_lockstep
+from alkajit.codegen.reduction import Job
+from alkajit.ir import Program
+from alkajit.runtime.cache.programs import Keyed
+from alkajit.runtime.target import Geometry, Kernel, Launch, ReductionKernel, Words
+from . import partition
+from .device import Gpu
 from .module import BLOCK, Module, Step, load_module
 
 _THREADS_FOR_SINGLE_POINTS = 512  # in a multiprocessor, which runs so many at once
@@ -29,9 +29,9 @@ class GpuTarget:
 
     def compile(self, keyed: Keyed, signature: Signature) -> Kernel:
         signature = signature.for_parameters(self.gpu.largest_parameter)
-        text = functools.partial(gpu_map.map_kernel, keyed.program, signature)
-        module = load_module(self.gpu, ("map", keyed.digest, signature), text, gpu_kernels.ENTRY)
-        shape, threads = gpu_map.thread_shape(keyed.program, signature), BLOCK
+        text = functools.partial(elementwise.map_kernel, keyed.program, signature)
+        module = load_module(self.gpu, ("map", keyed.digest, signature), text, kernels.ENTRY)
+        shape, threads = elementwise.thread_shape(keyed.program, signature), BLOCK
         stored_bytes = len(keyed.program.outputs) * signature.dtype.itemsize
         is_brief = (
             shape.is_light
@@ -45,27 +45,27 @@ class GpuTarget:
         few = _THREADS_FOR_SINGLE_POINTS * self.gpu.info.multiprocessors if shape.is_light else 0
 
         def bind(packer: FramePacker, sources: Sequence[int], count: int) -> Launch:
-            needed = count if count <= few else gpu_map.threads_needed(packer.extents, shape.points)
+            needed = count if count <= few else elementwise.threads_needed(packer.extents, shape.points)
             return self._bind(module, packer, sources, -(-needed // threads), threads)
 
         return bind
 
     def way(self, job: Job, geometry: Geometry) -> tuple[Way, bool]:
-        return shares.choose_way(job, geometry), False
+        return partition.choose_way(job, geometry), False
 
     def compile_reduction(self, job: Job, digest: str, signature: Signature) -> ReductionKernel:
         signature = signature.for_parameters(self.gpu.largest_parameter)
         assert signature.reduction
         way = signature.reduction.way
-        kernel = gpu_reductions.merge_kernel if way is Way.MERGE else gpu_reductions.reduce_kernel
+        kernel = reductions.merge_kernel if way is Way.MERGE else reductions.reduce_kernel
         key = "reduce", job.channels if way is Way.MERGE else digest, signature
-        module = load_module(self.gpu, key, functools.partial(kernel, job, signature), gpu_kernels.ENTRY)
+        module = load_module(self.gpu, key, functools.partial(kernel, job, signature), kernels.ENTRY)
         module.follows_ours = way is Way.MERGE
-        threads = 1 << gpu_reductions.tile(job, way).block_bits
+        threads = 1 << reductions.tile(job, way).block_bits
         resident_blocks = module.resident_blocks(threads)
 
         def bind(packer: FramePacker, geometry: Geometry) -> tuple[Launch, int, int, int]:
-            blocks, segments, first_bit, lane_bits = shares.share(job, geometry, way, resident_blocks)
+            blocks, segments, first_bit, lane_bits = partition.share(job, geometry, way, resident_blocks)
             launch = self._bind(module, packer, range(len(packer.slots)), blocks, threads)
             return launch, segments, first_bit, lane_bits
 

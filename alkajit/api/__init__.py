@@ -1,0 +1,1 @@
+"""The public names, with one file for each."""

@@ -1,0 +1,187 @@
+"""`capture`, and the recording of the calls in its block."""
+
+import contextlib
+import math
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from alkajit.arrays import libraries_on_gpus
+from alkajit.arrays.adapter import StreamOrderedLibrary
+from alkajit.dispatch import on_device
+from alkajit.dispatch.call import Call
+from alkajit.dispatch.dispatcher import Evaluator
+from alkajit.dispatch.replays import GpuReplay, HostReplay, Recorded, Replay
+from alkajit.errors import ArgumentValueError, CaptureError
+from alkajit.planning.call_plan import Batch
+from alkajit.runtime.cpu.target import HostAllocator
+from alkajit.runtime.cuda import capture_state, driver
+from alkajit.runtime.cuda.device import Gpu, gpu_of_stream, open_gpu
+from alkajit.runtime.cuda.driver import LEGACY, check
+from alkajit.runtime.cuda.graphs.graph import CudaGraph, Handle, nodes_of
+from alkajit.runtime.cuda.graphs.recorded_launches import Plan
+from alkajit.runtime.cuda.graphs.recording import MODES, Capture
+from alkajit.runtime.cuda.memory.ordering import Memory
+from alkajit.runtime.cuda.streams import read_stream
+from alkajit.runtime.options import read_choice
+from .graph import Contents, Graph
+from .outs import Outs
+from .parameters import Parameters
+
+_ONE_KIND = "Move all arrays to the GPU before the block, or keep them all on the host."
+
+
+@contextlib.contextmanager
+def capture(
+    stream: Any = None, mode: Literal["global", "thread_local", "relaxed"] = "thread_local"
+) -> Iterator[Graph]:
+    """Record this thread's calls and reductions in the block, without running them, as a `Graph`.
+
+    Calls on device arrays become a CUDA graph, which CuPy's and PyTorch's operations in the block join.
+    Calls on host arrays are replayed one by one.
+
+    Args:
+        stream: The stream to capture, and by default to launch on. Without it, a private one is captured.
+        mode: Where CUDA refuses calls that are unsafe during a capture: in every thread, this one, or none.
+    """
+    recorder, thread = Recorder(stream, read_choice("mode", mode, MODES)), threading.get_ident()
+    if capture_state.recorder():
+        raise _nested()
+    contents = recorder.contents
+    try:
+        capture_state.recorders[thread], contents.stream = recorder, recorder.stream
+        with contextlib.ExitStack() as libraries:
+            recorder.start(libraries)
+            yield Graph(contents)
+    finally:
+        capture_state.recorders.pop(thread, None)
+        contents.stream = None
+        recorder.stop()
+    contents.replay = recorder.replay()
+
+
+class Recorder:
+    """CUDA's capture begins as late as it can, so that a block with host arrays need not start CUDA."""
+
+    def __init__(self, stream: Any, mode: str) -> None:
+        self.contents = Contents()
+        self._given_stream = stream
+        handle = LEGACY if stream is None else read_stream("stream", stream)
+        self._stream = None if handle == LEGACY else handle
+        self._mode = mode
+        self._capture: Capture | None = None
+        self._calls: list[Recorded] = []
+        self._places: list[int] = []  # for each call on a GPU, the number of its plan
+        self._libraries: list[StreamOrderedLibrary] = []
+        self._owners: list[object] = []
+        self._template: Handle | None = None
+        self._status: Any = 0
+
+    def start(self, stack: contextlib.ExitStack) -> None:
+        """Other libraries' work may come before our first call."""
+        ordinals = libraries_on_gpus()
+        if not self._stream and not ordinals:
+            return
+        gpu = gpu_of_stream(self._stream) if self._stream else open_gpu(next(iter(ordinals.values())))
+        self._libraries, stream = list(ordinals), self._capture_on(gpu).stream
+        self._owners = [stack.enter_context(library.capturing(gpu, stream)) for library in ordinals]
+
+    def stream(self) -> int | None:
+        if not self._capture and driver.device_count():
+            self._capture_on(open_gpu(0))
+        return self._capture.stream if self._capture else None
+
+    def call(
+        self,
+        evaluator: Evaluator,
+        signature: tuple[Parameters, Outs],
+        values: Sequence[Any],
+        outs: Any,
+        stream: Any,
+    ) -> list[Any]:
+        """As `Evaluator.run`."""
+        names = signature[1].names if outs is not None else ()
+        call, gpu, batch = evaluator.read(values, outs, names, stream)
+        if gpu and call.places:
+            capture = self._capture_on(gpu)
+            self._refuse_after_host_calls(next(iter(call.places.values())))
+            plan, results = on_device.plan(call, gpu, batch, handle := capture.stream_for(call.stream))
+            capture.add(plan, handle, may_change=True)
+            self._places.append(len(capture.placed) - 1)
+        elif not call.host_arrays:
+            return evaluator.run(values)
+        elif self._capture and any(placed.nodes for placed in self._capture.placed):
+            raise CaptureError(
+                f"{call.host_arrays[0]} is on the host, in a capture of device arrays", _ONE_KIND
+            )
+        else:
+            results = _room_on_host(call, batch) if outs is None else outs
+        call.note_writes()
+        kept = results if outs is None else outs
+        self._calls.append(Recorded.of(evaluator, values, kept, signature[1].names, call, batch))
+        self.contents.signatures.append(signature)
+        return results
+
+    def add(self, plan: Plan) -> None:
+        capture = self._capture_on(plan.gpu)
+        self._refuse_after_host_calls("a DeviceArray")
+        capture.add(plan, capture.stream, may_change=False)
+
+    def touch(self, memory: Memory) -> None:
+        """Another library's work in the block may use it."""
+        self.add(Plan(memory.gpu, writes=[memory]))
+
+    def stop(self) -> None:
+        if self._capture:
+            gpu = self._capture.gpu
+            self._status, graph = self._capture.end()
+            self._template = None if self._status else Handle(gpu, graph, gpu.api.cuGraphDestroy)
+            gpu.pool.free_postponed()
+
+    def replay(self) -> Replay:
+        check("capturing the graph", (self._status,))
+        capture, template = self._capture, self._template
+        nodes = len(nodes_of(capture.gpu, template)) if capture and template else 0
+        if not nodes and not self._calls:
+            raise CaptureError("the block recorded nothing", "Call a compiled function on arrays inside it.")
+        if not (nodes and capture and template):
+            return HostReplay(self._calls)
+        self._refuse_after_host_calls("another library's work")
+        has_foreign_nodes = nodes > sum(len(placed.nodes) for placed in capture.placed)
+        homes = self._libraries if has_foreign_nodes else []
+        graph = CudaGraph(capture.gpu, template, capture.placed, homes, self._owners)
+        return GpuReplay(self._calls, self._places, graph, self._given_stream)
+
+    def _capture_on(self, gpu: Gpu) -> Capture:
+        if not self._capture:
+            streams = [self._stream or LEGACY, *capture_state.library_streams(gpu.ordinal)]
+            if any(map(gpu.is_captured, streams)):
+                raise _nested()
+            self._capture = Capture(gpu, self._stream, self._mode)
+        if self._capture.gpu is not gpu:
+            raise ArgumentValueError(
+                f"an array is on GPU {gpu.ordinal}, but GPU {self._capture.gpu.ordinal} is being captured",
+                "Give capture a stream of the GPU that has the arrays. A graph runs on one.",
+            )
+        return self._capture
+
+    def _refuse_after_host_calls(self, subject: str) -> None:
+        if len(self._calls) > len(self._places):
+            raise CaptureError(f"{subject} is on a GPU, in a capture of host arrays", _ONE_KIND)
+
+
+def _room_on_host(call: Call, batch: Batch) -> list[Any]:
+    arrays = HostAllocator(batch.results)([])
+    for array in arrays:  # so that one which is read too early does not pass for a result
+        array.fill(math.nan if np.issubdtype(array.dtype, np.inexact) else 0)
+    return (
+        list(map(call.library.from_host, arrays))
+        if isinstance(call.library, StreamOrderedLibrary)
+        else arrays
+    )
+
+
+def _nested() -> CaptureError:
+    return CaptureError("a capture is already in progress", "End it first: captures do not nest.")

@@ -1,0 +1,1 @@
+"""What functions and reports show in a terminal or a notebook."""

@@ -1,0 +1,75 @@
+"""What a compiled function computes, in parts that stay short however large it is."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import sympy as sp
+
+from alkajit.frontend.formula import Formula
+from alkajit.frontend.reading.outputs import Output
+from alkajit.frontend.reading.sympy_dag import is_small, printed
+from alkajit.frontend.transforms import Block, Derivation, Gradient
+
+_MOST_LINES = 12
+_MOST_ITEMS = 6
+_LONGEST_NAME = 60
+LONGEST_LIST = 400  # characters
+
+
+class Line(NamedTuple):
+    label: str  # how a result is indexed to reach it, or the symbol that it defines
+    expr: Any  # None if it is too large for SymPy's printers
+    text: str
+
+
+def clipped(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 4]} ..."
+
+
+def lines_of(formula: Formula, nodes: int) -> tuple[list[Line], int]:
+    """The first outputs and assignments, each printed up to so many nodes, and how many more there are."""
+    assignments = ((f"{symbol.name} =", Output([value])) for symbol, value in formula.assignments.items())
+    parts = itertools.chain(_labelled(formula.arrange(formula.outputs)), assignments)
+    lines = [_line(label, output, nodes) for label, output in itertools.islice(parts, _MOST_LINES)]
+    return lines, len(formula.outputs) + len(formula.assignments) - len(lines)
+
+
+def returned(names: Sequence[str], derivations: Sequence[Derivation]) -> str:
+    """Such as "[value, d/da, d/d(b, c)]". It is empty for a function that gives its expression's values."""
+    if not derivations or not isinstance(gradient := derivations[0], Gradient):
+        return ""
+
+    def by(block: Block) -> str:
+        listed = _listed(
+            clipped(names[argument], _LONGEST_NAME) + (str(list(entry)) if entry else "")
+            for argument, entry in block.variables
+        )
+        return f"d/d({listed})" if block.shape else f"d/d{listed}"
+
+    return clipped(f"[{_listed(itertools.chain(['value'], map(by, gradient.blocks)))}]", LONGEST_LIST)
+
+
+def _listed(words: Iterator[str]) -> str:
+    first = list(itertools.islice(words, _MOST_ITEMS + 1))
+    return ", ".join(first[:_MOST_ITEMS] + ["..."] * (len(first) > _MOST_ITEMS))
+
+
+def _labelled(item: Any, label: str = "") -> Iterator[tuple[str, Output]]:
+    if isinstance(item, Output):
+        yield label, item
+        return
+    for key, member in item.items() if isinstance(item, Mapping) else enumerate(item):
+        name = repr(key) if isinstance(key, str) else printed(key) or "..."
+        yield from _labelled(member, f"{label}[{name}]")
+
+
+def _line(label: str, output: Output, nodes: int) -> Line:
+    entries, shape = output
+    label = clipped(label, _LONGEST_NAME)
+    if entries and is_small(entries, nodes + 1):
+        expr = sp.MutableDenseNDimArray(entries, shape) if shape else entries[0]
+        if text := printed(expr, nodes + 1):
+            return Line(label, expr, text)
+    kind = f"{type(entries[0]).__name__}(...)" if shape is None else f"an array of shape {shape}"
+    return Line(label, None, f"{kind}, too large to show" if entries else kind)

@@ -1,0 +1,162 @@
+"""What `CompiledFunction.explain` returns."""
+
+import functools
+from collections import Counter
+from typing import Any
+
+from alkajit.codegen.gpu import elementwise, kernels
+from alkajit.codegen.ptx import nvptx, ptxas
+from alkajit.codegen.results import element_dtype
+from alkajit.ir import Op, Program
+from alkajit.ir.routine import Result
+from alkajit.planning.call_plan import Batch
+from alkajit.planning.launch import signature_of
+from alkajit.support.compile_status import activity
+from .display.html import report_html
+
+_FUSED = (Op.MULADD, Op.FMA)
+_FREE = (Op.NEG, Op.NOT, Op.CARRIED, Op.RESULT)
+# The cost of arithmetic that takes as long as moving a byte, roughly.
+_COST_PER_BYTE, _COST_PER_BYTE_OF_SLOW_FLOAT64 = {8: 4, 4: 12}, 0.5
+_FAST_FLOAT64 = (80, 90, 100)
+
+
+class Report:
+    """What the optimiser made of a call, and the GPU kernel that it would run. Print it for a summary."""
+
+    def __init__(self, batch: Batch, words: list[Any], capability: int) -> None:
+        self._stages = stages = batch.stages_for(words)
+        self._written = batch.variant.routine.program
+        self._program = stages.main.program
+        self._math = batch.variant.math
+        self._capability = capability
+        signature = signature_of(
+            stages.operands_of(stages.main), batch.variant.routine.results, batch.shape, batch.dtype
+        )
+        self._signature = signature.for_parameters(nvptx.LARGEST_PARAMETER)
+        # An array that is broadcast comes from the cache.
+        views = (operand.view for operand in stages.operands_of(stages.main))
+        self._loaded = [view.dtype.itemsize for view in views if view and view.points >= batch.points]
+
+    @property
+    def ptx(self) -> str:
+        """Of the kernel that runs on every point."""
+        return self._code.ptx
+
+    @property
+    def llvm_ir(self) -> str:
+        """Of the same kernel, linked and optimised."""
+        return self._code.llvm_ir
+
+    @property
+    def counts_before(self) -> dict[str, int]:
+        """A point's operations as written, by name. Equal subexpressions count once, and so do loops."""
+        return _counts(self._written)
+
+    @property
+    def counts_after(self) -> dict[str, int]:
+        """Those that are left for each point. A fused multiply-add is a `mul` and an `add`."""
+        return _counts(self._program)
+
+    @property
+    def operations_before(self) -> int:
+        return sum(self.counts_before.values())
+
+    @property
+    def operations_after(self) -> int:
+        return sum(self.counts_after.values())
+
+    @property
+    def bytes_per_point(self) -> int:
+        """Read from memory and written to it."""
+
+        def nbytes(result: Result) -> int:
+            return result.entries * element_dtype(result, self._signature.dtype).itemsize
+
+        return sum(self._loaded) + sum(map(nbytes, self._signature.results))
+
+    @property
+    def registers(self) -> int | None:
+        """Of each thread. None without `ptxas`."""
+        return self._resources and self._resources.registers
+
+    @property
+    def local_bytes(self) -> int | None:
+        """That each thread keeps in memory, mostly for want of registers. None without `ptxas`."""
+        return self._resources and self._resources.local_bytes
+
+    @property
+    def bound(self) -> str:
+        """What is likely to set the kernel's time: "memory", "arithmetic" or "registers"."""
+        itemsize = self._signature.dtype.itemsize
+        is_slow = itemsize == 8 and self._capability not in _FAST_FLOAT64
+        cost_per_byte = _COST_PER_BYTE_OF_SLOW_FLOAT64 if is_slow else _COST_PER_BYTE[itemsize]
+        times = {
+            "memory": self.bytes_per_point,
+            "arithmetic": self._program.cost / cost_per_byte,
+            "registers": self.local_bytes or 0,
+        }
+        return max(times, key=times.__getitem__)
+
+    def __repr__(self) -> str:
+        (name, old, new), *rows = self._table()
+        lines = [
+            f"{name:<16}{old:>12}{new:>12}",
+            *(f"  {name:<14}{old:>12}{new:>12}" for name, old, new in rows),
+        ]
+        return "\n".join([self._title(), *lines, *self._notes()])
+
+    def _repr_html_(self) -> str:
+        return report_html(self._title(), self._table(), self._notes(), self.ptx)
+
+    def _title(self) -> str:
+        return f'sm_{self._capability}, {self._signature.dtype}, math="{self._math}"'
+
+    def _table(self) -> list[tuple[str, str, str]]:
+        before, after = self.counts_before, self.counts_after
+        rows = [(name, before.get(name, 0), after.get(name, 0)) for name in before | after]
+        rows.append(("all", self.operations_before, self.operations_after))
+        head = "For each point", "as written", "optimised"
+        return [head, *((name, f"{old:,}", f"{new:,}") for name, old, new in rows)]
+
+    def _notes(self) -> list[str]:
+        stages = self._stages
+        lines = [f"Fused multiply-adds: {sum(node.op in _FUSED for node in self._program.nodes):,}"]
+        if self._written.counters:
+            lines.append("The body of a loop counts once, and a table as one number.")
+        for stage in filter(None, [stages.on_host, *stages.on_target]):
+            program = stage.keyed.program
+            place = (
+                "on the host" if stage is stages.on_host else f"in an earlier kernel of shape {stage.shape}"
+            )
+            lines.append(
+                f"Once for each call, {place}: {sum(_counts(program).values()):,} operation(s) "
+                f"for {len(program.outputs):,} value(s)"
+            )
+        lines.append(
+            f"Points in each thread: {elementwise.thread_shape(self._program, self._signature).points}"
+        )
+        lines.append(f"Bytes for each point: {self.bytes_per_point:,}")
+        if self._resources:
+            lines.append(f"Registers: {self.registers}, and {self.local_bytes:,} bytes of local memory")
+        return [*lines, f"Likely bound by: {self.bound}"]
+
+    @functools.cached_property
+    def _code(self) -> nvptx.Compiled:
+        with activity("generating code for the GPU"):
+            kernel = elementwise.map_kernel(self._program, self._signature)
+            return kernels.compile_kernel(kernel, self._capability, keep_llvm_ir=True)
+
+    @functools.cached_property
+    def _resources(self) -> ptxas.Resources | None:
+        code = self._code
+        with activity("assembling code for the GPU"):
+            return ptxas.resources(code.ptx, self._capability, code.in_parts)
+
+
+def _counts(program: Program) -> dict[str, int]:
+    counts: Counter[str] = Counter()
+    for node in program.nodes:
+        if node.args and node.op not in _FREE:
+            counts.update(("mul", "add") if node.op in _FUSED else (node.op.name.lower(),))
+    return dict(counts.most_common())

@@ -1,0 +1,148 @@
+"""`improve`: reads an expression and its domain."""
+
+import math
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from alkajit.accuracy import improved, limits
+from alkajit.accuracy.names import Names, constants_in
+from alkajit.errors import ArgumentTypeError, ArgumentValueError, UnboundSymbolError, UnsupportedError
+from alkajit.frontend.formula import Formula
+from alkajit.frontend.reading.outputs import read_outputs
+from alkajit.frontend.reading.sympy_dag import described, is_small
+from alkajit.ir import Op, Program
+from alkajit.ir.analysis.ranges import Range
+from alkajit.ir.routine import Element, Result
+from alkajit.support import fenv, lazy
+from .options import checked_range
+
+_BOUNDS = "Give two finite real numbers, as in {x: (1, 1e15)}."
+
+
+@fenv.kept()
+def improve(expr: Any, domain: Mapping[Any, Any]) -> Any:
+    """An equal SymPy expression that loses fewer bits in float64, or `expr` itself if none is found.
+
+    The result equals `expr` only on the domain. The same input always gives the same result.
+
+    Args:
+        expr: A real expression. Matrices, arrays, lists, tuples and dicts are improved entry by entry.
+        domain: `{symbol: (low, high)}` for each symbol, with both ends included. One number fixes a symbol.
+    """
+    if not isinstance(domain, Mapping | sp.Dict):
+        raise ArgumentTypeError(f"the domain is of type {type(domain).__name__}, not a dict", _BOUNDS)
+    symbols = list(domain.keys())
+    names = Formula([[symbol] for symbol in symbols], []).arguments.names
+    if len(names) != len(symbols):
+        raise ArgumentTypeError("a key of the domain is a group of symbols", "Give each its own range.")
+    with lazy.lock:
+        box = [_read_range(symbol, name, domain[symbol]) for symbol, name in zip(symbols, names, strict=True)]
+    order = sorted(range(len(symbols)), key=names.__getitem__)
+    symbols, box = [symbols[index] for index in order], [box[index] for index in order]
+
+    def one(entry: Any) -> Any:
+        limits.check_expression(entry)
+        program = _lowered(entry, symbols)
+        if not program.inputs:
+            return entry
+        limits.check_program(program, {type(part).__name__ for part in sp.preorder_traversal(entry)})
+        constants = Names()
+        constants.learn(constants_in(entry))
+        by_name = {str(symbol): symbol for symbol in entry.free_symbols}
+        own = [by_name.get(key, key) if isinstance(key, str) else key for key in symbols]
+        return improved(entry, program, own, box, constants).expr
+
+    with lazy.lock:  # the search builds SymPy's expressions, and changes the precision of our own contexts
+        return _mapped(one, expr)
+
+
+def _mapped(function: Callable[[sp.Basic], Any], expr: Any) -> Any:
+    """In the containers that the entries came in."""
+    outputs, arrange = read_outputs(expr)
+    arrays, pending = [], [expr]
+    while pending:
+        if isinstance(item := pending.pop(), Mapping | sp.Dict):
+            pending += reversed(list(item.values()))
+        elif isinstance(item, list | tuple | sp.Tuple):
+            pending += reversed(item)
+        else:
+            arrays.append(item)
+    results = []
+    for (entries, shape), array in zip(outputs, arrays, strict=True):
+        new = list(map(function, entries))
+        if shape is None:
+            results.append(new[0])
+        elif isinstance(array, np.ndarray):
+            results.append(np.array(new, object).reshape(shape))
+        else:
+            results.append(
+                type(array)(*shape, new) if isinstance(array, sp.MatrixBase) else type(array)(new, shape)
+            )
+    return arrange(results)
+
+
+def _read_range(symbol: Any, name: str, bounds: Any) -> Range:
+    if isinstance(bounds, sp.Interval):
+        bounds = bounds.args[:2]
+    ends = (
+        list(bounds) if isinstance(bounds, list | tuple | sp.Tuple) or np.ndim(bounds) == 1 else [bounds] * 2
+    )
+    if len(ends) != 2:
+        raise ArgumentValueError(f"the range of {name} has {len(ends)} ends", _BOUNDS)
+    low, high, _ = checked_range(name, _read_end(name, ends[0]), _read_end(name, ends[1]), _BOUNDS)
+    if isinstance(symbol, str):
+        return Range(low, high)
+    if (low < 0 and symbol.is_nonnegative) or (high > 0 and symbol.is_nonpositive):
+        raise ArgumentValueError(
+            f"the range of {name}, from {low} to {high}, contradicts the sign that its symbol assumes",
+            "Narrow the range, or use a symbol without that assumption.",
+        )
+    if not symbol.is_integer:
+        return Range(low, high)
+    if math.ceil(low) > high:
+        raise ArgumentValueError(f"the range of the integer {name} holds no whole number", "Widen it.")
+    return Range(float(math.ceil(low)), float(math.floor(high)), whole=True)
+
+
+def _read_end(name: str, end: Any) -> float:
+    if isinstance(end, numbers.Number | sp.Expr) and is_small(end):
+        try:
+            return float(end)  # type: ignore[arg-type]
+        except OverflowError:
+            return math.inf
+        except TypeError:
+            pass
+    what = described(end) if isinstance(end, sp.Basic) else f"of type {type(end).__name__}"
+    raise ArgumentTypeError(f"an end of the range of {name} is {what}, not a real number", _BOUNDS)
+
+
+def _lowered(expr: sp.Basic, symbols: Sequence[Any]) -> Program:
+    try:
+        routine = Formula(symbols, expr).lower()
+    except UnboundSymbolError as error:
+        problem, remedy = (text.replace("among the arguments", "in the domain") for text in error.args)
+        if remedy.startswith("Add"):
+            remedy = "Give it a range, or substitute a value for it."
+        raise UnboundSymbolError(problem, remedy.replace("An argument", "A key of the domain")) from None
+    (result,), program = routine.results, routine.program
+    if result.element is Element.BOOL:
+        raise ArgumentTypeError(
+            f"{described(expr)} is a condition, not a formula", "Improve each of its sides."
+        )
+    if result != Result() and program.inputs:
+        what, remedy = (
+            ("a matrix expression", "Call .as_explicit() on it.")
+            if result.shape
+            else ("complex", "Improve its real and imaginary parts, each written without I.")
+        )
+        raise UnsupportedError(f"{described(expr)} is {what}, which improve does not support", remedy)
+    if program.inputs and (routine.tables or any(node.op is Op.LOOP for node in program.nodes)):
+        raise UnsupportedError(
+            "improve does not support tables, or a Sum or a Product that is long or has variable bounds",
+            "Improve its term, with a symbol and a range for each index and each entry.",
+        )
+    return program

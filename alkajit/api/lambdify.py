@@ -1,0 +1,236 @@
+"""`lambdify`, and the function that it returns."""
+
+import functools
+from collections.abc import Callable, Sequence
+from sys import modules as _modules
+from typing import Any, Literal
+
+from numpy.typing import DTypeLike
+
+from alkajit.dispatch.flat_function import Task
+from alkajit.frontend.formula import Formula
+from alkajit.frontend.reading.custom_functions import CustomFunctions
+from alkajit.frontend.reading.modules import BEYOND_KERNELS, first_library, sympy_lambdify
+from alkajit.frontend.reading.outputs import Arrange
+from alkajit.frontend.transforms import not_scalar
+from alkajit.integrations.autograd.tokens import token_for
+from alkajit.runtime.cuda.capture_state import recorder, recorders
+from alkajit.runtime.options import Options
+from alkajit.runtime.reduction_axes import Reduction, read_axes
+from alkajit.runtime.values import read_integer
+from alkajit.support import lazy, progress
+from . import pickling
+from .display.docstring import PerInstance, docstring, snapshot
+from .display.html import function_html
+from .display.summary import LONGEST_LIST, clipped, returned
+from .explain import Report
+from .options import complex_dtype, read_arch, refuse_without_kernel
+from .outs import Outs
+from .parameters import Parameters
+from .scipy_callable import low_level_callable
+
+_CALL_OPTIONS = frozenset({"out", "stream", "progress"})
+_REDUCTION_OPTIONS = _CALL_OPTIONS | {"axis"}
+
+
+def _reduction(name: str, result: str) -> Callable[..., Any]:
+    def method(self: "CompiledFunction", /, *values: Any, **keywords: Any) -> Any:
+        if "torch._dynamo" in _modules and _modules["torch"].compiler.is_dynamo_compiling():
+            return self._in_torch_compile(name, values, keywords)
+        return self._call(*self._bound(name, values, keywords))
+
+    method.__name__, method.__qualname__ = name, f"CompiledFunction.{name}"
+    method.__doc__ = (
+        f"{name}(*values, axis=None, out=None, stream=None, progress=None)\n\n"
+        f"{result}, for each output, over these batch axes or all of them. The values are never stored."
+    )
+    return method
+
+
+class CompiledFunction:
+    __doc__ = PerInstance(
+        lambda self: docstring(
+            str(self._parameters), self._returned, self._expr, self._task.formula, self._docstring_limit
+        ),
+        "What `lambdify` returns. Call it with one value per argument.",
+    )
+    __signature__ = PerInstance(lambda self: self._parameters.signature())
+
+    def __init__(self, task: Task, expr: Any = None, docstring_limit: int | None = None) -> None:
+        self.__name__ = "compiled"  # tools that take a function label it by this
+        self._task = task
+        self._evaluator = task.evaluator
+        self._parameters = Parameters(task.formula.arguments)
+        self._arrange: Arrange = list if task.derivations else task.formula.arrange
+        self._expr = expr
+        self._docstring_limit = docstring_limit
+        self._token = token_for(self)
+
+    def __call__(self, /, *values: Any, **keywords: Any) -> Any:
+        if "torch._dynamo" in _modules and _modules["torch"].compiler.is_dynamo_compiling():
+            return self._in_torch_compile(None, values, keywords)
+        if keywords or recorders:
+            return self._call(*self._parameters.split(values, keywords, _CALL_OPTIONS), self._task)
+        flat = (
+            values if len(values) == self._parameters.plain_count else self._parameters.bind(values, keywords)
+        )
+        point = self._evaluator.point
+        return self._arrange(
+            (point and point(*flat)) or self._evaluator.run(flat, None, (), None, self._task)
+        )
+
+    sum = _reduction("sum", "The sum")
+    mean = _reduction("mean", "The mean")
+    prod = _reduction("prod", "The product")
+    norm = _reduction("norm", "The Euclidean norm")
+    min = _reduction("min", "The least value")
+    max = _reduction("max", "The greatest value")
+    argmin = _reduction("argmin", "The index of the first least value")
+    argmax = _reduction("argmax", "The index of the first greatest value")
+    any = _reduction("any", "Whether any value is true")
+    all = _reduction("all", "Whether every value is true")
+
+    def value_and_grad(self, wrt: Any) -> "CompiledFunction":
+        """A function of the same arguments that returns [value, *derivatives], one for each item of `wrt`.
+
+        An item is an argument, a fixed entry of one, or a group of those, whose derivatives make one array.
+        The expression must be one number. A derivative that is not available is refused here.
+        """
+        formula, options = self._task.formula, self._task.options
+        if self._task.derivations or type(self._arrange(range(len(formula.outputs)))) is not int:
+            raise not_scalar()
+        task = Task.of(formula, options, (formula.gradient(wrt),))
+        return CompiledFunction(task, self._expr, self._docstring_limit)
+
+    def low_level_callable(self) -> Any:
+        """A `scipy.LowLevelCallable`, which `quad`, `dblquad`, `tplquad` and `nquad` call without Python.
+
+        The first arguments are the variables of integration, and `args=` gives a number for each of the rest,
+        with groups written out. The function must give one real number. It runs on the CPU, in float64.
+        """
+        return low_level_callable(self._task, str(self._parameters))
+
+    def explain(self, /, *values: Any, **keywords: Any) -> Report:
+        """explain(*values, arch=None)
+
+        A report on the GPU kernel that a call with such values would run. It needs no GPU, and runs nothing.
+        `arch`, such as "sm_90", is by default that of the oldest GPU here, or "sm_75" where there is none.
+        """
+        flat, options = self._parameters.split(values, keywords, frozenset({"arch"}))
+        capability = read_arch(options.get("arch"))
+        return Report(*self._evaluator.describe(flat), capability)
+
+    def _bound(
+        self, reduction: str | None, values: Sequence[Any], keywords: dict[str, Any]
+    ) -> tuple[Sequence[Any], dict[str, Any], Task]:
+        if reduction is None:
+            return *self._parameters.split(values, keywords, _CALL_OPTIONS), self._task
+        flat, options = self._parameters.split(values, keywords, _REDUCTION_OPTIONS)
+        return flat, options, self._task.reducing(Reduction(reduction, read_axes(options.get("axis"))))
+
+    def _in_torch_compile(
+        self, reduction: str | None, values: Sequence[Any], keywords: dict[str, Any]
+    ) -> Any:
+        from alkajit.integrations.autograd.torch_dynamo import call
+
+        return call(self, reduction, values, keywords)
+
+    def _call(self, values: Sequence[Any], options: dict[str, Any], task: Task) -> Any:
+        if "progress" in options:
+            with progress.reporting(options.pop("progress")):
+                return self._call(values, options, task)
+        out, stream = options.get("out"), options.get("stream")
+        outs = None if out is None else self._outs.arrays(out)
+        if recorders and (recording := recorder()):
+            results = recording.call(task.evaluator, (self._parameters, self._outs), values, outs, stream)
+        else:
+            results = task.evaluator.run(values, outs, () if out is None else self._outs.names, stream, task)
+        return self._arrange(results) if out is None else out
+
+    @functools.cached_property
+    def _outs(self) -> Outs:
+        return Outs(self._arrange(range(len(self._evaluator.variant(frozenset()).routine.results))))
+
+    def __copy__(self) -> "CompiledFunction":
+        return self  # as for a Python function, so that objects that hold one can be copied
+
+    def __deepcopy__(self, memo: object) -> "CompiledFunction":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        formula, options, gradients = self._task.formula, self._task.options, self._task.derivations
+        return pickling.reduced(
+            "lambdify", formula, options._asdict(), *gradients, name=self.__name__, doc=self.__doc__
+        )
+
+    def __repr__(self) -> str:
+        arrow = f" -> {self._returned}" if self._returned else ""
+        return f"<alkajit.CompiledFunction({clipped(str(self._parameters), LONGEST_LIST)}){arrow}>"
+
+    def _repr_html_(self) -> str:
+        options, formula = self._task.options, self._task.formula
+        dtype = options.dtype or "by the arrays"
+        facts = {
+            "Returns": self._returned,
+            "Device": options.device,
+            "Options": f"dtype {dtype}, math {options.math}, effort {options.effort}",
+        }
+        return function_html(f"{self.__name__}({self._parameters})", formula, facts)
+
+    @property
+    def _returned(self) -> str:
+        return returned(self._task.names, self._task.derivations)
+
+
+def lambdify(
+    args: Any,
+    expr: Any,
+    modules: Any = None,
+    printer: Any = None,
+    use_imps: bool = True,
+    dummify: bool = False,
+    cse: bool | Callable[[Any], Any] = False,
+    docstring_limit: int | None = 1000,
+    *,
+    device: str = "auto",
+    dtype: DTypeLike | None = None,
+    math: Literal["strict", "safe", "fast"] = "safe",
+    effort: int = 1,
+) -> CompiledFunction | Any:
+    """Turn SymPy expressions into a function of numbers and arrays, as `sympy.lambdify` does.
+
+    Whatever is wrong with `args` or `expr` is raised here. A kernel is compiled at the first call
+    with each combination of dtypes, scalars and layouts.
+
+    Args:
+        args: Symbols, q(t) and its derivatives, Indexed, IndexedBase, MatrixSymbol, and groups of them.
+        expr: An expression, a condition, a matrix or an array, or lists, tuples and dicts of them.
+        modules: If the first library is "mpmath" or "sympy", the result is `sympy.lambdify`'s own function.
+            "cmath" and `numpy.emath` turn complex arithmetic on, and others are ignored. A dict defines
+            functions, each by a SymPy `Lambda`.
+        printer: One for mpmath, intervals or SymPy counts as that library. Any other is ignored, unless it
+            redefines a function in the expression, which is refused.
+        use_imps: Whether to use the `Lambda` of an `implemented_function`.
+        dummify: Ignored: any name will do.
+        cse: A callable that returns assignments and reduced expressions. Equal parts are always shared.
+        docstring_limit: The most nodes that the docstring's expression may have.
+        device: "auto" runs device arrays where they are, and host arrays where that is faster. "cpu",
+            "cuda" and "cuda:N" force a device.
+        dtype: The precision, by default float32 only if every array is. A complex one gives sqrt(-1) a value.
+        math: "strict" computes the expression as written. "safe" also rewrites it, and "fast" also
+            takes a GPU's approximations and assumes finite values.
+        effort: 0 takes the directed rewrites alone. 1 adds a small e-graph search where it is likely to gain.
+            2 adds a large one, of some seconds, on the GPU where there is one.
+    """
+    limit = None if docstring_limit is None else read_integer("docstring_limit", docstring_limit)
+    library = first_library(modules, printer)
+    if library in BEYOND_KERNELS:
+        refuse_without_kernel(library, device, dtype, math, effort)
+        shared = {"modules": modules, "printer": printer, "use_imps": use_imps, "dummify": dummify}
+        with lazy.lock:  # SymPy evaluates constants to order the terms that it prints
+            return sympy_lambdify(args, expr, cse, docstring_limit=limit, **shared)
+    if library == "cmath":
+        dtype = complex_dtype(dtype)
+    formula = Formula(args, expr, CustomFunctions(modules, printer, use_imps), cse)
+    task = Task.of(formula, Options.read(device, dtype, math, effort))
+    return CompiledFunction(task, snapshot(expr), limit)

@@ -1,0 +1,51 @@
+"""Checks the options that only the public functions take."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from alkajit.codegen.ptx import nvptx
+from alkajit.errors import ArgumentValueError
+from alkajit.ir.analysis.ranges import Range
+from alkajit.runtime.cuda.driver import usable_capabilities
+from alkajit.runtime.options import read_device, read_dtype
+from alkajit.runtime.values import FLOAT64
+
+
+def complex_dtype(dtype: DTypeLike | None) -> np.dtype[Any]:
+    """The complex dtype of this precision, or by default of Python's."""
+    return np.result_type(FLOAT64 if dtype is None else read_dtype(dtype)[0], np.complex64)
+
+
+def refuse_without_kernel(library: str, device: str, dtype: DTypeLike | None, math: str, effort: int) -> None:
+    """Raises for an option that only a kernel can follow, where this library is to do the arithmetic."""
+    for name, value, needs_kernel in (
+        ("device", device, read_device(device) not in ("auto", "cpu")),
+        ("dtype", dtype, dtype is not None),
+        ("math", math, math != "safe"),
+        ("effort", effort, effort != 1),
+    ):
+        if needs_kernel:
+            raise ArgumentValueError(
+                f"{name}={value!r} needs a kernel, and a kernel lacks the arithmetic of {library}",
+                f"Leave {name} out to compute with {library}, or modules and printer to get a kernel.",
+            )
+
+
+def read_arch(arch: str | None) -> int:
+    """A compute capability. By default, the newest that every GPU here can run."""
+    if arch is not None:
+        return nvptx.read_architecture(arch)
+    return nvptx.nearest_capability(min(usable_capabilities(), default=nvptx.CAPABILITIES[0]))
+
+
+def checked_range(name: str, low: float, high: float, remedy: str) -> Range:
+    if not math.isfinite(low) or not math.isfinite(high):
+        raise ArgumentValueError(f"the range of {name} is from {low} to {high}, which is not finite", remedy)
+    if low > high:
+        raise ArgumentValueError(
+            f"the range of {name} is empty: {low} is above {high}", "Put the low end first."
+        )
+    return Range(low, high)

@@ -1,0 +1,63 @@
+"""Matches `out` to the containers of the result."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from alkajit.dispatch.call import with_rows
+from alkajit.errors import ArgumentTypeError, ShapeError
+
+
+class Outs:
+    """`containers` are those of a result, with numbers for its arrays."""
+
+    def __init__(self, containers: Any) -> None:
+        self._containers = containers
+        self.names: list[str] = []
+        self._name(containers, "out")
+
+    def arrays(self, out: Any) -> list[Any]:
+        """One for each result."""
+        if self._containers == 0:
+            return [out[0] if type(out) is tuple and len(out) == 1 else out]  # as NumPy allows
+        found: list[Any] = []
+        self._collect(self._containers, out, "out", found)
+        return found
+
+    def _name(self, wanted: Any, name: str) -> None:
+        if type(wanted) is int:
+            self.names.append(name)
+            return
+        for key, member in wanted.items() if isinstance(wanted, dict) else enumerate(wanted):
+            self._name(member, f"{name}[{key!r}]")
+
+    def _collect(self, wanted: Any, given: Any, name: str, found: list[Any]) -> None:
+        if type(wanted) is int:
+            found.append(given)
+        elif isinstance(wanted, dict):
+            if not isinstance(given, Mapping) or given.keys() != wanted.keys():
+                raise ArgumentTypeError(
+                    f"{name} is not a dict with the result's keys",
+                    f"Pass an array for each of {list(wanted)}.",
+                )
+            for key, member in wanted.items():
+                self._collect(member, given[key], f"a value of {name}", found)
+        else:
+            for member, part in zip(wanted, _members(name, given, len(wanted)), strict=True):
+                self._collect(member, part, f"an item of {name}", found)
+
+
+def _members(name: str, given: Any, count: int) -> Any:
+    remedy = f"Pass a list or a tuple of {count}, or one array with as many rows."
+    if isinstance(given, list | tuple):
+        length = len(given)
+    else:
+        rows = given if type(given) in (np.ndarray, np.memmap) else with_rows(name, given)
+        if rows is None or not rows.shape:
+            raise ArgumentTypeError(f"{name} is of type {type(given).__name__}, without rows", remedy)
+        length = rows.shape[0]
+        given = (rows[row, ...] for row in range(length))
+    if length != count:
+        raise ShapeError(f"{name} has {length} items, but the result has {count}", remedy)
+    return given

@@ -1,0 +1,97 @@
+"""A function as machine code that SciPy's integrators call."""
+
+import ctypes
+import functools
+from typing import Any
+
+from alkajit.codegen.cpu import elementwise
+from alkajit.codegen.cpu.host import detect_host
+from alkajit.dispatch.flat_function import Task
+from alkajit.errors import ArgumentTypeError, UnsupportedError
+from alkajit.ir.routine import Element, Routine
+from alkajit.optimize import Setting
+from alkajit.runtime.cache.programs import optimized
+from alkajit.runtime.cpu.scalar_call import MOST_WORDS
+from alkajit.runtime.cpu.target import cpu_target
+from alkajit.runtime.native import helpers
+from alkajit.runtime.native.jit import load_library
+from alkajit.runtime.values import FLOAT64
+
+# Of SciPy's signatures, only those with a count let the callee see how many values there are.
+_Integrand = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_int, ctypes.POINTER(ctypes.c_double), ctypes.c_void_p)
+
+
+class _Recipe(ctypes.c_void_p):
+    """The address of the words that integrand.ll reads. It keeps alive all that they point to."""
+
+    def __init__(self, words: list[int], *kept: object) -> None:
+        packed = (ctypes.c_uint64 * len(words))(*words)
+        super().__init__(ctypes.addressof(packed))
+        self._kept = packed, *kept
+
+
+def low_level_callable(task: Task, parameters: str) -> Any:
+    try:
+        from scipy import LowLevelCallable
+    except ImportError as error:
+        raise UnsupportedError("low_level_callable needs SciPy", "Install it: pip install scipy.") from error
+
+    variant = task.evaluator.variant(frozenset())
+    _check(variant.routine, task)
+    setting = Setting(variant.math, FLOAT64)
+    keyed = variant.made(setting, functools.partial(optimized, variant.written, setting, variant.search))
+    library = variant.made(("integrand", keyed.digest), functools.partial(cpu_target().load_scalar, keyed))
+    sources = [variant.routine.sources[number].argument for number in keyed.program.inputs]
+    wrong_count = _wrong_count(len(task.names), parameters)
+    words = [library.addresses[elementwise.ENTRY], len(task.names), len(sources), id(wrong_count), *sources]
+    return LowLevelCallable(_entry(), _Recipe(words, library, wrong_count))
+
+
+def _check(routine: Routine, task: Task) -> None:
+    if (entries := sum(result.entries for result in routine.results)) != 1:
+        raise UnsupportedError(
+            f"a LowLevelCallable gives one number, but the function has {entries:,} outputs",
+            "Compile each alone, or give a function of an Array itself to scipy.integrate.quad_vec.",
+        )
+    elements = {result.element for result in routine.results if result.entries}
+    if Element.COMPLEX in elements:
+        raise UnsupportedError(
+            "a LowLevelCallable gives a real number, but the function's value is complex",
+            "Compile its re() and im() apart, or give the function itself to quad with complex_func=True.",
+        )
+    if Element.BOOL in elements:
+        raise UnsupportedError(
+            "a LowLevelCallable gives a number, but the function is a condition",
+            "Compile Piecewise((1, condition), (0, True)).",
+        )
+    if routine.tables:
+        raise UnsupportedError(
+            f"{task.names[min(routine.tables)]} is a table or a matrix, and SciPy passes only numbers",
+            "List its entries as the arguments, or give the function itself to quad.",
+        )
+    if not 0 < len(task.names) <= MOST_WORDS:
+        raise UnsupportedError(
+            f"a LowLevelCallable takes from 1 to {MOST_WORDS:,} arguments, not {len(task.names):,}",
+            "List the variables of integration first, and substitute the values of what is fixed.",
+        )
+
+
+def _wrong_count(count: int, parameters: str) -> type:
+    """Machine code can only raise a class, without arguments. This one makes an error that can be pickled."""
+
+    class WrongCount(ArgumentTypeError):
+        def __new__(cls, *_: object) -> Any:
+            return ArgumentTypeError(
+                f"the LowLevelCallable of ({parameters}) takes {count} number(s), but got another count",
+                "The variables of integration come first. "
+                "Give each of the rest, and each member of a group, as one item of args=.",
+            )
+
+    return WrongCount
+
+
+@functools.cache
+def _entry() -> Any:
+    library = load_library((helpers.INTEGRAND,), lambda: helpers.INTEGRAND, detect_host(), "integrand")
+    library.keep_forever()
+    return _Integrand(library.addresses["integrand"])

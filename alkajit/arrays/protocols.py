@@ -1,0 +1,73 @@
+"""Arrays of any other library: through `__cuda_array_interface__`, as Numba's, or through DLPack."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from alkajit.errors import ArgumentTypeError, ArgumentValueError
+from alkajit.runtime.cuda import driver
+from alkajit.runtime.cuda.driver import LEGACY
+from alkajit.runtime.cuda.memory.view import GpuView
+from alkajit.runtime.cuda.streams import read_stream
+from alkajit.runtime.layout import Form, span
+from . import dlpack
+from .adapter import Array, Library, borrow
+
+
+class _Protocols(Library):
+    def read(self, name: str, value: Any, stream: int | None) -> Array:
+        if interface := _preferred_interface(value):
+            return _read_interface(name, value, interface)
+        return dlpack.read(name, value, stream)
+
+    def waits_for_write(self, value: Any, array: Array | None) -> bool:
+        # DLPack has no way to make the owner's stream wait for ours.
+        return isinstance(array, GpuView) and not _preferred_interface(value)
+
+    def note_write(self, value: Any, array: Array | None) -> None:
+        if isinstance(array, GpuView) and self.waits_for_write(value, array):
+            array.memory.gpu.wait(array.memory.home)
+
+
+PROTOCOLS: Library = _Protocols()
+
+
+def has_protocol(value: Any) -> bool:
+    """Not by `hasattr`: a wrapper that adds units may pass on any attribute of the array inside."""
+    names = ("__dlpack__", "__cuda_array_interface__")
+    return any(hasattr(type(value), name) or name in getattr(value, "__dict__", ()) for name in names)
+
+
+def _preferred_interface(value: Any) -> dict[str, Any] | None:
+    """One that names its stream lets us order both ways."""
+    if not hasattr(value, "__dlpack__"):
+        return dict(value.__cuda_array_interface__)
+    try:
+        interface = dict(value.__cuda_array_interface__)
+    except Exception:  # it may cover fewer devices and dtypes than DLPack
+        return None
+    return interface if interface.get("stream") else None
+
+
+def _read_interface(name: str, value: Any, interface: dict[str, Any]) -> GpuView:
+    if interface.get("mask") is not None:
+        raise ArgumentTypeError(f"{name} has a mask", "Take off the mask yourself.")
+    if interface["version"] > 3:
+        raise ArgumentTypeError(
+            f"{name} has version {interface['version']} of __cuda_array_interface__", "Upgrade alkajit."
+        )
+    address, is_read_only = interface["data"]
+    form = Form(tuple(map(operator.index, interface["shape"])), np.dtype(interface["typestr"]))
+    stream = interface.get("stream")
+    # Numba names no stream for its default one, on which work may yet be queued.
+    home = LEGACY if stream is None else read_stream(f"the stream of {name}", stream)
+    address = operator.index(address or 0) if form.nbytes else 0
+    ordinal = driver.device_of(address) or 0
+    view = borrow(
+        name, value, ordinal, home, address, form, interface.get("strides"), is_read_only=is_read_only
+    )
+    low, high = span(view)
+    if address and not all(map(view.memory.gpu.can_reach, (address + low, address + high - 1))):
+        raise ArgumentValueError(f"{name} does not lie in a GPU's memory", "Check its address and its shape.")
+    return view

@@ -1,0 +1,181 @@
+"""PyTorch's tensors, read by their attributes: its `__dlpack__` takes longer than a whole call."""
+
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.autograd import forward_ad
+
+from alkajit.codegen.elements import BFLOAT16
+from alkajit.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
+from alkajit.runtime.cuda.capture_state import torch_stream_getter
+from alkajit.runtime.cuda.device import Gpu
+from alkajit.runtime.cuda.driver import LEGACY
+from alkajit.runtime.cuda.memory.view import GpuView
+from alkajit.runtime.layout import Described, Form, contiguous_strides, host_view
+from alkajit.runtime.values import LOADABLE
+from .adapter import ALIGNMENT_BITS, Allocator, Array, StreamOrderedLibrary, borrow
+
+DTYPES: dict[Any, np.dtype[Any]] = {torch.bfloat16: BFLOAT16, torch.float16: np.dtype(np.float16)} | {
+    getattr(torch, dtype.name): dtype for dtype in LOADABLE if hasattr(torch, dtype.name)
+}
+_current_stream = torch_stream_getter(torch)
+# What `torch.compile`'s own code calls. Each public way takes a tenth of a call longer, or more.
+_count_modes = torch._C._len_torch_dispatch_stack
+_current_device = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
+try:
+    _empty_on_current_device = torch._C._dynamo.guards._empty_strided_cuda
+except AttributeError:
+
+    def _empty_on_current_device(shape: Any, strides: Any, dtype: Any) -> Any:
+        return torch.empty_strided(shape, strides, dtype=dtype, device="cuda")
+
+
+def is_recording() -> bool:
+    """Whether `make_fx` is writing down what happens to tensors, which may be real ones."""
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+
+
+def _glance(value: Any) -> tuple[object, int]:
+    address = value.data_ptr()
+    is_special = (
+        (value.requires_grad and torch.is_grad_enabled())
+        or value.is_conj()
+        or value.is_neg()
+        or (forward_ad._current_level >= 0 and carries_gradient(value))
+        or (_count_modes() > 0 and is_recording())
+    )
+    alignment = address & ALIGNMENT_BITS if address else None
+    return (value.dtype, value.shape, value.stride(), value.get_device(), alignment, is_special), address
+
+
+class _PoolOwner:
+    """Its pool is released when it is dropped."""
+
+
+class _Torch(StreamOrderedLibrary):
+    glance = staticmethod(_glance)
+    current_stream = staticmethod(_current_stream)
+    keeps_memory_for_graphs = True
+
+    def read(self, name: str, value: Any, stream: int | None) -> Array:
+        check(name, value)
+        dtype, is_copy = DTYPES[value.dtype], value.is_conj() or value.is_neg()
+        tensor = value.detach().resolve_conj().resolve_neg() if is_copy else value
+        layout = Described(dtype, tuple(tensor.shape), tuple(n * dtype.itemsize for n in tensor.stride()))
+        if not tensor.is_cuda:  # its .numpy() would leave it unable to be resized
+            if tensor.numel() and not tensor.data_ptr():
+                raise ArgumentValueError(f"{name} has no memory", "Pass a tensor that holds its values.")
+            return host_view(layout, tensor.data_ptr(), tensor, is_copy)
+        ordinal = tensor.get_device()
+        return borrow(
+            name,
+            (tensor, tensor.untyped_storage()),  # a graph outlives an assignment to its `data`
+            ordinal,
+            _current_stream(ordinal) or LEGACY,
+            tensor.data_ptr(),
+            Form(layout.shape, dtype),
+            layout.strides,
+            allocator=self,
+            is_copy=is_copy,
+        )
+
+    def is_glance_enough(self, value: Any, view: GpuView) -> bool:
+        return isinstance(owner := view.memory.owner, tuple) and owner[0] is value
+
+    def from_host(self, array: NDArray[Any]) -> Any:
+        return torch.from_numpy(array)
+
+    def making_current(self, gpu: Gpu, stream: int) -> AbstractContextManager[object]:
+        if stream == (_current_stream(gpu.ordinal) or LEGACY):
+            return nullcontext()
+        is_default = stream == LEGACY
+        wrapped = (
+            torch.cuda.default_stream(gpu.ordinal)
+            if is_default
+            else torch.cuda.ExternalStream(stream, gpu.ordinal)
+        )
+        return torch.cuda.stream(wrapped)  # type: ignore[no-any-return]
+
+    def current_gpu(self) -> int | None:
+        return _current_device() if torch.cuda.is_initialized() else None
+
+    @contextmanager
+    def capturing(self, gpu: Gpu, stream: int) -> Iterator[object]:
+        """With a private pool, as its own graphs have. The public `MemPool` frees memory as it is dropped."""
+        names = "_cuda_beginAllocateCurrentStreamToPool", "_cuda_endAllocateToPool", "_cuda_releasePool"
+        with self.making_current(gpu, stream):
+            if not all(hasattr(torch._C, name) for name in names):
+                with torch.cuda.use_mem_pool(public := torch.cuda.MemPool(), gpu.ordinal):
+                    yield public
+                return
+            begin, end, release = (getattr(torch._C, name) for name in names)
+            pool, owner = (gpu.ordinal, torch.cuda.graph_pool_handle()), _PoolOwner()
+            begin(*pool)
+            weakref.finalize(owner, release, *pool).atexit = False
+            try:
+                yield owner
+            finally:
+                end(*pool)
+
+    def allocator(self, forms: Sequence[Form], gpu: Gpu, stream: int) -> Allocator:
+        layouts = [(shape, contiguous_strides(shape, 1), torch_dtype(dtype)) for shape, dtype in forms]
+        ordinal = gpu.ordinal
+
+        def allocate(addresses: list[Any]) -> list[Any]:
+            if _current_device() != ordinal:
+                with torch.cuda.device(ordinal):
+                    return self.allocator(forms, gpu, stream)(addresses)
+            tensors = []
+            try:
+                for layout in layouts:
+                    tensors.append(tensor := _empty_on_current_device(*layout))
+                    addresses.append(tensor.data_ptr())
+            except torch.cuda.OutOfMemoryError:
+                raise gpu.out_of_memory(sum(form.nbytes for form in forms)) from None
+            return tensors
+
+        return allocate
+
+    def note_write(self, value: Any, array: Array | None) -> None:
+        if not value.is_inference():
+            torch.autograd.graph.increment_version(value)  # or a backward pass would use the new values
+
+
+def torch_dtype(dtype: np.dtype[Any]) -> Any:
+    return getattr(torch, dtype.name)
+
+
+def carries_gradient(value: Any) -> bool:
+    return (value.requires_grad and torch.is_grad_enabled()) or (
+        forward_ad._current_level >= 0 and forward_ad.unpack_dual(value).tangent is not None
+    )
+
+
+def check(name: str, value: Any) -> None:
+    if type(value) not in (torch.Tensor, torch.nn.Parameter):
+        raise ArgumentTypeError(f"{name} is of type {type(value).__name__}", "Pass a plain tensor.")
+    if value.layout != torch.strided or value.is_nested or value.device.type not in ("cpu", "cuda"):
+        raise ArgumentTypeError(
+            f"{name} is a {'nested' if value.is_nested else value.layout} tensor on {value.device}",
+            "Pass a dense tensor on the CPU or an NVIDIA GPU.",
+        )
+    if value.dtype not in DTYPES:
+        raise ArgumentTypeError(f"{name} has dtype {value.dtype}", "Convert it to float64 or float32.")
+    if torch._C._functorch.is_legacy_batchedtensor(value):
+        raise UnsupportedError(
+            f"{name} is batched by vectorize=True or is_grads_batched=True, which hide its values",
+            "Leave that keyword out, or use torch.func.jacrev or torch.vmap.",
+        )
+    if carries_gradient(value):
+        raise UnsupportedError(
+            f"{name} carries a gradient, which the result would lose",
+            "Pass its .detach(), or call under torch.no_grad().",
+        )
+
+
+LIBRARY = _Torch()

@@ -1,0 +1,86 @@
+"""Keeps what a branch adds to a gradient inside that branch, since 0 times its NaN would be NaN."""
+
+import functools
+import operator
+from typing import NamedTuple
+
+from alkajit.ir import Kind, Op, Term
+
+# Up to here, sums are nested as the value's own branches are, and so share them. That takes a select for each
+# level and variable, which would be quadratic in a long Piecewise.
+_DEEPEST_MIRRORED = 8
+
+
+class Guard:
+    """The points at which some conditions hold, one inside another. The root has none."""
+
+    def __init__(self, parent: "Guard | None" = None, condition: Term | None = None) -> None:
+        self.parent: Guard = parent or self
+        self.root: Guard = parent.root if parent else self
+        self.depth: int = parent.depth + 1 if parent else 0
+        self.condition = condition
+        self.holds: Term | None = _both(parent.holds, condition) if parent else None
+        self._children: dict[int, Guard] = {}
+
+    def where(self, condition: Term | None) -> "Guard":
+        if condition is None or condition.is_constant(1):
+            return self
+        if condition.position not in self._children:
+            self._children[condition.position] = Guard(self, condition)
+        return self._children[condition.position]
+
+    @property
+    def sibling(self) -> "Guard | None":
+        assert self.condition
+        return self.parent._children.get((~self.condition).position)
+
+
+class Partial(NamedTuple):
+    value: Term
+    reached: Term | None = None  # where any term of it counts, or None for everywhere. Elsewhere it is 0.
+
+
+def gather(terms: dict[Guard, list[Term]], up_to_root: bool = False) -> tuple[Guard, Partial]:
+    """The sum of the terms, each where its guard holds, and the innermost guard around them all."""
+    levels: dict[int, dict[Guard, Partial]] = {}
+
+    def note(guard: Guard, partial: Partial) -> None:
+        level = levels.setdefault(guard.depth, {})
+        if earlier := level.get(guard):
+            partial = Partial(earlier.value + partial.value, either(earlier.reached, partial.reached))
+        level[guard] = partial
+
+    for guard, values in terms.items():
+        note(guard, Partial(functools.reduce(operator.add, values)))
+    while True:
+        level = levels.pop(depth := max(levels))
+        if not levels and len(level) == 1 and not (up_to_root and depth):
+            return level.popitem()
+        while level:
+            guard, partial = level.popitem()
+            if depth > _DEEPEST_MIRRORED:
+                note(guard.root, _chosen(guard.holds, partial, None))
+            else:
+                other = level.pop(sibling, None) if (sibling := guard.sibling) else None
+                note(guard.parent, _chosen(guard.condition, partial, other))
+
+
+def either(a: Term | None, b: Term | None) -> Term | None:
+    """None stands for true."""
+    return None if a is None or b is None else a if a.position == b.position else a | b
+
+
+def _both(a: Term | None, b: Term | None) -> Term | None:
+    return b if a is None else a if b is None else a & b
+
+
+def _chosen(condition: Term | None, if_true: Partial, if_false: Partial | None) -> Partial:
+    assert condition
+    reached = _both(condition, if_true.reached)
+    if if_false:
+        is_covered = if_true.reached is None and if_false.reached is None
+        reached = None if is_covered else either(reached, _both(~condition, if_false.reached))
+    sides = [if_true.value, if_false.value if if_false else condition.lift(0, Kind.REAL)]
+    if condition.node.op is Op.NOT:  # the branch is known by the plain condition
+        condition, sides = ~condition, sides[::-1]
+    return Partial(condition.choose(*sides), reached)

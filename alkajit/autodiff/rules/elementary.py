@@ -1,0 +1,103 @@
+"""The derivatives of each operation, in one row."""
+
+from alkajit.autodiff import rules
+from alkajit.ir import Op, Term
+from .toolkit import Row, gaussian, is_zero
+
+JUMPS = frozenset({Op.FLOOR, Op.CEIL})  # flat between their steps
+
+
+def _sign(x: Term) -> Term:
+    return x.lift(0).below(x).choose(1, x.below(0).choose(-1, x * 0))
+
+
+def _tie(x: Term, y: Term) -> Term:
+    return (x.below(y) | y.below(x)).choose(1, 0.5)
+
+
+def _of_base(_: Term, x: Term, y: Term) -> Term:
+    if y.is_constant(0) or y.is_constant(1):
+        return y
+    if y.constant is not None:
+        return y * (x if y.is_constant(2) else x.apply(Op.POW, y - 1))
+    return is_zero(abs(x) + abs(y)).choose(0, y * x.apply(Op.POW, y - 1))
+
+
+def _of_exponent(power: Term, x: Term, y: Term) -> Term:
+    return (power * x.apply(Op.LOG)).patched(is_zero(x) & y.lift(0).below(y), 0)
+
+
+def _over_squares(top: Term, x: Term, y: Term) -> Term:
+    size = x.apply(Op.HYPOT, y)
+    return top / size / size
+
+
+def _squared(x: Term) -> Term:
+    return x * x
+
+
+_PRODUCT_AND_SUM: Row = (lambda r, a, b, c: b, lambda r, a, b, c: a, lambda *_: 1)
+_REMAINDER: Row = (lambda *_: 1, lambda r, a, b: -((a - r) / b + 0.5).apply(Op.FLOOR))
+
+ROWS: dict[Op, Row] = {
+    Op.NEG: (lambda *_: -1,),
+    Op.ADD: (lambda *_: 1,) * 2,
+    Op.MUL: (lambda r, a, b: b, lambda r, a, b: a),
+    Op.DIV: (lambda r, a, b: 1 / b,),  # `quotients` has that by the divisor
+    Op.FMA: _PRODUCT_AND_SUM,
+    Op.MULADD: _PRODUCT_AND_SUM,
+    Op.ABS: (lambda r, x: _sign(x),),
+    Op.SQRT: (lambda r, x: 0.5 / r,),
+    Op.RSQRT: (lambda r, x: -0.5 * r / x,),
+    Op.MIN: (lambda r, a, b: _tie(a, b),) * 2,
+    Op.MAX: (lambda r, a, b: _tie(a, b),) * 2,
+    Op.MOD: _REMAINDER,
+    Op.FMOD: _REMAINDER,
+    Op.SELECT: (lambda *_: 1,) * 3,
+    Op.POW: (_of_base, _of_exponent),
+    Op.EXP: (lambda r, x: r,),
+    Op.EXP2: (lambda r, x: r * x.lift(2).apply(Op.LOG),),
+    Op.EXPM1: (lambda r, x: x.apply(Op.EXP),),
+    Op.LOG: (lambda r, x: 1 / x,),
+    Op.LOG2: (lambda r, x: 1 / x.lift(2).apply(Op.LOG) / x,),
+    Op.LOG10: (lambda r, x: 1 / x.lift(10).apply(Op.LOG) / x,),
+    Op.LOG1P: (lambda r, x: 1 / (1 + x),),
+    Op.SIN: (lambda r, x: x.apply(Op.COS),),
+    Op.COS: (lambda r, x: -x.apply(Op.SIN),),
+    Op.TAN: (lambda r, x: 1 + r * r,),
+    Op.ASIN: (lambda r, x: 1 / ((1 - x) * (1 + x)).apply(Op.SQRT),),
+    Op.ACOS: (lambda r, x: -1 / ((1 - x) * (1 + x)).apply(Op.SQRT),),
+    Op.ATAN: (lambda r, x: 1 / (1 + x * x),),
+    Op.ATAN2: (lambda r, y, x: _over_squares(x, x, y), lambda r, y, x: -_over_squares(y, x, y)),
+    Op.HYPOT: (
+        lambda r, x, y: (x / r).patched(is_zero(r), 0),
+        lambda r, x, y: (y / r).patched(is_zero(r), 0),
+    ),
+    Op.SINH: (lambda r, x: x.apply(Op.COSH),),
+    Op.COSH: (lambda r, x: x.apply(Op.SINH),),
+    Op.TANH: (lambda r, x: _squared(1 / x.apply(Op.COSH)),),
+    Op.ASINH: (lambda r, x: 1 / x.apply(Op.HYPOT, 1),),
+    Op.ACOSH: (lambda r, x: 1 / ((x - 1).apply(Op.SQRT) * (x + 1).apply(Op.SQRT)),),
+    Op.ATANH: (lambda r, x: 1 / ((1 - x) * (1 + x)),),
+    Op.ERF: (lambda r, x: gaussian(x),),
+    Op.ERFC: (lambda r, x: -gaussian(x),),
+    Op.GAMMA: (lambda r, x: r * x.apply(Op.DIGAMMA),),
+    **rules.ROWS,
+}
+
+
+def slope_of(term: Term, operand: int) -> Term:
+    slope = ROWS[term.node.op][operand]
+    assert slope
+    return term.lift(slope(term, *term.operands))
+
+
+def share_of(term: Term, operand: int) -> Term | None:
+    """The points at which an operand has any effect. None for all."""
+    op, operands = term.node.op, term.operands
+    if op is Op.SELECT:
+        return operands[0] if operand == 1 else ~operands[0]
+    if op in (Op.MIN, Op.MAX):
+        own, other = operands[operand], operands[1 - operand]
+        return ~(other.below(own) if op is Op.MIN else own.below(other))
+    return None

@@ -1,0 +1,96 @@
+"""Polynomials (DLMF 18.9), and spherical harmonics. No form divides by 1 - x**2 where that would cancel."""
+
+from alkajit.ir import Op, Term
+from .toolkit import Row, Slope, is_zero, refused, weighted
+
+
+def _unless_constant(n: Term, slope: Term) -> Term:
+    return (n > 0).choose(slope, 0)
+
+
+def _reflected(n: Term) -> Term:
+    return (n < 0).choose(-1 - n, n)
+
+
+def _legendre(_: Term, n: Term, x: Term) -> Term:
+    return (_reflected(n) - 1).apply(Op.GEGENBAUER, 1.5, x)
+
+
+def _chebyshev_second(_: Term, n: Term, x: Term) -> Term:
+    return (abs(n + 1) - 2).apply(Op.GEGENBAUER, 2, x) * (n < 0).choose(-2, 2)
+
+
+def _hermite(op: Op, factor: int) -> Slope:
+    def slope(value: Term, n: Term, x: Term) -> Term:
+        is_lowest = n.equals(-2)
+        beside = (n + is_lowest.choose(1, -1)).apply(op, x)
+        return is_lowest.choose(factor * x * value - beside, weighted(factor * n, beside))
+
+    return slope
+
+
+def _laguerre(value: Term, n: Term, a: Term, x: Term) -> Term:
+    """With a negative degree it is exp(x) times the polynomial at -x."""
+    is_reflected = (n < 0) & a.equals(0)
+    degree = is_reflected.choose(-1 - n, n)
+    lower = _unless_constant(degree, (degree - 1).apply(Op.LAGUERRE, a + 1, is_reflected.choose(-x, x)))
+    return is_reflected.choose(value + x.apply(Op.EXP) * lower, -lower)
+
+
+def _jacobi(_: Term, n: Term, a: Term, b: Term, x: Term) -> Term:
+    return _unless_constant(n, (n + a + b + 1) * 0.5 * (n - 1).apply(Op.JACOBI, a + 1, b + 1, x))
+
+
+def _associated(value: Term, n: Term, m: Term, x: Term) -> Term:
+    """DLMF 14.10.4. Orders 0 and 2 are those whose derivative is neither 0 nor infinite at the ends."""
+    n, square = _reflected(n), (1 - x) * (1 + x)
+    general = ((n + 1) * x * value - (n - m + 1) * (n + 1).apply(Op.ASSOCIATED_LEGENDRE, m, x)) / square
+    general = general.patched(is_zero(square) & ((abs(m) > 2) | (m > n)), 0)
+    second = 15 * square * (n - 3).apply(Op.GEGENBAUER, 3.5, x) - 6 * x * (n - 2).apply(Op.GEGENBAUER, 2.5, x)
+    second /= (m < 0).choose((n - 1) * n * (n + 1) * (n + 2), 1)
+    return m.equals(0).choose(_legendre(value, n, x), abs(m).equals(2).choose(second, general))
+
+
+def _harmonic_amplitude(_: Term, n: Term, m: Term, angle: Term) -> Term:
+    """By the ladder operators. The amplitude has the sine's size, and at 0 the positive side counts."""
+    higher, lower = (
+        ((n - m * step) * (n + m * step + 1)).apply(Op.MAX, 0).apply(Op.SQRT)
+        * n.apply(Op.HARMONIC_AMPLITUDE, m + step, angle)
+        for step in (1, -1)
+    )
+    return (higher - lower) * angle.apply(Op.SIN).below(0).choose(-0.5, 0.5)
+
+
+ROWS: dict[Op, Row] = {
+    Op.LEGENDRE: (refused("legendre", "degree"), _legendre),
+    Op.ASSOCIATED_LEGENDRE: (
+        refused("assoc_legendre", "degree"),
+        refused("assoc_legendre", "order"),
+        _associated,
+    ),
+    Op.HARMONIC_AMPLITUDE: (
+        refused("Ynm or Znm", "degree"),
+        refused("Ynm or Znm", "order"),
+        _harmonic_amplitude,
+    ),
+    Op.CHEBYSHEV_T: (refused("chebyshevt", "degree"), lambda r, n, x: n * (n - 1).apply(Op.CHEBYSHEV_U, x)),
+    Op.CHEBYSHEV_U: (refused("chebyshevu", "degree"), _chebyshev_second),
+    Op.HERMITE: (refused("hermite", "degree"), _hermite(Op.HERMITE, 2)),
+    Op.HERMITE_PROBABILISTS: (refused("hermite_prob", "degree"), _hermite(Op.HERMITE_PROBABILISTS, 1)),
+    Op.LAGUERRE: (
+        refused("assoc_laguerre or laguerre", "degree"),
+        refused("assoc_laguerre", "parameter"),
+        _laguerre,
+    ),
+    Op.GEGENBAUER: (
+        refused("gegenbauer", "degree"),
+        refused("gegenbauer", "parameter"),
+        lambda r, n, a, x: 2 * a * (n - 1).apply(Op.GEGENBAUER, a + 1, x),
+    ),
+    Op.JACOBI: (
+        refused("jacobi", "degree"),
+        refused("jacobi", "parameter a"),
+        refused("jacobi", "parameter b"),
+        _jacobi,
+    ),
+}

@@ -1,0 +1,1 @@
+"""Generates SIMD kernels for the CPU."""

@@ -1,0 +1,126 @@
+"""The processor that host code is made for, and its math libraries."""
+
+import ctypes
+import functools
+import re
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import llvmlite.binding as llvm
+
+from alkajit.codegen.body import Dialect
+from alkajit.codegen.llvm import toolchain
+from alkajit.codegen.llvm.operators import FORMATS, Formula
+from alkajit.codegen.llvm.writer import OWN, POINTER, FunctionWriter, Type, Value
+from alkajit.codegen.math import elementary
+from alkajit.errors import CompileError
+from alkajit.ir import Op
+
+# By feature, widest first: the bytes in a vector register, and the letter in libmvec's names.
+_X86_LEVELS = {"avx512f": (64, "e"), "avx2": (32, "d"), "sse2": (16, "b")}
+_WINDOWS_NAMES = {"hypotf": "_hypotf"}  # its headers define the standard name inline
+_OWN_CALL = re.compile(rf"call [^@\n]+ @{OWN}")
+_MOST_INLINED_CALLS = 3  # with more, one copy of each function runs as fast, and compiles far sooner
+
+_C_LACKS: dict[Op, Formula] = {Op.RSQRT: elementary.rsqrt}
+FORMULAS: dict[Op, Formula] = {
+    Op.EXP: elementary.exp,
+    Op.LOG: elementary.log,
+    Op.SIN: elementary.sincos,
+    Op.COS: elementary.sincos,
+}
+
+
+class Host(NamedTuple):
+    cpu: str
+    features: str
+    vector_bytes: int
+    libmvec_letter: str  # empty where there is no libmvec
+    fuses: bool  # whether it multiplies and adds in one instruction
+
+    def dialect(self, lanes: int) -> Dialect:
+        formulas = _C_LACKS | FORMULAS if self.fuses else _C_LACKS
+        return Dialect(lanes, POINTER, self._call_library, dict.fromkeys(FORMATS, formulas), {})
+
+    def _call_library(self, writer: FunctionWriter, name: str, operands: Sequence[Value]) -> Value:
+        """One register at a time through libmvec, or else one lane at a time through libm."""
+        type = operands[0].type
+        if not type.lanes:
+            return writer.call(type, name, operands)
+        width = self.vector_bytes // (8 if type.element == "double" else 4)
+        vector_name = f"_ZGV{self.libmvec_letter}N{width}{'v' * len(operands)}_{name}"
+        if self.libmvec_letter and hasattr(_libmvec(), vector_name):
+            return _call_by_register(writer, vector_name, operands, width)
+        return _call_by_lane(writer, name, operands)
+
+
+@functools.cache
+def detect_host() -> Host:
+    with toolchain.compiling():
+        cpu = llvm.get_host_cpu_name()
+        is_arm64 = llvm.get_process_triple().startswith(("aarch64", "arm64"))
+        try:
+            features = llvm.get_host_cpu_features()
+        except RuntimeError:  # on some systems LLVM knows only the processor's name
+            return Host(cpu, "", 16, "", is_arm64)
+    size, letter = next((level for name, level in _X86_LEVELS.items() if features.get(name)), (16, ""))
+    return Host(
+        cpu, features.flatten(), size, letter if _libmvec() else "", is_arm64 or features.get("fma", False)
+    )
+
+
+def math_function(name: str) -> Any:
+    """As this process has it."""
+    exported = _WINDOWS_NAMES.get(name, name) if sys.platform == "win32" else name
+    function = getattr(_libmvec() if name.startswith("_ZGV") else _libm(), exported, None)
+    if function is None:
+        raise CompileError(f"the C math library has no {name}", 'Use dtype="float64", or a GPU.')
+    return function
+
+
+def compile_object(text: str, host: Host) -> bytes:
+    """Machine code. LLVM's optimiser is skipped: kernels are already vectorised, shared and hoisted."""
+    with toolchain.compiling():
+        target = llvm.Target.from_triple(llvm.get_process_triple())
+        machine = target.create_target_machine(host.cpu, host.features, jit=True)
+        with toolchain.parsed(text, machine) as (module, _):
+            if 0 < len(_OWN_CALL.findall(text)) <= _MOST_INLINED_CALLS:
+                toolchain.inline(module, machine)
+            return bytes(machine.emit_object(module))
+
+
+def _call_by_register(writer: FunctionWriter, name: str, operands: Sequence[Value], width: int) -> Value:
+    type = operands[0].type
+    parts = [
+        writer.call(
+            Type(type.element, width),
+            name,
+            [writer.shuffle(operand, operand, range(start, start + width)) for operand in operands],
+        )
+        for start in range(0, type.lanes, width)
+    ]
+    while len(parts) > 1:
+        joined = range(2 * parts[0].type.lanes)
+        parts = [writer.shuffle(low, high, joined) for low, high in zip(parts[::2], parts[1::2], strict=True)]
+    return parts[0]
+
+
+def _call_by_lane(writer: FunctionWriter, name: str, operands: Sequence[Value]) -> Value:
+    type = operands[0].type
+    lanes = ([writer.lane(operand, lane) for operand in operands] for lane in range(type.lanes))
+    return writer.vector([writer.call(Type(type.element), name, arguments) for arguments in lanes])
+
+
+@functools.cache
+def _libmvec() -> ctypes.CDLL | None:
+    try:
+        return ctypes.CDLL("libmvec.so.1")
+    except OSError:
+        return None
+
+
+@functools.cache
+def _libm() -> ctypes.CDLL:
+    # Python itself links the math library, wherever the platform keeps it.
+    return ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)

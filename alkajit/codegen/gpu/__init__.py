@@ -1,0 +1,1 @@
+"""Generates GPU kernels as LLVM IR."""

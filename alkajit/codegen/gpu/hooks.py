@@ -1,0 +1,63 @@
+"""How the body is written for a GPU."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+from alkajit.codegen.body import Dialect
+from alkajit.codegen.llvm.operators import Formula
+from alkajit.codegen.llvm.writer import GLOBAL, VOID, FunctionWriter, Value
+from alkajit.codegen.math import elementary
+from alkajit.codegen.ptx import libdevice
+from alkajit.ir import Op
+from . import approximations
+from .approximations import REGISTERS, scaled
+
+FORMULAS: dict[str, dict[Op, Formula]] = {
+    "double": {
+        Op.LOG: partial(elementary.log, divide=approximations.divide64),
+        Op.SIN: elementary.sincos,
+        Op.COS: elementary.sincos,
+    },
+    "float": {
+        Op.LOG: partial(elementary.log, divide=approximations.divide32),
+        Op.SIN: elementary.sincos,
+        Op.COS: elementary.sincos,
+    },
+}
+APPROXIMATIONS: dict[str, dict[Op, Formula]] = {
+    "double": {
+        Op.DIV: approximations.divide64,
+        Op.SQRT: approximations.sqrt64,
+        Op.RSQRT: approximations.rsqrt64,
+        Op.EXP: partial(elementary.exp, is_ordinary=True),
+        **dict.fromkeys([Op.SIN, Op.COS], partial(elementary.sincos, is_ordinary=True)),
+    },
+    "float": {
+        Op.DIV: approximations.divide32,
+        Op.SQRT: scaled("sqrt"),
+        Op.RSQRT: scaled("rsqrt"),
+        Op.EXP: scaled("ex2", before=1 / math.log(2)),
+        Op.EXP2: scaled("ex2"),
+        Op.LOG: scaled("lg2", after=math.log(2)),
+        Op.LOG10: scaled("lg2", after=math.log10(2)),
+        Op.SIN: approximations.sincos32,
+        Op.COS: approximations.sincos32,
+        Op.TANH: approximations.tanh32,
+    },
+}
+
+
+def _call_libdevice(writer: FunctionWriter, name: str, operands: Sequence[Value]) -> Value:
+    return writer.call(operands[0].type, libdevice.PREFIX + name, operands)
+
+
+def _pin(writer: FunctionWriter, value: Value) -> Value:
+    """libdevice's functions branch, and LLVM sinks arithmetic past branches.
+
+    A sum of many calls would be added up after the last one, with every term held in a register.
+    """
+    return writer.emit(VOID, f'call void asm sideeffect "", "{REGISTERS[value.type.element]}"({value})')
+
+
+DIALECT = Dialect(0, GLOBAL, _call_libdevice, FORMULAS, APPROXIMATIONS, _pin, has_libdevice=True)

@@ -1,0 +1,42 @@
+"""Several points as one program, step by step, so that each constant is fetched once for them all."""
+
+import dataclasses
+from collections.abc import Container
+
+from alkajit.ir import Node, Op, Program
+
+_MOST_LIVE_VALUES = 24  # of one point
+_LENGTHS = range(512, 4096)  # in nodes
+
+
+def suits_lockstep(program: Program) -> bool:
+    """Whether it is plain arithmetic that reads many constants, and leaves registers to spare."""
+    nodes = program.nodes
+    return (
+        len(nodes) in _LENGTHS
+        and len(nodes) <= 4 * sum(node.op is Op.CONST for node in nodes)
+        and all(node.op.spec.cost <= 1 for node in nodes)
+        and program.most_live_values <= _MOST_LIVE_VALUES
+    )
+
+
+def in_lockstep(program: Program, arrays: Container[int], points: int) -> Program:
+    """Input or output n of point k is number n * points + k. The program must have no loops."""
+    nodes: list[Node] = []
+    copies: list[list[int]] = []  # by position and point
+    for node in program.nodes:
+        is_input = node.op is Op.INPUT
+        differs = node.number in arrays if is_input else any(copies[a][0] != copies[a][-1] for a in node.args)
+        copies.append([len(nodes) + point * differs for point in range(points)])
+        for point in range(points if differs else 1):
+            value = node.number * points + point if is_input else node.value
+            nodes.append(Node(node.op, tuple([copies[arg][point] for arg in node.args]), value, node.kind))
+    outputs = tuple(position for output in program.outputs for position in copies[output])
+    promised = frozenset(n * points + point for n in program.nonnegative_inputs for point in range(points))
+    return dataclasses.replace(
+        program,
+        nodes=tuple(nodes),
+        outputs=outputs,
+        n_inputs=program.n_inputs * points,
+        nonnegative_inputs=promised,
+    )

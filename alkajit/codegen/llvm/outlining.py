@@ -1,0 +1,196 @@
+"""Cuts one long LLVM function into short ones: LLVM and ptxas are superlinear in a function's length.
+
+It works on the lines of a `FunctionWriter`, whose comments mark the nesting. A part is a run of statements
+at one level, so it has one way in and one way out. Values pass between parts through a scratch buffer.
+"""
+
+import bisect
+import heapq
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from alkajit.errors import UnsupportedError
+from .writer import BLOCK, END, LOOP, STATEMENT, FunctionWriter, Type
+
+_PART_LINES = 400
+_MOST_SLOTS = 2**15  # 4 MiB of a CPU thread's stack, or 256 KiB for each GPU thread
+_NAME = re.compile(r"%v\d+\.")
+_INCOMING = re.compile(r"\[(%v\d+\.), %(\w+)\]")
+
+
+class _Use(NamedTuple):
+    name: str
+    needed_at: int  # the line itself, or for a phi the branch that leads to it
+    line: int
+    text: str  # what stands for this use in the line
+
+
+@dataclass
+class _Level:
+    may_cut: bool
+    start: int  # of the lines that no part has taken yet
+    pending: int = 0  # how many those are, less the parts among them
+    calls: int = 0
+
+
+def in_parts(writer: FunctionWriter, is_convergent: bool = False, only_in_blocks: bool = False) -> str:
+    """The module's text, with the function cut up. `only_in_blocks` leaves the outermost statements."""
+    lines = [*writer.lines, "; return"]
+    stops = _choose_parts(lines, only_in_blocks)
+    owners = _owners(len(lines), stops)
+    definitions = {line[: line.index(" ")]: index for index, line in enumerate(lines) if line[0] == "%"}
+    loads = [use for use in _uses(lines) if owners[definitions[use.name]] != owners[use.line]]
+    offsets, size = _allocate_slots(writer, definitions, loads)
+
+    before: dict[int, list[str]] = defaultdict(list)  # by line
+    after: dict[int, list[str]] = defaultdict(list)
+    edited = list(lines)
+
+    def slot(name: str, copy: str) -> tuple[str, str]:
+        return (
+            f"{copy}.slot = getelementptr i8, ptr %scratch, i64 {offsets[name]}",
+            f"ptr {copy}.slot, align 8",
+        )
+
+    for name in offsets:
+        index = definitions[name]
+        while " = phi " in lines[index + 1]:  # nothing may come between a block's phis
+            index += 1
+        locate, address = slot(name, name)
+        after[index] += locate, f"store {writer.types[name]} {name}, {address}"
+    for number, (name, index, user, text) in enumerate(loads):
+        locate, address = slot(name, copy := f"%loaded{number}")
+        before[index] += locate, f"{copy} = load {writer.types[name]}, {address}"
+        edited[user] = edited[user].replace(text, text.replace(name, copy))
+    for index in before.keys() | after.keys():
+        edited[index] = "\n".join([*before[index], edited[index], *after[index]])
+    return _assemble(writer, edited, stops, size, "convergent " * is_convergent + "noinline nounwind")
+
+
+def _choose_parts(lines: Sequence[str], only_in_blocks: bool) -> dict[int, int]:
+    """The line after each part, by its first line. Parts nest."""
+    stops: dict[int, int] = {}
+    levels = [_Level(not only_in_blocks, 0)]
+    for index, line in enumerate(lines):
+        level = levels[-1]
+        if level.may_cut and level.pending >= _PART_LINES:
+            stops[level.start] = index
+            level.start, level.pending, level.calls = index, 0, level.calls + 1
+        if line == END:
+            levels.pop()
+            levels[-1].pending += level.pending + level.calls
+        elif line in (STATEMENT, LOOP, BLOCK):
+            levels.append(_Level(line == BLOCK, index + 1))
+        else:
+            level.pending += 1
+    return stops
+
+
+def _owners(count: int, stops: dict[int, int]) -> list[int]:
+    """For each line, the first line of its part, or -1."""
+    owners, open_parts = [], [-1]
+    for index in range(count):
+        if stops.get(open_parts[-1]) == index:
+            open_parts.pop()
+        if index in stops:
+            open_parts.append(index)
+        owners.append(open_parts[-1])
+    return owners
+
+
+def _uses(lines: Sequence[str]) -> list[_Use]:
+    branches, label = {}, "entry"
+    for index, line in enumerate(lines):
+        if line.endswith(":"):
+            label = line[:-1]
+        elif line.startswith("br "):
+            branches[label] = index
+    uses = []
+    for index, line in enumerate(lines):
+        if " = phi " in line:
+            uses += [
+                _Use(match[1], branches[match[2]], index, match[0]) for match in _INCOMING.finditer(line)
+            ]
+        else:
+            uses += [_Use(name, index, index, name) for name in dict.fromkeys(_NAME.findall(line, 1))]
+    return uses
+
+
+def _allocate_slots(
+    writer: FunctionWriter, definitions: dict[str, int], loads: Sequence[_Use]
+) -> tuple[dict[str, int], int]:
+    """Each passed value's offset, and the buffer's size. A slot is used again once its value is dead."""
+    last_needed = _last_needed(writer.lines, definitions, loads)
+    offsets: dict[str, int] = {}
+    busy: dict[int, list[tuple[int, int]]] = defaultdict(list)  # by size: until when, and where
+    size = 0
+    for name in sorted(last_needed, key=definitions.__getitem__):
+        slots = busy[nbytes := _slot_bytes(writer.types[name])]
+        if slots and slots[0][0] < definitions[name]:
+            offsets[name] = heapq.heappop(slots)[1]
+        else:
+            offsets[name] = -(-size // nbytes) * nbytes
+            size = offsets[name] + nbytes
+        heapq.heappush(slots, (last_needed[name], offsets[name]))
+    if (count := sum(map(len, busy.values()))) > _MOST_SLOTS:
+        raise UnsupportedError(
+            f"the expression holds {count:,} intermediate values at once, and the limit is {_MOST_SLOTS:,}",
+            "Compile its outputs as several functions, or write its long sums as Sum.",
+        )
+    return offsets, size
+
+
+def _last_needed(lines: Sequence[str], definitions: dict[str, int], loads: Sequence[_Use]) -> dict[str, int]:
+    """A value that a loop reads from outside is needed until the loop ends."""
+    needed_at = defaultdict(list)
+    for use in loads:
+        needed_at[use.needed_at].append(use.name)
+    last: dict[str, int] = {}
+    opened: list[str] = []
+    loop_starts: list[int] = []
+    held: list[set[str]] = []
+    for index, line in enumerate(lines):
+        for name in needed_at.get(index, ()):
+            last[name] = index
+            if (outermost := bisect.bisect(loop_starts, definitions[name])) < len(held):
+                held[outermost].add(name)
+        if line in (STATEMENT, LOOP, BLOCK):
+            opened.append(line)
+            if line == LOOP:
+                loop_starts.append(index)
+                held.append(set())
+        elif line == END and opened.pop() == LOOP:
+            loop_starts.pop()
+            last |= dict.fromkeys(held.pop(), index)
+    return last
+
+
+def _slot_bytes(type: Type) -> int:
+    return max(8, type.lanes * (4 if type.element == "float" else 8))
+
+
+def _assemble(
+    writer: FunctionWriter, lines: Sequence[str], stops: dict[int, int], size: int, attributes: str
+) -> str:
+    """A block that a cut divides keeps its label in both functions, so no phi has to change."""
+    parameters = "".join(f", {parameter}" for parameter in writer.parameters)
+    functions = [[*writer.opening, f"%scratch = alloca [{size} x i8], align 64"]]
+    texts, open_parts, label = [functions[0]], [(-1, "entry")], "entry"
+    for index, line in enumerate(lines):
+        if stops.get(open_parts[-1][0]) == index:
+            texts.pop()
+            if open_parts.pop()[1] != label:
+                texts[-1] += f"br label %{label}", f"{label}:"
+        if index in stops:
+            texts[-1].append(f"call void @part{index}(ptr %scratch{parameters})")
+            header = f"define internal void @part{index}(ptr noalias %scratch{parameters}) {attributes} {{"
+            functions.append([header, f"{label}:"])
+            texts.append(functions[-1])
+            open_parts.append((index, label))
+        if line.endswith(":"):
+            label = line[:-1]
+        texts[-1].append(line)
+    return writer.module_text(functions)

@@ -1,0 +1,1 @@
+"""Inline implementations of elementary functions, used where they beat the libraries."""

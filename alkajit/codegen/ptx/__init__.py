@@ -1,0 +1,1 @@
+"""Compiles LLVM IR to PTX, and PTX to machine code."""

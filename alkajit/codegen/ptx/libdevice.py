@@ -1,0 +1,76 @@
+"""Links the functions that a kernel calls from libdevice."""
+
+import functools
+import hashlib
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+import libdevice_locator
+from alkajit.codegen.llvm import toolchain
+from alkajit.errors import LibdeviceError
+from alkajit.ir import Op
+
+PREFIX = "__nv_"
+FUNCTIONS = frozenset(PREFIX + op.spec.library + end for op in Op if op.spec.library for end in ("", "f"))
+_REINSTALL = "Run `pip install --force-reinstall nvidia-nvvm`, and check ALKAJIT_LIBDEVICE_PATH if it is set."
+
+
+def locate() -> Path:
+    try:
+        return libdevice_locator.find_libdevice()
+    except libdevice_locator.LibdeviceNotFoundError as error:
+        raise LibdeviceError(error.problem, error.remediation) from None
+
+
+def version() -> str:
+    """A hash of its contents: the file has no version of its own."""
+    with toolchain.compiling():  # so that no fork splits the locator's lazy import
+        path = locate()
+    try:
+        status = path.stat()
+        return _hash(path, status.st_mtime_ns, status.st_size)
+    except OSError as error:
+        raise LibdeviceError(f"{path} cannot be read: {error}", _REINSTALL) from None
+
+
+@functools.lru_cache(maxsize=1)
+def _hash(path: Path, *file_version: int) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def link(module: llvm.ModuleRef, context: llvm.ContextRef, *, internal: bool) -> None:
+    """Define the `FUNCTIONS` that the module calls."""
+    if not any(function.name in FUNCTIONS for function in module.functions):
+        return
+    path = locate()
+    status = path.stat()
+    with llvm.parse_bitcode(_slice(path, status.st_mtime_ns, status.st_size), context) as library:
+        library.triple, library.data_layout = module.triple, module.data_layout
+        module.link_in(library)
+    for function in module.functions:
+        if internal and function.name.startswith(PREFIX) and not function.is_declaration:
+            function.linkage = "internal"
+
+
+@functools.lru_cache(maxsize=1)
+def _slice(path: Path, *file_version: int) -> bytes:
+    """libdevice cut down to `FUNCTIONS`, which parses several times faster."""
+    with llvm.create_context() as context:
+        try:
+            library = llvm.parse_bitcode(path.read_bytes(), context)
+        except (OSError, RuntimeError) as error:
+            raise LibdeviceError(f"{path} cannot be read: {error}", _REINSTALL) from None
+        with library:
+            defined = {
+                function.name: function for function in library.functions if not function.is_declaration
+            }
+            if missing := FUNCTIONS - defined.keys():
+                raise LibdeviceError(f"{path} is not libdevice: it lacks {min(missing)}", _REINSTALL)
+            for name in defined.keys() - FUNCTIONS:
+                defined[name].linkage = "internal"
+            toolchain.prune(library)
+            # The linker takes such a definition only if it is called.
+            for name in FUNCTIONS:
+                defined[name].linkage = "linkonce_odr"
+            return bytes(library.as_bitcode())

@@ -1,0 +1,1 @@
+"""Runs one call, from its values to its results."""

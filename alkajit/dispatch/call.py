@@ -1,0 +1,172 @@
+"""Reads the values and the `out` of one call, and finds its device, its stream and its library."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from alkajit.arrays import Imported, import_array, library_of
+from alkajit.arrays.adapter import Array, StreamOrderedLibrary
+from alkajit.arrays.protocols import PROTOCOLS
+from alkajit.codegen.elements import BFLOAT16
+from alkajit.errors import ArgumentTypeError, ArgumentValueError, ShapeError
+from alkajit.planning.aliasing import check_apart
+from alkajit.planning.call_plan import Batch
+from alkajit.runtime.cuda import capture_state
+from alkajit.runtime.cuda.device import Gpu, open_gpu
+from alkajit.runtime.cuda.driver import device_count, device_of
+from alkajit.runtime.cuda.memory.view import GpuView
+from alkajit.runtime.cuda.streams import read_stream
+from alkajit.runtime.layout import Form, is_contiguous
+from alkajit.runtime.target import Words
+from alkajit.runtime.values import PLAIN_ARRAYS, address_of, loadable, read_host_array, read_number, word_of
+
+
+class Call:
+    """A value is now a scalar, a NumPy array of a dtype that kernels read, or a `GpuView`."""
+
+    def __init__(
+        self,
+        names: Sequence[str],
+        given: Sequence[object],
+        out_names: Sequence[str],
+        outs: Sequence[object] | None,
+        stream: Any,
+    ) -> None:
+        # That of the first device array, unless one is named.
+        self.stream: int | None = None if stream is None else read_stream("stream", stream)
+        self.named_stream = self.stream
+        self.places: dict[Gpu, str] = {}  # the name of the first array on each
+        self.host_arrays: list[str] = []  # by name
+        self.library = PROTOCOLS  # of the results
+        self.values = list(map(self._read_value, names, given))
+        self._out_names = out_names
+        self._outs = [
+            self._note(name, read_out(name, out, self.stream))
+            for name, out in zip(out_names, outs or (), strict=True)
+        ]
+        self.outs = None if outs is None else [out.array for out in self._outs]
+        for name, out in zip(out_names, self._outs, strict=True):
+            if not isinstance(out.array, GpuView):
+                self._note_on_host(name, out.array)
+
+    def check_outs(self, batch: Batch) -> None:
+        for name, out, form in zip(self._out_names, self.outs or (), batch.results, strict=False):
+            if self.places and not isinstance(out, GpuView) and not batch.reduction:
+                gpu, other = next(iter(self.places.items()))
+                raise ArgumentValueError(
+                    f"{name} is on the host, but {other} is on GPU {gpu.ordinal}",
+                    "Pass an array on that GPU.",
+                )
+            check_out(name, out, form)
+        if self.outs and len(self.outs) > 1:
+            check_apart(self.outs, list(map(word_for, self.outs)))
+
+    def destinations(
+        self, batch: Batch, words: Words, allocate: Callable[[Sequence[Form]], list[Any]]
+    ) -> tuple[list[Any], list[tuple[Any, Any]]]:
+        """Where the kernel writes, and each array of `out` that must then get a copy, with its source."""
+        arrays = list(self.outs or ())
+        kind = GpuView if self.places else np.ndarray
+        direct = {
+            n: word_for(out) for n, out in enumerate(arrays) if isinstance(out, kind) and is_direct(out)
+        }
+        overlaps = batch.overlaps_on_gpu if self.places else batch.overlaps_on_host
+        clashing = overlaps.clashing(words, direct.items())
+        numbers = [number for number in range(len(arrays)) if number in clashing or number not in direct]
+        spares = allocate([batch.results[number] for number in numbers]) if numbers else []
+        indirect = [(arrays[number], spare) for number, spare in zip(numbers, spares, strict=True)]
+        for number, spare in zip(numbers, spares, strict=True):
+            arrays[number] = spare
+        return arrays, indirect
+
+    def out_that_waits(self) -> str | None:
+        """The name of one for whose values `note_writes` would wait."""
+        named = zip(self._out_names, self._outs, strict=True)
+        return next((name for name, out in named if out.library.waits_for_write(out.source, out.array)), None)
+
+    def note_writes(self) -> None:
+        for out in self._outs:
+            out.library.note_write(out.source, out.array)
+
+    def _read_value(self, name: str, value: Any) -> Any:
+        if type(value) is float:
+            return value
+        if imported := import_array(name, value, self.stream):
+            if isinstance(array := self._note(name, imported).array, GpuView):
+                return array
+            array = array if array.dtype == BFLOAT16 else read_host_array(name, array)
+        elif type(value) is not np.ndarray and (number := read_number(name, value)) is not None:
+            return number
+        else:
+            array = read_host_array(name, value)
+        if not isinstance(value, np.generic):
+            self._note_on_host(name, array)
+        return loadable(array) if array.ndim or array.dtype == BFLOAT16 else array[()]
+
+    def _note(self, name: str, imported: Imported) -> Imported:
+        array = imported.array
+        if not self.places and (isinstance(array, GpuView) or self.library is PROTOCOLS):
+            self.library = imported.library
+        if isinstance(array, GpuView):
+            self.places.setdefault(array.memory.gpu, name)
+            self.stream = self.stream or array.memory.home
+        return imported
+
+    def _note_on_host(self, name: str, array: NDArray[Any]) -> None:
+        """A stream may still be copying to or from pinned memory, and from no other kind."""
+        self.host_arrays.append(name)
+        if not (stream := self.named_stream) or not device_count() or capture_state.recorder():
+            return
+        if (ordinal := device_of(address_of(array))) is not None:
+            gpu = next(iter(self.places), None) or open_gpu(ordinal)  # each has its own default streams
+            if not gpu.is_captured(stream):
+                gpu.wait(stream)
+
+
+def read_out(name: str, out: Any, stream: int | None = None) -> Imported:
+    if type(out) in PLAIN_ARRAYS:
+        return Imported(PROTOCOLS, np.asarray(out), out)
+    if not (imported := import_array(name, out, stream)):
+        raise ArgumentTypeError(f"{name} is of type {type(out).__name__}", "Pass an array to write to.")
+    return imported
+
+
+def check_out(name: str, out: Array, form: Form) -> None:
+    shape, dtype = form
+
+    def remedy() -> str:
+        return f"Pass a writable {dtype} array of shape {shape}."
+
+    if out.dtype != dtype:
+        found = "bfloat16" if out.dtype == BFLOAT16 else out.dtype
+        raise ArgumentTypeError(f"{name} has dtype {found}, but the result is {dtype}", remedy())
+    if out.shape != shape:
+        raise ShapeError(f"{name} has shape {out.shape}, but the result has shape {shape}", remedy())
+    if 0 not in shape and any(n > 1 and not stride for n, stride in zip(shape, out.strides, strict=True)):
+        raise ArgumentValueError(f"{name} is broadcast, and so read-only", remedy())
+    if out.memory.is_read_only if isinstance(out, GpuView) else not out.flags.writeable:
+        raise ArgumentValueError(f"{name} is read-only", remedy())
+
+
+def word_for(value: Any) -> Any:
+    """Of a value that has been read."""
+    if type(value) is GpuView:
+        return value.ptr
+    return address_of(value) if isinstance(value, np.ndarray) else word_of(value)
+
+
+def is_direct(out: Any) -> bool:
+    """Whether a kernel can store there."""
+    return is_contiguous(out) and not (type(out) is GpuView and out.ptr % out.dtype.itemsize)
+
+
+def with_rows(name: str, value: Any) -> Any:
+    """An array of any library but NumPy, as one whose rows are views. None for anything else."""
+    if isinstance(library := library_of(value), StreamOrderedLibrary):
+        with contextlib.suppress(Exception):  # importing it will name the fault
+            library.glance(value)
+            return value
+    return import_array(name, value)

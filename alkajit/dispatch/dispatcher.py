@@ -1,0 +1,211 @@
+"""Runs one function on any target, and keeps what that took for the next call."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from alkajit.arrays import library_of
+from alkajit.arrays.adapter import StreamOrderedLibrary
+from alkajit.errors import ArgumentTypeError, ArgumentValueError
+from alkajit.integrations.registry import call_wrapped
+from alkajit.ir.routine import Routine
+from alkajit.optimize import Search
+from alkajit.planning.call_plan import Batch
+from alkajit.planning.variant import Variant
+from alkajit.runtime.cache import keep, made_once
+from alkajit.runtime.cpu.scalar_call import PointCall, point_call
+from alkajit.runtime.cpu.target import cpu_target
+from alkajit.runtime.cuda.device import Gpu, open_gpu
+from alkajit.runtime.cuda.memory.view import GpuView
+from alkajit.runtime.reduction_axes import Reduction
+from alkajit.runtime.values import FLOAT64, SCALARS, is_complex
+from alkajit.support import fenv
+from . import fast_path, on_device
+from .call import Call, is_direct, word_for
+from .fast_path import Shortcut
+from .on_host import HostRunner
+
+_Arrays = list[tuple[Any, Any]]  # each as it was given, and as it was read
+
+_LAYOUTS_KEPT = 64
+_SCALAR_TYPES = {float, *fast_path.SCALAR_GLANCES}
+
+
+class Evaluator:
+    """`lower` gets the numbers of the complex arguments. `device` is "auto", "cpu", "cuda" or an ordinal."""
+
+    def __init__(
+        self,
+        lower: Callable[[frozenset[int]], Routine],
+        names: Sequence[str],
+        device: str | int,
+        dtype: np.dtype[Any] | None,
+        math: str,
+        search: Search,
+        reduction: Reduction | None = None,
+    ) -> None:
+        self._lower = lower
+        self._names = names
+        self._device = device
+        self.dtype = dtype
+        self._math = math
+        self._search = search
+        self._reduction = reduction
+        self._variants: dict[frozenset[int], Variant] = {}
+        self._batches: dict[object, Batch] = {}
+        self._host_runners: dict[object, HostRunner] = {}
+        self._shortcuts: dict[object, Shortcut] = {}
+        self._glances = dict(fast_path.SCALAR_GLANCES)
+        self.point: PointCall | None = None  # quicker than `run`, once that has seen scalars
+
+    def reducing(self, reduction: Reduction | None) -> "Evaluator":
+        """One that shares its programs and kernels."""
+        other = Evaluator(
+            self._lower, self._names, self._device, self.dtype, self._math, self._search, reduction
+        )
+        other._variants = self._variants
+        return other
+
+    def variant(self, complex_arguments: frozenset[int]) -> Variant:
+        return made_once(
+            self._variants,
+            complex_arguments,
+            lambda: Variant(self._lower(complex_arguments), self._math, self._search),
+        )
+
+    def run(
+        self,
+        values: Sequence[Any],
+        outs: list[Any] | None = None,
+        out_names: Sequence[str] = (),
+        stream: Any = None,
+        task: Any = None,
+    ) -> list[Any]:
+        """One array per result, or a scalar on the host if it has no axes. With `outs`, ignore the list.
+
+        Without the `task` that this belongs to, values that a library wraps are refused.
+        """
+        if fenv.are_flushed():
+            with fenv.kept():
+                return self.run(values, outs, out_names, stream, task)
+        given = values if outs is None else (*values, *outs)
+        key, words = self._glance(given)
+        shortcut = self._shortcuts.get(key)
+        if shortcut and (results := shortcut(given, outs, words, stream)) is not None:
+            return results
+        if task and (results := call_wrapped(task, values, outs is not None, stream is not None)) is not None:
+            return results
+        call, gpu, batch = self.read(values, outs, out_names, stream)
+        if gpu and call.places:
+            results = on_device.run(call, gpu, batch, self._batch)
+        else:
+            results = self._host_runner(batch, call).run(call, gpu)
+        call.note_writes()
+        if not shortcut:
+            self._add_shortcut(given, call, batch, gpu)
+        return results
+
+    def read(
+        self,
+        values: Sequence[Any],
+        outs: list[Any] | None,
+        out_names: Sequence[str],
+        stream: Any,
+        dtypes: Sequence[np.dtype[Any] | None] = (),
+    ) -> tuple[Call, Gpu | None, Batch]:
+        """Check a call. It gets a GPU only if it must run there. Its arrays must have the `dtypes`."""
+        call = Call(self._names, values, out_names, outs, stream)
+        for name, value, dtype in zip(self._names, call.values, dtypes, strict=False):
+            if dtype is not None and not isinstance(value, SCALARS) and value.dtype != dtype:
+                raise ArgumentTypeError(
+                    f"{name} has dtype {value.dtype}, but had {dtype} when the call was recorded",
+                    "Convert it, or capture another graph.",
+                )
+        gpu = self._required_gpu(call.places)
+        batch = self._batch(call.values)
+        call.check_outs(batch)
+        return call, gpu, batch
+
+    def describe(self, values: Sequence[Any]) -> tuple[Batch, list[Any]]:
+        """A call's batch and words, on whatever device it would run."""
+        call = Call(self._names, values, (), None, None)
+        batch, words = self._batch(call.values), list(map(word_for, call.values))
+        batch.repeats(words)
+        return batch, words
+
+    def _glance(self, values: Sequence[Any]) -> tuple[object, list[Any]]:
+        keys: list[object] = []
+        words = []
+        try:
+            for value in values:
+                if type(value) is float:
+                    key, word = None, value
+                else:
+                    key, word = self._glances[type(value)](value)
+                keys.append(key)
+                words.append(word)
+        except Exception:  # a type without a glance, or a fault that reading it will name
+            return None, words
+        return tuple(keys), words
+
+    def _required_gpu(self, places: dict[Gpu, str]) -> Gpu | None:
+        if not places:
+            is_forced = self._device not in ("auto", "cpu")
+            return open_gpu(self._device if isinstance(self._device, int) else 0) if is_forced else None
+        gpu = next(iter(places))
+        if len(places) == 1 and self._device in ("auto", "cuda", gpu.ordinal):
+            return gpu
+        found = " and ".join(f"{name} is on GPU {place.ordinal}" for place, name in places.items())
+        wanted = f"cuda:{self._device}" if isinstance(self._device, int) else self._device
+        raise ArgumentValueError(
+            f"{found}, with device={wanted!r}", "Move the arrays to one device, and name that device or none."
+        )
+
+    def _batch(self, values: Sequence[Any]) -> Batch:
+        key = tuple(
+            [type(one) if isinstance(one, SCALARS) else (one.dtype, one.shape, one.strides) for one in values]
+        )
+        if batch := self._batches.get(key):
+            return batch
+        variant = self.variant(frozenset(number for number, value in enumerate(values) if is_complex(value)))
+        batch = Batch(variant, self._names, values, self.dtype, self._reduction)
+        return keep(self._batches, key, batch, _LAYOUTS_KEPT)
+
+    def _host_runner(self, batch: Batch, call: Call) -> HostRunner:
+        if runner := self._host_runners.get(batch):
+            return runner
+        runner = HostRunner(batch, call.values, self._device == "auto")
+        return keep(self._host_runners, batch, runner, _LAYOUTS_KEPT)
+
+    def _add_shortcut(self, given: Sequence[Any], call: Call, batch: Batch, gpu: Gpu | None) -> None:
+        """If a glance at the values tells all that reading them did."""
+        read = [*call.values, *(call.outs or ())]
+        arrays = [pair for pair in zip(given, read, strict=True) if type(pair[0]) not in _SCALAR_TYPES]
+        if not all(map(is_direct, call.outs or ())):
+            return
+        shortcut = (
+            self._gpu_shortcut(arrays, call, batch, gpu) if gpu else self._cpu_shortcut(arrays, call, batch)
+        )
+        if shortcut and (key := self._glance(given)[0]) is not None:
+            keep(self._shortcuts, key, shortcut, _LAYOUTS_KEPT)
+
+    def _cpu_shortcut(self, arrays: _Arrays, call: Call, batch: Batch) -> Shortcut | None:
+        is_plain = all(value is array and type(value) is np.ndarray for value, array in arrays)
+        if not is_plain or not batch.has_run_on(cpu_target()):  # it would compile a kernel that is not used
+            return None
+        is_float = batch.dtype == FLOAT64 and not any(map(is_complex, call.values))
+        if not arrays and is_float and not self._reduction:
+            self.point = point_call(batch.variant.routine, batch.main, len(call.values))
+        self._glances[np.ndarray] = fast_path.glance_at_numpy
+        return self._host_runner(batch, call).shortcut()
+
+    def _gpu_shortcut(self, arrays: _Arrays, call: Call, batch: Batch, gpu: Gpu) -> Shortcut | None:
+        if not call.places or not isinstance(library := call.library, StreamOrderedLibrary):
+            return None
+        for value, view in arrays:
+            is_its_own = library_of(value) is library and isinstance(view, GpuView)
+            if not is_its_own or not library.is_glance_enough(value, view):
+                return None
+            self._glances[type(value)] = library.glance
+        return on_device.shortcut(batch, gpu, library, sum(view.memory.nbytes for _, view in arrays))

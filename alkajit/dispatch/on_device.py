@@ -1,0 +1,147 @@
+"""Carries out calls that have an array on a GPU. The work is queued on return."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from alkajit.arrays import device_array_adapter
+from alkajit.arrays.adapter import GpuLibrary, Library, StreamOrderedLibrary
+from alkajit.errors import ArgumentValueError, CaptureError
+from alkajit.planning.call_plan import Batch
+from alkajit.runtime.cuda import capture_state, copies
+from alkajit.runtime.cuda.device import Gpu
+from alkajit.runtime.cuda.driver import LEGACY, process
+from alkajit.runtime.cuda.graphs.recorded_launches import Plan, PlanningTarget, planning
+from alkajit.runtime.cuda.graphs.recording import join_capture
+from alkajit.runtime.cuda.memory.keepalive import hold
+from alkajit.runtime.cuda.memory.ordering import ordered
+from alkajit.runtime.cuda.memory.view import GpuView, new_views
+from alkajit.runtime.cuda.streams import order, read_stream
+from alkajit.runtime.cuda.target import GpuTarget
+from alkajit.runtime.layout import Form
+from .call import Call, word_for
+from .fast_path import Shortcut
+
+
+def run(call: Call, gpu: Gpu, batch: Batch, batch_of: Callable[[Sequence[Any]], Batch]) -> list[Any]:
+    stream, values = call.stream, call.values
+    assert stream
+    gpu.check_stream(stream)
+    homes = (array.memory.home for array in (*values, *(call.outs or ())) if type(array) is GpuView)
+    has_current = (
+        isinstance(call.library, StreamOrderedLibrary) and call.library is not device_array_adapter.LIBRARY
+    )
+    current = () if has_current or call.named_stream else capture_state.library_streams(gpu.ordinal)
+    if captured := next(filter(gpu.is_captured, dict.fromkeys([stream, *homes, *current])), None):
+        planned, results = plan(call, gpu, batch, captured)
+        join_capture(planned, captured)
+        return results
+    if any(isinstance(value, np.ndarray) for value in values):
+        values = [copies.upload(gpu, one, stream) if isinstance(one, np.ndarray) else one for one in values]
+        batch = batch_of(values)
+    return _carry_out(call, values, batch, GpuTarget(gpu), call.library, stream)
+
+
+def plan(call: Call, gpu: Gpu, batch: Batch, stream: int) -> tuple[Plan, list[Any]]:
+    """For a graph. The results exist on return, and are allocated on the stream."""
+    if call.host_arrays:
+        raise CaptureError(
+            f"{call.host_arrays[0]} is on the host, and a CUDA graph cannot use it",
+            "Move it to the GPU before the capture. Pass a scalar as a number.",
+        )
+    if name := call.out_that_waits():
+        raise capture_state.waiting_error(f"a write to {name}, which has DLPack alone,")
+    # Only on a captured stream does the making of a copy become part of the graph.
+    memories = (value.memory for value in call.values if type(value) is GpuView)
+    if any(memory.is_copy and not gpu.is_captured(memory.home) for memory in memories):
+        raise ArgumentValueError(
+            "an array came as a copy, as a lazily conjugated tensor does, and would be read only once",
+            "Pass one that can be read in place, such as its .resolve_conj().",
+        )
+    # JAX's arrays must never change, and its allocator runs kernels of its own.
+    library = call.library if isinstance(call.library, StreamOrderedLibrary) else device_array_adapter.LIBRARY
+    with planning(gpu) as planned:
+        return planned, _carry_out(call, call.values, batch, PlanningTarget(gpu), library, stream)
+
+
+def _carry_out(
+    call: Call, values: Sequence[Any], batch: Batch, target: GpuTarget, library: Library, stream: int
+) -> list[Any]:
+    gpu, launch, words = target.gpu, batch.on(target), list(map(word_for, values))
+    reads = [value.memory for value in values if type(value) is GpuView]
+
+    def fill(results: Sequence[Any]) -> None:
+        with ordered(gpu, stream, reads, [result.memory for result in results]):
+            launch(words + [result.ptr for result in results], stream)
+
+    if call.outs is None:
+        return new_results(library, batch.results, gpu, stream, fill)
+    results, indirect = call.destinations(batch, words, lambda forms: new_views(gpu, forms, stream))
+    fill(results)
+    for out, result in indirect:
+        if type(out) is GpuView:
+            copies.copy(out, result, stream)
+        else:
+            np.copyto(out, copies.download(result, stream))
+    return []
+
+
+def new_results(
+    library: Library, forms: Sequence[Form], gpu: Gpu, stream: int, fill: Callable[[list[Any]], object]
+) -> list[Any]:
+    """Arrays of this library, or `DeviceArray`s if we cannot make its kind. `fill` gets their views."""
+    maker = library if isinstance(library, GpuLibrary) else device_array_adapter.LIBRARY
+    with maker.making_current(gpu, stream):  # the caller may well read them there, and then drop them
+        arrays = maker.allocator(forms, gpu, stream)([])
+    views: list[Any] = [maker.read("a result", array, stream) for array in arrays]
+    fill(views)
+    return list(map(maker.deliver, arrays, views))
+
+
+def shortcut(batch: Batch, gpu: Gpu, library: StreamOrderedLibrary, nbytes: int) -> Shortcut:
+    """Every array is this library's, and they take `nbytes` together."""
+    launch, allocate = batch.on(GpuTarget(gpu)), library.allocator(batch.results, gpu, LEGACY)
+    current_stream, ordinal = library.current_stream, gpu.ordinal
+
+    def shortcut(
+        given: Sequence[Any], outs: list[Any] | None, words: list[Any], named: Any
+    ) -> list[Any] | None:
+        if process.is_forked:
+            return None
+        # Our own memory has its own rules for streams, and no current one that a capture would show in.
+        if library is device_array_adapter.LIBRARY and (named is not None or gpu.is_captured_here()):
+            return None
+        if outs is not None and not batch.overlaps_on_gpu.is_clear(words):
+            return None
+        stream = home = current_stream(ordinal) or LEGACY
+        if named is not None:
+            stream = read_stream("stream", named)
+        if (is_on_streams := stream != LEGACY or home != LEGACY) and any(
+            map(gpu.is_captured, {stream, home})
+        ):
+            return None
+        if stream == home:
+            results = allocate(words) if outs is None else outs
+            launch(words, stream)
+        else:
+            results = away_from_home(outs, words, stream, home)
+        if is_on_streams:
+            hold(gpu, stream, given, nbytes)
+        if outs is not None:
+            for out in outs:
+                library.note_write(out, None)
+        return results
+
+    def away_from_home(outs: list[Any] | None, words: list[Any], stream: int, home: int) -> list[Any]:
+        gpu.check_stream(stream)
+        if outs is None:
+            with library.making_current(gpu, stream):
+                outs = allocate(words)
+        with gpu:
+            order(home, stream)
+            launch(words, stream)
+            order(stream, home)
+        return outs
+
+    return shortcut

@@ -1,0 +1,154 @@
+"""Runs calls with host arrays on a GPU, chunk by chunk."""
+
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from alkajit.planning.call_plan import Batch, Run
+from alkajit.runtime.chunks import Box, boxes, cut, shape_of
+from alkajit.runtime.cpu.packer import Packer
+from alkajit.runtime.cuda.copies import upload
+from alkajit.runtime.cuda.device import Gpu
+from alkajit.runtime.cuda.driver import LEGACY
+from alkajit.runtime.cuda.memory.staging_buffers import Ferry, chunk_bytes, ferries_of
+from alkajit.runtime.cuda.memory.view import ALIGNMENT
+from alkajit.runtime.cuda.target import GpuTarget, arithmetic_seconds
+from alkajit.runtime.layout import Described, Strided, broadcast_stride, contiguous_strides
+from alkajit.runtime.values import address_of, without_repeats, word_of
+from alkajit.support import progress
+
+_LARGEST_RESENT_TABLE = 2**16  # bytes. A larger one is uploaded once, for all chunks.
+_CHUNK_SECONDS = 20e-3  # Ctrl-C waits for the chunks that have started
+_FEWEST_POINTS = 2**16  # in each ferry, to fill a GPU
+
+
+class Chunk(NamedTuple):
+    """For boxes of one shape. A ferry holds the inputs, and then the results."""
+
+    inputs: Packer
+    results: Packer
+    run: Run
+
+
+# Takes a chunk's results from their address in a pinned buffer. It gets the boxes in order.
+Collect = Callable[[Box, Packer, int], None]
+Fits = Callable[[tuple[int, ...]], bool]
+
+
+class Pipeline:
+    """For one batch. It keeps none of the values."""
+
+    def __init__(self, gpu: Gpu, batch: Batch, values: Sequence[Any]) -> None:
+        self._gpu = gpu
+        self._batch = batch
+        self._chunks: dict[tuple[int, ...], Chunk] = {}
+        self._sent: list[int] = []
+        self._shared: list[int] = []
+        axes = tuple(range(-len(batch.shape), 0))
+        # The bytes that each point takes, by the axes along which there are more of them.
+        self._bytes = {batch.lanes.kept(axes): self._result_bytes()}
+        self._steps = []  # of the sent arrays, in bytes along each batch axis
+        for argument in sorted(batch.read_arguments):
+            if not (view := batch.views[argument]):
+                continue
+            steps = [broadcast_stride(view, axis) for axis in axes]
+            moving = tuple(axis for axis in axes if steps[axis])
+            if not moving and without_repeats(values[argument]).nbytes > _LARGEST_RESENT_TABLE:
+                self._shared.append(argument)
+                continue
+            self._sent.append(argument)
+            self._steps.append(steps)
+            entries = math.prod(extent for extent, stride in view.indexed_axes if stride)
+            self._bytes[moving] = self._bytes.get(moving, 0) + entries * view.dtype.itemsize
+
+    def run(self, values: Sequence[Any], results: Sequence[NDArray[Any]], repeats: float) -> None:
+        """The results are contiguous. A chunk's inputs are all read before its results are written."""
+        gpu, batch = self._gpu, self._batch
+        gpu.refuse_in_capture("a call on host arrays")
+        words: list[Any] = [0 if isinstance(value, np.ndarray) else word_of(value) for value in values]
+        tables = {argument: upload(gpu, values[argument], LEGACY) for argument in self._shared}
+        for argument, table in tables.items():
+            words[argument] = table.ptr
+        if tables:
+            gpu.wait(LEGACY)
+        firsts = [address_of(values[argument]) for argument in self._sent]
+        collect, done = self._collector(results), 0
+
+        def start(ferry: Ferry, box: Box) -> Callable[[], None]:
+            shape = shape_of(box)
+            chunk = self._chunks.get(shape) or self._chunks.setdefault(
+                shape, self._plan(box, values, results)
+            )
+            middle = chunk.inputs.nbytes
+            ferry = ferry.with_room(middle + chunk.results.nbytes)
+            chunk.inputs.copy(ferry.host, _corners(box, firsts, self._steps), inward=True)
+            gpu.upload(ferry.device, ferry.host, middle, ferry.stream)
+            for argument, offset in zip(self._sent, chunk.inputs.offsets, strict=True):
+                words[argument] = ferry.device + offset
+            chunk.run(
+                words + [ferry.device + middle + offset for offset in chunk.results.offsets], ferry.stream
+            )
+            gpu.download(ferry.host + middle, ferry.device + middle, chunk.results.nbytes, ferry.stream)
+
+            def finish() -> None:
+                nonlocal done
+                collect(box, chunk.results, ferry.host + middle)
+                done += math.prod(shape)
+                progress.report(done, batch.points)
+
+            return finish
+
+        # What one point needs may serve many, as a row's table does.
+        most_bytes = max(chunk_bytes(self._room(batch.shape)), 2 * self._room((1,) * len(batch.shape)))
+        most_points = max(_FEWEST_POINTS, _CHUNK_SECONDS / arithmetic_seconds(batch.main.program, repeats))
+
+        def fits(shape: tuple[int, ...]) -> bool:
+            return math.prod(shape) <= most_points and self._room(shape) <= most_bytes
+
+        ferries_of(gpu).run(self._boxes(fits), start)
+
+    def _boxes(self, fits: Fits) -> Iterator[Box]:
+        return boxes(self._batch.shape, fits)
+
+    def _result_bytes(self) -> int:
+        """For each element of the kept axes."""
+        return sum(form.nbytes for form in self._batch.results) // self._batch.lanes.count
+
+    def _collector(self, results: Sequence[NDArray[Any]]) -> Collect:
+        lanes, firsts = self._batch.lanes, list(map(address_of, results))
+        steps = [contiguous_strides(lanes.shape, result.itemsize) for result in results]
+        return lambda box, packer, address: packer.copy(
+            address, _corners(lanes.kept(box), firsts, steps), inward=False
+        )
+
+    def _outputs(
+        self, box: Box, parts: Sequence[Any], results: Sequence[NDArray[Any]]
+    ) -> tuple[Batch, Sequence[Strided]]:
+        """What runs on the box's values, and where its results go."""
+        kept = self._batch.lanes.kept(box)
+        return self._batch.with_values(parts), [cut(result, kept, len(kept)) for result in results]
+
+    def _room(self, shape: tuple[int, ...]) -> int:
+        """At least what a box of this shape takes in a ferry."""
+        sizes = (size * math.prod(shape[axis] for axis in moving) for moving, size in self._bytes.items())
+        return sum(sizes) + ALIGNMENT * (len(self._steps) + len(self._batch.results))
+
+    def _plan(self, box: Box, values: Sequence[Any], results: Sequence[NDArray[Any]]) -> Chunk:
+        parts = self._batch.cut(values, box)
+        stored = {argument: without_repeats(parts[argument]) for argument in (*self._sent, *self._shared)}
+        for argument, array in stored.items():
+            packed = Described(array.dtype, array.shape, contiguous_strides(array.shape, array.itemsize))
+            strides = tuple(broadcast_stride(packed, axis) for axis in range(-array.ndim, 0))
+            parts[argument] = Described(array.dtype, parts[argument].shape, strides)
+        batch, outputs = self._outputs(box, parts, results)
+        inputs = Packer([stored[argument] for argument in self._sent], ALIGNMENT)
+        return Chunk(inputs, Packer(outputs, ALIGNMENT), batch.on(GpuTarget(self._gpu)))
+
+
+def _corners(box: Box, firsts: Sequence[int], steps: Sequence[Sequence[int]]) -> list[int]:
+    corner = [part.start for part in box]
+    return [first + sum(map(operator.mul, corner, row)) for first, row in zip(firsts, steps, strict=True)]

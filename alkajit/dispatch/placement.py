@@ -1,0 +1,124 @@
+"""Whether calls with host arrays repay the trip to a GPU.
+
+A rough model rules out the calls that cannot. The rest depend on the machine by more than a model knows, so
+both targets are timed on a sample. The winner is kept, so that the last bits do not flicker.
+"""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from alkajit.errors import AlkajitError
+from alkajit.planning.call_plan import Batch
+from alkajit.runtime.cache import keep
+from alkajit.runtime.chunks import Box, boxes, shape_of
+from alkajit.runtime.cpu.target import cpu_target
+from alkajit.runtime.cpu.threads import thread_count
+from alkajit.runtime.cuda import driver
+from alkajit.runtime.cuda.device import Gpu, is_open, open_gpu
+from alkajit.runtime.cuda.target import arithmetic_seconds
+from alkajit.runtime.values import without_repeats
+from alkajit.support import progress
+
+FEWEST_POINTS = 1024  # with fewer, most of a GPU is idle
+_TRIP_SECONDS = 100e-6
+_START_SECONDS = 0.3  # of CUDA
+_BUS_BYTES_PER_SECOND = 40e9
+_CORE_BYTES_PER_SECOND = 8e9
+_CPU_MODEL_ERROR = 2.5  # how much slower than its estimate the CPU may be
+_LEAD_NEEDED = 1.05
+_SAMPLE_SECONDS = 20e-3
+_FEWEST_SAMPLED_POINTS = 2**18  # on a GPU, which runs so many at once
+_TIMINGS = 5  # the first warms up
+_MOST_CHOICES = 4096
+
+# Gives a call that evaluates the box on a target.
+Trial = Callable[[Gpu | None, Box], Callable[[], object]]
+
+
+@dataclass
+class _Start:
+    lost_seconds: float = 0  # that a GPU would have saved, had CUDA been started
+    has_failed: bool = False
+
+
+_start = _Start()
+_choices: dict[tuple[object, ...], bool] = {}  # True for the GPU
+
+
+class _Estimate(NamedTuple):
+    repeats: float
+    cpu_seconds: float
+    gpu_seconds: float
+    key: tuple[object, ...] | None  # of the choice, which calls of about one size share; None if hopeless
+
+
+class Placement:
+    """For one batch. It keeps none of the values."""
+
+    def __init__(self, batch: Batch, values: Sequence[Any]) -> None:
+        self._batch = batch
+        arrays = (values[argument] for argument in batch.read_arguments)
+        self._sent = sum(without_repeats(array).nbytes for array in arrays if isinstance(array, np.ndarray))
+        self._last = self._estimate(1)
+
+    def stays_on_cpu(self, repeats: float) -> bool:
+        """If not, ask `choose`."""
+        if (estimate := self._last).repeats != repeats:
+            estimate = self._last = self._estimate(repeats)
+        if estimate.key is None or _start.has_failed or driver.process.is_forked:
+            return True
+        if is_open(0):
+            return _choices.get(estimate.key) is False
+        _start.lost_seconds += max(estimate.cpu_seconds - estimate.gpu_seconds, 0)
+        return _start.lost_seconds < _START_SECONDS
+
+    def choose(self, repeats: float, trial: Trial) -> Gpu | None:
+        try:
+            gpu = open_gpu(0)
+        except AlkajitError:
+            _start.has_failed = True
+            return None
+        estimate = self._last if self._last.repeats == repeats else self._estimate(repeats)
+        assert estimate.key
+        if (choice := _choices.get(estimate.key)) is None:
+            choice = keep(_choices, estimate.key, self._gpu_wins(gpu, estimate, trial), _MOST_CHOICES)
+        return gpu if choice else None
+
+    def _estimate(self, repeats: float) -> _Estimate:
+        batch, program, cores = self._batch, self._batch.main.program, thread_count()
+        cpu = batch.points * cpu_target().arithmetic_seconds(program, batch.dtype) * max(repeats, 1) / cores
+        rate = min(_BUS_BYTES_PER_SECOND, _CORE_BYTES_PER_SECOND * cores)
+        moved = self._sent + sum(form.nbytes for form in batch.results)
+        gpu = _TRIP_SECONDS + max(moved / rate, batch.points * arithmetic_seconds(program, repeats))
+        # The CPU reads the inputs in place, and the results take both targets about as long.
+        if batch.points < FEWEST_POINTS or _CPU_MODEL_ERROR * cpu < _TRIP_SECONDS + self._sent / rate:
+            return _Estimate(repeats, cpu, gpu, None)
+        sizes = (round(2 * math.log2(size)) for size in (batch.points, cpu, gpu))
+        return _Estimate(repeats, cpu, gpu, (batch.main.digest, batch.reduction, batch.dtype, *sizes))
+
+    def _gpu_wins(self, gpu: Gpu, estimate: _Estimate, trial: Trial) -> bool:
+        shape, points = self._batch.shape, self._batch.points
+
+        def seconds_per_point(place: Gpu | None, most_points: float) -> float:
+            box = next(boxes(shape, lambda part: math.prod(part) <= most_points))
+            run = trial(place, box)
+            times: list[float] = []
+            while len(times) < _TIMINGS and sum(times[1:]) < 2 * _SAMPLE_SECONDS:
+                start = time.perf_counter()
+                run()
+                times.append(time.perf_counter() - start)
+            return min(times) / math.prod(shape_of(box))
+
+        gpu_points = max(_FEWEST_SAMPLED_POINTS, points * _SAMPLE_SECONDS / estimate.gpu_seconds)
+        cpu_points = max(FEWEST_POINTS, min(gpu_points, points * _SAMPLE_SECONDS / estimate.cpu_seconds))
+        with progress.reporting(False):
+            try:
+                on_gpu = seconds_per_point(gpu, gpu_points)
+            except AlkajitError:  # its memory is full, say
+                return False
+            return _LEAD_NEEDED * on_gpu < seconds_per_point(None, cpu_points)

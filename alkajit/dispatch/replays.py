@@ -1,0 +1,144 @@
+"""Recorded calls, and what replays them: a CUDA graph, or a loop on the host."""
+
+import threading
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from alkajit.errors import ArgumentTypeError, ArgumentValueError
+from alkajit.planning.call_plan import Batch
+from alkajit.runtime.cuda.device import Gpu
+from alkajit.runtime.cuda.driver import LEGACY
+from alkajit.runtime.cuda.graphs.graph import CudaGraph
+from alkajit.runtime.cuda.streams import read_stream
+from alkajit.runtime.values import SCALARS
+from . import on_device
+from .call import Call, word_for
+from .dispatcher import Evaluator
+
+
+class Recorded(NamedTuple):
+    """The values and `outs` are as they were given."""
+
+    evaluator: Evaluator
+    values: Sequence[Any]
+    outs: list[Any]
+    out_names: Sequence[str]
+    dtypes: list[np.dtype[Any] | None]  # of each value that is an array
+    precision: np.dtype[Any]
+
+    @classmethod
+    def of(
+        cls,
+        evaluator: Evaluator,
+        values: Sequence[Any],
+        outs: list[Any],
+        names: Sequence[str],
+        call: Call,
+        batch: Batch,
+    ) -> "Recorded":
+        # For its errors, which a launch would raise too late. An array without axes may have no value yet.
+        if not any(
+            isinstance(read, np.generic) and not isinstance(given, np.generic)
+            for given, read in zip(values, call.values, strict=True)
+        ):
+            batch.repeats(list(map(word_for, call.values)))
+        values = list(map(_as_it_is_now, values))
+        dtypes = [None if isinstance(value, SCALARS) else value.dtype for value in call.values]
+        return cls(evaluator, values, outs, names, dtypes, batch.dtype)
+
+    def changed(
+        self, values: Sequence[Any], outs: list[Any] | None, gpu: Gpu | None
+    ) -> tuple["Recorded", Call, Batch]:
+        """`gpu` is where its arrays are."""
+        names = [f"the node's {name}" for name in self.out_names] if outs is None else self.out_names
+        outs, remedy = self.outs if outs is None else outs, "Convert it, or capture another graph."
+        call, _, batch = self.evaluator.read(values, outs, names, None, self.dtypes)
+        if (place := next(iter(call.places), None)) is not gpu:
+            found, wanted = (f"GPU {one.ordinal}" if one else "the host" for one in (place, gpu))
+            raise ArgumentValueError(f"the arrays are on {found}, but the graph's are on {wanted}", remedy)
+        if batch.dtype != self.precision:
+            raise ArgumentTypeError(
+                f"the values give {batch.dtype}, but the call was in {self.precision}", remedy
+            )
+        return Recorded.of(self.evaluator, values, outs, self.out_names, call, batch), call, batch
+
+
+class Replay(Protocol):
+    @property
+    def kernel_count(self) -> int: ...
+
+    def launch(self, stream: Any) -> None: ...
+
+    def update(self, number: int, values: Sequence[Any], outs: list[Any] | None) -> None: ...
+
+    def clone(self) -> "Replay": ...
+
+
+class HostReplay:
+    def __init__(self, calls: list[Recorded]) -> None:
+        self._calls = calls
+        self._lock = threading.RLock()
+
+    @property
+    def kernel_count(self) -> int:
+        return len(self._calls)
+
+    def launch(self, stream: Any) -> None:
+        with self._lock:
+            for evaluator, values, outs, out_names, *_ in self._calls:
+                evaluator.run(values, outs, out_names, stream)
+
+    def update(self, number: int, values: Sequence[Any], outs: list[Any] | None) -> None:
+        with self._lock:
+            self._calls[number] = self._calls[number].changed(values, outs, None)[0]
+
+    def clone(self) -> "HostReplay":
+        with self._lock:
+            return HostReplay(list(self._calls))
+
+
+class GpuReplay:
+    """`places` numbers each call's plan in the graph. `stream` is the default, as it was given."""
+
+    def __init__(self, calls: list[Recorded], places: Sequence[int], graph: CudaGraph, stream: Any) -> None:
+        self._calls = calls
+        self._places = places
+        self._graph = graph
+        self._stream = stream
+        self._lock = threading.RLock()
+
+    @property
+    def kernel_count(self) -> int:
+        return self._graph.kernel_count
+
+    def launch(self, stream: Any) -> None:
+        stream = self._stream if stream is None else stream
+        self._graph.launch(None if stream is None else read_stream("stream", stream))
+
+    def update(self, number: int, values: Sequence[Any], outs: list[Any] | None) -> None:
+        with self._lock:
+            recorded, call, batch = self._calls[number].changed(values, outs, self._graph.gpu)
+            plan, _ = on_device.plan(call, self._graph.gpu, batch, LEGACY)
+            self._graph.replace(self._places[number], plan)
+            self._calls[number] = recorded
+
+    def clone(self) -> "GpuReplay":
+        with self._lock:
+            other = GpuReplay(list(self._calls), self._places, self._graph.clone(), self._stream)
+        for number, place in enumerate(self._places):
+            if other._graph.placed[place].plan.scratch:
+                other.update(number, other._calls[number].values, None)
+        return other
+
+
+def _as_it_is_now(value: Any) -> Any:
+    """Lists are copied at every depth, since their numbers are recorded by value. Arrays in them are not."""
+    pending = [holder := [value]]
+    while pending:
+        for number, item in enumerate(items := pending.pop()):
+            if isinstance(item, list | tuple):
+                items[number] = list(item)
+                pending.append(items[number])
+    return holder[0]

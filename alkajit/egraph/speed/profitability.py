@@ -1,0 +1,52 @@
+"""Whether a small search is likely to repay its time. The directed passes leave it little but these."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from alkajit.ir import Node, Op, Program
+
+_SINES = {Op.SIN, Op.COS}
+_FAMILIES = [{*_SINES, Op.TAN}, {Op.EXP, Op.SINH, Op.COSH, Op.TANH}, {Op.LOG, Op.LOG10}, {Op.POW}, {Op.ERF}]
+_FAMILY_OF = {op: number for number, family in enumerate(_FAMILIES) for op in family}
+# By the outer operation, the inner ones that it simplifies with.
+_NESTINGS = {
+    Op.LOG: {Op.SQRT, Op.POW},
+    Op.SQRT: {Op.EXP},
+    **dict.fromkeys(_SINES, frozenset({Op.ASIN, Op.ACOS, Op.ATAN})),
+}
+
+
+def has_prospects(program: Program, masks: Sequence[int]) -> bool:
+    """Kindred functions of one operand, a function that undoes part of another, or a fourth root."""
+    nodes, kin = program.nodes, defaultdict(list)
+    squared = set()
+    for position, (op, args, *_) in enumerate(nodes):
+        if not masks[position] or not args:
+            continue
+        exponent = nodes[args[1]].constant if op is Op.POW else None
+        if nodes[args[0]].op in _NESTINGS.get(op, ()) or (exponent and float(exponent) % 0.5 == 0.25):
+            return True
+        if op in (Op.MUL, Op.MULADD) and _core(nodes, args[0]) == _core(nodes, args[1]):
+            squared.add(_core(nodes, args[0]))
+        if op in _FAMILY_OF:
+            inner = nodes[core := _core(nodes, args[0])]
+            parts = inner.args if inner.op in (Op.ADD, Op.DIV) else [core]  # as in x - y and y - x
+            kin[_FAMILY_OF[op], frozenset(_core(nodes, part) for part in parts)].append(position)
+
+    def may_merge(positions: list[int]) -> bool:
+        ops = {nodes[position].op for position in positions}
+        if len(positions) == 2 and ops == _SINES and len({nodes[at].args for at in positions}) == 1:
+            return squared.issuperset(positions)  # they are already one evaluation
+        return len(positions) > 1 and ops != {Op.EXP}
+
+    return any(map(may_merge, kin.values()))
+
+
+def _core(nodes: Sequence[Node], position: int) -> int:
+    """Without signs and constant factors."""
+    while True:
+        op, args, *_ = nodes[position]
+        varying = [arg for arg in args if nodes[arg].constant is None]
+        if op not in (Op.NEG, Op.MUL) or len(varying) != 1:
+            return position
+        (position,) = varying

@@ -1,0 +1,130 @@
+"""From what `lambdify` is given to routines."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from alkajit.ir import Builder, Term
+from alkajit.ir.routine import Element, Probe, Result, Routine
+from alkajit.support import fenv
+from .functions.complex_numbers import Complex
+from .functions.values import Truth, Value, as_number, entries_of
+from .lowering.context import Context, NeedsComplex
+from .lowering.inputs import Inputs
+from .lowering.walk import Walk
+from .reading.arguments import read_arguments
+from .reading.assignments import define, run_cse
+from .reading.custom_functions import CustomFunctions
+from .reading.outputs import read_outputs
+from .reading.size import check_size
+from .reading.sympy_dag import Structure
+from .transforms import Derivation, Filled, Gradient, Pullback
+from .wrt import read_gradient
+
+
+class Formula:
+    """Checked arguments and outputs."""
+
+    def __init__(self, args: Any, expr: Any, custom: CustomFunctions | None = None, cse: Any = False) -> None:
+        self._structure = Structure()
+        self.arguments = read_arguments(args, self._structure)
+        self.custom = custom or CustomFunctions()
+        assignments, reduced = run_cse(cse, expr)
+        outputs, self.arrange = read_outputs(reduced)
+        check_size(
+            [*(value for _, value in assignments), *(entry for one in outputs for entry in one.entries)]
+        )
+        self.outputs = define(self._structure, assignments, outputs)
+        self.assignments = self._structure.definitions  # in order, and each symbol only once
+
+    @fenv.kept()
+    def lower(
+        self,
+        complex_arguments: Collection[int] = (),
+        is_complex: bool = False,
+        derivations: Sequence[Derivation] = (),
+        math: str = "strict",
+    ) -> Routine:
+        """In complex arithmetic if that is asked for, an argument is complex, or there is an I.
+
+        Each derivation turns the results before it into derivatives, and may add arguments.
+        Unless `math` is strict, polynomials that cancel are factored.
+        """
+        is_complex = is_complex or any(number < len(self.arguments.symbols) for number in complex_arguments)
+        context = functools.partial(Context, self.arguments, self._structure, complex_arguments, math=math)
+        if not is_complex:
+            with contextlib.suppress(NeedsComplex):
+                return self._lower(functools.partial(context, False), derivations)
+        return self._lower(functools.partial(context, True), derivations)
+
+    def gradient(self, wrt: Any) -> Gradient:
+        return read_gradient(wrt, self.arguments, Inputs(Builder(), self.arguments, self._structure, ()))
+
+    def _walk(self, new_context: Callable[..., Context]) -> tuple[Context, list[Value]]:
+        """Lower every entry, and again if a jump came to light after what feeds it."""
+        exprs, exact = [entry for output in self.outputs for entry in output.entries], set[int]()
+        while True:
+            context = new_context(exact=exact)
+            values = Walk(context, self.custom).values(exprs)
+            if not context.is_stale:
+                return context, values
+            exact = context.exact
+
+    def _lower(self, new_context: Callable[..., Context], derivations: Sequence[Derivation]) -> Routine:
+        context, lowered = self._walk(new_context)
+        values = iter(lowered)
+        arrays = [_as_array([next(values) for _ in entries], shape) for entries, shape in self.outputs]
+        is_complex = any(isinstance(entry, Complex) for entries, _ in arrays for entry in entries)
+        results = [_filled(entries, shape, is_complex) for entries, shape in arrays]
+        inputs, builder = context.inputs, context.builder
+        for derivation in derivations:
+            results = derivation.of(results, inputs)
+
+        outputs = [term.position for one in results for term in one.terms]
+        nonnegative = frozenset(number for number, promise in inputs.promises.items() if promise.low >= 0)
+        probes, probed = _number_probes(context)
+        return Routine(
+            builder.finish(outputs, len(inputs.numbers), nonnegative),
+            tuple(inputs.numbers),
+            tuple(one.result for one in results),
+            inputs.tables,
+            frozenset(source for source in inputs.numbers if source.entry) - inputs.required_entries,
+            probes,
+            builder.finish(probed, len(inputs.numbers)),
+            any(isinstance(derivation, Gradient | Pullback) for derivation in derivations),
+        )
+
+
+def _as_array(values: list[Value], shape: tuple[int, ...] | None) -> tuple[list[Value], tuple[int, ...]]:
+    if shape is None and isinstance(values[0], np.ndarray):
+        return [entry.simplest for entry in entries_of(values[0])], values[0].shape
+    return values, shape or ()
+
+
+def _filled(entries: list[Value], shape: tuple[int, ...], is_complex: bool) -> Filled:
+    if entries and all(isinstance(entry, Truth) for entry in entries):
+        return Filled(Result(Element.BOOL, shape), [one.holds for one in entries if isinstance(one, Truth)])
+    return Filled.of(list(map(as_number, entries)), shape, is_complex)
+
+
+def _number_probes(context: Context) -> tuple[tuple[Probe, ...], list[int]]:
+    """The probes without repeats, and the positions that they refer to."""
+    numbers: dict[int, int] = {}
+
+    def number(term: Term) -> int:
+        return numbers.setdefault(term.position, len(numbers))
+
+    probes = [
+        Probe(
+            number(value),
+            tuple((number(loop.counter), number(loop.length)) for loop in place.loops),
+            place.guarded,
+            table,
+            counter,
+        )
+        for value, place, table, counter in context.probes
+    ]
+    return tuple(dict.fromkeys(probes)), list(numbers)

@@ -1,0 +1,89 @@
+"""The gamma function's kin, and zeta functions."""
+
+import itertools
+import math
+
+from alkajit.errors import UnsupportedError
+from alkajit.frontend.functions import complex_functions as cx
+from alkajit.frontend.functions.complex_numbers import Complex
+from alkajit.frontend.functions.spec import Function, direct
+from alkajit.ir import Op, Term
+from alkajit.ir.analysis.ranges import ANY, NONNEGATIVE, Range
+
+_MOST_CONTINUED = 100  # of the order, with which the formula grows
+
+
+def _is_cut(x: Term) -> Term:
+    return (x < 0) & ~(x.apply(Op.FLOOR).equals(x) & (x > -math.inf))
+
+
+def _loggamma(x: Term) -> Term:
+    return _is_cut(x).choose(math.nan, x.apply(Op.LOG_ABS_GAMMA))
+
+
+def _continued_loggamma(x: Term) -> Complex:
+    return Complex(x.apply(Op.LOG_ABS_GAMMA), _is_cut(x).choose(x.apply(Op.FLOOR) * math.pi, 0))
+
+
+def _polygamma(n: Term, x: Term) -> Term:
+    if n.constant is not None and not (n.constant.is_whole and float(n.constant) >= -1):
+        raise UnsupportedError(
+            f"polygamma of order {float(n.constant):g} is not supported", "Use a whole order from -1 up."
+        )
+    return x.apply(Op.DIGAMMA) if n.is_constant(0) else n.apply(Op.POLYGAMMA, x)
+
+
+def _whole_order(name: str, order: Term) -> int:
+    if order.constant is None or not order.constant.is_whole or abs(float(order.constant)) > _MOST_CONTINUED:
+        raise UnsupportedError(
+            f"{name} may not be real at these arguments, and its complex values are not supported",
+            "Give it a constant whole order, or hold its argument in its real domain by Min or Max.",
+        )
+    return int(order.constant)
+
+
+def _continued_polylog(order: Term, z: Term) -> Complex:
+    """On the cut by the inversion formula, and from below."""
+    n = _whole_order("polylog", order)
+    if n < 2:
+        return -cx.log(Complex.of(1 - z)) if n == 1 else Complex.of(order.apply(Op.POLYLOG, z))
+    inside, logarithm = order.apply(Op.POLYLOG, (z > 1).choose(1 / z, z)), z.apply(Op.LOG)
+    terms = list(
+        itertools.accumulate(range(1, n + 1), lambda term, k: term * logarithm / k, initial=z.lift(1))
+    )
+    real = sum(
+        (terms[k] * z.lift(n - k).apply(Op.ZETA) * 2 for k in range(n, -1, -2)), inside if n % 2 else -inside
+    )
+    return Complex((z > 1).choose(real, inside), (z > 1).choose(terms[n - 1] * -math.pi, 0))
+
+
+def _one_or_two(name: str, one: Op, two: Op, real_on: list[Range], order_at: int) -> Function:
+    """With two arguments it is real everywhere if the order is whole."""
+
+    def continued(*operands: Term) -> Term:
+        _whole_order(name, operands[order_at])
+        return operands[0].apply(two, operands[1])
+
+    def real(x: Term, *more: Term) -> Term:
+        return x.apply(two if more else one, *more)
+
+    return Function(real, None, {1: [ANY], 2: real_on}, (1, 2), continued=continued)
+
+
+ROWS: dict[str, Function] = {
+    "loggamma": Function(_loggamma, real_on=NONNEGATIVE, continued=_continued_loggamma),
+    "digamma": direct(Op.DIGAMMA),
+    "trigamma": Function(lambda x: _polygamma(x.lift(1), x)),
+    "polygamma": Function(_polygamma, arities=(2,)),
+    "multigamma": direct(Op.MULTIGAMMA),
+    "beta": direct(Op.BETA),
+    "binomial": direct(Op.BINOMIAL),
+    "RisingFactorial": direct(Op.RISING),
+    "FallingFactorial": direct(Op.FALLING),
+    "catalan": direct(Op.CATALAN),
+    "factorial2": direct(Op.DOUBLE_FACTORIAL, jumps=True),
+    "harmonic": _one_or_two("harmonic", Op.HARMONIC, Op.HARMONIC_OF_ORDER, [Range(-1), ANY], 1),
+    "zeta": _one_or_two("zeta", Op.ZETA, Op.HURWITZ, [ANY, NONNEGATIVE], 0),
+    "dirichlet_eta": _one_or_two("dirichlet_eta", Op.ETA, Op.HURWITZ_ETA, [ANY, NONNEGATIVE], 0),
+    "polylog": direct(Op.POLYLOG, real_on=[ANY, Range(high=1)], continued=_continued_polylog),
+}

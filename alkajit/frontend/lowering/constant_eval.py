@@ -1,0 +1,148 @@
+"""The value of a function of constants that only SymPy can work out."""
+
+import contextlib
+import inspect
+import sys
+from collections.abc import Iterator, Sequence
+from types import FrameType
+from typing import Any, NamedTuple
+
+import mpmath
+import sympy as sp
+from mpmath.libmp import NoConvergence
+from sympy.functions.special.bessel import SphericalBesselBase
+from sympy.utilities.lambdify import MPMATH_TRANSLATIONS
+
+from alkajit.errors import UnsupportedError
+from alkajit.frontend.reading.sympy_dag import described, is_small
+from alkajit.support import lazy
+from .scalars import SPECIAL_TYPES
+
+
+class _Attempt(NamedTuple):
+    digits: Sequence[int]
+    agreeing_digits: int
+    calls: int  # of Python functions, about half a million of which take a second
+
+
+# SymPy sees neither cancellation inside mpmath, nor what it loses by rounding an argument.
+_DIGITS = (60, 130, 400, 1000)
+# The second is for what is slow at many digits, such as a quadrature.
+_ATTEMPTS = (_Attempt(_DIGITS, 40, 2_000_000), _Attempt((20, 30, *_DIGITS), 18, 8_000_000))
+_LARGEST_QUICK = 500  # mpmath may take minutes where an order and an argument both pass it
+_LARGEST_OPERAND = (
+    sp.Float(2) ** 2**16
+)  # mpmath may work with as many bits as an operand has before its point
+_FAILURES = (
+    ArithmeticError,
+    AttributeError,
+    NoConvergence,
+    NotImplementedError,
+    RecursionError,
+    TypeError,
+    ValueError,
+)
+
+_GUARD_DIGITS = 2
+
+# SymPy changes the precision of `mpmath.mp` as it works, under any thread of the user's that uses mpmath.
+# So what it would only pass on to mpmath is computed in a context of our own.
+_mp = mpmath.MPContext()
+_mp._mp = _mp  # mpmath's zeta looks there for a context with many digits
+_MPMATH_FUNCTIONS = {
+    kind: function
+    for kind in SPECIAL_TYPES
+    if getattr(kind, "_eval_evalf", None) is sp.Function._eval_evalf
+    and (function := getattr(_mp, MPMATH_TRANSLATIONS.get(kind.__name__, kind.__name__), None))
+    and not hasattr(kind, "_eval_mpmath")
+}
+
+
+class _TooSlow(BaseException):
+    """No handler in SymPy or mpmath catches it."""
+
+
+def evaluated(expr: Any) -> Any:
+    """None leaves it to the kernel, if that has the function."""
+    # SymPy's evalf gives the spherical functions the wrong sign at negative arguments.
+    if not is_small(expr) or expr.has(SphericalBesselBase):
+        return None
+    large = [arg for arg in expr.args if (arg.is_Rational or arg.is_Float) and arg > _LARGEST_QUICK]
+    if type(expr) in SPECIAL_TYPES and len(large) > 1:
+        return None
+    for attempt in _ATTEMPTS:
+        try:
+            with lazy.lock, _at_most(attempt.calls):
+                _check_operands(expr)
+                return _settled(expr, attempt)
+        except _FAILURES:
+            return None
+        except _TooSlow:
+            continue
+    if type(expr) in SPECIAL_TYPES:
+        return None
+    raise UnsupportedError(
+        f"the constant {described(expr)} takes SymPy too long to work out", "Put its value in its place."
+    )
+
+
+def _check_operands(expr: Any) -> None:
+    """From the inside, so that 9**9**9 is found before 9**9**9**9 is begun."""
+    for part in list(sp.postorder_traversal(expr))[:-1]:
+        if isinstance(part, sp.Pow | sp.Function | sp.Float) and part.is_number:
+            value = _value(part, sys.float_info.dig, strict=False)
+            sizes = [abs(one) for one in value.as_real_imag() if one.is_Float]
+            if any(size > _LARGEST_OPERAND for size in sizes):
+                raise _TooSlow
+
+
+def _settled(expr: Any, attempt: _Attempt) -> Any:
+    """At ever more digits, until two values agree."""
+    value: Any = None
+    for digits in attempt.digits:
+        earlier, value = value, _value(expr, digits, strict=True)
+        if not all(part.is_Number for part in value.as_real_imag()):
+            return None
+        is_plain = earlier and earlier.is_finite and value.is_finite
+        if is_plain and abs(value - earlier) < abs(value) / 10**attempt.agreeing_digits:
+            break
+    return value
+
+
+def _value(expr: Any, digits: int, strict: bool) -> Any:
+    """`expr.evalf`, without mpmath's global context where that is possible."""
+    if function := _MPMATH_FUNCTIONS.get(type(expr)):
+        values = [arg if arg.is_Integer else _value(arg, digits + _GUARD_DIGITS, strict) for arg in expr.args]
+        _mp.dps = digits + _GUARD_DIGITS
+        operands = [one.p if one.is_Integer else _mp.convert(one._to_mpmath(_mp.prec)) for one in values]
+        return sp.Expr._from_mpmath(_mp.convert(function(*operands)), _mp.prec)
+    precision = mpmath.mp.prec
+    try:
+        return expr.evalf(digits, strict=strict)
+    except _TooSlow:
+        mpmath.mp.prec = precision  # SymPy may have been stopped as it restored that
+        raise
+
+
+@contextlib.contextmanager
+def _at_most(calls: int) -> Iterator[None]:
+    """mpmath's time has no bound. Unlike a timer, a count works in any thread and under any load."""
+
+    def count(frame: FrameType, event: str, argument: object) -> None:
+        nonlocal calls
+        calls -= 1
+        if calls < 0 and _can_be_stopped(frame):
+            raise _TooSlow
+
+    debugger = sys.gettrace()
+    sys.settrace(count)
+    try:
+        yield
+    finally:
+        sys.settrace(debugger)
+
+
+def _can_be_stopped(frame: FrameType) -> bool:
+    """An exception would be lost in another library's finaliser, or in a generator that is being closed."""
+    is_generator = frame.f_code.co_flags & inspect.CO_GENERATOR
+    return not is_generator and str(frame.f_globals.get("__name__")).startswith(("mpmath.", "sympy."))

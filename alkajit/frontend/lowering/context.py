@@ -1,0 +1,212 @@
+"""What the rules share while one set of expressions is lowered.
+
+A rule is a generator. It yields `(expression, place)` and is sent that expression's value, so rules read
+as if they recursed, while the depth of an expression costs no stack.
+"""
+
+import contextlib
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+
+import sympy as sp
+
+from alkajit.errors import ArgumentValueError, UnsupportedError
+from alkajit.frontend.functions.complex_numbers import Complex, Number
+from alkajit.frontend.functions.table import FUNCTIONS
+from alkajit.frontend.functions.values import Value, as_number, as_real
+from alkajit.frontend.reading.arguments import Arguments
+from alkajit.frontend.reading.size import BoundedBuilder
+from alkajit.frontend.reading.sympy_dag import Structure, parts_of
+from alkajit.ir import Constant, Kind, Term
+from alkajit.ir.analysis.ranges import Range, Ranges
+from .inputs import Inputs
+from .printed_order import PrintedOrder
+
+
+class Loop(NamedTuple):
+    counter: Term
+    length: Term  # negative if the bounds are reversed
+
+
+@dataclass(frozen=True, eq=False)
+class Scope:
+    """Where a Sum, a Lambda or a Subs gives symbols values of its own."""
+
+    parent: "Scope | None" = None
+    bindings: Mapping[sp.Basic, Value] = field(default_factory=dict)
+    bound: int = 0  # their bits in the `Structure`
+    copies: int = 1  # how many times unrolling repeats what is here
+    inlining: tuple[str, ...] = ()  # the custom functions whose definitions this is in
+
+
+class Guard(NamedTuple):
+    """A condition on loops' bounds. They must not run without it, for it may be what keeps them short."""
+
+    holds: int  # a position
+    free: int  # the bits of its symbols
+
+
+class Place(NamedTuple):
+    scope: Scope
+    guarded: bool = False  # by a condition, so that the value may never be used
+    loops: tuple[Loop, ...] = ()  # around it, outermost first. Any of them may be empty.
+    guard: Guard | None = None  # only the outermost, so that a shared graph is not lowered once per path
+    is_complex: bool = False  # under re, im or arg, which get complex arithmetic even in a real expression
+    in_remainder: bool = False  # under Mod or Rem, where a rounded integer has no right digit
+
+    @property
+    def under_condition(self) -> "Place":
+        return self._replace(guarded=True)
+
+    @property
+    def is_always_reached(self) -> bool:
+        return not self.guarded and not self.loops
+
+
+T = TypeVar("T")
+Steps = Generator[tuple[Any, Place], Any, T]
+Rule = Callable[["Context", Any, Place], Steps[Value]]
+
+
+class Probed(NamedTuple):
+    value: Term
+    place: Place
+    table: tuple[int, int] | None = None
+    counter: int | None = None
+
+
+class NeedsComplex(Exception):
+    """The expression has a complex part, so the walk must start again in complex arithmetic."""
+
+
+class Context:
+    """Unless it or the `Place` `is_complex`, a value that is not real becomes NaN."""
+
+    def __init__(
+        self,
+        arguments: Arguments,
+        structure: Structure,
+        complex_arguments: Collection[int] = (),
+        is_complex: bool = False,
+        math: str = "strict",
+        exact: Iterable[int] = (),
+    ) -> None:
+        self.builder = BoundedBuilder()
+        self.structure = structure
+        self.is_complex = is_complex
+        self.has_complex_values = False  # whether a function has given one under re, im or arg
+        self.is_strict = math == "strict"
+        self.inputs = Inputs(self.builder, arguments, structure, complex_arguments)
+        self.root = Scope()
+        self.probes: list[Probed] = []
+        self.printed_order = PrintedOrder(structure)
+        self.exact = set(exact)  # the identities of the expressions below a jump
+        self._rounded: set[int] = set()  # and of those that were lowered with a rounded coefficient
+        self._ranges = Ranges(self.builder.__getitem__, self.inputs.promises)
+
+    def mark_exact(self, exprs: Iterable[Any]) -> None:
+        """Note that they feed a jump. Their other uses get the same value, so a guard agrees with them."""
+        pending = list(exprs)
+        while pending:
+            expr = self.structure.resolved(pending.pop())
+            if not self.is_exact(expr):
+                self.exact.add(self.structure[expr].identity)
+                pending += parts_of(expr)
+
+    def is_exact(self, expr: Any) -> bool:
+        return self.structure[expr].identity in self.exact
+
+    def note_rounded(self, expr: Any) -> None:
+        self._rounded.add(self.structure[expr].identity)
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether a jump was found above a value that had been lowered as if there were none."""
+        return not self._rounded.isdisjoint(self.exact)
+
+    def constant(self, value: Constant | float, kind: Kind = Kind.REAL) -> Term:
+        return Term(self.builder, self.builder.constant(value, kind))
+
+    def range(self, term: Term) -> Range:
+        return self._ranges[term.position]
+
+    def call(self, name: str, values: Sequence[Value], place: Place) -> Number:
+        """One of the `FUNCTIONS`, in real arithmetic wherever that gives the same value."""
+        function, operands = FUNCTIONS[name], list(map(as_number, values))
+        if function.real is None and not self.is_complex:
+            raise NeedsComplex
+        if self.is_complex:
+            return self._in_complex(name, operands)
+        # atan2 is real on reals, and its complex form ignores the signs of zeros.
+        are_real = all(isinstance(operand, Term) for operand in operands)
+        if place.is_complex and not (are_real and name == "atan2"):
+            # A real expression is not refused for a complex value that it may never have: that is NaN.
+            operands = operands if function.complex else list(map(as_real, operands))
+            with contextlib.suppress(UnsupportedError):
+                value = self._in_complex(name, operands)
+                self.has_complex_values |= isinstance(value, Complex)
+                return value
+        assert function.real
+        return function.real(*map(as_real, operands))
+
+    def _in_complex(self, name: str, operands: Sequence[Number]) -> Number:
+        function, reals = FUNCTIONS[name], [operand for operand in operands if isinstance(operand, Term)]
+        if len(reals) == len(operands):
+            if function.real and self._stays_real(name, reals):
+                return function.real(*reals)
+            if function.continued:
+                return Complex.of(function.continued(*reals)).simplest
+            if function.complex is None:
+                raise UnsupportedError(
+                    f"{name} may not be real at these arguments, and its complex values are not supported",
+                    "Declare their symbols positive=True, or hold them in its real domain by Min or Max.",
+                )
+        if function.complex is None:
+            raise UnsupportedError(
+                f"{name} of a complex value is not supported",
+                "If the value is real, wrap it in re() or declare its symbols positive=True.",
+            )
+        result = function.complex(*map(Complex.of, operands))
+        return result.simplest if isinstance(result, Complex) else result
+
+    def bind(
+        self, place: Place, bindings: Mapping[sp.Basic, Value], loop: Loop | None = None, copies: int = 1
+    ) -> Place:
+        bindings = {key.label if isinstance(key, sp.Idx) else key: value for key, value in bindings.items()}
+        for symbol in bindings:
+            if not isinstance(symbol, sp.Symbol):
+                raise UnsupportedError(
+                    f"a variable of type {type(symbol).__name__} cannot be bound",
+                    "Call .doit() on the expression.",
+                )
+            if symbol in self.structure.definitions:
+                raise ArgumentValueError(
+                    f"cse assigns to {symbol.name}, which the expression binds itself", "Use another symbol."
+                )
+        outer, bound = place.scope, sum(map(self.structure.bit, bindings))
+        scope = Scope(outer, bindings, bound, outer.copies * copies, outer.inlining)
+        return place._replace(scope=scope, loops=(*place.loops, loop) if loop else place.loops)
+
+    def _stays_real(self, name: str, operands: Sequence[Term]) -> bool:
+        if name in ("pow", "powm1"):
+            base, exponent = operands
+            return self.range(exponent).whole or self.range(base).low >= 0
+        row, arity = FUNCTIONS[name], len(operands)
+        return all(self.range(one).within(row.range_of(at, arity)) for at, one in enumerate(operands))
+
+
+def each(exprs: Iterable[Any], place: Place) -> Steps[list[Value]]:
+    values = []
+    for expr in exprs:
+        values.append((yield expr, place))
+    return values
+
+
+def on_operands(function: Callable[..., Value]) -> Rule:
+    """The rule that hands the values of a node's `args` to a function."""
+
+    def rule(context: Context, expr: Any, place: Place) -> Steps[Value]:
+        return function(*(yield from each(expr.args, place)))
+
+    return rule

@@ -1,0 +1,72 @@
+"""Gaussian elimination with partial pivoting. Each point picks its own pivots, by selects."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from alkajit.frontend.functions.complex_numbers import Complex, choose
+from alkajit.frontend.functions.custom_derivatives import stated_holomorphic
+from alkajit.frontend.functions.values import Matrix
+
+# Up to here a determinant's derivatives are its cofactors. For n rows, those take n**5 operations.
+_MOST_ROWS_BY_COFACTORS = 4
+
+
+def determinant(matrix: Matrix, one: Complex) -> Complex:
+    rows, sign = _triangular(matrix, one)
+    for number, row in enumerate(rows):
+        sign *= row[number]
+    if 1 < len(matrix) <= _MOST_ROWS_BY_COFACTORS:
+        stated_holomorphic(sign, list(matrix.flat), _cofactor)
+    return sign
+
+
+def _cofactor(at: int, entries: Sequence[Complex]) -> Complex:
+    size = math.isqrt(len(entries))
+    row, column = divmod(at, size)
+    minor = np.delete(np.delete(np.array(entries, object).reshape(size, size), row, 0), column, 1)
+    value = determinant(minor, Complex.of(entries[0].re.lift(1)))
+    return -value if (row + column) % 2 else value
+
+
+def _quotient_slope(at: int, operands: Sequence[Complex]) -> Complex:
+    """Not finite at a pivot of 0, where the steps that follow would miss a part of the derivative."""
+    top, pivot = operands
+    return -(top / pivot) / pivot if at else pivot.reciprocal
+
+
+def solve(matrix: Matrix, right_sides: Matrix, one: Complex) -> Matrix:
+    """A singular matrix gives infinities, NaN or huge values."""
+    size = len(matrix)
+    rows, _ = _triangular(np.hstack([matrix, right_sides]), one)
+    solution = np.empty(right_sides.shape, object)
+    for number, row in reversed(list(enumerate(rows))):
+        for column, rest in enumerate(row[size:]):
+            for later in range(number + 1, size):
+                rest -= row[later] * solution[later, column]
+            solution[number, column] = rest / row[number]
+    return solution
+
+
+def _triangular(matrix: Matrix, sign: Complex) -> tuple[list[list[Complex]], Complex]:
+    """The rows, valid from the diagonal on, and `sign` negated once for each swap."""
+    rows = [list(row) for row in matrix]
+    for step, pivots in enumerate(rows):
+        for row in rows[step + 1 :]:
+            if row[step].larger_part.is_constant(0):
+                continue
+            swap = pivots[step].larger_part.below(row[step].larger_part)
+            for column in range(step, len(row)):
+                a, b = pivots[column], row[column]
+                pivots[column], row[column] = choose(swap, b, a), choose(swap, a, b)
+            sign = choose(swap, -sign, sign)
+        # Under a pivot of 0 there are only zeros, and the determinant must be 0, not NaN.
+        size = pivots[step].larger_part
+        divisor = choose(size.lift(0).below(size), pivots[step], size.lift(1))
+        for row in rows[step + 1 :]:
+            factor = row[step] / divisor
+            stated_holomorphic(factor, [row[step], pivots[step]], _quotient_slope)
+            for column in range(step + 1, len(row)):
+                row[column] -= factor * pivots[column]
+    return rows, sign

@@ -1,0 +1,140 @@
+"""Finds the argument that an expression is, and gives it the program's inputs."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import sympy as sp
+from sympy.tensor.array.expressions import ArraySymbol
+
+from alkajit.errors import ArgumentValueError, ShapeError, UnboundSymbolError, UnsupportedError
+from alkajit.frontend.functions.complex_numbers import Complex, Number
+from alkajit.frontend.reading.arguments import Arguments
+from alkajit.frontend.reading.sympy_dag import Structure
+from alkajit.ir import Builder, Kind, Term
+from alkajit.ir.analysis.ranges import ANY, Range
+from alkajit.ir.routine import Source
+
+Extents = tuple[int | None, ...]
+_NAMED = (sp.Symbol, sp.MatrixSymbol, sp.IndexedBase, ArraySymbol)
+
+
+class Inputs:
+    """An argument's own number is that of its first input. Other parts of it are numbered as they appear."""
+
+    def __init__(
+        self, builder: Builder, arguments: Arguments, structure: Structure, complex_arguments: Collection[int]
+    ) -> None:
+        self.builder = builder
+        self._arguments = arguments
+        self._structure = structure
+        self.complex_arguments = complex_arguments
+        symbols = arguments.symbols
+        self.types = frozenset(map(type, symbols))
+        self.numbers = {Source(argument): argument for argument in range(len(symbols))}
+        self.promises: dict[int, Range] = {}  # by input
+        self.required_entries: set[Source] = set()
+        self.tables: dict[int, Extents | None] = {
+            argument: declared_extents(symbol) if isinstance(symbol, sp.MatrixSymbol | ArraySymbol) else None
+            for argument, symbol in enumerate(symbols)
+            if isinstance(symbol, sp.IndexedBase | sp.DeferredVector | sp.MatrixSymbol | ArraySymbol)
+        }
+        self._by_identity = {structure[symbol].identity: number for number, symbol in enumerate(symbols)}
+        self._by_name = {symbol: number for number, symbol in enumerate(symbols) if isinstance(symbol, str)}
+        self._named: dict[str, sp.Basic] = {}
+        self._ranks: dict[int, int] = {}
+        self._count = len(symbols)
+
+    def find(self, expr: sp.Basic) -> int | None:
+        argument = self._by_identity.get(self._structure[expr].identity)
+        if argument is None and isinstance(expr, sp.IndexedBase):
+            return self.find(expr.label)  # as `free_symbols` gives it
+        if argument is None and isinstance(expr, _NAMED) and (name := str(expr.name)) in self._by_name:
+            if self._named.setdefault(name, expr) != expr:
+                raise ArgumentValueError(
+                    f"the argument {name!r} is the name of two different symbols",
+                    "List the symbols themselves.",
+                )
+            return self._by_name[name]
+        return argument
+
+    def require(self, expr: sp.Basic) -> int:
+        if (argument := self.find(expr)) is not None:
+            return argument
+        remedy = "Add it to the arguments, or substitute a value for it."
+        if str(expr.name) in self._arguments.names:
+            remedy = "An argument has that name, but is another symbol: give both the same assumptions."
+        raise UnboundSymbolError(f"the symbol {expr.name} is not among the arguments", remedy)
+
+    def number(self, argument: int) -> Number:
+        self.use(argument, ())
+        symbol = self._arguments.symbols[argument]
+        if getattr(symbol, "is_commutative", None) is False:
+            raise UnsupportedError(
+                f"{self._arguments.names[argument]} is not commutative, so it is not a number",
+                "Use a commutative symbol, or a MatrixSymbol.",
+            )
+        return self._read(argument, (), Kind.REAL)
+
+    def entry(self, argument: int, indices: tuple[int | None, ...], required: bool) -> Number:
+        """Where an index is None that axis is left whole, and the result is a table."""
+        if all(index is None for index in indices):
+            return self._read(argument, (), Kind.TABLE)
+        if required:
+            self.required_entries.update(Source(argument, indices, imaginary) for imaginary in (False, True))
+        return self._read(argument, indices, Kind.TABLE if None in indices else Kind.REAL)
+
+    def use(self, argument: int, extents: Extents) -> None:
+        """Note how many of the argument's axes are indexed."""
+        if self._ranks.setdefault(argument, len(extents)) != len(extents):
+            raise ShapeError(
+                f"{self._arguments.names[argument]} is used with {self._ranks[argument]} indices, "
+                f"and with {len(extents)}",
+                "Index it the same way everywhere, or pass it as two arguments.",
+            )
+        if extents or argument in self.tables:
+            self.tables[argument] = extents
+
+    def use_entry(self, argument: int, entry: tuple[int, ...]) -> None:
+        """Check its number of indices."""
+        extents = self.tables.get(argument) or ()
+        self.use(argument, extents if len(extents) == len(entry) else (None,) * len(entry))
+
+    def name(self, argument: int) -> str:
+        return self._arguments.names[argument]
+
+    def add_argument(self, shape: tuple[int, ...] = ()) -> list[Number]:
+        """One after all the others, that the expression does not have. Gives its entries in C order."""
+        argument, self._count = self._count, self._count + 1
+        if shape:
+            self.tables[argument] = shape
+        return [self._read(argument, entry, Kind.REAL) for entry in np.ndindex(shape)]
+
+    def add_table(self, like: int) -> int:
+        """An argument after all the others, that is indexed as this one is."""
+        argument, self._count = self._count, self._count + 1
+        self.tables[argument] = self.tables[like]
+        return argument
+
+    def _read(self, argument: int, entry: tuple[int | None, ...], kind: Kind) -> Number:
+        def part(imaginary: bool) -> Term:
+            number = self.numbers.setdefault(Source(argument, entry, imaginary), len(self.numbers))
+            return Term(self.builder, self.builder.input(number, kind))
+
+        real = part(False)
+        if argument in self.complex_arguments:
+            return Complex(real, part(True))
+        if argument < len(self._arguments.symbols):
+            self.promises[real.node.number] = _promise(self._arguments.symbols[argument])
+        return real
+
+
+def declared_extents(symbol: sp.Basic) -> Extents:
+    return tuple(int(extent) if sp.S(extent).is_Integer else None for extent in symbol.shape)
+
+
+def _promise(symbol: Any) -> Range:
+    if isinstance(symbol, str) or symbol.is_Matrix:
+        return ANY
+    low, high = (0 if symbol.is_nonnegative else ANY.low), (0 if symbol.is_nonpositive else ANY.high)
+    return Range(low, high, bool(symbol.is_integer))

@@ -1,0 +1,81 @@
+"""Turns reals into the integers that count loops and index tables."""
+
+import operator
+from functools import reduce
+from typing import NamedTuple
+
+from alkajit.frontend.functions.arithmetic import FLOAT32_BITS
+from alkajit.ir import Kind, Op, Term
+from alkajit.ir.constants import FLOAT64_BITS
+from .context import Context
+
+_INT_BITS = 62
+_EXACT = (Op.NEG, Op.ADD, Op.MUL, Op.MOD)
+
+
+class Integer(NamedTuple):
+    value: Term  # of kind INT
+    valid: Term  # where this is false, the value means nothing
+    bits: int  # a bound on its size
+
+
+def is_countable(x: Term) -> Term:
+    """Whether the kernel's precision holds every whole number up to x."""
+    if x.constant is not None and x.constant.is_finite and x.constant.magnitude <= FLOAT32_BITS:
+        return x.lift(1, Kind.BOOL)
+    return abs(x) < Term(x.builder, x.builder.structure(Op.COUNTING_LIMIT, ()))
+
+
+def is_whole(x: Term) -> Term:
+    """A constant need not be countable, since it becomes an integer without being rounded."""
+    return x.apply(Op.FLOOR).equals(x) & (
+        is_countable(x) if x.constant is None else abs(x) < 1 << FLOAT64_BITS
+    )
+
+
+def as_integer(context: Context, root: Term) -> Integer:
+    """Arithmetic on whole numbers is done again on integers, which is quicker, and exact in float32 too."""
+    done: dict[int, Integer] = {}
+    pending = [root]
+    while pending:
+        term = pending.pop()
+        if term.position in done:
+            continue
+        if term.node.op not in _EXACT or not context.range(term).whole:
+            done[term.position] = _converted(term)
+        elif missing := [operand for operand in term.operands if operand.position not in done]:
+            pending += [term, *missing]
+        else:
+            done[term.position] = _computed(term, [done[arg] for arg in term.node.args])
+    return done[root.position]
+
+
+def _converted(x: Term) -> Integer:
+    if x.node.op is Op.TO_REAL:
+        return Integer(x.operands[0], x.lift(1, Kind.BOOL), FLOAT64_BITS)
+    valid = is_whole(x)
+    value = valid.choose(x, 0).apply(Op.TO_INT)
+    return Integer(value, valid, FLOAT64_BITS if value.constant is None else int(value.constant).bit_length())
+
+
+def _computed(real: Term, operands: list[Integer]) -> Integer:
+    a, b = operands[0], operands[-1]
+    valid = reduce(operator.and_, (operand.valid for operand in operands))
+    match real.node.op:
+        case Op.NEG:
+            value, bits = a.value.apply(Op.INT_MUL, real.lift(-1, Kind.INT)), a.bits
+        case Op.ADD:
+            value, bits = a.value.apply(Op.INT_ADD, b.value), max(a.bits, b.bits) + 1
+        case Op.MUL:
+            value, bits = a.value.apply(Op.INT_MUL, b.value), a.bits + b.bits
+        case _:
+            # Mod(a, b) is -Mod(-a, -b), and the remainder needs a divisor above 0.
+            sign = (real.operands[1] < 0).choose(-1, 1).apply(Op.TO_INT)
+            dividend, divisor = (operand.value.apply(Op.INT_MUL, sign) for operand in operands)
+            divisor = divisor.apply(Op.INT_MAX, real.lift(1, Kind.INT))
+            value = dividend.apply(Op.INT_REM, divisor).apply(Op.INT_ADD, divisor).apply(Op.INT_REM, divisor)
+            value, bits = value.apply(Op.INT_MUL, sign), b.bits
+            valid &= abs(real.operands[1]) > 0
+    if bits > _INT_BITS:  # it may have wrapped around
+        valid, bits = valid & (abs(real) < 2 ** (FLOAT64_BITS - 1)), FLOAT64_BITS
+    return Integer(value, valid, bits)

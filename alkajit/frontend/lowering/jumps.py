@@ -1,0 +1,76 @@
+"""Rational coefficients below a jump become divisions.
+
+SymPy holds x/49 as x times 1/49, and 49 times that is below 1, which `floor` would make 0.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from alkajit.frontend.functions.complex_numbers import Complex
+from alkajit.frontend.functions.values import Value, add, as_number, multiply
+from .context import Context, Place, Steps, each
+from .printed_order import factors_of
+
+_LARGEST_MULTIPLIER = 2**24  # float32 holds it
+_LARGEST_DENOMINATOR = 2**64
+_MOST_TERMS_OF_QUOTIENT = 3  # more may be a polynomial that cancels, which has a rule of its own
+
+
+def exactly(context: Context, exprs: Iterable[Any], place: Place) -> Steps[list[Value]]:
+    """Lower the operands of a jump."""
+    context.mark_exact(exprs := list(exprs))
+    return each(exprs, place)
+
+
+def as_quotient(context: Context, expr: Any, place: Place) -> Steps[Value]:
+    """The operand of a floor. Even x/2 is a division, so that the floor of integers can be exact."""
+    (value,) = yield from exactly(context, [expr := context.structure.resolved(expr)], place)
+    terms = context.printed_order.terms(expr.args) if type(expr) is sp.Add else [expr]
+    if len(terms) <= _MOST_TERMS_OF_QUOTIENT and all(_split(term)[0].q > 1 for term in terms):
+        return (yield from _over_one_denominator(context, terms, lambda _: True, place)) or value
+    return value
+
+
+def with_divisions(context: Context, expr: Any, terms: Sequence[Any], place: Place) -> Steps[Value | None]:
+    """A sum or a product below a jump, with its fractions over one denominator. None for any other."""
+    if not any(factors and _is_rounded(ratio) for ratio, factors in map(_split, terms)):
+        return None
+    if not context.is_exact(expr):
+        context.note_rounded(expr)
+        return None
+    return (yield from _over_one_denominator(context, terms, _is_rounded, place))
+
+
+def _is_rounded(ratio: sp.Rational) -> bool:
+    return bool(ratio.q.bit_count() > 1)
+
+
+def _over_one_denominator(
+    context: Context, terms: Sequence[Any], is_fraction: Callable[[sp.Rational], bool], place: Place
+) -> Steps[Value | None]:
+    split = [_split(term) for term in terms]
+    inexact = [(ratio, factors) for ratio, factors in split if is_fraction(ratio)]
+    denominator = math.lcm(*(ratio.q for ratio, _ in inexact))
+    multipliers = [ratio.p * (denominator // ratio.q) for ratio, _ in inexact]
+    if denominator > _LARGEST_DENOMINATOR or max(map(abs, multipliers)) > _LARGEST_MULTIPLIER:
+        return None
+    scaled = []
+    for multiplier, (_, factors) in zip(multipliers, inexact, strict=True):
+        values = yield from each(factors, place)
+        if any(isinstance(value, np.ndarray) for value in values):
+            return None
+        scaled.append(multiply([context.constant(multiplier), *map(as_number, values)]))
+    is_exact = [not is_fraction(ratio) for ratio, _ in split]
+    values = yield from each([term for term, keep in zip(terms, is_exact, strict=True) if keep], place)
+    values.insert(is_exact.index(False), (Complex.of(add(scaled)) / denominator).simplest)
+    return add(list(map(as_number, values)))
+
+
+def _split(term: sp.Basic) -> tuple[sp.Rational, Sequence[sp.Basic]]:
+    """A rational coefficient, and the other factors."""
+    factors = factors_of(term)
+    return (factors[0], factors[1:]) if isinstance(factors[0], sp.Rational) else (sp.S.One, factors)

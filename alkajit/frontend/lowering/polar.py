@@ -1,0 +1,72 @@
+"""Polar numbers in functions that branch at 0. Elsewhere exp_polar(I*pi) is just -1.
+
+Ei(x*exp_polar(I*pi)) is Ei(-x) + I*pi for a positive x, and is how SymPy's integrals say E1.
+"""
+
+from typing import Any
+
+import sympy as sp
+
+from alkajit.errors import UnsupportedError
+from alkajit.frontend.functions.complex_numbers import Complex
+from alkajit.frontend.functions.special.integrals import half_turn_where_negative
+from alkajit.frontend.functions.values import Value, as_number, as_real, multiply
+from . import scalars
+from .context import Context, NeedsComplex, Place, Rule, Steps, each
+
+_WHOLE_TURN = sp.exp_polar(2 * sp.pi * sp.I)
+_BRANCHING = (
+    *(sp.besselj, sp.bessely, sp.besseli, sp.besselk, sp.hankel1, sp.hankel2),
+    *(sp.lowergamma, sp.uppergamma, sp.expint, sp.Ci, sp.Chi),
+)
+
+
+def _on_principal_sheet(rule: Rule) -> Rule:
+    def checked(context: Context, expr: Any, place: Place) -> Steps[Value]:
+        terms = sp.Add.make_args(context.structure.resolved(expr.args[-1]))
+        for angle in (turn / sp.I for term in terms for turn in _turns(context, term)):
+            if not (angle.is_comparable and -sp.pi < angle <= sp.pi):
+                raise UnsupportedError(
+                    f"{type(expr).__name__} of a polar number off its principal sheet is not supported",
+                    "Rewrite it on that sheet, as by sympy.unpolarify or expand_func.",
+                )
+        return (yield from rule(context, expr, place))
+
+    return checked
+
+
+def _ei(context: Context, expr: Any, place: Place) -> Steps[Value]:
+    argument = context.structure.resolved(expr.args[0])
+    operand = yield argument, place
+    value = context.call("Ei", [operand], place)
+    if not all(sp.I * sp.pi in _turns(context, term) for term in sp.Add.make_args(argument)):
+        return value
+    if not context.is_complex:
+        raise NeedsComplex
+    return Complex(as_real(value), half_turn_where_negative(as_real(operand)))
+
+
+def _polylog(context: Context, expr: Any, place: Place) -> Steps[Value]:
+    """A whole turn ends just below the cut, where the principal value lies too."""
+    order, argument = expr.args
+    factors = [factor for factor in sp.Mul.make_args(argument) if factor != _WHOLE_TURN]
+    order, *values = yield from each([order, *(factors or [sp.S.One])], place)
+    return context.call("polylog", [order, multiply(list(map(as_number, values)))], place)
+
+
+def _turns(context: Context, term: sp.Basic) -> list[Any]:
+    """The exponents of the factors that are exp_polar, also in a product that cse has named."""
+    pending, seen, found = [term], set(), []
+    while pending:
+        factor = context.structure.resolved(pending.pop())
+        if type(factor) is sp.exp_polar:
+            found.append(factor.args[0])
+        elif type(factor) is sp.Mul and id(factor) not in seen:
+            seen.add(id(factor))
+            pending += factor.args
+    return found
+
+
+RULES: dict[type, Rule] = {
+    kind: _on_principal_sheet(_ei if kind is sp.Ei else scalars.RULES[kind]) for kind in (*_BRANCHING, sp.Ei)
+} | {sp.polylog: _polylog}

@@ -1,0 +1,121 @@
+"""Restores the exact values that a polynomial has at points such as 3 and 0.5, and that its factors round.
+
+A candidate for the exact value replaces the factors' value only if it lies within their rounding error. So a
+candidate that is not exact does no harm, and the precision and the inputs' types need not be known here.
+"""
+
+import functools
+import math
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+from alkajit.frontend.functions.arithmetic import total
+from alkajit.frontend.functions.complex_numbers import Number
+from alkajit.frontend.functions.values import as_real
+from alkajit.frontend.lowering.context import Place, Steps, each
+from alkajit.ir import Op, Term
+from alkajit.ir.constants import FLOAT64_BITS
+from .monomials import Monomial, Monomials
+from .roots import Coefficients
+
+LARGEST_INTEGER = 2**64  # that the optimiser takes for one
+# A root's two parts hold 24 bits more than the precision. Beside the root, that error is the larger one.
+NUDGE = 1 + 2.0**-20
+_MOST_FRACTION_BITS = 24
+_HIGHEST_POWER = 64  # of a polynomial that is tested for whole values
+_MOST_TERMS_ROUNDED = 32  # of several variables, since the optimiser leaves alone what is rounded
+_ROUNDINGS_PER_ROOT, _OTHER_ROUNDINGS = 2, 6  # at their largest, which they hardly ever all are
+
+
+class Factored(NamedTuple):
+    """A multiple of the polynomial with these coefficients, in these variables."""
+
+    value: Number
+    nearby: Number  # the value at u * NUDGE
+    coefficients: Coefficients
+    variables: Sequence[Number]
+
+    @property
+    def degree(self) -> int:
+        return len(self.coefficients) - 1
+
+    @property
+    def may_be_exact(self) -> Term:
+        """Whether the variables have so few bits after the point that float64 can hold the highest term."""
+        leading = self.coefficients[-1]
+        twos = (leading & -leading).bit_length() - 1
+        scale = 2 ** min((FLOAT64_BITS + twos) // self.degree, _MOST_FRACTION_BITS)
+        return functools.reduce(operator.and_, (_is_whole(as_real(one) * scale) for one in self.variables))
+
+
+def with_exact_values(
+    parts: Sequence[Term],
+    polynomials: Sequence[Factored],
+    monomials: Monomials,
+    coefficients: Mapping[Monomial, Fraction],
+    place: Place,
+) -> Steps[Term]:
+    """The sum of the parts, whose terms these coefficients give.
+
+    The first candidate is the sum of those terms, or the constant term if the coefficients are too long.
+    The second is the nearest whole number. Both are computed only where the value may be exact.
+    """
+    value = best = total(parts)
+    roundings = _OTHER_ROUNDINGS + _ROUNDINGS_PER_ROOT * sum(one.degree for one in polynomials)
+    bound = total(list(map(abs, parts))) * roundings
+    denominator = math.lcm(*(one.denominator for one in coefficients.values()))
+    if all(abs(one) * denominator <= LARGEST_INTEGER for one in (Fraction(1), *coefficients.values())):
+        candidates = [(yield from _sum_of_terms(monomials, coefficients, denominator, place))]
+        bound += total([abs(as_real(one.nearby)) for one in polynomials])
+    else:
+        at_zero = monomials.expression(Monomial(), coefficients.get(Monomial(), Fraction(0)))
+        candidates = [as_real((yield at_zero, place))]
+    if len(coefficients) <= _MOST_TERMS_ROUNDED or len(_variables(coefficients)) == 1:
+        candidates.append((value + 0.5).apply(Op.FLOOR))
+    inverse_roundoff = Term(value.builder, value.builder.structure(Op.COUNTING_LIMIT, ()))
+    for candidate in reversed(candidates):
+        error = abs(candidate - value.apply(Op.FENCE)) * inverse_roundoff
+        best = (error.below(math.inf) & ~bound.below(error)).choose(candidate, best)
+    return value.patched(functools.reduce(operator.and_, (one.may_be_exact for one in polynomials)), best)
+
+
+def _sum_of_terms(
+    monomials: Monomials, coefficients: Mapping[Monomial, Fraction], denominator: int, place: Place
+) -> Steps[Term]:
+    """The sum over a common denominator, which the optimiser makes exact at integer inputs."""
+    terms = [monomials.expression(monomial, one * denominator) for monomial, one in coefficients.items()]
+    *others, last = map(as_real, (yield from each(terms, place)))
+    # The optimiser makes a sum exact, but not the product that it would turn odd powers into.
+    numerator = (total(others).apply(Op.FENCE) + last.apply(Op.FENCE)).apply(Op.FENCE)
+    quotient = numerator / denominator
+    if denominator.bit_count() > 1:  # a whole quotient must not depend on a rounded numerator
+        nearest = ((numerator + denominator // 2) / denominator).apply(Op.FLOOR)
+        is_whole = (numerator - nearest * denominator).equals(0)
+        if variable := _integer_valued_in(coefficients):
+            is_whole |= _is_whole(as_real((yield monomials.expression(variable), place)))
+        quotient = is_whole.choose(nearest, quotient)
+    return quotient.apply(Op.FENCE)
+
+
+def _integer_valued_in(coefficients: Mapping[Monomial, Fraction]) -> Monomial | None:
+    """The only variable, if the sum is whole wherever that is, as x*(x + 1)/2 is."""
+    if len(variables := _variables(coefficients)) > 1:
+        return None
+    powers = {sum(exponent for _, exponent in monomial): one for monomial, one in coefficients.items()}
+    if any(power % 1 or not 0 <= power <= _HIGHEST_POWER for power in powers):
+        return None
+    # Its values at one more consecutive integers than its degree decide that.
+    points = range(int(max(powers)) + 1)
+    if any(sum(one * point ** int(power) for power, one in powers.items()) % 1 for point in points):
+        return None
+    return frozenset({(variables.pop(), 1)})
+
+
+def _variables(monomials: Iterable[Monomial]) -> set[int]:
+    return {variable for monomial in monomials for variable, _ in monomial}
+
+
+def _is_whole(x: Term) -> Term:
+    return x.apply(Op.FLOOR).equals(x)

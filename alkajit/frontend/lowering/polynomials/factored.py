@@ -1,0 +1,184 @@
+"""Writes a polynomial as the product of its factors, in which nothing cancels but each `x - root`.
+
+That difference is exact where it is small. A root comes in two parts, of which float32 holds the first, so
+the same nodes serve both precisions. The subtractions are FMAs, which the optimiser does not regroup.
+"""
+
+import functools
+import itertools
+import math
+import operator
+from collections import Counter
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+from alkajit.frontend.functions import complex_functions as cx
+from alkajit.frontend.functions.arithmetic import FLOAT32_BITS, power
+from alkajit.frontend.functions.complex_numbers import Complex
+from alkajit.frontend.functions.custom_derivatives import stated_holomorphic
+from alkajit.ir import Constant, Op, Term
+from .monomials import common_divisor
+from .roots import Coefficients, Root, roots_of, rounded
+
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
+_MOST_DRIFT = 8  # bits by which a partial product's scale may be off
+
+
+class Polynomial(NamedTuple):
+    """`content` times the sum of coefficients[k] * u**k * v**(n - k). In one variable, v is 1."""
+
+    content: Fraction
+    coefficients: Coefficients  # they have no common factor, and the last that is not 0 is positive
+
+    @classmethod
+    def of(cls, coefficients: Sequence[Fraction]) -> "Polynomial":
+        content = common_divisor(coefficients)
+        content *= -1 if next(filter(None, reversed(coefficients)), 0) < 0 else 1
+        return cls(content, tuple(int(one / content) if one else 0 for one in coefficients))
+
+    def derivative(self, variable: int) -> "Polynomial":
+        """By u if `variable` is 0, and else by v."""
+        order = -1 if variable else 1
+        slopes = [self.content * k * one for k, one in enumerate(self.coefficients[::order])]
+        return Polynomial.of(slopes[1:][::order])
+
+
+class Divisor(NamedTuple):
+    """A power that divides a polynomial, as x**8 does in the terms of (x - 1/x)**8."""
+
+    base: Complex
+    exponent: int
+
+
+def evaluate(polynomial: Polynomial, u: Complex, v: Complex, divisors: Sequence[Divisor]) -> Complex:
+    """The value over the divisors, whose derivatives are polynomials with factors of their own."""
+    if not polynomial.content:
+        return Complex.of(u.re.lift(0))
+    powers = [k for k, one in enumerate(polynomial.coefficients) if one]
+    coefficients = polynomial.coefficients[powers[0] : powers[-1] + 1]
+    if roots := roots_of(coefficients):
+        factors = _factors(polynomial.content * coefficients[-1], roots, u, v, divisors)
+    else:
+        factors = [_divided(_horner([polynomial.content * one for one in coefficients], u, v), divisors)]
+    factors += [_power(u, powers[0]), _power(v, len(polynomial.coefficients) - 1 - powers[-1])]
+    value = functools.reduce(operator.mul, factors)
+    exponents = [one.exponent for one in divisors]
+
+    def slope(at: int, operands: Sequence[Complex]) -> Complex:
+        raised = [exponent + (own == at) for own, exponent in enumerate(exponents, 2)]
+        if at < 2:
+            derivative = polynomial.derivative(at)
+        else:
+            derivative = polynomial._replace(content=-exponents[at - 2] * polynomial.content)
+        return evaluate(derivative, operands[0], operands[1], list(map(Divisor, operands[2:], raised)))
+
+    stated_holomorphic(value, [u, v, *(one.base for one in divisors)], slope)
+    return value
+
+
+def _factors(
+    leading: Fraction, roots: Sequence[Root], u: Complex, v: Complex, divisors: Sequence[Divisor]
+) -> list[Complex]:
+    """Scaled, divided and ordered so that the first m of n come to about the m/n-th power of their product.
+
+    So no partial product leaves the range before the value does.
+    """
+    degrees = [root.multiplicity * (2 if root.im else 1) for root in roots]
+    factors, size, owed, done = [], _magnitude(leading), 0.0, 0
+    for at in sorted(range(len(roots)), key=lambda at: (at + 0.5) * _GOLDEN_RATIO % 1):
+        owed += size * degrees[at] / sum(degrees)
+        shift = round(owed / degrees[at]) if abs(owed) > _MOST_DRIFT else 0
+        owed -= shift * degrees[at]
+        scale = Fraction(2) ** shift
+        leading /= scale ** degrees[at]
+        factor = _factor(roots[at], scale, u, v)
+        ends = range(done, done + degrees[at] + 1, degrees[at] // roots[at].multiplicity)
+        shares = Counter(_share(divisors, *span, sum(degrees)) for span in itertools.pairwise(ends))
+        factors += [_power(_divided(factor, share), count) for share, count in shares.items()]
+        done += degrees[at]
+    return [*factors, Complex.of(_constant(u.re, leading))]
+
+
+def _share(divisors: Sequence[Divisor], start: int, end: int, degree: int) -> tuple[Divisor, ...]:
+    """The part of the divisors that falls to the factors between two degrees."""
+    return tuple(Divisor(base, power * end // degree - power * start // degree) for base, power in divisors)
+
+
+def _divided(value: Complex, divisors: Sequence[Divisor]) -> Complex:
+    """Each quotient is fenced, or the optimiser would collect the divisors into one power again."""
+    for base, exponent in divisors:
+        if exponent:
+            value *= _power(Complex.of(base.re.lift(1)) / base, exponent)
+            value = Complex(value.re.apply(Op.FENCE), value.im.apply(Op.FENCE))
+    return value
+
+
+def _factor(root: Root, scale: Fraction, u: Complex, v: Complex) -> Complex:
+    """scale * (u - root * v), and for a conjugate pair the product of both."""
+    re, im = root.re * scale, root.im * scale
+    if not (u.is_real and v.is_real):
+        factors = [
+            Complex(
+                _combination(scale, u.re, [(-re, v.re), (side, v.im)]),
+                _combination(scale, u.im, [(-re, v.im), (-side, v.re)]),
+            )
+            for side in ((im, -im) if im else (im,))
+        ]
+        return functools.reduce(operator.mul, factors)
+    # Far from the axis, a rounding of the real part is small beside the distance to the root.
+    apart = _combination(scale, u.re, [(-re, v.re)], in_two_parts=2 * im < abs(re))
+    height = (v * _constant(apart, im)).re
+    return Complex.of(apart.apply(Op.FMA, apart, height * height) if im else apart)
+
+
+def _combination(
+    scale: Fraction, x: Term, others: Sequence[tuple[Fraction, Term]], in_two_parts: bool = True
+) -> Term:
+    """scale * x plus multiples of other terms. The scale is a power of two."""
+    multiples = [(one, term) for one, term in others if one and not term.is_constant(0)]
+    if in_two_parts:
+        highs = [(_high_part(one), term) for one, term in multiples]
+        lows = [(one - _high_part(one), term) for one, term in multiples if one != _high_part(one)]
+        multiples = highs + lows
+    if not multiples or not multiples[0][1].is_constant(1):
+        total = x if scale == 1 else x * _constant(x, scale)
+    elif x.node.op is Op.MUL:  # which is then not rounded first
+        a, b = x.operands
+        total = (a if scale == 1 else a * _constant(x, scale)).apply(
+            Op.FMA, b, _constant(x, multiples.pop(0)[0])
+        )
+    else:
+        total = x.apply(Op.FMA, _constant(x, scale), _constant(x, multiples.pop(0)[0]))
+    for one, term in multiples:
+        constant = _constant(x, one)
+        total = total + constant if term.is_constant(1) else term.apply(Op.FMA, constant, total)
+    return total
+
+
+def _horner(coefficients: Sequence[Fraction], u: Complex, v: Complex) -> Complex:
+    value = Complex.of(u.re.lift(0))
+    for step, coefficient in enumerate(reversed(coefficients)):
+        value = value * u + _power(v, step) * _constant(u.re, coefficient)
+    return value
+
+
+def _high_part(value: Fraction) -> Fraction:
+    return rounded(value, _magnitude(value) + 1 - FLOAT32_BITS)
+
+
+def _magnitude(value: Fraction) -> int:
+    """The logarithm of its size to base 2, within 1."""
+    return value.numerator.bit_length() - value.denominator.bit_length()
+
+
+def _power(base: Complex, exponent: int) -> Complex:
+    if not exponent:
+        return Complex.of(base.re.lift(1))
+    if base.is_real:
+        return Complex.of(power(base.re, base.re.lift(exponent)))
+    return cx.power(base, Complex.of(base.re.lift(exponent)))
+
+
+def _constant(like: Term, value: Fraction) -> Term:
+    return like.lift(Constant.ratio(value.numerator, value.denominator))

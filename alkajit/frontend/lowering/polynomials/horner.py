@@ -1,0 +1,48 @@
+"""Reads a polynomial in Horner's form, c0 + x*(c1 + x*(c2 + ...)), which cancels as its terms do."""
+
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import sympy as sp
+
+from alkajit.frontend.lowering.context import Context
+from .monomials import FEWEST_TERMS, Monomials, exact_number, unevaluated
+from .search import LARGEST_DEGREE
+
+# The identities of the sums inside a form. To read each of them as a form too would take quadratic time.
+_INNER_SUMS: WeakKeyDictionary[Context, set[int]] = WeakKeyDictionary()
+
+
+def nested_monomials(context: Context, expr: Any) -> Monomials | None:
+    """The terms of a sum in Horner's form with exact coefficients. None for any other."""
+    structure, inner_sums = context.structure, _INNER_SUMS.setdefault(context, set())
+    if structure[expr].identity in inner_sums:
+        return None
+    steps, inside = [], []
+    while step := _step(context, expr):
+        constant, multiplier, expr = step
+        steps.append((constant, multiplier))
+        inside.append(structure[expr].identity)
+    inner_sums.update(inside)
+    if not FEWEST_TERMS - 2 <= len(steps) <= LARGEST_DEGREE:
+        return None
+    monomials = Monomials(context, expr.args)
+    is_exact = not monomials.others and all(monomials.multiply_add(*step) for step in reversed(steps))
+    return monomials if is_exact else None
+
+
+def _step(context: Context, expr: Any) -> tuple[Any, Any, Any] | None:
+    """The parts of `constant + multiplier * inner`, with exact numbers and an inner sum of two terms."""
+    structure = context.structure
+    if len(expr.args) != 2:
+        return None
+    constant, product = sorted(map(structure.resolved, expr.args), key=lambda one: structure[one].free)
+    if structure[constant].free or type(product) is not sp.Mul:
+        return None
+    factors = list(map(structure.resolved, product.args))
+    sums = [one for one in factors if type(one) is sp.Add]
+    if [len(one.args) for one in sums] != [2]:
+        return None
+    if any(isinstance(one, sp.Number) and exact_number(one) is None for one in (constant, *factors)):
+        return None
+    return constant, unevaluated(sp.Mul, [one for one in factors if one is not sums[0]]), sums[0]

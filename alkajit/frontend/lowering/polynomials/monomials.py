@@ -1,0 +1,223 @@
+"""Reads a sum as exact multiples of monomials, whose variables are any subexpressions."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import sympy as sp
+
+from alkajit.frontend.lowering.context import Context, Place, Steps, each
+from alkajit.ir import Constant, Op, Term
+from alkajit.ir.constants import FLOAT64_BITS
+
+Exponent = int | Fraction
+Monomial = frozenset[tuple[int, Exponent]]  # each variable's number, and its exponent
+
+FEWEST_TERMS = 4  # of a polynomial that can cancel by much
+MOST_FACTORS = 64  # of one term
+_LARGEST_MAGNITUDE = 2**14  # of a constant that is taken as a fraction
+_SPARE_BITS = 12
+
+
+def times(monomial: Monomial, other: Iterable[tuple[int, Exponent]], power: Exponent = 1) -> Monomial:
+    """The monomial times a power of another."""
+    exponents = dict(monomial)
+    for variable, exponent in other:
+        exponents[variable] = exponents.get(variable, 0) + exponent * power
+    return frozenset(item for item in exponents.items() if item[1])
+
+
+def common_divisor(values: Sequence[Exponent]) -> Fraction:
+    """The greatest fraction of which all are whole multiples."""
+    return Fraction(
+        math.gcd(*(one.numerator for one in values)), math.lcm(*(one.denominator for one in values))
+    )
+
+
+class _Exponential(NamedTuple):
+    """A variable such as exp(1 - x) or x**a, whose powers SymPy writes by scaling the exponent."""
+
+    base: Any  # None for exp
+    exponent: Any
+
+
+class Monomials:
+    """A sum's terms. The `others` are no exact multiples, as where a coefficient has been rounded."""
+
+    def __init__(self, context: Context, terms: Iterable[Any]) -> None:
+        self._structure = context.structure
+        self._numbers: dict[object, int] = {}
+        self._bases: list[Any] = []  # by variable
+        self._written: dict[tuple[int, Exponent], Any] = {}  # the powers that the sum holds
+        self.coefficients: dict[Monomial, Fraction] = defaultdict(Fraction)
+        self.others = []
+        for term in terms:
+            if read := self._read(term):
+                self.coefficients[read[1]] += read[0]
+            else:
+                self.others.append(term)
+
+    def multiply_add(self, addend: Any, multiplier: Any) -> bool:
+        """Takes one step of Horner's rule, and says whether its operands are exact."""
+        if not (term := self._read(addend)) or not (scale := self._read(multiplier)):
+            return False
+        scaled = {times(monomial, scale[1]): one * scale[0] for monomial, one in self.coefficients.items()}
+        self.coefficients = defaultdict(Fraction, scaled)
+        self.coefficients[term[1]] += term[0]
+        return True
+
+    def variables(self) -> list[int]:
+        """Those with enough different powers to make a polynomial."""
+        exponents = defaultdict(set)
+        for monomial in self.coefficients:
+            for variable, exponent in monomial:
+                exponents[variable].add(exponent)
+        return sorted(variable for variable, own in exponents.items() if len(own) >= FEWEST_TERMS - 1)
+
+    def fold_constants(self, place: Place) -> Steps[None]:
+        """Makes such factors as sqrt(2) a part of the coefficients."""
+        values: dict[tuple[int, Exponent], Fraction] = {}
+        for item, expr in self._written.items():
+            if not self._structure[expr].free and isinstance(value := (yield expr, place), Term):
+                values |= {} if (exact := fraction_of(value.constant)) is None else {item: exact}
+        folded: dict[Monomial, Fraction] = defaultdict(Fraction)
+        for monomial, coefficient in self.coefficients.items():
+            for item in monomial.intersection(values):
+                coefficient *= values[item]
+            folded[monomial.difference(values)] += coefficient
+        self.coefficients = {monomial: one for monomial, one in folded.items() if one}
+
+    def gather_first_power(self, variable: int) -> None:
+        """SymPy spreads c*(2*x - 1) over the sum, but no higher power. This makes it one term again."""
+        if type(base := self._bases[variable]) is not sp.Add:
+            return
+        terms = [term for term in map(self._read, base.args) if term and term[0]]
+        varying = [term for term in terms if term[1]]
+        if (
+            len(terms) < len(base.args)
+            or not varying
+            or any(one not in self.coefficients for _, one in varying)
+        ):
+            return
+        multiple = self.coefficients[varying[0][1]] / varying[0][0]
+        for coefficient, monomial in [*terms, (Fraction(-1), frozenset({(variable, 1)}))]:
+            if rest := self.coefficients.pop(monomial, 0) - multiple * coefficient:
+                self.coefficients[monomial] = rest
+
+    def is_exponential(self, variable: int) -> bool:
+        return isinstance(self._bases[variable], _Exponential)
+
+    def are_powers(self, variables: Iterable[int], place: Place) -> Steps[bool]:
+        """Whether the exponentials among them are real ones: not complex, redefined or arguments."""
+        exponentials = set(filter(self.is_exponential, variables))
+        exprs = [expr for (variable, _), expr in self._written.items() if variable in exponentials]
+        values = yield from each(exprs, place)
+        return all(isinstance(one, Term) and one.node.op in (Op.EXP, Op.POW) for one in values)
+
+    def remove(self, monomials: Iterable[Monomial]) -> None:
+        for monomial in monomials:
+            del self.coefficients[monomial]
+
+    def expression(self, monomial: Monomial, coefficient: Fraction = Fraction(1)) -> Any:
+        return _product(_rational(coefficient), [self._power(*item) for item in sorted(monomial)])
+
+    def total(self, coefficients: Mapping[Monomial, Fraction]) -> Any:
+        return unevaluated(sp.Add, [self.expression(*item) for item in coefficients.items()])
+
+    def _read(self, term: Any) -> tuple[Fraction, Monomial] | None:
+        coefficient, items, pending = Fraction(1), list[tuple[int, Exponent]](), [term]
+        for _ in range(MOST_FACTORS):
+            factor = self._structure.resolved(pending.pop())
+            if type(factor) is sp.Mul:
+                pending += reversed(factor.args)
+            elif isinstance(factor, sp.Number):
+                if (exact := exact_number(factor)) is None:
+                    return None
+                coefficient *= exact
+            elif getattr(factor, "is_Matrix", False):
+                return None
+            else:
+                items.append(self._item(factor))
+            if not pending:
+                return coefficient, times(frozenset(), items)
+        return None
+
+    def _item(self, factor: Any) -> tuple[int, Exponent]:
+        """A factor as the power of a variable."""
+        structure, base = self._structure, factor
+        exponent: Any = sp.S.One
+        if type(base) is sp.Pow and isinstance(base.exp, sp.Rational):
+            base, exponent = structure.resolved(base.base), base.exp
+        if type(base) is sp.Pow and isinstance(base.exp, sp.Rational) and exponent.q == 1:  # as cse leaves it
+            base, exponent = structure.resolved(base.base), exponent * base.exp
+        key: object = structure[base].identity
+        if base is factor and type(base) in (sp.exp, sp.Pow):
+            key, base, exponent = self._exponential(factor)
+        if (variable := self._numbers.setdefault(key, len(self._numbers))) == len(self._bases):
+            self._bases.append(base)
+        item = variable, exponent.p if exponent.q == 1 else Fraction(exponent.p, exponent.q)
+        self._written.setdefault(item, factor)
+        return item
+
+    def _exponential(self, factor: Any) -> tuple[object, _Exponential, sp.Rational]:
+        """A key that all powers of one exponential share, that exponential, and which power this is."""
+        structure, base = self._structure, factor.args[0] if type(factor) is sp.Pow else None
+        terms = []
+        for term in sp.Add.make_args(structure.resolved(factor.args[-1])):
+            parts = sp.Mul.make_args(structure.resolved(term))
+            multiple, parts = (
+                (parts[0], parts[1:]) if isinstance(parts[0], sp.Rational) else (sp.S.One, parts)
+            )
+            terms.append((tuple(structure[part].identity for part in parts), multiple, parts))
+        terms.sort(key=lambda term: term[0])
+        power = terms[-1][1] or sp.S.One
+        shape = tuple((identities, multiple / power) for identities, multiple, _ in terms)
+        scaled = [_product(multiple / power, parts) for _, multiple, parts in terms]
+        key = None if base is None else structure[base].identity, shape
+        return key, _Exponential(base, unevaluated(sp.Add, scaled)), power
+
+    def _power(self, variable: int, exponent: Exponent) -> Any:
+        base, rational = self._bases[variable], _rational(exponent)
+        if (variable, exponent) in self._written:
+            return self._written[variable, exponent]
+        if isinstance(base, _Exponential):
+            scaled = _product(rational, [base.exponent])
+            return (
+                sp.exp(scaled, evaluate=False)
+                if base.base is None
+                else sp.Pow(base.base, scaled, evaluate=False)
+            )
+        return base if exponent == 1 else sp.Pow(base, rational, evaluate=False)
+
+
+def exact_number(number: sp.Number) -> Fraction | None:
+    """A Float counts as exact if it is as short as 0.5 and 12.0 are, or more precise than a kernel."""
+    if isinstance(number, sp.Rational):
+        is_moderate = max(number.p.bit_length(), number.q.bit_length()) <= _LARGEST_MAGNITUDE
+        return Fraction(number.p, number.q) if is_moderate else None
+    if not isinstance(number, sp.Float):
+        return None
+    constant = Constant(*number._mpf_)
+    is_exact = number._prec > FLOAT64_BITS or constant.bits <= number._prec - _SPARE_BITS
+    return fraction_of(constant) if is_exact else None
+
+
+def fraction_of(constant: Constant | None) -> Fraction | None:
+    if constant is None or not constant.is_finite or abs(constant.magnitude) > _LARGEST_MAGNITUDE:
+        return None
+    return (-1 if constant.negative else 1) * int(constant.mantissa) * Fraction(2) ** constant.exponent
+
+
+def _rational(value: Exponent) -> sp.Rational:
+    return sp.Rational(value.numerator, value.denominator)
+
+
+def _product(coefficient: sp.Rational, factors: Sequence[Any]) -> Any:
+    return unevaluated(sp.Mul, factors if coefficient == 1 else [coefficient, *factors])
+
+
+def unevaluated(kind: Any, operands: Sequence[Any]) -> Any:
+    """A sum or a product. SymPy's constructors would query the operands, which walks them as trees."""
+    return kind._from_args(tuple(operands), is_commutative=True)

@@ -1,0 +1,161 @@
+"""The rules that take the polynomials that cancel out of sums, and leave the rest to `scalars`."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any
+
+import sympy as sp
+
+from alkajit.frontend.functions.complex_numbers import Complex, Number
+from alkajit.frontend.functions.values import Value, add, as_number, multiply
+from alkajit.frontend.lowering import scalars
+from alkajit.frontend.lowering.context import Context, Place, Rule, Steps, each
+from alkajit.ir import Term
+from alkajit.ir.analysis.ranges import ANY, NONNEGATIVE
+from .cancellation import bits_lost
+from .exact_values import LARGEST_INTEGER, NUDGE, Factored, with_exact_values
+from .factored import Divisor, evaluate
+from .horner import nested_monomials
+from .monomials import FEWEST_TERMS, Monomial, Monomials, common_divisor, times, unevaluated
+from .search import Found, polynomials_in
+
+_MOST_BITS_LOST = 10  # by a polynomial that stays as it is written
+_LARGEST_MAGNITUDE_OUTSIDE = 32  # of a constant factor
+
+
+def _sum(context: Context, expr: Any, place: Place) -> Steps[Value]:
+    if not context.is_strict:
+        monomials = nested_monomials(context, expr)
+        if (value := (yield from factored_sum(context, expr.args, place, monomials))) is not None:
+            return value
+    return (yield from scalars.RULES[sp.Add](context, expr, place))
+
+
+def _product(context: Context, expr: Any, place: Place) -> Steps[Value]:
+    """A huge or tiny constant joins the polynomial that it normalises, which alone could leave the range."""
+    plain = yield from scalars.RULES[sp.Mul](context, expr, place)
+    factors = list(map(context.structure.resolved, expr.args))
+    sums = [at for at, one in enumerate(factors) if type(one) is sp.Add and len(one.args) >= FEWEST_TERMS]
+    if context.is_strict or not sums or not isinstance(plain, Term | Complex):
+        return plain
+    values = yield from each(factors, place)
+    constants = {at: one.constant for at, one in enumerate(values) if isinstance(one, Term) and one.constant}
+    if abs(sum(constant.magnitude for constant in constants.values())) <= _LARGEST_MAGNITUDE_OUTSIDE:
+        return plain
+    scale = [factors[at] for at in constants]
+    for chosen in (at for at in sums if at not in constants):
+        terms = [unevaluated(sp.Mul, [*scale, term]) for term in factors[chosen].args]
+        if (value := (yield from factored_sum(context, terms, place))) is not None:
+            others = [one for at, one in enumerate(values) if at != chosen and at not in constants]
+            return multiply([value, *map(as_number, others)])
+    return plain
+
+
+def _remainder(context: Context, expr: Any, place: Place) -> Steps[Value]:
+    return (yield from scalars.RULES[type(expr)](context, expr, place._replace(in_remainder=True)))
+
+
+def factored_sum(
+    context: Context, terms: Sequence[Any], place: Place, nested: Monomials | None = None
+) -> Steps[Number | None]:
+    """The sum of the terms, or None if no polynomial among them cancels. `nested` is their expansion."""
+    if not nested and len(terms) < FEWEST_TERMS:
+        return None
+    if not (monomials := nested or Monomials(context, terms)).variables():
+        return None
+    yield from monomials.fold_constants(place)
+    for variable in (variables := monomials.variables()):
+        monomials.gather_first_power(variable)
+    within = None if context.is_complex or place.is_complex else ANY
+
+    def cancelling(variable: int) -> list[Found]:
+        found = polynomials_in(monomials.coefficients, variable)
+        return [one for one in found if bits_lost(one.polynomial.coefficients, within) > _MOST_BITS_LOST]
+
+    # A term can join one polynomial only, so the variable in which most is lost comes first.
+    losses = {
+        variable: sum(bits_lost(one.polynomial.coefficients, within) for one in found)
+        for variable in variables
+        if (found := cancelling(variable))
+    }
+    polynomials, whole_sum = [], dict(monomials.coefficients)
+    for variable in sorted(losses, key=losses.__getitem__, reverse=True):
+        multiples = defaultdict(list)
+        for one in cancelling(variable):
+            multiples[one.polynomial.coefficients, one.u, one.v].append(one)
+        for group in multiples.values():
+            taken = [term for one in group for term in one.terms]
+            if any(term not in monomials.coefficients for term in taken):
+                continue
+            if factored := (yield from _factored(context, monomials, group, place)):
+                polynomials.append(factored)
+                monomials.remove(taken)
+    if not polynomials:
+        return None
+
+    def lowered(rest: Any) -> Steps[Number]:
+        context.mark_exact([rest] if all(map(context.is_exact, terms)) else [])
+        return as_number((yield rest, place))
+
+    parts = [one.value for one in polynomials]
+    if monomials.coefficients:
+        parts.append((yield from lowered(monomials.total(monomials.coefficients))))
+    if len(reals := [part for part in parts if isinstance(part, Term)]) == len(parts):
+        parts = [(yield from with_exact_values(reals, polynomials, monomials, whole_sum, place))]
+    if monomials.others:
+        parts.append((yield from lowered(unevaluated(sp.Add, monomials.others))))
+    return add(parts)
+
+
+def _factored(
+    context: Context, monomials: Monomials, multiples: Sequence[Found], place: Place
+) -> Steps[Factored | None]:
+    """The sum of multiples of one polynomial, or None unless it cancels at its variables' values."""
+    # Of a product of polynomials, the lowest terms have the most moderate coefficients.
+    first = min(multiples, key=lambda one: sum(max(exponent, -exponent) for _, exponent in one.cofactor))
+    polynomial = first.polynomial
+    largest = max(map(abs, polynomial.coefficients)) * abs(polynomial.content.numerator)
+    if place.in_remainder and largest <= LARGEST_INTEGER:  # at integers only its terms are exact
+        return None
+    if not (yield from monomials.are_powers([variable for variable, _ in first.u | first.v], place)):
+        return None
+    u = yield from _variable(monomials, first.u, place)
+    v = yield from _variable(monomials, first.v, place)
+    if isinstance(u, Term) and isinstance(v, Term):
+        if u.constant is not None and v.constant is not None:  # then the sum is folded exactly
+            return None
+        is_nonnegative = context.range(u).low >= 0 and context.range(v).low >= 0
+        within = context.range(u) if not first.v else NONNEGATIVE if is_nonnegative else ANY
+        if bits_lost(polynomial.coefficients, within) <= _MOST_BITS_LOST:
+            return None
+    # The cofactors' sum may cancel too, so its coefficients are made binary fractions, which are not rounded.
+    units = int(abs(polynomial.content) / common_divisor([one.polynomial.content for one in multiples]))
+    polynomial = polynomial._replace(content=polynomial.content / units * 2 ** (units.bit_length() - 1))
+    divisors, divided = [], Monomial()
+    for base, exponent in first.divisors().items():
+        divisors.append(Divisor(Complex.of(as_number((yield monomials.expression(base), place))), exponent))
+        divided = times(divided, base, exponent)
+    points = Complex.of(u), Complex.of(u) * context.constant(NUDGE)
+    values = [evaluate(polynomial, point, Complex.of(v), divisors).simplest for point in points]
+    cofactors = {
+        times(one.cofactor, divided): one.polynomial.content / polynomial.content for one in multiples
+    }
+    if cofactors != {frozenset(): 1}:
+        cofactor = as_number((yield monomials.total(cofactors), place))
+        values = [multiply([value, cofactor]) for value in values]
+    return Factored(values[0], values[1], polynomial.coefficients, [u, v])
+
+
+def _variable(monomials: Monomials, monomial: Monomial, place: Place) -> Steps[Number]:
+    """A monomial's value. A square is written as one, since an FMA subtracts a root before it rounds that."""
+    # x**a need not be real where x**(2*a) is.
+    if not monomial or any(power % 2 or monomials.is_exponential(one) for one, power in monomial):
+        return as_number((yield monomials.expression(monomial), place))
+    root = as_number((yield monomials.expression(times(frozenset(), monomial, Fraction(1, 2))), place))
+    return multiply([root, root])
+
+
+RULES: dict[type, Rule] = {sp.Add: _sum, sp.Mul: _product} | dict.fromkeys(
+    [sp.Mod, scalars.sympy_function("Rem")], _remainder
+)

@@ -1,0 +1,174 @@
+"""Arithmetic, the numeric functions, and the nodes that only wrap another expression."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import sympy as sp
+from sympy.codegen import cfunctions, numpy_nodes, scipy_nodes
+
+from alkajit.errors import UnsupportedError
+from alkajit.frontend.functions.complex_numbers import Complex
+from alkajit.frontend.functions.special import SPECIAL
+from alkajit.frontend.functions.table import FUNCTIONS
+from alkajit.frontend.functions.values import Value, add, as_number, as_real, entries_of, multiply
+from alkajit.ir import Op, Term
+from .context import Context, Place, Rule, Steps, each, on_operands
+from .jumps import as_quotient, exactly, with_divisions
+from .matrices import conjugated, matrix_product, matrix_sum
+from .printed_order import factors_of
+
+_LONGEST_SUM_AS_PRINTED, _LONGEST_SUM_WITH_PRINTED_FACTORS = 32, 8
+_LONGEST_MIXED_SUM = 1024
+_HOMES = (cfunctions, numpy_nodes, scipy_nodes, sp)  # sympy.maximum is not the node of that name
+
+
+def sympy_function(name: str) -> Any:
+    """None where this version of SymPy lacks it."""
+    return next(filter(None, (getattr(home, name, None) for home in _HOMES)), None)
+
+
+def _sum(context: Context, expr: Any, place: Place) -> Steps[Value]:
+    terms = context.printed_order.terms(expr.args) if len(expr.args) > 2 else expr.args
+    context.printed_order.leave(terms if len(terms) > _LONGEST_SUM_WITH_PRINTED_FACTORS else ())
+    if len(terms) > _LONGEST_SUM_AS_PRINTED:
+        # Each of the other terms brings a rounding error as large as any order does.
+        others = yield from _by_shared_factors([term for term in expr.args if not _is_plain(term)], place)
+        terms = [*filter(_is_plain, terms), *others]
+    if (value := (yield from with_divisions(context, expr, terms, place))) is not None:
+        return value
+    values = yield from each(terms, place)
+    return matrix_sum(values) if _has_matrix(values) else add(list(map(as_number, values)))
+
+
+def _is_plain(term: Any) -> bool:
+    """Whether it is one value, or one times a power of two."""
+    *first, last = factors_of(term)
+    scales = [isinstance(one, sp.Rational) and (one.p * one.q).bit_count() == 1 for one in first]
+    return all(scales) and type(last) is not sp.Pow
+
+
+def _by_shared_factors(terms: Sequence[sp.Basic], place: Place) -> Steps[list[sp.Basic]]:
+    """Terms that begin with the same factors side by side, so that their product is not held for long.
+
+    In a very long sum, terms with the same kinds of factors come together first, to be rolled into a loop.
+    """
+    ranks: dict[object, int] = {}
+    keys = {}
+    for term in terms:
+        factors = [factor for factor in factors_of(term) if not factor.is_Number]
+        positions = [
+            value.position if isinstance(value, Term) else None for value in (yield from each(factors, place))
+        ]
+        kinds = tuple(map(type, factors)) if len(terms) > _LONGEST_MIXED_SUM else ()
+        keys[id(term)] = [ranks.setdefault(part, len(ranks)) for part in (kinds, *positions)]
+    return sorted(terms, key=lambda term: keys[id(term)])
+
+
+def _product(context: Context, expr: Any, place: Place) -> Steps[Value]:
+    if (value := (yield from with_divisions(context, expr, [expr], place))) is not None:
+        return value
+    values = yield from each(expr.args, place)
+    if _has_matrix(values):
+        return (yield from matrix_product(context, expr, place))
+    if len(values) > 2:  # another order could leave the range
+        values = yield from each(context.printed_order.factors(expr), place)
+    return multiply(list(map(as_number, values)))
+
+
+def _has_matrix(values: Sequence[Value]) -> bool:
+    return any(isinstance(value, np.ndarray) for value in values)
+
+
+def _function(name: str) -> Rule:
+    def rule(context: Context, expr: Any, place: Place) -> Steps[Value]:
+        steps = exactly(context, expr.args, place) if FUNCTIONS[name].jumps else each(expr.args, place)
+        return context.call(name, (yield from steps), place)
+
+    return rule
+
+
+def _rounding(context: Context, expr: Any, place: Place) -> Steps[Value]:
+    return context.call(type(expr).__name__, [(yield from as_quotient(context, expr.args[0], place))], place)
+
+
+def _part(context: Context, expr: Any, place: Place) -> Steps[Value]:
+    """re, im or arg, whose operand is computed in complex arithmetic."""
+    name, inside = type(expr).__name__, place._replace(is_complex=True)
+    value = Complex.of(as_number((yield expr.args[0], inside)))
+    part = as_real(context.call(name, [value.simplest], inside))
+    if not context.has_complex_values:
+        return part
+    # Complex arithmetic makes NaN of an infinity, through which real arithmetic reaches a limit.
+    outside = place._replace(is_complex=False)
+    in_reals = as_real(context.call(name, [(yield expr.args[0], outside)], outside))
+    return (value.re.apply(Op.IS_NUMBER) & value.im.apply(Op.IS_NUMBER)).choose(part, in_reals)
+
+
+def _conjugate(context: Context, expr: Any, place: Place) -> Steps[Value]:
+    value = yield expr.args[0], place
+    if isinstance(value, np.ndarray):
+        return conjugated(value.T if isinstance(expr, sp.adjoint) else value)
+    return context.call("conjugate", [value], place)
+
+
+def _kronecker_delta(context: Context, expr: Any, place: Place) -> Steps[Value]:
+    indices = yield from exactly(context, expr.args[:2], place)
+    delta = context.call("KroneckerDelta", indices, place)
+    if len(expr.args) == 2:
+        return delta
+    index, (low, high) = as_real(indices[0]), map(as_real, (yield from each(expr.args[2], place)))
+    return ((index < low) | (index > high)).choose(0, as_real(delta))
+
+
+def _extreme_entry(name: str) -> Rule:
+    def rule(context: Context, expr: Any, place: Place) -> Steps[Value]:
+        if isinstance(expr.array, sp.Tuple):
+            values = yield from each(expr.array, place)
+        else:
+            whole = yield expr.array, place
+            values = [entry.simplest for entry in entries_of(whole)] if _has_matrix([whole]) else []
+        if not values or isinstance(expr.axis, sp.Expr):
+            raise UnsupportedError(
+                f"{type(expr).__name__} along an axis, or over the points of a batch, is not supported",
+                "Give it a matrix or a tuple and no axis, or reduce the result afterwards.",
+            )
+        return context.call(name, values, place)
+
+    return rule
+
+
+def _substitution(context: Context, expr: Any, place: Place) -> Steps[Value]:
+    body, variables, point = expr.args
+    values = yield from each(point, place)
+    (value,) = yield from each([body], context.bind(place, dict(zip(variables, values, strict=True))))
+    context.mark_exact(itertools.compress(point, map(context.is_exact, variables)))
+    return value
+
+
+def _converted(context: Context, expr: Any, place: Place) -> Steps[Value]:
+    (value,) = yield from each([expr.as_expr()], place)
+    return value
+
+
+SPECIAL_TYPES = frozenset(map(sympy_function, SPECIAL))
+# By exact class: a user's function or subclass that is merely called `sin` is something else.
+RULES: dict[type, Rule] = {
+    **{kind: _function(name) for name in FUNCTIONS if isinstance(kind := sympy_function(name), type)},
+    **{kind: _extreme_entry(name[1:].title()) for name in ("amin", "amax") if (kind := sympy_function(name))},
+    sp.Add: _sum,
+    sp.Mul: _product,
+    sp.Pow: _function("pow"),
+    **dict.fromkeys([sp.re, sp.im, sp.arg], _part),
+    **dict.fromkeys([sp.floor, sp.ceiling, sp.frac], _rounding),
+    sp.conjugate: _conjugate,
+    sp.adjoint: _conjugate,
+    sp.transpose: on_operands(lambda value: value.T if isinstance(value, np.ndarray) else value),
+    sp.KroneckerDelta: _kronecker_delta,
+    sp.UnevaluatedExpr: on_operands(lambda value: value),
+    sp.Subs: _substitution,
+    sp.Poly: _converted,
+    sp.PurePoly: _converted,
+    sp.AlgebraicNumber: _converted,
+}

@@ -1,0 +1,120 @@
+"""Sum and Product."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import sympy as sp
+
+from alkajit.errors import TableIndexError, UnsupportedError
+from alkajit.frontend.functions.complex_numbers import Complex, choose
+from alkajit.frontend.functions.values import Value, as_number, as_real, entries_of, shape_of, shaped
+from alkajit.frontend.reading.sympy_dag import is_small
+from alkajit.ir import Op, Term
+from alkajit.support.limits import TERMS
+from .context import Context, Loop, Place, Probed, Rule, Steps
+from .integers import is_countable, is_whole
+from .jumps import exactly
+
+# A short loop is written out, so that what depends on its index alone becomes constant.
+_MOST_UNROLLED_COPIES = 32
+_MOST_LIMITS = 64  # each takes a frame of the stack
+
+
+def _nest(context: Context, expr: Any, place: Place, limits: Sequence[Any] | None = None) -> Steps[Value]:
+    """SymPy's rule for reversed bounds: from a to b is the inverse of from b + 1 to a - 1."""
+    limits = expr.args[1:] if limits is None else limits
+    if len(limits) > _MOST_LIMITS:
+        raise UnsupportedError(
+            f"a {type(expr).__name__} over {len(limits)} variables is not supported",
+            f"Use at most {_MOST_LIMITS}, and call .doit() on the inner ones.",
+        )
+    if not limits:
+        value: Value = yield expr.args[0], place
+        return as_number(value) if isinstance(expr, sp.Product) else value
+    variable, *bounds = limits[-1]
+    first, last = map(as_real, (yield from exactly(context, bounds, place)))
+    length = _length(first, last, *bounds)
+    _check_constants(expr, variable, first, last, length, place)
+
+    fixed = float(length.constant) if length.constant is not None and length.constant.is_whole else 0
+    if 0 < fixed * place.scope.copies <= _MOST_UNROLLED_COPIES:
+        count, terms = int(fixed), []
+        for step in range(count):
+            inside = context.bind(place, {variable: first + step if step else first}, copies=count)
+            terms.append((yield from _nest(context, expr, inside, limits[:-1])))
+        entries = entries_of(terms[0])
+        for term in terms[1:]:
+            entries = [_combine(expr, a, b) for a, b in zip(entries, entries_of(term), strict=True)]
+        return shaped(entries, shape_of(terms[0]))
+
+    loop = Loop(Term(context.builder, context.builder.counter()), length)
+    context.probes += (
+        Probed(length, place, counter=loop.counter.node.number),
+        Probed(first, place),
+        Probed(last, place),
+    )
+    valid = is_whole(length) & (abs(length) <= TERMS.most) & is_countable(first) & is_countable(last)
+    # A guard on other symbols could make the loop differ among points where it did not.
+    if place.guard and not place.guard.free & ~context.structure[expr].free:
+        valid &= Term(context.builder, place.guard.holds)
+    steps = valid.choose(length.apply(Op.FLOOR), 0)
+    never_reversed = context.range(length).low >= 0
+    start = first if never_reversed else first + steps.apply(Op.MIN, 0)
+    index = loop.counter.apply(Op.TO_REAL)
+    inside = context.bind(place, {variable: index if start.is_constant(0) else start + index}, loop)
+    term = yield from _nest(context, expr, inside, limits[:-1])
+    entries = _accumulate(expr, loop.counter, abs(steps).apply(Op.TO_INT), valid, entries_of(term))
+    if not never_reversed:
+        inverses = [entry.reciprocal if isinstance(expr, sp.Product) else -entry for entry in entries]
+        entries = [choose(length < 0, *pair) for pair in zip(inverses, entries, strict=True)]
+    return shaped(entries, shape_of(term))
+
+
+def _length(first: Term, last: Term, lower: Any, upper: Any) -> Term:
+    """From x to x + 3 there are four terms, however x + 3 is rounded."""
+    can_subtract = all(isinstance(bound, sp.Expr) and is_small(bound) for bound in (lower, upper))
+    if can_subtract and isinstance(distance := upper - lower, sp.Integer):
+        return first.lift(int(distance) + 1)
+    return last - first + 1
+
+
+def _accumulate(expr: Any, counter: Term, count: Term, valid: Term, terms: list[Complex]) -> list[Complex]:
+    """One loop that carries every part of every entry."""
+
+    def by_entry(op: Op, owner: Term) -> list[Complex]:
+        parts = (owner.structure(op, slot=slot) for slot in range(2 * len(terms)))
+        return [
+            Complex.of(next(parts)) if term.is_real else Complex(next(parts), next(parts)) for term in terms
+        ]
+
+    initial, following = [], []
+    for carried, term in zip(by_entry(Op.CARRIED, counter), terms, strict=True):
+        combined, parts = _combine(expr, carried, term), 1 if term.is_real else 2
+        initial += [valid.choose(value, math.nan) for value in (int(isinstance(expr, sp.Product)), 0)][:parts]
+        following += [combined.re, combined.im][:parts]
+    return by_entry(Op.RESULT, counter.structure(Op.LOOP, count, *initial, *following))
+
+
+def _combine(expr: Any, so_far: Complex, term: Complex) -> Complex:
+    return so_far * term if isinstance(expr, sp.Product) else so_far + term
+
+
+def _check_constants(
+    expr: Any, variable: sp.Basic, first: Term, last: Term, length: Term, place: Place
+) -> None:
+    subject = f"the {type(expr).__name__} over {variable}"
+    if any(bound.constant is not None and not bound.constant.is_finite for bound in (first, last)):
+        raise UnsupportedError(
+            f"{subject} is infinite", "Call .doit() for a closed form, or give it a finite bound."
+        )
+    if place.is_always_reached and length.constant is not None:
+        TERMS.check(abs(float(length.constant)), subject)
+        if is_whole(length).is_constant(0):
+            raise TableIndexError(
+                f"{subject} has {float(length.constant):g} terms",
+                "Give it bounds that are a whole number apart.",
+            )
+
+
+RULES: dict[type, Rule] = {sp.Sum: _nest, sp.Product: _nest}

@@ -1,0 +1,97 @@
+"""Look-ups in arguments that are passed whole, and in matrices and arrays that are written out."""
+
+import math
+import operator
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import sympy as sp
+from sympy.matrices.expressions.matexpr import MatrixElement
+from sympy.tensor.array.expressions.array_expressions import ArrayElement, ArraySymbol
+
+from alkajit.errors import ShapeError, TableIndexError
+from alkajit.frontend.functions.complex_numbers import Complex, Number, choose
+from alkajit.frontend.functions.values import Value, as_real, shape_of
+from alkajit.ir import Op, Term
+from .context import Context, Place, Probed, Rule, Steps
+from .inputs import declared_extents
+from .integers import as_integer, is_whole
+from .jumps import exactly
+
+
+def _look_up(context: Context, table: Any, indices: Sequence[Any], place: Place) -> Steps[Value]:
+    table = context.structure.resolved(table)
+    terms = list(map(as_real, (yield from exactly(context, indices, place))))
+    # As in NumPy, A[-1] is the last entry. An index that only works out negative is a mistake.
+    fixed = [
+        int(term.constant)
+        if term.constant is not None
+        and is_whole(term).is_constant(1)
+        and (isinstance(index, sp.Integer) or not term.constant.negative)
+        else None
+        for index, term in zip(indices, terms, strict=True)
+    ]
+    if not isinstance(table, sp.IndexedBase | sp.MatrixSymbol | ArraySymbol):
+        return _selected((yield table, place), terms, fixed, place)
+
+    inputs = context.inputs
+    argument = inputs.require(table)
+    inputs.use(
+        argument, (None,) * len(indices) if isinstance(table, sp.IndexedBase) else declared_extents(table)
+    )
+    if None in fixed:  # rows share one input, but only the host knows where the end is
+        fixed = [index if index is not None and index < 0 else None for index in fixed]
+    context.probes += [
+        Probed(term, place, (argument, axis))
+        for axis, (term, index) in enumerate(zip(terms, fixed, strict=True))
+        if index is None or (place.loops and index >= 0)
+    ]
+    found = inputs.entry(argument, tuple(fixed), place.is_always_reached)
+    varying = [term for term, index in zip(terms, fixed, strict=True) if index is None]
+    return _at(context, found, varying) if varying else found
+
+
+def _selected(array: Value, indices: Sequence[Term], fixed: Sequence[int | None], place: Place) -> Number:
+    """An entry of a computed array, which is in no memory to look it up in."""
+    shape = shape_of(array)
+    if len(shape) != len(indices):
+        raise ShapeError(
+            f"a value of shape {shape} has {len(indices)} indices", "Give it one index for each axis."
+        )
+    nan = Complex.of(indices[0].lift(math.nan))
+    entries: Any = array
+    for term, index, extent in zip(indices, fixed, shape, strict=True):
+        if index is not None and -extent <= index < extent:
+            entries = entries[index]
+            continue
+        if term.constant is not None and place.is_always_reached:
+            raise TableIndexError(
+                f"the index {float(term.constant):g} lies outside a matrix or array of shape {shape}",
+                "Indices start at 0, and a Sum includes its upper bound.",
+            )
+        chosen = np.full(entries.shape[1:], nan, object)
+        for (position, *rest), entry in np.ndenumerate(entries):
+            chosen[tuple(rest)] = choose(term.equals(position), entry, chosen[tuple(rest)])
+        entries = chosen[()]
+    return Complex.of(entries).simplest
+
+
+def _at(context: Context, table: Number, indices: Sequence[Term]) -> Number:
+    integers = [as_integer(context, index) for index in indices]
+    valid = reduce(operator.and_, (integer.valid for integer in integers))
+
+    def read(part: Term) -> Term:
+        return valid.choose(part.structure(Op.LOOKUP, *(integer.value for integer in integers)), math.nan)
+
+    return Complex(read(table.re), read(table.im)) if isinstance(table, Complex) else read(table)
+
+
+RULES: dict[type, Rule] = {
+    **dict.fromkeys(
+        [sp.Indexed, MatrixElement],
+        lambda context, expr, place: _look_up(context, expr.args[0], expr.args[1:], place),
+    ),
+    ArrayElement: lambda context, expr, place: _look_up(context, expr.name, expr.indices, place),
+}

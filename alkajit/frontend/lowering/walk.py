@@ -1,0 +1,166 @@
+"""One memoised walk over SymPy expressions, which runs the rules.
+
+Real models are graphs with far fewer nodes than they have as trees, so nothing here may hash,
+compare, print or query a compound expression: SymPy does all of these by recursion over the tree.
+"""
+
+import itertools
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import sympy as sp
+
+from alkajit.errors import UnsupportedError
+from alkajit.frontend.functions.complex_numbers import Complex
+from alkajit.frontend.functions.values import Truth, Value
+from alkajit.frontend.reading.custom_functions import CustomFunctions, overload
+from alkajit.frontend.reading.size import MATRIX_WORK, check_matrix
+from alkajit.frontend.reading.sympy_dag import LOOPS, small_tree
+from alkajit.ir import Constant, Kind
+from alkajit.ir.constants import PRECISION
+from . import conditions, matrices, polar, polynomials, scalars, sums, tables
+from .constant_eval import evaluated
+from .context import Context, NeedsComplex, Place, Steps, each
+from .refusals import refusal
+
+_RULES = scalars.RULES | polar.RULES | polynomials.RULES
+_RULES |= conditions.RULES | sums.RULES | tables.RULES | matrices.RULES
+_SPECIAL_VALUES = {
+    type(sp.oo): math.inf,
+    type(-sp.oo): -math.inf,
+    type(sp.nan): math.nan,
+    type(sp.zoo): math.nan,
+}
+
+
+class Walk:
+    def __init__(self, context: Context, custom: CustomFunctions) -> None:
+        self._context = context
+        self._custom = custom
+
+    def values(self, exprs: Sequence[sp.Basic]) -> list[Value]:
+        structure = self._context.structure
+        # The expression is kept so that its id() is not used again. The value is None until it is known.
+        memo: dict[object, tuple[Any, Value | None]] = {}
+        frames: list[tuple[object, Any, Steps[Any]]] = [(None, None, each(exprs, Place(self._context.root)))]
+        value: Any = None
+        while frames:
+            try:
+                expr, place = frames[-1][2].send(value)
+            except StopIteration as finished:
+                key, expr, _ = frames.pop()
+                memo[key] = expr, (value := finished.value)
+                continue
+            place = self._outermost(expr, place)
+            if place.guard and not place.guard.free & structure[expr].bounds:
+                place = place._replace(guard=None)
+            # The builder cannot tell that two loops are equal, since each has a counter of its own.
+            key = (
+                (place.scope, place.guard, place.is_complex, structure[expr].identity)
+                if isinstance(expr, LOOPS)
+                else (id(expr), place)
+            )
+            if key not in memo:
+                memo[key] = expr, (value := None)
+                frames.append((key, expr, self._steps(expr, place)))
+            elif (value := memo[key][1]) is None:
+                raise _circular(expr)
+        values: list[Value] = value
+        return values
+
+    def _outermost(self, expr: sp.Basic, place: Place) -> Place:
+        """Leave the scopes that the expression does not depend on, so that they all share its value."""
+        scope, structure = place.scope, self._context.structure
+        while scope.parent and not scope.bound & structure[expr].free:
+            scope = scope.parent
+        if scope is place.scope:
+            return place
+        # An index is wrong only if the loops around it run, so it keeps them.
+        return place._replace(scope=scope, loops=place.loops if structure[expr].probed else ())
+
+    def _steps(self, expr: Any, place: Place) -> Steps[Any]:
+        context = self._context
+        inputs = context.inputs
+        if (meaning := context.structure.resolved(expr)) is not expr:
+            return (yield meaning, place)
+        if isinstance(expr, sp.Symbol):
+            return self._symbol(expr, place)
+        may_be_argument = type(expr) in inputs.types and place.scope is context.root and not expr.is_Matrix
+        if may_be_argument and (argument := inputs.find(expr)) is not None:
+            return inputs.number(argument)
+        if definition := self._custom.definition(expr):
+            return (yield from self._inline(expr, definition, place))
+        # No kernel is needed for such a constant as zeta(3), and it may be complex.
+        may_be_constant = type(expr) in scalars.SPECIAL_TYPES or type(expr) not in _RULES
+        is_call = may_be_constant and isinstance(expr, sp.Function | sp.RootOf)
+        if is_call and not context.structure[expr].free and (value := self._evaluated(expr)) is not None:
+            return (yield value, place)
+        if type(expr) in MATRIX_WORK:
+            check_matrix(expr, context.structure)
+        if rule := _RULES.get(type(expr)):
+            return (yield from rule(context, expr, place))
+        if (constant := self._constant(expr)) is not None:
+            return constant
+        if expr.is_symbol:  # such as a coordinate
+            return inputs.number(inputs.require(expr))
+        raise refusal(expr)
+
+    def _evaluated(self, constant: sp.Basic) -> Any:
+        """Once, however often the expression is lowered. SymPy would not heed the user's definitions."""
+        known = self._context.structure.constants
+        if id(constant) not in known:
+            parts = [part for part in small_tree(constant) or () if isinstance(part, sp.Basic)]
+            known[id(constant)] = None if any(map(self._custom.definition, parts)) else evaluated(constant)
+        return known[id(constant)]
+
+    def _symbol(self, symbol: sp.Symbol, place: Place) -> Value:
+        inputs = self._context.inputs
+        if symbol in place.scope.bindings:
+            return place.scope.bindings[symbol]
+        # A DeferredVector's entries are plain symbols with names such as X[2].
+        if inputs.find(symbol) is None and (match := re.fullmatch(r"(.+)\[([0-9]{1,15})\]", symbol.name)):
+            argument = inputs.find(sp.DeferredVector(match[1]))
+            if argument is not None:
+                inputs.use(argument, (None,))
+                return inputs.entry(argument, (int(match[2]),), place.is_always_reached)
+        return inputs.number(inputs.require(symbol))
+
+    def _inline(self, call: sp.Basic, definition: sp.Lambda, place: Place) -> Steps[Any]:
+        name = type(call).__name__
+        if name in place.scope.inlining:
+            raise _circular(call)
+        self._custom.inlined.setdefault(overload(call), call)
+        values = yield from each(call.args, place)
+        inside = self._context.bind(place, dict(zip(definition.variables, values, strict=True))).scope
+        # Its other symbols are the function's arguments, whatever is bound where it is called.
+        inside = replace(inside, parent=self._context.root, inlining=(*inside.inlining, name))
+        context = self._context
+        context.mark_exact([definition.expr] if context.is_exact(call) else [])
+        value = yield definition.expr, place._replace(scope=inside)
+        context.mark_exact(itertools.compress(call.args, map(context.is_exact, definition.variables)))
+        return value
+
+    def _constant(self, expr: sp.Basic) -> Value | None:
+        constant = self._context.constant
+        if isinstance(expr, sp.Rational):
+            return constant(Constant.ratio(expr.p, expr.q))
+        if isinstance(expr, sp.Float):
+            return constant(Constant(*expr._mpf_))
+        if isinstance(expr, sp.NumberSymbol):
+            return constant(Constant(*expr._as_mpf_val(PRECISION)))
+        if type(expr) in _SPECIAL_VALUES:
+            return constant(_SPECIAL_VALUES[type(expr)])
+        if expr is sp.true or expr is sp.false:
+            return Truth.of(constant(int(bool(expr)), Kind.BOOL))
+        if expr is sp.I and not self._context.is_complex:
+            raise NeedsComplex
+        return Complex(constant(0), constant(1)) if expr is sp.I else None
+
+
+def _circular(call: sp.Basic) -> UnsupportedError:
+    return UnsupportedError(
+        f"the custom function {type(call).__name__} is defined by itself", "Define it without recursion."
+    )

@@ -1,0 +1,92 @@
+"""Reads `args`: what each argument is, and how they are grouped."""
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import sympy as sp
+
+from alkajit.errors import ArgumentTypeError, ArgumentValueError
+from alkajit.support.limits import ARGUMENTS, NESTING
+from .sympy_dag import Structure, described, is_small
+
+
+class Group(NamedTuple):
+    """One value that unpacks into several. An item is a group, or the number of an argument."""
+
+    items: list["Group | int"]
+    rows: int | None = None  # of a matrix, which may be passed flat or by rows
+
+
+@dataclass
+class Arguments:
+    symbols: list[Any] = field(default_factory=list)  # SymPy objects, or names alone
+    names: list[str] = field(default_factory=list)
+    parameters: list[Group | int] = field(default_factory=list)
+
+
+def read_arguments(args: Any, structure: Structure) -> Arguments:
+    """`structure` gets to know each argument."""
+    arguments, seen, count = Arguments(), set(), 0
+
+    def members(group: Any) -> list[Any]:
+        """Counted before any is read. An iterator may have no end."""
+        nonlocal count
+        found = list(itertools.islice(group, ARGUMENTS.most + 1))
+        ARGUMENTS.check(count := count + len(found), "the function")
+        return found
+
+    def read(item: Any, depth: int) -> Group | int:
+        if isinstance(item, set | frozenset | sp.Set):
+            raise ArgumentTypeError(
+                "the arguments are a set, which has no order",
+                "Pass a list, such as sorted(expr.free_symbols, key=str).",
+            )
+        NESTING.check(depth, "the list of arguments")
+        if is_group(item):
+            rows = item.rows if isinstance(item, sp.MatrixBase) else None
+            return Group([read(member, depth + 1) for member in members(item)], rows)
+        symbol = structure.resolved(item)
+        _check(symbol, len(arguments.symbols) + 1)
+        name = symbol if isinstance(symbol, str) else symbol.name if symbol.is_Symbol else described(symbol)
+        if (identity := structure[symbol].identity) in seen:
+            raise ArgumentValueError(f"the argument {name} is listed twice", "List each symbol once.")
+        seen.add(identity)
+        arguments.symbols.append(symbol)
+        arguments.names.append(name)
+        return len(arguments.symbols) - 1
+
+    top = read(args.replace(",", " ").split() if isinstance(args, str) else args, 0)
+    named = {
+        name for name, symbol in zip(arguments.names, arguments.symbols, strict=True) if name is not symbol
+    }
+    if twice := named.intersection(symbol for symbol in arguments.symbols if isinstance(symbol, str)):
+        raise ArgumentValueError(
+            f"the argument {min(twice)} is listed as a name and as a symbol", "List the symbols themselves."
+        )
+    arguments.parameters = top.items if isinstance(top, Group) else [top]
+    return arguments
+
+
+def is_group(item: Any) -> bool:
+    if isinstance(item, sp.NDimArray | np.ndarray):
+        return bool(item.shape)
+    if isinstance(item, sp.MatrixBase | sp.Tuple):
+        return True
+    return isinstance(item, Iterable) and not isinstance(item, str | bytes | sp.Basic)
+
+
+def _check(symbol: Any, position: int) -> None:
+    # SymPy merges arithmetic with its surroundings, so such an argument would be found only by luck.
+    arithmetic = (sp.Add, sp.Mul, sp.Pow, sp.Number, sp.NumberSymbol, type(sp.I))
+    if not isinstance(symbol, str | sp.Expr) or isinstance(symbol, arithmetic):
+        raise ArgumentTypeError(
+            f"argument {position} is of type {type(symbol).__name__}, not a symbol",
+            "Pass symbols, q(t), derivatives, Indexed, IndexedBase or MatrixSymbol, or lists of them.",
+        )
+    if not is_small(symbol):
+        raise ArgumentValueError(
+            f"argument {position} is a large expression", "Replace it by a symbol, and list that."
+        )

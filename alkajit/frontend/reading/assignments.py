@@ -1,0 +1,47 @@
+"""The list of assignments that a callable `cse` hands over."""
+
+from typing import Any
+
+import sympy as sp
+
+from alkajit.errors import ArgumentTypeError
+from .outputs import Output, as_expression
+from .sympy_dag import VARIABLES, Structure, renamed
+
+
+def run_cse(cse: Any, expr: Any) -> tuple[list[tuple[Any, Any]], Any]:
+    """Assignments, and the outputs in terms of them. There are none unless `cse` is callable."""
+    if not callable(cse):
+        return [], expr
+    returned = cse(expr)
+    try:
+        assignments, reduced = returned
+        pairs = [(symbol, value) for symbol, value in assignments]
+    except (TypeError, ValueError):
+        pairs = [(None, None)]
+    if not all(isinstance(symbol, VARIABLES) for symbol, _ in pairs):
+        raise ArgumentTypeError(
+            "cse did not return assignments to symbols and the reduced expressions",
+            "Return ([(symbol, expression), ...], reduced), as sympy.cse does.",
+        )
+    return pairs, reduced
+
+
+def define(structure: Structure, assignments: list[tuple[Any, Any]], outputs: list[Output]) -> list[Output]:
+    """Make each symbol stand for its expression, and return the outputs in terms of the last ones.
+
+    They are substitutions, not values: `sympy.cse` lifts terms that hold an index out of their Sum.
+    """
+    names: dict[sp.Basic, sp.Basic] = {}
+    for symbol, value in assignments:
+        if value is None:  # it only frees the variable
+            continue
+        value = renamed(as_expression(value), names)
+        structure[value]
+        if structure.knows(symbol):  # earlier expressions keep its earlier meaning
+            fresh = sp.Dummy(symbol.name)
+            names[symbol] = (
+                fresh if symbol.is_Symbol else sp.MatrixSymbol(f"_{fresh.dummy_index}", *symbol.shape)
+            )
+        structure.definitions[names.get(symbol, symbol)] = value
+    return [Output([renamed(entry, names) for entry in entries], shape) for entries, shape in outputs]

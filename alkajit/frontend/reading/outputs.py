@@ -1,0 +1,99 @@
+"""Reads `expr`: the arrays to compute, and the containers to return them in."""
+
+import math
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import sympy as sp
+from sympy.codegen.abstract_nodes import List
+
+from alkajit.errors import ArgumentTypeError, UnsupportedError
+from alkajit.support.limits import NESTING, OUTPUTS
+
+_MAPPINGS = (Mapping, sp.Dict)
+_SEQUENCES = (list, tuple, sp.Tuple)
+_ARRAYS = (sp.MatrixBase, sp.NDimArray, np.ndarray)
+
+# Puts a call's arrays, one for each `Output`, into the containers that the expressions came in.
+Arrange = Callable[[Sequence[Any]], Any]
+
+
+class Output(NamedTuple):
+    entries: list[sp.Basic]  # in C order
+    shape: tuple[int, ...] | None = None  # None for one expression, which may be a matrix expression
+
+
+def read_outputs(expr: Any) -> tuple[list[Output], Arrange]:
+    _count_entries(expr, 0, {})
+    outputs: list[Output] = []
+
+    def read(item: Any) -> Arrange:
+        if isinstance(item, _MAPPINGS):
+            keyed = {key: read(value) for key, value in item.items()}
+            return lambda arrays: {key: arrange(arrays) for key, arrange in keyed.items()}
+        if isinstance(item, _SEQUENCES):
+            make = maker(item)
+            parts = list(map(read, item))
+            return lambda arrays: make([arrange(arrays) for arrange in parts])
+        outputs.append(as_output(item))
+        number = len(outputs) - 1
+        return lambda arrays: arrays[number]
+
+    return outputs, read(expr)
+
+
+def _count_entries(item: Any, depth: int, known: dict[tuple[int, int], tuple[Any, int]]) -> int:
+    """Before any is read. A container may hold another many times, so `known` keeps each with its count."""
+    NESTING.check(depth, "the list of outputs")
+    if isinstance(item, _ARRAYS):
+        return math.prod(checked_shape(tuple(map(int, item.shape)))) or 1
+    if not isinstance(item, _MAPPINGS + _SEQUENCES):
+        return 1
+    if (key := (id(item), depth)) not in known:
+        OUTPUTS.check(len(item), "the function")
+        members = item.values() if isinstance(item, _MAPPINGS) else item
+        known[key] = item, sum(_count_entries(member, depth + 1, known) for member in members) or 1
+        OUTPUTS.check(known[key][1], "the function")
+    return known[key][1]
+
+
+def maker(sequence: Any) -> Callable[[list[Any]], Any]:
+    """Makes a list, a tuple or a named tuple, whichever this is."""
+    return list if isinstance(sequence, list | List) else getattr(sequence, "_make", tuple)
+
+
+def as_output(item: Any) -> Output:
+    if not isinstance(item, _ARRAYS):
+        return Output([as_expression(item)])
+    shape = checked_shape(tuple(map(int, item.shape)))
+    if isinstance(item, sp.MatrixBase):
+        entries = [sp.S.Zero] * math.prod(shape)
+        for (row, column), entry in item.todok().items():  # a sparse matrix is slow to give its zeros
+            entries[row * shape[1] + column] = entry
+    else:
+        entries = [item[index] for index in np.ndindex(shape)]
+    return Output(list(map(as_expression, entries)), shape)
+
+
+def checked_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    if math.prod(shape) > OUTPUTS.most:
+        raise UnsupportedError(
+            f"a matrix or array of shape {shape} is too large to write out entry by entry",
+            "Compile a list of the entries that are not zero, or a Sum over an IndexedBase.",
+        )
+    return shape
+
+
+def as_expression(value: Any) -> sp.Basic:
+    if isinstance(value, sp.Basic):
+        return value
+    if isinstance(value, sp.MatrixBase):
+        return value.as_immutable()
+    if isinstance(value, numbers.Number | np.bool_):
+        return sp.sympify(bool(value) if isinstance(value, np.bool_) else value, strict=True)
+    raise ArgumentTypeError(
+        f"an output is of type {type(value).__name__}, not a SymPy expression",
+        "Pass SymPy expressions and matrices, or lists, tuples and dicts of them; text is never evaluated.",
+    )

@@ -1,0 +1,72 @@
+"""Counts operations, which is many times quicker than lowering them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import sympy as sp
+from sympy.codegen.matrix_nodes import MatrixSolve
+
+from alkajit.ir import Builder, Node
+from alkajit.support.limits import OPERATIONS
+from .sympy_dag import Structure, is_small, parts_of
+
+_NODES_PER_OPERATION = 2  # a constant may come with each
+# For each n**3 of a matrix without zeros: the selects that swap rows, a product, a negation and a sum.
+_NODES_TO_ELIMINATE, _NODES_TO_INVERT = 5 / 3, 17 / 3
+MATRIX_WORK = frozenset({sp.MatMul, sp.MatPow, sp.Inverse, sp.Determinant, MatrixSolve})
+
+
+def check_size(roots: Iterable[Any]) -> None:
+    seen: set[int] = set()
+    pending, operations = list(roots), 0
+    while pending:
+        if id(expr := pending.pop()) not in seen and (parts := parts_of(expr)):
+            seen.add(id(expr))
+            OPERATIONS.check(operations := operations + max(len(parts) - 1, 1))
+            pending += parts
+
+
+def check_matrix(expr: Any, structure: Structure) -> None:
+    """For `MATRIX_WORK` on matrices that have no zeros. Others are counted as they are lowered."""
+    parts = [part for part in map(structure.resolved, expr.args) if part.is_Matrix]
+    nodes = 0.0
+    if isinstance(expr, sp.MatMul):  # it goes from the right, and solves rather than inverts
+        solved = [part.arg for part in parts[:-1] if isinstance(part, sp.Inverse)]
+        nodes = (
+            _NODES_TO_ELIMINATE * max((_dense_shape(part, structure)[0] for part in solved), default=0) ** 3
+        )
+        if len(parts) > 1 and not isinstance(parts[-2], sp.Inverse):
+            (rows, inner), (_, columns) = (_dense_shape(part, structure) for part in parts[-2:])
+            OPERATIONS.check(rows * (2 * inner - 1) * columns)
+    elif not isinstance(expr, sp.MatPow):
+        nodes = _NODES_TO_ELIMINATE * _dense_shape(expr.args[0], structure)[0] ** 3
+    elif expr.exp.is_Integer and expr.exp not in (0, 1):
+        size = _dense_shape(expr.base, structure)[0]
+        nodes = (_NODES_TO_INVERT if expr.exp < 0 else 2 * _NODES_PER_OPERATION) * size**3
+    OPERATIONS.check(int(nodes) // _NODES_PER_OPERATION)
+
+
+def _dense_shape(expr: Any, structure: Structure) -> tuple[int, int]:
+    """That of a matrix of different symbols, or of arithmetic on `MatrixSymbol`s. Others have (0, 0)."""
+    if isinstance(expr := structure.resolved(expr), sp.ImmutableDenseMatrix):
+        symbols = {entry for entry in expr.flat() if entry.is_Symbol} - structure.definitions.keys()
+        return (expr.rows, expr.cols) if len(symbols) == len(expr) else (0, 0)
+    if not is_small(expr, 50):
+        return 0, 0
+    pending = [expr]
+    while pending:
+        part = pending.pop()
+        if isinstance(part, sp.MatAdd | sp.MatMul | sp.HadamardProduct | sp.Transpose):
+            pending += [operand for operand in part.args if operand.is_Matrix]
+        elif not isinstance(part, sp.MatrixSymbol) or part in structure.definitions:
+            return 0, 0
+    rows, columns = map(sp.S, expr.shape)
+    return (int(rows), int(columns)) if rows.is_Integer and columns.is_Integer else (0, 0)
+
+
+class BoundedBuilder(Builder):
+    """For what is short as written and long as a program."""
+
+    def _intern(self, node: Node) -> int:
+        OPERATIONS.check((position := super()._intern(node)) // _NODES_PER_OPERATION)
+        return position

@@ -1,0 +1,191 @@
+"""Compares expressions and finds their symbols, as SymPy would, but without walking a graph as a tree."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import sympy as sp
+from sympy.matrices.expressions.matexpr import MatrixElement
+from sympy.tensor.array.expressions import ArrayElement
+
+from alkajit.support import lazy
+
+LOOPS = (sp.Sum, sp.Product)
+VARIABLES = (sp.Symbol, sp.MatrixSymbol)
+# The definition of an undefined function may hold any of the others.
+_PROBED = (*LOOPS, sp.Indexed, MatrixElement, ArrayElement, sp.core.function.AppliedUndef)
+_DEEPEST_SMALL_TREE = 60
+_LARGEST_SMALL_TREE = 2000  # nodes
+_LONGEST_DESCRIPTION = 100
+
+
+class Summary(NamedTuple):
+    identity: int  # the same for equal expressions
+    symbols: int  # `free`, without its lowest bits
+    bounds: int  # the bits of those that set the length of a loop
+    probed: bool  # whether it may hold an index or a loop's length, which a call checks
+    shift: int = 0  # so that n symbols do not take n**2 bits
+
+    @property
+    def free(self) -> int:
+        """A bit for each symbol that the value may depend on."""
+        return self.symbols << self.shift
+
+
+class Structure:
+    def __init__(self) -> None:
+        self.definitions: dict[sp.Basic, sp.Basic] = {}  # symbols that stand for expressions
+        self.constants: dict[int, Any] = {}  # what SymPy worked out for a summarised expression, by id()
+        self._summaries: dict[int, Summary] = {}  # by id()
+        self._kept: list[Any] = []  # so that no id() is used again
+        self._identities: dict[object, int] = {}
+        self._bits: dict[sp.Basic, int] = {}
+
+    def bit(self, symbol: sp.Basic) -> int:
+        return 1 << self._bits.setdefault(symbol, len(self._bits))
+
+    def knows(self, symbol: sp.Basic) -> bool:
+        return symbol in self._bits or symbol in self.definitions
+
+    def resolved(self, expr: Any) -> Any:
+        """What a defined symbol or an `Idx` stands for. Anything else is itself."""
+        while True:
+            if isinstance(expr, sp.Idx):
+                expr = expr.label
+            elif isinstance(expr, VARIABLES) and expr in self.definitions:
+                expr = self.definitions[expr]
+            else:
+                return expr
+
+    def __getitem__(self, root: Any) -> Summary:
+        known, pending = self._summaries, [root]
+        while pending:
+            expr = pending.pop()
+            if id(expr) in known:
+                continue
+            meaning = self.resolved(expr)
+            parts = [meaning] if meaning is not expr else parts_of(expr)
+            if missing := [part for part in parts if id(part) not in known]:
+                pending += [expr, *missing]
+                continue
+            self._kept.append(expr)
+            known[id(expr)] = known[id(meaning)] if meaning is not expr else self._summarise(expr, parts)
+        return known[id(root)]
+
+    def _summarise(self, expr: Any, parts: list[Any]) -> Summary:
+        known = self._summaries
+        if isinstance(expr, sp.Poly):
+            for part in (parts := list(expr.args)):
+                self[part]
+        key = (type(expr), *(known[id(part)].identity for part in parts)) if parts else (type(expr), expr)
+        identity = self._identities.setdefault(key, len(self._identities))
+        if isinstance(expr, VARIABLES):
+            return Summary(identity, 1, 0, False, self._bits.setdefault(expr, len(self._bits)))
+        free = in_bounds = 0
+        for part in parts:
+            free |= known[id(part)].free
+            in_bounds |= known[id(part)].bounds
+        if isinstance(expr, LOOPS):
+            free = known[id(parts[0])].free
+            for variable, *bounds in parts[1:]:
+                free &= ~known[id(variable)].free
+                for bound in bounds:
+                    free |= known[id(bound)].free
+                    in_bounds |= known[id(bound)].free
+        probed = isinstance(expr, _PROBED) or any(known[id(part)].probed for part in parts)
+        return Summary(identity, free, in_bounds & free, probed)
+
+
+def is_small(expr: Any, nodes: int = _LARGEST_SMALL_TREE) -> bool:
+    """Whether SymPy, which recurses over the tree, can safely print, query or evaluate it."""
+    return small_tree(expr, nodes) is not None
+
+
+def small_tree(expr: Any, nodes: int = _LARGEST_SMALL_TREE) -> list[Any] | None:
+    """Every node, unless there are too many."""
+    tree, level = [], [expr]
+    for _ in range(_DEEPEST_SMALL_TREE):
+        tree += level
+        below: list[Any] = []
+        for item in level:
+            is_array = isinstance(item, sp.MatrixBase | sp.NDimArray | np.ndarray)
+            if len(tree) + len(below) + (np.prod(item.shape) if is_array else 0) > nodes:
+                return None
+            if is_array:
+                below += (item[index] for index in np.ndindex(*map(int, item.shape)))
+            elif isinstance(item, Mapping):
+                below += item.items()
+            else:
+                below += item if isinstance(item, list | tuple) else parts_of(item)
+        if not (level := below):
+            return tree
+    return None
+
+
+def printed(expr: Any, nodes: int = _LARGEST_SMALL_TREE) -> str | None:
+    if (tree := small_tree(expr, nodes)) is None:
+        return None
+    try:
+        with lazy.lock:  # to order the terms of a sum, SymPy works out their constant factors
+            return sp.sstr(expr, order="none") if any(map(may_take_for_ever, tree)) else str(expr)
+    except (ArithmeticError, RecursionError, ValueError):  # such as for an integer of thousands of digits
+        return None
+
+
+def may_take_for_ever(expr: Any) -> bool:
+    """Whether it is a constant such as 9**9**9**9, or a Sum with no free symbols."""
+    is_nested = isinstance(expr, (*LOOPS, sp.Pow, sp.Function)) and any(part.args for part in expr.args)
+    return is_nested and bool(expr.is_number)
+
+
+def described(expr: sp.Basic) -> str:
+    """For a message."""
+    text = printed(expr)
+    return text if text and len(text) <= _LONGEST_DESCRIPTION else f"{type(expr).__name__}(...)"
+
+
+def placeholder(name: str) -> sp.Dummy:
+    """A variable that is none of the user's. A new Dummy could equal one pickled by a forked process."""
+    return sp.Dummy(name, dummy_index=0)
+
+
+def renamed(root: sp.Basic, names: Mapping[sp.Basic, sp.Basic]) -> sp.Basic:
+    """`root.xreplace(names)`, where only symbols are replaced and nothing is evaluated again."""
+    done: dict[int, Any] = {}
+    pending = [root] if names else []
+    while pending:
+        expr = pending.pop()
+        if id(expr) in done:
+            continue
+        parts = parts_of(expr)
+        if missing := [part for part in parts if id(part) not in done]:
+            pending += [expr, *missing]
+        elif isinstance(expr, sp.Poly):
+            done[id(expr)] = _renamed_poly(expr, names)
+        elif all(done[id(part)] is part for part in parts):
+            done[id(expr)] = names.get(expr, expr) if isinstance(expr, VARIABLES) else expr
+        else:
+            done[id(expr)] = _with_parts(expr, [done[id(part)] for part in parts])
+    return done.get(id(root), root)
+
+
+def _renamed_poly(poly: sp.Poly, names: Mapping[sp.Basic, sp.Basic]) -> sp.Poly:
+    terms = {powers: renamed(coefficient, names) for powers, coefficient in poly.as_dict().items()}
+    generators = [renamed(generator, names) for generator in poly.gens]
+    return type(poly).from_dict(terms, *generators, domain=sp.EXRAW)  # keeps coefficients as they are
+
+
+def _with_parts(expr: sp.Basic, parts: list[Any]) -> sp.Basic:
+    if isinstance(expr, sp.Add | sp.Mul | sp.Pow | sp.Function):
+        with contextlib.suppress(TypeError):  # a few functions, such as logaddexp, lack the option
+            return expr.func(*parts, evaluate=False)
+    return expr.func(*parts)
+
+
+def parts_of(expr: Any) -> list[Any]:
+    """`args`, but always the same objects. So a `Poly`, which makes new ones each time, has none."""
+    parts: Any = getattr(expr, "_args", ())
+    if type(expr) is sp.Equivalent and type(parts[0]) is sp.FiniteSet:  # it keeps them in one set
+        parts = parts[0].args
+    return [] if isinstance(expr, VARIABLES) else list(parts)

@@ -1,0 +1,1 @@
+"""Converts a formula to plain data and back, for pickles and for Dask."""

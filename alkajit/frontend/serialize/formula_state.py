@@ -1,0 +1,153 @@
+"""A `Formula` to plain data, and back. docs/pickling.md specifies it, and no released form may change."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import sympy as sp
+from sympy.matrices.expressions.applyfunc import ElementwiseApplyFunction
+
+from alkajit.errors import AlkajitError
+from alkajit.frontend.formula import Formula
+from alkajit.frontend.reading.arguments import Group
+from alkajit.frontend.reading.custom_functions import DEFINABLE, CustomFunctions, SettledFunctions, overload
+from alkajit.frontend.reading.outputs import Output
+from alkajit.frontend.reading.sympy_dag import is_small
+from .node_table import TableWriter, plain_text, read_table
+
+# Each copy of one of these, or of a call to a custom function, gets loops of its own in the program.
+_BINDERS = (sp.Subs, sp.FunctionMatrix, ElementwiseApplyFunction)
+
+
+def state_of(formula: Formula) -> dict[str, Any]:
+    return _FormulaWriter(formula).state()
+
+
+class _FormulaWriter:
+    def __init__(self, formula: Formula) -> None:
+        self._formula = formula
+        self._table = TableWriter(lambda expr: isinstance(expr, _BINDERS) or self._is_defined(expr))
+        self._has_definition: dict[tuple[int, int], bool] = {}
+        self._defined: list[tuple[sp.Basic, sp.Lambda]] = []
+
+    def state(self) -> dict[str, Any]:
+        formula, add = self._formula, self._table.add
+        return {
+            "arguments": [self._argument(item) for item in formula.arguments.parameters],
+            "assignments": [(add(symbol), add(value)) for symbol, value in formula.assignments.items()],
+            "result": self._result(formula.arrange(formula.outputs)),
+            "definitions": self._definitions(),
+            "rows": self._table.rows,
+        }
+
+    def _argument(self, item: Group | int) -> tuple[Any, ...]:
+        if isinstance(item, Group):
+            rows = None if item.rows is None else int(item.rows)
+            return "group", [self._argument(member) for member in item.items], rows
+        symbol, name = self._formula.arguments.symbols[item], self._formula.arguments.names[item]
+        return "argument", plain_text(name), None if isinstance(symbol, str) else self._table.add(symbol)
+
+    def _result(self, item: Any) -> tuple[Any, ...]:
+        if isinstance(item, Output):
+            rows = list(map(self._table.add, item.entries))
+            return ("expression", rows[0]) if item.shape is None else ("entries", rows, list(item.shape))
+        if isinstance(item, dict):
+            return "dict", [(_stored_key(key), self._result(value)) for key, value in item.items()]
+        members = list(map(self._result, item))
+        if type(item) in (list, tuple):
+            return "list" if type(item) is list else "tuple", members
+        return "named tuple", members, type(item)
+
+    def _is_defined(self, expr: sp.Basic) -> bool:
+        if not isinstance(expr, DEFINABLE):
+            return False
+        if (key := overload(expr)) not in self._has_definition:
+            definition = _usable_definition(self._formula.custom, expr)
+            self._has_definition[key] = definition is not None
+            if definition is not None:
+                self._defined.append((expr, definition))
+        return self._has_definition[key]
+
+    def _definitions(self) -> list[tuple[int, int, int]]:
+        found: dict[tuple[int, int], int] = {}
+        # Lowering makes some calls of its own, such as the exp in a DFT.
+        unseen = list(self._formula.custom.inlined.values())
+        while self._defined or unseen:
+            if not self._defined:
+                self._is_defined(unseen.pop())
+                continue
+            call, definition = self._defined.pop()
+            found[self._table.add(type(call)), len(call.args)] = self._table.add(definition)
+        return [(*key, row) for key, row in found.items()]
+
+
+def _usable_definition(custom: CustomFunctions, call: sp.Basic) -> sp.Lambda | None:
+    try:
+        return custom.definition(call)
+    except AlkajitError:  # lambdify did not raise it, so the call is an argument or is never reached
+        return None
+
+
+def _stored_key(key: Any) -> tuple[Any, ...]:
+    """The user looks results up by it, so it must come back equal, which rows do not always do."""
+    if isinstance(key, sp.Basic) and is_small(key):
+        table = TableWriter()
+        if _read_key(stored := ("expression", table.add(key), table.rows)) in {key}:
+            return stored
+    return "object", plain_text(key) if type(key) is str else key
+
+
+def _read_key(stored: Sequence[Any]) -> Any:
+    match stored:
+        case "expression", row, rows:
+            return read_table(rows)[row]
+        case "object", key:
+            return key
+    raise ValueError("a key has an unknown form")
+
+
+def read_formula(state: Mapping[str, Any]) -> Formula:
+    items = read_table(state["rows"])
+    symbols: list[Any] = []
+    names: list[str] = []
+
+    def item(row: int) -> Any:
+        if row not in items:
+            raise ValueError(f"there is no row {row!r}")
+        return items[row]
+
+    def argument(stored: Sequence[Any]) -> Group | int:
+        match stored:
+            case "group", members, (int() | None) as rows:
+                return Group(list(map(argument, members)), rows)
+            case "argument", str(name), row:
+                symbols.append(name if row is None else item(row))
+                names.append(name)
+                return len(names) - 1
+        raise ValueError("an argument has an unknown form")
+
+    def result(stored: Sequence[Any]) -> Any:
+        match stored:
+            case "expression", row:
+                return item(row)
+            case "entries", rows, shape:
+                return np.fromiter(map(item, rows), object).reshape(shape)
+            case "list", members:
+                return list(map(result, members))
+            case "tuple", members:
+                return tuple(map(result, members))
+            case "named tuple", members, kind:
+                return kind._make(map(result, members))
+            case "dict", pairs:
+                return {_read_key(key): result(value) for key, value in pairs}
+        raise ValueError("a result has an unknown form")
+
+    parameters = list(map(argument, state["arguments"]))
+    assignments = [(item(symbol), item(value)) for symbol, value in state["assignments"]]
+    definitions = {(item(kind), arity): item(row) for kind, arity, row in state["definitions"]}
+    formula = Formula(
+        symbols, result(state["result"]), SettledFunctions(definitions), lambda expr: (assignments, expr)
+    )
+    # The names are keywords, so they must not change with the way that SymPy prints.
+    formula.arguments.names, formula.arguments.parameters = names, parameters
+    return formula

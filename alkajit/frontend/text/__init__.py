@@ -1,0 +1,1 @@
+"""The frontend for formulas that are typed as text."""

@@ -1,0 +1,100 @@
+"""Factors the polynomials that cancel in a program that was not made from SymPy, as text is not.
+
+Each long sum is written as unevaluated SymPy arithmetic, in which a symbol stands for any other node, and
+handed to the rule for sums. All else stays as it is written.
+"""
+
+from fractions import Fraction
+from typing import Any
+
+import sympy as sp
+
+from alkajit.frontend.functions.values import Value, as_real
+from alkajit.frontend.lowering.context import Context, Place, Scope
+from alkajit.frontend.lowering.polynomials.monomials import (
+    FEWEST_TERMS,
+    MOST_FACTORS,
+    exact_number,
+    fraction_of,
+    unevaluated,
+)
+from alkajit.frontend.lowering.polynomials.rules import factored_sum
+from alkajit.frontend.lowering.printed_order import factors_of
+from alkajit.frontend.lowering.walk import Walk
+from alkajit.frontend.reading.arguments import Arguments
+from alkajit.frontend.reading.custom_functions import CustomFunctions
+from alkajit.frontend.reading.sympy_dag import Structure, placeholder
+from alkajit.ir import Node, Op, Program, Term
+from alkajit.ir.constants import PRECISION
+
+# A folded fraction is rounded, but no other with so short a denominator is as near.
+_LARGEST_DENOMINATOR = 2 ** (PRECISION // 3)
+
+
+def factor_polynomials(program: Program) -> Program:
+    """The same real program, without loops or tables, with its cancelling polynomials factored."""
+    context, bindings = Context(Arguments(), Structure(), math="safe"), dict[sp.Basic, Value]()
+    context.root, builder = Scope(bindings=bindings), context.builder
+    uses = program.use_counts()
+    continued = {arg for node in program.nodes if node.op is Op.ADD for arg in node.args if uses[arg] == 1}
+    moved, exprs, sums = list[int](), list[Any](), dict[int, list[Any]]()
+    is_changed = False
+    for position, node in enumerate(program.nodes):
+        value = Term(builder, builder.copy(node, [moved[arg] for arg in node.args]))
+        expr = _arithmetic(node, [exprs[arg] for arg in node.args])
+        if node.op is Op.ADD:
+            shorter, terms = sorted((sums.pop(arg, [exprs[arg]]) for arg in node.args), key=len)
+            terms += shorter
+            if position in continued:
+                sums[position] = terms
+            elif len(terms) < FEWEST_TERMS:
+                expr = unevaluated(sp.Add, terms)
+            elif factored := _factored(context, terms):
+                value, is_changed = factored, True
+        if expr is None:
+            bindings[expr := placeholder(f"_{position}")] = value
+        moved.append(value.position)
+        exprs.append(expr)
+    if not is_changed:
+        return program
+    return builder.finish([moved[output] for output in program.outputs], program.n_inputs)
+
+
+def _arithmetic(node: Node, operands: list[Any]) -> Any:
+    """The node as a number, a product or a power. None for any other."""
+    match node.op:
+        case Op.CONST if (exact := fraction_of(node.constant)) is not None:
+            short = exact.limit_denominator(_LARGEST_DENOMINATOR)
+            exact = short if abs(short - exact) <= abs(exact) * Fraction(2) ** (16 - PRECISION) else exact
+            return sp.Rational(exact.numerator, exact.denominator)
+        case Op.POW | Op.SQRT:
+            return sp.Pow(operands[0], operands[1] if node.op is Op.POW else sp.S.Half, evaluate=False)
+        case Op.EXP:
+            return sp.exp(operands[0], evaluate=False)
+        case Op.NEG:
+            factors = [sp.S.NegativeOne, *factors_of(operands[0])]
+        case Op.MUL:
+            factors = [*factors_of(operands[0]), *factors_of(operands[1])]
+        case Op.DIV:
+            factors = [*factors_of(operands[0]), *map(_reciprocal, factors_of(operands[1]))]
+        case _:
+            return None
+    numbers = [one for one in factors if isinstance(one, sp.Rational)]
+    others = [one for one in factors if not isinstance(one, sp.Rational)]
+    if len(factors) > MOST_FACTORS or any(exact_number(one) is None for one in numbers):
+        return None
+    return unevaluated(sp.Mul, others if (scale := sp.prod(numbers)) == 1 else [scale, *others])
+
+
+def _reciprocal(factor: Any) -> Any:
+    return 1 / factor if isinstance(factor, sp.Rational) and factor.p else sp.Pow(factor, -1, evaluate=False)
+
+
+def _factored(context: Context, terms: list[Any]) -> Term | None:
+    steps, walk = factored_sum(context, terms, Place(context.root)), Walk(context, CustomFunctions())
+    value = None
+    try:
+        while True:
+            (value,) = walk.values([steps.send(value)[0]])
+    except StopIteration as finished:
+        return None if finished.value is None else as_real(finished.value)

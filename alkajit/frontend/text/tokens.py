@@ -1,0 +1,167 @@
+"""Splits one line of a formula into tokens, as people type and paste it."""
+
+import itertools
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from alkajit.errors import ParseError
+from alkajit.support.limits import OPERATIONS, OUTPUTS
+
+_SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹"
+_SUBSCRIPTS = "₀₁₂₃₄₅₆₇₈₉"
+# What each sign, and each other spelling of one, means.
+_SIGNS = {
+    "**": "^",
+    **{sign: sign for sign in ("<=", ">=", *"+-*/^(),<>&|~")},
+    **dict.fromkeys("−–‐‑⁻", "-"),
+    **dict.fromkeys("×·⋅∙∗", "*"),
+    **dict.fromkeys("÷∕⁄", "/"),
+    **{"⁺": "+", "≤": "<=", "≥": ">="},
+}
+_PLAIN = str.maketrans(f"{_SUPERSCRIPTS}⁺⁻−", "0123456789+--")
+_SPACES = r"\s\ufeff\u200b\u2060"
+_SIGN = "|".join(map(re.escape, _SIGNS))
+_TOKEN = re.compile(
+    rf"[{_SPACES}]*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+−]?[0-9]+)?)"
+    rf"|(?P<superscript>[⁺⁻]?[{_SUPERSCRIPTS}]+)|(?P<symbol>{_SIGN})|(?P<end>#|\Z)|(?P<name>[A-Za-z0-9_]*))"
+)
+_OPERAND_AND_SIGN = re.compile(rf"([^#{re.escape(''.join(sign[0] for sign in _SIGNS))}]*+)({_SIGN})")
+_LINE_BREAKS = ("\r\n", "\r", "\x85", "\u2028", "\u2029")
+_FILLED_LINE = re.compile(rf"^(?:(?!\n)[{_SPACES}])*+[^{_SPACES}#].*", re.MULTILINE)
+_LONGEST_NAME = 10_000  # characters. Normalising a run of accents takes quadratic time.
+_HINTS = {
+    **dict.fromkeys("[]{}", "Use round brackets."),
+    "=": "Give only the expression: no assignment or equation. As a condition, write Eq(x, y).",
+    "!": "Write factorial(x), or as a condition Ne(x, y).",
+    "\ufffd": "Save the file as UTF-8.",
+    ";": "Give each expression its own line or argument.",
+    "\\": "Write plain text, not LaTeX.",
+    ".": "Write function names without a prefix: sin(x), not np.sin(x).",
+}
+_EXCERPT = 60  # characters shown on either side of a fault
+
+
+@dataclass(frozen=True)
+class Source:
+    """One line, and where it came from."""
+
+    text: str
+    origin: str
+
+    def error(self, column: int, problem: str, remediation: str) -> ParseError:
+        return ParseError(self.point_at(column, problem), remediation)
+
+    def point_at(self, column: int, problem: str) -> str:
+        start, stop = max(0, column - _EXCERPT), column + _EXCERPT
+        before = ("..." if start else "") + _printable(self.text[start:column])
+        after = _printable(self.text[column:stop]) + ("..." if stop < len(self.text) else "")
+        indent = " " * sum(map(_terminal_width, before))
+        place = f"{self.origin}, column {column + 1}"
+        return f"{place}: {problem}\n  {before}{after}\n  {indent}^"
+
+
+class Token(NamedTuple):
+    kind: Literal["number", "superscript", "name", "symbol", "end"]
+    text: str  # signs and digits in ASCII
+    column: int
+
+
+def filled_lines(text: str, origin: str, is_file: bool) -> list[Source]:
+    """Those that are neither blank nor a comment."""
+    for line_break in _LINE_BREAKS:
+        text = text.replace(line_break, "\n")
+    OUTPUTS.check(sum(1 for _ in itertools.islice(_FILLED_LINE.finditer(text), OUTPUTS.most + 1)), origin)
+    is_numbered = is_file or "\n" in text
+    lines, number, start = [], 1, 0
+    for match in _FILLED_LINE.finditer(text):
+        number, start = number + text.count("\n", start, match.start()), match.start()
+        lines.append(Source(match[0], f"{origin}, line {number}" if is_numbered else origin))
+    return lines
+
+
+def operands_and_signs(source: Source) -> Iterator[tuple[str, str]]:
+    """Each sign with the text before it, unchecked. It is several times quicker than `tokenize`."""
+    stop = 0
+    while match := _OPERAND_AND_SIGN.match(source.text, stop):
+        stop = match.end()
+        yield match[1], _SIGNS[match[2]]
+
+
+def tokenize(source: Source) -> Iterator[Token]:
+    """The tokens before any comment, and then an end token."""
+    stop = 0
+    while (match := _TOKEN.match(source.text, stop)) and match.lastgroup != "end":
+        kind: Any = match.lastgroup
+        text, (column, stop) = match[kind], match.span(kind)
+        if kind == "name":
+            text, stop = _name_at(source, column, stop)
+        else:
+            text = _SIGNS[text] if kind == "symbol" else text.translate(_PLAIN)
+        yield Token(kind, text, column)
+    yield Token("end", "", stop)
+
+
+def _name_at(source: Source, column: int, stop: int) -> tuple[str, int]:
+    """The name, and where it stops. Its first letters, if they are ASCII, have been read."""
+    text, first = source.text, source.text[column]
+    if first == "√":
+        if (following := _TOKEN.match(text, column + 1)) and following["symbol"] == "(":
+            return "sqrt", column + 1
+        raise source.error(column, "a bracket must follow √", "Write √(x), which shows where the root ends.")
+    if stop == column and not _is_letter(first):
+        hint = _HINTS.get(first, "Use numbers, names, functions, round brackets and + - * / ^.")
+        raise source.error(column, f"unexpected character {first!r}", hint)
+    while stop < len(text) and stop - column <= _LONGEST_NAME and _continues_name(text[stop]):
+        stop += 1
+    if stop - column > _LONGEST_NAME:
+        raise source.error(column, f"this name has over {_LONGEST_NAME:,} characters", "Shorten it.")
+    name = unicodedata.normalize("NFC", text[column:stop])
+    return "pi" if name == "π" else name, stop
+
+
+def _is_letter(character: str) -> bool:
+    # Raised letters are left out: xⁿ means a power, and must not pass for a name.
+    raised = unicodedata.decomposition(character).startswith("<super>")
+    return character == "_" or (character.isalpha() and not raised)
+
+
+def _continues_name(character: str) -> bool:
+    accent = unicodedata.category(character) == "Mn"
+    return _is_letter(character) or accent or character in "0123456789" + _SUBSCRIPTS
+
+
+def _printable(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def _terminal_width(character: str) -> int:
+    if unicodedata.combining(character):
+        return 0
+    return 2 if unicodedata.east_asian_width(character) in "WF" else 1
+
+
+def check_text(sources: Sequence[Source]) -> None:
+    """Each sign is known by a hash of what it combines, so that what is written twice counts once."""
+    if sum(len(source.text) for source in sources) <= OPERATIONS.most:
+        return
+    seen: set[int] = set()
+    for source in sources:
+        outside: list[tuple[int, int]] = []
+        total = term = 0
+        for operand, sign in operands_and_signs(source):
+            term = hash((term, operand, sign))
+            if sign == "(":
+                outside.append((total, term))
+                total = term = 0
+            elif sign == ")" and outside:
+                inside, (total, term) = (total, term), outside.pop()
+                seen.add(term := hash((term, inside)))
+            elif sign in "+-,":
+                seen.add(total := hash((total, term)))
+                term = 0
+            else:
+                seen.add(term)
+            OPERATIONS.check(len(seen) + len(outside))

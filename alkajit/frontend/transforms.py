@@ -1,0 +1,172 @@
+"""Turns a function's results into their derivatives: by the symbols of `value_and_grad`, or for autograd."""
+
+import functools
+import math
+import operator
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from alkajit.errors import UnsupportedError
+from alkajit.ir import Op, Term
+from alkajit.ir.analysis.taint import tainted
+from alkajit.ir.routine import Element, Result
+from .functions.complex_numbers import Complex, Number, plus
+from .lowering.inputs import Inputs
+from .variables import Entry, Variables
+
+
+class Filled(NamedTuple):
+    result: Result
+    terms: list[Term]
+
+    @classmethod
+    def of(cls, numbers: Sequence[Number], shape: tuple[int, ...], is_complex: bool) -> "Filled":
+        parts = [part for z in map(Complex.of, numbers) for part in (z.re, z.im)[: 1 + is_complex]]
+        return cls(Result(Element.COMPLEX if is_complex else Element.REAL, shape), parts)
+
+
+class Block(NamedTuple):
+    """Variables whose derivatives make one result. Each is an argument's number, and an entry of it."""
+
+    shape: tuple[int, ...]
+    variables: tuple[tuple[int, Entry], ...]
+
+
+class Gradient(NamedTuple):
+    """The one value, and then its derivatives. One by a complex variable is Wirtinger's, and so f'(z)."""
+
+    blocks: tuple[Block, ...]
+    extents: tuple[tuple[int, tuple[int, ...]], ...] = ()  # that these tables must have
+
+    def of(self, results: list[Filled], inputs: Inputs) -> list[Filled]:
+        if len(results) != 1 or results[0].result.shape or results[0].result.element is Element.BOOL:
+            raise not_scalar()
+        ((result, terms),) = results
+        for argument, extents in self.extents:
+            inputs.use(argument, extents)
+        variables = Variables(inputs)
+        numbers = [[variables.fixed(*one) for one in block.variables] for block in self.blocks]
+        reverse = variables.reverse(terms)
+        of_re, of_im, *_ = (
+            *(reverse.sweep([(part, part.lift(1))]) for part in reverse.outputs),
+            dict[int, Term](),
+        )
+        # A value that does not exist has no derivative, though its formula may.
+        exists = functools.reduce(operator.and_, (part.apply(Op.IS_NUMBER) for part in reverse.outputs))
+        zero, blank = exists.lift(0), exists.choose(0, math.nan)
+
+        def derivative(number: int, is_complex: bool) -> Complex:
+            by_re, by_im = (
+                Complex(of_re.get(part, zero), of_im.get(part, zero)) for part in (number, number - 1)
+            )
+            z = (by_re - by_im.times_i) * 0.5 if is_complex else by_re
+            return Complex(plus(z.re, blank), plus(z.im, blank))
+
+        filled = [Filled(result, reverse.outputs)]
+        for block, row in zip(self.blocks, numbers, strict=True):
+            kinds = [argument in inputs.complex_arguments for argument, _ in block.variables]
+            filled.append(
+                Filled.of(list(map(derivative, row, kinds)), block.shape, len(terms) > 1 or any(kinds))
+            )
+        return filled
+
+
+class Wanted(NamedTuple):
+    """An argument whose cotangent is asked for. For a table, that has a row for each of `entries`.
+
+    If the expression looks entries up, so that they cannot be listed, `axes` counts the table's indexed axes.
+    Two more arguments for each then name one entry: its index, and its index less the extent.
+    """
+
+    argument: int
+    entries: tuple[Entry, ...] | None = None
+    axes: int = 0
+
+
+class Pullback(NamedTuple):
+    """Takes the cotangent of each `used` result as one more argument, and gives those of the `wanted`.
+
+    A complex number counts as two real ones, as in PyTorch. Arguments for `Wanted.axes` come last.
+    """
+
+    wanted: tuple[Wanted, ...]
+    used: tuple[int, ...]
+
+    def of(self, results: list[Filled], inputs: Inputs) -> list[Filled]:
+        terms: list[Term] = []
+        seeds: list[Term] = []
+        for result, parts in map(results.__getitem__, self.used):
+            cotangents = inputs.add_argument(result.shape)
+            if result.element is not Element.BOOL:
+                terms += parts
+                seeds += Filled.of(cotangents, (), result.element is Element.COMPLEX).terms
+        variables = Variables(inputs)
+        numbers = [
+            [variables.indexed(argument, axes)]
+            if axes
+            else [
+                variables.fixed(argument, entry, is_literal=True)
+                for entry in ([()] if entries is None else entries)
+            ]
+            for argument, entries, axes in self.wanted
+        ]
+        found: dict[int, Term] = {}
+        if terms:
+            reverse = variables.reverse(terms)
+            found = reverse.sweep(list(zip(reverse.outputs, seeds, strict=True)))
+        zero = Term(inputs.builder, inputs.builder.constant(0))
+        return [
+            Filled.of(
+                [Complex(found.get(number, zero), found.get(number - 1, zero)) for number in row],
+                () if entries is None else (len(entries),),
+                argument in inputs.complex_arguments,
+            )
+            for (argument, entries, _), row in zip(self.wanted, numbers, strict=True)
+        ]
+
+
+class Skipping(NamedTuple):
+    """Takes one more argument. Where that is not 0, each result is `neutral`, which a reduction ignores."""
+
+    neutral: float
+
+    def of(self, results: list[Filled], inputs: Inputs) -> list[Filled]:
+        is_kept = Complex.of(inputs.add_argument()[0]).re.equals(0)
+        parts = self.neutral, self.neutral if math.isinf(self.neutral) else 0
+
+        def skipped(element: Element, number: int, term: Term) -> Term:
+            if element is Element.BOOL:
+                return term | ~is_kept if self.neutral > 0 else term & is_kept
+            return is_kept.choose(term, parts[number % 2 if element is Element.COMPLEX else 0])
+
+        return [
+            Filled(result, [skipped(result.element, number, term) for number, term in enumerate(terms)])
+            for result, terms in results
+        ]
+
+
+class MaskedReads(NamedTuple):
+    """Takes these tables' masks as more arguments, and gives whether a point uses a masked entry."""
+
+    tables: tuple[int, ...]
+
+    def of(self, results: list[Filled], inputs: Inputs) -> list[Filled]:
+        sources, masks = list(inputs.numbers), {table: inputs.add_table(table) for table in self.tables}
+
+        def marks_of(number: int) -> Term | None:
+            argument, entry, _ = sources[number]
+            return Complex.of(inputs.entry(masks[argument], entry, False)).re if argument in masks else None
+
+        outputs = [term.position for one in results for term in one.terms]
+        return [Filled(Result(Element.BOOL), [tainted(inputs.builder, outputs, marks_of)])]
+
+
+Derivation = Gradient | Pullback | Skipping | MaskedReads
+
+
+def not_scalar() -> UnsupportedError:
+    return UnsupportedError(
+        "value_and_grad needs a function of one number, not of a condition, a matrix or a list",
+        "Compile that number alone: `matrix[0, 0]`, say, or with `list=False` for sympy.cse. "
+        "For a Jacobian or a Hessian, compile SymPy's `jacobian` or `hessian`.",
+    )

@@ -1,0 +1,1 @@
+"""Libraries that take over a call, because their arrays hold labels, masks, chunks or gradients."""

@@ -1,0 +1,1 @@
+"""Calls under PyTorch's and JAX's transforms."""

@@ -1,0 +1,44 @@
+"""What `torch.compile` reads in place of a call. It imports this file as it meets the first."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from .tokens import by_token
+from .torch_autograd import WRAPPER
+
+_EAGER_KEYWORDS = ("out", "stream", "progress")
+
+
+def call(function: Any, reduction: str | None, values: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    """Dynamo follows this code, so it is kept plain."""
+    leaves = [*values, *keywords.values()]
+    while any(isinstance(leaf, (list, tuple)) for leaf in leaves):
+        leaves = [one for leaf in leaves for one in (leaf if isinstance(leaf, (list, tuple)) else [leaf])]
+    is_traceable = (
+        any(isinstance(leaf, torch.Tensor) for leaf in leaves)
+        and all(
+            leaf is None or isinstance(leaf, (torch.Tensor, np.ndarray, int, float, complex))
+            for leaf in leaves
+        )
+        and not any(name in keywords for name in _EAGER_KEYWORDS)
+    )
+    if not is_traceable:
+        return _outside_graph(function, reduction, values, keywords)
+    return function._arrange(_in_graph(function._token, reduction, values, keywords))
+
+
+def _flat_call(token: str, reduction: str | None, values: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    flat, _, task = by_token[token]._bound(reduction, values, dict(keywords))
+    return WRAPPER.call(task, flat)
+
+
+def _whole_call(function: Any, reduction: str | None, values: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    return (getattr(function, reduction) if reduction else function)(*values, **keywords)
+
+
+# Dynamo writes this one down unread. The stages after it run it on tensors without values.
+_in_graph = torch.compiler.allow_in_graph(_flat_call)
+_outside_graph = torch.compiler.disable(_whole_call)

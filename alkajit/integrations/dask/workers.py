@@ -1,0 +1,137 @@
+"""What runs on Dask's workers, and how the function gets there."""
+
+import contextlib
+import hashlib
+import pickle
+import sys
+import weakref
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import cloudpickle
+import numpy as np
+
+from alkajit.errors import ArgumentTypeError, ShapeError
+from alkajit.runtime.cache import keep
+from alkajit.runtime.cpu import threads
+from alkajit.runtime.reduction_axes import Reduction
+from alkajit.support import lazy
+from . import partials
+
+if TYPE_CHECKING:
+    from alkajit.dispatch.flat_function import Task
+
+_FUNCTIONS_KEPT = 64
+_loaded: dict[str, "Task"] = {}  # by token, so that kernels outlast a computation
+_pickles: "weakref.WeakKeyDictionary[object, bytes]" = weakref.WeakKeyDictionary()
+
+
+class Parcel:
+    """A function without a reduction. Only a worker opens it: the scheduler just passes the bytes on."""
+
+    def __init__(self, data: bytes, task: "Task | None" = None) -> None:
+        self.token = hashlib.sha256(data).hexdigest()[:32]
+        self._data = data
+        self._task = task
+
+    @classmethod
+    def of(cls, task: "Task") -> "Parcel":
+        plain = task.reducing(None) if task.reduction else task
+        if plain not in _pickles:
+            try:
+                _pickles[plain] = cloudpickle.dumps(plain)
+            except (TypeError, pickle.PicklingError) as error:
+                raise ArgumentTypeError(
+                    f"Dask needs the function's pickle, which failed: {error}",
+                    "Use classes and dict keys that can be pickled.",
+                ) from error
+        return cls(_pickles[plain], plain)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Parcel, (self._data,)
+
+    def __sizeof__(self) -> int:
+        return len(self._data)
+
+    def open(self) -> "Task":
+        if self._task is None:
+            with lazy.lock:
+                found = _loaded.get(self.token)
+                self._task = found or keep(_loaded, self.token, pickle.loads(self._data), _FUNCTIONS_KEPT)
+        return self._task
+
+
+class Unknown(NamedTuple):
+    """An axis whose chunks have unknown sizes, counted from the end, and the arguments that span it."""
+
+    axis: int
+    arguments: tuple[int, ...]
+
+
+class Job(NamedTuple):
+    """Its methods take one chunk of each value."""
+
+    reduction: Reduction | None
+    dtypes: tuple[np.dtype[Any] | None, ...]  # of the Dask arrays
+    unknown: tuple[Unknown, ...]
+
+    def evaluate(self, parcel: Parcel, *chunks: Any) -> list[Any]:
+        task, values = self._read(parcel, chunks)
+        with _share_of_cores():
+            return task(values)
+
+    def reduce(self, parcel: Parcel, *chunks: Any) -> partials.Partial:
+        task, values = self._read(parcel, chunks)
+        with _share_of_cores():
+            return partials.of_chunk(task, values)
+
+    def _read(self, parcel: Parcel, chunks: Sequence[Any]) -> tuple["Task", list[Any]]:
+        task = parcel.open()
+        values = [
+            chunk if dtype is None else _as_declared(name, chunk, dtype)
+            for name, chunk, dtype in zip(task.names, map(_only, chunks), self.dtypes, strict=True)
+        ]
+        for axis, arguments in self.unknown:
+            # A chunk that happens to have one point must not broadcast.
+            if len(set(sizes := [values[number].shape[axis] for number in arguments])) > 1:
+                raise ShapeError(
+                    f"chunks of {', '.join(task.names[number] for number in arguments)} have sizes {sizes}",
+                    "Call compute_chunk_sizes() on the arrays first, so that they can be cut alike.",
+                )
+        return task.reducing(self.reduction) if self.reduction else task, values
+
+
+def finish(dtypes: Sequence[np.dtype[Any]], partial: Any) -> list[Any]:
+    return partials.finished(_only(partial), dtypes)
+
+
+def _as_declared(name: str, chunk: Any, dtype: np.dtype[Any]) -> Any:
+    """Dask does not check a chunk's dtype, but the results' dtypes follow from the declared one."""
+    if type(chunk) in (bool, int, float, complex):
+        chunk = np.asarray(chunk, dtype if np.can_cast(type(chunk), dtype, "same_kind") else None)
+    if not isinstance(found := getattr(chunk, "dtype", None), np.dtype) or found == dtype:
+        return chunk
+    if found.kind == "c" and dtype.kind != "c":
+        raise ArgumentTypeError(
+            f"{name} is a Dask array of dtype {dtype}, but has a chunk of dtype {found}",
+            "Declare the true dtype where the array is made, as in map_blocks(..., dtype=complex).",
+        )
+    # Real chunks of a complex array must give complex results, as for sqrt(-1).
+    is_widened = np.can_cast(found, dtype) or (dtype.kind == "c" and found.kind in "fiub")
+    return chunk.astype(dtype) if is_widened else chunk
+
+
+def _only(chunk: Any) -> Any:
+    """Dask gives a list of the chunks along each axis that the result lacks."""
+    while isinstance(chunk, list):
+        (chunk,) = chunk
+    return chunk
+
+
+def _share_of_cores() -> contextlib.AbstractContextManager[None]:
+    """Threads of one process take turns at our pool. The pools of a cluster's processes would compete."""
+    if distributed := sys.modules.get("distributed"):
+        with contextlib.suppress(ValueError):  # outside a worker
+            distributed.get_worker()
+            return threads.alone()
+    return contextlib.nullcontext()

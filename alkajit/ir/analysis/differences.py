@@ -1,0 +1,71 @@
+"""Finds the differences f(a) - f(x) of two terms that differ only in their inputs.
+
+One is 0 where x equals a only if both terms are computed in the same steps.
+"""
+
+from collections.abc import Container
+
+from alkajit.ir import Op, Program
+from alkajit.ir.program import FUSIBLE
+from .dependence import dependences
+from .reach import reached
+
+LONGEST_SUM_WITH_PAIR = 3  # in which more products may follow it
+_PRODUCTS = (Op.NEG, Op.MUL, Op.DIV, Op.CONVERT)
+
+
+def like_terms(program: Program) -> list[tuple[int, int]]:
+    """The positions of each such pair, unless it opens a long sum with more products."""
+    uses = program.use_counts()
+    numbers: dict[object, int] = {}
+    shapes: list[int] = []  # equal for nodes that differ only in their inputs and signs
+    is_negated: list[bool] = []
+    found: dict[int, tuple[int, int]] = {}  # by the position of their sum
+    chains: dict[int, tuple[int, int, bool]] = {}  # that they open: from where, how long, and with products?
+    for position, node in enumerate(program.nodes):
+        op, args, constant = node.op, node.args, node.constant
+        operands = [shapes[arg] for arg in args]
+        key = (
+            op,
+            constant and constant._replace(negative=0),
+            *(sorted(operands) if op.spec.commutative else operands),
+        )
+        shapes.append(operands[0] if op in (Op.NEG, Op.CONVERT) else numbers.setdefault(key, len(numbers)))
+        signs = sum(is_negated[arg] for arg in args) if op in _PRODUCTS else 0
+        is_negated.append(bool(constant.negative if constant else (signs + (op is Op.NEG)) % 2))
+        if op is not Op.ADD or node.value == FUSIBLE:
+            continue
+        for before, term in (args, args[::-1]):
+            if uses[before] == 1 and before in chains:
+                start, length, has_product = chains[before]
+                size = program.nodes[term].args[0] if program.nodes[term].op is Op.NEG else term
+                chains[position] = start, length + 1, has_product or _is_product(program, size)
+                if length >= LONGEST_SUM_WITH_PAIR and chains[position][2]:
+                    found.pop(start, None)
+        is_input = operands[0] == numbers.get((Op.INPUT, None))
+        if operands[0] == operands[1] and is_negated[args[0]] != is_negated[args[1]] and not is_input:
+            found[position], chains[position] = (args[0], args[1]), (position, 2, False)
+    return list(found.values())
+
+
+def inside_factors(program: Program) -> set[int]:
+    """The factors that only one term of a pair has, and all that they are made from."""
+    nodes, factors = program.nodes, set[int]()
+    for pair in like_terms(program):
+        left, right = (
+            reached([term], lambda at: nodes[at].args if _is_product(program, at) else ()) for term in pair
+        )
+        factors.update(position for position in left ^ right if not _is_product(program, position))
+    return reached(factors, lambda position: nodes[position].args)
+
+
+def beside_scalars(program: Program, scalars: Container[int]) -> list[tuple[int, int]]:
+    """The pairs of which the first depends on scalars alone, and the second does not."""
+    varies = dependences(program, lambda number: number not in scalars, 1)
+    pairs = (sorted(pair, key=varies.__getitem__) for pair in like_terms(program))
+    return [(first, second) for first, second in pairs if varies[second] and not varies[first]]
+
+
+def _is_product(program: Program, position: int) -> bool:
+    op, args, *_ = program.nodes[position]
+    return op in _PRODUCTS or (op is Op.POW and program.nodes[args[1]].constant is not None)

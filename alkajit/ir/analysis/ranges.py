@@ -1,0 +1,143 @@
+"""Bounds on what each node can be, apart from NaN. They follow from the operations and from promises."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from alkajit.ir.ops import Op
+from alkajit.ir.program import Node
+
+
+class Range(NamedTuple):
+    low: float = -math.inf
+    high: float = math.inf
+    whole: bool = False
+
+    def within(self, other: "Range") -> bool:
+        return other.low <= self.low and self.high <= other.high
+
+
+ANY, NONNEGATIVE, UNIT, FROM_ONE = Range(), Range(0), Range(-1, 1), Range(1)
+EMPTY = Range(math.inf, -math.inf, whole=True)
+
+
+def _widened(a: Range) -> Range:
+    """To values of float32, past which neither precision's rounding can carry a result."""
+    return Range(_single_below(a.low), -_single_below(-a.high), a.whole)
+
+
+def _single_below(bound: float) -> float:
+    if abs(bound) >= 2**127:
+        return 2**127 if bound > 0 else -math.inf
+    if abs(bound) < 2**-126:
+        return -(2**-126) if bound < 0 else 0
+    fraction, exponent = math.frexp(bound)
+    return math.ldexp(math.floor(fraction * 2**24), exponent - 24)
+
+
+def _negated(a: Range) -> Range:
+    return Range(-a.high, -a.low, a.whole)
+
+
+def _size(a: Range) -> Range:
+    return Range(max(a.low, -a.high, 0), max(a.high, -a.low), a.whole)
+
+
+def _sum(a: Range, b: Range) -> Range:
+    return Range(a.low + b.low, a.high + b.high, a.whole and b.whole)
+
+
+def _product(a: Range, b: Range) -> Range:
+    corners = [x * y if x and y else 0 for x in a[:2] for y in b[:2]]
+    return Range(min(corners), max(corners), a.whole and b.whole)
+
+
+def _quotient(a: Range, b: Range) -> Range:
+    if b.low < 0:
+        return ANY
+    return _product(a, Range(1 / b.high if b.high else 0, 1 / b.low if b.low else math.inf))
+
+
+def _root(a: Range) -> Range:
+    return Range(math.sqrt(max(a.low, 0)), math.sqrt(max(a.high, 0)))
+
+
+def _either(a: Range, b: Range) -> Range:
+    return Range(min(a.low, b.low), max(a.high, b.high), a.whole and b.whole)
+
+
+def _rounded(a: Range) -> Range:
+    return Range(0 if a.low >= 0 else -math.inf, whole=True)
+
+
+def _exponential(a: Range) -> Range:
+    return Range(1 if a.low >= 0 else 0, 1 if a.high <= 0 else math.inf)
+
+
+def _logarithm(a: Range) -> Range:
+    return Range(0 if a.low >= 1 else -math.inf, 0 if a.high <= 1 else math.inf)
+
+
+def _odd(bound: float) -> Callable[[Range], Range]:
+    return lambda a: Range(0 if a.low >= 0 else -bound, 0 if a.high <= 0 else bound)
+
+
+def _power(base: Range, exponent: Range) -> Range:
+    next_odd = exponent.low + (1 - exponent.low) % 2
+    keeps_no_sign = abs(exponent.low) < 2**24 and next_odd > exponent.high
+    high = 1 if base.within(UNIT) and exponent.low >= 0 else math.inf
+    whole = base.whole and exponent.whole and exponent.low >= 0
+    return Range(0 if base.low >= 0 or keeps_no_sign else -high, high, whole)
+
+
+_RULES: dict[Op, Callable[..., Range]] = {
+    Op.NEG: _negated,
+    Op.ABS: _size,
+    Op.ADD: _sum,
+    Op.MUL: _product,
+    Op.DIV: _quotient,
+    Op.POW: _power,
+    Op.SQRT: _root,
+    Op.RSQRT: lambda a: _quotient(Range(1, 1), _root(a)),
+    Op.MIN: lambda a, b: Range(min(a.low, b.low), min(a.high, b.high), a.whole and b.whole),
+    Op.MAX: lambda a, b: Range(max(a.low, b.low), max(a.high, b.high), a.whole and b.whole),
+    Op.MOD: lambda a, b: _either(Range(0, 0, a.whole), b),
+    Op.SELECT: lambda condition, a, b: _either(a, b),
+    Op.LOOKUP: lambda table, *indices: table,
+    **dict.fromkeys([Op.TO_REAL, Op.FENCE, Op.CONVERT], lambda a: a),
+    Op.COUNTER: lambda: Range(0, whole=True),
+    Op.COSH: lambda a: FROM_ONE,
+    **dict.fromkeys([Op.HYPOT, Op.ACOS, Op.ACOSH, Op.ERFC], lambda *operands: NONNEGATIVE),
+    **dict.fromkeys([Op.FLOOR, Op.CEIL], _rounded),
+    **dict.fromkeys([Op.EXP, Op.EXP2], _exponential),
+    **dict.fromkeys([Op.LOG, Op.LOG2, Op.LOG10], _logarithm),
+    **dict.fromkeys([Op.SIN, Op.COS], lambda a: UNIT),
+    **dict.fromkeys([Op.TANH, Op.ERF], _odd(1)),
+    **dict.fromkeys([Op.SINH, Op.ASINH, Op.ATAN, Op.ASIN, Op.ATANH, Op.EXPM1, Op.LOG1P], _odd(math.inf)),
+}
+
+
+class Ranges:
+    """By position, worked out on demand. `promises` are by the number of the input."""
+
+    def __init__(self, node_at: Callable[[int], Node], promises: Mapping[int, Range]) -> None:
+        self._node_at = node_at
+        self._promises = promises
+        self._known: list[Range] = []
+
+    def __getitem__(self, position: int) -> Range:
+        while len(self._known) <= position:
+            self._known.append(self._derive(self._node_at(len(self._known))))
+        return self._known[position]
+
+    def _derive(self, node: Node) -> Range:
+        if node.op is Op.INPUT:
+            return self._promises.get(node.number, ANY)
+        if node.constant is not None:
+            value = float(node.constant)
+            return EMPTY if math.isnan(value) else _widened(Range(value, value, node.constant.is_whole))
+        operands = [self._known[arg] for arg in node.args]
+        if node.op is Op.MUL and node.args[0] == node.args[1]:
+            operands = [_size(operand) for operand in operands]
+        found = _RULES[node.op](*operands) if node.op in _RULES else ANY
+        return _widened(found) if found.low <= found.high else ANY  # a bound may be NaN

@@ -1,0 +1,62 @@
+"""Finds the arithmetic that must keep its rounding, because it can land exactly on an edge or a jump.
+
+sqrt(x*x - y*y) is 0 where x equals y. With a fused multiply-add it is NaN half of the time.
+"""
+
+from typing import NamedTuple
+
+from alkajit.ir import Edge, Op, Program
+from .ranges import NONNEGATIVE, Ranges
+
+# Whether these are negative, zero or positive follows from their operands' signs, however they round.
+_SIGN_FOLLOWS = (Op.NEG, Op.ABS, Op.MUL, Op.DIV, Op.SQRT, Op.FENCE, Op.CONVERT)
+_POSITIVE = (Op.EXP, Op.EXP2, Op.COSH)
+
+
+class Sensitivity(NamedTuple):
+    fixed: set[int]  # the positions that must keep their rounding
+    absorbed: set[int]  # an infinity here can still end in a finite output, as in exp(-1/0)
+
+
+def ranges_of(program: Program) -> Ranges:
+    return Ranges(program.nodes.__getitem__, dict.fromkeys(program.nonnegative_inputs, NONNEGATIVE))
+
+
+def must_keep_rounding(program: Program) -> set[int]:
+    return sensitivity(program).fixed
+
+
+def sensitivity(program: Program) -> Sensitivity:
+    ranges = ranges_of(program)
+    value_matters: set[int] = set()
+    sign_matters: set[int] = set()
+    absorbed: set[int] = set()
+    for position, node in reversed(list(enumerate(program.nodes))):
+        op, args = node.op, node.args
+        if position in sign_matters and op not in _POSITIVE:
+            cannot_cancel = op is Op.ADD and all(ranges[arg].low >= 0 for arg in args)
+            if op in _SIGN_FOLLOWS or cannot_cancel:
+                sign_matters.update(args)
+            elif op is Op.POW:
+                sign_matters.add(args[0])
+            else:
+                value_matters.add(position)
+        if position in value_matters:
+            value_matters.update(args)
+        if position in absorbed or op.spec.absorbs:
+            absorbed.update(args)
+        elif op is Op.DIV:
+            absorbed.add(args[1])
+        if op is Op.POW and _is_positive_whole(program, args[1]):
+            continue
+        for arg, edge in zip(args, op.spec.edges, strict=False):
+            if edge is Edge.OTHER:
+                value_matters.add(arg)
+            elif edge is Edge.ZERO or (edge is Edge.POLE and position in absorbed):
+                sign_matters.add(arg)
+    return Sensitivity(value_matters, absorbed)
+
+
+def _is_positive_whole(program: Program, position: int) -> bool:
+    constant = program.nodes[position].constant
+    return constant is not None and float(constant) > 0 and float(constant).is_integer()

@@ -1,0 +1,26 @@
+"""Writes out the operations that `special` defines. It comes last, so no pass disturbs their rounding."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from alkajit.ir import Builder, Op, Program, Term
+from alkajit.special import DEFINITIONS, define
+from .rewriting import rewrite
+
+
+def write_out_definitions(program: Program) -> Program:
+    def rule(builder: Builder, position: int, moved: list[int]) -> int | None:
+        node = program.nodes[position]
+        if node.op not in DEFINITIONS:
+            return None
+        return DEFINITIONS[node.op](*(Term(builder, moved[arg]) for arg in node.args)).position
+
+    return rewrite(program, rule) if any(node.op in DEFINITIONS for node in program.nodes) else program
+
+
+@functools.lru_cache(maxsize=256)
+def definition(op: Op, constants: tuple[float | None, ...], dtype: np.dtype[Any]) -> Program:
+    """What a kernel calls for a defined operation. Its inputs are the operands that have no constant."""
+    return write_out_definitions(define(op, constants, dtype))

@@ -1,0 +1,141 @@
+"""Takes the work that is the same at many points out of a program, so that a call does it once for them all.
+
+Each cut gives an earlier stage and the rest, whose further inputs are that stage's outputs.
+"""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Container, Sequence
+from typing import NamedTuple
+
+from alkajit.ir import Constant, Kind, Node, Op, Program
+from alkajit.ir.analysis.dependence import dependences
+from alkajit.ir.analysis.differences import beside_scalars
+from alkajit.ir.analysis.reach import reached
+from alkajit.ir.analysis.sensitivity import must_keep_rounding
+
+# What a stage must save each point, to repay its own compiling and calling.
+_LEAST_SAVED_ON_HOST, _LEAST_SAVED_BY_AXES, _LEAST_SAVED_BY_ONE_POINT = 16, 24, 100
+_LOAD_COST = 2  # a value that costs no more is computed again
+_GIVEN = (Op.INPUT, Op.CONST, Op.COUNTING_LIMIT)
+
+# For each input, its number and the axes along which it changes, as a bit for each.
+Axes = tuple[tuple[int, int], ...]
+
+
+class Cut(NamedTuple):
+    stage: Program
+    rest: Program
+
+
+def gains_from_uniform(program: Program, uniform: Container[int], is_single: bool) -> bool:
+    """Whether it pays to gather the work on these inputs. It does if float32 needs a host stage anyway."""
+    masks = dependences(program, lambda number: 1 if number in uniform else 2, 2)
+    cost = 0
+    for node, mask in zip(program.nodes, masks, strict=True):
+        if mask == 1 and is_single and node.op not in (Op.INPUT, Op.NEG):
+            return True
+        is_scaling = node.op in (Op.ADD, Op.MUL, Op.DIV) and any(masks[arg] == 1 for arg in node.args)
+        if mask == 1 or (is_scaling and (node.op is not Op.DIV or masks[node.args[1]] == 1)):
+            cost += node.op.spec.cost
+    return cost >= _LEAST_SAVED_ON_HOST
+
+
+def cut_for_host(program: Program, scalars: Container[int], is_single: bool) -> Cut | None:
+    """The host computes in float64, with its own math library. It leaves calls whose last bit counts."""
+    kept = reached([term for term, _ in beside_scalars(program, scalars)], lambda at: program.nodes[at].args)
+    kept |= set() if is_single else must_keep_rounding(program)
+    early: list[bool] = []
+    for position, (op, args, value, _) in enumerate(program.nodes):
+        if op in _GIVEN:
+            early.append(op is not Op.INPUT or value in scalars)
+        else:
+            must_stay = position in kept and op.spec.is_call
+            early.append(op.spec.is_function and not must_stay and all(map(early.__getitem__, args)))
+    # Conditions are handed on too, or the two precisions could take different sides of one.
+    chosen = _frontier(program, early)
+    return _cut(program, chosen) if chosen else None
+
+
+def stageable_axes(program: Program, axes: Axes, all_axes: int) -> dict[int, int]:
+    """The sets of axes that are worth a stage, fewest first, each with the number of its outputs."""
+    masks, costs = _masks(program, axes, all_axes), defaultdict[int, int](int)
+    for node, mask in zip(program.nodes, masks, strict=True):
+        costs[mask] += node.op.spec.cost
+    found = {}
+    for mask in sorted(costs, key=lambda mask: (mask.bit_count(), mask)):
+        least = _LEAST_SAVED_BY_AXES if mask else _LEAST_SAVED_BY_ONE_POINT
+        if mask < all_axes and costs[mask] >= least and (chosen := _worth_storing(program, masks, mask)):
+            found[mask] = len(chosen)
+    return found
+
+
+def cut_for_axes(program: Program, axes: Axes, all_axes: int, mask: int) -> Cut | None:
+    """What changes along just the axes of `mask`. No operation changes, and so no bit."""
+    chosen = _worth_storing(program, _masks(program, axes, all_axes), mask)
+    return _cut(program, chosen) if chosen else None
+
+
+def _masks(program: Program, axes: Axes, all_axes: int) -> list[int]:
+    masks = dependences(program, dict(axes).__getitem__, all_axes.bit_length())
+    if not program.counters:
+        return masks
+    # A loop behind a condition stays there, since the condition may be what bounds it.
+    unguarded = set(program.outputs)
+    for position in reversed(range(len(masks))):
+        node = program.nodes[position]
+        if position in unguarded:
+            unguarded.update(node.args[:1] if node.op is Op.SELECT else node.args)
+    for position, node in enumerate(program.nodes):
+        is_guarded = node.op is Op.LOOP and masks[position] and position not in unguarded
+        if is_guarded or any(masks[arg] & all_axes == all_axes for arg in node.args):
+            masks[position] |= all_axes
+    return masks
+
+
+def _worth_storing(program: Program, masks: Sequence[int], mask: int) -> list[int]:
+    costs: list[int] = []  # as trees
+    for node, own in zip(program.nodes, masks, strict=True):
+        cost = node.op.spec.cost + sum([costs[arg] for arg in node.args]) if own == mask else 0
+        costs.append(min(cost, _LOAD_COST + 1))  # since a tree's can grow without bound
+    early = [
+        not own & ~mask and node.kind is Kind.REAL for node, own in zip(program.nodes, masks, strict=True)
+    ]
+    return [position for position in _frontier(program, early) if costs[position] > _LOAD_COST]
+
+
+def _frontier(program: Program, early: Sequence[bool]) -> list[int]:
+    """The early values that the rest needs, and has not got."""
+    nodes, needed, found = program.nodes, set(program.outputs), []
+    for position in reversed(range(len(nodes))):
+        if position not in needed or nodes[position].op in _GIVEN:
+            continue
+        if early[position] and nodes[position].op is not Op.NEG and nodes[position].kind is not Kind.INT:
+            found.append(position)
+        else:
+            needed.update(nodes[position].args)
+    return found[::-1]
+
+
+def _cut(program: Program, chosen: Sequence[int]) -> Cut:
+    """A condition passes as 1 or 0."""
+    numbers = {position: number for number, position in enumerate(chosen, program.n_inputs)}
+    stage, outputs, rest, moved = list(program.nodes), list(chosen), list[Node](), list[int]()
+    for position, node in enumerate(program.nodes):
+        if position not in numbers:
+            rest.append(node._replace(args=tuple([moved[arg] for arg in node.args])) if node.args else node)
+        else:
+            rest.append(
+                Node(Op.INPUT, (), numbers[position], Kind.REAL if node.kind is Kind.BOOL else node.kind)
+            )
+            if node.kind is Kind.BOOL:
+                zero, one = (Node(Op.CONST, (), Constant.of(value)) for value in (0, 1))
+                rest += zero, Node(Op.BELOW, (len(rest), len(rest) - 1), None, Kind.BOOL)
+                stage += one, zero, Node(Op.SELECT, (position, len(stage), len(stage) + 1))
+                outputs[numbers[position] - program.n_inputs] = len(stage) - 1
+        moved.append(len(rest) - 1)
+    later = program.with_nodes(rest, [moved[output] for output in program.outputs])
+    return Cut(
+        program.with_nodes(stage, outputs),
+        dataclasses.replace(later, n_inputs=program.n_inputs + len(chosen)),
+    )

@@ -1,0 +1,115 @@
+"""Finds the arithmetic on integers, and how large its inputs may be before float64 rounds it."""
+
+import math
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from alkajit.ir import Constant, Kind, Node, Op, Program
+from alkajit.ir.analysis.error_bounds import Floats
+from alkajit.ir.constants import FLOAT64_BITS
+from alkajit.optimize.powers import LARGEST_DEGREE
+from alkajit.support.limits import TERMS
+
+# The inputs that are integers, each with the bits of its largest size.
+Integers = tuple[tuple[int, int], ...]
+
+COMPARISONS = (Op.LT, Op.LE, Op.EQ)
+COUNTER_BITS = TERMS.most.bit_length()
+REMAINDERS, ROUNDINGS, FUSED = (Op.MOD, Op.FMOD), (Op.FLOOR, Op.CEIL), (Op.MULADD, Op.FMA)
+_CHOICES = (Op.NEG, Op.ABS, Op.FENCE, Op.MIN, Op.MAX, *ROUNDINGS)
+_INPUT_SIZES: Floats = np.exp2(np.arange(65, dtype=np.float64))
+_LARGEST_CONSTANT = 2**64  # a larger one stands for a float, such as a mass in kilograms
+
+
+def size_bounds(program: Program, integers: Collection[int]) -> dict[int, Floats]:
+    """By position, the nodes that are integers if these inputs are. Entry b holds for inputs of b bits."""
+    nodes, found = program.nodes, dict[int, Floats]()
+    with np.errstate(over="ignore"):
+        for position, node in enumerate(nodes):
+            if node.kind is not Kind.REAL:
+                continue
+            read = nodes[node.args[0]] if node.op is Op.LOOKUP else node
+            if (
+                is_whole_total(program, node)
+                or node.op is Op.TO_REAL
+                or (read.op is Op.INPUT and read.number in integers)
+            ):
+                found[position] = _INPUT_SIZES
+            elif node.constant is not None:
+                size = abs(float(node.constant))
+                # NaN stands for an entry outside a table.
+                if math.isnan(size) or (node.constant.is_whole and size <= _LARGEST_CONSTANT):
+                    found[position] = np.full_like(_INPUT_SIZES, size if size > 1 else 1)
+            elif (operands := integer_operands(program, node)) and all(map(found.__contains__, operands)):
+                found[position] = _bound(program, node, [found[operand] for operand in operands])
+    return found
+
+
+def integer_nodes(program: Program, integers: Integers) -> set[int]:
+    return set(size_bounds(program, dict(integers)))
+
+
+def is_whole_total(program: Program, node: Node) -> bool:
+    """Whether it is the floor of a loop's result, which is how a Sum of integers hands on its two words."""
+    return node.op is Op.FLOOR and program.nodes[node.args[0]].op is Op.RESULT
+
+
+def is_parity(program: Program, node: Node) -> bool:
+    """Whether it is a power of -1."""
+    return node.op is Op.POW and program.nodes[node.args[0]].constant == Constant.of(-1)
+
+
+def is_modular_power(program: Program, node: Node) -> bool:
+    """Whether it is Mod(a**n, m) with a variable n."""
+    power = program.nodes[node.args[0]] if node.op is Op.MOD else node
+    return node.op is Op.MOD and power.op is Op.POW and program.nodes[power.args[1]].constant is None
+
+
+def integer_operands(program: Program, node: Node) -> tuple[int, ...]:
+    """Those that make it an integer if they are. None do for most operations."""
+    op, args = node.op, node.args
+    if is_whole_total(program, node):
+        return ()
+    if is_parity(program, node):
+        return args[1:]
+    if is_modular_power(program, node):
+        return *program.nodes[args[0]].args, args[1]
+    if op in ROUNDINGS and (inner := program.nodes[args[0]]).op is Op.DIV:
+        return inner.args
+    if op is Op.POW:
+        exponent = program.nodes[args[1]].constant
+        return args[:1] if exponent and exponent.is_whole and 0 < float(exponent) <= LARGEST_DEGREE else ()
+    if op is Op.SELECT:
+        return args[1:]
+    return args if op in (Op.ADD, Op.MUL, *_CHOICES, *REMAINDERS, *FUSED) else ()
+
+
+def largest_exact_input(program: Program, integers: Collection[int]) -> float:
+    """Below this size of these inputs, plain arithmetic on them is exact."""
+    bits = exact_input_bits(program, size_bounds(program, integers))
+    return float(2**bits) if bits >= 0 else 0
+
+
+def exact_input_bits(program: Program, bounds: Mapping[int, Floats]) -> int:
+    """The most that inputs may have, for float64 to hold the values at these positions, or -1."""
+    largest = _INPUT_SIZES
+    for position, bound in bounds.items():
+        if is_modular_power(program, program.nodes[position]):
+            return -1
+        constant = program.nodes[position].constant
+        largest = largest if constant and constant.bits <= FLOAT64_BITS else np.maximum(largest, bound)
+    return int((largest < 2**FLOAT64_BITS).sum()) - 1
+
+
+def _bound(program: Program, node: Node, operands: list[Floats]) -> Floats:
+    a, b = operands[0], operands[-1]
+    if is_parity(program, node):
+        return np.ones_like(a)
+    if node.op is Op.POW:
+        return a ** float(program.nodes[node.args[1]].constant or 0)
+    if node.op in FUSED:
+        return a * operands[1] + b
+    if node.op in REMAINDERS:
+        return b
+    return a + b if node.op is Op.ADD else a * b if node.op is Op.MUL else np.maximum(a, b)

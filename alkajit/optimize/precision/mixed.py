@@ -1,0 +1,167 @@
+"""Decides which values of a float32 program are float64, and converts between the two.
+
+Work on scalars and counters alone is float64 and is rounded once, as Python's numbers are beside a float32
+array. So are arithmetic on integer arrays, the accumulators of loops, and the whole of a Product.
+"""
+
+import math
+from collections.abc import Container, Sequence
+from enum import IntEnum
+
+import numpy as np
+
+from alkajit.ir import Constant, Kind, Node, Op, Program
+from alkajit.ir.analysis.dependence import dependences
+from alkajit.ir.analysis.differences import beside_scalars
+from alkajit.ir.analysis.reach import reached
+from .accumulators import product_loops
+
+_SCALINGS = (Op.MUL, Op.DIV, Op.MULADD)
+# These round nothing, so each user gets them in its own precision.
+_COPIED = (Op.CONST, Op.COUNTING_LIMIT, Op.TO_REAL, Op.NEG, Op.SELECT)
+_READS = (Op.INPUT, Op.LOOKUP)
+_RANGE = range(np.finfo(np.float32).minexp + 1, np.finfo(np.float32).maxexp + 1)  # of a normal magnitude
+_MOST_BLUR = 2.0**-17  # of a value's distance from a multiple of 1/2
+
+
+class _Source(IntEnum):
+    """The least exact of what a value is made from."""
+
+    CONSTANTS = 0
+    SCALARS = 1  # or counters
+    INTEGERS = 2  # arrays of them, or scalars between which each point chooses
+    ARRAYS = 3
+
+
+def has_extreme_constant(program: Program, scalars: Container[int]) -> bool:
+    """Whether arithmetic on arrays takes one that float32 does not hold."""
+    nodes, varies = program.nodes, dependences(program, lambda number: number not in scalars, 1)
+    found = (
+        nodes[arg].constant
+        for node, mask in zip(nodes, varies, strict=True)
+        if mask and node.op in (Op.ADD, Op.MUL, Op.DIV)
+        for arg in node.args
+    )
+    return any(one and one.mantissa and one.magnitude not in _RANGE for one in found)
+
+
+def is_blurred(value: float) -> bool:
+    """Whether float32 loses digits of its distance from a whole or half number, where poles and zeros lie."""
+    if not 0 < abs(value) < 2.0**127:
+        return False
+    return abs(value - float(np.float32(value))) > _MOST_BLUR * abs(math.remainder(value, 0.5))
+
+
+def delicate_inputs(program: Program) -> set[int]:
+    """The inputs that are rounded to float32 for an operation that `is_blurred` could spoil."""
+    nodes = program.nodes
+    operands = {arg for node in nodes if node.kind is Kind.REAL for arg in _delicate_operands(node)}
+    sizes = (nodes[nodes[arg].args[0]] if nodes[arg].op is Op.NEG else nodes[arg] for arg in operands)
+    return {node.number for node in sizes if node.op is Op.INPUT}
+
+
+def _delicate_operands(node: Node) -> Sequence[int]:
+    """The orders of a special function, and the base of a power, as in 1.000001**t."""
+    if node.op is Op.POW:
+        return node.args[:1]
+    return node.args if node.op.spec.definition and len(node.args) > 1 else ()
+
+
+def in_float64(program: Program) -> Program:
+    """Only its outputs are float32."""
+    return _typed(program, range(len(program.nodes)), ())
+
+
+def in_mixed_precision(program: Program, scalars: Container[int], integers: Container[int]) -> Program:
+    nodes = program.nodes
+    blurred = {
+        position
+        for position, node in enumerate(nodes)
+        if any(is_blurred(float(nodes[arg].constant or 0)) for arg in _delicate_operands(node))
+    }
+    if not (scalars or integers or program.counters or blurred):
+        return program
+    sources = _sources(program, scalars, integers)
+    roots = product_loops(program) | {varying for _, varying in beside_scalars(program, scalars)}
+    double = reached(roots, lambda position: nodes[position].args) | blurred
+    carrying: set[int] = set()
+    unbounded: set[int] = set()  # the host does not check that float32 holds them
+    in_loop = dependences(program, lambda _: 0, 0)
+    for position, (op, args, *_) in enumerate(nodes):
+        is_call = op.spec.is_call and op is not Op.FMOD
+        is_exact = sources[position] <= (_Source.SCALARS if is_call else _Source.INTEGERS)
+        if op is Op.CARRIED or (op is not Op.LOOP and not carrying.isdisjoint(args)):
+            carrying.add(position)
+        is_scaled = op in (Op.NEG, Op.SELECT, *_SCALINGS) and not unbounded.isdisjoint(args)
+        if is_exact or is_scaled or position in carrying or op in (Op.LOOP, Op.RESULT):
+            double.add(position)
+            is_grown = (
+                in_loop[position] and (is_call or op in _SCALINGS) and not _is_reciprocal(program, position)
+            )
+            if is_grown or op is Op.RESULT or not unbounded.isdisjoint(args):
+                unbounded.add(position)
+    # A float64 division is slow, and float32 gives 1/k to within two roundings.
+    copied = {
+        at
+        for at, node in enumerate(nodes)
+        if node.op in _COPIED or (in_loop[at] and _is_reciprocal(program, at))
+    }
+    return _typed(program, double, copied - carrying - unbounded)
+
+
+def _is_reciprocal(program: Program, position: int) -> bool:
+    op, args, *_ = program.nodes[position]
+    return op is Op.DIV and program.nodes[args[0]].constant == Constant.of(1)
+
+
+def _sources(program: Program, scalars: Container[int], integers: Container[int]) -> list[_Source]:
+    sources: list[_Source] = []
+    for node in program.nodes:
+        source = max(map(sources.__getitem__, node.args), default=_Source.CONSTANTS)
+        if node.op is Op.INPUT:
+            source = _Source.INTEGERS if node.number in integers else _Source.ARRAYS
+            source = _Source.SCALARS if node.number in scalars else source
+        elif node.op is Op.COUNTER:
+            source = _Source.SCALARS
+        elif node.op is Op.SELECT:
+            chosen = max(sources[arg] for arg in node.args[1:])
+            source = min(source, _Source.INTEGERS) if _Source.CONSTANTS < chosen < _Source.ARRAYS else source
+        sources.append(source)
+    return sources
+
+
+def _typed(program: Program, double: Container[int], copied: Container[int]) -> Program:
+    """The operations at `double` are float64. Those at `copied` are made in each precision that is wanted."""
+    nodes = program.nodes
+    wanted: list[set[Kind]] = [set() for _ in nodes]
+    for output in program.outputs:
+        wanted[output].add(Kind.REAL)
+
+    def precisions(position: int) -> list[Kind]:
+        node = nodes[position]
+        if node.kind is Kind.REAL and position in copied:
+            return [kind for kind in (Kind.REAL, Kind.DOUBLE) if kind in wanted[position]]
+        is_double = Kind.DOUBLE in wanted[position] if node.op in _READS else position in double
+        return [Kind.DOUBLE if is_double else Kind.REAL]
+
+    for position in reversed(range(len(nodes))):
+        for arg in nodes[position].args:
+            wanted[arg].update(precisions(position))
+
+    new: list[Node] = []
+    moved: dict[tuple[int, Kind], int] = {}
+
+    def add(position: int, kinds: Sequence[Kind], node: Node) -> None:
+        moved.update({(position, kind): len(new) for kind in kinds})
+        new.append(node)
+
+    for position, node in enumerate(nodes):
+        for kind in (own := precisions(position)):
+            typed = node._replace(args=tuple([moved[arg, kind] for arg in node.args]))
+            if node.kind is Kind.REAL:
+                add(position, [kind], typed._replace(kind=kind))
+            else:
+                add(position, [Kind.REAL, Kind.DOUBLE], typed)
+        for kind in wanted[position].difference(own) if node.kind is Kind.REAL else ():
+            add(position, [kind], Node(Op.CONVERT, (len(new) - 1,), None, kind))
+    return program.with_nodes(new, [moved[output, Kind.REAL] for output in program.outputs])

@@ -1,0 +1,79 @@
+"""Exact arithmetic and remainders on integers that are double words."""
+
+import math
+from typing import NamedTuple
+
+from alkajit.ir import Op, Term
+from alkajit.ir.constants import FLOAT64_BITS
+from .double_words import DoubleWord
+
+DOUBLE_WORD_BITS = 100  # that every step holds exactly
+_LIMB = 2**32
+
+
+def add(a: DoubleWord, b: DoubleWord) -> DoubleWord:
+    return a.plus(b).normalized
+
+
+def multiply(a: DoubleWord, b: DoubleWord) -> DoubleWord:
+    return a.times(b).normalized
+
+
+def divide(dividend: DoubleWord, divisor: DoubleWord) -> tuple[DoubleWord, DoubleWord]:
+    """Python's `divmod`."""
+    quotient, rest = _nearest_quotient(dividend, divisor)
+    step = DoubleWord.of(_are_opposite(rest, divisor).choose(-1, 0))
+    return add(quotient, step), _with_sign_of(divisor, rest)
+
+
+class Modulus(NamedTuple):
+    """Arithmetic on residues, each the one nearest to 0."""
+
+    value: DoubleWord
+    largest: float  # a bound on its size
+
+    def reduce(self, a: DoubleWord) -> DoubleWord:
+        return _nearest_quotient(a, self.value)[1]
+
+    def remainder(self, residue: DoubleWord) -> DoubleWord:
+        return _with_sign_of(self.value, residue)
+
+    def multiply(self, a: DoubleWord, b: DoubleWord) -> DoubleWord:
+        """Where the product could outgrow a double word, one limb of b at a time."""
+        if self.largest < 2 ** (DOUBLE_WORD_BITS / 2):
+            return self.reduce(multiply(a, b))
+        upper = (b.high / _LIMB + 0.5).apply(Op.FLOOR)
+        lower, limb = DoubleWord.of(b.high - upper * _LIMB + b.low), DoubleWord.of(upper.lift(_LIMB))
+        return self.reduce(
+            add(multiply(self.reduce(multiply(a, DoubleWord.of(upper))), limb), multiply(a, lower))
+        )
+
+    def power(self, base: DoubleWord, exponent: Term, counter: Term) -> DoubleWord:
+        """By squaring, in a loop on this new counter. It is NaN unless the exponent is from 0 to 2**53."""
+        is_valid = exponent.lift(-1).below(exponent) & exponent.below(2**FLOAT64_BITS)
+        passes = (is_valid.choose(exponent, 0) + 1).apply(Op.LOG2).apply(Op.FLOOR) + 1
+        initial = [*self.reduce(DoubleWord.of(is_valid.choose(1, math.nan))), *self.reduce(base), exponent]
+        *words, rest = (counter.structure(Op.CARRIED, slot=slot) for slot in range(len(initial)))
+        result, square, half = DoubleWord(*words[:2]), DoubleWord(*words[2:]), (rest * 0.5).apply(Op.FLOOR)
+        result = self.multiply(result, square).where((half * 2).below(rest), result)
+        following = [*result, *self.multiply(square, square), half]
+        loop = counter.structure(Op.LOOP, passes.apply(Op.TO_INT), *initial, *following)
+        return DoubleWord(*(loop.structure(Op.RESULT, slot=slot) for slot in range(2)))
+
+
+def _are_opposite(a: DoubleWord, b: DoubleWord) -> Term:
+    return (a.high * b.high).below(0)
+
+
+def _with_sign_of(divisor: DoubleWord, rest: DoubleWord) -> DoubleWord:
+    return add(rest, divisor).where(_are_opposite(rest, divisor), rest)
+
+
+def _nearest_quotient(dividend: DoubleWord, divisor: DoubleWord) -> tuple[DoubleWord, DoubleWord]:
+    """With its remainder, of either sign. Both are NaN if the dividend is too large to be exact."""
+    is_exact = abs(dividend.high).below(2**DOUBLE_WORD_BITS)
+    rest, steps = DoubleWord(is_exact.choose(dividend.high, math.nan), dividend.low), []
+    for _ in range(2):  # each finds 50 bits of the quotient
+        steps.append(DoubleWord.of((rest.high / divisor.high + 0.5).apply(Op.FLOOR)))
+        rest = add(rest, multiply(steps[-1], divisor).negated)
+    return add(*steps), rest

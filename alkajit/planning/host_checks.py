@@ -1,0 +1,175 @@
+"""Works out on the host the indices and loop lengths that follow from a call's scalars.
+
+Only the first and the last pass of each loop are tried. So an error that this finds is real, and the
+kernel gives NaN for one that it misses.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from alkajit.errors import TableIndexError
+from alkajit.ir import Node, Op, Program
+from alkajit.ir.analysis.dependence import dependences
+from alkajit.ir.constants import counting_limit
+from alkajit.ir.routine import Probe, Routine
+from alkajit.support.limits import TERMS
+from .operands import View, outside_table
+
+_Loops = tuple[tuple[int, int], ...]  # as in a `Probe`
+
+_COUNTING_LIMIT = counting_limit(np.dtype(np.float64))  # work on scalars is float64 in any kernel
+_MOST_PASSES_TRIED = 64
+_UNKNOWN_LENGTH = 64  # only decides how finely work is shared among threads
+_ON_FLOATS: dict[Op, Callable[..., Any]] = {
+    Op.NEG: operator.neg,
+    Op.ADD: operator.add,
+    Op.MUL: operator.mul,
+    Op.DIV: operator.truediv,
+    Op.MOD: operator.mod,
+    Op.POW: math.pow,
+    Op.SQRT: math.sqrt,
+    Op.ABS: abs,
+    Op.MIN: np.minimum,
+    Op.MAX: np.maximum,
+    Op.FLOOR: np.floor,
+    Op.CEIL: np.ceil,
+    Op.TO_REAL: float,
+    Op.EQ: operator.eq,
+    Op.LT: operator.lt,
+    Op.LE: operator.le,
+    Op.NOT: operator.not_,
+    Op.AND: min,
+    Op.OR: max,
+    Op.SELECT: lambda condition, if_true, if_false: if_true if condition else if_false,
+}
+
+
+def run_probes(
+    routine: Routine,
+    names: Sequence[str],
+    views: Sequence[View | None],
+    scalars: Mapping[int, float],
+) -> dict[int, float]:
+    """Raise what is certain to go wrong. Return about how often a point runs each loop's body, by counter."""
+    passes = _Passes(routine.probed, scalars)
+    repeats: dict[int, float] = {}
+    shortest: dict[int, float] = {}  # of the loops that are sure to run
+    for probe in routine.probes:
+        values = passes.values(probe.value, probe.loops)
+        for value in () if probe.guarded else values:
+            _check(routine, probe, value, names, views)
+        if probe.counter is not None:
+            outer = repeats[_node(routine, probe.loops[-1][0]).number] if probe.loops else 1
+            longest = max((abs(value) for value in values if math.isfinite(value)), default=_UNKNOWN_LENGTH)
+            repeats[probe.counter] = outer * longest
+            shortest[probe.counter] = 0 if probe.guarded else min(map(abs, values), default=0)
+    if max(repeats.values(), default=0) > TERMS.most:
+        _check_nests(routine.program, shortest)
+    return repeats
+
+
+def _check_nests(program: Program, lengths: Mapping[int, float]) -> None:
+    """A loop runs again only for each pass of those whose counters it depends on."""
+    for node, around in zip(program.nodes, dependences(program, lambda _: 0, 0), strict=True):
+        if node.op is Op.LOOP:
+            outer = [length for counter, length in lengths.items() if around >> counter & 1]
+            own = lengths.get(program.nodes[node.args[0]].number, 0)
+            TERMS.check(own * math.prod(outer), "a nest of Sums or Products")
+
+
+def _node(routine: Routine, output: int) -> Node:
+    return routine.probed.nodes[routine.probed.outputs[output]]
+
+
+def _check(
+    routine: Routine,
+    probe: Probe,
+    value: float,
+    names: Sequence[str],
+    views: Sequence[View | None],
+) -> None:
+    is_bound = not probe.table and probe.counter is None
+    subject = f"{'a bound' if is_bound else 'the length'} of a Sum or Product"
+    if probe.table:
+        subject = f"an index of {names[probe.table[0]]}"
+    if not is_bound and not value.is_integer():
+        raise TableIndexError(f"{subject} is {value}", "Pass values that make it a whole number.")
+    if probe.table:
+        argument, axis = probe.table
+        view = views[argument]
+        assert view
+        extent, _ = view.indexed_axes[axis]
+        if not 0 <= value < extent:
+            raise outside_table(names[argument], axis, extent, int(value))
+    is_converted = is_bound or (not probe.loops and _node(routine, probe.value).op is not Op.CONST)
+    if is_converted and abs(value) >= _COUNTING_LIMIT:
+        raise TableIndexError(
+            f"{subject} is {value:.0f}, which is more than float64 can count", "Work on the data in parts."
+        )
+    if probe.counter is not None:
+        TERMS.check(abs(value), "a Sum or Product")
+
+
+class _Passes:
+    """Values in the first and last passes of loops. None stands for one that the host cannot tell."""
+
+    def __init__(self, program: Program, scalars: Mapping[int, float]) -> None:
+        self._program = program
+        self._scalars = scalars
+        self._outside: list[Any] = []  # by position, outside all loops
+        for node in program.nodes:
+            self._outside.append(self._apply(node, [self._outside[arg] for arg in node.args]))
+        # For each pass, its counters and what else is known in it.
+        self._tried: dict[_Loops, list[tuple[dict[int, Any], dict[int, Any]]]] = {(): [({}, {})]}
+
+    def values(self, output: int, loops: _Loops) -> list[float]:
+        if loops not in self._tried:
+            for depth in range(len(loops)):
+                self._enter(loops[: depth + 1])
+        found = [self._value(output, known) for _, known in self._tried[loops]]
+        return [value for value in found if value is not None]
+
+    def _enter(self, loops: _Loops) -> None:
+        if loops not in self._tried:
+            counter, length = self._program.outputs[loops[-1][0]], loops[-1][1]
+            inner = [
+                counters | {counter: float(step)}
+                for counters, known in self._tried[loops[:-1]]
+                if (count := self._value(length, known)) and float(count).is_integer()
+                for step in dict.fromkeys([0, abs(count) - 1])
+            ]
+            self._tried[loops] = [(counters, dict(counters)) for counters in inner[-_MOST_PASSES_TRIED:]]
+
+    def _value(self, output: int, known: dict[int, Any]) -> Any:
+        """It works out only what this output needs, so that many loops do not each pay for all."""
+        pending = [root := self._program.outputs[output]]
+        while pending:
+            if (position := pending.pop()) in known:
+                continue
+            node = self._program.nodes[position]
+            if self._outside[position] is not None or not node.args:
+                known[position] = self._outside[position]
+            elif missing := [arg for arg in node.args if arg not in known]:
+                pending += [position, *missing]
+            else:
+                known[position] = self._apply(node, [known[arg] for arg in node.args])
+        return known[root]
+
+    def _apply(self, node: Node, operands: Sequence[Any]) -> Any:
+        value = None
+        if node.op is Op.INPUT:
+            value = self._scalars.get(node.number)
+        elif node.op is Op.COUNTING_LIMIT:
+            value = _COUNTING_LIMIT
+        elif node.constant is not None:
+            value = float(node.constant)
+        elif node.op in _ON_FLOATS and None not in operands:
+            try:
+                value = float(_ON_FLOATS[node.op](*operands))
+            except (ArithmeticError, ValueError):
+                return None
+        return value

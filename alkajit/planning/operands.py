@@ -1,0 +1,80 @@
+"""Finds a program's inputs in a call's values: whole arguments, parts of complex ones, entries of tables."""
+
+import math
+from collections.abc import Sequence
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from alkajit.errors import ShapeError, TableIndexError
+from alkajit.ir.routine import Routine, Source
+from alkajit.runtime.values import SCALARS
+
+
+class View(NamedTuple):
+    """Real elements of an argument. `shape` and `strides` are those of the batch axes."""
+
+    offset: int
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    indexed_axes: tuple[tuple[int, int], ...]  # extents and strides
+
+    @property
+    def points(self) -> int:
+        """That have elements of their own."""
+        return math.prod(extent for extent, stride in zip(self.shape, self.strides, strict=True) if stride)
+
+
+def whole_views(routine: Routine, names: Sequence[str], values: Sequence[Any]) -> list[View | None]:
+    """For each argument, its axes split into indexed and batch axes. None for a scalar."""
+    views: list[View | None] = []
+    for argument, (name, value) in enumerate(zip(names, values, strict=True)):
+        axes = list(zip(getattr(value, "shape", ()), getattr(value, "strides", ()), strict=True))
+        wanted = routine.tables.get(argument, ())
+        if wanted is None:
+            wanted = (None,) * len(axes)
+        if len(axes) == 1 and len(wanted) == 2 and 1 in wanted:  # a vector for a matrix of one row or column
+            axes.insert(wanted.index(1), (1, 0))
+        if len(axes) < len(wanted) or any(
+            w not in (None, axis[0]) for w, axis in zip(wanted, axes, strict=False)
+        ):
+            extents = ", ".join("any" if extent is None else str(extent) for extent in wanted)
+            raise ShapeError(
+                f"{name} has shape {getattr(value, 'shape', ())}, but is indexed as ({extents})",
+                "Pass an array that starts with those axes. Further ones broadcast with the other values.",
+            )
+        indexed, batch = tuple(axes[: len(wanted)]), axes[len(wanted) :]
+        shape, strides = (tuple(axis[part] for axis in batch) for part in (0, 1))
+        views.append(
+            View(0, value.dtype, shape, strides, indexed) if not isinstance(value, SCALARS) else None
+        )
+    return views
+
+
+def view_of(source: Source, whole: View, name: str, guarded: bool) -> View | None:
+    """None for an entry that does not exist, and that a condition may keep from being used."""
+    dtype = np.finfo(whole.dtype).dtype if whole.dtype.kind == "c" else whole.dtype
+    offset = dtype.itemsize if source.imaginary else 0
+    axes, exists = [], True
+    for axis, ((extent, stride), index) in enumerate(zip_longest(whole.indexed_axes, source.entry)):
+        if index is None:
+            axes.append((extent, stride))
+        elif -extent <= index < extent:
+            offset += index % extent * stride
+        elif guarded:
+            exists = False
+        else:
+            raise outside_table(name, axis, extent, index)
+    if not exists and not axes:
+        return None
+    # A row that does not exist is an empty table.
+    return View(offset, dtype, whole.shape, whole.strides, tuple(axes if exists else [(0, 0)] * len(axes)))
+
+
+def outside_table(name: str, axis: int, extent: int, index: int) -> TableIndexError:
+    return TableIndexError(
+        f"the index {index} lies outside {name}, whose axis {axis} has {extent} entries",
+        "Indices start at 0, and a Sum includes its upper bound. Check the bounds, or pass a longer table.",
+    )

@@ -1,0 +1,71 @@
+"""Chooses how a call's program is optimised, from the kinds of its operands and the size of its scalars."""
+
+from collections.abc import Mapping
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+from alkajit.optimize import Setting
+from alkajit.optimize.hoisting import gains_from_uniform
+from alkajit.optimize.precision.integers import COUNTER_BITS, Integers, largest_exact_input
+from .launch import Operand
+from .variant import Variant
+
+
+class Care(Enum):
+    """What a call's scalars need. Each takes kernels of its own."""
+
+    USUAL = "nothing more"
+    LARGE_INTEGERS = "float64 would round the arithmetic on them"
+    EXTREME = "they, or values from them, come near the ends of the range, or float32 would blur them"
+
+
+def setting_for(
+    variant: Variant, operands: Mapping[int, Operand], dtype: np.dtype[Any], care: Care
+) -> Setting:
+    scalars = tuple(number for number, one in operands.items() if not one.view)
+    same = tuple(number for number, one in operands.items() if not one.view or not one.view.shape)
+    is_single, has_arrays = dtype == np.float32, len(scalars) < len(operands)
+    is_extreme = care is Care.EXTREME or (is_single and bool(scalars) and not has_arrays)
+    # The host cannot check the size of what is in an array, and h/c**2 is too small for float32.
+    uniform = scalars if is_single else same
+    may_gather = variant.math != "strict" and not is_extreme and uniform and len(same) < len(operands)
+    gathers = may_gather and variant.derived(
+        gains_from_uniform, variant.written, frozenset(uniform), is_single
+    )
+    integers = _integers(variant, operands, care)
+    precise = tuple(n for n, one in operands.items() if not one.view or (is_single and _is_wide_scalar(one)))
+    return Setting(
+        variant.math,
+        dtype,
+        uniform if gathers else (),
+        is_extreme,
+        precise if has_arrays else (),
+        integers,
+        variant.routine.has_derivatives,
+    )
+
+
+def _is_wide_scalar(operand: Operand) -> bool:
+    """Whether it is one number in an array, and of a type that float32 would round."""
+    view = operand.view
+    assert view
+    return not view.shape and not view.indexed_axes and (view.dtype == np.float64 or view.dtype.kind in "iu")
+
+
+def integer_limit(variant: Variant, integer_scalars: frozenset[int], setting: Setting) -> float:
+    """The size from which these scalars need more than the usual care."""
+    if setting.integers:
+        return float(2**COUNTER_BITS)
+    return variant.derived(largest_exact_input, variant.written, integer_scalars)
+
+
+def _integers(variant: Variant, operands: Mapping[int, Operand], care: Care) -> Integers:
+    """While the host finds the scalars small, they pass as floats, or beside others as short integers."""
+    found = {number: one for number, one in operands.items() if one.integer_bits}
+    if care is not Care.USUAL:
+        return tuple((number, one.integer_bits) for number, one in found.items())
+    if not variant.written.program.counters and not any(one.view for one in found.values()):
+        return ()
+    return tuple((number, one.integer_bits if one.view else COUNTER_BITS) for number, one in found.items())

@@ -1,0 +1,77 @@
+"""Which CUDA graphs are being captured. A wait for the GPU, or some frees, would spoil them."""
+
+import ctypes
+import functools
+import os
+import sys
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from alkajit.errors import CaptureError
+
+if TYPE_CHECKING:
+    from .graphs.recorded_launches import Plan
+
+RULES = (
+    "While a graph is captured, nothing may wait for the GPU or use the legacy default stream, and "
+    'only mode="relaxed" lets other libraries ask the driver for memory. Once JAX has used the GPU, one of '
+    'its threads spoils any capture with mode="global" every few seconds.'
+)
+
+
+class _Here(threading.local):
+    plan: "Plan | None" = None  # that this thread is making
+    is_blind = False  # to the captures of the threads that it works for
+
+
+here = _Here()
+recorders: dict[int, Any] = {}  # by thread
+streams: set[int] = set()  # that those have begun to capture
+beginning = threading.RLock()  # held to add to `streams`, and to do what no capture can bear
+# By the number of another library's capture: a word that CUDA sets once that graph is gone, and what it uses.
+retained: dict[int, tuple[ctypes.c_int64, list[object]]] = {}
+if hasattr(os, "register_at_fork"):  # a child's calls would go into a graph that nobody launches
+    os.register_at_fork(after_in_child=recorders.clear)
+
+
+def release_retained() -> None:
+    for number in [number for number, (is_gone, _) in list(retained.items()) if is_gone] if retained else ():
+        retained.pop(number, None)
+
+
+def recorder() -> Any:
+    """That of the `capture` block which this thread is in, if any."""
+    return recorders.get(threading.get_ident())
+
+
+def library_streams(ordinal: int) -> list[int]:
+    """This thread's current ones: other libraries capture those. Finalisers call this."""
+    found = []
+    for name, current in _CURRENT_STREAMS.items():
+        try:
+            if (library := sys.modules.get(name)) and (stream := current(library, ordinal)):
+                found.append(stream)
+        except Exception:  # it is still being imported, or lacks this GPU
+            continue
+    return found
+
+
+@functools.cache
+def torch_stream_getter(torch: Any) -> Callable[[int], int]:
+    """What `torch.compile`'s own code calls. The public way takes a tenth of a call longer."""
+    quick = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+    return quick or (lambda ordinal: torch.cuda.current_stream(ordinal).cuda_stream)
+
+
+_CURRENT_STREAMS: dict[str, Callable[[Any, int], int]] = {
+    "cupy": lambda cupy, ordinal: cupy.cuda.get_current_stream(ordinal).ptr,
+    "torch": lambda torch, ordinal: torch.cuda.is_initialized() and torch_stream_getter(torch)(ordinal),
+}
+
+
+def waiting_error(action: str) -> CaptureError:
+    return CaptureError(
+        f"{action} cannot be part of a graph, and one is being captured",
+        "Do that before the capture, or after a launch.",
+    )

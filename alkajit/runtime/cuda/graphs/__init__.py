@@ -1,0 +1,1 @@
+"""Records launches, and builds CUDA graphs of them."""

@@ -1,0 +1,151 @@
+"""An instantiated CUDA graph, whose plans can be replaced.
+
+This calls the driver itself: `cuda.core` launches only its own kernels, and does not update captured nodes.
+"""
+
+import functools
+import threading
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from alkajit.runtime.cuda import capture_state, driver
+from alkajit.runtime.cuda.copies import idle_step
+from alkajit.runtime.cuda.device import Gpu
+from alkajit.runtime.cuda.driver import LEGACY, check
+from alkajit.runtime.cuda.memory.keepalive import hold
+from alkajit.runtime.cuda.memory.ordering import Home, Memory, ordered, stream_of
+from .recorded_launches import Plan
+from .recording import Placed
+
+
+class Handle:
+    """A graph or an instance of one, destroyed with the last reference."""
+
+    def __init__(self, gpu: Gpu, value: Any, destroy: Any) -> None:
+        self._gpu = gpu
+        self._destroy = destroy
+        self.value = value
+
+    def __del__(self, is_over: Any = driver.process.is_over) -> None:
+        if not is_over():
+            with self._gpu.despite_captures():
+                self._destroy(self.value)
+
+
+def nodes_of(gpu: Gpu, graph: Handle) -> list[Any]:
+    count = check("reading the graph", gpu.api.cuGraphGetNodes(graph.value, 0))
+    return list(check("reading the graph", gpu.api.cuGraphGetNodes(graph.value, count)[:2])) if count else []
+
+
+class CudaGraph:
+    """`homes` and `owners` are those of the memory that other libraries' nodes use."""
+
+    def __init__(
+        self, gpu: Gpu, template: Handle, placed: list[Placed], homes: Sequence[Home], owners: object
+    ) -> None:
+        self.gpu = gpu
+        self.placed = placed
+        self._template = template  # kept up to date, to be cloned or instantiated again
+        self._foreign = homes, owners
+        self._homes = Counter(homes)
+        self._written: Counter[Memory] = Counter()
+        self._lock = threading.RLock()
+        # Each launch holds the list of its time. That gets what is replaced, and then the next such list.
+        self._replaced: list[object] = []
+        for plan, *_ in placed:
+            self._count(plan, 1)
+        self._instance = self._instantiate()
+
+    @property
+    def kernel_count(self) -> int:
+        cu = self.gpu.api
+        with self._lock:
+            kinds = [cu.cuGraphNodeGetType(node)[1] for node in nodes_of(self.gpu, self._template)]
+            idle = sum(len(nodes) - len(plan.steps) for plan, nodes, _ in self.placed)
+        return kinds.count(cu.CUgraphNodeType.CU_GRAPH_NODE_TYPE_KERNEL) - idle
+
+    def launch(self, stream: int | None) -> None:
+        gpu = self.gpu
+        with self._lock:
+            homes = [stream_of(home, gpu) for home in self._homes]
+            stream = stream or next(iter(homes), LEGACY)
+            gpu.check_stream(stream)
+            if any(map(gpu.is_captured, {stream, *homes})):
+                raise capture_state.waiting_error("a graph's launch")
+            used = [Memory(gpu, home, None, 0) for home in set(homes)]
+            used += [memory for memory in self._written if memory.has_deferred_reads]
+            with ordered(gpu, stream, [], used):
+                check("launching the graph", gpu.api.cuGraphLaunch(self._instance.value, stream))
+            hold(gpu, stream, (self, self._replaced), 0)
+
+    def replace(self, number: int, plan: Plan) -> None:
+        with self._lock, self.gpu.despite_captures():
+            old, instance = self.placed[number].plan, self._instance
+            if len(plan.steps) > len(self.placed[number].nodes):
+                self._lengthen(number, len(plan.steps))
+            try:
+                self._write(number, plan)
+            except BaseException:
+                self._write(number, old)
+                raise
+            self._count(plan, 1)
+            self._count(old, -1)
+            later: list[object] = []
+            self._replaced += old, instance, later
+            self._replaced = later
+
+    def clone(self) -> "CudaGraph":
+        """It has the same plans, and so the same scratch memory."""
+        gpu, cu = self.gpu, self.gpu.api
+        with self._lock, gpu.despite_captures():
+            copy = Handle(
+                gpu, check("cloning the graph", cu.cuGraphClone(self._template.value)), cu.cuGraphDestroy
+            )
+
+            def in_copy(nodes: list[Any]) -> list[Any]:
+                return [
+                    check("cloning the graph", cu.cuGraphNodeFindInClone(node, copy.value)) for node in nodes
+                ]
+
+            placed = [Placed(plan, in_copy(nodes), in_copy(before)) for plan, nodes, before in self.placed]
+            return CudaGraph(gpu, copy, placed, *self._foreign)
+
+    def _instantiate(self) -> Handle:
+        cu = self.gpu.api
+        with self.gpu.despite_captures():
+            instance = check("instantiating the graph", cu.cuGraphInstantiate(self._template.value, 0))
+        return Handle(self.gpu, instance, cu.cuGraphExecDestroy)
+
+    def _write(self, number: int, plan: Plan) -> None:
+        """Spare nodes idle. A disabled one would not pass on the wait of a kernel that started early."""
+        cu, nodes = self.gpu.api, self.placed[number].nodes
+        steps = plan.steps + [idle_step(self.gpu) for _ in nodes[len(plan.steps) :]]
+        for node, step in zip(nodes, steps, strict=True):
+            in_instance = functools.partial(cu.cuGraphExecKernelNodeSetParams, self._instance.value, node)
+            step.describe(
+                "updating the graph", in_instance, functools.partial(cu.cuGraphKernelNodeSetParams, node)
+            )
+        self.placed[number] = self.placed[number]._replace(plan=plan)
+
+    def _lengthen(self, number: int, length: int) -> None:
+        cu, graph, (_, nodes, before) = self.gpu.api, self._template.value, self.placed[number]
+        add_node = functools.partial(cu.cuGraphAddKernelNode, graph, before, len(before))
+        edge_data = [[cu.CUgraphEdgeData()]] if cu.CUDA_VERSION >= 13000 else []  # a parameter from then on
+        while len(nodes) < length:
+            node = idle_step(self.gpu).describe("extending the graph", add_node)
+            check("extending the graph", cu.cuGraphAddDependencies(graph, [node], [nodes[0]], *edge_data, 1))
+            nodes.insert(0, node)
+        self._instance = self._instantiate()
+
+    def _count(self, plan: Plan, change: int) -> None:
+        homes = [memory.moving_home for memory in (*plan.reads, *plan.writes)]
+        counted: list[tuple[Counter[Any], Sequence[Any]]] = [
+            (self._homes, homes),
+            (self._written, plan.writes),
+        ]
+        for counter, keys in counted:
+            for key in keys:
+                counter[key] += change
+                if not counter[key]:
+                    del counter[key]

@@ -1,0 +1,143 @@
+"""Puts plans on a stream that is being captured, by us or by another library."""
+
+import ctypes
+import functools
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from alkajit.codegen.cpu.host import detect_host
+from alkajit.errors import CaptureError, DriverError
+from alkajit.runtime.cuda import capture_state, driver
+from alkajit.runtime.cuda.copies import idle_step
+from alkajit.runtime.cuda.device import Gpu
+from alkajit.runtime.cuda.driver import check
+from alkajit.runtime.cuda.module import Step
+from alkajit.runtime.cuda.streams import order
+from alkajit.runtime.native.jit import load_library
+from alkajit.support.immortal import keep_forever
+from .recorded_launches import Plan
+
+MODES = ("global", "thread_local", "relaxed")
+_EDGE_DATA_DRIVER = 12030  # the bindings of CUDA 13 have only the forms of graph functions that it brought
+
+# CUDA calls this from a thread of its own, perhaps after Python has ended.
+_MARK = "define void @mark(ptr %word) nounwind {\nstore volatile i64 1, ptr %word\nret void\n}\n"
+_private_streams: dict[Gpu, list[int]] = defaultdict(list)  # that no capture is using
+keep_forever(capture_state.retained)
+
+
+class Placed(NamedTuple):
+    """A plan in a graph."""
+
+    plan: Plan
+    nodes: list[Any]  # a chain, with a node for each step at least
+    before: list[Any]  # what the first of those waits for
+
+
+class _Progress(NamedTuple):
+    number: int
+    graph: Any
+    last_nodes: list[Any]
+
+
+class Capture:
+    """Making it begins the capture. Without a stream, it takes a private one."""
+
+    def __init__(self, gpu: Gpu, stream: int | None, mode: str) -> None:
+        _check_driver(gpu)
+        self.gpu = gpu
+        self.placed: list[Placed] = []
+        self._is_private = stream is None
+        self._own_nodes: set[int] = set()
+        spare, cu = _private_streams[gpu], gpu.api
+        with gpu, capture_state.beginning:
+            self.stream = stream or (spare.pop() if spare else gpu.new_stream(may_be_captured=True))
+            chosen = getattr(cu.CUstreamCaptureMode, f"CU_STREAM_CAPTURE_MODE_{mode.upper()}")
+            check("beginning the capture", cu.cuStreamBeginCapture(self.stream, chosen))
+            capture_state.streams.add(self.stream)
+            self._number = _progress(gpu, self.stream).number
+
+    def stream_for(self, wanted: int | None) -> int:
+        """A stream that was forked from the captured one is captured too."""
+        if not wanted or wanted == self.stream or not self.gpu.is_captured(wanted):
+            return self.stream
+        return wanted if _progress(self.gpu, wanted).number == self._number else self.stream
+
+    def add(self, plan: Plan, stream: int, may_change: bool) -> None:
+        """A plan that may change gets a node even if it has no step yet."""
+        steps = plan.steps or [idle_step(self.gpu)] * may_change
+        self.placed.append(_issue(plan, steps, stream, self._own_nodes))
+        for memory in (*plan.reads, *plan.writes) if self._is_private else ():
+            memory.leave(self.stream)
+
+    def end(self) -> tuple[Any, Any]:
+        """The driver's status, and its graph. Either way, the stream works again."""
+        with self.gpu:
+            result: tuple[Any, Any] = self.gpu.api.cuStreamEndCapture(self.stream)
+        capture_state.streams.discard(self.stream)
+        if self._is_private:
+            _private_streams[self.gpu].append(self.stream)
+        return result
+
+
+def join_capture(plan: Plan, stream: int) -> None:
+    """Another library's. Its graph keeps what the plan needs."""
+    _check_driver(plan.gpu)
+    gpu, progress = plan.gpu, _progress(plan.gpu, stream)
+    if progress.number not in capture_state.retained:
+        cu, is_gone = gpu.api, ctypes.c_int64()
+        capture_state.retained[progress.number] = is_gone, []
+        with gpu:
+            no_sync = cu.CUuserObject_flags.CU_USER_OBJECT_NO_DESTRUCTOR_SYNC
+            made = cu.cuUserObjectCreate(ctypes.addressof(is_gone), cu.CUhostFn(_mark()), 1, no_sync)
+            token, move = (
+                check("marking the graph", made),
+                cu.CUuserObjectRetain_flags.CU_GRAPH_USER_OBJECT_MOVE,
+            )
+            check("marking the graph", cu.cuGraphRetainUserObject(progress.graph, token, 1, move))
+    kept = [memory for memory in (*plan.reads, *plan.writes) if not memory.is_left_to_its_library]
+    capture_state.retained[progress.number][1].append((plan.steps, plan.scratch, kept))
+    _issue(plan, plan.steps, stream, set())
+
+
+def _check_driver(gpu: Gpu) -> None:
+    if gpu.driver_version < _EDGE_DATA_DRIVER and driver.has_later_bindings():
+        raise DriverError(
+            "with these cuda-bindings, graphs need a driver for CUDA 12.3", driver.MATCH_BINDINGS
+        )
+
+
+def _issue(plan: Plan, steps: Sequence[Step], stream: int, own_nodes: set[int]) -> Placed:
+    gpu, nodes = plan.gpu, []
+    homes = {memory.home for memory in (*plan.reads, *plan.writes)} - {stream}
+    forked = list(filter(gpu.is_captured, homes))
+    with gpu.despite_captures():
+        for home in forked:
+            order(home, stream)
+        before = last = _progress(gpu, stream).last_nodes
+        for step in steps:
+            follows_ours = len(last) == 1 and int(last[0]) in own_nodes
+            step.launch(stream, may_start_early=follows_ours and gpu.starts_kernels_early)
+            nodes += (last := _progress(gpu, stream).last_nodes)
+            own_nodes.add(int(last[0]))
+        for home in forked:
+            order(stream, home)
+    return Placed(plan, nodes, before)
+
+
+def _progress(gpu: Gpu, stream: int) -> _Progress:
+    with gpu:
+        result = gpu.api.cuStreamGetCaptureInfo(stream)
+    check("looking up the capture", result)
+    _, status, number, graph, nodes, *_ = result
+    if status != gpu.api.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_ACTIVE:
+        raise CaptureError("CUDA has invalidated the capture", capture_state.RULES)
+    return _Progress(int(number), graph, list(nodes))
+
+
+@functools.cache
+def _mark() -> int:
+    library = load_library((_MARK,), lambda: _MARK, detect_host(), "mark")
+    library.keep_forever()
+    return library.addresses["mark"]

@@ -1,0 +1,1 @@
+"""Views of GPU memory, its ordering with streams, and its lifetime."""

@@ -1,0 +1,150 @@
+"""GPU memory, and how work on any stream is ordered with it.
+
+All memory has a home stream, on which it was allocated or on which its owner works. Work on another stream
+waits for the home stream first, and the home stream then waits for that work. So the owner's next use, and
+the free, come after ours.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
+
+from alkajit.runtime.cuda import capture_state
+from alkajit.runtime.cuda.device import Gpu
+from alkajit.runtime.cuda.driver import LEGACY, PER_THREAD
+from alkajit.runtime.cuda.streams import Event, order
+from .keepalive import hold
+
+
+class OrderedLibrary(Protocol):
+    """A library that queues its work, and reuses its memory, in the order of a current stream."""
+
+    current_stream: Callable[[int], int]
+    keeps_memory_for_graphs: bool
+
+
+Home = int | OrderedLibrary  # a stream, or whichever is current
+
+
+def stream_of(home: Home, gpu: Gpu) -> int:
+    return home if isinstance(home, int) else home.current_stream(gpu.ordinal) or LEGACY
+
+
+class Memory:
+    has_deferred_reads = False
+    is_copy = False  # that a library made as its array was read
+    is_left_to_its_library = False  # in that library's graphs
+
+    def __init__(self, gpu: Gpu, home: int, owner: Any, nbytes: int) -> None:
+        self.gpu = gpu
+        self.home = home
+        self.owner = owner
+        self.nbytes = nbytes
+        self.is_read_only = False
+        self.is_on_legacy_stream_alone = home == LEGACY
+
+    @property
+    def moving_home(self) -> Home:
+        """For work that runs later."""
+        return self.home
+
+    def leave(self, stream: int) -> None:
+        """That stream will not be its owner's for long."""
+
+    def share(self, stream: int | None) -> None:
+        """Make it ready for another library, which starts on this stream."""
+        gpu = self.gpu
+        if recorder := capture_state.recorder():
+            recorder.touch(self)
+        if stream is not None and not gpu.is_captured(stream) and not gpu.is_blocked(self.home):
+            with gpu:
+                order(self.home, stream)
+
+    def finish_reads(self, stream: int) -> None:
+        """Make the stream wait for the reads that `defer_read` took on."""
+
+    def defer_read(self, stream: int) -> bool:
+        """Whether it remembers this read, so that the home stream need not wait for it yet."""
+        return False
+
+    def needs_holding(self, stream: int) -> bool:
+        return False
+
+
+class Borrowed(Memory):
+    """Another library's."""
+
+    def __init__(
+        self, gpu: Gpu, home: int, owner: Any, allocator: OrderedLibrary | None, is_read_only: bool
+    ) -> None:
+        super().__init__(gpu, home, owner, 0)
+        self._allocator = allocator
+        self.is_read_only = is_read_only
+        self.is_left_to_its_library = bool(allocator and allocator.keeps_memory_for_graphs)
+
+    @property
+    def moving_home(self) -> Home:
+        return self._allocator or self.home
+
+    def leave(self, stream: int) -> None:
+        if self.home == stream:
+            self.home = LEGACY
+
+    def needs_holding(self, stream: int) -> bool:
+        # Where streams are in use, the array may well have been allocated on a third.
+        return not (self._allocator and stream == self.home == LEGACY)
+
+
+class Pooled(Memory):
+    """Our own. Several streams can read it at once."""
+
+    def __init__(self, gpu: Gpu, nbytes: int, stream: int) -> None:
+        self._is_shared = False
+        self._reads: dict[int, Event] = {}
+        block = gpu.pool.allocate(nbytes, gpu.companion(stream))
+        self.address = block.address
+        super().__init__(gpu, block.stream, block, nbytes)
+
+    def share(self, stream: int | None) -> None:
+        self._is_shared = self.owner.is_shared = True
+        if self._reads and not self.gpu.is_blocked(self.home):
+            with self.gpu:
+                self.finish_reads(self.home)
+        super().share(stream)
+
+    def finish_reads(self, stream: int) -> None:
+        for event in list(self._reads.values()):
+            event.precede(stream)
+
+    def defer_read(self, stream: int) -> bool:
+        if self._is_shared or stream == PER_THREAD or self.gpu.companion(stream) == self.home:
+            return False
+        self.is_on_legacy_stream_alone = False
+        self.has_deferred_reads = self.owner.is_shared = True
+        (self._reads.get(stream) or self._reads.setdefault(stream, Event())).record(stream)
+        return True
+
+
+@contextlib.contextmanager
+def ordered(gpu: Gpu, stream: int, reads: Sequence[Memory], writes: Sequence[Memory]) -> Iterator[None]:
+    """Put this around work on the stream that uses this memory."""
+    if plan := capture_state.here.plan:
+        plan.reads += reads
+        plan.writes += writes
+        yield
+        return
+    written = set(writes)
+    used = written.union(reads)
+    with gpu:
+        for home in {memory.home for memory in used}:
+            order(home, stream)
+        for memory in written:
+            memory.finish_reads(stream)
+        try:
+            yield
+        finally:
+            away = [memory for memory in used if memory.home != stream]
+            for home in {one.home for one in away if one in written or not one.defer_read(stream)}:
+                order(stream, home)
+            if held := [memory for memory in used if memory.needs_holding(stream)]:
+                hold(gpu, stream, held, sum(memory.nbytes for memory in held))

@@ -1,0 +1,113 @@
+"""Moves data between the host and a GPU at the bus's speed, in bounded memory.
+
+A ferry is a stream with a pinned buffer and a device buffer. Chunks take turns in a few ferries, so while the
+cores fill or empty one, the others upload, compute and download.
+"""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from alkajit.errors import OutOfMemoryError
+from alkajit.runtime.chunks import Box
+from alkajit.runtime.cuda.device import Gpu
+from alkajit.runtime.cuda.driver import check
+from alkajit.runtime.values import address_of, host_memory
+from alkajit.support.immortal import keep_forever
+
+_FERRIES = 3
+_FERRY_BYTES = 2**24
+_SMALLEST_CHUNK = 2**22  # less is not worth its Python
+_CHUNKS_WANTED = 8  # the first upload and the last download overlap with nothing
+
+
+class Ferry:
+    """`host` and `device` are the addresses of its buffers. The GPU's context must be current."""
+
+    def __init__(self, gpu: Gpu, stream: int, host: int, nbytes: int, host_owner: object = None) -> None:
+        self.stream = stream
+        self.host = host
+        self._gpu = gpu
+        self._nbytes = nbytes
+        self._owners = host_owner, (block := gpu.pool.allocate(nbytes, stream))
+        self.device = block.address
+
+    def with_room(self, nbytes: int) -> "Ferry":
+        """Itself, unless one point needs more than it holds."""
+        if nbytes <= self._nbytes:
+            return self
+        with host_memory():
+            pageable = np.empty(nbytes, np.uint8)
+        return Ferry(self._gpu, self.stream, address_of(pageable), nbytes, pageable)
+
+
+# Fills the ferry and queues its work. It may return what is to be done once that work has finished.
+Start = Callable[[Ferry, Box], Callable[[], None] | None]
+
+
+class Ferries:
+    """They are made as they are needed, and last as long as the process."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu = gpu
+        self._free: list[Ferry] = []
+        self._turn = threading.RLock()  # one caller already has the cores and the bus
+
+    def run(self, boxes: Iterable[Box], start: Start) -> None:
+        """However this ends, no chunk is still at work."""
+        busy: deque[Ferry] = deque()
+        endings: deque[Callable[[], None] | None] = deque()
+
+        def finish_oldest() -> None:
+            self._gpu.wait(busy[0].stream)
+            if ending := endings[0]:
+                ending()
+            endings.popleft()
+            self._free.append(busy.popleft())
+
+        with self._gpu, self._turn:
+            try:
+                for box in boxes:
+                    if len(busy) == _FERRIES:
+                        finish_oldest()
+                    busy.append(self._free.pop() if self._free else self._new_ferry())
+                    endings.append(start(busy[-1], box))
+                while busy:
+                    finish_oldest()
+            finally:
+                for ferry in busy:
+                    self._gpu.wait(ferry.stream)
+                    self._free.append(ferry)
+
+    def _new_ferry(self) -> Ferry:
+        pinned = pin(self._gpu, _FERRY_BYTES)
+        try:
+            ferry = Ferry(self._gpu, self._gpu.new_stream(), pinned, _FERRY_BYTES)
+        except BaseException:
+            self._gpu.api.cuMemFreeHost(pinned)
+            raise
+        keep_forever(ferry)  # a forked child must not free it as it exits
+        return ferry
+
+
+_ferries: dict[Gpu, Ferries] = {}
+
+
+def ferries_of(gpu: Gpu) -> Ferries:
+    return _ferries.get(gpu) or _ferries.setdefault(gpu, Ferries(gpu))
+
+
+def pin(gpu: Gpu, nbytes: int) -> int:
+    """The address of new pinned memory."""
+    with gpu.despite_captures():
+        result: tuple[Any, ...] = gpu.api.cuMemHostAlloc(nbytes, 0)
+    if result[0] == gpu.api.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+        raise OutOfMemoryError("the host has no memory left to pin", 'Free some, or use device="cpu".')
+    return int(check("pinning host memory", result))
+
+
+def chunk_bytes(total: int) -> int:
+    return min(max(total // _CHUNKS_WANTED, _SMALLEST_CHUNK), _FERRY_BYTES)

@@ -1,0 +1,95 @@
+"""An array on a GPU, whoever owns its memory."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from alkajit.errors import ArgumentTypeError, ArgumentValueError, ShapeError, TableIndexError
+from alkajit.runtime.cuda.device import Gpu
+from alkajit.runtime.layout import Form, contiguous_strides, group_by_size, round_up, span, stand_in
+from .ordering import Memory, Pooled
+
+ALIGNMENT = 256  # of each array, so that a warp's accesses fill whole cache lines
+_LARGEST_SHARED_BLOCK = 64 * 2**20  # a kernel takes longer to fill so much than the driver to allocate it
+
+
+class GpuView(NamedTuple):
+    memory: Memory
+    ptr: int  # 0 if it is empty
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes
+
+    @property
+    def form(self) -> Form:
+        return Form(self.shape, self.dtype)
+
+    def may_overlap(self, other: "GpuView") -> bool:
+        (low, high), (other_low, other_high) = span(self), span(other)
+        return self.ptr + low < other.ptr + other_high and other.ptr + other_low < self.ptr + high
+
+    def select(self, index: Any) -> "GpuView":
+        """By NumPy's basic indexing."""
+        items = index if isinstance(index, tuple) else (index,)
+        for item in items:
+            is_integer = isinstance(item, int | np.integer) and not isinstance(item, bool)
+            if not (is_integer or item is None or item is ... or isinstance(item, slice)):
+                raise ArgumentTypeError(
+                    f"an index is of type {type(item).__name__}", "Use integers, slices, None and ... alone."
+                )
+        has_ellipsis = any(item is ... for item in items)
+        remedy = f"Index within the shape {self.shape}."
+        whole = stand_in(self, self.ptr)
+        try:
+            part = whole[items if has_ellipsis else (*items, ...)]  # never a scalar, which would be read
+        except (IndexError, OverflowError) as error:
+            raise TableIndexError(str(error), remedy) from None
+        except TypeError as error:
+            raise ArgumentTypeError(str(error), remedy) from None
+        except ValueError as error:
+            raise ArgumentValueError(str(error), remedy) from None
+        ptr = self.ptr + part.ctypes.data - whole.ctypes.data if part.size else 0
+        return self._replace(ptr=ptr, shape=part.shape, strides=part.strides)
+
+    def broadcast_to(self, shape: tuple[int, ...]) -> "GpuView":
+        """As in an assignment, which drops further leading axes of length 1."""
+        further = len(self.shape) - len(shape)
+        try:
+            strides = np.broadcast_to(stand_in(self, self.ptr).squeeze(tuple(range(further))), shape).strides
+        except ValueError:
+            raise ShapeError(
+                f"an array of shape {self.shape} does not fit into one of shape {shape}",
+                "A slice ends where its array does. Check the offset and the length.",
+            ) from None
+        return self._replace(shape=shape, strides=strides)
+
+
+class ViewAllocator:
+    """Makes contiguous arrays. Small ones share an allocation, which lives until the last is dropped."""
+
+    def __init__(self, gpu: Gpu, forms: Sequence[Form]) -> None:
+        self._gpu = gpu
+        self._blocks = []
+        for group in group_by_size(forms, _LARGEST_SHARED_BLOCK):
+            *starts, size = itertools.accumulate(
+                (round_up(one.nbytes, ALIGNMENT) for one in group), initial=0
+            )
+            places = [
+                (start, dtype, shape, contiguous_strides(shape, dtype.itemsize))
+                for (shape, dtype), start in zip(group, starts, strict=True)
+            ]
+            self._blocks.append((size, places))
+
+    def __call__(self, stream: int) -> list[GpuView]:
+        return [
+            GpuView(memory, 0 if 0 in shape else memory.address + start, dtype, shape, strides)
+            for size, places in self._blocks
+            for memory in [Pooled(self._gpu, size, stream)]
+            for start, dtype, shape, strides in places
+        ]
+
+
+def new_views(gpu: Gpu, forms: Sequence[Form], stream: int) -> list[GpuView]:
+    return ViewAllocator(gpu, forms)(stream)

@@ -1,0 +1,69 @@
+"""Host code, compiled or taken from the cache, and loaded into this process."""
+
+import ctypes
+import marshal
+import platform
+import re
+import weakref
+from collections.abc import Callable, Sequence
+
+import llvmlite.binding as llvm
+
+from alkajit.codegen.cpu.host import Host, compile_object, math_function
+from alkajit.codegen.llvm import toolchain
+from alkajit.runtime.cache import cached
+from alkajit.support.compile_status import activity
+
+_DECLARED = re.compile(r"^declare [^@]*@(?!llvm\.)(\w+)", re.MULTILINE)
+_COPIES_WHILE_LINKING = 8  # of the code, with its relocations
+
+
+class Library:
+    """The code goes with the last reference, unless `keep_forever` is called."""
+
+    def __init__(self, code: bytes, imports: Sequence[str], exports: Sequence[str]) -> None:
+        linker = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name in imports:
+            function = getattr(ctypes.pythonapi, name) if name.startswith("Py") else math_function(name)
+            linker.import_symbol(name, ctypes.cast(function, ctypes.c_void_p).value)
+        for name in exports:
+            linker.export_symbol(name)
+        with toolchain.compiling():
+            toolchain.require_memory(_COPIES_WHILE_LINKING * len(code))
+            # ORC raises on an unresolved symbol, where MCJIT would crash at the call. Each library
+            # has its own, because ORC never forgets one.
+            jit = llvm.create_lljit_compiler()
+            tracker = linker.link(jit, "library")
+        self.addresses: dict[str, int] = {name: tracker[name] for name in exports}
+        self._handles = tracker, jit
+        self._finalizer = weakref.finalize(self, _unload, tracker, jit)
+        self._finalizer.atexit = False
+
+    def keep_forever(self) -> None:
+        self._finalizer.detach()
+        for handle in self._handles:
+            handle.detach()
+
+
+def load_library(
+    key: tuple[object, ...], text: Callable[[], str], host: Host, *exports: str, place: object = None
+) -> Library:
+    """`key` tells all that shapes the LLVM text. That may call the math library and Python's C interface."""
+
+    @activity("generating code for the CPU")
+    def build() -> tuple[Library, bytes]:
+        source = text()
+        parts = compile_object(source, host), _DECLARED.findall(source)
+        return Library(*parts, exports), marshal.dumps(parts)
+
+    def load(data: bytes) -> Library:
+        code, imports = marshal.loads(data)
+        return Library(code, imports, exports)
+
+    # The C library's version decides which functions libmvec has.
+    return cached((*key, host, llvm.get_process_triple(), platform.libc_ver()), build, load, place)
+
+
+def _unload(tracker: llvm.ResourceTracker, jit: llvm.LLJIT) -> None:
+    tracker.close()  # first, since it points into the other
+    jit.close()

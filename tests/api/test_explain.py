@@ -1,0 +1,105 @@
+"""`explain`, and what a long compile shows."""
+
+import io
+import re
+import sys
+import time
+
+import numpy as np
+import pytest
+import sympy as sp
+
+import alkajit
+from alkajit.runtime.cache import programs
+from alkajit.support import compile_status
+from tests.support import x, y, z
+
+A = np.linspace(1, 2, 10)
+
+
+def test_a_report_counts_operations_and_bytes_and_gives_code_that_assembles(dtype, assemble):
+    f = alkajit.lambdify([x, y], [x**3 + 2 * x**2 + 5 * x, sp.sin(x) / y + 3 / y, x > y], device="cuda")
+    report = f.explain(A.astype(dtype), y=A.astype(dtype), arch="sm_90")
+    assert report.counts_before == {"add": 3, "mul": 3, "div": 2, "pow": 1, "sin": 1, "lt": 1}
+    assert report.counts_after == {"add": 3, "mul": 2, "div": 1, "sin": 1, "lt": 1}
+    assert (report.operations_before, report.operations_after) == (11, 8)
+    assert report.bytes_per_point == 4 * np.dtype(dtype).itemsize + 1
+    assert ("f64" in report.ptx, "ptx_kernel" in report.llvm_ir) == (dtype == "float64", True)
+    assemble(report.ptx, "sm_90")
+    assert re.search(rf"pow +1 +0\n.*Registers: {report.registers}, and 0 bytes", repr(report), re.DOTALL)
+
+
+def test_a_report_tells_what_was_staged():
+    f = alkajit.lambdify([x, y, z], sp.sin(x) * sp.cos(y) * sp.exp(z))
+    report = f.explain(A[:, None], A, 2.0)
+    assert (report.counts_after, report.bytes_per_point) == ({"mul": 1}, 8)
+    places = re.findall(r"Once for each call, (.*):", str(report))
+    assert places == ["on the host", *(f"in an earlier kernel of shape {s}" for s in [(10, 1), (1, 10)])]
+    assert "exp" in f.explain(A, A, 1e-200).counts_after  # so extreme a scalar is left as written
+
+
+def test_a_report_names_what_binds_the_kernel():
+    def bound(expr, arch="sm_90"):
+        return alkajit.lambdify([x, y], expr).explain(A, A, arch=arch).bound
+
+    assert bound(sp.sin(x) * y) == "memory"
+    assert bound(sp.sin(x) * y, "sm_86") == "arithmetic"
+    assert bound(sp.gamma(x) ** y) == "arithmetic"
+    steps = [x]
+    for _ in range(500):
+        steps.append(sp.Add(sp.Mul(steps[-1], y, evaluate=False), x, evaluate=False))
+    backwards = steps[-1]
+    for step in reversed(steps):
+        backwards = sp.Add(sp.Mul(backwards, step, evaluate=False), y, evaluate=False)
+    assert bound(backwards) == "registers"
+
+
+@pytest.mark.parametrize(
+    ("values", "options", "error"),
+    [((A,), {}, TypeError), ((A, A[:3]), {}, ValueError), ((A, A), {"arch": "sm_1"}, ValueError)],
+)
+def test_explain_refuses_what_a_call_would(values, options, error):
+    with pytest.raises(error) as caught:
+        alkajit.lambdify([x, y], x * y).explain(*values, **options)
+    assert isinstance(caught.value, alkajit.AlkajitError)
+
+
+@pytest.mark.parametrize("values", [(1.0, 2.0), (A[:0], 2.0)])
+def test_scalars_and_empty_arrays_are_explained(values):
+    assert "mul.rn.f64" in alkajit.lambdify([x, y], x * y).explain(*values).ptx
+
+
+def test_a_function_without_outputs_is_explained():
+    assert "Bytes for each point: 0" in str(alkajit.lambdify(x, []).explain(A))
+
+
+def test_a_kernel_of_many_columns_waits_for_the_one_before_ahead_of_its_loads():
+    symbols = sp.symbols("p:40")
+    ptx = alkajit.lambdify(symbols, sp.Add(*symbols)).explain(*[A] * 40, arch="sm_90").ptx
+    assert ptx.index("griddepcontrol.wait") < ptx.index("bra") < ptx.index("ld.global.nc")
+
+
+@pytest.mark.parametrize("place", ["terminal", "notebook", "pipe"])
+def test_a_long_compile_shows_progress_where_someone_watches(place, monkeypatch):
+    def optimize(*arguments):
+        deadline = time.monotonic() + (0.05 if place == "pipe" else 30)
+        while "optimising" not in stream.getvalue() and time.monotonic() < deadline:
+            time.sleep(0.001)
+        return original(*arguments)
+
+    traits = {"terminal": {"isatty": lambda _: True}, "notebook": {"__module__": "ipykernel.iostream"}}
+    stream, original = type("Stream", (io.StringIO,), traits.get(place, {}))(), programs.optimize
+    monkeypatch.setattr(sys, "stderr", stream)
+    monkeypatch.setattr(programs, "optimize", optimize)
+    monkeypatch.setattr(compile_status, "_QUIET_SECONDS", 0)
+    assert alkajit.lambdify(x, 2 * x)(3.0) == 6
+    assert bool(re.search(r"\ralkajit: optimising the expression \(\d+ s\)\r +\r", stream.getvalue())) == (
+        place != "pipe"
+    )
+
+
+@pytest.mark.parametrize("function", [sp.besselj, sp.legendre])
+def test_a_float32_function_whose_order_the_host_computes(function):
+    x, n = sp.symbols("x n")
+    report = alkajit.lambdify([x, n], function(n + 1, x)).explain(np.ones(8, "float32"), 3.0)
+    assert report.bytes_per_point == 8

@@ -1,0 +1,170 @@
+"""PTX generation, which needs no GPU."""
+
+import re
+
+import llvmlite.binding as llvm
+import numpy as np
+import pytest
+import sympy as sp
+
+import alkajit
+from alkajit.codegen.abi import ArrayType, ReductionType, Signature, Spacing, Way
+from alkajit.codegen.elements import ELEMENT_DTYPES
+from alkajit.codegen.gpu import elementwise, kernels, reductions
+from alkajit.codegen.llvm import outlining, toolchain
+from alkajit.codegen.llvm.writer import FunctionWriter, Type
+from alkajit.codegen.ptx import constant_bank, libdevice, nvptx
+from alkajit.codegen.reduction import Channels, Job
+from alkajit.frontend.formula import Formula
+from alkajit.frontend.functions.table import ELEMENTARY
+from alkajit.ir import Op
+from tests.special.test_functions import call_of
+from tests.support import x, y, z
+
+
+@pytest.fixture(scope="module")
+def libdevice_text():
+    with toolchain.compiling():
+        return str(llvm.parse_bitcode(libdevice._slice(libdevice.locate())))
+
+
+@pytest.mark.parametrize("arch", nvptx.ARCHITECTURES)
+def test_every_function_assembles_for_every_architecture(arch, dtype, assemble):
+    ptx = alkajit.compile_cuda(
+        [call_of(name)[1] for name in ELEMENTARY], [x, y, z], arch=arch, dtype=dtype
+    ).ptx
+    assert f".target {arch}\n" in ptx
+    assert re.findall(r"\.(?:visible|extern|weak) .*", ptx) == [".visible .entry alkajit_eval("]
+    assemble(ptx, arch)
+
+
+@pytest.mark.parametrize("scalars", [1, 600])
+def test_map_kernels_assemble_for_every_kind_of_operand(scalars, dtype, assemble):
+    arrays = [
+        ArrayType(element, spacing) for element in sorted(ELEMENT_DTYPES, key=str) for spacing in Spacing
+    ]
+    symbols = sp.symbols(f"p:{len(arrays) + scalars}")
+    routine = Formula(symbols, sp.Add(*symbols)).lower()
+    signature = Signature(np.dtype(dtype), 3, (*arrays, *[None] * scalars), routine.results)
+    kernel = elementwise.map_kernel(routine.program, signature)
+    assemble(nvptx.compile_ptx(kernel, 75).ptx, "sm_75")
+
+
+@pytest.mark.parametrize("arch", nvptx.ARCHITECTURES)
+def test_the_largest_parameter_assembles(arch, assemble):
+    writer = FunctionWriter("ptx_kernel void @kernel(ptr byval([4095 x i64]) align 8 %frame)")
+    assemble(nvptx.compile_ptx(writer, nvptx.ARCHITECTURES[arch]).ptx, arch)
+
+
+def reduction_kernel(way, name="sum", arrays=2, spacing=Spacing.NEXT):
+    symbols, dtype = sp.symbols(f"p:{arrays}"), np.dtype("float32")
+    routine = Formula(symbols, sp.Add(*(symbol**2 for symbol in symbols))).lower()
+    job = Job(name, routine.program, Channels.of(routine.program, routine.results), dtype, 4 * arrays)
+    operands = () if way is Way.MERGE else (ArrayType(dtype, spacing),) * arrays
+    signature = Signature(dtype, 2, operands, routine.results, ReductionType(name, way, 1))
+    return (reductions.merge_kernel if way is Way.MERGE else reductions.reduce_kernel)(job, signature)
+
+
+@pytest.mark.parametrize("capability", [nvptx.CAPABILITIES[0], nvptx.CAPABILITIES[-1]])
+@pytest.mark.parametrize("way", Way)
+def test_reductions_assemble_for_the_oldest_and_the_newest_architecture(way, capability, assemble):
+    ptx = kernels.compile_kernel(reduction_kernel(way, "max"), capability).ptx
+    assert ("griddepcontrol.wait" in ptx) == (capability >= 90)
+    assemble(ptx, f"sm_{capability}")
+
+
+@pytest.mark.parametrize("way", [Way.ALONE, Way.WHOLE, Way.ALONG])
+def test_a_branch_keeps_invariant_loads_behind_the_wait_for_the_kernel_before(way):
+    """Without one, ptxas does move the loads of arrays without axes ahead of it."""
+    ptx = kernels.compile_kernel(reduction_kernel(way, arrays=33, spacing=Spacing.NONE), 90).ptx
+    assert ptx.index("griddepcontrol.wait") < re.search(r"\bbra\b", ptx).start() < ptx.index("ld.global.nc")
+
+
+def test_llvm_knows_which_parts_of_a_kernel_hold_a_barrier(monkeypatch):
+    monkeypatch.setattr(nvptx, "_LONGEST_WHOLE_KERNEL", 0)
+    monkeypatch.setattr(outlining, "_PART_LINES", 10)
+    text = nvptx.compile_ptx(reduction_kernel(Way.ALONG), 80, keep_llvm_ir=True).llvm_ir
+    with_barrier = [part for part in text.split("\n\n") if re.search(r"(?s)define internal.*barrier", part)]
+    assert with_barrier
+    assert all(part.startswith("; Function Attrs: convergent") for part in with_barrier)
+
+
+@pytest.mark.parametrize("part_lines", [1, 10])
+def test_threads_without_a_point_end_without_entering_a_part(part_lines, monkeypatch, assemble):
+    """A part's return may wait for the rest of the warp, which waits at a barrier for these to end."""
+    monkeypatch.setattr(nvptx, "_LONGEST_WHOLE_KERNEL", 0)
+    monkeypatch.setattr(outlining, "_PART_LINES", part_lines)
+    symbols, dtype = sp.symbols("p:20"), np.dtype("float32")
+    routine = Formula(symbols, [2 * symbol for symbol in symbols]).lower()
+    signature = Signature(dtype, 1, (ArrayType(dtype, Spacing.NEXT),) * len(symbols), routine.results)
+    ptx = nvptx.compile_ptx(elementwise.map_kernel(routine.program, signature), 80).ptx
+    entry = re.search(r"(?s)\.entry.*?\n}", ptx)[0]
+    assert "barrier.sync" in ptx
+    assert re.search(r"(?s)@%p\d+ bra\s+(\S+);.*call.*\1:[^;]*ret;\s*(//.*)?}", entry)
+    assemble(ptx, "sm_80")
+
+
+@pytest.mark.parametrize("op", [op for op in Op if op.spec.library], ids=lambda op: op.spec.library)
+def test_libdevice_takes_the_operands_that_it_is_given(op, libdevice_text):
+    for type, end in ("double", ""), ("float", "f"):
+        found = re.search(rf"define .*?(\w+) @__nv_{op.spec.library}{end}\((.*?)\)", libdevice_text)
+        types = [found[1], *(parameter.split()[0] for parameter in found[2].split(","))]
+        assert types == [type] * (1 + len(op.spec.operands))
+
+
+def test_libdevice_asks_for_no_unknown_setting(libdevice_text):
+    """LLVM answers 0 to one that it was not given, and for square roots that means an approximation."""
+    assert set(re.findall(r'c"__CUDA_(\w+)', libdevice_text)) <= {"FTZ", "ARCH", "PREC_SQRT"}
+    assert "nvvm-reflect-ftz" not in libdevice_text
+
+
+def test_only_what_is_called_is_linked():
+    assert ".func" not in alkajit.compile_cuda(sp.erf(x), [x]).ptx
+    assert "pow" not in alkajit.compile_cuda(sp.tan(x), [x]).ptx
+
+
+@pytest.mark.parametrize("expr", [sp.sqrt(x), call_of("hypot")[1], x / y], ids=str)
+def test_float32_is_neither_approximate_nor_flushed(expr):
+    ptx = alkajit.compile_cuda(expr, [x, y], dtype="float32").ptx
+    assert re.search(r"(sqrt|div)\.rn\.f32", ptx)
+    assert not re.search(r"\.approx|\.ftz|\.full", ptx)
+
+
+def test_float32_constants_bring_in_no_float64():
+    assert "f64" not in alkajit.compile_cuda(sp.sqrt(3) * sp.exp(x) + sp.pi / y, [x, y], dtype="float32").ptx
+
+
+@pytest.mark.parametrize(("room", "moved"), [(9, 2), (1, 1)])
+def test_wide_constants_go_into_the_constant_bank_while_it_has_room(room, moved, assemble, monkeypatch):
+    monkeypatch.setattr(constant_bank, "_MOST_CONSTANTS", room)
+    ptx = alkajit.compile_cuda([0.1 * x + 0.3, 0.1 * y + 1.5], [x, y], arch="sm_90").ptx
+    banked, immediate = (
+        {np.uint64(int(bits, 16)).view(float) for bits in re.findall(rf"{prefix}([0-9A-F]{{16}})", ptx)}
+        for prefix in ("0x", "0d")
+    )
+    assert (len(banked), sorted([*banked, *immediate])) == (moved, [0.1, 0.3, 1.5])
+    assemble(ptx, "sm_90")
+
+
+def test_strict_math_lets_nothing_fuse():
+    ptx = alkajit.compile_cuda(x * y + 1, [x, y], math="strict").ptx
+    assert re.findall(r"(\w+)(\.rn)?\.f64", ptx) == [("mul", ".rn"), ("add", ".rn")]
+    assert "fma.rn.f64" in alkajit.compile_cuda(x * y + 1, [x, y]).ptx
+
+
+def test_names_leave_no_trace():
+    odd = sp.Symbol('α.b"\n.entry')
+    assert alkajit.compile_cuda(sp.sin(odd), [odd]).ptx == alkajit.compile_cuda(sp.sin(x), [x]).ptx
+
+
+@pytest.mark.parametrize("name", ["llvm.sin.f64", "llvm.pow.f64", "__nv_no_such_function"])
+def test_a_call_that_would_end_the_process_is_caught_first(name):
+    writer = FunctionWriter("ptx_kernel void @kernel()")
+    writer.call(Type("double"), name, [Type("double").constant(1.0)])
+    with pytest.raises(alkajit.CompileError, match=re.escape(name)):
+        nvptx.compile_ptx(writer, 80)
+
+
+@pytest.mark.parametrize(("device", "target"), [(75, 75), (88, 87), (90, 90), (101, 100), (130, 121)])
+def test_an_unknown_device_gets_the_nearest_older_architecture(device, target):
+    assert nvptx.nearest_capability(device) == target

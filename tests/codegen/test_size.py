@@ -1,0 +1,167 @@
+"""Expressions that are deep, wide or heavily shared, and the kernels in parts that they need."""
+
+import math
+
+import mpmath
+import numpy as np
+import pytest
+import sympy as sp
+
+import alkajit
+from alkajit.codegen.llvm import outlining
+from alkajit.codegen.ptx import nvptx
+from alkajit.frontend.lowering import scalars
+from alkajit.optimize import reroll
+from alkajit.runtime.cpu import target
+from alkajit.support.limits import OPERATIONS
+from tests.support import exact, ulps, x, y
+
+k, j, n = sp.symbols("k j n", integer=True)
+
+
+def add(*terms):
+    return sp.Add(*terms, evaluate=False)
+
+
+def mul(*factors):
+    return sp.Mul(*factors, evaluate=False)
+
+
+def iterate(step, start, count):
+    for _ in range(count):
+        start = step(start)
+    return start
+
+
+def test_a_graph_is_never_walked_as_a_tree(device):
+    def step(v):
+        return add(sp.sin(v, evaluate=False), mul(sp.Rational(1, 3), sp.cos(v, evaluate=False)))
+
+    values = np.array([0.2, 2])
+    expected = exact(lambda v: iterate(lambda u: mpmath.sin(u) + mpmath.cos(u) / 3, v, 60), values)
+    f = alkajit.lambdify(x, iterate(step, x, 60), device=device)
+    assert ulps(f(values), expected).max() <= 8
+    assert f(0.2 + 0j) == pytest.approx(expected[0], rel=1e-14)
+    assert "too large" in f.__doc__
+
+
+def test_depth_is_not_limited_by_pythons_stack(device):
+    expr = iterate(lambda v: add(mul(sp.cos(v, evaluate=False), y), x), x, 10_000)
+    got = alkajit.lambdify([x, y], expr, device=device)(np.array([0.25, 2]), 0.5)
+    assert got == pytest.approx(
+        [iterate(lambda v, p=p: math.cos(v) / 2 + p, p, 10_000) for p in (0.25, 2)], rel=1e-14
+    )
+
+
+def test_a_sum_of_a_hundred_thousand_terms(device):
+    expr = add(*(sp.Pow(add(x, term), -1, evaluate=False) for term in range(1, 100_001)))
+    values = np.array([0.5, 77.25])
+    expected = exact(lambda v: mpmath.digamma(v + 100_001) - mpmath.digamma(v + 1), values)
+    assert alkajit.lambdify(x, expr, device=device)(values) == pytest.approx(expected, rel=1e-13)
+
+
+def _series(count):
+    """Sines, cosines and conditions in turn, with the sum of their values by NumPy."""
+    a, b = np.random.default_rng(1).uniform(0.5, 1, (2, count))
+    terms = []
+    for p, q in zip(map(sp.Float, a), map(sp.Float, b), strict=True):
+        step = sp.Piecewise((mul(q, y), sp.Lt(x, p, evaluate=False)), (p, True), evaluate=False)
+        terms += mul(p, sp.sin(mul(q, x), evaluate=False), sp.exp(y)), sp.cos(mul(q, x), evaluate=False), step
+    return add(*terms), lambda u, v: (
+        a * np.sin(b * u) * np.exp(v) + np.cos(b * u) + np.where(u < a, b * v, a)
+    ).sum()
+
+
+def test_like_terms_are_rolled_into_loops_that_change_no_bit(device, dtype, monkeypatch):
+    expr, oracle = _series(40)
+    exprs, values = [expr, sp.Sum(k * x, (k, 1, 99))], np.linspace(0, 1, 21, dtype=dtype)
+    monkeypatch.setattr(scalars, "_LONGEST_MIXED_SUM", 0)
+    plain = alkajit.lambdify([x, y], exprs, device=device, math="strict")(values, 0.5)
+    monkeypatch.setattr(reroll, "_SHORTEST_RUN", 8)
+    assert np.array_equal(alkajit.lambdify([x, y], exprs, device=device, math="strict")(values, 0.5), plain)
+    got = alkajit.lambdify([x, y], expr, device=device)(values, 0.5)
+    np.testing.assert_allclose(
+        got, [oracle(value, 0.5) for value in values.tolist()], 30 * np.finfo(dtype).eps
+    )
+
+
+def test_a_long_series_gives_a_short_kernel(assemble):
+    ptx = alkajit.compile_cuda(_series(600)[0], [x, y], arch="sm_75").ptx
+    assert ptx.count("\n") < 2000
+    assemble(ptx, "sm_75")
+
+
+def test_hundreds_of_sines_call_one_copy(dtype, assemble):
+    expr = [sp.sin(x + term) for term in range(200)]
+    ptx = alkajit.compile_cuda(expr, [x], arch="sm_75", dtype=dtype).ptx
+    assert ptx.count("fma.rn") < 40
+    assemble(ptx, "sm_75")
+
+
+def test_thousands_of_arguments_and_outputs(device):
+    symbols = sp.symbols("p:3000")
+    columns = np.random.default_rng(0).integers(0, 9, (3000, 21)).astype(float)
+    columns[::3] = columns[::3, :1]
+    values = [column if number % 3 else float(column[0]) for number, column in enumerate(columns)]
+    exprs = sp.Matrix([mul(symbols[number], symbols[number - 1]) for number in range(0, 3000, 2)])
+    total, products = alkajit.lambdify(symbols, [add(*symbols), exprs], device=device)(*values)
+    assert np.array_equal(total, columns.sum(axis=0))
+    assert np.array_equal(products[:, 0], (columns * np.roll(columns, 1, axis=0))[::2])
+
+
+@pytest.fixture
+def tiny_parts(monkeypatch):
+    monkeypatch.setattr(nvptx, "_LONGEST_WHOLE_KERNEL", 0)
+    monkeypatch.setattr(target, "_LONGEST_WHOLE_KERNEL", 0)
+    monkeypatch.setattr(outlining, "_PART_LINES", 3)
+
+
+def _nested():
+    term = sp.Piecewise((sp.sin(j * x) / (j + y), j > x), (sp.sqrt(x + k), True)) * sp.cos(x)
+    return [sp.exp(x) * sp.Sum(term, (j, 0, k), (k, 1, n)), sp.Product(1 + sp.I * x / k, (k, 1, n)), x > y]
+
+
+def test_a_kernel_may_be_cut_anywhere(device, dtype, tiny_parts):
+    xs, counts = np.linspace(0.1, 4, 35).astype(dtype), np.arange(35) % 6
+    total, product, above = alkajit.lambdify([x, y, n], _nested(), device=device, dtype=dtype)(
+        xs, 2.0, counts
+    )
+    for p, count, *got in zip(xs.tolist(), counts, total, product, strict=True):
+        pairs = [(a, b) for a in range(1, count + 1) for b in range(a + 1)]
+        inner = sum(math.sin(b * p) / (b + 2) if b > p else math.sqrt(p + a) for a, b in pairs)
+        expected = [math.exp(p) * math.cos(p) * inner, math.prod(1 + 1j * p / a for a in range(1, count + 1))]
+        assert got == pytest.approx(expected, rel=100 * float(np.finfo(dtype).eps))
+    assert np.array_equal(above, xs > 2)
+
+
+def test_a_kernel_in_parts_assembles(dtype, tiny_parts, assemble):
+    ptx = alkajit.compile_cuda(_nested()[::2], [x, y, n], arch="sm_75", dtype=dtype).ptx
+    assert ptx.count(".func") > 10
+    assemble(ptx, "sm_75")
+
+
+@pytest.mark.parametrize("arch", ["sm_75", "sm_86", "sm_90"])
+def test_the_parts_of_a_kernel_read_its_frame(arch, tiny_parts, assemble):
+    report = alkajit.lambdify([x, y], sp.sqrt(x) / y).explain(np.ones(9), 2.0, arch=arch)
+    assemble(report.ptx, arch)
+    assert "cvta.param" in report.ptx  # rather than a copy
+
+
+def test_too_many_live_values_are_refused(device, tiny_parts, monkeypatch):
+    monkeypatch.setattr(outlining, "_MOST_SLOTS", 30)
+    terms = [sp.sin(x + term) for term in range(40)]
+    assert alkajit.lambdify(x, add(*terms), device=device)(0) == pytest.approx(sum(map(math.sin, range(40))))
+    with pytest.raises(alkajit.UnsupportedError, match="values at once, and the limit is 30"):
+        alkajit.lambdify(x, [add(*terms), mul(*terms)], device=device, math="strict")(np.zeros(2))
+
+
+def test_too_many_operations_are_refused_before_any_is_lowered(monkeypatch):
+    monkeypatch.setattr(OPERATIONS, "most", 100)
+    sines = [sp.sin(add(x, term), evaluate=False) for term in range(34)]
+    assert alkajit.lambdify(x, add(*sines[:33]))(0) == pytest.approx(sum(map(math.sin, range(33))))
+    with pytest.raises(alkajit.UnsupportedError, match="over 100 operations"):
+        alkajit.lambdify(y, add(*sines))  # lowering would find that x is no argument
+    a = sp.MatrixSymbol("a", 8, 8)
+    for expr in (a * a.T, a.inv()):
+        with pytest.raises(alkajit.UnsupportedError, match="over 100 operations"):
+            alkajit.lambdify(a, expr)

@@ -1,0 +1,343 @@
+"""Host arrays on a GPU: chunks, bounded memory, progress, Ctrl-C, and the choice of the target."""
+
+import math
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import sympy as sp
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import alkajit
+from alkajit.dispatch import placement
+from alkajit.dispatch.pipeline import Pipeline
+from alkajit.runtime.chunks import boxes
+from alkajit.runtime.cpu import threads
+from alkajit.runtime.cuda.device import open_gpu
+from alkajit.support import progress
+from tests.support import run_python, x, y, z
+
+gpu = pytest.mark.gpu
+i, k, n = sp.symbols("i k n", integer=True)
+T = sp.IndexedBase("T")
+N = 2**20 + 3  # several chunks, of unequal lengths
+A, B = np.random.default_rng(0).uniform(1, 2, (2, N))
+WHOLE = np.arange(N)
+SINES = sp.Sum(sp.sin(k * x), (k, 1, n))
+
+# The arguments, the expression, the values, and NumPy's result for them.
+CASES = {
+    "plain": ([x, y], sp.sin(x) * y, (A, B), lambda a, b: np.sin(a) * b),
+    "scalar": ([x, y], x / y, (A, 3.0), np.divide),
+    "grid": ([x, y], x / y, (A[:1031, None], B[:1033]), np.divide),
+    "long rows": ([x, y], x / y, (A[:3, None], B), np.divide),
+    "three axes": (
+        [x, y, z],
+        x * y + z,
+        (A[:3, None, None], B[:701, None], A[:1500].reshape(3, 1, 500)),
+        lambda a, b, c: a * b + c,
+    ),
+    "repeated": ([x, y], x / y, (np.broadcast_to(A[:1000], (999, 1000)), B[:999, None]), np.divide),
+    "strided": ([x, y], x / y, (A[::-2], B[::2]), np.divide),
+    "transposed": ([x, y], x / y, (A[: 10**6].reshape(1000, 1000).T, B[:1000]), np.divide),
+    "converted": ([x, y, z], x * y + z, (WHOLE.astype(">i4"), A > 1.5, B), lambda a, b, c: a * b + c),
+    "unread": ([x, y], 2 * x, (A[:1000], B[:999, None]), lambda a, b: 2 * a + 0 * b),
+    "group": ([[x, y]], x / y, (np.stack([A, B], axis=1).T,), lambda rows: rows[0] / rows[1]),
+    "small table": ([T, i], T[i], (A[:7], WHOLE % 7), np.take),
+    "large table": ([T, i], T[i], (A[::-1], WHOLE * 7 % N), np.take),
+    "batched table": ([T, i], T[i] + T[0], (np.stack([A, B]), WHOLE % 2), lambda t, j: t[j, WHOLE] + t[0]),
+    "loop": ([T, x], sp.Sum(T[k] * x**k, (k, 0, 49)), (B[:50], A / 2), lambda t, a: np.polyval(t[::-1], a)),
+    "uniform loop": (
+        [T, n, x],
+        x * sp.Sum(T[k], (k, 0, n - 1)),
+        (B[:10_000], 10_000, A),
+        lambda t, count, a: a * t.sum(),
+    ),
+    "matrix": ([x, y], sp.Matrix([[x, 1], [x * y, y]]), (A, B), lambda a, b: [[a, a / a], [a * b, b]]),
+    "complex": ([x, y], x * sp.exp(sp.I * y), (A + 1j * B, B), lambda a, b: a * np.exp(1j * b)),
+    "bool": ([x, y], x < y, (A, B), np.less),
+}
+
+
+def sum_of_sines(angle, count):
+    return np.sin(count * angle / 2) * np.sin((count + 1) * angle / 2) / np.sin(angle / 2)
+
+
+def on_gpu(value):
+    return alkajit.to_device(value) if isinstance(value, np.ndarray) else value
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_call_in_chunks_equals_numpy_and_the_call_on_device_arrays(case, device):
+    args, expr, values, oracle = CASES[case]
+    f, reports = alkajit.lambdify(args, expr, device=device), []
+    first, expected = f(*values, progress=lambda *report: reports.append(report)), np.array(oracle(*values))
+    assert (type(first), first.shape, first.dtype) == (np.ndarray, expected.shape, expected.dtype)
+    assert_allclose(first * 1.0, expected * 1.0, rtol=1e-11)
+    assert_array_equal(f(*values), first, strict=True)
+    if device == "cuda":
+        assert len(reports) > 1
+        assert_array_equal(f(*map(on_gpu, values)).numpy(), first, strict=True)
+
+
+def test_results_of_several_dtypes_share_a_chunk(device, dtype):
+    f, a = alkajit.lambdify(x, [x > 9, 2 * x, x < 5, 3], device=device), (WHOLE % 99).astype(dtype)
+    for _ in range(2):
+        for got, expected in zip(f(a), [a > 9, 2 * a, a < 5, np.full_like(a, 3)], strict=True):
+            assert_array_equal(got, expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("read", "written"),
+    [(np.s_[:], np.s_[:]), (np.s_[:-1], np.s_[1:]), (np.s_[::-1], np.s_[:]), (np.s_[::2], np.s_[::2])],
+    ids=["same", "shifted", "reversed", "strided"],
+)
+def test_out_may_overlap_the_input_across_chunks(read, written, device):
+    f, got, expected = alkajit.lambdify(x, 2 * x, device=device), A.copy(), A.copy()
+    for _ in range(2):
+        f(got[read], out=got[written])
+        expected[written] = 2 * expected[read]
+        assert_array_equal(got, expected)
+
+
+def test_out_may_be_a_table_that_every_chunk_reads(device):
+    f, table, index = alkajit.lambdify([T, i], T[i], device=device), A.copy(), WHOLE[::-1]
+    for expected in (A[::-1], A):
+        f(table, index, out=table)
+        assert_array_equal(table, expected)
+
+
+def test_one_point_may_be_larger_than_a_lane(device):
+    table, index = np.arange(2.0 * (2**22 + 9)).reshape(-1, 2), np.array([2**22 + 8, 5])
+    f = alkajit.lambdify([T, i], T[i], device=device)
+    for _ in range(2):
+        assert_array_equal(f(table, index), table[index, range(2)])
+
+
+@gpu
+@pytest.mark.parametrize("table", [A[:, None], np.broadcast_to(A[:, None], (N, 50))], ids=["column", "view"])
+def test_a_table_that_broadcasts_is_not_sent_again_for_each_point(table):
+    f, reports = alkajit.lambdify([T, i], T[i], device="cuda"), []
+    assert_array_equal(f(table, WHOLE[:50], progress=lambda *report: reports.append(report)), A[:50])
+    assert len(reports) < 25
+
+
+@gpu
+def test_device_memory_stays_bounded():
+    place, array = open_gpu(0), np.arange(2.0**26)  # 1 GiB in and out
+    cu, pool, names = place.api, place.pool.handle, place.api.CUmemPool_attribute
+    with place:
+        cu.cuCtxSynchronize()
+        assert not cu.cuMemPoolSetAttribute(pool, names.CU_MEMPOOL_ATTR_USED_MEM_HIGH, cu.cuuint64_t(0))[0]
+        before = int(cu.cuMemPoolGetAttribute(pool, names.CU_MEMPOOL_ATTR_USED_MEM_CURRENT)[1])
+        result = alkajit.lambdify(x, -x, device="cuda")(array)
+        assert int(cu.cuMemPoolGetAttribute(pool, names.CU_MEMPOOL_ATTR_USED_MEM_HIGH)[1]) < before + 2**28
+    assert np.array_equal(result, -array)
+
+
+def test_threads_share_the_lanes(device):
+    f = alkajit.lambdify([x, y], x + y, device=device)
+    with ThreadPoolExecutor(8) as pool:
+        right = pool.map(
+            lambda number: np.array_equal(f(A[number % 5 :], number), A[number % 5 :] + number), range(24)
+        )
+        assert list(right) == [True] * 24
+
+
+def test_ctrl_c_stops_a_long_call_and_the_next_call_works(device):
+    script = """
+import os, signal, sys, threading, alkajit, numpy as np, sympy as sp
+signal.signal(signal.SIGINT, signal.default_int_handler)
+x, y, k, n = sp.symbols("x y k n")
+f = alkajit.lambdify([x, y, n], sp.Sum(sp.sin(k * x + y), (k, 1, n)), device=sys.argv[1])
+side, shares = np.linspace(0, 1, 2**13), []
+
+def interrupt_once(done, total):
+    shares.append(done / total)
+    if len(shares) == 1:
+        threading.Timer(0.01, os.kill, (os.getpid(), signal.SIGINT)).start()
+
+try:
+    f(side[:, None], side, 20_000, progress=interrupt_once)
+except KeyboardInterrupt:
+    grid = side[:100, None] + side
+    print(shares[-1] < 1, np.allclose(f(side[:100, None], side, 1), np.sin(grid), 1e-14, 0))
+"""
+    result = run_python("-c", script, device)
+    assert (result.returncode, result.stdout, result.stderr) == (0, "True True\n", "")
+
+
+@pytest.fixture
+def short_slices(monkeypatch):
+    monkeypatch.setattr(threads, "_SLICE_SECONDS", 1e-5)
+
+
+@pytest.mark.usefixtures("short_slices")
+@pytest.mark.parametrize("case", ["plain", "grid", "uniform loop"])
+def test_progress_counts_up_to_all_points_in_the_callers_thread(case, device):
+    args, expr, values, oracle = CASES[case]
+    if case == "uniform loop":  # long enough to be a piece of work by itself
+        values = B, N, A
+    f, expected, reports = alkajit.lambdify(args, expr, device=device), oracle(*values), []
+    for _ in range(2):
+        reports.clear()
+        assert_allclose(
+            f(*values, progress=lambda *two: reports.append((*two, threading.get_ident()))), expected
+        )
+        done, totals, callers = zip(*reports, strict=True)
+        assert (set(totals), set(callers)) == ({expected.size}, {threading.get_ident()})
+        assert list(done) == sorted(set(done))
+        assert 0 < done[0] < done[-1] == expected.size
+    reports.clear()
+    f(*values)
+    assert not reports
+
+
+@pytest.mark.usefixtures("short_slices")
+@pytest.mark.parametrize("is_long", [False, True])
+def test_progress_true_draws_one_line_if_the_call_is_long(is_long, device, monkeypatch, capsys):
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0 if is_long else 3600)
+    assert_array_equal(alkajit.lambdify(x, 2 * x, device=device)(A, progress=True), 2 * A)
+    out, err = capsys.readouterr()
+    assert (out, err.count("\n")) == ("", is_long)
+    assert err.split("\r")[-1] == (f"alkajit: 100% of {N:,} points\n" if is_long else "")
+
+
+@pytest.mark.usefixtures("short_slices")
+def test_an_exception_in_progress_ends_the_call_and_its_writes(device):
+    def stop(done, total):
+        raise LookupError("enough")
+
+    f, out = alkajit.lambdify(x, 2 * x, device=device), np.zeros(N)
+    for _ in range(15):  # more often than there are lanes to lose
+        with pytest.raises(LookupError, match="enough"):
+            f(A, out=out, progress=stop)
+        out[::-1] = 0
+    assert_array_equal(f(A), 2 * A)
+    assert not out.any()
+
+
+@pytest.mark.usefixtures("short_slices")
+def test_progress_may_call_the_function_itself(device):
+    f, inner = alkajit.lambdify(x, 2 * x, device=device), []
+    assert_array_equal(f(A, progress=lambda done, total: inner or inner.append(f(B))), 2 * A)
+    assert_array_equal(inner, [2 * B])
+
+
+@pytest.mark.parametrize("value", ["yes", 1])
+def test_what_cannot_show_progress_is_refused(value):
+    with pytest.raises(alkajit.ArgumentTypeError, match="progress is of type"):
+        alkajit.lambdify(x, x)(1.0, progress=value)
+
+
+@given(st.lists(st.integers(1, 7), max_size=4).map(tuple), st.integers(0, 400))
+def test_boxes_cover_each_point_once_in_order_and_are_not_needlessly_small(shape, most):
+    numbers = np.arange(math.prod(shape)).reshape(shape)
+    found = list(boxes(shape, lambda part: math.prod(part) <= most))
+    assert_array_equal(np.concatenate([numbers[box].ravel() for box in found]), numbers.ravel())
+    for box in found:
+        assert 1 <= numbers[box].size <= max(most, 1)
+    assert len(found) <= max(1, 4 * numbers.size / max(most, 1))
+
+
+def test_auto_never_loads_cuda_for_small_work():
+    script = """
+import sys, alkajit, numpy as np, sympy as sp
+x = sp.Symbol("x")
+f = alkajit.lambdify(x, sp.sin(x) * x)
+for a in [2.0, *(np.linspace(0, 1, 10**power) for power in range(7))] * 2:
+    assert np.allclose(f(a), np.sin(a) * a)
+loaded = [name for name in sys.modules if name.startswith(("cuda.bindings.driver", "cuda.core"))]
+print(loaded, alkajit.runtime.cuda.driver.process.has_started)
+"""
+    result = run_python("-c", script)
+    assert (result.stdout, result.stderr) == ("[] False\n", "")
+
+
+def test_auto_does_heavy_work_on_the_cpu_where_there_is_no_gpu():
+    script = """
+import alkajit, numpy as np, sympy as sp
+from alkajit.runtime import placement
+placement._START_SECONDS = 0
+x, k, n = sp.symbols("x k n")
+f, a = alkajit.lambdify([x, n], sp.Sum(sp.sin(k * x), (k, 1, n))), np.linspace(1, 2, 2**14)
+for _ in range(2):
+    assert np.allclose(f(a, 2000), np.sin(1000 * a) * np.sin(1000.5 * a) / np.sin(a / 2))
+print(placement._start.has_failed)
+"""
+    result = run_python("-c", script, CUDA_VISIBLE_DEVICES="")
+    assert (result.stdout, result.stderr) == ("True\n", "")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs setitimer")
+@pytest.mark.parametrize("seconds", [0.02, 0.2, 0.5, 1])
+def test_auto_works_after_an_interrupt_while_it_starts_compiles_or_samples(seconds, device):
+    script = f"""
+import signal, alkajit, numpy as np, sympy as sp
+x, k, n = sp.symbols("x k n")
+f, a = alkajit.lambdify([x, n], sp.Sum(sp.sin(k * x), (k, 1, n))), np.linspace(1, 2, 2**14)
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+signal.setitimer(signal.ITIMER_REAL, {seconds})
+try:
+    while True:
+        f(np.broadcast_to(a, (2**10, 2**14)), 1000)
+except KeyboardInterrupt:
+    print(np.allclose(f(a, 1000), np.sin(500 * a) * np.sin(500.5 * a) / np.sin(a / 2)))
+"""
+    hidden = {"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {}
+    result = run_python("-c", script, **hidden)
+    assert result.stdout == "True\n", result.stderr
+
+
+@pytest.fixture
+def sent(monkeypatch):
+    """The points of each call or sample that goes to a GPU, once CUDA has started."""
+    points, run = [], Pipeline.run
+
+    def spy(self, values, results, *rest):
+        points.append(results[0].size)
+        return run(self, values, results, *rest)
+
+    open_gpu(0)
+    monkeypatch.setattr(placement, "_choices", {})
+    monkeypatch.setattr(Pipeline, "run", spy)
+    return points
+
+
+@gpu
+@pytest.mark.huge  # the choice is by the clock, so it needs the GPU to itself
+def test_auto_picks_the_gpu_for_heavy_arithmetic_on_few_bytes(sent):
+    f = alkajit.lambdify([x, n], SINES)
+    assert_allclose(f(A, 3000), sum_of_sines(A, 3000), atol=1e-8)
+    assert sent[-1:] == [N]
+    sent.clear()
+    assert_allclose(f(A[:100], 3000), sum_of_sines(A[:100], 3000), atol=1e-8)
+    assert not sent
+
+
+@gpu
+def test_auto_falls_back_to_the_cpu_when_the_gpu_is_full(sent, monkeypatch):
+    def fail(*arguments):
+        sent.append("failed")
+        raise open_gpu(0).out_of_memory(1)
+
+    monkeypatch.setattr(placement.Placement, "_gpu_wins", lambda *arguments: True)
+    monkeypatch.setattr(Pipeline, "run", fail)
+    assert_allclose(alkajit.lambdify([x, n], SINES)(A, 300), sum_of_sines(A, 300), atol=1e-9)
+    assert sent == ["failed"]
+
+
+@gpu
+def test_auto_keeps_its_choice_and_its_samples_leave_out_alone(sent):
+    f, first = alkajit.lambdify([x, n], SINES), A.copy()
+    f(first, 300, out=first)
+    assert sent
+    assert_allclose(first, sum_of_sines(A, 300), atol=1e-9)
+    sent.clear()
+    for again in (f, f, alkajit.lambdify([x, n], SINES)):
+        assert_array_equal(again(A, 300), first)
+    assert sent in ([], [N] * 3)

@@ -1,0 +1,435 @@
+"""Races between streams, provoked by a kernel that holds one of them up."""
+
+import contextlib
+import functools
+import os
+import time
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import alkajit
+from alkajit.runtime.cuda import driver
+from alkajit.runtime.cuda.memory import keepalive
+from tests.support import x, y
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+gpu = pytest.mark.gpu
+KINDS = ["cupy", "torch", "jax", "numba", "alkajit", "interface", "dlpack"]
+WRITABLE = [kind for kind in KINDS if kind != "jax"]
+SPIN = r"""
+extern "C" __global__ void spin(unsigned long long nanoseconds) {
+    unsigned long long start, now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
+    do asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now)); while (now - start < nanoseconds);
+}"""
+COPY = alkajit.lambdify(x, x)
+RANDOM = np.random.default_rng()  # so that no stale memory holds the right values
+
+
+class Interface:
+    """Only `__cuda_array_interface__`, for an array that is worked on in this stream."""
+
+    def __init__(self, array, stream):
+        self.array = array
+        self.__cuda_array_interface__ = array.__cuda_array_interface__ | {"stream": stream and stream.ptr}
+
+    def __setitem__(self, index, value):
+        self.array[index] = value
+
+
+class Dlpack:
+    def __init__(self, array, stream):
+        self.array, self.stream = array, stream
+
+    def __dlpack_device__(self):
+        return self.array.__dlpack_device__()
+
+    def __dlpack__(self, **options):
+        with self.stream:
+            return self.array.__dlpack__(**options)
+
+
+class Rig:
+    """Three streams that nothing orders, and one kind of array."""
+
+    def __init__(self, kind="cupy"):
+        self.kind, self.cupy = kind, pytest.importorskip("cupy")
+        modules = {"torch": "torch", "jax": "jax", "numba": "numba.cuda"}
+        self.library = pytest.importorskip(modules[kind]) if kind in modules else None
+        if kind == "torch" and not self.library.cuda.is_available():
+            pytest.skip("PyTorch is built for the CPU")
+        if kind == "jax" and self.library.default_backend() != "gpu":
+            pytest.skip("JAX is built for the CPU")
+        self.home, self.other, self.third = (self.cupy.cuda.Stream(non_blocking=True) for _ in range(3))
+        self._spin, self._nanoseconds = self.cupy.RawKernel(SPIN, "spin"), 0
+
+    def rounds(self, args=x, expr=2 * x + 1, **options):
+        """A function's first and second call. Two rounds before them load kernels and grow pools."""
+        for self._nanoseconds in (0, 10**8):
+            f = alkajit.lambdify(args, expr, **options)
+            for _ in range(2):
+                yield f
+                self.cupy.cuda.Device().synchronize()
+
+    def delay(self, stream):
+        with stream:
+            self._spin((1,), (1,), (np.uint64(self._nanoseconds),))
+
+    def fresh(self, shape=(1000,)):
+        """New values on the host, and ready on the GPU."""
+        values = np.asarray(RANDOM.integers(1, 2**20, shape), np.float32)
+        source = self.cupy.asarray(values)
+        self.cupy.cuda.Device().synchronize()
+        return values, source
+
+    @contextlib.contextmanager
+    def current(self, stream):
+        with stream, contextlib.ExitStack() as stack:
+            if self.kind == "torch":
+                stack.enter_context(self.library.cuda.stream(self.library.cuda.ExternalStream(stream.ptr)))
+            yield
+
+    def produce(self, source, stream):
+        """A copy in the library's own memory, which is filled after what is on the stream so far."""
+        with self.current(stream):
+            match self.kind:
+                case "cupy":
+                    return source.copy()
+                case "torch":
+                    return self.library.from_dlpack(source).clone()
+                case "jax":
+                    return self.library.dlpack.from_dlpack(Dlpack(source, stream)) + 0
+                case "numba":
+                    return self.library.as_cuda_array(source.copy(), sync=False)
+                case "alkajit":
+                    return COPY(Interface(source, stream), stream=stream)
+            return (Interface if self.kind == "interface" else Dlpack)(source.copy(), stream)
+
+    def read(self, array, stream):
+        """As the array's own library would, on this stream."""
+        with self.current(stream):
+            if isinstance(array, alkajit.DeviceArray):
+                return array.numpy()
+            if self.kind in ("torch", "jax"):
+                return np.asarray(array.cpu() if self.kind == "torch" else array)
+            return self.cupy.asarray(array.array if isinstance(array, Interface | Dlpack) else array).get()
+
+
+def in_some_attempt(check):
+    """A busy machine can outlast the delay, and two streams can share one queue of the GPU."""
+
+    @functools.wraps(check)
+    def test(**arguments):
+        assert any(check(**arguments) for _ in range(5))
+
+    return test
+
+
+@gpu
+@in_some_attempt
+def test_the_delay_provokes_a_race_where_nothing_names_the_stream():
+    rig, stale = Rig("interface"), []
+    for f in rig.rounds():
+        values, source = rig.fresh()
+        rig.delay(rig.home)
+        array = rig.produce(source, rig.home)
+        stale.append(not np.array_equal(f(Interface(array.array, None)).numpy(), 2 * values + 1))
+    return all(stale[2:])
+
+
+@gpu
+@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_call_waits_for_a_slow_producer(kind, named):
+    rig = Rig(kind)
+    for f in rig.rounds():
+        values, source = rig.fresh()
+        rig.delay(rig.home)
+        array = rig.produce(source, rig.home)
+        with rig.current(rig.home):
+            result = f(array, stream=rig.other) if named else f(array)
+        assert_array_equal(rig.read(result, rig.home), 2 * values + 1)
+
+
+@gpu
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_owner_reads_and_overwrites_after_a_call_on_a_slow_stream(kind):
+    rig = Rig(kind)
+    for f in rig.rounds():
+        values, source = rig.fresh()
+        array = rig.produce(source, rig.home)
+        rig.delay(rig.other)
+        with rig.current(rig.home):
+            result = f(array, stream=rig.other)
+            if kind in ("cupy", "torch", "alkajit", "interface"):
+                array[...] = 0
+        assert_array_equal(rig.read(result, rig.home), 2 * values + 1)
+
+
+@gpu
+@pytest.mark.parametrize(("kind", "named"), [*((k, True) for k in KINDS), ("cupy", False), ("torch", False)])
+def test_the_memory_of_a_dropped_input_is_not_reused_under_the_kernel(kind, named):
+    rig = Rig(kind)
+    for f in rig.rounds():
+        (values, source), (_, noise) = rig.fresh(), rig.fresh()
+        array = rig.produce(source, rig.home)
+        rig.home.synchronize()
+        rig.delay(rig.other)
+        with contextlib.nullcontext() if named else rig.current(rig.other):
+            result = f(array, stream=rig.other) if named else f(array)
+        del array
+        successors = [rig.produce(noise, rig.home) for _ in range(8)]
+        assert_array_equal(rig.read(result, rig.other), 2 * values + 1)
+        del successors
+
+
+@gpu
+@pytest.mark.parametrize("slow", ["home", "third"])
+@pytest.mark.parametrize("consumer", ["cupy.from_dlpack", "cupy.asarray", "torch.from_dlpack"])
+def test_a_consumer_on_a_third_stream_outlasts_the_result(consumer, slow):
+    kind, name = consumer.split(".")
+    rig = Rig(kind)
+    for f in rig.rounds():
+        (values, source), (_, noise) = rig.fresh(), rig.fresh()
+        if slow == "home":
+            rig.delay(rig.home)
+        result = f(Interface(source, rig.home), stream=rig.home)
+        with rig.current(rig.third):
+            view = getattr(rig.library or rig.cupy, name)(result)
+            if slow == "third":
+                rig.delay(rig.third)
+            doubled = view + view
+        del view, result
+        successors = [COPY(Interface(noise, rig.home), stream=rig.home) for _ in range(8)]
+        assert_array_equal(rig.read(doubled, rig.third), 4 * values + 2)
+        del successors
+
+
+@gpu
+@pytest.mark.parametrize(("slow", "named"), [("home", False), ("home", True), ("other", True)])
+@pytest.mark.parametrize(("kind", "step"), [*((kind, 1) for kind in WRITABLE), ("cupy", -1), ("alkajit", -1)])
+def test_out_is_written_between_its_owners_earlier_and_later_work(kind, step, slow, named):
+    rig = Rig(kind)
+    for f in rig.rounds():
+        (values, source), (_, noise) = rig.fresh(), rig.fresh()
+        array = rig.produce(source, rig.home)
+        rig.delay(getattr(rig, slow))
+        out = rig.produce(noise, rig.home)
+        with rig.current(rig.home):
+            f(array, out=out if step == 1 else out[::step], stream=rig.other if named else None)
+        assert_array_equal(rig.read(out, rig.home)[::step], 2 * values + 1)
+
+
+@gpu
+def test_a_repeated_write_to_a_device_array_waits_for_a_reader_on_another_stream():
+    rig = Rig()
+    for f in rig.rounds():
+        values, _ = rig.fresh()
+        array = alkajit.to_device(values)
+        f(array, out=array)
+        rig.delay(rig.other)
+        read = COPY(array, stream=rig.other)
+        f(array, out=array)
+        assert_array_equal([read.numpy(), array.numpy()], [2 * values + 1, 4 * values + 3])
+
+
+@gpu
+@pytest.mark.parametrize("kind", ["cupy", "torch", "alkajit", "interface", "dlpack"])
+def test_eight_threads_share_a_function_each_on_its_stream(kind):
+    rig = Rig(kind)
+    streams = [rig.cupy.cuda.Stream(non_blocking=True) for _ in range(8)]
+
+    def work(f, stream, source):
+        rig.delay(stream)
+        array = rig.produce(source, stream)
+        with rig.current(stream):
+            for step in range(4):
+                array = f(array, stream=stream) if step == 2 else f(array)
+        return rig.read(array, stream)
+
+    with ThreadPoolExecutor(8) as pool:
+        for f in rig.rounds(expr=x + 1):
+            values, sources = zip(*(rig.fresh() for _ in streams), strict=True)
+            assert_array_equal(list(pool.map(work, [f] * 8, streams, sources)), np.add(values, 4))
+
+
+@gpu
+@pytest.mark.parametrize("kind", ["cupy", "interface"])
+@pytest.mark.parametrize(
+    ("module", "wrap"),
+    [
+        ("cupy", lambda cupy, stream: stream),
+        ("torch", lambda torch, stream: torch.cuda.ExternalStream(stream.ptr)),
+        ("cuda.core", lambda core, stream: core.Stream.from_handle(stream.ptr)),
+        ("numba.cuda", lambda cuda, stream: cuda.external_stream(stream.ptr)),
+        ("cuda.bindings.driver", lambda cu, stream: cu.CUstream(stream.ptr)),
+        ("numpy", lambda numpy, stream: numpy.uint64(stream.ptr)),
+        ("builtins", lambda builtins, stream: stream.ptr),
+    ],
+)
+def test_the_kernel_runs_on_the_stream_that_is_named(module, wrap, kind):
+    rig = Rig("torch" if module == "torch" else "cupy")
+    stream = wrap(pytest.importorskip(module), rig.other)
+    for f in rig.rounds():
+        values, source = rig.fresh()
+        rig.delay(rig.other)
+        with rig.other:
+            late = source.copy()
+        result = f(late if kind == "cupy" else Interface(late, None), stream=stream)
+        assert_array_equal(result.get() if kind == "cupy" else result.numpy(), 2 * values + 1)
+
+
+@gpu
+@pytest.mark.parametrize("kind", ["cupy", "torch"])
+def test_a_result_may_be_read_on_the_named_stream_and_dropped(kind):
+    rig = Rig(kind)
+    for f in rig.rounds():
+        (values, source), (_, noise) = rig.fresh(), rig.fresh()
+        array = rig.produce(source, rig.home)
+        with rig.current(rig.home):
+            result = f(array, stream=rig.other)
+        while keepalive._queues:
+            time.sleep(0.001)
+        rig.delay(rig.other)
+        with rig.current(rig.other):
+            doubled = result + result
+        del result
+        successors = [rig.produce(noise, rig.home) for _ in range(8)]
+        assert_array_equal(rig.read(doubled, rig.other), 4 * values + 2)
+        del successors
+
+
+@gpu
+def test_a_raw_pointer_is_ready_for_the_legacy_stream():
+    rig, kernel = Rig("alkajit"), alkajit.compile_cuda(-x, [x], dtype="float32")
+    for f in rig.rounds():
+        values, source = rig.fresh()
+        out = alkajit.to_device(0 * values)
+        rig.delay(rig.home)
+        result = f(rig.produce(source, rig.home))
+        kernel.call_device_ptrs(0, result.ptr, out.ptr, values.size)
+        assert_array_equal(out.numpy(), -2 * values - 1)
+
+
+@gpu
+def test_a_result_outlives_the_stream_that_made_it():
+    cupy = pytest.importorskip("cupy")
+    handle = cupy.cuda.runtime.streamCreate()
+    result = COPY(alkajit.to_device([1.0, 2.0]), stream=handle)
+    cupy.cuda.runtime.streamDestroy(handle)
+    assert_array_equal(COPY(result).numpy(), [1, 2])
+
+
+@gpu
+@pytest.mark.parametrize("handle", [0, 1, 2])
+def test_the_default_streams_can_be_named(handle):
+    rig = Rig("alkajit")
+    for f in rig.rounds():
+        values, source = rig.fresh()
+        rig.delay(rig.home)
+        assert_array_equal(f(rig.produce(source, rig.home), stream=handle).numpy(), 2 * values + 1)
+
+
+@gpu
+def test_pinned_host_memory_is_read_after_the_stream_has_filled_it(device):
+    rig, pinned = Rig(), pytest.importorskip("cupyx").zeros_pinned(1000, np.float32)
+    for f in rig.rounds(device=device):
+        values, source = rig.fresh()
+        rig.delay(rig.home)
+        source.data.copy_to_host_async(pinned.ctypes.data, pinned.nbytes, rig.home)
+        assert_array_equal(f(pinned, stream=rig.home), 2 * values + 1)
+
+
+@gpu
+@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize("kind", KINDS)
+@in_some_attempt
+def test_a_call_returns_while_the_stream_is_busy_even_with_a_device_scalar(kind, named):
+    rig, busy = Rig(kind), []
+    for f in rig.rounds([x, y], x - y):
+        (values, source), (number, scalar) = rig.fresh(), rig.fresh((1,) if kind == "numba" else ())
+        rig.delay(rig.home)
+        arrays = rig.produce(source, rig.home), rig.produce(scalar, rig.home)
+        with rig.current(rig.home):
+            result = f(*arrays, stream=rig.other) if named else f(*arrays)
+        busy.append(not rig.home.done)
+        assert_array_equal(rig.read(result, rig.home), values - number)
+    return all(busy[2:])
+
+
+@gpu
+@pytest.mark.parametrize("kind", [*KINDS, "numpy"])
+@in_some_attempt
+def test_work_on_an_unrelated_stream_is_not_waited_for(kind):
+    rig, busy = Rig(kind), []
+    for f in rig.rounds(device="cuda"):
+        values, source = rig.fresh()
+        array = values if kind == "numpy" else rig.produce(source, rig.home)
+        rig.delay(rig.third)
+        with rig.current(rig.home):
+            results = [f(array), f(array, stream=rig.other)]
+        results = results if kind == "numpy" else [rig.read(result, rig.home) for result in results]
+        del array
+        busy.append(not rig.third.done)
+        assert_array_equal(results, [2 * values + 1] * 2)
+    return all(busy[2:])
+
+
+@gpu
+@pytest.mark.parametrize("kind", ["cupy", "torch", "interface", "dlpack"])
+def test_an_input_is_held_until_the_kernel_has_run_and_no_longer(kind):
+    rig = Rig(kind)
+    for f in rig.rounds():
+        _, source = rig.fresh()
+        rig.delay(rig.home)
+        array = rig.produce(source, rig.home)
+        with rig.current(rig.home):
+            f(array)
+        reference, deadline = weakref.ref(array), time.monotonic() + 20
+        del array
+        assert reference() is not None or rig.home.done
+        while reference() is not None and time.monotonic() < deadline:
+            time.sleep(0.01)
+        assert reference() is None
+
+
+@gpu
+@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize("kind", ["cupy", "torch"])
+def test_a_loop_that_runs_ahead_does_not_hold_all_its_temporaries(kind, named, monkeypatch):
+    rig = Rig(kind)
+    monkeypatch.setattr(keepalive, "_MOST_HELD_SHARE", 8 * 4000 / driver.devices()[0].memory)
+    for f in rig.rounds(expr=x + 1):
+        values, source = rig.fresh()
+        array, references = rig.produce(source, rig.home), []
+        rig.delay(rig.home)
+        with rig.current(rig.home):
+            for _ in range(60):
+                references.append(weakref.ref(array))
+                array = f(array, stream=rig.other) if named else f(array)
+                assert sum(reference() is not None for reference in references) < 30
+        assert_array_equal(rig.read(array, rig.home), values + 60)
+
+
+class StreamClass:
+    def __cuda_stream__(self):
+        return 0, 1
+
+
+@pytest.mark.parametrize(
+    ("stream", "error"),
+    [
+        *((stream, alkajit.ArgumentTypeError) for stream in ("default", 1.0, True, [1], StreamClass)),
+        *((stream, alkajit.ArgumentValueError) for stream in (-1, 3, 2**20 + 1, 2**64)),
+    ],
+)
+def test_what_is_no_stream_is_refused_by_name(stream, error, device):
+    f, array = alkajit.lambdify(x, 2 * x), alkajit.to_device([1.0]) if device == "cuda" else np.ones(1)
+    f(array)
+    with pytest.raises(error, match="stream is"):
+        f(array, stream=stream)
