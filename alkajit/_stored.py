@@ -10,7 +10,7 @@ from typing import Any
 from .api.compile_cuda import kernel_of
 from .api.lambdify import CompiledFunction
 from .api.pickling import NEWEST, WITH_GRADIENT
-from .dispatch.flat_function import Task
+from .dispatch.flat_function import FlatFunction
 from .errors import AlkajitError, ArgumentValueError, UnsupportedError
 from .frontend.formula import Formula
 from .frontend.serialize.formula_state import read_formula
@@ -42,7 +42,7 @@ def _rebuilt(version: int, state: Mapping[str, Any]) -> Any:
             return kernel_of(formula, **state["options"])
         case "lambdify":
             gradients = (_read_gradient(state, formula),) if version == WITH_GRADIENT else ()
-            function = CompiledFunction(Task.of(formula, Options.read(**state["options"]), gradients))
+            function = CompiledFunction(FlatFunction.of(formula, Options.read(**state["options"]), gradients))
             function.__name__, function.__doc__ = state["name"], state["doc"]
             return function
     raise ValueError(f"the maker {state['maker']!r} is unknown")

@@ -31,7 +31,7 @@ def draw(box: Box, constants: Sequence[float], count: int, seed: int) -> tuple[F
             (side.low <= awkward) & (awkward <= side.high) & (random.random(count) < 0.5 + 0.5 / len(box))
         )
         column = np.choose(kinds, [logarithmic, uniform, np.where(is_taken, awkward, logarithmic)])
-        columns.append(np.clip(np.round(column) if side.whole else column, side.low, side.high))
+        columns.append(np.clip(np.round(column) if side.is_integer else column, side.low, side.high))
     return np.array(columns), kinds
 
 
@@ -43,7 +43,7 @@ def with_extremes(box: Box, points: Floats, seed: int) -> Floats:
         ends = random.choice([side.low, side.high, -SMALLEST, SMALLEST], count)
         anywhere = _logarithmic(side, random, count, -math.log2(SMALLEST))
         moved = np.choose(random.integers(3, size=count), [column, ends, anywhere])
-        columns.append(np.clip(np.round(moved) if side.whole else moved, side.low, side.high))
+        columns.append(np.clip(np.round(moved) if side.is_integer else moved, side.low, side.high))
     return np.array(columns)
 
 
@@ -59,7 +59,7 @@ def _logarithmic(
         return np.asarray(np.copysign(size, side.low))
     ends = random.choice([end for end in side[:2] if end] or [0.0], count)
     top = np.log2(abs(ends))
-    octaves = np.maximum(top, 0) + (0 if side.whole else below_one)
+    octaves = np.maximum(top, 0) + (0 if side.is_integer else below_one)
     return np.asarray(np.copysign(np.exp2(top - octaves * random.random(count)), ends))
 
 

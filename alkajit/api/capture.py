@@ -8,14 +8,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from alkajit.arrays import libraries_on_gpus
-from alkajit.arrays.adapter import StreamOrderedLibrary
+from alkajit.arrays import adapters_on_gpus
+from alkajit.arrays.adapter import StreamOrderedAdapter
 from alkajit.dispatch import on_device
 from alkajit.dispatch.call import Call
-from alkajit.dispatch.dispatcher import Evaluator
+from alkajit.dispatch.dispatcher import Dispatcher
 from alkajit.dispatch.replays import GpuReplay, HostReplay, Recorded, Replay
 from alkajit.errors import ArgumentValueError, CaptureError
-from alkajit.planning.call_plan import Batch
+from alkajit.planning.call_plan import CallPlan
 from alkajit.runtime.cpu.target import HostAllocator
 from alkajit.runtime.cuda import capture_state, driver
 from alkajit.runtime.cuda.device import Gpu, gpu_of_stream, open_gpu
@@ -74,19 +74,19 @@ class Recorder:
         self._capture: Capture | None = None
         self._calls: list[Recorded] = []
         self._places: list[int] = []  # for each call on a GPU, the number of its plan
-        self._libraries: list[StreamOrderedLibrary] = []
+        self._libraries: list[StreamOrderedAdapter] = []
         self._owners: list[object] = []
         self._template: Handle | None = None
         self._status: Any = 0
 
     def start(self, stack: contextlib.ExitStack) -> None:
         """Other libraries' work may come before our first call."""
-        ordinals = libraries_on_gpus()
+        ordinals = adapters_on_gpus()
         if not self._stream and not ordinals:
             return
         gpu = gpu_of_stream(self._stream) if self._stream else open_gpu(next(iter(ordinals.values())))
         self._libraries, stream = list(ordinals), self._capture_on(gpu).stream
-        self._owners = [stack.enter_context(library.capturing(gpu, stream)) for library in ordinals]
+        self._owners = [stack.enter_context(adapter.capturing(gpu, stream)) for adapter in ordinals]
 
     def stream(self) -> int | None:
         if not self._capture and driver.device_count():
@@ -95,15 +95,15 @@ class Recorder:
 
     def call(
         self,
-        evaluator: Evaluator,
+        dispatcher: Dispatcher,
         signature: tuple[Parameters, Outs],
         values: Sequence[Any],
         outs: Any,
         stream: Any,
     ) -> list[Any]:
-        """As `Evaluator.run`."""
+        """As `Dispatcher.run`."""
         names = signature[1].names if outs is not None else ()
-        call, gpu, batch = evaluator.read(values, outs, names, stream)
+        call, gpu, batch = dispatcher.read(values, outs, names, stream)
         if gpu and call.places:
             capture = self._capture_on(gpu)
             self._refuse_after_host_calls(next(iter(call.places.values())))
@@ -111,7 +111,7 @@ class Recorder:
             capture.add(plan, handle, may_change=True)
             self._places.append(len(capture.placed) - 1)
         elif not call.host_arrays:
-            return evaluator.run(values)
+            return dispatcher.run(values)
         elif self._capture and any(placed.nodes for placed in self._capture.placed):
             raise CaptureError(
                 f"{call.host_arrays[0]} is on the host, in a capture of device arrays", _ONE_KIND
@@ -120,7 +120,7 @@ class Recorder:
             results = _room_on_host(call, batch) if outs is None else outs
         call.note_writes()
         kept = results if outs is None else outs
-        self._calls.append(Recorded.of(evaluator, values, kept, signature[1].names, call, batch))
+        self._calls.append(Recorded.of(dispatcher, values, kept, signature[1].names, call, batch))
         self.contents.signatures.append(signature)
         return results
 
@@ -172,13 +172,13 @@ class Recorder:
             raise CaptureError(f"{subject} is on a GPU, in a capture of host arrays", _ONE_KIND)
 
 
-def _room_on_host(call: Call, batch: Batch) -> list[Any]:
+def _room_on_host(call: Call, batch: CallPlan) -> list[Any]:
     arrays = HostAllocator(batch.results)([])
     for array in arrays:  # so that one which is read too early does not pass for a result
         array.fill(math.nan if np.issubdtype(array.dtype, np.inexact) else 0)
     return (
-        list(map(call.library.from_host, arrays))
-        if isinstance(call.library, StreamOrderedLibrary)
+        list(map(call.adapter.from_host, arrays))
+        if isinstance(call.adapter, StreamOrderedAdapter)
         else arrays
     )
 

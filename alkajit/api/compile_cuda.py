@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
-from alkajit.arrays import Imported, library_of, read_array
+from alkajit.arrays import Imported, adapter_of, read_array
 from alkajit.arrays.adapter import Array
 from alkajit.arrays.protocols import PROTOCOLS
 from alkajit.codegen.gpu import kernels
@@ -19,19 +19,19 @@ from alkajit.egraph.speed import Speed
 from alkajit.errors import ArgumentTypeError, ArgumentValueError, DriverError, ShapeError, UnsupportedError
 from alkajit.frontend.formula import Formula
 from alkajit.ir.routine import Element, Result
-from alkajit.optimize import Setting
-from alkajit.runtime.cache import cached, made_once
-from alkajit.runtime.cache.programs import Keyed, optimized
+from alkajit.optimize import OptimizeOptions
+from alkajit.runtime.cache import cached, get_or_create
+from alkajit.runtime.cache.programs import HashedProgram, optimized
 from alkajit.runtime.cuda import copies
 from alkajit.runtime.cuda.device import Gpu, open_gpu
 from alkajit.runtime.cuda.driver import LEGACY
 from alkajit.runtime.cuda.memory.ordering import ordered
 from alkajit.runtime.cuda.memory.view import GpuView, new_views
 from alkajit.runtime.cuda.module import BLOCK, Module, Step, load_compiled
-from alkajit.runtime.layout import Form, is_contiguous
+from alkajit.runtime.layout import ShapeDtype, is_contiguous
 from alkajit.runtime.options import MATH_MODES, read_choice, read_dtype
 from alkajit.runtime.values import read_integer
-from alkajit.support.compile_status import activity
+from alkajit.support.compile_status import compile_status
 from . import pickling
 from .display.html import folded_ptx, function_html
 from .options import read_arch
@@ -44,7 +44,7 @@ class CudaCompiledFn:
 
     def __init__(
         self,
-        keyed: Keyed,
+        keyed: HashedProgram,
         names: Sequence[str],
         leading_shape: tuple[int, ...],
         capability: int,
@@ -61,7 +61,7 @@ class CudaCompiledFn:
         self._dtype = dtype
         self._key = "flat", keyed.digest, dtype, capability, libdevice.version()
 
-        @activity("generating code for the GPU")
+        @compile_status("generating code for the GPU")
         def build() -> tuple[nvptx.Compiled, bytes]:
             code = nvptx.compile_ptx(kernels.flat_kernel(keyed.program, dtype), capability)
             return code, marshal.dumps(tuple(code))
@@ -100,7 +100,7 @@ class CudaCompiledFn:
         for part in resident:
             self._check_resident(part, gpu)
         packed = self._pack(gpu, [part.array for part in parts], count)
-        form = Form(wanted.shape if wanted else (*self._leading_shape, count), self._dtype)
+        form = ShapeDtype(wanted.shape if wanted else (*self._leading_shape, count), self._dtype)
 
         def fill(result: Any = None) -> Any:
             result = result or new_views(gpu, [form], LEGACY)[0]
@@ -113,14 +113,14 @@ class CudaCompiledFn:
                 return copies.download(fill())
             first: Any = resident[0]
             home = first.array.memory.home
-            return new_results(first.library, [form], gpu, home, lambda views: fill(*views))[0]
+            return new_results(first.adapter, [form], gpu, home, lambda views: fill(*views))[0]
         if not isinstance(array := wanted.array, GpuView):
             array[...] = copies.download(fill())
         elif is_contiguous(array) and (array.ptr == packed.ptr or not array.may_overlap(packed)):
             fill(array)
         else:
             copies.copy(array, fill(), LEGACY)
-        wanted.library.note_write(out, array)
+        wanted.adapter.note_write(out, array)
         return out
 
     def call_device_ptrs(self, ordinal: int, in_ptr: int, out_ptr: int, n: int) -> None:
@@ -166,7 +166,7 @@ class CudaCompiledFn:
             array = read_array(name, value)
             if array.dtype.kind == "c":
                 raise UnsupportedError(f"{name} is complex", _REAL_ONLY)
-            return Imported(library_of(value) or PROTOCOLS, array, value)
+            return Imported(adapter_of(value) or PROTOCOLS, array, value)
 
         remedy = f"Pass one one-dimensional array for each of ({', '.join(self._names)}), all of one length."
         if not isinstance(columns, list | tuple):
@@ -193,7 +193,7 @@ class CudaCompiledFn:
         shape = (*self._leading_shape, count)
         found = read_out("out", out)
         is_flat = found.shape == (self.n_outputs, count)
-        check_out("out", found.array, Form(found.shape if is_flat else shape, self._dtype))
+        check_out("out", found.array, ShapeDtype(found.shape if is_flat else shape, self._dtype))
         return found
 
     def _check_resident(self, part: Imported, gpu: Gpu) -> None:
@@ -212,7 +212,7 @@ class CudaCompiledFn:
     def _pack(self, gpu: Gpu, parts: list[Array], count: int) -> GpuView:
         if len(parts) == 1 and isinstance(parts[0], GpuView) and is_contiguous(parts[0]):
             return parts[0]
-        (packed,) = new_views(gpu, [Form((self.n_inputs, count), self._dtype)], LEGACY)
+        (packed,) = new_views(gpu, [ShapeDtype((self.n_inputs, count), self._dtype)], LEGACY)
         for row, part in enumerate(parts):
             destination = packed.select(row) if len(part.shape) == 1 else packed
             if isinstance(part, GpuView):
@@ -227,7 +227,7 @@ class CudaCompiledFn:
                 f"the kernel is for sm_{self._capability}, but GPU {gpu.ordinal} is sm_{gpu.info.capability}",
                 "Compile it again without arch=.",
             )
-        module = made_once(
+        module = get_or_create(
             self._modules,
             gpu,
             lambda: load_compiled(gpu, self._key, lambda: self._code, kernels.FLAT_ENTRY),
@@ -266,8 +266,8 @@ def kernel_of(formula: Formula, *, arch: str | None, dtype: DTypeLike, math: str
             f"{names[min(routine.tables)]} is a table or a matrix, and the flat kernel takes only columns",
             "List its entries as the inputs, or use lambdify.",
         )
-    setting = Setting(read_choice("math", math, MATH_MODES), real_dtype)
-    keyed = optimized(Keyed.of(routine.program), setting, Speed())
+    setting = OptimizeOptions(read_choice("math", math, MATH_MODES), real_dtype)
+    keyed = optimized(HashedProgram.of(routine.program), setting, Speed())
     alone = formula.arrange(routine.results)
     leading_shape = alone.shape if isinstance(alone, Result) else (len(keyed.program.outputs),)
     return CudaCompiledFn(keyed, names, leading_shape, read_arch(arch), real_dtype, formula, setting.math)

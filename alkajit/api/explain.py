@@ -9,9 +9,9 @@ from alkajit.codegen.ptx import nvptx, ptxas
 from alkajit.codegen.results import element_dtype
 from alkajit.ir import Op, Program
 from alkajit.ir.routine import Result
-from alkajit.planning.call_plan import Batch
+from alkajit.planning.call_plan import CallPlan
 from alkajit.planning.launch import signature_of
-from alkajit.support.compile_status import activity
+from alkajit.support.compile_status import compile_status
 from .display.html import report_html
 
 _FUSED = (Op.MULADD, Op.FMA)
@@ -24,14 +24,14 @@ _FAST_FLOAT64 = (80, 90, 100)
 class Report:
     """What the optimiser made of a call, and the GPU kernel that it would run. Print it for a summary."""
 
-    def __init__(self, batch: Batch, words: list[Any], capability: int) -> None:
+    def __init__(self, batch: CallPlan, words: list[Any], capability: int) -> None:
         self._stages = stages = batch.stages_for(words)
-        self._written = batch.variant.routine.program
+        self._written = batch.specialization.routine.program
         self._program = stages.main.program
-        self._math = batch.variant.math
+        self._math = batch.specialization.math
         self._capability = capability
         signature = signature_of(
-            stages.operands_of(stages.main), batch.variant.routine.results, batch.shape, batch.dtype
+            stages.operands_of(stages.main), batch.specialization.routine.results, batch.shape, batch.dtype
         )
         self._signature = signature.for_parameters(nvptx.LARGEST_PARAMETER)
         # An array that is broadcast comes from the cache.
@@ -143,14 +143,14 @@ class Report:
 
     @functools.cached_property
     def _code(self) -> nvptx.Compiled:
-        with activity("generating code for the GPU"):
+        with compile_status("generating code for the GPU"):
             kernel = elementwise.map_kernel(self._program, self._signature)
             return kernels.compile_kernel(kernel, self._capability, keep_llvm_ir=True)
 
     @functools.cached_property
     def _resources(self) -> ptxas.Resources | None:
         code = self._code
-        with activity("assembling code for the GPU"):
+        with compile_status("assembling code for the GPU"):
             return ptxas.resources(code.ptx, self._capability, code.in_parts)
 
 

@@ -105,7 +105,7 @@ def _read_range(symbol: Any, name: str, bounds: Any) -> Range:
         return Range(low, high)
     if math.ceil(low) > high:
         raise ArgumentValueError(f"the range of the integer {name} holds no whole number", "Widen it.")
-    return Range(float(math.ceil(low)), float(math.floor(high)), whole=True)
+    return Range(float(math.ceil(low)), float(math.floor(high)), is_integer=True)
 
 
 def _read_end(name: str, end: Any) -> float:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from numpy.typing import DTypeLike
 
-from alkajit.dispatch.flat_function import Task
+from alkajit.dispatch.flat_function import FlatFunction
 from alkajit.frontend.formula import Formula
 from alkajit.frontend.reading.custom_functions import CustomFunctions
 from alkajit.frontend.reading.modules import BEYOND_KERNELS, first_library, sympy_lambdify
@@ -56,12 +56,12 @@ class CompiledFunction:
     )
     __signature__ = PerInstance(lambda self: self._parameters.signature())
 
-    def __init__(self, task: Task, expr: Any = None, docstring_limit: int | None = None) -> None:
+    def __init__(self, task: FlatFunction, expr: Any = None, docstring_limit: int | None = None) -> None:
         self.__name__ = "compiled"  # tools that take a function label it by this
         self._task = task
-        self._evaluator = task.evaluator
+        self._dispatcher = task.dispatcher
         self._parameters = Parameters(task.formula.arguments)
-        self._arrange: Arrange = list if task.derivations else task.formula.arrange
+        self._arrange: Arrange = list if task.transforms else task.formula.arrange
         self._expr = expr
         self._docstring_limit = docstring_limit
         self._token = token_for(self)
@@ -74,9 +74,9 @@ class CompiledFunction:
         flat = (
             values if len(values) == self._parameters.plain_count else self._parameters.bind(values, keywords)
         )
-        point = self._evaluator.point
+        point = self._dispatcher.point
         return self._arrange(
-            (point and point(*flat)) or self._evaluator.run(flat, None, (), None, self._task)
+            (point and point(*flat)) or self._dispatcher.run(flat, None, (), None, self._task)
         )
 
     sum = _reduction("sum", "The sum")
@@ -97,9 +97,9 @@ class CompiledFunction:
         The expression must be one number. A derivative that is not available is refused here.
         """
         formula, options = self._task.formula, self._task.options
-        if self._task.derivations or type(self._arrange(range(len(formula.outputs)))) is not int:
+        if self._task.transforms or type(self._arrange(range(len(formula.outputs)))) is not int:
             raise not_scalar()
-        task = Task.of(formula, options, (formula.gradient(wrt),))
+        task = FlatFunction.of(formula, options, (formula.gradient(wrt),))
         return CompiledFunction(task, self._expr, self._docstring_limit)
 
     def low_level_callable(self) -> Any:
@@ -118,11 +118,11 @@ class CompiledFunction:
         """
         flat, options = self._parameters.split(values, keywords, frozenset({"arch"}))
         capability = read_arch(options.get("arch"))
-        return Report(*self._evaluator.describe(flat), capability)
+        return Report(*self._dispatcher.describe(flat), capability)
 
     def _bound(
         self, reduction: str | None, values: Sequence[Any], keywords: dict[str, Any]
-    ) -> tuple[Sequence[Any], dict[str, Any], Task]:
+    ) -> tuple[Sequence[Any], dict[str, Any], FlatFunction]:
         if reduction is None:
             return *self._parameters.split(values, keywords, _CALL_OPTIONS), self._task
         flat, options = self._parameters.split(values, keywords, _REDUCTION_OPTIONS)
@@ -135,21 +135,21 @@ class CompiledFunction:
 
         return call(self, reduction, values, keywords)
 
-    def _call(self, values: Sequence[Any], options: dict[str, Any], task: Task) -> Any:
+    def _call(self, values: Sequence[Any], options: dict[str, Any], task: FlatFunction) -> Any:
         if "progress" in options:
             with progress.reporting(options.pop("progress")):
                 return self._call(values, options, task)
         out, stream = options.get("out"), options.get("stream")
         outs = None if out is None else self._outs.arrays(out)
         if recorders and (recording := recorder()):
-            results = recording.call(task.evaluator, (self._parameters, self._outs), values, outs, stream)
+            results = recording.call(task.dispatcher, (self._parameters, self._outs), values, outs, stream)
         else:
-            results = task.evaluator.run(values, outs, () if out is None else self._outs.names, stream, task)
+            results = task.dispatcher.run(values, outs, () if out is None else self._outs.names, stream, task)
         return self._arrange(results) if out is None else out
 
     @functools.cached_property
     def _outs(self) -> Outs:
-        return Outs(self._arrange(range(len(self._evaluator.variant(frozenset()).routine.results))))
+        return Outs(self._arrange(range(len(self._dispatcher.specialization(frozenset()).routine.results))))
 
     def __copy__(self) -> "CompiledFunction":
         return self  # as for a Python function, so that objects that hold one can be copied
@@ -158,7 +158,7 @@ class CompiledFunction:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        formula, options, gradients = self._task.formula, self._task.options, self._task.derivations
+        formula, options, gradients = self._task.formula, self._task.options, self._task.transforms
         return pickling.reduced(
             "lambdify", formula, options._asdict(), *gradients, name=self.__name__, doc=self.__doc__
         )
@@ -179,7 +179,7 @@ class CompiledFunction:
 
     @property
     def _returned(self) -> str:
-        return returned(self._task.names, self._task.derivations)
+        return returned(self._task.names, self._task.transforms)
 
 
 def lambdify(
@@ -232,5 +232,5 @@ def lambdify(
     if library == "cmath":
         dtype = complex_dtype(dtype)
     formula = Formula(args, expr, CustomFunctions(modules, printer, use_imps), cse)
-    task = Task.of(formula, Options.read(device, dtype, math, effort))
+    task = FlatFunction.of(formula, Options.read(device, dtype, math, effort))
     return CompiledFunction(task, snapshot(expr), limit)

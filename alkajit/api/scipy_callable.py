@@ -6,15 +6,15 @@ from typing import Any
 
 from alkajit.codegen.cpu import elementwise
 from alkajit.codegen.cpu.host import detect_host
-from alkajit.dispatch.flat_function import Task
+from alkajit.dispatch.flat_function import FlatFunction
 from alkajit.errors import ArgumentTypeError, UnsupportedError
 from alkajit.ir.routine import Element, Routine
-from alkajit.optimize import Setting
+from alkajit.optimize import OptimizeOptions
 from alkajit.runtime.cache.programs import optimized
 from alkajit.runtime.cpu.scalar_call import MOST_WORDS
 from alkajit.runtime.cpu.target import cpu_target
 from alkajit.runtime.native import helpers
-from alkajit.runtime.native.jit import load_library
+from alkajit.runtime.native.jit import load_jit_module
 from alkajit.runtime.values import FLOAT64
 
 # Of SciPy's signatures, only those with a count let the callee see how many values there are.
@@ -30,24 +30,28 @@ class _Recipe(ctypes.c_void_p):
         self._kept = packed, *kept
 
 
-def low_level_callable(task: Task, parameters: str) -> Any:
+def low_level_callable(task: FlatFunction, parameters: str) -> Any:
     try:
         from scipy import LowLevelCallable
     except ImportError as error:
         raise UnsupportedError("low_level_callable needs SciPy", "Install it: pip install scipy.") from error
 
-    variant = task.evaluator.variant(frozenset())
-    _check(variant.routine, task)
-    setting = Setting(variant.math, FLOAT64)
-    keyed = variant.made(setting, functools.partial(optimized, variant.written, setting, variant.search))
-    library = variant.made(("integrand", keyed.digest), functools.partial(cpu_target().load_scalar, keyed))
-    sources = [variant.routine.sources[number].argument for number in keyed.program.inputs]
+    specialization = task.dispatcher.specialization(frozenset())
+    _check(specialization.routine, task)
+    setting = OptimizeOptions(specialization.math, FLOAT64)
+    keyed = specialization.made(
+        setting, functools.partial(optimized, specialization.written, setting, specialization.search)
+    )
+    library = specialization.made(
+        ("integrand", keyed.digest), functools.partial(cpu_target().load_scalar, keyed)
+    )
+    sources = [specialization.routine.sources[number].argument for number in keyed.program.inputs]
     wrong_count = _wrong_count(len(task.names), parameters)
     words = [library.addresses[elementwise.ENTRY], len(task.names), len(sources), id(wrong_count), *sources]
     return LowLevelCallable(_entry(), _Recipe(words, library, wrong_count))
 
 
-def _check(routine: Routine, task: Task) -> None:
+def _check(routine: Routine, task: FlatFunction) -> None:
     if (entries := sum(result.entries for result in routine.results)) != 1:
         raise UnsupportedError(
             f"a LowLevelCallable gives one number, but the function has {entries:,} outputs",
@@ -92,6 +96,6 @@ def _wrong_count(count: int, parameters: str) -> type:
 
 @functools.cache
 def _entry() -> Any:
-    library = load_library((helpers.INTEGRAND,), lambda: helpers.INTEGRAND, detect_host(), "integrand")
+    library = load_jit_module((helpers.INTEGRAND,), lambda: helpers.INTEGRAND, detect_host(), "integrand")
     library.keep_forever()
     return _Integrand(library.addresses["integrand"])

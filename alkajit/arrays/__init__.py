@@ -13,7 +13,7 @@ from alkajit.errors import AlkajitError, ArgumentTypeError
 from alkajit.runtime.cuda.memory.view import GpuView
 from alkajit.runtime.values import FLOAT32, PLAIN_ARRAYS, host_memory, own_dtype, read_host_array
 from alkajit.support import lazy
-from .adapter import Array, Library, StreamOrderedLibrary
+from .adapter import Array, ArrayAdapter, StreamOrderedAdapter
 from .protocols import PROTOCOLS, has_protocol
 
 # By the name of the file here: the library, and the class of its arrays.
@@ -24,14 +24,14 @@ _CLASSES = {
     "jax": ("jax", "Array"),
 }
 _CAPTURED = ("torch", "cupy")
-_libraries: dict[type, Library] = {}
+_libraries: dict[type, ArrayAdapter] = {}
 
 
 @dataclass(frozen=True)
 class Imported:
     """Our view of another library's array, in place wherever that is possible."""
 
-    library: Library
+    adapter: ArrayAdapter
     array: Array
     source: Any
 
@@ -43,7 +43,7 @@ class Imported:
         """A view, which the library itself might copy or lack."""
         array = self.array
         return Imported(
-            self.library, array.select(index) if isinstance(array, GpuView) else array[index], self.source
+            self.adapter, array.select(index) if isinstance(array, GpuView) else array[index], self.source
         )
 
     def __iter__(self) -> Iterator["Imported"]:
@@ -58,10 +58,10 @@ def import_array(name: str, value: Any, stream: int | None = None) -> Imported |
         value.dtype
     ) != value.dtype:
         return Imported(PROTOCOLS, np.asarray(value).view(BFLOAT16), value)
-    if not (library := library_of(value)):
+    if not (adapter := adapter_of(value)):
         return None
     try:
-        return Imported(library, library.read(name, value, stream), value)
+        return Imported(adapter, adapter.read(name, value, stream), value)
     except AlkajitError:
         raise
     except Exception as error:  # it ran the other library's code
@@ -81,9 +81,9 @@ def read_array(name: str, value: Any) -> Array:
         return np.asarray(array.view(np.uint16).astype(np.uint32) << np.uint32(16)).view(FLOAT32)
 
 
-def library_of(value: Any) -> Library | None:
-    if library := _libraries.get(type(value)):
-        return library
+def adapter_of(value: Any) -> ArrayAdapter | None:
+    if adapter := _libraries.get(type(value)):
+        return adapter
     if isinstance(value, np.ndarray | np.generic | int | float | list | tuple):
         return None
     for name, (package, array_class) in _CLASSES.items():
@@ -92,16 +92,16 @@ def library_of(value: Any) -> Library | None:
     return PROTOCOLS if has_protocol(value) else None
 
 
-def libraries_on_gpus() -> dict[StreamOrderedLibrary, int]:
+def adapters_on_gpus() -> dict[StreamOrderedAdapter, int]:
     """Those whose work a capture could record, each with its current GPU."""
     loaded = (_load(name) for name in _CAPTURED if sys.modules.get(_CLASSES[name][0]))
     ordinals = {
-        library: library.current_gpu() for library in loaded if isinstance(library, StreamOrderedLibrary)
+        adapter: adapter.current_gpu() for adapter in loaded if isinstance(adapter, StreamOrderedAdapter)
     }
-    return {library: ordinal for library, ordinal in ordinals.items() if ordinal is not None}
+    return {adapter: ordinal for adapter, ordinal in ordinals.items() if ordinal is not None}
 
 
-def _load(name: str) -> Library:
+def _load(name: str) -> ArrayAdapter:
     with lazy.lock:
-        library: Library = importlib.import_module(f"{__name__}.{name}").LIBRARY
-    return library
+        adapter: ArrayAdapter = importlib.import_module(f"{__name__}.{name}").ADAPTER
+    return adapter

@@ -12,7 +12,7 @@ from alkajit.errors import ArgumentTypeError, ArgumentValueError
 from alkajit.runtime.cuda.device import Gpu, open_gpu
 from alkajit.runtime.cuda.memory.ordering import Borrowed
 from alkajit.runtime.cuda.memory.view import GpuView
-from alkajit.runtime.layout import Form, contiguous_strides, span
+from alkajit.runtime.layout import ShapeDtype, contiguous_strides, span
 from alkajit.runtime.values import LOADABLE, own_dtype
 
 Array = GpuView | NDArray[Any]
@@ -22,7 +22,7 @@ Allocator = Callable[[list[Any]], list[Any]]
 ALIGNMENT_BITS = 15
 
 
-class Library(ABC):
+class ArrayAdapter(ABC):
     @abstractmethod
     def read(self, name: str, value: Any, stream: int | None) -> Array:
         """A copy is made only where a view would have other values, and is read-only."""
@@ -39,11 +39,11 @@ class Library(ABC):
         """Called for each array in `out`, once the write is queued."""
 
 
-class GpuLibrary(Library):
+class GpuAdapter(ArrayAdapter):
     """One that can hold results on a GPU."""
 
     @abstractmethod
-    def allocator(self, forms: Sequence[Form], gpu: Gpu, stream: int) -> Allocator:
+    def allocator(self, forms: Sequence[ShapeDtype], gpu: Gpu, stream: int) -> Allocator:
         """The stream is the one that will fill them."""
 
     def making_current(self, gpu: Gpu, stream: int) -> AbstractContextManager[object]:
@@ -55,11 +55,11 @@ class GpuLibrary(Library):
         return result
 
 
-class StreamOrderedLibrary(GpuLibrary):
+class StreamOrderedAdapter(GpuAdapter):
     """One that queues its work, and reuses its memory, in the order of a current stream."""
 
     # Gives all that `read` depends on but the address, and the address, in a fraction of the time.
-    glance: Callable[[Any], tuple[object, int]]
+    dispatch_key: Callable[[Any], tuple[object, int]]
     # Gives the stream's handle on the GPU with this ordinal: 0 for the legacy stream.
     current_stream: Callable[[int], int]
 
@@ -73,7 +73,7 @@ class StreamOrderedLibrary(GpuLibrary):
         """Its work inside goes to the stream. What it allocates there is safe while the value is kept."""
         return nullcontext()
 
-    def is_glance_enough(self, value: Any, view: GpuView) -> bool:
+    def supports_fast_path(self, value: Any, view: GpuView) -> bool:
         """Whether `read` gave the array itself, which needs no ordering with the current stream."""
         return view.memory.owner is value
 
@@ -84,10 +84,10 @@ def borrow(
     ordinal: int,
     home: int,
     address: int,
-    form: Form,
+    form: ShapeDtype,
     strides: Sequence[int] | None,
     *,
-    allocator: StreamOrderedLibrary | None = None,
+    allocator: StreamOrderedAdapter | None = None,
     is_read_only: bool = False,
     is_copy: bool = False,
 ) -> GpuView:

@@ -10,8 +10,8 @@ import cupy
 from alkajit.errors import ArgumentTypeError
 from alkajit.runtime.cuda.device import Gpu, open_gpu
 from alkajit.runtime.cuda.driver import LEGACY, PER_THREAD, is_running
-from alkajit.runtime.layout import Form
-from .adapter import ALIGNMENT_BITS, Allocator, Array, StreamOrderedLibrary, borrow
+from alkajit.runtime.layout import ShapeDtype
+from .adapter import ALIGNMENT_BITS, Allocator, Array, StreamOrderedAdapter, borrow
 
 
 def _glance(value: Any) -> tuple[object, int]:
@@ -24,8 +24,8 @@ def _current_stream(ordinal: int, get: Any = cupy.cuda.get_current_stream) -> in
     return get(ordinal).ptr  # type: ignore[no-any-return]
 
 
-class _CuPy(StreamOrderedLibrary):
-    glance = staticmethod(_glance)
+class _CuPy(StreamOrderedAdapter):
+    dispatch_key = staticmethod(_glance)
     current_stream = staticmethod(_current_stream)
 
     def read(self, name: str, value: Any, stream: int | None) -> Array:
@@ -34,7 +34,7 @@ class _CuPy(StreamOrderedLibrary):
                 f"{name} is of type {type(value).__name__}", "Pass a plain CuPy array: .view(cupy.ndarray)."
             )
         ordinal = value.data.device_id
-        home, form = _current_stream(ordinal) or LEGACY, Form(value.shape, value.dtype)
+        home, form = _current_stream(ordinal) or LEGACY, ShapeDtype(value.shape, value.dtype)
         return borrow(name, value, ordinal, home, value.data.ptr, form, value.strides, allocator=self)
 
     @contextlib.contextmanager
@@ -52,7 +52,7 @@ class _CuPy(StreamOrderedLibrary):
         with self.making_current(gpu, stream), cupy.cuda.using_allocator(pool.malloc):
             yield pool
 
-    def allocator(self, forms: Sequence[Form], gpu: Gpu, stream: int) -> Allocator:
+    def allocator(self, forms: Sequence[ShapeDtype], gpu: Gpu, stream: int) -> Allocator:
         ordinal, current_device, new_array = gpu.ordinal, cupy.cuda.runtime.getDevice, cupy.ndarray
 
         def allocate(addresses: list[Any]) -> list[Any]:
@@ -89,4 +89,4 @@ def _wrapped(ordinal: int, stream: int) -> Any:
     return cupy.cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, stream)))
 
 
-LIBRARY = _CuPy()
+ADAPTER = _CuPy()

@@ -12,7 +12,7 @@ from alkajit.runtime.cuda import capture_state, copies
 from alkajit.runtime.cuda.device import open_gpu
 from alkajit.runtime.cuda.driver import LEGACY
 from alkajit.runtime.cuda.memory.view import GpuView, new_views
-from alkajit.runtime.layout import Form, is_contiguous
+from alkajit.runtime.layout import ShapeDtype, is_contiguous
 from alkajit.runtime.values import host_memory, loadable, without_repeats
 from . import read_array
 from .dlpack import Exported
@@ -158,7 +158,7 @@ def to_device(array: Any, device: int = 0) -> DeviceArray:
             "Use it as it is. To move it to another GPU, pass a copy of it on the host.",
         )
     source = loadable(source)
-    (view,) = new_views(open_gpu(device), [Form(source.shape, source.dtype)], LEGACY)
+    (view,) = new_views(open_gpu(device), [ShapeDtype(source.shape, source.dtype)], LEGACY)
     copies.write(view, source)
     return wrap(view)
 

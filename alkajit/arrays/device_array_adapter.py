@@ -5,8 +5,8 @@ from typing import Any
 
 from alkajit.runtime.cuda.device import Gpu
 from alkajit.runtime.cuda.memory.view import GpuView, ViewAllocator
-from alkajit.runtime.layout import Form
-from .adapter import ALIGNMENT_BITS, Allocator, Array, StreamOrderedLibrary
+from alkajit.runtime.layout import ShapeDtype
+from .adapter import ALIGNMENT_BITS, Allocator, Array, StreamOrderedAdapter
 from .device_array import unwrap, wrap
 
 
@@ -22,17 +22,17 @@ def _glance(value: Any) -> tuple[object, int]:
     ), address
 
 
-class _Own(StreamOrderedLibrary):
-    glance = staticmethod(_glance)
+class _Own(StreamOrderedAdapter):
+    dispatch_key = staticmethod(_glance)
     current_stream = staticmethod(lambda ordinal: 0)
 
     def read(self, name: str, value: Any, stream: int | None) -> Array:
         return unwrap(value)
 
-    def is_glance_enough(self, value: Any, view: GpuView) -> bool:
+    def supports_fast_path(self, value: Any, view: GpuView) -> bool:
         return view.memory.is_on_legacy_stream_alone
 
-    def allocator(self, forms: Sequence[Form], gpu: Gpu, stream: int) -> Allocator:
+    def allocator(self, forms: Sequence[ShapeDtype], gpu: Gpu, stream: int) -> Allocator:
         new_views = ViewAllocator(gpu, forms)
 
         def allocate(addresses: list[Any]) -> list[Any]:
@@ -43,4 +43,4 @@ class _Own(StreamOrderedLibrary):
         return allocate
 
 
-LIBRARY = _Own()
+ADAPTER = _Own()

@@ -15,7 +15,7 @@ from alkajit.runtime.cuda.driver import LEGACY
 from alkajit.runtime.cuda.memory.ordering import Pooled
 from alkajit.runtime.cuda.memory.view import GpuView
 from alkajit.runtime.cuda.streams import read_stream
-from alkajit.runtime.layout import Described, Form, host_view, span
+from alkajit.runtime.layout import Described, ShapeDtype, host_view, span
 from alkajit.support import lazy
 from .adapter import Array, borrow
 
@@ -108,7 +108,7 @@ def read(name: str, value: Any, stream: int | None, is_read_only: bool = False) 
         return host_view(layout, array.ctypes.data, array, is_read_only)
 
     view = _cuda_core().utils.StridedMemoryView.from_dlpack(checked, _NO_ORDERING)
-    form = Form(view.shape, BFLOAT16 if is_bfloat else view.dtype)
+    form = ShapeDtype(view.shape, BFLOAT16 if is_bfloat else view.dtype)
     tensor.code = code
     # They wrap round, because CuPy divides a negative stride as if it were unsigned.
     strides = view.strides and [ctypes.c_int64(n * form.dtype.itemsize).value for n in view.strides]

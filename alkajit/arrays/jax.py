@@ -12,15 +12,15 @@ from numpy.typing import NDArray
 from alkajit.errors import UnsupportedError
 from alkajit.runtime.cuda.device import Gpu
 from alkajit.runtime.cuda.memory.view import GpuView
-from alkajit.runtime.layout import Form
+from alkajit.runtime.layout import ShapeDtype
 from alkajit.runtime.values import own_dtype
 from . import dlpack
-from .adapter import Allocator, Array, GpuLibrary
+from .adapter import Allocator, Array, GpuAdapter
 
 enable_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64  # it moved in JAX 0.8
 
 
-class _Jax(GpuLibrary):
+class _Jax(GpuAdapter):
     def read(self, name: str, value: Any, stream: int | None) -> Array:
         if isinstance(value, jax.core.Tracer):
             raise UnsupportedError(
@@ -35,7 +35,7 @@ class _Jax(GpuLibrary):
         with _exactly_and_now():
             return jax.device_put(array, jax.local_devices(backend="cpu")[0])
 
-    def allocator(self, forms: Sequence[Form], gpu: Gpu, stream: int) -> Allocator:
+    def allocator(self, forms: Sequence[ShapeDtype], gpu: Gpu, stream: int) -> Allocator:
         """JAX takes most of a GPU's memory at its start, so results come from there too."""
         device = next(one for one in jax.local_devices(backend="gpu") if one.local_hardware_id == gpu.ordinal)
 
@@ -63,4 +63,4 @@ def _exactly_and_now() -> Iterator[None]:
         yield
 
 
-LIBRARY = _Jax()
+ADAPTER = _Jax()

@@ -10,12 +10,12 @@ from alkajit.runtime.cuda import driver
 from alkajit.runtime.cuda.driver import LEGACY
 from alkajit.runtime.cuda.memory.view import GpuView
 from alkajit.runtime.cuda.streams import read_stream
-from alkajit.runtime.layout import Form, span
+from alkajit.runtime.layout import ShapeDtype, span
 from . import dlpack
-from .adapter import Array, Library, borrow
+from .adapter import Array, ArrayAdapter, borrow
 
 
-class _Protocols(Library):
+class _Protocols(ArrayAdapter):
     def read(self, name: str, value: Any, stream: int | None) -> Array:
         if interface := _preferred_interface(value):
             return _read_interface(name, value, interface)
@@ -30,7 +30,7 @@ class _Protocols(Library):
             array.memory.gpu.wait(array.memory.home)
 
 
-PROTOCOLS: Library = _Protocols()
+PROTOCOLS: ArrayAdapter = _Protocols()
 
 
 def has_protocol(value: Any) -> bool:
@@ -58,7 +58,7 @@ def _read_interface(name: str, value: Any, interface: dict[str, Any]) -> GpuView
             f"{name} has version {interface['version']} of __cuda_array_interface__", "Upgrade alkajit."
         )
     address, is_read_only = interface["data"]
-    form = Form(tuple(map(operator.index, interface["shape"])), np.dtype(interface["typestr"]))
+    form = ShapeDtype(tuple(map(operator.index, interface["shape"])), np.dtype(interface["typestr"]))
     stream = interface.get("stream")
     # Numba names no stream for its default one, on which work may yet be queued.
     home = LEGACY if stream is None else read_stream(f"the stream of {name}", stream)

@@ -16,9 +16,9 @@ from alkajit.runtime.cuda.capture_state import torch_stream_getter
 from alkajit.runtime.cuda.device import Gpu
 from alkajit.runtime.cuda.driver import LEGACY
 from alkajit.runtime.cuda.memory.view import GpuView
-from alkajit.runtime.layout import Described, Form, contiguous_strides, host_view
+from alkajit.runtime.layout import Described, ShapeDtype, contiguous_strides, host_view
 from alkajit.runtime.values import LOADABLE
-from .adapter import ALIGNMENT_BITS, Allocator, Array, StreamOrderedLibrary, borrow
+from .adapter import ALIGNMENT_BITS, Allocator, Array, StreamOrderedAdapter, borrow
 
 DTYPES: dict[Any, np.dtype[Any]] = {torch.bfloat16: BFLOAT16, torch.float16: np.dtype(np.float16)} | {
     getattr(torch, dtype.name): dtype for dtype in LOADABLE if hasattr(torch, dtype.name)
@@ -57,8 +57,8 @@ class _PoolOwner:
     """Its pool is released when it is dropped."""
 
 
-class _Torch(StreamOrderedLibrary):
-    glance = staticmethod(_glance)
+class _Torch(StreamOrderedAdapter):
+    dispatch_key = staticmethod(_glance)
     current_stream = staticmethod(_current_stream)
     keeps_memory_for_graphs = True
 
@@ -78,13 +78,13 @@ class _Torch(StreamOrderedLibrary):
             ordinal,
             _current_stream(ordinal) or LEGACY,
             tensor.data_ptr(),
-            Form(layout.shape, dtype),
+            ShapeDtype(layout.shape, dtype),
             layout.strides,
             allocator=self,
             is_copy=is_copy,
         )
 
-    def is_glance_enough(self, value: Any, view: GpuView) -> bool:
+    def supports_fast_path(self, value: Any, view: GpuView) -> bool:
         return isinstance(owner := view.memory.owner, tuple) and owner[0] is value
 
     def from_host(self, array: NDArray[Any]) -> Any:
@@ -122,7 +122,7 @@ class _Torch(StreamOrderedLibrary):
             finally:
                 end(*pool)
 
-    def allocator(self, forms: Sequence[Form], gpu: Gpu, stream: int) -> Allocator:
+    def allocator(self, forms: Sequence[ShapeDtype], gpu: Gpu, stream: int) -> Allocator:
         layouts = [(shape, contiguous_strides(shape, 1), torch_dtype(dtype)) for shape, dtype in forms]
         ordinal = gpu.ordinal
 
@@ -178,4 +178,4 @@ def check(name: str, value: Any) -> None:
         )
 
 
-LIBRARY = _Torch()
+ADAPTER = _Torch()

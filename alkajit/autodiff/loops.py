@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection
 
 from alkajit.ir import Kind, Op, Term
 from .guards import Partial, either
-from .partials import Link, times
+from .partials import EdgePartial, times
 
 # Gives the derivatives of what a pass leaves, by the carried values and by what lies outside the loop.
 Step = Callable[[Term], dict[int, Partial]]
@@ -53,7 +53,7 @@ class _Carrier:
 
 def with_derivatives(
     loop: Term, slots: Collection[int], step: Step, active: Collection[int]
-) -> tuple[Term, dict[int, list[Link]]]:
+) -> tuple[Term, dict[int, list[EdgePartial]]]:
     """The longer loop, and the links of these slots' results."""
     carrier = _Carrier(loop)
     slot_at = {carrier.carried(slot).position: slot for slot in slots}
@@ -89,9 +89,9 @@ def with_derivatives(
                 carrier.following[new] = passes.choose(1, carrier.carried(new))
             flagged[slot, operand] = flags[passes.position]
 
-    longer, links = carrier.finish(), {slot: list[Link]() for slot in slots}
+    longer, links = carrier.finish(), {slot: list[EdgePartial]() for slot in slots}
     result = functools.partial(longer.structure, Op.RESULT)
     for key, new in added.items():
         was_read = loop.lift(0).below(result(slot=flagged[key])) if key in flagged else None
-        links[key[0]].append(Link(key[1], result(slot=new), was_read))
+        links[key[0]].append(EdgePartial(key[1], result(slot=new), was_read))
     return longer, links

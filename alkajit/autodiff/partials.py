@@ -5,7 +5,7 @@ from typing import NamedTuple
 from alkajit.ir import Op, Term
 
 
-class Link(NamedTuple):
+class EdgePartial(NamedTuple):
     """How a node depends on an earlier one, or on a variable, whose number is negative."""
 
     operand: int

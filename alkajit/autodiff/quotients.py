@@ -9,28 +9,28 @@ import math
 from collections.abc import Callable, Collection
 
 from alkajit.ir import Op, Term
-from .partials import Link, times
-from .rules.elementary import slope_of
+from .partials import EdgePartial, times
+from .rules.elementary import partial_derivative
 
-LinksOf = Callable[[int], list[Link]]  # by position, to the operands that vary
+LinksOf = Callable[[int], list[EdgePartial]]  # by position, to the operands that vary
 
 _STEEP = frozenset({Op.EXP, Op.EXP2, Op.EXPM1, Op.SINH, Op.COSH, Op.GAMMA})
 _ARITHMETIC = frozenset({Op.NEG, Op.ADD, Op.MUL, Op.POW})
 _MOST_OPENED = 16
 
 
-def links_past_divisor(quotient: Term, active: Collection[int], links_of: LinksOf) -> list[Link]:
+def links_past_divisor(quotient: Term, active: Collection[int], links_of: LinksOf) -> list[EdgePartial]:
     top, divisor = quotient.operands
-    links = [Link(top.position, slope_of(quotient, 0))] if top.position in active else []
+    links = [EdgePartial(top.position, partial_derivative(quotient, 0))] if top.position in active else []
     for factor, exponent in _factors(divisor, active):
         scale = times(-quotient, exponent)
         if changes := _steep_changes(factor, links_of):
             is_infinite = ~abs(factor).below(math.inf)
-            links += [Link(at, scale * is_infinite.choose(0, change)) for at, change in changes]
+            links += [EdgePartial(at, scale * is_infinite.choose(0, change)) for at, change in changes]
         elif logarithmic_links(factor, links_of):
-            links.append(Link(factor.position, scale, is_logarithmic=True))
+            links.append(EdgePartial(factor.position, scale, is_logarithmic=True))
         else:
-            links.append(Link(factor.position, scale / factor))
+            links.append(EdgePartial(factor.position, scale / factor))
     return links
 
 
@@ -84,7 +84,7 @@ def _steep_changes(factor: Term, links_of: LinksOf) -> list[tuple[int, Term]]:
     return changes
 
 
-def logarithmic_links(factor: Term, links_of: LinksOf) -> list[Link]:
+def logarithmic_links(factor: Term, links_of: LinksOf) -> list[EdgePartial]:
     """Those of its logarithm, if it is a short sum with a power or a product in it, or the root of one."""
     builder, has_product = factor.builder, False
     is_root = factor.node.op is Op.SQRT and factor.position not in builder.slopes
@@ -112,7 +112,7 @@ def logarithmic_links(factor: Term, links_of: LinksOf) -> list[Link]:
             pending += inner
     # Dividing twice by the root shares the quotient's reciprocal.
     return [
-        Link(position, change * 0.5 / factor / factor if is_root else change / factor)
+        EdgePartial(position, change * 0.5 / factor / factor if is_root else change / factor)
         for position, change in changes.items()
         if has_product
     ]

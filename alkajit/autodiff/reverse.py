@@ -6,23 +6,26 @@ from collections.abc import Callable, Collection, Sequence
 from alkajit.ir import Builder, Kind, Node, Op, Term
 from .guards import Guard, Partial, gather
 from .loops import slots_behind, with_derivatives
-from .partials import Link, times
+from .partials import EdgePartial, times
 from .quotients import links_past_divisor, logarithmic_links
-from .rules.elementary import JUMPS, share_of, slope_of
+from .rules.elementary import JUMPS, partial_derivative, share_of
 
 
 class Reverse:
     """`varied` are the numbers of inputs. `links_of_read` ties those, and look-ups in them, to variables."""
 
     def __init__(
-        self, outputs: Sequence[Term], varied: Collection[int], links_of_read: Callable[[Term], list[Link]]
+        self,
+        outputs: Sequence[Term],
+        varied: Collection[int],
+        links_of_read: Callable[[Term], list[EdgePartial]],
     ) -> None:
         self._builder: Builder = outputs[0].builder
         self._links_of_read = links_of_read
         self._active: set[int] = set()
-        self._links: dict[int, list[Link]] = {}
+        self._links: dict[int, list[EdgePartial]] = {}
         self._loops: dict[int, frozenset[int]] = {}  # the counters that a node depends on, if any
-        self._loop_links: dict[int, dict[int, list[Link]]] = {}  # by slot
+        self._loop_links: dict[int, dict[int, list[EdgePartial]]] = {}  # by slot
         self.outputs = self._extend_loops(outputs, varied)
 
     def sweep(self, seeds: Sequence[tuple[Term, Term]]) -> dict[int, Term]:
@@ -116,7 +119,7 @@ class Reverse:
                 links = self._links_of(position)
             else:
                 links = (
-                    [Link(position, 1 / term)]
+                    [EdgePartial(position, 1 / term)]
                     if is_end(position)
                     else logarithmic_links(term, self._links_of)
                 )
@@ -129,7 +132,7 @@ class Reverse:
                 )
         return found
 
-    def _links_of(self, position: int) -> list[Link]:
+    def _links_of(self, position: int) -> list[EdgePartial]:
         if position not in self._links:
             links = self._find_links(Term(self._builder, position))
             self._links[position] = [
@@ -139,7 +142,7 @@ class Reverse:
             ]
         return self._links[position]
 
-    def _find_links(self, term: Term) -> list[Link]:
+    def _find_links(self, term: Term) -> list[EdgePartial]:
         node, active = term.node, self._active
         if node.op in (Op.INPUT, Op.LOOKUP):
             return self._links_of_read(term)
@@ -147,13 +150,16 @@ class Reverse:
             sizes = [Term(self._builder, operand) for operand in own.operands]
             operands = [-size if at in own.negated else size for at, size in enumerate(sizes)]
             slopes = {at: own.slope(at, operands) for at, one in enumerate(own.operands) if one in active}
-            return [Link(own.operands[at], -one if at in own.negated else one) for at, one in slopes.items()]
+            return [
+                EdgePartial(own.operands[at], -one if at in own.negated else one)
+                for at, one in slopes.items()
+            ]
         if node.op is Op.RESULT:
             return self._loop_links[node.args[0]][node.number]
         if node.op is Op.DIV:
             return links_past_divisor(term, active, self._links_of)
         return [
-            Link(operand, slope_of(term, number), share_of(term, number))
+            EdgePartial(operand, partial_derivative(term, number), share_of(term, number))
             for number, operand in enumerate(node.args)
             if operand in active
         ]

@@ -15,14 +15,14 @@ from alkajit import __version__
 from alkajit.api.options import read_arch
 from alkajit.codegen.gpu import kernels
 from alkajit.codegen.ptx import nvptx
-from alkajit.dispatch.dispatcher import Evaluator
+from alkajit.dispatch.dispatcher import Dispatcher
 from alkajit.egraph.speed import Speed
 from alkajit.errors import AlkajitError, UnboundSymbolError, UnsupportedError
 from alkajit.frontend.text.factoring import factor_polynomials
 from alkajit.frontend.text.parser import Parsed, parse
 from alkajit.frontend.text.tokens import Source
 from alkajit.ir.routine import Routine
-from alkajit.optimize import Setting, optimize
+from alkajit.optimize import OptimizeOptions, optimize
 from alkajit.runtime.cache import disk
 from alkajit.runtime.options import MATH_MODES, read_device
 from alkajit.support import lazy, progress
@@ -115,7 +115,9 @@ def _ptx(options: argparse.Namespace) -> int:
     variables = None if options.vars is None else inputs.read_variable_list(options.vars)
     parsed = _parse(inputs.read_sources(options.words, options.file), variables, options.math)
     dtype = np.dtype(options.dtype or "float64")
-    kernel = kernels.flat_kernel(optimize(parsed.program, Setting(options.math, dtype), Speed()), dtype)
+    kernel = kernels.flat_kernel(
+        optimize(parsed.program, OptimizeOptions(options.math, dtype), Speed()), dtype
+    )
     compiled = nvptx.compile_ptx(kernel, read_arch(options.arch), keep_llvm_ir=options.emit == "llvm")
     code = compiled.llvm_ir or compiled.ptx
     if variables is None:
@@ -141,9 +143,9 @@ def _eval(options: argparse.Namespace) -> int:
         return Routine.plain(parsed.program)
 
     device = read_device(options.device)
-    evaluator = Evaluator(lower, parsed.variables, device, dtype, options.math, Speed())
+    dispatcher = Dispatcher(lower, parsed.variables, device, dtype, options.math, Speed())
     with progress.reporting(bool(sys.stderr and sys.stderr.isatty())):
-        results = evaluator.run(list(values.values()))
+        results = dispatcher.run(list(values.values()))
     if options.output in (None, "-"):
         _write_rows(sys.stdout, results, " ")
     elif separator := _SEPARATORS.get(Path(options.output).suffix.lower()):

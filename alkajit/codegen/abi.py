@@ -4,7 +4,7 @@ The frame holds, in order:
 
     for each operand, a scalar's value in its precision or an array's address
     the address of each result
-    in a reduction, the words of `Work`
+    in a reduction, the words of `ReductionSizes`
     the number of points, and the extent of each axis but the first
     for each array, its strides in bytes, the last only if its spacing is ANY,
         and then the extent and the stride of each axis that look-ups index
@@ -55,25 +55,27 @@ class ArrayType(NamedTuple):
         return rank - (self.spacing is not Spacing.ANY) + 2 * self.indexed_axes
 
 
-class Way(Enum):
+class ReductionStrategy(Enum):
     """How a reduction's kernel shares out its work."""
 
-    ALONG = "a vector, or the points that a thread takes at once, lie in one lane"
-    ACROSS = "they lie in neighbouring lanes"
-    ALONE = "as ACROSS, where each lane is one point"
-    ONE_PASS = "as ALONG, without a loop: a block takes one tile"
-    WHOLE = "as ONE_PASS, where there is one lane"
-    BY_OUTPUTS = "a warp's points lie in one lane, and each of its threads keeps the state of other outputs"
+    STRIDED_LOOP = "a vector, or the points that a thread takes at once, lie in one lane"
+    THREAD_PER_ROW = "they lie in neighbouring lanes"
+    ELEMENTWISE = "as ACROSS, where each lane is one point"
+    TILE_PER_BLOCK = "as ALONG, without a loop: a block takes one tile"
+    TILE_PER_BLOCK_FULL = "as ONE_PASS, where there is one lane"
+    WARP_TRANSPOSED = (
+        "a warp's points lie in one lane, and each of its threads keeps the state of other outputs"
+    )
     MERGE = "it merges the states of segments"
 
 
 class ReductionType(NamedTuple):
     name: str
-    way: Way
+    strategy: ReductionStrategy
     outer_rank: int  # the kept axes come first, but last where the CPU's vectors run across lanes
 
 
-class Work(NamedTuple, Generic[T]):
+class ReductionSizes(NamedTuple, Generic[T]):
     """The sizes of a reduction, and how it is shared out."""
 
     partials: T  # the address of the states to merge
@@ -94,7 +96,7 @@ class Signature(NamedTuple):
     operands: tuple[ArrayType | None, ...]  # None for a scalar
     results: tuple[Result, ...]
     reduction: ReductionType | None = None
-    is_frame_in_memory: bool = False  # of a GPU, for whose parameters it is too large
+    is_buffer_in_memory: bool = False  # of a GPU, for whose parameters it is too large
     double_operands: tuple[int, ...] = ()  # the places of those that a float32 kernel takes in float64
 
     def precision(self, place: int) -> np.dtype[Any]:
@@ -102,7 +104,7 @@ class Signature(NamedTuple):
         return FLOAT64 if place in self.double_operands else self.dtype
 
     def for_parameters(self, most_bytes: int) -> "Signature":
-        return self._replace(is_frame_in_memory=self.frame_size > most_bytes)
+        return self._replace(is_buffer_in_memory=self.buffer_size > most_bytes)
 
     def with_any_rows(self) -> "Signature":
         """Its kernel takes the same frames, and serves whether or not rows repeat."""
@@ -113,7 +115,7 @@ class Signature(NamedTuple):
     @property
     def integer_slots(self) -> int:
         """Those after the operands."""
-        return len(self.results) + (len(Work._fields) if self.reduction else 0)
+        return len(self.results) + (len(ReductionSizes._fields) if self.reduction else 0)
 
     @property
     def loaded_bytes(self) -> int:
@@ -121,12 +123,12 @@ class Signature(NamedTuple):
         return sum(array.dtype.itemsize for array in self.operands if array)
 
     @property
-    def frame_size(self) -> int:
+    def buffer_size(self) -> int:
         layouts = sum(array.layout_words(self.rank) for array in self.operands if array)
         return WORD * (len(self.operands) + self.integer_slots + self.rank + layouts)
 
 
-class FramePacker:
+class ArgumentPacker:
     """Packs frames for one layout. `strides` and `indexed_axes` have an item for each array."""
 
     def __init__(
@@ -136,7 +138,7 @@ class FramePacker:
         strides: Sequence[Sequence[int]],
         indexed_axes: Sequence[Sequence[tuple[int, int]]],
     ) -> None:
-        self.frame_size = signature.frame_size
+        self.buffer_size = signature.buffer_size
         self.extents = list(extents)
         words = [math.prod(extents), *extents[1:]]
         for array, steps, axes in zip(filter(None, signature.operands), strides, indexed_axes, strict=True):
@@ -165,7 +167,7 @@ class Array(NamedTuple):
         return Table(address, self.type.dtype, self.axes)
 
 
-class Frame:
+class ArgumentReader:
     """A frame, read by generated code. An operand is read on request, by its input's number."""
 
     def __init__(
@@ -195,13 +197,15 @@ class Frame:
         word = self._writer.binary("add", number, I64.constant(len(self.operands)))
         return self._read_at(self.pointer, self._writer.binary("mul", word, I64.constant(WORD)))
 
-    def work(self) -> Work[Value]:
+    def work(self) -> ReductionSizes[Value]:
         first = len(self.operands) + len(self._signature.results)
-        return Work(*(self._read(I64, first + field) for field in range(len(Work._fields))))
+        return ReductionSizes(
+            *(self._read(I64, first + field) for field in range(len(ReductionSizes._fields)))
+        )
 
     def address_behind(self) -> Value:
         """For a kernel whose caller appends one to the frame."""
-        return self._read(self.pointer, self._signature.frame_size // WORD)
+        return self._read(self.pointer, self._signature.buffer_size // WORD)
 
     def array(self, number: int) -> Array:
         type = self.operands[number]

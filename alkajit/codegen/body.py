@@ -12,7 +12,7 @@ import numpy as np
 from alkajit.ir import Kind, Node, Op, Program
 from alkajit.ir.analysis.sensitivity import must_keep_rounding
 from alkajit.ir.constants import counting_limit
-from alkajit.optimize.expand import definition
+from alkajit.optimize.expand import expansion
 from .elements import FLOAT64, convert
 from .llvm.operators import Formula, Number
 from .llvm.writer import I64, FunctionWriter, Type, Value
@@ -26,7 +26,7 @@ _MOST_VERSIONS = 2
 _REALS = (Kind.REAL, Kind.DOUBLE)
 
 
-class Dialect(NamedTuple):
+class TargetHooks(NamedTuple):
     """All that the body needs to know of a target."""
 
     lanes: int  # 0 for one point at a time
@@ -58,7 +58,7 @@ class Body:
         program: Program,
         schedule: Schedule,
         dtype: np.dtype[Any],
-        dialect: Dialect,
+        dialect: TargetHooks,
     ) -> None:
         self._writer = writer
         self._program = program
@@ -196,10 +196,10 @@ class Body:
             value = writer.emit(type, spec.instruction.format(*operands, b=operands[-1].name, type=type))
         elif spec.intrinsic:
             value = writer.call(type, f"llvm.{spec.intrinsic}.{type.mangled}", operands)
-        elif spec.definition and not (spec.library and self._dialect.has_libdevice):
+        elif spec.expansion and not (spec.libm_name and self._dialect.has_libdevice):
             value = self._call_definition(node, operands)
         else:
-            name = spec.library + ("f" if dtype == np.float32 else "")
+            name = spec.libm_name + ("f" if dtype == np.float32 else "")
             value = self._dialect.call_library(writer, name, operands)
             if node.op is Op.POW and (exponent := self._program.nodes[node.args[1]].constant):
                 value = corrected_power(Number(writer, value), exponent, dtype).value
@@ -216,7 +216,7 @@ class Body:
     @functools.cached_property
     def _versions(self) -> Counter[Op]:
         """How many sets of constant operands each defined operation has."""
-        uses = {(node.op, self._constants(node)) for node in self._program.nodes if node.op.spec.definition}
+        uses = {(node.op, self._constants(node)) for node in self._program.nodes if node.op.spec.expansion}
         return Counter(op for op, _ in uses)
 
     def _call_definition(self, node: Node, operands: Sequence[Value]) -> Value:
@@ -228,7 +228,7 @@ class Body:
         dtype = self._precision(node.kind)
 
         def write(writer: FunctionWriter, *parameters: Value) -> Value:
-            program, results = definition(node.op, constants, dtype), list[Value]()
+            program, results = expansion(node.op, constants, dtype), list[Value]()
             stages = schedule(program, dict.fromkeys(program.inputs, 1), 2)
             body = Body(writer, program, stages, dtype, self._dialect)
             body.bind(parameters.__getitem__)

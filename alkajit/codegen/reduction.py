@@ -12,7 +12,7 @@ import numpy as np
 
 from alkajit.ir import Program
 from alkajit.ir.routine import Element, Result
-from .abi import WORD, Frame, Signature, Work
+from .abi import WORD, ArgumentReader, ReductionSizes, Signature
 from .body import Store
 from .llvm.writer import I32, I64, FunctionWriter, Type, Value
 from .reducers import REDUCERS, Fields, Gives, Reducer
@@ -103,7 +103,12 @@ class ReductionWriter:
     """The parts of one kernel, on vectors of `vector` lanes or on scalars."""
 
     def __init__(
-        self, writer: FunctionWriter, frame: Frame, signature: Signature, channels: Channels, vector: int
+        self,
+        writer: FunctionWriter,
+        frame: ArgumentReader,
+        signature: Signature,
+        channels: Channels,
+        vector: int,
     ) -> None:
         assert signature.reduction
         self._writer = writer
@@ -112,7 +117,7 @@ class ReductionWriter:
         self._row = REDUCERS[signature.reduction.name]
         self._real = Type.of(signature.dtype, vector)
         self.reducer = self._row.make(writer, signature.dtype, channels.parts, vector)
-        self.work: Work[Value] = frame.work()
+        self.work: ReductionSizes[Value] = frame.work()
         self.channel_count = len(channels.outputs)
         results = signature.results
         # By entry.

@@ -7,7 +7,7 @@ import numpy as np
 
 from alkajit.ir import Constant, Program
 from alkajit.ir.routine import Element, Result
-from .abi import Frame, Signature
+from .abi import ArgumentReader, Signature
 from .llvm.writer import I64, FunctionWriter, Type, Value
 
 _FEWEST_FILLED_ZEROS = 256  # a sparse result is cleared by a loop, rather than by a store for each zero
@@ -59,7 +59,7 @@ class ResultWriter:
         self,
         writer: FunctionWriter,
         entries: Entries,
-        frame: Frame,
+        frame: ArgumentReader,
         index: Value,
         lanes: int,
         store: Callable[[Value, Value], object],

@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from alkajit.arrays import Imported, import_array, library_of
-from alkajit.arrays.adapter import Array, StreamOrderedLibrary
+from alkajit.arrays import Imported, adapter_of, import_array
+from alkajit.arrays.adapter import Array, StreamOrderedAdapter
 from alkajit.arrays.protocols import PROTOCOLS
 from alkajit.codegen.elements import BFLOAT16
 from alkajit.errors import ArgumentTypeError, ArgumentValueError, ShapeError
 from alkajit.planning.aliasing import check_apart
-from alkajit.planning.call_plan import Batch
+from alkajit.planning.call_plan import CallPlan
 from alkajit.runtime.cuda import capture_state
 from alkajit.runtime.cuda.device import Gpu, open_gpu
 from alkajit.runtime.cuda.driver import device_count, device_of
 from alkajit.runtime.cuda.memory.view import GpuView
 from alkajit.runtime.cuda.streams import read_stream
-from alkajit.runtime.layout import Form, is_contiguous
-from alkajit.runtime.target import Words
+from alkajit.runtime.layout import ShapeDtype, is_contiguous
+from alkajit.runtime.target import LaunchArgs
 from alkajit.runtime.values import PLAIN_ARRAYS, address_of, loadable, read_host_array, read_number, word_of
 
 
@@ -40,7 +40,7 @@ class Call:
         self.named_stream = self.stream
         self.places: dict[Gpu, str] = {}  # the name of the first array on each
         self.host_arrays: list[str] = []  # by name
-        self.library = PROTOCOLS  # of the results
+        self.adapter = PROTOCOLS  # of the results
         self.values = list(map(self._read_value, names, given))
         self._out_names = out_names
         self._outs = [
@@ -52,7 +52,7 @@ class Call:
             if not isinstance(out.array, GpuView):
                 self._note_on_host(name, out.array)
 
-    def check_outs(self, batch: Batch) -> None:
+    def check_outs(self, batch: CallPlan) -> None:
         for name, out, form in zip(self._out_names, self.outs or (), batch.results, strict=False):
             if self.places and not isinstance(out, GpuView) and not batch.reduction:
                 gpu, other = next(iter(self.places.items()))
@@ -65,7 +65,7 @@ class Call:
             check_apart(self.outs, list(map(word_for, self.outs)))
 
     def destinations(
-        self, batch: Batch, words: Words, allocate: Callable[[Sequence[Form]], list[Any]]
+        self, batch: CallPlan, words: LaunchArgs, allocate: Callable[[Sequence[ShapeDtype]], list[Any]]
     ) -> tuple[list[Any], list[tuple[Any, Any]]]:
         """Where the kernel writes, and each array of `out` that must then get a copy, with its source."""
         arrays = list(self.outs or ())
@@ -85,11 +85,11 @@ class Call:
     def out_that_waits(self) -> str | None:
         """The name of one for whose values `note_writes` would wait."""
         named = zip(self._out_names, self._outs, strict=True)
-        return next((name for name, out in named if out.library.waits_for_write(out.source, out.array)), None)
+        return next((name for name, out in named if out.adapter.waits_for_write(out.source, out.array)), None)
 
     def note_writes(self) -> None:
         for out in self._outs:
-            out.library.note_write(out.source, out.array)
+            out.adapter.note_write(out.source, out.array)
 
     def _read_value(self, name: str, value: Any) -> Any:
         if type(value) is float:
@@ -108,8 +108,8 @@ class Call:
 
     def _note(self, name: str, imported: Imported) -> Imported:
         array = imported.array
-        if not self.places and (isinstance(array, GpuView) or self.library is PROTOCOLS):
-            self.library = imported.library
+        if not self.places and (isinstance(array, GpuView) or self.adapter is PROTOCOLS):
+            self.adapter = imported.adapter
         if isinstance(array, GpuView):
             self.places.setdefault(array.memory.gpu, name)
             self.stream = self.stream or array.memory.home
@@ -134,7 +134,7 @@ def read_out(name: str, out: Any, stream: int | None = None) -> Imported:
     return imported
 
 
-def check_out(name: str, out: Array, form: Form) -> None:
+def check_out(name: str, out: Array, form: ShapeDtype) -> None:
     shape, dtype = form
 
     def remedy() -> str:
@@ -165,8 +165,8 @@ def is_direct(out: Any) -> bool:
 
 def with_rows(name: str, value: Any) -> Any:
     """An array of any library but NumPy, as one whose rows are views. None for anything else."""
-    if isinstance(library := library_of(value), StreamOrderedLibrary):
+    if isinstance(adapter := adapter_of(value), StreamOrderedAdapter):
         with contextlib.suppress(Exception):  # importing it will name the fault
-            library.glance(value)
+            adapter.dispatch_key(value)
             return value
     return import_array(name, value)

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from alkajit.arrays import library_of
-from alkajit.arrays.adapter import StreamOrderedLibrary
+from alkajit.arrays import adapter_of
+from alkajit.arrays.adapter import StreamOrderedAdapter
 from alkajit.errors import ArgumentTypeError, ArgumentValueError
 from alkajit.integrations.registry import call_wrapped
 from alkajit.ir.routine import Routine
 from alkajit.optimize import Search
-from alkajit.planning.call_plan import Batch
-from alkajit.planning.variant import Variant
-from alkajit.runtime.cache import keep, made_once
+from alkajit.planning.call_plan import CallPlan
+from alkajit.planning.variant import Specialization
+from alkajit.runtime.cache import get_or_create, keep
 from alkajit.runtime.cpu.scalar_call import PointCall, point_call
 from alkajit.runtime.cpu.target import cpu_target
 from alkajit.runtime.cuda.device import Gpu, open_gpu
@@ -32,7 +32,7 @@ _LAYOUTS_KEPT = 64
 _SCALAR_TYPES = {float, *fast_path.SCALAR_GLANCES}
 
 
-class Evaluator:
+class Dispatcher:
     """`lower` gets the numbers of the complex arguments. `device` is "auto", "cpu", "cuda" or an ordinal."""
 
     def __init__(
@@ -52,26 +52,26 @@ class Evaluator:
         self._math = math
         self._search = search
         self._reduction = reduction
-        self._variants: dict[frozenset[int], Variant] = {}
-        self._batches: dict[object, Batch] = {}
+        self._variants: dict[frozenset[int], Specialization] = {}
+        self._batches: dict[object, CallPlan] = {}
         self._host_runners: dict[object, HostRunner] = {}
         self._shortcuts: dict[object, Shortcut] = {}
         self._glances = dict(fast_path.SCALAR_GLANCES)
         self.point: PointCall | None = None  # quicker than `run`, once that has seen scalars
 
-    def reducing(self, reduction: Reduction | None) -> "Evaluator":
+    def reducing(self, reduction: Reduction | None) -> "Dispatcher":
         """One that shares its programs and kernels."""
-        other = Evaluator(
+        other = Dispatcher(
             self._lower, self._names, self._device, self.dtype, self._math, self._search, reduction
         )
         other._variants = self._variants
         return other
 
-    def variant(self, complex_arguments: frozenset[int]) -> Variant:
-        return made_once(
+    def specialization(self, complex_arguments: frozenset[int]) -> Specialization:
+        return get_or_create(
             self._variants,
             complex_arguments,
-            lambda: Variant(self._lower(complex_arguments), self._math, self._search),
+            lambda: Specialization(self._lower(complex_arguments), self._math, self._search),
         )
 
     def run(
@@ -113,7 +113,7 @@ class Evaluator:
         out_names: Sequence[str],
         stream: Any,
         dtypes: Sequence[np.dtype[Any] | None] = (),
-    ) -> tuple[Call, Gpu | None, Batch]:
+    ) -> tuple[Call, Gpu | None, CallPlan]:
         """Check a call. It gets a GPU only if it must run there. Its arrays must have the `dtypes`."""
         call = Call(self._names, values, out_names, outs, stream)
         for name, value, dtype in zip(self._names, call.values, dtypes, strict=False):
@@ -127,7 +127,7 @@ class Evaluator:
         call.check_outs(batch)
         return call, gpu, batch
 
-    def describe(self, values: Sequence[Any]) -> tuple[Batch, list[Any]]:
+    def describe(self, values: Sequence[Any]) -> tuple[CallPlan, list[Any]]:
         """A call's batch and words, on whatever device it would run."""
         call = Call(self._names, values, (), None, None)
         batch, words = self._batch(call.values), list(map(word_for, call.values))
@@ -162,23 +162,25 @@ class Evaluator:
             f"{found}, with device={wanted!r}", "Move the arrays to one device, and name that device or none."
         )
 
-    def _batch(self, values: Sequence[Any]) -> Batch:
+    def _batch(self, values: Sequence[Any]) -> CallPlan:
         key = tuple(
             [type(one) if isinstance(one, SCALARS) else (one.dtype, one.shape, one.strides) for one in values]
         )
         if batch := self._batches.get(key):
             return batch
-        variant = self.variant(frozenset(number for number, value in enumerate(values) if is_complex(value)))
-        batch = Batch(variant, self._names, values, self.dtype, self._reduction)
+        specialization = self.specialization(
+            frozenset(number for number, value in enumerate(values) if is_complex(value))
+        )
+        batch = CallPlan(specialization, self._names, values, self.dtype, self._reduction)
         return keep(self._batches, key, batch, _LAYOUTS_KEPT)
 
-    def _host_runner(self, batch: Batch, call: Call) -> HostRunner:
+    def _host_runner(self, batch: CallPlan, call: Call) -> HostRunner:
         if runner := self._host_runners.get(batch):
             return runner
         runner = HostRunner(batch, call.values, self._device == "auto")
         return keep(self._host_runners, batch, runner, _LAYOUTS_KEPT)
 
-    def _add_shortcut(self, given: Sequence[Any], call: Call, batch: Batch, gpu: Gpu | None) -> None:
+    def _add_shortcut(self, given: Sequence[Any], call: Call, batch: CallPlan, gpu: Gpu | None) -> None:
         """If a glance at the values tells all that reading them did."""
         read = [*call.values, *(call.outs or ())]
         arrays = [pair for pair in zip(given, read, strict=True) if type(pair[0]) not in _SCALAR_TYPES]
@@ -190,22 +192,22 @@ class Evaluator:
         if shortcut and (key := self._glance(given)[0]) is not None:
             keep(self._shortcuts, key, shortcut, _LAYOUTS_KEPT)
 
-    def _cpu_shortcut(self, arrays: _Arrays, call: Call, batch: Batch) -> Shortcut | None:
+    def _cpu_shortcut(self, arrays: _Arrays, call: Call, batch: CallPlan) -> Shortcut | None:
         is_plain = all(value is array and type(value) is np.ndarray for value, array in arrays)
         if not is_plain or not batch.has_run_on(cpu_target()):  # it would compile a kernel that is not used
             return None
         is_float = batch.dtype == FLOAT64 and not any(map(is_complex, call.values))
         if not arrays and is_float and not self._reduction:
-            self.point = point_call(batch.variant.routine, batch.main, len(call.values))
+            self.point = point_call(batch.specialization.routine, batch.main, len(call.values))
         self._glances[np.ndarray] = fast_path.glance_at_numpy
         return self._host_runner(batch, call).shortcut()
 
-    def _gpu_shortcut(self, arrays: _Arrays, call: Call, batch: Batch, gpu: Gpu) -> Shortcut | None:
-        if not call.places or not isinstance(library := call.library, StreamOrderedLibrary):
+    def _gpu_shortcut(self, arrays: _Arrays, call: Call, batch: CallPlan, gpu: Gpu) -> Shortcut | None:
+        if not call.places or not isinstance(adapter := call.adapter, StreamOrderedAdapter):
             return None
         for value, view in arrays:
-            is_its_own = library_of(value) is library and isinstance(view, GpuView)
-            if not is_its_own or not library.is_glance_enough(value, view):
+            is_its_own = adapter_of(value) is adapter and isinstance(view, GpuView)
+            if not is_its_own or not adapter.supports_fast_path(value, view):
                 return None
-            self._glances[type(value)] = library.glance
-        return on_device.shortcut(batch, gpu, library, sum(view.memory.nbytes for _, view in arrays))
+            self._glances[type(value)] = adapter.dispatch_key
+        return on_device.shortcut(batch, gpu, adapter, sum(view.memory.nbytes for _, view in arrays))

@@ -6,31 +6,31 @@ from typing import Any
 import numpy as np
 
 from alkajit.arrays import device_array_adapter
-from alkajit.arrays.adapter import GpuLibrary, Library, StreamOrderedLibrary
+from alkajit.arrays.adapter import ArrayAdapter, GpuAdapter, StreamOrderedAdapter
 from alkajit.errors import ArgumentValueError, CaptureError
-from alkajit.planning.call_plan import Batch
+from alkajit.planning.call_plan import CallPlan
 from alkajit.runtime.cuda import capture_state, copies
 from alkajit.runtime.cuda.device import Gpu
 from alkajit.runtime.cuda.driver import LEGACY, process
 from alkajit.runtime.cuda.graphs.recorded_launches import Plan, PlanningTarget, planning
 from alkajit.runtime.cuda.graphs.recording import join_capture
-from alkajit.runtime.cuda.memory.keepalive import hold
+from alkajit.runtime.cuda.memory.keepalive import keep_alive
 from alkajit.runtime.cuda.memory.ordering import ordered
 from alkajit.runtime.cuda.memory.view import GpuView, new_views
 from alkajit.runtime.cuda.streams import order, read_stream
 from alkajit.runtime.cuda.target import GpuTarget
-from alkajit.runtime.layout import Form
+from alkajit.runtime.layout import ShapeDtype
 from .call import Call, word_for
 from .fast_path import Shortcut
 
 
-def run(call: Call, gpu: Gpu, batch: Batch, batch_of: Callable[[Sequence[Any]], Batch]) -> list[Any]:
+def run(call: Call, gpu: Gpu, batch: CallPlan, batch_of: Callable[[Sequence[Any]], CallPlan]) -> list[Any]:
     stream, values = call.stream, call.values
     assert stream
     gpu.check_stream(stream)
     homes = (array.memory.home for array in (*values, *(call.outs or ())) if type(array) is GpuView)
     has_current = (
-        isinstance(call.library, StreamOrderedLibrary) and call.library is not device_array_adapter.LIBRARY
+        isinstance(call.adapter, StreamOrderedAdapter) and call.adapter is not device_array_adapter.ADAPTER
     )
     current = () if has_current or call.named_stream else capture_state.library_streams(gpu.ordinal)
     if captured := next(filter(gpu.is_captured, dict.fromkeys([stream, *homes, *current])), None):
@@ -40,10 +40,10 @@ def run(call: Call, gpu: Gpu, batch: Batch, batch_of: Callable[[Sequence[Any]], 
     if any(isinstance(value, np.ndarray) for value in values):
         values = [copies.upload(gpu, one, stream) if isinstance(one, np.ndarray) else one for one in values]
         batch = batch_of(values)
-    return _carry_out(call, values, batch, GpuTarget(gpu), call.library, stream)
+    return _carry_out(call, values, batch, GpuTarget(gpu), call.adapter, stream)
 
 
-def plan(call: Call, gpu: Gpu, batch: Batch, stream: int) -> tuple[Plan, list[Any]]:
+def plan(call: Call, gpu: Gpu, batch: CallPlan, stream: int) -> tuple[Plan, list[Any]]:
     """For a graph. The results exist on return, and are allocated on the stream."""
     if call.host_arrays:
         raise CaptureError(
@@ -60,13 +60,13 @@ def plan(call: Call, gpu: Gpu, batch: Batch, stream: int) -> tuple[Plan, list[An
             "Pass one that can be read in place, such as its .resolve_conj().",
         )
     # JAX's arrays must never change, and its allocator runs kernels of its own.
-    library = call.library if isinstance(call.library, StreamOrderedLibrary) else device_array_adapter.LIBRARY
+    adapter = call.adapter if isinstance(call.adapter, StreamOrderedAdapter) else device_array_adapter.ADAPTER
     with planning(gpu) as planned:
-        return planned, _carry_out(call, call.values, batch, PlanningTarget(gpu), library, stream)
+        return planned, _carry_out(call, call.values, batch, PlanningTarget(gpu), adapter, stream)
 
 
 def _carry_out(
-    call: Call, values: Sequence[Any], batch: Batch, target: GpuTarget, library: Library, stream: int
+    call: Call, values: Sequence[Any], batch: CallPlan, target: GpuTarget, adapter: ArrayAdapter, stream: int
 ) -> list[Any]:
     gpu, launch, words = target.gpu, batch.on(target), list(map(word_for, values))
     reads = [value.memory for value in values if type(value) is GpuView]
@@ -76,7 +76,7 @@ def _carry_out(
             launch(words + [result.ptr for result in results], stream)
 
     if call.outs is None:
-        return new_results(library, batch.results, gpu, stream, fill)
+        return new_results(adapter, batch.results, gpu, stream, fill)
     results, indirect = call.destinations(batch, words, lambda forms: new_views(gpu, forms, stream))
     fill(results)
     for out, result in indirect:
@@ -88,10 +88,14 @@ def _carry_out(
 
 
 def new_results(
-    library: Library, forms: Sequence[Form], gpu: Gpu, stream: int, fill: Callable[[list[Any]], object]
+    adapter: ArrayAdapter,
+    forms: Sequence[ShapeDtype],
+    gpu: Gpu,
+    stream: int,
+    fill: Callable[[list[Any]], object],
 ) -> list[Any]:
     """Arrays of this library, or `DeviceArray`s if we cannot make its kind. `fill` gets their views."""
-    maker = library if isinstance(library, GpuLibrary) else device_array_adapter.LIBRARY
+    maker = adapter if isinstance(adapter, GpuAdapter) else device_array_adapter.ADAPTER
     with maker.making_current(gpu, stream):  # the caller may well read them there, and then drop them
         arrays = maker.allocator(forms, gpu, stream)([])
     views: list[Any] = [maker.read("a result", array, stream) for array in arrays]
@@ -99,10 +103,10 @@ def new_results(
     return list(map(maker.deliver, arrays, views))
 
 
-def shortcut(batch: Batch, gpu: Gpu, library: StreamOrderedLibrary, nbytes: int) -> Shortcut:
+def shortcut(batch: CallPlan, gpu: Gpu, adapter: StreamOrderedAdapter, nbytes: int) -> Shortcut:
     """Every array is this library's, and they take `nbytes` together."""
-    launch, allocate = batch.on(GpuTarget(gpu)), library.allocator(batch.results, gpu, LEGACY)
-    current_stream, ordinal = library.current_stream, gpu.ordinal
+    launch, allocate = batch.on(GpuTarget(gpu)), adapter.allocator(batch.results, gpu, LEGACY)
+    current_stream, ordinal = adapter.current_stream, gpu.ordinal
 
     def shortcut(
         given: Sequence[Any], outs: list[Any] | None, words: list[Any], named: Any
@@ -110,7 +114,7 @@ def shortcut(batch: Batch, gpu: Gpu, library: StreamOrderedLibrary, nbytes: int)
         if process.is_forked:
             return None
         # Our own memory has its own rules for streams, and no current one that a capture would show in.
-        if library is device_array_adapter.LIBRARY and (named is not None or gpu.is_captured_here()):
+        if adapter is device_array_adapter.ADAPTER and (named is not None or gpu.is_captured_here()):
             return None
         if outs is not None and not batch.overlaps_on_gpu.is_clear(words):
             return None
@@ -127,16 +131,16 @@ def shortcut(batch: Batch, gpu: Gpu, library: StreamOrderedLibrary, nbytes: int)
         else:
             results = away_from_home(outs, words, stream, home)
         if is_on_streams:
-            hold(gpu, stream, given, nbytes)
+            keep_alive(gpu, stream, given, nbytes)
         if outs is not None:
             for out in outs:
-                library.note_write(out, None)
+                adapter.note_write(out, None)
         return results
 
     def away_from_home(outs: list[Any] | None, words: list[Any], stream: int, home: int) -> list[Any]:
         gpu.check_stream(stream)
         if outs is None:
-            with library.making_current(gpu, stream):
+            with adapter.making_current(gpu, stream):
                 outs = allocate(words)
         with gpu:
             order(home, stream)

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from alkajit.errors import AlkajitError
-from alkajit.planning.call_plan import Batch
-from alkajit.runtime.chunks import Box
+from alkajit.planning.call_plan import CallPlan
+from alkajit.runtime.chunks import Chunk
 from alkajit.runtime.cpu.target import HostAllocator, cpu_target
 from alkajit.runtime.cuda.device import Gpu
 from .call import Call, word_for
@@ -23,7 +23,7 @@ from .reducing_pipeline import ReducingPipeline
 class HostRunner:
     """For one batch. It keeps none of the values, and the results are ready on return."""
 
-    def __init__(self, batch: Batch, values: Sequence[Any], may_choose: bool = False) -> None:
+    def __init__(self, batch: CallPlan, values: Sequence[Any], may_choose: bool = False) -> None:
         self._batch = batch
         self._allocate = HostAllocator(batch.results)
         self._placement = Placement(batch, values) if may_choose and batch.points >= FEWEST_POINTS else None
@@ -34,7 +34,7 @@ class HostRunner:
         repeats = self._batch.repeats(words)
 
         def evaluate(place: Gpu | None) -> list[Any]:
-            return list(map(call.library.from_host, self._evaluate(place, call.values, repeats)))
+            return list(map(call.adapter.from_host, self._evaluate(place, call.values, repeats)))
 
         if self._placement and not self._placement.stays_on_cpu(repeats):
             gpu = self._placement.choose(repeats, functools.partial(self._trial, call.values, repeats))
@@ -86,7 +86,7 @@ class HostRunner:
             self._pipelines[gpu].run(values, results, repeats)
 
     def _trial(
-        self, values: Sequence[Any], repeats: float, gpu: Gpu | None, box: Box
+        self, values: Sequence[Any], repeats: float, gpu: Gpu | None, box: Chunk
     ) -> Callable[[], object]:
         sample = self._batch.cut(values, box)
         runner = HostRunner(self._batch.with_values(sample), sample)

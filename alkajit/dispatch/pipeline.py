@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from alkajit.planning.call_plan import Batch, Run
-from alkajit.runtime.chunks import Box, boxes, cut, shape_of
+from alkajit.planning.call_plan import CallPlan, Run
+from alkajit.runtime.chunks import Chunk, chunks_of, cut, shape_of
 from alkajit.runtime.cpu.packer import Packer
 from alkajit.runtime.cuda.copies import upload
 from alkajit.runtime.cuda.device import Gpu
 from alkajit.runtime.cuda.driver import LEGACY
-from alkajit.runtime.cuda.memory.staging_buffers import Ferry, chunk_bytes, ferries_of
+from alkajit.runtime.cuda.memory.staging_buffers import StagingBuffer, chunk_bytes, staging_ring
 from alkajit.runtime.cuda.memory.view import ALIGNMENT
 from alkajit.runtime.cuda.target import GpuTarget, arithmetic_seconds
 from alkajit.runtime.layout import Described, Strided, broadcast_stride, contiguous_strides
@@ -26,7 +26,7 @@ _CHUNK_SECONDS = 20e-3  # Ctrl-C waits for the chunks that have started
 _FEWEST_POINTS = 2**16  # in each ferry, to fill a GPU
 
 
-class Chunk(NamedTuple):
+class _ChunkPlan(NamedTuple):
     """For boxes of one shape. A ferry holds the inputs, and then the results."""
 
     inputs: Packer
@@ -35,17 +35,17 @@ class Chunk(NamedTuple):
 
 
 # Takes a chunk's results from their address in a pinned buffer. It gets the boxes in order.
-Collect = Callable[[Box, Packer, int], None]
+Collect = Callable[[Chunk, Packer, int], None]
 Fits = Callable[[tuple[int, ...]], bool]
 
 
 class Pipeline:
     """For one batch. It keeps none of the values."""
 
-    def __init__(self, gpu: Gpu, batch: Batch, values: Sequence[Any]) -> None:
+    def __init__(self, gpu: Gpu, batch: CallPlan, values: Sequence[Any]) -> None:
         self._gpu = gpu
         self._batch = batch
-        self._chunks: dict[tuple[int, ...], Chunk] = {}
+        self._chunks: dict[tuple[int, ...], _ChunkPlan] = {}
         self._sent: list[int] = []
         self._shared: list[int] = []
         axes = tuple(range(-len(batch.shape), 0))
@@ -78,7 +78,7 @@ class Pipeline:
         firsts = [address_of(values[argument]) for argument in self._sent]
         collect, done = self._collector(results), 0
 
-        def start(ferry: Ferry, box: Box) -> Callable[[], None]:
+        def start(ferry: StagingBuffer, box: Chunk) -> Callable[[], None]:
             shape = shape_of(box)
             chunk = self._chunks.get(shape) or self._chunks.setdefault(
                 shape, self._plan(box, values, results)
@@ -109,10 +109,10 @@ class Pipeline:
         def fits(shape: tuple[int, ...]) -> bool:
             return math.prod(shape) <= most_points and self._room(shape) <= most_bytes
 
-        ferries_of(gpu).run(self._boxes(fits), start)
+        staging_ring(gpu).run(self._boxes(fits), start)
 
-    def _boxes(self, fits: Fits) -> Iterator[Box]:
-        return boxes(self._batch.shape, fits)
+    def _boxes(self, fits: Fits) -> Iterator[Chunk]:
+        return chunks_of(self._batch.shape, fits)
 
     def _result_bytes(self) -> int:
         """For each element of the kept axes."""
@@ -126,8 +126,8 @@ class Pipeline:
         )
 
     def _outputs(
-        self, box: Box, parts: Sequence[Any], results: Sequence[NDArray[Any]]
-    ) -> tuple[Batch, Sequence[Strided]]:
+        self, box: Chunk, parts: Sequence[Any], results: Sequence[NDArray[Any]]
+    ) -> tuple[CallPlan, Sequence[Strided]]:
         """What runs on the box's values, and where its results go."""
         kept = self._batch.lanes.kept(box)
         return self._batch.with_values(parts), [cut(result, kept, len(kept)) for result in results]
@@ -137,7 +137,7 @@ class Pipeline:
         sizes = (size * math.prod(shape[axis] for axis in moving) for moving, size in self._bytes.items())
         return sum(sizes) + ALIGNMENT * (len(self._steps) + len(self._batch.results))
 
-    def _plan(self, box: Box, values: Sequence[Any], results: Sequence[NDArray[Any]]) -> Chunk:
+    def _plan(self, box: Chunk, values: Sequence[Any], results: Sequence[NDArray[Any]]) -> _ChunkPlan:
         parts = self._batch.cut(values, box)
         stored = {argument: without_repeats(parts[argument]) for argument in (*self._sent, *self._shared)}
         for argument, array in stored.items():
@@ -146,9 +146,9 @@ class Pipeline:
             parts[argument] = Described(array.dtype, parts[argument].shape, strides)
         batch, outputs = self._outputs(box, parts, results)
         inputs = Packer([stored[argument] for argument in self._sent], ALIGNMENT)
-        return Chunk(inputs, Packer(outputs, ALIGNMENT), batch.on(GpuTarget(self._gpu)))
+        return _ChunkPlan(inputs, Packer(outputs, ALIGNMENT), batch.on(GpuTarget(self._gpu)))
 
 
-def _corners(box: Box, firsts: Sequence[int], steps: Sequence[Sequence[int]]) -> list[int]:
+def _corners(box: Chunk, firsts: Sequence[int], steps: Sequence[Sequence[int]]) -> list[int]:
     corner = [part.start for part in box]
     return [first + sum(map(operator.mul, corner, row)) for first, row in zip(firsts, steps, strict=True)]

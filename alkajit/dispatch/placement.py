@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from alkajit.errors import AlkajitError
-from alkajit.planning.call_plan import Batch
+from alkajit.planning.call_plan import CallPlan
 from alkajit.runtime.cache import keep
-from alkajit.runtime.chunks import Box, boxes, shape_of
+from alkajit.runtime.chunks import Chunk, chunks_of, shape_of
 from alkajit.runtime.cpu.target import cpu_target
 from alkajit.runtime.cpu.threads import thread_count
 from alkajit.runtime.cuda import driver
@@ -37,7 +37,7 @@ _TIMINGS = 5  # the first warms up
 _MOST_CHOICES = 4096
 
 # Gives a call that evaluates the box on a target.
-Trial = Callable[[Gpu | None, Box], Callable[[], object]]
+Trial = Callable[[Gpu | None, Chunk], Callable[[], object]]
 
 
 @dataclass
@@ -60,7 +60,7 @@ class _Estimate(NamedTuple):
 class Placement:
     """For one batch. It keeps none of the values."""
 
-    def __init__(self, batch: Batch, values: Sequence[Any]) -> None:
+    def __init__(self, batch: CallPlan, values: Sequence[Any]) -> None:
         self._batch = batch
         arrays = (values[argument] for argument in batch.read_arguments)
         self._sent = sum(without_repeats(array).nbytes for array in arrays if isinstance(array, np.ndarray))
@@ -105,7 +105,7 @@ class Placement:
         shape, points = self._batch.shape, self._batch.points
 
         def seconds_per_point(place: Gpu | None, most_points: float) -> float:
-            box = next(boxes(shape, lambda part: math.prod(part) <= most_points))
+            box = next(chunks_of(shape, lambda part: math.prod(part) <= most_points))
             run = trial(place, box)
             times: list[float] = []
             while len(times) < _TIMINGS and sum(times[1:]) < 2 * _SAMPLE_SECONDS:

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from alkajit.planning.call_plan import Batch
-from alkajit.runtime.chunks import Box, boxes, cut, shape_of, start_of
+from alkajit.planning.call_plan import CallPlan
+from alkajit.runtime.chunks import Chunk, chunks_of, cut, shape_of, start_of
 from alkajit.runtime.cpu.packer import Packer
 from alkajit.runtime.cpu.target import HostAllocator, cpu_target
 from alkajit.runtime.layout import Strided
@@ -26,7 +26,7 @@ _LONGEST_RUN = 4096
 
 
 class ReducingPipeline(Pipeline):
-    def _boxes(self, fits: Fits) -> Iterator[Box]:
+    def _boxes(self, fits: Fits) -> Iterator[Chunk]:
         lanes, shape = self._batch.lanes, self._batch.shape
         if fits(shape):
             yield from super()._boxes(fits)
@@ -36,9 +36,9 @@ class ReducingPipeline(Pipeline):
             return fits(lanes.whole(kept, reduced))
 
         one_lane, reduced = (1,) * len(lanes.shape), lanes.reduced(shape)
-        run = next(boxes(reduced, lambda n: math.prod(n) <= _LONGEST_RUN and fits_with(one_lane, n)))
-        for group in boxes(lanes.shape, lambda n: fits_with(n, shape_of(run))):
-            for part in boxes(reduced, functools.partial(fits_with, shape_of(group))):
+        run = next(chunks_of(reduced, lambda n: math.prod(n) <= _LONGEST_RUN and fits_with(one_lane, n)))
+        for group in chunks_of(lanes.shape, lambda n: fits_with(n, shape_of(run))):
+            for part in chunks_of(reduced, functools.partial(fits_with, shape_of(group))):
                 yield lanes.whole(group, part)
 
     def _result_bytes(self) -> int:
@@ -46,8 +46,8 @@ class ReducingPipeline(Pipeline):
         return max(super()._result_bytes(), self._batch.reducing.states(1).nbytes)
 
     def _outputs(
-        self, box: Box, parts: Sequence[Any], results: Sequence[NDArray[Any]]
-    ) -> tuple[Batch, Sequence[Strided]]:
+        self, box: Chunk, parts: Sequence[Any], results: Sequence[NDArray[Any]]
+    ) -> tuple[CallPlan, Sequence[Strided]]:
         if self._length(box) == self._batch.lanes.length:
             return super()._outputs(box, parts, results)
         batch = self._batch.with_values(parts, gives_states=True)
@@ -58,7 +58,7 @@ class ReducingPipeline(Pipeline):
         assert reducing
         states: NDArray[Any] = np.empty(0)  # of the group so far, and of its latest chunk
 
-        def collect(box: Box, packer: Packer, address: int) -> None:
+        def collect(box: Chunk, packer: Packer, address: int) -> None:
             nonlocal states
             if (length := self._length(box)) == lanes.length:
                 whole_lanes(box, packer, address)
@@ -86,5 +86,5 @@ class ReducingPipeline(Pipeline):
 
         return collect
 
-    def _length(self, box: Box) -> int:
+    def _length(self, box: Chunk) -> int:
         return math.prod(shape_of(self._batch.lanes.reduced(box)))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from alkajit.errors import ArgumentTypeError, ArgumentValueError
-from alkajit.planning.call_plan import Batch
+from alkajit.planning.call_plan import CallPlan
 from alkajit.runtime.cuda.device import Gpu
 from alkajit.runtime.cuda.driver import LEGACY
 from alkajit.runtime.cuda.graphs.graph import CudaGraph
@@ -15,13 +15,13 @@ from alkajit.runtime.cuda.streams import read_stream
 from alkajit.runtime.values import SCALARS
 from . import on_device
 from .call import Call, word_for
-from .dispatcher import Evaluator
+from .dispatcher import Dispatcher
 
 
 class Recorded(NamedTuple):
     """The values and `outs` are as they were given."""
 
-    evaluator: Evaluator
+    dispatcher: Dispatcher
     values: Sequence[Any]
     outs: list[Any]
     out_names: Sequence[str]
@@ -31,12 +31,12 @@ class Recorded(NamedTuple):
     @classmethod
     def of(
         cls,
-        evaluator: Evaluator,
+        dispatcher: Dispatcher,
         values: Sequence[Any],
         outs: list[Any],
         names: Sequence[str],
         call: Call,
-        batch: Batch,
+        batch: CallPlan,
     ) -> "Recorded":
         # For its errors, which a launch would raise too late. An array without axes may have no value yet.
         if not any(
@@ -46,15 +46,15 @@ class Recorded(NamedTuple):
             batch.repeats(list(map(word_for, call.values)))
         values = list(map(_as_it_is_now, values))
         dtypes = [None if isinstance(value, SCALARS) else value.dtype for value in call.values]
-        return cls(evaluator, values, outs, names, dtypes, batch.dtype)
+        return cls(dispatcher, values, outs, names, dtypes, batch.dtype)
 
     def changed(
         self, values: Sequence[Any], outs: list[Any] | None, gpu: Gpu | None
-    ) -> tuple["Recorded", Call, Batch]:
+    ) -> tuple["Recorded", Call, CallPlan]:
         """`gpu` is where its arrays are."""
         names = [f"the node's {name}" for name in self.out_names] if outs is None else self.out_names
         outs, remedy = self.outs if outs is None else outs, "Convert it, or capture another graph."
-        call, _, batch = self.evaluator.read(values, outs, names, None, self.dtypes)
+        call, _, batch = self.dispatcher.read(values, outs, names, None, self.dtypes)
         if (place := next(iter(call.places), None)) is not gpu:
             found, wanted = (f"GPU {one.ordinal}" if one else "the host" for one in (place, gpu))
             raise ArgumentValueError(f"the arrays are on {found}, but the graph's are on {wanted}", remedy)
@@ -62,7 +62,7 @@ class Recorded(NamedTuple):
             raise ArgumentTypeError(
                 f"the values give {batch.dtype}, but the call was in {self.precision}", remedy
             )
-        return Recorded.of(self.evaluator, values, outs, self.out_names, call, batch), call, batch
+        return Recorded.of(self.dispatcher, values, outs, self.out_names, call, batch), call, batch
 
 
 class Replay(Protocol):
@@ -87,8 +87,8 @@ class HostReplay:
 
     def launch(self, stream: Any) -> None:
         with self._lock:
-            for evaluator, values, outs, out_names, *_ in self._calls:
-                evaluator.run(values, outs, out_names, stream)
+            for dispatcher, values, outs, out_names, *_ in self._calls:
+                dispatcher.run(values, outs, out_names, stream)
 
     def update(self, number: int, values: Sequence[Any], outs: list[Any] | None) -> None:
         with self._lock:

@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 
 from alkajit.codegen.cpu.host import detect_host
 from alkajit.errors import OutOfMemoryError
-from alkajit.runtime.cache import made_once
+from alkajit.runtime.cache import get_or_create
 from alkajit.runtime.cuda import capture_state
 from alkajit.runtime.cuda.device import Gpu, open_gpu
 from alkajit.runtime.cuda.driver import check
 from alkajit.runtime.cuda.module import BLOCK, Step, load_module
-from alkajit.runtime.native.jit import load_library
+from alkajit.runtime.native.jit import load_jit_module
 from .kernels import ENTRY, KERNELS, LEADING_WORDS, WORDS, Kernel, matching, write_kernels
 
 U32, U64 = np.dtype(np.uint32), np.dtype(np.uint64)
@@ -67,7 +67,7 @@ class Cpu(Processor):
     name, most_lane_bits, _wave, _wave_of_matches = "cpu", 0, 2**22, 2**8
 
     def __init__(self) -> None:
-        self._library = load_library(
+        self._library = load_jit_module(
             ("egraph",), lambda: write_kernels(is_for_gpu=False).module_text(), detect_host(), ENTRY
         )
         self._entry = ctypes.CFUNCTYPE(None, *[ctypes.c_uint64] * WORDS)(self._library.addresses[ENTRY])
@@ -112,13 +112,13 @@ class Cuda(Processor):
 
     def upload(self, array: NDArray[Any]) -> Buffer:
         buffer = self._allocate(array.size, array.dtype)
-        with self._gpu.despite_captures():
+        with self._gpu.relaxed_capture_mode():
             self._gpu.upload(buffer.address, array.ctypes.data, array.nbytes, self._stream)
         return buffer
 
     def download(self, buffer: Buffer, size: int | None = None) -> NDArray[Any]:
         array = np.empty(buffer.size if size is None else size, buffer.dtype)
-        with self._gpu.despite_captures():
+        with self._gpu.relaxed_capture_mode():
             self._gpu.download(array.ctypes.data, buffer.address, array.nbytes, self._stream)
         self._gpu.wait(self._stream)
         return array
@@ -145,8 +145,8 @@ _processors: dict[Gpu | None, Processor] = {}
 def processor(ordinal: int | None) -> Processor:
     """That of a GPU, or with None the CPU."""
     if ordinal is None:
-        return made_once(_processors, None, Cpu)
-    return made_once(_processors, gpu := open_gpu(ordinal), functools.partial(Cuda, gpu))
+        return get_or_create(_processors, None, Cpu)
+    return get_or_create(_processors, gpu := open_gpu(ordinal), functools.partial(Cuda, gpu))
 
 
 def _available_bytes() -> float:

@@ -11,7 +11,7 @@ from alkajit.frontend.reading.sympy_dag import described, is_small, parts_of
 from alkajit.runtime.options import read_device
 from alkajit.runtime.values import read_integer
 from alkajit.support import lazy
-from alkajit.support.compile_status import activity
+from alkajit.support.compile_status import compile_status
 from .bytecode import Rewrite, assemble
 from .choices import Choices
 from .engine import Engine
@@ -110,7 +110,7 @@ class EGraph:
         """
         rewrites = _read_rules(rules)
         budgets = _read_budget("iterations", iterations), _read_budget("rows", rows)
-        with self._lock, activity("searching the e-graph"):
+        with self._lock, compile_status("searching the e-graph"):
             if any(rewrite.guards for rewrite in rewrites):
                 with lazy.lock:  # SymPy evaluates constants to tell their signs
                     rewrites += self._deductions(rewrites)

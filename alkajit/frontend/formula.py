@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from alkajit.ir import Builder, Term
-from alkajit.ir.routine import Element, Probe, Result, Routine
+from alkajit.ir.routine import Element, HostCheck, Result, Routine
 from alkajit.support import fenv
 from .functions.complex_numbers import Complex
 from .functions.values import Truth, Value, as_number, entries_of
@@ -21,7 +21,7 @@ from .reading.custom_functions import CustomFunctions
 from .reading.outputs import read_outputs
 from .reading.size import check_size
 from .reading.sympy_dag import Structure
-from .transforms import Derivation, Filled, Gradient, Pullback
+from .transforms import Gradient, LoweredResult, Pullback, Transform
 from .wrt import read_gradient
 
 
@@ -45,7 +45,7 @@ class Formula:
         self,
         complex_arguments: Collection[int] = (),
         is_complex: bool = False,
-        derivations: Sequence[Derivation] = (),
+        transforms: Sequence[Transform] = (),
         math: str = "strict",
     ) -> Routine:
         """In complex arithmetic if that is asked for, an argument is complex, or there is an I.
@@ -57,8 +57,8 @@ class Formula:
         context = functools.partial(Context, self.arguments, self._structure, complex_arguments, math=math)
         if not is_complex:
             with contextlib.suppress(NeedsComplex):
-                return self._lower(functools.partial(context, False), derivations)
-        return self._lower(functools.partial(context, True), derivations)
+                return self._lower(functools.partial(context, False), transforms)
+        return self._lower(functools.partial(context, True), transforms)
 
     def gradient(self, wrt: Any) -> Gradient:
         return read_gradient(wrt, self.arguments, Inputs(Builder(), self.arguments, self._structure, ()))
@@ -73,28 +73,28 @@ class Formula:
                 return context, values
             exact = context.exact
 
-    def _lower(self, new_context: Callable[..., Context], derivations: Sequence[Derivation]) -> Routine:
+    def _lower(self, new_context: Callable[..., Context], transforms: Sequence[Transform]) -> Routine:
         context, lowered = self._walk(new_context)
         values = iter(lowered)
         arrays = [_as_array([next(values) for _ in entries], shape) for entries, shape in self.outputs]
         is_complex = any(isinstance(entry, Complex) for entries, _ in arrays for entry in entries)
         results = [_filled(entries, shape, is_complex) for entries, shape in arrays]
         inputs, builder = context.inputs, context.builder
-        for derivation in derivations:
+        for derivation in transforms:
             results = derivation.of(results, inputs)
 
         outputs = [term.position for one in results for term in one.terms]
         nonnegative = frozenset(number for number, promise in inputs.promises.items() if promise.low >= 0)
-        probes, probed = _number_probes(context)
+        host_checks, host_program = _number_probes(context)
         return Routine(
             builder.finish(outputs, len(inputs.numbers), nonnegative),
             tuple(inputs.numbers),
             tuple(one.result for one in results),
             inputs.tables,
             frozenset(source for source in inputs.numbers if source.entry) - inputs.required_entries,
-            probes,
-            builder.finish(probed, len(inputs.numbers)),
-            any(isinstance(derivation, Gradient | Pullback) for derivation in derivations),
+            host_checks,
+            builder.finish(host_program, len(inputs.numbers)),
+            any(isinstance(derivation, Gradient | Pullback) for derivation in transforms),
         )
 
 
@@ -104,27 +104,29 @@ def _as_array(values: list[Value], shape: tuple[int, ...] | None) -> tuple[list[
     return values, shape or ()
 
 
-def _filled(entries: list[Value], shape: tuple[int, ...], is_complex: bool) -> Filled:
+def _filled(entries: list[Value], shape: tuple[int, ...], is_complex: bool) -> LoweredResult:
     if entries and all(isinstance(entry, Truth) for entry in entries):
-        return Filled(Result(Element.BOOL, shape), [one.holds for one in entries if isinstance(one, Truth)])
-    return Filled.of(list(map(as_number, entries)), shape, is_complex)
+        return LoweredResult(
+            Result(Element.BOOL, shape), [one.holds for one in entries if isinstance(one, Truth)]
+        )
+    return LoweredResult.of(list(map(as_number, entries)), shape, is_complex)
 
 
-def _number_probes(context: Context) -> tuple[tuple[Probe, ...], list[int]]:
+def _number_probes(context: Context) -> tuple[tuple[HostCheck, ...], list[int]]:
     """The probes without repeats, and the positions that they refer to."""
     numbers: dict[int, int] = {}
 
     def number(term: Term) -> int:
         return numbers.setdefault(term.position, len(numbers))
 
-    probes = [
-        Probe(
+    host_checks = [
+        HostCheck(
             number(value),
             tuple((number(loop.counter), number(loop.length)) for loop in place.loops),
             place.guarded,
             table,
             counter,
         )
-        for value, place, table, counter in context.probes
+        for value, place, table, counter in context.host_checks
     ]
-    return tuple(dict.fromkeys(probes)), list(numbers)
+    return tuple(dict.fromkeys(host_checks)), list(numbers)

@@ -23,7 +23,9 @@ def _unevaluated(function: Any) -> Callable[..., Any]:
 
 
 FORMS: dict[Op, Callable[..., Any]] = {
-    **{op: _unevaluated(call) for op in Op if op.spec.library and (call := sympy_function(op.name.lower()))},
+    **{
+        op: _unevaluated(call) for op in Op if op.spec.libm_name and (call := sympy_function(op.name.lower()))
+    },
     Op.NEG: operator.neg,
     Op.ADD: operator.add,
     Op.MUL: operator.mul,

@@ -15,12 +15,12 @@ from .lowering.inputs import Inputs
 from .variables import Entry, Variables
 
 
-class Filled(NamedTuple):
+class LoweredResult(NamedTuple):
     result: Result
     terms: list[Term]
 
     @classmethod
-    def of(cls, numbers: Sequence[Number], shape: tuple[int, ...], is_complex: bool) -> "Filled":
+    def of(cls, numbers: Sequence[Number], shape: tuple[int, ...], is_complex: bool) -> "LoweredResult":
         parts = [part for z in map(Complex.of, numbers) for part in (z.re, z.im)[: 1 + is_complex]]
         return cls(Result(Element.COMPLEX if is_complex else Element.REAL, shape), parts)
 
@@ -38,7 +38,7 @@ class Gradient(NamedTuple):
     blocks: tuple[Block, ...]
     extents: tuple[tuple[int, tuple[int, ...]], ...] = ()  # that these tables must have
 
-    def of(self, results: list[Filled], inputs: Inputs) -> list[Filled]:
+    def of(self, results: list[LoweredResult], inputs: Inputs) -> list[LoweredResult]:
         if len(results) != 1 or results[0].result.shape or results[0].result.element is Element.BOOL:
             raise not_scalar()
         ((result, terms),) = results
@@ -62,16 +62,16 @@ class Gradient(NamedTuple):
             z = (by_re - by_im.times_i) * 0.5 if is_complex else by_re
             return Complex(plus(z.re, blank), plus(z.im, blank))
 
-        filled = [Filled(result, reverse.outputs)]
+        filled = [LoweredResult(result, reverse.outputs)]
         for block, row in zip(self.blocks, numbers, strict=True):
             kinds = [argument in inputs.complex_arguments for argument, _ in block.variables]
             filled.append(
-                Filled.of(list(map(derivative, row, kinds)), block.shape, len(terms) > 1 or any(kinds))
+                LoweredResult.of(list(map(derivative, row, kinds)), block.shape, len(terms) > 1 or any(kinds))
             )
         return filled
 
 
-class Wanted(NamedTuple):
+class WrtArg(NamedTuple):
     """An argument whose cotangent is asked for. For a table, that has a row for each of `entries`.
 
     If the expression looks entries up, so that they cannot be listed, `axes` counts the table's indexed axes.
@@ -86,20 +86,20 @@ class Wanted(NamedTuple):
 class Pullback(NamedTuple):
     """Takes the cotangent of each `used` result as one more argument, and gives those of the `wanted`.
 
-    A complex number counts as two real ones, as in PyTorch. Arguments for `Wanted.axes` come last.
+    A complex number counts as two real ones, as in PyTorch. Arguments for `WrtArg.axes` come last.
     """
 
-    wanted: tuple[Wanted, ...]
+    wanted: tuple[WrtArg, ...]
     used: tuple[int, ...]
 
-    def of(self, results: list[Filled], inputs: Inputs) -> list[Filled]:
+    def of(self, results: list[LoweredResult], inputs: Inputs) -> list[LoweredResult]:
         terms: list[Term] = []
         seeds: list[Term] = []
         for result, parts in map(results.__getitem__, self.used):
             cotangents = inputs.add_argument(result.shape)
             if result.element is not Element.BOOL:
                 terms += parts
-                seeds += Filled.of(cotangents, (), result.element is Element.COMPLEX).terms
+                seeds += LoweredResult.of(cotangents, (), result.element is Element.COMPLEX).terms
         variables = Variables(inputs)
         numbers = [
             [variables.indexed(argument, axes)]
@@ -116,7 +116,7 @@ class Pullback(NamedTuple):
             found = reverse.sweep(list(zip(reverse.outputs, seeds, strict=True)))
         zero = Term(inputs.builder, inputs.builder.constant(0))
         return [
-            Filled.of(
+            LoweredResult.of(
                 [Complex(found.get(number, zero), found.get(number - 1, zero)) for number in row],
                 () if entries is None else (len(entries),),
                 argument in inputs.complex_arguments,
@@ -125,12 +125,12 @@ class Pullback(NamedTuple):
         ]
 
 
-class Skipping(NamedTuple):
+class MaskToIdentity(NamedTuple):
     """Takes one more argument. Where that is not 0, each result is `neutral`, which a reduction ignores."""
 
     neutral: float
 
-    def of(self, results: list[Filled], inputs: Inputs) -> list[Filled]:
+    def of(self, results: list[LoweredResult], inputs: Inputs) -> list[LoweredResult]:
         is_kept = Complex.of(inputs.add_argument()[0]).re.equals(0)
         parts = self.neutral, self.neutral if math.isinf(self.neutral) else 0
 
@@ -140,7 +140,9 @@ class Skipping(NamedTuple):
             return is_kept.choose(term, parts[number % 2 if element is Element.COMPLEX else 0])
 
         return [
-            Filled(result, [skipped(result.element, number, term) for number, term in enumerate(terms)])
+            LoweredResult(
+                result, [skipped(result.element, number, term) for number, term in enumerate(terms)]
+            )
             for result, terms in results
         ]
 
@@ -150,7 +152,7 @@ class MaskedReads(NamedTuple):
 
     tables: tuple[int, ...]
 
-    def of(self, results: list[Filled], inputs: Inputs) -> list[Filled]:
+    def of(self, results: list[LoweredResult], inputs: Inputs) -> list[LoweredResult]:
         sources, masks = list(inputs.numbers), {table: inputs.add_table(table) for table in self.tables}
 
         def marks_of(number: int) -> Term | None:
@@ -158,10 +160,10 @@ class MaskedReads(NamedTuple):
             return Complex.of(inputs.entry(masks[argument], entry, False)).re if argument in masks else None
 
         outputs = [term.position for one in results for term in one.terms]
-        return [Filled(Result(Element.BOOL), [tainted(inputs.builder, outputs, marks_of)])]
+        return [LoweredResult(Result(Element.BOOL), [tainted(inputs.builder, outputs, marks_of)])]
 
 
-Derivation = Gradient | Pullback | Skipping | MaskedReads
+Transform = Gradient | Pullback | MaskToIdentity | MaskedReads
 
 
 def not_scalar() -> UnsupportedError:

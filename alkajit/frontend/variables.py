@@ -4,7 +4,7 @@ import functools
 import operator
 from collections.abc import Sequence
 
-from alkajit.autodiff.partials import Link
+from alkajit.autodiff.partials import EdgePartial
 from alkajit.autodiff.reverse import Reverse
 from alkajit.errors import UnsupportedError
 from alkajit.ir import Kind, Op, Term
@@ -43,7 +43,7 @@ class Variables:
         sources, arguments = list(self._inputs.numbers), self._fixed.keys() | self._indexed.keys()
         varied = {number for number, source in enumerate(sources) if source.argument in arguments}
 
-        def links_of_read(term: Term) -> list[Link]:
+        def links_of_read(term: Term) -> list[EdgePartial]:
             table, *indices = term.operands or [term]
             return self._links(term, sources[table.node.number], [one.apply(Op.TO_REAL) for one in indices])
 
@@ -61,15 +61,15 @@ class Variables:
             for index, extent in zip(entry, [*extents, *[None] * len(entry)], strict=False)
         )
 
-    def _links(self, read: Term, source: Source, looked_up: list[Term]) -> list[Link]:
+    def _links(self, read: Term, source: Source, looked_up: list[Term]) -> list[EdgePartial]:
         argument, entry = source.argument, source.entry or (None,) * len(looked_up)
         plain, rest = self._plain(argument, entry), iter(looked_up)
         indices = [next(rest) if one is None else read.lift(at) for one, at in zip(entry, plain, strict=True)]
 
-        def link(number: int, wanted: Sequence[Term | int]) -> Link:
+        def link(number: int, wanted: Sequence[Term | int]) -> EdgePartial:
             tests = (index.equals(one) for index, one in zip(indices, wanted, strict=True))
             where = functools.reduce(operator.and_, tests, read.lift(1, Kind.BOOL))
-            return Link(number - source.imaginary, None, where)
+            return EdgePartial(number - source.imaginary, None, where)
 
         if argument in self._indexed:
             number, pairs = self._indexed[argument]
@@ -79,7 +79,7 @@ class Variables:
             self._check_ends(argument, plain)
         if looked_up:
             return [link(number, wanted) for wanted, number in variables.items()]
-        return [Link(variables[plain] - source.imaginary)] if plain in variables else []
+        return [EdgePartial(variables[plain] - source.imaginary)] if plain in variables else []
 
     def _check_ends(self, argument: int, entry: Entry) -> None:
         for variable in self._fixed[argument]:

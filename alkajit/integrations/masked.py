@@ -14,7 +14,7 @@ from .abstract_eval import is_masked, read_beside, sizes_of
 from .registry import Wrapper
 
 if TYPE_CHECKING:
-    from alkajit.dispatch.flat_function import Task
+    from alkajit.dispatch.flat_function import FlatFunction
 
 # What a masked point counts as.
 _NEUTRAL = {
@@ -34,7 +34,7 @@ class _Masked(Wrapper):
     def rows(self, name: str, value: Any) -> Sequence[Any]:
         return [value[row, ...] for row in range(len(value))]  # a masked scalar would lose its dtype
 
-    def call(self, task: "Task", values: Sequence[Any]) -> list[Any]:
+    def call(self, task: "FlatFunction", values: Sequence[Any]) -> list[Any]:
         call = MaskedCall(task, values)
         if task.reduction:
             return [
@@ -47,7 +47,7 @@ class _Masked(Wrapper):
 class MaskedCall:
     """Its methods take the task, with any reduction over the same axes, and give plain results."""
 
-    def __init__(self, task: "Task", given: Sequence[Any]) -> None:
+    def __init__(self, task: "FlatFunction", given: Sequence[Any]) -> None:
         self._values = list(map(_filled, task.names, given))
         sizes = sizes_of(task, self._values)
         self.lanes, self._dtype = sizes.lanes, sizes.dtype
@@ -65,19 +65,21 @@ class MaskedCall:
         """Of the points that each lane has left."""
         return np.asarray(self.lanes.length - np.count_nonzero(self.hidden, tuple(self.lanes.reduced_axes)))
 
-    def results(self, task: "Task") -> list[Any]:
+    def results(self, task: "FlatFunction") -> list[Any]:
         """Nothing runs if all is hidden, since the 0 in place of a scalar might be refused as an index."""
         if self.hidden.size and self.hidden.all():
             return [np.zeros(*form) for form in sizes_of(task, self._values).results]
         return task(self._values)
 
-    def reduced(self, task: "Task") -> list[Any]:
+    def reduced(self, task: "FlatFunction") -> list[Any]:
         assert task.reduction
         name, lanes, hidden = task.reduction.name, self.lanes, self.hidden
         if hidden.all() or not hidden.any():
             return self.results(task)
         reduction = task.reduction._replace(name="sum") if name == "mean" else task.reduction
-        results = task.skipping(_NEUTRAL[name], self._dtype).reducing(reduction)([*self._values, hidden])
+        results = task.mask_to_identity(_NEUTRAL[name], self._dtype).reducing(reduction)(
+            [*self._values, hidden]
+        )
         if name == "mean":
             pairs = zip(results, sizes_of(task, self._values).results, strict=True)
             return [divided(total, self.counts).astype(form.dtype) for total, form in pairs]

@@ -10,13 +10,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from alkajit.errors import ArgumentTypeError, ArgumentValueError, ShapeError
-from alkajit.runtime.reduction_axes import Lanes
+from alkajit.runtime.reduction_axes import ReductionAxes
 from . import labels
 from .abstract_eval import check_dtype, is_masked, outline_of, read_beside
 from .registry import Wrapper
 
 if TYPE_CHECKING:
-    from alkajit.dispatch.flat_function import Task
+    from alkajit.dispatch.flat_function import FlatFunction
 
 _AXIS_NAMES = ("index", "columns")
 
@@ -84,7 +84,7 @@ class _Pandas(Wrapper):
         array = _Operand.of(name, value).array
         return [array[row, ...] for row in range(min(len(array), len(names) + 1))]
 
-    def call(self, task: "Task", given: Sequence[Any]) -> list[Any]:
+    def call(self, task: "FlatFunction", given: Sequence[Any]) -> list[Any]:
         named = list(enumerate(zip(task.names, given, strict=True)))
         ours = {number: _Operand.of(name, value) for number, (name, value) in named if _is_ours(value)}
         values = [
@@ -113,7 +113,7 @@ class _Pandas(Wrapper):
             storages = np.maximum(storages, operand.storages)
         if task.reduction:
             task = task.reducing(labels.numbered(task.reduction, _AXIS_NAMES[: len(shape)]))
-            indexes = list(Lanes(shape, task.reduction).kept(indexes))
+            indexes = list(ReductionAxes(shape, task.reduction).kept(indexes))
         sources = [operand.source for operand in ours.values()]
         return [_labelled(result, indexes, storages, sources) for result in task(values)]
 

@@ -1,6 +1,6 @@
 """Values that hold more than numbers: labels, masks, chunks or gradients. Their library takes over the call.
 
-It takes off what is its own, calls the `Task` on what is left, and puts the like on the results.
+It takes off what is its own, calls the `FlatFunction` on what is left, and puts the like on the results.
 """
 
 import importlib
@@ -13,7 +13,7 @@ from alkajit.errors import UnsupportedError
 from alkajit.support import lazy
 
 if TYPE_CHECKING:
-    from alkajit.dispatch.flat_function import Task
+    from alkajit.dispatch.flat_function import FlatFunction
 
 # By the name of the file here: the module and the classes. Those that can hold later ones come first.
 _CLASSES: dict[str, tuple[str, tuple[str, ...]]] = {
@@ -30,7 +30,7 @@ class Wrapper(ABC):
     what: str  # as in "x is a Dask array"
 
     @abstractmethod
-    def call(self, task: "Task", values: Sequence[Any]) -> list[Any]:
+    def call(self, task: "FlatFunction", values: Sequence[Any]) -> list[Any]:
         """One result for each of the task's. Some value is claimed, and none by an earlier wrapper."""
 
     def claims(self, value: Any) -> bool:
@@ -53,7 +53,9 @@ def wrapper_of(value: Any) -> Wrapper | None:
     return found[1] if (found := _ranked(value)) else None
 
 
-def call_wrapped(task: "Task", values: Sequence[Any], has_out: bool, has_stream: bool) -> list[Any] | None:
+def call_wrapped(
+    task: "FlatFunction", values: Sequence[Any], has_out: bool, has_stream: bool
+) -> list[Any] | None:
     """None if no value is wrapped."""
     found = {ranked: number for number, value in enumerate(values) if (ranked := _ranked(value))}
     if not found:

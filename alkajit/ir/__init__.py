@@ -4,8 +4,8 @@ A program does not fix its precision: code generation picks float32 or float64 f
 """
 
 from .constants import Constant
-from .ops import Edge, Kind, Op
+from .ops import Kind, Op, Singularity
 from .program import Builder, Node, Program
 from .terms import Term
 
-__all__ = ["Builder", "Constant", "Edge", "Kind", "Node", "Op", "Program", "Term"]
+__all__ = ["Builder", "Constant", "Kind", "Node", "Op", "Program", "Singularity", "Term"]

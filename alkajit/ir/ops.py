@@ -18,7 +18,7 @@ class Kind(Enum):
     LOOP = "loop"
 
 
-class Edge(Enum):
+class Singularity(Enum):
     """Where an operand's domain ends, or the result jumps: one rounding there changes everything."""
 
     ZERO = "at zero"
@@ -28,9 +28,9 @@ class Edge(Enum):
 
 @dataclass(frozen=True, eq=False)
 class Spec:
-    """An operation is an LLVM `instruction`, an LLVM `intrinsic`, or a `library` function.
+    """An operation is an LLVM `instruction`, an LLVM `intrinsic`, or a `libm_name` function.
 
-    Or it has a `definition` in IR, which kernels call. With that and a `library`, a GPU takes libdevice's.
+    Or it has a `expansion` in IR, which kernels call. With that and a `libm_name`, a GPU takes libdevice's.
     One with none of these is written out by `special`, or is part of the program's structure.
     """
 
@@ -38,29 +38,29 @@ class Spec:
     exact: Callable[..., Any] | None = None  # on mpmath numbers
     instruction: str = ""  # {0} is the first operand with its type, {b} the last without; {type} the result's
     intrinsic: str = ""
-    library: str = ""  # the C name, from which libdevice's and libmvec's follow
-    definition: str = ""  # a function of `special`, as in "elliptic.complete_first"
+    libm_name: str = ""  # the C name, from which libdevice's and libmvec's follow
+    expansion: str = ""  # a function of `special`, as in "elliptic.complete_first"
     result: Kind = Kind.REAL
     cost: int = 1  # roughly, in additions
     commutative: bool = False
-    edges: tuple[Edge | None, ...] = ()  # by operand
-    absorbs: bool = False  # an infinite operand can give a finite result
+    singularities: tuple[Singularity | None, ...] = ()  # by operand
+    finite_at_infinity: bool = False  # an infinite operand can give a finite result
     # `exact` takes time in proportion to its last operand's exponent, or worse.
     slow_when_huge: bool = False
 
     @property
     def is_function(self) -> bool:
         """Of its operands alone."""
-        return bool(self.exact or self.definition)
+        return bool(self.exact or self.expansion)
 
     @property
     def is_call(self) -> bool:
         """Of code whose last bits may differ between the targets."""
-        return bool(self.library or self.definition)
+        return bool(self.libm_name or self.expansion)
 
 
 _ONE, _TWO, _THREE = ((Kind.REAL,) * count for count in (1, 2, 3))
-_AT_ZERO, _POLE, _ELSEWHERE = (Edge.ZERO,), (Edge.POLE,), (Edge.OTHER,)
+_AT_ZERO, _POLE, _ELSEWHERE = (Singularity.ZERO,), (Singularity.POLE,), (Singularity.OTHER,)
 _BOOLS, _INTS = (Kind.BOOL,) * 2, (Kind.INT,) * 2
 
 
@@ -74,12 +74,12 @@ def _logic(name: str, exact: Callable[[bool, bool], bool]) -> Spec:
 
 
 def _library(name: str, exact: Callable[..., Any], arity: int = 1, cost: int = 30, **traits: Any) -> Spec:
-    return Spec((Kind.REAL,) * arity, exact, library=name, cost=cost, absorbs=True, **traits)
+    return Spec((Kind.REAL,) * arity, exact, libm_name=name, cost=cost, finite_at_infinity=True, **traits)
 
 
-def _defined(definition: str, cost: int, arity: int = 1, **traits: Any) -> Spec:
+def _defined(expansion: str, cost: int, arity: int = 1, **traits: Any) -> Spec:
     """It is not folded, since mpmath's time has no bound."""
-    return Spec((Kind.REAL,) * arity, definition=definition, cost=cost, absorbs=True, **traits)
+    return Spec((Kind.REAL,) * arity, expansion=expansion, cost=cost, finite_at_infinity=True, **traits)
 
 
 class Op(Enum):
@@ -101,7 +101,7 @@ class Op(Enum):
     NEG = Spec(_ONE, operator.neg, "fneg {0}", cost=0)
     ADD = Spec(_TWO, add, "fadd {0}, {b}", commutative=True)
     MUL = Spec(_TWO, operator.mul, "fmul {0}, {b}", commutative=True)
-    DIV = Spec(_TWO, operator.truediv, "fdiv {0}, {b}", cost=10, edges=(None, Edge.POLE))
+    DIV = Spec(_TWO, operator.truediv, "fdiv {0}, {b}", cost=10, singularities=(None, Singularity.POLE))
     # FMA always rounds once. MULADD rounds twice where the processor cannot fuse.
     FMA = Spec(_THREE, lambda a, b, c: a * b + c, intrinsic="fma")
     MULADD = Spec(_THREE, lambda a, b, c: a * b + c, intrinsic="fmuladd")
@@ -110,18 +110,18 @@ class Op(Enum):
     SUM_ERROR = Spec(_TWO, lambda a, b: mp.zero, cost=5)
     ABS = Spec(_ONE, abs, intrinsic="fabs")
     # Not from the library: libdevice's sqrtf depends on a compiler option to be exact.
-    SQRT = Spec(_ONE, mp.sqrt, intrinsic="sqrt", cost=15, edges=_AT_ZERO)
-    RSQRT = _library("rsqrt", lambda x: 1 / mp.sqrt(x), cost=15, edges=_POLE)
+    SQRT = Spec(_ONE, mp.sqrt, intrinsic="sqrt", cost=15, singularities=_AT_ZERO)
+    RSQRT = _library("rsqrt", lambda x: 1 / mp.sqrt(x), cost=15, singularities=_POLE)
 
-    MIN = Spec(_TWO, min, intrinsic="minimum", commutative=True, absorbs=True)  # NaN if either is
-    MAX = Spec(_TWO, max, intrinsic="maximum", commutative=True, absorbs=True)
-    FLOOR = Spec(_ONE, mp.floor, intrinsic="floor", edges=_ELSEWHERE)
-    CEIL = Spec(_ONE, mp.ceil, intrinsic="ceil", edges=_ELSEWHERE)
-    MOD = Spec(_TWO, modulo, cost=20, edges=_ELSEWHERE * 2)  # with the divisor's sign
+    MIN = Spec(_TWO, min, intrinsic="minimum", commutative=True, finite_at_infinity=True)  # NaN if either is
+    MAX = Spec(_TWO, max, intrinsic="maximum", commutative=True, finite_at_infinity=True)
+    FLOOR = Spec(_ONE, mp.floor, intrinsic="floor", singularities=_ELSEWHERE)
+    CEIL = Spec(_ONE, mp.ceil, intrinsic="ceil", singularities=_ELSEWHERE)
+    MOD = Spec(_TWO, modulo, cost=20, singularities=_ELSEWHERE * 2)  # with the divisor's sign
 
-    EQ = _comparison("oeq", equal, commutative=True, edges=_ELSEWHERE * 2)
-    LT = _comparison("olt", less, edges=_ELSEWHERE * 2)
-    LE = _comparison("ole", lambda a, b: not less(b, a), edges=_ELSEWHERE * 2)
+    EQ = _comparison("oeq", equal, commutative=True, singularities=_ELSEWHERE * 2)
+    LT = _comparison("olt", less, singularities=_ELSEWHERE * 2)
+    LE = _comparison("ole", lambda a, b: not less(b, a), singularities=_ELSEWHERE * 2)
     # LT between two formulas that both serve at the boundary, so that its operands may be rewritten.
     BELOW = _comparison("olt", less)
     NOT = Spec((Kind.BOOL,), operator.not_, "icmp eq {0}, zeroinitializer", result=Kind.BOOL, cost=0)
@@ -132,57 +132,61 @@ class Op(Enum):
     SELECT = Spec((Kind.BOOL, *_TWO), lambda c, a, b: a if c else b, "select {0}, {1}, {2}")
 
     # Undefined unless its operand is a whole number that INT holds.
-    TO_INT = Spec(_ONE, operator.pos, "fptosi {0} to {type}", result=Kind.INT, cost=4, edges=_ELSEWHERE)
+    TO_INT = Spec(
+        _ONE, operator.pos, "fptosi {0} to {type}", result=Kind.INT, cost=4, singularities=_ELSEWHERE
+    )
     TO_REAL = Spec((Kind.INT,), operator.pos, "sitofp {0} to {type}", cost=4)
     INT_ADD = Spec(_INTS, operator.add, "add {0}, {b}", result=Kind.INT, commutative=True)
     INT_MUL = Spec(_INTS, operator.mul, "mul {0}, {b}", result=Kind.INT, commutative=True)
     INT_MAX = Spec(_INTS, max, intrinsic="smax", result=Kind.INT, commutative=True)
     INT_REM = Spec(_INTS, remainder, "srem {0}, {b}", result=Kind.INT, cost=20)  # the divisor is positive
 
-    FMOD = _library("fmod", remainder, arity=2, cost=90, edges=_ELSEWHERE * 2)  # with the dividend's sign
-    POW = _library("pow", mp.power, arity=2, cost=90, slow_when_huge=True, edges=_AT_ZERO)
+    FMOD = _library(
+        "fmod", remainder, arity=2, cost=90, singularities=_ELSEWHERE * 2
+    )  # with the dividend's sign
+    POW = _library("pow", mp.power, arity=2, cost=90, slow_when_huge=True, singularities=_AT_ZERO)
     EXP = _library("exp", mp.exp, slow_when_huge=True)
     EXP2 = _library("exp2", lambda x: mp.power(2, x), slow_when_huge=True)
     EXPM1 = _library("expm1", mp.expm1, slow_when_huge=True)
-    LOG = _library("log", mp.ln, edges=_POLE)
-    LOG2 = _library("log2", lambda x: mp.ln(x) / mp.ln2, edges=_POLE)
-    LOG10 = _library("log10", lambda x: mp.ln(x) / mp.ln10, edges=_POLE)
-    LOG1P = _library("log1p", mp.log1p, edges=_ELSEWHERE)
+    LOG = _library("log", mp.ln, singularities=_POLE)
+    LOG2 = _library("log2", lambda x: mp.ln(x) / mp.ln2, singularities=_POLE)
+    LOG10 = _library("log10", lambda x: mp.ln(x) / mp.ln10, singularities=_POLE)
+    LOG1P = _library("log1p", mp.log1p, singularities=_ELSEWHERE)
     SIN = _library("sin", mp.sin, slow_when_huge=True)
     COS = _library("cos", mp.cos, slow_when_huge=True)
     TAN = _library("tan", mp.tan, cost=50, slow_when_huge=True)
-    ASIN = _library("asin", mp.asin, cost=50, edges=_ELSEWHERE)
-    ACOS = _library("acos", mp.acos, cost=50, edges=_ELSEWHERE)
+    ASIN = _library("asin", mp.asin, cost=50, singularities=_ELSEWHERE)
+    ACOS = _library("acos", mp.acos, cost=50, singularities=_ELSEWHERE)
     ATAN = _library("atan", mp.atan, cost=50)
-    ATAN2 = _library("atan2", mp.atan2, arity=2, cost=60, edges=_AT_ZERO * 2)
+    ATAN2 = _library("atan2", mp.atan2, arity=2, cost=60, singularities=_AT_ZERO * 2)
     HYPOT = _library("hypot", mp.hypot, arity=2)  # the libraries' last bit depends on the order
     SINH = _library("sinh", mp.sinh, cost=50, slow_when_huge=True)
     COSH = _library("cosh", mp.cosh, cost=50, slow_when_huge=True)
     TANH = _library("tanh", mp.tanh, cost=50, slow_when_huge=True)
     ASINH = _library("asinh", mp.asinh, cost=70)
-    ACOSH = _library("acosh", mp.acosh, cost=70, edges=_ELSEWHERE)
-    ATANH = _library("atanh", mp.atanh, cost=70, edges=_ELSEWHERE)
+    ACOSH = _library("acosh", mp.acosh, cost=70, singularities=_ELSEWHERE)
+    ATANH = _library("atanh", mp.atanh, cost=70, singularities=_ELSEWHERE)
     ERF = _library("erf", mp.erf, cost=50, slow_when_huge=True)
     ERFC = _library("erfc", erfc, cost=70, slow_when_huge=True)
     GAMMA = _library(
-        "tgamma", gamma, cost=150, slow_when_huge=True, edges=_ELSEWHERE, definition="gamma.gamma"
+        "tgamma", gamma, cost=150, slow_when_huge=True, singularities=_ELSEWHERE, expansion="gamma.gamma"
     )
 
     # Bessel and Airy functions
     BESSEL_J0 = _defined("bessel_low.j0", 80)
     BESSEL_J1 = _defined("bessel_low.j1", 80)
-    BESSEL_Y0 = _defined("bessel_low.y0", 120, edges=_POLE)
-    BESSEL_Y1 = _defined("bessel_low.y1", 120, edges=_POLE)
+    BESSEL_Y0 = _defined("bessel_low.y0", 120, singularities=_POLE)
+    BESSEL_Y1 = _defined("bessel_low.y1", 120, singularities=_POLE)
     BESSEL_I0 = _defined("bessel_low.i0", 70)
     BESSEL_I1 = _defined("bessel_low.i1", 70)
-    BESSEL_K0 = _defined("bessel_low.k0", 100, edges=_POLE)
-    BESSEL_K1 = _defined("bessel_low.k1", 100, edges=_POLE)
-    BESSEL_J = _defined("bessel.j", 400, 2, edges=(Edge.OTHER, Edge.ZERO))
-    BESSEL_Y = _defined("bessel.y", 400, 2, edges=(Edge.OTHER, Edge.POLE))
-    BESSEL_I = _defined("bessel.i", 400, 2, edges=(Edge.OTHER, Edge.ZERO))
-    BESSEL_K = _defined("bessel.k", 400, 2, edges=(Edge.OTHER, Edge.POLE))
-    SPHERICAL_J = _defined("bessel.spherical_j", 400, 2, edges=(Edge.OTHER, Edge.ZERO))
-    SPHERICAL_Y = _defined("bessel.spherical_y", 400, 2, edges=(Edge.OTHER, Edge.POLE))
+    BESSEL_K0 = _defined("bessel_low.k0", 100, singularities=_POLE)
+    BESSEL_K1 = _defined("bessel_low.k1", 100, singularities=_POLE)
+    BESSEL_J = _defined("bessel.j", 400, 2, singularities=(Singularity.OTHER, Singularity.ZERO))
+    BESSEL_Y = _defined("bessel.y", 400, 2, singularities=(Singularity.OTHER, Singularity.POLE))
+    BESSEL_I = _defined("bessel.i", 400, 2, singularities=(Singularity.OTHER, Singularity.ZERO))
+    BESSEL_K = _defined("bessel.k", 400, 2, singularities=(Singularity.OTHER, Singularity.POLE))
+    SPHERICAL_J = _defined("bessel.spherical_j", 400, 2, singularities=(Singularity.OTHER, Singularity.ZERO))
+    SPHERICAL_Y = _defined("bessel.spherical_y", 400, 2, singularities=(Singularity.OTHER, Singularity.POLE))
     CYLINDER = _defined("bessel.cylinder", 800, 4)
     MODIFIED_CYLINDER = _defined("bessel.modified_cylinder", 500, 4)
     AIRY_AI = _defined("airy.ai", 200)
@@ -191,86 +195,92 @@ class Op(Enum):
     AIRY_BI_PRIME = _defined("airy.bi_prime", 200)
 
     # The gamma function's kin, and zeta functions
-    SINPI = _defined("half_turns.sinpi", 25, library="sinpi")
-    COSPI = _defined("half_turns.cospi", 25, library="cospi")
-    LOG_ABS_GAMMA = _defined("gamma.log_size", 100, library="lgamma", edges=_ELSEWHERE)
+    SINPI = _defined("half_turns.sinpi", 25, libm_name="sinpi")
+    COSPI = _defined("half_turns.cospi", 25, libm_name="cospi")
+    LOG_ABS_GAMMA = _defined("gamma.log_size", 100, libm_name="lgamma", singularities=_ELSEWHERE)
     RECIPROCAL_GAMMA = _defined("gamma.reciprocal", 100)
-    MULTIGAMMA = _defined("gamma.multigamma", 700, 2, edges=_ELSEWHERE * 2)
-    BETA = _defined("gamma_ratios.beta", 200, 2, edges=_ELSEWHERE * 2)
-    BINOMIAL = _defined("gamma_ratios.binomial", 200, 2, edges=_ELSEWHERE * 2)
-    RISING = _defined("gamma_ratios.rising", 150, 2, edges=_ELSEWHERE * 2)
-    FALLING = _defined("gamma_ratios.falling", 150, 2, edges=_ELSEWHERE * 2)
-    CATALAN = _defined("gamma_ratios.catalan", 200, edges=_ELSEWHERE)
-    DOUBLE_FACTORIAL = _defined("gamma_ratios.double_factorial", 50, edges=_ELSEWHERE)
+    MULTIGAMMA = _defined("gamma.multigamma", 700, 2, singularities=_ELSEWHERE * 2)
+    BETA = _defined("gamma_ratios.beta", 200, 2, singularities=_ELSEWHERE * 2)
+    BINOMIAL = _defined("gamma_ratios.binomial", 200, 2, singularities=_ELSEWHERE * 2)
+    RISING = _defined("gamma_ratios.rising", 150, 2, singularities=_ELSEWHERE * 2)
+    FALLING = _defined("gamma_ratios.falling", 150, 2, singularities=_ELSEWHERE * 2)
+    CATALAN = _defined("gamma_ratios.catalan", 200, singularities=_ELSEWHERE)
+    DOUBLE_FACTORIAL = _defined("gamma_ratios.double_factorial", 50, singularities=_ELSEWHERE)
     ROOT_OF_RATIO = _defined("factorial_roots.ratio", 400, 2)
     ROOT_OF_BINOMIAL = _defined("factorial_roots.binomial", 500, 2)
-    DIGAMMA = _defined("digamma.digamma", 80, edges=_ELSEWHERE)
-    HARMONIC = _defined("digamma.harmonic", 90, edges=_ELSEWHERE)
-    ZETA = _defined("zeta.zeta", 60, edges=_ELSEWHERE)
+    DIGAMMA = _defined("digamma.digamma", 80, singularities=_ELSEWHERE)
+    HARMONIC = _defined("digamma.harmonic", 90, singularities=_ELSEWHERE)
+    ZETA = _defined("zeta.zeta", 60, singularities=_ELSEWHERE)
     ETA = _defined("zeta.eta", 100)
     SCALED_ZETA = _defined("euler_maclaurin.scaled_sum", 400, 2)
     ZETA_DIFFERENCE = _defined("euler_maclaurin.difference", 1000, 4)
     POWER_SUM = _defined("hurwitz.power_sum", 5000, 3)
     HURWITZ_RIGHT = _defined("hurwitz.zeta_right", 500, 2)
-    HURWITZ = _defined("hurwitz.zeta", 500, 2, edges=_ELSEWHERE * 2)
-    POLYGAMMA = _defined("hurwitz.polygamma", 500, 2, edges=_ELSEWHERE * 2)
+    HURWITZ = _defined("hurwitz.zeta", 500, 2, singularities=_ELSEWHERE * 2)
+    POLYGAMMA = _defined("hurwitz.polygamma", 500, 2, singularities=_ELSEWHERE * 2)
     ETA_RIGHT = _defined("hurwitz.eta_right", 1000, 2)
-    HURWITZ_ETA = _defined("hurwitz.eta", 1000, 2, edges=_ELSEWHERE * 2)
-    HARMONIC_OF_ORDER = _defined("hurwitz.harmonic", 1000, 2, edges=_ELSEWHERE * 2)
-    POLYLOG = _defined("polylog.polylog", 500, 2, edges=_ELSEWHERE * 2)
+    HURWITZ_ETA = _defined("hurwitz.eta", 1000, 2, singularities=_ELSEWHERE * 2)
+    HARMONIC_OF_ORDER = _defined("hurwitz.harmonic", 1000, 2, singularities=_ELSEWHERE * 2)
+    POLYLOG = _defined("polylog.polylog", 500, 2, singularities=_ELSEWHERE * 2)
 
     # Incomplete functions, and integrals
-    E1 = _defined("exponential_integrals.e1", 90, edges=_POLE)
-    EI = _defined("exponential_integrals.ei", 100, edges=_POLE)
-    LI = _defined("exponential_integrals.li", 110, edges=_ELSEWHERE)
-    OFFSET_LI = _defined("exponential_integrals.offset_li", 120, edges=_ELSEWHERE)
+    E1 = _defined("exponential_integrals.e1", 90, singularities=_POLE)
+    EI = _defined("exponential_integrals.ei", 100, singularities=_POLE)
+    LI = _defined("exponential_integrals.li", 110, singularities=_ELSEWHERE)
+    OFFSET_LI = _defined("exponential_integrals.offset_li", 120, singularities=_ELSEWHERE)
     SHI = _defined("exponential_integrals.shi", 60)
-    CHI = _defined("exponential_integrals.chi", 80, edges=_POLE)
+    CHI = _defined("exponential_integrals.chi", 80, singularities=_POLE)
     SI = _defined("oscillating_integrals.si", 90)
-    CI = _defined("oscillating_integrals.ci", 110, edges=_POLE)
+    CI = _defined("oscillating_integrals.ci", 110, singularities=_POLE)
     FRESNEL_S = _defined("oscillating_integrals.fresnel_s", 120)
     FRESNEL_C = _defined("oscillating_integrals.fresnel_c", 120)
     ERFI = _defined("error_functions.erfi", 70)
     ERF_DIFFERENCE = _defined("error_functions.difference", 200, 2)
-    ERFINV = _defined("error_functions.inverse", 60, library="erfinv", edges=_ELSEWHERE)
-    ERFCINV = _defined("error_functions.complement_inverse", 60, library="erfcinv", edges=_ELSEWHERE)
-    ERF_DIFFERENCE_INVERSE = _defined("error_functions.difference_inverse", 200, 2, edges=_ELSEWHERE * 2)
-    LOWER_GAMMA = _defined("incomplete_gamma.lower", 500, 2, edges=_ELSEWHERE + _AT_ZERO)
-    UPPER_GAMMA = _defined("incomplete_gamma.upper", 800, 2, edges=_ELSEWHERE + _AT_ZERO)
-    GAMMA_TAIL = _defined("moments.gamma_tail", 10000, 4, edges=(None, None, Edge.OTHER, Edge.ZERO))
-    GROWING_GAMMA = _defined("incomplete_gamma.growing", 600, 2, edges=_ELSEWHERE + _AT_ZERO)
-    EXPINT = _defined("incomplete_gamma.exponential_integral", 600, 2, edges=_ELSEWHERE + _POLE)
-    INCOMPLETE_BETA = _defined("incomplete_beta.plain", 900, 4, edges=_ELSEWHERE * 4)
-    REGULARIZED_BETA = _defined("incomplete_beta.regularized", 900, 4, edges=_ELSEWHERE * 4)
+    ERFINV = _defined("error_functions.inverse", 60, libm_name="erfinv", singularities=_ELSEWHERE)
+    ERFCINV = _defined(
+        "error_functions.complement_inverse", 60, libm_name="erfcinv", singularities=_ELSEWHERE
+    )
+    ERF_DIFFERENCE_INVERSE = _defined(
+        "error_functions.difference_inverse", 200, 2, singularities=_ELSEWHERE * 2
+    )
+    LOWER_GAMMA = _defined("incomplete_gamma.lower", 500, 2, singularities=_ELSEWHERE + _AT_ZERO)
+    UPPER_GAMMA = _defined("incomplete_gamma.upper", 800, 2, singularities=_ELSEWHERE + _AT_ZERO)
+    GAMMA_TAIL = _defined(
+        "moments.gamma_tail", 10000, 4, singularities=(None, None, Singularity.OTHER, Singularity.ZERO)
+    )
+    GROWING_GAMMA = _defined("incomplete_gamma.growing", 600, 2, singularities=_ELSEWHERE + _AT_ZERO)
+    EXPINT = _defined("incomplete_gamma.exponential_integral", 600, 2, singularities=_ELSEWHERE + _POLE)
+    INCOMPLETE_BETA = _defined("incomplete_beta.plain", 900, 4, singularities=_ELSEWHERE * 4)
+    REGULARIZED_BETA = _defined("incomplete_beta.regularized", 900, 4, singularities=_ELSEWHERE * 4)
     BETA_WEIGHT = _defined("prefactors.beta_weight", 300, 6)
     BETA_BY_QUADRATURE = _defined("beta_quadrature.between", 20000, 5)
     BETA_SEGMENT = _defined("beta_quadrature.segment", 20000, 8)
     BETA_DESCENT = _defined("beta_quadrature.descent", 10000, 5)
 
     # Polynomials. The degree comes first.
-    LEGENDRE = _defined("legendre.legendre", 200, 2, edges=_ELSEWHERE)
-    ASSOCIATED_LEGENDRE = _defined("legendre.associated", 400, 3, edges=_ELSEWHERE * 3)
-    HARMONIC_AMPLITUDE = _defined("legendre.harmonic_amplitude", 400, 3, edges=_ELSEWHERE * 2)
-    CHEBYSHEV_T = _defined("legendre.chebyshev_first", 100, 2, edges=_ELSEWHERE)
-    CHEBYSHEV_U = _defined("legendre.chebyshev_second", 100, 2, edges=_ELSEWHERE)
-    HERMITE = _defined("polynomials.hermite", 200, 2, edges=_ELSEWHERE)
-    HERMITE_PROBABILISTS = _defined("polynomials.hermite_probabilists", 200, 2, edges=_ELSEWHERE)
-    LAGUERRE = _defined("polynomials.laguerre", 400, 3, edges=_ELSEWHERE * 2)
-    GEGENBAUER = _defined("polynomials.gegenbauer", 400, 3, edges=_ELSEWHERE * 2)
-    JACOBI = _defined("polynomials.jacobi", 500, 4, edges=_ELSEWHERE * 3)
+    LEGENDRE = _defined("legendre.legendre", 200, 2, singularities=_ELSEWHERE)
+    ASSOCIATED_LEGENDRE = _defined("legendre.associated", 400, 3, singularities=_ELSEWHERE * 3)
+    HARMONIC_AMPLITUDE = _defined("legendre.harmonic_amplitude", 400, 3, singularities=_ELSEWHERE * 2)
+    CHEBYSHEV_T = _defined("legendre.chebyshev_first", 100, 2, singularities=_ELSEWHERE)
+    CHEBYSHEV_U = _defined("legendre.chebyshev_second", 100, 2, singularities=_ELSEWHERE)
+    HERMITE = _defined("polynomials.hermite", 200, 2, singularities=_ELSEWHERE)
+    HERMITE_PROBABILISTS = _defined("polynomials.hermite_probabilists", 200, 2, singularities=_ELSEWHERE)
+    LAGUERRE = _defined("polynomials.laguerre", 400, 3, singularities=_ELSEWHERE * 2)
+    GEGENBAUER = _defined("polynomials.gegenbauer", 400, 3, singularities=_ELSEWHERE * 2)
+    JACOBI = _defined("polynomials.jacobi", 500, 4, singularities=_ELSEWHERE * 3)
 
     # Elliptic integrals, and Lambert's W
-    ELLIPTIC_K = _defined("elliptic.complete_first", 70, edges=_ELSEWHERE)
-    ELLIPTIC_E = _defined("elliptic.complete_second", 70, edges=_ELSEWHERE)
-    ELLIPTIC_PI = _defined("elliptic.complete_third", 250, 2, edges=_ELSEWHERE * 2)
-    INCOMPLETE_F = _defined("elliptic.first", 300, 2, edges=_ELSEWHERE * 2)
-    INCOMPLETE_E = _defined("elliptic.second", 400, 2, edges=_ELSEWHERE * 2)
-    INCOMPLETE_PI = _defined("elliptic.third", 900, 3, edges=_ELSEWHERE * 3)
-    COMPLETE_MOMENT = _defined("moments.complete_elliptic", 8000, 5, edges=_ELSEWHERE * 5)
-    ELLIPTIC_MOMENT = _defined("moments.elliptic", 8000, 6, edges=_ELSEWHERE * 6)
+    ELLIPTIC_K = _defined("elliptic.complete_first", 70, singularities=_ELSEWHERE)
+    ELLIPTIC_E = _defined("elliptic.complete_second", 70, singularities=_ELSEWHERE)
+    ELLIPTIC_PI = _defined("elliptic.complete_third", 250, 2, singularities=_ELSEWHERE * 2)
+    INCOMPLETE_F = _defined("elliptic.first", 300, 2, singularities=_ELSEWHERE * 2)
+    INCOMPLETE_E = _defined("elliptic.second", 400, 2, singularities=_ELSEWHERE * 2)
+    INCOMPLETE_PI = _defined("elliptic.third", 900, 3, singularities=_ELSEWHERE * 3)
+    COMPLETE_MOMENT = _defined("moments.complete_elliptic", 8000, 5, singularities=_ELSEWHERE * 5)
+    ELLIPTIC_MOMENT = _defined("moments.elliptic", 8000, 6, singularities=_ELSEWHERE * 6)
     CARLSON_RC = _defined("carlson.degenerate", 80)  # with 1 as its first argument
-    LAMBERT_W = _defined("lambert.principal", 130, edges=_ELSEWHERE)
-    LAMBERT_W_LOWER = _defined("lambert.lower", 130, edges=_ELSEWHERE)
+    LAMBERT_W = _defined("lambert.principal", 130, singularities=_ELSEWHERE)
+    LAMBERT_W_LOWER = _defined("lambert.lower", 130, singularities=_ELSEWHERE)
 
     def __init__(self, spec: Spec) -> None:
         self.spec = spec

@@ -37,10 +37,10 @@ class Result(NamedTuple):
         return math.prod(self.shape)
 
 
-class Probe(NamedTuple):
+class HostCheck(NamedTuple):
     """A value that the host can often work out: an index on a table's axis, or a loop's length or bound.
 
-    `value` and `loops` are numbers of outputs in `Routine.probed`.
+    `value` and `loops` are numbers of outputs in `Routine.host_program`.
     """
 
     value: int
@@ -59,8 +59,8 @@ class Routine:
     # axes. A table that is never indexed has None, and no batch axes.
     tables: Mapping[int, tuple[int | None, ...] | None] = field(default_factory=dict)
     guarded_entries: frozenset[Source] = frozenset()  # read only under a condition
-    probes: tuple[Probe, ...] = ()
-    probed: Program = field(default_factory=lambda: Program((), (), 0, frozenset()))
+    host_checks: tuple[HostCheck, ...] = ()
+    host_program: Program = field(default_factory=lambda: Program((), (), 0, frozenset()))
     has_derivatives: bool = False
 
     @classmethod

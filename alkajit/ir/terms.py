@@ -56,7 +56,7 @@ class Term:
         """`<`, where either answer will do at the boundary."""
         return self.apply(Op.BELOW, other)
 
-    def with_slopes(self, operands: Sequence[Term], slope: Callable[[int, Sequence[Term]], Term]) -> Term:
+    def with_derivative(self, operands: Sequence[Term], slope: Callable[[int, Sequence[Term]], Term]) -> Term:
         """Itself, to be differentiated as a function of the operands, if it was built from them all.
 
         `slope` must use no terms but those that it is given, since loops are built again for a derivative.
@@ -73,7 +73,7 @@ class Term:
         chosen = where.choose(value, self)
         if where.constant is not None:
             return chosen
-        return chosen.with_slopes([self], lambda _, operands: operands[0].lift(1))
+        return chosen.with_derivative([self], lambda _, operands: operands[0].lift(1))
 
     def __neg__(self) -> Term:
         return self.apply(Op.NEG)

@@ -8,7 +8,7 @@ import numpy as np
 
 from alkajit.ir import Program
 from .algebra import regroup
-from .expand import write_out_definitions
+from .expand import inline_expansions
 from .identities import apply_identities
 from .near_one import keep_small_arguments
 from .powers import round_powers_once
@@ -21,7 +21,7 @@ from .precision.mixed import has_extreme_constant, in_float64, in_mixed_precisio
 from .reroll import roll_up_sums
 
 
-class Setting(NamedTuple):
+class OptimizeOptions(NamedTuple):
     """All that shapes the optimiser's result."""
 
     math: str
@@ -42,10 +42,10 @@ class Search(Protocol):
     @property
     def effort(self) -> int: ...
 
-    def __call__(self, program: Program, regroup: Pass, setting: Setting) -> Program: ...
+    def __call__(self, program: Program, regroup: Pass, setting: OptimizeOptions) -> Program: ...
 
 
-def optimize(program: Program, setting: Setting, search: Search | None = None) -> Program:
+def optimize(program: Program, setting: OptimizeOptions, search: Search | None = None) -> Program:
     is_strict, scalars, integers = setting.math == "strict", frozenset(setting.scalars), setting.integers
     is_widened = setting.dtype == np.float32 and (
         setting.is_extreme or has_extreme_constant(program, scalars)
@@ -74,7 +74,7 @@ def optimize(program: Program, setting: Setting, search: Search | None = None) -
         (lambda one: search(one, regrouped, setting) if search else regrouped(one), not is_strict),
         (lambda one: make_integers_exact(one, integers), bool(integers or program.counters)),
         (round_powers_once, True),
-        (write_out_definitions, True),
+        (inline_expansions, True),
         (lambda one: in_mixed_precision(one, with_lows(scalars), with_lows(dict(integers))), is_single),
         (in_float64, is_widened),
     ]

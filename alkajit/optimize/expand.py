@@ -6,21 +6,21 @@ from typing import Any
 import numpy as np
 
 from alkajit.ir import Builder, Op, Program, Term
-from alkajit.special import DEFINITIONS, define
+from alkajit.special import INLINED, expand
 from .rewriting import rewrite
 
 
-def write_out_definitions(program: Program) -> Program:
+def inline_expansions(program: Program) -> Program:
     def rule(builder: Builder, position: int, moved: list[int]) -> int | None:
         node = program.nodes[position]
-        if node.op not in DEFINITIONS:
+        if node.op not in INLINED:
             return None
-        return DEFINITIONS[node.op](*(Term(builder, moved[arg]) for arg in node.args)).position
+        return INLINED[node.op](*(Term(builder, moved[arg]) for arg in node.args)).position
 
-    return rewrite(program, rule) if any(node.op in DEFINITIONS for node in program.nodes) else program
+    return rewrite(program, rule) if any(node.op in INLINED for node in program.nodes) else program
 
 
 @functools.lru_cache(maxsize=256)
-def definition(op: Op, constants: tuple[float | None, ...], dtype: np.dtype[Any]) -> Program:
+def expansion(op: Op, constants: tuple[float | None, ...], dtype: np.dtype[Any]) -> Program:
     """What a kernel calls for a defined operation. Its inputs are the operands that have no constant."""
-    return write_out_definitions(define(op, constants, dtype))
+    return inline_expansions(expand(op, constants, dtype))

@@ -41,7 +41,7 @@ def gains_from_uniform(program: Program, uniform: Container[int], is_single: boo
     return cost >= _LEAST_SAVED_ON_HOST
 
 
-def cut_for_host(program: Program, scalars: Container[int], is_single: bool) -> Cut | None:
+def hoist_to_host(program: Program, scalars: Container[int], is_single: bool) -> Cut | None:
     """The host computes in float64, with its own math library. It leaves calls whose last bit counts."""
     kept = reached([term for term, _ in beside_scalars(program, scalars)], lambda at: program.nodes[at].args)
     kept |= set() if is_single else must_keep_rounding(program)
@@ -57,7 +57,7 @@ def cut_for_host(program: Program, scalars: Container[int], is_single: bool) -> 
     return _cut(program, chosen) if chosen else None
 
 
-def stageable_axes(program: Program, axes: Axes, all_axes: int) -> dict[int, int]:
+def hoistable_axes(program: Program, axes: Axes, all_axes: int) -> dict[int, int]:
     """The sets of axes that are worth a stage, fewest first, each with the number of its outputs."""
     masks, costs = _masks(program, axes, all_axes), defaultdict[int, int](int)
     for node, mask in zip(program.nodes, masks, strict=True):
@@ -70,7 +70,7 @@ def stageable_axes(program: Program, axes: Axes, all_axes: int) -> dict[int, int
     return found
 
 
-def cut_for_axes(program: Program, axes: Axes, all_axes: int, mask: int) -> Cut | None:
+def hoist_along_axes(program: Program, axes: Axes, all_axes: int, mask: int) -> Cut | None:
     """What changes along just the axes of `mask`. No operation changes, and so no bit."""
     chosen = _worth_storing(program, _masks(program, axes, all_axes), mask)
     return _cut(program, chosen) if chosen else None

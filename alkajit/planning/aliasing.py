@@ -11,8 +11,16 @@ import numpy as np
 
 from alkajit.errors import ArgumentValueError
 from alkajit.runtime.cache import keep
-from alkajit.runtime.layout import Described, Form, Strided, contiguous_strides, is_contiguous, span, stand_in
-from alkajit.runtime.target import Words
+from alkajit.runtime.layout import (
+    Described,
+    ShapeDtype,
+    Strided,
+    contiguous_strides,
+    is_contiguous,
+    span,
+    stand_in,
+)
+from alkajit.runtime.target import LaunchArgs
 from alkajit.runtime.values import address_of
 from .operands import View
 
@@ -29,7 +37,7 @@ class Overlaps:
     def __init__(
         self,
         arrays: Mapping[int, View],
-        results: Sequence[Form],
+        results: Sequence[ShapeDtype],
         shape: tuple[int, ...],
         first_result: int,
         loads_first: bool,
@@ -50,10 +58,10 @@ class Overlaps:
 
         self._first_result = first_result
         numbers = [*arrays, *range(first_result, first_result + len(results))]
-        self._addresses_in: Callable[[Words], object] = operator.itemgetter(*numbers) if numbers else len
+        self._addresses_in: Callable[[LaunchArgs], object] = operator.itemgetter(*numbers) if numbers else len
         self._known_clear: dict[object, None] = {}
 
-    def is_clear(self, words: Words) -> bool:
+    def is_clear(self, words: LaunchArgs) -> bool:
         """Whether every result can be written where the words say. All those arrays are contiguous."""
         if (addresses := self._addresses_in(words)) not in self._known_clear:
             starts = words[self._first_result :]
@@ -64,7 +72,7 @@ class Overlaps:
             keep(self._known_clear, addresses, None, _MOST_REMEMBERED)
         return True
 
-    def clashing(self, words: Words, addresses: Iterable[tuple[int, int]]) -> set[int]:
+    def clashing(self, words: LaunchArgs, addresses: Iterable[tuple[int, int]]) -> set[int]:
         """`addresses` are those of contiguous arrays that lie apart, each after the number of its result."""
         sizes = self._sizes
         outs = sorted(

@@ -16,12 +16,12 @@ from alkajit.codegen.abi import MOST_PRELOADED_ON_CPU, MOST_PRELOADED_ON_GPU, Si
 from alkajit.codegen.results import element_dtype
 from alkajit.ir import Program
 from alkajit.ir.routine import Result
-from alkajit.runtime.cache import made_once
-from alkajit.runtime.cache.programs import Keyed
-from alkajit.runtime.chunks import Box, cut
-from alkajit.runtime.layout import Form
-from alkajit.runtime.reduction_axes import Lanes, Reduction
-from alkajit.runtime.target import Kernel, Launch, Target, Words
+from alkajit.runtime.cache import get_or_create
+from alkajit.runtime.cache.programs import HashedProgram
+from alkajit.runtime.chunks import Chunk, cut
+from alkajit.runtime.layout import ShapeDtype
+from alkajit.runtime.reduction_axes import Reduction, ReductionAxes
+from alkajit.runtime.target import Kernel, Launch, LaunchArgs, Target
 from alkajit.runtime.values import integer_bits, is_complex, result_dtype, result_shape
 from alkajit.support import progress
 from .aliasing import Overlaps
@@ -31,36 +31,36 @@ from .launch import Operand, bind_launch
 from .operands import view_of, whole_views
 from .reduction_plan import Reducing
 from .settings import Care
-from .variant import Variant
+from .variant import Specialization
 
 # Takes the words and the handle of a stream.
-Run = Callable[[Words, int], None]
+Run = Callable[[LaunchArgs, int], None]
 
 
-class Batch:
+class CallPlan:
     """`values` are scalars, or arrays of dtypes that kernels read. It keeps none of them."""
 
     def __init__(
         self,
-        variant: Variant,
+        specialization: Specialization,
         names: Sequence[str],
         values: Sequence[Any],
         dtype: np.dtype[Any] | None,
         reduction: Reduction | None = None,
     ) -> None:
-        self.variant = variant
+        self.specialization = specialization
         self.reduction = reduction
         self._names = names
-        routine, program = variant.routine, variant.routine.program
+        routine, program = specialization.routine, specialization.routine.program
         self.views = whole_views(routine, names, values)
         self.dtype = dtype = result_dtype(values) if dtype is None else dtype
         self.shape = result_shape(names, [view.shape if view else () for view in self.views], routine.results)
         self.points = math.prod(self.shape)
-        self.lanes = Lanes(self.shape, reduction)
+        self.lanes = ReductionAxes(self.shape, reduction)
         self.read_arguments = {routine.sources[number].argument for number in program.inputs}
         self._probed = {
             number: self._operand(number, values)
-            for number in routine.probed.inputs
+            for number in routine.host_program.inputs
             if not self.views[routine.sources[number].argument]
         }
         self._last_probed: tuple[dict[int, float] | None, dict[int, float]] = (None, {})
@@ -73,17 +73,17 @@ class Batch:
         self.main = self.stages.main
         self.results = self._result_forms()
 
-    def cut(self, values: Sequence[Any], box: Box) -> list[Any]:
+    def cut(self, values: Sequence[Any], box: Chunk) -> list[Any]:
         """The parts of its values that lie in the box."""
         return [
             cut(value, box, len(view.shape)) if view and view.shape else value
             for value, view in zip(values, self.views, strict=True)
         ]
 
-    def with_values(self, values: Sequence[Any], gives_states: bool = False) -> "Batch":
+    def with_values(self, values: Sequence[Any], gives_states: bool = False) -> "CallPlan":
         """Of the same kinds, in other shapes or strides."""
         reduction = self.reduction and self.reduction._replace(gives_states=gives_states)
-        return Batch(self.variant, self._names, values, self.dtype, reduction)
+        return CallPlan(self.specialization, self._names, values, self.dtype, reduction)
 
     @functools.cached_property
     def overlaps_on_gpu(self) -> Overlaps:
@@ -98,11 +98,13 @@ class Batch:
         loads_first = self.stages.arrays <= most_preloaded and not self.reduction
         return Overlaps(read, self.results, self.shape, len(self.views), loads_first)
 
-    def repeats(self, words: Words) -> float:
+    def repeats(self, words: LaunchArgs) -> float:
         """About how often a point runs its innermost loop. Raises what is certain to go wrong."""
-        return _longest(self.main.program, self._probe(words)) if self.variant.routine.probes else 1
+        return (
+            _longest(self.main.program, self._probe(words)) if self.specialization.routine.host_checks else 1
+        )
 
-    def stages_for(self, words: Words) -> Stages:
+    def stages_for(self, words: LaunchArgs) -> Stages:
         """Those that a call with these scalars runs."""
         stages, words = self.stages, [*words, *[0] * len(self.results)]  # the host's values follow those
         while (host_words := stages.host_call()) and isinstance(care := host_words(words), Care):
@@ -117,34 +119,36 @@ class Batch:
             target, self._bind(target, self.stages, self.reducing)
         )
 
-    def _result_forms(self) -> list[Form]:
+    def _result_forms(self) -> list[ShapeDtype]:
         if self.reduction and self.reducing:
             states = self.reducing.states(self.lanes.count)
             return [states] if self.reduction.gives_states else self.reducing.forms(self.lanes.shape)
-        results = self.variant.routine.results
-        forms = {one: Form(one.shape + self.shape, element_dtype(one, self.dtype)) for one in set(results)}
+        results = self.specialization.routine.results
+        forms = {
+            one: ShapeDtype(one.shape + self.shape, element_dtype(one, self.dtype)) for one in set(results)
+        }
         return list(map(forms.__getitem__, results))
 
     def _staged(self, care: Care) -> tuple[Stages, Reducing | None]:
         def make() -> tuple[Stages, Reducing | None]:
-            stages = Stages(self.variant, self._operands, self.shape, self.dtype, self._words, care)
+            stages = Stages(self.specialization, self._operands, self.shape, self.dtype, self._words, care)
             if not self.reduction:
                 return stages, None
             operands = stages.operands_of(stages.main)
             return stages, Reducing(
-                self.variant, stages.main, operands, self.reduction, self.lanes, self.dtype
+                self.specialization, stages.main, operands, self.reduction, self.lanes, self.dtype
             )
 
-        return made_once(self._by_care, care, make)
+        return get_or_create(self._by_care, care, make)
 
     def _bind(self, target: Target, stages: Stages, reducing: Reducing | None) -> Run:
-        routine, first, program = self.variant.routine, len(self.views), stages.main.program
+        routine, first, program = self.specialization.routine, len(self.views), stages.main.program
         if reducing:
             main = reducing.bind(target, first, self.shape)
         else:
             main = self._launch(target, stages, stages.main, routine.results, self.shape, first)
         host_words, probe, itemsize = stages.host_call(), self._probe, self.dtype.itemsize
-        if not routine.probes and not host_words and not stages.on_target:
+        if not routine.host_checks and not host_words and not stages.on_target:
             return main
         earlier = [
             (
@@ -156,7 +160,7 @@ class Batch:
         ]
         run_with = functools.cache(lambda care: self._bind(target, *self._staged(care)))
 
-        def run(words: Words, stream: int) -> None:
+        def run(words: LaunchArgs, stream: int) -> None:
             passes, owners = probe(words), []
             if host_words:
                 if isinstance(values := host_words(words), Care):
@@ -176,19 +180,19 @@ class Batch:
         self,
         target: Target,
         stages: Stages,
-        keyed: Keyed,
+        keyed: HashedProgram,
         results: tuple[Result, ...],
         shape: tuple[int, ...],
         first: int,
     ) -> Launch:
         def kernel_for(signature: Signature) -> Kernel:
             make = functools.partial(target.compile, keyed, signature)
-            return self.variant.made((target, keyed.digest, signature), make)
+            return self.specialization.made((target, keyed.digest, signature), make)
 
         return bind_launch(kernel_for, stages.operands_of(keyed), results, first, shape, self.dtype)
 
     def _operand(self, number: int, values: Sequence[Any]) -> Operand:
-        routine = self.variant.routine
+        routine = self.specialization.routine
         source = routine.sources[number]
         argument, whole = source.argument, self.views[source.argument]
         bits = integer_bits(values[argument])
@@ -201,13 +205,13 @@ class Batch:
         adjust = functools.partial(operator.add, view.offset) if view.offset else None
         return Operand(argument, adjust, view, bits)
 
-    def _probe(self, words: Words) -> dict[int, float]:
-        if not self.variant.routine.probes:
+    def _probe(self, words: LaunchArgs) -> dict[int, float]:
+        if not self.specialization.routine.host_checks:
             return {}
         scalars = {number: float(operand.read(words)) for number, operand in self._probed.items()}
         last_scalars, passes = self._last_probed
         if scalars != last_scalars:
-            passes = run_probes(self.variant.routine, self._names, self.views, scalars)
+            passes = run_probes(self.specialization.routine, self._names, self.views, scalars)
             self._last_probed = scalars, passes
         return passes
 

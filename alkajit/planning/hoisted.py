@@ -12,17 +12,17 @@ import numpy as np
 
 from alkajit.codegen.abi import MOST_PRELOADED
 from alkajit.codegen.elements import LOW_WORDS
-from alkajit.optimize.hoisting import Axes, Cut, cut_for_axes, cut_for_host, stageable_axes
+from alkajit.optimize.hoisting import Axes, Cut, hoist_along_axes, hoist_to_host, hoistable_axes
 from alkajit.optimize.precision.exact_integers import low_inputs
-from alkajit.optimize.precision.mixed import delicate_inputs, is_blurred
-from alkajit.runtime.cache.programs import Keyed, optimized
+from alkajit.optimize.precision.mixed import loses_float32_precision, rounding_sensitive_inputs
+from alkajit.runtime.cache.programs import HashedProgram, optimized
 from alkajit.runtime.cpu.scalar_call import MOST_WORDS, scalar_call
 from alkajit.runtime.layout import broadcast_stride, contiguous_strides
-from alkajit.runtime.target import Words
+from alkajit.runtime.target import LaunchArgs
 from .launch import Operand, reader
 from .operands import View
 from .settings import Care, integer_limit, setting_for
-from .variant import Variant
+from .variant import Specialization
 
 # A stage's values are stored if they are few, or if many points read each point's.
 _FEW_VALUES, _FEWEST_READERS_PER_VALUE = 2**17, 16
@@ -32,7 +32,7 @@ _LARGEST_VALUE = {4: 2.0**120, 8: 2.0**512}  # that the host may hand on, by the
 
 
 class Stage(NamedTuple):
-    keyed: Keyed
+    keyed: HashedProgram
     shape: tuple[int, ...]
     first_word: int  # of its outputs
 
@@ -42,26 +42,28 @@ class Stages:
 
     def __init__(
         self,
-        variant: Variant,
+        specialization: Specialization,
         operands: Mapping[int, Operand],
         shape: tuple[int, ...],
         dtype: np.dtype[Any],
         words: int,
         care: Care,
     ) -> None:
-        self._variant = variant
+        self._variant = specialization
         self._dtype = dtype
         self._words = words
         self.operands = dict(operands)
-        setting = setting_for(variant, operands, dtype, care)
-        self.main = variant.made(
-            setting, functools.partial(optimized, variant.written, setting, variant.search)
+        setting = setting_for(specialization, operands, dtype, care)
+        self.main = specialization.made(
+            setting, functools.partial(optimized, specialization.written, setting, specialization.search)
         )
-        for number, low in low_inputs(variant.written.program.n_inputs, setting.integers).items():
+        for number, low in low_inputs(specialization.written.program.n_inputs, setting.integers).items():
             self.operands[low] = _low_word(operands[number])
         integers = frozenset(n for n, one in operands.items() if one.integer_bits and not one.view)
         self._integer_words = [operands[number].word for number in integers if care is Care.USUAL]
-        self._integer_limit = integer_limit(variant, integers, setting) if self._integer_words else math.inf
+        self._integer_limit = (
+            integer_limit(specialization, integers, setting) if self._integer_words else math.inf
+        )
 
         self.on_host: Stage | None = None
         is_single = dtype == np.float32
@@ -69,10 +71,12 @@ class Stages:
         self._scalars = [number for number in setting.scalars if has_stage and not operands[number].view]
         if self._scalars:
             scalars = frozenset(number for number, one in self.operands.items() if not one.view)
-            cut = self._variant.derived(_keyed(cut_for_host), self.main, scalars, is_single)
+            cut = self._variant.derived(_keyed(hoist_to_host), self.main, scalars, is_single)
             if cut and len(scalars) + len(cut[0].program.outputs) <= MOST_WORDS:
                 self.on_host = self._add(cut, (), None)
-        delicate = self._variant.derived(delicate_inputs, self.main) if is_single and self._scalars else ()
+        delicate = (
+            self._variant.derived(rounding_sensitive_inputs, self.main) if is_single and self._scalars else ()
+        )
         self._delicate = [self.operands[number] for number in delicate if not self.operands[number].view]
         self.on_target: list[Stage] = []
         if math.prod(shape) > 1:
@@ -83,14 +87,14 @@ class Stages:
         """No kernel reads more."""
         return sum(bool(operand.view) for operand in self.operands.values())
 
-    def operands_of(self, keyed: Keyed) -> list[Operand]:
+    def operands_of(self, keyed: HashedProgram) -> list[Operand]:
         operands, doubles = self.operands, keyed.program.double_inputs
         return [
             operands[n]._replace(is_double=True) if n in doubles else operands[n]
             for n in keyed.program.inputs
         ]
 
-    def host_call(self) -> Callable[[Words], list[Any] | Care] | None:
+    def host_call(self) -> Callable[[LaunchArgs], list[Any] | Care] | None:
         """It gives the host's words, or the care that the scalars need if these stages lack it."""
         if not self._scalars and not self._integer_words:
             return None
@@ -106,7 +110,7 @@ class Stages:
         integer_words, largest = self._integer_words, self._integer_limit
         read_delicate = self._delicate and reader(self._delicate)
 
-        def host_words(words: Words) -> list[Any] | Care:
+        def host_words(words: LaunchArgs) -> list[Any] | Care:
             for word in integer_words:
                 if abs(words[word]) >= largest:
                     return Care.LARGE_INTEGERS
@@ -117,7 +121,7 @@ class Stages:
                 return Care.EXTREME
             return (
                 Care.EXTREME
-                if read_delicate and any(map(is_blurred, read_delicate(words + values)))
+                if read_delicate and any(map(loses_float32_precision, read_delicate(words + values)))
                 else values
             )
 
@@ -131,7 +135,7 @@ class Stages:
             views = ((number, self.operands[number].view) for number in self.main.program.inputs)
             return tuple((number, _moving_axes(view, rank) if view else 0) for number, view in views)
 
-        found = self._variant.derived(stageable_axes, self.main, axes(), all_axes)
+        found = self._variant.derived(hoistable_axes, self.main, axes(), all_axes)
         for mask, outputs in list(found.items())[:_MOST_STAGES]:
             part = tuple(extent if mask >> axis & 1 else 1 for axis, extent in enumerate(shape))
             # The call has found where results may overlap arrays, and that depends on their number.
@@ -141,12 +145,12 @@ class Stages:
                 continue
             values = outputs * math.prod(part)
             if values <= max(_FEW_VALUES, points / _FEWEST_READERS_PER_VALUE) and (
-                cut := self._variant.derived(_keyed(cut_for_axes), self.main, axes(), all_axes, mask)
+                cut := self._variant.derived(_keyed(hoist_along_axes), self.main, axes(), all_axes, mask)
             ):
                 view = View(0, self._dtype, part, contiguous_strides(part, self._dtype.itemsize), ())
                 self.on_target.append(self._add(cut, part, view))
 
-    def _add(self, cut: list[Keyed], shape: tuple[int, ...], view: View | None) -> Stage:
+    def _add(self, cut: list[HashedProgram], shape: tuple[int, ...], view: View | None) -> Stage:
         stage, rest = cut
         added = Stage(stage, shape, self._words)
         for number in range(stage.program.n_inputs, rest.program.n_inputs):
@@ -157,8 +161,8 @@ class Stages:
 
 
 @functools.cache
-def _keyed(cut: Callable[..., Cut | None]) -> Callable[..., list[Keyed]]:
-    return lambda *arguments: list(map(Keyed.of, cut(*arguments) or ()))
+def _keyed(cut: Callable[..., Cut | None]) -> Callable[..., list[HashedProgram]]:
+    return lambda *arguments: list(map(HashedProgram.of, cut(*arguments) or ()))
 
 
 def _low_word(integer: Operand) -> Operand:

@@ -15,11 +15,11 @@ from alkajit.errors import TableIndexError
 from alkajit.ir import Node, Op, Program
 from alkajit.ir.analysis.dependence import dependences
 from alkajit.ir.constants import counting_limit
-from alkajit.ir.routine import Probe, Routine
+from alkajit.ir.routine import HostCheck, Routine
 from alkajit.support.limits import TERMS
 from .operands import View, outside_table
 
-_Loops = tuple[tuple[int, int], ...]  # as in a `Probe`
+_Loops = tuple[tuple[int, int], ...]  # as in a `HostCheck`
 
 _COUNTING_LIMIT = counting_limit(np.dtype(np.float64))  # work on scalars is float64 in any kernel
 _MOST_PASSES_TRIED = 64
@@ -55,10 +55,10 @@ def run_probes(
     scalars: Mapping[int, float],
 ) -> dict[int, float]:
     """Raise what is certain to go wrong. Return about how often a point runs each loop's body, by counter."""
-    passes = _Passes(routine.probed, scalars)
+    passes = _Passes(routine.host_program, scalars)
     repeats: dict[int, float] = {}
     shortest: dict[int, float] = {}  # of the loops that are sure to run
-    for probe in routine.probes:
+    for probe in routine.host_checks:
         values = passes.values(probe.value, probe.loops)
         for value in () if probe.guarded else values:
             _check(routine, probe, value, names, views)
@@ -82,12 +82,12 @@ def _check_nests(program: Program, lengths: Mapping[int, float]) -> None:
 
 
 def _node(routine: Routine, output: int) -> Node:
-    return routine.probed.nodes[routine.probed.outputs[output]]
+    return routine.host_program.nodes[routine.host_program.outputs[output]]
 
 
 def _check(
     routine: Routine,
-    probe: Probe,
+    probe: HostCheck,
     value: float,
     names: Sequence[str],
     views: Sequence[View | None],

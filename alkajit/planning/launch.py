@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from alkajit.codegen.abi import ArrayType, FramePacker, ReductionType, Signature
+from alkajit.codegen.abi import ArgumentPacker, ArrayType, ReductionType, Signature
 from alkajit.ir.routine import Result
 from alkajit.runtime.layout import Layout, collapse, spacing_of
-from alkajit.runtime.target import Kernel, Launch, Words
+from alkajit.runtime.target import Kernel, Launch, LaunchArgs
 from .operands import View
 
 
@@ -20,11 +20,11 @@ class Operand(NamedTuple):
     integer_bits: int = 0  # of the largest size, if it is an integer
     is_double: bool = False  # whether a float32 kernel takes it in float64
 
-    def read(self, words: Words) -> Any:
+    def read(self, words: LaunchArgs) -> Any:
         return self.adjust(words[self.word]) if self.adjust else words[self.word]
 
 
-def reader(operands: Sequence[Operand]) -> Callable[[Words], list[Any]]:
+def reader(operands: Sequence[Operand]) -> Callable[[LaunchArgs], list[Any]]:
     """What reads them all from a call's words."""
     if any(operand.adjust for operand in operands):
         return lambda words: [operand.read(words) for operand in operands]
@@ -38,7 +38,7 @@ def describe(
     results: tuple[Result, ...],
     dtype: np.dtype[Any],
     reduction: ReductionType | None = None,
-) -> tuple[Signature, FramePacker]:
+) -> tuple[Signature, ArgumentPacker]:
     arrays = [operand.view for operand in operands if operand.view]
     kinds = (
         ArrayType(
@@ -52,7 +52,7 @@ def describe(
     types = tuple(operand.view and next(kinds) for operand in operands)
     doubles = tuple(place for place, operand in enumerate(operands) if operand.is_double)
     signature = Signature(dtype, len(layout.extents), types, results, reduction, double_operands=doubles)
-    return signature, FramePacker(signature, *layout, [view.indexed_axes for view in arrays])
+    return signature, ArgumentPacker(signature, *layout, [view.indexed_axes for view in arrays])
 
 
 def signature_of(
@@ -83,7 +83,7 @@ def bind_launch(
         return kernel_for(signature)(packer, [*(operand.word for operand in operands), *result_words], points)
     launch, read = kernel_for(signature)(packer, range(len(packer.slots)), points), reader(operands)
 
-    def with_adjusted_words(words: Words, stream: int, repeats: float = 1) -> None:
+    def with_adjusted_words(words: LaunchArgs, stream: int, repeats: float = 1) -> None:
         launch(read(words) + words[result_words.start : result_words.stop], stream, repeats)
 
     return with_adjusted_words

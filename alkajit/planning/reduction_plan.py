@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from alkajit.codegen.abi import WORD, FramePacker, ReductionType, Signature, Way
+from alkajit.codegen.abi import WORD, ArgumentPacker, ReductionStrategy, ReductionType, Signature
 from alkajit.codegen.reduction import Job, reduced_dtype
-from alkajit.runtime.cache.programs import Keyed
-from alkajit.runtime.layout import Described, Form, Layout, broadcast_stride, collapse
-from alkajit.runtime.reduction_axes import Lanes, Reduction
-from alkajit.runtime.target import Geometry, Launch, Target, Words
+from alkajit.runtime.cache.programs import HashedProgram
+from alkajit.runtime.layout import Described, Layout, ShapeDtype, broadcast_stride, collapse
+from alkajit.runtime.reduction_axes import Reduction, ReductionAxes
+from alkajit.runtime.target import Geometry, Launch, LaunchArgs, Target
 from .launch import Operand, describe, reader
-from .variant import Variant
+from .variant import Specialization
 
 _FAR_STRIDE = 128  # all longer strides are alike
 
@@ -26,35 +26,35 @@ class Reducing:
 
     def __init__(
         self,
-        variant: Variant,
-        keyed: Keyed,
+        specialization: Specialization,
+        keyed: HashedProgram,
         operands: Sequence[Operand],
         reduction: Reduction,
-        lanes: Lanes,
+        lanes: ReductionAxes,
         dtype: np.dtype[Any],
     ) -> None:
-        self._variant = variant
+        self._variant = specialization
         self._digest = keyed.digest
         self._operands = operands
         self._gives_states = reduction.gives_states
         self._lanes = lanes
-        self._results = variant.routine.results
+        self._results = specialization.routine.results
         self._arrays = [operand.view for operand in operands if operand.view]
-        channels = variant.channels
+        channels = specialization.channels
         loaded_bytes = sum(array.dtype.itemsize for array in self._arrays)
         self._job = Job(reduction.name, keyed.program, channels, dtype, loaded_bytes)
         reducer = self._job.reducer
         self.has_index = reducer.has_index
         self._state_shape = len(channels.outputs), len(reducer.empty())
 
-    def states(self, lanes: int) -> Form:
+    def states(self, lanes: int) -> ShapeDtype:
         """Of one segment, as `codegen.reducing.States` lays them out."""
-        return Form((*self._state_shape, lanes), np.dtype(f"i{WORD}"))
+        return ShapeDtype((*self._state_shape, lanes), np.dtype(f"i{WORD}"))
 
-    def forms(self, shape: tuple[int, ...]) -> list[Form]:
+    def forms(self, shape: tuple[int, ...]) -> list[ShapeDtype]:
         """Of the results, where the kept axes have this shape."""
         dtypes = {one: reduced_dtype(self._job.name, one, self._job.dtype) for one in set(self._results)}
-        return [Form(result.shape + shape, dtypes[result]) for result in self._results]
+        return [ShapeDtype(result.shape + shape, dtypes[result]) for result in self._results]
 
     def bind(self, target: Target, first_result: int, shape: tuple[int, ...]) -> Launch:
         lanes, operands, count = self._lanes, self._operands, len(self._results)
@@ -68,19 +68,19 @@ class Reducing:
             reduced.extents[-1],
             lanes.count > 1 and (lanes.length == 1 or _spread(kept) < _spread(reduced)),
         )
-        way, is_kept_last = target.way(self._job, geometry)
+        strategy, is_kept_last = target.strategy(self._job, geometry)
         outer, inner = (reduced, kept) if is_kept_last else (kept, reduced)
         layout = Layout(outer.extents + inner.extents, list(map(list.__add__, outer.strides, inner.strides)))
-        kind = ReductionType(self._job.name, way, len(outer.extents))
+        kind = ReductionType(self._job.name, strategy, len(outer.extents))
         signature, packer = describe(operands, layout, self._results, self._job.dtype, kind)
         kernel, *shares = self._kernel(target, signature)(packer, geometry)
         segments, gives_states = shares[0], self._gives_states
         merge, scratch_bytes = None, 0
-        if segments > 1 or way is Way.BY_OUTPUTS:
+        if segments > 1 or strategy is ReductionStrategy.WARP_TRANSPOSED:
             merge, scratch_bytes = self.merger(target, lanes.count, segments, gives_states)
         sizes, read_operands = (lanes.count, lanes.length, *shares), reader(operands)
 
-        def launch(words: Words, stream: int, repeats: float = 1) -> None:
+        def launch(words: LaunchArgs, stream: int, repeats: float = 1) -> None:
             read = read_operands(words)
             results = [0] * count if gives_states else words[first_result : first_result + count]
             states = words[first_result] if gives_states else 0
@@ -112,12 +112,14 @@ class Reducing:
 
     def _merge_step(self, target: Target, lanes: int, count: int, gives_states: bool) -> tuple[Merge, int]:
         """With the number of states that it leaves for each lane."""
-        kind = ReductionType(self._job.name, Way.MERGE, 1)
+        kind = ReductionType(self._job.name, ReductionStrategy.MERGE, 1)
         signature = Signature(self._job.dtype, 1, (), self._results, kind)
         channels = self._job.channels
         items = lanes * len(channels.outputs if gives_states else channels.of_entries)
         geometry = Geometry(items, count, lanes, count, lanes > 1, may_be_cut=gives_states)
-        kernel, *shares = self._kernel(target, signature)(FramePacker(signature, [items], [], []), geometry)
+        kernel, *shares = self._kernel(target, signature)(
+            ArgumentPacker(signature, [items], [], []), geometry
+        )
 
         def merge(results: Sequence[int], partials: int, states: int, stream: int) -> None:
             kernel([*results, partials, count, states, lanes, self._lanes.length, *shares], stream)

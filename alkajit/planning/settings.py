@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from alkajit.optimize import Setting
+from alkajit.optimize import OptimizeOptions
 from alkajit.optimize.hoisting import gains_from_uniform
 from alkajit.optimize.precision.integers import COUNTER_BITS, Integers, largest_exact_input
 from .launch import Operand
-from .variant import Variant
+from .variant import Specialization
 
 
 class Care(Enum):
@@ -22,28 +22,28 @@ class Care(Enum):
 
 
 def setting_for(
-    variant: Variant, operands: Mapping[int, Operand], dtype: np.dtype[Any], care: Care
-) -> Setting:
+    specialization: Specialization, operands: Mapping[int, Operand], dtype: np.dtype[Any], care: Care
+) -> OptimizeOptions:
     scalars = tuple(number for number, one in operands.items() if not one.view)
     same = tuple(number for number, one in operands.items() if not one.view or not one.view.shape)
     is_single, has_arrays = dtype == np.float32, len(scalars) < len(operands)
     is_extreme = care is Care.EXTREME or (is_single and bool(scalars) and not has_arrays)
     # The host cannot check the size of what is in an array, and h/c**2 is too small for float32.
     uniform = scalars if is_single else same
-    may_gather = variant.math != "strict" and not is_extreme and uniform and len(same) < len(operands)
-    gathers = may_gather and variant.derived(
-        gains_from_uniform, variant.written, frozenset(uniform), is_single
+    may_gather = specialization.math != "strict" and not is_extreme and uniform and len(same) < len(operands)
+    gathers = may_gather and specialization.derived(
+        gains_from_uniform, specialization.written, frozenset(uniform), is_single
     )
-    integers = _integers(variant, operands, care)
+    integers = _integers(specialization, operands, care)
     precise = tuple(n for n, one in operands.items() if not one.view or (is_single and _is_wide_scalar(one)))
-    return Setting(
-        variant.math,
+    return OptimizeOptions(
+        specialization.math,
         dtype,
         uniform if gathers else (),
         is_extreme,
         precise if has_arrays else (),
         integers,
-        variant.routine.has_derivatives,
+        specialization.routine.has_derivatives,
     )
 
 
@@ -54,18 +54,20 @@ def _is_wide_scalar(operand: Operand) -> bool:
     return not view.shape and not view.indexed_axes and (view.dtype == np.float64 or view.dtype.kind in "iu")
 
 
-def integer_limit(variant: Variant, integer_scalars: frozenset[int], setting: Setting) -> float:
+def integer_limit(
+    specialization: Specialization, integer_scalars: frozenset[int], setting: OptimizeOptions
+) -> float:
     """The size from which these scalars need more than the usual care."""
     if setting.integers:
         return float(2**COUNTER_BITS)
-    return variant.derived(largest_exact_input, variant.written, integer_scalars)
+    return specialization.derived(largest_exact_input, specialization.written, integer_scalars)
 
 
-def _integers(variant: Variant, operands: Mapping[int, Operand], care: Care) -> Integers:
+def _integers(specialization: Specialization, operands: Mapping[int, Operand], care: Care) -> Integers:
     """While the host finds the scalars small, they pass as floats, or beside others as short integers."""
     found = {number: one for number, one in operands.items() if one.integer_bits}
     if care is not Care.USUAL:
         return tuple((number, one.integer_bits) for number, one in found.items())
-    if not variant.written.program.counters and not any(one.view for one in found.values()):
+    if not specialization.written.program.counters and not any(one.view for one in found.values()):
         return ()
     return tuple((number, one.integer_bits if one.view else COUNTER_BITS) for number, one in found.items())

@@ -7,20 +7,20 @@ from typing import Any, TypeVar
 from alkajit.codegen.reduction import Channels
 from alkajit.ir.routine import Routine
 from alkajit.optimize import Search
-from alkajit.runtime.cache import made_once
-from alkajit.runtime.cache.programs import Keyed
+from alkajit.runtime.cache import get_or_create
+from alkajit.runtime.cache.programs import HashedProgram
 
 T = TypeVar("T")
 
 
-class Variant:
+class Specialization:
     """It holds its programs and kernels itself, since the caches may drop them."""
 
     def __init__(self, routine: Routine, math: str, search: Search) -> None:
         self.routine = routine
         self.math = math
         self.search = search
-        self.written = Keyed.of(routine.program)
+        self.written = HashedProgram.of(routine.program)
         self._made: dict[object, Any] = {}
 
     @functools.cached_property
@@ -29,9 +29,9 @@ class Variant:
         return Channels.of(self.routine.program, self.routine.results)
 
     def made(self, key: object, make: Callable[[], T]) -> T:
-        product: T = made_once(self._made, key, make)
+        product: T = get_or_create(self._made, key, make)
         return product
 
-    def derived(self, function: Callable[..., T], keyed: Keyed, *rest: Any) -> T:
+    def derived(self, function: Callable[..., T], keyed: HashedProgram, *rest: Any) -> T:
         """`function(keyed.program, *rest)`, once for all shapes of a call, which mostly need the same."""
         return self.made((function, keyed.digest, *rest), lambda: function(keyed.program, *rest))

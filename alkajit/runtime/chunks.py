@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Box = tuple[slice, ...]  # one for each axis
+Chunk = tuple[slice, ...]  # one for each axis
 
 
-def boxes(shape: tuple[int, ...], fits: Callable[[tuple[int, ...]], bool]) -> Iterator[Box]:
+def chunks_of(shape: tuple[int, ...], fits: Callable[[tuple[int, ...]], bool]) -> Iterator[Chunk]:
     """In order, of about equal size, and each with a shape that `fits`, or else of one point."""
     whole = tuple(slice(0, extent) for extent in shape)
     if not shape or fits(shape):
@@ -25,23 +25,23 @@ def boxes(shape: tuple[int, ...], fits: Callable[[tuple[int, ...]], bool]) -> It
     longest = bisect.bisect(range(1, extent + 1), False, key=lambda length: not fits_with(axis, length))
     count = -(-extent // max(longest, 1))
 
-    def box(outer: tuple[int, ...], part: int) -> Box:
+    def box(outer: tuple[int, ...], part: int) -> Chunk:
         run = slice(extent * part // count, extent * (part + 1) // count)
         return *(slice(index, index + 1) for index in outer), run, *whole[axis + 1 :]
 
     return (box(outer, part) for outer in np.ndindex(shape[:axis]) for part in range(count))
 
 
-def shape_of(box: Box) -> tuple[int, ...]:
+def shape_of(box: Chunk) -> tuple[int, ...]:
     return tuple([part.stop - part.start for part in box])
 
 
-def start_of(box: Box, shape: tuple[int, ...]) -> int:
+def start_of(box: Chunk, shape: tuple[int, ...]) -> int:
     """The index of its first point in C order."""
     return sum(part.start * math.prod(shape[axis + 1 :]) for axis, part in enumerate(box))
 
 
-def cut(array: NDArray[Any], box: Box, batch_axes: int) -> NDArray[Any]:
+def cut(array: NDArray[Any], box: Chunk, batch_axes: int) -> NDArray[Any]:
     """The part that broadcasts to the box. The batch axes are the last."""
     extents, parts = array.shape[array.ndim - batch_axes :], box[len(box) - batch_axes :]
     index: Any = ..., *(part if n > 1 else slice(None) for n, part in zip(extents, parts, strict=True))

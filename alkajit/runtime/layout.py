@@ -33,7 +33,7 @@ class Described(NamedTuple):
     strides: tuple[int, ...]
 
 
-class Form(NamedTuple):
+class ShapeDtype(NamedTuple):
     """Of a contiguous array."""
 
     shape: tuple[int, ...]
@@ -91,9 +91,9 @@ def round_up(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
 
 
-def group_by_size(forms: Sequence[Form], most_bytes: int) -> list[list[Form]]:
+def group_by_size(forms: Sequence[ShapeDtype], most_bytes: int) -> list[list[ShapeDtype]]:
     """Split the forms, in order, into groups of at most so many bytes. A larger form is a group by itself."""
-    groups: list[list[Form]] = []
+    groups: list[list[ShapeDtype]] = []
     total = 0
     for form in forms:
         total += (nbytes := form.nbytes)

@@ -30,7 +30,7 @@ def read_axes(axis: Any) -> tuple[int | str, ...] | None:
     return tuple([one if isinstance(one, str) else int(one) for one in axes])
 
 
-class Lanes:
+class ReductionAxes:
     """A lane is the points that give one element of a result. Without a reduction, it is one point."""
 
     def __init__(self, shape: tuple[int, ...], reduction: Reduction | None) -> None:

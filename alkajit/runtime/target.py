@@ -3,15 +3,15 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from alkajit.codegen.abi import FramePacker, Signature, Way
+from alkajit.codegen.abi import ArgumentPacker, ReductionStrategy, Signature
 from alkajit.codegen.reduction import Job
-from .cache.programs import Keyed
+from .cache.programs import HashedProgram
 
-Words = list[Any]  # scalars and addresses
+LaunchArgs = list[Any]  # scalars and addresses
 
 
 class Launch(Protocol):
-    def __call__(self, words: Words, stream: int, repeats: float = 1, /) -> None:
+    def __call__(self, words: LaunchArgs, stream: int, repeats: float = 1, /) -> None:
         """A GPU queues the work on the stream. The CPU ignores that, and has finished on return.
 
         `repeats` is about how often a point runs its innermost loop.
@@ -19,7 +19,7 @@ class Launch(Protocol):
 
 
 # Takes the packer for one layout, the number of the word for each of its slots, and the number of points.
-Kernel = Callable[[FramePacker, Sequence[int], int], Launch]
+Kernel = Callable[[ArgumentPacker, Sequence[int], int], Launch]
 
 
 class Geometry(NamedTuple):
@@ -34,17 +34,17 @@ class Geometry(NamedTuple):
 
 
 # Its launch takes a word for each slot, and comes with the last three words of `Work`.
-ReductionKernel = Callable[[FramePacker, Geometry], tuple[Launch, int, int, int]]
+ReductionKernel = Callable[[ArgumentPacker, Geometry], tuple[Launch, int, int, int]]
 
 
 class Target(Protocol):
     def scratch(self, nbytes: int, stream: int) -> tuple[object, int]:
         """An owner and an address. The owner may be dropped once the kernels that use it were called."""
 
-    def compile(self, keyed: Keyed, signature: Signature) -> Kernel:
+    def compile(self, keyed: HashedProgram, signature: Signature) -> Kernel:
         """The code stays loaded for as long as the kernel or a launch of it is referenced."""
 
-    def way(self, job: Job, geometry: Geometry) -> tuple[Way, bool]:
+    def strategy(self, job: Job, geometry: Geometry) -> tuple[ReductionStrategy, bool]:
         """The one that suits a reduction, and whether its kernel wants the kept axes last."""
 
     def compile_reduction(self, job: Job, digest: str, signature: Signature) -> ReductionKernel:

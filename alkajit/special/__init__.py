@@ -1,6 +1,6 @@
 """Operations that a target lacks or gets wrong, each written once in terms of what all targets have.
 
-The `DEFINITIONS` are written out in place. The others become functions of a kernel, and their files are
+The `INLINED` are written out in place. The others become functions of a kernel, and their files are
 imported only then.
 """
 
@@ -17,7 +17,7 @@ from .double_word import two_sum
 from .logarithm import log2
 from .modulo import modulo
 
-DEFINITIONS: dict[Op, Callable[..., Term]] = {
+INLINED: dict[Op, Callable[..., Term]] = {
     Op.FENCE: lambda x: x,
     Op.SUM_ERROR: lambda a, b: two_sum(a, b)[1],
     Op.LOG2: log2,
@@ -25,8 +25,8 @@ DEFINITIONS: dict[Op, Callable[..., Term]] = {
 }
 
 
-def define(op: Op, constants: Sequence[float | None], dtype: np.dtype[Any]) -> Program:
-    module, name = op.spec.definition.split(".")
+def expand(op: Op, constants: Sequence[float | None], dtype: np.dtype[Any]) -> Program:
+    module, name = op.spec.expansion.split(".")
     with lazy.lock:
         from .toolkit import PreciseBuilder
 

@@ -11,7 +11,7 @@ _SECONDS_BETWEEN_LINES = 0.5
 
 
 @contextlib.contextmanager
-def activity(label: str) -> Iterator[None]:
+def compile_status(label: str) -> Iterator[None]:
     """A thread draws the line, since the work is mostly one call into LLVM or ptxas. Its end erases it."""
     has_ended, drawer = threading.Event(), None
     if _is_watched():

@@ -360,7 +360,7 @@ def test_ranges_hold_every_value(text):
         assert not ((values < bounds.low) | (values > bounds.high))[np.isfinite(values)].any(), (low, high)
 
 
-@pytest.mark.parametrize("op", [op for op in power_series.FUNCTIONS if op.spec.library], ids=str)
+@pytest.mark.parametrize("op", [op for op in power_series.FUNCTIONS if op.spec.libm_name], ids=str)
 def test_series_match_their_functions(op):
     centre, step = (1.5 if op is Op.ACOSH else 0.5), mpmath.mpf(2) ** -8
     operands = [power_series.Series.polynomial(centre, 1, k) for k in range(1, len(op.spec.operands) + 1)]

@@ -12,7 +12,7 @@ from sympy import I
 import alkajit
 from alkajit.frontend.functions.table import FUNCTIONS
 from alkajit.frontend.lowering.scalars import sympy_function
-from alkajit.frontend.transforms import Wanted
+from alkajit.frontend.transforms import WrtArg
 from reference import elementary
 from reference.case import SYMBOLS, a, b, m, n, x, y, z
 from reference.gamma import unevaluated
@@ -453,11 +453,11 @@ def test_a_singular_determinant_has_its_cofactors(device):
         matrix = sp.MatrixSymbol("A", size, size)
         entries = list(matrix.as_explicit())
         task = alkajit.lambdify(entries, sp.Determinant(matrix), device=device)._task
-        return task.pullback(tuple(map(Wanted, range(size**2))), (0,))
+        return task.pullback(tuple(map(WrtArg, range(size**2))), (0,))
 
     first, singular = derivatives(3), [0.0, 1, 2, 0, 3, 5, 0, 7, 4]
     assert first([*singular, 1.0]) == pytest.approx([-23, 0, 0, 10, 0, 0, -1, 0, 0])
-    second = first.pullback(tuple(map(Wanted, range(9))), (4,))
+    second = first.pullback(tuple(map(WrtArg, range(9))), (4,))
     assert second([*singular, 1.0, 1.0]) == pytest.approx([4, 0, 0, 0, 0, 0, -2, 0, 0])
 
     large, entries = derivatives(5), np.random.default_rng(0).normal(size=(5, 5))

@@ -9,7 +9,7 @@ import pytest
 import sympy as sp
 
 import alkajit
-from alkajit.frontend.transforms import Wanted
+from alkajit.frontend.transforms import WrtArg
 from alkajit.runtime.cuda.pool import Pool
 from benchmarks.workloads import mixture
 from tests.support import exact_expression
@@ -228,9 +228,9 @@ def test_a_deep_expression_takes_no_stack():
 
 
 def test_a_pullback_can_be_pulled_back():
-    first = alkajit.lambdify([x, n], sp.Product(x + i, (i, 1, n)))._task.pullback((Wanted(0),), (0,))
+    first = alkajit.lambdify([x, n], sp.Product(x + i, (i, 1, n)))._task.pullback((WrtArg(0),), (0,))
     assert first([1.0, 3.0, 2.0]) == [2 * 26]
-    assert first.pullback((Wanted(0), Wanted(2)), (0,))([1.0, 3.0, 2.0, 1.0]) == [2 * 18, 26]
+    assert first.pullback((WrtArg(0), WrtArg(2)), (0,))([1.0, 3.0, 2.0, 1.0]) == [2 * 18, 26]
 
 
 def test_a_gradient_is_pickled(device):

@@ -8,7 +8,7 @@ import pytest
 import sympy as sp
 
 import alkajit
-from alkajit.codegen.abi import ArrayType, ReductionType, Signature, Spacing, Way
+from alkajit.codegen.abi import ArrayType, ReductionStrategy, ReductionType, Signature, Spacing
 from alkajit.codegen.elements import ELEMENT_DTYPES
 from alkajit.codegen.gpu import elementwise, kernels, reductions
 from alkajit.codegen.llvm import outlining, toolchain
@@ -56,34 +56,39 @@ def test_the_largest_parameter_assembles(arch, assemble):
     assemble(nvptx.compile_ptx(writer, nvptx.ARCHITECTURES[arch]).ptx, arch)
 
 
-def reduction_kernel(way, name="sum", arrays=2, spacing=Spacing.NEXT):
+def reduction_kernel(strategy, name="sum", arrays=2, spacing=Spacing.NEXT):
     symbols, dtype = sp.symbols(f"p:{arrays}"), np.dtype("float32")
     routine = Formula(symbols, sp.Add(*(symbol**2 for symbol in symbols))).lower()
     job = Job(name, routine.program, Channels.of(routine.program, routine.results), dtype, 4 * arrays)
-    operands = () if way is Way.MERGE else (ArrayType(dtype, spacing),) * arrays
-    signature = Signature(dtype, 2, operands, routine.results, ReductionType(name, way, 1))
-    return (reductions.merge_kernel if way is Way.MERGE else reductions.reduce_kernel)(job, signature)
+    operands = () if strategy is ReductionStrategy.MERGE else (ArrayType(dtype, spacing),) * arrays
+    signature = Signature(dtype, 2, operands, routine.results, ReductionType(name, strategy, 1))
+    return (reductions.merge_kernel if strategy is ReductionStrategy.MERGE else reductions.reduce_kernel)(
+        job, signature
+    )
 
 
 @pytest.mark.parametrize("capability", [nvptx.CAPABILITIES[0], nvptx.CAPABILITIES[-1]])
-@pytest.mark.parametrize("way", Way)
-def test_reductions_assemble_for_the_oldest_and_the_newest_architecture(way, capability, assemble):
-    ptx = kernels.compile_kernel(reduction_kernel(way, "max"), capability).ptx
+@pytest.mark.parametrize("way", ReductionStrategy)
+def test_reductions_assemble_for_the_oldest_and_the_newest_architecture(strategy, capability, assemble):
+    ptx = kernels.compile_kernel(reduction_kernel(strategy, "max"), capability).ptx
     assert ("griddepcontrol.wait" in ptx) == (capability >= 90)
     assemble(ptx, f"sm_{capability}")
 
 
-@pytest.mark.parametrize("way", [Way.ALONE, Way.WHOLE, Way.ALONG])
-def test_a_branch_keeps_invariant_loads_behind_the_wait_for_the_kernel_before(way):
+@pytest.mark.parametrize(
+    "way",
+    [ReductionStrategy.ELEMENTWISE, ReductionStrategy.TILE_PER_BLOCK_FULL, ReductionStrategy.STRIDED_LOOP],
+)
+def test_a_branch_keeps_invariant_loads_behind_the_wait_for_the_kernel_before(strategy):
     """Without one, ptxas does move the loads of arrays without axes ahead of it."""
-    ptx = kernels.compile_kernel(reduction_kernel(way, arrays=33, spacing=Spacing.NONE), 90).ptx
+    ptx = kernels.compile_kernel(reduction_kernel(strategy, arrays=33, spacing=Spacing.NONE), 90).ptx
     assert ptx.index("griddepcontrol.wait") < re.search(r"\bbra\b", ptx).start() < ptx.index("ld.global.nc")
 
 
 def test_llvm_knows_which_parts_of_a_kernel_hold_a_barrier(monkeypatch):
     monkeypatch.setattr(nvptx, "_LONGEST_WHOLE_KERNEL", 0)
     monkeypatch.setattr(outlining, "_PART_LINES", 10)
-    text = nvptx.compile_ptx(reduction_kernel(Way.ALONG), 80, keep_llvm_ir=True).llvm_ir
+    text = nvptx.compile_ptx(reduction_kernel(ReductionStrategy.STRIDED_LOOP), 80, keep_llvm_ir=True).llvm_ir
     with_barrier = [part for part in text.split("\n\n") if re.search(r"(?s)define internal.*barrier", part)]
     assert with_barrier
     assert all(part.startswith("; Function Attrs: convergent") for part in with_barrier)
@@ -104,10 +109,10 @@ def test_threads_without_a_point_end_without_entering_a_part(part_lines, monkeyp
     assemble(ptx, "sm_80")
 
 
-@pytest.mark.parametrize("op", [op for op in Op if op.spec.library], ids=lambda op: op.spec.library)
+@pytest.mark.parametrize("op", [op for op in Op if op.spec.libm_name], ids=lambda op: op.spec.libm_name)
 def test_libdevice_takes_the_operands_that_it_is_given(op, libdevice_text):
     for type, end in ("double", ""), ("float", "f"):
-        found = re.search(rf"define .*?(\w+) @__nv_{op.spec.library}{end}\((.*?)\)", libdevice_text)
+        found = re.search(rf"define .*?(\w+) @__nv_{op.spec.libm_name}{end}\((.*?)\)", libdevice_text)
         types = [found[1], *(parameter.split()[0] for parameter in found[2].split(","))]
         assert types == [type] * (1 + len(op.spec.operands))
 

@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import alkajit
 from alkajit.dispatch import placement
 from alkajit.dispatch.pipeline import Pipeline
-from alkajit.runtime.chunks import boxes
+from alkajit.runtime.chunks import chunks_of
 from alkajit.runtime.cpu import threads
 from alkajit.runtime.cuda.device import open_gpu
 from alkajit.support import progress
@@ -237,7 +237,7 @@ def test_what_cannot_show_progress_is_refused(value):
 @given(st.lists(st.integers(1, 7), max_size=4).map(tuple), st.integers(0, 400))
 def test_boxes_cover_each_point_once_in_order_and_are_not_needlessly_small(shape, most):
     numbers = np.arange(math.prod(shape)).reshape(shape)
-    found = list(boxes(shape, lambda part: math.prod(part) <= most))
+    found = list(chunks_of(shape, lambda part: math.prod(part) <= most))
     assert_array_equal(np.concatenate([numbers[box].ravel() for box in found]), numbers.ravel())
     for box in found:
         assert 1 <= numbers[box].size <= max(most, 1)

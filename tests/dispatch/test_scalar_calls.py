@@ -23,7 +23,7 @@ def warmed(args, expr, *values, **options):
     """A function whose later calls take the native way."""
     f = alkajit.lambdify(args, expr, **options)
     f(*values)
-    assert f._evaluator.point
+    assert f._dispatcher.point
     return f
 
 
@@ -149,7 +149,7 @@ def test_results_are_new_objects_and_out_is_honoured():
 
 def test_nothing_leaks_whether_a_call_is_taken_or_declined():
     f, number, huge = warmed([x, y], [x + y, x - y], 0.0, 0.0), float("1.5"), 10**400
-    watched, point = (number, huge, None, np.float64, float), f._evaluator.point
+    watched, point = (number, huge, None, np.float64, float), f._dispatcher.point
 
     def after(count):
         for _ in range(count):

@@ -11,7 +11,7 @@ from sympy import Rational, cos, exp, expand, laguerre, legendre, sqrt
 
 import alkajit
 from alkajit.api.options import read_device
-from alkajit.dispatch.dispatcher import Evaluator
+from alkajit.dispatch.dispatcher import Dispatcher
 from alkajit.egraph.speed import Speed
 from alkajit.frontend.text.factoring import factor_polynomials
 from alkajit.frontend.text.parser import parse
@@ -386,7 +386,9 @@ def parsed(text):
 def test_a_printed_polynomial_is_factored(name, device):
     expr, columns, expected = case(name)
     routine = Routine.plain(factor_polynomials(parsed(str(expr))))
-    (got,) = Evaluator(lambda _: routine, ["x", "y"], read_device(device), None, "safe", Speed()).run(columns)
+    (got,) = Dispatcher(lambda _: routine, ["x", "y"], read_device(device), None, "safe", Speed()).run(
+        columns
+    )
     np.testing.assert_allclose(got, expected, 1e-11)
 
 

@@ -69,7 +69,7 @@ def test_dtypes_are_each_arguments_own(new):
 
 
 def test_a_backward_pass_is_one_kernel_for_each_pattern_and_stores_nothing_per_point(new, monkeypatch):
-    calls, run = [], alkajit.dispatch.dispatcher.Evaluator.run
+    calls, run = [], alkajit.dispatch.dispatcher.Dispatcher.run
 
     def watched(self, values, *rest, **keywords):
         results = run(self, values, *rest, **keywords)
@@ -77,7 +77,7 @@ def test_a_backward_pass_is_one_kernel_for_each_pattern_and_stores_nothing_per_p
         return results
 
     total = f(new(50).detach(), new(), new()).sum()
-    monkeypatch.setattr(alkajit.dispatch.dispatcher.Evaluator, "run", watched)
+    monkeypatch.setattr(alkajit.dispatch.dispatcher.Dispatcher, "run", watched)
     total.backward()
     assert calls == [((0,), [(), ()])]
 

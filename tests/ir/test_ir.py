@@ -8,8 +8,8 @@ import sympy as sp
 
 from alkajit.frontend.formula import Formula
 from alkajit.ir import Builder, Op
-from alkajit.optimize import Setting, optimize
-from alkajit.optimize.hoisting import cut_for_host
+from alkajit.optimize import OptimizeOptions, optimize
+from alkajit.optimize.hoisting import hoist_to_host
 from benchmarks.models import resultant
 from tests.support import x, y, z
 
@@ -19,7 +19,7 @@ def counted(program):
 
 
 def operations(exprs, math="safe", args=(x, y, z)):
-    return counted(optimize(Formula(args, exprs).lower().program, Setting(math, np.dtype(float))))
+    return counted(optimize(Formula(args, exprs).lower().program, OptimizeOptions(math, np.dtype(float))))
 
 
 def test_equal_nodes_are_shared_constants_fold_and_dead_nodes_go():
@@ -91,8 +91,8 @@ def test_a_high_power_is_not_taken_from_a_shared_reciprocal_or_root():
 def test_scalars_gather_into_one_coefficient():
     routine = Formula([x, y, z], [x * y * sp.sin(z) + x / z + y**2]).lower()
     scalars = tuple(number for number, source in enumerate(routine.sources) if source.argument)
-    program = optimize(routine.program, Setting("safe", np.dtype(float), scalars))
-    assert counted(cut_for_host(program, scalars, np.dtype(float)).rest) == {"muladd": 1}
+    program = optimize(routine.program, OptimizeOptions("safe", np.dtype(float), scalars))
+    assert counted(hoist_to_host(program, scalars, np.dtype(float)).rest) == {"muladd": 1}
 
 
 def test_the_resultant_takes_under_4000_operations():

@@ -19,9 +19,28 @@ OUTSIDE = {
     "`alkajit`": "alkajit",
 }
 # Each imports only from those before it.
-LAYERS = """
-    errors support ir special autodiff frontend optimize codegen runtime egraph planning arrays dispatch
-    integrations accuracy api _stored __init__ cli __main__""".split()
+LAYERS = [
+    "errors",
+    "support",
+    "ir",
+    "special",
+    "autodiff",
+    "frontend",
+    "optimize",
+    "codegen",
+    "runtime",
+    "egraph",
+    "planning",
+    "arrays",
+    "dispatch",
+    "integrations",
+    "accuracy",
+    "api",
+    "_stored",
+    "__init__",
+    "cli",
+    "__main__",
+]
 PUBLIC = {
     "alkajit": """
         AlkajitError ArgumentTypeError ArgumentValueError AxisError CaptureError CompileError DriverError

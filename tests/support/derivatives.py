@@ -10,7 +10,7 @@ import numpy as np
 import sympy as sp
 
 import alkajit
-from alkajit.frontend.transforms import Wanted
+from alkajit.frontend.transforms import WrtArg
 
 _TURN = 0.6 + 0.8j  # a cotangent that involves both parts
 _STEP = 2.0**-50
@@ -66,13 +66,13 @@ def compared(probes, *, dtype="float64", **options):
     ]
     starts = itertools.accumulate(map(len, groups), initial=0)
     wanted = tuple(
-        Wanted(start + at) for probe, start in zip(probes, starts, strict=False) for at in probe.variables
+        WrtArg(start + at) for probe, start in zip(probes, starts, strict=False) for at in probe.variables
     )
     turn = _TURN if task.outline(columns).results[0].dtype.kind == "c" else 1.0
     picks = np.eye(max(len(probe.variables) for probe in probes), dtype=dtype)[..., None]
     picks = [picks[number] for probe in probes for number in range(len(probe.variables))]
     # A pullback's derivative by its cotangent is the function's own, so one kernel gives both orders.
-    by_cotangents = tuple(Wanted(len(columns) + number) for number in range(len(probes)))
+    by_cotangents = tuple(WrtArg(len(columns) + number) for number in range(len(probes)))
     twice = task.pullback(wanted, tuple(range(len(probes)))).pullback(
         by_cotangents + wanted, tuple(range(len(wanted)))
     )

@@ -24,7 +24,7 @@ class Counting(WorkerPlugin):
         self.folder = folder
 
     def setup(self, worker):
-        from alkajit.dispatch.flat_function import Task
+        from alkajit.dispatch.flat_function import FlatFunction
         from alkajit.runtime.cpu import target, threads
 
         def log(owner, name):
@@ -36,7 +36,7 @@ class Counting(WorkerPlugin):
             original = getattr(owner, name)
             setattr(owner, name, logged)
 
-        log(Task, "of")
+        log(FlatFunction, "of")
         log(type(target.cpu_target()), "compile")
         log(type(target.cpu_target()), "compile_reduction")
         log(threads, "_start_pool")

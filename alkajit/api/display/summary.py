@@ -9,7 +9,7 @@ import sympy as sp
 from alkajit.frontend.formula import Formula
 from alkajit.frontend.reading.outputs import Output
 from alkajit.frontend.reading.sympy_dag import is_small, printed
-from alkajit.frontend.transforms import Block, Derivation, Gradient
+from alkajit.frontend.transforms import Block, Gradient, Transform
 
 _MOST_LINES = 12
 _MOST_ITEMS = 6
@@ -35,9 +35,9 @@ def lines_of(formula: Formula, nodes: int) -> tuple[list[Line], int]:
     return lines, len(formula.outputs) + len(formula.assignments) - len(lines)
 
 
-def returned(names: Sequence[str], derivations: Sequence[Derivation]) -> str:
+def returned(names: Sequence[str], transforms: Sequence[Transform]) -> str:
     """Such as "[value, d/da, d/d(b, c)]". It is empty for a function that gives its expression's values."""
-    if not derivations or not isinstance(gradient := derivations[0], Gradient):
+    if not transforms or not isinstance(gradient := transforms[0], Gradient):
         return ""
 
     def by(block: Block) -> str:

@@ -86,7 +86,7 @@ ROWS: dict[Op, Row] = {
 }
 
 
-def slope_of(term: Term, operand: int) -> Term:
+def partial_derivative(term: Term, operand: int) -> Term:
     slope = ROWS[term.node.op][operand]
     assert slope
     return term.lift(slope(term, *term.operands))

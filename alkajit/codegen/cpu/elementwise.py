@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from alkajit.codegen.abi import MOST_PRELOADED_ON_CPU, Array, ArrayType, Frame, Signature, Spacing
+from alkajit.codegen.abi import MOST_PRELOADED_ON_CPU, ArgumentReader, Array, ArrayType, Signature, Spacing
 from alkajit.codegen.body import Body, Store, Table
 from alkajit.codegen.elements import convert
 from alkajit.codegen.llvm.writer import I64, POINTER, VOID, FunctionWriter, Type, Value
@@ -25,10 +25,12 @@ def vector_lanes(host: Host, dtype: np.dtype[Any]) -> int:
     return _REGISTERS_IN_FLIGHT * host.vector_bytes // dtype.itemsize
 
 
-def open_kernel(signature: Signature, inputs: Sequence[int]) -> tuple[FunctionWriter, Frame, Value, Value]:
+def open_kernel(
+    signature: Signature, inputs: Sequence[int]
+) -> tuple[FunctionWriter, ArgumentReader, Value, Value]:
     """Its parameters are the frame, and the start and the stop of its share of the work."""
     writer = FunctionWriter(f"void @{ENTRY}(ptr %frame, i64 %start, i64 %stop)")
-    frame = Frame(writer, writer.parameter(POINTER, "%frame"), signature, inputs, POINTER)
+    frame = ArgumentReader(writer, writer.parameter(POINTER, "%frame"), signature, inputs, POINTER)
     return writer, frame, writer.parameter(I64, "%start"), writer.parameter(I64, "%stop")
 
 
@@ -63,7 +65,12 @@ class PointLoops:
     """Making it emits the work on scalars."""
 
     def __init__(
-        self, writer: FunctionWriter, program: Program, dtype: np.dtype[Any], frame: Frame, host: Host
+        self,
+        writer: FunctionWriter,
+        program: Program,
+        dtype: np.dtype[Any],
+        frame: ArgumentReader,
+        host: Host,
     ) -> None:
         self._writer = writer
         self._frame = frame
@@ -132,7 +139,7 @@ def _stage(array: ArrayType | None) -> int:
     return 0 if array is None else 1 if array.spacing is Spacing.NONE else 2
 
 
-def _schedule(program: Program, frame: Frame) -> Schedule:
+def _schedule(program: Program, frame: ArgumentReader) -> Schedule:
     staged = schedule(program, {number: _stage(array) for number, array in frame.operands.items()}, 3)
     hoisted = [program.nodes[position] for stage in staged.stages[:-1] for position in stage.nodes]
     if sum(node.op is not Op.CONST for node in hoisted) <= _MOST_HOISTED:

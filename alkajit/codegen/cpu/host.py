@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
-from alkajit.codegen.body import Dialect
+from alkajit.codegen.body import TargetHooks
 from alkajit.codegen.llvm import toolchain
 from alkajit.codegen.llvm.operators import FORMATS, Formula
 from alkajit.codegen.llvm.writer import OWN, POINTER, FunctionWriter, Type, Value
@@ -39,9 +39,9 @@ class Host(NamedTuple):
     libmvec_letter: str  # empty where there is no libmvec
     fuses: bool  # whether it multiplies and adds in one instruction
 
-    def dialect(self, lanes: int) -> Dialect:
+    def dialect(self, lanes: int) -> TargetHooks:
         formulas = _C_LACKS | FORMULAS if self.fuses else _C_LACKS
-        return Dialect(lanes, POINTER, self._call_library, dict.fromkeys(FORMATS, formulas), {})
+        return TargetHooks(lanes, POINTER, self._call_library, dict.fromkeys(FORMATS, formulas), {})
 
     def _call_library(self, writer: FunctionWriter, name: str, operands: Sequence[Value]) -> Value:
         """One register at a time through libmvec, or else one lane at a time through libm."""

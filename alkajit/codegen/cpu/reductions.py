@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from alkajit.codegen.abi import WORD, Frame, Signature, Way
+from alkajit.codegen.abi import WORD, ArgumentReader, ReductionStrategy, Signature
 from alkajit.codegen.body import Store
 from alkajit.codegen.llvm.writer import I64, POINTER, VOID, FunctionWriter, Value
 from alkajit.codegen.reducers import Fields
@@ -20,7 +20,10 @@ def reduce_kernel(program: Program, signature: Signature, channels: Channels, ho
     """Behind its frame comes the address of a word, which it sets to 1 if there is no memory for its work."""
     assert signature.reduction
     writer, frame, start, stop = open_kernel(signature, program.inputs)
-    vector, is_across = vector_lanes(host, signature.dtype), signature.reduction.way is Way.ACROSS
+    vector, is_across = (
+        vector_lanes(host, signature.dtype),
+        signature.reduction.strategy is ReductionStrategy.THREAD_PER_ROW,
+    )
     reduction = ReductionWriter(writer, frame, signature, channels, vector)
     reducer, work, binary = reduction.reducer, reduction.work, writer.binary
     *_, task_lanes, segment_length = work
@@ -96,7 +99,7 @@ def merge_kernel(signature: Signature, channels: Channels) -> FunctionWriter:
 
 
 @contextmanager
-def _heap_memory(writer: FunctionWriter, nbytes: Value, frame: Frame) -> Iterator[Value]:
+def _heap_memory(writer: FunctionWriter, nbytes: Value, frame: ArgumentReader) -> Iterator[Value]:
     """The states of thousands of outputs would not fit on a thread's stack. Without it, nothing is run."""
     block = writer.call(POINTER, "malloc", [writer.binary("add", nbytes, I64.constant(CACHE_LINE))])
     address = writer.cast("ptrtoint", block, I64)

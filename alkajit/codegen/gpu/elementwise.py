@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from alkajit.codegen.abi import Array, Frame, Signature, Spacing
+from alkajit.codegen.abi import ArgumentReader, Array, Signature, Spacing
 from alkajit.codegen.llvm.writer import I32, I64, VOID, FunctionWriter, Value
 from alkajit.codegen.ptx.nvptx import LOOSE_BARRIER
 from alkajit.codegen.results import Entries, ResultWriter, find_entries
@@ -24,7 +24,7 @@ _Place = tuple[Value, Locate]  # with a point's index
 
 class ThreadShape(NamedTuple):
     points: int
-    is_light: bool  # it then also runs with a thread for each point, since a few end sooner so
+    is_memory_bound: bool  # it then also runs with a thread for each point, since a few end sooner so
 
 
 def thread_shape(program: Program, signature: Signature) -> ThreadShape:
@@ -33,7 +33,7 @@ def thread_shape(program: Program, signature: Signature) -> ThreadShape:
     # Rows that repeat come from the cache.
     loaded_bytes = sum(array.dtype.itemsize for array in moving) // min(signature.rank, 2)
     points = points_per_thread(program, loaded_bytes, _MOST_POINTS, light_cost)
-    return ThreadShape(points, is_light=program.cost <= light_cost)
+    return ThreadShape(points, is_memory_bound=program.cost <= light_cost)
 
 
 def threads_needed(extents: Sequence[int], points: int) -> int:
@@ -49,7 +49,7 @@ def threads_needed(extents: Sequence[int], points: int) -> int:
 def map_kernel(program: Program, signature: Signature) -> FunctionWriter:
     writer, frame = open_kernel(ENTRY, signature, program.inputs)
     kernel, shape = _Kernel(writer, frame, program, signature), thread_shape(program, signature)
-    if not shape.is_light or shape.points == 1:
+    if not shape.is_memory_bound or shape.points == 1:
         kernel.take_a_block_apart(shape.points)
     elif signature.rank > 1:
         kernel.take_in_line(shape.points)
@@ -74,7 +74,9 @@ def _stores_in_step(program: Program, signature: Signature, entries: Entries) ->
 
 
 class _Kernel:
-    def __init__(self, writer: FunctionWriter, frame: Frame, program: Program, signature: Signature) -> None:
+    def __init__(
+        self, writer: FunctionWriter, frame: ArgumentReader, program: Program, signature: Signature
+    ) -> None:
         self._writer = writer
         self._frame = frame
         self._loader = PointLoader(writer, program, signature.dtype, frame)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
-from alkajit.codegen.body import Dialect
+from alkajit.codegen.body import TargetHooks
 from alkajit.codegen.llvm.operators import Formula
 from alkajit.codegen.llvm.writer import GLOBAL, VOID, FunctionWriter, Value
 from alkajit.codegen.math import elementary
@@ -60,4 +60,4 @@ def _pin(writer: FunctionWriter, value: Value) -> Value:
     return writer.emit(VOID, f'call void asm sideeffect "", "{REGISTERS[value.type.element]}"({value})')
 
 
-DIALECT = Dialect(0, GLOBAL, _call_libdevice, FORMULAS, APPROXIMATIONS, _pin, has_libdevice=True)
+DIALECT = TargetHooks(0, GLOBAL, _call_libdevice, FORMULAS, APPROXIMATIONS, _pin, has_libdevice=True)

@@ -9,7 +9,7 @@ _MOST_LIVE_VALUES = 24  # of one point
 _LENGTHS = range(512, 4096)  # in nodes
 
 
-def suits_lockstep(program: Program) -> bool:
+def suits_interleaving(program: Program) -> bool:
     """Whether it is plain arithmetic that reads many constants, and leaves registers to spare."""
     nodes = program.nodes
     return (

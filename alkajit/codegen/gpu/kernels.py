@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from alkajit.codegen.abi import WORD, Frame, Signature
+from alkajit.codegen.abi import WORD, ArgumentReader, Signature
 from alkajit.codegen.body import Body
 from alkajit.codegen.llvm.writer import GLOBAL, I32, I64, POINTER, FunctionWriter, Type, Value
 from alkajit.codegen.ptx import nvptx
@@ -16,21 +16,21 @@ from .hooks import DIALECT
 ENTRY = "alkajit_kernel"  # of those that take a frame
 FLAT_ENTRY = "alkajit_eval"
 COPY_ENTRY = "alkajit_copy"
-EARLY_START_CAPABILITY = 90
+PDL_CAPABILITY = 90
 
 
 def open_kernel(
     entry: str, signature: Signature, inputs: Sequence[int], most_registers: int | None = None
-) -> tuple[FunctionWriter, Frame]:
+) -> tuple[FunctionWriter, ArgumentReader]:
     """Its only parameter is the frame."""
-    inline = not signature.is_frame_in_memory
+    inline = not signature.is_buffer_in_memory
     # Without the last attribute, each thread of a kernel in parts would copy the frame.
-    by_value = f'ptr byval([{signature.frame_size // WORD} x i64]) align 8 "nvvm.grid_constant"'
+    by_value = f'ptr byval([{signature.buffer_size // WORD} x i64]) align 8 "nvvm.grid_constant"'
     parameter = by_value if inline else GLOBAL
     limit = f' "nvvm.maxnreg"="{most_registers}"' if most_registers else ""
     writer = FunctionWriter(f"ptx_kernel void @{entry}({parameter} %frame){limit}")
     frame = writer.parameter(POINTER if inline else GLOBAL, "%frame")
-    return writer, Frame(writer, frame, signature, inputs, GLOBAL)
+    return writer, ArgumentReader(writer, frame, signature, inputs, GLOBAL)
 
 
 def compile_kernel(kernel: FunctionWriter, capability: int, *, keep_llvm_ir: bool = False) -> nvptx.Compiled:
@@ -38,7 +38,7 @@ def compile_kernel(kernel: FunctionWriter, capability: int, *, keep_llvm_ir: boo
 
     LLVM and ptxas may move an invariant load ahead of the wait, so each must lie behind a branch.
     """
-    if capability >= EARLY_START_CAPABILITY:
+    if capability >= PDL_CAPABILITY:
         instructions = "griddepcontrol.launch_dependents; griddepcontrol.wait;"
         kernel.opening.append(f'call void asm sideeffect "{instructions}", "~{{memory}}"()')
     return nvptx.compile_ptx(kernel, capability, keep_llvm_ir=keep_llvm_ir)

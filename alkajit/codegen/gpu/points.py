@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from alkajit.codegen.abi import MOST_PRELOADED_ON_GPU, Array, Frame
+from alkajit.codegen.abi import MOST_PRELOADED_ON_GPU, ArgumentReader, Array
 from alkajit.codegen.body import Read, Store, Table
 from alkajit.codegen.elements import convert
 from alkajit.codegen.llvm.writer import FunctionWriter, Type, Value
 from alkajit.ir import Program
-from .interleave import in_lockstep, suits_lockstep
+from .interleave import in_lockstep, suits_interleaving
 from .kernels import point_body
 
 LIGHT_THREAD_COST = 400  # past it, arithmetic covers the memory's latency, and more code only compiles slower
@@ -25,11 +25,13 @@ def points_per_thread(
 ) -> int:
     """A light kernel waits on memory, and needs several points to have enough loads in flight."""
     by_memory, cost = _BYTES_IN_FLIGHT // max(loaded_bytes, 1), program.cost + len(program.outputs)
-    return max(1, min(by_memory, light_cost // max(cost, 1), most), 2 * suits_lockstep(program))
+    return max(1, min(by_memory, light_cost // max(cost, 1), most), 2 * suits_interleaving(program))
 
 
 class PointLoader:
-    def __init__(self, writer: FunctionWriter, program: Program, dtype: np.dtype[Any], frame: Frame) -> None:
+    def __init__(
+        self, writer: FunctionWriter, program: Program, dtype: np.dtype[Any], frame: ArgumentReader
+    ) -> None:
         self._new_body = functools.partial(point_body, writer, dtype=dtype)
         self._writer = writer
         self._program = program
@@ -43,7 +45,7 @@ class PointLoader:
     def load(self, places: Sequence[Locate]) -> Callable[[Sequence[Store]], None]:
         """The loads of all points are in flight together. It returns what computes them."""
         program, points = self._program, len(places)
-        if points > 1 and suits_lockstep(program):
+        if points > 1 and suits_interleaving(program):
             body = self._new_body(in_lockstep(program, set(self._arrays), points))
             reads = list(map(self._reader, places))
             return lambda stores: body.bind(

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from alkajit.codegen.abi import WORD, Frame, Signature, Way
+from alkajit.codegen.abi import WORD, ArgumentReader, ReductionStrategy, Signature
 from alkajit.codegen.llvm.writer import I64, FunctionWriter, Value
 from alkajit.codegen.reducers import Fields
 from alkajit.codegen.reduction import Job, ReductionWriter, States
@@ -18,11 +18,11 @@ from .collectives import WARP, WARP_BITS, Board, Dealer, Threads, pairwise
 from .kernels import ENTRY, open_kernel, register
 from .points import LIGHT_THREAD_COST, PointLoader, points_per_thread
 
-ONE_PASS_WAYS = Way.ONE_PASS, Way.WHOLE
+TILED_STRATEGIES = ReductionStrategy.TILE_PER_BLOCK, ReductionStrategy.TILE_PER_BLOCK_FULL
 # Around a loop with more work, LLVM and the assembler fill the registers with what they move out of it.
-MOST_COST_OF_LIGHT_POINT = 40
+MOST_MEMORY_BOUND_COST = 40
 
-_BY_LANES = Way.ACROSS, Way.ALONE  # a thread has whole lanes
+_BY_LANES = ReductionStrategy.THREAD_PER_ROW, ReductionStrategy.ELEMENTWISE  # a thread has whole lanes
 _BLOCK_BITS = 8
 _SMALL_BLOCK_BITS = 7  # more of these fit at once, which threads need that soon end or wait on memory
 _STATES_MERGED_AT_ONCE = 4
@@ -43,17 +43,17 @@ class Tile(NamedTuple):
     points: int  # of a lane, that each takes at once
 
 
-def tile(job: Job, way: Way) -> Tile:
-    if way is Way.MERGE:
+def tile(job: Job, strategy: ReductionStrategy) -> Tile:
+    if strategy is ReductionStrategy.MERGE:
         return Tile(_BLOCK_BITS, 1, _STATES_MERGED_AT_ONCE)
-    if way is Way.BY_OUTPUTS:
+    if strategy is ReductionStrategy.WARP_TRANSPOSED:
         return Tile(_BLOCK_BITS, 1, 1)
-    program, is_one_pass = job.program, way in ONE_PASS_WAYS
+    program, is_one_pass = job.program, strategy in TILED_STRATEGIES
     most = _MOST_POINTS_IN_ONE_PASS if is_one_pass else _BYTES_IN_FLIGHT // job.dtype.itemsize
     points = points_per_thread(
         program, job.loaded_bytes, min(most, _MOST_ITEMS_AT_ONCE // len(program.outputs))
     )
-    if way in _BY_LANES:
+    if strategy in _BY_LANES:
         return Tile(_SMALL_BLOCK_BITS, points, 1)
     is_brief = is_one_pass and program.cost <= LIGHT_THREAD_COST
     return Tile(_SMALL_BLOCK_BITS if is_brief else _BLOCK_BITS, 1, points)
@@ -61,9 +61,11 @@ def tile(job: Job, way: Way) -> Tile:
 
 def reduce_kernel(job: Job, signature: Signature) -> FunctionWriter:
     assert signature.reduction
-    without_loop = dict.fromkeys(ONE_PASS_WAYS, _Kernel.in_one_pass) | {Way.ALONE: _Kernel.alone}
-    write = without_loop.get(signature.reduction.way)
-    is_capped = not write and MOST_COST_OF_LIGHT_POINT < job.program.cost <= _MOST_COST_IN_FEW_REGISTERS
+    without_loop = dict.fromkeys(TILED_STRATEGIES, _Kernel.in_one_pass) | {
+        ReductionStrategy.ELEMENTWISE: _Kernel.alone
+    }
+    write = without_loop.get(signature.reduction.strategy)
+    is_capped = not write and MOST_MEMORY_BOUND_COST < job.program.cost <= _MOST_COST_IN_FEW_REGISTERS
     writer, frame = open_kernel(ENTRY, signature, job.program.inputs, _MOST_REGISTERS if is_capped else None)
     (write or _Kernel.in_a_loop)(_Kernel(writer, frame, job, signature))
     return writer
@@ -97,7 +99,7 @@ _Take = Callable[[int, int, Fields], object]  # gets a channel, which of the thr
 class _Kernel:
     """Making it finds the thread's lanes. One of its public methods then writes the rest."""
 
-    def __init__(self, writer: FunctionWriter, frame: Frame, job: Job, signature: Signature) -> None:
+    def __init__(self, writer: FunctionWriter, frame: ArgumentReader, job: Job, signature: Signature) -> None:
         assert signature.reduction
         self._writer = writer
         self._frame = frame
@@ -106,7 +108,10 @@ class _Kernel:
         self._reducer = reduction.reducer
         self._tile = tile(job, self._way)
         self._loader = PointLoader(writer, job.program, signature.dtype, frame)
-        self._shares_lanes, is_whole = self._way not in _BY_LANES, self._way is Way.WHOLE
+        self._shares_lanes, is_whole = (
+            self._way not in _BY_LANES,
+            self._way is ReductionStrategy.TILE_PER_BLOCK_FULL,
+        )
         # What the way itself tells spares each thread some arithmetic.
         if not self._shares_lanes:
             reduction.work = reduction.work._replace(segments=_ONE, first_share=_ZERO, second_share=_ZERO)
@@ -150,7 +155,7 @@ class _Kernel:
 
     def in_a_loop(self) -> None:
         writer, reduction, threads = self._writer, self._reduction, self._threads
-        by_outputs, binary = self._way is Way.BY_OUTPUTS, writer.binary
+        by_outputs, binary = self._way is ReductionStrategy.WARP_TRANSPOSED, writer.binary
         slots = -(-reduction.channel_count // WARP) if by_outputs else reduction.channel_count
         states = self._states(slots)
 

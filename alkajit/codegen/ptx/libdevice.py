@@ -12,7 +12,7 @@ from alkajit.errors import LibdeviceError
 from alkajit.ir import Op
 
 PREFIX = "__nv_"
-FUNCTIONS = frozenset(PREFIX + op.spec.library + end for op in Op if op.spec.library for end in ("", "f"))
+FUNCTIONS = frozenset(PREFIX + op.spec.libm_name + end for op in Op if op.spec.libm_name for end in ("", "f"))
 _REINSTALL = "Run `pip install --force-reinstall nvidia-nvvm`, and check ALKAJIT_LIBDEVICE_PATH if it is set."
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from alkajit.errors import CaptureError, DriverError, OutOfMemoryError
 from alkajit.ir import Program
-from alkajit.optimize import Pass, Setting
+from alkajit.optimize import OptimizeOptions, Pass
 from alkajit.support import lazy
 from .cost_model import Prices
 from .profitability import has_prospects
@@ -30,7 +30,7 @@ class Speed(NamedTuple):
     effort: int = 1
     device: str | int = "cpu"
 
-    def __call__(self, program: Program, regroup: Pass, setting: Setting) -> Program:
+    def __call__(self, program: Program, regroup: Pass, setting: OptimizeOptions) -> Program:
         directed, budget = regroup(program), _BUDGETS.get(self.effort)
         # The prices do not know how often a loop runs.
         if not budget or len(directed.nodes) > budget.nodes or directed.counters:

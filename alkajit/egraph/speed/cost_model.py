@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from alkajit.ir import Node, Op, Program
 from alkajit.ir.analysis.dependence import dependences
-from alkajit.optimize import Setting
+from alkajit.optimize import OptimizeOptions
 from alkajit.optimize.powers import LARGEST_DEGREE
 
 Price = NDArray[Any]  # on the CPU, and on a GPU
@@ -43,7 +43,7 @@ PARTNERS = {Op.SIN: Op.COS, Op.COS: Op.SIN}
 class Prices:
     """One program serves both targets, since `device="auto"` chooses later. So a gain must hold on both."""
 
-    def __init__(self, setting: Setting, is_finished: bool = True) -> None:
+    def __init__(self, setting: OptimizeOptions, is_finished: bool = True) -> None:
         single = int(setting.dtype == np.float32)
         columns = [single, single + (4 if setting.math == "fast" else 2)]
         self._prices = {op: np.array(_MEASURED.get(op, [op.spec.cost] * 6))[columns] for op in Op}

@@ -102,7 +102,7 @@ def _evaluated(nodes: Sequence[Node], root: int, probes: dict[int, Floats], dtyp
 
     def step(op: Op, *operands: tuple[Floats, Floats]) -> tuple[Floats, Floats]:
         values, errors = zip(*operands, strict=True)
-        value, error = with_error(op, values, errors, rounding * (2 if op.spec.library else 1), 0)
+        value, error = with_error(op, values, errors, rounding * (2 if op.spec.libm_name else 1), 0)
         if op is Op.ADD and ((np.prod(np.sign(values), axis=0) < 0) & (errors[0] + errors[1] > 0)).any():
             cancelling.add(position)
         if op in (Op.MUL, Op.DIV, Op.POW):

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from alkajit.egraph.choices import Choices
 from alkajit.egraph.search import Contradiction, Search
 from alkajit.ir import Builder, Op, Program
-from alkajit.optimize import Pass, Setting
+from alkajit.optimize import OptimizeOptions, Pass
 from .cost_model import Prices
 from .dag import Draft
 from .local_search import Moves
@@ -16,7 +16,12 @@ _PRICE_UNIT = 16  # beside the 1 that every row costs, so that the shorter of tw
 
 
 def searched(
-    seeds: list[Program], regroup: Pass, setting: Setting, iterations: int, rows: int, device: str | int
+    seeds: list[Program],
+    regroup: Pass,
+    setting: OptimizeOptions,
+    iterations: int,
+    rows: int,
+    device: str | int,
 ) -> list[Program]:
     """The first seed is regrouped. The second, if any, is the same program as it was before."""
     search, prices = Search(device), Prices(setting)

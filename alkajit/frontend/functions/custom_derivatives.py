@@ -11,13 +11,13 @@ _ToComplex = Callable[..., Complex]
 
 
 def stated(value: Number, operands: Sequence[Term], slope: Callable[[int, Sequence[Term]], Number]) -> None:
-    """As `Term.with_slopes`, for each part. Arithmetic may strip a part's sign, so its operand gets them."""
+    """`Term.with_derivative` for each part. Arithmetic may strip a part's sign, so its operand gets it."""
 
     def state(part: Term, pick: Callable[[Complex], Term]) -> None:
         if part.node.op is Op.NEG:
-            (-part).with_slopes(operands, lambda at, terms: -pick(Complex.of(slope(at, terms))))
+            (-part).with_derivative(operands, lambda at, terms: -pick(Complex.of(slope(at, terms))))
         else:
-            part.with_slopes(operands, lambda at, terms: pick(Complex.of(slope(at, terms))))
+            part.with_derivative(operands, lambda at, terms: pick(Complex.of(slope(at, terms))))
 
     if isinstance(value, Complex):
         state(value.im, lambda z: z.im)
@@ -36,7 +36,7 @@ def stated_holomorphic(
     stated(value, [part for z in operands for part in (z.re, z.im)], by_part)
 
 
-def with_slopes(*slopes: Callable[..., Term]) -> Callable[[Callable[..., Term]], Callable[..., Term]]:
+def with_derivative(*slopes: Callable[..., Term]) -> Callable[[Callable[..., Term]], Callable[..., Term]]:
     """For a function of reals. Each operand's slope is a function of them all."""
     return _stating(stated, slopes)
 

@@ -14,7 +14,7 @@ from . import complex_functions as cx
 from . import complex_inverses as inverses
 from .arithmetic import power, product
 from .complex_numbers import Complex, choose
-from .custom_derivatives import holomorphic, stated, with_slopes
+from .custom_derivatives import holomorphic, stated, with_derivative
 from .spec import Function, direct
 from .special import SPECIAL
 
@@ -38,33 +38,33 @@ def _log_to(base: int) -> Callable[[Complex], Complex]:
     return lambda z: _complex_log(z, Complex.of(z.re.lift(base)))
 
 
-@with_slopes(lambda x: -1 / (1 + x * x))
+@with_derivative(lambda x: -1 / (1 + x * x))
 def _acot(x: Term) -> Term:
     return x.equals(0).choose(pi(x) * 0.5, (1 / x).apply(Op.ATAN))
 
 
 # The next four avoid 1/x, whose rounding would be all that is left of them next to 1.
-@with_slopes(lambda x: 1 / _leg(x) / abs(x))
+@with_derivative(lambda x: 1 / _leg(x) / abs(x))
 def _asec(x: Term) -> Term:
     return _leg(x).apply(Op.ATAN2, _sign(x))
 
 
-@with_slopes(lambda x: -1 / _leg(x) / abs(x))
+@with_derivative(lambda x: -1 / _leg(x) / abs(x))
 def _acsc(x: Term) -> Term:
     return _sign(x).apply(Op.ATAN2, _leg(x))
 
 
-@with_slopes(lambda x: -1 / (x * ((1 - x) * (1 + x)).apply(Op.SQRT)))
+@with_derivative(lambda x: -1 / (x * ((1 - x) * (1 + x)).apply(Op.SQRT)))
 def _asech(x: Term) -> Term:
     return ((1 - x + ((1 - x) * (1 + x)).apply(Op.SQRT)) / (x + 0)).apply(Op.LOG1P)  # -0.0 + 0 is 0
 
 
-@with_slopes(lambda x: 1 / (1 - x) / (1 + x))
+@with_derivative(lambda x: 1 / (1 - x) / (1 + x))
 def _acoth(x: Term) -> Term:
     return (2 / (abs(x) - 1)).apply(Op.LOG1P) * (x < 0).choose(-0.5, 0.5)
 
 
-@with_slopes(lambda x: -1 / x.apply(Op.HYPOT, 1) / abs(x))
+@with_derivative(lambda x: -1 / x.apply(Op.HYPOT, 1) / abs(x))
 def _acsch(x: Term) -> Term:
     return (1 / x).apply(Op.ASINH)
 
@@ -78,7 +78,7 @@ def _sinc_slope(x: Term) -> Term:
     return abs(x).below(1).choose(x * series(x * x, cx.SINC_SLOPE), (x.apply(Op.COS) - _sinc(x)) / x)
 
 
-@with_slopes(_sinc_slope)
+@with_derivative(_sinc_slope)
 def _sinc(x: Term) -> Term:
     quotient = abs(x).below(sys.float_info.max).choose(x.apply(Op.SIN), 0) / x  # sin(inf) is NaN
     return x.lift(0).below(abs(x)).choose(quotient, x + 1)
@@ -139,7 +139,7 @@ def _log_add_exp(exp: Op) -> Function:
         lesser = lead.below(0).choose(lead, -lead).apply(exp)
         return lead.below(0).choose(lesser / (1 + lesser), 1 / (1 + lesser))
 
-    @with_slopes(share, lambda x, y: share(y, x))
+    @with_derivative(share, lambda x, y: share(y, x))
     def real(x: Term, y: Term) -> Term:
         unit = 1 if exp is Op.EXP else 1 / _log(x.lift(2))
         excess = (-abs(x - y)).apply(exp).apply(Op.LOG1P) * unit
@@ -181,17 +181,17 @@ def _one_over(op: Op, complex: Callable[[Complex], Complex]) -> Function:
     return Function(lambda x: 1 / x.apply(op), complex)
 
 
-@with_slopes(lambda x: -1 / x.apply(Op.SIN) / x.apply(Op.SIN))
+@with_derivative(lambda x: -1 / x.apply(Op.SIN) / x.apply(Op.SIN))
 def _cot(x: Term) -> Term:
     return 1 / x.apply(Op.TAN)
 
 
-@with_slopes(lambda x: -_sech(x) * x.apply(Op.TANH))
+@with_derivative(lambda x: -_sech(x) * x.apply(Op.TANH))
 def _sech(x: Term) -> Term:
     return 1 / x.apply(Op.COSH)
 
 
-@with_slopes(lambda x: -_csch(x) / x.apply(Op.TANH))
+@with_derivative(lambda x: -_csch(x) / x.apply(Op.TANH))
 def _csch(x: Term) -> Term:
     return 1 / x.apply(Op.SINH)
 

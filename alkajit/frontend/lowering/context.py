@@ -99,7 +99,7 @@ class Context:
         self.is_strict = math == "strict"
         self.inputs = Inputs(self.builder, arguments, structure, complex_arguments)
         self.root = Scope()
-        self.probes: list[Probed] = []
+        self.host_checks: list[Probed] = []
         self.printed_order = PrintedOrder(structure)
         self.exact = set(exact)  # the identities of the expressions below a jump
         self._rounded: set[int] = set()  # and of those that were lowered with a rounded coefficient
@@ -191,7 +191,7 @@ class Context:
     def _stays_real(self, name: str, operands: Sequence[Term]) -> bool:
         if name in ("pow", "powm1"):
             base, exponent = operands
-            return self.range(exponent).whole or self.range(base).low >= 0
+            return self.range(exponent).is_integer or self.range(base).low >= 0
         row, arity = FUNCTIONS[name], len(operands)
         return all(self.range(one).within(row.range_of(at, arity)) for at, one in enumerate(operands))
 

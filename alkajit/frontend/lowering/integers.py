@@ -41,7 +41,7 @@ def as_integer(context: Context, root: Term) -> Integer:
         term = pending.pop()
         if term.position in done:
             continue
-        if term.node.op not in _EXACT or not context.range(term).whole:
+        if term.node.op not in _EXACT or not context.range(term).is_integer:
             done[term.position] = _converted(term)
         elif missing := [operand for operand in term.operands if operand.position not in done]:
             pending += [term, *missing]

@@ -49,7 +49,7 @@ def _nest(context: Context, expr: Any, place: Place, limits: Sequence[Any] | Non
         return shaped(entries, shape_of(terms[0]))
 
     loop = Loop(Term(context.builder, context.builder.counter()), length)
-    context.probes += (
+    context.host_checks += (
         Probed(length, place, counter=loop.counter.node.number),
         Probed(first, place),
         Probed(last, place),

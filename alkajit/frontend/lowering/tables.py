@@ -43,7 +43,7 @@ def _look_up(context: Context, table: Any, indices: Sequence[Any], place: Place)
     )
     if None in fixed:  # rows share one input, but only the host knows where the end is
         fixed = [index if index is not None and index < 0 else None for index in fixed]
-    context.probes += [
+    context.host_checks += [
         Probed(term, place, (argument, axis))
         for axis, (term, index) in enumerate(zip(terms, fixed, strict=True))
         if index is None or (place.loops and index >= 0)

@@ -91,7 +91,7 @@ class Walk:
         may_be_argument = type(expr) in inputs.types and place.scope is context.root and not expr.is_Matrix
         if may_be_argument and (argument := inputs.find(expr)) is not None:
             return inputs.number(argument)
-        if definition := self._custom.definition(expr):
+        if definition := self._custom.expansion(expr):
             return (yield from self._inline(expr, definition, place))
         # No kernel is needed for such a constant as zeta(3), and it may be complex.
         may_be_constant = type(expr) in scalars.SPECIAL_TYPES or type(expr) not in _RULES
@@ -113,7 +113,7 @@ class Walk:
         known = self._context.structure.constants
         if id(constant) not in known:
             parts = [part for part in small_tree(constant) or () if isinstance(part, sp.Basic)]
-            known[id(constant)] = None if any(map(self._custom.definition, parts)) else evaluated(constant)
+            known[id(constant)] = None if any(map(self._custom.expansion, parts)) else evaluated(constant)
         return known[id(constant)]
 
     def _symbol(self, symbol: sp.Symbol, place: Place) -> Value:

@@ -49,7 +49,7 @@ class CustomFunctions:
                     f"modules holds {module!r}, which is no known numeric library", "Leave it out."
                 )
 
-    def definition(self, expr: sp.Basic) -> sp.Lambda | None:
+    def expansion(self, expr: sp.Basic) -> sp.Lambda | None:
         """The user's own meaning for this function or named constant, if there is one."""
         for spelling in _library_names(expr) if self._by_name else ():
             if spelling in self._by_name:
@@ -90,7 +90,7 @@ class SettledFunctions(CustomFunctions):
         super().__init__()
         self._definitions = definitions
 
-    def definition(self, expr: sp.Basic) -> sp.Lambda | None:
+    def expansion(self, expr: sp.Basic) -> sp.Lambda | None:
         return self._definitions.get((type(expr), len(expr.args))) if isinstance(expr, DEFINABLE) else None
 
 

@@ -83,7 +83,7 @@ class _FormulaWriter:
 
 def _usable_definition(custom: CustomFunctions, call: sp.Basic) -> sp.Lambda | None:
     try:
-        return custom.definition(call)
+        return custom.expansion(call)
     except AlkajitError:  # lambdify did not raise it, so the call is an argument or is never reached
         return None
 

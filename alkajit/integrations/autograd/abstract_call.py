@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from alkajit.planning.operands import whole_views
-from alkajit.runtime.layout import Described, Form
-from alkajit.runtime.reduction_axes import Lanes
+from alkajit.runtime.layout import Described, ShapeDtype
+from alkajit.runtime.reduction_axes import ReductionAxes
 from alkajit.runtime.values import is_complex, result_shape
 
 if TYPE_CHECKING:
-    from alkajit.dispatch.flat_function import Task
+    from alkajit.dispatch.flat_function import FlatFunction
 
 Shape = tuple[int, ...]
 # An array's shape and dtype, or the type of a Python number.
@@ -24,11 +24,11 @@ class Arrays(ABC):
     """What the libraries spell differently. A new array lies where `like` does."""
 
     @abstractmethod
-    def call(self, task: "Task", values: Sequence[Any]) -> list[Any]:
+    def call(self, task: "FlatFunction", values: Sequence[Any]) -> list[Any]:
         """So that the library can transform this call too."""
 
     @abstractmethod
-    def zeros(self, form: Form, like: Any) -> Any: ...
+    def zeros(self, form: ShapeDtype, like: Any) -> Any: ...
 
     @abstractmethod
     def count(self, length: int, dtype: np.dtype[Any], like: Any) -> Any:
@@ -48,26 +48,28 @@ class Arrays(ABC):
 class Sizes:
     """It raises what a call would raise about them. Extents may be a tracer's symbols."""
 
-    def __init__(self, task: "Task", sketches: Sequence[Sketch]) -> None:
+    def __init__(self, task: "FlatFunction", sketches: Sequence[Sketch]) -> None:
         values = [
             Described(one[1], tuple(one[0]), (0,) * len(one[0])) if isinstance(one, tuple) else one()
             for one in sketches
         ]
         self.task = task
-        self.dtype, _, self.per_point, self.entries = task.outline(values)
-        self.variant = task.evaluator.variant(frozenset(n for n, one in enumerate(values) if is_complex(one)))
-        views = whole_views(self.variant.routine, task.names, values)
+        self.dtype, _, self.per_point, self.entries = task.abstract_eval(values)
+        self.specialization = task.dispatcher.specialization(
+            frozenset(n for n, one in enumerate(values) if is_complex(one))
+        )
+        views = whole_views(self.specialization.routine, task.names, values)
         # By argument: its shape, its indexed axes, and its batch axes.
         self.given: list[Shape] = [getattr(value, "shape", ()) for value in values]
         self.indexed = [tuple(extent for extent, _ in view.indexed_axes) if view else () for view in views]
         self.batches = [view.shape if view else () for view in views]
-        self.shape = result_shape(task.names, self.batches, self.variant.routine.results)
-        self.lanes = Lanes(self.shape, task.reduction)
-        self.results = [Form(shape + self.lanes.shape, dtype) for shape, dtype in self.per_point]
+        self.shape = result_shape(task.names, self.batches, self.specialization.routine.results)
+        self.lanes = ReductionAxes(self.shape, task.reduction)
+        self.results = [ShapeDtype(shape + self.lanes.shape, dtype) for shape, dtype in self.per_point]
 
     def is_ignored(self, argument: int) -> bool:
         """Whether it is a table that the expression never indexes, and that so has no batch axes."""
-        return self.variant.routine.tables.get(argument, ()) is None
+        return self.specialization.routine.tables.get(argument, ()) is None
 
     def aligned(self, argument: int) -> Shape:
         """Its batch axes, with as many as the call has."""

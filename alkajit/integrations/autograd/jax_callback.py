@@ -9,32 +9,32 @@ import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
 from alkajit.runtime.cuda.driver import LEGACY
-from alkajit.runtime.layout import Form
+from alkajit.runtime.layout import ShapeDtype
 
 if TYPE_CHECKING:
-    from alkajit.dispatch.flat_function import Task
+    from alkajit.dispatch.flat_function import FlatFunction
 
 _DLPACK_CPU = 1
 
 
 def call_back(
-    task: "Task",
+    task: "FlatFunction",
     values_of: Callable[[list[Any]], list[Any]],
     operands: Sequence[Any],
-    results: Sequence[Form],
+    results: Sequence[ShapeDtype],
 ) -> list[Any]:
     """`values_of` turns the operands' arrays into the task's values."""
-    forms = [Form(operand.shape, operand.dtype) for operand in operands]
+    forms = [ShapeDtype(operand.shape, operand.dtype) for operand in operands]
     names = [f"result {number}" for number in range(len(results))]
 
     def run(context: Any, outs: list[Any], *buffers: Any) -> None:
         arrays = [_array(context, *pair) for pair in zip([*buffers, *outs], [*forms, *results], strict=True)]
-        task.evaluator.run(values_of(arrays[: len(forms)]), arrays[len(forms) :], names)
+        task.dispatcher.run(values_of(arrays[: len(forms)]), arrays[len(forms) :], names)
 
     return list(buffer_callback(run, [jax.ShapeDtypeStruct(*form) for form in results])(*operands))
 
 
-def _array(context: Any, buffer: Any, form: Form) -> Any:
+def _array(context: Any, buffer: Any, form: ShapeDtype) -> Any:
     if buffer.__dlpack_device__()[0] == _DLPACK_CPU:
         return np.asarray(buffer).reshape(-1).view(form.dtype).reshape(form.shape)
     interface = {

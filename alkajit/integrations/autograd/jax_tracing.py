@@ -15,14 +15,14 @@ from alkajit.dispatch.call import Call
 from alkajit.errors import ArgumentTypeError, UnsupportedError
 from alkajit.integrations.registry import Wrapper
 from alkajit.runtime.cuda.memory.view import GpuView
-from alkajit.runtime.layout import Form
+from alkajit.runtime.layout import ShapeDtype
 from alkajit.runtime.values import FLOAT64, NUMBERS, is_complex, own_dtype, result_dtype
 from .abstract_call import Arrays, Sizes, Sketch, mapped, without_axis
 from .jax_callback import call_back
 from .vjp_jvp import STORING_REDUCTIONS, Passes, reduce_stored
 
 if TYPE_CHECKING:
-    from alkajit.dispatch.flat_function import Task
+    from alkajit.dispatch.flat_function import FlatFunction
 
 _WHOLE = jax.sharding.PartitionSpec()
 _REDUCE = {"prod": jnp.prod, "norm": jnp.linalg.norm, "min": jnp.min, "max": jnp.max}
@@ -31,7 +31,7 @@ _REDUCE = {"prod": jnp.prod, "norm": jnp.linalg.norm, "min": jnp.min, "max": jnp
 class _Site:
     """The primitive's parameter. Its operands are arrays, and numbers are kept here."""
 
-    def __init__(self, task: "Task", values: Sequence[Any]) -> None:
+    def __init__(self, task: "FlatFunction", values: Sequence[Any]) -> None:
         self.task = task
         self._numbers = [value if type(value) in NUMBERS else None for value in values]
         self.arguments = [argument for argument, number in enumerate(self._numbers) if number is None]
@@ -55,7 +55,7 @@ class _Site:
 
 
 class _JaxArrays(Arrays):
-    def call(self, task: "Task", values: Sequence[Any]) -> list[Any]:
+    def call(self, task: "FlatFunction", values: Sequence[Any]) -> list[Any]:
         site = _Site(task, values)
         operands = [_gathered(values[argument]) for argument in site.arguments]
         # Inside shard_map. The transpose of this cast is what sums a gradient over the devices.
@@ -63,7 +63,7 @@ class _JaxArrays(Arrays):
             operands = [_varying(one, tuple(everywhere - _varying_axes(one))) for one in operands]
         return list(_PRIMITIVE.bind(*operands, site=site))
 
-    def zeros(self, form: Form, like: Any) -> Any:
+    def zeros(self, form: ShapeDtype, like: Any) -> Any:
         return jnp.zeros(form.shape, _allowed(form.dtype))
 
     def count(self, length: int, dtype: np.dtype[Any], like: Any) -> Any:
@@ -122,7 +122,7 @@ def _evaluate(*operands: Any, site: _Site) -> list[Any]:
     if any(len(array.devices()) > 1 for array in arrays):
         with jax.disable_jit(False):
             return list(jax.jit(_PRIMITIVE.bind, static_argnames="site")(*arrays, site=site))
-    results = site.task.evaluator.run(site.values(arrays))
+    results = site.task.dispatcher.run(site.values(arrays))
     return [jnp.asarray(result, _allowed(result.dtype)) for result in results]
 
 
@@ -139,7 +139,9 @@ def _lower(context: Any, *lowered: Any, site: _Site) -> Any:
 
 def _map(axis_data: object, operands: Sequence[Any], axes: Sequence[int | None], *, site: _Site) -> Any:
     operands = list(map(_as_array, operands))
-    each = [Form(without_axis(one.shape, axis), one.dtype) for one, axis in zip(operands, axes, strict=True)]
+    each = [
+        ShapeDtype(without_axis(one.shape, axis), one.dtype) for one, axis in zip(operands, axes, strict=True)
+    ]
     by_argument, values = dict(zip(site.arguments, axes, strict=True)), site.values(operands)
     return mapped(_ARRAYS, site.sizes(each), values, list(map(by_argument.get, range(len(values)))))
 
@@ -197,11 +199,11 @@ ad.primitive_transposes[_PRIMITIVE] = _transpose
 class _Tracers(Wrapper):
     what = "being traced by JAX"
 
-    def call(self, task: "Task", values: Sequence[Any]) -> list[Any]:
+    def call(self, task: "FlatFunction", values: Sequence[Any]) -> list[Any]:
         values = list(map(_read, task.names, values))
         real = _precision(task, values)
         operands = [_operand(*pair, real) for pair in zip(task.names, values, strict=True)]
-        if task.evaluator.dtype is None and real == np.float32 and result_dtype(operands) != real:
+        if task.dispatcher.dtype is None and real == np.float32 and result_dtype(operands) != real:
             task = task.in_precision(real)
         return _ARRAYS.call(task, operands)
 
@@ -238,11 +240,11 @@ def _read(name: str, value: Any) -> Any:
     return array.view(jnp.bfloat16) if getattr(array, "dtype", None) == BFLOAT16 else array
 
 
-def _precision(task: "Task", values: Sequence[Any]) -> np.dtype[Any]:
+def _precision(task: "FlatFunction", values: Sequence[Any]) -> np.dtype[Any]:
     """That of a plain call. A weak type was a Python number, and so does not count."""
-    if (dtype := task.evaluator.dtype) is None:
+    if (dtype := task.dispatcher.dtype) is None:
         typed = (one for one in values if hasattr(one, "dtype") and not getattr(one, "weak_type", False))
-        return result_dtype([Form((), own_dtype(one.dtype)) for one in typed])
+        return result_dtype([ShapeDtype((), own_dtype(one.dtype)) for one in typed])
     if _allowed(dtype) != dtype:
         raise UnsupportedError(
             f"the function computes in {dtype}, which JAX cannot trace while x64 is off",

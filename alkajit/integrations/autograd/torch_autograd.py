@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
-from alkajit.arrays.torch import LIBRARY, carries_gradient, is_recording, torch_dtype
+from alkajit.arrays.torch import ADAPTER, carries_gradient, is_recording, torch_dtype
 from alkajit.codegen.elements import BFLOAT16
 from alkajit.dispatch.call import Call
 from alkajit.dispatch.on_device import new_results
@@ -18,7 +18,7 @@ from alkajit.integrations.registry import Wrapper
 from alkajit.runtime.cuda import copies
 from alkajit.runtime.cuda.driver import LEGACY
 from alkajit.runtime.cuda.memory.view import GpuView
-from alkajit.runtime.layout import Form
+from alkajit.runtime.layout import ShapeDtype
 from alkajit.runtime.values import without_repeats
 from . import torch_operator
 from .abstract_call import Arrays, Sizes, Sketch, mapped, without_axis
@@ -26,7 +26,7 @@ from .torch_operator import SYMBOLS, TRACED, device_of, sketch_of
 from .vjp_jvp import STORING_REDUCTIONS, Passes, reduce_stored
 
 if TYPE_CHECKING:
-    from alkajit.dispatch.flat_function import Task
+    from alkajit.dispatch.flat_function import FlatFunction
 
 _PLANS_KEPT = 256
 _REDUCE = {"prod": torch.prod, "norm": torch.linalg.vector_norm, "min": torch.amin, "max": torch.amax}
@@ -35,10 +35,10 @@ _is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
 
 
 class _Tensors(Arrays):
-    def call(self, task: "Task", values: Sequence[Any]) -> list[Any]:
+    def call(self, task: "FlatFunction", values: Sequence[Any]) -> list[Any]:
         return task(values)
 
-    def zeros(self, form: Form, like: Any) -> Any:
+    def zeros(self, form: ShapeDtype, like: Any) -> Any:
         return torch.zeros(form.shape, dtype=torch_dtype(form.dtype), device=like.device)
 
     def count(self, length: int, dtype: np.dtype[Any], like: Any) -> Any:
@@ -59,11 +59,11 @@ _TENSORS = _Tensors()
 
 
 @functools.lru_cache(_PLANS_KEPT)
-def _planned(task: "Task", sketches: tuple[Sketch, ...]) -> Passes:
+def _planned(task: "FlatFunction", sketches: tuple[Sketch, ...]) -> Passes:
     return Passes(_TENSORS, Sizes(task, sketches))
 
 
-def _passes(task: "Task", values: Sequence[Any]) -> Passes:
+def _passes(task: "FlatFunction", values: Sequence[Any]) -> Passes:
     sketches: Any = tuple(map(sketch_of, task.names, values))
     try:
         return _planned(task, sketches)
@@ -71,13 +71,13 @@ def _passes(task: "Task", values: Sequence[Any]) -> Passes:
         return _planned.__wrapped__(task, sketches)
 
 
-def _run(task: "Task", values: Sequence[Any]) -> tuple[Any, ...]:
+def _run(task: "FlatFunction", values: Sequence[Any]) -> tuple[Any, ...]:
     if TRACED.isdisjoint(map(type, values)) and not is_recording():
-        return tuple(task.evaluator.run(values))
+        return tuple(task.dispatcher.run(values))
     return tuple(torch_operator.record(task, values))
 
 
-def _save(ctx: Any, task: "Task", values: Sequence[Any]) -> None:
+def _save(ctx: Any, task: "FlatFunction", values: Sequence[Any]) -> None:
     """The inputs alone: the backward kernel computes the rest again."""
     tensors = [value for value in values if isinstance(value, torch.Tensor)]
     ctx.numbers = [None if isinstance(value, torch.Tensor) else value for value in values]
@@ -87,7 +87,7 @@ def _save(ctx: Any, task: "Task", values: Sequence[Any]) -> None:
     ctx.save_for_backward(*tensors)
     ctx.save_for_forward(*tensors)
     # To refuse early. Of several results, or of a backward pass, the derivative may never be asked for.
-    if len(passes.inexact) == 1 and not (task.derivations and isinstance(task.derivations[-1], Pullback)):
+    if len(passes.inexact) == 1 and not (task.transforms and isinstance(task.transforms[-1], Pullback)):
         passes.backward_kernels(ctx.wanted, passes.inexact)
 
 
@@ -107,7 +107,7 @@ class Compiled(torch.autograd.Function):  # type: ignore[misc]
     """Its name shows in each result's `grad_fn`."""
 
     @staticmethod
-    def forward(ctx: Any, task: "Task", *values: Any) -> tuple[Any, ...]:
+    def forward(ctx: Any, task: "FlatFunction", *values: Any) -> tuple[Any, ...]:
         results = _run(task, values)  # first, so that a GPU works meanwhile
         _save(ctx, task, values)
         return results
@@ -145,7 +145,7 @@ class Transformed(Compiled):
     """In the form that torch.func needs, which takes longer to apply."""
 
     @staticmethod
-    def forward(task: "Task", *values: Any) -> tuple[Any, ...]:  # type: ignore[override]
+    def forward(task: "FlatFunction", *values: Any) -> tuple[Any, ...]:  # type: ignore[override]
         return _run(task, values)
 
     @staticmethod
@@ -153,7 +153,7 @@ class Transformed(Compiled):
         _save(ctx, inputs[0], inputs[1:])
 
     @staticmethod
-    def vmap(info: object, axes: Sequence[int | None], task: "Task", *values: Any) -> tuple[Any, ...]:
+    def vmap(info: object, axes: Sequence[int | None], task: "FlatFunction", *values: Any) -> tuple[Any, ...]:
         sketches = [
             (without_axis(sketch[0], axis), sketch[1]) if isinstance(sketch, tuple) else sketch
             for sketch, axis in zip(map(sketch_of, task.names, values), axes[1:], strict=True)
@@ -171,7 +171,7 @@ class _Autograd(Wrapper):
     def rows(self, name: str, value: Any) -> Sequence[Any]:
         return value.unbind()  # type: ignore[no-any-return]
 
-    def call(self, task: "Task", values: Sequence[Any]) -> list[Any]:
+    def call(self, task: "FlatFunction", values: Sequence[Any]) -> list[Any]:
         if _is_in_jit_trace():
             raise UnsupportedError(
                 "torch.jit.trace would record the results as constants", "Use torch.compile or torch.export."
@@ -209,9 +209,9 @@ def _own(name: str, value: Any) -> Any:
     (array,) = Call([name], [value], (), None, None).values
     if isinstance(array, GpuView):
         gpu = array.memory.gpu
-        stream = LIBRARY.current_stream(gpu.ordinal) or LEGACY
+        stream = ADAPTER.current_stream(gpu.ordinal) or LEGACY
         return new_results(
-            LIBRARY, [array.form], gpu, stream, lambda new: copies.copy(new[0], array, stream)
+            ADAPTER, [array.form], gpu, stream, lambda new: copies.copy(new[0], array, stream)
         )[0]
     if not isinstance(array, np.ndarray):
         return array

@@ -15,7 +15,7 @@ from alkajit.ir.encoding import encode
 from .abstract_call import Sizes, Sketch
 
 if TYPE_CHECKING:
-    from alkajit.dispatch.flat_function import Task
+    from alkajit.dispatch.flat_function import FlatFunction
 
 TRACED = frozenset({FakeTensor, FunctionalTensor})
 SYMBOLS = (torch.SymFloat, torch.SymInt)  # Python numbers that change from call to call
@@ -23,7 +23,7 @@ _TENSOR, _SYMBOL = "tensor", "symbol"
 
 
 class _Recorded(NamedTuple):
-    task: "Task"
+    task: "FlatFunction"
     slots: list[Any]  # by argument: a number, or what the operator's next tensor stands for
 
     def values(self, tensors: Sequence[Any], number_in: Any) -> list[Any]:
@@ -53,7 +53,7 @@ def device_of(values: Sequence[Any]) -> Any:
     return next((device for device in devices if device.type != "cpu"), torch.device("cpu"))
 
 
-def record(task: "Task", values: Sequence[Any]) -> list[Any]:
+def record(task: "FlatFunction", values: Sequence[Any]) -> list[Any]:
     values = [int(value) if _is_beyond_int64(value) else value for value in values]
     slots = [
         _TENSOR if isinstance(value, torch.Tensor) else _SYMBOL if isinstance(value, SYMBOLS) else value
@@ -82,9 +82,14 @@ def _as_tensor(symbol: Any) -> Any:
 
 def _key(sizes: Sizes, slots: list[Any]) -> str:
     """It tells all that the call computes, because PyTorch's caches on disk outlive the process."""
-    task, routine = sizes.task, sizes.variant.routine
-    program = sizes.variant.written.digest, routine.sources, routine.results, routine.tables
-    checks = sorted(map(repr, routine.guarded_entries)), routine.probes, encode(routine.probed), task.names
+    task, routine = sizes.task, sizes.specialization.routine
+    program = sizes.specialization.written.digest, routine.sources, routine.results, routine.tables
+    checks = (
+        sorted(map(repr, routine.guarded_entries)),
+        routine.host_checks,
+        encode(routine.host_program),
+        task.names,
+    )
     numbers = [(type(slot), slot.item() if isinstance(slot, np.generic) else slot) for slot in slots]
     return hashlib.sha256(repr((program, checks, numbers, task.options, task.reduction)).encode()).hexdigest()
 
@@ -100,7 +105,7 @@ def _find(key: str) -> _Recorded:
 def _run(key: str, tensors: Sequence[Any]) -> list[Any]:
     recorded = _find(key)
     with torch.no_grad():
-        return recorded.task.evaluator.run(recorded.values(tensors, torch.Tensor.item))
+        return recorded.task.dispatcher.run(recorded.values(tensors, torch.Tensor.item))
 
 
 def _empty_results(key: str, tensors: Sequence[Any]) -> list[Any]:

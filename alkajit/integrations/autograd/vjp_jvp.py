@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from alkajit.errors import UnsupportedError
-from alkajit.frontend.transforms import Wanted
-from alkajit.runtime.layout import Form
+from alkajit.frontend.transforms import WrtArg
+from alkajit.runtime.layout import ShapeDtype
 from alkajit.runtime.reduction_axes import Reduction
 from .abstract_call import Arrays, Shape, Sizes
 
@@ -22,7 +22,7 @@ STORING_REDUCTIONS = frozenset({"prod", "norm", "min", "max"})
 class _Part(NamedTuple):
     """One argument's share of a kernel."""
 
-    wanted: Wanted
+    wanted: WrtArg
     positions: list[int] | None = None  # of a table's listed entries, unless they are all of them in turn
 
 
@@ -86,7 +86,7 @@ class Passes:
             first, forms = parts[0].wanted, [sizes.per_point[number] for number in used]
             like = tangents[first.argument]
             by_cotangents = tuple(
-                Wanted(len(values) + number, _all_entries(form.shape)) for number, form in enumerate(forms)
+                WrtArg(len(values) + number, _all_entries(form.shape)) for number, form in enumerate(forms)
             )
             task = sizes.task.pullback(tuple(part.wanted for part in parts), used)
             task = task.pullback(by_cotangents, tuple(range(len(parts))))
@@ -110,13 +110,13 @@ class Passes:
         sizes, groups = self.sizes, dict[object, list[_Part]]()
         for argument in arguments:
             if argument not in sizes.entries:
-                groups.setdefault(key(argument), []).append(_Part(Wanted(argument)))
+                groups.setdefault(key(argument), []).append(_Part(WrtArg(argument)))
             elif sizes.entries[argument] is None:
-                groups[argument] = [_Part(Wanted(argument, axes=len(sizes.indexed[argument])))]
+                groups[argument] = [_Part(WrtArg(argument, axes=len(sizes.indexed[argument])))]
             else:
                 entries, positions = sizes.listed(argument)
                 if entries:
-                    groups.setdefault(key(argument), []).append(_Part(Wanted(argument, entries), positions))
+                    groups.setdefault(key(argument), []).append(_Part(WrtArg(argument, entries), positions))
         return list(groups.values())
 
     def _summed_axes(self, argument: int) -> Shape:
@@ -139,7 +139,7 @@ class Passes:
         batch = lanes.whole(lanes.shape, [1] * len(lanes.reduced_axes))
         return cotangent.reshape(self.sizes.per_point[number].shape + batch)
 
-    def _indices(self, wanted: Wanted, like: Any) -> list[Any]:
+    def _indices(self, wanted: WrtArg, like: Any) -> list[Any]:
         """They run over a table's entries, on new axes before the batch's."""
         sizes, indices = self.sizes, []
         for axis, extent in enumerate(sizes.indexed[wanted.argument][: wanted.axes]):
@@ -148,7 +148,7 @@ class Passes:
             indices += [index, index - extent]
         return indices
 
-    def _zero(self, form: Form, like: Any) -> Any:
+    def _zero(self, form: ShapeDtype, like: Any) -> Any:
         return self._arrays.zeros(form, like) if form.shape else 0j if form.dtype.kind == "c" else 0.0
 
     def _rows(self, part: _Part, tangent: Any) -> Any:

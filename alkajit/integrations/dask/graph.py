@@ -17,13 +17,13 @@ from dask.highlevelgraph import HighLevelGraph
 from alkajit.errors import ArgumentTypeError, ShapeError
 from alkajit.integrations.abstract_eval import Axes, is_cupy, is_masked, outline_of, read_beside, sizes_of
 from alkajit.integrations.registry import Wrapper
-from alkajit.runtime.layout import Form
-from alkajit.runtime.reduction_axes import Lanes
+from alkajit.runtime.layout import ShapeDtype
+from alkajit.runtime.reduction_axes import ReductionAxes
 from alkajit.runtime.values import NUMBERS, PLAIN_ARRAYS
 from . import partials, workers
 
 if TYPE_CHECKING:
-    from alkajit.dispatch.flat_function import Task
+    from alkajit.dispatch.flat_function import FlatFunction
 
 _Chunks = tuple[int, ...]  # of one axis. An unknown size is NaN.
 
@@ -42,7 +42,7 @@ class _Dask(Wrapper):
             raise ShapeError(f"{name} got a Dask array whose first axis has an unknown length", _SIZES_REMEDY)
         return self.rows(name, value[: len(names) + 1]) if value.ndim else None
 
-    def call(self, task: "Task", given: Sequence[Any]) -> list[Any]:
+    def call(self, task: "FlatFunction", given: Sequence[Any]) -> list[Any]:
         values = [
             read_beside(self.what, name, one, self.claims(one) or is_masked(one) or is_cupy(one))
             for name, one in zip(task.names, given, strict=True)
@@ -52,7 +52,7 @@ class _Dask(Wrapper):
         rank = len(sizes_of(task, list(map(_with_known_shape, task.names, values, axes))).shape)
         chunks, unknown = _common_chunks(task.names, values, axes, rank)
         shape = tuple(map(sum, chunks))
-        lanes = Lanes(shape, task.reduction)
+        lanes = ReductionAxes(shape, task.reduction)
         values = [_chunked(*pair, chunks) for pair in zip(values, axes, strict=True)]
 
         # Batch axes are numbered from 0, and indexed ones and those of matrices have numbers after them.
@@ -141,7 +141,7 @@ def _with_known_shape(name: str, value: Any, axes: Axes) -> Any:
         raise ShapeError(f"{name} is indexed along an axis of unknown length", _SIZES_REMEDY)
     if not math.isnan(sum(axes.batch)):
         return value
-    return Form(tuple([1 if math.isnan(extent) else extent for extent in value.shape]), value.dtype)
+    return ShapeDtype(tuple([1 if math.isnan(extent) else extent for extent in value.shape]), value.dtype)
 
 
 def _common_chunks(

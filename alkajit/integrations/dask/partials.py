@@ -12,10 +12,10 @@ from alkajit.codegen.reducers import REDUCERS
 from alkajit.integrations.abstract_eval import is_cupy, is_masked, outline_of, sizes_of
 from alkajit.integrations.autograd.abstract_call import Shape
 from alkajit.integrations.masked import MaskedCall, divided, is_all_masked, with_mask
-from alkajit.runtime.reduction_axes import Lanes, Reduction
+from alkajit.runtime.reduction_axes import Reduction, ReductionAxes
 
 if TYPE_CHECKING:
-    from alkajit.dispatch.flat_function import Task
+    from alkajit.dispatch.flat_function import FlatFunction
 
 _State = tuple[NDArray[Any], ...]  # each field has the result's shape
 
@@ -109,7 +109,7 @@ _ROWS = {
 }
 
 
-def of_chunk(task: "Task", values: Sequence[Any]) -> Partial:
+def of_chunk(task: "FlatFunction", values: Sequence[Any]) -> Partial:
     assert task.reduction
     name, row = task.reduction.name, _ROWS[task.reduction.name]
     summing = task.reducing(task.reduction._replace(name="sum"))  # since a chunk may be empty
@@ -143,7 +143,7 @@ def _may_be_out_of_range(products: NDArray[Any]) -> bool:
     return bool((np.isinf(products) | (abs(products) < np.finfo(products.dtype).tiny)).any())
 
 
-def _product(points: NDArray[Any], lanes: Lanes) -> _State:
+def _product(points: NDArray[Any], lanes: ReductionAxes) -> _State:
     """Of stored values, where the kernel's result has lost its exponent. Other chunks may make up for it."""
     own = points.ndim - len(lanes.kept_axes + lanes.reduced_axes)
     points = np.moveaxis(points, [own + axis for axis in lanes.reduced_axes], range(len(lanes.reduced_axes)))
@@ -185,7 +185,7 @@ def _joined(place: int, a: Partial, b: Partial) -> Partial:
 
 
 def finished(partial: Partial, dtypes: Sequence[np.dtype[Any]]) -> list[Any]:
-    length = Lanes(partial.extents, Reduction(partial.name, None)).length  # it may have been unknown
+    length = ReductionAxes(partial.extents, Reduction(partial.name, None)).length  # it may have been unknown
     with np.errstate(all="ignore"):
         results = [
             np.asarray(_ROWS[partial.name].end(state, partial.counts)).astype(dtype)

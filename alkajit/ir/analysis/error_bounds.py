@@ -27,7 +27,7 @@ def _gamma(x: float) -> float:
 
 # A condition is 0 or 1.
 FUNCTIONS: dict[Op, Callable[..., Any]] = {
-    **{op: getattr(np, name) for op in Op if hasattr(np, name := op.spec.library or op.spec.intrinsic)},
+    **{op: getattr(np, name) for op in Op if hasattr(np, name := op.spec.libm_name or op.spec.intrinsic)},
     **{Op[f"A{name.upper()}"]: getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "tan2")},
     **{Op[f"A{name.upper()}"]: getattr(np, f"arc{name}") for name in ("sinh", "cosh", "tanh")},
     Op.NEG: np.negative,

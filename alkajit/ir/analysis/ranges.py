@@ -11,19 +11,19 @@ from alkajit.ir.program import Node
 class Range(NamedTuple):
     low: float = -math.inf
     high: float = math.inf
-    whole: bool = False
+    is_integer: bool = False
 
     def within(self, other: "Range") -> bool:
         return other.low <= self.low and self.high <= other.high
 
 
 ANY, NONNEGATIVE, UNIT, FROM_ONE = Range(), Range(0), Range(-1, 1), Range(1)
-EMPTY = Range(math.inf, -math.inf, whole=True)
+EMPTY = Range(math.inf, -math.inf, is_integer=True)
 
 
 def _widened(a: Range) -> Range:
     """To values of float32, past which neither precision's rounding can carry a result."""
-    return Range(_single_below(a.low), -_single_below(-a.high), a.whole)
+    return Range(_single_below(a.low), -_single_below(-a.high), a.is_integer)
 
 
 def _single_below(bound: float) -> float:
@@ -36,20 +36,20 @@ def _single_below(bound: float) -> float:
 
 
 def _negated(a: Range) -> Range:
-    return Range(-a.high, -a.low, a.whole)
+    return Range(-a.high, -a.low, a.is_integer)
 
 
 def _size(a: Range) -> Range:
-    return Range(max(a.low, -a.high, 0), max(a.high, -a.low), a.whole)
+    return Range(max(a.low, -a.high, 0), max(a.high, -a.low), a.is_integer)
 
 
 def _sum(a: Range, b: Range) -> Range:
-    return Range(a.low + b.low, a.high + b.high, a.whole and b.whole)
+    return Range(a.low + b.low, a.high + b.high, a.is_integer and b.is_integer)
 
 
 def _product(a: Range, b: Range) -> Range:
     corners = [x * y if x and y else 0 for x in a[:2] for y in b[:2]]
-    return Range(min(corners), max(corners), a.whole and b.whole)
+    return Range(min(corners), max(corners), a.is_integer and b.is_integer)
 
 
 def _quotient(a: Range, b: Range) -> Range:
@@ -63,11 +63,11 @@ def _root(a: Range) -> Range:
 
 
 def _either(a: Range, b: Range) -> Range:
-    return Range(min(a.low, b.low), max(a.high, b.high), a.whole and b.whole)
+    return Range(min(a.low, b.low), max(a.high, b.high), a.is_integer and b.is_integer)
 
 
 def _rounded(a: Range) -> Range:
-    return Range(0 if a.low >= 0 else -math.inf, whole=True)
+    return Range(0 if a.low >= 0 else -math.inf, is_integer=True)
 
 
 def _exponential(a: Range) -> Range:
@@ -86,8 +86,8 @@ def _power(base: Range, exponent: Range) -> Range:
     next_odd = exponent.low + (1 - exponent.low) % 2
     keeps_no_sign = abs(exponent.low) < 2**24 and next_odd > exponent.high
     high = 1 if base.within(UNIT) and exponent.low >= 0 else math.inf
-    whole = base.whole and exponent.whole and exponent.low >= 0
-    return Range(0 if base.low >= 0 or keeps_no_sign else -high, high, whole)
+    is_integer = base.is_integer and exponent.is_integer and exponent.low >= 0
+    return Range(0 if base.low >= 0 or keeps_no_sign else -high, high, is_integer)
 
 
 _RULES: dict[Op, Callable[..., Range]] = {
@@ -99,13 +99,13 @@ _RULES: dict[Op, Callable[..., Range]] = {
     Op.POW: _power,
     Op.SQRT: _root,
     Op.RSQRT: lambda a: _quotient(Range(1, 1), _root(a)),
-    Op.MIN: lambda a, b: Range(min(a.low, b.low), min(a.high, b.high), a.whole and b.whole),
-    Op.MAX: lambda a, b: Range(max(a.low, b.low), max(a.high, b.high), a.whole and b.whole),
-    Op.MOD: lambda a, b: _either(Range(0, 0, a.whole), b),
+    Op.MIN: lambda a, b: Range(min(a.low, b.low), min(a.high, b.high), a.is_integer and b.is_integer),
+    Op.MAX: lambda a, b: Range(max(a.low, b.low), max(a.high, b.high), a.is_integer and b.is_integer),
+    Op.MOD: lambda a, b: _either(Range(0, 0, a.is_integer), b),
     Op.SELECT: lambda condition, a, b: _either(a, b),
     Op.LOOKUP: lambda table, *indices: table,
     **dict.fromkeys([Op.TO_REAL, Op.FENCE, Op.CONVERT], lambda a: a),
-    Op.COUNTER: lambda: Range(0, whole=True),
+    Op.COUNTER: lambda: Range(0, is_integer=True),
     Op.COSH: lambda a: FROM_ONE,
     **dict.fromkeys([Op.HYPOT, Op.ACOS, Op.ACOSH, Op.ERFC], lambda *operands: NONNEGATIVE),
     **dict.fromkeys([Op.FLOOR, Op.CEIL], _rounded),

@@ -5,7 +5,7 @@ sqrt(x*x - y*y) is 0 where x equals y. With a fused multiply-add it is NaN half 
 
 from typing import NamedTuple
 
-from alkajit.ir import Edge, Op, Program
+from alkajit.ir import Op, Program, Singularity
 from .ranges import NONNEGATIVE, Ranges
 
 # Whether these are negative, zero or positive follows from their operands' signs, however they round.
@@ -43,16 +43,16 @@ def sensitivity(program: Program) -> Sensitivity:
                 value_matters.add(position)
         if position in value_matters:
             value_matters.update(args)
-        if position in absorbed or op.spec.absorbs:
+        if position in absorbed or op.spec.finite_at_infinity:
             absorbed.update(args)
         elif op is Op.DIV:
             absorbed.add(args[1])
         if op is Op.POW and _is_positive_whole(program, args[1]):
             continue
-        for arg, edge in zip(args, op.spec.edges, strict=False):
-            if edge is Edge.OTHER:
+        for arg, edge in zip(args, op.spec.singularities, strict=False):
+            if edge is Singularity.OTHER:
                 value_matters.add(arg)
-            elif edge is Edge.ZERO or (edge is Edge.POLE and position in absorbed):
+            elif edge is Singularity.ZERO or (edge is Singularity.POLE and position in absorbed):
                 sign_matters.add(arg)
     return Sensitivity(value_matters, absorbed)
 

@@ -45,15 +45,15 @@ def has_extreme_constant(program: Program, scalars: Container[int]) -> bool:
     return any(one and one.mantissa and one.magnitude not in _RANGE for one in found)
 
 
-def is_blurred(value: float) -> bool:
+def loses_float32_precision(value: float) -> bool:
     """Whether float32 loses digits of its distance from a whole or half number, where poles and zeros lie."""
     if not 0 < abs(value) < 2.0**127:
         return False
     return abs(value - float(np.float32(value))) > _MOST_BLUR * abs(math.remainder(value, 0.5))
 
 
-def delicate_inputs(program: Program) -> set[int]:
-    """The inputs that are rounded to float32 for an operation that `is_blurred` could spoil."""
+def rounding_sensitive_inputs(program: Program) -> set[int]:
+    """The inputs that are rounded to float32 for an operation that `loses_float32_precision` could spoil."""
     nodes = program.nodes
     operands = {arg for node in nodes if node.kind is Kind.REAL for arg in _delicate_operands(node)}
     sizes = (nodes[nodes[arg].args[0]] if nodes[arg].op is Op.NEG else nodes[arg] for arg in operands)
@@ -64,7 +64,7 @@ def _delicate_operands(node: Node) -> Sequence[int]:
     """The orders of a special function, and the base of a power, as in 1.000001**t."""
     if node.op is Op.POW:
         return node.args[:1]
-    return node.args if node.op.spec.definition and len(node.args) > 1 else ()
+    return node.args if node.op.spec.expansion and len(node.args) > 1 else ()
 
 
 def in_float64(program: Program) -> Program:
@@ -77,7 +77,7 @@ def in_mixed_precision(program: Program, scalars: Container[int], integers: Cont
     blurred = {
         position
         for position, node in enumerate(nodes)
-        if any(is_blurred(float(nodes[arg].constant or 0)) for arg in _delicate_operands(node))
+        if any(loses_float32_precision(float(nodes[arg].constant or 0)) for arg in _delicate_operands(node))
     }
     if not (scalars or integers or program.counters or blurred):
         return program

@@ -64,7 +64,7 @@ def cached(
         return found
 
 
-def made_once(made: dict[Any, T], key: object, make: Callable[[], T]) -> T:
+def get_or_create(made: dict[Any, T], key: object, make: Callable[[], T]) -> T:
     """Threads that race to the first call share one result."""
     if key not in made:
         with toolchain.compiling():

@@ -5,27 +5,27 @@ from typing import NamedTuple
 
 from alkajit.ir import Program
 from alkajit.ir.encoding import decode, encode
-from alkajit.optimize import Search, Setting, optimize
-from alkajit.support.compile_status import activity
+from alkajit.optimize import OptimizeOptions, Search, optimize
+from alkajit.support.compile_status import compile_status
 from . import cached
 
 
-class Keyed(NamedTuple):
+class HashedProgram(NamedTuple):
     """A program, and what stands for it in keys."""
 
     program: Program
     digest: str
 
     @classmethod
-    def of(cls, program: Program, encoded: bytes | None = None) -> "Keyed":
+    def of(cls, program: Program, encoded: bytes | None = None) -> "HashedProgram":
         return cls(program, hashlib.sha256(encoded or encode(program)).hexdigest())
 
 
-def optimized(written: Keyed, setting: Setting, search: Search) -> Keyed:
-    def build() -> tuple[Keyed, bytes]:
-        with activity("optimising the expression"):
+def optimized(written: HashedProgram, setting: OptimizeOptions, search: Search) -> HashedProgram:
+    def build() -> tuple[HashedProgram, bytes]:
+        with compile_status("optimising the expression"):
             encoded = encode(program := optimize(written.program, setting, search))
-        return Keyed.of(program, encoded), encoded
+        return HashedProgram.of(program, encoded), encoded
 
     key = "optimized", written.digest, setting, search.effort
-    return cached(key, build, lambda data: Keyed.of(decode(data), data))
+    return cached(key, build, lambda data: HashedProgram.of(decode(data), data))

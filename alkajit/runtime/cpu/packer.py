@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from alkajit.codegen.cpu import packing
 from alkajit.codegen.cpu.host import detect_host
 from alkajit.runtime.layout import Described, Strided, collapse, round_up
-from alkajit.runtime.native.jit import Library, load_library
+from alkajit.runtime.native.jit import JitModule, load_jit_module
 from alkajit.runtime.values import address_of
 from .threads import run_kernel
 
@@ -71,10 +71,10 @@ def _runs(array: Strided) -> tuple[int, list[tuple[int, int]]]:
 
 
 @functools.cache
-def _load(rank: int) -> Library:
+def _load(rank: int) -> JitModule:
     def text() -> str:
         return packing.packing_kernel(rank).module_text()
 
-    library = load_library(("pack", rank), text, detect_host(), packing.ENTRY)
+    library = load_jit_module(("pack", rank), text, detect_host(), packing.ENTRY)
     library.keep_forever()
     return library

@@ -11,10 +11,10 @@ from alkajit.codegen.abi import Signature
 from alkajit.codegen.cpu import elementwise
 from alkajit.ir.routine import Result, Routine
 from alkajit.optimize.precision.integers import largest_exact_input
-from alkajit.runtime.cache.programs import Keyed
+from alkajit.runtime.cache.programs import HashedProgram
 from alkajit.runtime.native import helpers
 from alkajit.runtime.native.builtin import builtin
-from alkajit.runtime.native.jit import Library
+from alkajit.runtime.native.jit import JitModule
 from alkajit.runtime.values import FLOAT64
 from .target import cpu_target
 
@@ -25,10 +25,10 @@ MOST_WORDS = 4096  # arguments and results, which are on the stack
 _TP_ALLOC = 47
 
 
-def point_call(routine: Routine, keyed: Keyed, arguments: int) -> PointCall | None:
+def point_call(routine: Routine, keyed: HashedProgram, arguments: int) -> PointCall | None:
     """None unless every result is one real number. Loops that a call must check rule it out too."""
     inputs, results = keyed.program.inputs, len(routine.results)
-    if routine.probes or set(routine.results) != {Result()} or arguments + results > MOST_WORDS:
+    if routine.host_checks or set(routine.results) != {Result()} or arguments + results > MOST_WORDS:
         return None
     library = cpu_target().load(keyed, Signature(FLOAT64, 1, (None,) * len(inputs), routine.results))
     sources = [routine.sources[n].argument for n in inputs]
@@ -36,7 +36,7 @@ def point_call(routine: Routine, keyed: Keyed, arguments: int) -> PointCall | No
     return _call(library, arguments, sources, results, np.float64, largest)
 
 
-def scalar_call(keyed: Keyed) -> PointCall:
+def scalar_call(keyed: HashedProgram) -> PointCall:
     """It takes the inputs that the program reads, and gives a float for each output."""
     count = len(keyed.program.inputs)
     library = cpu_target().load_scalar(keyed)
@@ -44,7 +44,12 @@ def scalar_call(keyed: Keyed) -> PointCall:
 
 
 def _call(
-    library: Library, arguments: int, sources: Sequence[int], results: int, kind: type, largest_integer: float
+    library: JitModule,
+    arguments: int,
+    sources: Sequence[int],
+    results: int,
+    kind: type,
+    largest_integer: float,
 ) -> PointCall:
     get_slot = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_int)
     words = [

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from alkajit.codegen.abi import FramePacker, Signature, Way
+from alkajit.codegen.abi import ArgumentPacker, ReductionStrategy, Signature
 from alkajit.codegen.cpu import elementwise, reductions
 from alkajit.codegen.cpu.host import Host, detect_host
 from alkajit.codegen.cpu.reductions import CACHE_LINE
@@ -19,10 +19,10 @@ from alkajit.codegen.llvm import outlining
 from alkajit.codegen.llvm.writer import FunctionWriter
 from alkajit.codegen.reduction import Channels, Job
 from alkajit.ir import Program
-from alkajit.runtime.cache.programs import Keyed
-from alkajit.runtime.layout import Form, contiguous_strides, group_by_size, round_up
-from alkajit.runtime.native.jit import Library, load_library
-from alkajit.runtime.target import Geometry, Kernel, Launch, ReductionKernel, Words
+from alkajit.runtime.cache.programs import HashedProgram
+from alkajit.runtime.layout import ShapeDtype, contiguous_strides, group_by_size, round_up
+from alkajit.runtime.native.jit import JitModule, load_jit_module
+from alkajit.runtime.target import Geometry, Kernel, Launch, LaunchArgs, ReductionKernel
 from alkajit.runtime.values import MOST_AXES, address_of, no_host_memory
 from alkajit.support.progress import report
 from . import partition
@@ -50,15 +50,15 @@ class CpuTarget(NamedTuple):
         block = _new_bytes(nbytes)
         return block, address_of(block)
 
-    def compile(self, keyed: Keyed, signature: Signature) -> Kernel:
+    def compile(self, keyed: HashedProgram, signature: Signature) -> Kernel:
         signature = signature.with_any_rows()  # only a GPU's threads share loads among rows
         library, seconds = self.load(keyed, signature), self._seconds(keyed.program, signature)
         has_loops = bool(keyed.program.counters)
 
-        def bind(packer: FramePacker, sources: Sequence[int], count: int) -> Launch:
+        def bind(packer: ArgumentPacker, sources: Sequence[int], count: int) -> Launch:
             read = operator.itemgetter(*sources) if len(sources) > 1 else lambda words: [words[sources[0]]]
 
-            def launch(words: Words, stream: int, repeats: float = 1) -> None:
+            def launch(words: LaunchArgs, stream: int, repeats: float = 1) -> None:
                 entry, frame = library.addresses[elementwise.ENTRY], packer.pack(read(words))
                 run_kernel(entry, frame, count, seconds * repeats, report, has_loops=has_loops)
 
@@ -66,14 +66,14 @@ class CpuTarget(NamedTuple):
 
         return bind
 
-    def way(self, job: Job, geometry: Geometry) -> tuple[Way, bool]:
-        way = partition.choose_way(geometry, elementwise.vector_lanes(self.host, job.dtype))
-        return way, way is Way.ACROSS
+    def strategy(self, job: Job, geometry: Geometry) -> tuple[ReductionStrategy, bool]:
+        strategy = partition.choose_strategy(geometry, elementwise.vector_lanes(self.host, job.dtype))
+        return strategy, strategy is ReductionStrategy.THREAD_PER_ROW
 
     def compile_reduction(self, job: Job, digest: str, signature: Signature) -> ReductionKernel:
         assert signature.reduction
-        way, program, channels = signature.reduction.way, job.program, job.channels
-        if way is Way.MERGE:
+        strategy, program, channels = signature.reduction.strategy, job.program, job.channels
+        if strategy is ReductionStrategy.MERGE:
             return self._compile_merge(signature, channels)
         text = functools.partial(reductions.reduce_kernel, program, signature, channels, self.host)
         library = self._load(("reduce", digest, signature), text)
@@ -82,15 +82,17 @@ class CpuTarget(NamedTuple):
             self._seconds(program, signature),
         )
 
-        def bind(packer: FramePacker, geometry: Geometry) -> tuple[Launch, int, int, int]:
-            shared = partition.share(geometry, way, vector, job.state_words, seconds, bool(program.counters))
+        def bind(packer: ArgumentPacker, geometry: Geometry) -> tuple[Launch, int, int, int]:
+            shared = partition.share(
+                geometry, strategy, vector, job.state_words, seconds, bool(program.counters)
+            )
             segments, task_lanes, _ = shared
             tasks, points = segments * -(-geometry.lanes // task_lanes), geometry.lanes * geometry.length
 
             def finished(done: int, total: int) -> None:
                 report(points * done // total, points)
 
-            def launch(words: Words, stream: int, repeats: float = 1) -> None:
+            def launch(words: LaunchArgs, stream: int, repeats: float = 1) -> None:
                 each, has_failed = seconds * repeats * points / tasks, ctypes.c_int64()
                 frame = packer.pack(words) + struct.pack("=Q", ctypes.addressof(has_failed))
                 run_kernel(library.addresses[elementwise.ENTRY], frame, tasks, each, finished, 1)
@@ -101,11 +103,11 @@ class CpuTarget(NamedTuple):
 
         return bind
 
-    def load(self, keyed: Keyed, signature: Signature) -> Library:
+    def load(self, keyed: HashedProgram, signature: Signature) -> JitModule:
         text = functools.partial(elementwise.map_kernel, keyed.program, signature, self.host)
         return self._load(("map", keyed.digest, signature), text)
 
-    def load_scalar(self, keyed: Keyed) -> Library:
+    def load_scalar(self, keyed: HashedProgram) -> JitModule:
         text = functools.partial(elementwise.scalar_kernel, keyed.program, self.host)
         return self._load(("scalar", keyed.digest), text)
 
@@ -113,8 +115,8 @@ class CpuTarget(NamedTuple):
         text = functools.partial(reductions.merge_kernel, signature, channels)
         library = self._load(("merge", channels, signature), text)
 
-        def bind(packer: FramePacker, geometry: Geometry) -> tuple[Launch, int, int, int]:
-            def launch(words: Words, stream: int, repeats: float = 1) -> None:
+        def bind(packer: ArgumentPacker, geometry: Geometry) -> tuple[Launch, int, int, int]:
+            def launch(words: LaunchArgs, stream: int, repeats: float = 1) -> None:
                 each = _SECONDS_PER_MERGE * geometry.length
                 run_kernel(library.addresses[elementwise.ENTRY], packer.pack(words), geometry.lanes, each)
 
@@ -122,13 +124,13 @@ class CpuTarget(NamedTuple):
 
         return bind
 
-    def _load(self, key: tuple[object, ...], write: Callable[[], FunctionWriter]) -> Library:
+    def _load(self, key: tuple[object, ...], write: Callable[[], FunctionWriter]) -> JitModule:
         def text() -> str:
             kernel = write()
             is_long = len(kernel.lines) > _LONGEST_WHOLE_KERNEL
             return outlining.in_parts(kernel) if is_long else kernel.module_text()
 
-        return load_library(key, text, self.host, elementwise.ENTRY)
+        return load_jit_module(key, text, self.host, elementwise.ENTRY)
 
     def _seconds(self, program: Program, signature: Signature) -> float:
         """For one point on one core."""
@@ -157,7 +159,7 @@ class HostAllocator:
     Those of a small call share one block. A large call's are split up, so that keeping one frees the rest.
     """
 
-    def __init__(self, forms: Sequence[Form]) -> None:
+    def __init__(self, forms: Sequence[ShapeDtype]) -> None:
         self._blocks: list[tuple[int, int, list[_Run]]] = []  # the size, the place in a page, and the arrays
         is_small, end = sum(form.nbytes for form in forms) <= _LARGEST_REUSED_BLOCK, 0
         self._alignment = CACHE_LINE if is_small else _HUGE_PAGE

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from alkajit.codegen.cpu.host import detect_host
 from alkajit.codegen.llvm import toolchain
 from alkajit.runtime.native import helpers
-from alkajit.runtime.native.jit import load_library
+from alkajit.runtime.native.jit import load_jit_module
 from alkajit.runtime.values import no_host_memory
 from alkajit.support.immortal import keep_forever
 
@@ -45,7 +45,7 @@ class _Pool:
     def __init__(self) -> None:
         # Each pool has its own copy of the code, because that holds its state.
         key = ("thread pool",)
-        library = load_library(key, lambda: helpers.THREAD_POOL, detect_host(), "start", "run", place=self)
+        library = load_jit_module(key, lambda: helpers.THREAD_POOL, detect_host(), "start", "run", place=self)
         library.keep_forever()
         self._run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.POINTER(_Job))(library.addresses["run"])
         self._in_use = threading.RLock()  # a signal handler may call, though only between jobs

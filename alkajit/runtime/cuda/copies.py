@@ -11,16 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from alkajit.codegen.gpu import kernels
-from alkajit.runtime.chunks import Box, boxes, cut
+from alkajit.runtime.chunks import Chunk, chunks_of, cut
 from alkajit.runtime.cpu.packer import Packer, touch_pages
-from alkajit.runtime.layout import Form, collapse, is_contiguous
+from alkajit.runtime.layout import ShapeDtype, collapse, is_contiguous
 from alkajit.runtime.values import address_of, host_memory, without_repeats
 from . import capture_state
 from .device import Gpu
 from .graphs.recorded_launches import planning
-from .memory.keepalive import hold
+from .memory.keepalive import keep_alive
 from .memory.ordering import ordered
-from .memory.staging_buffers import Ferry, Start, chunk_bytes, ferries_of, pin
+from .memory.staging_buffers import StagingBuffer, Start, chunk_bytes, pin, staging_ring
 from .memory.view import GpuView, new_views
 from .module import BLOCK, Module, Step, load_module
 from .streams import Event
@@ -33,7 +33,7 @@ _spare_pinned: dict[Gpu, list[int]] = defaultdict(list)
 def upload(gpu: Gpu, array: NDArray[Any], stream: int) -> GpuView:
     """A new array, in which a broadcast axis still takes no memory."""
     stored = without_repeats(array)
-    (view,) = new_views(gpu, [Form(stored.shape, stored.dtype)], stream)
+    (view,) = new_views(gpu, [ShapeDtype(stored.shape, stored.dtype)], stream)
     write(view, stored)
     return view if stored.shape == array.shape else view.broadcast_to(array.shape)
 
@@ -47,7 +47,7 @@ def write(destination: GpuView, array: NDArray[Any]) -> None:
         with host_memory():
             array = np.array(array, destination.dtype, order="C")  # the driver would read pinned memory later
 
-    def send(ferry: Ferry, box: Box) -> None:
+    def send(ferry: StagingBuffer, box: Chunk) -> None:
         part = cut(array, box, array.ndim)
         Packer([part]).copy(ferry.host, [address_of(part)], inward=True)
         gpu.upload(_corner(destination, box), ferry.host, part.nbytes, ferry.stream)
@@ -56,7 +56,7 @@ def write(destination: GpuView, array: NDArray[Any]) -> None:
         if is_small:
             gpu.upload(destination.ptr, address_of(array), nbytes, stream)
             if gpu.info.reads_any_host_memory:
-                hold(gpu, stream, array, nbytes)
+                keep_alive(gpu, stream, array, nbytes)
         else:
             _in_chunks(destination, stream, send)
 
@@ -69,7 +69,7 @@ def download(source: GpuView, stream: int | None = None) -> NDArray[Any]:
     with host_memory():
         array = np.empty(source.shape, source.dtype)
 
-    def fetch(ferry: Ferry, box: Box) -> Callable[[], None]:
+    def fetch(ferry: StagingBuffer, box: Chunk) -> Callable[[], None]:
         part = cut(array, box, array.ndim)
         gpu.download(ferry.host, _corner(source, box), part.nbytes, ferry.stream)
         return lambda: Packer([part]).copy(ferry.host, [address_of(part)], inward=False)
@@ -139,17 +139,17 @@ def _copy_kernel(gpu: Gpu, rank: int, itemsize: int) -> Module:
 
 
 def _wait_for_work_so_far(gpu: Gpu, stream: int) -> None:
-    with gpu.despite_captures():
+    with gpu.relaxed_capture_mode():
         Event().record(stream).wait()
 
 
 def _in_chunks(view: GpuView, stream: int, start: Start) -> None:
     gpu, most = view.memory.gpu, chunk_bytes(view.form.nbytes) // view.dtype.itemsize
     _wait_for_work_so_far(gpu, stream)
-    ferries_of(gpu).run(boxes(view.shape, lambda shape: math.prod(shape) <= most), start)
+    staging_ring(gpu).run(chunks_of(view.shape, lambda shape: math.prod(shape) <= most), start)
 
 
-def _corner(view: GpuView, box: Box) -> int:
+def _corner(view: GpuView, box: Chunk) -> int:
     return view.ptr + sum(part.start * stride for part, stride in zip(box, view.strides, strict=True))
 
 

@@ -4,10 +4,10 @@ import contextlib
 from collections import deque
 from collections.abc import Iterator
 
-from alkajit.codegen.gpu.kernels import EARLY_START_CAPABILITY
+from alkajit.codegen.gpu.kernels import PDL_CAPABILITY
 from alkajit.codegen.ptx.nvptx import LARGEST_PARAMETER, SMALL_PARAMETER
 from alkajit.errors import ArgumentValueError, OutOfMemoryError
-from alkajit.runtime.cache import keep, made_once
+from alkajit.runtime.cache import get_or_create, keep
 from alkajit.runtime.values import read_integer
 from . import capture_state, driver
 from .driver import LEGACY, PER_THREAD, check
@@ -33,9 +33,7 @@ class Gpu:
         self._handovers: set[int] = set()  # that no thread is using
         self.lasting = {LEGACY}  # the streams on which memory may be freed at any time
         self.driver_version = version = driver.version()
-        self.starts_kernels_early = (
-            self.info.capability >= EARLY_START_CAPABILITY and version >= _EARLY_START_DRIVER
-        )
+        self.starts_kernels_early = self.info.capability >= PDL_CAPABILITY and version >= _EARLY_START_DRIVER
         self.largest_parameter = LARGEST_PARAMETER if version >= _LARGE_PARAMETER_DRIVER else SMALL_PARAMETER
         # Never released: the last release would reset the context under other libraries.
         self.context = check(f"opening GPU {ordinal}", self.api.cuDevicePrimaryCtxRetain(self.info.handle))
@@ -84,7 +82,7 @@ class Gpu:
             check("copying on the GPU", self.api.cuMemcpyDtoDAsync(destination, source, nbytes, stream))
 
     def wait(self, stream: int) -> None:
-        with self.despite_captures():
+        with self.relaxed_capture_mode():
             check("waiting for the GPU", self.api.cuStreamSynchronize(stream))
 
     def check_stream(self, stream: int) -> None:
@@ -122,7 +120,7 @@ class Gpu:
         if self.is_captured_here():
             raise capture_state.waiting_error(action)
 
-    def despite_captures(self) -> "_Relaxed":
+    def relaxed_capture_mode(self) -> "_Relaxed":
         """As `with gpu`. Outside it, allocating, loading or waiting can spoil any thread's capture."""
         return _Relaxed(self)
 
@@ -179,7 +177,7 @@ class _Relaxed:
 def open_gpu(ordinal: int) -> Gpu:
     ordinal = read_integer("the device's ordinal", ordinal)
     driver.api()  # a forked child inherits the open ones
-    return made_once(_open_gpus, ordinal, lambda: Gpu(ordinal))
+    return get_or_create(_open_gpus, ordinal, lambda: Gpu(ordinal))
 
 
 def gpu_of_stream(stream: int) -> Gpu:

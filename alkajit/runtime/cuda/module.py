@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from alkajit.codegen.abi import WORD, FramePacker
+from alkajit.codegen.abi import WORD, ArgumentPacker
 from alkajit.codegen.gpu import kernels
 from alkajit.codegen.llvm.toolchain import REPORT_BUG
 from alkajit.codegen.llvm.writer import FunctionWriter
@@ -23,7 +23,7 @@ from alkajit.runtime.cache import cached
 from alkajit.runtime.native import helpers
 from alkajit.runtime.native.builtin import builtin
 from alkajit.runtime.target import Launch
-from alkajit.support.compile_status import activity
+from alkajit.support.compile_status import compile_status
 from . import capture_state
 from .device import Gpu
 from .driver import api, check
@@ -45,7 +45,7 @@ class Module:
     def __init__(self, gpu: Gpu, image: bytes, entry: str) -> None:
         self.gpu = gpu
         cu, log = gpu.api, _Log(gpu)
-        with gpu.despite_captures():
+        with gpu.relaxed_capture_mode():
             _unload_unused(gpu)
             handle = log.check(cu.cuModuleLoadDataEx(image, *log.options))
             weakref.finalize(self, _unused[gpu].append, handle).atexit = False
@@ -53,11 +53,11 @@ class Module:
 
     def resident_blocks(self, threads: int) -> int:
         """How many of this size the whole GPU runs at once."""
-        with self.gpu.despite_captures():
+        with self.gpu.relaxed_capture_mode():
             result = self.gpu.api.cuOccupancyMaxActiveBlocksPerMultiprocessor(self.function, threads, 0)
         return max(int(check("sizing the kernel", result)), 1) * self.gpu.info.multiprocessors
 
-    def bind_frame(self, packer: FramePacker, sources: Sequence[int], blocks: int, threads: int) -> Launch:
+    def bind_frame(self, packer: ArgumentPacker, sources: Sequence[int], blocks: int, threads: int) -> Launch:
         """The only parameter is a frame, whose slots take the words with these numbers."""
         frame = packer.pack([0] * len(sources))
         recipe = [
@@ -137,7 +137,7 @@ def load_module(
     """`key` tells all that shapes the kernel."""
     capability = nvptx.nearest_capability(gpu.info.capability)
 
-    @activity("generating code for the GPU")
+    @compile_status("generating code for the GPU")
     def compile() -> Compiled:
         return kernels.compile_kernel(kernel(), capability)
 
@@ -145,7 +145,7 @@ def load_module(
 
 
 def load_compiled(gpu: Gpu, key: tuple[object, ...], compile: Callable[[], Compiled], entry: str) -> Module:
-    @activity("assembling code for the GPU")
+    @compile_status("assembling code for the GPU")
     def assemble(code: Compiled) -> tuple[Module, bytes]:
         ptx = code.ptx.encode() + b"\0"
         if code.in_parts:

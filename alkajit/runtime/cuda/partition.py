@@ -3,9 +3,9 @@
 import math
 from typing import NamedTuple
 
-from alkajit.codegen.abi import WORD, Way
+from alkajit.codegen.abi import WORD, ReductionStrategy
 from alkajit.codegen.gpu.collectives import WARP_BITS
-from alkajit.codegen.gpu.reductions import MOST_COST_OF_LIGHT_POINT, ONE_PASS_WAYS, Tile, tile
+from alkajit.codegen.gpu.reductions import MOST_MEMORY_BOUND_COST, TILED_STRATEGIES, Tile, tile
 from alkajit.codegen.reduction import Job
 from alkajit.runtime.target import Geometry
 
@@ -33,47 +33,55 @@ class Shares(NamedTuple):
     bits: int
 
 
-def choose_way(job: Job, geometry: Geometry) -> Way:
+def choose_strategy(job: Job, geometry: Geometry) -> ReductionStrategy:
     if geometry.length == 1 < geometry.lanes:
-        return Way.ALONE
+        return ReductionStrategy.ELEMENTWISE
     if _suits_one_pass(job, geometry):
-        return Way.WHOLE if geometry.lanes == 1 else Way.ONE_PASS
+        return (
+            ReductionStrategy.TILE_PER_BLOCK_FULL if geometry.lanes == 1 else ReductionStrategy.TILE_PER_BLOCK
+        )
     is_wide = geometry.is_strided and geometry.lane_run >> WARP_BITS
     most = _MOST_STATES_FOR_COALESCING if is_wide else _MOST_STATES_PER_THREAD
     if len(job.channels.outputs) > most and geometry.length >= _SHORTEST_LANE_BY_OUTPUTS:
-        return Way.BY_OUTPUTS
+        return ReductionStrategy.WARP_TRANSPOSED
     shortest = _SHORTEST_STRIDED_LANE_ALONG if geometry.is_strided else _SHORTEST_LANE_ALONG
-    return Way.ACROSS if geometry.length < shortest and geometry.lanes > 1 else Way.ALONG
+    return (
+        ReductionStrategy.THREAD_PER_ROW
+        if geometry.length < shortest and geometry.lanes > 1
+        else ReductionStrategy.STRIDED_LOOP
+    )
 
 
-def share(job: Job, geometry: Geometry, way: Way, resident_blocks: int) -> Shares:
+def share(job: Job, geometry: Geometry, strategy: ReductionStrategy, resident_blocks: int) -> Shares:
     """`resident_blocks` run at once on the whole GPU."""
-    shape = tile(job, way)
-    if way in ONE_PASS_WAYS:
+    shape = tile(job, strategy)
+    if strategy in TILED_STRATEGIES:
         shares = _in_one_pass(geometry, shape)
         assert shares
         return shares
-    bits = _bits_of_lane(geometry, way, shape, resident_blocks)
+    bits = _bits_of_lane(geometry, strategy, shape, resident_blocks)
     groups, passes = _groups_and_passes(geometry, shape, bits)
-    most = _most_segments(job, way, shape, passes) if geometry.may_be_cut else 1
+    most = _most_segments(job, strategy, shape, passes) if geometry.may_be_cut else 1
     segments = max(min(_segments_to_fill(groups, resident_blocks), most), 1)
-    is_strided = geometry.is_strided and way is not Way.BY_OUTPUTS
+    is_strided = geometry.is_strided and strategy is not ReductionStrategy.WARP_TRANSPOSED
     return Shares(groups * segments, segments, shape.block_bits - bits if is_strided else 0, bits)
 
 
-def _most_segments(job: Job, way: Way, shape: Tile, passes: int) -> int:
-    if way is Way.MERGE:
+def _most_segments(job: Job, strategy: ReductionStrategy, shape: Tile, passes: int) -> int:
+    if strategy is ReductionStrategy.MERGE:
         return passes if passes > _MOST_PASSES_FOR_ONE_MERGE else 1
     fewest_passes = math.ceil(_SEGMENT_COST / shape.points / (job.program.cost + 1))
     return (
-        passes // min(fewest_passes, _MOST_PASSES_FOR_ONE_KERNEL) if way in (Way.ALONG, Way.BY_OUTPUTS) else 1
+        passes // min(fewest_passes, _MOST_PASSES_FOR_ONE_KERNEL)
+        if strategy in (ReductionStrategy.STRIDED_LOOP, ReductionStrategy.WARP_TRANSPOSED)
+        else 1
     )
 
 
 def _suits_one_pass(job: Job, geometry: Geometry) -> bool:
-    shape = tile(job, Way.ONE_PASS)
+    shape = tile(job, ReductionStrategy.TILE_PER_BLOCK)
     shared_bytes = WORD * len(job.channels.outputs) * len(job.reducer.nothing()) << shape.block_bits
-    if job.program.cost <= MOST_COST_OF_LIGHT_POINT or shared_bytes > _MOST_SHARED_BYTES:
+    if job.program.cost <= MOST_MEMORY_BOUND_COST or shared_bytes > _MOST_SHARED_BYTES:
         return False
     shares = _in_one_pass(geometry, shape)
     lane_bytes = WORD * job.state_words * shares.segments if shares and shares.segments > 1 else 0
@@ -97,11 +105,11 @@ def _groups_and_passes(geometry: Geometry, shape: Tile, bits: int) -> tuple[int,
     return -(-geometry.lanes // lanes_in_block), -(-geometry.length // (shape.points << bits))
 
 
-def _bits_of_lane(geometry: Geometry, way: Way, shape: Tile, resident_blocks: int) -> int:
+def _bits_of_lane(geometry: Geometry, strategy: ReductionStrategy, shape: Tile, resident_blocks: int) -> int:
     lanes, length, block_bits = geometry.lanes, geometry.length, shape.block_bits
-    if way in (Way.ACROSS, Way.ALONE):
+    if strategy in (ReductionStrategy.THREAD_PER_ROW, ReductionStrategy.ELEMENTWISE):
         return 0
-    if geometry.is_strided and way is not Way.BY_OUTPUTS:
+    if geometry.is_strided and strategy is not ReductionStrategy.WARP_TRANSPOSED:
         narrowest = _SECTOR_BITS if shape.points > 1 else 0
         widths = range(block_bits, narrowest, -1)
         fitting = (bits for bits in widths if -lanes % (1 << bits) <= _MOST_IDLE_SHARE * lanes)
@@ -110,7 +118,7 @@ def _bits_of_lane(geometry: Geometry, way: Way, shape: Tile, resident_blocks: in
     else:
         # With about as many threads as points for each, loads coalesce and merging takes little.
         bits, most = min(_log2(length) // 2, _log2(length // _FEWEST_POINTS), WARP_BITS), block_bits
-        bits = WARP_BITS if way is Way.BY_OUTPUTS else bits
+        bits = WARP_BITS if strategy is ReductionStrategy.WARP_TRANSPOSED else bits
     enough = _ENOUGH_WAVES * resident_blocks << block_bits
     while bits < most and lanes << bits < enough and shape.points << bits < length:
         bits += 1

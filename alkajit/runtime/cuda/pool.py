@@ -26,7 +26,7 @@ class Pool:
         self._postponed: deque[tuple[int, int, bool]] = deque()  # the arguments of `_free`
         self._freeing = gpu.new_stream()
         self._aside = gpu.new_stream()  # for what a graph needs before its first launch
-        with gpu.despite_captures():
+        with gpu.relaxed_capture_mode():
             self.handle = _make_drivers_pool(gpu)
 
     def allocate(self, nbytes: int, stream: int, contents: bytes = b"") -> "Block":
@@ -68,7 +68,7 @@ class Pool:
 
     def _new_address(self, nbytes: int, stream: int) -> int:
         gpu, cu = self._gpu, self._gpu.api
-        with gpu.despite_captures():
+        with gpu.relaxed_capture_mode():
             result = (
                 cu.cuMemAlloc(nbytes)
                 if self.handle is None
@@ -92,7 +92,7 @@ class Pool:
         """It is put off where it would spoil a capture."""
         if self.handle is None:  # a plain free may wait for the whole GPU anyway
             stream, after_all_streams = LEGACY, True
-        with self._gpu.despite_captures():
+        with self._gpu.relaxed_capture_mode():
             if after_all_streams:
                 is_done = self._free_after_all_streams(address, stream)
             elif is_done := not self._gpu.is_blocked(stream):

@@ -8,7 +8,7 @@ from typing import Any
 
 from alkajit.codegen.cpu.host import detect_host
 from alkajit.support.immortal import keep_forever
-from .jit import load_library
+from .jit import load_jit_module
 
 _METH_FASTCALL = 0x80
 _new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)(
@@ -33,7 +33,7 @@ def builtin(text: str, recipe: Sequence[int], kept: object, more: bytes = b"") -
 
 @functools.cache
 def _method(text: str) -> _Method:
-    library = load_library((text,), lambda: text, detect_host(), "call")
+    library = load_jit_module((text,), lambda: text, detect_host(), "call")
     library.keep_forever()
     method = _Method(b"alkajit", library.addresses["call"], _METH_FASTCALL, None)
     keep_forever(method)  # a function reads it even as it is freed

@@ -12,13 +12,13 @@ import llvmlite.binding as llvm
 from alkajit.codegen.cpu.host import Host, compile_object, math_function
 from alkajit.codegen.llvm import toolchain
 from alkajit.runtime.cache import cached
-from alkajit.support.compile_status import activity
+from alkajit.support.compile_status import compile_status
 
 _DECLARED = re.compile(r"^declare [^@]*@(?!llvm\.)(\w+)", re.MULTILINE)
 _COPIES_WHILE_LINKING = 8  # of the code, with its relocations
 
 
-class Library:
+class JitModule:
     """The code goes with the last reference, unless `keep_forever` is called."""
 
     def __init__(self, code: bytes, imports: Sequence[str], exports: Sequence[str]) -> None:
@@ -45,20 +45,20 @@ class Library:
             handle.detach()
 
 
-def load_library(
+def load_jit_module(
     key: tuple[object, ...], text: Callable[[], str], host: Host, *exports: str, place: object = None
-) -> Library:
+) -> JitModule:
     """`key` tells all that shapes the LLVM text. That may call the math library and Python's C interface."""
 
-    @activity("generating code for the CPU")
-    def build() -> tuple[Library, bytes]:
+    @compile_status("generating code for the CPU")
+    def build() -> tuple[JitModule, bytes]:
         source = text()
         parts = compile_object(source, host), _DECLARED.findall(source)
-        return Library(*parts, exports), marshal.dumps(parts)
+        return JitModule(*parts, exports), marshal.dumps(parts)
 
-    def load(data: bytes) -> Library:
+    def load(data: bytes) -> JitModule:
         code, imports = marshal.loads(data)
-        return Library(code, imports, exports)
+        return JitModule(code, imports, exports)
 
     # The C library's version decides which functions libmvec has.
     return cached((*key, host, llvm.get_process_triple(), platform.libc_ver()), build, load, place)

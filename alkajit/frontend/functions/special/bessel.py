@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from alkajit.autodiff.rules.elementary import slope_of
+from alkajit.autodiff.rules.elementary import partial_derivative
 from alkajit.autodiff.rules.toolkit import refused
 from alkajit.frontend.functions.complex_numbers import Complex, Number, choose
 from alkajit.frontend.functions.custom_derivatives import with_complex_slopes
@@ -40,7 +40,7 @@ def _half_turns(order: Term, x: Term, value: Term) -> Complex:
 def _continued_first(name: str, real: _Real) -> Callable[[Term, Term], Number]:
     def by_x(order: Term, x: Term) -> Complex:
         """At 0 from the right, where abs(x) would give 0."""
-        slope = slope_of(real(order, (x < 0).choose(-x, x)), 1)
+        slope = partial_derivative(real(order, (x < 0).choose(-x, x)), 1)
         return _half_turns(order, x, (x < 0).choose(-slope, slope))
 
     @with_complex_slopes(refused(name, "order"), by_x)

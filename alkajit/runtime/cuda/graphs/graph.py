@@ -13,7 +13,7 @@ from alkajit.runtime.cuda import capture_state, driver
 from alkajit.runtime.cuda.copies import idle_step
 from alkajit.runtime.cuda.device import Gpu
 from alkajit.runtime.cuda.driver import LEGACY, check
-from alkajit.runtime.cuda.memory.keepalive import hold
+from alkajit.runtime.cuda.memory.keepalive import keep_alive
 from alkajit.runtime.cuda.memory.ordering import Home, Memory, ordered, stream_of
 from .recorded_launches import Plan
 from .recording import Placed
@@ -29,7 +29,7 @@ class Handle:
 
     def __del__(self, is_over: Any = driver.process.is_over) -> None:
         if not is_over():
-            with self._gpu.despite_captures():
+            with self._gpu.relaxed_capture_mode():
                 self._destroy(self.value)
 
 
@@ -77,10 +77,10 @@ class CudaGraph:
             used += [memory for memory in self._written if memory.has_deferred_reads]
             with ordered(gpu, stream, [], used):
                 check("launching the graph", gpu.api.cuGraphLaunch(self._instance.value, stream))
-            hold(gpu, stream, (self, self._replaced), 0)
+            keep_alive(gpu, stream, (self, self._replaced), 0)
 
     def replace(self, number: int, plan: Plan) -> None:
-        with self._lock, self.gpu.despite_captures():
+        with self._lock, self.gpu.relaxed_capture_mode():
             old, instance = self.placed[number].plan, self._instance
             if len(plan.steps) > len(self.placed[number].nodes):
                 self._lengthen(number, len(plan.steps))
@@ -98,7 +98,7 @@ class CudaGraph:
     def clone(self) -> "CudaGraph":
         """It has the same plans, and so the same scratch memory."""
         gpu, cu = self.gpu, self.gpu.api
-        with self._lock, gpu.despite_captures():
+        with self._lock, gpu.relaxed_capture_mode():
             copy = Handle(
                 gpu, check("cloning the graph", cu.cuGraphClone(self._template.value)), cu.cuGraphDestroy
             )
@@ -113,7 +113,7 @@ class CudaGraph:
 
     def _instantiate(self) -> Handle:
         cu = self.gpu.api
-        with self.gpu.despite_captures():
+        with self.gpu.relaxed_capture_mode():
             instance = check("instantiating the graph", cu.cuGraphInstantiate(self._template.value, 0))
         return Handle(self.gpu, instance, cu.cuGraphExecDestroy)
 

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from alkajit.codegen.abi import FramePacker
+from alkajit.codegen.abi import ArgumentPacker
 from alkajit.runtime.cuda import capture_state
 from alkajit.runtime.cuda.device import Gpu
 from alkajit.runtime.cuda.memory.ordering import Memory
@@ -31,7 +31,7 @@ def planning(gpu: Gpu) -> Iterator[Plan]:
     before = capture_state.here.plan
     capture_state.here.plan = plan = Plan(gpu)
     try:
-        with gpu.despite_captures():
+        with gpu.relaxed_capture_mode():
             yield plan
     finally:
         capture_state.here.plan = before
@@ -39,7 +39,7 @@ def planning(gpu: Gpu) -> Iterator[Plan]:
 
 class PlanningTarget(GpuTarget):
     def _bind(
-        self, module: Module, packer: FramePacker, sources: Sequence[int], blocks: int, threads: int
+        self, module: Module, packer: ArgumentPacker, sources: Sequence[int], blocks: int, threads: int
     ) -> Launch:
         return self._bind_step(module, packer, sources, blocks, threads, _write_down)
 

@@ -14,7 +14,7 @@ from alkajit.runtime.cuda.device import Gpu
 from alkajit.runtime.cuda.driver import check
 from alkajit.runtime.cuda.module import Step
 from alkajit.runtime.cuda.streams import order
-from alkajit.runtime.native.jit import load_library
+from alkajit.runtime.native.jit import load_jit_module
 from alkajit.support.immortal import keep_forever
 from .recorded_launches import Plan
 
@@ -112,7 +112,7 @@ def _issue(plan: Plan, steps: Sequence[Step], stream: int, own_nodes: set[int]) 
     gpu, nodes = plan.gpu, []
     homes = {memory.home for memory in (*plan.reads, *plan.writes)} - {stream}
     forked = list(filter(gpu.is_captured, homes))
-    with gpu.despite_captures():
+    with gpu.relaxed_capture_mode():
         for home in forked:
             order(home, stream)
         before = last = _progress(gpu, stream).last_nodes
@@ -138,6 +138,6 @@ def _progress(gpu: Gpu, stream: int) -> _Progress:
 
 @functools.cache
 def _mark() -> int:
-    library = load_library((_MARK,), lambda: _MARK, detect_host(), "mark")
+    library = load_jit_module((_MARK,), lambda: _MARK, detect_host(), "mark")
     library.keep_forever()
     return library.addresses["mark"]

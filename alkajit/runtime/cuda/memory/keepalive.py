@@ -57,7 +57,7 @@ _queues: dict[tuple[Gpu, int], _Queue] = {}  # by stream
 _is_watched = threading.Event()
 
 
-def hold(gpu: Gpu, stream: int, owners: object, nbytes: int) -> None:
+def keep_alive(gpu: Gpu, stream: int, owners: object, nbytes: int) -> None:
     """Until all that is on the stream so far has run."""
     with gpu:
         with _lock:
@@ -73,7 +73,7 @@ def hold(gpu: Gpu, stream: int, owners: object, nbytes: int) -> None:
                 except RuntimeError:  # Python is exiting, or has no thread to spare
                     earlier, queue.is_open = queue.groups[-1].event, False
         if earlier:
-            with gpu.despite_captures():
+            with gpu.relaxed_capture_mode():
                 earlier.wait()
             _release_finished()
 
@@ -99,6 +99,6 @@ def _release_finished() -> list[_Group]:
     with _lock:
         finished = []
         for (gpu, _), queue in list(_queues.items()):
-            with gpu.despite_captures():
+            with gpu.relaxed_capture_mode():
                 finished += queue.pop_finished()
         return finished

@@ -13,7 +13,7 @@ from alkajit.runtime.cuda import capture_state
 from alkajit.runtime.cuda.device import Gpu
 from alkajit.runtime.cuda.driver import LEGACY, PER_THREAD
 from alkajit.runtime.cuda.streams import Event, order
-from .keepalive import hold
+from .keepalive import keep_alive
 
 
 class OrderedLibrary(Protocol):
@@ -147,4 +147,4 @@ def ordered(gpu: Gpu, stream: int, reads: Sequence[Memory], writes: Sequence[Mem
             for home in {one.home for one in away if one in written or not one.defer_read(stream)}:
                 order(stream, home)
             if held := [memory for memory in used if memory.needs_holding(stream)]:
-                hold(gpu, stream, held, sum(memory.nbytes for memory in held))
+                keep_alive(gpu, stream, held, sum(memory.nbytes for memory in held))

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from alkajit.errors import OutOfMemoryError
-from alkajit.runtime.chunks import Box
+from alkajit.runtime.chunks import Chunk
 from alkajit.runtime.cuda.device import Gpu
 from alkajit.runtime.cuda.driver import check
 from alkajit.runtime.values import address_of, host_memory
@@ -24,7 +24,7 @@ _SMALLEST_CHUNK = 2**22  # less is not worth its Python
 _CHUNKS_WANTED = 8  # the first upload and the last download overlap with nothing
 
 
-class Ferry:
+class StagingBuffer:
     """`host` and `device` are the addresses of its buffers. The GPU's context must be current."""
 
     def __init__(self, gpu: Gpu, stream: int, host: int, nbytes: int, host_owner: object = None) -> None:
@@ -35,17 +35,17 @@ class Ferry:
         self._owners = host_owner, (block := gpu.pool.allocate(nbytes, stream))
         self.device = block.address
 
-    def with_room(self, nbytes: int) -> "Ferry":
+    def with_room(self, nbytes: int) -> "StagingBuffer":
         """Itself, unless one point needs more than it holds."""
         if nbytes <= self._nbytes:
             return self
         with host_memory():
             pageable = np.empty(nbytes, np.uint8)
-        return Ferry(self._gpu, self.stream, address_of(pageable), nbytes, pageable)
+        return StagingBuffer(self._gpu, self.stream, address_of(pageable), nbytes, pageable)
 
 
 # Fills the ferry and queues its work. It may return what is to be done once that work has finished.
-Start = Callable[[Ferry, Box], Callable[[], None] | None]
+Start = Callable[[StagingBuffer, Chunk], Callable[[], None] | None]
 
 
 class Ferries:
@@ -53,12 +53,12 @@ class Ferries:
 
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
-        self._free: list[Ferry] = []
+        self._free: list[StagingBuffer] = []
         self._turn = threading.RLock()  # one caller already has the cores and the bus
 
-    def run(self, boxes: Iterable[Box], start: Start) -> None:
+    def run(self, boxes: Iterable[Chunk], start: Start) -> None:
         """However this ends, no chunk is still at work."""
-        busy: deque[Ferry] = deque()
+        busy: deque[StagingBuffer] = deque()
         endings: deque[Callable[[], None] | None] = deque()
 
         def finish_oldest() -> None:
@@ -82,10 +82,10 @@ class Ferries:
                     self._gpu.wait(ferry.stream)
                     self._free.append(ferry)
 
-    def _new_ferry(self) -> Ferry:
+    def _new_ferry(self) -> StagingBuffer:
         pinned = pin(self._gpu, _FERRY_BYTES)
         try:
-            ferry = Ferry(self._gpu, self._gpu.new_stream(), pinned, _FERRY_BYTES)
+            ferry = StagingBuffer(self._gpu, self._gpu.new_stream(), pinned, _FERRY_BYTES)
         except BaseException:
             self._gpu.api.cuMemFreeHost(pinned)
             raise
@@ -96,13 +96,13 @@ class Ferries:
 _ferries: dict[Gpu, Ferries] = {}
 
 
-def ferries_of(gpu: Gpu) -> Ferries:
+def staging_ring(gpu: Gpu) -> Ferries:
     return _ferries.get(gpu) or _ferries.setdefault(gpu, Ferries(gpu))
 
 
 def pin(gpu: Gpu, nbytes: int) -> int:
     """The address of new pinned memory."""
-    with gpu.despite_captures():
+    with gpu.relaxed_capture_mode():
         result: tuple[Any, ...] = gpu.api.cuMemHostAlloc(nbytes, 0)
     if result[0] == gpu.api.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
         raise OutOfMemoryError("the host has no memory left to pin", 'Free some, or use device="cpu".')

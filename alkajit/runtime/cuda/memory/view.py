@@ -8,7 +8,7 @@ import numpy as np
 
 from alkajit.errors import ArgumentTypeError, ArgumentValueError, ShapeError, TableIndexError
 from alkajit.runtime.cuda.device import Gpu
-from alkajit.runtime.layout import Form, contiguous_strides, group_by_size, round_up, span, stand_in
+from alkajit.runtime.layout import ShapeDtype, contiguous_strides, group_by_size, round_up, span, stand_in
 from .ordering import Memory, Pooled
 
 ALIGNMENT = 256  # of each array, so that a warp's accesses fill whole cache lines
@@ -23,8 +23,8 @@ class GpuView(NamedTuple):
     strides: tuple[int, ...]  # in bytes
 
     @property
-    def form(self) -> Form:
-        return Form(self.shape, self.dtype)
+    def form(self) -> ShapeDtype:
+        return ShapeDtype(self.shape, self.dtype)
 
     def may_overlap(self, other: "GpuView") -> bool:
         (low, high), (other_low, other_high) = span(self), span(other)
@@ -69,7 +69,7 @@ class GpuView(NamedTuple):
 class ViewAllocator:
     """Makes contiguous arrays. Small ones share an allocation, which lives until the last is dropped."""
 
-    def __init__(self, gpu: Gpu, forms: Sequence[Form]) -> None:
+    def __init__(self, gpu: Gpu, forms: Sequence[ShapeDtype]) -> None:
         self._gpu = gpu
         self._blocks = []
         for group in group_by_size(forms, _LARGEST_SHARED_BLOCK):
@@ -91,5 +91,5 @@ class ViewAllocator:
         ]
 
 
-def new_views(gpu: Gpu, forms: Sequence[Form], stream: int) -> list[GpuView]:
+def new_views(gpu: Gpu, forms: Sequence[ShapeDtype], stream: int) -> list[GpuView]:
     return ViewAllocator(gpu, forms)(stream)
