@@ -42,7 +42,7 @@ def _rebuilt(version: int, state: Mapping[str, Any]) -> Any:
             return kernel_of(formula, **state["options"])
         case "lambdify":
             gradients = (_read_gradient(state, formula),) if version == WITH_GRADIENT else ()
-            function = CompiledFunction(FlatFunction.of(formula, Options.read(**state["options"]), gradients))
+            function = CompiledFunction(FlatFunction.of(formula, _read_options(state["options"]), gradients))
             function.__name__, function.__doc__ = state["name"], state["doc"]
             return function
     raise ValueError(f"the maker {state['maker']!r} is unknown")
@@ -56,3 +56,7 @@ def _read_gradient(state: Mapping[str, Any], formula: Formula) -> Gradient:
         ):
             raise ValueError("the variables of a derivative fit neither its shape nor the arguments")
     return Gradient(blocks, state["extents"])
+
+
+def _read_options(stored: Mapping[str, Any]) -> Options:
+    return Options.read(*(stored[name] for name in Options._fields))

@@ -11,5 +11,5 @@ if TYPE_CHECKING:
     from .snapshot import Stop
 else:
     __getattr__, __dir__ = lazy.attributes(
-        __name__, {".image": ["Stop"], ".public": ["ASSOCIATIVITY", "EGraph", "Rule"]}
+        __name__, {".snapshot": ["Stop"], ".public": ["ASSOCIATIVITY", "EGraph", "Rule"]}
     )

@@ -20,8 +20,9 @@ k, j, n = sp.symbols("k j n", integer=True)
 CAPPED = """
 import io, itertools, resource, sys, time
 import numpy as np, sympy as sp
-from alkajit import AlkajitError, _limits, lambdify
-from alkajit._cli import main
+from alkajit import AlkajitError, lambdify
+from alkajit.support import limits as _limits
+from alkajit.cli.main import main
 
 x, k, j, n = sp.symbols("x k j n")
 a, b = sp.MatrixSymbol("a", 2000, 2000), sp.MatrixSymbol("b", 2000, 1)

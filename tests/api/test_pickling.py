@@ -177,7 +177,7 @@ def test_options_and_labels_survive(device):
     f.__name__ = "cubic"
     g = reloaded(f)
     assert (g(y=1, x=2), g(2, 1).dtype, g.__name__) == (9, np.float32, "cubic")
-    assert g._task.options == {"device": device, "dtype": "float32", "math": "strict", "effort": 0}
+    assert g._task.options == (device, "float32", "strict", 0)
     assert "x**3 + y" in g.__doc__
     assert copy.copy(g) is copy.deepcopy(g) is g
 
@@ -245,7 +245,7 @@ def _with_rows(*rows):
         ({"result": ("set", [])}, "a result has an unknown form"),
         ({"arguments": ["x"]}, "an argument has an unknown form"),
         ({"maker": "other"}, "the maker 'other'"),
-        ({"options": {}}, "lacks 'effort'"),
+        ({"options": {}}, "lacks 'device'"),
         (_with_rows(("knot", ())), "row 1 has the unknown tag 'knot'"),
         (_with_rows(("node", (1,))), "row 1 has an operand that is not an earlier row"),
         (_with_rows(("node", (0, 0))), "not a class"),

@@ -68,7 +68,7 @@ def reduction_kernel(strategy, name="sum", arrays=2, spacing=Spacing.NEXT):
 
 
 @pytest.mark.parametrize("capability", [nvptx.CAPABILITIES[0], nvptx.CAPABILITIES[-1]])
-@pytest.mark.parametrize("way", ReductionStrategy)
+@pytest.mark.parametrize("strategy", ReductionStrategy)
 def test_reductions_assemble_for_the_oldest_and_the_newest_architecture(strategy, capability, assemble):
     ptx = kernels.compile_kernel(reduction_kernel(strategy, "max"), capability).ptx
     assert ("griddepcontrol.wait" in ptx) == (capability >= 90)
@@ -76,7 +76,7 @@ def test_reductions_assemble_for_the_oldest_and_the_newest_architecture(strategy
 
 
 @pytest.mark.parametrize(
-    "way",
+    "strategy",
     [ReductionStrategy.ELEMENTWISE, ReductionStrategy.TILE_PER_BLOCK_FULL, ReductionStrategy.STRIDED_LOOP],
 )
 def test_a_branch_keeps_invariant_loads_behind_the_wait_for_the_kernel_before(strategy):

@@ -261,7 +261,7 @@ print(loaded, alkajit.runtime.cuda.driver.process.has_started)
 def test_auto_does_heavy_work_on_the_cpu_where_there_is_no_gpu():
     script = """
 import alkajit, numpy as np, sympy as sp
-from alkajit.runtime import placement
+from alkajit.dispatch import placement
 placement._START_SECONDS = 0
 x, k, n = sp.symbols("x k n")
 f, a = alkajit.lambdify([x, n], sp.Sum(sp.sin(k * x), (k, 1, n))), np.linspace(1, 2, 2**14)

@@ -376,6 +376,8 @@ def test_the_driver_assembles_where_ptxas_is_missing_or_fails(script, steps, tmp
 )
 def test_programs_survive_encoding(expr, math):
     lowered = [alkajit.lambdify([x, y, POSITIVE], expr)._task.formula.lower().program for _ in range(2)]
-    program, twin = (programs.optimize(one, programs.Setting(math, np.dtype(float))) for one in lowered)
+    program, twin = (
+        programs.optimize(one, programs.OptimizeOptions(math, np.dtype(float))) for one in lowered
+    )
     assert decode(encode(program)) == program
     assert encode(decode(encode(program))) == encode(program) == encode(twin)

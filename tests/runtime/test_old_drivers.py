@@ -31,7 +31,7 @@ def on_driver(tmp_path):
 @pytest.mark.parametrize("version", [12000, 12040, 13000])
 def test_calls_and_dlpack_reach_the_gpu(on_driver, version):
     script = """
-from alkajit.runtime import placement
+from alkajit.dispatch import placement
 
 class Foreign:
     __dlpack__, __dlpack_device__ = f(array).__dlpack__, array.__dlpack_device__

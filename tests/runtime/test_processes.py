@@ -103,7 +103,7 @@ in_a_child("np.allclose(f(a, 1000), expected)", count, leave=os._exit)
 def test_a_child_exits_cleanly_with_the_arrays_that_it_inherited(line):
     script = f"""
 f, array = alkajit.lambdify(x, 2 * x), alkajit.to_device(large)
-from alkajit.runtime.cuda.gpu import open_gpu
+from alkajit.runtime.cuda.device import open_gpu
 with open_gpu(0):
     stream = open_gpu(0).api.cuStreamCreate(1)[1]
 kept = [f, f(array), f(array, stream=stream), array.__dlpack__(), array]
@@ -149,7 +149,7 @@ def test_exit_with_work_in_flight_is_clean(needed, work):
 def test_ten_thousand_dropped_functions_leave_memory_flat(device):
     script = f"""
 import gc
-from alkajit.runtime.cuda.gpu import open_gpu
+from alkajit.runtime.cuda.device import open_gpu
 on_gpu = {device == "cuda"}
 array, exprs = alkajit.to_device(small) if on_gpu else small, [x + number for number in range(30)]
 
@@ -225,7 +225,9 @@ with alkajit.capture():
 
 
 @linux
-@pytest.mark.parametrize("work", ["f(small)", "f.explain(small).ptx"], ids=["for the CPU", "for a GPU"])
+@pytest.mark.parametrize(
+    "work", ["f(small)", "f.explain(small, arch='sm_80').ptx"], ids=["for the CPU", "for a GPU"]
+)
 def test_compiling_in_a_full_address_space_raises_and_recovers(work):
     script = f"""
 import resource

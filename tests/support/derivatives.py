@@ -68,7 +68,7 @@ def compared(probes, *, dtype="float64", **options):
     wanted = tuple(
         WrtArg(start + at) for probe, start in zip(probes, starts, strict=False) for at in probe.variables
     )
-    turn = _TURN if task.outline(columns).results[0].dtype.kind == "c" else 1.0
+    turn = _TURN if task.abstract_eval(columns).results[0].dtype.kind == "c" else 1.0
     picks = np.eye(max(len(probe.variables) for probe in probes), dtype=dtype)[..., None]
     picks = [picks[number] for probe in probes for number in range(len(probe.variables))]
     # A pullback's derivative by its cotangent is the function's own, so one kernel gives both orders.
