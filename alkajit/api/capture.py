@@ -103,12 +103,14 @@ class Recorder:
     ) -> list[Any]:
         """As `Dispatcher.run`."""
         names = signature[1].names if outs is not None else ()
-        call, gpu, batch = dispatcher.read(values, outs, names, stream)
+        call, gpu, plan = dispatcher.read(values, outs, names, stream)
         if gpu and call.places:
             capture = self._capture_on(gpu)
             self._refuse_after_host_calls(next(iter(call.places.values())))
-            plan, results = on_device.plan(call, gpu, batch, handle := capture.stream_for(call.stream))
-            capture.add(plan, handle, may_change=True)
+            recording, results = on_device.record(
+                call, gpu, plan, handle := capture.stream_for(call.stream)
+            )
+            capture.add(recording, handle, may_change=True)
             self._places.append(len(capture.placed) - 1)
         elif not call.host_arrays:
             return dispatcher.run(values)
@@ -117,17 +119,17 @@ class Recorder:
                 f"{call.host_arrays[0]} is on the host, in a capture of device arrays", _ONE_KIND
             )
         else:
-            results = _room_on_host(call, batch) if outs is None else outs
+            results = _room_on_host(call, plan) if outs is None else outs
         call.note_writes()
         kept = results if outs is None else outs
-        self._calls.append(Recorded.of(dispatcher, values, kept, signature[1].names, call, batch))
+        self._calls.append(Recorded.of(dispatcher, values, kept, signature[1].names, call, plan))
         self.contents.signatures.append(signature)
         return results
 
-    def add(self, plan: Plan) -> None:
-        capture = self._capture_on(plan.gpu)
+    def add(self, recording: Plan) -> None:
+        capture = self._capture_on(recording.gpu)
         self._refuse_after_host_calls("a DeviceArray")
-        capture.add(plan, capture.stream, may_change=False)
+        capture.add(recording, capture.stream, may_change=False)
 
     def touch(self, memory: Memory) -> None:
         """Another library's work in the block may use it."""
@@ -172,8 +174,8 @@ class Recorder:
             raise CaptureError(f"{subject} is on a GPU, in a capture of host arrays", _ONE_KIND)
 
 
-def _room_on_host(call: Call, batch: CallPlan) -> list[Any]:
-    arrays = HostAllocator(batch.results)([])
+def _room_on_host(call: Call, plan: CallPlan) -> list[Any]:
+    arrays = HostAllocator(plan.results)([])
     for array in arrays:  # so that one which is read too early does not pass for a result
         array.fill(math.nan if np.issubdtype(array.dtype, np.inexact) else 0)
     return (

@@ -44,7 +44,7 @@ class CudaCompiledFn:
 
     def __init__(
         self,
-        keyed: HashedProgram,
+        hashed: HashedProgram,
         names: Sequence[str],
         leading_shape: tuple[int, ...],
         capability: int,
@@ -55,15 +55,15 @@ class CudaCompiledFn:
         self._formula = formula
         self._math = math
         self._names = names
-        self._n_outputs = len(keyed.program.outputs)
+        self._n_outputs = len(hashed.program.outputs)
         self._leading_shape = leading_shape
         self._capability = capability
         self._dtype = dtype
-        self._key = "flat", keyed.digest, dtype, capability, libdevice.version()
+        self._key = "flat", hashed.digest, dtype, capability, libdevice.version()
 
         @compile_status("generating code for the GPU")
         def build() -> tuple[nvptx.Compiled, bytes]:
-            code = nvptx.compile_ptx(kernels.flat_kernel(keyed.program, dtype), capability)
+            code = nvptx.compile_ptx(kernels.flat_kernel(hashed.program, dtype), capability)
             return code, marshal.dumps(tuple(code))
 
         self._code = cached(self._key, build, lambda data: nvptx.Compiled(*marshal.loads(data)))
@@ -266,8 +266,8 @@ def kernel_of(formula: Formula, *, arch: str | None, dtype: DTypeLike, math: str
             f"{names[min(routine.tables)]} is a table or a matrix, and the flat kernel takes only columns",
             "List its entries as the inputs, or use lambdify.",
         )
-    setting = OptimizeOptions(read_choice("math", math, MATH_MODES), real_dtype)
-    keyed = optimized(HashedProgram.of(routine.program), setting, Speed())
+    options = OptimizeOptions(read_choice("math", math, MATH_MODES), real_dtype)
+    hashed = optimized(HashedProgram.of(routine.program), options, Speed())
     alone = formula.arrange(routine.results)
-    leading_shape = alone.shape if isinstance(alone, Result) else (len(keyed.program.outputs),)
-    return CudaCompiledFn(keyed, names, leading_shape, read_arch(arch), real_dtype, formula, setting.math)
+    leading_shape = alone.shape if isinstance(alone, Result) else (len(hashed.program.outputs),)
+    return CudaCompiledFn(hashed, names, leading_shape, read_arch(arch), real_dtype, formula, options.math)

@@ -24,19 +24,19 @@ _FAST_FLOAT64 = (80, 90, 100)
 class Report:
     """What the optimiser made of a call, and the GPU kernel that it would run. Print it for a summary."""
 
-    def __init__(self, batch: CallPlan, words: list[Any], capability: int) -> None:
-        self._stages = stages = batch.stages_for(words)
-        self._written = batch.specialization.routine.program
+    def __init__(self, plan: CallPlan, args: list[Any], capability: int) -> None:
+        self._stages = stages = plan.stages_for(args)
+        self._written = plan.specialization.routine.program
         self._program = stages.main.program
-        self._math = batch.specialization.math
+        self._math = plan.specialization.math
         self._capability = capability
         signature = signature_of(
-            stages.operands_of(stages.main), batch.specialization.routine.results, batch.shape, batch.dtype
+            stages.operands_of(stages.main), plan.specialization.routine.results, plan.shape, plan.dtype
         )
         self._signature = signature.for_parameters(nvptx.LARGEST_PARAMETER)
         # An array that is broadcast comes from the cache.
         views = (operand.view for operand in stages.operands_of(stages.main))
-        self._loaded = [view.dtype.itemsize for view in views if view and view.points >= batch.points]
+        self._loaded = [view.dtype.itemsize for view in views if view and view.points >= plan.points]
 
     @property
     def ptx(self) -> str:
@@ -125,7 +125,7 @@ class Report:
         if self._written.counters:
             lines.append("The body of a loop counts once, and a table as one number.")
         for stage in filter(None, [stages.on_host, *stages.on_target]):
-            program = stage.keyed.program
+            program = stage.hashed.program
             place = (
                 "on the host" if stage is stages.on_host else f"in an earlier kernel of shape {stage.shape}"
             )

@@ -56,12 +56,12 @@ class CompiledFunction:
     )
     __signature__ = PerInstance(lambda self: self._parameters.signature())
 
-    def __init__(self, task: FlatFunction, expr: Any = None, docstring_limit: int | None = None) -> None:
+    def __init__(self, function: FlatFunction, expr: Any = None, docstring_limit: int | None = None) -> None:
         self.__name__ = "compiled"  # tools that take a function label it by this
-        self._task = task
-        self._dispatcher = task.dispatcher
-        self._parameters = Parameters(task.formula.arguments)
-        self._arrange: Arrange = list if task.transforms else task.formula.arrange
+        self._task = function
+        self._dispatcher = function.dispatcher
+        self._parameters = Parameters(function.formula.arguments)
+        self._arrange: Arrange = list if function.transforms else function.formula.arrange
         self._expr = expr
         self._docstring_limit = docstring_limit
         self._token = token_for(self)
@@ -99,8 +99,8 @@ class CompiledFunction:
         formula, options = self._task.formula, self._task.options
         if self._task.transforms or type(self._arrange(range(len(formula.outputs)))) is not int:
             raise not_scalar()
-        task = FlatFunction.of(formula, options, (formula.gradient(wrt),))
-        return CompiledFunction(task, self._expr, self._docstring_limit)
+        function = FlatFunction.of(formula, options, (formula.gradient(wrt),))
+        return CompiledFunction(function, self._expr, self._docstring_limit)
 
     def low_level_callable(self) -> Any:
         """A `scipy.LowLevelCallable`, which `quad`, `dblquad`, `tplquad` and `nquad` call without Python.
@@ -135,16 +135,20 @@ class CompiledFunction:
 
         return call(self, reduction, values, keywords)
 
-    def _call(self, values: Sequence[Any], options: dict[str, Any], task: FlatFunction) -> Any:
+    def _call(self, values: Sequence[Any], options: dict[str, Any], function: FlatFunction) -> Any:
         if "progress" in options:
             with progress.reporting(options.pop("progress")):
-                return self._call(values, options, task)
+                return self._call(values, options, function)
         out, stream = options.get("out"), options.get("stream")
         outs = None if out is None else self._outs.arrays(out)
         if recorders and (recording := recorder()):
-            results = recording.call(task.dispatcher, (self._parameters, self._outs), values, outs, stream)
+            results = recording.call(
+                function.dispatcher, (self._parameters, self._outs), values, outs, stream
+            )
         else:
-            results = task.dispatcher.run(values, outs, () if out is None else self._outs.names, stream, task)
+            results = function.dispatcher.run(
+                values, outs, () if out is None else self._outs.names, stream, function
+            )
         return self._arrange(results) if out is None else out
 
     @functools.cached_property
@@ -232,5 +236,5 @@ def lambdify(
     if library == "cmath":
         dtype = complex_dtype(dtype)
     formula = Formula(args, expr, CustomFunctions(modules, printer, use_imps), cse)
-    task = FlatFunction.of(formula, Options.read(device, dtype, math, effort))
-    return CompiledFunction(task, snapshot(expr), limit)
+    function = FlatFunction.of(formula, Options.read(device, dtype, math, effort))
+    return CompiledFunction(function, snapshot(expr), limit)

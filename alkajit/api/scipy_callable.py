@@ -24,34 +24,40 @@ _Integrand = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_int, ctypes.POINTER(ctyp
 class _Recipe(ctypes.c_void_p):
     """The address of the words that integrand.ll reads. It keeps alive all that they point to."""
 
-    def __init__(self, words: list[int], *kept: object) -> None:
-        packed = (ctypes.c_uint64 * len(words))(*words)
+    def __init__(self, args: list[int], *kept: object) -> None:
+        packed = (ctypes.c_uint64 * len(args))(*args)
         super().__init__(ctypes.addressof(packed))
         self._kept = packed, *kept
 
 
-def low_level_callable(task: FlatFunction, parameters: str) -> Any:
+def low_level_callable(function: FlatFunction, parameters: str) -> Any:
     try:
         from scipy import LowLevelCallable
     except ImportError as error:
         raise UnsupportedError("low_level_callable needs SciPy", "Install it: pip install scipy.") from error
 
-    specialization = task.dispatcher.specialization(frozenset())
-    _check(specialization.routine, task)
-    setting = OptimizeOptions(specialization.math, FLOAT64)
-    keyed = specialization.made(
-        setting, functools.partial(optimized, specialization.written, setting, specialization.search)
+    specialization = function.dispatcher.specialization(frozenset())
+    _check(specialization.routine, function)
+    options = OptimizeOptions(specialization.math, FLOAT64)
+    hashed = specialization.made(
+        options, functools.partial(optimized, specialization.written, options, specialization.search)
     )
     library = specialization.made(
-        ("integrand", keyed.digest), functools.partial(cpu_target().load_scalar, keyed)
+        ("integrand", hashed.digest), functools.partial(cpu_target().load_scalar, hashed)
     )
-    sources = [specialization.routine.sources[number].argument for number in keyed.program.inputs]
-    wrong_count = _wrong_count(len(task.names), parameters)
-    words = [library.addresses[elementwise.ENTRY], len(task.names), len(sources), id(wrong_count), *sources]
-    return LowLevelCallable(_entry(), _Recipe(words, library, wrong_count))
+    sources = [specialization.routine.sources[number].argument for number in hashed.program.inputs]
+    wrong_count = _wrong_count(len(function.names), parameters)
+    args = [
+        library.addresses[elementwise.ENTRY],
+        len(function.names),
+        len(sources),
+        id(wrong_count),
+        *sources,
+    ]
+    return LowLevelCallable(_entry(), _Recipe(args, library, wrong_count))
 
 
-def _check(routine: Routine, task: FlatFunction) -> None:
+def _check(routine: Routine, function: FlatFunction) -> None:
     if (entries := sum(result.entries for result in routine.results)) != 1:
         raise UnsupportedError(
             f"a LowLevelCallable gives one number, but the function has {entries:,} outputs",
@@ -70,12 +76,12 @@ def _check(routine: Routine, task: FlatFunction) -> None:
         )
     if routine.tables:
         raise UnsupportedError(
-            f"{task.names[min(routine.tables)]} is a table or a matrix, and SciPy passes only numbers",
+            f"{function.names[min(routine.tables)]} is a table or a matrix, and SciPy passes only numbers",
             "List its entries as the arguments, or give the function itself to quad.",
         )
-    if not 0 < len(task.names) <= MOST_WORDS:
+    if not 0 < len(function.names) <= MOST_WORDS:
         raise UnsupportedError(
-            f"a LowLevelCallable takes from 1 to {MOST_WORDS:,} arguments, not {len(task.names):,}",
+            f"a LowLevelCallable takes from 1 to {MOST_WORDS:,} arguments, not {len(function.names):,}",
             "List the variables of integration first, and substitute the values of what is fixed.",
         )
 

@@ -21,7 +21,14 @@ from alkajit.runtime.cuda.memory.view import GpuView
 from alkajit.runtime.cuda.streams import read_stream
 from alkajit.runtime.layout import ShapeDtype, is_contiguous
 from alkajit.runtime.target import LaunchArgs
-from alkajit.runtime.values import PLAIN_ARRAYS, address_of, loadable, read_host_array, read_number, word_of
+from alkajit.runtime.values import (
+    PLAIN_ARRAYS,
+    address_of,
+    loadable,
+    read_host_array,
+    read_number,
+    scalar_arg,
+)
 
 
 class Call:
@@ -52,9 +59,9 @@ class Call:
             if not isinstance(out.array, GpuView):
                 self._note_on_host(name, out.array)
 
-    def check_outs(self, batch: CallPlan) -> None:
-        for name, out, form in zip(self._out_names, self.outs or (), batch.results, strict=False):
-            if self.places and not isinstance(out, GpuView) and not batch.reduction:
+    def check_outs(self, plan: CallPlan) -> None:
+        for name, out, form in zip(self._out_names, self.outs or (), plan.results, strict=False):
+            if self.places and not isinstance(out, GpuView) and not plan.reduction:
                 gpu, other = next(iter(self.places.items()))
                 raise ArgumentValueError(
                     f"{name} is on the host, but {other} is on GPU {gpu.ordinal}",
@@ -62,21 +69,21 @@ class Call:
                 )
             check_out(name, out, form)
         if self.outs and len(self.outs) > 1:
-            check_apart(self.outs, list(map(word_for, self.outs)))
+            check_apart(self.outs, list(map(launch_arg, self.outs)))
 
     def destinations(
-        self, batch: CallPlan, words: LaunchArgs, allocate: Callable[[Sequence[ShapeDtype]], list[Any]]
+        self, plan: CallPlan, args: LaunchArgs, allocate: Callable[[Sequence[ShapeDtype]], list[Any]]
     ) -> tuple[list[Any], list[tuple[Any, Any]]]:
         """Where the kernel writes, and each array of `out` that must then get a copy, with its source."""
         arrays = list(self.outs or ())
         kind = GpuView if self.places else np.ndarray
         direct = {
-            n: word_for(out) for n, out in enumerate(arrays) if isinstance(out, kind) and is_direct(out)
+            n: launch_arg(out) for n, out in enumerate(arrays) if isinstance(out, kind) and is_direct(out)
         }
-        overlaps = batch.overlaps_on_gpu if self.places else batch.overlaps_on_host
-        clashing = overlaps.clashing(words, direct.items())
+        overlaps = plan.overlaps_on_gpu if self.places else plan.overlaps_on_host
+        clashing = overlaps.clashing(args, direct.items())
         numbers = [number for number in range(len(arrays)) if number in clashing or number not in direct]
-        spares = allocate([batch.results[number] for number in numbers]) if numbers else []
+        spares = allocate([plan.results[number] for number in numbers]) if numbers else []
         indirect = [(arrays[number], spare) for number, spare in zip(numbers, spares, strict=True)]
         for number, spare in zip(numbers, spares, strict=True):
             arrays[number] = spare
@@ -151,11 +158,11 @@ def check_out(name: str, out: Array, form: ShapeDtype) -> None:
         raise ArgumentValueError(f"{name} is read-only", remedy())
 
 
-def word_for(value: Any) -> Any:
+def launch_arg(value: Any) -> Any:
     """Of a value that has been read."""
     if type(value) is GpuView:
         return value.ptr
-    return address_of(value) if isinstance(value, np.ndarray) else word_of(value)
+    return address_of(value) if isinstance(value, np.ndarray) else scalar_arg(value)
 
 
 def is_direct(out: Any) -> bool:

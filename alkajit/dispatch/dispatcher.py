@@ -12,7 +12,7 @@ from alkajit.integrations.registry import call_wrapped
 from alkajit.ir.routine import Routine
 from alkajit.optimize import Search
 from alkajit.planning.call_plan import CallPlan
-from alkajit.planning.variant import Specialization
+from alkajit.planning.specialization import Specialization
 from alkajit.runtime.cache import get_or_create, keep
 from alkajit.runtime.cpu.scalar_call import PointCall, point_call
 from alkajit.runtime.cpu.target import cpu_target
@@ -22,7 +22,7 @@ from alkajit.runtime.reduction_axes import Reduction
 from alkajit.runtime.values import FLOAT64, SCALARS, is_complex
 from alkajit.support import fenv
 from . import fast_path, on_device
-from .call import Call, is_direct, word_for
+from .call import Call, is_direct, launch_arg
 from .fast_path import Shortcut
 from .on_host import HostRunner
 
@@ -52,8 +52,8 @@ class Dispatcher:
         self._math = math
         self._search = search
         self._reduction = reduction
-        self._variants: dict[frozenset[int], Specialization] = {}
-        self._batches: dict[object, CallPlan] = {}
+        self._specializations: dict[frozenset[int], Specialization] = {}
+        self._plans: dict[object, CallPlan] = {}
         self._host_runners: dict[object, HostRunner] = {}
         self._shortcuts: dict[object, Shortcut] = {}
         self._glances = dict(fast_path.SCALAR_GLANCES)
@@ -64,12 +64,12 @@ class Dispatcher:
         other = Dispatcher(
             self._lower, self._names, self._device, self.dtype, self._math, self._search, reduction
         )
-        other._variants = self._variants
+        other._specializations = self._specializations
         return other
 
     def specialization(self, complex_arguments: frozenset[int]) -> Specialization:
         return get_or_create(
-            self._variants,
+            self._specializations,
             complex_arguments,
             lambda: Specialization(self._lower(complex_arguments), self._math, self._search),
         )
@@ -80,30 +80,33 @@ class Dispatcher:
         outs: list[Any] | None = None,
         out_names: Sequence[str] = (),
         stream: Any = None,
-        task: Any = None,
+        function: Any = None,
     ) -> list[Any]:
         """One array per result, or a scalar on the host if it has no axes. With `outs`, ignore the list.
 
-        Without the `task` that this belongs to, values that a library wraps are refused.
+        Without the `function` that this belongs to, values that a library wraps are refused.
         """
         if fenv.are_flushed():
             with fenv.kept():
-                return self.run(values, outs, out_names, stream, task)
+                return self.run(values, outs, out_names, stream, function)
         given = values if outs is None else (*values, *outs)
-        key, words = self._glance(given)
+        key, args = self._glance(given)
         shortcut = self._shortcuts.get(key)
-        if shortcut and (results := shortcut(given, outs, words, stream)) is not None:
+        if shortcut and (results := shortcut(given, outs, args, stream)) is not None:
             return results
-        if task and (results := call_wrapped(task, values, outs is not None, stream is not None)) is not None:
+        if (
+            function
+            and (results := call_wrapped(function, values, outs is not None, stream is not None)) is not None
+        ):
             return results
-        call, gpu, batch = self.read(values, outs, out_names, stream)
+        call, gpu, plan = self.read(values, outs, out_names, stream)
         if gpu and call.places:
-            results = on_device.run(call, gpu, batch, self._batch)
+            results = on_device.run(call, gpu, plan, self._plan)
         else:
-            results = self._host_runner(batch, call).run(call, gpu)
+            results = self._host_runner(plan, call).run(call, gpu)
         call.note_writes()
         if not shortcut:
-            self._add_shortcut(given, call, batch, gpu)
+            self._add_shortcut(given, call, plan, gpu)
         return results
 
     def read(
@@ -123,20 +126,20 @@ class Dispatcher:
                     "Convert it, or capture another graph.",
                 )
         gpu = self._required_gpu(call.places)
-        batch = self._batch(call.values)
-        call.check_outs(batch)
-        return call, gpu, batch
+        plan = self._plan(call.values)
+        call.check_outs(plan)
+        return call, gpu, plan
 
     def describe(self, values: Sequence[Any]) -> tuple[CallPlan, list[Any]]:
         """A call's batch and words, on whatever device it would run."""
         call = Call(self._names, values, (), None, None)
-        batch, words = self._batch(call.values), list(map(word_for, call.values))
-        batch.repeats(words)
-        return batch, words
+        plan, args = self._plan(call.values), list(map(launch_arg, call.values))
+        plan.trip_count(args)
+        return plan, args
 
     def _glance(self, values: Sequence[Any]) -> tuple[object, list[Any]]:
         keys: list[object] = []
-        words = []
+        args = []
         try:
             for value in values:
                 if type(value) is float:
@@ -144,10 +147,10 @@ class Dispatcher:
                 else:
                     key, word = self._glances[type(value)](value)
                 keys.append(key)
-                words.append(word)
+                args.append(word)
         except Exception:  # a type without a glance, or a fault that reading it will name
-            return None, words
-        return tuple(keys), words
+            return None, args
+        return tuple(keys), args
 
     def _required_gpu(self, places: dict[Gpu, str]) -> Gpu | None:
         if not places:
@@ -162,47 +165,47 @@ class Dispatcher:
             f"{found}, with device={wanted!r}", "Move the arrays to one device, and name that device or none."
         )
 
-    def _batch(self, values: Sequence[Any]) -> CallPlan:
+    def _plan(self, values: Sequence[Any]) -> CallPlan:
         key = tuple(
             [type(one) if isinstance(one, SCALARS) else (one.dtype, one.shape, one.strides) for one in values]
         )
-        if batch := self._batches.get(key):
-            return batch
+        if plan := self._plans.get(key):
+            return plan
         specialization = self.specialization(
             frozenset(number for number, value in enumerate(values) if is_complex(value))
         )
-        batch = CallPlan(specialization, self._names, values, self.dtype, self._reduction)
-        return keep(self._batches, key, batch, _LAYOUTS_KEPT)
+        plan = CallPlan(specialization, self._names, values, self.dtype, self._reduction)
+        return keep(self._plans, key, plan, _LAYOUTS_KEPT)
 
-    def _host_runner(self, batch: CallPlan, call: Call) -> HostRunner:
-        if runner := self._host_runners.get(batch):
+    def _host_runner(self, plan: CallPlan, call: Call) -> HostRunner:
+        if runner := self._host_runners.get(plan):
             return runner
-        runner = HostRunner(batch, call.values, self._device == "auto")
-        return keep(self._host_runners, batch, runner, _LAYOUTS_KEPT)
+        runner = HostRunner(plan, call.values, self._device == "auto")
+        return keep(self._host_runners, plan, runner, _LAYOUTS_KEPT)
 
-    def _add_shortcut(self, given: Sequence[Any], call: Call, batch: CallPlan, gpu: Gpu | None) -> None:
+    def _add_shortcut(self, given: Sequence[Any], call: Call, plan: CallPlan, gpu: Gpu | None) -> None:
         """If a glance at the values tells all that reading them did."""
         read = [*call.values, *(call.outs or ())]
         arrays = [pair for pair in zip(given, read, strict=True) if type(pair[0]) not in _SCALAR_TYPES]
         if not all(map(is_direct, call.outs or ())):
             return
         shortcut = (
-            self._gpu_shortcut(arrays, call, batch, gpu) if gpu else self._cpu_shortcut(arrays, call, batch)
+            self._gpu_shortcut(arrays, call, plan, gpu) if gpu else self._cpu_shortcut(arrays, call, plan)
         )
         if shortcut and (key := self._glance(given)[0]) is not None:
             keep(self._shortcuts, key, shortcut, _LAYOUTS_KEPT)
 
-    def _cpu_shortcut(self, arrays: _Arrays, call: Call, batch: CallPlan) -> Shortcut | None:
+    def _cpu_shortcut(self, arrays: _Arrays, call: Call, plan: CallPlan) -> Shortcut | None:
         is_plain = all(value is array and type(value) is np.ndarray for value, array in arrays)
-        if not is_plain or not batch.has_run_on(cpu_target()):  # it would compile a kernel that is not used
+        if not is_plain or not plan.has_run_on(cpu_target()):  # it would compile a kernel that is not used
             return None
-        is_float = batch.dtype == FLOAT64 and not any(map(is_complex, call.values))
+        is_float = plan.dtype == FLOAT64 and not any(map(is_complex, call.values))
         if not arrays and is_float and not self._reduction:
-            self.point = point_call(batch.specialization.routine, batch.main, len(call.values))
+            self.point = point_call(plan.specialization.routine, plan.main, len(call.values))
         self._glances[np.ndarray] = fast_path.glance_at_numpy
-        return self._host_runner(batch, call).shortcut()
+        return self._host_runner(plan, call).shortcut()
 
-    def _gpu_shortcut(self, arrays: _Arrays, call: Call, batch: CallPlan, gpu: Gpu) -> Shortcut | None:
+    def _gpu_shortcut(self, arrays: _Arrays, call: Call, plan: CallPlan, gpu: Gpu) -> Shortcut | None:
         if not call.places or not isinstance(adapter := call.adapter, StreamOrderedAdapter):
             return None
         for value, view in arrays:
@@ -210,4 +213,4 @@ class Dispatcher:
             if not is_its_own or not adapter.supports_fast_path(value, view):
                 return None
             self._glances[type(value)] = adapter.dispatch_key
-        return on_device.shortcut(batch, gpu, adapter, sum(view.memory.nbytes for _, view in arrays))
+        return on_device.shortcut(plan, gpu, adapter, sum(view.memory.nbytes for _, view in arrays))

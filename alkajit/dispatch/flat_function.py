@@ -79,7 +79,7 @@ class FlatFunction:
         return cls(formula, options, transforms, names, dispatcher)
 
     def __call__(self, values: Sequence[Any]) -> list[Any]:
-        return self.dispatcher.run(values, task=self)
+        return self.dispatcher.run(values, function=self)
 
     def reducing(self, reduction: Reduction | None) -> "FlatFunction":
         """With this reduction in place of its own."""

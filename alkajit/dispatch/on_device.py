@@ -20,11 +20,11 @@ from alkajit.runtime.cuda.memory.view import GpuView, new_views
 from alkajit.runtime.cuda.streams import order, read_stream
 from alkajit.runtime.cuda.target import GpuTarget
 from alkajit.runtime.layout import ShapeDtype
-from .call import Call, word_for
+from .call import Call, launch_arg
 from .fast_path import Shortcut
 
 
-def run(call: Call, gpu: Gpu, batch: CallPlan, batch_of: Callable[[Sequence[Any]], CallPlan]) -> list[Any]:
+def run(call: Call, gpu: Gpu, plan: CallPlan, plan_of: Callable[[Sequence[Any]], CallPlan]) -> list[Any]:
     stream, values = call.stream, call.values
     assert stream
     gpu.check_stream(stream)
@@ -34,16 +34,16 @@ def run(call: Call, gpu: Gpu, batch: CallPlan, batch_of: Callable[[Sequence[Any]
     )
     current = () if has_current or call.named_stream else capture_state.library_streams(gpu.ordinal)
     if captured := next(filter(gpu.is_captured, dict.fromkeys([stream, *homes, *current])), None):
-        planned, results = plan(call, gpu, batch, captured)
-        join_capture(planned, captured)
+        recording, results = record(call, gpu, plan, captured)
+        join_capture(recording, captured)
         return results
     if any(isinstance(value, np.ndarray) for value in values):
         values = [copies.upload(gpu, one, stream) if isinstance(one, np.ndarray) else one for one in values]
-        batch = batch_of(values)
-    return _carry_out(call, values, batch, GpuTarget(gpu), call.adapter, stream)
+        plan = plan_of(values)
+    return _carry_out(call, values, plan, GpuTarget(gpu), call.adapter, stream)
 
 
-def plan(call: Call, gpu: Gpu, batch: CallPlan, stream: int) -> tuple[Plan, list[Any]]:
+def record(call: Call, gpu: Gpu, plan: CallPlan, stream: int) -> tuple[Plan, list[Any]]:
     """For a graph. The results exist on return, and are allocated on the stream."""
     if call.host_arrays:
         raise CaptureError(
@@ -61,23 +61,23 @@ def plan(call: Call, gpu: Gpu, batch: CallPlan, stream: int) -> tuple[Plan, list
         )
     # JAX's arrays must never change, and its allocator runs kernels of its own.
     adapter = call.adapter if isinstance(call.adapter, StreamOrderedAdapter) else device_array_adapter.ADAPTER
-    with planning(gpu) as planned:
-        return planned, _carry_out(call, call.values, batch, PlanningTarget(gpu), adapter, stream)
+    with planning(gpu) as recording:
+        return recording, _carry_out(call, call.values, plan, PlanningTarget(gpu), adapter, stream)
 
 
 def _carry_out(
-    call: Call, values: Sequence[Any], batch: CallPlan, target: GpuTarget, adapter: ArrayAdapter, stream: int
+    call: Call, values: Sequence[Any], plan: CallPlan, target: GpuTarget, adapter: ArrayAdapter, stream: int
 ) -> list[Any]:
-    gpu, launch, words = target.gpu, batch.on(target), list(map(word_for, values))
+    gpu, launch, args = target.gpu, plan.on(target), list(map(launch_arg, values))
     reads = [value.memory for value in values if type(value) is GpuView]
 
     def fill(results: Sequence[Any]) -> None:
         with ordered(gpu, stream, reads, [result.memory for result in results]):
-            launch(words + [result.ptr for result in results], stream)
+            launch(args + [result.ptr for result in results], stream)
 
     if call.outs is None:
-        return new_results(adapter, batch.results, gpu, stream, fill)
-    results, indirect = call.destinations(batch, words, lambda forms: new_views(gpu, forms, stream))
+        return new_results(adapter, plan.results, gpu, stream, fill)
+    results, indirect = call.destinations(plan, args, lambda forms: new_views(gpu, forms, stream))
     fill(results)
     for out, result in indirect:
         if type(out) is GpuView:
@@ -103,20 +103,20 @@ def new_results(
     return list(map(maker.deliver, arrays, views))
 
 
-def shortcut(batch: CallPlan, gpu: Gpu, adapter: StreamOrderedAdapter, nbytes: int) -> Shortcut:
+def shortcut(plan: CallPlan, gpu: Gpu, adapter: StreamOrderedAdapter, nbytes: int) -> Shortcut:
     """Every array is this library's, and they take `nbytes` together."""
-    launch, allocate = batch.on(GpuTarget(gpu)), adapter.allocator(batch.results, gpu, LEGACY)
+    launch, allocate = plan.on(GpuTarget(gpu)), adapter.allocator(plan.results, gpu, LEGACY)
     current_stream, ordinal = adapter.current_stream, gpu.ordinal
 
     def shortcut(
-        given: Sequence[Any], outs: list[Any] | None, words: list[Any], named: Any
+        given: Sequence[Any], outs: list[Any] | None, args: list[Any], named: Any
     ) -> list[Any] | None:
         if process.is_forked:
             return None
         # Our own memory has its own rules for streams, and no current one that a capture would show in.
         if adapter is device_array_adapter.ADAPTER and (named is not None or gpu.is_captured_here()):
             return None
-        if outs is not None and not batch.overlaps_on_gpu.is_clear(words):
+        if outs is not None and not plan.overlaps_on_gpu.is_clear(args):
             return None
         stream = home = current_stream(ordinal) or LEGACY
         if named is not None:
@@ -126,10 +126,10 @@ def shortcut(batch: CallPlan, gpu: Gpu, adapter: StreamOrderedAdapter, nbytes: i
         ):
             return None
         if stream == home:
-            results = allocate(words) if outs is None else outs
-            launch(words, stream)
+            results = allocate(args) if outs is None else outs
+            launch(args, stream)
         else:
-            results = away_from_home(outs, words, stream, home)
+            results = away_from_home(outs, args, stream, home)
         if is_on_streams:
             keep_alive(gpu, stream, given, nbytes)
         if outs is not None:
@@ -137,14 +137,14 @@ def shortcut(batch: CallPlan, gpu: Gpu, adapter: StreamOrderedAdapter, nbytes: i
                 adapter.note_write(out, None)
         return results
 
-    def away_from_home(outs: list[Any] | None, words: list[Any], stream: int, home: int) -> list[Any]:
+    def away_from_home(outs: list[Any] | None, args: list[Any], stream: int, home: int) -> list[Any]:
         gpu.check_stream(stream)
         if outs is None:
             with adapter.making_current(gpu, stream):
-                outs = allocate(words)
+                outs = allocate(args)
         with gpu:
             order(home, stream)
-            launch(words, stream)
+            launch(args, stream)
             order(stream, home)
         return outs
 

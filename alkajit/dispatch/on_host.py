@@ -13,7 +13,7 @@ from alkajit.planning.call_plan import CallPlan
 from alkajit.runtime.chunks import Chunk
 from alkajit.runtime.cpu.target import HostAllocator, cpu_target
 from alkajit.runtime.cuda.device import Gpu
-from .call import Call, word_for
+from .call import Call, launch_arg
 from .fast_path import Shortcut
 from .pipeline import Pipeline
 from .placement import FEWEST_POINTS, Placement
@@ -23,71 +23,71 @@ from .reducing_pipeline import ReducingPipeline
 class HostRunner:
     """For one batch. It keeps none of the values, and the results are ready on return."""
 
-    def __init__(self, batch: CallPlan, values: Sequence[Any], may_choose: bool = False) -> None:
-        self._batch = batch
-        self._allocate = HostAllocator(batch.results)
-        self._placement = Placement(batch, values) if may_choose and batch.points >= FEWEST_POINTS else None
+    def __init__(self, plan: CallPlan, values: Sequence[Any], may_choose: bool = False) -> None:
+        self._plan = plan
+        self._allocate = HostAllocator(plan.results)
+        self._placement = Placement(plan, values) if may_choose and plan.points >= FEWEST_POINTS else None
         self._pipelines: dict[Gpu, Pipeline] = {}
 
     def run(self, call: Call, gpu: Gpu | None) -> list[Any]:
-        words = list(map(word_for, call.values))
-        repeats = self._batch.repeats(words)
+        args = list(map(launch_arg, call.values))
+        trip_count = self._plan.trip_count(args)
 
         def evaluate(place: Gpu | None) -> list[Any]:
-            return list(map(call.adapter.from_host, self._evaluate(place, call.values, repeats)))
+            return list(map(call.adapter.from_host, self._evaluate(place, call.values, trip_count)))
 
-        if self._placement and not self._placement.stays_on_cpu(repeats):
-            gpu = self._placement.choose(repeats, functools.partial(self._trial, call.values, repeats))
+        if self._placement and not self._placement.stays_on_cpu(trip_count):
+            gpu = self._placement.choose(trip_count, functools.partial(self._trial, call.values, trip_count))
             if gpu and call.outs is None:
                 with contextlib.suppress(AlkajitError):  # another library may have filled the GPU since
                     return evaluate(gpu)
                 gpu = None
         if call.outs is None:
             return evaluate(gpu)
-        results, indirect = call.destinations(self._batch, words, lambda forms: HostAllocator(forms)([]))
-        self._fill(gpu, call.values, results, repeats)
+        results, indirect = call.destinations(self._plan, args, lambda forms: HostAllocator(forms)([]))
+        self._fill(gpu, call.values, results, trip_count)
         for out, result in indirect:
             np.copyto(out, result)
         return []
 
     def shortcut(self) -> Shortcut:
         """For NumPy's arrays on the CPU."""
-        batch, allocate, placement = self._batch, self._allocate, self._placement
-        has_scalars = any(not form.shape for form in batch.results)
-        run = batch.on(cpu_target())
+        plan, allocate, placement = self._plan, self._allocate, self._placement
+        has_scalars = any(not form.shape for form in plan.results)
+        run = plan.on(cpu_target())
 
         def shortcut(
-            given: Sequence[Any], outs: list[Any] | None, words: list[Any], stream: Any
+            given: Sequence[Any], outs: list[Any] | None, args: list[Any], stream: Any
         ) -> list[Any] | None:
-            if stream is not None or (outs is not None and not batch.overlaps_on_host.is_clear(words)):
+            if stream is not None or (outs is not None and not plan.overlaps_on_host.is_clear(args)):
                 return None
-            if placement and not placement.stays_on_cpu(batch.repeats(words)):
+            if placement and not placement.stays_on_cpu(plan.trip_count(args)):
                 return None
-            results = allocate(words) if outs is None else outs
-            run(words, 0)
+            results = allocate(args) if outs is None else outs
+            run(args, 0)
             return [array if array.ndim else array[()] for array in results] if has_scalars else results
 
         return shortcut
 
-    def _evaluate(self, gpu: Gpu | None, values: Sequence[Any], repeats: float) -> list[NDArray[Any]]:
+    def _evaluate(self, gpu: Gpu | None, values: Sequence[Any], trip_count: float) -> list[NDArray[Any]]:
         results = self._allocate([], touches_pages=gpu is not None)
-        self._fill(gpu, values, results, repeats)
+        self._fill(gpu, values, results, trip_count)
         return results
 
     def _fill(
-        self, gpu: Gpu | None, values: Sequence[Any], results: Sequence[NDArray[Any]], repeats: float
+        self, gpu: Gpu | None, values: Sequence[Any], results: Sequence[NDArray[Any]], trip_count: float
     ) -> None:
-        if gpu is None or (self._batch.reduction and not self._batch.points):
-            self._batch.on(cpu_target())(list(map(word_for, (*values, *results))), 0)
+        if gpu is None or (self._plan.reduction and not self._plan.points):
+            self._plan.on(cpu_target())(list(map(launch_arg, (*values, *results))), 0)
         elif any(result.size for result in results):
             if gpu not in self._pipelines:
-                kind = ReducingPipeline if self._batch.reduction else Pipeline
-                self._pipelines[gpu] = kind(gpu, self._batch, values)
-            self._pipelines[gpu].run(values, results, repeats)
+                kind = ReducingPipeline if self._plan.reduction else Pipeline
+                self._pipelines[gpu] = kind(gpu, self._plan, values)
+            self._pipelines[gpu].run(values, results, trip_count)
 
     def _trial(
-        self, values: Sequence[Any], repeats: float, gpu: Gpu | None, box: Chunk
+        self, values: Sequence[Any], trip_count: float, gpu: Gpu | None, chunk: Chunk
     ) -> Callable[[], object]:
-        sample = self._batch.cut(values, box)
-        runner = HostRunner(self._batch.with_values(sample), sample)
-        return lambda: runner._evaluate(gpu, sample, repeats)
+        sample = self._plan.cut(values, chunk)
+        runner = HostRunner(self._plan.with_values(sample), sample)
+        return lambda: runner._evaluate(gpu, sample, trip_count)

@@ -18,7 +18,7 @@ from alkajit.runtime.cuda.memory.staging_buffers import StagingBuffer, chunk_byt
 from alkajit.runtime.cuda.memory.view import ALIGNMENT
 from alkajit.runtime.cuda.target import GpuTarget, arithmetic_seconds
 from alkajit.runtime.layout import Described, Strided, broadcast_stride, contiguous_strides
-from alkajit.runtime.values import address_of, without_repeats, word_of
+from alkajit.runtime.values import address_of, scalar_arg, without_repeats
 from alkajit.support import progress
 
 _LARGEST_RESENT_TABLE = 2**16  # bytes. A larger one is uploaded once, for all chunks.
@@ -42,18 +42,18 @@ Fits = Callable[[tuple[int, ...]], bool]
 class Pipeline:
     """For one batch. It keeps none of the values."""
 
-    def __init__(self, gpu: Gpu, batch: CallPlan, values: Sequence[Any]) -> None:
+    def __init__(self, gpu: Gpu, plan: CallPlan, values: Sequence[Any]) -> None:
         self._gpu = gpu
-        self._batch = batch
+        self._plan = plan
         self._chunks: dict[tuple[int, ...], _ChunkPlan] = {}
         self._sent: list[int] = []
         self._shared: list[int] = []
-        axes = tuple(range(-len(batch.shape), 0))
+        axes = tuple(range(-len(plan.shape), 0))
         # The bytes that each point takes, by the axes along which there are more of them.
-        self._bytes = {batch.lanes.kept(axes): self._result_bytes()}
+        self._bytes = {plan.lanes.kept(axes): self._result_bytes()}
         self._steps = []  # of the sent arrays, in bytes along each batch axis
-        for argument in sorted(batch.read_arguments):
-            if not (view := batch.views[argument]):
+        for argument in sorted(plan.read_arguments):
+            if not (view := plan.views[argument]):
                 continue
             steps = [broadcast_stride(view, axis) for axis in axes]
             moving = tuple(axis for axis in axes if steps[axis])
@@ -65,90 +65,93 @@ class Pipeline:
             entries = math.prod(extent for extent, stride in view.indexed_axes if stride)
             self._bytes[moving] = self._bytes.get(moving, 0) + entries * view.dtype.itemsize
 
-    def run(self, values: Sequence[Any], results: Sequence[NDArray[Any]], repeats: float) -> None:
+    def run(self, values: Sequence[Any], results: Sequence[NDArray[Any]], trip_count: float) -> None:
         """The results are contiguous. A chunk's inputs are all read before its results are written."""
-        gpu, batch = self._gpu, self._batch
+        gpu, plan = self._gpu, self._plan
         gpu.refuse_in_capture("a call on host arrays")
-        words: list[Any] = [0 if isinstance(value, np.ndarray) else word_of(value) for value in values]
+        args: list[Any] = [0 if isinstance(value, np.ndarray) else scalar_arg(value) for value in values]
         tables = {argument: upload(gpu, values[argument], LEGACY) for argument in self._shared}
         for argument, table in tables.items():
-            words[argument] = table.ptr
+            args[argument] = table.ptr
         if tables:
             gpu.wait(LEGACY)
         firsts = [address_of(values[argument]) for argument in self._sent]
         collect, done = self._collector(results), 0
 
-        def start(ferry: StagingBuffer, box: Chunk) -> Callable[[], None]:
-            shape = shape_of(box)
-            chunk = self._chunks.get(shape) or self._chunks.setdefault(
-                shape, self._plan(box, values, results)
+        def start(buffer: StagingBuffer, chunk: Chunk) -> Callable[[], None]:
+            shape = shape_of(chunk)
+            chunk_plan = self._chunks.get(shape) or self._chunks.setdefault(
+                shape, self._plan_chunk(chunk, values, results)
             )
-            middle = chunk.inputs.nbytes
-            ferry = ferry.with_room(middle + chunk.results.nbytes)
-            chunk.inputs.copy(ferry.host, _corners(box, firsts, self._steps), inward=True)
-            gpu.upload(ferry.device, ferry.host, middle, ferry.stream)
-            for argument, offset in zip(self._sent, chunk.inputs.offsets, strict=True):
-                words[argument] = ferry.device + offset
-            chunk.run(
-                words + [ferry.device + middle + offset for offset in chunk.results.offsets], ferry.stream
+            middle = chunk_plan.inputs.nbytes
+            buffer = buffer.with_room(middle + chunk_plan.results.nbytes)
+            chunk_plan.inputs.copy(buffer.host, _corners(chunk, firsts, self._steps), inward=True)
+            gpu.upload(buffer.device, buffer.host, middle, buffer.stream)
+            for argument, offset in zip(self._sent, chunk_plan.inputs.offsets, strict=True):
+                args[argument] = buffer.device + offset
+            chunk_plan.run(
+                args + [buffer.device + middle + offset for offset in chunk_plan.results.offsets],
+                buffer.stream,
             )
-            gpu.download(ferry.host + middle, ferry.device + middle, chunk.results.nbytes, ferry.stream)
+            gpu.download(
+                buffer.host + middle, buffer.device + middle, chunk_plan.results.nbytes, buffer.stream
+            )
 
             def finish() -> None:
                 nonlocal done
-                collect(box, chunk.results, ferry.host + middle)
+                collect(chunk, chunk_plan.results, buffer.host + middle)
                 done += math.prod(shape)
-                progress.report(done, batch.points)
+                progress.report(done, plan.points)
 
             return finish
 
         # What one point needs may serve many, as a row's table does.
-        most_bytes = max(chunk_bytes(self._room(batch.shape)), 2 * self._room((1,) * len(batch.shape)))
-        most_points = max(_FEWEST_POINTS, _CHUNK_SECONDS / arithmetic_seconds(batch.main.program, repeats))
+        most_bytes = max(chunk_bytes(self._room(plan.shape)), 2 * self._room((1,) * len(plan.shape)))
+        most_points = max(_FEWEST_POINTS, _CHUNK_SECONDS / arithmetic_seconds(plan.main.program, trip_count))
 
         def fits(shape: tuple[int, ...]) -> bool:
             return math.prod(shape) <= most_points and self._room(shape) <= most_bytes
 
-        staging_ring(gpu).run(self._boxes(fits), start)
+        staging_ring(gpu).run(self._chunk_slices(fits), start)
 
-    def _boxes(self, fits: Fits) -> Iterator[Chunk]:
-        return chunks_of(self._batch.shape, fits)
+    def _chunk_slices(self, fits: Fits) -> Iterator[Chunk]:
+        return chunks_of(self._plan.shape, fits)
 
     def _result_bytes(self) -> int:
         """For each element of the kept axes."""
-        return sum(form.nbytes for form in self._batch.results) // self._batch.lanes.count
+        return sum(form.nbytes for form in self._plan.results) // self._plan.lanes.count
 
     def _collector(self, results: Sequence[NDArray[Any]]) -> Collect:
-        lanes, firsts = self._batch.lanes, list(map(address_of, results))
+        lanes, firsts = self._plan.lanes, list(map(address_of, results))
         steps = [contiguous_strides(lanes.shape, result.itemsize) for result in results]
-        return lambda box, packer, address: packer.copy(
-            address, _corners(lanes.kept(box), firsts, steps), inward=False
+        return lambda chunk, packer, address: packer.copy(
+            address, _corners(lanes.kept(chunk), firsts, steps), inward=False
         )
 
     def _outputs(
-        self, box: Chunk, parts: Sequence[Any], results: Sequence[NDArray[Any]]
+        self, chunk: Chunk, parts: Sequence[Any], results: Sequence[NDArray[Any]]
     ) -> tuple[CallPlan, Sequence[Strided]]:
         """What runs on the box's values, and where its results go."""
-        kept = self._batch.lanes.kept(box)
-        return self._batch.with_values(parts), [cut(result, kept, len(kept)) for result in results]
+        kept = self._plan.lanes.kept(chunk)
+        return self._plan.with_values(parts), [cut(result, kept, len(kept)) for result in results]
 
     def _room(self, shape: tuple[int, ...]) -> int:
         """At least what a box of this shape takes in a ferry."""
         sizes = (size * math.prod(shape[axis] for axis in moving) for moving, size in self._bytes.items())
-        return sum(sizes) + ALIGNMENT * (len(self._steps) + len(self._batch.results))
+        return sum(sizes) + ALIGNMENT * (len(self._steps) + len(self._plan.results))
 
-    def _plan(self, box: Chunk, values: Sequence[Any], results: Sequence[NDArray[Any]]) -> _ChunkPlan:
-        parts = self._batch.cut(values, box)
+    def _plan_chunk(self, chunk: Chunk, values: Sequence[Any], results: Sequence[NDArray[Any]]) -> _ChunkPlan:
+        parts = self._plan.cut(values, chunk)
         stored = {argument: without_repeats(parts[argument]) for argument in (*self._sent, *self._shared)}
         for argument, array in stored.items():
             packed = Described(array.dtype, array.shape, contiguous_strides(array.shape, array.itemsize))
             strides = tuple(broadcast_stride(packed, axis) for axis in range(-array.ndim, 0))
             parts[argument] = Described(array.dtype, parts[argument].shape, strides)
-        batch, outputs = self._outputs(box, parts, results)
+        plan, outputs = self._outputs(chunk, parts, results)
         inputs = Packer([stored[argument] for argument in self._sent], ALIGNMENT)
-        return _ChunkPlan(inputs, Packer(outputs, ALIGNMENT), batch.on(GpuTarget(self._gpu)))
+        return _ChunkPlan(inputs, Packer(outputs, ALIGNMENT), plan.on(GpuTarget(self._gpu)))
 
 
-def _corners(box: Chunk, firsts: Sequence[int], steps: Sequence[Sequence[int]]) -> list[int]:
-    corner = [part.start for part in box]
+def _corners(chunk: Chunk, firsts: Sequence[int], steps: Sequence[Sequence[int]]) -> list[int]:
+    corner = [part.start for part in chunk]
     return [first + sum(map(operator.mul, corner, row)) for first, row in zip(firsts, steps, strict=True)]

@@ -51,7 +51,7 @@ _choices: dict[tuple[object, ...], bool] = {}  # True for the GPU
 
 
 class _Estimate(NamedTuple):
-    repeats: float
+    trip_count: float
     cpu_seconds: float
     gpu_seconds: float
     key: tuple[object, ...] | None  # of the choice, which calls of about one size share; None if hopeless
@@ -60,16 +60,16 @@ class _Estimate(NamedTuple):
 class Placement:
     """For one batch. It keeps none of the values."""
 
-    def __init__(self, batch: CallPlan, values: Sequence[Any]) -> None:
-        self._batch = batch
-        arrays = (values[argument] for argument in batch.read_arguments)
+    def __init__(self, plan: CallPlan, values: Sequence[Any]) -> None:
+        self._plan = plan
+        arrays = (values[argument] for argument in plan.read_arguments)
         self._sent = sum(without_repeats(array).nbytes for array in arrays if isinstance(array, np.ndarray))
         self._last = self._estimate(1)
 
-    def stays_on_cpu(self, repeats: float) -> bool:
+    def stays_on_cpu(self, trip_count: float) -> bool:
         """If not, ask `choose`."""
-        if (estimate := self._last).repeats != repeats:
-            estimate = self._last = self._estimate(repeats)
+        if (estimate := self._last).trip_count != trip_count:
+            estimate = self._last = self._estimate(trip_count)
         if estimate.key is None or _start.has_failed or driver.process.is_forked:
             return True
         if is_open(0):
@@ -77,42 +77,42 @@ class Placement:
         _start.lost_seconds += max(estimate.cpu_seconds - estimate.gpu_seconds, 0)
         return _start.lost_seconds < _START_SECONDS
 
-    def choose(self, repeats: float, trial: Trial) -> Gpu | None:
+    def choose(self, trip_count: float, trial: Trial) -> Gpu | None:
         try:
             gpu = open_gpu(0)
         except AlkajitError:
             _start.has_failed = True
             return None
-        estimate = self._last if self._last.repeats == repeats else self._estimate(repeats)
+        estimate = self._last if self._last.trip_count == trip_count else self._estimate(trip_count)
         assert estimate.key
         if (choice := _choices.get(estimate.key)) is None:
             choice = keep(_choices, estimate.key, self._gpu_wins(gpu, estimate, trial), _MOST_CHOICES)
         return gpu if choice else None
 
-    def _estimate(self, repeats: float) -> _Estimate:
-        batch, program, cores = self._batch, self._batch.main.program, thread_count()
-        cpu = batch.points * cpu_target().arithmetic_seconds(program, batch.dtype) * max(repeats, 1) / cores
+    def _estimate(self, trip_count: float) -> _Estimate:
+        plan, program, cores = self._plan, self._plan.main.program, thread_count()
+        cpu = plan.points * cpu_target().arithmetic_seconds(program, plan.dtype) * max(trip_count, 1) / cores
         rate = min(_BUS_BYTES_PER_SECOND, _CORE_BYTES_PER_SECOND * cores)
-        moved = self._sent + sum(form.nbytes for form in batch.results)
-        gpu = _TRIP_SECONDS + max(moved / rate, batch.points * arithmetic_seconds(program, repeats))
+        moved = self._sent + sum(form.nbytes for form in plan.results)
+        gpu = _TRIP_SECONDS + max(moved / rate, plan.points * arithmetic_seconds(program, trip_count))
         # The CPU reads the inputs in place, and the results take both targets about as long.
-        if batch.points < FEWEST_POINTS or _CPU_MODEL_ERROR * cpu < _TRIP_SECONDS + self._sent / rate:
-            return _Estimate(repeats, cpu, gpu, None)
-        sizes = (round(2 * math.log2(size)) for size in (batch.points, cpu, gpu))
-        return _Estimate(repeats, cpu, gpu, (batch.main.digest, batch.reduction, batch.dtype, *sizes))
+        if plan.points < FEWEST_POINTS or _CPU_MODEL_ERROR * cpu < _TRIP_SECONDS + self._sent / rate:
+            return _Estimate(trip_count, cpu, gpu, None)
+        sizes = (round(2 * math.log2(size)) for size in (plan.points, cpu, gpu))
+        return _Estimate(trip_count, cpu, gpu, (plan.main.digest, plan.reduction, plan.dtype, *sizes))
 
     def _gpu_wins(self, gpu: Gpu, estimate: _Estimate, trial: Trial) -> bool:
-        shape, points = self._batch.shape, self._batch.points
+        shape, points = self._plan.shape, self._plan.points
 
         def seconds_per_point(place: Gpu | None, most_points: float) -> float:
-            box = next(chunks_of(shape, lambda part: math.prod(part) <= most_points))
-            run = trial(place, box)
+            chunk = next(chunks_of(shape, lambda part: math.prod(part) <= most_points))
+            run = trial(place, chunk)
             times: list[float] = []
             while len(times) < _TIMINGS and sum(times[1:]) < 2 * _SAMPLE_SECONDS:
                 start = time.perf_counter()
                 run()
                 times.append(time.perf_counter() - start)
-            return min(times) / math.prod(shape_of(box))
+            return min(times) / math.prod(shape_of(chunk))
 
         gpu_points = max(_FEWEST_SAMPLED_POINTS, points * _SAMPLE_SECONDS / estimate.gpu_seconds)
         cpu_points = max(FEWEST_POINTS, min(gpu_points, points * _SAMPLE_SECONDS / estimate.cpu_seconds))

@@ -26,10 +26,10 @@ _LONGEST_RUN = 4096
 
 
 class ReducingPipeline(Pipeline):
-    def _boxes(self, fits: Fits) -> Iterator[Chunk]:
-        lanes, shape = self._batch.lanes, self._batch.shape
+    def _chunk_slices(self, fits: Fits) -> Iterator[Chunk]:
+        lanes, shape = self._plan.lanes, self._plan.shape
         if fits(shape):
-            yield from super()._boxes(fits)
+            yield from super()._chunk_slices(fits)
             return
 
         def fits_with(kept: tuple[int, ...], reduced: tuple[int, ...]) -> bool:
@@ -42,28 +42,28 @@ class ReducingPipeline(Pipeline):
                 yield lanes.whole(group, part)
 
     def _result_bytes(self) -> int:
-        assert self._batch.reducing
-        return max(super()._result_bytes(), self._batch.reducing.states(1).nbytes)
+        assert self._plan.reducing
+        return max(super()._result_bytes(), self._plan.reducing.states(1).nbytes)
 
     def _outputs(
-        self, box: Chunk, parts: Sequence[Any], results: Sequence[NDArray[Any]]
+        self, chunk: Chunk, parts: Sequence[Any], results: Sequence[NDArray[Any]]
     ) -> tuple[CallPlan, Sequence[Strided]]:
-        if self._length(box) == self._batch.lanes.length:
-            return super()._outputs(box, parts, results)
-        batch = self._batch.with_values(parts, gives_states=True)
-        return batch, [np.empty(*batch.results[0])]
+        if self._length(chunk) == self._plan.lanes.length:
+            return super()._outputs(chunk, parts, results)
+        plan = self._plan.with_values(parts, gives_states=True)
+        return plan, [np.empty(*plan.results[0])]
 
     def _collector(self, results: Sequence[NDArray[Any]]) -> Collect:
-        lanes, reducing, whole_lanes = self._batch.lanes, self._batch.reducing, super()._collector(results)
+        lanes, reducing, whole_lanes = self._plan.lanes, self._plan.reducing, super()._collector(results)
         assert reducing
         states: NDArray[Any] = np.empty(0)  # of the group so far, and of its latest chunk
 
-        def collect(box: Chunk, packer: Packer, address: int) -> None:
+        def collect(chunk: Chunk, packer: Packer, address: int) -> None:
             nonlocal states
-            if (length := self._length(box)) == lanes.length:
-                whole_lanes(box, packer, address)
+            if (length := self._length(chunk)) == lanes.length:
+                whole_lanes(chunk, packer, address)
                 return
-            group, start = lanes.kept(box), start_of(lanes.reduced(box), lanes.reduced(self._batch.shape))
+            group, start = lanes.kept(chunk), start_of(lanes.reduced(chunk), lanes.reduced(self._plan.shape))
             count = math.prod(shape_of(group))
             if not start:
                 form = reducing.states(count)
@@ -86,5 +86,5 @@ class ReducingPipeline(Pipeline):
 
         return collect
 
-    def _length(self, box: Chunk) -> int:
-        return math.prod(shape_of(self._batch.lanes.reduced(box)))
+    def _length(self, chunk: Chunk) -> int:
+        return math.prod(shape_of(self._plan.lanes.reduced(chunk)))

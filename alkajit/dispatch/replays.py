@@ -14,7 +14,7 @@ from alkajit.runtime.cuda.graphs.graph import CudaGraph
 from alkajit.runtime.cuda.streams import read_stream
 from alkajit.runtime.values import SCALARS
 from . import on_device
-from .call import Call, word_for
+from .call import Call, launch_arg
 from .dispatcher import Dispatcher
 
 
@@ -36,17 +36,17 @@ class Recorded(NamedTuple):
         outs: list[Any],
         names: Sequence[str],
         call: Call,
-        batch: CallPlan,
+        plan: CallPlan,
     ) -> "Recorded":
         # For its errors, which a launch would raise too late. An array without axes may have no value yet.
         if not any(
             isinstance(read, np.generic) and not isinstance(given, np.generic)
             for given, read in zip(values, call.values, strict=True)
         ):
-            batch.repeats(list(map(word_for, call.values)))
+            plan.trip_count(list(map(launch_arg, call.values)))
         values = list(map(_as_it_is_now, values))
         dtypes = [None if isinstance(value, SCALARS) else value.dtype for value in call.values]
-        return cls(dispatcher, values, outs, names, dtypes, batch.dtype)
+        return cls(dispatcher, values, outs, names, dtypes, plan.dtype)
 
     def changed(
         self, values: Sequence[Any], outs: list[Any] | None, gpu: Gpu | None
@@ -54,15 +54,15 @@ class Recorded(NamedTuple):
         """`gpu` is where its arrays are."""
         names = [f"the node's {name}" for name in self.out_names] if outs is None else self.out_names
         outs, remedy = self.outs if outs is None else outs, "Convert it, or capture another graph."
-        call, _, batch = self.dispatcher.read(values, outs, names, None, self.dtypes)
+        call, _, plan = self.dispatcher.read(values, outs, names, None, self.dtypes)
         if (place := next(iter(call.places), None)) is not gpu:
             found, wanted = (f"GPU {one.ordinal}" if one else "the host" for one in (place, gpu))
             raise ArgumentValueError(f"the arrays are on {found}, but the graph's are on {wanted}", remedy)
-        if batch.dtype != self.precision:
+        if plan.dtype != self.precision:
             raise ArgumentTypeError(
-                f"the values give {batch.dtype}, but the call was in {self.precision}", remedy
+                f"the values give {plan.dtype}, but the call was in {self.precision}", remedy
             )
-        return Recorded.of(self.dispatcher, values, outs, self.out_names, call, batch), call, batch
+        return Recorded.of(self.dispatcher, values, outs, self.out_names, call, plan), call, plan
 
 
 class Replay(Protocol):
@@ -119,16 +119,16 @@ class GpuReplay:
 
     def update(self, number: int, values: Sequence[Any], outs: list[Any] | None) -> None:
         with self._lock:
-            recorded, call, batch = self._calls[number].changed(values, outs, self._graph.gpu)
-            plan, _ = on_device.plan(call, self._graph.gpu, batch, LEGACY)
-            self._graph.replace(self._places[number], plan)
+            recorded, call, plan = self._calls[number].changed(values, outs, self._graph.gpu)
+            recording, _ = on_device.record(call, self._graph.gpu, plan, LEGACY)
+            self._graph.replace(self._places[number], recording)
             self._calls[number] = recorded
 
     def clone(self) -> "GpuReplay":
         with self._lock:
             other = GpuReplay(list(self._calls), self._places, self._graph.clone(), self._stream)
         for number, place in enumerate(self._places):
-            if other._graph.placed[place].plan.scratch:
+            if other._graph.placed[place].recording.scratch:
                 other.update(number, other._calls[number].values, None)
         return other
 

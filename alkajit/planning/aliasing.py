@@ -61,18 +61,18 @@ class Overlaps:
         self._addresses_in: Callable[[LaunchArgs], object] = operator.itemgetter(*numbers) if numbers else len
         self._known_clear: dict[object, None] = {}
 
-    def is_clear(self, words: LaunchArgs) -> bool:
+    def is_clear(self, args: LaunchArgs) -> bool:
         """Whether every result can be written where the words say. All those arrays are contiguous."""
-        if (addresses := self._addresses_in(words)) not in self._known_clear:
-            starts = words[self._first_result :]
+        if (addresses := self._addresses_in(args)) not in self._known_clear:
+            starts = args[self._first_result :]
             if len(starts) > 1:
                 check_apart(self._results, starts)
-            if self.clashing(words, enumerate(starts)):
+            if self.clashing(args, enumerate(starts)):
                 return False
             keep(self._known_clear, addresses, None, _MOST_REMEMBERED)
         return True
 
-    def clashing(self, words: LaunchArgs, addresses: Iterable[tuple[int, int]]) -> set[int]:
+    def clashing(self, args: LaunchArgs, addresses: Iterable[tuple[int, int]]) -> set[int]:
         """`addresses` are those of contiguous arrays that lie apart, each after the number of its result."""
         sizes = self._sizes
         outs = sorted(
@@ -80,7 +80,7 @@ class Overlaps:
         )
         found = set()
         for argument, low, high, is_like_entry in self._arrays:
-            low, high = words[argument] + low, words[argument] + high
+            low, high = args[argument] + low, args[argument] + high
             before = bisect.bisect(outs, (high,))
             while before and outs[before - 1][1] > low:
                 before -= 1

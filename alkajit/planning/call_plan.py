@@ -29,9 +29,9 @@ from .hoisted import Stages
 from .host_checks import run_probes
 from .launch import Operand, bind_launch
 from .operands import view_of, whole_views
-from .reduction_plan import Reducing
-from .settings import Care
-from .variant import Specialization
+from .optimize_options import ScalarRegime
+from .reduction_plan import ReductionPlan
+from .specialization import Specialization
 
 # Takes the words and the handle of a stream.
 Run = Callable[[LaunchArgs, int], None]
@@ -67,16 +67,16 @@ class CallPlan:
         self._runs: dict[Target, Run] = {}
 
         self._operands = {number: self._operand(number, values) for number in program.inputs}
-        self._words = len(values) + (1 if reduction and reduction.gives_states else len(routine.results))
-        self._by_care: dict[Care, tuple[Stages, Reducing | None]] = {}
-        self.stages, self.reducing = self._staged(Care.USUAL)
+        self._arg_count = len(values) + (1 if reduction and reduction.gives_states else len(routine.results))
+        self._by_regime: dict[ScalarRegime, tuple[Stages, ReductionPlan | None]] = {}
+        self.stages, self.reducing = self._staged(ScalarRegime.USUAL)
         self.main = self.stages.main
         self.results = self._result_forms()
 
-    def cut(self, values: Sequence[Any], box: Chunk) -> list[Any]:
+    def cut(self, values: Sequence[Any], chunk: Chunk) -> list[Any]:
         """The parts of its values that lie in the box."""
         return [
-            cut(value, box, len(view.shape)) if view and view.shape else value
+            cut(value, chunk, len(view.shape)) if view and view.shape else value
             for value, view in zip(values, self.views, strict=True)
         ]
 
@@ -98,17 +98,17 @@ class CallPlan:
         loads_first = self.stages.arrays <= most_preloaded and not self.reduction
         return Overlaps(read, self.results, self.shape, len(self.views), loads_first)
 
-    def repeats(self, words: LaunchArgs) -> float:
+    def trip_count(self, args: LaunchArgs) -> float:
         """About how often a point runs its innermost loop. Raises what is certain to go wrong."""
         return (
-            _longest(self.main.program, self._probe(words)) if self.specialization.routine.host_checks else 1
+            _longest(self.main.program, self._probe(args)) if self.specialization.routine.host_checks else 1
         )
 
-    def stages_for(self, words: LaunchArgs) -> Stages:
+    def stages_for(self, args: LaunchArgs) -> Stages:
         """Those that a call with these scalars runs."""
-        stages, words = self.stages, [*words, *[0] * len(self.results)]  # the host's values follow those
-        while (host_words := stages.host_call()) and isinstance(care := host_words(words), Care):
-            stages, _ = self._staged(care)
+        stages, args = self.stages, [*args, *[0] * len(self.results)]  # the host's values follow those
+        while (host_args := stages.host_call()) and isinstance(regime := host_args(args), ScalarRegime):
+            stages, _ = self._staged(regime)
         return stages
 
     def has_run_on(self, target: Target) -> bool:
@@ -129,50 +129,54 @@ class CallPlan:
         }
         return list(map(forms.__getitem__, results))
 
-    def _staged(self, care: Care) -> tuple[Stages, Reducing | None]:
-        def make() -> tuple[Stages, Reducing | None]:
-            stages = Stages(self.specialization, self._operands, self.shape, self.dtype, self._words, care)
+    def _staged(self, regime: ScalarRegime) -> tuple[Stages, ReductionPlan | None]:
+        def make() -> tuple[Stages, ReductionPlan | None]:
+            stages = Stages(
+                self.specialization, self._operands, self.shape, self.dtype, self._arg_count, regime
+            )
             if not self.reduction:
                 return stages, None
             operands = stages.operands_of(stages.main)
-            return stages, Reducing(
+            return stages, ReductionPlan(
                 self.specialization, stages.main, operands, self.reduction, self.lanes, self.dtype
             )
 
-        return get_or_create(self._by_care, care, make)
+        return get_or_create(self._by_regime, regime, make)
 
-    def _bind(self, target: Target, stages: Stages, reducing: Reducing | None) -> Run:
+    def _bind(self, target: Target, stages: Stages, reducing: ReductionPlan | None) -> Run:
         routine, first, program = self.specialization.routine, len(self.views), stages.main.program
         if reducing:
             main = reducing.bind(target, first, self.shape)
         else:
             main = self._launch(target, stages, stages.main, routine.results, self.shape, first)
-        host_words, probe, itemsize = stages.host_call(), self._probe, self.dtype.itemsize
-        if not routine.host_checks and not host_words and not stages.on_target:
+        host_args, probe, itemsize = stages.host_call(), self._probe, self.dtype.itemsize
+        if not routine.host_checks and not host_args and not stages.on_target:
             return main
         earlier = [
             (
-                self._launch(target, stages, keyed, (Result(),) * len(keyed.program.outputs), shape, word),
-                keyed.program,
+                self._launch(
+                    target, stages, hashed, (Result(),) * len(hashed.program.outputs), shape, arg_index
+                ),
+                hashed.program,
                 math.prod(shape) * itemsize,
             )
-            for keyed, shape, word in stages.on_target
+            for hashed, shape, arg_index in stages.on_target
         ]
-        run_with = functools.cache(lambda care: self._bind(target, *self._staged(care)))
+        run_with = functools.cache(lambda regime: self._bind(target, *self._staged(regime)))
 
-        def run(words: LaunchArgs, stream: int) -> None:
-            passes, owners = probe(words), []
-            if host_words:
-                if isinstance(values := host_words(words), Care):
-                    return run_with(values)(words, stream)
-                words = words + values
+        def run(args: LaunchArgs, stream: int) -> None:
+            trip_counts, owners = probe(args), []
+            if host_args:
+                if isinstance(values := host_args(args), ScalarRegime):
+                    return run_with(values)(args, stream)
+                args = args + values
             for launch, stage, pitch in earlier:
                 nbytes = pitch * len(stage.outputs)
                 owner, address = target.scratch(nbytes, stream)
                 owners.append(owner)
-                words = [*words, *range(address, address + nbytes, pitch)]
-                progress.unreported(launch, words, stream, _longest(stage, passes) if passes else 1)
-            return main(words, stream, _longest(program, passes) if passes else 1)
+                args = [*args, *range(address, address + nbytes, pitch)]
+                progress.unreported(launch, args, stream, _longest(stage, trip_counts) if trip_counts else 1)
+            return main(args, stream, _longest(program, trip_counts) if trip_counts else 1)
 
         return run
 
@@ -180,16 +184,16 @@ class CallPlan:
         self,
         target: Target,
         stages: Stages,
-        keyed: HashedProgram,
+        hashed: HashedProgram,
         results: tuple[Result, ...],
         shape: tuple[int, ...],
         first: int,
     ) -> Launch:
         def kernel_for(signature: Signature) -> Kernel:
-            make = functools.partial(target.compile, keyed, signature)
-            return self.specialization.made((target, keyed.digest, signature), make)
+            make = functools.partial(target.compile, hashed, signature)
+            return self.specialization.made((target, hashed.digest, signature), make)
 
-        return bind_launch(kernel_for, stages.operands_of(keyed), results, first, shape, self.dtype)
+        return bind_launch(kernel_for, stages.operands_of(hashed), results, first, shape, self.dtype)
 
     def _operand(self, number: int, values: Sequence[Any]) -> Operand:
         routine = self.specialization.routine
@@ -205,16 +209,16 @@ class CallPlan:
         adjust = functools.partial(operator.add, view.offset) if view.offset else None
         return Operand(argument, adjust, view, bits)
 
-    def _probe(self, words: LaunchArgs) -> dict[int, float]:
+    def _probe(self, args: LaunchArgs) -> dict[int, float]:
         if not self.specialization.routine.host_checks:
             return {}
-        scalars = {number: float(operand.read(words)) for number, operand in self._probed.items()}
-        last_scalars, passes = self._last_probed
+        scalars = {number: float(operand.read(args)) for number, operand in self._probed.items()}
+        last_scalars, trip_counts = self._last_probed
         if scalars != last_scalars:
-            passes = run_probes(self.specialization.routine, self._names, self.views, scalars)
-            self._last_probed = scalars, passes
-        return passes
+            trip_counts = run_probes(self.specialization.routine, self._names, self.views, scalars)
+            self._last_probed = scalars, trip_counts
+        return trip_counts
 
 
-def _longest(program: Program, passes: dict[int, float]) -> float:
-    return max([passes.get(counter, 1) for counter in program.counters], default=1)
+def _longest(program: Program, trip_counts: dict[int, float]) -> float:
+    return max([trip_counts.get(counter, 1) for counter in program.counters], default=1)

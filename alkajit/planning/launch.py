@@ -14,22 +14,22 @@ from .operands import View
 
 
 class Operand(NamedTuple):
-    word: int
+    arg_index: int
     adjust: Callable[[Any], float] | None  # gives an entry's address, or a part of a scalar
     view: View | None = None  # None for a scalar
     integer_bits: int = 0  # of the largest size, if it is an integer
     is_double: bool = False  # whether a float32 kernel takes it in float64
 
-    def read(self, words: LaunchArgs) -> Any:
-        return self.adjust(words[self.word]) if self.adjust else words[self.word]
+    def read(self, args: LaunchArgs) -> Any:
+        return self.adjust(args[self.arg_index]) if self.adjust else args[self.arg_index]
 
 
 def reader(operands: Sequence[Operand]) -> Callable[[LaunchArgs], list[Any]]:
     """What reads them all from a call's words."""
     if any(operand.adjust for operand in operands):
-        return lambda words: [operand.read(words) for operand in operands]
-    numbers = [operand.word for operand in operands]
-    return lambda words: [words[number] for number in numbers]
+        return lambda args: [operand.read(args) for operand in operands]
+    numbers = [operand.arg_index for operand in operands]
+    return lambda args: [args[number] for number in numbers]
 
 
 def describe(
@@ -80,10 +80,12 @@ def bind_launch(
     signature, packer = describe(operands, _layout(operands, shape), results, dtype)
     result_words = range(first_result, first_result + len(results))
     if not any(operand.adjust for operand in operands):
-        return kernel_for(signature)(packer, [*(operand.word for operand in operands), *result_words], points)
+        return kernel_for(signature)(
+            packer, [*(operand.arg_index for operand in operands), *result_words], points
+        )
     launch, read = kernel_for(signature)(packer, range(len(packer.slots)), points), reader(operands)
 
-    def with_adjusted_words(words: LaunchArgs, stream: int, repeats: float = 1) -> None:
-        launch(read(words) + words[result_words.start : result_words.stop], stream, repeats)
+    def with_adjusted_words(args: LaunchArgs, stream: int, trip_count: float = 1) -> None:
+        launch(read(args) + args[result_words.start : result_words.stop], stream, trip_count)
 
     return with_adjusted_words

@@ -45,8 +45,8 @@ def whole_views(routine: Routine, names: Sequence[str], values: Sequence[Any]) -
                 f"{name} has shape {getattr(value, 'shape', ())}, but is indexed as ({extents})",
                 "Pass an array that starts with those axes. Further ones broadcast with the other values.",
             )
-        indexed, batch = tuple(axes[: len(wanted)]), axes[len(wanted) :]
-        shape, strides = (tuple(axis[part] for axis in batch) for part in (0, 1))
+        indexed, plan = tuple(axes[: len(wanted)]), axes[len(wanted) :]
+        shape, strides = (tuple(axis[part] for axis in plan) for part in (0, 1))
         views.append(
             View(0, value.dtype, shape, strides, indexed) if not isinstance(value, SCALARS) else None
         )

@@ -13,7 +13,7 @@ from alkajit.runtime.layout import Described, Layout, ShapeDtype, broadcast_stri
 from alkajit.runtime.reduction_axes import Reduction, ReductionAxes
 from alkajit.runtime.target import Geometry, Launch, LaunchArgs, Target
 from .launch import Operand, describe, reader
-from .variant import Specialization
+from .specialization import Specialization
 
 _FAR_STRIDE = 128  # all longer strides are alike
 
@@ -21,20 +21,20 @@ _FAR_STRIDE = 128  # all longer strides are alike
 Merge = Callable[[Sequence[int], int, int, int], None]
 
 
-class Reducing:
-    """For one batch shape. `keyed` is the variant's last stage."""
+class ReductionPlan:
+    """For one batch shape. `hashed` is the variant's last stage."""
 
     def __init__(
         self,
         specialization: Specialization,
-        keyed: HashedProgram,
+        hashed: HashedProgram,
         operands: Sequence[Operand],
         reduction: Reduction,
         lanes: ReductionAxes,
         dtype: np.dtype[Any],
     ) -> None:
-        self._variant = specialization
-        self._digest = keyed.digest
+        self._specialization = specialization
+        self._digest = hashed.digest
         self._operands = operands
         self._gives_states = reduction.gives_states
         self._lanes = lanes
@@ -42,7 +42,7 @@ class Reducing:
         self._arrays = [operand.view for operand in operands if operand.view]
         channels = specialization.channels
         loaded_bytes = sum(array.dtype.itemsize for array in self._arrays)
-        self._job = Job(reduction.name, keyed.program, channels, dtype, loaded_bytes)
+        self._job = Job(reduction.name, hashed.program, channels, dtype, loaded_bytes)
         reducer = self._job.reducer
         self.has_index = reducer.has_index
         self._state_shape = len(channels.outputs), len(reducer.empty())
@@ -80,15 +80,15 @@ class Reducing:
             merge, scratch_bytes = self.merger(target, lanes.count, segments, gives_states)
         sizes, read_operands = (lanes.count, lanes.length, *shares), reader(operands)
 
-        def launch(words: LaunchArgs, stream: int, repeats: float = 1) -> None:
-            read = read_operands(words)
-            results = [0] * count if gives_states else words[first_result : first_result + count]
-            states = words[first_result] if gives_states else 0
+        def launch(args: LaunchArgs, stream: int, trip_count: float = 1) -> None:
+            read = read_operands(args)
+            results = [0] * count if gives_states else args[first_result : first_result + count]
+            states = args[first_result] if gives_states else 0
             if not merge:
-                kernel([*read, *results, 0, 0, states, *sizes], stream, repeats)
+                kernel([*read, *results, 0, 0, states, *sizes], stream, trip_count)
                 return
             _owner, partials = target.scratch(scratch_bytes, stream)
-            kernel([*read, *results, 0, 0, partials, *sizes], stream, repeats)
+            kernel([*read, *results, 0, 0, partials, *sizes], stream, trip_count)
             merge(results, partials, states, stream)
 
         return launch
@@ -128,7 +128,7 @@ class Reducing:
 
     def _kernel(self, target: Target, signature: Signature) -> Any:
         make = functools.partial(target.compile_reduction, self._job, self._digest, signature)
-        return self._variant.made((target, self._digest, signature), make)
+        return self._specialization.made((target, self._digest, signature), make)
 
     def _layouts(self, shape: tuple[int, ...]) -> tuple[Layout, Layout]:
         """Of the kept axes, and of the reduced ones."""

@@ -25,25 +25,25 @@ def chunks_of(shape: tuple[int, ...], fits: Callable[[tuple[int, ...]], bool]) -
     longest = bisect.bisect(range(1, extent + 1), False, key=lambda length: not fits_with(axis, length))
     count = -(-extent // max(longest, 1))
 
-    def box(outer: tuple[int, ...], part: int) -> Chunk:
+    def chunk(outer: tuple[int, ...], part: int) -> Chunk:
         run = slice(extent * part // count, extent * (part + 1) // count)
         return *(slice(index, index + 1) for index in outer), run, *whole[axis + 1 :]
 
-    return (box(outer, part) for outer in np.ndindex(shape[:axis]) for part in range(count))
+    return (chunk(outer, part) for outer in np.ndindex(shape[:axis]) for part in range(count))
 
 
-def shape_of(box: Chunk) -> tuple[int, ...]:
-    return tuple([part.stop - part.start for part in box])
+def shape_of(chunk: Chunk) -> tuple[int, ...]:
+    return tuple([part.stop - part.start for part in chunk])
 
 
-def start_of(box: Chunk, shape: tuple[int, ...]) -> int:
+def start_of(chunk: Chunk, shape: tuple[int, ...]) -> int:
     """The index of its first point in C order."""
-    return sum(part.start * math.prod(shape[axis + 1 :]) for axis, part in enumerate(box))
+    return sum(part.start * math.prod(shape[axis + 1 :]) for axis, part in enumerate(chunk))
 
 
-def cut(array: NDArray[Any], box: Chunk, batch_axes: int) -> NDArray[Any]:
+def cut(array: NDArray[Any], chunk: Chunk, batch_axes: int) -> NDArray[Any]:
     """The part that broadcasts to the box. The batch axes are the last."""
-    extents, parts = array.shape[array.ndim - batch_axes :], box[len(box) - batch_axes :]
+    extents, parts = array.shape[array.ndim - batch_axes :], chunk[len(chunk) - batch_axes :]
     index: Any = ..., *(part if n > 1 else slice(None) for n, part in zip(extents, parts, strict=True))
     inside: NDArray[Any] = array[index]
     return inside

@@ -11,10 +11,10 @@ LaunchArgs = list[Any]  # scalars and addresses
 
 
 class Launch(Protocol):
-    def __call__(self, words: LaunchArgs, stream: int, repeats: float = 1, /) -> None:
+    def __call__(self, args: LaunchArgs, stream: int, trip_count: float = 1, /) -> None:
         """A GPU queues the work on the stream. The CPU ignores that, and has finished on return.
 
-        `repeats` is about how often a point runs its innermost loop.
+        `trip_count` is about how often a point runs its innermost loop.
         """
 
 
@@ -41,7 +41,7 @@ class Target(Protocol):
     def scratch(self, nbytes: int, stream: int) -> tuple[object, int]:
         """An owner and an address. The owner may be dropped once the kernels that use it were called."""
 
-    def compile(self, keyed: HashedProgram, signature: Signature) -> Kernel:
+    def compile(self, hashed: HashedProgram, signature: Signature) -> Kernel:
         """The code stays loaded for as long as the kernel or a launch of it is referenced."""
 
     def strategy(self, job: Job, geometry: Geometry) -> tuple[ReductionStrategy, bool]:

@@ -134,7 +134,7 @@ def address_of(array: NDArray[Any]) -> int:
     return _word_at(id(array) + _HEADER).value
 
 
-def word_of(scalar: Any) -> int | float | complex:
+def scalar_arg(scalar: Any) -> int | float | complex:
     return complex(scalar) if is_complex(scalar) else int(scalar) if integer_bits(scalar) else float(scalar)
 
 

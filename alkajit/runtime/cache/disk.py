@@ -33,8 +33,8 @@ def folder() -> Path:
 
 def limit() -> int:
     """In bytes."""
-    setting = os.getenv("ALKAJIT_CACHE_MIB", "").strip()
-    return 2**20 * (int(setting) if re.fullmatch("[0-9]{1,9}", setting) else _DEFAULT_MEBIBYTES)
+    options = os.getenv("ALKAJIT_CACHE_MIB", "").strip()
+    return 2**20 * (int(options) if re.fullmatch("[0-9]{1,9}", options) else _DEFAULT_MEBIBYTES)
 
 
 def read(name: str) -> bytes | None:

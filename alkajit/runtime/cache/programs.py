@@ -21,11 +21,11 @@ class HashedProgram(NamedTuple):
         return cls(program, hashlib.sha256(encoded or encode(program)).hexdigest())
 
 
-def optimized(written: HashedProgram, setting: OptimizeOptions, search: Search) -> HashedProgram:
+def optimized(written: HashedProgram, options: OptimizeOptions, search: Search) -> HashedProgram:
     def build() -> tuple[HashedProgram, bytes]:
         with compile_status("optimising the expression"):
-            encoded = encode(program := optimize(written.program, setting, search))
+            encoded = encode(program := optimize(written.program, options, search))
         return HashedProgram.of(program, encoded), encoded
 
-    key = "optimized", written.digest, setting, search.effort
+    key = "optimized", written.digest, options, search.effort
     return cached(key, build, lambda data: HashedProgram.of(decode(data), data))

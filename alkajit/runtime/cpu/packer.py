@@ -33,16 +33,16 @@ class Packer:
         *self.offsets, self.nbytes = itertools.accumulate((round_up(n, alignment) for n in sizes), initial=0)
         runs = [_runs(array) if size else (1, []) for array, size in zip(arrays, sizes, strict=True)]
         rank = max((len(axes) for _, axes in runs), default=0)
-        words: list[int] = []
+        args: list[int] = []
         for offset, size, (run, axes) in zip(self.offsets, sizes, runs, strict=True):
-            words += (
+            args += (
                 offset,
                 offset + size,
                 run,
                 *itertools.chain(*reversed(axes)),
                 *(1, 0) * (rank - len(axes)),
             )
-        self._layouts = struct.pack(f"={len(words)}q", *words)
+        self._layouts = struct.pack(f"={len(args)}q", *args)
         self._pack = struct.Struct(f"={3 + len(arrays)}Q").pack
         self._kernel = _load(rank).addresses[packing.ENTRY]
         count = sum(size // run for size, (run, _) in zip(sizes, runs, strict=True))

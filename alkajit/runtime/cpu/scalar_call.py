@@ -25,22 +25,22 @@ MOST_WORDS = 4096  # arguments and results, which are on the stack
 _TP_ALLOC = 47
 
 
-def point_call(routine: Routine, keyed: HashedProgram, arguments: int) -> PointCall | None:
+def point_call(routine: Routine, hashed: HashedProgram, arguments: int) -> PointCall | None:
     """None unless every result is one real number. Loops that a call must check rule it out too."""
-    inputs, results = keyed.program.inputs, len(routine.results)
+    inputs, results = hashed.program.inputs, len(routine.results)
     if routine.host_checks or set(routine.results) != {Result()} or arguments + results > MOST_WORDS:
         return None
-    library = cpu_target().load(keyed, Signature(FLOAT64, 1, (None,) * len(inputs), routine.results))
+    library = cpu_target().load(hashed, Signature(FLOAT64, 1, (None,) * len(inputs), routine.results))
     sources = [routine.sources[n].argument for n in inputs]
     largest = largest_exact_input(routine.program, range(routine.program.n_inputs))
     return _call(library, arguments, sources, results, np.float64, largest)
 
 
-def scalar_call(keyed: HashedProgram) -> PointCall:
+def scalar_call(hashed: HashedProgram) -> PointCall:
     """It takes the inputs that the program reads, and gives a float for each output."""
-    count = len(keyed.program.inputs)
-    library = cpu_target().load_scalar(keyed)
-    return _call(library, count, range(count), len(keyed.program.outputs), float, math.inf)
+    count = len(hashed.program.inputs)
+    library = cpu_target().load_scalar(hashed)
+    return _call(library, count, range(count), len(hashed.program.outputs), float, math.inf)
 
 
 def _call(
@@ -52,7 +52,7 @@ def _call(
     largest_integer: float,
 ) -> PointCall:
     get_slot = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_int)
-    words = [
+    args = [
         *(library.addresses[elementwise.ENTRY], arguments, len(sources), results, object.__basicsize__),
         *map(id, (float, int, np.float64, kind)),
         get_slot(("PyType_GetSlot", ctypes.pythonapi))(kind, _TP_ALLOC),
@@ -60,5 +60,5 @@ def _call(
         int(np.float64(largest_integer).view(np.int64)),
         *sources,
     ]
-    function: PointCall = builtin(helpers.POINT_CALL, words, library)
+    function: PointCall = builtin(helpers.POINT_CALL, args, library)
     return function

@@ -50,17 +50,17 @@ class CpuTarget(NamedTuple):
         block = _new_bytes(nbytes)
         return block, address_of(block)
 
-    def compile(self, keyed: HashedProgram, signature: Signature) -> Kernel:
+    def compile(self, hashed: HashedProgram, signature: Signature) -> Kernel:
         signature = signature.with_any_rows()  # only a GPU's threads share loads among rows
-        library, seconds = self.load(keyed, signature), self._seconds(keyed.program, signature)
-        has_loops = bool(keyed.program.counters)
+        library, seconds = self.load(hashed, signature), self._seconds(hashed.program, signature)
+        has_loops = bool(hashed.program.counters)
 
         def bind(packer: ArgumentPacker, sources: Sequence[int], count: int) -> Launch:
-            read = operator.itemgetter(*sources) if len(sources) > 1 else lambda words: [words[sources[0]]]
+            read = operator.itemgetter(*sources) if len(sources) > 1 else lambda args: [args[sources[0]]]
 
-            def launch(words: LaunchArgs, stream: int, repeats: float = 1) -> None:
-                entry, frame = library.addresses[elementwise.ENTRY], packer.pack(read(words))
-                run_kernel(entry, frame, count, seconds * repeats, report, has_loops=has_loops)
+            def launch(args: LaunchArgs, stream: int, trip_count: float = 1) -> None:
+                entry, frame = library.addresses[elementwise.ENTRY], packer.pack(read(args))
+                run_kernel(entry, frame, count, seconds * trip_count, report, has_loops=has_loops)
 
             return launch
 
@@ -92,9 +92,9 @@ class CpuTarget(NamedTuple):
             def finished(done: int, total: int) -> None:
                 report(points * done // total, points)
 
-            def launch(words: LaunchArgs, stream: int, repeats: float = 1) -> None:
-                each, has_failed = seconds * repeats * points / tasks, ctypes.c_int64()
-                frame = packer.pack(words) + struct.pack("=Q", ctypes.addressof(has_failed))
+            def launch(args: LaunchArgs, stream: int, trip_count: float = 1) -> None:
+                each, has_failed = seconds * trip_count * points / tasks, ctypes.c_int64()
+                frame = packer.pack(args) + struct.pack("=Q", ctypes.addressof(has_failed))
                 run_kernel(library.addresses[elementwise.ENTRY], frame, tasks, each, finished, 1)
                 if has_failed:
                     raise no_host_memory(MemoryError("a reduction has no room for its running values"))
@@ -103,22 +103,22 @@ class CpuTarget(NamedTuple):
 
         return bind
 
-    def load(self, keyed: HashedProgram, signature: Signature) -> JitModule:
-        text = functools.partial(elementwise.map_kernel, keyed.program, signature, self.host)
-        return self._load(("map", keyed.digest, signature), text)
+    def load(self, hashed: HashedProgram, signature: Signature) -> JitModule:
+        text = functools.partial(elementwise.map_kernel, hashed.program, signature, self.host)
+        return self._load(("map", hashed.digest, signature), text)
 
-    def load_scalar(self, keyed: HashedProgram) -> JitModule:
-        text = functools.partial(elementwise.scalar_kernel, keyed.program, self.host)
-        return self._load(("scalar", keyed.digest), text)
+    def load_scalar(self, hashed: HashedProgram) -> JitModule:
+        text = functools.partial(elementwise.scalar_kernel, hashed.program, self.host)
+        return self._load(("scalar", hashed.digest), text)
 
     def _compile_merge(self, signature: Signature, channels: Channels) -> ReductionKernel:
         text = functools.partial(reductions.merge_kernel, signature, channels)
         library = self._load(("merge", channels, signature), text)
 
         def bind(packer: ArgumentPacker, geometry: Geometry) -> tuple[Launch, int, int, int]:
-            def launch(words: LaunchArgs, stream: int, repeats: float = 1) -> None:
+            def launch(args: LaunchArgs, stream: int, trip_count: float = 1) -> None:
                 each = _SECONDS_PER_MERGE * geometry.length
-                run_kernel(library.addresses[elementwise.ENTRY], packer.pack(words), geometry.lanes, each)
+                run_kernel(library.addresses[elementwise.ENTRY], packer.pack(args), geometry.lanes, each)
 
             return launch, 1, 0, 0
 

@@ -21,7 +21,7 @@ RULES = (
 
 
 class _Here(threading.local):
-    plan: "Plan | None" = None  # that this thread is making
+    recording: "Plan | None" = None  # that this thread is making
     is_blind = False  # to the captures of the threads that it works for
 
 

@@ -47,10 +47,10 @@ def write(destination: GpuView, array: NDArray[Any]) -> None:
         with host_memory():
             array = np.array(array, destination.dtype, order="C")  # the driver would read pinned memory later
 
-    def send(ferry: StagingBuffer, box: Chunk) -> None:
-        part = cut(array, box, array.ndim)
-        Packer([part]).copy(ferry.host, [address_of(part)], inward=True)
-        gpu.upload(_corner(destination, box), ferry.host, part.nbytes, ferry.stream)
+    def send(buffer: StagingBuffer, chunk: Chunk) -> None:
+        part = cut(array, chunk, array.ndim)
+        Packer([part]).copy(buffer.host, [address_of(part)], inward=True)
+        gpu.upload(_corner(destination, chunk), buffer.host, part.nbytes, buffer.stream)
 
     with ordered(gpu, stream, [], [memory]):
         if is_small:
@@ -69,10 +69,10 @@ def download(source: GpuView, stream: int | None = None) -> NDArray[Any]:
     with host_memory():
         array = np.empty(source.shape, source.dtype)
 
-    def fetch(ferry: StagingBuffer, box: Chunk) -> Callable[[], None]:
-        part = cut(array, box, array.ndim)
-        gpu.download(ferry.host, _corner(source, box), part.nbytes, ferry.stream)
-        return lambda: Packer([part]).copy(ferry.host, [address_of(part)], inward=False)
+    def fetch(buffer: StagingBuffer, chunk: Chunk) -> Callable[[], None]:
+        part = cut(array, chunk, array.ndim)
+        gpu.download(buffer.host, _corner(source, chunk), part.nbytes, buffer.stream)
+        return lambda: Packer([part]).copy(buffer.host, [address_of(part)], inward=False)
 
     if array.nbytes > _SMALL_BYTES:
         touch_pages(array)
@@ -102,15 +102,15 @@ def copy(destination: GpuView, source: GpuView, stream: int) -> None:
         return
     if destination.may_overlap(source):
         source = compacted(source, stream)
-    gpu, plan, recorder = source.memory.gpu, capture_state.here.plan, capture_state.recorder()
-    if recorder and not plan:
-        with planning(gpu) as plan:
+    gpu, recording, recorder = source.memory.gpu, capture_state.here.recording, capture_state.recorder()
+    if recorder and not recording:
+        with planning(gpu) as recording:
             copy(destination, source, stream)
-        recorder.add(plan)
+        recorder.add(recording)
         return
     with ordered(gpu, stream, [source.memory], [destination.memory]):
-        if plan:
-            plan.steps.append(_copy_step(destination, source))
+        if recording:
+            recording.steps.append(_copy_step(destination, source))
         elif is_contiguous(destination) and is_contiguous(source):
             gpu.copy(destination.ptr, source.ptr, source.form.nbytes, stream)
         else:
@@ -127,9 +127,9 @@ def _copy_step(destination: GpuView, source: GpuView) -> Step:
         destination, source = _as_pairs(destination), _as_pairs(source)
     count, (extents, strides) = math.prod(source.shape), collapse(source.shape, [destination, source])
     axes = reversed(list(zip(extents, *strides, strict=True)))
-    words = [count, destination.ptr, source.ptr, *(word for axis in axes for word in axis)]
+    args = [count, destination.ptr, source.ptr, *(word for axis in axes for word in axis)]
     module = _copy_kernel(source.memory.gpu, len(extents), source.dtype.itemsize)
-    return Step.of_words(module, words, -(-count // BLOCK))
+    return Step.of_words(module, args, -(-count // BLOCK))
 
 
 @functools.cache
@@ -149,8 +149,8 @@ def _in_chunks(view: GpuView, stream: int, start: Start) -> None:
     staging_ring(gpu).run(chunks_of(view.shape, lambda shape: math.prod(shape) <= most), start)
 
 
-def _corner(view: GpuView, box: Chunk) -> int:
-    return view.ptr + sum(part.start * stride for part, stride in zip(box, view.strides, strict=True))
+def _corner(view: GpuView, chunk: Chunk) -> int:
+    return view.ptr + sum(part.start * stride for part, stride in zip(chunk, view.strides, strict=True))
 
 
 def _as_pairs(view: GpuView) -> GpuView:

@@ -13,9 +13,9 @@ from . import capture_state, driver
 from .driver import LEGACY, PER_THREAD, check
 from .pool import Pool
 
-_MOST_COMPANIONS = 32  # further streams share them, which orders their work more than it needs
+_MOST_SIDE_STREAMS = 32  # further streams share them, which orders their work more than it needs
 _MOST_STREAMS_KNOWN = 1024
-_LARGE_PARAMETER_DRIVER, _EARLY_START_DRIVER = 12010, 12030
+_LARGE_PARAMETER_DRIVER, _PDL_DRIVER = 12010, 12030
 
 _ANY_CONTEXT = contextlib.nullcontext()  # for a stream that knows its own
 _open_gpus: dict[int, "Gpu"] = {}
@@ -28,12 +28,12 @@ class Gpu:
         self.ordinal = ordinal
         self.info = driver.usable_device(ordinal)
         self.api = driver.api()
-        self._companions: dict[int, int] = {}
+        self._side_streams: dict[int, int] = {}
         self._spare_streams: deque[int] = deque()  # the longest unassigned first
         self._handovers: set[int] = set()  # that no thread is using
         self.lasting = {LEGACY}  # the streams on which memory may be freed at any time
         self.driver_version = version = driver.version()
-        self.starts_kernels_early = self.info.capability >= PDL_CAPABILITY and version >= _EARLY_START_DRIVER
+        self.has_pdl = self.info.capability >= PDL_CAPABILITY and version >= _PDL_DRIVER
         self.largest_parameter = LARGEST_PARAMETER if version >= _LARGE_PARAMETER_DRIVER else SMALL_PARAMETER
         # Never released: the last release would reset the context under other libraries.
         self.context = check(f"opening GPU {ordinal}", self.api.cuDevicePrimaryCtxRetain(self.info.handle))
@@ -54,15 +54,15 @@ class Gpu:
             self.lasting.add(stream)
         return stream
 
-    def companion(self, stream: int) -> int:
+    def side_stream(self, stream: int) -> int:
         """A stream of ours to stand for a caller's, which may be destroyed before memory is freed on it."""
         if stream in self.lasting:
             return stream
-        if not (found := self._companions.get(stream)):
-            if len(self._spare_streams) < _MOST_COMPANIONS:
+        if not (found := self._side_streams.get(stream)):
+            if len(self._spare_streams) < _MOST_SIDE_STREAMS:
                 self._spare_streams.appendleft(self.new_stream())
             self._spare_streams.rotate(-1)
-            found = keep(self._companions, stream, self._spare_streams[-1], _MOST_STREAMS_KNOWN)
+            found = keep(self._side_streams, stream, self._spare_streams[-1], _MOST_STREAMS_KNOWN)
         return found
 
     def upload(self, address: int, source: int | bytes, nbytes: int, stream: int) -> None:
@@ -113,7 +113,7 @@ class Gpu:
 
     def may_be_capturing(self) -> bool:
         """In any thread."""
-        is_known = capture_state.streams or capture_state.here.plan or capture_state.here.is_blind
+        is_known = capture_state.streams or capture_state.here.recording or capture_state.here.is_blind
         return bool(is_known) or self.is_captured_here() or self.is_blocked(LEGACY)
 
     def refuse_in_capture(self, action: str) -> None:

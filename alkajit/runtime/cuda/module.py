@@ -64,7 +64,7 @@ class Module:
             *_native_functions(),
             *(int(self.gpu.context), int(self.function)),
             *(_capped(blocks), threads, len(frame) // WORD, len(sources)),
-            *(id(_raise_launch_error), id(None), int(self.follows_ours and self.gpu.starts_kernels_early)),
+            *(id(_raise_launch_error), id(None), int(self.follows_ours and self.gpu.has_pdl)),
         ]
         for source, code in zip(sources, packer.slots, strict=True):
             recipe += source, _SLOT_KINDS.index(code)
@@ -81,15 +81,15 @@ class Step(NamedTuple):
     threads: int  # in each block
 
     @classmethod
-    def of_words(cls, module: Module, words: Sequence[int], blocks: int, threads: int = BLOCK) -> "Step":
+    def of_words(cls, module: Module, args: Sequence[int], blocks: int, threads: int = BLOCK) -> "Step":
         """Each parameter is one 64-bit integer."""
-        return cls(module, tuple(struct.pack("=q", word) for word in words), blocks, threads)
+        return cls(module, tuple(struct.pack("=q", word) for word in args), blocks, threads)
 
-    def launch(self, stream: int, may_start_early: bool = False) -> None:
+    def launch(self, stream: int, uses_pdl: bool = False) -> None:
         gpu, function, pointers = self.module.gpu, self.module.function, self._pointers()
         cu, config = gpu.api, self._sized(gpu.api.CUlaunchConfig())
         config.hStream = stream
-        if may_start_early:
+        if uses_pdl:
             attribute = cu.CUlaunchAttribute()
             attribute.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
             attribute.value.programmaticStreamSerializationAllowed = 1

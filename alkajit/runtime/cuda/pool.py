@@ -31,12 +31,12 @@ class Pool:
 
     def allocate(self, nbytes: int, stream: int, contents: bytes = b"") -> "Block":
         """It is ready in the stream's order. For a graph: on return, and freed on the legacy stream."""
-        gpu, plan = self._gpu, capture_state.here.plan
+        gpu, recording = self._gpu, capture_state.here.recording
         if nbytes > gpu.info.memory:
             raise gpu.out_of_memory(nbytes)
         capture_state.release_retained()
         self.free_postponed()
-        is_for_graph = plan or capture_state.recorder()
+        is_for_graph = recording or capture_state.recorder()
         ready_on, home = (self._aside, LEGACY) if is_for_graph else (stream, stream)
         if not nbytes:
             return Block(self, 0, 0, home)
@@ -46,8 +46,8 @@ class Pool:
             gpu.upload(address, contents, len(contents), ready_on)
         if is_for_graph or (contents and gpu.info.reads_any_host_memory):
             gpu.wait(ready_on)
-        if plan:
-            plan.scratch.append(block)
+        if recording:
+            recording.scratch.append(block)
         return block
 
     def take_back(self, block: "Block") -> None:

@@ -27,18 +27,18 @@ class GpuTarget:
     def scratch(self, nbytes: int, stream: int) -> tuple[object, int]:
         return (block := self.gpu.pool.allocate(nbytes, stream)), block.address
 
-    def compile(self, keyed: HashedProgram, signature: Signature) -> Kernel:
+    def compile(self, hashed: HashedProgram, signature: Signature) -> Kernel:
         signature = signature.for_parameters(self.gpu.largest_parameter)
-        text = functools.partial(elementwise.map_kernel, keyed.program, signature)
-        module = load_module(self.gpu, ("map", keyed.digest, signature), text, kernels.ENTRY)
-        shape, threads = elementwise.thread_shape(keyed.program, signature), BLOCK
-        stored_bytes = len(keyed.program.outputs) * signature.dtype.itemsize
+        text = functools.partial(elementwise.map_kernel, hashed.program, signature)
+        module = load_module(self.gpu, ("map", hashed.digest, signature), text, kernels.ENTRY)
+        shape, threads = elementwise.thread_shape(hashed.program, signature), BLOCK
+        stored_bytes = len(hashed.program.outputs) * signature.dtype.itemsize
         is_brief = (
             shape.is_memory_bound
             and BLOCK * shape.points * (signature.loaded_bytes + stored_bytes) < _FEWEST_BLOCK_BYTES
         )
         # The threads of a block also fetch a long kernel's instructions together.
-        if (is_brief or suits_interleaving(keyed.program)) and 2 * module.resident_blocks(
+        if (is_brief or suits_interleaving(hashed.program)) and 2 * module.resident_blocks(
             2 * BLOCK
         ) >= module.resident_blocks(BLOCK):
             threads = 2 * BLOCK
@@ -87,8 +87,8 @@ class GpuTarget:
         threads: int,
         issue: Callable[[Step, int], None],
     ) -> Launch:
-        def launch(words: LaunchArgs, stream: int, repeats: float = 1) -> None:
-            frame = packer.pack([words[source] for source in sources])
+        def launch(args: LaunchArgs, stream: int, trip_count: float = 1) -> None:
+            frame = packer.pack([args[source] for source in sources])
             if len(frame) <= self.gpu.largest_parameter:
                 issue(Step(module, (frame,), blocks, threads), stream)
                 return
@@ -98,6 +98,6 @@ class GpuTarget:
         return launch
 
 
-def arithmetic_seconds(program: Program, repeats: float) -> float:
+def arithmetic_seconds(program: Program, trip_count: float) -> float:
     """For one point among very many."""
-    return max(program.cost * repeats, 1) / _OPERATIONS_PER_SECOND
+    return max(program.cost * trip_count, 1) / _OPERATIONS_PER_SECOND

@@ -53,8 +53,8 @@ class CudaGraph:
         self._lock = threading.RLock()
         # Each launch holds the list of its time. That gets what is replaced, and then the next such list.
         self._replaced: list[object] = []
-        for plan, *_ in placed:
-            self._count(plan, 1)
+        for recording, *_ in placed:
+            self._count(recording, 1)
         self._instance = self._instantiate()
 
     @property
@@ -62,7 +62,7 @@ class CudaGraph:
         cu = self.gpu.api
         with self._lock:
             kinds = [cu.cuGraphNodeGetType(node)[1] for node in nodes_of(self.gpu, self._template)]
-            idle = sum(len(nodes) - len(plan.steps) for plan, nodes, _ in self.placed)
+            idle = sum(len(nodes) - len(recording.steps) for recording, nodes, _ in self.placed)
         return kinds.count(cu.CUgraphNodeType.CU_GRAPH_NODE_TYPE_KERNEL) - idle
 
     def launch(self, stream: int | None) -> None:
@@ -79,17 +79,17 @@ class CudaGraph:
                 check("launching the graph", gpu.api.cuGraphLaunch(self._instance.value, stream))
             keep_alive(gpu, stream, (self, self._replaced), 0)
 
-    def replace(self, number: int, plan: Plan) -> None:
+    def replace(self, number: int, recording: Plan) -> None:
         with self._lock, self.gpu.relaxed_capture_mode():
-            old, instance = self.placed[number].plan, self._instance
-            if len(plan.steps) > len(self.placed[number].nodes):
-                self._lengthen(number, len(plan.steps))
+            old, instance = self.placed[number].recording, self._instance
+            if len(recording.steps) > len(self.placed[number].nodes):
+                self._lengthen(number, len(recording.steps))
             try:
-                self._write(number, plan)
+                self._write(number, recording)
             except BaseException:
                 self._write(number, old)
                 raise
-            self._count(plan, 1)
+            self._count(recording, 1)
             self._count(old, -1)
             later: list[object] = []
             self._replaced += old, instance, later
@@ -108,7 +108,9 @@ class CudaGraph:
                     check("cloning the graph", cu.cuGraphNodeFindInClone(node, copy.value)) for node in nodes
                 ]
 
-            placed = [Placed(plan, in_copy(nodes), in_copy(before)) for plan, nodes, before in self.placed]
+            placed = [
+                Placed(recording, in_copy(nodes), in_copy(before)) for recording, nodes, before in self.placed
+            ]
             return CudaGraph(gpu, copy, placed, *self._foreign)
 
     def _instantiate(self) -> Handle:
@@ -117,16 +119,16 @@ class CudaGraph:
             instance = check("instantiating the graph", cu.cuGraphInstantiate(self._template.value, 0))
         return Handle(self.gpu, instance, cu.cuGraphExecDestroy)
 
-    def _write(self, number: int, plan: Plan) -> None:
+    def _write(self, number: int, recording: Plan) -> None:
         """Spare nodes idle. A disabled one would not pass on the wait of a kernel that started early."""
         cu, nodes = self.gpu.api, self.placed[number].nodes
-        steps = plan.steps + [idle_step(self.gpu) for _ in nodes[len(plan.steps) :]]
+        steps = recording.steps + [idle_step(self.gpu) for _ in nodes[len(recording.steps) :]]
         for node, step in zip(nodes, steps, strict=True):
             in_instance = functools.partial(cu.cuGraphExecKernelNodeSetParams, self._instance.value, node)
             step.describe(
                 "updating the graph", in_instance, functools.partial(cu.cuGraphKernelNodeSetParams, node)
             )
-        self.placed[number] = self.placed[number]._replace(plan=plan)
+        self.placed[number] = self.placed[number]._replace(recording=recording)
 
     def _lengthen(self, number: int, length: int) -> None:
         cu, graph, (_, nodes, before) = self.gpu.api, self._template.value, self.placed[number]
@@ -138,11 +140,11 @@ class CudaGraph:
             nodes.insert(0, node)
         self._instance = self._instantiate()
 
-    def _count(self, plan: Plan, change: int) -> None:
-        homes = [memory.moving_home for memory in (*plan.reads, *plan.writes)]
+    def _count(self, recording: Plan, change: int) -> None:
+        homes = [memory.moving_home for memory in (*recording.reads, *recording.writes)]
         counted: list[tuple[Counter[Any], Sequence[Any]]] = [
             (self._homes, homes),
-            (self._written, plan.writes),
+            (self._written, recording.writes),
         ]
         for counter, keys in counted:
             for key in keys:

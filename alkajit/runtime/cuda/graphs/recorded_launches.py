@@ -28,13 +28,13 @@ class Plan:
 @contextlib.contextmanager
 def planning(gpu: Gpu) -> Iterator[Plan]:
     """This thread's allocations, copies and `ordered` go into it, as do a `PlanningTarget`'s launches."""
-    before = capture_state.here.plan
-    capture_state.here.plan = plan = Plan(gpu)
+    before = capture_state.here.recording
+    capture_state.here.recording = recording = Plan(gpu)
     try:
         with gpu.relaxed_capture_mode():
-            yield plan
+            yield recording
     finally:
-        capture_state.here.plan = before
+        capture_state.here.recording = before
 
 
 class PlanningTarget(GpuTarget):
@@ -45,5 +45,5 @@ class PlanningTarget(GpuTarget):
 
 
 def _write_down(step: Step, stream: int) -> None:
-    assert capture_state.here.plan
-    capture_state.here.plan.steps.append(step)
+    assert capture_state.here.recording
+    capture_state.here.recording.steps.append(step)

@@ -30,7 +30,7 @@ keep_forever(capture_state.retained)
 class Placed(NamedTuple):
     """A plan in a graph."""
 
-    plan: Plan
+    recording: Plan
     nodes: list[Any]  # a chain, with a node for each step at least
     before: list[Any]  # what the first of those waits for
 
@@ -64,11 +64,11 @@ class Capture:
             return self.stream
         return wanted if _progress(self.gpu, wanted).number == self._number else self.stream
 
-    def add(self, plan: Plan, stream: int, may_change: bool) -> None:
+    def add(self, recording: Plan, stream: int, may_change: bool) -> None:
         """A plan that may change gets a node even if it has no step yet."""
-        steps = plan.steps or [idle_step(self.gpu)] * may_change
-        self.placed.append(_issue(plan, steps, stream, self._own_nodes))
-        for memory in (*plan.reads, *plan.writes) if self._is_private else ():
+        steps = recording.steps or [idle_step(self.gpu)] * may_change
+        self.placed.append(_issue(recording, steps, stream, self._own_nodes))
+        for memory in (*recording.reads, *recording.writes) if self._is_private else ():
             memory.leave(self.stream)
 
     def end(self) -> tuple[Any, Any]:
@@ -81,10 +81,10 @@ class Capture:
         return result
 
 
-def join_capture(plan: Plan, stream: int) -> None:
+def join_capture(recording: Plan, stream: int) -> None:
     """Another library's. Its graph keeps what the plan needs."""
-    _check_driver(plan.gpu)
-    gpu, progress = plan.gpu, _progress(plan.gpu, stream)
+    _check_driver(recording.gpu)
+    gpu, progress = recording.gpu, _progress(recording.gpu, stream)
     if progress.number not in capture_state.retained:
         cu, is_gone = gpu.api, ctypes.c_int64()
         capture_state.retained[progress.number] = is_gone, []
@@ -96,9 +96,9 @@ def join_capture(plan: Plan, stream: int) -> None:
                 cu.CUuserObjectRetain_flags.CU_GRAPH_USER_OBJECT_MOVE,
             )
             check("marking the graph", cu.cuGraphRetainUserObject(progress.graph, token, 1, move))
-    kept = [memory for memory in (*plan.reads, *plan.writes) if not memory.is_left_to_its_library]
-    capture_state.retained[progress.number][1].append((plan.steps, plan.scratch, kept))
-    _issue(plan, plan.steps, stream, set())
+    kept = [memory for memory in (*recording.reads, *recording.writes) if not memory.is_left_to_its_library]
+    capture_state.retained[progress.number][1].append((recording.steps, recording.scratch, kept))
+    _issue(recording, recording.steps, stream, set())
 
 
 def _check_driver(gpu: Gpu) -> None:
@@ -108,9 +108,9 @@ def _check_driver(gpu: Gpu) -> None:
         )
 
 
-def _issue(plan: Plan, steps: Sequence[Step], stream: int, own_nodes: set[int]) -> Placed:
-    gpu, nodes = plan.gpu, []
-    homes = {memory.home for memory in (*plan.reads, *plan.writes)} - {stream}
+def _issue(recording: Plan, steps: Sequence[Step], stream: int, own_nodes: set[int]) -> Placed:
+    gpu, nodes = recording.gpu, []
+    homes = {memory.home for memory in (*recording.reads, *recording.writes)} - {stream}
     forked = list(filter(gpu.is_captured, homes))
     with gpu.relaxed_capture_mode():
         for home in forked:
@@ -118,12 +118,12 @@ def _issue(plan: Plan, steps: Sequence[Step], stream: int, own_nodes: set[int]) 
         before = last = _progress(gpu, stream).last_nodes
         for step in steps:
             follows_ours = len(last) == 1 and int(last[0]) in own_nodes
-            step.launch(stream, may_start_early=follows_ours and gpu.starts_kernels_early)
+            step.launch(stream, uses_pdl=follows_ours and gpu.has_pdl)
             nodes += (last := _progress(gpu, stream).last_nodes)
             own_nodes.add(int(last[0]))
         for home in forked:
             order(stream, home)
-    return Placed(plan, nodes, before)
+    return Placed(recording, nodes, before)
 
 
 def _progress(gpu: Gpu, stream: int) -> _Progress:

@@ -101,7 +101,7 @@ class Pooled(Memory):
     def __init__(self, gpu: Gpu, nbytes: int, stream: int) -> None:
         self._is_shared = False
         self._reads: dict[int, Event] = {}
-        block = gpu.pool.allocate(nbytes, gpu.companion(stream))
+        block = gpu.pool.allocate(nbytes, gpu.side_stream(stream))
         self.address = block.address
         super().__init__(gpu, block.stream, block, nbytes)
 
@@ -117,7 +117,7 @@ class Pooled(Memory):
             event.precede(stream)
 
     def defer_read(self, stream: int) -> bool:
-        if self._is_shared or stream == PER_THREAD or self.gpu.companion(stream) == self.home:
+        if self._is_shared or stream == PER_THREAD or self.gpu.side_stream(stream) == self.home:
             return False
         self.is_on_legacy_stream_alone = False
         self.has_deferred_reads = self.owner.is_shared = True
@@ -128,9 +128,9 @@ class Pooled(Memory):
 @contextlib.contextmanager
 def ordered(gpu: Gpu, stream: int, reads: Sequence[Memory], writes: Sequence[Memory]) -> Iterator[None]:
     """Put this around work on the stream that uses this memory."""
-    if plan := capture_state.here.plan:
-        plan.reads += reads
-        plan.writes += writes
+    if recording := capture_state.here.recording:
+        recording.reads += reads
+        recording.writes += writes
         yield
         return
     written = set(writes)

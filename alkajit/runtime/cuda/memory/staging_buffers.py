@@ -18,8 +18,8 @@ from alkajit.runtime.cuda.driver import check
 from alkajit.runtime.values import address_of, host_memory
 from alkajit.support.immortal import keep_forever
 
-_FERRIES = 3
-_FERRY_BYTES = 2**24
+_BUFFERS = 3
+_BUFFER_BYTES = 2**24
 _SMALLEST_CHUNK = 2**22  # less is not worth its Python
 _CHUNKS_WANTED = 8  # the first upload and the last download overlap with nothing
 
@@ -48,7 +48,7 @@ class StagingBuffer:
 Start = Callable[[StagingBuffer, Chunk], Callable[[], None] | None]
 
 
-class Ferries:
+class StagingRing:
     """They are made as they are needed, and last as long as the process."""
 
     def __init__(self, gpu: Gpu) -> None:
@@ -56,7 +56,7 @@ class Ferries:
         self._free: list[StagingBuffer] = []
         self._turn = threading.RLock()  # one caller already has the cores and the bus
 
-    def run(self, boxes: Iterable[Chunk], start: Start) -> None:
+    def run(self, chunks: Iterable[Chunk], start: Start) -> None:
         """However this ends, no chunk is still at work."""
         busy: deque[StagingBuffer] = deque()
         endings: deque[Callable[[], None] | None] = deque()
@@ -70,34 +70,34 @@ class Ferries:
 
         with self._gpu, self._turn:
             try:
-                for box in boxes:
-                    if len(busy) == _FERRIES:
+                for chunk in chunks:
+                    if len(busy) == _BUFFERS:
                         finish_oldest()
-                    busy.append(self._free.pop() if self._free else self._new_ferry())
-                    endings.append(start(busy[-1], box))
+                    busy.append(self._free.pop() if self._free else self._new_buffer())
+                    endings.append(start(busy[-1], chunk))
                 while busy:
                     finish_oldest()
             finally:
-                for ferry in busy:
-                    self._gpu.wait(ferry.stream)
-                    self._free.append(ferry)
+                for buffer in busy:
+                    self._gpu.wait(buffer.stream)
+                    self._free.append(buffer)
 
-    def _new_ferry(self) -> StagingBuffer:
-        pinned = pin(self._gpu, _FERRY_BYTES)
+    def _new_buffer(self) -> StagingBuffer:
+        pinned = pin(self._gpu, _BUFFER_BYTES)
         try:
-            ferry = StagingBuffer(self._gpu, self._gpu.new_stream(), pinned, _FERRY_BYTES)
+            buffer = StagingBuffer(self._gpu, self._gpu.new_stream(), pinned, _BUFFER_BYTES)
         except BaseException:
             self._gpu.api.cuMemFreeHost(pinned)
             raise
-        keep_forever(ferry)  # a forked child must not free it as it exits
-        return ferry
+        keep_forever(buffer)  # a forked child must not free it as it exits
+        return buffer
 
 
-_ferries: dict[Gpu, Ferries] = {}
+_rings: dict[Gpu, StagingRing] = {}
 
 
-def staging_ring(gpu: Gpu) -> Ferries:
-    return _ferries.get(gpu) or _ferries.setdefault(gpu, Ferries(gpu))
+def staging_ring(gpu: Gpu) -> StagingRing:
+    return _rings.get(gpu) or _rings.setdefault(gpu, StagingRing(gpu))
 
 
 def pin(gpu: Gpu, nbytes: int) -> int:
@@ -110,4 +110,4 @@ def pin(gpu: Gpu, nbytes: int) -> int:
 
 
 def chunk_bytes(total: int) -> int:
-    return min(max(total // _CHUNKS_WANTED, _SMALLEST_CHUNK), _FERRY_BYTES)
+    return min(max(total // _CHUNKS_WANTED, _SMALLEST_CHUNK), _BUFFER_BYTES)

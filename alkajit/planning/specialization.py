@@ -32,6 +32,6 @@ class Specialization:
         product: T = get_or_create(self._made, key, make)
         return product
 
-    def derived(self, function: Callable[..., T], keyed: HashedProgram, *rest: Any) -> T:
+    def derived(self, function: Callable[..., T], hashed: HashedProgram, *rest: Any) -> T:
         """`function(keyed.program, *rest)`, once for all shapes of a call, which mostly need the same."""
-        return self.made((function, keyed.digest, *rest), lambda: function(keyed.program, *rest))
+        return self.made((function, hashed.digest, *rest), lambda: function(hashed.program, *rest))

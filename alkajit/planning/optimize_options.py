@@ -10,10 +10,10 @@ from alkajit.optimize import OptimizeOptions
 from alkajit.optimize.hoisting import gains_from_uniform
 from alkajit.optimize.precision.integers import COUNTER_BITS, Integers, largest_exact_input
 from .launch import Operand
-from .variant import Specialization
+from .specialization import Specialization
 
 
-class Care(Enum):
+class ScalarRegime(Enum):
     """What a call's scalars need. Each takes kernels of its own."""
 
     USUAL = "nothing more"
@@ -21,20 +21,23 @@ class Care(Enum):
     EXTREME = "they, or values from them, come near the ends of the range, or float32 would blur them"
 
 
-def setting_for(
-    specialization: Specialization, operands: Mapping[int, Operand], dtype: np.dtype[Any], care: Care
+def options_for(
+    specialization: Specialization,
+    operands: Mapping[int, Operand],
+    dtype: np.dtype[Any],
+    regime: ScalarRegime,
 ) -> OptimizeOptions:
     scalars = tuple(number for number, one in operands.items() if not one.view)
     same = tuple(number for number, one in operands.items() if not one.view or not one.view.shape)
     is_single, has_arrays = dtype == np.float32, len(scalars) < len(operands)
-    is_extreme = care is Care.EXTREME or (is_single and bool(scalars) and not has_arrays)
+    is_extreme = regime is ScalarRegime.EXTREME or (is_single and bool(scalars) and not has_arrays)
     # The host cannot check the size of what is in an array, and h/c**2 is too small for float32.
     uniform = scalars if is_single else same
     may_gather = specialization.math != "strict" and not is_extreme and uniform and len(same) < len(operands)
     gathers = may_gather and specialization.derived(
         gains_from_uniform, specialization.written, frozenset(uniform), is_single
     )
-    integers = _integers(specialization, operands, care)
+    integers = _integers(specialization, operands, regime)
     precise = tuple(n for n, one in operands.items() if not one.view or (is_single and _is_wide_scalar(one)))
     return OptimizeOptions(
         specialization.math,
@@ -55,18 +58,20 @@ def _is_wide_scalar(operand: Operand) -> bool:
 
 
 def integer_limit(
-    specialization: Specialization, integer_scalars: frozenset[int], setting: OptimizeOptions
+    specialization: Specialization, integer_scalars: frozenset[int], options: OptimizeOptions
 ) -> float:
     """The size from which these scalars need more than the usual care."""
-    if setting.integers:
+    if options.integers:
         return float(2**COUNTER_BITS)
     return specialization.derived(largest_exact_input, specialization.written, integer_scalars)
 
 
-def _integers(specialization: Specialization, operands: Mapping[int, Operand], care: Care) -> Integers:
+def _integers(
+    specialization: Specialization, operands: Mapping[int, Operand], regime: ScalarRegime
+) -> Integers:
     """While the host finds the scalars small, they pass as floats, or beside others as short integers."""
     found = {number: one for number, one in operands.items() if one.integer_bits}
-    if care is not Care.USUAL:
+    if regime is not ScalarRegime.USUAL:
         return tuple((number, one.integer_bits) for number, one in found.items())
     if not specialization.written.program.counters and not any(one.view for one in found.values()):
         return ()
