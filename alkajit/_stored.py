@@ -15,6 +15,7 @@ from .errors import AlkajitError, ArgumentValueError, UnsupportedError
 from .frontend.formula import Formula
 from .frontend.serialize.formula_state import read_formula
 from .frontend.transforms import Block, Gradient
+from .integrations.registry import call_wrapped
 from .runtime.options import Options
 
 
@@ -42,7 +43,9 @@ def _rebuilt(version: int, state: Mapping[str, Any]) -> Any:
             return kernel_of(formula, **state["options"])
         case "lambdify":
             gradients = (_read_gradient(state, formula),) if version == WITH_GRADIENT else ()
-            function = CompiledFunction(FlatFunction.of(formula, _read_options(state["options"]), gradients))
+            function = CompiledFunction(
+                FlatFunction.of(formula, _read_options(state["options"]), call_wrapped, gradients)
+            )
             function.__name__, function.__doc__ = state["name"], state["doc"]
             return function
     raise ValueError(f"the maker {state['maker']!r} is unknown")

@@ -20,12 +20,12 @@ from alkajit.runtime.cpu.target import HostAllocator
 from alkajit.runtime.cuda import capture_state, driver
 from alkajit.runtime.cuda.device import Gpu, gpu_of_stream, open_gpu
 from alkajit.runtime.cuda.driver import LEGACY, check
+from alkajit.runtime.cuda.graphs.capture import MODES, Capture
 from alkajit.runtime.cuda.graphs.graph import CudaGraph, Handle, nodes_of
-from alkajit.runtime.cuda.graphs.recorded_launches import Plan
-from alkajit.runtime.cuda.graphs.recording import MODES, Capture
 from alkajit.runtime.cuda.memory.ordering import Memory
 from alkajit.runtime.cuda.streams import read_stream
 from alkajit.runtime.options import read_choice
+from alkajit.runtime.queues import Recording
 from .graph import Contents, Graph
 from .outs import Outs
 from .parameters import Parameters
@@ -103,12 +103,13 @@ class Recorder:
     ) -> list[Any]:
         """As `Dispatcher.run`."""
         names = signature[1].names if outs is not None else ()
-        call, gpu, plan = dispatcher.read(values, outs, names, stream)
+        gpu, executable = dispatcher.prepare(call := Call(dispatcher.names, values, names, outs, stream))
+        plan = executable.plan
         if gpu and call.places:
             capture = self._capture_on(gpu)
             self._refuse_after_host_calls(next(iter(call.places.values())))
             recording, results = on_device.record(
-                call, gpu, plan, handle := capture.stream_for(call.stream)
+                call, gpu, executable, handle := capture.stream_for(call.stream)
             )
             capture.add(recording, handle, may_change=True)
             self._places.append(len(capture.placed) - 1)
@@ -126,14 +127,14 @@ class Recorder:
         self.contents.signatures.append(signature)
         return results
 
-    def add(self, recording: Plan) -> None:
-        capture = self._capture_on(recording.gpu)
+    def add(self, gpu: Gpu, recording: Recording) -> None:
+        capture = self._capture_on(gpu)
         self._refuse_after_host_calls("a DeviceArray")
         capture.add(recording, capture.stream, may_change=False)
 
     def touch(self, memory: Memory) -> None:
         """Another library's work in the block may use it."""
-        self.add(Plan(memory.gpu, writes=[memory]))
+        self.add(memory.gpu, Recording(memory.home, writes=[memory]))
 
     def stop(self) -> None:
         if self._capture:

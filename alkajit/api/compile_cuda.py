@@ -27,7 +27,7 @@ from alkajit.runtime.cuda.device import Gpu, open_gpu
 from alkajit.runtime.cuda.driver import LEGACY
 from alkajit.runtime.cuda.memory.ordering import ordered
 from alkajit.runtime.cuda.memory.view import GpuView, new_views
-from alkajit.runtime.cuda.module import BLOCK, Module, Step, load_compiled
+from alkajit.runtime.cuda.module import Module, Step, load_compiled
 from alkajit.runtime.layout import ShapeDtype, is_contiguous
 from alkajit.runtime.options import MATH_MODES, read_choice, read_dtype
 from alkajit.runtime.values import read_integer
@@ -233,7 +233,7 @@ class CudaCompiledFn:
             lambda: load_compiled(gpu, self._key, lambda: self._code, kernels.FLAT_ENTRY),
         )
         if count and self.n_outputs:
-            Step.of_words(module, [out_ptr, in_ptr, count], -(-count // BLOCK)).launch(LEGACY)
+            Step.of_words(module, [out_ptr, in_ptr, count], count).launch(LEGACY)
 
 
 def compile_cuda(

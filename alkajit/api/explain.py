@@ -2,15 +2,18 @@
 
 import functools
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from alkajit.codegen.gpu import elementwise, kernels
 from alkajit.codegen.ptx import nvptx, ptxas
 from alkajit.codegen.results import element_dtype
+from alkajit.dispatch.call import Call, launch_arg
+from alkajit.dispatch.dispatcher import Dispatcher
 from alkajit.ir import Op, Program
 from alkajit.ir.routine import Result
-from alkajit.planning.call_plan import CallPlan
-from alkajit.planning.launch import signature_of
+from alkajit.planning.binding.executable import programs_for
+from alkajit.planning.signature import describe, layout_of
 from alkajit.support.compile_status import compile_status
 from .display.html import report_html
 
@@ -24,18 +27,20 @@ _FAST_FLOAT64 = (80, 90, 100)
 class Report:
     """What the optimiser made of a call, and the GPU kernel that it would run. Print it for a summary."""
 
-    def __init__(self, plan: CallPlan, args: list[Any], capability: int) -> None:
-        self._stages = stages = plan.stages_for(args)
+    def __init__(self, dispatcher: Dispatcher, values: Sequence[Any], capability: int) -> None:
+        values = Call(dispatcher.names, values, (), None, None).values
+        plan, args = dispatcher.plan(values), list(map(launch_arg, values))
+        plan.run_host_checks(args)
+        self._stages = stages = programs_for(plan, args)
         self._written = plan.specialization.routine.program
         self._program = stages.main.program
         self._math = plan.specialization.math
         self._capability = capability
-        signature = signature_of(
-            stages.operands_of(stages.main), plan.specialization.routine.results, plan.shape, plan.dtype
-        )
+        operands, results = stages.operands_of(stages.main), plan.specialization.routine.results
+        signature, _ = describe(operands, layout_of(operands, plan.shape), results, plan.dtype)
         self._signature = signature.for_parameters(nvptx.LARGEST_PARAMETER)
         # An array that is broadcast comes from the cache.
-        views = (operand.view for operand in stages.operands_of(stages.main))
+        views = (operand.view for operand in operands)
         self._loaded = [view.dtype.itemsize for view in views if view and view.points >= plan.points]
 
     @property

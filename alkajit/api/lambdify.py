@@ -14,6 +14,7 @@ from alkajit.frontend.reading.modules import BEYOND_KERNELS, first_library, symp
 from alkajit.frontend.reading.outputs import Arrange
 from alkajit.frontend.transforms import not_scalar
 from alkajit.integrations.autograd.tokens import token_for
+from alkajit.integrations.registry import call_wrapped
 from alkajit.runtime.cuda.capture_state import recorder, recorders
 from alkajit.runtime.options import Options
 from alkajit.runtime.reduction_axes import Reduction, read_axes
@@ -59,7 +60,7 @@ class CompiledFunction:
     def __init__(self, function: FlatFunction, expr: Any = None, docstring_limit: int | None = None) -> None:
         self.__name__ = "compiled"  # tools that take a function label it by this
         self._task = function
-        self._dispatcher = function.dispatcher
+        self._fast_paths = function.dispatcher.fast_paths
         self._parameters = Parameters(function.formula.arguments)
         self._arrange: Arrange = list if function.transforms else function.formula.arrange
         self._expr = expr
@@ -74,10 +75,7 @@ class CompiledFunction:
         flat = (
             values if len(values) == self._parameters.plain_count else self._parameters.bind(values, keywords)
         )
-        point = self._dispatcher.point
-        return self._arrange(
-            (point and point(*flat)) or self._dispatcher.run(flat, None, (), None, self._task)
-        )
+        return self._arrange(self._fast_paths.call(flat, None, None) or self._task.slow_path(flat))
 
     sum = _reduction("sum", "The sum")
     mean = _reduction("mean", "The mean")
@@ -99,7 +97,7 @@ class CompiledFunction:
         formula, options = self._task.formula, self._task.options
         if self._task.transforms or type(self._arrange(range(len(formula.outputs)))) is not int:
             raise not_scalar()
-        function = FlatFunction.of(formula, options, (formula.gradient(wrt),))
+        function = FlatFunction.of(formula, options, call_wrapped, (formula.gradient(wrt),))
         return CompiledFunction(function, self._expr, self._docstring_limit)
 
     def low_level_callable(self) -> Any:
@@ -118,7 +116,7 @@ class CompiledFunction:
         """
         flat, options = self._parameters.split(values, keywords, frozenset({"arch"}))
         capability = read_arch(options.get("arch"))
-        return Report(*self._dispatcher.describe(flat), capability)
+        return Report(self._task.dispatcher, flat, capability)
 
     def _bound(
         self, reduction: str | None, values: Sequence[Any], keywords: dict[str, Any]
@@ -141,19 +139,18 @@ class CompiledFunction:
                 return self._call(values, options, function)
         out, stream = options.get("out"), options.get("stream")
         outs = None if out is None else self._outs.arrays(out)
-        if recorders and (recording := recorder()):
-            results = recording.call(
-                function.dispatcher, (self._parameters, self._outs), values, outs, stream
-            )
-        else:
-            results = function.dispatcher.run(
-                values, outs, () if out is None else self._outs.names, stream, function
-            )
+        results: list[Any] | None
+        if recorders and (block := recorder()):
+            results = block.call(function.dispatcher, (self._parameters, self._outs), values, outs, stream)
+        elif (results := function.dispatcher.fast_paths.call(values, outs, stream)) is None:
+            results = function.slow_path(values, outs, () if out is None else self._outs.names, stream)
         return self._arrange(results) if out is None else out
 
     @functools.cached_property
     def _outs(self) -> Outs:
-        return Outs(self._arrange(range(len(self._dispatcher.specialization(frozenset()).routine.results))))
+        return Outs(
+            self._arrange(range(len(self._task.dispatcher.specialization(frozenset()).routine.results)))
+        )
 
     def __copy__(self) -> "CompiledFunction":
         return self  # as for a Python function, so that objects that hold one can be copied
@@ -236,5 +233,5 @@ def lambdify(
     if library == "cmath":
         dtype = complex_dtype(dtype)
     formula = Formula(args, expr, CustomFunctions(modules, printer, use_imps), cse)
-    function = FlatFunction.of(formula, Options.read(device, dtype, math, effort))
+    function = FlatFunction.of(formula, Options.read(device, dtype, math, effort), call_wrapped)
     return CompiledFunction(function, snapshot(expr), limit)

@@ -1,33 +1,31 @@
 """A function as machine code that SciPy's integrators call."""
 
 import ctypes
-import functools
+import struct
 from typing import Any
 
 from alkajit.codegen.cpu import elementwise
-from alkajit.codegen.cpu.host import detect_host
 from alkajit.dispatch.flat_function import FlatFunction
 from alkajit.errors import ArgumentTypeError, UnsupportedError
 from alkajit.ir.routine import Element, Routine
 from alkajit.optimize import OptimizeOptions
-from alkajit.runtime.cache.programs import optimized
-from alkajit.runtime.cpu.scalar_call import MOST_WORDS
-from alkajit.runtime.cpu.target import cpu_target
+from alkajit.runtime.cpu.scalar_call import MOST_SCALARS
 from alkajit.runtime.native import helpers
-from alkajit.runtime.native.jit import load_jit_module
+from alkajit.runtime.native.builtin import helper_address
+from alkajit.runtime.native.structs import Integrand
 from alkajit.runtime.values import FLOAT64
 
 # Of SciPy's signatures, only those with a count let the callee see how many values there are.
 _Integrand = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_int, ctypes.POINTER(ctypes.c_double), ctypes.c_void_p)
 
 
-class _Recipe(ctypes.c_void_p):
-    """The address of the words that integrand.ll reads. It keeps alive all that they point to."""
+class _UserData(ctypes.c_void_p):
+    """The address of the closure of integrand.ll. It keeps alive all that the closure points to."""
 
-    def __init__(self, args: list[int], *kept: object) -> None:
-        packed = (ctypes.c_uint64 * len(args))(*args)
+    def __init__(self, closure: Integrand, sources: list[int], kernel: object) -> None:
+        packed = ctypes.create_string_buffer(bytes(closure) + struct.pack(f"={len(sources)}q", *sources))
         super().__init__(ctypes.addressof(packed))
-        self._kept = packed, *kept
+        self._owners = packed, closure, kernel
 
 
 def low_level_callable(function: FlatFunction, parameters: str) -> Any:
@@ -38,23 +36,17 @@ def low_level_callable(function: FlatFunction, parameters: str) -> Any:
 
     specialization = function.dispatcher.specialization(frozenset())
     _check(specialization.routine, function)
-    options = OptimizeOptions(specialization.math, FLOAT64)
-    hashed = specialization.made(
-        options, functools.partial(optimized, specialization.written, options, specialization.search)
-    )
-    library = specialization.made(
-        ("integrand", hashed.digest), functools.partial(cpu_target().load_scalar, hashed)
-    )
+    hashed = specialization.optimized(OptimizeOptions(specialization.math, FLOAT64))
+    kernel, count = specialization.scalar_kernel(hashed), len(function.names)
     sources = [specialization.routine.sources[number].argument for number in hashed.program.inputs]
-    wrong_count = _wrong_count(len(function.names), parameters)
-    args = [
-        library.addresses[elementwise.ENTRY],
-        len(function.names),
-        len(sources),
-        id(wrong_count),
-        *sources,
-    ]
-    return LowLevelCallable(_entry(), _Recipe(args, library, wrong_count))
+    closure = Integrand(
+        kernel=kernel.addresses[elementwise.ENTRY],
+        arguments=count,
+        operands=len(sources),
+        error=_wrong_count(count, parameters),
+    )
+    entry = _Integrand(helper_address(helpers.INTEGRAND, "integrand"))
+    return LowLevelCallable(entry, _UserData(closure, sources, kernel))
 
 
 def _check(routine: Routine, function: FlatFunction) -> None:
@@ -79,9 +71,9 @@ def _check(routine: Routine, function: FlatFunction) -> None:
             f"{function.names[min(routine.tables)]} is a table or a matrix, and SciPy passes only numbers",
             "List its entries as the arguments, or give the function itself to quad.",
         )
-    if not 0 < len(function.names) <= MOST_WORDS:
+    if not 0 < len(function.names) <= MOST_SCALARS:
         raise UnsupportedError(
-            f"a LowLevelCallable takes from 1 to {MOST_WORDS:,} arguments, not {len(function.names):,}",
+            f"a LowLevelCallable takes from 1 to {MOST_SCALARS:,} arguments, not {len(function.names):,}",
             "List the variables of integration first, and substitute the values of what is fixed.",
         )
 
@@ -98,10 +90,3 @@ def _wrong_count(count: int, parameters: str) -> type:
             )
 
     return WrongCount
-
-
-@functools.cache
-def _entry() -> Any:
-    library = load_jit_module((helpers.INTEGRAND,), lambda: helpers.INTEGRAND, detect_host(), "integrand")
-    library.keep_forever()
-    return _Integrand(library.addresses["integrand"])

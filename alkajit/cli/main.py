@@ -23,6 +23,7 @@ from alkajit.frontend.text.parser import Parsed, parse
 from alkajit.frontend.text.tokens import Source
 from alkajit.ir.routine import Routine
 from alkajit.optimize import OptimizeOptions, optimize
+from alkajit.planning.specialization import specializer
 from alkajit.runtime.cache import disk
 from alkajit.runtime.options import MATH_MODES, read_device
 from alkajit.support import lazy, progress
@@ -143,7 +144,7 @@ def _eval(options: argparse.Namespace) -> int:
         return Routine.plain(parsed.program)
 
     device = read_device(options.device)
-    dispatcher = Dispatcher(lower, parsed.variables, device, dtype, options.math, Speed())
+    dispatcher = Dispatcher(specializer(lower, options.math, Speed()), parsed.variables, device, dtype)
     with progress.reporting(bool(sys.stderr and sys.stderr.isatty())):
         results = dispatcher.run(list(values.values()))
     if options.output in (None, "-"):

@@ -1,35 +1,220 @@
-"""Calls that repeat an earlier one's types, shapes and strides, and so need no reading and no checks.
+"""Fast paths: calls that repeat an earlier one's types, shapes and strides only allocate and launch.
 
-A glance at a value gives a key that tells all that the earlier call looked at, and the value's word.
+Each is guarded by a dispatch key, which must hold all that the slow path checked of each value. A function
+whose values are real scalars also gets a guard in native code, ahead of the keys.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from alkajit.runtime.values import address_of
+from alkajit.arrays import adapter_of, device_array_adapter
+from alkajit.arrays.adapter import StreamOrderedAdapter
+from alkajit.codegen.abi import Signature
+from alkajit.ir.routine import Result
+from alkajit.optimize.precision.integers import largest_exact_input
+from alkajit.planning.binding.executable import Executable
+from alkajit.planning.call_plan import CallPlan
+from alkajit.runtime.cpu.scalar_call import MOST_SCALARS, GuardedCall, scalar_call
+from alkajit.runtime.cpu.target import cpu_target
+from alkajit.runtime.cuda.device import Gpu
+from alkajit.runtime.cuda.driver import LEGACY, process
+from alkajit.runtime.cuda.memory.keepalive import keep_alive
+from alkajit.runtime.cuda.memory.view import GpuView
+from alkajit.runtime.cuda.streams import order, read_stream
+from alkajit.runtime.cuda.target import GpuTarget
+from alkajit.runtime.target import LaunchArgs
+from alkajit.runtime.values import FLOAT64, address_of, is_complex
+from alkajit.support import fenv
+from alkajit.support.lru import LruCache
+from .call import Call, is_direct
+from .on_host import HostRunner
 
-Glance = Callable[[Any], tuple[object, Any]]
-# Takes all the values and arrays given, those of `out`, the words of them all, and `stream`. None declines.
-Shortcut = Callable[[Sequence[Any], list[Any] | None, list[Any], Any], list[Any] | None]
+LAYOUTS_KEPT = 64  # by each function
 
-_INTEGERS = (int, bool, np.int64, np.int32)
-_REALS = (np.float64, np.float32)
-_COMPLEX = (complex, np.complex128, np.complex64)
+# Returns a value's part of the dispatch key, and its launch argument.
+KeyFunction = Callable[[Any], tuple[object, Any]]
+# Takes the values and then the arrays of `out`, those arrays, the launch arguments of them all, and `stream`.
+# It returns the results, or None to decline.
+FastPath = Callable[[Sequence[Any], list[Any] | None, LaunchArgs, Any], list[Any] | None]
 
 
-def _glance_at_integer(value: Any) -> tuple[object, int]:
+def _integer_key(value: Any) -> tuple[object, int]:
     float(value)  # which raises for one that is out of range
     return type(value), int(value)
 
 
-SCALAR_GLANCES: dict[type, Glance] = {
-    **dict.fromkeys(_INTEGERS, _glance_at_integer),
-    **dict.fromkeys(_REALS, lambda value: (type(value), float(value))),
-    **dict.fromkeys(_COMPLEX, lambda value: (type(value), complex(value))),
+def _numpy_key(array: np.ndarray[Any, Any]) -> tuple[object, int]:
+    return (array.dtype, array.shape, array.strides, array.flags.num), address_of(array)
+
+
+_SCALAR_KEYS: dict[type, KeyFunction] = {
+    **dict.fromkeys((int, bool, np.int64, np.int32), _integer_key),
+    **dict.fromkeys((float, np.float64, np.float32), lambda value: (type(value), float(value))),
+    **dict.fromkeys((complex, np.complex128, np.complex64), lambda value: (type(value), complex(value))),
 }
 
 
-def glance_at_numpy(array: np.ndarray[Any, Any]) -> tuple[object, int]:
-    return (array.dtype, array.shape, array.strides, array.flags.num), address_of(array)
+class FastPaths:
+    """The fast paths of one function. `call` runs the one whose guard holds, or else returns None."""
+
+    def __init__(self) -> None:
+        self._key_functions = dict(_SCALAR_KEYS)
+        self._paths = LruCache[FastPath](LAYOUTS_KEPT)
+        self._call_by_key = functools.partial(_call_by_key, self._key_functions, self._paths.entry)
+        self.call: GuardedCall = self._call_by_key
+
+    def install(
+        self, given: Sequence[Any], call: Call, executable: Executable, place: Gpu | HostRunner
+    ) -> None:
+        """Add a fast path for a call that has run, if its dispatch key covers all that was checked."""
+        pairs = zip(given, [*call.values, *(call.outs or ())], strict=True)
+        arrays = [(value, read) for value, read in pairs if type(value) not in _SCALAR_KEYS]
+        key_function: KeyFunction
+        if isinstance(place, HostRunner):
+            is_plain = all(value is read and type(value) is np.ndarray for value, read in arrays)
+            if not is_plain or cpu_target() not in executable.bound:  # which would compile an unused kernel
+                return
+            key_function, create = _numpy_key, functools.partial(_on_cpu, executable, place)
+        elif call.places and isinstance(adapter := call.adapter, StreamOrderedAdapter):
+            if not all(_is_keyed_by(adapter, value, read) for value, read in arrays):
+                return
+            nbytes = sum(view.memory.nbytes for _, view in arrays)
+            key_function = adapter.dispatch_key
+            create = functools.partial(_on_gpu, executable, place, adapter, nbytes)
+        else:
+            return
+        self._key_functions.update({type(value): key_function for value, _ in arrays})
+        key, _ = _dispatch_key(self._key_functions, given)
+        if key is not None and not self._paths.entry(key) and all(map(is_direct, call.outs or ())):
+            self._paths.get_or_create(key, create)
+            if not arrays and executable.plan.dtype == FLOAT64 and not any(map(is_complex, call.values)):
+                self.call = _with_native_guard(executable.plan, self._call_by_key)
+
+
+def _call_by_key(
+    key_functions: dict[type, KeyFunction],
+    entry: Callable[[object], list[FastPath]],
+    values: Sequence[Any],
+    outs: list[Any] | None,
+    stream: Any,
+) -> list[Any] | None:
+    if fenv.are_flushed():
+        with fenv.kept():
+            return _call_by_key(key_functions, entry, values, outs, stream)
+    given = values if outs is None else (*values, *outs)
+    key, args = _dispatch_key(key_functions, given)
+    return paths[0](given, outs, args, stream) if (paths := entry(key)) else None
+
+
+def _dispatch_key(key_functions: dict[type, KeyFunction], values: Sequence[Any]) -> tuple[object, LaunchArgs]:
+    """The key of these values, or None if one has no key, and their launch arguments."""
+    keys: list[object] = []
+    args = []
+    try:
+        for value in values:
+            if type(value) is float:
+                key, arg = None, value
+            else:
+                key, arg = key_functions[type(value)](value)
+            keys.append(key)
+            args.append(arg)
+    except Exception:  # a type without a key, or a fault that the slow path will name
+        return None, args
+    return tuple(keys), args
+
+
+def _is_keyed_by(adapter: StreamOrderedAdapter, value: Any, read: Any) -> bool:
+    return (
+        adapter_of(value) is adapter and isinstance(read, GpuView) and adapter.supports_fast_path(value, read)
+    )
+
+
+def _with_native_guard(plan: CallPlan, fallback: GuardedCall) -> GuardedCall:
+    """Put a native call on scalars ahead of `fallback`, if each result is one real number."""
+    routine, inputs, arguments = plan.specialization.routine, plan.main.program.inputs, len(plan.views)
+    results = routine.results
+    if (
+        plan.reduction
+        or routine.host_checks
+        or set(results) != {Result()}
+        or arguments + len(results) > MOST_SCALARS
+    ):
+        return fallback
+    module = cpu_target().load(plan.main, Signature(FLOAT64, 1, (None,) * len(inputs), results))
+    sources = [routine.sources[number].argument for number in inputs]
+    integer_limit = largest_exact_input(routine.program, range(routine.program.n_inputs))
+    return scalar_call(module, arguments, sources, len(results), np.float64, integer_limit, fallback)
+
+
+def _on_cpu(executable: Executable, runner: HostRunner) -> FastPath:
+    """The fast path for NumPy's arrays and scalars on the CPU."""
+    plan, bound, allocate, placement = (
+        executable.plan,
+        executable.on(cpu_target()),
+        runner.allocate,
+        runner.placement,
+    )
+    has_scalars = any(not result.shape for result in plan.results)
+
+    def call(given: Sequence[Any], outs: list[Any] | None, args: LaunchArgs, stream: Any) -> list[Any] | None:
+        if stream is not None or (outs is not None and not plan.overlaps_on_host.is_clear(args)):
+            return None
+        if placement and not placement.stays_on_cpu(plan.trip_count(args)):
+            return None
+        results = allocate(args) if outs is None else outs
+        bound.run(args, 0)
+        return [array if array.ndim else array[()] for array in results] if has_scalars else results
+
+    return call
+
+
+def _on_gpu(executable: Executable, gpu: Gpu, adapter: StreamOrderedAdapter, nbytes: int) -> FastPath:
+    """The fast path for device arrays that are all one library's, and take `nbytes` together."""
+    plan, bound = executable.plan, executable.on(GpuTarget(gpu))
+    allocate, current_stream, ordinal = (
+        adapter.allocator(plan.results, gpu, LEGACY),
+        adapter.current_stream,
+        gpu.ordinal,
+    )
+
+    def call(given: Sequence[Any], outs: list[Any] | None, args: LaunchArgs, named: Any) -> list[Any] | None:
+        if process.is_forked:
+            return None
+        # Our own memory has its own rules for streams, and no current one that a capture would show in.
+        if adapter is device_array_adapter.ADAPTER and (named is not None or gpu.is_captured_here()):
+            return None
+        if outs is not None and not plan.overlaps_on_gpu.is_clear(args):
+            return None
+        stream = current = current_stream(ordinal) or LEGACY
+        if named is not None:
+            stream = read_stream("stream", named)
+        is_on_streams = stream != LEGACY or current != LEGACY
+        if is_on_streams and any(map(gpu.is_captured, {stream, current})):
+            return None
+        if stream == current:
+            results = allocate(args) if outs is None else outs
+            bound.run(args, stream)
+        else:
+            results = on_other_stream(outs, args, stream, current)
+        if is_on_streams:
+            keep_alive(gpu, stream, given, nbytes)
+        if outs is not None:
+            for out in outs:
+                adapter.note_write(out, None)
+        return results
+
+    def on_other_stream(outs: list[Any] | None, args: LaunchArgs, stream: int, current: int) -> list[Any]:
+        gpu.check_stream(stream)
+        if outs is None:
+            with adapter.making_current(gpu, stream):
+                outs = allocate(args)
+        with gpu:
+            order(current, stream)
+            bound.run(args, stream)
+            order(stream, current)
+        return outs
+
+    return call

@@ -1,7 +1,8 @@
 """A function as the libraries that wrap arrays see it: one value for each argument, and a list of results."""
 
 import functools
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,15 +16,20 @@ from alkajit.frontend.transforms import MaskedReads, MaskToIdentity, Pullback, T
 from alkajit.frontend.variables import Entry
 from alkajit.ir import Kind, Op
 from alkajit.ir.routine import Routine
-from alkajit.runtime.cache import keep
+from alkajit.planning.specialization import specializer
 from alkajit.runtime.layout import ShapeDtype
 from alkajit.runtime.options import Options, read_device, read_dtype
 from alkajit.runtime.reduction_axes import Reduction
 from alkajit.runtime.values import is_complex, result_dtype
+from alkajit.support import fenv
 from alkajit.support.compile_status import compile_status
+from alkajit.support.lru import LruCache
 from .dispatcher import Dispatcher
 
 _RELATIVES_KEPT = 64
+
+# Lets another library take over a call, given whether that has `out` and `stream`. None if no library does.
+Intercept = Callable[["FlatFunction", Sequence[Any], bool, bool], list[Any] | None]
 
 
 class AbstractResult(NamedTuple):
@@ -36,104 +42,120 @@ class AbstractResult(NamedTuple):
 
 
 class FlatFunction:
-    """Calling it gives wrapped values to their libraries again, so wrappers nest."""
+    """A formula with its options, its transforms and any reduction, as a function from a list to a list.
+
+    `intercept` is offered each call that has no fast path. It may call the function again, so wrappers nest.
+    """
 
     def __init__(
         self,
         formula: Formula,
         options: Options,
         transforms: tuple[Transform, ...],
-        names: Sequence[str],
         dispatcher: Dispatcher,
-        reduction: Reduction | None = None,
+        intercept: Intercept | None,
     ) -> None:
         self.formula = formula
         self.options = options
         self.transforms = transforms
-        self.names = names
         self.dispatcher = dispatcher
-        self.reduction = reduction
-        self._relatives: dict[object, FlatFunction] = {}
+        self.names, self.reduction = dispatcher.names, dispatcher.reduction
+        self._intercept = intercept
+        self._relatives = LruCache[FlatFunction](_RELATIVES_KEPT)
 
     @classmethod
     def of(
         cls,
         formula: Formula,
         options: Options,
+        intercept: Intercept | None = None,
         transforms: tuple[Transform, ...] = (),
         names: Sequence[str] | None = None,
     ) -> "FlatFunction":
-        """This raises whatever is wrong with the formula."""
-        place, math = read_device(options.device), options.math
+        """Lower the formula for real arguments, which raises whatever is wrong with it."""
+        device, math = read_device(options.device), options.math
         dtype, in_complex = (None, False) if options.dtype is None else read_dtype(options.dtype)
         with compile_status("reading the expression"):
             for_reals = formula.lower((), in_complex, transforms, math)
 
         def lower(complex_arguments: frozenset[int]) -> Routine:
-            if not complex_arguments:
-                return for_reals
-            return formula.lower(complex_arguments, in_complex, transforms, math)
+            return (
+                formula.lower(complex_arguments, in_complex, transforms, math)
+                if complex_arguments
+                else for_reals
+            )
 
-        names = formula.arguments.names if names is None else names
-        dispatcher = Dispatcher(lower, names, place, dtype, math, Speed(options.effort, place))
-        return cls(formula, options, transforms, names, dispatcher)
+        specialization = specializer(lower, math, Speed(options.effort, device))
+        dispatcher = Dispatcher(specialization, names or formula.arguments.names, device, dtype)
+        return cls(formula, options, transforms, dispatcher, intercept)
 
     def __call__(self, values: Sequence[Any]) -> list[Any]:
-        return self.dispatcher.run(values, function=self)
+        return self.dispatcher.fast_paths.call(values, None, None) or self.slow_path(values)
+
+    def slow_path(
+        self,
+        values: Sequence[Any],
+        outs: list[Any] | None = None,
+        out_names: Sequence[str] = (),
+        stream: Any = None,
+    ) -> list[Any]:
+        """Run a call that has no fast path. Unlike the dispatcher's own, this takes wrapped arrays too."""
+        if fenv.are_flushed():
+            with fenv.kept():
+                return self.slow_path(values, outs, out_names, stream)
+        results = self._intercept and self._intercept(self, values, outs is not None, stream is not None)
+        return self.dispatcher.slow_path(values, outs, out_names, stream) if results is None else results
 
     def reducing(self, reduction: Reduction | None) -> "FlatFunction":
-        """With this reduction in place of its own."""
-        if not (other := self._relatives.get(reduction)):
+        """The same function with this reduction in place of its own."""
+        if not (known := self._relatives.entry(reduction)):
             dispatcher = self.dispatcher.reducing(reduction)
-            other = FlatFunction(
-                self.formula, self.options, self.transforms, self.names, dispatcher, reduction
+            known.append(
+                FlatFunction(self.formula, self.options, self.transforms, dispatcher, self._intercept)
             )
-            keep(self._relatives, reduction, other, _RELATIVES_KEPT)
-        return other
+        return known[0]
 
     def in_precision(self, dtype: np.dtype[Any]) -> "FlatFunction":
-        """With this precision, whatever the dtypes of its values."""
-        if not (other := self._relatives.get(key := ("precision", dtype))):
-            other = FlatFunction.of(
-                self.formula, self.options._replace(dtype=dtype.name), self.transforms, self.names
-            )
-            other = other.reducing(self.reduction) if self.reduction else other
-            keep(self._relatives, key, other, _RELATIVES_KEPT)
-        return other
+        """The same function in this precision, whatever the dtypes of its values."""
+        other = self.transformed(dtype=dtype.name)
+        return other.reducing(self.reduction) if self.reduction else other
 
     def pullback(self, wanted: tuple[WrtArg, ...], used: tuple[int, ...]) -> "FlatFunction":
-        """Of its values at each point, whatever its reduction. `Pullback` says what it takes and gives."""
-        step = Pullback(wanted, used)
-        if not (other := self._relatives.get(("pullback", step))):
-            names = [*self.names, *(f"the cotangent of result {number}" for number in used)]
-            names += [
-                f"an index of {self.names[one.argument]}" for one in wanted for _ in range(2 * one.axes)
-            ]
-            other = FlatFunction.of(self.formula, self.options, (*self.transforms, step), names)
-            keep(self._relatives, ("pullback", step), other, _RELATIVES_KEPT)
-        return other
+        """The VJP of the values at each point, without any reduction. `Pullback` gives its arguments."""
+        cotangents = (f"the cotangent of result {number}" for number in used)
+        indices = (f"an index of {self.names[one.argument]}" for one in wanted for _ in range(2 * one.axes))
+        return self.transformed(Pullback(wanted, used), names=itertools.chain(cotangents, indices))
 
     def mask_to_identity(self, neutral: float, dtype: np.dtype[Any]) -> "FlatFunction":
-        """See `MaskToIdentity`. It has no reduction, and the precision `dtype`."""
-        return self._with_masks(MaskToIdentity(neutral), 1, dtype)
+        """The function under `MaskToIdentity`. The masks would make it float64, so it takes a precision."""
+        return self.transformed(
+            MaskToIdentity(neutral), names=["a mask"], dtype=self.options.dtype or dtype.name
+        )
 
     def masked_reads(self, tables: tuple[int, ...], dtype: np.dtype[Any]) -> "FlatFunction":
-        """See `MaskedReads`. It has no reduction, and the precision `dtype`."""
-        return self._with_masks(MaskedReads(tables), len(tables), dtype)
+        """The function under `MaskedReads`, in this precision unless it has its own."""
+        names = ["a mask"] * len(tables)
+        return self.transformed(MaskedReads(tables), names=names, dtype=self.options.dtype or dtype.name)
 
-    def _with_masks(self, step: Transform, count: int, dtype: np.dtype[Any]) -> "FlatFunction":
-        if not (other := self._relatives.get(key := ("masks", step, dtype))):
-            # The masks would make it float64.
-            options = self.options._replace(dtype=self.options.dtype or dtype.name)
-            other = FlatFunction.of(
-                self.formula, options, (*self.transforms, step), [*self.names, *["a mask"] * count]
+    def transformed(
+        self, *steps: Transform, names: Iterable[str] = (), dtype: str | None = None
+    ) -> "FlatFunction":
+        """The function under further transforms, and unreduced. `names` are of the added arguments."""
+
+        def create() -> FlatFunction:
+            options, transforms = (
+                self.options._replace(dtype=dtype or self.options.dtype),
+                self.transforms + steps,
             )
-            keep(self._relatives, key, other, _RELATIVES_KEPT)
-        return other
+            return FlatFunction.of(self.formula, options, self._intercept, transforms, [*self.names, *names])
+
+        # The transforms are tuples, so those of two classes may be equal.
+        return self._relatives.get_or_create((dtype, *map(type, steps), *steps), create)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """For Dask's workers, which run the same release. It is no stored format."""
-        return _load, (state_of(self.formula), self.options, self.transforms, self.names, self.reduction)
+        """Pickle it for Dask's workers, which run the same release. This is no stored format."""
+        rest = self.options, self._intercept, self.transforms, self.names
+        return _load, (state_of(self.formula), self.reduction, *rest)
 
     def abstract_eval(self, values: Sequence[Any]) -> AbstractResult:
         """Each value is a Python number, or has a `shape` and a NumPy `dtype`."""
@@ -149,8 +171,8 @@ class FlatFunction:
         return AbstractResult(dtype, indexed, results, _entries_read(routine))
 
 
-def _load(state: Any, options: Any, transforms: Any, names: Any, reduction: Any) -> FlatFunction:
-    return FlatFunction.of(read_formula(state), options, transforms, names).reducing(reduction)
+def _load(state: Any, reduction: Reduction | None, *rest: Any) -> FlatFunction:
+    return FlatFunction.of(read_formula(state), *rest).reducing(reduction)
 
 
 def _entries_read(routine: Routine) -> dict[int, tuple[Entry, ...] | None]:

@@ -8,23 +8,21 @@ import numpy as np
 from alkajit.arrays import device_array_adapter
 from alkajit.arrays.adapter import ArrayAdapter, GpuAdapter, StreamOrderedAdapter
 from alkajit.errors import ArgumentValueError, CaptureError
-from alkajit.planning.call_plan import CallPlan
+from alkajit.planning.binding.executable import Executable
 from alkajit.runtime.cuda import capture_state, copies
 from alkajit.runtime.cuda.device import Gpu
-from alkajit.runtime.cuda.driver import LEGACY, process
-from alkajit.runtime.cuda.graphs.recorded_launches import Plan, PlanningTarget, planning
-from alkajit.runtime.cuda.graphs.recording import join_capture
-from alkajit.runtime.cuda.memory.keepalive import keep_alive
+from alkajit.runtime.cuda.graphs.capture import join_capture
 from alkajit.runtime.cuda.memory.ordering import ordered
 from alkajit.runtime.cuda.memory.view import GpuView, new_views
-from alkajit.runtime.cuda.streams import order, read_stream
 from alkajit.runtime.cuda.target import GpuTarget
 from alkajit.runtime.layout import ShapeDtype
+from alkajit.runtime.queues import Queue, Recording, stream_of
 from .call import Call, launch_arg
-from .fast_path import Shortcut
 
 
-def run(call: Call, gpu: Gpu, plan: CallPlan, plan_of: Callable[[Sequence[Any]], CallPlan]) -> list[Any]:
+def run(
+    call: Call, gpu: Gpu, executable: Executable, executable_for: Callable[[Sequence[Any]], Executable]
+) -> list[Any]:
     stream, values = call.stream, call.values
     assert stream
     gpu.check_stream(stream)
@@ -34,17 +32,17 @@ def run(call: Call, gpu: Gpu, plan: CallPlan, plan_of: Callable[[Sequence[Any]],
     )
     current = () if has_current or call.named_stream else capture_state.library_streams(gpu.ordinal)
     if captured := next(filter(gpu.is_captured, dict.fromkeys([stream, *homes, *current])), None):
-        recording, results = record(call, gpu, plan, captured)
-        join_capture(recording, captured)
+        recording, results = record(call, gpu, executable, captured)
+        join_capture(gpu, recording, captured)
         return results
     if any(isinstance(value, np.ndarray) for value in values):
         values = [copies.upload(gpu, one, stream) if isinstance(one, np.ndarray) else one for one in values]
-        plan = plan_of(values)
-    return _carry_out(call, values, plan, GpuTarget(gpu), call.adapter, stream)
+        executable = executable_for(values)
+    return _carry_out(call, values, executable, gpu, call.adapter, stream)
 
 
-def record(call: Call, gpu: Gpu, plan: CallPlan, stream: int) -> tuple[Plan, list[Any]]:
-    """For a graph. The results exist on return, and are allocated on the stream."""
+def record(call: Call, gpu: Gpu, executable: Executable, stream: int) -> tuple[Recording, list[Any]]:
+    """Record a call for a graph. Its results exist on return, and are allocated on the stream."""
     if call.host_arrays:
         raise CaptureError(
             f"{call.host_arrays[0]} is on the host, and a CUDA graph cannot use it",
@@ -61,29 +59,29 @@ def record(call: Call, gpu: Gpu, plan: CallPlan, stream: int) -> tuple[Plan, lis
         )
     # JAX's arrays must never change, and its allocator runs kernels of its own.
     adapter = call.adapter if isinstance(call.adapter, StreamOrderedAdapter) else device_array_adapter.ADAPTER
-    with planning(gpu) as recording:
-        return recording, _carry_out(call, call.values, plan, PlanningTarget(gpu), adapter, stream)
+    with gpu.record(stream) as recording:
+        return recording, _carry_out(call, call.values, executable, gpu, adapter, recording)
 
 
 def _carry_out(
-    call: Call, values: Sequence[Any], plan: CallPlan, target: GpuTarget, adapter: ArrayAdapter, stream: int
+    call: Call, values: Sequence[Any], executable: Executable, gpu: Gpu, adapter: ArrayAdapter, queue: Queue
 ) -> list[Any]:
-    gpu, launch, args = target.gpu, plan.on(target), list(map(launch_arg, values))
-    reads = [value.memory for value in values if type(value) is GpuView]
+    plan, bound = executable.plan, executable.on(GpuTarget(gpu, records=isinstance(queue, Recording)))
+    args, reads = list(map(launch_arg, values)), [value.memory for value in values if type(value) is GpuView]
 
     def fill(results: Sequence[Any]) -> None:
-        with ordered(gpu, stream, reads, [result.memory for result in results]):
-            launch(args + [result.ptr for result in results], stream)
+        with ordered(gpu, queue, reads, [result.memory for result in results]):
+            bound.run(args + [result.ptr for result in results], queue)
 
     if call.outs is None:
-        return new_results(adapter, plan.results, gpu, stream, fill)
-    results, indirect = call.destinations(plan, args, lambda forms: new_views(gpu, forms, stream))
+        return new_results(adapter, plan.results, gpu, queue, fill)
+    results, indirect = call.destinations(plan, args, lambda forms: new_views(gpu, forms, queue))
     fill(results)
     for out, result in indirect:
         if type(out) is GpuView:
-            copies.copy(out, result, stream)
+            copies.copy(out, result, queue)
         else:
-            np.copyto(out, copies.download(result, stream))
+            np.copyto(out, copies.download(result, stream_of(queue)))
     return []
 
 
@@ -91,61 +89,14 @@ def new_results(
     adapter: ArrayAdapter,
     forms: Sequence[ShapeDtype],
     gpu: Gpu,
-    stream: int,
+    queue: Any,
     fill: Callable[[list[Any]], object],
 ) -> list[Any]:
     """Arrays of this library, or `DeviceArray`s if we cannot make its kind. `fill` gets their views."""
     maker = adapter if isinstance(adapter, GpuAdapter) else device_array_adapter.ADAPTER
+    stream = stream_of(queue)
     with maker.making_current(gpu, stream):  # the caller may well read them there, and then drop them
-        arrays = maker.allocator(forms, gpu, stream)([])
+        arrays = maker.allocator(forms, gpu, queue)([])
     views: list[Any] = [maker.read("a result", array, stream) for array in arrays]
     fill(views)
     return list(map(maker.deliver, arrays, views))
-
-
-def shortcut(plan: CallPlan, gpu: Gpu, adapter: StreamOrderedAdapter, nbytes: int) -> Shortcut:
-    """Every array is this library's, and they take `nbytes` together."""
-    launch, allocate = plan.on(GpuTarget(gpu)), adapter.allocator(plan.results, gpu, LEGACY)
-    current_stream, ordinal = adapter.current_stream, gpu.ordinal
-
-    def shortcut(
-        given: Sequence[Any], outs: list[Any] | None, args: list[Any], named: Any
-    ) -> list[Any] | None:
-        if process.is_forked:
-            return None
-        # Our own memory has its own rules for streams, and no current one that a capture would show in.
-        if adapter is device_array_adapter.ADAPTER and (named is not None or gpu.is_captured_here()):
-            return None
-        if outs is not None and not plan.overlaps_on_gpu.is_clear(args):
-            return None
-        stream = home = current_stream(ordinal) or LEGACY
-        if named is not None:
-            stream = read_stream("stream", named)
-        if (is_on_streams := stream != LEGACY or home != LEGACY) and any(
-            map(gpu.is_captured, {stream, home})
-        ):
-            return None
-        if stream == home:
-            results = allocate(args) if outs is None else outs
-            launch(args, stream)
-        else:
-            results = away_from_home(outs, args, stream, home)
-        if is_on_streams:
-            keep_alive(gpu, stream, given, nbytes)
-        if outs is not None:
-            for out in outs:
-                adapter.note_write(out, None)
-        return results
-
-    def away_from_home(outs: list[Any] | None, args: list[Any], stream: int, home: int) -> list[Any]:
-        gpu.check_stream(stream)
-        if outs is None:
-            with adapter.making_current(gpu, stream):
-                outs = allocate(args)
-        with gpu:
-            order(home, stream)
-            launch(args, stream)
-            order(stream, home)
-        return outs
-
-    return shortcut

@@ -9,12 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from alkajit.errors import AlkajitError
-from alkajit.planning.call_plan import CallPlan
+from alkajit.planning.binding.executable import Executable
 from alkajit.runtime.chunks import Chunk
 from alkajit.runtime.cpu.target import HostAllocator, cpu_target
 from alkajit.runtime.cuda.device import Gpu
 from .call import Call, launch_arg
-from .fast_path import Shortcut
 from .pipeline import Pipeline
 from .placement import FEWEST_POINTS, Placement
 from .reducing_pipeline import ReducingPipeline
@@ -23,10 +22,11 @@ from .reducing_pipeline import ReducingPipeline
 class HostRunner:
     """For one batch. It keeps none of the values, and the results are ready on return."""
 
-    def __init__(self, plan: CallPlan, values: Sequence[Any], may_choose: bool = False) -> None:
-        self._plan = plan
-        self._allocate = HostAllocator(plan.results)
-        self._placement = Placement(plan, values) if may_choose and plan.points >= FEWEST_POINTS else None
+    def __init__(self, executable: Executable, values: Sequence[Any], may_choose: bool = False) -> None:
+        self._executable = executable
+        self._plan = plan = executable.plan
+        self.allocate = HostAllocator(plan.results)
+        self.placement = Placement(plan, values) if may_choose and plan.points >= FEWEST_POINTS else None
         self._pipelines: dict[Gpu, Pipeline] = {}
 
     def run(self, call: Call, gpu: Gpu | None) -> list[Any]:
@@ -36,8 +36,8 @@ class HostRunner:
         def evaluate(place: Gpu | None) -> list[Any]:
             return list(map(call.adapter.from_host, self._evaluate(place, call.values, trip_count)))
 
-        if self._placement and not self._placement.stays_on_cpu(trip_count):
-            gpu = self._placement.choose(trip_count, functools.partial(self._trial, call.values, trip_count))
+        if self.placement and not self.placement.stays_on_cpu(trip_count):
+            gpu = self.placement.choose(trip_count, functools.partial(self._trial, call.values, trip_count))
             if gpu and call.outs is None:
                 with contextlib.suppress(AlkajitError):  # another library may have filled the GPU since
                     return evaluate(gpu)
@@ -50,27 +50,8 @@ class HostRunner:
             np.copyto(out, result)
         return []
 
-    def shortcut(self) -> Shortcut:
-        """For NumPy's arrays on the CPU."""
-        plan, allocate, placement = self._plan, self._allocate, self._placement
-        has_scalars = any(not form.shape for form in plan.results)
-        run = plan.on(cpu_target())
-
-        def shortcut(
-            given: Sequence[Any], outs: list[Any] | None, args: list[Any], stream: Any
-        ) -> list[Any] | None:
-            if stream is not None or (outs is not None and not plan.overlaps_on_host.is_clear(args)):
-                return None
-            if placement and not placement.stays_on_cpu(plan.trip_count(args)):
-                return None
-            results = allocate(args) if outs is None else outs
-            run(args, 0)
-            return [array if array.ndim else array[()] for array in results] if has_scalars else results
-
-        return shortcut
-
     def _evaluate(self, gpu: Gpu | None, values: Sequence[Any], trip_count: float) -> list[NDArray[Any]]:
-        results = self._allocate([], touches_pages=gpu is not None)
+        results = self.allocate([], touches_pages=gpu is not None)
         self._fill(gpu, values, results, trip_count)
         return results
 
@@ -78,7 +59,7 @@ class HostRunner:
         self, gpu: Gpu | None, values: Sequence[Any], results: Sequence[NDArray[Any]], trip_count: float
     ) -> None:
         if gpu is None or (self._plan.reduction and not self._plan.points):
-            self._plan.on(cpu_target())(list(map(launch_arg, (*values, *results))), 0)
+            self._executable.on(cpu_target()).run(list(map(launch_arg, (*values, *results))), 0)
         elif any(result.size for result in results):
             if gpu not in self._pipelines:
                 kind = ReducingPipeline if self._plan.reduction else Pipeline
@@ -89,5 +70,5 @@ class HostRunner:
         self, values: Sequence[Any], trip_count: float, gpu: Gpu | None, chunk: Chunk
     ) -> Callable[[], object]:
         sample = self._plan.cut(values, chunk)
-        runner = HostRunner(self._plan.with_values(sample), sample)
+        runner = HostRunner(Executable(self._plan.with_values(sample)), sample)
         return lambda: runner._evaluate(gpu, sample, trip_count)

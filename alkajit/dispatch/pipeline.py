@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from alkajit.planning.call_plan import CallPlan, Run
+from alkajit.planning.binding.executable import Executable
+from alkajit.planning.binding.launch import Bound
+from alkajit.planning.call_plan import CallPlan
 from alkajit.runtime.chunks import Chunk, chunks_of, cut, shape_of
 from alkajit.runtime.cpu.packer import Packer
 from alkajit.runtime.cuda.copies import upload
@@ -31,7 +33,7 @@ class _ChunkPlan(NamedTuple):
 
     inputs: Packer
     results: Packer
-    run: Run
+    bound: Bound
 
 
 # Takes a chunk's results from their address in a pinned buffer. It gets the boxes in order.
@@ -50,7 +52,7 @@ class Pipeline:
         self._shared: list[int] = []
         axes = tuple(range(-len(plan.shape), 0))
         # The bytes that each point takes, by the axes along which there are more of them.
-        self._bytes = {plan.lanes.kept(axes): self._result_bytes()}
+        self._bytes = {plan.axes.kept(axes): self._result_bytes()}
         self._steps = []  # of the sent arrays, in bytes along each batch axis
         for argument in sorted(plan.read_arguments):
             if not (view := plan.views[argument]):
@@ -89,7 +91,7 @@ class Pipeline:
             gpu.upload(buffer.device, buffer.host, middle, buffer.stream)
             for argument, offset in zip(self._sent, chunk_plan.inputs.offsets, strict=True):
                 args[argument] = buffer.device + offset
-            chunk_plan.run(
+            chunk_plan.bound.run(
                 args + [buffer.device + middle + offset for offset in chunk_plan.results.offsets],
                 buffer.stream,
             )
@@ -119,10 +121,10 @@ class Pipeline:
 
     def _result_bytes(self) -> int:
         """For each element of the kept axes."""
-        return sum(form.nbytes for form in self._plan.results) // self._plan.lanes.count
+        return sum(form.nbytes for form in self._plan.results) // self._plan.axes.count
 
     def _collector(self, results: Sequence[NDArray[Any]]) -> Collect:
-        lanes, firsts = self._plan.lanes, list(map(address_of, results))
+        lanes, firsts = self._plan.axes, list(map(address_of, results))
         steps = [contiguous_strides(lanes.shape, result.itemsize) for result in results]
         return lambda chunk, packer, address: packer.copy(
             address, _corners(lanes.kept(chunk), firsts, steps), inward=False
@@ -132,7 +134,7 @@ class Pipeline:
         self, chunk: Chunk, parts: Sequence[Any], results: Sequence[NDArray[Any]]
     ) -> tuple[CallPlan, Sequence[Strided]]:
         """What runs on the box's values, and where its results go."""
-        kept = self._plan.lanes.kept(chunk)
+        kept = self._plan.axes.kept(chunk)
         return self._plan.with_values(parts), [cut(result, kept, len(kept)) for result in results]
 
     def _room(self, shape: tuple[int, ...]) -> int:
@@ -149,7 +151,7 @@ class Pipeline:
             parts[argument] = Described(array.dtype, parts[argument].shape, strides)
         plan, outputs = self._outputs(chunk, parts, results)
         inputs = Packer([stored[argument] for argument in self._sent], ALIGNMENT)
-        return _ChunkPlan(inputs, Packer(outputs, ALIGNMENT), plan.on(GpuTarget(self._gpu)))
+        return _ChunkPlan(inputs, Packer(outputs, ALIGNMENT), Executable(plan).on(GpuTarget(self._gpu)))
 
 
 def _corners(chunk: Chunk, firsts: Sequence[int], steps: Sequence[Sequence[int]]) -> list[int]:

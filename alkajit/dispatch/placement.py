@@ -14,7 +14,6 @@ import numpy as np
 
 from alkajit.errors import AlkajitError
 from alkajit.planning.call_plan import CallPlan
-from alkajit.runtime.cache import keep
 from alkajit.runtime.chunks import Chunk, chunks_of, shape_of
 from alkajit.runtime.cpu.target import cpu_target
 from alkajit.runtime.cpu.threads import thread_count
@@ -23,6 +22,7 @@ from alkajit.runtime.cuda.device import Gpu, is_open, open_gpu
 from alkajit.runtime.cuda.target import arithmetic_seconds
 from alkajit.runtime.values import without_repeats
 from alkajit.support import progress
+from alkajit.support.lru import LruCache
 
 FEWEST_POINTS = 1024  # with fewer, most of a GPU is idle
 _TRIP_SECONDS = 100e-6
@@ -47,7 +47,7 @@ class _Start:
 
 
 _start = _Start()
-_choices: dict[tuple[object, ...], bool] = {}  # True for the GPU
+_choices = LruCache[bool](_MOST_CHOICES)  # True for the GPU
 
 
 class _Estimate(NamedTuple):
@@ -73,7 +73,7 @@ class Placement:
         if estimate.key is None or _start.has_failed or driver.process.is_forked:
             return True
         if is_open(0):
-            return _choices.get(estimate.key) is False
+            return _choices.entry(estimate.key)[:1] == [False]
         _start.lost_seconds += max(estimate.cpu_seconds - estimate.gpu_seconds, 0)
         return _start.lost_seconds < _START_SECONDS
 
@@ -85,9 +85,11 @@ class Placement:
             return None
         estimate = self._last if self._last.trip_count == trip_count else self._estimate(trip_count)
         assert estimate.key
-        if (choice := _choices.get(estimate.key)) is None:
-            choice = keep(_choices, estimate.key, self._gpu_wins(gpu, estimate, trial), _MOST_CHOICES)
-        return gpu if choice else None
+        return (
+            gpu
+            if _choices.get_or_create(estimate.key, lambda: self._gpu_wins(gpu, estimate, trial))
+            else None
+        )
 
     def _estimate(self, trip_count: float) -> _Estimate:
         plan, program, cores = self._plan, self._plan.main.program, thread_count()

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from alkajit.planning.binding.reduction import bind_merge
 from alkajit.planning.call_plan import CallPlan
 from alkajit.runtime.chunks import Chunk, chunks_of, cut, shape_of, start_of
 from alkajit.runtime.cpu.packer import Packer
@@ -27,7 +28,7 @@ _LONGEST_RUN = 4096
 
 class ReducingPipeline(Pipeline):
     def _chunk_slices(self, fits: Fits) -> Iterator[Chunk]:
-        lanes, shape = self._plan.lanes, self._plan.shape
+        lanes, shape = self._plan.axes, self._plan.shape
         if fits(shape):
             yield from super()._chunk_slices(fits)
             return
@@ -42,19 +43,19 @@ class ReducingPipeline(Pipeline):
                 yield lanes.whole(group, part)
 
     def _result_bytes(self) -> int:
-        assert self._plan.reducing
-        return max(super()._result_bytes(), self._plan.reducing.states(1).nbytes)
+        assert self._plan.reduction_plan
+        return max(super()._result_bytes(), self._plan.reduction_plan.states(1).nbytes)
 
     def _outputs(
         self, chunk: Chunk, parts: Sequence[Any], results: Sequence[NDArray[Any]]
     ) -> tuple[CallPlan, Sequence[Strided]]:
-        if self._length(chunk) == self._plan.lanes.length:
+        if self._length(chunk) == self._plan.axes.length:
             return super()._outputs(chunk, parts, results)
         plan = self._plan.with_values(parts, gives_states=True)
         return plan, [np.empty(*plan.results[0])]
 
     def _collector(self, results: Sequence[NDArray[Any]]) -> Collect:
-        lanes, reducing, whole_lanes = self._plan.lanes, self._plan.reducing, super()._collector(results)
+        lanes, reducing, whole_lanes = self._plan.axes, self._plan.reduction_plan, super()._collector(results)
         assert reducing
         states: NDArray[Any] = np.empty(0)  # of the group so far, and of its latest chunk
 
@@ -74,12 +75,12 @@ class ReducingPipeline(Pipeline):
             if reducing.has_index:
                 states[1, :, -1] += start
             is_last = start + length == lanes.length
-            (merge, _), first = reducing.merger(cpu_target(), count, 2, not is_last), address_of(states)
+            (merge, _), first = bind_merge(cpu_target(), reducing, count, 2, not is_last), address_of(states)
             if not is_last:
                 merge([0] * len(results), first, first, 0)
                 return
             addresses: list[int] = []
-            finished = HostAllocator(reducing.forms(shape_of(group)))(addresses)
+            finished = HostAllocator(reducing.results(shape_of(group)))(addresses)
             merge(addresses, first, 0, 0)
             for result, part in zip(results, finished, strict=True):
                 cut(result, group, len(group))[...] = part
@@ -87,4 +88,4 @@ class ReducingPipeline(Pipeline):
         return collect
 
     def _length(self, chunk: Chunk) -> int:
-        return math.prod(shape_of(self._plan.lanes.reduced(chunk)))
+        return math.prod(shape_of(self._plan.axes.reduced(chunk)))

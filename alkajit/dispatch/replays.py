@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from alkajit.errors import ArgumentTypeError, ArgumentValueError
+from alkajit.planning.binding.executable import Executable
 from alkajit.planning.call_plan import CallPlan
 from alkajit.runtime.cuda.device import Gpu
 from alkajit.runtime.cuda.driver import LEGACY
@@ -50,11 +51,18 @@ class Recorded(NamedTuple):
 
     def changed(
         self, values: Sequence[Any], outs: list[Any] | None, gpu: Gpu | None
-    ) -> tuple["Recorded", Call, CallPlan]:
+    ) -> tuple["Recorded", Call, Executable]:
         """`gpu` is where its arrays are."""
         names = [f"the node's {name}" for name in self.out_names] if outs is None else self.out_names
         outs, remedy = self.outs if outs is None else outs, "Convert it, or capture another graph."
-        call, _, plan = self.dispatcher.read(values, outs, names, None, self.dtypes)
+        call = Call(self.dispatcher.names, values, names, outs, None)
+        for name, value, dtype in zip(self.dispatcher.names, call.values, self.dtypes, strict=True):
+            if dtype is not None and not isinstance(value, SCALARS) and value.dtype != dtype:
+                raise ArgumentTypeError(
+                    f"{name} has dtype {value.dtype}, but had {dtype} when the call was recorded", remedy
+                )
+        _, executable = self.dispatcher.prepare(call)
+        plan = executable.plan
         if (place := next(iter(call.places), None)) is not gpu:
             found, wanted = (f"GPU {one.ordinal}" if one else "the host" for one in (place, gpu))
             raise ArgumentValueError(f"the arrays are on {found}, but the graph's are on {wanted}", remedy)
@@ -62,7 +70,7 @@ class Recorded(NamedTuple):
             raise ArgumentTypeError(
                 f"the values give {plan.dtype}, but the call was in {self.precision}", remedy
             )
-        return Recorded.of(self.dispatcher, values, outs, self.out_names, call, plan), call, plan
+        return Recorded.of(self.dispatcher, values, outs, self.out_names, call, plan), call, executable
 
 
 class Replay(Protocol):
@@ -119,8 +127,8 @@ class GpuReplay:
 
     def update(self, number: int, values: Sequence[Any], outs: list[Any] | None) -> None:
         with self._lock:
-            recorded, call, plan = self._calls[number].changed(values, outs, self._graph.gpu)
-            recording, _ = on_device.record(call, self._graph.gpu, plan, LEGACY)
+            recorded, call, executable = self._calls[number].changed(values, outs, self._graph.gpu)
+            recording, _ = on_device.record(call, self._graph.gpu, executable, LEGACY)
             self._graph.replace(self._places[number], recording)
             self._calls[number] = recorded
 

@@ -17,7 +17,7 @@ from alkajit.runtime.cache import get_or_create
 from alkajit.runtime.cuda import capture_state
 from alkajit.runtime.cuda.device import Gpu, open_gpu
 from alkajit.runtime.cuda.driver import check
-from alkajit.runtime.cuda.module import BLOCK, Step, load_module
+from alkajit.runtime.cuda.module import Step, load_module
 from alkajit.runtime.native.jit import load_jit_module
 from .kernels import ENTRY, KERNELS, LEADING_WORDS, WORDS, Kernel, matching, write_kernels
 
@@ -124,7 +124,7 @@ class Cuda(Processor):
         return array
 
     def _allocate(self, size: int, dtype: np.dtype[Any]) -> Buffer:
-        if capture_state.here.plan or self._gpu.is_captured_here():
+        if self._gpu.is_captured_here():
             raise capture_state.waiting_error("an e-graph's work")
         try:
             block = self._gpu.pool.allocate(size * dtype.itemsize, self._stream)
@@ -135,8 +135,7 @@ class Cuda(Processor):
     def _run(self, number: int, start: int, stop: int, words: list[int]) -> None:
         if start:
             self._gpu.wait(self._stream)
-        blocks = -(-(stop - start) // BLOCK)
-        Step.of_words(self._module, [number, start, stop, *words], blocks).launch(self._stream)
+        Step.of_words(self._module, [number, start, stop, *words], stop - start).launch(self._stream)
 
 
 _processors: dict[Gpu | None, Processor] = {}

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import numpy as np
 
 from alkajit.errors import ArgumentValueError
-from alkajit.runtime.cache import keep
 from alkajit.runtime.layout import (
     Described,
     ShapeDtype,
@@ -22,6 +21,7 @@ from alkajit.runtime.layout import (
 )
 from alkajit.runtime.target import LaunchArgs
 from alkajit.runtime.values import address_of
+from alkajit.support.lru import LruCache
 from .operands import View
 
 _MOST_REMEMBERED = 64  # a time stepper goes round a few buffers
@@ -59,17 +59,17 @@ class Overlaps:
         self._first_result = first_result
         numbers = [*arrays, *range(first_result, first_result + len(results))]
         self._addresses_in: Callable[[LaunchArgs], object] = operator.itemgetter(*numbers) if numbers else len
-        self._known_clear: dict[object, None] = {}
+        self._known_clear = LruCache[bool](_MOST_REMEMBERED).entry
 
     def is_clear(self, args: LaunchArgs) -> bool:
         """Whether every result can be written where the words say. All those arrays are contiguous."""
-        if (addresses := self._addresses_in(args)) not in self._known_clear:
+        if not (known := self._known_clear(self._addresses_in(args))):
             starts = args[self._first_result :]
             if len(starts) > 1:
                 check_apart(self._results, starts)
             if self.clashing(args, enumerate(starts)):
                 return False
-            keep(self._known_clear, addresses, None, _MOST_REMEMBERED)
+            known.append(True)
         return True
 
     def clashing(self, args: LaunchArgs, addresses: Iterable[tuple[int, int]]) -> set[int]:

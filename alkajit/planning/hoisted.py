@@ -1,6 +1,6 @@
-"""The programs that one call runs: on the host for its scalars, on parts of its grid, and on every point.
+"""Splits a call's program into prologues, for its scalars and for parts of its grid, and the main program.
 
-Each stage appends the words of its outputs to the call's: values from the host, or else addresses.
+Each prologue appends its outputs to the launch arguments: values from the host, or else addresses.
 """
 
 import functools
@@ -14,31 +14,32 @@ from alkajit.codegen.abi import MOST_PRELOADED
 from alkajit.codegen.elements import LOW_WORDS
 from alkajit.optimize.hoisting import Axes, Cut, hoist_along_axes, hoist_to_host, hoistable_axes
 from alkajit.optimize.precision.exact_integers import low_inputs
-from alkajit.optimize.precision.mixed import loses_float32_precision, rounding_sensitive_inputs
-from alkajit.runtime.cache.programs import HashedProgram, optimized
-from alkajit.runtime.cpu.scalar_call import MOST_WORDS, scalar_call
+from alkajit.optimize.precision.mixed import rounding_sensitive_inputs
+from alkajit.runtime.cache.programs import HashedProgram
+from alkajit.runtime.cpu.scalar_call import MOST_SCALARS
 from alkajit.runtime.layout import broadcast_stride, contiguous_strides
-from alkajit.runtime.target import LaunchArgs
-from .launch import Operand, reader
-from .operands import View
+from .operands import Operand, View
 from .optimize_options import ScalarRegime, integer_limit, options_for
 from .specialization import Specialization
 
-# A stage's values are stored if they are few, or if many points read each point's.
+# A prologue's values are stored if they are few, or if many points read each.
 _FEW_VALUES, _FEWEST_READERS_PER_VALUE = 2**17, 16
-_MOST_STAGES = 8
-_LARGEST_SCALAR = 2.0**128  # so that products of several cannot reach 0 or infinity, and pass for harmless
-_LARGEST_VALUE = {4: 2.0**120, 8: 2.0**512}  # that the host may hand on, by the bytes of a number
+_MOST_PROLOGUES = 8
 
 
-class Stage(NamedTuple):
+class Prologue(NamedTuple):
+    """Hoisted work, which runs once for each point of `shape`."""
+
     hashed: HashedProgram
     shape: tuple[int, ...]
-    first_arg: int  # of its outputs
+    first_arg: int  # the launch argument of its first output
 
 
 class Stages:
-    """`operands` are by input. A call has `args` words before any stage has run."""
+    """The programs that one call runs: a prologue on the host, prologue kernels, and the main program.
+
+    `operands` are by input, and the call has `arg_count` launch arguments before any prologue has run.
+    """
 
     def __init__(
         self,
@@ -46,49 +47,39 @@ class Stages:
         operands: Mapping[int, Operand],
         shape: tuple[int, ...],
         dtype: np.dtype[Any],
-        args: int,
+        arg_count: int,
         regime: ScalarRegime,
     ) -> None:
-        self._specialization = specialization
-        self._dtype = dtype
-        self._arg_count = args
+        self.specialization = specialization
+        self.dtype = dtype
         self.operands = dict(operands)
-        options = options_for(specialization, operands, dtype, regime)
-        self.main = specialization.made(
-            options, functools.partial(optimized, specialization.written, options, specialization.search)
-        )
+        self._arg_count = arg_count
+        options, is_usual = options_for(specialization, operands, dtype, regime), regime is ScalarRegime.USUAL
+        self.main = specialization.optimized(options)
         for number, low in low_inputs(specialization.written.program.n_inputs, options.integers).items():
             self.operands[low] = _low_word(operands[number])
-        integers = frozenset(n for n, one in operands.items() if one.integer_bits and not one.view)
-        self._integer_args = [
-            operands[number].arg_index for number in integers if regime is ScalarRegime.USUAL
-        ]
-        self._integer_limit = (
-            integer_limit(specialization, integers, options) if self._integer_args else math.inf
-        )
 
-        self.on_host: Stage | None = None
-        is_single = dtype == np.float32
-        has_stage = not options.is_extreme if is_single else bool(options.uniform)
-        self._scalars = [number for number in options.scalars if has_stage and not operands[number].view]
-        if self._scalars:
-            scalars = frozenset(number for number, one in self.operands.items() if not one.view)
-            cut = self._specialization.derived(_keyed(hoist_to_host), self.main, scalars, is_single)
-            if cut and len(scalars) + len(cut[0].program.outputs) <= MOST_WORDS:
-                self.on_host = self._add(cut, (), None)
-        sensitive = (
-            self._specialization.derived(rounding_sensitive_inputs, self.main)
-            if is_single and self._scalars
-            else ()
+        # At each call, the host checks that these scalars are still in the regime.
+        integers = frozenset(
+            n for n, one in operands.items() if one.integer_bits and not one.view and is_usual
         )
-        self._sensitive = [self.operands[number] for number in sensitive if not self.operands[number].view]
-        self.on_target: list[Stage] = []
+        self.integer_args = [operands[number].arg_index for number in integers]
+        self.integer_limit = integer_limit(specialization, integers, options) if integers else math.inf
+        is_single = dtype == np.float32
+        hoists = not options.is_extreme if is_single else bool(options.uniform)
+        self.checked_scalars = [number for number in options.scalars if hoists and not operands[number].view]
+        self.sensitive: list[Operand] = []
+
+        self.on_host: Prologue | None = None
+        self.on_target: list[Prologue] = []
+        if self.checked_scalars:
+            self._hoist_to_host(is_single)
         if math.prod(shape) > 1:
-            self._stage_axes(shape, may_add_many=regime is ScalarRegime.USUAL)
+            self._hoist_along_axes(shape, may_add_many=is_usual)
 
     @property
     def arrays(self) -> int:
-        """No kernel reads more."""
+        """The number of array operands, which bounds that of each kernel."""
         return sum(bool(operand.view) for operand in self.operands.values())
 
     def operands_of(self, hashed: HashedProgram) -> list[Operand]:
@@ -98,91 +89,56 @@ class Stages:
             for n in hashed.program.inputs
         ]
 
-    def host_call(self) -> Callable[[LaunchArgs], list[Any] | ScalarRegime] | None:
-        """It gives the host's words, or the care that the scalars need if these stages lack it."""
-        if not self._scalars and not self._integer_args:
-            return None
-        call, read = None, []
-        if self.on_host:
-            hashed = self.on_host.hashed
-            call = self._specialization.made(("host", hashed.digest), functools.partial(scalar_call, hashed))
-            read = hashed.program.inputs
-        # Those that the host does not read also move to the front of their products.
-        read_scalars = reader([self.operands[number] for number in dict.fromkeys([*read, *self._scalars])])
-        high = _LARGEST_VALUE[self._dtype.itemsize]
-        highest_scalar = min(high, _LARGEST_SCALAR)
-        integer_args, largest = self._integer_args, self._integer_limit
-        read_sensitive = self._sensitive and reader(self._sensitive)
+    def _hoist_to_host(self, is_single: bool) -> None:
+        derived, operands = self.specialization.derived, self.operands
+        scalars = frozenset(number for number, operand in operands.items() if not operand.view)
+        cut = derived(_hashing(hoist_to_host), self.main, scalars, is_single)
+        if cut and len(scalars) + len(cut[0].program.outputs) <= MOST_SCALARS:
+            self.on_host = self._add(cut, (), None)
+        if is_single:
+            inputs = derived(rounding_sensitive_inputs, self.main)
+            self.sensitive = [operands[number] for number in inputs if not operands[number].view]
 
-        def host_args(args: LaunchArgs) -> list[Any] | ScalarRegime:
-            for arg_index in integer_args:
-                if abs(args[arg_index]) >= largest:
-                    return ScalarRegime.LARGE_INTEGERS
-            scalars = read_scalars(args)
-            values = call(*scalars[: len(read)]) if call else []
-            assert values is not None
-            if not _are_within(highest_scalar, scalars) or not _are_within(high, values):
-                return ScalarRegime.EXTREME
-            return (
-                ScalarRegime.EXTREME
-                if read_sensitive and any(map(loses_float32_precision, read_sensitive(args + values)))
-                else values
-            )
-
-        return host_args
-
-    def _stage_axes(self, shape: tuple[int, ...], may_add_many: bool) -> None:
-        rank, points = len(shape), math.prod(shape)
+    def _hoist_along_axes(self, shape: tuple[int, ...], may_add_many: bool) -> None:
+        derived, rank, points = self.specialization.derived, len(shape), math.prod(shape)
         all_axes = sum(1 << axis for axis in range(rank) if shape[axis] > 1)
 
         def axes() -> Axes:
             views = ((number, self.operands[number].view) for number in self.main.program.inputs)
             return tuple((number, _moving_axes(view, rank) if view else 0) for number, view in views)
 
-        found = self._specialization.derived(hoistable_axes, self.main, axes(), all_axes)
-        for mask, outputs in list(found.items())[:_MOST_STAGES]:
+        found = derived(hoistable_axes, self.main, axes(), all_axes)
+        for mask, outputs in list(found.items())[:_MOST_PROLOGUES]:
             part = tuple(extent if mask >> axis & 1 else 1 for axis, extent in enumerate(shape))
-            # The call has found where results may overlap arrays, and that depends on their number.
-            if not may_add_many and any(
-                self.arrays <= most < self.arrays + outputs for most in MOST_PRELOADED
-            ):
+            # The plan has found where results may overlap arrays, and that depends on their number.
+            if not may_add_many and any(self.arrays <= n < self.arrays + outputs for n in MOST_PRELOADED):
                 continue
-            values = outputs * math.prod(part)
-            if values <= max(_FEW_VALUES, points / _FEWEST_READERS_PER_VALUE) and (
-                cut := self._specialization.derived(
-                    _keyed(hoist_along_axes), self.main, axes(), all_axes, mask
-                )
-            ):
-                view = View(0, self._dtype, part, contiguous_strides(part, self._dtype.itemsize), ())
+            if outputs * math.prod(part) > max(_FEW_VALUES, points / _FEWEST_READERS_PER_VALUE):
+                continue
+            if cut := derived(_hashing(hoist_along_axes), self.main, axes(), all_axes, mask):
+                view = View(0, self.dtype, part, contiguous_strides(part, self.dtype.itemsize), ())
                 self.on_target.append(self._add(cut, part, view))
 
-    def _add(self, cut: list[HashedProgram], shape: tuple[int, ...], view: View | None) -> Stage:
-        stage, rest = cut
-        added = Stage(stage, shape, self._arg_count)
-        for number in range(stage.program.n_inputs, rest.program.n_inputs):
+    def _add(self, cut: list[HashedProgram], shape: tuple[int, ...], view: View | None) -> Prologue:
+        hoisted, self.main = cut
+        prologue = Prologue(hoisted, shape, self._arg_count)
+        for number in range(hoisted.program.n_inputs, self.main.program.n_inputs):
             self.operands[number] = Operand(self._arg_count, None, view)
             self._arg_count += 1
-        self.main = rest
-        return added
+        return prologue
 
 
 @functools.cache
-def _keyed(cut: Callable[..., Cut | None]) -> Callable[..., list[HashedProgram]]:
-    return lambda *arguments: list(map(HashedProgram.of, cut(*arguments) or ()))
+def _hashing(hoist: Callable[..., Cut | None]) -> Callable[..., list[HashedProgram]]:
+    """Wrap a hoisting pass, so that it returns its two programs with their digests."""
+    return lambda *arguments: list(map(HashedProgram.of, hoist(*arguments) or ()))
 
 
 def _low_word(integer: Operand) -> Operand:
-    """What rounding to float64 takes from it."""
+    """The operand for the part of an integer that rounding to float64 loses."""
     if integer.view:
         return integer._replace(view=integer.view._replace(dtype=LOW_WORDS[integer.view.dtype]))
     return Operand(integer.arg_index, lambda value: value - int(float(value)))
-
-
-def _are_within(high: float, values: list[float]) -> bool:
-    """Whether each size is between `high` and its inverse. Zero, infinity and NaN act alike in any order."""
-    low, sizes = 1 / high, list(map(abs, values))
-    is_plain = not sizes or (low < min(sizes) and max(sizes) < high)
-    return is_plain or all(low < size < high for size in sizes if 0 < size < math.inf)
 
 
 def _moving_axes(view: View, rank: int) -> int:

@@ -1,7 +1,7 @@
 """Finds a program's inputs in a call's values: whole arguments, parts of complex ones, entries of tables."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from alkajit.errors import ShapeError, TableIndexError
 from alkajit.ir.routine import Routine, Source
+from alkajit.runtime.target import LaunchArgs
 from alkajit.runtime.values import SCALARS
 
 
@@ -25,6 +26,27 @@ class View(NamedTuple):
     def points(self) -> int:
         """That have elements of their own."""
         return math.prod(extent for extent, stride in zip(self.shape, self.strides, strict=True) if stride)
+
+
+class Operand(NamedTuple):
+    """An input of a kernel, and how it follows from a call's launch arguments."""
+
+    arg_index: int
+    adjust: Callable[[Any], float] | None  # gives an entry's address, or a part of a scalar
+    view: View | None = None  # None for a scalar
+    integer_bits: int = 0  # of the largest size, if it is an integer
+    is_double: bool = False  # whether a float32 kernel takes it in float64
+
+    def read(self, args: LaunchArgs) -> Any:
+        return self.adjust(args[self.arg_index]) if self.adjust else args[self.arg_index]
+
+
+def reader(operands: Sequence[Operand]) -> Callable[[LaunchArgs], list[Any]]:
+    """Make a function that reads all these operands from the launch arguments."""
+    if any(operand.adjust for operand in operands):
+        return lambda args: [operand.read(args) for operand in operands]
+    numbers = [operand.arg_index for operand in operands]
+    return lambda args: [args[number] for number in numbers]
 
 
 def whole_views(routine: Routine, names: Sequence[str], values: Sequence[Any]) -> list[View | None]:

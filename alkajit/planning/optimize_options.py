@@ -9,7 +9,7 @@ import numpy as np
 from alkajit.optimize import OptimizeOptions
 from alkajit.optimize.hoisting import gains_from_uniform
 from alkajit.optimize.precision.integers import COUNTER_BITS, Integers, largest_exact_input
-from .launch import Operand
+from .operands import Operand
 from .specialization import Specialization
 
 

@@ -1,37 +1,72 @@
-"""A function as it is for one set of complex arguments, and what has been compiled of it."""
+"""Compiles one function: its optimised programs and its kernels, each made once.
+
+Nothing here depends on a call's shapes.
+"""
 
 import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from alkajit.codegen.reduction import Channels
+from alkajit.codegen.abi import Signature
+from alkajit.codegen.reduction import Channels, Job
 from alkajit.ir.routine import Routine
-from alkajit.optimize import Search
+from alkajit.optimize import OptimizeOptions, Search
 from alkajit.runtime.cache import get_or_create
-from alkajit.runtime.cache.programs import HashedProgram
+from alkajit.runtime.cache.programs import HashedProgram, optimized
+from alkajit.runtime.cpu.target import cpu_target
+from alkajit.runtime.native.jit import JitModule
+from alkajit.runtime.target import Kernel, ReductionKernel, Target
 
 T = TypeVar("T")
 
 
 class Specialization:
-    """It holds its programs and kernels itself, since the caches may drop them."""
+    """A function as lowered for one set of complex arguments, with all that has been compiled from it.
+
+    It holds its programs and kernels itself, since the caches may evict them.
+    """
 
     def __init__(self, routine: Routine, math: str, search: Search) -> None:
         self.routine = routine
         self.math = math
-        self.search = search
         self.written = HashedProgram.of(routine.program)
-        self._made: dict[object, Any] = {}
+        self._search = search
+        self._memo: dict[object, Any] = {}
 
     @functools.cached_property
     def channels(self) -> Channels:
-        """As the program was written, so that all its optimised forms give states of one shape."""
+        """A reduction's distinct outputs. They are found before optimising, so that all its kernels agree."""
         return Channels.of(self.routine.program, self.routine.results)
 
-    def made(self, key: object, make: Callable[[], T]) -> T:
-        product: T = get_or_create(self._made, key, make)
-        return product
+    def optimized(self, options: OptimizeOptions) -> HashedProgram:
+        return self._memoized(options, lambda: optimized(self.written, options, self._search))
 
     def derived(self, function: Callable[..., T], hashed: HashedProgram, *rest: Any) -> T:
-        """`function(keyed.program, *rest)`, once for all shapes of a call, which mostly need the same."""
-        return self.made((function, hashed.digest, *rest), lambda: function(hashed.program, *rest))
+        """`function(hashed.program, *rest)`, memoised, since calls of most shapes need the same."""
+        return self._memoized((function, hashed.digest, *rest), lambda: function(hashed.program, *rest))
+
+    def kernel(self, target: Target, hashed: HashedProgram, signature: Signature) -> Kernel:
+        return self._memoized((target, hashed.digest, signature), lambda: target.compile(hashed, signature))
+
+    def reduction_kernel(
+        self, target: Target, job: Job, digest: str, signature: Signature
+    ) -> ReductionKernel:
+        key = target, digest, signature
+        return self._memoized(key, lambda: target.compile_reduction(job, digest, signature))
+
+    def scalar_kernel(self, hashed: HashedProgram) -> JitModule:
+        """A CPU kernel for one point in float64."""
+        return self._memoized(("scalar", hashed.digest), lambda: cpu_target().load_scalar(hashed))
+
+    def _memoized(self, key: object, create: Callable[[], T]) -> T:
+        value: T = get_or_create(self._memo, key, create)
+        return value
+
+
+Specializer = Callable[[frozenset[int]], Specialization]  # takes the numbers of the complex arguments
+
+
+def specializer(lower: Callable[[frozenset[int]], Routine], math: str, search: Search) -> Specializer:
+    """Memoise a function's specialisations. Threads that race may each lower it, but get one result."""
+    known: dict[frozenset[int], Specialization] = {}
+    return lambda key: known.get(key) or known.setdefault(key, Specialization(lower(key), math, search))

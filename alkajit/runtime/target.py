@@ -1,4 +1,4 @@
-"""What the rest of the runtime needs from the CPU or a GPU."""
+"""The interface through which the CPU and a GPU compile and run kernels."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -6,24 +6,24 @@ from typing import Any, NamedTuple, Protocol
 from alkajit.codegen.abi import ArgumentPacker, ReductionStrategy, Signature
 from alkajit.codegen.reduction import Job
 from .cache.programs import HashedProgram
+from .queues import Queue
 
-LaunchArgs = list[Any]  # scalars and addresses
-
-
-class Launch(Protocol):
-    def __call__(self, args: LaunchArgs, stream: int, trip_count: float = 1, /) -> None:
-        """A GPU queues the work on the stream. The CPU ignores that, and has finished on return.
-
-        `trip_count` is about how often a point runs its innermost loop.
-        """
+# What changes from call to call: each argument's value or address, and then each result's address.
+LaunchArgs = list[Any]
 
 
-# Takes the packer for one layout, the number of the word for each of its slots, and the number of points.
-Kernel = Callable[[ArgumentPacker, Sequence[int], int], Launch]
+class Run(Protocol):
+    def __call__(self, args: LaunchArgs, queue: Queue, trip_count: float = 1, /) -> None:
+        """Queue the work on a GPU, or finish it on the CPU. `trip_count` estimates the innermost loop's."""
+
+
+# Compiled code. Calling it binds it to a layout, given that layout's packer, the number of the launch
+# argument for each of the packer's slots, and the number of points.
+Kernel = Callable[[ArgumentPacker, Sequence[int], int], Run]
 
 
 class Geometry(NamedTuple):
-    """Of a reduction."""
+    """The sizes and the memory order of a reduction, from which its strategy is chosen."""
 
     lanes: int
     length: int  # of a lane
@@ -33,19 +33,28 @@ class Geometry(NamedTuple):
     may_be_cut: bool = True  # into segments
 
 
-# Its launch takes a word for each slot, and comes with the last three words of `Work`.
-ReductionKernel = Callable[[ArgumentPacker, Geometry], tuple[Launch, int, int, int]]
+class BoundReduction(NamedTuple):
+    """A reduction's kernel on one layout. `run` takes a launch argument for each of the packer's slots."""
+
+    run: Run
+    segments: int = 1  # into which each row is split
+    partition: Sequence[int] = (0, 0)  # the target's own two fields of `ReductionSizes`
+
+
+ReductionKernel = Callable[[ArgumentPacker, Geometry], BoundReduction]
 
 
 class Target(Protocol):
-    def scratch(self, nbytes: int, stream: int) -> tuple[object, int]:
-        """An owner and an address. The owner may be dropped once the kernels that use it were called."""
+    """The CPU, or one GPU."""
+
+    def scratch(self, nbytes: int, queue: Queue) -> tuple[object, int]:
+        """Allocate memory, as an owner and an address. The owner may go once its kernels are queued."""
 
     def compile(self, hashed: HashedProgram, signature: Signature) -> Kernel:
-        """The code stays loaded for as long as the kernel or a launch of it is referenced."""
+        """Compile an elementwise kernel, which stays loaded while it or a `Run` of it is referenced."""
 
     def strategy(self, job: Job, geometry: Geometry) -> tuple[ReductionStrategy, bool]:
-        """The one that suits a reduction, and whether its kernel wants the kept axes last."""
+        """Choose a reduction's strategy, and say whether its kernel wants the kept axes last."""
 
     def compile_reduction(self, job: Job, digest: str, signature: Signature) -> ReductionKernel:
-        """`digest` is that of the job's program."""
+        """Compile a reduction's kernel. `digest` is that of the job's program."""

@@ -6,13 +6,15 @@ import threading
 import time
 from collections.abc import Iterator
 
+from .progress import bar_class
+
 _QUIET_SECONDS = 2.0
 _SECONDS_BETWEEN_LINES = 0.5
 
 
 @contextlib.contextmanager
 def compile_status(label: str) -> Iterator[None]:
-    """A thread draws the line, since the work is mostly one call into LLVM or ptxas. Its end erases it."""
+    """Show the label while the block runs. A thread draws it, since LLVM and ptxas report nothing."""
     has_ended, drawer = threading.Event(), None
     if _is_watched():
         with contextlib.suppress(RuntimeError):  # there is no thread to spare
@@ -33,10 +35,10 @@ def _is_watched() -> bool:
 
 
 def _draw(label: str, has_ended: threading.Event) -> None:
-    start, line = time.monotonic(), ""
-    with contextlib.suppress(OSError, ValueError):
-        while not has_ended.wait(_SECONDS_BETWEEN_LINES if line else _QUIET_SECONDS):
-            line = f"alkajit: {label} ({time.monotonic() - start:.0f} s)"
-            print(f"\r{line}", end="", file=sys.stderr, flush=True)
-        if line:
-            print(f"\r{' ' * len(line)}\r", end="", file=sys.stderr, flush=True)
+    start = time.monotonic()
+    if has_ended.wait(_QUIET_SECONDS):
+        return
+    with contextlib.suppress(OSError, ValueError), bar_class()(bar_format="{desc}", leave=False) as bar:
+        while not has_ended.is_set():
+            bar.set_description_str(f"alkajit: {label} ({time.monotonic() - start:.0f} s)")
+            has_ended.wait(_SECONDS_BETWEEN_LINES)

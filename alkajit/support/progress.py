@@ -1,27 +1,31 @@
-"""Tells the caller how far a long call has come."""
+"""Reports how far a long call has come, to the caller's function or to a tqdm bar."""
 
 import contextvars
-import sys
+import functools
+import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from alkajit.errors import ArgumentTypeError
+from . import lazy
 
 Listener = Callable[[int, int], object]  # gets the points done, and the points in all
 
 _QUIET_SECONDS = 0.5
-_SECONDS_BETWEEN_LINES = 0.1
 _listener: contextvars.ContextVar[Listener | None] = contextvars.ContextVar("listener", default=None)
 
 
 def report(done: int, total: int) -> None:
-    """Call this from the caller's thread."""
+    """Tell the listener of this thread's call, if it has one."""
     if listener := _listener.get():
         unreported(listener, done, total)  # it may call a compiled function itself
 
 
 def unreported(function: Callable[..., object], *arguments: object) -> None:
+    """Call a function with no listener."""
     token = _listener.set(None)
     try:
         function(*arguments)
@@ -31,35 +35,38 @@ def unreported(function: Callable[..., object], *arguments: object) -> None:
 
 @contextmanager
 def reporting(progress: object) -> Iterator[None]:
-    """True draws a line on standard error."""
+    """Send the block's reports to the `progress=` of a call. True shows a bar, if the call takes long."""
     if not (progress is None or isinstance(progress, bool) or callable(progress)):
         raise ArgumentTypeError(
             f"progress is of type {type(progress).__name__}", "Pass True, or a function of (done, total)."
         )
-    line = _Line()
-    token = _listener.set(progress if callable(progress) else line.draw if progress else None)
+    bar, due = None, time.monotonic() + _QUIET_SECONDS
+
+    def draw(done: int, total: int) -> None:
+        nonlocal bar
+        if bar is not None:
+            bar.update(done - bar.n)
+        elif time.monotonic() >= due:
+            bar = bar_class()(desc="alkajit", initial=done, total=total, unit=" points", unit_scale=True)
+
+    token = _listener.set(progress if callable(progress) else draw if progress else None)
     try:
         yield
     finally:
         _listener.reset(token)
-        line.end()
+        if bar is not None:
+            bar.close()
 
 
-class _Line:
-    def __init__(self) -> None:
-        self._due = time.monotonic() + _QUIET_SECONDS
-        self._is_drawn = False
+@functools.cache
+def bar_class() -> Any:
+    """tqdm's widget in a notebook that has ipywidgets, or else its text bar. It is slow to import."""
+    with lazy.lock, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "IProgress not found")
+        from tqdm.auto import tqdm
 
-    def draw(self, done: int, total: int) -> None:
-        if time.monotonic() >= self._due or (self._is_drawn and done == total):
-            self._due, self._is_drawn = time.monotonic() + _SECONDS_BETWEEN_LINES, True
-            print(
-                f"\ralkajit: {100 * done // total:3}% of {total:,} points",
-                end="",
-                file=sys.stderr,
-                flush=True,
-            )
-
-    def end(self) -> None:
-        if self._is_drawn:
-            print(file=sys.stderr)
+        # tqdm's own lock would fix multiprocessing's start method, and its monitor is a thread that stays.
+        bar: Any = type("Bar", (tqdm,), {"monitor_interval": 0})
+        bar.set_lock(lock := threading.RLock())
+        lazy.locks_held_by_forks.append(lock)
+    return bar

@@ -1,6 +1,7 @@
 """Host arrays on a GPU: chunks, bounded memory, progress, Ctrl-C, and the choice of the target."""
 
 import math
+import re
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +20,7 @@ from alkajit.runtime.chunks import chunks_of
 from alkajit.runtime.cpu import threads
 from alkajit.runtime.cuda.device import open_gpu
 from alkajit.support import progress
+from alkajit.support.lru import LruCache
 from tests.support import run_python, x, y, z
 
 gpu = pytest.mark.gpu
@@ -204,7 +206,18 @@ def test_progress_true_draws_one_line_if_the_call_is_long(is_long, device, monke
     assert_array_equal(alkajit.lambdify(x, 2 * x, device=device)(A, progress=True), 2 * A)
     out, err = capsys.readouterr()
     assert (out, err.count("\n")) == ("", is_long)
-    assert err.split("\r")[-1] == (f"alkajit: 100% of {N:,} points\n" if is_long else "")
+    assert re.fullmatch(r"alkajit: 100%.* points/s.*\n" if is_long else "", err.split("\r")[-1])
+
+
+def test_a_progress_bar_leaves_no_thread_and_multiprocessing_as_it_was():
+    code = """if True:
+        import multiprocessing, threading, alkajit, numpy, sympy.abc
+        from alkajit.support import progress
+        progress._QUIET_SECONDS = 0
+        alkajit.lambdify(sympy.abc.x, -sympy.abc.x, device="cpu")(numpy.ones(2**22), progress=True)
+        print(threading.active_count(), multiprocessing.get_start_method(allow_none=True))"""
+    result = run_python("-c", code)
+    assert (result.stdout, "100%" in result.stderr) == ("1 None\n", True)
 
 
 @pytest.mark.usefixtures("short_slices")
@@ -303,7 +316,7 @@ def sent(monkeypatch):
         return run(self, values, results, *rest)
 
     open_gpu(0)
-    monkeypatch.setattr(placement, "_choices", {})
+    monkeypatch.setattr(placement, "_choices", LruCache(9))
     monkeypatch.setattr(Pipeline, "run", spy)
     return points
 

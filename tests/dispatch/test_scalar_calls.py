@@ -1,6 +1,7 @@
 """Calls on Python's numbers, which from the second on run no Python between the arguments and the kernel."""
 
 import gc
+import inspect
 import math
 import sys
 import tracemalloc
@@ -23,7 +24,7 @@ def warmed(args, expr, *values, **options):
     """A function whose later calls take the native way."""
     f = alkajit.lambdify(args, expr, **options)
     f(*values)
-    assert f._dispatcher.point
+    assert inspect.isbuiltin(f._fast_paths.call)
     return f
 
 
@@ -149,11 +150,14 @@ def test_results_are_new_objects_and_out_is_honoured():
 
 def test_nothing_leaks_whether_a_call_is_taken_or_declined():
     f, number, huge = warmed([x, y], [x + y, x - y], 0.0, 0.0), float("1.5"), 10**400
-    watched, point = (number, huge, None, np.float64, float), f._dispatcher.point
+    watched, call = (number, huge, None, np.float64, float), f._fast_paths.call
 
     def after(count):
         for _ in range(count):
-            f(number, 2), point(number, huge), point(number, "text"), point(number)
+            (
+                f(number, 2),
+                [call(values, None, None) for values in ([number, huge], [number, "text"], [number])],
+            )
         gc.collect()
         return np.array([tracemalloc.get_traced_memory()[0] // 100, *map(sys.getrefcount, watched)])
 

@@ -108,18 +108,42 @@ print(json.dumps(client.execute(cleanup_kc=True).cells))
 """
 
 
-def test_the_notebook_runs_in_jupyter(tmp_path_factory):
+@pytest.fixture
+def run_notebook(tmp_path_factory):
+    """Runs a notebook in Jupyter, and gives all its outputs."""
     for name in ("ipykernel", "matplotlib", "nbclient"):
         if not importlib.util.find_spec(name):
             pytest.skip(f"no {name}")
-    assert not any(cell.get("outputs") for cell in json.loads(NOTEBOOK.read_text("utf-8"))["cells"])
     folder = tmp_path_factory.mktemp("nb")  # a socket's path must be short
     places = dict.fromkeys(["IPYTHONDIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR"], str(folder))
-    result = run_python("-c", RUN_NOTEBOOK, NOTEBOOK, folder / "kernel", MPLBACKEND="", **places)
-    assert result.returncode == 0, result.stderr
-    shown = [
-        output.get("data", {}) for cell in json.loads(result.stdout) for output in cell.get("outputs", ())
-    ]
+
+    def run(path):
+        result = run_python("-c", RUN_NOTEBOOK, path, folder / "kernel", MPLBACKEND="", **places)
+        assert result.returncode == 0, result.stderr
+        return [output for cell in json.loads(result.stdout) for output in cell.get("outputs", ())]
+
+    return run
+
+
+@pytest.mark.parametrize("has_widgets", [True, False])
+def test_progress_is_a_widget_in_a_notebook_that_has_them(has_widgets, run_notebook, tmp_path):
+    nbformat, _ = pytest.importorskip("nbformat"), pytest.importorskip("ipywidgets")
+    code = f"""if True:
+        import sys, alkajit, numpy, sympy.abc
+        from alkajit.support import progress
+        progress._QUIET_SECONDS = 0
+        if not {has_widgets}:
+            sys.modules["ipywidgets"] = None
+        alkajit.lambdify(sympy.abc.x, sympy.sin(sympy.abc.x))(numpy.ones(2**22), progress=True);"""
+    nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)]), tmp_path / "bar.ipynb")
+    outputs = json.dumps(run_notebook(tmp_path / "bar.ipynb"))
+    assert ("jupyter.widget-view" in outputs, "alkajit: " in outputs) == (has_widgets, True)
+    assert "Warning" not in outputs
+
+
+def test_the_notebook_runs_in_jupyter(run_notebook):
+    assert not any(cell.get("outputs") for cell in json.loads(NOTEBOOK.read_text("utf-8"))["cells"])
+    shown = [output.get("data", {}) for output in run_notebook(NOTEBOOK)]
     assert sum("image/png" in data for data in shown) == 2
     function, gradient, report = (data["text/html"] for data in shown if "text/html" in data)
     assert r"e^{- \gamma t}" in function

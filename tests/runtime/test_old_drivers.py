@@ -38,8 +38,9 @@ class Foreign:
 
 print(f(Foreign()).shape, f.sum(array).shape)
 k, many = sp.Symbol("k"), np.ones(2**16)
-placement._START_SECONDS = 0
-print(alkajit.lambdify(x, sp.Sum(sp.sin(k * x), (k, 1, 100)))(many).shape, len(placement._choices))
+placement._START_SECONDS, trials, gpu_wins = 0, [], placement.Placement._gpu_wins
+placement.Placement._gpu_wins = lambda *arguments: trials.append(gpu_wins(*arguments))
+print(alkajit.lambdify(x, sp.Sum(sp.sin(k * x), (k, 1, 100)))(many).shape, len(trials))
 """
     result = on_driver(version, "-c", START + script)
     assert (result.returncode, result.stdout) == (0, "(100,) ()\n(65536,) 1\n"), result.stderr

@@ -22,7 +22,8 @@ from alkajit.ir import Program
 from alkajit.runtime.cache.programs import HashedProgram
 from alkajit.runtime.layout import ShapeDtype, contiguous_strides, group_by_size, round_up
 from alkajit.runtime.native.jit import JitModule, load_jit_module
-from alkajit.runtime.target import Geometry, Kernel, Launch, LaunchArgs, ReductionKernel
+from alkajit.runtime.queues import Queue
+from alkajit.runtime.target import BoundReduction, Geometry, Kernel, LaunchArgs, ReductionKernel, Run
 from alkajit.runtime.values import MOST_AXES, address_of, no_host_memory
 from alkajit.support.progress import report
 from . import partition
@@ -46,7 +47,7 @@ _Run = tuple[tuple[int, ...], np.dtype[Any], int, int, int]
 class CpuTarget(NamedTuple):
     host: Host
 
-    def scratch(self, nbytes: int, stream: int) -> tuple[object, int]:
+    def scratch(self, nbytes: int, queue: Queue) -> tuple[object, int]:
         block = _new_bytes(nbytes)
         return block, address_of(block)
 
@@ -55,10 +56,10 @@ class CpuTarget(NamedTuple):
         library, seconds = self.load(hashed, signature), self._seconds(hashed.program, signature)
         has_loops = bool(hashed.program.counters)
 
-        def bind(packer: ArgumentPacker, sources: Sequence[int], count: int) -> Launch:
+        def bind(packer: ArgumentPacker, sources: Sequence[int], count: int) -> Run:
             read = operator.itemgetter(*sources) if len(sources) > 1 else lambda args: [args[sources[0]]]
 
-            def launch(args: LaunchArgs, stream: int, trip_count: float = 1) -> None:
+            def launch(args: LaunchArgs, queue: Queue, trip_count: float = 1) -> None:
                 entry, frame = library.addresses[elementwise.ENTRY], packer.pack(read(args))
                 run_kernel(entry, frame, count, seconds * trip_count, report, has_loops=has_loops)
 
@@ -82,7 +83,7 @@ class CpuTarget(NamedTuple):
             self._seconds(program, signature),
         )
 
-        def bind(packer: ArgumentPacker, geometry: Geometry) -> tuple[Launch, int, int, int]:
+        def bind(packer: ArgumentPacker, geometry: Geometry) -> BoundReduction:
             shared = partition.share(
                 geometry, strategy, vector, job.state_words, seconds, bool(program.counters)
             )
@@ -92,14 +93,14 @@ class CpuTarget(NamedTuple):
             def finished(done: int, total: int) -> None:
                 report(points * done // total, points)
 
-            def launch(args: LaunchArgs, stream: int, trip_count: float = 1) -> None:
+            def launch(args: LaunchArgs, queue: Queue, trip_count: float = 1) -> None:
                 each, has_failed = seconds * trip_count * points / tasks, ctypes.c_int64()
                 frame = packer.pack(args) + struct.pack("=Q", ctypes.addressof(has_failed))
                 run_kernel(library.addresses[elementwise.ENTRY], frame, tasks, each, finished, 1)
                 if has_failed:
                     raise no_host_memory(MemoryError("a reduction has no room for its running values"))
 
-            return launch, *shared
+            return BoundReduction(launch, segments, shared[1:])
 
         return bind
 
@@ -115,12 +116,12 @@ class CpuTarget(NamedTuple):
         text = functools.partial(reductions.merge_kernel, signature, channels)
         library = self._load(("merge", channels, signature), text)
 
-        def bind(packer: ArgumentPacker, geometry: Geometry) -> tuple[Launch, int, int, int]:
-            def launch(args: LaunchArgs, stream: int, trip_count: float = 1) -> None:
+        def bind(packer: ArgumentPacker, geometry: Geometry) -> BoundReduction:
+            def launch(args: LaunchArgs, queue: Queue, trip_count: float = 1) -> None:
                 each = _SECONDS_PER_MERGE * geometry.length
                 run_kernel(library.addresses[elementwise.ENTRY], packer.pack(args), geometry.lanes, each)
 
-            return launch, 1, 0, 0
+            return BoundReduction(launch)
 
         return bind
 

@@ -10,9 +10,10 @@ import threading
 from collections.abc import Callable, Iterator
 
 from alkajit.codegen.cpu.host import detect_host
-from alkajit.codegen.llvm import toolchain
+from alkajit.runtime.cache import get_or_create
 from alkajit.runtime.native import helpers
 from alkajit.runtime.native.jit import load_jit_module
+from alkajit.runtime.native.structs import Job, Member
 from alkajit.runtime.values import no_host_memory
 from alkajit.support.immortal import keep_forever
 
@@ -27,18 +28,6 @@ _as_function = functools.lru_cache(ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctype
 _new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
 
 
-class _Member(ctypes.Structure):
-    _fields_ = (("is_asleep", ctypes.c_int64), ("lock", ctypes.c_void_p))
-
-
-class _Job(ctypes.Structure):
-    _fields_ = (
-        ("kernel", ctypes.c_void_p),
-        ("frame", ctypes.c_char_p),
-        *((name, ctypes.c_int64) for name in ("start", "stop", "chunk_size", "chunks")),
-    )
-
-
 class _Pool:
     """Its threads and its code last as long as the process."""
 
@@ -47,17 +36,17 @@ class _Pool:
         key = ("thread pool",)
         library = load_jit_module(key, lambda: helpers.THREAD_POOL, detect_host(), "start", "run", place=self)
         library.keep_forever()
-        self._run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.POINTER(_Job))(library.addresses["run"])
+        self._run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.POINTER(Job))(library.addresses["run"])
         self._in_use = threading.RLock()  # a signal handler may call, though only between jobs
         self.size = thread_count()
-        members = (_Member * self.size)(*(_Member(0, _new_lock()) for _ in range(self.size)))
+        members = (Member * self.size)(*(Member(0, _new_lock()) for _ in range(self.size)))
         if not all(member.lock for member in members):
             raise no_host_memory(MemoryError("there is no room for the locks of the CPU's threads"))
         keep_forever(members)
         start = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library.addresses["start"])
         start(members, self.size)
 
-    def run(self, job: _Job) -> int:
+    def run(self, job: Job) -> int:
         """It returns where it stopped, which is early if the job takes longer than was foreseen."""
         with self._in_use:  # callers take turns: each already has every core
             undone = self._run(job)
@@ -107,16 +96,13 @@ def run_kernel(
     start = 0
     while start < count:
         stop = min(start + slice_size, count)
-        start = pool.run(_Job(kernel, frame, start, stop, chunk_size, len(range(start, stop, chunk_size))))
+        start = pool.run(Job(kernel, frame, start, stop, chunk_size, len(range(start, stop, chunk_size))))
         if finished:
             finished(start, count)
 
 
 def _start_pool() -> _Pool:
-    with toolchain.compiling():
-        if os.getpid() not in _pools:
-            _pools[os.getpid()] = _Pool()
-        return _pools[os.getpid()]
+    return get_or_create(_pools, os.getpid(), _Pool)
 
 
 def _whole_chunk(points: float, multiple: int) -> int:

@@ -6,12 +6,10 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from alkajit.errors import CaptureError
-
-if TYPE_CHECKING:
-    from .graphs.recorded_launches import Plan
+from alkajit.runtime.queues import Recording
 
 RULES = (
     "While a graph is captured, nothing may wait for the GPU or use the legacy default stream, and "
@@ -20,12 +18,12 @@ RULES = (
 )
 
 
-class _Here(threading.local):
-    recording: "Plan | None" = None  # that this thread is making
+class _Thread(threading.local):
     is_blind = False  # to the captures of the threads that it works for
 
 
-here = _Here()
+here = _Thread()
+recordings: set[Recording] = set()  # that any thread is making, perhaps for another library's capture
 recorders: dict[int, Any] = {}  # by thread
 streams: set[int] = set()  # that those have begun to capture
 beginning = threading.RLock()  # held to add to `streams`, and to do what no capture can bear

@@ -14,15 +14,14 @@ from alkajit.codegen.gpu import kernels
 from alkajit.runtime.chunks import Chunk, chunks_of, cut
 from alkajit.runtime.cpu.packer import Packer, touch_pages
 from alkajit.runtime.layout import ShapeDtype, collapse, is_contiguous
+from alkajit.runtime.queues import Queue
 from alkajit.runtime.values import address_of, host_memory, without_repeats
-from . import capture_state
 from .device import Gpu
-from .graphs.recorded_launches import planning
 from .memory.keepalive import keep_alive
 from .memory.ordering import ordered
 from .memory.staging_buffers import StagingBuffer, Start, chunk_bytes, pin, staging_ring
 from .memory.view import GpuView, new_views
-from .module import BLOCK, Module, Step, load_module
+from .module import Module, Step, load_module
 from .streams import Event
 
 _SMALL_BYTES = 2**16  # the driver takes a copy of so much at once, without waiting for the stream
@@ -32,6 +31,7 @@ _spare_pinned: dict[Gpu, list[int]] = defaultdict(list)
 
 def upload(gpu: Gpu, array: NDArray[Any], stream: int) -> GpuView:
     """A new array, in which a broadcast axis still takes no memory."""
+    gpu.refuse_in_capture("copying values from the host")
     stored = without_repeats(array)
     (view,) = new_views(gpu, [ShapeDtype(stored.shape, stored.dtype)], stream)
     write(view, stored)
@@ -89,32 +89,25 @@ def download(source: GpuView, stream: int | None = None) -> NDArray[Any]:
     return array
 
 
-def compacted(source: GpuView, stream: int) -> GpuView:
+def compacted(source: GpuView, queue: Queue) -> GpuView:
     """A contiguous copy."""
-    (result,) = new_views(source.memory.gpu, [source.form], stream)
-    copy(result, source, stream)
+    (result,) = new_views(source.memory.gpu, [source.form], queue)
+    copy(result, source, queue)
     return result
 
 
-def copy(destination: GpuView, source: GpuView, stream: int) -> None:
-    """They have one GPU, shape and dtype, and may overlap."""
+def copy(destination: GpuView, source: GpuView, queue: Queue) -> None:
+    """Copy between two arrays of one GPU, shape and dtype, which may overlap."""
     if 0 in source.shape:
         return
     if destination.may_overlap(source):
-        source = compacted(source, stream)
-    gpu, recording, recorder = source.memory.gpu, capture_state.here.recording, capture_state.recorder()
-    if recorder and not recording:
-        with planning(gpu) as recording:
-            copy(destination, source, stream)
-        recorder.add(recording)
-        return
-    with ordered(gpu, stream, [source.memory], [destination.memory]):
-        if recording:
-            recording.steps.append(_copy_step(destination, source))
-        elif is_contiguous(destination) and is_contiguous(source):
-            gpu.copy(destination.ptr, source.ptr, source.form.nbytes, stream)
+        source = compacted(source, queue)
+    gpu = source.memory.gpu
+    with ordered(gpu, queue, [source.memory], [destination.memory]):
+        if isinstance(queue, int) and is_contiguous(destination) and is_contiguous(source):
+            gpu.copy(destination.ptr, source.ptr, source.form.nbytes, queue)
         else:
-            _copy_step(destination, source).launch(stream)
+            _copy_step(destination, source).launch(queue)
 
 
 def idle_step(gpu: Gpu) -> Step:
@@ -129,7 +122,7 @@ def _copy_step(destination: GpuView, source: GpuView) -> Step:
     axes = reversed(list(zip(extents, *strides, strict=True)))
     args = [count, destination.ptr, source.ptr, *(word for axis in axes for word in axis)]
     module = _copy_kernel(source.memory.gpu, len(extents), source.dtype.itemsize)
-    return Step.of_words(module, args, -(-count // BLOCK))
+    return Step.of_words(module, args, count)
 
 
 @functools.cache

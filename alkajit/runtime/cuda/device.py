@@ -1,177 +1,22 @@
-"""One GPU: its primary context, its streams, and its copy engines. Streams are given by handle."""
+"""Opens each GPU once for the process."""
 
-import contextlib
-from collections import deque
-from collections.abc import Iterator
-
-from alkajit.codegen.gpu.kernels import PDL_CAPABILITY
-from alkajit.codegen.ptx.nvptx import LARGEST_PARAMETER, SMALL_PARAMETER
-from alkajit.errors import ArgumentValueError, OutOfMemoryError
-from alkajit.runtime.cache import get_or_create, keep
+from alkajit.runtime.cache import get_or_create
 from alkajit.runtime.values import read_integer
-from . import capture_state, driver
-from .driver import LEGACY, PER_THREAD, check
+from . import driver
+from .context import GpuContext
+from .driver import PER_THREAD, check
 from .pool import Pool
 
-_MOST_SIDE_STREAMS = 32  # further streams share them, which orders their work more than it needs
-_MOST_STREAMS_KNOWN = 1024
-_LARGE_PARAMETER_DRIVER, _PDL_DRIVER = 12010, 12030
 
-_ANY_CONTEXT = contextlib.nullcontext()  # for a stream that knows its own
-_open_gpus: dict[int, "Gpu"] = {}
-
-
-class Gpu:
-    """`with gpu:` makes its context current in this thread, and then restores the caller's."""
+class Gpu(GpuContext):
+    """An open GPU: its context, and its memory pool."""
 
     def __init__(self, ordinal: int) -> None:
-        self.ordinal = ordinal
-        self.info = driver.usable_device(ordinal)
-        self.api = driver.api()
-        self._side_streams: dict[int, int] = {}
-        self._spare_streams: deque[int] = deque()  # the longest unassigned first
-        self._handovers: set[int] = set()  # that no thread is using
-        self.lasting = {LEGACY}  # the streams on which memory may be freed at any time
-        self.driver_version = version = driver.version()
-        self.has_pdl = self.info.capability >= PDL_CAPABILITY and version >= _PDL_DRIVER
-        self.largest_parameter = LARGEST_PARAMETER if version >= _LARGE_PARAMETER_DRIVER else SMALL_PARAMETER
-        # Never released: the last release would reset the context under other libraries.
-        self.context = check(f"opening GPU {ordinal}", self.api.cuDevicePrimaryCtxRetain(self.info.handle))
+        super().__init__(ordinal)
         self.pool = Pool(self)
 
-    def __enter__(self) -> None:
-        check("entering the GPU's context", driver.api().cuCtxPushCurrent(self.context))
 
-    def __exit__(self, *exception: object) -> None:
-        self.api.cuCtxPopCurrent()
-
-    def new_stream(self, may_be_captured: bool = False) -> int:
-        """It is not ordered against the legacy stream, and lasts as long as the process."""
-        with self:
-            flags = self.api.CUstream_flags.CU_STREAM_NON_BLOCKING
-            stream = int(check("making a stream", self.api.cuStreamCreate(flags)))
-        if not may_be_captured:
-            self.lasting.add(stream)
-        return stream
-
-    def side_stream(self, stream: int) -> int:
-        """A stream of ours to stand for a caller's, which may be destroyed before memory is freed on it."""
-        if stream in self.lasting:
-            return stream
-        if not (found := self._side_streams.get(stream)):
-            if len(self._spare_streams) < _MOST_SIDE_STREAMS:
-                self._spare_streams.appendleft(self.new_stream())
-            self._spare_streams.rotate(-1)
-            found = keep(self._side_streams, stream, self._spare_streams[-1], _MOST_STREAMS_KNOWN)
-        return found
-
-    def upload(self, address: int, source: int | bytes, nbytes: int, stream: int) -> None:
-        if nbytes:
-            with self:
-                check("copying to the GPU", self.api.cuMemcpyHtoDAsync(address, source, nbytes, stream))
-
-    def download(self, destination: int, address: int, nbytes: int, stream: int) -> None:
-        if nbytes:
-            with self:
-                check(
-                    "copying from the GPU", self.api.cuMemcpyDtoHAsync(destination, address, nbytes, stream)
-                )
-
-    def copy(self, destination: int, source: int, nbytes: int, stream: int) -> None:
-        with self:
-            check("copying on the GPU", self.api.cuMemcpyDtoDAsync(destination, source, nbytes, stream))
-
-    def wait(self, stream: int) -> None:
-        with self.relaxed_capture_mode():
-            check("waiting for the GPU", self.api.cuStreamSynchronize(stream))
-
-    def check_stream(self, stream: int) -> None:
-        if stream in (LEGACY, PER_THREAD):
-            return
-        with self:
-            if check("looking up the stream", self.api.cuStreamGetCtx(stream)) != self.context:
-                raise ArgumentValueError(
-                    f"the stream is not one of GPU {self.ordinal}", "Make it on the GPU that has the arrays."
-                )
-
-    def is_captured(self, stream: int) -> bool:
-        if stream == LEGACY:
-            return False
-        with self if stream == PER_THREAD else _ANY_CONTEXT:
-            return bool(check("looking up the stream", self.api.cuStreamIsCapturing(stream)))
-
-    def is_blocked(self, stream: int) -> bool:
-        """Whether it is the legacy stream, and one that it would wait for is being captured."""
-        with self:
-            return stream == LEGACY and bool(self.api.cuStreamIsCapturing(stream)[0])
-
-    def is_captured_here(self) -> bool:
-        """Whether this thread is recording a graph, as far as can be known."""
-        return bool(capture_state.recorder()) or any(
-            map(self.is_captured, capture_state.library_streams(self.ordinal))
-        )
-
-    def may_be_capturing(self) -> bool:
-        """In any thread."""
-        is_known = capture_state.streams or capture_state.here.recording or capture_state.here.is_blind
-        return bool(is_known) or self.is_captured_here() or self.is_blocked(LEGACY)
-
-    def refuse_in_capture(self, action: str) -> None:
-        if self.is_captured_here():
-            raise capture_state.waiting_error(action)
-
-    def relaxed_capture_mode(self) -> "_Relaxed":
-        """As `with gpu`. Outside it, allocating, loading or waiting can spoil any thread's capture."""
-        return _Relaxed(self)
-
-    @contextlib.contextmanager
-    def handover(self) -> Iterator[int]:
-        """A stream for a producer to order after its work. The block's end waits, unless that is captured."""
-        spare = self._handovers
-        with capture_state.beginning:
-            stream = next((one for one in spare if not self.is_captured(one)), None)
-            spare.discard(stream := stream or self.new_stream(may_be_captured=True))
-        try:
-            yield stream
-            if not self.is_captured(stream):
-                self.wait(stream)
-        finally:
-            with capture_state.beginning:
-                spare.add(stream)
-
-    def can_reach(self, address: int) -> bool:
-        """Whether the driver knows the address as one that this GPU's kernels can use."""
-        attribute = self.api.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_POINTER
-        with self:
-            return 0 < address < 2**64 and not self.api.cuPointerGetAttribute(attribute, address)[0]
-
-    def out_of_memory(self, nbytes: int) -> OutOfMemoryError:
-        return OutOfMemoryError(
-            f"GPU {self.ordinal} has no room for {nbytes / 2**30:.3g} GiB "
-            f"(it has {self.info.memory / 2**30:.3g} GiB in all)",
-            driver.FREE_MEMORY,
-        )
-
-
-class _Relaxed:
-    """A class, since every allocation takes one and a generator costs more."""
-
-    __slots__ = ("_before", "_gpu")
-
-    def __init__(self, gpu: Gpu) -> None:
-        self._gpu = gpu
-
-    def __enter__(self) -> None:
-        cu = self._gpu.api
-        self._gpu.__enter__()
-        self._before = cu.cuThreadExchangeStreamCaptureMode(
-            cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-        )[1]
-
-    def __exit__(self, *exception: object) -> None:
-        if self._before is not None:
-            self._gpu.api.cuThreadExchangeStreamCaptureMode(self._before)
-        self._gpu.__exit__()
+_open_gpus: dict[int, Gpu] = {}
 
 
 def open_gpu(ordinal: int) -> Gpu:

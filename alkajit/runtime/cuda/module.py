@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from alkajit.codegen.abi import WORD, ArgumentPacker
+from alkajit.codegen.abi import WORD
 from alkajit.codegen.gpu import kernels
 from alkajit.codegen.llvm.toolchain import REPORT_BUG
 from alkajit.codegen.llvm.writer import FunctionWriter
@@ -22,7 +22,9 @@ from alkajit.errors import AlkajitError, CompileError, LaunchError
 from alkajit.runtime.cache import cached
 from alkajit.runtime.native import helpers
 from alkajit.runtime.native.builtin import builtin
-from alkajit.runtime.target import Launch
+from alkajit.runtime.native.structs import GpuLaunch, Slot
+from alkajit.runtime.queues import Queue, Recording
+from alkajit.runtime.target import Run
 from alkajit.support.compile_status import compile_status
 from . import capture_state
 from .device import Gpu
@@ -30,7 +32,6 @@ from .driver import api, check
 
 BLOCK = 128  # smaller blocks are bound by their launch rate; larger ones waste registers
 _MOST_BLOCKS = 2**31 - 1
-_SLOT_KINDS = "Qdf"  # as the native launch numbers them
 _LOG_BYTES = 4096
 _UNLOADED_TOGETHER = 32
 # Unloading waits for the whole GPU, since a kernel may still be queued. So no finaliser does it.
@@ -39,8 +40,6 @@ _unused: dict[Gpu, list[Any]] = defaultdict(list)
 
 class Module:
     """`image` is machine code, or PTX that ends in a zero byte."""
-
-    follows_ours = False  # whether each launch comes after a kernel of ours, and so may start early
 
     def __init__(self, gpu: Gpu, image: bytes, entry: str) -> None:
         self.gpu = gpu
@@ -57,60 +56,55 @@ class Module:
             result = self.gpu.api.cuOccupancyMaxActiveBlocksPerMultiprocessor(self.function, threads, 0)
         return max(int(check("sizing the kernel", result)), 1) * self.gpu.info.multiprocessors
 
-    def bind_frame(self, packer: ArgumentPacker, sources: Sequence[int], blocks: int, threads: int) -> Launch:
-        """The only parameter is a frame, whose slots take the words with these numbers."""
-        frame = packer.pack([0] * len(sources))
-        recipe = [
-            *_native_functions(),
-            *(int(self.gpu.context), int(self.function)),
-            *(_capped(blocks), threads, len(frame) // WORD, len(sources)),
-            *(id(_raise_launch_error), id(None), int(self.follows_ours and self.gpu.has_pdl)),
-        ]
-        for source, code in zip(sources, packer.slots, strict=True):
-            recipe += source, _SLOT_KINDS.index(code)
-        launch: Launch = builtin(helpers.LAUNCH_CALL, recipe, (self, _raise_launch_error), frame)
-        return launch
+    def bind(
+        self, buffer: bytes, blocks: int, threads: int, slots: Sequence[Slot] = (), uses_pdl: bool = False
+    ) -> Run:
+        """Make the native function that launches the kernel, after it has filled the buffer's `slots`."""
+        closure = GpuLaunch(
+            **_driver_functions(),
+            context=int(self.gpu.context),
+            kernel=int(self.function),
+            blocks=_capped(blocks),
+            threads=threads,
+            uses_pdl=uses_pdl and self.gpu.has_pdl,
+            slots=len(slots),
+            buffer_words=len(buffer) // WORD,
+            raise_error=_raise_launch_error,
+            none=None,
+        )
+        run: Run = builtin(helpers.LAUNCH, closure, b"".join(map(bytes, slots)) + buffer, self)
+        return run
 
 
 class Step(NamedTuple):
-    """One launch, as a value."""
+    """One launch with all its arguments, which can be queued or recorded."""
 
     module: Module
-    parameters: tuple[bytes, ...]
+    buffer: bytes
     blocks: int
     threads: int  # in each block
 
     @classmethod
-    def of_words(cls, module: Module, args: Sequence[int], blocks: int, threads: int = BLOCK) -> "Step":
-        """Each parameter is one 64-bit integer."""
-        return cls(module, tuple(struct.pack("=q", word) for word in args), blocks, threads)
+    def of_words(cls, module: Module, words: Sequence[int], count: int) -> "Step":
+        """A launch of at least `count` threads, for a kernel whose parameters are all 64-bit integers."""
+        return cls(module, struct.pack(f"={len(words)}q", *words), -(-count // BLOCK), BLOCK)
 
-    def launch(self, stream: int, uses_pdl: bool = False) -> None:
-        gpu, function, pointers = self.module.gpu, self.module.function, self._pointers()
-        cu, config = gpu.api, self._sized(gpu.api.CUlaunchConfig())
-        config.hStream = stream
-        if uses_pdl:
-            attribute = cu.CUlaunchAttribute()
-            attribute.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-            attribute.value.programmaticStreamSerializationAllowed = 1
-            config.attrs, config.numAttrs = [attribute], 1
-        with gpu:
-            result = cu.cuLaunchKernelEx(config, function, ctypes.addressof(pointers), 0)
-        check("launching the kernel", result, LaunchError)
+    def launch(self, queue: Queue, uses_pdl: bool = False) -> None:
+        if isinstance(queue, Recording):
+            queue.steps.append(self)
+            return
+        with self.module.gpu:
+            self.module.bind(self.buffer, self.blocks, self.threads, (), uses_pdl)([], queue)
 
     def describe(self, action: str, *calls: Callable[[Any], Any]) -> Any:
-        """Hand the driver's functions the parameters of a graph's node, and give the last one's result."""
-        parameters, pointers = self._sized(self.module.gpu.api.CUDA_KERNEL_NODE_PARAMS()), self._pointers()
-        parameters.func, parameters.kernelParams = self.module.function, ctypes.addressof(pointers)
-        return [check(action, call(parameters), LaunchError) for call in calls].pop()
-
-    def _pointers(self) -> Any:
-        return (ctypes.c_char_p * len(self.parameters))(*self.parameters)
-
-    def _sized(self, launch: Any) -> Any:
-        launch.gridDimX, launch.gridDimY, launch.gridDimZ = _capped(self.blocks), 1, 1
-        launch.blockDimX, launch.blockDimY, launch.blockDimZ = self.threads, 1, 1
-        return launch
+        """Pass the launch to these functions of the driver as a graph's node, and return the last result."""
+        buffer = ctypes.create_string_buffer(self.buffer)
+        words = range(ctypes.addressof(buffer), ctypes.addressof(buffer) + len(self.buffer), WORD)
+        node, pointers = self.module.gpu.api.CUDA_KERNEL_NODE_PARAMS(), (ctypes.c_void_p * len(words))(*words)
+        node.func, node.kernelParams = self.module.function, ctypes.addressof(pointers)
+        node.gridDimX, node.gridDimY, node.gridDimZ = _capped(self.blocks), 1, 1
+        node.blockDimX, node.blockDimY, node.blockDimZ = self.threads, 1, 1
+        return [check(action, call(node), LaunchError) for call in calls].pop()
 
 
 def _capped(blocks: int) -> int:
@@ -118,13 +112,18 @@ def _capped(blocks: int) -> int:
 
 
 @functools.cache
-def _native_functions() -> list[int]:
-    names = b"cuCtxGetCurrent", b"cuCtxPushCurrent", b"cuCtxPopCurrent", b"cuLaunchKernelEx"
+def _driver_functions() -> dict[str, int]:
+    names = {
+        "get_context": b"cuCtxGetCurrent",
+        "push_context": b"cuCtxPushCurrent",
+        "pop_context": b"cuCtxPopCurrent",
+        "launch_kernel": b"cuLaunchKernelEx",
+    }
     as_of_cuda_12 = 12000
-    return [
-        int(check("finding the driver's code", api().cuGetProcAddress(name, as_of_cuda_12, 0)[:2]))
-        for name in names
-    ]
+    return {
+        field: int(check("finding the driver's code", api().cuGetProcAddress(name, as_of_cuda_12, 0)[:2]))
+        for field, name in names.items()
+    }
 
 
 def _raise_launch_error(status: int) -> None:

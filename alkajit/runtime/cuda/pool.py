@@ -2,15 +2,14 @@
 
 import contextlib
 from collections import OrderedDict, deque
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from alkajit.errors import AlkajitError
+from alkajit.runtime.queues import Queue, Recording
 from . import capture_state, driver
+from .context import GpuContext
 from .driver import LEGACY, check
 from .streams import Event, order
-
-if TYPE_CHECKING:
-    from .device import Gpu
 
 # The share of the GPU's memory that is kept for reuse when arrays are dropped.
 _KEPT_SHARE = 0.25
@@ -20,7 +19,7 @@ _MOST_SPARE_BLOCKS, _LARGEST_SPARE_BLOCK = 8, 2**26
 
 
 class Pool:
-    def __init__(self, gpu: "Gpu") -> None:
+    def __init__(self, gpu: GpuContext) -> None:
         self._gpu = gpu
         self._spares: OrderedDict[tuple[int, int], int] = OrderedDict()  # addresses, by stream and size
         self._postponed: deque[tuple[int, int, bool]] = deque()  # the arguments of `_free`
@@ -29,25 +28,25 @@ class Pool:
         with gpu.relaxed_capture_mode():
             self.handle = _make_drivers_pool(gpu)
 
-    def allocate(self, nbytes: int, stream: int, contents: bytes = b"") -> "Block":
-        """It is ready in the stream's order. For a graph: on return, and freed on the legacy stream."""
-        gpu, recording = self._gpu, capture_state.here.recording
+    def allocate(self, nbytes: int, queue: Queue, contents: bytes = b"") -> "Block":
+        """Allocate in the stream's order. For a recording: at once, to be freed on the legacy stream."""
+        gpu = self._gpu
         if nbytes > gpu.info.memory:
             raise gpu.out_of_memory(nbytes)
         capture_state.release_retained()
         self.free_postponed()
-        is_for_graph = recording or capture_state.recorder()
-        ready_on, home = (self._aside, LEGACY) if is_for_graph else (stream, stream)
+        ready_on, home = (queue, queue) if isinstance(queue, int) else (self._aside, LEGACY)
         if not nbytes:
             return Block(self, 0, 0, home)
         address = self._spares.pop((ready_on, nbytes), None) or self._new_address(nbytes, ready_on)
         block = Block(self, address, nbytes, home)
         if contents:
             gpu.upload(address, contents, len(contents), ready_on)
-        if is_for_graph or (contents and gpu.info.reads_any_host_memory):
+        if isinstance(queue, Recording):
             gpu.wait(ready_on)
-        if recording:
-            recording.scratch.append(block)
+            queue.scratch.append(block)
+        elif contents and gpu.info.reads_any_host_memory:
+            gpu.wait(ready_on)
         return block
 
     def take_back(self, block: "Block") -> None:
@@ -135,7 +134,7 @@ class Block:
                 self._pool.take_back(self)
 
 
-def _make_drivers_pool(gpu: "Gpu") -> Any:
+def _make_drivers_pool(gpu: GpuContext) -> Any:
     """Create a pool for the life of the process. It returns the handle, or None if the GPU has no pools.
 
     This calls the driver itself: `cuda.core`'s pool fails on drivers before CUDA 12.5.

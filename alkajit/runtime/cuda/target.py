@@ -1,7 +1,8 @@
 """Runs kernels on one GPU."""
 
 import functools
-from collections.abc import Callable, Sequence
+import struct
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from alkajit.codegen.abi import ArgumentPacker, ReductionStrategy, Signature
@@ -10,7 +11,9 @@ from alkajit.codegen.gpu.interleave import suits_interleaving
 from alkajit.codegen.reduction import Job
 from alkajit.ir import Program
 from alkajit.runtime.cache.programs import HashedProgram
-from alkajit.runtime.target import Geometry, Kernel, Launch, LaunchArgs, ReductionKernel
+from alkajit.runtime.native.structs import Slot
+from alkajit.runtime.queues import Queue
+from alkajit.runtime.target import BoundReduction, Geometry, Kernel, LaunchArgs, ReductionKernel, Run
 from . import partition
 from .device import Gpu
 from .module import BLOCK, Module, Step, load_module
@@ -22,10 +25,13 @@ _OPERATIONS_PER_SECOND = 4e12  # roughly, between a desktop card in float64 and 
 
 @dataclass(frozen=True)
 class GpuTarget:
-    gpu: Gpu
+    """One GPU. If it `records`, what it binds can be given a `Recording` in place of a stream."""
 
-    def scratch(self, nbytes: int, stream: int) -> tuple[object, int]:
-        return (block := self.gpu.pool.allocate(nbytes, stream)), block.address
+    gpu: Gpu
+    records: bool = False
+
+    def scratch(self, nbytes: int, queue: Queue) -> tuple[object, int]:
+        return (block := self.gpu.pool.allocate(nbytes, queue)), block.address
 
     def compile(self, hashed: HashedProgram, signature: Signature) -> Kernel:
         signature = signature.for_parameters(self.gpu.largest_parameter)
@@ -44,7 +50,7 @@ class GpuTarget:
             threads = 2 * BLOCK
         few = _THREADS_FOR_SINGLE_POINTS * self.gpu.info.multiprocessors if shape.is_memory_bound else 0
 
-        def bind(packer: ArgumentPacker, sources: Sequence[int], count: int) -> Launch:
+        def bind(packer: ArgumentPacker, sources: Sequence[int], count: int) -> Run:
             needed = count if count <= few else elementwise.threads_needed(packer.extents, shape.points)
             return self._bind(module, packer, sources, -(-needed // threads), threads)
 
@@ -57,45 +63,42 @@ class GpuTarget:
         signature = signature.for_parameters(self.gpu.largest_parameter)
         assert signature.reduction
         strategy = signature.reduction.strategy
-        kernel = reductions.merge_kernel if strategy is ReductionStrategy.MERGE else reductions.reduce_kernel
-        key = "reduce", job.channels if strategy is ReductionStrategy.MERGE else digest, signature
+        is_merge = strategy is ReductionStrategy.MERGE
+        kernel = reductions.merge_kernel if is_merge else reductions.reduce_kernel
+        key = "reduce", job.channels if is_merge else digest, signature
         module = load_module(self.gpu, key, functools.partial(kernel, job, signature), kernels.ENTRY)
-        module.follows_ours = strategy is ReductionStrategy.MERGE
         threads = 1 << reductions.tile(job, strategy).block_bits
         resident_blocks = module.resident_blocks(threads)
 
-        def bind(packer: ArgumentPacker, geometry: Geometry) -> tuple[Launch, int, int, int]:
-            blocks, segments, first_bit, lane_bits = partition.share(job, geometry, strategy, resident_blocks)
-            launch = self._bind(module, packer, range(len(packer.slots)), blocks, threads)
-            return launch, segments, first_bit, lane_bits
+        def bind(packer: ArgumentPacker, geometry: Geometry) -> BoundReduction:
+            blocks, segments, *thread_bits = partition.share(job, geometry, strategy, resident_blocks)
+            run = self._bind(module, packer, range(len(packer.slots)), blocks, threads, is_merge)
+            return BoundReduction(run, segments, thread_bits)
 
         return bind
 
     def _bind(
-        self, module: Module, packer: ArgumentPacker, sources: Sequence[int], blocks: int, threads: int
-    ) -> Launch:
-        if packer.buffer_size <= self.gpu.largest_parameter:
-            return module.bind_frame(packer, sources, blocks, threads)
-        return self._bind_step(module, packer, sources, blocks, threads, Step.launch)
-
-    def _bind_step(
         self,
         module: Module,
         packer: ArgumentPacker,
         sources: Sequence[int],
         blocks: int,
         threads: int,
-        issue: Callable[[Step, int], None],
-    ) -> Launch:
-        def launch(args: LaunchArgs, stream: int, trip_count: float = 1) -> None:
-            frame = packer.pack([args[source] for source in sources])
-            if len(frame) <= self.gpu.largest_parameter:
-                issue(Step(module, (frame,), blocks, threads), stream)
-                return
-            block = self.gpu.pool.allocate(len(frame), stream, frame)
-            issue(Step.of_words(module, [block.address], blocks, threads), stream)
+        uses_pdl: bool = False,  # only for a kernel that always follows one of ours
+    ) -> Run:
+        fits = packer.buffer_size <= self.gpu.largest_parameter
+        if fits and not self.records:
+            slots = [Slot(source, ord(code)) for source, code in zip(sources, packer.slots, strict=True)]
+            return module.bind(packer.pack([0] * len(sources)), blocks, threads, slots, uses_pdl)
 
-        return launch
+        def run(args: LaunchArgs, queue: Queue, trip_count: float = 1) -> None:
+            buffer = packer.pack([args[source] for source in sources])
+            if not fits:
+                block = self.gpu.pool.allocate(len(buffer), queue, buffer)
+                buffer = struct.pack("=Q", block.address)
+            Step(module, buffer, blocks, threads).launch(queue)
+
+        return run
 
 
 def arithmetic_seconds(program: Program, trip_count: float) -> float:

@@ -1,9 +1,7 @@
-"""Makes built-in functions for Python out of the helpers in LLVM IR."""
+"""Turns a helper that is written in LLVM IR into a built-in function of Python."""
 
 import ctypes
 import functools
-import struct
-from collections.abc import Sequence
 from typing import Any
 
 from alkajit.codegen.cpu.host import detect_host
@@ -16,7 +14,7 @@ _new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_o
 )
 
 
-class _Method(ctypes.Structure):
+class _PyMethodDef(ctypes.Structure):
     _fields_ = (
         ("name", ctypes.c_char_p),
         ("function", ctypes.c_void_p),
@@ -25,16 +23,24 @@ class _Method(ctypes.Structure):
     )
 
 
-def builtin(text: str, recipe: Sequence[int], kept: object, more: bytes = b"") -> Any:
-    """The text's `@call`, whose `self` is the recipe's words and then `more`. It keeps `kept` alive."""
-    packed = struct.pack(f"={len(recipe)}Q", *recipe) + more
-    return _new_function(ctypes.addressof(_method(text)), packed, kept)  # that becomes its `__module__`
+def builtin(text: str, closure: ctypes.Structure, trailer: bytes, owner: object) -> Any:
+    """Wrap the text's `@call`, whose `self` is the bytes of the closure and then the trailer.
+
+    The function keeps `owner` and the closure's objects alive, as its `__module__`.
+    """
+    return _new_function(ctypes.addressof(_method(text)), bytes(closure) + trailer, (closure, owner))
 
 
 @functools.cache
-def _method(text: str) -> _Method:
-    library = load_jit_module((text,), lambda: text, detect_host(), "call")
-    library.keep_forever()
-    method = _Method(b"alkajit", library.addresses["call"], _METH_FASTCALL, None)
+def _method(text: str) -> _PyMethodDef:
+    method = _PyMethodDef(b"alkajit", helper_address(text, "call"), _METH_FASTCALL, None)
     keep_forever(method)  # a function reads it even as it is freed
     return method
+
+
+@functools.cache
+def helper_address(text: str, name: str) -> int:
+    """The address of a function in this LLVM text, which stays loaded for the life of the process."""
+    module = load_jit_module((text,), lambda: text, detect_host(), name)
+    module.keep_forever()
+    return module.addresses[name]

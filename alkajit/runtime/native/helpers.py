@@ -5,6 +5,8 @@ from importlib import resources
 
 import llvmlite.binding as llvm
 
+from .structs import with_structs
+
 _ON_X86 = """
 declare void @llvm.x86.sse2.pause()
 declare i64 @llvm.readcyclecounter()
@@ -40,7 +42,7 @@ define internal i64 @cycles() nounwind {
 
 
 def _read(name: str) -> str:
-    return resources.files(__package__).joinpath(name).read_text("ascii")
+    return with_structs(resources.files(__package__).joinpath(name).read_text("ascii"))
 
 
 def spin_hint_and_clock(triple: str) -> str:
@@ -54,6 +56,6 @@ def spin_hint_and_clock(triple: str) -> str:
 
 # Read at import, so that they match the Python that calls them even after an upgrade.
 THREAD_POOL = _read("thread_pool.ll") + spin_hint_and_clock(llvm.get_process_triple())
-POINT_CALL = _read("point_call.ll")
-LAUNCH_CALL = _read("launch_call.ll")
+SCALAR_CALL = _read("scalar_call.ll")
+LAUNCH = _read("launch.ll")
 INTEGRAND = _read("integrand.ll")

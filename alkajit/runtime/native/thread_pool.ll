@@ -7,11 +7,6 @@
 ; The locks are Python's, used as binary semaphores: they are portable and need no GIL.
 ; `helpers.py` appends @relax, the processor's hint for a spin loop, and @cycles, its clock.
 
-; kernel, frame, start, stop, chunk size, chunks
-%Job = type { ptr, ptr, i64, i64, i64, i64 }
-; asleep, lock
-%Member = type { i64, ptr }
-
 @job = internal global %Job zeroinitializer, align 128
 @unclaimed = internal global i64 0, align 128
 @unfinished = internal global i64 0, align 128
@@ -53,7 +48,7 @@ done:
 define i64 @run(ptr %given) nounwind {
   %job = load %Job, ptr %given, align 1
   store %Job %job, ptr @job
-  %chunks = extractvalue %Job %job, 5
+  %chunks = extractvalue %Job %job, $index(Job.chunks)
   store atomic i64 %chunks, ptr @unfinished monotonic, align 8
   store atomic i64 %chunks, ptr @unclaimed release, align 8
   %undone = call i64 @work(i64 0)
@@ -67,7 +62,7 @@ define internal void @serve(ptr %argument) nounwind {
 entry:
   %id = ptrtoint ptr %argument to i64
   %members = load ptr, ptr @members
-  %asleep = getelementptr %Member, ptr %members, i64 %id, i32 0
+  %asleep = getelementptr %Member, ptr %members, i64 %id, i32 $index(Member.is_asleep)
   %lock = call ptr @lock_of(i64 %id)
   br label %idle
 idle:
@@ -98,19 +93,13 @@ claim:
   %claimed = icmp sgt i64 %remaining, 0
   br i1 %claimed, label %compute, label %done
 compute:
-  %job = load %Job, ptr @job
-  %kernel = extractvalue %Job %job, 0
-  %frame = extractvalue %Job %job, 1
-  %job_start = extractvalue %Job %job, 2
-  %job_stop = extractvalue %Job %job, 3
-  %chunk_size = extractvalue %Job %job, 4
-  %chunks = extractvalue %Job %job, 5
+  $unpack(Job, @job)
   %chunk = sub i64 %chunks, %remaining
   %offset = mul i64 %chunk, %chunk_size
-  %start = add i64 %job_start, %offset
-  %end = add i64 %start, %chunk_size
-  %stop = call i64 @llvm.umin.i64(i64 %end, i64 %job_stop)
-  call void %kernel(ptr %frame, i64 %start, i64 %stop)
+  %first = add i64 %start, %offset
+  %full_end = add i64 %first, %chunk_size
+  %end = call i64 @llvm.umin.i64(i64 %full_end, i64 %stop)
+  call void %kernel(ptr %buffer, i64 %first, i64 %end)
   %now = call i64 @cycles()
   %spent = sub i64 %now, %began
   %is_late = icmp sgt i64 %spent, 268435456
@@ -155,7 +144,7 @@ entry:
   br i1 %is_wanted, label %look, label %done
 look:
   %members = load ptr, ptr @members
-  %asleep = getelementptr %Member, ptr %members, i64 %id, i32 0
+  %asleep = getelementptr %Member, ptr %members, i64 %id, i32 $index(Member.is_asleep)
   %was = atomicrmw xchg ptr %asleep, i64 0 seq_cst
   %was_asleep = icmp ne i64 %was, 0
   br i1 %was_asleep, label %release, label %done
@@ -188,7 +177,7 @@ done:
 
 define internal ptr @lock_of(i64 %id) nounwind {
   %members = load ptr, ptr @members
-  %slot = getelementptr %Member, ptr %members, i64 %id, i32 1
+  %slot = getelementptr %Member, ptr %members, i64 %id, i32 $index(Member.lock)
   %lock = load ptr, ptr %slot
   ret ptr %lock
 }

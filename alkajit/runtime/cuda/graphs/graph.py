@@ -15,8 +15,8 @@ from alkajit.runtime.cuda.device import Gpu
 from alkajit.runtime.cuda.driver import LEGACY, check
 from alkajit.runtime.cuda.memory.keepalive import keep_alive
 from alkajit.runtime.cuda.memory.ordering import Home, Memory, ordered, stream_of
-from .recorded_launches import Plan
-from .recording import Placed
+from alkajit.runtime.queues import Recording
+from .capture import Placed
 
 
 class Handle:
@@ -79,7 +79,7 @@ class CudaGraph:
                 check("launching the graph", gpu.api.cuGraphLaunch(self._instance.value, stream))
             keep_alive(gpu, stream, (self, self._replaced), 0)
 
-    def replace(self, number: int, recording: Plan) -> None:
+    def replace(self, number: int, recording: Recording) -> None:
         with self._lock, self.gpu.relaxed_capture_mode():
             old, instance = self.placed[number].recording, self._instance
             if len(recording.steps) > len(self.placed[number].nodes):
@@ -119,7 +119,7 @@ class CudaGraph:
             instance = check("instantiating the graph", cu.cuGraphInstantiate(self._template.value, 0))
         return Handle(self.gpu, instance, cu.cuGraphExecDestroy)
 
-    def _write(self, number: int, recording: Plan) -> None:
+    def _write(self, number: int, recording: Recording) -> None:
         """Spare nodes idle. A disabled one would not pass on the wait of a kernel that started early."""
         cu, nodes = self.gpu.api, self.placed[number].nodes
         steps = recording.steps + [idle_step(self.gpu) for _ in nodes[len(recording.steps) :]]
@@ -140,7 +140,7 @@ class CudaGraph:
             nodes.insert(0, node)
         self._instance = self._instantiate()
 
-    def _count(self, recording: Plan, change: int) -> None:
+    def _count(self, recording: Recording, change: int) -> None:
         homes = [memory.moving_home for memory in (*recording.reads, *recording.writes)]
         counted: list[tuple[Counter[Any], Sequence[Any]]] = [
             (self._homes, homes),

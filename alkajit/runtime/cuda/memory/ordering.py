@@ -13,6 +13,7 @@ from alkajit.runtime.cuda import capture_state
 from alkajit.runtime.cuda.device import Gpu
 from alkajit.runtime.cuda.driver import LEGACY, PER_THREAD
 from alkajit.runtime.cuda.streams import Event, order
+from alkajit.runtime.queues import Queue, Recording
 from .keepalive import keep_alive
 
 
@@ -98,10 +99,10 @@ class Borrowed(Memory):
 class Pooled(Memory):
     """Our own. Several streams can read it at once."""
 
-    def __init__(self, gpu: Gpu, nbytes: int, stream: int) -> None:
+    def __init__(self, gpu: Gpu, nbytes: int, queue: Queue) -> None:
         self._is_shared = False
         self._reads: dict[int, Event] = {}
-        block = gpu.pool.allocate(nbytes, gpu.side_stream(stream))
+        block = gpu.pool.allocate(nbytes, gpu.side_stream(queue) if isinstance(queue, int) else queue)
         self.address = block.address
         super().__init__(gpu, block.stream, block, nbytes)
 
@@ -126,11 +127,11 @@ class Pooled(Memory):
 
 
 @contextlib.contextmanager
-def ordered(gpu: Gpu, stream: int, reads: Sequence[Memory], writes: Sequence[Memory]) -> Iterator[None]:
-    """Put this around work on the stream that uses this memory."""
-    if recording := capture_state.here.recording:
-        recording.reads += reads
-        recording.writes += writes
+def ordered(gpu: Gpu, stream: Queue, reads: Sequence[Memory], writes: Sequence[Memory]) -> Iterator[None]:
+    """Order the work in the block with other uses of this memory. A recording only notes the memory."""
+    if isinstance(stream, Recording):
+        stream.reads += reads
+        stream.writes += writes
         yield
         return
     written = set(writes)

@@ -9,6 +9,7 @@ import numpy as np
 from alkajit.errors import ArgumentTypeError, ArgumentValueError, ShapeError, TableIndexError
 from alkajit.runtime.cuda.device import Gpu
 from alkajit.runtime.layout import ShapeDtype, contiguous_strides, group_by_size, round_up, span, stand_in
+from alkajit.runtime.queues import Queue
 from .ordering import Memory, Pooled
 
 ALIGNMENT = 256  # of each array, so that a warp's accesses fill whole cache lines
@@ -82,14 +83,14 @@ class ViewAllocator:
             ]
             self._blocks.append((size, places))
 
-    def __call__(self, stream: int) -> list[GpuView]:
+    def __call__(self, queue: Queue) -> list[GpuView]:
         return [
             GpuView(memory, 0 if 0 in shape else memory.address + start, dtype, shape, strides)
             for size, places in self._blocks
-            for memory in [Pooled(self._gpu, size, stream)]
+            for memory in [Pooled(self._gpu, size, queue)]
             for start, dtype, shape, strides in places
         ]
 
 
-def new_views(gpu: Gpu, forms: Sequence[ShapeDtype], stream: int) -> list[GpuView]:
-    return ViewAllocator(gpu, forms)(stream)
+def new_views(gpu: Gpu, forms: Sequence[ShapeDtype], queue: Queue) -> list[GpuView]:
+    return ViewAllocator(gpu, forms)(queue)

@@ -1,12 +1,10 @@
 """Puts plans on a stream that is being captured, by us or by another library."""
 
 import ctypes
-import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from alkajit.codegen.cpu.host import detect_host
 from alkajit.errors import CaptureError, DriverError
 from alkajit.runtime.cuda import capture_state, driver
 from alkajit.runtime.cuda.copies import idle_step
@@ -14,9 +12,9 @@ from alkajit.runtime.cuda.device import Gpu
 from alkajit.runtime.cuda.driver import check
 from alkajit.runtime.cuda.module import Step
 from alkajit.runtime.cuda.streams import order
-from alkajit.runtime.native.jit import load_jit_module
+from alkajit.runtime.native.builtin import helper_address
+from alkajit.runtime.queues import Recording
 from alkajit.support.immortal import keep_forever
-from .recorded_launches import Plan
 
 MODES = ("global", "thread_local", "relaxed")
 _EDGE_DATA_DRIVER = 12030  # the bindings of CUDA 13 have only the forms of graph functions that it brought
@@ -30,7 +28,7 @@ keep_forever(capture_state.retained)
 class Placed(NamedTuple):
     """A plan in a graph."""
 
-    recording: Plan
+    recording: Recording
     nodes: list[Any]  # a chain, with a node for each step at least
     before: list[Any]  # what the first of those waits for
 
@@ -64,10 +62,10 @@ class Capture:
             return self.stream
         return wanted if _progress(self.gpu, wanted).number == self._number else self.stream
 
-    def add(self, recording: Plan, stream: int, may_change: bool) -> None:
+    def add(self, recording: Recording, stream: int, may_change: bool) -> None:
         """A plan that may change gets a node even if it has no step yet."""
         steps = recording.steps or [idle_step(self.gpu)] * may_change
-        self.placed.append(_issue(recording, steps, stream, self._own_nodes))
+        self.placed.append(_issue(self.gpu, recording, steps, stream, self._own_nodes))
         for memory in (*recording.reads, *recording.writes) if self._is_private else ():
             memory.leave(self.stream)
 
@@ -81,16 +79,18 @@ class Capture:
         return result
 
 
-def join_capture(recording: Plan, stream: int) -> None:
+def join_capture(gpu: Gpu, recording: Recording, stream: int) -> None:
     """Another library's. Its graph keeps what the plan needs."""
-    _check_driver(recording.gpu)
-    gpu, progress = recording.gpu, _progress(recording.gpu, stream)
+    _check_driver(gpu)
+    progress = _progress(gpu, stream)
     if progress.number not in capture_state.retained:
         cu, is_gone = gpu.api, ctypes.c_int64()
         capture_state.retained[progress.number] = is_gone, []
         with gpu:
             no_sync = cu.CUuserObject_flags.CU_USER_OBJECT_NO_DESTRUCTOR_SYNC
-            made = cu.cuUserObjectCreate(ctypes.addressof(is_gone), cu.CUhostFn(_mark()), 1, no_sync)
+            made = cu.cuUserObjectCreate(
+                ctypes.addressof(is_gone), cu.CUhostFn(helper_address(_MARK, "mark")), 1, no_sync
+            )
             token, move = (
                 check("marking the graph", made),
                 cu.CUuserObjectRetain_flags.CU_GRAPH_USER_OBJECT_MOVE,
@@ -98,7 +98,7 @@ def join_capture(recording: Plan, stream: int) -> None:
             check("marking the graph", cu.cuGraphRetainUserObject(progress.graph, token, 1, move))
     kept = [memory for memory in (*recording.reads, *recording.writes) if not memory.is_left_to_its_library]
     capture_state.retained[progress.number][1].append((recording.steps, recording.scratch, kept))
-    _issue(recording, recording.steps, stream, set())
+    _issue(gpu, recording, recording.steps, stream, set())
 
 
 def _check_driver(gpu: Gpu) -> None:
@@ -108,8 +108,8 @@ def _check_driver(gpu: Gpu) -> None:
         )
 
 
-def _issue(recording: Plan, steps: Sequence[Step], stream: int, own_nodes: set[int]) -> Placed:
-    gpu, nodes = recording.gpu, []
+def _issue(gpu: Gpu, recording: Recording, steps: Sequence[Step], stream: int, own_nodes: set[int]) -> Placed:
+    nodes = []
     homes = {memory.home for memory in (*recording.reads, *recording.writes)} - {stream}
     forked = list(filter(gpu.is_captured, homes))
     with gpu.relaxed_capture_mode():
@@ -118,7 +118,7 @@ def _issue(recording: Plan, steps: Sequence[Step], stream: int, own_nodes: set[i
         before = last = _progress(gpu, stream).last_nodes
         for step in steps:
             follows_ours = len(last) == 1 and int(last[0]) in own_nodes
-            step.launch(stream, uses_pdl=follows_ours and gpu.has_pdl)
+            step.launch(stream, uses_pdl=follows_ours)
             nodes += (last := _progress(gpu, stream).last_nodes)
             own_nodes.add(int(last[0]))
         for home in forked:
@@ -134,10 +134,3 @@ def _progress(gpu: Gpu, stream: int) -> _Progress:
     if status != gpu.api.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_ACTIVE:
         raise CaptureError("CUDA has invalidated the capture", capture_state.RULES)
     return _Progress(int(number), graph, list(nodes))
-
-
-@functools.cache
-def _mark() -> int:
-    library = load_jit_module((_MARK,), lambda: _MARK, detect_host(), "mark")
-    library.keep_forever()
-    return library.addresses["mark"]

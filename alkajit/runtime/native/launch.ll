@@ -1,21 +1,14 @@
-; A built-in function for Python that packs a kernel's frame and launches it on a GPU. The same steps in
+; Packs an argument buffer and launches a kernel on a GPU, as a built-in function of Python. The same steps in
 ; Python take longer than the launch does.
 ;
-; Its arguments are a list of words and a stream's handle; any more are ignored. It returns None.
-
-; the driver's functions to get, push and pop the current context and to launch; the context and the kernel;
-; the numbers of blocks, of threads in each, of words in the frame and of slots; the function that raises
-; for a driver's status; None; 1 if the kernel may start early; and then the slots and the frame, whose first
-; words the slots replace
-%Recipe = type { ptr, ptr, ptr, ptr, ptr, ptr, i64, i64, i64, i64, ptr, ptr, i64, [0 x %Slot] }
-; the number of the word, and 0 for an address, 1 for a float64 or 2 for a float32
-%Slot = type { i64, i64 }
+; It takes a list of launch arguments and a stream's handle, ignores any more, and returns None. The kernel has
+; either the whole buffer as its one parameter, or a parameter for each word of it.
 
 ; CUlaunchConfig: the grid, the block, shared memory, the stream, the attributes and their number
 %Config = type { [3 x i32], [3 x i32], i32, ptr, ptr, i32 }
 
 ; CUlaunchAttribute: programmatic stream serialization is allowed
-@early_start = private constant { i64, i32, [15 x i32] } { i64 6, i32 1, [15 x i32] zeroinitializer }
+@pdl = private constant { i64, i32, [15 x i32] } { i64 6, i32 1, [15 x i32] zeroinitializer }
 @one_integer = private constant [2 x i8] c"i\00"
 
 declare ptr @PyBytes_AsString(ptr)
@@ -29,49 +22,40 @@ declare ptr @PyObject_CallFunction(ptr, ptr, ...)
 declare void @Py_IncRef(ptr)
 declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
 
-; `self` is a bytes object that holds a recipe. There is at least one slot.
+; `self` is a bytes object that holds the closure.
 define ptr @call(ptr %self, ptr %arguments, i64 %given) nounwind {
 entry:
+  %closure = call ptr @PyBytes_AsString(ptr %self)
+  $unpack(GpuLaunch, %closure)
   %current_slot = alloca ptr
-  %parameters = alloca ptr
   %config = alloca %Config
-  %address = call ptr @PyBytes_AsString(ptr %self)
-  %recipe = load %Recipe, ptr %address, align 1
-  %get_context = extractvalue %Recipe %recipe, 0
-  %push_context = extractvalue %Recipe %recipe, 1
-  %pop_context = extractvalue %Recipe %recipe, 2
-  %launch_kernel = extractvalue %Recipe %recipe, 3
-  %context = extractvalue %Recipe %recipe, 4
-  %kernel = extractvalue %Recipe %recipe, 5
-  %wide_blocks = extractvalue %Recipe %recipe, 6
-  %wide_threads = extractvalue %Recipe %recipe, 7
-  %frame_words = extractvalue %Recipe %recipe, 8
-  %slots = extractvalue %Recipe %recipe, 9
-  %raise = extractvalue %Recipe %recipe, 10
-  %none = extractvalue %Recipe %recipe, 11
-  %wide_attributes = extractvalue %Recipe %recipe, 12
-  %frame = alloca i64, i64 %frame_words
-  %frame_bytes = shl i64 %frame_words, 3
-  %template = getelementptr %Recipe, ptr %address, i64 0, i32 13, i64 %slots
-  call void @llvm.memcpy.p0.p0.i64(ptr %frame, ptr %template, i64 %frame_bytes, i1 false)
+  %buffer = alloca i64, i64 %buffer_words
+  %parameters = alloca ptr, i64 %buffer_words
+  %buffer_bytes = shl i64 %buffer_words, 3
+  %first_slot = getelementptr %GpuLaunch, ptr %closure, i64 1
+  %template = getelementptr %Slot, ptr %first_slot, i64 %slots
+  call void @llvm.memcpy.p0.p0.i64(ptr %buffer, ptr %template, i64 %buffer_bytes, i1 false)
   %words = load ptr, ptr %arguments
   %stream_argument = getelementptr ptr, ptr %arguments, i64 1
   %stream_object = load ptr, ptr %stream_argument
   %stream = call ptr @PyLong_AsVoidPtr(ptr %stream_object)
-  br label %fetch
+  br label %visit
 
-fetch:
+visit:
   %number = phi i64 [0, %entry], [%following, %next]
-  %slot_address = getelementptr %Recipe, ptr %address, i64 0, i32 13, i64 %number
-  %slot = load %Slot, ptr %slot_address, align 1
-  %source = extractvalue %Slot %slot, 0
-  %kind = extractvalue %Slot %slot, 1
-  %place = getelementptr i64, ptr %frame, i64 %number
+  %place = getelementptr i64, ptr %buffer, i64 %number
+  %parameter = getelementptr ptr, ptr %parameters, i64 %number
+  store ptr %place, ptr %parameter
+  %is_slot = icmp ult i64 %number, %slots
+  br i1 %is_slot, label %fetch, label %next
+fetch:
+  %slot = getelementptr %Slot, ptr %first_slot, i64 %number
+  $unpack(Slot, %slot)
   %word = call ptr @PyList_GetItem(ptr %words, i64 %source)
   %missing = icmp eq ptr %word, null
   br i1 %missing, label %fail, label %sort
 sort:
-  %is_address = icmp eq i64 %kind, 0
+  %is_address = icmp eq i64 %code, 81  ; Q
   br i1 %is_address, label %store_address, label %convert
 store_address:
   %pointer = call ptr @PyLong_AsVoidPtr(ptr %word)
@@ -79,7 +63,7 @@ store_address:
   br label %next
 convert:
   %double = call double @PyFloat_AsDouble(ptr %word)
-  %is_double = icmp eq i64 %kind, 1
+  %is_double = icmp eq i64 %code, 100  ; d
   br i1 %is_double, label %store_double, label %store_single
 store_double:
   store double %double, ptr %place
@@ -90,8 +74,8 @@ store_single:
   br label %next
 next:
   %following = add i64 %number, 1
-  %more = icmp ult i64 %following, %slots
-  br i1 %more, label %fetch, label %check
+  %more = icmp ult i64 %following, %buffer_words
+  br i1 %more, label %visit, label %check
 check:
   %error = call ptr @PyErr_Occurred()
   %is_sound = icmp eq ptr %error, null
@@ -110,16 +94,15 @@ push:
   %was_pushed = icmp eq i32 %push_status, 0
   br i1 %was_pushed, label %launch, label %leave
 launch:
-  store ptr %frame, ptr %parameters
-  %blocks = trunc i64 %wide_blocks to i32
-  %threads = trunc i64 %wide_threads to i32
-  %attributes = trunc i64 %wide_attributes to i32
+  %grid = trunc i64 %blocks to i32
+  %block = trunc i64 %threads to i32
+  %attributes = trunc i64 %uses_pdl to i32
   %with_grid = insertvalue %Config { [3 x i32] [i32 1, i32 1, i32 1], [3 x i32] [i32 1, i32 1, i32 1], i32 0,
-                                     ptr null, ptr @early_start, i32 0 }, i32 %blocks, 0, 0
-  %with_block = insertvalue %Config %with_grid, i32 %threads, 1, 0
+                                     ptr null, ptr @pdl, i32 0 }, i32 %grid, 0, 0
+  %with_block = insertvalue %Config %with_grid, i32 %block, 1, 0
   %with_stream = insertvalue %Config %with_block, ptr %stream, 3
-  %whole = insertvalue %Config %with_stream, i32 %attributes, 5
-  store %Config %whole, ptr %config
+  %filled = insertvalue %Config %with_stream, i32 %attributes, 5
+  store %Config %filled, ptr %config
   %launch_status = call i32 %launch_kernel(ptr %config, ptr %kernel, ptr %parameters, ptr null)
   br i1 %is_current, label %leave, label %pop
 pop:
@@ -135,7 +118,7 @@ done:
   call void @Py_IncRef(ptr %none)
   ret ptr %none
 report:
-  %raised = call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr %raise, ptr @one_integer, i32 %status)
+  %raised = call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr %raise_error, ptr @one_integer, i32 %status)
   ret ptr %raised
 fail:
   ret ptr null

@@ -1,13 +1,8 @@
-; A built-in function for Python that runs a map kernel on one point of float64 scalars. An ODE solver
-; calls it millions of times, and packing a frame in Python costs many times what the kernel does.
+; The fast path of a call on real scalars, as a built-in function of Python. An ODE solver makes millions of
+; such calls, and packing an argument buffer in Python costs many times what the kernel does.
 ;
-; It returns a list of floats or of numpy.float64, or None if the values are not all floats and small
-; integers.
-
-; kernel, the numbers of arguments, operands and results, the bytes in an object's header (whose last word is
-; its type), float, int, numpy.float64, the results' type and its allocator, None, the largest integer
-; whose arithmetic the kernel does exactly, and the argument of each operand
-%Recipe = type { ptr, i64, i64, i64, i64, ptr, ptr, ptr, ptr, ptr, ptr, double, [0 x i64] }
+; It takes (values, outs, stream) and returns a list of results. Unless the values are all floats and small
+; integers, and `outs` and `stream` are None, it passes the call on to the closure's fallback.
 
 declare ptr @PyBytes_AsString(ptr)
 declare void @PyErr_Clear()
@@ -15,33 +10,33 @@ declare ptr @PyErr_Occurred()
 declare double @PyFloat_AsDouble(ptr)
 declare ptr @PyList_New(i64)
 declare i32 @PyList_SetItem(ptr, i64, ptr)
+declare ptr @PyObject_CallFunctionObjArgs(ptr, ...)
+declare ptr @PySequence_GetItem(ptr, i64)
+declare i64 @PySequence_Size(ptr)
 declare void @Py_DecRef(ptr)
-declare void @Py_IncRef(ptr)
 declare double @llvm.fabs.f64(double)
 
-; `self` is a bytes object that holds a recipe. There is at least one result.
-define ptr @call(ptr %self, ptr %values, i64 %given) nounwind {
+; `self` is a bytes object that holds the closure. `values` is a list or a tuple. There is at least one result.
+define ptr @call(ptr %self, ptr %parameters, i64 %three) nounwind {
 entry:
-  %address = call ptr @PyBytes_AsString(ptr %self)
-  %recipe = load %Recipe, ptr %address, align 1
-  %kernel = extractvalue %Recipe %recipe, 0
-  %arguments = extractvalue %Recipe %recipe, 1
-  %operands = extractvalue %Recipe %recipe, 2
-  %results = extractvalue %Recipe %recipe, 3
-  %header = extractvalue %Recipe %recipe, 4
-  %float = extractvalue %Recipe %recipe, 5
-  %int = extractvalue %Recipe %recipe, 6
-  %float64 = extractvalue %Recipe %recipe, 7
-  %result_type = extractvalue %Recipe %recipe, 8
-  %allocate = extractvalue %Recipe %recipe, 9
-  %none = extractvalue %Recipe %recipe, 10
-  %largest = extractvalue %Recipe %recipe, 11
+  %closure = call ptr @PyBytes_AsString(ptr %self)
+  $unpack(ScalarCall, %closure)
+  %sources = getelementptr %ScalarCall, ptr %closure, i64 1
+  %call = load [3 x ptr], ptr %parameters
+  %values = extractvalue [3 x ptr] %call, 0
+  %outs = extractvalue [3 x ptr] %call, 1
+  %stream = extractvalue [3 x ptr] %call, 2
   %type_offset = sub i64 %header, 8
   %count_word = add i64 %operands, %results
   %words = add i64 %count_word, 1
-  %frame = alloca i64, i64 %words
+  %buffer = alloca i64, i64 %words
   %numbers = alloca double, i64 %arguments
-  %fits = icmp eq i64 %given, %arguments
+  %given = call i64 @PySequence_Size(ptr %values)
+  %has_all_values = icmp eq i64 %given, %arguments
+  %lacks_outs = icmp eq ptr %outs, %none
+  %lacks_stream = icmp eq ptr %stream, %none
+  %is_plain = and i1 %lacks_outs, %lacks_stream
+  %fits = and i1 %has_all_values, %is_plain
   br i1 %fits, label %reading, label %decline
 
 reading:
@@ -49,8 +44,8 @@ reading:
   %unread = icmp ult i64 %argument, %arguments
   br i1 %unread, label %check, label %packing
 check:
-  %value_slot = getelementptr ptr, ptr %values, i64 %argument
-  %value = load ptr, ptr %value_slot
+  %value = call ptr @PySequence_GetItem(ptr %values, i64 %argument)
+  call void @Py_DecRef(ptr %value)  ; the sequence keeps it alive
   %type_slot = getelementptr i8, ptr %value, i64 %type_offset
   %type = load ptr, ptr %type_slot
   %is_float = icmp eq ptr %type, %float
@@ -68,7 +63,7 @@ check_range:
   br i1 %overflowed, label %forget, label %check_size
 check_size:
   %size = call double @llvm.fabs.f64(double %number)
-  %is_small = fcmp olt double %size, %largest
+  %is_small = fcmp olt double %size, %integer_limit
   br i1 %is_small, label %keep, label %decline
 keep:
   %number_slot = getelementptr double, ptr %numbers, i64 %argument
@@ -81,11 +76,11 @@ packing:
   %unpacked = icmp ult i64 %operand, %operands
   br i1 %unpacked, label %pack, label %start_list
 pack:
-  %source_slot = getelementptr %Recipe, ptr %address, i64 0, i32 12, i64 %operand
+  %source_slot = getelementptr i64, ptr %sources, i64 %operand
   %source = load i64, ptr %source_slot, align 1
   %scalar_slot = getelementptr double, ptr %numbers, i64 %source
   %scalar = load double, ptr %scalar_slot
-  %operand_slot = getelementptr i64, ptr %frame, i64 %operand
+  %operand_slot = getelementptr i64, ptr %buffer, i64 %operand
   store double %scalar, ptr %operand_slot
   %next_operand = add i64 %operand, 1
   br label %packing
@@ -104,15 +99,15 @@ place:
   call i32 @PyList_SetItem(ptr %list, i64 %result, ptr %object)
   %destination = getelementptr i8, ptr %object, i64 %header
   %result_word = add i64 %operands, %result
-  %result_slot = getelementptr i64, ptr %frame, i64 %result_word
+  %result_slot = getelementptr i64, ptr %buffer, i64 %result_word
   store ptr %destination, ptr %result_slot
   %next_result = add i64 %result, 1
   %more = icmp ult i64 %next_result, %results
   br i1 %more, label %make_result, label %run
 run:
-  %count_slot = getelementptr i64, ptr %frame, i64 %count_word
+  %count_slot = getelementptr i64, ptr %buffer, i64 %count_word
   store i64 1, ptr %count_slot
-  call void %kernel(ptr %frame, i64 0, i64 1)
+  call void %kernel(ptr %buffer, i64 0, i64 1)
   ret ptr %list
 
 fail:
@@ -122,6 +117,6 @@ forget:
   call void @PyErr_Clear()
   br label %decline
 decline:
-  call void @Py_IncRef(ptr %none)
-  ret ptr %none
+  %other = call ptr (ptr, ...) @PyObject_CallFunctionObjArgs(ptr %fallback, ptr %values, ptr %outs, ptr %stream, ptr null)
+  ret ptr %other
 }

@@ -1,0 +1,73 @@
+"""Binds a whole call: its host checks, its prologues and its main kernel."""
+
+import functools
+import math
+
+from alkajit.ir.routine import Result
+from alkajit.planning.call_plan import CallPlan, longest_loop
+from alkajit.planning.hoisted import Stages
+from alkajit.planning.optimize_options import ScalarRegime
+from alkajit.runtime.queues import Queue
+from alkajit.runtime.target import LaunchArgs, Target
+from alkajit.support import progress
+from .host_prologue import bind_host_prologue
+from .launch import Bound, bind_elementwise
+from .reduction import bind_reduction
+
+
+class Executable:
+    """A plan, bound to each target on which it is asked to run."""
+
+    def __init__(self, plan: CallPlan) -> None:
+        self.plan = plan
+        self.bound: dict[Target, Bound] = {}
+
+    def on(self, target: Target) -> Bound:
+        return self.bound.get(target) or self.bound.setdefault(target, _bind(self.plan, target))
+
+
+def programs_for(plan: CallPlan, args: LaunchArgs) -> Stages:
+    """The programs that a call with these scalars runs. `args` need no addresses of results."""
+    programs, args = plan.programs, [*args, *[0] * len(plan.results)]
+    while (prologue := bind_host_prologue(programs)) and isinstance(regime := prologue(args), ScalarRegime):
+        programs, _ = plan.for_regime(regime)
+    return programs
+
+
+def _bind(plan: CallPlan, target: Target, regime: ScalarRegime = ScalarRegime.USUAL) -> Bound:
+    routine, first_result = plan.specialization.routine, len(plan.views)
+    programs, reduction = plan.for_regime(regime)
+    if reduction:
+        main = bind_reduction(target, reduction, first_result)
+    else:
+        main = bind_elementwise(target, programs, programs.main, routine.results, plan.shape, first_result)
+    on_host, check, main_program = bind_host_prologue(programs), plan.run_host_checks, programs.main.program
+    if not routine.host_checks and not on_host and not programs.on_target:
+        return main
+    prologues = [
+        (
+            bind_elementwise(
+                target, programs, hashed, (Result(),) * len(hashed.program.outputs), shape, first
+            ),
+            hashed.program,
+            math.prod(shape) * plan.dtype.itemsize,
+        )
+        for hashed, shape, first in programs.on_target
+    ]
+    bound_for = functools.cache(functools.partial(_bind, plan, target))
+
+    def run(args: LaunchArgs, queue: Queue, trip_count: float = 1) -> None:
+        counts, owners = check(args), []
+        if on_host:
+            if isinstance(values := on_host(args), ScalarRegime):
+                return bound_for(values).run(args, queue)
+            args = args + values
+        for launch, program, pitch in prologues:
+            nbytes = pitch * len(program.outputs)
+            owner, address = target.scratch(nbytes, queue)
+            owners.append(owner)
+            args = [*args, *range(address, address + nbytes, pitch)]
+            progress.unreported(launch.run, args, queue, longest_loop(program, counts) if counts else 1)
+        return main.run(args, queue, longest_loop(main_program, counts) if counts else 1)
+
+    return Bound(run)

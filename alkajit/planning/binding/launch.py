@@ -1,0 +1,65 @@
+"""Binds one kernel to one layout."""
+
+import math
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from alkajit.ir.routine import Result
+from alkajit.planning.hoisted import Stages
+from alkajit.planning.operands import reader
+from alkajit.planning.signature import describe, layout_of
+from alkajit.runtime.cache.programs import HashedProgram
+from alkajit.runtime.queues import Queue
+from alkajit.runtime.target import Kernel, LaunchArgs, Run, Target
+
+K = TypeVar("K")
+
+
+class Bound:
+    """Work that is ready to run on a target. Keep this object, not its `run`, which may be replaced."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+
+
+NO_WORK = Bound(lambda *_: None)
+
+
+class Launch(Bound, Generic[K]):
+    """One kernel, bound to one layout by `bind`."""
+
+    def __init__(self, kernel: K, bind: Callable[[K], Run]) -> None:
+        super().__init__(bind(kernel))
+        self._bind = bind
+
+    def swap(self, kernel: K) -> None:
+        """Make all later calls, on fast paths too, run another kernel of the same signature."""
+        self.run = self._bind(kernel)
+
+
+def bind_elementwise(
+    target: Target,
+    programs: Stages,
+    hashed: HashedProgram,
+    results: tuple[Result, ...],
+    shape: tuple[int, ...],
+    first_result: int,
+) -> Bound:
+    """Bind one of a call's programs. Its results' addresses are the launch arguments from `first_result`."""
+    points, operands = math.prod(shape), programs.operands_of(hashed)
+    if not points or not any(result.entries for result in results):
+        return NO_WORK
+    signature, packer = describe(operands, layout_of(operands, shape), results, programs.dtype)
+    end = first_result + len(results)
+
+    def bind(kernel: Kernel) -> Run:
+        if not any(operand.adjust for operand in operands):
+            return kernel(packer, [*(one.arg_index for one in operands), *range(first_result, end)], points)
+        run, read = kernel(packer, range(len(packer.slots)), points), reader(operands)
+
+        def run_adjusted(args: LaunchArgs, queue: Queue, trip_count: float = 1) -> None:
+            run(read(args) + args[first_result:end], queue, trip_count)
+
+        return run_adjusted
+
+    return Launch(programs.specialization.kernel(target, hashed, signature), bind)

@@ -1,0 +1,87 @@
+"""Binds a reduction: the kernel that suits its geometry, and those that merge its segments."""
+
+from collections.abc import Callable, Sequence
+
+from alkajit.codegen.abi import ArgumentPacker, ReductionStrategy, ReductionType, Signature
+from alkajit.planning.operands import reader
+from alkajit.planning.reduction_plan import ReductionPlan
+from alkajit.planning.signature import describe
+from alkajit.runtime.layout import Layout
+from alkajit.runtime.queues import Queue
+from alkajit.runtime.target import Geometry, LaunchArgs, ReductionKernel, Run, Target
+from .launch import NO_WORK, Bound, Launch
+
+# Takes the addresses of the results, of the accumulators to merge and of those to store (or 0), and a queue.
+Merge = Callable[[Sequence[int], int, int, Queue], None]
+
+
+def bind_reduction(target: Target, plan: ReductionPlan, first_result: int) -> Bound:
+    """Bind a call's reduction. Its results' addresses are the launch arguments from `first_result`."""
+    job, axes, results = plan.job, plan.axes, plan.specialization.routine.results
+    if not axes.count or not job.channels.outputs:
+        return NO_WORK
+    kept, reduced, geometry = plan.layouts()
+    strategy, is_kept_last = target.strategy(job, geometry)
+    outer, inner = (reduced, kept) if is_kept_last else (kept, reduced)
+    layout = Layout(outer.extents + inner.extents, list(map(list.__add__, outer.strides, inner.strides)))
+    kind = ReductionType(job.name, strategy, len(outer.extents))
+    signature, packer = describe(plan.operands, layout, results, job.dtype, kind)
+    read_operands, gives_states, count = reader(plan.operands), plan.gives_states, len(results)
+
+    def bind(kernel: ReductionKernel) -> Run:
+        reduce, segments, partition = kernel(packer, geometry)
+        merge, scratch_bytes, sizes = None, 0, (axes.count, axes.length, segments, *partition)
+        if segments > 1 or strategy is ReductionStrategy.WARP_TRANSPOSED:
+            merge, scratch_bytes = bind_merge(target, plan, axes.count, segments, gives_states)
+
+        def run(args: LaunchArgs, queue: Queue, trip_count: float = 1) -> None:
+            operands = read_operands(args)
+            addresses = [0] * count if gives_states else args[first_result : first_result + count]
+            states = args[first_result] if gives_states else 0
+            if not merge:
+                reduce([*operands, *addresses, 0, 0, states, *sizes], queue, trip_count)
+                return
+            _owner, partials = target.scratch(scratch_bytes, queue)
+            reduce([*operands, *addresses, 0, 0, partials, *sizes], queue, trip_count)
+            merge(addresses, partials, states, queue)
+
+        return run
+
+    return Launch(plan.specialization.reduction_kernel(target, job, plan.digest, signature), bind)
+
+
+def bind_merge(
+    target: Target, plan: ReductionPlan, rows: int, count: int, gives_states: bool
+) -> tuple[Merge, int]:
+    """Bind the merge of `count` accumulators for each of `rows`, and give the bytes that it needs at those.
+
+    A GPU merges very many in steps, and stores each step's accumulators behind the last's.
+    """
+    step, segments = _bind_merge_step(target, plan, rows, count, True)
+    nbytes = count * plan.states(rows).nbytes
+    if segments == 1:
+        return step if gives_states else _bind_merge_step(target, plan, rows, count, False)[0], nbytes
+    rest, further_bytes = bind_merge(target, plan, rows, segments, gives_states)
+
+    def merge(results: Sequence[int], partials: int, states: int, queue: Queue) -> None:
+        step(results, partials, partials + nbytes, queue)
+        rest(results, partials + nbytes, states, queue)
+
+    return merge, nbytes + further_bytes
+
+
+def _bind_merge_step(
+    target: Target, plan: ReductionPlan, rows: int, count: int, gives_states: bool
+) -> tuple[Merge, int]:
+    """Bind one merging kernel, and give the number of accumulators that it leaves for each row."""
+    job, kind = plan.job, ReductionType(plan.job.name, ReductionStrategy.MERGE, 1)
+    signature = Signature(job.dtype, 1, (), plan.specialization.routine.results, kind)
+    items = rows * len(job.channels.outputs if gives_states else job.channels.of_entries)
+    geometry = Geometry(items, count, rows, count, rows > 1, may_be_cut=gives_states)
+    kernel = plan.specialization.reduction_kernel(target, job, plan.digest, signature)
+    run, segments, partition = kernel(ArgumentPacker(signature, [items], [], []), geometry)
+
+    def merge(results: Sequence[int], partials: int, states: int, queue: Queue) -> None:
+        run([*results, partials, count, states, rows, plan.axes.length, segments, *partition], queue)
+
+    return merge, segments

@@ -1,0 +1,114 @@
+"""The structs that Python fills and the `.ll` files read, each defined once.
+
+A `.ll` file uses one as the type `%Name`. There, `$unpack(Name, %pointer)` loads every field into a value of
+the field's name, and `$index(Name.field)` is a field's number.
+"""
+
+import ctypes
+import re
+from ctypes import c_char_p, c_double, c_int64, c_void_p, py_object
+
+_LLVM_TYPES = {c_int64: "i64", c_double: "double", c_void_p: "ptr", c_char_p: "ptr", py_object: "ptr"}
+
+
+class ScalarCall(ctypes.Structure):
+    """The closure of scalar_call.ll. The number of each operand's argument follows it."""
+
+    _fields_ = (
+        ("kernel", c_void_p),
+        ("arguments", c_int64),
+        ("operands", c_int64),
+        ("results", c_int64),
+        ("header", c_int64),  # the bytes in an object's header, whose last word is its type
+        ("float", py_object),
+        ("int", py_object),
+        ("float64", py_object),
+        ("none", py_object),
+        ("result_type", py_object),
+        ("allocate", c_void_p),  # the result type's tp_alloc
+        ("integer_limit", c_double),  # from which the kernel would round the arithmetic on integers
+        ("fallback", py_object),
+    )
+
+
+class Integrand(ctypes.Structure):
+    """The closure of integrand.ll. The number of each operand's argument follows it."""
+
+    _fields_ = (
+        ("kernel", c_void_p),
+        ("arguments", c_int64),
+        ("operands", c_int64),
+        ("error", py_object),  # the class to raise for a wrong number of arguments
+    )
+
+
+class GpuLaunch(ctypes.Structure):
+    """The closure of launch.ll. Its `Slot`s follow it, and then the argument buffer that they fill in."""
+
+    _fields_ = (
+        ("get_context", c_void_p),
+        ("push_context", c_void_p),
+        ("pop_context", c_void_p),
+        ("launch_kernel", c_void_p),
+        ("context", c_void_p),
+        ("kernel", c_void_p),
+        ("blocks", c_int64),
+        ("threads", c_int64),
+        ("uses_pdl", c_int64),
+        ("slots", c_int64),
+        ("buffer_words", c_int64),
+        ("raise_error", py_object),  # takes the driver's status
+        ("none", py_object),
+    )
+
+
+class Slot(ctypes.Structure):
+    """A word of the argument buffer that changes with each launch."""
+
+    _fields_ = (
+        ("source", c_int64),  # the number of the launch argument
+        ("code", c_int64),  # the character by which `struct` knows its type: Q, d or f
+    )
+
+
+class Job(ctypes.Structure):
+    """The range of points that the thread pool runs a kernel on, in chunks."""
+
+    _fields_ = (
+        ("kernel", c_void_p),
+        ("buffer", c_char_p),
+        ("start", c_int64),
+        ("stop", c_int64),
+        ("chunk_size", c_int64),
+        ("chunks", c_int64),
+    )
+
+
+class Member(ctypes.Structure):
+    """A thread of the pool, and the lock on which it sleeps."""
+
+    _fields_ = (("is_asleep", c_int64), ("lock", c_void_p))
+
+
+_FIELDS = {
+    struct.__name__: {name: _LLVM_TYPES[type] for name, type, *_ in struct._fields_}
+    for struct in (ScalarCall, Integrand, GpuLaunch, Slot, Job, Member)
+}
+
+
+def with_structs(text: str) -> str:
+    """Define the structs that a `.ll` file uses, and expand its `$unpack` and `$index`."""
+
+    def unpack(match: re.Match[str]) -> str:
+        struct, pointer = match.groups()
+        lines = [f"%{struct}.fields = load %{struct}, ptr {pointer}, align 1"]
+        lines += [
+            f"%{name} = extractvalue %{struct} %{struct}.fields, {n}"
+            for n, name in enumerate(_FIELDS[struct])
+        ]
+        return "\n".join(lines)
+
+    text = re.sub(r"\$unpack\((\w+), (\S+)\)", unpack, text)
+    text = re.sub(r"\$index\((\w+)\.(\w+)\)", lambda match: str([*_FIELDS[match[1]]].index(match[2])), text)
+    used = (struct for struct in _FIELDS if f"%{struct}" in text)
+    return "".join(f"%{name} = type {{ {', '.join(_FIELDS[name].values())} }}\n" for name in used) + text

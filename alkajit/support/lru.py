@@ -1,0 +1,21 @@
+"""A bounded mapping that evicts its least recently used key."""
+
+import functools
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class LruCache(Generic[T]):
+    """`functools.lru_cache` for values that the caller makes. It is thread-safe, and hashes a key once."""
+
+    def __init__(self, size: int) -> None:
+        # The list for a key, whose first item is the value once there is one.
+        self.entry: Callable[[object], list[T]] = functools.lru_cache(size)(lambda key: [])
+
+    def get_or_create(self, key: object, create: Callable[[], T]) -> T:
+        """Threads that race may each call `create`, but all get the first one's value."""
+        if not (entry := self.entry(key)):
+            entry.append(create())
+        return entry[0]
