@@ -1,13 +1,12 @@
-"""Drops functions that undo each other, and those that the sign of their operand makes idle."""
+"""Removes functions that undo each other, and `abs` of a value that is known to be positive."""
 
 from collections.abc import Callable
 
 from alkajit.ir import Op, Program, Term
 from alkajit.ir.analysis.sensitivity import ranges_of
-from .rewriting import Formulas, replace_unless_fixed
+from .rewriting import Replacements, apply_replacements
 
-# By the outer operation and the inner: whether the inner's operand must not be negative, and the result.
-# A MUL here is a square.
+# (outer op, inner op) -> (whether its operand must be nonnegative, replacement). MUL stands for a square.
 _IDENTITIES: dict[tuple[Op, Op], tuple[bool, Callable[..., Term]]] = {
     (Op.MUL, Op.HYPOT): (False, lambda a, b: a * a + b * b),
     (Op.MUL, Op.ABS): (False, lambda a: a * a),
@@ -21,17 +20,17 @@ _IDENTITIES: dict[tuple[Op, Op], tuple[bool, Callable[..., Term]]] = {
 def apply_identities(program: Program) -> Program:
     nodes, ranges = program.nodes, ranges_of(program)
 
-    def kind(position: int) -> Op | None:
+    def op_at(position: int) -> Op | None:
         op, args = nodes[position][:2]
         return op if args and (op is not Op.MUL or args[0] == args[1]) else None
 
-    found: Formulas = {}
+    replacements: Replacements = {}
     for position, node in enumerate(nodes):
-        if (outer := kind(position)) and (inner := kind(node.args[0])) and (outer, inner) in _IDENTITIES:
+        if (outer := op_at(position)) and (inner := op_at(node.args[0])) and (outer, inner) in _IDENTITIES:
             needs_sign, result = _IDENTITIES[outer, inner]
             operands = nodes[node.args[0]].args
             if not needs_sign or ranges[operands[0]].low >= 0:
-                found[position] = result, operands
+                replacements[position] = result, operands
         elif node.op is Op.ABS and ranges[node.args[0]].low > 0:
-            found[position] = lambda a: a, node.args
-    return replace_unless_fixed(program, found)
+            replacements[position] = lambda a: a, node.args
+    return apply_replacements(program, replacements)

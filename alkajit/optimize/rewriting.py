@@ -1,18 +1,19 @@
-"""What the passes have in common."""
+"""Helpers that the passes share: rebuilding a program node by node, and ordering a DAG."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
 
 from alkajit.ir import Builder, Op, Program, Term
 from alkajit.ir.analysis.sensitivity import must_keep_rounding
 
-# Gets the new program's builder, the position of an old node, and the new position of each node
-# before it. Returns the node's replacement, or None to keep it.
-Rule = Callable[[Builder, int, list[int]], int | None]
-Formulas = dict[int, tuple[Callable[..., Term], Sequence[int]]]  # by position, each with its operands
+# A rule takes the new program's builder, the position of an old node, and the new position of each node
+# before it. It returns the node's replacement, or None to keep the node.
+NodeRule = Callable[[Builder, int, list[int]], int | None]
+# By position: a function that builds the node's replacement, and the positions of its operands.
+Replacements = dict[int, tuple[Callable[..., Term], Sequence[int]]]
 
 
-def rewrite(program: Program, rule: Rule) -> Program:
+def rewrite(program: Program, rule: NodeRule) -> Program:
+    """Rebuild the program, replacing each node for which the rule returns a position."""
     builder = Builder()
     moved: list[int] = []
     for position, node in enumerate(program.nodes):
@@ -21,25 +22,35 @@ def rewrite(program: Program, rule: Rule) -> Program:
     return builder.replacing(program, [moved[output] for output in program.outputs])
 
 
-def replace_unless_fixed(program: Program, formulas: Formulas) -> Program:
-    """What must keep its rounding stays."""
-    if not formulas:
+def apply_replacements(program: Program, replacements: Replacements) -> Program:
+    """Apply the replacements, except at nodes that must keep their rounding."""
+    if not replacements:
         return program
-    fixed = must_keep_rounding(program)
+    no_reassoc = must_keep_rounding(program)
 
     def rule(builder: Builder, position: int, moved: list[int]) -> int | None:
-        if position not in formulas or position in fixed:
+        if position not in replacements or position in no_reassoc:
             return None
-        formula, operands = formulas[position]
-        return formula(*(Term(builder, moved[operand]) for operand in operands)).position
+        build, operands = replacements[position]
+        return build(*(Term(builder, moved[operand]) for operand in operands)).position
 
     return rewrite(program, rule)
 
 
-class _Maker(Protocol):
-    def apply(self, op: Op, *args: int) -> int: ...
+def refined_unless_nan(apply: Callable[..., int], rough: int, refined: int) -> int:
+    """Select `refined`, unless an infinity made its correction NaN. `rough` then needs no correction."""
+    return apply(Op.SELECT, apply(Op.IS_NUMBER, refined), refined, rough)
 
 
-def corrected(builder: _Maker, rough: int, refined: int) -> int:
-    """`refined`, unless an infinity made its correction NaN. Then `rough` is right without it."""
-    return builder.apply(Op.SELECT, builder.apply(Op.IS_NUMBER, refined), refined, rough)
+def post_order(roots: Sequence[int], operands: Callable[[int], Sequence[int]]) -> list[int]:
+    """List the nodes that the roots reach, each after its operands, depth first from left to right."""
+    order, seen = [], set()
+    pending = [*reversed(roots)]  # ~number stands for a node whose operands are done
+    while pending:
+        if (number := pending.pop()) < 0:
+            order.append(~number)
+        elif number not in seen:
+            seen.add(number)
+            pending.append(~number)
+            pending += operands(number)[::-1]
+    return order

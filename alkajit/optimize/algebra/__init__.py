@@ -1,4 +1,4 @@
-"""Reassociates arithmetic: the passes that see a program as sums of products."""
+"""Reassociation: the passes that see a program as sums of products."""
 
 from collections.abc import Container
 from typing import Any
@@ -9,37 +9,40 @@ from alkajit.ir import Op, Program
 from alkajit.ir.analysis.differences import inside_factors
 from alkajit.ir.analysis.sensitivity import sensitivity
 from .exponentials import merge_exponentials, split_real_powers
-from .forms import Forms
 from .horner import factor_sums
-from .multiples import share_multiples
-from .pairs import share_pairs
+from .multiples import derive_multiples
+from .pairs import cse_pairs
 from .reading import Reader
-from .reciprocals import share_reciprocals, true_divisions
+from .reciprocals import cse_reciprocals, true_divisions
+from .sum_of_products import SumOfProducts
 from .writing import Writer
 
-# More overflow a GPU's registers and its first cache, and a pair is then cheaper to recompute than to keep.
-_MANY_LIVE_VALUES, _MANY_SHARERS = 320, 9
+# More live values overflow a GPU's registers and L1 cache. Recomputing a pair then beats keeping it.
+_MANY_LIVE_VALUES, _MANY_USES = 320, 9
 
 
 def regroup(
-    program: Program, uniform: Container[int], largest_magnitude: int, is_tight: bool, dtype: np.dtype[Any]
+    program: Program, uniform: Container[int], max_exponent: int, is_range_tight: bool, dtype: np.dtype[Any]
 ) -> Program:
-    """What depends on the `uniform` inputs alone is gathered, to be computed once. `Forms` takes the rest."""
-    forms, (fixed, absorbed) = Forms(largest_magnitude, is_tight), sensitivity(program)
-    fixed |= inside_factors(program) | true_divisions(program)
-    reader = Reader(forms, program, fixed, uniform)
-    absorbed_powers = {reader.item(position) for position in absorbed if program.nodes[position].op is Op.POW}
-    forms = merge_exponentials(*split_real_powers(forms, absorbed_powers), dtype)
-    forms = factor_sums(share_multiples(forms))
-    share_reciprocals(forms)
+    """Factor sums and products, and eliminate the subexpressions that this makes common.
 
-    def written(fewest_sharers: int) -> Program:
-        share_pairs(shared := forms.copy(), fewest_sharers)
-        return Writer(shared).program(program)
+    Work on the `uniform` inputs alone is grouped, for hoisting. See `SumOfProducts` for the range arguments.
+    """
+    no_reassoc, infinity_matters = sensitivity(program)
+    no_reassoc |= inside_factors(program) | true_divisions(program)
+    reader = Reader(dag := SumOfProducts(max_exponent, is_range_tight), program, no_reassoc, uniform)
+    powers_with_poles = {reader.item(at) for at in infinity_matters if program.nodes[at].op is Op.POW}
+    dag = merge_exponentials(*split_real_powers(dag, powers_with_poles), dtype)
+    dag = factor_sums(derive_multiples(dag))
+    cse_reciprocals(dag)
 
-    result = written(2)
+    def emitted(min_uses: int) -> Program:
+        cse_pairs(copy := dag.copy(), min_uses)
+        return Writer(copy).program(program)
+
+    result = emitted(2)
     if result.most_live_values > _MANY_LIVE_VALUES:
-        recomputing = written(_MANY_SHARERS)
+        recomputing = emitted(_MANY_USES)
         if 2 * recomputing.most_live_values < result.most_live_values:
             return recomputing
     return result

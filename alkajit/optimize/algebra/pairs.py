@@ -1,107 +1,105 @@
-"""Computes once each pair of factors, or of terms, that several products or sums have in common."""
+"""CSE across n-ary sums and products: a pair of terms or factors that recurs is computed once."""
 
 import heapq
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
-from .forms import ONE, Forms, Monomial
+from .sum_of_products import ONE, Monomial, SumOfProducts
 
-_Row = dict[int, bool]  # its items, and whether each is negated
-_Pair = tuple[int, int, bool]  # with whether their signs differ
-_MOST_PAIRED = 48  # items of a row, whose pairs grow with the square of this
-
-
-def share_pairs(forms: Forms, fewest_sharers: int) -> None:
-    """Afterwards, the terms of a sum are single items, and so are the factors of a product."""
-    _share_terms(forms, fewest_sharers)
-    _share_factors(forms, fewest_sharers)
+_Operands = dict[int, bool]  # the items of a sum or product, and whether each is negated
+_Pair = tuple[int, int, bool]  # two items, and whether their signs differ
+_MOST_PAIRED = 48  # items of one sum or product: the pairs grow with the square of this
 
 
-def _share_terms(forms: Forms, fewest_sharers: int) -> None:
-    sums: dict[int, _Row] = {}
-    for number, terms in forms.sums():
+def cse_pairs(dag: SumOfProducts, min_uses: int) -> None:
+    """Extract the pairs that occur `min_uses` times or more. Each term and factor is then a single item."""
+    _cse_terms(dag, min_uses)
+    _cse_factors(dag, min_uses)
+
+
+def _cse_terms(dag: SumOfProducts, min_uses: int) -> None:
+    sums: dict[int, _Operands] = {}
+    for number, terms in dag.sums():
         if len(terms) > 1:
-            sums[number] = row = {}
+            sums[number] = args = {}
             for term in terms:
-                item = forms.value(term.unsigned)
-                while item in row:  # a row holds each item once, so the repeat is a copy
-                    item = forms.add((Monomial.of(item),))
-                row[item] = term.is_negative
+                item = dag.item_of(term.unsigned)
+                while item in args:  # a sum holds each item once, so a repeat becomes a copy
+                    item = dag.add((Monomial.of(item),))
+                args[item] = term.is_negative
 
     def add(left: int, right: int, is_opposite: bool) -> int:
-        return forms.append(_as_sum({left: False, right: is_opposite}))
+        return dag.append(_as_sum({left: False, right: is_opposite}))
 
-    _extract(list(sums.values()), fewest_sharers, add)
-    for number, row in sums.items():
+    _extract(list(sums.values()), min_uses, add)
+    for number, args in sums.items():
         # A product that opens a sum cannot fuse, so any other term goes first.
-        forms.items[number] = tuple(
-            sorted(_as_sum(row), key=lambda t: forms.term_of(t.factors[0][0]) != t.unsigned)
-        )
+        ordered = sorted(_as_sum(args), key=lambda t: dag.term_of(t.factors[0][0]) != t.unsigned)
+        dag.items[number] = tuple(ordered)
 
 
-def _share_factors(forms: Forms, fewest_sharers: int) -> None:
-    products = {number: terms[0] for number, terms in forms.sums() if len(terms) == 1}
-    rows = {}
+def _cse_factors(dag: SumOfProducts, min_uses: int) -> None:
+    products = {number: terms[0] for number, terms in dag.sums() if len(terms) == 1}
+    exprs = {}
     for number, term in products.items():
-        if term.parts > 1:
-            items = [forms.constant(term.size)] if term.size != ONE else []
-            items += [forms.value(Monomial((factor,))) for factor in term.factors]
+        if term.n_operands > 1:
+            items = [dag.constant(term.scale)] if term.scale != ONE else []
+            items += [dag.item_of(Monomial((factor,))) for factor in term.factors]
             if len(set(items)) == len(items):
-                rows[number] = dict.fromkeys(items, False)
+                exprs[number] = dict.fromkeys(items, False)
 
     def multiply(left: int, right: int, _: bool) -> int:
-        return forms.append((Monomial(((left, 1), (right, 1))),))
+        return dag.append((Monomial(((left, 1), (right, 1))),))
 
-    first_pair = len(forms.items)
-    _extract(list(rows.values()), fewest_sharers, multiply)
-    for number, row in rows.items():
-        factors = [(item, 1) for item in sorted(row, key=lambda item: item < first_pair)]
-        forms.items[number] = (Monomial(tuple(factors), ONE, products[number].is_negative),)
-
-
-def _as_sum(row: _Row) -> tuple[Monomial, ...]:
-    return tuple([Monomial(((item, 1),), ONE, is_negative) for item, is_negative in row.items()])
+    first_pair = len(dag.items)
+    _extract(list(exprs.values()), min_uses, multiply)
+    for number, args in exprs.items():
+        factors = [(item, 1) for item in sorted(args, key=lambda item: item < first_pair)]
+        dag.items[number] = (Monomial(tuple(factors), ONE, products[number].is_negative),)
 
 
-def _extract(rows: list[_Row], fewest: int, join: Callable[[int, int, bool], int]) -> None:
-    """Replace the most frequent pair by its join, until none is in `fewest` rows.
+def _as_sum(args: _Operands) -> tuple[Monomial, ...]:
+    return tuple([Monomial(((item, 1),), ONE, is_negative) for item, is_negative in args.items()])
 
-    Ties go by the written order, which is known to stay in range: G*m1 and then m2, not m1*m2.
+
+def _extract(exprs: list[_Operands], min_uses: int, join: Callable[[int, int, bool], int]) -> None:
+    """Greedily replace the most frequent pair by `join` of it, while some pair occurs `min_uses` times.
+
+    Ties follow the source order, which is known to stay in range: G*m1 and then m2, not m1*m2.
     """
-    holders: dict[int, set[int]] = defaultdict(set)
-    for index, row in enumerate(rows):
-        for item in row:
-            holders[item].add(index)
+    users: dict[int, set[int]] = defaultdict(set)
+    for index, args in enumerate(exprs):
+        for item in args:
+            users[item].add(index)
     counts: Counter[_Pair] = Counter()
-    for row in rows:
-        shared = [item for item in row if len(holders[item]) >= fewest]
-        for start in range(0, len(shared), _MOST_PAIRED):
-            pairs = itertools.combinations(shared[start : start + _MOST_PAIRED], 2)
-            counts.update([(a, b, row[a] != row[b]) if a < b else (b, a, row[a] != row[b]) for a, b in pairs])
-    queue = sorted(
-        (-count, rank, pair) for rank, (pair, count) in enumerate(counts.items()) if count >= fewest
-    )
+    for args in exprs:
+        common = [item for item in args if len(users[item]) >= min_uses]
+        for start in range(0, len(common), _MOST_PAIRED):
+            pairs = itertools.combinations(common[start : start + _MOST_PAIRED], 2)
+            counts.update(
+                [(a, b, args[a] != args[b]) if a < b else (b, a, args[a] != args[b]) for a, b in pairs]
+            )
+    queue = sorted((-n, rank, pair) for rank, (pair, n) in enumerate(counts.items()) if n >= min_uses)
     while queue:
         old_count, rank, pair = heapq.heappop(queue)
         left, right, is_opposite = pair
-        found = [
-            i for i in holders[left] & holders[right] if (rows[i][left] != rows[i][right]) == is_opposite
-        ]
+        with_both = users[left] & users[right]
+        found = [i for i in with_both if (exprs[i][left] != exprs[i][right]) == is_opposite]
         if len(found) < -old_count:
-            if len(found) >= fewest:
+            if len(found) >= min_uses:
                 heapq.heappush(queue, (-len(found), rank, pair))
             continue
         new, partners = join(*pair), Counter[tuple[int, bool]]()
         for index in found:
-            row = rows[index]
-            sign = row.pop(left)
-            del row[right]
-            holders[left].remove(index)
-            holders[right].remove(index)
-            partners.update([(item, row[item] != sign) for item in itertools.islice(row, _MOST_PAIRED)])
-            row[new] = sign
-            holders[new].add(index)
+            args = exprs[index]
+            sign = args.pop(left)
+            del args[right]
+            users[left].remove(index)
+            users[right].remove(index)
+            partners.update([(item, args[item] != sign) for item in itertools.islice(args, _MOST_PAIRED)])
+            args[new] = sign
+            users[new].add(index)
         for rank, ((item, is_opposite), count) in enumerate(partners.items(), -len(partners)):
-            if count >= fewest:
+            if count >= min_uses:
                 heapq.heappush(queue, (-count, rank, (item, new, is_opposite)))

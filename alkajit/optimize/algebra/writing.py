@@ -1,29 +1,30 @@
-"""Writes sums of products as operations on two values. Both targets fuse the pairs that are fused here."""
+"""Lowers sums of products to binary operations, and chooses the fused multiply-adds for both targets."""
 
 from collections import Counter
 
 from alkajit.ir import Builder, Node, Op, Program
-from alkajit.optimize.powers import whole_power
-from .forms import ONE, Forms, Monomial
-from .ordering import order_steps
+from alkajit.optimize.powers import integer_power
+from .scheduling import schedule
+from .sum_of_products import ONE, Monomial, SumOfProducts, operands_of
 
 
 class Writer:
-    """The forms must be as `share_pairs` leaves them."""
+    """Builds a program from a `SumOfProducts` that `cse_pairs` has been run on."""
 
-    def __init__(self, forms: Forms) -> None:
-        self._forms = forms
+    def __init__(self, dag: SumOfProducts) -> None:
+        self._dag = dag
         self._builder = Builder()
         self._positions: dict[int, int] = {}
-        self._needed = forms.needed()
-        self._uses = forms.use_counts(self._needed)
-        sums = {n: item for n in self._needed if not isinstance(item := forms.items[n], Node)}
+        self._reachable = dag.reachable()
+        self._uses = Counter(arg for n in self._reachable for arg in operands_of(dag.items[n]))
+        self._uses.update(dag.outputs)
+        sums = {n: item for n in self._reachable if not isinstance(item := dag.items[n], Node)}
         as_terms = Counter(
             term.factors[0][0]
             for n, item in sums.items()
             if len(item) > 1
             for term in item
-            if forms.levels[term.factors[0][0]] == forms.levels[n]
+            if dag.levels[term.factors[0][0]] == dag.levels[n]
         )
         # The products that are used only as terms, and so are computed within their sums.
         self._fused = {
@@ -34,23 +35,22 @@ class Writer:
 
     def program(self, like: Program) -> Program:
         positions = self._positions
-        for number, terms, _ in order_steps(self._forms, self._needed, self._fused):
-            item = self._forms.items[number]
+        for number, terms, _ in schedule(self._dag, self._reachable, self._fused):
+            item = self._dag.items[number]
             if isinstance(item, Node):
                 positions[number] = self._builder.copy(item, [positions[arg] for arg in item.args])
             elif not terms:
                 positions[number] = self._product(item[0])
             else:
                 # A term that cannot fuse goes first.
-                for term in sorted(
-                    item[terms.start : terms.stop], key=lambda t: t.factors[0][0] in self._fused
-                ):
+                addends = item[terms.start : terms.stop]
+                for term in sorted(addends, key=lambda term: term.factors[0][0] in self._fused):
                     positions[number] = self._added(positions.get(number), term)
-        return self._builder.replacing(like, [positions[output] for output in self._forms.outputs])
+        return self._builder.replacing(like, [positions[output] for output in self._dag.outputs])
 
     def _product(self, term: Monomial) -> int:
-        builder, levels = self._builder, self._forms.levels
-        values = [builder.constant(term.size)] if term.size != ONE else []
+        builder, levels = self._builder, self._dag.levels
+        values = [builder.constant(term.scale)] if term.scale != ONE else []
         factors, divisor = sorted(term.factors, key=lambda factor: levels[factor[0]]), None
         for base, exponent in factors:
             node = builder[value := self._positions[base]]
@@ -59,7 +59,7 @@ class Writer:
             if is_inverse and is_lone and divisor is None:
                 divisor = node.args[1]
             else:
-                values.append(whole_power(builder, value, exponent))
+                values.append(integer_power(builder, value, exponent))
         result = values[0] if values else builder.constant(1)
         for value in values[1:]:
             result = builder.apply(Op.MUL, result, value)
@@ -74,9 +74,8 @@ class Writer:
         else:
             node = builder[value := self._product(self._fused[number])]
             if total is not None and node.op is Op.MUL:
-                return builder.apply(
-                    Op.MULADD, self._signed(node.args[0], term.is_negative), node.args[1], total
-                )
+                left, right = node.args
+                return builder.apply(Op.MULADD, self._signed(left, term.is_negative), right, total)
         value = self._signed(value, term.is_negative)
         return value if total is None else builder.apply(Op.ADD, total, value)
 

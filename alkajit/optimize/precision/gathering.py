@@ -1,13 +1,13 @@
-"""Brings together the terms of a sum that can be added more exactly than the others: scalars, or integers.
+"""Groups the terms of a sum that can be added more exactly than the others: scalars, or integers.
 
-In x + t - t0, the rounding of x + t would drop the digits that the difference is about. But in x - y + z, the
-small z must not be added to y first.
+In x + t - t0, rounding x + t would drop the digits that the difference needs. But in x - y + z, the small z
+must not be added to y first.
 """
 
 import functools
 import operator
 from collections import Counter
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import NamedTuple
 
 from alkajit.ir import Builder, Constant, Op, Program, Term
@@ -17,43 +17,43 @@ from .double_words import DoubleWord, fenced
 from .integers import COMPARISONS, Integers, integer_nodes
 
 _ZERO = Constant.of(0)
-_LEAST_CANCELLATION = 4  # how many times a scalar must exceed the sum of all, to be moved
-# From the members of a sum, the values that take their places.
-_Gather = Callable[[list[Term]], list[Term]]
+_LEAST_CANCELLATION = 4  # a scalar moves only if it exceeds the sum of all the scalars by this factor
+# Maps the members of a sum, which are the terms to be grouped, to the values that take their places.
+_Grouping = Callable[[list[Term]], list[Term]]
 
 
-class _Link(NamedTuple):
-    """One addition of a chain that goes from left to right."""
+class _Addition(NamedTuple):
+    """One addition in a left-to-right chain: `before + term`."""
 
     before: int
     term: int
     length: int
-    members: int  # among the terms so far
+    members: int  # how many of the terms so far are members
 
 
 def gather_integers(program: Program, integers: Integers) -> Program:
-    """Their rounded sum takes the place of the first, and what that lacks the place of the last."""
+    """Replace a sum's first integer term by the rounded sum of them all, and its last by that sum's error."""
 
-    def gather(terms: list[Term]) -> list[Term]:
+    def group(terms: list[Term]) -> list[Term]:
         so_far, zeros = functools.reduce(operator.add, terms[:-1]), [terms[0].lift(0)] * (len(terms) - 2)
-        # The integer pass makes this the error of the whole sum.
+        # The exact-integer pass turns this into the error of the entire sum.
         return [fenced(so_far + terms[-1]), *zeros, so_far.apply(Op.SUM_ERROR, terms[-1])]
 
-    return _gathered(program, _Chains(program, integer_nodes(program, integers), ()), gather, (), ())
+    return _grouped(program, _Chains(program, integer_nodes(program, integers), ()), group, (), ())
 
 
 def gather_scalars(program: Program, scalars: Container[int], integers: Integers, is_single: bool) -> Program:
-    """Those that cancel one another move to the place of the first. The others stay, as in NumPy.
+    """Move the scalar terms that cancel to the place of the first. The others stay, as in NumPy.
 
-    In float64, what feeds a jump stays as written. In float32, scalars also cancel across a comparison.
+    In float64, sums that must keep their rounding stay. In float32, scalars also cancel across a comparison.
     """
     members: set[int] = set()
     for position, node in enumerate(program.nodes):
-        is_given = node.op is Op.CONST or (node.op is Op.INPUT and node.number in scalars)
-        if is_given or (node.op.spec.is_function and members.issuperset(node.args)):
+        is_scalar = node.op is Op.CONST or (node.op is Op.INPUT and node.number in scalars)
+        if is_scalar or (node.op.spec.is_function and members.issuperset(node.args)):
             members.add(position)
 
-    def gather(terms: list[Term]) -> list[Term]:
+    def group(terms: list[Term]) -> list[Term]:
         limit = abs(functools.reduce(operator.add, terms)) * _LEAST_CANCELLATION
         moves = [limit.below(abs(term)) for term in terms[1:]]
         moved = [terms[0], *(move.choose(term, 0) for move, term in zip(moves, terms[1:], strict=True))]
@@ -62,18 +62,18 @@ def gather_scalars(program: Program, scalars: Container[int], integers: Integers
 
     chains = _Chains(program, members, integer_nodes(program, integers) if integers else ())
     if is_single:
-        return _gathered(program, chains, gather, (), COMPARISONS)
-    return _gathered(program, chains, gather, must_keep_rounding(program), ())
+        return _grouped(program, chains, group, (), COMPARISONS)
+    return _grouped(program, chains, group, must_keep_rounding(program), ())
 
 
-def _gathered(
-    program: Program, chains: "_Chains", gather: _Gather, kept: Container[int], comparisons: Container[Op]
+def _grouped(
+    program: Program, chains: "_Chains", group: _Grouping, skip: Container[int], comparisons: Container[Op]
 ) -> Program:
     nodes, uses = program.nodes, program.use_counts()
-    continued = Counter(link.before for link in chains.links.values())
+    continued = Counter(addition.before for addition in chains.additions.values())
     sides: dict[int, tuple[int, ...]] = {}  # by position: a sum, or the two that are compared
     for position, node in enumerate(nodes):
-        if position in chains.links and uses[position] > continued[position] and position not in kept:
+        if position in chains.additions and uses[position] > continued[position] and position not in skip:
             sides[position] = (position,)
         elif node.op in comparisons and position not in chains.members and not chains.are_exact(node.args):
             sides[position] = node.args
@@ -90,7 +90,7 @@ def _gathered(
             for place, term in enumerate(terms)
             if term in chains.members
         ]
-        values = gather([-sums[side][place] if side else sums[side][place] for side, place in places])
+        values = group([-sums[side][place] if side else sums[side][place] for side, place in places])
         for (side, place), value in zip(places, values, strict=True):
             sums[side][place] = -value if side else value
         totals = [
@@ -103,42 +103,40 @@ def _gathered(
 
 
 class _Chains:
-    """The sums that have terms other than the members. One that is `exact` counts as a single term."""
+    """The chains of additions that mix members with other terms. A sum in `exact` counts as one term."""
 
     def __init__(self, program: Program, members: Container[int], exact: Container[int]) -> None:
         self._nodes = program.nodes
         self.members = members
         self._exact = exact
-        self.links: dict[int, _Link] = {}
+        self.additions: dict[int, _Addition] = {}
         for position, node in enumerate(program.nodes):
             if node.op is Op.ADD and position not in members and position not in exact:
                 before, term = sorted(node.args, key=lambda arg: -self._length(arg))
                 count = self._count(before) + (term in members)
-                self.links[position] = _Link(before, term, self._length(before) + 1, count)
+                self.additions[position] = _Addition(before, term, self._length(before) + 1, count)
 
     def terms(self, position: int) -> list[int]:
-        return list(self._backwards(position))[::-1]
+        backwards = []
+        while addition := self.additions.get(position):
+            backwards.append(addition.term)
+            position = addition.before
+        return [position, *reversed(backwards)]
 
     def are_exact(self, positions: Sequence[int]) -> bool:
         return all(position in self._exact for position in positions)
 
     def is_scattered(self, roots: Sequence[int]) -> bool:
-        """Whether these sums have members to gather. Not if one is taken away again, as in a two-sum."""
+        """Whether these sums have members to group, and subtract none of them again as a two-sum does."""
         if sum(map(self._count, roots)) < 2:
             return False
-        terms = (term for root in roots for term in self._backwards(root))
+        terms = (term for root in roots for term in self.terms(root))
         found = [term for term in terms if term in self.members and self._nodes[term].constant != _ZERO]
-        sizes = {self._nodes[term].args[0] if self._nodes[term].op is Op.NEG else term for term in found}
-        return 1 < len(sizes) == len(found) and any(self._nodes[term].op is not Op.CONST for term in found)
-
-    def _backwards(self, position: int) -> Iterator[int]:
-        while link := self.links.get(position):
-            yield link.term
-            position = link.before
-        yield position
+        unsigned = {self._nodes[term].args[0] if self._nodes[term].op is Op.NEG else term for term in found}
+        return 1 < len(unsigned) == len(found) and any(self._nodes[term].op is not Op.CONST for term in found)
 
     def _length(self, position: int) -> int:
-        return self.links[position].length if position in self.links else 1
+        return self.additions[position].length if position in self.additions else 1
 
     def _count(self, position: int) -> int:
-        return self.links[position].members if position in self.links else position in self.members
+        return self.additions[position].members if position in self.additions else position in self.members
