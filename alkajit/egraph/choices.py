@@ -1,94 +1,87 @@
-"""The rows of each class, cheapest first, in an order that no processor's races can change."""
+"""Ranks the e-nodes of each e-class by tree cost, for extraction. No race changes the order."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from alkajit.optimize.rewriting import post_order
 from . import keys
 from .kernels import costing
 from .kernels.sets import Counter
 from .processors import U32, U64, Buffer
-from .snapshot import Image
+from .snapshot import Snapshot
 
 T = TypeVar("T")
 
 
-class Row(NamedTuple):
+class ENode(NamedTuple):
+    """An operator or a leaf, with e-classes as its operands."""
+
     head: Any
-    args: tuple[int, ...]  # classes
+    args: tuple[int, ...]
 
 
 class Choices:
-    """Following each class's first row ends at leaves. The numbers of classes differ from run to run.
+    """The e-nodes of each class of a snapshot, cheapest tree first. Following the first ones ends at leaves.
 
-    The rows of the `free` classes cost only what their children do.
+    Class ids differ from run to run. The e-nodes of the `free` classes cost only what their children do.
     """
 
     def __init__(
-        self, image: Image, alphabet: keys.Alphabet, price: Callable[[Any], int], free: Iterable[int]
+        self, snapshot: Snapshot, symbols: keys.SymbolTable, cost: Callable[[Any], int], free: Iterable[int]
     ) -> None:
-        self.image = image
-        self._meanings = alphabet.meanings
-        processor, download = image.processor, image.processor.download
-        prices, is_free = np.zeros(alphabet.symbol_count, U64), np.zeros(image.classes + 1, U32)
-        prices[list(self._meanings)] = [price(head) for head, _ in self._meanings.values()]
+        self.snapshot = snapshot
+        self._heads = symbols.heads
+        processor = snapshot.processor
+        upload, download = processor.upload, processor.download
+        op_costs, is_free = np.zeros(symbols.symbol_count, U64), np.zeros(snapshot.n_classes + 1, U32)
+        op_costs[list(self._heads)] = [cost(head) for head, _ in self._heads.values()]
         is_free[list(free)] = 1
-        costs, marks = (processor.upload(_unknown(image.classes)) for _ in range(2))
-        ranks = processor.zeros(2 * image.rows, U64)
-        priced = image.row_keys, image.owners, processor.upload(prices), processor.upload(is_free), costs
+        unknown = np.full(snapshot.n_classes + 1, 2**64 - 1, U64)
+        unknown[0] = 0
+        costs, tiebreaks = upload(unknown.copy()), upload(unknown)
+        ranks = processor.zeros(2 * snapshot.n_enodes, U64)
+        inputs = snapshot.enodes, snapshot.eclasses, upload(op_costs), upload(is_free), costs
 
         def changes(kernel: Callable[..., None], *arguments: Buffer | int) -> bool:
-            processor.launch(kernel, image.rows, *arguments, counters := processor.zeros(Counter.COUNT, U64))
+            counters = processor.zeros(Counter.COUNT, U64)
+            processor.launch(kernel, snapshot.n_enodes, *arguments, counters)
             return bool(download(counters)[Counter.CHANGED])
 
-        while changes(costing.relax, *priced):
+        while changes(costing.relax, *inputs):
             pass
         height = 1
-        while changes(costing.mark, height, *priced, marks, ranks):
+        while changes(costing.break_ties, height, *inputs, tiebreaks, ranks):
             height += 1
-        self._keys, self._ranks = download(image.row_keys), download(ranks).reshape(-1, 2)
-        self._spans, self._marks = download(image.spans).reshape(-1, 2), download(marks)
-        self._handles = download(image.handles)
-        self._rows: dict[int, list[Row]] = {}
+        self._keys, self._ranks = download(snapshot.enodes), download(ranks).reshape(-1, 2)
+        self._spans, self._tiebreaks = download(snapshot.spans).reshape(-1, 2), download(tiebreaks)
+        self._handles = download(snapshot.handles)
+        self._enodes: dict[int, list[ENode]] = {}
 
     def class_of(self, handle: int) -> int:
         return int(self._handles[handle])
 
-    def rows(self, owner: int) -> list[Row]:
-        if owner not in self._rows:
-            start, stop = self._spans[owner].tolist()
-            ranked = sorted(
-                zip(self._ranks[start:stop].tolist(), self._keys[start:stop].tolist(), strict=True)
-            )
-            self._rows[owner] = [self._row(key) for _, key in ranked]
-        return self._rows[owner]
+    def rows(self, eclass: int) -> list[ENode]:
+        if eclass not in self._enodes:
+            start, stop = self._spans[eclass].tolist()
+            ranked = zip(self._ranks[start:stop].tolist(), self._keys[start:stop].tolist(), strict=True)
+            self._enodes[eclass] = [self._decoded(key) for _, key in sorted(ranked)]
+        return self._enodes[eclass]
 
     def built(self, roots: Iterable[int], make: Callable[[Any, list[T]], T]) -> list[T]:
-        """The trees of the first rows. `make` gets a head and its finished operands."""
+        """Build each root's cheapest tree, bottom up. `make` takes a head and its built operands."""
         roots, done = list(roots), dict[int, T]()
-        pending = roots[::-1]
-        while pending:
-            if (owner := pending.pop()) in done:
-                continue
-            row = self.rows(owner)[0]
-            if missing := [arg for arg in row.args if arg not in done]:
-                pending += [owner, *reversed(missing)]
-            else:
-                done[owner] = make(row.head, [done[arg] for arg in row.args])
+        for eclass in post_order(roots, lambda eclass: self.rows(eclass)[0].args):
+            head, args = self.rows(eclass)[0]
+            done[eclass] = make(head, [done[arg] for arg in args])
         return [done[root] for root in roots]
 
-    def _row(self, key: int) -> Row:
+    def _decoded(self, key: int) -> ENode:
         symbol, args = keys.unpacked(key)
-        head, arity = self._meanings[symbol]
-        if keys.commutes(key) and self._marks[args[1]] < self._marks[args[0]]:
+        head, arity = self._heads[symbol]
+        if keys.commutes(key) and self._tiebreaks[args[1]] < self._tiebreaks[args[0]]:
             args = args[::-1]
-        while len(args) < arity:  # the last is a chain of pairs
+        while len(args) < arity:  # the last child is a chain of PAIRs
             args = args[:-1] + keys.unpacked(int(self._keys[self._spans[args[-1], 0]]))[1]
-        return Row(head, args)
-
-
-def _unknown(classes: int) -> Any:
-    values = np.full(classes + 1, 2**64 - 1, U64)
-    values[0] = 0
-    return values
+        return ENode(head, args)

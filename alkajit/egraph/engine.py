@@ -1,4 +1,4 @@
-"""An e-graph over any heads. Terms and unions wait on the host until something needs the rebuilt graph."""
+"""The e-graph for any kind of head. New terms and unions are queued on the host until the next rebuild."""
 
 import contextlib
 import functools
@@ -13,149 +13,150 @@ from alkajit.runtime.cuda.device import is_open
 from . import keys
 from .bytecode import Rewrite, assemble
 from .choices import Choices
-from .kernels.matching import Entry
+from .kernels.matching import EntryField
 from .processors import U32, U64, Buffer, Processor, processor
-from .snapshot import Changes, EndlessRule, Image, Stop, check_ids
+from .snapshot import Changes, RunawayRule, Snapshot, Stop, check_ids
 
-# From so many rows a GPU is faster, and from so many it also repays the start of CUDA.
-_ROWS_FOR_GPU, _ROWS_TO_START_GPU = 2**11, 2**15
-_MOST_UNMERGED_PER_ROW = 16
-_MOST_VISITS_PER_ROW = 32  # of the budget, by one rule in one iteration
+# The sizes from which a GPU is faster, and from which it also repays starting CUDA.
+_ENODES_FOR_GPU, _ENODES_TO_START_GPU = 2**11, 2**15
+_MOST_UNMERGED_PER_ENODE = 16
+_MOST_VISITS_PER_ENODE = 32  # by one rule in one iteration, for each e-node of the budget
 
 
 class Engine:
-    """Each term that was added has a handle, which counts from 0. `device` is a word, or a GPU's ordinal."""
+    """An e-graph with its saturation loops. Each added term gets a handle, from 0, that survives rebuilds.
+
+    `device` is "auto", "cpu", "cuda" or a GPU's ordinal.
+    """
 
     def __init__(self, device: str | int, is_commutative: Callable[[Any], bool]) -> None:
         self._may_move = device == "auto"
         ordinal = device if isinstance(device, int) else 0 if device == "cuda" else None
-        self._image = Image.empty(processor(ordinal))
-        self.alphabet = keys.Alphabet(is_commutative)
+        self._snapshot = Snapshot.empty(processor(ordinal))
+        self.symbols = keys.SymbolTable(is_commutative)
         self._handles: dict[tuple[int, ...], int] = {}  # by template and the children's handles
-        self._new_rows: list[tuple[int, ...]] = []
+        self._pending: list[tuple[int, ...]] = []
         self._unions: list[tuple[int, int]] = []
-        self._notes: dict[int, int] = {}
+        self._facts: dict[int, int] = {}
 
     @property
     def processor(self) -> Processor:
-        return self._image.processor
+        return self._snapshot.processor
 
     def add(self, head: Hashable, args: Sequence[int] = ()) -> int:
-        return self.alphabet.spell(head, args, self._add_row)
+        return self.symbols.encode(head, args, self._add_enode)
 
     @contextlib.contextmanager
     def all_or_nothing(self) -> Iterator[None]:
-        """An error takes back the terms that the block has added."""
-        count = len(self._new_rows)
+        """Remove the terms that the block has added, if it raises."""
+        count = len(self._pending)
         try:
             yield
         except BaseException:
-            for row in self._new_rows[count:]:
-                del self._handles[row]
-            del self._new_rows[count:]
+            for enode in self._pending[count:]:
+                del self._handles[enode]
+            del self._pending[count:]
             raise
 
     def union(self, first: int, second: int) -> None:
         self._unions.append((first, second))
 
-    def note(self, handle: int, facts: int) -> None:
-        """Facts are bits that a class keeps, and that guards ask for."""
-        self._notes[handle] = self._notes.get(handle, 0) | facts
+    def add_facts(self, handle: int, facts: int) -> None:
+        """Add facts to a term's class. Facts are bits that the guards of rules test."""
+        self._facts[handle] = self._facts.get(handle, 0) | facts
 
-    def rebuilt(self, equal: Sequence[tuple[int, int]] = ()) -> Image:
-        """`equal` has further unions: each of a handle, and a class of the last image."""
-        if not (self._new_rows or self._unions or self._notes or equal):
-            return self._image
-        image, count = self._image, len(self._new_rows)
-        new = np.arange(image.classes + 1, image.classes + 1 + count, dtype=U32)
-        classes = np.concatenate([image.processor.download(image.handles), new])
-        facts = np.concatenate([image.processor.download(image.facts), np.zeros(count, U32)])
-        owner_of = classes.tolist()
-        np.bitwise_or.at(facts, classes[list(self._notes)], np.array(list(self._notes.values()), U32))
-        row_keys = [
-            keys.packed(template, [owner_of[arg] for arg in args]) for template, *args in self._new_rows
-        ]
-        pairs = [(owner_of[a], owner_of[b]) for a, b in self._unions]
-        pairs += [(owner_of[handle], owner) for handle, owner in equal]
-        slots = np.stack([np.array(row_keys, U64), new], axis=1)
-        self._image = image.extended(slots, np.array(pairs, U32), facts, classes)
-        self._new_rows, self._unions, self._notes = [], [], {}
-        return self._image
+    def rebuilt(self, equal: Sequence[tuple[int, int]] = ()) -> Snapshot:
+        """Apply the queue and restore congruence. `equal` unites handles with the snapshot's classes."""
+        if not (self._pending or self._unions or self._facts or equal):
+            return self._snapshot
+        snapshot, count = self._snapshot, len(self._pending)
+        new = np.arange(snapshot.n_classes + 1, snapshot.n_classes + 1 + count, dtype=U32)
+        classes = np.concatenate([snapshot.processor.download(snapshot.handles), new])
+        facts = np.concatenate([snapshot.processor.download(snapshot.facts), np.zeros(count, U32)])
+        class_of = classes.tolist()
+        np.bitwise_or.at(facts, classes[list(self._facts)], np.array(list(self._facts.values()), U32))
+        packed = [keys.packed(template, [class_of[a] for a in args]) for template, *args in self._pending]
+        pairs = [(class_of[a], class_of[b]) for a, b in self._unions]
+        pairs += [(class_of[handle], eclass) for handle, eclass in equal]
+        slots = np.stack([np.array(packed, U64), new], axis=1)
+        self._snapshot = snapshot.extended(slots, np.array(pairs, U32), facts, classes)
+        self._pending, self._unions, self._facts = [], [], {}
+        return self._snapshot
 
     def are_equal(self, first: int, second: int) -> bool:
         classes = self.processor.download(self.rebuilt().handles, max(first, second) + 1)
         return bool(classes[first] == classes[second])
 
-    def run(self, rewrites: Sequence[Rewrite], iterations: int, rows: int) -> Stop:
-        """All rules in each iteration. One that would leave more than `rows` is undone."""
-        for image, entries, code in self._iterations(rewrites, iterations):
+    def run(self, rules: Sequence[Rewrite], iterations: int, max_enodes: int) -> Stop:
+        """Apply all rules in each iteration. An iteration that would leave over `max_enodes` is undone."""
+        for snapshot, entries, code in self._iterations(rules, iterations):
             try:
-                changes = image.applied(entries, code, _MOST_UNMERGED_PER_ROW * rows)
-            except EndlessRule as endless:
-                name = [one.name for one in rewrites if one.right is not None][endless.number]
+                changes = snapshot.applied(entries, code, _MOST_UNMERGED_PER_ENODE * max_enodes)
+            except RunawayRule as runaway:
+                name = [rule.name for rule in rules if rule.right is not None][runaway.args[0]]
                 raise ArgumentValueError(
-                    f"the rule {name!r} matches one row in many millions of ways",
+                    f"the rule {name!r} matches one e-node in many millions of ways",
                     "The graph is as it was. Give the rule a smaller left side.",
                 ) from None
             if isinstance(changes, Stop):
                 return changes
-            image = image.rebuilt(changes)
-            if image.term_rows > rows:
+            snapshot = snapshot.rebuilt(changes)
+            if snapshot.n_visible_enodes > max_enodes:
                 return Stop.ROWS
-            self._image = image
+            self._snapshot = snapshot
         return Stop.ITERATIONS
 
-    def run_rationed(
-        self, rewrites: Sequence[Rewrite], iterations: int, rows: int, after_each: Callable[[], None]
+    def run_with_backoff(
+        self, rules: Sequence[Rewrite], iterations: int, max_enodes: int, after_each: Callable[[], None]
     ) -> Stop:
-        """The rules that might pass the budget sit an iteration out, those that would add most first.
+        """Run with back-off scheduling: rules that might exceed the budget skip an iteration, largest first.
 
-        One that takes too long to match is dropped.
+        A rule that takes too long to match is dropped for the rest of the run.
         """
-        dropped = np.zeros(sum(one.right is not None for one in rewrites), bool)
-        for image, entries, code in self._iterations(rewrites, iterations):
-            upload, kept = image.processor.upload, np.flatnonzero(~dropped)
-            listed = image.processor.download(entries).reshape(-1, Entry.COUNT)[kept]
-            counts = image.survey(upload(listed), code, _MOST_VISITS_PER_ROW * rows)
-            dropped[kept[counts < 0]] = True
-            order = np.argsort(counts, kind="stable")[np.count_nonzero(counts <= 0) :]  # of those that add
-            admitted = order[np.cumsum(counts[order]) <= rows - image.rows]
+        dropped = np.zeros(sum(rule.right is not None for rule in rules), bool)
+        for snapshot, entries, code in self._iterations(rules, iterations):
+            upload, active = snapshot.processor.upload, np.flatnonzero(~dropped)
+            listed = snapshot.processor.download(entries).reshape(-1, EntryField.COUNT)[active]
+            counts = snapshot.count_changes(upload(listed), code, _MOST_VISITS_PER_ENODE * max_enodes)
+            dropped[active[counts < 0]] = True
+            order = np.argsort(counts, kind="stable")[np.count_nonzero(counts <= 0) :]  # the rules that add
+            admitted = order[np.cumsum(counts[order]) <= max_enodes - snapshot.n_enodes]
             if not admitted.size:
                 return Stop.ROWS if order.size or dropped.any() else Stop.SATURATED
-            changes = image.applied(upload(listed[admitted]), code, int(counts[admitted].sum()))
-            assert isinstance(changes, Changes)  # the survey found some, and bounded them
-            self._image = image.rebuilt(changes)
+            changes = snapshot.applied(upload(listed[admitted]), code, int(counts[admitted].sum()))
+            assert isinstance(changes, Changes)  # the dry run found changes, and bounded them
+            self._snapshot = snapshot.rebuilt(changes)
             after_each()
         return Stop.ITERATIONS
 
-    def choices(self, price: Callable[[Any], int], free: Iterable[int] = ()) -> Choices:
-        return Choices(self.rebuilt(), self.alphabet, price, free)
+    def choices(self, cost: Callable[[Any], int], free: Iterable[int] = ()) -> Choices:
+        return Choices(self.rebuilt(), self.symbols, cost, free)
 
-    def _add_row(self, template: int, args: Sequence[int]) -> int:
-        row = template, *(sorted(args) if keys.commutes(template) else args)
-        if row not in self._handles:
-            check_ids(max(self._image.classes + len(self._new_rows) + 2, self.alphabet.symbol_count))
-            self._handles[row] = len(self._handles)
-            self._new_rows.append(row)
-        return self._handles[row]
+    def _add_enode(self, template: int, args: Sequence[int]) -> int:
+        enode = template, *(sorted(args) if keys.commutes(template) else args)
+        if enode not in self._handles:
+            check_ids(max(self._snapshot.n_classes + len(self._pending) + 2, self.symbols.symbol_count))
+            self._handles[enode] = len(self._handles)
+            self._pending.append(enode)
+        return self._handles[enode]
 
-    def _iterations(self, rewrites: Sequence[Rewrite], count: int) -> Iterator[tuple[Image, Buffer, Buffer]]:
-        """For each, the image with all facts deduced, and the bytecode of the rules that rewrite."""
-        deducing = assemble([one for one in rewrites if one.right is None], self.alphabet)
-        rewriting = assemble([one for one in rewrites if one.right is not None], self.alphabet)
+    def _iterations(self, rules: Sequence[Rewrite], count: int) -> Iterator[tuple[Snapshot, Buffer, Buffer]]:
+        """Yield for each iteration the snapshot, with all facts deduced, and the rewrites' bytecode."""
+        deducing = assemble([rule for rule in rules if rule.right is None], self.symbols)
+        rewriting = assemble([rule for rule in rules if rule.right is not None], self.symbols)
         loaded = functools.cache(lambda processor: list(map(processor.upload, (*deducing, *rewriting))))
         for _ in range(count):
-            image = self._placed()
-            buffers = loaded(image.processor)
-            image.deduce(*buffers[:2])
-            yield image, buffers[2], buffers[3]
+            snapshot = self._placed()
+            buffers = loaded(snapshot.processor)
+            snapshot.deduce(*buffers[:2])
+            yield snapshot, buffers[2], buffers[3]
 
-    def _placed(self) -> Image:
-        """The rebuilt image, on a GPU if that now pays. Where it lies changes no result."""
-        image = self.rebuilt()
-        if self._may_move and image.rows >= (_ROWS_FOR_GPU if is_open(0) else _ROWS_TO_START_GPU):
+    def _placed(self) -> Snapshot:
+        """Rebuild, and move the snapshot to a GPU if that now pays. The device changes no result."""
+        snapshot = self.rebuilt()
+        if self._may_move and snapshot.n_enodes >= (_ENODES_FOR_GPU if is_open(0) else _ENODES_TO_START_GPU):
             self._may_move = False
             if driver.device_count():
-                with contextlib.suppress(AlkajitError):  # it is full, say, or being captured
-                    self._image = image.on(processor(0))
-        return self._image
+                with contextlib.suppress(AlkajitError):  # the GPU may be full, or capturing
+                    self._snapshot = snapshot.on(processor(0))
+        return self._snapshot

@@ -1,4 +1,4 @@
-"""SymPy expressions as terms of an e-graph, and back. A head is a `Leaf`, or else an expression's `func`."""
+"""Converts SymPy expressions to e-graph terms and back. A head is a `Leaf`, or an expression's `func`."""
 
 import numbers
 import sys
@@ -11,19 +11,23 @@ from alkajit.errors import ArgumentTypeError, ArgumentValueError, UnsupportedErr
 from alkajit.frontend.reading.sympy_dag import described, parts_of
 from alkajit.support import lazy
 
-# SymPy sorts and flattens the arguments of these. Here they take two, in either order.
+# SymPy sorts and flattens the arguments of these. Here they are binary and commutative.
 COMMUTATIVE = (sp.Add, sp.Mul, sp.Min, sp.Max, sp.And, sp.Or)
 _MOST_FACTORS_KEPT = 16
 
 
 class Leaf(NamedTuple):
-    type: type  # SymPy calls some unlike atoms equal
+    """The head of a SymPy atom."""
+
+    type: type  # SymPy considers some atoms of different types equal
     expr: Any
 
 
-class _Product(NamedTuple):
+class _Extracted(NamedTuple):
+    """An extracted expression, with its factors if it is a short product."""
+
     expr: Any
-    factors: Sequence[Any]  # since SymPy spreads a number over a sum, unless there is a third factor
+    factors: Sequence[Any]  # SymPy distributes a number over a sum, unless there is a third factor
 
 
 def read_expression(name: str, value: Any) -> Any:
@@ -33,8 +37,8 @@ def read_expression(name: str, value: Any) -> Any:
     return sp.sympify(value, strict=True)
 
 
-def spell(root: Any, add: Callable[[Any, Sequence[int]], int], known: dict[int, tuple[Any, int]]) -> int:
-    """`add` makes a term. `known` has each subexpression and its term, by its id()."""
+def add_terms(root: Any, add: Callable[[Any, Sequence[int]], int], known: dict[int, tuple[Any, int]]) -> int:
+    """Create a term for each subexpression with `add`, and return the root's. `known` memoises by id()."""
     pending = [root]
     while pending:
         if id(expr := pending.pop()) in known:
@@ -60,9 +64,10 @@ def spell(root: Any, add: Callable[[Any, Sequence[int]], int], known: dict[int, 
     return known[id(root)][1]
 
 
-def make(head: Any, operands: Sequence[_Product]) -> _Product:
+def to_sympy(head: Any, operands: Sequence[_Extracted]) -> _Extracted:
+    """Build the SymPy expression of one extracted e-node, from those of its operands."""
     if isinstance(head, Leaf):
-        return _Product(head.expr, [head.expr])
+        return _Extracted(head.expr, [head.expr])
     args = [arg for operand in operands for arg in (operand.factors if head is sp.Mul else [operand.expr])]
     try:
         with lazy.lock:  # SymPy may evaluate constants
@@ -78,4 +83,4 @@ def make(head: Any, operands: Sequence[_Product]) -> _Product:
             f"SymPy refuses the smallest form of {getattr(head, '__name__', head)}: {error}",
             "Check the unions and the rules: they apply to bound variables and indices too.",
         ) from None
-    return _Product(expr, args if head is sp.Mul and len(args) <= _MOST_FACTORS_KEPT else [expr])
+    return _Extracted(expr, args if head is sp.Mul and len(args) <= _MOST_FACTORS_KEPT else [expr])

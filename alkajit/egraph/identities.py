@@ -1,4 +1,4 @@
-"""Identities of real numbers, written as text, and the rules by which signs spread."""
+"""Identities of real numbers, written as text, and the rules that propagate signs."""
 
 import functools
 from enum import IntFlag
@@ -11,7 +11,7 @@ from .bytecode import Rewrite
 
 
 class Fact(IntFlag):
-    """What holds for a class wherever it has a real value."""
+    """A property that holds for an e-class wherever it has a real value."""
 
     NONNEGATIVE = 1
     NONPOSITIVE = 2
@@ -22,7 +22,7 @@ class Fact(IntFlag):
 
     @classmethod
     def of(cls, constant: Constant) -> "Fact":
-        """Of a finite one."""
+        """Return the facts of a finite constant."""
         if not constant.mantissa:
             return cls.CONSTANT | cls.NONNEGATIVE | cls.NONPOSITIVE
         return cls.CONSTANT | (cls.NEGATIVE if constant.negative else cls.POSITIVE)
@@ -39,16 +39,16 @@ _FACTS = {
 
 
 class _Literal(Builder):
-    """It leaves -(-a) as it is."""
+    """A builder that does not simplify, so that a pattern such as -(-a) stays as written."""
 
     def _reduce(self, *operation: object) -> None:
         return None
 
 
 class Identity(NamedTuple):
-    """The sides are in the command line's syntax. `when` is like "a > 0, b != 0, k constant".
+    """A rewrite rule whose sides are in the command line's syntax. `when` is like "a > 0, k constant".
 
-    In place of a right side, a fact such as ">= 0" says what holds for the left.
+    If `right` is a fact such as ">= 0", the rule deduces that fact for the left side.
     """
 
     name: str
@@ -65,21 +65,18 @@ class Identity(NamedTuple):
 
     @functools.cache  # noqa: B019  # the tables of identities last for ever anyway
     def rewrite(self) -> Rewrite:
-        notes = _FACTS.get(self.right, 0)
-        sources = [Source(text, self.name) for text in ([self.left] if notes else [self.left, self.right])]
+        facts = _FACTS.get(self.right, 0)
+        sources = [Source(text, self.name) for text in ([self.left] if facts else [self.left, self.right])]
         program, variables, _ = parse(sources, builder=_Literal())
         inputs = {variables[node.number]: at for at, node in enumerate(program.nodes) if node.op is Op.INPUT}
-        terms = [
-            (None if node.op is Op.INPUT else node._replace(args=()), node.args) for node in program.nodes
-        ]
+        terms = [(None if n.op is Op.INPUT else n._replace(args=()), n.args) for n in program.nodes]
         guards = {inputs[name]: int(fact) for name, fact in self.guards.items()}
-        return Rewrite(
-            self.name, terms, program.outputs[0], None if notes else program.outputs[1], guards, notes
-        )
+        right = None if facts else program.outputs[1]
+        return Rewrite(self.name, terms, program.outputs[0], right, guards, facts)
 
 
-def _signs(*rows: tuple[str, str, str]) -> tuple[Identity, ...]:
-    return tuple(Identity(f"{left} {fact} if {when}", left, fact, when) for left, fact, when in rows)
+def _signs(*rules: tuple[str, str, str]) -> tuple[Identity, ...]:
+    return tuple(Identity(f"{left} {fact} if {when}", left, fact, when) for left, fact, when in rules)
 
 
 SIGNS = _signs(
@@ -91,9 +88,9 @@ SIGNS = _signs(
     ("a + b", "> 0", "a > 0, b >= 0"),
     ("a + b", "< 0", "a < 0, b <= 0"),
     *(
-        row
+        rule
         for product in ("a*b", "a/b")
-        for row in [
+        for rule in [
             (product, ">= 0", "a >= 0, b >= 0"),
             (product, ">= 0", "a <= 0, b <= 0"),
             (product, "<= 0", "a >= 0, b <= 0"),

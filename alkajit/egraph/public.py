@@ -1,4 +1,4 @@
-"""`EGraph` and `Rule`: the engine, on SymPy expressions."""
+"""The public `EGraph` and `Rule`, which run the engine on SymPy expressions."""
 
 import threading
 from collections.abc import Iterable, Sequence
@@ -15,20 +15,20 @@ from alkajit.support.compile_status import compile_status
 from .bytecode import Rewrite, assemble
 from .choices import Choices
 from .engine import Engine
-from .expressions import COMMUTATIVE, Leaf, make, read_expression, spell
+from .expressions import COMMUTATIVE, Leaf, add_terms, read_expression, to_sympy
 from .guards import deductions, facts_of, read_guards
-from .keys import Alphabet
+from .keys import SymbolTable
 from .snapshot import Stop
 
-_LARGEST_ASKED_CONSTANT = 50  # nodes. The facts of other expressions are deduced from their parts.
+_SMALL_CONSTANT = 50  # in nodes. The facts of larger ones are deduced from their parts.
 
 
 class Rule:
-    """Wherever `lhs` matches, `rhs` is equal to it.
+    """A rewrite rule: wherever `lhs` matches, `rhs` is equal to it.
 
     Args:
         lhs, rhs: SymPy expressions, whose variables are `Wild` symbols.
-        name: For messages.
+        name: What error messages call the rule.
         when: What must be known of the variables, such as `(a > 0) & Ne(b, 0)` or `Q.integer(n)`.
     """
 
@@ -36,9 +36,9 @@ class Rule:
         self.lhs, self.rhs, self.when = read_expression("lhs", lhs), read_expression("rhs", rhs), when
         self.name = f"{described(self.lhs)} -> {described(self.rhs)}" if name is None else str(name)
         self._terms: dict[tuple[Any, tuple[int, ...]], int] = {}
-        left = spell(self.lhs, self._add, {})
+        left = add_terms(self.lhs, self._add, {})
         bound = {head.expr: term for (head, _), term in self._terms.items() if _is_variable(head)}
-        right = spell(self.rhs, self._add, {})
+        right = add_terms(self.rhs, self._add, {})
         guards: dict[int, int] = {}
         used = [(head.expr, 0) for head, _ in self._terms if _is_variable(head)]
         for variable, facts in [*used, *read_guards(when)]:
@@ -51,7 +51,7 @@ class Rule:
                 guards[bound[variable]] = guards.get(bound[variable], 0) | facts
         terms = [(None if _is_variable(head) else head, args) for head, args in self._terms]
         self._rewrite = Rewrite(self.name, terms, left, right, guards)
-        assemble([self._rewrite], Alphabet(COMMUTATIVE.__contains__))  # which refuses one that is too large
+        assemble([self._rewrite], SymbolTable(COMMUTATIVE.__contains__))  # refuses a rule that is too large
 
     def __repr__(self) -> str:
         return f"<alkajit.egraph.Rule {self.name}>"
@@ -66,7 +66,7 @@ class Rule:
 
 
 class EGraph:
-    """Classes of equal expressions. Counts and extracted expressions are the same on every device.
+    """An e-graph of SymPy expressions. Counts and extracted expressions are the same on every device.
 
     Args:
         device: "auto" starts on the CPU, and moves to a GPU once the graph is large enough. "cpu", "cuda"
@@ -77,36 +77,36 @@ class EGraph:
         self._engine = Engine(read_device(device), COMMUTATIVE.__contains__)
         self._lock = threading.RLock()
         self._ids: set[int] = set()
-        self._unasked: dict[int, Any] = {}  # expressions whose facts no guard has needed yet, by handle
-        self._choices: Choices | None = None
+        self._unanalysed: dict[int, Any] = {}  # expressions whose facts no guard has needed yet, by handle
+        self._ranking: Choices | None = None
 
     def add(self, expr: Any) -> int:
-        """The id of the expression's class. Ids stay valid, so a class may have several: ask `equal`."""
+        """Add an expression, and return its class's id. A class may have several ids: compare by `equal`."""
         known: dict[int, tuple[Any, int]] = {}
         with self._lock, self._engine.all_or_nothing():
-            self._ids.add(handle := spell(read_expression("expr", expr), self._engine.add, known))
-            self._unasked |= {term: part for part, term in known.values()}
+            self._ids.add(handle := add_terms(read_expression("expr", expr), self._engine.add, known))
+            self._unanalysed |= {term: part for part, term in known.values()}
             return handle
 
     def union(self, first: int, second: int) -> None:
-        """Make two classes one."""
+        """Merge two classes."""
         with self._lock:
             self._engine.union(self._read_id(first), self._read_id(second))
 
     def rebuild(self) -> None:
-        """Merge what the unions imply. Every method that reads the graph does so first."""
+        """Merge the classes that the unions make congruent. Reading the graph does so too."""
         with self._lock:
             self._engine.rebuilt()
 
     def equal(self, first: int, second: int) -> bool:
-        """Whether the two ids are of one class."""
+        """Whether the two ids belong to the same class."""
         with self._lock:
             return self._engine.are_equal(self._read_id(first), self._read_id(second))
 
     def run(self, rules: Iterable[Rule], iterations: int = 100, rows: int = 1_000_000) -> Stop:
-        """Apply all rules to all matches, again and again. It returns why it stopped.
+        """Apply all rules to all matches until saturation or a budget, and return why the run stopped.
 
-        An iteration that would leave more than `rows` rows is undone.
+        An iteration that would leave more than `rows` e-nodes is undone.
         """
         rewrites = _read_rules(rules)
         budgets = _read_budget("iterations", iterations), _read_budget("rows", rows)
@@ -117,29 +117,29 @@ class EGraph:
             return self._engine.run(rewrites, *budgets)
 
     def extract(self, id: int) -> Any:
-        """The smallest expression in the class, by its rows as a tree."""
+        """Return the smallest expression in the class, counting its e-nodes as a tree."""
         with self._lock:
             handle = self._read_id(id)
-            if not self._choices or self._choices.image is not self._engine.rebuilt():
-                self._choices = self._engine.choices(lambda head: 1)
-            return self._choices.built([self._choices.class_of(handle)], make)[0].expr
+            if not self._ranking or self._ranking.snapshot is not self._engine.rebuilt():
+                self._ranking = self._engine.choices(lambda head: 1)
+            return self._ranking.built([self._ranking.class_of(handle)], to_sympy)[0].expr
 
     @property
     def class_count(self) -> int:
-        """Of distinct classes."""
+        """The number of e-classes."""
         with self._lock:
-            image = self._engine.rebuilt()
-            return image.classes - image.pairs
+            snapshot = self._engine.rebuilt()
+            return snapshot.n_classes - snapshot.n_pairs
 
     @property
     def row_count(self) -> int:
-        """Of distinct operations on classes, leaves included."""
+        """The number of e-nodes: distinct operations on classes, and leaves."""
         with self._lock:
-            return self._engine.rebuilt().term_rows
+            return self._engine.rebuilt().n_visible_enodes
 
     @property
     def device(self) -> str:
-        """Where the graph lies now: "cpu" or "cuda:N"."""
+        """The device that holds the graph now: "cpu" or "cuda:N"."""
         return self._engine.processor.name
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -155,16 +155,14 @@ class EGraph:
         return id
 
     def _deductions(self, rewrites: Sequence[Rewrite]) -> list[Rewrite]:
-        """Notes the facts of new leaves and constants, and gives the rules that spread them."""
-        for handle, expr in self._unasked.items():
-            if not parts_of(expr) or (
-                is_small(expr, _LARGEST_ASKED_CONSTANT) and getattr(expr, "is_number", False)
-            ):
-                self._engine.note(handle, facts_of(expr))
-        self._unasked.clear()
-        operators = [meaning for meaning in self._engine.alphabet.meanings.values() if meaning[1]]
-        in_rules = [(head, len(args)) for one in rewrites for head, args in one.terms if head is not None]
-        return [rule for meaning in dict.fromkeys(operators + in_rules) for rule in deductions(*meaning)]
+        """Add the facts of new leaves and constants, and return the rules that propagate them."""
+        for handle, expr in self._unanalysed.items():
+            if not parts_of(expr) or (is_small(expr, _SMALL_CONSTANT) and getattr(expr, "is_number", False)):
+                self._engine.add_facts(handle, facts_of(expr))
+        self._unanalysed.clear()
+        operators = [(head, arity) for head, arity in self._engine.symbols.heads.values() if arity]
+        in_rules = [(head, len(args)) for rule in rewrites for head, args in rule.terms if head is not None]
+        return [rule for operator in dict.fromkeys(operators + in_rules) for rule in deductions(*operator)]
 
 
 def _is_variable(head: Any) -> bool:
@@ -195,10 +193,8 @@ def _read_budget(name: str, value: Any) -> int:
 
 def _associativity(head: Any) -> Rule:
     a, b, c = map(sp.Wild, "abc")
-    left, right = (
-        head(a, head(b, c, evaluate=False), evaluate=False),
-        head(head(a, b, evaluate=False), c, evaluate=False),
-    )
+    left = head(a, head(b, c, evaluate=False), evaluate=False)
+    right = head(head(a, b, evaluate=False), c, evaluate=False)
     return Rule(left, right, f"associativity of {head.__name__}")
 
 

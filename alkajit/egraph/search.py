@@ -1,4 +1,4 @@
-"""An e-graph of IR nodes, which also folds constants and spreads signs. A head is a node without operands."""
+"""An e-graph of IR nodes, with constant folding and sign analysis. A head is a node without operands."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
@@ -9,30 +9,32 @@ from .engine import Engine
 from .identities import SIGNS, Fact, Identity
 from .snapshot import Stop
 
-_COMPARED_BITS = 2000  # of constants, whose last bits depend on how they were reached
+_COMPARED_BITS = 2000  # the later bits of a constant depend on how it was computed
 
 
 class Contradiction(Exception):
-    """A constant met another, or an input, in one class, so some union was unsound."""
+    """Some union was unsound: one class holds two different constants, or a constant and an input."""
 
 
 class Search:
+    """An e-graph of programs, in which both `lambdify` and `improve` search for equal forms."""
+
     def __init__(self, device: str | int = "cpu") -> None:
         self._engine = Engine(device, lambda head: head.op.spec.commutative)
         self._folder = Builder()
         self._folded: dict[tuple[object, ...], Constant | None] = {}
-        self._first_of: dict[tuple[int, ...], Constant] = {}  # by the bits that are compared
+        self._canonical: dict[tuple[int, ...], Constant] = {}  # by the bits that are compared
 
     def add(self, program: Program, facts: Mapping[int, Fact] = {}) -> list[int]:
-        """A handle for each node. `facts` are by position."""
+        """Add a program, and return a handle for each node. `facts` are by position."""
         handles: list[int] = []
         for node in program.nodes:
-            head = Node(Op.ADD) if node.op is Op.ADD else node._replace(args=())  # no rule matches a mark
+            head = Node(Op.ADD) if node.op is Op.ADD else node._replace(args=())  # drops the FUSIBLE mark
             handles.append(self._add(head, [handles[arg] for arg in node.args]))
             if node.op is Op.INPUT and node.number in program.nonnegative_inputs:
-                self._engine.note(handles[-1], Fact.NONNEGATIVE)
+                self._engine.add_facts(handles[-1], Fact.NONNEGATIVE)
         for position, fact in facts.items():
-            self._engine.note(handles[position], fact)
+            self._engine.add_facts(handles[position], fact)
         return handles
 
     def union(self, first: int, second: int) -> None:
@@ -43,7 +45,7 @@ class Search:
         for head, _ in (term for rewrite in rewrites for term in rewrite.terms):
             if isinstance(head, Node) and head.constant is not None:
                 self._add(head)  # so that it has its facts
-        return self._engine.run_rationed(rewrites, iterations, rows, self._fold)
+        return self._engine.run_with_backoff(rewrites, iterations, rows, self._fold)
 
     def choices(self, cost: Callable[[Node], int], free: Iterable[int] = ()) -> Choices:
         return self._engine.choices(cost, free)
@@ -51,38 +53,38 @@ class Search:
     def _add(self, head: Node, args: Sequence[int] = ()) -> int:
         handle = self._engine.add(head, args)
         if head.constant is not None and head.kind is Kind.REAL and head.constant.is_finite:
-            self._first_of.setdefault(_compared(head.constant), head.constant)
-            self._engine.note(handle, Fact.of(head.constant))
+            self._canonical.setdefault(_compared(head.constant), head.constant)
+            self._engine.add_facts(handle, Fact.of(head.constant))
         return handle
 
     def _fold(self) -> None:
-        """Give each class whose row has only constant operands a leaf with its value."""
-        meanings, leaves, operations = self._engine.alphabet.meanings, [], []
-        for key, owner in self._engine.rebuilt().picked(Fact.CONSTANT):
+        """Fold constants: add a leaf to each class that has an e-node with only constant operands."""
+        heads, leaves, operations = self._engine.symbols.heads, [], []
+        for key, eclass in self._engine.rebuilt().enodes_with_fact(Fact.CONSTANT):
             symbol, args = keys.unpacked(key)
-            if symbol == keys.PAIR or len(args) != meanings[symbol][1]:  # a chain, or what stands on one
+            if symbol == keys.PAIR or len(args) != heads[symbol][1]:  # a PAIR, or an operator on one
                 continue
-            head = meanings[symbol][0]
+            head = heads[symbol][0]
             if args:
-                operations.append((head.op, args, owner))
+                operations.append((head.op, args, eclass))
             elif head.constant is None:
                 raise Contradiction
             else:
-                leaves.append((head.constant, owner))
-        # Of values that differ only in their last bits, the least stands for all, in any order of rows.
+                leaves.append((head.constant, eclass))
+        # Of values that differ only in their last bits the least is used, whatever the order of e-nodes.
         leaves.sort(reverse=True)
-        values = {owner: constant for constant, owner in leaves}
+        values = {eclass: constant for constant, eclass in leaves}
         found = sorted(
-            (constant, owner)
-            for op, args, owner in operations
+            (constant, eclass)
+            for op, args, eclass in operations
             if (constant := self._value(op, [values[arg] for arg in args])) is not None
         )
         equal = []
-        for constant, owner in leaves + found:
-            if owner not in values:
-                values[owner] = self._first_of.get(_compared(constant), constant)
-                equal.append((self._add(Node(Op.CONST, (), values[owner])), owner))
-            elif _compared(values[owner]) != _compared(constant):
+        for constant, eclass in leaves + found:
+            if eclass not in values:
+                values[eclass] = self._canonical.get(_compared(constant), constant)
+                equal.append((self._add(Node(Op.CONST, (), values[eclass])), eclass))
+            elif _compared(values[eclass]) != _compared(constant):
                 raise Contradiction
         self._engine.rebuilt(equal)
 

@@ -1,4 +1,4 @@
-"""A packed e-graph on one processor. A step makes a new one, so that a failure loses nothing."""
+"""A compact e-graph on one processor. Each step returns a new snapshot, so a failure loses nothing."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from alkajit.errors import OutOfMemoryError
 from . import keys
 from .kernels import matching, rebuilding
-from .kernels.matching import Entry, Tally
+from .kernels.matching import EntryField, Tally
 from .kernels.sets import SLOT_WORDS, Counter
 from .processors import SMALLER_BUDGET, U32, U64, Buffer, Processor
 
@@ -24,21 +24,20 @@ _THREADS_TO_FILL = 2**18
 
 
 class Stop(StrEnum):
-    """Why a run ended. Each equals its name in lower case."""
+    """Why a run ended. Each member equals its name in lower case."""
 
     SATURATED = "saturated"
     ITERATIONS = "iterations"
-    ROWS = "rows"
+    ROWS = "rows"  # the budget of e-nodes
 
 
-class EndlessRule(Exception):
-    """A rule matches one row in too many ways."""
-
-    def __init__(self, number: int) -> None:
-        self.number = number
+class RunawayRule(Exception):
+    """A rule matches one e-node in too many ways. The argument is the rule's index."""
 
 
-class Table(NamedTuple):
+class HashTable(NamedTuple):
+    """An open-addressing table of 2**bits slots, each an e-node's key and its class."""
+
     slots: Buffer
     bits: int
 
@@ -48,157 +47,155 @@ class Table(NamedTuple):
 
 
 class Changes(NamedTuple):
-    """New rows, and the unions. The ids go on from the image's classes."""
+    """The new e-nodes, and a union-find of the unions. New class ids follow those of the snapshot."""
 
     slots: Buffer
-    rows: int
+    n_enodes: int
     parents: Buffer
 
 
-class Image(NamedTuple):
+class Snapshot(NamedTuple):
+    """The arrays of a rebuilt e-graph: its e-nodes grouped by class, and their hashcons table."""
+
     processor: Processor
-    rows: int
-    classes: int
-    row_keys: Buffer  # those of a class lie together
-    owners: Buffer  # the class of each row
-    spans: Buffer  # by class, where its rows start and end
+    n_enodes: int
+    n_classes: int
+    enodes: Buffer  # their keys. Those of one class are contiguous.
+    eclasses: Buffer  # the class of each e-node
+    spans: Buffer  # by class: where its e-nodes start and end
     facts: Buffer  # by class
     handles: Buffer  # the class of each term that was added
-    slots: Buffer  # a hash table of the rows
+    slots: Buffer  # the hashcons table, of 2**bits slots
     bits: int
-    pairs: int = 0  # the rows that only hold further arguments. Each is a class of its own.
+    n_pairs: int = 0  # the e-nodes that only chain arguments. Each is a class of its own.
 
     @classmethod
-    def empty(cls, processor: Processor, rows: int = 0, classes: int = 0, handles: int = 0) -> Image:
-        """With room for so many."""
-        table = _table(processor, rows)
+    def empty(
+        cls, processor: Processor, n_enodes: int = 0, n_classes: int = 0, n_handles: int = 0
+    ) -> Snapshot:
+        """Allocate a zeroed snapshot with room for so many e-nodes, classes and handles."""
+        table = _table(processor, n_enodes)
         return cls(
             processor,
-            rows,
-            classes,
-            row_keys=processor.zeros(rows, U64),
-            owners=processor.zeros(rows, U32),
-            spans=processor.zeros(2 * classes + 2, U32),
-            facts=processor.zeros(classes + 1, U32),
-            handles=processor.zeros(handles, U32),
+            n_enodes,
+            n_classes,
+            enodes=processor.zeros(n_enodes, U64),
+            eclasses=processor.zeros(n_enodes, U32),
+            spans=processor.zeros(2 * n_classes + 2, U32),
+            facts=processor.zeros(n_classes + 1, U32),
+            handles=processor.zeros(n_handles, U32),
             slots=table.slots,
             bits=table.bits,
         )
 
     @property
-    def term_rows(self) -> int:
-        """The rows that a user counts, which are all but the pairs."""
-        return self.rows - self.pairs
+    def n_visible_enodes(self) -> int:
+        """The number of e-nodes that a user sees, which excludes the pairs."""
+        return self.n_enodes - self.n_pairs
 
-    def on(self, processor: Processor) -> Image:
+    def on(self, processor: Processor) -> Snapshot:
         moved: list[Any] = [
             processor.upload(self.processor.download(part)) if isinstance(part, Buffer) else part
             for part in self[1:]
         ]
-        return Image(processor, *moved)
+        return Snapshot(processor, *moved)
 
     def extended(
         self, slots: NDArray[Any], pairs: NDArray[Any], facts: NDArray[Any], handles: NDArray[Any]
-    ) -> Image:
-        """With new rows, each in a new class, and pairs of equal classes. The rest replace our own."""
-        upload = self.processor.upload
-        changes = self._changes(upload(slots))._replace(rows=len(slots))
-        self.processor.launch(rebuilding.join, len(pairs), upload(pairs), changes.parents, self._counters())
+    ) -> Snapshot:
+        """Add e-nodes in new classes, unite `pairs` and rebuild, with the given `facts` and `handles`."""
+        upload, launch = self.processor.upload, self.processor.launch
+        changes = self._changes(upload(slots))._replace(n_enodes=len(slots))
+        launch(rebuilding.union_pairs, len(pairs), upload(pairs), changes.parents, self._counters())
         return self._replace(facts=upload(facts), handles=upload(handles)).rebuilt(changes)
 
     def deduce(self, entries: Buffer, code: Buffer) -> None:
-        """Run rules that only note facts, to their fixed point."""
+        """Run the rules that only add facts, in place, to their fixed point."""
         while entries.size and self._dry_run(entries, code, _NO_LIMIT)[Counter.CHANGED]:
             pass
 
-    def survey(self, entries: Buffer, code: Buffer, most_visits: int) -> NDArray[Any]:
-        """For each rule, a bound on its new rows plus its other unions. -1 if it visits too many rows."""
-        tallies = (
-            self._dry_run(entries, code, most_visits)[Counter.COUNT :].astype(int).reshape(-1, Tally.COUNT)
-        )
+    def count_changes(self, entries: Buffer, code: Buffer, most_visits: int) -> NDArray[Any]:
+        """Bound each rule's new e-nodes plus other unions by a dry run, or give -1 past `most_visits`."""
+        counters = self._dry_run(entries, code, most_visits)
+        tallies = counters[Counter.COUNT :].astype(int).reshape(-1, Tally.COUNT)
         return np.where(tallies[:, Tally.VISITS] < most_visits, tallies[:, Tally.CHANGES], -1)
 
     def applied(self, entries: Buffer, code: Buffer, most_new: int) -> Changes | Stop:
-        """Or why there are none: the rules would change nothing, or make more than so many rows."""
+        """Apply the rules once. Return the changes, or a `Stop` if there are none, or over `most_new`."""
         largest = min(_bits_for(most_new), keys.ID_BITS)
-        bits = min(_bits_for(2 * self.rows), largest, _LARGEST_FITTING_BITS)
+        bits = min(_bits_for(2 * self.n_enodes), largest, _LARGEST_FITTING_BITS)
         while True:
             changes = self._changes(self.processor.zeros(SLOT_WORDS << bits, U64))
-            room = min(most_new, _rows_for(bits))
-            counters = self._match(
-                entries, code, changes.slots, bits, self.classes + 1, room, changes.parents
-            )
-            if endless := int(counters[Counter.ENDLESS_RULE]):
-                raise EndlessRule(endless - 1)
+            room = min(most_new, _enodes_for(bits))
+            fresh = changes.slots, bits, self.n_classes + 1, room, changes.parents
+            counters = self._match(entries, code, *fresh)
+            if runaway := int(counters[Counter.RUNAWAY_RULE]):
+                raise RunawayRule(runaway - 1)
             if not counters[Counter.IS_FULL]:
                 if not counters[Counter.CHANGED]:
                     return Stop.SATURATED
-                return changes._replace(rows=int(counters[Counter.ROWS]))
+                return changes._replace(n_enodes=int(counters[Counter.ENODES]))
             if room == most_new:
                 return Stop.ROWS
             bits = min(bits + (_GROWTH_BITS if bits + 1 < _LARGEST_FITTING_BITS else 1), largest)
 
-    def rebuilt(self, changes: Changes) -> Image:
-        """With the changes, and all that follows from them by congruence."""
+    def rebuilt(self, changes: Changes) -> Snapshot:
+        """Return a snapshot with the changes applied and congruence restored."""
         processor, parents, handles = self.processor, changes.parents, self.handles
-        merged, rows = self._merged([self.slots, changes.slots], self.rows + changes.rows, parents)
-        numbers, counters = processor.zeros(parents.size, U32), self._counters()
-        processor.launch(rebuilding.tally, merged.capacity, merged.slots, numbers, counters)
+        sources = [self.slots, changes.slots]
+        merged, n_enodes = self._merged(sources, self.n_enodes + changes.n_enodes, parents)
+        new_ids, counters = processor.zeros(parents.size, U32), self._counters()
+        processor.launch(rebuilding.count_sizes, merged.capacity, merged.slots, new_ids, counters)
         counts = processor.download(counters).tolist()
-        new = Image.empty(processor, rows, counts[Counter.CLASSES], handles.size)
-        processor.launch(rebuilding.number, parents.size, numbers, new.spans, counters := self._counters())
-        arrays = new.spans, new.row_keys, new.owners, new.slots
-        processor.launch(
-            rebuilding.place, merged.capacity, merged.slots, numbers, *arrays, new.bits, counters
-        )
-        processor.launch(rebuilding.carry_facts, self.facts.size, self.facts, parents, numbers, new.facts)
-        processor.launch(rebuilding.carry_handles, handles.size, handles, parents, numbers, new.handles)
-        return new._replace(pairs=counts[Counter.PAIRS])
+        new = Snapshot.empty(processor, n_enodes, counts[Counter.CLASSES], handles.size)
+        processor.launch(rebuilding.renumber, parents.size, new_ids, new.spans, counters := self._counters())
+        arrays = new.spans, new.enodes, new.eclasses, new.slots, new.bits
+        processor.launch(rebuilding.compact, merged.capacity, merged.slots, new_ids, *arrays, counters)
+        processor.launch(rebuilding.remap_facts, self.facts.size, self.facts, parents, new_ids, new.facts)
+        processor.launch(rebuilding.remap_handles, handles.size, handles, parents, new_ids, new.handles)
+        return new._replace(n_pairs=counts[Counter.PAIRS])
 
-    def picked(self, fact: int) -> list[list[int]]:
-        """The key and class of each leaf with a fact, and of each other row whose children all have it."""
+    def enodes_with_fact(self, fact: int) -> list[list[int]]:
+        """List the key and class of each leaf with the fact, and each e-node whose children all have it."""
         processor, counters = self.processor, self._counters()
-        found = processor.zeros(SLOT_WORDS * self.rows, U64)
-        processor.launch(
-            matching.pick, self.rows, fact, self.row_keys, self.owners, self.facts, found, counters
-        )
-        size = SLOT_WORDS * int(processor.download(counters)[Counter.ROWS])
+        found = processor.zeros(SLOT_WORDS * self.n_enodes, U64)
+        arrays = self.enodes, self.eclasses, self.facts
+        processor.launch(matching.collect, self.n_enodes, fact, *arrays, found, counters)
+        size = SLOT_WORDS * int(processor.download(counters)[Counter.ENODES])
         pairs: list[list[int]] = processor.download(found, size).reshape(-1, SLOT_WORDS).tolist()
         return pairs
 
-    def _merged(self, sources: Sequence[Buffer], rows: int, parents: Buffer) -> tuple[Table, int]:
-        """After a round without a union, every id in the table is a root."""
+    def _merged(self, sources: Sequence[Buffer], n_enodes: int, parents: Buffer) -> tuple[HashTable, int]:
+        """Rehash the e-nodes under canonical ids until a round makes no union. Return the table and count."""
         processor = self.processor
         while True:
-            table, counters = _table(processor, rows), self._counters()
+            table, counters = _table(processor, n_enodes), self._counters()
             for source in sources:
-                processor.launch(
-                    rebuilding.merge, source.size // SLOT_WORDS, source, *table, parents, counters
-                )
+                n_slots = source.size // SLOT_WORDS
+                processor.launch(rebuilding.merge, n_slots, source, *table, parents, counters)
             counts = processor.download(counters)
-            sources, rows = [table.slots], int(counts[Counter.ROWS])
+            sources, n_enodes = [table.slots], int(counts[Counter.ENODES])
             if not counts[Counter.CHANGED]:
-                return table, rows
+                return table, n_enodes
 
     def _dry_run(self, entries: Buffer, code: Buffer, most_visits: int) -> NDArray[Any]:
-        """With no table for fresh rows, and no parents, the kernel only tallies."""
+        """Match without a table for new e-nodes or a union-find, so that the kernel only counts."""
         return self._match(entries, code, 0, 0, 0, most_visits, 0)
 
     def _match(self, entries: Buffer, code: Buffer, *fresh: Buffer | int) -> NDArray[Any]:
-        """`fresh` are the parameters of `matching.match` from the one of that name to the parents."""
-        rules = entries.size // Entry.COUNT
+        """Run `matching.match` and return its counters. `fresh` holds its arguments `fresh` to `parents`."""
+        rules = entries.size // EntryField.COUNT
         counters = self._counters(rules * Tally.COUNT)
-        # Lanes share the scans of large classes, and give a small graph enough threads.
-        wanted = max(self.rows // max(self.classes, 1), _THREADS_TO_FILL // max(self.rows, 1), 1)
+        # GPU lanes divide the scans of large classes, and give a small graph enough threads.
+        wanted = max(self.n_enodes // max(self.n_classes, 1), _THREADS_TO_FILL // max(self.n_enodes, 1), 1)
         lane_bits = min(wanted.bit_length() - 1, self.processor.most_lane_bits)
-        frozen = self.row_keys, self.owners, self.spans, self.facts, self.slots, self.bits
-        self.processor.launch(
-            matching.match, self.rows << lane_bits, lane_bits, entries, rules, code, *frozen, *fresh, counters
-        )
+        frozen = self.enodes, self.eclasses, self.spans, self.facts, self.slots, self.bits
+        arguments = lane_bits, entries, rules, code, *frozen, *fresh, counters
+        self.processor.launch(matching.match, self.n_enodes << lane_bits, *arguments)
         return self.processor.download(counters)
 
     def _changes(self, slots: Buffer) -> Changes:
-        ids = self.classes + 1 + slots.size // SLOT_WORDS
+        ids = self.n_classes + 1 + slots.size // SLOT_WORDS
         check_ids(ids)
         return Changes(slots, 0, self.processor.zeros(ids, U32))
 
@@ -211,15 +208,15 @@ def check_ids(count: int) -> None:
         raise OutOfMemoryError(f"the e-graph needs {count:,} ids, and has only {MOST_IDS:,}", SMALLER_BUDGET)
 
 
-def _rows_for(bits: int) -> int:
-    """At most five slots in eight are used."""
+def _enodes_for(bits: int) -> int:
+    """Return how many e-nodes a table of 2**bits slots holds, at a load factor of 5/8."""
     return (5 << bits) // 8
 
 
-def _bits_for(rows: int) -> int:
-    return max((8 * rows // 5).bit_length(), _FEWEST_BITS)
+def _bits_for(n_enodes: int) -> int:
+    return max((8 * n_enodes // 5).bit_length(), _FEWEST_BITS)
 
 
-def _table(processor: Processor, rows: int) -> Table:
-    bits = _bits_for(rows)
-    return Table(processor.zeros(SLOT_WORDS << bits, U64), bits)
+def _table(processor: Processor, n_enodes: int) -> HashTable:
+    bits = _bits_for(n_enodes)
+    return HashTable(processor.zeros(SLOT_WORDS << bits, U64), bits)

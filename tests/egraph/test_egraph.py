@@ -37,10 +37,10 @@ def counts(graph):
 
 
 class Oracle:
-    """Rows are (operator, children), and `Max` takes its two in either order."""
+    """A naive e-graph. An e-node is (operator, children), and `Max` is commutative."""
 
     def __init__(self):
-        self.rows, self.parents = {}, []
+        self.enodes, self.parents = {}, []
 
     def find(self, id):
         while self.parents[id] != id:
@@ -51,10 +51,10 @@ class Oracle:
         if isinstance(expr, sp.Wild):
             return bound[expr]
         key = (expr.func, tuple(self.add(arg, bound) for arg in expr.args)) if expr.args else (expr, ())
-        if key not in self.rows:
-            self.rows[key] = len(self.parents)
+        if key not in self.enodes:
+            self.enodes[key] = len(self.parents)
             self.parents.append(len(self.parents))
-        return self.rows[key]
+        return self.enodes[key]
 
     def union(self, first, second):
         self.parents[self.find(first)] = self.find(second)
@@ -62,42 +62,45 @@ class Oracle:
     def rebuild(self):
         before = None
         while before != (before := self.counts()):
-            old, self.rows = self.rows, {}
+            old, self.enodes = self.enodes, {}
             for (head, args), id in old.items():
                 key = head, tuple((sorted if head is sp.Max else list)(map(self.find, args)))
-                self.union(self.rows.setdefault(key, id), id)
+                self.union(self.enodes.setdefault(key, id), id)
 
     def counts(self):
-        return len(set(map(self.find, self.rows.values()))), len(self.rows)
+        return len(set(map(self.find, self.enodes.values()))), len(self.enodes)
 
-    def matches(self, pattern, rows, id, bound):
+    def matches(self, pattern, enodes, id, bound):
         if isinstance(pattern, sp.Wild):
             return [{**bound, pattern: id}] if bound.get(pattern, id) == id else []
         found = []
-        for head, args in rows[id]:
+        for head, args in enodes[id]:
             if head == (pattern.func if pattern.args else pattern):
                 for order in {args, args[::-1] if head is sp.Max else args}:
                     partial = [bound]
                     for part, arg in zip(pattern.args, order, strict=True):
-                        partial = [more for one in partial for more in self.matches(part, rows, arg, one)]
+                        partial = [more for m in partial for more in self.matches(part, enodes, arg, m)]
                     found += partial
         return found
 
     def step(self, rules):
-        rows = {self.find(id): [] for id in self.rows.values()}
-        for key, id in self.rows.items():
-            rows[self.find(id)].append(key)
+        enodes = {self.find(id): [] for id in self.enodes.values()}
+        for key, id in self.enodes.items():
+            enodes[self.find(id)].append(key)
         found = [
-            (id, one.rhs, m) for one in rules for id in rows for m in self.matches(one.lhs, rows, id, {})
+            (id, rule.rhs, m)
+            for rule in rules
+            for id in enodes
+            for m in self.matches(rule.lhs, enodes, id, {})
         ]
         for id, rhs, bound in found:
             self.union(id, self.add(rhs, bound))
         self.rebuild()
 
     def least_size(self, id):
-        sizes = dict.fromkeys(map(self.find, self.rows.values()), np.inf)
+        sizes = dict.fromkeys(map(self.find, self.enodes.values()), np.inf)
         for _ in range(min(len(sizes), 30)):
-            for (_, args), owner in self.rows.items():
+            for (_, args), owner in self.enodes.items():
                 sizes[self.find(owner)] = min(sizes[self.find(owner)], 1 + sum(sizes[arg] for arg in args))
         return sizes[self.find(id)]
 
@@ -122,7 +125,7 @@ def random_problem(seed):
 
 
 @pytest.mark.parametrize("n", range(1, 13))
-def test_counts_meet_the_closed_form(device, n):
+def test_counts_match_the_closed_form(device, n):
     graph = EGraph(device)
     root = graph.add(chain(n))
     assert graph.run(SHUFFLES) == "saturated"
@@ -143,11 +146,11 @@ def test_random_graphs_match_the_oracle(device, seed):
         if graph.row_count < 300:
             graph.run(rules, iterations=1)
             oracle.step(rules)
-    for (one, its), (other, others) in itertools.combinations(ids, 2):
-        assert graph.equal(one, other) == (oracle.find(its) == oracle.find(others))
+    for (first, its), (second, others) in itertools.combinations(ids, 2):
+        assert graph.equal(first, second) == (oracle.find(its) == oracle.find(others))
     choices = graph._engine.choices(lambda head: 1)
-    for one, its in ids:
-        (size,) = choices.built([choices.class_of(one)], lambda head, sizes: 1 + sum(sizes))
+    for id, its in ids:
+        (size,) = choices.built([choices.class_of(id)], lambda head, sizes: 1 + sum(sizes))
         assert size == oracle.least_size(its)
 
 
@@ -197,18 +200,18 @@ def test_a_large_graph_moves_to_the_gpu_and_only_counters_come_back(monkeypatch)
     assert graph.device == "cuda:0"
     download, sizes = processors.Cuda.download, []
     monkeypatch.setattr(
-        processors.Cuda, "download", lambda self, one: sizes.append(one.size) or download(self, one)
+        processors.Cuda, "download", lambda self, data: sizes.append(data.size) or download(self, data)
     )
     graph.run(SHUFFLES)
     assert counts(graph) == closed_form(10)
     assert 0 < max(sizes) < 20
 
 
-def test_unions_spread_by_congruence(device):
+def test_unions_propagate_by_congruence(device):
     graph = EGraph(device)
     deep = [x, y]
     for _ in range(50):
-        deep = [h(one) for one in deep]
+        deep = [h(expr) for expr in deep]
     first, second, other = map(graph.add, [*deep, z])
     assert graph.add(deep[0]) == first
     assert not graph.equal(first, second)
@@ -248,7 +251,7 @@ def test_sums_and_products_commute_and_can_associate(device):
     assert graph.extract(apart) == 1 + y + z + sp.tan(x) ** 2
 
 
-def test_expressions_come_back_as_they_went_in():
+def test_expressions_survive_a_round_trip():
     table, many = sp.IndexedBase("A"), sp.symbols("k:300", cls=sp.Function)
     exprs = [
         2 * (x + y) * (y + z),
@@ -278,7 +281,7 @@ def test_a_graph_may_be_deep_and_huge_as_a_tree():
     assert graph.extract(root) == x
 
 
-def test_a_form_too_deep_for_sympy_is_refused_and_the_graph_goes_on():
+def test_a_form_too_deep_for_sympy_leaves_the_graph_usable():
     expr = x
     for _ in range(5000):
         expr = sp.sin(expr, evaluate=False)
@@ -305,7 +308,7 @@ r = sp.Symbol("r", real=True)
         ([sp.Q.real(a), sp.Q.nonzero(a)], [-p], [sp.I, r]),
     ],
 )
-def test_a_guard_asks_for_what_is_known(device, when, passing, failing):
+def test_a_guard_passes_only_known_facts(device, when, passing, failing):
     graph = EGraph(device)
     ids = [graph.add(h(value)) for value in passing + failing]
     graph.run([Rule(h(a), z, when=when)])
@@ -314,10 +317,10 @@ def test_a_guard_asks_for_what_is_known(device, when, passing, failing):
 
 def test_facts_reach_new_terms_and_follow_unions(device):
     graph = EGraph(device)
-    made, unknown, joined = map(graph.add, [g(r), g(x), h(3 * y + p)])
+    derived, unknown, joined = map(graph.add, [g(r), g(x), h(3 * y + p)])
     graph.union(graph.add(y), graph.add(sp.cosh(r)))
     graph.run([Rule(g(a), h(a**2 + 2)), Rule(h(a), z, when=a > 0)])
-    assert list(map(graph.extract, [made, unknown, joined])) == [z, g(x), z]
+    assert list(map(graph.extract, [derived, unknown, joined])) == [z, g(x), z]
 
 
 @pytest.mark.parametrize(
@@ -362,12 +365,12 @@ def test_bad_calls_leave_the_graph_usable(device):
     assert counts(graph) == closed_form(4)
 
 
-def test_a_rule_with_endless_matches_is_refused():
+def test_a_runaway_rule_is_refused():
     graph = EGraph("cpu")
     for number in range(1000):
         graph.union(graph.add(h(0)), graph.add(h(number)))
     root, before = graph.add(t(h(0), h(0), h(0))), counts(graph)
-    with pytest.raises(ValueError, match="'wide' matches one row"):
+    with pytest.raises(ValueError, match="'wide' matches one e-node"):
         graph.run([Rule(g(a), a), Rule(t(h(a), h(b), h(c)), h(0), "wide")])
     assert graph.run([Rule(t(a, b, c), x)], rows=before[1] + 1) == "saturated"
     assert graph.extract(root) == x

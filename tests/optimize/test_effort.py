@@ -24,7 +24,7 @@ SAMPLES = [mpmath.mpf(text) for text in ("-2.75", "-0.625", "0", "0.375", "1", "
 
 
 def value_of(text, point):
-    """None where it is no real number."""
+    """Evaluate the text at a point in mpmath, or return None where its value is not a real number."""
 
     def real(function):
         def checked(*values):
@@ -59,9 +59,7 @@ def points_of(identity):
     points = (
         dict(zip(names, values, strict=True)) for values in itertools.product(SAMPLES, repeat=len(names))
     )
-    return [
-        one for one in points if all(fact in Fact(signs_of(one[n])) for n, fact in identity.guards.items())
-    ]
+    return [at for at in points if all(fact in Fact(signs_of(at[n])) for n, fact in identity.guards.items())]
 
 
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
@@ -84,10 +82,10 @@ def test_each_rule_holds(rule):
 def test_each_sign_holds(rule):
     values = [value for point in points_of(rule) if (value := value_of(rule.left, point)) is not None]
     assert values
-    assert all(rule.rewrite().notes in Fact(signs_of(value)) for value in values)
+    assert all(rule.rewrite().facts in Fact(signs_of(value)) for value in values)
 
 
-def test_an_unsound_rule_is_found_out(monkeypatch):
+def test_an_unsound_rule_is_detected(monkeypatch):
     search, wrong = Search(), [Identity("wrong", "a + b", "a"), Identity("drop", "sin(a)", "2")]
     search.add(parse([Source("sin(x) + 1", "")]).program)
     with pytest.raises(Contradiction):
@@ -104,7 +102,7 @@ def counts(expr, effort, dtype="float64", math="safe"):
     return f.explain(*np.ones((4, 2), dtype), arch="sm_90").counts_after
 
 
-# Each with an operation of which the search leaves fewer.
+# Each expression, with an operation that the search makes fewer of.
 GAINS = [
     (y + sp.sin(x) ** 2 + sp.cos(x) ** 2, "sin"),
     (y * sp.sin(x * p) ** 2 + y * sp.cos(x * p) ** 2 + z, "cos"),
@@ -134,8 +132,8 @@ def test_the_large_effort_also_searches_arithmetic():
     assert sum(counts(expr, 2).values()) < sum(counts(expr, 0).values())
 
 
-# Each is equal to a cheaper form that loses digits, or the range.
-TEMPTATIONS = [
+# Each equals a cheaper form that loses digits or leaves the range.
+UNSAFE_GAINS = [
     [sp.sin(x) ** 2, sp.cos(x) ** 2 * y, 1 - sp.cos(x) ** 2],
     [sp.sinh(x), sp.exp(x) - sp.exp(-x)],
     [sp.tanh(x * p), sp.sinh(x * p) / sp.cosh(x * p), sp.sinh(x * p), sp.cosh(x * p)],
@@ -147,8 +145,8 @@ TEMPTATIONS = [
 
 
 @pytest.mark.parametrize("effort", [1, 2])
-def test_the_search_keeps_the_promise_of_safe_math(device, dtype, effort, monkeypatch):
-    monkeypatch.setitem(speed._BUDGETS, 2, speed._BUDGETS[2]._replace(rows=4000))
+def test_the_search_keeps_the_error_bound_of_safe_math(device, dtype, effort, monkeypatch):
+    monkeypatch.setitem(speed._BUDGETS, 2, speed._BUDGETS[2]._replace(enodes=4000))
     rng, decades = np.random.default_rng(0), 34 if dtype == "float32" else 300
     ordinary, tiny = rng.uniform(0.5, 2, (2, 4, 100)) * np.reshape([1, 1e-6], (2, 1, 1))
     close, large = (
@@ -156,13 +154,13 @@ def test_the_search_keeps_the_promise_of_safe_math(device, dtype, effort, monkey
         ordinary * np.reshape([1, 1, 1, 100 if dtype == "float32" else 700], (4, 1)),
     )
     edges = np.array(np.meshgrid(*[[0, 1, 1.5, np.nan]] * 4), dtype).reshape(4, -1)
-    for exprs in [*TEMPTATIONS, *(sp.flatten([expr]) for expr, _ in GAINS)]:
-        searched, directed = (alkajit.lambdify(ARGS, exprs, device=device, effort=one) for one in (effort, 0))
-        for values in (one.astype(dtype) for one in (ordinary, tiny, close, large)):
+    for exprs in [*UNSAFE_GAINS, *(sp.flatten([expr]) for expr, _ in GAINS)]:
+        searched, directed = (alkajit.lambdify(ARGS, exprs, device=device, effort=e) for e in (effort, 0))
+        for values in (case.astype(dtype) for case in (ordinary, tiny, close, large)):
             for expr, got, before in zip(exprs, searched(*values), directed(*values), strict=True):
                 expected = exact_expression(ARGS, expr, *values)
                 is_ordinary = np.isfinite(before) & (abs(np.log10(abs(expected) + (expected == 0))) < decades)
-                errors, earlier = (ulps(one, expected)[is_ordinary].max(initial=0) for one in (got, before))
+                errors, earlier = (ulps(out, expected)[is_ordinary].max(initial=0) for out in (got, before))
                 assert errors <= max(4 * earlier, 8), expr
         got, before = np.array(searched(*edges)), np.array(directed(*edges))
         assert np.isfinite(got[np.isfinite(before)]).all(), exprs
@@ -174,11 +172,11 @@ def test_no_new_sum_cancels_beside_a_constant(constant):
     exprs = [y * (x - constant), (x * y) ** FOURTH, (x - constant) / z * (constant / z) ** FOURTH]
     values = constant * (1 + np.arange(1, 9) * 1e-12), 1.7, np.full(8, 1.3)
     got = alkajit.lambdify([x, y, z], exprs)(*values)
-    for expr, one in zip(exprs, got, strict=True):
-        assert ulps(one, exact_expression([x, y, z], expr, *np.broadcast_arrays(*values))).max() < 8
+    for expr, result in zip(exprs, got, strict=True):
+        assert ulps(result, exact_expression([x, y, z], expr, *np.broadcast_arrays(*values))).max() < 8
 
 
-def test_what_feeds_a_jump_or_compensates_a_sum_stays():
+def test_what_feeds_a_discontinuity_or_compensates_a_sum_is_not_rewritten():
     total = sp.Add(x, y, evaluate=False)
     lost = sp.Add(y, -sp.UnevaluatedExpr(sp.Add(total, -x, evaluate=False)), evaluate=False)
     exprs = [sp.floor(sp.sin(x) ** 2 + sp.cos(x) ** 2), total, lost]
@@ -190,7 +188,7 @@ def test_what_feeds_a_jump_or_compensates_a_sum_stays():
     np.testing.assert_array_equal(searched, strict)
 
 
-def test_a_power_that_was_multiplied_out_stays_so():
+def test_an_expanded_power_stays_expanded():
     assert "pow" not in counts([x**5 * y, x**31], 2)
 
 

@@ -1,19 +1,27 @@
-"""Integer code with variables, loops and atomics, written with Python's operators."""
+"""A small DSL for integer LLVM code with variables, loops and atomics, written with Python's operators."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import ClassVar
 
 from .writer import GLOBAL, I32, I64, POINTER, VOID, FunctionWriter, Type, Value
 
-_TRUTH = Type("i1")
-_Edge = tuple[str, list[Value]]  # the block that it leaves, and what each variable then holds
+_I1 = Type("i1")
+_Edge = tuple[str, list[Value]]  # a CFG edge: its source block, and the value of each variable there
+
+
+def _binary(opcode: str, type: Type | None = None) -> Callable[[Word, Operand], Word]:
+    def emit(word: Word, other: Operand) -> Word:
+        instruction = f"{opcode} {word.value}, {word.lift(other).name}"
+        return Word(word.script, word.script.emit(type or word.value.type, instruction))
+
+    return emit
 
 
 class Word:
-    """An unsigned 64-bit value, or a truth."""
+    """An SSA value, an unsigned i64 or an i1, whose operators emit instructions."""
 
     def __init__(self, script: Script, value: Value) -> None:
         self.script = script
@@ -22,70 +30,38 @@ class Word:
     def lift(self, operand: Operand) -> Value:
         return operand.value if isinstance(operand, Word) else self.value.type.constant(operand)
 
-    def _apply(self, opcode: str, other: Operand, type: Type | None = None) -> Word:
-        instruction = f"{opcode} {self.value}, {self.lift(other).name}"
-        return Word(self.script, self.script.emit(type or self.value.type, instruction))
-
-    def __add__(self, other: Operand) -> Word:
-        return self._apply("add", other)
-
-    def __sub__(self, other: Operand) -> Word:
-        return self._apply("sub", other)
-
-    def __mul__(self, other: Operand) -> Word:
-        return self._apply("mul", other)
-
-    def __and__(self, other: Operand) -> Word:
-        return self._apply("and", other)
-
-    def __or__(self, other: Operand) -> Word:
-        return self._apply("or", other)
-
-    def __xor__(self, other: Operand) -> Word:
-        return self._apply("xor", other)
-
-    def __lshift__(self, other: Operand) -> Word:
-        return self._apply("shl", other)
-
-    def __rshift__(self, other: Operand) -> Word:
-        return self._apply("lshr", other)
+    __add__, __sub__, __mul__ = _binary("add"), _binary("sub"), _binary("mul")
+    __and__, __or__, __xor__ = _binary("and"), _binary("or"), _binary("xor")
+    __lshift__, __rshift__ = _binary("shl"), _binary("lshr")
+    __lt__, __ge__ = _binary("icmp ult", _I1), _binary("icmp uge", _I1)
+    equals, differs = _binary("icmp eq", _I1), _binary("icmp ne", _I1)
 
     def __invert__(self) -> Word:
         return self ^ -1
 
-    def __lt__(self, other: Operand) -> Word:
-        return self._apply("icmp ult", other, _TRUTH)
-
-    def __ge__(self, other: Operand) -> Word:
-        return self._apply("icmp uge", other, _TRUTH)
-
-    def equals(self, other: Operand) -> Word:
-        return self._apply("icmp eq", other, _TRUTH)
-
-    def differs(self, other: Operand) -> Word:
-        return self._apply("icmp ne", other, _TRUTH)
-
-    def choose(self, if_true: Operand, if_false: Operand) -> Word:
+    def select(self, if_true: Operand, if_false: Operand) -> Word:
         sides = (self.script.word(side).value for side in (if_true, if_false))
         return Word(self.script, self.script.select(self.value, *sides))
 
-    def least(self, other: Operand) -> Word:
-        return (self < other).choose(self, other)
+    def umin(self, other: Operand) -> Word:
+        return (self < other).select(self, other)
 
-    def greatest(self, other: Operand) -> Word:
-        return (self < other).choose(other, self)
+    def umax(self, other: Operand) -> Word:
+        return (self < other).select(other, self)
 
 
 Operand = Word | int
 
 
 class Variable(Word):
+    """A mutable word. It lives until the end of the block in which it was declared."""
+
     def set(self, operand: Operand) -> None:
         self.value = self.lift(operand)
 
 
 class Words:
-    """An array. What another thread may write at the same time takes the atomic methods."""
+    """An array of i64. Elements that another thread may write meanwhile need the atomic methods."""
 
     element: ClassVar[Type] = I64
 
@@ -99,25 +75,24 @@ class Words:
     def __setitem__(self, index: Operand, operand: Operand) -> None:
         self.script.emit(VOID, f"store {self._narrowed(operand)}, {self._address(index)}")
 
-    def peek(self, index: Operand) -> Word:
+    def atomic_load(self, index: Operand) -> Word:
         return self._result(f"load atomic {self.element}, {self._address(index)} {self._ordering()}")
 
-    def poke(self, index: Operand, operand: Operand) -> None:
+    def atomic_store(self, index: Operand, operand: Operand) -> None:
         instruction = f"store atomic {self._narrowed(operand)}, {self._address(index)} {self._ordering()}"
         self.script.emit(VOID, instruction)
 
-    def update(self, opcode: str, index: Operand, operand: Operand) -> Word:
-        """Gives what was there."""
+    def atomic_rmw(self, opcode: str, index: Operand, operand: Operand) -> Word:
+        """Emit an atomic read-modify-write, and return the old value."""
         operands = f"{self._address(index)}, {self._narrowed(operand)}"
         return self._result(f"atomicrmw {opcode} {operands} {self._ordering()}")
 
-    def claim(self, index: Operand, operand: Operand) -> Word:
-        """Stores where there is 0, and gives what was there."""
+    def compare_and_swap(self, index: Operand, operand: Operand) -> Word:
+        """Store `operand` if the element is 0, atomically, and return the old value."""
         operands = f"{self._address(index)}, {self.element} 0, {self._narrowed(operand)}"
-        both = self.script.emit(
-            Type(f"{{{self.element}, i1}}"), f"cmpxchg {operands} {self._ordering('monotonic monotonic')}"
-        )
-        return self._result(f"extractvalue {both}, 0")
+        instruction = f"cmpxchg {operands} {self._ordering('monotonic monotonic')}"
+        pair = self.script.emit(Type(f"{{{self.element}, i1}}"), instruction)
+        return self._result(f"extractvalue {pair}, 0")
 
     def prefetch(self, index: Operand) -> None:
         if not self.script.is_for_gpu:
@@ -129,10 +104,8 @@ class Words:
         return f"{scope}{name}, align {self.element.element_bytes}"
 
     def _address(self, index: Operand) -> Value:
-        position = self.script.word(index).value
-        return self.script.emit(
-            self._pointer.type, f"getelementptr {self.element}, {self._pointer}, {position}"
-        )
+        instruction = f"getelementptr {self.element}, {self._pointer}, {self.script.word(index).value}"
+        return self.script.emit(self._pointer.type, instruction)
 
     def _narrowed(self, operand: Operand) -> Value:
         value = self.script.word(operand).value
@@ -144,20 +117,22 @@ class Words:
 
 
 class Ids(Words):
+    """An array of i32, whose elements are loaded and stored as words."""
+
     element = I32
 
 
 class Script(FunctionWriter):
-    """A variable lasts to the end of its block. Phi nodes carry it, so the host needs no optimiser."""
+    """Writes a function with structured control flow. Variables become phi nodes, so it needs no mem2reg."""
 
     def __init__(self, header: str, is_for_gpu: bool) -> None:
         super().__init__(header)
         self.is_for_gpu = is_for_gpu
         self._variables: list[Variable] = []
-        self._exits: list[tuple[str, list[_Edge]]] = []  # of each open loop
+        self._exits: list[tuple[str, list[_Edge]]] = []  # for each open loop: its exit label and edges
 
     def word(self, operand: Operand) -> Word:
-        """Of a variable, its present value."""
+        """Convert an integer to a word, or read a variable's current value."""
         return Word(self, operand.value if isinstance(operand, Word) else I64.constant(operand))
 
     def variable(self, operand: Operand) -> Variable:
@@ -168,7 +143,7 @@ class Script(FunctionWriter):
         return self.cast("inttoptr", address.value, GLOBAL if self.is_for_gpu else POINTER)
 
     @contextmanager
-    def when(self, condition: Word) -> Iterator[None]:
+    def if_then(self, condition: Word) -> Iterator[None]:
         (inside, after), skipping = self._labels(2), self._edge()
         self._branch(condition.value, inside, after)
         self._begin(inside)
@@ -178,8 +153,8 @@ class Script(FunctionWriter):
         self._join(edges, len(skipping[1]))
 
     @contextmanager
-    def repeat(self) -> Iterator[None]:
-        """Until `leave_if`."""
+    def while_true(self) -> Iterator[None]:
+        """Emit the block as a loop that only `break_if` ends."""
         (head, after), entering = self._labels(2), self._edge()
         self._enter(head)
         first_phi = len(self.lines)
@@ -193,26 +168,25 @@ class Script(FunctionWriter):
         self._begin(after)
         self._join(self._exits.pop()[1], len(entering[1]))
 
-    def leave_if(self, condition: Word) -> None:
-        """The innermost loop."""
+    def break_if(self, condition: Word) -> None:
         (after, edges), (staying,) = self._exits[-1], self._labels(1)
         edges.append(self._edge())
         self._branch(condition.value, after, staying)
         self._begin(staying)
 
     @contextmanager
-    def each(self, start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Word]:
+    def for_range(self, start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Word]:
         index = self.variable(start)
-        with self.repeat():
-            self.leave_if(index >= stop)
+        with self.while_true():
+            self.break_if(index >= stop)
             yield self.word(index)
             index.set(index + step)
 
     def _edge(self) -> _Edge:
         return self._block, [variable.value for variable in self._variables]
 
-    def _join(self, edges: list[_Edge], kept: int) -> None:
-        del self._variables[kept:]
+    def _join(self, edges: list[_Edge], n_variables: int) -> None:
+        del self._variables[n_variables:]
         for number, variable in enumerate(self._variables):
             incoming = [(block, values[number]) for block, values in edges]
             is_same = len({value for _, value in incoming}) == 1

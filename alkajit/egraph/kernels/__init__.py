@@ -1,7 +1,7 @@
 """The e-graph's kernels. Each is written once, as the body for one index, and runs on both targets.
 
-They form one function, so that one compile serves them all. Its parameters are the kernel's number, the
-range of indices, and a word for each further parameter of the body.
+They form one LLVM function, so they compile together. Its parameters are the kernel's number, the range of
+indices, and a word for each further parameter of the body.
 """
 
 from collections.abc import Callable
@@ -15,15 +15,16 @@ Kernel = Callable[..., None]
 
 ENTRY = "alkajit_egraph"
 KERNELS: tuple[Kernel, ...] = (
-    *(rebuilding.join, rebuilding.merge, rebuilding.tally, rebuilding.number, rebuilding.place),
-    *(rebuilding.carry_facts, rebuilding.carry_handles),
-    *(matching.match, matching.pick, costing.relax, costing.mark),
+    *(rebuilding.union_pairs, rebuilding.merge, rebuilding.count_sizes, rebuilding.renumber),
+    *(rebuilding.compact, rebuilding.remap_facts, rebuilding.remap_handles),
+    *(matching.match, matching.collect, costing.relax, costing.break_ties),
 )
-LEADING_WORDS = 3  # the kernel's number, and the range that takes the place of a body's index
+LEADING_WORDS = 3  # the kernel's number, and the range of indices
 WORDS = LEADING_WORDS + max(kernel.__code__.co_argcount - 1 for kernel in KERNELS)
 
 
 def write_kernels(is_for_gpu: bool) -> Script:
+    """Emit the LLVM function that dispatches to every kernel, for the CPU or a GPU."""
     names = [f"%word{number}" for number in range(WORDS)]
     header = f"void @{ENTRY}({', '.join(f'i64 {name}' for name in names)})"
     script = Script(f"ptx_kernel {header}" if is_for_gpu else header, is_for_gpu)
@@ -33,12 +34,12 @@ def write_kernels(is_for_gpu: bool) -> Script:
         start += Word(script, kernels.thread_index(script))
         step = Word(script, kernels.thread_count(script))
     for number, kernel in enumerate(KERNELS):
-        with script.when(which.equals(number)):
+        with script.if_then(which.equals(number)):
             types = list(kernel.__annotations__.values())[1:-1]  # without the index and the result
             arguments = [
                 word if type is Word else type(script, script.pointer(word))
                 for type, word in zip(types, words, strict=False)
             ]
-            with script.each(start, stop, step) as index:
+            with script.for_range(start, stop, step) as index:
                 kernel(index, *arguments)
     return script

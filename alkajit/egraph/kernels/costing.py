@@ -1,65 +1,64 @@
-"""The kernels that find each class's cheapest tree. Their arrays start as all ones, but for class 0.
+"""The kernels that find each class's cheapest tree. Their arrays start as all ones, except for class 0.
 
-Class ids differ from run to run, so ties are broken by marks: a tree's height above its signature.
+Class ids differ from run to run, so ties go by a tiebreak word: the tree's height, above a hash of it.
 """
 
 from alkajit.codegen.llvm.script import Ids, Word, Words
 from alkajit.egraph import keys
-from .sets import mixed, note_change
+from .sets import hashed, set_changed
 
-_HIGHEST_COST = 2**61  # a graph of depth 60 is already so large as a tree
-_SIGNATURE_BITS = 36
+_HIGHEST_COST = 2**61  # costs saturate here: a DAG of depth 60 can be this large as a tree
+_HASH_BITS = 36
 
 
 def relax(
-    index: Word, row_keys: Words, owners: Ids, prices: Words, is_free: Ids, costs: Words, counters: Words
+    index: Word, enodes: Words, eclasses: Ids, op_costs: Words, is_free: Ids, costs: Words, counters: Words
 ) -> None:
-    """`prices` are by symbol. The rows of a class that `is_free` cost only what their children do."""
-    script, owner = index.script, owners[index]
-    cost, is_known = _row_cost(row_keys[index], prices, is_free[owner], costs)
-    with script.when(is_known & (cost < costs.peek(owner))):
-        costs.update("umin", owner, cost)
-        note_change(counters)
+    """Lower a class's cost to that of one of its e-nodes. `op_costs` are by symbol, and 0 in a free class."""
+    script, eclass = index.script, eclasses[index]
+    cost, is_known = _enode_cost(enodes[index], op_costs, is_free[eclass], costs)
+    with script.if_then(is_known & (cost < costs.atomic_load(eclass))):
+        costs.atomic_rmw("umin", eclass, cost)
+        set_changed(counters)
 
 
-def mark(
+def break_ties(
     index: Word,
     height: Word,
-    row_keys: Words,
-    owners: Ids,
-    prices: Words,
+    enodes: Words,
+    eclasses: Ids,
+    op_costs: Words,
     is_free: Ids,
     costs: Words,
-    marks: Words,
+    tiebreaks: Words,
     ranks: Words,
     counters: Words,
 ) -> None:
-    """Mark the classes whose cheapest tree is so high. `ranks` get the cost and the mark of each row."""
-    script, key, owner = index.script, row_keys[index], owners[index]
+    """Set the tiebreak of each class whose cheapest tree has this height, and rank such e-nodes."""
+    script, key, eclass = index.script, enodes[index], eclasses[index]
     symbol, *children = _parts(key)
-    a, b = map(marks.peek, children)
-    with script.when((a.greatest(b) >> _SIGNATURE_BITS).equals(height - 1)):
-        cost, _ = _row_cost(key, prices, is_free[owner], costs)
+    a, b = map(tiebreaks.atomic_load, children)
+    with script.if_then((a.umax(b) >> _HASH_BITS).equals(height - 1)):
+        cost, _ = _enode_cost(key, op_costs, is_free[eclass], costs)
         swaps = keys.commutes(key) & (b < a)
-        signature = mixed(mixed(mixed(symbol) + swaps.choose(b, a)) + swaps.choose(a, b))
-        own = height << _SIGNATURE_BITS | signature >> 64 - _SIGNATURE_BITS
+        tree_hash = hashed(hashed(hashed(symbol) + swaps.select(b, a)) + swaps.select(a, b))
+        own = height << _HASH_BITS | tree_hash >> 64 - _HASH_BITS
         ranks[index * 2], ranks[index * 2 + 1] = cost, own
-        with script.when(cost.equals(costs[owner]) & (own < marks.peek(owner))):
-            marks.update("umin", owner, own)
-            note_change(counters)
+        with script.if_then(cost.equals(costs[eclass]) & (own < tiebreaks.atomic_load(eclass))):
+            tiebreaks.atomic_rmw("umin", eclass, own)
+            set_changed(counters)
 
 
 def _parts(key: Word) -> tuple[Word, Word, Word]:
-    """The symbol, and the children or 0."""
+    """Return a key's symbol and its two children, with 0 for a missing child."""
     op, a, b = keys.fields(key)
     is_binary = op >= keys.PAIR
-    return is_binary.choose(op, a), is_binary.choose(a, 0), b
+    return is_binary.select(op, a), is_binary.select(a, 0), b
 
 
-def _row_cost(key: Word, prices: Words, is_free: Word, costs: Words) -> tuple[Word, Word]:
-    """And whether the children have costs yet."""
+def _enode_cost(key: Word, op_costs: Words, is_free: Word, costs: Words) -> tuple[Word, Word]:
+    """Return an e-node's tree cost, and whether its children have costs yet."""
     symbol, *children = _parts(key)
-    a, b = map(costs.peek, children)
-    return (is_free.differs(0).choose(0, prices[symbol]) + a + b).least(_HIGHEST_COST), ~(
-        a.greatest(b) >= 2**63
-    )
+    a, b = map(costs.atomic_load, children)
+    cost = is_free.differs(0).select(0, op_costs[symbol]) + a + b
+    return cost.umin(_HIGHEST_COST), ~(a.umax(b) >= 2**63)

@@ -1,54 +1,54 @@
-"""The kernel that matches rules against frozen rows, and applies them. It interprets `bytecode`.
+"""The e-matching kernel: a backtracking interpreter of `bytecode`, which also applies the matches.
 
-New rows go into a table of their own, where a row's class follows from its slot.
+It matches only the frozen snapshot. Fresh e-nodes go into a second table, whose slots give their class ids.
 """
 
 from enum import IntEnum
 
 from alkajit.codegen.llvm.script import Ids, Word, Words
 from alkajit.egraph import keys
-from .sets import SLOT_WORDS, Counter, home, insert, look_up, note_change, packed, unite
+from .sets import SLOT_WORDS, Counter, home_slot, insert, look_up, packed, set_changed, union
 
 REGISTERS = 192  # they fit the stack that every GPU thread has anyway
-_CPU_BATCH = 32  # matches whose rows are fetched together. A GPU has other threads to run meanwhile.
-_VISITS_BETWEEN_LOOKS = 256  # at whether another thread has filled the table
-MOST_VISITS = 2**26  # to rows, by one rule from one root, so that every launch ends
+_CPU_BATCH = 32  # matches whose lookups are prefetched together. A GPU hides latency with other threads.
+_VISITS_BETWEEN_POLLS = 256  # between checks of whether another thread has filled the table
+MOST_VISITS = 2**26  # to e-nodes, by one rule from one root, so that every launch ends
 ZERO, ROOT, ROOT_CURSOR = 0, 1, 2  # registers. A cursor is followed by its end.
 
 
-class Code(IntEnum):
-    """x, y and z are an instruction's operands. One that fails goes back to the last NEXT."""
+class Opcode(IntEnum):
+    """An instruction of the matcher, with operands x, y and z. One that fails backtracks to the last NEXT."""
 
-    NEXT = 0  # registers z and z + 1 get the children of the next fitting row at cursor x
-    KEEP = 1  # the match, by the y registers that are listed from word x of the code on. Then it fails.
-    OPEN = 2  # cursor z gets the rows of class x
-    SAME = 3  # fails unless x is y
-    PROBE = 4  # z gets the class of the row with children x and y, or it fails
-    GUARD = 5  # fails unless class x has the facts y
-    NOTE = 6  # class x gets the facts y at once, so such rules run apart from the others
-    # These follow KEEP, and run on the matches that were kept.
-    BUILD = 7  # as PROBE, but it makes the row if need be
-    UNION = 8  # of the root and y
+    NEXT = 0  # load the children of cursor x's next matching e-node into registers z and z + 1
+    YIELD = 1  # save the match, which is the y registers listed from word x of the code, and backtrack
+    SCAN = 2  # start cursor z on the e-nodes of class x
+    COMPARE = 3  # fail unless x equals y
+    LOOKUP = 4  # load the class of the e-node with children x and y into z, or fail
+    GUARD = 5  # fail unless class x has the facts y
+    ADD_FACTS = 6  # add the facts y to class x at once, so such rules run apart from the others
+    # These actions follow YIELD, and run on the saved matches.
+    BUILD = 7  # like LOOKUP, but create the e-node if it is missing
+    UNION = 8  # merge the root's class with y
 
 
 class Field(IntEnum):
-    """The words of an instruction. A cursor has two places for each row, the second with swapped children."""
+    """The words of an instruction."""
 
     CODE, X, Y, Z, BACK = range(5)
     TEMPLATE, MASK = 5, 6
-    STEP = 7  # of a cursor
-    IS_SPLIT = 8  # whether a row's lanes share that cursor's places
+    STEP = 7  # a cursor's stride: 1 also visits each e-node with its children swapped, and 2 does not
+    IS_SPLIT = 8  # whether the cursor's scan is divided among the lanes of one root
     COUNT = 9
 
 
-class Entry(IntEnum):
-    """The words that list a rule."""
+class EntryField(IntEnum):
+    """The words of a rule's entry: the key pattern of its root, and where its code starts."""
 
     TEMPLATE, MASK, START, ACTIONS, IS_SPLIT, COUNT = range(6)
 
 
 class Tally(IntEnum):
-    """The words of each rule, after the counters."""
+    """The counts that a dry run keeps for each rule, after the counters."""
 
     CHANGES, VISITS, COUNT = range(3)
 
@@ -59,8 +59,8 @@ def match(
     entries: Words,
     rule_count: Word,
     code: Words,
-    row_keys: Words,
-    owners: Ids,
+    enodes: Words,
+    eclasses: Ids,
     spans: Ids,
     facts: Ids,
     slots: Words,
@@ -72,151 +72,151 @@ def match(
     parents: Ids,
     counters: Words,
 ) -> None:
-    """All rules on one row. `limit` is that of the fresh rows.
+    """Match and apply all rules at one root e-node, creating at most `limit` fresh e-nodes in all.
 
-    With `first_fresh` 0 it changes nothing, and tallies each rule until its visits to rows pass the limit.
+    With `first_fresh` 0 it is a dry run, which counts each rule's changes until its visits exceed `limit`.
     """
-    script, row = index.script, index >> lane_bits
-    lane, key, applies = index - (row << lane_bits), row_keys[row], first_fresh.differs(0)
+    script, root = index.script, index >> lane_bits
+    lane, key, applies = index - (root << lane_bits), enodes[root], first_fresh.differs(0)
     registers = Ids(script, script.stack_memory(4 * REGISTERS))
-    registers[ZERO], registers[ROOT], registers[ROOT_CURSOR + 1] = 0, owners[row], row * 2 + 2
+    registers[ZERO], registers[ROOT], registers[ROOT_CURSOR + 1] = 0, eclasses[root], root * 2 + 2
     batch = 1 if script.is_for_gpu else _CPU_BATCH
-    kept = Ids(script, script.stack_memory(4 * REGISTERS * batch, "kept")) if batch > 1 else registers
+    saved = Ids(script, script.stack_memory(4 * REGISTERS * batch, "kept")) if batch > 1 else registers
     at, count, changes, visits = (script.variable(0) for _ in range(4))
 
     def field(name: Field, instruction: Word = at) -> Word:
         return code[instruction + name]
 
     def advance(x: Word, z: Word) -> Word:
-        """Carry out a NEXT, and say whether it found a row."""
+        """Execute a NEXT, and return whether it found an e-node."""
         cursor, found = script.variable(registers[x]), script.variable(0)
         end, stride = registers[x + 1], field(Field.STEP) << lane_bits * field(Field.IS_SPLIT)
         template, mask = field(Field.TEMPLATE), field(Field.MASK)
-        with script.repeat():
-            script.leave_if(cursor >= end)
-            held, is_swapped = row_keys[cursor >> 1], (cursor & 1).differs(0)
+        with script.while_true():
+            script.break_if(cursor >= end)
+            candidate, is_swapped = enodes[cursor >> 1], (cursor & 1).differs(0)
             cursor.set(cursor + stride)
-            visits.set(visits + x.differs(ROOT_CURSOR).choose(1, 0))
-            with script.when((held & mask).equals(template)):
-                _, a, b = keys.fields(held)
-                registers[z], registers[z + 1] = is_swapped.choose(b, a), is_swapped.choose(a, b)
-                found.set((is_swapped & a.equals(b)).choose(0, 1))
-                script.leave_if(found.differs(0))
+            visits.set(visits + x.differs(ROOT_CURSOR).select(1, 0))
+            with script.if_then((candidate & mask).equals(template)):
+                _, a, b = keys.fields(candidate)
+                registers[z], registers[z + 1] = is_swapped.select(b, a), is_swapped.select(a, b)
+                found.set((is_swapped & a.equals(b)).select(0, 1))
+                script.break_if(found.differs(0))
         registers[x] = cursor
         return found.differs(0)
 
     def step() -> None:
-        """Carry out the instruction `at`, and move on or go back."""
+        """Execute the instruction `at`, and then advance or backtrack."""
         operation, x, y, z = map(field, (Field.CODE, Field.X, Field.Y, Field.Z))
         holds = script.variable(script.word(0).differs(0))
-        with script.when(operation.equals(Code.NEXT)):
+        with script.if_then(operation.equals(Opcode.NEXT)):
             holds.set(advance(x, z))
-        with script.when(operation.equals(Code.KEEP)):
+        with script.if_then(operation.equals(Opcode.YIELD)):
             if batch > 1:
-                with script.each(x, x + y) as listed:
-                    kept[code[listed] * batch + count] = registers[code[listed]]
+                with script.for_range(x, x + y) as listed:
+                    saved[code[listed] * batch + count] = registers[code[listed]]
             count.set(count + 1)
-        with script.when(operation >= Code.OPEN):
-            with script.when(operation.equals(Code.OPEN)):
+        with script.if_then(operation >= Opcode.SCAN):
+            with script.if_then(operation.equals(Opcode.SCAN)):
                 offset = lane * field(Field.IS_SPLIT) * field(Field.STEP)
                 registers[z] = spans[registers[x] * 2] * 2 + offset
                 registers[z + 1] = spans[registers[x] * 2 + 1] * 2
                 holds.set(1)
-            with script.when(operation.equals(Code.SAME)):
+            with script.if_then(operation.equals(Opcode.COMPARE)):
                 holds.set(registers[x].equals(registers[y]))
-            with script.when(operation.equals(Code.PROBE)):
-                registers[z] = found = look_up(
-                    slots, bits, packed(field(Field.TEMPLATE), registers[x], registers[y])
-                )
+            with script.if_then(operation.equals(Opcode.LOOKUP)):
+                wanted = packed(field(Field.TEMPLATE), registers[x], registers[y])
+                registers[z] = found = look_up(slots, bits, wanted)
                 holds.set(found.differs(0))
-            with script.when(operation >= Code.GUARD):
-                is_known = (facts.peek(registers[x]) & y).equals(y)
-                holds.set(is_known & operation.equals(Code.GUARD))
-                with script.when(~is_known & operation.equals(Code.NOTE)):
-                    facts.update("or", registers[x], y)
-                    note_change(counters)
-        at.set(holds.choose(at + Field.COUNT, field(Field.BACK)))
+            with script.if_then(operation >= Opcode.GUARD):
+                is_known = (facts.atomic_load(registers[x]) & y).equals(y)
+                holds.set(is_known & operation.equals(Opcode.GUARD))
+                with script.if_then(~is_known & operation.equals(Opcode.ADD_FACTS)):
+                    facts.atomic_rmw("or", registers[x], y)
+                    set_changed(counters)
+        at.set(holds.select(at + Field.COUNT, field(Field.BACK)))
 
     def class_of(wanted: Word, may_be_frozen: Word) -> Word:
-        """Of a row, which is made if need be. A dry run only counts that, and gives 0."""
+        """Return an e-node's class, creating it if missing. A dry run only counts that, and returns 0."""
         found = script.variable(0)
-        with script.when(may_be_frozen):
+        with script.if_then(may_be_frozen):
             found.set(look_up(slots, bits, wanted))
-        with script.when(found.equals(0)):
+        with script.if_then(found.equals(0)):
             changes.set(changes + 1)
-            with script.when(applies):
+            with script.if_then(applies):
                 slot, is_new = insert(fresh, fresh_bits, wanted, counters)
                 found.set(first_fresh + slot)
                 parents.prefetch(found)
-                with script.when(is_new):
+                with script.if_then(is_new):
                     fresh[slot * SLOT_WORDS + 1] = found
-                    with script.when(counters.update("add", Counter.ROWS, 1) >= limit):
-                        counters.poke(Counter.IS_FULL, 1)
+                    with script.if_then(counters.atomic_rmw("add", Counter.ENODES, 1) >= limit):
+                        counters.atomic_store(Counter.IS_FULL, 1)
                         at.set(0)
         return found
 
     def act(first: Word) -> None:
-        """Carry out each BUILD, and then the UNION, for all the matches that were kept."""
+        """Execute each BUILD, and then the UNION, for all the saved matches."""
         action = script.variable(first)
-        with script.repeat():
+        with script.while_true():
             x, y, z = (field(name, action) * batch for name in (Field.X, Field.Y, Field.Z))
             template = field(Field.TEMPLATE, action)
-            script.leave_if(field(Field.CODE, action).equals(Code.UNION))
+            script.break_if(field(Field.CODE, action).equals(Opcode.UNION))
             if batch > 1:
-                with script.each(0, count) as one:
-                    wanted = packed(template, kept[x + one], kept[y + one])
-                    slots.prefetch(home(wanted, bits) * SLOT_WORDS)
-                    with script.when(applies):
-                        fresh.prefetch(home(wanted, fresh_bits) * SLOT_WORDS)
-            with script.each(0, count) as one:
-                a, b = kept[x + one], kept[y + one]
-                kept[z + one] = class_of(packed(template, a, b), ~applies | (a.greatest(b) < first_fresh))
+                with script.for_range(0, count) as i:
+                    wanted = packed(template, saved[x + i], saved[y + i])
+                    slots.prefetch(home_slot(wanted, bits) * SLOT_WORDS)
+                    with script.if_then(applies):
+                        fresh.prefetch(home_slot(wanted, fresh_bits) * SLOT_WORDS)
+            with script.for_range(0, count) as i:
+                a, b = saved[x + i], saved[y + i]
+                saved[z + i] = class_of(packed(template, a, b), ~applies | (a.umax(b) < first_fresh))
             action.set(action + Field.COUNT)
-        with script.each(0, count) as one, script.when((made := kept[y + one]).differs(owners[row])):
-            changes.set(changes + made.least(1))
-            with script.when(applies):
-                unite(parents, owners[row], made, counters)
+        with script.for_range(0, count) as i, script.if_then((built := saved[y + i]).differs(eclasses[root])):
+            changes.set(changes + built.umin(1))
+            with script.if_then(applies):
+                union(parents, eclasses[root], built, counters)
 
-    with script.each(0, rule_count) as rule:
-        entry, tally = rule * Entry.COUNT, rule * Tally.COUNT + Counter.COUNT
-        fits = (key & entries[entry + Entry.MASK]).equals(entries[entry + Entry.TEMPLATE])
-        has_work = lane.equals(0) | entries[entry + Entry.IS_SPLIT].differs(0)
+    with script.for_range(0, rule_count) as rule:
+        entry, tally = rule * EntryField.COUNT, rule * Tally.COUNT + Counter.COUNT
+        fits = (key & entries[entry + EntryField.MASK]).equals(entries[entry + EntryField.TEMPLATE])
+        has_work = lane.equals(0) | entries[entry + EntryField.IS_SPLIT].differs(0)
         with (
-            script.when(fits & has_work & (key >> keys.OP_SHIFT).differs(keys.PAIR)),
-            script.when(applies | (counters.peek(tally + Tally.VISITS) < limit)),
+            script.if_then(fits & has_work & (key >> keys.OP_SHIFT).differs(keys.PAIR)),
+            script.if_then(applies | (counters.atomic_load(tally + Tally.VISITS) < limit)),
         ):
-            script.leave_if(counters.peek(Counter.IS_FULL).differs(0))
-            at.set(entries[entry + Entry.START])
+            script.break_if(counters.atomic_load(Counter.IS_FULL).differs(0))
+            at.set(entries[entry + EntryField.START])
             changes.set(0)
             visits.set(0)
-            registers[ROOT_CURSOR] = row * 2
-            next_look = script.variable(_VISITS_BETWEEN_LOOKS)
-            with script.repeat():
+            registers[ROOT_CURSOR] = root * 2
+            next_poll = script.variable(_VISITS_BETWEEN_POLLS)
+            with script.while_true():
                 count.set(0)
-                with script.repeat():
+                with script.while_true():
                     step()
-                    script.leave_if(at.equals(0) | count.equals(batch) | (visits >= next_look))
-                with script.when(count.differs(0)):
-                    act(entries[entry + Entry.ACTIONS])
-                script.leave_if(at.equals(0))
-                with script.when(visits >= next_look):
-                    script.leave_if((visits >= MOST_VISITS) | counters.peek(Counter.IS_FULL).differs(0))
-                    next_look.set(visits + _VISITS_BETWEEN_LOOKS)
-            with script.when(applies & (visits >= MOST_VISITS)):
-                counters.poke(Counter.ENDLESS_RULE, rule + 1)
-                counters.poke(Counter.IS_FULL, 1)
+                    script.break_if(at.equals(0) | count.equals(batch) | (visits >= next_poll))
+                with script.if_then(count.differs(0)):
+                    act(entries[entry + EntryField.ACTIONS])
+                script.break_if(at.equals(0))
+                with script.if_then(visits >= next_poll):
+                    is_runaway = visits >= MOST_VISITS
+                    script.break_if(is_runaway | counters.atomic_load(Counter.IS_FULL).differs(0))
+                    next_poll.set(visits + _VISITS_BETWEEN_POLLS)
+            with script.if_then(applies & (visits >= MOST_VISITS)):
+                counters.atomic_store(Counter.RUNAWAY_RULE, rule + 1)
+                counters.atomic_store(Counter.IS_FULL, 1)
             for name, total in ((Tally.CHANGES, changes), (Tally.VISITS, visits)):
-                with script.when(~applies & total.differs(0)):
-                    counters.update("add", tally + name, total)
+                with script.if_then(~applies & total.differs(0)):
+                    counters.atomic_rmw("add", tally + name, total)
 
 
-def pick(
-    index: Word, fact: Word, row_keys: Words, owners: Ids, facts: Ids, picked: Words, counters: Words
+def collect(
+    index: Word, fact: Word, enodes: Words, eclasses: Ids, facts: Ids, found: Words, counters: Words
 ) -> None:
-    """List the leaves that have a fact, and the other rows whose children all have it."""
-    key, owner = row_keys[index], owners[index]
+    """List the leaves that have a fact, and the other e-nodes whose children all have it."""
+    key, eclass = enodes[index], eclasses[index]
     op, a, b = keys.fields(key)
-    last = op.equals(keys.LEAF).choose(owner, b)
-    with index.script.when((facts[(op >= keys.PAIR).choose(a, last)] & facts[last] & fact).differs(0)):
-        slot = counters.update("add", Counter.ROWS, 1) * SLOT_WORDS
-        picked[slot], picked[slot + 1] = key, owner
+    last = op.equals(keys.LEAF).select(eclass, b)
+    with index.script.if_then((facts[(op >= keys.PAIR).select(a, last)] & facts[last] & fact).differs(0)):
+        slot = counters.atomic_rmw("add", Counter.ENODES, 1) * SLOT_WORDS
+        found[slot], found[slot + 1] = key, eclass

@@ -1,78 +1,78 @@
-"""The kernels that merge equal rows, and pack what is left. Each is the body for one index."""
+"""The kernels that restore congruence and compact the e-graph. Each is the body for one index."""
 
 from collections.abc import Callable
 
 from alkajit.codegen.llvm.script import Ids, Word, Words
 from alkajit.egraph import keys
-from .sets import SLOT_WORDS, Counter, find, insert, packed, unite
+from .sets import SLOT_WORDS, Counter, find, insert, packed, union
 
 
-def join(index: Word, pairs: Ids, parents: Ids, counters: Words) -> None:
-    unite(parents, pairs[index * 2], pairs[index * 2 + 1], counters)
+def union_pairs(index: Word, pairs: Ids, parents: Ids, counters: Words) -> None:
+    union(parents, pairs[index * 2], pairs[index * 2 + 1], counters)
 
 
 def merge(index: Word, source: Words, slots: Words, bits: Word, parents: Ids, counters: Words) -> None:
-    """Move a slot's row into a new table, under its children's representatives."""
+    """Move a slot's e-node into a new table with canonical children, and unite the classes of duplicates."""
     script, key = index.script, source[index * SLOT_WORDS]
-    with script.when(key.differs(0)):
-        owner = find(parents, source[index * SLOT_WORDS + 1])
+    with script.if_then(key.differs(0)):
+        eclass = find(parents, source[index * SLOT_WORDS + 1])
         slot, is_new = insert(slots, bits, _renamed(key, lambda child: find(parents, child)), counters)
-        with script.when(is_new):
-            counters.update("add", Counter.ROWS, 1)
-        # The first to name the class need not be the one that put the key there.
-        rival = slots.claim(slot * SLOT_WORDS + 1, owner)
-        with script.when(rival.differs(0)):
-            unite(parents, rival, owner, counters)
+        with script.if_then(is_new):
+            counters.atomic_rmw("add", Counter.ENODES, 1)
+        # The thread that stores the class first need not be the one that stored the key.
+        other = slots.compare_and_swap(slot * SLOT_WORDS + 1, eclass)
+        with script.if_then(other.differs(0)):
+            union(parents, other, eclass, counters)
 
 
-def tally(index: Word, slots: Words, sizes: Ids, counters: Words) -> None:
-    """Count a slot's row in its class's size."""
-    script, owner = index.script, slots[index * SLOT_WORDS + 1]
-    with script.when((slots[index * SLOT_WORDS] >> keys.OP_SHIFT).equals(keys.PAIR)):
-        counters.update("add", Counter.PAIRS, 1)
-    with script.when(owner.differs(0)), script.when(sizes.update("add", owner, 1).equals(0)):
-        counters.update("add", Counter.CLASSES, 1)
+def count_sizes(index: Word, slots: Words, sizes: Ids, counters: Words) -> None:
+    """Count a slot's e-node towards the size of its class."""
+    script, eclass = index.script, slots[index * SLOT_WORDS + 1]
+    with script.if_then((slots[index * SLOT_WORDS] >> keys.OP_SHIFT).equals(keys.PAIR)):
+        counters.atomic_rmw("add", Counter.PAIRS, 1)
+    with script.if_then(eclass.differs(0)), script.if_then(sizes.atomic_rmw("add", eclass, 1).equals(0)):
+        counters.atomic_rmw("add", Counter.CLASSES, 1)
 
 
-def number(index: Word, sizes: Ids, spans: Ids, counters: Words) -> None:
-    """A class gets its new id in place of its size, and room for its rows: a span that is empty so far."""
+def renumber(index: Word, sizes: Ids, spans: Ids, counters: Words) -> None:
+    """Replace a class's size by its new id, and reserve a span for its e-nodes, empty so far."""
     size = sizes[index]
-    with index.script.when(size.differs(0)):
-        sizes[index] = new = counters.update("add", Counter.CLASSES, 1) + 1
-        spans[new * 2] = spans[new * 2 + 1] = counters.update("add", Counter.ROWS, size)
+    with index.script.if_then(size.differs(0)):
+        sizes[index] = new = counters.atomic_rmw("add", Counter.CLASSES, 1) + 1
+        spans[new * 2] = spans[new * 2 + 1] = counters.atomic_rmw("add", Counter.ENODES, size)
 
 
-def place(
+def compact(
     index: Word,
     source: Words,
-    numbers: Ids,
+    new_ids: Ids,
     spans: Ids,
-    row_keys: Words,
-    owners: Ids,
+    enodes: Words,
+    eclasses: Ids,
     slots: Words,
     bits: Word,
     counters: Words,
 ) -> None:
-    """Put a slot's row, under the new ids, at the end of its class's span and into the new table."""
+    """Append a slot's e-node, with the new ids, to its class's span, and insert it into the new table."""
     key = source[index * SLOT_WORDS]
-    with index.script.when(key.differs(0)):
-        key, owner = _renamed(key, numbers.__getitem__), numbers[source[index * SLOT_WORDS + 1]]
-        row = spans.update("add", owner * 2 + 1, 1)
-        row_keys[row], owners[row] = key, owner
-        slots[insert(slots, bits, key, counters)[0] * SLOT_WORDS + 1] = owner
+    with index.script.if_then(key.differs(0)):
+        key, eclass = _renamed(key, new_ids.__getitem__), new_ids[source[index * SLOT_WORDS + 1]]
+        position = spans.atomic_rmw("add", eclass * 2 + 1, 1)
+        enodes[position], eclasses[position] = key, eclass
+        slots[insert(slots, bits, key, counters)[0] * SLOT_WORDS + 1] = eclass
 
 
-def carry_facts(index: Word, old: Ids, parents: Ids, numbers: Ids, new: Ids) -> None:
-    with index.script.when((facts := old[index]).differs(0)):
-        new.update("or", numbers[find(parents, index)], facts)
+def remap_facts(index: Word, old: Ids, parents: Ids, new_ids: Ids, new: Ids) -> None:
+    with index.script.if_then((facts := old[index]).differs(0)):
+        new.atomic_rmw("or", new_ids[find(parents, index)], facts)
 
 
-def carry_handles(index: Word, old: Ids, parents: Ids, numbers: Ids, new: Ids) -> None:
-    new[index] = numbers[find(parents, old[index])]
+def remap_handles(index: Word, old: Ids, parents: Ids, new_ids: Ids, new: Ids) -> None:
+    new[index] = new_ids[find(parents, old[index])]
 
 
 def _renamed(key: Word, rename: Callable[[Word], Word]) -> Word:
-    """What is no child counts as class 0, which every renaming keeps."""
+    """Map a key's children through `rename`. A missing child counts as class 0, which must map to itself."""
     op, a, b = keys.fields(key)
-    child = (op >= keys.PAIR).choose(a, 0)
+    child = (op >= keys.PAIR).select(a, 0)
     return packed(key ^ child << keys.ID_BITS ^ b, rename(child), rename(b))

@@ -7,51 +7,53 @@ from alkajit.errors import CaptureError, DriverError, OutOfMemoryError
 from alkajit.ir import Program
 from alkajit.optimize import OptimizeOptions, Pass
 from alkajit.support import lazy
-from .cost_model import Prices
-from .profitability import has_prospects
+from .cost_model import CostModel
+from .profitability import is_worth_searching
 
-_LEAST_GAIN = 0.02  # the prices cannot tell a smaller one
-_FEW_LIVE_VALUES = 14  # above it, any more may cost a GPU some of its threads
-_ROWS_PER_NODE = 2_000
+_LEAST_GAIN = 0.02  # the cost model cannot resolve a smaller gain
+_FEW_LIVE_VALUES = 14  # above this, each further live value may lower a GPU's occupancy
+_ENODES_PER_NODE = 2_000
 
 
 class _Budget(NamedTuple):
-    nodes: int  # of a program that is searched
+    """The limits of the search at one effort."""
+
+    nodes: int  # a larger program is not searched
     iterations: int
-    rows: int
+    enodes: int
 
 
 _BUDGETS = {1: _Budget(100, 6, 2_000), 2: _Budget(4_000, 20, 400_000)}
 
 
 class Speed(NamedTuple):
-    """The device, a word or a GPU's ordinal, is for the large search. It never changes the result."""
+    """The search for a faster program. Effort 2 runs on `device`, which never changes the result."""
 
     effort: int = 1
     device: str | int = "cpu"
 
     def __call__(self, program: Program, regroup: Pass, setting: OptimizeOptions) -> Program:
         directed, budget = regroup(program), _BUDGETS.get(self.effort)
-        # The prices do not know how often a loop runs.
+        # The cost model does not know trip counts.
         if not budget or len(directed.nodes) > budget.nodes or directed.counters:
             return directed
-        prices = Prices(setting)
-        if self.effort == 1 and not has_prospects(directed, prices.masks(directed)):
+        model = CostModel(setting)
+        if self.effort == 1 and not is_worth_searching(directed, model.masks(directed)):
             return directed
         with lazy.lock:  # most processes never need the engine
-            from .searching import searched
+            from .searching import find_cheaper
 
-        # Associativity does not find Horner forms, and those can hide an identity. So both are seeds.
+        # Associativity does not find Horner forms, but those can hide an identity. So both are seeds.
         seeds = [directed, program] if len(program.nodes) <= budget.nodes else [directed]
-        rows = min(budget.rows, _ROWS_PER_NODE * len(directed.nodes))
-        search = functools.partial(searched, seeds, regroup, setting, budget.iterations, rows)
+        enodes = min(budget.enodes, _ENODES_PER_NODE * len(directed.nodes))
+        run = functools.partial(find_cheaper, seeds, regroup, setting, budget.iterations, enodes)
         try:
-            found = search(self.device if self.effort > 1 else "cpu")
+            found = run(self.device if self.effort > 1 else "cpu")
         except (CaptureError, DriverError, OutOfMemoryError):  # the GPU is missing, full or being captured
-            found = search("cpu")
-        best, least = directed, prices.of_program(directed) * (1 - _LEAST_GAIN)
+            found = run("cpu")
+        best, least = directed, model.of_program(directed) * (1 - _LEAST_GAIN)
         most_live = max(directed.most_live_values, _FEW_LIVE_VALUES)
         for other in found:
-            if ((price := prices.of_program(other)) <= least).all() and other.most_live_values <= most_live:
-                best, least = other, price
+            if ((cost := model.of_program(other)) <= least).all() and other.most_live_values <= most_live:
+                best, least = other, cost
         return best

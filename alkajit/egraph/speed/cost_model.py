@@ -1,4 +1,4 @@
-"""What an operation costs on each target, in multiply-adds, as `benchmarks/prices.py` measures it."""
+"""The cost of each operation on each target, in multiply-adds, as `benchmarks/prices.py` measures it."""
 
 from collections.abc import Container, Iterable, Sequence
 from typing import Any
@@ -11,9 +11,9 @@ from alkajit.ir.analysis.dependence import dependences
 from alkajit.optimize import OptimizeOptions
 from alkajit.optimize.powers import LARGEST_DEGREE
 
-Price = NDArray[Any]  # on the CPU, and on a GPU
+Cost = NDArray[Any]  # on the CPU, and on a GPU
 
-# In float64 and float32 each: an AVX2 core, an H200, and that with math="fast".
+# Three pairs of float64 and float32: an AVX2 core, an H200, and an H200 with math="fast".
 _MEASURED = {
     Op.DIV: (8, 6, 9, 9, 3, 4),
     Op.SQRT: (13, 9, 9, 7, 6, 4),
@@ -40,40 +40,40 @@ _SINE_WITH_COSINE = (30, 23, 21, 19, 17, 9)
 PARTNERS = {Op.SIN: Op.COS, Op.COS: Op.SIN}
 
 
-class Prices:
-    """One program serves both targets, since `device="auto"` chooses later. So a gain must hold on both."""
+class CostModel:
+    """Costs on the CPU and a GPU at once. `device="auto"` chooses later, so a gain must hold on both."""
 
-    def __init__(self, setting: OptimizeOptions, is_finished: bool = True) -> None:
-        single = int(setting.dtype == np.float32)
-        columns = [single, single + (4 if setting.math == "fast" else 2)]
-        self._prices = {op: np.array(_MEASURED.get(op, [op.spec.cost] * 6))[columns] for op in Op}
-        self._second_of_pair = np.maximum(np.array(_SINE_WITH_COSINE)[columns] - self._prices[Op.SIN], 1)
-        self.is_finished = is_finished  # or else the directed passes will still run on the program
-        self._uniform = frozenset(setting.uniform)
+    def __init__(self, options: OptimizeOptions, is_final: bool = True) -> None:
+        is_float32 = int(options.dtype == np.float32)
+        columns = [is_float32, is_float32 + (4 if options.math == "fast" else 2)]
+        self._costs = {op: np.array(_MEASURED.get(op, [op.spec.cost] * 6))[columns] for op in Op}
+        self._second_of_pair = np.maximum(np.array(_SINE_WITH_COSINE)[columns] - self._costs[Op.SIN], 1)
+        self.is_final = is_final  # False if reassociation will still run on the program
+        self._uniform = frozenset(options.uniform)
 
-    def __getitem__(self, op: Op) -> Price:
-        return self._prices[op]
+    def __getitem__(self, op: Op) -> Cost:
+        return self._costs[op]
 
     def masks(self, program: Program) -> list[int]:
-        """The inputs on which each node depends. What has none is computed once for each call."""
+        """Return the non-uniform inputs of each node, as bits. A node with none is computed once per call."""
         return dependences(program, lambda number: (number not in self._uniform) << number, program.n_inputs)
 
-    def total(self, nodes: Sequence[Node], positions: Iterable[int], others: Container[Node] = ()) -> Price:
-        """Of these nodes, where the nodes in `others` are computed anyway."""
-        price, seen = np.zeros(2, int), set()
+    def total(self, nodes: Sequence[Node], positions: Iterable[int], others: Container[Node] = ()) -> Cost:
+        """Sum the costs of the nodes at `positions`, given that those in `others` are computed anyway."""
+        cost, seen = np.zeros(2, int), set()
         for position in positions:
             node = nodes[position]
             partner = node._replace(op=PARTNERS[node.op]) if node.op in PARTNERS else None
-            exponent = nodes[node.args[1]].constant if node.op is Op.POW and not self.is_finished else None
+            exponent = nodes[node.args[1]].constant if node.op is Op.POW and not self.is_final else None
             if partner and (partner in seen or partner in others):
-                price += self._second_of_pair
+                cost += self._second_of_pair
             elif exponent and (2 * float(exponent)).is_integer() and 0 < float(exponent) <= LARGEST_DEGREE:
-                # The directed passes will multiply it out.
-                price += int(exponent).bit_length() + (0 if exponent.is_whole else self._prices[Op.SQRT])
+                # Reassociation will expand it into multiplications.
+                cost += int(exponent).bit_length() + (0 if exponent.is_whole else self._costs[Op.SQRT])
             else:
-                price += self._prices[node.op]
+                cost += self._costs[node.op]
             seen.add(node)
-        return price
+        return cost
 
-    def of_program(self, program: Program) -> Price:
+    def of_program(self, program: Program) -> Cost:
         return self.total(program.nodes, (at for at, mask in enumerate(self.masks(program)) if mask))

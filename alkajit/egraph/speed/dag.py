@@ -1,40 +1,49 @@
-"""A program being edited. A node lives while it has uses, and may have later nodes as operands."""
+"""The mutable form of a program that the local search edits."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from alkajit.ir import Builder, Node, Op, Program
+from alkajit.ir.analysis.ranges import ANY, Range
 from alkajit.ir.analysis.reach import reached
+from alkajit.ir.analysis.sensitivity import ranges_of
+from alkajit.optimize.rewriting import post_order
 
 
-class Draft:
-    """For each node, `classes` has its class in an e-graph, and `masks` the arrays that it depends on."""
+class MutableDag:
+    """A program that is edited in place. A node is live while it has uses, and may precede its operands.
+
+    For each node, `classes` has its e-class, and `masks` the arrays that it depends on.
+    """
 
     def __init__(self, program: Program, classes: Sequence[int], masks: Sequence[int]) -> None:
-        self.first = program
+        self.original, self._ranges = program, ranges_of(program)
         self.nodes, self.classes, self.masks = list(program.nodes), list(classes), list(masks)
         self.uses = program.use_counts()
         self.has_changed = False
         self._outputs, self._order = list(program.outputs), list(range(len(classes)))
         self._members: dict[int, list[int]] = defaultdict(list)
-        for position, owner in enumerate(classes):
-            self._members[owner].append(position)
+        for position, eclass in enumerate(classes):
+            self._members[eclass].append(position)
 
-    def living(self) -> list[int]:
+    def live_nodes(self) -> list[int]:
         return [position for position, uses in self.uses.items() if uses]
 
-    def members(self, owner: int) -> list[int]:
-        return [position for position in self._members.get(owner, ()) if self.uses[position]]
+    def range_of(self, position: int) -> Range:
+        return self._ranges[position] if position < len(self.original.nodes) else ANY
+
+    def members(self, eclass: int) -> list[int]:
+        return [position for position in self._members.get(eclass, ()) if self.uses[position]]
 
     def below(self, roots: Iterable[int]) -> set[int]:
-        """The roots too."""
+        """Return the roots and all that they depend on."""
         return reached(roots, lambda position: self.nodes[position].args)
 
     def above(self, root: int) -> set[int]:
-        """The root too."""
+        """Return the root and all live nodes that depend on it."""
         users = defaultdict(list)
-        for position in self.living():
+        for position in self.live_nodes():
             for arg in self.nodes[position].args:
                 users[arg].append(position)
         return reached([root], users.__getitem__)
@@ -43,10 +52,10 @@ class Draft:
         nodes = self.nodes
         return reached(self._outputs, lambda at: nodes[at].args[: 1 if nodes[at].op is Op.SELECT else None])
 
-    def append(self, node: Node, owner: int) -> int:
-        """It has no uses yet."""
+    def append(self, node: Node, eclass: int) -> int:
+        """Append a node with no uses yet, and return its position."""
         self.nodes.append(node)
-        self.classes.append(owner)
+        self.classes.append(eclass)
         self.masks.append(0)
         for arg in node.args:
             self.masks[-1] |= self.masks[arg]
@@ -57,7 +66,7 @@ class Draft:
 
     @contextmanager
     def trying(self, old: int, new: int | None) -> Iterator[tuple[list[int], list[int]]]:
-        """For the block, `new` has the uses of `old`. It gets the nodes that are born, and those that die."""
+        """Move the uses of `old` to `new` for the block. Yield the newly live nodes and the newly dead."""
         count = self.uses[old]
         yield [] if new is None else self._count(new, count), self._count(old, -count)
         self._count(old, count)
@@ -77,21 +86,16 @@ class Draft:
         self._outputs, self._order, self.has_changed = moved(self._outputs), moved(self._order), True
 
     def program(self) -> Program:
-        """In the first order, but for what is needed sooner."""
+        """Build the edited program, in the original order except where an operand is needed sooner."""
         builder, moved = Builder(), dict[int, int]()
-        pending = [position for position in reversed(self._order) if self.uses[position]]
-        while pending:
-            if (position := pending.pop()) in moved:
-                continue
+        live = [position for position in self._order if self.uses[position]]
+        for position in post_order(live, lambda at: self.nodes[at].args[::-1]):
             node = self.nodes[position]
-            if missing := [arg for arg in node.args if arg not in moved]:
-                pending += [position, *missing]
-            else:
-                moved[position] = builder.copy(node, [moved[arg] for arg in node.args])
-        return builder.replacing(self.first, [moved[output] for output in self._outputs])
+            moved[position] = builder.copy(node, [moved[arg] for arg in node.args])
+        return builder.replacing(self.original, [moved[output] for output in self._outputs])
 
     def _count(self, root: int, change: int) -> list[int]:
-        """Add to a node's uses, and give the nodes that come to life or die."""
+        """Add to a node's use count, recursively, and return the nodes that become live or dead."""
         found, pending = [], [(root, change)]
         while pending:
             position, step = pending.pop()

@@ -1,6 +1,6 @@
-"""Extraction by the price of the shared graph: a local search, in which the e-graph proposes the moves.
+"""Extraction by DAG cost: a local search, in which the e-graph proposes the replacements.
 
-Each node is replaced at most once, by a form that is cheaper beside all the others and that serves as well.
+Each node is replaced at most once, by a form that is cheaper given all the other nodes, and as accurate.
 """
 
 from collections.abc import Callable, Iterable
@@ -8,101 +8,92 @@ from typing import Any
 
 import numpy as np
 
-from alkajit.egraph.choices import Choices, Row
+from alkajit.egraph.choices import Choices, ENode
 from alkajit.ir import Constant, Kind, Node, Op
-from alkajit.ir.analysis.ranges import ANY, Range
-from alkajit.ir.analysis.sensitivity import ranges_of, sensitivity
-from .cost_model import PARTNERS, Prices
-from .dag import Draft
-from .sample_points import serves
+from alkajit.ir.analysis.sensitivity import sensitivity
+from .cost_model import PARTNERS, CostModel
+from .dag import MutableDag
+from .sample_points import is_safe_replacement
 
 _MOST_RANKINGS = 128  # each relaxes the costs of the whole e-graph
-_MOST_NEW_NODES, _MOST_ROWS_TRIED, _MOST_PROBED = 16, 12, 4  # for one node
+_MOST_NEW_NODES, _MOST_ENODES_TRIED, _MOST_SAMPLED = 16, 12, 4  # for one node
+
+Ranker = Callable[[Iterable[int]], Choices]  # ranks the e-nodes, given the classes that cost nothing
 
 
-class Moves:
-    """`choices_given` ranks the rows for when some classes cost nothing."""
+class LocalSearch:
+    """One greedy pass over a program, which replaces nodes by cheaper members of their e-classes."""
 
-    def __init__(
-        self,
-        draft: Draft,
-        choices_given: Callable[[Iterable[int]], Choices],
-        prices: Prices,
-        dtype: np.dtype[Any],
-    ) -> None:
-        self._draft, self._choices_given = draft, choices_given
-        self._prices, self._dtype = prices, dtype
-        self._ranges = ranges_of(draft.first)
-        self._fixed, self._absorbed = sensitivity(draft.first)
-        self._given_all = choices_given(draft.classes)
+    def __init__(self, dag: MutableDag, rank: Ranker, model: CostModel, dtype: np.dtype[Any]) -> None:
+        self._dag, self._rank = dag, rank
+        self._model, self._dtype = model, dtype
+        self._no_reassoc, self._infinity_matters = sensitivity(dag.original)
+        self._default_ranking = rank(dag.classes)
         self._rankings = 0
 
-    def make_all(self) -> None:
-        draft = self._draft
-        for old, node in enumerate(draft.first.nodes):
-            is_work = node.args and node.kind is Kind.REAL and draft.uses[old] and draft.masks[old]
-            if is_work and old not in self._fixed:
-                self._move(old)
+    def run(self) -> None:
+        dag = self._dag
+        for old, node in enumerate(dag.original.nodes):
+            is_work = node.args and node.kind is Kind.REAL and dag.uses[old] and dag.masks[old]
+            if is_work and old not in self._no_reassoc:
+                self._improve(old)
 
-    def _move(self, old: int) -> None:
-        draft, size, owner = self._draft, len(self._draft.nodes), self._draft.classes[old]
-        # To use a node of another branch would take it out of that.
-        usable = (draft.outside_branches() | draft.below([old])) - draft.above(old)
-        choices = self._choices(old, usable)
-        built = [self._build(row, owner, usable, choices) for row in choices.rows(owner)[:_MOST_ROWS_TRIED]]
-        options = [
-            *(at for at in draft.members(owner) if at in usable),
-            *(at for at in built if at is not None),
-        ]
-        sines = [position for position in draft.living() if draft.nodes[position].op in PARTNERS]
+    def _improve(self, old: int) -> None:
+        dag, size, eclass = self._dag, len(self._dag.nodes), self._dag.classes[old]
+        # Using a node of another branch would hoist it out of that branch.
+        usable = (dag.outside_branches() | dag.below([old])) - dag.above(old)
+        ranking = self._ranking(old, usable)
+        options = [at for at in dag.members(eclass) if at in usable]
+        for enode in ranking.rows(eclass)[:_MOST_ENODES_TRIED]:
+            if (position := self._build(enode, eclass, usable, ranking)) is not None:
+                options.append(position)
+        sines = [position for position in dag.live_nodes() if dag.nodes[position].op in PARTNERS]
         gains = {new: gain for new in options if (gain := self._gain(old, new, sines))}
-        for new in sorted(gains, key=lambda new: -gains[new])[:_MOST_PROBED]:
-            if serves(draft, old, new, self._range, self._dtype, old in self._absorbed):
-                self._absorbed |= draft.below([new])  # the new form may rely on their infinities
-                draft.replace(old, new)
+        for new in sorted(gains, key=lambda new: -gains[new])[:_MOST_SAMPLED]:
+            if is_safe_replacement(dag, old, new, self._dtype, old in self._infinity_matters):
+                self._infinity_matters |= dag.below([new])  # the new form may rely on their infinities
+                dag.replace(old, new)
                 return
-        draft.truncate(size)
+        dag.truncate(size)
 
-    def _choices(self, old: int, usable: set[int]) -> Choices:
-        """What only this node needs is not free to it. That matters where some of it is costly."""
-        draft = self._draft
-        with draft.trying(old, None) as (_, saved):
-            is_costly = any(
-                draft.masks[at] and draft.nodes[at].op.spec.cost >= Op.DIV.spec.cost for at in saved
-            )
+    def _ranking(self, old: int, usable: set[int]) -> Choices:
+        """Rank the e-nodes for replacing `old`. Costly work that only it needs does not count as free."""
+        dag = self._dag
+        with dag.trying(old, None) as (_, saved):
+            is_costly = any(dag.masks[at] and dag.nodes[at].op.spec.cost >= Op.DIV.spec.cost for at in saved)
         if not is_costly or self._rankings == _MOST_RANKINGS:
-            return self._given_all
+            return self._default_ranking
         self._rankings += 1
-        return self._choices_given(draft.classes[position] for position in usable.difference(saved))
+        return self._rank(dag.classes[position] for position in usable.difference(saved))
 
-    def _build(self, row: Row, owner: int, usable: set[int], choices: Choices) -> int | None:
-        """Append the nodes of a row that are missing, unless they are too many."""
-        draft, first_new, made = self._draft, len(self._draft.nodes), dict[int, int]()
+    def _build(self, enode: ENode, eclass: int, usable: set[int], ranking: Choices) -> int | None:
+        """Append the nodes that an e-node needs and return its position, or None if they are too many."""
+        dag, first_new, appended = self._dag, len(self._dag.nodes), dict[int, int]()
 
-        def existing(owner: int) -> int | None:
-            return made.get(owner, next((at for at in draft.members(owner) if at in usable), None))
+        def existing(eclass: int) -> int | None:
+            return appended.get(eclass, next((at for at in dag.members(eclass) if at in usable), None))
 
-        path = [(owner, row)]
-        while len(path) + len(made) <= _MOST_NEW_NODES:
+        path = [(eclass, enode)]
+        while len(path) + len(appended) <= _MOST_NEW_NODES:
             current, (head, args) = path[-1]
             if None in (operands := list(map(existing, args))):
                 missing = args[operands.index(None)]
-                path.append((missing, choices.rows(missing)[0]))
+                path.append((missing, ranking.rows(missing)[0]))
                 continue
             node = head._replace(args=tuple(operands))
-            made[current] = draft.append(self._fused(node, first_new), current)
+            appended[current] = dag.append(self._fused(node, first_new), current)
             path.pop()
             if not path:
-                return made[owner]
+                return appended[eclass]
         return None
 
     def _fused(self, node: Node, first_new: int) -> Node:
-        """The e-graph holds MULADD and RSQRT as their parts."""
-        if not self._prices.is_finished:
+        """Form a MULADD or RSQRT from new nodes, since the e-graph holds only their parts."""
+        if not self._model.is_final:
             return node
-        nodes = self._draft.nodes
+        nodes = self._dag.nodes
         for at, other in (node.args, node.args[::-1]) if node.op is Op.ADD else ():
-            if at >= first_new and nodes[at].op is Op.MUL and self._draft.masks[at]:
+            if at >= first_new and nodes[at].op is Op.MUL and self._dag.masks[at]:
                 return Node(Op.MULADD, (*nodes[at].args, other))
         if node.op is Op.DIV and node.args[1] >= first_new:
             numerator, root = (nodes[arg] for arg in node.args)
@@ -111,15 +102,15 @@ class Moves:
         return node
 
     def _gain(self, old: int, new: int, sines: Iterable[int]) -> int:
-        """0 if either target loses, or would on a grid, where nodes with fewer inputs are all but free."""
-        nodes, masks, total = self._draft.nodes, self._draft.masks, self._prices.total
-        with self._draft.trying(old, new) as (born, dead):
+        """Return the cost saved by replacing `old`, or 0 if either target loses, with or without a grid.
+
+        On a broadcast grid, the nodes that depend on fewer inputs are hoisted, and so are nearly free.
+        """
+        nodes, masks, total = self._dag.nodes, self._dag.masks, self._model.total
+        with self._dag.trying(old, new) as (added, dead):
             kept = {nodes[position] for position in sines if position not in dead}
         gains = [
-            total(nodes, filter(counts, dead), kept) - total(nodes, filter(counts, born), kept)
+            total(nodes, filter(counts, dead), kept) - total(nodes, filter(counts, added), kept)
             for counts in (masks.__getitem__, lambda position: masks[position] == masks[old])
         ]
         return int(gains[0].sum()) if np.min(gains) >= 0 else 0
-
-    def _range(self, position: int) -> Range:
-        return self._ranges[position] if position < len(self._draft.first.nodes) else ANY

@@ -1,7 +1,7 @@
-"""The identities of the search for speed.
+"""The identities that the search for speed uses.
 
-Both sides of each have the same variables and the same domain, so that NaN goes where it went. That is why
-`a - a` and `a/a` are missing. So are those that `probes` would always refuse, such as log(a) + log(b).
+Both sides of each have the same variables and the same domain, so NaN propagates as before. That excludes `a
+- a` and `a/a`. Also left out are those that `sample_points` always refuses, such as log(a) + log(b).
 """
 
 from alkajit.egraph.identities import Identity
@@ -22,7 +22,7 @@ ALGEBRA = (
     *_both_ways("negate a quotient", "(-a)/b", "-(a/b)"),
     Identity("negate a divisor", "a/(-b)", "-(a/b)"),
     *_both_ways("negate a sum", "-a - b", "-(a + b)"),
-    Identity("turn a difference", "a - b", "-(b - a)"),
+    Identity("swap a difference", "a - b", "-(b - a)"),
     *_both_ways("common factor", "a*b + a*c", "a*(b + c)"),
     Identity("common factor alone", "a*b + a", "a*(b + 1)"),
     Identity("common divisor", "a/c + b/c", "(a + b)/c"),
@@ -37,7 +37,7 @@ ALGEBRA = (
 POWERS = (
     Identity("square of a root", "sqrt(a)*sqrt(a)", "a", "a >= 0"),
     Identity("root of a square", "sqrt(a*a)", "abs(a)"),
-    Identity("size of what has no sign", "abs(a)", "a", "a >= 0"),
+    Identity("abs of a nonnegative value", "abs(a)", "a", "a >= 0"),
     *_both_ways("root over itself", "a/sqrt(a)", "sqrt(a)", "a > 0"),
     *_both_ways("reciprocal by a root", "(1/sqrt(a))*(1/sqrt(a))", "1/a", "a >= 0"),
     Identity("root of a reciprocal", "sqrt(1/a)", "1/sqrt(a)"),

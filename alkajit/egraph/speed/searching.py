@@ -1,4 +1,4 @@
-"""Grows an e-graph from a program, and takes cheaper programs out of it."""
+"""Saturates an e-graph of a program, and extracts cheaper programs from it."""
 
 import functools
 from collections.abc import Iterable
@@ -7,50 +7,50 @@ from alkajit.egraph.choices import Choices
 from alkajit.egraph.search import Contradiction, Search
 from alkajit.ir import Builder, Op, Program
 from alkajit.optimize import OptimizeOptions, Pass
-from .cost_model import Prices
-from .dag import Draft
-from .local_search import Moves
+from .cost_model import CostModel
+from .dag import MutableDag
+from .local_search import LocalSearch
 from .rules import RULES
 
-_PRICE_UNIT = 16  # beside the 1 that every row costs, so that the shorter of two equal forms wins
+_COST_UNIT = 16  # each e-node also costs 1, so that the smaller of two equally costly forms wins
 
 
-def searched(
+def find_cheaper(
     seeds: list[Program],
     regroup: Pass,
-    setting: OptimizeOptions,
+    options: OptimizeOptions,
     iterations: int,
-    rows: int,
+    max_enodes: int,
     device: str | int,
 ) -> list[Program]:
-    """The first seed is regrouped. The second, if any, is the same program as it was before."""
-    search, prices = Search(device), Prices(setting)
-    handles = [_add(search, seed) for seed in seeds]
+    """Search for cheaper equal programs. `seeds` are the reassociated program and, optionally, its source."""
+    egraph, model = Search(device), CostModel(options)
+    handles = [_add(egraph, seed) for seed in seeds]
     for first, last in zip(seeds[0].outputs, seeds[-1].outputs, strict=True):
-        search.union(handles[0][first], handles[-1][last])
+        egraph.union(handles[0][first], handles[-1][last])
     try:
-        search.run(RULES, iterations=iterations, rows=rows)
+        egraph.run(RULES, iterations=iterations, rows=max_enodes)
     except Contradiction:
         return []
 
     @functools.cache
-    def price(op: Op) -> int:
-        return _PRICE_UNIT * int(prices[op].sum()) + 1
+    def op_cost(op: Op) -> int:
+        return _COST_UNIT * int(model[op].sum()) + 1
 
-    def choices_given(free: Iterable[int]) -> Choices:
-        return search.choices(lambda head: price(head.op), free)
+    def rank(free: Iterable[int]) -> Choices:
+        return egraph.choices(lambda head: op_cost(head.op), free)
 
-    found, class_of = [], choices_given(()).class_of
-    for seed, its_handles, is_finished in zip(seeds, handles, (True, False), strict=False):
-        draft = Draft(seed, list(map(class_of, its_handles)), prices.masks(seed))
-        Moves(draft, choices_given, Prices(setting, is_finished), setting.dtype).make_all()
-        if draft.has_changed:
-            found.append(draft.program() if is_finished else regroup(draft.program()))
+    found, class_of = [], rank(()).class_of
+    for seed, seed_handles, is_final in zip(seeds, handles, (True, False), strict=False):
+        dag = MutableDag(seed, list(map(class_of, seed_handles)), model.masks(seed))
+        LocalSearch(dag, rank, CostModel(options, is_final), options.dtype).run()
+        if dag.has_changed:
+            found.append(dag.program() if is_final else regroup(dag.program()))
     return found
 
 
-def _add(search: Search, program: Program) -> list[int]:
-    """With MULADD and RSQRT as their parts."""
+def _add(egraph: Search, program: Program) -> list[int]:
+    """Add a program with MULADD and RSQRT split into their parts, and return a handle for each node."""
     builder, moved = Builder(), list[int]()
     for node in program.nodes:
         args = [moved[arg] for arg in node.args]
@@ -60,6 +60,6 @@ def _add(search: Search, program: Program) -> list[int]:
             moved.append(builder.apply(Op.DIV, builder.constant(1), builder.apply(Op.SQRT, *args)))
         else:
             moved.append(builder.copy(node, args))
-    plain = builder.replacing(program, moved)
-    handles = search.add(plain)
-    return [handles[position] for position in plain.outputs]
+    split = builder.replacing(program, moved)
+    handles = egraph.add(split)
+    return [handles[position] for position in split.outputs]
