@@ -1,4 +1,4 @@
-"""Work on scalars and on parts of a grid is done beforehand, and the values stay right."""
+"""Work on scalars and on some axes of a grid is hoisted, and the values stay right."""
 
 import numpy as np
 import pytest
@@ -21,15 +21,15 @@ ON_A_GRID = [sp.sin(x) * sp.exp(y) + sp.cos(x * y) * sp.log(1 + z * a), sp.atan(
 
 @pytest.fixture
 def stages(monkeypatch):
-    """Those that calls have made so far."""
-    made, initialise = [], Stages.__init__
+    """The hoisted work that the test's calls have planned so far."""
+    planned, initialise = [], Stages.__init__
 
-    def noting(self, *args):
+    def recording(self, *args):
         initialise(self, *args)
-        made.append(self)
+        planned.append(self)
 
-    monkeypatch.setattr(Stages, "__init__", noting)
-    return made
+    monkeypatch.setattr(Stages, "__init__", recording)
+    return planned
 
 
 def uniform(dtype, *shape):
@@ -54,10 +54,10 @@ def test_the_host_works_on_the_scalars_of_each_call(device, dtype, stages):
             f(*columns, *scalars), point_by_point([x, y, a, b], WITH_SCALARS, *columns, *scalars), dtype
         )
     assert np.isnan(f(*columns, np.nan, 1.0)).all()
-    assert all(one.on_host for one in stages)
+    assert all(stage.on_host for stage in stages)
 
 
-def test_a_grid_has_the_bits_of_its_points_in_a_row(device, dtype, stages):
+def test_a_grid_gives_the_same_bits_as_its_flattened_points(device, dtype, stages):
     f = alkajit.lambdify([x, y, z, a], ON_A_GRID, device=device)
     axes = [uniform(dtype, 5, 1, 1, 1), uniform(dtype, 3, 1, 1), uniform(dtype, 2, 19)]
     parameter = np.array(1.25, dtype)
@@ -69,7 +69,7 @@ def test_a_grid_has_the_bits_of_its_points_in_a_row(device, dtype, stages):
     np.testing.assert_array_equal(np.reshape(f(*rows, parameter), got.shape), got)
 
 
-def test_stages_serve_reductions_and_an_output_that_is_an_input(device, stages):
+def test_hoisting_works_with_reductions_and_an_output_that_is_an_input(device, stages):
     expr = sp.sin(x) * sp.exp(a * b) + sp.exp(y) * z / b
     f = alkajit.lambdify([x, y, z, a, b], expr, device=device)
     values = [uniform(float, 7, 1), uniform(float, 33), uniform(float, 7, 33), 0.5, 1.5]
@@ -98,7 +98,7 @@ def test_float32_keeps_the_digits_of_close_scalars(device, expr):
     np.testing.assert_allclose(got, sp.lambdify([x, a, b], expr, "numpy")(*values), 1e-6)
 
 
-# Each case is in range as it is written. Gathered, the scalars are not.
+# Each case is in range as written, but its scalars leave the range if they are multiplied together.
 GATHERED = sp.Mul(x, a, b, c, evaluate=False) + y * sp.cos(a / b)
 EXTREMES = {
     "float32": [(1e-30, 1e15), (1e30, 1e-16), (1e-35, 1e21)],
@@ -106,7 +106,7 @@ EXTREMES = {
 }
 
 
-def test_extreme_scalars_are_not_gathered(device, dtype):
+def test_extreme_scalars_are_not_grouped(device, dtype):
     f = alkajit.lambdify([x, y, a, b, c], GATHERED, device=device)
     for size, scalar in [(1, 2.0), *EXTREMES[dtype], (1, 3.0)]:
         column = (size * uniform(float, 11)).astype(dtype)

@@ -46,7 +46,7 @@ CASES = {
 
 
 def triples(low, high, count=150):
-    """Of every size, and often close together. None is 0."""
+    """Random triples of nonzero integers, of every size and often close together."""
     rng = random.Random(high)
 
     def near(value):
@@ -109,8 +109,8 @@ def test_a_float_that_cancels_an_integer_leaves_the_next(device):
 def test_tables_of_integers(device):
     times = sp.IndexedBase("times")
     f = alkajit.lambdify([times, k], [times[k + 1] - times[k], times[2] - times[0]], device=device)
-    gaps, whole = f(NOW + np.array([0, 3, 10]), np.arange(2))
-    assert (gaps.tolist(), whole.tolist()) == ([3, 7], [10, 10])
+    gaps, span = f(NOW + np.array([0, 3, 10]), np.arange(2))
+    assert (gaps.tolist(), span.tolist()) == ([3, 7], [10, 10])
 
 
 def test_the_counter_of_a_loop(device, dtype):

@@ -26,7 +26,7 @@ def multiplied(*factors):
 
 
 def random_expressions(count):
-    """Sums of products of few factors, so that each pass finds something to share."""
+    """Sums of products of few factors, so that each pass finds common subexpressions."""
     rng = random.Random(0)
     factors = [
         *ARGS * 4,
@@ -79,7 +79,7 @@ def percentile(errors):
 
 
 def failing(holds):
-    return [expr for expr, one in zip(EXPRESSIONS, holds, strict=True) if not one]
+    return [expr for expr, is_ok in zip(EXPRESSIONS, holds, strict=True) if not is_ok]
 
 
 def test_each_mode_keeps_its_bound(device, dtype):
@@ -97,7 +97,7 @@ def test_each_mode_keeps_its_bound(device, dtype):
     assert not failing(percentile(safe / last_place) <= bound)
     if device == "cpu":
         assert not failing(percentile(fast / last_place) <= bound)
-    else:  # the error of an approximate sine or logarithm is small beside 1, not beside its value
+    else:  # an approximate sine or logarithm has a small absolute error, not a small relative one
         rounding[EXPRESSIONS.index(MAGNIFIED_LOGARITHM)] *= 1000
         assert not failing(percentile(fast) <= 64 * np.maximum(percentile(strict), rounding))
 
@@ -116,8 +116,8 @@ def test_strict_math_rounds_as_numpy_does(device, dtype):
     np.testing.assert_array_equal(got, [u * v + w, u * v + u * w + v, u / w, v / w, u * v * w, u / (v * w)])
 
 
-def test_what_feeds_a_jump_is_left_as_written(device, dtype):
-    """Scaled so that the last bit shows. The other outputs offer cheaper ways to the same values."""
+def test_what_feeds_a_discontinuity_is_left_as_written(device, dtype):
+    """The values are scaled so that the last bit shows. The other outputs offer cheaper ways to them."""
     fed = [
         x * y + x * z,
         x / z,
@@ -127,13 +127,13 @@ def test_what_feeds_a_jump_is_left_as_written(device, dtype):
         sp.exp(x * y) * sp.exp(x * z),
         sp.exp(z) - 1,
     ]
-    jumps = [sp.floor(multiplied(2**60, value), evaluate=False) for value in fed]
-    jumps += [sp.sign(x * y - y * z), sp.Mod(x * y + z, 2.0**-20), sp.Piecewise((1, x / z < 1), (0, True))]
+    steps = [sp.floor(multiplied(2**60, value), evaluate=False) for value in fed]
+    steps += [sp.sign(x * y - y * z), sp.Mod(x * y + z, 2.0**-20), sp.Piecewise((1, x / z < 1), (0, True))]
     others = [y / z, sp.exp(y / 2), z**1.3, z**2.3, sp.sin(x) + sp.sin(2 * x) + sp.sin(3 * x)]
     values = np.random.default_rng(2).uniform(0.5, 2, (3, POINTS)).astype(dtype)
     values[2, ::2] = values[0, ::2]
     strict, safe = (
-        alkajit.lambdify([x, y, z], jumps + others, device=device, math=math)(*values)[: len(jumps)]
+        alkajit.lambdify([x, y, z], steps + others, device=device, math=math)(*values)[: len(steps)]
         for math in ("strict", "safe")
     )
     np.testing.assert_array_equal(safe, strict)

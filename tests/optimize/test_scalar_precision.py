@@ -33,7 +33,7 @@ CASES = {
     "a condition": (sp.Piecewise((x, a > b), (-x, True)), NOW + 1, NOW, 1),
     "a condition with an array": (sp.Piecewise((x, x + a > b), (-x, True)), NOW, NOW + 2, 1),
     "a choice of scalars": (x * (sp.Piecewise((a, x > 0.75), (b, True)) - c), NOW + 36, NOW + 7, NOW),
-    "an order beside a whole one": (sp.besselj(a, x / 128), -2 - 1e-9, 1, 1),
+    "an order near an integer": (sp.besselj(a, x / 128), -2 - 1e-9, 1, 1),
     "a computed order beside a pole": (sp.beta(a - b, x + 2.25), -1.001, 1, 1),
     "a remainder": (x * sp.Mod(a, b), NOW + 36.5, 60, 1),
     "a floor": (x * (sp.floor(a / b) - c), NOW + 36, 10, NOW / 10),
@@ -45,12 +45,12 @@ CASES = {
 
 
 def in_mpmath(expr, *scalars):
-    """With whole bounds in its loops."""
+    """Evaluate the expression in mpmath, with integer bounds in its loops."""
     numbers = {symbol: sp.Rational(value) for symbol, value in zip((a, b, c), scalars, strict=True)}
     bounded = expr.replace(
-        lambda one: isinstance(one, sp.Sum | sp.Product), lambda loop: loop.xreplace(numbers).doit(deep=False)
+        lambda sub: isinstance(sub, sp.Sum | sp.Product), lambda loop: loop.xreplace(numbers).doit(deep=False)
     )
-    return exact_expression([x, a, b, c], bounded, COLUMN, *([one] * len(COLUMN) for one in scalars))
+    return exact_expression([x, a, b, c], bounded, COLUMN, *([value] * len(COLUMN) for value in scalars))
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -102,7 +102,7 @@ def test_the_terms_of_a_derivative_cancel_in_float64(device, expr, value):
 
 
 def value_beside_gradient(expr, device, columns, scalar):
-    """Which has its like terms collected too."""
+    """Return the value from `value_and_grad`, whose like terms are collected as the gradient's are."""
     f = alkajit.lambdify([x, y, z, a], expr, device=device).value_and_grad([x])
     return f(*np.float32(columns)[:, None], scalar)[0]
 

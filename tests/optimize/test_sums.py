@@ -17,7 +17,7 @@ k, n = sp.symbols("k n", integer=True)
 
 
 def wide_columns(count, dtype="float64", points=200):
-    """Whose sums depend on the order, and often cancel."""
+    """Random columns of widely varying size, whose sums depend on the order and often cancel."""
     rng = np.random.default_rng(count)
     return rng.choice([1e-7, 0.3, 5.0, 1.7e9, 3e17], (count, points)).astype(dtype)
 
@@ -58,8 +58,7 @@ def test_strict_math_adds_any_terms_as_sympy_prints_them(device):
 def test_no_term_is_lost_wherever_the_scalars_stand(device, dtype, is_array):
     big = float(np.float32(1.7e9))
     values = [
-        np.full(3, one, dtype) if flag else one
-        for one, flag in zip((big, big, 2.0**-30), is_array, strict=True)
+        np.full(3, v, dtype) if flag else v for v, flag in zip((big, big, 2.0**-30), is_array, strict=True)
     ]
     assert np.all(alkajit.lambdify([x, y, z], x - y + z, device=device)(*values) == 2.0**-30)
 
@@ -159,7 +158,7 @@ def test_cross_products_determinants_and_discriminants_vanish(device, dtype):
     exprs = [*v.cross(w), v[0] * w[1] - v[1] * w[0] + z, (2 * v[0]) ** 2 - 4 * w[0] * v[0]]
     columns = np.random.default_rng(1).uniform(0.1, 9, (3, 100)).astype(dtype)
     got = alkajit.lambdify([v, w, z], exprs, device=device)(columns, columns, 2.0**-60)
-    assert [set(one) for one in got] == [{0}, {0}, {0}, {2.0**-60}, {0}]
+    assert [set(result) for result in got] == [{0}, {0}, {0}, {2.0**-60}, {0}]
 
 
 LONG = 10**6
@@ -179,13 +178,13 @@ LOOPS = {
 def test_a_loop_loses_no_digits_to_its_length(device, dtype, loop):
     column = np.array([0.1, 0.3], dtype)
     f = alkajit.lambdify([x, n], loop, device=device)
-    value, slope = f.value_and_grad([x])(column, LONG)
+    value, derivative = f.value_and_grad([x])(column, LONG)
     with mp.workdps(40):
-        values = [float(LOOPS[loop](mp.mpf(float(one)))) for one in column]
-        slopes = [float(mp.diff(LOOPS[loop], mp.mpf(float(one)))) for one in column]
+        values = [float(LOOPS[loop](mp.mpf(float(v)))) for v in column]
+        derivatives = [float(mp.diff(LOOPS[loop], mp.mpf(float(v)))) for v in column]
     assert ulps(f(column, LONG), values).max() <= 2
     assert ulps(value, values).max() <= 2
-    assert ulps(slope, slopes).max() <= 8
+    assert ulps(derivative, derivatives).max() <= 8
 
 
 def test_a_complex_product_loses_no_digits(device, dtype):

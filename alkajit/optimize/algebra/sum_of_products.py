@@ -84,6 +84,7 @@ ItemRule = Callable[["SumOfProducts", int, Item], Monomial | None]
 
 @functools.lru_cache(maxsize=4096)
 def fold(function: Callable[..., object], *operands: Constant) -> Constant:
+    """Constant-fold a function of constants, with memoisation."""
     return evaluate(function, operands)
 
 
