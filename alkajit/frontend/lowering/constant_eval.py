@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 
 import mpmath
 import sympy as sp
-from mpmath.libmp import NoConvergence
 from sympy.functions.special.bessel import SphericalBesselBase
-from sympy.utilities.lambdify import MPMATH_TRANSLATIONS
 
 from alkajit.errors import UnsupportedError
 from alkajit.frontend.reading.sympy_dag import described, is_small
+from alkajit.frontend.reading.sympy_internals import call_mpmath, mpmath_function
 from alkajit.support import lazy
 from .scalars import SPECIAL_TYPES
 
@@ -33,29 +32,9 @@ _LARGEST_QUICK = 500  # mpmath may take minutes where an order and an argument b
 _LARGEST_OPERAND = (
     sp.Float(2) ** 2**16
 )  # mpmath may work with as many bits as an operand has before its point
-_FAILURES = (
-    ArithmeticError,
-    AttributeError,
-    NoConvergence,
-    NotImplementedError,
-    RecursionError,
-    TypeError,
-    ValueError,
-)
-
+_FAILURES = (ArithmeticError, AttributeError, NotImplementedError, RecursionError, TypeError, ValueError)
 _GUARD_DIGITS = 2
-
-# SymPy changes the precision of `mpmath.mp` as it works, under any thread of the user's that uses mpmath.
-# So what it would only pass on to mpmath is computed in a context of our own.
-_mp = mpmath.MPContext()
-_mp._mp = _mp  # mpmath's zeta looks there for a context with many digits
-_MPMATH_FUNCTIONS = {
-    kind: function
-    for kind in SPECIAL_TYPES
-    if getattr(kind, "_eval_evalf", None) is sp.Function._eval_evalf
-    and (function := getattr(_mp, MPMATH_TRANSLATIONS.get(kind.__name__, kind.__name__), None))
-    and not hasattr(kind, "_eval_mpmath")
-}
+_MPMATH_FUNCTIONS = {kind: mpmath_function(kind) for kind in SPECIAL_TYPES}
 
 
 class _TooSlow(BaseException):
@@ -75,7 +54,7 @@ def evaluated(expr: Any) -> Any:
             with lazy.lock, _at_most(attempt.calls):
                 _check_operands(expr)
                 return _settled(expr, attempt)
-        except _FAILURES:
+        except (*_FAILURES, mpmath.mp.NoConvergence):
             return None
         except _TooSlow:
             continue
@@ -113,9 +92,7 @@ def _value(expr: Any, digits: int, strict: bool) -> Any:
     """`expr.evalf`, without mpmath's global context where that is possible."""
     if function := _MPMATH_FUNCTIONS.get(type(expr)):
         values = [arg if arg.is_Integer else _value(arg, digits + _GUARD_DIGITS, strict) for arg in expr.args]
-        _mp.dps = digits + _GUARD_DIGITS
-        operands = [one.p if one.is_Integer else _mp.convert(one._to_mpmath(_mp.prec)) for one in values]
-        return sp.Expr._from_mpmath(_mp.convert(function(*operands)), _mp.prec)
+        return call_mpmath(function, values, digits + _GUARD_DIGITS)
     precision = mpmath.mp.prec
     try:
         return expr.evalf(digits, strict=strict)

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import sympy as sp
-from mpmath import libmp
 
 from alkajit.frontend.reading.sympy_dag import Structure, parts_of, printed, small_tree
 
@@ -87,7 +86,7 @@ class PrintedOrder:
     def _from_parts(self, expr: Any) -> _Key:
         keys, parts = self._keys, parts_of(expr)
         if isinstance(expr, sp.Number):
-            return *_ONE[:3], libmp.to_float(expr._as_mpf_val(53))
+            return *_ONE[:3], float(expr)
         if isinstance(expr, sp.Dummy) or _is_named(expr):  # which a pickle stores as a Dummy
             return sp.Dummy.class_key(), (2, (str(expr.name), getattr(expr, "dummy_index", 0))), _ONE, 1.0
         if not parts or isinstance(expr, sp.Indexed):

@@ -19,8 +19,8 @@ from alkajit.frontend.functions.values import Truth, Value
 from alkajit.frontend.reading.custom_functions import CustomFunctions, overload
 from alkajit.frontend.reading.size import MATRIX_WORK, check_matrix
 from alkajit.frontend.reading.sympy_dag import LOOPS, small_tree
+from alkajit.frontend.reading.sympy_internals import as_constant
 from alkajit.ir import Constant, Kind
-from alkajit.ir.constants import PRECISION
 from . import conditions, matrices, polar, polynomials, scalars, sums, tables
 from .constant_eval import evaluated
 from .context import Context, NeedsComplex, Place, Steps, each
@@ -147,10 +147,8 @@ class Walk:
         constant = self._context.constant
         if isinstance(expr, sp.Rational):
             return constant(Constant.ratio(expr.p, expr.q))
-        if isinstance(expr, sp.Float):
-            return constant(Constant(*expr._mpf_))
-        if isinstance(expr, sp.NumberSymbol):
-            return constant(Constant(*expr._as_mpf_val(PRECISION)))
+        if isinstance(expr, sp.Float | sp.NumberSymbol):
+            return constant(as_constant(expr))
         if type(expr) in _SPECIAL_VALUES:
             return constant(_SPECIAL_VALUES[type(expr)])
         if expr is sp.true or expr is sp.false:

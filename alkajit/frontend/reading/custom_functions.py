@@ -1,6 +1,7 @@
 """The functions that users define beside the expression."""
 
 import numbers
+from collections import ChainMap
 from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
@@ -12,6 +13,7 @@ from alkajit.errors import ArgumentTypeError, UnsupportedError
 from .modules import library_of, listed
 from .outputs import as_expression
 from .sympy_dag import placeholder
+from .sympy_internals import implementation, print_methods
 
 _NAMED_CONSTANTS = (sp.NumberSymbol, type(sp.I))
 DEFINABLE = (sp.core.function.Application, *_NAMED_CONSTANTS)
@@ -36,7 +38,7 @@ class CustomFunctions:
     def __init__(self, modules: Any = None, printer: Any = None, use_imps: bool = True) -> None:
         self.inlined: dict[tuple[int, int], sp.Basic] = {}  # the first such call, by `overload`
         self._use_imps = use_imps
-        self._by_name: dict[str, Any] = dict(_overridden_by(printer))
+        self._by_name: dict[str, Any] = _overridden_by(printer)
         for module in reversed(listed(modules)):
             if isinstance(module, Mapping):
                 self._by_name |= {str(key): value for key, value in module.items()}
@@ -60,7 +62,7 @@ class CustomFunctions:
         if not isinstance(expr, DEFINABLE):
             return None
         name = str(expr) if isinstance(expr, _NAMED_CONSTANTS) else type(expr).__name__
-        given = getattr(expr, "_imp_", None) if self._use_imps else None
+        given = implementation(expr) if self._use_imps else None
         given = self._by_name.get(name) if given is None else given
         variables = [placeholder(f"_{n}") for n in range(len(expr.args))] if given is not None else []
         if given is None or given is type(expr):
@@ -109,14 +111,5 @@ def _library_names(expr: sp.Basic) -> list[str]:
 def _overridden_by(printer: Any) -> dict[str, Any]:
     """The functions that the user's own printer class prints in its own way."""
     kind = printer if isinstance(printer, type) else type(printer)
-    own = [
-        base
-        for base in kind.__mro__
-        if issubclass(kind, Printer) and not base.__module__.startswith("sympy.")
-    ]
-    return {
-        name.removeprefix("_print_"): method
-        for base in own
-        for name, method in vars(base).items()
-        if name.startswith("_print_")
-    }
+    own = [base for base in kind.__mro__ if not base.__module__.startswith("sympy.")]
+    return dict(ChainMap(*map(print_methods, reversed(own)))) if issubclass(kind, Printer) else {}

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import sympy as sp
-from mpmath.ctx_base import StandardBaseContext
+from mpmath import FPContext, MPContext, MPIntervalContext
 from sympy.core.symbol import Str
 from sympy.printing.pycode import MpmathPrinter, SymPyPrinter
 
@@ -31,7 +31,7 @@ def listed(modules: Any) -> list[Any]:
 
 def library_of(module: Any) -> str | None:
     """The name of the numeric library that an item of `modules` is, if it is one."""
-    if isinstance(module, StandardBaseContext):
+    if isinstance(module, MPContext | FPContext | MPIntervalContext):
         return "mpmath"
     if module is np.emath:  # whose functions also leave the real line
         return "cmath"

@@ -10,6 +10,7 @@ from sympy.matrices.expressions.matexpr import MatrixElement
 from sympy.tensor.array.expressions import ArrayElement
 
 from alkajit.support import lazy
+from .sympy_internals import stored_args
 
 LOOPS = (sp.Sum, sp.Product)
 VARIABLES = (sp.Symbol, sp.MatrixSymbol)
@@ -185,7 +186,7 @@ def _with_parts(expr: sp.Basic, parts: list[Any]) -> sp.Basic:
 
 def parts_of(expr: Any) -> list[Any]:
     """`args`, but always the same objects. So a `Poly`, which makes new ones each time, has none."""
-    parts: Any = getattr(expr, "_args", ())
+    parts = stored_args(expr)
     if type(expr) is sp.Equivalent and type(parts[0]) is sp.FiniteSet:  # it keeps them in one set
         parts = parts[0].args
     return [] if isinstance(expr, VARIABLES) else list(parts)

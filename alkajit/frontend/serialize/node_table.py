@@ -3,7 +3,6 @@
 A row is `(tag, operands, *data)`, where the operands are the numbers of earlier rows.
 """
 
-import inspect
 import operator
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -17,7 +16,7 @@ from sympy.codegen import abstract_nodes, ast, cfunctions, matrix_nodes, numpy_n
 from sympy.combinatorics import Permutation
 from sympy.core.assumptions import assumptions
 from sympy.core.function import Application, UndefinedFunction
-from sympy.core.operations import AssocOp, LatticeOp
+from sympy.core.operations import AssocOp
 from sympy.core.singleton import Singleton
 from sympy.core.symbol import Str
 from sympy.functions.elementary.piecewise import ExprCondPair
@@ -29,6 +28,7 @@ from sympy.matrices.expressions.matexpr import MatrixElement
 from sympy.tensor.array.expressions import ArrayElement, ArraySymbol
 
 from alkajit.errors import UnsupportedError
+from alkajit.frontend.reading import sympy_internals as internals
 from alkajit.frontend.reading.outputs import as_output
 from alkajit.frontend.reading.sympy_dag import LOOPS
 
@@ -135,8 +135,8 @@ class TableWriter:
         if isinstance(item, sp.Rational):
             return "rational", (), int(item.p), int(item.q)
         if isinstance(item, sp.Float):
-            negative, mantissa, exponent, _ = map(int, item._mpf_)
-            return "float", (), -mantissa if negative else mantissa, exponent, int(item._prec)
+            negative, mantissa, exponent, _ = map(int, internals.as_constant(item))
+            return "float", (), -mantissa if negative else mantissa, exponent, internals.precision_bits(item)
         if isinstance(item, Str):
             return "text", (), plain_text(item.name)
         if isinstance(item, sp.IndexedBase):
@@ -169,11 +169,11 @@ class TableWriter:
 
     def _describe_class(self, kind: Any) -> Row:
         if isinstance(kind, UndefinedFunction):
-            name, facts = plain_text(kind.__name__), self._shared(kind._kwargs)
+            assumed, implementation = internals.function_key(kind)
+            name, facts = plain_text(kind.__name__), self._shared(assumed)
             twins = self._twins.setdefault((name, facts), {})
             # SymPy may call two of them equal although they are implemented differently.
-            identity = (kind, id(inspect.getattr_static(kind, "_imp_", None)))
-            return "function", (), name, facts, twins.setdefault(identity, len(twins))
+            return "function", (), name, facts, twins.setdefault((kind, implementation), len(twins))
         return ("class", (), plain_text(kind.__name__)) if _is_named(kind) else ("object", (), kind)
 
     def _shared(self, known: dict[str, Any]) -> Facts:
@@ -229,7 +229,7 @@ def _node(parts: Sequence[Any]) -> sp.Basic:
     if is_computed_entry or issubclass(kind, _MADE_OF_ARGS):
         return _assembled(kind, args)
     node = kind(*args, evaluate=False) if issubclass(kind, sp.FiniteSet | sp.Contains) else kind(*args)
-    is_as_stored = (not node._args or list(node.args) == args) and type(node) is kind
+    is_as_stored = (not internals.stored_args(node) or list(node.args) == args) and type(node) is kind
     return node if is_as_stored else _assembled(kind, args)
 
 
@@ -244,10 +244,7 @@ def _assembled(kind: Any, args: Sequence[sp.Basic]) -> sp.Basic:
         node.is_commutative = all(map(_commutes, args))
     if issubclass(kind, Application):
         node.nargs = _arities(kind)
-    if issubclass(kind, LatticeOp | sp.Xor | sp.Equivalent):
-        node._argset = frozenset(args)
-    if issubclass(kind, sp.FiniteSet):
-        node._args_set = set(args)
+    internals.restore_operand_set(node, args)
     return node
 
 
@@ -266,7 +263,7 @@ def _assumed(facts: Facts) -> dict[str, bool]:
 
 
 def _float(parts: object, mantissa: int, exponent: int, precision: int) -> sp.Float:
-    value = mpmath.mp.make_mpf(mpmath.libmp.from_man_exp(*_integers(mantissa, exponent)))
+    value = mpmath.ldexp(*_integers(mantissa, exponent))  # exact, whatever mpmath's precision
     return sp.Float(value or 0, precision=operator.index(precision))  # mpmath's zero would become an Integer
 
 

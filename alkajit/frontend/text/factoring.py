@@ -16,7 +16,6 @@ from alkajit.frontend.lowering.polynomials.monomials import (
     MOST_FACTORS,
     exact_number,
     fraction_of,
-    unevaluated,
 )
 from alkajit.frontend.lowering.polynomials.rules import factored_sum
 from alkajit.frontend.lowering.printed_order import factors_of
@@ -24,6 +23,7 @@ from alkajit.frontend.lowering.walk import Walk
 from alkajit.frontend.reading.arguments import Arguments
 from alkajit.frontend.reading.custom_functions import CustomFunctions
 from alkajit.frontend.reading.sympy_dag import Structure, placeholder
+from alkajit.frontend.reading.sympy_internals import unevaluated
 from alkajit.ir import Node, Op, Program, Term
 from alkajit.ir.constants import PRECISION
 

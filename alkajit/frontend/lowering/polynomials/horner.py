@@ -6,7 +6,8 @@ from weakref import WeakKeyDictionary
 import sympy as sp
 
 from alkajit.frontend.lowering.context import Context
-from .monomials import FEWEST_TERMS, Monomials, exact_number, unevaluated
+from alkajit.frontend.reading.sympy_internals import unevaluated
+from .monomials import FEWEST_TERMS, Monomials, exact_number
 from .search import LARGEST_DEGREE
 
 # The identities of the sums inside a form. To read each of them as a form too would take quadratic time.

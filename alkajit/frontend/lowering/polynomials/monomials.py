@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import sympy as sp
 
 from alkajit.frontend.lowering.context import Context, Place, Steps, each
+from alkajit.frontend.reading.sympy_internals import as_constant, precision_bits, unevaluated
 from alkajit.ir import Constant, Op, Term
 from alkajit.ir.constants import FLOAT64_BITS
 
@@ -199,8 +200,8 @@ def exact_number(number: sp.Number) -> Fraction | None:
         return Fraction(number.p, number.q) if is_moderate else None
     if not isinstance(number, sp.Float):
         return None
-    constant = Constant(*number._mpf_)
-    is_exact = number._prec > FLOAT64_BITS or constant.bits <= number._prec - _SPARE_BITS
+    constant, precision = as_constant(number), precision_bits(number)
+    is_exact = precision > FLOAT64_BITS or constant.bits <= precision - _SPARE_BITS
     return fraction_of(constant) if is_exact else None
 
 
@@ -216,8 +217,3 @@ def _rational(value: Exponent) -> sp.Rational:
 
 def _product(coefficient: sp.Rational, factors: Sequence[Any]) -> Any:
     return unevaluated(sp.Mul, factors if coefficient == 1 else [coefficient, *factors])
-
-
-def unevaluated(kind: Any, operands: Sequence[Any]) -> Any:
-    """A sum or a product. SymPy's constructors would query the operands, which walks them as trees."""
-    return kind._from_args(tuple(operands), is_commutative=True)

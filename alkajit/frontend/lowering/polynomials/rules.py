@@ -11,13 +11,14 @@ from alkajit.frontend.functions.complex_numbers import Complex, Number
 from alkajit.frontend.functions.values import Value, add, as_number, multiply
 from alkajit.frontend.lowering import scalars
 from alkajit.frontend.lowering.context import Context, Place, Rule, Steps, each
+from alkajit.frontend.reading.sympy_internals import unevaluated
 from alkajit.ir import Term
 from alkajit.ir.analysis.ranges import ANY, NONNEGATIVE
 from .cancellation import bits_lost
 from .exact_values import LARGEST_INTEGER, NUDGE, Factored, with_exact_values
 from .factored import Divisor, evaluate
 from .horner import nested_monomials
-from .monomials import FEWEST_TERMS, Monomial, Monomials, common_divisor, times, unevaluated
+from .monomials import FEWEST_TERMS, Monomial, Monomials, common_divisor, times
 from .search import Found, polynomials_in
 
 _MOST_BITS_LOST = 10  # by a polynomial that stays as it is written
