@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Container, Sequence
+from functools import partial
 from typing import Any
 
 import sympy as sp
@@ -17,15 +18,12 @@ def _select(condition: Any, if_true: Any, if_false: Any) -> Any:
     return sp.Piecewise((if_true, condition), *([] if if_false is sp.nan else rest), evaluate=False)
 
 
-def _unevaluated(function: Any) -> Callable[..., Any]:
-    """SymPy would turn expm1(2*log(x)) back into x**2 - 1, and erfc(-x) into 2 - erfc(x)."""
-    return lambda *operands: function(*operands, evaluate=False)
-
-
+# Left unevaluated, or SymPy would turn expm1(2*log(x)) back into x**2 - 1, and erfc(-x) into 2 - erfc(x).
+_CALLS = {op: call for op in Op if op.spec.libm_name and (call := sympy_function(op.name.lower()))}
+_CALLS |= {Op.ABS: sp.Abs, Op.MIN: sp.Min, Op.MAX: sp.Max, Op.MOD: sp.Mod}
+_RELATIONS = {Op.EQ: sp.Eq, Op.LT: sp.Lt, Op.BELOW: sp.Lt, Op.LE: sp.Le}
 FORMS: dict[Op, Callable[..., Any]] = {
-    **{
-        op: _unevaluated(call) for op in Op if op.spec.libm_name and (call := sympy_function(op.name.lower()))
-    },
+    **{op: partial(call, evaluate=False) for op, call in (_CALLS | _RELATIONS).items()},
     Op.NEG: operator.neg,
     Op.ADD: operator.add,
     Op.MUL: operator.mul,
@@ -33,17 +31,9 @@ FORMS: dict[Op, Callable[..., Any]] = {
     Op.POW: operator.pow,
     Op.FMA: cfunctions.fma,
     Op.SQRT: sp.sqrt,
-    Op.ABS: _unevaluated(sp.Abs),
-    Op.MIN: _unevaluated(sp.Min),
-    Op.MAX: _unevaluated(sp.Max),
     Op.FLOOR: sp.floor,
     Op.CEIL: sp.ceiling,
-    Op.MOD: _unevaluated(sp.Mod),
     Op.FMOD: sympy_function("Rem"),
-    Op.EQ: _unevaluated(sp.Eq),
-    Op.LT: _unevaluated(sp.Lt),
-    Op.BELOW: _unevaluated(sp.Lt),
-    Op.LE: _unevaluated(sp.Le),
     Op.NOT: sp.Not,
     Op.AND: sp.And,
     Op.OR: sp.Or,

@@ -89,9 +89,8 @@ def _atanh_real_part(z: Complex) -> Term:
     size = abs(z.re)
     far, near = abs(Complex(1 + size, z.im)), abs(Complex(1 - size, z.im))
     gap = size.below(math.inf).choose(size / (far * 0.25 + near * 0.25), 2)  # far - near
-    value = near.below(_BESIDE_POLE).choose(
-        far.apply(Op.LOG) - near.apply(Op.LOG), (gap / near).apply(Op.LOG1P)
-    )
+    is_near_pole = near.below(_BESIDE_POLE)
+    value = is_near_pole.choose(far.apply(Op.LOG) - near.apply(Op.LOG), (gap / near).apply(Op.LOG1P))
     return z.re if z.re.is_constant(0) else value * z.re.below(0).choose(-0.5, 0.5)
 
 

@@ -125,9 +125,8 @@ def unsigned(x: Term) -> tuple[Term, bool]:
 def plus(a: Term, b: Term, is_fusible: bool = False) -> Term:
     if a.is_constant(0) or b.is_constant(0):
         return b if a.is_constant(0) else a
-    (first, first_negated), (second, second_negated) = sorted(
-        map(unsigned, (a, b)), key=lambda pair: pair[0].position
-    )
+    operands = sorted(map(unsigned, (a, b)), key=lambda pair: pair[0].position)
+    (first, first_negated), (second, second_negated) = operands
     if first_negated == second_negated:
         size = first + second
     else:

@@ -26,8 +26,5 @@ def direct(
     op: Op, complex: Callable[..., Number] | None = None, real_on: Range | list[Range] = ANY, **more: Any
 ) -> Function:
     """The function that is one operation."""
-
-    def real(first: Term, *others: Term) -> Term:
-        return first.apply(op, *others)
-
-    return Function(real, complex, real_on, (len(op.spec.operands),), **more)
+    arities = (len(op.spec.operands),)
+    return Function(lambda first, *others: first.apply(op, *others), complex, real_on, arities, **more)

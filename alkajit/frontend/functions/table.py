@@ -106,10 +106,6 @@ def _heaviside(x: Term, at_zero: Term | float = 0.5) -> Term:
     return (x > 0).choose(1, (x < 0).choose(0, _keeping_nan(x, at_zero)))
 
 
-def _frac(x: Term) -> Term:
-    return x - x.apply(Op.FLOOR)
-
-
 def _kronecker_delta(i: Term, j: Term) -> Term:
     return i.equals(j).choose(1, _keeping_nan(i, _keeping_nan(j, 0)))
 
@@ -277,7 +273,7 @@ ELEMENTARY: dict[str, Function] = {
     "conjugate": Function(lambda x: x, lambda z: z.conjugate),
     "floor": _by_parts(lambda x: x.apply(Op.FLOOR)),
     "ceiling": _by_parts(lambda x: x.apply(Op.CEIL)),
-    "frac": _by_parts(_frac),
+    "frac": _by_parts(lambda x: x - x.apply(Op.FLOOR)),
     "Mod": _ordered(lambda x, y: x.apply(Op.MOD, y), (2,)),
     "Rem": _ordered(lambda x, y: x.apply(Op.FMOD, y), (2,)),
     "Min": _extreme(Op.MIN),

@@ -3,8 +3,8 @@
 import itertools
 import math
 import operator
-from collections.abc import Callable
-from functools import reduce
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any
 
 import sympy as sp
@@ -27,14 +27,17 @@ from alkajit.ir import Kind, Op, Term
 from .context import Context, Guard, Place, Rule, Steps, each, on_operands
 from .jumps import exactly
 
+_Connective = Callable[[Sequence[Term]], Term]
+_all: _Connective = partial(reduce, operator.and_)
+_any: _Connective = partial(reduce, operator.or_)
+_odd: _Connective = partial(reduce, operator.xor)
+_COMPARISONS = {sp.Lt: operator.lt, sp.Le: operator.le, sp.Gt: operator.gt, sp.Ge: operator.ge}
 
-def _ordering(compare: Callable[[Term, Term], Term]) -> Rule:
-    def rule(context: Context, expr: Any, place: Place) -> Steps[Value]:
-        a, b = (Complex.of(as_number(side)) for side in (yield from exactly(context, expr.args, place)))
-        are_real = a.im.equals(0) & b.im.equals(0)
-        return Truth(compare(a.re, b.re) & are_real, are_real)
 
-    return rule
+def _ordering(context: Context, expr: Any, place: Place) -> Steps[Value]:
+    a, b = (Complex.of(as_number(side)) for side in (yield from exactly(context, expr.args, place)))
+    are_real = a.im.equals(0) & b.im.equals(0)
+    return Truth(_COMPARISONS[type(expr)](a.re, b.re) & are_real, are_real)
 
 
 def _equality(context: Context, expr: Any, place: Place) -> Steps[Value]:
@@ -47,30 +50,15 @@ def _equality(context: Context, expr: Any, place: Place) -> Steps[Value]:
     return Truth.of(equal if isinstance(expr, sp.Equality) else ~equal, *truths)
 
 
-def _logic(combine: Callable[..., Term]) -> Rule:
-    def rule(context: Context, expr: Any, place: Place) -> Steps[Value]:
-        # Any operand may be there to guard another's index.
-        parts = list(map(as_truth, (yield from each(expr.args, place.under_condition))))
-        return Truth.of(combine(*(part.holds for part in parts)), *parts)
-
-    return rule
+def _logic(context: Context, expr: Any, place: Place) -> Steps[Value]:
+    # Any operand may be there to guard another's index.
+    parts = list(map(as_truth, (yield from each(expr.args, place.under_condition))))
+    return Truth.of(_CONNECTIVES[type(expr)]([part.holds for part in parts]), *parts)
 
 
-def _all(*parts: Term) -> Term:
-    return reduce(operator.and_, parts)
-
-
-def _any(*parts: Term) -> Term:
-    return reduce(operator.or_, parts)
-
-
-def _odd(*parts: Term) -> Term:
-    return reduce(operator.xor, parts)
-
-
-def _at_most_one(*parts: Term) -> Term:
+def _at_most_one(parts: Sequence[Term]) -> Term:
     earlier = itertools.accumulate(parts, operator.or_)
-    return ~_any(parts[0].lift(0, Kind.BOOL), *map(operator.and_, earlier, parts[1:]))
+    return ~_any([parts[0].lift(0, Kind.BOOL), *map(operator.and_, earlier, parts[1:])])
 
 
 def _either(condition: Term, if_true: Term, if_false: Term) -> Term:
@@ -86,9 +74,8 @@ def _choose_truth(condition: Truth, if_true: Truth, if_false: Truth) -> Truth:
 
 
 def _choose_number(condition: Truth, if_true: Number, if_false: Number) -> Complex:
-    return choose(
-        condition.defined, choose(condition.holds, if_true, if_false), condition.holds.lift(math.nan)
-    )
+    value = choose(condition.holds, if_true, if_false)
+    return choose(condition.defined, value, condition.holds.lift(math.nan))
 
 
 def _if_then_else(context: Context, expr: Any, place: Place) -> Steps[Value]:
@@ -106,10 +93,10 @@ def _in_either_part(test: Callable[[Term], Term]) -> Rule:
     return on_operands(of_value)
 
 
-_SET_OPERATIONS: dict[type, Callable[..., Term]] = {
+_SET_OPERATIONS: dict[type, _Connective] = {
     sp.Union: _any,
     sp.Intersection: _all,
-    sp.Complement: lambda inside, removed: inside & ~removed,
+    sp.Complement: lambda parts: parts[0] & ~parts[1],
     sp.SymmetricDifference: _odd,
 }
 
@@ -129,7 +116,7 @@ def _is_member(variable: sp.Dummy, members: Any, place: Place) -> Steps[Term]:
         parts = []
         for part in members.args:
             parts.append((yield from _is_member(variable, part, place)))
-        return combine(*parts)
+        return combine(parts)
     try:
         relation = members.as_relational(variable)
     except (AttributeError, NotImplementedError, TypeError, ValueError):
@@ -158,11 +145,8 @@ def _piecewise(context: Context, expr: Any, place: Place) -> Steps[Value]:
         truth = as_truth((yield condition, place.under_condition if conditions else place))
         taken = reached
         if bounds and not structure[condition].free & ~bounds:
-            taken, reached, free = (
-                reached & truth.holds,
-                reached & ~truth.holds,
-                free | structure[condition].free,
-            )
+            taken, reached = reached & truth.holds, reached & ~truth.holds
+            free |= structure[condition].free
         inside = place.under_condition._replace(guard=Guard(taken.position, free) if free else place.guard)
         if not truth.holds.is_constant(0) or not truth.defined.is_constant(1):
             conditions.append(truth)
@@ -185,23 +169,22 @@ def _piecewise(context: Context, expr: Any, place: Place) -> Steps[Value]:
     return shaped(entries, shape)
 
 
+_CONNECTIVES: dict[type, _Connective] = {
+    sp.Not: lambda parts: ~parts[0],
+    sp.And: _all,
+    sp.Or: _any,
+    sp.Xor: _odd,
+    sp.Nand: lambda parts: ~_all(parts),
+    sp.Nor: lambda parts: ~_any(parts),
+    boolalg.Xnor: lambda parts: ~_odd(parts),
+    boolalg.Exclusive: _at_most_one,
+    sp.Implies: lambda parts: ~parts[0] | parts[1],
+    sp.Equivalent: lambda parts: _all(parts) | ~_any(parts),
+}
 RULES: dict[type, Rule] = {
-    sp.StrictLessThan: _ordering(operator.lt),
-    sp.LessThan: _ordering(operator.le),
-    sp.StrictGreaterThan: _ordering(operator.gt),
-    sp.GreaterThan: _ordering(operator.ge),
-    sp.Equality: _equality,
-    sp.Unequality: _equality,
-    sp.Not: _logic(operator.invert),
-    sp.And: _logic(_all),
-    sp.Or: _logic(_any),
-    sp.Xor: _logic(_odd),
-    sp.Nand: _logic(lambda *parts: ~_all(*parts)),
-    sp.Nor: _logic(lambda *parts: ~_any(*parts)),
-    boolalg.Xnor: _logic(lambda *parts: ~_odd(*parts)),
-    boolalg.Exclusive: _logic(_at_most_one),
-    sp.Implies: _logic(lambda premise, conclusion: ~premise | conclusion),
-    sp.Equivalent: _logic(lambda *parts: _all(*parts) | ~_any(*parts)),
+    **dict.fromkeys(_COMPARISONS, _ordering),
+    **dict.fromkeys([sp.Eq, sp.Ne], _equality),
+    **dict.fromkeys(_CONNECTIVES, _logic),
     sp.ITE: _if_then_else,
     sp.Contains: _contains,
     sp.Piecewise: _piecewise,

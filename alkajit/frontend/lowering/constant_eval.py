@@ -29,9 +29,7 @@ _DIGITS = (60, 130, 400, 1000)
 # The second is for what is slow at many digits, such as a quadrature.
 _ATTEMPTS = (_Attempt(_DIGITS, 40, 2_000_000), _Attempt((20, 30, *_DIGITS), 18, 8_000_000))
 _LARGEST_QUICK = 500  # mpmath may take minutes where an order and an argument both pass it
-_LARGEST_OPERAND = (
-    sp.Float(2) ** 2**16
-)  # mpmath may work with as many bits as an operand has before its point
+_LARGEST_OPERAND = sp.Float(2) ** 2**16  # mpmath may need as many bits as an operand's integer part has
 _FAILURES = (ArithmeticError, AttributeError, NotImplementedError, RecursionError, TypeError, ValueError)
 _GUARD_DIGITS = 2
 _MPMATH_FUNCTIONS = {kind: mpmath_function(kind) for kind in SPECIAL_TYPES}

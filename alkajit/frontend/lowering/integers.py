@@ -28,9 +28,8 @@ def is_countable(x: Term) -> Term:
 
 def is_whole(x: Term) -> Term:
     """A constant need not be countable, since it becomes an integer without being rounded."""
-    return x.apply(Op.FLOOR).equals(x) & (
-        is_countable(x) if x.constant is None else abs(x) < 1 << FLOAT64_BITS
-    )
+    is_integer = x.apply(Op.FLOOR).equals(x)
+    return is_integer & (is_countable(x) if x.constant is None else abs(x) < 1 << FLOAT64_BITS)
 
 
 def as_integer(context: Context, root: Term) -> Integer:

@@ -30,14 +30,14 @@ def as_quotient(context: Context, expr: Any, place: Place) -> Steps[Value]:
     """The operand of a floor. Even x/2 is a division, so that the floor of integers can be exact."""
     (value,) = yield from exactly(context, [expr := context.structure.resolved(expr)], place)
     terms = context.printed_order.terms(expr.args) if type(expr) is sp.Add else [expr]
-    if len(terms) <= _MOST_TERMS_OF_QUOTIENT and all(_split(term)[0].q > 1 for term in terms):
+    if len(terms) <= _MOST_TERMS_OF_QUOTIENT and all(split_coefficient(term)[0].q > 1 for term in terms):
         return (yield from _over_one_denominator(context, terms, lambda _: True, place)) or value
     return value
 
 
 def with_divisions(context: Context, expr: Any, terms: Sequence[Any], place: Place) -> Steps[Value | None]:
     """A sum or a product below a jump, with its fractions over one denominator. None for any other."""
-    if not any(factors and _is_rounded(ratio) for ratio, factors in map(_split, terms)):
+    if not any(factors and _is_rounded(ratio) for ratio, factors in map(split_coefficient, terms)):
         return None
     if not context.is_exact(expr):
         context.note_rounded(expr)
@@ -52,7 +52,7 @@ def _is_rounded(ratio: sp.Rational) -> bool:
 def _over_one_denominator(
     context: Context, terms: Sequence[Any], is_fraction: Callable[[sp.Rational], bool], place: Place
 ) -> Steps[Value | None]:
-    split = [_split(term) for term in terms]
+    split = [split_coefficient(term) for term in terms]
     inexact = [(ratio, factors) for ratio, factors in split if is_fraction(ratio)]
     denominator = math.lcm(*(ratio.q for ratio, _ in inexact))
     multipliers = [ratio.p * (denominator // ratio.q) for ratio, _ in inexact]
@@ -70,7 +70,7 @@ def _over_one_denominator(
     return add(list(map(as_number, values)))
 
 
-def _split(term: sp.Basic) -> tuple[sp.Rational, Sequence[sp.Basic]]:
-    """A rational coefficient, and the other factors."""
+def split_coefficient(term: sp.Basic) -> tuple[sp.Rational, Sequence[sp.Basic]]:
+    """Split a term into its rational coefficient and its other factors."""
     factors = factors_of(term)
     return (factors[0], factors[1:]) if isinstance(factors[0], sp.Rational) else (sp.S.One, factors)

@@ -191,9 +191,8 @@ def _hadamard_product(*values: Value) -> Value:
 
 def _hadamard_power(context: Context, expr: Any, place: Place) -> Steps[Value]:
     values = yield from each(expr.args, place)
-    pairs = np.broadcast(
-        *(value if isinstance(value, np.ndarray) else np.array(entries_of(value)) for value in values)
-    )
+    arrays = (value if isinstance(value, np.ndarray) else np.array(entries_of(value)) for value in values)
+    pairs = np.broadcast(*arrays)
     return shaped([context.call("pow", [a.simplest, b.simplest], place) for a, b in pairs], pairs.shape)
 
 
@@ -201,9 +200,8 @@ def _apply(context: Context, expr: Any, place: Place) -> Steps[Value]:
     function, (matrix,) = expr.function, (yield from _matrices([expr.expr], place))
     entries = []
     for entry in matrix.flat:
-        entries.append(
-            as_number((yield function.expr, context.bind(place, {function.variables[0]: entry.simplest})))
-        )
+        inside = context.bind(place, {function.variables[0]: entry.simplest})
+        entries.append(as_number((yield function.expr, inside)))
     return shaped(entries, matrix.shape)
 
 
@@ -232,30 +230,16 @@ def conjugated(matrix: Matrix) -> Value:
     return _mapped(lambda entry: entry.conjugate, matrix)
 
 
-_OF_SCALARS = [
-    mx.Identity,
-    mx.ZeroMatrix,
-    mx.OneMatrix,
-    mx.PermutationMatrix,
-    mx.CompanionMatrix,
-    DFT,
-    IDFT,
-]
-_EXPLICIT = [
-    sp.ImmutableDenseMatrix,
-    sp.ImmutableSparseMatrix,
-    sp.ImmutableDenseNDimArray,
-    sp.ImmutableSparseNDimArray,
-]
 RULES: dict[type, Rule] = {
-    **dict.fromkeys(_EXPLICIT, _explicit),
-    **dict.fromkeys(_OF_SCALARS, _written_out),
+    **dict.fromkeys([sp.ImmutableDenseMatrix, sp.ImmutableSparseMatrix], _explicit),
+    **dict.fromkeys([sp.ImmutableDenseNDimArray, sp.ImmutableSparseNDimArray], _explicit),
+    **dict.fromkeys([mx.Identity, mx.ZeroMatrix, mx.OneMatrix], _written_out),
+    **dict.fromkeys([mx.PermutationMatrix, mx.CompanionMatrix, DFT, IDFT], _written_out),
     sp.MatrixSymbol: _symbol,
     mx.FunctionMatrix: _of_indices,
     mx.MatAdd: on_operands(lambda *values: matrix_sum(values)),
     mx.MatMul: matrix_product,
-    mx.MatPow: _power,
-    mx.Inverse: _power,
+    **dict.fromkeys([mx.MatPow, mx.Inverse], _power),
     MatrixSolve: _solve,
     mx.Transpose: on_operands(lambda value: _as_matrix(value).T),
     mx.Adjoint: on_operands(lambda value: conjugated(_as_matrix(value).T)),
@@ -267,9 +251,7 @@ RULES: dict[type, Rule] = {
     mx.KroneckerProduct: on_operands(lambda *values: reduce(np.kron, map(_as_matrix, values))),
     ElementwiseApplyFunction: _apply,
     mx.MatrixSlice: _slice,
-    mx.BlockMatrix: _blocks,
-    mx.BlockDiagMatrix: _blocks,
-    mx.DiagMatrix: _from_diagonal,
-    mx.DiagonalMatrix: _from_diagonal,
+    **dict.fromkeys([mx.BlockMatrix, mx.BlockDiagMatrix], _blocks),
+    **dict.fromkeys([mx.DiagMatrix, mx.DiagonalMatrix], _from_diagonal),
     mx.DiagonalOf: on_operands(lambda value: _as_matrix(value).diagonal()[:, None]),
 }

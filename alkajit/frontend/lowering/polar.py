@@ -17,22 +17,20 @@ from .context import Context, NeedsComplex, Place, Rule, Steps, each
 _WHOLE_TURN = sp.exp_polar(2 * sp.pi * sp.I)
 _BRANCHING = (
     *(sp.besselj, sp.bessely, sp.besseli, sp.besselk, sp.hankel1, sp.hankel2),
-    *(sp.lowergamma, sp.uppergamma, sp.expint, sp.Ci, sp.Chi),
+    *(sp.lowergamma, sp.uppergamma, sp.expint, sp.Ei, sp.Ci, sp.Chi),
 )
 
 
-def _on_principal_sheet(rule: Rule) -> Rule:
-    def checked(context: Context, expr: Any, place: Place) -> Steps[Value]:
-        terms = sp.Add.make_args(context.structure.resolved(expr.args[-1]))
-        for angle in (turn / sp.I for term in terms for turn in _turns(context, term)):
-            if not (angle.is_comparable and -sp.pi < angle <= sp.pi):
-                raise UnsupportedError(
-                    f"{type(expr).__name__} of a polar number off its principal sheet is not supported",
-                    "Rewrite it on that sheet, as by sympy.unpolarify or expand_func.",
-                )
-        return (yield from rule(context, expr, place))
-
-    return checked
+def _on_principal_sheet(context: Context, expr: Any, place: Place) -> Steps[Value]:
+    terms = sp.Add.make_args(context.structure.resolved(expr.args[-1]))
+    for angle in (turn / sp.I for term in terms for turn in _turns(context, term)):
+        if not (angle.is_comparable and -sp.pi < angle <= sp.pi):
+            raise UnsupportedError(
+                f"{type(expr).__name__} of a polar number off its principal sheet is not supported",
+                "Rewrite it on that sheet, as by sympy.unpolarify or expand_func.",
+            )
+    rule = _ei if type(expr) is sp.Ei else scalars.RULES[type(expr)]
+    return (yield from rule(context, expr, place))
 
 
 def _ei(context: Context, expr: Any, place: Place) -> Steps[Value]:
@@ -67,6 +65,4 @@ def _turns(context: Context, term: sp.Basic) -> list[Any]:
     return found
 
 
-RULES: dict[type, Rule] = {
-    kind: _on_principal_sheet(_ei if kind is sp.Ei else scalars.RULES[kind]) for kind in (*_BRANCHING, sp.Ei)
-} | {sp.polylog: _polylog}
+RULES: dict[type, Rule] = dict.fromkeys(_BRANCHING, _on_principal_sheet) | {sp.polylog: _polylog}

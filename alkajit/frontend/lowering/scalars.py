@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -58,9 +59,8 @@ def _by_shared_factors(terms: Sequence[sp.Basic], place: Place) -> Steps[list[sp
     keys = {}
     for term in terms:
         factors = [factor for factor in factors_of(term) if not factor.is_Number]
-        positions = [
-            value.position if isinstance(value, Term) else None for value in (yield from each(factors, place))
-        ]
+        values = yield from each(factors, place)
+        positions = [value.position if isinstance(value, Term) else None for value in values]
         kinds = tuple(map(type, factors)) if len(terms) > _LONGEST_MIXED_SUM else ()
         keys[id(term)] = [ranks.setdefault(part, len(ranks)) for part in (kinds, *positions)]
     return sorted(terms, key=lambda term: keys[id(term)])
@@ -81,12 +81,9 @@ def _has_matrix(values: Sequence[Value]) -> bool:
     return any(isinstance(value, np.ndarray) for value in values)
 
 
-def _function(name: str) -> Rule:
-    def rule(context: Context, expr: Any, place: Place) -> Steps[Value]:
-        steps = exactly(context, expr.args, place) if FUNCTIONS[name].jumps else each(expr.args, place)
-        return context.call(name, (yield from steps), place)
-
-    return rule
+def _function(name: str, context: Context, expr: Any, place: Place) -> Steps[Value]:
+    steps = exactly(context, expr.args, place) if FUNCTIONS[name].jumps else each(expr.args, place)
+    return context.call(name, (yield from steps), place)
 
 
 def _rounding(context: Context, expr: Any, place: Place) -> Steps[Value]:
@@ -122,21 +119,18 @@ def _kronecker_delta(context: Context, expr: Any, place: Place) -> Steps[Value]:
     return ((index < low) | (index > high)).choose(0, as_real(delta))
 
 
-def _extreme_entry(name: str) -> Rule:
-    def rule(context: Context, expr: Any, place: Place) -> Steps[Value]:
-        if isinstance(expr.array, sp.Tuple):
-            values = yield from each(expr.array, place)
-        else:
-            whole = yield expr.array, place
-            values = [entry.simplest for entry in entries_of(whole)] if _has_matrix([whole]) else []
-        if not values or isinstance(expr.axis, sp.Expr):
-            raise UnsupportedError(
-                f"{type(expr).__name__} along an axis, or over the points of a batch, is not supported",
-                "Give it a matrix or a tuple and no axis, or reduce the result afterwards.",
-            )
-        return context.call(name, values, place)
-
-    return rule
+def _extreme_entry(context: Context, expr: Any, place: Place) -> Steps[Value]:
+    if isinstance(expr.array, sp.Tuple):
+        values = yield from each(expr.array, place)
+    else:
+        array = yield expr.array, place
+        values = [entry.simplest for entry in entries_of(array)] if _has_matrix([array]) else []
+    if not values or isinstance(expr.axis, sp.Expr):
+        raise UnsupportedError(
+            f"{type(expr).__name__} along an axis, or over the points of a batch, is not supported",
+            "Give it a matrix or a tuple and no axis, or reduce the result afterwards.",
+        )
+    return context.call("Min" if type(expr).__name__ == "amin" else "Max", values, place)
 
 
 def _substitution(context: Context, expr: Any, place: Place) -> Steps[Value]:
@@ -155,20 +149,19 @@ def _converted(context: Context, expr: Any, place: Place) -> Steps[Value]:
 SPECIAL_TYPES = frozenset(map(sympy_function, SPECIAL))
 # By exact class: a user's function or subclass that is merely called `sin` is something else.
 RULES: dict[type, Rule] = {
-    **{kind: _function(name) for name in FUNCTIONS if isinstance(kind := sympy_function(name), type)},
-    **{kind: _extreme_entry(name[1:].title()) for name in ("amin", "amax") if (kind := sympy_function(name))},
+    **{
+        kind: partial(_function, name) for name in FUNCTIONS if isinstance(kind := sympy_function(name), type)
+    },
+    **{kind: _extreme_entry for name in ("amin", "amax") if (kind := sympy_function(name))},
     sp.Add: _sum,
     sp.Mul: _product,
-    sp.Pow: _function("pow"),
+    sp.Pow: partial(_function, "pow"),
     **dict.fromkeys([sp.re, sp.im, sp.arg], _part),
     **dict.fromkeys([sp.floor, sp.ceiling, sp.frac], _rounding),
-    sp.conjugate: _conjugate,
-    sp.adjoint: _conjugate,
+    **dict.fromkeys([sp.conjugate, sp.adjoint], _conjugate),
     sp.transpose: on_operands(lambda value: value.T if isinstance(value, np.ndarray) else value),
     sp.KroneckerDelta: _kronecker_delta,
     sp.UnevaluatedExpr: on_operands(lambda value: value),
     sp.Subs: _substitution,
-    sp.Poly: _converted,
-    sp.PurePoly: _converted,
-    sp.AlgebraicNumber: _converted,
+    **dict.fromkeys([sp.Poly, sp.PurePoly, sp.AlgebraicNumber], _converted),
 }

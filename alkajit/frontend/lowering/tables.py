@@ -21,8 +21,9 @@ from .integers import as_integer, is_whole
 from .jumps import exactly
 
 
-def _look_up(context: Context, table: Any, indices: Sequence[Any], place: Place) -> Steps[Value]:
-    table = context.structure.resolved(table)
+def _look_up(context: Context, expr: Any, place: Place) -> Steps[Value]:
+    table = context.structure.resolved(expr.args[0])
+    indices = expr.indices if isinstance(expr, ArrayElement) else expr.args[1:]
     terms = list(map(as_real, (yield from exactly(context, indices, place))))
     # As in NumPy, A[-1] is the last entry. An index that only works out negative is a mistake.
     fixed = [
@@ -38,9 +39,8 @@ def _look_up(context: Context, table: Any, indices: Sequence[Any], place: Place)
 
     inputs = context.inputs
     argument = inputs.require(table)
-    inputs.use(
-        argument, (None,) * len(indices) if isinstance(table, sp.IndexedBase) else declared_extents(table)
-    )
+    extents = (None,) * len(indices) if isinstance(table, sp.IndexedBase) else declared_extents(table)
+    inputs.use(argument, extents)
     if None in fixed:  # rows share one input, but only the host knows where the end is
         fixed = [index if index is not None and index < 0 else None for index in fixed]
     context.host_checks += [
@@ -88,10 +88,4 @@ def _at(context: Context, table: Number, indices: Sequence[Term]) -> Number:
     return Complex(read(table.re), read(table.im)) if isinstance(table, Complex) else read(table)
 
 
-RULES: dict[type, Rule] = {
-    **dict.fromkeys(
-        [sp.Indexed, MatrixElement],
-        lambda context, expr, place: _look_up(context, expr.args[0], expr.args[1:], place),
-    ),
-    ArrayElement: lambda context, expr, place: _look_up(context, expr.name, expr.indices, place),
-}
+RULES: dict[type, Rule] = dict.fromkeys([sp.Indexed, MatrixElement, ArrayElement], _look_up)

@@ -28,12 +28,7 @@ from .refusals import refusal
 
 _RULES = scalars.RULES | polar.RULES | polynomials.RULES
 _RULES |= conditions.RULES | sums.RULES | tables.RULES | matrices.RULES
-_SPECIAL_VALUES = {
-    type(sp.oo): math.inf,
-    type(-sp.oo): -math.inf,
-    type(sp.nan): math.nan,
-    type(sp.zoo): math.nan,
-}
+_NONFINITE = {type(sp.oo): math.inf, type(-sp.oo): -math.inf, type(sp.nan): math.nan, type(sp.zoo): math.nan}
 
 
 class Walk:
@@ -57,12 +52,10 @@ class Walk:
             place = self._outermost(expr, place)
             if place.guard and not place.guard.free & structure[expr].bounds:
                 place = place._replace(guard=None)
-            # The builder cannot tell that two loops are equal, since each has a counter of its own.
-            key = (
-                (place.scope, place.guard, place.is_complex, structure[expr].identity)
-                if isinstance(expr, LOOPS)
-                else (id(expr), place)
-            )
+            if isinstance(expr, LOOPS):  # the builder cannot merge equal loops: each has its own counter
+                key = place.scope, place.guard, place.is_complex, structure[expr].identity
+            else:
+                key = id(expr), place
             if key not in memo:
                 memo[key] = expr, (value := None)
                 frames.append((key, expr, self._steps(expr, place)))
@@ -82,8 +75,7 @@ class Walk:
         return place._replace(scope=scope, loops=place.loops if structure[expr].probed else ())
 
     def _steps(self, expr: Any, place: Place) -> Steps[Any]:
-        context = self._context
-        inputs = context.inputs
+        context, inputs = self._context, self._context.inputs
         if (meaning := context.structure.resolved(expr)) is not expr:
             return (yield meaning, place)
         if isinstance(expr, sp.Symbol):
@@ -149,8 +141,8 @@ class Walk:
             return constant(Constant.ratio(expr.p, expr.q))
         if isinstance(expr, sp.Float | sp.NumberSymbol):
             return constant(as_constant(expr))
-        if type(expr) in _SPECIAL_VALUES:
-            return constant(_SPECIAL_VALUES[type(expr)])
+        if type(expr) in _NONFINITE:
+            return constant(_NONFINITE[type(expr)])
         if expr is sp.true or expr is sp.false:
             return Truth.of(constant(int(bool(expr)), Kind.BOOL))
         if expr is sp.I and not self._context.is_complex:

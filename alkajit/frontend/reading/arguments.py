@@ -59,9 +59,8 @@ def read_arguments(args: Any, structure: Structure) -> Arguments:
         return len(arguments.symbols) - 1
 
     top = read(args.replace(",", " ").split() if isinstance(args, str) else args, 0)
-    named = {
-        name for name, symbol in zip(arguments.names, arguments.symbols, strict=True) if name is not symbol
-    }
+    pairs = zip(arguments.names, arguments.symbols, strict=True)
+    named = {name for name, symbol in pairs if name is not symbol}
     if twice := named.intersection(symbol for symbol in arguments.symbols if isinstance(symbol, str)):
         raise ArgumentValueError(
             f"the argument {min(twice)} is listed as a name and as a symbol", "List the symbols themselves."

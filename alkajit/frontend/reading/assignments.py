@@ -40,8 +40,7 @@ def define(structure: Structure, assignments: list[tuple[Any, Any]], outputs: li
         structure[value]
         if structure.knows(symbol):  # earlier expressions keep its earlier meaning
             fresh = sp.Dummy(symbol.name)
-            names[symbol] = (
-                fresh if symbol.is_Symbol else sp.MatrixSymbol(f"_{fresh.dummy_index}", *symbol.shape)
-            )
+            label = f"_{fresh.dummy_index}"
+            names[symbol] = fresh if symbol.is_Symbol else sp.MatrixSymbol(label, *symbol.shape)
         structure.definitions[names.get(symbol, symbol)] = value
     return [Output([renamed(entry, names) for entry in entries], shape) for entries, shape in outputs]

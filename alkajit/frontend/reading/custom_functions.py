@@ -64,9 +64,9 @@ class CustomFunctions:
         name = str(expr) if isinstance(expr, _NAMED_CONSTANTS) else type(expr).__name__
         given = implementation(expr) if self._use_imps else None
         given = self._by_name.get(name) if given is None else given
-        variables = [placeholder(f"_{n}") for n in range(len(expr.args))] if given is not None else []
         if given is None or given is type(expr):
             return None
+        variables = [placeholder(f"_{n}") for n in range(len(expr.args))]
         if isinstance(given, sp.FunctionClass) and len(variables) in given.nargs:
             return sp.Lambda(tuple(variables), given(*variables))
         if isinstance(given, numbers.Number | sp.Expr) and not isinstance(given, sp.Lambda) and not variables:

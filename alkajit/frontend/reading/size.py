@@ -32,9 +32,8 @@ def check_matrix(expr: Any, structure: Structure) -> None:
     nodes = 0.0
     if isinstance(expr, sp.MatMul):  # it goes from the right, and solves rather than inverts
         solved = [part.arg for part in parts[:-1] if isinstance(part, sp.Inverse)]
-        nodes = (
-            _NODES_TO_ELIMINATE * max((_dense_shape(part, structure)[0] for part in solved), default=0) ** 3
-        )
+        size = max((_dense_shape(part, structure)[0] for part in solved), default=0)
+        nodes = _NODES_TO_ELIMINATE * size**3
         if len(parts) > 1 and not isinstance(parts[-2], sp.Inverse):
             (rows, inner), (_, columns) = (_dense_shape(part, structure) for part in parts[-2:])
             OPERATIONS.check(rows * (2 * inner - 1) * columns)

@@ -145,9 +145,8 @@ def read_formula(state: Mapping[str, Any]) -> Formula:
     parameters = list(map(argument, state["arguments"]))
     assignments = [(item(symbol), item(value)) for symbol, value in state["assignments"]]
     definitions = {(item(kind), arity): item(row) for kind, arity, row in state["definitions"]}
-    formula = Formula(
-        symbols, result(state["result"]), SettledFunctions(definitions), lambda expr: (assignments, expr)
-    )
+    custom = SettledFunctions(definitions)
+    formula = Formula(symbols, result(state["result"]), custom, lambda expr: (assignments, expr))
     # The names are keywords, so they must not change with the way that SymPy prints.
     formula.arguments.names, formula.arguments.parameters = names, parameters
     return formula

@@ -12,7 +12,8 @@ from typing import Any
 
 import mpmath
 import sympy as sp
-from sympy.codegen import abstract_nodes, ast, cfunctions, matrix_nodes, numpy_nodes, scipy_nodes
+from sympy.codegen import ast, cfunctions, matrix_nodes, numpy_nodes, scipy_nodes
+from sympy.codegen.abstract_nodes import List
 from sympy.combinatorics import Permutation
 from sympy.core.assumptions import assumptions
 from sympy.core.function import Application, UndefinedFunction
@@ -37,48 +38,21 @@ Facts = tuple[tuple[str, bool], ...]
 
 # Rows name classes without their modules, so that SymPy may move them. Of two with one name, the first wins.
 _HOMES = (sp, boolalg, mx, applyfunc, fourier, cfunctions, numpy_nodes, scipy_nodes, matrix_nodes)
-_STRAYS = (
-    ExprCondPair,
-    TupleArg,
-    MatrixElement,
-    ArrayElement,
-    ArraySymbol,
-    abstract_nodes.List,
-    ast.NoneToken,
-)
+_STRAYS = (ExprCondPair, TupleArg, MatrixElement, ArrayElement, ArraySymbol, List, ast.NoneToken)
 _SUBSCRIPTED = (sp.Indexed, MatrixElement, ArrayElement, ArraySymbol, sp.MatrixSymbol)
 # Their `args` say all there is to say about them.
 _MADE_OF_ARGS = (
-    AssocOp,
-    Application,
-    *LOOPS,
-    sp.Pow,
-    sp.Rel,
-    sp.Tuple,
-    sp.UnevaluatedExpr,
-    sp.Lambda,
-    sp.Derivative,
-    sp.Idx,
-    sp.Interval,
-    sp.Complement,
-    sp.SymmetricDifference,
-    sp.MatrixExpr,
-    sp.Trace,
-    sp.Determinant,
-    mx.DotProduct,
-    MatrixElement,
-    ArrayElement,
+    *(AssocOp, Application, sp.Pow, sp.Rel, sp.Tuple, sp.UnevaluatedExpr),
+    *(*LOOPS, sp.Lambda, sp.Derivative, sp.Idx),
+    *(sp.Interval, sp.Complement, sp.SymmetricDifference),
+    *(sp.MatrixExpr, sp.Trace, sp.Determinant, mx.DotProduct, MatrixElement, ArrayElement),
 )
 
 
 @cache
 def _sympy_class(name: str) -> Any:
-    candidates: list[Any] = [
-        *(vars(home).get(name) for home in _HOMES),
-        *_STRAYS,
-        type(getattr(sp.S, name, None)),  # such as Pi
-    ]
-    for kind in candidates:
+    singleton = type(getattr(sp.S, name, None))  # such as Pi
+    for kind in (*(vars(home).get(name) for home in _HOMES), *_STRAYS, singleton):
         is_expression = isinstance(kind, type) and issubclass(kind, sp.Basic)
         if is_expression and kind.__name__ == name and str(kind.__module__).startswith("sympy."):
             return kind
@@ -177,9 +151,8 @@ class TableWriter:
         return ("class", (), plain_text(kind.__name__)) if _is_named(kind) else ("object", (), kind)
 
     def _shared(self, known: dict[str, Any]) -> Facts:
-        facts = tuple(
-            sorted((plain_text(fact), holds) for fact, holds in known.items() if type(holds) is bool)
-        )
+        pairs = ((plain_text(fact), holds) for fact, holds in known.items() if type(holds) is bool)
+        facts = tuple(sorted(pairs))
         return self._facts.setdefault(facts, facts)
 
 
@@ -274,9 +247,7 @@ def _function(parts: object, name: str, facts: Facts, twin: int) -> Any:
 def _matrix(entries: Sequence[sp.Basic], *shape: int) -> sp.Basic:
     rows, columns = _integers(*shape)
     # Given as a list, entries that are matrices would be spread out.
-    return sp.ImmutableDenseMatrix(
-        rows, columns, lambda row, column: entries[int(row) * columns + int(column)]
-    )
+    return sp.ImmutableDenseMatrix(rows, columns, lambda i, j: entries[int(i) * columns + int(j)])
 
 
 def _polynomial(parts: Sequence[sp.Basic], *powers: Sequence[int]) -> sp.Poly:

@@ -66,7 +66,7 @@ def _arithmetic(node: Node, operands: list[Any]) -> Any:
         case Op.CONST if (exact := fraction_of(node.constant)) is not None:
             short = exact.limit_denominator(_LARGEST_DENOMINATOR)
             exact = short if abs(short - exact) <= abs(exact) * Fraction(2) ** (16 - PRECISION) else exact
-            return sp.Rational(exact.numerator, exact.denominator)
+            return sp.Rational(exact)
         case Op.POW | Op.SQRT:
             return sp.Pow(operands[0], operands[1] if node.op is Op.POW else sp.S.Half, evaluate=False)
         case Op.EXP:

@@ -274,9 +274,8 @@ class _Parser:
         self._check_kinds(kinds, token)
         operands = self._values[-len(kinds) :]
         value = lower(*(Term(self._builder, operand) for operand in operands)).position
-        if token.text not in SPECIAL and all(
-            self._builder[operand].constant is not None for operand in operands
-        ):
+        are_constant = all(self._builder[operand].constant is not None for operand in operands)
+        if are_constant and token.text not in SPECIAL:
             self._check_constant(value, token)
         self._values[-len(kinds) :] = [value]
 

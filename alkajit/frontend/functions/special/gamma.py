@@ -1,7 +1,7 @@
 """The gamma function's kin, and zeta functions."""
 
-import itertools
 import math
+from itertools import accumulate
 
 from alkajit.errors import UnsupportedError
 from alkajit.frontend.functions import complex_functions as cx
@@ -48,12 +48,9 @@ def _continued_polylog(order: Term, z: Term) -> Complex:
     if n < 2:
         return -cx.log(Complex.of(1 - z)) if n == 1 else Complex.of(order.apply(Op.POLYLOG, z))
     inside, logarithm = order.apply(Op.POLYLOG, (z > 1).choose(1 / z, z)), z.apply(Op.LOG)
-    terms = list(
-        itertools.accumulate(range(1, n + 1), lambda term, k: term * logarithm / k, initial=z.lift(1))
-    )
-    real = sum(
-        (terms[k] * z.lift(n - k).apply(Op.ZETA) * 2 for k in range(n, -1, -2)), inside if n % 2 else -inside
-    )
+    terms = list(accumulate(range(1, n + 1), lambda term, k: term * logarithm / k, initial=z.lift(1)))
+    first = inside if n % 2 else -inside
+    real = sum((terms[k] * z.lift(n - k).apply(Op.ZETA) * 2 for k in range(n, -1, -2)), first)
     return Complex((z > 1).choose(real, inside), (z > 1).choose(terms[n - 1] * -math.pi, 0))
 
 

@@ -23,10 +23,6 @@ def _like_log(op: Op) -> Function:
     )
 
 
-def _continued_e1(x: Term) -> Complex:
-    return Complex(-(-x).apply(Op.EI), -half_turn_where_negative(x))
-
-
 def _expint(order: Term, x: Term) -> Term:
     return x.apply(Op.E1) if order.is_constant(1) else order.apply(Op.EXPINT, x)
 
@@ -37,7 +33,7 @@ def _continued_expint(order: Term, x: Term) -> Complex:
             "expint may not be real at these arguments, and only order 1 has its complex values supported",
             "Declare its symbols positive=True, or hold them in its real domain by Max.",
         )
-    return _continued_e1(x)
+    return Complex(-(-x).apply(Op.EI), -half_turn_where_negative(x))
 
 
 def _continued_lower_gamma(a: Term, x: Term) -> Complex:

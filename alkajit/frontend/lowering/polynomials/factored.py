@@ -145,9 +145,8 @@ def _combination(
         total = x if scale == 1 else x * _constant(x, scale)
     elif x.node.op is Op.MUL:  # which is then not rounded first
         a, b = x.operands
-        total = (a if scale == 1 else a * _constant(x, scale)).apply(
-            Op.FMA, b, _constant(x, multiples.pop(0)[0])
-        )
+        a = a if scale == 1 else a * _constant(x, scale)
+        total = a.apply(Op.FMA, b, _constant(x, multiples.pop(0)[0]))
     else:
         total = x.apply(Op.FMA, _constant(x, scale), _constant(x, multiples.pop(0)[0]))
     for one, term in multiples:

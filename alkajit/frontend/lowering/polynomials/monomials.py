@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import sympy as sp
 
 from alkajit.frontend.lowering.context import Context, Place, Steps, each
+from alkajit.frontend.lowering.jumps import split_coefficient
 from alkajit.frontend.reading.sympy_internals import as_constant, precision_bits, unevaluated
 from alkajit.ir import Constant, Op, Term
 from alkajit.ir.constants import FLOAT64_BITS
@@ -32,9 +33,8 @@ def times(monomial: Monomial, other: Iterable[tuple[int, Exponent]], power: Expo
 
 def common_divisor(values: Sequence[Exponent]) -> Fraction:
     """The greatest fraction of which all are whole multiples."""
-    return Fraction(
-        math.gcd(*(one.numerator for one in values)), math.lcm(*(one.denominator for one in values))
-    )
+    numerator = math.gcd(*(value.numerator for value in values))
+    return Fraction(numerator, math.lcm(*(value.denominator for value in values)))
 
 
 class _Exponential(NamedTuple):
@@ -96,11 +96,8 @@ class Monomials:
             return
         terms = [term for term in map(self._read, base.args) if term and term[0]]
         varying = [term for term in terms if term[1]]
-        if (
-            len(terms) < len(base.args)
-            or not varying
-            or any(one not in self.coefficients for _, one in varying)
-        ):
+        is_spread = varying and all(monomial in self.coefficients for _, monomial in varying)
+        if len(terms) < len(base.args) or not is_spread:
             return
         multiple = self.coefficients[varying[0][1]] / varying[0][0]
         for coefficient, monomial in [*terms, (Fraction(-1), frozenset({(variable, 1)}))]:
@@ -122,7 +119,7 @@ class Monomials:
             del self.coefficients[monomial]
 
     def expression(self, monomial: Monomial, coefficient: Fraction = Fraction(1)) -> Any:
-        return _product(_rational(coefficient), [self._power(*item) for item in sorted(monomial)])
+        return _product(sp.Rational(coefficient), [self._power(*item) for item in sorted(monomial)])
 
     def total(self, coefficients: Mapping[Monomial, Fraction]) -> Any:
         return unevaluated(sp.Add, [self.expression(*item) for item in coefficients.items()])
@@ -167,10 +164,7 @@ class Monomials:
         structure, base = self._structure, factor.args[0] if type(factor) is sp.Pow else None
         terms = []
         for term in sp.Add.make_args(structure.resolved(factor.args[-1])):
-            parts = sp.Mul.make_args(structure.resolved(term))
-            multiple, parts = (
-                (parts[0], parts[1:]) if isinstance(parts[0], sp.Rational) else (sp.S.One, parts)
-            )
+            multiple, parts = split_coefficient(structure.resolved(term))
             terms.append((tuple(structure[part].identity for part in parts), multiple, parts))
         terms.sort(key=lambda term: term[0])
         power = terms[-1][1] or sp.S.One
@@ -180,16 +174,14 @@ class Monomials:
         return key, _Exponential(base, unevaluated(sp.Add, scaled)), power
 
     def _power(self, variable: int, exponent: Exponent) -> Any:
-        base, rational = self._bases[variable], _rational(exponent)
+        base, rational = self._bases[variable], sp.Rational(exponent)
         if (variable, exponent) in self._written:
             return self._written[variable, exponent]
         if isinstance(base, _Exponential):
             scaled = _product(rational, [base.exponent])
-            return (
-                sp.exp(scaled, evaluate=False)
-                if base.base is None
-                else sp.Pow(base.base, scaled, evaluate=False)
-            )
+            if base.base is None:
+                return sp.exp(scaled, evaluate=False)
+            return sp.Pow(base.base, scaled, evaluate=False)
         return base if exponent == 1 else sp.Pow(base, rational, evaluate=False)
 
 
@@ -209,10 +201,6 @@ def fraction_of(constant: Constant | None) -> Fraction | None:
     if constant is None or not constant.is_finite or abs(constant.magnitude) > _LARGEST_MAGNITUDE:
         return None
     return (-1 if constant.negative else 1) * int(constant.mantissa) * Fraction(2) ** constant.exponent
-
-
-def _rational(value: Exponent) -> sp.Rational:
-    return sp.Rational(value.numerator, value.denominator)
 
 
 def _product(coefficient: sp.Rational, factors: Sequence[Any]) -> Any:

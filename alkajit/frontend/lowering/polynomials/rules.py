@@ -157,6 +157,5 @@ def _variable(monomials: Monomials, monomial: Monomial, place: Place) -> Steps[N
     return multiply([root, root])
 
 
-RULES: dict[type, Rule] = {sp.Add: _sum, sp.Mul: _product} | dict.fromkeys(
-    [sp.Mod, scalars.sympy_function("Rem")], _remainder
-)
+RULES: dict[type, Rule] = {sp.Add: _sum, sp.Mul: _product}
+RULES |= dict.fromkeys([sp.Mod, scalars.sympy_function("Rem")], _remainder)

@@ -65,11 +65,8 @@ def _along(
     """The polynomials among the terms start * direction**power."""
     if len(powers) < FEWEST_TERMS - 1:
         return []
-    line = {
-        power: one
-        for power in sorted([0, *powers])
-        if (one := times(start, direction, power)) in coefficients
-    }
+    candidates = {power: times(start, direction, power) for power in sorted([0, *powers])}
+    line = {power: monomial for power, monomial in candidates.items() if monomial in coefficients}
     if len(line) < FEWEST_TERMS:
         return []
     gaps = Counter(later - earlier for earlier, later in itertools.pairwise(line))
@@ -88,9 +85,8 @@ def _along(
             dense = [Fraction(0)] * (degree + 1)
             for power in run:
                 dense[(power - run[0]) // step] = coefficients[line[power]]
-            found.append(
-                _oriented([line[power] for power in run], dense, times(frozenset(), direction, step))
-            )
+            ratio = times(frozenset(), direction, step)
+            found.append(_oriented([line[power] for power in run], dense, ratio))
     return found
 
 
