@@ -33,7 +33,7 @@ def read_gradient(wrt: Any, arguments: Arguments, inputs: Inputs) -> Gradient:
             if len(shapes := {member.shape for member in members} or {()}) > 1:
                 raise ShapeError("a group in wrt has members of several shapes", "List them one by one.")
             outer = tuple(map(int, item.shape)) if isinstance(item, sp.MatrixBase) else (len(members),)
-            return Block(outer + shapes.pop(), tuple(one for member in members for one in member.variables))
+            return Block(outer + shapes.pop(), tuple(pair for member in members for pair in member.variables))
         if (argument := _find(item, arguments, inputs)) is None:
             return _entry(item, arguments, inputs)
         if argument not in inputs.tables:
@@ -75,9 +75,7 @@ def _entry(item: Any, arguments: Arguments, inputs: Inputs) -> Block:
         )
     indices = item.indices if isinstance(item, ArrayElement) else item.args[1:]
     if not all(isinstance(index, sp.Integer) for index in indices):
-        raise UnsupportedError(
-            f"{described(item)}, in wrt, is no fixed entry", "Give it whole numbers as indices."
-        )
+        raise UnsupportedError(f"{described(item)}, in wrt, is no fixed entry", "Give it integer indices.")
     for index, extent in zip(indices, inputs.tables.get(argument) or (), strict=False):
         if extent is not None and not -extent <= index < extent:
             raise TableIndexError(

@@ -12,14 +12,14 @@ from functools import reduce
 
 from alkajit.autodiff.rules.toolkit import pi, series
 from alkajit.ir import Op, Term
-from .complex_numbers import MAGNIFIER, Complex, choose, plus, times, unsigned
+from .complex_numbers import UPSCALE, Complex, choose, plus, times, unsigned
 from .custom_derivatives import holomorphic
 
-_LARGEST_MULTIPLIED_POWER = 128
-_LARGEST_SAFE_EXPONENT = 88  # exp of it is finite in either precision
+_MAX_MULTIPLIED_POWER = 128
+_MAX_SAFE_EXPONENT = 88  # exp of it is finite in either precision
 _EVEN = (Op.COS, Op.COSH)
 # The derivative of sinc, over x, in powers of x**2. It serves up to 1.5.
-SINC_SLOPE = [(-1) ** k * 2 * k / math.factorial(2 * k + 1) for k in range(1, 12)]
+SINC_DERIVATIVE = [(-1) ** k * 2 * k / math.factorial(2 * k + 1) for k in range(1, 12)]
 
 
 def _symmetric(op: Op, x: Term) -> Term:
@@ -51,7 +51,7 @@ def _exponential(op: Op, exponent: Term, angle: Term) -> Complex:
     if exponent.constant is not None:
         return unit * exponent.apply(op)
     # In two factors where the modulus may overflow, since neither part need.
-    is_safe = exponent.below(_LARGEST_SAFE_EXPONENT)
+    is_safe = exponent.below(_MAX_SAFE_EXPONENT)
     first = is_safe.choose(exponent, exponent * 0.5).apply(op)
     second = is_safe.choose(1, first)
     angle, negated = unsigned(angle)
@@ -73,8 +73,8 @@ def exp2(z: Complex) -> Complex:
 def expm1(z: Complex) -> Complex:
     sine = _symmetric(Op.SIN, times(z.im, z.im.lift(0.5)))
     near_zero = z.re.apply(Op.EXPM1) * _symmetric(Op.COS, z.im) - 2 * times(sine, sine)
-    whole = exp(z)
-    return Complex(z.re.below(1).choose(near_zero, whole.re - 1), whole.im)
+    value = exp(z)
+    return Complex(z.re.below(1).choose(near_zero, value.re - 1), value.im)
 
 
 def argument(z: Complex) -> Term:
@@ -113,8 +113,8 @@ def sqrt(z: Complex) -> Complex:
 @holomorphic(lambda z: sqrt(z).reciprocal * 0.5)
 def _sqrt_off_axis(z: Complex) -> Complex:
     is_small = z.larger_part.below(1)
-    scaled = z * is_small.choose(2 * MAGNIFIER, 0.125)
-    larger = (abs(scaled.re) + abs(scaled)).apply(Op.SQRT) * is_small.choose(0.5 / MAGNIFIER**0.5, 2)
+    scaled = z * is_small.choose(2 * UPSCALE, 0.125)
+    larger = (abs(scaled.re) + abs(scaled)).apply(Op.SQRT) * is_small.choose(0.5 / UPSCALE**0.5, 2)
     smaller = _unless_zero(z.im, z.im / (2 * larger))
     return choose(
         z.re.below(0), Complex(abs(smaller), (z.im < 0).choose(-larger, larger)), Complex(larger, smaller)
@@ -131,29 +131,29 @@ def hypot(z: Complex, w: Complex) -> Complex:
 
 def power(base: Complex, exponent: Complex) -> Complex:
     constant = exponent.re.constant if exponent.is_real else None
-    if constant is not None and abs(float(constant)) <= _LARGEST_MULTIPLIED_POWER:
+    if constant is not None and abs(float(constant)) <= _MAX_MULTIPLIED_POWER:
         if constant.is_whole:
-            return _whole_power(base, int(constant))
+            return _integer_power(base, int(constant))
         if constant.exponent == -1:
             return (_half_power if float(constant) < 1 else _flat_half_power)(base, exponent)
     return _any_power(base, exponent)
 
 
-def _by_base(base: Complex, exponent: Complex) -> Complex:
-    slope = exponent * power(base, exponent - 1)
-    return choose(exponent.equals_zero & base.equals_zero, base.re.lift(0), slope)
+def _partial_by_base(base: Complex, exponent: Complex) -> Complex:
+    derivative = exponent * power(base, exponent - 1)
+    return choose(exponent.equals_zero & base.equals_zero, base.re.lift(0), derivative)
 
 
-def _by_exponent(base: Complex, exponent: Complex) -> Complex:
+def _partial_by_exponent(base: Complex, exponent: Complex) -> Complex:
     return (power(base, exponent) * log(base)).patched(base.equals_zero & (exponent.re > 0), 0)
 
 
-like_power = holomorphic(_by_base, _by_exponent)
+like_power = holomorphic(_partial_by_base, _partial_by_exponent)
 
 
 def _half_power(base: Complex, exponent: Complex) -> Complex:
     assert exponent.re.constant is not None
-    return _whole_power(sqrt(base), int(2 * float(exponent.re.constant)))
+    return _integer_power(sqrt(base), int(2 * float(exponent.re.constant)))
 
 
 _flat_half_power = like_power(_half_power)  # at 0, where the root is steep
@@ -169,7 +169,7 @@ def _any_power(base: Complex, exponent: Complex) -> Complex:
     return Complex(_unless_zero(unit.re, unit.re * size), _unless_zero(unit.im, unit.im * size))
 
 
-def _whole_power(base: Complex, degree: int) -> Complex:
+def _integer_power(base: Complex, degree: int) -> Complex:
     if not degree:
         return Complex.of(base.re.lift(1))
     base = base if degree > 0 else base.reciprocal
@@ -178,7 +178,7 @@ def _whole_power(base: Complex, degree: int) -> Complex:
 
 def direction(z: Complex) -> Complex:
     """z/abs(z), for a z other than zero."""
-    scaled = z * z.larger_part.below(1).choose(MAGNIFIER, 0.0625)
+    scaled = z * z.larger_part.below(1).choose(UPSCALE, 0.0625)
     return scaled / abs(scaled)
 
 
@@ -234,11 +234,11 @@ def rotated(odd_function: Callable[[Complex], Complex]) -> Callable[[Complex], C
     return lambda z: odd_function(z.over_i).times_i
 
 
-def _sinc_slope(z: Complex) -> Complex:
-    return choose(z.larger_part.below(1), z * series(z * z, SINC_SLOPE), (cosh(z.over_i) - sinc(z)) / z)
+def _sinc_derivative(z: Complex) -> Complex:
+    return choose(z.larger_part.below(1), z * series(z * z, SINC_DERIVATIVE), (cosh(z.over_i) - sinc(z)) / z)
 
 
-@holomorphic(_sinc_slope)
+@holomorphic(_sinc_derivative)
 def sinc(z: Complex) -> Complex:
     half = z * 0.5  # sin(z) overflows before the quotient does
     return choose(half.equals_zero, z.re.lift(1), rotated(sinh)(half) / half * cosh(half.over_i))

@@ -8,7 +8,7 @@ from .complex_functions import argument, hypot, log, sqrt
 from .complex_numbers import Complex, choose, times
 from .custom_derivatives import holomorphic
 
-_BESIDE_POLE = 2**-60  # closer to 1, a quotient by the distance may overflow
+_NEAR_POLE = 2**-60  # closer to 1, a quotient by the distance may overflow
 
 
 # Kahan's formulas, in "Branch Cuts for Complex Elementary Functions" (1987).
@@ -35,40 +35,40 @@ def _roots_of_reciprocal(z: Complex) -> tuple[Complex, Complex]:
     return left, right
 
 
-def _asin_slope(z: Complex) -> Complex:
+def _asin_derivative(z: Complex) -> Complex:
     return (sqrt(-z + 1) * sqrt(z + 1)).reciprocal
 
 
-def _asec_slope(z: Complex) -> Complex:
+def _asec_derivative(z: Complex) -> Complex:
     left, right = _roots_of_reciprocal(z)
     return (z * left * right).reciprocal / z
 
 
-def _asech_slope(z: Complex) -> Complex:
-    slope = _asec_slope(z)
-    return choose((z.im > 0) | (asec(z).im > 0), slope.over_i, slope.times_i)
+def _asech_derivative(z: Complex) -> Complex:
+    derivative = _asec_derivative(z)
+    return choose((z.im > 0) | (asec(z).im > 0), derivative.over_i, derivative.times_i)
 
 
-def _atanh_slope(z: Complex) -> Complex:
+def _atanh_derivative(z: Complex) -> Complex:
     return (-z + 1).reciprocal / (z + 1)
 
 
-@holomorphic(_asin_slope)
+@holomorphic(_asin_derivative)
 def asin(z: Complex) -> Complex:
     return _asin_by_roots(z.re, sqrt(-z + 1), sqrt(z + 1))
 
 
-@holomorphic(lambda z: -_asec_slope(z))
+@holomorphic(lambda z: -_asec_derivative(z))
 def acsc(z: Complex) -> Complex:
     return _asin_by_roots(z.reciprocal.re, *_roots_of_reciprocal(z))
 
 
-@holomorphic(lambda z: -_asin_slope(z))
+@holomorphic(lambda z: -_asin_derivative(z))
 def acos(z: Complex) -> Complex:
     return _acos_by_roots(sqrt(-z + 1), sqrt(z + 1))
 
 
-@holomorphic(_asec_slope)
+@holomorphic(_asec_derivative)
 def asec(z: Complex) -> Complex:
     return _acos_by_roots(*_roots_of_reciprocal(z))
 
@@ -78,7 +78,7 @@ def acosh(z: Complex) -> Complex:
     return _acosh_by_acos(acos(z), z.im < 0)
 
 
-@holomorphic(_asech_slope)
+@holomorphic(_asech_derivative)
 def asech(z: Complex) -> Complex:
     # The side comes from z itself: the imaginary part of 1/z may underflow.
     return choose(z.equals_zero, z.re.lift(math.inf), _acosh_by_acos(asec(z), z.im > 0))
@@ -89,17 +89,17 @@ def _atanh_real_part(z: Complex) -> Term:
     size = abs(z.re)
     far, near = abs(Complex(1 + size, z.im)), abs(Complex(1 - size, z.im))
     gap = size.below(math.inf).choose(size / (far * 0.25 + near * 0.25), 2)  # far - near
-    is_near_pole = near.below(_BESIDE_POLE)
+    is_near_pole = near.below(_NEAR_POLE)
     value = is_near_pole.choose(far.apply(Op.LOG) - near.apply(Op.LOG), (gap / near).apply(Op.LOG1P))
     return z.re if z.re.is_constant(0) else value * z.re.below(0).choose(-0.5, 0.5)
 
 
-@holomorphic(_atanh_slope)
+@holomorphic(_atanh_derivative)
 def atanh(z: Complex) -> Complex:
     return Complex(_atanh_real_part(z), (argument(z + 1) - argument(-z + 1)) * 0.5)
 
 
-@holomorphic(_atanh_slope)
+@holomorphic(_atanh_derivative)
 def acoth(z: Complex) -> Complex:
     angle = argument(Complex((z.re - 1) * (z.re + 1) + times(z.im, z.im), times(z.im, z.im.lift(-2))))
     angle = (z.im.equals(0) & (z.re > 0)).choose(-angle, angle)  # the cut changes sides at 0

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from alkajit.ir import Op, Term
 
 # Lifts the subnormal numbers of either precision into the normal range, and 1 nowhere near overflow.
-MAGNIFIER = 2**60
+UPSCALE = 2**60
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,11 +98,11 @@ class Complex:
         if unsigned(other.im)[1]:
             return (self.conjugate / other.conjugate).conjugate
         # The sums below can double their terms.
-        scale = other.larger_part.below(0.5 / MAGNIFIER).choose(MAGNIFIER, 0.5)
+        scale = other.larger_part.below(0.5 / UPSCALE).choose(UPSCALE, 0.5)
         is_steep = abs(other.re).below(abs(other.im))
         top, bottom = (choose(is_steep, value.over_i, value) for value in (self * scale, other))
-        slope, bottom = bottom.im / bottom.re, bottom * scale
-        return top * Complex(slope.lift(1), -slope) / (bottom.re + bottom.im * slope)
+        ratio, bottom = bottom.im / bottom.re, bottom * scale
+        return top * Complex(ratio.lift(1), -ratio) / (bottom.re + bottom.im * ratio)
 
     def _lift(self, value: Number | float) -> Complex:
         return value if isinstance(value, Complex) else Complex.of(self.re.lift(value))

@@ -8,7 +8,7 @@ from alkajit.ir.analysis.ranges import ANY, Range
 from .complex_numbers import Number
 
 
-class Function(NamedTuple):
+class FunctionSpec(NamedTuple):
     real: Callable[..., Term] | None  # None if real operands give a complex value
     complex: Callable[..., Number] | None = None  # takes `Complex` operands
     # Real operands in this range, or each in its own, give a real value. A dictionary is by arity.
@@ -24,7 +24,7 @@ class Function(NamedTuple):
 
 def direct(
     op: Op, complex: Callable[..., Number] | None = None, real_on: Range | list[Range] = ANY, **more: Any
-) -> Function:
+) -> FunctionSpec:
     """The function that is one operation."""
     arities = (len(op.spec.operands),)
-    return Function(lambda first, *others: first.apply(op, *others), complex, real_on, arities, **more)
+    return FunctionSpec(lambda first, *others: first.apply(op, *others), complex, real_on, arities, **more)

@@ -15,14 +15,14 @@ from . import complex_inverses as inverses
 from .arithmetic import power, product
 from .complex_numbers import Complex, choose
 from .custom_derivatives import holomorphic, stated, with_derivative
-from .spec import Function, direct
+from .spec import FunctionSpec, direct
 from .special import SPECIAL
 
-_ANY_NUMBER = range(1, sys.maxsize)
+_VARIADIC = range(1, sys.maxsize)
 _THIRD = Constant.ratio(1, 3)
 
 
-def _keeping_nan(x: Term, value: Term | float) -> Term:
+def _unless_nan(x: Term, value: Term | float) -> Term:
     return x.apply(Op.IS_NUMBER).choose(value, math.nan)
 
 
@@ -74,28 +74,28 @@ def _leg(x: Term) -> Term:
     return (abs(x) - 1).apply(Op.SQRT) * (abs(x) + 1).apply(Op.SQRT)
 
 
-def _sinc_slope(x: Term) -> Term:
-    return abs(x).below(1).choose(x * series(x * x, cx.SINC_SLOPE), (x.apply(Op.COS) - _sinc(x)) / x)
+def _sinc_derivative(x: Term) -> Term:
+    return abs(x).below(1).choose(x * series(x * x, cx.SINC_DERIVATIVE), (x.apply(Op.COS) - _sinc(x)) / x)
 
 
-@with_derivative(_sinc_slope)
+@with_derivative(_sinc_derivative)
 def _sinc(x: Term) -> Term:
     quotient = abs(x).below(sys.float_info.max).choose(x.apply(Op.SIN), 0) / x  # sin(inf) is NaN
     return x.lift(0).below(abs(x)).choose(quotient, x + 1)
 
 
 def _sign(x: Term) -> Term:
-    return (x > 0).choose(1, (x < 0).choose(-1, _keeping_nan(x, 0)))
+    return (x > 0).choose(1, (x < 0).choose(-1, _unless_nan(x, 0)))
 
 
 def _complex_sign(z: Complex) -> Complex:
     on_axis = z.re.equals(0) | z.im.equals(0)
     value = choose(on_axis, Complex(_sign(z.re), _sign(z.im)), cx.direction(z))
-    stated(value, [z.re, z.im], _turn)
+    stated(value, [z.re, z.im], _sign_partial)
     return value
 
 
-def _turn(part: int, parts: Sequence[Term]) -> Complex:
+def _sign_partial(part: int, parts: Sequence[Term]) -> Complex:
     """Of sign(z), as that part of z grows."""
     z = Complex(parts[0], parts[1])
     unit = _complex_sign(z)
@@ -103,11 +103,11 @@ def _turn(part: int, parts: Sequence[Term]) -> Complex:
 
 
 def _heaviside(x: Term, at_zero: Term | float = 0.5) -> Term:
-    return (x > 0).choose(1, (x < 0).choose(0, _keeping_nan(x, at_zero)))
+    return (x > 0).choose(1, (x < 0).choose(0, _unless_nan(x, at_zero)))
 
 
 def _kronecker_delta(i: Term, j: Term) -> Term:
-    return i.equals(j).choose(1, _keeping_nan(i, _keeping_nan(j, 0)))
+    return i.equals(j).choose(1, _unless_nan(i, _unless_nan(j, 0)))
 
 
 def _complex_kronecker_delta(i: Complex, j: Complex) -> Term:
@@ -125,24 +125,24 @@ def _singularity(x: Term, start: Term, order: Term) -> Term:
             "a SingularityFunction of negative order is a DiracDelta, which has no value at its spike",
             "Integrate it first, or replace it by 0 where the spike does not matter.",
         )
-    value = (order < 0).choose(math.nan, _keeping_nan(x, power(x - start, order)))
-    return _keeping_nan(order, (x < start).choose(0, value))
+    value = (order < 0).choose(math.nan, _unless_nan(x, power(x - start, order)))
+    return _unless_nan(order, (x < start).choose(0, value))
 
 
-def _log_add_exp(exp: Op) -> Function:
-    def share(x: Term, y: Term) -> Term:
+def _log_add_exp(exp: Op) -> FunctionSpec:
+    def weight(x: Term, y: Term) -> Term:
         lead = (x - y).patched(x.equals(y), 0)
         lesser = lead.below(0).choose(lead, -lead).apply(exp)
         return lead.below(0).choose(lesser / (1 + lesser), 1 / (1 + lesser))
 
-    @with_derivative(share, lambda x, y: share(y, x))
+    @with_derivative(weight, lambda x, y: weight(y, x))
     def real(x: Term, y: Term) -> Term:
         unit = 1 if exp is Op.EXP else 1 / _log(x.lift(2))
         excess = (-abs(x - y)).apply(exp).apply(Op.LOG1P) * unit
         tie = x.lift(2).apply(Op.LOG) * unit  # equal infinities have no difference
         return x.apply(Op.MAX, y) + x.equals(y).choose(tie, excess)
 
-    return Function(real, arities=(2,))
+    return FunctionSpec(real, arities=(2,))
 
 
 def _cosm1(x: Term) -> Term:
@@ -156,9 +156,9 @@ def _complex_cosm1(z: Complex) -> Complex:
 
 
 def _powm1(x: Term, y: Term) -> Term:
-    whole, logarithm = x.apply(Op.POW, y), y * abs(x).apply(Op.LOG)
-    cancels = abs(logarithm).below(1) & x.lift(0).below(whole)
-    return (whole - 1).patched(cancels, logarithm.apply(Op.EXPM1))
+    raised, logarithm = x.apply(Op.POW, y), y * abs(x).apply(Op.LOG)
+    cancels = abs(logarithm).below(1) & x.lift(0).below(raised)
+    return (raised - 1).patched(cancels, logarithm.apply(Op.EXPM1))
 
 
 @cx.like_power
@@ -173,8 +173,8 @@ def _gamma(x: Term) -> Term:
     return value.patched(is_factorial, (value + 0.5).apply(Op.FLOOR))
 
 
-def _one_over(op: Op, complex: Callable[[Complex], Complex]) -> Function:
-    return Function(lambda x: 1 / x.apply(op), complex)
+def _one_over(op: Op, complex: Callable[[Complex], Complex]) -> FunctionSpec:
+    return FunctionSpec(lambda x: 1 / x.apply(op), complex)
 
 
 @with_derivative(lambda x: -1 / x.apply(Op.SIN) / x.apply(Op.SIN))
@@ -197,27 +197,29 @@ def _complex_cot(z: Complex) -> Complex:
     return cx.rotated(cx.tanh)(z).reciprocal
 
 
-def _by_parts(real: Callable[[Term], Term]) -> Function:
-    return Function(real, lambda z: Complex(real(z.re), real(z.im)), jumps=True)
+def _componentwise(real: Callable[[Term], Term]) -> FunctionSpec:
+    return FunctionSpec(real, lambda z: Complex(real(z.re), real(z.im)), jumps=True)
 
 
-def _ordered(real: Callable[..., Term], arities: Sequence[int], jumps: bool = True) -> Function:
+def _ordered(real: Callable[..., Term], arities: Sequence[int], jumps: bool = True) -> FunctionSpec:
     """A function that exists on the real line alone."""
-    return Function(real, lambda *values: real(*(value.real_or_nan for value in values)), ANY, arities, jumps)
+    return FunctionSpec(
+        real, lambda *values: real(*(value.real_or_nan for value in values)), ANY, arities, jumps
+    )
 
 
-def _extreme(op: Op) -> Function:
-    return _ordered(lambda *values: reduce(lambda a, b: a.apply(op, b), values), _ANY_NUMBER, jumps=False)
+def _extreme(op: Op) -> FunctionSpec:
+    return _ordered(lambda *values: reduce(lambda a, b: a.apply(op, b), values), _VARIADIC, jumps=False)
 
 
 _SQRT = direct(Op.SQRT, cx.sqrt, NONNEGATIVE)
-_CBRT = Function(
+_CBRT = FunctionSpec(
     lambda x: power(x, x.lift(_THIRD)), lambda z: cx.power(z, Complex.of(z.re.lift(_THIRD))), NONNEGATIVE
 )
 
 # By SymPy's names.
-ELEMENTARY: dict[str, Function] = {
-    "pow": Function(power, cx.power, NONNEGATIVE, (2,)),
+ELEMENTARY: dict[str, FunctionSpec] = {
+    "pow": FunctionSpec(power, cx.power, NONNEGATIVE, (2,)),
     "sqrt": _SQRT,
     "Sqrt": _SQRT,
     "cbrt": _CBRT,
@@ -227,8 +229,8 @@ ELEMENTARY: dict[str, Function] = {
     "exp": direct(Op.EXP, cx.exp),
     "exp2": direct(Op.EXP2, cx.exp2),
     "expm1": direct(Op.EXPM1, cx.expm1),
-    "powm1": Function(_powm1, _complex_powm1, NONNEGATIVE, (2,)),
-    "log": Function(_log, _complex_log, NONNEGATIVE, (1, 2)),
+    "powm1": FunctionSpec(_powm1, _complex_powm1, NONNEGATIVE, (2,)),
+    "log": FunctionSpec(_log, _complex_log, NONNEGATIVE, (1, 2)),
     "log2": direct(Op.LOG2, _log_to(2), NONNEGATIVE),
     "log10": direct(Op.LOG10, _log_to(10), NONNEGATIVE),
     "log1p": direct(Op.LOG1P, cx.log1p, Range(-1)),
@@ -239,41 +241,41 @@ ELEMENTARY: dict[str, Function] = {
     "tan": direct(Op.TAN, cx.rotated(cx.tanh)),
     "sec": _one_over(Op.COS, lambda z: cx.sech(z.over_i)),
     "csc": _one_over(Op.SIN, lambda z: cx.csch(z.over_i).over_i),
-    "cot": Function(_cot, _complex_cot),
-    "sinc": Function(_sinc, cx.sinc),
-    "cosm1": Function(_cosm1, _complex_cosm1),
+    "cot": FunctionSpec(_cot, _complex_cot),
+    "sinc": FunctionSpec(_sinc, cx.sinc),
+    "cosm1": FunctionSpec(_cosm1, _complex_cosm1),
     "asin": direct(Op.ASIN, inverses.asin, UNIT),
     "acos": direct(Op.ACOS, inverses.acos, UNIT),
     "atan": direct(Op.ATAN, cx.rotated(inverses.atanh)),
     "atan2": direct(Op.ATAN2, inverses.atan2, EMPTY),  # the complex form ignores the signs of zeros
-    "asec": Function(_asec, inverses.asec, FROM_ONE),
-    "acsc": Function(_acsc, inverses.acsc, FROM_ONE),
-    "acot": Function(_acot, lambda z: inverses.acoth(z.over_i).over_i),
+    "asec": FunctionSpec(_asec, inverses.asec, FROM_ONE),
+    "acsc": FunctionSpec(_acsc, inverses.acsc, FROM_ONE),
+    "acot": FunctionSpec(_acot, lambda z: inverses.acoth(z.over_i).over_i),
     "sinh": direct(Op.SINH, cx.sinh),
     "cosh": direct(Op.COSH, cx.cosh),
     "tanh": direct(Op.TANH, cx.tanh),
-    "sech": Function(_sech, cx.sech),
-    "csch": Function(_csch, cx.csch),
+    "sech": FunctionSpec(_sech, cx.sech),
+    "csch": FunctionSpec(_csch, cx.csch),
     "coth": _one_over(Op.TANH, cx.coth),
     "asinh": direct(Op.ASINH, cx.rotated(inverses.asin)),
     "acosh": direct(Op.ACOSH, inverses.acosh, FROM_ONE),
     "atanh": direct(Op.ATANH, inverses.atanh, UNIT),
-    "asech": Function(_asech, inverses.asech, Range(0, 1)),
-    "acsch": Function(_acsch, lambda z: inverses.acsc(z.times_i).times_i),
-    "acoth": Function(_acoth, inverses.acoth, FROM_ONE),
+    "asech": FunctionSpec(_asech, inverses.asech, Range(0, 1)),
+    "acsch": FunctionSpec(_acsch, lambda z: inverses.acsc(z.times_i).times_i),
+    "acoth": FunctionSpec(_acoth, inverses.acoth, FROM_ONE),
     "erf": direct(Op.ERF),
     "erfc": direct(Op.ERFC),
-    "gamma": Function(_gamma),
-    "factorial": Function(lambda x: _gamma(x + 1)),
+    "gamma": FunctionSpec(_gamma),
+    "factorial": FunctionSpec(lambda x: _gamma(x + 1)),
     "Abs": direct(Op.ABS, abs),
-    "sign": Function(_sign, _complex_sign, jumps=True),
-    "arg": Function(lambda x: cx.argument(Complex.of(x)), cx.argument),
-    "re": Function(lambda x: x, lambda z: z.re),
-    "im": Function(lambda x: _keeping_nan(x, 0), lambda z: z.im),  # NaN may stand for a non-real value
-    "conjugate": Function(lambda x: x, lambda z: z.conjugate),
-    "floor": _by_parts(lambda x: x.apply(Op.FLOOR)),
-    "ceiling": _by_parts(lambda x: x.apply(Op.CEIL)),
-    "frac": _by_parts(lambda x: x - x.apply(Op.FLOOR)),
+    "sign": FunctionSpec(_sign, _complex_sign, jumps=True),
+    "arg": FunctionSpec(lambda x: cx.argument(Complex.of(x)), cx.argument),
+    "re": FunctionSpec(lambda x: x, lambda z: z.re),
+    "im": FunctionSpec(lambda x: _unless_nan(x, 0), lambda z: z.im),  # NaN may stand for a non-real value
+    "conjugate": FunctionSpec(lambda x: x, lambda z: z.conjugate),
+    "floor": _componentwise(lambda x: x.apply(Op.FLOOR)),
+    "ceiling": _componentwise(lambda x: x.apply(Op.CEIL)),
+    "frac": _componentwise(lambda x: x - x.apply(Op.FLOOR)),
     "Mod": _ordered(lambda x, y: x.apply(Op.MOD, y), (2,)),
     "Rem": _ordered(lambda x, y: x.apply(Op.FMOD, y), (2,)),
     "Min": _extreme(Op.MIN),
@@ -282,7 +284,7 @@ ELEMENTARY: dict[str, Function] = {
     "maximum": _extreme(Op.MAX),
     "Heaviside": _ordered(_heaviside, (1, 2)),
     "SingularityFunction": _ordered(_singularity, (3,)),
-    "KroneckerDelta": Function(_kronecker_delta, _complex_kronecker_delta, ANY, (2,), jumps=True),
-    "LeviCivita": _ordered(_levi_civita, _ANY_NUMBER),
+    "KroneckerDelta": FunctionSpec(_kronecker_delta, _complex_kronecker_delta, ANY, (2,), jumps=True),
+    "LeviCivita": _ordered(_levi_civita, _VARIADIC),
 }
 FUNCTIONS = ELEMENTARY | SPECIAL

@@ -24,7 +24,7 @@ from alkajit.frontend.functions.values import (
 )
 from alkajit.frontend.reading.sympy_dag import placeholder
 from alkajit.ir import Kind, Op, Term
-from .context import Context, Guard, Place, Rule, Steps, each, on_operands
+from .context import Context, LoopGuard, Place, Rule, Steps, each, on_operands
 from .jumps import exactly
 
 _Connective = Callable[[Sequence[Term]], Term]
@@ -147,7 +147,9 @@ def _piecewise(context: Context, expr: Any, place: Place) -> Steps[Value]:
         if bounds and not structure[condition].free & ~bounds:
             taken, reached = reached & truth.holds, reached & ~truth.holds
             free |= structure[condition].free
-        inside = place.under_condition._replace(guard=Guard(taken.position, free) if free else place.guard)
+        inside = place.under_condition._replace(
+            guard=LoopGuard(taken.position, free) if free else place.guard
+        )
         if not truth.holds.is_constant(0) or not truth.defined.is_constant(1):
             conditions.append(truth)
             values.append((yield piece, inside))

@@ -28,8 +28,8 @@ class _Attempt(NamedTuple):
 _DIGITS = (60, 130, 400, 1000)
 # The second is for what is slow at many digits, such as a quadrature.
 _ATTEMPTS = (_Attempt(_DIGITS, 40, 2_000_000), _Attempt((20, 30, *_DIGITS), 18, 8_000_000))
-_LARGEST_QUICK = 500  # mpmath may take minutes where an order and an argument both pass it
-_LARGEST_OPERAND = sp.Float(2) ** 2**16  # mpmath may need as many bits as an operand's integer part has
+_MAX_QUICK_OPERAND = 500  # mpmath may take minutes where an order and an argument both pass it
+_MAX_OPERAND = sp.Float(2) ** 2**16  # mpmath may need as many bits as an operand's integer part has
 _FAILURES = (ArithmeticError, AttributeError, NotImplementedError, RecursionError, TypeError, ValueError)
 _GUARD_DIGITS = 2
 _MPMATH_FUNCTIONS = {kind: mpmath_function(kind) for kind in SPECIAL_TYPES}
@@ -44,14 +44,14 @@ def evaluated(expr: Any) -> Any:
     # SymPy's evalf gives the spherical functions the wrong sign at negative arguments.
     if not is_small(expr) or expr.has(SphericalBesselBase):
         return None
-    large = [arg for arg in expr.args if (arg.is_Rational or arg.is_Float) and arg > _LARGEST_QUICK]
+    large = [arg for arg in expr.args if (arg.is_Rational or arg.is_Float) and arg > _MAX_QUICK_OPERAND]
     if type(expr) in SPECIAL_TYPES and len(large) > 1:
         return None
     for attempt in _ATTEMPTS:
         try:
             with lazy.lock, _at_most(attempt.calls):
                 _check_operands(expr)
-                return _settled(expr, attempt)
+                return _converged(expr, attempt)
         except (*_FAILURES, mpmath.mp.NoConvergence):
             return None
         except _TooSlow:
@@ -59,7 +59,7 @@ def evaluated(expr: Any) -> Any:
     if type(expr) in SPECIAL_TYPES:
         return None
     raise UnsupportedError(
-        f"the constant {described(expr)} takes SymPy too long to work out", "Put its value in its place."
+        f"the constant {described(expr)} takes SymPy too long to evaluate", "Put its value in its place."
     )
 
 
@@ -68,12 +68,12 @@ def _check_operands(expr: Any) -> None:
     for part in list(sp.postorder_traversal(expr))[:-1]:
         if isinstance(part, sp.Pow | sp.Function | sp.Float) and part.is_number:
             value = _value(part, sys.float_info.dig, strict=False)
-            sizes = [abs(one) for one in value.as_real_imag() if one.is_Float]
-            if any(size > _LARGEST_OPERAND for size in sizes):
+            sizes = [abs(x) for x in value.as_real_imag() if x.is_Float]
+            if any(size > _MAX_OPERAND for size in sizes):
                 raise _TooSlow
 
 
-def _settled(expr: Any, attempt: _Attempt) -> Any:
+def _converged(expr: Any, attempt: _Attempt) -> Any:
     """At ever more digits, until two values agree."""
     value: Any = None
     for digits in attempt.digits:

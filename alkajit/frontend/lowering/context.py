@@ -40,7 +40,7 @@ class Scope:
     inlining: tuple[str, ...] = ()  # the custom functions whose definitions this is in
 
 
-class Guard(NamedTuple):
+class LoopGuard(NamedTuple):
     """A condition on loops' bounds. They must not run without it, for it may be what keeps them short."""
 
     holds: int  # a position
@@ -51,7 +51,7 @@ class Place(NamedTuple):
     scope: Scope
     guarded: bool = False  # by a condition, so that the value may never be used
     loops: tuple[Loop, ...] = ()  # around it, outermost first. Any of them may be empty.
-    guard: Guard | None = None  # only the outermost, so that a shared graph is not lowered once per path
+    guard: LoopGuard | None = None  # only the outermost, so that a shared graph is not lowered once per path
     is_complex: bool = False  # under re, im or arg, which get complex arithmetic even in a real expression
     in_remainder: bool = False  # under Mod or Rem, where a rounded integer has no right digit
 
@@ -192,8 +192,8 @@ class Context:
         if name in ("pow", "powm1"):
             base, exponent = operands
             return self.range(exponent).is_integer or self.range(base).low >= 0
-        row, arity = FUNCTIONS[name], len(operands)
-        return all(self.range(one).within(row.range_of(at, arity)) for at, one in enumerate(operands))
+        spec, arity = FUNCTIONS[name], len(operands)
+        return all(self.range(x).within(spec.range_of(at, arity)) for at, x in enumerate(operands))
 
 
 def each(exprs: Iterable[Any], place: Place) -> Steps[list[Value]]:

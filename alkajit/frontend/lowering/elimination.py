@@ -10,27 +10,27 @@ from alkajit.frontend.functions.custom_derivatives import stated_holomorphic
 from alkajit.frontend.functions.values import Matrix
 
 # Up to here a determinant's derivatives are its cofactors. For n rows, those take n**5 operations.
-_MOST_ROWS_BY_COFACTORS = 4
+_MAX_COFACTOR_ROWS = 4
 
 
 def determinant(matrix: Matrix, one: Complex) -> Complex:
     rows, sign = _triangular(matrix, one)
     for number, row in enumerate(rows):
         sign *= row[number]
-    if 1 < len(matrix) <= _MOST_ROWS_BY_COFACTORS:
+    if 1 < len(matrix) <= _MAX_COFACTOR_ROWS:
         stated_holomorphic(sign, list(matrix.flat), _cofactor)
     return sign
 
 
-def _cofactor(at: int, entries: Sequence[Complex]) -> Complex:
+def _cofactor(index: int, entries: Sequence[Complex]) -> Complex:
     size = math.isqrt(len(entries))
-    row, column = divmod(at, size)
+    row, column = divmod(index, size)
     minor = np.delete(np.delete(np.array(entries, object).reshape(size, size), row, 0), column, 1)
     value = determinant(minor, Complex.of(entries[0].re.lift(1)))
     return -value if (row + column) % 2 else value
 
 
-def _quotient_slope(at: int, operands: Sequence[Complex]) -> Complex:
+def _quotient_partial(at: int, operands: Sequence[Complex]) -> Complex:
     """Not finite at a pivot of 0, where the steps that follow would miss a part of the derivative."""
     top, pivot = operands
     return -(top / pivot) / pivot if at else pivot.reciprocal
@@ -66,7 +66,7 @@ def _triangular(matrix: Matrix, sign: Complex) -> tuple[list[list[Complex]], Com
         divisor = choose(size.lift(0).below(size), pivots[step], size.lift(1))
         for row in rows[step + 1 :]:
             factor = row[step] / divisor
-            stated_holomorphic(factor, [row[step], pivots[step]], _quotient_slope)
+            stated_holomorphic(factor, [row[step], pivots[step]], _quotient_partial)
             for column in range(step + 1, len(row)):
                 row[column] -= factor * pivots[column]
     return rows, sign

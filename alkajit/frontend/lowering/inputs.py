@@ -125,7 +125,7 @@ class Inputs:
         if argument in self.complex_arguments:
             return Complex(real, part(True))
         if argument < len(self._arguments.symbols):
-            self.promises[real.node.number] = _promise(self._arguments.symbols[argument])
+            self.promises[real.node.number] = _assumed_range(self._arguments.symbols[argument])
         return real
 
 
@@ -133,7 +133,7 @@ def declared_extents(symbol: sp.Basic) -> Extents:
     return tuple(int(extent) if sp.S(extent).is_Integer else None for extent in symbol.shape)
 
 
-def _promise(symbol: Any) -> Range:
+def _assumed_range(symbol: Any) -> Range:
     if isinstance(symbol, str) or symbol.is_Matrix:
         return ANY
     low, high = (0 if symbol.is_nonnegative else ANY.low), (0 if symbol.is_nonpositive else ANY.high)

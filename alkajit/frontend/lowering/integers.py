@@ -13,7 +13,7 @@ _INT_BITS = 62
 _EXACT = (Op.NEG, Op.ADD, Op.MUL, Op.MOD)
 
 
-class Integer(NamedTuple):
+class IntegerTerm(NamedTuple):
     value: Term  # of kind INT
     valid: Term  # where this is false, the value means nothing
     bits: int  # a bound on its size
@@ -32,9 +32,9 @@ def is_whole(x: Term) -> Term:
     return is_integer & (is_countable(x) if x.constant is None else abs(x) < 1 << FLOAT64_BITS)
 
 
-def as_integer(context: Context, root: Term) -> Integer:
+def as_integer(context: Context, root: Term) -> IntegerTerm:
     """Arithmetic on whole numbers is done again on integers, which is quicker, and exact in float32 too."""
-    done: dict[int, Integer] = {}
+    done: dict[int, IntegerTerm] = {}
     pending = [root]
     while pending:
         term = pending.pop()
@@ -49,15 +49,17 @@ def as_integer(context: Context, root: Term) -> Integer:
     return done[root.position]
 
 
-def _converted(x: Term) -> Integer:
+def _converted(x: Term) -> IntegerTerm:
     if x.node.op is Op.TO_REAL:
-        return Integer(x.operands[0], x.lift(1, Kind.BOOL), FLOAT64_BITS)
+        return IntegerTerm(x.operands[0], x.lift(1, Kind.BOOL), FLOAT64_BITS)
     valid = is_whole(x)
     value = valid.choose(x, 0).apply(Op.TO_INT)
-    return Integer(value, valid, FLOAT64_BITS if value.constant is None else int(value.constant).bit_length())
+    return IntegerTerm(
+        value, valid, FLOAT64_BITS if value.constant is None else int(value.constant).bit_length()
+    )
 
 
-def _computed(real: Term, operands: list[Integer]) -> Integer:
+def _computed(real: Term, operands: list[IntegerTerm]) -> IntegerTerm:
     a, b = operands[0], operands[-1]
     valid = reduce(operator.and_, (operand.valid for operand in operands))
     match real.node.op:
@@ -77,4 +79,4 @@ def _computed(real: Term, operands: list[Integer]) -> Integer:
             valid &= abs(real.operands[1]) > 0
     if bits > _INT_BITS:  # it may have wrapped around
         valid, bits = valid & (abs(real) < 2 ** (FLOAT64_BITS - 1)), FLOAT64_BITS
-    return Integer(value, valid, bits)
+    return IntegerTerm(value, valid, bits)

@@ -15,9 +15,9 @@ from alkajit.frontend.functions.values import Value, add, as_number, multiply
 from .context import Context, Place, Steps, each
 from .printed_order import factors_of
 
-_LARGEST_MULTIPLIER = 2**24  # float32 holds it
-_LARGEST_DENOMINATOR = 2**64
-_MOST_TERMS_OF_QUOTIENT = 3  # more may be a polynomial that cancels, which has a rule of its own
+_MAX_MULTIPLIER = 2**24  # float32 holds it
+_MAX_DENOMINATOR = 2**64
+_MAX_QUOTIENT_TERMS = 3  # more may be a polynomial that cancels, which has a rule of its own
 
 
 def exactly(context: Context, exprs: Iterable[Any], place: Place) -> Steps[list[Value]]:
@@ -30,7 +30,7 @@ def as_quotient(context: Context, expr: Any, place: Place) -> Steps[Value]:
     """The operand of a floor. Even x/2 is a division, so that the floor of integers can be exact."""
     (value,) = yield from exactly(context, [expr := context.structure.resolved(expr)], place)
     terms = context.printed_order.terms(expr.args) if type(expr) is sp.Add else [expr]
-    if len(terms) <= _MOST_TERMS_OF_QUOTIENT and all(split_coefficient(term)[0].q > 1 for term in terms):
+    if len(terms) <= _MAX_QUOTIENT_TERMS and all(split_coefficient(term)[0].q > 1 for term in terms):
         return (yield from _over_one_denominator(context, terms, lambda _: True, place)) or value
     return value
 
@@ -56,7 +56,7 @@ def _over_one_denominator(
     inexact = [(ratio, factors) for ratio, factors in split if is_fraction(ratio)]
     denominator = math.lcm(*(ratio.q for ratio, _ in inexact))
     multipliers = [ratio.p * (denominator // ratio.q) for ratio, _ in inexact]
-    if denominator > _LARGEST_DENOMINATOR or max(map(abs, multipliers)) > _LARGEST_MULTIPLIER:
+    if denominator > _MAX_DENOMINATOR or max(map(abs, multipliers)) > _MAX_MULTIPLIER:
         return None
     scaled = []
     for multiplier, (_, factors) in zip(multipliers, inexact, strict=True):

@@ -79,7 +79,7 @@ def _explicit(context: Context, expr: Any, place: Place) -> Steps[Value]:
     return shaped(list(map(as_number, (yield from each(entries, place)))), shape or ())
 
 
-def _written_out(context: Context, expr: Any, place: Place) -> Steps[Value]:
+def _as_explicit(context: Context, expr: Any, place: Place) -> Steps[Value]:
     """For matrices that are made of scalars, which SymPy lists quickly."""
     _fixed_shape(expr)
     return (yield from _explicit(context, expr.as_explicit(), place))
@@ -93,7 +93,7 @@ def _symbol(context: Context, expr: Any, place: Place) -> Steps[Value]:
     return shaped(list(map(as_number, entries)), shape)
 
 
-def _of_indices(context: Context, expr: Any, place: Place) -> Steps[Value]:
+def _function_matrix(context: Context, expr: Any, place: Place) -> Steps[Value]:
     shape, function, entries = _fixed_shape(expr), expr.lamda, []
     for indices in np.ndindex(shape):
         bindings = dict(zip(function.variables, map(context.constant, indices), strict=True))
@@ -233,10 +233,10 @@ def conjugated(matrix: Matrix) -> Value:
 RULES: dict[type, Rule] = {
     **dict.fromkeys([sp.ImmutableDenseMatrix, sp.ImmutableSparseMatrix], _explicit),
     **dict.fromkeys([sp.ImmutableDenseNDimArray, sp.ImmutableSparseNDimArray], _explicit),
-    **dict.fromkeys([mx.Identity, mx.ZeroMatrix, mx.OneMatrix], _written_out),
-    **dict.fromkeys([mx.PermutationMatrix, mx.CompanionMatrix, DFT, IDFT], _written_out),
+    **dict.fromkeys([mx.Identity, mx.ZeroMatrix, mx.OneMatrix], _as_explicit),
+    **dict.fromkeys([mx.PermutationMatrix, mx.CompanionMatrix, DFT, IDFT], _as_explicit),
     sp.MatrixSymbol: _symbol,
-    mx.FunctionMatrix: _of_indices,
+    mx.FunctionMatrix: _function_matrix,
     mx.MatAdd: on_operands(lambda *values: matrix_sum(values)),
     mx.MatMul: matrix_product,
     **dict.fromkeys([mx.MatPow, mx.Inverse], _power),

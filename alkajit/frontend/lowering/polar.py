@@ -14,7 +14,7 @@ from alkajit.frontend.functions.values import Value, as_number, as_real, multipl
 from . import scalars
 from .context import Context, NeedsComplex, Place, Rule, Steps, each
 
-_WHOLE_TURN = sp.exp_polar(2 * sp.pi * sp.I)
+_FULL_TURN = sp.exp_polar(2 * sp.pi * sp.I)
 _BRANCHING = (
     *(sp.besselj, sp.bessely, sp.besseli, sp.besselk, sp.hankel1, sp.hankel2),
     *(sp.lowergamma, sp.uppergamma, sp.expint, sp.Ei, sp.Ci, sp.Chi),
@@ -47,7 +47,7 @@ def _ei(context: Context, expr: Any, place: Place) -> Steps[Value]:
 def _polylog(context: Context, expr: Any, place: Place) -> Steps[Value]:
     """A whole turn ends just below the cut, where the principal value lies too."""
     order, argument = expr.args
-    factors = [factor for factor in sp.Mul.make_args(argument) if factor != _WHOLE_TURN]
+    factors = [factor for factor in sp.Mul.make_args(argument) if factor != _FULL_TURN]
     order, *values = yield from each([order, *(factors or [sp.S.One])], place)
     return context.call("polylog", [order, multiply(list(map(as_number, values)))], place)
 

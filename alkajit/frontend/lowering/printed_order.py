@@ -12,7 +12,7 @@ import sympy as sp
 
 from alkajit.frontend.reading.sympy_dag import Structure, parts_of, printed, small_tree
 
-_LARGEST_COMPARED_TREE = 64  # nodes. Larger generators of one class keep the order of their first use.
+_MAX_COMPARED_NODES = 64  # nodes. Larger generators of one class keep the order of their first use.
 _ONE = (sp.Number.class_key(), (0, ()), (), 1.0)
 
 _Key = tuple[Any, ...]  # as of `sort_key`: the class, the operands, the exponent and the coefficient
@@ -24,17 +24,17 @@ class PrintedOrder:
     def __init__(self, structure: Structure) -> None:
         self._structure = structure
         self._large: dict[int, int] = {}  # by identity, in the order of their first use
-        self._left: set[int] = set()
+        self._unsorted: set[int] = set()
         self._keys: dict[int, _Key] = {}  # by id(), of expressions that the structure keeps alive
 
-    def leave(self, products: Sequence[Any]) -> None:
+    def keep_order(self, products: Sequence[Any]) -> None:
         """Keep the factors of these as SymPy holds them, symbols first, where they share more prefixes."""
-        self._left.update(self._structure[product].identity for product in products)
+        self._unsorted.update(self._structure[product].identity for product in products)
 
     def factors(self, product: Any) -> Sequence[Any]:
         """SymPy sorts the symbols of a product, so any other order is the user's, and stays."""
         names = [factor.name for factor in product.args if type(factor) is sp.Symbol]
-        if self._structure[product].identity in self._left or names != sorted(names):
+        if self._structure[product].identity in self._unsorted or names != sorted(names):
             return factors_of(product)
         for factor in product.args:
             self._add_keys(factor)
@@ -75,10 +75,10 @@ class PrintedOrder:
         if id(root) in self._keys:
             return
         base, exponent = root.args if type(root) is sp.Pow else (root, None)
-        for whole in (base, exponent) if exponent is not None else (base,):
-            if (tree := [whole] if _is_named(whole) else small_tree(whole, _LARGEST_COMPARED_TREE)) is None:
-                operands = math.inf, self._large.setdefault(self._structure[whole].identity, len(self._large))
-                self._keys[id(whole)] = _class_key(whole), operands, _ONE, 1.0
+        for part in (base, exponent) if exponent is not None else (base,):
+            if (tree := [part] if _is_named(part) else small_tree(part, _MAX_COMPARED_NODES)) is None:
+                operands = math.inf, self._large.setdefault(self._structure[part].identity, len(self._large))
+                self._keys[id(part)] = _class_key(part), operands, _ONE, 1.0
             for expr in reversed(tree or ()):
                 self._keys[id(expr)] = self._keys.get(id(expr)) or self._from_parts(expr)
         self._keys[id(root)] = self._keys.get(id(root)) or self._from_parts(root)

@@ -6,7 +6,7 @@ from alkajit.errors import AlkajitError, UnsupportedError
 from alkajit.frontend.reading.sympy_dag import described
 
 _REWRITE = "Rewrite it in supported functions: try expr.doit(), expr.rewrite(exp) or expr.rewrite(gamma)."
-_CURES = {
+_REMEDIES = {
     sp.Derivative: (
         "Declare its symbols real=True before you differentiate, call .doit(), or list it as an argument."
     ),
@@ -30,5 +30,5 @@ def refusal(expr: sp.Basic) -> AlkajitError:
     subject = type(expr).__name__
     if isinstance(expr, sp.Derivative):
         subject = f"the unevaluated {described(expr)}"
-    cure = next((cure for kind, cure in _CURES.items() if isinstance(expr, kind)), _REWRITE)
-    return UnsupportedError(f"{subject} is not supported", cure)
+    remedy = next((remedy for kind, remedy in _REMEDIES.items() if isinstance(expr, kind)), _REWRITE)
+    return UnsupportedError(f"{subject} is not supported", remedy)

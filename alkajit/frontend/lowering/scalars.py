@@ -20,20 +20,20 @@ from .jumps import as_quotient, exactly, with_divisions
 from .matrices import conjugated, matrix_product, matrix_sum
 from .printed_order import factors_of
 
-_LONGEST_SUM_AS_PRINTED, _LONGEST_SUM_WITH_PRINTED_FACTORS = 32, 8
+_MAX_TERMS_AS_PRINTED, _MAX_TERMS_WITH_PRINTED_FACTORS = 32, 8
 _LONGEST_MIXED_SUM = 1024
-_HOMES = (cfunctions, numpy_nodes, scipy_nodes, sp)  # sympy.maximum is not the node of that name
+_MODULES = (cfunctions, numpy_nodes, scipy_nodes, sp)  # sympy.maximum is not the node of that name
 
 
 def sympy_function(name: str) -> Any:
     """None where this version of SymPy lacks it."""
-    return next(filter(None, (getattr(home, name, None) for home in _HOMES)), None)
+    return next(filter(None, (getattr(module, name, None) for module in _MODULES)), None)
 
 
 def _sum(context: Context, expr: Any, place: Place) -> Steps[Value]:
     terms = context.printed_order.terms(expr.args) if len(expr.args) > 2 else expr.args
-    context.printed_order.leave(terms if len(terms) > _LONGEST_SUM_WITH_PRINTED_FACTORS else ())
-    if len(terms) > _LONGEST_SUM_AS_PRINTED:
+    context.printed_order.keep_order(terms if len(terms) > _MAX_TERMS_WITH_PRINTED_FACTORS else ())
+    if len(terms) > _MAX_TERMS_AS_PRINTED:
         # Each of the other terms brings a rounding error as large as any order does.
         others = yield from _by_shared_factors([term for term in expr.args if not _is_plain(term)], place)
         terms = [*filter(_is_plain, terms), *others]
@@ -46,7 +46,7 @@ def _sum(context: Context, expr: Any, place: Place) -> Steps[Value]:
 def _is_plain(term: Any) -> bool:
     """Whether it is one value, or one times a power of two."""
     *first, last = factors_of(term)
-    scales = [isinstance(one, sp.Rational) and (one.p * one.q).bit_count() == 1 for one in first]
+    scales = [isinstance(c, sp.Rational) and (c.p * c.q).bit_count() == 1 for c in first]
     return all(scales) and type(last) is not sp.Pow
 
 

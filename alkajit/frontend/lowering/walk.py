@@ -17,7 +17,7 @@ from alkajit.errors import UnsupportedError
 from alkajit.frontend.functions.complex_numbers import Complex
 from alkajit.frontend.functions.values import Truth, Value
 from alkajit.frontend.reading.custom_functions import CustomFunctions, overload
-from alkajit.frontend.reading.size import MATRIX_WORK, check_matrix
+from alkajit.frontend.reading.size import COSTLY_MATRIX_OPS, check_matrix
 from alkajit.frontend.reading.sympy_dag import LOOPS, small_tree
 from alkajit.frontend.reading.sympy_internals import as_constant
 from alkajit.ir import Constant, Kind
@@ -72,7 +72,7 @@ class Walk:
         if scope is place.scope:
             return place
         # An index is wrong only if the loops around it run, so it keeps them.
-        return place._replace(scope=scope, loops=place.loops if structure[expr].probed else ())
+        return place._replace(scope=scope, loops=place.loops if structure[expr].needs_host_check else ())
 
     def _steps(self, expr: Any, place: Place) -> Steps[Any]:
         context, inputs = self._context, self._context.inputs
@@ -83,14 +83,14 @@ class Walk:
         may_be_argument = type(expr) in inputs.types and place.scope is context.root and not expr.is_Matrix
         if may_be_argument and (argument := inputs.find(expr)) is not None:
             return inputs.number(argument)
-        if definition := self._custom.expansion(expr):
+        if definition := self._custom.lookup(expr):
             return (yield from self._inline(expr, definition, place))
         # No kernel is needed for such a constant as zeta(3), and it may be complex.
         may_be_constant = type(expr) in scalars.SPECIAL_TYPES or type(expr) not in _RULES
         is_call = may_be_constant and isinstance(expr, sp.Function | sp.RootOf)
         if is_call and not context.structure[expr].free and (value := self._evaluated(expr)) is not None:
             return (yield value, place)
-        if type(expr) in MATRIX_WORK:
+        if type(expr) in COSTLY_MATRIX_OPS:
             check_matrix(expr, context.structure)
         if rule := _RULES.get(type(expr)):
             return (yield from rule(context, expr, place))
@@ -105,7 +105,7 @@ class Walk:
         known = self._context.structure.constants
         if id(constant) not in known:
             parts = [part for part in small_tree(constant) or () if isinstance(part, sp.Basic)]
-            known[id(constant)] = None if any(map(self._custom.expansion, parts)) else evaluated(constant)
+            known[id(constant)] = None if any(map(self._custom.lookup, parts)) else evaluated(constant)
         return known[id(constant)]
 
     def _symbol(self, symbol: sp.Symbol, place: Place) -> Value:

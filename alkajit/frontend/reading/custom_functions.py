@@ -51,7 +51,7 @@ class CustomFunctions:
                     f"modules holds {module!r}, which is no known numeric library", "Leave it out."
                 )
 
-    def expansion(self, expr: sp.Basic) -> sp.Lambda | None:
+    def lookup(self, expr: sp.Basic) -> sp.Lambda | None:
         """The user's own meaning for this function or named constant, if there is one."""
         for spelling in _library_names(expr) if self._by_name else ():
             if spelling in self._by_name:
@@ -85,14 +85,14 @@ class CustomFunctions:
         return given
 
 
-class SettledFunctions(CustomFunctions):
+class ResolvedFunctions(CustomFunctions):
     """Definitions that were looked up earlier, by class and number of operands."""
 
     def __init__(self, definitions: Mapping[tuple[type, int], sp.Lambda]) -> None:
         super().__init__()
         self._definitions = definitions
 
-    def expansion(self, expr: sp.Basic) -> sp.Lambda | None:
+    def lookup(self, expr: sp.Basic) -> sp.Lambda | None:
         return self._definitions.get((type(expr), len(expr.args))) if isinstance(expr, DEFINABLE) else None
 
 

@@ -13,7 +13,7 @@ from .sympy_dag import Structure, is_small, parts_of
 _NODES_PER_OPERATION = 2  # a constant may come with each
 # For each n**3 of a matrix without zeros: the selects that swap rows, a product, a negation and a sum.
 _NODES_TO_ELIMINATE, _NODES_TO_INVERT = 5 / 3, 17 / 3
-MATRIX_WORK = frozenset({sp.MatMul, sp.MatPow, sp.Inverse, sp.Determinant, MatrixSolve})
+COSTLY_MATRIX_OPS = frozenset({sp.MatMul, sp.MatPow, sp.Inverse, sp.Determinant, MatrixSolve})
 
 
 def check_size(roots: Iterable[Any]) -> None:
@@ -27,7 +27,7 @@ def check_size(roots: Iterable[Any]) -> None:
 
 
 def check_matrix(expr: Any, structure: Structure) -> None:
-    """For `MATRIX_WORK` on matrices that have no zeros. Others are counted as they are lowered."""
+    """For `COSTLY_MATRIX_OPS` on matrices that have no zeros. Others are counted as they are lowered."""
     parts = [part for part in map(structure.resolved, expr.args) if part.is_Matrix]
     nodes = 0.0
     if isinstance(expr, sp.MatMul):  # it goes from the right, and solves rather than inverts

@@ -15,17 +15,17 @@ from .sympy_internals import stored_args
 LOOPS = (sp.Sum, sp.Product)
 VARIABLES = (sp.Symbol, sp.MatrixSymbol)
 # The definition of an undefined function may hold any of the others.
-_PROBED = (*LOOPS, sp.Indexed, MatrixElement, ArrayElement, sp.core.function.AppliedUndef)
-_DEEPEST_SMALL_TREE = 60
-_LARGEST_SMALL_TREE = 2000  # nodes
-_LONGEST_DESCRIPTION = 100
+_HOST_CHECKED = (*LOOPS, sp.Indexed, MatrixElement, ArrayElement, sp.core.function.AppliedUndef)
+_MAX_SMALL_DEPTH = 60
+_MAX_SMALL_NODES = 2000  # nodes
+_MAX_DESCRIPTION_LENGTH = 100
 
 
 class Summary(NamedTuple):
     identity: int  # the same for equal expressions
     symbols: int  # `free`, without its lowest bits
     bounds: int  # the bits of those that set the length of a loop
-    probed: bool  # whether it may hold an index or a loop's length, which a call checks
+    needs_host_check: bool  # whether it may hold an index or a loop's length, which a call checks
     shift: int = 0  # so that n symbols do not take n**2 bits
 
     @property
@@ -39,7 +39,7 @@ class Structure:
         self.definitions: dict[sp.Basic, sp.Basic] = {}  # symbols that stand for expressions
         self.constants: dict[int, Any] = {}  # what SymPy worked out for a summarised expression, by id()
         self._summaries: dict[int, Summary] = {}  # by id()
-        self._kept: list[Any] = []  # so that no id() is used again
+        self._keepalive: list[Any] = []  # so that no id() is used again
         self._identities: dict[object, int] = {}
         self._bits: dict[sp.Basic, int] = {}
 
@@ -70,7 +70,7 @@ class Structure:
             if missing := [part for part in parts if id(part) not in known]:
                 pending += [expr, *missing]
                 continue
-            self._kept.append(expr)
+            self._keepalive.append(expr)
             known[id(expr)] = known[id(meaning)] if meaning is not expr else self._summarise(expr, parts)
         return known[id(root)]
 
@@ -94,19 +94,21 @@ class Structure:
                 for bound in bounds:
                     free |= known[id(bound)].free
                     in_bounds |= known[id(bound)].free
-        probed = isinstance(expr, _PROBED) or any(known[id(part)].probed for part in parts)
-        return Summary(identity, free, in_bounds & free, probed)
+        needs_host_check = isinstance(expr, _HOST_CHECKED) or any(
+            known[id(part)].needs_host_check for part in parts
+        )
+        return Summary(identity, free, in_bounds & free, needs_host_check)
 
 
-def is_small(expr: Any, nodes: int = _LARGEST_SMALL_TREE) -> bool:
+def is_small(expr: Any, nodes: int = _MAX_SMALL_NODES) -> bool:
     """Whether SymPy, which recurses over the tree, can safely print, query or evaluate it."""
     return small_tree(expr, nodes) is not None
 
 
-def small_tree(expr: Any, nodes: int = _LARGEST_SMALL_TREE) -> list[Any] | None:
+def small_tree(expr: Any, nodes: int = _MAX_SMALL_NODES) -> list[Any] | None:
     """Every node, unless there are too many."""
     tree, level = [], [expr]
-    for _ in range(_DEEPEST_SMALL_TREE):
+    for _ in range(_MAX_SMALL_DEPTH):
         tree += level
         below: list[Any] = []
         for item in level:
@@ -124,7 +126,7 @@ def small_tree(expr: Any, nodes: int = _LARGEST_SMALL_TREE) -> list[Any] | None:
     return None
 
 
-def printed(expr: Any, nodes: int = _LARGEST_SMALL_TREE) -> str | None:
+def printed(expr: Any, nodes: int = _MAX_SMALL_NODES) -> str | None:
     if (tree := small_tree(expr, nodes)) is None:
         return None
     try:
@@ -143,7 +145,7 @@ def may_take_for_ever(expr: Any) -> bool:
 def described(expr: sp.Basic) -> str:
     """For a message."""
     text = printed(expr)
-    return text if text and len(text) <= _LONGEST_DESCRIPTION else f"{type(expr).__name__}(...)"
+    return text if text and len(text) <= _MAX_DESCRIPTION_LENGTH else f"{type(expr).__name__}(...)"
 
 
 def placeholder(name: str) -> sp.Dummy:

@@ -10,7 +10,7 @@ from sympy.matrices.expressions.applyfunc import ElementwiseApplyFunction
 from alkajit.errors import AlkajitError
 from alkajit.frontend.formula import Formula
 from alkajit.frontend.reading.arguments import Group
-from alkajit.frontend.reading.custom_functions import DEFINABLE, CustomFunctions, SettledFunctions, overload
+from alkajit.frontend.reading.custom_functions import DEFINABLE, CustomFunctions, ResolvedFunctions, overload
 from alkajit.frontend.reading.outputs import Output
 from alkajit.frontend.reading.sympy_dag import is_small
 from .node_table import TableWriter, plain_text, read_table
@@ -83,7 +83,7 @@ class _FormulaWriter:
 
 def _usable_definition(custom: CustomFunctions, call: sp.Basic) -> sp.Lambda | None:
     try:
-        return custom.expansion(call)
+        return custom.lookup(call)
     except AlkajitError:  # lambdify did not raise it, so the call is an argument or is never reached
         return None
 
@@ -145,7 +145,7 @@ def read_formula(state: Mapping[str, Any]) -> Formula:
     parameters = list(map(argument, state["arguments"]))
     assignments = [(item(symbol), item(value)) for symbol, value in state["assignments"]]
     definitions = {(item(kind), arity): item(row) for kind, arity, row in state["definitions"]}
-    custom = SettledFunctions(definitions)
+    custom = ResolvedFunctions(definitions)
     formula = Formula(symbols, result(state["result"]), custom, lambda expr: (assignments, expr))
     # The names are keywords, so they must not change with the way that SymPy prints.
     formula.arguments.names, formula.arguments.parameters = names, parameters

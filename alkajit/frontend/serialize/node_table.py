@@ -33,15 +33,15 @@ from alkajit.frontend.reading import sympy_internals as internals
 from alkajit.frontend.reading.outputs import as_output
 from alkajit.frontend.reading.sympy_dag import LOOPS
 
-Row = tuple[Any, ...]
+StoredRow = tuple[Any, ...]
 Facts = tuple[tuple[str, bool], ...]
 
 # Rows name classes without their modules, so that SymPy may move them. Of two with one name, the first wins.
-_HOMES = (sp, boolalg, mx, applyfunc, fourier, cfunctions, numpy_nodes, scipy_nodes, matrix_nodes)
-_STRAYS = (ExprCondPair, TupleArg, MatrixElement, ArrayElement, ArraySymbol, List, ast.NoneToken)
+_MODULES = (sp, boolalg, mx, applyfunc, fourier, cfunctions, numpy_nodes, scipy_nodes, matrix_nodes)
+_UNEXPORTED = (ExprCondPair, TupleArg, MatrixElement, ArrayElement, ArraySymbol, List, ast.NoneToken)
 _SUBSCRIPTED = (sp.Indexed, MatrixElement, ArrayElement, ArraySymbol, sp.MatrixSymbol)
 # Their `args` say all there is to say about them.
-_MADE_OF_ARGS = (
+_DEFINED_BY_ARGS = (
     *(AssocOp, Application, sp.Pow, sp.Rel, sp.Tuple, sp.UnevaluatedExpr),
     *(*LOOPS, sp.Lambda, sp.Derivative, sp.Idx),
     *(sp.Interval, sp.Complement, sp.SymmetricDifference),
@@ -52,7 +52,7 @@ _MADE_OF_ARGS = (
 @cache
 def _sympy_class(name: str) -> Any:
     singleton = type(getattr(sp.S, name, None))  # such as Pi
-    for kind in (*(vars(home).get(name) for home in _HOMES), *_STRAYS, singleton):
+    for kind in (*(vars(module).get(name) for module in _MODULES), *_UNEXPORTED, singleton):
         is_expression = isinstance(kind, type) and issubclass(kind, sp.Basic)
         if is_expression and kind.__name__ == name and str(kind.__module__).startswith("sympy."):
             return kind
@@ -67,14 +67,14 @@ def plain_text(text: str) -> str:
 class TableWriter:
     """Equal nodes share a row, so the table does not depend on what SymPy happened to have in its cache.
 
-    `stays_apart` is asked about each node that has a class, and exempts it from that.
+    `is_unshared` is asked about each node that has a class, and exempts it from that.
     """
 
-    def __init__(self, stays_apart: Callable[[sp.Basic], bool] = lambda expr: False) -> None:
-        self.rows: list[Row] = []
-        self._stays_apart = stays_apart
+    def __init__(self, is_unshared: Callable[[sp.Basic], bool] = lambda expr: False) -> None:
+        self.rows: list[StoredRow] = []
+        self._is_unshared = is_unshared
         self._by_id: dict[int, int] = {}
-        self._kept: list[Any] = []  # so that no id() is used again
+        self._keepalive: list[Any] = []  # so that no id() is used again
         self._by_content: dict[object, int] = {}
         self._facts: dict[Facts, Facts] = {}
         self._twins: dict[tuple[str, Facts], dict[object, int]] = {}
@@ -83,7 +83,7 @@ class TableWriter:
     def add(self, root: Any) -> int:
         """The number of the row of an expression, or of a class."""
         known = self._by_id
-        pending: list[tuple[Any, Row | None]] = [(root, None)]
+        pending: list[tuple[Any, StoredRow | None]] = [(root, None)]
         while pending:
             item, description = pending.pop()
             if id(item) in known:
@@ -94,15 +94,15 @@ class TableWriter:
                 continue
             tag, parts, *data = description
             row = (tag, tuple(known[id(part)] for part in parts), *data)
-            is_unique = tag == "object" or (tag == "node" and self._stays_apart(item))
+            is_unique = tag == "object" or (tag == "node" and self._is_unshared(item))
             number = self._by_content.setdefault(id(item) if is_unique else row, len(self.rows))
             if number == len(self.rows):
                 self.rows.append(row)
             known[id(item)] = number
-            self._kept.append(item)
+            self._keepalive.append(item)
         return known[id(root)]
 
-    def _describe(self, item: Any) -> Row:
+    def _describe(self, item: Any) -> StoredRow:
         """A row that still has objects for its operands."""
         if isinstance(item, type):
             return self._describe_class(item)
@@ -136,19 +136,19 @@ class TableWriter:
         if isinstance(item, Permutation):
             return "permutation", (), *map(int, item.array_form)
         parts = () if isinstance(type(item), Singleton) else getattr(item, "args", ())
-        is_whole = parts or isinstance(item, _MADE_OF_ARGS) or _is_named(type(item))
-        if is_whole and all(isinstance(part, sp.Basic) for part in parts):
+        is_rebuildable = parts or isinstance(item, _DEFINED_BY_ARGS) or _is_found_by_name(type(item))
+        if is_rebuildable and all(isinstance(part, sp.Basic) for part in parts):
             return "node", [type(item), *parts]
         return "object", (), item
 
-    def _describe_class(self, kind: Any) -> Row:
+    def _describe_class(self, kind: Any) -> StoredRow:
         if isinstance(kind, UndefinedFunction):
             assumed, implementation = internals.function_key(kind)
             name, facts = plain_text(kind.__name__), self._shared(assumed)
             twins = self._twins.setdefault((name, facts), {})
             # SymPy may call two of them equal although they are implemented differently.
             return "function", (), name, facts, twins.setdefault((kind, implementation), len(twins))
-        return ("class", (), plain_text(kind.__name__)) if _is_named(kind) else ("object", (), kind)
+        return ("class", (), plain_text(kind.__name__)) if _is_found_by_name(kind) else ("object", (), kind)
 
     def _shared(self, known: dict[str, Any]) -> Facts:
         pairs = ((plain_text(fact), holds) for fact, holds in known.items() if type(holds) is bool)
@@ -156,7 +156,7 @@ class TableWriter:
         return self._facts.setdefault(facts, facts)
 
 
-def _is_named(kind: type) -> bool:
+def _is_found_by_name(kind: type) -> bool:
     return _sympy_class(kind.__name__) is kind
 
 
@@ -166,7 +166,7 @@ def _is_symbol_like(expr: Any) -> bool:
     return bool(is_atom) and not isinstance(expr, _SUBSCRIPTED)
 
 
-def read_table(rows: Iterable[Row]) -> dict[int, Any]:
+def read_table(rows: Iterable[StoredRow]) -> dict[int, Any]:
     """What each row stands for, by its number."""
     items: dict[int, Any] = {}
     for number, (tag, operands, *data) in enumerate(rows):
@@ -199,14 +199,14 @@ def _node(parts: Sequence[Any]) -> sp.Basic:
     if isinstance(kind, Singleton) or issubclass(kind, ast.Token):
         return kind(*args)
     is_computed_entry = issubclass(kind, sp.Indexed) and not isinstance(args[0], sp.IndexedBase)
-    if is_computed_entry or issubclass(kind, _MADE_OF_ARGS):
-        return _assembled(kind, args)
+    if is_computed_entry or issubclass(kind, _DEFINED_BY_ARGS):
+        return _bare_node(kind, args)
     node = kind(*args, evaluate=False) if issubclass(kind, sp.FiniteSet | sp.Contains) else kind(*args)
     is_as_stored = (not internals.stored_args(node) or list(node.args) == args) and type(node) is kind
-    return node if is_as_stored else _assembled(kind, args)
+    return node if is_as_stored else _bare_node(kind, args)
 
 
-def _assembled(kind: Any, args: Sequence[sp.Basic]) -> sp.Basic:
+def _bare_node(kind: Any, args: Sequence[sp.Basic]) -> sp.Basic:
     """A node without its constructor.
 
     Even with evaluate=False, constructors sort and flatten. They also look in SymPy's cache, which

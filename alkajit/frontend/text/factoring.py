@@ -12,8 +12,8 @@ import sympy as sp
 from alkajit.frontend.functions.values import Value, as_real
 from alkajit.frontend.lowering.context import Context, Place, Scope
 from alkajit.frontend.lowering.polynomials.monomials import (
-    FEWEST_TERMS,
-    MOST_FACTORS,
+    MAX_FACTORS,
+    MIN_TERMS,
     exact_number,
     fraction_of,
 )
@@ -28,7 +28,7 @@ from alkajit.ir import Node, Op, Program, Term
 from alkajit.ir.constants import PRECISION
 
 # A folded fraction is rounded, but no other with so short a denominator is as near.
-_LARGEST_DENOMINATOR = 2 ** (PRECISION // 3)
+_MAX_DENOMINATOR = 2 ** (PRECISION // 3)
 
 
 def factor_polynomials(program: Program) -> Program:
@@ -36,35 +36,35 @@ def factor_polynomials(program: Program) -> Program:
     context, bindings = Context(Arguments(), Structure(), math="safe"), dict[sp.Basic, Value]()
     context.root, builder = Scope(bindings=bindings), context.builder
     uses = program.use_counts()
-    continued = {arg for node in program.nodes if node.op is Op.ADD for arg in node.args if uses[arg] == 1}
-    moved, exprs, sums = list[int](), list[Any](), dict[int, list[Any]]()
+    inner_sums = {arg for node in program.nodes if node.op is Op.ADD for arg in node.args if uses[arg] == 1}
+    positions, exprs, sums = list[int](), list[Any](), dict[int, list[Any]]()
     is_changed = False
     for position, node in enumerate(program.nodes):
-        value = Term(builder, builder.copy(node, [moved[arg] for arg in node.args]))
+        value = Term(builder, builder.copy(node, [positions[arg] for arg in node.args]))
         expr = _arithmetic(node, [exprs[arg] for arg in node.args])
         if node.op is Op.ADD:
             shorter, terms = sorted((sums.pop(arg, [exprs[arg]]) for arg in node.args), key=len)
             terms += shorter
-            if position in continued:
+            if position in inner_sums:
                 sums[position] = terms
-            elif len(terms) < FEWEST_TERMS:
+            elif len(terms) < MIN_TERMS:
                 expr = unevaluated(sp.Add, terms)
             elif factored := _factored(context, terms):
                 value, is_changed = factored, True
         if expr is None:
             bindings[expr := placeholder(f"_{position}")] = value
-        moved.append(value.position)
+        positions.append(value.position)
         exprs.append(expr)
     if not is_changed:
         return program
-    return builder.finish([moved[output] for output in program.outputs], program.n_inputs)
+    return builder.finish([positions[output] for output in program.outputs], program.n_inputs)
 
 
 def _arithmetic(node: Node, operands: list[Any]) -> Any:
     """The node as a number, a product or a power. None for any other."""
     match node.op:
         case Op.CONST if (exact := fraction_of(node.constant)) is not None:
-            short = exact.limit_denominator(_LARGEST_DENOMINATOR)
+            short = exact.limit_denominator(_MAX_DENOMINATOR)
             exact = short if abs(short - exact) <= abs(exact) * Fraction(2) ** (16 - PRECISION) else exact
             return sp.Rational(exact)
         case Op.POW | Op.SQRT:
@@ -79,9 +79,9 @@ def _arithmetic(node: Node, operands: list[Any]) -> Any:
             factors = [*factors_of(operands[0]), *map(_reciprocal, factors_of(operands[1]))]
         case _:
             return None
-    numbers = [one for one in factors if isinstance(one, sp.Rational)]
-    others = [one for one in factors if not isinstance(one, sp.Rational)]
-    if len(factors) > MOST_FACTORS or any(exact_number(one) is None for one in numbers):
+    numbers = [factor for factor in factors if isinstance(factor, sp.Rational)]
+    others = [factor for factor in factors if not isinstance(factor, sp.Rational)]
+    if len(factors) > MAX_FACTORS or any(exact_number(factor) is None for factor in numbers):
         return None
     return unevaluated(sp.Mul, others if (scale := sp.prod(numbers)) == 1 else [scale, *others])
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from alkajit.errors import AlkajitError, ParseError, UnboundSymbolError
 from alkajit.frontend.functions.arithmetic import power
-from alkajit.frontend.functions.spec import Function
+from alkajit.frontend.functions.spec import FunctionSpec
 from alkajit.frontend.functions.special import SPECIAL
 from alkajit.frontend.functions.table import FUNCTIONS
 from alkajit.frontend.reading.size import BoundedBuilder
@@ -33,17 +33,17 @@ def _piecewise(*parts: Term) -> Term:
 _ALIASES = {"ln": "log", "abs": "Abs", "fabs": "Abs", "min": "Min", "max": "Max", "ceil": "ceiling"}
 _ALIASES |= {f"arc{name[1:]}": name for name in FUNCTIONS if name[0] == "a" and name[1:] in FUNCTIONS}
 _ALIASES |= {"arctan2": "atan2", "rf": "RisingFactorial", "ff": "FallingFactorial"}
-_CALLABLE = {name: row for name, row in FUNCTIONS.items() if row.real}
+_CALLABLE = {name: spec for name, spec in FUNCTIONS.items() if spec.real}
 _CALLABLE |= {alias: FUNCTIONS[name] for alias, name in _ALIASES.items()}
 _CALLABLE |= {
-    "Piecewise": Function(_piecewise),
-    "Eq": Function(Term.equals, arities=(2,)),
-    "Ne": Function(lambda a, b: ~a.equals(b), arities=(2,)),
+    "Piecewise": FunctionSpec(_piecewise),
+    "Eq": FunctionSpec(Term.equals, arities=(2,)),
+    "Ne": FunctionSpec(lambda a, b: ~a.equals(b), arities=(2,)),
 }
 _NAMED_CONSTANTS = {"pi": (mp.pi, Kind.REAL), "E": (mp.e, Kind.REAL), "True": (lambda: 1, Kind.BOOL)}
 _PIECES = "Write Piecewise((value, condition), ..., (value, True))."
-_LONGEST_NUMBER = 1000  # characters
-_LONGEST_EXPONENT = 4  # digits
+_MAX_NUMBER_LENGTH = 1000  # characters
+_MAX_EXPONENT_DIGITS = 4  # digits
 
 
 class _Operator(NamedTuple):
@@ -73,7 +73,7 @@ _PREFIX = {
 }
 
 
-class _Pending(NamedTuple):
+class _PendingOp(NamedTuple):
     operator: _Operator
     token: Token
 
@@ -140,7 +140,7 @@ class _Parser:
         self._builder = builder
         self._scope = scope
         self._values: list[int] = []
-        self._stack: list[_Pending | _Bracket] = []
+        self._stack: list[_PendingOp | _Bracket] = []
 
     def read(self, tokens: Iterator[Token]) -> int:
         """The tokens are not kept, for a long text may be a small program."""
@@ -156,7 +156,7 @@ class _Parser:
             elif token.text == "(":
                 self._stack.append(_Bracket(token, previous if previous.kind == "name" else None))
             elif token.kind == "symbol" and token.text in _PREFIX:
-                self._stack.append(_Pending(_PREFIX[token.text], token))
+                self._stack.append(_PendingOp(_PREFIX[token.text], token))
             elif token.kind == "name" and following.text == "(":
                 self._check_function(token)
             else:
@@ -203,7 +203,7 @@ class _Parser:
         if token.text in _INFIX:
             infix = _INFIX[token.text]
             self._reduce(infix.precedence + (token.text == "^"))  # powers group from the right
-            self._stack.append(_Pending(infix, token))
+            self._stack.append(_PendingOp(infix, token))
             return True
         if token.kind == "end" or token.text in (")", ","):
             return self._end_operand(token)
@@ -214,7 +214,7 @@ class _Parser:
     def _end_operand(self, token: Token) -> bool:
         self._reduce(0)
         bracket = self._stack[-1] if self._stack else None
-        assert not isinstance(bracket, _Pending)
+        assert not isinstance(bracket, _PendingOp)
         if token.text == ",":
             if bracket is None or not (bracket.function or bracket.is_piece):
                 raise self._error(
@@ -240,7 +240,7 @@ class _Parser:
         return False
 
     def _reduce(self, precedence: int) -> None:
-        while self._stack and isinstance(top := self._stack[-1], _Pending):
+        while self._stack and isinstance(top := self._stack[-1], _PendingOp):
             if top.operator.precedence < precedence:
                 return
             self._stack.pop()
@@ -291,7 +291,7 @@ class _Parser:
 
     def _number(self, token: Token) -> int:
         exponent = token.text.lower().partition("e")[2].lstrip("+-0")
-        if len(token.text) > _LONGEST_NUMBER or len(exponent) > _LONGEST_EXPONENT:
+        if len(token.text) > _MAX_NUMBER_LENGTH or len(exponent) > _MAX_EXPONENT_DIGITS:
             raise self._error(token, "this number has too many digits", "Write a number that float64 holds.")
         value = self._builder.constant(Constant.ratio(*Decimal(token.text).as_integer_ratio()))
         self._check_constant(value, token)

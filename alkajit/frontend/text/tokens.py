@@ -13,25 +13,27 @@ from alkajit.support.limits import OPERATIONS, OUTPUTS
 _SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹"
 _SUBSCRIPTS = "₀₁₂₃₄₅₆₇₈₉"
 # What each sign, and each other spelling of one, means.
-_SIGNS = {
+_OPERATORS = {
     "**": "^",
-    **{sign: sign for sign in ("<=", ">=", *"+-*/^(),<>&|~")},
+    **{symbol: symbol for symbol in ("<=", ">=", *"+-*/^(),<>&|~")},
     **dict.fromkeys("−–‐‑⁻", "-"),
     **dict.fromkeys("×·⋅∙∗", "*"),
     **dict.fromkeys("÷∕⁄", "/"),
     **{"⁺": "+", "≤": "<=", "≥": ">="},
 }
-_PLAIN = str.maketrans(f"{_SUPERSCRIPTS}⁺⁻−", "0123456789+--")
+_TO_ASCII = str.maketrans(f"{_SUPERSCRIPTS}⁺⁻−", "0123456789+--")
 _SPACES = r"\s\ufeff\u200b\u2060"
-_SIGN = "|".join(map(re.escape, _SIGNS))
+_OPERATOR = "|".join(map(re.escape, _OPERATORS))
 _TOKEN = re.compile(
     rf"[{_SPACES}]*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+−]?[0-9]+)?)"
-    rf"|(?P<superscript>[⁺⁻]?[{_SUPERSCRIPTS}]+)|(?P<symbol>{_SIGN})|(?P<end>#|\Z)|(?P<name>[A-Za-z0-9_]*))"
+    rf"|(?P<superscript>[⁺⁻]?[{_SUPERSCRIPTS}]+)|(?P<symbol>{_OPERATOR})|(?P<end>#|\Z)|(?P<name>[A-Za-z0-9_]*))"
 )
-_OPERAND_AND_SIGN = re.compile(rf"([^#{re.escape(''.join(sign[0] for sign in _SIGNS))}]*+)({_SIGN})")
+_OPERAND_AND_OPERATOR = re.compile(
+    rf"([^#{re.escape(''.join(sign[0] for sign in _OPERATORS))}]*+)({_OPERATOR})"
+)
 _LINE_BREAKS = ("\r\n", "\r", "\x85", "\u2028", "\u2029")
-_FILLED_LINE = re.compile(rf"^(?:(?!\n)[{_SPACES}])*+[^{_SPACES}#].*", re.MULTILINE)
-_LONGEST_NAME = 10_000  # characters. Normalising a run of accents takes quadratic time.
+_NONBLANK_LINE = re.compile(rf"^(?:(?!\n)[{_SPACES}])*+[^{_SPACES}#].*", re.MULTILINE)
+_MAX_NAME_LENGTH = 10_000  # characters. Normalising a run of accents takes quadratic time.
 _HINTS = {
     **dict.fromkeys("[]{}", "Use round brackets."),
     "=": "Give only the expression: no assignment or equation. As a condition, write Eq(x, y).",
@@ -73,21 +75,21 @@ def filled_lines(text: str, origin: str, is_file: bool) -> list[Source]:
     """Those that are neither blank nor a comment."""
     for line_break in _LINE_BREAKS:
         text = text.replace(line_break, "\n")
-    OUTPUTS.check(sum(1 for _ in itertools.islice(_FILLED_LINE.finditer(text), OUTPUTS.most + 1)), origin)
+    OUTPUTS.check(sum(1 for _ in itertools.islice(_NONBLANK_LINE.finditer(text), OUTPUTS.most + 1)), origin)
     is_numbered = is_file or "\n" in text
     lines, number, start = [], 1, 0
-    for match in _FILLED_LINE.finditer(text):
+    for match in _NONBLANK_LINE.finditer(text):
         number, start = number + text.count("\n", start, match.start()), match.start()
         lines.append(Source(match[0], f"{origin}, line {number}" if is_numbered else origin))
     return lines
 
 
-def operands_and_signs(source: Source) -> Iterator[tuple[str, str]]:
+def _operands_and_operators(source: Source) -> Iterator[tuple[str, str]]:
     """Each sign with the text before it, unchecked. It is several times quicker than `tokenize`."""
     stop = 0
-    while match := _OPERAND_AND_SIGN.match(source.text, stop):
+    while match := _OPERAND_AND_OPERATOR.match(source.text, stop):
         stop = match.end()
-        yield match[1], _SIGNS[match[2]]
+        yield match[1], _OPERATORS[match[2]]
 
 
 def tokenize(source: Source) -> Iterator[Token]:
@@ -99,7 +101,7 @@ def tokenize(source: Source) -> Iterator[Token]:
         if kind == "name":
             text, stop = _name_at(source, column, stop)
         else:
-            text = _SIGNS[text] if kind == "symbol" else text.translate(_PLAIN)
+            text = _OPERATORS[text] if kind == "symbol" else text.translate(_TO_ASCII)
         yield Token(kind, text, column)
     yield Token("end", "", stop)
 
@@ -114,10 +116,10 @@ def _name_at(source: Source, column: int, stop: int) -> tuple[str, int]:
     if stop == column and not _is_letter(first):
         hint = _HINTS.get(first, "Use numbers, names, functions, round brackets and + - * / ^.")
         raise source.error(column, f"unexpected character {first!r}", hint)
-    while stop < len(text) and stop - column <= _LONGEST_NAME and _continues_name(text[stop]):
+    while stop < len(text) and stop - column <= _MAX_NAME_LENGTH and _continues_name(text[stop]):
         stop += 1
-    if stop - column > _LONGEST_NAME:
-        raise source.error(column, f"this name has over {_LONGEST_NAME:,} characters", "Shorten it.")
+    if stop - column > _MAX_NAME_LENGTH:
+        raise source.error(column, f"this name has over {_MAX_NAME_LENGTH:,} characters", "Shorten it.")
     name = unicodedata.normalize("NFC", text[column:stop])
     return "pi" if name == "π" else name, stop
 
@@ -151,15 +153,15 @@ def check_text(sources: Sequence[Source]) -> None:
     for source in sources:
         outside: list[tuple[int, int]] = []
         total = term = 0
-        for operand, sign in operands_and_signs(source):
-            term = hash((term, operand, sign))
-            if sign == "(":
+        for operand, symbol in _operands_and_operators(source):
+            term = hash((term, operand, symbol))
+            if symbol == "(":
                 outside.append((total, term))
                 total = term = 0
-            elif sign == ")" and outside:
+            elif symbol == ")" and outside:
                 inside, (total, term) = (total, term), outside.pop()
                 seen.add(term := hash((term, inside)))
-            elif sign in "+-,":
+            elif symbol in "+-,":
                 seen.add(total := hash((total, term)))
                 term = 0
             else:

@@ -2,4 +2,4 @@
 
 from . import bessel, elliptic, gamma, integrals, polynomials
 
-SPECIAL = bessel.ROWS | gamma.ROWS | integrals.ROWS | polynomials.ROWS | elliptic.ROWS
+SPECIAL = bessel.SPECS | gamma.SPECS | integrals.SPECS | polynomials.SPECS | elliptic.SPECS

@@ -7,7 +7,7 @@ from alkajit.autodiff.rules.elementary import partial_derivative
 from alkajit.autodiff.rules.toolkit import refused
 from alkajit.frontend.functions.complex_numbers import Complex, Number, choose
 from alkajit.frontend.functions.custom_derivatives import with_complex_slopes
-from alkajit.frontend.functions.spec import Function, direct
+from alkajit.frontend.functions.spec import FunctionSpec, direct
 from alkajit.ir import Op, Term
 from alkajit.ir.analysis.ranges import ANY, NONNEGATIVE
 
@@ -40,29 +40,29 @@ def _half_turns(order: Term, x: Term, value: Term) -> Complex:
 def _continued_first(name: str, real: _Real) -> Callable[[Term, Term], Number]:
     def by_x(order: Term, x: Term) -> Complex:
         """At 0 from the right, where abs(x) would give 0."""
-        slope = partial_derivative(real(order, (x < 0).choose(-x, x)), 1)
-        return _half_turns(order, x, (x < 0).choose(-slope, slope))
+        derivative = partial_derivative(real(order, (x < 0).choose(-x, x)), 1)
+        return _half_turns(order, x, (x < 0).choose(-derivative, derivative))
 
     @with_complex_slopes(refused(name, "order"), by_x)
-    def turned(order: Term, x: Term) -> Complex:
+    def reflected(order: Term, x: Term) -> Complex:
         return _half_turns(order, x, real(order, abs(x)))
 
     def continued(order: Term, x: Term) -> Number:
         if order.constant is not None and order.constant.is_whole:
             return real(order, x)
-        return turned(order, x)
+        return reflected(order, x)
 
     return continued
 
 
-def _recurrent(name: str, function: Callable[[Term, Term], Complex]) -> Callable[[Term, Term], Complex]:
+def _with_recurrence(name: str, function: Callable[[Term, Term], Complex]) -> Callable[[Term, Term], Complex]:
     """One with a pole at 0, and the derivative that Y, K and Hankel's functions share."""
 
     def by_x(order: Term, x: Term) -> Complex:
-        return stating(order, x) * order / x - stating(order + 1, x)
+        return differentiable(order, x) * order / x - differentiable(order + 1, x)
 
-    stating = with_complex_slopes(refused(name, "order"), by_x)(function)
-    return stating
+    differentiable = with_complex_slopes(refused(name, "order"), by_x)(function)
+    return differentiable
 
 
 def _continued_y(order: Term, x: Term) -> Complex:
@@ -76,7 +76,7 @@ def _continued_k(order: Term, x: Term) -> Complex:
     return _half_turns(-size, x, _k(size, abs(x))) + Complex(x.lift(0), jump)
 
 
-def _hankel(name: str, sign: int) -> Function:
+def _hankel(name: str, sign: int) -> FunctionSpec:
     def continued(order: Term, x: Term) -> Complex:
         j, y = _j(order, abs(x)), _y(order, abs(x))
         # On the cut, the first is -exp(-i pi order) times the second at |x|, and their sum is 2J.
@@ -84,26 +84,26 @@ def _hankel(name: str, sign: int) -> Function:
         second = _half_turns(order, x, 2 * j) - first
         return choose(x < 0, first if sign > 0 else second, Complex(j, y if sign > 0 else -y))
 
-    return Function(None, arities=(2,), continued=_recurrent(name, continued))
+    return FunctionSpec(None, arities=(2,), continued=_with_recurrence(name, continued))
 
 
-def _spherical_hankel(sign: int) -> Function:
+def _spherical_hankel(sign: int) -> FunctionSpec:
     def continued(order: Term, x: Term) -> Complex:
         y = order.apply(Op.SPHERICAL_Y, x)
         return Complex(order.apply(Op.SPHERICAL_J, x), y if sign > 0 else -y)
 
-    return Function(None, arities=(2,), continued=continued)
+    return FunctionSpec(None, arities=(2,), continued=continued)
 
 
-def _row(real: _Real, continued: Callable[[Term, Term], Number]) -> Function:
-    return Function(real, real_on=[ANY, NONNEGATIVE], arities=(2,), continued=continued)
+def _real_from_zero(real: _Real, continued: Callable[[Term, Term], Number]) -> FunctionSpec:
+    return FunctionSpec(real, real_on=[ANY, NONNEGATIVE], arities=(2,), continued=continued)
 
 
-ROWS: dict[str, Function] = {
-    "besselj": _row(_j, _continued_first("besselj", _j)),
-    "bessely": _row(_y, _recurrent("bessely", _continued_y)),
-    "besseli": _row(_i, _continued_first("besseli", _i)),
-    "besselk": _row(_k, _recurrent("besselk", _continued_k)),
+SPECS: dict[str, FunctionSpec] = {
+    "besselj": _real_from_zero(_j, _continued_first("besselj", _j)),
+    "bessely": _real_from_zero(_y, _with_recurrence("bessely", _continued_y)),
+    "besseli": _real_from_zero(_i, _continued_first("besseli", _i)),
+    "besselk": _real_from_zero(_k, _with_recurrence("besselk", _continued_k)),
     "jn": direct(Op.SPHERICAL_J),
     "yn": direct(Op.SPHERICAL_Y),
     "hankel1": _hankel("hankel1", 1),

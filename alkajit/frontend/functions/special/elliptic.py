@@ -4,18 +4,18 @@ import math
 
 from alkajit.errors import UnsupportedError
 from alkajit.frontend.functions.complex_numbers import Complex, choose
-from alkajit.frontend.functions.spec import Function, direct
+from alkajit.frontend.functions.spec import FunctionSpec, direct
 from alkajit.ir import Op, Term
 from alkajit.ir.analysis.ranges import ANY, Range
 
 _UP_TO_ONE = Range(high=1)
 
 
-def _by_arity(*ops: Op, real_on: dict[int, list[Range]]) -> Function:
+def _by_arity(*ops: Op, real_on: dict[int, list[Range]]) -> FunctionSpec:
     def real(first: Term, *others: Term) -> Term:
         return first.apply(next(op for op in ops if len(op.spec.operands) == len(others) + 1), *others)
 
-    return Function(real, None, real_on, tuple(real_on))
+    return FunctionSpec(real, None, real_on, tuple(real_on))
 
 
 def _continued_k(m: Term) -> Complex:
@@ -36,12 +36,12 @@ def _lambert_w(x: Term, branch: Term | None = None) -> Term:
     return branch.equals(0).choose(principal, branch.equals(-1).choose(lower, math.nan))
 
 
-ROWS: dict[str, Function] = {
+SPECS: dict[str, FunctionSpec] = {
     "elliptic_k": direct(Op.ELLIPTIC_K, real_on=_UP_TO_ONE, continued=_continued_k),
     "elliptic_f": direct(Op.INCOMPLETE_F, real_on=[ANY, _UP_TO_ONE]),
     "elliptic_e": _by_arity(Op.ELLIPTIC_E, Op.INCOMPLETE_E, real_on={1: [_UP_TO_ONE], 2: [ANY, _UP_TO_ONE]}),
     "elliptic_pi": _by_arity(
         Op.ELLIPTIC_PI, Op.INCOMPLETE_PI, real_on={2: [_UP_TO_ONE] * 2, 3: [_UP_TO_ONE, ANY, _UP_TO_ONE]}
     ),
-    "LambertW": Function(_lambert_w, None, [Range(-1 / math.e), Range(0, 0)], (1, 2)),
+    "LambertW": FunctionSpec(_lambert_w, None, [Range(-1 / math.e), Range(0, 0)], (1, 2)),
 }

@@ -6,11 +6,11 @@ from itertools import accumulate
 from alkajit.errors import UnsupportedError
 from alkajit.frontend.functions import complex_functions as cx
 from alkajit.frontend.functions.complex_numbers import Complex
-from alkajit.frontend.functions.spec import Function, direct
+from alkajit.frontend.functions.spec import FunctionSpec, direct
 from alkajit.ir import Op, Term
 from alkajit.ir.analysis.ranges import ANY, NONNEGATIVE, Range
 
-_MOST_CONTINUED = 100  # of the order, with which the formula grows
+_MAX_CONTINUED_ORDER = 100  # of the order, with which the formula grows
 
 
 def _is_cut(x: Term) -> Term:
@@ -28,23 +28,27 @@ def _continued_loggamma(x: Term) -> Complex:
 def _polygamma(n: Term, x: Term) -> Term:
     if n.constant is not None and not (n.constant.is_whole and float(n.constant) >= -1):
         raise UnsupportedError(
-            f"polygamma of order {float(n.constant):g} is not supported", "Use a whole order from -1 up."
+            f"polygamma of order {float(n.constant):g} is not supported", "Use an integer order from -1 up."
         )
     return x.apply(Op.DIGAMMA) if n.is_constant(0) else n.apply(Op.POLYGAMMA, x)
 
 
-def _whole_order(name: str, order: Term) -> int:
-    if order.constant is None or not order.constant.is_whole or abs(float(order.constant)) > _MOST_CONTINUED:
+def _integer_order(name: str, order: Term) -> int:
+    if (
+        order.constant is None
+        or not order.constant.is_whole
+        or abs(float(order.constant)) > _MAX_CONTINUED_ORDER
+    ):
         raise UnsupportedError(
             f"{name} may not be real at these arguments, and its complex values are not supported",
-            "Give it a constant whole order, or hold its argument in its real domain by Min or Max.",
+            "Give it a constant integer order, or hold its argument in its real domain by Min or Max.",
         )
     return int(order.constant)
 
 
 def _continued_polylog(order: Term, z: Term) -> Complex:
     """On the cut by the inversion formula, and from below."""
-    n = _whole_order("polylog", order)
+    n = _integer_order("polylog", order)
     if n < 2:
         return -cx.log(Complex.of(1 - z)) if n == 1 else Complex.of(order.apply(Op.POLYLOG, z))
     inside, logarithm = order.apply(Op.POLYLOG, (z > 1).choose(1 / z, z)), z.apply(Op.LOG)
@@ -54,24 +58,24 @@ def _continued_polylog(order: Term, z: Term) -> Complex:
     return Complex((z > 1).choose(real, inside), (z > 1).choose(terms[n - 1] * -math.pi, 0))
 
 
-def _one_or_two(name: str, one: Op, two: Op, real_on: list[Range], order_at: int) -> Function:
+def _one_or_two(name: str, unary: Op, binary: Op, real_on: list[Range], order_at: int) -> FunctionSpec:
     """With two arguments it is real everywhere if the order is whole."""
 
     def continued(*operands: Term) -> Term:
-        _whole_order(name, operands[order_at])
-        return operands[0].apply(two, operands[1])
+        _integer_order(name, operands[order_at])
+        return operands[0].apply(binary, operands[1])
 
     def real(x: Term, *more: Term) -> Term:
-        return x.apply(two if more else one, *more)
+        return x.apply(binary if more else unary, *more)
 
-    return Function(real, None, {1: [ANY], 2: real_on}, (1, 2), continued=continued)
+    return FunctionSpec(real, None, {1: [ANY], 2: real_on}, (1, 2), continued=continued)
 
 
-ROWS: dict[str, Function] = {
-    "loggamma": Function(_loggamma, real_on=NONNEGATIVE, continued=_continued_loggamma),
+SPECS: dict[str, FunctionSpec] = {
+    "loggamma": FunctionSpec(_loggamma, real_on=NONNEGATIVE, continued=_continued_loggamma),
     "digamma": direct(Op.DIGAMMA),
-    "trigamma": Function(lambda x: _polygamma(x.lift(1), x)),
-    "polygamma": Function(_polygamma, arities=(2,)),
+    "trigamma": FunctionSpec(lambda x: _polygamma(x.lift(1), x)),
+    "polygamma": FunctionSpec(_polygamma, arities=(2,)),
     "multigamma": direct(Op.MULTIGAMMA),
     "beta": direct(Op.BETA),
     "binomial": direct(Op.BINOMIAL),

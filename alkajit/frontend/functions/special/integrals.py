@@ -5,18 +5,18 @@ import math
 from alkajit.autodiff.rules.toolkit import pi
 from alkajit.errors import UnsupportedError
 from alkajit.frontend.functions.complex_numbers import Complex
-from alkajit.frontend.functions.spec import Function, direct
+from alkajit.frontend.functions.spec import FunctionSpec, direct
 from alkajit.ir import Op, Term
 from alkajit.ir.analysis.ranges import ANY, NONNEGATIVE, UNIT, Range
 
-_SHARE = Range(0, 1)
+_ZERO_TO_ONE = Range(0, 1)
 
 
 def half_turn_where_negative(x: Term) -> Term:
     return (x < 0).choose(pi(x), x.apply(Op.IS_NUMBER).choose(0, math.nan))
 
 
-def _like_log(op: Op) -> Function:
+def _like_log(op: Op) -> FunctionSpec:
     """The logarithm plus an even function."""
     return direct(
         op, None, NONNEGATIVE, continued=lambda x: Complex(abs(x).apply(op), half_turn_where_negative(x))
@@ -44,12 +44,12 @@ def _continued_lower_gamma(a: Term, x: Term) -> Complex:
     )
 
 
-ROWS: dict[str, Function] = {
+SPECS: dict[str, FunctionSpec] = {
     "lowergamma": direct(Op.LOWER_GAMMA, real_on=[ANY, NONNEGATIVE], continued=_continued_lower_gamma),
     "uppergamma": direct(Op.UPPER_GAMMA, real_on=[ANY, NONNEGATIVE]),
-    "betainc": direct(Op.INCOMPLETE_BETA, real_on=[ANY, ANY, _SHARE, _SHARE]),
-    "betainc_regularized": direct(Op.REGULARIZED_BETA, real_on=[ANY, ANY, _SHARE, _SHARE]),
-    "expint": Function(_expint, None, [ANY, NONNEGATIVE], (2,), continued=_continued_expint),
+    "betainc": direct(Op.INCOMPLETE_BETA, real_on=[ANY, ANY, _ZERO_TO_ONE, _ZERO_TO_ONE]),
+    "betainc_regularized": direct(Op.REGULARIZED_BETA, real_on=[ANY, ANY, _ZERO_TO_ONE, _ZERO_TO_ONE]),
+    "expint": FunctionSpec(_expint, None, [ANY, NONNEGATIVE], (2,), continued=_continued_expint),
     "E1": direct(Op.E1),  # for text alone: SymPy's is expint(1, x)
     "Ei": direct(Op.EI),
     "li": direct(Op.LI, real_on=NONNEGATIVE),

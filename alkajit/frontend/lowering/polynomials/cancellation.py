@@ -8,9 +8,9 @@ import numpy as np
 from alkajit.ir.analysis.ranges import Range
 from .roots import Coefficients
 
-_SAMPLES_PER_UNIT, _MOST_SAMPLES = 16, 512  # of the logarithm of the variable's size
+_SAMPLES_PER_UNIT, _MAX_SAMPLES = 16, 512  # of the logarithm of the variable's size
 _RAYS = 16  # in the upper half of the complex plane
-_LARGEST_DEGREE_FOR_CLUSTERS = 32  # the time to find them grows with its cube
+_MAX_CLUSTER_DEGREE = 32  # the time to find them grows with its cube
 
 
 @functools.lru_cache(maxsize=1024)
@@ -25,13 +25,13 @@ def bits_lost(coefficients: Coefficients, within: Range | None) -> float:
 
 def _in_clusters(coefficients: Coefficients, within: Range | None) -> float:
     """The largest ratio at a critical point, of which one lies amid any multiple or close roots."""
-    if (degree := len(coefficients) - 1) > _LARGEST_DEGREE_FOR_CLUSTERS:
+    if (degree := len(coefficients) - 1) > _MAX_CLUSTER_DEGREE:
         return 1
     # The variable is scaled so that the first and the last coefficient are equal in size.
-    sizes = np.array([math.log(abs(one)) if one else -math.inf for one in coefficients])
+    sizes = np.array([math.log(abs(c)) if c else -math.inf for c in coefficients])
     powers, unit = np.arange(degree + 1), (sizes[0] - sizes[-1]) / degree
     with np.errstate(all="ignore"):
-        scaled = np.exp(sizes + powers * unit - sizes[0]) * [-1 if one < 0 else 1 for one in coefficients]
+        scaled = np.exp(sizes + powers * unit - sizes[0]) * [-1 if c < 0 else 1 for c in coefficients]
         if not np.isfinite(scaled * powers).all():
             return 1
         points = np.roots((scaled * powers)[:0:-1])
@@ -46,13 +46,13 @@ def _in_clusters(coefficients: Coefficients, within: Range | None) -> float:
 def _between_roots(coefficients: Coefficients, within: Range | None) -> float:
     """The largest ratio, with the value taken at a small angle to each side: about the roots' distance."""
     degree = len(coefficients) - 1
-    powers = np.array([k for k, one in enumerate(coefficients) if one])
+    powers = np.array([k for k, c in enumerate(coefficients) if c])
     sizes = np.array([math.log(abs(coefficients[k])) for k in powers])
     signs = np.array([1 if coefficients[k] > 0 else -1 for k in powers])
     # Past these, the first or the last term outweighs the others.
     lowest = ((sizes[0] - sizes[1:]) / powers[1:]).min() - 1
     highest = ((sizes[:-1] - sizes[-1]) / (degree - powers[:-1])).max() + 1
-    count = min(math.ceil((highest - lowest) * _SAMPLES_PER_UNIT), _MOST_SAMPLES)
+    count = min(math.ceil((highest - lowest) * _SAMPLES_PER_UNIT), _MAX_SAMPLES)
     logarithms = np.linspace(lowest, highest, count)[:, None]
     exponents = sizes + logarithms * powers
     angles = np.linspace(0, np.pi, _RAYS if within is None else 2)

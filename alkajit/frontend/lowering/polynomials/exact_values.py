@@ -20,12 +20,12 @@ from alkajit.ir.constants import FLOAT64_BITS
 from .monomials import Monomial, Monomials
 from .roots import Coefficients
 
-LARGEST_INTEGER = 2**64  # that the optimiser takes for one
+MAX_INTEGER = 2**64  # that the optimiser takes for one
 # A root's two parts hold 24 bits more than the precision. Beside the root, that error is the larger one.
 NUDGE = 1 + 2.0**-20
-_MOST_FRACTION_BITS = 24
-_HIGHEST_POWER = 64  # of a polynomial that is tested for whole values
-_MOST_TERMS_ROUNDED = 32  # of several variables, since the optimiser leaves alone what is rounded
+_MAX_FRACTION_BITS = 24
+_MAX_POWER = 64  # of a polynomial that is tested for whole values
+_MAX_TERMS_ROUNDED = 32  # of several variables, since the optimiser leaves alone what is rounded
 _ROUNDINGS_PER_ROOT, _OTHER_ROUNDINGS = 2, 6  # at their largest, which they hardly ever all are
 
 
@@ -46,8 +46,8 @@ class Factored(NamedTuple):
         """Whether the variables have so few bits after the point that float64 can hold the highest term."""
         leading = self.coefficients[-1]
         twos = (leading & -leading).bit_length() - 1
-        scale = 2 ** min((FLOAT64_BITS + twos) // self.degree, _MOST_FRACTION_BITS)
-        return functools.reduce(operator.and_, (_is_whole(as_real(one) * scale) for one in self.variables))
+        scale = 2 ** min((FLOAT64_BITS + twos) // self.degree, _MAX_FRACTION_BITS)
+        return functools.reduce(operator.and_, (_is_integer(as_real(x) * scale) for x in self.variables))
 
 
 def with_exact_values(
@@ -63,39 +63,39 @@ def with_exact_values(
     The second is the nearest whole number. Both are computed only where the value may be exact.
     """
     value = best = total(parts)
-    roundings = _OTHER_ROUNDINGS + _ROUNDINGS_PER_ROOT * sum(one.degree for one in polynomials)
+    roundings = _OTHER_ROUNDINGS + _ROUNDINGS_PER_ROOT * sum(p.degree for p in polynomials)
     bound = total(list(map(abs, parts))) * roundings
-    denominator = math.lcm(*(one.denominator for one in coefficients.values()))
-    if all(abs(one) * denominator <= LARGEST_INTEGER for one in (Fraction(1), *coefficients.values())):
+    denominator = math.lcm(*(c.denominator for c in coefficients.values()))
+    if all(abs(c) * denominator <= MAX_INTEGER for c in (Fraction(1), *coefficients.values())):
         candidates = [(yield from _sum_of_terms(monomials, coefficients, denominator, place))]
-        bound += total([abs(as_real(one.nearby)) for one in polynomials])
+        bound += total([abs(as_real(p.nearby)) for p in polynomials])
     else:
         at_zero = monomials.expression(Monomial(), coefficients.get(Monomial(), Fraction(0)))
         candidates = [as_real((yield at_zero, place))]
-    if len(coefficients) <= _MOST_TERMS_ROUNDED or len(_variables(coefficients)) == 1:
+    if len(coefficients) <= _MAX_TERMS_ROUNDED or len(_variables(coefficients)) == 1:
         candidates.append((value + 0.5).apply(Op.FLOOR))
     inverse_roundoff = Term(value.builder, value.builder.structure(Op.COUNTING_LIMIT, ()))
     for candidate in reversed(candidates):
         error = abs(candidate - value.apply(Op.FENCE)) * inverse_roundoff
         best = (error.below(math.inf) & ~bound.below(error)).choose(candidate, best)
-    return value.patched(functools.reduce(operator.and_, (one.may_be_exact for one in polynomials)), best)
+    return value.patched(functools.reduce(operator.and_, (p.may_be_exact for p in polynomials)), best)
 
 
 def _sum_of_terms(
     monomials: Monomials, coefficients: Mapping[Monomial, Fraction], denominator: int, place: Place
 ) -> Steps[Term]:
     """The sum over a common denominator, which the optimiser makes exact at integer inputs."""
-    terms = [monomials.expression(monomial, one * denominator) for monomial, one in coefficients.items()]
+    terms = [monomials.expression(monomial, c * denominator) for monomial, c in coefficients.items()]
     *others, last = map(as_real, (yield from each(terms, place)))
     # The optimiser makes a sum exact, but not the product that it would turn odd powers into.
     numerator = (total(others).apply(Op.FENCE) + last.apply(Op.FENCE)).apply(Op.FENCE)
     quotient = numerator / denominator
     if denominator.bit_count() > 1:  # a whole quotient must not depend on a rounded numerator
         nearest = ((numerator + denominator // 2) / denominator).apply(Op.FLOOR)
-        is_whole = (numerator - nearest * denominator).equals(0)
+        is_integer = (numerator - nearest * denominator).equals(0)
         if variable := _integer_valued_in(coefficients):
-            is_whole |= _is_whole(as_real((yield monomials.expression(variable), place)))
-        quotient = is_whole.choose(nearest, quotient)
+            is_integer |= _is_integer(as_real((yield monomials.expression(variable), place)))
+        quotient = is_integer.choose(nearest, quotient)
     return quotient.apply(Op.FENCE)
 
 
@@ -103,12 +103,12 @@ def _integer_valued_in(coefficients: Mapping[Monomial, Fraction]) -> Monomial | 
     """The only variable, if the sum is whole wherever that is, as x*(x + 1)/2 is."""
     if len(variables := _variables(coefficients)) > 1:
         return None
-    powers = {sum(exponent for _, exponent in monomial): one for monomial, one in coefficients.items()}
-    if any(power % 1 or not 0 <= power <= _HIGHEST_POWER for power in powers):
+    powers = {sum(exponent for _, exponent in monomial): c for monomial, c in coefficients.items()}
+    if any(power % 1 or not 0 <= power <= _MAX_POWER for power in powers):
         return None
     # Its values at one more consecutive integers than its degree decide that.
     points = range(int(max(powers)) + 1)
-    if any(sum(one * point ** int(power) for power, one in powers.items()) % 1 for point in points):
+    if any(sum(c * point ** int(power) for power, c in powers.items()) % 1 for point in points):
         return None
     return frozenset({(variables.pop(), 1)})
 
@@ -117,5 +117,5 @@ def _variables(monomials: Iterable[Monomial]) -> set[int]:
     return {variable for monomial in monomials for variable, _ in monomial}
 
 
-def _is_whole(x: Term) -> Term:
+def _is_integer(x: Term) -> Term:
     return x.apply(Op.FLOOR).equals(x)

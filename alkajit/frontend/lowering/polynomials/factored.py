@@ -22,7 +22,7 @@ from .monomials import common_divisor
 from .roots import Coefficients, Root, roots_of, rounded
 
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
-_MOST_DRIFT = 8  # bits by which a partial product's scale may be off
+_MAX_DRIFT = 8  # bits by which a partial product's scale may be off
 
 
 class Polynomial(NamedTuple):
@@ -35,13 +35,13 @@ class Polynomial(NamedTuple):
     def of(cls, coefficients: Sequence[Fraction]) -> "Polynomial":
         content = common_divisor(coefficients)
         content *= -1 if next(filter(None, reversed(coefficients)), 0) < 0 else 1
-        return cls(content, tuple(int(one / content) if one else 0 for one in coefficients))
+        return cls(content, tuple(int(c / content) if c else 0 for c in coefficients))
 
     def derivative(self, variable: int) -> "Polynomial":
         """By u if `variable` is 0, and else by v."""
         order = -1 if variable else 1
-        slopes = [self.content * k * one for k, one in enumerate(self.coefficients[::order])]
-        return Polynomial.of(slopes[1:][::order])
+        derived = [self.content * k * c for k, c in enumerate(self.coefficients[::order])]
+        return Polynomial.of(derived[1:][::order])
 
 
 class Divisor(NamedTuple):
@@ -55,17 +55,17 @@ def evaluate(polynomial: Polynomial, u: Complex, v: Complex, divisors: Sequence[
     """The value over the divisors, whose derivatives are polynomials with factors of their own."""
     if not polynomial.content:
         return Complex.of(u.re.lift(0))
-    powers = [k for k, one in enumerate(polynomial.coefficients) if one]
+    powers = [k for k, c in enumerate(polynomial.coefficients) if c]
     coefficients = polynomial.coefficients[powers[0] : powers[-1] + 1]
     if roots := roots_of(coefficients):
         factors = _factors(polynomial.content * coefficients[-1], roots, u, v, divisors)
     else:
-        factors = [_divided(_horner([polynomial.content * one for one in coefficients], u, v), divisors)]
+        factors = [_divided(_horner([polynomial.content * c for c in coefficients], u, v), divisors)]
     factors += [_power(u, powers[0]), _power(v, len(polynomial.coefficients) - 1 - powers[-1])]
     value = functools.reduce(operator.mul, factors)
-    exponents = [one.exponent for one in divisors]
+    exponents = [divisor.exponent for divisor in divisors]
 
-    def slope(at: int, operands: Sequence[Complex]) -> Complex:
+    def derivative_by(at: int, operands: Sequence[Complex]) -> Complex:
         raised = [exponent + (own == at) for own, exponent in enumerate(exponents, 2)]
         if at < 2:
             derivative = polynomial.derivative(at)
@@ -73,7 +73,7 @@ def evaluate(polynomial: Polynomial, u: Complex, v: Complex, divisors: Sequence[
             derivative = polynomial._replace(content=-exponents[at - 2] * polynomial.content)
         return evaluate(derivative, operands[0], operands[1], list(map(Divisor, operands[2:], raised)))
 
-    stated_holomorphic(value, [u, v, *(one.base for one in divisors)], slope)
+    stated_holomorphic(value, [u, v, *(divisor.base for divisor in divisors)], derivative_by)
     return value
 
 
@@ -86,21 +86,23 @@ def _factors(
     """
     degrees = [root.multiplicity * (2 if root.im else 1) for root in roots]
     factors, size, owed, done = [], _magnitude(leading), 0.0, 0
-    for at in sorted(range(len(roots)), key=lambda at: (at + 0.5) * _GOLDEN_RATIO % 1):
-        owed += size * degrees[at] / sum(degrees)
-        shift = round(owed / degrees[at]) if abs(owed) > _MOST_DRIFT else 0
-        owed -= shift * degrees[at]
+    for i in sorted(range(len(roots)), key=lambda i: (i + 0.5) * _GOLDEN_RATIO % 1):
+        owed += size * degrees[i] / sum(degrees)
+        shift = round(owed / degrees[i]) if abs(owed) > _MAX_DRIFT else 0
+        owed -= shift * degrees[i]
         scale = Fraction(2) ** shift
-        leading /= scale ** degrees[at]
-        factor = _factor(roots[at], scale, u, v)
-        ends = range(done, done + degrees[at] + 1, degrees[at] // roots[at].multiplicity)
-        shares = Counter(_share(divisors, *span, sum(degrees)) for span in itertools.pairwise(ends))
-        factors += [_power(_divided(factor, share), count) for share, count in shares.items()]
-        done += degrees[at]
+        leading /= scale ** degrees[i]
+        factor = _factor(roots[i], scale, u, v)
+        ends = range(done, done + degrees[i] + 1, degrees[i] // roots[i].multiplicity)
+        portions = Counter(
+            _divisors_between(divisors, *span, sum(degrees)) for span in itertools.pairwise(ends)
+        )
+        factors += [_power(_divided(factor, portion), count) for portion, count in portions.items()]
+        done += degrees[i]
     return [*factors, Complex.of(_constant(u.re, leading))]
 
 
-def _share(divisors: Sequence[Divisor], start: int, end: int, degree: int) -> tuple[Divisor, ...]:
+def _divisors_between(divisors: Sequence[Divisor], start: int, end: int, degree: int) -> tuple[Divisor, ...]:
     """The part of the divisors that falls to the factors between two degrees."""
     return tuple(Divisor(base, power * end // degree - power * start // degree) for base, power in divisors)
 
@@ -136,10 +138,10 @@ def _combination(
     scale: Fraction, x: Term, others: Sequence[tuple[Fraction, Term]], in_two_parts: bool = True
 ) -> Term:
     """scale * x plus multiples of other terms. The scale is a power of two."""
-    multiples = [(one, term) for one, term in others if one and not term.is_constant(0)]
+    multiples = [(c, term) for c, term in others if c and not term.is_constant(0)]
     if in_two_parts:
-        highs = [(_high_part(one), term) for one, term in multiples]
-        lows = [(one - _high_part(one), term) for one, term in multiples if one != _high_part(one)]
+        highs = [(_high_part(c), term) for c, term in multiples]
+        lows = [(c - _high_part(c), term) for c, term in multiples if c != _high_part(c)]
         multiples = highs + lows
     if not multiples or not multiples[0][1].is_constant(1):
         total = x if scale == 1 else x * _constant(x, scale)
@@ -149,8 +151,8 @@ def _combination(
         total = a.apply(Op.FMA, b, _constant(x, multiples.pop(0)[0]))
     else:
         total = x.apply(Op.FMA, _constant(x, scale), _constant(x, multiples.pop(0)[0]))
-    for one, term in multiples:
-        constant = _constant(x, one)
+    for c, term in multiples:
+        constant = _constant(x, c)
         total = total + constant if term.is_constant(1) else term.apply(Op.FMA, constant, total)
     return total
 

@@ -7,8 +7,8 @@ import sympy as sp
 
 from alkajit.frontend.lowering.context import Context
 from alkajit.frontend.reading.sympy_internals import unevaluated
-from .monomials import FEWEST_TERMS, Monomials, exact_number
-from .search import LARGEST_DEGREE
+from .monomials import MIN_TERMS, Monomials, exact_number
+from .search import MAX_DEGREE
 
 # The identities of the sums inside a form. To read each of them as a form too would take quadratic time.
 _INNER_SUMS: WeakKeyDictionary[Context, set[int]] = WeakKeyDictionary()
@@ -25,7 +25,7 @@ def nested_monomials(context: Context, expr: Any) -> Monomials | None:
         steps.append((constant, multiplier))
         inside.append(structure[expr].identity)
     inner_sums.update(inside)
-    if not FEWEST_TERMS - 2 <= len(steps) <= LARGEST_DEGREE:
+    if not MIN_TERMS - 2 <= len(steps) <= MAX_DEGREE:
         return None
     monomials = Monomials(context, expr.args)
     is_exact = not monomials.others and all(monomials.multiply_add(*step) for step in reversed(steps))
@@ -37,13 +37,13 @@ def _step(context: Context, expr: Any) -> tuple[Any, Any, Any] | None:
     structure = context.structure
     if len(expr.args) != 2:
         return None
-    constant, product = sorted(map(structure.resolved, expr.args), key=lambda one: structure[one].free)
+    constant, product = sorted(map(structure.resolved, expr.args), key=lambda node: structure[node].free)
     if structure[constant].free or type(product) is not sp.Mul:
         return None
     factors = list(map(structure.resolved, product.args))
-    sums = [one for one in factors if type(one) is sp.Add]
-    if [len(one.args) for one in sums] != [2]:
+    sums = [node for node in factors if type(node) is sp.Add]
+    if [len(node.args) for node in sums] != [2]:
         return None
-    if any(isinstance(one, sp.Number) and exact_number(one) is None for one in (constant, *factors)):
+    if any(isinstance(node, sp.Number) and exact_number(node) is None for node in (constant, *factors)):
         return None
-    return constant, unevaluated(sp.Mul, [one for one in factors if one is not sums[0]]), sums[0]
+    return constant, unevaluated(sp.Mul, [node for node in factors if node is not sums[0]]), sums[0]

@@ -17,9 +17,9 @@ from alkajit.ir.constants import FLOAT64_BITS
 Exponent = int | Fraction
 Monomial = frozenset[tuple[int, Exponent]]  # each variable's number, and its exponent
 
-FEWEST_TERMS = 4  # of a polynomial that can cancel by much
-MOST_FACTORS = 64  # of one term
-_LARGEST_MAGNITUDE = 2**14  # of a constant that is taken as a fraction
+MIN_TERMS = 4  # of a polynomial that can cancel by much
+MAX_FACTORS = 64  # of one term
+_MAX_MAGNITUDE = 2**14  # of a constant that is taken as a fraction
 _SPARE_BITS = 12
 
 
@@ -64,7 +64,7 @@ class Monomials:
         """Takes one step of Horner's rule, and says whether its operands are exact."""
         if not (term := self._read(addend)) or not (scale := self._read(multiplier)):
             return False
-        scaled = {times(monomial, scale[1]): one * scale[0] for monomial, one in self.coefficients.items()}
+        scaled = {times(monomial, scale[1]): c * scale[0] for monomial, c in self.coefficients.items()}
         self.coefficients = defaultdict(Fraction, scaled)
         self.coefficients[term[1]] += term[0]
         return True
@@ -75,7 +75,7 @@ class Monomials:
         for monomial in self.coefficients:
             for variable, exponent in monomial:
                 exponents[variable].add(exponent)
-        return sorted(variable for variable, own in exponents.items() if len(own) >= FEWEST_TERMS - 1)
+        return sorted(variable for variable, powers in exponents.items() if len(powers) >= MIN_TERMS - 1)
 
     def fold_constants(self, place: Place) -> Steps[None]:
         """Makes such factors as sqrt(2) a part of the coefficients."""
@@ -88,7 +88,7 @@ class Monomials:
             for item in monomial.intersection(values):
                 coefficient *= values[item]
             folded[monomial.difference(values)] += coefficient
-        self.coefficients = {monomial: one for monomial, one in folded.items() if one}
+        self.coefficients = {monomial: c for monomial, c in folded.items() if c}
 
     def gather_first_power(self, variable: int) -> None:
         """SymPy spreads c*(2*x - 1) over the sum, but no higher power. This makes it one term again."""
@@ -112,7 +112,7 @@ class Monomials:
         exponentials = set(filter(self.is_exponential, variables))
         exprs = [expr for (variable, _), expr in self._written.items() if variable in exponentials]
         values = yield from each(exprs, place)
-        return all(isinstance(one, Term) and one.node.op in (Op.EXP, Op.POW) for one in values)
+        return all(isinstance(value, Term) and value.node.op in (Op.EXP, Op.POW) for value in values)
 
     def remove(self, monomials: Iterable[Monomial]) -> None:
         for monomial in monomials:
@@ -126,7 +126,7 @@ class Monomials:
 
     def _read(self, term: Any) -> tuple[Fraction, Monomial] | None:
         coefficient, items, pending = Fraction(1), list[tuple[int, Exponent]](), [term]
-        for _ in range(MOST_FACTORS):
+        for _ in range(MAX_FACTORS):
             factor = self._structure.resolved(pending.pop())
             if type(factor) is sp.Mul:
                 pending += reversed(factor.args)
@@ -188,7 +188,7 @@ class Monomials:
 def exact_number(number: sp.Number) -> Fraction | None:
     """A Float counts as exact if it is as short as 0.5 and 12.0 are, or more precise than a kernel."""
     if isinstance(number, sp.Rational):
-        is_moderate = max(number.p.bit_length(), number.q.bit_length()) <= _LARGEST_MAGNITUDE
+        is_moderate = max(number.p.bit_length(), number.q.bit_length()) <= _MAX_MAGNITUDE
         return Fraction(number.p, number.q) if is_moderate else None
     if not isinstance(number, sp.Float):
         return None
@@ -198,7 +198,7 @@ def exact_number(number: sp.Number) -> Fraction | None:
 
 
 def fraction_of(constant: Constant | None) -> Fraction | None:
-    if constant is None or not constant.is_finite or abs(constant.magnitude) > _LARGEST_MAGNITUDE:
+    if constant is None or not constant.is_finite or abs(constant.magnitude) > _MAX_MAGNITUDE:
         return None
     return (-1 if constant.negative else 1) * int(constant.mantissa) * Fraction(2) ** constant.exponent
 

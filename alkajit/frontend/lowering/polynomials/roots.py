@@ -23,9 +23,9 @@ Coefficients = tuple[int, ...]  # from the constant term up
 _Points = NDArray[np.complex128]
 
 _NODE_BITS, _ROOT_BITS = 52, 80  # beside the modulus
-_LARGEST_MAGNITUDE = 900
+_MAX_MAGNITUDE = 900
 _CONVERGED = 2.0**-44
-_MOST_STEPS = 200  # of Aberth's method, on one secular equation
+_MAX_ITERATIONS = 200  # of Aberth's method, on one secular equation
 _PRIME = 2**31 - 1
 
 
@@ -59,7 +59,7 @@ def rounded(value: Fraction, exponent: int) -> Fraction:
 def _square_free(coefficients: Coefficients) -> list[tuple[Coefficients, int]]:
     """Factors with simple roots, and their multiplicities."""
     # Most have no multiple root, which is much quicker to show modulo a prime.
-    if coefficients[-1] % _PRIME and gf_sqf_p([one % _PRIME for one in coefficients[::-1]], _PRIME, sp.ZZ):
+    if coefficients[-1] % _PRIME and gf_sqf_p([c % _PRIME for c in coefficients[::-1]], _PRIME, sp.ZZ):
         return [(coefficients, 1)] if len(coefficients) > 1 else []
     _, factors = sp.Poly(coefficients[::-1], placeholder("x")).sqf_list()
     return [(tuple(map(int, factor.all_coeffs()[::-1])), count) for factor, count in factors]
@@ -69,7 +69,7 @@ def _simple_roots(coefficients: Coefficients) -> list[tuple[Fraction, Fraction]]
     nodes, value_at = _first_nodes(coefficients), functools.cache(functools.partial(_value, coefficients))
     # A cluster of m roots is approached by about 50/m bits at a time.
     for _ in range(20 + 2 * len(coefficients)):
-        if not (abs(np.log2(abs(nodes))) < _LARGEST_MAGNITUDE).all():
+        if not (abs(np.log2(abs(nodes))) < _MAX_MAGNITUDE).all():
             break
         nodes = _distinct(nodes)
         weights = _weights(nodes, [value_at(node) for node in nodes.tolist()])
@@ -83,7 +83,7 @@ def _simple_roots(coefficients: Coefficients) -> list[tuple[Fraction, Fraction]]
 def _first_nodes(coefficients: Coefficients) -> _Points:
     """Points on the circles that the Newton polygon gives."""
     hull: list[tuple[int, float]] = []
-    for k, size in ((k, math.log(abs(one))) for k, one in enumerate(coefficients) if one):
+    for k, size in ((k, math.log(abs(c))) for k, c in enumerate(coefficients) if c):
         while len(hull) > 1:
             (i, first), (j, second) = hull[-2:]
             if (second - first) * (k - i) > (size - first) * (j - i):
@@ -137,7 +137,7 @@ def _solve_secular(nodes: _Points, weights: _Points) -> _Points:
     distances = nodes[:, None] - nodes
     np.fill_diagonal(distances, np.inf)
     offsets, active = np.zeros_like(nodes), np.arange(len(nodes))
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MAX_ITERATIONS):
         # Each equation is multiplied by its own offset, which removes the pole beside its solution.
         own, apart = offsets[active], distances[active] + offsets[active, None]
         inverses = 1 / apart
@@ -145,8 +145,8 @@ def _solve_secular(nodes: _Points, weights: _Points) -> _Points:
         others = 1 + terms.sum(axis=1)
         residual = own * others + weights[active]
         noise = 2.0**-50 * (abs(own) * (1 + abs(terms).sum(axis=1)) + abs(weights[active]))
-        slope = others - own * (terms * inverses).sum(axis=1)
-        steps = 1 / (slope / residual + (inverses - 1 / (apart - offsets)).sum(axis=1))
+        derivative = others - own * (terms * inverses).sum(axis=1)
+        steps = 1 / (derivative / residual + (inverses - 1 / (apart - offsets)).sum(axis=1))
         moves = (abs(residual) > noise) & np.isfinite(steps)
         if not len(active := active[moves]):
             break

@@ -15,14 +15,14 @@ from alkajit.frontend.reading.sympy_internals import unevaluated
 from alkajit.ir import Term
 from alkajit.ir.analysis.ranges import ANY, NONNEGATIVE
 from .cancellation import bits_lost
-from .exact_values import LARGEST_INTEGER, NUDGE, Factored, with_exact_values
+from .exact_values import MAX_INTEGER, NUDGE, Factored, with_exact_values
 from .factored import Divisor, evaluate
 from .horner import nested_monomials
-from .monomials import FEWEST_TERMS, Monomial, Monomials, common_divisor, times
-from .search import Found, polynomials_in
+from .monomials import MIN_TERMS, Monomial, Monomials, common_divisor, times
+from .search import Match, polynomials_in
 
-_MOST_BITS_LOST = 10  # by a polynomial that stays as it is written
-_LARGEST_MAGNITUDE_OUTSIDE = 32  # of a constant factor
+_MAX_BITS_LOST = 10  # by a polynomial that stays as it is written
+_MAX_SCALE_MAGNITUDE = 32  # of a constant factor
 
 
 def _sum(context: Context, expr: Any, place: Place) -> Steps[Value]:
@@ -37,18 +37,18 @@ def _product(context: Context, expr: Any, place: Place) -> Steps[Value]:
     """A huge or tiny constant joins the polynomial that it normalises, which alone could leave the range."""
     plain = yield from scalars.RULES[sp.Mul](context, expr, place)
     factors = list(map(context.structure.resolved, expr.args))
-    sums = [at for at, one in enumerate(factors) if type(one) is sp.Add and len(one.args) >= FEWEST_TERMS]
+    sums = [i for i, x in enumerate(factors) if type(x) is sp.Add and len(x.args) >= MIN_TERMS]
     if context.is_strict or not sums or not isinstance(plain, Term | Complex):
         return plain
     values = yield from each(factors, place)
-    constants = {at: one.constant for at, one in enumerate(values) if isinstance(one, Term) and one.constant}
-    if abs(sum(constant.magnitude for constant in constants.values())) <= _LARGEST_MAGNITUDE_OUTSIDE:
+    constants = {i: x.constant for i, x in enumerate(values) if isinstance(x, Term) and x.constant}
+    if abs(sum(constant.magnitude for constant in constants.values())) <= _MAX_SCALE_MAGNITUDE:
         return plain
-    scale = [factors[at] for at in constants]
-    for chosen in (at for at in sums if at not in constants):
+    scale = [factors[i] for i in constants]
+    for chosen in (i for i in sums if i not in constants):
         terms = [unevaluated(sp.Mul, [*scale, term]) for term in factors[chosen].args]
         if (value := (yield from factored_sum(context, terms, place))) is not None:
-            others = [one for at, one in enumerate(values) if at != chosen and at not in constants]
+            others = [x for i, x in enumerate(values) if i != chosen and i not in constants]
             return multiply([value, *map(as_number, others)])
     return plain
 
@@ -61,7 +61,7 @@ def factored_sum(
     context: Context, terms: Sequence[Any], place: Place, nested: Monomials | None = None
 ) -> Steps[Number | None]:
     """The sum of the terms, or None if no polynomial among them cancels. `nested` is their expansion."""
-    if not nested and len(terms) < FEWEST_TERMS:
+    if not nested and len(terms) < MIN_TERMS:
         return None
     if not (monomials := nested or Monomials(context, terms)).variables():
         return None
@@ -70,23 +70,23 @@ def factored_sum(
         monomials.gather_first_power(variable)
     within = None if context.is_complex or place.is_complex else ANY
 
-    def cancelling(variable: int) -> list[Found]:
+    def cancelling(variable: int) -> list[Match]:
         found = polynomials_in(monomials.coefficients, variable)
-        return [one for one in found if bits_lost(one.polynomial.coefficients, within) > _MOST_BITS_LOST]
+        return [match for match in found if bits_lost(match.polynomial.coefficients, within) > _MAX_BITS_LOST]
 
     # A term can join one polynomial only, so the variable in which most is lost comes first.
     losses = {
-        variable: sum(bits_lost(one.polynomial.coefficients, within) for one in found)
+        variable: sum(bits_lost(match.polynomial.coefficients, within) for match in found)
         for variable in variables
         if (found := cancelling(variable))
     }
-    polynomials, whole_sum = [], dict(monomials.coefficients)
+    polynomials, all_terms = [], dict(monomials.coefficients)
     for variable in sorted(losses, key=losses.__getitem__, reverse=True):
         multiples = defaultdict(list)
-        for one in cancelling(variable):
-            multiples[one.polynomial.coefficients, one.u, one.v].append(one)
+        for match in cancelling(variable):
+            multiples[match.polynomial.coefficients, match.u, match.v].append(match)
         for group in multiples.values():
-            taken = [term for one in group for term in one.terms]
+            taken = [term for match in group for term in match.terms]
             if any(term not in monomials.coefficients for term in taken):
                 continue
             if factored := (yield from _factored(context, monomials, group, place)):
@@ -99,25 +99,25 @@ def factored_sum(
         context.mark_exact([rest] if all(map(context.is_exact, terms)) else [])
         return as_number((yield rest, place))
 
-    parts = [one.value for one in polynomials]
+    parts = [polynomial.value for polynomial in polynomials]
     if monomials.coefficients:
         parts.append((yield from lowered(monomials.total(monomials.coefficients))))
     if len(reals := [part for part in parts if isinstance(part, Term)]) == len(parts):
-        parts = [(yield from with_exact_values(reals, polynomials, monomials, whole_sum, place))]
+        parts = [(yield from with_exact_values(reals, polynomials, monomials, all_terms, place))]
     if monomials.others:
         parts.append((yield from lowered(unevaluated(sp.Add, monomials.others))))
     return add(parts)
 
 
 def _factored(
-    context: Context, monomials: Monomials, multiples: Sequence[Found], place: Place
+    context: Context, monomials: Monomials, multiples: Sequence[Match], place: Place
 ) -> Steps[Factored | None]:
     """The sum of multiples of one polynomial, or None unless it cancels at its variables' values."""
     # Of a product of polynomials, the lowest terms have the most moderate coefficients.
-    first = min(multiples, key=lambda one: sum(max(exponent, -exponent) for _, exponent in one.cofactor))
+    first = min(multiples, key=lambda m: sum(max(exponent, -exponent) for _, exponent in m.cofactor))
     polynomial = first.polynomial
     largest = max(map(abs, polynomial.coefficients)) * abs(polynomial.content.numerator)
-    if place.in_remainder and largest <= LARGEST_INTEGER:  # at integers only its terms are exact
+    if place.in_remainder and largest <= MAX_INTEGER:  # at integers only its terms are exact
         return None
     if not (yield from monomials.are_powers([variable for variable, _ in first.u | first.v], place)):
         return None
@@ -128,10 +128,10 @@ def _factored(
             return None
         is_nonnegative = context.range(u).low >= 0 and context.range(v).low >= 0
         within = context.range(u) if not first.v else NONNEGATIVE if is_nonnegative else ANY
-        if bits_lost(polynomial.coefficients, within) <= _MOST_BITS_LOST:
+        if bits_lost(polynomial.coefficients, within) <= _MAX_BITS_LOST:
             return None
     # The cofactors' sum may cancel too, so its coefficients are made binary fractions, which are not rounded.
-    units = int(abs(polynomial.content) / common_divisor([one.polynomial.content for one in multiples]))
+    units = int(abs(polynomial.content) / common_divisor([m.polynomial.content for m in multiples]))
     polynomial = polynomial._replace(content=polynomial.content / units * 2 ** (units.bit_length() - 1))
     divisors, divided = [], Monomial()
     for base, exponent in first.divisors().items():
@@ -139,9 +139,7 @@ def _factored(
         divided = times(divided, base, exponent)
     points = Complex.of(u), Complex.of(u) * context.constant(NUDGE)
     values = [evaluate(polynomial, point, Complex.of(v), divisors).simplest for point in points]
-    cofactors = {
-        times(one.cofactor, divided): one.polynomial.content / polynomial.content for one in multiples
-    }
+    cofactors = {times(m.cofactor, divided): m.polynomial.content / polynomial.content for m in multiples}
     if cofactors != {frozenset(): 1}:
         cofactor = as_number((yield monomials.total(cofactors), place))
         values = [multiply([value, cofactor]) for value in values]
@@ -151,7 +149,7 @@ def _factored(
 def _variable(monomials: Monomials, monomial: Monomial, place: Place) -> Steps[Number]:
     """A monomial's value. A square is written as one, since an FMA subtracts a root before it rounds that."""
     # x**a need not be real where x**(2*a) is.
-    if not monomial or any(power % 2 or monomials.is_exponential(one) for one, power in monomial):
+    if not monomial or any(power % 2 or monomials.is_exponential(var) for var, power in monomial):
         return as_number((yield monomials.expression(monomial), place))
     root = as_number((yield monomials.expression(times(frozenset(), monomial, Fraction(1, 2))), place))
     return multiply([root, root])

@@ -7,15 +7,15 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from .factored import Polynomial
-from .monomials import FEWEST_TERMS, Exponent, Monomial, common_divisor, times
+from .monomials import MIN_TERMS, Exponent, Monomial, common_divisor, times
 
-LARGEST_DEGREE = 512  # the time to find the roots grows with about its fourth power
-_LONGEST_GAP = 8  # a term beyond so many zero coefficients is left out
-_MOST_NEIGHBOURS = 3
-_MOST_PARTS = 8  # into which u or v is split for a divisor, whose rounding error each part repeats
+MAX_DEGREE = 512  # the time to find the roots grows with about its fourth power
+_MAX_GAP = 8  # a term beyond so many zero coefficients is left out
+_MAX_NEIGHBOURS = 3
+_MAX_PARTS = 8  # into which u or v is split for a divisor, whose rounding error each part repeats
 
 
-class Found(NamedTuple):
+class Match(NamedTuple):
     """Terms that add up to `cofactor` times the polynomial in u and v."""
 
     terms: list[Monomial]
@@ -30,18 +30,18 @@ class Found(NamedTuple):
         for variable, step in sorted(self.u | self.v):
             if (exponent := exponents.get(variable, 0)) * step < 0:
                 unit = common_divisor([step, exponent]) * (1 if step > 0 else -1)
-                unit = unit if step / unit <= _MOST_PARTS else Fraction(step)
+                unit = unit if step / unit <= _MAX_PARTS else Fraction(step)
                 found[frozenset({(variable, unit)})] = -exponent // unit
         return found
 
 
-def polynomials_in(coefficients: Mapping[Monomial, Fraction], variable: int) -> Iterator[Found]:
+def polynomials_in(coefficients: Mapping[Monomial, Fraction], variable: int) -> Iterator[Match]:
     """Those in the variable alone, and then those in such as x*y, x/y, or x and y. They may share terms."""
     by_exponent: dict[Exponent, list[Monomial]] = defaultdict(list)
     for monomial in coefficients:
         if exponent := dict(monomial).get(variable):
             by_exponent[exponent].append(monomial)
-    if len(by_exponent) < FEWEST_TERMS - 1:
+    if len(by_exponent) < MIN_TERMS - 1:
         return
     alone = frozenset({(variable, 1)})
     lines: dict[Monomial, list[Exponent]] = defaultdict(list)  # by where each meets the exponent 0
@@ -53,7 +53,7 @@ def polynomials_in(coefficients: Mapping[Monomial, Fraction], variable: int) -> 
 
     # Other terms of the sum are likelier to have the highest or the lowest powers than the middle ones.
     low, high = sorted(by_exponent)[len(by_exponent) // 2 - 1 :][:2]
-    for first, second in itertools.product(*(by_exponent[one][:_MOST_NEIGHBOURS] for one in (low, high))):
+    for first, second in itertools.product(*(by_exponent[n][:_MAX_NEIGHBOURS] for n in (low, high))):
         direction = times(frozenset(), times(second, first, -1), Fraction(1) / (high - low))
         if direction != alone:
             yield from _along(coefficients, times(first, direction, -low), direction, list(by_exponent))
@@ -61,13 +61,13 @@ def polynomials_in(coefficients: Mapping[Monomial, Fraction], variable: int) -> 
 
 def _along(
     coefficients: Mapping[Monomial, Fraction], start: Monomial, direction: Monomial, powers: list[Exponent]
-) -> list[Found]:
+) -> list[Match]:
     """The polynomials among the terms start * direction**power."""
-    if len(powers) < FEWEST_TERMS - 1:
+    if len(powers) < MIN_TERMS - 1:
         return []
     candidates = {power: times(start, direction, power) for power in sorted([0, *powers])}
     line = {power: monomial for power, monomial in candidates.items() if monomial in coefficients}
-    if len(line) < FEWEST_TERMS:
+    if len(line) < MIN_TERMS:
         return []
     gaps = Counter(later - earlier for earlier, later in itertools.pairwise(line))
     step = min(gaps, key=lambda gap: (-gaps[gap], gap))
@@ -76,12 +76,12 @@ def _along(
     runs: dict[Exponent, list[list[Exponent]]] = defaultdict(list)
     for power in line:
         own = runs[power % step]
-        if not own or power - own[-1][-1] > _LONGEST_GAP * step:
+        if not own or power - own[-1][-1] > _MAX_GAP * step:
             own.append([])
         own[-1].append(power)
     found = []
     for run in itertools.chain(*runs.values()):
-        if len(run) >= FEWEST_TERMS and (degree := (run[-1] - run[0]) // step) <= LARGEST_DEGREE:
+        if len(run) >= MIN_TERMS and (degree := (run[-1] - run[0]) // step) <= MAX_DEGREE:
             dense = [Fraction(0)] * (degree + 1)
             for power in run:
                 dense[(power - run[0]) // step] = coefficients[line[power]]
@@ -90,12 +90,12 @@ def _along(
     return found
 
 
-def _oriented(terms: list[Monomial], coefficients: list[Fraction], ratio: Monomial) -> Found:
+def _oriented(terms: list[Monomial], coefficients: list[Fraction], ratio: Monomial) -> Match:
     """Powers that grow along the terms go to u, and others to v, so none is raised and then divided out."""
     first, last = ({variable: max(power, -power) for variable, power in terms[end]} for end in (0, -1))
     u = frozenset(item for item in ratio if last.get(item[0], 0) >= first.get(item[0], 0))
     v = times(frozenset(), ratio - u, -1)
     cofactor = times(terms[0], v, 1 - len(coefficients))
     if not u:
-        return Found(terms, Polynomial.of(coefficients[::-1]), v, u, cofactor)
-    return Found(terms, Polynomial.of(coefficients), u, v, cofactor)
+        return Match(terms, Polynomial.of(coefficients[::-1]), v, u, cofactor)
+    return Match(terms, Polynomial.of(coefficients), u, v, cofactor)
