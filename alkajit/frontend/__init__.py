@@ -1,1 +1,1 @@
-"""From SymPy expressions, or from text, to the IR."""
+"""Translates SymPy expressions and text to IR, and IR back to SymPy."""

@@ -1,4 +1,4 @@
-"""IR back to SymPy, for real programs without loops or tables."""
+"""Converts IR back to SymPy, for real programs without loops or tables."""
 
 import operator
 from collections.abc import Callable, Container, Sequence
@@ -49,7 +49,7 @@ def to_sympy(
     name: Callable[[Constant], sp.Expr | None],
     kept: Container[int] = (),
 ) -> list[sp.Expr]:
-    """SymPy does not merge the nodes at the `kept` positions into the operations that use them."""
+    """Return the outputs as expressions in `symbols`, with constants as `name` spells them."""
     values: list[Any] = []
     meanings: dict[sp.Basic, sp.Basic] = {}
     for position, node in enumerate(program.nodes):
@@ -59,6 +59,7 @@ def to_sympy(
             value = sp.S(bool(node.constant.mantissa)) if node.kind is Kind.BOOL else name(node.constant)
         else:
             value = FORMS[node.op](*(values[arg] for arg in node.args))
+            # A placeholder keeps SymPy from merging a `kept` node into the operations that use it.
             if position in kept and node.kind is Kind.REAL and node.op is not Op.SELECT:
                 meaning, value = renamed(value, meanings), placeholder(f"_{position}")
                 meanings[value] = meaning

@@ -1,4 +1,4 @@
-"""Reads `wrt`: the arguments, and the entries of arguments, that a gradient is taken by."""
+"""Reads `wrt`: the arguments, and entries of arguments, with respect to which a gradient is taken."""
 
 from typing import Any
 
@@ -24,6 +24,7 @@ from .transforms import Block, Gradient
 
 
 def read_gradient(wrt: Any, arguments: Arguments, inputs: Inputs) -> Gradient:
+    """Resolve `wrt` to a `Gradient` transform, which has one result for each top-level item."""
     pinned: dict[int, tuple[int, ...]] = {}
 
     def read(item: Any, depth: int) -> Block:

@@ -89,7 +89,7 @@ def exactly(expr, *columns):
 
 
 def sample(low, high):
-    """Points that both precisions hold."""
+    """Sample points that both precisions hold exactly."""
     rng = np.random.default_rng(0)
     return [rng.uniform(*ends, 24).astype(np.float32).astype(float) for ends in ((low, high), (0.5, 1))]
 
@@ -113,7 +113,7 @@ def test_value_and_derivative_keep_their_relative_accuracy(name, device, dtype):
 
 @pytest.mark.parametrize("name", COMPOUND)
 def test_a_compound_is_as_accurate_as_its_inputs_allow(name, device, dtype):
-    """The error is held beside the change that rounding x or y would make."""
+    """The error is compared with the change that rounding x or y would make."""
     expr, (xs, ys), expected = case(name)
     step = 2.0**-30
     moved = exactly(expr, xs * (1 + step), ys).real, exactly(expr, xs, ys * (1 + step)).real
@@ -282,7 +282,7 @@ def test_short_fractions_give_exact_values(name, device):
     assert alkajit.lambdify([x, y], expr, device=device)(*columns).tolist() == nearest_values(expr, *columns)
 
 
-def test_an_integer_valued_polynomial_is_whole_at_whole_floats(device, dtype):
+def test_an_integer_valued_polynomial_is_an_integer_at_integer_floats(device, dtype):
     expr = expand(sp.expand_func(sp.binomial(x, 10)))
     points = np.arange(-3, 20 if np.dtype(dtype) == np.float32 else 120).astype(dtype)
     got = alkajit.lambdify(x, [expr, sp.floor(expr)], device=device)(points)
@@ -290,7 +290,7 @@ def test_an_integer_valued_polynomial_is_whole_at_whole_floats(device, dtype):
     assert not np.signbit(got).any()
 
 
-def test_exact_values_stay_on_their_side_of_an_edge(device, dtype):
+def test_exact_values_stay_on_their_side_of_a_discontinuity(device, dtype):
     first, second = sp.chebyshevt(18, x), sp.chebyshevt(24, x)
     edges = [sp.acos(second), sp.floor(first), second <= 1, sp.floor(second + 1.25 * y - 0.1 * y + 0.85 * y)]
     got = alkajit.lambdify([x, y], edges, device=device)(np.array([0.5], dtype), np.zeros(1, dtype))

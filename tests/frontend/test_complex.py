@@ -36,7 +36,7 @@ def complex_type(dtype):
 
 
 def plane(parts, dtype):
-    """Every pair of these parts, with every sign, zeros included."""
+    """Return every pair of these parts, with every sign, zeros included."""
     signed = [sign * part for part in parts for sign in (1.0, -1.0)]
     return np.array([complex(*pair) for pair in itertools.product(signed, repeat=2)], complex_type(dtype))
 
@@ -53,7 +53,7 @@ def exact_at(function, *point):
 
 
 def assert_close(got, function, columns, ulps, label):
-    """In ulp of the modulus. A value that the dtype cannot hold must not come back finite."""
+    """Compare in ulp of the modulus. A value that the dtype cannot hold must not come back finite."""
     info = np.finfo(got.dtype)
     expected = np.array([exact_at(function, *map(complex, point)) for point in zip(*columns, strict=True)])
     with np.errstate(all="ignore"):
@@ -94,7 +94,7 @@ def test_the_side_of_each_cut_is_sympys(device):
 
 @pytest.mark.parametrize("name", ["log", "atan", "atanh", "acot", "acoth"])
 def test_a_small_part_keeps_its_own_digits(name, device, dtype):
-    """As the complex step needs, and log|z| on the unit circle."""
+    """Complex-step differentiation needs this, and so does log|z| on the unit circle."""
     beside_axes = np.outer([1, 1j, -1, -1j], np.add.outer([0.125, 0.75, 1.5, 7], [1e-20j, -1e-6j]))
     on_circle = np.exp(1j * np.arange(1, 20))
     points = np.concatenate([beside_axes.ravel(), on_circle]).astype(complex_type(dtype))

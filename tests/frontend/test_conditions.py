@@ -84,7 +84,7 @@ def test_mod_is_pythons_to_the_bit(device, dtype, math):
         assert np.array_equal(np.signbit(got[values == 0]), np.signbit(values[values == 0]))
 
 
-def test_a_quotient_that_is_whole_lands_on_the_jump(device, dtype):
+def test_an_integer_quotient_lands_on_the_jump(device, dtype):
     n = np.arange(-300, 300)
     cases = {
         sp.floor(x / 49): n,
@@ -106,7 +106,7 @@ def test_a_quotient_that_is_whole_lands_on_the_jump(device, dtype):
     assert_all_equal(cases, results, cases.values())
 
 
-def test_a_logarithm_that_is_whole_lands_on_the_jump(device, dtype):
+def test_an_integer_logarithm_lands_on_the_jump(device, dtype):
     n = np.arange(-100, 100)
     exprs = [sp.floor(sp.log(x, 2)), sp.ceiling(sp.log(x, 2)), sp.floor(sp.log(x, 2, evaluate=False))]
     f = alkajit.lambdify([x, y], [exprs, sp.log(y, 10)], device=device)

@@ -19,7 +19,7 @@ GRID = np.arange(12.0).reshape(3, 4) ** 2
 
 
 def written_out(expr):
-    """With numbers for bounds, by the rule in SymPy's documentation for reversed ones."""
+    """Expand loops with numeric bounds, by the rule in SymPy's documentation for reversed ones."""
     if isinstance(expr, Sum | Product):
         *inner, (variable, *bounds) = expr.limits
         first, last = map(written_out, bounds)
@@ -67,11 +67,11 @@ def test_an_empty_loop_ignores_its_term(device):
     assert f(nan, 0) == [0, 1, 0]
 
 
-def test_bounds_that_are_not_whole_may_be_a_whole_number_apart(device):
+def test_bounds_that_are_not_integers_may_be_an_integer_apart(device):
     assert lambdify(x, Sum(k, (k, x, x + 3)), device=device)(1.1) == pytest.approx(10.4)
 
 
-def test_a_bad_length_is_an_error_for_a_scalar_and_nan_for_a_point(device):
+def test_a_bad_trip_count_is_an_error_for_a_scalar_and_nan_for_a_point(device):
     f, bad = lambdify(n, Sum(k, (k, 0, n)), device=device), [2.5, nan, np.inf, 1e300]
     assert_array_equal(f([*bad, 3]), [nan] * 4 + [6])
     for value in bad:

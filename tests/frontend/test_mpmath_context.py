@@ -19,7 +19,7 @@ CONSTANT = sp.polygamma(1, R(22, 7))  # which SymPy evaluates in the global cont
 
 @pytest.fixture
 def changes(monkeypatch):
-    """For each write to the global precision, whether the lock was held. Clear it to begin."""
+    """A list that records, for each write to the global precision, whether the lock was held."""
     found, context = [], type(mpmath.mp)
     precision = context.prec
 

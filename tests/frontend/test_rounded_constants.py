@@ -31,7 +31,7 @@ def test_a_power_keeps_its_digits_over_the_whole_range(exponents, math, device, 
 
 
 @pytest.mark.parametrize("degree", [3, 5])
-def test_a_whole_root_that_feeds_a_jump_is_whole(degree, device, dtype):
+def test_an_integer_root_that_feeds_a_jump_is_exact(degree, device, dtype):
     roots = np.arange(int(2 ** (np.finfo(dtype).nmant / degree)), dtype=dtype)
     powers, root = (roots.astype(np.int64) ** degree).astype(dtype), x ** R(1, degree)
     f = alkajit.lambdify(x, [sp.floor(root), sp.ceiling(root)], device=device)
@@ -49,7 +49,7 @@ BESIDE_WHOLE_ORDERS = [
 ]
 
 
-def test_float32_does_not_round_a_constant_order_onto_a_whole_one(device, assemble):
+def test_float32_does_not_round_a_constant_order_onto_an_integer(device, assemble):
     points = np.array([0.01, 0.3, 2.5], np.float32)
     exprs = [function(order, x) for function, _, order in BESIDE_WHOLE_ORDERS]
     for got, (_, oracle, order) in zip(

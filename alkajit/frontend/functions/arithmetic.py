@@ -21,7 +21,7 @@ def total(terms: Sequence[Term]) -> Term:
 
 
 def product(factors: Sequence[Term]) -> Term:
-    """SymPy writes a/b as a * b**-1 and -a as -1 * a. Undo both, and divide once."""
+    """Multiply with at most one division, undoing SymPy's a * b**-1 for a/b and -1 * a for -a."""
     numerator, denominator = as_fraction(_with_base_restored(factors))
     kept = [factor for factor in numerator if not factor.is_constant(-1)]
     result = _chain(kept or [factors[0].lift(1)])
@@ -31,7 +31,7 @@ def product(factors: Sequence[Term]) -> Term:
 
 
 def as_fraction(factors: Sequence[Term]) -> tuple[list[Term], list[Term]]:
-    """The factors above the line, and those below it."""
+    """Split factors into those of the numerator and those of the denominator."""
     numerator, denominator = [], []
     for factor in factors:
         if factor.node.op is Op.DIV and factor.operands[0].is_constant(1):
@@ -42,7 +42,7 @@ def as_fraction(factors: Sequence[Term]) -> tuple[list[Term], list[Term]]:
 
 
 def _with_base_restored(factors: Sequence[Term]) -> Sequence[Term]:
-    """SymPy writes log(x, 2) as log(x)/log(2), which need not be whole at a power of 2."""
+    """Restore log2 and log10 from SymPy's log(x)/log(2), which need not be an integer at a power of 2."""
     for natural in (factor for factor in factors if factor.node.op is Op.LOG):
         for ratio in factors:
             if ratio.constant is not None and (op := _LOGARITHMS.get(float(ratio.constant))):
@@ -54,6 +54,7 @@ def _with_base_restored(factors: Sequence[Term]) -> Sequence[Term]:
 
 
 def power(base: Term, exponent: Term) -> Term:
+    """Raise to a power, by a square, a square root or a reciprocal where a constant exponent allows."""
     constant = exponent.constant
     if constant is None or base.constant is not None:
         return base.apply(Op.POW, exponent)

@@ -2,8 +2,7 @@
 
 Every cut comes from `sqrt` or `argument`, where a zero of either sign lies on the upper side. Errors are
 a few ulp of the result's modulus, and no step overflows unless the result nearly does.
-
-A stated derivative is on the same side of each cut as the value.
+Each custom derivative is on the same side of each cut as the value.
 """
 
 import math
@@ -23,13 +22,13 @@ SINC_DERIVATIVE = [(-1) ** k * 2 * k / math.factorial(2 * k + 1) for k in range(
 
 
 def _symmetric(op: Op, x: Term) -> Term:
-    """An odd or even function, computed once for x and -x."""
+    """Apply an odd or even function, so that x and -x share one evaluation."""
     size, negated = unsigned(x)
     return -size.apply(op) if negated and op not in _EVEN else size.apply(op)
 
 
 def _unless_zero(x: Term, value: Term) -> Term:
-    """`value`, which has the factor x, and so is 0 with it even if its other factors are infinite."""
+    """Return `value`, a multiple of x, but 0 where x is 0, even if its other factors are infinite."""
     return x.lift(0).below(abs(x)).choose(value, x)
 
 
@@ -38,7 +37,7 @@ def _unit(angle: Term) -> Complex:
 
 
 def _unit_by_half_turns(turns: Term) -> Complex:
-    """exp(I*pi*turns), exact on the axes."""
+    """Compute exp(I*pi*turns), exactly on the axes."""
     quarters = (2 * turns + 0.5).apply(Op.FLOOR)
     rest = _unit(pi(turns) * (turns - quarters * 0.5))
     quadrant = quarters - 4 * (quarters * 0.25).apply(Op.FLOOR)
@@ -156,7 +155,7 @@ def _half_power(base: Complex, exponent: Complex) -> Complex:
     return _integer_power(sqrt(base), int(2 * float(exponent.re.constant)))
 
 
-_flat_half_power = like_power(_half_power)  # at 0, where the root is steep
+_flat_half_power = like_power(_half_power)  # its derivative at 0 is finite, unlike the root's
 
 
 @like_power
@@ -177,7 +176,7 @@ def _integer_power(base: Complex, degree: int) -> Complex:
 
 
 def direction(z: Complex) -> Complex:
-    """z/abs(z), for a z other than zero."""
+    """Compute z/abs(z), for a z other than zero."""
     scaled = z * z.larger_part.below(1).choose(UPSCALE, 0.0625)
     return scaled / abs(scaled)
 
@@ -230,7 +229,7 @@ def _sech(x: Term) -> Term:
 
 
 def rotated(odd_function: Callable[[Complex], Complex]) -> Callable[[Complex], Complex]:
-    """sin from sinh, asinh from asin, and their like."""
+    """Turn an odd function f into I*f(z/I): sin from sinh, asinh from asin, and so on."""
     return lambda z: odd_function(z.over_i).times_i
 
 

@@ -26,7 +26,7 @@ def _acosh_by_acos(angle: Complex, is_below_axis: Term) -> Complex:
 
 
 def _roots_of_reciprocal(z: Complex) -> tuple[Complex, Complex]:
-    """Of 1 - 1/z and 1 + 1/z, which would be all rounding error next to 1 and -1."""
+    """Compute sqrt(1 - 1/z) and sqrt(1 + 1/z), without their cancellation next to 1 and -1."""
     is_near, inverse = z.larger_part.below(2), z.reciprocal
     left, right = (
         sqrt(Complex(is_near.choose(((z + step) / z).re, 1 + term.re), term.im))
@@ -85,7 +85,7 @@ def asech(z: Complex) -> Complex:
 
 
 def _atanh_real_part(z: Complex) -> Term:
-    """Half the logarithm of |1 + z|/|1 - z|, without the difference of two logarithms."""
+    """Compute half the logarithm of |1 + z|/|1 - z|, without subtracting two logarithms."""
     size = abs(z.re)
     far, near = abs(Complex(1 + size, z.im)), abs(Complex(1 - size, z.im))
     gap = size.below(math.inf).choose(size / (far * 0.25 + near * 0.25), 2)  # far - near

@@ -17,6 +17,8 @@ UPSCALE = 2**60
 
 @dataclass(frozen=True, eq=False)
 class Complex:
+    """A complex value, as a pair of real terms."""
+
     re: Term
     im: Term
     inverse_of: Complex | None = None  # lets a product with this value divide instead
@@ -63,7 +65,7 @@ class Complex:
         return Complex(quotient.re, quotient.im, self)
 
     def patched(self, where: Term, value: float) -> Complex:
-        """As `Term.patched`."""
+        """Replace the value at some points and keep its derivatives, as `Term.patched` does."""
         return Complex(self.re.patched(where, value), self.im.patched(where, 0))
 
     def __abs__(self) -> Term:
@@ -89,7 +91,7 @@ class Complex:
         )
 
     def __truediv__(self, other: Number | float) -> Complex:
-        """Smith's method, which never squares a part."""
+        """Divide by Smith's method, which never squares a part."""
         other = self._lift(other)
         if other.is_real:
             return Complex(_over(self.re, other.re), _over(self.im, other.re))
@@ -117,12 +119,13 @@ def choose(condition: Term, if_true: Number, if_false: Number) -> Complex:
 
 
 def unsigned(x: Term) -> tuple[Term, bool]:
-    """x without a leading minus sign, and whether it had one."""
+    """Strip a leading minus sign from x, and say whether it had one."""
     negated = x.node.op is Op.NEG or (x.constant is not None and bool(x.constant.negative))
     return -x if negated else x, negated
 
 
 def plus(a: Term, b: Term, is_fusible: bool = False) -> Term:
+    """Add, skipping constant zeros and moving the sign outwards."""
     if a.is_constant(0) or b.is_constant(0):
         return b if a.is_constant(0) else a
     operands = sorted(map(unsigned, (a, b)), key=lambda pair: pair[0].position)
@@ -136,6 +139,7 @@ def plus(a: Term, b: Term, is_fusible: bool = False) -> Term:
 
 
 def times(a: Term, b: Term) -> Term:
+    """Multiply, skipping constant zeros and ones and moving the sign outwards."""
     if a.is_constant(0) or b.is_constant(0):
         return a.lift(0)
     (a, a_negated), (b, b_negated) = unsigned(a), unsigned(b)

@@ -1,4 +1,4 @@
-"""How each numeric function that users can write becomes IR, with SymPy's conventions."""
+"""The table of numeric functions: how each is lowered to IR, with SymPy's conventions."""
 
 import itertools
 import math
@@ -70,7 +70,7 @@ def _acsch(x: Term) -> Term:
 
 
 def _leg(x: Term) -> Term:
-    """sqrt(x**2 - 1), without the square."""
+    """Compute sqrt(x**2 - 1) without forming the square."""
     return (abs(x) - 1).apply(Op.SQRT) * (abs(x) + 1).apply(Op.SQRT)
 
 
@@ -96,7 +96,7 @@ def _complex_sign(z: Complex) -> Complex:
 
 
 def _sign_partial(part: int, parts: Sequence[Term]) -> Complex:
-    """Of sign(z), as that part of z grows."""
+    """Differentiate sign(z) by the real part of z if `part` is 0, and otherwise by the imaginary part."""
     z = Complex(parts[0], parts[1])
     unit = _complex_sign(z)
     return (unit.times_i * (unit.re if part else -unit.im) / abs(z)).patched(is_zero(abs(z)), 0)
@@ -167,7 +167,7 @@ def _complex_powm1(z: Complex, w: Complex) -> Complex:
 
 
 def _gamma(x: Term) -> Term:
-    """Whole at whole numbers, as the libraries' own need not be."""
+    """Compute gamma, rounded to an integer at small integers, where the math libraries may be inexact."""
     value = x.apply(Op.GAMMA)
     is_factorial = x.apply(Op.FLOOR).equals(x) & value.below(2**22)
     return value.patched(is_factorial, (value + 0.5).apply(Op.FLOOR))
@@ -202,7 +202,7 @@ def _componentwise(real: Callable[[Term], Term]) -> FunctionSpec:
 
 
 def _ordered(real: Callable[..., Term], arities: Sequence[int], jumps: bool = True) -> FunctionSpec:
-    """A function that exists on the real line alone."""
+    """Make the spec of a function that exists only on the real line, and is NaN elsewhere."""
     return FunctionSpec(
         real, lambda *values: real(*(value.real_or_nan for value in values)), ANY, arities, jumps
     )

@@ -15,6 +15,8 @@ from .complex_numbers import Complex, Number
 
 
 class Truth(NamedTuple):
+    """The value of a condition, and where it is defined."""
+
     holds: Term
     defined: Term  # false where it rests on the order of numbers that are not real
 
@@ -28,6 +30,7 @@ Value = Term | Complex | Truth | Matrix
 
 
 def as_number(value: Value) -> Number:
+    """Convert a truth value to 0 or 1, keep a number, and reject a matrix."""
     if isinstance(value, np.ndarray):
         raise UnsupportedError(
             f"a matrix of shape {value.shape} stands where a number must",
@@ -37,13 +40,14 @@ def as_number(value: Value) -> Number:
 
 
 def as_truth(value: Value) -> Truth:
-    """A number is true unless it is zero."""
+    """Convert a value to a truth value. A number is true unless it is zero."""
     if isinstance(value, Truth):
         return value
     return Truth.of(~Complex.of(as_number(value)).equals_zero)
 
 
 def as_real(value: Value) -> Term:
+    """Convert a value to a real, which is NaN where its imaginary part is not zero."""
     return Complex.of(as_number(value)).real_or_nan
 
 
@@ -56,7 +60,7 @@ def entries_of(value: Value) -> list[Complex]:
 
 
 def shaped(entries: Sequence[Number], shape: tuple[int, ...]) -> Value:
-    """A matrix, or the one number if the shape is ()."""
+    """Arrange entries as a matrix, or return the only one if the shape is ()."""
     if not shape:
         return Complex.of(entries[0]).simplest
     return np.array([Complex.of(entry) for entry in entries], object).reshape(shape)
@@ -88,7 +92,7 @@ def multiply(factors: Sequence[Number]) -> Number:
     for factor in others:
         result *= 1 if factor.inverse_of else factor
     numerator, denominator = as_fraction(reals)
-    # Constants apart, so that their signs are seen.
+    # Constants are multiplied separately, so that their signs are seen.
     for is_constant in (True, False):
         if alike := [real for real in numerator if (real.constant is not None) == is_constant]:
             result *= product(alike)

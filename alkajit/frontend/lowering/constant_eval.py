@@ -1,4 +1,4 @@
-"""The value of a function of constants that only SymPy can work out."""
+"""Evaluates calls on constants with SymPy and mpmath, within a bound on the work."""
 
 import contextlib
 import inspect
@@ -19,6 +19,8 @@ from .scalars import SPECIAL_TYPES
 
 
 class _Attempt(NamedTuple):
+    """The precisions to try in turn, the agreement to reach, and the budget for doing so."""
+
     digits: Sequence[int]
     agreeing_digits: int
     calls: int  # of Python functions, about half a million of which take a second
@@ -36,11 +38,11 @@ _MPMATH_FUNCTIONS = {kind: mpmath_function(kind) for kind in SPECIAL_TYPES}
 
 
 class _TooSlow(BaseException):
-    """No handler in SymPy or mpmath catches it."""
+    """Aborts an evaluation that is over budget. No handler in SymPy or mpmath catches a BaseException."""
 
 
 def evaluated(expr: Any) -> Any:
-    """None leaves it to the kernel, if that has the function."""
+    """Evaluate a call on constants to a SymPy number. None leaves it to the kernel, if it has the function."""
     # SymPy's evalf gives the spherical functions the wrong sign at negative arguments.
     if not is_small(expr) or expr.has(SphericalBesselBase):
         return None
@@ -64,7 +66,7 @@ def evaluated(expr: Any) -> Any:
 
 
 def _check_operands(expr: Any) -> None:
-    """From the inside, so that 9**9**9 is found before 9**9**9**9 is begun."""
+    """Reject huge operands, innermost first, so that 9**9**9 is found before 9**9**9**9 is begun."""
     for part in list(sp.postorder_traversal(expr))[:-1]:
         if isinstance(part, sp.Pow | sp.Function | sp.Float) and part.is_number:
             value = _value(part, sys.float_info.dig, strict=False)
@@ -74,7 +76,7 @@ def _check_operands(expr: Any) -> None:
 
 
 def _converged(expr: Any, attempt: _Attempt) -> Any:
-    """At ever more digits, until two values agree."""
+    """Evaluate at increasing precision until two successive values agree."""
     value: Any = None
     for digits in attempt.digits:
         earlier, value = value, _value(expr, digits, strict=True)
@@ -87,7 +89,7 @@ def _converged(expr: Any, attempt: _Attempt) -> Any:
 
 
 def _value(expr: Any, digits: int, strict: bool) -> Any:
-    """`expr.evalf`, without mpmath's global context where that is possible."""
+    """Compute `expr.evalf(digits)`, avoiding mpmath's global context where possible."""
     if function := _MPMATH_FUNCTIONS.get(type(expr)):
         values = [arg if arg.is_Integer else _value(arg, digits + _GUARD_DIGITS, strict) for arg in expr.args]
         return call_mpmath(function, values, digits + _GUARD_DIGITS)
@@ -101,7 +103,7 @@ def _value(expr: Any, digits: int, strict: bool) -> Any:
 
 @contextlib.contextmanager
 def _at_most(calls: int) -> Iterator[None]:
-    """mpmath's time has no bound. Unlike a timer, a count works in any thread and under any load."""
+    """Raise `_TooSlow` after this many Python calls. Unlike a timer, that works in any thread, at any load."""
 
     def count(frame: FrameType, event: str, argument: object) -> None:
         nonlocal calls
@@ -118,6 +120,6 @@ def _at_most(calls: int) -> Iterator[None]:
 
 
 def _can_be_stopped(frame: FrameType) -> bool:
-    """An exception would be lost in another library's finaliser, or in a generator that is being closed."""
+    """Whether to raise in this frame: a foreign finaliser or a closing generator would swallow the error."""
     is_generator = frame.f_code.co_flags & inspect.CO_GENERATOR
     return not is_generator and str(frame.f_globals.get("__name__")).startswith(("mpmath.", "sympy."))

@@ -1,4 +1,4 @@
-"""What the rules share while one set of expressions is lowered.
+"""The state that the lowering rules share, and the protocol that they follow.
 
 A rule is a generator. It yields `(expression, place)` and is sent that expression's value, so rules read
 as if they recursed, while the depth of an expression costs no stack.
@@ -25,35 +25,39 @@ from .printed_order import PrintedOrder
 
 
 class Loop(NamedTuple):
+    """A loop that encloses the expression being lowered."""
+
     counter: Term
-    length: Term  # negative if the bounds are reversed
+    length: Term  # the trip count, negative if the bounds are reversed
 
 
 @dataclass(frozen=True, eq=False)
 class Scope:
-    """Where a Sum, a Lambda or a Subs gives symbols values of its own."""
+    """The symbols that a Sum, a Lambda or a Subs binds, linked to the enclosing scope."""
 
     parent: "Scope | None" = None
     bindings: Mapping[sp.Basic, Value] = field(default_factory=dict)
     bound: int = 0  # their bits in the `Structure`
     copies: int = 1  # how many times unrolling repeats what is here
-    inlining: tuple[str, ...] = ()  # the custom functions whose definitions this is in
+    inlining: tuple[str, ...] = ()  # the custom functions being inlined here
 
 
 class LoopGuard(NamedTuple):
-    """A condition on loops' bounds. They must not run without it, for it may be what keeps them short."""
+    """A Piecewise condition on loop bounds. The loops run only under it, as it may keep them short."""
 
-    holds: int  # a position
+    holds: int  # an IR position
     free: int  # the bits of its symbols
 
 
 class Place(NamedTuple):
+    """The environment in which a subexpression is lowered: its scope, conditions, loops and arithmetic."""
+
     scope: Scope
     guarded: bool = False  # by a condition, so that the value may never be used
     loops: tuple[Loop, ...] = ()  # around it, outermost first. Any of them may be empty.
     guard: LoopGuard | None = None  # only the outermost, so that a shared graph is not lowered once per path
     is_complex: bool = False  # under re, im or arg, which get complex arithmetic even in a real expression
-    in_remainder: bool = False  # under Mod or Rem, where a rounded integer has no right digit
+    in_remainder: bool = False  # under Mod or Rem, where a rounded integer has no correct digit
 
     @property
     def under_condition(self) -> "Place":
@@ -70,18 +74,20 @@ Rule = Callable[["Context", Any, Place], Steps[Value]]
 
 
 class Probed(NamedTuple):
+    """An index, trip count or loop bound for the host to check at each call."""
+
     value: Term
     place: Place
-    table: tuple[int, int] | None = None
-    counter: int | None = None
+    table: tuple[int, int] | None = None  # the argument and axis, of an index
+    counter: int | None = None  # the loop's, of a trip count
 
 
 class NeedsComplex(Exception):
-    """The expression has a complex part, so the walk must start again in complex arithmetic."""
+    """Restarts lowering in complex arithmetic, when the expression turns out to need it."""
 
 
 class Context:
-    """Unless it or the `Place` `is_complex`, a value that is not real becomes NaN."""
+    """The state of one lowering. A non-real value becomes NaN, unless this or the `Place` `is_complex`."""
 
     def __init__(
         self,
@@ -101,12 +107,12 @@ class Context:
         self.root = Scope()
         self.host_checks: list[Probed] = []
         self.printed_order = PrintedOrder(structure)
-        self.exact = set(exact)  # the identities of the expressions below a jump
-        self._rounded: set[int] = set()  # and of those that were lowered with a rounded coefficient
+        self.exact = set(exact)  # the identities of the expressions that feed a jump discontinuity
+        self._rounded: set[int] = set()  # the identities of those lowered with a rounded coefficient
         self._ranges = Ranges(self.builder.__getitem__, self.inputs.promises)
 
     def mark_exact(self, exprs: Iterable[Any]) -> None:
-        """Note that they feed a jump. Their other uses get the same value, so a guard agrees with them."""
+        """Mark expressions as feeding a jump. All their uses then get one value, so guards agree with it."""
         pending = list(exprs)
         while pending:
             expr = self.structure.resolved(pending.pop())
@@ -122,7 +128,7 @@ class Context:
 
     @property
     def is_stale(self) -> bool:
-        """Whether a jump was found above a value that had been lowered as if there were none."""
+        """Whether to lower again: a value with a rounded coefficient was later found to feed a jump."""
         return not self._rounded.isdisjoint(self.exact)
 
     def constant(self, value: Constant | float, kind: Kind = Kind.REAL) -> Term:
@@ -132,7 +138,7 @@ class Context:
         return self._ranges[term.position]
 
     def call(self, name: str, values: Sequence[Value], place: Place) -> Number:
-        """One of the `FUNCTIONS`, in real arithmetic wherever that gives the same value."""
+        """Apply one of the `FUNCTIONS`, in real arithmetic wherever that gives the same value."""
         function, operands = FUNCTIONS[name], list(map(as_number, values))
         if function.real is None and not self.is_complex:
             raise NeedsComplex
@@ -173,6 +179,7 @@ class Context:
     def bind(
         self, place: Place, bindings: Mapping[sp.Basic, Value], loop: Loop | None = None, copies: int = 1
     ) -> Place:
+        """Return the place inside a new scope with these bindings, and inside `loop` if it is given."""
         bindings = {key.label if isinstance(key, sp.Idx) else key: value for key, value in bindings.items()}
         for symbol in bindings:
             if not isinstance(symbol, sp.Symbol):
@@ -197,6 +204,7 @@ class Context:
 
 
 def each(exprs: Iterable[Any], place: Place) -> Steps[list[Value]]:
+    """Lower the expressions in order, and return their values."""
     values = []
     for expr in exprs:
         values.append((yield expr, place))
@@ -204,7 +212,7 @@ def each(exprs: Iterable[Any], place: Place) -> Steps[list[Value]]:
 
 
 def on_operands(function: Callable[..., Value]) -> Rule:
-    """The rule that hands the values of a node's `args` to a function."""
+    """Make a rule that lowers a node's `args` and passes their values to `function`."""
 
     def rule(context: Context, expr: Any, place: Place) -> Steps[Value]:
         return function(*(yield from each(expr.args, place)))

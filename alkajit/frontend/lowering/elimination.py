@@ -14,6 +14,7 @@ _MAX_COFACTOR_ROWS = 4
 
 
 def determinant(matrix: Matrix, one: Complex) -> Complex:
+    """Compute the determinant as the signed product of the pivots. `one` is the constant 1."""
     rows, sign = _triangular(matrix, one)
     for number, row in enumerate(rows):
         sign *= row[number]
@@ -31,13 +32,13 @@ def _cofactor(index: int, entries: Sequence[Complex]) -> Complex:
 
 
 def _quotient_partial(at: int, operands: Sequence[Complex]) -> Complex:
-    """Not finite at a pivot of 0, where the steps that follow would miss a part of the derivative."""
+    """Differentiate top/pivot. A zero pivot gives no finite value, as later steps would miss a term."""
     top, pivot = operands
     return -(top / pivot) / pivot if at else pivot.reciprocal
 
 
 def solve(matrix: Matrix, right_sides: Matrix, one: Complex) -> Matrix:
-    """A singular matrix gives infinities, NaN or huge values."""
+    """Solve `matrix @ x = right_sides`. A singular matrix gives infinities, NaN or huge values."""
     size = len(matrix)
     rows, _ = _triangular(np.hstack([matrix, right_sides]), one)
     solution = np.empty(right_sides.shape, object)
@@ -50,7 +51,7 @@ def solve(matrix: Matrix, right_sides: Matrix, one: Complex) -> Matrix:
 
 
 def _triangular(matrix: Matrix, sign: Complex) -> tuple[list[list[Complex]], Complex]:
-    """The rows, valid from the diagonal on, and `sign` negated once for each swap."""
+    """Eliminate to upper triangular rows, valid from the diagonal on, and negate `sign` at each swap."""
     rows = [list(row) for row in matrix]
     for step, pivots in enumerate(rows):
         for row in rows[step + 1 :]:

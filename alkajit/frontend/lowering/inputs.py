@@ -1,4 +1,4 @@
-"""Finds the argument that an expression is, and gives it the program's inputs."""
+"""Matches expressions to arguments, and allocates the program's inputs for them."""
 
 from collections.abc import Collection
 from typing import Any
@@ -20,7 +20,7 @@ _NAMED = (sp.Symbol, sp.MatrixSymbol, sp.IndexedBase, ArraySymbol)
 
 
 class Inputs:
-    """An argument's own number is that of its first input. Other parts of it are numbered as they appear."""
+    """The program's inputs. Input n is argument n; entries and imaginary parts follow in order of use."""
 
     def __init__(
         self, builder: Builder, arguments: Arguments, structure: Structure, complex_arguments: Collection[int]
@@ -46,6 +46,7 @@ class Inputs:
         self._count = len(symbols)
 
     def find(self, expr: sp.Basic) -> int | None:
+        """Return the number of the argument that the expression is, or None."""
         argument = self._by_identity.get(self._structure[expr].identity)
         if argument is None and isinstance(expr, sp.IndexedBase):
             return self.find(expr.label)  # as `free_symbols` gives it
@@ -67,6 +68,7 @@ class Inputs:
         raise UnboundSymbolError(f"the symbol {expr.name} is not among the arguments", remedy)
 
     def number(self, argument: int) -> Number:
+        """Read an argument as a scalar."""
         self.use(argument, ())
         symbol = self._arguments.symbols[argument]
         if getattr(symbol, "is_commutative", None) is False:
@@ -77,7 +79,7 @@ class Inputs:
         return self._read(argument, (), Kind.REAL)
 
     def entry(self, argument: int, indices: tuple[int | None, ...], required: bool) -> Number:
-        """Where an index is None that axis is left whole, and the result is a table."""
+        """Read a table's entry at constant indices. A None index keeps its axis, which gives a table."""
         if all(index is None for index in indices):
             return self._read(argument, (), Kind.TABLE)
         if required:
@@ -85,7 +87,7 @@ class Inputs:
         return self._read(argument, indices, Kind.TABLE if None in indices else Kind.REAL)
 
     def use(self, argument: int, extents: Extents) -> None:
-        """Note how many of the argument's axes are indexed."""
+        """Record the extents of the argument's indexed axes, whose number must be the same at every use."""
         if self._ranks.setdefault(argument, len(extents)) != len(extents):
             raise ShapeError(
                 f"{self._arguments.names[argument]} is used with {self._ranks[argument]} indices, "
@@ -96,7 +98,7 @@ class Inputs:
             self.tables[argument] = extents
 
     def use_entry(self, argument: int, entry: tuple[int, ...]) -> None:
-        """Check its number of indices."""
+        """Record a use of one entry, checking its number of indices."""
         extents = self.tables.get(argument) or ()
         self.use(argument, extents if len(extents) == len(entry) else (None,) * len(entry))
 
@@ -104,14 +106,14 @@ class Inputs:
         return self._arguments.names[argument]
 
     def add_argument(self, shape: tuple[int, ...] = ()) -> list[Number]:
-        """One after all the others, that the expression does not have. Gives its entries in C order."""
+        """Append an argument that the expression does not have, and return its entries in C order."""
         argument, self._count = self._count, self._count + 1
         if shape:
             self.tables[argument] = shape
         return [self._read(argument, entry, Kind.REAL) for entry in np.ndindex(shape)]
 
     def add_table(self, like: int) -> int:
-        """An argument after all the others, that is indexed as this one is."""
+        """Append a table argument that is indexed as the table `like` is, and return its number."""
         argument, self._count = self._count, self._count + 1
         self.tables[argument] = self.tables[like]
         return argument
@@ -130,6 +132,7 @@ class Inputs:
 
 
 def declared_extents(symbol: sp.Basic) -> Extents:
+    """Return a symbol's declared shape, with None for each extent that is not a fixed integer."""
     return tuple(int(extent) if sp.S(extent).is_Integer else None for extent in symbol.shape)
 
 

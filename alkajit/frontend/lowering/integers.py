@@ -14,26 +14,28 @@ _EXACT = (Op.NEG, Op.ADD, Op.MUL, Op.MOD)
 
 
 class IntegerTerm(NamedTuple):
+    """A real converted to an integer, with the condition under which the conversion is valid."""
+
     value: Term  # of kind INT
     valid: Term  # where this is false, the value means nothing
-    bits: int  # a bound on its size
+    bits: int  # a bound on its bit length
 
 
 def is_countable(x: Term) -> Term:
-    """Whether the kernel's precision holds every whole number up to x."""
+    """Test whether the kernel's precision holds every integer up to abs(x)."""
     if x.constant is not None and x.constant.is_finite and x.constant.magnitude <= FLOAT32_BITS:
         return x.lift(1, Kind.BOOL)
     return abs(x) < Term(x.builder, x.builder.structure(Op.COUNTING_LIMIT, ()))
 
 
 def is_whole(x: Term) -> Term:
-    """A constant need not be countable, since it becomes an integer without being rounded."""
+    """Test whether x is an integer that converts exactly. A constant is not rounded, so it may be larger."""
     is_integer = x.apply(Op.FLOOR).equals(x)
     return is_integer & (is_countable(x) if x.constant is None else abs(x) < 1 << FLOAT64_BITS)
 
 
 def as_integer(context: Context, root: Term) -> IntegerTerm:
-    """Arithmetic on whole numbers is done again on integers, which is quicker, and exact in float32 too."""
+    """Convert a real to an integer, redoing integer-valued arithmetic in integers: faster, and exact."""
     done: dict[int, IntegerTerm] = {}
     pending = [root]
     while pending:

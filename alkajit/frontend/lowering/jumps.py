@@ -1,4 +1,4 @@
-"""Rational coefficients below a jump become divisions.
+"""Turns rational coefficients into divisions in the operands of discontinuous functions ("jumps").
 
 SymPy holds x/49 as x times 1/49, and 49 times that is below 1, which `floor` would make 0.
 """
@@ -21,13 +21,13 @@ _MAX_QUOTIENT_TERMS = 3  # more may be a polynomial that cancels, which has a ru
 
 
 def exactly(context: Context, exprs: Iterable[Any], place: Place) -> Steps[list[Value]]:
-    """Lower the operands of a jump."""
+    """Lower the operands of a jump, with divisions in place of rounded rational coefficients."""
     context.mark_exact(exprs := list(exprs))
     return each(exprs, place)
 
 
 def as_quotient(context: Context, expr: Any, place: Place) -> Steps[Value]:
-    """The operand of a floor. Even x/2 is a division, so that the floor of integers can be exact."""
+    """Lower the operand of a floor as one quotient. Even x/2 is divided, so that integers stay exact."""
     (value,) = yield from exactly(context, [expr := context.structure.resolved(expr)], place)
     terms = context.printed_order.terms(expr.args) if type(expr) is sp.Add else [expr]
     if len(terms) <= _MAX_QUOTIENT_TERMS and all(split_coefficient(term)[0].q > 1 for term in terms):
@@ -36,7 +36,7 @@ def as_quotient(context: Context, expr: Any, place: Place) -> Steps[Value]:
 
 
 def with_divisions(context: Context, expr: Any, terms: Sequence[Any], place: Place) -> Steps[Value | None]:
-    """A sum or a product below a jump, with its fractions over one denominator. None for any other."""
+    """Lower a sum or product over a common denominator, if it feeds a jump and has fractions; else None."""
     if not any(factors and _is_rounded(ratio) for ratio, factors in map(split_coefficient, terms)):
         return None
     if not context.is_exact(expr):

@@ -1,4 +1,4 @@
-"""Matrix expressions of fixed size, written out entry by entry."""
+"""Lowering rules for matrix expressions of fixed size, which are expanded entry by entry."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -80,7 +80,7 @@ def _explicit(context: Context, expr: Any, place: Place) -> Steps[Value]:
 
 
 def _as_explicit(context: Context, expr: Any, place: Place) -> Steps[Value]:
-    """For matrices that are made of scalars, which SymPy lists quickly."""
+    """Lower a special matrix, such as an identity, whose scalar entries SymPy lists quickly."""
     _fixed_shape(expr)
     return (yield from _explicit(context, expr.as_explicit(), place))
 
@@ -123,7 +123,7 @@ def _product(context: Context, left: Matrix, right: Matrix) -> Matrix:
 
 
 def matrix_product(context: Context, expr: Any, place: Place) -> Steps[Value]:
-    """From the right, where the vector usually is, and solving rather than inverting."""
+    """Lower a product from the right, where the vector usually is, solving rather than inverting."""
     scalars, result = [], None
     for factor in map(context.structure.resolved, reversed(expr.args)):
         if result is not None and isinstance(factor, mx.Inverse):

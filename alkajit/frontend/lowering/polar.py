@@ -1,7 +1,4 @@
-"""Polar numbers in functions that branch at 0. Elsewhere exp_polar(I*pi) is just -1.
-
-Ei(x*exp_polar(I*pi)) is Ei(-x) + I*pi for a positive x, and is how SymPy's integrals say E1.
-"""
+"""Lowering rules for polar numbers in functions that branch at 0. Elsewhere exp_polar(I*pi) is just -1."""
 
 from typing import Any
 
@@ -34,6 +31,7 @@ def _on_principal_sheet(context: Context, expr: Any, place: Place) -> Steps[Valu
 
 
 def _ei(context: Context, expr: Any, place: Place) -> Steps[Value]:
+    """Lower Ei. SymPy's integrals write E1 by Ei(x*exp_polar(I*pi)), which is Ei(-x) + I*pi for x > 0."""
     argument = context.structure.resolved(expr.args[0])
     operand = yield argument, place
     value = context.call("Ei", [operand], place)
@@ -45,7 +43,7 @@ def _ei(context: Context, expr: Any, place: Place) -> Steps[Value]:
 
 
 def _polylog(context: Context, expr: Any, place: Place) -> Steps[Value]:
-    """A whole turn ends just below the cut, where the principal value lies too."""
+    """Lower polylog without exp_polar(2*pi*I): a full turn ends below the cut, at the principal value."""
     order, argument = expr.args
     factors = [factor for factor in sp.Mul.make_args(argument) if factor != _FULL_TURN]
     order, *values = yield from each([order, *(factors or [sp.S.One])], place)
@@ -53,7 +51,7 @@ def _polylog(context: Context, expr: Any, place: Place) -> Steps[Value]:
 
 
 def _turns(context: Context, term: sp.Basic) -> list[Any]:
-    """The exponents of the factors that are exp_polar, also in a product that cse has named."""
+    """List the exponents of a term's exp_polar factors, looking through `cse` assignments."""
     pending, seen, found = [term], set(), []
     while pending:
         factor = context.structure.resolved(pending.pop())

@@ -19,7 +19,7 @@ _Key = tuple[Any, ...]  # as of `sort_key`: the class, the operands, the exponen
 
 
 class PrintedOrder:
-    """Sorts terms and factors, and remembers the keys that this took."""
+    """Sorts terms and factors as SymPy prints them, memoising the sort keys."""
 
     def __init__(self, structure: Structure) -> None:
         self._structure = structure
@@ -28,11 +28,11 @@ class PrintedOrder:
         self._keys: dict[int, _Key] = {}  # by id(), of expressions that the structure keeps alive
 
     def keep_order(self, products: Sequence[Any]) -> None:
-        """Keep the factors of these as SymPy holds them, symbols first, where they share more prefixes."""
+        """Exempt products from sorting: SymPy's stored order, symbols first, shares more prefixes."""
         self._unsorted.update(self._structure[product].identity for product in products)
 
     def factors(self, product: Any) -> Sequence[Any]:
-        """SymPy sorts the symbols of a product, so any other order is the user's, and stays."""
+        """Return a product's factors in printed order, unless unsorted symbols show a user's own order."""
         names = [factor.name for factor in product.args if type(factor) is sp.Symbol]
         if self._structure[product].identity in self._unsorted or names != sorted(names):
             return factors_of(product)
@@ -47,7 +47,7 @@ class PrintedOrder:
         return self._sorted(terms)
 
     def _sorted(self, terms: Sequence[Any]) -> list[Any]:
-        """The factors must have their keys."""
+        """Sort terms whose factors already have keys."""
         monomials = [list(map(self._as_power, self._variable_factors(term))) for term in terms]
         generators = sorted({generator for monomial in monomials for generator, _ in monomial})
         ranks = {generator: rank for rank, generator in enumerate(generators)}
@@ -63,7 +63,7 @@ class PrintedOrder:
         return [factor for factor in factors_of(term) if self._structure[factor].symbols]
 
     def _as_power(self, factor: Any) -> tuple[_Key, int]:
-        """A generator and its integer exponent: sqrt(x) and 3 for x**(3/2), and exp(x) and -1 for exp(-x)."""
+        """Split into generator and integer exponent: x**(3/2) is sqrt(x), 3, and exp(-x) is exp(x), -1."""
         key = self._keys[id(factor)]
         exponent = factor.args[-1] if type(factor) in (sp.Pow, sp.exp) else None
         if id(exponent) not in self._keys or not isinstance(ratio := factors_of(exponent)[0], sp.Rational):
@@ -111,7 +111,7 @@ def factors_of(term: Any) -> tuple[Any, ...]:
 
 
 def _is_named(expr: Any) -> bool:
-    """Whether it is an atom that has operands, as a coordinate or a unit is."""
+    """Whether the expression is an atom that has operands, as a coordinate or a unit is."""
     return isinstance(expr, sp.AtomicExpr) and bool(expr.args) and hasattr(expr, "name")
 
 

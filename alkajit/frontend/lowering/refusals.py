@@ -1,4 +1,4 @@
-"""What to tell the user about a node that has no rule."""
+"""Builds the error, with a remedy, for a SymPy node that has no lowering rule."""
 
 import sympy as sp
 

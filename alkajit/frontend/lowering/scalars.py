@@ -1,4 +1,4 @@
-"""Arithmetic, the numeric functions, and the nodes that only wrap another expression."""
+"""Lowering rules for arithmetic, the numeric functions, and nodes that only wrap another expression."""
 
 import itertools
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ _MODULES = (cfunctions, numpy_nodes, scipy_nodes, sp)  # sympy.maximum is not th
 
 
 def sympy_function(name: str) -> Any:
-    """None where this version of SymPy lacks it."""
+    """Return SymPy's function of this name, or None if this version lacks it."""
     return next(filter(None, (getattr(module, name, None) for module in _MODULES)), None)
 
 
@@ -44,23 +44,21 @@ def _sum(context: Context, expr: Any, place: Place) -> Steps[Value]:
 
 
 def _is_plain(term: Any) -> bool:
-    """Whether it is one value, or one times a power of two."""
+    """Whether a term adds no rounding error of its own: one value, at most scaled by a power of two."""
     *first, last = factors_of(term)
     scales = [isinstance(c, sp.Rational) and (c.p * c.q).bit_count() == 1 for c in first]
     return all(scales) and type(last) is not sp.Pow
 
 
 def _by_shared_factors(terms: Sequence[sp.Basic], place: Place) -> Steps[list[sp.Basic]]:
-    """Terms that begin with the same factors side by side, so that their product is not held for long.
-
-    In a very long sum, terms with the same kinds of factors come together first, to be rolled into a loop.
-    """
+    """Sort terms so that those with the same leading factors are adjacent, and their product dies early."""
     ranks: dict[object, int] = {}
     keys = {}
     for term in terms:
         factors = [factor for factor in factors_of(term) if not factor.is_Number]
         values = yield from each(factors, place)
         positions = [value.position if isinstance(value, Term) else None for value in values]
+        # A very long sum is first grouped by the classes of its factors, for loop rerolling.
         kinds = tuple(map(type, factors)) if len(terms) > _LONGEST_MIXED_SUM else ()
         keys[id(term)] = [ranks.setdefault(part, len(ranks)) for part in (kinds, *positions)]
     return sorted(terms, key=lambda term: keys[id(term)])
@@ -91,7 +89,7 @@ def _rounding(context: Context, expr: Any, place: Place) -> Steps[Value]:
 
 
 def _part(context: Context, expr: Any, place: Place) -> Steps[Value]:
-    """re, im or arg, whose operand is computed in complex arithmetic."""
+    """Lower re, im or arg, whose operand is computed in complex arithmetic."""
     name, inside = type(expr).__name__, place._replace(is_complex=True)
     value = Complex.of(as_number((yield expr.args[0], inside)))
     part = as_real(context.call(name, [value.simplest], inside))

@@ -1,4 +1,4 @@
-"""Look-ups in arguments that are passed whole, and in matrices and arrays that are written out."""
+"""Lowering rules for indexing: into table arguments, and into explicit matrices and arrays."""
 
 import math
 import operator
@@ -25,7 +25,7 @@ def _look_up(context: Context, expr: Any, place: Place) -> Steps[Value]:
     table = context.structure.resolved(expr.args[0])
     indices = expr.indices if isinstance(expr, ArrayElement) else expr.args[1:]
     terms = list(map(as_real, (yield from exactly(context, indices, place))))
-    # As in NumPy, A[-1] is the last entry. An index that only works out negative is a mistake.
+    # As in NumPy, A[-1] is the last entry. An index that is negative only once evaluated is an error.
     fixed = [
         int(term.constant)
         if term.constant is not None
@@ -54,7 +54,7 @@ def _look_up(context: Context, expr: Any, place: Place) -> Steps[Value]:
 
 
 def _selected(array: Value, indices: Sequence[Term], fixed: Sequence[int | None], place: Place) -> Number:
-    """An entry of a computed array, which is in no memory to look it up in."""
+    """Index a computed array by a chain of selects, since it is not in memory."""
     shape = shape_of(array)
     if len(shape) != len(indices):
         raise ShapeError(

@@ -32,6 +32,8 @@ _NONFINITE = {type(sp.oo): math.inf, type(-sp.oo): -math.inf, type(sp.nan): math
 
 
 class Walk:
+    """The driver that runs the rules' generators on an explicit stack, and memoises their values."""
+
     def __init__(self, context: Context, custom: CustomFunctions) -> None:
         self._context = context
         self._custom = custom
@@ -65,13 +67,13 @@ class Walk:
         return values
 
     def _outermost(self, expr: sp.Basic, place: Place) -> Place:
-        """Leave the scopes that the expression does not depend on, so that they all share its value."""
+        """Hoist an expression out of the scopes that it does not depend on, so that they share its value."""
         scope, structure = place.scope, self._context.structure
         while scope.parent and not scope.bound & structure[expr].free:
             scope = scope.parent
         if scope is place.scope:
             return place
-        # An index is wrong only if the loops around it run, so it keeps them.
+        # An index is out of range only if the loops around it run, so its check needs them.
         return place._replace(scope=scope, loops=place.loops if structure[expr].needs_host_check else ())
 
     def _steps(self, expr: Any, place: Place) -> Steps[Any]:
@@ -101,7 +103,7 @@ class Walk:
         raise refusal(expr)
 
     def _evaluated(self, constant: sp.Basic) -> Any:
-        """Once, however often the expression is lowered. SymPy would not heed the user's definitions."""
+        """Evaluate a constant by SymPy, memoised. None if it uses a custom function, which SymPy ignores."""
         known = self._context.structure.constants
         if id(constant) not in known:
             parts = [part for part in small_tree(constant) or () if isinstance(part, sp.Basic)]
@@ -127,7 +129,7 @@ class Walk:
         self._custom.inlined.setdefault(overload(call), call)
         values = yield from each(call.args, place)
         inside = self._context.bind(place, dict(zip(definition.variables, values, strict=True))).scope
-        # Its other symbols are the function's arguments, whatever is bound where it is called.
+        # Its free symbols are the compiled function's arguments, whatever the call site binds.
         inside = replace(inside, parent=self._context.root, inlining=(*inside.inlining, name))
         context = self._context
         context.mark_exact([definition.expr] if context.is_exact(call) else [])

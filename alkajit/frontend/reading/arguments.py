@@ -14,7 +14,7 @@ from .sympy_dag import Structure, described, is_small
 
 
 class Group(NamedTuple):
-    """One value that unpacks into several. An item is a group, or the number of an argument."""
+    """A parameter that unpacks into several arguments. An item is a nested group or an argument's number."""
 
     items: list["Group | int"]
     rows: int | None = None  # of a matrix, which may be passed flat or by rows
@@ -22,17 +22,19 @@ class Group(NamedTuple):
 
 @dataclass
 class Arguments:
+    """A function's flat arguments, and the parameters that group them."""
+
     symbols: list[Any] = field(default_factory=list)  # SymPy objects, or names alone
     names: list[str] = field(default_factory=list)
     parameters: list[Group | int] = field(default_factory=list)
 
 
 def read_arguments(args: Any, structure: Structure) -> Arguments:
-    """`structure` gets to know each argument."""
+    """Check and flatten `args`, and register each argument in `structure`."""
     arguments, seen, count = Arguments(), set(), 0
 
     def members(group: Any) -> list[Any]:
-        """Counted before any is read. An iterator may have no end."""
+        """List a group's members, within the limit on arguments, since an iterator may be endless."""
         nonlocal count
         found = list(itertools.islice(group, ARGUMENTS.most + 1))
         ARGUMENTS.check(count := count + len(found), "the function")
@@ -70,6 +72,7 @@ def read_arguments(args: Any, structure: Structure) -> Arguments:
 
 
 def is_group(item: Any) -> bool:
+    """Whether the item is a container of arguments, rather than one argument."""
     if isinstance(item, sp.NDimArray | np.ndarray):
         return bool(item.shape)
     if isinstance(item, sp.MatrixBase | sp.Tuple):

@@ -1,4 +1,4 @@
-"""The list of assignments that a callable `cse` hands over."""
+"""Reads the assignments that a callable `cse` returns."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from .sympy_dag import VARIABLES, Structure, renamed
 
 
 def run_cse(cse: Any, expr: Any) -> tuple[list[tuple[Any, Any]], Any]:
-    """Assignments, and the outputs in terms of them. There are none unless `cse` is callable."""
+    """Return the assignments and reduced outputs from a callable `cse`; otherwise none, and `expr`."""
     if not callable(cse):
         return [], expr
     returned = cse(expr)
@@ -28,10 +28,8 @@ def run_cse(cse: Any, expr: Any) -> tuple[list[tuple[Any, Any]], Any]:
 
 
 def define(structure: Structure, assignments: list[tuple[Any, Any]], outputs: list[Output]) -> list[Output]:
-    """Make each symbol stand for its expression, and return the outputs in terms of the last ones.
-
-    They are substitutions, not values: `sympy.cse` lifts terms that hold an index out of their Sum.
-    """
+    """Record the assignments in `structure`, renaming reassigned symbols, and return the renamed outputs."""
+    # They are substitutions, not values: `sympy.cse` lifts terms that hold an index out of their Sum.
     names: dict[sp.Basic, sp.Basic] = {}
     for symbol, value in assignments:
         if value is None:  # it only frees the variable

@@ -1,4 +1,4 @@
-"""The functions that users define beside the expression."""
+"""Custom functions: those that the user defines by `modules`, `printer` or `implemented_function`."""
 
 import numbers
 from collections import ChainMap
@@ -33,10 +33,10 @@ _LIBRARY_NAMES = {
 
 
 class CustomFunctions:
-    """Whatever would change a function's meaning for `sympy.lambdify` is either honoured or refused."""
+    """The user's function definitions. Each that `sympy.lambdify` would use is either honoured or refused."""
 
     def __init__(self, modules: Any = None, printer: Any = None, use_imps: bool = True) -> None:
-        self.inlined: dict[tuple[int, int], sp.Basic] = {}  # the first such call, by `overload`
+        self.inlined: dict[tuple[int, int], sp.Basic] = {}  # the first inlined call of each `overload`
         self._use_imps = use_imps
         self._by_name: dict[str, Any] = _overridden_by(printer)
         for module in reversed(listed(modules)):
@@ -52,7 +52,7 @@ class CustomFunctions:
                 )
 
     def lookup(self, expr: sp.Basic) -> sp.Lambda | None:
-        """The user's own meaning for this function or named constant, if there is one."""
+        """Return the user's definition of this call's function or of this named constant, or None."""
         for spelling in _library_names(expr) if self._by_name else ():
             if spelling in self._by_name:
                 raise UnsupportedError(
@@ -86,7 +86,7 @@ class CustomFunctions:
 
 
 class ResolvedFunctions(CustomFunctions):
-    """Definitions that were looked up earlier, by class and number of operands."""
+    """Custom functions that were looked up before pickling, keyed by class and arity."""
 
     def __init__(self, definitions: Mapping[tuple[type, int], sp.Lambda]) -> None:
         super().__init__()
@@ -97,19 +97,19 @@ class ResolvedFunctions(CustomFunctions):
 
 
 def overload(call: sp.Basic) -> tuple[int, int]:
-    """The same for calls that have one definition."""
+    """Return a key for the call's class and arity, which together select a definition."""
     return id(type(call)), len(call.args)
 
 
 def _library_names(expr: sp.Basic) -> list[str]:
-    """What else the code that `sympy.lambdify` prints would call for this node."""
+    """List the names, other than its class's, by which `sympy.lambdify`'s code would call this node."""
     if type(expr) is sp.Pow:
         return ["sqrt"] if isinstance(expr.exp, sp.Rational) and abs(expr.exp) == sp.S.Half else []
     return _LIBRARY_NAMES.get(type(expr), "").split()
 
 
 def _overridden_by(printer: Any) -> dict[str, Any]:
-    """The functions that the user's own printer class prints in its own way."""
+    """Return the print methods that the user's printer subclass defines, by function name."""
     kind = printer if isinstance(printer, type) else type(printer)
     own = [base for base in kind.__mro__ if not base.__module__.startswith("sympy.")]
     return dict(ChainMap(*map(print_methods, reversed(own)))) if issubclass(kind, Printer) else {}

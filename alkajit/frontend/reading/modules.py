@@ -1,4 +1,4 @@
-"""Reads the arithmetic that `modules` and `printer` ask for, and leaves to SymPy what a kernel lacks."""
+"""Finds the numeric library that `modules` and `printer` ask for, and delegates to `sympy.lambdify`."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -15,7 +15,7 @@ from alkajit.errors import ArgumentTypeError, ArgumentValueError
 from .assignments import run_cse
 from .sympy_dag import VARIABLES, Structure, parts_of
 
-# Those that `sympy.lambdify` knows by name.
+# The libraries that `sympy.lambdify` knows by name.
 _LIBRARIES = "math cmath mpmath numpy scipy numexpr sympy cupy jax torch tensorflow"
 BEYOND_KERNELS = ("mpmath", "sympy")
 _PRINTERS = {MpmathPrinter: "mpmath", SymPyPrinter: "sympy"}  # an interval printer is one of mpmath's
@@ -24,13 +24,13 @@ _INDEX = re.compile(r"\[[0-9]+\]\Z")  # a DeferredVector's entries have names su
 
 
 def listed(modules: Any) -> list[Any]:
-    """The items of `modules`, from the one that counts most."""
+    """Return `modules` as a list, highest priority first."""
     is_several = isinstance(modules, Collection) and not isinstance(modules, str | Mapping)
     return list(modules) if is_several else [modules]
 
 
 def library_of(module: Any) -> str | None:
-    """The name of the numeric library that an item of `modules` is, if it is one."""
+    """Return the name of the numeric library that an item of `modules` denotes, or None."""
     if isinstance(module, MPContext | FPContext | MPIntervalContext):
         return "mpmath"
     if module is np.emath:  # whose functions also leave the real line
@@ -40,14 +40,14 @@ def library_of(module: Any) -> str | None:
 
 
 def first_library(modules: Any, printer: Any) -> str | None:
-    """The library whose arithmetic is asked for: the printer's, or else the first in `modules`."""
+    """Name the library whose arithmetic is asked for: the printer's, or else the first in `modules`."""
     kind = printer if isinstance(printer, type) else type(printer)
     by_printer = [name for base, name in _PRINTERS.items() if issubclass(kind, base)]
     return next(filter(None, [*by_printer, *map(library_of, listed(modules))]), None)
 
 
 def sympy_lambdify(args: Any, expr: Any, cse: Any, **options: Any) -> Any:
-    """`sympy.lambdify`'s function. That runs the code that it prints, so no text may reach it as code."""
+    """Call `sympy.lambdify`, having checked that no user text can reach the code that it executes."""
     args = args.replace(",", " ").split() if isinstance(args, str) else args
     args = list(args) if isinstance(args, Iterator) else args
     _check_text(args, expr)
@@ -59,7 +59,7 @@ def sympy_lambdify(args: Any, expr: Any, cse: Any, **options: Any) -> Any:
 
 
 def _check_text(args: Any, expr: Any) -> None:
-    """Refuses text in `expr`, and each name that SymPy would print as it is, unless it is an identifier."""
+    """Reject strings in `expr`, and names that SymPy would print verbatim but that are not identifiers."""
     structure, renamed = Structure(), set()
     for argument in _members(args):
         if isinstance(argument, str | sp.DeferredVector):
@@ -86,7 +86,7 @@ def _check_text(args: Any, expr: Any) -> None:
 
 
 def _members(nest: Any) -> list[Any]:
-    """All that containers and arrays hold, at any depth, with the keys of dicts."""
+    """List the leaves of nested containers and arrays, including the keys of dicts."""
     found, pending, opened = [], [nest], {}
     while pending:
         item = pending.pop()

@@ -21,11 +21,14 @@ Arrange = Callable[[Sequence[Any]], Any]
 
 
 class Output(NamedTuple):
+    """The expressions of one result array."""
+
     entries: list[sp.Basic]  # in C order
     shape: tuple[int, ...] | None = None  # None for one expression, which may be a matrix expression
 
 
 def read_outputs(expr: Any) -> tuple[list[Output], Arrange]:
+    """Flatten nested containers into `Output`s, with the function that restores the nesting."""
     _count_entries(expr, 0, {})
     outputs: list[Output] = []
 
@@ -45,7 +48,7 @@ def read_outputs(expr: Any) -> tuple[list[Output], Arrange]:
 
 
 def _count_entries(item: Any, depth: int, known: dict[tuple[int, int], tuple[Any, int]]) -> int:
-    """Before any is read. A container may hold another many times, so `known` keeps each with its count."""
+    """Count the entries against the limits. `known` memoises containers, which may occur many times."""
     NESTING.check(depth, "the list of outputs")
     if isinstance(item, _ARRAYS):
         return math.prod(checked_shape(tuple(map(int, item.shape)))) or 1
@@ -60,7 +63,7 @@ def _count_entries(item: Any, depth: int, known: dict[tuple[int, int], tuple[Any
 
 
 def maker(sequence: Any) -> Callable[[list[Any]], Any]:
-    """Makes a list, a tuple or a named tuple, whichever this is."""
+    """Return the constructor that rebuilds this list, tuple or named tuple from a list of members."""
     return list if isinstance(sequence, list | List) else getattr(sequence, "_make", tuple)
 
 
@@ -78,6 +81,7 @@ def as_output(item: Any) -> Output:
 
 
 def checked_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Return the shape, or raise if it has more entries than the limit on outputs."""
     if math.prod(shape) > OUTPUTS.most:
         raise UnsupportedError(
             f"a matrix or array of shape {shape} is too large to write out entry by entry",

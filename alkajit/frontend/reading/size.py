@@ -1,4 +1,4 @@
-"""Counts operations, which is many times quicker than lowering them."""
+"""Enforces the operation limit early: counting operations is many times quicker than lowering them."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -11,12 +11,13 @@ from alkajit.support.limits import OPERATIONS
 from .sympy_dag import Structure, is_small, parts_of
 
 _NODES_PER_OPERATION = 2  # a constant may come with each
-# For each n**3 of a matrix without zeros: the selects that swap rows, a product, a negation and a sum.
+# IR nodes per n**3 of a dense n-by-n matrix: the selects that swap rows, a product, a negation and a sum.
 _NODES_TO_ELIMINATE, _NODES_TO_INVERT = 5 / 3, 17 / 3
 COSTLY_MATRIX_OPS = frozenset({sp.MatMul, sp.MatPow, sp.Inverse, sp.Determinant, MatrixSolve})
 
 
 def check_size(roots: Iterable[Any]) -> None:
+    """Raise if the expressions, counted as a DAG, exceed the operation limit."""
     seen: set[int] = set()
     pending, operations = list(roots), 0
     while pending:
@@ -27,10 +28,10 @@ def check_size(roots: Iterable[Any]) -> None:
 
 
 def check_matrix(expr: Any, structure: Structure) -> None:
-    """For `COSTLY_MATRIX_OPS` on matrices that have no zeros. Others are counted as they are lowered."""
+    """Raise if one of `COSTLY_MATRIX_OPS` on dense operands would exceed the operation limit."""
     parts = [part for part in map(structure.resolved, expr.args) if part.is_Matrix]
-    nodes = 0.0
-    if isinstance(expr, sp.MatMul):  # it goes from the right, and solves rather than inverts
+    nodes = 0.0  # other operands are counted only as they are lowered
+    if isinstance(expr, sp.MatMul):  # lowering multiplies from the right, and solves rather than inverts
         solved = [part.arg for part in parts[:-1] if isinstance(part, sp.Inverse)]
         size = max((_dense_shape(part, structure)[0] for part in solved), default=0)
         nodes = _NODES_TO_ELIMINATE * size**3
@@ -46,7 +47,7 @@ def check_matrix(expr: Any, structure: Structure) -> None:
 
 
 def _dense_shape(expr: Any, structure: Structure) -> tuple[int, int]:
-    """That of a matrix of different symbols, or of arithmetic on `MatrixSymbol`s. Others have (0, 0)."""
+    """Return the shape of a matrix of distinct symbols or of `MatrixSymbol` arithmetic; else (0, 0)."""
     if isinstance(expr := structure.resolved(expr), sp.ImmutableDenseMatrix):
         symbols = {entry for entry in expr.flat() if entry.is_Symbol} - structure.definitions.keys()
         return (expr.rows, expr.cols) if len(symbols) == len(expr) else (0, 0)
@@ -64,7 +65,7 @@ def _dense_shape(expr: Any, structure: Structure) -> tuple[int, int]:
 
 
 class BoundedBuilder(Builder):
-    """For what is short as written and long as a program."""
+    """A builder that enforces the operation limit, since a short expression can lower to a long program."""
 
     def _intern(self, node: Node) -> int:
         OPERATIONS.check((position := super()._intern(node)) // _NODES_PER_OPERATION)

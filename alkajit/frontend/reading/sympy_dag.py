@@ -1,4 +1,4 @@
-"""Compares expressions and finds their symbols, as SymPy would, but without walking a graph as a tree."""
+"""Equality, free symbols, substitution and printing on expression DAGs, which SymPy would walk as trees."""
 
 import contextlib
 from collections.abc import Mapping
@@ -22,22 +22,26 @@ _MAX_DESCRIPTION_LENGTH = 100
 
 
 class Summary(NamedTuple):
+    """The memoised properties of one subexpression."""
+
     identity: int  # the same for equal expressions
-    symbols: int  # `free`, without its lowest bits
-    bounds: int  # the bits of those that set the length of a loop
-    needs_host_check: bool  # whether it may hold an index or a loop's length, which a call checks
+    symbols: int  # `free`, shifted right by `shift`
+    bounds: int  # the bits of the free symbols that set a loop's trip count
+    needs_host_check: bool  # whether it may hold an index or a trip count, which each call checks
     shift: int = 0  # so that n symbols do not take n**2 bits
 
     @property
     def free(self) -> int:
-        """A bit for each symbol that the value may depend on."""
+        """The bit set of the symbols that the value may depend on."""
         return self.symbols << self.shift
 
 
 class Structure:
+    """Value numbering and free-symbol analysis of expressions: `structure[expr]` is a `Summary`."""
+
     def __init__(self) -> None:
-        self.definitions: dict[sp.Basic, sp.Basic] = {}  # symbols that stand for expressions
-        self.constants: dict[int, Any] = {}  # what SymPy worked out for a summarised expression, by id()
+        self.definitions: dict[sp.Basic, sp.Basic] = {}  # the assignments that `cse` made
+        self.constants: dict[int, Any] = {}  # SymPy's values of constant expressions, by id()
         self._summaries: dict[int, Summary] = {}  # by id()
         self._keepalive: list[Any] = []  # so that no id() is used again
         self._identities: dict[object, int] = {}
@@ -50,7 +54,7 @@ class Structure:
         return symbol in self._bits or symbol in self.definitions
 
     def resolved(self, expr: Any) -> Any:
-        """What a defined symbol or an `Idx` stands for. Anything else is itself."""
+        """Follow `cse` assignments and `Idx` labels to the expression that they stand for."""
         while True:
             if isinstance(expr, sp.Idx):
                 expr = expr.label
@@ -101,12 +105,12 @@ class Structure:
 
 
 def is_small(expr: Any, nodes: int = _MAX_SMALL_NODES) -> bool:
-    """Whether SymPy, which recurses over the tree, can safely print, query or evaluate it."""
+    """Whether SymPy, which recurses over the tree, can safely print, query or evaluate the expression."""
     return small_tree(expr, nodes) is not None
 
 
 def small_tree(expr: Any, nodes: int = _MAX_SMALL_NODES) -> list[Any] | None:
-    """Every node, unless there are too many."""
+    """List the expression's nodes as a tree, breadth first. None if it is too large or too deep."""
     tree, level = [], [expr]
     for _ in range(_MAX_SMALL_DEPTH):
         tree += level
@@ -127,34 +131,35 @@ def small_tree(expr: Any, nodes: int = _MAX_SMALL_NODES) -> list[Any] | None:
 
 
 def printed(expr: Any, nodes: int = _MAX_SMALL_NODES) -> str | None:
+    """Return `str(expr)`, or None if the expression is too large to print."""
     if (tree := small_tree(expr, nodes)) is None:
         return None
     try:
-        with lazy.lock:  # to order the terms of a sum, SymPy works out their constant factors
+        with lazy.lock:  # to order the terms of a sum, SymPy evaluates their constant factors
             return sp.sstr(expr, order="none") if any(map(may_take_for_ever, tree)) else str(expr)
     except (ArithmeticError, RecursionError, ValueError):  # such as for an integer of thousands of digits
         return None
 
 
 def may_take_for_ever(expr: Any) -> bool:
-    """Whether it is a constant such as 9**9**9**9, or a Sum with no free symbols."""
+    """Whether evaluating this constant may never finish, as for 9**9**9**9 or a Sum without free symbols."""
     is_nested = isinstance(expr, (*LOOPS, sp.Pow, sp.Function)) and any(part.args for part in expr.args)
     return is_nested and bool(expr.is_number)
 
 
 def described(expr: sp.Basic) -> str:
-    """For a message."""
+    """Return a short text of the expression for an error message."""
     text = printed(expr)
     return text if text and len(text) <= _MAX_DESCRIPTION_LENGTH else f"{type(expr).__name__}(...)"
 
 
 def placeholder(name: str) -> sp.Dummy:
-    """A variable that is none of the user's. A new Dummy could equal one pickled by a forked process."""
+    """Make a variable distinct from the user's. A fresh Dummy could equal one pickled by a forked process."""
     return sp.Dummy(name, dummy_index=0)
 
 
 def renamed(root: sp.Basic, names: Mapping[sp.Basic, sp.Basic]) -> sp.Basic:
-    """`root.xreplace(names)`, where only symbols are replaced and nothing is evaluated again."""
+    """Replace symbols as `root.xreplace(names)` does, but without evaluating any node again."""
     done: dict[int, Any] = {}
     pending = [root] if names else []
     while pending:
@@ -187,7 +192,7 @@ def _with_parts(expr: sp.Basic, parts: list[Any]) -> sp.Basic:
 
 
 def parts_of(expr: Any) -> list[Any]:
-    """`args`, but always the same objects. So a `Poly`, which makes new ones each time, has none."""
+    """Return a node's operands, as the same objects each time. A `Poly` rebuilds its own, so it has none."""
     parts = stored_args(expr)
     if type(expr) is sp.Equivalent and type(parts[0]) is sp.FiniteSet:  # it keeps them in one set
         parts = parts[0].args

@@ -1,4 +1,4 @@
-"""A `Formula` to plain data, and back. docs/pickling.md specifies it, and no released form may change."""
+"""Converts a `Formula` to plain data and back, as docs/pickling.md specifies. No released form may change."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -24,6 +24,8 @@ def state_of(formula: Formula) -> dict[str, Any]:
 
 
 class _FormulaWriter:
+    """Serialises a formula's arguments, results and custom functions around one node table."""
+
     def __init__(self, formula: Formula) -> None:
         self._formula = formula
         self._table = TableWriter(lambda expr: isinstance(expr, _BINDERS) or self._is_defined(expr))
@@ -89,7 +91,7 @@ def _usable_definition(custom: CustomFunctions, call: sp.Basic) -> sp.Lambda | N
 
 
 def _stored_key(key: Any) -> tuple[Any, ...]:
-    """The user looks results up by it, so it must come back equal, which rows do not always do."""
+    """Serialise a dict key. It must load as an equal object, so rows are used only if they round-trip."""
     if isinstance(key, sp.Basic) and is_small(key):
         table = TableWriter()
         if _read_key(stored := ("expression", table.add(key), table.rows)) in {key}:

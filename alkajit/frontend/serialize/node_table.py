@@ -1,7 +1,4 @@
-"""SymPy expressions to a flat table of plain data, and back. docs/pickling.md specifies the rows.
-
-A row is `(tag, operands, *data)`, where the operands are the numbers of earlier rows.
-"""
+"""Converts SymPy expressions to a flat table of plain data, and back. docs/pickling.md specifies the rows."""
 
 import operator
 import sys
@@ -33,14 +30,14 @@ from alkajit.frontend.reading import sympy_internals as internals
 from alkajit.frontend.reading.outputs import as_output
 from alkajit.frontend.reading.sympy_dag import LOOPS
 
-StoredRow = tuple[Any, ...]
+StoredRow = tuple[Any, ...]  # (tag, operands, *data), where the operands are the numbers of earlier rows
 Facts = tuple[tuple[str, bool], ...]
 
 # Rows name classes without their modules, so that SymPy may move them. Of two with one name, the first wins.
 _MODULES = (sp, boolalg, mx, applyfunc, fourier, cfunctions, numpy_nodes, scipy_nodes, matrix_nodes)
 _UNEXPORTED = (ExprCondPair, TupleArg, MatrixElement, ArrayElement, ArraySymbol, List, ast.NoneToken)
 _SUBSCRIPTED = (sp.Indexed, MatrixElement, ArrayElement, ArraySymbol, sp.MatrixSymbol)
-# Their `args` say all there is to say about them.
+# Classes whose `args` are their entire state.
 _DEFINED_BY_ARGS = (
     *(AssocOp, Application, sp.Pow, sp.Rel, sp.Tuple, sp.UnevaluatedExpr),
     *(*LOOPS, sp.Lambda, sp.Derivative, sp.Idx),
@@ -60,19 +57,16 @@ def _sympy_class(name: str) -> Any:
 
 
 def plain_text(text: str) -> str:
-    """One object for equal texts, since pickle writes a second copy and a second use differently."""
+    """Intern a text as a plain `str`, since pickle encodes equal strings differently from identical ones."""
     return sys.intern(str.__str__(text))
 
 
 class TableWriter:
-    """Equal nodes share a row, so the table does not depend on what SymPy happened to have in its cache.
-
-    `is_unshared` is asked about each node that has a class, and exempts it from that.
-    """
+    """Builds the node table. Equal nodes share a row, so it does not depend on the state of SymPy's cache."""
 
     def __init__(self, is_unshared: Callable[[sp.Basic], bool] = lambda expr: False) -> None:
         self.rows: list[StoredRow] = []
-        self._is_unshared = is_unshared
+        self._is_unshared = is_unshared  # asked about each "node" row, to exempt it from sharing
         self._by_id: dict[int, int] = {}
         self._keepalive: list[Any] = []  # so that no id() is used again
         self._by_content: dict[object, int] = {}
@@ -81,7 +75,7 @@ class TableWriter:
         self._stand_ins: dict[sp.Basic, int] = {}
 
     def add(self, root: Any) -> int:
-        """The number of the row of an expression, or of a class."""
+        """Add an expression or a class, with its operands, and return its row's number."""
         known = self._by_id
         pending: list[tuple[Any, StoredRow | None]] = [(root, None)]
         while pending:
@@ -103,7 +97,7 @@ class TableWriter:
         return known[id(root)]
 
     def _describe(self, item: Any) -> StoredRow:
-        """A row that still has objects for its operands."""
+        """Return an item's row, with objects in place of its operands' row numbers."""
         if isinstance(item, type):
             return self._describe_class(item)
         if isinstance(item, sp.Rational):
@@ -161,13 +155,13 @@ def _is_found_by_name(kind: type) -> bool:
 
 
 def _is_symbol_like(expr: Any) -> bool:
-    """Such as a coordinate, a unit or an instance of a subclass of Symbol."""
+    """Whether the expression acts as a symbol: a coordinate, a unit or an instance of a Symbol subclass."""
     is_atom = getattr(expr, "is_symbol", False) or (isinstance(expr, sp.AtomicExpr) and expr.args)
     return bool(is_atom) and not isinstance(expr, _SUBSCRIPTED)
 
 
 def read_table(rows: Iterable[StoredRow]) -> dict[int, Any]:
-    """What each row stands for, by its number."""
+    """Rebuild the object of each row, keyed by the row's number."""
     items: dict[int, Any] = {}
     for number, (tag, operands, *data) in enumerate(rows):
         if tag not in _READERS:
@@ -179,7 +173,7 @@ def read_table(rows: Iterable[StoredRow]) -> dict[int, Any]:
         if not all(isinstance(part, sp.Basic) for part in parts[tag == "node" :]):
             raise TypeError(f"row {number} has an operand that is not an expression")
         items[number] = item = _READERS[tag](parts, *data)
-        hash(item)  # SymPy keeps it, and so never has to recurse for the hash of what holds this
+        hash(item)  # SymPy caches it, so hashing a parent never recurses
     return items
 
 
@@ -207,11 +201,8 @@ def _node(parts: Sequence[Any]) -> sp.Basic:
 
 
 def _bare_node(kind: Any, args: Sequence[sp.Basic]) -> sp.Basic:
-    """A node without its constructor.
-
-    Even with evaluate=False, constructors sort and flatten. They also look in SymPy's cache, which
-    compares the node with the equal one that was pickled, as a tree.
-    """
+    """Build a node without its constructor, which sorts and flattens even with evaluate=False."""
+    # A constructor also searches SymPy's cache, which compares the node with its original as a tree.
     node = sp.Basic.__new__(kind, *args)
     if isinstance(kind.is_commutative, MemberDescriptorType):
         node.is_commutative = all(map(_commutes, args))
@@ -222,7 +213,7 @@ def _bare_node(kind: Any, args: Sequence[sp.Basic]) -> sp.Basic:
 
 
 def _commutes(expr: sp.Basic) -> bool:
-    # Other classes would work it out by recursion.
+    # Other classes would compute it by recursion.
     return not expr.is_Matrix and (not isinstance(expr, sp.Symbol | AssocOp | sp.Pow) or expr.is_commutative)
 
 

@@ -1,7 +1,7 @@
-"""Factors the polynomials that cancel in a program that was not made from SymPy, as text is not.
+"""Factors the cancelling polynomials of a program that was parsed from text.
 
-Each long sum is written as unevaluated SymPy arithmetic, in which a symbol stands for any other node, and
-handed to the rule for sums. All else stays as it is written.
+Each long sum is rebuilt as unevaluated SymPy arithmetic, with a symbol for any other node, and handed to
+the lowering rule for sums. Everything else stays as written.
 """
 
 from fractions import Fraction
@@ -27,12 +27,12 @@ from alkajit.frontend.reading.sympy_internals import unevaluated
 from alkajit.ir import Node, Op, Program, Term
 from alkajit.ir.constants import PRECISION
 
-# A folded fraction is rounded, but no other with so short a denominator is as near.
+# A folded fraction is rounded, but is still the nearest fraction with a denominator this small.
 _MAX_DENOMINATOR = 2 ** (PRECISION // 3)
 
 
 def factor_polynomials(program: Program) -> Program:
-    """The same real program, without loops or tables, with its cancelling polynomials factored."""
+    """Factor the cancelling polynomials of a real program that has no loops or tables."""
     context, bindings = Context(Arguments(), Structure(), math="safe"), dict[sp.Basic, Value]()
     context.root, builder = Scope(bindings=bindings), context.builder
     uses = program.use_counts()
@@ -61,7 +61,7 @@ def factor_polynomials(program: Program) -> Program:
 
 
 def _arithmetic(node: Node, operands: list[Any]) -> Any:
-    """The node as a number, a product or a power. None for any other."""
+    """Convert a node to a SymPy number, product or power. None for any other node."""
     match node.op:
         case Op.CONST if (exact := fraction_of(node.constant)) is not None:
             short = exact.limit_denominator(_MAX_DENOMINATOR)

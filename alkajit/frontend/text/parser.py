@@ -1,4 +1,4 @@
-"""Text to IR, by the shunting-yard method. Nothing is evaluated as Python, or by SymPy."""
+"""Parses text to IR, by the shunting-yard method. Nothing is evaluated as Python, or by SymPy."""
 
 import contextlib
 import difflib
@@ -23,7 +23,7 @@ from .tokens import Source, Token, check_text, tokenize
 
 
 def _piecewise(*parts: Term) -> Term:
-    """Values and their conditions, by turns."""
+    """Lower a Piecewise from its alternating values and conditions."""
     result = parts[0].lift(math.nan)
     for value, condition in zip(parts[-2::-2], parts[::-2], strict=True):
         result = condition.choose(value, result)
@@ -47,6 +47,8 @@ _MAX_EXPONENT_DIGITS = 4  # digits
 
 
 class _Operator(NamedTuple):
+    """An operator's precedence, lowering and operand kind."""
+
     precedence: int
     arity: int
     lower: Callable[..., Term]
@@ -74,12 +76,16 @@ _PREFIX = {
 
 
 class _PendingOp(NamedTuple):
+    """An operator on the stack, waiting for its operands."""
+
     operator: _Operator
     token: Token
 
 
 @dataclass
 class _Bracket:
+    """An open bracket on the stack: of a group, a call or a piece of a Piecewise."""
+
     token: Token
     function: Token | None
     arity: int = 1
@@ -91,6 +97,8 @@ class _Bracket:
 
 
 class Parsed(NamedTuple):
+    """A parsed program, with the names that its text used."""
+
     program: Program
     variables: list[str]  # in the order of the program's inputs
     constants: set[str]  # the names that were read as constants
@@ -99,7 +107,7 @@ class Parsed(NamedTuple):
 def parse(
     sources: Sequence[Source], variables: Sequence[str] | None = None, builder: Builder | None = None
 ) -> Parsed:
-    """One output per source. Without `variables`, they are the names in the text, sorted."""
+    """Parse each line to one output. Without `variables`, the inputs are the text's names, sorted."""
     check_text(sources)
     names = {
         token.text
@@ -120,9 +128,9 @@ def parse(
 
 
 def parse_number(source: Source, remediation: str) -> float:
-    """The value of an expression without variables."""
+    """Evaluate an expression that has no variables."""
     with contextlib.suppress(ValueError):
-        # -0.0, inf and nan are values, but no constants.
+        # -0.0, inf and nan are valid here, though the parser has no such constants.
         if (plain := float(source.text)) == 0 or source.text.strip(" +-").isalpha():
             return plain
     try:
@@ -135,6 +143,8 @@ def parse_number(source: Source, remediation: str) -> float:
 
 
 class _Parser:
+    """The operand and operator stacks for parsing one line."""
+
     def __init__(self, source: Source, builder: Builder, scope: dict[str, int]) -> None:
         self._source = source
         self._builder = builder
@@ -143,7 +153,7 @@ class _Parser:
         self._stack: list[_PendingOp | _Bracket] = []
 
     def read(self, tokens: Iterator[Token]) -> int:
-        """The tokens are not kept, for a long text may be a small program."""
+        """Parse the tokens to an IR position. They are streamed, since a long text may be a small program."""
         wants_value, previous = True, Token("end", "", 0)
         first = next(tokens)
         for token, following in pairwise(chain([first], tokens, [previous])):
@@ -191,7 +201,7 @@ class _Parser:
         return self._scope[token.text]
 
     def _after_value(self, previous: Token, token: Token) -> bool:
-        """Take the token that follows a value, and say whether a value must come next."""
+        """Consume the token that follows a value, and return whether a value must come next."""
         if self._is_between_pieces and token.kind != "end" and token.text not in (")", ","):
             raise self._error(token, "a comma or a closing bracket must follow a piece", _PIECES)
         if previous.kind == "superscript" and (token.kind == "superscript" or token.text == "^"):

@@ -12,7 +12,7 @@ from alkajit.support.limits import OPERATIONS, OUTPUTS
 
 _SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹"
 _SUBSCRIPTS = "₀₁₂₃₄₅₆₇₈₉"
-# What each sign, and each other spelling of one, means.
+# Every spelling of an operator or a bracket, with its ASCII form.
 _OPERATORS = {
     "**": "^",
     **{symbol: symbol for symbol in ("<=", ">=", *"+-*/^(),<>&|~")},
@@ -48,7 +48,7 @@ _EXCERPT = 60  # characters shown on either side of a fault
 
 @dataclass(frozen=True)
 class Source:
-    """One line, and where it came from."""
+    """One line of input text, and its origin for error messages."""
 
     text: str
     origin: str
@@ -66,13 +66,15 @@ class Source:
 
 
 class Token(NamedTuple):
+    """A token, and the column at which it starts."""
+
     kind: Literal["number", "superscript", "name", "symbol", "end"]
-    text: str  # signs and digits in ASCII
+    text: str  # operators and digits in ASCII
     column: int
 
 
 def filled_lines(text: str, origin: str, is_file: bool) -> list[Source]:
-    """Those that are neither blank nor a comment."""
+    """Split text into lines, dropping those that are blank or only a comment."""
     for line_break in _LINE_BREAKS:
         text = text.replace(line_break, "\n")
     OUTPUTS.check(sum(1 for _ in itertools.islice(_NONBLANK_LINE.finditer(text), OUTPUTS.most + 1)), origin)
@@ -85,7 +87,7 @@ def filled_lines(text: str, origin: str, is_file: bool) -> list[Source]:
 
 
 def _operands_and_operators(source: Source) -> Iterator[tuple[str, str]]:
-    """Each sign with the text before it, unchecked. It is several times quicker than `tokenize`."""
+    """Yield each operator with the unchecked text before it, several times faster than `tokenize`."""
     stop = 0
     while match := _OPERAND_AND_OPERATOR.match(source.text, stop):
         stop = match.end()
@@ -93,7 +95,7 @@ def _operands_and_operators(source: Source) -> Iterator[tuple[str, str]]:
 
 
 def tokenize(source: Source) -> Iterator[Token]:
-    """The tokens before any comment, and then an end token."""
+    """Yield the tokens before any comment, and then an end token."""
     stop = 0
     while (match := _TOKEN.match(source.text, stop)) and match.lastgroup != "end":
         kind: Any = match.lastgroup
@@ -107,7 +109,7 @@ def tokenize(source: Source) -> Iterator[Token]:
 
 
 def _name_at(source: Source, column: int, stop: int) -> tuple[str, int]:
-    """The name, and where it stops. Its first letters, if they are ASCII, have been read."""
+    """Return the name at `column`, and its end. Its leading ASCII letters are already matched, to `stop`."""
     text, first = source.text, source.text[column]
     if first == "√":
         if (following := _TOKEN.match(text, column + 1)) and following["symbol"] == "(":
@@ -146,7 +148,7 @@ def _terminal_width(character: str) -> int:
 
 
 def check_text(sources: Sequence[Source]) -> None:
-    """Each sign is known by a hash of what it combines, so that what is written twice counts once."""
+    """Raise if the text exceeds the operation limit. Subexpressions are hashed, so repeats count once."""
     if sum(len(source.text) for source in sources) <= OPERATIONS.most:
         return
     seen: set[int] = set()

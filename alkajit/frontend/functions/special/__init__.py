@@ -1,4 +1,4 @@
-"""SymPy's special functions, by its names. A row only picks operations: `special` has the mathematics."""
+"""Specs of SymPy's special functions. They only pick operations: `alkajit.special` has the mathematics."""
 
 from . import bessel, elliptic, gamma, integrals, polynomials
 

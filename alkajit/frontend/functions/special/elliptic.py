@@ -19,7 +19,7 @@ def _by_arity(*ops: Op, real_on: dict[int, list[Range]]) -> FunctionSpec:
 
 
 def _continued_k(m: Term) -> Complex:
-    """DLMF 19.7.3, from below the cut."""
+    """Continue K(m) to m > 1, from below the cut (DLMF 19.7.3)."""
     real = (1 / (1 - m)).apply(Op.ELLIPTIC_K) / (m - 1).apply(Op.SQRT)
     return choose(m > 1, Complex(real, -(1 - m).apply(Op.ELLIPTIC_K)), m.apply(Op.ELLIPTIC_K))
 

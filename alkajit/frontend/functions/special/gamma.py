@@ -1,4 +1,4 @@
-"""The gamma function's kin, and zeta functions."""
+"""Functions related to gamma, and zeta functions."""
 
 import math
 from itertools import accumulate
@@ -10,7 +10,7 @@ from alkajit.frontend.functions.spec import FunctionSpec, direct
 from alkajit.ir import Op, Term
 from alkajit.ir.analysis.ranges import ANY, NONNEGATIVE, Range
 
-_MAX_CONTINUED_ORDER = 100  # of the order, with which the formula grows
+_MAX_CONTINUED_ORDER = 100  # the formula grows with the order
 
 
 def _is_cut(x: Term) -> Term:
@@ -47,7 +47,7 @@ def _integer_order(name: str, order: Term) -> int:
 
 
 def _continued_polylog(order: Term, z: Term) -> Complex:
-    """On the cut by the inversion formula, and from below."""
+    """Continue polylog onto its cut, from below, by the inversion formula."""
     n = _integer_order("polylog", order)
     if n < 2:
         return -cx.log(Complex.of(1 - z)) if n == 1 else Complex.of(order.apply(Op.POLYLOG, z))
@@ -59,7 +59,7 @@ def _continued_polylog(order: Term, z: Term) -> Complex:
 
 
 def _one_or_two(name: str, unary: Op, binary: Op, real_on: list[Range], order_at: int) -> FunctionSpec:
-    """With two arguments it is real everywhere if the order is whole."""
+    """Make the spec of a function of one or two arguments. With two, an integer order keeps it real."""
 
     def continued(*operands: Term) -> Term:
         _integer_order(name, operands[order_at])

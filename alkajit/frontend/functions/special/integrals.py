@@ -1,4 +1,4 @@
-"""Incomplete functions, and integrals."""
+"""Incomplete gamma and beta functions, exponential and trigonometric integrals, and error functions."""
 
 import math
 
@@ -17,7 +17,7 @@ def half_turn_where_negative(x: Term) -> Term:
 
 
 def _like_log(op: Op) -> FunctionSpec:
-    """The logarithm plus an even function."""
+    """Make the spec of a function that is the logarithm plus an even function."""
     return direct(
         op, None, NONNEGATIVE, continued=lambda x: Complex(abs(x).apply(op), half_turn_where_negative(x))
     )

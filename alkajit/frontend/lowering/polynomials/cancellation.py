@@ -15,16 +15,16 @@ _MAX_CLUSTER_DEGREE = 32  # the time to find them grows with its cube
 
 @functools.lru_cache(maxsize=1024)
 def bits_lost(coefficients: Coefficients, within: Range | None) -> float:
-    """The most bits by which the terms exceed the value, in this range or else in the complex plane.
+    """Estimate the most bits lost to cancellation in this real range, or in the complex plane if None.
 
-    Any polynomial loses all beside a simple root, where rounding the variable does as much harm, so that does
-    not count. Past 50, it is only a lower bound.
+    The loss next to a simple root does not count: any polynomial has it, and rounding the variable does as
+    much harm. Above 50, the result is only a lower bound.
     """
     return math.log2(max(_between_roots(coefficients, within), _in_clusters(coefficients, within)))
 
 
 def _in_clusters(coefficients: Coefficients, within: Range | None) -> float:
-    """The largest ratio at a critical point, of which one lies amid any multiple or close roots."""
+    """Return the worst ratio of terms to value at the critical points; one lies in any cluster of roots."""
     if (degree := len(coefficients) - 1) > _MAX_CLUSTER_DEGREE:
         return 1
     # The variable is scaled so that the first and the last coefficient are equal in size.
@@ -44,7 +44,7 @@ def _in_clusters(coefficients: Coefficients, within: Range | None) -> float:
 
 
 def _between_roots(coefficients: Coefficients, within: Range | None) -> float:
-    """The largest ratio, with the value taken at a small angle to each side: about the roots' distance."""
+    """Return the worst ratio of terms to value, sampled off each ray by about the roots' spacing."""
     degree = len(coefficients) - 1
     powers = np.array([k for k, c in enumerate(coefficients) if c])
     sizes = np.array([math.log(abs(coefficients[k])) for k in powers])

@@ -2,6 +2,7 @@
 
 A candidate for the exact value replaces the factors' value only if it lies within their rounding error. So a
 candidate that is not exact does no harm, and the precision and the inputs' types need not be known here.
+Candidates are computed only where the value may be exact.
 """
 
 import functools
@@ -20,17 +21,17 @@ from alkajit.ir.constants import FLOAT64_BITS
 from .monomials import Monomial, Monomials
 from .roots import Coefficients
 
-MAX_INTEGER = 2**64  # that the optimiser takes for one
+MAX_INTEGER = 2**64  # the largest constant that the optimiser treats as an integer
 # A root's two parts hold 24 bits more than the precision. Beside the root, that error is the larger one.
 NUDGE = 1 + 2.0**-20
 _MAX_FRACTION_BITS = 24
-_MAX_POWER = 64  # of a polynomial that is tested for whole values
+_MAX_POWER = 64  # of a polynomial that is tested for integer values
 _MAX_TERMS_ROUNDED = 32  # of several variables, since the optimiser leaves alone what is rounded
-_ROUNDINGS_PER_ROOT, _OTHER_ROUNDINGS = 2, 6  # at their largest, which they hardly ever all are
+_ROUNDINGS_PER_ROOT, _OTHER_ROUNDINGS = 2, 6  # a worst case, which is hardly ever reached
 
 
 class Factored(NamedTuple):
-    """A multiple of the polynomial with these coefficients, in these variables."""
+    """A multiple of a polynomial, evaluated from its factors, with what bounds its rounding error."""
 
     value: Number
     nearby: Number  # the value at u * NUDGE
@@ -57,15 +58,12 @@ def with_exact_values(
     coefficients: Mapping[Monomial, Fraction],
     place: Place,
 ) -> Steps[Term]:
-    """The sum of the parts, whose terms these coefficients give.
-
-    The first candidate is the sum of those terms, or the constant term if the coefficients are too long.
-    The second is the nearest whole number. Both are computed only where the value may be exact.
-    """
+    """Add the parts, whose terms are `coefficients`, and use the exact value wherever it may be known."""
     value = best = total(parts)
     roundings = _OTHER_ROUNDINGS + _ROUNDINGS_PER_ROOT * sum(p.degree for p in polynomials)
     bound = total(list(map(abs, parts))) * roundings
     denominator = math.lcm(*(c.denominator for c in coefficients.values()))
+    # The first candidate is the sum of the terms, or the constant term if the coefficients are too long.
     if all(abs(c) * denominator <= MAX_INTEGER for c in (Fraction(1), *coefficients.values())):
         candidates = [(yield from _sum_of_terms(monomials, coefficients, denominator, place))]
         bound += total([abs(as_real(p.nearby)) for p in polynomials])
@@ -73,7 +71,7 @@ def with_exact_values(
         at_zero = monomials.expression(Monomial(), coefficients.get(Monomial(), Fraction(0)))
         candidates = [as_real((yield at_zero, place))]
     if len(coefficients) <= _MAX_TERMS_ROUNDED or len(_variables(coefficients)) == 1:
-        candidates.append((value + 0.5).apply(Op.FLOOR))
+        candidates.append((value + 0.5).apply(Op.FLOOR))  # the nearest integer
     inverse_roundoff = Term(value.builder, value.builder.structure(Op.COUNTING_LIMIT, ()))
     for candidate in reversed(candidates):
         error = abs(candidate - value.apply(Op.FENCE)) * inverse_roundoff
@@ -84,13 +82,13 @@ def with_exact_values(
 def _sum_of_terms(
     monomials: Monomials, coefficients: Mapping[Monomial, Fraction], denominator: int, place: Place
 ) -> Steps[Term]:
-    """The sum over a common denominator, which the optimiser makes exact at integer inputs."""
+    """Add the terms over a common denominator, which the optimiser makes exact at integer inputs."""
     terms = [monomials.expression(monomial, c * denominator) for monomial, c in coefficients.items()]
     *others, last = map(as_real, (yield from each(terms, place)))
     # The optimiser makes a sum exact, but not the product that it would turn odd powers into.
     numerator = (total(others).apply(Op.FENCE) + last.apply(Op.FENCE)).apply(Op.FENCE)
     quotient = numerator / denominator
-    if denominator.bit_count() > 1:  # a whole quotient must not depend on a rounded numerator
+    if denominator.bit_count() > 1:  # an integer quotient must not depend on a rounded numerator
         nearest = ((numerator + denominator // 2) / denominator).apply(Op.FLOOR)
         is_integer = (numerator - nearest * denominator).equals(0)
         if variable := _integer_valued_in(coefficients):
@@ -100,13 +98,13 @@ def _sum_of_terms(
 
 
 def _integer_valued_in(coefficients: Mapping[Monomial, Fraction]) -> Monomial | None:
-    """The only variable, if the sum is whole wherever that is, as x*(x + 1)/2 is."""
+    """Return the sum's only variable if the sum maps integers to integers, as x*(x + 1)/2 does; else None."""
     if len(variables := _variables(coefficients)) > 1:
         return None
     powers = {sum(exponent for _, exponent in monomial): c for monomial, c in coefficients.items()}
     if any(power % 1 or not 0 <= power <= _MAX_POWER for power in powers):
         return None
-    # Its values at one more consecutive integers than its degree decide that.
+    # Its values at degree + 1 consecutive integers decide that.
     points = range(int(max(powers)) + 1)
     if any(sum(c * point ** int(power) for power, c in powers.items()) % 1 for point in points):
         return None

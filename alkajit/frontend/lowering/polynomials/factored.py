@@ -38,7 +38,7 @@ class Polynomial(NamedTuple):
         return cls(content, tuple(int(c / content) if c else 0 for c in coefficients))
 
     def derivative(self, variable: int) -> "Polynomial":
-        """By u if `variable` is 0, and else by v."""
+        """Differentiate by u if `variable` is 0, and otherwise by v."""
         order = -1 if variable else 1
         derived = [self.content * k * c for k, c in enumerate(self.coefficients[::order])]
         return Polynomial.of(derived[1:][::order])
@@ -52,7 +52,7 @@ class Divisor(NamedTuple):
 
 
 def evaluate(polynomial: Polynomial, u: Complex, v: Complex, divisors: Sequence[Divisor]) -> Complex:
-    """The value over the divisors, whose derivatives are polynomials with factors of their own."""
+    """Evaluate the polynomial over the divisors from its factors. Its derivatives are factored likewise."""
     if not polynomial.content:
         return Complex.of(u.re.lift(0))
     powers = [k for k, c in enumerate(polynomial.coefficients) if c]
@@ -80,11 +80,9 @@ def evaluate(polynomial: Polynomial, u: Complex, v: Complex, divisors: Sequence[
 def _factors(
     leading: Fraction, roots: Sequence[Root], u: Complex, v: Complex, divisors: Sequence[Divisor]
 ) -> list[Complex]:
-    """Scaled, divided and ordered so that the first m of n come to about the m/n-th power of their product.
-
-    So no partial product leaves the range before the value does.
-    """
+    """Build the factors, scaled and ordered so that no partial product leaves the range before the value."""
     degrees = [root.multiplicity * (2 if root.im else 1) for root in roots]
+    # The first m of n come to about the m/n-th power of their product.
     factors, size, owed, done = [], _magnitude(leading), 0.0, 0
     for i in sorted(range(len(roots)), key=lambda i: (i + 0.5) * _GOLDEN_RATIO % 1):
         owed += size * degrees[i] / sum(degrees)
@@ -103,12 +101,12 @@ def _factors(
 
 
 def _divisors_between(divisors: Sequence[Divisor], start: int, end: int, degree: int) -> tuple[Divisor, ...]:
-    """The part of the divisors that falls to the factors between two degrees."""
+    """Return the part of the divisors that falls to the factors from degree `start` to `end`."""
     return tuple(Divisor(base, power * end // degree - power * start // degree) for base, power in divisors)
 
 
 def _divided(value: Complex, divisors: Sequence[Divisor]) -> Complex:
-    """Each quotient is fenced, or the optimiser would collect the divisors into one power again."""
+    """Divide by each divisor, behind fences, or the optimiser would collect them into one power again."""
     for base, exponent in divisors:
         if exponent:
             value *= _power(Complex.of(base.re.lift(1)) / base, exponent)
@@ -117,7 +115,7 @@ def _divided(value: Complex, divisors: Sequence[Divisor]) -> Complex:
 
 
 def _factor(root: Root, scale: Fraction, u: Complex, v: Complex) -> Complex:
-    """scale * (u - root * v), and for a conjugate pair the product of both."""
+    """Compute scale * (u - root * v), or for a conjugate pair the product of both such factors."""
     re, im = root.re * scale, root.im * scale
     if not (u.is_real and v.is_real):
         factors = [
@@ -137,7 +135,7 @@ def _factor(root: Root, scale: Fraction, u: Complex, v: Complex) -> Complex:
 def _combination(
     scale: Fraction, x: Term, others: Sequence[tuple[Fraction, Term]], in_two_parts: bool = True
 ) -> Term:
-    """scale * x plus multiples of other terms. The scale is a power of two."""
+    """Compute scale * x plus multiples of other terms, by FMAs. The scale is a power of two."""
     multiples = [(c, term) for c, term in others if c and not term.is_constant(0)]
     if in_two_parts:
         highs = [(_high_part(c), term) for c, term in multiples]
@@ -169,7 +167,7 @@ def _high_part(value: Fraction) -> Fraction:
 
 
 def _magnitude(value: Fraction) -> int:
-    """The logarithm of its size to base 2, within 1."""
+    """Return log2(abs(value)), to within 1."""
     return value.numerator.bit_length() - value.denominator.bit_length()
 
 

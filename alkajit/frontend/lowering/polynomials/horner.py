@@ -10,12 +10,12 @@ from alkajit.frontend.reading.sympy_internals import unevaluated
 from .monomials import MIN_TERMS, Monomials, exact_number
 from .search import MAX_DEGREE
 
-# The identities of the sums inside a form. To read each of them as a form too would take quadratic time.
+# The identities of the sums inside a Horner form. To expand each of them too would take quadratic time.
 _INNER_SUMS: WeakKeyDictionary[Context, set[int]] = WeakKeyDictionary()
 
 
 def nested_monomials(context: Context, expr: Any) -> Monomials | None:
-    """The terms of a sum in Horner's form with exact coefficients. None for any other."""
+    """Expand a sum in Horner's form with exact coefficients into monomials. None for any other sum."""
     structure, inner_sums = context.structure, _INNER_SUMS.setdefault(context, set())
     if structure[expr].identity in inner_sums:
         return None
@@ -33,7 +33,7 @@ def nested_monomials(context: Context, expr: Any) -> Monomials | None:
 
 
 def _step(context: Context, expr: Any) -> tuple[Any, Any, Any] | None:
-    """The parts of `constant + multiplier * inner`, with exact numbers and an inner sum of two terms."""
+    """Match `constant + multiplier * inner`, with exact numbers and an inner sum of two terms."""
     structure = context.structure
     if len(expr.args) != 2:
         return None

@@ -24,7 +24,7 @@ _SPARE_BITS = 12
 
 
 def times(monomial: Monomial, other: Iterable[tuple[int, Exponent]], power: Exponent = 1) -> Monomial:
-    """The monomial times a power of another."""
+    """Multiply a monomial by a power of another."""
     exponents = dict(monomial)
     for variable, exponent in other:
         exponents[variable] = exponents.get(variable, 0) + exponent * power
@@ -32,7 +32,7 @@ def times(monomial: Monomial, other: Iterable[tuple[int, Exponent]], power: Expo
 
 
 def common_divisor(values: Sequence[Exponent]) -> Fraction:
-    """The greatest fraction of which all are whole multiples."""
+    """Return the greatest fraction of which all the values are integer multiples."""
     numerator = math.gcd(*(value.numerator for value in values))
     return Fraction(numerator, math.lcm(*(value.denominator for value in values)))
 
@@ -45,7 +45,7 @@ class _Exponential(NamedTuple):
 
 
 class Monomials:
-    """A sum's terms. The `others` are no exact multiples, as where a coefficient has been rounded."""
+    """A sum as exact coefficients by monomial. `others` has the remaining terms, such as rounded ones."""
 
     def __init__(self, context: Context, terms: Iterable[Any]) -> None:
         self._structure = context.structure
@@ -61,7 +61,7 @@ class Monomials:
                 self.others.append(term)
 
     def multiply_add(self, addend: Any, multiplier: Any) -> bool:
-        """Takes one step of Horner's rule, and says whether its operands are exact."""
+        """Apply one step of Horner's rule in place. Return False, changing nothing, if it is inexact."""
         if not (term := self._read(addend)) or not (scale := self._read(multiplier)):
             return False
         scaled = {times(monomial, scale[1]): c * scale[0] for monomial, c in self.coefficients.items()}
@@ -70,7 +70,7 @@ class Monomials:
         return True
 
     def variables(self) -> list[int]:
-        """Those with enough different powers to make a polynomial."""
+        """List the variables that have enough different powers to make a polynomial."""
         exponents = defaultdict(set)
         for monomial in self.coefficients:
             for variable, exponent in monomial:
@@ -78,7 +78,7 @@ class Monomials:
         return sorted(variable for variable, powers in exponents.items() if len(powers) >= MIN_TERMS - 1)
 
     def fold_constants(self, place: Place) -> Steps[None]:
-        """Makes such factors as sqrt(2) a part of the coefficients."""
+        """Fold constant factors such as sqrt(2) into the coefficients."""
         values: dict[tuple[int, Exponent], Fraction] = {}
         for item, expr in self._written.items():
             if not self._structure[expr].free and isinstance(value := (yield expr, place), Term):
@@ -91,7 +91,7 @@ class Monomials:
         self.coefficients = {monomial: c for monomial, c in folded.items() if c}
 
     def gather_first_power(self, variable: int) -> None:
-        """SymPy spreads c*(2*x - 1) over the sum, but no higher power. This makes it one term again."""
+        """Regroup c*(2*x - 1) into one term: SymPy distributes the first power of a sum, but no other."""
         if type(base := self._bases[variable]) is not sp.Add:
             return
         terms = [term for term in map(self._read, base.args) if term and term[0]]
@@ -108,7 +108,7 @@ class Monomials:
         return isinstance(self._bases[variable], _Exponential)
 
     def are_powers(self, variables: Iterable[int], place: Place) -> Steps[bool]:
-        """Whether the exponentials among them are real ones: not complex, redefined or arguments."""
+        """Whether the exponential variables lower to real exp or pow: not complex, redefined or arguments."""
         exponentials = set(filter(self.is_exponential, variables))
         exprs = [expr for (variable, _), expr in self._written.items() if variable in exponentials]
         values = yield from each(exprs, place)
@@ -143,7 +143,7 @@ class Monomials:
         return None
 
     def _item(self, factor: Any) -> tuple[int, Exponent]:
-        """A factor as the power of a variable."""
+        """Read a factor as a variable's number and an exponent."""
         structure, base = self._structure, factor
         exponent: Any = sp.S.One
         if type(base) is sp.Pow and isinstance(base.exp, sp.Rational):
@@ -160,7 +160,7 @@ class Monomials:
         return item
 
     def _exponential(self, factor: Any) -> tuple[object, _Exponential, sp.Rational]:
-        """A key that all powers of one exponential share, that exponential, and which power this is."""
+        """Read a factor as a power of an exponential: return a key for it, the exponential and the power."""
         structure, base = self._structure, factor.args[0] if type(factor) is sp.Pow else None
         terms = []
         for term in sp.Add.make_args(structure.resolved(factor.args[-1])):
@@ -186,12 +186,13 @@ class Monomials:
 
 
 def exact_number(number: sp.Number) -> Fraction | None:
-    """A Float counts as exact if it is as short as 0.5 and 12.0 are, or more precise than a kernel."""
+    """Convert a number to a fraction, or return None if it is rounded or huge."""
     if isinstance(number, sp.Rational):
         is_moderate = max(number.p.bit_length(), number.q.bit_length()) <= _MAX_MAGNITUDE
         return Fraction(number.p, number.q) if is_moderate else None
     if not isinstance(number, sp.Float):
         return None
+    # A Float counts as exact if it is as short as 0.5 and 12.0 are, or more precise than a kernel.
     constant, precision = as_constant(number), precision_bits(number)
     is_exact = precision > FLOAT64_BITS or constant.bits <= precision - _SPARE_BITS
     return fraction_of(constant) if is_exact else None

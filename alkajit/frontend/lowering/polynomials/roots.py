@@ -22,7 +22,7 @@ from alkajit.frontend.reading.sympy_dag import placeholder
 Coefficients = tuple[int, ...]  # from the constant term up
 _Points = NDArray[np.complex128]
 
-_NODE_BITS, _ROOT_BITS = 52, 80  # beside the modulus
+_NODE_BITS, _ROOT_BITS = 52, 80  # relative to the modulus
 _MAX_MAGNITUDE = 900
 _CONVERGED = 2.0**-44
 _MAX_ITERATIONS = 200  # of Aberth's method, on one secular equation
@@ -39,7 +39,7 @@ class Root(NamedTuple):
 
 @functools.lru_cache(maxsize=256)
 def roots_of(coefficients: Coefficients) -> tuple[Root, ...] | None:
-    """All roots, or None if float64 cannot hold the search. The first and last coefficients are not 0."""
+    """Find all roots; None if the search leaves float64's range. The end coefficients must not be 0."""
     found = []
     for factor, multiplicity in _square_free(coefficients):
         with np.errstate(all="ignore"):
@@ -51,13 +51,13 @@ def roots_of(coefficients: Coefficients) -> tuple[Root, ...] | None:
 
 
 def rounded(value: Fraction, exponent: int) -> Fraction:
-    """The nearest multiple of 2**exponent."""
+    """Round to the nearest multiple of 2**exponent."""
     unit = Fraction(2) ** exponent
     return round(value / unit) * unit
 
 
 def _square_free(coefficients: Coefficients) -> list[tuple[Coefficients, int]]:
-    """Factors with simple roots, and their multiplicities."""
+    """Split a polynomial into square-free factors, with their multiplicities."""
     # Most have no multiple root, which is much quicker to show modulo a prime.
     if coefficients[-1] % _PRIME and gf_sqf_p([c % _PRIME for c in coefficients[::-1]], _PRIME, sp.ZZ):
         return [(coefficients, 1)] if len(coefficients) > 1 else []
@@ -81,7 +81,7 @@ def _simple_roots(coefficients: Coefficients) -> list[tuple[Fraction, Fraction]]
 
 
 def _first_nodes(coefficients: Coefficients) -> _Points:
-    """Points on the circles that the Newton polygon gives."""
+    """Choose starting points, on the circles that the Newton polygon gives."""
     hull: list[tuple[int, float]] = []
     for k, size in ((k, math.log(abs(c))) for k, c in enumerate(coefficients) if c):
         while len(hull) > 1:
@@ -98,7 +98,7 @@ def _first_nodes(coefficients: Coefficients) -> _Points:
 
 
 def _distinct(nodes: _Points) -> _Points:
-    """The nodes with `_NODE_BITS`, moved apart where they coincide."""
+    """Round the nodes to `_NODE_BITS`, and move apart those that coincide."""
     units = np.ldexp(1.0, np.frexp(abs(nodes))[1] - _NODE_BITS)
     taken: dict[complex, None] = {}
     for node, unit in zip((np.round(nodes / units) * units).tolist(), units.tolist(), strict=True):
@@ -109,7 +109,7 @@ def _distinct(nodes: _Points) -> _Points:
 
 
 def _value(coefficients: Coefficients, node: complex) -> tuple[complex, int]:
-    """The monic polynomial at a node, as a mantissa and a power of two, by Horner's rule in integers."""
+    """Evaluate the monic polynomial at a node in exact integers, as a mantissa and a power of two."""
     shift = max(_NODE_BITS + 1 - math.frexp(abs(node))[1], 0)
     a, b = (int(math.ldexp(part, shift)) for part in (node.real, node.imag))
     re = im = 0
@@ -123,7 +123,7 @@ def _value(coefficients: Coefficients, node: complex) -> tuple[complex, int]:
 
 
 def _weights(nodes: _Points, values: Sequence[tuple[complex, int]]) -> _Points:
-    """Weierstrass's corrections: each value over its node's distances to the others."""
+    """Compute Weierstrass's corrections: each value over its node's distances to the others."""
     distances = nodes[:, None] - nodes
     np.fill_diagonal(distances, 1)
     scales = np.round(np.log2(abs(distances)))
@@ -133,7 +133,7 @@ def _weights(nodes: _Points, values: Sequence[tuple[complex, int]]) -> _Points:
 
 
 def _solve_secular(nodes: _Points, weights: _Points) -> _Points:
-    """The solutions of 1 + sum(weights / (z - nodes)) = 0, each as its offset from one node."""
+    """Solve 1 + sum(weights / (z - nodes)) = 0, and return each solution as its offset from one node."""
     distances = nodes[:, None] - nodes
     np.fill_diagonal(distances, np.inf)
     offsets, active = np.zeros_like(nodes), np.arange(len(nodes))
@@ -155,7 +155,7 @@ def _solve_secular(nodes: _Points, weights: _Points) -> _Points:
 
 
 def _paired(nodes: _Points, offsets: _Points, errors: NDArray[Any]) -> list[tuple[Fraction, Fraction]]:
-    """The real roots and those above the axis. One that may lie on the axis is taken to."""
+    """Return the real roots and those above the axis. A root within its error of the axis counts as real."""
     heights = (nodes + offsets).imag
     heights[abs(heights) <= errors] *= 0
     pairs = min(np.count_nonzero(heights > 0), np.count_nonzero(heights < 0))

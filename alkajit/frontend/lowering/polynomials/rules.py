@@ -1,4 +1,4 @@
-"""The rules that take the polynomials that cancel out of sums, and leave the rest to `scalars`."""
+"""Lowering rules that factor the cancelling polynomials in sums, and leave the rest to `scalars`."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ def _sum(context: Context, expr: Any, place: Place) -> Steps[Value]:
 
 
 def _product(context: Context, expr: Any, place: Place) -> Steps[Value]:
-    """A huge or tiny constant joins the polynomial that it normalises, which alone could leave the range."""
+    """Lower a product, moving a huge or tiny constant into the polynomial that it keeps in range."""
     plain = yield from scalars.RULES[sp.Mul](context, expr, place)
     factors = list(map(context.structure.resolved, expr.args))
     sums = [i for i, x in enumerate(factors) if type(x) is sp.Add and len(x.args) >= MIN_TERMS]
@@ -60,7 +60,7 @@ def _remainder(context: Context, expr: Any, place: Place) -> Steps[Value]:
 def factored_sum(
     context: Context, terms: Sequence[Any], place: Place, nested: Monomials | None = None
 ) -> Steps[Number | None]:
-    """The sum of the terms, or None if no polynomial among them cancels. `nested` is their expansion."""
+    """Lower a sum with its cancelling polynomials factored, or return None. `nested` is its expansion."""
     if not nested and len(terms) < MIN_TERMS:
         return None
     if not (monomials := nested or Monomials(context, terms)).variables():
@@ -112,7 +112,7 @@ def factored_sum(
 def _factored(
     context: Context, monomials: Monomials, multiples: Sequence[Match], place: Place
 ) -> Steps[Factored | None]:
-    """The sum of multiples of one polynomial, or None unless it cancels at its variables' values."""
+    """Lower a sum of multiples of one polynomial from its factors. None unless it cancels in its range."""
     # Of a product of polynomials, the lowest terms have the most moderate coefficients.
     first = min(multiples, key=lambda m: sum(max(exponent, -exponent) for _, exponent in m.cofactor))
     polynomial = first.polynomial
@@ -147,7 +147,7 @@ def _factored(
 
 
 def _variable(monomials: Monomials, monomial: Monomial, place: Place) -> Steps[Number]:
-    """A monomial's value. A square is written as one, since an FMA subtracts a root before it rounds that."""
+    """Lower a monomial, as an explicit square if possible: an FMA then subtracts a root before rounding."""
     # x**a need not be real where x**(2*a) is.
     if not monomial or any(power % 2 or monomials.is_exponential(var) for var, power in monomial):
         return as_number((yield monomials.expression(monomial), place))

@@ -16,7 +16,7 @@ _MAX_PARTS = 8  # into which u or v is split for a divisor, whose rounding error
 
 
 class Match(NamedTuple):
-    """Terms that add up to `cofactor` times the polynomial in u and v."""
+    """A polynomial found in a sum: `terms` add up to `cofactor` times the polynomial in u and v."""
 
     terms: list[Monomial]
     polynomial: Polynomial
@@ -25,7 +25,7 @@ class Match(NamedTuple):
     cofactor: Monomial
 
     def divisors(self) -> dict[Monomial, int]:
-        """The powers by which the cofactor divides out a variable of u or v, as exponents by their bases."""
+        """Return the cofactor's powers that divide out a variable of u or v, as {base: exponent}."""
         found, exponents = dict[Monomial, int](), dict(self.cofactor)
         for variable, step in sorted(self.u | self.v):
             if (exponent := exponents.get(variable, 0)) * step < 0:
@@ -36,7 +36,7 @@ class Match(NamedTuple):
 
 
 def polynomials_in(coefficients: Mapping[Monomial, Fraction], variable: int) -> Iterator[Match]:
-    """Those in the variable alone, and then those in such as x*y, x/y, or x and y. They may share terms."""
+    """Yield the polynomials in one variable, then in such as x*y, x/y, or x and y. They may share terms."""
     by_exponent: dict[Exponent, list[Monomial]] = defaultdict(list)
     for monomial in coefficients:
         if exponent := dict(monomial).get(variable):
@@ -62,7 +62,7 @@ def polynomials_in(coefficients: Mapping[Monomial, Fraction], variable: int) -> 
 def _along(
     coefficients: Mapping[Monomial, Fraction], start: Monomial, direction: Monomial, powers: list[Exponent]
 ) -> list[Match]:
-    """The polynomials among the terms start * direction**power."""
+    """Find the polynomials among the terms start * direction**power."""
     if len(powers) < MIN_TERMS - 1:
         return []
     candidates = {power: times(start, direction, power) for power in sorted([0, *powers])}
@@ -91,7 +91,7 @@ def _along(
 
 
 def _oriented(terms: list[Monomial], coefficients: list[Fraction], ratio: Monomial) -> Match:
-    """Powers that grow along the terms go to u, and others to v, so none is raised and then divided out."""
+    """Build a `Match` with the growing powers in u and the others in v, so none is raised and divided out."""
     first, last = ({variable: max(power, -power) for variable, power in terms[end]} for end in (0, -1))
     u = frozenset(item for item in ratio if last.get(item[0], 0) >= first.get(item[0], 0))
     v = times(frozenset(), ratio - u, -1)
