@@ -212,7 +212,6 @@ def _extreme(op: Op) -> FunctionSpec:
     return _ordered(lambda *values: reduce(lambda a, b: a.apply(op, b), values), _VARIADIC, jumps=False)
 
 
-_SQRT = direct(Op.SQRT, cx.sqrt, NONNEGATIVE)
 _CBRT = FunctionSpec(
     lambda x: power(x, x.lift(_THIRD)), lambda z: cx.power(z, Complex.of(z.re.lift(_THIRD))), NONNEGATIVE
 )
@@ -220,10 +219,8 @@ _CBRT = FunctionSpec(
 # By SymPy's names.
 ELEMENTARY: dict[str, FunctionSpec] = {
     "pow": FunctionSpec(power, cx.power, NONNEGATIVE, (2,)),
-    "sqrt": _SQRT,
-    "Sqrt": _SQRT,
-    "cbrt": _CBRT,
-    "Cbrt": _CBRT,
+    **dict.fromkeys(["sqrt", "Sqrt"], direct(Op.SQRT, cx.sqrt, NONNEGATIVE)),
+    **dict.fromkeys(["cbrt", "Cbrt"], _CBRT),
     "hypot": direct(Op.HYPOT, cx.hypot),
     "fma": direct(Op.FMA, lambda a, b, c: a * b + c),
     "exp": direct(Op.EXP, cx.exp),
@@ -278,10 +275,8 @@ ELEMENTARY: dict[str, FunctionSpec] = {
     "frac": _componentwise(lambda x: x - x.apply(Op.FLOOR)),
     "Mod": _ordered(lambda x, y: x.apply(Op.MOD, y), (2,)),
     "Rem": _ordered(lambda x, y: x.apply(Op.FMOD, y), (2,)),
-    "Min": _extreme(Op.MIN),
-    "Max": _extreme(Op.MAX),
-    "minimum": _extreme(Op.MIN),
-    "maximum": _extreme(Op.MAX),
+    **dict.fromkeys(["Min", "minimum"], _extreme(Op.MIN)),
+    **dict.fromkeys(["Max", "maximum"], _extreme(Op.MAX)),
     "Heaviside": _ordered(_heaviside, (1, 2)),
     "SingularityFunction": _ordered(_singularity, (3,)),
     "KroneckerDelta": FunctionSpec(_kronecker_delta, _complex_kronecker_delta, ANY, (2,), jumps=True),

@@ -41,9 +41,7 @@ def as_number(value: Value) -> Number:
 
 def as_truth(value: Value) -> Truth:
     """Convert a value to a truth value. A number is true unless it is zero."""
-    if isinstance(value, Truth):
-        return value
-    return Truth.of(~Complex.of(as_number(value)).equals_zero)
+    return value if isinstance(value, Truth) else Truth.of(~Complex.of(as_number(value)).equals_zero)
 
 
 def as_real(value: Value) -> Term:

@@ -164,10 +164,8 @@ def _piecewise(context: Context, expr: Any, place: Place) -> Steps[Value]:
     shape = common_shape(values or [nan], "the branches of a Piecewise")
     entries = [Complex.of(nan)] * math.prod(shape)
     for condition, value in zip(conditions[::-1], values[::-1], strict=True):
-        entries = [
-            _choose_number(condition, entry, otherwise)
-            for entry, otherwise in zip(entries_of(value), entries, strict=True)
-        ]
+        pairs = zip(entries_of(value), entries, strict=True)
+        entries = [_choose_number(condition, entry, otherwise) for entry, otherwise in pairs]
     return shaped(entries, shape)
 
 

@@ -42,7 +42,7 @@ class _TooSlow(BaseException):
 
 
 def evaluated(expr: Any) -> Any:
-    """Evaluate a call on constants to a SymPy number. None leaves it to the kernel, if it has the function."""
+    """Evaluate a call on constants to a SymPy number, or return None to leave it to a lowering rule."""
     # SymPy's evalf gives the spherical functions the wrong sign at negative arguments.
     if not is_small(expr) or expr.has(SphericalBesselBase):
         return None
@@ -120,6 +120,6 @@ def _at_most(calls: int) -> Iterator[None]:
 
 
 def _can_be_stopped(frame: FrameType) -> bool:
-    """Whether to raise in this frame: a foreign finaliser or a closing generator would swallow the error."""
+    """Whether to raise in this frame: a foreign finaliser or a closing generator would lose the error."""
     is_generator = frame.f_code.co_flags & inspect.CO_GENERATOR
     return not is_generator and str(frame.f_globals.get("__name__")).startswith(("mpmath.", "sympy."))

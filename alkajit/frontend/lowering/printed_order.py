@@ -12,7 +12,7 @@ import sympy as sp
 
 from alkajit.frontend.reading.sympy_dag import Structure, parts_of, printed, small_tree
 
-_MAX_COMPARED_NODES = 64  # nodes. Larger generators of one class keep the order of their first use.
+_MAX_COMPARED_NODES = 64  # larger generators of one class keep the order of their first use.
 _ONE = (sp.Number.class_key(), (0, ()), (), 1.0)
 
 _Key = tuple[Any, ...]  # as of `sort_key`: the class, the operands, the exponent and the coefficient

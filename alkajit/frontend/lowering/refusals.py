@@ -27,8 +27,6 @@ def refusal(expr: sp.Basic) -> AlkajitError:
         )
     if isinstance(expr, sp.AtomicExpr) and hasattr(expr, "dimension"):
         return UnsupportedError(f"the expression has the unit {expr}", "Divide the units out.")
-    subject = type(expr).__name__
-    if isinstance(expr, sp.Derivative):
-        subject = f"the unevaluated {described(expr)}"
+    subject = f"the unevaluated {described(expr)}" if isinstance(expr, sp.Derivative) else type(expr).__name__
     remedy = next((remedy for kind, remedy in _REMEDIES.items() if isinstance(expr, kind)), _REWRITE)
     return UnsupportedError(f"{subject} is not supported", remedy)

@@ -139,9 +139,8 @@ def _substitution(context: Context, expr: Any, place: Place) -> Steps[Value]:
     return value
 
 
-def _converted(context: Context, expr: Any, place: Place) -> Steps[Value]:
-    (value,) = yield from each([expr.as_expr()], place)
-    return value
+def _converted(context: Context, expr: Any, place: Place) -> Steps[Any]:
+    return (yield expr.as_expr(), place)
 
 
 SPECIAL_TYPES = frozenset(map(sympy_function, SPECIAL))

@@ -21,9 +21,10 @@ from alkajit.frontend.reading.size import COSTLY_MATRIX_OPS, check_matrix
 from alkajit.frontend.reading.sympy_dag import LOOPS, small_tree
 from alkajit.frontend.reading.sympy_internals import as_constant
 from alkajit.ir import Constant, Kind
-from . import conditions, matrices, polar, polynomials, scalars, sums, tables
+from . import conditions, matrices, polar, scalars, sums, tables
 from .constant_eval import evaluated
 from .context import Context, NeedsComplex, Place, Steps, each
+from .polynomials import rules as polynomials
 from .refusals import refusal
 
 _RULES = scalars.RULES | polar.RULES | polynomials.RULES
@@ -63,8 +64,7 @@ class Walk:
                 frames.append((key, expr, self._steps(expr, place)))
             elif (value := memo[key][1]) is None:
                 raise _circular(expr)
-        values: list[Value] = value
-        return values
+        return list(value)
 
     def _outermost(self, expr: sp.Basic, place: Place) -> Place:
         """Hoist an expression out of the scopes that it does not depend on, so that they share its value."""

@@ -33,14 +33,8 @@ def read_arguments(args: Any, structure: Structure) -> Arguments:
     """Check and flatten `args`, and register each argument in `structure`."""
     arguments, seen, count = Arguments(), set(), 0
 
-    def members(group: Any) -> list[Any]:
-        """List a group's members, within the limit on arguments, since an iterator may be endless."""
-        nonlocal count
-        found = list(itertools.islice(group, ARGUMENTS.most + 1))
-        ARGUMENTS.check(count := count + len(found), "the function")
-        return found
-
     def read(item: Any, depth: int) -> Group | int:
+        nonlocal count
         if isinstance(item, set | frozenset | sp.Set):
             raise ArgumentTypeError(
                 "the arguments are a set, which has no order",
@@ -48,8 +42,10 @@ def read_arguments(args: Any, structure: Structure) -> Arguments:
             )
         NESTING.check(depth, "the list of arguments")
         if is_group(item):
+            members = list(itertools.islice(item, ARGUMENTS.most + 1))  # an iterator may be endless
+            ARGUMENTS.check(count := count + len(members), "the function")
             rows = item.rows if isinstance(item, sp.MatrixBase) else None
-            return Group([read(member, depth + 1) for member in members(item)], rows)
+            return Group([read(member, depth + 1) for member in members], rows)
         symbol = structure.resolved(item)
         _check(symbol, len(arguments.symbols) + 1)
         name = symbol if isinstance(symbol, str) else symbol.name if symbol.is_Symbol else described(symbol)

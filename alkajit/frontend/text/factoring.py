@@ -11,12 +11,7 @@ import sympy as sp
 
 from alkajit.frontend.functions.values import Value, as_real
 from alkajit.frontend.lowering.context import Context, Place, Scope
-from alkajit.frontend.lowering.polynomials.monomials import (
-    MAX_FACTORS,
-    MIN_TERMS,
-    exact_number,
-    fraction_of,
-)
+from alkajit.frontend.lowering.polynomials.monomials import MAX_FACTORS, MIN_TERMS, exact_number, fraction_of
 from alkajit.frontend.lowering.polynomials.rules import factored_sum
 from alkajit.frontend.lowering.printed_order import factors_of
 from alkajit.frontend.lowering.walk import Walk

@@ -35,13 +35,12 @@ _ALIASES |= {f"arc{name[1:]}": name for name in FUNCTIONS if name[0] == "a" and 
 _ALIASES |= {"arctan2": "atan2", "rf": "RisingFactorial", "ff": "FallingFactorial"}
 _CALLABLE = {name: spec for name, spec in FUNCTIONS.items() if spec.real}
 _CALLABLE |= {alias: FUNCTIONS[name] for alias, name in _ALIASES.items()}
-_CALLABLE |= {
-    "Piecewise": FunctionSpec(_piecewise),
-    "Eq": FunctionSpec(Term.equals, arities=(2,)),
-    "Ne": FunctionSpec(lambda a, b: ~a.equals(b), arities=(2,)),
-}
+_CALLABLE["Piecewise"] = FunctionSpec(_piecewise)
+_CALLABLE["Eq"] = FunctionSpec(Term.equals, arities=(2,))
+_CALLABLE["Ne"] = FunctionSpec(lambda a, b: ~a.equals(b), arities=(2,))
 _NAMED_CONSTANTS = {"pi": (mp.pi, Kind.REAL), "E": (mp.e, Kind.REAL), "True": (lambda: 1, Kind.BOOL)}
 _PIECES = "Write Piecewise((value, condition), ..., (value, True))."
+_HINTS = {"e": " Euler's number is E or exp(1).", "I": " Complex numbers need lambdify."}
 _MAX_NUMBER_LENGTH = 1000  # characters
 _MAX_EXPONENT_DIGITS = 4  # digits
 
@@ -109,12 +108,8 @@ def parse(
 ) -> Parsed:
     """Parse each line to one output. Without `variables`, the inputs are the text's names, sorted."""
     check_text(sources)
-    names = {
-        token.text
-        for source in sources
-        for token, following in pairwise(tokenize(source))
-        if token.kind == "name" and following.text != "("
-    }
+    pairs = chain.from_iterable(pairwise(tokenize(source)) for source in sources)
+    names = {token.text for token, following in pairs if token.kind == "name" and following.text != "("}
     variables = sorted(names - _NAMED_CONSTANTS.keys()) if variables is None else list(variables)
     ARGUMENTS.check(len(variables), "the text")
     builder = BoundedBuilder() if builder is None else builder
@@ -189,9 +184,7 @@ class _Parser:
         if token.text not in self._scope:
             if token.text in _CALLABLE and following.kind in ("name", "number"):
                 raise self._error(token, f"a bracket must follow {token.text}", f"Write {token.text}(x).")
-            hint = " Euler's number is E or exp(1)." if token.text == "e" else ""
-            if token.text == "I":
-                hint = " Complex numbers need lambdify."
+            hint = _HINTS.get(token.text, "")
             if token.text in _CALLABLE:
                 hint = f" To call the function, write {token.text}(x)."
             raise UnboundSymbolError(

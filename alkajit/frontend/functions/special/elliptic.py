@@ -12,10 +12,8 @@ _UP_TO_ONE = Range(high=1)
 
 
 def _by_arity(*ops: Op, real_on: dict[int, list[Range]]) -> FunctionSpec:
-    def real(first: Term, *others: Term) -> Term:
-        return first.apply(next(op for op in ops if len(op.spec.operands) == len(others) + 1), *others)
-
-    return FunctionSpec(real, None, real_on, tuple(real_on))
+    by_arity = {len(op.spec.operands): op for op in ops}
+    return FunctionSpec(lambda x, *more: x.apply(by_arity[1 + len(more)], *more), None, real_on, (*real_on,))
 
 
 def _continued_k(m: Term) -> Complex:

@@ -18,9 +18,8 @@ def half_turn_where_negative(x: Term) -> Term:
 
 def _like_log(op: Op) -> FunctionSpec:
     """Make the spec of a function that is the logarithm plus an even function."""
-    return direct(
-        op, None, NONNEGATIVE, continued=lambda x: Complex(abs(x).apply(op), half_turn_where_negative(x))
-    )
+    spec = direct(op, real_on=NONNEGATIVE)
+    return spec._replace(continued=lambda x: Complex(abs(x).apply(op), half_turn_where_negative(x)))
 
 
 def _expint(order: Term, x: Term) -> Term:

@@ -58,10 +58,8 @@ def _between_roots(coefficients: Coefficients, within: Range | None) -> float:
     angles = np.linspace(0, np.pi, _RAYS if within is None else 2)
     with np.errstate(all="ignore"):
         terms = np.exp(exponents - exponents.max(axis=1, keepdims=True))
-        values = [
-            abs(np.einsum("sk,ka->sa", terms * signs, np.exp(1j * np.outer(powers, angles + side / degree))))
-            for side in (-1, 1)
-        ]
+        phases = [np.exp(1j * np.outer(powers, angles + side / degree)) for side in (-1, 1)]
+        values = [abs(np.einsum("sk,ka->sa", terms * signs, phase)) for phase in phases]
         ratios = terms.sum(axis=1, keepdims=True) / np.maximum(*values)
         if within is not None:
             points = np.exp(logarithms) * [1, -1]

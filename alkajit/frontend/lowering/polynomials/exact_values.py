@@ -22,7 +22,7 @@ from .monomials import Monomial, Monomials
 from .roots import Coefficients
 
 MAX_INTEGER = 2**64  # the largest constant that the optimiser treats as an integer
-# A root's two parts hold 24 bits more than the precision. Beside the root, that error is the larger one.
+# A root's two parts hold 24 bits more than the precision. Next to the root, that error is the larger one.
 NUDGE = 1 + 2.0**-20
 _MAX_FRACTION_BITS = 24
 _MAX_POWER = 64  # of a polynomial that is tested for integer values

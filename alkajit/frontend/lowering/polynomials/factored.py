@@ -26,7 +26,7 @@ _MAX_DRIFT = 8  # bits by which a partial product's scale may be off
 
 
 class Polynomial(NamedTuple):
-    """`content` times the sum of coefficients[k] * u**k * v**(n - k). In one variable, v is 1."""
+    """A homogeneous polynomial, content * sum(coefficients[k] * u**k * v**(n - k)). If univariate, v is 1."""
 
     content: Fraction
     coefficients: Coefficients  # they have no common factor, and the last that is not 0 is positive

@@ -162,9 +162,8 @@ def _paired(nodes: _Points, offsets: _Points, errors: NDArray[Any]) -> list[tupl
     order = np.argsort(heights / abs(nodes))[pairs:]
     found = []
     for rank, (node, offset) in enumerate(zip(nodes[order][::-1], offsets[order][::-1], strict=True)):
-        re, im = (
-            rounded(Fraction(high) + Fraction(low), math.frexp(abs(node))[1] - _ROOT_BITS)
-            for high, low in ((node.real, offset.real), (node.imag, offset.imag))
-        )
+        exponent = math.frexp(abs(node))[1] - _ROOT_BITS
+        re = rounded(Fraction(node.real) + Fraction(offset.real), exponent)
+        im = rounded(Fraction(node.imag) + Fraction(offset.imag), exponent)
         found.append((re, im if rank < pairs else Fraction(0)))
     return found

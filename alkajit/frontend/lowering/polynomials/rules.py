@@ -74,12 +74,11 @@ def factored_sum(
         found = polynomials_in(monomials.coefficients, variable)
         return [match for match in found if bits_lost(match.polynomial.coefficients, within) > _MAX_BITS_LOST]
 
+    def loss(matches: list[Match]) -> float:
+        return sum(bits_lost(match.polynomial.coefficients, within) for match in matches)
+
     # A term can join one polynomial only, so the variable in which most is lost comes first.
-    losses = {
-        variable: sum(bits_lost(match.polynomial.coefficients, within) for match in found)
-        for variable in variables
-        if (found := cancelling(variable))
-    }
+    losses = {variable: loss(found) for variable in variables if (found := cancelling(variable))}
     polynomials, all_terms = [], dict(monomials.coefficients)
     for variable in sorted(losses, key=losses.__getitem__, reverse=True):
         multiples = defaultdict(list)
