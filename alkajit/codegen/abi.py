@@ -1,15 +1,16 @@
-"""How a call reaches a kernel: a signature, fixed at compile time, and a frame of 8-byte words.
+"""The kernel ABI: a signature, fixed at compile time, and an argument buffer of 8-byte slots.
 
-The frame holds, in order:
+The buffer holds, in order:
 
     for each operand, a scalar's value in its precision or an array's address
     the address of each result
-    in a reduction, the words of `ReductionSizes`
+    in a reduction, the fields of `ReductionSizes`
     the number of points, and the extent of each axis but the first
-    for each array, its strides in bytes, the last only if its spacing is ANY,
+    for each array, its strides in bytes, the last only if its `Spacing` does not fix it,
         and then the extent and the stride of each axis that look-ups index
 
 The operands are the program's inputs, in the order of their numbers. A complex array is two operands.
+A grid row is a run of points along the last axis. A reduction row is the points that reduce to one element.
 """
 
 import itertools
@@ -17,119 +18,132 @@ import math
 import struct
 from collections.abc import Sequence
 from enum import Enum
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from alkajit.ir.routine import Result
 from .body import Table
 from .elements import FLOAT64
-from .llvm.writer import I64, FunctionWriter, Type, Value
-
-T = TypeVar("T")
+from .llvm.writer import I64, ZERO, FunctionWriter, Type, Value
 
 WORD = 8
-# So many arrays are loaded together before a point's work. More are each loaded at their first use.
+# Up to this many arrays are loaded together before a point's work. More are each loaded at their first use.
 MOST_PRELOADED = MOST_PRELOADED_ON_GPU, MOST_PRELOADED_ON_CPU = 32, 256
+_REDUCTION_SLOTS = 8  # those of `ReductionSizes`
 
 
 class Spacing(Enum):
-    """How an array moves along the last axis."""
+    """What a kernel knows at compile time of an array's stride along the last axis."""
 
-    NEXT = "to the next element"
-    SECOND = "to the next but one, as the parts of complex numbers do"
-    NONE = "not at all"
-    ANY = "by a stride in the frame"
+    NEXT = "one element"
+    SECOND = "two elements, as for the parts of complex numbers"
+    NONE = "zero"
+    ANY = "given in the argument buffer"
 
 
 ELEMENTS_APART = {Spacing.NONE: 0, Spacing.NEXT: 1, Spacing.SECOND: 2}
 
 
 class ArrayType(NamedTuple):
+    """The properties of an array operand on which a kernel is specialised."""
+
     dtype: np.dtype[Any]
     spacing: Spacing
-    indexed_axes: int = 0  # of a table
-    repeats_by_row: bool = False  # whether it stays along the last axis but one
+    indexed_axes: int = 0  # of a look-up table
+    repeats_grid_rows: bool = False  # whether its stride along the last axis but one is 0
 
-    def layout_words(self, rank: int) -> int:
+    def layout_slots(self, rank: int) -> int:
         return rank - (self.spacing is not Spacing.ANY) + 2 * self.indexed_axes
 
 
 class ReductionStrategy(Enum):
-    """How a reduction's kernel shares out its work."""
+    """How a kernel maps reduction rows to threads or SIMD lanes."""
 
-    STRIDED_LOOP = "a vector, or the points that a thread takes at once, lie in one lane"
-    THREAD_PER_ROW = "they lie in neighbouring lanes"
-    ELEMENTWISE = "as ACROSS, where each lane is one point"
-    TILE_PER_BLOCK = "as ALONG, without a loop: a block takes one tile"
-    TILE_PER_BLOCK_FULL = "as ONE_PASS, where there is one lane"
-    WARP_TRANSPOSED = (
-        "a warp's points lie in one lane, and each of its threads keeps the state of other outputs"
-    )
-    MERGE = "it merges the states of segments"
+    STRIDED_LOOP = "several threads or SIMD lanes loop over one row"
+    THREAD_PER_ROW = "each thread or SIMD lane loops over rows of its own"
+    ELEMENTWISE = "as THREAD_PER_ROW, where each row is one point"
+    TILE_PER_BLOCK = "as STRIDED_LOOP, without the loop: a block takes one tile"
+    TILE_PER_BLOCK_FULL = "as TILE_PER_BLOCK, where there is one row"
+    WARP_TRANSPOSED = "a warp loops over one row, and each lane accumulates different outputs"
+    MERGE = "merges the accumulators of a row's segments"
 
 
 class ReductionType(NamedTuple):
+    """The properties of a reduction on which a kernel is specialised."""
+
     name: str
     strategy: ReductionStrategy
-    outer_rank: int  # the kept axes come first, but last where the CPU's vectors run across lanes
+    outer_rank: int  # the number of kept axes, which come first; on a CPU with THREAD_PER_ROW, reduced axes
 
 
-class ReductionSizes(NamedTuple, Generic[T]):
-    """The sizes of a reduction, and how it is shared out."""
+class ReductionSizes(NamedTuple):
+    """A reduction's launch arguments: its accumulators' addresses, its sizes, and its work partition."""
 
-    partials: T  # the address of the states to merge
-    partial_count: T  # of those, for each lane
-    states: T  # the address at which to store states, or 0 to store the results
-    lanes: T
-    length: T  # of a lane
-    segments: T  # of a lane
-    # On a GPU, the first and the number of the bits of a thread's index that tell a lane's threads apart.
-    # On the CPU, the lanes of a task, and the length of a segment.
-    first_share: T
-    second_share: T
+    merge_input: Value  # the address of the accumulators to merge
+    merge_count: Value  # how many of those each row has
+    accumulators: Value  # the address at which to store accumulators, or 0 to store the results
+    rows: Value
+    row_length: Value
+    segments: Value  # per row
+    split: tuple[Value, ...]  # two slots: a `GpuSplit` or a `CpuSplit`
+
+
+class GpuSplit(NamedTuple):
+    """The bit field of a thread's index that numbers the threads of one reduction row."""
+
+    lane_shift: Value
+    lane_bits: Value
+
+
+class CpuSplit(NamedTuple):
+    """The size of one CPU task in a reduction."""
+
+    rows_per_task: Value
+    segment_length: Value
 
 
 class Signature(NamedTuple):
+    """Everything but the program on which a kernel is specialised. It fixes the argument buffer's layout."""
+
     dtype: np.dtype[Any]  # of the arithmetic and the outputs
     rank: int  # 1 when every array is contiguous
     operands: tuple[ArrayType | None, ...]  # None for a scalar
     results: tuple[Result, ...]
     reduction: ReductionType | None = None
-    is_buffer_in_memory: bool = False  # of a GPU, for whose parameters it is too large
-    double_operands: tuple[int, ...] = ()  # the places of those that a float32 kernel takes in float64
-
-    def precision(self, place: int) -> np.dtype[Any]:
-        """The dtype in which the kernel takes this operand."""
-        return FLOAT64 if place in self.double_operands else self.dtype
+    is_buffer_in_memory: bool = False  # passed by address, as it is too large for a GPU kernel's parameter
+    double_operands: tuple[int, ...] = ()  # the positions of those that a float32 kernel takes in float64
 
     def for_parameters(self, most_bytes: int) -> "Signature":
+        """Return a copy that passes the argument buffer by address if it is over `most_bytes`."""
         return self._replace(is_buffer_in_memory=self.buffer_size > most_bytes)
 
     def with_any_rows(self) -> "Signature":
-        """Its kernel takes the same frames, and serves whether or not rows repeat."""
-        return self._replace(
-            operands=tuple(one and one._replace(repeats_by_row=False) for one in self.operands)
-        )
+        """Return a copy that takes the same argument buffers, but does not assume that grid rows repeat."""
+        operands = tuple(array and array._replace(repeats_grid_rows=False) for array in self.operands)
+        return self._replace(operands=operands)
+
+    def precision(self, position: int) -> np.dtype[Any]:
+        return FLOAT64 if position in self.double_operands else self.dtype
 
     @property
-    def integer_slots(self) -> int:
-        """Those after the operands."""
-        return len(self.results) + (len(ReductionSizes._fields) if self.reduction else 0)
+    def call_slots(self) -> int:
+        """The number of leading slots that change from call to call. The rest describe the layout."""
+        return len(self.operands) + len(self.results) + (_REDUCTION_SLOTS if self.reduction else 0)
 
     @property
     def loaded_bytes(self) -> int:
-        """Of one point."""
+        """The bytes that one point loads."""
         return sum(array.dtype.itemsize for array in self.operands if array)
 
     @property
     def buffer_size(self) -> int:
-        layouts = sum(array.layout_words(self.rank) for array in self.operands if array)
-        return WORD * (len(self.operands) + self.integer_slots + self.rank + layouts)
+        layouts = sum(array.layout_slots(self.rank) for array in self.operands if array)
+        return WORD * (self.call_slots + self.rank + layouts)
 
 
 class ArgumentPacker:
-    """Packs frames for one layout. `strides` and `indexed_axes` have an item for each array."""
+    """Packs the argument buffers for one layout. `strides` and `indexed_axes` have an item for each array."""
 
     def __init__(
         self,
@@ -140,101 +154,97 @@ class ArgumentPacker:
     ) -> None:
         self.buffer_size = signature.buffer_size
         self.extents = list(extents)
-        words = [math.prod(extents), *extents[1:]]
+        layout = [math.prod(extents), *extents[1:]]
         for array, steps, axes in zip(filter(None, signature.operands), strides, indexed_axes, strict=True):
-            words += steps if array.spacing is Spacing.ANY else steps[:-1]
-            words += itertools.chain(*axes)
-        self._layout = struct.pack(f"={len(words)}q", *words)
-        # The code that `struct` has for each word that changes from call to call.
-        self.slots = [
-            "Q" if array else signature.precision(n).char for n, array in enumerate(signature.operands)
-        ]
-        self.slots += ["Q"] * signature.integer_slots
+            layout += steps if array.spacing is Spacing.ANY else steps[:-1]
+            layout += itertools.chain(*axes)
+        self._layout = struct.pack(f"={len(layout)}q", *layout)
+        codes = ["Q" if array else signature.precision(n).char for n, array in enumerate(signature.operands)]
+        self.slots = codes + ["Q"] * (signature.call_slots - len(codes))  # the `struct` code of each
         self._pack = struct.Struct("=" + "".join(self.slots).replace("f", "f4x")).pack
 
-    def pack(self, words: Sequence[float]) -> bytes:
-        """One for each slot: an address, or a scalar that its precision holds."""
-        return self._pack(*words) + self._layout
+    def pack(self, args: Sequence[float]) -> bytes:
+        """Pack one launch argument for each of `slots`: an address, or a scalar that its precision holds."""
+        return self._pack(*args) + self._layout
 
 
-class Array(NamedTuple):
+class ArrayOperand(NamedTuple):
+    """An array's address and layout, as values in generated code."""
+
     type: ArrayType
     address: Value
     strides: list[Value]
-    axes: list[tuple[Value, Value]]  # as in a `Table`
+    axes: list[tuple[Value, Value]]  # the extent and the stride of each indexed axis
 
     def table_at(self, address: Value) -> Table:
         return Table(address, self.type.dtype, self.axes)
 
 
 class ArgumentReader:
-    """A frame, read by generated code. An operand is read on request, by its input's number."""
+    """Emits the loads from a kernel's argument buffer. An operand is read on request, by its input number."""
 
     def __init__(
-        self, writer: FunctionWriter, frame: Value, signature: Signature, inputs: Sequence[int], pointer: Type
+        self, writer: FunctionWriter, base: Value, signature: Signature, inputs: Sequence[int], pointer: Type
     ) -> None:
-        self._writer = writer
-        self._frame = frame
-        self._signature = signature
+        self.writer = writer
+        self.signature = signature
         self.pointer = pointer
         self.operands = dict(zip(inputs, signature.operands, strict=True))
-        self._words = dict(zip(inputs, itertools.count()))
-        first = len(inputs) + signature.integer_slots
-        self.count = self._read(I64, first)
-        self.inner_extents = [self._read(I64, first + axis) for axis in range(1, signature.rank)]
-        lengths = [array.layout_words(signature.rank) if array else 0 for array in signature.operands]
-        self._layouts = dict(
-            zip(inputs, itertools.accumulate(lengths, initial=first + signature.rank), strict=False)
-        )
+        self._base = base
+        self._slots = dict(zip(inputs, itertools.count()))
+        first = signature.call_slots
+        self.count, *self.inner_extents = (self._read(I64, first + axis) for axis in range(signature.rank))
+        lengths = [array.layout_slots(signature.rank) if array else 0 for array in signature.operands]
+        starts = itertools.accumulate(lengths, initial=first + signature.rank)
+        self._layouts = dict(zip(inputs, starts, strict=False))
 
     def scalar(self, number: int) -> Value:
-        return self._read(Type.of(self.precision(number)), self._words[number])
+        return self._read(Type.of(self.precision(number)), self._slots[number])
 
     def precision(self, number: int) -> np.dtype[Any]:
-        return self._signature.precision(self._words[number])
+        return self.signature.precision(self._slots[number])
 
-    def result(self, number: Value) -> Value:
-        word = self._writer.binary("add", number, I64.constant(len(self.operands)))
-        return self._read_at(self.pointer, self._writer.binary("mul", word, I64.constant(WORD)))
+    def result_address(self, number: Value) -> Value:
+        slot = self.writer.binary("add", number, len(self.operands))
+        return self._load(self.pointer, self.writer.advance(self._base, slot, WORD))
 
-    def work(self) -> ReductionSizes[Value]:
-        first = len(self.operands) + len(self._signature.results)
-        return ReductionSizes(
-            *(self._read(I64, first + field) for field in range(len(ReductionSizes._fields)))
-        )
+    def reduction_sizes(self) -> ReductionSizes:
+        first = self.signature.call_slots - _REDUCTION_SLOTS
+        *sizes, second_last, last = (self._read(I64, first + slot) for slot in range(_REDUCTION_SLOTS))
+        return ReductionSizes._make([*sizes, (second_last, last)])
 
-    def address_behind(self) -> Value:
-        """For a kernel whose caller appends one to the frame."""
-        return self._read(self.pointer, self._signature.buffer_size // WORD)
+    def appended_address(self) -> Value:
+        """Load the address that the caller has appended to the argument buffer."""
+        return self._read(self.pointer, self.signature.buffer_size // WORD)
 
-    def array(self, number: int) -> Array:
+    def array(self, number: int) -> ArrayOperand:
         type = self.operands[number]
         assert type
-        words = (self._read(I64, word) for word in itertools.count(self._layouts[number]))
-        strides = [next(words) for _ in self.inner_extents]
-        if type.repeats_by_row:
-            strides[-1] = I64.constant(0)
+        layout = (self._read(I64, slot) for slot in itertools.count(self._layouts[number]))
+        strides = [next(layout) for _ in self.inner_extents]
+        if type.repeats_grid_rows:
+            strides[-1] = ZERO
         known = ELEMENTS_APART.get(type.spacing)
-        strides.append(next(words) if known is None else I64.constant(known * type.dtype.itemsize))
-        axes = [(next(words), next(words)) for _ in range(type.indexed_axes)]
-        return Array(type, self._read(self.pointer, self._words[number]), strides, axes)
-
-    def _read(self, type: Type, word: int) -> Value:
-        return self._read_at(type, I64.constant(word * WORD))
-
-    def _read_at(self, type: Type, offset: Value) -> Value:
-        return self._writer.emit(type, f"load {type}, {self._writer.offset(self._frame, offset)}, align 8")
+        strides.append(next(layout) if known is None else I64.constant(known * type.dtype.itemsize))
+        axes = [(next(layout), next(layout)) for _ in range(type.indexed_axes)]
+        return ArrayOperand(type, self._read(self.pointer, self._slots[number]), strides, axes)
 
     def coordinates(self, index: Value, first_axis: int = 0, end_axis: int | None = None) -> list[Value]:
-        """Of the point with this index in C order, among these axes."""
+        """Unravel a flat index, in C order, into coordinates along this range of axes."""
         inner = []
-        for extent in reversed(self.inner_extents[first_axis : (end_axis or self._signature.rank) - 1]):
-            inner.append(self._writer.binary("urem", index, extent))
-            index = self._writer.binary("udiv", index, extent)
+        for extent in reversed(self.inner_extents[first_axis : (end_axis or self.signature.rank) - 1]):
+            inner.append(self.writer.binary("urem", index, extent))
+            index = self.writer.binary("udiv", index, extent)
         return [index, *reversed(inner)]
 
-    def element(self, array: Array, coordinates: Sequence[Value]) -> Value:
+    def element_address(self, array: ArrayOperand, coordinates: Sequence[Value]) -> Value:
         address = array.address
         for coordinate, stride in zip(coordinates, array.strides, strict=True):
-            address = self._writer.offset(address, self._writer.binary("mul", coordinate, stride))
+            address = self.writer.advance(address, coordinate, stride)
         return address
+
+    def _read(self, type: Type, slot: int) -> Value:
+        return self._load(type, self.writer.offset(self._base, I64.constant(slot * WORD)))
+
+    def _load(self, type: Type, address: Value) -> Value:
+        return self.writer.emit(type, f"load {type}, {address}, align 8")

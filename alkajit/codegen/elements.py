@@ -1,4 +1,4 @@
-"""The elements of input arrays, and their conversion to the precision of the arithmetic."""
+"""The element types of input arrays, and their conversion to the precision of the arithmetic."""
 
 from typing import Any
 
@@ -8,25 +8,21 @@ from .llvm.writer import FunctionWriter, Type, Value
 
 FLOAT64 = np.dtype(np.float64)
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])  # NumPy has none: the upper half of a float32
-# By an integer's dtype, one that reads the same memory as what rounding it to float64 takes away.
+# For each 64-bit integer dtype, a pseudo-dtype that reads an element as its error of rounding to float64.
 LOW_WORDS = {np.dtype(code): np.dtype([("low_word", code)]) for code in ("i8", "u8")}
-# What every target reads. A GPU also reads float16.
-ELEMENT_DTYPES: frozenset[np.dtype[Any]] = frozenset(
-    [
-        BFLOAT16,
-        *(np.dtype(code) for code in ["f8", "f4", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1", "?"]),
-    ]
-)
+_NUMPY_CODES = "f8", "f4", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1", "?"
+# The dtypes that every target reads. A GPU also reads float16.
+ELEMENT_DTYPES: frozenset[np.dtype[Any]] = frozenset([BFLOAT16, *map(np.dtype, _NUMPY_CODES)])
 
 
 def convert(writer: FunctionWriter, value: Value, dtype: np.dtype[Any], precision: np.dtype[Any]) -> Value:
-    """An element of this dtype as a real."""
+    """Convert a loaded element of `dtype` to a float of `precision`."""
     real = Type.of(precision, value.type.lanes)
     if dtype in LOW_WORDS.values():
         return writer.with_element(_low_word(writer, value, dtype[0]), real)
     if dtype == BFLOAT16:
         bits = writer.cast("zext", value, Type("i32", real.lanes))
-        bits, dtype = writer.binary("shl", bits, bits.type.constant(16)), np.dtype(np.float32)
+        bits, dtype = writer.binary("shl", bits, 16), np.dtype(np.float32)
         value = writer.cast("bitcast", bits, Type.of(dtype, real.lanes))
     if dtype.kind == "b":
         value = writer.less(value.type.constant(0), value)  # any byte but 0 is true
@@ -36,7 +32,7 @@ def convert(writer: FunctionWriter, value: Value, dtype: np.dtype[Any], precisio
 
 
 def _low_word(writer: FunctionWriter, value: Value, dtype: np.dtype[Any]) -> Value:
-    """float64 holds each half of the integer, and the rounding error of their sum."""
-    upper, lower = (writer.binary("and", value, value.type.constant(mask)) for mask in (-(2**32), 2**32 - 1))
-    whole, upper, lower = (convert(writer, part, dtype, FLOAT64) for part in (value, upper, lower))
-    return writer.binary("fadd", writer.binary("fsub", upper, whole), lower)
+    """Compute a 64-bit integer's error of rounding to float64, from its halves, which are exact in it."""
+    upper, lower = (writer.binary("and", value, mask) for mask in (-(2**32), 2**32 - 1))
+    rounded, upper, lower = (convert(writer, part, dtype, FLOAT64) for part in (value, upper, lower))
+    return writer.binary("fadd", writer.binary("fsub", upper, rounded), lower)

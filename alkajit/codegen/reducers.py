@@ -1,12 +1,12 @@
 """The arithmetic of each reduction, on scalars or vectors: the same on every target.
 
-A point's value becomes an item. A few items are joined pairwise, and a state absorbs any number of those.
-States merge in any order, and the last gives the result. Items and states are lists of values.
+A point's value is lifted to a partial. A few partials are joined pairwise, and an accumulator (`acc`) takes
+any number of those. Accumulators merge in any order, and the last gives the result.
 """
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from enum import Enum
 from typing import Any, NamedTuple
 
@@ -14,13 +14,13 @@ import numpy as np
 
 from .llvm.writer import FunctionWriter, Type, Value
 
-Fields = list[Value]
+Fields = list[Value]  # a partial, an accumulator, or the parts of a number
 
 
 class Reducer:
-    """`parts` is 2 for complex numbers. Unless a class says otherwise, a state is an item."""
+    """Emits one reduction's arithmetic. `parts` is 2 for complex. By default an accumulator is a partial."""
 
-    has_index = False  # as the last field
+    has_index = False  # whether the last field is a position in the row
 
     def __init__(self, writer: FunctionWriter, dtype: np.dtype[Any], parts: int, lanes: int) -> None:
         self._writer = writer
@@ -31,76 +31,71 @@ class Reducer:
         self._bits = Type(f"i{self._format.bits}", lanes)
         self._i32, self._i64 = Type("i32", lanes), Type("i64", lanes)
 
-    def nothing(self) -> Fields:
-        """The item that changes nothing."""
+    def identity(self) -> Fields:
+        """Return the partial that changes nothing when joined."""
         raise NotImplementedError
 
     def lift(self, number: Fields, index: Value) -> Fields:
-        """`index` is the point's place in its lane."""
+        """Turn a point's value into a partial. `index` is the point's position in its reduction row."""
         return number
 
     def join(self, a: Fields, b: Fields) -> Fields:
+        """Combine two partials into one."""
         raise NotImplementedError
 
     def empty(self) -> Fields:
-        """The state of no points."""
-        return self.nothing()
+        """Return the accumulator of no points."""
+        return self.identity()
 
-    def state_of(self, item: Fields) -> Fields:
-        """Every state begins with the fields of an item."""
-        return item + self.empty()[len(item) :]
+    def accumulator_of(self, partial: Fields) -> Fields:
+        """Extend a partial to an accumulator, which always begins with a partial's fields."""
+        return partial + self.empty()[len(partial) :]
 
-    def absorb(self, state: Fields, item: Fields) -> Fields:
-        return self.join(state, item)
+    def accumulate(self, acc: Fields, partial: Fields) -> Fields:
+        return self.join(acc, partial)
 
     def merge(self, a: Fields, b: Fields) -> Fields:
         return self.join(a, b)
 
-    def number(self, state: Fields, length: Value) -> Fields:
-        """The result's parts. `length` is that of the lane."""
-        return state[: self._parts]
+    def result(self, acc: Fields, length: Value) -> Fields:
+        """Compute the parts of the final value, for a reduction row of `length` points."""
+        return acc[: self._parts]
 
-    def integer(self, state: Fields, length: Value) -> Value:
-        return self._writer.cast("fptosi", self.number(state, length)[0], self._i64)
+    def integer_result(self, acc: Fields, length: Value) -> Value:
+        return self._writer.cast("fptosi", self.result(acc, length)[0], self._i64)
 
-    def choose(self, condition: Value, if_true: Fields, if_false: Fields) -> Fields:
+    def select(self, condition: Value, if_true: Fields, if_false: Fields) -> Fields:
         return [self._writer.select(condition, a, b) for a, b in zip(if_true, if_false, strict=True)]
 
-    def _intrinsic(self, name: str, *operands: Value) -> Value:
-        return self._writer.call(operands[0].type, f"llvm.{name}.{operands[0].type.mangled}", operands)
-
     def _clamped(self, value: Value, low: int, high: int) -> Value:
-        above = self._intrinsic("smax", value, value.type.constant(low))
-        return self._intrinsic("smin", above, value.type.constant(high))
-
-    def _any(self, conditions: Sequence[Value]) -> Value:
-        return functools.reduce(functools.partial(self._writer.binary, "or"), conditions)
+        above = self._writer.intrinsic("smax", value, value.type.constant(low))
+        return self._writer.intrinsic("smin", above, value.type.constant(high))
 
     def _power_of_two(self, biased: Value) -> Value:
-        """An exponent of 0 gives 0."""
+        """Build the float with this biased exponent and a zero fraction. An exponent of 0 gives 0."""
         writer = self._writer
         bits = biased if biased.type == self._bits else writer.cast("zext", biased, self._bits)
-        shifted = writer.binary("shl", bits, self._bits.constant(self._format.nmant))
+        shifted = writer.binary("shl", bits, self._format.nmant)
         return writer.cast("bitcast", shifted, self._real)
 
     def _scaled(self, number: Fields) -> tuple[Value, Fields]:
-        """A biased exponent, and the parts divided by that power of two, which is exact."""
+        """Split a number exactly into a biased exponent and its parts divided by that power of two."""
         writer, exponents = self._writer, []
         for part in number:
             bits = writer.cast("bitcast", part, self._bits)
-            bits = writer.binary("lshr", bits, self._bits.constant(self._format.nmant))
+            bits = writer.binary("lshr", bits, self._format.nmant)
             bits = bits if bits.type == self._i32 else writer.cast("trunc", bits, self._i32)
-            exponents.append(writer.binary("and", bits, self._i32.constant(2 * self._bias + 1)))
-        largest = functools.reduce(functools.partial(self._intrinsic, "smax"), exponents)
+            exponents.append(writer.binary("and", bits, 2 * self._bias + 1))
+        largest = functools.reduce(functools.partial(self._writer.intrinsic, "smax"), exponents)
         exponent = self._clamped(largest, 1, 2 * self._bias - 1)  # so that its inverse is a normal number
         inverse = self._power_of_two(writer.binary("sub", self._i32.constant(2 * self._bias), exponent))
         return exponent, [writer.binary("fmul", part, inverse) for part in number]
 
 
 class _Sum(Reducer):
-    """A state has the rounded total of each part, and then what those roundings lost."""
+    """Compensated sum. An accumulator holds the rounded total of each part, then their rounding errors."""
 
-    def nothing(self) -> Fields:
+    def identity(self) -> Fields:
         return [self._real.constant(0)] * self._parts
 
     def join(self, a: Fields, b: Fields) -> Fields:
@@ -109,57 +104,60 @@ class _Sum(Reducer):
     def empty(self) -> Fields:
         return [self._real.constant(0)] * 2 * self._parts
 
-    def absorb(self, state: Fields, item: Fields) -> Fields:
-        totals, losses = zip(*map(self._add, state, state[len(item) :], item), strict=True)
-        return [*totals, *losses]
+    def accumulate(self, acc: Fields, partial: Fields) -> Fields:
+        totals, errors = zip(*map(self._add, acc, acc[len(partial) :], partial), strict=True)
+        return [*totals, *errors]
 
     def merge(self, a: Fields, b: Fields) -> Fields:
         half = len(a) // 2
-        return self.absorb(a[:half] + self.join(a[half:], b[half:]), b[:half])
+        return self.accumulate(a[:half] + self.join(a[half:], b[half:]), b[:half])
 
-    def number(self, state: Fields, length: Value) -> Fields:
-        half = len(state) // 2
-        return self.join(state[:half], list(map(self._finite, state[half:])))
+    def result(self, acc: Fields, length: Value) -> Fields:
+        half = len(acc) // 2
+        return self.join(acc[:half], list(map(self._finite, acc[half:])))
 
-    def integer(self, state: Fields, length: Value) -> Value:
-        total, loss = (self._writer.cast("fptosi", state[field], self._i64) for field in (0, self._parts))
-        return self._writer.binary("add", total, loss)
+    def integer_result(self, acc: Fields, length: Value) -> Value:
+        total, error = (self._writer.cast("fptosi", acc[field], self._i64) for field in (0, self._parts))
+        return self._writer.binary("add", total, error)
 
-    def _add(self, total: Value, loss: Value, term: Value) -> tuple[Value, Value]:
-        """Knuth's two-sum."""
+    def _add(self, total: Value, error: Value, term: Value) -> tuple[Value, Value]:
+        """Add a term to a compensated total, by Knuth's two-sum."""
         add, subtract = (functools.partial(self._writer.binary, opcode) for opcode in ("fadd", "fsub"))
         rounded = add(total, term)
         taken = subtract(rounded, total)
-        loss = add(loss, add(subtract(total, subtract(rounded, taken)), subtract(term, taken)))
+        error = add(error, add(subtract(total, subtract(rounded, taken)), subtract(term, taken)))
         if self._format.bits == 64:
-            return rounded, loss
-        # In float32, a few thousand losses would add up to enough for their own roundings to show.
-        loss = self._finite(loss)
-        total = add(rounded, loss)
-        return total, subtract(loss, subtract(total, rounded))
+            return rounded, error
+        # In float32, a few thousand errors would add up to enough for their own roundings to show.
+        error = self._finite(error)
+        total = add(rounded, error)
+        return total, subtract(error, subtract(total, rounded))
 
-    def _finite(self, loss: Value) -> Value:
-        """The loss of an infinite total is NaN."""
-        is_finite = self._writer.compare("olt", self._intrinsic("fabs", loss), self._real.constant(math.inf))
-        return self._writer.select(is_finite, loss, self._real.constant(0))
+    def _finite(self, error: Value) -> Value:
+        """Replace a non-finite rounding error by 0: the error of an infinite total is NaN."""
+        writer, constant = self._writer, self._real.constant
+        is_finite = writer.compare("olt", writer.intrinsic("fabs", error), constant(math.inf))
+        return writer.select(is_finite, error, constant(0))
 
 
 class _Mean(_Sum):
-    def number(self, state: Fields, length: Value) -> Fields:
+    """Compensated sum, divided by the row's length."""
+
+    def result(self, acc: Fields, length: Value) -> Fields:
         count = self._writer.cast("sitofp", length, Type(self._real.element))
         count = self._writer.with_lanes(count, self._real.lanes)
-        return [self._writer.binary("fdiv", total, count) for total in super().number(state, length)]
+        return [self._writer.binary("fdiv", total, count) for total in super().result(acc, length)]
 
 
 class _Norm(Reducer):
-    """A biased exponent, and then a sum of squares in units of that power of two."""
+    """Euclidean norm, kept as a biased exponent and a sum of squares scaled by that power of two."""
 
     def __init__(self, writer: FunctionWriter, dtype: np.dtype[Any], parts: int, lanes: int) -> None:
         super().__init__(writer, dtype, parts, lanes)
         self._sum = _Sum(writer, dtype, 1, lanes)
 
-    def nothing(self) -> Fields:
-        return [self._i32.constant(1), *self._sum.nothing()]
+    def identity(self) -> Fields:
+        return [self._i32.constant(1), *self._sum.identity()]
 
     def lift(self, number: Fields, index: Value) -> Fields:
         exponent, parts = self._scaled(number)
@@ -167,42 +165,45 @@ class _Norm(Reducer):
         return [exponent, *functools.reduce(self._sum.join, squares)]
 
     def join(self, a: Fields, b: Fields) -> Fields:
-        return self._in_one_unit(self._sum.join, a, b)
+        return self._at_common_scale(self._sum.join, a, b)
 
     def empty(self) -> Fields:
         return [self._i32.constant(1), *self._sum.empty()]
 
-    def absorb(self, state: Fields, item: Fields) -> Fields:
-        return self._in_one_unit(self._sum.absorb, state, item)
+    def accumulate(self, acc: Fields, partial: Fields) -> Fields:
+        return self._at_common_scale(self._sum.accumulate, acc, partial)
 
     def merge(self, a: Fields, b: Fields) -> Fields:
-        return self._in_one_unit(self._sum.merge, a, b)
+        return self._at_common_scale(self._sum.merge, a, b)
 
-    def number(self, state: Fields, length: Value) -> Fields:
-        root = self._intrinsic("sqrt", *self._sum.number(state[1:], length))
-        return [self._writer.binary("fmul", root, self._power_of_two(state[0]))]
+    def result(self, acc: Fields, length: Value) -> Fields:
+        root = self._writer.intrinsic("sqrt", *self._sum.result(acc[1:], length))
+        return [self._writer.binary("fmul", root, self._power_of_two(acc[0]))]
 
-    def _in_one_unit(self, combine: Callable[[Fields, Fields], Fields], a: Fields, b: Fields) -> Fields:
-        writer, exponent = self._writer, self._intrinsic("smax", a[0], b[0])
+    def _at_common_scale(self, combine: Callable[[Fields, Fields], Fields], a: Fields, b: Fields) -> Fields:
+        writer, exponent = self._writer, self._writer.intrinsic("smax", a[0], b[0])
 
-        def converted(fields: Fields) -> Fields:
+        def rescaled(fields: Fields) -> Fields:
             lower = writer.binary("sub", fields[0], exponent)
-            biased = writer.binary("add", writer.binary("add", lower, lower), self._i32.constant(self._bias))
-            factor = self._power_of_two(self._intrinsic("smax", biased, self._i32.constant(0)))
+            biased = writer.binary("add", writer.binary("add", lower, lower), self._bias)
+            factor = self._power_of_two(self._writer.intrinsic("smax", biased, self._i32.constant(0)))
             return [writer.binary("fmul", field, factor) for field in fields[1:]]
 
-        return [exponent, *combine(converted(a), converted(b))]
+        return [exponent, *combine(rescaled(a), rescaled(b))]
 
 
 class _Product(Reducer):
-    """The parts, and an exponent. Otherwise a thread that got every 2 of 2, 1/2, 2, ... would overflow."""
+    """Product, kept as scaled parts and a separate exponent.
 
-    def nothing(self) -> Fields:
+    Without the exponent, a thread that got all the 2s of 2, 1/2, 2, 1/2, ... would overflow.
+    """
+
+    def identity(self) -> Fields:
         return [*map(self._real.constant, (1, 0)[: self._parts]), self._i64.constant(0)]
 
     def lift(self, number: Fields, index: Value) -> Fields:
         exponent, parts = self._scaled(number)
-        exponent = self._writer.binary("sub", exponent, self._i32.constant(self._bias))
+        exponent = self._writer.binary("sub", exponent, self._bias)
         return [*parts, self._writer.cast("sext", exponent, self._i64)]
 
     def join(self, a: Fields, b: Fields) -> Fields:
@@ -216,48 +217,49 @@ class _Product(Reducer):
         *parts, exponent = self.lift(product, a[-1])
         return [*parts, binary("add", exponent, binary("add", a[-1], b[-1]))]
 
-    def number(self, state: Fields, length: Value) -> Fields:
-        writer, (*parts, left) = self._writer, state
-        for _ in range(2):  # twice the range of one power of two takes any digits to 0 or infinity
-            step = self._clamped(left, 1 - self._bias, self._bias)
-            left = writer.binary("sub", left, step)
-            biased = writer.cast(
-                "trunc", writer.binary("add", step, step.type.constant(self._bias)), self._i32
-            )
+    def result(self, acc: Fields, length: Value) -> Fields:
+        writer, (*parts, remaining) = self._writer, acc
+        for _ in range(2):  # two full-range scalings take any significand to 0 or infinity
+            step = self._clamped(remaining, 1 - self._bias, self._bias)
+            remaining = writer.binary("sub", remaining, step)
+            biased = writer.cast("trunc", writer.binary("add", step, self._bias), self._i32)
             parts = [writer.binary("fmul", part, self._power_of_two(biased)) for part in parts]
         return parts
 
 
 class _Extreme(Reducer):
-    """Of real numbers."""
+    """Minimum or maximum of real numbers."""
 
-    def __init__(self, *details: Any, is_least: bool) -> None:
-        super().__init__(*details)
-        self._is_least = is_least
+    def __init__(self, *arguments: Any, is_min: bool) -> None:
+        super().__init__(*arguments)
+        self._is_min = is_min
 
-    def nothing(self) -> Fields:
-        return [self._real.constant(math.inf if self._is_least else -math.inf)]
+    def identity(self) -> Fields:
+        return [self._real.constant(math.inf if self._is_min else -math.inf)]
 
     def join(self, a: Fields, b: Fields) -> Fields:
-        return [self._intrinsic("minimum" if self._is_least else "maximum", a[0], b[0])]
+        return [self._writer.intrinsic("minimum" if self._is_min else "maximum", a[0], b[0])]
 
 
-class _Truth(_Extreme):
-    def nothing(self) -> Fields:
-        return [self._real.constant(self._is_least)]
+class _AnyAll(_Extreme):
+    """`any` or `all`, as the maximum or minimum of 0s and 1s."""
+
+    def identity(self) -> Fields:
+        return [self._real.constant(self._is_min)]
 
     def lift(self, number: Fields, index: Value) -> Fields:
-        is_true = self._any([self._writer.compare("une", part, self._real.constant(0)) for part in number])
-        return self.choose(is_true, [self._real.constant(1)], [self._real.constant(0)])
+        nonzero = [self._writer.compare("une", part, self._real.constant(0)) for part in number]
+        is_true = functools.reduce(functools.partial(self._writer.binary, "or"), nonzero)
+        return self.select(is_true, [self._real.constant(1)], [self._real.constant(0)])
 
 
-class _FirstExtreme(_Extreme):
-    """NaN beats every number, and a lower index wins a tie."""
+class _ArgExtreme(_Extreme):
+    """Lexicographic minimum or maximum, with its index. NaN beats every number; a lower index wins a tie."""
 
     has_index = True
 
-    def nothing(self) -> Fields:
-        return [*super().nothing() * self._parts, self._i64.constant(2**63 - 1)]
+    def identity(self) -> Fields:
+        return [*super().identity() * self._parts, self._i64.constant(2**63 - 1)]
 
     def lift(self, number: Fields, index: Value) -> Fields:
         return [*number, index]
@@ -265,45 +267,49 @@ class _FirstExtreme(_Extreme):
     def join(self, a: Fields, b: Fields) -> Fields:
         writer, b_wins = self._writer, self._writer.less(b[-1], a[-1])
         is_earlier = b_wins
-        for ours, theirs in reversed(list(zip(a[:-1], b[:-1], strict=True))):
-            is_better = writer.compare("olt" if self._is_least else "ogt", theirs, ours)
-            b_wins = writer.select(writer.compare("oeq", theirs, ours), b_wins, is_better)
-        a_is_nan, b_is_nan = (writer.compare("uno", item[0], item[-2]) for item in (a, b))
+        for a_part, b_part in reversed(list(zip(a[:-1], b[:-1], strict=True))):
+            is_better = writer.compare("olt" if self._is_min else "ogt", b_part, a_part)
+            b_wins = writer.select(writer.compare("oeq", b_part, a_part), b_wins, is_better)
+        a_is_nan, b_is_nan = (writer.compare("uno", partial[0], partial[-2]) for partial in (a, b))
         nan_wins = writer.binary("and", b_is_nan, is_earlier)
-        return self.choose(writer.select(a_is_nan, nan_wins, self._any([b_is_nan, b_wins])), b, a)
+        return self.select(writer.select(a_is_nan, nan_wins, writer.binary("or", b_is_nan, b_wins)), b, a)
 
-    def integer(self, state: Fields, length: Value) -> Value:
-        return state[-1]
-
-
-def _extreme(writer: FunctionWriter, dtype: np.dtype[Any], parts: int, lanes: int, is_least: bool) -> Reducer:
-    return (_Extreme if parts == 1 else _FirstExtreme)(writer, dtype, parts, lanes, is_least=is_least)
+    def integer_result(self, acc: Fields, length: Value) -> Value:
+        return acc[-1]
 
 
-class Gives(Enum):
+def _extreme(writer: FunctionWriter, dtype: np.dtype[Any], parts: int, lanes: int, is_min: bool) -> Reducer:
+    return (_Extreme if parts == 1 else _ArgExtreme)(writer, dtype, parts, lanes, is_min=is_min)
+
+
+class ResultKind(Enum):
+    """The dtype of a reduction's result."""
+
     NUMBER = "real or complex, as the values are"
     REAL = "real"
     INTEGER = "int64"
-    TRUTH = "bool"
+    BOOL = "bool"
 
 
-class Row(NamedTuple):
-    make: Callable[[FunctionWriter, np.dtype[Any], int, int], Reducer]
-    of_numbers: Gives
-    of_conditions: Gives
-    needs_points: bool = False
+class ReducerEntry(NamedTuple):
+    """A reduction's table entry: its reducer, and its result's kind for numeric and for boolean values."""
+
+    build: Callable[[FunctionWriter, np.dtype[Any], int, int], Reducer]
+    for_numbers: ResultKind
+    for_booleans: ResultKind
+    needs_points: bool = False  # whether an empty row is an error
 
 
-_least, _greatest = (functools.partial(functools.partial, is_least=is_least) for is_least in (True, False))
+_min, _max = (functools.partial(functools.partial, is_min=is_min) for is_min in (True, False))
 REDUCERS = {
-    "sum": Row(_Sum, Gives.NUMBER, Gives.INTEGER),
-    "mean": Row(_Mean, Gives.NUMBER, Gives.REAL),
-    "prod": Row(_Product, Gives.NUMBER, Gives.INTEGER),
-    "norm": Row(_Norm, Gives.REAL, Gives.REAL),
-    "min": Row(_least(_extreme), Gives.NUMBER, Gives.TRUTH, needs_points=True),
-    "max": Row(_greatest(_extreme), Gives.NUMBER, Gives.TRUTH, needs_points=True),
-    "argmin": Row(_least(_FirstExtreme), Gives.INTEGER, Gives.INTEGER, needs_points=True),
-    "argmax": Row(_greatest(_FirstExtreme), Gives.INTEGER, Gives.INTEGER, needs_points=True),
-    "any": Row(_greatest(_Truth), Gives.TRUTH, Gives.TRUTH),
-    "all": Row(_least(_Truth), Gives.TRUTH, Gives.TRUTH),
+    "sum": ReducerEntry(_Sum, ResultKind.NUMBER, ResultKind.INTEGER),
+    "mean": ReducerEntry(_Mean, ResultKind.NUMBER, ResultKind.REAL),
+    "prod": ReducerEntry(_Product, ResultKind.NUMBER, ResultKind.INTEGER),
+    "norm": ReducerEntry(_Norm, ResultKind.REAL, ResultKind.REAL),
+    "min": ReducerEntry(_min(_extreme), ResultKind.NUMBER, ResultKind.BOOL, needs_points=True),
+    "max": ReducerEntry(_max(_extreme), ResultKind.NUMBER, ResultKind.BOOL, needs_points=True),
+    "argmin": ReducerEntry(_min(_ArgExtreme), ResultKind.INTEGER, ResultKind.INTEGER, needs_points=True),
+    "argmax": ReducerEntry(_max(_ArgExtreme), ResultKind.INTEGER, ResultKind.INTEGER, needs_points=True),
+    "any": ReducerEntry(_max(_AnyAll), ResultKind.BOOL, ResultKind.BOOL),
+    "all": ReducerEntry(_min(_AnyAll), ResultKind.BOOL, ResultKind.BOOL),
 }

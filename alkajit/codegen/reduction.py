@@ -1,10 +1,9 @@
-"""What the reduction kernels of both targets share: their channels, their states, and their results.
+"""What the reduction kernels of both targets share: distinct outputs, accumulators in memory, and results.
 
-A lane is the set of points that give one element of a result. Where lanes are cut into segments, the first
-kernel stores a state for each, and a second merges those.
+A row, here, is a reduction row: the points that give one element of a result. Where rows are cut into
+segments, the first kernel stores an accumulator for each segment, and a second merges those.
 """
 
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -12,23 +11,22 @@ import numpy as np
 
 from alkajit.ir import Program
 from alkajit.ir.routine import Element, Result
-from .abi import WORD, ArgumentReader, ReductionSizes, Signature
+from .abi import WORD, ArgumentReader
 from .body import Store
-from .llvm.writer import I32, I64, FunctionWriter, Type, Value
-from .reducers import REDUCERS, Fields, Gives, Reducer
-from .results import element_dtype
+from .llvm.writer import I32, I64, ONE, ZERO, FunctionWriter, Type, Value
+from .reducers import REDUCERS, Fields, Reducer, ResultKind
+from .results import StoreAt, element_dtype
 
-Put = Callable[[Value, Value], object]  # stores at an address
-# So many channels or entries are written out one by one, which keeps their states in registers.
+# Loops over at most this many outputs or entries are unrolled, which keeps their accumulators in registers.
 _MOST_UNROLLED = 32
 
 
 class Channels(NamedTuple):
-    """The distinct values that a program's entries take. Each is reduced once."""
+    """The distinct values among the entries of a program's results. Each is reduced once."""
 
-    parts: int  # 2 if the numbers are complex
-    outputs: tuple[range, ...]  # by channel
-    of_entries: tuple[int, ...]  # through all results, in order
+    parts: int  # 2 if any is complex
+    outputs: tuple[range, ...]  # for each distinct output, the program outputs that are its parts
+    of_entries: tuple[int, ...]  # for each entry of each result, its distinct output
 
     @classmethod
     def of(cls, program: Program, results: Sequence[Result]) -> "Channels":
@@ -44,220 +42,212 @@ class Channels(NamedTuple):
 
 
 class Job(NamedTuple):
-    """What is known of a reduction before its way is chosen."""
+    """A reduction of a program, before its strategy is chosen."""
 
     name: str
     program: Program
     channels: Channels
     dtype: np.dtype[Any]  # of the arithmetic
-    loaded_bytes: int  # of one point
+    loaded_bytes: int  # per point
 
     @property
     def reducer(self) -> Reducer:
-        """To ask about its states."""
-        return REDUCERS[self.name].make(FunctionWriter(""), self.dtype, self.channels.parts, 0)
+        """A reducer whose code is discarded, for asking about its fields."""
+        return REDUCERS[self.name].build(FunctionWriter(""), self.dtype, self.channels.parts, 0)
 
     @property
     def state_words(self) -> int:
-        """Of all channels."""
+        """The 8-byte words that one accumulator for each distinct output takes in all."""
         return len(self.channels.outputs) * len(self.reducer.empty())
 
 
 def reduced_dtype(name: str, result: Result, dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """`dtype` is the kernel's precision."""
-    row = REDUCERS[name]
-    gives = row.of_conditions if result.element is Element.BOOL else row.of_numbers
-    fixed = {Gives.REAL: dtype, Gives.INTEGER: np.dtype(np.int64), Gives.TRUTH: np.dtype(bool)}
-    return element_dtype(result, dtype) if gives is Gives.NUMBER else fixed[gives]
+    """Return the dtype of a result after the named reduction, for a kernel that computes in `dtype`."""
+    kind = REDUCERS[name].for_booleans if result.element is Element.BOOL else REDUCERS[name].for_numbers
+    fixed = {ResultKind.REAL: dtype, ResultKind.INTEGER: np.dtype(np.int64), ResultKind.BOOL: np.dtype(bool)}
+    return element_dtype(result, dtype) if kind is ResultKind.NUMBER else fixed[kind]
 
 
-class States:
-    """In memory. Each field of each channel has a row with room for `width` words, and fills its start."""
+class FieldArrays:
+    """Accumulators or partials in memory: for each field of each output, a packed array in `width` words."""
 
     def __init__(self, writer: FunctionWriter, fields: Fields, address: Value, width: Value) -> None:
         self._writer = writer
         self._types = [field.type for field in fields]
         self._address = address
-        self._row_bytes = writer.binary("mul", width, I64.constant(WORD))
+        self._pitch = writer.binary("mul", width, WORD)
 
-    def load(self, channel: Value, column: Value) -> Fields:
+    def load(self, output: Value, index: Value) -> Fields:
         return [
             self._writer.emit(type, f"load {type}, {address}, align {type.element_bytes}")
-            for type, address in zip(self._types, self._addresses(channel, column), strict=True)
+            for type, address in zip(self._types, self._addresses(output, index), strict=True)
         ]
 
-    def store(self, channel: Value, column: Value, state: Fields, put: Put | None = None) -> None:
-        for address, field in zip(self._addresses(channel, column), state, strict=True):
-            (put or self._writer.store)(address, field)
+    def store(self, output: Value, index: Value, fields: Fields, store: StoreAt | None = None) -> None:
+        for address, field in zip(self._addresses(output, index), fields, strict=True):
+            (store or self._writer.store)(address, field)
 
-    def _addresses(self, channel: Value, column: Value) -> Iterator[Value]:
+    def _addresses(self, output: Value, index: Value) -> Iterator[Value]:
         writer, binary = self._writer, self._writer.binary
-        first_row = binary("mul", channel, I64.constant(len(self._types)))
+        first_array = binary("mul", output, len(self._types))
         for field, type in enumerate(self._types):
-            row = binary("mul", binary("add", first_row, I64.constant(field)), self._row_bytes)
-            inside = binary("mul", column, I64.constant(type.element_bytes))
-            yield writer.offset(self._address, binary("add", row, inside))
+            start = binary("mul", binary("add", first_array, field), self._pitch)
+            yield writer.offset(self._address, binary("add", start, binary("mul", index, type.element_bytes)))
+
+
+class MergeTask(NamedTuple):
+    """The merge kernel's work on one output of one row."""
+
+    is_valid: Value  # false past the last task
+    load: Callable[[Value], Fields]  # gives the accumulator of a segment
+    store: Callable[[Value, Fields], None]  # takes a segment of the merge kernel's own, and its accumulator
 
 
 class ReductionWriter:
-    """The parts of one kernel, on vectors of `vector` lanes or on scalars."""
+    """Emits the steps that all reduction kernels share, on vectors of `lanes` lanes or with 0 on scalars.
 
-    def __init__(
-        self,
-        writer: FunctionWriter,
-        frame: ArgumentReader,
-        signature: Signature,
-        channels: Channels,
-        vector: int,
-    ) -> None:
+    A row's destinations are what the launch stores for it: each distinct output's accumulator if the launch
+    has an address for those, and otherwise each entry of the results.
+    """
+
+    def __init__(self, args: ArgumentReader, distinct: Channels, lanes: int) -> None:
+        signature, results = args.signature, args.signature.results
         assert signature.reduction
-        self._writer = writer
-        self._frame = frame
-        self._channels = channels
-        self._row = REDUCERS[signature.reduction.name]
-        self._real = Type.of(signature.dtype, vector)
-        self.reducer = self._row.make(writer, signature.dtype, channels.parts, vector)
-        self.work: ReductionSizes[Value] = frame.work()
-        self.channel_count = len(channels.outputs)
-        results = signature.results
-        # By entry.
+        self._writer = args.writer
+        self._args = args
+        self._distinct = distinct
+        self._kinds = REDUCERS[signature.reduction.name]
+        self._real = Type.of(signature.dtype, lanes)
+        self.reducer = self._kinds.build(args.writer, signature.dtype, distinct.parts, lanes)
+        self.sizes = args.reduction_sizes()
+        self.output_count = len(distinct.outputs)
+        self._output_of_part = {part: n for n, parts in enumerate(distinct.outputs) for part in parts}
+        # By entry: its result, its position in that result, and whether it is boolean.
         self._results = tuple(number for number, result in enumerate(results) for _ in range(result.entries))
-        self._places = tuple(place for result in results for place in range(result.entries))
-        self._are_conditions = tuple(int(results[number].element is Element.BOOL) for number in self._results)
+        self._positions = tuple(position for result in results for position in range(result.entries))
+        self._are_boolean = tuple(int(results[number].element is Element.BOOL) for number in self._results)
         self._tables: dict[tuple[int, ...], Value] = {}
 
     def each(self, count: int) -> Iterator[Value]:
-        """Emit the body of a `for` over this for every number below `count`."""
+        """Yield the indices below `count`: constants if they are few, else the index of an emitted loop."""
         if count <= _MOST_UNROLLED:
             yield from map(I64.constant, range(count))
             return
-        with self._writer.loop(I64.constant(0), I64.constant(count), I64.constant(1)) as loop:
+        with self._writer.loop(ZERO, I64.constant(count), ONE) as loop:
             yield loop.index
 
     def collector(self, index: Value, active: Value | None, take: Callable[[int, Fields], object]) -> Store:
-        """It hands on each channel's item as soon as the body has computed it."""
-        writer, reducer = self._writer, self.reducer
+        """Make a store callback for the body, which passes each distinct output's partial to `take`.
+
+        `index` is the point's position in its row. A point that is not `active` gives the identity.
+        """
+        writer, reducer, distinct = self._writer, self.reducer, self._distinct
         known: dict[int, Value] = {}
 
-        def store(output: int, value: Value) -> None:
-            if (channel := self._channel_of_output.get(output)) is None:
+        def store(part: int, value: Value) -> None:
+            if (output := self._output_of_part.get(part)) is None:
                 return
-            known[output] = writer.cast("uitofp", value, self._real) if value.type.element == "i1" else value
-            if all(part in known for part in self._channels.outputs[channel]):
-                number = [known[part] for part in self._channels.outputs[channel]]
-                number += [self._real.constant(0)] * (self._channels.parts - len(number))
-                item = reducer.lift(number, index)
-                take(channel, reducer.choose(active, item, reducer.nothing()) if active else item)
+            known[part] = writer.cast("uitofp", value, self._real) if value.type.element == "i1" else value
+            if all(part in known for part in distinct.outputs[output]):
+                number = [known[part] for part in distinct.outputs[output]]
+                number += [self._real.constant(0)] * (distinct.parts - len(number))
+                partial = reducer.lift(number, index)
+                take(output, reducer.select(active, partial, reducer.identity()) if active else partial)
 
         return store
 
-    def deliver(self, segment: Value, lane: Value, state_of: Callable[[Value], Fields], put: Put) -> None:
-        """Store every channel's state if the call wants those, and otherwise the results."""
+    def store_row(
+        self, segment: Value, row: Value, acc_of: Callable[[Value], Fields], store: StoreAt
+    ) -> None:
+        """Store all destinations of a row. `acc_of` gives a distinct output's accumulator."""
+        entries = self._distinct.of_entries
 
-        entries = self._channels.of_entries
-
-        def side(wants_states: bool) -> list[Value]:
-            for number in self.each(self.channel_count if wants_states else len(entries)):
-                if wants_states:
-                    self.store_state(segment, number, lane, state_of(number), put)
+        def side(stores_accumulators: bool) -> None:
+            for number in self.each(self.output_count if stores_accumulators else len(entries)):
+                if stores_accumulators:
+                    self.store_acc(segment, number, row, acc_of(number), store)
                 else:
-                    self._store_entry(number, lane, state_of(self.look_up(entries, number)), put)
-            return []
+                    self._store_entry(number, row, acc_of(self.look_up(entries, number)), store)
 
-        self._writer.choose(self._wants_states(), side)
+        self._writer.if_else(self._stores_accumulators(), side)
 
-    def store_state(self, segment: Value, channel: Value, lane: Value, state: Fields, put: Put) -> None:
-        self._states_at(self.work.states).store(self._in_segment(segment, channel), lane, state, put)
+    def store_acc(self, segment: Value, output: Value, row: Value, acc: Fields, store: StoreAt) -> None:
+        self._arrays_at(self.sizes.accumulators).store(self._in_segment(segment, output), row, acc, store)
 
-    def wanted_count(self) -> Value:
-        """Of what the call wants of each lane: every channel's state, or else every entry."""
-        counts = map(I64.constant, (self.channel_count, len(self._results)))
-        return self._writer.select(self._wants_states(), *counts)
+    def destination_count(self) -> Value:
+        counts = map(I64.constant, (self.output_count, len(self._results)))
+        return self._writer.select(self._stores_accumulators(), *counts)
 
-    def wanted_channel(self, number: Value) -> Value:
+    def output_of_destination(self, destination: Value) -> Value:
+        of_entries = self._distinct.of_entries
         return self._writer.select(
-            self._wants_states(), number, self.look_up(self._channels.of_entries, number)
+            self._stores_accumulators(), destination, self.look_up(of_entries, destination)
         )
 
-    def store_wanted(self, number: Value, segment: Value, lane: Value, state: Fields) -> None:
-        def side(wants_states: bool) -> list[Value]:
-            if wants_states:
-                self.store_state(segment, number, lane, state, self._writer.store)
+    def store_destination(self, destination: Value, segment: Value, row: Value, acc: Fields) -> None:
+        def side(stores_accumulators: bool) -> None:
+            if stores_accumulators:
+                self.store_acc(segment, destination, row, acc, self._writer.store)
             else:
-                self._store_entry(number, lane, state, self._writer.store)
-            return []
+                self._store_entry(destination, row, acc, self._writer.store)
 
-        self._writer.choose(self._wants_states(), side)
+        self._writer.if_else(self._stores_accumulators(), side)
 
-    def merged(self, item: Value) -> "Merged":
-        """For the merging kernel, whose items are the lanes of all that is wanted."""
-        writer, partials = self._writer, self._states_at(self.work.partials)
-        is_item = writer.less(item, writer.binary("mul", self.wanted_count(), self.work.lanes))
-        item = writer.select(is_item, item, I64.constant(0))
-        number, lane = (writer.binary(opcode, item, self.work.lanes) for opcode in ("udiv", "urem"))
-        channel = self.wanted_channel(number)
-        return Merged(
-            is_item,
-            lambda segment: partials.load(self._in_segment(segment, channel), lane),
-            lambda segment, state: self.store_wanted(number, segment, lane, state),
+    def merge_task(self, index: Value) -> MergeTask:
+        """Decode the index of a task of the merge kernel, which has one for each destination of each row."""
+        writer, inputs = self._writer, self._arrays_at(self.sizes.merge_input)
+        is_valid = writer.less(index, writer.binary("mul", self.destination_count(), self.sizes.rows))
+        index = writer.select(is_valid, index, ZERO)
+        destination, row = (writer.binary(opcode, index, self.sizes.rows) for opcode in ("udiv", "urem"))
+        output = self.output_of_destination(destination)
+        return MergeTask(
+            is_valid,
+            lambda segment: inputs.load(self._in_segment(segment, output), row),
+            lambda segment, acc: self.store_destination(destination, segment, row, acc),
         )
 
     def look_up(self, numbers: tuple[int, ...], index: Value) -> Value:
-        """A table is made only where no arithmetic will do."""
+        """Emit `numbers[index]`. It needs a table unless the result is a constant or the index itself."""
         if index.name.isdigit() or len(set(numbers)) == 1:
             return I64.constant(numbers[int(index.name) if index.name.isdigit() else 0])
         if numbers == tuple(range(len(numbers))):
             return index
         writer = self._writer
         if numbers not in self._tables:
-            self._tables[numbers] = writer.table(list(map(I32.constant, numbers)), self._frame.pointer)
-        address = writer.offset(self._tables[numbers], writer.binary("mul", index, I64.constant(4)))
-        return writer.cast("zext", writer.load(I32, address), I64)
+            self._tables[numbers] = writer.table(list(map(I32.constant, numbers)), self._args.pointer)
+        return writer.cast("zext", writer.load(I32, writer.advance(self._tables[numbers], index, 4)), I64)
 
-    @functools.cached_property
-    def _channel_of_output(self) -> dict[int, int]:
-        return {part: channel for channel, parts in enumerate(self._channels.outputs) for part in parts}
+    def _stores_accumulators(self) -> Value:
+        return self._writer.less(ZERO, self.sizes.accumulators)
 
-    def _wants_states(self) -> Value:
-        return self._writer.less(I64.constant(0), self.work.states)
+    def _arrays_at(self, address: Value) -> FieldArrays:
+        pointer = self._writer.cast("inttoptr", address, self._args.pointer)
+        return FieldArrays(self._writer, self.reducer.empty(), pointer, self.sizes.rows)
 
-    def _states_at(self, word: Value) -> States:
-        address = self._writer.cast("inttoptr", word, self._frame.pointer)
-        return States(self._writer, self.reducer.empty(), address, self.work.lanes)
+    def _in_segment(self, segment: Value, output: Value) -> Value:
+        return self._writer.binary("add", self._writer.binary("mul", segment, self.output_count), output)
 
-    def _in_segment(self, segment: Value, channel: Value) -> Value:
-        first = self._writer.binary("mul", segment, I64.constant(self.channel_count))
-        return self._writer.binary("add", first, channel)
-
-    def _store_entry(self, entry: Value, lane: Value, state: Fields, put: Put) -> None:
+    def _store_entry(self, entry: Value, row: Value, acc: Fields, store: StoreAt) -> None:
         writer = self._writer
-        result = self._frame.result(self.look_up(self._results, entry))
-        element = writer.binary("mul", self.look_up(self._places, entry), self.work.lanes)
-        element = writer.binary("add", element, lane)
+        result = self._args.result_address(self.look_up(self._results, entry))
+        element = writer.binary("mul", self.look_up(self._positions, entry), self.sizes.rows)
+        element = writer.binary("add", element, row)
 
-        def side(is_condition: bool) -> list[Value]:
-            parts = self._finish(self._row.of_conditions if is_condition else self._row.of_numbers, state)
-            size = I64.constant(len(parts) * parts[0].type.element_bytes)
+        def side(is_boolean: bool) -> None:
+            parts = self._finish(self._kinds.for_booleans if is_boolean else self._kinds.for_numbers, acc)
             value = writer.interleave(*parts) if len(parts) == 2 else parts[0]
-            put(writer.offset(result, writer.binary("mul", element, size)), value)
-            return []
+            store(writer.advance(result, element, len(parts) * parts[0].type.element_bytes), value)
 
-        if (is_condition := self.look_up(self._are_conditions, entry)).name.isdigit():
-            side(is_condition.name == "1")
+        if (is_boolean := self.look_up(self._are_boolean, entry)).name.isdigit():
+            side(is_boolean.name == "1")
         else:
-            writer.choose(writer.less(I64.constant(0), is_condition), side)
+            writer.if_else(writer.less(ZERO, is_boolean), side)
 
-    def _finish(self, gives: Gives, state: Fields) -> Fields:
-        if gives is Gives.INTEGER:
-            return [self.reducer.integer(state, self.work.length)]
-        number = self.reducer.number(state, self.work.length)
-        if gives is Gives.TRUTH:
+    def _finish(self, kind: ResultKind, acc: Fields) -> Fields:
+        if kind is ResultKind.INTEGER:
+            return [self.reducer.integer_result(acc, self.sizes.row_length)]
+        number = self.reducer.result(acc, self.sizes.row_length)
+        if kind is ResultKind.BOOL:
             is_true = self._writer.compare("une", number[0], self._real.constant(0))
             return [self._writer.cast("zext", is_true, Type("i8", self._real.lanes))]
-        return number if gives is Gives.NUMBER else number[:1]
-
-
-class Merged(NamedTuple):
-    is_item: Value
-    state_in: Callable[[Value], Fields]  # a segment
-    deliver: Callable[[Value, Fields], None]  # for a segment of the merging kernel's own
+        return number if kind is ResultKind.NUMBER else number[:1]

@@ -1,4 +1,4 @@
-"""The stores that put a map kernel's outputs into its results, each of which is contiguous in C order."""
+"""The stores that put an elementwise kernel's outputs into its results, each contiguous in C order."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,96 +8,87 @@ import numpy as np
 from alkajit.ir import Constant, Program
 from alkajit.ir.routine import Element, Result
 from .abi import ArgumentReader, Signature
-from .llvm.writer import I64, FunctionWriter, Type, Value
+from .llvm.writer import I64, ONE, ZERO, Type, Value
 
+StoreAt = Callable[[Value, Value], object]  # takes an address and a value
 _FEWEST_FILLED_ZEROS = 256  # a sparse result is cleared by a loop, rather than by a store for each zero
-_ZERO = Constant.of(0)
 
 
 def element_dtype(result: Result, dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """`dtype` is the kernel's precision."""
+    """Return the dtype of a result's array, for a kernel that computes in `dtype`."""
     if result.element is Element.COMPLEX:
         return np.promote_types(dtype, np.complex64)
     return np.dtype(bool) if result.element is Element.BOOL else dtype
 
 
-class _Entry(NamedTuple):
-    result: int
-    number: int
-    outputs: range  # one, or the two parts of a complex number
+class StorePlan(NamedTuple):
+    """Which entries of its results a kernel stores one by one, and which results it first fills with 0."""
+
+    # By program output: its result, its entry in that result, and all that entry's outputs (two if complex).
+    stored: dict[int, tuple[int, int, range]]
+    cleared: list[int]  # the sparse results, whose zeros are not in `stored`
 
 
-class Entries(NamedTuple):
-    signature: Signature
-    stored: dict[int, _Entry]  # by output
-    cleared: list[int]  # the sparse results, whose zeros are not among the stored
-
-
-def find_entries(program: Program, signature: Signature) -> Entries:
-    zero = {position for position, node in enumerate(program.nodes) if node.constant == _ZERO}
-    entries, start = Entries(signature, {}, []), 0
+def plan_stores(program: Program, signature: Signature) -> StorePlan:
+    zero = Constant.of(0)
+    zeros = {position for position, node in enumerate(program.nodes) if node.constant == zero}
+    plan, start = StorePlan({}, []), 0
     for number, result in enumerate(signature.results):
         parts = 2 if result.element is Element.COMPLEX else 1
         starts = range(start, start := start + parts * result.entries, parts)
-        nonzero = [first for first in starts if not zero.issuperset(program.outputs[first : first + parts])]
+        nonzero = [first for first in starts if not zeros.issuperset(program.outputs[first : first + parts])]
         is_sparse = len(starts) - len(nonzero) >= max(len(nonzero), _FEWEST_FILLED_ZEROS)
         if is_sparse:
-            entries.cleared.append(number)
+            plan.cleared.append(number)
         for first in nonzero if is_sparse else starts:
-            entry = _Entry(number, starts.index(first), range(first, first + parts))
-            entries.stored.update(dict.fromkeys(entry.outputs, entry))
-    return entries
+            outputs = range(first, first + parts)
+            plan.stored.update(dict.fromkeys(outputs, (number, starts.index(first), outputs)))
+    return plan
 
 
 class ResultWriter:
     """Stores the outputs of the point, or the vector of points, at `index`.
 
-    It starts by clearing the sparse results, so make it after the loads of inputs that they may overwrite.
+    The constructor clears the sparse results, so call it after the loads of inputs that they may overwrite.
     """
 
     def __init__(
-        self,
-        writer: FunctionWriter,
-        entries: Entries,
-        frame: ArgumentReader,
-        index: Value,
-        lanes: int,
-        store: Callable[[Value, Value], object],
+        self, args: ArgumentReader, plan: StorePlan, index: Value, lanes: int, store: StoreAt
     ) -> None:
-        self._writer = writer
-        self._signature = entries.signature
-        self._entries = entries.stored
-        self._frame = frame
+        self._writer = args.writer
+        self._args = args
+        self._stored = plan.stored
         self._index = index
         self._store = store
         self._known: dict[int, Value] = {}
-        for number in entries.cleared:
+        for number in plan.cleared:
             self._clear(number, lanes)
 
     def store(self, number: int, value: Value) -> None:
-        if (entry := self._entries.get(number)) is None:
+        if number not in self._stored:
             return
+        result, entry, outputs = self._stored[number]
         self._known[number] = value
-        if not all(output in self._known for output in entry.outputs):
+        if not all(output in self._known for output in outputs):
             return
-        if len(entry.outputs) == 2:
-            value = self._writer.interleave(*(self._known[output] for output in entry.outputs))
+        if len(outputs) == 2:
+            value = self._writer.interleave(*(self._known[output] for output in outputs))
         elif value.type.element == "i1":
             value = self._writer.cast("zext", value, Type("i8", value.type.lanes))
-        self._store(self._address(entry.result, I64.constant(entry.number)), value)
+        self._store(self._address(result, I64.constant(entry)), value)
 
     def _clear(self, number: int, lanes: int) -> None:
-        result = self._signature.results[number]
-        part = np.dtype(np.uint8) if result.element is Element.BOOL else self._signature.dtype
+        result = self._args.signature.results[number]
+        part = np.dtype(np.uint8) if result.element is Element.BOOL else self._args.signature.dtype
         zero = Type.of(part, lanes).constant(0)
         value = self._writer.interleave(zero, zero) if result.element is Element.COMPLEX else zero
-        with self._writer.loop(I64.constant(0), I64.constant(result.entries), I64.constant(1)) as entries:
+        with self._writer.loop(ZERO, I64.constant(result.entries), ONE) as entries:
             self._store(self._address(number, entries.index), value)
 
     def _address(self, number: int, entry: Value) -> Value:
-        writer, frame, result = self._writer, self._frame, self._signature.results[number]
-        size = I64.constant(element_dtype(result, self._signature.dtype).itemsize)
-        address = writer.offset(frame.result(I64.constant(number)), writer.binary("mul", self._index, size))
+        writer, args, result = self._writer, self._args, self._args.signature.results[number]
+        size = element_dtype(result, args.signature.dtype).itemsize
+        address = writer.advance(args.result_address(I64.constant(number)), self._index, size)
         if not result.shape:
             return address
-        return writer.offset(address, writer.binary("mul", writer.binary("mul", frame.count, size), entry))
+        return writer.advance(address, writer.binary("mul", args.count, size), entry)

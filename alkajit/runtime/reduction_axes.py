@@ -1,4 +1,4 @@
-"""Which reduction a call asks for, and how its axes divide the points into lanes."""
+"""Which reduction a call asks for, and how its axes divide the points into reduction rows."""
 
 import math
 from collections.abc import Sequence
@@ -13,25 +13,31 @@ T = TypeVar("T")
 
 
 class Reduction(NamedTuple):
+    """A reduction as a call requests it."""
+
     name: str
     axes: tuple[int | str, ...] | None  # as they were given. Labelled arrays turn names into numbers.
-    gives_states: bool = False  # in one array, rather than the results
+    gives_states: bool = False  # whether to return the accumulators, in one array, instead of the results
 
 
 def read_axes(axis: Any) -> tuple[int | str, ...] | None:
+    """Check a reduction's `axis` argument, and return it as a tuple, or None for all axes."""
     if axis is None:
         return None
     axes = axis if isinstance(axis, tuple) else (axis,)
-    for one in axes:
-        if not isinstance(one, int | np.integer | str) or isinstance(one, bool):
+    for item in axes:
+        if not isinstance(item, int | np.integer | str) or isinstance(item, bool):
             raise ArgumentTypeError(
-                f"an axis is of type {type(one).__name__}", "Pass None, an integer, or a tuple of integers."
+                f"an axis is of type {type(item).__name__}", "Pass None, an integer, or a tuple of integers."
             )
-    return tuple([one if isinstance(one, str) else int(one) for one in axes])
+    return tuple([item if isinstance(item, str) else int(item) for item in axes])
 
 
 class ReductionAxes:
-    """A lane is the points that give one element of a result. Without a reduction, it is one point."""
+    """A shape's axes, split into kept and reduced: `count` reduction rows of `length` points each.
+
+    Without a reduction, each row is one point.
+    """
 
     def __init__(self, shape: tuple[int, ...], reduction: Reduction | None) -> None:
         rank = len(shape)
@@ -66,5 +72,6 @@ class ReductionAxes:
         return tuple([by_axis[axis] for axis in self.reduced_axes])
 
     def whole(self, kept: Sequence[T], reduced: Sequence[T]) -> tuple[T, ...]:
+        """Interleave the items for the kept and the reduced axes back into the order of the axes."""
         by_axis = dict(zip(self.kept_axes + self.reduced_axes, [*kept, *reduced], strict=True))
         return tuple([by_axis[axis] for axis in range(len(by_axis))])

@@ -64,11 +64,11 @@ def test_chunks_cover_each_point_once(count, seconds_per_point):
     chunks = []
 
     @ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
-    def kernel(frame, start, stop):
-        chunks.append((frame, range(start, stop)))
+    def kernel(buffer, start, stop):
+        chunks.append((buffer, range(start, stop)))
 
-    run_kernel(ctypes.cast(kernel, ctypes.c_void_p).value, b"frame", count, seconds_per_point)
-    assert {frame for frame, _ in chunks} == {b"frame"}
+    run_kernel(ctypes.cast(kernel, ctypes.c_void_p).value, b"arguments", count, seconds_per_point)
+    assert {buffer for buffer, _ in chunks} == {b"arguments"}
     assert sorted(point for _, chunk in chunks for point in chunk) == list(range(count))
 
 
@@ -165,18 +165,18 @@ def test_a_job_that_outlasts_its_estimate_returns_early_and_covers_each_point_on
         clock = ctypes.CFUNCTYPE(ctypes.c_int32)(lambda: int(1000 * (time.monotonic() - began)))  # Windows's
         keep_forever(clock)
         monkeypatch.setattr(jit, "math_function", lambda name: clock if name == "clock" else found(name))
-    points, heard = [], []
+    points, reports = [], []
 
     @ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
-    def kernel(frame, start, stop):
+    def kernel(buffer, start, stop):
         time.sleep(0.06)
         points.extend(range(start, stop))
 
     address, count = ctypes.cast(kernel, ctypes.c_void_p).value, 1000 * threads.thread_count() + 1
-    run_kernel(address, b"", count, 1e-6, lambda done, _: heard.append((done, len(points))), has_loops=True)
+    run_kernel(address, b"", count, 1e-6, lambda done, _: reports.append((done, len(points))), has_loops=True)
     assert sorted(points) == list(range(count))
-    assert all(done == computed for done, computed in heard)
-    assert len(heard) > 1
+    assert all(done == computed for done, computed in reports)
+    assert len(reports) > 1
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="stands in for Windows")

@@ -1,4 +1,4 @@
-"""Each way in which a kernel shares out its points, at sizes that leave a thread or a block part-filled."""
+"""Each mapping of points to threads, at sizes that leave a thread or a block part-filled."""
 
 import numpy as np
 import pytest
@@ -30,7 +30,7 @@ def test_a_grid_is_updated_in_place(library, dtype):
         assert_array_equal(read(f(state, put(library, row), out=state)), 2 * grid + row)
 
 
-def test_points_in_lockstep_keep_their_own_values(device, dtype):
+def test_interleaved_points_keep_their_own_values(device, dtype):
     coefficients = np.random.default_rng(1).uniform(0.1, 1, (25, 25))
     expr = sp.Add(*(sp.Float(c) * x**i * y**j for (i, j), c in np.ndenumerate(coefficients)))
     f = alkajit.lambdify([x, y], [expr, x - y], device=device)
@@ -43,7 +43,7 @@ def test_points_in_lockstep_keep_their_own_values(device, dtype):
     assert "Points in each thread: 2" in str(f.explain(xs, ys))
 
 
-def test_warps_store_in_step_though_some_threads_have_no_point(device):
+def test_warps_synchronize_stores_though_some_threads_have_no_point(device):
     symbols = sp.symbols("p:12")
     branch = sp.Piecewise((sp.exp(x), x > 50), (x, True))
     f = alkajit.lambdify(
@@ -61,7 +61,7 @@ def test_warps_store_in_step_though_some_threads_have_no_point(device):
 @pytest.mark.parametrize("count", [MOST_PRELOADED_ON_GPU, MOST_PRELOADED_ON_GPU + 1])
 def test_many_columns_are_rotated_in_place(library, count):
     symbols = sp.symbols(f"p:{count}")
-    f = alkajit.lambdify([symbols], sp.Array([2 * one for one in (*symbols[1:], symbols[0])]))
+    f = alkajit.lambdify([symbols], sp.Array([2 * p for p in (*symbols[1:], symbols[0])]))
     values = np.arange(count * 1001.0).reshape(count, -1)
     state = put(library, values)
     f(state, out=state)

@@ -59,11 +59,11 @@ def test_the_largest_parameter_assembles(arch, assemble):
 def reduction_kernel(strategy, name="sum", arrays=2, spacing=Spacing.NEXT):
     symbols, dtype = sp.symbols(f"p:{arrays}"), np.dtype("float32")
     routine = Formula(symbols, sp.Add(*(symbol**2 for symbol in symbols))).lower()
-    job = Job(name, routine.program, Channels.of(routine.program, routine.results), dtype, 4 * arrays)
+    spec = Job(name, routine.program, Channels.of(routine.program, routine.results), dtype, 4 * arrays)
     operands = () if strategy is ReductionStrategy.MERGE else (ArrayType(dtype, spacing),) * arrays
     signature = Signature(dtype, 2, operands, routine.results, ReductionType(name, strategy, 1))
     return (reductions.merge_kernel if strategy is ReductionStrategy.MERGE else reductions.reduce_kernel)(
-        job, signature
+        spec, signature
     )
 
 
@@ -79,14 +79,14 @@ def test_reductions_assemble_for_the_oldest_and_the_newest_architecture(strategy
     "strategy",
     [ReductionStrategy.ELEMENTWISE, ReductionStrategy.TILE_PER_BLOCK_FULL, ReductionStrategy.STRIDED_LOOP],
 )
-def test_a_branch_keeps_invariant_loads_behind_the_wait_for_the_kernel_before(strategy):
-    """Without one, ptxas does move the loads of arrays without axes ahead of it."""
+def test_a_branch_keeps_invariant_loads_behind_the_pdl_wait(strategy):
+    """Without a branch, ptxas moves the loads of broadcast arrays ahead of the wait."""
     ptx = kernels.compile_kernel(reduction_kernel(strategy, arrays=33, spacing=Spacing.NONE), 90).ptx
     assert ptx.index("griddepcontrol.wait") < re.search(r"\bbra\b", ptx).start() < ptx.index("ld.global.nc")
 
 
-def test_llvm_knows_which_parts_of_a_kernel_hold_a_barrier(monkeypatch):
-    monkeypatch.setattr(nvptx, "_LONGEST_WHOLE_KERNEL", 0)
+def test_llvm_knows_which_outlined_functions_hold_a_barrier(monkeypatch):
+    monkeypatch.setattr(nvptx, "_OUTLINING_THRESHOLD", 0)
     monkeypatch.setattr(outlining, "_PART_LINES", 10)
     text = nvptx.compile_ptx(reduction_kernel(ReductionStrategy.STRIDED_LOOP), 80, keep_llvm_ir=True).llvm_ir
     with_barrier = [part for part in text.split("\n\n") if re.search(r"(?s)define internal.*barrier", part)]
@@ -95,9 +95,9 @@ def test_llvm_knows_which_parts_of_a_kernel_hold_a_barrier(monkeypatch):
 
 
 @pytest.mark.parametrize("part_lines", [1, 10])
-def test_threads_without_a_point_end_without_entering_a_part(part_lines, monkeypatch, assemble):
-    """A part's return may wait for the rest of the warp, which waits at a barrier for these to end."""
-    monkeypatch.setattr(nvptx, "_LONGEST_WHOLE_KERNEL", 0)
+def test_idle_threads_exit_without_entering_an_outlined_function(part_lines, monkeypatch, assemble):
+    """A return may wait for the rest of the warp, which waits at a barrier for these threads to exit."""
+    monkeypatch.setattr(nvptx, "_OUTLINING_THRESHOLD", 0)
     monkeypatch.setattr(outlining, "_PART_LINES", part_lines)
     symbols, dtype = sp.symbols("p:20"), np.dtype("float32")
     routine = Formula(symbols, [2 * symbol for symbol in symbols]).lower()
@@ -118,7 +118,7 @@ def test_libdevice_takes_the_operands_that_it_is_given(op, libdevice_text):
 
 
 def test_libdevice_asks_for_no_unknown_setting(libdevice_text):
-    """LLVM answers 0 to one that it was not given, and for square roots that means an approximation."""
+    """LLVM answers 0 for a setting that it was not given, which for square roots means an approximation."""
     assert set(re.findall(r'c"__CUDA_(\w+)', libdevice_text)) <= {"FTZ", "ARCH", "PREC_SQRT"}
     assert "nvvm-reflect-ftz" not in libdevice_text
 

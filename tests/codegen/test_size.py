@@ -1,4 +1,4 @@
-"""Expressions that are deep, wide or heavily shared, and the kernels in parts that they need."""
+"""Expressions that are deep, wide or heavily shared, and the outlined kernels that they need."""
 
 import math
 
@@ -61,7 +61,7 @@ def test_a_sum_of_a_hundred_thousand_terms(device):
 
 
 def _series(count):
-    """Sines, cosines and conditions in turn, with the sum of their values by NumPy."""
+    """Build a sum of alternating sines, cosines and conditions, and a NumPy function that evaluates it."""
     a, b = np.random.default_rng(1).uniform(0.5, 1, (2, count))
     terms = []
     for p, q in zip(map(sp.Float, a), map(sp.Float, b), strict=True):
@@ -72,7 +72,7 @@ def _series(count):
     ).sum()
 
 
-def test_like_terms_are_rolled_into_loops_that_change_no_bit(device, dtype, monkeypatch):
+def test_like_terms_are_rerolled_into_loops_that_change_no_bit(device, dtype, monkeypatch):
     expr, oracle = _series(40)
     exprs, values = [expr, sp.Sum(k * x, (k, 1, 99))], np.linspace(0, 1, 21, dtype=dtype)
     monkeypatch.setattr(scalars, "_LONGEST_MIXED_SUM", 0)
@@ -111,7 +111,8 @@ def test_thousands_of_arguments_and_outputs(device):
 
 @pytest.fixture
 def tiny_parts(monkeypatch):
-    monkeypatch.setattr(nvptx, "_LONGEST_WHOLE_KERNEL", 0)
+    """Outline every kernel into functions of three lines."""
+    monkeypatch.setattr(nvptx, "_OUTLINING_THRESHOLD", 0)
     monkeypatch.setattr(target, "_LONGEST_WHOLE_KERNEL", 0)
     monkeypatch.setattr(outlining, "_PART_LINES", 3)
 
@@ -121,7 +122,7 @@ def _nested():
     return [sp.exp(x) * sp.Sum(term, (j, 0, k), (k, 1, n)), sp.Product(1 + sp.I * x / k, (k, 1, n)), x > y]
 
 
-def test_a_kernel_may_be_cut_anywhere(device, dtype, tiny_parts):
+def test_a_kernel_may_be_outlined_anywhere(device, dtype, tiny_parts):
     xs, counts = np.linspace(0.1, 4, 35).astype(dtype), np.arange(35) % 6
     total, product, above = alkajit.lambdify([x, y, n], _nested(), device=device, dtype=dtype)(
         xs, 2.0, counts
@@ -134,14 +135,14 @@ def test_a_kernel_may_be_cut_anywhere(device, dtype, tiny_parts):
     assert np.array_equal(above, xs > 2)
 
 
-def test_a_kernel_in_parts_assembles(dtype, tiny_parts, assemble):
+def test_an_outlined_kernel_assembles(dtype, tiny_parts, assemble):
     ptx = alkajit.compile_cuda(_nested()[::2], [x, y, n], arch="sm_75", dtype=dtype).ptx
     assert ptx.count(".func") > 10
     assemble(ptx, "sm_75")
 
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_86", "sm_90"])
-def test_the_parts_of_a_kernel_read_its_frame(arch, tiny_parts, assemble):
+def test_outlined_functions_read_the_argument_buffer_in_place(arch, tiny_parts, assemble):
     report = alkajit.lambdify([x, y], sp.sqrt(x) / y).explain(np.ones(9), 2.0, arch=arch)
     assemble(report.ptx, arch)
     assert "cvta.param" in report.ptx  # rather than a copy

@@ -1,4 +1,4 @@
-"""The processor that host code is made for, and its math libraries."""
+"""The host CPU: its features, its target hooks, its math libraries, and compilation to machine code."""
 
 import ctypes
 import functools
@@ -12,7 +12,7 @@ import llvmlite.binding as llvm
 from alkajit.codegen.body import TargetHooks
 from alkajit.codegen.llvm import toolchain
 from alkajit.codegen.llvm.operators import FORMATS, Formula
-from alkajit.codegen.llvm.writer import OWN, POINTER, FunctionWriter, Type, Value
+from alkajit.codegen.llvm.writer import HELPER_PREFIX, POINTER, FunctionWriter, Type, Value
 from alkajit.codegen.math import elementary
 from alkajit.errors import CompileError
 from alkajit.ir import Op
@@ -20,11 +20,11 @@ from alkajit.ir import Op
 # By feature, widest first: the bytes in a vector register, and the letter in libmvec's names.
 _X86_LEVELS = {"avx512f": (64, "e"), "avx2": (32, "d"), "sse2": (16, "b")}
 _WINDOWS_NAMES = {"hypotf": "_hypotf"}  # its headers define the standard name inline
-_OWN_CALL = re.compile(rf"call [^@\n]+ @{OWN}")
-_MOST_INLINED_CALLS = 3  # with more, one copy of each function runs as fast, and compiles far sooner
+_HELPER_CALL = re.compile(rf"call [^@\n]+ @{HELPER_PREFIX}")
+_MOST_INLINED_CALLS = 3  # with more, one copy of each function runs as fast, and compiles far faster
 
-_C_LACKS: dict[Op, Formula] = {Op.RSQRT: elementary.rsqrt}
-FORMULAS: dict[Op, Formula] = {
+_NOT_IN_LIBM: dict[Op, Formula] = {Op.RSQRT: elementary.rsqrt}
+_FMA_LOWERINGS: dict[Op, Formula] = {
     Op.EXP: elementary.exp,
     Op.LOG: elementary.log,
     Op.SIN: elementary.sincos,
@@ -33,18 +33,20 @@ FORMULAS: dict[Op, Formula] = {
 
 
 class Host(NamedTuple):
+    """The CPU model and features for which code is generated."""
+
     cpu: str
     features: str
     vector_bytes: int
     libmvec_letter: str  # empty where there is no libmvec
-    fuses: bool  # whether it multiplies and adds in one instruction
+    fuses: bool  # whether it has fused multiply-add
 
     def dialect(self, lanes: int) -> TargetHooks:
-        formulas = _C_LACKS | FORMULAS if self.fuses else _C_LACKS
-        return TargetHooks(lanes, POINTER, self._call_library, dict.fromkeys(FORMATS, formulas), {})
+        lowerings = _NOT_IN_LIBM | _FMA_LOWERINGS if self.fuses else _NOT_IN_LIBM
+        return TargetHooks(lanes, POINTER, self._call_library, dict.fromkeys(FORMATS, lowerings), {})
 
     def _call_library(self, writer: FunctionWriter, name: str, operands: Sequence[Value]) -> Value:
-        """One register at a time through libmvec, or else one lane at a time through libm."""
+        """Call a math function: by register through libmvec if it has one, or else by lane through libm."""
         type = operands[0].type
         if not type.lanes:
             return writer.call(type, name, operands)
@@ -65,13 +67,12 @@ def detect_host() -> Host:
         except RuntimeError:  # on some systems LLVM knows only the processor's name
             return Host(cpu, "", 16, "", is_arm64)
     size, letter = next((level for name, level in _X86_LEVELS.items() if features.get(name)), (16, ""))
-    return Host(
-        cpu, features.flatten(), size, letter if _libmvec() else "", is_arm64 or features.get("fma", False)
-    )
+    has_fma = is_arm64 or features.get("fma", False)
+    return Host(cpu, features.flatten(), size, letter if _libmvec() else "", has_fma)
 
 
 def math_function(name: str) -> Any:
-    """As this process has it."""
+    """Look up a function of libm or libmvec in this process, as a ctypes function."""
     exported = _WINDOWS_NAMES.get(name, name) if sys.platform == "win32" else name
     function = getattr(_libmvec() if name.startswith("_ZGV") else _libm(), exported, None)
     if function is None:
@@ -80,26 +81,21 @@ def math_function(name: str) -> Any:
 
 
 def compile_object(text: str, host: Host) -> bytes:
-    """Machine code. LLVM's optimiser is skipped: kernels are already vectorised, shared and hoisted."""
+    """Compile LLVM text to an object file, unoptimised: kernels are already vectorised, CSE'd and hoisted."""
     with toolchain.compiling():
         target = llvm.Target.from_triple(llvm.get_process_triple())
         machine = target.create_target_machine(host.cpu, host.features, jit=True)
         with toolchain.parsed(text, machine) as (module, _):
-            if 0 < len(_OWN_CALL.findall(text)) <= _MOST_INLINED_CALLS:
+            if 0 < len(_HELPER_CALL.findall(text)) <= _MOST_INLINED_CALLS:
                 toolchain.inline(module, machine)
             return bytes(machine.emit_object(module))
 
 
 def _call_by_register(writer: FunctionWriter, name: str, operands: Sequence[Value], width: int) -> Value:
-    type = operands[0].type
-    parts = [
-        writer.call(
-            Type(type.element, width),
-            name,
-            [writer.shuffle(operand, operand, range(start, start + width)) for operand in operands],
-        )
-        for start in range(0, type.lanes, width)
-    ]
+    type, parts = operands[0].type, []
+    for start in range(0, type.lanes, width):
+        registers = [writer.shuffle(operand, operand, range(start, start + width)) for operand in operands]
+        parts.append(writer.call(Type(type.element, width), name, registers))
     while len(parts) > 1:
         joined = range(2 * parts[0].type.lanes)
         parts = [writer.shuffle(low, high, joined) for low, high in zip(parts[::2], parts[1::2], strict=True)]

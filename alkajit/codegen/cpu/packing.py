@@ -1,6 +1,6 @@
-"""Host code that copies strided arrays to or from one buffer, in which each is contiguous.
+"""A CPU kernel that copies strided arrays to or from one buffer, in which each is contiguous.
 
-Its points are the buffer's bytes. Its frame holds 8-byte words:
+Its work items are the buffer's bytes. Its argument buffer holds 8-byte words:
 
     the buffer's address, whether to copy into it, and the number of arrays
     the address of each array
@@ -11,43 +11,38 @@ Its points are the buffer's bytes. Its frame holds 8-byte words:
 import itertools
 
 from alkajit.codegen.abi import WORD
-from alkajit.codegen.llvm.writer import I64, POINTER, VOID, FunctionWriter, Type, Value
+from alkajit.codegen.llvm.writer import I64, ONE, POINTER, VOID, ZERO, FunctionWriter, Type, Value
 
 ENTRY = "alkajit_pack"
 
 
 def packing_kernel(rank: int) -> FunctionWriter:
     writer = FunctionWriter(f"void @{ENTRY}(ptr %frame, i64 %start, i64 %stop)")
-    frame = writer.parameter(POINTER, "%frame")
+    args = writer.parameter(POINTER, "%frame")
     start, stop = writer.parameter(I64, "%start"), writer.parameter(I64, "%stop")
 
-    def after(base: Value, index: Value, words: int = 1) -> Value:
-        return writer.offset(base, writer.binary("mul", index, I64.constant(words * WORD)))
-
     def read(base: Value, word: int, type: Type = I64) -> Value:
-        return writer.load(type, after(base, I64.constant(word)))
+        return writer.load(type, writer.advance(base, I64.constant(word), WORD))
 
-    def least(first: Value, second: Value) -> Value:
-        return writer.call(I64, "llvm.umin.i64", [first, second])
-
-    buffer, count = read(frame, 0, POINTER), read(frame, 2)
-    is_inward = writer.less(I64.constant(0), read(frame, 1))
-    addresses = after(frame, I64.constant(3))
-    with writer.loop(I64.constant(0), count, I64.constant(1)) as arrays:
-        first = read(after(addresses, arrays.index), 0, POINTER)
-        layout = after(after(addresses, count), arrays.index, 3 + 2 * rank)
+    buffer, count = read(args, 0, POINTER), read(args, 2)
+    is_packing = writer.less(ZERO, read(args, 1))
+    addresses = writer.advance(args, I64.constant(3), WORD)
+    with writer.loop(ZERO, count, ONE) as arrays:
+        first = read(writer.advance(addresses, arrays.index, WORD), 0, POINTER)
+        layout = writer.advance(writer.advance(addresses, count, WORD), arrays.index, (3 + 2 * rank) * WORD)
         words = (read(layout, word) for word in itertools.count())
-        begin, end, run = next(words), least(next(words), stop), next(words)
+        begin, end, run = next(words), writer.intrinsic("umin", next(words), stop), next(words)
         axes = [(next(words), next(words)) for _ in range(rank)]
-        with writer.loop(writer.call(I64, "llvm.umax.i64", [begin, start]), end, I64.constant(0)) as runs:
+        with writer.loop(writer.intrinsic("umax", begin, start), end, ZERO) as runs:
             index = writer.binary("sub", runs.index, begin)
             within, index = writer.binary("urem", index, run), writer.binary("udiv", index, run)
-            outside, inside = writer.offset(first, within), writer.offset(buffer, runs.index)
+            strided, packed = writer.offset(first, within), writer.offset(buffer, runs.index)
             for axis, (extent, stride) in enumerate(axes, 1):
                 coordinate = index if axis == rank else writer.binary("urem", index, extent)
-                outside = writer.offset(outside, writer.binary("mul", coordinate, stride))
+                strided = writer.advance(strided, coordinate, stride)
                 index = index if axis == rank else writer.binary("udiv", index, extent)
-            runs.step = least(writer.binary("sub", run, within), writer.binary("sub", end, runs.index))
-            ends = writer.select(is_inward, inside, outside), writer.select(is_inward, outside, inside)
+            rest_of_run = writer.binary("sub", run, within)
+            runs.step = writer.intrinsic("umin", rest_of_run, writer.binary("sub", end, runs.index))
+            ends = writer.select(is_packing, packed, strided), writer.select(is_packing, strided, packed)
             writer.call(VOID, "llvm.memcpy.p0.p0.i64", [*ends, runs.step, Type("i1").constant(0)])
     return writer

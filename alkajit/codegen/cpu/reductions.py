@@ -1,111 +1,108 @@
-"""The CPU's reduction kernels. Each works through a range of tasks: a segment of one lane, or of a few."""
+"""The CPU's reduction kernels. Each runs a range of tasks: a segment of one reduction row, or of a few."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from alkajit.codegen.abi import WORD, ArgumentReader, ReductionStrategy, Signature
+from alkajit.codegen.abi import WORD, ArgumentReader, CpuSplit, ReductionStrategy, Signature
 from alkajit.codegen.body import Store
-from alkajit.codegen.llvm.writer import I64, POINTER, VOID, FunctionWriter, Value
+from alkajit.codegen.llvm.writer import I64, ONE, POINTER, VOID, ZERO, FunctionWriter, Value
 from alkajit.codegen.reducers import Fields
-from alkajit.codegen.reduction import Channels, ReductionWriter, States
+from alkajit.codegen.reduction import Channels, FieldArrays, ReductionWriter
 from alkajit.ir import Program
 from .elementwise import PointLoops, VectorAccess, open_kernel, vector_lanes
 from .host import Host
 
 CACHE_LINE = 64
-_ZERO, _ONE = I64.constant(0), I64.constant(1)
 
 
-def reduce_kernel(program: Program, signature: Signature, channels: Channels, host: Host) -> FunctionWriter:
-    """Behind its frame comes the address of a word, which it sets to 1 if there is no memory for its work."""
+def reduce_kernel(program: Program, signature: Signature, distinct: Channels, host: Host) -> FunctionWriter:
+    """Write a reduction's kernel. If malloc fails, it stores 1 at the address that follows its arguments."""
     assert signature.reduction
-    writer, frame, start, stop = open_kernel(signature, program.inputs)
-    vector, is_across = (
-        vector_lanes(host, signature.dtype),
-        signature.reduction.strategy is ReductionStrategy.THREAD_PER_ROW,
-    )
-    reduction = ReductionWriter(writer, frame, signature, channels, vector)
-    reducer, work, binary = reduction.reducer, reduction.work, writer.binary
-    *_, task_lanes, segment_length = work
-    loops = PointLoops(writer, program, signature.dtype, frame, host)
+    writer, args, start, stop = open_kernel(signature, program.inputs)
+    lanes = vector_lanes(host, signature.dtype)
+    has_row_per_lane = signature.reduction.strategy is ReductionStrategy.THREAD_PER_ROW
+    reduction = ReductionWriter(args, distinct, lanes)
+    reducer, sizes, binary = reduction.reducer, reduction.sizes, writer.binary
+    split, loops = CpuSplit(*sizes.split), PointLoops(args, program, host)
 
-    def end_of(first: Value, most: Value, limit: Value) -> Value:
-        return writer.call(I64, "llvm.umin.i64", [binary("add", first, most), limit])
+    def end_of(first: Value, count: Value, limit: Value) -> Value:
+        return writer.intrinsic("umin", binary("add", first, count), limit)
 
-    def absorb(channel: int, column: Value, item: Fields) -> None:
-        state = states.load(I64.constant(channel), column)
-        states.store(I64.constant(channel), column, reducer.absorb(state, item))
+    def accumulating(positions: Value, active: Value, column: Value) -> Store:
+        def accumulate(output: int, partial: Fields) -> None:
+            acc = accs.load(I64.constant(output), column)
+            accs.store(I64.constant(output), column, reducer.accumulate(acc, partial))
 
-    def along() -> None:
-        origin = binary("mul", first_lane, work.length)
+        return reduction.collector(positions, active, accumulate)
 
-        def storer(index: Value, memory: VectorAccess) -> Store:
-            places = binary("add", writer.splat(binary("sub", index, origin), vector), memory.lane_numbers)
-            active = memory.mask(whole=False)
-            return reduction.collector(places, active, lambda channel, item: absorb(channel, _ZERO, item))
+    def vectorize_along_row() -> None:
+        origin = binary("mul", first_row, sizes.row_length)
 
-        loops.emit(binary("add", origin, first_place), binary("add", origin, end_place), storer)
-        for channel in reduction.each(reduction.channel_count):
-            state = states.load(channel, _ZERO)
-            for bit in reversed(range(vector.bit_length() - 1)):
-                partners = [lane ^ 1 << bit for lane in range(vector)]
-                state = reducer.merge(state, [writer.shuffle(field, field, partners) for field in state])
-            states.store(channel, _ZERO, state)
+        def store_for(index: Value, memory: VectorAccess) -> Store:
+            positions = binary("add", writer.splat(binary("sub", index, origin), lanes), memory.lane_numbers)
+            return accumulating(positions, memory.mask(), ZERO)
 
-    def across() -> None:
-        with writer.loop(first_place, end_place, _ONE) as place:
-            origin = binary("add", binary("mul", place.index, work.lanes), first_lane)
-            places = writer.splat(place.index, vector)
+        loops.emit(binary("add", origin, segment_start), binary("add", origin, segment_end), store_for)
+        for output in reduction.each(reduction.output_count):
+            acc = accs.load(output, ZERO)
+            for bit in reversed(range(lanes.bit_length() - 1)):
+                partners = [lane ^ 1 << bit for lane in range(lanes)]
+                acc = reducer.merge(acc, [writer.shuffle(field, field, partners) for field in acc])
+            accs.store(output, ZERO, acc)
 
-            def storer(index: Value, memory: VectorAccess) -> Store:
-                column, active = binary("sub", index, origin), memory.mask(whole=False)
-                return reduction.collector(
-                    places, active, lambda channel, item: absorb(channel, column, item)
-                )
+    def vectorize_across_rows() -> None:
+        with writer.loop(segment_start, segment_end, ONE) as position:
+            origin = binary("add", binary("mul", position.index, sizes.rows), first_row)
+            positions = writer.splat(position.index, lanes)
 
-            loops.emit(origin, binary("add", origin, lane_count), storer)
+            def store_for(index: Value, memory: VectorAccess) -> Store:
+                column = binary("sub", index, origin)
+                return accumulating(positions, memory.mask(), column)
 
-    # A row of points may end inside a vector, so the last vector of states may start at any lane.
-    width = binary("add", task_lanes, I64.constant(vector)) if is_across else I64.constant(vector)
-    row_count = reduction.channel_count * len(reducer.empty())
-    with _heap_memory(writer, binary("mul", width, I64.constant(WORD * row_count)), frame) as address:
-        states = States(writer, reducer.empty(), address, width)
-        with writer.loop(start, stop, _ONE) as task:
-            group, segment = (binary(opcode, task.index, work.segments) for opcode in ("udiv", "urem"))
-            first_lane, first_place = binary("mul", group, task_lanes), binary("mul", segment, segment_length)
-            lane_count = binary("sub", end_of(first_lane, task_lanes, work.lanes), first_lane)
-            end_place = end_of(first_place, segment_length, work.length)
-            with writer.loop(_ZERO, width, I64.constant(vector)) as columns:
-                for channel in reduction.each(reduction.channel_count):
-                    states.store(channel, columns.index, reducer.empty())
-            (across if is_across else along)()
-            with writer.loop(_ZERO, lane_count, I64.constant(vector)) as columns:
-                put = VectorAccess(writer, vector, columns.index, lane_count).store
-                lane = binary("add", first_lane, columns.index)
-                reduction.deliver(segment, lane, lambda channel: states.load(channel, columns.index), put)
+            loops.emit(origin, binary("add", origin, row_count), store_for)
+
+    # A grid row may end inside a vector, so the last vector of accumulators may start at any reduction row.
+    width = binary("add", split.rows_per_task, lanes) if has_row_per_lane else I64.constant(lanes)
+    field_count = reduction.output_count * len(reducer.empty())
+    with _heap_memory(args, binary("mul", width, WORD * field_count)) as address:
+        accs = FieldArrays(writer, reducer.empty(), address, width)
+        with writer.loop(start, stop, ONE) as task:
+            group, segment = (binary(opcode, task.index, sizes.segments) for opcode in ("udiv", "urem"))
+            first_row = binary("mul", group, split.rows_per_task)
+            segment_start = binary("mul", segment, split.segment_length)
+            row_count = binary("sub", end_of(first_row, split.rows_per_task, sizes.rows), first_row)
+            segment_end = end_of(segment_start, split.segment_length, sizes.row_length)
+            with writer.loop(ZERO, width, I64.constant(lanes)) as columns:
+                for output in reduction.each(reduction.output_count):
+                    accs.store(output, columns.index, reducer.empty())
+            (vectorize_across_rows if has_row_per_lane else vectorize_along_row)()
+            with writer.loop(ZERO, row_count, I64.constant(lanes)) as columns:
+                store = VectorAccess(writer, lanes, columns.index, row_count).store
+                row = binary("add", first_row, columns.index)
+                reduction.store_row(segment, row, lambda output: accs.load(output, columns.index), store)
     return writer
 
 
-def merge_kernel(signature: Signature, channels: Channels) -> FunctionWriter:
-    """Its tasks are the items of `ReductionWriter.merged`."""
-    writer, frame, start, stop = open_kernel(signature, ())
-    reduction = ReductionWriter(writer, frame, signature, channels, 0)
-    with writer.loop(start, stop, _ONE) as item:
-        merged = reduction.merged(item.index)
-        with writer.loop(_ONE, reduction.work.partial_count, _ONE, merged.state_in(_ZERO)) as segments:
-            segments.following = reduction.reducer.merge(segments.carried, merged.state_in(segments.index))
-        merged.deliver(_ZERO, segments.carried)
+def merge_kernel(signature: Signature, distinct: Channels) -> FunctionWriter:
+    """Write the kernel that merges the accumulators of each row's segments, for a range of `MergeTask`s."""
+    writer, args, start, stop = open_kernel(signature, ())
+    reduction = ReductionWriter(args, distinct, 0)
+    with writer.loop(start, stop, ONE) as tasks:
+        task = reduction.merge_task(tasks.index)
+        with writer.loop(ONE, reduction.sizes.merge_count, ONE, task.load(ZERO)) as segments:
+            segments.following = reduction.reducer.merge(segments.carried, task.load(segments.index))
+        task.store(ZERO, segments.carried)
     return writer
 
 
 @contextmanager
-def _heap_memory(writer: FunctionWriter, nbytes: Value, frame: ArgumentReader) -> Iterator[Value]:
-    """The states of thousands of outputs would not fit on a thread's stack. Without it, nothing is run."""
-    block = writer.call(POINTER, "malloc", [writer.binary("add", nbytes, I64.constant(CACHE_LINE))])
+def _heap_memory(args: ArgumentReader, nbytes: Value) -> Iterator[Value]:
+    """Run the block with aligned heap memory, or flag a failure. Many accumulators would overflow a stack."""
+    writer = args.writer
+    block = writer.call(POINTER, "malloc", [writer.binary("add", nbytes, CACHE_LINE)])
     address = writer.cast("ptrtoint", block, I64)
-    with writer.only_if(writer.less(address, _ONE)):
-        writer.emit(VOID, f"store atomic {_ONE}, {frame.address_behind()} monotonic, align {WORD}")
-    with writer.only_if(writer.less(_ZERO, address)):
-        below = writer.binary("sub", _ZERO, address)
-        yield writer.offset(block, writer.binary("and", below, I64.constant(CACHE_LINE - 1)))
+    with writer.only_if(writer.less(address, 1)):
+        writer.emit(VOID, f"store atomic {ONE}, {args.appended_address()} monotonic, align {WORD}")
+    with writer.only_if(writer.less(ZERO, address)):
+        yield writer.offset(block, writer.binary("and", writer.binary("sub", ZERO, address), CACHE_LINE - 1))
         writer.call(VOID, "free", [block])

@@ -1,37 +1,37 @@
-"""Formulas on a GPU's approximate instructions. They take subnormal numbers for 0."""
+"""Inline lowerings built on a GPU's approximate instructions, which flush subnormal numbers to 0."""
 
 import math
 from collections.abc import Callable
 
 from alkajit.codegen.llvm.operators import Number
-from alkajit.codegen.math.elementary import nearest_whole
+from alkajit.codegen.math.elementary import nearest_integer
 
-REGISTERS = {"double": "d", "float": "f"}  # in the constraints of inline assembly
+REGISTERS = {"double": "d", "float": "f"}  # the constraint letters of inline assembly
 
 
 def instruction(name: str, x: Number) -> Number:
+    """Emit the PTX instruction `name.approx.ftz` on x."""
     register = REGISTERS[x.type.element]
     text = f'"{name}.approx.ftz.{x.type.mangled} $0, $1;", "={register},{register}"'
-    return x.of(
-        x.writer.emit(x.type, f"call {x.type} asm {text}({x.value}) nounwind willreturn memory(none)")
-    )
+    call = f"call {x.type} asm {text}({x.value}) nounwind willreturn memory(none)"
+    return x.of(x.writer.emit(x.type, call))
 
 
 def scaled(name: str, before: float = 1, after: float = 1) -> Callable[[Number], Number]:
-    """One instruction, with factors for its operand and its result. LLVM drops those that are 1."""
+    """Make the lowering `name(x * before) * after` for one instruction. LLVM drops factors of 1."""
     return lambda x: instruction(name, x * before) * after
 
 
 def sincos32(x: Number) -> Number:
-    """The instructions lose digits outside the first turn. Past 2**24, turns are miscounted."""
-    turns, _ = nearest_whole(x, 1 / math.tau)
+    """Approximate sin(x) and cos(x), as a `Number.pair`. Past 2**24, the range reduction miscounts turns."""
+    turns, _ = nearest_integer(x, 1 / math.tau)  # the instructions lose digits outside the first turn
     high = x.format.rounded(math.tau)
-    rest = turns.fma(high - math.tau, turns.fma(-high, x))
-    return instruction("sin", rest).pair(instruction("cos", rest))
+    reduced = turns.fma(high - math.tau, turns.fma(-high, x))
+    return instruction("sin", reduced).pair(instruction("cos", reduced))
 
 
 def tanh32(x: Number) -> Number:
-    """tanh.approx has only 11 bits."""
+    """Approximate tanh through ex2 and rcp, since tanh.approx has only 11 bits."""
     return instruction("rcp", instruction("ex2", x * (2 / math.log(2))) + 1).fma(-2, 1)
 
 
@@ -40,7 +40,7 @@ def divide32(a: Number, b: Number) -> Number:
 
 
 def divide64(a: Number, b: Number) -> Number:
-    """The seed has about 20 bits, and one step of third order triples them. Over 2**1022, it is 0."""
+    """Approximate a / b: a third-order step triples rcp's 20 bits. For |b| > 2**1022, the result is 0."""
     seed = instruction("rcp", b)
     error = (-b).fma(seed, 1)
     return a * error.fma(error, error).fma(seed, seed)
@@ -54,10 +54,10 @@ def rsqrt64(x: Number) -> Number:
 def sqrt64(x: Number) -> Number:
     seed = instruction("rsqrt", x)
     root = x * seed
-    is_zero = x.compare_roughly("olt", 2.0**-1022, by_size=True)
+    is_zero = x.compare_high_bits("olt", 2.0**-1022, absolute=True)
     return _refine_root(root, (-root).fma(seed, 1)).where(is_zero, 0)
 
 
-def _refine_root(rough: Number, error: Number) -> Number:
-    """rough / sqrt(1 - error), to third order."""
-    return error.fma(3 / 8, 1 / 2).fma(rough * error, rough)
+def _refine_root(estimate: Number, error: Number) -> Number:
+    """Compute `estimate / sqrt(1 - error)` to third order."""
+    return error.fma(3 / 8, 1 / 2).fma(estimate * error, estimate)

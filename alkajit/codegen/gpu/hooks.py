@@ -1,4 +1,4 @@
-"""How the body is written for a GPU."""
+"""The GPU's target hooks: libdevice calls, inline lowerings, and the approximations of fast math."""
 
 import math
 from collections.abc import Sequence
@@ -13,25 +13,18 @@ from alkajit.ir import Op
 from . import approximations
 from .approximations import REGISTERS, scaled
 
-FORMULAS: dict[str, dict[Op, Formula]] = {
-    "double": {
-        Op.LOG: partial(elementary.log, divide=approximations.divide64),
-        Op.SIN: elementary.sincos,
-        Op.COS: elementary.sincos,
-    },
-    "float": {
-        Op.LOG: partial(elementary.log, divide=approximations.divide32),
-        Op.SIN: elementary.sincos,
-        Op.COS: elementary.sincos,
-    },
+_SINCOS: dict[Op, Formula] = {Op.SIN: elementary.sincos, Op.COS: elementary.sincos}
+_LOWERINGS: dict[str, dict[Op, Formula]] = {
+    "double": {Op.LOG: partial(elementary.log, divide=approximations.divide64), **_SINCOS},
+    "float": {Op.LOG: partial(elementary.log, divide=approximations.divide32), **_SINCOS},
 }
-APPROXIMATIONS: dict[str, dict[Op, Formula]] = {
+_APPROXIMATIONS: dict[str, dict[Op, Formula]] = {
     "double": {
         Op.DIV: approximations.divide64,
         Op.SQRT: approximations.sqrt64,
         Op.RSQRT: approximations.rsqrt64,
-        Op.EXP: partial(elementary.exp, is_ordinary=True),
-        **dict.fromkeys([Op.SIN, Op.COS], partial(elementary.sincos, is_ordinary=True)),
+        Op.EXP: partial(elementary.exp, is_approximate=True),
+        **dict.fromkeys([Op.SIN, Op.COS], partial(elementary.sincos, is_approximate=True)),
     },
     "float": {
         Op.DIV: approximations.divide32,
@@ -53,11 +46,11 @@ def _call_libdevice(writer: FunctionWriter, name: str, operands: Sequence[Value]
 
 
 def _pin(writer: FunctionWriter, value: Value) -> Value:
-    """libdevice's functions branch, and LLVM sinks arithmetic past branches.
+    """Force a value to be computed here, since LLVM sinks arithmetic past the branches in libdevice.
 
     A sum of many calls would be added up after the last one, with every term held in a register.
     """
     return writer.emit(VOID, f'call void asm sideeffect "", "{REGISTERS[value.type.element]}"({value})')
 
 
-DIALECT = TargetHooks(0, GLOBAL, _call_libdevice, FORMULAS, APPROXIMATIONS, _pin, has_libdevice=True)
+DIALECT = TargetHooks(0, GLOBAL, _call_libdevice, _LOWERINGS, _APPROXIMATIONS, _pin, has_libdevice=True)

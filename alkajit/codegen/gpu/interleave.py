@@ -1,16 +1,16 @@
-"""Several points as one program, step by step, so that each constant is fetched once for them all."""
+"""Thread coarsening: interleaves the work of several points, so that each constant is fetched once."""
 
 import dataclasses
 from collections.abc import Container
 
 from alkajit.ir import Node, Op, Program
 
-_MOST_LIVE_VALUES = 24  # of one point
+_MOST_LIVE_VALUES = 24  # for one point
 _LENGTHS = range(512, 4096)  # in nodes
 
 
 def suits_interleaving(program: Program) -> bool:
-    """Whether it is plain arithmetic that reads many constants, and leaves registers to spare."""
+    """Whether the program is cheap arithmetic that reads many constants and leaves registers to spare."""
     nodes = program.nodes
     return (
         len(nodes) in _LENGTHS
@@ -20,8 +20,11 @@ def suits_interleaving(program: Program) -> bool:
     )
 
 
-def in_lockstep(program: Program, arrays: Container[int], points: int) -> Program:
-    """Input or output n of point k is number n * points + k. The program must have no loops."""
+def interleave(program: Program, arrays: Container[int], points: int) -> Program:
+    """Build one program that computes `points` points of a loop-free one, alternating their operations.
+
+    Input or output n of point k becomes number n * points + k. Only the inputs in `arrays` vary by point.
+    """
     nodes: list[Node] = []
     copies: list[list[int]] = []  # by position and point
     for node in program.nodes:
@@ -32,11 +35,8 @@ def in_lockstep(program: Program, arrays: Container[int], points: int) -> Progra
             value = node.number * points + point if is_input else node.value
             nodes.append(Node(node.op, tuple([copies[arg][point] for arg in node.args]), value, node.kind))
     outputs = tuple(position for output in program.outputs for position in copies[output])
-    promised = frozenset(n * points + point for n in program.nonnegative_inputs for point in range(points))
+    nonnegative = frozenset(n * points + point for n in program.nonnegative_inputs for point in range(points))
+    n_inputs = program.n_inputs * points
     return dataclasses.replace(
-        program,
-        nodes=tuple(nodes),
-        outputs=outputs,
-        n_inputs=program.n_inputs * points,
-        nonnegative_inputs=promised,
+        program, nodes=tuple(nodes), outputs=outputs, n_inputs=n_inputs, nonnegative_inputs=nonnegative
     )

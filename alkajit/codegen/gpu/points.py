@@ -1,59 +1,56 @@
-"""Loads and computes the points of one of a GPU's threads."""
+"""Loads and computes the points of one GPU thread."""
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
-import numpy as np
-
-from alkajit.codegen.abi import MOST_PRELOADED_ON_GPU, ArgumentReader, Array
+from alkajit.codegen.abi import MOST_PRELOADED_ON_GPU, ArgumentReader, ArrayOperand
 from alkajit.codegen.body import Read, Store, Table
 from alkajit.codegen.elements import convert
-from alkajit.codegen.llvm.writer import FunctionWriter, Type, Value
+from alkajit.codegen.llvm.writer import Type, Value
 from alkajit.ir import Program
-from .interleave import in_lockstep, suits_interleaving
+from .interleave import interleave, suits_interleaving
 from .kernels import point_body
 
-LIGHT_THREAD_COST = 400  # past it, arithmetic covers the memory's latency, and more code only compiles slower
+MEMORY_BOUND_THREAD_COST = 400  # past it, arithmetic hides memory latency, and more code only compiles slower
 _BYTES_IN_FLIGHT = 64  # per thread, to cover the latency of the fastest memory
 
-Locate = Callable[[int, Array], Value]  # gives the address of a point's element, for an input's number
+Locate = Callable[[int, ArrayOperand], Value]  # maps an input's number and array to a point's address
 
 
 def points_per_thread(
-    program: Program, loaded_bytes: int, most: int, light_cost: int = LIGHT_THREAD_COST
+    program: Program, loaded_bytes: int, most: int, budget: int = MEMORY_BOUND_THREAD_COST
 ) -> int:
-    """A light kernel waits on memory, and needs several points to have enough loads in flight."""
+    """Choose a thread's number of points. A memory-bound kernel needs several, to keep loads in flight."""
     by_memory, cost = _BYTES_IN_FLIGHT // max(loaded_bytes, 1), program.cost + len(program.outputs)
-    return max(1, min(by_memory, light_cost // max(cost, 1), most), 2 * suits_interleaving(program))
+    return max(1, min(by_memory, budget // max(cost, 1), most), 2 * suits_interleaving(program))
 
 
 class PointLoader:
-    def __init__(
-        self, writer: FunctionWriter, program: Program, dtype: np.dtype[Any], frame: ArgumentReader
-    ) -> None:
-        self._new_body = functools.partial(point_body, writer, dtype=dtype)
-        self._writer = writer
+    """Emits the loads and then the bodies for the points of one thread."""
+
+    def __init__(self, args: ArgumentReader, program: Program) -> None:
+        self._new_body = functools.partial(point_body, args.writer, dtype=args.signature.dtype)
         self._program = program
-        self._frame = frame
-        self._arrays = [number for number, array in frame.operands.items() if array]
-        self.loads_at_once = len(self._arrays) <= MOST_PRELOADED_ON_GPU
+        self._args = args
+        self._arrays = [number for number, array in args.operands.items() if array]
+        self.preloads = len(self._arrays) <= MOST_PRELOADED_ON_GPU
 
     def at(self, coordinates: Sequence[Value]) -> Locate:
-        return lambda _, array: self._frame.element(array, coordinates)
+        """Return the locator of the point at these coordinates."""
+        return lambda _, array: self._args.element_address(array, coordinates)
 
-    def load(self, places: Sequence[Locate]) -> Callable[[Sequence[Store]], None]:
-        """The loads of all points are in flight together. It returns what computes them."""
-        program, points = self._program, len(places)
+    def load(self, locators: Sequence[Locate]) -> Callable[[Sequence[Store]], None]:
+        """Emit the loads of all points together. Return a function that computes them, given their stores."""
+        program, points = self._program, len(locators)
         if points > 1 and suits_interleaving(program):
-            body = self._new_body(in_lockstep(program, set(self._arrays), points))
-            reads = list(map(self._reader, places))
+            body = self._new_body(interleave(program, set(self._arrays), points))
+            reads = list(map(self._reader, locators))
             return lambda stores: body.bind(
                 lambda number: reads[number % points](number // points),
                 lambda number, value: stores[number % points](number // points, value),
             )
-        bodies = [self._new_body(program) for _ in places]
-        reads = list(map(self._reader, places))
+        bodies = [self._new_body(program) for _ in locators]
+        reads = list(map(self._reader, locators))
 
         def compute(stores: Sequence[Store]) -> None:
             for body, read, store in zip(bodies, reads, stores, strict=True):
@@ -62,20 +59,23 @@ class PointLoader:
         return compute
 
     def _reader(self, locate: Locate) -> Read:
-        """A few arrays are loaded at once. Many wait for their first use, and no result may overlap them."""
-        frame, is_late = self._frame, not self.loads_at_once
+        """Make the callback that reads one point's inputs.
+
+        A few arrays are loaded now. Many are each loaded at their first use, and no result may overlap them.
+        """
+        args, is_lazy = self._args, not self.preloads
 
         @functools.cache
         def read(number: int) -> Value | Table:
-            if not frame.operands[number]:
-                return frame.scalar(number)
-            array = frame.array(number)
+            if not args.operands[number]:
+                return args.scalar(number)
+            array = args.array(number)
             address, dtype = locate(number, array), array.type.dtype
             if array.axes:
                 return array.table_at(address)
-            element = self._writer.load(Type.of(dtype), address, is_invariant=is_late)
-            return convert(self._writer, element, dtype, frame.precision(number))
+            element = args.writer.load(Type.of(dtype), address, is_invariant=is_lazy)
+            return convert(args.writer, element, dtype, args.precision(number))
 
-        for number in () if is_late else self._arrays:
+        for number in () if is_lazy else self._arrays:
             read(number)
         return read

@@ -1,7 +1,7 @@
 """A GPU's reduction kernels.
 
-A block takes one segment of a few lanes. Each thread folds its share of a lane, and the lane's threads then
-combine theirs. How many they are comes with the frame, so one kernel serves every size.
+A block takes one segment of a few reduction rows. Each thread folds its points of a row, and the row's
+threads then combine their results. Their number is a launch argument, so one kernel serves every size.
 """
 
 import functools
@@ -9,239 +9,228 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from alkajit.codegen.abi import WORD, ArgumentReader, ReductionStrategy, Signature
-from alkajit.codegen.llvm.writer import I64, FunctionWriter, Value
+from alkajit.codegen.abi import WORD, ArgumentReader, GpuSplit, ReductionStrategy, Signature
+from alkajit.codegen.llvm.writer import I64, ONE, ZERO, FunctionWriter, Value
 from alkajit.codegen.reducers import Fields
-from alkajit.codegen.reduction import Job, ReductionWriter, States
+from alkajit.codegen.reduction import FieldArrays, Job, ReductionWriter
 from alkajit.errors import UnsupportedError
-from .collectives import WARP, WARP_BITS, Board, Dealer, Threads, pairwise
-from .kernels import ENTRY, open_kernel, register
-from .points import LIGHT_THREAD_COST, PointLoader, points_per_thread
+from .collectives import WARP, WARP_BITS, BlockLayout, SharedMemoryReduce, WarpReduceScatter, pairwise
+from .kernels import open_kernel, special_register
+from .points import MEMORY_BOUND_THREAD_COST, PointLoader, points_per_thread
 
 TILED_STRATEGIES = ReductionStrategy.TILE_PER_BLOCK, ReductionStrategy.TILE_PER_BLOCK_FULL
-# Around a loop with more work, LLVM and the assembler fill the registers with what they move out of it.
+PRIVATE_ROW_STRATEGIES = ReductionStrategy.THREAD_PER_ROW, ReductionStrategy.ELEMENTWISE
+# Around a loop with more work, LLVM and ptxas fill the registers with what they hoist out of it.
 MOST_MEMORY_BOUND_COST = 40
 
-_BY_LANES = ReductionStrategy.THREAD_PER_ROW, ReductionStrategy.ELEMENTWISE  # a thread has whole lanes
 _BLOCK_BITS = 8
-_SMALL_BLOCK_BITS = 7  # more of these fit at once, which threads need that soon end or wait on memory
-_STATES_MERGED_AT_ONCE = 4
-_MOST_POINTS_IN_ONE_PASS = 4
-_BYTES_IN_FLIGHT = 32  # of each array
-_MOST_ITEMS_AT_ONCE = 16  # more take the registers that the expression needs
-# Where a costly expression needs a loop, this leaves room for two blocks, unless it is very long.
-_MOST_REGISTERS, _MOST_COST_IN_FEW_REGISTERS = 128, 4096
-_MOST_STATE_BYTES = 2**18  # in a thread, half of what CUDA allows
-_ZERO, _ONE = I64.constant(0), I64.constant(1)
+_SMALL_BLOCK_BITS = 7  # more of these are resident at once, which suits short or memory-bound threads
+_ACCUMULATORS_MERGED_AT_ONCE = 4
+_MOST_TILED_POINTS = 4
+_BYTES_IN_FLIGHT = 32  # per array
+_MOST_PARTIALS_AT_ONCE = 16  # more take the registers that the expression needs
+# Where a compute-bound expression needs a loop, this cap leaves room for two blocks, unless it is very long.
+_REGISTER_CAP, _MOST_COST_WITH_CAP = 128, 4096
+_MOST_ACCUMULATOR_BYTES = 2**18  # per thread, half of what CUDA allows
+
+# Positions in a row, each with whether it is in bounds, or with None if it certainly is.
+_Positions = Sequence[tuple[Value, Value | None]]
+_Take = Callable[[int, int, Fields], object]  # takes an output, which of the thread's rows, and a partial
 
 
 class Tile(NamedTuple):
-    """What one kernel's threads are like."""
+    """A reduction kernel's block size, and the work that each of its threads takes at once."""
 
-    block_bits: int
-    lanes: int  # that each takes
-    points: int  # of a lane, that each takes at once
+    block_bits: int  # log2 of the threads in a block
+    rows: int
+    points: int  # in each row
 
 
-def tile(job: Job, strategy: ReductionStrategy) -> Tile:
+def tile(spec: Job, strategy: ReductionStrategy) -> Tile:
+    """Choose the block size and each thread's work, for a reduction with this strategy."""
     if strategy is ReductionStrategy.MERGE:
-        return Tile(_BLOCK_BITS, 1, _STATES_MERGED_AT_ONCE)
+        return Tile(_BLOCK_BITS, 1, _ACCUMULATORS_MERGED_AT_ONCE)
     if strategy is ReductionStrategy.WARP_TRANSPOSED:
         return Tile(_BLOCK_BITS, 1, 1)
-    program, is_one_pass = job.program, strategy in TILED_STRATEGIES
-    most = _MOST_POINTS_IN_ONE_PASS if is_one_pass else _BYTES_IN_FLIGHT // job.dtype.itemsize
-    points = points_per_thread(
-        program, job.loaded_bytes, min(most, _MOST_ITEMS_AT_ONCE // len(program.outputs))
-    )
-    if strategy in _BY_LANES:
+    program, is_tiled = spec.program, strategy in TILED_STRATEGIES
+    most = _MOST_TILED_POINTS if is_tiled else _BYTES_IN_FLIGHT // spec.dtype.itemsize
+    most = min(most, _MOST_PARTIALS_AT_ONCE // len(program.outputs))
+    points = points_per_thread(program, spec.loaded_bytes, most)
+    if strategy in PRIVATE_ROW_STRATEGIES:
         return Tile(_SMALL_BLOCK_BITS, points, 1)
-    is_brief = is_one_pass and program.cost <= LIGHT_THREAD_COST
-    return Tile(_SMALL_BLOCK_BITS if is_brief else _BLOCK_BITS, 1, points)
+    is_short = is_tiled and program.cost <= MEMORY_BOUND_THREAD_COST
+    return Tile(_SMALL_BLOCK_BITS if is_short else _BLOCK_BITS, 1, points)
 
 
-def reduce_kernel(job: Job, signature: Signature) -> FunctionWriter:
+def reduce_kernel(spec: Job, signature: Signature) -> FunctionWriter:
     assert signature.reduction
-    without_loop = dict.fromkeys(TILED_STRATEGIES, _Kernel.in_one_pass) | {
-        ReductionStrategy.ELEMENTWISE: _Kernel.alone
-    }
-    write = without_loop.get(signature.reduction.strategy)
-    is_capped = not write and MOST_MEMORY_BOUND_COST < job.program.cost <= _MOST_COST_IN_FEW_REGISTERS
-    writer, frame = open_kernel(ENTRY, signature, job.program.inputs, _MOST_REGISTERS if is_capped else None)
-    (write or _Kernel.in_a_loop)(_Kernel(writer, frame, job, signature))
+    strategy = signature.reduction.strategy
+    has_loop = strategy not in (*TILED_STRATEGIES, ReductionStrategy.ELEMENTWISE)
+    is_capped = has_loop and MOST_MEMORY_BOUND_COST < spec.program.cost <= _MOST_COST_WITH_CAP
+    writer, args = open_kernel(signature, spec.program.inputs, _REGISTER_CAP if is_capped else None)
+    kernel = _ReduceKernel(args, spec)
+    (kernel.looped if has_loop else kernel.tiled if strategy in TILED_STRATEGIES else kernel.elementwise)()
     return writer
 
 
-def merge_kernel(job: Job, signature: Signature) -> FunctionWriter:
-    """It treats the items of `ReductionWriter.merged` as lanes, and their partial states as points."""
-    writer, frame = open_kernel(ENTRY, signature, ())
-    reduction = ReductionWriter(writer, frame, signature, job.channels, 0)
-    reducer, threads = reduction.reducer, Threads(writer, reduction, _BLOCK_BITS)
-    segment, group = threads.segment_and_group()
-    merged = reduction.merged(*threads.lanes(group, threads.lane_in_block))
-    start, step = threads.start_and_step(segment, _STATES_MERGED_AT_ONCE)
-    stop = writer.select(merged.is_item, reduction.work.partial_count, _ZERO)
+def merge_kernel(spec: Job, signature: Signature) -> FunctionWriter:
+    """Write the kernel that merges segments. Each `MergeTask` is a row, whose points are accumulators."""
+    writer, args = open_kernel(signature, ())
+    reduction = ReductionWriter(args, spec.channels, 0)
+    reducer, block = reduction.reducer, BlockLayout(writer, reduction, _BLOCK_BITS)
+    segment, group = block.segment_and_group()
+    task = reduction.merge_task(*block.rows(group, block.row_in_block))
+    start, step = block.start_and_step(segment, _ACCUMULATORS_MERGED_AT_ONCE)
+    stop = writer.select(task.is_valid, reduction.sizes.merge_count, ZERO)
     with writer.loop(start, stop, step, reducer.empty()) as tiles:
-        places = _places(writer, tiles.index, threads.offsets(_STATES_MERGED_AT_ONCE), stop)
-        loaded = [(merged.state_in(place), inside) for place, inside in places]
-        states = [reducer.choose(inside, one, reducer.empty()) if inside else one for one, inside in loaded]
-        tiles.following = reducer.merge(tiles.carried, pairwise(reducer.merge, states))
-    state = threads.merge(tiles.carried)
-    with writer.only_if(writer.binary("and", merged.is_item, writer.less(threads.rank, _ONE))):
-        merged.deliver(segment, state)
+        positions = _positions(writer, tiles.index, block.offsets(_ACCUMULATORS_MERGED_AT_ONCE), stop)
+        loaded = [(task.load(position), inside) for position, inside in positions]
+        accs = [reducer.select(inside, acc, reducer.empty()) if inside else acc for acc, inside in loaded]
+        tiles.following = reducer.merge(tiles.carried, pairwise(reducer.merge, accs))
+    acc = block.merge(tiles.carried)
+    with writer.only_if(writer.binary("and", task.is_valid, writer.less(block.rank, 1))):
+        task.store(segment, acc)
     return writer
 
 
-# In a lane, each with whether it counts, unless that is certain.
-_Places = Sequence[tuple[Value, Value | None]]
-_Take = Callable[[int, int, Fields], object]  # gets a channel, which of the thread's lanes, and an item
+class _ReduceKernel:
+    """Writes a reduction kernel. The constructor finds the thread's rows, and one public method the rest."""
 
-
-class _Kernel:
-    """Making it finds the thread's lanes. One of its public methods then writes the rest."""
-
-    def __init__(self, writer: FunctionWriter, frame: ArgumentReader, job: Job, signature: Signature) -> None:
-        assert signature.reduction
-        self._writer = writer
-        self._frame = frame
-        _, self._way, self._kept_rank = signature.reduction
-        self._reduction = reduction = ReductionWriter(writer, frame, signature, job.channels, 0)
+    def __init__(self, args: ArgumentReader, spec: Job) -> None:
+        assert args.signature.reduction
+        self._writer = writer = args.writer
+        self._args = args
+        _, self._strategy, self._kept_rank = args.signature.reduction
+        self._reduction = reduction = ReductionWriter(args, spec.channels, 0)
         self._reducer = reduction.reducer
-        self._tile = tile(job, self._way)
-        self._loader = PointLoader(writer, job.program, signature.dtype, frame)
-        self._shares_lanes, is_whole = (
-            self._way not in _BY_LANES,
-            self._way is ReductionStrategy.TILE_PER_BLOCK_FULL,
-        )
-        # What the way itself tells spares each thread some arithmetic.
-        if not self._shares_lanes:
-            reduction.work = reduction.work._replace(segments=_ONE, first_share=_ZERO, second_share=_ZERO)
-        elif is_whole:
-            bits = I64.constant(self._tile.block_bits)
-            reduction.work = reduction.work._replace(lanes=_ONE, first_share=_ZERO, second_share=bits)
-        self._threads = threads = Threads(writer, reduction, self._tile.block_bits)
+        self._tile = tile(spec, self._strategy)
+        self._loader = PointLoader(args, spec.program)
+        has_one_row = self._strategy is ReductionStrategy.TILE_PER_BLOCK_FULL
+        # Sizes that the strategy fixes become constants, which spares each thread some arithmetic.
+        if self._strategy in PRIVATE_ROW_STRATEGIES:
+            reduction.sizes = reduction.sizes._replace(segments=ONE, split=GpuSplit(ZERO, ZERO))
+        elif has_one_row:
+            split = GpuSplit(ZERO, I64.constant(self._tile.block_bits))
+            reduction.sizes = reduction.sizes._replace(rows=ONE, split=split)
+        self._block = block = BlockLayout(writer, reduction, self._tile.block_bits)
         self._segment, self._group = (
-            (register(writer, "ctaid"), _ZERO) if is_whole else threads.segment_and_group()
+            (special_register(writer, "ctaid"), ZERO) if has_one_row else block.segment_and_group()
         )
-        lanes = threads.lanes(self._group, threads.lane_in_block, self._tile.lanes)
-        self._are_lanes = [writer.less(lane, reduction.work.lanes) for lane in lanes]
-        self._lanes = list(map(writer.select, self._are_lanes, lanes, [_ZERO] * len(lanes)))
-        self._lane_coordinates = [frame.coordinates(lane, 0, self._kept_rank) for lane in self._lanes]
-        self._start, self._step = threads.start_and_step(self._segment, self._tile.points)
+        rows = block.rows(self._group, block.row_in_block, self._tile.rows)
+        self._rows_exist = [writer.less(row, reduction.sizes.rows) for row in rows]
+        self._rows = list(map(writer.select, self._rows_exist, rows, [ZERO] * len(rows)))
+        self._row_coordinates = [args.coordinates(row, 0, self._kept_rank) for row in self._rows]
+        self._start, self._step = block.start_and_step(self._segment, self._tile.points)
 
-    def alone(self) -> None:
-        states = self._states(self._reduction.channel_count)
+    def elementwise(self) -> None:
+        """Write the kernel for rows of one point."""
+        accs = self._local_accumulators(self._reduction.output_count)
 
-        def take(channel: int, column: int, item: Fields) -> None:
-            states.store(I64.constant(channel), I64.constant(column), self._reducer.state_of(item))
+        def take(output: int, k: int, partial: Fields) -> None:
+            accs.store(I64.constant(output), I64.constant(k), self._reducer.accumulator_of(partial))
 
-        self._compute_once([(_ZERO, None)], take)
-        self._deliver(states)
+        self._compute_once([(ZERO, None)], take)
+        self._store_rows(accs)
 
-    def in_one_pass(self) -> None:
-        """A segment is one tile."""
-        writer, reduction, threads = self._writer, self._reduction, self._threads
-        board = Board(writer, self._reducer, threads, reduction.channel_count)
-        places = [writer.binary("add", self._start, offset) for offset in threads.offsets(self._tile.points)]
-        are_inside = [writer.less(place, reduction.work.length) for place in places]
-        places = list(map(writer.select, are_inside, places, [_ZERO] * len(places)))
-        self._compute_once(
-            list(zip(places, are_inside, strict=True)), lambda channel, _, item: board.post(channel, item)
-        )
-        for number in board.each(reduction.wanted_count()):
-            item, in_block, is_first = board.joined(reduction.wanted_channel(number))
-            (lane,) = threads.lanes(self._group, in_block)
-            with writer.only_if(writer.binary("and", is_first, writer.less(lane, reduction.work.lanes))):
-                reduction.store_wanted(number, self._segment, lane, self._reducer.state_of(item))
+    def tiled(self) -> None:
+        """Write the kernel without a loop, in which a segment is one tile."""
+        writer, reduction, block = self._writer, self._reduction, self._block
+        shared = SharedMemoryReduce(block, reduction.output_count)
+        positions = [writer.binary("add", self._start, offset) for offset in block.offsets(self._tile.points)]
+        are_inside = [writer.less(position, reduction.sizes.row_length) for position in positions]
+        clamped = map(writer.select, are_inside, positions, [ZERO] * len(positions))
+        points = list(zip(clamped, are_inside, strict=True))
+        self._compute_once(points, lambda output, _, partial: shared.store(output, partial))
+        for number in shared.each(reduction.destination_count()):
+            partial, row_in_block, is_leader = shared.join(reduction.output_of_destination(number))
+            (row,) = block.rows(self._group, row_in_block)
+            with writer.only_if(writer.binary("and", is_leader, writer.less(row, reduction.sizes.rows))):
+                reduction.store_destination(number, self._segment, row, self._reducer.accumulator_of(partial))
 
-    def in_a_loop(self) -> None:
-        writer, reduction, threads = self._writer, self._reduction, self._threads
-        by_outputs, binary = self._way is ReductionStrategy.WARP_TRANSPOSED, writer.binary
-        slots = -(-reduction.channel_count // WARP) if by_outputs else reduction.channel_count
-        states = self._states(slots)
+    def looped(self) -> None:
+        """Write the kernel in which each thread loops along its rows."""
+        writer, reduction, block, binary = self._writer, self._reduction, self._block, self._writer.binary
+        is_transposed, outputs = self._strategy is ReductionStrategy.WARP_TRANSPOSED, reduction.output_count
+        slots = -(-outputs // WARP) if is_transposed else outputs
+        accs = self._local_accumulators(slots)
 
-        def absorb(slot: int, column: int, item: Fields) -> None:
-            place = I64.constant(slot), I64.constant(column)
-            states.store(*place, self._reducer.absorb(states.load(*place), item))
+        def accumulate(slot: int, k: int, partial: Fields) -> None:
+            where = I64.constant(slot), I64.constant(k)
+            accs.store(*where, self._reducer.accumulate(accs.load(*where), partial))
 
-        dealer = Dealer(writer, self._reducer, threads.index, lambda slot, item: absorb(slot, 0, item))
-        # Where a warp's threads exchange items, they all go round as often as its first.
-        in_warp = binary("and", threads.index, I64.constant(WARP - 1))
-        start = binary("sub", self._start, in_warp) if by_outputs else self._start
-        stop = writer.select(self._are_lanes[0], reduction.work.length, _ZERO)
+        scatter = WarpReduceScatter(block, lambda slot, partial: accumulate(slot, 0, partial))
+        # Where a warp's lanes exchange partials, they all need the trip count of its first lane.
+        lane = binary("and", block.index, WARP - 1)
+        start = binary("sub", self._start, lane) if is_transposed else self._start
+        stop = writer.select(self._rows_exist[0], reduction.sizes.row_length, ZERO)
         with writer.loop(start, stop, self._step) as tiles:
-            offsets = [in_warp] if by_outputs else threads.offsets(self._tile.points)
-            take = (lambda channel, _, item: dealer.take(channel, item)) if by_outputs else absorb
-            self._compute(_places(writer, tiles.index, offsets, stop), take)
-            dealer.flush()
-        for slot in reduction.each(slots) if self._shares_lanes else ():
-            states.store(slot, _ZERO, threads.merge(states.load(slot, _ZERO), WARP_BITS * by_outputs))
-        if not by_outputs:
-            self._deliver(states)
+            offsets = [lane] if is_transposed else block.offsets(self._tile.points)
+            take = (lambda n, _, partial: scatter.push([n], partial)) if is_transposed else accumulate
+            self._compute(_positions(writer, tiles.index, offsets, stop), take)
+            scatter.flush()
+        for slot in () if self._strategy in PRIVATE_ROW_STRATEGIES else reduction.each(slots):
+            accs.store(slot, ZERO, block.merge(accs.load(slot, ZERO), WARP_BITS * is_transposed))
+        if not is_transposed:
+            self._store_rows(accs)
             return
-        with writer.only_if(binary("and", self._are_lanes[0], writer.less(threads.rank, I64.constant(WARP)))):
+        by_lane = tuple(outputs if output is None else output for output in scatter.outputs)
+        with writer.only_if(binary("and", self._rows_exist[0], writer.less(block.rank, WARP))):
             for slot in reduction.each(slots):
-                share = binary("add", binary("mul", slot, I64.constant(WARP)), in_warp)
-                channel = reduction.look_up(dealer.channels(reduction.channel_count), share)
-                with writer.only_if(writer.less(channel, I64.constant(reduction.channel_count))):
-                    state = states.load(slot, _ZERO)
-                    reduction.store_state(self._segment, channel, self._lanes[0], state, writer.store)
+                output = reduction.look_up(by_lane, binary("add", binary("mul", slot, WARP), lane))
+                with writer.only_if(writer.less(output, outputs)):
+                    acc = accs.load(slot, ZERO)
+                    reduction.store_acc(self._segment, output, self._rows[0], acc, writer.store)
 
-    def _compute_once(self, places: _Places, take: _Take) -> None:
-        """Outside a loop, only a branch keeps invariant loads behind the wait for the kernel before."""
-        if self._loader.loads_at_once:
-            self._compute(places, take)
+    def _compute_once(self, positions: _Positions, take: _Take) -> None:
+        """Emit `_compute` outside a loop, where invariant loads need a branch to stay behind the PDL wait."""
+        if self._loader.preloads:
+            self._compute(positions, take)
             return
-        with self._writer.only_if(self._writer.less(_ZERO, self._reduction.work.length)):  # always taken
-            self._compute(places, take)
+        with self._writer.only_if(self._writer.less(ZERO, self._reduction.sizes.row_length)):  # always taken
+            self._compute(positions, take)
 
-    def _compute(self, places: _Places, take: _Take) -> None:
-        """`take` gets the items of all these places in a lane, joined."""
-        frame, waiting = self._frame, defaultdict[tuple[int, int], list[Fields]](list)
+    def _compute(self, positions: _Positions, take: _Take) -> None:
+        """Compute these positions of each of the thread's rows, and pass their joined partials to `take`."""
+        args, pending = self._args, defaultdict[tuple[int, int], list[Fields]](list)
 
-        def join(column: int, channel: int, item: Fields) -> None:
-            (items := waiting[channel, column]).append(item)
-            if len(items) == len(places):
-                take(channel, column, pairwise(self._reducer.join, items))
+        def join(k: int, output: int, partial: Fields) -> None:
+            (partials := pending[output, k]).append(partial)
+            if len(partials) == len(positions):
+                take(output, k, pairwise(self._reducer.join, partials))
 
-        points = [(place, inside, column) for place, inside in places for column in range(len(self._lanes))]
-        compute = self._loader.load(
-            [
-                self._loader.at(self._lane_coordinates[column] + frame.coordinates(place, self._kept_rank))
-                for place, _, column in points
-            ]
-        )
-        collector = self._reduction.collector
-        compute(
-            [collector(place, inside, functools.partial(join, column)) for place, inside, column in points]
-        )
+        locators, stores = [], []
+        for position, inside in positions:
+            for k, kept in enumerate(self._row_coordinates):
+                locators.append(self._loader.at(kept + args.coordinates(position, self._kept_rank)))
+                stores.append(self._reduction.collector(position, inside, functools.partial(join, k)))
+        self._loader.load(locators)(stores)
 
-    def _states(self, slots: int) -> States:
-        """The thread's own, empty: a column for each of its lanes."""
-        writer, empty, lanes = self._writer, self._reducer.empty(), len(self._lanes)
-        if (nbytes := WORD * slots * len(empty) * lanes) > _MOST_STATE_BYTES:
+    def _local_accumulators(self, slots: int) -> FieldArrays:
+        """Allocate `slots` empty accumulators for each of the thread's rows, on its stack."""
+        writer, empty, rows = self._writer, self._reducer.empty(), len(self._rows)
+        if (nbytes := WORD * slots * len(empty) * rows) > _MOST_ACCUMULATOR_BYTES:
             raise UnsupportedError(
-                f"a GPU cannot reduce {self._reduction.channel_count:,} distinct outputs along these axes",
+                f"a GPU cannot reduce {self._reduction.output_count:,} distinct outputs along these axes",
                 "Compile the outputs as several functions.",
             )
-        states = States(writer, empty, writer.stack_memory(nbytes), I64.constant(lanes))
-        for column in range(lanes):
+        accs = FieldArrays(writer, empty, writer.stack_memory(nbytes), I64.constant(rows))
+        for k in range(rows):
             for slot in self._reduction.each(slots):
-                states.store(slot, I64.constant(column), empty)
-        return states
+                accs.store(slot, I64.constant(k), empty)
+        return accs
 
-    def _deliver(self, states: States) -> None:
-        writer = self._writer
-        is_first = writer.less(self._threads.rank, _ONE)
-        for column, (lane, is_lane) in enumerate(zip(self._lanes, self._are_lanes, strict=True)):
-            state_of = functools.partial(states.load, column=I64.constant(column))
-            with writer.only_if(writer.binary("and", is_lane, is_first)):
-                self._reduction.deliver(self._segment, lane, state_of, writer.store)
+    def _store_rows(self, accs: FieldArrays) -> None:
+        is_leader = self._writer.less(self._block.rank, 1)
+        for k, (row, exists) in enumerate(zip(self._rows, self._rows_exist, strict=True)):
+            acc_of = functools.partial(accs.load, index=I64.constant(k))
+            with self._writer.only_if(self._writer.binary("and", exists, is_leader)):
+                self._reduction.store_row(self._segment, row, acc_of, self._writer.store)
 
 
-def _places(writer: FunctionWriter, first: Value, offsets: Sequence[Value], stop: Value) -> _Places:
-    """Past the end, a thread repeats the first."""
-    places: list[tuple[Value, Value | None]] = []
+def _positions(writer: FunctionWriter, first: Value, offsets: Sequence[Value], stop: Value) -> _Positions:
+    """Add each offset to `first`, with a bounds check. A position past `stop` is replaced by `first`."""
+    found: list[tuple[Value, Value | None]] = []
     for offset in offsets:
-        inside = writer.less(place := writer.binary("add", first, offset), stop)
-        places.append((first, None) if offset == _ZERO else (writer.select(inside, place, first), inside))
-    return places
+        inside = writer.less(position := writer.binary("add", first, offset), stop)
+        found.append((first, None) if offset == ZERO else (writer.select(inside, position, first), inside))
+    return found

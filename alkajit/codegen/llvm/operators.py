@@ -1,4 +1,4 @@
-"""LLVM values with Python's operators, so that a formula is written once, for scalars and vectors alike."""
+"""LLVM values with Python's operators, so that an inline lowering serves scalars and vectors alike."""
 
 from __future__ import annotations
 
@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 from .writer import I32, FunctionWriter, Type, Value
 
 
-class Format(NamedTuple):
+class FloatFormat(NamedTuple):
+    """An IEEE 754 binary format."""
+
     width: int
     fraction_bits: int
     code: str  # for `struct`
@@ -26,8 +28,8 @@ class Format(NamedTuple):
         return int.from_bytes(struct.pack(self.code, value), "big")
 
 
-FORMATS = {"double": Format(64, 52, ">d"), "float": Format(32, 23, ">f")}
-_LONGEST_CHAIN = 6
+FORMATS = {"double": FloatFormat(64, 52, ">d"), "float": FloatFormat(32, 23, ">f")}
+_LONGEST_CHAIN = 6  # coefficients in one Horner chain on a CPU
 
 
 def _operator(on_integers: str, on_reals: str = "") -> Callable[[Number, Number | float], Number]:
@@ -39,7 +41,7 @@ def _operator(on_integers: str, on_reals: str = "") -> Callable[[Number, Number 
 
 
 class Number:
-    """A real, an integer or a truth. Each operator is one instruction, and `>>` shifts zeros in."""
+    """A float, integer or boolean LLVM value. Each operator emits one instruction; `>>` is logical."""
 
     def __init__(self, writer: FunctionWriter, value: Value) -> None:
         self.writer = writer
@@ -56,14 +58,14 @@ class Number:
         return self.of(self.writer.emit(self.type, f"fneg {self.value}"))
 
     @property
-    def format(self) -> Format:
+    def format(self) -> FloatFormat:
         return FORMATS[self.type.element]
 
     def of(self, value: Value) -> Number:
         return Number(self.writer, value)
 
     def lift(self, other: Number | float) -> Number:
-        """A constant is rounded to this number's type."""
+        """Turn a Python number into a constant, rounded to this type. A `Number` is returned as it is."""
         if isinstance(other, Number):
             return other
         return self.of(self.type.constant(self.format.rounded(other) if self.is_real else other))
@@ -75,18 +77,17 @@ class Number:
         return self.cast("bitcast", f"i{self.format.width}")
 
     def real(self) -> Number:
-        """The one that has these bits."""
+        """Reinterpret this integer's bits as a float."""
         return self.cast("bitcast", "double" if self.type.element == "i64" else "float")
 
     def intrinsic(self, name: str, *others: Number | float) -> Number:
-        operands = [self.value, *(self.lift(other).value for other in others)]
-        return self.of(self.writer.call(self.type, f"llvm.{name}.{self.type.mangled}", operands))
+        return self.of(self.writer.intrinsic(name, self.value, *(self.lift(other).value for other in others)))
 
     def fma(self, factor: Number | float, addend: Number | float) -> Number:
         return self.intrinsic("fma", factor, addend)
 
     def polynomial(self, coefficients: Sequence[float]) -> Number:
-        """The constant term comes first. A CPU would wait on one long chain, so it gets two short ones."""
+        """Evaluate a polynomial here, constant term first. On a CPU, two short chains hide the latency."""
         if self.type.lanes and len(coefficients) > _LONGEST_CHAIN:
             square, leading, rest = self * self, coefficients[:2], coefficients[2:]
             return self._horner([*leading, square._horner(rest[::2]), square._horner(rest[1::2])])
@@ -96,13 +97,12 @@ class Number:
         return functools.reduce(self.fma, reversed(coefficients[:-1]), self.lift(coefficients[-1]))
 
     def compare(self, predicate: str, other: Number | float) -> Number:
-        instruction = (
-            f"{'f' if self.is_real else 'i'}cmp {predicate} {self.value}, {self.lift(other).value.name}"
-        )
+        opcode = f"{'fcmp' if self.is_real else 'icmp'} {predicate}"
+        instruction = f"{opcode} {self.value}, {self.lift(other).value.name}"
         return self.of(self.writer.emit(Type("i1", self.type.lanes), instruction))
 
-    def compare_roughly(self, predicate: str, limit: float, *, by_size: bool = False) -> Number:
-        """By as few as 20 bits of the fraction. Sizes from 2**1017 on may count as NaN.
+    def compare_high_bits(self, predicate: str, limit: float, *, absolute: bool = False) -> Number:
+        """Compare with `limit` using as few as 20 fraction bits. Magnitudes from 2**1017 may count as NaN.
 
         A GPU compares the upper half of a float64 as a float32, which keeps its float64 units free.
         """
@@ -110,18 +110,19 @@ class Number:
         if self.type == Type("double"):
             value = (self.bits() >> 32).cast("trunc", "i32").real()
             limit = struct.unpack_from(">f", struct.pack(">d", limit))[0]
-        return (value.intrinsic("fabs") if by_size else value).compare(predicate, limit)
+        return (value.intrinsic("fabs") if absolute else value).compare(predicate, limit)
 
     def where(self, condition: Number, replacement: Number | float) -> Number:
+        """Select `replacement` where the condition holds, and this value elsewhere."""
         return self.of(self.writer.select(condition.value, self.lift(replacement).value, self.value))
 
     def pair(self, other: Number) -> Number:
-        """One vector of both, since only scalars and vectors can pass between the parts of a long kernel."""
+        """Concatenate two values into one vector, since outlined functions cannot exchange structs."""
         first, second = (self.writer.with_lanes(n.value, self.type.lanes or 1) for n in (self, other))
         return self.of(self.writer.shuffle(first, second, range(2 * first.type.lanes)))
 
     def half(self, index: int) -> Number:
-        """Of a pair."""
+        """Extract the first (0) or the second (1) value of a `pair`."""
         lanes = self.type.lanes // 2
         if lanes == 1:
             return self.lane(I32.constant(index))
@@ -131,32 +132,32 @@ class Number:
         return self.of(self.writer.emit(Type(self.type.element), f"extractelement {self.value}, {index}"))
 
 
-Formula = Callable[..., Number]
+Formula = Callable[..., Number]  # emits an operation inline, in place of an instruction or a library call
 
 
-def mended(is_rare: Number, usual: Sequence[Number], mend: Callable[[], Sequence[Number]]) -> list[Number]:
-    """`usual`, but what `mend` gives in the rare lanes. It runs only if there are any."""
+def with_slow_path(is_rare: Number, fast: list[Number], slow: Callable[[], list[Number]]) -> list[Number]:
+    """Return `fast`, with the values of `slow()` in the rare lanes. `slow` runs only if some lane is rare."""
     writer = is_rare.writer
 
     def side(is_taken: bool) -> list[Value]:
         if not is_taken:
-            return [number.value for number in usual]
-        return [old.where(is_rare, new).value for old, new in zip(usual, mend(), strict=True)]
+            return [number.value for number in fast]
+        return [old.where(is_rare, new).value for old, new in zip(fast, slow(), strict=True)]
 
-    return [is_rare.of(value) for value in writer.choose(writer.any(is_rare.value), side, is_rare=True)]
+    return list(map(is_rare.of, writer.if_else(writer.any(is_rare.value), side, is_unlikely=True)))
 
 
-def subroutine(attributes: str = "alwaysinline") -> Callable[[Formula], Formula]:
-    """Write a formula of one number once for each kernel, as a function, however often it is used."""
+def helper_function(attributes: str = "alwaysinline") -> Callable[[Formula], Formula]:
+    """Make a decorator that emits a unary lowering once per kernel, as a function that each use calls."""
 
-    def decorate(formula: Formula) -> Formula:
-        @functools.wraps(formula)
+    def decorate(lowering: Formula) -> Formula:
+        @functools.wraps(lowering)
         def call(x: Number, **options: Any) -> Number:
             def write(inner: FunctionWriter, parameter: Value) -> Value:
-                return formula(Number(inner, parameter), **options).value
+                return lowering(Number(inner, parameter), **options).value
 
-            key = formula, *options.items()
-            return x.of(x.writer.call_own(key, formula.__name__.strip("_"), attributes, write, x.value))
+            key = lowering, *options.items()
+            return x.of(x.writer.call_own(key, lowering.__name__.strip("_"), attributes, write, x.value))
 
         return call
 

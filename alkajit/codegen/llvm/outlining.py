@@ -1,7 +1,7 @@
-"""Cuts one long LLVM function into short ones: LLVM and ptxas are superlinear in a function's length.
+"""Outlines runs of a long LLVM function into short ones: LLVM and ptxas are superlinear in function length.
 
-It works on the lines of a `FunctionWriter`, whose comments mark the nesting. A part is a run of statements
-at one level, so it has one way in and one way out. Values pass between parts through a scratch buffer.
+It works on the lines of a `FunctionWriter`, whose comments mark the nesting. Each outlined part is a
+single-entry, single-exit run of statements. Values pass between parts through a scratch buffer.
 """
 
 import bisect
@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from alkajit.errors import UnsupportedError
-from .writer import BLOCK, END, LOOP, STATEMENT, FunctionWriter, Type
+from .writer import BLOCK, BRANCH, END, LOOP, FunctionWriter
 
 _PART_LINES = 400
 _MOST_SLOTS = 2**15  # 4 MiB of a CPU thread's stack, or 256 KiB for each GPU thread
@@ -22,25 +22,29 @@ _INCOMING = re.compile(r"\[(%v\d+\.), %(\w+)\]")
 
 
 class _Use(NamedTuple):
+    """One use of an SSA value."""
+
     name: str
     needed_at: int  # the line itself, or for a phi the branch that leads to it
     line: int
-    text: str  # what stands for this use in the line
+    text: str  # the use's own text in the line
 
 
 @dataclass
-class _Level:
+class _NestingLevel:
+    """An open branch, loop or block, during the scan that chooses the parts."""
+
     may_cut: bool
-    start: int  # of the lines that no part has taken yet
-    pending: int = 0  # how many those are, less the parts among them
-    calls: int = 0
+    start: int  # the first line that is not yet in a part
+    pending: int = 0  # the lines from there on, without those of nested parts
+    calls: int = 0  # the parts outlined so far
 
 
 def in_parts(writer: FunctionWriter, is_convergent: bool = False, only_in_blocks: bool = False) -> str:
-    """The module's text, with the function cut up. `only_in_blocks` leaves the outermost statements."""
+    """Return the module's text after outlining. `only_in_blocks` leaves top-level statements in place."""
     lines = [*writer.lines, "; return"]
     stops = _choose_parts(lines, only_in_blocks)
-    owners = _owners(len(lines), stops)
+    owners = _enclosing_parts(len(lines), stops)
     definitions = {line[: line.index(" ")]: index for index, line in enumerate(lines) if line[0] == "%"}
     loads = [use for use in _uses(lines) if owners[definitions[use.name]] != owners[use.line]]
     offsets, size = _allocate_slots(writer, definitions, loads)
@@ -50,10 +54,8 @@ def in_parts(writer: FunctionWriter, is_convergent: bool = False, only_in_blocks
     edited = list(lines)
 
     def slot(name: str, copy: str) -> tuple[str, str]:
-        return (
-            f"{copy}.slot = getelementptr i8, ptr %scratch, i64 {offsets[name]}",
-            f"ptr {copy}.slot, align 8",
-        )
+        locate = f"{copy}.slot = getelementptr i8, ptr %scratch, i64 {offsets[name]}"
+        return locate, f"ptr {copy}.slot, align 8"
 
     for name in offsets:
         index = definitions[name]
@@ -71,9 +73,9 @@ def in_parts(writer: FunctionWriter, is_convergent: bool = False, only_in_blocks
 
 
 def _choose_parts(lines: Sequence[str], only_in_blocks: bool) -> dict[int, int]:
-    """The line after each part, by its first line. Parts nest."""
+    """Choose the parts to outline, as a map from each first line to the line after the last. Parts nest."""
     stops: dict[int, int] = {}
-    levels = [_Level(not only_in_blocks, 0)]
+    levels = [_NestingLevel(not only_in_blocks, 0)]
     for index, line in enumerate(lines):
         level = levels[-1]
         if level.may_cut and level.pending >= _PART_LINES:
@@ -82,15 +84,15 @@ def _choose_parts(lines: Sequence[str], only_in_blocks: bool) -> dict[int, int]:
         if line == END:
             levels.pop()
             levels[-1].pending += level.pending + level.calls
-        elif line in (STATEMENT, LOOP, BLOCK):
-            levels.append(_Level(line == BLOCK, index + 1))
+        elif line in (BRANCH, LOOP, BLOCK):
+            levels.append(_NestingLevel(line == BLOCK, index + 1))
         else:
             level.pending += 1
     return stops
 
 
-def _owners(count: int, stops: dict[int, int]) -> list[int]:
-    """For each line, the first line of its part, or -1."""
+def _enclosing_parts(count: int, stops: dict[int, int]) -> list[int]:
+    """List, for each line, the first line of the innermost part that holds it, or -1."""
     owners, open_parts = [], [-1]
     for index in range(count):
         if stops.get(open_parts[-1]) == index:
@@ -111,30 +113,29 @@ def _uses(lines: Sequence[str]) -> list[_Use]:
     uses = []
     for index, line in enumerate(lines):
         if " = phi " in line:
-            uses += [
-                _Use(match[1], branches[match[2]], index, match[0]) for match in _INCOMING.finditer(line)
-            ]
+            uses += [_Use(edge[1], branches[edge[2]], index, edge[0]) for edge in _INCOMING.finditer(line)]
         else:
             uses += [_Use(name, index, index, name) for name in dict.fromkeys(_NAME.findall(line, 1))]
     return uses
 
 
 def _allocate_slots(
-    writer: FunctionWriter, definitions: dict[str, int], loads: Sequence[_Use]
+    writer: FunctionWriter, definitions: dict[str, int], loads: list[_Use]
 ) -> tuple[dict[str, int], int]:
-    """Each passed value's offset, and the buffer's size. A slot is used again once its value is dead."""
-    last_needed = _last_needed(writer.lines, definitions, loads)
+    """Give each value that crosses parts a scratch offset, reusing dead slots. Also return the total size."""
+    live_until = _live_range_ends(writer.lines, definitions, loads)
     offsets: dict[str, int] = {}
-    busy: dict[int, list[tuple[int, int]]] = defaultdict(list)  # by size: until when, and where
+    busy: dict[int, list[tuple[int, int]]] = defaultdict(list)  # by size: heaps of (live until, offset)
     size = 0
-    for name in sorted(last_needed, key=definitions.__getitem__):
-        slots = busy[nbytes := _slot_bytes(writer.types[name])]
+    for name in sorted(live_until, key=definitions.__getitem__):
+        element, lanes = writer.types[name]
+        slots = busy[nbytes := max(8, lanes * (4 if element == "float" else 8))]
         if slots and slots[0][0] < definitions[name]:
             offsets[name] = heapq.heappop(slots)[1]
         else:
             offsets[name] = -(-size // nbytes) * nbytes
             size = offsets[name] + nbytes
-        heapq.heappush(slots, (last_needed[name], offsets[name]))
+        heapq.heappush(slots, (live_until[name], offsets[name]))
     if (count := sum(map(len, busy.values()))) > _MOST_SLOTS:
         raise UnsupportedError(
             f"the expression holds {count:,} intermediate values at once, and the limit is {_MOST_SLOTS:,}",
@@ -143,39 +144,35 @@ def _allocate_slots(
     return offsets, size
 
 
-def _last_needed(lines: Sequence[str], definitions: dict[str, int], loads: Sequence[_Use]) -> dict[str, int]:
-    """A value that a loop reads from outside is needed until the loop ends."""
+def _live_range_ends(lines: Sequence[str], definitions: dict[str, int], loads: list[_Use]) -> dict[str, int]:
+    """Find each value's last live line. One that a loop reads from outside lives until the loop ends."""
     needed_at = defaultdict(list)
     for use in loads:
         needed_at[use.needed_at].append(use.name)
     last: dict[str, int] = {}
     opened: list[str] = []
     loop_starts: list[int] = []
-    held: list[set[str]] = []
+    live_through: list[set[str]] = []
     for index, line in enumerate(lines):
         for name in needed_at.get(index, ()):
             last[name] = index
-            if (outermost := bisect.bisect(loop_starts, definitions[name])) < len(held):
-                held[outermost].add(name)
-        if line in (STATEMENT, LOOP, BLOCK):
+            if (outermost := bisect.bisect(loop_starts, definitions[name])) < len(live_through):
+                live_through[outermost].add(name)
+        if line in (BRANCH, LOOP, BLOCK):
             opened.append(line)
             if line == LOOP:
                 loop_starts.append(index)
-                held.append(set())
+                live_through.append(set())
         elif line == END and opened.pop() == LOOP:
             loop_starts.pop()
-            last |= dict.fromkeys(held.pop(), index)
+            last |= dict.fromkeys(live_through.pop(), index)
     return last
-
-
-def _slot_bytes(type: Type) -> int:
-    return max(8, type.lanes * (4 if type.element == "float" else 8))
 
 
 def _assemble(
     writer: FunctionWriter, lines: Sequence[str], stops: dict[int, int], size: int, attributes: str
 ) -> str:
-    """A block that a cut divides keeps its label in both functions, so no phi has to change."""
+    """Move each part to a function. A divided block keeps its label on both sides, so no phi changes."""
     parameters = "".join(f", {parameter}" for parameter in writer.parameters)
     functions = [[*writer.opening, f"%scratch = alloca [{size} x i8], align 64"]]
     texts, open_parts, label = [functions[0]], [(-1, "entry")], "entry"

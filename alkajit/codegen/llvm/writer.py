@@ -2,7 +2,7 @@
 
 import itertools
 import struct
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,6 +11,8 @@ import numpy as np
 
 
 class Type(NamedTuple):
+    """An LLVM scalar or vector type."""
+
     element: str
     lanes: int = 0  # 0 for a scalar
 
@@ -22,7 +24,7 @@ class Type(NamedTuple):
 
     @property
     def mangled(self) -> str:
-        """As in the names of intrinsics."""
+        """The type's suffix in the names of intrinsics, such as `v4f64`."""
         element = {"double": "f64", "float": "f32"}.get(self.element, self.element)
         return f"v{self.lanes}{element}" if self.lanes else element
 
@@ -31,7 +33,7 @@ class Type(NamedTuple):
         return {"double": 8, "float": 4}.get(self.element) or int(self.element[1:]) // 8
 
     def constant(self, value: float) -> "Value":
-        """`value` must be one that the type holds exactly."""
+        """Return a constant of this type, splat if it is a vector. The type must hold `value` exactly."""
         floating = self.element in ("double", "float")
         text = "0x" + struct.pack(">d", value).hex() if floating else str(int(value))
         return Value(self, f"splat ({self.element} {text})" if self.lanes else text)
@@ -41,6 +43,8 @@ class Type(NamedTuple):
 
 
 class Value(NamedTuple):
+    """A typed LLVM register or constant. It prints as an operand, such as `i64 %v3.`."""
+
     type: Type
     name: str
 
@@ -49,23 +53,32 @@ class Value(NamedTuple):
 
 
 I32, I64, POINTER, VOID = Type("i32"), Type("i64"), Type("ptr"), Type("void")
-GLOBAL = Type("ptr addrspace(1)")  # to a GPU's memory
-# Comments that open and close a branch or a loop as a whole, and each block of statements inside one.
-STATEMENT, LOOP, BLOCK, END = "; branch", "; loop", "; block", "; end"
-OWN = "own_"  # begins the name of each function that a kernel brings with it
+GLOBAL = Type("ptr addrspace(1)")  # a pointer to a GPU's global memory
+ZERO, ONE = I64.constant(0), I64.constant(1)
+# Comment lines that mark the nesting for `outlining`: a branch, a loop, a block inside either, and their end.
+BRANCH, LOOP, BLOCK, END = "; branch", "; loop", "; block", "; end"
+HELPER_PREFIX = "own_"  # starts the name of each helper function defined in a kernel's module
 _LONGEST_INLINED = 40  # lines
+
+
+def comma_list(items: Iterable[object]) -> str:
+    return ", ".join(map(str, items))
 
 
 @dataclass
 class Loop:
+    """The induction variable and the loop-carried values of a loop that is being emitted."""
+
     index: Value
     step: Value  # the loop's body may replace it
-    carried: list[Value]  # as each pass begins, and so also after the last
-    following: list[Value]  # the body sets these to what the next pass carries
+    carried: list[Value]  # phis: the values at the start of an iteration, and after the last
+    following: list[Value]  # the body sets these to the values for the next iteration
 
 
 @dataclass
-class _OwnFunction:
+class _Helper:
+    """An internal function that the kernel calls, defined in the same module."""
+
     result: Type
     name: str
     parameters: Sequence[Value]
@@ -77,51 +90,51 @@ class _OwnFunction:
     def text(self) -> str:
         is_inlined = self.calls == 1 or len(self.lines) <= _LONGEST_INLINED
         attributes = self.attributes or ("alwaysinline" if is_inlined else "noinline")
-        signature = f"{self.result} @{self.name}({', '.join(map(str, self.parameters))})"
+        signature = f"{self.result} @{self.name}({comma_list(self.parameters)})"
         return "\n".join([f"define internal {signature} {attributes} nounwind {{", *self.lines])
 
 
 class FunctionWriter:
+    """Builds the text of one LLVM function and of its module, an instruction at a time."""
+
     def __init__(self, header: str) -> None:
         self.declarations: dict[str, str] = {}  # by the name of the function called
         self.opening = [f"define {header} nounwind {{", "entry:"]
         self.lines: list[str] = []
         self._tables: list[str] = []
-        self._own: dict[Hashable, _OwnFunction] = {}
+        self._helpers: dict[Hashable, _Helper] = {}
         self.parameters: list[Value] = []
         self.types: dict[str, Type] = {}  # by name
         self._block = "entry"
         self._numbers = itertools.count()
 
     def module_text(self, functions: Sequence[Sequence[str]] = ()) -> str:
-        """`functions` are lines to use in place of this one's, each up to its `ret`."""
-        bodies = (
-            line for lines in functions or [self.opening + self.lines] for line in (*lines, "ret void", "}")
-        )
-        own = (function.text for function in self._own.values())
-        return "\n".join([*bodies, *own, *self.declarations.values(), *self._tables, ""])
+        """Return the module's text. `functions`, each as its lines before `ret`, replace this function."""
+        functions = functions or [self.opening + self.lines]
+        bodies = (line for lines in functions for line in (*lines, "ret void", "}"))
+        helpers = (function.text for function in self._helpers.values())
+        return "\n".join([*bodies, *helpers, *self.declarations.values(), *self._tables, ""])
 
     def table(self, values: Sequence[Value], pointer: Type) -> Value:
+        """Define a constant array in the address space of `pointer`, and return its address."""
         name, space = f"@table{len(self._tables)}", pointer.element.removeprefix("ptr")
-        entries = ", ".join(map(str, values))
-        self._tables.append(
-            f"{name} = private{space} constant [{len(values)} x {values[0].type}] [{entries}]"
-        )
+        type = f"[{len(values)} x {values[0].type}]"
+        self._tables.append(f"{name} = private{space} constant {type} [{comma_list(values)}]")
         return Value(pointer, name)
 
     def shared_memory(self, nbytes: int) -> Value:
-        """Of a GPU's block of threads."""
+        """Declare a buffer in the shared memory of a GPU block, and return its address."""
         name = f"@table{len(self._tables)}"
         self._tables.append(f"{name} = internal addrspace(3) global [{nbytes} x i8] undef, align 8")
         return Value(Type("ptr addrspace(3)"), name)
 
     def stack_memory(self, nbytes: int, name: str = "stack") -> Value:
-        """It counts as a parameter, so that every part of a long function gets it."""
+        """Allocate a stack buffer. It is listed as a parameter, so that outlined functions receive it."""
         self.opening.append(f"%{name} = alloca [{nbytes} x i8], align 8")
         return self.parameter(POINTER, f"%{name}")
 
     def parameter(self, type: Type, name: str) -> Value:
-        """One that the header declares."""
+        """Register a parameter that the header declares, and return its value."""
         self.parameters.append(Value(type, name))
         return self.parameters[-1]
 
@@ -136,48 +149,48 @@ class FunctionWriter:
 
     def call(self, result: Type, name: str, arguments: Sequence[Value]) -> Value:
         if name not in self.declarations:
-            types = ", ".join(str(argument.type) for argument in arguments)
+            types = comma_list(argument.type for argument in arguments)
             self.declarations[name] = f"declare {result} @{name}({types}) nounwind"
-        return self.emit(result, f"call {result} @{name}({', '.join(map(str, arguments))})")
+        return self.emit(result, f"call {result} @{name}({comma_list(arguments)})")
 
     def call_own(
-        self,
-        key: Hashable,
-        name: str,
-        attributes: str | None,
-        write: Callable[..., Value],
-        *arguments: Value,
+        self, key: Hashable, name: str, attributes: str | None, write: Callable[..., Value], *arguments: Value
     ) -> Value:
-        """The first call with this key and these types defines the function.
+        """Call a helper function, which the first call with this key and these argument types defines.
 
-        `write` gets its writer and its parameters. Without `attributes`, a short or lone call is inlined.
+        `write` takes the helper's writer and parameters, and returns its result.
+        Without `attributes`, the helper is inlined if it is short or called once.
         """
-        if (key := (key, *(argument.type for argument in arguments))) not in self._own:
+        if (key := (key, *(argument.type for argument in arguments))) not in self._helpers:
             inner = FunctionWriter("")
-            inner.declarations, inner._tables, inner._own = self.declarations, self._tables, self._own
+            inner.declarations, inner._tables, inner._helpers = self.declarations, self._tables, self._helpers
             parameters = [Value(argument.type, f"%x{number}") for number, argument in enumerate(arguments)]
             result = write(inner, *parameters)
             lines = ["entry:", *inner.lines, f"ret {result}", "}"]
-            self._own[key] = _OwnFunction(
-                result.type, f"{OWN}{name}_{len(self._own)}", parameters, attributes, lines
-            )
-        function = self._own[key]
-        function.calls += 1
-        return self.emit(
-            function.result, f"call {function.result} @{function.name}({', '.join(map(str, arguments))})"
-        )
+            name = f"{HELPER_PREFIX}{name}_{len(self._helpers)}"
+            self._helpers[key] = _Helper(result.type, name, parameters, attributes, lines)
+        helper = self._helpers[key]
+        helper.calls += 1
+        return self.emit(helper.result, f"call {helper.result} @{helper.name}({comma_list(arguments)})")
 
-    def binary(self, opcode: str, left: Value, right: Value) -> Value:
+    def intrinsic(self, name: str, *operands: Value) -> Value:
+        """Call an overloaded LLVM intrinsic, such as `umin`, whose result has its first operand's type."""
+        return self.call(operands[0].type, f"llvm.{name}.{operands[0].type.mangled}", operands)
+
+    def binary(self, opcode: str, left: Value, right: Value | int) -> Value:
+        right = right if isinstance(right, Value) else left.type.constant(right)
         return self.emit(left.type, f"{opcode} {left}, {right.name}")
 
     def cast(self, opcode: str, value: Value, type: Type) -> Value:
         return self.emit(type, f"{opcode} {value} to {type}")
 
-    def less(self, left: Value, right: Value) -> Value:
+    def less(self, left: Value, right: Value | int) -> Value:
+        """Emit the unsigned integer comparison `left < right`."""
+        right = right if isinstance(right, Value) else left.type.constant(right)
         return self.emit(Type("i1", left.type.lanes), f"icmp ult {left}, {right.name}")
 
     def compare(self, predicate: str, left: Value, right: Value) -> Value:
-        """Of reals."""
+        """Emit a floating-point comparison."""
         return self.emit(Type("i1", left.type.lanes), f"fcmp {predicate} {left}, {right.name}")
 
     def select(self, condition: Value, if_true: Value, if_false: Value) -> Value:
@@ -189,15 +202,15 @@ class FunctionWriter:
         return self.call(Type("i1"), f"llvm.vector.reduce.or.{condition.type.mangled}", [condition])
 
     def load(self, type: Type, address: Value, is_invariant: bool = False) -> Value:
-        """Host arrays may be misaligned. Those on a GPU, which have an address space, never are.
+        """Emit a load, unaligned on the host, where arrays may be misaligned. GPU arrays never are.
 
-        A load of what the kernel never writes may move ahead of its stores.
+        `is_invariant` says that the kernel never writes there, so the load may move ahead of stores.
         """
-        notes = ", align 1" * (address.type == POINTER) + ", !invariant.load !{}" * is_invariant
-        return self.emit(type, f"load {type}, {address}{notes}")
+        suffix = ", align 1" * (address.type == POINTER) + ", !invariant.load !{}" * is_invariant
+        return self.emit(type, f"load {type}, {address}{suffix}")
 
     def store(self, address: Value, value: Value) -> None:
-        """On a GPU, the address is aligned for the whole value."""
+        """Emit a store. On a GPU, the address must be aligned for the whole value."""
         alignment = f", align {value.type.element_bytes}" if address.type == POINTER else ""
         self.emit(VOID, f"store {value}, {address}{alignment}")
 
@@ -206,12 +219,15 @@ class FunctionWriter:
         return self.call(otherwise.type, name, [addresses, mask, otherwise])
 
     def offset(self, pointer: Value, nbytes: Value) -> Value:
-        return self.emit(
-            Type(pointer.type.element, nbytes.type.lanes), f"getelementptr i8, {pointer}, {nbytes}"
-        )
+        type = Type(pointer.type.element, nbytes.type.lanes)
+        return self.emit(type, f"getelementptr i8, {pointer}, {nbytes}")
+
+    def advance(self, pointer: Value, index: Value, stride: Value | int) -> Value:
+        """Return the address `pointer + index * stride`, with the stride in bytes."""
+        return self.offset(pointer, self.binary("mul", index, stride))
 
     def shuffle(self, first: Value, second: Value, lanes: Sequence[int]) -> Value:
-        mask = f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
+        mask = f"<{len(lanes)} x i32> <{comma_list(map(I32.constant, lanes))}>"
         return self.emit(Type(first.type.element, len(lanes)), f"shufflevector {first}, {second}, {mask}")
 
     def splat(self, scalar: Value, lanes: int) -> Value:
@@ -220,25 +236,23 @@ class FunctionWriter:
         return self.shuffle(vector, vector, [0] * lanes)
 
     def interleave(self, first: Value, second: Value) -> Value:
-        """Of two scalars, a vector of two."""
+        """Alternate the lanes of two vectors. Two scalars give a vector of two."""
         first, second = (value if value.type.lanes else self.splat(value, 1) for value in (first, second))
         lanes = first.type.lanes
         return self.shuffle(first, second, [lane + start for lane in range(lanes) for start in (0, lanes)])
 
     def with_element(self, value: Value, type: Type) -> Value:
-        """A float or a vector of floats, in the precision of `type`."""
+        """Extend or truncate a float, or a vector of floats, to the precision of `type`."""
         if value.type.element == type.element:
             return value
         is_wider = value.type.element == "half" or type.element == "double"
         return self.cast("fpext" if is_wider else "fptrunc", value, Type(type.element, value.type.lanes))
 
     def with_lanes(self, value: Value, lanes: int) -> Value:
-        """A vector of a scalar, or the scalar of a vector whose lanes are all equal."""
+        """Splat a scalar to `lanes` lanes, or with 0 lanes take the scalar from a uniform vector."""
         if value.type.lanes == lanes:
             return value
-        if lanes:
-            return self.splat(value, lanes)
-        return self.lane(value, 0)
+        return self.splat(value, lanes) if lanes else self.lane(value, 0)
 
     def lane(self, vector: Value, lane: int) -> Value:
         return self.emit(Type(vector.type.element), f"extractelement {vector}, i32 {lane}")
@@ -249,20 +263,20 @@ class FunctionWriter:
             result = self.emit(result.type, f"insertelement {result}, {scalar}, i32 {lane}")
         return result
 
-    def choose(
-        self, condition: Value, side: Callable[[bool], Sequence[Value]], is_rare: bool = False
+    def if_else(
+        self, condition: Value, side: Callable[[bool], Sequence[Value] | None], is_unlikely: bool = False
     ) -> list[Value]:
-        """Branch to what `side(True)` or `side(False)` emits, and merge the values that they return."""
+        """Emit a branch to the code of `side(True)` or `side(False)`, and return phis of their values."""
         if_true, if_false, join = self._labels(3)
-        with self._marked(STATEMENT):
+        with self._marked(BRANCH):
             self._branch(condition, if_true, if_false)
-            if is_rare:
+            if is_unlikely:
                 self.lines[-1] += ', !prof !{!"branch_weights", i32 1, i32 2000}'
             sides = []
             for label in (if_true, if_false):
                 self._begin(label)
                 with self._marked(BLOCK):
-                    values = side(label == if_true)
+                    values = side(label == if_true) or ()
                 sides.append([(value.type, f"[{value.name}, %{self._block}]") for value in values])
                 self.lines.append(f"br label %{join}")
             self._begin(join)
@@ -270,30 +284,28 @@ class FunctionWriter:
 
     @contextmanager
     def only_if(self, condition: Value) -> Iterator[list[Value]]:
-        """Values that the block adds to the list can be used after it. They are 0 if it is skipped."""
+        """Emit the `with` block under a condition. Values added to the list outlive it, as 0 if skipped."""
         before, (inside, after) = self._block, self._labels(2)
         values: list[Value] = []
-        with self._marked(STATEMENT):
+        with self._marked(BRANCH):
             self._branch(condition, inside, after)
             self._begin(inside)
             with self._marked(BLOCK):
                 yield values
             last = self._block
             self._enter(after)
-            values[:] = [
-                self.emit(type, f"phi {type} [{name}, %{last}], [zeroinitializer, %{before}]")
-                for type, name in values
-            ]
+            for k, (type, name) in enumerate(values):
+                values[k] = self.emit(type, f"phi {type} [{name}, %{last}], [zeroinitializer, %{before}]")
 
     @contextmanager
     def loop(self, start: Value, stop: Value, step: Value, initial: Sequence[Value] = ()) -> Iterator[Loop]:
+        """Emit the `with` block as a loop over an unsigned range, carrying values that start at `initial`."""
         before, (head, inside, latch, after) = self._block, self._labels(4)
         with self._marked(LOOP):
             self._enter(head)
             first_phi = len(self.lines)
-            index, *carried = (
-                self.emit(type, f"phi {type} [{name}, %{before}]") for type, name in (start, *initial)
-            )
+            starts = start, *initial
+            index, *carried = (self.emit(type, f"phi {type} [{name}, %{before}]") for type, name in starts)
             loop = Loop(index, step, carried, [])
             self._branch(self.less(index, stop), inside, after)
             self._begin(inside)

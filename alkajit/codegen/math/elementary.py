@@ -1,62 +1,63 @@
-"""exp, log, sin and cos for targets that fuse multiplication and addition.
+"""Inline lowerings of exp, log, sin and cos, for targets with fused multiply-add.
 
-With `is_ordinary`, a function leaves out its branch for the operands that its comment calls rare.
+Each has a slow path for rare operands, which `is_approximate` leaves out.
 """
 
 import math
 from collections.abc import Callable
 
-from alkajit.codegen.llvm.operators import Number, mended, subroutine
+from alkajit.codegen.llvm.operators import Number, helper_function, with_slow_path
 from alkajit.ir.constants import mp
 from . import coefficients
 from .range_reduction import half_pi_in_parts, reduce_huge
 
-# Up to these, three parts of pi/2 leave a remainder with all its digits.
+# Up to these, Cody-Waite reduction with three parts of pi/2 keeps every digit of the remainder.
 _HUGE_ANGLE = {"double": 2.0**40, "float": 2.0**17}
 _NEAR_ROOT_OF_HALF = 181 / 256
 
 
-def nearest_whole(x: Number, factor: float) -> tuple[Number, Number]:
-    """The product rounded to a whole number, and an integer that ends in the same bits."""
+def nearest_integer(x: Number, factor: float) -> tuple[Number, Number]:
+    """Round `x * factor` to an integer. Return it as a float, and as an int whose low bits hold it."""
     shift = 1.5 * 2**x.format.fraction_bits
     shifted = x.fma(factor, shift)
     return shifted - shift, shifted.bits()
 
 
-@subroutine()
-def sincos(x: Number, *, is_ordinary: bool = False) -> Number:
-    """The pair of both. Huge angles are rare."""
+@helper_function()
+def sincos(x: Number, *, is_approximate: bool = False) -> Number:
+    """Compute sin(x) and cos(x), as a `Number.pair`. Huge angles take the slow path."""
     element, width = x.type.element, x.format.width
-    quarters, quadrant = nearest_whole(x, 2 / math.pi)
-    rest = x
+    quarters, quadrant = nearest_integer(x, 2 / math.pi)
+    reduced = x
     for part in half_pi_in_parts(x.format):
-        rest = quarters.fma(-part, rest)
+        reduced = quarters.fma(-part, reduced)
 
     def reduce_exactly() -> list[Number]:
-        both = reduce_huge(x)
-        return [both.half(0), both.half(1).bits()]
+        pair = reduce_huge(x)
+        return [pair.half(0), pair.half(1).bits()]
 
-    if not is_ordinary:
-        is_huge = x.compare_roughly("ugt", _HUGE_ANGLE[element], by_size=True)
-        rest, quadrant = mended(is_huge, [rest, quadrant], reduce_exactly)
-    square = rest * rest
+    if not is_approximate:
+        is_huge = x.compare_high_bits("ugt", _HUGE_ANGLE[element], absolute=True)
+        reduced, quadrant = with_slow_path(is_huge, [reduced, quadrant], reduce_exactly)
+    square = reduced * reduced
     # Adding 0 keeps the sign of sin(-0.0).
-    sine = square.polynomial([0, *coefficients.SIN[element]]).fma(rest, rest)
+    sine = square.polynomial([0, *coefficients.SIN[element]]).fma(reduced, reduced)
     cosine = square.polynomial([1, -0.5, *coefficients.COS[element]])
-    odd, far, sign = quadrant << width - 1, quadrant << width - 2, 1 << width - 1
-    is_odd = odd.compare("slt", 0)
+    odd_bit, second_half, sign = quadrant << width - 1, quadrant << width - 2, 1 << width - 1
+    is_odd = odd_bit.compare("slt", 0)
     sine, cosine = sine.where(is_odd, cosine), cosine.where(is_odd, sine)
-    return (sine.bits() ^ far & sign).real().pair((cosine.bits() ^ (far ^ odd) & sign).real())
+    sine = (sine.bits() ^ second_half & sign).real()
+    return sine.pair((cosine.bits() ^ (second_half ^ odd_bit) & sign).real())
 
 
-@subroutine()
-def exp(x: Number, *, is_ordinary: bool = False) -> Number:
-    """Results that are not normal numbers are rare. Without their branch, they are 0 or infinite."""
+@helper_function()
+def exp(x: Number, *, is_approximate: bool = False) -> Number:
+    """Compute exp(x). Results outside the normal range take the slow path; without it, they are 0 or inf."""
     format = x.format
-    whole, exponent = nearest_whole(x, 1 / math.log(2))
+    k, exponent = nearest_integer(x, 1 / math.log(2))
     high = format.rounded(math.log(2))
-    rest = whole.fma(-float(mp.ln2 - high), whole.fma(-high, x))
-    near_one = rest.polynomial([1, 1, *coefficients.EXP[x.type.element]])
+    reduced = k.fma(-float(mp.ln2 - high), k.fma(-high, x))
+    near_one = reduced.polynomial([1, 1, *coefficients.EXP[x.type.element]])
 
     def scaled(number: Number, power: Number) -> Number:
         return (number.bits() + (power << format.fraction_bits)).real()
@@ -65,30 +66,31 @@ def exp(x: Number, *, is_ordinary: bool = False) -> Number:
         half = exponent >> 1
         product = scaled(near_one, half) * scaled(x.lift(1), exponent - half)
         limit = (x + math.inf).where(x.compare("olt", 0), 0)
-        return [product.where(x.compare_roughly("ugt", format.bias, by_size=True), limit)]
+        return [product.where(x.compare_high_bits("ugt", format.bias, absolute=True), limit)]
 
-    result, reach = scaled(near_one, exponent), (format.bias - 1) * math.log(2)
-    if is_ordinary:
-        result = result.where(x.compare_roughly("ugt", (format.bias + 1) * math.log(2)), x + math.inf)
-        return result.where(x.compare_roughly("olt", -reach), 0)
-    return mended(x.compare_roughly("uge", math.floor(reach), by_size=True), [result], scale_in_two_steps)[0]
+    result, normal_limit = scaled(near_one, exponent), (format.bias - 1) * math.log(2)
+    if is_approximate:
+        result = result.where(x.compare_high_bits("ugt", (format.bias + 1) * math.log(2)), x + math.inf)
+        return result.where(x.compare_high_bits("olt", -normal_limit), 0)
+    is_extreme = x.compare_high_bits("uge", math.floor(normal_limit), absolute=True)
+    return with_slow_path(is_extreme, [result], scale_in_two_steps)[0]
 
 
-@subroutine()
+@helper_function()
 def log(x: Number, *, divide: Callable[[Number, Number], Number] = Number.__truediv__) -> Number:
-    """All but positive normal numbers are rare."""
+    """Compute log(x). All but positive normal numbers take the slow path."""
     format = x.format
-    unit = 2**format.fraction_bits  # as bits, one step of the exponent; as a real, one whose last bit is 1
+    unit = 2**format.fraction_bits  # as bits, one step of the exponent; as a float, its ulp is 1
     offset = x.lift(unit + format.bias)
 
     def normalize() -> list[Number]:
-        """The offset turns the result into an infinity or NaN where it must be one."""
+        """Scale up a subnormal x, or choose an exponent offset that makes the result infinite or NaN."""
         special = (-x).where(x.compare("olt", 0), math.nan).where(x.compare("oeq", 0), math.inf)
         is_subnormal = x.compare("ogt", 0) & x.compare("olt", 1)
         return [x * unit, special.where(is_subnormal, unit + format.bias + format.fraction_bits)]
 
-    is_rare = (x.bits() - unit).compare("uge", format.bits_of(math.inf) - unit)
-    x, offset = mended(is_rare, [x, offset], normalize)
+    is_special = (x.bits() - unit).compare("uge", format.bits_of(math.inf) - unit)
+    x, offset = with_slow_path(is_special, [x, offset], normalize)
     lowest = format.bits_of(_NEAR_ROOT_OF_HALF)
     moved = x.bits() + (format.bits_of(1) - lowest)
     exponent = (moved >> format.fraction_bits | format.bits_of(unit)).real() - offset

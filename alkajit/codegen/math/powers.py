@@ -1,4 +1,4 @@
-"""Makes up for the rounding of a constant exponent, which the power would magnify."""
+"""Corrects a power for the rounding error of its constant exponent, which the power would magnify."""
 
 import math
 from typing import Any
@@ -10,14 +10,14 @@ from alkajit.ir import Constant
 
 
 def corrected_power(power: Number, exponent: Constant, dtype: np.dtype[Any]) -> Number:
-    """x**exponent, from the power with the rounded exponent, which is off by up to |log(power)| ulp.
+    """Correct a `power` computed with the rounded `exponent`, which is off by up to |log(power)| ulp.
 
     A few bits of that logarithm are enough, and the power's own bits read as an integer give them.
     """
-    rounded, lost = exponent.rounded(dtype), exponent.rounding_error(dtype)
-    if not rounded or not lost:
+    rounded, error = exponent.rounded(dtype), exponent.rounding_error(dtype)
+    if not rounded or not error:
         return power
-    format, per_doubling = power.format, math.log(2) * lost / rounded
+    format, per_doubling = power.format, math.log(2) * error / rounded
     bits, shift = power.intrinsic("fabs").bits(), format.width - 32
     doublings = ((bits >> shift).cast("trunc", "i32") if shift else bits).cast("sitofp", power.type.element)
     factor = doublings.fma(per_doubling / 2 ** (format.fraction_bits - shift), -format.bias * per_doubling)

@@ -1,16 +1,16 @@
-"""Takes whole quarter turns off an angle of any size, in integers that are as wide as it takes."""
+"""Argument reduction for sin and cos: Cody-Waite constants, and Payne-Hanek for angles of any size."""
 
 import math
 
-from alkajit.codegen.llvm.operators import Format, Number, subroutine
+from alkajit.codegen.llvm.operators import FloatFormat, Number, helper_function
 from alkajit.codegen.llvm.writer import I32, POINTER, Type, Value
 from alkajit.ir.constants import mp
 
 _WORD = 32
 
 
-def half_pi_in_parts(format: Format) -> list[float]:
-    """Three, all positive, so that taking 0 times each from -0.0 leaves -0.0."""
+def half_pi_in_parts(format: FloatFormat) -> list[float]:
+    """Split pi/2 into three floats. All are positive, so that subtracting 0 times each keeps -0.0."""
     rest, parts = _pi_times_two_to(255), []  # in units of 2**-256
     for _ in range(3):
         dropped = rest.bit_length() - format.fraction_bits - 1
@@ -19,18 +19,18 @@ def half_pi_in_parts(format: Format) -> list[float]:
     return parts
 
 
-@subroutine("noinline cold")
+@helper_function("noinline cold")
 def reduce_huge(x: Number) -> Number:
-    """The pair of what is left, and of a real whose bits count the quarter turns. Only for |x| >= 2."""
+    """Reduce x modulo pi/2, if |x| >= 2. Return a `pair`: the remainder, and the quadrant as raw bits."""
     writer, lanes = x.writer, x.type.lanes
     if not lanes:
         return _reduce(x)
     empty = Value(Type(x.type.element, 2 * lanes), "poison")
     with writer.loop(I32.constant(0), I32.constant(lanes), I32.constant(1), [empty]) as loop:
-        both, (pairs,) = _reduce(x.lane(loop.index)), loop.carried
+        pair, (pairs,) = _reduce(x.lane(loop.index)), loop.carried
         for half in range(2):
             index = x.of(loop.index) + half * lanes
-            pairs = writer.emit(pairs.type, f"insertelement {pairs}, {both.half(half).value}, {index.value}")
+            pairs = writer.emit(pairs.type, f"insertelement {pairs}, {pair.half(half).value}, {index.value}")
         loop.following = [pairs]
     return x.of(loop.carried[0])
 
@@ -40,12 +40,12 @@ def _reduce(x: Number) -> Number:
     width, digits = 3 * format.width, format.fraction_bits + 1
     leading_one = 1 << format.fraction_bits
     mantissa = (bits & leading_one - 1 | leading_one).cast("zext", f"i{width}")
-    # The product's overflow is whole turns, so what stays is the fraction of one.
+    # The product's overflow is full turns, so what remains is a fraction of a turn.
     turn = mantissa * _bits_of_inverse_turn(x, width)
     turn = turn.where(bits.compare("slt", 0), turn.lift(0) - turn)
 
     def piece(index: int) -> Number:
-        """Of the fraction of a quarter turn, from -1/2 to 1/2: as many bits as a real holds."""
+        """Extract the index-th significand's worth of the remainder, in quarter turns from -1/2 to 1/2."""
         leading = (turn << 2 + index * digits >> width - format.width).cast("trunc", bits.type.element)
         kept = leading & -(1 << format.width - digits)
         unit = math.ldexp(1, -format.width - index * digits)
@@ -61,9 +61,9 @@ def _reduce(x: Number) -> Number:
 
 
 def _bits_of_inverse_turn(x: Number, width: int) -> Number:
-    """The first of those in 1 / (2 pi) that do not make whole turns of x's last place."""
+    """Load `width` bits of 1 / (2 pi), past the leading ones whose product with x is full turns."""
     writer, format = x.writer, x.format
-    largest = 2 * format.bias + 1  # of the exponent's field
+    largest = 2 * format.bias + 1  # the largest biased exponent
     scale = largest - format.bias - format.fraction_bits + width
     inverse = (1 << 2 * scale) // _pi_times_two_to(scale + 1)
     starts = range(0, format.bias + 1 + width + _WORD, _WORD)

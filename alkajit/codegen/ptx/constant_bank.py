@@ -1,7 +1,7 @@
 """Moves the float64 constants of PTX into the constant bank.
 
-An instruction holds only the upper half of a float64. For any other constant, ptxas spends two more
-instructions at each use.
+An immediate holds only the upper half of a float64. For a wide constant, whose lower half is not 0, ptxas
+spends two more instructions at each use.
 """
 
 import re
@@ -14,8 +14,8 @@ _MOST_CONSTANTS = 128  # the most used. More would thrash the bank's cache, whic
 def move_constants(ptx: str) -> str:
     lines = ptx.split("\n")
     # Only instructions are indented.
-    places = [number for number, line in enumerate(lines) if "0d" in line and line[0] == "\t"]
-    counts = Counter(bits for number in places for bits in _WIDE.findall(lines[number]))
+    candidates = [number for number, line in enumerate(lines) if "0d" in line and line[0] == "\t"]
+    counts = Counter(bits for number in candidates for bits in _WIDE.findall(lines[number]))
     most_used = {bits for bits, _ in counts.most_common(_MOST_CONSTANTS)}
     slots = {bits: slot for slot, bits in enumerate(filter(most_used.__contains__, counts))}
     if not slots:
@@ -29,7 +29,7 @@ def move_constants(ptx: str) -> str:
         loads.append(f".reg .b64 {name}; ld.const.b64 {name}, [wide_constants+{8 * slots[constant[1]]}];")
         return name
 
-    for number in places:
+    for number in candidates:
         loads.clear()
         line = _WIDE.sub(register, lines[number])
         lines[number] = f"\t{{ {' '.join(loads)}\n{line} }}" if loads else line

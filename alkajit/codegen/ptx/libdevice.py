@@ -24,8 +24,8 @@ def locate() -> Path:
 
 
 def version() -> str:
-    """A hash of its contents: the file has no version of its own."""
-    with toolchain.compiling():  # so that no fork splits the locator's lazy import
+    """Return a hash of libdevice's contents, since the file has no version of its own."""
+    with toolchain.compiling():  # so that no fork interrupts the locator's lazy import
         path = locate()
     try:
         status = path.stat()
@@ -40,7 +40,7 @@ def _hash(path: Path, *file_version: int) -> str:
 
 
 def link(module: llvm.ModuleRef, context: llvm.ContextRef, *, internal: bool) -> None:
-    """Define the `FUNCTIONS` that the module calls."""
+    """Link in the libdevice functions that the module calls, with internal linkage if `internal`."""
     if not any(function.name in FUNCTIONS for function in module.functions):
         return
     path = locate()
@@ -55,16 +55,14 @@ def link(module: llvm.ModuleRef, context: llvm.ContextRef, *, internal: bool) ->
 
 @functools.lru_cache(maxsize=1)
 def _slice(path: Path, *file_version: int) -> bytes:
-    """libdevice cut down to `FUNCTIONS`, which parses several times faster."""
+    """Return libdevice's bitcode cut down to `FUNCTIONS`, which parses several times faster."""
     with llvm.create_context() as context:
         try:
             library = llvm.parse_bitcode(path.read_bytes(), context)
         except (OSError, RuntimeError) as error:
             raise LibdeviceError(f"{path} cannot be read: {error}", _REINSTALL) from None
         with library:
-            defined = {
-                function.name: function for function in library.functions if not function.is_declaration
-            }
+            defined = {entry.name: entry for entry in library.functions if not entry.is_declaration}
             if missing := FUNCTIONS - defined.keys():
                 raise LibdeviceError(f"{path} is not libdevice: it lacks {min(missing)}", _REINSTALL)
             for name in defined.keys() - FUNCTIONS:

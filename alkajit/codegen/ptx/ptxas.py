@@ -1,4 +1,4 @@
-"""NVIDIA's assembler. The driver has its own, but gives no whole program's machine code to store."""
+"""Runs ptxas, NVIDIA's assembler. The driver has its own, but gives no whole program's cubin to cache."""
 
 import functools
 import re
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 
 class Resources(NamedTuple):
-    """Of one thread."""
+    """The registers and the local memory that one thread of a kernel uses."""
 
     registers: int
     local_bytes: int
@@ -26,7 +26,7 @@ def locate() -> str | None:
 
 
 def version() -> tuple[int, int] | None:
-    """The size and date of its file, which are quicker to get than its number."""
+    """Identify the ptxas binary by its size and modification time, which are quicker than its version."""
     if not (program := locate()) or not Path(program).is_file():
         return None
     status = Path(program).stat()
@@ -34,20 +34,20 @@ def version() -> tuple[int, int] | None:
 
 
 def assemble(ptx: str, capability: int) -> bytes | None:
-    """None if it is missing or fails: the driver then assembles the PTX, or says what is wrong with it."""
+    """Assemble PTX to a cubin. None if ptxas is missing or fails: the driver then tries, and says why."""
     result = _run(ptx, capability)
     return result and result[0]
 
 
-def resources(ptx: str, capability: int, in_parts: bool) -> Resources | None:
-    """Of the kernel's entry."""
-    _, log = _run(ptx, capability, "-v", *["-c"] * in_parts) or (b"", "")
+def resources(ptx: str, capability: int, is_outlined: bool) -> Resources | None:
+    """Ask ptxas what the kernel's entry function uses. None if ptxas is missing or fails."""
+    _, log = _run(ptx, capability, "-v", *["-c"] * is_outlined) or (b"", "")
     found = re.search(r"entry function.*?(\d+) bytes stack frame.*?Used (\d+) registers", log, re.DOTALL)
     return Resources(int(found[2]), int(found[1])) if found else None
 
 
 def _run(ptx: str, capability: int, *options: str) -> tuple[bytes, str] | None:
-    """The machine code, and the log."""
+    """Run ptxas, and return the cubin and the log, or None on failure."""
     if not (program := locate()):
         return None
     try:

@@ -1,4 +1,4 @@
-"""How a reduction is shared among a GPU's threads. It follows from the sizes and the GPU alone."""
+"""Chooses a reduction's strategy and launch configuration on a GPU, from its sizes and the GPU alone."""
 
 import math
 from typing import NamedTuple
@@ -10,123 +10,122 @@ from alkajit.codegen.reduction import Job
 from alkajit.runtime.target import Geometry
 
 _MOST_SHARED_BYTES = 2**15  # CUDA allows a block 48 KiB, and more would leave room for fewer blocks
-_MOST_SCRATCH_IN_ONE_PASS = 2**27
-_MOST_STATES_PER_THREAD = 16  # more take the registers that the expression needs
-_MOST_STATES_FOR_COALESCING = 128  # past it, states in memory cost more than scattered loads
-_SHORTEST_LANE_BY_OUTPUTS = 64
-_SHORTEST_LANE_ALONG = 4  # in adjacent memory, where a thread with several lanes would overrun the cache
-_SHORTEST_STRIDED_LANE_ALONG = 32
-_SECTOR_BITS = 2  # so many neighbours fill the least that memory gives
-_FEWEST_POINTS = 8  # of a thread with a loop, so that they repay finding its lane
-_MOST_IDLE_SHARE = 1 / 8
+_MOST_TILED_SCRATCH_BYTES = 2**27
+_MOST_ACCUMULATORS_PER_THREAD = 16  # more take the registers that the expression needs
+_MOST_ACCUMULATORS_FOR_COALESCING = 128  # past it, those in memory cost more than scattered loads
+_SHORTEST_TRANSPOSED_ROW = 64
+_SHORTEST_SHARED_ROW = 4  # if contiguous: a thread with several longer rows would overrun the cache
+_SHORTEST_SHARED_STRIDED_ROW = 32
+_SECTOR_BITS = 2  # log2 of the adjacent elements that fill a memory sector
+_FEWEST_POINTS = 8  # per looping thread, to amortise finding its row
+_MOST_IDLE_FRACTION = 1 / 8
 _ENOUGH_WAVES = 8  # of blocks: the last, which leaves the GPU partly idle, then matters little
 _FULL_ENOUGH = 0.95
-_SEGMENT_COST = 4096  # a thread's share must repay the merging
-_MOST_PASSES_FOR_ONE_KERNEL = 8
-_MOST_PASSES_FOR_ONE_MERGE = 2
+_SEGMENT_COST = 4096  # a thread's work on a segment must amortise the merge
+_MOST_TRIPS_FOR_ONE_KERNEL = 8
+_MOST_TRIPS_FOR_ONE_MERGE = 2
 
 
-class Shares(NamedTuple):
+class GpuPartition(NamedTuple):
+    """A reduction's launch configuration. The last two fields reach the kernel as its `GpuSplit`."""
+
     blocks: int
-    segments: int
-    first_bit: int  # as in `codegen.frame.Work`
-    bits: int
+    segments: int  # per row
+    lane_shift: int
+    lane_bits: int  # log2 of the threads in a row
 
 
-def choose_strategy(job: Job, geometry: Geometry) -> ReductionStrategy:
+def choose_strategy(spec: Job, geometry: Geometry) -> ReductionStrategy:
     if geometry.length == 1 < geometry.lanes:
         return ReductionStrategy.ELEMENTWISE
-    if _suits_one_pass(job, geometry):
-        return (
-            ReductionStrategy.TILE_PER_BLOCK_FULL if geometry.lanes == 1 else ReductionStrategy.TILE_PER_BLOCK
-        )
+    if _suits_tiling(spec, geometry):
+        has_one_row = geometry.lanes == 1
+        return ReductionStrategy.TILE_PER_BLOCK_FULL if has_one_row else ReductionStrategy.TILE_PER_BLOCK
     is_wide = geometry.is_strided and geometry.lane_run >> WARP_BITS
-    most = _MOST_STATES_FOR_COALESCING if is_wide else _MOST_STATES_PER_THREAD
-    if len(job.channels.outputs) > most and geometry.length >= _SHORTEST_LANE_BY_OUTPUTS:
+    most = _MOST_ACCUMULATORS_FOR_COALESCING if is_wide else _MOST_ACCUMULATORS_PER_THREAD
+    if len(spec.channels.outputs) > most and geometry.length >= _SHORTEST_TRANSPOSED_ROW:
         return ReductionStrategy.WARP_TRANSPOSED
-    shortest = _SHORTEST_STRIDED_LANE_ALONG if geometry.is_strided else _SHORTEST_LANE_ALONG
-    return (
-        ReductionStrategy.THREAD_PER_ROW
-        if geometry.length < shortest and geometry.lanes > 1
-        else ReductionStrategy.STRIDED_LOOP
-    )
+    shortest = _SHORTEST_SHARED_STRIDED_ROW if geometry.is_strided else _SHORTEST_SHARED_ROW
+    is_short = geometry.length < shortest and geometry.lanes > 1
+    return ReductionStrategy.THREAD_PER_ROW if is_short else ReductionStrategy.STRIDED_LOOP
 
 
-def share(job: Job, geometry: Geometry, strategy: ReductionStrategy, resident_blocks: int) -> Shares:
-    """`resident_blocks` run at once on the whole GPU."""
-    shape = tile(job, strategy)
+def share(spec: Job, geometry: Geometry, strategy: ReductionStrategy, resident_blocks: int) -> GpuPartition:
+    """Choose a reduction's launch configuration, for a GPU that runs `resident_blocks` blocks at once."""
+    shape = tile(spec, strategy)
     if strategy in TILED_STRATEGIES:
-        shares = _in_one_pass(geometry, shape)
-        assert shares
-        return shares
-    bits = _bits_of_lane(geometry, strategy, shape, resident_blocks)
-    groups, passes = _groups_and_passes(geometry, shape, bits)
-    most = _most_segments(job, strategy, shape, passes) if geometry.may_be_cut else 1
+        partition = _tiled_partition(geometry, shape)
+        assert partition
+        return partition
+    bits = _choose_lane_bits(geometry, strategy, shape, resident_blocks)
+    groups, trips = _groups_and_trips(geometry, shape, bits)
+    most = _most_segments(spec, strategy, shape, trips) if geometry.may_be_cut else 1
     segments = max(min(_segments_to_fill(groups, resident_blocks), most), 1)
     is_strided = geometry.is_strided and strategy is not ReductionStrategy.WARP_TRANSPOSED
-    return Shares(groups * segments, segments, shape.block_bits - bits if is_strided else 0, bits)
+    return GpuPartition(groups * segments, segments, shape.block_bits - bits if is_strided else 0, bits)
 
 
-def _most_segments(job: Job, strategy: ReductionStrategy, shape: Tile, passes: int) -> int:
+def _most_segments(spec: Job, strategy: ReductionStrategy, shape: Tile, trips: int) -> int:
     if strategy is ReductionStrategy.MERGE:
-        return passes if passes > _MOST_PASSES_FOR_ONE_MERGE else 1
-    fewest_passes = math.ceil(_SEGMENT_COST / shape.points / (job.program.cost + 1))
-    return (
-        passes // min(fewest_passes, _MOST_PASSES_FOR_ONE_KERNEL)
-        if strategy in (ReductionStrategy.STRIDED_LOOP, ReductionStrategy.WARP_TRANSPOSED)
-        else 1
-    )
+        return trips if trips > _MOST_TRIPS_FOR_ONE_MERGE else 1
+    if strategy not in (ReductionStrategy.STRIDED_LOOP, ReductionStrategy.WARP_TRANSPOSED):
+        return 1
+    fewest_trips = math.ceil(_SEGMENT_COST / shape.points / (spec.program.cost + 1))
+    return trips // min(fewest_trips, _MOST_TRIPS_FOR_ONE_KERNEL)
 
 
-def _suits_one_pass(job: Job, geometry: Geometry) -> bool:
-    shape = tile(job, ReductionStrategy.TILE_PER_BLOCK)
-    shared_bytes = WORD * len(job.channels.outputs) * len(job.reducer.nothing()) << shape.block_bits
-    if job.program.cost <= MOST_MEMORY_BOUND_COST or shared_bytes > _MOST_SHARED_BYTES:
+def _suits_tiling(spec: Job, geometry: Geometry) -> bool:
+    shape = tile(spec, ReductionStrategy.TILE_PER_BLOCK)
+    shared_bytes = WORD * len(spec.channels.outputs) * len(spec.reducer.identity()) << shape.block_bits
+    if spec.program.cost <= MOST_MEMORY_BOUND_COST or shared_bytes > _MOST_SHARED_BYTES:
         return False
-    shares = _in_one_pass(geometry, shape)
-    lane_bytes = WORD * job.state_words * shares.segments if shares and shares.segments > 1 else 0
-    return shares is not None and lane_bytes * geometry.lanes <= _MOST_SCRATCH_IN_ONE_PASS
+    partition = _tiled_partition(geometry, shape)
+    row_bytes = WORD * spec.state_words * partition.segments if partition and partition.segments > 1 else 0
+    return partition is not None and row_bytes * geometry.lanes <= _MOST_TILED_SCRATCH_BYTES
 
 
-def _in_one_pass(geometry: Geometry, shape: Tile) -> Shares | None:
-    """With the most threads in a lane that leave few idle, if there is such a number."""
+def _tiled_partition(geometry: Geometry, shape: Tile) -> GpuPartition | None:
+    """Partition a tiled kernel with the most threads per row that leave few idle, or return None."""
     block_bits, points = shape.block_bits, geometry.lanes * geometry.length
     choices = range(block_bits, block_bits - WARP_BITS - 1, -1) if points else ()
     for bits in sorted(choices, key=lambda bits: geometry.is_strided and block_bits - bits < _SECTOR_BITS):
-        groups, passes = _groups_and_passes(geometry, shape, bits)
-        idle = (groups * passes * shape.points << block_bits) - points
-        if idle <= _MOST_IDLE_SHARE * points or geometry.lanes == 1:
-            return Shares(groups * passes, passes, block_bits - bits if geometry.is_strided else 0, bits)
+        groups, trips = _groups_and_trips(geometry, shape, bits)
+        idle = (groups * trips * shape.points << block_bits) - points
+        if idle <= _MOST_IDLE_FRACTION * points or geometry.lanes == 1:
+            return GpuPartition(groups * trips, trips, block_bits - bits if geometry.is_strided else 0, bits)
     return None
 
 
-def _groups_and_passes(geometry: Geometry, shape: Tile, bits: int) -> tuple[int, int]:
-    lanes_in_block = shape.lanes << shape.block_bits - bits
-    return -(-geometry.lanes // lanes_in_block), -(-geometry.length // (shape.points << bits))
+def _groups_and_trips(geometry: Geometry, shape: Tile, bits: int) -> tuple[int, int]:
+    """Count the groups of rows that blocks take, and the trips along a row with 2**bits threads in it."""
+    rows_in_block = shape.rows << shape.block_bits - bits
+    return -(-geometry.lanes // rows_in_block), -(-geometry.length // (shape.points << bits))
 
 
-def _bits_of_lane(geometry: Geometry, strategy: ReductionStrategy, shape: Tile, resident_blocks: int) -> int:
-    lanes, length, block_bits = geometry.lanes, geometry.length, shape.block_bits
+def _choose_lane_bits(
+    geometry: Geometry, strategy: ReductionStrategy, shape: Tile, resident_blocks: int
+) -> int:
+    rows, length, block_bits = geometry.lanes, geometry.length, shape.block_bits
     if strategy in (ReductionStrategy.THREAD_PER_ROW, ReductionStrategy.ELEMENTWISE):
         return 0
     if geometry.is_strided and strategy is not ReductionStrategy.WARP_TRANSPOSED:
         narrowest = _SECTOR_BITS if shape.points > 1 else 0
         widths = range(block_bits, narrowest, -1)
-        fitting = (bits for bits in widths if -lanes % (1 << bits) <= _MOST_IDLE_SHARE * lanes)
-        lane_bits = next(fitting, min(narrowest, _log2(2 * lanes - 1)))
-        bits, most = block_bits - lane_bits, block_bits - min(lane_bits, WARP_BITS)
+        fitting = (bits for bits in widths if -rows % (1 << bits) <= _MOST_IDLE_FRACTION * rows)
+        row_bits = next(fitting, min(narrowest, _log2(2 * rows - 1)))
+        bits, most = block_bits - row_bits, block_bits - min(row_bits, WARP_BITS)
     else:
         # With about as many threads as points for each, loads coalesce and merging takes little.
         bits, most = min(_log2(length) // 2, _log2(length // _FEWEST_POINTS), WARP_BITS), block_bits
         bits = WARP_BITS if strategy is ReductionStrategy.WARP_TRANSPOSED else bits
     enough = _ENOUGH_WAVES * resident_blocks << block_bits
-    while bits < most and lanes << bits < enough and shape.points << bits < length:
+    while bits < most and rows << bits < enough and shape.points << bits < length:
         bits += 1
     return bits
 
 
 def _segments_to_fill(groups: int, resident_blocks: int) -> int:
-    """The fewest with which the blocks come in nearly full waves."""
+    """Find the fewest segments per row with which the blocks come in nearly full waves."""
     for waves in range(1, 2 * _ENOUGH_WAVES):
         segments = waves * resident_blocks // groups
         if segments * groups >= _FULL_ENOUGH * waves * resident_blocks:
