@@ -2,6 +2,7 @@
 
 import re
 
+import llvmlite
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
@@ -173,3 +174,9 @@ def test_a_call_that_would_end_the_process_is_caught_first(name):
 @pytest.mark.parametrize(("device", "target"), [(75, 75), (88, 87), (90, 90), (101, 100), (130, 121)])
 def test_an_unknown_device_gets_the_nearest_older_architecture(device, target):
     assert nvptx.nearest_capability(device) == target
+
+
+def test_a_private_name_that_llvmlite_lacks_gives_its_fallback_or_names_the_version():
+    assert toolchain._private("newpassmanagers.Gone._dispose", fallback=print) is print
+    with pytest.raises(alkajit.CompileError, match=f"llvmlite {llvmlite.__version__} has no ffi.lib._gone"):
+        toolchain._private("ffi.lib._gone")

@@ -1,11 +1,14 @@
-"""The way into LLVM. llvmlite locks single calls, not sequences of them, so compiling takes a lock."""
+"""Calls into LLVM. llvmlite locks single calls, not sequences of them, so compiling takes a lock."""
 
 import functools
 import mmap
+import operator
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
+import llvmlite
 import llvmlite.binding as llvm
 
 from alkajit.errors import AlkajitError, CompileError, OutOfMemoryError
@@ -18,15 +21,29 @@ _LEAST_BYTES = 16 * 2**20
 _BYTES_PER_CHARACTER = 16
 _BYTES_PER_LINE, _MOST_LINES_PER_FUNCTION = 6 * 2**10, 40_000
 _BYTES_PER_INLINED_CALL = 512 * 2**10
-# glibc needs so much to give another thread a heap. Without one, each small allocation takes a page.
+# glibc needs this much to give another thread a heap. Without one, each small allocation takes a page.
 _THREAD_HEAP_BYTES = 128 * 2**20
 
-lazy.locks_held_by_forks.append(llvm.ffi.lib._lock)  # finalisers take it without ours
+
+def _private(path: str, fallback: object = None) -> Any:
+    """Look up a private name of `llvmlite.binding`. Every use of one goes through here."""
+    try:
+        return operator.attrgetter(path)(llvm)
+    except AttributeError:
+        if fallback:
+            return fallback
+        problem = f"llvmlite {llvmlite.__version__} has no {path}, which alkajit needs"
+        raise CompileError(problem, "Upgrade alkajit, or run `pip install 'llvmlite==0.50.*'`.") from None
+
+
+lazy.locks_held_by_forks.append(_private("ffi.lib._lock"))  # llvmlite's finalisers take it without our lock
+# llvmlite 0.50's close() frees nothing, as a base class hides this method: 130 kB would leak per kernel.
+_dispose_passes = _private("newpassmanagers.NewPassManager._dispose", fallback=llvm.ModulePassManager.close)
 
 
 @contextmanager
 def compiling() -> Iterator[None]:
-    """Hold the lock, keep subnormal numbers, and report LLVM's failures as ours."""
+    """Guard a use of LLVM: hold the lock, keep subnormal numbers, and raise its failures as CompileError."""
     with lazy.lock, fenv.kept():
         require_memory()
         _initialize()
@@ -38,10 +55,10 @@ def compiling() -> Iterator[None]:
             raise CompileError(f"LLVM failed: {error}", REPORT_BUG) from error
 
 
-def require_memory(further_bytes: int = 0) -> None:
-    """Raise unless LLVM has room to work, since it ends the process where an allocation fails."""
+def require_memory(extra_bytes: int = 0) -> None:
+    """Raise OutOfMemoryError unless LLVM has room to work: it ends the process if an allocation fails."""
     is_main = threading.current_thread() is threading.main_thread()
-    nbytes = _LEAST_BYTES + further_bytes + (0 if is_main else _THREAD_HEAP_BYTES)
+    nbytes = _LEAST_BYTES + extra_bytes + (0 if is_main else _THREAD_HEAP_BYTES)
     try:
         mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY).close()  # private, as the heap is; no page is touched
     except (MemoryError, OSError):
@@ -55,7 +72,7 @@ def require_memory(further_bytes: int = 0) -> None:
 def parsed(
     text: str, machine: llvm.TargetMachine, inlined_calls: int = 0
 ) -> Iterator[tuple[llvm.ModuleRef, llvm.ContextRef]]:
-    """A verified module in a context of its own, since a context never frees its constants.
+    """Parse and verify a module, in a context of its own, since a context never frees its constants.
 
     Both are closed here: the garbage collector could take the context first, and LLVM would crash.
     """
@@ -71,37 +88,31 @@ def parsed(
 
 
 def run_optimizer(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
-    with _pass_builder(machine) as builder:
-        _run(builder.getModulePassManager(), module, builder)
+    _run(module, machine, None)
 
 
 def inline(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
-    """The functions that are marked `alwaysinline`."""
-    with _pass_builder(machine) as builder:
-        passes = llvm.create_new_module_pass_manager()
-        passes.add_always_inliner_pass()
-        _run(passes, module, builder)
+    """Inline the functions that are marked `alwaysinline`."""
+    _run(module, machine, llvm.ModulePassManager.add_always_inliner_pass)
 
 
 def prune(module: llvm.ModuleRef) -> None:
     """Drop the internal functions and data that nothing refers to."""
-    with _pass_builder(llvm.Target.from_triple(module.triple).create_target_machine()) as builder:
-        passes = llvm.create_new_module_pass_manager()
-        passes.add_global_dead_code_eliminate_pass()
-        _run(passes, module, builder)
+    machine = llvm.Target.from_triple(module.triple).create_target_machine()
+    _run(module, machine, llvm.ModulePassManager.add_global_dead_code_eliminate_pass)
 
 
-def _pass_builder(machine: llvm.TargetMachine) -> llvm.PassBuilder:
-    return llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
-
-
-def _run(passes: llvm.ModulePassManager, module: llvm.ModuleRef, builder: llvm.PassBuilder) -> None:
-    try:
-        passes.run(module, builder)
-    finally:
-        # llvmlite 0.50's close() frees nothing, as a base class hides this method: 130 kB a kernel.
-        llvm.newpassmanagers.NewPassManager._dispose(passes)
-        passes.detach()
+def _run(module: llvm.ModuleRef, machine: llvm.TargetMachine, add_pass: Callable[[Any], None] | None) -> None:
+    """Run the one pass that `add_pass` adds to a pass manager, or without it the -O2 pipeline."""
+    with llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2)) as builder:
+        passes = llvm.create_new_module_pass_manager() if add_pass else builder.getModulePassManager()
+        try:
+            if add_pass:
+                add_pass(passes)
+            passes.run(module, builder)
+        finally:
+            _dispose_passes(passes)
+            passes.detach()
 
 
 @functools.cache
