@@ -1,6 +1,6 @@
-"""Carlson's symmetric integrals, by duplication and then a series of the seventh order (DLMF 19.26, 19.36).
+"""Carlson's symmetric integrals, by duplication and then a seventh-order series (DLMF 19.26, 19.36).
 
-Arguments are not negative, and at most one is 0. Each function also gives R_F, which comes almost free.
+Arguments are not negative, and at most one is 0. R_D and R_J come with R_F, which is almost free.
 """
 
 from collections.abc import Callable, Sequence
@@ -8,22 +8,20 @@ from collections.abc import Callable, Sequence
 from alkajit.ir import Op, Term
 from .toolkit import cases, iterate, mul_add, polynomial, precision_of
 
-_MOST_PASSES = 20  # each halves the exponent of the arguments' ratio, and then quarters their spread
+_MOST_DUPLICATIONS = 20  # each halves the exponent of the arguments' ratio, or later quarters their spread
 _SERIES_BELOW = 2**-6
 
 
-def first(x: Term, y: Term, z: Term) -> Term:
-    """R_F."""
-
+def rf(x: Term, y: Term, z: Term) -> Term:
     def step(_: Term, *points: Term) -> list[Term]:
         moved = _duplicated(points)[0]
         return [*moved, _are_apart(moved)]
 
-    return _first_series(*iterate(_MOST_PASSES, [x, y, z], step))
+    return _rf_series(*iterate(_MOST_DUPLICATIONS, [x, y, z], step))
 
 
-def second(x: Term, y: Term, z: Term) -> tuple[Term, Term]:
-    """R_F, and a third of R_D."""
+def rf_and_rd(x: Term, y: Term, z: Term) -> tuple[Term, Term]:
+    """R_F(x, y, z) and R_D(x, y, z) / 3."""
 
     def term(weight: Term, roots: Sequence[Term], moved: Sequence[Term]) -> Term:
         return weight / roots[2] / moved[2] * 0.25
@@ -31,8 +29,8 @@ def second(x: Term, y: Term, z: Term) -> tuple[Term, Term]:
     return _with_sum([x, y, z], x.lift(1), term)
 
 
-def third(x: Term, y: Term, z: Term, p: Term, factor: Term) -> tuple[Term, Term]:
-    """R_F, and a third of factor R_J, which may be in range where R_J is not. Only y and p may be huge."""
+def rf_and_rj(x: Term, y: Term, z: Term, p: Term, factor: Term) -> tuple[Term, Term]:
+    """R_F and factor R_J / 3, which may be finite where R_J overflows. Only y and p may be huge."""
 
     def term(weight: Term, roots: Sequence[Term], moved: Sequence[Term]) -> Term:
         a, b, c, root = roots
@@ -43,7 +41,7 @@ def third(x: Term, y: Term, z: Term, p: Term, factor: Term) -> tuple[Term, Term]
 
 
 def degenerate(y: Term) -> Term:
-    """R_C(1, y) (DLMF 19.2.18, 19.2.19)."""
+    """R_C(1, y), by its closed forms or, near y = 1, its Taylor series (DLMF 19.2.18, 19.2.19)."""
     gap = 1 - y
     root = abs(gap).apply(Op.SQRT)
     return cases(
@@ -54,15 +52,15 @@ def degenerate(y: Term) -> Term:
 
 
 def _with_sum(start: Sequence[Term], factor: Term, term: Callable[..., Term]) -> tuple[Term, Term]:
-    """The last point is the pole of R_J. Each duplication splits a term off that."""
+    """R_F and factor R_J / 3, with the last point as p. `term` gives what each duplication adds to R_J."""
 
     def step(_: Term, total: Term, weight: Term, *points: Term) -> list[Term]:
         moved, roots = _duplicated(points)
         return [total + term(weight, roots, moved), weight * 0.25, *moved, _are_apart(moved)]
 
-    total, weight, *points = iterate(_MOST_PASSES, [factor.lift(0), factor, *start], step)
+    total, weight, *points = iterate(_MOST_DUPLICATIONS, [factor.lift(0), factor, *start], step)
     x, y, z, pole = *points[:3], points[-1]
-    return _first_series(x, y, z), total + _third_series(x, y, z, pole, weight / 3)
+    return _rf_series(x, y, z), total + _rj_series(x, y, z, pole, weight / 3)
 
 
 def _duplicated(points: Sequence[Term]) -> tuple[list[Term], list[Term]]:
@@ -73,14 +71,14 @@ def _duplicated(points: Sequence[Term]) -> tuple[list[Term], list[Term]]:
 
 
 def _are_apart(points: Sequence[Term]) -> Term:
-    """Too far for the series, whose error is a small multiple of the eighth power of their spread."""
+    """Whether the points are too spread for the series, whose error is about spread**8."""
     first, second, *others = points
     spread = sum((abs(first - other) for other in others), abs(first - second))
     return spread > first * float(precision_of(first).pick(0.024, 0.25))
 
 
-def _first_series(x: Term, y: Term, z: Term) -> Term:
-    """In the elementary symmetric functions of the relative distances from the mean."""
+def _rf_series(x: Term, y: Term, z: Term) -> Term:
+    """R_F of close arguments, in the symmetric functions of their relative distances from the mean."""
     mean = (x + y + z) * (1 / 3)
     root = mean.apply(Op.RSQRT)
     a, b = ((mean - point) * (root * root) for point in (x, y))
@@ -93,8 +91,8 @@ def _first_series(x: Term, y: Term, z: Term) -> Term:
     return mul_add(root, rest, root)
 
 
-def _third_series(x: Term, y: Term, z: Term, pole: Term, factor: Term) -> Term:
-    """As `_first_series`, with the pole counted twice."""
+def _rj_series(x: Term, y: Term, z: Term, pole: Term, factor: Term) -> Term:
+    """factor R_J of close arguments: the same kind of series as for R_F, with the pole counted twice."""
     mean = (x + y + z + 2 * pole) * 0.2
     root = mean.apply(Op.RSQRT)
     inverse = root * root

@@ -1,4 +1,4 @@
-"""Legendre's elliptic integrals (DLMF 19), in forms whose terms all have one sign."""
+"""Legendre's elliptic integrals with parameter m = k**2 (DLMF 19), in forms free of cancellation."""
 
 import math
 from typing import NamedTuple
@@ -7,16 +7,18 @@ from alkajit.ir import Op, Term
 from . import carlson
 from .toolkit import cases, fitted, iterate, mul_add, precision_of
 
-_MOST_MEANS = 16  # each halves the exponent of the ratio, and then doubles the digits
+_MOST_AGM_STEPS = 16  # each halves the exponent of the ratio, and then doubles the digits
 
 
 def complete_first(m: Term) -> Term:
+    """K(m) for m <= 1, as P(x) - log(x) Q(x) with fitted polynomials in x = 1 - m."""
     x, logarithm, factor = _complement(m)
     value = mul_add(logarithm, fitted("elliptic.first_logarithmic", x), fitted("elliptic.first_plain", x))
     return m.equals(-math.inf).choose(0, value * factor)
 
 
 def complete_second(m: Term) -> Term:
+    """E(m) for m <= 1, as P(x) - x log(x) Q(x) with fitted polynomials in x = 1 - m."""
     x, logarithm, factor = _complement(m)
     value = mul_add(
         logarithm * x, fitted("elliptic.second_logarithmic", x), fitted("elliptic.second_plain", x)
@@ -30,16 +32,17 @@ def complete_second(m: Term) -> Term:
 
 
 def _complement(m: Term) -> tuple[Term, Term, Term]:
-    """1 - m, minus its logarithm, and K's factor, with m/(m - 1) for a negative m (DLMF 19.7.5)."""
+    """x = 1 - m, -log(x) and a factor for K, after mapping a negative m to m/(m - 1) (DLMF 19.7.5)."""
     x = 1 - m
     factor = (m < 0).choose(x.apply(Op.RSQRT), 1)
     return (m < 0).choose(factor * factor, x), abs(x.apply(Op.LOG)), factor
 
 
 def complete_third(n: Term, m: Term) -> Term:
-    """The integral over x > 0 of (low p**2 + high x**2)/(x**2 + p**2)/sqrt((x**2 + a**2)(x**2 + b**2)).
+    """Pi(n, m) for n, m <= 1, by the arithmetic-geometric mean.
 
-    The substitution (x - a b/x)/2 keeps that form, and puts their two means in place of a and b.
+    It is the integral over x > 0 of (low p**2 + high x**2)/(x**2 + p**2)/sqrt((x**2 + a**2)(x**2 + b**2)).
+    The substitution (x - a b/x)/2 keeps that form, and replaces a and b by their two means.
     """
     tolerance = math.sqrt(precision_of(m).epsilon)
 
@@ -47,17 +50,12 @@ def complete_third(n: Term, m: Term) -> Term:
         image = a * b / p
         inverse = 1 / (p + image)
         weights = mul_add(low, p * inverse, high * (image * inverse)), (low + high) * 0.5
-        return [
-            (a + b) * 0.5,
-            (a * b).apply(Op.SQRT),
-            (p + image) * 0.5,
-            *weights,
-            abs(a - b) > a * tolerance,
-        ]
+        means = (a + b) * 0.5, (a * b).apply(Op.SQRT), (p + image) * 0.5
+        return [*means, *weights, abs(a - b) > a * tolerance]
 
     one = m.lift(1)
     start = [one, (1 - m).apply(Op.SQRT), (1 - n).apply(Op.SQRT), 1 / (1 - n), one]
-    mean, _, p, low, high = iterate(_MOST_MEANS, start, step)
+    mean, _, p, low, high = iterate(_MOST_AGM_STEPS, start, step)
     is_real = (n <= 1) & (m <= 1)
     return cases(
         (is_real & (n.equals(1) | m.equals(1)), math.inf),
@@ -67,7 +65,7 @@ def complete_third(n: Term, m: Term) -> Term:
 
 
 class Amplitude(NamedTuple):
-    """Whole half turns, and the sine and cosine of the rest, which lies within a quarter turn of 0."""
+    """An angle as a multiple of pi, and the sine and cosine of a remainder in [-pi/2, pi/2]."""
 
     half_turns: Term
     sine: Term
@@ -77,7 +75,7 @@ class Amplitude(NamedTuple):
     def of(cls, angle: Term) -> "Amplitude":
         sine, cosine = angle.apply(Op.SIN), angle.apply(Op.COS)
         sine = (cosine < 0).choose(-sine, sine)
-        # The sine says on which side of the whole number the quotient lies, however that is rounded.
+        # The sine says on which side of the integer the quotient lies, however that is rounded.
         half_turns = mul_add(angle, 1 / math.pi, (sine < 0).choose(0.75, 0.25)).apply(Op.FLOOR)
         is_infinite = abs(angle).equals(math.inf)
         return cls(half_turns, is_infinite.choose(0, sine), is_infinite.choose(1, abs(cosine)))
@@ -86,54 +84,53 @@ class Amplitude(NamedTuple):
         """1 - m sine**2."""
         return mul_add((1 - m) * self.sine, self.sine, self.cosine * self.cosine)
 
-    def extended(self, rest: Term, complete: Term) -> Term:
-        return self.half_turns.equals(0).choose(rest, mul_add(self.half_turns, 2 * complete, rest))
+    def extended(self, partial: Term, complete: Term) -> Term:
+        """The integral up to the angle, from that up to its remainder and the complete integral."""
+        return self.half_turns.equals(0).choose(partial, mul_add(self.half_turns, 2 * complete, partial))
 
 
 def first(angle: Term, m: Term) -> Term:
+    """F(angle | m), by Carlson's R_F (DLMF 19.25.5)."""
     amplitude = _, sine, cosine = Amplitude.of(angle)
-    rest = sine * carlson.first(cosine * cosine, amplitude.one_minus(m), m.lift(1))
-    return amplitude.extended(m.equals(-math.inf).choose(sine * 0, rest), m.apply(Op.ELLIPTIC_K))
+    partial = sine * carlson.rf(cosine * cosine, amplitude.one_minus(m), m.lift(1))
+    return amplitude.extended(m.equals(-math.inf).choose(sine * 0, partial), m.apply(Op.ELLIPTIC_K))
 
 
 def second(angle: Term, m: Term) -> Term:
-    """DLMF 19.25.9 to 19.25.11, for m up to 0, up to 1, and above. They differ in R_D's last argument."""
+    """E(angle | m), by Carlson's R_F and R_D: DLMF 19.25.9 to 19.25.11 for m <= 0, m <= 1 and m > 1."""
     amplitude = _, sine, cosine = Amplitude.of(angle)
     square, radicand = cosine * cosine, amplitude.one_minus(m)
     is_low, is_high = m <= 0, m > 1
     last = cases((is_low, 1), (is_high, square), otherwise=radicand)
-    rf, rd = carlson.second(is_high.choose(radicand, square), is_low.choose(radicand, 1), last)
+    rf, rd = carlson.rf_and_rd(is_high.choose(radicand, square), is_low.choose(radicand, 1), last)
     root, excess = radicand.apply(Op.SQRT), is_low.choose(-m, abs(1 - m)) * sine * sine * rd
     ratio = is_high.choose(root, cosine) / is_high.choose(cosine, root)
-    rest = cases(
+    partial = cases(
         (is_low, rf + excess),
         (is_high, ratio + excess),
         otherwise=mul_add(m, ratio + excess, (1 - m) * rf),
     )
-    value = amplitude.extended(sine * rest, m.apply(Op.ELLIPTIC_E))
+    value = amplitude.extended(sine * partial, m.apply(Op.ELLIPTIC_E))
     return m.equals(-math.inf).choose(angle.equals(0).choose(angle, angle * math.inf), value)
 
 
 def third(n: Term, angle: Term, m: Term) -> Term:
-    """DLMF 19.25.14. Its terms cancel for negative n, where DLMF 19.21.12 exchanges the pole p for q."""
+    """Pi(n; angle | m) by R_J (DLMF 19.25.14). For n < -1 that cancels, so 19.21.12 exchanges p for q."""
     amplitude = _, sine, cosine = Amplitude.of(angle)
     square, radicand, p = cosine * cosine, amplitude.one_minus(m), amplitude.one_minus(n)
     x, y = (m > 1).choose(radicand, square), (m > 1).choose(square, radicand)
     top = (m > 1).choose(m, 1)
-    share = top / (top - n)
-    gap = share * abs(1 - m) * sine * sine
+    ratio = top / (top - n)
+    gap = ratio * abs(1 - m) * sine * sine
     q, is_exchanged = x + gap, n < -1
-    rf, rj = carlson.third(
+    rf, rj = carlson.rf_and_rj(
         x, y, m.lift(1), is_exchanged.choose(q, p), is_exchanged.choose(gap, n * sine * sine)
     )
     rc = (x / y).apply(Op.SQRT) * (p * (q / y)).apply(Op.CARLSON_RC)
-    rest = cases(
-        (
-            n.apply(Op.MIN, m).equals(-math.inf)
-            & (amplitude.one_minus(n.apply(Op.MAX, m).apply(Op.MAX, 0)) > 0),
-            0,
-        ),
-        (is_exchanged, mul_add(share, rf, n / (n - top) * (rc + rj))),
+    is_infinite = n.apply(Op.MIN, m).equals(-math.inf)
+    partial = cases(
+        (is_infinite & (amplitude.one_minus(n.apply(Op.MAX, m).apply(Op.MAX, 0)) > 0), 0),
+        (is_exchanged, mul_add(ratio, rf, n / (n - top) * (rc + rj))),
         otherwise=rf + rj,
     )
-    return amplitude.extended(sine * rest, n.apply(Op.ELLIPTIC_PI, m))
+    return amplitude.extended(sine * partial, n.apply(Op.ELLIPTIC_PI, m))

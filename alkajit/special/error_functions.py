@@ -1,4 +1,4 @@
-"""The error function's kin and inverses (DLMF 7)."""
+"""erfi, erf(y) - erf(x), and the inverse error functions, by piecewise polynomial fits (DLMF 7)."""
 
 import math
 
@@ -12,12 +12,12 @@ _OVERFLOWED = 30
 
 
 def erfi(x: Term) -> Term:
-    size = abs(x).apply(Op.MIN, _OVERFLOWED)
-    inverse, (exponent, lack) = 1 / size, two_product(size * 0.5, size)
+    abs_x = abs(x).apply(Op.MIN, _OVERFLOWED)
+    inverse, (exponent, error) = 1 / abs_x, two_product(abs_x * 0.5, abs_x)
     middle, far = (fitted(f"integrals.erfi {name}", inverse * inverse) for name in ("middle", "far"))
     root = exponent.apply(Op.EXP)  # whose square may overflow before the result does
-    scaled = (size < ERFI_FAR_FROM).choose(middle, far) * inverse
-    large = root * (root * mul_add(scaled * 2, lack, scaled))
+    scaled = (abs_x < ERFI_FAR_FROM).choose(middle, far) * inverse
+    large = root * (root * mul_add(scaled * 2, error, scaled))
     return (abs(x) < ERFI_SERIES_TO).choose(x * fitted("integrals.erfi near", x * x), with_sign_of(x, large))
 
 
@@ -33,16 +33,16 @@ def difference(x: Term, y: Term) -> Term:
 
 
 def _short_integral(start: Term, radius: Term) -> Term:
-    """Taylor's series about the middle, whose terms follow the recurrence of Hermite's polynomials."""
-    middle, middle_lack = two_sum(start.apply(Op.MIN, _OVERFLOWED).apply(Op.MAX, -_OVERFLOWED), radius)
-    slope, curvature = middle * radius * 2, radius * radius * -2
-    before, term, total = start.lift(1), slope, start.lift(0)
+    """erf(start + 2 radius) - erf(start), by the Taylor series about the midpoint (Hermite's recurrence)."""
+    middle, middle_error = two_sum(start.apply(Op.MIN, _OVERFLOWED).apply(Op.MAX, -_OVERFLOWED), radius)
+    linear, quadratic = middle * radius * 2, radius * radius * -2
+    previous, term, total = start.lift(1), linear, start.lift(0)
     for order in range(2, precision_of(start).pick(10, 6)):
-        before, term = term, mul_add(slope, term, curvature * before) * (1 / order)
+        previous, term = term, mul_add(linear, term, quadratic * previous) * (1 / order)
         if order % 2 == 0:
             total = mul_add(term, 1 / (order + 1), total)
-    square, lack = two_product(middle, middle)
-    factor = (total + 1) * (1 - mul_add(middle * 2, middle_lack, lack))
+    square, error = two_product(middle, middle)
+    factor = (total + 1) * (1 - mul_add(middle * 2, middle_error, error))
     return factor * (4 / math.sqrt(math.pi)) * radius * (-square).apply(Op.EXP)
 
 
@@ -55,7 +55,7 @@ def complement_inverse(y: Term) -> Term:
 
 
 def _inverse_ratio(gap: Term) -> Term:
-    """x / erf(x), where the gap is 1 - erf(x)**2."""
+    """x / erf(x), given gap = 1 - erf(x)**2."""
     w = -gap.apply(Op.LOG)
     root = w.apply(Op.SQRT)
     middle, far = (fitted(f"integrals.inverse {name}", 1 / root) for name in ("middle", "far"))
@@ -65,15 +65,15 @@ def _inverse_ratio(gap: Term) -> Term:
 
 def difference_inverse(x: Term, y: Term) -> Term:
     """The z at which erf(z) - erf(x) is y."""
-    goal = x.apply(Op.ERF) + y
-    start, rise = with_sign_of(goal, x), with_sign_of(goal, y)
-    left = cases(
+    erf_z = x.apply(Op.ERF) + y
+    start, rise = with_sign_of(erf_z, x), with_sign_of(erf_z, y)
+    erfc_z = cases(
         (start > 0.5, start.apply(Op.ERFC) - rise),
         (start < -0.5, 2 - rise - (-start).apply(Op.ERFC)),
-        otherwise=1 - rise - with_sign_of(goal, x.apply(Op.ERF)),
+        otherwise=1 - rise - with_sign_of(erf_z, x.apply(Op.ERF)),
     )
     return cases(
         (y.equals(0), x),
-        (abs(goal) < 0.75, goal.apply(Op.ERFINV)),
-        otherwise=with_sign_of(goal, left.apply(Op.ERFCINV)),
+        (abs(erf_z) < 0.75, erf_z.apply(Op.ERFINV)),
+        otherwise=with_sign_of(erf_z, erfc_z.apply(Op.ERFCINV)),
     )

@@ -1,7 +1,7 @@
-"""Sums of (a + k)**-s over all k: a few terms, and Euler and Maclaurin's formula for the rest (DLMF 2.10.1).
+"""Sums of (a + k)**-s over k >= 0: a few terms, then the Euler-Maclaurin formula for the tail (DLMF 2.10.1).
 
-The error is about (2 m / (2 pi e n))**(2 m) after n terms and m corrections, for any s > 0 and a > 0.
-For s < 0 the terms would cancel, so none is taken, and a must be at least `far_from(s)`.
+The error is about (2 m / (2 pi e n))**(2 m) after n terms and m corrections, for any s > 0 and a > 0. For s <
+0 the terms would cancel, so none is summed, and a must be at least `least_a(s)`.
 """
 
 import math
@@ -16,57 +16,57 @@ _MOST_MULTIPLIED = 16
 
 
 def term_count(x: Term) -> int:
-    """And of corrections."""
+    """The number of terms summed directly, and also of Bernoulli corrections, in the precision of x."""
     return int(precision_of(x).pick(9, 4))
 
 
-def far_from(s: Term) -> Term:
+def least_a(s: Term) -> Term:
     return term_count(s) - s
 
 
 def weights(x: Term) -> list[float]:
-    """B(2j) / (2j)!, from j = 1."""
+    """The coefficients B(2j) / (2j)! of the corrections, from j = 1."""
     fractions = ((*map(int, bernfrac(2 * j)), math.factorial(2 * j)) for j in range(1, term_count(x) + 1))
-    return [above / (below * factorial) for above, below, factorial in fractions]
+    return [numer / (denom * factorial) for numer, denom, factorial in fractions]
 
 
-def small_whole(s: Term) -> int | None:
-    """A constant exponent for which multiplying beats the library."""
+def small_integer(s: Term) -> int | None:
+    """s as an int, if it is a positive constant small enough that multiplying beats pow. Otherwise None."""
     if s.constant is not None and s.constant.is_whole and 1 <= float(s.constant) <= _MOST_MULTIPLIED:
         return int(s.constant)
     return None
 
 
-def whole_power(x: Term, exponent: int) -> Term:
+def integer_power(x: Term, exponent: int) -> Term:
     if exponent < 2:
         return x if exponent else x.lift(1)
-    half = whole_power(x, exponent // 2)
+    half = integer_power(x, exponent // 2)
     return half * half * x if exponent % 2 else half * half
 
 
 def scaled_sum(s: Term, a: Term) -> Term:
-    """zeta(s, a) a**s / (a + 1), which is neither huge nor tiny."""
+    """zeta(s, a) a**s / (a + 1): the Hurwitz zeta function, scaled to be neither huge nor tiny."""
 
     def relative(ratio: Term) -> Term:
-        exponent = small_whole(s)
-        return whole_power(ratio, exponent) if exponent else (s * ratio.apply(Op.LOG)).apply(Op.EXP)
+        exponent = small_integer(s)
+        return integer_power(ratio, exponent) if exponent else (s * ratio.apply(Op.LOG)).apply(Op.EXP)
 
     count = (s < 0).choose(0, term_count(s) - 1)
     (head,) = iterate(count, [(s < 0).choose(0, 1)], lambda k, total: [total + relative(a / (a + (k + 1)))])
     end = (s < 0).choose(a, a + term_count(s))
-    inverse, share = 1 / end, 1 / (a + 1)
+    inverse, scale = 1 / end, 1 / (a + 1)
     last = (s < 0).choose(1, relative(a / end))
     corrections = sum(_corrections(s, inverse), s.lift(0.5))
-    tail = last * mul_add(corrections, share, end * share / (s - 1))
-    return mul_add(head, share, last.equals(0).choose(0, tail))
+    tail = last * mul_add(corrections, scale, end * scale / (s - 1))
+    return mul_add(head, scale, last.equals(0).choose(0, tail))
 
 
 def difference(s: Term, a: Term, gap: Term, stride: Term) -> Term:
-    """The sum of (a + k stride)**-s - (a + gap + k stride)**-s, with no cancellation. The gap is positive."""
+    """The sum of (a + k stride)**-s - (a + gap + k stride)**-s for gap > 0, without cancellation."""
 
     def power(x: Term) -> Term:
-        exponent = small_whole(s)
-        return whole_power(1 / x, exponent) if exponent else x.apply(Op.POW, -s)
+        exponent = small_integer(s)
+        return integer_power(1 / x, exponent) if exponent else x.apply(Op.POW, -s)
 
     def step(k: Term, total: Term) -> list[Term]:
         at = mul_add(k, stride, a)
@@ -92,8 +92,8 @@ def _corrections(s: Term, inverse: Term) -> Iterator[Term]:
 
 
 def _drop(s: Term, ratio: Term) -> Term:
-    """1 - (1 + ratio)**-s."""
-    if not (exponent := small_whole(s)):
+    """1 - (1 + ratio)**-s, accurate for a small ratio."""
+    if not (exponent := small_integer(s)):
         return -(-s * ratio.apply(Op.LOG1P)).apply(Op.EXPM1)
     kept = 1 / (1 + ratio)
     total = s.lift(1)

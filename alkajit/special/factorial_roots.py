@@ -1,6 +1,6 @@
-"""Square roots of ratios of factorials of positive numbers, which leave room for huge and tiny factors.
+"""Square roots of factorial ratios of positive numbers. The root leaves room for huge and tiny factors.
 
-Stirling's formula is taken as a product of powers, since a sum of logarithms would lose digits.
+Stirling's formula is evaluated as a product of powers, since a sum of logarithms would lose digits.
 """
 
 import math
@@ -12,15 +12,15 @@ from .toolkit import mul_add, precision_of
 
 
 def ratio(x: Term, gap: Term) -> Term:
-    """Of (x + gap)! / x!, for gap >= 0."""
+    """sqrt((x + gap)! / x!), for gap >= 0."""
     gap = gap.apply(Op.MIN, precision_of(x).pick(400, 80))  # more would overflow too
-    end, lack = two_sum(x, gap)
+    end, error = two_sum(x, gap)
     is_low = x < FROM
     start = is_low.choose(FROM, x)
     gap = is_low.choose(end - FROM, gap)
     quarter = end.apply(Op.POW, gap * 0.25)
     # The rounding of the end shifts the power's base, or else the gap.
-    small = correction(end) - correction(start) + lack * is_low.choose(end.apply(Op.LOG), gap / end)
+    small = correction(end) - correction(start) + error * is_low.choose(end.apply(Op.LOG), gap / end)
     rest = _compounded(start, gap, small) * (gap * -0.5).apply(Op.EXP) * _fourth_root(end / start)
     far = quarter * rest * quarter
     inverse = (x + 1).apply(Op.RECIPROCAL_GAMMA)
@@ -30,7 +30,7 @@ def ratio(x: Term, gap: Term) -> Term:
 
 
 def binomial(lesser: Term, greater: Term) -> Term:
-    """Of (lesser + greater)! / (lesser! greater!)."""
+    """sqrt((lesser + greater)! / (lesser! greater!))."""
     near = greater.apply(Op.ROOT_OF_RATIO, lesser) * (lesser + 1).apply(Op.RECIPROCAL_GAMMA).apply(Op.SQRT)
     small = correction(lesser + greater) - correction(lesser) - correction(greater)
     spread = _fourth_root((1 / lesser + 1 / greater) * (0.5 / math.pi))
@@ -40,11 +40,11 @@ def binomial(lesser: Term, greater: Term) -> Term:
 
 
 def _compounded(x: Term, gap: Term, small: Term) -> Term:
-    """The root of (1 + gap/x)**x exp(small), with the roundings of the base made good."""
+    """sqrt((1 + gap/x)**x exp(small)), compensated for the rounding errors of the base."""
     rate = gap / x
-    base, lack = two_sum(rate, 1)
-    missed = mul_add(lack, x, (-rate).apply(Op.FMA, x, gap)) / base
-    return base.apply(Op.POW, x * 0.5) * ((missed + small) * 0.5).apply(Op.EXP)
+    base, error = two_sum(rate, 1)
+    residual = mul_add(error, x, (-rate).apply(Op.FMA, x, gap)) / base
+    return base.apply(Op.POW, x * 0.5) * ((residual + small) * 0.5).apply(Op.EXP)
 
 
 def _fourth_root(x: Term) -> Term:

@@ -1,4 +1,4 @@
-"""Continued fractions, summed forwards as the differences of their convergents."""
+"""Continued fractions, evaluated forwards by summing the differences of their convergents."""
 
 import math
 from collections.abc import Callable
@@ -8,9 +8,9 @@ from .toolkit import iterate, mul_add, precision_of
 
 
 def continued_fraction(first: Term, level: Callable[[Term], tuple[Term, Term]], most: int) -> Term:
-    """1 / (1/first + a1 / (b1 + a2 / (b2 + ...))), or NaN if `most` levels do not settle it.
+    """1 / (1/first + a1 / (b1 + a2 / (b2 + ...))), or NaN if it does not converge in `most` levels.
 
-    `level` gives a and b from their number. A pass takes two levels with one division.
+    `level(k)` gives (ak, bk). Each iteration takes two levels with one division.
     """
     tolerance = precision_of(first).epsilon / 2
 
@@ -18,10 +18,10 @@ def continued_fraction(first: Term, level: Callable[[Term], tuple[Term, Term]], 
         (a1, b1), (a2, b2) = (level(mul_add(count, 2, offset)) for offset in (1, 2))
         denominator = mul_add(a1, ratio, b1)
         inverse = 1 / mul_add(b2, denominator, a2)
-        share = a1 * determinant * inverse
-        total = total - share * b2
-        excess = abs(share * b2) - abs(total) * tolerance
-        return [total, excess, denominator * inverse, share * (a2 * inverse), excess > 0]
+        delta = a1 * determinant * inverse
+        total = total - delta * b2
+        excess = abs(delta * b2) - abs(total) * tolerance
+        return [total, excess, denominator * inverse, delta * (a2 * inverse), excess > 0]
 
     total, excess, *_ = iterate(most // 2, [first.lift(1), first.lift(1), first, first], step)
     return (excess <= 0).choose(total * first, math.nan)

@@ -1,45 +1,46 @@
-"""The gamma function, its reciprocal, and the logarithm of its size (DLMF 5)."""
+"""The gamma function, 1/gamma and log|gamma|, by recurrence, Stirling's formula and reflection (DLMF 5)."""
 
 import math
 
 from alkajit.ir import Op, Term
 from . import stirling
-from .integers import is_pole, is_whole, nearest_whole
+from .integers import is_integer, is_pole, nearest_integer
 from .toolkit import bounded, cases, fitted, iterate, mul_add, precision_of
 
 _MOST_DIMENSIONS = 1000
 
 
 def gamma(x: Term) -> Term:
-    """NaN at the poles, but for the sign that a zero has."""
-    above, below = stepped(x)
+    """gamma(x). NaN at the poles, except at ±0, whose sign picks the infinity."""
+    numer, denom = by_recurrence(x)
     first, second = _stirling_factors(abs(x))
-    reflected = is_pole(x).choose(math.nan, 1 / (second * _reflector(x)) / first)
+    reflected = is_pole(x).choose(math.nan, 1 / (second * _reflection_factor(x)) / first)
     return cases(
-        (is_stepped(x), (is_pole(x) & (x < 0)).choose(math.nan, above / below)),
+        (fits_recurrence(x), (is_pole(x) & (x < 0)).choose(math.nan, numer / denom)),
         (x < 0, reflected),
         otherwise=first * second,
     )
 
 
 def reciprocal(x: Term) -> Term:
-    above, below = stepped(x)
+    numer, denom = by_recurrence(x)
     first, second = _stirling_factors(abs(x))
     return cases(
-        (is_stepped(x), below / above),
-        (x < 0, second * _reflector(x) * first),
+        (fits_recurrence(x), denom / numer),
+        (x < 0, second * _reflection_factor(x) * first),
         otherwise=1 / second / first,
     )
 
 
 def log_size(x: Term) -> Term:
-    whole, rest = nearest_whole(x)
-    size, is_near = abs(x), abs(x) < stirling.FROM
-    # Steps to 2 + rest, where the logarithm has a zero that the fit keeps.
-    logarithm = abs(is_near.choose(_steps(x, whole, 2, stirling.FROM), x)).apply(Op.LOG)
-    near = mul_add(rest, fitted("gamma.logarithm", rest), (whole < 2).choose(-logarithm, logarithm))
-    far = mul_add(size - 0.5, logarithm - 1, stirling.correction(size) + (math.log(2 * math.pi) - 1) / 2)
-    reflected = is_pole(x).choose(math.inf, -abs(_reflector(x)).apply(Op.LOG) - far)
+    """log|gamma(x)|, with full relative accuracy near its zeros at 1 and 2."""
+    integer, frac = nearest_integer(x)
+    abs_x, is_near = abs(x), abs(x) < stirling.FROM
+    # Recur to 2 + frac, where the fit keeps the zero of the logarithm.
+    logarithm = abs(is_near.choose(_steps(x, integer, 2, stirling.FROM), x)).apply(Op.LOG)
+    near = mul_add(frac, fitted("gamma.logarithm", frac), (integer < 2).choose(-logarithm, logarithm))
+    far = mul_add(abs_x - 0.5, logarithm - 1, stirling.correction(abs_x) + (math.log(2 * math.pi) - 1) / 2)
+    reflected = is_pole(x).choose(math.inf, -abs(_reflection_factor(x)).apply(Op.LOG) - far)
     return cases((is_near, near), (x < 0, reflected), otherwise=far)
 
 
@@ -48,41 +49,41 @@ def multigamma(x: Term, order: Term) -> Term:
         return [product * mul_add(k, -0.5, x).apply(Op.GAMMA) * x.lift(math.pi).apply(Op.POW, k * 0.5)]
 
     (product,) = iterate(bounded(order, _MOST_DIMENSIONS), [x.lift(1)], step)
-    return (is_whole(order) & (order >= 1) & (order <= _MOST_DIMENSIONS)).choose(product, math.nan)
+    return (is_integer(order) & (order >= 1) & (order <= _MOST_DIMENSIONS)).choose(product, math.nan)
 
 
-def is_stepped(x: Term) -> Term:
+def fits_recurrence(x: Term) -> Term:
     return abs(x) < _most_steps(x)
 
 
-def stepped(x: Term) -> tuple[Term, Term]:
-    """gamma(x) as a fraction, by the recurrence."""
-    whole, rest = nearest_whole(x)
-    steps = _steps(x, whole, 1, _most_steps(x))
-    inverse = mul_add(rest, fitted("gamma.reciprocal", rest), 1)
-    return (whole < 1).choose(1, steps), (whole < 1).choose(inverse * steps, inverse)
+def by_recurrence(x: Term) -> tuple[Term, Term]:
+    """gamma(x) as (numerator, denominator), by recurrence from a fit near 1. Needs `fits_recurrence(x)`."""
+    integer, frac = nearest_integer(x)
+    steps = _steps(x, integer, 1, _most_steps(x))
+    inverse = mul_add(frac, fitted("gamma.reciprocal", frac), 1)
+    return (integer < 1).choose(1, steps), (integer < 1).choose(inverse * steps, inverse)
 
 
 def _most_steps(x: Term) -> int:
-    """Enough to make every factorial that the precision holds an exact product."""
+    """The longest recurrence: enough that every exactly representable factorial is an exact product."""
     return int(precision_of(x).pick(48, 24))
 
 
-def _steps(x: Term, whole: Term, goal: int, most: int) -> Term:
-    """gamma(x) over gamma(x - whole + goal), or the reciprocal if x is the lesser of the two."""
-    is_lesser = whole < goal
+def _steps(x: Term, integer: Term, goal: int, most: int) -> Term:
+    """gamma(x) / gamma(x - integer + goal), or its reciprocal if x is the lesser of the two arguments."""
+    is_lesser = integer < goal
     first, direction = is_lesser.choose(x, x - 1), is_lesser.choose(1, -1)
-    count = bounded(abs(whole - goal), most + goal)
+    count = bounded(abs(integer - goal), most + goal)
     return iterate(count, [x.lift(1), first], lambda _, product, at: [product * at, at + direction])[0]
 
 
 def _stirling_factors(x: Term) -> tuple[Term, Term]:
-    """Two finite factors of gamma(x), wherever that or its reflection is in range."""
+    """gamma(x) as two factors, which are finite wherever gamma(x) or gamma(-x) is in range."""
     x = x.apply(Op.MIN, precision_of(x).pick(200, 45))
     root = x.apply(Op.POW, mul_add(x, 0.5, -0.25))
     return root, root * (-x).apply(Op.EXP) * (stirling.correction(x).apply(Op.EXP) * math.sqrt(2 * math.pi))
 
 
-def _reflector(x: Term) -> Term:
+def _reflection_factor(x: Term) -> Term:
     """1 / (gamma(x) gamma(-x)), by DLMF 5.5.3."""
     return x.apply(Op.SINPI) * (x * (-1 / math.pi))

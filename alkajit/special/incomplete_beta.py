@@ -1,14 +1,14 @@
 """The incomplete beta function between two limits (DLMF 8.17).
 
-The usual way is a continued fraction from each limit to the nearer end of [0, 1]. Where that does not apply,
-does not settle or would cancel, `beta_quadrature` takes over.
+The usual method is a continued fraction from each limit to the nearer end of [0, 1]. Where that does not
+apply, does not converge or would cancel, `beta_quadrature` takes over.
 """
 
 import math
 
 from alkajit.ir import Op, Term
 from .fractions import continued_fraction
-from .integers import is_whole
+from .integers import is_integer
 from .prefactors import beta_slope
 from .toolkit import cases, mul_add, precision_of
 
@@ -16,34 +16,31 @@ _MOST_LEVELS = 256  # about as long as the quadrature takes
 _MOST_CANCELLATION = 8
 
 
-def plain(a: Term, b: Term, start: Term, end: Term) -> Term:
-    return _between(a, b, start, end, is_regularized=False)
-
-
 def regularized(a: Term, b: Term, start: Term, end: Term) -> Term:
-    value = _between(a, b, start, end, is_regularized=True)
+    value = plain(a, b, start, end, is_regularized=True)
     # The integral has a pole there. The complete one may too, and then the quotient is not infinite.
-    is_pole = (a < 0) & is_whole(a) & abs(value).equals(math.inf)
+    is_pole = (a < 0) & is_integer(a) & abs(value).equals(math.inf)
     return is_pole.choose(math.nan, value)
 
 
-def _between(a: Term, b: Term, start: Term, end: Term, *, is_regularized: bool) -> Term:
+def plain(a: Term, b: Term, start: Term, end: Term, *, is_regularized: bool = False) -> Term:
+    """The integral of t**(a - 1) (1 - t)**(b - 1) between the limits, over B(a, b) if `is_regularized`."""
     huge = precision_of(a).largest / 2
-    a, b = (one.equals(math.inf).choose(huge, one) for one in (a, b))
+    a, b = (p.equals(math.inf).choose(huge, p) for p in (a, b))
     (is_start_past, first), (is_end_past, second) = (_tail(a, b, x, is_regularized) for x in (start, end))
     complete = a.lift(1) if is_regularized else a.apply(Op.BETA, b)
     crossed = (is_start_past ^ is_end_past).choose(is_end_past.choose(1, -1) * complete, 0)
     value = crossed + (second - first)
-    is_sound = abs(first).apply(Op.MAX, abs(second)) <= abs(value) * _MOST_CANCELLATION
+    is_accurate = abs(first).apply(Op.MAX, abs(second)) <= abs(value) * _MOST_CANCELLATION
     is_number = (abs(a) + abs(b) + abs(start) + abs(end)).apply(Op.IS_NUMBER)
-    is_usual = is_sound & (a > 0) & (b > 0)
-    # The other lanes of a vector get no work.
+    is_usual = is_accurate & (a > 0) & (b > 0)
+    # An empty interval keeps the other SIMD lanes from doing any work.
     otherwise = a.apply(Op.BETA_BY_QUADRATURE, b, start, is_usual.choose(start, end), is_regularized)
     return cases((~is_number, math.nan), (is_usual, value), otherwise=otherwise)
 
 
 def _tail(a: Term, b: Term, x: Term, is_regularized: bool) -> tuple[Term, Term]:
-    """Whether x is past the bulk, and the integral up to x from 1 if so, or else from 0. NaN if it fails."""
+    """Whether x is past the mean, and the integral to x: from 1 if so, or else from 0. NaN on failure."""
     if x.is_constant(0) or x.is_constant(1):
         return x > 0, x.lift(0)
     y = 1 - x
@@ -59,7 +56,7 @@ def _tail(a: Term, b: Term, x: Term, is_regularized: bool) -> tuple[Term, Term]:
 
 
 def _fraction(a: Term, b: Term, x: Term, slope: Term) -> Term:
-    """The odd part of DLMF 8.17.22. Written with the slope, it does not cancel when a is large."""
+    """The odd part of the continued fraction DLMF 8.17.22. `slope` = a - (a + b) x avoids cancellation."""
 
     def level(m: Term) -> tuple[Term, Term]:
         before, after = (1 / (a + mul_add(m, 2, offset)) for offset in (-1, 1))

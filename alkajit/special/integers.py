@@ -1,9 +1,9 @@
-"""Whole numbers among the reals."""
+"""Predicates and rounding for floats that hold integers."""
 
 from alkajit.ir import Op, Term
 
 
-def is_whole(x: Term) -> Term:
+def is_integer(x: Term) -> Term:
     return x.apply(Op.FLOOR).equals(x)
 
 
@@ -13,15 +13,15 @@ def is_odd(n: Term) -> Term:
 
 def parity(n: Term) -> Term:
     """(-1)**n."""
-    return is_whole(n * 0.5).choose(1, -1)
+    return is_integer(n * 0.5).choose(1, -1)
 
 
-def nearest_whole(x: Term) -> tuple[Term, Term]:
-    """And the rest."""
-    whole = (x + 0.5).apply(Op.FLOOR)
-    return whole, x - whole
+def nearest_integer(x: Term) -> tuple[Term, Term]:
+    """The integer nearest to x, and the remainder."""
+    integer = (x + 0.5).apply(Op.FLOOR)
+    return integer, x - integer
 
 
 def is_pole(x: Term) -> Term:
-    """Of the gamma function."""
-    return (x <= 0) & is_whole(x)
+    """Whether x is a pole of the gamma function: 0, -1, -2 and so on."""
+    return (x <= 0) & is_integer(x)

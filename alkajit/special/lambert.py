@@ -1,4 +1,4 @@
-"""The real branches of Lambert's W (DLMF 4.13): a fitted guess, and one correction of the fifth order."""
+"""The real branches of Lambert's W (DLMF 4.13): a fitted guess, and one fifth-order correction."""
 
 import math
 
@@ -34,14 +34,14 @@ def lower(x: Term) -> Term:
 
 
 def _root(x: Term) -> Term:
-    """sqrt(1 + e x). The number nearest to -1/e lies just outside the domain, and stands for its end."""
+    """sqrt(1 + e x). The float nearest to -1/e lies just outside the domain, and counts as its end."""
     high, low = high_and_low(x, exactly(lambda: mp.exp(-1)))
     distance = x + high
     return distance.equals(0).choose(0, distance + low).apply(Op.SQRT) * math.sqrt(math.e)
 
 
 def _corrected(guess: Term, residual: Term) -> Term:
-    """W is guess (1 + t), where log(1 + t) + guess t is the residual. This is the series of t."""
+    """W = guess (1 + t), with t from the series that solves log(1 + t) + guess t = residual."""
     a = 1 / (1 + guess)
     step = residual * a
     higher = [a.lift(0.5), mul_add(a, 0.5, -1 / 3), polynomial(a, [1 / 4, -5 / 6, 5 / 8])]

@@ -10,7 +10,7 @@ def modulo(dividend: Term, divisor: Term) -> Term:
     quotient = (dividend / divisor).apply(Op.FLOOR)
     quick = (-quotient).apply(Op.FMA, divisor, dividend)
     is_exact = (abs(quotient) < _LARGEST_QUICK_QUOTIENT) & quick.apply(Op.IS_NUMBER)
-    rest = is_exact.choose(quick, dividend.apply(Op.FMOD, divisor))
-    has_wrong_sign = ((rest < 0) & (divisor > 0)) | ((rest > 0) & (divisor < 0))
-    size = abs(has_wrong_sign.choose(rest + divisor, rest))
-    return (divisor < 0).choose(-size, size)  # a zero takes the divisor's sign too
+    remainder = is_exact.choose(quick, dividend.apply(Op.FMOD, divisor))
+    has_wrong_sign = ((remainder < 0) & (divisor > 0)) | ((remainder > 0) & (divisor < 0))
+    magnitude = abs(has_wrong_sign.choose(remainder + divisor, remainder))
+    return (divisor < 0).choose(-magnitude, magnitude)  # a zero takes the divisor's sign too

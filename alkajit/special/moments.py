@@ -1,6 +1,6 @@
-"""The integrals that derivatives by parameters lead to.
+"""The integrals that arise as derivatives of special functions by their parameters.
 
-Each is a trapezoidal sum over the whole real line, whose error falls exponentially with the step.
+Each uses the trapezoidal rule over the real line, whose error falls exponentially with the step.
 """
 
 import math
@@ -14,22 +14,23 @@ _MOST_POINTS = 6000  # enough to cross all exponents of float64
 _FIRST_NODE = -3.75  # of `gamma_tail`, where the weight is 1e-18
 
 
+# In the elliptic integrals, i, p and k are integers.
 def complete_elliptic(i: Term, p: Term, k: Term, n: Term, m: Term) -> Term:
-    """`elliptic` up to pi/2."""
+    """The integral of `elliptic` from 0 to pi/2."""
     return _from_zero(i, p, k, m.lift(0), 1 - n, 1 - m)
 
 
 def elliptic(i: Term, p: Term, k: Term, n: Term, angle: Term, m: Term) -> Term:
-    """Of sin(t)**(2 i) / (1 - n sin(t)**2)**p / (1 - m sin(t)**2)**(k/2) from 0. All three are whole."""
+    """The integral from 0 to `angle` of s**(2 i) / (1 - n s**2)**p / (1 - m s**2)**(k/2), with s = sin(t)."""
     amplitude = _, sine, cosine = Amplitude.of(angle)
-    rest = _from_zero(i, p, k, cosine * cosine, amplitude.one_minus(n), amplitude.one_minus(m))
-    return amplitude.extended(_times_power(rest * sine, sine * sine, i), complete_elliptic(i, p, k, n, m))
+    partial = _from_zero(i, p, k, cosine * cosine, amplitude.one_minus(n), amplitude.one_minus(m))
+    return amplitude.extended(_times_power(partial * sine, sine * sine, i), complete_elliptic(i, p, k, n, m))
 
 
 def gamma_tail(power: Term, side: Term, a: Term, x: Term) -> Term:
-    """Of t**(a - 1) exp(-t) log(t)**power, from x to infinity if the side is 1, and from 0 to x if it is -1.
+    """The integral of t**(a - 1) exp(-t) log(t)**power, over t > x for side 1 and over 0 < t < x for -1.
 
-    t is x (1 + z) or x exp(-z), and z is exp(v - exp(-v)) times the distance in which the integrand changes.
+    The substitution is t = x (1 + z) or x exp(-z), where z is exp(v - exp(-v)) times the integrand's scale.
     """
     precision, logarithm, is_upper = precision_of(x), x.apply(Op.LOG), side > 0
     spacing, scale = precision.pick(0.125, 0.25), 1 / (1 + abs(x - a) + x.apply(Op.SQRT))
@@ -50,20 +51,20 @@ def gamma_tail(power: Term, side: Term, a: Term, x: Term) -> Term:
     return is_empty.choose(0, scaled_power(x, a, -x, total * spacing))
 
 
-def _from_zero(i: Term, p: Term, k: Term, cosine_squared: Term, of_n: Term, of_m: Term) -> Term:
-    """Over the last sine's power 2 i + 1. That sine's square over 1 + t stands for each earlier one's."""
-    precision = precision_of(of_m)
-    ratio, least = precision.pick(0.6875, 0.5), of_n.apply(Op.MIN, of_m)
+def _from_zero(i: Term, p: Term, k: Term, cosine_squared: Term, n_factor: Term, m_factor: Term) -> Term:
+    """The integral of `elliptic` over sin(angle)**(2 i + 1), by substituting s**2 = sin(angle)**2/(1 + t)."""
+    precision = precision_of(m_factor)
+    ratio, least = precision.pick(0.6875, 0.5), n_factor.apply(Op.MIN, m_factor)
 
     def step(_: Term, total: Term, t: Term) -> list[Term]:
         inverse = 1 / (1 + t)
         term = _times_power(t * inverse * (t + cosine_squared).apply(Op.RSQRT), inverse, i)
-        term = _times_power(term, (1 + t) / (t + of_n), p)
-        term = _times_power(term, ((t + of_m) * inverse).apply(Op.RSQRT), k)
-        goes_on = (t > least.apply(Op.MIN, 1)) | (term > total * (precision.epsilon / 8))
-        return [total + term, t * ratio, goes_on & (least > 0)]
+        term = _times_power(term, (1 + t) / (t + n_factor), p)
+        term = _times_power(term, ((t + m_factor) * inverse).apply(Op.RSQRT), k)
+        continues = (t > least.apply(Op.MIN, 1)) | (term > total * (precision.epsilon / 8))
+        return [total + term, t * ratio, continues & (least > 0)]
 
-    first = of_n.apply(Op.MAX, of_m).apply(Op.MAX, 1) * precision.epsilon ** (-2 / 3)
+    first = n_factor.apply(Op.MAX, m_factor).apply(Op.MAX, 1) * precision.epsilon ** (-2 / 3)
     total, _ = iterate(_MOST_POINTS, [first.lift(0), first], step)
     return cases((least > 0, total * (-math.log(ratio) / 2)), (least.equals(0), math.inf), otherwise=math.nan)
 

@@ -1,4 +1,4 @@
-"""The sine, cosine and Fresnel integrals. Far out, they take the auxiliary functions of DLMF 6.2 and 7.2."""
+"""Si, Ci and the Fresnel integrals: polynomial fits near 0, auxiliary functions beyond (DLMF 6.2, 7.2)."""
 
 import math
 
@@ -7,7 +7,7 @@ import numpy as np
 from alkajit.ir import Op, Term
 from .double_word import two_product
 from .toolkit import fitted, mul_add, precision_of, with_sign_of
-from .zeros import beside_zero
+from .zeros import near_zero
 
 CI_ZEROS = "0.6165054856207162337971104041001727475395", "3.38418042255118642639785114640206043536"
 SERIES_TO, SHIFT = 4, 3
@@ -25,7 +25,7 @@ def ci(x: Term) -> Term:
     square = x * x
     near = mul_add(square, fitted("integrals.ci", square), x.apply(Op.LOG) + np.euler_gamma)
     for number, zero in enumerate(CI_ZEROS):
-        near = beside_zero(x, zero, f"integrals.ci zero {number}", near)
+        near = near_zero(x, zero, f"integrals.ci zero {number}", near)
     return (x < SERIES_TO).choose(near, mul_add(f, sine, -(g * cosine)))
 
 
@@ -51,11 +51,11 @@ def _auxiliary(x: Term) -> tuple[Term, Term, Term, Term]:
 
 
 def _fresnel_auxiliary(x: Term) -> tuple[Term, Term, Term, Term]:
-    """The phase is exact: both parts of the square lose their whole turns before they are added."""
+    """f, g, and the sine and cosine of pi x**2/2. Both words of x**2 are reduced, so the phase is exact."""
     inverse = 1 / x
     square = inverse * inverse
     f, g = (fitted(f"integrals.fresnel {name}", square) * inverse for name in "fg")
-    x = x.apply(Op.MIN, 2 ** precision_of(x).bits)  # from there on, all are even
+    x = x.apply(Op.MIN, 2 ** precision_of(x).bits)  # larger floats are all even
     parts = two_product(x * 0.5, x)
     first, second = (mul_add(mul_add(part, 0.5, 0.5).apply(Op.FLOOR), -2, part) for part in parts)
     return f, g * square, (first + second).apply(Op.SINPI), (first + second).apply(Op.COSPI)

@@ -1,4 +1,4 @@
-"""The polylogarithm of real order (DLMF 25.12)."""
+"""The polylogarithm Li_s(z) for real s and z <= 1, or any z if s is an integer <= 0 (DLMF 25.12)."""
 
 import math
 from fractions import Fraction
@@ -8,7 +8,7 @@ from mpmath import bernfrac
 from alkajit.ir import Constant, Op, Term
 from alkajit.ir.constants import mp
 from . import stirling
-from .euler_maclaurin import small_whole, term_count, weights, whole_power
+from .euler_maclaurin import integer_power, small_integer, term_count, weights
 from .integers import is_pole, parity
 from .toolkit import bounded, cases, exactly, iterate, mul_add, polynomial, precision_of
 
@@ -19,8 +19,8 @@ _MOST_POWERS = 64
 def polylog(s: Term, z: Term) -> Term:
     if s.is_constant(1):
         return -(-z).apply(Op.LOG1P)
-    if order := small_whole(s):
-        return _of_whole_order(order, z)
+    if order := small_integer(s):
+        return _of_integer_order(order, z)
     # At these orders it is a rational function, which an inversion changes only in sign.
     is_inverted = is_pole(s) & (s < 0) & (abs(z) > 1)
     inner = is_inverted.choose(1 / z, z)
@@ -35,22 +35,22 @@ def polylog(s: Term, z: Term) -> Term:
         (~(inner < 1) | ~s.apply(Op.IS_NUMBER), math.nan),
         (inner.equals(-math.inf), (s > 0).choose(-math.inf, 0)),
         (((s < 0) & is_tiny) | ((s > 0) & (abs(z) < 0.5)) | is_steep, _series(s, inner)),
-        (s < 0, _over_poles(s, inner, logarithm)),
+        (s < 0, _branch_sum(s, inner, logarithm)),
         otherwise=_integral(s, z),
     )
     return is_inverted.choose(-parity(s) * value, value)
 
 
-def _of_whole_order(n: int, z: Term) -> Term:
+def _of_integer_order(n: int, z: Term) -> Term:
     count = precision_of(z).pick(19, 10)
     # The series in -log(1 - z) and in log(z) both have the radius 2 pi, and are used up to log(2).
     inner = (z < -1).choose(1 / z, z)
     u = -(-inner).apply(Op.LOG1P)
     central = u * polynomial(u, _central_coefficients(n, count))
     logarithm = abs(z).apply(Op.LOG)
-    # DLMF 25.12.12, in the limit of a whole order.
+    # DLMF 25.12.12, in the limit of an integer order.
     regular = polynomial(logarithm, [_near_one_coefficient(n, k) for k in range(max(count, n + 1))])
-    singular = whole_power(logarithm, n - 1) * (1 / math.factorial(n - 1)) * (-logarithm).apply(Op.LOG)
+    singular = integer_power(logarithm, n - 1) * (1 / math.factorial(n - 1)) * (-logarithm).apply(Op.LOG)
     near_one = z.equals(1).choose(regular, regular - singular)
     inverted = polynomial(
         logarithm * logarithm, [_inversion_coefficient(n, k) for k in range(n % 2, n + 1, 2)]
@@ -60,7 +60,7 @@ def _of_whole_order(n: int, z: Term) -> Term:
 
 
 def _central_coefficients(n: int, count: int) -> list[float]:
-    """Of Li_n / u. The derivative of Li_n by u is Li_(n-1) / (exp(u) - 1)."""
+    """The Taylor coefficients of Li_n / u in u = -log(1 - z), from dLi_n/du = Li_(n-1) / (exp(u) - 1)."""
     bernoulli = [Fraction(*map(int, bernfrac(k))) / math.factorial(k) for k in range(count)]
     series = [Fraction(k == 0) for k in range(count)]
     for _ in range(n - 1):
@@ -87,28 +87,28 @@ def _series(s: Term, z: Term) -> Term:
         # By roots, since the power of z may underflow where that of k overflows.
         half = root * (k + 2).apply(Op.POW, s * -0.5)
         term = half * half
-        goes_on = term > abs(total) * (precision_of(z).epsilon / 4)
-        return [mul_add(sign, term, total), root * first_root, sign * first_sign, goes_on]
+        continues = term > abs(total) * (precision_of(z).epsilon / 4)
+        return [mul_add(sign, term, total), root * first_root, sign * first_sign, continues]
 
     return z * iterate(_MOST_POWERS, [z.lift(1), first_root, first_sign], step)[0]
 
 
 def _integral(s: Term, z: Term) -> Term:
-    """For s > 0: z/(1 - z)/s! times the integral of log(1 + (1 - z) e**u)**s e**u/(1 + e**u)**2 over all u.
+    """Li_s(z) for s > 0, by the trapezoidal rule on DLMF 25.12.11 after an integration by parts.
 
-    That is DLMF 25.12.11 after an integration by parts. The integrand is positive, and its singularities
-    lie pi from the axis for every z, so that the trapezoidal rule needs one step for all.
+    That is z/(1 - z)/s! times the integral of log(1 + (1 - z) e**u)**s e**u/(1 + e**u)**2 over all u. The
+    integrand is positive, and its singularities lie pi from the axis for every z, so one step size suits all.
     """
     precision = precision_of(z)
-    spacing, reach = precision.pick((0.4375, 38.5), (0.75, 18))
+    spacing, cutoff = precision.pick((0.4375, 38.5), (0.75, 18))
     shift, is_low = (-z).apply(Op.LOG1P), s < stirling.FROM
-    # s! is taken over unit**s, which keeps the exponents, and so their errors, small.
+    # s! is divided by unit**s, which keeps the exponents, and so their errors, small.
     unit = is_low.choose(1, s)
     scaled = mul_add((s * (2 * math.pi)).apply(Op.LOG), 0.5, stirling.correction(s)) - s
     log_factorial = is_low.choose((s + 1).apply(Op.LOG_ABS_GAMMA), scaled)
 
     def step(k: Term, total: Term) -> list[Term]:
-        u = mul_add(k, spacing, -reach)
+        u = mul_add(k, spacing, -cutoff)
         at = u + shift
         t = (at > 0).choose(at, 0) + (-abs(at)).apply(Op.EXP).apply(Op.LOG1P)
         spread = 1 + (-abs(u)).apply(Op.EXP)
@@ -120,18 +120,18 @@ def _integral(s: Term, z: Term) -> Term:
     return total * (z / (1 - z))
 
 
-def _over_poles(s: Term, z: Term, logarithm: Term) -> Term:
-    """For s < 0: gamma(1 - s) times the sum of (-log(z))**(s - 1) over all branches of the logarithm."""
+def _branch_sum(s: Term, z: Term, logarithm: Term) -> Term:
+    """Li_s(z) for s < 0: gamma(1 - s) times the sum of (-log(z))**(s - 1) over the logarithm's branches."""
     lowest: int = precision_of(z).pick(-170, -34)
     first = (z < 0).choose(math.pi, 2 * math.pi)
     root = (-s * (-s).apply(Op.GAMMA)).apply(Op.SQRT)
 
     def polar(k: Term) -> tuple[Term, Term, Term]:
-        """The size, the angle, and the size of the term."""
+        """The modulus and argument of the k-th branch of -log(z), and the modulus of its term."""
         height = mul_add(k, 2 * math.pi, first)
-        size = logarithm.apply(Op.HYPOT, height)
-        half = root * size.apply(Op.POW, s * 0.5)
-        return size, height.apply(Op.ATAN2, -logarithm), half * (half / size)
+        modulus = logarithm.apply(Op.HYPOT, height)
+        half = root * modulus.apply(Op.POW, s * 0.5)
+        return modulus, height.apply(Op.ATAN2, -logarithm), half * (half / modulus)
 
     def step(k: Term, total: Term) -> list[Term]:
         _, angle, term = polar(k)
@@ -139,13 +139,13 @@ def _over_poles(s: Term, z: Term, logarithm: Term) -> Term:
 
     count = (term_count(s) - s).apply(Op.FLOOR)
     (head,) = iterate(bounded(count, term_count(s) - lowest), [z.lift(0)], step)
-    size, angle, term = polar(count)
-    ratio, phase = 2 * math.pi / size, angle * (s - 1)
+    modulus, angle, term = polar(count)
+    ratio, phase = 2 * math.pi / modulus, angle * (s - 1)
     tail = phase.apply(Op.COS) * 0.5 - (angle * s).apply(Op.SIN) / (s * ratio)
     rising = (1 - s) * ratio
     for j, weight in enumerate(weights(s)):
-        wave = mul_add(angle, -(2 * j + 1), phase).apply(Op.SIN)
-        tail = mul_add(rising * wave, weight * (-1) ** (j + 1), tail)
+        sine = mul_add(angle, -(2 * j + 1), phase).apply(Op.SIN)
+        tail = mul_add(rising * sine, weight * (-1) ** (j + 1), tail)
         rising = rising * (ratio * ratio) * ((2 * j + 2) - s) * ((2 * j + 3) - s)
     half = root * (-logarithm).apply(Op.POW, s * 0.5)
     central = (z < 0).choose(0, half * (half / -logarithm))

@@ -1,4 +1,4 @@
-"""The powers and exponentials that stand before the incomplete functions' series and fractions."""
+"""The prefactors of the incomplete gamma and beta functions' series and continued fractions."""
 
 import math
 
@@ -8,10 +8,10 @@ from .toolkit import cases, fitted, mul_add, precision_of
 
 
 def scaled_power(x: Term, a: Term, rest: Term, factor: Term) -> Term:
-    """x**a exp(rest) factor, with no overflow on the way."""
+    """x**a exp(rest) factor, without intermediate overflow."""
     precision, logarithm = precision_of(x), a * x.apply(Op.LOG)
     size = abs(logarithm) + abs(rest)
-    # The exponent's rounding grows with it, so a large one takes the power apart, if that is in range.
+    # The exponent's rounding grows with it, so a large one uses pow separately, if that is in range.
     is_apart = (size > precision.pick(24, 12)) & (size < -3.9 * math.log(precision.smallest))
     exponential = (is_apart.choose(rest, logarithm + rest) * 0.25).apply(Op.EXP)
     root: Term = is_apart.choose(x.apply(Op.POW, a * 0.25), 1) * exponential
@@ -19,7 +19,7 @@ def scaled_power(x: Term, a: Term, rest: Term, factor: Term) -> Term:
 
 
 def beta_weight(a: Term, b: Term, x: Term, y: Term, factor: Term, is_regularized: Term) -> Term:
-    """x**a y**b factor, perhaps over beta(a, b). Of x and y = 1 - x, the lesser is the accurate one."""
+    """x**a y**b factor, over B(a, b) if `is_regularized`. Of x and y = 1 - x, the lesser is trusted."""
     lesser = x.apply(Op.MIN, y)
     plain = [lesser, (x < y).choose(a, b), (x < y).choose(b, a) * (-lesser).apply(Op.LOG1P), factor]
     if is_regularized.is_constant(0):
@@ -31,14 +31,14 @@ def beta_weight(a: Term, b: Term, x: Term, y: Term, factor: Term, is_regularized
 
 
 def beta_slope(a: Term, b: Term, x: Term, y: Term) -> Term:
-    """a y - b x: that of the weight's logarithm against log(x / y)."""
+    """a y - b x, the derivative of log(x**a y**b) by log(x / y), without cancellation."""
     lesser, own, other = x.apply(Op.MIN, y), (x < y).choose(a, b), (x < y).choose(b, a)
     slope = (-own).apply(Op.FMA, lesser, (-other).apply(Op.FMA, lesser, own))
     return (x < y).choose(slope, -slope)
 
 
 def _about_the_mean(a: Term, b: Term, x: Term, y: Term, factor: Term) -> list[Term]:
-    """The operands of `scaled_power`, once Stirling's formula has cancelled what is large."""
+    """The operands of `scaled_power` for large a + b, with large terms cancelled by Stirling's formula."""
     slope, total = beta_slope(a, b, x, y), a + b
     lesser, greater = a.apply(Op.MIN, b), a.apply(Op.MAX, b)
     corrections = stirling.correction(total) - stirling.correction(greater)
@@ -60,6 +60,6 @@ def _about_the_mean(a: Term, b: Term, x: Term, y: Term, factor: Term) -> list[Te
 
 
 def _log1p_less_x(x: Term) -> Term:
-    """Between -1/2 and 1, where log1p(x) is twice the atanh of a small ratio."""
+    """log1p(x) - x for -1/2 <= x <= 1, from log1p(x) = 2 atanh(x / (2 + x))."""
     ratio = x / (2 + x)
     return ratio * mul_add(ratio * ratio, fitted("integrals.atanh", ratio * ratio), -x)

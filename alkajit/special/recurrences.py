@@ -1,4 +1,4 @@
-"""Products and three-term recurrences of a length given at the call, whose values may leave the range."""
+"""Products and three-term recurrences of run-time length, rescaled against overflow and underflow."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,25 +6,27 @@ from typing import NamedTuple
 
 from alkajit.ir import Op, Term
 from alkajit.ir.terms import Operand
-from .integers import is_whole
+from .integers import is_integer
 from .toolkit import bounded, cases, iterate, mul_add, precision_of
 
 MOST_STEPS = 10**6
-_MOST_WRITTEN_OUT = 12
+_MOST_UNROLLED = 12
 _MOST_PLAIN = 128
 _MOST_UNITS = 8  # so many span the whole range
 
 
 def is_count(n: Term) -> Term:
-    return (n >= 0) & (n <= MOST_STEPS) & is_whole(n)
+    """Whether n is an integer from 0 to `MOST_STEPS`."""
+    return (n >= 0) & (n <= MOST_STEPS) & is_integer(n)
 
 
 def is_short(count: Term) -> bool:
-    return count.constant is not None and abs(float(count.constant)) <= _MOST_WRITTEN_OUT
+    """Whether the count is a constant small enough to unroll."""
+    return count.constant is not None and abs(float(count.constant)) <= _MOST_UNROLLED
 
 
 def repeat(count: Term, state: Sequence[Term], step: Callable[..., Sequence[Term]]) -> Sequence[Term]:
-    """As `iterate`, for any count. Few steps are written out, so that their coefficients are constants."""
+    """Run `iterate` with any count, valid or not. A short loop is unrolled, so that its coefficients fold."""
     count = bounded(count, MOST_STEPS)
     if count.constant is None or not is_short(count):
         return iterate(count, state, step)
@@ -34,12 +36,12 @@ def repeat(count: Term, state: Sequence[Term], step: Callable[..., Sequence[Term
 
 
 def unit_of(x: Term) -> float:
-    """Its cube is just in range."""
+    """The radix of `Scaled` in the precision of x: a power of two whose cube is just in range."""
     return float(2 ** precision_of(x).pick(340, 42))
 
 
 class Scaled(NamedTuple):
-    """mantissa * unit**units. Each step moves the mantissa towards the sizes from 1 to the unit."""
+    """The extended-range number mantissa * unit**units. Each step moves |mantissa| towards [1, unit]."""
 
     mantissa: Term
     units: Term
@@ -55,7 +57,7 @@ class Scaled(NamedTuple):
         return cls(mul_add(units, -step, x).apply(Op.EXP), units)
 
     def times(self, count: Term, factor: Callable[[Term], Term]) -> "Scaled":
-        """With the factors at 0, 1, ... count - 1, which may have any size."""
+        """Multiply by factor(0) ... factor(count - 1), which may have any magnitude."""
         unit = unit_of(count)
 
         def step(k: Term, mantissa: Term, units: Term) -> list[Term]:
@@ -65,20 +67,20 @@ class Scaled(NamedTuple):
             scale, change = _rescaling(abs(mantissa))
             return [mantissa * scale, units + change + cases((is_large, 2), (is_small, -2), otherwise=0)]
 
-        (plain,) = repeat(_if_few(count), [self.mantissa], lambda k, value: [value * factor(k)])
+        (plain,) = repeat(bounded(count, _MOST_PLAIN), [self.mantissa], lambda k, value: [value * factor(k)])
         return self._either(count, plain, Scaled(*iterate(bounded(count, MOST_STEPS), self, step)))
 
     def recur(self, count: Term, other: Operand, step: Callable[..., Sequence[Term]]) -> "Scaled":
-        """`step` is linear in this value and another, and multiplies them by no more than the unit."""
+        """Advance a linear recurrence from (self, other). One `step` may grow them by at most the unit."""
         start = [self.mantissa, count.lift(other)]
         units, value, _ = rescaled(count, self.units, start, step)
-        return self._either(count, repeat(_if_few(count), start, step)[0], Scaled(value, units))
+        return self._either(count, repeat(bounded(count, _MOST_PLAIN), start, step)[0], Scaled(value, units))
 
     def _either(self, count: Term, plain: Term, scaled: "Scaled") -> "Scaled":
-        """Rescaling doubles the time, so it is left to the points whose plain result is huge or tiny."""
+        """Pick `plain` unless it is huge or tiny or the loop is long, since rescaling doubles the time."""
         unit = unit_of(count)
-        serves = (count <= _MOST_PLAIN) & (abs(plain) < unit) & (abs(plain) > 1 / unit)
-        return Scaled(*map(serves.choose, (plain, self.units), scaled))
+        suffices = (count <= _MOST_PLAIN) & (abs(plain) < unit) & (abs(plain) > 1 / unit)
+        return Scaled(*map(suffices.choose, (plain, self.units), scaled))
 
     @property
     def value(self) -> Term:
@@ -91,7 +93,7 @@ class Scaled(NamedTuple):
 def rescaled(
     count: Term, units: Term, start: Sequence[Term], step: Callable[..., Sequence[Term]]
 ) -> list[Term]:
-    """The units, and then the mantissas, that a linear `step` ends with."""
+    """Iterate a linear `step`, rescaling each time. Return the final units, followed by the mantissas."""
 
     def scaled_step(k: Term, units: Term, *state: Term) -> list[Term]:
         first, *others = step(k, *state)
@@ -99,10 +101,6 @@ def rescaled(
         return [units + change, *(value * scale for value in (first, *others))]
 
     return iterate(bounded(count, MOST_STEPS), [units, *start], scaled_step)
-
-
-def _if_few(count: Term) -> Term:
-    return bounded(count, _MOST_PLAIN)
 
 
 def _rescaling(size: Term) -> tuple[Term, Term]:

@@ -1,4 +1,4 @@
-"""What Stirling's formula leaves of the logarithm of the gamma function (DLMF 5.11.1)."""
+"""The remainder of Stirling's formula for log(gamma(x)), by a polynomial fit in 1/x**2 (DLMF 5.11.1)."""
 
 from alkajit.ir import Term
 from .toolkit import fitted

@@ -1,13 +1,13 @@
-"""Keeps the relative accuracy of a difference beside a simple zero."""
+"""Relative accuracy near a simple zero, where the usual formula of a function cancels."""
 
 from alkajit.ir import Term
 from .toolkit import fitted, high_and_low
 
-REACH = 1 / 16  # relative to the zero. Beyond it, a difference loses about three bits.
+RADIUS = 1 / 16  # relative to the zero. Beyond it, a difference loses about three bits.
 
 
-def beside_zero(x: Term, zero: str, fit: str, elsewhere: Term) -> Term:
-    """`zero` is in decimal, and `fit` is of the function over the distance from it."""
+def near_zero(x: Term, zero: str, fit: str, elsewhere: Term) -> Term:
+    """f(x): (x - zero) times the polynomial `fit` near the decimal `zero`, and `elsewhere` otherwise."""
     high, low = high_and_low(x, zero)
     distance = x - high - low
-    return (abs(distance) < high * REACH).choose(distance * fitted(fit, distance), elsewhere)
+    return (abs(distance) < high * RADIUS).choose(distance * fitted(fit, distance), elsewhere)

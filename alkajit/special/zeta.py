@@ -1,4 +1,4 @@
-"""Riemann's zeta function, and Dirichlet's eta (DLMF 25.2, 25.4)."""
+"""The Riemann zeta and Dirichlet eta functions, by fits, Euler's product and reflection (DLMF 25.2, 25.4)."""
 
 import math
 
@@ -34,9 +34,9 @@ def _right(s: Term) -> Term:
 
 
 def _reflected(y: Term, mirrored: Term) -> Term:
-    """zeta(-y), from zeta(1 + y)."""
-    wave = (y * 0.5).apply(Op.SINPI) * mirrored * (-1 / math.pi)
+    """zeta(-y) by the functional equation, given `mirrored` = zeta(1 + y)."""
+    sine = (y * 0.5).apply(Op.SINPI) * mirrored * (-1 / math.pi)
     near = y * y.apply(Op.GAMMA) * y.lift(2 * math.pi).apply(Op.POW, -y)
     root = (y * (1 / (2 * math.pi * math.e))).apply(Op.POW, y * 0.5)
     rest = y.apply(Op.SQRT) * stirling.correction(y).apply(Op.EXP) * math.sqrt(2 * math.pi)
-    return cases((wave.equals(0), 0), (y < _STIRLING_FROM, wave * near), otherwise=wave * rest * root * root)
+    return cases((sine.equals(0), 0), (y < _STIRLING_FROM, sine * near), otherwise=sine * rest * root * root)

@@ -7,7 +7,7 @@ from mpmath import mp
 from alkajit.special import bessel_large as large
 from alkajit.special.airy import GROWTH_FROM
 from alkajit.special.bessel_low import FAR, SQUARED_ZEROS
-from alkajit.special.bessel_moderate import DECAY_FROM, WAVES_FROM
+from alkajit.special.bessel_moderate import HANKEL_FROM, SCALED_K_FROM
 from alkajit.special.bessel_series import SMALL_EXPONENT
 from . import Fit
 
@@ -68,8 +68,8 @@ def _low_order(n):
         f"j{n}": _in_square(j, FAR, center=FAR**2),  # from there, its terms have one sign
         f"y{n}": _in_square(y, FAR, is_absolute=True, roundings=0.25),
         f"i{n}": _in_square(lambda x: mp.besseli(n, x) / x**n, FAR, center=0),
-        f"log_k{n}": _in_square(log_k, DECAY_FROM, center=0),
-        f"k{n}": _in_square(k, DECAY_FROM, center=0, is_absolute=True),
+        f"log_k{n}": _in_square(log_k, SCALED_K_FROM, center=0),
+        f"k{n}": _in_square(k, SCALED_K_FROM, center=0, is_absolute=True),
         f"far_p{n}": _in_square(lambda t: _waves(n, 1 / t).real / mp.sqrt(mp.pi), 1 / FAR, center=0),
         f"far_q{n}": _in_square(
             lambda t: _waves(n, 1 / t).imag / mp.sqrt(mp.pi) / t, 1 / FAR, center=0, roundings=16
@@ -118,9 +118,9 @@ def _olver_fit(last):
 FITS = {
     **_low_order(0),
     **_low_order(1),
-    **_of_small_orders("p", lambda order, x: _waves(order, x).real, WAVES_FROM),
-    **_of_small_orders("q", lambda order, x: _waves(order, x).imag, WAVES_FROM),
-    **_of_small_orders("decay", _decay, DECAY_FROM),
+    **_of_small_orders("p", lambda order, x: _waves(order, x).real, HANKEL_FROM),
+    **_of_small_orders("q", lambda order, x: _waves(order, x).imag, HANKEL_FROM),
+    **_of_small_orders("decay", _decay, SCALED_K_FROM),
     "gamma_even": _in_square(lambda rest: (_gamma(rest) + _gamma(-rest)) / 2, 0.5, center=0, roundings=0.25),
     "gamma_odd": _in_square(lambda rest: (_gamma(rest) - _gamma(-rest)) / (2 * rest), 0.5, center=0),
     "sinh_over_x": _in_square(lambda x: mp.sinh(x) / x, SMALL_EXPONENT, center=0),

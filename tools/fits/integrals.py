@@ -5,12 +5,12 @@ from mpmath import mp
 from alkajit.special import error_functions as error
 from alkajit.special import exponential_integrals as exponential
 from alkajit.special import oscillating_integrals as oscillating
-from alkajit.special.zeros import REACH
+from alkajit.special.zeros import RADIUS
 from . import Fit
 
 
 def _beside(function, zero):
-    reach = float(zero) * REACH
+    reach = float(zero) * RADIUS
     return Fit(lambda distance: function(mp.mpf(zero) + distance) / distance, -reach, reach)
 
 
