@@ -1,4 +1,4 @@
-"""Each function with its oracle and where to try it. The tests, the benchmark and the docs read these."""
+"""Every numeric function, with its mpmath oracle and test regions, for the tests, benchmarks and docs."""
 
 from . import bessel, elementary, elliptic, gamma, integrals, polynomials
 

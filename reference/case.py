@@ -1,4 +1,7 @@
-"""A case, and the measure of its error."""
+"""`Case`, the samplers that describe its regions, and the error measure.
+
+A sampler is a function (rng, count, dtype) that returns `count` values.
+"""
 
 import functools
 import math
@@ -16,12 +19,12 @@ BOUNDS = {"float64": 1e-13, "float32": 2e-5}
 n, m, a, b, x, y, z = SYMBOLS = sp.symbols("n m a b x y z")
 
 
-def between(low, high):
+def uniform(low, high):
     return lambda rng, count, dtype: rng.uniform(low, high, count)
 
 
-def sized(low, high):
-    """Evenly in the logarithm, with the sign of the ends, within the ordinary range of the precision."""
+def log_uniform(low, high):
+    """A log-uniform sampler with the sign of the ends, clipped to the normal range of the dtype."""
 
     def draw(rng, count, dtype):
         most = 300 if dtype == "float64" else 34
@@ -32,32 +35,32 @@ def sized(low, high):
 
 
 def near(center, low, high):
-    """At a distance from `sized(low, high)`."""
-    return lambda *where: center + sized(low, high)(*where)
+    """A sampler of `center` plus a log-uniform offset from `low` to `high`."""
+    return lambda *where: center + log_uniform(low, high)(*where)
 
 
-def whole(low, high):
+def integers(low, high):
     return lambda rng, count, dtype: rng.integers(low, high + 1, count).astype(float)
 
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """The arguments are the expression's symbols in the order of `SYMBOLS`.
+    """One function to test. Its arguments are the expression's symbols, in the order of `SYMBOLS`.
 
-    A region has for each argument a way to draw it, or is a function that draws all of them as a list. The
-    first region is the usual one, on which the benchmark runs.
+    A region is a list with a sampler for each argument, or one sampler that returns a list of all of them.
+    The first region holds the usual arguments, on which the benchmark runs.
     """
 
     expr: sp.Expr
     exact: Callable  # on mpmath numbers. A value that is not real stands for NaN, unless the case is complex.
     domain: str  # for the docs
     regions: Sequence
-    edges: Sequence = ()  # each the arguments and then the value: limits, poles and NaN
-    peer: Callable | None = None  # gets `scipy.special` or CuPy's, and the arguments
-    counts: Sequence = ()  # the symbols that are whole, and so have no error
+    edges: Sequence = ()  # tuples (*arguments, value) for limits, poles and NaN
+    peer: Callable | None = None  # the benchmark's rival: gets SciPy's or CuPy's `special`, and the arguments
+    integer_args: Sequence = ()  # the symbols that are integers, and so have no rounding error
     is_complex: bool = False
-    leeway: float = 1  # the factor by which the error may pass `BOUNDS`
-    reason: str = ""  # for the leeway
+    slack: float = 1  # the factor by which the error may exceed `BOUNDS`
+    reason: str = ""  # why the slack is needed
 
     def __str__(self):
         return str(self.expr)
@@ -72,28 +75,34 @@ class Case:
     def draw(self, region, count, dtype, seed=0):
         rng = np.random.default_rng([seed, self.regions.index(region)])
         columns = (
-            region(rng, count, dtype) if callable(region) else [one(rng, count, dtype) for one in region]
+            region(rng, count, dtype)
+            if callable(region)
+            else [sampler(rng, count, dtype) for sampler in region]
         )
         return np.array(columns, dtype)
 
     def errors(self, device, dtype, count, seed=0):
-        """The points, a row for each argument, with `count` from each region, and the error at each."""
+        """`count` points from each region, with a row for each argument, and the error at each point."""
         points, references = _references(self, dtype, count, seed)
         got = self.compiled(device)(*points)
         return points, np.array([_error(*pair, dtype) for pair in zip(got.tolist(), references, strict=True)])
 
     def reference(self, point):
-        """The value, and what an error is measured against.
+        """The true value at a point, and the scale that an error is divided by.
 
-        That is the value's size, plus for each argument x the change over min(|x|, 1), which is the amplitude
-        near a zero, and over |x|/100, which allows for a few roundings of x.
+        The scale is |f|, plus for each argument x the change over min(|x|, 1), which is the amplitude near a
+        zero, and over |x|/100, which allows for a few roundings of x.
         """
         values = list(map(mpmath.mpf, point))
         with mpmath.workprec(120):
             value = mpmath.mpmathify(self.exact(*values))
             scale = abs(value)
             for index, symbol in enumerate(self.args):
-                if symbol not in self.counts and (size := abs(values[index])) and mpmath.isfinite(value):
+                if (
+                    symbol not in self.integer_args
+                    and (size := abs(values[index]))
+                    and mpmath.isfinite(value)
+                ):
                     step = min(size, max(1, size / 2**30)) / 2**70
                     moved = self.exact(*values[:index], values[index] + step, *values[index + 1 :])
                     scale += abs(moved - value) / step * (min(size, 1) + size / 100)
@@ -112,7 +121,7 @@ def _error(got, reference, dtype):
         return 0 if mpmath.isnan(value) and got != got else INF
     # An infinity stands for any value past the largest, and tiny values need only be tiny.
     largest = float(info.max)
-    parts = [(one.real, one.imag) for one in (got, value)]
+    parts = [(number.real, number.imag) for number in (got, value)]
     gaps = [
         max(-largest, min(p, largest)) - max(-largest, min(q, largest)) for p, q in zip(*parts, strict=True)
     ]

@@ -1,17 +1,19 @@
+"""Cases for the elementary functions."""
+
 import mpmath as mp
 import sympy as sp
 
 from alkajit.frontend.functions.table import ELEMENTARY
 from alkajit.frontend.lowering.scalars import sympy_function
-from .case import Case, between, near, sized, x, y, z
+from .case import Case, log_uniform, near, uniform, x, y, z
 
 
 def _erfc(value):
     return mp.erfc(value) if abs(value) < 99 else 1 - mp.sign(value)
 
 
-def _in_full(function):
-    """With enough bits for any two floats."""
+def _at_full_precision(function):
+    """Run `function` with enough bits to add any two floats exactly."""
     return mp.workprec(2200)(function)
 
 
@@ -66,7 +68,7 @@ ORACLES = {
     "powm1": (mp.powm1, -2, 3),
     "logaddexp": (lambda a, b: mp.log(mp.exp(a) + mp.exp(b)), 0, 999),
     "logaddexp2": (lambda a, b: mp.log(2**a + 2**b, 2), 0, 2000),
-    "cosm1": (_in_full(lambda v: mp.cos(v) - 1), -9, 9),
+    "cosm1": (_at_full_precision(lambda v: mp.cos(v) - 1), -9, 9),
     "gamma": (mp.gamma, -9, 30),
     "factorial": (mp.factorial, 0, 1),
     "sign": (mp.sign, -9, 9),
@@ -74,8 +76,8 @@ ORACLES = {
     "floor": (mp.floor, -9, 9),
     "ceiling": (mp.ceil, -9, 9),
     "frac": (mp.frac, -9, 9),
-    "Mod": (_in_full(lambda a, b: a - b * mp.floor(a / b)), -9, 9),
-    "Rem": (_in_full(lambda a, b: a - b * int(a / b)), -9, 9),
+    "Mod": (_at_full_precision(lambda a, b: a - b * mp.floor(a / b)), -9, 9),
+    "Rem": (_at_full_precision(lambda a, b: a - b * int(a / b)), -9, 9),
     "Min": (min, -9, 9),
     "Max": (max, -9, 9),
     "minimum": (min, -9, 9),
@@ -89,7 +91,7 @@ _DOMAINS = {
     **dict.fromkeys(["sqrt", "Sqrt", "cbrt", "Cbrt", "log", "log2", "log10"], "x ≥ 0"),
     **dict.fromkeys(["asin", "acos", "atanh"], "|x| ≤ 1"),
     **dict.fromkeys(["asec", "acsc", "acoth"], "|x| ≥ 1"),
-    **dict.fromkeys(["pow", "powm1"], "x ≥ 0, or y whole"),
+    **dict.fromkeys(["pow", "powm1"], "x ≥ 0, or y an integer"),
     **dict.fromkeys(["Mod", "Rem"], "y ≠ 0"),
     "log1p": "x ≥ -1",
     "acosh": "x ≥ 1",
@@ -108,8 +110,8 @@ def arity_of(name):
 def _case(name, function):
     oracle, low, high = ORACLES[name]
     args = [x, y, z][: arity_of(name)]
-    sizes = [sized(1e-300, 1), sized(-1e-300, -1), sized(1, 1e300), sized(-1, -1e300)]
-    regions = [between(low, high), *sizes, near(1, 1e-15, 1), near(1, -1e-15, -1)]
+    sizes = [log_uniform(1e-300, 1), log_uniform(-1e-300, -1), log_uniform(1, 1e300), log_uniform(-1, -1e300)]
+    regions = [uniform(low, high), *sizes, near(1, 1e-15, 1), near(1, -1e-15, -1)]
     return Case(
         function(*args),
         oracle,

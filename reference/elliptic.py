@@ -1,18 +1,20 @@
+"""Cases for the elliptic integrals and Lambert's W."""
+
 import math
 
 import mpmath as mp
 import numpy as np
 import sympy as sp
 
-from .case import INF, NAN, Case, between, m, n, near, sized, whole, x
+from .case import INF, NAN, Case, integers, log_uniform, m, n, near, uniform, x
 
-BELOW_ONE = [sized(1e-300, 1), sized(-1e-300, -1e300), near(1, -1e-15, -1)]
+BELOW_ONE = [log_uniform(1e-300, 1), log_uniform(-1e-300, -1e300), near(1, -1e-15, -1)]
 RIGHT_ANGLE = near(math.pi / 2, -1e-16, -0.1)
 BRANCH_POINT = near(-1 / math.e, 2e-8, 0.3)
 
 
 def _by_carlson(integral):
-    """From the rest of the amplitude's sine and cosine.
+    """An oracle for any amplitude, from `integral`, which takes the reduced amplitude's sine and cosine.
 
     mpmath's own functions integrate numerically where they are complex, which is slow.
     """
@@ -56,12 +58,12 @@ def _complete_third(n, m):
 
 
 def _almost_one(rng, count, dtype):
-    return 1 - sized(np.finfo(dtype).epsneg, 1)(rng, count, dtype)
+    return 1 - log_uniform(np.finfo(dtype).epsneg, 1)(rng, count, dtype)
 
 
 def _above_one(rng, count, dtype):
-    """An m above 1, and an amplitude that keeps the integral real."""
-    m = 1 + sized(1e-6, 1e30)(rng, count, dtype)
+    """Draw an m above 1, and an amplitude that keeps the integral real."""
+    m = 1 + log_uniform(1e-6, 1e30)(rng, count, dtype)
     return [m, np.arcsin(rng.uniform(-1, 1, count) / np.sqrt(m))]
 
 
@@ -71,17 +73,17 @@ def _with_characteristic(draw):
 
 def _characteristic_above_one(*where):
     n, angle = _above_one(*where)
-    return [n, between(-3, 1)(*where), angle]
+    return [n, uniform(-3, 1)(*where), angle]
 
 
 INCOMPLETE = [
-    [between(0, 1), between(0, math.pi / 2)],
-    [between(-5, 2), between(-10, 10)],
+    [uniform(0, 1), uniform(0, math.pi / 2)],
+    [uniform(-5, 2), uniform(-10, 10)],
     [_almost_one, RIGHT_ANGLE],
     [_almost_one, near(-math.pi / 2, -1e-6, -0.1)],
-    [sized(-1, -1e300), between(-4, 4)],
-    [sized(-1, -1e300), sized(1e-300, 1)],
-    [sized(1e-300, 1), sized(1, 1e300)],
+    [log_uniform(-1, -1e300), uniform(-4, 4)],
+    [log_uniform(-1, -1e300), log_uniform(1e-300, 1)],
+    [log_uniform(1e-300, 1), log_uniform(1, 1e300)],
     _above_one,
 ]
 
@@ -90,7 +92,7 @@ CASES = [
         sp.elliptic_k(m),
         mp.ellipk,
         "m ≤ 1",
-        [[one] for one in (between(-2, 1), *BELOW_ONE, between(1, 9))],
+        [[sampler] for sampler in (uniform(-2, 1), *BELOW_ONE, uniform(1, 9))],
         edges=[(0, math.pi / 2), (1, INF), (-INF, 0), (INF, NAN)],
         peer=lambda special, m: special.ellipk(m),
     ),
@@ -98,14 +100,14 @@ CASES = [
         sp.I * sp.elliptic_k(m),
         lambda m: 1j * mp.ellipk(m),
         "any m, in an expression with I",
-        [[between(-2, 3)], [near(1, 1e-6, 1e30)]],
+        [[uniform(-2, 3)], [near(1, 1e-6, 1e30)]],
         is_complex=True,
     ),
     Case(
         sp.elliptic_e(m),
         mp.ellipe,
         "m ≤ 1",
-        [[one] for one in (between(-2, 1), *BELOW_ONE, between(1, 9))],
+        [[sampler] for sampler in (uniform(-2, 1), *BELOW_ONE, uniform(1, 9))],
         edges=[(0, math.pi / 2), (1, 1), (-INF, INF), (INF, NAN)],
         peer=lambda special, m: special.ellipe(m),
     ),
@@ -114,9 +116,9 @@ CASES = [
         _complete_third,
         "n ≤ 1, m ≤ 1",
         [
-            [between(-1, 1)] * 2,
-            [between(-3, 3)] * 2,
-            *([one, other] for one in BELOW_ONE[1:] for other in BELOW_ONE[1:]),
+            [uniform(-1, 1)] * 2,
+            [uniform(-3, 3)] * 2,
+            *([sampler, other] for sampler in BELOW_ONE[1:] for other in BELOW_ONE[1:]),
         ],
         edges=[
             (0, 0, math.pi / 2),
@@ -162,14 +164,14 @@ CASES = [
         _by_carlson(_third),
         "n sin²t ≤ 1 and m sin²t ≤ 1 from 0 to x",
         [
-            [between(-1, 1), *INCOMPLETE[0]],
-            [between(-5, 2), *INCOMPLETE[1]],
+            [uniform(-1, 1), *INCOMPLETE[0]],
+            [uniform(-5, 2), *INCOMPLETE[1]],
             [_almost_one, *INCOMPLETE[2]],
-            [sized(-0.1, -1e9), *INCOMPLETE[2]],
-            [sized(-1, -1e300), sized(-1e-9, -1e300), between(-4, 4)],
-            [sized(-1, -1e300), sized(-1e-9, -1e300), sized(1e-200, 1)],
-            [between(-1, 1), *INCOMPLETE[4]],
-            _with_characteristic(sized(-0.1, -1e40)),
+            [log_uniform(-0.1, -1e9), *INCOMPLETE[2]],
+            [log_uniform(-1, -1e300), log_uniform(-1e-9, -1e300), uniform(-4, 4)],
+            [log_uniform(-1, -1e300), log_uniform(-1e-9, -1e300), log_uniform(1e-200, 1)],
+            [uniform(-1, 1), *INCOMPLETE[4]],
+            _with_characteristic(log_uniform(-0.1, -1e40)),
             _characteristic_above_one,
         ],
         edges=[
@@ -186,14 +188,14 @@ CASES = [
         mp.lambertw,
         "x ≥ −1/e, or the nearest number to that",
         [
-            [one]
-            for one in (
-                between(-0.36, 10),
-                between(-0.5, 0),
+            [sampler]
+            for sampler in (
+                uniform(-0.36, 10),
+                uniform(-0.5, 0),
                 BRANCH_POINT,
-                sized(1e-300, 1e300),
-                sized(1e-5, 1e5),
-                sized(-1e-20, -0.3),
+                log_uniform(1e-300, 1e300),
+                log_uniform(1e-5, 1e5),
+                log_uniform(-1e-20, -0.3),
             )
         ],
         edges=[(0, 0), (math.e, 1), (-1 / math.e, -1), (INF, INF), (-INF, NAN)],
@@ -203,7 +205,10 @@ CASES = [
         sp.LambertW(x, -1),
         lambda x: mp.lambertw(x, -1),
         "−1/e ≤ x ≤ 0",
-        [[one] for one in (between(-0.36, 0), between(-0.5, 0.5), BRANCH_POINT, sized(-1e-300, -0.3))],
+        [
+            [sampler]
+            for sampler in (uniform(-0.36, 0), uniform(-0.5, 0.5), BRANCH_POINT, log_uniform(-1e-300, -0.3))
+        ],
         edges=[(0, -INF), (-1 / math.e, -1), (INF, NAN), (-INF, NAN)],
         peer=lambda special, x: special.lambertw(x, -1),
     ),
@@ -211,7 +216,7 @@ CASES = [
         sp.LambertW(x, n),
         lambda n, x: mp.lambertw(x, int(n)),
         "n is 0 or −1",
-        [[whole(-2, 1), between(-0.4, 0.2)]],
-        counts=[n],
+        [[integers(-2, 1), uniform(-0.4, 0.2)]],
+        integer_args=[n],
     ),
 ]

@@ -1,31 +1,31 @@
-"""Exact values, where mpmath's own functions are slow or unsound."""
+"""Oracles for the gamma and zeta functions, where mpmath's own are slow or wrong."""
 
 import mpmath as mp
 
 
-def roomy(function):
-    """With the bits that keep a sum of any two arguments, or of one and 1, exact."""
+def with_exact_sums(function):
+    """Run `function` with enough bits that the sum of two arguments, or of one and 1, is exact."""
 
     def wrapped(*values):
-        with mp.extraprec(2 * max(abs(mp.mag(one or 1)) for one in values) + 60):
+        with mp.extraprec(2 * max(abs(mp.mag(value or 1)) for value in values) + 60):
             return function(*values)
 
     return wrapped
 
 
-def gammas(above, below):
-    """Poles that do not cancel are NaN."""
-    value = mp.gammaprod(above, below)
+def gammas(numer, denom):
+    """The product of gamma over `numer`, divided by that over `denom`. NaN if poles do not cancel."""
+    value = mp.gammaprod(numer, denom)
     return value if mp.isfinite(value) else mp.nan
 
 
-@roomy
+@with_exact_sums
 def binomial(x, y):
     return 0 if y < 0 and mp.isint(y) else gammas([x + 1], [y + 1, x - y + 1])
 
 
 def hurwitz(s, a):
-    """mpmath's own has an absolute tolerance, and takes a step for each unit of a negative a."""
+    """zeta(s, a) by Euler-Maclaurin. mpmath's has an absolute tolerance, and is slow for very negative a."""
     if mp.im(a) == 0 and mp.re(a) < 0 and not mp.isint(s):
         return mp.nan
     with mp.extraprec(40 + 6 * int(max(-s, 0))):
@@ -58,7 +58,7 @@ def eta(s, a):
 
 
 def polylog(s, z):
-    """By its series, or by Jonquière's formula beside its order, where that has no pole."""
+    """Li_s(z) by its series, or by Jonquière's formula with s shifted slightly to avoid its poles."""
     if z > 1 and not (s <= 0 and mp.isint(s)):
         return mp.nan
     with mp.extraprec(130 + int(abs(s))):

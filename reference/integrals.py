@@ -1,16 +1,18 @@
+"""Cases for the incomplete gamma and beta functions, and for Ei, Si, erfi and their relatives."""
+
 import functools
 
 import mpmath as mp
 import numpy as np
 import sympy as sp
 
-from .case import INF, NAN, Case, a, b, between, n, near, sized, whole, x, y
+from .case import INF, NAN, Case, a, b, integers, log_uniform, n, near, uniform, x, y
 
-TINY, HUGE = sized(1e-300, 1), sized(1, 1e300)
-OUT_OF_RANGE = 1e4  # an exponential of this is, and mpmath would take long to say by how much
+TINY, HUGE = log_uniform(1e-300, 1), log_uniform(1, 1e300)
+OUT_OF_RANGE = 1e4  # exp of this overflows already, and mpmath is slow for larger arguments
 
 
-def beside(*centers):
+def around(*centers):
     """Regions of one argument, on both sides of each center."""
     return [[near(center, sign * 1e-15, sign * 0.2)] for center in centers for sign in (1, -1)]
 
@@ -45,7 +47,7 @@ def erf2inv(x, y):
 
 
 def upper_gamma(a, x):
-    """mpmath's own is slow at small x, and fails to converge where both are large."""
+    """Gamma(a, x). mpmath's own is slow at small x, and fails to converge where both are large."""
     if x < 0 and not (mp.isint(a) and a > 0):
         return mp.nan
     if x > max(a + 1, 20) or (a < -60 and x > 0):
@@ -74,7 +76,7 @@ def expint(order, x):
 
 
 def beta_tail(a, b, x):
-    """From 0 to x, by a series of terms that end up positive."""
+    """The incomplete beta integral from 0 to x, by a series whose terms are eventually positive."""
     total = term = 1 / a
     k = 0
     while abs(term) > mp.eps * abs(total) or k < -a:
@@ -88,8 +90,8 @@ def gauss_nodes():
     return mp.calculus.quadrature.GaussLegendre(mp.mp).calc_nodes(5, 160)
 
 
-def beta_share_near_mean(a, b, x):
-    """For large parameters, whose series are too long: the tail over twelve deviations of the log-odds."""
+def regularized_beta_near_mean(a, b, x):
+    """I_x(a, b) where the series is too long, by quadrature over twelve deviations of the log-odds."""
     with mp.workprec(160):
         start, scale = mp.log(x / (1 - x)), mp.log(mp.beta(a, b))
         radius = mp.sqrt(1 / a + 1 / b) * (6 if start > mp.log(a / b) else -6)
@@ -116,7 +118,7 @@ def incomplete_beta(a, b, start, end):
 
 
 def around_peak(low, high):
-    """a, and an x within a few of its square roots."""
+    """A sampler of a, and of an x within a few sqrt(a) of it."""
 
     def draw(rng, count, dtype):
         a = rng.uniform(low, high, count)
@@ -126,7 +128,7 @@ def around_peak(low, high):
 
 
 def around_mean(first, second):
-    """a, b, and an x within a few standard deviations of the mean."""
+    """A sampler of a, b, and an x within a few standard deviations of the mean."""
 
     def draw(rng, count, dtype):
         a, b = first(rng, count, dtype), second(rng, count, dtype)
@@ -137,52 +139,52 @@ def around_mean(first, second):
 
 
 def close_pair(*draws):
-    """The last argument is followed by one that is close to it."""
+    """A sampler of these arguments, followed by one more that is close to the last."""
 
     def draw(rng, count, dtype):
-        columns = [one(rng, count, dtype) for one in draws]
-        return [*columns, columns[-1] * (1 - sized(1e-14, 0.3)(rng, count, dtype))]
+        columns = [sampler(rng, count, dtype) for sampler in draws]
+        return [*columns, columns[-1] * (1 - log_uniform(1e-14, 0.3)(rng, count, dtype))]
 
     return draw
 
 
 GAMMA_REGIONS = [
-    [between(0.5, 5), between(0.5, 5)],
-    [between(-3, 3), between(0, 4)],
-    [between(-30, 30), sized(1e-3, 100)],
-    [between(-2, 2), TINY],
-    [sized(1e-30, 1), sized(1e-5, 30)],
-    [near(-2, 1e-6, 0.1), sized(1e-5, 30)],
-    [sized(10, 1e4), sized(0.1, 1e3)],
-    [sized(-10, -1e4), between(0.5, 1.5)],
-    [between(-50, 200), sized(10, 1e30)],
+    [uniform(0.5, 5), uniform(0.5, 5)],
+    [uniform(-3, 3), uniform(0, 4)],
+    [uniform(-30, 30), log_uniform(1e-3, 100)],
+    [uniform(-2, 2), TINY],
+    [log_uniform(1e-30, 1), log_uniform(1e-5, 30)],
+    [near(-2, 1e-6, 0.1), log_uniform(1e-5, 30)],
+    [log_uniform(10, 1e4), log_uniform(0.1, 1e3)],
+    [log_uniform(-10, -1e4), uniform(0.5, 1.5)],
+    [uniform(-50, 200), log_uniform(10, 1e30)],
     around_peak(1, 180),
-    [between(-3, 3), between(-3, 0)],
+    [uniform(-3, 3), uniform(-3, 0)],
 ]
 BETA_REGIONS = [
-    [between(0.5, 4), between(0.5, 4), between(0.05, 0.95)],
-    [sized(0.01, 100), sized(0.01, 100), between(0, 1)],
-    [sized(1e-3, 30), sized(1e-3, 30), TINY],
-    [sized(1e-20, 1), sized(1e-20, 1), near(1, -1e-6, -1)],
-    [sized(0.1, 10), sized(1e-20, 0.1), near(1, -1e-6, -1)],
-    around_mean(sized(5, 1e3), sized(5, 1e3)),
-    around_mean(sized(1e-3, 20), sized(100, 1e20)),
-    around_mean(sized(100, 1e4), sized(0.5, 20)),
-    [between(-6, 6), between(-6, 6), between(0, 1)],
-    [between(-5, 0), between(1, 200), between(0, 1)],
+    [uniform(0.5, 4), uniform(0.5, 4), uniform(0.05, 0.95)],
+    [log_uniform(0.01, 100), log_uniform(0.01, 100), uniform(0, 1)],
+    [log_uniform(1e-3, 30), log_uniform(1e-3, 30), TINY],
+    [log_uniform(1e-20, 1), log_uniform(1e-20, 1), near(1, -1e-6, -1)],
+    [log_uniform(0.1, 10), log_uniform(1e-20, 0.1), near(1, -1e-6, -1)],
+    around_mean(log_uniform(5, 1e3), log_uniform(5, 1e3)),
+    around_mean(log_uniform(1e-3, 20), log_uniform(100, 1e20)),
+    around_mean(log_uniform(100, 1e4), log_uniform(0.5, 20)),
+    [uniform(-6, 6), uniform(-6, 6), uniform(0, 1)],
+    [uniform(-5, 0), uniform(1, 200), uniform(0, 1)],
 ]
 TWO_LIMITS = [
-    [between(0.5, 4), between(0.5, 4), between(0, 1), between(0, 1)],
-    close_pair(sized(0.01, 100), sized(0.01, 100), between(0, 1)),
-    [between(-9, 9), between(-9, 9), between(0.2, 0.8), between(0.2, 0.8)],
+    [uniform(0.5, 4), uniform(0.5, 4), uniform(0, 1), uniform(0, 1)],
+    close_pair(log_uniform(0.01, 100), log_uniform(0.01, 100), uniform(0, 1)),
+    [uniform(-9, 9), uniform(-9, 9), uniform(0.2, 0.8), uniform(0.2, 0.8)],
 ]
-BETA_DOMAIN = "limits in [0, 1], or beyond an end whose parameter is whole"
+BETA_DOMAIN = "limits in [0, 1], or beyond an end whose parameter is an integer"
 
 CASES = [
     Case(
         sp.lowergamma(a, x),
         lower_gamma,
-        "x ≥ 0, or a whole and positive",
+        "x ≥ 0, or a positive integer a",
         GAMMA_REGIONS,
         edges=[
             *[(2, 0, 0), (4, INF, 6), (0, 1, INF), (-2, 1, NAN), (-0.5, 0, -INF), (300, INF, INF)],
@@ -193,7 +195,7 @@ CASES = [
     Case(
         sp.uppergamma(a, x),
         upper_gamma,
-        "x ≥ 0, or a whole and positive",
+        "x ≥ 0, or a positive integer a",
         GAMMA_REGIONS,
         edges=[
             *[(4, 0, 6), (0.5, 0, np.sqrt(np.pi)), (0, 0, INF), (-1.5, 0, INF), (2, INF, 0), (INF, 1, INF)],
@@ -207,11 +209,11 @@ CASES = [
             exact,
             "x ≥ 0, or n > 0",
             [
-                [whole(1, 9), between(-12, 12)],
-                [whole(1, 200), sized(-1e-3, -700)],
-                [whole(-30, -1), sized(1e-3, 50)],
+                [integers(1, 9), uniform(-12, 12)],
+                [integers(1, 200), log_uniform(-1e-3, -700)],
+                [integers(-30, -1), log_uniform(1e-3, 50)],
             ],
-            counts=[n],
+            integer_args=[n],
         )
         for function, exact in [(sp.lowergamma, lower_gamma), (sp.uppergamma, upper_gamma)]
     ),
@@ -219,20 +221,20 @@ CASES = [
         sp.lowergamma(sp.Rational(1, 3), x),
         lambda x: lower_gamma(mp.mpf(1) / 3, x),
         "x ≥ 0",
-        [[between(0, 12)], [TINY], [HUGE]],
+        [[uniform(0, 12)], [TINY], [HUGE]],
     ),
     Case(
         sp.I * sp.lowergamma(a, x),
         lambda a, x: 1j * x**a / a * mp.hyp1f1(a, a + 1, -x),
         "all x; NaN if a < 0 and x < -1345 (float32: -165)",
-        [[between(-5, 5), between(-5, 5)], [between(-10, 20), sized(-1e-2, -25)]],
+        [[uniform(-5, 5), uniform(-5, 5)], [uniform(-10, 20), log_uniform(-1e-2, -25)]],
         is_complex=True,
     ),
     Case(
         sp.Ei(x * sp.exp_polar(sp.I * sp.pi)),
         lambda x: mp.ei(-x) + 1j * mp.pi * (x > 0),
         "all x",
-        [[between(-5, 5)]],
+        [[uniform(-5, 5)]],
         is_complex=True,
     ),
     *(
@@ -240,7 +242,7 @@ CASES = [
             sp.I * function(x),
             lambda x, exact=exact: 1j * exact(x),
             "all x",
-            [[between(-9, 9)]],
+            [[uniform(-9, 9)]],
             is_complex=True,
         )
         for function, exact in [(sp.E1, mp.e1), (sp.Ci, mp.ci), (sp.Chi, mp.chi)]
@@ -248,12 +250,12 @@ CASES = [
     Case(
         sp.expint(a, x),
         expint,
-        "x ≥ 0, or a whole and at most 0",
+        "x ≥ 0, or an integer a ≤ 0",
         [
             *GAMMA_REGIONS[:7],
-            [HUGE, sized(1e-9, 100)],
-            [between(-40, 0), sized(0.1, 100)],
-            [between(-600, -500), between(150, 700)],
+            [HUGE, log_uniform(1e-9, 100)],
+            [uniform(-40, 0), log_uniform(0.1, 100)],
+            [uniform(-600, -500), uniform(150, 700)],
         ],
         edges=[
             (3, 0, 0.5),
@@ -269,15 +271,19 @@ CASES = [
         sp.expint(n, x),
         expint,
         "x ≥ 0, or n ≤ 0; perhaps NaN for an overflow if n < x < -700 (float32: -88)",
-        [[whole(1, 8), between(0.2, 6)], [whole(0, 40), sized(1e-9, 700)], [whole(-30, 0), between(-40, 40)]],
-        counts=[n],
+        [
+            [integers(1, 8), uniform(0.2, 6)],
+            [integers(0, 40), log_uniform(1e-9, 700)],
+            [integers(-30, 0), uniform(-40, 40)],
+        ],
+        integer_args=[n],
         peer=lambda special, n, x: special.expn(n.astype("int32"), x),
     ),
     Case(
         sp.expint(3, x),
         lambda x: expint(mp.mpf(3), x),
         "x ≥ 0",
-        [[between(1.2, 6)], [TINY], [sized(1, 800)]],
+        [[uniform(1.2, 6)], [TINY], [log_uniform(1, 800)]],
         edges=[(0, 0.5), (INF, 0), (-1, NAN)],
         peer=lambda special, x: special.expn(3, x),
     ),
@@ -301,7 +307,7 @@ CASES = [
     Case(
         sp.betainc_regularized(a, b, 0, x),
         precisely(lambda a, b, x: incomplete_beta(a, b, 0, x) / mp.beta(a, b)),
-        f"{BETA_DOMAIN}; a and b not subnormal; a no negative whole number; "
+        f"{BETA_DOMAIN}; a and b not subnormal; a not a negative integer; "
         "perhaps NaN if both pass 1e28 (float32: 1e10)",
         BETA_REGIONS,
         edges=[
@@ -320,9 +326,12 @@ CASES = [
     ),
     Case(
         sp.betainc_regularized(a, b, x, 1),
-        lambda a, b, x: beta_share_near_mean(b, a, 1 - x),
+        lambda a, b, x: regularized_beta_near_mean(b, a, 1 - x),
         BETA_DOMAIN,
-        [around_mean(sized(1e3, 1e6), sized(1e3, 1e6)), around_mean(sized(1e7, 1e9), sized(1e7, 1e9))],
+        [
+            around_mean(log_uniform(1e3, 1e6), log_uniform(1e3, 1e6)),
+            around_mean(log_uniform(1e7, 1e9), log_uniform(1e7, 1e9)),
+        ],
         edges=[(2, 3, 0, 1), (2, 3, 1, 0), (2, 0, 0.5, 1)],
     ),
     Case(
@@ -331,8 +340,8 @@ CASES = [
             mp.binomial(n - 1, k) * (-1) ** k * x ** (a + k) / (a + k) for k in range(int(n))
         ),
         "x ≥ 0",
-        [[whole(1, 6), between(-9, 9), between(0, 5)]],
-        counts=[n],
+        [[integers(1, 6), uniform(-9, 9), uniform(0, 5)]],
+        integer_args=[n],
     ),
     Case(sp.betainc(a, b, x, y), incomplete_beta, BETA_DOMAIN, TWO_LIMITS, edges=[(2, 3, 0.5, 0.5, 0)]),
     Case(
@@ -347,16 +356,16 @@ CASES = [
         incomplete_beta,
         "x, y ≤ 1",
         [
-            [whole(1, 9), between(-5, 5), between(-2, 0.5), between(-2, 0.5)],
-            [whole(-5, 5), between(-5, 5), between(-9, -2), between(-9, -2)],
+            [integers(1, 9), uniform(-5, 5), uniform(-2, 0.5), uniform(-2, 0.5)],
+            [integers(-5, 5), uniform(-5, 5), uniform(-9, -2), uniform(-9, -2)],
         ],
-        counts=[n],
+        integer_args=[n],
     ),
     Case(
         sp.E1(x),
         capped(mp.e1),
         "x ≥ 0",
-        [[between(0.2, 6)], [TINY], [sized(1, 800)], [HUGE], [between(-3, 0)]],
+        [[uniform(0.2, 6)], [TINY], [log_uniform(1, 800)], [HUGE], [uniform(-3, 0)]],
         edges=[(0, INF), (INF, 0), (-INF, NAN)],
         peer=lambda special, x: special.exp1(x),
     ),
@@ -365,12 +374,12 @@ CASES = [
         capped(mp.ei),
         "all x",
         [
-            [between(0.2, 6)],
-            [between(-40, 40)],
+            [uniform(0.2, 6)],
+            [uniform(-40, 40)],
             [TINY],
-            [sized(-1e-300, -800)],
-            [sized(20, 800)],
-            *beside(0.3725074107813666),
+            [log_uniform(-1e-300, -800)],
+            [log_uniform(20, 800)],
+            *around(0.3725074107813666),
         ],
         edges=[(0, -INF), (INF, INF), (-INF, 0)],
         peer=lambda special, x: special.expi(x),
@@ -381,12 +390,12 @@ CASES = [
             lambda x, offset=offset: mp.li(x) - offset * mp.li(2),
             "x ≥ 0",
             [
-                [between(1.2, 6)],
-                [between(-1, 1)],
+                [uniform(1.2, 6)],
+                [uniform(-1, 1)],
                 [TINY],
                 [HUGE],
-                [sized(10, 1e12)],
-                *beside(zero),
+                [log_uniform(10, 1e12)],
+                *around(zero),
                 [near(1, 1e-6, 0.1)],
             ],
             edges=[(0, -offset * 1.045163780117493), (1, -INF), (INF, INF)],
@@ -397,7 +406,7 @@ CASES = [
         sp.Si(x),
         mp.si,
         "all x",
-        [[between(-8, 8)], [TINY], [HUGE], [sized(-3, -1e4)]],
+        [[uniform(-8, 8)], [TINY], [HUGE], [log_uniform(-3, -1e4)]],
         edges=[(0, 0), (INF, np.pi / 2), (-INF, -np.pi / 2)],
         peer=lambda special, x: special.sici(x)[0],
     ),
@@ -406,11 +415,11 @@ CASES = [
         mp.ci,
         "x ≥ 0",
         [
-            [between(0.2, 6)],
+            [uniform(0.2, 6)],
             [TINY],
-            [sized(3, 1e30)],
-            [between(-9, 40)],
-            *beside(0.6165054856207162, 3.384180422551186),
+            [log_uniform(3, 1e30)],
+            [uniform(-9, 40)],
+            *around(0.6165054856207162, 3.384180422551186),
         ],
         edges=[(0, -INF), (INF, 0), (-INF, NAN)],
         peer=lambda special, x: special.sici(x)[1],
@@ -419,7 +428,7 @@ CASES = [
         sp.Shi(x),
         capped(mp.shi),
         "all x",
-        [[between(-3, 3)], [TINY], [between(-40, 40)], [sized(20, 800)]],
+        [[uniform(-3, 3)], [TINY], [uniform(-40, 40)], [log_uniform(20, 800)]],
         edges=[(0, 0), (INF, INF), (-INF, -INF)],
         peer=lambda special, x: special.shichi(x)[0],
     ),
@@ -427,7 +436,7 @@ CASES = [
         sp.Chi(x),
         capped(mp.chi),
         "x ≥ 0",
-        [[between(0.2, 6)], [TINY], [between(-9, 40)], [sized(20, 800)], *beside(0.5238225713898644)],
+        [[uniform(0.2, 6)], [TINY], [uniform(-9, 40)], [log_uniform(20, 800)], *around(0.5238225713898644)],
         edges=[(0, -INF), (INF, INF), (-INF, NAN)],
         peer=lambda special, x: special.shichi(x)[1],
     ),
@@ -436,7 +445,7 @@ CASES = [
             function(x),
             precisely(exact),
             "all x",
-            [[between(-3, 3)], [TINY], [sized(-1, -100)], [sized(100, 1e20)]],
+            [[uniform(-3, 3)], [TINY], [log_uniform(-1, -100)], [log_uniform(100, 1e20)]],
             edges=[(0, 0), (INF, 0.5), (-INF, -0.5)],
             peer=lambda special, x, part=part: special.fresnel(x)[part],
         )
@@ -446,7 +455,7 @@ CASES = [
         sp.erfi(x),
         mp.erfi,
         "all x",
-        [[between(-3, 3)], [TINY], [between(-7, -2)], [between(5, 28)]],
+        [[uniform(-3, 3)], [TINY], [uniform(-7, -2)], [uniform(5, 28)]],
         edges=[(0, 0), (INF, INF), (-INF, -INF)],
         peer=lambda special, x: special.erfi(x),
     ),
@@ -455,11 +464,11 @@ CASES = [
         erf2,
         "all x, y",
         [
-            [between(-3, 3), between(-3, 3)],
+            [uniform(-3, 3), uniform(-3, 3)],
             [TINY, TINY],
-            [between(-27, -3), between(-27, -3)],
-            close_pair(between(-3, 3)),
-            close_pair(between(3, 26)),
+            [uniform(-27, -3), uniform(-27, -3)],
+            close_pair(uniform(-3, 3)),
+            close_pair(uniform(3, 26)),
         ],
         edges=[(1, 1, 0), (-INF, INF, 2), (INF, INF, 0), (INF, 0, -1), (1e30, 1e30, 0)],
         peer=lambda special, x, y: special.erf(y) - special.erf(x),
@@ -468,7 +477,7 @@ CASES = [
         sp.erfinv(x),
         lambda x: mp.erfinv(x) if abs(x) < 1 else mp.nan,
         "-1 ≤ x ≤ 1",
-        [[between(-0.95, 0.95)], [TINY], [near(-1, 1e-7, 0.1)], [between(1, 3)]],
+        [[uniform(-0.95, 0.95)], [TINY], [near(-1, 1e-7, 0.1)], [uniform(1, 3)]],
         edges=[(0, 0), (1, INF), (-1, -INF), (INF, NAN)],
         peer=lambda special, x: special.erfinv(x),
     ),
@@ -477,12 +486,12 @@ CASES = [
         erfcinv,
         "0 ≤ x ≤ 2",
         [
-            [between(0.05, 1.95)],
+            [uniform(0.05, 1.95)],
             [TINY],
-            [sized(1e-25, 0.1)],
+            [log_uniform(1e-25, 0.1)],
             [near(2, -1e-6, -0.1)],
-            *beside(1),
-            [between(-3, 0)],
+            *around(1),
+            [uniform(-3, 0)],
         ],
         edges=[(0, INF), (1, 0), (2, -INF), (3, NAN)],
         peer=lambda special, x: special.erfcinv(x),
@@ -492,10 +501,10 @@ CASES = [
         erf2inv,
         "-1 ≤ erf(x) + y ≤ 1",
         [
-            [between(-0.3, 0.3), between(-0.5, 0.5)],
-            [between(-3, 3), between(-2, 2)],
+            [uniform(-0.3, 0.3), uniform(-0.5, 0.5)],
+            [uniform(-3, 3), uniform(-2, 2)],
             [TINY, TINY],
-            [between(2, 9), sized(-1e-30, -1)],
+            [uniform(2, 9), log_uniform(-1e-30, -1)],
         ],
         edges=[(0, 1, INF), (40, 0, 40), (INF, -1, 0), (-INF, 2, INF), (1, 1, NAN)],
         peer=lambda special, x, y: special.erfinv(special.erf(x) + y),

@@ -1,29 +1,31 @@
+"""Cases for the orthogonal polynomials and spherical harmonics."""
+
 import math
 
 import mpmath as mp
 import numpy as np
 import sympy as sp
 
-from .case import INF, NAN, Case, a, b, between, m, n, near, sized, whole, x, y
+from .case import INF, NAN, Case, a, b, integers, log_uniform, m, n, near, uniform, x, y
 
-DEGREES = "whole n, |n| ≤ 10⁶"
-NATURAL = "whole n from 0 to 10⁶"
-FROM_MINUS_TWO = "whole n from −2 to 10⁶"
+DEGREES = "integer n, |n| ≤ 10⁶"
+NATURAL = "integer n from 0 to 10⁶"
+FROM_MINUS_TWO = "integer n from −2 to 10⁶"
 SIZES = (
     "parameters up to 10⁹⁹ in size (10⁹ in float32); with one far below −1, NaN where all digits cancel, at "
 )
-USUAL, HIGH, UNIT = whole(0, 20), whole(21, 150), between(-1, 1)
+USUAL, HIGH, UNIT = integers(0, 20), integers(21, 150), uniform(-1, 1)
 ENDS = [near(1, -1e-15, -0.1), near(-1, 1e-15, 0.1)]
 SYMMETRIC = [
     [USUAL, UNIT],
-    [whole(-30, 30), between(-3, 3)],
-    *([HIGH, one] for one in (UNIT, *ENDS, sized(1e-300, 1), near(1, 1e-15, 1))),
-    [whole(0, 9), sized(-1, -1e300)],
+    [integers(-30, 30), uniform(-3, 3)],
+    *([HIGH, sampler] for sampler in (UNIT, *ENDS, log_uniform(1e-300, 1), near(1, 1e-15, 1))),
+    [integers(0, 9), log_uniform(-1, -1e300)],
 ]
 
 
 def _explicit(terms):
-    """The sum of these terms (DLMF 18.5), with as many digits as cancel. mpmath's sums give up at zeros."""
+    """An oracle that sums `terms` (DLMF 18.5) with as many extra bits as cancel. mpmath's fail at zeros."""
 
     def exact(n, *arguments):
         for extra in (3 * int(n) + 100, 10 * int(n) + 2000):
@@ -112,48 +114,52 @@ def _znm(n, m, polar, azimuth):
 
 
 def _orders(degrees, *others):
-    """With an order from -n to n."""
+    """A sampler of a degree n, an order from -n to n, and the other arguments."""
 
     def draw(rng, count, dtype):
         n = degrees(rng, count, dtype)
-        return [n, np.round(n * rng.uniform(-1, 1, count)), *(one(rng, count, dtype) for one in others)]
+        return [
+            n,
+            np.round(n * rng.uniform(-1, 1, count)),
+            *(sampler(rng, count, dtype) for sampler in others),
+        ]
 
     return draw
 
 
 def _halves(low, high):
-    return lambda *where: whole(2 * low, 2 * high)(*where) / 2
+    return lambda *where: integers(2 * low, 2 * high)(*where) / 2
 
 
 def _negative(rng, count, dtype):
     return rng.uniform(-20 if dtype == "float64" else -9, 0, count)
 
 
-def _whole_degree(name):
-    """SciPy's quick loop is the one for integers."""
+def _integer_peer(name):
+    """A peer that passes the degree as an integer, which selects SciPy's fast loop."""
     return lambda special, n, *others: getattr(special, name)(n.astype(int), *others)
 
 
 def _of_degree(function, exact, domain, regions, edges, peer):
-    return Case(function, exact, domain, regions, edges, _whole_degree(peer), counts=[n])
+    return Case(function, exact, domain, regions, edges, _integer_peer(peer), integer_args=[n])
 
 
-TURN = between(0, 2 * math.pi)
+TURN = uniform(0, 2 * math.pi)
 SPHERE = [
-    _orders(USUAL, between(0, math.pi), TURN),
-    [whole(0, 5), whole(-7, 7), between(-7, 7), between(-7, 7)],
-    _orders(HIGH, between(0, math.pi), TURN),
+    _orders(USUAL, uniform(0, math.pi), TURN),
+    [integers(0, 5), integers(-7, 7), uniform(-7, 7), uniform(-7, 7)],
+    _orders(HIGH, uniform(0, math.pi), TURN),
     _orders(HIGH, near(math.pi / 2, 1e-9, 0.1), TURN),
-    [HIGH, whole(-2, 2), sized(1e-30, 1), TURN],
-    [HIGH, whole(-2, 2), near(math.pi, -1e-6, -1), TURN],
+    [HIGH, integers(-2, 2), log_uniform(1e-30, 1), TURN],
+    [HIGH, integers(-2, 2), near(math.pi, -1e-6, -1), TURN],
 ]
 HERMITE = [
-    [USUAL, between(-5, 5)],
-    [whole(21, 400), between(-30, 30)],
-    [whole(21, 400), sized(1e-300, 1)],
-    [whole(0, 9), sized(-1, -1e300)],
-    [whole(-2, -1), between(-9, 9)],
-    [whole(-2, -1), sized(1e-9, 1e9)],
+    [USUAL, uniform(-5, 5)],
+    [integers(21, 400), uniform(-30, 30)],
+    [integers(21, 400), log_uniform(1e-300, 1)],
+    [integers(0, 9), log_uniform(-1, -1e300)],
+    [integers(-2, -1), uniform(-9, 9)],
+    [integers(-2, -1), log_uniform(1e-9, 1e9)],
 ]
 
 CASES = [
@@ -218,12 +224,12 @@ CASES = [
         _laguerre,
         DEGREES,
         [
-            [USUAL, between(0, 20)],
-            [whole(-30, 30), between(-50, 50)],
-            [HIGH, between(-100, 900)],
-            [whole(-150, -1), between(-900, 100)],
-            [HIGH, sized(1e-20, 1)],
-            [whole(-4, 9), sized(1, 1e300)],
+            [USUAL, uniform(0, 20)],
+            [integers(-30, 30), uniform(-50, 50)],
+            [HIGH, uniform(-100, 900)],
+            [integers(-150, -1), uniform(-900, 100)],
+            [HIGH, log_uniform(1e-20, 1)],
+            [integers(-4, 9), log_uniform(1, 1e300)],
         ],
         [
             (0, INF, 1),
@@ -241,12 +247,12 @@ CASES = [
         _assoc_laguerre,
         f"{NATURAL}; {SIZES}x < 0",
         [
-            [USUAL, between(-0.9, 5), between(0, 20)],
-            [HIGH, between(-1, 100), between(-100, 900)],
-            [whole(0, 60), between(-40, 0), between(0, 60)],
-            [whole(0, 60), _negative, sized(-0.1, -100)],
-            [whole(0, 60), _halves(-40, 0), sized(1e-9, 10)],
-            [whole(0, 9), sized(1, 1e9), sized(1e-30, 1e300)],
+            [USUAL, uniform(-0.9, 5), uniform(0, 20)],
+            [HIGH, uniform(-1, 100), uniform(-100, 900)],
+            [integers(0, 60), uniform(-40, 0), uniform(0, 60)],
+            [integers(0, 60), _negative, log_uniform(-0.1, -100)],
+            [integers(0, 60), _halves(-40, 0), log_uniform(1e-9, 10)],
+            [integers(0, 9), log_uniform(1, 1e9), log_uniform(1e-30, 1e300)],
         ],
         [
             (-1, 1, 2, 0),
@@ -264,13 +270,13 @@ CASES = [
         _gegenbauer,
         f"{DEGREES}; {SIZES}|x| > 1",
         [
-            [USUAL, between(-0.4, 5), UNIT],
-            *([HIGH, between(-1, 9), one] for one in (UNIT, *ENDS, sized(1e-300, 1))),
-            [whole(-3, 60), between(-30, 0), UNIT],
-            [whole(0, 60), _negative, sized(1, 100)],
-            [whole(0, 60), _halves(-30, 0), ENDS[0]],
-            [whole(0, 40), sized(1e-300, 1e9), between(-2, 2)],
-            [whole(0, 9), _halves(-5, 5), sized(-1, -1e300)],
+            [USUAL, uniform(-0.4, 5), UNIT],
+            *([HIGH, uniform(-1, 9), sampler] for sampler in (UNIT, *ENDS, log_uniform(1e-300, 1))),
+            [integers(-3, 60), uniform(-30, 0), UNIT],
+            [integers(0, 60), _negative, log_uniform(1, 100)],
+            [integers(0, 60), _halves(-30, 0), ENDS[0]],
+            [integers(0, 40), log_uniform(1e-300, 1e9), uniform(-2, 2)],
+            [integers(0, 9), _halves(-5, 5), log_uniform(-1, -1e300)],
         ],
         [(-2, 1, 2, 0), (0, 0, 2, 1), (3, 0, INF, 0), (5, -2, 0.3, 0), (3, 2, -1, -20), (3, -0.5, INF, -INF)],
         "eval_gegenbauer",
@@ -280,14 +286,14 @@ CASES = [
         _jacobi,
         f"{NATURAL}; {SIZES}|x| > 1",
         [
-            [USUAL, between(-0.9, 5), between(-0.9, 5), UNIT],
-            *([HIGH, between(-1, 9), between(-1, 9), one] for one in (UNIT, *ENDS)),
-            [whole(0, 40), between(-30, 30), between(-30, 30), UNIT],
-            [whole(0, 40), _halves(-30, 5), _halves(-30, 5), UNIT],
-            [whole(0, 40), _negative, _negative, between(-3, 3)],
-            [whole(0, 9), sized(1e-9, 1e9), sized(1e-9, 1e9), UNIT],
-            [USUAL, *[sized(1e-30, 1)] * 3],
-            [whole(0, 9), _halves(-6, 3), _halves(-6, 3), sized(-1, -1e300)],
+            [USUAL, uniform(-0.9, 5), uniform(-0.9, 5), UNIT],
+            *([HIGH, uniform(-1, 9), uniform(-1, 9), sampler] for sampler in (UNIT, *ENDS)),
+            [integers(0, 40), uniform(-30, 30), uniform(-30, 30), UNIT],
+            [integers(0, 40), _halves(-30, 5), _halves(-30, 5), UNIT],
+            [integers(0, 40), _negative, _negative, uniform(-3, 3)],
+            [integers(0, 9), log_uniform(1e-9, 1e9), log_uniform(1e-9, 1e9), UNIT],
+            [USUAL, *[log_uniform(1e-30, 1)] * 3],
+            [integers(0, 9), _halves(-6, 3), _halves(-6, 3), log_uniform(-1, -1e300)],
         ],
         [
             (-1, 1, 1, 2, 0),
@@ -302,21 +308,21 @@ CASES = [
     Case(
         sp.assoc_legendre(n, m, x),
         _assoc_legendre,
-        f"{DEGREES}; whole m ≥ −n; |x| ≤ 1 for odd m",
+        f"{DEGREES}; integer m ≥ −n; |x| ≤ 1 for odd m",
         [
             _orders(USUAL, UNIT),
-            [whole(-9, 9), whole(-9, 9), between(-2, 2)],
-            *(_orders(HIGH, one) for one in (UNIT, *ENDS, sized(1e-300, 1))),
-            _orders(whole(0, 9), sized(1, 1e300)),
+            [integers(-9, 9), integers(-9, 9), uniform(-2, 2)],
+            *(_orders(HIGH, sampler) for sampler in (UNIT, *ENDS, log_uniform(1e-300, 1))),
+            _orders(integers(0, 9), log_uniform(1, 1e300)),
         ],
         [(3, 1, 1, 0), (3, 0, -1, -1), (2, 3, 0.5, 0), (2, 2, INF, -INF), (1, 1, 2, NAN), (2, 0.5, 0.5, NAN)],
         lambda special, n, m, x: special.lpmv(m, n, x),
-        counts=[n, m],
+        integer_args=[n, m],
     ),
     Case(
         sp.Ynm(n, m, x, y),
         _ynm,
-        f"{NATURAL}; whole m",
+        f"{NATURAL}; integer m",
         SPHERE,
         [
             (0, 0, 1, 1, 0.5 / math.sqrt(math.pi)),
@@ -326,15 +332,15 @@ CASES = [
             (2, 1, INF, 1, NAN),
         ],
         lambda special, n, m, x, y: special.sph_harm_y(n.astype(int), m.astype(int), x, y),
-        counts=[n, m],
+        integer_args=[n, m],
         is_complex=True,
     ),
-    Case(sp.Znm(n, m, x, y), _znm, f"{NATURAL}; whole m", SPHERE[:2], counts=[n, m]),
+    Case(sp.Znm(n, m, x, y), _znm, f"{NATURAL}; integer m", SPHERE[:2], integer_args=[n, m]),
     Case(
         sp.Ynm(5, 2, x, y),
         lambda x, y: mp.spherharm(5, 2, x, y),
         "all",
-        [[between(0, math.pi), TURN], [sized(-1e-30, -1e3), TURN]],
+        [[uniform(0, math.pi), TURN], [log_uniform(-1e-30, -1e3), TURN]],
         peer=lambda special, x, y: special.sph_harm_y(5, 2, x, y),
         is_complex=True,
     ),
@@ -342,7 +348,7 @@ CASES = [
         sp.jacobi(7, a, b, x, evaluate=False),
         lambda *arguments: mp.jacobi(7, *arguments),
         "as for any n",
-        [[between(-0.9, 5), between(-0.9, 5), UNIT], [between(-9, 5), between(-9, 5), sized(1, 1e30)]],
+        [[uniform(-0.9, 5), uniform(-0.9, 5), UNIT], [uniform(-9, 5), uniform(-9, 5), log_uniform(1, 1e30)]],
         peer=lambda special, *arguments: special.eval_jacobi(7, *arguments),
     ),
 ]

@@ -1,4 +1,4 @@
-"""Measures each function's error on the CPU, and writes docs/functions.md.
+"""Measure each function's error on the CPU, and write docs/functions.md.
 
 python -m tools.document_functions
 """
@@ -9,7 +9,7 @@ from pathlib import Path
 from reference import CASES, FAMILIES
 from reference.case import BOUNDS
 
-POINTS, SEED = 40, 1  # of each region, and others than the tests take
+POINTS, SEED = 40, 1  # points for each region, with a seed that the tests do not use
 INTRODUCTION = f"""# Functions
 
 <!-- Written by `python -m tools.document_functions`. -->
@@ -21,8 +21,8 @@ The errors are the largest against mpmath on the CPU, at {POINTS} random points 
 ordinary, tiny, huge and negative arguments, and those near an edge. At other points, the tests hold both
 targets to {BOUNDS["float64"]:g} in float64 and {BOUNDS["float32"]:g} in float32, unless a note says more.
 
-An error is relative to |f| + Σ |∂f/∂x| (min(|x|, 1) + |x|/100), over the arguments that are not whole. So
-near a zero it is beside the local amplitude, and it allows for a few roundings of a large argument.
+An error is relative to |f| + Σ |∂f/∂x| (min(|x|, 1) + |x|/100), over the arguments that are not integers. So
+near a zero it is relative to the local amplitude, and it allows for a few roundings of a large argument.
 """
 
 
@@ -31,7 +31,7 @@ def row(number: int) -> str:
     errors = [
         f"{case.errors('cpu', dtype, POINTS, SEED)[1].max():.0e}".replace("0e+00", "0") for dtype in BOUNDS
     ]
-    note = case.reason and f"{case.leeway:g} times the bound: {case.reason}"
+    note = case.reason and f"{case.slack:g} times the bound: {case.reason}"
     cells = f"`{case}`", case.domain, *errors, note
     return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
 

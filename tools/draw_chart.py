@@ -11,7 +11,7 @@ LEFT, RIGHT, TOP, ROW = 110, 690, 74, 26
 
 
 def ratios() -> tuple[str, dict[str, dict[str, float]]]:
-    """The card, and by workload each peer's time over alkajit's."""
+    """The GPU's name, and for each workload each peer's time divided by alkajit's."""
     section = (DOCS / "performance.md").read_text(encoding="utf-8").split("\n## GPU\n")[1]
     table = re.search(r"(?:^\|.*\n)+", section, re.MULTILINE)[0]
     header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines())

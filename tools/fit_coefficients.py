@@ -16,14 +16,14 @@ MARGIN = 1.01  # a rounded quotient can leave a remainder just outside its inter
 
 
 class Fit(NamedTuple):
-    """The polynomial P for which `whole(x)` is `known(x) + factor(x) * P(x**power)`."""
+    """The polynomial P for which `function(x)` is `known(x) + factor(x) * P(x**power)`."""
 
     formula: str
-    whole: Callable[[Any], Any]
+    function: Callable[[Any], Any]
     known: Callable[[Any], Any]
     factor: Callable[[Any], Any]
     power: int
-    reach: Any  # the largest |x|
+    radius: Any  # the largest |x|
     terms: dict[str, int]
 
 
@@ -68,13 +68,13 @@ FITS = {
 
 
 def solve(fit: Fit, element: str) -> tuple[list[float], Any]:
-    """The coefficients, and the largest relative error. Later ones make up for each one's rounding."""
-    points = [MARGIN * fit.reach * mp.cospi(mp.mpf(2 * k + 1) / (2 * POINTS)) for k in range(POINTS)]
+    """The rounded coefficients and the largest relative error. Each rounding is absorbed by a refit."""
+    points = [MARGIN * fit.radius * mp.cospi(mp.mpf(2 * k + 1) / (2 * POINTS)) for k in range(POINTS)]
     rows = [
-        [fit.factor(x) * x ** (fit.power * k) / fit.whole(x) for k in range(fit.terms[element])]
+        [fit.factor(x) * x ** (fit.power * k) / fit.function(x) for k in range(fit.terms[element])]
         for x in points
     ]
-    errors = [1 - fit.known(x) / fit.whole(x) for x in points]
+    errors = [1 - fit.known(x) / fit.function(x) for x in points]
     coefficients = []
     while rows[0]:
         exact = minimax(rows, errors)[0]

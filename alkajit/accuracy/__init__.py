@@ -1,4 +1,4 @@
-"""The search behind `improve`: from a formula and a domain to an equal formula that loses fewer bits."""
+"""The search behind `improve`: find an equivalent formula that loses fewer bits on a domain."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,77 +9,71 @@ import sympy as sp
 from alkajit.errors import ArgumentValueError
 from alkajit.ir import Program
 from alkajit.ir.analysis.error_bounds import Floats
-from .judge import Judge
-from .names import Names
-from .pool import Pool
-from .regimes import cross_checked, joined
-from .samples import AWKWARD, Box, with_extremes
-from .search import Explorer
-from .signs import Signs
-from .spelling import best_spelling
-from .trial import Samples, Trial, points_for
+from .constants import ExactConstants
+from .grouping import best_expression
+from .intervals import Intervals
+from .pool import CandidatePool
+from .regimes import cross_checked, infer_regimes
+from .samples import EDGE_CASE, Domain, Samples, draw, with_extremes
+from .scoring import Scorer
+from .search import CandidateSearch
+from .validation import Validator
 
-_SAMPLES = 384  # that choose, and as many others that judge
-_PROBES = 16384  # and as many with extreme values
+_SAMPLES = 384  # for the search, and as many fresh ones for validation
+_TEST_POINTS = 16384  # for regressions, and as many again with extreme values
 _ATTEMPTS = 3
-_MOST_LESSONS = 32  # of the points at which a finalist failed, that the next attempt learns from
+_MOST_COUNTEREXAMPLES = 32  # points where a finalist regressed, added to the next attempt's samples
 
 
 class Improvement(NamedTuple):
+    """The result of the search, with the error before and after."""
+
     expr: sp.Expr
-    before: Floats  # the bits lost at each of some points
+    before: Floats  # the bits lost at each reported sample
     after: Floats
 
 
+@np.errstate(all="ignore")
 def improved(
-    expr: sp.Expr, program: Program, symbols: Sequence[sp.Expr], box: Box, names: Names
+    expr: sp.Expr, program: Program, symbols: Sequence[sp.Expr], domain: Domain, constants: ExactConstants
 ) -> Improvement:
-    """`program` is `expr` in IR, and `names` knows its constants. Without a real gain, `expr` comes back."""
-    pool = Pool(len(program.inputs))
-    formula = pool.take(program, {old: pool.input(new) for new, old in enumerate(program.inputs)})
-    symbols, box = [symbols[number] for number in program.inputs], [box[number] for number in program.inputs]
-    with np.errstate(all="ignore"):
-        return _improved(expr, pool, formula, symbols, box, names)
-
-
-def _improved(
-    expr: sp.Expr, pool: Pool, formula: int, symbols: Sequence[sp.Expr], box: Box, names: Names
-) -> Improvement:
+    """Find a more accurate equivalent of `expr`, whose IR is `program`. Without a clear gain, keep it."""
+    pool = CandidatePool(len(program.inputs))
+    formula = pool.add_program(program, {old: pool.input(new) for new, old in enumerate(program.inputs)})
+    symbols = [symbols[number] for number in program.inputs]
+    domain = [domain[number] for number in program.inputs]
     program = pool.program(formula)
-    samples = Samples.of(program, box, _SAMPLES, seed=0)
+    samples = Samples.of(program, domain, _SAMPLES, seed=0)
     if not len(samples.truth):
         raise ArgumentValueError(
             "the formula has no finite real value at any point that was tried in the domain",
             "Give a domain on which it is real and within float64's range.",
         )
-    signs = Signs(pool, formula, {pool.input(number): side for number, side in enumerate(box)})
-    forms, harmful = [formula], list[tuple[int, Judge]]()
+    intervals = Intervals(pool, formula, {pool.input(number): bounds for number, bounds in enumerate(domain)})
+    candidates, regressing = [formula], list[tuple[int, Validator]]()
     for attempt in range(_ATTEMPTS):
-        trial = Trial(pool, formula, samples, is_cautious=attempt > 0)
-        forms = list(dict.fromkeys([*forms, *Explorer(trial, signs, names).explore()]))
-        fresh = Samples.of(program, box, _SAMPLES, seed=1 + attempt)
-        probes, _ = points_for(program, box, _PROBES, seed=1 + _ATTEMPTS + attempt)
-        probes = np.hstack([probes, with_extremes(box, probes, seed=attempt)])
-        judge = Judge(expr, program, symbols, fresh if len(fresh.truth) else samples, probes)
-        if (form := joined(trial, forms, signs, names)) == formula:
+        scorer = Scorer(pool, formula, samples, cautious=attempt > 0)
+        found = CandidateSearch(scorer, intervals, constants).explore()
+        candidates = list(dict.fromkeys([*candidates, *found]))
+        fresh = Samples.of(program, domain, _SAMPLES, seed=1 + attempt)
+        test_points, _ = draw(program, domain, _TEST_POINTS, seed=1 + _ATTEMPTS + attempt)
+        test_points = np.hstack([test_points, with_extremes(domain, test_points, seed=attempt)])
+        validator = Validator(expr, program, symbols, fresh if len(fresh.truth) else samples, test_points)
+        if (best := infer_regimes(scorer, candidates, intervals, constants)) == formula:
             break
-        form = pool.with_signs_outside(form)
-        result, verdict = best_spelling(Trial(pool, formula, judge.samples), form, symbols, names, judge)
+        best = pool.with_signs_outside(best)
+        result, verdict = best_expression(pool, formula, best, constants, validator)
         if verdict.is_better:
-            return _improvement(result, judge, verdict.bits)
+            return Improvement(result, *validator.before_and_after(verdict.bits))
         if verdict.gains:
-            harmful.append((form, judge))
-        elif not verdict.harmed.size:
+            regressing.append((best, validator))
+        elif not verdict.regressions.size:
             break
-        lessons = verdict.harmed[:, :_MOST_LESSONS]
-        samples = samples.joined(fresh).joined(Samples.at(program, lessons, np.full(len(lessons.T), AWKWARD)))
-    for form, judge in harmful:
-        checked = cross_checked(pool, form, formula)
-        result, verdict = best_spelling(Trial(pool, formula, judge.samples), checked, symbols, names, judge)
+        failed = verdict.regressions[:, :_MOST_COUNTEREXAMPLES]
+        samples = samples.joined(fresh).joined(Samples.at(program, failed, np.full(len(failed.T), EDGE_CASE)))
+    for best, validator in regressing:
+        checked = cross_checked(pool, best, formula)
+        result, verdict = best_expression(pool, formula, checked, constants, validator)
         if verdict.is_better:
-            return _improvement(result, judge, verdict.bits)
-    return _improvement(expr, judge, judge.written_bits)
-
-
-def _improvement(expr: sp.Expr, judge: Judge, bits: Floats) -> Improvement:
-    return Improvement(expr, judge.reported(judge.written_bits), judge.reported(bits))
+            return Improvement(result, *validator.before_and_after(verdict.bits))
+    return Improvement(expr, *validator.before_and_after(validator.written_bits))

@@ -1,4 +1,4 @@
-"""Which formulas can be improved. The result is a tree, which SymPy walks by recursion, so size matters."""
+"""Checks that a formula can be improved. Size matters, since SymPy walks the resulting tree by recursion."""
 
 from collections.abc import Collection
 
@@ -19,10 +19,10 @@ def check_expression(expr: sp.Basic) -> None:
 
 
 def check_program(program: Program, called: Collection[str]) -> None:
-    """`called` are the names of the functions in the formula as it was written."""
-    lacking = {op for op, args, *_ in program.nodes if args and not (op.spec.exact and op in FORMS)}
-    if lacking:
-        culprits = SPECIAL.keys() & called or {op.name.lower() for op in lacking}
+    """Raise if the program is too large or has an unsupported op, named from the functions `called`."""
+    unsupported = {op for op, args, *_ in program.nodes if args and not (op.spec.exact and op in FORMS)}
+    if unsupported:
+        culprits = SPECIAL.keys() & called or {op.name.lower() for op in unsupported}
         raise UnsupportedError(
             f"improve does not support {', '.join(sorted(culprits))}",
             "Replace the call by a symbol with a range of its own, and substitute it back afterwards.",

@@ -1,4 +1,4 @@
-"""True values, from mpmath at a precision that rises until it no longer matters."""
+"""Ground truth from mpmath, at a precision that rises until two results agree."""
 
 import functools
 import math
@@ -21,23 +21,22 @@ WORST_BITS = 64
 
 
 def true_values(program: Program, points: Floats) -> Floats:
-    """Rounded to float64. NaN where there is no real value, or none was settled on."""
-    return np.array(
-        [float(true_value(program, list(map(Constant.of, point)))) for point in points.T.tolist()]
-    )
+    """The true values at `points`, rounded to float64. NaN where one is not real or did not converge."""
+    exact_points = (list(map(Constant.of, point)) for point in points.T.tolist())
+    return np.array([float(true_value(program, point)) for point in exact_points])
 
 
 def true_value(program: Program, point: Sequence[Constant]) -> Constant:
-    return evaluate(functools.partial(_settled, program), point)
+    return evaluate(functools.partial(_converged, program), point)
 
 
 def lost_bits(values: Floats, truth: Floats) -> Floats:
-    """log2(1 + the error in units of the last place)."""
+    """log2(1 + the error in ulps), at most `WORST_BITS`."""
     ulps = abs(values - truth) / np.spacing(abs(truth))
     return np.fmin(np.log2(1 + ulps), WORST_BITS)
 
 
-def _settled(program: Program, *point: Any) -> Any:
+def _converged(program: Program, *point: Any) -> Any:
     previous = None
     for precision in _PRECISIONS:
         with mp.workprec(precision):
@@ -52,7 +51,7 @@ def _settled(program: Program, *point: Any) -> Any:
 
 
 def _run(program: Program, point: Sequence[Any]) -> tuple[Any, bool]:
-    """The value, and whether two precisions could agree on it only because both lose everything."""
+    """The value at the current precision, and whether total cancellation could make two precisions agree."""
     values: list[Any] = []
     is_suspect = False
     for node in program.nodes:
@@ -70,7 +69,7 @@ def _run(program: Program, point: Sequence[Any]) -> tuple[Any, bool]:
 
 def _applied(op: Op, operands: Sequence[Any]) -> Any:
     if op is Op.ADD:
-        return operator.add(*operands)  # the IR's own takes a small enough difference for 0
+        return operator.add(*operands)  # the IR's exact sum flushes a tiny difference to 0
     exact = op.spec.exact
     assert exact
     if op not in (Op.MUL, Op.NEG, Op.SELECT):

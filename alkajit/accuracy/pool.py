@@ -1,21 +1,24 @@
-"""One graph that holds a formula and all the forms that are tried for it. A form is a position in it."""
+"""The expression graph that holds a formula and all its candidates."""
 
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 
 from alkajit.ir import Builder, Constant, Kind, Node, Op, Program, Term
+from alkajit.ir.analysis.reach import reached
 
 _ODD = (Op.MUL, Op.DIV, Op.SIN, Op.TAN, Op.SINH, Op.TANH)  # in each operand
 
 
 def weight(op: Op) -> float:
-    """What an operation adds to the size of a form. A call costs more time, and is harder to read."""
+    """What an operation adds to the size of a candidate. A call is slower, and harder to read."""
     return max(math.cbrt(op.spec.cost), 0.25)
 
 
-class Pool(Builder):
+class CandidatePool(Builder):
+    """A builder shared by all candidates, each of which is identified by its root's position."""
+
     def __init__(self, n_inputs: int) -> None:
         super().__init__()
         self.n_inputs = n_inputs
@@ -23,28 +26,22 @@ class Pool(Builder):
     def term(self, position: int) -> Term:
         return Term(self, position)
 
-    def take(self, program: Program, inputs: Mapping[int, int]) -> int:
-        """The program's output, with `inputs` in place of its own."""
+    def add_program(self, program: Program, inputs: Mapping[int, int]) -> int:
+        """Copy a program in, with its inputs mapped by `inputs`, and return the position of its output."""
         moved: list[int] = []
         for node in program.nodes:
-            if node.op is Op.INPUT:
-                moved.append(inputs[node.number])
-            else:
-                moved.append(self._plain(node, [moved[arg] for arg in node.args]))
+            args = [moved[arg] for arg in node.args]
+            moved.append(inputs[node.number] if node.op is Op.INPUT else self._copy_unpatched(node, args))
         return moved[program.outputs[0]]
 
-    def parts(self, roots: Iterable[int], leaves: Iterable[int] = ()) -> list[int]:
-        """What the roots need, themselves included, operands first. It stops at the `leaves`."""
-        found, pending = set(leaves), list(roots)
-        while pending:
-            if (position := pending.pop()) not in found:
-                found.add(position)
-                pending += self[position].args
-        return sorted(found)
+    def subgraph(self, roots: Iterable[int], known: Container[int] = ()) -> list[int]:
+        """The roots and all that they depend on, operands first. The walk stops before `known` nodes."""
+        found = reached(roots, lambda position: () if position in known else self[position].args)
+        return sorted(position for position in found if position not in known)
 
     def program(self, *roots: int, hides: Callable[[Constant], bool] = lambda _: False) -> Program:
-        """Its nodes are `parts(roots)`, in order. Hidden constants are inputs, which `copy` turns back."""
-        numbers = {position: number for number, position in enumerate(self.parts(roots))}
+        """The `subgraph` of the roots as a program. Constants that `hides` picks are inputs until `copy`."""
+        numbers = {position: number for number, position in enumerate(self.subgraph(roots))}
         nodes = []
         for position in numbers:
             node = self[position]
@@ -58,48 +55,48 @@ class Pool(Builder):
         return node.number - self.n_inputs if is_hidden else super().copy(node, args)
 
     def replaced(self, root: int, replacements: Mapping[int, int]) -> int:
+        """Rebuild `root` with some nodes substituted."""
         moved = dict(replacements)
-        for position in self.parts([root], replacements):
-            if position not in moved:
-                moved[position] = self.copy(self[position], [moved[arg] for arg in self[position].args])
+        for position in self.subgraph([root], replacements):
+            moved[position] = self.copy(self[position], [moved[arg] for arg in self[position].args])
         return moved[root]
 
     def with_signs_outside(self, root: int) -> int:
-        """The same bits, with the signs of factors taken out to where they can cancel."""
-        sizes: dict[int, int] = {}
+        """Hoist negations out of products and odd functions, where they may cancel. This is exact."""
+        unsigned: dict[int, int] = {}
         negated: set[int] = set()
 
         def signed(position: int) -> int:
-            return self.apply(Op.NEG, sizes[position]) if position in negated else sizes[position]
+            return self.apply(Op.NEG, unsigned[position]) if position in negated else unsigned[position]
 
-        for position in self.parts([root]):
+        for position in self.subgraph([root]):
             op, args, *_ = node = self[position]
             flips = sum(arg in negated for arg in args)
             if op is Op.NEG:
-                sizes[position], is_negated = sizes[args[0]], not flips
+                unsigned[position], is_negated = unsigned[args[0]], not flips
             elif node.constant is not None and node.constant.negative:
-                sizes[position], is_negated = self.apply(Op.NEG, position), True
+                unsigned[position], is_negated = self.apply(Op.NEG, position), True
             elif op in _ODD or (op is Op.ADD and flips == 2):
-                sizes[position] = self.apply(op, *map(sizes.__getitem__, args))
+                unsigned[position] = self.apply(op, *map(unsigned.__getitem__, args))
                 is_negated = op is Op.ADD or flips == 1
             else:
-                sizes[position], is_negated = self.copy(node, list(map(signed, args))), False
+                unsigned[position], is_negated = self.copy(node, list(map(signed, args))), False
             if is_negated:
                 negated.add(position)
         return signed(root)
 
     def with_plain_conditions(self, root: int) -> int:
-        """The same values, with each choice that a condition depends on made before that condition."""
-        while nested := self._nested_choice(root):
+        """Rewrite `root` so that no condition depends on a select, by branching on that select first."""
+        while nested := self._nested_select(root):
             outer, condition = nested
             sides = [self.replaced(outer, {condition: self.constant(holds, Kind.BOOL)}) for holds in (1, 0)]
             root = self.replaced(root, {outer: self.apply(Op.SELECT, condition, *sides)})
         return root
 
-    def _nested_choice(self, root: int) -> tuple[int, int] | None:
-        """The first select whose condition depends on another select, and that one's condition."""
+    def _nested_select(self, root: int) -> tuple[int, int] | None:
+        """The first select whose condition depends on another select, and the inner select's condition."""
         inner: dict[int, int] = {}  # by position: the condition of a select that it is, or depends on
-        for position in self.parts([root]):
+        for position in self.subgraph([root]):
             op, args, *_ = self[position]
             if op is Op.SELECT and args[0] in inner:
                 return position, inner[args[0]]
@@ -110,13 +107,13 @@ class Pool(Builder):
         return None
 
     def size(self, root: int) -> float:
-        return sum(weight(self[position].op) for position in self.parts([root]))
+        return sum(weight(self[position].op) for position in self.subgraph([root]))
 
-    def where(self, conditions: Sequence[Term], form: Term, otherwise: Term) -> Term:
-        return functools.reduce(operator.and_, conditions).choose(form, otherwise) if conditions else form
+    def where(self, conditions: Sequence[Term], value: Term, otherwise: Term) -> Term:
+        return functools.reduce(operator.and_, conditions).choose(value, otherwise) if conditions else value
 
-    def _plain(self, node: Node, args: list[int]) -> int:
-        """Without what the frontend adds to pass NaN on, and to mend the libraries' gamma."""
+    def _copy_unpatched(self, node: Node, args: list[int]) -> int:
+        """Copy a node, dropping the front end's NaN checks and its rounding of gamma at integers."""
         if node.op is Op.IS_NUMBER:
             return self.constant(1, node.kind)
         is_gamma = node.op is Op.SELECT and self[args[2]].op is Op.GAMMA

@@ -24,7 +24,7 @@ mp.prec = PRECISION
 
 
 class NoSeries(Exception):
-    """The function has none at this point, or all its known terms have cancelled."""
+    """There is no series at this point, or all its known terms have cancelled."""
 
 
 def _dot(left: Sequence[Any], right: Sequence[Any]) -> Any:
@@ -35,20 +35,20 @@ def _dot(left: Sequence[Any], right: Sequence[Any]) -> Any:
 
 @dataclass(frozen=True)
 class Series:
-    """t**start * (terms[0] + terms[1]*t + ...), where the first is not 0 unless all are.
+    """The series t**start * (terms[0] + terms[1]*t + ...), where terms[0] is not 0 unless all terms are.
 
-    Up to `reach`, no divisor, root or comparison on the way to it has changed its sign, and no
-    exponential has grown much.
+    For t up to `radius`, no divisor, radicand or comparison that it was built from changes sign, and no
+    exponential grows much.
     """
 
     terms: Sequence[Any]
     start: Fraction = Fraction(0)
-    reach: float = math.inf
+    radius: float = math.inf
 
     @classmethod
-    def of(cls, terms: Sequence[Any], start: Fraction = Fraction(0), reach: float = math.inf) -> Series:
+    def of(cls, terms: Sequence[Any], start: Fraction = Fraction(0), radius: float = math.inf) -> Series:
         zeros = next((count for count, term in enumerate(terms) if term), 0)
-        return cls(terms[zeros:], start + zeros, reach)
+        return cls(terms[zeros:], start + zeros, radius)
 
     @classmethod
     def polynomial(cls, *terms: Any) -> Series:
@@ -61,38 +61,38 @@ class Series:
         return 1 if self.terms[0] > 0 else -1
 
     @property
-    def steady_reach(self) -> float:
-        """Up to here the first term outweighs all others."""
+    def dominant_radius(self) -> float:
+        """The radius within which the leading term outweighs all others."""
         first = mp.mag(self.sign * self.terms[0])
         octaves = [(first - 1 - mp.mag(term)) / k for k, term in enumerate(self.terms) if k and term]
-        return self._reach_below(octaves)
+        return self._radius_below(octaves)
 
-    def within(self, reach: float) -> Series:
-        return Series(self.terms, self.start, min(self.reach, reach))
+    def within(self, radius: float) -> Series:
+        return Series(self.terms, self.start, min(self.radius, radius))
 
-    def _reach_below(self, octaves: Sequence[float]) -> float:
-        """Its own reach, or half the least of these powers of two."""
-        return min(self.reach, 2.0 ** min([*octaves, _MOST_OCTAVES]) / 2)
+    def _radius_below(self, octaves: Sequence[float]) -> float:
+        """The least of `radius` and half of 2**octave, over these octaves."""
+        return min(self.radius, 2.0 ** min([*octaves, _MOST_OCTAVES]) / 2)
 
     def _from(self, start: Fraction) -> list[Any]:
-        """The coefficients from this power on."""
+        """The coefficients of t**start and higher powers."""
         if (gap := self.start - start).denominator != 1 or gap < 0:
             raise NoSeries
         return [*[mp.zero] * min(int(gap), ORDER), *self.terms][:ORDER]
 
     def __neg__(self) -> Series:
-        return Series([-term for term in self.terms], self.start, self.reach)
+        return Series([-term for term in self.terms], self.start, self.radius)
 
     def __add__(self, other: Series | int) -> Series:
         other = other if isinstance(other, Series) else Series.polynomial(other)
         start = min(self.start, other.start)
         terms = [_dot(pair, (1, 1)) for pair in zip(self._from(start), other._from(start), strict=False)]
-        return Series.of(terms, start, min(self.reach, other.reach))
+        return Series.of(terms, start, min(self.radius, other.radius))
 
     def __mul__(self, other: Series) -> Series:
         count = min(len(self.terms), len(other.terms))
         terms = [_dot(self.terms, other.terms[k::-1]) for k in range(count)]
-        return Series(terms, self.start + other.start, min(self.reach, other.reach))
+        return Series(terms, self.start + other.start, min(self.radius, other.radius))
 
     def __pow__(self, exponent: Fraction | int) -> Series:
         if self.sign < 0 and exponent.denominator != 1:
@@ -103,39 +103,39 @@ class Series:
             weighted = [given[j] and (degree * j + j - k) * given[j] for j in range(1, k + 1)]
             terms.append(_dot(weighted, terms[::-1]) / (k * given[0]))
         is_smooth = exponent.denominator == 1 and exponent > 0
-        return Series(terms, self.start * exponent, self.reach if is_smooth else self.steady_reach)
+        return Series(terms, self.start * exponent, self.radius if is_smooth else self.dominant_radius)
 
     def __abs__(self) -> Series:
-        return (self if self.sign > 0 else -self).within(self.steady_reach)
+        return (self if self.sign > 0 else -self).within(self.dominant_radius)
 
-    def integral(self, function: Callable[[Any], Any], slope: Series) -> Series:
-        """A function of this series, from the function's derivative there."""
+    def integral(self, function: Callable[[Any], Any], derivative: Series) -> Series:
+        """`function` of this series, by integrating `derivative`, which is its derivative at this series."""
         first, *rest = self._from(Fraction(0))
         if not isinstance(value := function(first), mp.mpf) or not mp.isfinite(value):
             raise NoSeries
-        rates, slopes = [k * term for k, term in enumerate(rest, 1)], slope._from(Fraction(0))
-        terms = [_dot(rates, slopes[k::-1]) / (k + 1) for k in range(min(len(rates), len(slopes)))]
-        return Series.of([value, *terms], reach=min(self.reach, slope.reach))
+        inner, outer = [k * term for k, term in enumerate(rest, 1)], derivative._from(Fraction(0))
+        terms = [_dot(inner, outer[k::-1]) / (k + 1) for k in range(min(len(inner), len(outer)))]
+        return Series.of([value, *terms], radius=min(self.radius, derivative.radius))
 
     def pair(self, odd: Callable[[Any], Any], even: Callable[[Any], Any], sign: int) -> tuple[Series, Series]:
-        """Two functions of this series, where odd' = even and even' = sign * odd."""
+        """`odd` and `even` of this series, for functions with odd' = even and even' = sign * odd."""
         first, *rest = self._from(Fraction(0))
         if abs(first) > _LARGEST_ARGUMENT:
             raise NoSeries
-        rates = [k * term for k, term in enumerate(rest, 1)]
+        inner = [k * term for k, term in enumerate(rest, 1)]
         # The sine of pi is rounding noise.
         odds, evens = (
             [value if sign > 0 or mp.mag(value) > -NOISE_BITS else mp.zero]
             for value in (odd(first), even(first))
         )
-        for k in range(1, len(rates) + 1):
-            following = _dot(rates, evens[::-1]) / k, sign * _dot(rates, odds[::-1]) / k
-            odds.append(following[0])
-            evens.append(following[1])
+        for k in range(1, len(inner) + 1):
+            next_terms = _dot(inner, evens[::-1]) / k, sign * _dot(inner, odds[::-1]) / k
+            odds.append(next_terms[0])
+            evens.append(next_terms[1])
         # The terms of exp(-900 + ...) all look negligible, however far the argument rises.
         octaves = [(_OCTAVES_OF_CHANGE - mp.mag(term)) / k for k, term in enumerate(rest, 1) if term]
-        reach = self._reach_below(octaves)
-        return Series.of(odds, reach=reach), Series.of(evens, reach=reach)
+        radius = self._radius_below(octaves)
+        return Series.of(odds, radius=radius), Series.of(evens, radius=radius)
 
 
 def _exp(a: Series) -> Series:
@@ -146,8 +146,8 @@ def _log(a: Series) -> Series:
     return a.integral(mp.ln, a**-1)
 
 
-def _ratio(above: Series, below: Series) -> Series:
-    return above * below**-1
+def _ratio(numer: Series, denom: Series) -> Series:
+    return numer * denom**-1
 
 
 def _atan(a: Series) -> Series:
@@ -156,16 +156,16 @@ def _atan(a: Series) -> Series:
     return Series.polynomial(a.sign * mp.pi / 2) + -(b := a**-1).integral(mp.atan, (b * b + 1) ** -1)
 
 
-def _erf_slope(a: Series) -> Series:
+def _erf_derivative(a: Series) -> Series:
     return _exp(-(a * a)) * Series.polynomial(2 / mp.sqrt(mp.pi))
 
 
 def _greater(a: Series, b: Series) -> Series:
-    return (a if (difference := a + -b).sign > 0 else b).within(difference.steady_reach)
+    return (a if (difference := a + -b).sign > 0 else b).within(difference.dominant_radius)
 
 
 def _is_less(a: Series, b: Series) -> Series:
-    return Series.polynomial(int((difference := b + -a).sign > 0)).within(difference.steady_reach)
+    return Series.polynomial(int((difference := b + -a).sign > 0)).within(difference.dominant_radius)
 
 
 _HALF = Fraction(1, 2)
@@ -197,10 +197,10 @@ FUNCTIONS: dict[Op, Callable[..., Series]] = {
     Op.ASINH: lambda a: a.integral(mp.asinh, (a * a + 1) ** -_HALF),
     Op.ACOSH: lambda a: a.integral(mp.acosh, (a * a + -1) ** -_HALF),
     Op.ATANH: lambda a: a.integral(mp.atanh, (-(a * a) + 1) ** -1),
-    Op.ERF: lambda a: a.integral(mp.erf, _erf_slope(a)),
-    Op.ERFC: lambda a: a.integral(mp.erfc, -_erf_slope(a)),
+    Op.ERF: lambda a: a.integral(mp.erf, _erf_derivative(a)),
+    Op.ERFC: lambda a: a.integral(mp.erfc, -_erf_derivative(a)),
     Op.MAX: _greater,
     Op.MIN: lambda a, b: -_greater(-a, -b),
     **dict.fromkeys([Op.LT, Op.LE, Op.BELOW], _is_less),
-    Op.SELECT: lambda condition, a, b: (a if condition.terms[0] else b).within(condition.reach),
+    Op.SELECT: lambda condition, a, b: (a if condition.terms[0] else b).within(condition.radius),
 }

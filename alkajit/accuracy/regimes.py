@@ -1,4 +1,4 @@
-"""Joins forms by conditions, where each serves another part of the domain."""
+"""Regime inference: combine candidates by branches, so that each runs where it is the most accurate."""
 
 import itertools
 import math
@@ -10,58 +10,61 @@ import numpy as np
 
 from alkajit.ir import Constant, Kind, Op, Term
 from alkajit.ir.analysis.error_bounds import Floats
-from .names import Names, as_float
-from .pool import Pool
-from .signs import Signs
-from .trial import Trial
+from .constants import ExactConstants, as_float
+from .intervals import Intervals
+from .pool import CandidatePool
+from .scoring import Scorer
 
 _MOST_BRANCHES = 4
-_BRANCH_BITS = 0.15  # what one more must gain, on average
-_MOST_SUBJECTS = 40
+_BRANCH_BITS = 0.15  # the mean gain that each further branch must bring
+_MOST_SELECTORS = 40
 _LONGEST_RATIO_BITS = 32  # a boundary beyond is easier to read as a Float
-_SLACK_BITS = 6  # in all, that a boundary may give up for being a short number
-_SUBJECT_BITS = 0.03  # for each unit of its size, so that a plain input is preferred
+_SLACK_BITS = 6  # the total loss that is accepted to make a boundary a short number
+_SELECTOR_BITS = 0.03  # the penalty for each unit of a selector's size, so that a plain input is preferred
 _AGREEMENT = 2**-48  # of the size of a formula's terms: a few times their rounding
 
 
-class _Split(NamedTuple):
-    choices: Sequence[int]  # the numbers of the forms
+class _Regimes(NamedTuple):
+    """The candidate for each interval of a selector's values, and the boundaries between the intervals."""
+
+    choices: Sequence[int]  # indices of candidates
     boundaries: Sequence[Constant]
 
 
-def joined(trial: Trial, forms: Sequence[int], signs: Signs, names: Names) -> int:
-    """The best form, or the best choice among them by the value of one subject."""
-    pool = trial.pool
-    # With the price of its size at each point, so that the shorter form wins where several serve.
-    losses = np.array([trial.loss(form) + (trial.score(form) - trial.loss(form).mean()) for form in forms])
-    best = min(forms, key=trial.score)
-    least, winner = trial.score(best), None
-    for subject in _subjects(trial, forms):
-        values = trial.values[subject.position]
+def infer_regimes(
+    scorer: Scorer, candidates: Sequence[int], intervals: Intervals, constants: ExactConstants
+) -> int:
+    """The best single candidate, or the best branching among them on one subexpression, the selector."""
+    pool = scorer.pool
+    # Each point's loss includes the size penalty, so that the shorter of two accurate candidates wins.
+    losses = np.array([scorer.loss(c) + (scorer.score(c) - scorer.loss(c).mean()) for c in candidates])
+    best = min(candidates, key=scorer.score)
+    least, winner = scorer.score(best), None
+    for selector in _selectors(scorer, candidates):
+        values = scorer.values[selector.position]
         if not np.isnan(values).any() and (split := _split(losses, values)).boundaries:
-            form = _branched(
-                subject, [pool.term(forms[number]) for number in split.choices], split.boundaries
-            )
-            if (score := trial.score(form) + _SUBJECT_BITS * pool.size(subject.position)) < least:
-                least, winner = score, (subject, split)
+            branches = [pool.term(candidates[number]) for number in split.choices]
+            candidate = _branched(selector, branches, split.boundaries)
+            if (score := scorer.score(candidate) + _SELECTOR_BITS * pool.size(selector.position)) < least:
+                least, winner = score, (selector, split)
     if winner is None:
-        return best if best == trial.formula else signs.decided(best)
-    subject, (choices, boundaries) = winner
+        return best if best == scorer.formula else intervals.decided(best)
+    selector, (choices, boundaries) = winner
     for boundary in boundaries:
         if abs(boundary.magnitude) > _LONGEST_RATIO_BITS:
-            names.define(boundary, as_float(boundary))
+            constants.define(boundary, as_float(boundary))
     edges = [-math.inf, *map(float, boundaries), math.inf]
     branches = [
-        pool.term(signs.within(subject.position, low, math.nextafter(high, low)).decided(forms[number]))
-        for number, (low, high) in zip(choices, itertools.pairwise(edges), strict=True)
+        pool.term(intervals.within(selector.position, low, math.nextafter(high, low)).decided(candidates[k]))
+        for k, (low, high) in zip(choices, itertools.pairwise(edges), strict=True)
     ]
-    return _branched(subject, branches, boundaries)
+    return _branched(selector, branches, boundaries)
 
 
-def cross_checked(pool: Pool, form: int, formula: int) -> int:
-    """The form where it lies within the formula's rounding errors, and the formula elsewhere."""
-    sizes: dict[int, Term] = {}  # of each part, if its terms did not cancel
-    for position in pool.parts([formula]):
+def cross_checked(pool: CandidatePool, candidate: int, formula: int) -> int:
+    """Select `candidate` where it is within the formula's rounding error, and the formula elsewhere."""
+    sizes: dict[int, Term] = {}  # of each node, if its terms did not cancel
+    for position in pool.subgraph([formula]):
         op, args, _, kind = pool[position]
         if op in (Op.ADD, Op.MUL):
             sizes[position] = sizes[args[0]].apply(op, sizes[args[1]])
@@ -69,18 +72,18 @@ def cross_checked(pool: Pool, form: int, formula: int) -> int:
             sizes[position] = sizes[args[0]] / abs(pool.term(args[1]))
         elif kind is Kind.REAL:
             sizes[position] = sizes[args[0]] if op is Op.NEG else abs(pool.term(position))
-    new, old = pool.term(form), pool.term(formula)
+    new, old = pool.term(candidate), pool.term(formula)
     return (abs(new - old) <= sizes[formula] * _AGREEMENT).choose(new, old).position
 
 
-def _branched(subject: Term, branches: Sequence[Term], boundaries: Sequence[Constant]) -> int:
+def _branched(selector: Term, branches: Sequence[Term], boundaries: Sequence[Constant]) -> int:
     result = branches[-1]
     for branch, boundary in zip(branches[-2::-1], boundaries[::-1], strict=True):
-        result = (subject < boundary).choose(branch, result)
+        result = (selector < boundary).choose(branch, result)
     return result.position
 
 
-def _split(losses: Floats, values: Floats) -> _Split:
+def _split(losses: Floats, values: Floats) -> _Regimes:
     order = np.argsort(values, kind="stable")
     choices, starts = zip(*_runs(losses[:, order], values[order]), strict=True)
     boundaries: list[Constant] = []
@@ -88,52 +91,52 @@ def _split(losses: Floats, values: Floats) -> _Split:
         span = order[:stop]
         span = span[values[span] >= float(boundaries[-1])] if boundaries else span
         if len(span) < 2:
-            return _Split(choices[:1], [])
+            return _Regimes(choices[:1], [])
         boundaries.append(_boundary(losses[left, span] - losses[right, span], values[span]))
-    return _Split(choices, boundaries)
+    return _Regimes(choices, boundaries)
 
 
-def _subjects(trial: Trial, forms: Sequence[int]) -> Iterator[Term]:
-    """The inputs, the formula's smallest parts, the parts of other forms that overflow, and their sizes."""
-    pool = trial.pool
+def _selectors(scorer: Scorer, candidates: Sequence[int]) -> Iterator[Term]:
+    """Selectors to try: small subexpressions of the formula, nodes that overflow, and their magnitudes."""
+    pool = scorer.pool
     overflowing = [
         position
-        for position in pool.parts(forms)
-        if np.isinf(trial.values[position]).any()
-        if not any(np.isinf(trial.values[arg]).any() for arg in pool[position].args)
+        for position in pool.subgraph(candidates)
+        if np.isinf(scorer.values[position]).any()
+        if not any(np.isinf(scorer.values[arg]).any() for arg in pool[position].args)
     ]
-    parts = [
+    nodes = [
         position
-        for position in dict.fromkeys([*pool.parts([trial.formula]), *overflowing])
+        for position in dict.fromkeys([*pool.subgraph([scorer.formula]), *overflowing])
         if pool[position].kind is Kind.REAL and pool[position].op not in (Op.CONST, Op.NEG)
-        if all(pool[part].op is not Op.SELECT for part in pool.parts([position]))
+        if all(pool[node].op is not Op.SELECT for node in pool.subgraph([position]))
     ]
-    for position in sorted(parts, key=pool.size)[:_MOST_SUBJECTS]:
+    for position in sorted(nodes, key=pool.size)[:_MOST_SELECTORS]:
         yield pool.term(position)
-        if trial.values[position].min() < 0 < trial.values[position].max():
+        if scorer.values[position].min() < 0 < scorer.values[position].max():
             yield abs(pool.term(position))
 
 
 def _runs(losses: Floats, values: Floats) -> list[tuple[int, int]]:
-    """The form and the first point of each run, so that the loss is least. The points are in order."""
+    """Split the sorted points into runs of least total loss, each as (candidate, first point)."""
     count = len(values)
     sums = np.concatenate([np.zeros((len(losses), 1)), losses.cumsum(1)], axis=1)
     barred = np.where(np.concatenate([[False], values[:-1] < values[1:], [False]]), 0, np.inf)
-    # By the form of the last run, the least loss before each point. One layer for each number of runs.
+    # Dynamic programming: layers[runs - 1][last run's candidate, point] is the least loss before that point.
     layers, entries = [sums], list[Floats]()
     for _ in range(_MOST_BRANCHES - 1):
         entries.append(layers[-1].min(0) + barred + _BRANCH_BITS * count - sums)
         layers.append(np.minimum.accumulate(entries[-1], axis=1) + sums)
     runs, stop = [], count
     for depth in reversed(range(1 + int(np.argmin([layer[:, -1].min() for layer in layers])))):
-        form = int(layers[depth][:, stop].argmin())
-        stop = int(entries[depth - 1][form, : stop + 1].argmin()) if depth else 0
-        runs.append((form, stop))
+        candidate = int(layers[depth][:, stop].argmin())
+        stop = int(entries[depth - 1][candidate, : stop + 1].argmin()) if depth else 0
+        runs.append((candidate, stop))
     return runs[::-1]
 
 
 def _boundary(advantages: Floats, values: Floats) -> Constant:
-    """The shortest number among the places where switching from one form to the other costs about least."""
+    """The shortest decimal at which switching between two candidates is nearly optimal."""
     totals = advantages.cumsum()[:-1]
     good = totals <= totals.min() + _SLACK_BITS
     first = last = int(totals.argmin())
@@ -147,7 +150,7 @@ def _boundary(advantages: Floats, values: Floats) -> Constant:
 
 
 def _shortest_between(low: float, high: float) -> Decimal:
-    """Above `low`, and up to `high`."""
+    """The decimal with the fewest digits in (low, high]."""
     for plain in (0, 1, -1):
         if low < plain <= high:
             return Decimal(plain)

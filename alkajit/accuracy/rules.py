@@ -1,11 +1,11 @@
-"""The identities that the search tries. The right side has a real value wherever the left has one."""
+"""The rewrite rules of the search. Each right side has a real value wherever its left side has one."""
 
 from alkajit.egraph.identities import Identity
 
 
-def _rules(*rows: tuple[str, ...]) -> tuple[Identity, ...]:
-    """From a left side, a right side and perhaps a guard."""
-    return tuple(Identity(" | ".join(row), *row) for row in rows)
+def _rules(*entries: tuple[str, ...]) -> tuple[Identity, ...]:
+    """Build identities from (left, right) or (left, right, guard)."""
+    return tuple(Identity(" | ".join(entry), *entry) for entry in entries)
 
 
 # These make nothing larger, so they can always run.
@@ -64,7 +64,7 @@ SIMPLIFYING = _rules(
     *((f"{even}(-a)", f"{even}(a)") for even in ("cos", "cosh", "abs")),
 )
 
-# These bring together the terms that the others need. They alone would fill any graph.
+# Associativity and distributivity bring together the terms that other rules need, but blow up the e-graph.
 REGROUPING = _rules(
     ("a + (b + c)", "(a + b) + c"),
     ("a*(b*c)", "(a*b)*c"),

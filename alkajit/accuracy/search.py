@@ -1,4 +1,4 @@
-"""Finds forms that equal a formula, and that between them are accurate on all of a trial's points."""
+"""Generate candidates that equal a formula, and that together are accurate on all sample points."""
 
 import contextlib
 from collections import deque
@@ -10,27 +10,25 @@ from numpy.typing import NDArray
 from alkajit.egraph.search import Contradiction, Search
 from alkajit.ir import Constant, Kind, Op
 from alkajit.ir.analysis.error_bounds import Floats
-from .expansions import Expansions
-from .extraction import Extractor, price
+from .constants import ExactConstants
+from .extraction import Extractor, enode_cost
 from .fractions import over_one_denominator
-from .names import Names
+from .intervals import Intervals
 from .rules import CONDITIONAL, REGROUPING, REWRITING, SIMPLIFYING
-from .signs import Signs
-from .tails import with_tails
-from .trial import Trial
-from .values import CANCELLING_BITS
+from .scoring import CANCELLING_BITS, Scorer
+from .taylor import SeriesExpander
 
-_GOOD_BITS = 3  # a point that loses no more needs no other form
+_GOOD_BITS = 3  # a point that loses no more needs no other candidate
 _NEGLIGIBLE_BITS = 0.05  # on average
 _ROUNDS = 3
 _MOST_SEEDS = 3
-_MOST_SUMS = 12  # of a round, that are multiplied out or expanded
+_MOST_SUMS = 12  # that one round multiplies out or expands
 _MOST_REGIONS = 5
-# The e-graph takes larger constants for variables: at first, and after folding has contradicted itself.
+# The e-graph treats constants of more bits as variables: at first, and after folding has contradicted itself.
 _EXTREME_BITS, _PLAIN_BITS = 300, 4
 _POINTS_OF_A_REGION = 24
-_LARGEST_BAD_SHARE = 0.75  # of a region. With more, the same search would only be repeated.
-# The rules, the iterations, and the rows that the graph may have by then.
+_LARGEST_BAD_FRACTION = 0.75  # of a region. With more, the same search would only be repeated.
+# The rules, the iterations, and the e-nodes that the e-graph may have by then.
 _SCHEDULE = (
     ((*SIMPLIFYING, *REWRITING, *REGROUPING), 5, 2000),
     ((*SIMPLIFYING, *REWRITING, *CONDITIONAL), 1, 3000),
@@ -38,15 +36,17 @@ _SCHEDULE = (
 )
 
 
-class Explorer:
-    def __init__(self, trial: Trial, signs: Signs, names: Names) -> None:
-        self._trial, self._signs, self._names = trial, signs, names
-        self._pool = trial.pool
-        self._forms = [trial.formula]
+class CandidateSearch:
+    """Grows a list of candidates by equality saturation, extraction and series expansion."""
+
+    def __init__(self, scorer: Scorer, intervals: Intervals, constants: ExactConstants) -> None:
+        self._scorer, self._intervals, self._constants = scorer, intervals, constants
+        self._pool = scorer.pool
+        self._candidates = [scorer.formula]
         self._hides = _is_extreme  # in the latest e-graph
 
     def explore(self) -> list[int]:
-        """Each round starts a new e-graph from the best forms so far. Series come last, as they are long."""
+        """Find the candidates. Each round saturates a new e-graph from the best so far; series come last."""
         tried: list[list[int]] = []
         search = Search()
         while len(tried) < _ROUNDS and not self._is_solved and (seeds := self._seeds()) not in tried:
@@ -54,53 +54,52 @@ class Explorer:
             search = self._saturated(seeds)
             self._extract(search)
         if not self._is_solved:
-            self._unite(search, self._trial.formula, *(seeds := self._seeds()))
+            self._add_equal(search, self._scorer.formula, *(seeds := self._seeds()))
             self._add_series(search, seeds)
             self._extract(search)
-        return self._forms
+        return self._candidates
 
     def _saturated(self, seeds: Sequence[int]) -> Search:
         for hides in (_is_extreme, _is_not_plain):
             search, self._hides = Search(), hides
-            self._unite(search, self._trial.formula, *seeds, *map(self._signs.decided, seeds))
+            self._add_equal(search, self._scorer.formula, *seeds, *map(self._intervals.decided, seeds))
             for position in self._suspects(seeds):
                 if (fraction := over_one_denominator(self._pool, position)) is not None:
-                    self._unite(search, position, fraction)
+                    self._add_equal(search, position, fraction)
             # Folding has a finite precision: sin(pi) is not quite 0, and expm1(-5000) + 1 is.
             with contextlib.suppress(Contradiction):
-                for rules, iterations, rows in _SCHEDULE:
-                    search.run(rules, iterations=iterations, rows=rows)
+                for rules, iterations, enodes in _SCHEDULE:
+                    search.run(rules, iterations=iterations, rows=enodes)
                 return search
         return Search()
 
     @property
     def _least_loss(self) -> Floats:
-        least: Floats = np.min([self._trial.loss(form) for form in self._forms], axis=0)
-        return least
+        return np.asarray(np.min(list(map(self._scorer.loss, self._candidates)), axis=0))
 
     @property
     def _is_solved(self) -> bool:
-        """Whether the forms, each where it is best, leave next to nothing to gain."""
+        """Whether the candidates, each where it is best, leave almost nothing to gain."""
         return bool(np.maximum(self._least_loss - _GOOD_BITS, 0).mean() < _NEGLIGIBLE_BITS)
 
     def _seeds(self) -> list[int]:
-        """The best form, and those that add most to it."""
-        loss = self._trial.loss
-        seeds = [min(self._forms, key=self._trial.score)]
+        """The best candidate, and those that complement it most."""
+        loss = self._scorer.loss
+        seeds = [min(self._candidates, key=self._scorer.score)]
         while len(seeds) < _MOST_SEEDS:
             least = np.min([loss(seed) for seed in seeds], axis=0)
-            gains = [np.maximum(least - loss(form) - _GOOD_BITS, 0).mean() for form in self._forms]
+            gains = [np.maximum(least - loss(c) - _GOOD_BITS, 0).mean() for c in self._candidates]
             if max(gains) < _NEGLIGIBLE_BITS:
                 break
-            seeds.append(self._forms[int(np.argmax(gains))])
+            seeds.append(self._candidates[int(np.argmax(gains))])
         return seeds
 
-    def _unite(self, search: Search, *forms: int) -> int:
-        """Add equal forms, and give their handle."""
-        parts, program = self._pool.parts(forms), self._pool.program(*forms, hides=self._hides)
+    def _add_equal(self, search: Search, *candidates: int) -> int:
+        """Add equal candidates to the e-graph, merge their e-classes, and return a handle for them."""
+        nodes, program = self._pool.subgraph(candidates), self._pool.program(*candidates, hides=self._hides)
         facts = {
-            number: self._signs.fact(position)
-            for number, position in enumerate(parts)
+            number: self._intervals.fact(position)
+            for number, position in enumerate(nodes)
             if program.nodes[number].kind is Kind.REAL and program.nodes[number].op is not Op.CONST
         }
         first, *others = map(search.add(program, facts).__getitem__, program.outputs)
@@ -110,64 +109,65 @@ class Explorer:
 
     def _suspects(self, seeds: Sequence[int]) -> list[int]:
         """The whole formula, and the sums that cancel most."""
-        parts = self._pool.parts([self._trial.formula, *seeds])
-        lost = {position: self._trial.values.cancelled_bits(position) for position in parts}
-        sums = [position for position in parts if lost[position].max() > CANCELLING_BITS]
+        nodes = self._pool.subgraph([self._scorer.formula, *seeds])
+        lost = {position: self._scorer.values.cancelled_bits(position) for position in nodes}
+        sums = [position for position in nodes if lost[position].max() > CANCELLING_BITS]
         sums.sort(key=lambda position: -lost[position].mean())
-        return list(dict.fromkeys([self._trial.formula, *sums[:_MOST_SUMS]]))
+        return list(dict.fromkeys([self._scorer.formula, *sums[:_MOST_SUMS]]))
 
     def _add_series(self, search: Search, seeds: Sequence[int]) -> None:
-        values, expansions = self._trial.values, Expansions(self._pool, self._signs, self._names)
+        values, expander = self._scorer.values, SeriesExpander(self._pool, self._intervals, self._constants)
         loss = self._least_loss
         for position in self._suspects(seeds):
-            is_whole = position == self._trial.formula
-            lost = loss if is_whole else np.minimum(loss, values.cancelled_bits(position))
+            is_root = position == self._scorer.formula
+            lost = loss if is_root else np.minimum(loss, values.cancelled_bits(position))
             worst = np.argsort(-lost, kind="stable")[: np.count_nonzero(lost > _GOOD_BITS)]
-            gates, forms = expansions.gates(position), list[int]()
-            for variable in dict.fromkeys(gates[:1] + gates[-1:]):
-                forms += expansions.around(position, variable, values[variable][worst])
-            if len(worst) and not gates and self._pool[position].op is Op.ADD:
-                forms += with_tails(self._pool, expansions, position, values, worst[0])
-            self._unite(search, position, *forms)
+            dominators, candidates = expander.dominators(position), list[int]()
+            for variable in dict.fromkeys(dominators[:1] + dominators[-1:]):
+                candidates += expander.around(position, variable, values[variable][worst])
+            if len(worst) and not dominators and self._pool[position].op is Op.ADD:
+                candidates += expander.with_tails(position, values, worst[0])
+            self._add_equal(search, position, *candidates)
 
     def _extract(self, search: Search) -> None:
-        """For all points, then for those still served badly, and then for halves of those."""
-        root = self._unite(search, self._trial.formula)
-        choices, points = search.choices(price), self._trial.samples.points
-        extractor = Extractor(choices, choices.class_of(root), self._pool, self._names)
+        """Extract candidates for all points, then for those that are still inaccurate, then for halves."""
+        root = self._add_equal(search, self._scorer.formula)
+        choices, points = search.choices(enode_cost), self._scorer.samples.points
+        extractor = Extractor(choices, choices.class_of(root), self._pool, self._constants)
         regions = deque([np.arange(points.shape[1])])
         for _ in range(_MOST_REGIONS):
             if not regions:
                 break
             region = regions.popleft()
             stride = -(-len(region) // _POINTS_OF_A_REGION)
-            # In the order of their loss, so that few points stand for all.
+            # A stratified sample by loss, so that few points represent the region.
             few = region[np.argsort(-self._least_loss[region], kind="stable")][::stride]
-            if forms := extractor.best(points[:, few]):
-                best = min(forms, key=lambda form: self._trial.score(form, region))
-                self._forms = list(dict.fromkeys([*self._forms, self._pruned(extractor, best, region)]))
+            if candidates := extractor.best(points[:, few]):
+                best = min(candidates, key=lambda candidate: self._scorer.score(candidate, region))
+                if (best := self._pruned(extractor, best, region)) not in self._candidates:
+                    self._candidates.append(best)
             bad = region[self._least_loss[region] > _GOOD_BITS]
             if self._is_solved:
                 break
-            if len(bad) > _LARGEST_BAD_SHARE * len(region):
+            if len(bad) > _LARGEST_BAD_FRACTION * len(region):
                 regions += _halves(bad, points)
             elif len(bad):
                 regions.append(bad)
 
-    def _pruned(self, extractor: Extractor, form: int, region: NDArray[np.int_]) -> int:
-        """With the shortest form for each part whose error does not reach the result."""
-        original, replacements = form, dict[int, int]()
-        for position in reversed(self._pool.parts([form])):
+    def _pruned(self, extractor: Extractor, candidate: int, region: NDArray[np.int_]) -> int:
+        """Replace subexpressions by their smallest equivalents wherever that improves the score."""
+        original, replacements = candidate, dict[int, int]()
+        for position in reversed(self._pool.subgraph([candidate])):
             shortest = extractor.shortest(position)
-            if shortest not in (None, position) and self._is_named(shortest):
+            if shortest not in (None, position) and self._has_exact_constants(shortest):
                 other = self._pool.replaced(original, {**replacements, position: shortest})
-                if self._trial.score(other, region) < self._trial.score(form, region):
-                    form, replacements[position] = other, shortest
-        return form
+                if self._scorer.score(other, region) < self._scorer.score(candidate, region):
+                    candidate, replacements[position] = other, shortest
+        return candidate
 
-    def _is_named(self, form: int) -> bool:
-        nodes = self._pool.program(form).nodes
-        return all(self._names(node.constant) is not None for node in nodes if node.constant)
+    def _has_exact_constants(self, candidate: int) -> bool:
+        nodes = self._pool.program(candidate).nodes
+        return all(self._constants(node.constant) is not None for node in nodes if node.constant)
 
 
 def _is_extreme(constant: Constant) -> bool:
@@ -179,7 +179,7 @@ def _is_not_plain(constant: Constant) -> bool:
 
 
 def _halves(region: NDArray[np.int_], points: Floats) -> list[NDArray[np.int_]]:
-    """Split at the median of the input whose magnitude varies most."""
+    """Split a region at the median of the input whose magnitude varies most."""
     columns = points[:, region]
     widest = columns[np.ptp(np.frexp(columns)[1], axis=1).argmax()]
     return np.array_split(region[np.argsort(widest, kind="stable")], 2) if len(region) > 1 else []

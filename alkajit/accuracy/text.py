@@ -1,4 +1,4 @@
-"""Improves a formula that is given as text, and writes the result so that the parser reads it again."""
+"""`improve` for a formula given as text. The parser can read the result back."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -12,20 +12,20 @@ from alkajit.frontend.to_sympy import to_sympy
 from alkajit.ir.analysis.error_bounds import Floats
 from alkajit.ir.analysis.ranges import Range
 from . import improved
+from .constants import ExactConstantBuilder, ExactConstants
 from .limits import check_program
-from .names import Names, NamingBuilder
 
 
 def improved_text(source: Source, domain: Mapping[str, Range]) -> tuple[str, str]:
-    """The formula, and a line about its error."""
-    names, variables, written = Names(), sorted(domain), source.text.partition("#")[0].strip()
-    program = parse([source], variables, NamingBuilder(names)).program
+    """The improved formula as text, and a line that reports its error."""
+    constants, variables, written = ExactConstants(), sorted(domain), source.text.partition("#")[0].strip()
+    program = parse([source], variables, ExactConstantBuilder(constants)).program
     if not program.inputs:
         return written, "a constant, which is rounded once"
     check_program(program, {token.text for token in tokenize(source)})
     symbols = list(map(sp.Symbol, variables))
-    (expr,) = to_sympy(program, symbols, names, kept=range(len(program.nodes)))
-    result, before, after = improved(expr, program, symbols, [domain[name] for name in variables], names)
+    (expr,) = to_sympy(program, symbols, constants, kept=range(len(program.nodes)))
+    result, before, after = improved(expr, program, symbols, [domain[name] for name in variables], constants)
     if result is expr:
         return written, f"{_summary(before)}; no better form was found"
     return _Printer(variables).doprint(result), f"before, {_summary(before)}; after, {_summary(after)}"
@@ -36,7 +36,7 @@ def _summary(bits: Floats) -> str:
 
 
 class _Printer(StrPrinter):  # type: ignore[misc]
-    """Terms keep the order in which `lambdify` adds them. A variable may have taken a constant's name."""
+    """Prints terms in the order in which `lambdify` adds them, and avoids constants that variables shadow."""
 
     def __init__(self, variables: Collection[str]) -> None:
         super().__init__({"order": "none", "full_prec": False})

@@ -1,4 +1,4 @@
-"""`improve`: reads an expression and its domain."""
+"""The public `improve`: validate an expression and its domain, and run the search on each entry."""
 
 import math
 import numbers
@@ -9,7 +9,7 @@ import numpy as np
 import sympy as sp
 
 from alkajit.accuracy import improved, limits
-from alkajit.accuracy.names import Names, constants_in
+from alkajit.accuracy.constants import ExactConstants, constants_in
 from alkajit.errors import ArgumentTypeError, ArgumentValueError, UnboundSymbolError, UnsupportedError
 from alkajit.frontend.formula import Formula
 from alkajit.frontend.reading.outputs import read_outputs
@@ -25,7 +25,7 @@ _BOUNDS = "Give two finite real numbers, as in {x: (1, 1e15)}."
 
 @fenv.kept()
 def improve(expr: Any, domain: Mapping[Any, Any]) -> Any:
-    """An equal SymPy expression that loses fewer bits in float64, or `expr` itself if none is found.
+    """Return an equal SymPy expression that loses fewer bits in float64, or `expr` if none is found.
 
     The result equals `expr` only on the domain. The same input always gives the same result.
 
@@ -40,28 +40,28 @@ def improve(expr: Any, domain: Mapping[Any, Any]) -> Any:
     if len(names) != len(symbols):
         raise ArgumentTypeError("a key of the domain is a group of symbols", "Give each its own range.")
     with lazy.lock:
-        box = [_read_range(symbol, name, domain[symbol]) for symbol, name in zip(symbols, names, strict=True)]
+        ranges = [_read_range(key, name, domain[key]) for key, name in zip(symbols, names, strict=True)]
     order = sorted(range(len(symbols)), key=names.__getitem__)
-    symbols, box = [symbols[index] for index in order], [box[index] for index in order]
+    symbols, ranges = [symbols[index] for index in order], [ranges[index] for index in order]
 
-    def one(entry: Any) -> Any:
+    def improve_entry(entry: Any) -> Any:
         limits.check_expression(entry)
         program = _lowered(entry, symbols)
         if not program.inputs:
             return entry
         limits.check_program(program, {type(part).__name__ for part in sp.preorder_traversal(entry)})
-        constants = Names()
+        constants = ExactConstants()
         constants.learn(constants_in(entry))
         by_name = {str(symbol): symbol for symbol in entry.free_symbols}
         own = [by_name.get(key, key) if isinstance(key, str) else key for key in symbols]
-        return improved(entry, program, own, box, constants).expr
+        return improved(entry, program, own, ranges, constants).expr
 
     with lazy.lock:  # the search builds SymPy's expressions, and changes the precision of our own contexts
-        return _mapped(one, expr)
+        return _mapped(improve_entry, expr)
 
 
 def _mapped(function: Callable[[sp.Basic], Any], expr: Any) -> Any:
-    """In the containers that the entries came in."""
+    """Apply `function` to each scalar entry of `expr`, keeping its containers."""
     outputs, arrange = read_outputs(expr)
     arrays, pending = [], [expr]
     while pending:
@@ -79,18 +79,16 @@ def _mapped(function: Callable[[sp.Basic], Any], expr: Any) -> Any:
         elif isinstance(array, np.ndarray):
             results.append(np.array(new, object).reshape(shape))
         else:
-            results.append(
-                type(array)(*shape, new) if isinstance(array, sp.MatrixBase) else type(array)(new, shape)
-            )
+            arguments = (*shape, new) if isinstance(array, sp.MatrixBase) else (new, shape)
+            results.append(type(array)(*arguments))
     return arrange(results)
 
 
 def _read_range(symbol: Any, name: str, bounds: Any) -> Range:
     if isinstance(bounds, sp.Interval):
         bounds = bounds.args[:2]
-    ends = (
-        list(bounds) if isinstance(bounds, list | tuple | sp.Tuple) or np.ndim(bounds) == 1 else [bounds] * 2
-    )
+    is_sequence = isinstance(bounds, list | tuple | sp.Tuple) or np.ndim(bounds) == 1
+    ends = list(bounds) if is_sequence else [bounds] * 2
     if len(ends) != 2:
         raise ArgumentValueError(f"the range of {name} has {len(ends)} ends", _BOUNDS)
     low, high, _ = checked_range(name, _read_end(name, ends[0]), _read_end(name, ends[1]), _BOUNDS)
@@ -104,7 +102,7 @@ def _read_range(symbol: Any, name: str, bounds: Any) -> Range:
     if not symbol.is_integer:
         return Range(low, high)
     if math.ceil(low) > high:
-        raise ArgumentValueError(f"the range of the integer {name} holds no whole number", "Widen it.")
+        raise ArgumentValueError(f"the range of {name} holds no integer value", "Widen it.")
     return Range(float(math.ceil(low)), float(math.floor(high)), is_integer=True)
 
 

@@ -104,7 +104,7 @@ def cylinder(order: Term, x: Term, c_j: Term, c_y: Term) -> Term:
     shrink = precision.pick(2.0**-520, 2.0**-72)
     unit = (order.apply(Op.MAX, x) > 2**-24 / shrink).choose(shrink, 1)
     gap, span = (order - x) * unit, mul_add(order, unit, x * unit)
-    leg = abs(gap * span).apply(Op.SQRT) / unit  # of the right triangle with the other two as sides
+    leg = abs(gap * span).apply(Op.SQRT) / unit  # sqrt(|order**2 - x**2|)
     q = gap / (order * unit) * (span / (order * unit))  # 1 - (x/order)**2
 
     # The exponent or the phase, by the half angle, so that nothing cancels.
@@ -160,7 +160,9 @@ def _about_turning_point(order: Term, q: Term, shape: Term, c_j: Term, c_y: Term
     """c_j J + c_y Y in Airy functions. `shape` is the exponent or phase, divided by order |q|**1.5."""
     stretch = (shape * 1.5).apply(Op.POW, 2 / 3)
     estimate = order.apply(Op.POW, 1 / 3)
-    root = mul_add(order / (estimate * estimate) - estimate, 1 / 3, estimate)  # the exponent was rounded
+    root = mul_add(
+        order / (estimate * estimate) - estimate, 1 / 3, estimate
+    )  # a Newton step, as 1/3 was rounded
     zeta, inverse = q * stretch, 1 / order
     terms = range(precision_of(q).pick(*OLVER_TERMS))
     a = polynomial(inverse * inverse, [fitted(f"bessel.olver_a{k}", zeta) if k else 1 for k in terms])

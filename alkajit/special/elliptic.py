@@ -20,9 +20,8 @@ def complete_first(m: Term) -> Term:
 def complete_second(m: Term) -> Term:
     """E(m) for m <= 1, as P(x) - x log(x) Q(x) with fitted polynomials in x = 1 - m."""
     x, logarithm, factor = _complement(m)
-    value = mul_add(
-        logarithm * x, fitted("elliptic.second_logarithmic", x), fitted("elliptic.second_plain", x)
-    )
+    x_log = logarithm * x
+    value = mul_add(x_log, fitted("elliptic.second_logarithmic", x), fitted("elliptic.second_plain", x))
     return cases(
         (m.equals(1), 1),
         (m.equals(-math.inf), math.inf),
@@ -123,9 +122,8 @@ def third(n: Term, angle: Term, m: Term) -> Term:
     ratio = top / (top - n)
     gap = ratio * abs(1 - m) * sine * sine
     q, is_exchanged = x + gap, n < -1
-    rf, rj = carlson.rf_and_rj(
-        x, y, m.lift(1), is_exchanged.choose(q, p), is_exchanged.choose(gap, n * sine * sine)
-    )
+    pole, factor = is_exchanged.choose(q, p), is_exchanged.choose(gap, n * sine * sine)
+    rf, rj = carlson.rf_and_rj(x, y, m.lift(1), pole, factor)
     rc = (x / y).apply(Op.SQRT) * (p * (q / y)).apply(Op.CARLSON_RC)
     is_infinite = n.apply(Op.MIN, m).equals(-math.inf)
     partial = cases(

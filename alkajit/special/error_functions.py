@@ -1,4 +1,4 @@
-"""erfi, erf(y) - erf(x), and the inverse error functions, by piecewise polynomial fits (DLMF 7)."""
+"""erfi, erf(y) - erf(x), and the inverses of erf and erfc, by piecewise polynomial fits (DLMF 7)."""
 
 import math
 

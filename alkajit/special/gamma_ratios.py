@@ -85,7 +85,7 @@ def falling(x: Term, k: Term) -> Term:
 
 
 def catalan(n: Term) -> Term:
-    n = n.apply(Op.MIN, 2000)  # which overflows
+    n = n.apply(Op.MIN, 2000)  # any larger n overflows too
     power = n.apply(Op.EXP2)
     general = power / ((n + 0.5).apply(Op.RISING, 1.5) * math.sqrt(math.pi)) * power
     return cases(

@@ -55,12 +55,13 @@ def polygamma(n: Term, x: Term) -> Term:
 
 
 def eta(s: Term, a: Term) -> Term:
+    """The sum of (-1)**k (a + k)**-s over k >= 0. For a < 0, s must be an integer."""
     value = _reflect_a(s, a, lambda a: s.apply(Op.ETA_RIGHT, a), alternates=True)
     return (s.equals(0) & a.apply(Op.IS_NUMBER)).choose(0.5, value)
 
 
 def eta_right(s: Term, a: Term) -> Term:
-    """The sum of (-1)**k (a + k)**-s over k >= 0, for a >= 0."""
+    """The alternating sum eta(s, a) for a >= 0, as a difference of two Hurwitz zeta functions."""
     even, odd = (s.apply(Op.HURWITZ_RIGHT, start * 0.5) for start in (a, a + 1))
     halves = even.equals(-math.inf).choose(math.inf, even - odd)
     return cases(
@@ -102,9 +103,8 @@ def power_sum(s: Term, frac: Term, integer: Term) -> Term:
     start = cases((frac.equals(0), 0), (s < precision.pick(-250, -60), math.nan), otherwise=series)
     count = bounded(integer, _MOST_POWERS + term_count(s))
     (total,) = iterate(count, [start], lambda k, total: [total + (frac + (k + 1)).apply(Op.POW, -s)])
-    return cases(
-        (integer < 0, start - frac.apply(Op.POW, -s)), (integer > _MOST_POWERS, math.inf), otherwise=total
-    )
+    stepped_down = start - frac.apply(Op.POW, -s)
+    return cases((integer < 0, stepped_down), (integer > _MOST_POWERS, math.inf), otherwise=total)
 
 
 def _unscaled(s: Term, a: Term, first: Term, second: Term) -> Term:

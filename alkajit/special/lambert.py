@@ -1,4 +1,4 @@
-"""The real branches of Lambert's W (DLMF 4.13): a fitted guess, and one fifth-order correction."""
+"""Lambert's W_0 (`principal`) and W_-1 (`lower`): a fitted guess, and a fifth-order step (DLMF 4.13)."""
 
 import math
 

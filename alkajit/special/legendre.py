@@ -12,6 +12,8 @@ from .integers import is_integer, is_odd
 from .recurrences import Scaled, is_count, is_short, repeat
 from .toolkit import cases, mul_add
 
+_Function = Callable[[Term], Term]
+
 
 class _Argument(NamedTuple):
     """An argument x of the recurrence. Near |x| = 1, Reinsch's modification keeps errors from growing."""
@@ -25,14 +27,14 @@ class _Argument(NamedTuple):
         is_outer = abs(x) > 0.5
         return cls(x < 0, is_outer, is_outer.choose(from_one or abs(x) - 1, abs(x)))
 
-    def step(self, c: Callable[[Term], Term]) -> Callable[..., list[Term]]:
+    def step(self, c: _Function) -> Callable[..., list[Term]]:
         def step(k: Term, value: Term, other: Term) -> list[Term]:
             change = mul_add((1 + c(k)) * self.offset, value, c(k) * other)
             return [self.is_outer.choose(value + change, change), self.is_outer.choose(change, -value)]
 
         return step
 
-    def polynomial(self, n: Term, c: Callable[[Term], Term], other: Term) -> Term:
+    def polynomial(self, n: Term, c: _Function, other: Term) -> Term:
         value = repeat(n, [n.lift(1), other], self.step(c))[0]
         return self.signed(n, value, is_count(n))
 
@@ -83,18 +85,12 @@ def _reflected(n: Term) -> Term:
     return (n < 0).choose(-1 - n, n)
 
 
-def _ultraspherical(m: Term) -> Callable[[Term], Term]:
+def _ultraspherical(m: Term) -> _Function:
     return lambda k: k / (k + (2 * m + 1))
 
 
 def _ferrers(
-    n: Term,
-    m: Term,
-    point: _Argument,
-    x: Term,
-    sine: Term,
-    weigh: Callable[[Term], Term],
-    norm: Term | float = 1,
+    n: Term, m: Term, point: _Argument, x: Term, sine: Term, weigh: _Function, norm: Term | float = 1
 ) -> Term:
     """The Ferrers function P(n, -m, x), times `norm` and `weigh(w)` for m factors w of (n + m)!/(n - m)!.
 

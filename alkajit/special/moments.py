@@ -40,9 +40,8 @@ def gamma_tail(power: Term, side: Term, a: Term, x: Term) -> Term:
         squeeze = (-v).apply(Op.EXP)
         z = (v - squeeze).apply(Op.EXP) * scale
         shift, growth = is_upper.choose(z.apply(Op.LOG1P), -z), is_upper.choose(z, (-z).apply(Op.EXPM1))
-        weight = (
-            is_upper.choose(z / (1 + z), z) * (1 + squeeze) * mul_add(a, shift, -x * growth).apply(Op.EXP)
-        )
+        jacobian = is_upper.choose(z / (1 + z), z) * (1 + squeeze)
+        weight = jacobian * mul_add(a, shift, -x * growth).apply(Op.EXP)
         term = _times_power(weight, logarithm + shift, power)
         return [total + term, mass + weight, weight > mass * (precision.epsilon / 64)]
 

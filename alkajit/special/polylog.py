@@ -52,9 +52,8 @@ def _of_integer_order(n: int, z: Term) -> Term:
     regular = polynomial(logarithm, [_near_one_coefficient(n, k) for k in range(max(count, n + 1))])
     singular = integer_power(logarithm, n - 1) * (1 / math.factorial(n - 1)) * (-logarithm).apply(Op.LOG)
     near_one = z.equals(1).choose(regular, regular - singular)
-    inverted = polynomial(
-        logarithm * logarithm, [_inversion_coefficient(n, k) for k in range(n % 2, n + 1, 2)]
-    )
+    coefficients = [_inversion_coefficient(n, k) for k in range(n % 2, n + 1, 2)]
+    inverted = polynomial(logarithm * logarithm, coefficients)
     far = (central - logarithm * inverted) if n % 2 else (-central - inverted)
     return cases((z < -1, far), (z <= 0.5, central), otherwise=near_one)
 

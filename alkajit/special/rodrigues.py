@@ -53,9 +53,8 @@ class Compensated:
         return self.rounded + self.error
 
     def where(self, condition: Term, other: "Compensated") -> "Compensated":
-        return Compensated(
-            condition.choose(self.rounded, other.rounded), condition.choose(self.error, other.error)
-        )
+        rounded = condition.choose(self.rounded, other.rounded)
+        return Compensated(rounded, condition.choose(self.error, other.error))
 
 
 Linear = tuple[Compensated, Compensated | None]  # a constant, and a slope if there is one

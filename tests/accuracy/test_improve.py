@@ -13,12 +13,12 @@ from sympy.codegen import cfunctions
 
 import alkajit
 from alkajit.accuracy import power_series, rules
-from alkajit.accuracy.judge import Judge
-from alkajit.accuracy.names import Names
+from alkajit.accuracy.constants import ExactConstants
+from alkajit.accuracy.intervals import Intervals
 from alkajit.accuracy.oracle import true_values
-from alkajit.accuracy.pool import Pool
-from alkajit.accuracy.signs import Signs
-from alkajit.accuracy.trial import Samples
+from alkajit.accuracy.pool import CandidatePool
+from alkajit.accuracy.samples import Samples
+from alkajit.accuracy.validation import Validator
 from alkajit.frontend.formula import Formula
 from alkajit.frontend.text.parser import parse
 from alkajit.frontend.text.tokens import Source
@@ -42,7 +42,7 @@ def program_of(text, variables=None):
 
 
 def side_of_a_rule(text, values):
-    """The project's own table of rules, read by Python. None where a step has no real value."""
+    """Evaluate one side of a rewrite rule with mpmath. None if a step has no real value."""
 
     def real(function):
         return lambda *operands: mpmath.mpf(function(*operands))
@@ -168,7 +168,7 @@ def test_the_result_is_equal_and_accurate(expr, domain):
         (x + y, {x: (1, 2), y: (1, 2)}),
         (CONJUGATE, {x: (0, 0.1)}),
         (sp.exp(x) - 1, {x: (5, 10)}),
-        (sp.sin(x * y), {x: (1e9, 1e10), y: (1, 2)}),  # no form helps
+        (sp.sin(x * y), {x: (1e9, 1e10), y: (1, 2)}),  # no candidate helps
         (sp.pi - 3, {}),
         (x, {x: (-1, 1), y: (0, 1)}),
     ],
@@ -187,9 +187,11 @@ def test_without_a_gain_the_input_comes_back(expr, domain):
     ],
     ids=["peak", "flank", "triple zero"],
 )
-def test_a_series_does_no_harm_beside_a_narrow_peak(expr, place):
+def test_a_series_causes_no_regression_near_a_narrow_peak(expr, place):
     (truth,) = in_mpmath([x], expr, [np.array([place])])
-    before, after = (alkajit.lambdify([x], one)(place) for one in (expr, alkajit.improve(expr, {x: (0, 1)})))
+    before, after = (
+        alkajit.lambdify([x], version)(place) for version in (expr, alkajit.improve(expr, {x: (0, 1)}))
+    )
     assert abs(after - truth) <= max(abs(before - truth), 1e-9 * abs(truth))
 
 
@@ -322,15 +324,15 @@ def test_the_oracle_raises_its_precision(text, point, expected):
     np.testing.assert_allclose(true_values(program_of(text), np.array([[point]])), expected, rtol=1e-15)
 
 
-def test_the_judge_refuses_harm_at_a_single_point():
+def test_the_validator_rejects_a_regression_at_a_single_point():
     program = program_of("1 - cos(x)")
     with np.errstate(all="ignore"):
-        judge = Judge(
+        validator = Validator(
             1 - sp.cos(x), program, [x], Samples.of(program, [Range(1e-9, 1)], 100, 0), np.array([[0.0]])
         )
-        assert judge(2 * sp.sin(x / 2) ** 2).is_better
-        assert not judge(sp.sin(x) ** 3 / sp.tan(x) / (sp.cos(x) + sp.cos(x) ** 2)).is_better
-        assert not judge(1 - sp.cos(x)).is_better
+        assert validator(2 * sp.sin(x / 2) ** 2).is_better
+        assert not validator(sp.sin(x) ** 3 / sp.tan(x) / (sp.cos(x) + sp.cos(x) ** 2)).is_better
+        assert not validator(1 - sp.cos(x)).is_better
 
 
 FUNCTIONS_OF_ONE = (
@@ -351,11 +353,11 @@ FUNCTIONS_OF_ONE = (
     ],
 )
 def test_ranges_hold_every_value(text):
-    pool = Pool(1)
-    formula = pool.take(program := program_of(text), {0: pool.input(0)})
+    pool = CandidatePool(1)
+    formula = pool.add_program(program := program_of(text), {0: pool.input(0)})
     for low, high in itertools.combinations([-1e4, -4, -1, -0.5, 0, 0.5, 1, 2, 5, 3e3, 1e4], 2):
         with np.errstate(all="ignore"):
-            bounds = Signs(pool, formula, {pool.input(0): Range(low, high)}).range(formula)
+            bounds = Intervals(pool, formula, {pool.input(0): Range(low, high)}).range(formula)
         values = true_values(program, np.linspace([low], [high], 7).T)
         assert not ((values < bounds.low) | (values > bounds.high))[np.isfinite(values)].any(), (low, high)
 
@@ -378,12 +380,12 @@ def test_series_match_their_functions(op):
 )
 def test_constants_get_their_exact_values_back(value):
     program = Formula([x], value * x).lower().program
-    assert to_sympy(program, [x], Names()) == [value * x]
+    assert to_sympy(program, [x], ExactConstants()) == [value * x]
 
 
 def test_a_constant_that_is_only_close_to_a_ratio_is_not_taken_for_it():
     close = Fraction(1, 3) + Fraction(1, 10**200)
-    assert Names()(Constant.ratio(*close.as_integer_ratio())) == sp.Rational(close)
+    assert ExactConstants()(Constant.ratio(*close.as_integer_ratio())) == sp.Rational(close)
 
 
 def test_a_capture_records_none_of_our_own_evaluations():

@@ -1,4 +1,4 @@
-"""What the cases of the Bessel functions do not reach: huge orders, the ends of the range, and the cut."""
+"""Bessel functions beyond their reference cases: huge orders, overflow, and the branch cut."""
 
 import mpmath
 import numpy as np
@@ -17,14 +17,14 @@ def evaluated(function, device, *values):
 @pytest.mark.parametrize("order", [1e3, 1e6, 1e9])
 def test_the_wronskian_holds_across_the_turning_point(order, device):
     points = order + np.cbrt(order) * np.linspace(-25, 25, 101)
-    j, y = (evaluated(one, device, [[order], [order + 1]], points) for one in (sp.besselj, sp.bessely))
+    j, y = (evaluated(kind, device, [[order], [order + 1]], points) for kind in (sp.besselj, sp.bessely))
     wronskian = (j[1] * y[0] - j[0] * y[1]) * points * np.pi / 2
     np.testing.assert_allclose(wronskian, 1, rtol=1e-13 * np.cbrt(order))  # the products cancel that much
 
 
 @pytest.mark.parametrize("name", ["airyai", "airybi"])
 @pytest.mark.parametrize("derivative", [0, 1])
-def test_airy_functions_keep_their_phase_far_out_or_are_nan(name, derivative, device, dtype):
+def test_airy_functions_keep_their_phase_at_huge_arguments_or_are_nan(name, derivative, device, dtype):
     end = {"float64": 1e22, "float32": 1e10}[dtype]
     points = -np.geomspace(1e3, end, 40).astype(dtype)
     f = alkajit.lambdify(x, getattr(sp, name + "prime" * derivative)(x), device=device)
@@ -69,7 +69,7 @@ def test_a_large_order_costs_the_exponent_no_digits(device, dtype):
         (sp.jn, lambda *_: 1e-300 / 3, 1, 1e-300),  # J underflows
     ],
 )
-def test_no_step_leaves_the_range_before_the_result(function, oracle, order, point, device):
+def test_no_intermediate_overflows_or_underflows(function, oracle, order, point, device):
     got = evaluated(function, device, [float(order)], point)
     np.testing.assert_allclose(got, float(oracle(order, point)), rtol=1e-14)
 

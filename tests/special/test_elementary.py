@@ -56,7 +56,7 @@ def lane_by_lane(formula, is_pair):
 
 @pytest.fixture(params=["cpu", "emulated", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request, monkeypatch):
-    """Also the GPU's formulas on the CPU."""
+    """The targets, and "emulated", which runs the GPU's inline lowerings on the CPU."""
     if request.param != "cuda" and not host.detect_host().fuses:
         pytest.skip("this processor keeps the library's functions")
     if request.param != "emulated":
@@ -164,11 +164,13 @@ def test_fast_math_keeps_its_bounds(device, dtype):
         assert (abs(got - expected) / scale).max() <= 8 * np.finfo(dtype).eps, expr
 
 
-def test_fast_math_keeps_zeros_and_whole_numbers(device, dtype):
+def test_fast_math_keeps_zeros_and_integers(device, dtype):
     exprs = [sp.floor(x / y), sp.floor(sp.sqrt(x)), sp.sqrt(y - 1), sp.exp(-1000 * y)]
-    whole = np.arange(1, 2000, dtype=dtype)
-    quotient, root, edge, tail = alkajit.lambdify([x, y], exprs, device=device, math="fast")(whole**2, whole)
-    assert np.array_equal([quotient, root], [whole, whole])
+    integers = np.arange(1, 2000, dtype=dtype)
+    quotient, root, edge, tail = alkajit.lambdify([x, y], exprs, device=device, math="fast")(
+        integers**2, integers
+    )
+    assert np.array_equal([quotient, root], [integers, integers])
     assert edge[0] == 0
     assert not tail.any()
 

@@ -1,4 +1,4 @@
-"""Each function's values, on both targets and in both precisions."""
+"""The values of the elementary functions, on both targets and in both precisions."""
 
 import numpy as np
 import pytest
@@ -115,7 +115,7 @@ def test_constant_powers(device, dtype, math):
         assert np.percentile(errors, 99) <= (3 if math == "strict" else 6), k
 
 
-def test_whole_powers_at_the_ends_of_the_range(device, dtype):
+def test_integer_powers_at_the_ends_of_the_range(device, dtype):
     values = np.array([0.0, -0.0, np.inf, -np.inf, np.nan, 1e30, -1e30, 1e-30, -1], dtype)
     degrees = [3, 7, -7, 12, 33]
     for k, got in zip(

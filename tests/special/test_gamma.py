@@ -1,4 +1,4 @@
-"""What the gamma and zeta functions promise beyond the accuracy of their cases."""
+"""Gamma and zeta functions beyond their reference cases: exact results, zeros and principal values."""
 
 import mpmath
 import numpy as np
@@ -19,13 +19,13 @@ def assert_exact(expr, exact, points, device, dtype):
 
 
 @pytest.mark.parametrize(("function", "most"), [(sp.binomial, 64), (sp.rf, 20), (sp.ff, 20)])
-def test_whole_results_of_two_arguments_are_exact(function, most, device, dtype):
+def test_integer_results_of_two_arguments_are_exact(function, most, device, dtype):
     points = [(n, k) for n in [*range(-30, 64), 1000] for k in range(most)]
     assert_exact(function(x, y), function, points, device, dtype)
 
 
 @pytest.mark.parametrize("function", [sp.catalan, sp.factorial2])
-def test_whole_results_of_one_argument_are_exact(function, device, dtype):
+def test_integer_results_of_one_argument_are_exact(function, device, dtype):
     assert_exact(function(x), function, [(n,) for n in range(40)], device, dtype)
 
 
@@ -46,9 +46,9 @@ def test_whole_results_of_one_argument_are_exact(function, device, dtype):
             lambda a: -mpmath.factorial(100) * sum((a + k) ** -101 for k in range(4000)),
         ),
     ],
-    ids=lambda one: str(one) if isinstance(one, sp.Expr) else "",
+    ids=lambda value: str(value) if isinstance(value, sp.Expr) else "",
 )
-def test_relative_accuracy_beside_zeros_and_past_overflowing_parts(expr, values, exact, device):
+def test_relative_accuracy_near_zeros_and_despite_overflowing_factors(expr, values, exact, device):
     with mpmath.workdps(60):
         expected = [float(exact(mpmath.mpf(value))) for value in values]
     got = alkajit.lambdify([x], expr, device=device)(np.array(values, float))
@@ -69,7 +69,7 @@ def test_principal_values_beside_complex_ones(expr, device):
 
 @pytest.mark.parametrize(("turns", "sign"), [(1, -1), (2, 1)])
 def test_polar_arguments_of_polylog(turns, sign, device):
-    """As in the integrals of log(1 + x)/x and log(1 - x)/x."""
+    """SymPy produces these arguments when it integrates log(1 + x)/x and log(1 - x)/x."""
     values, expr = np.array([-0.75, 0.5]), sp.polylog(2, x * sp.exp_polar(turns * sp.pi * sp.I))
     expected = [float(mpmath.polylog(2, sign * value)) for value in values]
     np.testing.assert_allclose(alkajit.lambdify([x], expr, device=device)(values), expected, rtol=1e-14)

@@ -46,7 +46,7 @@ def test_a_series_sums_to_its_generating_function(device):
 
 
 def test_harmonics_of_a_degree_whose_factorials_overflow(device, dtype):
-    """Over the orders, their squares add up to the same at every point (DLMF 14.30.9)."""
+    """The sum of |Ynm|**2 over m is the same at every point (DLMF 14.30.9)."""
     m, degree = sp.Symbol("m"), 3000
     harmonic = alkajit.lambdify([n, m, x], sp.Ynm(n, m, x, 0), device=device)
     values = harmonic(

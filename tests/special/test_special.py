@@ -19,7 +19,7 @@ POINTS = 10  # of each region
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_values_and_limits(case, device, dtype):
     points, errors = case.errors(device, dtype, POINTS)
-    bound = BOUNDS[dtype] * case.leeway
+    bound = BOUNDS[dtype] * case.slack
     assert errors.max() <= bound, points[:, errors.argmax()].tolist()
 
     usual = points[:, 0].tolist()
@@ -30,10 +30,10 @@ def test_values_and_limits(case, device, dtype):
         np.testing.assert_allclose(got, expected.astype(got.dtype), rtol=bound, err_msg=str(arguments))
 
 
-def test_every_special_function_has_a_case_and_every_leeway_a_reason():
+def test_every_special_function_has_a_case_and_any_slack_a_reason():
     tried = {type(part).__name__ for case in CASES for part in case.expr.atoms(sp.Function)}
     assert SPECIAL.keys() - {"E1"} <= tried  # which is no class of SymPy's
-    assert all((case.leeway != 1) == bool(case.reason) for case in CASES)
+    assert all((case.slack != 1) == bool(case.reason) for case in CASES)
 
 
 def test_all_assemble_in_one_kernel_that_keeps_to_its_precision(dtype, assemble):
@@ -90,7 +90,7 @@ def test_simple_values_are_exact(device, dtype):
     np.testing.assert_array_equal(alkajit.lambdify([x, y], exprs, device=device)(*np.zeros((2, 1), dtype)), 1)
 
 
-def test_other_expressions_load_no_definitions():
+def test_other_expressions_import_no_expansions():
     code = "import sys, alkajit, sympy; x = sympy.Symbol('x'); alkajit.lambdify(x, sympy.sin(x))(1.0); "
     loaded = run_python("-c", code + "print(*sorted(m for m in sys.modules if 'alkajit.special.' in m))")
     assert loaded.stdout.split() == [

@@ -7,26 +7,26 @@ from mpmath import mp
 
 _BITS = {"float64": 53, "float32": 24}
 _NODES = 48
-_FEWEST_CUT = 6  # terms, which show that the tail is small
+_FEWEST_DROPPED = 6  # terms that must be dropped, to show that the series has converged
 
 
 class Fit(NamedTuple):
-    """A polynomial for a smooth function on an interval, whose ends it is never asked for.
+    """A request for a polynomial approximation of a smooth function, which is never called at the ends.
 
-    It is in powers of the distance from `center`, by default the middle, at which it has no cancellation.
+    The polynomial is in powers of x - `center` (by default the middle), where it has no cancellation.
     """
 
     function: Callable[[Any], Any]
     low: float
     high: float
     center: float | None = None
-    is_absolute: bool = False  # whether errors are beside the function's largest value, or its least
-    roundings: float = 1  # the error that may be cut off, in either precision
+    is_absolute: bool = False  # whether errors are relative to the function's largest value, or its least
+    roundings: float = 1  # the truncation error allowed, in unit roundoffs of either precision
     tolerance: float = 0  # or this relative error, for a first guess
 
 
 def solve(fit: Fit) -> dict[str, Any]:
-    """Chebyshev's series, cut where its tail is small enough. The errors are of rounded coefficients."""
+    """Fit by a truncated Chebyshev series, and report the error after rounding the coefficients."""
     middle, radius = (mp.mpf(fit.low) + fit.high) / 2, (mp.mpf(fit.high) - fit.low) / 2
     center = float(middle if fit.center is None else fit.center)
     # A power of two is exact, and keeps float32's coefficients in range.
@@ -42,7 +42,7 @@ def solve(fit: Fit) -> dict[str, Any]:
     for name, bits in _BITS.items():
         allowed = max(fit.roundings / 2**bits, fit.tolerance) * size
         terms = next(n for n in range(1, _NODES + 1) if mp.fsum(map(abs, series[n:])) <= allowed)
-        if terms > _NODES - _FEWEST_CUT:
+        if terms > _NODES - _FEWEST_DROPPED:
             raise ValueError("the series does not converge: split the interval, or take a singularity out")
         exact = _in_powers(series[:terms], (center - middle) / radius, 1 / (scale * radius))
         with mp.workprec(bits):
@@ -55,13 +55,13 @@ def solve(fit: Fit) -> dict[str, Any]:
     return found
 
 
-def _in_powers(series: list[Any], offset: Any, slope: Any) -> list[Any]:
-    """The coefficients of t in the sum of series[k] * T_k(offset + slope * t)."""
-    before, current, total = [offset, slope], [mp.one], [mp.zero] * len(series)  # T_-1 is T_1
+def _in_powers(series: list[Any], offset: Any, gain: Any) -> list[Any]:
+    """The coefficients of t in the sum of series[k] * T_k(offset + gain * t)."""
+    previous, current, total = [offset, gain], [mp.one], [mp.zero] * len(series)  # T_-1 is T_1
     for weight in series:
         for power, coefficient in enumerate(current[: len(total)]):
             total[power] += weight * coefficient
-        padded = ([*terms, 0, 0] for terms in ([0, *current], current, before))
-        following = [2 * (slope * a + offset * b) - c for a, b, c in zip(*padded, strict=False)]
-        before, current = [*current, 0], following[: len(current) + 1]
+        padded = ([*terms, 0, 0] for terms in ([0, *current], current, previous))
+        upcoming = [2 * (gain * a + offset * b) - c for a, b, c in zip(*padded, strict=False)]
+        previous, current = [*current, 0], upcoming[: len(current) + 1]
     return total

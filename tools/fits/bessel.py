@@ -1,4 +1,4 @@
-"""For Bessel's and Airy's functions."""
+"""Fits for the Bessel and Airy functions."""
 
 import functools
 
@@ -15,22 +15,22 @@ _POWERS = 11  # of the square of the order
 
 
 @functools.cache
-def _waves(order, x):
-    """P + iQ."""
+def _hankel_pq(order, x):
+    """Hankel's P + iQ."""
     return mp.hyperu(order + 0.5, 2 * order + 1, -2j * x) * mp.mpc(0, -2 * x) ** (order + 0.5)
 
 
-def _decay(order, x):
+def _scaled_k(order, x):
     return mp.besselk(order, x) * mp.exp(x) * mp.sqrt(x)
 
 
 def _growth(order, x):
-    """Of Bi and its derivative."""
+    """The slowly varying factor of Bi (order 1/3) or of its derivative (order 2/3)."""
     return (mp.besseli(order, x) + mp.besseli(-order, x)) * mp.exp(-x) * mp.sqrt(mp.pi * x / 2)
 
 
 def _of_small_orders(name, function, least):
-    """A fit in 1/x for each power of order**2 - 1/2, in the polynomial through Chebyshev's nodes."""
+    """A fit in 1/x for each power of order**2 - 1/2, from interpolation at Chebyshev nodes in that."""
     nodes = [mp.cospi((node + mp.mpf(0.5)) / _POWERS) / 2 for node in range(_POWERS)]
     to_powers = mp.matrix([[node**power for power in range(_POWERS)] for node in nodes]) ** -1
 
@@ -39,8 +39,8 @@ def _of_small_orders(name, function, least):
         return to_powers * mp.matrix([function(mp.sqrt(node + 0.5), 1 / inverse) for node in nodes])
 
     def fit(power):
-        share = abs(coefficients(mp.one / least)[power]) / 2**power
-        return Fit(lambda t: coefficients(t)[power], 0, 1 / least, is_absolute=True, roundings=0.5 / share)
+        size = abs(coefficients(mp.one / least)[power]) / 2**power
+        return Fit(lambda t: coefficients(t)[power], 0, 1 / least, is_absolute=True, roundings=0.5 / size)
 
     return {f"{name}{power}": fit(power) for power in range(_POWERS - 1)}
 
@@ -70,9 +70,9 @@ def _low_order(n):
         f"i{n}": _in_square(lambda x: mp.besseli(n, x) / x**n, FAR, center=0),
         f"log_k{n}": _in_square(log_k, SCALED_K_FROM, center=0),
         f"k{n}": _in_square(k, SCALED_K_FROM, center=0, is_absolute=True),
-        f"far_p{n}": _in_square(lambda t: _waves(n, 1 / t).real / mp.sqrt(mp.pi), 1 / FAR, center=0),
+        f"far_p{n}": _in_square(lambda t: _hankel_pq(n, 1 / t).real / mp.sqrt(mp.pi), 1 / FAR, center=0),
         f"far_q{n}": _in_square(
-            lambda t: _waves(n, 1 / t).imag / mp.sqrt(mp.pi) / t, 1 / FAR, center=0, roundings=16
+            lambda t: _hankel_pq(n, 1 / t).imag / mp.sqrt(mp.pi) / t, 1 / FAR, center=0, roundings=16
         ),
         f"far_i{n}": Fit(
             lambda t: mp.besseli(n, 1 / t) * mp.exp(-1 / t) / mp.sqrt(t), 0, 1 / FAR, roundings=2
@@ -81,8 +81,8 @@ def _low_order(n):
     }
 
 
-def _gamma(rest):
-    return 2**-rest * mp.rgamma(1 + rest)
+def _gamma(mu):
+    return 2**-mu * mp.rgamma(1 + mu)
 
 
 def _atanh_tail(q):
@@ -104,27 +104,27 @@ def _olver(last, zeta):
     for j in range(last + 1):
         airy = mp.fprod(range(2 * j + 1, 6 * j, 2)) / (216**j * mp.factorial(j))
         airy *= 1 if last % 2 else mp.mpf(1 + 6 * j) / (1 - 6 * j)
-        debye = [mp.mpf(one.numerator) / one.denominator for one in large.debye_polynomial(last - j)]
+        debye = [mp.mpf(ratio.numerator) / ratio.denominator for ratio in large.debye_polynomial(last - j)]
         total += airy * (1.5 / root**3) ** j * p ** (last - j) * mp.polyval(debye[::-1], p * p)
     return mp.re(-total / root if last % 2 else total)
 
 
 def _olver_fit(last):
-    reach = 1.01 * (1.5 * large.LEAST_EXPONENT[0] / large.LEAST_ORDER[0]) ** (2 / 3)
+    radius = 1.01 * (1.5 * large.LEAST_EXPONENT[0] / large.LEAST_ORDER[0]) ** (2 / 3)
     roundings = min(large.LEAST_ORDER) ** last * 8
-    return Fit(functools.partial(_olver, last), -reach, reach, is_absolute=True, roundings=roundings)
+    return Fit(functools.partial(_olver, last), -radius, radius, is_absolute=True, roundings=roundings)
 
 
 FITS = {
     **_low_order(0),
     **_low_order(1),
-    **_of_small_orders("p", lambda order, x: _waves(order, x).real, HANKEL_FROM),
-    **_of_small_orders("q", lambda order, x: _waves(order, x).imag, HANKEL_FROM),
-    **_of_small_orders("decay", _decay, SCALED_K_FROM),
-    "gamma_even": _in_square(lambda rest: (_gamma(rest) + _gamma(-rest)) / 2, 0.5, center=0, roundings=0.25),
-    "gamma_odd": _in_square(lambda rest: (_gamma(rest) - _gamma(-rest)) / (2 * rest), 0.5, center=0),
+    **_of_small_orders("p", lambda order, x: _hankel_pq(order, x).real, HANKEL_FROM),
+    **_of_small_orders("q", lambda order, x: _hankel_pq(order, x).imag, HANKEL_FROM),
+    **_of_small_orders("decay", _scaled_k, SCALED_K_FROM),
+    "gamma_even": _in_square(lambda mu: (_gamma(mu) + _gamma(-mu)) / 2, 0.5, center=0, roundings=0.25),
+    "gamma_odd": _in_square(lambda mu: (_gamma(mu) - _gamma(-mu)) / (2 * mu), 0.5, center=0),
     "sinh_over_x": _in_square(lambda x: mp.sinh(x) / x, SMALL_EXPONENT, center=0),
-    "versine_over_square": _in_square(lambda rest: (1 - mp.cospi(rest)) / rest**2, 0.5, center=0),
+    "versine_over_square": _in_square(lambda mu: (1 - mp.cospi(mu)) / mu**2, 0.5, center=0),
     "atanh_tail": Fit(_atanh_tail, -large.NEAR_TURNING, large.NEAR_TURNING),
     **{
         f"olver_{'ab'[last % 2]}{last // 2}": _olver_fit(last)

@@ -1,4 +1,4 @@
-"""For the digamma function and the harmonic numbers."""
+"""Fits for the digamma function and the harmonic numbers."""
 
 from mpmath import mp
 

@@ -1,4 +1,4 @@
-"""For the complete elliptic integrals."""
+"""Fits for the complete elliptic integrals."""
 
 import functools
 

@@ -1,4 +1,4 @@
-"""For the gamma function, about 1 and 2."""
+"""Fits for the gamma function near 1 and 2."""
 
 from mpmath import mp
 

@@ -1,4 +1,4 @@
-"""For sin(pi x)."""
+"""The fit for sin(pi x)."""
 
 from mpmath import mp
 

@@ -1,4 +1,4 @@
-"""For the exponential, oscillating and error integrals."""
+"""Fits for the exponential, oscillating and error integrals."""
 
 from mpmath import mp
 
@@ -9,19 +9,19 @@ from alkajit.special.zeros import RADIUS
 from . import Fit
 
 
-def _beside(function, zero):
-    reach = float(zero) * RADIUS
-    return Fit(lambda distance: function(mp.mpf(zero) + distance) / distance, -reach, reach)
+def _near_zero(function, zero):
+    radius = float(zero) * RADIUS
+    return Fit(lambda distance: function(mp.mpf(zero) + distance) / distance, -radius, radius)
 
 
 def _of_power(function, power, low, high, **more):
-    """In x**power, for x between `low` and `high`."""
+    """A fit in x**power, for x between `low` and `high`."""
     ends = sorted(end**power for end in (low, high))
     return Fit(lambda t: function(t ** (mp.one / power)), *ends, **more)
 
 
 def _shifted(function, power, low, shift):
-    """In 1 / (x + shift), by whose power the function is divided."""
+    """A fit of function(x) / t**power in t = 1 / (x + shift), for x >= `low`."""
     return Fit(lambda t: function(1 / t - shift) / t**power, 0, 1 / (low + shift))
 
 
@@ -38,12 +38,12 @@ def _scaled_erfi(x):
 
 
 def _auxiliary(x):
-    """g + i f."""
+    """g + i f, the auxiliary functions of Si and Ci."""
     return mp.e1(-1j * x) * mp.expj(-x)
 
 
 def _fresnel_auxiliary(x):
-    """g + i f."""
+    """g + i f, the auxiliary functions of the Fresnel integrals."""
     z = mp.sqrt(mp.pi) / 2 * (1 - 1j) * x
     return (1 + 1j) / 2 * mp.exp(z * z) * mp.erfc(z)
 
@@ -69,15 +69,15 @@ FITS = {
     "ei near": Fit(_entire(mp.ei, 1), 0, _EI_TO, center=0),
     "ei middle": _of_power(_scaled_ei, -1, _EI_TO, _EI_FAR),
     "ei far": Fit(lambda t: _scaled_ei(1 / t), 0, 1 / _EI_FAR),
-    "ei zero": _beside(mp.ei, exponential.EI_ZERO),
-    "li zero": _beside(mp.li, exponential.LI_ZERO),
-    "offset li zero": _beside(lambda x: mp.li(x, offset=True), "2"),
+    "ei zero": _near_zero(mp.ei, exponential.EI_ZERO),
+    "li zero": _near_zero(mp.li, exponential.LI_ZERO),
+    "offset li zero": _near_zero(lambda x: mp.li(x, offset=True), "2"),
     "shi": _of_power(lambda x: mp.shi(x) / x, 2, 0, _EI_TO, center=0),
     "chi": _of_power(_entire(mp.chi, 2), 2, 0, _EI_TO, center=0),
-    "chi zero": _beside(mp.chi, exponential.CHI_ZERO),
+    "chi zero": _near_zero(mp.chi, exponential.CHI_ZERO),
     "si": _of_power(lambda x: mp.si(x) / x, 2, 0, _SI_TO, center=0),
     "ci": _of_power(_entire(mp.ci, 2), 2, 0, _SI_TO),
-    **{f"ci zero {number}": _beside(mp.ci, zero) for number, zero in enumerate(oscillating.CI_ZEROS)},
+    **{f"ci zero {number}": _near_zero(mp.ci, zero) for number, zero in enumerate(oscillating.CI_ZEROS)},
     "f": _shifted(lambda x: _auxiliary(x).imag, 1, _SI_TO, oscillating.SHIFT),
     "g": _shifted(lambda x: _auxiliary(x).real, 2, _SI_TO, oscillating.SHIFT),
     "fresnel s": _of_power(lambda x: mp.fresnels(x) / x**3, 4, 0, _FRESNEL_TO),

@@ -1,4 +1,4 @@
-"""For Lambert's W."""
+"""Fits for Lambert's W."""
 
 from mpmath import mp
 

@@ -1,4 +1,4 @@
-"""For what Stirling's formula leaves."""
+"""The fit for the remainder of Stirling's formula."""
 
 from mpmath import mp
 

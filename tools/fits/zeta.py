@@ -1,4 +1,4 @@
-"""For Riemann's zeta function."""
+"""Fits for the Riemann zeta function."""
 
 from mpmath import mp
 

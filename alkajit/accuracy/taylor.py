@@ -1,6 +1,7 @@
-"""Replaces a part of a formula by its series, as far out as the remainder is below rounding."""
+"""Replace a subexpression by its truncated series, within the radius where the remainder is negligible."""
 
 import contextlib
+import functools
 import math
 import operator
 from collections.abc import Iterator
@@ -13,27 +14,32 @@ from alkajit.frontend.functions.arithmetic import power
 from alkajit.ir import Constant, Op, Term
 from alkajit.ir.analysis.error_bounds import Floats, Mask
 from alkajit.ir.constants import evaluate
-from .names import Names, as_float, as_fraction, longest_ratio
+from .constants import ExactConstants, as_float, as_fraction, longest_ratio
+from .fractions import is_arithmetic, over_one_denominator
+from .intervals import Intervals
 from .oracle import true_value
-from .pool import Pool
+from .pool import CandidatePool
 from .power_series import FUNCTIONS, NOISE_BITS, NoSeries, Series, mp
-from .signs import Signs
+from .scoring import Values
 
 _MOST_TERMS = 16
-_WITNESSES = 4  # known orders that are left out, to show the size of the remainder
+_EXTRA_TERMS = 4  # terms past the truncation, from which the remainder is estimated
 _REMAINDER = 2.0**-54
 _NOISE = mp.ldexp(1, -NOISE_BITS)
 _LONGEST_RATIO_BITS = 160  # of a coefficient that stays exact
 _MOST_CENTRES = 3
 _MOST_CANCELLATION = 16
 _NEWTON_STEPS = 80
-_LONGEST_STEP = 0.75  # as a share of the place. A longer one may have stopped short of a zero at 0.
+_LONGEST_STEP = 0.75  # relative to the place. A longer one may have stopped short of a zero at 0.
 _LARGEST_EXPONENT = 64
 _LARGEST_RADIUS = 4  # further out, terms of alternating signs cancel
+_TAIL_ORDERS = (2, 3, 4, 5)  # at which the tails start
+_SMALL_OPERAND = 0.25
+_MOST_CALLS = 4
 
 
 class _Side(NamedTuple):
-    """The variable is centre + sign*t, or sign/t about infinity."""
+    """One side of a centre of expansion. The variable is centre + sign*t, or sign/t about infinity."""
 
     centre: float
     sign: int
@@ -44,40 +50,46 @@ class _Side(NamedTuple):
 
 
 class _Truncated(NamedTuple):
+    """A series in t, truncated so that its remainder is below rounding within `radius`."""
+
     start: Fraction
     terms: tuple[Any, ...]
-    radius: float  # a power of two, or infinity if it serves the whole side
+    radius: float  # a power of two, or infinity if it covers the whole side
 
-    def serves(self, distances: Floats) -> Mask:
-        """Within the radius, where its own terms do not cancel."""
+    def covers(self, distances: Floats) -> Mask:
+        """Which distances are within the radius, and do not make the terms cancel."""
         terms = np.array([float(term / self.terms[0]) for term in self.terms[::-1]])
-        holds_up = abs(np.polyval(terms, distances)) * _MOST_CANCELLATION > np.polyval(abs(terms), distances)
-        return (distances >= 0) & (distances < self.radius) & holds_up
+        is_stable = abs(np.polyval(terms, distances)) * _MOST_CANCELLATION > np.polyval(abs(terms), distances)
+        return (distances >= 0) & (distances < self.radius) & is_stable
 
 
 class Branch(NamedTuple):
+    """A polynomial, and the conditions under which it may replace a subexpression."""
+
     conditions: list[Term]
-    form: Term
+    value: Term
 
 
-class Expansions:
-    def __init__(self, pool: Pool, signs: Signs, names: Names) -> None:
-        self._pool, self._signs, self._names = pool, signs, names
+class SeriesExpander:
+    """Builds candidates from Taylor, Laurent or Puiseux series in one subexpression, the variable."""
+
+    def __init__(self, pool: CandidatePool, intervals: Intervals, constants: ExactConstants) -> None:
+        self._pool, self._intervals, self._constants = pool, intervals, constants
         self._known: dict[tuple[int, _Side], dict[int, Series]] = {}
 
-    def gates(self, root: int) -> list[int]:
-        """The parts through which alone `root` depends on the inputs, the nearest last."""
-        gates: dict[int, set[int]] = {}
-        for position in self._pool.parts([root]):
+    def dominators(self, root: int) -> list[int]:
+        """The subexpressions that lie on every path from `root` to an input, the nearest to `root` last."""
+        dominators: dict[int, set[int]] = {}
+        for position in self._pool.subgraph([root]):
             node = self._pool[position]
             if node.constant is None:
-                below = [gates[arg] for arg in node.args if arg in gates]
-                gates[position] = {position}.union(set.intersection(*below) if below else ())
-        return sorted(gates.get(root, set()) - {root})
+                below = [dominators[arg] for arg in node.args if arg in dominators]
+                dominators[position] = {position}.union(set.intersection(*below) if below else ())
+        return sorted(dominators.get(root, set()) - {root})
 
     def split(self, root: int, variable: int, order: int) -> tuple[Term, Branch] | None:
-        """The terms of the series about zero that come before this order, and the series of the rest."""
-        side = _Side(0, 1 if self._signs.range(variable).high > 0 else -1)
+        """The series of `root` about zero, as its terms before `order` and the series of the remainder."""
+        side = _Side(0, 1 if self._intervals.range(variable).high > 0 else -1)
         with contextlib.suppress(NoSeries):
             series = self._series(root, variable, side)
             if series.start < order and series.start.denominator == 1 and series.terms[0]:
@@ -89,7 +101,7 @@ class Expansions:
         return None
 
     def around(self, root: int, variable: int, places: Floats) -> Iterator[int]:
-        """Forms equal to `root` that use a series at some of the variable's `places`, the worst first."""
+        """Candidates for `root` that use a series near some `places`: values of the variable, worst first."""
         for _ in range(_MOST_CENTRES):
             if not len(places):
                 return
@@ -97,19 +109,49 @@ class Expansions:
                 sides = self._sides(root, variable, centre)
                 covered = np.zeros(len(places), bool)
                 for side, series in sides.items():
-                    covered |= series.serves(side.distance(places))
+                    covered |= series.covers(side.distance(places))
                 if covered[0]:
-                    form = self._pool.term(root)
+                    candidate = self._pool.term(root)
                     for branch in self._branches(variable, sides):
-                        form = self._pool.where(*branch, form)
-                    yield form.position
+                        candidate = self._pool.where(*branch, candidate)
+                    yield candidate.position
                     places = places[~covered]
                     break
             else:
                 return
 
+    def with_tails(self, root: int, values: Values, point: int) -> Iterator[int]:
+        """Candidates for a sum of several variables, by expanding the calls with small operands at `point`.
+
+        Each such call becomes its leading terms, which then cancel exactly, and a tail.
+        """
+        pool = self._pool
+        fraction = pool.term(over_one_denominator(pool, root) or root)
+        numer, *denom = fraction.operands if fraction.node.op is Op.DIV else [fraction]
+        calls = {
+            call: small[-1]
+            for call in pool.subgraph([numer.position])
+            if pool[call].args and not is_arithmetic(pool, call)
+            if (small := [u for u in self.dominators(call) if abs(values[u][point]) < _SMALL_OPERAND])
+        }
+        for order in _TAIL_ORDERS if len(calls) <= _MOST_CALLS else ():
+            replacements: dict[int, int] = {}
+            tails: set[int] = set()
+            conditions: dict[int, Term] = {}
+            for call, variable in calls.items():
+                if split := self.split(call, variable, order):
+                    head, (needed, tail) = split
+                    head = pool.term(pool.replaced(head.position, replacements))
+                    replacements[call] = (head + tail).position
+                    tails.add(tail.position)
+                    conditions |= {condition.position: condition for condition in needed}
+            expanded = pool.replaced(numer.position, replacements)
+            if tails and (cancelled := over_one_denominator(pool, expanded, tails)) is not None:
+                quotient = functools.reduce(operator.truediv, denom, pool.term(cancelled))
+                yield pool.where(list(conditions.values()), quotient, pool.term(root)).position
+
     def _centres(self, root: int, variable: int, place: float) -> Iterator[float]:
-        """The simplest first, and last the zero beside `place`."""
+        """Centres to try near `place`: 0 or infinity, then a short number, then a nearby zero of `root`."""
         yield 0.0 if abs(place) < 2 else math.inf
         if math.isfinite(place) and place:
             with contextlib.suppress(NoSeries):
@@ -125,7 +167,7 @@ class Expansions:
 
     def _sides(self, root: int, variable: int, centre: float) -> dict[_Side, _Truncated]:
         """The series on each side of the centre that the variable reaches."""
-        low, high, _ = self._signs.range(variable)
+        low, high, _ = self._intervals.range(variable)
         found = {}
         for side in (_Side(centre, 1), _Side(centre, -1)):
             ends = [side.distance(end) for end in (low, high)]
@@ -143,10 +185,8 @@ class Expansions:
         else:
             first = Series.polynomial(side.centre, side.sign)
         known = self._known.setdefault((variable, side), {variable: first})
-        for position in self._pool.parts([root], [variable]):
+        for position in self._pool.subgraph([root], known):
             op, args, *_ = node = self._pool[position]
-            if position in known:
-                continue
             if node.constant is not None and node.constant.is_finite:
                 known[position] = Series.polynomial(mp.make_mpf(tuple(node.constant)))
             elif op is Op.POW and (exponent := _small_ratio(self._pool[args[1]].constant)):
@@ -158,7 +198,7 @@ class Expansions:
         return known[root]
 
     def _agrees(self, root: int, variable: int, side: _Side, series: _Truncated, radius: float) -> bool:
-        """With mpmath, at the rim and within it. At the centre, a condition may pick another branch."""
+        """Check the series against mpmath at and inside the radius, and at the centre, which may branch."""
         pool = self._pool
         program = pool.program(pool.replaced(root, {variable: pool.input(0)}))
         is_far = math.isinf(side.centre)
@@ -174,9 +214,9 @@ class Expansions:
         return True
 
     def _branches(self, variable: int, sides: dict[_Side, _Truncated]) -> list[Branch]:
-        """One for each side, or one for both."""
+        """One branch for each side, or a single one if both sides have the same polynomial and radius."""
         u, found = self._pool.term(variable), []
-        low, high, _ = self._signs.range(variable)
+        low, high, _ = self._intervals.range(variable)
         centre = next(iter(sides)).centre
         is_far = math.isinf(centre)
         offset = u - centre if centre and not is_far else u
@@ -184,7 +224,7 @@ class Expansions:
             side.sign: (self._polynomial(offset, side, series), series.radius)
             for side, series in sides.items()
         }
-        if len({(form.position, radius) for form, radius in branches.values()}) == 1 and len(branches) == 2:
+        if len({(value.position, radius) for value, radius in branches.values()}) == 1 and len(branches) == 2:
             groups = [(abs(offset), True, *branches[1])]
         else:
             middle = 0 if is_far else centre
@@ -192,15 +232,15 @@ class Expansions:
             groups = [
                 (offset if sign > 0 else -offset, is_alone, *branch) for sign, branch in branches.items()
             ]
-        for size, is_alone, form, radius in groups:
+        for size, is_alone, value, radius in groups:
             conditions = [] if is_alone else [size >= 0]
             if math.isfinite(radius):
                 conditions = [size > 1 / radius] if is_far else [*conditions, size < radius]
-            found.append(Branch(conditions, form))
+            found.append(Branch(conditions, value))
         return found
 
     def _polynomial(self, offset: Term, side: _Side, series: _Truncated) -> Term:
-        """By Horner's rule. Whole powers are of the signed offset, so that both sides get one form."""
+        """The series in Horner form. Integer powers use the signed offset, so both sides can share it."""
         start, is_far = series.start, math.isinf(side.centre)
         sign = side.sign if start.denominator == 1 else 1
         base = offset if sign == side.sign else -offset
@@ -221,9 +261,9 @@ class Expansions:
 
     def _coefficient(self, value: Any) -> Constant:
         constant = evaluate(operator.pos, [Constant(*value._mpf_)])
-        if (name := self._names(constant)) is None or longest_ratio(name) > _LONGEST_RATIO_BITS:
+        if (exact := self._constants(constant)) is None or longest_ratio(exact) > _LONGEST_RATIO_BITS:
             rounded = as_float(constant)
-            self._names.define(constant := Constant(*rounded._mpf_), rounded)
+            self._constants.define(constant := Constant(*rounded._mpf_), rounded)
         return constant
 
 
@@ -233,20 +273,18 @@ def _small_ratio(constant: Constant | None) -> Fraction | None:
 
 
 def _truncated(series: Series, extent: float) -> _Truncated:
-    """The fewest terms that serve up to `extent`, or else the largest radius that the most terms serve."""
-    if not series.terms[0] or len(series.terms) <= _WITNESSES:
+    """Truncate to the fewest terms accurate up to `extent`, or else for the largest possible radius."""
+    if not series.terms[0] or len(series.terms) <= _EXTRA_TERMS:
         raise NoSeries
     logarithms = np.array([math.log2(term.man) + term.exp if term else -np.inf for term in series.terms])
     orders = np.arange(len(logarithms))
-    longest = min([len(orders) - _WITNESSES, *np.flatnonzero(logarithms > -np.inf)[_MOST_TERMS:]])
-    widest = math.floor(math.log2(min(series.reach, _LARGEST_RADIUS) or math.ulp(0)))
+    longest = min([len(orders) - _EXTRA_TERMS, *np.flatnonzero(logarithms > -np.inf)[_MOST_TERMS:]])
+    widest = math.floor(math.log2(min(series.radius, _LARGEST_RADIUS) or math.ulp(0)))
     radii = [extent] if extent <= 2.0**widest else []
     for radius in radii + [2.0**octave for octave in range(widest, -1000, -1) if 2.0**octave < extent]:
         sizes = logarithms + orders * math.log2(radius)
         remainders = np.exp2(sizes - sizes[:2].max())[::-1].cumsum()[::-1]
         if remainders[longest] < _REMAINDER:
-            count = int(np.argmax(remainders < _REMAINDER))
-            return _Truncated(
-                series.start, tuple(series.terms[:count]), math.inf if radius == extent else radius
-            )
+            terms = tuple(series.terms[: int(np.argmax(remainders < _REMAINDER))])
+            return _Truncated(series.start, terms, math.inf if radius == extent else radius)
     raise NoSeries

@@ -1,4 +1,4 @@
-"""The last word: a SymPy expression against the formula, as `lambdify` computes both."""
+"""Validate a finished SymPy expression against the formula, with both compiled by `lambdify`."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
@@ -11,37 +11,38 @@ from alkajit.ir import Op, Program
 from alkajit.ir.analysis.error_bounds import Floats, with_error
 from alkajit.runtime.options import Options
 from .oracle import lost_bits, true_values
-from .samples import AWKWARD, LOGARITHMIC, UNIFORM
-from .trial import Samples
+from .samples import EDGE_CASE, LOG_UNIFORM, UNIFORM, Samples
 
 _LEAST_GAIN = 0.3  # bits, on average
-# By kind of sample, how much more a form may lose on average. Equally good forms differ by about that.
-_SLACK_BITS = {LOGARITHMIC: 0.1, UNIFORM: 0.4, AWKWARD: 0.4}
-_MOST_HARMS_CHECKED = 512
-_HARMFUL_BITS = 10  # more than the formula loses, at any one point
-_SUSPECT_RATIO = 2**6  # of a form's distance from the formula to the formula's own bound of error
+# By kind of sample, the extra bits that may be lost on average. Equally good candidates differ that much.
+_SLACK_BITS = {LOG_UNIFORM: 0.1, UNIFORM: 0.4, EDGE_CASE: 0.4}
+_MOST_SUSPECTS = 512
+_REGRESSION_BITS = 10  # the most extra bits that may be lost at any one point
+_SUSPECT_RATIO = 2**6  # of a value's distance from the formula's, to the formula's error bound
 
 
 class Verdict(NamedTuple):
+    """How an expression compares with the formula."""
+
     bits: Floats  # lost at each sample
-    gains: bool  # beyond doubt
-    is_worse: bool  # on one kind of samples
-    harmed: Floats  # points at which it must not be used
+    gains: bool  # whether the mean gain is significant
+    is_worse: bool  # on average, for some kind of sample
+    regressions: Floats  # the points at which it is much worse
 
     @property
     def is_better(self) -> bool:
-        return self.gains and not self.is_worse and not self.harmed.size
+        return self.gains and not self.is_worse and not self.regressions.size
 
 
-class Judge:
-    """Errors count on the `samples`. The many more `probes` show only whether a form does harm."""
+class Validator:
+    """Measures mean errors on `samples`, and looks for regressions on the many more test `points`."""
 
     def __init__(
-        self, formula: sp.Expr, program: Program, symbols: Sequence[sp.Expr], samples: Samples, probes: Floats
+        self, formula: sp.Expr, program: Program, symbols: Sequence[sp.Expr], samples: Samples, points: Floats
     ) -> None:
-        self._program, self._symbols, self.samples = program, symbols, samples
-        self._points = np.concatenate([samples.points, probes], axis=1)
-        # "safe" mends a few things itself, which other evaluators do not.
+        self._program, self.symbols, self.samples = program, symbols, samples
+        self._points = np.concatenate([samples.points, points], axis=1)
+        # Both modes count, since "safe" fixes a few cancellations that other evaluators do not.
         self._before = np.array([self._values(formula, "strict"), self._values(formula, "safe")])
         self.written_bits, self._compiled_bits = map(self._bits, self._before)
         self._error_bound = _error_bound(program, self._points)
@@ -56,28 +57,29 @@ class Judge:
             for kind in np.unique(kinds)
             for before in (self.written_bits, self._compiled_bits)
         )
-        return Verdict(bits, gains, is_worse, self._harmed(values))
+        return Verdict(bits, gains, is_worse, self._regressions(values))
 
-    def reported(self, bits: Floats) -> Floats:
-        """Those of the samples whose magnitudes are spread evenly."""
-        is_reported = self.samples.kinds == LOGARITHMIC
-        return bits[is_reported] if is_reported.any() else bits
+    def before_and_after(self, bits: Floats) -> tuple[Floats, Floats]:
+        """The formula's lost bits and `bits`, both restricted to the log-uniform samples if there are any."""
+        is_reported = self.samples.kinds == LOG_UNIFORM
+        reported = is_reported if is_reported.any() else slice(None)
+        return self.written_bits[reported], bits[reported]
 
-    def _harmed(self, values: Floats) -> Floats:
-        """The true value is costly, so of the probes only those get one that are far from the formula's."""
+    def _regressions(self, values: Floats) -> Floats:
+        """The points with regressions. Only values far from the formula's go to the costly oracle."""
         is_broken = np.isfinite(self._before).all(0) & ~np.isfinite(values)
         suspicion = np.where(is_broken, np.inf, abs(values - self._before[0]) / self._error_bound)
-        is_harmed = self._bits(values) > np.maximum(self.written_bits, self._compiled_bits) + _HARMFUL_BITS
-        suspicion[: len(is_harmed)][is_harmed] = np.inf
-        worst = np.argsort(-suspicion, kind="stable")[:_MOST_HARMS_CHECKED]
+        regresses = self._bits(values) > np.maximum(self.written_bits, self._compiled_bits) + _REGRESSION_BITS
+        suspicion[: len(regresses)][regresses] = np.inf
+        worst = np.argsort(-suspicion, kind="stable")[:_MOST_SUSPECTS]
         worst = worst[suspicion[worst] > _SUSPECT_RATIO]
         truth = true_values(self._program, self._points[:, worst])
         excess = lost_bits(values[worst], truth) - lost_bits(self._before[:, worst], truth).max(0)
         # Just outside the real domain, the formula may be finite only by its rounding.
-        return self._points[:, worst[np.isfinite(truth) & (is_broken[worst] | (excess > _HARMFUL_BITS))]]
+        return self._points[:, worst[np.isfinite(truth) & (is_broken[worst] | (excess > _REGRESSION_BITS))]]
 
     def _values(self, expr: sp.Expr, math: Literal["strict", "safe"]) -> Floats:
-        values: Floats = evaluate_now(self._symbols, expr, list(self._points), Options("cpu", math=math))
+        values: Floats = evaluate_now(self.symbols, expr, list(self._points), Options("cpu", math=math))
         return values
 
     def _bits(self, values: Floats) -> Floats:
@@ -85,7 +87,7 @@ class Judge:
 
 
 def _error_bound(program: Program, points: Floats) -> Floats:
-    """Of the absolute error of a program as it is written."""
+    """A running bound on the absolute error of the program as written, at each point."""
     values, errors = list[Floats](), list[Floats]()
     for node in program.nodes:
         if node.op is Op.INPUT:

@@ -1,4 +1,4 @@
-"""Exact SymPy values for the IR's constants, which are only long numbers."""
+"""Recover exact SymPy values for the IR's constants, which are only high-precision floats."""
 
 import math
 import operator
@@ -23,8 +23,8 @@ _SHORT_BITS = 24
 _DECIMAL_DIGITS = 17
 _LARGEST_MAGNITUDE = 1100
 _USUAL = (sp.pi, sp.sqrt(sp.pi), sp.E, sp.log(2), sp.log(10))
-# Functions that may make a rational of a constant, and their inverses.
-_DISGUISES: list[tuple[Callable[[Any], Any], Callable[[Any], Any]]] = [
+# Functions that may map a constant to a rational, and their inverses.
+_TRANSFORMS: list[tuple[Callable[[Any], Any], Callable[[Any], Any]]] = [
     (lambda value: value * value, sp.sqrt),
     (lambda value: value**3, sp.cbrt),
     (mp.ln, sp.exp),
@@ -33,20 +33,19 @@ _DISGUISES: list[tuple[Callable[[Any], Any], Callable[[Any], Any]]] = [
 
 
 def as_fraction(constant: Constant) -> Fraction | None:
-    """By its continued fraction."""
+    """The rational that a constant stands for, found by its continued fraction, or None."""
     if not constant.is_finite or abs(constant.magnitude) > _LARGEST_MAGNITUDE:
         return None
-    value = (
-        Fraction(-1 if constant.negative else 1) * int(constant.mantissa) * Fraction(2) ** constant.exponent
-    )
+    sign = -1 if constant.negative else 1
+    value = sign * int(constant.mantissa) * Fraction(2) ** constant.exponent
     if constant.is_whole or constant.bits <= _LONGEST_EXACT_BITS:
         return value
-    above, below = value.as_integer_ratio()
+    numer, denom = value.as_integer_ratio()
     (last_p, last_q), (p, q) = (0, 1), (1, 0)
     for _ in range(_MOST_TERMS):
-        whole, rest = divmod(above, below)
-        last_p, last_q, p, q = p, q, whole * p + last_p, whole * q + last_q
-        above, below = below, rest
+        quotient, rest = divmod(numer, denom)
+        last_p, last_q, p, q = p, q, quotient * p + last_p, quotient * q + last_q
+        numer, denom = denom, rest
         if (p * q).bit_length() > _LONGEST_RATIO_BITS:
             break
         if rest << _MATCHED_BITS < abs(p) * value.denominator:
@@ -55,23 +54,23 @@ def as_fraction(constant: Constant) -> Fraction | None:
 
 
 def as_float(constant: Constant) -> sp.Float:
-    """With more digits than SymPy prints of its usual Floats, unless those are enough."""
+    """A Float that survives printing: it has 20 digits unless SymPy's usual 15 are enough."""
     short = sp.Float(float(constant))
     return short if float(str(short)) == float(constant) != 0 else sp.Float(mp.make_mpf(tuple(constant)), 20)
 
 
-def longest_ratio(name: sp.Expr) -> int:
-    """In bits."""
-    return max([int(ratio.p * ratio.q).bit_length() for ratio in name.atoms(sp.Rational)], default=0)
+def longest_ratio(exact: sp.Expr) -> int:
+    """The bit length of numerator times denominator, for the longest rational in `exact`."""
+    return max([int(ratio.p * ratio.q).bit_length() for ratio in exact.atoms(sp.Rational)], default=0)
 
 
-class Names:
-    """It knows the formula's own constants, and recognises simple relatives of them."""
+class ExactConstants:
+    """Maps IR constants to exact SymPy values: the formula's own, and simple functions of them."""
 
     def __init__(self) -> None:
-        self._names: dict[Constant, sp.Expr | None] = {Constant.of(math.nan): sp.nan}
+        self._exact: dict[Constant, sp.Expr | None] = {Constant.of(math.nan): sp.nan}
         self._units: dict[Constant, sp.Expr] = {}
-        self.has_floats = False  # whether the formula has, so that its result may too
+        self.has_floats = False  # whether the formula has Floats, so that the result may too
         self.learn([*_USUAL, sp.oo, -sp.oo])
 
     def learn(self, values: list[sp.Expr]) -> None:
@@ -85,37 +84,37 @@ class Names:
         # 2.0 would make Floats of the exact numbers around it.
         if isinstance(value, sp.Float) and max(constant.bits, abs(constant.magnitude)) <= _SHORT_BITS:
             return
-        if self._names.get(constant) is None:
-            self._names[constant] = value
+        if self._exact.get(constant) is None:
+            self._exact[constant] = value
             if constant.is_finite and not value.is_Number:
                 self._units[constant] = value
 
     def derive(self, constant: Constant, op: Op, operands: Sequence[Constant]) -> None:
-        """Name the result of an operation, if its operands have names."""
-        if None not in (names := list(map(self, operands))):
+        """Record the exact value of `constant`, the result of `op`, if its operands have exact values."""
+        if None not in (values := list(map(self, operands))):
             # Evaluated, (1 + 1e-9)**1e9 would be a ratio of huge integers.
-            self.define(constant, sp.Pow(*names, evaluate=False) if op is Op.POW else FORMS[op](*names))
+            self.define(constant, sp.Pow(*values, evaluate=False) if op is Op.POW else FORMS[op](*values))
 
     def __call__(self, constant: Constant) -> sp.Expr | None:
-        if constant not in self._names:
-            name = next(self._guesses(constant), None)
-            is_long = self.has_floats and name is not None and longest_ratio(name) > 2 * _SHORT_BITS
-            self._names[constant] = as_float(constant) if is_long else name
-        return self._names[constant]
+        if constant not in self._exact:
+            exact = next(self._guesses(constant), None)
+            is_long = self.has_floats and exact is not None and longest_ratio(exact) > 2 * _SHORT_BITS
+            self._exact[constant] = as_float(constant) if is_long else exact
+        return self._exact[constant]
 
     def _guesses(self, constant: Constant) -> Iterator[sp.Expr]:
-        if (opposite := self._names.get(evaluate(operator.neg, [constant]))) is not None:
+        if (opposite := self._exact.get(evaluate(operator.neg, [constant]))) is not None:
             yield -opposite
         if (ratio := as_fraction(constant)) is not None:
             yield sp.Rational(ratio)
         if not constant.is_finite or abs(constant.magnitude) > _LARGEST_MAGNITUDE:
             return
-        for unit, name in self._units.items():
+        for unit, exact in self._units.items():
             for degree in (1, -1, 2):
                 if ratio := _rational(lambda a, b, n=degree: a / b**n, constant, unit):
-                    yield ratio * name**degree
-        for disguise, inverse in _DISGUISES:
-            if ratio := _rational(disguise, constant._replace(negative=0)):
+                    yield ratio * exact**degree
+        for transform, inverse in _TRANSFORMS:
+            if ratio := _rational(transform, constant._replace(negative=0)):
                 yield (-1) ** constant.negative * inverse(ratio)
 
 
@@ -124,33 +123,33 @@ def _rational(function: Callable[..., Any], *operands: Constant) -> sp.Rational 
     return None if ratio is None else sp.Rational(ratio)
 
 
-class NamingBuilder(BoundedBuilder):
-    """Tells `names` what each constant was folded from."""
+class ExactConstantBuilder(BoundedBuilder):
+    """A builder that records in `constants` what each constant was folded from."""
 
-    def __init__(self, names: Names) -> None:
+    def __init__(self, constants: ExactConstants) -> None:
         super().__init__()
-        self._names = names
+        self._constants = constants
 
     def constant(self, value: Constant | float, kind: Kind = Kind.REAL) -> int:
-        """A decimal stays one."""
+        """Add a constant. A short decimal is recorded as a Float, so that it prints as it was typed."""
         if isinstance(value, Constant) and (ratio := as_fraction(value)) is not None:
             decimal = Context(_DECIMAL_DIGITS).divide(*ratio.as_integer_ratio())
             if decimal == ratio and (ratio.denominator > 1 or abs(ratio) >= 2**53):
-                self._names.has_floats = True
-                self._names.define(value, sp.Float(str(decimal), 2 * _DECIMAL_DIGITS))
+                self._constants.has_floats = True
+                self._constants.define(value, sp.Float(str(decimal), 2 * _DECIMAL_DIGITS))
         return super().constant(value, kind)
 
     def apply(self, op: Op, *args: int) -> int:
         node = self[position := super().apply(op, *args)]
-        if node.constant and node.kind is Kind.REAL and self._names(node.constant) is None:
+        if node.constant and node.kind is Kind.REAL and self._constants(node.constant) is None:
             operands = [constant for arg in args if (constant := self[arg].constant)]
             if len(operands) == len(args):
-                self._names.derive(node.constant, op, operands)
+                self._constants.derive(node.constant, op, operands)
         return position
 
 
 def constants_in(expr: sp.Basic) -> list[sp.Expr]:
-    """Its constant parts, and those that the frontend makes of the constants in a sum or a product."""
+    """The constant subexpressions, and the products or sums of constants that the front end will fold."""
     found = []
     for part in sp.postorder_traversal(expr):
         if isinstance(part, sp.Expr) and part.is_number:

@@ -1,4 +1,4 @@
-"""What the domain proves about each part of a formula: its bounds, and from them its sign."""
+"""Interval arithmetic over the domain, which bounds each subexpression and so proves its sign."""
 
 import itertools
 import math
@@ -10,8 +10,9 @@ from alkajit.ir import Constant, Kind, Node, Op
 from alkajit.ir.analysis.error_bounds import FUNCTIONS
 from alkajit.ir.analysis.ranges import ANY, UNIT, Range
 from alkajit.ir.constants import evaluate, less
-from .pool import Pool
+from .pool import CandidatePool
 
+_PERIODIC = (Op.SIN, Op.COS, Op.TAN)
 _UNBOUNDED = (Op.MOD, Op.FMOD, Op.ATAN2, Op.GAMMA)
 _TURNING_POINTS = (-1.0, 0.0, 1.0)  # between them, the other functions are monotonic or have no value
 _LARGEST_EXPONENT = 2.0**11  # past it, floats have saturated
@@ -28,42 +29,42 @@ _COMPARISONS: dict[Op, Callable[[Range, Range], tuple[bool, bool]]] = {
 }
 
 
-class Signs:
-    """They hold wherever the `formula` has a real value, and its parts lie in the `known` ranges."""
+class Intervals:
+    """Ranges and signs of nodes, valid wherever `formula` is real and the `known` ranges hold."""
 
-    def __init__(self, pool: Pool, formula: int, known: Mapping[int, Range]) -> None:
+    def __init__(self, pool: CandidatePool, formula: int, known: Mapping[int, Range]) -> None:
         self._pool = pool
         self._formula, self._known, self._ranges = formula, known, dict(known)
         self._nonzero = _needed_nonzero(pool, formula)
 
     def range(self, root: int) -> Range:
-        for position in () if root in self._ranges else self._pool.parts([root]):
-            if position not in self._ranges:
-                node = self._pool[position]
-                self._ranges[position] = _bounds(node, [self._ranges[arg] for arg in node.args])
+        for position in self._pool.subgraph([root], self._ranges):
+            node = self._pool[position]
+            self._ranges[position] = _bounds(node, [self._ranges[arg] for arg in node.args])
         return self._ranges[root]
 
-    def within(self, subject: int, low: float, high: float) -> "Signs":
-        """In a branch that is taken between these values of the subject."""
-        narrowed = {subject: Range(low, high)}
-        if self._pool[subject].op is Op.ABS:
-            narrowed[self._pool[subject].args[0]] = Range(-high, high)
+    def within(self, selector: int, low: float, high: float) -> "Intervals":
+        """The analysis for a branch in which `selector` lies between `low` and `high`."""
+        narrowed = {selector: Range(low, high)}
+        if self._pool[selector].op is Op.ABS:
+            narrowed[self._pool[selector].args[0]] = Range(-high, high)
         for position, new in narrowed.items():
             old = self.range(position)
             narrowed[position] = Range(max(old.low, new.low), min(old.high, new.high))
-        return Signs(self._pool, self._formula, {**self._known, **narrowed})
+        return Intervals(self._pool, self._formula, {**self._known, **narrowed})
 
-    def decided(self, form: int) -> int:
-        """Without the conditions whose answer the ranges settle."""
+    def decided(self, root: int) -> int:
+        """Fold the comparisons in `root` that the ranges decide."""
         pool, answers = self._pool, {}
-        for position in pool.parts([form]):
+        for position in pool.subgraph([root]):
             if (op := pool[position].op) in _COMPARISONS:
                 holds, fails = _COMPARISONS[op](*map(self.range, pool[position].args))
                 if holds or fails:
                     answers[position] = pool.constant(int(holds), Kind.BOOL)
-        return pool.replaced(form, answers)
+        return pool.replaced(root, answers)
 
     def fact(self, position: int) -> Fact:
+        """What is known of a node's sign, for the guards of rewrite rules."""
         low, high, _ = self.range(position)
         holds = {
             Fact.NONZERO: low > 0 or high < 0 or position in self._nonzero,
@@ -73,25 +74,22 @@ class Signs:
         return Fact(sum(fact for fact in holds if holds[fact]))
 
 
-def _needed_nonzero(pool: Pool, formula: int) -> set[int]:
-    """Divisors and the operands of logarithms, unless a condition guards them."""
+def _needed_nonzero(pool: CandidatePool, formula: int) -> set[int]:
+    """The nodes that are nonzero wherever the formula is finite: unguarded divisors and log operands."""
     reached, nonzero = {formula}, set()
-    for position in reversed(pool.parts([formula])):
+    for position in reversed(pool.subgraph([formula])):
         op, args, *_ = pool[position]
         if position not in reached or op is Op.SELECT:
             continue
         reached.update(args)
         if op in (Op.DIV, Op.LOG, Op.LOG2, Op.LOG10):
             nonzero.add(args[-1])
+        exponent = pool[args[1]].constant if op is Op.POW else None
         if position in nonzero and op in _KEEP_ZERO:
             nonzero.update(args)
-        elif position in nonzero and (op is Op.DIV or (op is Op.POW and _is_nonzero_constant(pool[args[1]]))):
+        elif position in nonzero and (op is Op.DIV or (exponent is not None and exponent.mantissa)):
             nonzero.add(args[0])
     return nonzero
-
-
-def _is_nonzero_constant(node: Node) -> bool:
-    return node.constant is not None and bool(node.constant.mantissa)
 
 
 def _bounds(node: Node, operands: Sequence[Range]) -> Range:
@@ -102,7 +100,7 @@ def _bounds(node: Node, operands: Sequence[Range]) -> Range:
         return _hull([_around(node.constant)])
     if op is Op.SELECT:
         return _hull(operands[1:])
-    if op in (Op.SIN, Op.COS, Op.TAN):
+    if op in _PERIODIC:
         return _periodic(op, operands[0])
     first, last = operands[0], operands[-1]
     if op is Op.DIV and last.low <= 0 <= last.high:
@@ -129,17 +127,16 @@ def _periodic(op: Op, angle: Range) -> Range:
 
 
 def _at(op: Op, point: Sequence[float]) -> Range:
-    """Floats on either side of the value, or NaN."""
+    """A range of floats that encloses the value of `op` at a point, or NaN if it has no real value."""
     if op is Op.MUL and not all(point):
         return Range(0, 0)  # even times an infinite bound, which no value reaches
-    rough = float(FUNCTIONS[op](*point))
-    is_huge = (
-        op.spec.slow_when_huge and op not in (Op.SIN, Op.COS, Op.TAN) and abs(point[-1]) > _LARGEST_EXPONENT
-    )
+    approx = float(FUNCTIONS[op](*point))
+    is_huge = op.spec.slow_when_huge and op not in _PERIODIC and abs(point[-1]) > _LARGEST_EXPONENT
     if is_huge or not all(map(math.isfinite, point)):
-        slack = 0 if math.isinf(rough) else 4 * math.ulp(rough)
-        keeps_sign = rough == 0 and op not in (Op.DIV, Op.POW)
-        return Range(min(rough if keeps_sign else rough - slack, _LARGEST), max(rough + slack, -_LARGEST))
+        slack = 0 if math.isinf(approx) else 4 * math.ulp(approx)
+        keeps_sign = approx == 0 and op not in (Op.DIV, Op.POW)
+        low = approx if keeps_sign else approx - slack
+        return Range(min(low, _LARGEST), max(approx + slack, -_LARGEST))
     assert op.spec.exact
     return _around(evaluate(op.spec.exact, list(map(Constant.of, point))))
 
@@ -154,5 +151,5 @@ def _around(value: Constant) -> Range:
 
 
 def _hull(ranges: Sequence[Range]) -> Range:
-    real = [one for one in ranges if one.low <= one.high]
-    return Range(min(one.low for one in real), max(one.high for one in real)) if real else ANY
+    real = [r for r in ranges if r.low <= r.high]
+    return Range(min(r.low for r in real), max(r.high for r in real)) if real else ANY
