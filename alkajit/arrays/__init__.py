@@ -16,15 +16,10 @@ from alkajit.support import lazy
 from .adapter import Array, ArrayAdapter, StreamOrderedAdapter
 from .protocols import PROTOCOLS, has_protocol
 
-# By the name of the file here: the library, and the class of its arrays.
-_CLASSES = {
-    "device_array_adapter": ("alkajit", "DeviceArray"),
-    "cupy": ("cupy", "ndarray"),
-    "torch": ("torch", "Tensor"),
-    "jax": ("jax", "Array"),
-}
-_CAPTURED = ("torch", "cupy")
-_libraries: dict[type, ArrayAdapter] = {}
+# By the module that defines an `ADAPTER`: the library, and the class of its arrays.
+REGISTRY = {".cupy": ("cupy", "ndarray"), ".torch": ("torch", "Tensor"), ".jax": ("jax", "Array")}
+_CAPTURABLE = (".torch", ".cupy")
+_by_type: dict[type, ArrayAdapter] = {}
 
 
 @dataclass(frozen=True)
@@ -82,26 +77,24 @@ def read_array(name: str, value: Any) -> Array:
 
 
 def adapter_of(value: Any) -> ArrayAdapter | None:
-    if adapter := _libraries.get(type(value)):
+    if adapter := _by_type.get(type(value)):
         return adapter
     if isinstance(value, np.ndarray | np.generic | int | float | list | tuple):
         return None
-    for name, (package, array_class) in _CLASSES.items():
-        if isinstance(value, getattr(sys.modules.get(package), array_class, ())):
-            return _libraries.setdefault(type(value), _load(name))
+    if hasattr(type(value), "_alkajit_adapter"):  # DeviceArray, whose module imports this one
+        return _by_type.setdefault(type(value), value._alkajit_adapter)
+    for module, (library, array_class) in REGISTRY.items():
+        if isinstance(value, getattr(sys.modules.get(library), array_class, ())):
+            return _by_type.setdefault(type(value), _load(module))
     return PROTOCOLS if has_protocol(value) else None
 
 
 def adapters_on_gpus() -> dict[StreamOrderedAdapter, int]:
     """Those whose work a capture could record, each with its current GPU."""
-    loaded = (_load(name) for name in _CAPTURED if sys.modules.get(_CLASSES[name][0]))
-    ordinals = {
-        adapter: adapter.current_gpu() for adapter in loaded if isinstance(adapter, StreamOrderedAdapter)
-    }
-    return {adapter: ordinal for adapter, ordinal in ordinals.items() if ordinal is not None}
+    loaded = (_load(module) for module in _CAPTURABLE if sys.modules.get(REGISTRY[module][0]))
+    return {adapter: ordinal for adapter in loaded if (ordinal := adapter.current_gpu()) is not None}
 
 
-def _load(name: str) -> ArrayAdapter:
+def _load(module: str) -> Any:
     with lazy.lock:
-        adapter: ArrayAdapter = importlib.import_module(f"{__name__}.{name}").ADAPTER
-    return adapter
+        return importlib.import_module(module, __name__).ADAPTER

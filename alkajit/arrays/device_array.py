@@ -1,7 +1,7 @@
 """GPU memory that needs no other GPU library."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -9,19 +9,52 @@ from numpy.typing import NDArray
 
 from alkajit.errors import ArgumentTypeError, ArgumentValueError
 from alkajit.runtime.cuda import capture_state, copies
-from alkajit.runtime.cuda.device import open_gpu
+from alkajit.runtime.cuda.device import Gpu, open_gpu
 from alkajit.runtime.cuda.driver import LEGACY
-from alkajit.runtime.cuda.memory.view import GpuView, new_views
+from alkajit.runtime.cuda.memory.view import GpuView, ViewAllocator, new_views
 from alkajit.runtime.layout import ShapeDtype, is_contiguous
 from alkajit.runtime.values import host_memory, loadable, without_repeats
 from . import read_array
+from .adapter import ALIGNMENT_BITS, Allocator, Array, StreamOrderedAdapter
 from .dlpack import Exported
+
+
+class _DeviceArrayAdapter(StreamOrderedAdapter):
+    """Lets a call treat `DeviceArray` as one more array library."""
+
+    current_stream = staticmethod(lambda ordinal: 0)
+
+    @staticmethod
+    def dispatch_key(value: Any) -> tuple[object, int]:
+        memory, address, dtype, shape, strides = value._view
+        key = dtype, shape, strides, memory.gpu, address & ALIGNMENT_BITS, memory.is_on_legacy_stream_alone
+        return key, address
+
+    def read(self, name: str, value: Any, stream: int | None) -> Array:
+        return unwrap(value)
+
+    def supports_fast_path(self, value: Any, view: GpuView) -> bool:
+        return view.memory.is_on_legacy_stream_alone
+
+    def allocator(self, forms: Sequence[ShapeDtype], gpu: Gpu, stream: int) -> Allocator:
+        allocate_views = ViewAllocator(gpu, forms)
+
+        def allocate(addresses: list[Any]) -> list[Any]:
+            views = allocate_views(stream)
+            addresses += [view.ptr for view in views]
+            return list(map(wrap, views))
+
+        return allocate
+
+
+ADAPTER = _DeviceArrayAdapter()
 
 
 class DeviceArray(Exported):
     """An array on a GPU. `to_device` and compiled functions make them, and a slice shares their memory."""
 
     __slots__ = ("__weakref__",)
+    _alkajit_adapter = ADAPTER
 
     def __init__(self, *args: object, **kwargs: object) -> None:
         raise ArgumentTypeError("a DeviceArray cannot be made directly", "Use alkajit.to_device(array).")

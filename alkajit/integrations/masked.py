@@ -4,17 +4,15 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from alkajit.dispatch.flat_function import FlatFunction
 from alkajit.runtime.values import read_host_array
-from .abstract_eval import is_masked, read_beside, sizes_of
-from .registry import Wrapper
-
-if TYPE_CHECKING:
-    from alkajit.dispatch.flat_function import FlatFunction
+from .abstract_eval import sizes_of
+from .wrapper import Wrapper, is_masked
 
 # What a masked point counts as.
 _NEUTRAL = {
@@ -26,15 +24,18 @@ _NEUTRAL = {
 
 
 class _Masked(Wrapper):
-    what = "a masked array"
+    description = "a masked array"
 
     def claims(self, value: Any) -> bool:
         return is_masked(value)
 
-    def rows(self, name: str, value: Any) -> Sequence[Any]:
-        return [value[row, ...] for row in range(len(value))]  # a masked scalar would lose its dtype
+    accepts = claims
 
-    def call(self, task: "FlatFunction", values: Sequence[Any]) -> list[Any]:
+    def members(self, name: str, names: Sequence[str | None], value: Any) -> Sequence[Any] | None:
+        # Without the ellipsis, a masked scalar would lose its dtype.
+        return [value[row, ...] for row in range(len(value))] if value.shape else None
+
+    def call(self, task: FlatFunction, values: Sequence[Any]) -> list[Any]:
         call = MaskedCall(task, values)
         if task.reduction:
             return [
@@ -47,7 +48,7 @@ class _Masked(Wrapper):
 class MaskedCall:
     """Its methods take the task, with any reduction over the same axes, and give plain results."""
 
-    def __init__(self, task: "FlatFunction", given: Sequence[Any]) -> None:
+    def __init__(self, task: FlatFunction, given: Sequence[Any]) -> None:
         self._values = list(map(_filled, task.names, given))
         sizes = sizes_of(task, self._values)
         self.lanes, self._dtype = sizes.lanes, sizes.dtype
@@ -65,13 +66,13 @@ class MaskedCall:
         """Of the points that each lane has left."""
         return np.asarray(self.lanes.length - np.count_nonzero(self.hidden, tuple(self.lanes.reduced_axes)))
 
-    def results(self, task: "FlatFunction") -> list[Any]:
+    def results(self, task: FlatFunction) -> list[Any]:
         """Nothing runs if all is hidden, since the 0 in place of a scalar might be refused as an index."""
         if self.hidden.size and self.hidden.all():
             return [np.zeros(*form) for form in sizes_of(task, self._values).results]
         return task(self._values)
 
-    def reduced(self, task: "FlatFunction") -> list[Any]:
+    def reduced(self, task: FlatFunction) -> list[Any]:
         assert task.reduction
         name, lanes, hidden = task.reduction.name, self.lanes, self.hidden
         if hidden.all() or not hidden.any():
@@ -113,7 +114,7 @@ def _filled(name: str, value: Any) -> Any:
     if value is np.ma.masked:  # its dtype says nothing
         return 0.0
     if not is_masked(value):
-        return read_beside("a masked array", name, value)
+        return WRAPPER.read(name, value)
     read_host_array(name, value.data)
     return np.asarray(value.filled(0))
 

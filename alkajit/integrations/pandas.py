@@ -3,20 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from alkajit.dispatch.flat_function import FlatFunction
 from alkajit.errors import ArgumentTypeError, ArgumentValueError, ShapeError
 from alkajit.runtime.reduction_axes import ReductionAxes
 from . import labels
-from .abstract_eval import check_dtype, is_masked, outline_of, read_beside
-from .registry import Wrapper
-
-if TYPE_CHECKING:
-    from alkajit.dispatch.flat_function import FlatFunction
+from .abstract_eval import outline_of
+from .wrapper import Wrapper, check_dtype, is_masked
 
 _AXIS_NAMES = ("index", "columns")
 
@@ -71,10 +69,14 @@ class _Operand:
 
 
 class _Pandas(Wrapper):
-    what = "a pandas object"
+    description = "a pandas object"
 
     def claims(self, value: Any) -> bool:
-        return _is_ours(value)
+        """Subclasses are left out, since they may carry more than labels."""
+        return type(value) in (pd.Series, pd.DataFrame) or isinstance(value, pd.Index)
+
+    def accepts(self, value: Any) -> bool:
+        return self.claims(value) or is_masked(value)
 
     def members(self, name: str, names: Sequence[str | None], value: Any) -> Sequence[Any]:
         if isinstance(value, pd.DataFrame):
@@ -84,13 +86,10 @@ class _Pandas(Wrapper):
         array = _Operand.of(name, value).array
         return [array[row, ...] for row in range(min(len(array), len(names) + 1))]
 
-    def call(self, task: "FlatFunction", given: Sequence[Any]) -> list[Any]:
+    def call(self, task: FlatFunction, given: Sequence[Any]) -> list[Any]:
         named = list(enumerate(zip(task.names, given, strict=True)))
-        ours = {number: _Operand.of(name, value) for number, (name, value) in named if _is_ours(value)}
-        values = [
-            ours[number].array if number in ours else read_beside(self.what, name, value, is_masked(value))
-            for number, (name, value) in named
-        ]
+        ours = {number: _Operand.of(name, value) for number, (name, value) in named if self.claims(value)}
+        values = [ours[number].array if number in ours else self.read(*pair) for number, pair in named]
         outline, axes = outline_of(task, values)
         tables = [(ours.pop(n), outline.indexed[n]) for n in outline.entries if n in ours]
         _check_tables(tables)
@@ -116,11 +115,6 @@ class _Pandas(Wrapper):
             indexes = list(ReductionAxes(shape, task.reduction).kept(indexes))
         sources = [operand.source for operand in ours.values()]
         return [_labelled(result, indexes, storages, sources) for result in task(values)]
-
-
-def _is_ours(value: Any) -> bool:
-    """Subclasses may carry more than labels."""
-    return type(value) in (pd.Series, pd.DataFrame) or isinstance(value, pd.Index)
 
 
 def _kind(name: str, dtype: Any) -> tuple[_Storage, np.dtype[Any]]:

@@ -5,28 +5,29 @@ import functools
 import math
 import operator
 from collections.abc import Hashable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from alkajit.dispatch.flat_function import AbstractResult, FlatFunction
 from alkajit.errors import AlkajitError, ArgumentTypeError, AxisError, ShapeError
 from alkajit.runtime.reduction_axes import ReductionAxes
 from . import labels
-from .abstract_eval import check_dtype, is_masked, outline_of, read_beside
-from .registry import Wrapper
-
-if TYPE_CHECKING:
-    from alkajit.dispatch.flat_function import AbstractResult, FlatFunction
+from .abstract_eval import outline_of
+from .wrapper import Wrapper, check_dtype, is_masked
 
 _WITH_COORDS = (xr.DataArray, xr.Dataset)
 
 
 class _Xarray(Wrapper):
-    what = "an xarray object"
+    description = "an xarray object"
 
     def claims(self, value: Any) -> bool:
         return _is_ours(value)
+
+    def accepts(self, value: Any) -> bool:
+        return _is_ours(value) or _is_duck_array(value)
 
     def members(self, name: str, names: Sequence[str | None], value: Any) -> Sequence[Any] | None:
         if isinstance(value, xr.Dataset):
@@ -41,9 +42,9 @@ class _Xarray(Wrapper):
             value = value.data
         return [value[row, ...] for row in range(min(value.shape[0], len(names) + 1))]
 
-    def call(self, task: "FlatFunction", given: Sequence[Any]) -> list[Any]:
+    def call(self, task: FlatFunction, given: Sequence[Any]) -> list[Any]:
         values = [
-            value if _is_ours(value) else read_beside(self.what, name, value, _is_duck_array(value))
+            value if _is_ours(value) else self.read(name, value)
             for name, value in zip(task.names, given, strict=True)
         ]
         outline, axes = outline_of(task, list(map(_checked, task.names, values)))
@@ -101,7 +102,7 @@ def _aligning() -> Iterator[None]:
         ) from error
 
 
-def _with_tables_apart(names: Sequence[str], outline: "AbstractResult", values: Sequence[Any]) -> list[Any]:
+def _with_tables_apart(names: Sequence[str], outline: AbstractResult, values: Sequence[Any]) -> list[Any]:
     """The indexed dimensions lose their coordinates and get names of their own, so they never align."""
     apart = list(values)
     seen: dict[Hashable, tuple[str, Any]] = {}
@@ -136,7 +137,7 @@ def _checked(name: str, value: Any) -> Any:
 
 
 def _datasets(
-    task: "FlatFunction", values: Sequence[Any], aligned: Sequence[Any], coords: Any, count: int
+    task: FlatFunction, values: Sequence[Any], aligned: Sequence[Any], coords: Any, count: int
 ) -> list[Any]:
     """Variable by variable. One that a Dataset lacks is NaN there, if the join keeps it."""
     reduction, datasets = task.reduction, [one for one in aligned if isinstance(one, xr.Dataset)]
@@ -168,7 +169,7 @@ def _variable_of(value: Any, key: Hashable) -> Any:
 
 
 def _variables(
-    task: "FlatFunction", before: Sequence[Any], aligned: Sequence[Any], taken: set[Hashable]
+    task: FlatFunction, before: Sequence[Any], aligned: Sequence[Any], taken: set[Hashable]
 ) -> tuple[list[Any], Sequence[Hashable]]:
     """The results, and the dimensions that were reduced. A matrix's own get names that are not `taken`."""
     outline, axes = outline_of(task, list(map(_checked, task.names, aligned)))

@@ -3,17 +3,15 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from alkajit.dispatch.flat_function import FlatFunction
 from alkajit.planning.operands import whole_views
 from alkajit.runtime.layout import Described, ShapeDtype
 from alkajit.runtime.reduction_axes import ReductionAxes
 from alkajit.runtime.values import is_complex, result_shape
-
-if TYPE_CHECKING:
-    from alkajit.dispatch.flat_function import FlatFunction
 
 Shape = tuple[int, ...]
 # An array's shape and dtype, or the type of a Python number.
@@ -24,7 +22,7 @@ class Arrays(ABC):
     """What the libraries spell differently. A new array lies where `like` does."""
 
     @abstractmethod
-    def call(self, task: "FlatFunction", values: Sequence[Any]) -> list[Any]:
+    def call(self, task: FlatFunction, values: Sequence[Any]) -> list[Any]:
         """So that the library can transform this call too."""
 
     @abstractmethod
@@ -48,7 +46,7 @@ class Arrays(ABC):
 class Sizes:
     """It raises what a call would raise about them. Extents may be a tracer's symbols."""
 
-    def __init__(self, task: "FlatFunction", sketches: Sequence[Sketch]) -> None:
+    def __init__(self, task: FlatFunction, sketches: Sequence[Sketch]) -> None:
         values = [
             Described(one[1], tuple(one[0]), (0,) * len(one[0])) if isinstance(one, tuple) else one()
             for one in sketches

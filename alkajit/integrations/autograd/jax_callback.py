@@ -2,23 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
+from alkajit.dispatch.flat_function import FlatFunction
 from alkajit.runtime.cuda.driver import LEGACY
 from alkajit.runtime.layout import ShapeDtype
-
-if TYPE_CHECKING:
-    from alkajit.dispatch.flat_function import FlatFunction
 
 _DLPACK_CPU = 1
 
 
 def call_back(
-    task: "FlatFunction",
+    task: FlatFunction,
     values_of: Callable[[list[Any]], list[Any]],
     operands: Sequence[Any],
     results: Sequence[ShapeDtype],

@@ -1,7 +1,7 @@
 """Calls on JAX's tracers: a primitive, with a rule for each transformation."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,17 +12,15 @@ from jax.interpreters import ad, batching, mlir
 from alkajit.arrays.jax import enable_x64
 from alkajit.codegen.elements import BFLOAT16
 from alkajit.dispatch.call import Call
+from alkajit.dispatch.flat_function import FlatFunction
 from alkajit.errors import ArgumentTypeError, UnsupportedError
-from alkajit.integrations.registry import Wrapper
+from alkajit.integrations.wrapper import Wrapper
 from alkajit.runtime.cuda.memory.view import GpuView
 from alkajit.runtime.layout import ShapeDtype
 from alkajit.runtime.values import FLOAT64, NUMBERS, is_complex, own_dtype, result_dtype
 from .abstract_call import Arrays, Sizes, Sketch, mapped, without_axis
 from .jax_callback import call_back
 from .vjp_jvp import STORING_REDUCTIONS, Passes, reduce_stored
-
-if TYPE_CHECKING:
-    from alkajit.dispatch.flat_function import FlatFunction
 
 _WHOLE = jax.sharding.PartitionSpec()
 _REDUCE = {"prod": jnp.prod, "norm": jnp.linalg.norm, "min": jnp.min, "max": jnp.max}
@@ -31,7 +29,7 @@ _REDUCE = {"prod": jnp.prod, "norm": jnp.linalg.norm, "min": jnp.min, "max": jnp
 class _Site:
     """The primitive's parameter. Its operands are arrays, and numbers are kept here."""
 
-    def __init__(self, task: "FlatFunction", values: Sequence[Any]) -> None:
+    def __init__(self, task: FlatFunction, values: Sequence[Any]) -> None:
         self.task = task
         self._numbers = [value if type(value) in NUMBERS else None for value in values]
         self.arguments = [argument for argument, number in enumerate(self._numbers) if number is None]
@@ -55,7 +53,7 @@ class _Site:
 
 
 class _JaxArrays(Arrays):
-    def call(self, task: "FlatFunction", values: Sequence[Any]) -> list[Any]:
+    def call(self, task: FlatFunction, values: Sequence[Any]) -> list[Any]:
         site = _Site(task, values)
         operands = [_gathered(values[argument]) for argument in site.arguments]
         # Inside shard_map. The transpose of this cast is what sums a gradient over the devices.
@@ -197,9 +195,9 @@ ad.primitive_transposes[_PRIMITIVE] = _transpose
 
 
 class _Tracers(Wrapper):
-    what = "being traced by JAX"
+    description = "being traced by JAX"
 
-    def call(self, task: "FlatFunction", values: Sequence[Any]) -> list[Any]:
+    def call(self, task: FlatFunction, values: Sequence[Any]) -> list[Any]:
         values = list(map(_read, task.names, values))
         real = _precision(task, values)
         operands = [_operand(*pair, real) for pair in zip(task.names, values, strict=True)]
@@ -240,7 +238,7 @@ def _read(name: str, value: Any) -> Any:
     return array.view(jnp.bfloat16) if getattr(array, "dtype", None) == BFLOAT16 else array
 
 
-def _precision(task: "FlatFunction", values: Sequence[Any]) -> np.dtype[Any]:
+def _precision(task: FlatFunction, values: Sequence[Any]) -> np.dtype[Any]:
     """That of a plain call. A weak type was a Python number, and so does not count."""
     if (dtype := task.dispatcher.dtype) is None:
         typed = (one for one in values if hasattr(one, "dtype") and not getattr(one, "weak_type", False))

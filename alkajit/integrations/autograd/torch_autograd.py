@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,10 +11,11 @@ from torch.autograd import forward_ad
 from alkajit.arrays.torch import ADAPTER, carries_gradient, is_recording, torch_dtype
 from alkajit.codegen.elements import BFLOAT16
 from alkajit.dispatch.call import Call
+from alkajit.dispatch.flat_function import FlatFunction
 from alkajit.dispatch.on_device import new_results
 from alkajit.errors import UnsupportedError
 from alkajit.frontend.transforms import Pullback
-from alkajit.integrations.registry import Wrapper
+from alkajit.integrations.wrapper import Wrapper
 from alkajit.runtime.cuda import copies
 from alkajit.runtime.cuda.driver import LEGACY
 from alkajit.runtime.cuda.memory.view import GpuView
@@ -25,9 +26,6 @@ from .abstract_call import Arrays, Sizes, Sketch, mapped, without_axis
 from .torch_operator import SYMBOLS, TRACED, device_of, sketch_of
 from .vjp_jvp import STORING_REDUCTIONS, Passes, reduce_stored
 
-if TYPE_CHECKING:
-    from alkajit.dispatch.flat_function import FlatFunction
-
 _PLANS_KEPT = 256
 _REDUCE = {"prod": torch.prod, "norm": torch.linalg.vector_norm, "min": torch.amin, "max": torch.amax}
 _is_in_jit_trace = torch._C._is_tracing
@@ -35,7 +33,7 @@ _is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
 
 
 class _Tensors(Arrays):
-    def call(self, task: "FlatFunction", values: Sequence[Any]) -> list[Any]:
+    def call(self, task: FlatFunction, values: Sequence[Any]) -> list[Any]:
         return task(values)
 
     def zeros(self, form: ShapeDtype, like: Any) -> Any:
@@ -59,11 +57,11 @@ _TENSORS = _Tensors()
 
 
 @functools.lru_cache(_PLANS_KEPT)
-def _planned(task: "FlatFunction", sketches: tuple[Sketch, ...]) -> Passes:
+def _planned(task: FlatFunction, sketches: tuple[Sketch, ...]) -> Passes:
     return Passes(_TENSORS, Sizes(task, sketches))
 
 
-def _passes(task: "FlatFunction", values: Sequence[Any]) -> Passes:
+def _passes(task: FlatFunction, values: Sequence[Any]) -> Passes:
     sketches: Any = tuple(map(sketch_of, task.names, values))
     try:
         return _planned(task, sketches)
@@ -71,13 +69,13 @@ def _passes(task: "FlatFunction", values: Sequence[Any]) -> Passes:
         return _planned.__wrapped__(task, sketches)
 
 
-def _run(task: "FlatFunction", values: Sequence[Any]) -> tuple[Any, ...]:
+def _run(task: FlatFunction, values: Sequence[Any]) -> tuple[Any, ...]:
     if TRACED.isdisjoint(map(type, values)) and not is_recording():
         return tuple(task.dispatcher.run(values))
     return tuple(torch_operator.record(task, values))
 
 
-def _save(ctx: Any, task: "FlatFunction", values: Sequence[Any]) -> None:
+def _save(ctx: Any, task: FlatFunction, values: Sequence[Any]) -> None:
     """The inputs alone: the backward kernel computes the rest again."""
     tensors = [value for value in values if isinstance(value, torch.Tensor)]
     ctx.numbers = [None if isinstance(value, torch.Tensor) else value for value in values]
@@ -107,7 +105,7 @@ class Compiled(torch.autograd.Function):  # type: ignore[misc]
     """Its name shows in each result's `grad_fn`."""
 
     @staticmethod
-    def forward(ctx: Any, task: "FlatFunction", *values: Any) -> tuple[Any, ...]:
+    def forward(ctx: Any, task: FlatFunction, *values: Any) -> tuple[Any, ...]:
         results = _run(task, values)  # first, so that a GPU works meanwhile
         _save(ctx, task, values)
         return results
@@ -145,7 +143,7 @@ class Transformed(Compiled):
     """In the form that torch.func needs, which takes longer to apply."""
 
     @staticmethod
-    def forward(task: "FlatFunction", *values: Any) -> tuple[Any, ...]:  # type: ignore[override]
+    def forward(task: FlatFunction, *values: Any) -> tuple[Any, ...]:  # type: ignore[override]
         return _run(task, values)
 
     @staticmethod
@@ -153,7 +151,7 @@ class Transformed(Compiled):
         _save(ctx, inputs[0], inputs[1:])
 
     @staticmethod
-    def vmap(info: object, axes: Sequence[int | None], task: "FlatFunction", *values: Any) -> tuple[Any, ...]:
+    def vmap(info: object, axes: Sequence[int | None], task: FlatFunction, *values: Any) -> tuple[Any, ...]:
         sketches = [
             (without_axis(sketch[0], axis), sketch[1]) if isinstance(sketch, tuple) else sketch
             for sketch, axis in zip(map(sketch_of, task.names, values), axes[1:], strict=True)
@@ -162,16 +160,16 @@ class Transformed(Compiled):
 
 
 class _Autograd(Wrapper):
-    what = "a tensor that carries a gradient, or that PyTorch is transforming"
+    description = "a tensor that carries a gradient, or that PyTorch is transforming"
 
     def claims(self, value: Any) -> bool:
         is_traced = type(value) in TRACED or _is_in_jit_trace() or is_recording()
         return is_traced or _is_wrapped(value) or carries_gradient(value)
 
-    def rows(self, name: str, value: Any) -> Sequence[Any]:
-        return value.unbind()  # type: ignore[no-any-return]
+    def members(self, name: str, names: Sequence[str | None], value: Any) -> Sequence[Any] | None:
+        return value.unbind() if value.shape else None
 
-    def call(self, task: "FlatFunction", values: Sequence[Any]) -> list[Any]:
+    def call(self, task: FlatFunction, values: Sequence[Any]) -> list[Any]:
         if _is_in_jit_trace():
             raise UnsupportedError(
                 "torch.jit.trace would record the results as constants", "Use torch.compile or torch.export."

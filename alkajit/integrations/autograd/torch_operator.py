@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,12 +10,10 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 
 from alkajit.arrays.torch import DTYPES, check, torch_dtype
+from alkajit.dispatch.flat_function import FlatFunction
 from alkajit.errors import UnsupportedError
 from alkajit.ir.encoding import encode
 from .abstract_call import Sizes, Sketch
-
-if TYPE_CHECKING:
-    from alkajit.dispatch.flat_function import FlatFunction
 
 TRACED = frozenset({FakeTensor, FunctionalTensor})
 SYMBOLS = (torch.SymFloat, torch.SymInt)  # Python numbers that change from call to call
@@ -23,7 +21,7 @@ _TENSOR, _SYMBOL = "tensor", "symbol"
 
 
 class _Recorded(NamedTuple):
-    task: "FlatFunction"
+    task: FlatFunction
     slots: list[Any]  # by argument: a number, or what the operator's next tensor stands for
 
     def values(self, tensors: Sequence[Any], number_in: Any) -> list[Any]:
@@ -53,7 +51,7 @@ def device_of(values: Sequence[Any]) -> Any:
     return next((device for device in devices if device.type != "cpu"), torch.device("cpu"))
 
 
-def record(task: "FlatFunction", values: Sequence[Any]) -> list[Any]:
+def record(task: FlatFunction, values: Sequence[Any]) -> list[Any]:
     values = [int(value) if _is_beyond_int64(value) else value for value in values]
     slots = [
         _TENSOR if isinstance(value, torch.Tensor) else _SYMBOL if isinstance(value, SYMBOLS) else value

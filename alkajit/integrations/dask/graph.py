@@ -5,7 +5,7 @@ import itertools
 import math
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -14,16 +14,14 @@ from dask.base import tokenize
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 
+from alkajit.dispatch.flat_function import FlatFunction
 from alkajit.errors import ArgumentTypeError, ShapeError
-from alkajit.integrations.abstract_eval import Axes, is_cupy, is_masked, outline_of, read_beside, sizes_of
-from alkajit.integrations.registry import Wrapper
+from alkajit.integrations.abstract_eval import Axes, outline_of, sizes_of
+from alkajit.integrations.wrapper import Wrapper, is_cupy, is_masked
 from alkajit.runtime.layout import ShapeDtype
 from alkajit.runtime.reduction_axes import ReductionAxes
 from alkajit.runtime.values import NUMBERS, PLAIN_ARRAYS
 from . import partials, workers
-
-if TYPE_CHECKING:
-    from alkajit.dispatch.flat_function import FlatFunction
 
 _Chunks = tuple[int, ...]  # of one axis. An unknown size is NaN.
 
@@ -32,21 +30,21 @@ _SIZES_REMEDY = "Call compute_chunk_sizes() on it first."
 
 
 class _Dask(Wrapper):
-    what = "a Dask array"
+    description = "a Dask array"
 
     def claims(self, value: Any) -> bool:
         return type(value) is da.Array
 
+    def accepts(self, value: Any) -> bool:
+        return self.claims(value) or is_masked(value) or is_cupy(value)
+
     def members(self, name: str, names: Sequence[str | None], value: Any) -> Sequence[Any] | None:
         if value.ndim and math.isnan(value.shape[0]):
             raise ShapeError(f"{name} got a Dask array whose first axis has an unknown length", _SIZES_REMEDY)
-        return self.rows(name, value[: len(names) + 1]) if value.ndim else None
+        return super().members(name, names, value[: len(names) + 1]) if value.ndim else None
 
-    def call(self, task: "FlatFunction", given: Sequence[Any]) -> list[Any]:
-        values = [
-            read_beside(self.what, name, one, self.claims(one) or is_masked(one) or is_cupy(one))
-            for name, one in zip(task.names, given, strict=True)
-        ]
+    def call(self, task: FlatFunction, given: Sequence[Any]) -> list[Any]:
+        values = list(map(self.read, task.names, given))
         meta = _meta(task.names, values)
         outline, axes = outline_of(task, values)
         rank = len(sizes_of(task, list(map(_with_known_shape, task.names, values, axes))).shape)

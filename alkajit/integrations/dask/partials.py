@@ -3,19 +3,18 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from alkajit.codegen.reducers import REDUCERS
-from alkajit.integrations.abstract_eval import is_cupy, is_masked, outline_of, sizes_of
+from alkajit.dispatch.flat_function import FlatFunction
+from alkajit.integrations.abstract_eval import outline_of, sizes_of
 from alkajit.integrations.autograd.abstract_call import Shape
 from alkajit.integrations.masked import MaskedCall, divided, is_all_masked, with_mask
+from alkajit.integrations.wrapper import is_cupy, is_masked
 from alkajit.runtime.reduction_axes import Reduction, ReductionAxes
-
-if TYPE_CHECKING:
-    from alkajit.dispatch.flat_function import FlatFunction
 
 _State = tuple[NDArray[Any], ...]  # each field has the result's shape
 
@@ -109,7 +108,7 @@ _ROWS = {
 }
 
 
-def of_chunk(task: "FlatFunction", values: Sequence[Any]) -> Partial:
+def of_chunk(task: FlatFunction, values: Sequence[Any]) -> Partial:
     assert task.reduction
     name, row = task.reduction.name, _ROWS[task.reduction.name]
     summing = task.reducing(task.reduction._replace(name="sum"))  # since a chunk may be empty

@@ -6,11 +6,12 @@ import pickle
 import sys
 import weakref
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
 
+from alkajit.dispatch.flat_function import FlatFunction
 from alkajit.errors import ArgumentTypeError, ShapeError
 from alkajit.runtime.cache import keep
 from alkajit.runtime.cpu import threads
@@ -18,24 +19,21 @@ from alkajit.runtime.reduction_axes import Reduction
 from alkajit.support import lazy
 from . import partials
 
-if TYPE_CHECKING:
-    from alkajit.dispatch.flat_function import FlatFunction
-
 _FUNCTIONS_KEPT = 64
-_loaded: dict[str, "FlatFunction"] = {}  # by token, so that kernels outlast a computation
+_loaded: dict[str, FlatFunction] = {}  # by token, so that kernels outlast a computation
 _pickles: "weakref.WeakKeyDictionary[object, bytes]" = weakref.WeakKeyDictionary()
 
 
 class Parcel:
     """A function without a reduction. Only a worker opens it: the scheduler just passes the bytes on."""
 
-    def __init__(self, data: bytes, task: "FlatFunction | None" = None) -> None:
+    def __init__(self, data: bytes, task: FlatFunction | None = None) -> None:
         self.token = hashlib.sha256(data).hexdigest()[:32]
         self._data = data
         self._task = task
 
     @classmethod
-    def of(cls, task: "FlatFunction") -> "Parcel":
+    def of(cls, task: FlatFunction) -> "Parcel":
         plain = task.reducing(None) if task.reduction else task
         if plain not in _pickles:
             try:
@@ -53,7 +51,7 @@ class Parcel:
     def __sizeof__(self) -> int:
         return len(self._data)
 
-    def open(self) -> "FlatFunction":
+    def open(self) -> FlatFunction:
         if self._task is None:
             with lazy.lock:
                 found = _loaded.get(self.token)
@@ -85,7 +83,7 @@ class Job(NamedTuple):
         with _share_of_cores():
             return partials.of_chunk(task, values)
 
-    def _read(self, parcel: Parcel, chunks: Sequence[Any]) -> tuple["FlatFunction", list[Any]]:
+    def _read(self, parcel: Parcel, chunks: Sequence[Any]) -> tuple[FlatFunction, list[Any]]:
         task = parcel.open()
         values = [
             chunk if dtype is None else _as_declared(name, chunk, dtype)
