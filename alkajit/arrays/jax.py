@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
-import jax.experimental
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,8 +15,7 @@ from alkajit.runtime.layout import ShapeDtype
 from alkajit.runtime.values import own_dtype
 from . import dlpack
 from .adapter import Allocator, Array, GpuAdapter
-
-enable_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64  # it moved in JAX 0.8
+from .jax_internals import enable_x64
 
 
 class _Jax(GpuAdapter):

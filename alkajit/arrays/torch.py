@@ -1,6 +1,5 @@
 """PyTorch's tensors, read by their attributes: its `__dlpack__` takes longer than a whole call."""
 
-import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -12,32 +11,22 @@ from torch.autograd import forward_ad
 
 from alkajit.codegen.elements import BFLOAT16
 from alkajit.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
-from alkajit.runtime.cuda.capture_state import torch_stream_getter
 from alkajit.runtime.cuda.device import Gpu
 from alkajit.runtime.cuda.driver import LEGACY
 from alkajit.runtime.cuda.memory.view import GpuView
 from alkajit.runtime.layout import Described, ShapeDtype, contiguous_strides, host_view
 from alkajit.runtime.values import LOADABLE
+from alkajit.support.torch_internals import FORWARD_LEVEL, internals_of
 from .adapter import ALIGNMENT_BITS, Allocator, Array, StreamOrderedAdapter, borrow
 
 DTYPES: dict[Any, np.dtype[Any]] = {torch.bfloat16: BFLOAT16, torch.float16: np.dtype(np.float16)} | {
     getattr(torch, dtype.name): dtype for dtype in LOADABLE if hasattr(torch, dtype.name)
 }
-_current_stream = torch_stream_getter(torch)
-# What `torch.compile`'s own code calls. Each public way takes a tenth of a call longer, or more.
-_count_modes = torch._C._len_torch_dispatch_stack
-_current_device = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
-try:
-    _empty_on_current_device = torch._C._dynamo.guards._empty_strided_cuda
-except AttributeError:
-
-    def _empty_on_current_device(shape: Any, strides: Any, dtype: Any) -> Any:
-        return torch.empty_strided(shape, strides, dtype=dtype, device="cuda")
-
-
-def is_recording() -> bool:
-    """Whether `make_fx` is writing down what happens to tensors, which may be real ones."""
-    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+INTERNALS = internals_of(torch)
+# Bound here, since every call uses them.
+_current_device, _current_stream = INTERNALS.current_device, INTERNALS.current_stream
+_count_dispatch_modes, _forward_state = INTERNALS.count_dispatch_modes, INTERNALS.forward_state
+_empty_on_current_device = INTERNALS.empty_on_current_device
 
 
 def _glance(value: Any) -> tuple[object, int]:
@@ -46,15 +35,11 @@ def _glance(value: Any) -> tuple[object, int]:
         (value.requires_grad and torch.is_grad_enabled())
         or value.is_conj()
         or value.is_neg()
-        or (forward_ad._current_level >= 0 and carries_gradient(value))
-        or (_count_modes() > 0 and is_recording())
+        or (_forward_state[FORWARD_LEVEL] >= 0 and carries_gradient(value))
+        or (_count_dispatch_modes() > 0 and INTERNALS.make_fx_mode() is not None)
     )
     alignment = address & ALIGNMENT_BITS if address else None
     return (value.dtype, value.shape, value.stride(), value.get_device(), alignment, is_special), address
-
-
-class _PoolOwner:
-    """Its pool is released when it is dropped."""
 
 
 class _Torch(StreamOrderedAdapter):
@@ -106,21 +91,8 @@ class _Torch(StreamOrderedAdapter):
 
     @contextmanager
     def capturing(self, gpu: Gpu, stream: int) -> Iterator[object]:
-        """With a private pool, as its own graphs have. The public `MemPool` frees memory as it is dropped."""
-        names = "_cuda_beginAllocateCurrentStreamToPool", "_cuda_endAllocateToPool", "_cuda_releasePool"
-        with self.making_current(gpu, stream):
-            if not all(hasattr(torch._C, name) for name in names):
-                with torch.cuda.use_mem_pool(public := torch.cuda.MemPool(), gpu.ordinal):
-                    yield public
-                return
-            begin, end, release = (getattr(torch._C, name) for name in names)
-            pool, owner = (gpu.ordinal, torch.cuda.graph_pool_handle()), _PoolOwner()
-            begin(*pool)
-            weakref.finalize(owner, release, *pool).atexit = False
-            try:
-                yield owner
-            finally:
-                end(*pool)
+        with self.making_current(gpu, stream), INTERNALS.private_pool(gpu.ordinal) as owner:
+            yield owner
 
     def allocator(self, forms: Sequence[ShapeDtype], gpu: Gpu, stream: int) -> Allocator:
         layouts = [(shape, contiguous_strides(shape, 1), torch_dtype(dtype)) for shape, dtype in forms]
@@ -152,7 +124,7 @@ def torch_dtype(dtype: np.dtype[Any]) -> Any:
 
 def carries_gradient(value: Any) -> bool:
     return (value.requires_grad and torch.is_grad_enabled()) or (
-        forward_ad._current_level >= 0 and forward_ad.unpack_dual(value).tangent is not None
+        _forward_state[FORWARD_LEVEL] >= 0 and forward_ad.unpack_dual(value).tangent is not None
     )
 
 
@@ -166,7 +138,7 @@ def check(name: str, value: Any) -> None:
         )
     if value.dtype not in DTYPES:
         raise ArgumentTypeError(f"{name} has dtype {value.dtype}", "Convert it to float64 or float32.")
-    if torch._C._functorch.is_legacy_batchedtensor(value):
+    if INTERNALS.is_legacy_batched(value):
         raise UnsupportedError(
             f"{name} is batched by vectorize=True or is_grads_batched=True, which hide its values",
             "Leave that keyword out, or use torch.func.jacrev or torch.vmap.",

@@ -6,8 +6,8 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental.buffer_callback import buffer_callback
 
+from alkajit.arrays.jax_internals import buffer_callback
 from alkajit.dispatch.flat_function import FlatFunction
 from alkajit.runtime.cuda.driver import LEGACY
 from alkajit.runtime.layout import ShapeDtype

@@ -6,10 +6,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
 
-from alkajit.arrays.jax import enable_x64
+from alkajit.arrays import jax_internals
+from alkajit.arrays.jax_internals import Zero, as_varying, enable_x64, is_undefined_primal, varying_axes
 from alkajit.codegen.elements import BFLOAT16
 from alkajit.dispatch.call import Call
 from alkajit.dispatch.flat_function import FlatFunction
@@ -57,8 +56,8 @@ class _JaxArrays(Arrays):
         site = _Site(task, values)
         operands = [_gathered(values[argument]) for argument in site.arguments]
         # Inside shard_map. The transpose of this cast is what sums a gradient over the devices.
-        if everywhere := frozenset[object]().union(*map(_varying_axes, operands)):
-            operands = [_varying(one, tuple(everywhere - _varying_axes(one))) for one in operands]
+        if everywhere := frozenset[object]().union(*map(varying_axes, operands)):
+            operands = [as_varying(one, tuple(everywhere - varying_axes(one))) for one in operands]
         return list(_PRIMITIVE.bind(*operands, site=site))
 
     def zeros(self, form: ShapeDtype, like: Any) -> Any:
@@ -91,20 +90,9 @@ def _gathered(array: Any) -> Any:
     return jax.sharding.reshard(array, sharding.update(spec=_WHOLE)) if any(sharding.spec) else array
 
 
-def _varying(array: Any, axes: tuple[object, ...]) -> Any:
-    """Mark the array as one that differs among the devices along these axes of the mesh."""
-    lax = jax.lax
-    return lax.pcast(array, axes, to="varying") if hasattr(lax, "pcast") else lax.pvary(array, axes)
-
-
-def _varying_axes(array: Any) -> Any:
-    kind = jax.typeof(array)
-    return kind.manual_axis_type.varying if hasattr(kind, "manual_axis_type") else kind.vma
-
-
 def _as_array(operand: Any) -> Any:
     """JAX has other types for the literals of a program."""
-    return operand if ad.is_undefined_primal(operand) else jnp.asarray(operand)
+    return operand if is_undefined_primal(operand) else jnp.asarray(operand)
 
 
 def _results(*operands: Any, site: _Site) -> list[Any]:
@@ -132,7 +120,7 @@ def _lower(context: Any, *lowered: Any, site: _Site) -> Any:
         return [result.astype(kind.dtype) for result, kind in zip(results, context.avals_out, strict=True)]
 
     with enable_x64(True):
-        return mlir.lower_fun(call, multiple_results=True)(context, *lowered)
+        return jax_internals.lower_fun(call, multiple_results=True)(context, *lowered)
 
 
 def _map(axis_data: object, operands: Sequence[Any], axes: Sequence[int | None], *, site: _Site) -> Any:
@@ -147,7 +135,7 @@ def _map(axis_data: object, operands: Sequence[Any], axes: Sequence[int | None],
 def _differentiate(operands: Sequence[Any], tangents: Sequence[Any], *, site: _Site) -> Any:
     operands = list(map(_as_array, operands))
     sizes, values = site.sizes(operands), site.values(operands)
-    given = {n: one for n, one in zip(site.arguments, tangents, strict=True) if type(one) is not ad.Zero}
+    given = {n: one for n, one in zip(site.arguments, tangents, strict=True) if type(one) is not Zero}
     if site.task.reduction and site.task.reduction.name in STORING_REDUCTIONS:
 
         def reduced(varied: dict[int, Any]) -> list[Any]:
@@ -156,23 +144,23 @@ def _differentiate(operands: Sequence[Any], tangents: Sequence[Any], *, site: _S
 
         return jax.jvp(reduced, [{argument: values[argument] for argument in given}], [given])
     results, found = _ARRAYS.call(site.task, values), Passes(_ARRAYS, sizes).forward(values, given)
-    zeros = (ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results)
+    zeros = (Zero(jax.typeof(result).to_tangent_aval()) for result in results)
     return results, [found.get(*one) for one in enumerate(zeros)]
 
 
 def _transpose(cotangents: Sequence[Any], *operands: Any, site: _Site) -> list[Any]:
     """Of a forward pass. That is linear in the undefined operands, so any value can stand in for them."""
     operands = tuple(map(_as_array, operands))
-    sizes = site.sizes([one.aval if ad.is_undefined_primal(one) else one for one in operands])
+    sizes = site.sizes([one.aval if is_undefined_primal(one) else one for one in operands])
     values = site.values(operands)
-    wanted = tuple(argument for argument in site.arguments if ad.is_undefined_primal(values[argument]))
+    wanted = tuple(argument for argument in site.arguments if is_undefined_primal(values[argument]))
     others = np.broadcast_shapes(*(sizes.batches[n] for n in site.arguments if n not in wanted))
     for argument in wanted:
         shape, dtype = values[argument].aval.shape, values[argument].aval.dtype
         needs_axes = argument in sizes.entries or others != sizes.shape
         values[argument] = jnp.zeros(shape, dtype) if needs_axes else dtype.type(0).item()
     # JAX's cotangent of a complex number is the conjugate of that of its two parts.
-    given = {n: one.conj() for n, one in enumerate(cotangents) if type(one) is not ad.Zero}
+    given = {n: one.conj() for n, one in enumerate(cotangents) if type(one) is not Zero}
     found = Passes(_ARRAYS, sizes).backward(values, wanted, given)
     return [
         found[argument].conj().astype(operand.aval.dtype) if argument in found else None
@@ -184,14 +172,14 @@ def _reduce(name: str, array: Any, dtype: np.dtype[Any]) -> Any:
     return _REDUCE[name](array.astype(_allowed(dtype)), axis=-1)
 
 
-_PRIMITIVE = Primitive("alkajit")
+_PRIMITIVE = jax_internals.Primitive("alkajit")
 _PRIMITIVE.multiple_results = True
 _PRIMITIVE.def_abstract_eval(_results)
 _PRIMITIVE.def_impl(_evaluate)
-mlir.register_lowering(_PRIMITIVE, _lower)
-batching.fancy_primitive_batchers[_PRIMITIVE] = _map
-ad.primitive_jvps[_PRIMITIVE] = _differentiate
-ad.primitive_transposes[_PRIMITIVE] = _transpose
+jax_internals.register_lowering(_PRIMITIVE, _lower)
+jax_internals.fancy_primitive_batchers[_PRIMITIVE] = _map
+jax_internals.primitive_jvps[_PRIMITIVE] = _differentiate
+jax_internals.primitive_transposes[_PRIMITIVE] = _transpose
 
 
 class _Tracers(Wrapper):

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
-from alkajit.arrays.torch import ADAPTER, carries_gradient, is_recording, torch_dtype
+from alkajit.arrays.torch import ADAPTER, INTERNALS, carries_gradient, torch_dtype
 from alkajit.codegen.elements import BFLOAT16
 from alkajit.dispatch.call import Call
 from alkajit.dispatch.flat_function import FlatFunction
@@ -28,8 +28,8 @@ from .vjp_jvp import STORING_REDUCTIONS, Passes, reduce_stored
 
 _PLANS_KEPT = 256
 _REDUCE = {"prod": torch.prod, "norm": torch.linalg.vector_norm, "min": torch.amin, "max": torch.amax}
-_is_in_jit_trace = torch._C._is_tracing
-_is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
+_is_in_jit_trace, _is_func_wrapper = INTERNALS.is_in_jit_trace, INTERNALS.is_func_wrapper
+_make_fx_mode = INTERNALS.make_fx_mode
 
 
 class _Tensors(Arrays):
@@ -70,7 +70,7 @@ def _passes(task: FlatFunction, values: Sequence[Any]) -> Passes:
 
 
 def _run(task: FlatFunction, values: Sequence[Any]) -> tuple[Any, ...]:
-    if TRACED.isdisjoint(map(type, values)) and not is_recording():
+    if TRACED.isdisjoint(map(type, values)) and _make_fx_mode() is None:
         return tuple(task.dispatcher.run(values))
     return tuple(torch_operator.record(task, values))
 
@@ -96,9 +96,7 @@ def _saved(ctx: Any) -> list[Any]:
 
 def _given(items: Sequence[Any]) -> dict[int, Any]:
     """PyTorch has two ways to say zero, and the second has no memory."""
-    return {
-        number: item for number, item in enumerate(items) if item is not None and not item._is_zerotensor()
-    }
+    return {n: item for n, item in enumerate(items) if not (item is None or INTERNALS.is_zero_tensor(item))}
 
 
 class Compiled(torch.autograd.Function):  # type: ignore[misc]
@@ -126,7 +124,7 @@ class Compiled(torch.autograd.Function):  # type: ignore[misc]
     def jvp(ctx: Any, _: None, *tangents: Any) -> tuple[Any, ...]:
         passes = ctx.passes
         # PyTorch turns forward mode off here, which would hide this pass from an outer torch.func.jvp.
-        with forward_ad._set_fwd_grad_enabled(True):
+        with INTERNALS.set_forward_mode(True):
             values = [
                 forward_ad.unpack_dual(value, level=0).primal if isinstance(value, torch.Tensor) else value
                 for value in _saved(ctx)
@@ -163,8 +161,8 @@ class _Autograd(Wrapper):
     description = "a tensor that carries a gradient, or that PyTorch is transforming"
 
     def claims(self, value: Any) -> bool:
-        is_traced = type(value) in TRACED or _is_in_jit_trace() or is_recording()
-        return is_traced or _is_wrapped(value) or carries_gradient(value)
+        is_traced = type(value) in TRACED or _is_in_jit_trace() or _make_fx_mode() is not None
+        return is_traced or _is_func_wrapper(value) or carries_gradient(value)
 
     def members(self, name: str, names: Sequence[str | None], value: Any) -> Sequence[Any] | None:
         return value.unbind() if value.shape else None
@@ -183,14 +181,14 @@ class _Autograd(Wrapper):
         if task.reduction and task.reduction.name in STORING_REDUCTIONS:
             sizes = _passes(task, values).sizes
             return reduce_stored(_TENSORS, sizes, self.call(task.reducing(None), values), _reduce)
-        function = Transformed if torch._C._are_functorch_transforms_active() else Compiled
+        function = Transformed if INTERNALS.may_be_in_torch_func() else Compiled
         return list(function.apply(task, *values))
 
 
 def _may_vary(value: Any) -> bool:
     """A compiled graph enters forward mode without telling `forward_ad`, so this names the one level."""
     return isinstance(value, torch.Tensor) and (
-        _is_wrapped(value)
+        _is_func_wrapper(value)
         or carries_gradient(value)
         or forward_ad.unpack_dual(value, level=0).tangent is not None
     )

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from alkajit.arrays.torch import INTERNALS
 from .tokens import by_token
 from .torch_autograd import WRAPPER
+from .torch_operator import TRACED
 
 _EAGER_KEYWORDS = ("out", "stream", "progress")
 
@@ -31,6 +33,8 @@ def call(function: Any, reduction: str | None, values: Sequence[Any], keywords: 
 
 
 def _flat_call(token: str, reduction: str | None, values: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    if not TRACED:
+        INTERNALS.refuse("torch.compile")
     flat, _, task = by_token[token]._bound(reduction, values, dict(keywords))
     return WRAPPER.call(task, flat)
 

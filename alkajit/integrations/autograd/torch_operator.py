@@ -6,18 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch._subclasses.fake_tensor import FakeTensor
-from torch._subclasses.functional_tensor import FunctionalTensor
 
-from alkajit.arrays.torch import DTYPES, check, torch_dtype
+from alkajit.arrays.torch import DTYPES, INTERNALS, check, torch_dtype
 from alkajit.dispatch.flat_function import FlatFunction
 from alkajit.errors import UnsupportedError
 from alkajit.ir.encoding import encode
 from .abstract_call import Sizes, Sketch
 
-TRACED = frozenset({FakeTensor, FunctionalTensor})
+TRACED = INTERNALS.traced_types()
 SYMBOLS = (torch.SymFloat, torch.SymInt)  # Python numbers that change from call to call
 _TENSOR, _SYMBOL = "tensor", "symbol"
+_SCHEMA = "(str key, Tensor[] tensors) -> Tensor[]"
 
 
 class _Recorded(NamedTuple):
@@ -114,8 +113,7 @@ def _empty_results(key: str, tensors: Sequence[Any]) -> list[Any]:
 
 
 # Inductor's CUDA graphs would replay a symbol's first value, and forbid holding tensors for a kernel.
-_TAGS = {"tags": [torch.Tag.cudagraph_unsafe]} if hasattr(torch.Tag, "cudagraph_unsafe") else {}
 _OPERATOR = torch.library.custom_op(
-    "alkajit::call", _run, mutates_args=(), schema="(str key, Tensor[] tensors) -> Tensor[]", **_TAGS
+    "alkajit::call", _run, mutates_args=(), schema=_SCHEMA, **INTERNALS.no_cuda_graph_options
 )
 _OPERATOR.register_fake(_empty_results)

@@ -1,0 +1,109 @@
+"""Every private or version-dependent name of PyTorch that alkajit uses. The caller passes `torch` in.
+
+A name that a release lacks is replaced by a public and slower equivalent. Where there is none, the feature
+that needs it raises an error that names the version.
+"""
+
+import functools
+import importlib
+import operator
+import sys
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NoReturn
+
+from alkajit.errors import UnsupportedError
+
+DYNAMO_MODULE = "torch._dynamo"  # in `sys.modules` before `torch.compile` traces anything
+FORWARD_LEVEL = "_current_level"  # the key in `forward_state` whose value is -1 outside forward mode
+_TRACED_TYPES = {"fake_tensor": "FakeTensor", "functional_tensor": "FunctionalTensor"}
+
+
+class TorchInternals:
+    """The names, looked up once. Hot paths bind them directly, and so pay for no wrapper."""
+
+    def __init__(self, torch: Any) -> None:
+        self._torch, cuda, find = torch, torch.cuda, self._find
+        # `torch.compile`'s own code calls these three. Each public way adds a tenth to a call, or more.
+        self.current_device: Callable[[], int] = find("_C._cuda_getDevice") or cuda.current_device
+        self.current_stream: Callable[[int], int] = find("_C._cuda_getCurrentRawStream") or (
+            lambda ordinal: cuda.current_stream(ordinal).cuda_stream
+        )
+        self.empty_on_current_device = find("_C._dynamo.guards._empty_strided_cuda") or (
+            lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype, device="cuda")
+        )
+        # These three only let a caller skip slower work, so their fallbacks always say "perhaps".
+        self.count_dispatch_modes = find("_C._len_torch_dispatch_stack") or (lambda: 1)
+        self.may_be_in_torch_func = find("_C._are_functorch_transforms_active") or (lambda: True)
+        state = vars(torch.autograd.forward_ad)
+        self.forward_state = state if FORWARD_LEVEL in state else {FORWARD_LEVEL: 0}
+
+        get_mode, proxy = find("_C._get_dispatch_mode"), find("_C._TorchDispatchModeKey.PROXY")
+        self.make_fx_mode = functools.partial(get_mode, proxy) if get_mode and proxy else _make_fx_mode
+        self.is_in_jit_trace = find("_C._is_tracing") or torch.jit.is_tracing
+        self.is_func_wrapper = find("_C._functorch.is_functorch_wrapped_tensor") or (
+            lambda tensor: torch.func.debug_unwrap(tensor, recurse=False) is not tensor
+        )
+        # This only words an error: reading such a tensor fails anyway.
+        self.is_legacy_batched = find("_C._functorch.is_legacy_batchedtensor") or (lambda tensor: False)
+        self.is_zero_tensor = find("Tensor._is_zerotensor") or self._lacks_memory
+        self.set_forward_mode = find("autograd.forward_ad._set_fwd_grad_enabled") or (
+            lambda is_enabled: self.refuse("forward-mode differentiation")
+        )
+        self.no_cuda_graph_options = {"tags": [tag]} if (tag := find("Tag.cudagraph_unsafe")) else {}
+
+    def traced_types(self) -> frozenset[type]:
+        """The classes of the valueless tensors that `torch.compile` traces. Empty if one is missing."""
+        with suppress(ImportError, AttributeError):
+            return frozenset(
+                getattr(importlib.import_module(f"torch._subclasses.{module}"), name)
+                for module, name in _TRACED_TYPES.items()
+            )
+        return frozenset()
+
+    @contextmanager
+    def private_pool(self, ordinal: int) -> Iterator[object]:
+        """Allocate from a new pool, as PyTorch's CUDA graphs do. It lasts as long as the yielded object."""
+        cuda = self._torch.cuda
+        names = "_cuda_beginAllocateCurrentStreamToPool", "_cuda_endAllocateToPool", "_cuda_releasePool"
+        begin, end, release = (self._find(f"_C.{name}") for name in names)
+        if not (begin and end and release):  # second best, since a `MemPool` frees memory as it is dropped
+            with cuda.use_mem_pool(public := cuda.MemPool(), ordinal):
+                yield public
+            return
+        pool, owner = (ordinal, cuda.graph_pool_handle()), _PoolOwner()
+        begin(*pool)
+        weakref.finalize(owner, release, *pool).atexit = False
+        try:
+            yield owner
+        finally:
+            end(*pool)
+
+    def refuse(self, feature: str) -> NoReturn:
+        raise UnsupportedError(
+            f"PyTorch {self._torch.__version__} lacks a private name that alkajit needs for {feature}",
+            "Upgrade alkajit, or install another version of PyTorch.",
+        )
+
+    def _find(self, path: str) -> Any:
+        with suppress(AttributeError):
+            return operator.attrgetter(path)(self._torch)
+
+    def _lacks_memory(self, tensor: Any) -> bool:
+        with suppress(RuntimeError):  # a transform's wrapper has no address
+            return type(tensor) is self._torch.Tensor and tensor.numel() > 0 and not tensor.data_ptr()
+        return False
+
+
+class _PoolOwner:
+    """A handle whose finaliser releases a memory pool."""
+
+
+def _make_fx_mode() -> object:
+    """The mode through which `make_fx` is recording operations, or None."""
+    module = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    return module and module.get_proxy_mode()
+
+
+internals_of = functools.cache(TorchInternals)
