@@ -2,6 +2,7 @@
 
 import gc
 import runpy
+import sys
 import weakref
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 import sympy as sp
 
 import alkajit
+from alkajit.support.torch_internals import DYNAMO_MODULE
 from tests.support import ROOT, run_python
 from tests.support.libraries import each, module_of, put
 
@@ -39,6 +41,13 @@ def new(device, monkeypatch):
         return (torch.rand(shape, dtype=dtype, generator=generator) + 0.5).to(device).requires_grad_()
 
     return make
+
+
+@pytest.fixture(autouse=True)
+def fresh_dynamo():
+    """Dynamo limits the recompilations of each code object, and counts those of earlier tests too."""
+    if DYNAMO_MODULE in sys.modules:
+        torch.compiler.reset()
 
 
 def assert_same(function, expected, *values):
