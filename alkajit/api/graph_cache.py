@@ -1,4 +1,4 @@
-"""`GraphCache`."""
+"""A least-recently-used cache of captured graphs."""
 
 import threading
 from collections import OrderedDict
@@ -18,7 +18,7 @@ class GraphCache:
             raise ArgumentValueError(f"maxsize is {maxsize}", "Pass 1 or more.")
         self._graphs: OrderedDict[Hashable, Graph] = OrderedDict()
         self._lock = threading.RLock()
-        self._building = threading.RLock()  # apart, so that a hit never waits for a build
+        self._building = threading.RLock()  # a second lock, so that a hit never waits for a build
 
     @property
     def maxsize(self) -> int:
@@ -26,10 +26,10 @@ class GraphCache:
 
     def get_or_create(self, key: Hashable, build: Callable[[], Graph]) -> Graph:
         """The graph for this key. If there is none, `build()` returns it, once however many threads ask."""
-        if (graph := self._used(key)) is not None:
+        if (graph := self._lookup(key)) is not None:
             return graph
         with self._building:
-            if (graph := self._used(key)) is not None:
+            if (graph := self._lookup(key)) is not None:
                 return graph
             graph = build() if callable(build) else None
             if graph is None:
@@ -60,7 +60,7 @@ class GraphCache:
     def __repr__(self) -> str:
         return f"<alkajit.GraphCache with {len(self)} of {self._maxsize}>"
 
-    def _used(self, key: Hashable) -> Graph | None:
+    def _lookup(self, key: Hashable) -> Graph | None:
         with self._lock:
             if key in self:
                 self._graphs.move_to_end(key)

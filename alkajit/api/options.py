@@ -15,12 +15,12 @@ from alkajit.runtime.values import FLOAT64
 
 
 def complex_dtype(dtype: DTypeLike | None) -> np.dtype[Any]:
-    """The complex dtype of this precision, or by default of Python's."""
+    """The complex dtype of this precision, or complex128 for None."""
     return np.result_type(FLOAT64 if dtype is None else read_dtype(dtype)[0], np.complex64)
 
 
 def refuse_without_kernel(library: str, device: str, dtype: DTypeLike | None, math: str, effort: int) -> None:
-    """Raises for an option that only a kernel can follow, where this library is to do the arithmetic."""
+    """Refuse any option that needs a kernel, where `library` is to do the arithmetic instead."""
     for name, value, needs_kernel in (
         ("device", device, read_device(device) not in ("auto", "cpu")),
         ("dtype", dtype, dtype is not None),
@@ -35,7 +35,7 @@ def refuse_without_kernel(library: str, device: str, dtype: DTypeLike | None, ma
 
 
 def read_arch(arch: str | None) -> int:
-    """A compute capability. By default, the newest that every GPU here can run."""
+    """Parse an architecture as a compute capability. The default is the newest that every GPU here runs."""
     if arch is not None:
         return nvptx.read_architecture(arch)
     return nvptx.nearest_capability(min(usable_capabilities(), default=nvptx.CAPABILITIES[0]))

@@ -10,7 +10,7 @@ from alkajit.errors import ArgumentTypeError, ShapeError
 
 
 class Outs:
-    """`containers` are those of a result, with numbers for its arrays."""
+    """Flattens a call's `out`. `containers` is the result's structure, with an integer for each array."""
 
     def __init__(self, containers: Any) -> None:
         self._containers = containers
@@ -18,33 +18,33 @@ class Outs:
         self._name(containers, "out")
 
     def arrays(self, out: Any) -> list[Any]:
-        """One for each result."""
+        """The array of `out` for each result, in order."""
         if self._containers == 0:
             return [out[0] if type(out) is tuple and len(out) == 1 else out]  # as NumPy allows
         found: list[Any] = []
         self._collect(self._containers, out, "out", found)
         return found
 
-    def _name(self, wanted: Any, name: str) -> None:
-        if type(wanted) is int:
+    def _name(self, expected: Any, name: str) -> None:
+        if type(expected) is int:
             self.names.append(name)
             return
-        for key, member in wanted.items() if isinstance(wanted, dict) else enumerate(wanted):
+        for key, member in expected.items() if isinstance(expected, dict) else enumerate(expected):
             self._name(member, f"{name}[{key!r}]")
 
-    def _collect(self, wanted: Any, given: Any, name: str, found: list[Any]) -> None:
-        if type(wanted) is int:
+    def _collect(self, expected: Any, given: Any, name: str, found: list[Any]) -> None:
+        if type(expected) is int:
             found.append(given)
-        elif isinstance(wanted, dict):
-            if not isinstance(given, Mapping) or given.keys() != wanted.keys():
+        elif isinstance(expected, dict):
+            if not isinstance(given, Mapping) or given.keys() != expected.keys():
                 raise ArgumentTypeError(
                     f"{name} is not a dict with the result's keys",
-                    f"Pass an array for each of {list(wanted)}.",
+                    f"Pass an array for each of {list(expected)}.",
                 )
-            for key, member in wanted.items():
+            for key, member in expected.items():
                 self._collect(member, given[key], f"a value of {name}", found)
         else:
-            for member, part in zip(wanted, _members(name, given, len(wanted)), strict=True):
+            for member, part in zip(expected, _members(name, given, len(expected)), strict=True):
                 self._collect(member, part, f"an item of {name}", found)
 
 

@@ -22,21 +22,23 @@ _LISTS = (list, tuple, range, deque, sp.Tuple, ValuesView, Iterator)
 
 
 class Parameters:
+    """A compiled function's signature, which binds a call's values to its flat list of arguments."""
+
     def __init__(self, arguments: Arguments) -> None:
         self._names = arguments.names
         self._items = arguments.parameters
         self._has_groups = any(isinstance(item, Group) for item in self._items)
-        # The number of values that need no binding, or else one that no call has.
+        # A call with this many positional values needs no binding. No call has -1.
         self.plain_count = -1 if self._has_groups else len(self._items)
         self._flat_lengths = [
             len(item.items)
-            if isinstance(item, Group) and not any(isinstance(one, Group) for one in item.items)
+            if isinstance(item, Group) and not any(isinstance(member, Group) for member in item.items)
             else None
             for item in self._items
         ]
         own = [None if isinstance(item, Group) else self._names[item] for item in self._items]
         uses = Counter(own)
-        # A name that twins share belongs to neither.
+        # A name that two arguments share is a keyword for neither.
         self._positions = {name: position for position, name in enumerate(own) if name and uses[name] == 1}
         self._identifiers = []
         for position, name in enumerate(own):
@@ -61,7 +63,7 @@ class Parameters:
         names: frozenset[str],
         by_reference: bool = False,
     ) -> tuple[Sequence[Any], dict[str, Any]]:
-        """What `bind` gives, and the keywords of these names that are meant for no parameter."""
+        """Bind the values, and return apart the keywords among `names` that are meant for no parameter."""
         if len(values) == self.plain_count and names.issuperset(keywords):
             return values, keywords
         given = names.intersection(keywords)
@@ -73,7 +75,7 @@ class Parameters:
         return flat, options
 
     def bind(self, values: Sequence[Any], keywords: Mapping[str, Any]) -> Sequence[Any]:
-        """One value for each argument."""
+        """Return one value for each argument, with keywords put in order and groups unpacked."""
         if keywords or len(values) != len(self._items):
             values = self._in_order(values, keywords)
         if not self._has_groups:
@@ -95,10 +97,8 @@ class Parameters:
         given = dict(enumerate(values))
         for name, value in keywords.items():
             if name not in self._positions:
-                problem = (
-                    "is the name of several arguments" if self._names.count(name) > 1 else "is no parameter"
-                )
-                raise mismatch(f"{name} {problem}")
+                what = "the name of several arguments" if self._names.count(name) > 1 else "no parameter"
+                raise mismatch(f"{name} is {what}")
             if self._positions[name] in given:
                 raise mismatch(f"{name} is given twice")
             given[self._positions[name]] = value
@@ -113,7 +113,7 @@ class Parameters:
     def _unpack(
         self, items: Sequence[Group | int], values: Sequence[Any], flat: list[Any], by_reference: bool = False
     ) -> None:
-        """By reference, the numbers in a NumPy array become views, which a graph can read again."""
+        """Flatten groups into `flat`. By reference, an array's numbers stay views for a graph to reread."""
         for item, value in zip(items, values, strict=True):
             if not isinstance(item, Group):
                 flat.append(value)
@@ -161,11 +161,11 @@ class Parameters:
         return list(itertools.islice(value, len(group.items) + 1))
 
     def _listed(self, items: Sequence[Group | int]) -> str:
-        words = [
+        texts = [
             f"({self._listed(item.items)})" if isinstance(item, Group) else self._names[item]
             for item in items[:_MOST_NAMES_SHOWN]
         ]
-        return ", ".join(words + ["..."] * (len(items) > _MOST_NAMES_SHOWN))
+        return ", ".join(texts + ["..."] * (len(items) > _MOST_NAMES_SHOWN))
 
 
 def _has_axes(value: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Arrays of other libraries. A library's file is imported only when one of its arrays appears."""
+"""Reads other libraries' arrays. A library's adapter is imported only when one of its arrays appears."""
 
 import importlib
 import sys
@@ -35,23 +35,20 @@ class Imported:
         return self.array.shape
 
     def __getitem__(self, index: Any) -> "Imported":
-        """A view, which the library itself might copy or lack."""
-        array = self.array
-        return Imported(
-            self.adapter, array.select(index) if isinstance(array, GpuView) else array[index], self.source
-        )
+        """Select a view, where the library's own indexing might copy or be missing."""
+        view = self.array.select(index) if isinstance(self.array, GpuView) else self.array[index]
+        return Imported(self.adapter, view, self.source)
 
     def __iter__(self) -> Iterator["Imported"]:
         return (self[row, ...] for row in range(self.shape[0]))
 
 
 def import_array(name: str, value: Any, stream: int | None = None) -> Imported | None:
-    """None for what is no array, or one of NumPy's own. `stream` is where it will be used, if known."""
+    """View another library's array, or else return None. `stream` is where it will be used, if known."""
     if isinstance(value, Imported):
         return value
-    if (type(value) in PLAIN_ARRAYS or isinstance(value, np.generic)) and own_dtype(
-        value.dtype
-    ) != value.dtype:
+    is_numpy = type(value) in PLAIN_ARRAYS or isinstance(value, np.generic)
+    if is_numpy and own_dtype(value.dtype) != value.dtype:  # the bfloat16 of ml_dtypes
         return Imported(PROTOCOLS, np.asarray(value).view(BFLOAT16), value)
     if not (adapter := adapter_of(value)):
         return None
@@ -67,7 +64,7 @@ def import_array(name: str, value: Any, stream: int | None = None) -> Imported |
 
 
 def read_array(name: str, value: Any) -> Array:
-    """Any library's. On the host, bfloat16 becomes float32."""
+    """Read any library's array as a `GpuView` or a NumPy array. On the host, bfloat16 becomes float32."""
     if not (imported := import_array(name, value)):
         return read_host_array(name, value)
     if isinstance(array := imported.array, GpuView) or array.dtype != BFLOAT16:
@@ -77,6 +74,7 @@ def read_array(name: str, value: Any) -> Array:
 
 
 def adapter_of(value: Any) -> ArrayAdapter | None:
+    """The adapter for an array, or None for NumPy's arrays and for what is no array."""
     if adapter := _by_type.get(type(value)):
         return adapter
     if isinstance(value, np.ndarray | np.generic | int | float | list | tuple):
@@ -90,7 +88,7 @@ def adapter_of(value: Any) -> ArrayAdapter | None:
 
 
 def adapters_on_gpus() -> dict[StreamOrderedAdapter, int]:
-    """Those whose work a capture could record, each with its current GPU."""
+    """The adapters of the libraries whose work a capture could record, each with its current GPU."""
     loaded = (_load(module) for module in _CAPTURABLE if sys.modules.get(REGISTRY[module][0]))
     return {adapter: ordinal for adapter in loaded if (ordinal := adapter.current_gpu()) is not None}
 

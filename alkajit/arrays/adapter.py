@@ -16,65 +16,67 @@ from alkajit.runtime.layout import ShapeDtype, contiguous_strides, span
 from alkajit.runtime.values import LOADABLE, own_dtype
 
 Array = GpuView | NDArray[Any]
-# Makes an array for each result, and appends their addresses to the list.
+# Returns a new array for each result, and appends their addresses to the list.
 Allocator = Callable[[list[Any]], list[Any]]
-# A glance tells addresses apart by these bits, so that a misaligned array is looked at properly.
+# A dispatch key includes these bits of the address, so that a misaligned array takes the slow path.
 ALIGNMENT_BITS = 15
 
 
 class ArrayAdapter(ABC):
+    """Reads one library's arrays, and returns host results in its type."""
+
     @abstractmethod
     def read(self, name: str, value: Any, stream: int | None) -> Array:
-        """A copy is made only where a view would have other values, and is read-only."""
+        """View the value as an array. It is copied, read-only, only where a view would have other values."""
 
     def from_host(self, array: NDArray[Any]) -> Any:
-        """The result for a caller who passed this library's host arrays."""
+        """Convert a host result to this library's type."""
         return array if array.ndim else array[()]
 
     def waits_for_write(self, value: Any, array: Array | None) -> bool:
-        """Whether `note_write` does."""
+        """Whether `note_write` blocks until the write has finished."""
         return False
 
     def note_write(self, value: Any, array: Array | None) -> None:  # noqa: B027 (most need not know)
-        """Called for each array in `out`, once the write is queued."""
+        """Tell the library that a write to this array of `out` has been queued."""
 
 
 class GpuAdapter(ArrayAdapter):
-    """One that can hold results on a GPU."""
+    """The adapter of a library that can hold results on a GPU."""
 
     @abstractmethod
-    def allocator(self, forms: Sequence[ShapeDtype], gpu: Gpu, stream: int) -> Allocator:
-        """The stream is the one that will fill them."""
+    def allocator(self, specs: Sequence[ShapeDtype], gpu: Gpu, stream: int) -> Allocator:
+        """Build a function that allocates these results, which `stream` will fill."""
 
     def making_current(self, gpu: Gpu, stream: int) -> AbstractContextManager[object]:
-        """For a library whose allocator goes by its current stream."""
+        """Make the stream the library's current one, if its allocator goes by that."""
         return nullcontext()
 
     def deliver(self, result: Any, view: GpuView) -> Any:
-        """What the caller gets for an allocated array, once the kernel that fills it is queued."""
+        """Turn an allocated array into the caller's result, once the kernel that fills it is queued."""
         return result
 
 
 class StreamOrderedAdapter(GpuAdapter):
-    """One that queues its work, and reuses its memory, in the order of a current stream."""
+    """The adapter of a library that queues work, and reuses memory, in the order of a current stream."""
 
-    # Gives all that `read` depends on but the address, and the address, in a fraction of the time.
+    # Returns a key of all else that `read` depends on, and the address, in a fraction of `read`'s time.
     dispatch_key: Callable[[Any], tuple[object, int]]
-    # Gives the stream's handle on the GPU with this ordinal: 0 for the legacy stream.
+    # Returns the current stream's handle on the GPU with this ordinal: 0 for the legacy stream.
     current_stream: Callable[[int], int]
 
-    keeps_memory_for_graphs = False  # that it captures itself
+    keeps_memory_for_graphs = False  # whether it keeps alive what its own captured graphs use
 
     def current_gpu(self) -> int | None:
-        """Its ordinal, or None if the library cannot have used one yet."""
+        """The ordinal of the library's current GPU, or None if it cannot have used one yet."""
         return None
 
     def capturing(self, gpu: Gpu, stream: int) -> AbstractContextManager[object]:
-        """Its work inside goes to the stream. What it allocates there is safe while the value is kept."""
+        """Send the library's work to a capturing stream. Its allocations last while the value is kept."""
         return nullcontext()
 
     def supports_fast_path(self, value: Any, view: GpuView) -> bool:
-        """Whether `read` gave the array itself, which needs no ordering with the current stream."""
+        """Whether `read` viewed the array itself, which needs no ordering with the current stream."""
         return view.memory.owner is value
 
 
@@ -82,28 +84,29 @@ def borrow(
     name: str,
     owner: object,
     ordinal: int,
-    home: int,
+    allocation_stream: int,
     address: int,
-    form: ShapeDtype,
+    spec: ShapeDtype,
     strides: Sequence[int] | None,
     *,
     allocator: StreamOrderedAdapter | None = None,
     is_read_only: bool = False,
     is_copy: bool = False,
 ) -> GpuView:
-    """`strides` are in bytes. This refuses what would make a kernel fault, and so end CUDA."""
-    shape, dtype = tuple(form.shape), own_dtype(form.dtype)
+    """View another library's GPU memory, with byte `strides`. Refuse what would fault, and so end CUDA."""
+    shape, dtype = tuple(spec.shape), own_dtype(spec.dtype)
     if dtype not in LOADABLE and dtype != np.float16:
-        raise ArgumentTypeError(f"{name} has dtype {form.dtype}", "Convert it to float64 or float32.")
+        raise ArgumentTypeError(f"{name} has dtype {spec.dtype}", "Convert it to float64 or float32.")
     strides = contiguous_strides(shape, dtype.itemsize) if strides is None else tuple(strides)
     if 0 in shape:
         address = 0
     elif not address:
         raise ArgumentValueError(f"{name} has no memory", "Pass an array that holds its values.")
-    moving = [stride for stride, extent in zip(strides, shape, strict=True) if extent > 1]
-    if address and any(part % (dtype.itemsize // (1 + (dtype.kind == "c"))) for part in (address, *moving)):
+    used_strides = [stride for stride, extent in zip(strides, shape, strict=True) if extent > 1]
+    alignment = dtype.itemsize // (1 + (dtype.kind == "c"))
+    if address and any(part % alignment for part in (address, *used_strides)):
         raise ArgumentValueError(f"{name} is not aligned for {dtype}", "Pass a copy of it.")
-    memory = Borrowed(open_gpu(ordinal), home, owner, allocator, is_read_only or is_copy)
+    memory = Borrowed(open_gpu(ordinal), allocation_stream, owner, allocator, is_read_only or is_copy)
     view = GpuView(memory, address, dtype, shape, strides)
     low, high = span(view)
     memory.nbytes, memory.is_copy = high - low, is_copy

@@ -36,8 +36,8 @@ class _DeviceArrayAdapter(StreamOrderedAdapter):
     def supports_fast_path(self, value: Any, view: GpuView) -> bool:
         return view.memory.is_on_legacy_stream_alone
 
-    def allocator(self, forms: Sequence[ShapeDtype], gpu: Gpu, stream: int) -> Allocator:
-        allocate_views = ViewAllocator(gpu, forms)
+    def allocator(self, specs: Sequence[ShapeDtype], gpu: Gpu, stream: int) -> Allocator:
+        allocate_views = ViewAllocator(gpu, specs)
 
         def allocate(addresses: list[Any]) -> list[Any]:
             views = allocate_views(stream)
@@ -81,7 +81,7 @@ class DeviceArray(Exported):
 
     @property
     def strides(self) -> tuple[int, ...]:
-        """In bytes."""
+        """The step along each axis, in bytes."""
         return self._view.strides
 
     @property
@@ -118,14 +118,14 @@ class DeviceArray(Exported):
 
     def __setitem__(self, index: Any, value: Any) -> None:
         destination = self._view.select(index)
-        gpu, home = destination.memory.gpu, destination.memory.home
+        gpu, stream = destination.memory.gpu, destination.memory.home
         source = read_array("the value", value)
         if isinstance(source, np.ndarray):
             source = _converted(source, self.dtype)
             if source.shape == destination.shape and is_contiguous(destination):
                 copies.write(destination, source)
                 return
-            source = copies.upload(gpu, source, home)
+            source = copies.upload(gpu, source, stream)
         elif source.memory.gpu is not gpu:
             raise ArgumentValueError(
                 f"the value is on GPU {source.memory.gpu.ordinal}, and the array on GPU {gpu.ordinal}",
@@ -134,7 +134,7 @@ class DeviceArray(Exported):
         elif source.dtype != self.dtype:
             raise ArgumentTypeError(f"the value is {source.dtype}, not {self.dtype}", "Convert it first.")
         _refuse_in_foreign_capture(destination)
-        copies.copy(destination, source.broadcast_to(destination.shape), home)
+        copies.copy(destination, source.broadcast_to(destination.shape), stream)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -145,7 +145,7 @@ class DeviceArray(Exported):
         return map(self.__getitem__, range(len(self)))
 
     def __bool__(self) -> bool:
-        # With axes it is a handle, whatever its length. Without, it may be the result of `any`.
+        # With axes it is always true, as a handle is. Without, it may be the result of `any`.
         return bool(self.shape or self.item())
 
     def __float__(self) -> float:
@@ -167,7 +167,7 @@ class DeviceArray(Exported):
             "typestr": view.dtype.str,
             "data": (view.ptr, False),
             "strides": None if is_contiguous(view) else view.strides,
-            # A consumer would wait for it. A graph's launch does that instead.
+            # A consumer would wait for the stream, which a capture forbids. The graph's launch waits instead.
             "stream": None if view.memory.gpu.is_captured_here() else view.memory.home,
         }
 

@@ -1,4 +1,4 @@
-"""DLPack in and out. `cuda.core` and NumPy own the tensors; this checks what they do not."""
+"""DLPack import and export. `cuda.core` and NumPy own the tensors; this checks what they do not."""
 
 import ctypes
 import functools
@@ -26,15 +26,12 @@ _NO_ORDERING = -1
 _VERSION = (1, 3)
 _NUMPY_TAKES_VERSIONS = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 
-_is_named = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_IsValid", ctypes.pythonapi)
-)
-_pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
+_CAPSULE_AND_NAME = ctypes.py_object, ctypes.c_char_p
+_is_named = ctypes.PYFUNCTYPE(ctypes.c_int, *_CAPSULE_AND_NAME)(("PyCapsule_IsValid", ctypes.pythonapi))
+_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, *_CAPSULE_AND_NAME)(("PyCapsule_GetPointer", ctypes.pythonapi))
 
 
-class _TensorStart(ctypes.Structure):
+class _DLTensorPrefix(ctypes.Structure):
     _fields_ = (
         ("data", ctypes.c_void_p),
         ("device_and_rank", ctypes.c_int32 * 3),
@@ -43,18 +40,18 @@ class _TensorStart(ctypes.Structure):
     )
 
 
-class _VersionedStart(ctypes.Structure):
+class _VersionedPrefix(ctypes.Structure):
     _fields_ = (
         ("version", ctypes.c_uint32 * 2),
         ("context_and_deleter", ctypes.c_void_p * 2),
         ("flags", ctypes.c_uint64),
-        ("tensor", _TensorStart),
+        ("tensor", _DLTensorPrefix),
     )
 
 
 @dataclass
 class _Capsule:
-    """Hands on a capsule that was already made."""
+    """A DLPack producer that hands on an existing capsule."""
 
     capsule: object
     device: tuple[int, int]
@@ -80,21 +77,21 @@ def _cuda_core() -> Any:
 
 
 def read(name: str, value: Any, stream: int | None, is_read_only: bool = False) -> Array:
-    """On a GPU, the producer makes the stream wait for the values."""
+    """View an array through DLPack. On a GPU, the producer makes `stream` wait for the values."""
     kind, ordinal = map(int, value.__dlpack_device__())
     if kind not in (_CPU, _PINNED, _CUDA, _MANAGED):
         raise ArgumentTypeError(
             f"{name} is on a device of DLPack's type {kind}", "Move it to the CPU or an NVIDIA GPU."
         )
     gpu = open_gpu(ordinal) if kind in (_CUDA, _MANAGED) else None
-    home = stream or LEGACY
-    if gpu and (gpu.is_captured(home) or gpu.is_captured_here()):
-        home = LEGACY
+    stream = stream or LEGACY
+    if gpu and (gpu.is_captured(stream) or gpu.is_captured_here()):
+        stream = LEGACY
         with gpu.handover() as handover:  # a captured stream cannot wait for the producer, so the host does
             capsule = _export(value, handover)
     else:
-        capsule = _export(value, home if gpu else None)
-    tensor, flags = _look_inside(name, capsule)
+        capsule = _export(value, stream if gpu else None)
+    tensor, flags = _unpack(name, capsule)
     is_copy = bool(flags & _COPIED)
     is_read_only |= is_copy or bool(flags & _READ_ONLY)  # what is written to a copy is lost
     code = tensor.code  # to be put back, since a producer may hand out one tensor again and again
@@ -108,25 +105,18 @@ def read(name: str, value: Any, stream: int | None, is_read_only: bool = False) 
         return host_view(layout, array.ctypes.data, array, is_read_only)
 
     view = _cuda_core().utils.StridedMemoryView.from_dlpack(checked, _NO_ORDERING)
-    form = ShapeDtype(view.shape, BFLOAT16 if is_bfloat else view.dtype)
+    spec = ShapeDtype(view.shape, BFLOAT16 if is_bfloat else view.dtype)
     tensor.code = code
-    # They wrap round, because CuPy divides a negative stride as if it were unsigned.
-    strides = view.strides and [ctypes.c_int64(n * form.dtype.itemsize).value for n in view.strides]
+    # The products wrap round to 64 bits, because CuPy divides a negative stride as if it were unsigned.
+    strides = view.strides and [ctypes.c_int64(n * spec.dtype.itemsize).value for n in view.strides]
+    owner = view, value
     return borrow(
-        name,
-        (view, value),
-        ordinal,
-        home,
-        view.ptr,
-        form,
-        strides,
-        is_read_only=is_read_only,
-        is_copy=is_copy,
+        name, owner, ordinal, stream, view.ptr, spec, strides, is_read_only=is_read_only, is_copy=is_copy
     )
 
 
 def _export(value: Any, stream: int | None) -> object:
-    """There is no stream on the host."""
+    """Ask for a capsule, a versioned one if both sides can. `stream` is None on the host."""
     options = {"stream": stream} if stream else {}
     newest = {"max_version": _VERSION} if stream or _NUMPY_TAKES_VERSIONS else {}
     try:
@@ -135,22 +125,22 @@ def _export(value: Any, stream: int | None) -> object:
         return value.__dlpack__(**options)
 
 
-def _look_inside(name: str, capsule: object) -> tuple[_TensorStart, int]:
-    """The tensor, and its flags."""
-    if not (start := _versioned(capsule)):
-        return _TensorStart.from_address(_pointer_in(capsule, b"dltensor")), 0
-    if start.version[0] != _VERSION[0]:
-        raise ArgumentTypeError(f"{name} has version {start.version[0]} of DLPack", "Upgrade alkajit.")
-    return start.tensor, start.flags
+def _unpack(name: str, capsule: object) -> tuple[_DLTensorPrefix, int]:
+    """The capsule's tensor, and its flags."""
+    if not (prefix := _versioned(capsule)):
+        return _DLTensorPrefix.from_address(_pointer(capsule, b"dltensor")), 0
+    if prefix.version[0] != _VERSION[0]:
+        raise ArgumentTypeError(f"{name} has version {prefix.version[0]} of DLPack", "Upgrade alkajit.")
+    return prefix.tensor, prefix.flags
 
 
-def _versioned(capsule: object) -> _VersionedStart | None:
+def _versioned(capsule: object) -> _VersionedPrefix | None:
     name = b"dltensor_versioned"
-    return _VersionedStart.from_address(_pointer_in(capsule, name)) if _is_named(capsule, name) else None
+    return _VersionedPrefix.from_address(_pointer(capsule, name)) if _is_named(capsule, name) else None
 
 
 class Exported:
-    """The producer's side of the protocol."""
+    """A `GpuView` as a DLPack producer."""
 
     __slots__ = ("_view",)
 
@@ -196,6 +186,6 @@ class Exported:
 
 
 def _marked_as_copy(capsule: object) -> object:
-    if start := _versioned(capsule):
-        start.flags |= _COPIED
+    if prefix := _versioned(capsule):
+        prefix.flags |= _COPIED
     return capsule

@@ -18,7 +18,7 @@ from .adapter import Allocator, Array, GpuAdapter
 from .jax_internals import enable_x64
 
 
-class _Jax(GpuAdapter):
+class _JaxAdapter(GpuAdapter):
     def read(self, name: str, value: Any, stream: int | None) -> Array:
         if isinstance(value, jax.core.Tracer):
             raise UnsupportedError(
@@ -30,35 +30,35 @@ class _Jax(GpuAdapter):
         return dlpack.read(name, value, stream, is_read_only=True)
 
     def from_host(self, array: NDArray[Any]) -> Any:
-        with _exactly_and_now():
+        with _eager_x64():
             return jax.device_put(array, jax.local_devices(backend="cpu")[0])
 
-    def allocator(self, forms: Sequence[ShapeDtype], gpu: Gpu, stream: int) -> Allocator:
-        """JAX takes most of a GPU's memory at its start, so results come from there too."""
-        device = next(one for one in jax.local_devices(backend="gpu") if one.local_hardware_id == gpu.ordinal)
+    def allocator(self, specs: Sequence[ShapeDtype], gpu: Gpu, stream: int) -> Allocator:
+        """Allocate through JAX, which takes most of a GPU's memory as it starts."""
+        device = next(dev for dev in jax.local_devices(backend="gpu") if dev.local_hardware_id == gpu.ordinal)
 
         def allocate(addresses: list[Any]) -> list[Any]:
             try:
-                with _exactly_and_now(), jax.default_device(device):
-                    return [jax.numpy.empty(shape, dtype) for shape, dtype in forms]
+                with _eager_x64(), jax.default_device(device):
+                    return [jax.numpy.empty(shape, dtype) for shape, dtype in specs]
             except (RuntimeError, ValueError) as error:
                 if "RESOURCE_EXHAUSTED" not in str(error):
                     raise
-                raise gpu.out_of_memory(sum(form.nbytes for form in forms)) from None
+                raise gpu.out_of_memory(sum(spec.nbytes for spec in specs)) from None
 
         return allocate
 
     def deliver(self, result: Any, view: GpuView) -> Any:
-        """JAX takes `result` to be ready. A new array on the same memory waits for our stream."""
-        with _exactly_and_now():
+        """Return a new array on the same memory that waits for our stream. JAX takes `result` to be ready."""
+        with _eager_x64():
             return jax.dlpack.from_dlpack(dlpack.Exported(view)) if view.ptr else result
 
 
 @contextlib.contextmanager
-def _exactly_and_now() -> Iterator[None]:
-    """Otherwise JAX narrows float64 in silence, and inside a trace makes no array."""
+def _eager_x64() -> Iterator[None]:
+    """Make JAX keep float64, and create concrete arrays even inside a trace."""
     with enable_x64(True), jax.ensure_compile_time_eval():
         yield
 
 
-ADAPTER = _Jax()
+ADAPTER = _JaxAdapter()

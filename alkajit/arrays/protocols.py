@@ -15,7 +15,7 @@ from . import dlpack
 from .adapter import Array, ArrayAdapter, borrow
 
 
-class _Protocols(ArrayAdapter):
+class _ProtocolAdapter(ArrayAdapter):
     def read(self, name: str, value: Any, stream: int | None) -> Array:
         if interface := _preferred_interface(value):
             return _read_interface(name, value, interface)
@@ -30,17 +30,17 @@ class _Protocols(ArrayAdapter):
             array.memory.gpu.wait(array.memory.home)
 
 
-PROTOCOLS: ArrayAdapter = _Protocols()
+PROTOCOLS: ArrayAdapter = _ProtocolAdapter()
 
 
 def has_protocol(value: Any) -> bool:
-    """Not by `hasattr`: a wrapper that adds units may pass on any attribute of the array inside."""
+    """Whether the value itself has a protocol. `hasattr` would see through a wrapper that adds units."""
     names = ("__dlpack__", "__cuda_array_interface__")
     return any(hasattr(type(value), name) or name in getattr(value, "__dict__", ()) for name in names)
 
 
 def _preferred_interface(value: Any) -> dict[str, Any] | None:
-    """One that names its stream lets us order both ways."""
+    """The `__cuda_array_interface__`, if there is no DLPack or if it names a stream to order both ways."""
     if not hasattr(value, "__dlpack__"):
         return dict(value.__cuda_array_interface__)
     try:
@@ -58,15 +58,14 @@ def _read_interface(name: str, value: Any, interface: dict[str, Any]) -> GpuView
             f"{name} has version {interface['version']} of __cuda_array_interface__", "Upgrade alkajit."
         )
     address, is_read_only = interface["data"]
-    form = ShapeDtype(tuple(map(operator.index, interface["shape"])), np.dtype(interface["typestr"]))
+    spec = ShapeDtype(tuple(map(operator.index, interface["shape"])), np.dtype(interface["typestr"]))
     stream = interface.get("stream")
     # Numba names no stream for its default one, on which work may yet be queued.
-    home = LEGACY if stream is None else read_stream(f"the stream of {name}", stream)
-    address = operator.index(address or 0) if form.nbytes else 0
+    stream = LEGACY if stream is None else read_stream(f"the stream of {name}", stream)
+    address = operator.index(address or 0) if spec.nbytes else 0
     ordinal = driver.device_of(address) or 0
-    view = borrow(
-        name, value, ordinal, home, address, form, interface.get("strides"), is_read_only=is_read_only
-    )
+    strides = interface.get("strides")
+    view = borrow(name, value, ordinal, stream, address, spec, strides, is_read_only=is_read_only)
     low, high = span(view)
     if address and not all(map(view.memory.gpu.can_reach, (address + low, address + high - 1))):
         raise ArgumentValueError(f"{name} does not lie in a GPU's memory", "Check its address and its shape.")

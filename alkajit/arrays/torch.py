@@ -29,23 +29,22 @@ _count_dispatch_modes, _forward_state = INTERNALS.count_dispatch_modes, INTERNAL
 _empty_on_current_device = INTERNALS.empty_on_current_device
 
 
-def _glance(value: Any) -> tuple[object, int]:
-    address = value.data_ptr()
-    is_special = (
-        (value.requires_grad and torch.is_grad_enabled())
-        or value.is_conj()
-        or value.is_neg()
-        or (_forward_state[FORWARD_LEVEL] >= 0 and carries_gradient(value))
-        or (_count_dispatch_modes() > 0 and INTERNALS.make_fx_mode() is not None)
-    )
-    alignment = address & ALIGNMENT_BITS if address else None
-    return (value.dtype, value.shape, value.stride(), value.get_device(), alignment, is_special), address
-
-
-class _Torch(StreamOrderedAdapter):
-    dispatch_key = staticmethod(_glance)
+class _TorchAdapter(StreamOrderedAdapter):
     current_stream = staticmethod(_current_stream)
     keeps_memory_for_graphs = True
+
+    @staticmethod
+    def dispatch_key(value: Any) -> tuple[object, int]:
+        address = value.data_ptr()
+        is_special = (
+            (value.requires_grad and torch.is_grad_enabled())
+            or value.is_conj()
+            or value.is_neg()
+            or (_forward_state[FORWARD_LEVEL] >= 0 and carries_gradient(value))
+            or (_count_dispatch_modes() > 0 and INTERNALS.make_fx_mode() is not None)
+        )
+        alignment = address & ALIGNMENT_BITS if address else None
+        return (value.dtype, value.shape, value.stride(), value.get_device(), alignment, is_special), address
 
     def read(self, name: str, value: Any, stream: int | None) -> Array:
         check(name, value)
@@ -56,18 +55,10 @@ class _Torch(StreamOrderedAdapter):
             if tensor.numel() and not tensor.data_ptr():
                 raise ArgumentValueError(f"{name} has no memory", "Pass a tensor that holds its values.")
             return host_view(layout, tensor.data_ptr(), tensor, is_copy)
-        ordinal = tensor.get_device()
-        return borrow(
-            name,
-            (tensor, tensor.untyped_storage()),  # a graph outlives an assignment to its `data`
-            ordinal,
-            _current_stream(ordinal) or LEGACY,
-            tensor.data_ptr(),
-            ShapeDtype(layout.shape, dtype),
-            layout.strides,
-            allocator=self,
-            is_copy=is_copy,
-        )
+        ordinal, address, spec = tensor.get_device(), tensor.data_ptr(), ShapeDtype(layout.shape, dtype)
+        owner = tensor, tensor.untyped_storage()  # a graph outlives an assignment to its `data`
+        current, strides = _current_stream(ordinal) or LEGACY, layout.strides
+        return borrow(name, owner, ordinal, current, address, spec, strides, allocator=self, is_copy=is_copy)
 
     def supports_fast_path(self, value: Any, view: GpuView) -> bool:
         return isinstance(owner := view.memory.owner, tuple) and owner[0] is value
@@ -78,13 +69,9 @@ class _Torch(StreamOrderedAdapter):
     def making_current(self, gpu: Gpu, stream: int) -> AbstractContextManager[object]:
         if stream == (_current_stream(gpu.ordinal) or LEGACY):
             return nullcontext()
-        is_default = stream == LEGACY
-        wrapped = (
-            torch.cuda.default_stream(gpu.ordinal)
-            if is_default
-            else torch.cuda.ExternalStream(stream, gpu.ordinal)
-        )
-        return torch.cuda.stream(wrapped)  # type: ignore[no-any-return]
+        cuda, ordinal = torch.cuda, gpu.ordinal
+        wrapped = cuda.default_stream(ordinal) if stream == LEGACY else cuda.ExternalStream(stream, ordinal)
+        return cuda.stream(wrapped)  # type: ignore[no-any-return]
 
     def current_gpu(self) -> int | None:
         return _current_device() if torch.cuda.is_initialized() else None
@@ -94,21 +81,21 @@ class _Torch(StreamOrderedAdapter):
         with self.making_current(gpu, stream), INTERNALS.private_pool(gpu.ordinal) as owner:
             yield owner
 
-    def allocator(self, forms: Sequence[ShapeDtype], gpu: Gpu, stream: int) -> Allocator:
-        layouts = [(shape, contiguous_strides(shape, 1), torch_dtype(dtype)) for shape, dtype in forms]
+    def allocator(self, specs: Sequence[ShapeDtype], gpu: Gpu, stream: int) -> Allocator:
+        layouts = [(shape, contiguous_strides(shape, 1), torch_dtype(dtype)) for shape, dtype in specs]
         ordinal = gpu.ordinal
 
         def allocate(addresses: list[Any]) -> list[Any]:
             if _current_device() != ordinal:
                 with torch.cuda.device(ordinal):
-                    return self.allocator(forms, gpu, stream)(addresses)
+                    return self.allocator(specs, gpu, stream)(addresses)
             tensors = []
             try:
                 for layout in layouts:
                     tensors.append(tensor := _empty_on_current_device(*layout))
                     addresses.append(tensor.data_ptr())
             except torch.cuda.OutOfMemoryError:
-                raise gpu.out_of_memory(sum(form.nbytes for form in forms)) from None
+                raise gpu.out_of_memory(sum(spec.nbytes for spec in specs)) from None
             return tensors
 
         return allocate
@@ -123,12 +110,14 @@ def torch_dtype(dtype: np.dtype[Any]) -> Any:
 
 
 def carries_gradient(value: Any) -> bool:
+    """Whether autograd is tracking the tensor, in reverse or in forward mode."""
     return (value.requires_grad and torch.is_grad_enabled()) or (
         _forward_state[FORWARD_LEVEL] >= 0 and forward_ad.unpack_dual(value).tangent is not None
     )
 
 
 def check(name: str, value: Any) -> None:
+    """Refuse a tensor that a kernel cannot read as plain memory, or whose gradient would be lost."""
     if type(value) not in (torch.Tensor, torch.nn.Parameter):
         raise ArgumentTypeError(f"{name} is of type {type(value).__name__}", "Pass a plain tensor.")
     if value.layout != torch.strided or value.is_nested or value.device.type not in ("cpu", "cuda"):
@@ -150,4 +139,4 @@ def check(name: str, value: Any) -> None:
         )
 
 
-ADAPTER = _Torch()
+ADAPTER = _TorchAdapter()

@@ -1,4 +1,4 @@
-"""`alkajit doctor`: what was found, and how to mend what was not."""
+"""`alkajit doctor`: what was found, and how to fix what was not."""
 
 import os
 import platform
@@ -28,7 +28,7 @@ _LABEL_WIDTH = 11
 
 
 def report() -> int:
-    """Print the report. Having no GPU is no failure; anything else that does not work is."""
+    """Print the report, and return the exit status. Having no GPU is no failure; any other fault is."""
     checks: dict[str, Callable[[], str]] = {
         "alkajit": lambda: f"{__version__} on Python {platform.python_version()}, {platform.platform()}",
         "packages": lambda: ", ".join(f"{name} {_version(name)}" for name in _PACKAGES),
@@ -68,9 +68,8 @@ def _llvm() -> str:
 def _cpu() -> str:
     host = detect_host()
     library = "libmvec" if host.libmvec_letter else "scalar libm"
-    return (
-        f"{host.cpu}, {8 * host.vector_bytes}-bit vectors, {library}, {thread_count()} threads; {_try('cpu')}"
-    )
+    vectors = f"{8 * host.vector_bytes}-bit vectors"
+    return f"{host.cpu}, {vectors}, {library}, {thread_count()} threads; {_run_test('cpu')}"
 
 
 def _libdevice() -> str:
@@ -84,7 +83,7 @@ def _ptxas() -> str:
 
 
 def _cache() -> str:
-    """A cache that does not work only costs time."""
+    """Describe the disk cache. A broken one is no failure, since it only costs time."""
     remedy = "set ALKAJIT_CACHE_DIR to a folder of your own"
     try:
         summary = disk.summary()
@@ -104,10 +103,10 @@ def _driver() -> str:
 
 def _gpu(ordinal: int) -> str:
     info = driver.usable_device(ordinal)
-    return f"{info.name}, sm_{info.capability}, {info.memory / 2**30:.0f} GiB; {_try(f'cuda:{ordinal}')}"
+    return f"{info.name}, sm_{info.capability}, {info.memory / 2**30:.0f} GiB; {_run_test(f'cuda:{ordinal}')}"
 
 
-def _try(device: str) -> str:
+def _run_test(device: str) -> str:
     x, values = sp.Symbol("x"), np.linspace(0, 1, 101)
     sines = evaluate_now([x], sp.sin(x), [values], Options(device))
     if not np.allclose(sines, np.sin(values), rtol=1e-14, atol=0):

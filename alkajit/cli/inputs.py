@@ -30,7 +30,7 @@ _ENCODINGS = {
 
 
 def read_sources(texts: Sequence[str], file: str | None) -> list[Source]:
-    """The arguments' expressions, and then the file's. Blank lines and comments are passed over."""
+    """Collect the expressions of the arguments and then of the file, less blank lines and comments."""
     documents = [(f"expression {number}", text, False) for number, text in enumerate(texts, 1)]
     if file is not None:
         origin = "standard input" if file == "-" else file
@@ -46,7 +46,7 @@ def read_sources(texts: Sequence[str], file: str | None) -> list[Source]:
 
 
 def read_variable_list(text: str) -> list[str]:
-    """Names separated by commas or spaces."""
+    """Parse the names of --vars, which commas or spaces separate."""
     source = Source(text, "--vars")
     names: dict[str, None] = {}
     for token in tokenize(source):
@@ -61,7 +61,7 @@ def read_variable_list(text: str) -> list[str]:
 def split_assignments(
     words: Sequence[str], read: Callable[[str, str], Any]
 ) -> tuple[list[str], dict[str, Any]]:
-    """The words that are expressions, and the values that the others give to names."""
+    """Split command-line words into expressions and NAME=VALUE pairs, whose values `read` parses."""
     texts: list[str] = []
     values: dict[str, Any] = {}
     for word in words:
@@ -78,6 +78,7 @@ def split_assignments(
 
 
 def read_range(name: str, text: str) -> Range:
+    """Parse LOW:HIGH, or one number."""
     if len(parts := text.split(":")) > 2:
         raise ArgumentValueError(f"the range of {name} has {len(parts)} parts", _RANGE_FORMS)
     ends = [parse_number(Source(part, f"the range of {name}"), _RANGE_FORMS) for part in parts]
@@ -85,6 +86,7 @@ def read_range(name: str, text: str) -> Range:
 
 
 def read_value(name: str, text: str) -> Any:
+    """Parse a number or START:STOP:COUNT, or load a .npy file."""
     if text.lower().endswith(".npy"):
         return _read_array(name, text)
     if _FILE_SUFFIX.search(text.partition("#")[0]):
@@ -96,12 +98,10 @@ def read_value(name: str, text: str) -> Any:
     if len(parts) not in (1, 3):
         raise ArgumentValueError(f"the value of {name} has {len(parts)} parts", _VALUE_FORMS)
     numbers = [parse_number(Source(part, f"the value of {name}"), _VALUE_FORMS) for part in parts]
-    if len(numbers) == 1:
-        return numbers[0]
-    return _spaced(name, *numbers)
+    return numbers[0] if len(numbers) == 1 else _linspace(name, *numbers)
 
 
-def _spaced(name: str, start: float, stop: float, count: float) -> Any:
+def _linspace(name: str, start: float, stop: float, count: float) -> Any:
     if not (math.isfinite(start) and math.isfinite(stop)):
         raise ArgumentValueError(
             f"the range of {name} has an end that is not finite", "Give finite ends, as in 0:1:101."

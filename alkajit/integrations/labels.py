@@ -5,23 +5,22 @@ from typing import Any
 
 from alkajit.errors import ArgumentValueError, AxisError, ShapeError
 from alkajit.runtime.reduction_axes import Reduction
-from .autograd.abstract_call import Shape
+from .abstract_eval import Shape
 
 
-def numbered(reduction: Reduction, names: Sequence[Hashable]) -> Reduction:
-    """With the numbers of the axes that it names."""
+def with_axis_numbers(reduction: Reduction, names: Sequence[Hashable]) -> Reduction:
+    """Replace the reduction's axis names by their positions in `names`."""
     if reduction.axes is None:
         return reduction
     for axis in reduction.axes:
         if isinstance(axis, str) and axis not in names:
             raise AxisError(f"there is no axis {axis!r}", f"The values' axes are {tuple(names)}.")
-    return reduction._replace(
-        axes=tuple([names.index(axis) if isinstance(axis, str) else axis for axis in reduction.axes])
-    )
+    axes = [names.index(axis) if isinstance(axis, str) else axis for axis in reduction.axes]
+    return reduction._replace(axes=tuple(axes))
 
 
 def check_unlabelled(name: str, shape: Shape, labelled: Shape, moved: Iterable[tuple[int, int]]) -> None:
-    """An array without labels takes those of the aligned values, by position.
+    """Check that an array without labels can take those of the aligned values, by position.
 
     `moved` has each axis of theirs that alignment changed: its number from the end, and its former length.
     """
@@ -39,7 +38,7 @@ def check_unlabelled(name: str, shape: Shape, labelled: Shape, moved: Iterable[t
 
 
 def check_order(name: str, members: Sequence[str | None], labels: Iterable[Any]) -> None:
-    """A group unpacks by position, so labels that name its members must agree with that."""
+    """Check that labels which name a group's members are in its order, since it unpacks by position."""
     for member, label in zip(members, labels, strict=False):
         if str(label) != member and str(label) in members:
             raise ArgumentValueError(
@@ -49,7 +48,7 @@ def check_order(name: str, members: Sequence[str | None], labels: Iterable[Any])
 
 
 def by_name(name: str, members: Sequence[str | None], columns: Any) -> list[Any]:
-    """Of a DataFrame or a Dataset, which has no order that could be relied on."""
+    """Match a group's members by name to a DataFrame's or Dataset's columns, whose order is unreliable."""
     labels = list(columns)
     texts = list(map(str, labels))
     for member in members:
@@ -63,7 +62,7 @@ def by_name(name: str, members: Sequence[str | None], columns: Any) -> list[Any]
 
 
 def check_tables(name: str, labels: Any, other_name: str, other_labels: Any) -> None:
-    """Tables are read by position. Aligning them would change what an index means."""
+    """Check that two tables' labels agree. Aligning tables would change what an index means."""
     shared = min(len(labels), len(other_labels))
     if not labels[:shared].equals(other_labels[:shared]):
         raise ArgumentValueError(

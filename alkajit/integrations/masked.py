@@ -1,4 +1,4 @@
-"""NumPy's masked arrays. A point is masked if any value is, and no kernel sees a hidden number."""
+"""NumPy's masked arrays. A point is masked if any value is, and no kernel sees a masked number."""
 
 import functools
 import math
@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from alkajit.dispatch.flat_function import FlatFunction
 from alkajit.runtime.values import read_host_array
-from .abstract_eval import sizes_of
+from .abstract_eval import eval_checked
 from .wrapper import Wrapper, is_masked
 
-# What a masked point counts as.
-_NEUTRAL = {
+# The identity of each reduction, which stands in for a masked point.
+_IDENTITIES = {
     **dict.fromkeys(["sum", "mean", "norm", "any"], 0.0),
     **dict.fromkeys(["prod", "all"], 1.0),
     **dict.fromkeys(["min", "argmin"], math.inf),
@@ -23,7 +23,7 @@ _NEUTRAL = {
 }
 
 
-class _Masked(Wrapper):
+class _MaskedWrapper(Wrapper):
     description = "a masked array"
 
     def claims(self, value: Any) -> bool:
@@ -31,72 +31,70 @@ class _Masked(Wrapper):
 
     accepts = claims
 
-    def members(self, name: str, names: Sequence[str | None], value: Any) -> Sequence[Any] | None:
-        # Without the ellipsis, a masked scalar would lose its dtype.
-        return [value[row, ...] for row in range(len(value))] if value.shape else None
-
-    def call(self, task: FlatFunction, values: Sequence[Any]) -> list[Any]:
-        call = MaskedCall(task, values)
-        if task.reduction:
-            return [
-                with_mask(one, is_all_masked(call.counts, call.lanes.length)) for one in call.reduced(task)
-            ]
+    def call(self, function: FlatFunction, values: Sequence[Any]) -> list[Any]:
+        call = MaskedCall(function, values)
+        if function.reduction:
+            mask = is_all_masked(call.counts, call.rows.length)
+            return [with_mask(result, mask) for result in call.reduced(function)]
         first = next(filter(is_masked, values))
-        return [with_mask(result, call.hidden, first) for result in call.results(task)]
+        return [with_mask(result, call.mask, first) for result in call.results(function)]
 
 
 class MaskedCall:
-    """Its methods take the task, with any reduction over the same axes, and give plain results."""
+    """A call's values with their masks taken off, and the mask of its points.
 
-    def __init__(self, task: FlatFunction, given: Sequence[Any]) -> None:
-        self._values = list(map(_filled, task.names, given))
-        sizes = sizes_of(task, self._values)
-        self.lanes, self._dtype = sizes.lanes, sizes.dtype
-        masks = {n: np.asarray(np.ma.getmask(one)) for n, one in enumerate(given) if is_masked(one)}
-        masks = {number: mask for number, mask in masks.items() if mask.any()}
-        tables = {number: masks.pop(number) for number in sizes.entries if number in masks}
-        hidden = functools.reduce(operator.or_, masks.values(), np.False_)
-        if tables and not hidden.all():
-            reads = task.masked_reads(tuple(tables), self._dtype)
-            hidden = hidden | reads([*self._values, *tables.values()])[0]
-        self.hidden = np.broadcast_to(hidden, sizes.shape)
+    The methods take the function, with any reduction over the same axes, and return plain results.
+    """
+
+    def __init__(self, function: FlatFunction, given: Sequence[Any]) -> None:
+        self._values = list(map(_filled, function.names, given))
+        call = eval_checked(function, self._values)
+        self.rows, self._dtype = call.rows, call.dtype
+        masks = {n: np.asarray(np.ma.getmask(value)) for n, value in enumerate(given) if is_masked(value)}
+        masks = {number: own for number, own in masks.items() if own.any()}
+        tables = {number: masks.pop(number) for number in call.entries if number in masks}
+        mask = functools.reduce(operator.or_, masks.values(), np.False_)
+        if tables and not mask.all():
+            reads = function.masked_reads(tuple(tables), self._dtype)
+            mask = mask | reads([*self._values, *tables.values()])[0]
+        self.mask = np.broadcast_to(mask, call.shape)
 
     @functools.cached_property
     def counts(self) -> NDArray[Any]:
-        """Of the points that each lane has left."""
-        return np.asarray(self.lanes.length - np.count_nonzero(self.hidden, tuple(self.lanes.reduced_axes)))
+        """The number of unmasked points in each reduction row."""
+        return np.asarray(self.rows.length - np.count_nonzero(self.mask, tuple(self.rows.reduced_axes)))
 
-    def results(self, task: FlatFunction) -> list[Any]:
-        """Nothing runs if all is hidden, since the 0 in place of a scalar might be refused as an index."""
-        if self.hidden.size and self.hidden.all():
-            return [np.zeros(*form) for form in sizes_of(task, self._values).results]
-        return task(self._values)
+    def results(self, function: FlatFunction) -> list[Any]:
+        """Call the function, unless all is masked: a scalar's stand-in 0 might be refused as an index."""
+        if self.mask.size and self.mask.all():
+            return [np.zeros(*spec) for spec in eval_checked(function, self._values).results]
+        return function(self._values)
 
-    def reduced(self, task: FlatFunction) -> list[Any]:
-        assert task.reduction
-        name, lanes, hidden = task.reduction.name, self.lanes, self.hidden
-        if hidden.all() or not hidden.any():
-            return self.results(task)
-        reduction = task.reduction._replace(name="sum") if name == "mean" else task.reduction
-        results = task.mask_to_identity(_NEUTRAL[name], self._dtype).reducing(reduction)(
-            [*self._values, hidden]
-        )
+    def reduced(self, function: FlatFunction) -> list[Any]:
+        """Reduce the unmasked points."""
+        assert function.reduction
+        name, rows, mask = function.reduction.name, self.rows, self.mask
+        if mask.all() or not mask.any():
+            return self.results(function)
+        reduction = function.reduction._replace(name="sum") if name == "mean" else function.reduction
+        masking = function.mask_to_identity(_IDENTITIES[name], self._dtype).reducing(reduction)
+        results = masking([*self._values, mask])
         if name == "mean":
-            pairs = zip(results, sizes_of(task, self._values).results, strict=True)
-            return [divided(total, self.counts).astype(form.dtype) for total, form in pairs]
+            pairs = zip(results, eval_checked(function, self._values).results, strict=True)
+            return [divided(total, self.counts).astype(spec.dtype) for total, spec in pairs]
         if name in ("argmin", "argmax"):
-            by_lane = hidden.transpose(lanes.kept_axes + lanes.reduced_axes).reshape(*lanes.shape, -1)
-            return [_not_hidden(np.asarray(result), by_lane) for result in results]
+            by_row = mask.transpose(rows.kept_axes + rows.reduced_axes).reshape(*rows.shape, -1)
+            return [_unmasked_indices(np.asarray(result), by_row) for result in results]
         return results
 
 
 def is_all_masked(counts: NDArray[Any], length: int) -> Any:
-    """By lane. As in numpy.ma, one of no points is not."""
+    """Whether each reduction row is masked. As in `numpy.ma`, an empty row is not."""
     return (counts == 0) & bool(length)
 
 
 def divided(totals: Any, counts: Any) -> NDArray[Any]:
-    """Part by part, since a complex division makes NaN of the partner of an infinite part."""
+    """Divide sums by counts, part by part: a complex division turns an infinite part's partner into NaN."""
     means = np.array(totals, np.result_type(totals.dtype, np.float64))
     with np.errstate(all="ignore"):
         for part in (means.real, means.imag) if means.dtype.kind == "c" else (means,):
@@ -104,10 +102,10 @@ def divided(totals: Any, counts: Any) -> NDArray[Any]:
     return means
 
 
-def _not_hidden(indices: NDArray[Any], by_lane: NDArray[np.bool_]) -> NDArray[Any]:
-    """A masked point wins only by a tie with all the others, so the first of those is meant."""
-    masks = np.broadcast_to(by_lane, (*indices.shape, by_lane.shape[-1]))
-    return np.where(np.take_along_axis(masks, indices[..., None], -1)[..., 0], by_lane.argmin(-1), indices)
+def _unmasked_indices(indices: NDArray[Any], by_row: NDArray[np.bool_]) -> NDArray[Any]:
+    """Move each index of a masked point to the first unmasked point: it can only have won by a tie."""
+    masks = np.broadcast_to(by_row, (*indices.shape, by_row.shape[-1]))
+    return np.where(np.take_along_axis(masks, indices[..., None], -1)[..., 0], by_row.argmin(-1), indices)
 
 
 def _filled(name: str, value: Any) -> Any:
@@ -120,6 +118,7 @@ def _filled(name: str, value: Any) -> Any:
 
 
 def with_mask(result: Any, mask: Any, like: Any = None) -> Any:
+    """Attach a mask to a result, with the hardness and the fill value of `like`."""
     if not result.shape:
         return np.ma.masked if mask else result[()]
     masked: Any = np.ma.MaskedArray(result, np.broadcast_to(mask, result.shape).copy())
@@ -136,4 +135,4 @@ def with_mask(result: Any, mask: Any, like: Any = None) -> Any:
     return masked
 
 
-WRAPPER = _Masked()
+WRAPPER = _MaskedWrapper()

@@ -30,7 +30,7 @@ def wrapper_of(value: Any) -> Wrapper | None:
 
 
 def call_wrapped(
-    task: "FlatFunction", values: Sequence[Any], has_out: bool, has_stream: bool
+    flat: "FlatFunction", values: Sequence[Any], has_out: bool, has_stream: bool
 ) -> list[Any] | None:
     """Hand a call to the first wrapper that claims one of its values. Return None if none does."""
     found = {ranked: number for number, value in enumerate(values) if (ranked := _ranked(value))}
@@ -40,16 +40,16 @@ def call_wrapped(
     if has_out or has_stream:
         keyword = "out" if has_out else "stream"
         raise UnsupportedError(
-            f"{task.names[found[first]]} is {wrapper.description}, which a call with {keyword}= cannot take",
+            f"{flat.names[found[first]]} is {wrapper.description}, which a call with {keyword}= cannot take",
             f"Leave out {keyword}=, or pass plain arrays.",
         )
-    for name, value in zip(task.names, values, strict=True):
+    for name, value in zip(flat.names, values, strict=True):
         if not wrapper.accepts(value) and (wrapper_of(value) or adapter_of(value)):
             raise ArgumentTypeError(
                 f"{name} is of type {type(value).__name__}, which cannot be mixed with {wrapper.description}",
                 "Convert one of them to the other's library, or to a NumPy array.",
             )
-    return wrapper.call(task, values)
+    return wrapper.call(flat, values)
 
 
 def _ranked(value: Any) -> tuple[int, Wrapper] | None:

@@ -20,7 +20,7 @@ class Wrapper(ABC):
     description: str  # as in "x is a Dask array"
 
     @abstractmethod
-    def call(self, task: "FlatFunction", values: Sequence[Any]) -> list[Any]:
+    def call(self, function: "FlatFunction", values: Sequence[Any]) -> list[Any]:
         """Return the function's results. This wrapper claims some value, and no earlier wrapper does."""
 
     def claims(self, value: Any) -> bool:
@@ -40,7 +40,8 @@ class Wrapper(ABC):
 
     def members(self, name: str, names: Sequence[str | None], value: Any) -> Sequence[Any] | None:
         """Unpack a value for a group of arguments that have these names. Return None for a scalar."""
-        return [value[row] for row in range(value.shape[0])] if value.shape else None
+        # Without the ellipsis, a masked scalar would lose its dtype.
+        return [value[row, ...] for row in range(value.shape[0])] if value.shape else None
 
 
 def check_dtype(name: str, dtype: Any) -> None:

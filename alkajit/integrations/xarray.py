@@ -1,10 +1,9 @@
 """DataArray, Variable and Dataset. They align and broadcast by name, as in `a + b + c`."""
 
-import contextlib
 import functools
 import math
 import operator
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,20 +13,20 @@ from alkajit.dispatch.flat_function import AbstractResult, FlatFunction
 from alkajit.errors import AlkajitError, ArgumentTypeError, AxisError, ShapeError
 from alkajit.runtime.reduction_axes import ReductionAxes
 from . import labels
-from .abstract_eval import outline_of
+from .abstract_eval import eval_unchecked
 from .wrapper import Wrapper, check_dtype, is_masked
 
 _WITH_COORDS = (xr.DataArray, xr.Dataset)
 
 
-class _Xarray(Wrapper):
+class _XarrayWrapper(Wrapper):
     description = "an xarray object"
 
     def claims(self, value: Any) -> bool:
-        return _is_ours(value)
+        return _is_xarray(value)
 
     def accepts(self, value: Any) -> bool:
-        return _is_ours(value) or _is_duck_array(value)
+        return _is_xarray(value) or _is_duck_array(value)
 
     def members(self, name: str, names: Sequence[str | None], value: Any) -> Sequence[Any] | None:
         if isinstance(value, xr.Dataset):
@@ -42,46 +41,54 @@ class _Xarray(Wrapper):
             value = value.data
         return [value[row, ...] for row in range(min(value.shape[0], len(names) + 1))]
 
-    def call(self, task: FlatFunction, given: Sequence[Any]) -> list[Any]:
+    def call(self, flat: FlatFunction, given: Sequence[Any]) -> list[Any]:
         values = [
-            value if _is_ours(value) else self.read(name, value)
-            for name, value in zip(task.names, given, strict=True)
+            value if _is_xarray(value) else self.read(name, value)
+            for name, value in zip(flat.names, given, strict=True)
         ]
-        outline, axes = outline_of(task, list(map(_checked, task.names, values)))
-        values = _with_tables_apart(task.names, outline, values)
-        ours = [number for number, value in enumerate(values) if _is_ours(value)]
-        if all(n in outline.entries and not axes[n].batch for n in ours) and any(one.batch for one in axes):
-            return task([value.data if _is_ours(value) else value for value in values])  # no axis has a name
-        having = {number: one for number, one in enumerate(values) if isinstance(one, _WITH_COORDS)}
-        datasets = [number for number, one in having.items() if isinstance(one, xr.Dataset)]
-        having = dict.fromkeys(datasets[:1]) | having  # a Dataset always counts as the left operand
-        with _aligning():
-            objects = xr.align(*having.values(), join=xr.get_options()["arithmetic_join"], copy=False)
-            coords = _as_in_a_sum([one.coords.to_dataset() for one in objects] or [xr.Dataset()])
-        aligned = [dict(zip(having, objects, strict=True)).get(n, one) for n, one in enumerate(values)]
+        abstract, axes = eval_unchecked(flat, list(map(_checked, flat.names, values)))
+        values = _with_tables_apart(flat.names, abstract, values)
+        ours = [number for number, value in enumerate(values) if _is_xarray(value)]
+        if all(n in abstract.entries and not axes[n].batch for n in ours) and any(batch for _, batch in axes):
+            return flat([arg.data if _is_xarray(arg) else arg for arg in values])  # no axis has a name
+        with_coords = {n: value for n, value in enumerate(values) if isinstance(value, _WITH_COORDS)}
+        datasets = [number for number, value in with_coords.items() if isinstance(value, xr.Dataset)]
+        with_coords = dict.fromkeys(datasets[:1]) | with_coords  # a Dataset always counts as the left operand
+        try:
+            objects = xr.align(*with_coords.values(), join=xr.get_options()["arithmetic_join"], copy=False)
+            coords = _as_in_a_sum([value.coords.to_dataset() for value in objects] or [xr.Dataset()])
+        except AlkajitError:
+            raise
+        except (TypeError, ValueError) as error:
+            raise ShapeError(
+                f"the xarray objects cannot be aligned: {error}",
+                "Give the values dimensions and coordinates that their own arithmetic can align.",
+            ) from error
+        by_argument = dict(zip(with_coords, objects, strict=True))
+        aligned = [by_argument.get(number, value) for number, value in enumerate(values)]
         if datasets:
-            return _datasets(task, values, aligned, coords, len(outline.results))
-        results, reduced = _variables(task, values, aligned, set(coords.coords))
+            return _datasets(flat, values, aligned, coords, len(abstract.results))
+        results, reduced = _variables(flat, values, aligned, set(coords.coords))
         if not objects:
             return results
-        name = _as_in_a_sum([xr.DataArray(0, name=one.name) for one in objects]).name
+        name = _as_in_a_sum([xr.DataArray(0, name=value.name) for value in objects]).name
         coords = _without_coords_along(coords, reduced).coords
         return [xr.DataArray(result, coords, name=name, attrs=result.attrs) for result in results]
 
 
-def _is_ours(value: Any) -> bool:
-    """Subclasses may carry more than labels."""
+def _is_xarray(value: Any) -> bool:
+    """Whether the value is of xarray's own classes. A subclass may carry more than labels."""
     return type(value) in (*_WITH_COORDS, xr.Variable, xr.IndexVariable)
 
 
 def _is_duck_array(value: Any) -> bool:
-    """One that xarray would hold as it is."""
+    """Whether the value is an array, other than a plain NumPy one, that xarray would hold unconverted."""
     is_duck = hasattr(type(value), "__array_function__") or hasattr(type(value), "__array_namespace__")
     return is_masked(value) or (is_duck and not isinstance(value, np.ndarray | np.generic))
 
 
 def _as_in_a_sum(parts: Sequence[Any]) -> Any:
-    """xarray's own arithmetic settles coordinates, names and attrs, on objects that hold nothing else."""
+    """Merge coordinates, names and attrs by xarray's own rules, by adding objects that hold nothing else."""
     return functools.reduce(operator.add, parts, 0)
 
 
@@ -89,34 +96,19 @@ def _without_coords_along(value: Any, dims: Sequence[Hashable]) -> Any:
     return value.drop_vars([name for name, coord in value.coords.items() if set(dims) & set(coord.dims)])
 
 
-@contextlib.contextmanager
-def _aligning() -> Iterator[None]:
-    try:
-        yield
-    except AlkajitError:
-        raise
-    except (TypeError, ValueError) as error:
-        raise ShapeError(
-            f"the xarray objects cannot be aligned: {error}",
-            "Give the values dimensions and coordinates that their own arithmetic can align.",
-        ) from error
-
-
-def _with_tables_apart(names: Sequence[str], outline: AbstractResult, values: Sequence[Any]) -> list[Any]:
-    """The indexed dimensions lose their coordinates and get names of their own, so they never align."""
+def _with_tables_apart(names: Sequence[str], abstract: AbstractResult, values: Sequence[Any]) -> list[Any]:
+    """Rename the tables' indexed dimensions and drop their coordinates, so that they never align."""
     apart = list(values)
     seen: dict[Hashable, tuple[str, Any]] = {}
-    for number in outline.entries:
+    for number in abstract.entries:
         name, table = names[number], values[number]
         if isinstance(table, xr.Dataset):
             raise ArgumentTypeError(f"{name} is indexed, but got a Dataset", "Pass one of its variables.")
-        if not _is_ours(table):
+        if not _is_xarray(table):
             continue
-        indexed = table.dims[: outline.indexed[number]]
-        dims = [
-            *(f"axis {axis} of argument {number}" for axis in range(len(indexed))),
-            *table.dims[len(indexed) :],
-        ]
+        indexed = table.dims[: abstract.indexed[number]]
+        dims = [f"axis {axis} of argument {number}" for axis in range(len(indexed))]
+        dims += table.dims[len(indexed) :]
         if not isinstance(table, xr.DataArray):
             apart[number] = xr.Variable(dims, table.data)
             continue
@@ -128,38 +120,35 @@ def _with_tables_apart(names: Sequence[str], outline: AbstractResult, values: Se
 
 
 def _checked(name: str, value: Any) -> Any:
-    """As `outline_of` takes it. A Dataset's variables are checked one by one."""
+    """Check a value's dtype for abstract evaluation. A number stands in for a Dataset, checked later."""
     if isinstance(value, xr.Dataset):
         return 0.0
-    if _is_ours(value):
+    if _is_xarray(value):
         check_dtype(name, value.dtype)
     return value
 
 
 def _datasets(
-    task: FlatFunction, values: Sequence[Any], aligned: Sequence[Any], coords: Any, count: int
+    flat: FlatFunction, values: Sequence[Any], aligned: Sequence[Any], coords: Any, count: int
 ) -> list[Any]:
-    """Variable by variable. One that a Dataset lacks is NaN there, if the join keeps it."""
-    reduction, datasets = task.reduction, [one for one in aligned if isinstance(one, xr.Dataset)]
-    dims = list(dict.fromkeys(dim for one in aligned if _is_ours(one) for dim in one.dims))
+    """Call the function per data variable. A variable that a Dataset lacks is NaN, if the join keeps it."""
+    reduction, datasets = flat.reduction, [value for value in aligned if isinstance(value, xr.Dataset)]
+    dims = list(dict.fromkeys(dim for value in aligned if _is_xarray(value) for dim in value.dims))
     reduced: Sequence[Any] = () if not reduction else dims if reduction.axes is None else reduction.axes
     if any(axis not in dims for axis in reduced):
         raise AxisError(f"axis={reduced} must name dimensions of the Dataset", f"Those are {tuple(dims)}.")
-    keys = _as_in_a_sum([xr.Dataset(dict.fromkeys(one.data_vars, 0)) for one in datasets]).data_vars
+    keys = _as_in_a_sum([xr.Dataset(dict.fromkeys(value.data_vars, 0)) for value in datasets]).data_vars
     by_key, taken = {}, {*coords.coords, *dims, *keys}
     for key in keys:
-        before, after = ([_variable_of(one, key) for one in row] for row in (values, aligned))
-        own = task
+        before, after = ([_variable_of(value, key) for value in args] for args in (values, aligned))
+        own = flat
         if reduction and reduction.axes is not None:
-            present = {dim for one in after if _is_ours(one) for dim in one.dims}
-            own = task.reducing(reduction._replace(axes=tuple(filter(present.__contains__, reduction.axes))))
+            present = {dim for value in after if _is_xarray(value) for dim in value.dims}
+            own = flat.reducing(reduction._replace(axes=tuple(filter(present.__contains__, reduction.axes))))
         by_key[key] = _variables(own, before, after, taken)[0]
-    attrs = _as_in_a_sum([xr.Dataset(attrs=one.attrs) for one in aligned if _is_ours(one)]).attrs
+    attrs = _as_in_a_sum([xr.Dataset(attrs=value.attrs) for value in aligned if _is_xarray(value)]).attrs
     coords = _without_coords_along(coords, reduced).coords
-    return [
-        xr.Dataset({key: results[number] for key, results in by_key.items()}, coords, attrs)
-        for number in range(count)
-    ]
+    return [xr.Dataset({key: by_key[key][n] for key in keys}, coords, attrs) for n in range(count)]
 
 
 def _variable_of(value: Any, key: Hashable) -> Any:
@@ -169,15 +158,13 @@ def _variable_of(value: Any, key: Hashable) -> Any:
 
 
 def _variables(
-    task: FlatFunction, before: Sequence[Any], aligned: Sequence[Any], taken: set[Hashable]
+    flat: FlatFunction, before: Sequence[Any], aligned: Sequence[Any], taken: set[Hashable]
 ) -> tuple[list[Any], Sequence[Hashable]]:
-    """The results, and the dimensions that were reduced. A matrix's own get names that are not `taken`."""
-    outline, axes = outline_of(task, list(map(_checked, task.names, aligned)))
-    own = {n: one.dims[outline.indexed[n] :] for n, one in enumerate(aligned) if _is_ours(one)}
-    attrs = _as_in_a_sum(
-        [xr.Variable((), 0, aligned[number].attrs) for number in own] or [xr.Variable((), 0)]
-    ).attrs
-    sizes = _sizes(task.names, own, aligned)
+    """Return the results as Variables, and the reduced dimensions. A matrix's own avoid `taken` names."""
+    abstract, axes = eval_unchecked(flat, list(map(_checked, flat.names, aligned)))
+    own = {n: value.dims[abstract.indexed[n] :] for n, value in enumerate(aligned) if _is_xarray(value)}
+    attrs = _as_in_a_sum([xr.Variable((), 0, aligned[n].attrs) for n in own] or [xr.Variable((), 0)]).attrs
+    sizes = _sizes(flat.names, own, aligned)
     dims, shape = tuple(sizes), tuple(sizes.values())
     values = list(aligned)
     for number, value in enumerate(aligned):
@@ -185,20 +172,20 @@ def _variables(
             values[number] = _laid_out(value, own[number], dims)
         elif axes[number].batch:
             moved = [pair for n in own for pair in _moved(before[n], aligned[n], own[n], dims)]
-            labels.check_unlabelled(task.names[number], axes[number].batch, shape, moved)
+            labels.check_unlabelled(flat.names[number], axes[number].batch, shape, moved)
     reduced: Sequence[Hashable] = ()
-    if task.reduction:
-        task = task.reducing(labels.numbered(task.reduction, dims))
-        lanes = ReductionAxes(shape, task.reduction)
-        dims, reduced = lanes.kept(dims), lanes.reduced(dims)
+    if flat.reduction:
+        flat = flat.reducing(labels.with_axis_numbers(flat.reduction, dims))
+        rows = ReductionAxes(shape, flat.reduction)
+        dims, reduced = rows.kept(dims), rows.reduced(dims)
     return [
-        xr.Variable((*_entry_dims(len(form.shape), taken | set(sizes)), *dims), result, dict(attrs))
-        for result, form in zip(task(values), outline.results, strict=True)
+        xr.Variable((*_entry_dims(len(spec.shape), taken | set(sizes)), *dims), result, dict(attrs))
+        for result, spec in zip(flat(values), abstract.results, strict=True)
     ], reduced
 
 
 def _sizes(names: Sequence[str], own: dict[int, Any], values: Sequence[Any]) -> dict[Hashable, int]:
-    """Of the batch dimensions, in the order in which they appear."""
+    """The length of each batch dimension, in order of appearance."""
     found: dict[Hashable, tuple[str, int]] = {}
     for number, dims in own.items():
         if len(set(dims)) < len(dims):
@@ -220,25 +207,21 @@ def _sizes(names: Sequence[str], own: dict[int, Any], values: Sequence[Any]) -> 
 
 
 def _laid_out(value: Any, own: Sequence[Hashable], dims: Sequence[Hashable]) -> Any:
-    """Its array, with an axis for each of `dims` after those that are indexed."""
+    """The value's array, with its indexed axes first and then an axis for each of `dims`."""
     if not own:
         return value.data
     indexed = value.dims[: value.ndim - len(own)]
-    array = (
-        value.transpose(*indexed, *(dim for dim in dims if dim in own)).data if len(own) > 1 else value.data
-    )
-    return (
-        array[(..., *(slice(None) if dim in own else None for dim in dims))]
-        if len(own) < len(dims)
-        else array
-    )
+    if len(own) > 1:
+        value = value.transpose(*indexed, *(dim for dim in dims if dim in own))
+    with_new_axes = (..., *(slice(None) if dim in own else None for dim in dims))
+    return value.data[with_new_axes] if len(own) < len(dims) else value.data
 
 
 def _moved(
     before: Any, after: Any, own: Sequence[Hashable], dims: Sequence[Hashable]
 ) -> list[tuple[int, int]]:
-    """Its axes that have another place or other labels in the result."""
-    old, new = (getattr(one, "indexes", {}) for one in (before, after))
+    """The value's axes that have another position or other labels in the result, with their old lengths."""
+    old, new = (getattr(value, "indexes", {}) for value in (before, after))
     return [
         (axis, before.sizes[dim])
         for axis, dim in enumerate(own, -len(own))
@@ -253,4 +236,4 @@ def _entry_dims(count: int, taken: set[Hashable]) -> list[str]:
     return names
 
 
-WRAPPER = _Xarray()
+WRAPPER = _XarrayWrapper()

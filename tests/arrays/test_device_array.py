@@ -270,7 +270,7 @@ def test_dlpack_copies_only_when_asked(copy):
     ("index", "copy"), [(np.s_[:], True), (np.s_[::-1], None)], ids=["asked", "reversed"]
 )
 def test_a_copy_is_flagged_as_one(index, copy):
-    """Or a consumer would take what it writes there to reach the array."""
+    """Without the flag, a consumer would expect its writes to reach the array."""
     capsule = to_device(A)[index].__dlpack__(max_version=(1, 0), copy=copy)
     assert inside(capsule).flags & 2
 

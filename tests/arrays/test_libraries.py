@@ -1,4 +1,4 @@
-"""Arrays of other libraries, in and out. Most calls are made twice, as a repeated layout takes a shortcut."""
+"""Arrays of other libraries, in and out. Most calls are made twice, since a repeat takes the fast path."""
 
 import contextlib
 import copy

@@ -1,4 +1,4 @@
-"""Dask arrays, against NumPy on the whole."""
+"""Dask arrays, against NumPy on the whole array."""
 
 import math
 import pickle
@@ -29,7 +29,7 @@ def _in_this_thread():
 
 
 def assert_gives(lazy, expected):
-    """Also that each chunk is what the array says it is."""
+    """Check the values, and that each chunk has the shape and dtype that the array declares."""
     assert type(lazy) is da.Array
     assert lazy.dtype == lazy._meta.dtype == expected.dtype
     got, chunks = lazy.compute(), dask.compute(*lazy.to_delayed().flat)
@@ -43,7 +43,7 @@ def assert_gives(lazy, expected):
 
 
 def unknown(values, chunks):
-    """With chunks of unknown size along the first axis."""
+    """Make an array whose chunks have unknown sizes along the first axis."""
     lazy = da.from_array(values, chunks)
     return lazy[da.ones(len(values), dtype=bool, chunks=lazy.chunks[:1])]
 
@@ -92,7 +92,9 @@ def test_outputs_share_one_evaluation_and_the_graph_holds_the_function_once(monk
     dask.compute(got)
     assert len(calls) == 3
     (optimised,) = dask.optimize(got["above"])
-    assert [b"Parcel" in pickle.dumps(task) for task in dict(optimised.dask).values()].count(True) == 1
+    assert [b"PickledFunction" in pickle.dumps(task) for task in dict(optimised.dask).values()].count(
+        True
+    ) == 1
     assert_gives(f.argmax(da.from_array(DATA, 2), -1, axis=1)["pair"], np.array([[DATA, -DATA]]).argmax(3))
 
 
@@ -155,7 +157,7 @@ def test_merging_loses_neither_digits_nor_range():
     assert reduced("argmax", [0.0] * 33 + [1.0] * 7, 1) == 33
 
 
-def test_lanes_without_points():
+def test_reduction_rows_without_points():
     lazy = da.ones(4, chunks=2)
     nothing = lazy[lazy < 0]
     assert dask.compute(SAME.sum(nothing), SAME.prod(nothing), SAME.all(nothing)) == (0, 1, True)

@@ -41,7 +41,7 @@ def assert_same(function, expected, *values):
 
 
 def both_ways(function):
-    """The value, and a derivative in each mode."""
+    """Compare the value, and a derivative in each mode."""
 
     def derivatives(*values):
         value, pull = jax.vjp(function, *values)

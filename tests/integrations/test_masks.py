@@ -81,7 +81,7 @@ def test_a_gradient_skips_masked_points():
     assert (value, slope) == pytest.approx((np.log(6), np.log(6) + 2))
 
 
-def test_hidden_values_never_reach_a_kernel():
+def test_masked_values_never_reach_a_kernel():
     loop = alkajit.lambdify(n, sp.Sum(1 / k, (k, 1, n)))
     got = loop(np.ma.array([2, 10**15], mask=[0, 1]))  # which would take days
     assert got.tolist() == [1.5, None]

@@ -51,7 +51,7 @@ def fresh_dynamo():
 
 
 def assert_same(function, expected, *values):
-    """In value and in gradient, for a cotangent that differs from point to point."""
+    """Compare values and gradients, for a cotangent that differs from point to point."""
     tensors = [one for one in values if isinstance(one, torch.Tensor) and one.requires_grad]
     got, wanted = function(*values), expected(*values)
     torch.testing.assert_close(got, wanted)

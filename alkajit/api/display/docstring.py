@@ -26,13 +26,11 @@ class PerInstance:
         self._of_class = of_class
 
     def __get__(self, instance: Any, owner: type) -> Any:
-        if instance is None:
-            return self._of_class
-        return self._compute(instance)
+        return self._of_class if instance is None else self._compute(instance)
 
 
 def snapshot(expr: Any, depth: int = 0) -> Any:
-    """A copy of the containers, which the user may change before the docstring is written."""
+    """Copy the expression's containers, which the user may change before the docstring is written."""
     if isinstance(expr, sp.Basic) or depth > NESTING.most:
         return expr
     if isinstance(expr, Mapping):
@@ -45,7 +43,7 @@ def snapshot(expr: Any, depth: int = 0) -> Any:
 
 
 def docstring(parameters: str, returned: str, expr: Any, formula: Formula, limit: int | None) -> str:
-    """`expr` is None for a function that was unpickled."""
+    """Write a compiled function's docstring. `expr` is None for a function that was unpickled."""
     limit = _LARGEST_PRINTED_TREE if limit is None else min(limit, _LARGEST_PRINTED_TREE)
     if expr is None:
         lines, left_out = lines_of(formula, limit)

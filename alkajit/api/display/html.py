@@ -29,6 +29,7 @@ _INNERMOST_BRACES = re.compile(r"\{[^{}]*\}")
 
 
 def function_html(signature: str, formula: Formula, facts: Mapping[str, str]) -> str:
+    """Render a function's signature, formulas and `facts` as a table."""
     lines, left_out = lines_of(formula, _MOST_NODES_PRINTED)
     rows = [(_code(line.label) if line.label else "Formula", _formula(line)) for line in lines]
     rows += [("", f"and {left_out:,} more")] * bool(left_out)
@@ -38,7 +39,7 @@ def function_html(signature: str, formula: Formula, facts: Mapping[str, str]) ->
 
 
 def report_html(title: str, rows: Iterable[Sequence[str]], notes: Iterable[str], ptx: str) -> str:
-    """The first row is the table's head."""
+    """Render a report of `explain`. The first row is the table's head."""
     head, *rest = ([html.escape(cell) for cell in row] for row in rows)
     table = f"<thead>{_row('th', head)}</thead><tbody>{''.join(_row('td', row) for row in rest)}</tbody>"
     items = "".join(f"<li>{html.escape(note)}</li>" for note in notes)
@@ -46,6 +47,7 @@ def report_html(title: str, rows: Iterable[Sequence[str]], notes: Iterable[str],
 
 
 def folded_ptx(ptx: str) -> str:
+    """Render the start of the PTX in a collapsed <details> element."""
     lines = ptx.count("\n")
     shown = "".join(ptx[:_LONGEST_FOLDED].splitlines(keepends=True)[:_MOST_FOLDED_LINES])
     rest = "\n... (the attribute .ptx has all of it)" if len(shown) < len(ptx) else ""

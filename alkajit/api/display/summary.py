@@ -28,7 +28,7 @@ def clipped(text: str, most: int) -> str:
 
 
 def lines_of(formula: Formula, nodes: int) -> tuple[list[Line], int]:
-    """The first outputs and assignments, each printed up to so many nodes, and how many more there are."""
+    """Print the first outputs and assignments, up to `nodes` nodes each, and count those left out."""
     assignments = ((f"{symbol.name} =", Output([value])) for symbol, value in formula.assignments.items())
     parts = itertools.chain(_labelled(formula.arrange(formula.outputs)), assignments)
     lines = [_line(label, output, nodes) for label, output in itertools.islice(parts, _MOST_LINES)]
@@ -36,7 +36,7 @@ def lines_of(formula: Formula, nodes: int) -> tuple[list[Line], int]:
 
 
 def returned(names: Sequence[str], transforms: Sequence[Transform]) -> str:
-    """Such as "[value, d/da, d/d(b, c)]". It is empty for a function that gives its expression's values."""
+    """Describe a gradient's results, as in "[value, d/da, d/d(b, c)]". Other functions give ""."""
     if not transforms or not isinstance(gradient := transforms[0], Gradient):
         return ""
 
@@ -50,8 +50,8 @@ def returned(names: Sequence[str], transforms: Sequence[Transform]) -> str:
     return clipped(f"[{_listed(itertools.chain(['value'], map(by, gradient.blocks)))}]", LONGEST_LIST)
 
 
-def _listed(words: Iterator[str]) -> str:
-    first = list(itertools.islice(words, _MOST_ITEMS + 1))
+def _listed(texts: Iterator[str]) -> str:
+    first = list(itertools.islice(texts, _MOST_ITEMS + 1))
     return ", ".join(first[:_MOST_ITEMS] + ["..."] * (len(first) > _MOST_ITEMS))
 
 

@@ -1,6 +1,7 @@
-"""Calls on JAX's tracers: a primitive, with a rule for each transformation."""
+"""Calls on JAX's tracers: a primitive, with a rule for each transform."""
 
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import jax
@@ -13,26 +14,28 @@ from alkajit.codegen.elements import BFLOAT16
 from alkajit.dispatch.call import Call
 from alkajit.dispatch.flat_function import FlatFunction
 from alkajit.errors import ArgumentTypeError, UnsupportedError
+from alkajit.integrations.abstract_eval import AbstractCall, eval_checked
 from alkajit.integrations.wrapper import Wrapper
+from alkajit.runtime.cuda.driver import LEGACY
 from alkajit.runtime.cuda.memory.view import GpuView
 from alkajit.runtime.layout import ShapeDtype
 from alkajit.runtime.values import FLOAT64, NUMBERS, is_complex, own_dtype, result_dtype
-from .abstract_call import Arrays, Sizes, Sketch, mapped, without_axis
-from .jax_callback import call_back
-from .vjp_jvp import STORING_REDUCTIONS, Passes, reduce_stored
+from .rules import UNFUSED_REDUCTIONS, ArrayOps, Derivatives, reduce_stored, vmap, without_axis
 
-_WHOLE = jax.sharding.PartitionSpec()
+_DLPACK_CPU = 1
+_REPLICATED = jax.sharding.PartitionSpec()
 _REDUCE = {"prod": jnp.prod, "norm": jnp.linalg.norm, "min": jnp.min, "max": jnp.max}
+_canonical: Callable[[Any], np.dtype[Any]] = jax.dtypes.canonicalize_dtype  # narrower, where x64 is off
 
 
 class _Site:
-    """The primitive's parameter. Its operands are arrays, and numbers are kept here."""
+    """The primitive's static parameter: the function, and those of its values that are Python numbers."""
 
-    def __init__(self, task: FlatFunction, values: Sequence[Any]) -> None:
-        self.task = task
+    def __init__(self, function: FlatFunction, values: Sequence[Any]) -> None:
+        self.function = function
         self._numbers = [value if type(value) in NUMBERS else None for value in values]
         self.arguments = [argument for argument, number in enumerate(self._numbers) if number is None]
-        self._key = task, repr(self._numbers)  # since 0.0 == -0.0
+        self._key = function, repr(self._numbers)  # since 0.0 == -0.0
 
     def __hash__(self) -> int:
         return hash(self._key)
@@ -41,178 +44,191 @@ class _Site:
         return isinstance(other, _Site) and self._key == other._key
 
     def __repr__(self) -> str:
-        return f"<{self.task.reduction.name if self.task.reduction else 'values'}>"
+        return f"<{self.function.reduction.name if self.function.reduction else 'values'}>"
 
     def values(self, operands: Sequence[Any]) -> list[Any]:
+        """Interleave the primitive's operands with the numbers."""
         rest = iter(operands)
         return [next(rest) if number is None else number for number in self._numbers]
 
-    def sizes(self, operands: Sequence[Any]) -> Sizes:
-        return Sizes(self.task, list(map(_sketch_of, self.values(operands))))
+    def abstract_call(self, operands: Sequence[Any]) -> AbstractCall:
+        return eval_checked(self.function, self.values(operands))
 
 
-class _JaxArrays(Arrays):
-    def call(self, task: FlatFunction, values: Sequence[Any]) -> list[Any]:
-        site = _Site(task, values)
-        operands = [_gathered(values[argument]) for argument in site.arguments]
-        # Inside shard_map. The transpose of this cast is what sums a gradient over the devices.
-        if everywhere := frozenset[object]().union(*map(varying_axes, operands)):
-            operands = [as_varying(one, tuple(everywhere - varying_axes(one))) for one in operands]
-        return list(_PRIMITIVE.bind(*operands, site=site))
-
-    def zeros(self, form: ShapeDtype, like: Any) -> Any:
-        return jnp.zeros(form.shape, _allowed(form.dtype))
-
-    def count(self, length: int, dtype: np.dtype[Any], like: Any) -> Any:
-        return jnp.arange(length, dtype=_allowed(dtype))
-
-    def take_rows(self, array: Any, positions: list[int]) -> Any:
-        return array[np.array(positions)]
-
-    def add_rows(self, rows: Any, positions: list[int], length: int) -> Any:
-        return jnp.zeros((length, *rows.shape[1:]), rows.dtype).at[np.array(positions)].add(rows)
-
-    def move_axis(self, array: Any, source: int, destination: int) -> Any:
-        return jnp.moveaxis(array, source, destination)
+def _bind(function: FlatFunction, values: Sequence[Any]) -> list[Any]:
+    site = _Site(function, values)
+    operands = [_replicated(values[argument]) for argument in site.arguments]
+    # Inside shard_map. The transpose of this cast is what sums a gradient over the devices.
+    if mesh_axes := frozenset[object]().union(*map(varying_axes, operands)):
+        operands = [as_varying(array, tuple(mesh_axes - varying_axes(array))) for array in operands]
+    return list(_PRIMITIVE.bind(*operands, site=site))
 
 
-_ARRAYS = _JaxArrays()
-_allowed: Callable[[Any], np.dtype[Any]] = jax.dtypes.canonicalize_dtype  # narrower, where x64 is off
+def _scatter_add_rows(rows: Any, positions: list[int], length: int) -> Any:
+    return jnp.zeros((length, *rows.shape[1:]), rows.dtype).at[np.array(positions)].add(rows)
 
 
-def _sketch_of(value: Any) -> Sketch:
-    return type(value) if type(value) in NUMBERS else (value.shape, value.dtype)
+_OPS = ArrayOps(
+    call=_bind,
+    zeros=lambda shape, dtype, like: jnp.zeros(shape, _canonical(dtype)),
+    arange=lambda length, dtype, like: jnp.arange(length, dtype=_canonical(dtype)),
+    take_rows=lambda array, positions: array[np.array(positions)],
+    scatter_add_rows=_scatter_add_rows,
+    move_axis=jnp.moveaxis,
+    reduce_last_axis=lambda name, array, dtype: _REDUCE[name](array.astype(_canonical(dtype)), axis=-1),
+)
 
 
-def _gathered(array: Any) -> Any:
-    """XLA cannot share out a call, so each device makes all of it. An explicit sharding must say so."""
+def _replicated(array: Any) -> Any:
+    """Replicate an explicitly sharded array. XLA cannot partition a call, so each device runs all of it."""
     sharding = jax.typeof(array).sharding
-    return jax.sharding.reshard(array, sharding.update(spec=_WHOLE)) if any(sharding.spec) else array
+    return jax.sharding.reshard(array, sharding.update(spec=_REPLICATED)) if any(sharding.spec) else array
 
 
 def _as_array(operand: Any) -> Any:
-    """JAX has other types for the literals of a program."""
+    """Convert an operand to an array, since a jaxpr's literals have other types."""
     return operand if is_undefined_primal(operand) else jnp.asarray(operand)
 
 
-def _results(*operands: Any, site: _Site) -> list[Any]:
-    whole = operands[0].sharding.update(spec=_WHOLE)
+def _abstract_eval(*operands: Any, site: _Site) -> list[Any]:
+    sharding = operands[0].sharding.update(spec=_REPLICATED)
     return [
-        operands[0].update(shape=shape, dtype=_allowed(dtype), weak_type=False, sharding=whole)
-        for shape, dtype in site.sizes(operands).results
+        operands[0].update(shape=shape, dtype=_canonical(dtype), weak_type=False, sharding=sharding)
+        for shape, dtype in site.abstract_call(operands).results
     ]
 
 
-def _evaluate(*operands: Any, site: _Site) -> list[Any]:
+def _impl(*operands: Any, site: _Site) -> list[Any]:
     arrays = list(map(_as_array, operands))
     if any(len(array.devices()) > 1 for array in arrays):
         with jax.disable_jit(False):
             return list(jax.jit(_PRIMITIVE.bind, static_argnames="site")(*arrays, site=site))
-    results = site.task.dispatcher.run(site.values(arrays))
-    return [jnp.asarray(result, _allowed(result.dtype)) for result in results]
+    results = site.function.dispatcher.run(site.values(arrays))
+    return [jnp.asarray(result, _canonical(result.dtype)) for result in results]
 
 
 def _lower(context: Any, *lowered: Any, site: _Site) -> Any:
-    """Kernels store results of 64 bits even where x64 is off. XLA then narrows them."""
+    """Lower to a callback. Kernels store 64-bit results even where x64 is off, and XLA then narrows them."""
 
     def call(*operands: Any) -> list[Any]:
-        results = call_back(site.task, site.values, operands, site.sizes(operands).results)
-        return [result.astype(kind.dtype) for result, kind in zip(results, context.avals_out, strict=True)]
+        results = _call_back(site, operands)
+        return [result.astype(aval.dtype) for result, aval in zip(results, context.avals_out, strict=True)]
 
     with enable_x64(True):
         return jax_internals.lower_fun(call, multiple_results=True)(context, *lowered)
 
 
-def _map(axis_data: object, operands: Sequence[Any], axes: Sequence[int | None], *, site: _Site) -> Any:
+def _call_back(site: _Site, operands: Sequence[Any]) -> Any:
+    """Trace a callback that runs the call inside XLA's program: on its buffers and stream, without copies."""
+    specs = [ShapeDtype(operand.shape, operand.dtype) for operand in operands]
+    results = site.abstract_call(operands).results
+    names = [f"result {number}" for number in range(len(results))]
+
+    def run(context: Any, outs: list[Any], *buffers: Any) -> None:
+        arrays = [_view(context, *pair) for pair in zip([*buffers, *outs], [*specs, *results], strict=True)]
+        site.function.dispatcher.run(site.values(arrays[: len(specs)]), arrays[len(specs) :], names)
+
+    return jax_internals.buffer_callback(run, [jax.ShapeDtypeStruct(*spec) for spec in results])(*operands)
+
+
+def _view(context: Any, buffer: Any, spec: ShapeDtype) -> Any:
+    """View one of XLA's buffers as an array that a call can read or write."""
+    if buffer.__dlpack_device__()[0] == _DLPACK_CPU:
+        return np.asarray(buffer).reshape(-1).view(spec.dtype).reshape(spec.shape)
+    interface = {
+        "version": 3,
+        "shape": spec.shape,
+        "typestr": spec.dtype.str,
+        "data": (buffer.__cuda_array_interface__["data"][0], not buffer.writeable),
+        "stream": context.stream or LEGACY,
+    }
+    return SimpleNamespace(__cuda_array_interface__=interface)
+
+
+def _vmap(axis_data: object, operands: Sequence[Any], axes: Sequence[int | None], *, site: _Site) -> Any:
     operands = list(map(_as_array, operands))
-    each = [
-        ShapeDtype(without_axis(one.shape, axis), one.dtype) for one, axis in zip(operands, axes, strict=True)
-    ]
+    pairs = zip(operands, axes, strict=True)
+    call = site.abstract_call([ShapeDtype(without_axis(arg.shape, axis), arg.dtype) for arg, axis in pairs])
     by_argument, values = dict(zip(site.arguments, axes, strict=True)), site.values(operands)
-    return mapped(_ARRAYS, site.sizes(each), values, list(map(by_argument.get, range(len(values)))))
+    return vmap(_OPS, call, values, list(map(by_argument.get, range(len(values)))))
 
 
-def _differentiate(operands: Sequence[Any], tangents: Sequence[Any], *, site: _Site) -> Any:
+def _jvp(operands: Sequence[Any], tangents: Sequence[Any], *, site: _Site) -> Any:
     operands = list(map(_as_array, operands))
-    sizes, values = site.sizes(operands), site.values(operands)
-    given = {n: one for n, one in zip(site.arguments, tangents, strict=True) if type(one) is not Zero}
-    if site.task.reduction and site.task.reduction.name in STORING_REDUCTIONS:
+    call, values = site.abstract_call(operands), site.values(operands)
+    given = {n: dot for n, dot in zip(site.arguments, tangents, strict=True) if type(dot) is not Zero}
+    if site.function.reduction and site.function.reduction.name in UNFUSED_REDUCTIONS:
 
         def reduced(varied: dict[int, Any]) -> list[Any]:
-            stored = _ARRAYS.call(site.task.reducing(None), [varied.get(*one) for one in enumerate(values)])
-            return reduce_stored(_ARRAYS, sizes, stored, _reduce)
+            stored = _bind(site.function.reducing(None), [varied.get(*pair) for pair in enumerate(values)])
+            return reduce_stored(_OPS, call, stored)
 
         return jax.jvp(reduced, [{argument: values[argument] for argument in given}], [given])
-    results, found = _ARRAYS.call(site.task, values), Passes(_ARRAYS, sizes).forward(values, given)
+    results, found = _bind(site.function, values), Derivatives(_OPS, call).jvp(values, given)
     zeros = (Zero(jax.typeof(result).to_tangent_aval()) for result in results)
-    return results, [found.get(*one) for one in enumerate(zeros)]
+    return results, [found.get(*pair) for pair in enumerate(zeros)]
 
 
 def _transpose(cotangents: Sequence[Any], *operands: Any, site: _Site) -> list[Any]:
-    """Of a forward pass. That is linear in the undefined operands, so any value can stand in for them."""
+    """Transpose a JVP's call. It is linear in the undefined operands, so any value can stand in for them."""
     operands = tuple(map(_as_array, operands))
-    sizes = site.sizes([one.aval if is_undefined_primal(one) else one for one in operands])
+    call = site.abstract_call([arg.aval if is_undefined_primal(arg) else arg for arg in operands])
     values = site.values(operands)
-    wanted = tuple(argument for argument in site.arguments if is_undefined_primal(values[argument]))
-    others = np.broadcast_shapes(*(sizes.batches[n] for n in site.arguments if n not in wanted))
-    for argument in wanted:
+    wrt = tuple(argument for argument in site.arguments if is_undefined_primal(values[argument]))
+    others = np.broadcast_shapes(*(call.batches[n] for n in site.arguments if n not in wrt))
+    for argument in wrt:
         shape, dtype = values[argument].aval.shape, values[argument].aval.dtype
-        needs_axes = argument in sizes.entries or others != sizes.shape
+        needs_axes = argument in call.entries or others != call.shape
         values[argument] = jnp.zeros(shape, dtype) if needs_axes else dtype.type(0).item()
     # JAX's cotangent of a complex number is the conjugate of that of its two parts.
-    given = {n: one.conj() for n, one in enumerate(cotangents) if type(one) is not Zero}
-    found = Passes(_ARRAYS, sizes).backward(values, wanted, given)
+    given = {n: cotangent.conj() for n, cotangent in enumerate(cotangents) if type(cotangent) is not Zero}
+    found = Derivatives(_OPS, call).vjp(values, wrt, given)
     return [
         found[argument].conj().astype(operand.aval.dtype) if argument in found else None
         for argument, operand in zip(site.arguments, operands, strict=True)
     ]
 
 
-def _reduce(name: str, array: Any, dtype: np.dtype[Any]) -> Any:
-    return _REDUCE[name](array.astype(_allowed(dtype)), axis=-1)
-
-
 _PRIMITIVE = jax_internals.Primitive("alkajit")
 _PRIMITIVE.multiple_results = True
-_PRIMITIVE.def_abstract_eval(_results)
-_PRIMITIVE.def_impl(_evaluate)
+_PRIMITIVE.def_abstract_eval(_abstract_eval)
+_PRIMITIVE.def_impl(_impl)
 jax_internals.register_lowering(_PRIMITIVE, _lower)
-jax_internals.fancy_primitive_batchers[_PRIMITIVE] = _map
-jax_internals.primitive_jvps[_PRIMITIVE] = _differentiate
+jax_internals.fancy_primitive_batchers[_PRIMITIVE] = _vmap
+jax_internals.primitive_jvps[_PRIMITIVE] = _jvp
 jax_internals.primitive_transposes[_PRIMITIVE] = _transpose
 
 
-class _Tracers(Wrapper):
+class _TracerWrapper(Wrapper):
     description = "being traced by JAX"
 
-    def call(self, task: FlatFunction, values: Sequence[Any]) -> list[Any]:
-        values = list(map(_read, task.names, values))
-        real = _precision(task, values)
-        operands = [_operand(*pair, real) for pair in zip(task.names, values, strict=True)]
-        if task.dispatcher.dtype is None and real == np.float32 and result_dtype(operands) != real:
-            task = task.in_precision(real)
-        return _ARRAYS.call(task, operands)
+    def call(self, function: FlatFunction, values: Sequence[Any]) -> list[Any]:
+        values = list(map(_read, function.names, values))
+        real = _precision(function, values)
+        operands = [_operand(*pair, real) for pair in zip(function.names, values, strict=True)]
+        if function.dispatcher.dtype is None and real == np.float32 and result_dtype(operands) != real:
+            function = function.in_precision(real)
+        return _bind(function, operands)
 
 
 def _operand(name: str, value: Any, real: np.dtype[Any]) -> Any:
-    """In the call's precision, unless it holds integers or is a scalar, which that could round."""
+    """Cast a value to the call's precision, but for integers and float64 scalars, which it could round."""
     if type(value) in NUMBERS:
         return value
     if value.dtype.kind not in "iu":
         real = FLOAT64 if not value.ndim and value.dtype in (np.float64, np.complex128) else real
-        return jnp.asarray(
-            value, _allowed(np.promote_types(real, np.complex64) if is_complex(value) else real)
-        )
-    if not isinstance(value, jax.Array) and np.any(value != value.astype(_allowed(value.dtype))):
+        dtype = np.promote_types(real, np.complex64) if is_complex(value) else real
+        return jnp.asarray(value, _canonical(dtype))
+    if not isinstance(value, jax.Array) and np.any(value != value.astype(_canonical(value.dtype))):
         raise UnsupportedError(
             f"{name} has integers of over 32 bits, which JAX cannot trace while x64 is off",
             'Call jax.config.update("jax_enable_x64", True).',
         )
-    return jnp.asarray(value, _allowed(value.dtype))
+    return jnp.asarray(value, _canonical(value.dtype))
 
 
 def _read(name: str, value: Any) -> Any:
-    """JAX takes another library's array as a constant of the trace."""
+    """Check a JAX array, or read another library's host array as a constant of the trace."""
     if isinstance(value, jax.Array):
         if not jnp.issubdtype(value.dtype, jnp.number) and value.dtype != bool:
             raise ArgumentTypeError(f"{name} has dtype {value.dtype}", "Convert it to float64 or float32.")
@@ -226,12 +242,12 @@ def _read(name: str, value: Any) -> Any:
     return array.view(jnp.bfloat16) if getattr(array, "dtype", None) == BFLOAT16 else array
 
 
-def _precision(task: FlatFunction, values: Sequence[Any]) -> np.dtype[Any]:
-    """That of a plain call. A weak type was a Python number, and so does not count."""
-    if (dtype := task.dispatcher.dtype) is None:
-        typed = (one for one in values if hasattr(one, "dtype") and not getattr(one, "weak_type", False))
-        return result_dtype([ShapeDtype((), own_dtype(one.dtype)) for one in typed])
-    if _allowed(dtype) != dtype:
+def _precision(function: FlatFunction, values: Sequence[Any]) -> np.dtype[Any]:
+    """The real dtype that a plain call would compute in. Weak types, like Python numbers, do not count."""
+    if (dtype := function.dispatcher.dtype) is None:
+        typed = (arg for arg in values if hasattr(arg, "dtype") and not getattr(arg, "weak_type", False))
+        return result_dtype([ShapeDtype((), own_dtype(arg.dtype)) for arg in typed])
+    if _canonical(dtype) != dtype:
         raise UnsupportedError(
             f"the function computes in {dtype}, which JAX cannot trace while x64 is off",
             'Call jax.config.update("jax_enable_x64", True), or compile it with dtype="float32".',
@@ -239,4 +255,4 @@ def _precision(task: FlatFunction, values: Sequence[Any]) -> np.dtype[Any]:
     return dtype
 
 
-WRAPPER = _Tracers()
+WRAPPER = _TracerWrapper()

@@ -1,4 +1,4 @@
-"""Names compiled functions by text, since a graph of `torch.compile` can hold none of our objects."""
+"""Names compiled functions by strings, since a graph of `torch.compile` can hold none of our objects."""
 
 import os
 import weakref
@@ -8,5 +8,6 @@ by_token: "weakref.WeakValueDictionary[str, Any]" = weakref.WeakValueDictionary(
 
 
 def token_for(function: Any) -> str:
+    """Register a function in `by_token` under a new random key, and return the key."""
     by_token[token := os.urandom(16).hex()] = function
     return token

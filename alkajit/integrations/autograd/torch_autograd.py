@@ -1,4 +1,4 @@
-"""Calls on PyTorch's tensors that carry a gradient, or that one of its transformations has wrapped."""
+"""Calls on PyTorch's tensors that carry a gradient, or that one of its transforms has wrapped."""
 
 import functools
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.autograd import forward_ad
+from torch.autograd.forward_ad import unpack_dual
 
 from alkajit.arrays.torch import ADAPTER, INTERNALS, carries_gradient, torch_dtype
 from alkajit.codegen.elements import BFLOAT16
@@ -15,78 +15,75 @@ from alkajit.dispatch.flat_function import FlatFunction
 from alkajit.dispatch.on_device import new_results
 from alkajit.errors import UnsupportedError
 from alkajit.frontend.transforms import Pullback
+from alkajit.integrations.abstract_eval import AbstractCall, AbstractValue
 from alkajit.integrations.wrapper import Wrapper
 from alkajit.runtime.cuda import copies
 from alkajit.runtime.cuda.driver import LEGACY
 from alkajit.runtime.cuda.memory.view import GpuView
-from alkajit.runtime.layout import ShapeDtype
 from alkajit.runtime.values import without_repeats
 from . import torch_operator
-from .abstract_call import Arrays, Sizes, Sketch, mapped, without_axis
-from .torch_operator import SYMBOLS, TRACED, device_of, sketch_of
-from .vjp_jvp import STORING_REDUCTIONS, Passes, reduce_stored
+from .rules import UNFUSED_REDUCTIONS, ArrayOps, Derivatives, reduce_stored, vmap, without_axis
+from .torch_operator import SYMBOLS, TRACED, aval_of, device_of
 
-_PLANS_KEPT = 256
+_DERIVATIVES_KEPT = 256
 _REDUCE = {"prod": torch.prod, "norm": torch.linalg.vector_norm, "min": torch.amin, "max": torch.amax}
 _is_in_jit_trace, _is_func_wrapper = INTERNALS.is_in_jit_trace, INTERNALS.is_func_wrapper
 _make_fx_mode = INTERNALS.make_fx_mode
 
 
-class _Tensors(Arrays):
-    def call(self, task: FlatFunction, values: Sequence[Any]) -> list[Any]:
-        return task(values)
-
-    def zeros(self, form: ShapeDtype, like: Any) -> Any:
-        return torch.zeros(form.shape, dtype=torch_dtype(form.dtype), device=like.device)
-
-    def count(self, length: int, dtype: np.dtype[Any], like: Any) -> Any:
-        return torch.arange(length, dtype=torch_dtype(dtype), device=like.device)
-
-    def take_rows(self, array: Any, positions: list[int]) -> Any:
-        return torch.stack([array[position] for position in positions])
-
-    def add_rows(self, rows: Any, positions: list[int], length: int) -> Any:
-        index = torch.tensor(positions, device=rows.device)
-        return rows.new_zeros((length, *rows.shape[1:])).index_add(0, index, rows)
-
-    def move_axis(self, array: Any, source: int, destination: int) -> Any:
-        return array.movedim(source, destination)
+def _scatter_add_rows(rows: Any, positions: list[int], length: int) -> Any:
+    index = torch.tensor(positions, device=rows.device)
+    return rows.new_zeros((length, *rows.shape[1:])).index_add(0, index, rows)
 
 
-_TENSORS = _Tensors()
+def _reduce_last_axis(name: str, array: Any, dtype: np.dtype[Any]) -> Any:
+    return _REDUCE[name](array.to(torch_dtype(dtype)) if array.dtype == torch.bool else array, dim=-1)
 
 
-@functools.lru_cache(_PLANS_KEPT)
-def _planned(task: FlatFunction, sketches: tuple[Sketch, ...]) -> Passes:
-    return Passes(_TENSORS, Sizes(task, sketches))
+_OPS = ArrayOps(
+    call=lambda function, values: function(values),
+    zeros=lambda shape, dtype, like: torch.zeros(shape, dtype=torch_dtype(dtype), device=like.device),
+    arange=lambda length, dtype, like: torch.arange(length, dtype=torch_dtype(dtype), device=like.device),
+    take_rows=lambda array, positions: torch.stack([array[position] for position in positions]),
+    scatter_add_rows=_scatter_add_rows,
+    move_axis=torch.movedim,
+    reduce_last_axis=_reduce_last_axis,
+)
 
 
-def _passes(task: FlatFunction, values: Sequence[Any]) -> Passes:
-    sketches: Any = tuple(map(sketch_of, task.names, values))
+@functools.lru_cache(_DERIVATIVES_KEPT)
+def _cached_derivatives(function: FlatFunction, avals: tuple[AbstractValue, ...]) -> Derivatives:
+    return Derivatives(_OPS, AbstractCall(function, avals))
+
+
+def _derivatives(function: FlatFunction, values: Sequence[Any]) -> Derivatives:
+    avals: Any = tuple(map(aval_of, function.names, values))
     try:
-        return _planned(task, sketches)
+        return _cached_derivatives(function, avals)
     except TypeError:  # a symbolic extent has no hash
-        return _planned.__wrapped__(task, sketches)
+        return _cached_derivatives.__wrapped__(function, avals)
 
 
-def _run(task: FlatFunction, values: Sequence[Any]) -> tuple[Any, ...]:
+def _run(function: FlatFunction, values: Sequence[Any]) -> tuple[Any, ...]:
+    """Run the call, or record it as an operator if PyTorch is tracing."""
     if TRACED.isdisjoint(map(type, values)) and _make_fx_mode() is None:
-        return tuple(task.dispatcher.run(values))
-    return tuple(torch_operator.record(task, values))
+        return tuple(function.dispatcher.run(values))
+    return tuple(torch_operator.record(function, values))
 
 
-def _save(ctx: Any, task: FlatFunction, values: Sequence[Any]) -> None:
-    """The inputs alone: the backward kernel computes the rest again."""
+def _save(ctx: Any, function: FlatFunction, values: Sequence[Any]) -> None:
+    """Save the inputs for the VJP and JVP. Nothing else is kept: their kernels compute the rest again."""
     tensors = [value for value in values if isinstance(value, torch.Tensor)]
     ctx.numbers = [None if isinstance(value, torch.Tensor) else value for value in values]
-    ctx.passes = passes = _passes(task, values)
-    ctx.wanted = tuple([number for number, is_needed in enumerate(ctx.needs_input_grad[1:]) if is_needed])
+    ctx.derivatives = derivatives = _derivatives(function, values)
+    ctx.wrt = tuple([number for number, is_needed in enumerate(ctx.needs_input_grad[1:]) if is_needed])
     ctx.set_materialize_grads(False)
     ctx.save_for_backward(*tensors)
     ctx.save_for_forward(*tensors)
-    # To refuse early. Of several results, or of a backward pass, the derivative may never be asked for.
-    if len(passes.inexact) == 1 and not (task.transforms and isinstance(task.transforms[-1], Pullback)):
-        passes.backward_kernels(ctx.wanted, passes.inexact)
+    # Refuse a missing derivative now, unless it may never be asked for: of several results, or of a VJP.
+    is_vjp = function.transforms and isinstance(function.transforms[-1], Pullback)
+    if len(derivatives.inexact) == 1 and not is_vjp:
+        derivatives.vjp_kernels(ctx.wrt, derivatives.inexact)
 
 
 def _saved(ctx: Any) -> list[Any]:
@@ -94,70 +91,67 @@ def _saved(ctx: Any) -> list[Any]:
     return [next(tensors) if number is None else number for number in ctx.numbers]
 
 
-def _given(items: Sequence[Any]) -> dict[int, Any]:
-    """PyTorch has two ways to say zero, and the second has no memory."""
+def _nonzero(items: Sequence[Any]) -> dict[int, Any]:
+    """The nonzero tangents or cotangents, by position. Zero is None, or a tensor without memory."""
     return {n: item for n, item in enumerate(items) if not (item is None or INTERNALS.is_zero_tensor(item))}
 
 
 class Compiled(torch.autograd.Function):  # type: ignore[misc]
-    """Its name shows in each result's `grad_fn`."""
+    """The autograd node of a call. Its name shows in each result's `grad_fn`."""
 
     @staticmethod
-    def forward(ctx: Any, task: FlatFunction, *values: Any) -> tuple[Any, ...]:
-        results = _run(task, values)  # first, so that a GPU works meanwhile
-        _save(ctx, task, values)
+    def forward(ctx: Any, function: FlatFunction, *values: Any) -> tuple[Any, ...]:
+        results = _run(function, values)  # first, so that a GPU works meanwhile
+        _save(ctx, function, values)
         return results
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
         values = _saved(ctx)
-        found = ctx.passes.backward(values, ctx.wanted, _given(cotangents))
-        gradients = [None] * (1 + len(values))
-        for argument in ctx.wanted:
-            value, gradient = values[argument], found.get(argument)
-            gradients[1 + argument] = (
-                torch.zeros_like(value) if gradient is None else gradient.to(value.device)
-            )
-        return tuple(gradients)
+        found = ctx.derivatives.vjp(values, ctx.wrt, _nonzero(cotangents))
+        gradients = [None] * len(values)
+        for n in ctx.wrt:
+            gradients[n] = found[n].to(values[n].device) if n in found else torch.zeros_like(values[n])
+        return None, *gradients
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Any) -> tuple[Any, ...]:
-        passes = ctx.passes
-        # PyTorch turns forward mode off here, which would hide this pass from an outer torch.func.jvp.
+        derivatives = ctx.derivatives
+        # PyTorch turns forward mode off here, which would hide this JVP from an outer torch.func.jvp.
         with INTERNALS.set_forward_mode(True):
             values = [
-                forward_ad.unpack_dual(value, level=0).primal if isinstance(value, torch.Tensor) else value
+                unpack_dual(value, level=0).primal if isinstance(value, torch.Tensor) else value
                 for value in _saved(ctx)
             ]
-            found = passes.forward(values, _given(tangents))
+            found = derivatives.jvp(values, _nonzero(tangents))
         like = torch.empty(0, device=device_of(values))
         return tuple(
-            found[n] if n in found else _TENSORS.zeros(form, like) if n in passes.inexact else None
-            for n, form in enumerate(passes.sizes.results)
+            found[n] if n in found else _OPS.zeros(shape, dtype, like) if n in derivatives.inexact else None
+            for n, (shape, dtype) in enumerate(derivatives.call.results)
         )
 
 
 class Transformed(Compiled):
-    """In the form that torch.func needs, which takes longer to apply."""
+    """The autograd node in the form that `torch.func` needs, which takes longer to apply."""
 
     @staticmethod
-    def forward(task: FlatFunction, *values: Any) -> tuple[Any, ...]:  # type: ignore[override]
-        return _run(task, values)
+    def forward(function: FlatFunction, *values: Any) -> tuple[Any, ...]:  # type: ignore[override]
+        return _run(function, values)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Sequence[Any], output: object) -> None:
         _save(ctx, inputs[0], inputs[1:])
 
     @staticmethod
-    def vmap(info: object, axes: Sequence[int | None], task: FlatFunction, *values: Any) -> tuple[Any, ...]:
-        sketches = [
-            (without_axis(sketch[0], axis), sketch[1]) if isinstance(sketch, tuple) else sketch
-            for sketch, axis in zip(map(sketch_of, task.names, values), axes[1:], strict=True)
+    def vmap(info: object, axes: Sequence[int | None], function: FlatFunction, *values: Any) -> Any:
+        avals = [
+            (without_axis(aval[0], axis), aval[1]) if isinstance(aval, tuple) else aval
+            for aval, axis in zip(map(aval_of, function.names, values), axes[1:], strict=True)
         ]
-        return tuple(map(tuple, mapped(_TENSORS, Sizes(task, sketches), values, axes[1:])))
+        return tuple(map(tuple, vmap(_OPS, AbstractCall(function, avals), values, axes[1:])))
 
 
-class _Autograd(Wrapper):
+class _AutogradWrapper(Wrapper):
     description = "a tensor that carries a gradient, or that PyTorch is transforming"
 
     def claims(self, value: Any) -> bool:
@@ -167,48 +161,42 @@ class _Autograd(Wrapper):
     def members(self, name: str, names: Sequence[str | None], value: Any) -> Sequence[Any] | None:
         return value.unbind() if value.shape else None
 
-    def call(self, task: FlatFunction, values: Sequence[Any]) -> list[Any]:
+    def call(self, function: FlatFunction, values: Sequence[Any]) -> list[Any]:
         if _is_in_jit_trace():
             raise UnsupportedError(
                 "torch.jit.trace would record the results as constants", "Use torch.compile or torch.export."
             )
         values = [
-            value if type(value) is float or isinstance(value, torch.Tensor) else _own(name, value)
-            for name, value in zip(task.names, values, strict=True)
+            value if type(value) is float or isinstance(value, torch.Tensor) else _as_operand(name, value)
+            for name, value in zip(function.names, values, strict=True)
         ]
         if not any(map(_may_vary, values)):
-            return list(_run(task, values))
-        if task.reduction and task.reduction.name in STORING_REDUCTIONS:
-            sizes = _passes(task, values).sizes
-            return reduce_stored(_TENSORS, sizes, self.call(task.reducing(None), values), _reduce)
-        function = Transformed if INTERNALS.may_be_in_torch_func() else Compiled
-        return list(function.apply(task, *values))
+            return list(_run(function, values))
+        if function.reduction and function.reduction.name in UNFUSED_REDUCTIONS:
+            call = _derivatives(function, values).call
+            return reduce_stored(_OPS, call, self.call(function.reducing(None), values))
+        node = Transformed if INTERNALS.may_be_in_torch_func() else Compiled
+        return list(node.apply(function, *values))
 
 
 def _may_vary(value: Any) -> bool:
-    """A compiled graph enters forward mode without telling `forward_ad`, so this names the one level."""
+    """Whether a derivative may flow through the value."""
+    # A compiled graph enters forward mode without telling `forward_ad`, so this names the only level.
     return isinstance(value, torch.Tensor) and (
-        _is_func_wrapper(value)
-        or carries_gradient(value)
-        or forward_ad.unpack_dual(value, level=0).tangent is not None
+        _is_func_wrapper(value) or carries_gradient(value) or unpack_dual(value, level=0).tangent is not None
     )
 
 
-def _reduce(name: str, array: Any, dtype: np.dtype[Any]) -> Any:
-    return _REDUCE[name](array.to(torch_dtype(dtype)) if array.dtype == torch.bool else array, dim=-1)
-
-
-def _own(name: str, value: Any) -> Any:
-    """A number, or a copy as a tensor: PyTorch would not notice a change to another library's array."""
+def _as_operand(name: str, value: Any) -> Any:
+    """Read a number, or copy another library's array to a tensor: PyTorch would not notice it change."""
     if isinstance(value, SYMBOLS):
         return value
     (array,) = Call([name], [value], (), None, None).values
     if isinstance(array, GpuView):
         gpu = array.memory.gpu
         stream = ADAPTER.current_stream(gpu.ordinal) or LEGACY
-        return new_results(
-            ADAPTER, [array.form], gpu, stream, lambda new: copies.copy(new[0], array, stream)
-        )[0]
+        new = new_results(ADAPTER, [array.form], gpu, stream, lambda out: copies.copy(out[0], array, stream))
+        return new[0]
     if not isinstance(array, np.ndarray):
         return array
     copy = np.array(without_repeats(array))
@@ -217,4 +205,4 @@ def _own(name: str, value: Any) -> Any:
     return torch.from_numpy(copy).expand(array.shape)
 
 
-WRAPPER = _Autograd()
+WRAPPER = _AutogradWrapper()

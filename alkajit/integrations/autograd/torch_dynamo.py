@@ -1,4 +1,4 @@
-"""What `torch.compile` reads in place of a call. It imports this file as it meets the first."""
+"""What `torch.compile` traces in place of a call. Dynamo imports this file as it meets the first call."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,19 +12,17 @@ from .torch_autograd import WRAPPER
 from .torch_operator import TRACED
 
 _EAGER_KEYWORDS = ("out", "stream", "progress")
+_TRACEABLE = (torch.Tensor, np.ndarray, int, float, complex)
 
 
 def call(function: Any, reduction: str | None, values: Sequence[Any], keywords: dict[str, Any]) -> Any:
-    """Dynamo follows this code, so it is kept plain."""
+    """Put a call into the graph, or else break the graph. Dynamo traces this code, so it is kept plain."""
     leaves = [*values, *keywords.values()]
     while any(isinstance(leaf, (list, tuple)) for leaf in leaves):
-        leaves = [one for leaf in leaves for one in (leaf if isinstance(leaf, (list, tuple)) else [leaf])]
+        leaves = [item for leaf in leaves for item in (leaf if isinstance(leaf, (list, tuple)) else [leaf])]
     is_traceable = (
         any(isinstance(leaf, torch.Tensor) for leaf in leaves)
-        and all(
-            leaf is None or isinstance(leaf, (torch.Tensor, np.ndarray, int, float, complex))
-            for leaf in leaves
-        )
+        and all(leaf is None or isinstance(leaf, _TRACEABLE) for leaf in leaves)
         and not any(name in keywords for name in _EAGER_KEYWORDS)
     )
     if not is_traceable:
@@ -35,14 +33,14 @@ def call(function: Any, reduction: str | None, values: Sequence[Any], keywords: 
 def _flat_call(token: str, reduction: str | None, values: Sequence[Any], keywords: dict[str, Any]) -> Any:
     if not TRACED:
         INTERNALS.refuse("torch.compile")
-    flat, _, task = by_token[token]._bound(reduction, values, dict(keywords))
-    return WRAPPER.call(task, flat)
+    flat_values, _, flat = by_token[token]._bound(reduction, values, dict(keywords))
+    return WRAPPER.call(flat, flat_values)
 
 
-def _whole_call(function: Any, reduction: str | None, values: Sequence[Any], keywords: dict[str, Any]) -> Any:
+def _eager_call(function: Any, reduction: str | None, values: Sequence[Any], keywords: dict[str, Any]) -> Any:
     return (getattr(function, reduction) if reduction else function)(*values, **keywords)
 
 
-# Dynamo writes this one down unread. The stages after it run it on tensors without values.
+# Dynamo records this one without tracing into it. AOTAutograd then runs it on fake tensors.
 _in_graph = torch.compiler.allow_in_graph(_flat_call)
-_outside_graph = torch.compiler.disable(_whole_call)
+_outside_graph = torch.compiler.disable(_eager_call)

@@ -16,20 +16,20 @@ from dask.highlevelgraph import HighLevelGraph
 
 from alkajit.dispatch.flat_function import FlatFunction
 from alkajit.errors import ArgumentTypeError, ShapeError
-from alkajit.integrations.abstract_eval import Axes, outline_of, sizes_of
+from alkajit.integrations.abstract_eval import Axes, eval_checked, eval_unchecked
 from alkajit.integrations.wrapper import Wrapper, is_cupy, is_masked
 from alkajit.runtime.layout import ShapeDtype
 from alkajit.runtime.reduction_axes import ReductionAxes
 from alkajit.runtime.values import NUMBERS, PLAIN_ARRAYS
 from . import partials, workers
 
-_Chunks = tuple[int, ...]  # of one axis. An unknown size is NaN.
+_Chunks = tuple[int, ...]  # the chunks' sizes along one axis. An unknown size is NaN.
 
-_MERGED_AT_ONCE = 16
+_MERGE_FAN_IN = 16
 _SIZES_REMEDY = "Call compute_chunk_sizes() on it first."
 
 
-class _Dask(Wrapper):
+class _DaskWrapper(Wrapper):
     description = "a Dask array"
 
     def claims(self, value: Any) -> bool:
@@ -43,14 +43,14 @@ class _Dask(Wrapper):
             raise ShapeError(f"{name} got a Dask array whose first axis has an unknown length", _SIZES_REMEDY)
         return super().members(name, names, value[: len(names) + 1]) if value.ndim else None
 
-    def call(self, task: FlatFunction, given: Sequence[Any]) -> list[Any]:
-        values = list(map(self.read, task.names, given))
-        meta = _meta(task.names, values)
-        outline, axes = outline_of(task, values)
-        rank = len(sizes_of(task, list(map(_with_known_shape, task.names, values, axes))).shape)
-        chunks, unknown = _common_chunks(task.names, values, axes, rank)
+    def call(self, function: FlatFunction, given: Sequence[Any]) -> list[Any]:
+        values = list(map(self.read, function.names, given))
+        meta = _meta(function.names, values)
+        abstract, axes = eval_unchecked(function, values)
+        rank = len(eval_checked(function, list(map(_with_known_shape, function.names, values, axes))).shape)
+        chunks, unknown = _common_chunks(function.names, values, axes, rank)
         shape = tuple(map(sum, chunks))
-        lanes = ReductionAxes(shape, task.reduction)
+        rows = ReductionAxes(shape, function.reduction)
         values = [_chunked(*pair, chunks) for pair in zip(values, axes, strict=True)]
 
         # Batch axes are numbered from 0, and indexed ones and those of matrices have numbers after them.
@@ -59,54 +59,44 @@ class _Dask(Wrapper):
         for value, (indexed, batch) in zip(values, axes, strict=True):
             index = (*itertools.islice(others, len(indexed)), *range(len(shape) - len(batch), len(shape)))
             pairs += [value, index if self.claims(value) else None]
-        dtypes = tuple([one.dtype if self.claims(one) else None for one in values])
-        job = workers.Job(task.reduction, dtypes, unknown)
-        parcel = workers.Parcel.of(task)
-        token = tokenize(
-            parcel.token, repr(job), [one.name if self.claims(one) else repr(one) for one in values]
-        )
-        label = f"alkajit-{task.reduction.name if task.reduction else 'call'}"
-        key = f"alkajit-formula-{parcel.token}"
-        function = Delayed(key, HighLevelGraph.from_collections(key, {key: parcel}))
+        dtypes = tuple([value.dtype if self.claims(value) else None for value in values])
+        job = workers.Job(function.reduction, dtypes, unknown)
+        pickled = workers.PickledFunction.of(function)
+        identities = [value.name if self.claims(value) else repr(value) for value in values]
+        token = tokenize(pickled.token, repr(job), identities)
+        label = f"alkajit-{function.reduction.name if function.reduction else 'call'}"
+        key = f"alkajit-formula-{pickled.token}"
+        delayed = Delayed(key, HighLevelGraph.from_collections(key, {key: pickled}))
 
         def each_chunk(method: Any, index: Sequence[int], sizes: dict[int, _Chunks]) -> Any:
             name = f"{label}-{token}"
-            return _blockwise(name, method, index, function, None, *pairs, adjust_chunks=sizes, meta=meta)
+            return _blockwise(name, method, index, delayed, None, *pairs, adjust_chunks=sizes, meta=meta)
 
-        kept = {axis: chunks[axis] for axis in lanes.kept_axes}
-        if all(len(chunks[axis]) == 1 for axis in lanes.reduced_axes):
-            lists = each_chunk(job.evaluate, lanes.kept_axes, kept)
+        kept = {axis: chunks[axis] for axis in rows.kept_axes}
+        if all(len(chunks[axis]) == 1 for axis in rows.reduced_axes):
+            lists = each_chunk(job.evaluate, rows.kept_axes, kept)
         else:
-            assert task.reduction
-            ones = {axis: (1,) * len(chunks[axis]) for axis in lanes.reduced_axes}
+            assert function.reduction
+            ones = {axis: (1,) * len(chunks[axis]) for axis in rows.reduced_axes}
             parts = each_chunk(job.reduce, range(len(shape)), kept | ones)
-            finish = functools.partial(workers.finish, [form.dtype for form in outline.results])
-            merged = _merged(parts, lanes.reduced_axes, label, token)
+            finish = functools.partial(workers.finish, [spec.dtype for spec in abstract.results])
+            merged = _merged(parts, rows.reduced_axes, label, token)
             name = f"{label}-total-{token}"
-            lists = _blockwise(name, finish, lanes.kept_axes, merged, tuple(range(len(shape))), meta=meta)
+            lists = _blockwise(name, finish, rows.kept_axes, merged, tuple(range(len(shape))), meta=meta)
 
         results = []
-        for number, form in enumerate(outline.results):
-            own = dict(zip(others, form.shape, strict=False))
-            results.append(
-                _blockwise(
-                    f"{label}-result-{tokenize(token, number)}",
-                    operator.itemgetter(number),
-                    (*own, *lanes.kept_axes),
-                    lists,
-                    tuple(lanes.kept_axes),
-                    new_axes=own,
-                    meta=meta,
-                    dtype=form.dtype,
-                )
-            )
+        for number, spec in enumerate(abstract.results):
+            own = dict(zip(others, spec.shape, strict=False))
+            name, pick = f"{label}-result-{tokenize(token, number)}", operator.itemgetter(number)
+            index, source = (*own, *rows.kept_axes), (lists, tuple(rows.kept_axes))
+            results.append(_blockwise(name, pick, index, *source, new_axes=own, meta=meta, dtype=spec.dtype))
         return results
 
 
 def _blockwise(
     name: str, function: Any, index: Sequence[int], *pairs: Any, meta: Any, dtype: Any = float, **options: Any
 ) -> Any:
-    """With a `meta`, so that Dask does not try the function out."""
+    """Call `da.blockwise` with a `meta`, so that Dask does not try the function out."""
     meta = meta_from_array(meta, len(index), np.dtype(dtype))
     return da.blockwise(function, tuple(index), *pairs, name=name, meta=meta, align_arrays=False, **options)
 
@@ -134,7 +124,7 @@ def _meta(names: Sequence[str], values: Sequence[Any]) -> Any:
 
 
 def _with_known_shape(name: str, value: Any, axes: Axes) -> Any:
-    """With 1 for an unknown length, which fits any other."""
+    """The value, or a `ShapeDtype` with 1, which fits any length, for each of its unknown lengths."""
     if math.isnan(sum(axes.indexed)):
         raise ShapeError(f"{name} is indexed along an axis of unknown length", _SIZES_REMEDY)
     if not math.isnan(sum(axes.batch)):
@@ -144,8 +134,8 @@ def _with_known_shape(name: str, value: Any, axes: Axes) -> Any:
 
 def _common_chunks(
     names: Sequence[str], values: Sequence[Any], axes: Sequence[Axes], rank: int
-) -> tuple[list[_Chunks], tuple[workers.Unknown, ...]]:
-    """By batch axis: the chunks that end wherever any value's do. Then the sizes that tasks must check."""
+) -> tuple[list[_Chunks], tuple[workers.UnsizedAxis, ...]]:
+    """The chunks of each batch axis, cut wherever any value's are, and the axes that tasks must check."""
     common, unknown = [], []
     for axis in range(-rank, 0):
         spans = {
@@ -161,7 +151,7 @@ def _common_chunks(
                     _SIZES_REMEDY,
                 )
             common.append(spans[unsized[0]])
-            unknown.append(workers.Unknown(axis, tuple(spans)))
+            unknown.append(workers.UnsizedAxis(axis, tuple(spans)))
         elif len(distinct := set(spans.values())) > 1:
             ends = sorted({0}.union(*map(itertools.accumulate, distinct)))
             common.append(tuple(map(operator.sub, ends[1:], ends)) or (0,))
@@ -171,7 +161,7 @@ def _common_chunks(
 
 
 def _chunked(value: Any, axes: Axes, common: Sequence[_Chunks]) -> Any:
-    """Indexed axes, and those that broadcast, come in one chunk. Numbers stay as they are."""
+    """Cut an array into the common chunks, with one chunk along an indexed or broadcast axis."""
     if type(value) in NUMBERS or value is np.ma.masked:
         return value
     is_lazy = isinstance(value, da.Array)
@@ -182,30 +172,29 @@ def _chunked(value: Any, axes: Axes, common: Sequence[_Chunks]) -> Any:
             chunks[axis] = (1,) if extent == 1 else common[axis]
     if not is_lazy:
         return da.from_array(value, tuple(chunks), asarray=False)
-    if not value.size:  # which Dask does not cut afresh
+    if not value.size:  # Dask does not rechunk an empty array
         return da.zeros_like(value, chunks=tuple(chunks))
     changed = {axis: new for axis, new in enumerate(chunks) if repr(new) != repr(value.chunks[axis])}
     return value.rechunk(changed) if changed else value
 
 
 def _merged(parts: Any, axes: Sequence[int], label: str, token: str) -> Any:
-    """Neighbours merge along one axis at a time, so that each partial result is that of a box."""
+    """Merge partials in a tree, one axis at a time, so that each is that of a rectangular block."""
     steps = itertools.count()
-    for place, axis in reversed(list(enumerate(axes))):
-        merge = functools.partial(partials.merged, place)
+    for position, axis in reversed(list(enumerate(axes))):
+        merge = functools.partial(partials.merged, position)
         while (count := parts.numblocks[axis]) > 1:
             name = f"{label}-merge-{tokenize(token, next(steps))}"
             chunks = list(parts.chunks)
-            chunks[axis] = (1,) * math.ceil(count / _MERGED_AT_ONCE)
+            chunks[axis] = (1,) * math.ceil(count / _MERGE_FAN_IN)
             layer = {}
             for block in np.ndindex(*map(len, chunks)):
-                numbers = range(count)[block[axis] * _MERGED_AT_ONCE :][:_MERGED_AT_ONCE]
+                numbers = range(count)[block[axis] * _MERGE_FAN_IN :][:_MERGE_FAN_IN]
                 keys = [(parts.name, *block[:axis], number, *block[axis + 1 :]) for number in numbers]
                 layer[(name, *block)] = merge, keys
-            parts = da.Array(
-                HighLevelGraph.from_collections(name, layer, [parts]), name, tuple(chunks), float
-            )
+            graph = HighLevelGraph.from_collections(name, layer, [parts])
+            parts = da.Array(graph, name, tuple(chunks), float)
     return parts
 
 
-WRAPPER = _Dask()
+WRAPPER = _DaskWrapper()

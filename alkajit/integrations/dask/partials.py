@@ -1,4 +1,4 @@
-"""Reductions of chunks, and how they merge. They are small, so they lie on the host and NumPy merges them."""
+"""Partial reductions of chunks, and how they merge. They are small, so NumPy merges them on the host."""
 
 import functools
 import math
@@ -10,24 +10,23 @@ from numpy.typing import NDArray
 
 from alkajit.codegen.reducers import REDUCERS
 from alkajit.dispatch.flat_function import FlatFunction
-from alkajit.integrations.abstract_eval import outline_of, sizes_of
-from alkajit.integrations.autograd.abstract_call import Shape
+from alkajit.integrations.abstract_eval import Shape, eval_checked, eval_unchecked
 from alkajit.integrations.masked import MaskedCall, divided, is_all_masked, with_mask
 from alkajit.integrations.wrapper import is_cupy, is_masked
 from alkajit.runtime.reduction_axes import Reduction, ReductionAxes
 
-_State = tuple[NDArray[Any], ...]  # each field has the result's shape
+_Acc = tuple[NDArray[Any], ...]  # an accumulator. Each field has the result's shape.
 
-_LARGEST_EXPONENT = 2**12  # takes any digits to 0 or infinity
+_LARGEST_EXPONENT = 2**12  # scales any mantissa to 0 or infinity
 
 
 class Partial(NamedTuple):
-    """Of a box of points."""
+    """The unfinished reduction of a rectangular block of points."""
 
     name: str
     extents: Shape  # of the reduced axes
-    counts: NDArray[Any]  # by lane: the points that are not masked. With none, its state means nothing.
-    states: list[_State]  # by result
+    counts: NDArray[Any]  # of each row's unmasked points. With none, its accumulator means nothing.
+    accumulators: list[_Acc]  # by result
     has_masks: bool
     is_on_gpu: bool
 
@@ -36,100 +35,104 @@ def _widened(values: Any) -> Any:
     return values.astype(np.result_type(values.dtype, np.float64)) if values.dtype.kind in "fc" else values
 
 
-def _add(a: _State, b: _State) -> _State:
-    """Totals, and what their roundings lost, by Knuth's two-sum."""
+def _add(a: _Acc, b: _Acc) -> _Acc:
+    """Add two pairs of a sum and its rounding error, by Knuth's two-sum."""
     total = a[0] + b[0]
     taken = total - a[0]
     return total, a[1] + b[1] + ((a[0] - (total - taken)) + (b[0] - taken))
 
 
-def _total(state: _State) -> Any:
-    return state[0] + np.nan_to_num(state[1], nan=0, posinf=0, neginf=0)
+def _total(acc: _Acc) -> Any:
+    return acc[0] + np.nan_to_num(acc[1], nan=0, posinf=0, neginf=0)
 
 
-def _times_power_of_two(digits: Any, exponents: Any) -> Any:
-    scaled = np.array(digits)
+def _times_power_of_two(mantissas: Any, exponents: Any) -> Any:
+    scaled = np.array(mantissas)
     clipped = np.clip(exponents, -_LARGEST_EXPONENT, _LARGEST_EXPONENT).astype(np.int32)
     for part in (scaled.real, scaled.imag) if scaled.dtype.kind == "c" else (scaled,):
         np.ldexp(part, clipped, out=part)
     return scaled
 
 
-def _split(values: Any) -> _State:
-    """Digits and exponents."""
+def _split(values: Any) -> _Acc:
+    """Split real or complex values into mantissas and exponents."""
     values = np.asarray(values, np.result_type(values.dtype, np.float64))
     exponents = np.frexp(np.maximum(abs(values.real), abs(values.imag)))[1].astype(np.int64)
     return _times_power_of_two(values, -exponents), exponents
 
 
-def _multiply(a: _State, b: _State) -> _State:
-    digits, exponents = _split(a[0] * b[0])
-    return digits, exponents + a[1] + b[1]
+def _multiply(a: _Acc, b: _Acc) -> _Acc:
+    mantissas, exponents = _split(a[0] * b[0])
+    return mantissas, exponents + a[1] + b[1]
 
 
-def _norm(a: _State, b: _State) -> _State:
+def _norm(a: _Acc, b: _Acc) -> _Acc:
     return (np.where(np.isnan(a[0]) | np.isnan(b[0]), np.nan, np.hypot(a[0], b[0])),)
 
 
-def _first_extreme(is_better: np.ufunc, a: _State, b: _State) -> _State:
-    """Values and indices. NaN beats every number, and a lower index wins a tie."""
+def _first_extreme(is_better: np.ufunc, a: _Acc, b: _Acc) -> _Acc:
+    """Pick the better of two (value, index) pairs. NaN beats every number, and a lower index wins a tie."""
     is_earlier, a_is_nan, b_is_nan = b[1] < a[1], a[0] != a[0], b[0] != b[0]
     b_wins = np.where(b[0] == a[0], is_earlier, is_better(b[0], a[0]))
     return _chosen(np.where(a_is_nan, b_is_nan & is_earlier, b_is_nan | b_wins), b, a)
 
 
-def _chosen(condition: Any, if_true: _State, if_false: _State) -> _State:
+def _chosen(condition: Any, if_true: _Acc, if_false: _Acc) -> _Acc:
     return tuple([np.where(condition, *pair) for pair in zip(if_true, if_false, strict=True)])
 
 
-class _Row(NamedTuple):
+class _Rule(NamedTuple):
+    """How one reduction is computed from chunks."""
+
     kernels: tuple[str, ...]  # the reductions that a chunk runs
-    join: Callable[[_State, _State], _State]
-    start: Callable[..., _State] = lambda *results: results
-    end: Callable[[_State, NDArray[Any]], Any] = lambda state, counts: state[-1]
+    join: Callable[[_Acc, _Acc], _Acc]
+    start: Callable[..., _Acc] = lambda *results: results
+    end: Callable[[_Acc, NDArray[Any]], Any] = lambda acc, counts: acc[-1]
 
 
-def _by(name: str, join: np.ufunc) -> _Row:
-    return _Row((name,), lambda a, b: (join(a[0], b[0]),))
+def _ufunc_rule(name: str, join: np.ufunc) -> _Rule:
+    return _Rule((name,), lambda a, b: (join(a[0], b[0]),))
 
 
-_SUM = _Row(("sum",), _add, lambda one: (_widened(one), np.zeros_like(one)), lambda state, _: _total(state))
-_ROWS = {
+_SUM = _Rule(("sum",), _add, lambda sums: (_widened(sums), np.zeros_like(sums)), lambda acc, _: _total(acc))
+_RULES = {
     "sum": _SUM,
-    "mean": _SUM._replace(end=lambda state, counts: divided(_total(state), counts)),
-    "prod": _Row(("prod",), _multiply, _split, lambda state, _: _times_power_of_two(*state)),
-    "norm": _Row(("norm",), _norm, lambda one: (_widened(one),)),
-    "min": _by("min", np.minimum),
-    "max": _by("max", np.maximum),
-    "argmin": _Row(("min", "argmin"), functools.partial(_first_extreme, np.less)),
-    "argmax": _Row(("max", "argmax"), functools.partial(_first_extreme, np.greater)),
-    "any": _by("any", np.logical_or),
-    "all": _by("all", np.logical_and),
+    "mean": _SUM._replace(end=lambda acc, counts: divided(_total(acc), counts)),
+    "prod": _Rule(("prod",), _multiply, _split, lambda acc, _: _times_power_of_two(*acc)),
+    "norm": _Rule(("norm",), _norm, lambda norms: (_widened(norms),)),
+    "min": _ufunc_rule("min", np.minimum),
+    "max": _ufunc_rule("max", np.maximum),
+    "argmin": _Rule(("min", "argmin"), functools.partial(_first_extreme, np.less)),
+    "argmax": _Rule(("max", "argmax"), functools.partial(_first_extreme, np.greater)),
+    "any": _ufunc_rule("any", np.logical_or),
+    "all": _ufunc_rule("all", np.logical_and),
 }
 
 
-def of_chunk(task: FlatFunction, values: Sequence[Any]) -> Partial:
-    assert task.reduction
-    name, row = task.reduction.name, _ROWS[task.reduction.name]
-    summing = task.reducing(task.reduction._replace(name="sum"))  # since a chunk may be empty
+def of_chunk(function: FlatFunction, values: Sequence[Any]) -> Partial:
+    """Reduce one chunk of each value."""
+    assert function.reduction
+    name, rule = function.reduction.name, _RULES[function.reduction.name]
+    summing = function.reducing(function.reduction._replace(name="sum"))  # since a chunk may be empty
     masked = MaskedCall(summing, values) if any(map(is_masked, values)) else None
-    sizes = sizes_of(summing, values)
-    lanes, runs = sizes.lanes, []
-    for kernel in row.kernels:
-        reducing = task.reducing(task.reduction._replace(name=kernel))
-        if not lanes.length and REDUCERS[kernel].needs_points:
-            forms = outline_of(reducing, values)[0].results
-            results = [np.zeros(form.shape + lanes.shape, form.dtype) for form in forms]
+    call = eval_checked(summing, values)
+    rows, runs = call.rows, []
+    for kernel in rule.kernels:
+        reducing = function.reducing(function.reduction._replace(name=kernel))
+        if not rows.length and REDUCERS[kernel].needs_points:
+            specs = eval_unchecked(reducing, values)[0].results
+            results = [np.zeros(spec.shape + rows.shape, spec.dtype) for spec in specs]
         else:
             results = masked.reduced(reducing) if masked else reducing(values)
         runs.append(list(map(_on_host, results)))
     with np.errstate(all="ignore"):
-        states = list(map(row.start, *runs))
-        if name == "prod" and lanes.length and any(map(_may_be_out_of_range, runs[0])):
-            points = map(_on_host, task.reducing(None)(values))
-            states = [_product(np.ma.filled(one, 1), lanes) for one in points]
-    counts = masked.counts if masked else np.full(lanes.shape, lanes.length)
-    return Partial(name, lanes.reduced(sizes.shape), counts, states, bool(masked), any(map(is_cupy, values)))
+        accumulators = list(map(rule.start, *runs))
+        if name == "prod" and rows.length and any(map(_may_be_out_of_range, runs[0])):
+            points = map(_on_host, function.reducing(None)(values))
+            accumulators = [_product(np.ma.filled(array, 1), rows) for array in points]
+    counts = masked.counts if masked else np.full(rows.shape, rows.length)
+    is_on_gpu = any(map(is_cupy, values))
+    return Partial(name, rows.reduced(call.shape), counts, accumulators, bool(masked), is_on_gpu)
 
 
 def _on_host(result: Any) -> Any:
@@ -142,53 +145,54 @@ def _may_be_out_of_range(products: NDArray[Any]) -> bool:
     return bool((np.isinf(products) | (abs(products) < np.finfo(products.dtype).tiny)).any())
 
 
-def _product(points: NDArray[Any], lanes: ReductionAxes) -> _State:
-    """Of stored values, where the kernel's result has lost its exponent. Other chunks may make up for it."""
-    own = points.ndim - len(lanes.kept_axes + lanes.reduced_axes)
-    points = np.moveaxis(points, [own + axis for axis in lanes.reduced_axes], range(len(lanes.reduced_axes)))
-    state = _split(points.reshape(lanes.length, *points.shape[len(lanes.reduced_axes) :]))
-    while (length := len(state[0])) > 1:
+def _product(points: NDArray[Any], rows: ReductionAxes) -> _Acc:
+    """Multiply stored values, where the kernel's product left the range. Other chunks may bring it back."""
+    own = points.ndim - len(rows.kept_axes + rows.reduced_axes)
+    points = np.moveaxis(points, [own + axis for axis in rows.reduced_axes], range(len(rows.reduced_axes)))
+    acc = _split(points.reshape(rows.length, *points.shape[len(rows.reduced_axes) :]))
+    while (length := len(acc[0])) > 1:
         half = length // 2
-        pairs = _multiply(*(tuple([field[start : start + half] for field in state]) for start in (0, half)))
-        state = tuple([np.concatenate([new, old[2 * half :]]) for new, old in zip(pairs, state, strict=True)])
-    return tuple([field[0, ...] for field in state])
+        pairs = _multiply(*(tuple([field[start : start + half] for field in acc]) for start in (0, half)))
+        acc = tuple([np.concatenate([new, old[2 * half :]]) for new, old in zip(pairs, acc, strict=True)])
+    return tuple([field[0, ...] for field in acc])
 
 
-def merged(place: int, partials: Sequence[Partial]) -> Partial:
-    """Of boxes that follow each other along the reduced axis with this number among the reduced ones."""
+def merged(position: int, partials: Sequence[Partial]) -> Partial:
+    """Merge the partials of consecutive blocks along the reduced axis at this position among those."""
     with np.errstate(all="ignore"):
         while len(partials) > 1:
-            pairs = map(functools.partial(_joined, place), partials[::2], partials[1::2])
+            pairs = map(functools.partial(_joined, position), partials[::2], partials[1::2])
             partials = [*pairs, *partials[len(partials) // 2 * 2 :]]
     return partials[0]
 
 
-def _joined(place: int, a: Partial, b: Partial) -> Partial:
-    extents = (*a.extents[:place], a.extents[place] + b.extents[place], *a.extents[place + 1 :])
-    inner = math.prod(extents[place + 1 :])
+def _joined(position: int, a: Partial, b: Partial) -> Partial:
+    extents = (*a.extents[:position], a.extents[position] + b.extents[position], *a.extents[position + 1 :])
+    inner = math.prod(extents[position + 1 :])
 
-    def within_both(state: _State, box: Partial, offset: int) -> _State:
-        """Its flattened indices, if it has any, now count in the joined box."""
+    def within_both(acc: _Acc, block: Partial, offset: int) -> _Acc:
+        """Convert the flat indices of an argmin or argmax to those of the joined block."""
         if a.name not in ("argmin", "argmax"):
-            return state
-        outer, rest = np.divmod(state[1], max(box.extents[place] * inner, 1))
-        return state[0], (outer * extents[place] + offset) * inner + rest
+            return acc
+        outer, rest = np.divmod(acc[1], max(block.extents[position] * inner, 1))
+        return acc[0], (outer * extents[position] + offset) * inner + rest
 
-    states = []
-    for first, second in zip(a.states, b.states, strict=True):
-        first, second = within_both(first, a, 0), within_both(second, b, a.extents[place])
-        both = _ROWS[a.name].join(first, second)
-        states.append(_chosen(b.counts == 0, first, _chosen(a.counts == 0, second, both)))
-    counts = a.counts + b.counts
-    return Partial(a.name, extents, counts, states, a.has_masks or b.has_masks, a.is_on_gpu or b.is_on_gpu)
+    accumulators = []
+    for first, second in zip(a.accumulators, b.accumulators, strict=True):
+        first, second = within_both(first, a, 0), within_both(second, b, a.extents[position])
+        both = _RULES[a.name].join(first, second)
+        accumulators.append(_chosen(b.counts == 0, first, _chosen(a.counts == 0, second, both)))
+    has_masks, is_on_gpu = a.has_masks or b.has_masks, a.is_on_gpu or b.is_on_gpu
+    return Partial(a.name, extents, a.counts + b.counts, accumulators, has_masks, is_on_gpu)
 
 
 def finished(partial: Partial, dtypes: Sequence[np.dtype[Any]]) -> list[Any]:
+    """Turn the partial of all points into the results."""
     length = ReductionAxes(partial.extents, Reduction(partial.name, None)).length  # it may have been unknown
     with np.errstate(all="ignore"):
         results = [
-            np.asarray(_ROWS[partial.name].end(state, partial.counts)).astype(dtype)
-            for state, dtype in zip(partial.states, dtypes, strict=True)
+            np.asarray(_RULES[partial.name].end(acc, partial.counts)).astype(dtype)
+            for acc, dtype in zip(partial.accumulators, dtypes, strict=True)
         ]
     if partial.is_on_gpu:
         import cupy

@@ -24,17 +24,17 @@ _loaded: dict[str, FlatFunction] = {}  # by token, so that kernels outlast a com
 _pickles: "weakref.WeakKeyDictionary[object, bytes]" = weakref.WeakKeyDictionary()
 
 
-class Parcel:
-    """A function without a reduction. Only a worker opens it: the scheduler just passes the bytes on."""
+class PickledFunction:
+    """A pickled function without its reduction. Only a worker loads it: the scheduler passes bytes on."""
 
-    def __init__(self, data: bytes, task: FlatFunction | None = None) -> None:
+    def __init__(self, data: bytes, function: FlatFunction | None = None) -> None:
         self.token = hashlib.sha256(data).hexdigest()[:32]
         self._data = data
-        self._task = task
+        self._function = function
 
     @classmethod
-    def of(cls, task: FlatFunction) -> "Parcel":
-        plain = task.reducing(None) if task.reduction else task
+    def of(cls, function: FlatFunction) -> "PickledFunction":
+        plain = function.reducing(None) if function.reduction else function
         if plain not in _pickles:
             try:
                 _pickles[plain] = cloudpickle.dumps(plain)
@@ -46,20 +46,20 @@ class Parcel:
         return cls(_pickles[plain], plain)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Parcel, (self._data,)
+        return PickledFunction, (self._data,)
 
     def __sizeof__(self) -> int:
         return len(self._data)
 
-    def open(self) -> FlatFunction:
-        if self._task is None:
+    def load(self) -> FlatFunction:
+        if self._function is None:
             with lazy.lock:
                 found = _loaded.get(self.token)
-                self._task = found or keep(_loaded, self.token, pickle.loads(self._data), _FUNCTIONS_KEPT)
-        return self._task
+                self._function = found or keep(_loaded, self.token, pickle.loads(self._data), _FUNCTIONS_KEPT)
+        return self._function
 
 
-class Unknown(NamedTuple):
+class UnsizedAxis(NamedTuple):
     """An axis whose chunks have unknown sizes, counted from the end, and the arguments that span it."""
 
     axis: int
@@ -67,36 +67,36 @@ class Unknown(NamedTuple):
 
 
 class Job(NamedTuple):
-    """Its methods take one chunk of each value."""
+    """The tasks of one call. Each method takes one chunk of each value."""
 
     reduction: Reduction | None
     dtypes: tuple[np.dtype[Any] | None, ...]  # of the Dask arrays
-    unknown: tuple[Unknown, ...]
+    unknown: tuple[UnsizedAxis, ...]
 
-    def evaluate(self, parcel: Parcel, *chunks: Any) -> list[Any]:
-        task, values = self._read(parcel, chunks)
-        with _share_of_cores():
-            return task(values)
+    def evaluate(self, pickled: PickledFunction, *chunks: Any) -> list[Any]:
+        function, values = self._read(pickled, chunks)
+        with _thread_limit():
+            return function(values)
 
-    def reduce(self, parcel: Parcel, *chunks: Any) -> partials.Partial:
-        task, values = self._read(parcel, chunks)
-        with _share_of_cores():
-            return partials.of_chunk(task, values)
+    def reduce(self, pickled: PickledFunction, *chunks: Any) -> partials.Partial:
+        function, values = self._read(pickled, chunks)
+        with _thread_limit():
+            return partials.of_chunk(function, values)
 
-    def _read(self, parcel: Parcel, chunks: Sequence[Any]) -> tuple[FlatFunction, list[Any]]:
-        task = parcel.open()
+    def _read(self, pickled: PickledFunction, chunks: Sequence[Any]) -> tuple[FlatFunction, list[Any]]:
+        function = pickled.load()
         values = [
             chunk if dtype is None else _as_declared(name, chunk, dtype)
-            for name, chunk, dtype in zip(task.names, map(_only, chunks), self.dtypes, strict=True)
+            for name, chunk, dtype in zip(function.names, map(_only, chunks), self.dtypes, strict=True)
         ]
         for axis, arguments in self.unknown:
             # A chunk that happens to have one point must not broadcast.
             if len(set(sizes := [values[number].shape[axis] for number in arguments])) > 1:
                 raise ShapeError(
-                    f"chunks of {', '.join(task.names[number] for number in arguments)} have sizes {sizes}",
+                    f"chunks of {', '.join(function.names[n] for n in arguments)} have sizes {sizes}",
                     "Call compute_chunk_sizes() on the arrays first, so that they can be cut alike.",
                 )
-        return task.reducing(self.reduction) if self.reduction else task, values
+        return function.reducing(self.reduction) if self.reduction else function, values
 
 
 def finish(dtypes: Sequence[np.dtype[Any]], partial: Any) -> list[Any]:
@@ -104,7 +104,7 @@ def finish(dtypes: Sequence[np.dtype[Any]], partial: Any) -> list[Any]:
 
 
 def _as_declared(name: str, chunk: Any, dtype: np.dtype[Any]) -> Any:
-    """Dask does not check a chunk's dtype, but the results' dtypes follow from the declared one."""
+    """Cast a chunk to its array's dtype, if that widens it. Dask does not check, but results go by that."""
     if type(chunk) in (bool, int, float, complex):
         chunk = np.asarray(chunk, dtype if np.can_cast(type(chunk), dtype, "same_kind") else None)
     if not isinstance(found := getattr(chunk, "dtype", None), np.dtype) or found == dtype:
@@ -120,14 +120,14 @@ def _as_declared(name: str, chunk: Any, dtype: np.dtype[Any]) -> Any:
 
 
 def _only(chunk: Any) -> Any:
-    """Dask gives a list of the chunks along each axis that the result lacks."""
+    """Unwrap the one chunk in the lists that Dask nests for the axes that the result lacks."""
     while isinstance(chunk, list):
         (chunk,) = chunk
     return chunk
 
 
-def _share_of_cores() -> contextlib.AbstractContextManager[None]:
-    """Threads of one process take turns at our pool. The pools of a cluster's processes would compete."""
+def _thread_limit() -> contextlib.AbstractContextManager[None]:
+    """Use one thread in a cluster's worker, since the thread pools of its processes would compete."""
     if distributed := sys.modules.get("distributed"):
         with contextlib.suppress(ValueError):  # outside a worker
             distributed.get_worker()
