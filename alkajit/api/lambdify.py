@@ -20,6 +20,7 @@ from alkajit.runtime.options import Options
 from alkajit.runtime.reduction_axes import Reduction, read_axes
 from alkajit.runtime.values import read_integer
 from alkajit.support import lazy, progress
+from alkajit.support.torch_internals import DYNAMO_MODULE
 from . import pickling
 from .display.docstring import PerInstance, docstring, snapshot
 from .display.html import function_html
@@ -36,7 +37,7 @@ _REDUCTION_OPTIONS = _CALL_OPTIONS | {"axis"}
 
 def _reduction(name: str, result: str) -> Callable[..., Any]:
     def method(self: "CompiledFunction", /, *values: Any, **keywords: Any) -> Any:
-        if "torch._dynamo" in _modules and _modules["torch"].compiler.is_dynamo_compiling():
+        if DYNAMO_MODULE in _modules and _modules["torch"].compiler.is_dynamo_compiling():
             return self._in_torch_compile(name, values, keywords)
         return self._call(*self._bound(name, values, keywords))
 
@@ -68,7 +69,7 @@ class CompiledFunction:
         self._token = token_for(self)
 
     def __call__(self, /, *values: Any, **keywords: Any) -> Any:
-        if "torch._dynamo" in _modules and _modules["torch"].compiler.is_dynamo_compiling():
+        if DYNAMO_MODULE in _modules and _modules["torch"].compiler.is_dynamo_compiling():
             return self._in_torch_compile(None, values, keywords)
         if keywords or recorders:
             return self._call(*self._parameters.split(values, keywords, _CALL_OPTIONS), self._task)

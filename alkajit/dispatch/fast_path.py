@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from alkajit.arrays import adapter_of, device_array_adapter
+from alkajit.arrays import adapter_of, device_array
 from alkajit.arrays.adapter import StreamOrderedAdapter
 from alkajit.codegen.abi import Signature
 from alkajit.ir.routine import Result
@@ -184,7 +184,7 @@ def _on_gpu(executable: Executable, gpu: Gpu, adapter: StreamOrderedAdapter, nby
         if process.is_forked:
             return None
         # Our own memory has its own rules for streams, and no current one that a capture would show in.
-        if adapter is device_array_adapter.ADAPTER and (named is not None or gpu.is_captured_here()):
+        if adapter is device_array.ADAPTER and (named is not None or gpu.is_captured_here()):
             return None
         if outs is not None and not plan.overlaps_on_gpu.is_clear(args):
             return None

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from alkajit.arrays import device_array_adapter
+from alkajit.arrays import device_array
 from alkajit.arrays.adapter import ArrayAdapter, GpuAdapter, StreamOrderedAdapter
 from alkajit.errors import ArgumentValueError, CaptureError
 from alkajit.planning.binding.executable import Executable
@@ -27,9 +27,7 @@ def run(
     assert stream
     gpu.check_stream(stream)
     homes = (array.memory.home for array in (*values, *(call.outs or ())) if type(array) is GpuView)
-    has_current = (
-        isinstance(call.adapter, StreamOrderedAdapter) and call.adapter is not device_array_adapter.ADAPTER
-    )
+    has_current = isinstance(call.adapter, StreamOrderedAdapter) and call.adapter is not device_array.ADAPTER
     current = () if has_current or call.named_stream else capture_state.library_streams(gpu.ordinal)
     if captured := next(filter(gpu.is_captured, dict.fromkeys([stream, *homes, *current])), None):
         recording, results = record(call, gpu, executable, captured)
@@ -58,7 +56,7 @@ def record(call: Call, gpu: Gpu, executable: Executable, stream: int) -> tuple[R
             "Pass one that can be read in place, such as its .resolve_conj().",
         )
     # JAX's arrays must never change, and its allocator runs kernels of its own.
-    adapter = call.adapter if isinstance(call.adapter, StreamOrderedAdapter) else device_array_adapter.ADAPTER
+    adapter = call.adapter if isinstance(call.adapter, StreamOrderedAdapter) else device_array.ADAPTER
     with gpu.record(stream) as recording:
         return recording, _carry_out(call, call.values, executable, gpu, adapter, recording)
 
@@ -93,7 +91,7 @@ def new_results(
     fill: Callable[[list[Any]], object],
 ) -> list[Any]:
     """Arrays of this library, or `DeviceArray`s if we cannot make its kind. `fill` gets their views."""
-    maker = adapter if isinstance(adapter, GpuAdapter) else device_array_adapter.ADAPTER
+    maker = adapter if isinstance(adapter, GpuAdapter) else device_array.ADAPTER
     stream = stream_of(queue)
     with maker.making_current(gpu, stream):  # the caller may well read them there, and then drop them
         arrays = maker.allocator(forms, gpu, queue)([])

@@ -51,7 +51,7 @@ def jax_internals():
 def test_private_names_are_used_in_one_file_for_each_library():
     pattern = re.compile(r"\b(torch|forward_ad|jax|cupy|dask|da|pd|xr|np)\._[a-zA-Z]|jax\.(exp|ext|interp)")
     files = {path.name for path in ROOT.glob("alkajit/**/*.py") if pattern.search(path.read_text("utf-8"))}
-    assert files - {"capture_state.py", "lambdify.py"} == {"torch_internals.py", "jax_internals.py"}
+    assert files == {"torch_internals.py", "jax_internals.py"}
 
 
 def test_this_pytorch_needs_no_fallback(torch):

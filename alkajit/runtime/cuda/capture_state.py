@@ -1,7 +1,6 @@
 """Which CUDA graphs are being captured. A wait for the GPU, or some frees, would spoil them."""
 
 import ctypes
-import functools
 import os
 import sys
 import threading
@@ -10,6 +9,7 @@ from typing import Any
 
 from alkajit.errors import CaptureError
 from alkajit.runtime.queues import Recording
+from alkajit.support.torch_internals import internals_of
 
 RULES = (
     "While a graph is captured, nothing may wait for the GPU or use the legacy default stream, and "
@@ -55,16 +55,11 @@ def library_streams(ordinal: int) -> list[int]:
     return found
 
 
-@functools.cache
-def torch_stream_getter(torch: Any) -> Callable[[int], int]:
-    """What `torch.compile`'s own code calls. The public way takes a tenth of a call longer."""
-    quick = getattr(torch._C, "_cuda_getCurrentRawStream", None)
-    return quick or (lambda ordinal: torch.cuda.current_stream(ordinal).cuda_stream)
-
-
 _CURRENT_STREAMS: dict[str, Callable[[Any, int], int]] = {
     "cupy": lambda cupy, ordinal: cupy.cuda.get_current_stream(ordinal).ptr,
-    "torch": lambda torch, ordinal: torch.cuda.is_initialized() and torch_stream_getter(torch)(ordinal),
+    "torch": lambda torch, ordinal: (
+        torch.cuda.is_initialized() and internals_of(torch).current_stream(ordinal)
+    ),
 }
 
 

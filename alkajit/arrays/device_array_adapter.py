@@ -1,1 +1,0 @@
-from .device_array import ADAPTER as ADAPTER
