@@ -35,23 +35,23 @@ class Guard:
         return self.parent._children.get((~self.condition).position)
 
 
-class Partial(NamedTuple):
+class Adjoint(NamedTuple):
     value: Term
     reached: Term | None = None  # where any term of it counts, or None for everywhere. Elsewhere it is 0.
 
 
-def gather(terms: dict[Guard, list[Term]], up_to_root: bool = False) -> tuple[Guard, Partial]:
+def gather(terms: dict[Guard, list[Term]], up_to_root: bool = False) -> tuple[Guard, Adjoint]:
     """The sum of the terms, each where its guard holds, and the innermost guard around them all."""
-    levels: dict[int, dict[Guard, Partial]] = {}
+    levels: dict[int, dict[Guard, Adjoint]] = {}
 
-    def note(guard: Guard, partial: Partial) -> None:
+    def note(guard: Guard, partial: Adjoint) -> None:
         level = levels.setdefault(guard.depth, {})
         if earlier := level.get(guard):
-            partial = Partial(earlier.value + partial.value, either(earlier.reached, partial.reached))
+            partial = Adjoint(earlier.value + partial.value, either(earlier.reached, partial.reached))
         level[guard] = partial
 
     for guard, values in terms.items():
-        note(guard, Partial(functools.reduce(operator.add, values)))
+        note(guard, Adjoint(functools.reduce(operator.add, values)))
     while True:
         level = levels.pop(depth := max(levels))
         if not levels and len(level) == 1 and not (up_to_root and depth):
@@ -74,7 +74,7 @@ def _both(a: Term | None, b: Term | None) -> Term | None:
     return b if a is None else a if b is None else a & b
 
 
-def _chosen(condition: Term | None, if_true: Partial, if_false: Partial | None) -> Partial:
+def _chosen(condition: Term | None, if_true: Adjoint, if_false: Adjoint | None) -> Adjoint:
     assert condition
     reached = _both(condition, if_true.reached)
     if if_false:
@@ -83,4 +83,4 @@ def _chosen(condition: Term | None, if_true: Partial, if_false: Partial | None) 
     sides = [if_true.value, if_false.value if if_false else condition.lift(0, Kind.REAL)]
     if condition.node.op is Op.NOT:  # the branch is known by the plain condition
         condition, sides = ~condition, sides[::-1]
-    return Partial(condition.choose(*sides), reached)
+    return Adjoint(condition.choose(*sides), reached)

@@ -4,8 +4,9 @@ import heapq
 from collections.abc import Callable, Collection, Sequence
 
 from alkajit.ir import Builder, Kind, Node, Op, Term
-from .guards import Guard, Partial, gather
-from .loops import slots_behind, with_derivatives
+from alkajit.ir.loops import Loop
+from .guards import Adjoint, Guard, gather
+from .loops import slots_behind, with_tangents
 from .partials import EdgePartial, times
 from .quotients import links_past_divisor, logarithmic_links
 from .rules.elementary import JUMPS, partial_derivative, share_of
@@ -62,9 +63,9 @@ class Reverse:
             node = self._builder[position]
             operands = self._operands(position)
             if node.op is Op.LOOP:
-                count = len(node.args) // 2 - 1
+                loop = Loop.of(node.args)
                 useful[position] = slots = slots_behind(Term(self._builder, position), useful[position])
-                operands = [node.args[2 + slot + shift] for slot in slots for shift in (0, count)]
+                operands = [values[slot] for slot in slots for values in (loop.initial, loop.next)]
             for operand in operands:
                 useful.setdefault(operand, set())
             if node.op is Op.RESULT:
@@ -82,7 +83,7 @@ class Reverse:
         if node.op is Op.COUNTER:
             return frozenset([node.number])
         loops = frozenset[int]().union(*(self._loops.get(arg, ()) for arg in node.args))
-        return loops - self._loops[node.args[0]] if node.op is Op.LOOP else loops
+        return loops - self._loops[Loop.of(node.args).counter] if node.op is Op.LOOP else loops
 
     def _is_varied(self, position: int, varied: Collection[int]) -> bool:
         node = self._builder[position]
@@ -92,7 +93,7 @@ class Reverse:
             return node.number in varied
         return node.op is Op.CARRIED or not self._active.isdisjoint(self._operands(position))
 
-    def _sweep(self, seeds: Sequence[tuple[Term, Term]], is_end: Callable[[int], bool]) -> dict[int, Partial]:
+    def _sweep(self, seeds: Sequence[tuple[Term, Term]], is_end: Callable[[int], bool]) -> dict[int, Adjoint]:
         # By position, and by whether they are derivatives by its logarithm. Those come first.
         terms: dict[tuple[int, bool], dict[Guard, list[Term]]] = {}
         pending: list[tuple[int, int]] = []
@@ -165,9 +166,9 @@ class Reverse:
         ]
 
     def _extended(self, position: int, slots: set[int]) -> int:
-        counter = self._builder[self._builder[position].args[0]].number
+        counter = self._builder[Loop.of(self._builder[position].args).counter].number
 
-        def step(following: Term) -> dict[int, Partial]:
+        def step(following: Term) -> dict[int, Adjoint]:
             def is_end(at: int) -> bool:
                 if counter not in self._loops.get(at, ()):
                     return True
@@ -175,7 +176,7 @@ class Reverse:
 
             return self._sweep([(following, following.lift(1))], is_end)
 
-        loop, links = with_derivatives(Term(self._builder, position), slots, step, self._active)
+        loop, links = with_tangents(Term(self._builder, position), slots, step, self._active)
         self._loop_links[loop.position] = links
         self._loops[loop.position] = self._loops.get(position, frozenset())
         return loop.position

@@ -12,6 +12,7 @@ import numpy as np
 from alkajit.ir import Kind, Node, Op, Program
 from alkajit.ir.analysis.sensitivity import must_keep_rounding
 from alkajit.ir.constants import counting_limit
+from alkajit.ir.loops import Loop
 from alkajit.optimize.expand import expansion
 from .elements import FLOAT64, convert
 from .llvm.operators import Formula, Number
@@ -286,37 +287,37 @@ class Body:
 
     def _loop(self, position: int, node: Node) -> Iterator[int]:
         """Lanes that have finished, or that do not count, keep their values while the others go on."""
-        writer, active = self._writer, self._active
-        counter, count, *state = node.args
-        counts = longest = self._values[count]
+        writer, active, loop = self._writer, self._active, Loop.of(node.args)
+        counts = longest = self._values[loop.trip_count]
         if counts.type.lanes:
             counts = writer.select(active, counts, counts.type.constant(0)) if active else counts
             longest = writer.call(I64, f"llvm.vector.reduce.umax.{counts.type.mangled}", [counts])
         self._pin_unread()
-        initial = [self._values[arg] for arg in state[: len(state) // 2]]
-        following, goes_on = state[len(initial) : 2 * len(initial)], state[2 * len(initial) :]
+        initial = [self._values[arg] for arg in loop.initial]
         truth = Type("i1", self._dialect.lanes)
-        going = [active or truth.constant(1)] if goes_on and truth.lanes else []
-        with writer.loop(I64.constant(0), longest, I64.constant(1), initial + going) as loop:
-            self._values[counter] = loop.index
-            self._carried[counter] = loop.carried
-            running = loop.carried[-1] if going else None
+        # With a continue condition, one more value is carried: the mask of the lanes that still run.
+        mask = [active or truth.constant(1)] if loop.condition is not None and truth.lanes else []
+        with writer.loop(I64.constant(0), longest, I64.constant(1), initial + mask) as emitted:
+            self._values[loop.counter] = emitted.index
+            self._carried[loop.counter] = emitted.carried
+            running = emitted.carried[-1] if mask else None
             if counts.type.lanes:
-                within = writer.less(writer.splat(loop.index, counts.type.lanes), counts)
+                within = writer.less(writer.splat(emitted.index, counts.type.lanes), counts)
                 running = writer.binary("and", running, within) if running else within
             self._active = running or active
             yield from self._before(position, self._schedule.inner[position][0])
-            loop.following = [
+            emitted.following = [
                 writer.select(running, self._values[arg], old) if running else self._values[arg]
-                for arg, old in zip(following, loop.carried, strict=False)
+                for arg, old in zip(loop.next, emitted.carried, strict=False)
             ]
-            for condition in map(self._values.__getitem__, goes_on):
+            if loop.condition is not None:
+                condition = self._values[loop.condition]
                 if running:
-                    loop.following.append(condition := writer.binary("and", running, condition))
-                loop.step = writer.select(writer.any(condition), I64.constant(1), longest)
+                    emitted.following.append(condition := writer.binary("and", running, condition))
+                emitted.step = writer.select(writer.any(condition), I64.constant(1), longest)
         self._active, self._unread = active, {}
         for result in self._results[position]:
-            self._values[result] = loop.carried[self._program.nodes[result].number]
+            self._values[result] = emitted.carried[self._program.nodes[result].number]
             self._emitted.append(result)
 
     def _restrict(self, condition: Value) -> Value:

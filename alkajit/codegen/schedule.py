@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from alkajit.ir import Kind, Op, Program
 from alkajit.ir.analysis.dependence import dependences
+from alkajit.ir.loops import Loop
 
 # A side of a select that costs more is worth a branch. A library call does; a division does not.
 _BRANCH_COST = 24
@@ -72,16 +73,18 @@ def schedule(program: Program, stage_of_input: Mapping[int, int], stage_count: i
             region = region.loop
         region.nodes.append(position)
         region.cost += node.op.spec.cost
-        places = [region] * len(node.args)
+        places = [(arg, region) for arg in node.args]
         if node.op is Op.SELECT:
             if (region, node.args[0]) not in sides:
                 sides[region, node.args[0]] = [Region(region), Region(region)]
-            places[1:] = inner[position] = sides[region, node.args[0]]
+            inner[position] = sides[region, node.args[0]]
+            places[1:] = zip(node.args[1:], inner[position], strict=True)
         elif node.op is Op.LOOP:
-            inner[position] = [body := Region(region, depends[node.args[0]] & ~1)]
-            carried = len(node.args) // 2 - 1
-            places = [body, *places[1 : 2 + carried], *[body] * (len(node.args) - 2 - carried)]
-        for arg, place in zip(node.args, places, strict=True):
+            loop = Loop.of(node.args)
+            inner[position] = [body := Region(region, depends[loop.counter] & ~1)]
+            places = [(arg, region) for arg in loop.on_entry]
+            places += [(arg, body) for arg in (loop.counter, *loop.per_iteration)]
+        for arg, place in places:
             wanted[arg] = place if wanted.setdefault(arg, place) is place else wanted[arg].around(place)
     for region in reversed(dict.fromkeys(region for regions in inner.values() for region in regions)):
         region.parent.cost += region.cost

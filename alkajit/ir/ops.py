@@ -88,9 +88,7 @@ class Op(Enum):
     COUNTING_LIMIT = Spec(cost=0)  # below it, its own precision holds every whole number
     CONSTANTS = Spec(result=Kind.TABLE, cost=15)  # for each entry: a pass of the loop that reads it
 
-    # LOOP(counter, count, *initial, *following) runs with its COUNTER at 0, 1, ... count - 1. It carries
-    # values: CARRIED(counter) is one as a pass begins, and RESULT(loop) as the last pass leaves it.
-    # In a definition it may have one more operand, a condition without which no further pass begins.
+    # `loops.py` describes these four.
     COUNTER = Spec(result=Kind.INT, cost=0)
     CARRIED = Spec(cost=0)
     LOOP = Spec(result=Kind.LOOP, cost=1000)

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from .constants import Constant, evaluate
@@ -79,6 +79,10 @@ class Program:
         """The numbers of those of its loops."""
         return [node.number for node in self.nodes if node.op is Op.COUNTER]
 
+    def unused_counters(self) -> Iterator[int]:
+        """Numbers for the counters of loops that a pass adds."""
+        return itertools.count(1 + max(self.counters, default=0))
+
     @functools.cached_property
     def most_live_values(self) -> int:
         """At once, in the order of the nodes. Constants do not count, and outputs are stored at once."""
@@ -148,9 +152,9 @@ class Builder:
     def constants(self, values: Sequence[Constant]) -> int:
         return self._intern(Node(Op.CONSTANTS, (), tuple(values), Kind.TABLE))
 
-    def counter(self) -> int:
-        """A new one, which must serve one loop alone."""
-        return self.structure(Op.COUNTER, (), next(self._counters))
+    def counter(self, number: int | None = None) -> int:
+        """The counter of a new loop. Beside copied loops, it needs a number from `unused_counters`."""
+        return self.structure(Op.COUNTER, (), next(self._counters) if number is None else number)
 
     def structure(self, op: Op, args: Sequence[int], number: int | None = None) -> int:
         """A part of a loop, or a look-up."""

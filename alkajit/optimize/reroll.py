@@ -7,7 +7,8 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from alkajit.ir import Builder, Constant, Kind, Op, Program
+from alkajit.ir import Builder, Constant, Kind, Op, Program, Term
+from alkajit.ir.loops import LoopBuilder
 from .rewriting import rewrite
 
 _SHORTEST_RUN = 512  # a shorter one compiles quickly enough, and gains from knowing its constants
@@ -40,14 +41,12 @@ def roll_up_sums(program: Program) -> Program:
             if len(terms) >= _SHORTEST_RUN:
                 runs[sums[-1]] = _Run(before, list(terms))
             before = sums[-1]
-    numbers = itertools.count(
-        1 + max((node.number for node in program.nodes if node.op is Op.COUNTER), default=0)
-    )
+    numbers = program.unused_counters()
 
     def rule(builder: Builder, position: int, moved: list[int]) -> int | None:
         if (run := runs.get(position)) is None:
             return None
-        counter = builder.structure(Op.COUNTER, (), next(numbers))
+        counter = builder.counter(next(numbers))
         columns = zip(*(forms[term].constants for term in run.terms), strict=True)
         constants = (
             builder.constant(column[0])
@@ -55,12 +54,10 @@ def roll_up_sums(program: Program) -> Program:
             else builder.structure(Op.LOOKUP, [builder.constants(column), counter])
             for column in columns
         )
-        term = _rebuild(program, forms, run.terms[0], constants, builder, moved)
-        total = builder.apply(Op.ADD, builder.structure(Op.CARRIED, [counter], 0), term)
-        count = builder.constant(len(run.terms), Kind.INT)
-        return builder.structure(
-            Op.RESULT, [builder.structure(Op.LOOP, [counter, count, moved[run.before], total])], 0
-        )
+        term = Term(builder, _rebuild(program, forms, run.terms[0], constants, builder, moved))
+        loop = LoopBuilder(Term(builder, counter))
+        (total,) = loop.finish(len(run.terms), [loop.carry(Term(builder, moved[run.before])) + term])
+        return total.position
 
     return rewrite(program, rule) if runs else program
 

@@ -15,6 +15,7 @@ from alkajit.errors import TableIndexError
 from alkajit.ir import Node, Op, Program
 from alkajit.ir.analysis.dependence import dependences
 from alkajit.ir.constants import counting_limit
+from alkajit.ir.loops import loops_of
 from alkajit.ir.routine import HostCheck, Routine
 from alkajit.support.limits import TERMS
 from .operands import View, outside_table
@@ -74,11 +75,11 @@ def run_probes(
 
 def _check_nests(program: Program, lengths: Mapping[int, float]) -> None:
     """A loop runs again only for each pass of those whose counters it depends on."""
-    for node, around in zip(program.nodes, dependences(program, lambda _: 0, 0), strict=True):
-        if node.op is Op.LOOP:
-            outer = [length for counter, length in lengths.items() if around >> counter & 1]
-            own = lengths.get(program.nodes[node.args[0]].number, 0)
-            TERMS.check(own * math.prod(outer), "a nest of Sums or Products")
+    around = dependences(program, lambda _: 0, 0)
+    for position, loop in loops_of(program).items():
+        outer = [length for counter, length in lengths.items() if around[position] >> counter & 1]
+        own = lengths.get(program.nodes[loop.counter].number, 0)
+        TERMS.check(own * math.prod(outer), "a nest of Sums or Products")
 
 
 def _node(routine: Routine, output: int) -> Node:

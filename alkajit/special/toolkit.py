@@ -12,6 +12,7 @@ import numpy as np
 
 from alkajit.ir import Builder, Constant, Kind, Op, Term
 from alkajit.ir.constants import evaluate
+from alkajit.ir.loops import LoopBuilder
 from alkajit.ir.terms import Operand
 
 
@@ -96,20 +97,16 @@ def cases(*pieces: tuple[Term, Operand], otherwise: Operand) -> Term:
 
 
 def iterate(count: Term | int, initial: Sequence[Term], step: Callable[..., Sequence[Term]]) -> list[Term]:
-    """`step` gets the pass's number from 0 and the state, and gives the next state.
+    """Build a loop, and return its last state. `step` maps the iteration's number and the state to the next.
 
-    After that it may give a condition, without which this pass is the last. A count that is a term is rounded
-    down, and must lie between 0 and a bound in every lane, whether its result is used or not: see `bounded`.
+    After the state, `step` may return a continue condition. A `count` that is a term is rounded down, and
+    must lie between 0 and a bound in every lane, whether the result is used or not: see `bounded`.
     """
-    builder, counter = initial[0].builder, initial[0].builder.counter()
-    passes = count.apply(Op.TO_INT) if isinstance(count, Term) else initial[0].lift(count, Kind.INT)
-
-    def state(op: Op, owner: int) -> list[Term]:
-        return [Term(builder, builder.structure(op, [owner], slot)) for slot in range(len(initial))]
-
-    following = step(Term(builder, counter).apply(Op.TO_REAL), *state(Op.CARRIED, counter))
-    operands = [term.position for term in (passes, *initial, *following)]
-    return state(Op.RESULT, builder.structure(Op.LOOP, [counter, *operands]))
+    builder, slots = initial[0].builder, len(initial)
+    loop = LoopBuilder(Term(builder, builder.counter()))
+    trip_count = count.apply(Op.TO_INT) if isinstance(count, Term) else initial[0].lift(count, Kind.INT)
+    returned = step(loop.counter.apply(Op.TO_REAL), *map(loop.carry, initial))
+    return list(loop.finish(trip_count, returned[:slots], *returned[slots:]))
 
 
 def bounded(count: Term, most: float) -> Term:

@@ -1,7 +1,7 @@
 """Sum and Product."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import sympy as sp
@@ -11,6 +11,7 @@ from alkajit.frontend.functions.complex_numbers import Complex, choose
 from alkajit.frontend.functions.values import Value, as_number, as_real, entries_of, shape_of, shaped
 from alkajit.frontend.reading.sympy_dag import is_small
 from alkajit.ir import Op, Term
+from alkajit.ir.loops import LoopBuilder
 from alkajit.support.limits import TERMS
 from .context import Context, Loop, Place, Probed, Rule, Steps
 from .integers import is_countable, is_whole
@@ -80,20 +81,19 @@ def _length(first: Term, last: Term, lower: Any, upper: Any) -> Term:
 
 
 def _accumulate(expr: Any, counter: Term, count: Term, valid: Term, terms: list[Complex]) -> list[Complex]:
-    """One loop that carries every part of every entry."""
+    """Build one loop that accumulates all the terms. Its results are NaN where the bounds are not `valid`."""
+    loop, is_product = LoopBuilder(counter), isinstance(expr, sp.Product)
 
-    def by_entry(op: Op, owner: Term) -> list[Complex]:
-        parts = (owner.structure(op, slot=slot) for slot in range(2 * len(terms)))
-        return [
-            Complex.of(next(parts)) if term.is_real else Complex(next(parts), next(parts)) for term in terms
-        ]
+    def by_entry(parts: Iterator[Term]) -> list[Complex]:
+        return [Complex.of(next(parts)) if z.is_real else Complex(next(parts), next(parts)) for z in terms]
 
-    initial, following = [], []
-    for carried, term in zip(by_entry(Op.CARRIED, counter), terms, strict=True):
-        combined, parts = _combine(expr, carried, term), 1 if term.is_real else 2
-        initial += [valid.choose(value, math.nan) for value in (int(isinstance(expr, sp.Product)), 0)][:parts]
-        following += [combined.re, combined.im][:parts]
-    return by_entry(Op.RESULT, counter.structure(Op.LOOP, count, *initial, *following))
+    identities = [part for z in terms for part in (int(is_product), 0)[: 1 if z.is_real else 2]]
+    carried = by_entry(loop.carry(valid.choose(part, math.nan)) for part in identities)
+    next_values: list[Term] = []
+    for so_far, term in zip(carried, terms, strict=True):
+        combined = _combine(expr, so_far, term)
+        next_values += [combined.re] if term.is_real else [combined.re, combined.im]
+    return by_entry(iter(loop.finish(count, next_values)))
 
 
 def _combine(expr: Any, so_far: Complex, term: Complex) -> Complex:

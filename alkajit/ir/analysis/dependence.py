@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from alkajit.ir.loops import Loop
 from alkajit.ir.ops import Op
 from alkajit.ir.program import Program
 
@@ -17,5 +18,5 @@ def dependences(program: Program, of_input: Callable[[int], int], input_bits: in
             bits = 1 << input_bits + node.number
         for arg in node.args:
             bits |= masks[arg]
-        masks.append(bits & ~masks[node.args[0]] if node.op is Op.LOOP else bits)
+        masks.append(bits & ~masks[Loop.of(node.args).counter] if node.op is Op.LOOP else bits)
     return masks

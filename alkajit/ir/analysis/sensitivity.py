@@ -6,6 +6,7 @@ sqrt(x*x - y*y) is 0 where x equals y. With a fused multiply-add it is NaN half 
 from typing import NamedTuple
 
 from alkajit.ir import Op, Program, Singularity
+from alkajit.ir.loops import carried_sources
 from .ranges import NONNEGATIVE, Ranges
 
 # Whether these are negative, zero or positive follows from their operands' signs, however they round.
@@ -27,10 +28,19 @@ def must_keep_rounding(program: Program) -> set[int]:
 
 
 def sensitivity(program: Program) -> Sensitivity:
-    ranges = ranges_of(program)
-    value_matters: set[int] = set()
+    """Find what each singularity depends on, back through the earlier iterations of loops too."""
+    found, ranges, sources = Sensitivity(set(), set()), ranges_of(program), carried_sources(program)
+    while True:
+        _mark_operands(program, ranges, *found)
+        size = sum(map(len, found))
+        for marked in found:
+            marked.update(*(sources[position] for position in sources.keys() & marked))
+        if sum(map(len, found)) == size:
+            return found
+
+
+def _mark_operands(program: Program, ranges: Ranges, value_matters: set[int], absorbed: set[int]) -> None:
     sign_matters: set[int] = set()
-    absorbed: set[int] = set()
     for position, node in reversed(list(enumerate(program.nodes))):
         op, args = node.op, node.args
         if position in sign_matters and op not in _POSITIVE:
@@ -54,7 +64,6 @@ def sensitivity(program: Program) -> Sensitivity:
                 value_matters.add(arg)
             elif edge is Singularity.ZERO or (edge is Singularity.POLE and position in absorbed):
                 sign_matters.add(arg)
-    return Sensitivity(value_matters, absorbed)
 
 
 def _is_positive_whole(program: Program, position: int) -> bool:

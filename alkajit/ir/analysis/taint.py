@@ -4,6 +4,7 @@ import functools
 import operator
 from collections.abc import Callable, Iterable, Sequence
 
+from alkajit.ir.loops import Loop, LoopBuilder
 from alkajit.ir.ops import Kind, Op
 from alkajit.ir.program import Builder
 from alkajit.ir.terms import Term
@@ -18,9 +19,6 @@ def tainted(builder: Builder, outputs: Sequence[int], marks_of: Callable[[int], 
     clean = Term(builder, builder.constant(0, Kind.BOOL))
     zero = clean.lift(0)
 
-    def part(op: Op, args: Sequence[int], slot: int | None = None) -> Term:
-        return Term(builder, builder.structure(op, args, slot))
-
     def either(conditions: Iterable[Term]) -> Term:
         return functools.reduce(operator.or_, conditions, clean)
 
@@ -31,17 +29,19 @@ def tainted(builder: Builder, outputs: Sequence[int], marks_of: Callable[[int], 
         node = builder[position]
         args, own = [moved[arg] for arg in node.args], [taints[arg] for arg in node.args]
         if node.op is Op.LOOP:
-            slot = len(args) // 2 - 1
-            first = either(own[: slot + 2]).choose(1, 0)
-            following = either(own[slot + 2 :]).choose(1, part(Op.CARRIED, args[:1], slot))
-            args = [*args[: slot + 2], first.position, *args[slot + 2 :], following.position]
-            taint = zero < part(Op.RESULT, [builder.copy(node, args)], slot)
-        elif node.op is Op.SELECT:
+            loop, loop_taints = Loop.of([Term(builder, arg) for arg in args]), Loop.of(own)
+            extended = LoopBuilder(loop.counter, loop.initial)
+            slot = extended.add_slot(either(loop_taints.on_entry).choose(1, 0))
+            flag = either(loop_taints.per_iteration).choose(1, extended.carried(slot))
+            results = extended.finish(loop.trip_count, [*loop.next, flag], loop.condition)
+            moved[position], taints[position] = results.loop.position, zero < results[slot]
+            continue
+        if node.op is Op.SELECT:
             # A choice, so that a loop in a branch runs only where that is taken.
             chosen = Term(builder, args[0]).choose(*(one.choose(1, 0) for one in own[1:]))
             taint = own[0] | (zero < chosen)
         elif node.op is Op.LOOKUP and (twin := twins.get(node.args[0])):
-            taint = either(own) | (zero < part(Op.LOOKUP, [twin.position, *args[1:]]))
+            taint = either(own) | (zero < twin.structure(Op.LOOKUP, *(Term(builder, at) for at in args[1:])))
         elif node.op is Op.INPUT and (twin := marks_of(node.number)):
             twins[position] = twin
             taint = clean if node.kind is Kind.TABLE else zero < twin

@@ -1,21 +1,17 @@
-"""Keeps a long Sum or Product from losing digits to its length.
+"""Compensates the accumulators of loops, so that a long Sum or Product loses no digits to its length.
 
-In float32 the precision pass makes the accumulators float64. In float64 each gets a slot for its error.
+In float32 the mixed-precision pass makes the accumulators float64. In float64 each gets a slot for its error.
 """
-
-from collections.abc import Sequence
 
 from alkajit.ir import Builder, Op, Program, Term
 from alkajit.ir.analysis.reach import reached
+from alkajit.ir.loops import Loop, LoopBuilder, Results, loops_of
 from alkajit.optimize.rewriting import rewrite
 from .double_words import ARITHMETIC, DoubleWord, fenced, finite_or_zero
 from .integers import Integers, integer_nodes
 
-
-def slots_of(loop_operands: Sequence[int]) -> tuple[Sequence[int], Sequence[int]]:
-    """The initial values and the following ones."""
-    count = len(loop_operands) // 2 - 1
-    return loop_operands[2 : 2 + count], loop_operands[2 + count :]
+# By operation, the operands in which it is linear. A MUL is linear in either, but not in both.
+_LINEAR = {Op.NEG: {0}, Op.FENCE: {0}, Op.ADD: {0, 1}, Op.MUL: {0, 1}, Op.DIV: {0}, Op.SELECT: {1, 2}}
 
 
 def product_loops(program: Program) -> set[int]:
@@ -29,90 +25,100 @@ def product_loops(program: Program) -> set[int]:
         factors = node.args[:2] if node.op in (Op.MUL, Op.MULADD) else ()
         counters.update(carries[arg] for arg in factors)
         carries.append(node.args[0] if node.op is Op.CARRIED else None if node.op is Op.LOOP else found)
-    return {at for at, node in enumerate(program.nodes) if node.op is Op.LOOP and node.args[0] in counters}
+    return {position for position, loop in loops_of(program).items() if loop.counter in counters}
 
 
 def compensate(program: Program, integers: Integers, is_single: bool) -> Program:
-    """Give each loop compensated accumulators.
+    """Give compensated accumulators to each loop that is linear in what it carries.
 
+    A nonlinear iteration, such as Newton's, may correct its own errors, and adding them back would spoil it.
     A float32 Sum of floats needs none. Its term is fenced, so that only the addition becomes float64.
     """
     if not program.counters:
         return program
-    products, whole = product_loops(program), integer_nodes(program, integers)
-    error_slots: dict[int, dict[int, int]] = {}  # by the old position of the loop, and by slot
+    products, integer_values = product_loops(program), integer_nodes(program, integers)
+    error_slots: dict[tuple[int, int], int] = {}  # by the old position of the loop, and the value's slot
 
-    def adds_integers(loop: int, slot: int) -> bool:
-        initial, following = (values[slot] for values in slots_of(program.nodes[loop].args))
-        op, args, *_ = program.nodes[following]
-        return loop not in products and initial in whole and op is Op.ADD and not whole.isdisjoint(args)
+    def adds_integers(position: int, slot: int) -> bool:
+        loop = Loop.of(program.nodes[position].args)
+        has_integer_term = not integer_values.isdisjoint(program.nodes[loop.next[slot]].args)
+        return position not in products and loop.initial[slot] in integer_values and has_integer_term
 
-    def result(loop: Term, old_loop: int, slot: int) -> Term:
-        value, error = (loop.structure(Op.RESULT, slot=one) for one in (slot, error_slots[old_loop][slot]))
-        if adds_integers(old_loop, slot):
+    def corrected_result(results: Results, position: int, slot: int) -> Term:
+        value, error = results[slot], results[error_slots[position, slot]]
+        if adds_integers(position, slot):
             return value.apply(Op.FLOOR) + error.apply(Op.FLOOR)
         # A factor of 0, as 1 - k/10 is at 10, has an error of its own only by rounding.
         return value.lift(0).below(abs(value)).choose(value + finite_or_zero(error), value)
 
     def rule(builder: Builder, position: int, moved: list[int]) -> int | None:
         node = program.nodes[position]
-        if node.op is Op.RESULT and node.number in error_slots[node.args[0]]:
-            return result(Term(builder, moved[node.args[0]]), node.args[0], node.number).position
+        if node.op is Op.RESULT and (key := (node.args[0], node.number)) in error_slots:
+            return corrected_result(Results(Term(builder, moved[key[0]])), *key).position
         if node.op is not Op.LOOP:
             return None
-        args = [moved[arg] for arg in node.args]
-        counter, (initial, following) = Term(builder, args[0]), map(list, slots_of(args))
-        slots = error_slots[position] = {}
-        factors = _product_steps(counter, following) if position in products and not is_single else {}
-        for slot, value in enumerate(following.copy()):
-            step = factors.get(slot)
-            if position not in products and (addition := _as_addition(Term(builder, value))):
-                is_whole, so_far = (
-                    adds_integers(position, slot),
-                    counter.structure(Op.CARRIED, slot=len(initial)),
-                )
-                following[slot] = (addition[0] + addition[1]).position
-                step = None if is_single and not is_whole else _sum_step(*addition, so_far, is_whole)
-            if step:
-                slots[slot], following[slot] = len(initial), step.high.position
-                initial.append(builder.constant(0))
-                following.append(step.low.position)
-        return builder.structure(Op.LOOP, [*args[:2], *initial, *following])
+        old = Loop.of([Term(builder, moved[arg]) for arg in node.args])
+        if (linear := _linear_values(old)) is None:
+            return None
+        new, next_values = LoopBuilder(old.counter, old.initial), list(old.next)
+        steps = _product_steps(old, new) if position in products and not is_single else {}
+        for slot in old.slots:
+            if position not in products and (term := _added_term(old.next[slot], new.carried(slot), linear)):
+                is_integer, error = adds_integers(position, slot), new.carried(len(next_values))
+                next_values[slot] = new.carried(slot) + term
+                if is_integer or not is_single:
+                    steps[slot] = _sum_step(new.carried(slot), term, error, is_integer)
+            if slot in steps:
+                error_slots[position, slot], next_values[slot] = new.add_slot(0), steps[slot].high
+                next_values.append(steps[slot].low)
+        return new.finish(old.trip_count, next_values, old.condition).loop.position
 
     return rewrite(program, rule)
 
 
-def _as_addition(following: Term) -> tuple[Term, Term] | None:
-    """The carried value and the term, if it is their sum."""
-    if following.node.op is not Op.ADD:
+def _linear_values(loop: Loop[Term]) -> set[int] | None:
+    """The positions of the values that depend on carried ones, or None if a next value is not linear."""
+    builder, counter, found = loop.counter.builder, loop.counter.position, set[int]()
+    roots = [value.position for value in loop.next]
+    for position in sorted(reached(roots, lambda at: builder[at].args if at > counter else ())):
+        op, args, *_ = builder[position]
+        varying = {number for number, arg in enumerate(args) if arg in found}
+        if not varying <= _LINEAR.get(op, set()) or (op is Op.MUL and len(varying) > 1):
+            return None
+        if varying or (op is Op.CARRIED and args == (counter,)):
+            found.add(position)
+    return found
+
+
+def _added_term(next_value: Term, carried: Term, linear: set[int]) -> Term | None:
+    """The fenced term, if the next value is the carried value plus a term that depends on no carried one."""
+    if next_value.node.op is not Op.ADD or carried.position not in next_value.node.args:
         return None
-    carried, term = sorted(following.operands, key=lambda operand: operand.node.op is not Op.CARRIED)
-    return (carried, fenced(term)) if carried.node.op is Op.CARRIED else None
+    return next((fenced(term) for term in next_value.operands if term.position not in linear), None)
 
 
-def _sum_step(carried: Term, term: Term, error: Term, is_whole: bool) -> DoubleWord:
+def _sum_step(carried: Term, term: Term, error: Term, is_integer: bool) -> DoubleWord:
+    """One iteration of a compensated sum."""
     total = fenced(carried + term)
-    if is_whole:  # the integer pass turns the last error into the term's low word
+    if is_integer:  # the integer pass turns the last error into the term's low word
         return DoubleWord(total, error + carried.apply(Op.SUM_ERROR, term) + term.apply(Op.SUM_ERROR, 0))
     # This is exact unless the term is the larger, and then it misses no more than the term's own rounding.
     return DoubleWord(total, error + fenced(term - fenced(total - carried)))
 
 
-def _product_steps(counter: Term, following: Sequence[int]) -> dict[int, DoubleWord]:
-    """One pass of a Product in double words, by slot.
+def _product_steps(old: Loop[Term], new: LoopBuilder) -> dict[int, DoubleWord]:
+    """One iteration of a Product in double words, by slot. The low words' slots follow the old ones.
 
-    The factors' arithmetic counts too: 1 + x/k**2 drops the same digits of x in pass after pass.
+    The factors' arithmetic counts too: 1 + x/k**2 drops the same digits of x in every iteration.
     """
-    builder, values = counter.builder, dict[int, DoubleWord]()
-    arithmetic = reached(following, lambda at: builder[at].args if builder[at].op in ARITHMETIC else ())
+    builder, values, roots = old.counter.builder, dict[int, DoubleWord](), [at.position for at in old.next]
+    arithmetic = reached(roots, lambda at: builder[at].args if builder[at].op in ARITHMETIC else ())
     for position in sorted(arithmetic):
         node, term = builder[position], Term(builder, position)
         if node.op in ARITHMETIC:
             values[position] = ARITHMETIC[node.op](*map(values.__getitem__, node.args))
-        elif node.op is Op.CARRIED:
-            values[position] = DoubleWord(
-                term, counter.structure(Op.CARRIED, slot=len(following) + node.number)
-            )
+        elif node.op is Op.CARRIED and node.args == (old.counter.position,):
+            values[position] = DoubleWord(term, new.carried(len(roots) + node.number))
         else:
             values[position] = DoubleWord.of(term)
-    return {slot: values[position] for slot, position in enumerate(following)}
+    return {slot: values[position] for slot, position in enumerate(roots)}

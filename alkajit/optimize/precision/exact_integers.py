@@ -7,7 +7,6 @@ low word, numbered after the program's own.
 
 import dataclasses
 import functools
-import itertools
 import operator
 from collections.abc import Sequence
 
@@ -56,7 +55,7 @@ class _Exact:
         self._lows = low_inputs(program.n_inputs, integers)
         self._bounds = size_bounds(program, self._bits)
         self._builder = Builder()
-        self._counters = itertools.count(1 + max(program.counters, default=0))
+        self._counters = program.unused_counters()
         self._plain: list[Term] = []
         self._final: list[Term] = []
         self._exact: dict[int, DoubleWord] = {}
@@ -205,7 +204,7 @@ class _Exact:
         modulus = Modulus(values[-1], self._bounds[node.args[1]][self._most_bits])
         if not is_modular_power(self._program, node):
             return modulus.remainder(self._residue(node.args[0], modulus))
-        exponent, counter = values[1].high, self._builder.structure(Op.COUNTER, (), next(self._counters))
+        exponent, counter = values[1].high, self._builder.counter(next(self._counters))
         residue = self._residue(self._operands(position)[0], modulus)
         power = modulus.remainder(modulus.power(residue, exponent, Term(self._builder, counter)))
         return DoubleWord.of(self._plain[position]).where(exponent.below(0), power)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from alkajit.ir import Op, Term
 from alkajit.ir.constants import FLOAT64_BITS
+from alkajit.ir.loops import LoopBuilder
 from .double_words import DoubleWord
 
 DOUBLE_WORD_BITS = 100  # that every step holds exactly
@@ -51,14 +52,14 @@ class Modulus(NamedTuple):
     def power(self, base: DoubleWord, exponent: Term, counter: Term) -> DoubleWord:
         """By squaring, in a loop on this new counter. It is NaN unless the exponent is from 0 to 2**53."""
         is_valid = exponent.lift(-1).below(exponent) & exponent.below(2**FLOAT64_BITS)
-        passes = (is_valid.choose(exponent, 0) + 1).apply(Op.LOG2).apply(Op.FLOOR) + 1
+        bits = (is_valid.choose(exponent, 0) + 1).apply(Op.LOG2).apply(Op.FLOOR) + 1
         initial = [*self.reduce(DoubleWord.of(is_valid.choose(1, math.nan))), *self.reduce(base), exponent]
-        *words, rest = (counter.structure(Op.CARRIED, slot=slot) for slot in range(len(initial)))
+        loop = LoopBuilder(counter)
+        *words, rest = map(loop.carry, initial)
         result, square, half = DoubleWord(*words[:2]), DoubleWord(*words[2:]), (rest * 0.5).apply(Op.FLOOR)
         result = self.multiply(result, square).where((half * 2).below(rest), result)
-        following = [*result, *self.multiply(square, square), half]
-        loop = counter.structure(Op.LOOP, passes.apply(Op.TO_INT), *initial, *following)
-        return DoubleWord(*(loop.structure(Op.RESULT, slot=slot) for slot in range(2)))
+        results = loop.finish(bits.apply(Op.TO_INT), [*result, *self.multiply(square, square), half])
+        return DoubleWord(results[0], results[1])
 
 
 def _are_opposite(a: DoubleWord, b: DoubleWord) -> Term:
