@@ -5,6 +5,8 @@ from hypothesis import HealthCheck, settings
 
 import alkajit
 from alkajit.codegen.ptx import nvptx, ptxas
+from alkajit.ir import checkpoints
+from alkajit.ir.verify import verify
 from alkajit.runtime import cache
 from alkajit.runtime.cuda.device import open_gpu
 
@@ -29,6 +31,14 @@ def pytest_runtest_setup(item):
         if item.config.getoption("--require-gpu"):
             pytest.fail("no GPU, and --require-gpu was given", pytrace=False)
         pytest.skip("no GPU")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def verified_ir():
+    """Verify every program that a frontend or a pass makes in this process."""
+    checkpoints.observers.append(verify)
+    yield
+    checkpoints.observers.remove(verify)
 
 
 @pytest.fixture(autouse=True)

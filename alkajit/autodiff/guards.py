@@ -37,18 +37,18 @@ class Guard:
 
 class Adjoint(NamedTuple):
     value: Term
-    reached: Term | None = None  # where any term of it counts, or None for everywhere. Elsewhere it is 0.
+    mask: Term | None = None  # where any term of it counts, or None for everywhere. Elsewhere it is 0.
 
 
-def gather(terms: dict[Guard, list[Term]], up_to_root: bool = False) -> tuple[Guard, Adjoint]:
+def guarded_sum(terms: dict[Guard, list[Term]], up_to_root: bool = False) -> tuple[Guard, Adjoint]:
     """The sum of the terms, each where its guard holds, and the innermost guard around them all."""
     levels: dict[int, dict[Guard, Adjoint]] = {}
 
-    def note(guard: Guard, partial: Adjoint) -> None:
+    def note(guard: Guard, adjoint: Adjoint) -> None:
         level = levels.setdefault(guard.depth, {})
         if earlier := level.get(guard):
-            partial = Adjoint(earlier.value + partial.value, either(earlier.reached, partial.reached))
-        level[guard] = partial
+            adjoint = Adjoint(earlier.value + adjoint.value, either(earlier.mask, adjoint.mask))
+        level[guard] = adjoint
 
     for guard, values in terms.items():
         note(guard, Adjoint(functools.reduce(operator.add, values)))
@@ -57,12 +57,12 @@ def gather(terms: dict[Guard, list[Term]], up_to_root: bool = False) -> tuple[Gu
         if not levels and len(level) == 1 and not (up_to_root and depth):
             return level.popitem()
         while level:
-            guard, partial = level.popitem()
+            guard, adjoint = level.popitem()
             if depth > _DEEPEST_MIRRORED:
-                note(guard.root, _chosen(guard.holds, partial, None))
+                note(guard.root, _chosen(guard.holds, adjoint, None))
             else:
                 other = level.pop(sibling, None) if (sibling := guard.sibling) else None
-                note(guard.parent, _chosen(guard.condition, partial, other))
+                note(guard.parent, _chosen(guard.condition, adjoint, other))
 
 
 def either(a: Term | None, b: Term | None) -> Term | None:
@@ -76,11 +76,11 @@ def _both(a: Term | None, b: Term | None) -> Term | None:
 
 def _chosen(condition: Term | None, if_true: Adjoint, if_false: Adjoint | None) -> Adjoint:
     assert condition
-    reached = _both(condition, if_true.reached)
+    mask = _both(condition, if_true.mask)
     if if_false:
-        is_covered = if_true.reached is None and if_false.reached is None
-        reached = None if is_covered else either(reached, _both(~condition, if_false.reached))
+        is_covered = if_true.mask is None and if_false.mask is None
+        mask = None if is_covered else either(mask, _both(~condition, if_false.mask))
     sides = [if_true.value, if_false.value if if_false else condition.lift(0, Kind.REAL)]
     if condition.node.op is Op.NOT:  # the branch is known by the plain condition
         condition, sides = ~condition, sides[::-1]
-    return Adjoint(condition.choose(*sides), reached)
+    return Adjoint(condition.choose(*sides), mask)

@@ -9,18 +9,18 @@ class EdgePartial(NamedTuple):
     """How a node depends on an earlier one, or on a variable, whose number is negative."""
 
     operand: int
-    slope: Term | None = None  # None for 1
+    partial: Term | None = None  # None for 1
     where: Term | None = None  # None for everywhere
-    is_logarithmic: bool = False  # whether the slope is by the operand's logarithm
+    is_logarithmic: bool = False  # whether the partial is by the operand's logarithm
 
 
-def times(value: Term, slope: Term | None) -> Term:
-    if slope is None or slope.is_constant(1):
+def times(value: Term, partial: Term | None) -> Term:
+    if partial is None or partial.is_constant(1):
         return value
     if value.is_constant(1):
-        return slope
-    if slope.is_constant(-1):
+        return partial
+    if partial.is_constant(-1):
         return -value
-    if slope.node.op is Op.DIV and slope.operands[0].is_constant(1):
-        return value / slope.operands[1]
-    return value * slope
+    if partial.node.op is Op.DIV and partial.operands[0].is_constant(1):
+        return value / partial.operands[1]
+    return value * partial

@@ -12,26 +12,26 @@ from alkajit.ir import Op, Term
 from .partials import EdgePartial, times
 from .rules.elementary import partial_derivative
 
-LinksOf = Callable[[int], list[EdgePartial]]  # by position, to the operands that vary
+EdgesOf = Callable[[int], list[EdgePartial]]  # by position, to the operands that vary
 
 _STEEP = frozenset({Op.EXP, Op.EXP2, Op.EXPM1, Op.SINH, Op.COSH, Op.GAMMA})
 _ARITHMETIC = frozenset({Op.NEG, Op.ADD, Op.MUL, Op.POW})
 _MOST_OPENED = 16
 
 
-def links_past_divisor(quotient: Term, active: Collection[int], links_of: LinksOf) -> list[EdgePartial]:
+def edges_past_divisor(quotient: Term, active: Collection[int], edges_of: EdgesOf) -> list[EdgePartial]:
     top, divisor = quotient.operands
-    links = [EdgePartial(top.position, partial_derivative(quotient, 0))] if top.position in active else []
+    edges = [EdgePartial(top.position, partial_derivative(quotient, 0))] if top.position in active else []
     for factor, exponent in _factors(divisor, active):
         scale = times(-quotient, exponent)
-        if changes := _steep_changes(factor, links_of):
+        if changes := _steep_changes(factor, edges_of):
             is_infinite = ~abs(factor).below(math.inf)
-            links += [EdgePartial(at, scale * is_infinite.choose(0, change)) for at, change in changes]
-        elif logarithmic_links(factor, links_of):
-            links.append(EdgePartial(factor.position, scale, is_logarithmic=True))
+            edges += [EdgePartial(at, scale * is_infinite.choose(0, change)) for at, change in changes]
+        elif logarithmic_edges(factor, edges_of):
+            edges.append(EdgePartial(factor.position, scale, is_logarithmic=True))
         else:
-            links.append(EdgePartial(factor.position, scale / factor))
-    return links
+            edges.append(EdgePartial(factor.position, scale / factor))
+    return edges
 
 
 def _factors(product: Term, active: Collection[int]) -> list[tuple[Term, Term]]:
@@ -40,7 +40,11 @@ def _factors(product: Term, active: Collection[int]) -> list[tuple[Term, Term]]:
     for number, (term, exponent) in enumerate(pending):
         if term.position not in active:
             continue
-        op = term.node.op if number < _MOST_OPENED and term.position not in term.builder.slopes else None
+        op = (
+            term.node.op
+            if number < _MOST_OPENED and term.position not in term.builder.custom_derivatives
+            else None
+        )
         if op in (Op.NEG, Op.MUL):
             pending += [(operand, exponent) for operand in term.operands]
         elif op is Op.POW and (constant := term.operands[1].constant) and not constant.negative:
@@ -50,22 +54,22 @@ def _factors(product: Term, active: Collection[int]) -> list[tuple[Term, Term]]:
     return [(Term(product.builder, position), exponent) for position, exponent in exponents.items()]
 
 
-def _steep_changes(factor: Term, links_of: LinksOf) -> list[tuple[int, Term]]:
+def _steep_changes(factor: Term, edges_of: EdgesOf) -> list[tuple[int, Term]]:
     """Its relative derivatives by its parts, if it is a short formula with a varying exponential or gamma."""
     builder = factor.builder
 
     def is_arithmetic(position: int) -> bool:
-        stated = builder.slopes.get(position)
-        if stated:  # as a patched value states its own
-            return builder[position].op is Op.SELECT and stated.operands == builder[position].args[2:]
+        custom = builder.custom_derivatives.get(position)
+        if custom:  # a patched value passes on the derivative of its third operand
+            return builder[position].op is Op.SELECT and custom[0] == builder[position].args[2:]
         return builder[position].op in _ARITHMETIC
 
     def is_steep(position: int) -> bool:
-        return builder[position].op in _STEEP and position not in builder.slopes
+        return builder[position].op in _STEEP and position not in builder.custom_derivatives
 
     found = [factor.position]
     for position in itertools.islice(found, _MOST_OPENED):
-        found += [link.operand for link in links_of(position)] if is_arithmetic(position) else []
+        found += [edge.operand for edge in edges_of(position)] if is_arithmetic(position) else []
     if not any(map(is_steep, found)):
         return []
 
@@ -73,21 +77,21 @@ def _steep_changes(factor: Term, links_of: LinksOf) -> list[tuple[int, Term]]:
     for number, (position, change) in enumerate(pending):
         is_opened = number < _MOST_OPENED and is_arithmetic(position)
         if is_opened:
-            pending += [(link.operand, times(change, link.slope)) for link in links_of(position)]
+            pending += [(edge.operand, times(change, edge.partial)) for edge in edges_of(position)]
         elif not is_steep(position):
             changes.append((position, change / factor))
         elif (steep := Term(builder, position)).node.op is Op.GAMMA:  # whose slope overflows beside a pole
             (x,) = steep.operands
             changes.append((x.position, times(change, steep) / factor * x.apply(Op.DIGAMMA)))
         else:
-            changes += [(link.operand, times(change, link.slope) / factor) for link in links_of(position)]
+            changes += [(edge.operand, times(change, edge.partial) / factor) for edge in edges_of(position)]
     return changes
 
 
-def logarithmic_links(factor: Term, links_of: LinksOf) -> list[EdgePartial]:
+def logarithmic_edges(factor: Term, edges_of: EdgesOf) -> list[EdgePartial]:
     """Those of its logarithm, if it is a short sum with a power or a product in it, or the root of one."""
     builder, has_product = factor.builder, False
-    is_root = factor.node.op is Op.SQRT and factor.position not in builder.slopes
+    is_root = factor.node.op is Op.SQRT and factor.position not in builder.custom_derivatives
     total = factor.operands[0] if is_root else factor
     if total.node.op is not Op.ADD:
         return []
@@ -100,10 +104,10 @@ def logarithmic_links(factor: Term, links_of: LinksOf) -> list[EdgePartial]:
         if number >= _MOST_OPENED:
             return []
         op = builder[position].op
-        if op not in _ARITHMETIC or position in builder.slopes:
+        if op not in _ARITHMETIC or position in builder.custom_derivatives:
             note(position, change)
             continue
-        inner = [(link.operand, times(change, link.slope)) for link in links_of(position)]
+        inner = [(edge.operand, times(change, edge.partial)) for edge in edges_of(position)]
         if op is Op.POW or (op is Op.MUL and len(inner) == 2):
             has_product = True
             for pair in inner:

@@ -1,50 +1,56 @@
-"""Carries derivatives from outputs back to variables."""
+"""The reverse pass: propagates adjoints from outputs back to variables."""
 
 import heapq
 from collections.abc import Callable, Collection, Sequence
 
 from alkajit.ir import Builder, Kind, Node, Op, Term
 from alkajit.ir.loops import Loop
-from .guards import Adjoint, Guard, gather
+from .guards import Adjoint, Guard, guarded_sum
 from .loops import slots_behind, with_tangents
 from .partials import EdgePartial, times
-from .quotients import links_past_divisor, logarithmic_links
-from .rules.elementary import JUMPS, partial_derivative, share_of
+from .quotients import edges_past_divisor, logarithmic_edges
+from .rules.elementary import PIECEWISE_CONSTANT, activity_mask, partial_derivative
 
 
 class Reverse:
-    """`varied` are the numbers of inputs. `links_of_read` ties those, and look-ups in them, to variables."""
+    """Differentiates terms by variables, which have negative numbers. `outputs` replace the given terms.
+
+    `varied` are the numbers of inputs. `edges_of_read` ties those, and look-ups in them, to the variables.
+    """
 
     def __init__(
         self,
         outputs: Sequence[Term],
         varied: Collection[int],
-        links_of_read: Callable[[Term], list[EdgePartial]],
+        edges_of_read: Callable[[Term], list[EdgePartial]],
     ) -> None:
         self._builder: Builder = outputs[0].builder
-        self._links_of_read = links_of_read
+        self._edges_of_read = edges_of_read
         self._active: set[int] = set()
-        self._links: dict[int, list[EdgePartial]] = {}
+        self._edges: dict[int, list[EdgePartial]] = {}
         self._loops: dict[int, frozenset[int]] = {}  # the counters that a node depends on, if any
-        self._loop_links: dict[int, dict[int, list[EdgePartial]]] = {}  # by slot
+        self._loop_edges: dict[int, dict[int, list[EdgePartial]]] = {}  # by loop and slot
         self.outputs = self._extend_loops(outputs, varied)
 
-    def sweep(self, seeds: Sequence[tuple[Term, Term]]) -> dict[int, Term]:
-        """By variable, the sum of each of these `outputs`' derivatives times its seed."""
-        found = self._sweep(seeds, lambda position: position < 0)
-        return {variable: partial.value for variable, partial in found.items()}
+    def pull_back(self, seeds: Sequence[tuple[Term, Term]]) -> dict[int, Term]:
+        """The vector-Jacobian product, by variable, for pairs of one of the `outputs` and its cotangent."""
+        found = self._propagate(seeds, lambda position: position < 0)
+        return {variable: adjoint.value for variable, adjoint in found.items()}
 
     def _extend_loops(self, outputs: Sequence[Term], varied: Collection[int]) -> list[Term]:
-        """Builds every node again, which changes those alone that follow from an extended loop."""
-        builder, slopes = self._builder, dict(self._builder.slopes)
+        """Find the active nodes, add tangent slots to each useful loop, and rebuild the nodes that use it."""
+        builder, custom = self._builder, dict(self._builder.custom_derivatives)
         useful, moved = self._useful(outputs), list[int]()
         for position in range(len(builder)):
             node = builder[position]
             args = [moved[arg] for arg in node.args]
             new = position if tuple(args) == node.args else builder.copy(node, args)
-            if new != position and (own := slopes.get(position)):
-                operands = tuple(moved[one] if one < position else one for one in own.operands)
-                builder.slopes[new] = own._replace(operands=operands)
+            if new != position and position in custom:
+                operands, rule = custom[position]
+                builder.custom_derivatives[new] = (
+                    tuple(moved[at] if at < position else at for at in operands),
+                    rule,
+                )
             if loops := self._loops_around(builder[new]):
                 self._loops[new] = loops
             if node.op is Op.LOOP and position in useful:
@@ -73,11 +79,11 @@ class Reverse:
         return useful
 
     def _operands(self, position: int) -> Sequence[int]:
-        """Those that its derivative comes from."""
-        if own := self._builder.slopes.get(position):
-            return own.operands
+        """The operands by which a node has partial derivatives."""
+        if custom := self._builder.custom_derivatives.get(position):
+            return custom[0]
         node = self._builder[position]
-        return node.args if node.kind is Kind.REAL and node.op not in JUMPS else ()
+        return node.args if node.kind is Kind.REAL and node.op not in PIECEWISE_CONSTANT else ()
 
     def _loops_around(self, node: Node) -> frozenset[int]:
         if node.op is Op.COUNTER:
@@ -88,13 +94,16 @@ class Reverse:
     def _is_varied(self, position: int, varied: Collection[int]) -> bool:
         node = self._builder[position]
         if node.op is Op.RESULT:
-            return bool(self._loop_links[node.args[0]][node.number])
+            return bool(self._loop_edges[node.args[0]][node.number])
         if node.op is Op.INPUT:
             return node.number in varied
         return node.op is Op.CARRIED or not self._active.isdisjoint(self._operands(position))
 
-    def _sweep(self, seeds: Sequence[tuple[Term, Term]], is_end: Callable[[int], bool]) -> dict[int, Adjoint]:
-        # By position, and by whether they are derivatives by its logarithm. Those come first.
+    def _propagate(
+        self, seeds: Sequence[tuple[Term, Term]], is_end: Callable[[int], bool]
+    ) -> dict[int, Adjoint]:
+        """Propagate the seeds backwards, and return the adjoints of the positions where `is_end` stops it."""
+        # By position, and by whether they are derivatives by its logarithm. Those are handled first.
         terms: dict[tuple[int, bool], dict[Guard, list[Term]]] = {}
         pending: list[tuple[int, int]] = []
 
@@ -111,72 +120,65 @@ class Reverse:
             first = heapq.heappop(pending)
             position, is_logarithmic = -first[0], bool(first[1])
             is_found = is_end(position) and not is_logarithmic
-            guard, partial = gather(terms.pop((position, is_logarithmic)), up_to_root=is_found)
+            guard, adjoint = guarded_sum(terms.pop((position, is_logarithmic)), up_to_root=is_found)
             if is_found:
-                found[position] = partial
+                found[position] = adjoint
                 continue
-            guard, term = guard.where(partial.reached), Term(self._builder, position)
+            guard, term = guard.where(adjoint.mask), Term(self._builder, position)
             if not is_logarithmic:
-                links = self._links_of(position)
+                edges = self._edges_of(position)
+            elif is_end(position):
+                edges = [EdgePartial(position, 1 / term)]
             else:
-                links = (
-                    [EdgePartial(position, 1 / term)]
-                    if is_end(position)
-                    else logarithmic_links(term, self._links_of)
-                )
-            for link in links:
-                add(
-                    link.operand,
-                    guard.where(link.where),
-                    times(partial.value, link.slope),
-                    link.is_logarithmic,
-                )
+                edges = logarithmic_edges(term, self._edges_of)
+            for operand, partial, where, is_by_logarithm in edges:
+                add(operand, guard.where(where), times(adjoint.value, partial), is_by_logarithm)
         return found
 
-    def _links_of(self, position: int) -> list[EdgePartial]:
-        if position not in self._links:
-            links = self._find_links(Term(self._builder, position))
-            self._links[position] = [
-                link
-                for link in links
-                if not any(part and part.is_constant(0) for part in (link.slope, link.where))
+    def _edges_of(self, position: int) -> list[EdgePartial]:
+        if position not in self._edges:
+            self._edges[position] = [
+                edge
+                for edge in self._find_edges(Term(self._builder, position))
+                if not any(part and part.is_constant(0) for part in (edge.partial, edge.where))
             ]
-        return self._links[position]
+        return self._edges[position]
 
-    def _find_links(self, term: Term) -> list[EdgePartial]:
+    def _find_edges(self, term: Term) -> list[EdgePartial]:
         node, active = term.node, self._active
         if node.op in (Op.INPUT, Op.LOOKUP):
-            return self._links_of_read(term)
-        if own := self._builder.slopes.get(term.position):
-            sizes = [Term(self._builder, operand) for operand in own.operands]
-            operands = [-size if at in own.negated else size for at, size in enumerate(sizes)]
-            slopes = {at: own.slope(at, operands) for at, one in enumerate(own.operands) if one in active}
+            return self._edges_of_read(term)
+        if term.position in self._builder.custom_derivatives:
+            args, (rule, parameters, negated) = self._builder.custom_derivatives[term.position]
+            unsigned = [Term(self._builder, arg) for arg in args]
+            operands = [-operand if at in negated else operand for at, operand in enumerate(unsigned)]
+            partials = {at: rule(*parameters, at, operands) for at, arg in enumerate(args) if arg in active}
             return [
-                EdgePartial(own.operands[at], -one if at in own.negated else one)
-                for at, one in slopes.items()
+                EdgePartial(args[at], -value if at in negated else value) for at, value in partials.items()
             ]
         if node.op is Op.RESULT:
-            return self._loop_links[node.args[0]][node.number]
+            return self._loop_edges[node.args[0]][node.number]
         if node.op is Op.DIV:
-            return links_past_divisor(term, active, self._links_of)
+            return edges_past_divisor(term, active, self._edges_of)
         return [
-            EdgePartial(operand, partial_derivative(term, number), share_of(term, number))
-            for number, operand in enumerate(node.args)
+            EdgePartial(operand, partial_derivative(term, index), activity_mask(term, index))
+            for index, operand in enumerate(node.args)
             if operand in active
         ]
 
     def _extended(self, position: int, slots: set[int]) -> int:
+        """Add tangents to these slots of the loop at `position`, and return the new loop's position."""
         counter = self._builder[Loop.of(self._builder[position].args).counter].number
 
-        def step(following: Term) -> dict[int, Adjoint]:
-            def is_end(at: int) -> bool:
-                if counter not in self._loops.get(at, ()):
-                    return True
-                return self._builder[at].op is Op.CARRIED and self._loops[at] == {counter}
+        def is_end(at: int) -> bool:
+            if counter not in self._loops.get(at, ()):
+                return True
+            return self._builder[at].op is Op.CARRIED and self._loops[at] == {counter}
 
-            return self._sweep([(following, following.lift(1))], is_end)
+        def partials_of(next_value: Term) -> dict[int, Adjoint]:
+            return self._propagate([(next_value, next_value.lift(1))], is_end)
 
-        loop, links = with_tangents(Term(self._builder, position), slots, step, self._active)
-        self._loop_links[loop.position] = links
+        loop, edges = with_tangents(Term(self._builder, position), slots, partials_of, self._active)
+        self._loop_edges[loop.position] = edges
         self._loops[loop.position] = self._loops.get(position, frozenset())
         return loop.position

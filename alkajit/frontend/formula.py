@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from alkajit.ir import Builder, Term
+from alkajit.ir.checkpoints import Phase, checkpoint
 from alkajit.ir.routine import Element, HostCheck, Result, Routine
 from alkajit.support import fenv
 from .functions.complex_numbers import Complex
@@ -47,18 +48,20 @@ class Formula:
         is_complex: bool = False,
         transforms: Sequence[Transform] = (),
         math: str = "strict",
+        is_differentiable: bool = False,
     ) -> Routine:
-        """In complex arithmetic if that is asked for, an argument is complex, or there is an I.
+        """Lower the formula to IR, in complex arithmetic if `is_complex`, an argument or an I calls for it.
 
-        Each derivation turns the results before it into derivatives, and may add arguments.
-        Unless `math` is strict, polynomials that cancel are factored.
+        Each transform replaces the results before it, as by their derivatives, and may add arguments. Unless
+        `math` is strict, polynomials that cancel are factored. `is_differentiable` asks for
+        `Routine.differentiable`.
         """
         is_complex = is_complex or any(number < len(self.arguments.symbols) for number in complex_arguments)
         context = functools.partial(Context, self.arguments, self._structure, complex_arguments, math=math)
         if not is_complex:
             with contextlib.suppress(NeedsComplex):
-                return self._lower(functools.partial(context, False), transforms)
-        return self._lower(functools.partial(context, True), transforms)
+                return self._lower(functools.partial(context, False), transforms, is_differentiable)
+        return self._lower(functools.partial(context, True), transforms, is_differentiable)
 
     def gradient(self, wrt: Any) -> Gradient:
         return read_gradient(wrt, self.arguments, Inputs(Builder(), self.arguments, self._structure, ()))
@@ -73,7 +76,9 @@ class Formula:
                 return context, values
             exact = context.exact
 
-    def _lower(self, new_context: Callable[..., Context], transforms: Sequence[Transform]) -> Routine:
+    def _lower(
+        self, new_context: Callable[..., Context], transforms: Sequence[Transform], is_differentiable: bool
+    ) -> Routine:
         context, lowered = self._walk(new_context)
         values = iter(lowered)
         arrays = [_as_array([next(values) for _ in entries], shape) for entries, shape in self.outputs]
@@ -85,16 +90,18 @@ class Formula:
 
         outputs = [term.position for one in results for term in one.terms]
         nonnegative = frozenset(number for number, promise in inputs.promises.items() if promise.low >= 0)
-        host_checks, host_program = _number_probes(context)
+        host_checks, checked = _host_checks(context)
+        signature = outputs, len(inputs.numbers), nonnegative
         return Routine(
-            builder.finish(outputs, len(inputs.numbers), nonnegative),
+            checkpoint(builder.finish(*signature), Phase.SOURCE, "the frontend"),
             tuple(inputs.numbers),
             tuple(one.result for one in results),
             inputs.tables,
             frozenset(source for source in inputs.numbers if source.entry) - inputs.required_entries,
             host_checks,
-            builder.finish(host_program, len(inputs.numbers)),
+            checkpoint(builder.finish(checked, len(inputs.numbers)), Phase.HOST_CHECKS, "the frontend"),
             any(isinstance(derivation, Gradient | Pullback) for derivation in transforms),
+            builder.finish_differentiable(*signature) if is_differentiable else None,
         )
 
 
@@ -112,7 +119,7 @@ def _filled(entries: list[Value], shape: tuple[int, ...], is_complex: bool) -> L
     return LoweredResult.of(list(map(as_number, entries)), shape, is_complex)
 
 
-def _number_probes(context: Context) -> tuple[tuple[HostCheck, ...], list[int]]:
+def _host_checks(context: Context) -> tuple[tuple[HostCheck, ...], list[int]]:
     """The probes without repeats, and the positions that they refer to."""
     numbers: dict[int, int] = {}
 

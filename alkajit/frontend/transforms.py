@@ -48,7 +48,7 @@ class Gradient(NamedTuple):
         numbers = [[variables.fixed(*one) for one in block.variables] for block in self.blocks]
         reverse = variables.reverse(terms)
         of_re, of_im, *_ = (
-            *(reverse.sweep([(part, part.lift(1))]) for part in reverse.outputs),
+            *(reverse.pull_back([(part, part.lift(1))]) for part in reverse.outputs),
             dict[int, Term](),
         )
         # A value that does not exist has no derivative, though its formula may.
@@ -113,7 +113,7 @@ class Pullback(NamedTuple):
         found: dict[int, Term] = {}
         if terms:
             reverse = variables.reverse(terms)
-            found = reverse.sweep(list(zip(reverse.outputs, seeds, strict=True)))
+            found = reverse.pull_back(list(zip(reverse.outputs, seeds, strict=True)))
         zero = Term(inputs.builder, inputs.builder.constant(0))
         return [
             LoweredResult.of(

@@ -43,11 +43,11 @@ class Variables:
         sources, arguments = list(self._inputs.numbers), self._fixed.keys() | self._indexed.keys()
         varied = {number for number, source in enumerate(sources) if source.argument in arguments}
 
-        def links_of_read(term: Term) -> list[EdgePartial]:
+        def edges_of_read(term: Term) -> list[EdgePartial]:
             table, *indices = term.operands or [term]
-            return self._links(term, sources[table.node.number], [one.apply(Op.TO_REAL) for one in indices])
+            return self._edges(term, sources[table.node.number], [one.apply(Op.TO_REAL) for one in indices])
 
-        return Reverse(outputs, varied, links_of_read)
+        return Reverse(outputs, varied, edges_of_read)
 
     def _new(self) -> int:
         self._count += 1
@@ -61,24 +61,24 @@ class Variables:
             for index, extent in zip(entry, [*extents, *[None] * len(entry)], strict=False)
         )
 
-    def _links(self, read: Term, source: Source, looked_up: list[Term]) -> list[EdgePartial]:
+    def _edges(self, read: Term, source: Source, looked_up: list[Term]) -> list[EdgePartial]:
         argument, entry = source.argument, source.entry or (None,) * len(looked_up)
         plain, rest = self._plain(argument, entry), iter(looked_up)
         indices = [next(rest) if one is None else read.lift(at) for one, at in zip(entry, plain, strict=True)]
 
-        def link(number: int, wanted: Sequence[Term | int]) -> EdgePartial:
+        def edge(number: int, wanted: Sequence[Term | int]) -> EdgePartial:
             tests = (index.equals(one) for index, one in zip(indices, wanted, strict=True))
             where = functools.reduce(operator.and_, tests, read.lift(1, Kind.BOOL))
             return EdgePartial(number - source.imaginary, None, where)
 
         if argument in self._indexed:
             number, pairs = self._indexed[argument]
-            return [link(number, [pair[index < 0] for pair, index in zip(pairs, plain, strict=True)])]
+            return [edge(number, [pair[index < 0] for pair, index in zip(pairs, plain, strict=True)])]
         variables = self._fixed[argument]
         if argument not in self._literal and any(min(one, default=0) < 0 for one in (plain, *variables)):
             self._check_ends(argument, plain)
         if looked_up:
-            return [link(number, wanted) for wanted, number in variables.items()]
+            return [edge(number, wanted) for wanted, number in variables.items()]
         return [EdgePartial(variables[plain] - source.imaginary)] if plain in variables else []
 
     def _check_ends(self, argument: int, entry: Entry) -> None:

@@ -1,11 +1,12 @@
-"""Programs as bytes, for the caches. Only the same compiler reads them back."""
+"""Converts programs to bytes and back, for the caches. Only the same compiler reads them back."""
 
 import marshal
+import pkgutil
 from typing import Any
 
 from .constants import Constant
 from .ops import Kind, Op
-from .program import Node, Program
+from .program import AddFlag, DerivativeRule, Node, Program
 
 _MARSHAL_VERSION = 2  # in later ones, the bytes depend on reference counts
 _OPS, _KINDS = list(Op), list(Kind)
@@ -13,29 +14,45 @@ _OP_NUMBERS = {op: number for number, op in enumerate(_OPS)}
 
 
 def encode(program: Program) -> bytes:
-    """Equal programs give equal bytes."""
-    rows = [
-        (_OP_NUMBERS[node.op], node.args, _plain(node), _KINDS.index(node.kind)) for node in program.nodes
+    """Serialise a program. Equal programs give equal bytes."""
+    nodes = [
+        (_OP_NUMBERS[op], args, value if value is None else _plain(value), _KINDS.index(kind))
+        for op, args, value, kind in program.nodes
     ]
     nonnegative = sorted(program.nonnegative_inputs)
-    fields = rows, program.outputs, program.n_inputs, nonnegative, program.is_approximate
+    fields = nodes, program.outputs, program.n_inputs, nonnegative, program.is_approximate
     return marshal.dumps(fields, _MARSHAL_VERSION)
 
 
 def decode(data: bytes) -> Program:
-    rows, outputs, n_inputs, nonnegative, is_approximate = marshal.loads(data)
-    nodes = (Node(_OPS[op], args, _restored(_OPS[op], value), _KINDS[kind]) for op, args, value, kind in rows)
+    plain, outputs, n_inputs, nonnegative, is_approximate = marshal.loads(data)
+    nodes = (Node(_OPS[op], args, _payload(_OPS[op], value), _KINDS[kind]) for op, args, value, kind in plain)
     return Program(tuple(nodes), outputs, n_inputs, frozenset(nonnegative), is_approximate)
 
 
-def _plain(node: Node) -> Any:
-    # mpmath's mantissas may be gmpy's integers.
-    if node.op is Op.CONSTANTS:
-        return [tuple(map(int, entry)) for entry in node.entries]
-    return node.value if node.constant is None else tuple(map(int, node.constant))
+def _plain(value: Any) -> Any:
+    """A payload in the types that `marshal` takes. A function becomes a list that holds its name."""
+    if isinstance(value, Constant):
+        return tuple(map(int, value))  # mpmath's mantissas may be gmpy's integers
+    if callable(value):
+        assert "<" not in value.__qualname__, f"{value.__qualname__} is not a module-level function"
+        return [f"{value.__module__}:{value.__qualname__}"]
+    if isinstance(value, tuple):
+        return tuple(map(_plain, value))
+    return value.value if isinstance(value, AddFlag) else value
 
 
-def _restored(op: Op, value: Any) -> Any:
+def _payload(op: Op, value: Any) -> Any:
     if op is Op.CONSTANTS:
         return tuple(map(Constant.of_fields, value))
-    return Constant.of_fields(value) if op is Op.CONST else value
+    if op is Op.CUSTOM_DERIVATIVE:
+        return DerivativeRule(*_with_functions(value))
+    return (
+        Constant.of_fields(value) if op is Op.CONST else value and AddFlag(value) if op is Op.ADD else value
+    )
+
+
+def _with_functions(value: Any) -> Any:
+    if isinstance(value, list):
+        return pkgutil.resolve_name(*value)
+    return tuple(map(_with_functions, value)) if isinstance(value, tuple) else value

@@ -31,6 +31,10 @@ class Loop(NamedTuple, Generic[T]):
         return Loop(operands[0], operands[1], initial, next_values, operands[-1] if has_condition else None)
 
     @property
+    def operands(self) -> tuple[T, ...]:
+        return self.counter, *self.on_entry, *self.per_iteration
+
+    @property
     def slots(self) -> range:
         return range(len(self.initial))
 
@@ -103,4 +107,4 @@ class LoopBuilder:
         """Add the LOOP node. The parameters are as in `Loop`."""
         assert len(next) == len(self._initial), "each slot needs one next value"
         loop = Loop(self.counter, self.counter.lift(trip_count, Kind.INT), self._initial, next, condition)
-        return Results(self.counter.structure(Op.LOOP, *loop.on_entry, *loop.per_iteration))
+        return Results(self.counter.structure(Op.LOOP, *loop.operands[1:]))

@@ -94,6 +94,8 @@ class Op(Enum):
     LOOP = Spec(result=Kind.LOOP, cost=1000)
     RESULT = Spec(cost=0)
     LOOKUP = Spec(cost=8)  # (table, *indices). NaN outside the table.
+    # (value, *operands) equals the value. Its `DerivativeRule` gives its derivatives by the operands.
+    CUSTOM_DERIVATIVE = Spec(cost=0)
 
     CONVERT = Spec(_ONE, operator.pos, cost=2)  # between REAL and DOUBLE
     NEG = Spec(_ONE, operator.neg, "fneg {0}", cost=0)

@@ -5,6 +5,7 @@ import functools
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from enum import Enum
 from typing import Any, NamedTuple
 
 from .constants import Constant, evaluate
@@ -13,21 +14,47 @@ from .ops import Kind, Op
 # Past 2**this, exp and its like are left to the kernel, which sees infinity.
 _LARGEST_FOLDED_MAGNITUDE = 1024
 _REDUCIBLE = frozenset({Op.SELECT, Op.NEG, Op.NOT, Op.AND, Op.OR})
-# Marks a part of a complex product. Unlike a difference that the user wrote, it may become a multiply-add.
-FUSIBLE = 1
+
+
+class AddFlag(Enum):
+    """The payload that an ADD may have, like one of LLVM's fast-math flags."""
+
+    FUSIBLE = 1  # in a complex product: unlike a difference that the user wrote, it may become a multiply-add
+
+    __hash__ = object.__hash__  # as for `Op`
+
+
+FUSIBLE = AddFlag.FUSIBLE
+
+
+class DerivativeRule(NamedTuple):
+    """The payload of a CUSTOM_DERIVATIVE: `function(*parameters, index, operands)` builds one partial.
+
+    To be encoded, the function must be module-level, and the parameters plain data or such functions. It may
+    use no terms but the operands that it is given, since differentiation rebuilds nodes.
+    """
+
+    function: Callable[..., Any]
+    parameters: tuple[Any, ...]
+    negated: tuple[int, ...]  # the indices of the operands that the function gets negated
 
 
 class Node(NamedTuple):
-    """`args` are the positions of earlier nodes.
-
-    `value` is what a CONST or CONSTANTS holds, or the number of an INPUT, a COUNTER or a carried value.
-    An ADD may hold `FUSIBLE`.
-    """
+    """One operation. `args` are the positions of its operands, and `value` is its payload, if it has one."""
 
     op: Op
     args: tuple[int, ...] = ()
-    value: Constant | tuple[Constant, ...] | int | None = None
+    value: Constant | tuple[Constant, ...] | int | AddFlag | DerivativeRule | None = None
     kind: Kind = Kind.REAL
+
+    def __str__(self) -> str:
+        payload = self.value if self.constant is None else float(self.constant)
+        words = [*(f"%{arg}" for arg in self.args), *([] if payload is None else [str(payload)])]
+        return " ".join([self.op.name.lower(), *words])
+
+    @property
+    def is_fusible(self) -> bool:
+        return self.value is AddFlag.FUSIBLE
 
     @property
     def constant(self) -> Constant | None:
@@ -41,6 +68,7 @@ class Node(NamedTuple):
 
     @property
     def number(self) -> int:
+        """The number of an INPUT or a COUNTER, or the slot of a CARRIED or a RESULT."""
         assert isinstance(self.value, int)
         return self.value
 
@@ -97,6 +125,16 @@ class Program:
     def use_counts(self) -> Counter[int]:
         return Counter([*self.outputs, *(arg for node in self.nodes for arg in node.args)])
 
+    def without_derivatives(self) -> "Program":
+        """The program with each CUSTOM_DERIVATIVE replaced by its value."""
+        if all(node.op is not Op.CUSTOM_DERIVATIVE for node in self.nodes):
+            return self
+        value = [
+            node.args[0] if node.op is Op.CUSTOM_DERIVATIVE else at for at, node in enumerate(self.nodes)
+        ]
+        nodes = [node._replace(args=tuple([value[arg] for arg in node.args])) for node in self.nodes]
+        return self.with_nodes(nodes, [value[output] for output in self.outputs])
+
     def with_nodes(self, nodes: Sequence[Node], outputs: Sequence[int]) -> "Program":
         """Those that the outputs need, in their order."""
         needed = set(outputs)
@@ -111,30 +149,22 @@ class Program:
         return dataclasses.replace(self, nodes=tuple(kept), outputs=tuple(map(moved.__getitem__, outputs)))
 
     def __str__(self) -> str:
-        lines = []
-        for position, node in enumerate(self.nodes):
-            payload = node.value if node.constant is None else float(node.constant)
-            words = [*(f"%{arg}" for arg in node.args), *([] if payload is None else [str(payload)])]
-            lines.append(f"%{position} = {node.op.name.lower()} {' '.join(words)}")
+        lines = [f"%{position} = {node}" for position, node in enumerate(self.nodes)]
         return "\n".join([*lines, " ".join(["return", *(f"%{output}" for output in self.outputs)])])
 
 
-class Slopes(NamedTuple):
-    """A node's derivatives, where those of the steps that compute it would be wrong or inexact."""
-
-    operands: tuple[int, ...]  # earlier nodes, or constants
-    negated: tuple[int, ...]  # which of them stand for their negatives
-    slope: Callable[[int, Sequence[Any]], Any]  # from an operand's number and all their `Term`s, to a `Term`
-
-
 class Builder:
-    """Collects nodes. Equal nodes are one node, and an operation on constants is a constant."""
+    """Builds a program, with value numbering and constant folding.
+
+    A custom derivative is held beside its value, so that folding and pattern matching see the value itself.
+    """
 
     def __init__(self) -> None:
         self._nodes: list[Node] = []
         self._positions: dict[Node, int] = {}
         self._counters = itertools.count()
-        self.slopes: dict[int, Slopes] = {}
+        # By the position of a value: those of the operands, and the rule.
+        self.custom_derivatives: dict[int, tuple[tuple[int, ...], DerivativeRule]] = {}
 
     def __len__(self) -> int:
         return len(self._nodes)
@@ -176,19 +206,28 @@ class Builder:
     def fusible(self, position: int) -> int:
         """The same value, marked `FUSIBLE` if it is a sum."""
         node = self._nodes[position]
-        return self._intern(node._replace(value=FUSIBLE)) if node.op is Op.ADD else position
+        return self._intern(node._replace(value=AddFlag.FUSIBLE)) if node.op is Op.ADD else position
+
+    def set_derivative(self, position: int, operands: Sequence[int], rule: DerivativeRule) -> None:
+        """Give a node a custom derivative, unless it has one or cannot have been built from the operands."""
+        nodes = self._nodes
+        if nodes[position].args and all(at < position or nodes[at].op is Op.CONST for at in operands):
+            self.custom_derivatives.setdefault(position, (tuple(operands), rule))
 
     def copy(self, node: Node, args: Sequence[int]) -> int:
         """Add another program's node, on these operands."""
         if node.op.spec.is_function:
             position = self.apply(node.op, *args)
-            return self.fusible(position) if node.value == FUSIBLE else position
+            return self.fusible(position) if node.is_fusible else position
+        if isinstance(node.value, DerivativeRule):
+            self.set_derivative(args[0], args[1:], node.value)
+            return args[0]
         return self._intern(Node(node.op, tuple(args), node.value, node.kind))
 
     def finish(
         self, outputs: Sequence[int], n_inputs: int, nonnegative_inputs: frozenset[int] = frozenset()
     ) -> Program:
-        """Keep what the outputs need, depth first and deepest operand first, so that few values are live."""
+        """The program to run, ordered depth first and deepest operand first, so that few values are live."""
         depths: list[int] = []
         depth_of = depths.__getitem__
         for node in self._nodes[: max(outputs, default=-1) + 1]:
@@ -210,6 +249,22 @@ class Builder:
         return Program(
             tuple(nodes), tuple(placed[output] for output in outputs), n_inputs, nonnegative_inputs
         )
+
+    def finish_differentiable(
+        self, outputs: Sequence[int], n_inputs: int, nonnegative_inputs: frozenset[int] = frozenset()
+    ) -> Program:
+        """The program with its custom derivatives as nodes, so that it can be differentiated later."""
+        nodes, moved = list[Node](), dict[int, int]()
+        # Constants go first, since a rule's operand may be one that was added after the value.
+        for position, node in sorted(enumerate(self._nodes), key=lambda pair: pair[1].op is not Op.CONST):
+            nodes.append(node._replace(args=tuple([moved[arg] for arg in node.args])))
+            if position in self.custom_derivatives:
+                operands, rule = self.custom_derivatives[position]
+                nodes.append(
+                    Node(Op.CUSTOM_DERIVATIVE, (len(nodes) - 1, *map(moved.__getitem__, operands)), rule)
+                )
+            moved[position] = len(nodes) - 1
+        return Program((), (), n_inputs, nonnegative_inputs).with_nodes(nodes, [moved[at] for at in outputs])
 
     def replacing(self, program: Program, outputs: Sequence[int]) -> Program:
         """As `finish`, but in the order of building."""

@@ -52,7 +52,7 @@ class HostCheck(NamedTuple):
 
 @dataclass(frozen=True)
 class Routine:
-    program: Program
+    program: Program  # without custom derivatives
     sources: tuple[Source, ...]  # by input
     results: tuple[Result, ...]
     # By argument, the extents that its indexed axes must have (None for any). Its other axes are batch
@@ -62,8 +62,10 @@ class Routine:
     host_checks: tuple[HostCheck, ...] = ()
     host_program: Program = field(default_factory=lambda: Program((), (), 0, frozenset()))
     has_derivatives: bool = False
+    differentiable: Program | None = None  # on request: `program` with its custom derivatives
 
     @classmethod
     def plain(cls, program: Program) -> "Routine":
         """With a real argument for each input, and a real array for each output."""
-        return cls(program, tuple(map(Source, range(program.n_inputs))), (Result(),) * len(program.outputs))
+        sources, results = tuple(map(Source, range(program.n_inputs))), (Result(),) * len(program.outputs)
+        return cls(program.without_derivatives(), sources, results)

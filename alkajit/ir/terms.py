@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from .constants import Constant
 from .ops import Kind, Op
-from .program import Builder, Node, Slopes
+from .program import Builder, DerivativeRule, Node
 
 
 class Term:
@@ -56,24 +57,17 @@ class Term:
         """`<`, where either answer will do at the boundary."""
         return self.apply(Op.BELOW, other)
 
-    def with_derivative(self, operands: Sequence[Term], slope: Callable[[int, Sequence[Term]], Term]) -> Term:
-        """Itself, to be differentiated as a function of the operands, if it was built from them all.
-
-        `slope` must use no terms but those that it is given, since loops are built again for a derivative.
-        """
-        negated = tuple([number for number, one in enumerate(operands) if one.node.op is Op.NEG])
-        sizes = [-one if number in negated else one for number, one in enumerate(operands)]
-        if self.node.args and all(one.position < self.position or one.node.op is Op.CONST for one in sizes):
-            slopes = Slopes(tuple([one.position for one in sizes]), negated, slope)
-            self.builder.slopes.setdefault(self.position, slopes)
+    def with_derivative(self, operands: Sequence[Term], rule: Callable[..., Term], *parameters: Any) -> Term:
+        """Give this term custom derivatives by the operands that it was built from: see `DerivativeRule`."""
+        negated = tuple([index for index, operand in enumerate(operands) if operand.node.op is Op.NEG])
+        unsigned = [(-term if index in negated else term).position for index, term in enumerate(operands)]
+        self.builder.set_derivative(self.position, unsigned, DerivativeRule(rule, parameters, negated))
         return self
 
     def patched(self, where: Term, value: Operand) -> Term:
-        """With another value at some points, such as a limit or an exact result, but its own derivatives."""
+        """This term with another value at some points, such as a limit, but with its own derivatives."""
         chosen = where.choose(value, self)
-        if where.constant is not None:
-            return chosen
-        return chosen.with_derivative([self], lambda _, operands: operands[0].lift(1))
+        return chosen.with_derivative([self], _unit_derivative) if where.constant is None else chosen
 
     def __neg__(self) -> Term:
         return self.apply(Op.NEG)
@@ -127,3 +121,7 @@ class Term:
 
 
 Operand = Term | Constant | float
+
+
+def _unit_derivative(index: int, operands: Sequence[Term]) -> Term:
+    return operands[index].lift(1)

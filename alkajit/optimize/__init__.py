@@ -1,4 +1,4 @@
-"""Directed rewrites: IR in, IR out."""
+"""The optimiser: the passes that rewrite a program, and their order."""
 
 import dataclasses
 from collections.abc import Callable, Collection
@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from alkajit.ir import Program
+from alkajit.ir.checkpoints import Phase, checkpoint
 from .algebra import regroup
 from .expand import inline_expansions
 from .identities import apply_identities
@@ -18,11 +19,11 @@ from .precision.exact_integers import low_inputs, make_integers_exact
 from .precision.gathering import gather_integers, gather_scalars
 from .precision.integers import Integers
 from .precision.mixed import has_extreme_constant, in_float64, in_mixed_precision
-from .reroll import roll_up_sums
+from .reroll import reroll_sums
 
 
 class OptimizeOptions(NamedTuple):
-    """All that shapes the optimiser's result."""
+    """All that determines the optimiser's result, apart from the program and the search."""
 
     math: str
     dtype: np.dtype[Any]
@@ -37,47 +38,54 @@ Pass = Callable[[Program], Program]
 
 
 class Search(Protocol):
-    """Looks for a cheaper program than `regroup` makes. Its effort alone shapes the result."""
+    """A search for a cheaper program than `regroup` makes. Only its effort may affect the result."""
 
     @property
     def effort(self) -> int: ...
 
-    def __call__(self, program: Program, regroup: Pass, setting: OptimizeOptions) -> Program: ...
+    def __call__(self, program: Program, regroup: Pass, options: OptimizeOptions, /) -> Program: ...
 
 
-def optimize(program: Program, setting: OptimizeOptions, search: Search | None = None) -> Program:
-    is_strict, scalars, integers = setting.math == "strict", frozenset(setting.scalars), setting.integers
-    is_widened = setting.dtype == np.float32 and (
-        setting.is_extreme or has_extreme_constant(program, scalars)
+def optimize(program: Program, options: OptimizeOptions, search: Search | None = None) -> Program:
+    program = checkpoint(program, Phase.SOURCE, "the frontend").without_derivatives()
+    may_rewrite, scalars, integers = options.math != "strict", frozenset(options.scalars), options.integers
+    is_widened = options.dtype == np.float32 and (
+        options.is_extreme or has_extreme_constant(program, scalars)
     )
-    setting = setting._replace(dtype=np.dtype(np.float64)) if is_widened else setting
-    is_single = setting.dtype == np.float32
-    largest_magnitude = np.finfo(setting.dtype).maxexp // 8  # of a coefficient that may move
-    is_tight = setting.is_extreme or is_single  # which SI units fill
-    collects = setting.has_derivatives and is_single and bool(scalars) and not is_strict
+    options = options._replace(dtype=np.dtype(np.float64)) if is_widened else options
+    is_single, has_scalars = options.dtype == np.float32, bool(scalars)
+    largest_magnitude = np.finfo(options.dtype).maxexp // 8  # of a coefficient that may move
+    is_tight = options.is_extreme or is_single  # whether the range is nearly used up, as by SI units
+    collects = options.has_derivatives and is_single and has_scalars and may_rewrite
     lows = low_inputs(program.n_inputs, integers)
 
-    def regrouped(one: Program) -> Program:
-        return regroup(one, frozenset(setting.uniform), largest_magnitude, is_tight, setting.dtype)
+    def regrouped(program: Program) -> Program:
+        return regroup(program, frozenset(options.uniform), largest_magnitude, is_tight, options.dtype)
+
+    def reassociate(program: Program) -> Program:
+        return search(program, regrouped, options) if search else regrouped(program)
 
     def with_lows(inputs: Collection[int]) -> set[int]:
         return {*inputs, *(lows[number] for number in inputs if number in lows)}
 
-    passes: list[tuple[Pass, bool]] = [
-        (roll_up_sums, True),
-        (apply_identities, not is_strict),
-        (keep_small_arguments, not is_strict),
-        (lambda one: collect_coefficients(one, scalars), collects),
-        (lambda one: gather_integers(one, integers), bool(integers) and not is_strict),
-        (lambda one: gather_scalars(one, scalars, integers, is_single), bool(scalars) and not is_strict),
-        (lambda one: compensate(one, integers, is_single), not is_strict),
-        (lambda one: search(one, regrouped, setting) if search else regrouped(one), not is_strict),
-        (lambda one: make_integers_exact(one, integers), bool(integers or program.counters)),
-        (round_powers_once, True),
-        (inline_expansions, True),
-        (lambda one: in_mixed_precision(one, with_lows(scalars), with_lows(dict(integers))), is_single),
-        (in_float64, is_widened),
+    # Whether each pass runs, the pass, and its arguments after the program.
+    passes: list[tuple[bool, Callable[..., Program], tuple[Any, ...]]] = [
+        (True, reroll_sums, ()),
+        (may_rewrite, apply_identities, ()),
+        (may_rewrite, keep_small_arguments, ()),
+        (collects, collect_coefficients, (scalars,)),
+        (may_rewrite and bool(integers), gather_integers, (integers,)),
+        (may_rewrite and has_scalars, gather_scalars, (scalars, integers, is_single)),
+        (may_rewrite, compensate, (integers, is_single)),
+        (may_rewrite, reassociate, ()),
+        (bool(integers or program.counters), make_integers_exact, (integers,)),
+        (True, round_powers_once, ()),
+        (True, inline_expansions, ()),
+        (is_single, in_mixed_precision, (with_lows(scalars), with_lows(dict(integers)))),
+        (is_widened, in_float64, ()),
     ]
-    for run_pass, applies in passes:
-        program = run_pass(program) if applies else program
-    return dataclasses.replace(program, is_approximate=setting.math == "fast")
+    for applies, run_pass, arguments in passes:
+        if applies and (result := run_pass(program, *arguments)) is not program:
+            phase = Phase.MIXED if run_pass in (in_mixed_precision, in_float64) else Phase.OPTIMIZED
+            program = checkpoint(result, phase, run_pass.__name__)
+    return dataclasses.replace(program, is_approximate=options.math == "fast")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from alkajit.ir import Builder, Op, Program, Term
+from alkajit.ir.checkpoints import Phase, checkpoint
 from alkajit.special import INLINED, expand
 from .rewriting import rewrite
 
@@ -23,4 +24,4 @@ def inline_expansions(program: Program) -> Program:
 @functools.lru_cache(maxsize=256)
 def expansion(op: Op, constants: tuple[float | None, ...], dtype: np.dtype[Any]) -> Program:
     """What a kernel calls for a defined operation. Its inputs are the operands that have no constant."""
-    return inline_expansions(expand(op, constants, dtype))
+    return checkpoint(inline_expansions(expand(op, constants, dtype)), Phase.OPTIMIZED, op.spec.expansion)

@@ -13,6 +13,7 @@ from alkajit.ir.analysis.dependence import dependences
 from alkajit.ir.analysis.differences import beside_scalars
 from alkajit.ir.analysis.reach import reached
 from alkajit.ir.analysis.sensitivity import must_keep_rounding
+from alkajit.ir.checkpoints import Phase, checkpoint
 
 # What a stage must save each point, to repay its own compiling and calling.
 _LEAST_SAVED_ON_HOST, _LEAST_SAVED_BY_AXES, _LEAST_SAVED_BY_ONE_POINT = 16, 24, 100
@@ -135,7 +136,8 @@ def _cut(program: Program, chosen: Sequence[int]) -> Cut:
                 outputs[numbers[position] - program.n_inputs] = len(stage) - 1
         moved.append(len(rest) - 1)
     later = program.with_nodes(rest, [moved[output] for output in program.outputs])
+    later = dataclasses.replace(later, n_inputs=program.n_inputs + len(chosen))
     return Cut(
-        program.with_nodes(stage, outputs),
-        dataclasses.replace(later, n_inputs=program.n_inputs + len(chosen)),
+        checkpoint(program.with_nodes(stage, outputs), Phase.HOISTED, "hoisting (the prologue)"),
+        checkpoint(later, Phase.MIXED, "hoisting (the rest)"),
     )

@@ -30,7 +30,7 @@ class _Run(NamedTuple):
     terms: list[int]
 
 
-def roll_up_sums(program: Program) -> Program:
+def reroll_sums(program: Program) -> Program:
     chains = list(_long_chains(program))
     if not chains:
         return program

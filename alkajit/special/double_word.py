@@ -1,4 +1,4 @@
-"""Sums and products with their rounding errors: each is a rounded value and what it lacks."""
+"""Error-free transformations, and double-word arithmetic on pairs of a rounded value and its error."""
 
 from alkajit.ir import Op, Term
 from alkajit.ir.terms import Operand
@@ -12,9 +12,17 @@ def two_sum(a: Term, b: Operand) -> Pair:
     return total, (a - (total - part)) + (-part + b)
 
 
+def product_error(a: Term, b: Operand, product: Term) -> Term:
+    return a.apply(Op.FMA, b, -product)
+
+
+def division_remainder(a: Term, b: Term, quotient: Term) -> Term:
+    return (-quotient).apply(Op.FMA, b, a)
+
+
 def two_product(a: Term, b: Operand) -> Pair:
     product = a * b
-    return product, a.apply(Op.FMA, b, -product)
+    return product, product_error(a, b, product)
 
 
 def plus(a: Pair, b: Operand) -> Pair:
@@ -29,4 +37,4 @@ def times(a: Pair, b: Pair) -> Pair:
 
 def over(a: Pair, b: Term) -> Pair:
     quotient = a[0] / b
-    return quotient, ((-quotient).apply(Op.FMA, b, a[0]) + a[1]) / b
+    return quotient, (division_remainder(a[0], b, quotient) + a[1]) / b

@@ -4,7 +4,7 @@ from alkajit.autodiff import rules
 from alkajit.ir import Op, Term
 from .toolkit import Row, gaussian, is_zero
 
-JUMPS = frozenset({Op.FLOOR, Op.CEIL})  # flat between their steps
+PIECEWISE_CONSTANT = frozenset({Op.FLOOR, Op.CEIL})  # flat between their steps
 
 
 def _sign(x: Term) -> Term:
@@ -92,7 +92,7 @@ def partial_derivative(term: Term, operand: int) -> Term:
     return term.lift(slope(term, *term.operands))
 
 
-def share_of(term: Term, operand: int) -> Term | None:
+def activity_mask(term: Term, operand: int) -> Term | None:
     """The points at which an operand has any effect. None for all."""
     op, operands = term.node.op, term.operands
     if op is Op.SELECT:

@@ -1,7 +1,13 @@
-"""Functions that state their derivatives, since those of their steps would be wrong at some points."""
+"""Gives custom derivatives to functions whose computation has the wrong derivative at some points.
 
+A `rule` and its `parameters` are as in `ir.program.DerivativeRule`, but the rule may return a complex value.
+"""
+
+import functools
+import importlib
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from alkajit.ir import Op, Term
 from .complex_numbers import Complex, Number
@@ -9,58 +15,70 @@ from .complex_numbers import Complex, Number
 _Value = TypeVar("_Value", Term, Complex)
 _ToComplex = Callable[..., Complex]
 
+# Each decorated function's partial derivatives, by its module and name. Closures that share a name are listed
+# in the order in which their module makes them. So a node can refer to a lambda by plain data.
+_PARTIALS: dict[tuple[str, str], list[Sequence[Callable[..., Any]]]] = defaultdict(list)
 
-def stated(value: Number, operands: Sequence[Term], slope: Callable[[int, Sequence[Term]], Number]) -> None:
-    """`Term.with_derivative` for each part. Arithmetic may strip a part's sign, so its operand gets it."""
 
-    def state(part: Term, pick: Callable[[Complex], Term]) -> None:
-        if part.node.op is Op.NEG:
-            (-part).with_derivative(operands, lambda at, terms: -pick(Complex.of(slope(at, terms))))
-        else:
-            part.with_derivative(operands, lambda at, terms: pick(Complex.of(slope(at, terms))))
-
-    if isinstance(value, Complex):
-        state(value.im, lambda z: z.im)
-    state(value.re if isinstance(value, Complex) else value, lambda z: z.re)
+def stated(value: Number, operands: Sequence[Term], rule: Callable[..., Number], *parameters: Any) -> None:
+    """Give each part of a real or complex value its derivatives by real operands."""
+    for name, part in [("im", value.im), ("re", value.re)] if isinstance(value, Complex) else [("re", value)]:
+        # Arithmetic may strip a part's sign, so the rule goes on the node below it.
+        is_negated = part.node.op is Op.NEG
+        (-part if is_negated else part).with_derivative(
+            operands, _of_part, name, is_negated, rule, parameters
+        )
 
 
 def stated_holomorphic(
-    value: Complex, operands: Sequence[Complex], slope: Callable[[int, Sequence[Complex]], Complex]
+    value: Complex, operands: Sequence[Complex], rule: _ToComplex, *parameters: Any
 ) -> None:
-    """By an imaginary part, the derivative is I times that by the real part."""
-
-    def by_part(at: int, parts: Sequence[Term]) -> Complex:
-        by_real = slope(at // 2, list(map(Complex, parts[::2], parts[1::2])))
-        return by_real.times_i if at % 2 else by_real
-
-    stated(value, [part for z in operands for part in (z.re, z.im)], by_part)
+    """Give a holomorphic value its derivatives by complex operands."""
+    stated(value, [part for z in operands for part in (z.re, z.im)], _by_part, rule, parameters)
 
 
-def with_derivative(*slopes: Callable[..., Term]) -> Callable[[Callable[..., Term]], Callable[..., Term]]:
-    """For a function of reals. Each operand's slope is a function of them all."""
-    return _stating(stated, slopes)
+def with_derivative(*partials: Callable[..., Term]) -> Callable[[Callable[..., Term]], Callable[..., Term]]:
+    """Decorate a real function of reals with its partial derivatives, each a function of all the operands."""
+    return functools.partial(_decorate, stated, partials)
 
 
-def with_complex_slopes(*slopes: _ToComplex) -> Callable[[_ToComplex], _ToComplex]:
-    """For a complex function of reals."""
-    return _stating(stated, slopes)
+def with_complex_slopes(*partials: _ToComplex) -> Callable[[_ToComplex], _ToComplex]:
+    """Decorate a complex function of reals with its partial derivatives."""
+    return functools.partial(_decorate, stated, partials)
 
 
-def holomorphic(*slopes: _ToComplex) -> Callable[[_ToComplex], _ToComplex]:
-    return _stating(stated_holomorphic, slopes)
+def holomorphic(*partials: _ToComplex) -> Callable[[_ToComplex], _ToComplex]:
+    """Decorate a holomorphic function with its complex partial derivatives."""
+    return functools.partial(_decorate, stated_holomorphic, partials)
 
 
-def _stating(
-    state: Callable[..., None], slopes: Sequence[Callable[..., _Value]]
-) -> Callable[[Callable[..., _Value]], Callable[..., _Value]]:
-    def slope(at: int, operands: Sequence[Number]) -> _Value:
-        return slopes[at](*operands)
+def _decorate(
+    attach: Callable[..., None], partials: Sequence[Callable[..., _Value]], function: Callable[..., _Value]
+) -> Callable[..., _Value]:
+    name = function.__module__, function.__qualname__
+    number = len(_PARTIALS[name])
+    _PARTIALS[name].append(partials)
 
-    def decorated(function: Callable[..., _Value]) -> Callable[..., _Value]:
-        def stating(*operands: Number) -> _Value:
-            state(value := function(*operands), operands, slope)
-            return value
-
-        return stating
+    def decorated(*operands: Number) -> _Value:
+        attach(value := function(*operands), operands, _from_table, name, number)
+        return value
 
     return decorated
+
+
+def _from_table(name: tuple[str, str], number: int, index: int, operands: Sequence[Number]) -> Any:
+    importlib.import_module(name[0])  # a decoded program may be the first to need it
+    return _PARTIALS[name][number][index](*operands)
+
+
+def _of_part(
+    name: str, is_negated: bool, rule: _ToComplex, parameters: Any, index: int, operands: Sequence[Term]
+) -> Term:
+    part: Term = getattr(Complex.of(rule(*parameters, index, operands)), name)
+    return -part if is_negated else part
+
+
+def _by_part(rule: _ToComplex, parameters: Any, index: int, parts: Sequence[Term]) -> Complex:
+    """The derivative by a real part, or I times that by an imaginary part."""
+    by_real = rule(*parameters, index // 2, list(map(Complex, parts[::2], parts[1::2])))
+    return by_real.times_i if index % 2 else by_real

@@ -6,7 +6,6 @@ One is 0 where x equals a only if both terms are computed in the same steps.
 from collections.abc import Container
 
 from alkajit.ir import Op, Program
-from alkajit.ir.program import FUSIBLE
 from .dependence import dependences
 from .reach import reached
 
@@ -33,7 +32,7 @@ def like_terms(program: Program) -> list[tuple[int, int]]:
         shapes.append(operands[0] if op in (Op.NEG, Op.CONVERT) else numbers.setdefault(key, len(numbers)))
         signs = sum(is_negated[arg] for arg in args) if op in _PRODUCTS else 0
         is_negated.append(bool(constant.negative if constant else (signs + (op is Op.NEG)) % 2))
-        if op is not Op.ADD or node.value == FUSIBLE:
+        if op is not Op.ADD or node.is_fusible:
             continue
         for before, term in (args, args[::-1]):
             if uses[before] == 1 and before in chains:

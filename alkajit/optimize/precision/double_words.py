@@ -1,10 +1,11 @@
-"""Double-word arithmetic for the passes: a rounded value, and what rounding has taken from it."""
+"""Double-word arithmetic for the passes: the steps of `special.double_word`, fenced against regrouping."""
 
 import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 from alkajit.ir import Op, Term
+from alkajit.special.double_word import division_remainder, product_error
 
 
 def fenced(x: Term) -> Term:
@@ -56,11 +57,11 @@ class DoubleWord(NamedTuple):
     def times(self, other: "DoubleWord") -> "DoubleWord":
         high = DoubleWord.of(self.high * other.high).high
         passed_on = _plus(_times(self.high, other.low), _times(other.high, self.low))
-        return DoubleWord(high, _plus(self.high.apply(Op.FMA, other.high, -high), passed_on))
+        return DoubleWord(high, _plus(product_error(self.high, other.high, high), passed_on))
 
     def over(self, other: "DoubleWord") -> "DoubleWord":
         high = DoubleWord.of(self.high / other.high).high
-        remainder = _plus((-high).apply(Op.FMA, other.high, self.high), self.low)
+        remainder = _plus(division_remainder(self.high, other.high, high), self.low)
         return DoubleWord(high, _plus(remainder, _times(-high, other.low)) / other.high)
 
     def where(self, condition: Term, otherwise: "DoubleWord") -> "DoubleWord":

@@ -58,7 +58,8 @@ class Modulus(NamedTuple):
         *words, rest = map(loop.carry, initial)
         result, square, half = DoubleWord(*words[:2]), DoubleWord(*words[2:]), (rest * 0.5).apply(Op.FLOOR)
         result = self.multiply(result, square).where((half * 2).below(rest), result)
-        results = loop.finish(bits.apply(Op.TO_INT), [*result, *self.multiply(square, square), half])
+        next_values = [*result, *self.multiply(square, square), half]
+        results = loop.finish(bits.apply(Op.TO_INT), next_values)
         return DoubleWord(results[0], results[1])
 
 
