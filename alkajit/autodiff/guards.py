@@ -1,4 +1,4 @@
-"""Keeps what a branch adds to a gradient inside that branch, since 0 times its NaN would be NaN."""
+"""Masks each branch's share of an adjoint by selects, since 0 times its NaN would be NaN."""
 
 import functools
 import operator
@@ -12,7 +12,7 @@ _DEEPEST_MIRRORED = 8
 
 
 class Guard:
-    """The points at which some conditions hold, one inside another. The root has none."""
+    """A conjunction of nested branch conditions, as a node of their tree. The root has no condition."""
 
     def __init__(self, parent: "Guard | None" = None, condition: Term | None = None) -> None:
         self.parent: Guard = parent or self
@@ -36,22 +36,24 @@ class Guard:
 
 
 class Adjoint(NamedTuple):
+    """The derivative of the outputs by a node."""
+
     value: Term
     mask: Term | None = None  # where any term of it counts, or None for everywhere. Elsewhere it is 0.
 
 
 def guarded_sum(terms: dict[Guard, list[Term]], up_to_root: bool = False) -> tuple[Guard, Adjoint]:
-    """The sum of the terms, each where its guard holds, and the innermost guard around them all."""
+    """Sum the terms, each where its guard holds. Also return the innermost guard around them all."""
     levels: dict[int, dict[Guard, Adjoint]] = {}
 
-    def note(guard: Guard, adjoint: Adjoint) -> None:
+    def add(guard: Guard, adjoint: Adjoint) -> None:
         level = levels.setdefault(guard.depth, {})
         if earlier := level.get(guard):
             adjoint = Adjoint(earlier.value + adjoint.value, either(earlier.mask, adjoint.mask))
         level[guard] = adjoint
 
     for guard, values in terms.items():
-        note(guard, Adjoint(functools.reduce(operator.add, values)))
+        add(guard, Adjoint(functools.reduce(operator.add, values)))
     while True:
         level = levels.pop(depth := max(levels))
         if not levels and len(level) == 1 and not (up_to_root and depth):
@@ -59,14 +61,14 @@ def guarded_sum(terms: dict[Guard, list[Term]], up_to_root: bool = False) -> tup
         while level:
             guard, adjoint = level.popitem()
             if depth > _DEEPEST_MIRRORED:
-                note(guard.root, _chosen(guard.holds, adjoint, None))
+                add(guard.root, _selected(guard.holds, adjoint, None))
             else:
                 other = level.pop(sibling, None) if (sibling := guard.sibling) else None
-                note(guard.parent, _chosen(guard.condition, adjoint, other))
+                add(guard.parent, _selected(guard.condition, adjoint, other))
 
 
 def either(a: Term | None, b: Term | None) -> Term | None:
-    """None stands for true."""
+    """The disjunction of two conditions, with None for true."""
     return None if a is None or b is None else a if a.position == b.position else a | b
 
 
@@ -74,7 +76,7 @@ def _both(a: Term | None, b: Term | None) -> Term | None:
     return b if a is None else a if b is None else a & b
 
 
-def _chosen(condition: Term | None, if_true: Adjoint, if_false: Adjoint | None) -> Adjoint:
+def _selected(condition: Term | None, if_true: Adjoint, if_false: Adjoint | None) -> Adjoint:
     assert condition
     mask = _both(condition, if_true.mask)
     if if_false:

@@ -1,4 +1,4 @@
-"""One step of the chain rule."""
+"""The edges along which the chain rule is applied."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ from alkajit.ir import Op, Term
 
 
 class EdgePartial(NamedTuple):
-    """How a node depends on an earlier one, or on a variable, whose number is negative."""
+    """A node's partial derivative by an earlier node, or by a variable, whose number is negative."""
 
     operand: int
     partial: Term | None = None  # None for 1
@@ -15,6 +15,7 @@ class EdgePartial(NamedTuple):
 
 
 def times(value: Term, partial: Term | None) -> Term:
+    """Multiply an adjoint by a partial derivative, without needless operations."""
     if partial is None or partial.is_constant(1):
         return value
     if value.is_constant(1):

@@ -1,7 +1,7 @@
-"""Quotients such as 1/x**3 and 1/(1 + exp(x)), whose divisor's square leaves the range long before they do.
+"""Differentiates quotients such as 1/(1 + exp(x)), whose divisor's square overflows long before they do.
 
 Step by step, the derivative by the divisor would underflow, and then meet a huge or infinite factor. So the
-quotient is linked to what its divisor is made of, by the relative change of each of the divisor's factors.
+quotient gets edges straight to the divisor's parts, from the logarithmic derivative of each of its factors.
 """
 
 import itertools
@@ -12,21 +12,22 @@ from alkajit.ir import Op, Term
 from .partials import EdgePartial, times
 from .rules.elementary import partial_derivative
 
-EdgesOf = Callable[[int], list[EdgePartial]]  # by position, to the operands that vary
+EdgesOf = Callable[[int], list[EdgePartial]]  # gives a node's edges to its active operands
 
 _STEEP = frozenset({Op.EXP, Op.EXP2, Op.EXPM1, Op.SINH, Op.COSH, Op.GAMMA})
 _ARITHMETIC = frozenset({Op.NEG, Op.ADD, Op.MUL, Op.POW})
-_MOST_OPENED = 16
+_MOST_VISITED = 16
 
 
 def edges_past_divisor(quotient: Term, active: Collection[int], edges_of: EdgesOf) -> list[EdgePartial]:
-    top, divisor = quotient.operands
-    edges = [EdgePartial(top.position, partial_derivative(quotient, 0))] if top.position in active else []
+    """The edges of a DIV: to its numerator, and to the parts of its divisor."""
+    numerator, divisor = quotient.node.args[0], quotient.operands[1]
+    edges = [EdgePartial(numerator, partial_derivative(quotient, 0))] if numerator in active else []
     for factor, exponent in _factors(divisor, active):
         scale = times(-quotient, exponent)
-        if changes := _steep_changes(factor, edges_of):
+        if partials := _log_derivatives(factor, edges_of):
             is_infinite = ~abs(factor).below(math.inf)
-            edges += [EdgePartial(at, scale * is_infinite.choose(0, change)) for at, change in changes]
+            edges += [EdgePartial(at, scale * is_infinite.choose(0, partial)) for at, partial in partials]
         elif logarithmic_edges(factor, edges_of):
             edges.append(EdgePartial(factor.position, scale, is_logarithmic=True))
         else:
@@ -35,16 +36,13 @@ def edges_past_divisor(quotient: Term, active: Collection[int], edges_of: EdgesO
 
 
 def _factors(product: Term, active: Collection[int]) -> list[tuple[Term, Term]]:
-    """Those that vary, each with its constant exponent."""
+    """The active factors of a product, each with its constant exponent."""
     pending, exponents = [(product, product.lift(1))], dict[int, Term]()
     for number, (term, exponent) in enumerate(pending):
         if term.position not in active:
             continue
-        op = (
-            term.node.op
-            if number < _MOST_OPENED and term.position not in term.builder.custom_derivatives
-            else None
-        )
+        is_opaque = number >= _MOST_VISITED or term.position in term.builder.custom_derivatives
+        op = None if is_opaque else term.node.op
         if op in (Op.NEG, Op.MUL):
             pending += [(operand, exponent) for operand in term.operands]
         elif op is Op.POW and (constant := term.operands[1].constant) and not constant.negative:
@@ -54,8 +52,8 @@ def _factors(product: Term, active: Collection[int]) -> list[tuple[Term, Term]]:
     return [(Term(product.builder, position), exponent) for position, exponent in exponents.items()]
 
 
-def _steep_changes(factor: Term, edges_of: EdgesOf) -> list[tuple[int, Term]]:
-    """Its relative derivatives by its parts, if it is a short formula with a varying exponential or gamma."""
+def _log_derivatives(factor: Term, edges_of: EdgesOf) -> list[tuple[int, Term]]:
+    """A factor's logarithmic derivatives by its parts, if it is short and has an active exp or gamma."""
     builder = factor.builder
 
     def is_arithmetic(position: int) -> bool:
@@ -68,55 +66,54 @@ def _steep_changes(factor: Term, edges_of: EdgesOf) -> list[tuple[int, Term]]:
         return builder[position].op in _STEEP and position not in builder.custom_derivatives
 
     found = [factor.position]
-    for position in itertools.islice(found, _MOST_OPENED):
+    for position in itertools.islice(found, _MOST_VISITED):
         found += [edge.operand for edge in edges_of(position)] if is_arithmetic(position) else []
     if not any(map(is_steep, found)):
         return []
 
-    pending, changes = [(factor.position, factor.lift(1))], list[tuple[int, Term]]()
-    for number, (position, change) in enumerate(pending):
-        is_opened = number < _MOST_OPENED and is_arithmetic(position)
-        if is_opened:
-            pending += [(edge.operand, times(change, edge.partial)) for edge in edges_of(position)]
+    pending, partials = [(factor.position, factor.lift(1))], list[tuple[int, Term]]()
+    for number, (position, partial) in enumerate(pending):
+        if number < _MOST_VISITED and is_arithmetic(position):
+            pending += [(edge.operand, times(partial, edge.partial)) for edge in edges_of(position)]
         elif not is_steep(position):
-            changes.append((position, change / factor))
-        elif (steep := Term(builder, position)).node.op is Op.GAMMA:  # whose slope overflows beside a pole
+            partials.append((position, partial / factor))
+        elif (steep := Term(builder, position)).node.op is Op.GAMMA:  # whose partial overflows beside a pole
             (x,) = steep.operands
-            changes.append((x.position, times(change, steep) / factor * x.apply(Op.DIGAMMA)))
+            partials.append((x.position, times(partial, steep) / factor * x.apply(Op.DIGAMMA)))
         else:
-            changes += [(edge.operand, times(change, edge.partial) / factor) for edge in edges_of(position)]
-    return changes
+            partials += [(edge.operand, times(partial, edge.partial) / factor) for edge in edges_of(position)]
+    return partials
 
 
 def logarithmic_edges(factor: Term, edges_of: EdgesOf) -> list[EdgePartial]:
-    """Those of its logarithm, if it is a short sum with a power or a product in it, or the root of one."""
+    """The edges of a factor's logarithm, if it is a short sum with a power or a product, or its root."""
     builder, has_product = factor.builder, False
     is_root = factor.node.op is Op.SQRT and factor.position not in builder.custom_derivatives
     total = factor.operands[0] if is_root else factor
     if total.node.op is not Op.ADD:
         return []
-    pending, changes = [(total.position, factor.lift(1))], dict[int, Term]()
+    pending, partials = [(total.position, factor.lift(1))], dict[int, Term]()
 
-    def note(position: int, change: Term) -> None:
-        changes[position] = changes[position] + change if position in changes else change
+    def add(position: int, partial: Term) -> None:
+        partials[position] = partials[position] + partial if position in partials else partial
 
-    for number, (position, change) in enumerate(pending):
-        if number >= _MOST_OPENED:
+    for number, (position, partial) in enumerate(pending):
+        if number >= _MOST_VISITED:
             return []
         op = builder[position].op
         if op not in _ARITHMETIC or position in builder.custom_derivatives:
-            note(position, change)
+            add(position, partial)
             continue
-        inner = [(edge.operand, times(change, edge.partial)) for edge in edges_of(position)]
+        inner = [(edge.operand, times(partial, edge.partial)) for edge in edges_of(position)]
         if op is Op.POW or (op is Op.MUL and len(inner) == 2):
             has_product = True
             for pair in inner:
-                note(*pair)
+                add(*pair)
         else:
             pending += inner
     # Dividing twice by the root shares the quotient's reciprocal.
     return [
-        EdgePartial(position, change * 0.5 / factor / factor if is_root else change / factor)
-        for position, change in changes.items()
+        EdgePartial(position, partial * 0.5 / factor / factor if is_root else partial / factor)
+        for position, partial in partials.items()
         if has_product
     ]

@@ -1,4 +1,4 @@
-"""The work for one point, or one vector of points: the same on every target."""
+"""Emits the LLVM code for one point, or one vector of points. It is the same on every target."""
 
 import functools
 import itertools
@@ -22,7 +22,7 @@ from .schedule import Region, Schedule, schedule
 
 Store = Callable[[int, Value], object]  # gets an output's number and value
 Formulas = Mapping[str, Mapping[Op, Formula]]  # by the element's type
-_PAIRED = (Op.SIN, Op.COS)  # their formula gives both, in this order
+_PAIRED = (Op.SIN, Op.COS)  # one lowering gives both, in this order
 _MOST_VERSIONS = 2
 _REALS = (Kind.REAL, Kind.DOUBLE)
 
@@ -34,14 +34,16 @@ class TargetHooks(NamedTuple):
     pointer: Type
     # Calls the math library, given a function's C name (`sin`, `sinf`).
     call_library: Callable[[FunctionWriter, str, Sequence[Value]], Value]
-    formulas: Formulas  # each takes the place of its operation's instruction or library function
-    approximations: Formulas  # and these take theirs, in a program that allows it
-    # Keeps LLVM from computing a value later than here. It is asked for before each library call.
+    formulas: Formulas  # inline lowerings, in place of an operation's instruction or library function
+    approximations: Formulas  # these replace those in turn, in an approximate program
+    # Keeps LLVM from computing a value later than here. It is called before each library call.
     pin: Callable[[FunctionWriter, Value], object] | None = None
     has_libdevice: bool = False
 
 
 class Table(NamedTuple):
+    """An array in memory that look-ups index."""
+
     address: Value  # a vector of addresses where each point has its own table
     dtype: np.dtype[Any]
     axes: Sequence[tuple[Value, Value]]  # extents, and strides in bytes
@@ -51,7 +53,7 @@ Read = Callable[[int], Value | Table]  # gets an input's number
 
 
 class Body:
-    """Call `bind` once for each stage of the schedule, inside that stage's loop."""
+    """The emitter of a scheduled program. Call `bind` once for each loop level, inside that level's loop."""
 
     def __init__(
         self,
@@ -59,14 +61,14 @@ class Body:
         program: Program,
         schedule: Schedule,
         dtype: np.dtype[Any],
-        dialect: TargetHooks,
+        hooks: TargetHooks,
     ) -> None:
         self._writer = writer
         self._program = program
         self._schedule = schedule
-        self._stages = iter(schedule.stages)
+        self._levels = iter(schedule.stages)
         self._dtype = dtype
-        self._dialect = dialect
+        self._hooks = hooks
         self._read: Read | None = None
         self._tables: dict[int, Table] = {}
         self._values: dict[int, Value] = {}
@@ -80,11 +82,11 @@ class Body:
         self._emitted: list[int] = []
         self._unread: dict[int, Value] = {}  # real results since the last library call that nothing uses yet
         self._active: Value | None = None  # the lanes whose results count, if not all
-        self._formulas = self._choose_formulas()
-        self._partners = self._find_partners()
+        self._lowerings = self._choose_lowerings()
+        self._sincos_partners = self._find_partners()
 
     def bind(self, read: Read, store: Store | None = None, active: Value | None = None) -> None:
-        """Emit the next stage. In the last, store each output as soon as it is known."""
+        """Emit the next loop level. In the last, store each output as soon as it is known."""
         self._read = read
         self._active = active
         outputs_at = defaultdict(list)
@@ -96,7 +98,7 @@ class Body:
                 assert store
                 store(number, self._values[position])
 
-        for position in reversed(next(self._stages).nodes):
+        for position in reversed(next(self._levels).nodes):
             # Each yields the nodes inside it, where it needs them emitted.
             pending = [self._emit(position)]
             while pending:
@@ -108,16 +110,16 @@ class Body:
         for position in list(outputs_at):
             store_outputs(position)
 
-    def _choose_formulas(self) -> dict[int, Formula]:
-        """By position. floor(6 / 3) stays 2 in an approximate program too."""
-        program, dialect, chosen = self._program, self._dialect, {}
+    def _choose_lowerings(self) -> dict[int, Formula]:
+        """The nodes' inline lowerings, by position. floor(6 / 3) stays 2 in an approximate program too."""
+        program, hooks, chosen = self._program, self._hooks, {}
         exact = must_keep_rounding(program) if program.is_approximate else None
         elements = {kind: Type.of(self._precision(kind)).element for kind in _REALS}
         for position, node in enumerate(program.nodes):
             element = elements.get(node.kind, "")
-            formula = dialect.formulas.get(element, {}).get(node.op)
+            formula = hooks.formulas.get(element, {}).get(node.op)
             if exact is not None and position not in exact:
-                formula = dialect.approximations.get(element, {}).get(node.op, formula)
+                formula = hooks.approximations.get(element, {}).get(node.op, formula)
             if formula:
                 chosen[position] = formula
         return chosen
@@ -126,12 +128,12 @@ class Body:
         return FLOAT64 if kind is Kind.DOUBLE else self._dtype
 
     def _find_partners(self) -> dict[int, int]:
-        """For a sine or a cosine, the other of the two, if every way to that one leads through its region."""
+        """Map a sine to its cosine and back, where every path to the partner leads through its region."""
         nodes, schedule, pairs = self._program.nodes, self._schedule, defaultdict(list)
         for region in {*schedule.stages, *itertools.chain(*schedule.inner.values())}:
             for position in region.nodes:
-                if nodes[position].op in _PAIRED and position in self._formulas:
-                    pairs[nodes[position].args, self._formulas[position]].append((position, region))
+                if nodes[position].op in _PAIRED and position in self._lowerings:
+                    pairs[nodes[position].args, self._lowerings[position]].append((position, region))
         return {
             position: partner
             for pair in pairs.values()
@@ -155,11 +157,11 @@ class Body:
             limit = counting_limit(self._precision(node.kind))
             self._values[position] = self._type(position, node).constant(limit)
         elif node.op is Op.CONSTANTS:
-            is_double = any(one.kind is Kind.DOUBLE for one in self._program.nodes if position in one.args)
+            is_double = any(user.kind is Kind.DOUBLE for user in self._program.nodes if position in user.args)
             dtype = FLOAT64 if is_double else self._dtype
             entries = [Type.of(dtype).constant(entry.rounded(dtype)) for entry in node.entries]
             axis = I64.constant(len(entries)), I64.constant(dtype.itemsize)
-            self._tables[position] = Table(self._writer.table(entries, self._dialect.pointer), dtype, [axis])
+            self._tables[position] = Table(self._writer.table(entries, self._hooks.pointer), dtype, [axis])
         elif node.op is Op.CARRIED:
             self._values[position] = self._carried[node.args[0]][node.number]
         elif node.op is Op.LOOKUP:
@@ -172,7 +174,7 @@ class Body:
             self._emitted.append(position)
 
     def _before(self, position: int, region: Region) -> Iterator[int]:
-        """The region's nodes up to here. Each of several selects on one condition takes its share."""
+        """Yield a region's unemitted nodes before `position`. Selects on one condition share regions."""
         if region not in self._waiting:
             self._waiting[region] = region.nodes.copy()
         waiting = self._waiting[region]
@@ -187,8 +189,8 @@ class Body:
         operands = [writer.with_lanes(self._values[arg], type.lanes) for arg in node.args]
         if spec.is_call:
             self._pin_unread()
-        if position in self._formulas:
-            value = self._apply_formula(position, operands)
+        if position in self._lowerings:
+            value = self._apply_lowering(position, operands)
         elif node.constant is not None:
             value = type.constant(node.constant.rounded(dtype) if node.kind in _REALS else int(node.constant))
         elif node.op is Op.CONVERT:
@@ -197,11 +199,11 @@ class Body:
             value = writer.emit(type, spec.instruction.format(*operands, b=operands[-1].name, type=type))
         elif spec.intrinsic:
             value = writer.call(type, f"llvm.{spec.intrinsic}.{type.mangled}", operands)
-        elif spec.expansion and not (spec.libm_name and self._dialect.has_libdevice):
-            value = self._call_definition(node, operands)
+        elif spec.expansion and not (spec.libm_name and self._hooks.has_libdevice):
+            value = self._call_expansion(node, operands)
         else:
             name = spec.libm_name + ("f" if dtype == np.float32 else "")
-            value = self._dialect.call_library(writer, name, operands)
+            value = self._hooks.call_library(writer, name, operands)
             if node.op is Op.POW and (exponent := self._program.nodes[node.args[1]].constant):
                 value = corrected_power(Number(writer, value), exponent, dtype).value
         self._values[position] = value
@@ -209,29 +211,24 @@ class Body:
             self._unread[position] = value
 
     def _constants(self, node: Node) -> tuple[float | None, ...]:
-        found = (self._program.nodes[arg].constant for arg in node.args)
-        return tuple(
-            None if constant is None else constant.rounded(self._precision(node.kind)) for constant in found
-        )
+        found, dtype = (self._program.nodes[arg].constant for arg in node.args), self._precision(node.kind)
+        return tuple(None if constant is None else constant.rounded(dtype) for constant in found)
 
     @functools.cached_property
     def _versions(self) -> Counter[Op]:
-        """How many sets of constant operands each defined operation has."""
+        """The number of different sets of constant operands of each operation that has an expansion."""
         uses = {(node.op, self._constants(node)) for node in self._program.nodes if node.op.spec.expansion}
         return Counter(op for op, _ in uses)
 
-    def _call_definition(self, node: Node, operands: Sequence[Value]) -> Value:
-        """Constant operands are folded into it, unless that would take many copies."""
-        constants = (
-            self._constants(node) if self._versions[node.op] <= _MOST_VERSIONS else (None,) * len(operands)
-        )
-
-        dtype = self._precision(node.kind)
+    def _call_expansion(self, node: Node, operands: Sequence[Value]) -> Value:
+        """Call the node's expansion, specialised for its constant operands unless that takes many copies."""
+        is_specialized, dtype = self._versions[node.op] <= _MOST_VERSIONS, self._precision(node.kind)
+        constants = self._constants(node) if is_specialized else (None,) * len(operands)
 
         def write(writer: FunctionWriter, *parameters: Value) -> Value:
             program, results = expansion(node.op, constants, dtype), list[Value]()
-            stages = schedule(program, dict.fromkeys(program.inputs, 1), 2)
-            body = Body(writer, program, stages, dtype, self._dialect)
+            scheduled = schedule(program, dict.fromkeys(program.inputs, 1), 2)
+            body = Body(writer, program, scheduled, dtype, self._hooks)
             body.bind(parameters.__getitem__)
             body.bind(parameters.__getitem__, lambda _, value: results.append(value))
             return results[0]
@@ -239,12 +236,12 @@ class Body:
         varying = (operand for operand, constant in zip(operands, constants, strict=True) if constant is None)
         return self._writer.call_own((node.op, repr(constants)), node.op.name.lower(), None, write, *varying)
 
-    def _apply_formula(self, position: int, operands: Sequence[Value]) -> Value:
+    def _apply_lowering(self, position: int, operands: Sequence[Value]) -> Value:
         nodes = self._program.nodes
-        result = self._formulas[position](*(Number(self._writer, operand) for operand in operands))
+        result = self._lowerings[position](*(Number(self._writer, operand) for operand in operands))
         if nodes[position].op not in _PAIRED:
             return result.value
-        if (partner := self._partners.get(position)) is not None and partner not in self._values:
+        if (partner := self._sincos_partners.get(position)) is not None and partner not in self._values:
             self._values[partner] = result.half(_PAIRED.index(nodes[partner].op)).value
             self._unread[partner] = self._values[partner]
             self._emitted.append(partner)
@@ -253,40 +250,38 @@ class Body:
     def _type(self, position: int, node: Node) -> Type:
         if node.kind is Kind.INT:
             return Type("i64", self._lanes_of(position))
-        lanes = self._dialect.lanes
+        lanes = self._hooks.lanes
         return Type.of(self._precision(node.kind), lanes) if node.kind in _REALS else Type("i1", lanes)
 
     def _lanes_of(self, position: int) -> int:
-        """An index that all lanes share is one integer, and its look-up one load."""
-        return self._dialect.lanes if position in self._schedule.varying else 0
+        """The vector width of an integer, or 0 if all lanes share it, so that its look-up is one load."""
+        return self._hooks.lanes if position in self._schedule.varying else 0
 
     def _pin_unread(self) -> None:
-        while self._dialect.pin and self._unread:
-            self._dialect.pin(self._writer, self._unread.popitem()[1])
+        while self._hooks.pin and self._unread:
+            self._hooks.pin(self._writer, self._unread.popitem()[1])
 
     def _select(self, position: int, node: Node) -> Iterator[int]:
         writer, active, condition = self._writer, self._active, self._values[node.args[0]]
         for side, is_true in zip(self._schedule.inner[position], (True, False), strict=True):
-            share = self._before(position, side)
-            if not side.is_worth_a_branch or (first := next(share, None)) is None:
-                yield from share
+            side_nodes = self._before(position, side)
+            if not side.is_worth_a_branch or (first := next(side_nodes, None)) is None:
+                yield from side_nodes
                 continue
             self._pin_unread()
             taken = condition if is_true else writer.binary("xor", condition, condition.type.constant(1))
             start = len(self._emitted)
             with writer.only_if(writer.any(self._restrict(taken))) as merged:
                 yield first
-                yield from share
-                self._emitted[start:] = live = [
-                    made for made in self._emitted[start:] if self._uses_left[made]
-                ]
-                merged += [self._values[made] for made in live]
+                yield from side_nodes
+                self._emitted[start:] = live = [at for at in self._emitted[start:] if self._uses_left[at]]
+                merged += [self._values[at] for at in live]
             self._values.update(zip(live, merged, strict=True))
             self._active, self._unread = active, {}
         self._compute(position, node)
 
     def _loop(self, position: int, node: Node) -> Iterator[int]:
-        """Lanes that have finished, or that do not count, keep their values while the others go on."""
+        """Emit a loop. Lanes that have finished or are inactive keep their values while the others go on."""
         writer, active, loop = self._writer, self._active, Loop.of(node.args)
         counts = longest = self._values[loop.trip_count]
         if counts.type.lanes:
@@ -294,7 +289,7 @@ class Body:
             longest = writer.call(I64, f"llvm.vector.reduce.umax.{counts.type.mangled}", [counts])
         self._pin_unread()
         initial = [self._values[arg] for arg in loop.initial]
-        truth = Type("i1", self._dialect.lanes)
+        truth = Type("i1", self._hooks.lanes)
         # With a continue condition, one more value is carried: the mask of the lanes that still run.
         mask = [active or truth.constant(1)] if loop.condition is not None and truth.lanes else []
         with writer.loop(I64.constant(0), longest, I64.constant(1), initial + mask) as emitted:
@@ -321,6 +316,7 @@ class Body:
             self._emitted.append(result)
 
     def _restrict(self, condition: Value) -> Value:
+        """Narrow the active lanes to those where the condition holds, and return the narrowed condition."""
         if condition.type.lanes:
             condition = self._writer.binary("and", self._active, condition) if self._active else condition
             self._active = condition
@@ -341,6 +337,5 @@ class Body:
             with writer.only_if(inside) as loaded:
                 loaded.append(writer.load(type, address))
         value = convert(writer, loaded[0], table.dtype, self._precision(node.kind))
-        return writer.with_lanes(
-            writer.select(inside, value, value.type.constant(math.nan)), self._dialect.lanes
-        )
+        value = writer.select(inside, value, value.type.constant(math.nan))
+        return writer.with_lanes(value, self._hooks.lanes)

@@ -1,7 +1,7 @@
 """Decides where each node is computed: in which loop, and behind which branch.
 
 A node goes into the innermost region that covers all its uses, and from there out of every loop that it
-does not depend on. The loops of the kernel itself, over rows and points, are its stages.
+does not depend on. The loops of the kernel itself, over rows and points, are its loop levels.
 """
 
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ _BRANCH_COST = 24
 
 
 class Region:
-    """A stage, a loop's body, or one side of a condition. `bit` marks what depends on a loop."""
+    """A loop level, a loop's body, or one side of a condition. `bit` marks what depends on a loop."""
 
     def __init__(self, parent: "Region | None", bit: int = 0) -> None:
         self.nodes: list[int] = []  # last first
@@ -45,26 +45,29 @@ class Region:
 
 
 class Schedule(NamedTuple):
-    stages: list[Region]
+    """The tree of regions that holds a program's nodes."""
+
+    stages: list[Region]  # the loop levels, outermost first
     inner: dict[int, list[Region]]  # by the position of a loop or a select: its body, or its two sides
-    varying: set[int]  # the nodes that may differ among the points of the last stage
+    varying: set[int]  # the nodes that may differ among the points of the innermost level
 
 
-def schedule(program: Program, stage_of_input: Mapping[int, int], stage_count: int) -> Schedule:
-    nodes, last_stage = program.nodes, 1 << stage_count - 1
-    masks = dependences(program, lambda number: 1 << stage_of_input[number], stage_count)
-    depends = [mask | 1 for mask in masks]  # everything lies inside the first stage
+def schedule(program: Program, level_of_input: Mapping[int, int], level_count: int) -> Schedule:
+    """Place each node in a region, given the loop level at which each input becomes known."""
+    nodes, innermost = program.nodes, 1 << level_count - 1
+    masks = dependences(program, lambda number: 1 << level_of_input[number], level_count)
+    depends = [mask | 1 for mask in masks]  # everything lies inside the outermost level
     varying: set[int] = set()
     for position, node in enumerate(nodes):
-        if depends[position] & last_stage or node.op is Op.CARRIED or not varying.isdisjoint(node.args):
+        if depends[position] & innermost or node.op is Op.CARRIED or not varying.isdisjoint(node.args):
             varying.add(position)
 
-    stages = [Region(None, 1)]
-    while len(stages) < stage_count:
-        stages.append(Region(stages[-1], 1 << len(stages)))
+    levels = [Region(None, 1)]
+    while len(levels) < level_count:
+        levels.append(Region(levels[-1], 1 << len(levels)))
     inner: dict[int, list[Region]] = {}
     sides: dict[tuple[Region, int], list[Region]] = {}  # the parts of a complex value share their branch
-    wanted = dict.fromkeys(program.outputs, stages[-1])
+    wanted = dict.fromkeys(program.outputs, levels[-1])
     for position in reversed(range(len(nodes))):
         node, region = nodes[position], wanted.pop(position)
         while not region.loop.bit & depends[position]:
@@ -88,4 +91,4 @@ def schedule(program: Program, stage_of_input: Mapping[int, int], stage_count: i
             wanted[arg] = place if wanted.setdefault(arg, place) is place else wanted[arg].around(place)
     for region in reversed(dict.fromkeys(region for regions in inner.values() for region in regions)):
         region.parent.cost += region.cost
-    return Schedule(stages, inner, varying)
+    return Schedule(levels, inner, varying)

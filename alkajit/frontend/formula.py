@@ -1,4 +1,4 @@
-"""From what `lambdify` is given to routines."""
+"""The frontend's entry point: checks what `lambdify` is given, and lowers it to routines."""
 
 import contextlib
 import functools
@@ -27,7 +27,7 @@ from .wrt import read_gradient
 
 
 class Formula:
-    """Checked arguments and outputs."""
+    """A function's checked arguments and SymPy outputs, ready to be lowered."""
 
     def __init__(self, args: Any, expr: Any, custom: CustomFunctions | None = None, cse: Any = False) -> None:
         self._structure = Structure()
@@ -35,9 +35,8 @@ class Formula:
         self.custom = custom or CustomFunctions()
         assignments, reduced = run_cse(cse, expr)
         outputs, self.arrange = read_outputs(reduced)
-        check_size(
-            [*(value for _, value in assignments), *(entry for one in outputs for entry in one.entries)]
-        )
+        entries = [entry for output in outputs for entry in output.entries]
+        check_size([*(value for _, value in assignments), *entries])
         self.outputs = define(self._structure, assignments, outputs)
         self.assignments = self._structure.definitions  # in order, and each symbol only once
 
@@ -64,10 +63,11 @@ class Formula:
         return self._lower(functools.partial(context, True), transforms, is_differentiable)
 
     def gradient(self, wrt: Any) -> Gradient:
+        """Read the `wrt` of `value_and_grad` as a transform."""
         return read_gradient(wrt, self.arguments, Inputs(Builder(), self.arguments, self._structure, ()))
 
     def _walk(self, new_context: Callable[..., Context]) -> tuple[Context, list[Value]]:
-        """Lower every entry, and again if a jump came to light after what feeds it."""
+        """Lower every entry, and start again if a discontinuity was found after its operand was lowered."""
         exprs, exact = [entry for output in self.outputs for entry in output.entries], set[int]()
         while True:
             context = new_context(exact=exact)
@@ -79,28 +79,28 @@ class Formula:
     def _lower(
         self, new_context: Callable[..., Context], transforms: Sequence[Transform], is_differentiable: bool
     ) -> Routine:
-        context, lowered = self._walk(new_context)
-        values = iter(lowered)
+        context, walked = self._walk(new_context)
+        values = iter(walked)
         arrays = [_as_array([next(values) for _ in entries], shape) for entries, shape in self.outputs]
         is_complex = any(isinstance(entry, Complex) for entries, _ in arrays for entry in entries)
-        results = [_filled(entries, shape, is_complex) for entries, shape in arrays]
+        results = [_lowered_result(entries, shape, is_complex) for entries, shape in arrays]
         inputs, builder = context.inputs, context.builder
-        for derivation in transforms:
-            results = derivation.of(results, inputs)
+        for transform in transforms:
+            results = transform.of(results, inputs)
 
-        outputs = [term.position for one in results for term in one.terms]
+        outputs = [term.position for result in results for term in result.terms]
         nonnegative = frozenset(number for number, promise in inputs.promises.items() if promise.low >= 0)
         host_checks, checked = _host_checks(context)
         signature = outputs, len(inputs.numbers), nonnegative
         return Routine(
             checkpoint(builder.finish(*signature), Phase.SOURCE, "the frontend"),
             tuple(inputs.numbers),
-            tuple(one.result for one in results),
+            tuple(lowered.result for lowered in results),
             inputs.tables,
             frozenset(source for source in inputs.numbers if source.entry) - inputs.required_entries,
             host_checks,
             checkpoint(builder.finish(checked, len(inputs.numbers)), Phase.HOST_CHECKS, "the frontend"),
-            any(isinstance(derivation, Gradient | Pullback) for derivation in transforms),
+            any(isinstance(transform, Gradient | Pullback) for transform in transforms),
             builder.finish_differentiable(*signature) if is_differentiable else None,
         )
 
@@ -111,16 +111,15 @@ def _as_array(values: list[Value], shape: tuple[int, ...] | None) -> tuple[list[
     return values, shape or ()
 
 
-def _filled(entries: list[Value], shape: tuple[int, ...], is_complex: bool) -> LoweredResult:
+def _lowered_result(entries: list[Value], shape: tuple[int, ...], is_complex: bool) -> LoweredResult:
     if entries and all(isinstance(entry, Truth) for entry in entries):
-        return LoweredResult(
-            Result(Element.BOOL, shape), [one.holds for one in entries if isinstance(one, Truth)]
-        )
+        conditions = [entry.holds for entry in entries if isinstance(entry, Truth)]
+        return LoweredResult(Result(Element.BOOL, shape), conditions)
     return LoweredResult.of(list(map(as_number, entries)), shape, is_complex)
 
 
 def _host_checks(context: Context) -> tuple[tuple[HostCheck, ...], list[int]]:
-    """The probes without repeats, and the positions that they refer to."""
+    """The host checks without repeats, and the positions of the values that they refer to."""
     numbers: dict[int, int] = {}
 
     def number(term: Term) -> int:

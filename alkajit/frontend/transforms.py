@@ -1,4 +1,4 @@
-"""Turns a function's results into their derivatives: by the symbols of `value_and_grad`, or for autograd."""
+"""Transforms of a function's lowered results: gradients, vector-Jacobian products and masking."""
 
 import functools
 import math
@@ -16,6 +16,8 @@ from .variables import Entry, Variables
 
 
 class LoweredResult(NamedTuple):
+    """A result array's description, and the terms that fill it."""
+
     result: Result
     terms: list[Term]
 
@@ -26,14 +28,14 @@ class LoweredResult(NamedTuple):
 
 
 class Block(NamedTuple):
-    """Variables whose derivatives make one result. Each is an argument's number, and an entry of it."""
+    """The variables whose derivatives make one result array. Each is an argument's number and an entry."""
 
     shape: tuple[int, ...]
     variables: tuple[tuple[int, Entry], ...]
 
 
 class Gradient(NamedTuple):
-    """The one value, and then its derivatives. One by a complex variable is Wirtinger's, and so f'(z)."""
+    """The transform to a scalar and its gradient. By a complex variable it is Wirtinger's, and so f'(z)."""
 
     blocks: tuple[Block, ...]
     extents: tuple[tuple[int, tuple[int, ...]], ...] = ()  # that these tables must have
@@ -45,30 +47,27 @@ class Gradient(NamedTuple):
         for argument, extents in self.extents:
             inputs.use(argument, extents)
         variables = Variables(inputs)
-        numbers = [[variables.fixed(*one) for one in block.variables] for block in self.blocks]
+        numbers = [[variables.fixed(*pair) for pair in block.variables] for block in self.blocks]
         reverse = variables.reverse(terms)
-        of_re, of_im, *_ = (
-            *(reverse.pull_back([(part, part.lift(1))]) for part in reverse.outputs),
-            dict[int, Term](),
-        )
+        gradients = [reverse.pull_back([(part, part.lift(1))]) for part in reverse.outputs]
+        of_re, of_im = gradients[0], gradients[1] if len(terms) > 1 else {}
         # A value that does not exist has no derivative, though its formula may.
         exists = functools.reduce(operator.and_, (part.apply(Op.IS_NUMBER) for part in reverse.outputs))
-        zero, blank = exists.lift(0), exists.choose(0, math.nan)
+        zero, zero_or_nan = exists.lift(0), exists.choose(0, math.nan)
 
         def derivative(number: int, is_complex: bool) -> Complex:
             by_re, by_im = (
                 Complex(of_re.get(part, zero), of_im.get(part, zero)) for part in (number, number - 1)
             )
             z = (by_re - by_im.times_i) * 0.5 if is_complex else by_re
-            return Complex(plus(z.re, blank), plus(z.im, blank))
+            return Complex(plus(z.re, zero_or_nan), plus(z.im, zero_or_nan))
 
-        filled = [LoweredResult(result, reverse.outputs)]
+        transformed = [LoweredResult(result, reverse.outputs)]
         for block, row in zip(self.blocks, numbers, strict=True):
             kinds = [argument in inputs.complex_arguments for argument, _ in block.variables]
-            filled.append(
-                LoweredResult.of(list(map(derivative, row, kinds)), block.shape, len(terms) > 1 or any(kinds))
-            )
-        return filled
+            is_complex = len(terms) > 1 or any(kinds)
+            transformed.append(LoweredResult.of(list(map(derivative, row, kinds)), block.shape, is_complex))
+        return transformed
 
 
 class WrtArg(NamedTuple):
@@ -84,7 +83,7 @@ class WrtArg(NamedTuple):
 
 
 class Pullback(NamedTuple):
-    """Takes the cotangent of each `used` result as one more argument, and gives those of the `wanted`.
+    """The VJP transform: it adds an argument for each `used` result's cotangent, and gives the `wanted`.
 
     A complex number counts as two real ones, as in PyTorch. Arguments for `WrtArg.axes` come last.
     """
@@ -105,8 +104,8 @@ class Pullback(NamedTuple):
             [variables.indexed(argument, axes)]
             if axes
             else [
-                variables.fixed(argument, entry, is_literal=True)
-                for entry in ([()] if entries is None else entries)
+                variables.fixed(argument, at, is_literal=True)
+                for at in ([()] if entries is None else entries)
             ]
             for argument, entries, axes in self.wanted
         ]
@@ -126,7 +125,7 @@ class Pullback(NamedTuple):
 
 
 class MaskToIdentity(NamedTuple):
-    """Takes one more argument. Where that is not 0, each result is `neutral`, which a reduction ignores."""
+    """A transform that adds a mask argument. Where it is not 0, each result is a reduction's `neutral`."""
 
     neutral: float
 
@@ -134,21 +133,19 @@ class MaskToIdentity(NamedTuple):
         is_kept = Complex.of(inputs.add_argument()[0]).re.equals(0)
         parts = self.neutral, self.neutral if math.isinf(self.neutral) else 0
 
-        def skipped(element: Element, number: int, term: Term) -> Term:
+        def masked(element: Element, number: int, term: Term) -> Term:
             if element is Element.BOOL:
                 return term | ~is_kept if self.neutral > 0 else term & is_kept
             return is_kept.choose(term, parts[number % 2 if element is Element.COMPLEX else 0])
 
         return [
-            LoweredResult(
-                result, [skipped(result.element, number, term) for number, term in enumerate(terms)]
-            )
+            LoweredResult(result, [masked(result.element, at, term) for at, term in enumerate(terms)])
             for result, terms in results
         ]
 
 
 class MaskedReads(NamedTuple):
-    """Takes these tables' masks as more arguments, and gives whether a point uses a masked entry."""
+    """A transform that adds these tables' masks as arguments, and tells which points read a masked entry."""
 
     tables: tuple[int, ...]
 
@@ -159,7 +156,7 @@ class MaskedReads(NamedTuple):
             argument, entry, _ = sources[number]
             return Complex.of(inputs.entry(masks[argument], entry, False)).re if argument in masks else None
 
-        outputs = [term.position for one in results for term in one.terms]
+        outputs = [term.position for result in results for term in result.terms]
         return [LoweredResult(Result(Element.BOOL), [tainted(inputs.builder, outputs, marks_of)])]
 
 

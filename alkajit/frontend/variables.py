@@ -16,7 +16,7 @@ Entry = tuple[int, ...]  # of a table. Negative indices count from the end.
 
 
 class Variables:
-    """Each gets a negative number, and its imaginary part the one below."""
+    """The variables of a derivative. Each gets a negative number, and its imaginary part the next lower."""
 
     def __init__(self, inputs: Inputs) -> None:
         self._inputs = inputs
@@ -26,26 +26,27 @@ class Variables:
         self._literal: set[int] = set()
 
     def fixed(self, argument: int, entry: Entry, is_literal: bool = False) -> int:
-        """A literal one matches entries as they are written, so that the last may have two names."""
+        """Add an argument or a fixed entry. A literal entry matches only as written: -1 is not n - 1."""
         if is_literal:
             self._literal.add(argument)
         elif entry:
             self._inputs.use_entry(argument, entry)
-        return self._fixed.setdefault(argument, {}).setdefault(self._plain(argument, entry), self._new())
+        return self._fixed.setdefault(argument, {}).setdefault(self._normalized(argument, entry), self._new())
 
     def indexed(self, argument: int, axes: int) -> int:
-        """The entry that new arguments name."""
+        """Add the entry of a table whose indices are given at run time, by new arguments."""
         indices = [[Complex.of(self._inputs.add_argument()[0]).re for _ in range(2)] for _ in range(axes)]
         self._indexed[argument] = number, _ = self._new(), indices
         return number
 
     def reverse(self, outputs: Sequence[Term]) -> Reverse:
+        """Prepare to differentiate the outputs by these variables."""
         sources, arguments = list(self._inputs.numbers), self._fixed.keys() | self._indexed.keys()
         varied = {number for number, source in enumerate(sources) if source.argument in arguments}
 
         def edges_of_read(term: Term) -> list[EdgePartial]:
             table, *indices = term.operands or [term]
-            return self._edges(term, sources[table.node.number], [one.apply(Op.TO_REAL) for one in indices])
+            return self._edges(term, sources[table.node.number], [at.apply(Op.TO_REAL) for at in indices])
 
         return Reverse(outputs, varied, edges_of_read)
 
@@ -53,8 +54,8 @@ class Variables:
         self._count += 1
         return 1 - 2 * self._count
 
-    def _plain(self, argument: int, entry: Sequence[int | None]) -> Entry:
-        """Counted from the start wherever the extent is known. An index that is looked up is left as 0."""
+    def _normalized(self, argument: int, entry: Sequence[int | None]) -> Entry:
+        """An entry's indices, counted from the start where the extent is known. A looked-up index is 0."""
         extents = () if argument in self._literal else self._inputs.tables.get(argument) or ()
         return tuple(
             index + (extent or 0) if index is not None and index < 0 else index or 0
@@ -63,23 +64,23 @@ class Variables:
 
     def _edges(self, read: Term, source: Source, looked_up: list[Term]) -> list[EdgePartial]:
         argument, entry = source.argument, source.entry or (None,) * len(looked_up)
-        plain, rest = self._plain(argument, entry), iter(looked_up)
-        indices = [next(rest) if one is None else read.lift(at) for one, at in zip(entry, plain, strict=True)]
+        normal, rest = self._normalized(argument, entry), iter(looked_up)
+        indices = [read.lift(at) if entry[axis] is not None else next(rest) for axis, at in enumerate(normal)]
 
         def edge(number: int, wanted: Sequence[Term | int]) -> EdgePartial:
-            tests = (index.equals(one) for index, one in zip(indices, wanted, strict=True))
+            tests = (index.equals(at) for index, at in zip(indices, wanted, strict=True))
             where = functools.reduce(operator.and_, tests, read.lift(1, Kind.BOOL))
             return EdgePartial(number - source.imaginary, None, where)
 
         if argument in self._indexed:
             number, pairs = self._indexed[argument]
-            return [edge(number, [pair[index < 0] for pair, index in zip(pairs, plain, strict=True)])]
+            return [edge(number, [pair[index < 0] for pair, index in zip(pairs, normal, strict=True)])]
         variables = self._fixed[argument]
-        if argument not in self._literal and any(min(one, default=0) < 0 for one in (plain, *variables)):
-            self._check_ends(argument, plain)
+        if argument not in self._literal and any(min(at, default=0) < 0 for at in (normal, *variables)):
+            self._check_ends(argument, normal)
         if looked_up:
             return [edge(number, wanted) for wanted, number in variables.items()]
-        return [EdgePartial(variables[plain] - source.imaginary)] if plain in variables else []
+        return [EdgePartial(variables[normal] - source.imaginary)] if normal in variables else []
 
     def _check_ends(self, argument: int, entry: Entry) -> None:
         for variable in self._fixed[argument]:

@@ -35,7 +35,7 @@ if hasattr(os, "register_at_fork"):
 
 
 class Constant(NamedTuple):
-    """mpmath's raw form, ±mantissa * 2**exponent with an odd mantissa: equal values are equal tuples."""
+    """A number in mpmath's raw form, ±mantissa * 2**exponent. The mantissa is odd, so the form is unique."""
 
     negative: int
     mantissa: int
@@ -90,7 +90,7 @@ class Constant(NamedTuple):
         return -size if self.negative else size
 
     def rounding_error(self, dtype: np.dtype[Any]) -> float:
-        """What `rounded` lacks, or 0 if that is not finite."""
+        """The exact value less its rounding to `dtype`, or 0 if that is not finite."""
         if not math.isfinite(rounded := self.rounded(dtype)):
             return 0
         return float(Constant(*libmp.mpf_sub(tuple(self), libmp.from_float(rounded), PRECISION)))
@@ -100,6 +100,7 @@ class Constant(NamedTuple):
 
 
 def counting_limit(dtype: np.dtype[Any]) -> int:
+    """The size below which `dtype` holds every integer."""
     return 2 << np.finfo(dtype).nmant
 
 
@@ -116,6 +117,7 @@ def evaluate(function: Callable[..., Any], operands: Sequence[Constant]) -> Cons
 
 
 def add(left: Any, right: Any) -> Any:
+    """The sum, or 0 if all that is left of it is rounding noise."""
     total = left + right
     return mp.zero if abs(total) < mp.ldexp(abs(left), -_TRUSTED_BITS) else total
 
@@ -130,8 +132,8 @@ def less(left: Any, right: Any) -> bool:
 
 def modulo(dividend: Any, divisor: Any) -> Any:
     quotient = dividend / divisor
-    whole = mp.nint(quotient) if equal(quotient, mp.nint(quotient)) else mp.floor(quotient)
-    return add(dividend, -whole * divisor) if mp.mag(quotient) < _SHORT_BITS else mp.nan
+    integer = mp.nint(quotient) if equal(quotient, mp.nint(quotient)) else mp.floor(quotient)
+    return add(dividend, -integer * divisor) if mp.mag(quotient) < _SHORT_BITS else mp.nan
 
 
 def remainder(dividend: Any, divisor: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The table of operations. One row drives type checks, constant folding, costs and both targets."""
+"""The table of operations. Each entry drives type checks, constant folding, costs and both targets."""
 
 import operator
 from collections.abc import Callable
@@ -10,8 +10,10 @@ from .constants import add, equal, erfc, gamma, less, modulo, mp, remainder
 
 
 class Kind(Enum):
+    """The type of a node's value. REAL has the precision that code generation picks."""
+
     REAL = "real"
-    DOUBLE = "double"  # a float64 in a float32 program. Only the optimiser's last pass makes them.
+    DOUBLE = "double"  # a float64 in a float32 program. Only the mixed-precision pass makes them.
     BOOL = "bool"
     INT = "int"  # 64 bits, for counters and indices alone
     TABLE = "table"
@@ -19,7 +21,7 @@ class Kind(Enum):
 
 
 class Singularity(Enum):
-    """Where an operand's domain ends, or the result jumps: one rounding there changes everything."""
+    """Where an operand's domain ends or the result jumps, so that one rounding can change everything."""
 
     ZERO = "at zero"
     POLE = "at zero, where the result is infinite"
@@ -28,10 +30,10 @@ class Singularity(Enum):
 
 @dataclass(frozen=True, eq=False)
 class Spec:
-    """An operation is an LLVM `instruction`, an LLVM `intrinsic`, or a `libm_name` function.
+    """An operation's types and properties, and how it is lowered.
 
-    Or it has a `expansion` in IR, which kernels call. With that and a `libm_name`, a GPU takes libdevice's.
-    One with none of these is written out by `special`, or is part of the program's structure.
+    It lowers to an LLVM `instruction` or `intrinsic`, a call of `libm_name`, or a call of its `expansion` in
+    IR. Given both calls, a GPU takes libdevice's. With none, it is structural or inlined by `special`.
     """
 
     operands: tuple[Kind, ...] = ()
@@ -50,12 +52,12 @@ class Spec:
 
     @property
     def is_function(self) -> bool:
-        """Of its operands alone."""
+        """Whether it is a pure function of its operands, as opposed to a leaf, a loop part or a look-up."""
         return bool(self.exact or self.expansion)
 
     @property
     def is_call(self) -> bool:
-        """Of code whose last bits may differ between the targets."""
+        """Whether it calls code whose last bits may differ between the targets."""
         return bool(self.libm_name or self.expansion)
 
 
@@ -77,16 +79,18 @@ def _library(name: str, exact: Callable[..., Any], arity: int = 1, cost: int = 3
     return Spec((Kind.REAL,) * arity, exact, libm_name=name, cost=cost, finite_at_infinity=True, **traits)
 
 
-def _defined(expansion: str, cost: int, arity: int = 1, **traits: Any) -> Spec:
-    """It is not folded, since mpmath's time has no bound."""
+def _special(expansion: str, cost: int, arity: int = 1, **traits: Any) -> Spec:
+    """The spec of an operation with an expansion. It is never folded, as mpmath's time has no bound."""
     return Spec((Kind.REAL,) * arity, expansion=expansion, cost=cost, finite_at_infinity=True, **traits)
 
 
 class Op(Enum):
+    """The IR's operations."""
+
     INPUT = Spec(cost=0)
     CONST = Spec(cost=0)
-    COUNTING_LIMIT = Spec(cost=0)  # below it, its own precision holds every whole number
-    CONSTANTS = Spec(result=Kind.TABLE, cost=15)  # for each entry: a pass of the loop that reads it
+    COUNTING_LIMIT = Spec(cost=0)  # below it, its own precision holds every integer
+    CONSTANTS = Spec(result=Kind.TABLE, cost=15)  # the cost is per entry, as a loop reads them all
 
     # `loops.py` describes these four.
     COUNTER = Spec(result=Kind.INT, cost=0)
@@ -105,7 +109,7 @@ class Op(Enum):
     # FMA always rounds once. MULADD rounds twice where the processor cannot fuse.
     FMA = Spec(_THREE, lambda a, b, c: a * b + c, intrinsic="fma")
     MULADD = Spec(_THREE, lambda a, b, c: a * b + c, intrinsic="fmuladd")
-    # No rewrite regroups or fuses across a FENCE. SUM_ERROR is what rounding takes from an ADD.
+    # No rewrite regroups or fuses across a FENCE. SUM_ERROR is the rounding error of an ADD.
     FENCE = Spec(_ONE, operator.pos, cost=0)
     SUM_ERROR = Spec(_TWO, lambda a, b: mp.zero, cost=5)
     ABS = Spec(_ONE, abs, intrinsic="fabs")
@@ -131,7 +135,7 @@ class Op(Enum):
     IS_NUMBER = Spec(_ONE, lambda x: not mp.isnan(x), "fcmp ord {0}, {b}", result=Kind.BOOL)
     SELECT = Spec((Kind.BOOL, *_TWO), lambda c, a, b: a if c else b, "select {0}, {1}, {2}")
 
-    # Undefined unless its operand is a whole number that INT holds.
+    # Undefined unless its operand is an integer that INT holds.
     TO_INT = Spec(
         _ONE, operator.pos, "fptosi {0} to {type}", result=Kind.INT, cost=4, singularities=_ELSEWHERE
     )
@@ -141,9 +145,7 @@ class Op(Enum):
     INT_MAX = Spec(_INTS, max, intrinsic="smax", result=Kind.INT, commutative=True)
     INT_REM = Spec(_INTS, remainder, "srem {0}, {b}", result=Kind.INT, cost=20)  # the divisor is positive
 
-    FMOD = _library(
-        "fmod", remainder, arity=2, cost=90, singularities=_ELSEWHERE * 2
-    )  # with the dividend's sign
+    FMOD = _library("fmod", remainder, arity=2, cost=90, singularities=_ELSEWHERE * 2)  # the dividend's sign
     POW = _library("pow", mp.power, arity=2, cost=90, slow_when_huge=True, singularities=_AT_ZERO)
     EXP = _library("exp", mp.exp, slow_when_huge=True)
     EXP2 = _library("exp2", lambda x: mp.power(2, x), slow_when_huge=True)
@@ -173,114 +175,112 @@ class Op(Enum):
     )
 
     # Bessel and Airy functions
-    BESSEL_J0 = _defined("bessel_low.j0", 80)
-    BESSEL_J1 = _defined("bessel_low.j1", 80)
-    BESSEL_Y0 = _defined("bessel_low.y0", 120, singularities=_POLE)
-    BESSEL_Y1 = _defined("bessel_low.y1", 120, singularities=_POLE)
-    BESSEL_I0 = _defined("bessel_low.i0", 70)
-    BESSEL_I1 = _defined("bessel_low.i1", 70)
-    BESSEL_K0 = _defined("bessel_low.k0", 100, singularities=_POLE)
-    BESSEL_K1 = _defined("bessel_low.k1", 100, singularities=_POLE)
-    BESSEL_J = _defined("bessel.j", 400, 2, singularities=(Singularity.OTHER, Singularity.ZERO))
-    BESSEL_Y = _defined("bessel.y", 400, 2, singularities=(Singularity.OTHER, Singularity.POLE))
-    BESSEL_I = _defined("bessel.i", 400, 2, singularities=(Singularity.OTHER, Singularity.ZERO))
-    BESSEL_K = _defined("bessel.k", 400, 2, singularities=(Singularity.OTHER, Singularity.POLE))
-    SPHERICAL_J = _defined("bessel.spherical_j", 400, 2, singularities=(Singularity.OTHER, Singularity.ZERO))
-    SPHERICAL_Y = _defined("bessel.spherical_y", 400, 2, singularities=(Singularity.OTHER, Singularity.POLE))
-    CYLINDER = _defined("bessel.cylinder", 800, 4)
-    MODIFIED_CYLINDER = _defined("bessel.modified_cylinder", 500, 4)
-    AIRY_AI = _defined("airy.ai", 200)
-    AIRY_AI_PRIME = _defined("airy.ai_prime", 200)
-    AIRY_BI = _defined("airy.bi", 200)
-    AIRY_BI_PRIME = _defined("airy.bi_prime", 200)
+    BESSEL_J0 = _special("bessel_low.j0", 80)
+    BESSEL_J1 = _special("bessel_low.j1", 80)
+    BESSEL_Y0 = _special("bessel_low.y0", 120, singularities=_POLE)
+    BESSEL_Y1 = _special("bessel_low.y1", 120, singularities=_POLE)
+    BESSEL_I0 = _special("bessel_low.i0", 70)
+    BESSEL_I1 = _special("bessel_low.i1", 70)
+    BESSEL_K0 = _special("bessel_low.k0", 100, singularities=_POLE)
+    BESSEL_K1 = _special("bessel_low.k1", 100, singularities=_POLE)
+    BESSEL_J = _special("bessel.j", 400, 2, singularities=_ELSEWHERE + _AT_ZERO)
+    BESSEL_Y = _special("bessel.y", 400, 2, singularities=_ELSEWHERE + _POLE)
+    BESSEL_I = _special("bessel.i", 400, 2, singularities=_ELSEWHERE + _AT_ZERO)
+    BESSEL_K = _special("bessel.k", 400, 2, singularities=_ELSEWHERE + _POLE)
+    SPHERICAL_J = _special("bessel.spherical_j", 400, 2, singularities=_ELSEWHERE + _AT_ZERO)
+    SPHERICAL_Y = _special("bessel.spherical_y", 400, 2, singularities=_ELSEWHERE + _POLE)
+    CYLINDER = _special("bessel.cylinder", 800, 4)
+    MODIFIED_CYLINDER = _special("bessel.modified_cylinder", 500, 4)
+    AIRY_AI = _special("airy.ai", 200)
+    AIRY_AI_PRIME = _special("airy.ai_prime", 200)
+    AIRY_BI = _special("airy.bi", 200)
+    AIRY_BI_PRIME = _special("airy.bi_prime", 200)
 
-    # The gamma function's kin, and zeta functions
-    SINPI = _defined("half_turns.sinpi", 25, libm_name="sinpi")
-    COSPI = _defined("half_turns.cospi", 25, libm_name="cospi")
-    LOG_ABS_GAMMA = _defined("gamma.log_size", 100, libm_name="lgamma", singularities=_ELSEWHERE)
-    RECIPROCAL_GAMMA = _defined("gamma.reciprocal", 100)
-    MULTIGAMMA = _defined("gamma.multigamma", 700, 2, singularities=_ELSEWHERE * 2)
-    BETA = _defined("gamma_ratios.beta", 200, 2, singularities=_ELSEWHERE * 2)
-    BINOMIAL = _defined("gamma_ratios.binomial", 200, 2, singularities=_ELSEWHERE * 2)
-    RISING = _defined("gamma_ratios.rising", 150, 2, singularities=_ELSEWHERE * 2)
-    FALLING = _defined("gamma_ratios.falling", 150, 2, singularities=_ELSEWHERE * 2)
-    CATALAN = _defined("gamma_ratios.catalan", 200, singularities=_ELSEWHERE)
-    DOUBLE_FACTORIAL = _defined("gamma_ratios.double_factorial", 50, singularities=_ELSEWHERE)
-    ROOT_OF_RATIO = _defined("factorial_roots.ratio", 400, 2)
-    ROOT_OF_BINOMIAL = _defined("factorial_roots.binomial", 500, 2)
-    DIGAMMA = _defined("digamma.digamma", 80, singularities=_ELSEWHERE)
-    HARMONIC = _defined("digamma.harmonic", 90, singularities=_ELSEWHERE)
-    ZETA = _defined("zeta.zeta", 60, singularities=_ELSEWHERE)
-    ETA = _defined("zeta.eta", 100)
-    SCALED_ZETA = _defined("euler_maclaurin.scaled_sum", 400, 2)
-    ZETA_DIFFERENCE = _defined("euler_maclaurin.difference", 1000, 4)
-    POWER_SUM = _defined("hurwitz.power_sum", 5000, 3)
-    HURWITZ_RIGHT = _defined("hurwitz.zeta_right", 500, 2)
-    HURWITZ = _defined("hurwitz.zeta", 500, 2, singularities=_ELSEWHERE * 2)
-    POLYGAMMA = _defined("hurwitz.polygamma", 500, 2, singularities=_ELSEWHERE * 2)
-    ETA_RIGHT = _defined("hurwitz.eta_right", 1000, 2)
-    HURWITZ_ETA = _defined("hurwitz.eta", 1000, 2, singularities=_ELSEWHERE * 2)
-    HARMONIC_OF_ORDER = _defined("hurwitz.harmonic", 1000, 2, singularities=_ELSEWHERE * 2)
-    POLYLOG = _defined("polylog.polylog", 500, 2, singularities=_ELSEWHERE * 2)
+    # Functions related to gamma, and zeta functions
+    SINPI = _special("half_turns.sinpi", 25, libm_name="sinpi")
+    COSPI = _special("half_turns.cospi", 25, libm_name="cospi")
+    LOG_ABS_GAMMA = _special("gamma.log_size", 100, libm_name="lgamma", singularities=_ELSEWHERE)
+    RECIPROCAL_GAMMA = _special("gamma.reciprocal", 100)
+    MULTIGAMMA = _special("gamma.multigamma", 700, 2, singularities=_ELSEWHERE * 2)
+    BETA = _special("gamma_ratios.beta", 200, 2, singularities=_ELSEWHERE * 2)
+    BINOMIAL = _special("gamma_ratios.binomial", 200, 2, singularities=_ELSEWHERE * 2)
+    RISING = _special("gamma_ratios.rising", 150, 2, singularities=_ELSEWHERE * 2)
+    FALLING = _special("gamma_ratios.falling", 150, 2, singularities=_ELSEWHERE * 2)
+    CATALAN = _special("gamma_ratios.catalan", 200, singularities=_ELSEWHERE)
+    DOUBLE_FACTORIAL = _special("gamma_ratios.double_factorial", 50, singularities=_ELSEWHERE)
+    ROOT_OF_RATIO = _special("factorial_roots.ratio", 400, 2)
+    ROOT_OF_BINOMIAL = _special("factorial_roots.binomial", 500, 2)
+    DIGAMMA = _special("digamma.digamma", 80, singularities=_ELSEWHERE)
+    HARMONIC = _special("digamma.harmonic", 90, singularities=_ELSEWHERE)
+    ZETA = _special("zeta.zeta", 60, singularities=_ELSEWHERE)
+    ETA = _special("zeta.eta", 100)
+    SCALED_ZETA = _special("euler_maclaurin.scaled_sum", 400, 2)
+    ZETA_DIFFERENCE = _special("euler_maclaurin.difference", 1000, 4)
+    POWER_SUM = _special("hurwitz.power_sum", 5000, 3)
+    HURWITZ_RIGHT = _special("hurwitz.zeta_right", 500, 2)
+    HURWITZ = _special("hurwitz.zeta", 500, 2, singularities=_ELSEWHERE * 2)
+    POLYGAMMA = _special("hurwitz.polygamma", 500, 2, singularities=_ELSEWHERE * 2)
+    ETA_RIGHT = _special("hurwitz.eta_right", 1000, 2)
+    HURWITZ_ETA = _special("hurwitz.eta", 1000, 2, singularities=_ELSEWHERE * 2)
+    HARMONIC_OF_ORDER = _special("hurwitz.harmonic", 1000, 2, singularities=_ELSEWHERE * 2)
+    POLYLOG = _special("polylog.polylog", 500, 2, singularities=_ELSEWHERE * 2)
 
     # Incomplete functions, and integrals
-    E1 = _defined("exponential_integrals.e1", 90, singularities=_POLE)
-    EI = _defined("exponential_integrals.ei", 100, singularities=_POLE)
-    LI = _defined("exponential_integrals.li", 110, singularities=_ELSEWHERE)
-    OFFSET_LI = _defined("exponential_integrals.offset_li", 120, singularities=_ELSEWHERE)
-    SHI = _defined("exponential_integrals.shi", 60)
-    CHI = _defined("exponential_integrals.chi", 80, singularities=_POLE)
-    SI = _defined("oscillating_integrals.si", 90)
-    CI = _defined("oscillating_integrals.ci", 110, singularities=_POLE)
-    FRESNEL_S = _defined("oscillating_integrals.fresnel_s", 120)
-    FRESNEL_C = _defined("oscillating_integrals.fresnel_c", 120)
-    ERFI = _defined("error_functions.erfi", 70)
-    ERF_DIFFERENCE = _defined("error_functions.difference", 200, 2)
-    ERFINV = _defined("error_functions.inverse", 60, libm_name="erfinv", singularities=_ELSEWHERE)
-    ERFCINV = _defined(
+    E1 = _special("exponential_integrals.e1", 90, singularities=_POLE)
+    EI = _special("exponential_integrals.ei", 100, singularities=_POLE)
+    LI = _special("exponential_integrals.li", 110, singularities=_ELSEWHERE)
+    OFFSET_LI = _special("exponential_integrals.offset_li", 120, singularities=_ELSEWHERE)
+    SHI = _special("exponential_integrals.shi", 60)
+    CHI = _special("exponential_integrals.chi", 80, singularities=_POLE)
+    SI = _special("oscillating_integrals.si", 90)
+    CI = _special("oscillating_integrals.ci", 110, singularities=_POLE)
+    FRESNEL_S = _special("oscillating_integrals.fresnel_s", 120)
+    FRESNEL_C = _special("oscillating_integrals.fresnel_c", 120)
+    ERFI = _special("error_functions.erfi", 70)
+    ERF_DIFFERENCE = _special("error_functions.difference", 200, 2)
+    ERFINV = _special("error_functions.inverse", 60, libm_name="erfinv", singularities=_ELSEWHERE)
+    ERFCINV = _special(
         "error_functions.complement_inverse", 60, libm_name="erfcinv", singularities=_ELSEWHERE
     )
-    ERF_DIFFERENCE_INVERSE = _defined(
+    ERF_DIFFERENCE_INVERSE = _special(
         "error_functions.difference_inverse", 200, 2, singularities=_ELSEWHERE * 2
     )
-    LOWER_GAMMA = _defined("incomplete_gamma.lower", 500, 2, singularities=_ELSEWHERE + _AT_ZERO)
-    UPPER_GAMMA = _defined("incomplete_gamma.upper", 800, 2, singularities=_ELSEWHERE + _AT_ZERO)
-    GAMMA_TAIL = _defined(
-        "moments.gamma_tail", 10000, 4, singularities=(None, None, Singularity.OTHER, Singularity.ZERO)
-    )
-    GROWING_GAMMA = _defined("incomplete_gamma.growing", 600, 2, singularities=_ELSEWHERE + _AT_ZERO)
-    EXPINT = _defined("incomplete_gamma.exponential_integral", 600, 2, singularities=_ELSEWHERE + _POLE)
-    INCOMPLETE_BETA = _defined("incomplete_beta.plain", 900, 4, singularities=_ELSEWHERE * 4)
-    REGULARIZED_BETA = _defined("incomplete_beta.regularized", 900, 4, singularities=_ELSEWHERE * 4)
-    BETA_WEIGHT = _defined("prefactors.beta_weight", 300, 6)
-    BETA_BY_QUADRATURE = _defined("beta_quadrature.between", 20000, 5)
-    BETA_SEGMENT = _defined("beta_quadrature.segment", 20000, 8)
-    BETA_DESCENT = _defined("beta_quadrature.descent", 10000, 5)
+    LOWER_GAMMA = _special("incomplete_gamma.lower", 500, 2, singularities=_ELSEWHERE + _AT_ZERO)
+    UPPER_GAMMA = _special("incomplete_gamma.upper", 800, 2, singularities=_ELSEWHERE + _AT_ZERO)
+    GAMMA_TAIL = _special("moments.gamma_tail", 10000, 4, singularities=(None, None, *_ELSEWHERE, *_AT_ZERO))
+    GROWING_GAMMA = _special("incomplete_gamma.growing", 600, 2, singularities=_ELSEWHERE + _AT_ZERO)
+    EXPINT = _special("incomplete_gamma.exponential_integral", 600, 2, singularities=_ELSEWHERE + _POLE)
+    INCOMPLETE_BETA = _special("incomplete_beta.plain", 900, 4, singularities=_ELSEWHERE * 4)
+    REGULARIZED_BETA = _special("incomplete_beta.regularized", 900, 4, singularities=_ELSEWHERE * 4)
+    BETA_WEIGHT = _special("prefactors.beta_weight", 300, 6)
+    BETA_BY_QUADRATURE = _special("beta_quadrature.between", 20000, 5)
+    BETA_SEGMENT = _special("beta_quadrature.segment", 20000, 8)
+    BETA_DESCENT = _special("beta_quadrature.descent", 10000, 5)
 
     # Polynomials. The degree comes first.
-    LEGENDRE = _defined("legendre.legendre", 200, 2, singularities=_ELSEWHERE)
-    ASSOCIATED_LEGENDRE = _defined("legendre.associated", 400, 3, singularities=_ELSEWHERE * 3)
-    HARMONIC_AMPLITUDE = _defined("legendre.harmonic_amplitude", 400, 3, singularities=_ELSEWHERE * 2)
-    CHEBYSHEV_T = _defined("legendre.chebyshev_first", 100, 2, singularities=_ELSEWHERE)
-    CHEBYSHEV_U = _defined("legendre.chebyshev_second", 100, 2, singularities=_ELSEWHERE)
-    HERMITE = _defined("polynomials.hermite", 200, 2, singularities=_ELSEWHERE)
-    HERMITE_PROBABILISTS = _defined("polynomials.hermite_probabilists", 200, 2, singularities=_ELSEWHERE)
-    LAGUERRE = _defined("polynomials.laguerre", 400, 3, singularities=_ELSEWHERE * 2)
-    GEGENBAUER = _defined("polynomials.gegenbauer", 400, 3, singularities=_ELSEWHERE * 2)
-    JACOBI = _defined("polynomials.jacobi", 500, 4, singularities=_ELSEWHERE * 3)
+    LEGENDRE = _special("legendre.legendre", 200, 2, singularities=_ELSEWHERE)
+    ASSOCIATED_LEGENDRE = _special("legendre.associated", 400, 3, singularities=_ELSEWHERE * 3)
+    HARMONIC_AMPLITUDE = _special("legendre.harmonic_amplitude", 400, 3, singularities=_ELSEWHERE * 2)
+    CHEBYSHEV_T = _special("legendre.chebyshev_first", 100, 2, singularities=_ELSEWHERE)
+    CHEBYSHEV_U = _special("legendre.chebyshev_second", 100, 2, singularities=_ELSEWHERE)
+    HERMITE = _special("polynomials.hermite", 200, 2, singularities=_ELSEWHERE)
+    HERMITE_PROBABILISTS = _special("polynomials.hermite_probabilists", 200, 2, singularities=_ELSEWHERE)
+    LAGUERRE = _special("polynomials.laguerre", 400, 3, singularities=_ELSEWHERE * 2)
+    GEGENBAUER = _special("polynomials.gegenbauer", 400, 3, singularities=_ELSEWHERE * 2)
+    JACOBI = _special("polynomials.jacobi", 500, 4, singularities=_ELSEWHERE * 3)
 
     # Elliptic integrals, and Lambert's W
-    ELLIPTIC_K = _defined("elliptic.complete_first", 70, singularities=_ELSEWHERE)
-    ELLIPTIC_E = _defined("elliptic.complete_second", 70, singularities=_ELSEWHERE)
-    ELLIPTIC_PI = _defined("elliptic.complete_third", 250, 2, singularities=_ELSEWHERE * 2)
-    INCOMPLETE_F = _defined("elliptic.first", 300, 2, singularities=_ELSEWHERE * 2)
-    INCOMPLETE_E = _defined("elliptic.second", 400, 2, singularities=_ELSEWHERE * 2)
-    INCOMPLETE_PI = _defined("elliptic.third", 900, 3, singularities=_ELSEWHERE * 3)
-    COMPLETE_MOMENT = _defined("moments.complete_elliptic", 8000, 5, singularities=_ELSEWHERE * 5)
-    ELLIPTIC_MOMENT = _defined("moments.elliptic", 8000, 6, singularities=_ELSEWHERE * 6)
-    CARLSON_RC = _defined("carlson.degenerate", 80)  # with 1 as its first argument
-    LAMBERT_W = _defined("lambert.principal", 130, singularities=_ELSEWHERE)
-    LAMBERT_W_LOWER = _defined("lambert.lower", 130, singularities=_ELSEWHERE)
+    ELLIPTIC_K = _special("elliptic.complete_first", 70, singularities=_ELSEWHERE)
+    ELLIPTIC_E = _special("elliptic.complete_second", 70, singularities=_ELSEWHERE)
+    ELLIPTIC_PI = _special("elliptic.complete_third", 250, 2, singularities=_ELSEWHERE * 2)
+    INCOMPLETE_F = _special("elliptic.first", 300, 2, singularities=_ELSEWHERE * 2)
+    INCOMPLETE_E = _special("elliptic.second", 400, 2, singularities=_ELSEWHERE * 2)
+    INCOMPLETE_PI = _special("elliptic.third", 900, 3, singularities=_ELSEWHERE * 3)
+    COMPLETE_MOMENT = _special("moments.complete_elliptic", 8000, 5, singularities=_ELSEWHERE * 5)
+    ELLIPTIC_MOMENT = _special("moments.elliptic", 8000, 6, singularities=_ELSEWHERE * 6)
+    CARLSON_RC = _special("carlson.degenerate", 80)  # with 1 as its first argument
+    LAMBERT_W = _special("lambert.principal", 130, singularities=_ELSEWHERE)
+    LAMBERT_W_LOWER = _special("lambert.lower", 130, singularities=_ELSEWHERE)
 
     def __init__(self, spec: Spec) -> None:
         self.spec = spec

@@ -1,4 +1,4 @@
-"""Programs, and the builder that makes them."""
+"""Nodes, programs, and the builder that makes them."""
 
 import dataclasses
 import functools
@@ -13,7 +13,7 @@ from .ops import Kind, Op
 
 # Past 2**this, exp and its like are left to the kernel, which sees infinity.
 _LARGEST_FOLDED_MAGNITUDE = 1024
-_REDUCIBLE = frozenset({Op.SELECT, Op.NEG, Op.NOT, Op.AND, Op.OR})
+_SIMPLIFIABLE = frozenset({Op.SELECT, Op.NEG, Op.NOT, Op.AND, Op.OR})
 
 
 class AddFlag(Enum):
@@ -75,7 +75,7 @@ class Node(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Program:
-    """The work for one point. Every node is needed, and comes after its operands."""
+    """The computation for one point, as a DAG. Every node is needed, and comes after its operands."""
 
     nodes: tuple[Node, ...]
     outputs: tuple[int, ...]
@@ -85,26 +85,26 @@ class Program:
 
     @functools.cached_property
     def cost(self) -> int:
-        """Roughly, in additions."""
+        """The approximate work for one point, in additions."""
         return sum(
             node.op.spec.cost * (len(node.entries) if node.op is Op.CONSTANTS else 1) for node in self.nodes
         )
 
     @functools.cached_property
     def inputs(self) -> list[int]:
-        """The numbers of those that are read, in ascending order."""
+        """The numbers of the inputs that are read, in ascending order."""
         return sorted(node.number for node in self.nodes if node.op is Op.INPUT)
 
     @functools.cached_property
     def double_inputs(self) -> frozenset[int]:
-        """The numbers of those that are float64 in any precision."""
+        """The numbers of the inputs that are float64 in any precision."""
         return frozenset(
             node.number for node in self.nodes if node.op is Op.INPUT and node.kind is Kind.DOUBLE
         )
 
     @functools.cached_property
     def counters(self) -> list[int]:
-        """The numbers of those of its loops."""
+        """The numbers of the loops' counters."""
         return [node.number for node in self.nodes if node.op is Op.COUNTER]
 
     def unused_counters(self) -> Iterator[int]:
@@ -113,14 +113,14 @@ class Program:
 
     @functools.cached_property
     def most_live_values(self) -> int:
-        """At once, in the order of the nodes. Constants do not count, and outputs are stored at once."""
+        """The peak number of live values in node order. Constants do not count, and outputs die at once."""
         live: set[int] = set()
-        most = 0
+        peak = 0
         for position, node in reversed(list(enumerate(self.nodes))):
             live.discard(position)
             live.update([arg for arg in node.args if self.nodes[arg].op is not Op.CONST])
-            most = max(most, len(live))
-        return most
+            peak = max(peak, len(live))
+        return peak
 
     def use_counts(self) -> Counter[int]:
         return Counter([*self.outputs, *(arg for node in self.nodes for arg in node.args)])
@@ -136,7 +136,7 @@ class Program:
         return self.with_nodes(nodes, [value[output] for output in self.outputs])
 
     def with_nodes(self, nodes: Sequence[Node], outputs: Sequence[int]) -> "Program":
-        """Those that the outputs need, in their order."""
+        """A program with the same inputs, of those nodes that the outputs need, in the given order."""
         needed = set(outputs)
         for position in reversed(range(len(nodes))):
             if position in needed:
@@ -187,7 +187,7 @@ class Builder:
         return self.structure(Op.COUNTER, (), next(self._counters) if number is None else number)
 
     def structure(self, op: Op, args: Sequence[int], number: int | None = None) -> int:
-        """A part of a loop, or a look-up."""
+        """Add a node that is no function of its operands, such as a part of a loop or a look-up."""
         return self._intern(Node(op, tuple(args), number, op.spec.result))
 
     def apply(self, op: Op, *args: int) -> int:
@@ -196,7 +196,7 @@ class Builder:
         kinds = tuple([operand.kind for operand in operands])
         assert spec.is_function, f"{op.name} is no function of its operands"
         assert kinds == spec.operands, f"{op.name} takes {spec.operands}, not {kinds}"
-        if op in _REDUCIBLE and (operand := self._reduce(op, args, operands)) is not None:
+        if op in _SIMPLIFIABLE and (operand := self._simplify(op, args, operands)) is not None:
             return operand
         constants = [operand.value for operand in operands if isinstance(operand.value, Constant)]
         if spec.exact and len(constants) == len(args) and _can_fold(op, constants):
@@ -204,7 +204,7 @@ class Builder:
         return self._intern(Node(op, tuple(sorted(args)) if spec.commutative else args, None, spec.result))
 
     def fusible(self, position: int) -> int:
-        """The same value, marked `FUSIBLE` if it is a sum."""
+        """The same value, flagged `FUSIBLE` if it is an ADD."""
         node = self._nodes[position]
         return self._intern(node._replace(value=AddFlag.FUSIBLE)) if node.op is Op.ADD else position
 
@@ -227,7 +227,7 @@ class Builder:
     def finish(
         self, outputs: Sequence[int], n_inputs: int, nonnegative_inputs: frozenset[int] = frozenset()
     ) -> Program:
-        """The program to run, ordered depth first and deepest operand first, so that few values are live."""
+        """The program to run, without custom derivatives. Its depth-first order keeps few values live."""
         depths: list[int] = []
         depth_of = depths.__getitem__
         for node in self._nodes[: max(outputs, default=-1) + 1]:
@@ -267,10 +267,10 @@ class Builder:
         return Program((), (), n_inputs, nonnegative_inputs).with_nodes(nodes, [moved[at] for at in outputs])
 
     def replacing(self, program: Program, outputs: Sequence[int]) -> Program:
-        """As `finish`, but in the order of building."""
+        """The program that replaces `program` after a pass, with its nodes in the order of building."""
         return program.with_nodes(self._nodes, outputs)
 
-    def _reduce(self, op: Op, args: Sequence[int], operands: Sequence[Node]) -> int | None:
+    def _simplify(self, op: Op, args: Sequence[int], operands: Sequence[Node]) -> int | None:
         """The existing node that the operation equals, bit for bit, if there is one."""
         if op is Op.SELECT:
             if (condition := operands[0].constant) is not None:

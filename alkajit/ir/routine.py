@@ -10,15 +10,17 @@ from .program import Program
 
 
 class Source(NamedTuple):
-    """Where an input comes from."""
+    """The argument, and the part of it, that an input comes from."""
 
     argument: int
-    # Fixed indices into a table. Negative ones count from the end, and None leaves an axis whole.
+    # Fixed indices into a table. Negative ones count from the end, and None leaves an axis to a look-up.
     entry: tuple[int | None, ...] = ()
     imaginary: bool = False
 
 
 class Element(Enum):
+    """The type of a result's entries."""
+
     REAL = "real"
     COMPLEX = "complex"  # two outputs: the real part, and the imaginary
     BOOL = "bool"
@@ -27,7 +29,7 @@ class Element(Enum):
 
 
 class Result(NamedTuple):
-    """One array, filled by consecutive outputs. `shape` comes before the batch axes."""
+    """A result array, filled by consecutive outputs. `shape` comes before the batch axes."""
 
     element: Element = Element.REAL
     shape: tuple[int, ...] = ()
@@ -38,7 +40,7 @@ class Result(NamedTuple):
 
 
 class HostCheck(NamedTuple):
-    """A value that the host can often work out: an index on a table's axis, or a loop's length or bound.
+    """A value to check on the host before a launch: an index into a table, or a loop's length or bound.
 
     `value` and `loops` are numbers of outputs in `Routine.host_program`.
     """
@@ -52,6 +54,8 @@ class HostCheck(NamedTuple):
 
 @dataclass(frozen=True)
 class Routine:
+    """A program and its calling convention."""
+
     program: Program  # without custom derivatives
     sources: tuple[Source, ...]  # by input
     results: tuple[Result, ...]
@@ -66,6 +70,6 @@ class Routine:
 
     @classmethod
     def plain(cls, program: Program) -> "Routine":
-        """With a real argument for each input, and a real array for each output."""
+        """The routine with a real argument for each input, and a real array for each output."""
         sources, results = tuple(map(Source, range(program.n_inputs))), (Result(),) * len(program.outputs)
         return cls(program.without_derivatives(), sources, results)

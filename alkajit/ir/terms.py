@@ -35,7 +35,7 @@ class Term:
         return self.node.op is Op.CONST and self.constant == Constant.of(value)
 
     def lift(self, value: Operand, kind: Kind = Kind.REAL) -> Term:
-        """`value` as a term of the same builder."""
+        """Convert a number to a term of the same builder."""
         return value if isinstance(value, Term) else Term(self.builder, self.builder.constant(value, kind))
 
     def apply(self, op: Op, *others: Operand) -> Term:
@@ -43,7 +43,7 @@ class Term:
         return Term(self.builder, self.builder.apply(op, self.position, *positions))
 
     def structure(self, op: Op, *others: Term, slot: int | None = None) -> Term:
-        """As `apply`, for a part of a loop or a look-up."""
+        """Add a part of a loop or a look-up, with this term as its first operand."""
         positions = [other.position for other in others]
         return Term(self.builder, self.builder.structure(op, [self.position, *positions], slot))
 
@@ -54,7 +54,7 @@ class Term:
         return self.apply(Op.EQ, other)
 
     def below(self, other: Operand) -> Term:
-        """`<`, where either answer will do at the boundary."""
+        """Compare by `<`, where either answer will do at the boundary, so the operands may be rewritten."""
         return self.apply(Op.BELOW, other)
 
     def with_derivative(self, operands: Sequence[Term], rule: Callable[..., Term], *parameters: Any) -> Term:

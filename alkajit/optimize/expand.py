@@ -1,4 +1,4 @@
-"""Writes out the operations that `special` defines. It comes last, so no pass disturbs their rounding."""
+"""Expands the operations that `special` defines. It runs late, so no pass disturbs their rounding."""
 
 import functools
 from typing import Any
@@ -23,5 +23,5 @@ def inline_expansions(program: Program) -> Program:
 
 @functools.lru_cache(maxsize=256)
 def expansion(op: Op, constants: tuple[float | None, ...], dtype: np.dtype[Any]) -> Program:
-    """What a kernel calls for a defined operation. Its inputs are the operands that have no constant."""
+    """The program that a kernel calls for an operation. Its inputs are the operands that have no constant."""
     return checkpoint(inline_expansions(expand(op, constants, dtype)), Phase.OPTIMIZED, op.spec.expansion)

@@ -1,7 +1,4 @@
-"""Takes the work that is the same at many points out of a program, so that a call does it once for them all.
-
-Each cut gives an earlier stage and the rest, whose further inputs are that stage's outputs.
-"""
+"""Hoists the work that is the same at many points out of a program, so that a call does it only once."""
 
 import dataclasses
 from collections import defaultdict
@@ -15,22 +12,24 @@ from alkajit.ir.analysis.reach import reached
 from alkajit.ir.analysis.sensitivity import must_keep_rounding
 from alkajit.ir.checkpoints import Phase, checkpoint
 
-# What a stage must save each point, to repay its own compiling and calling.
+# The cost that a prologue must save each point, to repay its own compilation and call.
 _LEAST_SAVED_ON_HOST, _LEAST_SAVED_BY_AXES, _LEAST_SAVED_BY_ONE_POINT = 16, 24, 100
 _LOAD_COST = 2  # a value that costs no more is computed again
-_GIVEN = (Op.INPUT, Op.CONST, Op.COUNTING_LIMIT)
+_LEAVES = (Op.INPUT, Op.CONST, Op.COUNTING_LIMIT)
 
 # For each input, its number and the axes along which it changes, as a bit for each.
 Axes = tuple[tuple[int, int], ...]
 
 
 class Cut(NamedTuple):
-    stage: Program
+    """A program cut in two: a prologue, and the rest, whose further inputs are the prologue's outputs."""
+
+    prologue: Program
     rest: Program
 
 
 def gains_from_uniform(program: Program, uniform: Container[int], is_single: bool) -> bool:
-    """Whether it pays to gather the work on these inputs. It does if float32 needs a host stage anyway."""
+    """Whether it pays to gather the work on these inputs. It does if float32 needs a host prologue anyway."""
     masks = dependences(program, lambda number: 1 if number in uniform else 2, 2)
     cost = 0
     for node, mask in zip(program.nodes, masks, strict=True):
@@ -43,23 +42,23 @@ def gains_from_uniform(program: Program, uniform: Container[int], is_single: boo
 
 
 def hoist_to_host(program: Program, scalars: Container[int], is_single: bool) -> Cut | None:
-    """The host computes in float64, with its own math library. It leaves calls whose last bit counts."""
+    """Cut off the work on scalars, for the host to do in float64. Calls whose last bit counts stay."""
     kept = reached([term for term, _ in beside_scalars(program, scalars)], lambda at: program.nodes[at].args)
     kept |= set() if is_single else must_keep_rounding(program)
-    early: list[bool] = []
+    hoistable: list[bool] = []
     for position, (op, args, value, _) in enumerate(program.nodes):
-        if op in _GIVEN:
-            early.append(op is not Op.INPUT or value in scalars)
+        if op in _LEAVES:
+            hoistable.append(op is not Op.INPUT or value in scalars)
         else:
             must_stay = position in kept and op.spec.is_call
-            early.append(op.spec.is_function and not must_stay and all(map(early.__getitem__, args)))
+            hoistable.append(op.spec.is_function and not must_stay and all(map(hoistable.__getitem__, args)))
     # Conditions are handed on too, or the two precisions could take different sides of one.
-    chosen = _frontier(program, early)
+    chosen = _frontier(program, hoistable)
     return _cut(program, chosen) if chosen else None
 
 
 def hoistable_axes(program: Program, axes: Axes, all_axes: int) -> dict[int, int]:
-    """The sets of axes that are worth a stage, fewest first, each with the number of its outputs."""
+    """The sets of axes that are worth a prologue, fewest first, each with the number of its outputs."""
     masks, costs = _masks(program, axes, all_axes), defaultdict[int, int](int)
     for node, mask in zip(program.nodes, masks, strict=True):
         costs[mask] += node.op.spec.cost
@@ -72,7 +71,7 @@ def hoistable_axes(program: Program, axes: Axes, all_axes: int) -> dict[int, int
 
 
 def hoist_along_axes(program: Program, axes: Axes, all_axes: int, mask: int) -> Cut | None:
-    """What changes along just the axes of `mask`. No operation changes, and so no bit."""
+    """Cut off the work that varies along just the axes of `mask`. No operation changes, and so no bit."""
     chosen = _worth_storing(program, _masks(program, axes, all_axes), mask)
     return _cut(program, chosen) if chosen else None
 
@@ -99,19 +98,17 @@ def _worth_storing(program: Program, masks: Sequence[int], mask: int) -> list[in
     for node, own in zip(program.nodes, masks, strict=True):
         cost = node.op.spec.cost + sum([costs[arg] for arg in node.args]) if own == mask else 0
         costs.append(min(cost, _LOAD_COST + 1))  # since a tree's can grow without bound
-    early = [
-        not own & ~mask and node.kind is Kind.REAL for node, own in zip(program.nodes, masks, strict=True)
-    ]
-    return [position for position in _frontier(program, early) if costs[position] > _LOAD_COST]
+    hoistable = [not masks[at] & ~mask and node.kind is Kind.REAL for at, node in enumerate(program.nodes)]
+    return [position for position in _frontier(program, hoistable) if costs[position] > _LOAD_COST]
 
 
-def _frontier(program: Program, early: Sequence[bool]) -> list[int]:
-    """The early values that the rest needs, and has not got."""
+def _frontier(program: Program, hoistable: Sequence[bool]) -> list[int]:
+    """The positions of the hoistable values that the rest needs, and does not get as inputs or constants."""
     nodes, needed, found = program.nodes, set(program.outputs), []
     for position in reversed(range(len(nodes))):
-        if position not in needed or nodes[position].op in _GIVEN:
+        if position not in needed or nodes[position].op in _LEAVES:
             continue
-        if early[position] and nodes[position].op is not Op.NEG and nodes[position].kind is not Kind.INT:
+        if hoistable[position] and nodes[position].op is not Op.NEG and nodes[position].kind is not Kind.INT:
             found.append(position)
         else:
             needed.update(nodes[position].args)
@@ -119,25 +116,24 @@ def _frontier(program: Program, early: Sequence[bool]) -> list[int]:
 
 
 def _cut(program: Program, chosen: Sequence[int]) -> Cut:
-    """A condition passes as 1 or 0."""
+    """Cut the program at the chosen positions. A condition crosses the cut as 1 or 0."""
     numbers = {position: number for number, position in enumerate(chosen, program.n_inputs)}
-    stage, outputs, rest, moved = list(program.nodes), list(chosen), list[Node](), list[int]()
+    prologue, outputs, rest, moved = list(program.nodes), list(chosen), list[Node](), list[int]()
     for position, node in enumerate(program.nodes):
         if position not in numbers:
             rest.append(node._replace(args=tuple([moved[arg] for arg in node.args])) if node.args else node)
         else:
-            rest.append(
-                Node(Op.INPUT, (), numbers[position], Kind.REAL if node.kind is Kind.BOOL else node.kind)
-            )
+            kind = Kind.REAL if node.kind is Kind.BOOL else node.kind
+            rest.append(Node(Op.INPUT, (), numbers[position], kind))
             if node.kind is Kind.BOOL:
                 zero, one = (Node(Op.CONST, (), Constant.of(value)) for value in (0, 1))
                 rest += zero, Node(Op.BELOW, (len(rest), len(rest) - 1), None, Kind.BOOL)
-                stage += one, zero, Node(Op.SELECT, (position, len(stage), len(stage) + 1))
-                outputs[numbers[position] - program.n_inputs] = len(stage) - 1
+                prologue += one, zero, Node(Op.SELECT, (position, len(prologue), len(prologue) + 1))
+                outputs[numbers[position] - program.n_inputs] = len(prologue) - 1
         moved.append(len(rest) - 1)
     later = program.with_nodes(rest, [moved[output] for output in program.outputs])
     later = dataclasses.replace(later, n_inputs=program.n_inputs + len(chosen))
     return Cut(
-        checkpoint(program.with_nodes(stage, outputs), Phase.HOISTED, "hoisting (the prologue)"),
+        checkpoint(program.with_nodes(prologue, outputs), Phase.HOISTED, "hoisting (the prologue)"),
         checkpoint(later, Phase.MIXED, "hoisting (the rest)"),
     )

@@ -1,4 +1,4 @@
-"""Rolls a long run of terms that differ only in their constants into a loop over tables of those constants.
+"""Rerolls a long run of terms that differ only in their constants into a loop over tables of those constants.
 
 The operations and their order stay the same, so strict math does it too. Only the code gets shorter.
 """
@@ -16,7 +16,7 @@ _LARGEST_TERM = 64  # nodes
 _MOST_USES = 4  # a value with more stays outside the loop, and is computed once
 
 
-class _Form(NamedTuple):
+class _Pattern(NamedTuple):
     """A node as a small tree, over constants and over values that the loop takes from outside."""
 
     shape: int  # equal for trees that differ only in their constants
@@ -26,6 +26,8 @@ class _Form(NamedTuple):
 
 
 class _Run(NamedTuple):
+    """Consecutive terms of one pattern in a sum."""
+
     before: int  # the sum so far
     terms: list[int]
 
@@ -34,9 +36,9 @@ def reroll_sums(program: Program) -> Program:
     chains = list(_long_chains(program))
     if not chains:
         return program
-    forms, runs = _forms(program), {}
-    for before, links in chains:
-        for _, group in itertools.groupby(links, lambda link: forms[link[1]].shape):
+    patterns, runs = _patterns(program), {}
+    for before, additions in chains:
+        for _, group in itertools.groupby(additions, lambda addition: patterns[addition[1]].shape):
             sums, terms = zip(*group, strict=True)
             if len(terms) >= _SHORTEST_RUN:
                 runs[sums[-1]] = _Run(before, list(terms))
@@ -47,14 +49,14 @@ def reroll_sums(program: Program) -> Program:
         if (run := runs.get(position)) is None:
             return None
         counter = builder.counter(next(numbers))
-        columns = zip(*(forms[term].constants for term in run.terms), strict=True)
+        columns = zip(*(patterns[term].constants for term in run.terms), strict=True)
         constants = (
             builder.constant(column[0])
             if len(set(column)) == 1
             else builder.structure(Op.LOOKUP, [builder.constants(column), counter])
             for column in columns
         )
-        term = Term(builder, _rebuild(program, forms, run.terms[0], constants, builder, moved))
+        term = Term(builder, _rebuild(program, patterns, run.terms[0], constants, builder, moved))
         loop = LoopBuilder(Term(builder, counter))
         (total,) = loop.finish(len(run.terms), [loop.carry(Term(builder, moved[run.before])) + term])
         return total.position
@@ -63,7 +65,7 @@ def reroll_sums(program: Program) -> Program:
 
 
 def _long_chains(program: Program) -> Iterator[tuple[int, list[tuple[int, int]]]]:
-    """For each ((a + b) + c) + ...: a, and then each partial sum with its last term."""
+    """Yield each long sum ((a + b) + c) + ... as a, and the pairs of a partial sum and its last term."""
     uses = program.use_counts()
     chains: dict[int, tuple[int, list[tuple[int, int]]]] = {}  # by the last sum
     for position, node in enumerate(program.nodes):
@@ -75,43 +77,45 @@ def _long_chains(program: Program) -> Iterator[tuple[int, list[tuple[int, int]]]
     return (chain for chain in chains.values() if len(chain[1]) >= _SHORTEST_RUN)
 
 
-def _forms(program: Program) -> list[_Form]:
+def _patterns(program: Program) -> list[_Pattern]:
     uses = program.use_counts()
     shapes: dict[object, int] = {Op.CONST: 0}
-    forms: list[_Form] = []
+    patterns: list[_Pattern] = []
     for position, node in enumerate(program.nodes):
-        size = 1 + sum(forms[arg].size for arg in node.args)
+        size = 1 + sum(patterns[arg].size for arg in node.args)
         if node.constant is not None and node.kind is Kind.REAL:
-            forms.append(_Form(0, (node.constant,)))
+            patterns.append(_Pattern(0, (node.constant,)))
         elif node.op.spec.is_function and uses[position] <= _MOST_USES and size <= _LARGEST_TERM:
-            args = (
-                sorted(node.args, key=lambda arg: forms[arg].shape) if node.op.spec.commutative else node.args
+            args = list(node.args)
+            if node.op.spec.commutative:
+                args.sort(key=lambda arg: patterns[arg].shape)
+            shape = shapes.setdefault((node.op, *(patterns[arg].shape for arg in args)), len(shapes))
+            patterns.append(
+                _Pattern(shape, sum((patterns[arg].constants for arg in args), ()), tuple(args), size)
             )
-            shape = shapes.setdefault((node.op, *(forms[arg].shape for arg in args)), len(shapes))
-            forms.append(_Form(shape, sum((forms[arg].constants for arg in args), ()), tuple(args), size))
         else:
-            forms.append(_Form(shapes.setdefault(position, len(shapes))))
-    return forms
+            patterns.append(_Pattern(shapes.setdefault(position, len(shapes))))
+    return patterns
 
 
 def _rebuild(
     program: Program,
-    forms: Sequence[_Form],
+    patterns: Sequence[_Pattern],
     term: int,
     constants: Iterator[int],
     builder: Builder,
     moved: Sequence[int],
 ) -> int:
-    """The term's tree, with these in place of its constants."""
+    """Build a term's tree again, with `constants` in place of its own."""
     pending, values = [(term, False)], list[int]()
     while pending:
         position, has_operands = pending.pop()
-        form = forms[position]
+        pattern = patterns[position]
         if has_operands:
-            count = len(form.operands)
+            count = len(pattern.operands)
             values[-count:] = [builder.apply(program.nodes[position].op, *values[-count:])]
-        elif form.operands:
-            pending += [(position, True), *((operand, False) for operand in reversed(form.operands))]
+        elif pattern.operands:
+            pending += [(position, True), *((operand, False) for operand in reversed(pattern.operands))]
         else:
-            values.append(next(constants) if form.constants else moved[position])
+            values.append(next(constants) if pattern.constants else moved[position])
     return values[0]

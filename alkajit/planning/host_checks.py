@@ -1,9 +1,10 @@
-"""Works out on the host the indices and loop lengths that follow from a call's scalars.
+"""Checks on the host the indices and loop lengths that follow from a call's scalars.
 
-Only the first and the last pass of each loop are tried. So an error that this finds is real, and the
+Only the first and the last iteration of each loop are tried. So an error that this finds is real, and the
 kernel gives NaN for one that it misses.
 """
 
+import contextlib
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -23,8 +24,8 @@ from .operands import View, outside_table
 _Loops = tuple[tuple[int, int], ...]  # as in a `HostCheck`
 
 _COUNTING_LIMIT = counting_limit(np.dtype(np.float64))  # work on scalars is float64 in any kernel
-_MOST_PASSES_TRIED = 64
-_UNKNOWN_LENGTH = 64  # only decides how finely work is shared among threads
+_MOST_ITERATIONS_TRIED = 64
+_UNKNOWN_LENGTH = 64  # only decides how finely work is partitioned among threads
 _ON_FLOATS: dict[Op, Callable[..., Any]] = {
     Op.NEG: operator.neg,
     Op.ADD: operator.add,
@@ -50,31 +51,28 @@ _ON_FLOATS: dict[Op, Callable[..., Any]] = {
 
 
 def run_probes(
-    routine: Routine,
-    names: Sequence[str],
-    views: Sequence[View | None],
-    scalars: Mapping[int, float],
+    routine: Routine, names: Sequence[str], views: Sequence[View | None], scalars: Mapping[int, float]
 ) -> dict[int, float]:
-    """Raise what is certain to go wrong. Return about how often a point runs each loop's body, by counter."""
-    passes = _Passes(routine.host_program, scalars)
+    """Raise any error that is certain. Return about how often a point runs each loop's body, by counter."""
+    iterations = _Iterations(routine.host_program, scalars)
     repeats: dict[int, float] = {}
     shortest: dict[int, float] = {}  # of the loops that are sure to run
-    for probe in routine.host_checks:
-        values = passes.values(probe.value, probe.loops)
-        for value in () if probe.guarded else values:
-            _check(routine, probe, value, names, views)
-        if probe.counter is not None:
-            outer = repeats[_node(routine, probe.loops[-1][0]).number] if probe.loops else 1
+    for check in routine.host_checks:
+        values = iterations.values(check.value, check.loops)
+        for value in () if check.guarded else values:
+            _check(routine, check, value, names, views)
+        if check.counter is not None:
+            outer = repeats[_node(routine, check.loops[-1][0]).number] if check.loops else 1
             longest = max((abs(value) for value in values if math.isfinite(value)), default=_UNKNOWN_LENGTH)
-            repeats[probe.counter] = outer * longest
-            shortest[probe.counter] = 0 if probe.guarded else min(map(abs, values), default=0)
+            repeats[check.counter] = outer * longest
+            shortest[check.counter] = 0 if check.guarded else min(map(abs, values), default=0)
     if max(repeats.values(), default=0) > TERMS.most:
         _check_nests(routine.program, shortest)
     return repeats
 
 
 def _check_nests(program: Program, lengths: Mapping[int, float]) -> None:
-    """A loop runs again only for each pass of those whose counters it depends on."""
+    """Check each nest's total iterations. A loop repeats only within those whose counters it depends on."""
     around = dependences(program, lambda _: 0, 0)
     for position, loop in loops_of(program).items():
         outer = [length for counter, length in lengths.items() if around[position] >> counter & 1]
@@ -87,36 +85,32 @@ def _node(routine: Routine, output: int) -> Node:
 
 
 def _check(
-    routine: Routine,
-    probe: HostCheck,
-    value: float,
-    names: Sequence[str],
-    views: Sequence[View | None],
+    routine: Routine, check: HostCheck, value: float, names: Sequence[str], views: Sequence[View | None]
 ) -> None:
-    is_bound = not probe.table and probe.counter is None
+    is_bound = not check.table and check.counter is None
     subject = f"{'a bound' if is_bound else 'the length'} of a Sum or Product"
-    if probe.table:
-        subject = f"an index of {names[probe.table[0]]}"
+    if check.table:
+        subject = f"an index of {names[check.table[0]]}"
     if not is_bound and not value.is_integer():
         raise TableIndexError(f"{subject} is {value}", "Pass values that make it a whole number.")
-    if probe.table:
-        argument, axis = probe.table
+    if check.table:
+        argument, axis = check.table
         view = views[argument]
         assert view
         extent, _ = view.indexed_axes[axis]
         if not 0 <= value < extent:
             raise outside_table(names[argument], axis, extent, int(value))
-    is_converted = is_bound or (not probe.loops and _node(routine, probe.value).op is not Op.CONST)
+    is_converted = is_bound or (not check.loops and _node(routine, check.value).op is not Op.CONST)
     if is_converted and abs(value) >= _COUNTING_LIMIT:
         raise TableIndexError(
             f"{subject} is {value:.0f}, which is more than float64 can count", "Work on the data in parts."
         )
-    if probe.counter is not None:
+    if check.counter is not None:
         TERMS.check(abs(value), "a Sum or Product")
 
 
-class _Passes:
-    """Values in the first and last passes of loops. None stands for one that the host cannot tell."""
+class _Iterations:
+    """An interpreter for the first and last iterations of loops. A value that it cannot tell is None."""
 
     def __init__(self, program: Program, scalars: Mapping[int, float]) -> None:
         self._program = program
@@ -124,7 +118,7 @@ class _Passes:
         self._outside: list[Any] = []  # by position, outside all loops
         for node in program.nodes:
             self._outside.append(self._apply(node, [self._outside[arg] for arg in node.args]))
-        # For each pass, its counters and what else is known in it.
+        # For each iteration, its counters and what else is known in it.
         self._tried: dict[_Loops, list[tuple[dict[int, Any], dict[int, Any]]]] = {(): [({}, {})]}
 
     def values(self, output: int, loops: _Loops) -> list[float]:
@@ -143,10 +137,10 @@ class _Passes:
                 if (count := self._value(length, known)) and float(count).is_integer()
                 for step in dict.fromkeys([0, abs(count) - 1])
             ]
-            self._tried[loops] = [(counters, dict(counters)) for counters in inner[-_MOST_PASSES_TRIED:]]
+            self._tried[loops] = [(counters, dict(counters)) for counters in inner[-_MOST_ITERATIONS_TRIED:]]
 
     def _value(self, output: int, known: dict[int, Any]) -> Any:
-        """It works out only what this output needs, so that many loops do not each pay for all."""
+        """Evaluate only what this output needs, so that many loops do not each pay for all."""
         pending = [root := self._program.outputs[output]]
         while pending:
             if (position := pending.pop()) in known:
@@ -161,16 +155,11 @@ class _Passes:
         return known[root]
 
     def _apply(self, node: Node, operands: Sequence[Any]) -> Any:
-        value = None
         if node.op is Op.INPUT:
-            value = self._scalars.get(node.number)
-        elif node.op is Op.COUNTING_LIMIT:
-            value = _COUNTING_LIMIT
-        elif node.constant is not None:
-            value = float(node.constant)
-        elif node.op in _ON_FLOATS and None not in operands:
-            try:
-                value = float(_ON_FLOATS[node.op](*operands))
-            except (ArithmeticError, ValueError):
-                return None
-        return value
+            return self._scalars.get(node.number)
+        if node.op is Op.COUNTING_LIMIT:
+            return _COUNTING_LIMIT
+        if node.op in _ON_FLOATS and None not in operands:
+            with contextlib.suppress(ArithmeticError, ValueError):
+                return float(_ON_FLOATS[node.op](*operands))
+        return None if node.constant is None else float(node.constant)

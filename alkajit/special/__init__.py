@@ -1,7 +1,6 @@
-"""Operations that a target lacks or gets wrong, each written once in terms of what all targets have.
+"""Expansions of the operations that a target lacks or gets wrong, in terms of what all targets have.
 
-The `INLINED` are written out in place. The others become functions of a kernel, and their files are
-imported only then.
+The `INLINED` are expanded in place. The others become functions of a kernel, and are imported on demand.
 """
 
 import importlib
@@ -26,13 +25,13 @@ INLINED: dict[Op, Callable[..., Term]] = {
 
 
 def expand(op: Op, constants: Sequence[float | None], dtype: np.dtype[Any]) -> Program:
+    """Build an operation's expansion. Its inputs are the operands whose entry in `constants` is None."""
     module, name = op.spec.expansion.split(".")
     with lazy.lock:
         from .toolkit import PreciseBuilder
 
         function = getattr(importlib.import_module(f"{__name__}.{module}"), name)
     builder, numbers = PreciseBuilder(dtype), itertools.count()
-    operands = [builder.input(next(numbers)) if one is None else builder.constant(one) for one in constants]
-    return builder.finish(
-        [function(*(Term(builder, operand) for operand in operands)).position], next(numbers)
-    )
+    operands = [builder.input(next(numbers)) if c is None else builder.constant(c) for c in constants]
+    result = function(*(Term(builder, operand) for operand in operands))
+    return builder.finish([result.position], next(numbers))

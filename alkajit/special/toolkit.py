@@ -1,4 +1,4 @@
-"""What definitions are written with. No pass runs on them: each operator is exactly one operation."""
+"""Helpers for writing expansions. No pass runs on those: each operator is exactly one operation."""
 
 import functools
 import itertools
@@ -17,6 +17,8 @@ from alkajit.ir.terms import Operand
 
 
 class Precision(NamedTuple):
+    """The floating-point format that an expansion is built for."""
+
     name: str  # of the dtype
     bits: int
     epsilon: float  # the largest relative error of a rounding
@@ -28,12 +30,13 @@ class Precision(NamedTuple):
 
 
 class PreciseBuilder(Builder):
+    """A builder that knows the precision of its program."""
+
     def __init__(self, dtype: np.dtype[Any]) -> None:
         super().__init__()
         info = np.finfo(dtype)
-        self.precision = Precision(
-            dtype.name, info.nmant + 1, *map(float, (info.epsneg, info.tiny, info.max))
-        )
+        limits = map(float, (info.epsneg, info.tiny, info.max))
+        self.precision = Precision(dtype.name, info.nmant + 1, *limits)
 
 
 def precision_of(x: Term) -> Precision:
@@ -42,12 +45,12 @@ def precision_of(x: Term) -> Precision:
 
 
 def exactly(value: Callable[[], Any]) -> Constant:
-    """The constant that a function works out with `ir.constants.mp`."""
+    """Evaluate a function of no arguments, written with `ir.constants.mp`, to a constant."""
     return evaluate(value, [])
 
 
 def high_and_low(x: Term, number: Constant | str) -> tuple[float, Term]:
-    """A constant, or one in decimal, as its nearest value in the precision of x and the rest."""
+    """Split a constant or a decimal string into its nearest value in the precision of x, and the rest."""
     exact = Constant.ratio(*Fraction(number).as_integer_ratio()) if isinstance(number, str) else number
     high = exact.rounded(np.dtype(precision_of(x).name))
     return high, x.lift(exact) - high
@@ -64,27 +67,25 @@ def with_sign_of(x: Term, value: Term) -> Term:
 
 
 def polynomial(x: Term, coefficients: Sequence[Operand]) -> Term:
-    """The constant term comes first."""
-    return functools.reduce(
-        lambda sum, one: mul_add(x, sum, one), coefficients[-2::-1], x.lift(coefficients[-1])
-    )
+    """Evaluate a polynomial by Horner's rule. The constant term comes first."""
+    return functools.reduce(lambda sum, c: mul_add(x, sum, c), coefficients[-2::-1], x.lift(coefficients[-1]))
 
 
 def fitted(name: str, x: Term) -> Term:
-    """The polynomial "family.name" that tools/fits made for this precision."""
+    """Evaluate the polynomial "family.name" that tools/fits made for the precision of x."""
     family, key = name.split(".")
     fit = _fits(family)[key]
     return polynomial(_variable(fit, x), fit[precision_of(x).name])
 
 
 def fitted_in_two(name: str, x: Term, y: Term) -> Term:
-    """The fits "family.name0", "family.name1"... in x are the coefficients of y. A constant y folds away."""
+    """Evaluate a polynomial in y whose coefficients are the fits "family.name0", "family.name1"... in x."""
     family, key = name.split(".")
-    fits = list(
-        itertools.takewhile(bool, (_fits(family).get(f"{key}{power}") for power in itertools.count()))
-    )
+    candidates = (_fits(family).get(f"{key}{power}") for power in itertools.count())
+    fits = list(itertools.takewhile(bool, candidates))
     columns = [fit[precision_of(x).name] for fit in fits]
-    rows = ([one[k] if k < len(one) else 0 for one in columns] for k in range(max(map(len, columns))))
+    rows = ([fit[k] if k < len(fit) else 0 for fit in columns] for k in range(max(map(len, columns))))
+    # A constant y folds away.
     return polynomial(_variable(fits[0], x), [polynomial(y, np.trim_zeros(row, "b")) for row in rows])
 
 
@@ -110,12 +111,12 @@ def iterate(count: Term | int, initial: Sequence[Term], step: Callable[..., Sequ
 
 
 def bounded(count: Term, most: float) -> Term:
-    """0 in place of a count that is negative, above `most`, or NaN."""
+    """Make a trip count safe: 0 where it is negative, above `most`, or NaN."""
     return ((count >= 0) & (count <= most)).choose(count, 0)
 
 
 def _variable(fit: Any, x: Term) -> Term:
-    """That of the fit's polynomial."""
+    """x, shifted and scaled to the variable of the fit's polynomial."""
     shifted: Term = x - fit["center"] if fit["center"] else x
     return shifted if fit["scale"] == 1 else shifted * float(fit["scale"])
 

@@ -16,7 +16,7 @@ from alkajit.frontend.transforms import WrtArg
 from reference import elementary
 from reference.case import SYMBOLS, a, b, m, n, x, y, z
 from reference.gamma import unevaluated
-from tests.support.derivatives import Probe, compared
+from tests.support.derivatives import Case, compared
 
 TINY = 1e-9
 ANYWHERE = [0, TINY, 1, -1, 0.3, -0.7, 2, -2.5, 9]
@@ -29,24 +29,24 @@ def grid(*axes):
     return list(itertools.product(*axes))
 
 
-def probe(expr, exact, points, fixed=()):
+def case(expr, exact, points, fixed=()):
     args = [symbol for symbol in SYMBOLS if expr.has(symbol)]
     variables = [at for at, symbol in enumerate(args) if symbol not in fixed]
-    return Probe(expr, args, variables, exact, [one if isinstance(one, tuple) else (one,) for one in points])
+    return Case(expr, args, variables, exact, [one if isinstance(one, tuple) else (one,) for one in points])
 
 
 def named(names, points, oracles=ORACLES):
     """Functions that older SymPy lacks are left out."""
     arity = len(points[0]) if isinstance(points[0], tuple) else 1
     return [
-        probe(function(*[x, y, z][:arity]), oracles[name], points)
+        case(function(*[x, y, z][:arity]), oracles[name], points)
         for name in names.split()
         if (function := sp.Pow if name == "pow" else sympy_function(name))
     ]
 
 
 def of_order(function, exact, orders, points):
-    return probe(function(n, x), exact, grid(orders, points), [n])
+    return case(function(n, x), exact, grid(orders, points), [n])
 
 
 def spherical(cylinder, sign):
@@ -115,41 +115,41 @@ REAL = {
             "Mod Rem Min Max minimum maximum KroneckerDelta", [(0.3, 2), (2, 0.3), (-2.2, 1.5), (2.2, -1.5)]
         ),
         *named("fma SingularityFunction", [(2, 0.3, 1), (2, 0.3, 2.5), (0.3, 2, 1.5)]),
-        probe(x**n, lambda k, v: v ** int(k), grid([0, 1, 2, 3], [0, -2]), [n]),
-        probe(sp.log(x, y), mp.log, [(1, 2), (3, 0.5)]),
-        probe(y / (1 + sp.exp(x)), lambda u, v: v / (1 + mp.exp(u)), [(1, 2), (1000, 2), (-1000, 2)]),
+        case(x**n, lambda k, v: v ** int(k), grid([0, 1, 2, 3], [0, -2]), [n]),
+        case(sp.log(x, y), mp.log, [(1, 2), (3, 0.5)]),
+        case(y / (1 + sp.exp(x)), lambda u, v: v / (1 + mp.exp(u)), [(1, 2), (1000, 2), (-1000, 2)]),
     ],
     "gamma": [
-        probe(sp.loggamma(x), mp.loggamma, POSITIVE),
-        probe(unevaluated(sp.digamma, x), mp.digamma, [0.3, 2, -2.5]),
-        probe(unevaluated(sp.trigamma, x), lambda v: mp.psi(1, v), [0.3, -2.5]),
+        case(sp.loggamma(x), mp.loggamma, POSITIVE),
+        case(unevaluated(sp.digamma, x), mp.digamma, [0.3, 2, -2.5]),
+        case(unevaluated(sp.trigamma, x), lambda v: mp.psi(1, v), [0.3, -2.5]),
         of_order(sp.polygamma, lambda k, v: mp.psi(int(k), v), [0, 3], [0.3, 9]),
-        probe(
+        case(
             unevaluated(sp.multigamma, x, n),
             lambda p, v: mp.pi ** (p * (p - 1) / 4) * ratio([v - k / 2 for k in range(int(p))], []),
             [(1, 0.5), (2, 1), (5, 3), (4, 30), (3, 0.7)],
             [n],
         ),
-        probe(sp.beta(x, y), mp.beta, [(1, 1), (0.3, 2), (1e6, 0.5), (-0.5, 0.5), (-1.5, -2.5), (2.5, -4.5)]),
-        probe(
+        case(sp.beta(x, y), mp.beta, [(1, 1), (0.3, 2), (1e6, 0.5), (-0.5, 0.5), (-1.5, -2.5), (2.5, -4.5)]),
+        case(
             sp.binomial(x, y),
             lambda u, v: ratio([u + 1], [v + 1, u - v + 1]),
             [(5, 2), (2, 5), (0, 0), (0, 1), (3, -2), (4, 4), (2.5, 0), (-2.5, 3), (-2.5, 0.5), (1e6, 2.5)],
         ),
-        probe(sp.binomial(x, n), lambda k, v: mp.binomial(v, k), grid([0, 1, 3], [-1, -3, 0]), [n]),
-        probe(
+        case(sp.binomial(x, n), lambda k, v: mp.binomial(v, k), grid([0, 1, 3], [-1, -3, 0]), [n]),
+        case(
             sp.rf(x, y), mp.rf, [(1, 1), (3, 0), (0, 2), (-2, 3), (-2, 0.5), (-2.5, 1), (2.5, -4), (1e6, 0.5)]
         ),
-        probe(
+        case(
             sp.rf(x, n),
             lambda k, v: mp.rf(v, k),
             [(0, 0), (2, -3), (2, -2), (2, TINY), (3, TINY - 3), (-3, TINY)],
             [n],
         ),
-        probe(sp.ff(x, y), mp.ff, [(5, 2), (2, 5), (0, 1), (2.5, 0), (-2.5, 3), (-305.5, 20.25)]),
-        probe(sp.catalan(x), lambda v: 4**v * ratio([v + 0.5], [v + 2, 0.5]), [0, 3, 0.3, -1, -2, -3, -2.2]),
-        probe(sp.harmonic(x), mp.harmonic, [0, 1, 0.3, -2.5]),
-        probe(sp.harmonic(x, n), lambda s, v: -mp.zeta(s, v + 1), grid([0, -1, 2], [0, 2.5]), [n]),
+        case(sp.ff(x, y), mp.ff, [(5, 2), (2, 5), (0, 1), (2.5, 0), (-2.5, 3), (-305.5, 20.25)]),
+        case(sp.catalan(x), lambda v: 4**v * ratio([v + 0.5], [v + 2, 0.5]), [0, 3, 0.3, -1, -2, -3, -2.2]),
+        case(sp.harmonic(x), mp.harmonic, [0, 1, 0.3, -2.5]),
+        case(sp.harmonic(x, n), lambda s, v: -mp.zeta(s, v + 1), grid([0, -1, 2], [0, 2.5]), [n]),
         of_order(sp.zeta, mp.zeta, [0, -1, -2, 2.5], [0.3, 2]),
         of_order(
             sp.dirichlet_eta, lambda s, v: (mp.zeta(s, v / 2) - mp.zeta(s, (v + 1) / 2)) / 2**s, [0, 2], [0.3]
@@ -158,7 +158,7 @@ REAL = {
     ],
     "integrals": [
         *(
-            probe(function(x), exact, points)
+            case(function(x), exact, points)
             for function, exact, points in [
                 (sp.E1, mp.e1, POSITIVE),
                 (sp.Ei, mp.ei, NOT_ZERO),
@@ -175,10 +175,10 @@ REAL = {
                 (sp.erfcinv, lambda v: mp.erfinv(1 - v), [0.01, 1, 1.7]),
             ]
         ),
-        probe(sp.erf2(x, y), lambda u, v: mp.erf(v) - mp.erf(u), PAIRS),
-        probe(sp.erf2inv(x, y), lambda u, v: mp.erfinv(mp.erf(u) + v), [(0, 0), (0.3, 0), (1, -0.5)]),
-        probe(sp.lowergamma(a, x), lower_gamma, grid([0.01, 1, 2.5, 20, -0.5], [0.01, 1, 2.5, 21])),
-        probe(
+        case(sp.erf2(x, y), lambda u, v: mp.erf(v) - mp.erf(u), PAIRS),
+        case(sp.erf2inv(x, y), lambda u, v: mp.erfinv(mp.erf(u) + v), [(0, 0), (0.3, 0), (1, -0.5)]),
+        case(sp.lowergamma(a, x), lower_gamma, grid([0.01, 1, 2.5, 20, -0.5], [0.01, 1, 2.5, 21])),
+        case(
             sp.uppergamma(a, x),
             lambda s, v: mp.gamma(s) - lower_gamma(s, v),
             grid([1e-4, 1, 2.5, 20, -2.5], [0.01, 1, 2.5, 21]),
@@ -186,7 +186,7 @@ REAL = {
         of_order(sp.lowergamma, lower_gamma, [1, 2, 3], [0, -2]),
         of_order(sp.expint, mp.expint, [0, 2.5, -1.5], [0.3, 2]),
         *(
-            probe(
+            case(
                 function(a, b, x, y),
                 exact,
                 [(0.5, 2.5, 0.1, 0.6), (1, 1, 0, 0.5), (2, 3, 0, 0.5), (3, 4, 0, 0.7), (9, 12, 0.3, 0.5)],
@@ -208,17 +208,17 @@ REAL = {
                 (sp.besselk, mp.besselk, [0.3, 2]),
             ]
             for one in [
-                *(probe(function(k, x), lambda v, k=k, exact=exact: exact(k, v), points) for k in (0, 1)),
+                *(case(function(k, x), lambda v, k=k, exact=exact: exact(k, v), points) for k in (0, 1)),
                 of_order(function, exact, [1e-7, -0.5, 2.5], [0.01, 0.7, 3]),
             ]
         ),
         of_order(sp.besselj, mp.besselj, [0, 1, 2, -1, 5], [0, TINY, -0.7, 9]),
         of_order(sp.jn, spherical(mp.besselj, 1), [0, 1, 2], [0, TINY, -0.7, 9]),
         of_order(sp.yn, spherical(mp.bessely, -1), [0, 2, -1], [0.3, -0.7, 9]),
-        probe(sp.airyai(x), mp.airyai, ANYWHERE),
-        probe(sp.airybi(x), mp.airybi, ANYWHERE),
-        probe(sp.airyaiprime(x), lambda v: mp.airyai(v, 1), [0, 2, -2.5]),
-        probe(sp.airybiprime(x), lambda v: mp.airybi(v, 1), [0, 2, -2.5]),
+        case(sp.airyai(x), mp.airyai, ANYWHERE),
+        case(sp.airybi(x), mp.airybi, ANYWHERE),
+        case(sp.airyaiprime(x), lambda v: mp.airyai(v, 1), [0, 2, -2.5]),
+        case(sp.airybiprime(x), lambda v: mp.airybi(v, 1), [0, 2, -2.5]),
     ],
     "polynomials": [
         *(
@@ -232,41 +232,39 @@ REAL = {
             ]
         ),
         *(
-            probe(
-                function(n, a, x), by_polynomial(function), grid([0, 1, 4], [0.5, -2], [0, 1, -0.7]), [n, a]
-            )
+            case(function(n, a, x), by_polynomial(function), grid([0, 1, 4], [0.5, -2], [0, 1, -0.7]), [n, a])
             for function in (sp.assoc_laguerre, sp.gegenbauer)
         ),
-        probe(
+        case(
             sp.jacobi(n, a, b, x),
             by_polynomial(sp.jacobi),
             grid([0, 1, 4], [0.5, -0.25], [2], [1, -1, 0.3]),
             [n, a, b],
         ),
-        probe(
+        case(
             sp.assoc_legendre(n, m, x),
             by_polynomial(sp.assoc_legendre),
             grid([3], range(-3, 4), [0, -0.7, 0.999]) + grid([2, 5], [0, 2, -2], [1, -1, 1 - TINY, 2]),
             [n, m],
         ),
         of_order(sp.hermite, mp.hermite, [-1, -2], [0, 0.3, -2]),
-        probe(sp.Znm(n, m, x, y), real_harmonic, grid([2], range(-2, 3), [0.3, 2, 4], [0.7]), [n, m]),
+        case(sp.Znm(n, m, x, y), real_harmonic, grid([2], range(-2, 3), [0.3, 2, 4], [0.7]), [n, m]),
     ],
     "elliptic": [
-        probe(sp.elliptic_k(m), mp.ellipk, [*INSIDE, 0.12, -30]),
-        probe(sp.elliptic_e(m), mp.ellipe, [*INSIDE, 0.12, -30]),
+        case(sp.elliptic_k(m), mp.ellipk, [*INSIDE, 0.12, -30]),
+        case(sp.elliptic_e(m), mp.ellipe, [*INSIDE, 0.12, -30]),
         *(
-            probe(
+            case(
                 function(x, m),
                 lambda k, v, exact=exact: exact(v, k),
                 [(0, 1), (1, 1), (0.3, 0), (2, 0.5), (-3, -4)],
             )
             for function, exact in [(sp.elliptic_f, mp.ellipf), (sp.elliptic_e, mp.ellipe)]
         ),
-        probe(sp.elliptic_pi(n, m), mp.ellippi, [(0, 0), (0.5, 0.5), (-3, 0.9)]),
-        probe(sp.elliptic_pi(n, x, m), lambda k, p, v: mp.ellippi(k, v, p), [(0, 0, 1), (0.5, 0.5, 0.7)]),
-        probe(sp.LambertW(x), mp.lambertw, [0, TINY, -0.3, 1, 1e5]),
-        probe(sp.LambertW(x, -1), lambda v: mp.lambertw(v, -1), [-0.3, -0.01]),
+        case(sp.elliptic_pi(n, m), mp.ellippi, [(0, 0), (0.5, 0.5), (-3, 0.9)]),
+        case(sp.elliptic_pi(n, x, m), lambda k, p, v: mp.ellippi(k, v, p), [(0, 0, 1), (0.5, 0.5, 0.7)]),
+        case(sp.LambertW(x), mp.lambertw, [0, TINY, -0.3, 1, 1e5]),
+        case(sp.LambertW(x, -1), lambda v: mp.lambertw(v, -1), [-0.3, -0.01]),
     ],
 }
 
@@ -293,12 +291,12 @@ COMPLEX = {
             {"atan2": lambda v, u: -1j * mp.log((u + 1j * v) / mp.sqrt(u * u + v * v))},
         ),
         *named("fma", [(1j, 2 + 1j, 0j)]),
-        probe(x ** sp.Rational(5, 2), lambda v: v**2.5, PLANE),
-        probe(x**n, lambda k, v: v ** int(k), grid([0, 1, 2, 3], [0j, -2 + 0j, 1j]), [n]),
+        case(x ** sp.Rational(5, 2), lambda v: v**2.5, PLANE),
+        case(x**n, lambda k, v: v ** int(k), grid([0, 1, 2, 3], [0j, -2 + 0j, 1j]), [n]),
     ],
     "of reals": [
         *(
-            probe(function(x + I * y), lambda u, v, exact=exact: exact(u + 1j * v), [*PAIRS, (0, -2)])
+            case(function(x + I * y), lambda u, v, exact=exact: exact(u + 1j * v), [*PAIRS, (0, -2)])
             for function, exact in [
                 (sp.Abs, abs),
                 (sp.sign, mp.sign),
@@ -307,8 +305,8 @@ COMPLEX = {
             ]
         ),
         *named("sqrt cbrt log asin acosh atanh asech", ON_LINE),
-        probe(sp.exp(x * (1 + I)), lambda v: mp.exp(v * (1 + 1j)), ANYWHERE),
-        probe(x**y, mp.power, [(-2, 1), (-2, 0.5), (-2, 0), (2, 3), (-1, 2)]),
+        case(sp.exp(x * (1 + I)), lambda v: mp.exp(v * (1 + 1j)), ANYWHERE),
+        case(x**y, mp.power, [(-2, 1), (-2, 0.5), (-2, 0), (2, 3), (-1, 2)]),
         *(
             of_order(function, exact, [0.5, -2.5], ON_LINE)
             for function, exact in [
@@ -318,23 +316,23 @@ COMPLEX = {
                 (sp.hankel2, mp.hankel2),
             ]
         ),
-        probe(sp.besselj(n, x), mp.besselj, grid([0, 1, 2], [0, -0.7]) + grid([0.5], ON_LINE), [n]),
-        probe(sp.besseli(n, x), mp.besseli, grid([0, 1, 2], [0, -0.7]) + grid([0.5], ON_LINE), [n]),
+        case(sp.besselj(n, x), mp.besselj, grid([0, 1, 2], [0, -0.7]) + grid([0.5], ON_LINE), [n]),
+        case(sp.besseli(n, x), mp.besseli, grid([0, 1, 2], [0, -0.7]) + grid([0.5], ON_LINE), [n]),
         of_order(sp.hn1, spherical(mp.hankel1, 1), [0, 2], [0.3, 2]),
         of_order(sp.hn2, spherical(mp.hankel2, 1), [0, 2], [0.3, 2]),
-        probe(
+        case(
             sp.Ynm(n, m, x, y),
             mp.spherharm,
             [(2, 0, 0, 1), (2, 2, 0, 1), (3, -1, 2, 0), (3, 3, 1, 2)],
             [n, m],
         ),
-        probe(sp.loggamma(x), mp.loggamma, ON_LINE),
-        probe(sp.polylog(2, x), lambda v: mp.polylog(2, v), [0, 0.3, 3]),
-        probe(sp.lowergamma(a, x), lower_gamma, grid([0.5, 2], ON_LINE), [a]),
-        probe(sp.E1(x), mp.e1, ON_LINE),
-        probe(sp.Ci(x), mp.ci, ON_LINE),
-        probe(sp.Chi(x), mp.chi, ON_LINE),
-        probe(sp.elliptic_k(m), mp.ellipk, [0, *ON_LINE]),
+        case(sp.loggamma(x), mp.loggamma, ON_LINE),
+        case(sp.polylog(2, x), lambda v: mp.polylog(2, v), [0, 0.3, 3]),
+        case(sp.lowergamma(a, x), lower_gamma, grid([0.5, 2], ON_LINE), [a]),
+        case(sp.E1(x), mp.e1, ON_LINE),
+        case(sp.Ci(x), mp.ci, ON_LINE),
+        case(sp.Chi(x), mp.chi, ON_LINE),
+        case(sp.elliptic_k(m), mp.ellipk, [0, *ON_LINE]),
     ],
 }
 GROUPS = REAL | COMPLEX
@@ -352,8 +350,8 @@ def test_first_and_second_derivatives(device, group):
 
 
 def test_float32_has_series_and_steps_of_its_own(device):
-    probes = [one for group in REAL.values() for one in group if one.expr.has(sp.uppergamma, sp.elliptic_pi)]
-    for _, got, expected in compared(probes, device=device, dtype="float32"):
+    cases = [one for group in REAL.values() for one in group if one.expr.has(sp.uppergamma, sp.elliptic_pi)]
+    for _, got, expected in compared(cases, device=device, dtype="float32"):
         assert (abs(got - expected) <= 2e-5 * abs(expected).max(1, keepdims=True)).all()
 
 

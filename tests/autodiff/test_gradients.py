@@ -78,7 +78,7 @@ def test_a_summed_gradient_stores_nothing_for_each_point(device, monkeypatch):
     assert by_weights @ parameters[::3] == pytest.approx(points, rel=1e-13)
 
 
-def test_on_a_grid_with_stages(device):
+def test_on_a_grid_with_hoisting(device):
     expr = sp.Piecewise(
         (sp.sqrt(sp.sin(3 * x)) * sp.exp(y * a), sp.sin(3 * x) > 0), (sp.erf(y) * x / a, True)
     )

@@ -17,7 +17,7 @@ _STEP = 2.0**-50
 
 
 @dataclass(frozen=True, eq=False)
-class Probe:
+class Case:
     expr: sp.Expr
     args: Sequence[sp.Symbol]
     variables: Sequence[int]  # which of the arguments
@@ -54,34 +54,34 @@ class Probe:
         return [complex(one) for one in (at(), *firsts, *seconds)]
 
 
-def compared(probes, *, dtype="float64", **options):
-    """For each probe, by point: the first and second derivatives that we give, and the expected ones."""
-    groups = [[sp.Dummy(**one.assumptions0) for one in probe.args] for probe in probes]
-    exprs = [sp.Subs(one.expr, one.args, own) for one, own in zip(probes, groups, strict=True)]
-    task = alkajit.lambdify(sp.flatten(groups), exprs, **options)._task
-    length = max(len(probe.points) for probe in probes)
-    columns = [np.resize(one, length) for probe in probes for one in zip(*probe.points, strict=True)]
+def compared(cases, *, dtype="float64", **options):
+    """For each case, by point: the first and second derivatives that we give, and the expected ones."""
+    groups = [[sp.Dummy(**one.assumptions0) for one in case.args] for case in cases]
+    exprs = [sp.Subs(one.expr, one.args, own) for one, own in zip(cases, groups, strict=True)]
+    function = alkajit.lambdify(sp.flatten(groups), exprs, **options)._task
+    length = max(len(case.points) for case in cases)
+    columns = [np.resize(one, length) for case in cases for one in zip(*case.points, strict=True)]
     columns = [
         one.astype(np.result_type(dtype, np.complex64) if one.dtype == complex else dtype) for one in columns
     ]
     starts = itertools.accumulate(map(len, groups), initial=0)
     wanted = tuple(
-        WrtArg(start + at) for probe, start in zip(probes, starts, strict=False) for at in probe.variables
+        WrtArg(start + at) for case, start in zip(cases, starts, strict=False) for at in case.variables
     )
-    turn = _TURN if task.abstract_eval(columns).results[0].dtype.kind == "c" else 1.0
-    picks = np.eye(max(len(probe.variables) for probe in probes), dtype=dtype)[..., None]
-    picks = [picks[number] for probe in probes for number in range(len(probe.variables))]
+    turn = _TURN if function.abstract_eval(columns).results[0].dtype.kind == "c" else 1.0
+    picks = np.eye(max(len(case.variables) for case in cases), dtype=dtype)[..., None]
+    picks = [picks[number] for case in cases for number in range(len(case.variables))]
     # A pullback's derivative by its cotangent is the function's own, so one kernel gives both orders.
-    by_cotangents = tuple(WrtArg(len(columns) + number) for number in range(len(probes)))
-    twice = task.pullback(wanted, tuple(range(len(probes)))).pullback(
+    by_cotangents = tuple(WrtArg(len(columns) + number) for number in range(len(cases)))
+    twice = function.pullback(wanted, tuple(range(len(cases)))).pullback(
         by_cotangents + wanted, tuple(range(len(wanted)))
     )
-    results = twice([*columns, *[turn] * len(probes), *picks])
-    later = iter(results[len(probes) :])
-    for probe, firsts in zip(probes, results, strict=False):
-        count = len(probe.variables)
+    results = twice([*columns, *[turn] * len(cases), *picks])
+    later = iter(results[len(cases) :])
+    for case, firsts in zip(cases, results, strict=False):
+        count = len(case.variables)
         seconds = np.vstack([next(later)[:count] for _ in range(count)]).conj()
-        expected = probe.expected[:, 1 + count :] * np.conj(turn)
+        expected = case.expected[:, 1 + count :] * np.conj(turn)
         expected = expected if seconds.dtype.kind == "c" else expected.real
-        got = np.vstack([firsts[:count], seconds]).T[: len(probe.points)]
-        yield probe, got, np.hstack([probe.expected[:, 1 : 1 + count], expected])
+        got = np.vstack([firsts[:count], seconds]).T[: len(case.points)]
+        yield case, got, np.hstack([case.expected[:, 1 : 1 + count], expected])

@@ -1,5 +1,5 @@
-"""The special functions' derivatives. Each is made of operations with rows, so that it has its own."""
+"""Derivative rules of the special functions. Each uses only operations with rules, so any order works."""
 
 from . import bessel, elliptic, gamma, integrals, polynomials
 
-ROWS = bessel.ROWS | gamma.ROWS | integrals.ROWS | polynomials.ROWS | elliptic.ROWS
+RULES = bessel.RULES | gamma.RULES | integrals.RULES | polynomials.RULES | elliptic.RULES

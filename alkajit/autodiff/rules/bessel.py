@@ -1,40 +1,40 @@
-"""Bessel and Airy functions (DLMF 10.6, 10.29, 10.51)."""
+"""Derivatives of Bessel and Airy functions (DLMF 10.6, 10.29, 10.51)."""
 
 from alkajit.ir import Op, Term
-from .toolkit import Row, Slope, refused, weighted
+from .toolkit import Partial, Rule, refused, weighted
 
 
 def _is_direct(order: Term, x: Term) -> Term:
-    """Whether to divide by x. That saves a call, and the rounding of a small order less 1."""
+    """Whether to use the recurrence that divides by x, which saves a call and the rounding of order - 1."""
     return x.lift(1).below(abs(x)) | ((abs(order) < 1) & ~order.equals(0))
 
 
-def _cylinder(op: Op, of_lower: int, of_higher: int) -> Slope:
-    def slope(value: Term, order: Term, x: Term) -> Term:
+def _cylinder(op: Op, of_lower: int, of_higher: int) -> Partial:
+    def partial(value: Term, order: Term, x: Term) -> Term:
         lower, higher = (order - 1).apply(op, x) * of_lower, (order + 1).apply(op, x) * of_higher
         return _is_direct(order, x).choose(order / x * value + higher, (lower + higher) * 0.5)
 
-    return slope
+    return partial
 
 
-def _spherical(op: Op) -> Slope:
-    def slope(value: Term, n: Term, x: Term) -> Term:
+def _spherical(op: Op) -> Partial:
+    def partial(value: Term, n: Term, x: Term) -> Term:
         lower, higher = (n - 1).apply(op, x), (n + 1).apply(op, x)
         mean = (weighted(n, lower) - weighted(n + 1, higher)) / (2 * n + 1)
         return _is_direct(n, x).choose(n / x * value - higher, mean)
 
-    return slope
+    return partial
 
 
-def _of_first_order(zeroth: Op, general: Op, sign: int) -> Row:
-    def slope(value: Term, x: Term) -> Term:
+def _of_first_order(zeroth: Op, general: Op, sign: int) -> Rule:
+    def partial(value: Term, x: Term) -> Term:
         below = x.apply(zeroth)
         return abs(x).below(1).choose((below + x.lift(2).apply(general, x) * sign) * 0.5, below - value / x)
 
-    return (slope,)
+    return (partial,)
 
 
-ROWS: dict[Op, Row] = {
+RULES: dict[Op, Rule] = {
     Op.BESSEL_J0: (lambda r, x: -x.apply(Op.BESSEL_J1),),
     Op.BESSEL_Y0: (lambda r, x: -x.apply(Op.BESSEL_Y1),),
     Op.BESSEL_I0: (lambda r, x: x.apply(Op.BESSEL_I1),),

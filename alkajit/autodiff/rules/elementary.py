@@ -1,10 +1,10 @@
-"""The derivatives of each operation, in one row."""
+"""The table of derivative rules, with those of the elementary operations."""
 
 from alkajit.autodiff import rules
 from alkajit.ir import Op, Term
-from .toolkit import Row, gaussian, is_zero
+from .toolkit import Rule, gaussian, is_zero
 
-PIECEWISE_CONSTANT = frozenset({Op.FLOOR, Op.CEIL})  # flat between their steps
+PIECEWISE_CONSTANT = frozenset({Op.FLOOR, Op.CEIL})
 
 
 def _sign(x: Term) -> Term:
@@ -15,7 +15,7 @@ def _tie(x: Term, y: Term) -> Term:
     return (x.below(y) | y.below(x)).choose(1, 0.5)
 
 
-def _of_base(_: Term, x: Term, y: Term) -> Term:
+def _by_base(_: Term, x: Term, y: Term) -> Term:
     if y.is_constant(0) or y.is_constant(1):
         return y
     if y.constant is not None:
@@ -23,27 +23,27 @@ def _of_base(_: Term, x: Term, y: Term) -> Term:
     return is_zero(abs(x) + abs(y)).choose(0, y * x.apply(Op.POW, y - 1))
 
 
-def _of_exponent(power: Term, x: Term, y: Term) -> Term:
+def _by_exponent(power: Term, x: Term, y: Term) -> Term:
     return (power * x.apply(Op.LOG)).patched(is_zero(x) & y.lift(0).below(y), 0)
 
 
-def _over_squares(top: Term, x: Term, y: Term) -> Term:
+def _over_squares(numerator: Term, x: Term, y: Term) -> Term:
     size = x.apply(Op.HYPOT, y)
-    return top / size / size
+    return numerator / size / size
 
 
 def _squared(x: Term) -> Term:
     return x * x
 
 
-_PRODUCT_AND_SUM: Row = (lambda r, a, b, c: b, lambda r, a, b, c: a, lambda *_: 1)
-_REMAINDER: Row = (lambda *_: 1, lambda r, a, b: -((a - r) / b + 0.5).apply(Op.FLOOR))
+_PRODUCT_AND_SUM: Rule = (lambda r, a, b, c: b, lambda r, a, b, c: a, lambda *_: 1)
+_REMAINDER: Rule = (lambda *_: 1, lambda r, a, b: -((a - r) / b + 0.5).apply(Op.FLOOR))
 
-ROWS: dict[Op, Row] = {
+RULES: dict[Op, Rule] = {
     Op.NEG: (lambda *_: -1,),
     Op.ADD: (lambda *_: 1,) * 2,
     Op.MUL: (lambda r, a, b: b, lambda r, a, b: a),
-    Op.DIV: (lambda r, a, b: 1 / b,),  # `quotients` has that by the divisor
+    Op.DIV: (lambda r, a, b: 1 / b,),  # `quotients` has the partial by the divisor
     Op.FMA: _PRODUCT_AND_SUM,
     Op.MULADD: _PRODUCT_AND_SUM,
     Op.ABS: (lambda r, x: _sign(x),),
@@ -54,7 +54,7 @@ ROWS: dict[Op, Row] = {
     Op.MOD: _REMAINDER,
     Op.FMOD: _REMAINDER,
     Op.SELECT: (lambda *_: 1,) * 3,
-    Op.POW: (_of_base, _of_exponent),
+    Op.POW: (_by_base, _by_exponent),
     Op.EXP: (lambda r, x: r,),
     Op.EXP2: (lambda r, x: r * x.lift(2).apply(Op.LOG),),
     Op.EXPM1: (lambda r, x: x.apply(Op.EXP),),
@@ -82,18 +82,19 @@ ROWS: dict[Op, Row] = {
     Op.ERF: (lambda r, x: gaussian(x),),
     Op.ERFC: (lambda r, x: -gaussian(x),),
     Op.GAMMA: (lambda r, x: r * x.apply(Op.DIGAMMA),),
-    **rules.ROWS,
+    **rules.RULES,
 }
 
 
 def partial_derivative(term: Term, operand: int) -> Term:
-    slope = ROWS[term.node.op][operand]
-    assert slope
-    return term.lift(slope(term, *term.operands))
+    """The derivative of a term by its operand of this index."""
+    partial = RULES[term.node.op][operand]
+    assert partial
+    return term.lift(partial(term, *term.operands))
 
 
 def activity_mask(term: Term, operand: int) -> Term | None:
-    """The points at which an operand has any effect. None for all."""
+    """The condition under which an operand affects the result, or None if it always does."""
     op, operands = term.node.op, term.operands
     if op is Op.SELECT:
         return operands[0] if operand == 1 else ~operands[0]

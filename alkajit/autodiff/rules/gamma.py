@@ -1,4 +1,4 @@
-"""The gamma function's kin, and zeta functions.
+"""Derivatives of the functions related to gamma, and of zeta functions.
 
 A ratio of gamma functions is 0 at a pole of its denominator, where the digamma function is infinite. So
 to the left, the denominator is reflected (DLMF 5.5.3): 1/gamma(x) is gamma(1 - x) sin(pi x)/pi.
@@ -7,37 +7,37 @@ to the left, the denominator is reflected (DLMF 5.5.3): 1/gamma(x) is gamma(1 - 
 import math
 
 from alkajit.ir import Op, Term
-from .toolkit import Row, is_zero, pi, refused, series, weighted
+from .toolkit import Rule, is_zero, pi, refused, series, weighted
 
 _REFLECTED_BELOW = 0.25
 _POLYLOG_TERMS = 10
 
 
-def _digamma_rise(x: Term, gap: Term, end: Term) -> Term:
+def _digamma_diff(x: Term, gap: Term, end: Term) -> Term:
     """digamma(end) - digamma(x), where end is x + gap. A short gap does not cancel, if both are positive."""
     is_back = gap.below(0)
     first, length = is_back.choose(end, x), is_back.choose(-gap, gap)
-    rise = x.lift(1).apply(Op.ZETA_DIFFERENCE, first, length, 1)
+    change = x.lift(1).apply(Op.ZETA_DIFFERENCE, first, length, 1)
     is_short = (4 * length).below(first)
-    return is_short.choose(is_back.choose(-rise, rise), end.apply(Op.DIGAMMA) - x.apply(Op.DIGAMMA))
+    return is_short.choose(is_back.choose(-change, change), end.apply(Op.DIGAMMA) - x.apply(Op.DIGAMMA))
 
 
-def _by_bottom(ratio: Term, x: Term, reflected: Term) -> Term:
-    """By the x of a ratio's 1/gamma(x). `reflected` is the ratio with gamma(1 - x) in place of that."""
+def _by_denominator(ratio: Term, x: Term, reflected: Term) -> Term:
+    """A ratio's derivative by the x of its 1/gamma(x). `reflected` has gamma(1 - x) in place of that."""
     is_left = x.below(_REFLECTED_BELOW)
     digamma = is_left.choose(1 - x, x).apply(Op.DIGAMMA)
     return is_left.choose(reflected * x.apply(Op.COSPI), 0) - ratio * digamma
 
 
 def _by_shift(ratio: Term, x: Term, gap: Term, end: Term, reflected: Term, both_reflected: Term) -> Term:
-    """Of a multiple of gamma(end)/gamma(x), as both move."""
+    """The derivative of a multiple of gamma(end)/gamma(x), as x and end move together."""
     is_left = x.below(_REFLECTED_BELOW) & end.below(_REFLECTED_BELOW)
     is_across = x.below(_REFLECTED_BELOW) & x.lift(_REFLECTED_BELOW / 2).below(gap)
-    rise = _digamma_rise(is_left.choose(1 - x, x), is_left.choose(-gap, gap), is_left.choose(1 - end, end))
+    change = _digamma_diff(is_left.choose(1 - x, x), is_left.choose(-gap, gap), is_left.choose(1 - end, end))
     above, below = gap.apply(Op.SINPI), end.apply(Op.SINPI)
     of_sines = is_zero(abs(above) + abs(below)).choose(0, both_reflected * pi(x) * above / below / below)
-    across = ratio * end.apply(Op.DIGAMMA) + _by_bottom(ratio, x, reflected)
-    return (is_across & ~is_left).choose(across, ratio * rise + is_left.choose(of_sines, 0))
+    across = ratio * end.apply(Op.DIGAMMA) + _by_denominator(ratio, x, reflected)
+    return (is_across & ~is_left).choose(across, ratio * change + is_left.choose(of_sines, 0))
 
 
 def _rising_by_start(value: Term, x: Term, k: Term, end: Term) -> Term:
@@ -48,7 +48,7 @@ def _rising_by_start(value: Term, x: Term, k: Term, end: Term) -> Term:
 def _falling_by_count(value: Term, x: Term, k: Term) -> Term:
     right = (x + 1).apply(Op.GAMMA) * (k - x).apply(Op.GAMMA)
     left = -(-x).apply(Op.RISING, k) * pi(x) / x.apply(Op.SINPI)
-    return -_by_bottom(value, x - k + 1, x.below(-1).choose(left, right))
+    return -_by_denominator(value, x - k + 1, x.below(-1).choose(left, right))
 
 
 def _binomial_by_top(value: Term, n: Term, k: Term) -> Term:
@@ -57,7 +57,7 @@ def _binomial_by_top(value: Term, n: Term, k: Term) -> Term:
 
 
 def _binomial_by_count(value: Term, n: Term, k: Term) -> Term:
-    own, other = (_by_bottom(value, j + 1, (n + 1).apply(Op.BETA, -j)) for j in (k, n - k))
+    own, other = (_by_denominator(value, j + 1, (n + 1).apply(Op.BETA, -j)) for j in (k, n - k))
     return own - other
 
 
@@ -70,22 +70,22 @@ def _beta_by_first(value: Term, x: Term, y: Term) -> Term:
 def _catalan(value: Term, n: Term) -> Term:
     reflected = (2 * n).apply(Op.EXP2) * math.sqrt(math.pi) / (-1 - n).apply(Op.RISING, 1.5)
     rest = value * ((n + 0.5).apply(Op.DIGAMMA) + math.log(4))
-    return rest + _by_bottom(value, n + 2, reflected / n.apply(Op.COSPI))
+    return rest + _by_denominator(value, n + 2, reflected / n.apply(Op.COSPI))
 
 
 def _multigamma(value: Term, x: Term, p: Term) -> Term:
-    """The factors form two runs in steps of 1, and a run's sum of digammas has a closed form."""
+    """The derivative by x. The factors form two runs in steps of 1, whose digammas sum in closed form."""
 
     def run(end: Term, count: Term) -> Term:
         first = end - count
-        total = count * (end.apply(Op.DIGAMMA) - 1) + (first - 1) * _digamma_rise(first, count, end)
+        total = count * (end.apply(Op.DIGAMMA) - 1) + (first - 1) * _digamma_diff(first, count, end)
         return count.equals(0).choose(0, total)
 
     half = (p * 0.5).apply(Op.FLOOR)
     return value * (run(x + 1, p - half) + run(x + 0.5, half))
 
 
-def _zeta_fall(s: Term, a: Term) -> Term:
+def _minus_zeta_by_shift(s: Term, a: Term) -> Term:
     """s zeta(s + 1, a). The factor cancels a pole, and so is rounded as the order is."""
     order = s + 1
     return order.equals(1).choose(1, (order - 1) * order.apply(Op.HURWITZ, a))
@@ -97,7 +97,7 @@ def _polylog(_: Term, s: Term, z: Term) -> Term:
     return is_near.choose(near_zero, (s - 1).apply(Op.POLYLOG, z) / z)
 
 
-ROWS: dict[Op, Row] = {
+RULES: dict[Op, Rule] = {
     Op.SINPI: (lambda r, x: x.apply(Op.COSPI) * pi(x),),
     Op.COSPI: (lambda r, x: -x.apply(Op.SINPI) * pi(x),),
     Op.LOG_ABS_GAMMA: (lambda r, x: x.apply(Op.DIGAMMA),),
@@ -112,21 +112,21 @@ ROWS: dict[Op, Row] = {
     ),
     Op.FALLING: (lambda r, x, k: _rising_by_start(r, x - k + 1, k, x + 1), _falling_by_count),
     Op.CATALAN: (_catalan,),
-    Op.DOUBLE_FACTORIAL: (refused("factorial2", "whole argument"),),
+    Op.DOUBLE_FACTORIAL: (refused("factorial2", "integer argument"),),
     Op.HARMONIC: (lambda r, x: x.lift(1).apply(Op.POLYGAMMA, x + 1),),
-    Op.HARMONIC_OF_ORDER: (lambda r, x, s: _zeta_fall(s, x + 1), refused("harmonic", "order")),
+    Op.HARMONIC_OF_ORDER: (lambda r, x, s: _minus_zeta_by_shift(s, x + 1), refused("harmonic", "order")),
     Op.ZETA: (refused("zeta", "exponent s"),),
-    Op.HURWITZ: (refused("zeta", "exponent s"), lambda r, s, a: -_zeta_fall(s, a)),
+    Op.HURWITZ: (refused("zeta", "exponent s"), lambda r, s, a: -_minus_zeta_by_shift(s, a)),
     Op.ETA: (refused("dirichlet_eta", "exponent s"),),
     Op.HURWITZ_ETA: (
         refused("dirichlet_eta", "exponent s"),
         lambda r, s, a: weighted(-s, (s + 1).apply(Op.HURWITZ_ETA, a)),
     ),
-    # As `_digamma_rise` applies it: its order is constant, and its stride is 1.
+    # As `_digamma_diff` applies it: its order is constant, and its stride is 1.
     Op.ZETA_DIFFERENCE: (
         None,
         lambda r, s, a, gap, stride: -s * (s + 1).apply(Op.ZETA_DIFFERENCE, a, gap, stride),
-        lambda r, s, a, gap, _: _zeta_fall(s, a + gap),
+        lambda r, s, a, gap, _: _minus_zeta_by_shift(s, a + gap),
     ),
     Op.POLYLOG: (refused("polylog", "order"), _polylog),
 }

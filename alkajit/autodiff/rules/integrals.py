@@ -1,20 +1,20 @@
-"""Incomplete functions, and integrals."""
+"""Derivatives of the incomplete functions, and of the exponential, trigonometric and error integrals."""
 
 import math
 
 from alkajit.ir import Op, Term
-from .toolkit import Row, Slope, gaussian, is_zero, refused, series
+from .toolkit import Partial, Rule, gaussian, is_zero, refused, series
 
 _QUOTIENT_TERMS = 10
 _LARGEST_LOGGED = 2**127  # so that an infinity's exponential wins against its power
 
 
 def _exponential_over(exponent: Term, x: Term) -> Term:
-    root = (exponent * 0.5).apply(Op.EXP)  # the whole overflows before the quotient does
+    root = (exponent * 0.5).apply(Op.EXP)  # exp(exponent) overflows before the quotient does
     return root / x * root
 
 
-def _over_x(odd: Op, sign: int) -> Row:
+def _over_x(odd: Op, sign: int) -> Rule:
     coefficients = [sign**k / math.factorial(2 * k + 1) for k in range(_QUOTIENT_TERMS)]
     return (lambda r, x: abs(x).below(1).choose(series(x * x, coefficients), x.apply(odd) / x),)
 
@@ -25,16 +25,16 @@ def _gamma_density(a: Term, x: Term, exponent: Term) -> Term:
     return x.lift(1).below(x).choose(far, x.apply(Op.POW, a - 1) * exponent.apply(Op.EXP))
 
 
-def _by_shape(*, is_upper: bool) -> Slope:
-    """From the tail that leads away from the integrand's peak. With a small shape, the other would cancel."""
+def _by_shape(*, is_upper: bool) -> Partial:
+    """An incomplete gamma's partial by its shape, from the tail away from the peak: the other cancels."""
 
-    def slope(_: Term, a: Term, x: Term) -> Term:
+    def partial(_: Term, a: Term, x: Term) -> Term:
         is_below = (a.lift(int(is_upper)).below(a) & x.below(a.apply(Op.MAX, 1))) | is_zero(x)
         tail = a.lift(1).apply(Op.GAMMA_TAIL, is_below.choose(-1, 1), a, x)
         rest = a.apply(Op.GAMMA) * a.apply(Op.DIGAMMA) - tail
         return is_below.choose(rest, tail) if is_upper else is_below.choose(tail, rest)
 
-    return slope
+    return partial
 
 
 def _tail_by_limit(_: Term, power: Term, side: Term, a: Term, x: Term) -> Term:
@@ -47,14 +47,14 @@ def _beta_density(a: Term, b: Term, x: Term) -> Term:
 
 
 def _regularized_density(a: Term, b: Term, x: Term) -> Term:
-    """With two large parameters, the powers and the beta function would all underflow."""
+    """The beta density. With two large parameters, its powers and beta function would all underflow."""
     plain, factor = _beta_density(a, b, x), (a + b - 1) / (a - 1) * ((a + b - 2) / (b - 1))
     are_large, is_inside = a.lift(2).below(a.apply(Op.MIN, b)), x.lift(0).below(x) & x.below(1)
     weight = (a - 1).apply(Op.BETA_WEIGHT, b - 1, x, 1 - x, 1, 1) * factor
     return (are_large & is_inside).choose(weight, (plain / a.apply(Op.BETA, b)).patched(is_zero(plain), 0))
 
 
-def _between_limits(name: str, density: Slope) -> Row:
+def _between_limits(name: str, density: Partial) -> Rule:
     return (
         refused(name, "parameter a"),
         refused(name, "parameter b"),
@@ -67,7 +67,7 @@ def _inverse_gaussian(x: Term) -> Term:
     return (x * x).apply(Op.EXP) * (math.sqrt(math.pi) / 2)
 
 
-ROWS: dict[Op, Row] = {
+RULES: dict[Op, Rule] = {
     Op.E1: (lambda r, x: -(-x).apply(Op.EXP) / x,),
     Op.EI: (lambda r, x: _exponential_over(x, x),),
     Op.LI: (lambda r, x: 1 / x.apply(Op.LOG),),

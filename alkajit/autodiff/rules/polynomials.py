@@ -1,11 +1,11 @@
-"""Polynomials (DLMF 18.9), and spherical harmonics. No form divides by 1 - x**2 where that would cancel."""
+"""Derivatives of polynomials (DLMF 18.9) and spherical harmonics, which avoid a cancelling 1 - x**2."""
 
 from alkajit.ir import Op, Term
-from .toolkit import Row, Slope, is_zero, refused, weighted
+from .toolkit import Partial, Rule, is_zero, refused, weighted
 
 
-def _unless_constant(n: Term, slope: Term) -> Term:
-    return (n > 0).choose(slope, 0)
+def _unless_constant(n: Term, partial: Term) -> Term:
+    return (n > 0).choose(partial, 0)
 
 
 def _reflected(n: Term) -> Term:
@@ -20,17 +20,17 @@ def _chebyshev_second(_: Term, n: Term, x: Term) -> Term:
     return (abs(n + 1) - 2).apply(Op.GEGENBAUER, 2, x) * (n < 0).choose(-2, 2)
 
 
-def _hermite(op: Op, factor: int) -> Slope:
-    def slope(value: Term, n: Term, x: Term) -> Term:
+def _hermite(op: Op, factor: int) -> Partial:
+    def partial(value: Term, n: Term, x: Term) -> Term:
         is_lowest = n.equals(-2)
         beside = (n + is_lowest.choose(1, -1)).apply(op, x)
         return is_lowest.choose(factor * x * value - beside, weighted(factor * n, beside))
 
-    return slope
+    return partial
 
 
 def _laguerre(value: Term, n: Term, a: Term, x: Term) -> Term:
-    """With a negative degree it is exp(x) times the polynomial at -x."""
+    """The derivative by x. With a negative degree, the function is exp(x) times the polynomial at -x."""
     is_reflected = (n < 0) & a.equals(0)
     degree = is_reflected.choose(-1 - n, n)
     lower = _unless_constant(degree, (degree - 1).apply(Op.LAGUERRE, a + 1, is_reflected.choose(-x, x)))
@@ -42,7 +42,7 @@ def _jacobi(_: Term, n: Term, a: Term, b: Term, x: Term) -> Term:
 
 
 def _associated(value: Term, n: Term, m: Term, x: Term) -> Term:
-    """DLMF 14.10.4. Orders 0 and 2 are those whose derivative is neither 0 nor infinite at the ends."""
+    """The derivative by x (DLMF 14.10.4). At the ends, it is 0 or infinite but for orders 0 and 2."""
     n, square = _reflected(n), (1 - x) * (1 + x)
     general = ((n + 1) * x * value - (n - m + 1) * (n + 1).apply(Op.ASSOCIATED_LEGENDRE, m, x)) / square
     general = general.patched(is_zero(square) & ((abs(m) > 2) | (m > n)), 0)
@@ -52,7 +52,7 @@ def _associated(value: Term, n: Term, m: Term, x: Term) -> Term:
 
 
 def _harmonic_amplitude(_: Term, n: Term, m: Term, angle: Term) -> Term:
-    """By the ladder operators. The amplitude has the sine's size, and at 0 the positive side counts."""
+    """The derivative by the angle, from the ladder operators. It has the sine's sign, positive at 0."""
     higher, lower = (
         ((n - m * step) * (n + m * step + 1)).apply(Op.MAX, 0).apply(Op.SQRT)
         * n.apply(Op.HARMONIC_AMPLITUDE, m + step, angle)
@@ -61,7 +61,7 @@ def _harmonic_amplitude(_: Term, n: Term, m: Term, angle: Term) -> Term:
     return (higher - lower) * angle.apply(Op.SIN).below(0).choose(-0.5, 0.5)
 
 
-ROWS: dict[Op, Row] = {
+RULES: dict[Op, Rule] = {
     Op.LEGENDRE: (refused("legendre", "degree"), _legendre),
     Op.ASSOCIATED_LEGENDRE: (
         refused("assoc_legendre", "degree"),

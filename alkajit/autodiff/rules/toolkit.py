@@ -1,4 +1,4 @@
-"""What derivatives are written with, in the tables here and in the frontend."""
+"""Helpers for writing derivative rules, here and in the frontend."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -7,12 +7,14 @@ from typing import Any, NoReturn, TypeVar
 from alkajit.errors import UnsupportedError
 from alkajit.ir import Op, Term
 
-Slope = Callable[..., Any]  # from the result and all the operands, to a term or a number
-Row = tuple[Slope | None, ...]  # by operand. None, or nothing at the end, for one that is always constant.
+Partial = Callable[..., Any]  # from the result and all the operands, to a term or a number
+Rule = tuple[Partial | None, ...]  # by operand: None, or nothing at the end, for one that is always constant
 _Number = TypeVar("_Number", bound=Any)
 
 
-def refused(name: str, operand: str) -> Slope:
+def refused(name: str, operand: str) -> Partial:
+    """A partial derivative that raises `UnsupportedError` when it is needed."""
+
     def refuse(*_: object) -> NoReturn:
         raise UnsupportedError(
             f"the derivative of {name} by its {operand} is not available",
@@ -27,23 +29,24 @@ def pi(beside: Term) -> Term:
 
 
 def series(x: _Number, coefficients: Sequence[Term | float]) -> _Number:
-    """Of a real or complex x. The constant term comes first."""
+    """Evaluate a polynomial at a real or complex x. The constant term comes first."""
     inner: _Number = functools.reduce(
-        lambda total, one: (total + one) * x, coefficients[-2:0:-1], x * coefficients[-1]
+        lambda total, term: (total + term) * x, coefficients[-2:0:-1], x * coefficients[-1]
     )
     inner += coefficients[0]
     return inner
 
 
 def weighted(weight: Term, value: Term) -> Term:
-    """0 with the weight, though the value be infinite. The weight must not depend on a variable."""
+    """weight * value, but 0 for a weight of 0 and an infinite value. The weight must not be active."""
     return weight.equals(0).choose(0, weight * value)
 
 
 def is_zero(x: Term) -> Term:
-    """A test by `equals` would keep the optimiser from all that leads to x."""
+    """Test for zero without EQ, which would forbid the optimiser to rewrite all that x depends on."""
     return ~x.lift(0).below(abs(x)) & x.apply(Op.IS_NUMBER)
 
 
 def gaussian(x: Term) -> Term:
+    """The derivative of erf."""
     return (-(x * x)).apply(Op.EXP) * (2 / pi(x).apply(Op.SQRT))

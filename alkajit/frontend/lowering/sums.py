@@ -1,4 +1,4 @@
-"""Sum and Product."""
+"""Lowers Sum and Product to loops, or unrolls them."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -17,13 +17,13 @@ from .context import Context, Loop, Place, Probed, Rule, Steps
 from .integers import is_countable, is_whole
 from .jumps import exactly
 
-# A short loop is written out, so that what depends on its index alone becomes constant.
+# A short loop is unrolled, so that what depends on its index alone becomes constant.
 _MOST_UNROLLED_COPIES = 32
 _MOST_LIMITS = 64  # each takes a frame of the stack
 
 
 def _nest(context: Context, expr: Any, place: Place, limits: Sequence[Any] | None = None) -> Steps[Value]:
-    """SymPy's rule for reversed bounds: from a to b is the inverse of from b + 1 to a - 1."""
+    """Lower the nest for `limits`. As in SymPy, reversed bounds a, b give the inverse of b + 1, a - 1."""
     limits = expr.args[1:] if limits is None else limits
     if len(limits) > _MOST_LIMITS:
         raise UnsupportedError(
@@ -36,11 +36,11 @@ def _nest(context: Context, expr: Any, place: Place, limits: Sequence[Any] | Non
     variable, *bounds = limits[-1]
     first, last = map(as_real, (yield from exactly(context, bounds, place)))
     length = _length(first, last, *bounds)
-    _check_constants(expr, variable, first, last, length, place)
+    _check_bounds(expr, variable, first, last, length, place)
 
-    fixed = float(length.constant) if length.constant is not None and length.constant.is_whole else 0
-    if 0 < fixed * place.scope.copies <= _MOST_UNROLLED_COPIES:
-        count, terms = int(fixed), []
+    known_length = float(length.constant) if length.constant is not None and length.constant.is_whole else 0
+    if 0 < known_length * place.scope.copies <= _MOST_UNROLLED_COPIES:
+        count, terms = int(known_length), []
         for step in range(count):
             inside = context.bind(place, {variable: first + step if step else first}, copies=count)
             terms.append((yield from _nest(context, expr, inside, limits[:-1])))
@@ -73,7 +73,7 @@ def _nest(context: Context, expr: Any, place: Place, limits: Sequence[Any] | Non
 
 
 def _length(first: Term, last: Term, lower: Any, upper: Any) -> Term:
-    """From x to x + 3 there are four terms, however x + 3 is rounded."""
+    """The signed number of terms. From x to x + 3 there are four, however x + 3 is rounded."""
     can_subtract = all(isinstance(bound, sp.Expr) and is_small(bound) for bound in (lower, upper))
     if can_subtract and isinstance(distance := upper - lower, sp.Integer):
         return first.lift(int(distance) + 1)
@@ -100,9 +100,7 @@ def _combine(expr: Any, so_far: Complex, term: Complex) -> Complex:
     return so_far * term if isinstance(expr, sp.Product) else so_far + term
 
 
-def _check_constants(
-    expr: Any, variable: sp.Basic, first: Term, last: Term, length: Term, place: Place
-) -> None:
+def _check_bounds(expr: Any, variable: sp.Basic, first: Term, last: Term, length: Term, place: Place) -> None:
     subject = f"the {type(expr).__name__} over {variable}"
     if any(bound.constant is not None and not bound.constant.is_finite for bound in (first, last)):
         raise UnsupportedError(

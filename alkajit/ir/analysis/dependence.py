@@ -1,4 +1,4 @@
-"""What each node's value depends on, as a set of bits."""
+"""Dependence analysis: the inputs and loops that each node depends on."""
 
 from collections.abc import Callable
 
@@ -8,7 +8,7 @@ from alkajit.ir.program import Program
 
 
 def dependences(program: Program, of_input: Callable[[int], int], input_bits: int) -> list[int]:
-    """By position. Above the inputs' bits, there is one for each loop that the node must stay inside."""
+    """A bit mask for each node: its inputs' bits by `of_input`, and above them one for each open loop."""
     masks: list[int] = []
     for node in program.nodes:
         bits = 0

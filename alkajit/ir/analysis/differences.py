@@ -1,6 +1,6 @@
 """Finds the differences f(a) - f(x) of two terms that differ only in their inputs.
 
-One is 0 where x equals a only if both terms are computed in the same steps.
+Such a difference is 0 where x equals a only if both terms are computed in the same steps.
 """
 
 from collections.abc import Container
@@ -9,18 +9,18 @@ from alkajit.ir import Op, Program
 from .dependence import dependences
 from .reach import reached
 
-LONGEST_SUM_WITH_PAIR = 3  # in which more products may follow it
+LONGEST_SUM_WITH_PAIR = 3  # terms of a sum in which more products may follow the pair
 _PRODUCTS = (Op.NEG, Op.MUL, Op.DIV, Op.CONVERT)
 
 
 def like_terms(program: Program) -> list[tuple[int, int]]:
-    """The positions of each such pair, unless it opens a long sum with more products."""
+    """The positions of the two terms of each such difference, unless it opens a long sum of products."""
     uses = program.use_counts()
     numbers: dict[object, int] = {}
     shapes: list[int] = []  # equal for nodes that differ only in their inputs and signs
     is_negated: list[bool] = []
     found: dict[int, tuple[int, int]] = {}  # by the position of their sum
-    chains: dict[int, tuple[int, int, bool]] = {}  # that they open: from where, how long, and with products?
+    chains: dict[int, tuple[int, int, bool]] = {}  # sums that a pair opens: start, length, has products
     for position, node in enumerate(program.nodes):
         op, args, constant = node.op, node.args, node.constant
         operands = [shapes[arg] for arg in args]
@@ -48,7 +48,7 @@ def like_terms(program: Program) -> list[tuple[int, int]]:
 
 
 def inside_factors(program: Program) -> set[int]:
-    """The factors that only one term of a pair has, and all that they are made from."""
+    """The factors that only one of two like terms has, and all that those depend on."""
     nodes, factors = program.nodes, set[int]()
     for pair in like_terms(program):
         left, right = (
@@ -59,7 +59,7 @@ def inside_factors(program: Program) -> set[int]:
 
 
 def beside_scalars(program: Program, scalars: Container[int]) -> list[tuple[int, int]]:
-    """The pairs of which the first depends on scalars alone, and the second does not."""
+    """The pairs of like terms whose first depends on scalars alone, and whose second does not."""
     varies = dependences(program, lambda number: number not in scalars, 1)
     pairs = (sorted(pair, key=varies.__getitem__) for pair in like_terms(program))
     return [(first, second) for first, second in pairs if varies[second] and not varies[first]]

@@ -16,7 +16,7 @@ Mask = NDArray[np.bool_]
 ROUNDING = 2.0**-53
 SMALLEST = math.ulp(0.0)
 _EXACT = (Op.NEG, Op.ABS, Op.MIN, Op.MAX, Op.FLOOR, Op.CEIL, Op.MOD, Op.FMOD)
-_LEAST_STEP = 16 * ROUNDING  # of a difference quotient that is more than noise
+_LEAST_STEP = 16 * ROUNDING  # a difference quotient with a shorter relative step is noise
 
 
 def _gamma(x: float) -> float:
@@ -60,7 +60,7 @@ def with_error(
     rounding: float = ROUNDING,
     smallest: float = SMALLEST,
 ) -> tuple[Floats, Floats]:
-    """The value, and its absolute error given those of the operands. That may be NaN for infinite."""
+    """Evaluate an operation, and propagate its operands' absolute errors. An infinite error may be NaN."""
     function = FUNCTIONS[op]
     value = np.asarray(function(*operands), float)
     if op.spec.result is Kind.BOOL:
@@ -69,23 +69,23 @@ def with_error(
         return value, np.where(operands[0], *errors[1:])
     size = abs(value)
     if op in (Op.ADD, Op.NEG, Op.ABS):
-        passed_on = sum(errors[1:], errors[0])
+        propagated = sum(errors[1:], errors[0])
     elif op is Op.MUL:
-        passed_on = (abs(operands[0]) + errors[0]) * errors[1] + abs(operands[1]) * errors[0]
+        propagated = (abs(operands[0]) + errors[0]) * errors[1] + abs(operands[1]) * errors[0]
     elif op is Op.DIV:
-        passed_on = (errors[0] + size * errors[1]) / np.maximum(abs(operands[1]) - errors[1], 0)
+        propagated = (errors[0] + size * errors[1]) / np.maximum(abs(operands[1]) - errors[1], 0)
     else:
-        passed_on = np.zeros_like(value)
+        propagated = np.zeros_like(value)
         for index, (operand, error) in enumerate(zip(operands, errors, strict=True)):
             step = np.maximum(error, _LEAST_STEP * abs(operand) + SMALLEST)
             up, down = (
                 abs(function(*operands[:index], moved, *operands[index + 1 :]) - value)
                 for moved in (operand + step, operand - step)
             )
-            passed_on += np.where(error == 0, 0, np.fmax(up, down) * (error / step))
+            propagated += np.where(error == 0, 0, np.fmax(up, down) * (error / step))
     if op is Op.MUL:
         size *= ~(_is_power_of_two(operands[0]) | _is_power_of_two(operands[1]))
-    return value, passed_on if op in _EXACT else passed_on + (size * rounding + smallest)
+    return value, propagated if op in _EXACT else propagated + (size * rounding + smallest)
 
 
 def _is_power_of_two(values: Floats) -> Mask:

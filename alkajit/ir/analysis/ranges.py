@@ -1,4 +1,4 @@
-"""Bounds on what each node can be, apart from NaN. They follow from the operations and from promises."""
+"""Range analysis: bounds on each node's value, apart from NaN, from the operations and the assumptions."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -9,6 +9,8 @@ from alkajit.ir.program import Node
 
 
 class Range(NamedTuple):
+    """A closed interval, and whether only its integers occur."""
+
     low: float = -math.inf
     high: float = math.inf
     is_integer: bool = False
@@ -22,11 +24,11 @@ EMPTY = Range(math.inf, -math.inf, is_integer=True)
 
 
 def _widened(a: Range) -> Range:
-    """To values of float32, past which neither precision's rounding can carry a result."""
-    return Range(_single_below(a.low), -_single_below(-a.high), a.is_integer)
+    """Round a range outwards to float32 values, which neither precision's rounding can pass."""
+    return Range(_float32_below(a.low), -_float32_below(-a.high), a.is_integer)
 
 
-def _single_below(bound: float) -> float:
+def _float32_below(bound: float) -> float:
     if abs(bound) >= 2**127:
         return 2**127 if bound > 0 else -math.inf
     if abs(bound) < 2**-126:
@@ -39,7 +41,7 @@ def _negated(a: Range) -> Range:
     return Range(-a.high, -a.low, a.is_integer)
 
 
-def _size(a: Range) -> Range:
+def _absolute(a: Range) -> Range:
     return Range(max(a.low, -a.high, 0), max(a.high, -a.low), a.is_integer)
 
 
@@ -62,7 +64,7 @@ def _root(a: Range) -> Range:
     return Range(math.sqrt(max(a.low, 0)), math.sqrt(max(a.high, 0)))
 
 
-def _either(a: Range, b: Range) -> Range:
+def _union(a: Range, b: Range) -> Range:
     return Range(min(a.low, b.low), max(a.high, b.high), a.is_integer and b.is_integer)
 
 
@@ -92,7 +94,7 @@ def _power(base: Range, exponent: Range) -> Range:
 
 _RULES: dict[Op, Callable[..., Range]] = {
     Op.NEG: _negated,
-    Op.ABS: _size,
+    Op.ABS: _absolute,
     Op.ADD: _sum,
     Op.MUL: _product,
     Op.DIV: _quotient,
@@ -101,8 +103,8 @@ _RULES: dict[Op, Callable[..., Range]] = {
     Op.RSQRT: lambda a: _quotient(Range(1, 1), _root(a)),
     Op.MIN: lambda a, b: Range(min(a.low, b.low), min(a.high, b.high), a.is_integer and b.is_integer),
     Op.MAX: lambda a, b: Range(max(a.low, b.low), max(a.high, b.high), a.is_integer and b.is_integer),
-    Op.MOD: lambda a, b: _either(Range(0, 0, a.is_integer), b),
-    Op.SELECT: lambda condition, a, b: _either(a, b),
+    Op.MOD: lambda a, b: _union(Range(0, 0, a.is_integer), b),
+    Op.SELECT: lambda condition, a, b: _union(a, b),
     Op.LOOKUP: lambda table, *indices: table,
     **dict.fromkeys([Op.TO_REAL, Op.FENCE, Op.CONVERT], lambda a: a),
     Op.COUNTER: lambda: Range(0, is_integer=True),
@@ -118,7 +120,7 @@ _RULES: dict[Op, Callable[..., Range]] = {
 
 
 class Ranges:
-    """By position, worked out on demand. `promises` are by the number of the input."""
+    """Each node's range by position, computed on demand. `promises` are the inputs' ranges, by number."""
 
     def __init__(self, node_at: Callable[[int], Node], promises: Mapping[int, Range]) -> None:
         self._node_at = node_at
@@ -138,6 +140,6 @@ class Ranges:
             return EMPTY if math.isnan(value) else _widened(Range(value, value, node.constant.is_whole))
         operands = [self._known[arg] for arg in node.args]
         if node.op is Op.MUL and node.args[0] == node.args[1]:
-            operands = [_size(operand) for operand in operands]
+            operands = [_absolute(operand) for operand in operands]
         found = _RULES[node.op](*operands) if node.op in _RULES else ANY
         return _widened(found) if found.low <= found.high else ANY  # a bound may be NaN

@@ -1,4 +1,4 @@
-"""Finds the arithmetic that must keep its rounding, because it can land exactly on an edge or a jump.
+"""Finds the arithmetic that must keep its rounding, because it can land exactly on a singularity.
 
 sqrt(x*x - y*y) is 0 where x equals y. With a fused multiply-add it is NaN half of the time.
 """
@@ -15,7 +15,9 @@ _POSITIVE = (Op.EXP, Op.EXP2, Op.COSH)
 
 
 class Sensitivity(NamedTuple):
-    fixed: set[int]  # the positions that must keep their rounding
+    """The positions of the nodes that rewrites must treat with caution."""
+
+    no_reassociate: set[int]  # these must keep their rounding
     absorbed: set[int]  # an infinity here can still end in a finite output, as in exp(-1/0)
 
 
@@ -24,7 +26,7 @@ def ranges_of(program: Program) -> Ranges:
 
 
 def must_keep_rounding(program: Program) -> set[int]:
-    return sensitivity(program).fixed
+    return sensitivity(program).no_reassociate
 
 
 def sensitivity(program: Program) -> Sensitivity:
@@ -57,15 +59,17 @@ def _mark_operands(program: Program, ranges: Ranges, value_matters: set[int], ab
             absorbed.update(args)
         elif op is Op.DIV:
             absorbed.add(args[1])
-        if op is Op.POW and _is_positive_whole(program, args[1]):
+        if op is Op.POW and _is_positive_integer(program, args[1]):
             continue
-        for arg, edge in zip(args, op.spec.singularities, strict=False):
-            if edge is Singularity.OTHER:
+        for arg, singularity in zip(args, op.spec.singularities, strict=False):
+            if singularity is Singularity.OTHER:
                 value_matters.add(arg)
-            elif edge is Singularity.ZERO or (edge is Singularity.POLE and position in absorbed):
+            elif singularity is Singularity.ZERO or (
+                singularity is Singularity.POLE and position in absorbed
+            ):
                 sign_matters.add(arg)
 
 
-def _is_positive_whole(program: Program, position: int) -> bool:
+def _is_positive_integer(program: Program, position: int) -> bool:
     constant = program.nodes[position].constant
     return constant is not None and float(constant) > 0 and float(constant).is_integer()

@@ -1,4 +1,4 @@
-"""At which points a program's outputs are made from marked entries of its inputs."""
+"""Taint analysis, at run time: the points whose outputs depend on marked entries of the inputs."""
 
 import functools
 import operator
@@ -12,9 +12,10 @@ from .reach import reached
 
 
 def tainted(builder: Builder, outputs: Sequence[int], marks_of: Callable[[int], Term | None]) -> Term:
-    """A condition. `marks_of` gives an input's twin by number, if it has one, which is 1 where it is marked.
+    """Build the condition that an output depends on a marked value.
 
-    A branch that is not taken does not count. Every node is built again, since loops carry one more value.
+    `marks_of` maps an input's number to its shadow input, which is 1 where it is marked, or to None. A branch
+    that is not taken does not count. Every node is rebuilt, since each loop carries one more value.
     """
     clean = Term(builder, builder.constant(0, Kind.BOOL))
     zero = clean.lift(0)
@@ -24,7 +25,7 @@ def tainted(builder: Builder, outputs: Sequence[int], marks_of: Callable[[int], 
 
     moved: dict[int, int] = {}
     taints: dict[int, Term] = {}
-    twins: dict[int, Term] = {}  # by table
+    shadows: dict[int, Term] = {}  # by table
     for position in sorted(reached(outputs, lambda at: builder[at].args)):
         node = builder[position]
         args, own = [moved[arg] for arg in node.args], [taints[arg] for arg in node.args]
@@ -37,14 +38,15 @@ def tainted(builder: Builder, outputs: Sequence[int], marks_of: Callable[[int], 
             moved[position], taints[position] = results.loop.position, zero < results[slot]
             continue
         if node.op is Op.SELECT:
-            # A choice, so that a loop in a branch runs only where that is taken.
-            chosen = Term(builder, args[0]).choose(*(one.choose(1, 0) for one in own[1:]))
+            # A select, so that a loop in a branch runs only where that is taken.
+            chosen = Term(builder, args[0]).choose(*(side.choose(1, 0) for side in own[1:]))
             taint = own[0] | (zero < chosen)
-        elif node.op is Op.LOOKUP and (twin := twins.get(node.args[0])):
-            taint = either(own) | (zero < twin.structure(Op.LOOKUP, *(Term(builder, at) for at in args[1:])))
-        elif node.op is Op.INPUT and (twin := marks_of(node.number)):
-            twins[position] = twin
-            taint = clean if node.kind is Kind.TABLE else zero < twin
+        elif node.op is Op.LOOKUP and (shadow := shadows.get(node.args[0])):
+            indices = (Term(builder, at) for at in args[1:])
+            taint = either(own) | (zero < shadow.structure(Op.LOOKUP, *indices))
+        elif node.op is Op.INPUT and (shadow := marks_of(node.number)):
+            shadows[position] = shadow
+            taint = clean if node.kind is Kind.TABLE else zero < shadow
         else:
             taint = either(own)
         moved[position], taints[position] = builder.copy(node, args), taint

@@ -9,12 +9,12 @@ from alkajit.special.double_word import division_remainder, product_error
 
 
 def fenced(x: Term) -> Term:
-    """x as an operand that regrouping takes whole."""
+    """Put x behind a FENCE, so that reassociation does not look into it."""
     return x if x.node.op in (Op.FENCE, Op.INPUT) else x.apply(Op.FENCE)
 
 
 def finite_or_zero(error: Term) -> Term:
-    """An infinite value has no finite error, and is right without one."""
+    """An error term, or 0 if it is not finite: an infinite value is right without one."""
     return abs(error).below(math.inf).choose(error, 0)
 
 
@@ -44,7 +44,7 @@ class DoubleWord(NamedTuple):
 
     @property
     def normalized(self) -> "DoubleWord":
-        """With the nearest float64 as `high`."""
+        """The same value, with the nearest float64 as `high`."""
         if self.low.is_constant(0):
             return self
         return DoubleWord.of(self.high).plus(DoubleWord.of(finite_or_zero(self.low)))
@@ -56,8 +56,8 @@ class DoubleWord(NamedTuple):
 
     def times(self, other: "DoubleWord") -> "DoubleWord":
         high = DoubleWord.of(self.high * other.high).high
-        passed_on = _plus(_times(self.high, other.low), _times(other.high, self.low))
-        return DoubleWord(high, _plus(product_error(self.high, other.high, high), passed_on))
+        propagated = _plus(_times(self.high, other.low), _times(other.high, self.low))
+        return DoubleWord(high, _plus(product_error(self.high, other.high, high), propagated))
 
     def over(self, other: "DoubleWord") -> "DoubleWord":
         high = DoubleWord.of(self.high / other.high).high

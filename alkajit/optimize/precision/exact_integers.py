@@ -25,9 +25,9 @@ from .integers import (
     Integers,
     exact_input_bits,
     integer_operands,
+    is_integer_total,
     is_modular_power,
     is_parity,
-    is_whole_total,
     size_bounds,
 )
 from .modular import DOUBLE_WORD_BITS, Modulus, add, divide, multiply
@@ -37,7 +37,7 @@ _RING = (Op.FENCE, Op.NEG, Op.ADD, Op.MUL, Op.POW, *FUSED)  # a remainder follow
 
 
 def low_inputs(n_inputs: int, integers: Integers) -> dict[int, int]:
-    """By the number of an input, that of its low word."""
+    """The number of each large integer input's low word, by the number of that input."""
     large = [number for number, bits in integers if bits > FLOAT64_BITS]
     return {number: low for low, number in enumerate(large, n_inputs)}
 
@@ -47,7 +47,7 @@ def make_integers_exact(program: Program, integers: Integers) -> Program:
 
 
 class _Exact:
-    """Each old node has a `_plain` copy, and a `_final` one for its users that are no integers."""
+    """One run of the pass. Each old node has a `_plain` copy, and a `_final` one for non-integer users."""
 
     def __init__(self, program: Program, integers: Integers) -> None:
         self._program, self._nodes = program, program.nodes
@@ -59,7 +59,7 @@ class _Exact:
         self._plain: list[Term] = []
         self._final: list[Term] = []
         self._exact: dict[int, DoubleWord] = {}
-        self._small: dict[int, Term] = {}  # whether the inputs that it depends on are
+        self._small: dict[int, Term] = {}  # whether the inputs that a node depends on are small
 
         self._roots = self._find_roots()
         self._needed = reached(self._roots, self._operands)
@@ -71,13 +71,13 @@ class _Exact:
         for position, node in enumerate(self._nodes):
             is_inside = position in self._needed
             args = [
-                (self._plain if is_inside and arg in self._needed else self._final)[arg] for arg in node.args
+                self._plain[at] if is_inside and at in self._needed else self._final[at] for at in node.args
             ]
             if node.op in ROUNDINGS and is_inside and len(operands := self._operands(position)) == 2:
                 args = [self._plain[operands[0]] / self._plain[operands[1]]]
             plain = Term(self._builder, self._builder.copy(node, [arg.position for arg in args]))
             self._plain.append(plain)
-            self._final.append(self._made_exact(position, node, plain) if is_inside else plain)
+            self._final.append(self._make_exact(position, node, plain) if is_inside else plain)
             if node.kind is Kind.BOOL:
                 self._plain[-1] = self._final[-1]
         outputs = [self._final[output].position for output in self._program.outputs]
@@ -85,17 +85,15 @@ class _Exact:
 
     def _operands(self, position: int) -> Sequence[int]:
         node = self._nodes[position]
-        if position in self._bounds:
-            return integer_operands(self._program, node)
-        return node.args
+        return integer_operands(self._program, node) if position in self._bounds else node.args
 
     def _bound(self, position: int) -> Floats:
-        """A comparison is that of a difference."""
+        """The size bound of an integer, or for a comparison that of its operands' difference."""
         parts = [position] if position in self._bounds else self._operands(position)
         return functools.reduce(operator.add, map(self._bounds.__getitem__, parts))
 
     def _find_roots(self) -> list[int]:
-        """Where a rounding before it would show. In a product that meets a float, it would not."""
+        """The nodes where an earlier rounding would show. In a product with a float, it would not."""
         nodes, integers, ranges = self._nodes, self._bounds, ranges_of(self._program)
         roots = [output for output in self._program.outputs if output in integers]
         for position, node in enumerate(nodes):
@@ -108,14 +106,12 @@ class _Exact:
                 roots += [] if cannot_cancel else [position]
         return roots
 
-    def _made_exact(self, position: int, node: Node, plain: Term) -> Term:
+    def _make_exact(self, position: int, node: Node, plain: Term) -> Term:
         operands = self._operands(position)
         if not operands:
             self._read(position, node, plain)
             return plain
-        small = self._small[position] = functools.reduce(
-            operator.and_, map(self._small.__getitem__, operands)
-        )
+        small = self._small[position] = functools.reduce(operator.and_, (self._small[at] for at in operands))
         values = [self._exact[operand] for operand in operands]
         if position in self._bounds:
             self._exact[position] = self._computed(position, node, values)
@@ -128,11 +124,11 @@ class _Exact:
         return small.choose(difference, add(values[0], values[1].negated).high).apply(node.op, 0)
 
     def _read(self, position: int, node: Node, plain: Term) -> None:
-        """A constant, a counter, an input or an entry of a table."""
+        """Record the exact value of a leaf: a constant, a counter, an input or an entry of a table."""
         self._exact[position] = DoubleWord.of(plain)
         source = self._nodes[node.args[0]] if node.op is Op.LOOKUP else node
         bits = self._bits[source.number] if source.op is Op.INPUT else COUNTER_BITS
-        bits = _MOST_BITS if is_whole_total(self._program, node) else bits
+        bits = _MOST_BITS if is_integer_total(self._program, node) else bits
         if node.op is Op.CONST:
             self._small[position] = plain.lift(1, Kind.BOOL)
         elif bits <= self._safe_bits or self._safe_bits < 0:
@@ -154,7 +150,7 @@ class _Exact:
         if op is Op.SELECT:
             return a.where(self._final[node.args[0]], b)
         if op is Op.ABS:
-            return _size(a)
+            return _absolute(a)
         if op in (Op.MIN, Op.MAX):
             gap = add(a, b.negated).high
             is_first = gap.below(0) if op is Op.MIN else (-gap).below(0)
@@ -162,7 +158,7 @@ class _Exact:
         if op is Op.MOD:
             return self._remainder(position, node, values)
         if op is Op.FMOD:
-            rest = divide(_size(a), _size(b))[1]
+            rest = divide(_absolute(a), _absolute(b))[1]
             return rest.negated.where(a.high.below(0), rest)
         if len(values) == 1:
             return a
@@ -185,7 +181,7 @@ class _Exact:
         return times(a, b) if node.op is Op.MUL else a.negated if node.op is Op.NEG else a
 
     def _residue(self, dividend: int, modulus: Modulus) -> DoubleWord:
-        """A polynomial that may outgrow a double word is reduced after every step."""
+        """The dividend's residue. A polynomial that may outgrow a double word is reduced after every step."""
 
         def is_huge(position: int) -> bool:
             bound: float = self._bounds[position][self._most_bits]
@@ -210,5 +206,5 @@ class _Exact:
         return DoubleWord.of(self._plain[position]).where(exponent.below(0), power)
 
 
-def _size(a: DoubleWord) -> DoubleWord:
+def _absolute(a: DoubleWord) -> DoubleWord:
     return DoubleWord(abs(a.high), a.high.below(0).choose(-a.low, a.low))

@@ -17,24 +17,21 @@ Integers = tuple[tuple[int, int], ...]
 COMPARISONS = (Op.LT, Op.LE, Op.EQ)
 COUNTER_BITS = TERMS.most.bit_length()
 REMAINDERS, ROUNDINGS, FUSED = (Op.MOD, Op.FMOD), (Op.FLOOR, Op.CEIL), (Op.MULADD, Op.FMA)
-_CHOICES = (Op.NEG, Op.ABS, Op.FENCE, Op.MIN, Op.MAX, *ROUNDINGS)
+_SIZE_PRESERVING = (Op.NEG, Op.ABS, Op.FENCE, Op.MIN, Op.MAX, *ROUNDINGS)
 _INPUT_SIZES: Floats = np.exp2(np.arange(65, dtype=np.float64))
 _LARGEST_CONSTANT = 2**64  # a larger one stands for a float, such as a mass in kilograms
 
 
 def size_bounds(program: Program, integers: Collection[int]) -> dict[int, Floats]:
-    """By position, the nodes that are integers if these inputs are. Entry b holds for inputs of b bits."""
+    """Bounds on the nodes that are integers if these inputs are. Entry b holds for inputs of b bits."""
     nodes, found = program.nodes, dict[int, Floats]()
     with np.errstate(over="ignore"):
         for position, node in enumerate(nodes):
             if node.kind is not Kind.REAL:
                 continue
             read = nodes[node.args[0]] if node.op is Op.LOOKUP else node
-            if (
-                is_whole_total(program, node)
-                or node.op is Op.TO_REAL
-                or (read.op is Op.INPUT and read.number in integers)
-            ):
+            is_input = read.op is Op.INPUT and read.number in integers
+            if is_input or node.op is Op.TO_REAL or is_integer_total(program, node):
                 found[position] = _INPUT_SIZES
             elif node.constant is not None:
                 size = abs(float(node.constant))
@@ -50,26 +47,26 @@ def integer_nodes(program: Program, integers: Integers) -> set[int]:
     return set(size_bounds(program, dict(integers)))
 
 
-def is_whole_total(program: Program, node: Node) -> bool:
-    """Whether it is the floor of a loop's result, which is how a Sum of integers hands on its two words."""
+def is_integer_total(program: Program, node: Node) -> bool:
+    """Whether a node is the floor of a loop's result, which is how a Sum of integers returns its words."""
     return node.op is Op.FLOOR and program.nodes[node.args[0]].op is Op.RESULT
 
 
 def is_parity(program: Program, node: Node) -> bool:
-    """Whether it is a power of -1."""
+    """Whether a node is a power of -1."""
     return node.op is Op.POW and program.nodes[node.args[0]].constant == Constant.of(-1)
 
 
 def is_modular_power(program: Program, node: Node) -> bool:
-    """Whether it is Mod(a**n, m) with a variable n."""
+    """Whether a node is Mod(a**n, m) with a variable n."""
     power = program.nodes[node.args[0]] if node.op is Op.MOD else node
     return node.op is Op.MOD and power.op is Op.POW and program.nodes[power.args[1]].constant is None
 
 
 def integer_operands(program: Program, node: Node) -> tuple[int, ...]:
-    """Those that make it an integer if they are. None do for most operations."""
+    """The operands that make a node an integer if they are integers. Most operations have none."""
     op, args = node.op, node.args
-    if is_whole_total(program, node):
+    if is_integer_total(program, node):
         return ()
     if is_parity(program, node):
         return args[1:]
@@ -82,17 +79,17 @@ def integer_operands(program: Program, node: Node) -> tuple[int, ...]:
         return args[:1] if exponent and exponent.is_whole and 0 < float(exponent) <= LARGEST_DEGREE else ()
     if op is Op.SELECT:
         return args[1:]
-    return args if op in (Op.ADD, Op.MUL, *_CHOICES, *REMAINDERS, *FUSED) else ()
+    return args if op in (Op.ADD, Op.MUL, *_SIZE_PRESERVING, *REMAINDERS, *FUSED) else ()
 
 
 def largest_exact_input(program: Program, integers: Collection[int]) -> float:
-    """Below this size of these inputs, plain arithmetic on them is exact."""
+    """The size of these inputs below which plain float64 arithmetic on them is exact."""
     bits = exact_input_bits(program, size_bounds(program, integers))
     return float(2**bits) if bits >= 0 else 0
 
 
 def exact_input_bits(program: Program, bounds: Mapping[int, Floats]) -> int:
-    """The most that inputs may have, for float64 to hold the values at these positions, or -1."""
+    """The most bits that inputs may have for float64 to hold every bounded value exactly, or -1."""
     largest = _INPUT_SIZES
     for position, bound in bounds.items():
         if is_modular_power(program, program.nodes[position]):

@@ -21,11 +21,11 @@ _SCALINGS = (Op.MUL, Op.DIV, Op.MULADD)
 _COPIED = (Op.CONST, Op.COUNTING_LIMIT, Op.TO_REAL, Op.NEG, Op.SELECT)
 _READS = (Op.INPUT, Op.LOOKUP)
 _RANGE = range(np.finfo(np.float32).minexp + 1, np.finfo(np.float32).maxexp + 1)  # of a normal magnitude
-_MOST_BLUR = 2.0**-17  # of a value's distance from a multiple of 1/2
+_MOST_RELATIVE_ERROR = 2.0**-17  # of a value's distance from a multiple of 1/2
 
 
 class _Source(IntEnum):
-    """The least exact of what a value is made from."""
+    """The least exact kind of leaf that a value depends on."""
 
     CONSTANTS = 0
     SCALARS = 1  # or counters
@@ -34,7 +34,7 @@ class _Source(IntEnum):
 
 
 def has_extreme_constant(program: Program, scalars: Container[int]) -> bool:
-    """Whether arithmetic on arrays takes one that float32 does not hold."""
+    """Whether arithmetic on arrays uses a constant outside the normal range of float32."""
     nodes, varies = program.nodes, dependences(program, lambda number: number not in scalars, 1)
     found = (
         nodes[arg].constant
@@ -42,48 +42,48 @@ def has_extreme_constant(program: Program, scalars: Container[int]) -> bool:
         if mask and node.op in (Op.ADD, Op.MUL, Op.DIV)
         for arg in node.args
     )
-    return any(one and one.mantissa and one.magnitude not in _RANGE for one in found)
+    return any(value and value.mantissa and value.magnitude not in _RANGE for value in found)
 
 
 def loses_float32_precision(value: float) -> bool:
-    """Whether float32 loses digits of its distance from a whole or half number, where poles and zeros lie."""
+    """Whether float32 loses digits of a value's distance from a multiple of 1/2, where poles may lie."""
     if not 0 < abs(value) < 2.0**127:
         return False
-    return abs(value - float(np.float32(value))) > _MOST_BLUR * abs(math.remainder(value, 0.5))
+    return abs(value - float(np.float32(value))) > _MOST_RELATIVE_ERROR * abs(math.remainder(value, 0.5))
 
 
 def rounding_sensitive_inputs(program: Program) -> set[int]:
     """The inputs that are rounded to float32 for an operation that `loses_float32_precision` could spoil."""
     nodes = program.nodes
-    operands = {arg for node in nodes if node.kind is Kind.REAL for arg in _delicate_operands(node)}
+    operands = {arg for node in nodes if node.kind is Kind.REAL for arg in _sensitive_operands(node)}
     sizes = (nodes[nodes[arg].args[0]] if nodes[arg].op is Op.NEG else nodes[arg] for arg in operands)
     return {node.number for node in sizes if node.op is Op.INPUT}
 
 
-def _delicate_operands(node: Node) -> Sequence[int]:
-    """The orders of a special function, and the base of a power, as in 1.000001**t."""
+def _sensitive_operands(node: Node) -> Sequence[int]:
+    """The operands whose rounding is amplified: a special function's, and a base as in 1.000001**t."""
     if node.op is Op.POW:
         return node.args[:1]
     return node.args if node.op.spec.expansion and len(node.args) > 1 else ()
 
 
 def in_float64(program: Program) -> Program:
-    """Only its outputs are float32."""
+    """Make every value float64, and round only the outputs to float32."""
     return _typed(program, range(len(program.nodes)), ())
 
 
 def in_mixed_precision(program: Program, scalars: Container[int], integers: Container[int]) -> Program:
     nodes = program.nodes
-    blurred = {
+    imprecise = {
         position
         for position, node in enumerate(nodes)
-        if any(loses_float32_precision(float(nodes[arg].constant or 0)) for arg in _delicate_operands(node))
+        if any(loses_float32_precision(float(nodes[arg].constant or 0)) for arg in _sensitive_operands(node))
     }
-    if not (scalars or integers or program.counters or blurred):
+    if not (scalars or integers or program.counters or imprecise):
         return program
     sources = _sources(program, scalars, integers)
     roots = product_loops(program) | {varying for _, varying in beside_scalars(program, scalars)}
-    double = reached(roots, lambda position: nodes[position].args) | blurred
+    double = reached(roots, lambda position: nodes[position].args) | imprecise
     carrying: set[int] = set()
     unbounded: set[int] = set()  # the host does not check that float32 holds them
     in_loop = dependences(program, lambda _: 0, 0)
@@ -95,17 +95,12 @@ def in_mixed_precision(program: Program, scalars: Container[int], integers: Cont
         is_scaled = op in (Op.NEG, Op.SELECT, *_SCALINGS) and not unbounded.isdisjoint(args)
         if is_exact or is_scaled or position in carrying or op in (Op.LOOP, Op.RESULT):
             double.add(position)
-            is_grown = (
-                in_loop[position] and (is_call or op in _SCALINGS) and not _is_reciprocal(program, position)
-            )
-            if is_grown or op is Op.RESULT or not unbounded.isdisjoint(args):
+            can_grow = (is_call or op in _SCALINGS) and not _is_reciprocal(program, position)
+            if (in_loop[position] and can_grow) or op is Op.RESULT or not unbounded.isdisjoint(args):
                 unbounded.add(position)
     # A float64 division is slow, and float32 gives 1/k to within two roundings.
-    copied = {
-        at
-        for at, node in enumerate(nodes)
-        if node.op in _COPIED or (in_loop[at] and _is_reciprocal(program, at))
-    }
+    copied = {at for at, node in enumerate(nodes) if node.op in _COPIED}
+    copied |= {at for at, mask in enumerate(in_loop) if mask and _is_reciprocal(program, at)}
     return _typed(program, double, copied - carrying - unbounded)
 
 
@@ -131,7 +126,7 @@ def _sources(program: Program, scalars: Container[int], integers: Container[int]
 
 
 def _typed(program: Program, double: Container[int], copied: Container[int]) -> Program:
-    """The operations at `double` are float64. Those at `copied` are made in each precision that is wanted."""
+    """Assign precisions: float64 at `double`, and at `copied` a copy in each precision that a user wants."""
     nodes = program.nodes
     wanted: list[set[Kind]] = [set() for _ in nodes]
     for output in program.outputs:

@@ -28,7 +28,7 @@ def divide(dividend: DoubleWord, divisor: DoubleWord) -> tuple[DoubleWord, Doubl
 
 
 class Modulus(NamedTuple):
-    """Arithmetic on residues, each the one nearest to 0."""
+    """A modulus, with arithmetic on its residues. Each residue is the one nearest to 0."""
 
     value: DoubleWord
     largest: float  # a bound on its size
@@ -40,17 +40,16 @@ class Modulus(NamedTuple):
         return _with_sign_of(self.value, residue)
 
     def multiply(self, a: DoubleWord, b: DoubleWord) -> DoubleWord:
-        """Where the product could outgrow a double word, one limb of b at a time."""
+        """The residue of a * b. If that could outgrow a double word, b is taken one limb at a time."""
         if self.largest < 2 ** (DOUBLE_WORD_BITS / 2):
             return self.reduce(multiply(a, b))
         upper = (b.high / _LIMB + 0.5).apply(Op.FLOOR)
         lower, limb = DoubleWord.of(b.high - upper * _LIMB + b.low), DoubleWord.of(upper.lift(_LIMB))
-        return self.reduce(
-            add(multiply(self.reduce(multiply(a, DoubleWord.of(upper))), limb), multiply(a, lower))
-        )
+        shifted = multiply(self.reduce(multiply(a, DoubleWord.of(upper))), limb)
+        return self.reduce(add(shifted, multiply(a, lower)))
 
     def power(self, base: DoubleWord, exponent: Term, counter: Term) -> DoubleWord:
-        """By squaring, in a loop on this new counter. It is NaN unless the exponent is from 0 to 2**53."""
+        """The residue of a power, by squaring in a loop on `counter`. NaN unless 0 <= exponent < 2**53."""
         is_valid = exponent.lift(-1).below(exponent) & exponent.below(2**FLOAT64_BITS)
         bits = (is_valid.choose(exponent, 0) + 1).apply(Op.LOG2).apply(Op.FLOOR) + 1
         initial = [*self.reduce(DoubleWord.of(is_valid.choose(1, math.nan))), *self.reduce(base), exponent]
@@ -72,7 +71,7 @@ def _with_sign_of(divisor: DoubleWord, rest: DoubleWord) -> DoubleWord:
 
 
 def _nearest_quotient(dividend: DoubleWord, divisor: DoubleWord) -> tuple[DoubleWord, DoubleWord]:
-    """With its remainder, of either sign. Both are NaN if the dividend is too large to be exact."""
+    """The nearest quotient, and its remainder of either sign. Both are NaN if the dividend is too large."""
     is_exact = abs(dividend.high).below(2**DOUBLE_WORD_BITS)
     rest, steps = DoubleWord(is_exact.choose(dividend.high, math.nan), dividend.low), []
     for _ in range(2):  # each finds 50 bits of the quotient
