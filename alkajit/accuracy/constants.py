@@ -38,7 +38,7 @@ def as_fraction(constant: Constant) -> Fraction | None:
         return None
     sign = -1 if constant.negative else 1
     value = sign * int(constant.mantissa) * Fraction(2) ** constant.exponent
-    if constant.is_whole or constant.bits <= _LONGEST_EXACT_BITS:
+    if constant.is_integer or constant.bits <= _LONGEST_EXACT_BITS:
         return value
     numer, denom = value.as_integer_ratio()
     (last_p, last_q), (p, q) = (0, 1), (1, 0)

@@ -79,7 +79,7 @@ def is_arithmetic(pool: CandidatePool, position: int) -> bool:
 def _integer_degree(pool: CandidatePool, position: int) -> int:
     node = pool[position]
     exponent = pool[node.args[1]].constant if node.op is Op.POW else None
-    return int(exponent) if exponent and exponent.is_whole and 0 < float(exponent) <= _LARGEST_DEGREE else 0
+    return int(exponent) if exponent and exponent.is_integer and 0 < float(exponent) <= _LARGEST_DEGREE else 0
 
 
 def _multiplied(polynomial: Any, factors: Counter[Any]) -> Any:

@@ -66,7 +66,7 @@ class Body:
         self._writer = writer
         self._program = program
         self._schedule = schedule
-        self._levels = iter(schedule.stages)
+        self._levels = iter(schedule.levels)
         self._dtype = dtype
         self._hooks = hooks
         self._read: Read | None = None
@@ -130,7 +130,7 @@ class Body:
     def _find_partners(self) -> dict[int, int]:
         """Map a sine to its cosine and back, where every path to the partner leads through its region."""
         nodes, schedule, pairs = self._program.nodes, self._schedule, defaultdict(list)
-        for region in {*schedule.stages, *itertools.chain(*schedule.inner.values())}:
+        for region in {*schedule.levels, *itertools.chain(*schedule.inner.values())}:
             for position in region.nodes:
                 if nodes[position].op in _PAIRED and position in self._lowerings:
                     pairs[nodes[position].args, self._lowerings[position]].append((position, region))

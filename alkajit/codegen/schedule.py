@@ -47,7 +47,7 @@ class Region:
 class Schedule(NamedTuple):
     """The tree of regions that holds a program's nodes."""
 
-    stages: list[Region]  # the loop levels, outermost first
+    levels: list[Region]  # the loop levels, outermost first
     inner: dict[int, list[Region]]  # by the position of a loop or a select: its body, or its two sides
     varying: set[int]  # the nodes that may differ among the points of the innermost level
 

@@ -69,7 +69,7 @@ class Constant(NamedTuple):
         return bool(self.mantissa) and not self.exponent
 
     @property
-    def is_whole(self) -> bool:
+    def is_integer(self) -> bool:
         return self.exponent >= 0  # infinities and NaN have negative ones
 
     def __int__(self) -> int:

@@ -24,9 +24,6 @@ class AddFlag(Enum):
     __hash__ = object.__hash__  # as for `Op`
 
 
-FUSIBLE = AddFlag.FUSIBLE
-
-
 class DerivativeRule(NamedTuple):
     """The payload of a CUSTOM_DERIVATIVE: `function(*parameters, index, operands)` builds one partial.
 

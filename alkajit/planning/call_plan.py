@@ -19,7 +19,7 @@ from alkajit.runtime.target import LaunchArgs
 from alkajit.runtime.values import integer_bits, is_complex, result_dtype, result_shape
 from .aliasing import Overlaps
 from .hoisted import Stages
-from .host_checks import run_probes
+from .host_checks import run_host_checks
 from .operands import Operand, view_of, whole_views
 from .optimize_options import ScalarRegime
 from .reduction_plan import ReductionPlan
@@ -102,7 +102,7 @@ class CallPlan:
         scalars = {number: float(operand.read(args)) for number, operand in self._checked_scalars.items()}
         last_scalars, trip_counts = self._last_check
         if scalars != last_scalars:
-            trip_counts = run_probes(self.specialization.routine, self._names, self.views, scalars)
+            trip_counts = run_host_checks(self.specialization.routine, self._names, self.views, scalars)
             self._last_check = scalars, trip_counts
         return trip_counts
 

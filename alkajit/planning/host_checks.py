@@ -50,7 +50,7 @@ _ON_FLOATS: dict[Op, Callable[..., Any]] = {
 }
 
 
-def run_probes(
+def run_host_checks(
     routine: Routine, names: Sequence[str], views: Sequence[View | None], scalars: Mapping[int, float]
 ) -> dict[int, float]:
     """Raise any error that is certain. Return about how often a point runs each loop's body, by counter."""

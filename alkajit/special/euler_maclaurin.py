@@ -32,7 +32,7 @@ def weights(x: Term) -> list[float]:
 
 def small_integer(s: Term) -> int | None:
     """s as an int, if it is a positive constant small enough that multiplying beats pow. Otherwise None."""
-    if s.constant is not None and s.constant.is_whole and 1 <= float(s.constant) <= _MOST_MULTIPLIED:
+    if s.constant is not None and s.constant.is_integer and 1 <= float(s.constant) <= _MOST_MULTIPLIED:
         return int(s.constant)
     return None
 

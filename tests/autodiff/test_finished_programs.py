@@ -44,10 +44,8 @@ def test_a_finished_program_gives_its_custom_derivatives_of_every_order(name, de
     program = lowered(expr).differentiable
     assert has_rules(program)
     for order in (1, 2, 3):
-        if name != "polynomial":  # its rule is a closure
-            assert decode(encode(program)) == program
-            program = decode(encode(program))
-        program = jacobian(program, [0])
+        assert decode(encode(program)) == program
+        program = jacobian(decode(encode(program)), [0])
         expected = [float(smooth.diff(x, order).subs(x, sp.Rational(point))) for point in POINTS]
         np.testing.assert_allclose(run(program, POINTS, device=device)[0], expected, 1e-11, 1e-13)
 

@@ -123,7 +123,7 @@ def _schedule(program: Program, args: ArgumentReader) -> Schedule:
     for number, array in args.operands.items():
         levels[number] = 0 if array is None else 1 if array.spacing is Spacing.NONE else 2
     hoisting = schedule(program, levels, 3)
-    hoisted = [program.nodes[position] for level in hoisting.stages[:-1] for position in level.nodes]
+    hoisted = [program.nodes[position] for level in hoisting.levels[:-1] for position in level.nodes]
     if sum(node.op is not Op.CONST for node in hoisted) <= _MOST_HOISTED:
         return hoisting
     return schedule(program, dict.fromkeys(args.operands, 2), 3)

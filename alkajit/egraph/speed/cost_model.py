@@ -69,7 +69,7 @@ class CostModel:
                 cost += self._second_of_pair
             elif exponent and (2 * float(exponent)).is_integer() and 0 < float(exponent) <= LARGEST_DEGREE:
                 # Reassociation will expand it into multiplications.
-                cost += int(exponent).bit_length() + (0 if exponent.is_whole else self._costs[Op.SQRT])
+                cost += int(exponent).bit_length() + (0 if exponent.is_integer else self._costs[Op.SQRT])
             else:
                 cost += self._costs[node.op]
             seen.add(node)

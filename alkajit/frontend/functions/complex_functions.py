@@ -131,7 +131,7 @@ def hypot(z: Complex, w: Complex) -> Complex:
 def power(base: Complex, exponent: Complex) -> Complex:
     constant = exponent.re.constant if exponent.is_real else None
     if constant is not None and abs(float(constant)) <= _MAX_MULTIPLIED_POWER:
-        if constant.is_whole:
+        if constant.is_integer:
             return _integer_power(base, int(constant))
         if constant.exponent == -1:
             return (_half_power if float(constant) < 1 else _flat_half_power)(base, exponent)

@@ -20,7 +20,9 @@ _ToComplex = Callable[..., Complex]
 _PARTIALS: dict[tuple[str, str], list[Sequence[Callable[..., Any]]]] = defaultdict(list)
 
 
-def stated(value: Number, operands: Sequence[Term], rule: Callable[..., Number], *parameters: Any) -> None:
+def set_derivative(
+    value: Number, operands: Sequence[Term], rule: Callable[..., Number], *parameters: Any
+) -> None:
     """Give each part of a real or complex value its derivatives by real operands."""
     for name, part in [("im", value.im), ("re", value.re)] if isinstance(value, Complex) else [("re", value)]:
         # Arithmetic may strip a part's sign, so the rule goes on the node below it.
@@ -30,26 +32,26 @@ def stated(value: Number, operands: Sequence[Term], rule: Callable[..., Number],
         )
 
 
-def stated_holomorphic(
+def set_holomorphic_derivative(
     value: Complex, operands: Sequence[Complex], rule: _ToComplex, *parameters: Any
 ) -> None:
     """Give a holomorphic value its derivatives by complex operands."""
-    stated(value, [part for z in operands for part in (z.re, z.im)], _by_part, rule, parameters)
+    set_derivative(value, [part for z in operands for part in (z.re, z.im)], _by_part, rule, parameters)
 
 
 def with_derivative(*partials: Callable[..., Term]) -> Callable[[Callable[..., Term]], Callable[..., Term]]:
     """Decorate a real function of reals with its partial derivatives, each a function of all the operands."""
-    return functools.partial(_decorate, stated, partials)
+    return functools.partial(_decorate, set_derivative, partials)
 
 
-def with_complex_slopes(*partials: _ToComplex) -> Callable[[_ToComplex], _ToComplex]:
+def with_complex_derivative(*partials: _ToComplex) -> Callable[[_ToComplex], _ToComplex]:
     """Decorate a complex function of reals with its partial derivatives."""
-    return functools.partial(_decorate, stated, partials)
+    return functools.partial(_decorate, set_derivative, partials)
 
 
 def holomorphic(*partials: _ToComplex) -> Callable[[_ToComplex], _ToComplex]:
     """Decorate a holomorphic function with its complex partial derivatives."""
-    return functools.partial(_decorate, stated_holomorphic, partials)
+    return functools.partial(_decorate, set_holomorphic_derivative, partials)
 
 
 def _decorate(

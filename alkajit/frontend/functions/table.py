@@ -14,7 +14,7 @@ from . import complex_functions as cx
 from . import complex_inverses as inverses
 from .arithmetic import power, product
 from .complex_numbers import Complex, choose
-from .custom_derivatives import holomorphic, stated, with_derivative
+from .custom_derivatives import holomorphic, set_derivative, with_derivative
 from .spec import FunctionSpec, direct
 from .special import SPECIAL
 
@@ -91,7 +91,7 @@ def _sign(x: Term) -> Term:
 def _complex_sign(z: Complex) -> Complex:
     on_axis = z.re.equals(0) | z.im.equals(0)
     value = choose(on_axis, Complex(_sign(z.re), _sign(z.im)), cx.direction(z))
-    stated(value, [z.re, z.im], _sign_partial)
+    set_derivative(value, [z.re, z.im], _sign_partial)
     return value
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from alkajit.frontend.functions.complex_numbers import Complex, choose
-from alkajit.frontend.functions.custom_derivatives import stated_holomorphic
+from alkajit.frontend.functions.custom_derivatives import set_holomorphic_derivative
 from alkajit.frontend.functions.values import Matrix
 
 # Up to here a determinant's derivatives are its cofactors. For n rows, those take n**5 operations.
@@ -19,7 +19,7 @@ def determinant(matrix: Matrix, one: Complex) -> Complex:
     for number, row in enumerate(rows):
         sign *= row[number]
     if 1 < len(matrix) <= _MAX_COFACTOR_ROWS:
-        stated_holomorphic(sign, list(matrix.flat), _cofactor)
+        set_holomorphic_derivative(sign, list(matrix.flat), _cofactor)
     return sign
 
 
@@ -67,7 +67,7 @@ def _triangular(matrix: Matrix, sign: Complex) -> tuple[list[list[Complex]], Com
         divisor = choose(size.lift(0).below(size), pivots[step], size.lift(1))
         for row in rows[step + 1 :]:
             factor = row[step] / divisor
-            stated_holomorphic(factor, [row[step], pivots[step]], _quotient_partial)
+            set_holomorphic_derivative(factor, [row[step], pivots[step]], _quotient_partial)
             for column in range(step + 1, len(row)):
                 row[column] -= factor * pivots[column]
     return rows, sign

@@ -28,7 +28,7 @@ def is_countable(x: Term) -> Term:
     return abs(x) < Term(x.builder, x.builder.structure(Op.COUNTING_LIMIT, ()))
 
 
-def is_whole(x: Term) -> Term:
+def is_integer(x: Term) -> Term:
     """Test whether x is an integer that converts exactly. A constant is not rounded, so it may be larger."""
     is_integer = x.apply(Op.FLOOR).equals(x)
     return is_integer & (is_countable(x) if x.constant is None else abs(x) < 1 << FLOAT64_BITS)
@@ -54,7 +54,7 @@ def as_integer(context: Context, root: Term) -> IntegerTerm:
 def _converted(x: Term) -> IntegerTerm:
     if x.node.op is Op.TO_REAL:
         return IntegerTerm(x.operands[0], x.lift(1, Kind.BOOL), FLOAT64_BITS)
-    valid = is_whole(x)
+    valid = is_integer(x)
     value = valid.choose(x, 0).apply(Op.TO_INT)
     return IntegerTerm(
         value, valid, FLOAT64_BITS if value.constant is None else int(value.constant).bit_length()

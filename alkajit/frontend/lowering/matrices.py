@@ -152,7 +152,7 @@ def _solve(context: Context, expr: Any, place: Place) -> Steps[Value]:
 def _power(context: Context, expr: Any, place: Place) -> Steps[Value]:
     (matrix,) = yield from _matrices([expr.base], place, square=True)
     exponent = as_real((yield expr.exp, place)).constant
-    if exponent is None or not exponent.is_whole:
+    if exponent is None or not exponent.is_integer:
         raise UnsupportedError(
             "a matrix power needs a fixed whole exponent",
             "Substitute one, or call .doit() on an explicit matrix.",

@@ -14,7 +14,7 @@ from alkajit.ir import Op, Term
 from alkajit.ir.loops import LoopBuilder
 from alkajit.support.limits import TERMS
 from .context import Context, Loop, Place, Probed, Rule, Steps
-from .integers import is_countable, is_whole
+from .integers import is_countable, is_integer
 from .jumps import exactly
 
 # A short loop is unrolled, so that what depends on its index alone becomes constant.
@@ -38,7 +38,7 @@ def _nest(context: Context, expr: Any, place: Place, limits: Sequence[Any] | Non
     length = _length(first, last, *bounds)
     _check_bounds(expr, variable, first, last, length, place)
 
-    known_length = float(length.constant) if length.constant is not None and length.constant.is_whole else 0
+    known_length = float(length.constant) if length.constant is not None and length.constant.is_integer else 0
     if 0 < known_length * place.scope.copies <= _MOST_UNROLLED_COPIES:
         count, terms = int(known_length), []
         for step in range(count):
@@ -55,7 +55,7 @@ def _nest(context: Context, expr: Any, place: Place, limits: Sequence[Any] | Non
         Probed(first, place),
         Probed(last, place),
     )
-    valid = is_whole(length) & (abs(length) <= TERMS.most) & is_countable(first) & is_countable(last)
+    valid = is_integer(length) & (abs(length) <= TERMS.most) & is_countable(first) & is_countable(last)
     # A guard on other symbols could make the loop differ among points where it did not.
     if place.guard and not place.guard.free & ~context.structure[expr].free:
         valid &= Term(context.builder, place.guard.holds)
@@ -108,7 +108,7 @@ def _check_bounds(expr: Any, variable: sp.Basic, first: Term, last: Term, length
         )
     if place.is_always_reached and length.constant is not None:
         TERMS.check(abs(float(length.constant)), subject)
-        if is_whole(length).is_constant(0):
+        if is_integer(length).is_constant(0):
             raise TableIndexError(
                 f"{subject} has {float(length.constant):g} terms",
                 "Give it bounds that are a whole number apart.",

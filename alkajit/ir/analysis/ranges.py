@@ -137,7 +137,7 @@ class Ranges:
             return self._promises.get(node.number, ANY)
         if node.constant is not None:
             value = float(node.constant)
-            return EMPTY if math.isnan(value) else _widened(Range(value, value, node.constant.is_whole))
+            return EMPTY if math.isnan(value) else _widened(Range(value, value, node.constant.is_integer))
         operands = [self._known[arg] for arg in node.args]
         if node.op is Op.MUL and node.args[0] == node.args[1]:
             operands = [_absolute(operand) for operand in operands]

@@ -45,7 +45,7 @@ def _multiples(dag: SumOfProducts, *ops: Op) -> dict[int, int]:
             ratio = fold(operator.truediv, argument.coefficient, least.coefficient)
             # An exact argument must not get the rounding error of another.
             keeps_accuracy = least.is_exact or not argument.is_exact
-            if keeps_accuracy and ratio.is_whole and ratio.magnitude < _LONGEST_RATIO_BITS:
+            if keeps_accuracy and ratio.is_integer and ratio.magnitude < _LONGEST_RATIO_BITS:
                 multiples[number] = int(ratio)
     return multiples
 

@@ -8,7 +8,6 @@ from alkajit.ir import Kind, Node, Op, Program
 from alkajit.ir.analysis.dependence import dependences
 from alkajit.ir.analysis.differences import LONGEST_SUM_WITH_PAIR
 from alkajit.ir.constants import FLOAT64_BITS
-from alkajit.ir.program import FUSIBLE
 from alkajit.optimize.powers import LARGEST_DEGREE
 from .sum_of_products import ONE, Monomial, SumOfProducts, fold
 
@@ -49,7 +48,7 @@ class Reader:
         if node.op is Op.ADD:
             # Only one side continues this sum. The other was in parentheses.
             first, second = sorted(node.args, key=lambda arg: -len(self._joinable(arg)))
-            if first in self._fusible if self._joinable(first) else node.value == FUSIBLE:
+            if first in self._fusible if self._joinable(first) else node.is_fusible:
                 self._fusible.add(position)
             terms = self._open.pop(first) if self._joinable(first) else [self._term(first)]
             terms.append(self._term(second))
@@ -136,7 +135,7 @@ class Reader:
                 return common.times(dag.sum_of([self._as_written(rest), ratio]))
             if constant.scale == ONE:
                 return dag.sum_of([self._as_written(other), constant])
-        if rest.is_exact and ratio.scale.is_whole and other.scale.bits > FLOAT64_BITS:
+        if rest.is_exact and ratio.scale.is_integer and other.scale.bits > FLOAT64_BITS:
             return common.times(dag.sum_of([rest, ratio]))  # as in (t - 1700000000)/3600
         return None
 

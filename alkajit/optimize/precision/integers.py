@@ -36,7 +36,7 @@ def size_bounds(program: Program, integers: Collection[int]) -> dict[int, Floats
             elif node.constant is not None:
                 size = abs(float(node.constant))
                 # NaN stands for an entry outside a table.
-                if math.isnan(size) or (node.constant.is_whole and size <= _LARGEST_CONSTANT):
+                if math.isnan(size) or (node.constant.is_integer and size <= _LARGEST_CONSTANT):
                     found[position] = np.full_like(_INPUT_SIZES, size if size > 1 else 1)
             elif (operands := integer_operands(program, node)) and all(map(found.__contains__, operands)):
                 found[position] = _bound(program, node, [found[operand] for operand in operands])
@@ -76,7 +76,7 @@ def integer_operands(program: Program, node: Node) -> tuple[int, ...]:
         return inner.args
     if op is Op.POW:
         exponent = program.nodes[args[1]].constant
-        return args[:1] if exponent and exponent.is_whole and 0 < float(exponent) <= LARGEST_DEGREE else ()
+        return args[:1] if exponent and exponent.is_integer and 0 < float(exponent) <= LARGEST_DEGREE else ()
     if op is Op.SELECT:
         return args[1:]
     return args if op in (Op.ADD, Op.MUL, *_SIZE_PRESERVING, *REMAINDERS, *FUSED) else ()

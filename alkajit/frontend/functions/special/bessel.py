@@ -6,7 +6,7 @@ from collections.abc import Callable
 from alkajit.autodiff.rules.elementary import partial_derivative
 from alkajit.autodiff.rules.toolkit import refused
 from alkajit.frontend.functions.complex_numbers import Complex, Number, choose
-from alkajit.frontend.functions.custom_derivatives import with_complex_slopes
+from alkajit.frontend.functions.custom_derivatives import with_complex_derivative
 from alkajit.frontend.functions.spec import FunctionSpec, direct
 from alkajit.ir import Op, Term
 from alkajit.ir.analysis.ranges import ANY, NONNEGATIVE
@@ -43,12 +43,12 @@ def _continued_first(name: str, real: _Real) -> Callable[[Term, Term], Number]:
         derivative = partial_derivative(real(order, (x < 0).choose(-x, x)), 1)
         return _half_turns(order, x, (x < 0).choose(-derivative, derivative))
 
-    @with_complex_slopes(refused(name, "order"), by_x)
+    @with_complex_derivative(refused(name, "order"), by_x)
     def reflected(order: Term, x: Term) -> Complex:
         return _half_turns(order, x, real(order, abs(x)))
 
     def continued(order: Term, x: Term) -> Number:
-        if order.constant is not None and order.constant.is_whole:
+        if order.constant is not None and order.constant.is_integer:
             return real(order, x)
         return reflected(order, x)
 
@@ -61,7 +61,7 @@ def _with_recurrence(name: str, function: Callable[[Term, Term], Complex]) -> Ca
     def by_x(order: Term, x: Term) -> Complex:
         return differentiable(order, x) * order / x - differentiable(order + 1, x)
 
-    differentiable = with_complex_slopes(refused(name, "order"), by_x)(function)
+    differentiable = with_complex_derivative(refused(name, "order"), by_x)(function)
     return differentiable
 
 

@@ -26,7 +26,7 @@ def _continued_loggamma(x: Term) -> Complex:
 
 
 def _polygamma(n: Term, x: Term) -> Term:
-    if n.constant is not None and not (n.constant.is_whole and float(n.constant) >= -1):
+    if n.constant is not None and not (n.constant.is_integer and float(n.constant) >= -1):
         raise UnsupportedError(
             f"polygamma of order {float(n.constant):g} is not supported", "Use an integer order from -1 up."
         )
@@ -36,7 +36,7 @@ def _polygamma(n: Term, x: Term) -> Term:
 def _integer_order(name: str, order: Term) -> int:
     if (
         order.constant is None
-        or not order.constant.is_whole
+        or not order.constant.is_integer
         or abs(float(order.constant)) > _MAX_CONTINUED_ORDER
     ):
         raise UnsupportedError(

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from alkajit.frontend.functions import complex_functions as cx
 from alkajit.frontend.functions.arithmetic import FLOAT32_BITS, power
 from alkajit.frontend.functions.complex_numbers import Complex
-from alkajit.frontend.functions.custom_derivatives import stated_holomorphic
+from alkajit.frontend.functions.custom_derivatives import set_holomorphic_derivative
 from alkajit.ir import Constant, Op, Term
 from .monomials import common_divisor
 from .roots import Coefficients, Root, roots_of, rounded
@@ -63,18 +63,27 @@ def evaluate(polynomial: Polynomial, u: Complex, v: Complex, divisors: Sequence[
         factors = [_divided(_horner([polynomial.content * c for c in coefficients], u, v), divisors)]
     factors += [_power(u, powers[0]), _power(v, len(polynomial.coefficients) - 1 - powers[-1])]
     value = functools.reduce(operator.mul, factors)
-    exponents = [divisor.exponent for divisor in divisors]
-
-    def derivative_by(at: int, operands: Sequence[Complex]) -> Complex:
-        raised = [exponent + (own == at) for own, exponent in enumerate(exponents, 2)]
-        if at < 2:
-            derivative = polynomial.derivative(at)
-        else:
-            derivative = polynomial._replace(content=-exponents[at - 2] * polynomial.content)
-        return evaluate(derivative, operands[0], operands[1], list(map(Divisor, operands[2:], raised)))
-
-    stated_holomorphic(value, [u, v, *(divisor.base for divisor in divisors)], derivative_by)
+    operands, exponents = [u, v, *(base for base, _ in divisors)], tuple(power for _, power in divisors)
+    content = polynomial.content.as_integer_ratio()
+    set_holomorphic_derivative(value, operands, _partial, content, polynomial.coefficients, exponents)
     return value
+
+
+def _partial(
+    content: tuple[int, int],
+    coefficients: Coefficients,
+    exponents: Sequence[int],
+    index: int,
+    operands: Sequence[Complex],
+) -> Complex:
+    """The derivative of `evaluate` by u, v or a divisor's base. The parameters are plain, for `encode`."""
+    polynomial = Polynomial(Fraction(*content), coefficients)
+    raised = [exponent + (own == index) for own, exponent in enumerate(exponents, 2)]
+    if index < 2:
+        derivative = polynomial.derivative(index)
+    else:
+        derivative = polynomial._replace(content=-exponents[index - 2] * polynomial.content)
+    return evaluate(derivative, operands[0], operands[1], list(map(Divisor, operands[2:], raised)))
 
 
 def _factors(
