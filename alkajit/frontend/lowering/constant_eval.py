@@ -103,7 +103,7 @@ def _value(expr: Any, digits: int, strict: bool) -> Any:
 
 @contextlib.contextmanager
 def _at_most(calls: int) -> Iterator[None]:
-    """Raise `_TooSlow` after this many Python calls. Unlike a timer, that works in any thread, at any load."""
+    """Raise `_TooSlow` after this many Python calls. A timer would depend on the thread and the load."""
 
     def count(frame: FrameType, event: str, argument: object) -> None:
         nonlocal calls

@@ -96,7 +96,9 @@ class _Factoring:
         """Sum the terms, factoring out the GCD of integer coefficients so that more sums become equal."""
         if len(terms) == 1:
             return terms[0]
-        if all(t.factors and t.scale.is_integer and t.scale.magnitude <= _LARGEST_INTEGER_BITS for t in terms):
+        if all(
+            t.factors and t.scale.is_integer and t.scale.magnitude <= _LARGEST_INTEGER_BITS for t in terms
+        ):
             ints = [term.scale.mantissa << term.scale.exponent for term in terms]
             if (gcd := math.gcd(*ints)) > 1:
                 terms = [t._replace(scale=Constant.of(n // gcd)) for t, n in zip(terms, ints, strict=True)]
