@@ -17,7 +17,7 @@ from alkajit.frontend.reading.sympy_dag import described, is_small
 from alkajit.ir import Op, Program
 from alkajit.ir.analysis.ranges import Range
 from alkajit.ir.routine import Element, Result
-from alkajit.support import fenv, lazy
+from alkajit.support import fenv, locks
 from .options import checked_range
 
 _BOUNDS = "Give two finite real numbers, as in {x: (1, 1e15)}."
@@ -39,7 +39,7 @@ def improve(expr: Any, domain: Mapping[Any, Any]) -> Any:
     names = Formula([[symbol] for symbol in symbols], []).arguments.names
     if len(names) != len(symbols):
         raise ArgumentTypeError("a key of the domain is a group of symbols", "Give each its own range.")
-    with lazy.lock:
+    with locks.SYMPY:
         ranges = [_read_range(key, name, domain[key]) for key, name in zip(symbols, names, strict=True)]
     order = sorted(range(len(symbols)), key=names.__getitem__)
     symbols, ranges = [symbols[index] for index in order], [ranges[index] for index in order]
@@ -56,7 +56,7 @@ def improve(expr: Any, domain: Mapping[Any, Any]) -> Any:
         own = [by_name.get(key, key) if isinstance(key, str) else key for key in symbols]
         return improved(entry, program, own, ranges, constants).expr
 
-    with lazy.lock:  # the search builds SymPy's expressions, and changes the precision of our own contexts
+    with locks.SYMPY:  # the search builds SymPy's expressions, and changes the precision of our own contexts
         return _mapped(improve_entry, expr)
 
 

@@ -19,7 +19,7 @@ from alkajit.runtime.cuda.capture_state import recorder, recorders
 from alkajit.runtime.options import Options
 from alkajit.runtime.reduction_axes import Reduction, read_axes
 from alkajit.runtime.values import read_integer
-from alkajit.support import lazy, progress
+from alkajit.support import locks, progress
 from alkajit.support.torch_internals import DYNAMO_MODULE
 from . import pickling
 from .display.docstring import PerInstance, docstring, snapshot
@@ -229,7 +229,7 @@ def lambdify(
     if library in BEYOND_KERNELS:
         refuse_without_kernel(library, device, dtype, math, effort)
         shared = {"modules": modules, "printer": printer, "use_imps": use_imps, "dummify": dummify}
-        with lazy.lock:  # SymPy evaluates constants to order the terms that it prints
+        with locks.SYMPY:  # SymPy evaluates constants to order the terms that it prints
             return sympy_lambdify(args, expr, cse, docstring_limit=limit, **shared)
     if library == "cmath":
         dtype = complex_dtype(dtype)

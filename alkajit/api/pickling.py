@@ -5,7 +5,7 @@ from typing import Any
 
 from alkajit.frontend.formula import Formula
 from alkajit.frontend.serialize.formula_state import state_of
-from alkajit.support import lazy
+from alkajit.support import locks
 
 PLAIN, WITH_GRADIENT = 1, 2
 NEWEST = WITH_GRADIENT
@@ -15,7 +15,7 @@ def reduced(
     maker: str, formula: Formula, options: Mapping[str, Any], gradient: Any = None, /, **labels: Any
 ) -> tuple[Any, ...]:
     """Return the result of `__reduce__`. `maker` names the public function that takes these options."""
-    with lazy.lock:  # the loader imports the classes that call this
+    with locks.IMPORT:  # the loader imports the classes that call this
         from alkajit._stored import load
 
     state = {"maker": maker, "options": dict(options), **labels, **state_of(formula)}

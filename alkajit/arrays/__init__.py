@@ -12,7 +12,7 @@ from alkajit.codegen.elements import BFLOAT16
 from alkajit.errors import AlkajitError, ArgumentTypeError
 from alkajit.runtime.cuda.memory.view import GpuView
 from alkajit.runtime.values import FLOAT32, PLAIN_ARRAYS, host_memory, own_dtype, read_host_array
-from alkajit.support import lazy
+from alkajit.support import locks
 from .adapter import Array, ArrayAdapter, StreamOrderedAdapter
 from .protocols import PROTOCOLS, has_protocol
 
@@ -94,5 +94,5 @@ def adapters_on_gpus() -> dict[StreamOrderedAdapter, int]:
 
 
 def _load(module: str) -> Any:
-    with lazy.lock:
+    with locks.IMPORT:
         return importlib.import_module(module, __name__).ADAPTER

@@ -13,6 +13,7 @@ from alkajit.runtime.cuda.device import Gpu, open_gpu
 from alkajit.runtime.cuda.memory.ordering import Borrowed
 from alkajit.runtime.cuda.memory.view import GpuView
 from alkajit.runtime.layout import ShapeDtype, contiguous_strides, span
+from alkajit.runtime.queues import Queue
 from alkajit.runtime.values import LOADABLE, own_dtype
 
 Array = GpuView | NDArray[Any]
@@ -45,8 +46,8 @@ class GpuAdapter(ArrayAdapter):
     """The adapter of a library that can hold results on a GPU."""
 
     @abstractmethod
-    def allocator(self, specs: Sequence[ShapeDtype], gpu: Gpu, stream: int) -> Allocator:
-        """Build a function that allocates these results, which `stream` will fill."""
+    def allocator(self, specs: Sequence[ShapeDtype], gpu: Gpu, queue: Queue) -> Allocator:
+        """Build a function that allocates these results, which work on `queue` will fill."""
 
     def making_current(self, gpu: Gpu, stream: int) -> AbstractContextManager[object]:
         """Make the stream the library's current one, if its allocator goes by that."""

@@ -11,6 +11,7 @@ from alkajit.errors import ArgumentTypeError
 from alkajit.runtime.cuda.device import Gpu, open_gpu
 from alkajit.runtime.cuda.driver import LEGACY, PER_THREAD, is_running
 from alkajit.runtime.layout import ShapeDtype
+from alkajit.runtime.queues import Queue, Recording
 from .adapter import ALIGNMENT_BITS, Allocator, Array, StreamOrderedAdapter, borrow
 
 
@@ -51,13 +52,13 @@ class _CuPyAdapter(StreamOrderedAdapter):
         with self.making_current(gpu, stream), cupy.cuda.using_allocator(pool.malloc):
             yield pool
 
-    def allocator(self, specs: Sequence[ShapeDtype], gpu: Gpu, stream: int) -> Allocator:
+    def allocator(self, specs: Sequence[ShapeDtype], gpu: Gpu, queue: Queue) -> Allocator:
         ordinal, current_device, new_array = gpu.ordinal, cupy.cuda.runtime.getDevice, cupy.ndarray
 
         def allocate(addresses: list[Any]) -> list[Any]:
             if current_device() != ordinal:
                 with cupy.cuda.Device(ordinal):
-                    return self.allocator(specs, gpu, stream)(addresses)
+                    return self.allocator(specs, gpu, queue)(addresses)
             arrays = []
             try:
                 for shape, dtype in specs:
@@ -73,7 +74,7 @@ class _CuPyAdapter(StreamOrderedAdapter):
 def _from_our_pool(nbytes: int) -> Any:
     """Allocate for CuPy from our pool. The driver's plain allocations and frees would spoil a capture."""
     ordinal = cupy.cuda.runtime.getDevice()
-    block = open_gpu(ordinal).pool.allocate(nbytes, LEGACY)
+    block = open_gpu(ordinal).pool.allocate(nbytes, Recording(LEGACY))  # ready before the graph runs
     block.is_shared = True
     return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(block.address, nbytes, block, ordinal), 0)
 

@@ -13,6 +13,7 @@ from alkajit.runtime.cuda.device import Gpu, open_gpu
 from alkajit.runtime.cuda.driver import LEGACY
 from alkajit.runtime.cuda.memory.view import GpuView, ViewAllocator, new_views
 from alkajit.runtime.layout import ShapeDtype, is_contiguous
+from alkajit.runtime.queues import Queue
 from alkajit.runtime.values import host_memory, loadable, without_repeats
 from . import read_array
 from .adapter import ALIGNMENT_BITS, Allocator, Array, StreamOrderedAdapter
@@ -36,11 +37,11 @@ class _DeviceArrayAdapter(StreamOrderedAdapter):
     def supports_fast_path(self, value: Any, view: GpuView) -> bool:
         return view.memory.is_on_legacy_stream_alone
 
-    def allocator(self, specs: Sequence[ShapeDtype], gpu: Gpu, stream: int) -> Allocator:
+    def allocator(self, specs: Sequence[ShapeDtype], gpu: Gpu, queue: Queue) -> Allocator:
         allocate_views = ViewAllocator(gpu, specs)
 
         def allocate(addresses: list[Any]) -> list[Any]:
-            views = allocate_views(stream)
+            views = allocate_views(queue)
             addresses += [view.ptr for view in views]
             return list(map(wrap, views))
 
@@ -111,7 +112,8 @@ class DeviceArray(Exported):
     def copy(self) -> "DeviceArray":
         """A contiguous copy on the same GPU."""
         _refuse_in_foreign_capture(self._view)
-        return wrap(copies.compacted(self._view, self._view.memory.home))
+        with self._view.memory.gpu.queue_for(self._view.memory.home) as queue:
+            return wrap(copies.compacted(self._view, queue))
 
     def __getitem__(self, index: Any) -> "DeviceArray":
         return wrap(self._view.select(index))
@@ -134,7 +136,8 @@ class DeviceArray(Exported):
         elif source.dtype != self.dtype:
             raise ArgumentTypeError(f"the value is {source.dtype}, not {self.dtype}", "Convert it first.")
         _refuse_in_foreign_capture(destination)
-        copies.copy(destination, source.broadcast_to(destination.shape), stream)
+        with gpu.queue_for(stream) as queue:
+            copies.copy(destination, source.broadcast_to(destination.shape), queue)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -190,8 +193,9 @@ def to_device(array: Any, device: int = 0) -> DeviceArray:
             f"the array is already on GPU {source.memory.gpu.ordinal}",
             "Use it as it is. To move it to another GPU, pass a copy of it on the host.",
         )
-    source = loadable(source)
-    (view,) = new_views(open_gpu(device), [ShapeDtype(source.shape, source.dtype)], LEGACY)
+    source, gpu = loadable(source), open_gpu(device)
+    gpu.refuse_in_capture("copying values from the host")
+    (view,) = new_views(gpu, [ShapeDtype(source.shape, source.dtype)], LEGACY)
     copies.write(view, source)
     return wrap(view)
 

@@ -16,7 +16,7 @@ from alkajit.runtime.cuda.memory.ordering import Pooled
 from alkajit.runtime.cuda.memory.view import GpuView
 from alkajit.runtime.cuda.streams import read_stream
 from alkajit.runtime.layout import Described, ShapeDtype, host_view, span
-from alkajit.support import lazy
+from alkajit.support import locks
 from .adapter import Array, borrow
 
 _CPU, _CUDA, _PINNED, _MANAGED = 1, 2, 3, 13
@@ -67,7 +67,7 @@ class _Capsule:
 def _cuda_core() -> Any:
     """`cuda.core` with its `utils`, imported at first use."""
     try:
-        with lazy.lock:
+        with locks.IMPORT:
             import cuda.core.utils
     except ImportError as error:  # it refuses cuda-bindings that are too old for it
         raise DriverError(
@@ -171,10 +171,12 @@ class Exported:
         consumer = None if stream == _NO_ORDERING else read_stream("stream", stream or 0)
         gpu = view.memory.gpu
         if not view.ptr:  # cuda.core finds the device from the address
-            memory = Pooled(gpu, 1, LEGACY)
+            with gpu.queue_for(LEGACY) as queue:
+                memory = Pooled(gpu, 1, queue)
             view = view._replace(memory=memory, ptr=memory.address, strides=(0,) * len(view.shape))
         elif copy or is_reversed:
-            view = compacted(view, view.memory.home)
+            with gpu.queue_for(view.memory.home) as queue:
+                view = compacted(view, queue)
         core = _cuda_core()
         view.memory.share(consumer)
         with gpu:

@@ -12,6 +12,7 @@ from alkajit.errors import UnsupportedError
 from alkajit.runtime.cuda.device import Gpu
 from alkajit.runtime.cuda.memory.view import GpuView
 from alkajit.runtime.layout import ShapeDtype
+from alkajit.runtime.queues import Queue
 from alkajit.runtime.values import own_dtype
 from . import dlpack
 from .adapter import Allocator, Array, GpuAdapter
@@ -33,7 +34,7 @@ class _JaxAdapter(GpuAdapter):
         with _eager_x64():
             return jax.device_put(array, jax.local_devices(backend="cpu")[0])
 
-    def allocator(self, specs: Sequence[ShapeDtype], gpu: Gpu, stream: int) -> Allocator:
+    def allocator(self, specs: Sequence[ShapeDtype], gpu: Gpu, queue: Queue) -> Allocator:
         """Allocate through JAX, which takes most of a GPU's memory as it starts."""
         device = next(dev for dev in jax.local_devices(backend="gpu") if dev.local_hardware_id == gpu.ordinal)
 

@@ -15,6 +15,7 @@ from alkajit.runtime.cuda.device import Gpu
 from alkajit.runtime.cuda.driver import LEGACY
 from alkajit.runtime.cuda.memory.view import GpuView
 from alkajit.runtime.layout import Described, ShapeDtype, contiguous_strides, host_view
+from alkajit.runtime.queues import Queue
 from alkajit.runtime.values import LOADABLE
 from alkajit.support.torch_internals import FORWARD_LEVEL, internals_of
 from .adapter import ALIGNMENT_BITS, Allocator, Array, StreamOrderedAdapter, borrow
@@ -81,14 +82,14 @@ class _TorchAdapter(StreamOrderedAdapter):
         with self.making_current(gpu, stream), INTERNALS.private_pool(gpu.ordinal) as owner:
             yield owner
 
-    def allocator(self, specs: Sequence[ShapeDtype], gpu: Gpu, stream: int) -> Allocator:
+    def allocator(self, specs: Sequence[ShapeDtype], gpu: Gpu, queue: Queue) -> Allocator:
         layouts = [(shape, contiguous_strides(shape, 1), torch_dtype(dtype)) for shape, dtype in specs]
         ordinal = gpu.ordinal
 
         def allocate(addresses: list[Any]) -> list[Any]:
             if _current_device() != ordinal:
                 with torch.cuda.device(ordinal):
-                    return self.allocator(specs, gpu, stream)(addresses)
+                    return self.allocator(specs, gpu, queue)(addresses)
             tensors = []
             try:
                 for layout in layouts:

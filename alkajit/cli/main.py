@@ -26,7 +26,7 @@ from alkajit.optimize import OptimizeOptions, optimize
 from alkajit.planning.specialization import specializer
 from alkajit.runtime.cache import disk
 from alkajit.runtime.options import MATH_MODES, read_device
-from alkajit.support import lazy, progress
+from alkajit.support import locks, progress
 from . import doctor, inputs
 
 _OPTION = re.compile(r"-[oh]?|--.*", re.DOTALL)
@@ -169,7 +169,7 @@ def _write_rows(file: TextIO, results: Sequence[Any], separator: str) -> None:
 
 
 def _improve(options: argparse.Namespace) -> int:
-    with lazy.lock:  # the other commands do not need it
+    with locks.IMPORT:  # the other commands do not need it
         from alkajit.accuracy.text import improved_text
 
     texts, domain = inputs.split_assignments(options.words, inputs.read_range)

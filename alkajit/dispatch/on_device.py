@@ -87,7 +87,7 @@ def new_results(
     adapter: ArrayAdapter,
     forms: Sequence[ShapeDtype],
     gpu: Gpu,
-    queue: Any,
+    queue: Queue,
     fill: Callable[[list[Any]], object],
 ) -> list[Any]:
     """Arrays of this library, or `DeviceArray`s if we cannot make its kind. `fill` gets their views."""

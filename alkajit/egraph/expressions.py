@@ -9,7 +9,7 @@ import sympy as sp
 
 from alkajit.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
 from alkajit.frontend.reading.sympy_dag import described, parts_of
-from alkajit.support import lazy
+from alkajit.support import locks
 
 # SymPy sorts and flattens the arguments of these. Here they are binary and commutative.
 COMMUTATIVE = (sp.Add, sp.Mul, sp.Min, sp.Max, sp.And, sp.Or)
@@ -70,7 +70,7 @@ def to_sympy(head: Any, operands: Sequence[_Extracted]) -> _Extracted:
         return _Extracted(head.expr, [head.expr])
     args = [arg for operand in operands for arg in (operand.factors if head is sp.Mul else [operand.expr])]
     try:
-        with lazy.lock:  # SymPy may evaluate constants
+        with locks.SYMPY:  # SymPy may evaluate constants
             expr = head(*args)
     except RecursionError:
         raise UnsupportedError(

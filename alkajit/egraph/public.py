@@ -10,7 +10,7 @@ from alkajit.errors import ArgumentTypeError, ArgumentValueError, UnboundSymbolE
 from alkajit.frontend.reading.sympy_dag import described, is_small, parts_of
 from alkajit.runtime.options import read_device
 from alkajit.runtime.values import read_integer
-from alkajit.support import lazy
+from alkajit.support import locks
 from alkajit.support.compile_status import compile_status
 from .bytecode import Rewrite, assemble
 from .choices import Choices
@@ -112,7 +112,7 @@ class EGraph:
         budgets = _read_budget("iterations", iterations), _read_budget("rows", rows)
         with self._lock, compile_status("searching the e-graph"):
             if any(rewrite.guards for rewrite in rewrites):
-                with lazy.lock:  # SymPy evaluates constants to tell their signs
+                with locks.SYMPY:  # SymPy evaluates constants to tell their signs
                     rewrites += self._deductions(rewrites)
             return self._engine.run(rewrites, *budgets)
 

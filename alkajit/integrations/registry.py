@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from alkajit.arrays import adapter_of
 from alkajit.errors import ArgumentTypeError, UnsupportedError
-from alkajit.support import lazy
+from alkajit.support import locks
 from .wrapper import Wrapper
 
 if TYPE_CHECKING:
@@ -62,6 +62,6 @@ def _ranked(value: Any) -> tuple[int, Wrapper] | None:
 def _find(value: Any) -> tuple[int, Wrapper] | None:
     for rank, (module, (library, classes)) in enumerate(REGISTRY.items()):
         if isinstance(value, tuple(getattr(sys.modules.get(library), name, ()) for name in classes)):
-            with lazy.lock:
+            with locks.IMPORT:
                 return rank, importlib.import_module(module, __package__).WRAPPER
     return None

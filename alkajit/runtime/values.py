@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from alkajit.codegen.elements import BFLOAT16, ELEMENT_DTYPES
 from alkajit.errors import ArgumentTypeError, ArgumentValueError, OutOfMemoryError, ShapeError
 from alkajit.ir.routine import Result
-from alkajit.support import lazy
+from alkajit.support import locks
 from alkajit.support.limits import NESTING, POINTS
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -51,7 +51,7 @@ def read_number(name: str, value: object) -> int | float | complex | None:
     if isinstance(value, np.generic) or not _is_number(value):
         return None
     try:
-        with nullcontext() if isinstance(value, numbers.Number) else lazy.lock:  # SymPy evaluates it
+        with nullcontext() if isinstance(value, numbers.Number) else locks.SYMPY:  # SymPy evaluates it
             is_real = isinstance(value, numbers.Real | Decimal) or getattr(value, "is_extended_real", False)
             number = float(value) if is_real else complex(value)  # type: ignore[arg-type, call-overload]
     except (OverflowError, TypeError, ValueError) as error:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from alkajit.ir import Op, Program, Term
-from alkajit.support import lazy
+from alkajit.support import locks
 from .double_word import two_sum
 from .logarithm import log2
 from .modulo import modulo
@@ -27,7 +27,7 @@ INLINED: dict[Op, Callable[..., Term]] = {
 def expand(op: Op, constants: Sequence[float | None], dtype: np.dtype[Any]) -> Program:
     """Build an operation's expansion. Its inputs are the operands whose entry in `constants` is None."""
     module, name = op.spec.expansion.split(".")
-    with lazy.lock:
+    with locks.IMPORT:
         from .toolkit import PreciseBuilder
 
         function = getattr(importlib.import_module(f"{__name__}.{module}"), name)

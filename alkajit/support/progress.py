@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from alkajit.errors import ArgumentTypeError
-from . import lazy
+from . import locks
 
 Listener = Callable[[int, int], object]  # gets the points done, and the points in all
 
@@ -61,12 +61,12 @@ def reporting(progress: object) -> Iterator[None]:
 @functools.cache
 def bar_class() -> Any:
     """tqdm's widget in a notebook that has ipywidgets, or else its text bar. It is slow to import."""
-    with lazy.lock, warnings.catch_warnings():
+    with locks.IMPORT, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "IProgress not found")
         from tqdm.auto import tqdm
 
         # tqdm's own lock would fix multiprocessing's start method, and its monitor is a thread that stays.
         bar: Any = type("Bar", (tqdm,), {"monitor_interval": 0})
         bar.set_lock(lock := threading.RLock())
-        lazy.locks_held_by_forks.append(lock)
+        locks.of_libraries.append(lock)
     return bar

@@ -10,7 +10,7 @@ import sympy as sp
 import alkajit
 from alkajit import egraph
 from alkajit.frontend.lowering import constant_eval
-from alkajit.support import lazy
+from alkajit.support import locks
 from tests.support import x, y
 
 R = sp.Rational
@@ -25,7 +25,7 @@ def changes(monkeypatch):
 
     def write(self, bits):
         if self is mpmath.mp:
-            found.append(lazy.lock._is_owned())
+            found.append(locks.SYMPY._is_owned())
         precision.fset(self, bits)
 
     monkeypatch.setattr(context, "prec", property(precision.fget, write))

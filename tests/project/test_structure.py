@@ -111,7 +111,9 @@ def test_modules_are_loaded_only_when_they_are_needed():
         print(*sys.modules)"""
     imported, called = (set(line.split()) for line in run_python("-c", code).stdout.splitlines())
     ours = {name for name in imported if name.startswith(("alkajit.", "llvmlite", "cuda."))}
-    assert ours == {"alkajit.support", "alkajit.support.lazy", "alkajit.egraph", "alkajit.errors"}
+    assert ours == {
+        f"alkajit.{name}" for name in ("support", "support.lazy", "support.locks", "egraph", "errors")
+    }
     assert called.isdisjoint(
         f"alkajit.{name}" for name in ("accuracy", "egraph.engine", "api.capture", "cli")
     )

@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -18,6 +19,7 @@ from alkajit.runtime import cache
 from alkajit.runtime.cache import disk, programs
 from alkajit.runtime.cpu import target
 from alkajit.runtime.native import jit
+from alkajit.support import locks
 from tests.support import ROOT, run_python, x, y
 
 gpu = pytest.mark.gpu
@@ -309,6 +311,44 @@ def test_threads_that_race_compile_once(device, steps):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(evaluate, [device] * 8))
     assert steps == COLD[device]
+
+
+@pytest.mark.parametrize("step", ["optimize", "compile_object"])
+def test_a_compile_does_not_stop_another_threads_first_call(step, device, monkeypatch):
+    module = next(module for module, name in STEPS.items() if name == step)
+    run, has_paused, may_go_on = getattr(module, step), threading.Event(), threading.Event()
+
+    def pausing_once(*arguments):
+        if not has_paused.is_set():
+            has_paused.set()
+            assert may_go_on.wait(60)
+        return run(*arguments)
+
+    monkeypatch.setattr(module, step, pausing_once)
+    with ThreadPoolExecutor(2) as pool:
+        paused = pool.submit(evaluate, "cpu", 3)
+        try:
+            assert has_paused.wait(60)
+            pool.submit(evaluate, device, 4).result(60)
+            assert not paused.done()
+        finally:
+            may_go_on.set()
+        paused.result()
+
+
+def test_cached_code_runs_on_new_shapes_while_llvm_is_busy(device):
+    evaluate(device)
+    with ThreadPoolExecutor(1) as pool, locks.LLVM:
+        f = pool.submit(alkajit.lambdify, x, sp.sin(x) + 2 * x, device=device).result(60)
+        assert_allclose(pool.submit(f, A[:7]).result(60), np.sin(A[:7]) + 2 * A[:7], rtol=1e-14)
+
+
+def test_threads_compile_different_functions_at_once(device):
+    exprs = [sp.besselj(j, x) + sp.exp(-x / j) * sp.sin(j * x) ** 2 + sp.sqrt(x + j) for j in range(1, 9)]
+    with ThreadPoolExecutor(4) as pool:
+        results = pool.map(lambda expr: alkajit.lambdify(x, expr, device=device, effort=1)(A), exprs)
+        for expr, result in zip(exprs, results, strict=True):
+            assert_allclose(result, [float(expr.subs(x, a)) for a in A], rtol=1e-13)
 
 
 def test_processes_may_race_to_fill_and_empty_one_folder(device, cache_folder):

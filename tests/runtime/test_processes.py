@@ -214,6 +214,29 @@ def test_evicted_gpu_kernels_are_unloaded(monkeypatch):
 
 
 @linux
+def test_a_fork_waits_for_the_compiles_of_other_threads():
+    script = """
+import itertools, threading
+os.environ["ALKAJIT_CACHE_MIB"] = "0"
+is_done, functions = threading.Event(), [alkajit.lambdify(x, 3 * x, device="cpu")]
+
+def compile_for_ever(first):
+    for number in itertools.takewhile(lambda _: not is_done.is_set(), itertools.count(first, 3)):
+        functions.append(alkajit.lambdify(x, sp.erfi(x / number), device="cpu"))
+        functions[-1](small)
+
+threads = [threading.Thread(target=compile_for_ever, args=[first]) for first in (9, 10, 11)]
+for thread in threads:
+    thread.start()
+for _ in range(5):
+    time.sleep(0.05)
+    in_a_child("[float(f(small)[0]) for f in (functions[0], functions[-1])]", leave=os._exit)
+is_done.set()
+"""
+    assert lines_from(script) == ["[0.0, 0.0]", "status 0"] * 5
+
+
+@linux
 def test_a_child_forked_inside_a_capture_runs_its_calls():
     script = """
 f = alkajit.lambdify(x, 2 * x, device="cpu")

@@ -10,7 +10,7 @@ from sympy.printing.latex import greek_letters_set
 
 from alkajit.frontend.formula import Formula
 from alkajit.frontend.reading.sympy_dag import may_take_for_ever, small_tree
-from alkajit.support import lazy
+from alkajit.support import locks
 from .summary import LONGEST_LIST, Line, clipped, lines_of
 
 _MOST_NODES_PRINTED, _MOST_NODES_TYPESET = 1000, 250
@@ -75,7 +75,7 @@ def _latex(expr: Any) -> str | None:
     if tree is None or not all(map(_may_be_typeset, tree)):
         return None
     try:
-        with lazy.lock:  # to order terms, SymPy evaluates their constants
+        with locks.SYMPY:  # to order terms, SymPy evaluates their constants
             latex: str = sp.latex(expr, order="none" if any(map(may_take_for_ever, tree)) else None)
     except Exception:  # SymPy's printer raises all kinds for what it has not foreseen
         return None

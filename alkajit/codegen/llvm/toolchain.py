@@ -1,4 +1,4 @@
-"""Calls into LLVM. llvmlite locks single calls, not sequences of them, so compiling takes a lock."""
+"""Calls into LLVM, with its failures and its lack of memory turned into exceptions."""
 
 import functools
 import mmap
@@ -12,7 +12,7 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from alkajit.errors import AlkajitError, CompileError, OutOfMemoryError
-from alkajit.support import fenv, lazy
+from alkajit.support import fenv, locks
 
 REPORT_BUG = "This is a fault in alkajit: please report it with the expression and `alkajit doctor`."
 # Bounds on LLVM's memory, at about twice what was measured. It holds the whole module, and works on one
@@ -36,7 +36,7 @@ def _private(path: str, fallback: object = None) -> Any:
         raise CompileError(problem, "Upgrade alkajit, or run `pip install 'llvmlite==0.50.*'`.") from None
 
 
-lazy.locks_held_by_forks.append(_private("ffi.lib._lock"))  # llvmlite's finalisers take it without our lock
+locks.of_libraries.append(_private("ffi.lib._lock"))  # llvmlite's finalisers take it without our lock
 # llvmlite 0.50's close() frees nothing, as a base class hides this method: 130 kB would leak per kernel.
 _dispose_passes = _private("newpassmanagers.NewPassManager._dispose", fallback=llvm.ModulePassManager.close)
 
@@ -44,7 +44,7 @@ _dispose_passes = _private("newpassmanagers.NewPassManager._dispose", fallback=l
 @contextmanager
 def compiling() -> Iterator[None]:
     """Guard a use of LLVM: hold the lock, keep subnormal numbers, and raise its failures as CompileError."""
-    with lazy.lock, fenv.kept():
+    with locks.LLVM, fenv.kept():
         require_memory()
         _initialize()
         try:

@@ -10,6 +10,7 @@ import libdevice_locator
 from alkajit.codegen.llvm import toolchain
 from alkajit.errors import LibdeviceError
 from alkajit.ir import Op
+from alkajit.support import locks
 
 PREFIX = "__nv_"
 FUNCTIONS = frozenset(PREFIX + op.spec.libm_name + end for op in Op if op.spec.libm_name for end in ("", "f"))
@@ -18,15 +19,15 @@ _REINSTALL = "Run `pip install --force-reinstall nvidia-nvvm`, and check ALKAJIT
 
 def locate() -> Path:
     try:
-        return libdevice_locator.find_libdevice()
+        with locks.IMPORT:  # the locator imports lazily
+            return libdevice_locator.find_libdevice()
     except libdevice_locator.LibdeviceNotFoundError as error:
         raise LibdeviceError(error.problem, error.remediation) from None
 
 
 def version() -> str:
     """Return a hash of libdevice's contents, since the file has no version of its own."""
-    with toolchain.compiling():  # so that no fork interrupts the locator's lazy import
-        path = locate()
+    path = locate()
     try:
         status = path.stat()
         return _hash(path, status.st_mtime_ns, status.st_size)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from alkajit.errors import CaptureError, DriverError, OutOfMemoryError
 from alkajit.ir import Program
 from alkajit.optimize import OptimizeOptions, Pass
-from alkajit.support import lazy
+from alkajit.support import locks
 from .cost_model import CostModel
 from .profitability import is_worth_searching
 
@@ -40,7 +40,7 @@ class Speed(NamedTuple):
         model = CostModel(setting)
         if self.effort == 1 and not is_worth_searching(directed, model.masks(directed)):
             return directed
-        with lazy.lock:  # most processes never need the engine
+        with locks.IMPORT:  # most processes never need the engine
             from .searching import find_cheaper
 
         # Associativity does not find Horner forms, but those can hide an identity. So both are seeds.

@@ -14,7 +14,7 @@ from sympy.functions.special.bessel import SphericalBesselBase
 from alkajit.errors import UnsupportedError
 from alkajit.frontend.reading.sympy_dag import described, is_small
 from alkajit.frontend.reading.sympy_internals import call_mpmath, mpmath_function
-from alkajit.support import lazy
+from alkajit.support import locks
 from .scalars import SPECIAL_TYPES
 
 
@@ -51,7 +51,7 @@ def evaluated(expr: Any) -> Any:
         return None
     for attempt in _ATTEMPTS:
         try:
-            with lazy.lock, _at_most(attempt.calls):
+            with locks.SYMPY, _at_most(attempt.calls):
                 _check_operands(expr)
                 return _converged(expr, attempt)
         except (*_FAILURES, mpmath.mp.NoConvergence):

@@ -9,7 +9,7 @@ import sympy as sp
 from sympy.matrices.expressions.matexpr import MatrixElement
 from sympy.tensor.array.expressions import ArrayElement
 
-from alkajit.support import lazy
+from alkajit.support import locks
 from .sympy_internals import stored_args
 
 LOOPS = (sp.Sum, sp.Product)
@@ -135,7 +135,7 @@ def printed(expr: Any, nodes: int = _MAX_SMALL_NODES) -> str | None:
     if (tree := small_tree(expr, nodes)) is None:
         return None
     try:
-        with lazy.lock:  # to order the terms of a sum, SymPy evaluates their constant factors
+        with locks.SYMPY:  # to order the terms of a sum, SymPy evaluates their constant factors
             return sp.sstr(expr, order="none") if any(map(may_take_for_ever, tree)) else str(expr)
     except (ArithmeticError, RecursionError, ValueError):  # such as for an integer of thousands of digits
         return None

@@ -194,9 +194,11 @@ def _as_operand(name: str, value: Any) -> Any:
     (array,) = Call([name], [value], (), None, None).values
     if isinstance(array, GpuView):
         gpu = array.memory.gpu
-        stream = ADAPTER.current_stream(gpu.ordinal) or LEGACY
-        new = new_results(ADAPTER, [array.form], gpu, stream, lambda out: copies.copy(out[0], array, stream))
-        return new[0]
+        with gpu.queue_for(ADAPTER.current_stream(gpu.ordinal) or LEGACY) as queue:
+            (new,) = new_results(
+                ADAPTER, [array.form], gpu, queue, lambda out: copies.copy(out[0], array, queue)
+            )
+        return new
     if not isinstance(array, np.ndarray):
         return array
     copy = np.array(without_repeats(array))

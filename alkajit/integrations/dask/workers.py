@@ -13,14 +13,13 @@ import numpy as np
 
 from alkajit.dispatch.flat_function import FlatFunction
 from alkajit.errors import ArgumentTypeError, ShapeError
-from alkajit.runtime.cache import keep
 from alkajit.runtime.cpu import threads
 from alkajit.runtime.reduction_axes import Reduction
-from alkajit.support import lazy
+from alkajit.support import locks
+from alkajit.support.lru import LruCache
 from . import partials
 
-_FUNCTIONS_KEPT = 64
-_loaded: dict[str, FlatFunction] = {}  # by token, so that kernels outlast a computation
+_loaded = LruCache[FlatFunction](64)  # by token, so that kernels outlast a computation
 _pickles: "weakref.WeakKeyDictionary[object, bytes]" = weakref.WeakKeyDictionary()
 
 
@@ -53,9 +52,8 @@ class PickledFunction:
 
     def load(self) -> FlatFunction:
         if self._function is None:
-            with lazy.lock:
-                found = _loaded.get(self.token)
-                self._function = found or keep(_loaded, self.token, pickle.loads(self._data), _FUNCTIONS_KEPT)
+            with locks.SYMPY:
+                self._function = _loaded.get_or_create(self.token, lambda: pickle.loads(self._data))
         return self._function
 
 

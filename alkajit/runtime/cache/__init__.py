@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import sys
+import threading
 from collections import OrderedDict
 from collections.abc import Callable
 from pathlib import Path
@@ -12,7 +13,7 @@ import llvmlite
 import llvmlite.binding as llvm
 import mpmath
 
-from alkajit.codegen.llvm import toolchain
+from alkajit.support import fenv, locks
 from . import disk
 
 T = TypeVar("T")
@@ -40,6 +41,7 @@ def _compiler_version() -> bytes:
 # Taken at import: the files may be upgraded under a running process.
 _COMPILER = _compiler_version()
 _recent: OrderedDict[tuple[str, object], tuple[Any, int]] = OrderedDict()
+_recent_lock = threading.RLock()
 
 
 def cached(
@@ -48,36 +50,38 @@ def cached(
     load: Callable[[bytes], T],
     place: object = None,
 ) -> T:
-    """`build` gives a product and the bytes from which `load` makes it again.
+    """Return a compiled product from memory, from the disk, or else from `build`.
 
-    The `repr` of `key` must tell all else that shapes the bytes. Each `place` loads its own product.
+    `build` also returns the bytes from which `load` makes the product again. The `repr` of `key` must
+    cover all else that shapes those bytes. Each `place`, such as a GPU, loads its own product.
     """
     name = hashlib.sha256(_COMPILER + repr(key).encode()).hexdigest()
-    with toolchain.compiling():
-        if (name, place) not in _recent:
+    with locks.building(name), fenv.kept():
+        if not (entry := _recent.get((name, place))):
             product, data = _load_or_build(name, build, load)
-            _recent[name, place] = product, len(data)
-        _recent.move_to_end((name, place))
-        found: T = _recent[name, place][0]
+            entry = product, len(data)
+        _note_use((name, place), entry)
+    found: T = entry[0]
+    return found
+
+
+def get_or_create(memo: dict[Any, T], key: object, create: Callable[[], T]) -> T:
+    """Memoise `create()` in a dict. Of the threads that race for one key, only the first calls it."""
+    if key not in memo:
+        with locks.building((id(memo), key)), fenv.kept():
+            if key not in memo:
+                memo[key] = create()
+    return memo[key]
+
+
+def _note_use(key: tuple[str, object], entry: tuple[Any, int]) -> None:
+    """Make an entry the most recently used, and evict the least recently used ones that do not fit."""
+    evicted = []  # freed after the lock, since unloading code waits for any compile in LLVM
+    with _recent_lock:
+        _recent[key] = entry
+        _recent.move_to_end(key)
         while len(_recent) > _MOST_ENTRIES or sum(size for _, size in _recent.values()) > _MOST_BYTES:
-            _recent.popitem(last=False)
-        return found
-
-
-def get_or_create(made: dict[Any, T], key: object, make: Callable[[], T]) -> T:
-    """Threads that race to the first call share one result."""
-    if key not in made:
-        with toolchain.compiling():
-            if key not in made:
-                made[key] = make()
-    return made[key]
-
-
-def keep(kept: dict[Any, T], key: object, value: T, most: int) -> T:
-    """A full dict starts afresh, so that a hit need not note its use. Threads that race share one value."""
-    if len(kept) >= most:
-        kept.clear()
-    return kept.setdefault(key, value)
+            evicted.append(_recent.popitem(last=False))
 
 
 def _load_or_build(

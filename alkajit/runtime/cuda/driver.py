@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from alkajit.codegen.ptx.nvptx import CAPABILITIES
 from alkajit.errors import AlkajitError, CaptureError, DriverError, LaunchError, OutOfMemoryError
-from alkajit.support import lazy
+from alkajit.support import locks
 from . import capture_state
 
 # The handles of CUDA's two default streams.
@@ -79,7 +79,7 @@ def api() -> Any:
         raise DriverError("this process was forked after CUDA had started", _SPAWN)
     if process.has_started:
         return _start()
-    with lazy.lock:  # a fork waits for this lock, and so never splits the import or the start
+    with locks.IMPORT:  # a fork waits for this lock, and so never splits the import or the start
         return _start()
 
 
@@ -129,7 +129,7 @@ def is_running() -> bool:
     if process.has_started:
         return not process.is_forked
     try:
-        with lazy.lock:  # so that no fork splits the import
+        with locks.IMPORT:  # so that no fork splits the import
             from cuda.bindings import driver
         return not driver.cuCtxGetCurrent()[0]
     except (ImportError, OSError, RuntimeError):

@@ -15,6 +15,8 @@ from alkajit.runtime.cache import cached
 from alkajit.support.compile_status import compile_status
 
 _DECLARED = re.compile(r"^declare [^@]*@(?!llvm\.)(\w+)", re.MULTILINE)
+# The C library's version decides which functions libmvec has.
+_PLATFORM = llvm.get_process_triple(), platform.libc_ver()
 _COPIES_WHILE_LINKING = 8  # of the code, with its relocations
 
 
@@ -60,8 +62,7 @@ def load_jit_module(
         code, imports = marshal.loads(data)
         return JitModule(code, imports, exports)
 
-    # The C library's version decides which functions libmvec has.
-    return cached((*key, host, llvm.get_process_triple(), platform.libc_ver()), build, load, place)
+    return cached((*key, host, *_PLATFORM), build, load, place)
 
 
 def _unload(tracker: llvm.ResourceTracker, jit: llvm.LLJIT) -> None:
