@@ -1,46 +1,44 @@
 """What imports what, what is public, and what `import alkajit` loads."""
 
 import ast
+import graphlib
+import re
 import sys
+from collections import defaultdict
 from importlib.util import resolve_name
 
 import numpy as np
 import pytest
 
 import alkajit
-from alkajit import egraph
+from alkajit import arrays, egraph
+from alkajit.integrations import registry
+from alkajit.ir import Op
 from tests.support import ROOT, run_python, x
 
-# cuda.pathfinder only finds files, and needs no GPU.
-OUTSIDE = {
-    "SymPy": "sympy",
-    "LLVM": "llvmlite",
-    "CUDA": ("cuda.bindings", "cuda.core"),
-    "`alkajit`": "alkajit",
+# Pickles hold the loader's name, and it imports the classes whose `__reduce__` names it.
+PICKLE_LOADER = "alkajit.api.pickling", "alkajit._stored"
+# What each file that imports by name may load. Lazy public names are also imported for type checkers.
+IMPORTED_BY_NAME = {
+    "alkajit.arrays.__init__": [f"alkajit.arrays{name}" for name in arrays.REGISTRY],
+    "alkajit.integrations.registry": [f"alkajit.integrations{name}" for name in registry.REGISTRY],
+    "alkajit.special.__init__": [
+        f"alkajit.special.{op.spec.expansion.split('.')[0]}" for op in Op if op.spec.expansion
+    ],
+    "alkajit.support.lazy": [],
+    "alkajit.support.torch_internals": [],  # PyTorch's modules
+    "alkajit.arrays.jax_internals": [],  # JAX's
+    # A program's data names the function that made a node, much as a pickle does.
+    "alkajit.frontend.functions.custom_derivatives": [],
+    "alkajit.ir.encoding": [],
 }
-# Each imports only from those before it.
-LAYERS = [
-    "errors",
-    "support",
-    "ir",
-    "special",
-    "autodiff",
-    "frontend",
-    "optimize",
-    "codegen",
-    "runtime",
-    "egraph",
-    "planning",
-    "arrays",
-    "dispatch",
-    "integrations",
-    "accuracy",
-    "api",
-    "_stored",
-    "__init__",
-    "cli",
-    "__main__",
-]
+# The layers that may import each library. cuda.pathfinder only finds files, and needs no GPU.
+USERS = {
+    "sympy": {"frontend", "egraph", "accuracy", "api", "cli"},
+    "llvmlite": {"codegen", "runtime", "cli"},
+    "cuda.bindings": {"runtime"},
+    "cuda.core": {"arrays"},
+}
 PUBLIC = {
     "alkajit": """
         AlkajitError ArgumentTypeError ArgumentValueError AxisError CaptureError CompileError DriverError
@@ -64,25 +62,72 @@ PUBLIC = {
 }
 
 
-def imports_of(path):
-    """Those inside functions too, but not those for type checking."""
-    package, pending = ".".join(path.relative_to(ROOT).parts[:-1]), [ast.parse(path.read_bytes())]
-    while pending:
-        if isinstance(node := pending.pop(), ast.Import):
+def module_of(name):
+    """The file of ours that defines a dotted name, as `a.b` or `a.__init__`. Other names stay as they are."""
+    for prefix in (name, name.rpartition(".")[0]):
+        for module in (prefix, f"{prefix}.__init__"):
+            if (ROOT / f"{module.replace('.', '/')}.py").is_file():
+                return module
+    return name
+
+
+def imports_of(module, tree):
+    """Every import: those inside functions, those for type checkers, and those by name."""
+    yield from IMPORTED_BY_NAME.get(module, ())
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            base = resolve_name("." * node.level + (node.module or ""), package)
+            base = resolve_name("." * node.level + (node.module or ""), module.rpartition(".")[0])
             yield from (f"{base}.{alias.name}" for alias in node.names)
-        elif isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
-            pending += node.orelse
-        elif not isinstance(node, ast.expr):
-            pending += ast.iter_child_nodes(node)
 
 
 @pytest.fixture(scope="module")
-def imports():
+def sources():
     paths = [*ROOT.glob("alkajit/**/*.py"), *ROOT.glob("libdevice_locator/*.py")]
-    return {path.relative_to(ROOT).as_posix(): set(imports_of(path)) for path in paths}
+    return {".".join(path.relative_to(ROOT).with_suffix("").parts): path.read_text("utf-8") for path in paths}
+
+
+@pytest.fixture(scope="module")
+def imports(sources):
+    """Pairs of a module and what it imports."""
+    trees = {module: ast.parse(text) for module, text in sources.items()}
+    return {(module, module_of(name)) for module, tree in trees.items() for name in imports_of(module, tree)}
+
+
+@pytest.fixture(scope="module")
+def own_imports(imports):
+    assert PICKLE_LOADER in imports
+    return {pair for pair in imports if pair[1].startswith("alkajit.")} - {PICKLE_LOADER}
+
+
+def test_each_layer_imports_only_those_below_it_in_the_manual(sources, own_imports):
+    page = (ROOT / "docs" / "architecture.md").read_text("utf-8")
+    listed = re.findall(r"^\| `(\w+)(?:/|\.py)` \|", page, re.MULTILINE)
+    layers = [*reversed(listed[1:]), "_stored", "__init__", listed[0], "__main__"]
+    rank = {module: layers.index(module.split(".")[1]) for module in sources if module.startswith("alkajit.")}
+    assert [(module, other) for module, other in own_imports if rank[other] > rank[module]] == []
+    assert len(list(ROOT.glob("alkajit/*.py"))) <= 6
+
+
+def test_no_folder_has_a_cycle_among_its_files_and_subfolders(own_imports):
+    graph = defaultdict(set)
+    for module, other in own_imports:
+        ours, theirs = module.split("."), other.split(".")
+        depth = next(n for n, pair in enumerate(zip(ours, theirs, strict=False), 1) if len(set(pair)) > 1)
+        graph[".".join(ours[:depth])].add(".".join(theirs[:depth]))
+    graphlib.TopologicalSorter(graph).prepare()  # which raises, and names any cycle
+
+
+def test_no_import_by_name_escapes_these_checks(sources):
+    dynamic = {module for module, text in sources.items() if re.search(r"import_module|__import__|resolve_name", text)}
+    assert dynamic == IMPORTED_BY_NAME.keys()
+
+
+@pytest.mark.parametrize("library", USERS)
+def test_a_library_is_imported_only_by_its_layers(imports, library):
+    users = {module.split(".")[1] for module, other in imports if f"{other}.".startswith(f"{library}.")}
+    assert users == USERS[library]
 
 
 def test_nothing_is_public_by_accident():
