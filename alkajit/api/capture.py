@@ -63,7 +63,7 @@ def capture(
 
 
 class Recorder:
-    """CUDA's capture begins as late as it can, so that a block with host arrays need not start CUDA."""
+    """Records the calls of one `capture` block. It starts CUDA only once something needs a GPU."""
 
     def __init__(self, stream: Any, mode: str) -> None:
         self.contents = Contents()
@@ -73,14 +73,14 @@ class Recorder:
         self._mode = mode
         self._capture: Capture | None = None
         self._calls: list[Recorded] = []
-        self._places: list[int] = []  # for each call on a GPU, the number of its plan
+        self._places: list[int] = []  # for each call on a GPU, the number of its subgraph
         self._libraries: list[StreamOrderedAdapter] = []
         self._owners: list[object] = []
         self._template: Handle | None = None
         self._status: Any = 0
 
     def start(self, stack: contextlib.ExitStack) -> None:
-        """Other libraries' work may come before our first call."""
+        """Begin the capture now if another library is on a GPU, since its work may precede our first call."""
         ordinals = adapters_on_gpus()
         if not self._stream and not ordinals:
             return
@@ -101,16 +101,15 @@ class Recorder:
         outs: Any,
         stream: Any,
     ) -> list[Any]:
-        """As `Dispatcher.run`."""
+        """Record a call, and return its results, which are filled when the graph is launched."""
         names = signature[1].names if outs is not None else ()
         gpu, executable = dispatcher.prepare(call := Call(dispatcher.names, values, names, outs, stream))
         plan = executable.plan
         if gpu and call.places:
             capture = self._capture_on(gpu)
             self._refuse_after_host_calls(next(iter(call.places.values())))
-            recording, results = on_device.record(
-                call, gpu, executable, handle := capture.stream_for(call.stream)
-            )
+            handle = capture.stream_for(call.stream)
+            recording, results = on_device.record(call, gpu, executable, handle)
             capture.add(recording, handle, may_change=True)
             self._places.append(len(capture.placed) - 1)
         elif not call.host_arrays:
@@ -133,7 +132,7 @@ class Recorder:
         capture.add(recording, capture.stream, may_change=False)
 
     def touch(self, memory: Memory) -> None:
-        """Another library's work in the block may use it."""
+        """Note memory that was exported in the block, since another library's captured work may use it."""
         self.add(memory.gpu, Recording(memory.home, writes=[memory]))
 
     def stop(self) -> None:
@@ -179,11 +178,8 @@ def _room_on_host(call: Call, plan: CallPlan) -> list[Any]:
     arrays = HostAllocator(plan.results)([])
     for array in arrays:  # so that one which is read too early does not pass for a result
         array.fill(math.nan if np.issubdtype(array.dtype, np.inexact) else 0)
-    return (
-        list(map(call.adapter.from_host, arrays))
-        if isinstance(call.adapter, StreamOrderedAdapter)
-        else arrays
-    )
+    is_writable = isinstance(call.adapter, StreamOrderedAdapter)  # the library's arrays, by later launches
+    return list(map(call.adapter.from_host, arrays)) if is_writable else arrays
 
 
 def _nested() -> CaptureError:

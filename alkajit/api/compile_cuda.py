@@ -1,5 +1,6 @@
 """`compile_cuda`: one kernel with a fixed signature, for use here or from other code."""
 
+import functools
 import marshal
 from collections.abc import Sequence
 from math import prod
@@ -40,7 +41,7 @@ _REAL_ONLY = "The flat kernel is real. Use re() and im() of a complex value, or 
 
 
 class CudaCompiledFn:
-    """What `compile_cuda` returns."""
+    """A self-contained PTX kernel on flat columns, as `compile_cuda` returns it."""
 
     def __init__(
         self,
@@ -83,7 +84,7 @@ class CudaCompiledFn:
         return self._n_outputs
 
     def call_batch(self, columns: Any, out: Any = None) -> Any:
-        """`call_batch_on` the first GPU."""
+        """Evaluate on the first GPU, as `call_batch_on` does."""
         return self.call_batch_on(0, columns, out)
 
     def call_batch_on(self, ordinal: int, columns: Any, out: Any = None) -> Any:
@@ -125,11 +126,7 @@ class CudaCompiledFn:
 
     def call_device_ptrs(self, ordinal: int, in_ptr: int, out_ptr: int, n: int) -> None:
         """Read in[v * n + i] and write out[j * n + i], both on this GPU, and wait for the result."""
-        in_ptr, out_ptr, n = (
-            read_integer("in_ptr", in_ptr),
-            read_integer("out_ptr", out_ptr),
-            read_integer("n", n),
-        )
+        in_ptr, out_ptr, n = map(read_integer, ("in_ptr", "out_ptr", "n"), (in_ptr, out_ptr, n))
         if n < 0:
             raise ArgumentValueError(f"n is {n}", "Pass the number of points.")
         gpu = open_gpu(ordinal)
@@ -137,10 +134,8 @@ class CudaCompiledFn:
         # A kernel that faults would end CUDA for the whole process.
         for name, address, rows in (("in_ptr", in_ptr, self.n_inputs), ("out_ptr", out_ptr, self.n_outputs)):
             nbytes = rows * n * self._dtype.itemsize
-            misaligned = address % self._dtype.itemsize
-            if nbytes and (
-                misaligned or not (gpu.can_reach(address) and gpu.can_reach(address + nbytes - 1))
-            ):
+            ends = address, address + nbytes - 1
+            if nbytes and (address % self._dtype.itemsize or not all(map(gpu.can_reach, ends))):
                 raise ArgumentValueError(
                     f"{name} ({address:#x}) is not {rows} x {n} {self._dtype} values on GPU {ordinal}",
                     "Pass the address of aligned device memory of that size, such as DeviceArray.ptr.",
@@ -160,7 +155,7 @@ class CudaCompiledFn:
         return function_html(f"kernel({', '.join(self._names)})", self._formula, facts) + folded_ptx(self.ptx)
 
     def _read_columns(self, columns: Any) -> tuple[list[Imported], int]:
-        """Arrays that hold the columns one after another, and the number of points."""
+        """Read the columns, as one array for each or one for all, and count the points."""
 
         def read(name: str, value: Any) -> Imported:
             array = read_array(name, value)
@@ -227,11 +222,8 @@ class CudaCompiledFn:
                 f"the kernel is for sm_{self._capability}, but GPU {gpu.ordinal} is sm_{gpu.info.capability}",
                 "Compile it again without arch=.",
             )
-        module = get_or_create(
-            self._modules,
-            gpu,
-            lambda: load_compiled(gpu, self._key, lambda: self._code, kernels.FLAT_ENTRY),
-        )
+        load = functools.partial(load_compiled, gpu, self._key, lambda: self._code, kernels.FLAT_ENTRY)
+        module = get_or_create(self._modules, gpu, load)
         if count and self.n_outputs:
             Step.of_words(module, [out_ptr, in_ptr, count], count).launch(LEGACY)
 

@@ -45,12 +45,12 @@ class Report:
 
     @property
     def ptx(self) -> str:
-        """Of the kernel that runs on every point."""
+        """The PTX of the kernel that runs on every point."""
         return self._code.ptx
 
     @property
     def llvm_ir(self) -> str:
-        """Of the same kernel, linked and optimised."""
+        """The LLVM IR of that kernel, linked and optimised."""
         return self._code.llvm_ir
 
     @property
@@ -60,7 +60,7 @@ class Report:
 
     @property
     def counts_after(self) -> dict[str, int]:
-        """Those that are left for each point. A fused multiply-add is a `mul` and an `add`."""
+        """A point's operations after optimising, by name. A fused multiply-add is a `mul` and an `add`."""
         return _counts(self._program)
 
     @property
@@ -73,7 +73,7 @@ class Report:
 
     @property
     def bytes_per_point(self) -> int:
-        """Read from memory and written to it."""
+        """The bytes that each point reads from memory and writes to it."""
 
         def nbytes(result: Result) -> int:
             return result.entries * element_dtype(result, self._signature.dtype).itemsize
@@ -82,12 +82,12 @@ class Report:
 
     @property
     def registers(self) -> int | None:
-        """Of each thread. None without `ptxas`."""
+        """The registers that each thread uses. None without `ptxas`."""
         return self._resources and self._resources.registers
 
     @property
     def local_bytes(self) -> int | None:
-        """That each thread keeps in memory, mostly for want of registers. None without `ptxas`."""
+        """The bytes of local memory that each thread uses, mostly for spills. None without `ptxas`."""
         return self._resources and self._resources.local_bytes
 
     @property

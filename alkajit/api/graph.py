@@ -1,4 +1,4 @@
-"""What `capture` gives."""
+"""`Graph` and `GraphNode`, which `capture` returns."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ _UPDATE_OPTIONS = frozenset({"out"})
 
 @dataclass
 class Contents:
-    """What a graph shares with its nodes. They do not refer to it, which would delay its freeing."""
+    """The state that a graph shares with its nodes. A reference to the graph itself would make a cycle."""
 
     signatures: list[tuple[Parameters, Outs]] = field(default_factory=list)  # by call
     replay: Replay | None = None  # once the block has ended well
@@ -63,19 +63,19 @@ class Graph:
 
     @property
     def nodes(self) -> tuple[GraphNode, ...]:
-        """One for each call, in order."""
+        """The node of each recorded call, in order."""
         if new := range(len(self._nodes), len(self._contents.signatures)):
             self._nodes += tuple(GraphNode(self._contents, number) for number in new)
         return self._nodes
 
     @property
     def kernel_count(self) -> int:
-        """The kernels that one launch runs. On the host, the calls."""
+        """The number of kernels that one launch runs, or on the host the number of calls."""
         return (self._contents.replay or self._contents.ready("kernel_count")).kernel_count
 
     @property
     def stream(self) -> int | None:
-        """Inside the block, the handle of the captured stream. None after it, or without a GPU."""
+        """The handle of the captured stream, inside the block. None after it, or without a GPU."""
         return self._contents.stream() if self._contents.stream else None
 
     def launch(self, stream: Any = None) -> None:
@@ -83,7 +83,7 @@ class Graph:
         self._contents.ready("launch").launch(stream)
 
     def update(self, node: GraphNode | int, /, *values: Any, **keywords: Any) -> None:
-        """`GraphNode.update` for one of `nodes`, or for its index."""
+        """Call `GraphNode.update` on one of `nodes`, which may be given by its index."""
         if not isinstance(node, GraphNode):
             number, count = read_integer("the node", node), len(self.nodes)
             if not -count <= number < count:
@@ -96,7 +96,7 @@ class Graph:
         node.update(*values, **keywords)
 
     def clone(self) -> "Graph":
-        """A graph with the same arrays, whose nodes are updated by themselves."""
+        """Make a graph that uses the same arrays, and whose nodes are updated independently."""
         return Graph(Contents(self._contents.signatures, self._contents.ready("clone").clone()))
 
     def __reduce__(self) -> NoReturn:

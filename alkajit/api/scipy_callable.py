@@ -79,7 +79,7 @@ def _check(routine: Routine, function: FlatFunction) -> None:
 
 
 def _wrong_count(count: int, parameters: str) -> type:
-    """Machine code can only raise a class, without arguments. This one makes an error that can be pickled."""
+    """Make the exception class that integrand.ll raises, since machine code can pass it no message."""
 
     class WrongCount(ArgumentTypeError):
         def __new__(cls, *_: object) -> Any:

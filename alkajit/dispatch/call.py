@@ -32,7 +32,7 @@ from alkajit.runtime.values import (
 
 
 class Call:
-    """A value is now a scalar, a NumPy array of a dtype that kernels read, or a `GpuView`."""
+    """The values and `out` of one call, each read as a scalar, a loadable NumPy array or a `GpuView`."""
 
     def __init__(
         self,
@@ -74,7 +74,7 @@ class Call:
     def destinations(
         self, plan: CallPlan, args: LaunchArgs, allocate: Callable[[Sequence[ShapeDtype]], list[Any]]
     ) -> tuple[list[Any], list[tuple[Any, Any]]]:
-        """Where the kernel writes, and each array of `out` that must then get a copy, with its source."""
+        """Choose the arrays that the kernel writes, and pair each `out` that needs a temporary with that."""
         arrays = list(self.outs or ())
         kind = GpuView if self.places else np.ndarray
         direct = {
@@ -90,7 +90,7 @@ class Call:
         return arrays, indirect
 
     def out_that_waits(self) -> str | None:
-        """The name of one for whose values `note_writes` would wait."""
+        """The name of an array of `out` for which `note_writes` would block, if any."""
         named = zip(self._out_names, self._outs, strict=True)
         return next((name for name, out in named if out.adapter.waits_for_write(out.source, out.array)), None)
 
@@ -123,7 +123,7 @@ class Call:
         return imported
 
     def _note_on_host(self, name: str, array: NDArray[Any]) -> None:
-        """A stream may still be copying to or from pinned memory, and from no other kind."""
+        """Note a host array. If it is pinned, wait for the named stream, which may still be copying it."""
         self.host_arrays.append(name)
         if not (stream := self.named_stream) or not device_count() or capture_state.recorder():
             return
@@ -159,19 +159,19 @@ def check_out(name: str, out: Array, form: ShapeDtype) -> None:
 
 
 def launch_arg(value: Any) -> Any:
-    """Of a value that has been read."""
+    """The launch argument for a value that has been read: a scalar, or an array's address."""
     if type(value) is GpuView:
         return value.ptr
     return address_of(value) if isinstance(value, np.ndarray) else scalar_arg(value)
 
 
 def is_direct(out: Any) -> bool:
-    """Whether a kernel can store there."""
+    """Whether a kernel can store straight into this array, without a temporary."""
     return is_contiguous(out) and not (type(out) is GpuView and out.ptr % out.dtype.itemsize)
 
 
 def with_rows(name: str, value: Any) -> Any:
-    """An array of any library but NumPy, as one whose rows are views. None for anything else."""
+    """Wrap another library's array so that indexing it gives views. None for NumPy's and for non-arrays."""
     if isinstance(adapter := adapter_of(value), StreamOrderedAdapter):
         with contextlib.suppress(Exception):  # importing it will name the fault
             adapter.dispatch_key(value)

@@ -8,7 +8,7 @@ import numpy as np
 from alkajit.errors import ArgumentValueError
 from alkajit.planning.binding.executable import Executable
 from alkajit.planning.call_plan import CallPlan
-from alkajit.planning.specialization import Specializer
+from alkajit.planning.specialization import Specialization, Specializer
 from alkajit.runtime.cuda.device import Gpu, open_gpu
 from alkajit.runtime.reduction_axes import Reduction
 from alkajit.runtime.values import SCALARS, is_complex
@@ -54,9 +54,9 @@ class Dispatcher:
         out_names: Sequence[str] = (),
         stream: Any = None,
     ) -> list[Any]:
-        """Return an array for each result, or a scalar for one on the host without axes.
+        """Run a call, and return an array for each result, or a scalar for one on the host without axes.
 
-        With `outs`, the results go there, and the list means nothing.
+        With `outs`, the results go there, and the returned list means nothing.
         """
         results = self.fast_paths.call(values, outs, stream)
         return self.slow_path(values, outs, out_names, stream) if results is None else results
@@ -91,8 +91,10 @@ class Dispatcher:
 
     def plan(self, values: Sequence[Any]) -> CallPlan:
         """Plan a call on values that have been read."""
-        specialization = self.specialization(frozenset(n for n, one in enumerate(values) if is_complex(one)))
-        return CallPlan(specialization, self.names, values, self.dtype, self.reduction)
+        return CallPlan(self.specialization_for(values), self.names, values, self.dtype, self.reduction)
+
+    def specialization_for(self, values: Sequence[Any]) -> Specialization:
+        return self.specialization(frozenset(n for n, one in enumerate(values) if is_complex(one)))
 
     def _executable(self, values: Sequence[Any]) -> Executable:
         layouts = [

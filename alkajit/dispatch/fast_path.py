@@ -136,12 +136,8 @@ def _with_native_guard(plan: CallPlan, fallback: GuardedCall) -> GuardedCall:
     """Put a native call on scalars ahead of `fallback`, if each result is one real number."""
     routine, inputs, arguments = plan.specialization.routine, plan.main.program.inputs, len(plan.views)
     results = routine.results
-    if (
-        plan.reduction
-        or routine.host_checks
-        or set(results) != {Result()}
-        or arguments + len(results) > MOST_SCALARS
-    ):
+    is_plain = not plan.reduction and not routine.host_checks and set(results) == {Result()}
+    if not is_plain or arguments + len(results) > MOST_SCALARS:
         return fallback
     module = cpu_target().load(plan.main, Signature(FLOAT64, 1, (None,) * len(inputs), results))
     sources = [routine.sources[number].argument for number in inputs]
@@ -151,12 +147,8 @@ def _with_native_guard(plan: CallPlan, fallback: GuardedCall) -> GuardedCall:
 
 def _on_cpu(executable: Executable, runner: HostRunner) -> FastPath:
     """The fast path for NumPy's arrays and scalars on the CPU."""
-    plan, bound, allocate, placement = (
-        executable.plan,
-        executable.on(cpu_target()),
-        runner.allocate,
-        runner.placement,
-    )
+    plan, bound = executable.plan, executable.on(cpu_target())
+    allocate, placement = runner.allocate, runner.placement
     has_scalars = any(not result.shape for result in plan.results)
 
     def call(given: Sequence[Any], outs: list[Any] | None, args: LaunchArgs, stream: Any) -> list[Any] | None:
@@ -174,11 +166,8 @@ def _on_cpu(executable: Executable, runner: HostRunner) -> FastPath:
 def _on_gpu(executable: Executable, gpu: Gpu, adapter: StreamOrderedAdapter, nbytes: int) -> FastPath:
     """The fast path for device arrays that are all one library's, and take `nbytes` together."""
     plan, bound = executable.plan, executable.on(GpuTarget(gpu))
-    allocate, current_stream, ordinal = (
-        adapter.allocator(plan.results, gpu, LEGACY),
-        adapter.current_stream,
-        gpu.ordinal,
-    )
+    allocate = adapter.allocator(plan.results, gpu, LEGACY)
+    current_stream, ordinal = adapter.current_stream, gpu.ordinal
 
     def call(given: Sequence[Any], outs: list[Any] | None, args: LaunchArgs, named: Any) -> list[Any] | None:
         if process.is_forked:

@@ -20,7 +20,7 @@ from alkajit.planning.specialization import specializer
 from alkajit.runtime.layout import ShapeDtype
 from alkajit.runtime.options import Options, read_device, read_dtype
 from alkajit.runtime.reduction_axes import Reduction
-from alkajit.runtime.values import is_complex, result_dtype
+from alkajit.runtime.values import result_dtype
 from alkajit.support import fenv
 from alkajit.support.compile_status import compile_status
 from alkajit.support.lru import LruCache
@@ -33,7 +33,7 @@ Intercept = Callable[["FlatFunction", Sequence[Any], bool, bool], list[Any] | No
 
 
 class AbstractResult(NamedTuple):
-    """What follows from the dtypes and the numbers of axes of a call's values."""
+    """The result of abstract evaluation: what follows from the dtypes and ranks of a call's values."""
 
     dtype: np.dtype[Any]  # of the reals that it computes with
     indexed: list[int]  # by argument: its leading axes that the expression indexes. The others broadcast.
@@ -79,11 +79,9 @@ class FlatFunction:
             for_reals = formula.lower((), in_complex, transforms, math)
 
         def lower(complex_arguments: frozenset[int]) -> Routine:
-            return (
-                formula.lower(complex_arguments, in_complex, transforms, math)
-                if complex_arguments
-                else for_reals
-            )
+            if not complex_arguments:
+                return for_reals
+            return formula.lower(complex_arguments, in_complex, transforms, math)
 
         specialization = specializer(lower, math, Speed(options.effort, device))
         dispatcher = Dispatcher(specialization, names or formula.arguments.names, device, dtype)
@@ -143,10 +141,8 @@ class FlatFunction:
         """The function under further transforms, and unreduced. `names` are of the added arguments."""
 
         def create() -> FlatFunction:
-            options, transforms = (
-                self.options._replace(dtype=dtype or self.options.dtype),
-                self.transforms + steps,
-            )
+            options = self.options._replace(dtype=dtype or self.options.dtype)
+            transforms = self.transforms + steps
             return FlatFunction.of(self.formula, options, self._intercept, transforms, [*self.names, *names])
 
         # The transforms are tuples, so those of two classes may be equal.
@@ -158,10 +154,8 @@ class FlatFunction:
         return _load, (state_of(self.formula), self.reduction, *rest)
 
     def abstract_eval(self, values: Sequence[Any]) -> AbstractResult:
-        """Each value is a Python number, or has a `shape` and a NumPy `dtype`."""
-        routine = self.dispatcher.specialization(
-            frozenset(n for n, one in enumerate(values) if is_complex(one))
-        ).routine
+        """Find the results' shapes and dtypes. A value is a number, or has a `shape` and a NumPy `dtype`."""
+        routine = self.dispatcher.specialization_for(values).routine
         dtype = result_dtype(values) if self.dispatcher.dtype is None else self.dispatcher.dtype
         extents = [routine.tables.get(number, ()) for number in range(len(values))]
         shapes = [getattr(value, "shape", ()) for value in values]

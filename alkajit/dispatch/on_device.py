@@ -90,7 +90,7 @@ def new_results(
     queue: Queue,
     fill: Callable[[list[Any]], object],
 ) -> list[Any]:
-    """Arrays of this library, or `DeviceArray`s if we cannot make its kind. `fill` gets their views."""
+    """Allocate results in the adapter's library, or else as `DeviceArray`s, and `fill` their views."""
     maker = adapter if isinstance(adapter, GpuAdapter) else device_array.ADAPTER
     stream = stream_of(queue)
     with maker.making_current(gpu, stream):  # the caller may well read them there, and then drop them

@@ -20,7 +20,7 @@ from .reducing_pipeline import ReducingPipeline
 
 
 class HostRunner:
-    """For one batch. It keeps none of the values, and the results are ready on return."""
+    """Runs one plan on host arrays. It keeps none of the values, and the results are ready on return."""
 
     def __init__(self, executable: Executable, values: Sequence[Any], may_choose: bool = False) -> None:
         self._executable = executable

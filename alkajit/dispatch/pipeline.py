@@ -25,24 +25,24 @@ from alkajit.support import progress
 
 _LARGEST_RESENT_TABLE = 2**16  # bytes. A larger one is uploaded once, for all chunks.
 _CHUNK_SECONDS = 20e-3  # Ctrl-C waits for the chunks that have started
-_FEWEST_POINTS = 2**16  # in each ferry, to fill a GPU
+_FEWEST_POINTS = 2**16  # in each chunk, to fill a GPU
 
 
 class _ChunkPlan(NamedTuple):
-    """For boxes of one shape. A ferry holds the inputs, and then the results."""
+    """The packers and the launch for chunks of one shape. A staging buffer holds inputs, then results."""
 
     inputs: Packer
     results: Packer
     bound: Bound
 
 
-# Takes a chunk's results from their address in a pinned buffer. It gets the boxes in order.
+# Takes a chunk's results from their address in a pinned buffer. It gets the chunks in order.
 Collect = Callable[[Chunk, Packer, int], None]
 Fits = Callable[[tuple[int, ...]], bool]
 
 
 class Pipeline:
-    """For one batch. It keeps none of the values."""
+    """Streams the host arrays of one plan through a GPU. It keeps none of the values."""
 
     def __init__(self, gpu: Gpu, plan: CallPlan, values: Sequence[Any]) -> None:
         self._gpu = gpu
@@ -68,7 +68,7 @@ class Pipeline:
             self._bytes[moving] = self._bytes.get(moving, 0) + entries * view.dtype.itemsize
 
     def run(self, values: Sequence[Any], results: Sequence[NDArray[Any]], trip_count: float) -> None:
-        """The results are contiguous. A chunk's inputs are all read before its results are written."""
+        """Fill the contiguous results. A chunk's inputs are all read before its results are written."""
         gpu, plan = self._gpu, self._plan
         gpu.refuse_in_capture("a call on host arrays")
         args: list[Any] = [0 if isinstance(value, np.ndarray) else scalar_arg(value) for value in values]
@@ -81,27 +81,21 @@ class Pipeline:
         collect, done = self._collector(results), 0
 
         def start(buffer: StagingBuffer, chunk: Chunk) -> Callable[[], None]:
-            shape = shape_of(chunk)
-            chunk_plan = self._chunks.get(shape) or self._chunks.setdefault(
-                shape, self._plan_chunk(chunk, values, results)
-            )
-            middle = chunk_plan.inputs.nbytes
-            buffer = buffer.with_room(middle + chunk_plan.results.nbytes)
-            chunk_plan.inputs.copy(buffer.host, _corners(chunk, firsts, self._steps), inward=True)
+            if (shape := shape_of(chunk)) not in self._chunks:
+                self._chunks[shape] = self._plan_chunk(chunk, values, results)
+            inputs, outputs, bound = self._chunks[shape]
+            middle = inputs.nbytes
+            buffer = buffer.with_room(middle + outputs.nbytes)
+            inputs.copy(buffer.host, _corners(chunk, firsts, self._steps), inward=True)
             gpu.upload(buffer.device, buffer.host, middle, buffer.stream)
-            for argument, offset in zip(self._sent, chunk_plan.inputs.offsets, strict=True):
+            for argument, offset in zip(self._sent, inputs.offsets, strict=True):
                 args[argument] = buffer.device + offset
-            chunk_plan.bound.run(
-                args + [buffer.device + middle + offset for offset in chunk_plan.results.offsets],
-                buffer.stream,
-            )
-            gpu.download(
-                buffer.host + middle, buffer.device + middle, chunk_plan.results.nbytes, buffer.stream
-            )
+            bound.run(args + [buffer.device + middle + offset for offset in outputs.offsets], buffer.stream)
+            gpu.download(buffer.host + middle, buffer.device + middle, outputs.nbytes, buffer.stream)
 
             def finish() -> None:
                 nonlocal done
-                collect(chunk, chunk_plan.results, buffer.host + middle)
+                collect(chunk, outputs, buffer.host + middle)
                 done += math.prod(shape)
                 progress.report(done, plan.points)
 
@@ -120,7 +114,7 @@ class Pipeline:
         return chunks_of(self._plan.shape, fits)
 
     def _result_bytes(self) -> int:
-        """For each element of the kept axes."""
+        """The bytes of results for each element of the kept axes."""
         return sum(form.nbytes for form in self._plan.results) // self._plan.axes.count
 
     def _collector(self, results: Sequence[NDArray[Any]]) -> Collect:
@@ -133,12 +127,12 @@ class Pipeline:
     def _outputs(
         self, chunk: Chunk, parts: Sequence[Any], results: Sequence[NDArray[Any]]
     ) -> tuple[CallPlan, Sequence[Strided]]:
-        """What runs on the box's values, and where its results go."""
+        """Plan the call on one chunk's values, and return the arrays that get its results."""
         kept = self._plan.axes.kept(chunk)
         return self._plan.with_values(parts), [cut(result, kept, len(kept)) for result in results]
 
     def _room(self, shape: tuple[int, ...]) -> int:
-        """At least what a box of this shape takes in a ferry."""
+        """An upper bound on the bytes that a chunk of this shape takes in a staging buffer."""
         sizes = (size * math.prod(shape[axis] for axis in moving) for moving, size in self._bytes.items())
         return sum(sizes) + ALIGNMENT * (len(self._steps) + len(self._plan.results))
 

@@ -1,7 +1,7 @@
-"""Whether calls with host arrays repay the trip to a GPU.
+"""Decides whether a call on host arrays is faster on a GPU, with its copies, than on the CPU.
 
-A rough model rules out the calls that cannot. The rest depend on the machine by more than a model knows, so
-both targets are timed on a sample. The winner is kept, so that the last bits do not flicker.
+A rough model rules out the calls that cannot be. The rest depend on the machine by more than a model knows,
+so both targets are timed on a sample. The winner is kept, so that the last bits do not change between calls.
 """
 
 import math
@@ -26,7 +26,7 @@ from alkajit.support.lru import LruCache
 
 FEWEST_POINTS = 1024  # with fewer, most of a GPU is idle
 _TRIP_SECONDS = 100e-6
-_START_SECONDS = 0.3  # of CUDA
+_START_SECONDS = 0.3  # that starting CUDA takes
 _BUS_BYTES_PER_SECOND = 40e9
 _CORE_BYTES_PER_SECOND = 8e9
 _CPU_MODEL_ERROR = 2.5  # how much slower than its estimate the CPU may be
@@ -36,7 +36,7 @@ _FEWEST_SAMPLED_POINTS = 2**18  # on a GPU, which runs so many at once
 _TIMINGS = 5  # the first warms up
 _MOST_CHOICES = 4096
 
-# Gives a call that evaluates the box on a target.
+# Returns a function that evaluates the chunk on a GPU, or with None on the CPU.
 Trial = Callable[[Gpu | None, Chunk], Callable[[], object]]
 
 
@@ -58,7 +58,7 @@ class _Estimate(NamedTuple):
 
 
 class Placement:
-    """For one batch. It keeps none of the values."""
+    """Chooses the CPU or a GPU for the calls of one plan. It keeps none of the values."""
 
     def __init__(self, plan: CallPlan, values: Sequence[Any]) -> None:
         self._plan = plan
@@ -67,7 +67,7 @@ class Placement:
         self._last = self._estimate(1)
 
     def stays_on_cpu(self, trip_count: float) -> bool:
-        """If not, ask `choose`."""
+        """Whether the call is already known to run on the CPU. If not, `choose` decides."""
         if (estimate := self._last).trip_count != trip_count:
             estimate = self._last = self._estimate(trip_count)
         if estimate.key is None or _start.has_failed or driver.process.is_forked:
@@ -85,11 +85,8 @@ class Placement:
             return None
         estimate = self._last if self._last.trip_count == trip_count else self._estimate(trip_count)
         assert estimate.key
-        return (
-            gpu
-            if _choices.get_or_create(estimate.key, lambda: self._gpu_wins(gpu, estimate, trial))
-            else None
-        )
+        gpu_wins = _choices.get_or_create(estimate.key, lambda: self._gpu_wins(gpu, estimate, trial))
+        return gpu if gpu_wins else None
 
     def _estimate(self, trip_count: float) -> _Estimate:
         plan, program, cores = self._plan, self._plan.main.program, thread_count()

@@ -1,7 +1,7 @@
 """Reduces host arrays on a GPU, chunk by chunk.
 
-A chunk of whole lanes gives their results. Longer lanes go in groups, each through several chunks, whose
-states the CPU merges in order. So only one group's states are ever held.
+A chunk of whole reduction rows gives their results. Longer rows go in groups, each through several chunks,
+whose accumulators the CPU merges in order. So only one group's accumulators are ever held.
 """
 
 import functools
@@ -21,8 +21,8 @@ from alkajit.runtime.layout import Strided
 from alkajit.runtime.values import address_of
 from .pipeline import Collect, Fits, Pipeline
 
-# Of a lane's points in a chunk: enough that states are small beside them, and that they lie in long runs
-# whichever axis is contiguous.
+# The points of one row in a chunk: enough that accumulators are small beside them, and that they lie in long
+# runs whichever axis is contiguous.
 _LONGEST_RUN = 4096
 
 

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from .dispatcher import Dispatcher
 
 
 class Recorded(NamedTuple):
-    """The values and `outs` are as they were given."""
+    """One recorded call, with its values and `outs` as they were given."""
 
     dispatcher: Dispatcher
     values: Sequence[Any]
@@ -52,7 +52,7 @@ class Recorded(NamedTuple):
     def changed(
         self, values: Sequence[Any], outs: list[Any] | None, gpu: Gpu | None
     ) -> tuple["Recorded", Call, Executable]:
-        """`gpu` is where its arrays are."""
+        """Check new values for this call, whose arrays must stay on `gpu`, and plan the call with them."""
         names = [f"the node's {name}" for name in self.out_names] if outs is None else self.out_names
         outs, remedy = self.outs if outs is None else outs, "Convert it, or capture another graph."
         call = Call(self.dispatcher.names, values, names, outs, None)
@@ -73,18 +73,9 @@ class Recorded(NamedTuple):
         return Recorded.of(self.dispatcher, values, outs, self.out_names, call, plan), call, executable
 
 
-class Replay(Protocol):
-    @property
-    def kernel_count(self) -> int: ...
-
-    def launch(self, stream: Any) -> None: ...
-
-    def update(self, number: int, values: Sequence[Any], outs: list[Any] | None) -> None: ...
-
-    def clone(self) -> "Replay": ...
-
-
 class HostReplay:
+    """Replays calls on host arrays, one by one."""
+
     def __init__(self, calls: list[Recorded]) -> None:
         self._calls = calls
         self._lock = threading.RLock()
@@ -108,7 +99,7 @@ class HostReplay:
 
 
 class GpuReplay:
-    """`places` numbers each call's plan in the graph. `stream` is the default, as it was given."""
+    """Replays calls as a CUDA graph. `places` numbers each call's subgraph, and `stream` is the default."""
 
     def __init__(self, calls: list[Recorded], places: Sequence[int], graph: CudaGraph, stream: Any) -> None:
         self._calls = calls
@@ -141,8 +132,11 @@ class GpuReplay:
         return other
 
 
+Replay = HostReplay | GpuReplay
+
+
 def _as_it_is_now(value: Any) -> Any:
-    """Lists are copied at every depth, since their numbers are recorded by value. Arrays in them are not."""
+    """Copy a value's lists at every depth, since their numbers are recorded by value. Arrays stay."""
     pending = [holder := [value]]
     while pending:
         for number, item in enumerate(items := pending.pop()):

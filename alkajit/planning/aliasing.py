@@ -29,7 +29,7 @@ _MOST_WORK = 10_000  # of NumPy's exact test, which in rare layouts takes expone
 
 
 class Overlaps:
-    """`arrays` are the arguments that are read, by number.
+    """Tests a call's results for overlap with the `arrays` that it reads, which are given by argument.
 
     `loads_first` says that the kernel loads all of a point's inputs before it stores for that point.
     """
@@ -62,7 +62,7 @@ class Overlaps:
         self._known_clear = LruCache[bool](_MOST_REMEMBERED).entry
 
     def is_clear(self, args: LaunchArgs) -> bool:
-        """Whether every result can be written where the words say. All those arrays are contiguous."""
+        """Whether the kernel can write every result, each contiguous, at its address in `args`."""
         if not (known := self._known_clear(self._addresses_in(args))):
             starts = args[self._first_result :]
             if len(starts) > 1:
@@ -73,7 +73,7 @@ class Overlaps:
         return True
 
     def clashing(self, args: LaunchArgs, addresses: Iterable[tuple[int, int]]) -> set[int]:
-        """`addresses` are those of contiguous arrays that lie apart, each after the number of its result."""
+        """Find the results that overlap an input, among pairs of a result's number and its address."""
         sizes = self._sizes
         outs = sorted(
             [(start, start + sizes[number], number) for number, start in addresses if sizes[number]]
@@ -93,7 +93,7 @@ class Overlaps:
 
 
 def check_apart(outs: Sequence[Strided], addresses: Sequence[int]) -> None:
-    """Otherwise one result would overwrite another. They may interleave, as a matrix's columns do."""
+    """Raise if two arrays of `out` share an element. They may interleave, as a matrix's columns do."""
     _check_apart(tuple(Described(out.dtype, out.shape, out.strides) for out in outs), tuple(addresses))
 
 

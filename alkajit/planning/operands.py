@@ -14,7 +14,7 @@ from alkajit.runtime.values import SCALARS
 
 
 class View(NamedTuple):
-    """Real elements of an argument. `shape` and `strides` are those of the batch axes."""
+    """A strided view of an argument's real elements. `shape` and `strides` are those of the batch axes."""
 
     offset: int
     dtype: np.dtype[Any]
@@ -24,7 +24,7 @@ class View(NamedTuple):
 
     @property
     def points(self) -> int:
-        """That have elements of their own."""
+        """The number of points that have elements of their own, and are not broadcast."""
         return math.prod(extent for extent, stride in zip(self.shape, self.strides, strict=True) if stride)
 
 
@@ -50,7 +50,7 @@ def reader(operands: Sequence[Operand]) -> Callable[[LaunchArgs], list[Any]]:
 
 
 def whole_views(routine: Routine, names: Sequence[str], values: Sequence[Any]) -> list[View | None]:
-    """For each argument, its axes split into indexed and batch axes. None for a scalar."""
+    """View each array argument, with its axes split into indexed and batch axes. None for a scalar."""
     views: list[View | None] = []
     for argument, (name, value) in enumerate(zip(names, values, strict=True)):
         axes = list(zip(getattr(value, "shape", ()), getattr(value, "strides", ()), strict=True))
@@ -67,16 +67,14 @@ def whole_views(routine: Routine, names: Sequence[str], values: Sequence[Any]) -
                 f"{name} has shape {getattr(value, 'shape', ())}, but is indexed as ({extents})",
                 "Pass an array that starts with those axes. Further ones broadcast with the other values.",
             )
-        indexed, plan = tuple(axes[: len(wanted)]), axes[len(wanted) :]
-        shape, strides = (tuple(axis[part] for axis in plan) for part in (0, 1))
-        views.append(
-            View(0, value.dtype, shape, strides, indexed) if not isinstance(value, SCALARS) else None
-        )
+        indexed, batch = tuple(axes[: len(wanted)]), axes[len(wanted) :]
+        shape, strides = (tuple(axis[part] for axis in batch) for part in (0, 1))
+        views.append(None if isinstance(value, SCALARS) else View(0, value.dtype, shape, strides, indexed))
     return views
 
 
 def view_of(source: Source, whole: View, name: str, guarded: bool) -> View | None:
-    """None for an entry that does not exist, and that a condition may keep from being used."""
+    """View the part of an argument that one input reads. None for a missing entry that a condition guards."""
     dtype = np.finfo(whole.dtype).dtype if whole.dtype.kind == "c" else whole.dtype
     offset = dtype.itemsize if source.imaginary else 0
     axes, exists = [], True

@@ -14,7 +14,7 @@ from .specialization import Specialization
 
 
 class ScalarRegime(Enum):
-    """What a call's scalars need. Each takes kernels of its own."""
+    """The range in which a call's scalars lie. Each regime has kernels of its own."""
 
     USUAL = "nothing more"
     LARGE_INTEGERS = "float64 would round the arithmetic on them"
@@ -51,7 +51,7 @@ def options_for(
 
 
 def _is_wide_scalar(operand: Operand) -> bool:
-    """Whether it is one number in an array, and of a type that float32 would round."""
+    """Whether the operand is an array of one number, of a type that float32 would round."""
     view = operand.view
     assert view
     return not view.shape and not view.indexed_axes and (view.dtype == np.float64 or view.dtype.kind in "iu")
@@ -60,7 +60,7 @@ def _is_wide_scalar(operand: Operand) -> bool:
 def integer_limit(
     specialization: Specialization, integer_scalars: frozenset[int], options: OptimizeOptions
 ) -> float:
-    """The size from which these scalars need more than the usual care."""
+    """The magnitude from which these scalars leave the usual regime."""
     if options.integers:
         return float(2**COUNTER_BITS)
     return specialization.derived(largest_exact_input, specialization.written, integer_scalars)
@@ -69,7 +69,7 @@ def integer_limit(
 def _integers(
     specialization: Specialization, operands: Mapping[int, Operand], regime: ScalarRegime
 ) -> Integers:
-    """While the host finds the scalars small, they pass as floats, or beside others as short integers."""
+    """List the inputs to compute exactly, with their bits. In the usual regime, scalars count as small."""
     found = {number: one for number, one in operands.items() if one.integer_bits}
     if regime is not ScalarRegime.USUAL:
         return tuple((number, one.integer_bits) for number, one in found.items())

@@ -60,11 +60,8 @@ class ReductionPlan:
 
         kept, reduced = layout(axes.kept_axes), layout(order)
         is_strided = axes.count > 1 and (axes.length == 1 or _bytes_per_step(kept) < _bytes_per_step(reduced))
-        return (
-            kept,
-            reduced,
-            Geometry(axes.count, axes.length, kept.extents[-1], reduced.extents[-1], is_strided),
-        )
+        geometry = Geometry(axes.count, axes.length, kept.extents[-1], reduced.extents[-1], is_strided)
+        return kept, reduced, geometry
 
 
 def _bytes_per_step(layout: Layout) -> int:

@@ -42,7 +42,7 @@ class Specialization:
         return self._memoized(options, lambda: optimized(self.written, options, self._search))
 
     def derived(self, function: Callable[..., T], hashed: HashedProgram, *rest: Any) -> T:
-        """`function(hashed.program, *rest)`, memoised, since calls of most shapes need the same."""
+        """Memoise `function(hashed.program, *rest)`, an analysis that calls of most shapes share."""
         return self._memoized((function, hashed.digest, *rest), lambda: function(hashed.program, *rest))
 
     def kernel(self, target: Target, hashed: HashedProgram, signature: Signature) -> Kernel:

@@ -1,4 +1,4 @@
-"""Cuts a shape into boxes, each a run of consecutive points in C order."""
+"""Splits a shape into chunks, each a rectangular run of consecutive points in C order."""
 
 import bisect
 import math
@@ -12,7 +12,7 @@ Chunk = tuple[slice, ...]  # one for each axis
 
 
 def chunks_of(shape: tuple[int, ...], fits: Callable[[tuple[int, ...]], bool]) -> Iterator[Chunk]:
-    """In order, of about equal size, and each with a shape that `fits`, or else of one point."""
+    """Split a shape into chunks of about equal size, each with a shape that `fits` or else of one point."""
     whole = tuple(slice(0, extent) for extent in shape)
     if not shape or fits(shape):
         return iter([whole])
@@ -37,12 +37,12 @@ def shape_of(chunk: Chunk) -> tuple[int, ...]:
 
 
 def start_of(chunk: Chunk, shape: tuple[int, ...]) -> int:
-    """The index of its first point in C order."""
+    """The index of a chunk's first point, in C order."""
     return sum(part.start * math.prod(shape[axis + 1 :]) for axis, part in enumerate(chunk))
 
 
 def cut(array: NDArray[Any], chunk: Chunk, batch_axes: int) -> NDArray[Any]:
-    """The part that broadcasts to the box. The batch axes are the last."""
+    """Slice an array to the part that broadcasts to the chunk. Its batch axes are the last."""
     extents, parts = array.shape[array.ndim - batch_axes :], chunk[len(chunk) - batch_axes :]
     index: Any = ..., *(part if n > 1 else slice(None) for n, part in zip(extents, parts, strict=True))
     inside: NDArray[Any] = array[index]

@@ -1,4 +1,4 @@
-"""Shapes and strides, and how those of a call reduce to as few axes as will describe them."""
+"""Arithmetic on shapes and strides, and the merging of a call's axes into as few as possible."""
 
 import functools
 import math
@@ -26,7 +26,7 @@ class Strided(Protocol):
 
 
 class Described(NamedTuple):
-    """A `Strided` without memory."""
+    """The dtype, shape and strides of an array, without its memory."""
 
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
@@ -34,7 +34,7 @@ class Described(NamedTuple):
 
 
 class ShapeDtype(NamedTuple):
-    """Of a contiguous array."""
+    """The shape and dtype of a contiguous array."""
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -55,7 +55,7 @@ def contiguous_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]
 
 
 def is_contiguous(array: Strided) -> bool:
-    """In C order."""
+    """Whether the array is contiguous in C order."""
     wanted = contiguous_strides(array.shape, array.dtype.itemsize)
     if array.strides == wanted or 0 in array.shape:
         return True
@@ -63,7 +63,7 @@ def is_contiguous(array: Strided) -> bool:
 
 
 def span(array: Strided) -> tuple[int, int]:
-    """From its first element: the offset of the lowest byte, and of the one after the highest."""
+    """The offsets, from an array's first element, of its lowest byte and of the one after its highest."""
     if 0 in array.shape:
         return 0, 0
     reaches = [stride * (extent - 1) for extent, stride in zip(array.shape, array.strides, strict=True)]
@@ -83,7 +83,7 @@ def host_view(array: Strided, address: int, owner: object, is_read_only: bool) -
 
 
 def stand_in(array: Strided, address: int) -> NDArray[Any]:
-    """For NumPy's arithmetic on layouts. Its elements must never be touched."""
+    """Make a NumPy array for arithmetic on layouts. Its elements must never be read or written."""
     return host_view(array, address, None, is_read_only=True)
 
 
@@ -92,7 +92,7 @@ def round_up(size: int, multiple: int) -> int:
 
 
 def group_by_size(forms: Sequence[ShapeDtype], most_bytes: int) -> list[list[ShapeDtype]]:
-    """Split the forms, in order, into groups of at most so many bytes. A larger form is a group by itself."""
+    """Split the arrays, in order, into groups of at most so many bytes. A larger one is its own group."""
     groups: list[list[ShapeDtype]] = []
     total = 0
     for form in forms:
@@ -124,12 +124,8 @@ def collapse(shape: tuple[int, ...], arrays: Sequence[Strided]) -> Layout:
 
 
 def spacing_of(array: Strided, strides: Sequence[int]) -> Spacing:
-    known = (
-        spacing
-        for spacing, elements in ELEMENTS_APART.items()
-        if strides[-1] == elements * array.dtype.itemsize
-    )
-    return next(known, Spacing.ANY)
+    by_stride = {elements * array.dtype.itemsize: spacing for spacing, elements in ELEMENTS_APART.items()}
+    return by_stride.get(strides[-1], Spacing.ANY)
 
 
 def broadcast_stride(array: Strided, axis_from_end: int) -> int:

@@ -39,7 +39,7 @@ def read_choice(name: str, value: Any, choices: tuple[Any, ...]) -> Any:
 
 
 def read_device(device: object) -> str | int:
-    """The ordinal if one is named, and otherwise the word."""
+    """Parse `device=` to an ordinal if it names one, or else to "auto", "cpu" or "cuda"."""
     match = re.fullmatch(r"auto|cpu|cuda(?::([0-9]{1,9}))?", device) if isinstance(device, str) else None
     if not match:
         raise ArgumentValueError(f"device={device!r} is unknown", 'Use "auto", "cpu", "cuda" or "cuda:N".')
@@ -47,7 +47,7 @@ def read_device(device: object) -> str | int:
 
 
 def read_dtype(dtype: DTypeLike) -> tuple[np.dtype[Any], bool]:
-    """The dtype of the reals, and whether a complex one was named."""
+    """Parse `dtype=` to the dtype of the reals, and whether it is complex."""
     remedy = 'Use "float64", "float32", "complex128" or "complex64".'
     try:
         parsed = np.dtype(dtype)

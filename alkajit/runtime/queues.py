@@ -17,6 +17,10 @@ class Recording:
     reads: list[Any] = field(default_factory=list)
     writes: list[Any] = field(default_factory=list)
 
+    @property
+    def memories(self) -> list[Any]:
+        return self.reads + self.writes
+
 
 Queue = int | Recording  # an integer is a stream's handle, which the CPU ignores
 

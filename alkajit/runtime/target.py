@@ -26,10 +26,10 @@ class Geometry(NamedTuple):
     """The sizes and the memory order of a reduction, from which its strategy is chosen."""
 
     lanes: int
-    length: int  # of a lane
+    length: int  # of a row
     lane_run: int  # the extent of the last kept axis
     point_run: int  # and of the last reduced one
-    is_strided: bool  # whether neighbouring lanes lie closer in memory than a lane's points do
+    is_strided: bool  # whether neighbouring rows lie closer in memory than a row's points do
     may_be_cut: bool = True  # into segments
 
 

@@ -69,7 +69,7 @@ def _is_number(value: object) -> bool:
 
 
 def read_host_array(name: str, value: object) -> NDArray[Any]:
-    """An array of numbers. Types that carry a mask, units or labels are refused rather than stripped."""
+    """Convert a value to a NumPy array of numbers. One with a mask, units or labels is refused."""
     if hasattr(value, "applyfunc") and hasattr(value, "tolist"):  # a SymPy matrix or array
         value = value.tolist()
     level: list[Any] = [value]
@@ -125,12 +125,12 @@ def loadable(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def own_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """Ours for the bfloat16 of `ml_dtypes`, which JAX and CuPy use."""
+    """Map the bfloat16 of `ml_dtypes`, which JAX and CuPy use, to ours. Any other dtype stays."""
     return BFLOAT16 if dtype.type.__name__ == "bfloat16" else dtype
 
 
 def address_of(array: NDArray[Any]) -> int:
-    """The field behind the object's header, as in NumPy's C interface. `.ctypes` takes four times as long."""
+    """Read an array's data pointer as NumPy's C interface does. `.ctypes` takes four times as long."""
     return _word_at(id(array) + _HEADER).value
 
 
@@ -143,7 +143,7 @@ def is_complex(value: Any) -> bool:
 
 
 def integer_bits(value: Any) -> int:
-    """The magnitude bits of its integer type: 64 for a Python integer, and 0 for a float."""
+    """The magnitude bits of a value's integer type: 64 for a Python integer, and 0 for a float."""
     if type(value) in NUMBERS:
         return 64 * (type(value) is int)
     kind, bits = value.dtype.kind, 8 * int(value.dtype.itemsize)
@@ -151,7 +151,7 @@ def integer_bits(value: Any) -> int:
 
 
 def result_dtype(values: Sequence[Any]) -> np.dtype[Any]:
-    """Of the reals that the kernel computes with."""
+    """The precision of a call: float32 if no value with a dtype is wider, or else float64."""
     dtypes = {value.dtype for value in values if type(value) not in NUMBERS}
     return FLOAT32 if dtypes and dtypes <= _SINGLE else FLOAT64
 
@@ -184,7 +184,7 @@ def result_shape(
 
 @contextmanager
 def host_memory() -> Iterator[None]:
-    """Put this around NumPy's allocations."""
+    """Turn a failed NumPy allocation in the block into OutOfMemoryError."""
     try:
         yield
     except (MemoryError, ValueError) as error:  # NumPy gives ValueError past the address space

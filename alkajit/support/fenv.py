@@ -15,7 +15,7 @@ _libm = ctypes.CDLL(None) if sys.platform == "linux" else None
 
 
 def are_flushed() -> bool:
-    """Only Linux has a known remedy, so elsewhere they count as kept."""
+    """Whether this thread flushes subnormal numbers. Always False off Linux, where there is no remedy."""
     return not _LEAST_NORMAL / 2.0 and _libm is not None
 
 

@@ -120,7 +120,11 @@ def test_no_folder_has_a_cycle_among_its_files_and_subfolders(own_imports):
 
 
 def test_no_import_by_name_escapes_these_checks(sources):
-    dynamic = {module for module, text in sources.items() if re.search(r"import_module|__import__|resolve_name", text)}
+    dynamic = {
+        module
+        for module, text in sources.items()
+        if re.search(r"import_module|__import__|resolve_name", text)
+    }
     assert dynamic == IMPORTED_BY_NAME.keys()
 
 

@@ -44,16 +44,11 @@ def _bind(plan: CallPlan, target: Target, regime: ScalarRegime = ScalarRegime.US
     on_host, check, main_program = bind_host_prologue(programs), plan.run_host_checks, programs.main.program
     if not routine.host_checks and not on_host and not programs.on_target:
         return main
-    prologues = [
-        (
-            bind_elementwise(
-                target, programs, hashed, (Result(),) * len(hashed.program.outputs), shape, first
-            ),
-            hashed.program,
-            math.prod(shape) * plan.dtype.itemsize,
-        )
-        for hashed, shape, first in programs.on_target
-    ]
+    prologues = []
+    for hashed, shape, first in programs.on_target:
+        results = (Result(),) * len(hashed.program.outputs)
+        launch = bind_elementwise(target, programs, hashed, results, shape, first)
+        prologues.append((launch, hashed.program, math.prod(shape) * plan.dtype.itemsize))
     bound_for = functools.cache(functools.partial(_bind, plan, target))
 
     def run(args: LaunchArgs, queue: Queue, trip_count: float = 1) -> None:

@@ -51,7 +51,7 @@ def bind_host_prologue(programs: Stages) -> HostPrologue | None:
 
 
 def _are_within(high: float, values: list[float]) -> bool:
-    """Whether each size is between `high` and its inverse. Zero, infinity and NaN act alike in any order."""
+    """Whether each magnitude is between 1/high and high, or else zero, infinite or NaN."""
     low, sizes = 1 / high, list(map(abs, values))
     is_plain = not sizes or (low < min(sizes) and max(sizes) < high)
     return is_plain or all(low < size < high for size in sizes if 0 < size < math.inf)

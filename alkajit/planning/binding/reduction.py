@@ -53,9 +53,9 @@ def bind_reduction(target: Target, plan: ReductionPlan, first_result: int) -> Bo
 def bind_merge(
     target: Target, plan: ReductionPlan, rows: int, count: int, gives_states: bool
 ) -> tuple[Merge, int]:
-    """Bind the merge of `count` accumulators for each of `rows`, and give the bytes that it needs at those.
+    """Bind the merge of `count` accumulators for each of `rows`, and return the bytes of scratch it needs.
 
-    A GPU merges very many in steps, and stores each step's accumulators behind the last's.
+    A GPU merges very many in steps, and stores each step's accumulators behind those of the step before.
     """
     step, segments = _bind_merge_step(target, plan, rows, count, True)
     nbytes = count * plan.states(rows).nbytes

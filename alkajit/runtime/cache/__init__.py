@@ -1,4 +1,4 @@
-"""Keeps what was compiled: the latest in memory, and more on disk. It may always miss, and never lies."""
+"""Caches compiled code: the most recent in memory, and more on disk. It may miss, but is never stale."""
 
 import contextlib
 import hashlib

@@ -1,4 +1,4 @@
-"""One file for each entry. Processes share them without locks, and any fault is a miss.
+"""The disk cache, with one file for each entry. Processes share it without locks, and any fault is a miss.
 
 An entry is a checksum of its name and data, the data's length, and the data. It appears whole, by a rename.
 """
@@ -32,9 +32,9 @@ def folder() -> Path:
 
 
 def limit() -> int:
-    """In bytes."""
-    options = os.getenv("ALKAJIT_CACHE_MIB", "").strip()
-    return 2**20 * (int(options) if re.fullmatch("[0-9]{1,9}", options) else _DEFAULT_MEBIBYTES)
+    """The most bytes that the cache may take."""
+    setting = os.getenv("ALKAJIT_CACHE_MIB", "").strip()
+    return 2**20 * (int(setting) if re.fullmatch("[0-9]{1,9}", setting) else _DEFAULT_MEBIBYTES)
 
 
 def read(name: str) -> bytes | None:
@@ -75,7 +75,7 @@ def write(name: str, data: bytes) -> None:
 
 
 def entries() -> list[tuple[Path, int]]:
-    """Each with the room that it takes, the least recently used first."""
+    """List each entry's path and size on disk, the least recently used first."""
     found = []
     for path in folder().iterdir() if folder().is_dir() else ():
         with contextlib.suppress(OSError):  # another process removed it
@@ -113,12 +113,12 @@ def _count(size: int) -> None:
 
 
 def _open(path: Path, mode: str, more_flags: int = 0) -> IO[bytes]:
-    """Without waiting, should it be a pipe."""
+    """Open a file without blocking, in case it is a pipe."""
     return open(path, mode, opener=lambda path, flags: os.open(path, flags | _NO_WAIT | more_flags, 0o666))
 
 
 def _is_trusted(status: os.stat_result) -> bool:
-    """Entries are run as machine code, so nobody else may have written them."""
+    """Whether this is a regular file that only this user can write. Entries are run as machine code."""
     is_private = sys.platform == "win32" or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)
     return is_private and stat.S_ISREG(status.st_mode)
 

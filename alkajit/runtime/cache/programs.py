@@ -1,4 +1,4 @@
-"""The optimiser's results, kept so that a hit need not run it."""
+"""Caches the optimiser's results, so that a cached kernel is found without optimising again."""
 
 import hashlib
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from . import cached
 
 
 class HashedProgram(NamedTuple):
-    """A program, and what stands for it in keys."""
+    """A program, and the digest that stands for it in cache keys."""
 
     program: Program
     digest: str

@@ -1,4 +1,4 @@
-"""Copies host arrays to or from one buffer, on every core. One alone is several times slower than the bus."""
+"""Copies host arrays to or from one buffer on every core, since one core is far slower than the bus."""
 
 import functools
 import itertools
@@ -26,7 +26,7 @@ _SECONDS_PER_PAGE = 20e-9
 
 
 class Packer:
-    """For arrays of these layouts, which lie in the buffer at `offsets`, and take `nbytes` there."""
+    """Copies arrays of these layouts to or from a buffer of `nbytes`, in which they lie at `offsets`."""
 
     def __init__(self, arrays: Sequence[Strided], alignment: int = 1) -> None:
         sizes = [math.prod(array.shape) * array.dtype.itemsize for array in arrays]
@@ -35,13 +35,8 @@ class Packer:
         rank = max((len(axes) for _, axes in runs), default=0)
         args: list[int] = []
         for offset, size, (run, axes) in zip(self.offsets, sizes, runs, strict=True):
-            args += (
-                offset,
-                offset + size,
-                run,
-                *itertools.chain(*reversed(axes)),
-                *(1, 0) * (rank - len(axes)),
-            )
+            padding = (1, 0) * (rank - len(axes))
+            args += offset, offset + size, run, *itertools.chain(*reversed(axes)), *padding
         self._layouts = struct.pack(f"={len(args)}q", *args)
         self._pack = struct.Struct(f"={3 + len(arrays)}Q").pack
         self._kernel = _load(rank).addresses[packing.ENTRY]
@@ -64,7 +59,7 @@ def touch_pages(array: NDArray[Any]) -> None:
 
 
 def _runs(array: Strided) -> tuple[int, list[tuple[int, int]]]:
-    """The bytes that lie together, and the extents and strides of the other axes."""
+    """The length in bytes of an array's contiguous runs, and the extents and strides of its other axes."""
     extents, (strides,) = collapse(array.shape, [array])
     axes, itemsize = list(zip(extents, strides, strict=True)), array.dtype.itemsize
     return (extents[-1] * itemsize, axes[:-1]) if strides[-1] == itemsize else (itemsize, axes)

@@ -78,17 +78,13 @@ class CpuTarget(NamedTuple):
             return self._compile_merge(signature, channels)
         text = functools.partial(reductions.reduce_kernel, program, signature, channels, self.host)
         library = self._load(("reduce", digest, signature), text)
-        vector, seconds = (
-            elementwise.vector_lanes(self.host, signature.dtype),
-            self._seconds(program, signature),
-        )
+        lanes = elementwise.vector_lanes(self.host, signature.dtype)
+        seconds, has_loops = self._seconds(program, signature), bool(program.counters)
 
         def bind(packer: ArgumentPacker, geometry: Geometry) -> BoundReduction:
-            shared = partition.share(
-                geometry, strategy, vector, job.state_words, seconds, bool(program.counters)
-            )
-            segments, task_lanes, _ = shared
-            tasks, points = segments * -(-geometry.lanes // task_lanes), geometry.lanes * geometry.length
+            split = partition.share(geometry, strategy, lanes, job.state_words, seconds, has_loops)
+            segments, rows_per_task, _ = split
+            tasks, points = segments * -(-geometry.lanes // rows_per_task), geometry.lanes * geometry.length
 
             def finished(done: int, total: int) -> None:
                 report(points * done // total, points)
@@ -100,7 +96,7 @@ class CpuTarget(NamedTuple):
                 if has_failed:
                     raise no_host_memory(MemoryError("a reduction has no room for its running values"))
 
-            return BoundReduction(launch, segments, shared[1:])
+            return BoundReduction(launch, segments, split[1:])
 
         return bind
 
@@ -134,12 +130,12 @@ class CpuTarget(NamedTuple):
         return load_jit_module(key, text, self.host, elementwise.ENTRY)
 
     def _seconds(self, program: Program, signature: Signature) -> float:
-        """For one point on one core."""
+        """Estimate one point's time on one core, with its loads and stores."""
         nbytes = signature.dtype.itemsize * (len(program.outputs) + sum(map(bool, signature.operands)))
         return self.arithmetic_seconds(program, signature.dtype) + nbytes / _BYTES_PER_SECOND
 
     def arithmetic_seconds(self, program: Program, dtype: np.dtype[Any]) -> float:
-        """For one point on one core."""
+        """Estimate the time of one point's arithmetic on one core."""
         return program.cost * dtype.itemsize / self.host.vector_bytes / _VECTOR_OPERATIONS_PER_SECOND
 
 
@@ -155,7 +151,7 @@ def _new_bytes(count: int) -> NDArray[np.uint8]:
 
 
 class HostAllocator:
-    """Makes a call's results. Each starts a cache line, and none lie whole pages apart, in one set.
+    """Allocates a call's results on the host, each aligned to a cache line and none in another's cache set.
 
     Those of a small call share one block. A large call's are split up, so that keeping one frees the rest.
     """
@@ -165,9 +161,8 @@ class HostAllocator:
         is_small, end = sum(form.nbytes for form in forms) <= _LARGEST_REUSED_BLOCK, 0
         self._alignment = CACHE_LINE if is_small else _HUGE_PAGE
         has_large = any(form.nbytes >= _LARGE_RESULT for form in forms)
-        for group in group_by_size(
-            forms, 2 * _LARGE_RESULT if has_large and not is_small else _LARGEST_REUSED_BLOCK
-        ):
+        block_bytes = 2 * _LARGE_RESULT if has_large and not is_small else _LARGEST_REUSED_BLOCK
+        for group in group_by_size(forms, block_bytes):
             runs, size = [], 0
             for form, equals in itertools.groupby(group):
                 pitch = round_up(form.nbytes, CACHE_LINE)
@@ -179,7 +174,7 @@ class HostAllocator:
             end += size
 
     def __call__(self, addresses: list[Any], touches_pages: bool = False) -> list[NDArray[Any]]:
-        """It appends each array's address to the list."""
+        """Allocate the arrays, and append each one's address to the list."""
         arrays: list[NDArray[Any]] = []
         for size, place, runs in self._blocks:
             block = _new_bytes(size + self._alignment)

@@ -29,7 +29,7 @@ _new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes
 
 
 class _Pool:
-    """Its threads and its code last as long as the process."""
+    """A pool of native worker threads, which lasts as long as the process."""
 
     def __init__(self) -> None:
         # Each pool has its own copy of the code, because that holds its state.
@@ -47,7 +47,7 @@ class _Pool:
         start(members, self.size)
 
     def run(self, job: Job) -> int:
-        """It returns where it stopped, which is early if the job takes longer than was foreseen."""
+        """Run a job, and return the point that it reached. It stops early if it overruns its estimate."""
         with self._in_use:  # callers take turns: each already has every core
             undone = self._run(job)
         return int(min(job.start + (job.chunks - undone) * job.chunk_size, job.stop))
@@ -59,7 +59,7 @@ _is_alone = contextvars.ContextVar("is_alone", default=False)
 
 @contextlib.contextmanager
 def alone() -> Iterator[None]:
-    """Keep this thread's kernels to itself, where another scheduler has already shared out the cores."""
+    """Run this thread's kernels on this thread only, for when another scheduler already uses the cores."""
     token = _is_alone.set(True)
     try:
         yield
@@ -80,9 +80,9 @@ def run_kernel(
     multiple: int = _CHUNK_MULTIPLE,
     has_loops: bool = False,
 ) -> None:
-    """Call the native `kernel(frame, start, stop)` over range(count), without the GIL.
+    """Call the native `kernel(buffer, start, stop)` over range(count), without the GIL.
 
-    `finished` hears how far work that is shared among the cores has come.
+    Long work is shared among the cores, and then reports its progress to `finished`.
     """
     if count * seconds_per_point < _SHORTEST_SHARED_SECONDS or _is_alone.get():
         _as_function(kernel)(frame, 0, count)

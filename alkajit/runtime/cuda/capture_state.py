@@ -1,4 +1,4 @@
-"""Which CUDA graphs are being captured. A wait for the GPU, or some frees, would spoil them."""
+"""Tracks the CUDA graphs that are being captured, which a wait for the GPU or a free could invalidate."""
 
 import ctypes
 import os
@@ -19,14 +19,14 @@ RULES = (
 
 
 class _Thread(threading.local):
-    is_blind = False  # to the captures of the threads that it works for
+    is_background = False  # whether it frees memory for other threads, whose captures it cannot see
 
 
-here = _Thread()
+this_thread = _Thread()
 recordings: set[Recording] = set()  # that any thread is making, perhaps for another library's capture
-recorders: dict[int, Any] = {}  # by thread
-streams: set[int] = set()  # that those have begun to capture
-beginning = threading.RLock()  # held to add to `streams`, and to do what no capture can bear
+recorders: dict[int, Any] = {}  # of `capture` blocks, by thread
+streams: set[int] = set()  # that those blocks are capturing
+beginning = threading.RLock()  # held to add to `streams`, and to do what would invalidate a capture
 # By the number of another library's capture: a word that CUDA sets once that graph is gone, and what it uses.
 retained: dict[int, tuple[ctypes.c_int64, list[object]]] = {}
 if hasattr(os, "register_at_fork"):  # a child's calls would go into a graph that nobody launches
@@ -39,12 +39,12 @@ def release_retained() -> None:
 
 
 def recorder() -> Any:
-    """That of the `capture` block which this thread is in, if any."""
+    """The recorder of the `capture` block that this thread is in, if any."""
     return recorders.get(threading.get_ident())
 
 
 def library_streams(ordinal: int) -> list[int]:
-    """This thread's current ones: other libraries capture those. Finalisers call this."""
+    """List this thread's current streams in CuPy and PyTorch. It never raises, as finalisers call it."""
     found = []
     for name, current in _CURRENT_STREAMS.items():
         try:

@@ -20,7 +20,7 @@ _ANY_CONTEXT = contextlib.nullcontext()  # for a stream that knows its own
 
 
 class GpuContext:
-    """`with gpu:` makes its context current in this thread, and then restores the caller's."""
+    """A GPU's primary context. `with gpu:` makes it current in this thread for the block."""
 
     def __init__(self, ordinal: int) -> None:
         self.ordinal = ordinal
@@ -43,7 +43,7 @@ class GpuContext:
         self.api.cuCtxPopCurrent()
 
     def new_stream(self, may_be_captured: bool = False) -> int:
-        """It is not ordered against the legacy stream, and lasts as long as the process."""
+        """Create a non-blocking stream, which lasts as long as the process."""
         with self:
             flags = self.api.CUstream_flags.CU_STREAM_NON_BLOCKING
             stream = int(check("making a stream", self.api.cuStreamCreate(flags)))
@@ -53,9 +53,9 @@ class GpuContext:
 
     def side_stream(self, stream: int) -> int:
         """A stream of ours to stand for a caller's, which may be destroyed before memory is freed on it."""
-        return (
-            stream if stream in self.lasting else self._side_streams.get_or_create(stream, self._next_spare)
-        )
+        if stream in self.lasting:
+            return stream
+        return self._side_streams.get_or_create(stream, self._next_spare)
 
     def _next_spare(self) -> int:
         if len(self._spare_streams) < _MOST_SIDE_STREAMS:
@@ -68,12 +68,10 @@ class GpuContext:
             with self:
                 check("copying to the GPU", self.api.cuMemcpyHtoDAsync(address, source, nbytes, stream))
 
-    def download(self, destination: int, address: int, nbytes: int, stream: int) -> None:
+    def download(self, host: int, address: int, nbytes: int, stream: int) -> None:
         if nbytes:
             with self:
-                check(
-                    "copying from the GPU", self.api.cuMemcpyDtoHAsync(destination, address, nbytes, stream)
-                )
+                check("copying from the GPU", self.api.cuMemcpyDtoHAsync(host, address, nbytes, stream))
 
     def copy(self, destination: int, source: int, nbytes: int, stream: int) -> None:
         with self:
@@ -99,7 +97,7 @@ class GpuContext:
             return bool(check("looking up the stream", self.api.cuStreamIsCapturing(stream)))
 
     def is_blocked(self, stream: int) -> bool:
-        """Whether it is the legacy stream, and one that it would wait for is being captured."""
+        """Whether this is the legacy stream, and a stream that it would wait for is being captured."""
         with self:
             return stream == LEGACY and bool(self.api.cuStreamIsCapturing(stream)[0])
 
@@ -110,8 +108,10 @@ class GpuContext:
         )
 
     def may_be_capturing(self) -> bool:
-        """In any thread."""
-        is_known = capture_state.streams or capture_state.recordings or capture_state.here.is_blind
+        """Whether any thread may be capturing a graph."""
+        is_known = (
+            capture_state.streams or capture_state.recordings or capture_state.this_thread.is_background
+        )
         return bool(is_known) or self.is_captured_here() or self.is_blocked(LEGACY)
 
     def refuse_in_capture(self, action: str) -> None:
@@ -119,7 +119,7 @@ class GpuContext:
             raise capture_state.waiting_error(action)
 
     def relaxed_capture_mode(self) -> "_Relaxed":
-        """As `with gpu`. Outside it, allocating, loading or waiting can spoil any thread's capture."""
+        """Enter the context in CUDA's relaxed capture mode, where allocating or waiting spoils no capture."""
         return _Relaxed(self)
 
     @contextlib.contextmanager
@@ -135,7 +135,7 @@ class GpuContext:
 
     @contextlib.contextmanager
     def queue_for(self, stream: int) -> Iterator[Queue]:
-        """The stream, or inside this thread's `capture` block a recording that then joins its graph."""
+        """Yield the stream, or in a `capture` block a recording that is then added to its graph."""
         if not (recorder := capture_state.recorder()):
             yield stream
             return
@@ -145,7 +145,7 @@ class GpuContext:
 
     @contextlib.contextmanager
     def handover(self) -> Iterator[int]:
-        """A stream for a producer to order after its work. The block's end waits, unless that is captured."""
+        """Lend a stream that a producer orders after its work. Then wait for it, unless it is captured."""
         spare = self._handovers
         with capture_state.beginning:
             stream = next((one for one in spare if not self.is_captured(one)), None)
@@ -173,7 +173,7 @@ class GpuContext:
 
 
 class _Relaxed:
-    """A class, since every allocation takes one and a generator costs more."""
+    """The context manager of `relaxed_capture_mode`. A generator would slow every allocation."""
 
     __slots__ = ("_before", "_gpu")
 

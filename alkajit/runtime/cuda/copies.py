@@ -30,7 +30,7 @@ _spare_pinned: dict[Gpu, list[int]] = defaultdict(list)
 
 
 def upload(gpu: Gpu, array: NDArray[Any], stream: int) -> GpuView:
-    """A new array, in which a broadcast axis still takes no memory."""
+    """Copy a host array to a new one on the GPU, in which a broadcast axis still takes no memory."""
     gpu.refuse_in_capture("copying values from the host")
     stored = without_repeats(array)
     (view,) = new_views(gpu, [ShapeDtype(stored.shape, stored.dtype)], stream)
@@ -39,7 +39,7 @@ def upload(gpu: Gpu, array: NDArray[Any], stream: int) -> GpuView:
 
 
 def write(destination: GpuView, array: NDArray[Any]) -> None:
-    """The destination is contiguous, and has the array's shape. The array is free to change on return."""
+    """Copy a host array into a contiguous one of its shape on the GPU. The source may change on return."""
     memory, nbytes = destination.memory, destination.form.nbytes
     gpu, stream, is_small = memory.gpu, memory.home, nbytes <= _SMALL_BYTES
     gpu.refuse_in_capture("copying values from the host")
@@ -62,7 +62,7 @@ def write(destination: GpuView, array: NDArray[Any]) -> None:
 
 
 def download(source: GpuView, stream: int | None = None) -> NDArray[Any]:
-    """It waits for the work so far on `stream`, which made the values, or else on their own."""
+    """Copy an array to the host, after the work so far on `stream`, or by default on its owner stream."""
     gpu, stream = source.memory.gpu, stream or source.memory.home
     gpu.refuse_in_capture("reading values from the GPU")
     source = source if is_contiguous(source) else compacted(source, stream)
@@ -90,7 +90,7 @@ def download(source: GpuView, stream: int | None = None) -> NDArray[Any]:
 
 
 def compacted(source: GpuView, queue: Queue) -> GpuView:
-    """A contiguous copy."""
+    """Make a contiguous copy on the same GPU."""
     (result,) = new_views(source.memory.gpu, [source.form], queue)
     copy(result, source, queue)
     return result
@@ -111,7 +111,7 @@ def copy(destination: GpuView, source: GpuView, queue: Queue) -> None:
 
 
 def idle_step(gpu: Gpu) -> Step:
-    """A copy of nothing."""
+    """A launch that does nothing, to fill a graph's spare node."""
     return Step.of_words(_copy_kernel(gpu, 1, 1), [0] * 6, 1)
 
 

@@ -74,7 +74,7 @@ class DeviceInfo(NamedTuple):
 
 
 def api() -> Any:
-    """`cuda.bindings.driver`, initialised."""
+    """Return `cuda.bindings.driver`, and initialise it at the first call."""
     if process.is_forked:
         raise DriverError("this process was forked after CUDA had started", _SPAWN)
     if process.has_started:
@@ -104,7 +104,7 @@ def _start() -> Any:
 
 
 def check(action: str, result: tuple[Any, ...], otherwise: type[AlkajitError] = DriverError) -> Any:
-    """The value that a driver call returned after its status, if any."""
+    """Raise if a driver call failed, or else return the last item of its result."""
     status = result[0]
     if status:
         error, remedy = _BY_RESULT.get(status.name, (otherwise, "Run `alkajit doctor`."))
@@ -115,12 +115,12 @@ def check(action: str, result: tuple[Any, ...], otherwise: type[AlkajitError] = 
 
 
 def version() -> int:
-    """Of the newest CUDA that the driver runs: 12030 for 12.3."""
+    """The newest CUDA version that the driver supports: 12030 for 12.3."""
     return int(check("asking for the driver's version", api().cuDriverGetVersion()))
 
 
 def has_later_bindings() -> bool:
-    """Than the driver's major version, so that they may ask for functions which it lacks."""
+    """Whether cuda-bindings has a later major version than the driver, and so may need missing functions."""
     return bool(version() // 1000 < api().CUDA_VERSION // 1000)
 
 

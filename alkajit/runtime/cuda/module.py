@@ -39,7 +39,7 @@ _unused: dict[Gpu, list[Any]] = defaultdict(list)
 
 
 class Module:
-    """`image` is machine code, or PTX that ends in a zero byte."""
+    """A kernel loaded on a GPU from `image`, which is a cubin, or PTX that ends in a zero byte."""
 
     def __init__(self, gpu: Gpu, image: bytes, entry: str) -> None:
         self.gpu = gpu
@@ -51,7 +51,7 @@ class Module:
             self.function = check("finding the kernel", cu.cuModuleGetFunction(handle, entry.encode()))
 
     def resident_blocks(self, threads: int) -> int:
-        """How many of this size the whole GPU runs at once."""
+        """The number of blocks of this size that the whole GPU runs at once."""
         with self.gpu.relaxed_capture_mode():
             result = self.gpu.api.cuOccupancyMaxActiveBlocksPerMultiprocessor(self.function, threads, 0)
         return max(int(check("sizing the kernel", result)), 1) * self.gpu.info.multiprocessors
@@ -133,7 +133,7 @@ def _raise_launch_error(status: int) -> None:
 def load_module(
     gpu: Gpu, key: tuple[object, ...], kernel: Callable[[], FunctionWriter], entry: str
 ) -> Module:
-    """`key` tells all that shapes the kernel."""
+    """Compile a kernel for a GPU, or take it from the cache, and load it. `key` must identify its code."""
     capability = nvptx.nearest_capability(gpu.info.capability)
 
     @compile_status("generating code for the GPU")
@@ -161,7 +161,7 @@ def load_compiled(gpu: Gpu, key: tuple[object, ...], compile: Callable[[], Compi
 
 
 def _link(gpu: Gpu, ptx: bytes) -> bytes:
-    """The driver's linker assembles each function by itself: far sooner, but into slower code."""
+    """Assemble an outlined kernel with the driver's linker, which takes each function by itself."""
     cu, log = gpu.api, _Log(gpu)
     with gpu:
         linker = log.check(cu.cuLinkCreate(*log.options))
@@ -186,7 +186,7 @@ def _unload_unused(gpu: Gpu) -> None:
 
 
 class _Log:
-    """What the driver's assembler has to say."""
+    """A buffer for the error log of the driver's assembler."""
 
     def __init__(self, gpu: Gpu) -> None:
         self._text, self._invalid = bytearray(_LOG_BYTES), gpu.api.CUresult.CUDA_ERROR_INVALID_PTX

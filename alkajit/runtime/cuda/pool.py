@@ -1,4 +1,4 @@
-"""A GPU's memory, allocated and freed in the order of streams, and never so as to spoil a capture."""
+"""Allocates and frees a GPU's memory in stream order, and never so as to invalidate a capture."""
 
 import contextlib
 from collections import OrderedDict, deque
@@ -88,7 +88,7 @@ class Pool:
         return True
 
     def _free(self, address: int, stream: int, after_all_streams: bool) -> None:
-        """It is put off where it would spoil a capture."""
+        """Free memory after the stream's work, or put that off if it would invalidate a capture."""
         if self.handle is None:  # a plain free may wait for the whole GPU anyway
             stream, after_all_streams = LEGACY, True
         with self._gpu.relaxed_capture_mode():
@@ -117,7 +117,7 @@ class Pool:
 
 
 class Block:
-    """Memory of the pool. Dropping it frees that, after the work on `stream`."""
+    """An allocation from the pool. Dropping it frees the memory, after the work on `stream`."""
 
     __slots__ = ("_pool", "address", "is_shared", "nbytes", "stream")
 

@@ -30,7 +30,7 @@ def read_stream(name: str, value: Any) -> int:
 
 
 def order(first: int, then: int) -> None:
-    """What is queued on `then` from now on waits for what is on `first` so far."""
+    """Make all later work on the stream `then` wait for the work so far on `first`."""
     if first != then:
         Event().record(first).precede(then)
 

@@ -25,7 +25,7 @@ _OPERATIONS_PER_SECOND = 4e12  # roughly, between a desktop card in float64 and 
 
 @dataclass(frozen=True)
 class GpuTarget:
-    """One GPU. If it `records`, what it binds can be given a `Recording` in place of a stream."""
+    """The target for one GPU. If it `records`, its launches take a `Recording` in place of a stream."""
 
     gpu: Gpu
     records: bool = False
@@ -39,14 +39,11 @@ class GpuTarget:
         module = load_module(self.gpu, ("map", hashed.digest, signature), text, kernels.ENTRY)
         shape, threads = elementwise.thread_shape(hashed.program, signature), BLOCK
         stored_bytes = len(hashed.program.outputs) * signature.dtype.itemsize
-        is_brief = (
-            shape.is_memory_bound
-            and BLOCK * shape.points * (signature.loaded_bytes + stored_bytes) < _FEWEST_BLOCK_BYTES
-        )
+        block_bytes = BLOCK * shape.points * (signature.loaded_bytes + stored_bytes)
+        is_brief = shape.is_memory_bound and block_bytes < _FEWEST_BLOCK_BYTES
         # The threads of a block also fetch a long kernel's instructions together.
-        if (is_brief or suits_interleaving(hashed.program)) and 2 * module.resident_blocks(
-            2 * BLOCK
-        ) >= module.resident_blocks(BLOCK):
+        wants_large_blocks = is_brief or suits_interleaving(hashed.program)
+        if wants_large_blocks and 2 * module.resident_blocks(2 * BLOCK) >= module.resident_blocks(BLOCK):
             threads = 2 * BLOCK
         few = _THREADS_FOR_SINGLE_POINTS * self.gpu.info.multiprocessors if shape.is_memory_bound else 0
 
@@ -102,5 +99,5 @@ class GpuTarget:
 
 
 def arithmetic_seconds(program: Program, trip_count: float) -> float:
-    """For one point among very many."""
+    """Estimate the time that one point's arithmetic adds to a kernel that fills the GPU."""
     return max(program.cost * trip_count, 1) / _OPERATIONS_PER_SECOND

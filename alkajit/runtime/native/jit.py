@@ -21,7 +21,7 @@ _COPIES_WHILE_LINKING = 8  # of the code, with its relocations
 
 
 class JitModule:
-    """The code goes with the last reference, unless `keep_forever` is called."""
+    """Object code linked into this process. It is unloaded with its last reference, or kept for ever."""
 
     def __init__(self, code: bytes, imports: Sequence[str], exports: Sequence[str]) -> None:
         linker = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
@@ -50,7 +50,10 @@ class JitModule:
 def load_jit_module(
     key: tuple[object, ...], text: Callable[[], str], host: Host, *exports: str, place: object = None
 ) -> JitModule:
-    """`key` tells all that shapes the LLVM text. That may call the math library and Python's C interface."""
+    """Compile LLVM text for the CPU, or take it from the cache, and load it.
+
+    `key` must cover all that shapes the text. The code may call the math library and Python's C interface.
+    """
 
     @compile_status("generating code for the CPU")
     def build() -> tuple[JitModule, bytes]:

@@ -1,4 +1,4 @@
-"""Puts plans on a stream that is being captured, by us or by another library."""
+"""Issues recorded launches on a stream that is being captured, by us or by another library."""
 
 import ctypes
 from collections import defaultdict
@@ -26,7 +26,7 @@ keep_forever(capture_state.retained)
 
 
 class Placed(NamedTuple):
-    """A plan in a graph."""
+    """A recording, and the nodes that its launches became in a graph."""
 
     recording: Recording
     nodes: list[Any]  # a chain, with a node for each step at least
@@ -40,7 +40,7 @@ class _Progress(NamedTuple):
 
 
 class Capture:
-    """Making it begins the capture. Without a stream, it takes a private one."""
+    """A stream capture, which begins when this is made. Without a `stream`, it takes a private one."""
 
     def __init__(self, gpu: Gpu, stream: int | None, mode: str) -> None:
         _check_driver(gpu)
@@ -57,20 +57,20 @@ class Capture:
             self._number = _progress(gpu, self.stream).number
 
     def stream_for(self, wanted: int | None) -> int:
-        """A stream that was forked from the captured one is captured too."""
+        """The stream for a call: the wanted one if that has joined this capture, or else our own."""
         if not wanted or wanted == self.stream or not self.gpu.is_captured(wanted):
             return self.stream
         return wanted if _progress(self.gpu, wanted).number == self._number else self.stream
 
     def add(self, recording: Recording, stream: int, may_change: bool) -> None:
-        """A plan that may change gets a node even if it has no step yet."""
+        """Issue a recording's launches. One that may be updated gets a node even if it has no launch yet."""
         steps = recording.steps or [idle_step(self.gpu)] * may_change
         self.placed.append(_issue(self.gpu, recording, steps, stream, self._own_nodes))
-        for memory in (*recording.reads, *recording.writes) if self._is_private else ():
+        for memory in recording.memories if self._is_private else ():
             memory.leave(self.stream)
 
     def end(self) -> tuple[Any, Any]:
-        """The driver's status, and its graph. Either way, the stream works again."""
+        """End the capture, and return the driver's status and the graph. The stream is then usable again."""
         with self.gpu:
             result: tuple[Any, Any] = self.gpu.api.cuStreamEndCapture(self.stream)
         capture_state.streams.discard(self.stream)
@@ -80,7 +80,7 @@ class Capture:
 
 
 def join_capture(gpu: Gpu, recording: Recording, stream: int) -> None:
-    """Another library's. Its graph keeps what the plan needs."""
+    """Add a recording to another library's capture, whose graph then keeps the recording's memory alive."""
     _check_driver(gpu)
     progress = _progress(gpu, stream)
     if progress.number not in capture_state.retained:
@@ -88,15 +88,12 @@ def join_capture(gpu: Gpu, recording: Recording, stream: int) -> None:
         capture_state.retained[progress.number] = is_gone, []
         with gpu:
             no_sync = cu.CUuserObject_flags.CU_USER_OBJECT_NO_DESTRUCTOR_SYNC
-            made = cu.cuUserObjectCreate(
-                ctypes.addressof(is_gone), cu.CUhostFn(helper_address(_MARK, "mark")), 1, no_sync
-            )
-            token, move = (
-                check("marking the graph", made),
-                cu.CUuserObjectRetain_flags.CU_GRAPH_USER_OBJECT_MOVE,
-            )
+            move = cu.CUuserObjectRetain_flags.CU_GRAPH_USER_OBJECT_MOVE
+            mark = cu.CUhostFn(helper_address(_MARK, "mark"))
+            created = cu.cuUserObjectCreate(ctypes.addressof(is_gone), mark, 1, no_sync)
+            token = check("marking the graph", created)
             check("marking the graph", cu.cuGraphRetainUserObject(progress.graph, token, 1, move))
-    kept = [memory for memory in (*recording.reads, *recording.writes) if not memory.is_left_to_its_library]
+    kept = [memory for memory in recording.memories if not memory.is_left_to_its_library]
     capture_state.retained[progress.number][1].append((recording.steps, recording.scratch, kept))
     _issue(gpu, recording, recording.steps, stream, set())
 
@@ -110,15 +107,14 @@ def _check_driver(gpu: Gpu) -> None:
 
 def _issue(gpu: Gpu, recording: Recording, steps: Sequence[Step], stream: int, own_nodes: set[int]) -> Placed:
     nodes = []
-    homes = {memory.home for memory in (*recording.reads, *recording.writes)} - {stream}
+    homes = {memory.home for memory in recording.memories} - {stream}
     forked = list(filter(gpu.is_captured, homes))
     with gpu.relaxed_capture_mode():
         for home in forked:
             order(home, stream)
         before = last = _progress(gpu, stream).last_nodes
         for step in steps:
-            follows_ours = len(last) == 1 and int(last[0]) in own_nodes
-            step.launch(stream, uses_pdl=follows_ours)
+            step.launch(stream, uses_pdl=len(last) == 1 and int(last[0]) in own_nodes)
             nodes += (last := _progress(gpu, stream).last_nodes)
             own_nodes.add(int(last[0]))
         for home in forked:

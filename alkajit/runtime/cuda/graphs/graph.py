@@ -1,4 +1,4 @@
-"""An instantiated CUDA graph, whose plans can be replaced.
+"""An instantiated CUDA graph, whose recordings can be replaced.
 
 This calls the driver itself: `cuda.core` launches only its own kernels, and does not update captured nodes.
 """
@@ -39,7 +39,7 @@ def nodes_of(gpu: Gpu, graph: Handle) -> list[Any]:
 
 
 class CudaGraph:
-    """`homes` and `owners` are those of the memory that other libraries' nodes use."""
+    """A graph that can be launched. `owner_streams` and `owners` are of other libraries' memory in it."""
 
     def __init__(
         self, gpu: Gpu, template: Handle, placed: list[Placed], homes: Sequence[Home], owners: object
@@ -48,8 +48,8 @@ class CudaGraph:
         self.placed = placed
         self._template = template  # kept up to date, to be cloned or instantiated again
         self._foreign = homes, owners
-        self._homes = Counter(homes)
-        self._written: Counter[Memory] = Counter()
+        self._homes: Counter[Any] = Counter(homes)
+        self._written: Counter[Any] = Counter()
         self._lock = threading.RLock()
         # Each launch holds the list of its time. That gets what is replaced, and then the next such list.
         self._replaced: list[object] = []
@@ -96,17 +96,14 @@ class CudaGraph:
             self._replaced = later
 
     def clone(self) -> "CudaGraph":
-        """It has the same plans, and so the same scratch memory."""
+        """Copy the graph. The copy shares the recordings, and so their scratch memory."""
         gpu, cu = self.gpu, self.gpu.api
         with self._lock, gpu.relaxed_capture_mode():
-            copy = Handle(
-                gpu, check("cloning the graph", cu.cuGraphClone(self._template.value)), cu.cuGraphDestroy
-            )
+            action = "cloning the graph"
+            copy = Handle(gpu, check(action, cu.cuGraphClone(self._template.value)), cu.cuGraphDestroy)
 
             def in_copy(nodes: list[Any]) -> list[Any]:
-                return [
-                    check("cloning the graph", cu.cuGraphNodeFindInClone(node, copy.value)) for node in nodes
-                ]
+                return [check(action, cu.cuGraphNodeFindInClone(node, copy.value)) for node in nodes]
 
             placed = [
                 Placed(recording, in_copy(nodes), in_copy(before)) for recording, nodes, before in self.placed
@@ -120,7 +117,11 @@ class CudaGraph:
         return Handle(self.gpu, instance, cu.cuGraphExecDestroy)
 
     def _write(self, number: int, recording: Recording) -> None:
-        """Spare nodes idle. A disabled one would not pass on the wait of a kernel that started early."""
+        """Write a recording's launches into its nodes.
+
+        Spare nodes run an empty kernel, since a disabled node would break the chain of programmatic dependent
+        launch.
+        """
         cu, nodes = self.gpu.api, self.placed[number].nodes
         steps = recording.steps + [idle_step(self.gpu) for _ in nodes[len(recording.steps) :]]
         for node, step in zip(nodes, steps, strict=True):
@@ -141,12 +142,8 @@ class CudaGraph:
         self._instance = self._instantiate()
 
     def _count(self, recording: Recording, change: int) -> None:
-        homes = [memory.moving_home for memory in (*recording.reads, *recording.writes)]
-        counted: list[tuple[Counter[Any], Sequence[Any]]] = [
-            (self._homes, homes),
-            (self._written, recording.writes),
-        ]
-        for counter, keys in counted:
+        homes = [memory.moving_home for memory in recording.memories]
+        for counter, keys in ((self._homes, homes), (self._written, recording.writes)):
             for key in keys:
                 counter[key] += change
                 if not counter[key]:

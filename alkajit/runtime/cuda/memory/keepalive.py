@@ -21,7 +21,7 @@ _SECONDS_BETWEEN_LOOKS = 0.002
 
 @dataclass
 class _Group:
-    """Calls that share an event, which each records again: watching one for each would slow them."""
+    """Consecutive calls that share one event, since an event for each call would slow them."""
 
     event: Event = field(default_factory=Event)
     owners: list[object] = field(default_factory=list)
@@ -58,7 +58,7 @@ _is_watched = threading.Event()
 
 
 def keep_alive(gpu: Gpu, stream: int, owners: object, nbytes: int) -> None:
-    """Until all that is on the stream so far has run."""
+    """Keep `owners` referenced until the work so far on the stream has run."""
     with gpu:
         with _lock:
             queue = _queues.get((gpu, stream)) or _queues.setdefault((gpu, stream), _Queue())
@@ -68,7 +68,7 @@ def keep_alive(gpu: Gpu, stream: int, owners: object, nbytes: int) -> None:
             queue.add(stream, owners, nbytes)
             if not _is_watched.is_set():
                 try:
-                    threading.Thread(target=_watch, name="alkajit-holding", daemon=False).start()
+                    threading.Thread(target=_watch, name="alkajit-keep-alive", daemon=False).start()
                     _is_watched.set()
                 except RuntimeError:  # Python is exiting, or has no thread to spare
                     earlier, queue.is_open = queue.groups[-1].event, False
@@ -79,8 +79,8 @@ def keep_alive(gpu: Gpu, stream: int, owners: object, nbytes: int) -> None:
 
 
 def _watch() -> None:
-    """It ends when nothing is held, so it keeps Python from exiting only while kernels run."""
-    capture_state.here.is_blind = True
+    """Release finished work, in a thread that ends when none is left, so that Python can exit."""
+    capture_state.this_thread.is_background = True
     while True:
         time.sleep(_SECONDS_BETWEEN_LOOKS)
         with _lock:
@@ -95,7 +95,7 @@ def _watch() -> None:
 
 
 def _release_finished() -> list[_Group]:
-    """Drop the result outside the lock: an owner's finaliser may do anything."""
+    """Remove the finished groups. Drop them outside the lock, as an owner's finaliser may do anything."""
     with _lock:
         finished = []
         for (gpu, _), queue in list(_queues.items()):

@@ -1,8 +1,8 @@
 """GPU memory, and how work on any stream is ordered with it.
 
-All memory has a home stream, on which it was allocated or on which its owner works. Work on another stream
-waits for the home stream first, and the home stream then waits for that work. So the owner's next use, and
-the free, come after ours.
+All memory has an owner stream, on which it was allocated or on which its library works. Work on another
+stream waits for the owner stream first, and the owner stream then waits for that work. So the owner's next
+use, and the free, come after ours.
 """
 
 import contextlib
@@ -46,14 +46,14 @@ class Memory:
 
     @property
     def moving_home(self) -> Home:
-        """For work that runs later."""
+        """The way to find the owner stream later, when a graph is launched."""
         return self.home
 
     def leave(self, stream: int) -> None:
-        """That stream will not be its owner's for long."""
+        """Stop using a private capture stream as the owner stream."""
 
     def share(self, stream: int | None) -> None:
-        """Make it ready for another library, which starts on this stream."""
+        """Prepare the memory for export to another library, which will use it on this stream."""
         gpu = self.gpu
         if recorder := capture_state.recorder():
             recorder.touch(self)
@@ -65,7 +65,7 @@ class Memory:
         """Make the stream wait for the reads that `defer_read` took on."""
 
     def defer_read(self, stream: int) -> bool:
-        """Whether it remembers this read, so that the home stream need not wait for it yet."""
+        """Note a read on this stream, and return True if the owner stream need not wait for it yet."""
         return False
 
     def needs_holding(self, stream: int) -> bool:
@@ -73,7 +73,7 @@ class Memory:
 
 
 class Borrowed(Memory):
-    """Another library's."""
+    """Memory that another library owns."""
 
     def __init__(
         self, gpu: Gpu, home: int, owner: Any, allocator: OrderedLibrary | None, is_read_only: bool
@@ -97,7 +97,7 @@ class Borrowed(Memory):
 
 
 class Pooled(Memory):
-    """Our own. Several streams can read it at once."""
+    """Memory from our own pool. Several streams can read it at once."""
 
     def __init__(self, gpu: Gpu, nbytes: int, queue: Queue) -> None:
         self._is_shared = False

@@ -1,7 +1,7 @@
-"""Moves data between the host and a GPU at the bus's speed, in bounded memory.
+"""Moves data between the host and a GPU at the bus's speed, through three pinned staging buffers.
 
-A ferry is a stream with a pinned buffer and a device buffer. Chunks take turns in a few ferries, so while the
-cores fill or empty one, the others upload, compute and download.
+Chunks take turns in the buffers. So while the cores fill or empty one, the others upload, compute and
+download.
 """
 
 import threading
@@ -25,7 +25,7 @@ _CHUNKS_WANTED = 8  # the first upload and the last download overlap with nothin
 
 
 class StagingBuffer:
-    """`host` and `device` are the addresses of its buffers. The GPU's context must be current."""
+    """A pinned `host` buffer and a `device` buffer, with a stream. The GPU's context must be current."""
 
     def __init__(self, gpu: Gpu, stream: int, host: int, nbytes: int, host_owner: object = None) -> None:
         self.stream = stream
@@ -36,7 +36,7 @@ class StagingBuffer:
         self.device = block.address
 
     def with_room(self, nbytes: int) -> "StagingBuffer":
-        """Itself, unless one point needs more than it holds."""
+        """Return this buffer, or a larger pageable one if a single point needs more than it holds."""
         if nbytes <= self._nbytes:
             return self
         with host_memory():
@@ -44,12 +44,12 @@ class StagingBuffer:
         return StagingBuffer(self._gpu, self.stream, address_of(pageable), nbytes, pageable)
 
 
-# Fills the ferry and queues its work. It may return what is to be done once that work has finished.
+# Fills the buffer and queues its work. It may return a function to call once that work has finished.
 Start = Callable[[StagingBuffer, Chunk], Callable[[], None] | None]
 
 
 class StagingRing:
-    """They are made as they are needed, and last as long as the process."""
+    """A GPU's staging buffers, which are made on demand and last as long as the process."""
 
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
@@ -57,7 +57,7 @@ class StagingRing:
         self._turn = threading.RLock()  # one caller already has the cores and the bus
 
     def run(self, chunks: Iterable[Chunk], start: Start) -> None:
-        """However this ends, no chunk is still at work."""
+        """Pass each chunk through a buffer. No chunk is still in flight on return, even after an error."""
         busy: deque[StagingBuffer] = deque()
         endings: deque[Callable[[], None] | None] = deque()
 
@@ -101,7 +101,7 @@ def staging_ring(gpu: Gpu) -> StagingRing:
 
 
 def pin(gpu: Gpu, nbytes: int) -> int:
-    """The address of new pinned memory."""
+    """Allocate pinned host memory, and return its address."""
     with gpu.relaxed_capture_mode():
         result: tuple[Any, ...] = gpu.api.cuMemHostAlloc(nbytes, 0)
     if result[0] == gpu.api.CUresult.CUDA_ERROR_OUT_OF_MEMORY:

@@ -32,7 +32,7 @@ class GpuView(NamedTuple):
         return self.ptr + low < other.ptr + other_high and other.ptr + other_low < self.ptr + high
 
     def select(self, index: Any) -> "GpuView":
-        """By NumPy's basic indexing."""
+        """Take a view by NumPy's basic indexing."""
         items = index if isinstance(index, tuple) else (index,)
         for item in items:
             is_integer = isinstance(item, int | np.integer) and not isinstance(item, bool)
@@ -55,7 +55,7 @@ class GpuView(NamedTuple):
         return self._replace(ptr=ptr, shape=part.shape, strides=part.strides)
 
     def broadcast_to(self, shape: tuple[int, ...]) -> "GpuView":
-        """As in an assignment, which drops further leading axes of length 1."""
+        """Broadcast as an assignment does, which also drops extra leading axes of length 1."""
         further = len(self.shape) - len(shape)
         try:
             strides = np.broadcast_to(stand_in(self, self.ptr).squeeze(tuple(range(further))), shape).strides
