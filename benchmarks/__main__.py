@@ -33,7 +33,7 @@ class Timing(NamedTuple):
 Results = dict[str, Timing | str]  # by contender: its timing, or why there is none
 
 
-def product(w: Workload, inputs: list[Any], math: str = "safe") -> Call:
+def alkajit_call(w: Workload, inputs: list[Any], math: str = "safe") -> Call:
     f = alkajit.lambdify(w.args, w.exprs, math=math)
     return lambda: f(*inputs)
 
@@ -42,7 +42,8 @@ def checked_points(inputs: list[Any]) -> np.ndarray:
     return np.linspace(0, inputs[0].size - 1, CHECKED_POINTS).astype(int)
 
 
-def fault(outputs: Any, inputs: list[Any], exact: np.ndarray) -> str | None:
+def mismatch(outputs: Any, inputs: list[Any], exact: np.ndarray) -> str | None:
+    """Say what is wrong with the outputs, or return None if they match `exact`."""
     dtype, points = inputs[0].dtype, checked_points(inputs)
     for output, expected in zip(outputs, exact, strict=True):
         values = on_host(output).squeeze()
@@ -57,7 +58,7 @@ def fault(outputs: Any, inputs: list[Any], exact: np.ndarray) -> str | None:
 def measure(
     machine: Cpu | Gpu, contender: Any, w: Workload, inputs: list[Any], exact: np.ndarray | None = None
 ) -> Timing | str:
-    """The timing, or why there is none. `exact` has the outputs at `checked_points`, if they are known."""
+    """Check and time a contender, or say why not. `exact` has the outputs at `checked_points`, if known."""
     exact = w.exact(inputs, checked_points(inputs)) if exact is None else exact
     place = machine.for_peer if contender in machine.peers.values() else machine.for_alkajit
     gc.collect()
@@ -70,7 +71,7 @@ def measure(
         outputs = call()
         getattr(outputs[0], "block_until_ready", machine.wait)()
         cold_seconds = time.perf_counter() - start
-        if reason := fault(outputs, inputs, exact):
+        if reason := mismatch(outputs, inputs, exact):
             return reason
         del outputs
         gc.collect()
@@ -84,8 +85,8 @@ def measure(
         return f"failed: {type(error).__name__}"
 
 
-def lead(results: Results, peers: Iterable[str], field: str = "seconds") -> float | None:
-    """The time of the quickest of these peers over alkajit's, if both have one."""
+def speedup(results: Results, peers: Iterable[str], field: str = "seconds") -> float | None:
+    """The fastest peer's time divided by alkajit's, or None if either is missing."""
     times = {name: getattr(result, field) for name, result in results.items() if isinstance(result, Timing)}
     theirs = [times[name] for name in peers if name in times]
     return min(theirs) / times["alkajit"] if theirs and "alkajit" in times else None
@@ -102,7 +103,7 @@ def print_means(rows: list[Results], peers: Iterable[str]) -> None:
     }
     print()
     for label, rivals in means.items():
-        if ratios := [ratio for results in rows if (ratio := lead(results, *rivals))]:
+        if ratios := [ratio for results in rows if (ratio := speedup(results, *rivals))]:
             mean = statistics.geometric_mean(ratios)
             print(f"Geometric mean of {label}: {mean:.2f} ({len(ratios)} of {len(rows)} rows)")
 
@@ -110,7 +111,7 @@ def print_means(rows: list[Results], peers: Iterable[str]) -> None:
 def run(machine: Cpu | Gpu, options: argparse.Namespace) -> bool:
     """Print one machine's table, and say whether alkajit's results were all right."""
     peers = {name: peer for name, peer in machine.peers.items() if name in (options.peers or machine.peers)}
-    contenders = {"alkajit": functools.partial(product, math=options.math), **peers}
+    contenders = {"alkajit": functools.partial(alkajit_call, math=options.math), **peers}
     for name, contender in list(contenders.items()):
         result = measure(machine, contender, WARM_UP, WARM_UP.inputs(1000, dtype=options.dtype))
         if name in peers and result == "not installed":
@@ -142,7 +143,7 @@ def run(machine: Cpu | Gpu, options: argparse.Namespace) -> bool:
             for r in results.values()
         ]
         ours = results["alkajit"]
-        ratios = [isinstance(ours, Timing) and ours.seconds / floor, lead(results, peers)]
+        ratios = [isinstance(ours, Timing) and ours.seconds / floor, speedup(results, peers)]
         row(name, f"{floor * 1e6:,.0f}", *cells, *(f"{ratio:.2f}" if ratio else "" for ratio in ratios))
     print_means(rows, peers)
     return all(isinstance(results["alkajit"], Timing) for results in rows)

@@ -15,25 +15,25 @@ import alkajit
 from .calls import row, table
 
 PROBLEMS = Path(__file__).with_name("accuracy.json")
-SMALLEST_SHARE = 1e-15  # of a range's end, down to which one that reaches zero is sampled
+SMALLEST_FRACTION = 1e-15  # a range that reaches zero is sampled down to this fraction of its end
 
 
 def read_problem(problem: dict) -> tuple[sp.Expr, dict[sp.Symbol, tuple[float, float]]]:
-    """SymPy evaluates the text, so the file must be one that you trust."""
+    """Parse a formula and its domain. SymPy evaluates the text, so use only files that you trust."""
     symbols = {name: sp.Symbol(name) for name in problem["args"]}
     return sp.sympify(problem["expr"], symbols), {symbols[n]: tuple(problem["domain"][n]) for n in symbols}
 
 
 def sample(low: float, high: float, count: int, random: np.random.Generator) -> np.ndarray:
-    """With log-uniform magnitudes."""
-    share = random.random(count)
+    """Draw points from a range, with log-uniform magnitudes."""
+    position = random.random(count)
     if low > 0 or high < 0:
-        return np.clip(np.sign(low) * abs(low) ** (1 - share) * abs(high) ** share, low, high)
-    return random.choice([end for end in (low, high) if end], count) * SMALLEST_SHARE**share
+        return np.clip(np.sign(low) * abs(low) ** (1 - position) * abs(high) ** position, low, high)
+    return random.choice([end for end in (low, high) if end], count) * SMALLEST_FRACTION**position
 
 
 def exact(symbols: list[sp.Symbol], expr: sp.Expr, columns: list[np.ndarray]) -> np.ndarray:
-    """At a fixed precision, by code that `improve` does not use. NaN where the value is not real."""
+    """Evaluate reference values at a fixed precision, without `improve`'s code. NaN where one is not real."""
     function = sp.lambdify(
         symbols, expr.xreplace({f: sp.Rational(f) for f in expr.atoms(sp.Float)}), "mpmath"
     )
@@ -43,7 +43,7 @@ def exact(symbols: list[sp.Symbol], expr: sp.Expr, columns: list[np.ndarray]) ->
 
 
 def lost_bits(function, columns: list[np.ndarray], truth: np.ndarray) -> np.ndarray:
-    """log2(1 + ulps), and at most 64."""
+    """The bits lost at each point: log2(1 + error in ulps), and at most 64."""
     with np.errstate(all="ignore"):
         bits = np.log2(1 + abs(function(*columns) - truth) / np.spacing(abs(truth)))
     return np.fmin(bits, 64)[np.isfinite(truth)]

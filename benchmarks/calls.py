@@ -43,7 +43,7 @@ FIRST_RESULT = """if True:
 def medians(
     calls: Sequence[Call], rounds: int, repeats: int = 1, wait: Callable[[], Any] = lambda: None
 ) -> list[float]:
-    """Seconds per call. The calls take turns, so that a noisy moment hits all alike."""
+    """Median seconds for each call. The calls are interleaved, so that noise affects all alike."""
     times: list[list[float]] = [[] for _ in calls]
     for _ in range(rounds + 1):
         for call, found in zip(calls, times, strict=True):

@@ -1,4 +1,4 @@
-"""What the e-graph search gains and costs: times at each effort, and operations on a file of equations."""
+"""Measures the e-graph search: times at each effort, and operation counts for a file of equations."""
 
 from __future__ import annotations
 

@@ -19,7 +19,7 @@ from .workloads import WORKLOADS, Workload, repeated
 
 
 def with_derivatives(name: str, wrt: Callable[[Workload], list[Any]]) -> tuple[Workload, list[np.ndarray]]:
-    """A workload's first output, and on one period of inputs that and its derivatives, by SymPy and NumPy."""
+    """A workload's first output, and its reference value and derivatives on one period of inputs."""
     w = WORKLOADS[name]()
     value = w.exprs[0]
     oracle = Workload([value, *(sp.diff(value, symbol) for symbol in wrt(w))], w.arrays, w.scalars)
@@ -38,7 +38,7 @@ def alkajit_likelihood(machine: Cpu | Gpu, w: Workload, inputs: list[Any]) -> Ca
 
 
 def jax_jit(machine: Cpu | Gpu, w: Workload, inputs: list[Any]) -> Call:
-    """The parameters are separate scalars, already on the device, with which XLA fuses best."""
+    """The likelihood in JAX. Its parameters are separate device scalars, with which XLA fuses best."""
     import jax
 
     f, columns = jax_function(w, np.float64), len(w.arrays)
@@ -57,7 +57,7 @@ def torch_compile(machine: Cpu | Gpu, w: Workload, inputs: list[Any]) -> Call:
 
 
 def torch_compile_both(machine: Cpu | Gpu, w: Workload, inputs: list[Any]) -> Call:
-    """One graph holds both passes, so that nothing need be saved between them."""
+    """The likelihood with its forward and backward pass in one graph, so nothing is saved between them."""
     import torch
 
     f, columns, values = torch_function(w), len(w.arrays), tensors(machine, inputs)
@@ -85,14 +85,14 @@ def likelihood(machine: Cpu | Gpu, options: argparse.Namespace) -> None:
         f"Microseconds for the sum over {power_of_two(points)} points, and its {len(partials)} derivatives.",
         *("Workload", "Value alone", "With the gradient", "Ratio", *options.peers, "Lead"),
     )
-    lead = f"{min(theirs) / ours:.2f}" if theirs else ""
+    speedup = f"{min(theirs) / ours:.2f}" if theirs else ""
     row(
         "mixture",
         f"{alone:,.0f}",
         f"{ours:,.0f}",
         f"{ours / alone:.2f}",
         *(f"{t:,.0f}" for t in theirs),
-        lead,
+        speedup,
     )
 
 

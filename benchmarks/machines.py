@@ -1,4 +1,4 @@
-"""What differs between timing on a GPU and on the CPU."""
+"""The CPU and the GPU as benchmark targets: how each places arrays, waits and measures its bandwidth."""
 
 from __future__ import annotations
 
@@ -74,10 +74,10 @@ class Cpu:
     for_peer = for_alkajit
 
     def wait(self) -> None:
-        """Calls on the CPU have finished when they return."""
+        """Do nothing: calls on the CPU are synchronous."""
 
     def free_cached_memory(self) -> None:
-        """No peer keeps any on the CPU."""
+        """Do nothing: no peer caches memory on the CPU."""
 
     def fill(self, size: int) -> Call:
         """A call that writes this many bytes."""
@@ -120,7 +120,7 @@ class Gpu:
         self._device.sync()
 
     def free_cached_memory(self) -> None:
-        """CuPy keeps its temporaries, which in a large model leave no room for the next contender."""
+        """Empty CuPy's pool, which after a large model leaves no room for the next contender."""
         if cupy := sys.modules.get("cupy"):
             cupy.get_default_memory_pool().free_all_blocks()
 
@@ -142,7 +142,7 @@ MACHINES = {"gpu": Gpu, "cpu": Cpu}
 
 
 def start_machine(name: str) -> Cpu | Gpu:
-    """Call it before JAX starts, which then keeps to this machine and leaves memory for the others."""
+    """Create the target. Call it before JAX starts, so that JAX uses it and leaves memory for the others."""
     os.environ.update(JAX_PLATFORMS=MACHINES[name].device, XLA_PYTHON_CLIENT_PREALLOCATE="false")
     if name == "gpu" and not alkajit.device_count():
         raise SystemExit("there is no GPU; `alkajit doctor` says why")

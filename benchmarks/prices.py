@@ -1,4 +1,4 @@
-"""Measures what each operation costs, in additions. The e-graph's table of prices is this output."""
+"""Measures what each operation costs, in multiply-adds. The e-graph's cost model holds this output."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _OPERATIONS = {
 
 
 def seconds(machine: Cpu | Gpu, columns: list[np.ndarray], math: str, operation: object) -> float:
-    """Of a kernel that sums the operation on many operands, each of which costs a multiply-add."""
+    """Time a kernel that sums the operation over many operands, each of which costs a multiply-add."""
     x, y = sp.symbols("x y", positive=True)
     operands, total = [], 0
     for term in range(_TERMS):
@@ -62,8 +62,8 @@ def main() -> None:
             (time(one) - short) / unit + 8 for one in _OPERATIONS.values()
         ]
     table(f"{machine.name}: time in multiply-adds.", "Operation", *columns)
-    for name, *prices in zip(_OPERATIONS, *columns.values(), strict=True):
-        row(name, *(f"{price:.0f}" for price in prices))
+    for name, *costs in zip(_OPERATIONS, *columns.values(), strict=True):
+        row(name, *(f"{cost:.0f}" for cost in costs))
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ from .workloads import WORKLOADS, Workload, repeated
 
 WITH_ONE_OUTPUT = ("ripple", "mixture", "polynomial", "orbital")
 SQUARE = Workload([X * X], {X: (0, 1)})
-PERIOD = 4099  # of the inputs: NumPy evaluates one quickly, and a prime makes neighbouring lanes differ
+PERIOD = 4099  # of the inputs: NumPy evaluates one quickly, and a prime makes neighbouring rows differ
 TOLERANCES = {"float64": 1e-11, "float32": 1e-6}
 MOST_CHECKED_LANES = 2**16
 GRAPH_CALLS = 100
@@ -71,7 +71,7 @@ def one_period(name: str) -> tuple[Workload, list[Any], list[np.ndarray]]:
 
 
 def occurrences(points: int) -> np.ndarray:
-    """Of each point of the period."""
+    """How often each point of the period occurs among this many points."""
     return points // PERIOD + (np.arange(PERIOD) < points % PERIOD)
 
 
@@ -82,7 +82,7 @@ def workload_case(name: str, shape: tuple[int, ...], reduction: Reduction) -> Ca
 
 @functools.cache
 def square_cases(log2_points: int) -> list[Case]:
-    """One long lane, many long lanes and very many short ones, on 16 times a workload's points."""
+    """Sums of `x*x` over one long row, many long rows and very many short ones, on 16 times the points."""
     log2_size, cases = log2_points + 4, []
     # With 12 bits each, the squares are exact in float32, and NumPy's sums of them in float64.
     period = np.random.default_rng(0).integers(2**12, size=PERIOD) / 2**12
@@ -171,8 +171,8 @@ def peers(machine: Cpu | Gpu, options: argparse.Namespace) -> None:
         cells |= {name: f"{time:,.0f}" for name, time in zip(calls, times, strict=True)}
         method, axis = case.reduction
         reduction = f"`{method}`" if axis is None else f"`{method}`, axis {axis}"
-        lead = f"{min(theirs) / ours:.2f}" if theirs else ""
-        row(case.name, shape_text(case.inputs[0].shape), reduction, *cells.values(), lead)
+        speedup = f"{min(theirs) / ours:.2f}" if theirs else ""
+        row(case.name, shape_text(case.inputs[0].shape), reduction, *cells.values(), speedup)
 
 
 def allocating(f: Any, x: Any, y: Any) -> Any:

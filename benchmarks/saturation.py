@@ -24,7 +24,8 @@ _EGGLOG_RULES = """
 """
 
 
-def rows_of_f(leaves: int) -> int:
+def operator_nodes(leaves: int) -> int:
+    """The number of e-nodes in the saturated graph, not counting the leaves."""
     return 3**leaves - 2 ** (leaves + 1) + 1
 
 
@@ -35,13 +36,13 @@ def ours(device: str, leaves: int) -> float:
     start = time.perf_counter()
     graph = EGraph(device)
     graph.add(term)
-    graph.run(rules, rows=4 * rows_of_f(leaves) + leaves)
-    assert (graph.class_count, graph.row_count) == (2**leaves - 1, rows_of_f(leaves) + leaves)
+    graph.run(rules, rows=4 * operator_nodes(leaves) + leaves)
+    assert (graph.class_count, graph.row_count) == (2**leaves - 1, operator_nodes(leaves) + leaves)
     return time.perf_counter() - start
 
 
 def egglog(leaves: int) -> float:
-    """Through its text interface, which has none of the Python layer's overhead."""
+    """Time egglog through its text interface, which has none of the Python layer's overhead."""
     os.environ["RAYON_NUM_THREADS"] = "1"
     from egglog import bindings
 
@@ -50,7 +51,7 @@ def egglog(leaves: int) -> float:
     graph = bindings.EGraph()
     program = f"{_EGGLOG_RULES} {term} (run-schedule (saturate (run))) (print-size F)"
     size = graph.run_program(*graph.parse_program(program))[-1].size
-    assert size == rows_of_f(leaves)
+    assert size == operator_nodes(leaves)
     return time.perf_counter() - start
 
 
@@ -70,13 +71,18 @@ def main() -> None:
         contenders[Gpu().name] = functools.partial(ours, "cuda")
     for contender in contenders.values():
         contender(3)  # imports, and compiles the kernels
-    leads = [f"egglog / {name}" for name in list(contenders)[1:]]
+    speedups = [f"egglog / {name}" for name in list(contenders)[1:]]
     title = f"Milliseconds to saturate. The CPU is one core of a {llvm.get_host_cpu_name()}."
-    table(title, "Leaves", "Rows", *contenders, *leads)
+    table(title, "Leaves", "Rows", *contenders, *speedups)
     for leaves in options.leaves:
         peer, *times = (median_seconds(functools.partial(one, leaves)) for one in contenders.values())
         cells = (f"{seconds * 1e3:,.1f}" for seconds in (peer, *times))
-        row(str(leaves), f"{rows_of_f(leaves) + leaves:,}", *cells, *(f"{peer / one:.1f}" for one in times))
+        row(
+            str(leaves),
+            f"{operator_nodes(leaves) + leaves:,}",
+            *cells,
+            *(f"{peer / one:.1f}" for one in times),
+        )
 
 
 if __name__ == "__main__":

@@ -72,7 +72,7 @@ def sparse(operations: int = 100_000) -> Workload:
 
 
 def recurrence(operations: int = 100_000) -> Workload:
-    """Each value is used by three later ones. The map contracts, so rounding errors do not grow."""
+    """A recurrence in which three later values use each one. It contracts, so errors do not grow."""
     rng, values = random.Random(0), [x, y] * 4
     for _ in range(operations // 6):
         wave = sin(add(mul(values[-1], values[-2]), rng.random()))
@@ -103,7 +103,7 @@ def evaluation(family: Callable[..., Workload], device: str, *operations: int) -
 
 
 def text(device: str, characters: int) -> Job:
-    """As SymPy prints a shared graph: the same few products, many times over."""
+    """Text that repeats a few products many times, as SymPy prints a DAG with shared subexpressions."""
     rng = random.Random(0)
     terms = [
         (rng.randint(1, 9), rng.randint(1, 9)) for _ in range(characters // len("sin(1*x)*cos(x + 1) + "))
@@ -129,7 +129,7 @@ def loop(device: str, terms: int) -> Job:
 
 
 def gradient(device: str, parameters: int) -> Job:
-    """The squared error of a sum of waves, by their frequencies."""
+    """The gradient of the squared error of a sum of waves, with respect to their frequencies."""
     symbols, values = sp.symbols(f"p:{parameters}"), np.linspace(*RANGE, parameters)
     expr = sp.Pow(add(*(sin(mul(symbol, x)) for symbol in symbols)), 2, evaluate=False)
     total = math.fsum(np.sin(values / 2))
@@ -173,7 +173,7 @@ class Cost(NamedTuple):
 
 
 def resident_bytes(pid: int) -> int:
-    """Of a process and all its descendants."""
+    """The resident memory of a process and all its descendants."""
     processes = []
     for path in Path("/proc").glob("[0-9]*/stat"):
         with contextlib.suppress(OSError, IndexError):  # it has ended
@@ -207,7 +207,7 @@ def compile_and_check(pipe: Connection, device: str, name: str, *size: int) -> N
 
 
 def compile_cost(device: str, name: str, *size: int) -> Cost:
-    """Measured in a new process with empty caches, and sampled from this one."""
+    """Measure a job in a new process with empty caches, sampling its memory from this one."""
     context = multiprocessing.get_context("spawn")
     pipe, their_end = context.Pipe()
     process = context.Process(target=compile_and_check, args=(their_end, device, name, *size))

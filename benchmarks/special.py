@@ -38,7 +38,7 @@ def main() -> None:
     on = options.on or ("gpu" if alkajit.device_count() else "cpu")
     if on == "cpu":
         os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
-    machine, points, leads = start_machine(on), 2 ** _LOG2_POINTS[on], []
+    machine, points, speedups = start_machine(on), 2 ** _LOG2_POINTS[on], []
     special = importlib.import_module("cupyx.scipy.special" if on == "gpu" else "scipy.special")
     seconds = (
         functools.partial(median_seconds, wait=machine.wait, rounds=3) if on == "gpu" else least_cpu_seconds
@@ -59,11 +59,10 @@ def main() -> None:
             row(f"`{case}`", "", "", "the values differ")
             continue
         ours, peer = map(seconds, calls)
-        leads.append(peer / ours)
-        row(f"`{case}`", *(f"{one / points * 1e12:,.1f}" for one in (ours, peer)), f"{leads[-1]:.2f}")
-    print(
-        f"\nGeometric mean {statistics.geometric_mean(leads):.2f}, least {min(leads):.2f}, of {len(leads)}."
-    )
+        speedups.append(peer / ours)
+        row(f"`{case}`", *(f"{one / points * 1e12:,.1f}" for one in (ours, peer)), f"{speedups[-1]:.2f}")
+    mean = statistics.geometric_mean(speedups)
+    print(f"\nGeometric mean {mean:.2f}, least {min(speedups):.2f}, of {len(speedups)}.")
 
 
 if __name__ == "__main__":

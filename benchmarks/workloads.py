@@ -37,7 +37,7 @@ class Workload:
         return [*columns, *np.array(list(self.scalars.values()), dtype).tolist()]
 
     def subexpressions(self) -> Iterator[sp.Expr]:
-        """Each one once, after its operands. SymPy's own walks recurse, and repeat what is shared."""
+        """Yield each subexpression once, in post-order. SymPy's own walks recurse, and repeat shared ones."""
         seen, pending = set(), [(e, False) for e in self.exprs]
         while pending:
             e, is_ready = pending.pop()
@@ -64,12 +64,12 @@ class Workload:
 
 
 def repeated(inputs: list[np.ndarray | float], shape: int | tuple[int, ...]) -> list[np.ndarray | float]:
-    """Large inputs from small ones, which is much quicker than drawing them."""
+    """Tile small inputs to a large shape, which is much quicker than drawing them."""
     return [np.resize(value, shape) if np.ndim(value) else value for value in inputs]
 
 
 def ripple() -> Workload:
-    """Two transcendentals on two columns: close to the memory limit."""
+    """Two transcendentals on two columns: nearly memory-bound."""
     x, y = sp.symbols("x y", real=True)
     return Workload([sp.sin(x) * sp.cos(y) + (x**2 + y**2) / 100], {x: (-9, 9), y: (-9, 9)})
 

@@ -29,7 +29,7 @@ except Exception as error:  # which one depends on what is missing: the package,
 kernel = ObjectCode.from_ptx(PATH).get_kernel("alkajit_eval")
 stream = device.create_stream()
 
-# Inputs and outputs lie row after row. A kernel can use pinned memory, so nothing needs copying.
+# Each input and output is one row. A kernel can use pinned memory, so nothing needs copying.
 Rows = ctypes.c_double * COUNT * 2
 in_buffer, out_buffer = (LegacyPinnedMemoryResource().allocate(ctypes.sizeof(Rows)) for _ in range(2))
 inputs, outputs = (np.asarray(Rows.from_address(int(buffer.handle))) for buffer in (in_buffer, out_buffer))

@@ -43,17 +43,17 @@ def cost(values, events):
 
 
 def standard_errors(values):
-    """From Fisher's information, which is too ill-conditioned to invert: this takes its square root apart."""
+    """Errors from the Fisher information. It is ill-conditioned, so this uses an SVD of its square root."""
     grid, step = np.linspace(-15, 15, 3001, retstep=True)
     logarithms, scores = log_density(grid, values)
     reached = logarithms > -100  # further out, the density underflows
     root = scores[:, reached] * np.sqrt(EVENTS * np.exp(logarithms[reached]) * step)
-    axes, sizes, _ = np.linalg.svd(root, full_matrices=False)
-    return np.linalg.norm(axes / sizes, axis=1)
+    axes, singular_values, _ = np.linalg.svd(root, full_matrices=False)
+    return np.linalg.norm(axes / singular_values, axis=1)
 
 
 def fit(title, narrowing):
-    """The fitted parameters' distances from the true ones, in standard errors."""
+    """Fit one data set, and return each parameter's distance from its true value, in standard errors."""
     truth = np.concatenate([np.full(8, 0.125), np.arange(8) - 3.5, (0.6 + 0.1 * np.arange(8)) / narrowing])
     rng = np.random.default_rng(0)
     events = place(

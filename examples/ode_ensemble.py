@@ -16,7 +16,7 @@ import alkajit
 
 COUNT = int(sys.argv[1]) if len(sys.argv) > 1 else 10**6
 END, TOLERANCE = 10.0, 1e-9
-# Dormand and Prince's pair of orders 5 and 4. The last stage is at the new state.
+# The Dormand-Prince Runge-Kutta pair of orders 5 and 4. The last stage is at the new state.
 STAGE_WEIGHTS = [
     [1 / 5],
     [3 / 40, 9 / 40],
@@ -37,14 +37,14 @@ def at(point, expr):
     return expr.xreplace(dict(zip(y, point, strict=True)))
 
 
-# Each stage refers to the earlier ones. Nothing is expanded, so they stay shared.
+# Each stage refers to the earlier ones. Nothing is expanded, so they stay common subexpressions.
 slopes = [rhs]
 for weights in STAGE_WEIGHTS:
     stage = sp.Matrix(y) + dt * sp.Matrix.hstack(*slopes) * sp.Matrix(weights)
     slopes.append(at(stage, rhs))
 estimate = dt * sp.Matrix.hstack(*slopes) * sp.Matrix(ERROR_WEIGHTS)
 
-# Where in the step the event function is 0: a cubic in its value, with the right slope at both ends.
+# The fraction of the step at which the event function is 0, by inverse cubic Hermite interpolation.
 change, rate = at(y_new, event) - event, sp.Matrix([event]).jacobian(y).dot(rhs)
 linear = -event / change
 bend_before, bend_after = (change / (dt * slope) - 1 for slope in (rate, at(y_new, rate)))
@@ -72,7 +72,7 @@ now, step = 0.0, 1.0
 with alkajit.capture() as graph:
     trials, errors = try_step(states, dampings, step)
     worst = identity.max(weighted.norm(errors, states, trials, axis=0))
-    # These two read `worst` where it lies, and change nothing if the step is rejected.
+    # These two read `worst` on the device, and change nothing if the step is rejected.
     locate(event_times, states, trials, dampings, worst, now, step, out=event_times)
     commit(states, trials, worst, out=states)
     event_count = happened.sum(event_times)

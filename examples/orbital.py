@@ -17,7 +17,7 @@ import alkajit
 SIDE = int(sys.argv[1]) if len(sys.argv) > 1 else 2048
 PATH = sys.argv[2] if len(sys.argv) > 2 else "orbital.png"
 REACH, TIME = 70, 100.0  # in atomic units
-STATES = [(4, 3, 1), (5, 2, 1)]  # with one m, so that the density is the same all around the z axis
+STATES = [(4, 3, 1), (5, 2, 1)]  # they have the same m, so that the density is the same all around the z axis
 
 x, z, t, phi, theta = sp.symbols("x z t phi theta", real=True)
 r = sp.Symbol("r", positive=True)
@@ -28,7 +28,7 @@ density = sp.Abs(psi, evaluate=False) ** 2  # complex inside, real outside
 on_gpu = alkajit.device_count() > 0
 place, fetch = (alkajit.to_device, alkajit.DeviceArray.numpy) if on_gpu else (np.asarray, np.asarray)
 step = 2 * REACH / SIDE
-axis = (np.arange(SIDE) + 0.4) * step - REACH  # off the nucleus, where there is no angle
+axis = (np.arange(SIDE) + 0.4) * step - REACH  # avoids the nucleus, where the angle is undefined
 row, column = place(axis), place(axis.reshape(-1, 1))  # they broadcast, so no grid is stored
 
 image = fetch(alkajit.lambdify([x, z, t], density)(row, column, TIME))
