@@ -41,7 +41,7 @@ _FACTS = {
 class _Literal(Builder):
     """A builder that does not simplify, so that a pattern such as -(-a) stays as written."""
 
-    def _reduce(self, *operation: object) -> None:
+    def _simplify(self, *operation: object) -> None:
         return None
 
 
