@@ -206,7 +206,7 @@ class ArgumentReader:
 
     def result_address(self, number: Value) -> Value:
         slot = self.writer.binary("add", number, len(self.operands))
-        return self._load(self.pointer, self.writer.advance(self._base, slot, WORD))
+        return self.writer.load(self.pointer, self.writer.advance(self._base, slot, WORD), align=WORD)
 
     def reduction_sizes(self) -> ReductionSizes:
         first = self.signature.call_slots - _REDUCTION_SLOTS
@@ -244,7 +244,4 @@ class ArgumentReader:
         return address
 
     def _read(self, type: Type, slot: int) -> Value:
-        return self._load(type, self.writer.offset(self._base, I64.constant(slot * WORD)))
-
-    def _load(self, type: Type, address: Value) -> Value:
-        return self.writer.emit(type, f"load {type}, {address}, align 8")
+        return self.writer.load(type, self.writer.offset(self._base, I64.constant(slot * WORD)), align=WORD)

@@ -6,15 +6,23 @@ any number of those. Accumulators merge in any order, and the last gives the res
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from .llvm.writer import FunctionWriter, Type, Value
 
+T = TypeVar("T")
 Fields = list[Value]  # a partial, an accumulator, or the parts of a number
+
+
+def pairwise(combine: Callable[[T, T], T], items: Sequence[T]) -> T:
+    """Combine the items in a balanced tree, keeping their order."""
+    while len(items) > 1:
+        items = [*map(combine, items[::2], items[1::2]), *items[len(items) // 2 * 2 :]]
+    return items[0]
 
 
 class Reducer:
@@ -74,8 +82,7 @@ class Reducer:
     def _power_of_two(self, biased: Value) -> Value:
         """Build the float with this biased exponent and a zero fraction. An exponent of 0 gives 0."""
         writer = self._writer
-        bits = biased if biased.type == self._bits else writer.cast("zext", biased, self._bits)
-        shifted = writer.binary("shl", bits, self._format.nmant)
+        shifted = writer.binary("shl", writer.cast("zext", biased, self._bits), self._format.nmant)
         return writer.cast("bitcast", shifted, self._real)
 
     def _scaled(self, number: Fields) -> tuple[Value, Fields]:
@@ -83,8 +90,7 @@ class Reducer:
         writer, exponents = self._writer, []
         for part in number:
             bits = writer.cast("bitcast", part, self._bits)
-            bits = writer.binary("lshr", bits, self._format.nmant)
-            bits = bits if bits.type == self._i32 else writer.cast("trunc", bits, self._i32)
+            bits = writer.cast("trunc", writer.binary("lshr", bits, self._format.nmant), self._i32)
             exponents.append(writer.binary("and", bits, 2 * self._bias + 1))
         largest = functools.reduce(functools.partial(self._writer.intrinsic, "smax"), exponents)
         exponent = self._clamped(largest, 1, 2 * self._bias - 1)  # so that its inverse is a normal number

@@ -79,7 +79,7 @@ class FieldArrays:
 
     def load(self, output: Value, index: Value) -> Fields:
         return [
-            self._writer.emit(type, f"load {type}, {address}, align {type.element_bytes}")
+            self._writer.load(type, address, align=type.element_bytes)
             for type, address in zip(self._types, self._addresses(output, index), strict=True)
         ]
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import sympy as sp
 
+from alkajit.codegen.reducers import pairwise
 from alkajit.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
 from alkajit.frontend.reading.sympy_dag import described, parts_of
 from alkajit.support import locks
@@ -54,13 +55,12 @@ def add_terms(root: Any, add: Callable[[Any, Sequence[int]], int], known: dict[i
                 "Use plain symbols, and an undefined function as product.",
             )
         if not parts:
-            terms = [add(Leaf(type(expr), expr), ())]
-        elif expr.func not in COMMUTATIVE:
-            terms = [add(expr.func, terms)]
-        while len(terms) > 1:  # in pairs, so that a long sum is not deep
-            pairs = (terms[at : at + 2] for at in range(0, len(terms), 2))
-            terms = [add(expr.func, pair) if len(pair) == 2 else pair[0] for pair in pairs]
-        known[id(expr)] = expr, terms[0]
+            term = add(Leaf(type(expr), expr), ())
+        elif expr.func in COMMUTATIVE:  # in pairs, so that a long sum is not deep
+            term = pairwise(lambda a, b: add(expr.func, (a, b)), terms)
+        else:
+            term = add(expr.func, terms)
+        known[id(expr)] = expr, term
     return known[id(root)][1]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from alkajit.codegen.abi import MOST_PRELOADED_ON_CPU, ArgumentReader, ArrayOperand, Signature, Spacing
 from alkajit.codegen.body import Body, Store, Table
-from alkajit.codegen.elements import convert
+from alkajit.codegen.elements import FLOAT64, convert
 from alkajit.codegen.llvm.writer import I64, POINTER, VOID, ZERO, FunctionWriter, Type, Value
 from alkajit.codegen.results import ResultWriter, plan_stores
 from alkajit.codegen.schedule import Schedule, schedule
@@ -49,11 +49,10 @@ def map_kernel(program: Program, signature: Signature, host: Host) -> FunctionWr
 
 def scalar_kernel(program: Program, host: Host) -> FunctionWriter:
     """Write a kernel for one point of float64 scalars. Without vectors and masks, it compiles much faster."""
-    dtype = np.dtype(np.float64)
-    signature = Signature(dtype, 1, (None,) * len(program.inputs), (Result(),) * len(program.outputs))
+    signature = Signature(FLOAT64, 1, (None,) * len(program.inputs), (Result(),) * len(program.outputs))
     writer, args, _, _ = open_kernel(signature, program.inputs)
     one_level = schedule(program, dict.fromkeys(program.inputs, 0), 1)
-    body = Body(writer, program, one_level, dtype, host.dialect(0))
+    body = Body(writer, program, one_level, FLOAT64, host.dialect(0))
     body.bind(args.scalar, lambda n, value: writer.store(args.result_address(I64.constant(n)), value))
     return writer
 

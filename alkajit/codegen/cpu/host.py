@@ -14,6 +14,7 @@ from alkajit.codegen.llvm import toolchain
 from alkajit.codegen.llvm.operators import FORMATS, Formula
 from alkajit.codegen.llvm.writer import HELPER_PREFIX, POINTER, FunctionWriter, Type, Value
 from alkajit.codegen.math import elementary
+from alkajit.codegen.reducers import pairwise
 from alkajit.errors import CompileError
 from alkajit.ir import Op
 
@@ -96,10 +97,7 @@ def _call_by_register(writer: FunctionWriter, name: str, operands: Sequence[Valu
     for start in range(0, type.lanes, width):
         registers = [writer.shuffle(operand, operand, range(start, start + width)) for operand in operands]
         parts.append(writer.call(Type(type.element, width), name, registers))
-    while len(parts) > 1:
-        joined = range(2 * parts[0].type.lanes)
-        parts = [writer.shuffle(low, high, joined) for low, high in zip(parts[::2], parts[1::2], strict=True)]
-    return parts[0]
+    return pairwise(lambda low, high: writer.shuffle(low, high, range(2 * low.type.lanes)), parts)
 
 
 def _call_by_lane(writer: FunctionWriter, name: str, operands: Sequence[Value]) -> Value:

@@ -6,18 +6,12 @@ from collections.abc import Callable, Iterator
 from alkajit.codegen.abi import WORD, GpuSplit
 from alkajit.codegen.llvm.writer import I32, I64, VOID, ZERO, FunctionWriter, Type, Value
 from alkajit.codegen.ptx.nvptx import BARRIER, SHUFFLE
-from alkajit.codegen.reducers import Fields
+from alkajit.codegen.reducers import Fields, pairwise
 from alkajit.codegen.reduction import FieldArrays, ReductionWriter
 from .kernels import special_register
 
 WARP_BITS = 5
 WARP = 1 << WARP_BITS
-
-
-def pairwise(combine: Callable[[Fields, Fields], Fields], items: list[Fields]) -> Fields:
-    while len(items) > 1:
-        items = [*map(combine, items[::2], items[1::2]), *items[len(items) // 2 * 2 :]]
-    return items[0]
 
 
 class BlockLayout:

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from alkajit.codegen.abi import WORD, ArgumentReader, GpuSplit, ReductionStrategy, Signature
 from alkajit.codegen.llvm.writer import I64, ONE, ZERO, FunctionWriter, Value
-from alkajit.codegen.reducers import Fields
+from alkajit.codegen.reducers import Fields, pairwise
 from alkajit.codegen.reduction import FieldArrays, Job, ReductionWriter
 from alkajit.errors import UnsupportedError
-from .collectives import WARP, WARP_BITS, BlockLayout, SharedMemoryReduce, WarpReduceScatter, pairwise
+from .collectives import WARP, WARP_BITS, BlockLayout, SharedMemoryReduce, WarpReduceScatter
 from .kernels import open_kernel, special_register
 from .points import MEMORY_BOUND_THREAD_COST, PointLoader, points_per_thread
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self, TypeVar
 
 from .writer import I32, FunctionWriter, Type, Value
 
@@ -30,11 +30,12 @@ class FloatFormat(NamedTuple):
 
 FORMATS = {"double": FloatFormat(64, 52, ">d"), "float": FloatFormat(32, 23, ">f")}
 _LONGEST_CHAIN = 6  # coefficients in one Horner chain on a CPU
+_N = TypeVar("_N", bound="Number")
 
 
-def _operator(on_integers: str, on_reals: str = "") -> Callable[[Number, Number | float], Number]:
-    def apply(left: Number, right: Number | float) -> Number:
-        opcode = on_reals if left.is_real else on_integers
+def _operator(on_integers: str, on_floats: str = "") -> Callable[[_N, Number | float], _N]:
+    def apply(left: _N, right: Number | float) -> _N:
+        opcode = on_floats if left.type.is_float else on_integers
         return left.of(left.writer.binary(opcode, left.value, left.lift(right).value))
 
     return apply
@@ -47,7 +48,6 @@ class Number:
         self.writer = writer
         self.value = value
         self.type = value.type
-        self.is_real = value.type.element in FORMATS
 
     __add__, __sub__, __mul__ = _operator("add", "fadd"), _operator("sub", "fsub"), _operator("mul", "fmul")
     __truediv__ = _operator("sdiv", "fdiv")
@@ -61,14 +61,14 @@ class Number:
     def format(self) -> FloatFormat:
         return FORMATS[self.type.element]
 
-    def of(self, value: Value) -> Number:
-        return Number(self.writer, value)
+    def of(self, value: Value) -> Self:
+        return type(self)(self.writer, value)
 
     def lift(self, other: Number | float) -> Number:
         """Turn a Python number into a constant, rounded to this type. A `Number` is returned as it is."""
         if isinstance(other, Number):
             return other
-        return self.of(self.type.constant(self.format.rounded(other) if self.is_real else other))
+        return self.of(self.type.constant(self.format.rounded(other) if self.type.is_float else other))
 
     def cast(self, opcode: str, element: str) -> Number:
         return self.of(self.writer.cast(opcode, self.value, Type(element, self.type.lanes)))
@@ -96,10 +96,8 @@ class Number:
     def _horner(self, coefficients: Sequence[Number | float]) -> Number:
         return functools.reduce(self.fma, reversed(coefficients[:-1]), self.lift(coefficients[-1]))
 
-    def compare(self, predicate: str, other: Number | float) -> Number:
-        opcode = f"{'fcmp' if self.is_real else 'icmp'} {predicate}"
-        instruction = f"{opcode} {self.value}, {self.lift(other).value.name}"
-        return self.of(self.writer.emit(Type("i1", self.type.lanes), instruction))
+    def compare(self, predicate: str, other: Number | float) -> Self:
+        return self.of(self.writer.compare(predicate, self.value, self.lift(other).value))
 
     def compare_high_bits(self, predicate: str, limit: float, *, absolute: bool = False) -> Number:
         """Compare with `limit` using as few as 20 fraction bits. Magnitudes from 2**1017 may count as NaN.

@@ -6,42 +6,30 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import ClassVar
 
+from .operators import Number
 from .writer import GLOBAL, I32, I64, POINTER, VOID, FunctionWriter, Type, Value
 
-_I1 = Type("i1")
 _Edge = tuple[str, list[Value]]  # a CFG edge: its source block, and the value of each variable there
 
 
-def _binary(opcode: str, type: Type | None = None) -> Callable[[Word, Operand], Word]:
-    def emit(word: Word, other: Operand) -> Word:
-        instruction = f"{opcode} {word.value}, {word.lift(other).name}"
-        return Word(word.script, word.script.emit(type or word.value.type, instruction))
-
-    return emit
+def _comparison(predicate: str) -> Callable[[Word, Operand], Word]:
+    return lambda word, other: word.compare(predicate, other)
 
 
-class Word:
-    """An SSA value, an unsigned i64 or an i1, whose operators emit instructions."""
+class Word(Number):
+    """An unsigned i64 or an i1 in a script."""
 
-    def __init__(self, script: Script, value: Value) -> None:
-        self.script = script
-        self.value = value
+    writer: Script
 
-    def lift(self, operand: Operand) -> Value:
-        return operand.value if isinstance(operand, Word) else self.value.type.constant(operand)
-
-    __add__, __sub__, __mul__ = _binary("add"), _binary("sub"), _binary("mul")
-    __and__, __or__, __xor__ = _binary("and"), _binary("or"), _binary("xor")
-    __lshift__, __rshift__ = _binary("shl"), _binary("lshr")
-    __lt__, __ge__ = _binary("icmp ult", _I1), _binary("icmp uge", _I1)
-    equals, differs = _binary("icmp eq", _I1), _binary("icmp ne", _I1)
+    __lt__, __ge__ = _comparison("ult"), _comparison("uge")
+    equals, differs = _comparison("eq"), _comparison("ne")
 
     def __invert__(self) -> Word:
         return self ^ -1
 
     def select(self, if_true: Operand, if_false: Operand) -> Word:
-        sides = (self.script.word(side).value for side in (if_true, if_false))
-        return Word(self.script, self.script.select(self.value, *sides))
+        sides = (self.writer.word(side).value for side in (if_true, if_false))
+        return self.of(self.writer.select(self.value, *sides))
 
     def umin(self, other: Operand) -> Word:
         return (self < other).select(self, other)
@@ -57,7 +45,7 @@ class Variable(Word):
     """A mutable word. It lives until the end of the block in which it was declared."""
 
     def set(self, operand: Operand) -> None:
-        self.value = self.lift(operand)
+        self.value = self.lift(operand).value
 
 
 class Words:
@@ -65,22 +53,22 @@ class Words:
 
     element: ClassVar[Type] = I64
 
-    def __init__(self, script: Script, pointer: Value) -> None:
-        self.script = script
+    def __init__(self, writer: Script, pointer: Value) -> None:
+        self.writer = writer
         self._pointer = pointer
 
     def __getitem__(self, index: Operand) -> Word:
         return self._result(f"load {self.element}, {self._address(index)}")
 
     def __setitem__(self, index: Operand, operand: Operand) -> None:
-        self.script.emit(VOID, f"store {self._narrowed(operand)}, {self._address(index)}")
+        self.writer.emit(VOID, f"store {self._narrowed(operand)}, {self._address(index)}")
 
     def atomic_load(self, index: Operand) -> Word:
         return self._result(f"load atomic {self.element}, {self._address(index)} {self._ordering()}")
 
     def atomic_store(self, index: Operand, operand: Operand) -> None:
         instruction = f"store atomic {self._narrowed(operand)}, {self._address(index)} {self._ordering()}"
-        self.script.emit(VOID, instruction)
+        self.writer.emit(VOID, instruction)
 
     def atomic_rmw(self, opcode: str, index: Operand, operand: Operand) -> Word:
         """Emit an atomic read-modify-write, and return the old value."""
@@ -91,29 +79,27 @@ class Words:
         """Store `operand` if the element is 0, atomically, and return the old value."""
         operands = f"{self._address(index)}, {self.element} 0, {self._narrowed(operand)}"
         instruction = f"cmpxchg {operands} {self._ordering('monotonic monotonic')}"
-        pair = self.script.emit(Type(f"{{{self.element}, i1}}"), instruction)
+        pair = self.writer.emit(Type(f"{{{self.element}, i1}}"), instruction)
         return self._result(f"extractvalue {pair}, 0")
 
     def prefetch(self, index: Operand) -> None:
-        if not self.script.is_for_gpu:
+        if not self.writer.is_for_gpu:
             to_read_soon = map(I32.constant, (0, 3, 1))
-            self.script.call(VOID, "llvm.prefetch.p0", [self._address(index), *to_read_soon])
+            self.writer.call(VOID, "llvm.prefetch.p0", [self._address(index), *to_read_soon])
 
     def _ordering(self, name: str = "monotonic") -> str:
-        scope = 'syncscope("device") ' if self.script.is_for_gpu else ""
+        scope = 'syncscope("device") ' if self.writer.is_for_gpu else ""
         return f"{scope}{name}, align {self.element.element_bytes}"
 
     def _address(self, index: Operand) -> Value:
-        instruction = f"getelementptr {self.element}, {self._pointer}, {self.script.word(index).value}"
-        return self.script.emit(self._pointer.type, instruction)
+        instruction = f"getelementptr {self.element}, {self._pointer}, {self.writer.word(index).value}"
+        return self.writer.emit(self._pointer.type, instruction)
 
     def _narrowed(self, operand: Operand) -> Value:
-        value = self.script.word(operand).value
-        return value if self.element == I64 else self.script.cast("trunc", value, self.element)
+        return self.writer.cast("trunc", self.writer.word(operand).value, self.element)
 
     def _result(self, instruction: str) -> Word:
-        value = self.script.emit(self.element, instruction)
-        return Word(self.script, value if self.element == I64 else self.script.cast("zext", value, I64))
+        return Word(self.writer, self.writer.cast("zext", self.writer.emit(self.element, instruction), I64))
 
 
 class Ids(Words):
@@ -159,7 +145,7 @@ class Script(FunctionWriter):
         self._enter(head)
         first_phi = len(self.lines)
         for variable in self._variables:
-            variable.value = self._phi([(entering[0], variable.value)])
+            variable.value = self._phi((entering[0], variable.value))
         self._exits.append((after, []))
         yield
         for line, value in enumerate(self._edge()[1][: len(entering[1])], first_phi):
@@ -190,8 +176,4 @@ class Script(FunctionWriter):
         for number, variable in enumerate(self._variables):
             incoming = [(block, values[number]) for block, values in edges]
             is_same = len({value for _, value in incoming}) == 1
-            variable.value = incoming[0][1] if is_same else self._phi(incoming)
-
-    def _phi(self, incoming: list[tuple[str, Value]]) -> Value:
-        type = incoming[0][1].type
-        return self.emit(type, f"phi {type} " + ", ".join(f"[{v.name}, %{block}]" for block, v in incoming))
+            variable.value = incoming[0][1] if is_same else self._phi(*incoming)

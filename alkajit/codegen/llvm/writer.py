@@ -32,10 +32,13 @@ class Type(NamedTuple):
     def element_bytes(self) -> int:
         return {"double": 8, "float": 4}.get(self.element) or int(self.element[1:]) // 8
 
+    @property
+    def is_float(self) -> bool:
+        return self.element in ("double", "float")
+
     def constant(self, value: float) -> "Value":
         """Return a constant of this type, splat if it is a vector. The type must hold `value` exactly."""
-        floating = self.element in ("double", "float")
-        text = "0x" + struct.pack(">d", value).hex() if floating else str(int(value))
+        text = "0x" + struct.pack(">d", value).hex() if self.is_float else str(int(value))
         return Value(self, f"splat ({self.element} {text})" if self.lanes else text)
 
     def __str__(self) -> str:
@@ -182,16 +185,16 @@ class FunctionWriter:
         return self.emit(left.type, f"{opcode} {left}, {right.name}")
 
     def cast(self, opcode: str, value: Value, type: Type) -> Value:
-        return self.emit(type, f"{opcode} {value} to {type}")
+        """Convert a value to `type`, unless it has that type already."""
+        return value if value.type == type else self.emit(type, f"{opcode} {value} to {type}")
 
     def less(self, left: Value, right: Value | int) -> Value:
         """Emit the unsigned integer comparison `left < right`."""
-        right = right if isinstance(right, Value) else left.type.constant(right)
-        return self.emit(Type("i1", left.type.lanes), f"icmp ult {left}, {right.name}")
+        return self.compare("ult", left, right if isinstance(right, Value) else left.type.constant(right))
 
     def compare(self, predicate: str, left: Value, right: Value) -> Value:
-        """Emit a floating-point comparison."""
-        return self.emit(Type("i1", left.type.lanes), f"fcmp {predicate} {left}, {right.name}")
+        opcode = "fcmp" if left.type.is_float else "icmp"
+        return self.emit(Type("i1", left.type.lanes), f"{opcode} {predicate} {left}, {right.name}")
 
     def select(self, condition: Value, if_true: Value, if_false: Value) -> Value:
         return self.emit(if_true.type, f"select {condition}, {if_true}, {if_false}")
@@ -201,12 +204,13 @@ class FunctionWriter:
             return condition
         return self.call(Type("i1"), f"llvm.vector.reduce.or.{condition.type.mangled}", [condition])
 
-    def load(self, type: Type, address: Value, is_invariant: bool = False) -> Value:
-        """Emit a load, unaligned on the host, where arrays may be misaligned. GPU arrays never are.
+    def load(self, type: Type, address: Value, align: int = 0, is_invariant: bool = False) -> Value:
+        """Emit a load. By default it is unaligned on the host, where arrays may be. GPU arrays never are.
 
         `is_invariant` says that the kernel never writes there, so the load may move ahead of stores.
         """
-        suffix = ", align 1" * (address.type == POINTER) + ", !invariant.load !{}" * is_invariant
+        align = align or int(address.type == POINTER)
+        suffix = f", align {align}" * bool(align) + ", !invariant.load !{}" * is_invariant
         return self.emit(type, f"load {type}, {address}{suffix}")
 
     def store(self, address: Value, value: Value) -> None:
@@ -243,8 +247,6 @@ class FunctionWriter:
 
     def with_element(self, value: Value, type: Type) -> Value:
         """Extend or truncate a float, or a vector of floats, to the precision of `type`."""
-        if value.type.element == type.element:
-            return value
         is_wider = value.type.element == "half" or type.element == "double"
         return self.cast("fpext" if is_wider else "fptrunc", value, Type(type.element, value.type.lanes))
 
@@ -277,10 +279,10 @@ class FunctionWriter:
                 self._begin(label)
                 with self._marked(BLOCK):
                     values = side(label == if_true) or ()
-                sides.append([(value.type, f"[{value.name}, %{self._block}]") for value in values])
+                sides.append([(self._block, value) for value in values])
                 self.lines.append(f"br label %{join}")
             self._begin(join)
-            return [self.emit(type, f"phi {type} {a}, {b}") for (type, a), (_, b) in zip(*sides, strict=True)]
+            return [self._phi(*incoming) for incoming in zip(*sides, strict=True)]
 
     @contextmanager
     def only_if(self, condition: Value) -> Iterator[list[Value]]:
@@ -294,8 +296,8 @@ class FunctionWriter:
                 yield values
             last = self._block
             self._enter(after)
-            for k, (type, name) in enumerate(values):
-                values[k] = self.emit(type, f"phi {type} [{name}, %{last}], [zeroinitializer, %{before}]")
+            for k, value in enumerate(values):
+                values[k] = self._phi((last, value), (before, Value(value.type, "zeroinitializer")))
 
     @contextmanager
     def loop(self, start: Value, stop: Value, step: Value, initial: Sequence[Value] = ()) -> Iterator[Loop]:
@@ -304,8 +306,7 @@ class FunctionWriter:
         with self._marked(LOOP):
             self._enter(head)
             first_phi = len(self.lines)
-            starts = start, *initial
-            index, *carried = (self.emit(type, f"phi {type} [{name}, %{before}]") for type, name in starts)
+            index, *carried = (self._phi((before, value)) for value in (start, *initial))
             loop = Loop(index, step, carried, [])
             self._branch(self.less(index, stop), inside, after)
             self._begin(inside)
@@ -322,6 +323,11 @@ class FunctionWriter:
         self.lines.append(comment)
         yield
         self.lines.append(END)
+
+    def _phi(self, *incoming: tuple[str, Value]) -> Value:
+        """Emit a phi, given each predecessor block with its value."""
+        type = incoming[0][1].type
+        return self.emit(type, f"phi {type} " + comma_list(f"[{v.name}, %{block}]" for block, v in incoming))
 
     def _branch(self, condition: Value, if_true: str, if_false: str) -> None:
         self.lines.append(f"br {condition}, label %{if_true}, label %{if_false}")

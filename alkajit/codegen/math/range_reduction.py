@@ -72,7 +72,7 @@ def _bits_of_inverse_turn(x: Number, width: int) -> Number:
     skipped = (x.bits() >> format.fraction_bits ^ largest) & format.bias
     address = writer.offset(table, (skipped >> 5 << 2).value)
     wide = Type(f"i{width + _WORD}")
-    words = x.of(writer.emit(wide, f"load {wide}, {address}, align 4"))
+    words = x.of(writer.load(wide, address, align=4))
     return (words >> (skipped & _WORD - 1).cast("zext", wide.element)).cast("trunc", f"i{width}")
 
 

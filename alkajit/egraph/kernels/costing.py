@@ -15,7 +15,7 @@ def relax(
     index: Word, enodes: Words, eclasses: Ids, op_costs: Words, is_free: Ids, costs: Words, counters: Words
 ) -> None:
     """Lower a class's cost to that of one of its e-nodes. `op_costs` are by symbol, and 0 in a free class."""
-    script, eclass = index.script, eclasses[index]
+    script, eclass = index.writer, eclasses[index]
     cost, is_known = _enode_cost(enodes[index], op_costs, is_free[eclass], costs)
     with script.if_then(is_known & (cost < costs.atomic_load(eclass))):
         costs.atomic_rmw("umin", eclass, cost)
@@ -35,7 +35,7 @@ def break_ties(
     counters: Words,
 ) -> None:
     """Set the tiebreak of each class whose cheapest tree has this height, and rank such e-nodes."""
-    script, key, eclass = index.script, enodes[index], eclasses[index]
+    script, key, eclass = index.writer, enodes[index], eclasses[index]
     symbol, *children = _parts(key)
     a, b = map(tiebreaks.atomic_load, children)
     with script.if_then((a.umax(b) >> _HASH_BITS).equals(height - 1)):

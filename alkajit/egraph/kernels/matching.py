@@ -76,7 +76,7 @@ def match(
 
     With `first_fresh` 0 it is a dry run, which counts each rule's changes until its visits exceed `limit`.
     """
-    script, root = index.script, index >> lane_bits
+    script, root = index.writer, index >> lane_bits
     lane, key, applies = index - (root << lane_bits), enodes[root], first_fresh.differs(0)
     registers = Ids(script, script.stack_memory(4 * REGISTERS))
     registers[ZERO], registers[ROOT], registers[ROOT_CURSOR + 1] = 0, eclasses[root], root * 2 + 2
@@ -217,6 +217,6 @@ def collect(
     key, eclass = enodes[index], eclasses[index]
     op, a, b = keys.fields(key)
     last = op.equals(keys.LEAF).select(eclass, b)
-    with index.script.if_then((facts[(op >= keys.PAIR).select(a, last)] & facts[last] & fact).differs(0)):
+    with index.writer.if_then((facts[(op >= keys.PAIR).select(a, last)] & facts[last] & fact).differs(0)):
         slot = counters.atomic_rmw("add", Counter.ENODES, 1) * SLOT_WORDS
         found[slot], found[slot + 1] = key, eclass

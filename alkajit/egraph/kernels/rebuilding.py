@@ -13,7 +13,7 @@ def union_pairs(index: Word, pairs: Ids, parents: Ids, counters: Words) -> None:
 
 def merge(index: Word, source: Words, slots: Words, bits: Word, parents: Ids, counters: Words) -> None:
     """Move a slot's e-node into a new table with canonical children, and unite the classes of duplicates."""
-    script, key = index.script, source[index * SLOT_WORDS]
+    script, key = index.writer, source[index * SLOT_WORDS]
     with script.if_then(key.differs(0)):
         eclass = find(parents, source[index * SLOT_WORDS + 1])
         slot, is_new = insert(slots, bits, _renamed(key, lambda child: find(parents, child)), counters)
@@ -27,7 +27,7 @@ def merge(index: Word, source: Words, slots: Words, bits: Word, parents: Ids, co
 
 def count_sizes(index: Word, slots: Words, sizes: Ids, counters: Words) -> None:
     """Count a slot's e-node towards the size of its class."""
-    script, eclass = index.script, slots[index * SLOT_WORDS + 1]
+    script, eclass = index.writer, slots[index * SLOT_WORDS + 1]
     with script.if_then((slots[index * SLOT_WORDS] >> keys.OP_SHIFT).equals(keys.PAIR)):
         counters.atomic_rmw("add", Counter.PAIRS, 1)
     with script.if_then(eclass.differs(0)), script.if_then(sizes.atomic_rmw("add", eclass, 1).equals(0)):
@@ -37,7 +37,7 @@ def count_sizes(index: Word, slots: Words, sizes: Ids, counters: Words) -> None:
 def renumber(index: Word, sizes: Ids, spans: Ids, counters: Words) -> None:
     """Replace a class's size by its new id, and reserve a span for its e-nodes, empty so far."""
     size = sizes[index]
-    with index.script.if_then(size.differs(0)):
+    with index.writer.if_then(size.differs(0)):
         sizes[index] = new = counters.atomic_rmw("add", Counter.CLASSES, 1) + 1
         spans[new * 2] = spans[new * 2 + 1] = counters.atomic_rmw("add", Counter.ENODES, size)
 
@@ -55,7 +55,7 @@ def compact(
 ) -> None:
     """Append a slot's e-node, with the new ids, to its class's span, and insert it into the new table."""
     key = source[index * SLOT_WORDS]
-    with index.script.if_then(key.differs(0)):
+    with index.writer.if_then(key.differs(0)):
         key, eclass = _renamed(key, new_ids.__getitem__), new_ids[source[index * SLOT_WORDS + 1]]
         position = spans.atomic_rmw("add", eclass * 2 + 1, 1)
         enodes[position], eclasses[position] = key, eclass
@@ -63,7 +63,7 @@ def compact(
 
 
 def remap_facts(index: Word, old: Ids, parents: Ids, new_ids: Ids, new: Ids) -> None:
-    with index.script.if_then((facts := old[index]).differs(0)):
+    with index.writer.if_then((facts := old[index]).differs(0)):
         new.atomic_rmw("or", new_ids[find(parents, index)], facts)
 
 

@@ -35,13 +35,13 @@ def packed(template: Word, a: Word, b: Word) -> Word:
 
 
 def set_changed(counters: Words) -> None:
-    with counters.script.if_then(counters.atomic_load(Counter.CHANGED).equals(0)):
+    with counters.writer.if_then(counters.atomic_load(Counter.CHANGED).equals(0)):
         counters.atomic_store(Counter.CHANGED, 1)
 
 
 def look_up(slots: Words, bits: Word, key: Word) -> Word:
     """Return the key's class, or 0. Nobody may write the table, and it must have an empty slot."""
-    script = key.script
+    script = key.writer
     slot, found = script.variable(home_slot(key, bits)), script.variable(0)
     with script.while_true():
         stored = slots[slot * SLOT_WORDS]
@@ -53,7 +53,7 @@ def look_up(slots: Words, bits: Word, key: Word) -> Word:
 
 def insert(slots: Words, bits: Word, key: Word, counters: Words) -> tuple[Word, Word]:
     """Return the key's slot, invalid once the table is full, and whether this thread inserted the key."""
-    script = key.script
+    script = key.writer
     slot, stored = script.variable(home_slot(key, bits)), script.variable(1)
     with script.for_range(1, _last_slot(bits) + 2) as probes:
         stored.set(slots.atomic_load(slot * SLOT_WORDS))
@@ -68,7 +68,7 @@ def insert(slots: Words, bits: Word, key: Word, counters: Words) -> tuple[Word, 
 
 def find(parents: Ids, start: Operand) -> Word:
     """Return a class's root, halving the path. A root's parent is 0; any other is less than its child."""
-    script = parents.script
+    script = parents.writer
     current = script.variable(start)
     with script.while_true():
         parent = parents.atomic_load(current)
@@ -81,7 +81,7 @@ def find(parents: Ids, start: Operand) -> Word:
 
 
 def union(parents: Ids, first: Word, second: Word, counters: Words) -> None:
-    script = parents.script
+    script = parents.writer
     low, high = script.variable(first), script.variable(second)
     with script.while_true():
         script.break_if(low.equals(high))
@@ -95,8 +95,8 @@ def union(parents: Ids, first: Word, second: Word, counters: Words) -> None:
 
 
 def home_slot(key: Word, bits: Word) -> Word:
-    return hashed(key) >> key.script.word(64) - bits
+    return hashed(key) >> key.writer.word(64) - bits
 
 
 def _last_slot(bits: Word) -> Word:
-    return (bits.script.word(1) << bits) - 1
+    return (bits.writer.word(1) << bits) - 1

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from alkajit.codegen.reducers import REDUCERS
+from alkajit.codegen.reducers import REDUCERS, pairwise
 from alkajit.dispatch.flat_function import FlatFunction
 from alkajit.integrations.abstract_eval import Shape, eval_checked, eval_unchecked
 from alkajit.integrations.masked import MaskedCall, divided, is_all_masked, with_mask
@@ -160,10 +160,7 @@ def _product(points: NDArray[Any], rows: ReductionAxes) -> _Acc:
 def merged(position: int, partials: Sequence[Partial]) -> Partial:
     """Merge the partials of consecutive blocks along the reduced axis at this position among those."""
     with np.errstate(all="ignore"):
-        while len(partials) > 1:
-            pairs = map(functools.partial(_joined, position), partials[::2], partials[1::2])
-            partials = [*pairs, *partials[len(partials) // 2 * 2 :]]
-    return partials[0]
+        return pairwise(functools.partial(_joined, position), partials)
 
 
 def _joined(position: int, a: Partial, b: Partial) -> Partial:
