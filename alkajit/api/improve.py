@@ -12,9 +12,9 @@ from alkajit.accuracy import improved, limits
 from alkajit.accuracy.constants import ExactConstants, constants_in
 from alkajit.errors import ArgumentTypeError, ArgumentValueError, UnboundSymbolError, UnsupportedError
 from alkajit.frontend.formula import Formula
-from alkajit.frontend.reading.outputs import read_outputs
+from alkajit.frontend.reading.outputs import as_output, maker, read_outputs
 from alkajit.frontend.reading.sympy_dag import described, is_small
-from alkajit.ir import Op, Program
+from alkajit.ir import Program
 from alkajit.ir.analysis.ranges import Range
 from alkajit.ir.routine import Element, Result
 from alkajit.support import fenv, locks
@@ -57,31 +57,23 @@ def improve(expr: Any, domain: Mapping[Any, Any]) -> Any:
         return improved(entry, program, own, ranges, constants).expr
 
     with locks.SYMPY:  # the search builds SymPy's expressions, and changes the precision of our own contexts
+        read_outputs(expr)  # refuses wrong types and too much nesting before any search
         return _mapped(improve_entry, expr)
 
 
 def _mapped(function: Callable[[sp.Basic], Any], expr: Any) -> Any:
     """Apply `function` to each scalar entry of `expr`, keeping its containers."""
-    outputs, arrange = read_outputs(expr)
-    arrays, pending = [], [expr]
-    while pending:
-        if isinstance(item := pending.pop(), Mapping | sp.Dict):
-            pending += reversed(list(item.values()))
-        elif isinstance(item, list | tuple | sp.Tuple):
-            pending += reversed(item)
-        else:
-            arrays.append(item)
-    results = []
-    for (entries, shape), array in zip(outputs, arrays, strict=True):
-        new = list(map(function, entries))
-        if shape is None:
-            results.append(new[0])
-        elif isinstance(array, np.ndarray):
-            results.append(np.array(new, object).reshape(shape))
-        else:
-            arguments = (*shape, new) if isinstance(array, sp.MatrixBase) else (new, shape)
-            results.append(type(array)(*arguments))
-    return arrange(results)
+    if isinstance(expr, Mapping | sp.Dict):
+        return {key: _mapped(function, value) for key, value in expr.items()}
+    if isinstance(expr, list | tuple | sp.Tuple):
+        return maker(expr)([_mapped(function, member) for member in expr])
+    entries, shape = as_output(expr)
+    new = list(map(function, entries))
+    if shape is None:
+        return new[0]
+    if isinstance(expr, np.ndarray):
+        return np.array(new, object).reshape(shape)
+    return type(expr)(*shape, new) if isinstance(expr, sp.MatrixBase) else type(expr)(new, shape)
 
 
 def _read_range(symbol: Any, name: str, bounds: Any) -> Range:
@@ -138,7 +130,7 @@ def _lowered(expr: sp.Basic, symbols: Sequence[Any]) -> Program:
             else ("complex", "Improve its real and imaginary parts, each written without I.")
         )
         raise UnsupportedError(f"{described(expr)} is {what}, which improve does not support", remedy)
-    if program.inputs and (routine.tables or any(node.op is Op.LOOP for node in program.nodes)):
+    if program.inputs and (routine.tables or program.counters):
         raise UnsupportedError(
             "improve does not support tables, or a Sum or a Product that is long or has variable bounds",
             "Improve its term, with a symbol and a range for each index and each entry.",

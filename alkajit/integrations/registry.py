@@ -3,15 +3,13 @@
 import importlib
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from alkajit.arrays import adapter_of
+from alkajit.dispatch.flat_function import FlatFunction
 from alkajit.errors import ArgumentTypeError, UnsupportedError
 from alkajit.support import locks
 from .wrapper import Wrapper
-
-if TYPE_CHECKING:
-    from alkajit.dispatch.flat_function import FlatFunction
 
 # By the module that defines a `WRAPPER`: the library and its classes. Those that can hold others come first.
 REGISTRY = {
@@ -30,7 +28,7 @@ def wrapper_of(value: Any) -> Wrapper | None:
 
 
 def call_wrapped(
-    flat: "FlatFunction", values: Sequence[Any], has_out: bool, has_stream: bool
+    flat: FlatFunction, values: Sequence[Any], has_out: bool, has_stream: bool
 ) -> list[Any] | None:
     """Hand a call to the first wrapper that claims one of its values. Return None if none does."""
     found = {ranked: number for number, value in enumerate(values) if (ranked := _ranked(value))}

@@ -3,15 +3,13 @@
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from alkajit.dispatch.flat_function import FlatFunction
 from alkajit.errors import ArgumentTypeError
 from alkajit.runtime.values import read_host_array, read_number
-
-if TYPE_CHECKING:
-    from alkajit.dispatch.flat_function import FlatFunction
 
 
 class Wrapper(ABC):
@@ -20,7 +18,7 @@ class Wrapper(ABC):
     description: str  # as in "x is a Dask array"
 
     @abstractmethod
-    def call(self, function: "FlatFunction", values: Sequence[Any]) -> list[Any]:
+    def call(self, function: FlatFunction, values: Sequence[Any]) -> list[Any]:
         """Return the function's results. This wrapper claims some value, and no earlier wrapper does."""
 
     def claims(self, value: Any) -> bool:
