@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from alkajit.egraph.choices import Choices
 from alkajit.ir import Constant, Kind, Node, Op
@@ -20,14 +19,6 @@ _LEAST_GAIN = 0.01
 _MOST_SWEEPS = 40
 _RUNNERS_UP = 2
 _CONSTANT_ROUNDINGS = 8
-
-
-class _OpGroup(NamedTuple):
-    """All e-nodes of one operation, as arrays of e-class numbers."""
-
-    op: Op
-    eclasses: NDArray[np.int_]
-    args: NDArray[np.int_]  # by operand, then by e-node
 
 
 class _Pick(NamedTuple):
@@ -48,17 +39,17 @@ class Extractor:
         self._leaves: dict[int, Node] = {}
         enodes: dict[Op, list[list[int]]] = defaultdict(list)
         for number, eclass in enumerate(self._classes):
-            first = choices.rows(eclass)[0].head
+            first = choices.enodes(eclass)[0].head
             if first.op is Op.INPUT or (first.op is Op.CONST and _is_exact(choices, eclass, constants)):
                 self._leaves[number] = pool[pool.copy(first, ())]
                 continue
-            for head, args in choices.rows(eclass) if first.op is not Op.CONST else ():
+            for head, args in choices.enodes(eclass) if first.op is not Op.CONST else ():
                 for arg in args:
                     if numbers.setdefault(arg, len(numbers)) == len(self._classes):
                         self._classes.append(arg)
                 enodes[head.op].append([number, *map(numbers.__getitem__, args)])
-        tables = {op: np.array(table).T for op, table in enodes.items()}
-        self._groups = [_OpGroup(op, table[0], table[1:]) for op, table in tables.items()]
+        # By operation, a column for each e-node: its e-class, and below that its operands'.
+        self._tables = {op: np.array(table).T for op, table in enodes.items()}
         self._eclass_of: dict[int, int] = {}  # the e-class of each node that was built
 
     def best(self, points: Floats) -> list[int]:
@@ -76,11 +67,11 @@ class Extractor:
         changed = chosen >= 0
         for _ in range(_MOST_SWEEPS):
             stale, changed = changed, np.zeros(count, bool)
-            for op, all_eclasses, all_args in self._groups:
-                is_due = stale[all_args].any(0) & (chosen[all_args] >= 0).all(0)
+            for op, table in self._tables.items():
+                is_due = stale[table[1:]].any(0) & (chosen[table[1:]] >= 0).all(0)
                 if not is_due.any():
                     continue
-                eclasses, args = all_eclasses[is_due], all_args[:, is_due]
+                eclasses, args = table[0, is_due], table[1:, is_due]
                 value, error = with_error(op, list(values[args]), list(errors[args]))
                 size = sizes[args].sum(0) + weight(op)
                 bits = np.fmin(np.log2(1 + error / (abs(value) * (2 * ROUNDING) + SMALLEST)), WORST_BITS)
@@ -118,19 +109,19 @@ class Extractor:
 
 
 def enode_cost(head: Node) -> int:
-    """The integer cost of an e-node for `Search.choices`. It sorts a leaf first in its e-class."""
+    """The integer cost of an e-node for `ProgramEGraph.choices`. It sorts a leaf first in its e-class."""
     return round(4 * weight(head.op))
 
 
 def _is_exact(choices: Choices, eclass: int, constants: ExactConstants) -> bool:
     """Whether a constant e-class has an exact SymPy value. Its other e-nodes may supply one."""
-    leaf, *others = choices.rows(eclass)
+    leaf, *others = choices.enodes(eclass)
     if leaf.head.kind is not Kind.REAL:
         return True
     for head, args in others:
         if constants(leaf.head.constant) is not None:
             break
-        operands = [choices.rows(arg)[0].head.constant for arg in args]
+        operands = [choices.enodes(arg)[0].head.constant for arg in args]
         if operands and None not in operands and _rounds_well(head.op, operands):
             constants.derive(leaf.head.constant, head.op, operands)
     return constants(leaf.head.constant) is not None

@@ -22,7 +22,6 @@ _MOST_TERMS = 150
 _MOST_FACTORED_TERMS = 16
 _MOST_FACTORED_ATOMS = 4
 _LARGEST_DEGREE = 32
-_ARITHMETIC = (Op.NEG, Op.ADD, Op.MUL, Op.DIV)
 
 
 class _Fraction(NamedTuple):
@@ -55,7 +54,7 @@ def over_one_denominator(pool: CandidatePool, root: int, apart: Collection[int] 
             if node.constant is not None and (ratio := as_fraction(node.constant)) is not None:
                 fractions[position] = _Fraction(ring(sp.QQ(*ratio.as_integer_ratio())), Counter())
             elif op in _ARITHMETIC and position not in apart:
-                fractions[position] = _OPERATIONS[op](*(fractions[arg] for arg in args))
+                fractions[position] = _ARITHMETIC[op](*(fractions[arg] for arg in args))
             elif position not in apart and (degree := _integer_degree(pool, position)):
                 fractions[position] = functools.reduce(_times, [fractions[args[0]]] * degree)
             elif len(atoms) < _MOST_ATOMS:
@@ -106,7 +105,7 @@ def _over(a: _Fraction, b: _Fraction) -> _Fraction:
     return _Fraction(_multiplied(a.numer, b.denom - a.denom) / scale, (a.denom - b.denom) + factors)
 
 
-_OPERATIONS: dict[Op, Any] = {
+_ARITHMETIC: dict[Op, Any] = {
     Op.NEG: lambda a: _Fraction(-a.numer, a.denom),
     Op.ADD: _plus,
     Op.MUL: _times,

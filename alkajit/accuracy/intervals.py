@@ -9,6 +9,7 @@ from alkajit.egraph.identities import Fact
 from alkajit.ir import Constant, Kind, Node, Op
 from alkajit.ir.analysis.error_bounds import FUNCTIONS
 from alkajit.ir.analysis.ranges import ANY, UNIT, Range
+from alkajit.ir.analysis.reach import reached
 from alkajit.ir.constants import evaluate, less
 from .pool import CandidatePool
 
@@ -76,12 +77,10 @@ class Intervals:
 
 def _needed_nonzero(pool: CandidatePool, formula: int) -> set[int]:
     """The nodes that are nonzero wherever the formula is finite: unguarded divisors and log operands."""
-    reached, nonzero = {formula}, set()
-    for position in reversed(pool.subgraph([formula])):
+    unguarded = reached([formula], lambda at: () if pool[at].op is Op.SELECT else pool[at].args)
+    nonzero = set()
+    for position in sorted(unguarded, reverse=True):
         op, args, *_ = pool[position]
-        if position not in reached or op is Op.SELECT:
-            continue
-        reached.update(args)
         if op in (Op.DIV, Op.LOG, Op.LOG2, Op.LOG10):
             nonzero.add(args[-1])
         exponent = pool[args[1]].constant if op is Op.POW else None

@@ -1,15 +1,9 @@
 """The rewrite rules of the search. Each right side has a real value wherever its left side has one."""
 
-from alkajit.egraph.identities import Identity
-
-
-def _rules(*entries: tuple[str, ...]) -> tuple[Identity, ...]:
-    """Build identities from (left, right) or (left, right, guard)."""
-    return tuple(Identity(" | ".join(entry), *entry) for entry in entries)
-
+from alkajit.egraph.identities import identities
 
 # These make nothing larger, so they can always run.
-SIMPLIFYING = _rules(
+SIMPLIFYING = identities(
     ("-(-a)", "a"),
     ("a + 0", "a"),
     ("a - a", "0"),
@@ -65,7 +59,7 @@ SIMPLIFYING = _rules(
 )
 
 # Associativity and distributivity bring together the terms that other rules need, but blow up the e-graph.
-REGROUPING = _rules(
+REGROUPING = identities(
     ("a + (b + c)", "(a + b) + c"),
     ("a*(b*c)", "(a*b)*c"),
     ("a - b", "-(b - a)"),
@@ -95,7 +89,7 @@ REGROUPING = _rules(
 )
 
 # Where the domain does not prove their guards, these are also tried behind a condition.
-_WORTH_A_CONDITION = _rules(
+_WORTH_A_CONDITION = identities(
     ("sqrt(a) - b", "(a - b*b)/(sqrt(a) + b)", "b > 0"),
     ("sqrt(a) + b", "(a - b*b)/(sqrt(a) - b)", "b < 0"),
     ("a^c - 1", "expm1(c*log(a))", "a > 0"),
@@ -103,7 +97,7 @@ _WORTH_A_CONDITION = _rules(
     ("log(a) - log(b)", "log1p((a - b)/b)", "b > 0"),
 )
 
-_ROOTS_AND_POWERS = _rules(
+_ROOTS_AND_POWERS = identities(
     ("a*a - b*b", "(a - b)*(a + b)"),
     ("a*a + k", "(a - sqrt(-k))*(a + sqrt(-k))", "k constant, k < 0"),
     ("a*a + b*b", "(a - b)^2 + 2*(a*b)"),
@@ -124,7 +118,7 @@ _ROOTS_AND_POWERS = _rules(
     ("a^c + k", "-k*expm1(c*log(a/(-k)^(1/c)))", "a > 0, k constant, k < 0, c constant, c != 0"),
 )
 
-_EXPONENTIALS = _rules(
+_EXPONENTIALS = identities(
     ("exp(a)", "expm1(a) + 1"),
     ("expm1(a)", "exp(a) - 1"),
     ("exp2(a)", "2^a"),
@@ -156,7 +150,7 @@ _EXPONENTIALS = _rules(
     ("erfc(a)", "1 - erf(a)"),
 )
 
-_LOGARITHMS = _rules(
+_LOGARITHMS = identities(
     ("log(a)", "log1p(a - 1)"),
     ("log1p(a)", "log(1 + a)"),
     ("log2(a)", "log(a)/log(2)"),
@@ -184,7 +178,7 @@ _LOGARITHMS = _rules(
     ("asinh(a) - asinh(b)", "log1p((a - b)/(b + hypot(b, 1))*(1 + (a + b)/(hypot(a, 1) + hypot(b, 1))))"),
 )
 
-_ANGLES = _rules(
+_ANGLES = identities(
     ("cos(a)", "1 - 2*sin(0.5*a)^2"),
     ("cos(a) + 1", "2*cos(0.5*a)^2"),
     ("cos(a)^2", "1 - sin(a)^2"),
@@ -219,15 +213,13 @@ _NARROW = (
 _FAR = "(" + "".join(f"(1 - {k}/2/a^2*" for k in range(1, 15, 2)) + "1" + ")" * 7 + "/(a*sqrt(pi)))"
 
 
-def _conditional(left: str, right: str, condition: str) -> Identity:
-    return Identity(
-        f"{left} | {right} if {condition}", left, f"Piecewise(({right}, {condition}), ({left}, True))"
-    )
+def _conditional(left: str, right: str, condition: str) -> tuple[str, str]:
+    return left, f"Piecewise(({right}, {condition}), ({left}, True))"
 
 
 REWRITING = (*_WORTH_A_CONDITION, *_ROOTS_AND_POWERS, *_EXPONENTIALS, *_LOGARITHMS, *_ANGLES)
 # Each holds everywhere, as it falls back on its own left side.
-CONDITIONAL = (
+CONDITIONAL = identities(
     *(_conditional(rule.left, rule.right, rule.when.replace(",", " &")) for rule in _WORTH_A_CONDITION),
     _conditional("sin(a) - 1", "-cos(a)^2/(1 + sin(a))", "sin(a) > 0"),
     _conditional("sin(a) + 1", "cos(a)^2/(1 - sin(a))", "sin(a) < 0"),

@@ -1,13 +1,13 @@
 """Generate candidates that equal a formula, and that together are accurate on all sample points."""
 
 import contextlib
-from collections import deque
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from alkajit.egraph.search import Contradiction, Search
+from alkajit.egraph.search import Contradiction, ProgramEGraph
 from alkajit.ir import Constant, Kind, Op
 from alkajit.ir.analysis.error_bounds import Floats
 from .constants import ExactConstants
@@ -48,30 +48,30 @@ class CandidateSearch:
     def explore(self) -> list[int]:
         """Find the candidates. Each round saturates a new e-graph from the best so far; series come last."""
         tried: list[list[int]] = []
-        search = Search()
+        egraph = ProgramEGraph()
         while len(tried) < _ROUNDS and not self._is_solved and (seeds := self._seeds()) not in tried:
             tried.append(seeds)
-            search = self._saturated(seeds)
-            self._extract(search)
+            egraph = self._saturated(seeds)
+            self._extract(egraph)
         if not self._is_solved:
-            self._add_equal(search, self._scorer.formula, *(seeds := self._seeds()))
-            self._add_series(search, seeds)
-            self._extract(search)
+            self._add_equal(egraph, self._scorer.formula, *(seeds := self._seeds()))
+            self._add_series(egraph, seeds)
+            self._extract(egraph)
         return self._candidates
 
-    def _saturated(self, seeds: Sequence[int]) -> Search:
+    def _saturated(self, seeds: Sequence[int]) -> ProgramEGraph:
         for hides in (_is_extreme, _is_not_plain):
-            search, self._hides = Search(), hides
-            self._add_equal(search, self._scorer.formula, *seeds, *map(self._intervals.decided, seeds))
+            egraph, self._hides = ProgramEGraph(), hides
+            self._add_equal(egraph, self._scorer.formula, *seeds, *map(self._intervals.decided, seeds))
             for position in self._suspects(seeds):
                 if (fraction := over_one_denominator(self._pool, position)) is not None:
-                    self._add_equal(search, position, fraction)
+                    self._add_equal(egraph, position, fraction)
             # Folding has a finite precision: sin(pi) is not quite 0, and expm1(-5000) + 1 is.
             with contextlib.suppress(Contradiction):
                 for rules, iterations, enodes in _SCHEDULE:
-                    search.run(rules, iterations=iterations, rows=enodes)
-                return search
-        return Search()
+                    egraph.saturate(rules, iterations, enodes)
+                return egraph
+        return ProgramEGraph()
 
     @property
     def _least_loss(self) -> Floats:
@@ -94,7 +94,7 @@ class CandidateSearch:
             seeds.append(self._candidates[int(np.argmax(gains))])
         return seeds
 
-    def _add_equal(self, search: Search, *candidates: int) -> int:
+    def _add_equal(self, egraph: ProgramEGraph, *candidates: int) -> int:
         """Add equal candidates to the e-graph, merge their e-classes, and return a handle for them."""
         nodes, program = self._pool.subgraph(candidates), self._pool.program(*candidates, hides=self._hides)
         facts = {
@@ -102,9 +102,9 @@ class CandidateSearch:
             for number, position in enumerate(nodes)
             if program.nodes[number].kind is Kind.REAL and program.nodes[number].op is not Op.CONST
         }
-        first, *others = map(search.add(program, facts).__getitem__, program.outputs)
+        first, *others = map(egraph.add_program(program, facts).__getitem__, program.outputs)
         for other in others:
-            search.union(first, other)
+            egraph.union(first, other)
         return first
 
     def _suspects(self, seeds: Sequence[int]) -> list[int]:
@@ -115,7 +115,7 @@ class CandidateSearch:
         sums.sort(key=lambda position: -lost[position].mean())
         return list(dict.fromkeys([self._scorer.formula, *sums[:_MOST_SUMS]]))
 
-    def _add_series(self, search: Search, seeds: Sequence[int]) -> None:
+    def _add_series(self, egraph: ProgramEGraph, seeds: Sequence[int]) -> None:
         values, expander = self._scorer.values, SeriesExpander(self._pool, self._intervals, self._constants)
         loss = self._least_loss
         for position in self._suspects(seeds):
@@ -127,18 +127,15 @@ class CandidateSearch:
                 candidates += expander.around(position, variable, values[variable][worst])
             if len(worst) and not dominators and self._pool[position].op is Op.ADD:
                 candidates += expander.with_tails(position, values, worst[0])
-            self._add_equal(search, position, *candidates)
+            self._add_equal(egraph, position, *candidates)
 
-    def _extract(self, search: Search) -> None:
+    def _extract(self, egraph: ProgramEGraph) -> None:
         """Extract candidates for all points, then for those that are still inaccurate, then for halves."""
-        root = self._add_equal(search, self._scorer.formula)
-        choices, points = search.choices(enode_cost), self._scorer.samples.points
+        root = self._add_equal(egraph, self._scorer.formula)
+        choices, points = egraph.choices(enode_cost), self._scorer.samples.points
         extractor = Extractor(choices, choices.class_of(root), self._pool, self._constants)
-        regions = deque([np.arange(points.shape[1])])
-        for _ in range(_MOST_REGIONS):
-            if not regions:
-                break
-            region = regions.popleft()
+        regions = [np.arange(points.shape[1])]
+        for region in itertools.islice(regions, _MOST_REGIONS):  # the list grows meanwhile
             stride = -(-len(region) // _POINTS_OF_A_REGION)
             # A stratified sample by loss, so that few points represent the region.
             few = region[np.argsort(-self._least_loss[region], kind="stable")][::stride]

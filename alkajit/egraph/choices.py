@@ -62,7 +62,7 @@ class Choices:
     def class_of(self, handle: int) -> int:
         return int(self._handles[handle])
 
-    def rows(self, eclass: int) -> list[ENode]:
+    def enodes(self, eclass: int) -> list[ENode]:
         if eclass not in self._enodes:
             start, stop = self._spans[eclass].tolist()
             ranked = zip(self._ranks[start:stop].tolist(), self._keys[start:stop].tolist(), strict=True)
@@ -72,8 +72,8 @@ class Choices:
     def built(self, roots: Iterable[int], make: Callable[[Any, list[T]], T]) -> list[T]:
         """Build each root's cheapest tree, bottom up. `make` takes a head and its built operands."""
         roots, done = list(roots), dict[int, T]()
-        for eclass in post_order(roots, lambda eclass: self.rows(eclass)[0].args):
-            head, args = self.rows(eclass)[0]
+        for eclass in post_order(roots, lambda eclass: self.enodes(eclass)[0].args):
+            head, args = self.enodes(eclass)[0]
             done[eclass] = make(head, [done[arg] for arg in args])
         return [done[root] for root in roots]
 

@@ -75,11 +75,12 @@ class Identity(NamedTuple):
         return Rewrite(self.name, terms, program.outputs[0], right, guards, facts)
 
 
-def _signs(*rules: tuple[str, str, str]) -> tuple[Identity, ...]:
-    return tuple(Identity(f"{left} {fact} if {when}", left, fact, when) for left, fact, when in rules)
+def identities(*entries: tuple[str, ...]) -> tuple[Identity, ...]:
+    """Build identities, each named by its text, from (left, right) or (left, right, when)."""
+    return tuple(Identity(" | ".join(entry), *entry) for entry in entries)
 
 
-SIGNS = _signs(
+SIGNS = identities(
     ("-a", ">= 0", "a <= 0"),
     ("-a", "<= 0", "a >= 0"),
     ("-a", "!= 0", "a != 0"),
@@ -99,8 +100,8 @@ SIGNS = _signs(
     ),
     ("a/b", "<= 0", "a <= 0, b >= 0"),
     ("a^b", "> 0", "a > 0"),
-    *((left, ">= 0", "") for left in ("a*a", "abs(a)", "sqrt(a)", "hypot(a, b)")),
-    *((left, "> 0", "") for left in ("exp(a)", "cosh(a)", "erfc(a)")),
+    *((left, ">= 0") for left in ("a*a", "abs(a)", "sqrt(a)", "hypot(a, b)")),
+    *((left, "> 0") for left in ("exp(a)", "cosh(a)", "erfc(a)")),
     *((left, "!= 0", "a != 0") for left in ("abs(a)", "sqrt(a)")),
     *(
         (f"{odd}(a)", fact, f"a {fact}")

@@ -1,10 +1,9 @@
 """An e-graph of IR nodes, with constant folding and sign analysis. A head is a node without operands."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from alkajit.ir import Builder, Constant, Kind, Node, Op, Program
 from . import keys
-from .choices import Choices
 from .engine import Engine
 from .identities import SIGNS, Fact, Identity
 from .snapshot import Stop
@@ -16,51 +15,46 @@ class Contradiction(Exception):
     """Some union was unsound: one class holds two different constants, or a constant and an input."""
 
 
-class Search:
+class ProgramEGraph(Engine):
     """An e-graph of programs, in which both `lambdify` and `improve` search for equal forms."""
 
     def __init__(self, device: str | int = "cpu") -> None:
-        self._engine = Engine(device, lambda head: head.op.spec.commutative)
+        super().__init__(device, lambda head: head.op.spec.commutative)
         self._folder = Builder()
         self._folded: dict[tuple[object, ...], Constant | None] = {}
         self._canonical: dict[tuple[int, ...], Constant] = {}  # by the bits that are compared
 
-    def add(self, program: Program, facts: Mapping[int, Fact] = {}) -> list[int]:
+    def add_program(self, program: Program, facts: Mapping[int, Fact] = {}) -> list[int]:
         """Add a program, and return a handle for each node. `facts` are by position."""
         handles: list[int] = []
         for node in program.nodes:
             head = Node(Op.ADD) if node.op is Op.ADD else node._replace(args=())  # drops the FUSIBLE mark
-            handles.append(self._add(head, [handles[arg] for arg in node.args]))
+            handles.append(self._add_node(head, [handles[arg] for arg in node.args]))
             if node.op is Op.INPUT and node.number in program.nonnegative_inputs:
-                self._engine.add_facts(handles[-1], Fact.NONNEGATIVE)
+                self.add_facts(handles[-1], Fact.NONNEGATIVE)
         for position, fact in facts.items():
-            self._engine.add_facts(handles[position], fact)
+            self.add_facts(handles[position], fact)
         return handles
 
-    def union(self, first: int, second: int) -> None:
-        self._engine.union(first, second)
-
-    def run(self, identities: Sequence[Identity], *, iterations: int, rows: int) -> Stop:
+    def saturate(self, identities: Sequence[Identity], iterations: int, max_enodes: int) -> Stop:
+        """Apply the identities and the sign rules, folding constants after each iteration."""
         rewrites = [identity.rewrite() for identity in (*identities, *SIGNS)]
         for head, _ in (term for rewrite in rewrites for term in rewrite.terms):
             if isinstance(head, Node) and head.constant is not None:
-                self._add(head)  # so that it has its facts
-        return self._engine.run_with_backoff(rewrites, iterations, rows, self._fold)
+                self._add_node(head)  # so that it has its facts
+        return self.run_with_backoff(rewrites, iterations, max_enodes, self._fold)
 
-    def choices(self, cost: Callable[[Node], int], free: Iterable[int] = ()) -> Choices:
-        return self._engine.choices(cost, free)
-
-    def _add(self, head: Node, args: Sequence[int] = ()) -> int:
-        handle = self._engine.add(head, args)
+    def _add_node(self, head: Node, args: Sequence[int] = ()) -> int:
+        handle = self.add(head, args)
         if head.constant is not None and head.kind is Kind.REAL and head.constant.is_finite:
             self._canonical.setdefault(_compared(head.constant), head.constant)
-            self._engine.add_facts(handle, Fact.of(head.constant))
+            self.add_facts(handle, Fact.of(head.constant))
         return handle
 
     def _fold(self) -> None:
         """Fold constants: add a leaf to each class that has an e-node with only constant operands."""
-        heads, leaves, operations = self._engine.symbols.heads, [], []
-        for key, eclass in self._engine.rebuilt().enodes_with_fact(Fact.CONSTANT):
+        heads, leaves, operations = self.symbols.heads, [], []
+        for key, eclass in self.rebuilt().enodes_with_fact(Fact.CONSTANT):
             symbol, args = keys.unpacked(key)
             if symbol == keys.PAIR or len(args) != heads[symbol][1]:  # a PAIR, or an operator on one
                 continue
@@ -83,10 +77,10 @@ class Search:
         for constant, eclass in leaves + found:
             if eclass not in values:
                 values[eclass] = self._canonical.get(_compared(constant), constant)
-                equal.append((self._add(Node(Op.CONST, (), values[eclass])), eclass))
+                equal.append((self._add_node(Node(Op.CONST, (), values[eclass])), eclass))
             elif _compared(values[eclass]) != _compared(constant):
                 raise Contradiction
-        self._engine.rebuilt(equal)
+        self.rebuilt(equal)
 
     def _value(self, op: Op, operands: Sequence[Constant]) -> Constant | None:
         if (key := (op, *operands)) not in self._folded:

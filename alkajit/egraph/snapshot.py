@@ -35,17 +35,6 @@ class RunawayRule(Exception):
     """A rule matches one e-node in too many ways. The argument is the rule's index."""
 
 
-class HashTable(NamedTuple):
-    """An open-addressing table of 2**bits slots, each an e-node's key and its class."""
-
-    slots: Buffer
-    bits: int
-
-    @property
-    def capacity(self) -> int:
-        return self.slots.size // SLOT_WORDS
-
-
 class Changes(NamedTuple):
     """The new e-nodes, and a union-find of the unions. New class ids follow those of the snapshot."""
 
@@ -65,8 +54,7 @@ class Snapshot(NamedTuple):
     spans: Buffer  # by class: where its e-nodes start and end
     facts: Buffer  # by class
     handles: Buffer  # the class of each term that was added
-    slots: Buffer  # the hashcons table, of 2**bits slots
-    bits: int
+    slots: Buffer  # the hashcons table, with open addressing. A slot is an e-node's key and its class.
     n_pairs: int = 0  # the e-nodes that only chain arguments. Each is a class of its own.
 
     @classmethod
@@ -74,7 +62,6 @@ class Snapshot(NamedTuple):
         cls, processor: Processor, n_enodes: int = 0, n_classes: int = 0, n_handles: int = 0
     ) -> Snapshot:
         """Allocate a zeroed snapshot with room for so many e-nodes, classes and handles."""
-        table = _table(processor, n_enodes)
         return cls(
             processor,
             n_enodes,
@@ -84,8 +71,7 @@ class Snapshot(NamedTuple):
             spans=processor.zeros(2 * n_classes + 2, U32),
             facts=processor.zeros(n_classes + 1, U32),
             handles=processor.zeros(n_handles, U32),
-            slots=table.slots,
-            bits=table.bits,
+            slots=_new_table(processor, _bits_for(n_enodes)),
         )
 
     @property
@@ -125,7 +111,7 @@ class Snapshot(NamedTuple):
         largest = min(_bits_for(most_new), keys.ID_BITS)
         bits = min(_bits_for(2 * self.n_enodes), largest, _LARGEST_FITTING_BITS)
         while True:
-            changes = self._changes(self.processor.zeros(SLOT_WORDS << bits, U64))
+            changes = self._changes(_new_table(self.processor, bits))
             room = min(most_new, _enodes_for(bits))
             fresh = changes.slots, bits, self.n_classes + 1, room, changes.parents
             counters = self._match(entries, code, *fresh)
@@ -145,12 +131,12 @@ class Snapshot(NamedTuple):
         sources = [self.slots, changes.slots]
         merged, n_enodes = self._merged(sources, self.n_enodes + changes.n_enodes, parents)
         new_ids, counters = processor.zeros(parents.size, U32), self._counters()
-        processor.launch(rebuilding.count_sizes, merged.capacity, merged.slots, new_ids, counters)
+        processor.launch(rebuilding.count_sizes, _n_slots(merged), merged, new_ids, counters)
         counts = processor.download(counters).tolist()
         new = Snapshot.empty(processor, n_enodes, counts[Counter.CLASSES], handles.size)
         processor.launch(rebuilding.renumber, parents.size, new_ids, new.spans, counters := self._counters())
-        arrays = new.spans, new.enodes, new.eclasses, new.slots, new.bits
-        processor.launch(rebuilding.compact, merged.capacity, merged.slots, new_ids, *arrays, counters)
+        arrays = new.spans, new.enodes, new.eclasses, new.slots, _bits_for(n_enodes)
+        processor.launch(rebuilding.compact, _n_slots(merged), merged, new_ids, *arrays, counters)
         processor.launch(rebuilding.remap_facts, self.facts.size, self.facts, parents, new_ids, new.facts)
         processor.launch(rebuilding.remap_handles, handles.size, handles, parents, new_ids, new.handles)
         return new._replace(n_pairs=counts[Counter.PAIRS])
@@ -165,16 +151,16 @@ class Snapshot(NamedTuple):
         pairs: list[list[int]] = processor.download(found, size).reshape(-1, SLOT_WORDS).tolist()
         return pairs
 
-    def _merged(self, sources: Sequence[Buffer], n_enodes: int, parents: Buffer) -> tuple[HashTable, int]:
+    def _merged(self, sources: Sequence[Buffer], n_enodes: int, parents: Buffer) -> tuple[Buffer, int]:
         """Rehash the e-nodes under canonical ids until a round makes no union. Return the table and count."""
         processor = self.processor
         while True:
-            table, counters = _table(processor, n_enodes), self._counters()
+            bits, counters = _bits_for(n_enodes), self._counters()
+            table = _new_table(processor, bits)
             for source in sources:
-                n_slots = source.size // SLOT_WORDS
-                processor.launch(rebuilding.merge, n_slots, source, *table, parents, counters)
+                processor.launch(rebuilding.merge, _n_slots(source), source, table, bits, parents, counters)
             counts = processor.download(counters)
-            sources, n_enodes = [table.slots], int(counts[Counter.ENODES])
+            sources, n_enodes = [table], int(counts[Counter.ENODES])
             if not counts[Counter.CHANGED]:
                 return table, n_enodes
 
@@ -189,13 +175,13 @@ class Snapshot(NamedTuple):
         # GPU lanes divide the scans of large classes, and give a small graph enough threads.
         wanted = max(self.n_enodes // max(self.n_classes, 1), _THREADS_TO_FILL // max(self.n_enodes, 1), 1)
         lane_bits = min(wanted.bit_length() - 1, self.processor.most_lane_bits)
-        frozen = self.enodes, self.eclasses, self.spans, self.facts, self.slots, self.bits
+        frozen = self.enodes, self.eclasses, self.spans, self.facts, self.slots, _bits_for(self.n_enodes)
         arguments = lane_bits, entries, rules, code, *frozen, *fresh, counters
         self.processor.launch(matching.match, self.n_enodes << lane_bits, *arguments)
         return self.processor.download(counters)
 
     def _changes(self, slots: Buffer) -> Changes:
-        ids = self.n_classes + 1 + slots.size // SLOT_WORDS
+        ids = self.n_classes + 1 + _n_slots(slots)
         check_ids(ids)
         return Changes(slots, 0, self.processor.zeros(ids, U32))
 
@@ -217,6 +203,9 @@ def _bits_for(n_enodes: int) -> int:
     return max((8 * n_enodes // 5).bit_length(), _FEWEST_BITS)
 
 
-def _table(processor: Processor, n_enodes: int) -> HashTable:
-    bits = _bits_for(n_enodes)
-    return HashTable(processor.zeros(SLOT_WORDS << bits, U64), bits)
+def _new_table(processor: Processor, bits: int) -> Buffer:
+    return processor.zeros(SLOT_WORDS << bits, U64)
+
+
+def _n_slots(table: Buffer) -> int:
+    return table.size // SLOT_WORDS

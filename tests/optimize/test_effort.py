@@ -10,7 +10,7 @@ import sympy as sp
 import alkajit
 from alkajit.egraph import processors, speed
 from alkajit.egraph.identities import SIGNS, Fact, Identity
-from alkajit.egraph.search import Contradiction, Search
+from alkajit.egraph.search import Contradiction, ProgramEGraph
 from alkajit.egraph.speed import searching
 from alkajit.egraph.speed.rules import RULES
 from alkajit.frontend.text.parser import parse
@@ -86,13 +86,13 @@ def test_each_sign_holds(rule):
 
 
 def test_an_unsound_rule_is_detected(monkeypatch):
-    search, wrong = Search(), [Identity("wrong", "a + b", "a"), Identity("drop", "sin(a)", "2")]
-    search.add(parse([Source("sin(x) + 1", "")]).program)
+    search, wrong = ProgramEGraph(), [Identity("wrong", "a + b", "a"), Identity("drop", "sin(a)", "2")]
+    search.add_program(parse([Source("sin(x) + 1", "")]).program)
     with pytest.raises(Contradiction):
-        search.run(wrong, iterations=5, rows=100)
-    (search := Search()).add(parse([Source("x + 1", "")]).program)
+        search.saturate(wrong, iterations=5, max_enodes=100)
+    (search := ProgramEGraph()).add_program(parse([Source("x + 1", "")]).program)
     with pytest.raises(Contradiction):
-        search.run(wrong, iterations=5, rows=100)
+        search.saturate(wrong, iterations=5, max_enodes=100)
     monkeypatch.setattr(searching, "RULES", wrong)
     assert alkajit.lambdify([x], sp.sin(x) + 1, effort=2)(0.0) == 1
 

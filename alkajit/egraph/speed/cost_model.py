@@ -46,13 +46,10 @@ class CostModel:
     def __init__(self, options: OptimizeOptions, is_final: bool = True) -> None:
         is_float32 = int(options.dtype == np.float32)
         columns = [is_float32, is_float32 + (4 if options.math == "fast" else 2)]
-        self._costs = {op: np.array(_MEASURED.get(op, [op.spec.cost] * 6))[columns] for op in Op}
-        self._second_of_pair = np.maximum(np.array(_SINE_WITH_COSINE)[columns] - self._costs[Op.SIN], 1)
+        self.costs = {op: np.array(_MEASURED.get(op, [op.spec.cost] * 6))[columns] for op in Op}
+        self._second_of_pair = np.maximum(np.array(_SINE_WITH_COSINE)[columns] - self.costs[Op.SIN], 1)
         self.is_final = is_final  # False if reassociation will still run on the program
         self._uniform = frozenset(options.uniform)
-
-    def __getitem__(self, op: Op) -> Cost:
-        return self._costs[op]
 
     def masks(self, program: Program) -> list[int]:
         """Return the non-uniform inputs of each node, as bits. A node with none is computed once per call."""
@@ -69,9 +66,9 @@ class CostModel:
                 cost += self._second_of_pair
             elif exponent and (2 * float(exponent)).is_integer() and 0 < float(exponent) <= LARGEST_DEGREE:
                 # Reassociation will expand it into multiplications.
-                cost += int(exponent).bit_length() + (0 if exponent.is_integer else self._costs[Op.SQRT])
+                cost += int(exponent).bit_length() + (0 if exponent.is_integer else self.costs[Op.SQRT])
             else:
-                cost += self._costs[node.op]
+                cost += self.costs[node.op]
             seen.add(node)
         return cost
 

@@ -44,7 +44,7 @@ class LocalSearch:
         usable = (dag.outside_branches() | dag.below([old])) - dag.above(old)
         ranking = self._ranking(old, usable)
         options = [at for at in dag.members(eclass) if at in usable]
-        for enode in ranking.rows(eclass)[:_MOST_ENODES_TRIED]:
+        for enode in ranking.enodes(eclass)[:_MOST_ENODES_TRIED]:
             if (position := self._build(enode, eclass, usable, ranking)) is not None:
                 options.append(position)
         sines = [position for position in dag.live_nodes() if dag.nodes[position].op in PARTNERS]
@@ -78,7 +78,7 @@ class LocalSearch:
             current, (head, args) = path[-1]
             if None in (operands := list(map(existing, args))):
                 missing = args[operands.index(None)]
-                path.append((missing, ranking.rows(missing)[0]))
+                path.append((missing, ranking.enodes(missing)[0]))
                 continue
             node = head._replace(args=tuple(operands))
             appended[current] = dag.append(self._fused(node, first_new), current)

@@ -1,10 +1,9 @@
 """Saturates an e-graph of a program, and extracts cheaper programs from it."""
 
-import functools
 from collections.abc import Iterable
 
 from alkajit.egraph.choices import Choices
-from alkajit.egraph.search import Contradiction, Search
+from alkajit.egraph.search import Contradiction, ProgramEGraph
 from alkajit.ir import Builder, Op, Program
 from alkajit.optimize import OptimizeOptions, Pass
 from .cost_model import CostModel
@@ -24,21 +23,18 @@ def find_cheaper(
     device: str | int,
 ) -> list[Program]:
     """Search for cheaper equal programs. `seeds` are the reassociated program and, optionally, its source."""
-    egraph, model = Search(device), CostModel(options)
+    egraph, model = ProgramEGraph(device), CostModel(options)
     handles = [_add(egraph, seed) for seed in seeds]
     for first, last in zip(seeds[0].outputs, seeds[-1].outputs, strict=True):
         egraph.union(handles[0][first], handles[-1][last])
     try:
-        egraph.run(RULES, iterations=iterations, rows=max_enodes)
+        egraph.saturate(RULES, iterations, max_enodes)
     except Contradiction:
         return []
-
-    @functools.cache
-    def op_cost(op: Op) -> int:
-        return _COST_UNIT * int(model[op].sum()) + 1
+    op_costs = {op: _COST_UNIT * int(cost.sum()) + 1 for op, cost in model.costs.items()}
 
     def rank(free: Iterable[int]) -> Choices:
-        return egraph.choices(lambda head: op_cost(head.op), free)
+        return egraph.choices(lambda head: op_costs[head.op], free)
 
     found, class_of = [], rank(()).class_of
     for seed, seed_handles, is_final in zip(seeds, handles, (True, False), strict=False):
@@ -49,7 +45,7 @@ def find_cheaper(
     return found
 
 
-def _add(egraph: Search, program: Program) -> list[int]:
+def _add(egraph: ProgramEGraph, program: Program) -> list[int]:
     """Add a program with MULADD and RSQRT split into their parts, and return a handle for each node."""
     builder, moved = Builder(), list[int]()
     for node in program.nodes:
@@ -61,5 +57,5 @@ def _add(egraph: Search, program: Program) -> list[int]:
         else:
             moved.append(builder.copy(node, args))
     split = builder.replacing(program, moved)
-    handles = egraph.add(split)
+    handles = egraph.add_program(split)
     return [handles[position] for position in split.outputs]
