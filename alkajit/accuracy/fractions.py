@@ -32,7 +32,7 @@ class _Fraction(NamedTuple):
 
 
 class _NoFraction(Exception):
-    """The fraction would be too large, or a divisor is zero."""
+    """Raised when the fraction would be too large, or a divisor is zero."""
 
 
 @functools.cache

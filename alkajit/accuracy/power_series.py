@@ -24,7 +24,7 @@ mp.prec = PRECISION
 
 
 class NoSeries(Exception):
-    """There is no series at this point, or all its known terms have cancelled."""
+    """Raised when there is no series at this point, or all its known terms have cancelled."""
 
 
 def _dot(left: Sequence[Any], right: Sequence[Any]) -> Any:

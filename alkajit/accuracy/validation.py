@@ -66,7 +66,7 @@ class Validator:
         return self.written_bits[reported], bits[reported]
 
     def _regressions(self, values: Floats) -> Floats:
-        """The points with regressions. Only values far from the formula's go to the costly oracle."""
+        """The points with regressions. Only values far from the formula's go to the slow oracle."""
         is_broken = np.isfinite(self._before).all(0) & ~np.isfinite(values)
         suspicion = np.where(is_broken, np.inf, abs(values - self._before[0]) / self._error_bound)
         regresses = self._bits(values) > np.maximum(self.written_bits, self._compiled_bits) + _REGRESSION_BITS

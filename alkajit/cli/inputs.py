@@ -59,17 +59,17 @@ def read_variable_list(text: str) -> list[str]:
 
 
 def split_assignments(
-    words: Sequence[str], read: Callable[[str, str], Any]
+    args: Sequence[str], read: Callable[[str, str], Any]
 ) -> tuple[list[str], dict[str, Any]]:
-    """Split command-line words into expressions and NAME=VALUE pairs, whose values `read` parses."""
+    """Split command-line arguments into expressions and NAME=VALUE pairs, whose values `read` parses."""
     texts: list[str] = []
     values: dict[str, Any] = {}
-    for word in words:
-        left, equals, right = word.partition("=")
+    for arg in args:
+        left, equals, right = arg.partition("=")
         may_assign = equals and "#" not in left and not left.endswith("!") and not right.startswith("=")
         tokens = list(tokenize(Source(left, "argument"))) if may_assign else []
         if [token.kind for token in tokens] != ["name", "end"]:
-            texts.append(word)
+            texts.append(arg)
         elif (name := tokens[0].text) in values:
             raise ArgumentValueError(f"{name} is given two values", "Give each variable one value.")
         else:

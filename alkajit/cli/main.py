@@ -35,6 +35,7 @@ _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": " "}  # of the output files th
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command, and return its exit status."""
     if sys.stdout is None:
         sys.exit("alkajit: standard output is closed")
     for stream in (sys.stdout, sys.stderr):
@@ -52,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     except (AlkajitError, OSError, MemoryError) as error:
-        _say(f"alkajit: {str(error) or 'out of memory'}")
+        _report(f"alkajit: {str(error) or 'out of memory'}")
         return 1
 
 
@@ -67,17 +68,17 @@ def _read_command_line(argv: Sequence[str]) -> argparse.Namespace:
         return subparser
 
     ptx = command("ptx", "Print the PTX of a kernel alkajit_eval(out, in, n).", _ptx)
-    ptx.add_argument("words", nargs="*", metavar="EXPR", help="one per output")
+    ptx.add_argument("args", nargs="*", metavar="EXPR", help="one per output")
     ptx.add_argument("--vars", metavar="x,y", help="the inputs in order (default: all names, sorted)")
     ptx.add_argument("--arch", help="such as sm_90 (default: this machine's GPU, or else sm_75)")
     ptx.add_argument("--emit", choices=("ptx", "llvm"), default="ptx")
     evaluate = command("eval", "Evaluate expressions: one line per point, one column per expression.", _eval)
     evaluate.add_argument(
-        "words", nargs="*", metavar="EXPR|NAME=VALUE", help="VALUE is a number, START:STOP:COUNT or FILE.npy"
+        "args", nargs="*", metavar="EXPR|NAME=VALUE", help="VALUE is a number, START:STOP:COUNT or FILE.npy"
     )
     evaluate.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
     improve = command("improve", "Print equal expressions that lose fewer bits on a domain.", _improve)
-    improve.add_argument("words", nargs="*", metavar="EXPR|NAME=RANGE", help="RANGE is LOW:HIGH or a number")
+    improve.add_argument("args", nargs="*", metavar="EXPR|NAME=RANGE", help="RANGE is LOW:HIGH or a number")
     for subparser in (ptx, evaluate, improve):
         subparser.add_argument("--file", help="read one expression per line; - is standard input")
     for subparser, written in ((ptx, "the code"), (evaluate, "text (.csv, .tsv, .txt) or else a .npy array")):
@@ -90,31 +91,31 @@ def _read_command_line(argv: Sequence[str]) -> argparse.Namespace:
 
     if not argv or argv[0] not in commands.choices:
         parser.parse_args(argv)  # prints help, the version or an error, and exits
-    options = commands.choices[argv[0]].parse_intermixed_args(_shielded(argv[1:]))
+    options = commands.choices[argv[0]].parse_intermixed_args(_escaped(argv[1:]))
     for name, value in vars(options).items():
         if isinstance(value, str):
-            setattr(options, name, _unshielded(value))
-    options.words = [_unshielded(word) for word in getattr(options, "words", ())]
+            setattr(options, name, _unescaped(value))
+    options.args = [_unescaped(arg) for arg in getattr(options, "args", ())]
     return options
 
 
-def _shielded(words: Sequence[str]) -> list[str]:
-    """argparse takes "-x**2" for an option, unless it starts with a space. After --, nothing is an option."""
-    end = words.index("--") if "--" in words else len(words)
+def _escaped(args: Sequence[str]) -> list[str]:
+    """Put a space before "-x**2", which argparse would take for an option. After --, nothing is an option."""
+    end = args.index("--") if "--" in args else len(args)
     return [
-        f" {word}" if word.startswith("-") and (number > end or not _OPTION.fullmatch(word)) else word
-        for number, word in enumerate(words)
+        f" {arg}" if arg.startswith("-") and (number > end or not _OPTION.fullmatch(arg)) else arg
+        for number, arg in enumerate(args)
         if number != end
     ]
 
 
-def _unshielded(word: str) -> str:
-    return word[1:] if word.startswith(" -") else word
+def _unescaped(arg: str) -> str:
+    return arg[1:] if arg.startswith(" -") else arg
 
 
 def _ptx(options: argparse.Namespace) -> int:
     variables = None if options.vars is None else inputs.read_variable_list(options.vars)
-    parsed = _parse(inputs.read_sources(options.words, options.file), variables, options.math)
+    parsed = _parse(inputs.read_sources(options.args, options.file), variables, options.math)
     dtype = np.dtype(options.dtype or "float64")
     kernel = kernels.flat_kernel(
         optimize(parsed.program, OptimizeOptions(options.math, dtype), Speed()), dtype
@@ -122,7 +123,7 @@ def _ptx(options: argparse.Namespace) -> int:
     compiled = nvptx.compile_ptx(kernel, read_arch(options.arch), keep_llvm_ir=options.emit == "llvm")
     code = compiled.llvm_ir or compiled.ptx
     if variables is None:
-        _say(f"inputs, in order: {', '.join(parsed.variables) or 'none'}")
+        _report(f"inputs, in order: {', '.join(parsed.variables) or 'none'}")
     if options.output in (None, "-"):
         sys.stdout.write(code)
     else:
@@ -131,7 +132,7 @@ def _ptx(options: argparse.Namespace) -> int:
 
 
 def _eval(options: argparse.Namespace) -> int:
-    texts, values = inputs.split_assignments(options.words, inputs.read_value)
+    texts, values = inputs.split_assignments(options.args, inputs.read_value)
     parsed = _parse(inputs.read_sources(texts, options.file), list(values), options.math)
     dtype = np.dtype(options.dtype) if options.dtype else None
 
@@ -172,7 +173,7 @@ def _improve(options: argparse.Namespace) -> int:
     with locks.IMPORT:  # the other commands do not need it
         from alkajit.accuracy.text import improved_text
 
-    texts, domain = inputs.split_assignments(options.words, inputs.read_range)
+    texts, domain = inputs.split_assignments(options.args, inputs.read_range)
     sources = inputs.read_sources(texts, options.file)
     try:
         _parse(sources, list(domain))
@@ -184,7 +185,7 @@ def _improve(options: argparse.Namespace) -> int:
     results = [improved_text(source, domain) for source in sources]
     for source, (formula, errors) in zip(sources, results, strict=True):
         print(formula, flush=True)
-        _say(f"{source.origin}: {errors}")
+        _report(f"{source.origin}: {errors}")
     return 0
 
 
@@ -198,9 +199,9 @@ def _cache(options: argparse.Namespace) -> int:
 def _parse(sources: Sequence[Source], variables: Sequence[str] | None, math: str = "strict") -> Parsed:
     parsed = parse(sources, variables)
     if "E" in parsed.constants:
-        _say("E is read as Euler's number. To make it a variable, name it with the other variables.")
+        _report("E is read as Euler's number. To make it a variable, name it with the other variables.")
     return parsed if math == "strict" else parsed._replace(program=factor_polynomials(parsed.program))
 
 
-def _say(message: str) -> None:
+def _report(message: str) -> None:
     print(message, file=sys.stderr)

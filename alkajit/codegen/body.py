@@ -15,13 +15,13 @@ from alkajit.ir.constants import counting_limit
 from alkajit.ir.loops import Loop
 from alkajit.optimize.expand import expansion
 from .elements import FLOAT64, convert
-from .llvm.operators import Formula, Number
+from .llvm.operators import Lowering, Number
 from .llvm.writer import I64, FunctionWriter, Type, Value
 from .math.powers import corrected_power
 from .schedule import Region, Schedule, schedule
 
 Store = Callable[[int, Value], object]  # gets an output's number and value
-Formulas = Mapping[str, Mapping[Op, Formula]]  # by the element's type
+Lowerings = Mapping[str, Mapping[Op, Lowering]]  # by the element's type
 _PAIRED = (Op.SIN, Op.COS)  # one lowering gives both, in this order
 _MOST_VERSIONS = 2
 _REALS = (Kind.REAL, Kind.DOUBLE)
@@ -34,8 +34,8 @@ class TargetHooks(NamedTuple):
     pointer: Type
     # Calls the math library, given a function's C name (`sin`, `sinf`).
     call_library: Callable[[FunctionWriter, str, Sequence[Value]], Value]
-    formulas: Formulas  # inline lowerings, in place of an operation's instruction or library function
-    approximations: Formulas  # these replace those in turn, in an approximate program
+    lowerings: Lowerings  # inline lowerings, in place of an operation's instruction or library function
+    approximations: Lowerings  # these replace those in turn, in an approximate program
     # Keeps LLVM from computing a value later than here. It is called before each library call.
     pin: Callable[[FunctionWriter, Value], object] | None = None
     has_libdevice: bool = False
@@ -53,7 +53,7 @@ Read = Callable[[int], Value | Table]  # gets an input's number
 
 
 class Body:
-    """The emitter of a scheduled program. Call `bind` once for each loop level, inside that level's loop."""
+    """The emitter of a scheduled program. Call `emit_level` inside each loop level's loop, in turn."""
 
     def __init__(
         self,
@@ -85,7 +85,7 @@ class Body:
         self._lowerings = self._choose_lowerings()
         self._sincos_partners = self._find_partners()
 
-    def bind(self, read: Read, store: Store | None = None, active: Value | None = None) -> None:
+    def emit_level(self, read: Read, store: Store | None = None, active: Value | None = None) -> None:
         """Emit the next loop level. In the last, store each output as soon as it is known."""
         self._read = read
         self._active = active
@@ -110,18 +110,18 @@ class Body:
         for position in list(outputs_at):
             store_outputs(position)
 
-    def _choose_lowerings(self) -> dict[int, Formula]:
+    def _choose_lowerings(self) -> dict[int, Lowering]:
         """The nodes' inline lowerings, by position. floor(6 / 3) stays 2 in an approximate program too."""
         program, hooks, chosen = self._program, self._hooks, {}
         exact = must_keep_rounding(program) if program.is_approximate else None
         elements = {kind: Type.of(self._precision(kind)).element for kind in _REALS}
         for position, node in enumerate(program.nodes):
             element = elements.get(node.kind, "")
-            formula = hooks.formulas.get(element, {}).get(node.op)
+            lowering = hooks.lowerings.get(element, {}).get(node.op)
             if exact is not None and position not in exact:
-                formula = hooks.approximations.get(element, {}).get(node.op, formula)
-            if formula:
-                chosen[position] = formula
+                lowering = hooks.approximations.get(element, {}).get(node.op, lowering)
+            if lowering:
+                chosen[position] = lowering
         return chosen
 
     def _precision(self, kind: Kind) -> np.dtype[Any]:
@@ -229,12 +229,13 @@ class Body:
             program, results = expansion(node.op, constants, dtype), list[Value]()
             scheduled = schedule(program, dict.fromkeys(program.inputs, 1), 2)
             body = Body(writer, program, scheduled, dtype, self._hooks)
-            body.bind(parameters.__getitem__)
-            body.bind(parameters.__getitem__, lambda _, value: results.append(value))
+            body.emit_level(parameters.__getitem__)
+            body.emit_level(parameters.__getitem__, lambda _, value: results.append(value))
             return results[0]
 
         varying = (operand for operand, constant in zip(operands, constants, strict=True) if constant is None)
-        return self._writer.call_own((node.op, repr(constants)), node.op.name.lower(), None, write, *varying)
+        key = node.op, repr(constants)
+        return self._writer.call_helper(key, node.op.name.lower(), None, write, *varying)
 
     def _apply_lowering(self, position: int, operands: Sequence[Value]) -> Value:
         nodes = self._program.nodes
@@ -301,14 +302,14 @@ class Body:
                 running = writer.binary("and", running, within) if running else within
             self._active = running or active
             yield from self._before(position, self._schedule.inner[position][0])
-            emitted.following = [
+            emitted.next = [
                 writer.select(running, self._values[arg], old) if running else self._values[arg]
                 for arg, old in zip(loop.next, emitted.carried, strict=False)
             ]
             if loop.condition is not None:
                 condition = self._values[loop.condition]
                 if running:
-                    emitted.following.append(condition := writer.binary("and", running, condition))
+                    emitted.next.append(condition := writer.binary("and", running, condition))
                 emitted.step = writer.select(writer.any(condition), I64.constant(1), longest)
         self._active, self._unread = active, {}
         for result in self._results[position]:

@@ -12,7 +12,7 @@ _COMPARED_BITS = 2000  # the later bits of a constant depend on how it was compu
 
 
 class Contradiction(Exception):
-    """Some union was unsound: one class holds two different constants, or a constant and an input."""
+    """Raised after an unsound union: one class holds two different constants, or a constant and an input."""
 
 
 class ProgramEGraph(Engine):

@@ -32,7 +32,7 @@ class Stop(StrEnum):
 
 
 class RunawayRule(Exception):
-    """A rule matches one e-node in too many ways. The argument is the rule's index."""
+    """Raised when a rule has too many matches at one e-node. The argument is the rule's index."""
 
 
 class Changes(NamedTuple):

@@ -1,4 +1,4 @@
-"""NumPy's masked arrays. A point is masked if any value is, and no kernel sees a masked number."""
+"""Calls on NumPy's masked arrays. A point is masked if any value is, and no kernel sees a masked number."""
 
 import functools
 import math

@@ -1,4 +1,4 @@
-"""Series, DataFrame and Index. They align as in `a + b + c`, and `pd.NA` counts as masked."""
+"""Calls on Series, DataFrame and Index. They align as in `a + b + c`, and `pd.NA` counts as masked."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""DataArray, Variable and Dataset. They align and broadcast by name, as in `a + b + c`."""
+"""Calls on DataArray, Variable and Dataset. They align and broadcast by name, as in `a + b + c`."""
 
 import functools
 import math

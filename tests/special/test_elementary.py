@@ -62,19 +62,19 @@ def device(request, monkeypatch):
     if request.param != "emulated":
         return request.param
 
-    usual, gpu = host.Host.dialect, hooks.DIALECT
+    usual, gpu = host.Host.hooks, hooks.HOOKS
 
     def emulated(tables, element):
         return {op: lane_by_lane(formula, op in (Op.SIN, Op.COS)) for op, formula in tables[element].items()}
 
-    def dialect(self, lanes):
+    def emulated_hooks(self, lanes):
         cpu = usual(self, lanes)
         return cpu._replace(
-            formulas={name: table | emulated(gpu.formulas, name) for name, table in cpu.formulas.items()},
+            lowerings={name: table | emulated(gpu.lowerings, name) for name, table in cpu.lowerings.items()},
             approximations={name: emulated(gpu.approximations, name) for name in gpu.approximations},
         )
 
-    monkeypatch.setattr(host.Host, "dialect", dialect)
+    monkeypatch.setattr(host.Host, "hooks", emulated_hooks)
     monkeypatch.setattr(approximations, "instruction", emulate_instruction)
     monkeypatch.setattr(elementwise, "_REGISTERS_IN_FLIGHT", 1)
     return "cpu"

@@ -52,8 +52,8 @@ def scalar_kernel(program: Program, host: Host) -> FunctionWriter:
     signature = Signature(FLOAT64, 1, (None,) * len(program.inputs), (Result(),) * len(program.outputs))
     writer, args, _, _ = open_kernel(signature, program.inputs)
     one_level = schedule(program, dict.fromkeys(program.inputs, 0), 1)
-    body = Body(writer, program, one_level, FLOAT64, host.dialect(0))
-    body.bind(args.scalar, lambda n, value: writer.store(args.result_address(I64.constant(n)), value))
+    body = Body(writer, program, one_level, FLOAT64, host.hooks(0))
+    body.emit_level(args.scalar, lambda n, value: writer.store(args.result_address(I64.constant(n)), value))
     return writer
 
 
@@ -64,8 +64,8 @@ class PointLoops:
         self._writer, dtype = args.writer, args.signature.dtype
         self._args = args
         self._lanes = vector_lanes(host, dtype)
-        self._body = Body(args.writer, program, _schedule(program, args), dtype, host.dialect(self._lanes))
-        self._body.bind(self._read_scalar)
+        self._body = Body(args.writer, program, _schedule(program, args), dtype, host.hooks(self._lanes))
+        self._body.emit_level(self._read_scalar)
 
     def emit(self, start: Value, stop: Value, store_for: Callable[[Value, "VectorAccess"], Store]) -> None:
         """Emit the loops over a range of points. `store_for` makes a vector's store from its first index."""
@@ -92,7 +92,7 @@ class PointLoops:
                 return writer.splat(value, lanes)
 
             preloaded = {n: find_row(n) for n in varying} if len(varying) <= MOST_PRELOADED_ON_CPU else {}
-            body.bind(read_row_invariant)
+            body.emit_level(read_row_invariant)
 
             with writer.loop(ZERO, row.step, I64.constant(lanes)) as column:
                 memory = VectorAccess(writer, lanes, column.index, row.step)
@@ -110,7 +110,7 @@ class PointLoops:
                     return convert(writer, vector, type.dtype, args.precision(number))
 
                 store = store_for(writer.binary("add", row.index, column.index), memory)
-                body.bind(read, store, memory.mask())
+                body.emit_level(read, store, memory.mask())
 
     def _read_scalar(self, number: int) -> Value:
         return self._writer.splat(self._args.scalar(number), self._lanes)

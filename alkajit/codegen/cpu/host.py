@@ -11,7 +11,7 @@ import llvmlite.binding as llvm
 
 from alkajit.codegen.body import TargetHooks
 from alkajit.codegen.llvm import toolchain
-from alkajit.codegen.llvm.operators import FORMATS, Formula
+from alkajit.codegen.llvm.operators import FORMATS, Lowering
 from alkajit.codegen.llvm.writer import HELPER_PREFIX, POINTER, FunctionWriter, Type, Value
 from alkajit.codegen.math import elementary
 from alkajit.codegen.reducers import pairwise
@@ -24,8 +24,8 @@ _WINDOWS_NAMES = {"hypotf": "_hypotf"}  # its headers define the standard name i
 _HELPER_CALL = re.compile(rf"call [^@\n]+ @{HELPER_PREFIX}")
 _MOST_INLINED_CALLS = 3  # with more, one copy of each function runs as fast, and compiles far faster
 
-_NOT_IN_LIBM: dict[Op, Formula] = {Op.RSQRT: elementary.rsqrt}
-_FMA_LOWERINGS: dict[Op, Formula] = {
+_NOT_IN_LIBM: dict[Op, Lowering] = {Op.RSQRT: elementary.rsqrt}
+_FMA_LOWERINGS: dict[Op, Lowering] = {
     Op.EXP: elementary.exp,
     Op.LOG: elementary.log,
     Op.SIN: elementary.sincos,
@@ -42,7 +42,7 @@ class Host(NamedTuple):
     libmvec_letter: str  # empty where there is no libmvec
     fuses: bool  # whether it has fused multiply-add
 
-    def dialect(self, lanes: int) -> TargetHooks:
+    def hooks(self, lanes: int) -> TargetHooks:
         lowerings = _NOT_IN_LIBM | _FMA_LOWERINGS if self.fuses else _NOT_IN_LIBM
         return TargetHooks(lanes, POINTER, self._call_library, dict.fromkeys(FORMATS, lowerings), {})
 

@@ -90,7 +90,7 @@ def merge_kernel(signature: Signature, distinct: Channels) -> FunctionWriter:
     with writer.loop(start, stop, ONE) as tasks:
         task = reduction.merge_task(tasks.index)
         with writer.loop(ONE, reduction.sizes.merge_count, ONE, task.load(ZERO)) as segments:
-            segments.following = reduction.reducer.merge(segments.carried, task.load(segments.index))
+            segments.next = reduction.reducer.merge(segments.carried, task.load(segments.index))
         task.store(ZERO, segments.carried)
     return writer
 

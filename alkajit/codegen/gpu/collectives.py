@@ -85,7 +85,7 @@ class BlockLayout:
         with writer.loop(start, binary("add", *self.split), I32.constant(1), acc) as bits:
             distance = binary("shl", I32.constant(1), bits.index)
             other = writer.if_else(writer.less(bits.index, WARP_BITS), exchange)
-            bits.following = self.reducer.merge(bits.carried, other)
+            bits.next = self.reducer.merge(bits.carried, other)
         return bits.carried
 
     def shared_arrays(self, fields: Fields, outputs: int) -> FieldArrays:

@@ -36,7 +36,7 @@ def thread_shape(program: Program, signature: Signature) -> ThreadShape:
 
 
 def threads_needed(extents: Sequence[int], points: int) -> int:
-    """Count the threads that cover a grid at `points` points each, rounded up to whole rows if cheap."""
+    """Count the threads that cover a grid at `points` points each, rounded up to full rows if cheap."""
     rows, length = math.prod(extents[:-1]), extents[-1]
     has_many_rows = rows >= _FEWEST_ROWS_PER_POINT * points
     return -(-rows // points) * length if has_many_rows else -(-rows * length // points)
@@ -93,22 +93,22 @@ class _MapKernel:
             self._compute(indices)
 
     def along_grid(self, points: int) -> None:
-        """Put a thread's points in one column if there are threads for whole rows, or else in one row.
+        """Put a thread's points in one column if there are threads for full rows, or else in one row.
 
         They then share a division, and the loads of what repeats along that line.
         """
         writer, binary, length = self._writer, self._writer.binary, self._args.inner_extents[-1]
         rows_of_threads = binary("udiv", thread_count(writer), length)
-        in_whole_rows, block = binary("mul", rows_of_threads, length), special_register(writer, "ntid")
+        in_full_rows, block = binary("mul", rows_of_threads, length), special_register(writer, "ntid")
 
         def take(in_a_row: bool) -> None:
             if in_a_row:
                 self._step_points(points, thread_index(writer, points), block, ZERO, block)
             else:
-                with writer.only_if(writer.less(first := thread_index(writer), in_whole_rows)):
-                    self._step_points(points, first, in_whole_rows, rows_of_threads, ZERO)
+                with writer.only_if(writer.less(first := thread_index(writer), in_full_rows)):
+                    self._step_points(points, first, in_full_rows, rows_of_threads, ZERO)
 
-        writer.if_else(writer.less(binary("mul", in_whole_rows, points), self._args.count), take)
+        writer.if_else(writer.less(binary("mul", in_full_rows, points), self._args.count), take)
 
     def _step_points(self, points: int, first: Value, step: Value, down: Value, across: Value) -> None:
         """Compute points that lie `step` apart, which is `down` rows and `across` columns.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from alkajit.codegen.body import TargetHooks
-from alkajit.codegen.llvm.operators import Formula
+from alkajit.codegen.llvm.operators import Lowering
 from alkajit.codegen.llvm.writer import GLOBAL, VOID, FunctionWriter, Value
 from alkajit.codegen.math import elementary
 from alkajit.codegen.ptx import libdevice
@@ -13,12 +13,12 @@ from alkajit.ir import Op
 from . import approximations
 from .approximations import REGISTERS, scaled
 
-_SINCOS: dict[Op, Formula] = {Op.SIN: elementary.sincos, Op.COS: elementary.sincos}
-_LOWERINGS: dict[str, dict[Op, Formula]] = {
+_SINCOS: dict[Op, Lowering] = {Op.SIN: elementary.sincos, Op.COS: elementary.sincos}
+_LOWERINGS: dict[str, dict[Op, Lowering]] = {
     "double": {Op.LOG: partial(elementary.log, divide=approximations.divide64), **_SINCOS},
     "float": {Op.LOG: partial(elementary.log, divide=approximations.divide32), **_SINCOS},
 }
-_APPROXIMATIONS: dict[str, dict[Op, Formula]] = {
+_APPROXIMATIONS: dict[str, dict[Op, Lowering]] = {
     "double": {
         Op.DIV: approximations.divide64,
         Op.SQRT: approximations.sqrt64,
@@ -53,4 +53,4 @@ def _pin(writer: FunctionWriter, value: Value) -> Value:
     return writer.emit(VOID, f'call void asm sideeffect "", "{REGISTERS[value.type.element]}"({value})')
 
 
-DIALECT = TargetHooks(0, GLOBAL, _call_libdevice, _LOWERINGS, _APPROXIMATIONS, _pin, has_libdevice=True)
+HOOKS = TargetHooks(0, GLOBAL, _call_libdevice, _LOWERINGS, _APPROXIMATIONS, _pin, has_libdevice=True)

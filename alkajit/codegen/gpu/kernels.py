@@ -11,7 +11,7 @@ from alkajit.codegen.llvm.writer import GLOBAL, I32, I64, POINTER, FunctionWrite
 from alkajit.codegen.ptx import nvptx
 from alkajit.codegen.schedule import schedule
 from alkajit.ir import Program
-from .hooks import DIALECT
+from .hooks import HOOKS
 
 ENTRY = "alkajit_kernel"  # the name of every kernel that takes an argument buffer
 FLAT_ENTRY = "alkajit_eval"
@@ -45,7 +45,7 @@ def compile_kernel(kernel: FunctionWriter, capability: int, *, keep_llvm_ir: boo
 
 
 def point_body(writer: FunctionWriter, program: Program, dtype: np.dtype[Any]) -> Body:
-    return Body(writer, program, schedule(program, dict.fromkeys(program.inputs, 0), 1), dtype, DIALECT)
+    return Body(writer, program, schedule(program, dict.fromkeys(program.inputs, 0), 1), dtype, HOOKS)
 
 
 def flat_kernel(program: Program, dtype: np.dtype[Any]) -> FunctionWriter:
@@ -68,7 +68,7 @@ def flat_kernel(program: Program, dtype: np.dtype[Any]) -> FunctionWriter:
             writer.store(address(out, number), writer.cast("uitofp", value, real) if is_boolean else value)
 
         inputs = {number: writer.load(real, address(columns, number)) for number in program.inputs}
-        point_body(writer, program, dtype).bind(inputs.__getitem__, store)
+        point_body(writer, program, dtype).emit_level(inputs.__getitem__, store)
     return writer
 
 

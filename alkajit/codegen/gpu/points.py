@@ -45,7 +45,7 @@ class PointLoader:
         if points > 1 and suits_interleaving(program):
             body = self._new_body(interleave(program, set(self._arrays), points))
             reads = list(map(self._reader, locators))
-            return lambda stores: body.bind(
+            return lambda stores: body.emit_level(
                 lambda number: reads[number % points](number // points),
                 lambda number, value: stores[number % points](number // points, value),
             )
@@ -54,7 +54,7 @@ class PointLoader:
 
         def compute(stores: Sequence[Store]) -> None:
             for body, read, store in zip(bodies, reads, stores, strict=True):
-                body.bind(read, store)
+                body.emit_level(read, store)
 
         return compute
 

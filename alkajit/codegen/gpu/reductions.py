@@ -46,37 +46,37 @@ class Tile(NamedTuple):
     points: int  # in each row
 
 
-def tile(spec: Job, strategy: ReductionStrategy) -> Tile:
+def tile(job: Job, strategy: ReductionStrategy) -> Tile:
     """Choose the block size and each thread's work, for a reduction with this strategy."""
     if strategy is ReductionStrategy.MERGE:
         return Tile(_BLOCK_BITS, 1, _ACCUMULATORS_MERGED_AT_ONCE)
     if strategy is ReductionStrategy.WARP_TRANSPOSED:
         return Tile(_BLOCK_BITS, 1, 1)
-    program, is_tiled = spec.program, strategy in TILED_STRATEGIES
-    most = _MOST_TILED_POINTS if is_tiled else _BYTES_IN_FLIGHT // spec.dtype.itemsize
+    program, is_tiled = job.program, strategy in TILED_STRATEGIES
+    most = _MOST_TILED_POINTS if is_tiled else _BYTES_IN_FLIGHT // job.dtype.itemsize
     most = min(most, _MOST_PARTIALS_AT_ONCE // len(program.outputs))
-    points = points_per_thread(program, spec.loaded_bytes, most)
+    points = points_per_thread(program, job.loaded_bytes, most)
     if strategy in PRIVATE_ROW_STRATEGIES:
         return Tile(_SMALL_BLOCK_BITS, points, 1)
     is_short = is_tiled and program.cost <= MEMORY_BOUND_THREAD_COST
     return Tile(_SMALL_BLOCK_BITS if is_short else _BLOCK_BITS, 1, points)
 
 
-def reduce_kernel(spec: Job, signature: Signature) -> FunctionWriter:
+def reduce_kernel(job: Job, signature: Signature) -> FunctionWriter:
     assert signature.reduction
     strategy = signature.reduction.strategy
     has_loop = strategy not in (*TILED_STRATEGIES, ReductionStrategy.ELEMENTWISE)
-    is_capped = has_loop and MOST_MEMORY_BOUND_COST < spec.program.cost <= _MOST_COST_WITH_CAP
-    writer, args = open_kernel(signature, spec.program.inputs, _REGISTER_CAP if is_capped else None)
-    kernel = _ReduceKernel(args, spec)
+    is_capped = has_loop and MOST_MEMORY_BOUND_COST < job.program.cost <= _MOST_COST_WITH_CAP
+    writer, args = open_kernel(signature, job.program.inputs, _REGISTER_CAP if is_capped else None)
+    kernel = _ReduceKernel(args, job)
     (kernel.looped if has_loop else kernel.tiled if strategy in TILED_STRATEGIES else kernel.elementwise)()
     return writer
 
 
-def merge_kernel(spec: Job, signature: Signature) -> FunctionWriter:
+def merge_kernel(job: Job, signature: Signature) -> FunctionWriter:
     """Write the kernel that merges segments. Each `MergeTask` is a row, whose points are accumulators."""
     writer, args = open_kernel(signature, ())
-    reduction = ReductionWriter(args, spec.channels, 0)
+    reduction = ReductionWriter(args, job.channels, 0)
     reducer, block = reduction.reducer, BlockLayout(writer, reduction, _BLOCK_BITS)
     segment, group = block.segment_and_group()
     task = reduction.merge_task(*block.rows(group, block.row_in_block))
@@ -86,7 +86,7 @@ def merge_kernel(spec: Job, signature: Signature) -> FunctionWriter:
         positions = _positions(writer, tiles.index, block.offsets(_ACCUMULATORS_MERGED_AT_ONCE), stop)
         loaded = [(task.load(position), inside) for position, inside in positions]
         accs = [reducer.select(inside, acc, reducer.empty()) if inside else acc for acc, inside in loaded]
-        tiles.following = reducer.merge(tiles.carried, pairwise(reducer.merge, accs))
+        tiles.next = reducer.merge(tiles.carried, pairwise(reducer.merge, accs))
     acc = block.merge(tiles.carried)
     with writer.only_if(writer.binary("and", task.is_valid, writer.less(block.rank, 1))):
         task.store(segment, acc)
@@ -96,15 +96,15 @@ def merge_kernel(spec: Job, signature: Signature) -> FunctionWriter:
 class _ReduceKernel:
     """Writes a reduction kernel. The constructor finds the thread's rows, and one public method the rest."""
 
-    def __init__(self, args: ArgumentReader, spec: Job) -> None:
+    def __init__(self, args: ArgumentReader, job: Job) -> None:
         assert args.signature.reduction
         self._writer = writer = args.writer
         self._args = args
         _, self._strategy, self._kept_rank = args.signature.reduction
-        self._reduction = reduction = ReductionWriter(args, spec.channels, 0)
+        self._reduction = reduction = ReductionWriter(args, job.channels, 0)
         self._reducer = reduction.reducer
-        self._tile = tile(spec, self._strategy)
-        self._loader = PointLoader(args, spec.program)
+        self._tile = tile(job, self._strategy)
+        self._loader = PointLoader(args, job.program)
         has_one_row = self._strategy is ReductionStrategy.TILE_PER_BLOCK_FULL
         # Sizes that the strategy fixes become constants, which spares each thread some arithmetic.
         if self._strategy in PRIVATE_ROW_STRATEGIES:

@@ -130,7 +130,7 @@ class Number:
         return self.of(self.writer.emit(Type(self.type.element), f"extractelement {self.value}, {index}"))
 
 
-Formula = Callable[..., Number]  # emits an operation inline, in place of an instruction or a library call
+Lowering = Callable[..., Number]  # emits an operation inline, in place of an instruction or a library call
 
 
 def with_slow_path(is_rare: Number, fast: list[Number], slow: Callable[[], list[Number]]) -> list[Number]:
@@ -145,17 +145,17 @@ def with_slow_path(is_rare: Number, fast: list[Number], slow: Callable[[], list[
     return list(map(is_rare.of, writer.if_else(writer.any(is_rare.value), side, is_unlikely=True)))
 
 
-def helper_function(attributes: str = "alwaysinline") -> Callable[[Formula], Formula]:
+def helper_function(attributes: str = "alwaysinline") -> Callable[[Lowering], Lowering]:
     """Make a decorator that emits a unary lowering once per kernel, as a function that each use calls."""
 
-    def decorate(lowering: Formula) -> Formula:
+    def decorate(lowering: Lowering) -> Lowering:
         @functools.wraps(lowering)
         def call(x: Number, **options: Any) -> Number:
             def write(inner: FunctionWriter, parameter: Value) -> Value:
                 return lowering(Number(inner, parameter), **options).value
 
             key = lowering, *options.items()
-            return x.of(x.writer.call_own(key, lowering.__name__.strip("_"), attributes, write, x.value))
+            return x.of(x.writer.call_helper(key, lowering.__name__.strip("_"), attributes, write, x.value))
 
         return call
 

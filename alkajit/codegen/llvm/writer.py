@@ -75,7 +75,7 @@ class Loop:
     index: Value
     step: Value  # the loop's body may replace it
     carried: list[Value]  # phis: the values at the start of an iteration, and after the last
-    following: list[Value]  # the body sets these to the values for the next iteration
+    next: list[Value]  # the body sets these to the values for the next iteration
 
 
 @dataclass
@@ -156,7 +156,7 @@ class FunctionWriter:
             self.declarations[name] = f"declare {result} @{name}({types}) nounwind"
         return self.emit(result, f"call {result} @{name}({comma_list(arguments)})")
 
-    def call_own(
+    def call_helper(
         self, key: Hashable, name: str, attributes: str | None, write: Callable[..., Value], *arguments: Value
     ) -> Value:
         """Call a helper function, which the first call with this key and these argument types defines.
@@ -313,7 +313,7 @@ class FunctionWriter:
             with self._marked(BLOCK):
                 yield loop
             self._enter(latch)
-            for line, value in enumerate([self.binary("add", index, loop.step), *loop.following], first_phi):
+            for line, value in enumerate([self.binary("add", index, loop.step), *loop.next], first_phi):
                 self.lines[line] += f", [{value.name}, %{latch}]"
             self.lines.append(f"br label %{head}")
             self._begin(after)

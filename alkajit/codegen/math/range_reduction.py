@@ -31,7 +31,7 @@ def reduce_huge(x: Number) -> Number:
         for half in range(2):
             index = x.of(loop.index) + half * lanes
             pairs = writer.emit(pairs.type, f"insertelement {pairs}, {pair.half(half).value}, {index.value}")
-        loop.following = [pairs]
+        loop.next = [pairs]
     return x.of(loop.carried[0])
 
 

@@ -32,27 +32,27 @@ class Speed(NamedTuple):
     effort: int = 1
     device: str | int = "cpu"
 
-    def __call__(self, program: Program, regroup: Pass, setting: OptimizeOptions) -> Program:
-        directed, budget = regroup(program), _BUDGETS.get(self.effort)
+    def __call__(self, program: Program, regroup: Pass, options: OptimizeOptions) -> Program:
+        regrouped, budget = regroup(program), _BUDGETS.get(self.effort)
         # The cost model does not know trip counts.
-        if not budget or len(directed.nodes) > budget.nodes or directed.counters:
-            return directed
-        model = CostModel(setting)
-        if self.effort == 1 and not is_worth_searching(directed, model.masks(directed)):
-            return directed
+        if not budget or len(regrouped.nodes) > budget.nodes or regrouped.counters:
+            return regrouped
+        model = CostModel(options)
+        if self.effort == 1 and not is_worth_searching(regrouped, model.masks(regrouped)):
+            return regrouped
         with locks.IMPORT:  # most processes never need the engine
             from .searching import find_cheaper
 
         # Associativity does not find Horner forms, but those can hide an identity. So both are seeds.
-        seeds = [directed, program] if len(program.nodes) <= budget.nodes else [directed]
-        enodes = min(budget.enodes, _ENODES_PER_NODE * len(directed.nodes))
-        run = functools.partial(find_cheaper, seeds, regroup, setting, budget.iterations, enodes)
+        seeds = [regrouped, program] if len(program.nodes) <= budget.nodes else [regrouped]
+        enodes = min(budget.enodes, _ENODES_PER_NODE * len(regrouped.nodes))
+        run = functools.partial(find_cheaper, seeds, regroup, options, budget.iterations, enodes)
         try:
             found = run(self.device if self.effort > 1 else "cpu")
         except (CaptureError, DriverError, OutOfMemoryError):  # the GPU is missing, full or being captured
             found = run("cpu")
-        best, least = directed, model.of_program(directed) * (1 - _LEAST_GAIN)
-        most_live = max(directed.most_live_values, _FEW_LIVE_VALUES)
+        best, least = regrouped, model.of_program(regrouped) * (1 - _LEAST_GAIN)
+        most_live = max(regrouped.most_live_values, _FEW_LIVE_VALUES)
         for other in found:
             if ((cost := model.of_program(other)) <= least).all() and other.most_live_values <= most_live:
                 best, least = other, cost

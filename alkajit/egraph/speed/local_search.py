@@ -57,11 +57,13 @@ class LocalSearch:
         dag.truncate(size)
 
     def _ranking(self, old: int, usable: set[int]) -> Choices:
-        """Rank the e-nodes for replacing `old`. Costly work that only it needs does not count as free."""
+        """Rank the e-nodes for replacing `old`. Expensive work that only it needs is not free."""
         dag = self._dag
         with dag.trying(old, None) as (_, saved):
-            is_costly = any(dag.masks[at] and dag.nodes[at].op.spec.cost >= Op.DIV.spec.cost for at in saved)
-        if not is_costly or self._rankings == _MOST_RANKINGS:
+            is_expensive = any(
+                dag.masks[at] and dag.nodes[at].op.spec.cost >= Op.DIV.spec.cost for at in saved
+            )
+        if not is_expensive or self._rankings == _MOST_RANKINGS:
             return self._default_ranking
         self._rankings += 1
         return self._rank(dag.classes[position] for position in usable.difference(saved))

@@ -1,4 +1,4 @@
-"""The profitability filter of effort 1: the few patterns that the directed passes leave to the search."""
+"""The profitability filter of effort 1: the few patterns that the optimiser's passes leave to the search."""
 
 from collections import defaultdict
 from collections.abc import Sequence

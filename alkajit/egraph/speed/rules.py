@@ -1,13 +1,13 @@
 """The identities that the search for speed uses.
 
-Both sides of each have the same variables and the same domain, so NaN propagates as before. That excludes `a
-- a` and `a/a`. Also left out are those that `sample_points` always refuses, such as log(a) + log(b).
+Both sides of each have the same variables and the same domain, so NaN propagates as before. That excludes
+`a - a` and `a/a`. Also left out are those that `sample_points` always refuses, such as log(a) + log(b).
 """
 
 from alkajit.egraph.identities import Identity
 
 
-def _both_ways(name: str, left: str, right: str, when: str = "") -> list[Identity]:
+def _bidirectional(name: str, left: str, right: str, when: str = "") -> list[Identity]:
     return [Identity(name, left, right, when), Identity(f"{name}, reversed", right, left, when)]
 
 
@@ -18,19 +18,19 @@ ALGEBRA = (
     Identity("times minus one", "a*(-1)", "-a"),
     Identity("doubling", "a + a", "2*a"),
     Identity("negate twice", "-(-a)", "a"),
-    *_both_ways("negate a product", "(-a)*b", "-(a*b)"),
-    *_both_ways("negate a quotient", "(-a)/b", "-(a/b)"),
+    *_bidirectional("negate a product", "(-a)*b", "-(a*b)"),
+    *_bidirectional("negate a quotient", "(-a)/b", "-(a/b)"),
     Identity("negate a divisor", "a/(-b)", "-(a/b)"),
-    *_both_ways("negate a sum", "-a - b", "-(a + b)"),
+    *_bidirectional("negate a sum", "-a - b", "-(a + b)"),
     Identity("swap a difference", "a - b", "-(b - a)"),
-    *_both_ways("common factor", "a*b + a*c", "a*(b + c)"),
+    *_bidirectional("common factor", "a*b + a*c", "a*(b + c)"),
     Identity("common factor alone", "a*b + a", "a*(b + 1)"),
     Identity("common divisor", "a/c + b/c", "(a + b)/c"),
     Identity("square of a sum", "a*a + b*b + 2*(a*b)", "(a + b)*(a + b)"),
     Identity("square of a difference", "a*a + b*b - 2*(a*b)", "(a - b)*(a - b)"),
-    *_both_ways("factor into a quotient", "a*(b/c)", "(a*b)/c"),
+    *_bidirectional("factor into a quotient", "a*(b/c)", "(a*b)/c"),
     Identity("quotient by a reciprocal", "a/b", "a*(1/b)"),
-    *_both_ways("divide twice", "(a/b)/c", "a/(b*c)"),
+    *_bidirectional("divide twice", "(a/b)/c", "a/(b*c)"),
     Identity("divide by a quotient", "a/(b/c)", "(a*c)/b", "c != 0"),
 )
 
@@ -38,10 +38,10 @@ POWERS = (
     Identity("square of a root", "sqrt(a)*sqrt(a)", "a", "a >= 0"),
     Identity("root of a square", "sqrt(a*a)", "abs(a)"),
     Identity("abs of a nonnegative value", "abs(a)", "a", "a >= 0"),
-    *_both_ways("root over itself", "a/sqrt(a)", "sqrt(a)", "a > 0"),
-    *_both_ways("reciprocal by a root", "(1/sqrt(a))*(1/sqrt(a))", "1/a", "a >= 0"),
+    *_bidirectional("root over itself", "a/sqrt(a)", "sqrt(a)", "a > 0"),
+    *_bidirectional("reciprocal by a root", "(1/sqrt(a))*(1/sqrt(a))", "1/a", "a >= 0"),
     Identity("root of a reciprocal", "sqrt(1/a)", "1/sqrt(a)"),
-    *_both_ways("root of a multiple", "sqrt(k*a)", "sqrt(k)*sqrt(a)", "k constant, k > 0"),
+    *_bidirectional("root of a multiple", "sqrt(k*a)", "sqrt(k)*sqrt(a)", "k constant, k > 0"),
     *(
         Identity(f"{sign}{fourths} fourths", f"a^({sign}{fourths}/4)", form.format(power))
         for fourths in range(1, 10, 2)
@@ -55,7 +55,7 @@ POWERS = (
 )
 
 EXPONENTIALS = (
-    *_both_ways("negative exponential", "exp(-a)", "1/exp(a)"),
+    *_bidirectional("negative exponential", "exp(-a)", "1/exp(a)"),
     Identity("doubled exponential", "exp(2*a)", "exp(a)*exp(a)"),
     Identity("root of an exponential", "sqrt(exp(a))", "exp(a/2)"),
     Identity("logarithm of a root", "log(sqrt(a))", "log(a)/2"),
@@ -64,12 +64,12 @@ EXPONENTIALS = (
     Identity("logarithm of a square", "log(a*a)", "2*log(abs(a))"),
     Identity("logarithm of a power", "log(a^b)", "b*log(a)", "a > 0"),
     Identity("decimal logarithm", "log10(a)", "log(a)*(1/log(10))"),
-    *_both_ways("hyperbolic cosine", "exp(a) + exp(-a)", "2*cosh(a)"),
+    *_bidirectional("hyperbolic cosine", "exp(a) + exp(-a)", "2*cosh(a)"),
     Identity("hyperbolic cosine alone", "cosh(a)", "(exp(a) + 1/exp(a))*(1/2)"),
     Identity("hyperbolic sine", "exp(a) - exp(-a)", "2*sinh(a)"),
-    *_both_ways("hyperbolic tangent", "sinh(a)/cosh(a)", "tanh(a)"),
+    *_bidirectional("hyperbolic tangent", "sinh(a)/cosh(a)", "tanh(a)"),
     Identity("hyperbolic cotangent", "cosh(a)/sinh(a)", "1/tanh(a)"),
-    *_both_ways("hyperbolic sine by the tangent", "tanh(a)*cosh(a)", "sinh(a)"),
+    *_bidirectional("hyperbolic sine by the tangent", "tanh(a)*cosh(a)", "sinh(a)"),
     Identity("hyperbolic squares", "cosh(a)*cosh(a) - sinh(a)*sinh(a)", "1 + 0*a"),
     Identity("square of the hyperbolic cosine", "cosh(a)*cosh(a)", "1 + sinh(a)*sinh(a)"),
     Identity("hyperbolic double angle", "sinh(a)*cosh(a)", "sinh(2*a)*(1/2)"),
@@ -79,7 +79,7 @@ TRIGONOMETRY = (
     Identity("Pythagoras", "sin(a)*sin(a) + cos(a)*cos(a)", "1 + 0*a"),
     Identity("one less a squared sine", "1 - sin(a)*sin(a)", "cos(a)*cos(a)"),
     Identity("one less a squared cosine", "1 - cos(a)*cos(a)", "sin(a)*sin(a)"),
-    *_both_ways("tangent", "sin(a)/cos(a)", "tan(a)"),
+    *_bidirectional("tangent", "sin(a)/cos(a)", "tan(a)"),
     Identity("cotangent", "cos(a)/sin(a)", "1/tan(a)"),
     Identity("sine by the tangent", "tan(a)*cos(a)", "sin(a)"),
     Identity("secant by the tangent", "1/(cos(a)*cos(a))", "1 + tan(a)*tan(a)"),

@@ -1,4 +1,4 @@
-"""Dask arrays. A call only builds the graph, in which one task evaluates all outputs of a chunk."""
+"""Builds the graph of a call on Dask arrays, in which one task evaluates all outputs of a chunk."""
 
 import functools
 import itertools
