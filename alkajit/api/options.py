@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from alkajit.codegen.elements import FLOAT64
 from alkajit.codegen.ptx import nvptx
 from alkajit.errors import ArgumentValueError
 from alkajit.ir.analysis.ranges import Range
 from alkajit.runtime.cuda.driver import usable_capabilities
 from alkajit.runtime.options import read_device, read_dtype
-from alkajit.runtime.values import FLOAT64
 
 
 def complex_dtype(dtype: DTypeLike | None) -> np.dtype[Any]:

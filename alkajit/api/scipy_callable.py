@@ -5,6 +5,7 @@ import struct
 from typing import Any
 
 from alkajit.codegen.cpu import elementwise
+from alkajit.codegen.elements import FLOAT64
 from alkajit.dispatch.flat_function import FlatFunction
 from alkajit.errors import ArgumentTypeError, UnsupportedError
 from alkajit.ir.routine import Element, Routine
@@ -13,7 +14,6 @@ from alkajit.runtime.cpu.scalar_call import MOST_SCALARS
 from alkajit.runtime.native import helpers
 from alkajit.runtime.native.builtin import helper_address
 from alkajit.runtime.native.structs import Integrand
-from alkajit.runtime.values import FLOAT64
 
 # Of SciPy's signatures, only those with a count let the callee see how many values there are.
 _Integrand = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_int, ctypes.POINTER(ctypes.c_double), ctypes.c_void_p)

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from alkajit.codegen.elements import BFLOAT16
+from alkajit.codegen.elements import BFLOAT16, FLOAT32
 from alkajit.errors import AlkajitError, ArgumentTypeError
 from alkajit.runtime.cuda.memory.view import GpuView
-from alkajit.runtime.values import FLOAT32, PLAIN_ARRAYS, host_memory, own_dtype, read_host_array
+from alkajit.runtime.values import PLAIN_ARRAYS, host_memory, own_dtype, read_host_array
 from alkajit.support import locks
 from .adapter import Array, ArrayAdapter, StreamOrderedAdapter
 from .protocols import PROTOCOLS, has_protocol

@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from alkajit.api.options import checked_range
+from alkajit.codegen.elements import FLOAT64
 from alkajit.errors import ArgumentValueError, ParseError
 from alkajit.frontend.text.parser import parse_number
 from alkajit.frontend.text.tokens import Source, filled_lines, tokenize
 from alkajit.ir.analysis.ranges import Range
-from alkajit.runtime.values import FLOAT64, host_memory
+from alkajit.runtime.values import host_memory
 from alkajit.support.limits import POINTS, TEXT
 
 _VALUE_FORMS = "Write x=2, x=START:STOP:COUNT or x=FILE.npy."

@@ -6,7 +6,7 @@ import numpy as np
 
 from .llvm.writer import FunctionWriter, Type, Value
 
-FLOAT64 = np.dtype(np.float64)
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])  # NumPy has none: the upper half of a float32
 # For each 64-bit integer dtype, a pseudo-dtype that reads an element as its error of rounding to float64.
 LOW_WORDS = {np.dtype(code): np.dtype([("low_word", code)]) for code in ("i8", "u8")}
@@ -22,7 +22,7 @@ def convert(writer: FunctionWriter, value: Value, dtype: np.dtype[Any], precisio
         return writer.with_element(_low_word(writer, value, dtype[0]), real)
     if dtype == BFLOAT16:
         bits = writer.cast("zext", value, Type("i32", real.lanes))
-        bits, dtype = writer.binary("shl", bits, 16), np.dtype(np.float32)
+        bits, dtype = writer.binary("shl", bits, 16), FLOAT32
         value = writer.cast("bitcast", bits, Type.of(dtype, real.lanes))
     if dtype.kind == "b":
         value = writer.less(value.type.constant(0), value)  # any byte but 0 is true

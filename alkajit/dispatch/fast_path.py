@@ -13,6 +13,7 @@ import numpy as np
 from alkajit.arrays import adapter_of, device_array
 from alkajit.arrays.adapter import StreamOrderedAdapter
 from alkajit.codegen.abi import Signature
+from alkajit.codegen.elements import FLOAT64
 from alkajit.ir.routine import Result
 from alkajit.optimize.precision.integers import largest_exact_input
 from alkajit.planning.binding.executable import Executable
@@ -26,7 +27,7 @@ from alkajit.runtime.cuda.memory.view import GpuView
 from alkajit.runtime.cuda.streams import order, read_stream
 from alkajit.runtime.cuda.target import GpuTarget
 from alkajit.runtime.target import LaunchArgs
-from alkajit.runtime.values import FLOAT64, address_of, is_complex
+from alkajit.runtime.values import address_of, is_complex
 from alkajit.support import fenv
 from alkajit.support.lru import LruCache
 from .call import Call, is_direct

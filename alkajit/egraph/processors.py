@@ -1,9 +1,9 @@
 """Where an e-graph's arrays lie and its kernels run: one core of the CPU, or a GPU."""
 
 import contextlib
-import ctypes
 import functools
 import re
+import struct
 from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from alkajit.codegen.cpu.host import detect_host
 from alkajit.errors import OutOfMemoryError
 from alkajit.runtime.cache import get_or_create
-from alkajit.runtime.cuda import capture_state
+from alkajit.runtime.cpu.threads import run_kernel
 from alkajit.runtime.cuda.device import Gpu, open_gpu
 from alkajit.runtime.cuda.driver import check
 from alkajit.runtime.cuda.module import Step, load_module
@@ -34,8 +34,10 @@ class Buffer(NamedTuple):
 
 
 class Processor(ABC):
+    """Allocates an e-graph's arrays on one device, and launches its kernels there."""
+
     name: str
-    most_lane_bits: int  # so many lanes may share the matches of one row
+    most_lane_bits: int  # log2 of the warp lanes that may share the matches of one e-node
     # Indices in one launch. Between launches, an interrupt gets through.
     _wave: int
     _wave_of_matches: int
@@ -45,11 +47,11 @@ class Processor(ABC):
 
     @abstractmethod
     def upload(self, array: NDArray[Any]) -> Buffer:
-        """The caller gives the array up."""
+        """Make a buffer with the array's contents. The caller must not use the array again."""
 
     @abstractmethod
     def download(self, buffer: Buffer, size: int | None = None) -> NDArray[Any]:
-        """The first so many elements, to read only."""
+        """Return the first `size` elements on the host, as an array that must only be read."""
 
     def launch(self, kernel: Kernel, count: int, *arguments: Buffer | int) -> None:
         assert len(arguments) == kernel.__code__.co_argcount - 1
@@ -67,10 +69,9 @@ class Cpu(Processor):
     name, most_lane_bits, _wave, _wave_of_matches = "cpu", 0, 2**22, 2**8
 
     def __init__(self) -> None:
-        self._library = load_jit_module(
+        self._module = load_jit_module(
             ("egraph",), lambda: write_kernels(is_for_gpu=False).module_text(), detect_host(), ENTRY
         )
-        self._entry = ctypes.CFUNCTYPE(None, *[ctypes.c_uint64] * WORDS)(self._library.addresses[ENTRY])
 
     def zeros(self, size: int, dtype: np.dtype[Any]) -> Buffer:
         nbytes = size * dtype.itemsize
@@ -90,7 +91,8 @@ class Cpu(Processor):
         return array
 
     def _run(self, number: int, start: int, stop: int, words: list[int]) -> None:
-        self._entry(number, start, stop, *words)
+        buffer = struct.pack(f"={WORDS}q", number, start, stop, *words)
+        run_kernel(self._module.addresses[ENTRY], buffer, stop - start, seconds_per_point=0)  # on this thread
 
 
 class Cuda(Processor):
@@ -124,8 +126,7 @@ class Cuda(Processor):
         return array
 
     def _allocate(self, size: int, dtype: np.dtype[Any]) -> Buffer:
-        if self._gpu.is_captured_here():
-            raise capture_state.waiting_error("an e-graph's work")
+        self._gpu.refuse_in_capture("an e-graph's work")
         try:
             block = self._gpu.pool.allocate(size * dtype.itemsize, self._stream)
         except OutOfMemoryError as error:
@@ -142,7 +143,7 @@ _processors: dict[Gpu | None, Processor] = {}
 
 
 def processor(ordinal: int | None) -> Processor:
-    """That of a GPU, or with None the CPU."""
+    """Return the processor for the GPU with this ordinal, or with None for the CPU."""
     if ordinal is None:
         return get_or_create(_processors, None, Cpu)
     return get_or_create(_processors, gpu := open_gpu(ordinal), functools.partial(Cuda, gpu))

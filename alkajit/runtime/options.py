@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from alkajit.codegen.elements import FLOAT32, FLOAT64
 from alkajit.errors import ArgumentValueError
-from .values import FLOAT32, FLOAT64
 
 MATH_MODES = ("strict", "safe", "fast")
 

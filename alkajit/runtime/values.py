@@ -12,13 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from alkajit.codegen.elements import BFLOAT16, ELEMENT_DTYPES
+from alkajit.codegen.elements import BFLOAT16, ELEMENT_DTYPES, FLOAT32, FLOAT64
 from alkajit.errors import ArgumentTypeError, ArgumentValueError, OutOfMemoryError, ShapeError
 from alkajit.ir.routine import Result
 from alkajit.support import locks
 from alkajit.support.limits import NESTING, POINTS
 
-FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 PLAIN_ARRAYS = (np.ndarray, np.memmap, np.matrix)
 NUMBERS = (float, complex, int)  # as `read_number` gives them
 SCALARS = (*NUMBERS, np.generic)

@@ -4,7 +4,7 @@ import math
 
 from alkajit.codegen.llvm.operators import FloatFormat, Number, helper_function
 from alkajit.codegen.llvm.writer import I32, POINTER, Type, Value
-from alkajit.ir.constants import mp
+from alkajit.ir.constants import evaluate, mp
 
 _WORD = 32
 
@@ -77,4 +77,4 @@ def _bits_of_inverse_turn(x: Number, width: int) -> Number:
 
 
 def _pi_times_two_to(power: int) -> int:
-    return int(mp.ldexp(mp.pi(prec=power + 64), power))
+    return int(evaluate(lambda: mp.floor(mp.ldexp(mp.pi, power)), []))

@@ -10,7 +10,7 @@ import numpy as np
 
 from alkajit.arrays import jax_internals
 from alkajit.arrays.jax_internals import Zero, as_varying, enable_x64, is_undefined_primal, varying_axes
-from alkajit.codegen.elements import BFLOAT16
+from alkajit.codegen.elements import BFLOAT16, FLOAT64
 from alkajit.dispatch.call import Call
 from alkajit.dispatch.flat_function import FlatFunction
 from alkajit.errors import ArgumentTypeError, UnsupportedError
@@ -19,7 +19,7 @@ from alkajit.integrations.wrapper import Wrapper
 from alkajit.runtime.cuda.driver import LEGACY
 from alkajit.runtime.cuda.memory.view import GpuView
 from alkajit.runtime.layout import ShapeDtype
-from alkajit.runtime.values import FLOAT64, NUMBERS, is_complex, own_dtype, result_dtype
+from alkajit.runtime.values import NUMBERS, is_complex, own_dtype, result_dtype
 from .rules import UNFUSED_REDUCTIONS, ArrayOps, Derivatives, reduce_stored, vmap, without_axis
 
 _DLPACK_CPU = 1
