@@ -5,20 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from alkajit.ir import Builder, Op, Program, Term
+from alkajit.ir import Op, Program
 from alkajit.ir.checkpoints import Phase, checkpoint
 from alkajit.special import INLINED, expand
 from .rewriting import rewrite
 
 
 def inline_expansions(program: Program) -> Program:
-    def rule(builder: Builder, position: int, moved: list[int]) -> int | None:
-        node = program.nodes[position]
-        if node.op not in INLINED:
-            return None
-        return INLINED[node.op](*(Term(builder, moved[arg]) for arg in node.args)).position
-
-    return rewrite(program, rule) if any(node.op in INLINED for node in program.nodes) else program
+    found = {position: node for position, node in enumerate(program.nodes) if node.op in INLINED}
+    return rewrite(program, found, lambda at, new: INLINED[found[at].op](*(new[i] for i in found[at].args)))
 
 
 @functools.lru_cache(maxsize=256)

@@ -1,5 +1,7 @@
 """Expands small integer powers into multiplications, which all powers of one base have in common."""
 
+from collections.abc import Sequence
+
 from alkajit.ir import Builder, Constant, Op, Program, Term
 from alkajit.ir.analysis.sensitivity import must_keep_rounding
 from .rewriting import refined_unless_nan, rewrite
@@ -15,29 +17,25 @@ def round_powers_once(program: Program) -> Program:
 
     Likewise a root whose true value is an integer gives that integer: floor(cbrt(1000)) must be 10.
     """
-    if all(node.op is not Op.POW for node in program.nodes):
-        return program
-    no_reassoc = must_keep_rounding(program)
+    powers = {position: node.args for position, node in enumerate(program.nodes) if node.op is Op.POW}
+    no_reassoc = must_keep_rounding(program) if powers else ()
 
-    def rule(builder: Builder, position: int, moved: list[int]) -> int | None:
-        node = program.nodes[position]
-        is_sensitive = node.op is Op.POW and position in no_reassoc
-        if not is_sensitive or (exponent := program.nodes[node.args[1]].constant) is None:
+    def rule(position: int, new: Sequence[Term]) -> Term | None:
+        base, exponent = new[powers[position][0]], program.nodes[powers[position][1]].constant
+        if position not in no_reassoc or exponent is None:
             return None
         if exponent in _ROOTS:
-            return _root(Term(builder, moved[node.args[0]]), exponent).position
-        if not float(exponent).is_integer() or not 1 <= float(exponent) <= LARGEST_DEGREE:
-            return None
-        return integer_power(builder, moved[node.args[0]], int(float(exponent)), round_once=True)
+            root = base.apply(Op.POW, exponent)
+            nearest = (root + 0.5).apply(Op.FLOOR)
+            return base.equals(_rounded_once(nearest, _ROOTS[exponent])).choose(nearest, root)
+        degree = float(exponent)
+        return _rounded_once(base, int(degree)) if degree in range(1, LARGEST_DEGREE + 1) else None
 
-    return rewrite(program, rule)
+    return rewrite(program, powers, rule)
 
 
-def _root(base: Term, exponent: Constant) -> Term:
-    root = base.apply(Op.POW, exponent)
-    nearest = (root + 0.5).apply(Op.FLOOR)
-    power = integer_power(base.builder, nearest.position, _ROOTS[exponent], round_once=True)
-    return base.equals(Term(base.builder, power)).choose(nearest, root)
+def _rounded_once(base: Term, degree: int) -> Term:
+    return Term(base.builder, integer_power(base.builder, base.position, degree, round_once=True))
 
 
 def integer_power(builder: Builder, base: int, degree: int, round_once: bool = False) -> int:

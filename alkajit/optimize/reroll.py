@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from alkajit.ir import Builder, Constant, Kind, Op, Program, Term
+from alkajit.ir import Constant, Kind, Op, Program, Term
 from alkajit.ir.loops import LoopBuilder
 from .rewriting import rewrite
 
@@ -25,43 +25,40 @@ class _Pattern(NamedTuple):
     size: int = 1
 
 
-class _Run(NamedTuple):
-    """Consecutive terms of one pattern in a sum."""
-
-    before: int  # the sum so far
-    terms: list[int]
-
-
 def reroll_sums(program: Program) -> Program:
     chains = list(_long_chains(program))
     if not chains:
         return program
-    patterns, runs = _patterns(program), {}
+    patterns = _patterns(program)
+    runs: dict[int, tuple[int, Sequence[int]]] = {}  # by its last sum: the sum before a run, and its terms
     for before, additions in chains:
         for _, group in itertools.groupby(additions, lambda addition: patterns[addition[1]].shape):
             sums, terms = zip(*group, strict=True)
             if len(terms) >= _SHORTEST_RUN:
-                runs[sums[-1]] = _Run(before, list(terms))
+                runs[sums[-1]] = before, terms
             before = sums[-1]
     numbers = program.unused_counters()
 
-    def rule(builder: Builder, position: int, moved: list[int]) -> int | None:
-        if (run := runs.get(position)) is None:
-            return None
+    def rule(position: int, new: Sequence[Term]) -> Term:
+        before, terms = runs[position]
+        builder = new[before].builder
         counter = builder.counter(next(numbers))
-        columns = zip(*(patterns[term].constants for term in run.terms), strict=True)
-        constants = (
-            builder.constant(column[0])
-            if len(set(column)) == 1
-            else builder.structure(Op.LOOKUP, [builder.constants(column), counter])
-            for column in columns
-        )
-        term = Term(builder, _rebuild(program, patterns, run.terms[0], constants, builder, moved))
-        loop = LoopBuilder(Term(builder, counter))
-        (total,) = loop.finish(len(run.terms), [loop.carry(Term(builder, moved[run.before])) + term])
-        return total.position
+        columns = zip(*(patterns[term].constants for term in terms), strict=True)
 
-    return rewrite(program, rule) if runs else program
+        def rebuilt(at: int) -> int:
+            """Build a term's small tree again, with the next column in place of each constant."""
+            if operands := patterns[at].operands:
+                return builder.apply(program.nodes[at].op, *map(rebuilt, operands))
+            if not patterns[at].constants:
+                return new[at].position
+            if len(set(column := next(columns))) == 1:
+                return builder.constant(column[0])
+            return builder.structure(Op.LOOKUP, [builder.constants(column), counter])
+
+        term, loop = Term(builder, rebuilt(terms[0])), LoopBuilder(Term(builder, counter))
+        return loop.finish(len(terms), [loop.carry(new[before]) + term])[0]
+
+    return rewrite(program, runs, rule)
 
 
 def _long_chains(program: Program) -> Iterator[tuple[int, list[tuple[int, int]]]]:
@@ -90,32 +87,8 @@ def _patterns(program: Program) -> list[_Pattern]:
             if node.op.spec.commutative:
                 args.sort(key=lambda arg: patterns[arg].shape)
             shape = shapes.setdefault((node.op, *(patterns[arg].shape for arg in args)), len(shapes))
-            patterns.append(
-                _Pattern(shape, sum((patterns[arg].constants for arg in args), ()), tuple(args), size)
-            )
+            constants = sum((patterns[arg].constants for arg in args), ())
+            patterns.append(_Pattern(shape, constants, tuple(args), size))
         else:
             patterns.append(_Pattern(shapes.setdefault(position, len(shapes))))
     return patterns
-
-
-def _rebuild(
-    program: Program,
-    patterns: Sequence[_Pattern],
-    term: int,
-    constants: Iterator[int],
-    builder: Builder,
-    moved: Sequence[int],
-) -> int:
-    """Build a term's tree again, with `constants` in place of its own."""
-    pending, values = [(term, False)], list[int]()
-    while pending:
-        position, has_operands = pending.pop()
-        pattern = patterns[position]
-        if has_operands:
-            count = len(pattern.operands)
-            values[-count:] = [builder.apply(program.nodes[position].op, *values[-count:])]
-        elif pattern.operands:
-            pending += [(position, True), *((operand, False) for operand in reversed(pattern.operands))]
-        else:
-            values.append(next(constants) if pattern.constants else moved[position])
-    return values[0]

@@ -1,40 +1,37 @@
 """Helpers that the passes share: rebuilding a program node by node, and ordering a DAG."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from alkajit.ir import Builder, Op, Program, Term
 from alkajit.ir.analysis.sensitivity import must_keep_rounding
 
-# A rule takes the new program's builder, the position of an old node, and the new position of each node
-# before it. It returns the node's replacement, or None to keep the node.
-NodeRule = Callable[[Builder, int, list[int]], int | None]
+# A rule takes the position of an old node, and the new term of each node before it. It returns the node's
+# replacement, or None to keep the node.
+NodeRule = Callable[[int, Sequence[Term]], Term | None]
 # By position: a function that builds the node's replacement, and the positions of its operands.
 Replacements = dict[int, tuple[Callable[..., Term], Sequence[int]]]
 
 
-def rewrite(program: Program, rule: NodeRule) -> Program:
-    """Rebuild the program, replacing each node for which the rule returns a position."""
-    builder = Builder()
-    moved: list[int] = []
+def rewrite(program: Program, positions: Collection[int], rule: NodeRule) -> Program:
+    """Rebuild the program, applying the rule at these positions. Without any, return the program itself."""
+    if not positions:
+        return program
+    builder, new = Builder(), list[Term]()
     for position, node in enumerate(program.nodes):
-        new = rule(builder, position, moved)
-        moved.append(builder.copy(node, [moved[arg] for arg in node.args]) if new is None else new)
-    return builder.replacing(program, [moved[output] for output in program.outputs])
+        replacement = rule(position, new) if position in positions else None
+        new.append(replacement or Term(builder, builder.copy(node, [new[arg].position for arg in node.args])))
+    return builder.replacing(program, [new[output].position for output in program.outputs])
 
 
 def apply_replacements(program: Program, replacements: Replacements) -> Program:
     """Apply the replacements, except at nodes that must keep their rounding."""
-    if not replacements:
-        return program
-    no_reassoc = must_keep_rounding(program)
+    no_reassoc = must_keep_rounding(program) if replacements else ()
 
-    def rule(builder: Builder, position: int, moved: list[int]) -> int | None:
-        if position not in replacements or position in no_reassoc:
-            return None
+    def rule(position: int, new: Sequence[Term]) -> Term | None:
         build, operands = replacements[position]
-        return build(*(Term(builder, moved[operand]) for operand in operands)).position
+        return None if position in no_reassoc else build(*(new[operand] for operand in operands))
 
-    return rewrite(program, rule)
+    return rewrite(program, replacements, rule)
 
 
 def refined_unless_nan(apply: Callable[..., int], rough: int, refined: int) -> int:

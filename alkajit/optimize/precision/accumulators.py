@@ -3,7 +3,9 @@
 In float32 the mixed-precision pass makes the accumulators float64. In float64 each gets a slot for its error.
 """
 
-from alkajit.ir import Builder, Op, Program, Term
+from collections.abc import Sequence
+
+from alkajit.ir import Op, Program, Term
 from alkajit.ir.analysis.reach import reached
 from alkajit.ir.loops import Loop, LoopBuilder, Results, loops_of
 from alkajit.optimize.rewriting import rewrite
@@ -51,13 +53,13 @@ def compensate(program: Program, integers: Integers, is_single: bool) -> Program
         # A factor of 0, as 1 - k/10 is at 10, has an error of its own only by rounding.
         return value.lift(0).below(abs(value)).choose(value + finite_or_zero(error), value)
 
-    def rule(builder: Builder, position: int, moved: list[int]) -> int | None:
+    def rule(position: int, moved: Sequence[Term]) -> Term | None:
         node = program.nodes[position]
         if node.op is Op.RESULT and (key := (node.args[0], node.number)) in error_slots:
-            return corrected_result(Results(Term(builder, moved[key[0]])), *key).position
+            return corrected_result(Results(moved[key[0]]), *key)
         if node.op is not Op.LOOP:
             return None
-        old = Loop.of([Term(builder, moved[arg]) for arg in node.args])
+        old = Loop.of([moved[arg] for arg in node.args])
         if (linear := _linear_values(old)) is None:
             return None
         new, next_values = LoopBuilder(old.counter, old.initial), list(old.next)
@@ -71,9 +73,9 @@ def compensate(program: Program, integers: Integers, is_single: bool) -> Program
             if slot in steps:
                 error_slots[position, slot], next_values[slot] = new.add_slot(0), steps[slot].high
                 next_values.append(steps[slot].low)
-        return new.finish(old.trip_count, next_values, old.condition).loop.position
+        return new.finish(old.trip_count, next_values, old.condition).loop
 
-    return rewrite(program, rule)
+    return rewrite(program, range(len(program.nodes)), rule)
 
 
 def _linear_values(loop: Loop[Term]) -> set[int] | None:

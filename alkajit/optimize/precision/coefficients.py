@@ -8,10 +8,10 @@ import functools
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
-from alkajit.ir import Builder, Op, Program, Term
+from alkajit.ir import Op, Program, Term
 from alkajit.ir.analysis.dependence import dependences
 from alkajit.ir.analysis.differences import like_terms
 from alkajit.ir.analysis.sensitivity import must_keep_rounding
@@ -43,13 +43,11 @@ def collect_coefficients(program: Program, scalars: Container[int]) -> Program:
     inner = Counter(arg for node in program.nodes if node.op is Op.ADD for arg in node.args)
     uses = program.use_counts()
 
-    def rule(builder: Builder, position: int, moved: list[int]) -> int | None:
-        if not collector.is_movable_sum(position) or uses[position] == inner[position]:
-            return None
-        total = collector.collected(position, lambda at: Term(builder, moved[at]))
-        return None if total is None else total.position
+    def rule(position: int, new: Sequence[Term]) -> Term | None:
+        is_outermost = collector.is_movable_sum(position) and uses[position] != inner[position]
+        return collector.collected(position, new) if is_outermost else None
 
-    return rewrite(program, rule)
+    return rewrite(program, range(len(program.nodes)), rule)
 
 
 class _LikeTerms:
@@ -65,37 +63,37 @@ class _LikeTerms:
         """Whether the node is a sum whose terms may be reordered."""
         return self._nodes[position].op is Op.ADD and self._may_change(position)
 
-    def collected(self, root: int, term: Callable[[int], Term]) -> Term | None:
-        """Rebuild a sum with its like terms last, or return None if it has none. `term` maps old nodes."""
+    def collected(self, root: int, new: Sequence[Term]) -> Term | None:
+        """Rebuild a sum with its like terms last, or return None if it has none. `new` maps old nodes."""
         addends = self._addends(root)
         if not (groups := self._groups(addends)):
             return None
         rest: dict[int, Term | None] = {number: None for group in groups for number in group}
         for number in sorted({parent for at in rest for parent in addends[at].parents}, reverse=True):
             inside = [
-                rest.get(child, term(addend.position))
+                rest.get(child, new[addend.position])
                 for child, addend in enumerate(addends)
                 if addend.parents[-1:] == (number,)
             ]
             values = [value for value in inside if value is not None]
             total = functools.reduce(operator.add, values) if values else None
-            rest[number] = total and self._scaled(total, addends[number].position, term)
+            rest[number] = total and self._scaled(total, addends[number].position, new)
         terms = [rest[0]] if rest[0] else []
-        terms += (self._combined([addends[at] for at in group], addends, term) for group in groups)
+        terms += (self._combined([addends[at] for at in group], addends, new) for group in groups)
         return functools.reduce(operator.add, terms)
 
-    def _combined(self, group: list[_Addend], addends: list[_Addend], term: Callable[[int], Term]) -> Term:
+    def _combined(self, group: list[_Addend], addends: list[_Addend], new: Sequence[Term]) -> Term:
         """Build the sum of a group of like terms, each times the coefficients of the sums that contain it."""
-        values = [term(addend.position) for addend in group]
-        own = [self._scaled(values[0].lift(1), addend.position, term) for addend in group]
+        values = [new[addend.position] for addend in group]
+        own = [self._scaled(values[0].lift(1), addend.position, new) for addend in group]
         weights = own.copy()
         for index, addend in enumerate(group):
             for parent in addend.parents:
-                weights[index] = self._scaled(weights[index], addends[parent].position, term)
+                weights[index] = self._scaled(weights[index], addends[parent].position, new)
         total = functools.reduce(operator.add, weights)
         match self._product(group[0].position).monomial:
             case [(factor, 1)]:
-                return total * term(factor)
+                return total * new[factor]
         # Several factors could leave the range in another order, so the largest term is scaled instead.
         value, coefficient, size = values[0], own[0], abs(weights[0])
         for other, its_coefficient, weight in zip(values[1:], own[1:], weights[1:], strict=True):
@@ -150,10 +148,10 @@ class _LikeTerms:
         coefficient = tuple(pair for pair in factors if pair not in monomial)
         return _SplitProduct(is_negated, coefficient, monomial)
 
-    def _scaled(self, value: Term, position: int, term: Callable[[int], Term]) -> Term:
+    def _scaled(self, value: Term, position: int, new: Sequence[Term]) -> Term:
         """Multiply `value` by the coefficient of the node at `position`."""
         product = self._product(position)
         for factor, exponent in product.coefficient:
             for _ in range(abs(exponent)):
-                value = value * term(factor) if exponent > 0 else value / term(factor)
+                value = value * new[factor] if exponent > 0 else value / new[factor]
         return -value if product.is_negated else value

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Container, Sequence
 from typing import NamedTuple
 
-from alkajit.ir import Builder, Constant, Op, Program, Term
+from alkajit.ir import Constant, Op, Program, Term
 from alkajit.ir.analysis.sensitivity import must_keep_rounding
 from alkajit.optimize.rewriting import rewrite
 from .double_words import DoubleWord, fenced
@@ -79,11 +79,9 @@ def _grouped(
             sides[position] = node.args
     sides = {position: roots for position, roots in sides.items() if chains.is_scattered(roots)}
 
-    def rule(builder: Builder, position: int, moved: list[int]) -> int | None:
-        if position not in sides:
-            return None
+    def rule(position: int, new: Sequence[Term]) -> Term:
         written = list(map(chains.terms, sides[position]))
-        sums = [[Term(builder, moved[term]) for term in terms] for terms in written]
+        sums = [[new[term] for term in terms] for terms in written]
         places = [
             (side, place)
             for side, terms in enumerate(written)
@@ -97,9 +95,9 @@ def _grouped(
             functools.reduce(operator.add, (t for t in terms if not t.is_constant(0) or len(terms) == 1))
             for terms in sums
         ]
-        return (totals[0] if len(totals) == 1 else totals[0].apply(nodes[position].op, totals[1])).position
+        return totals[0] if len(totals) == 1 else totals[0].apply(nodes[position].op, totals[1])
 
-    return rewrite(program, rule) if sides else program
+    return rewrite(program, sides, rule)
 
 
 class _Chains:
