@@ -53,8 +53,7 @@ def hoist_to_host(program: Program, scalars: Container[int], is_single: bool) ->
             must_stay = position in kept and op.spec.is_call
             hoistable.append(op.spec.is_function and not must_stay and all(map(hoistable.__getitem__, args)))
     # Conditions are handed on too, or the two precisions could take different sides of one.
-    chosen = _frontier(program, hoistable)
-    return _cut(program, chosen) if chosen else None
+    return _cut(program, _frontier(program, hoistable))
 
 
 def hoistable_axes(program: Program, axes: Axes, all_axes: int) -> dict[int, int]:
@@ -72,8 +71,7 @@ def hoistable_axes(program: Program, axes: Axes, all_axes: int) -> dict[int, int
 
 def hoist_along_axes(program: Program, axes: Axes, all_axes: int, mask: int) -> Cut | None:
     """Cut off the work that varies along just the axes of `mask`. No operation changes, and so no bit."""
-    chosen = _worth_storing(program, _masks(program, axes, all_axes), mask)
-    return _cut(program, chosen) if chosen else None
+    return _cut(program, _worth_storing(program, _masks(program, axes, all_axes), mask))
 
 
 def _masks(program: Program, axes: Axes, all_axes: int) -> list[int]:
@@ -81,11 +79,8 @@ def _masks(program: Program, axes: Axes, all_axes: int) -> list[int]:
     if not program.counters:
         return masks
     # A loop behind a condition stays there, since the condition may be what bounds it.
-    unguarded = set(program.outputs)
-    for position in reversed(range(len(masks))):
-        node = program.nodes[position]
-        if position in unguarded:
-            unguarded.update(node.args[:1] if node.op is Op.SELECT else node.args)
+    always_read = [node.args[:1] if node.op is Op.SELECT else node.args for node in program.nodes]
+    unguarded = reached(program.outputs, always_read.__getitem__)
     for position, node in enumerate(program.nodes):
         is_guarded = node.op is Op.LOOP and masks[position] and position not in unguarded
         if is_guarded or any(masks[arg] & all_axes == all_axes for arg in node.args):
@@ -104,19 +99,18 @@ def _worth_storing(program: Program, masks: Sequence[int], mask: int) -> list[in
 
 def _frontier(program: Program, hoistable: Sequence[bool]) -> list[int]:
     """The positions of the hoistable values that the rest needs, and does not get as inputs or constants."""
-    nodes, needed, found = program.nodes, set(program.outputs), []
-    for position in reversed(range(len(nodes))):
-        if position not in needed or nodes[position].op in _LEAVES:
-            continue
-        if hoistable[position] and nodes[position].op is not Op.NEG and nodes[position].kind is not Kind.INT:
-            found.append(position)
-        else:
-            needed.update(nodes[position].args)
-    return found[::-1]
+    cuts = {
+        position
+        for position, node in enumerate(program.nodes)
+        if hoistable[position] and node.op not in (*_LEAVES, Op.NEG) and node.kind is not Kind.INT
+    }
+    return sorted(cuts & reached(program.outputs, lambda at: () if at in cuts else program.nodes[at].args))
 
 
-def _cut(program: Program, chosen: Sequence[int]) -> Cut:
-    """Cut the program at the chosen positions. A condition crosses the cut as 1 or 0."""
+def _cut(program: Program, chosen: Sequence[int]) -> Cut | None:
+    """Cut the program at the chosen positions, if there are any. A condition crosses the cut as 1 or 0."""
+    if not chosen:
+        return None
     numbers = {position: number for number, position in enumerate(chosen, program.n_inputs)}
     prologue, outputs, rest, moved = list(program.nodes), list(chosen), list[Node](), list[int]()
     for position, node in enumerate(program.nodes):

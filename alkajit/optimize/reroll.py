@@ -4,7 +4,7 @@ The operations and their order stay the same, so strict math does it too. Only t
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from alkajit.ir import Constant, Kind, Op, Program, Term
@@ -26,8 +26,7 @@ class _Pattern(NamedTuple):
 
 
 def reroll_sums(program: Program) -> Program:
-    chains = list(_long_chains(program))
-    if not chains:
+    if not (chains := _long_chains(program)):
         return program
     patterns = _patterns(program)
     runs: dict[int, tuple[int, Sequence[int]]] = {}  # by its last sum: the sum before a run, and its terms
@@ -61,8 +60,8 @@ def reroll_sums(program: Program) -> Program:
     return rewrite(program, runs, rule)
 
 
-def _long_chains(program: Program) -> Iterator[tuple[int, list[tuple[int, int]]]]:
-    """Yield each long sum ((a + b) + c) + ... as a, and the pairs of a partial sum and its last term."""
+def _long_chains(program: Program) -> list[tuple[int, list[tuple[int, int]]]]:
+    """List each long sum ((a + b) + c) + ... as a, and the pairs of a partial sum and its last term."""
     uses = program.use_counts()
     chains: dict[int, tuple[int, list[tuple[int, int]]]] = {}  # by the last sum
     for position, node in enumerate(program.nodes):
@@ -71,7 +70,7 @@ def _long_chains(program: Program) -> Iterator[tuple[int, list[tuple[int, int]]]
             so_far, term = node.args if lengths[0] >= lengths[1] else node.args[::-1]
             chains[position] = chains.pop(so_far) if max(lengths) else (so_far, [])
             chains[position][1].append((position, term))
-    return (chain for chain in chains.values() if len(chain[1]) >= _SHORTEST_RUN)
+    return [chain for chain in chains.values() if len(chain[1]) >= _SHORTEST_RUN]
 
 
 def _patterns(program: Program) -> list[_Pattern]:

@@ -11,7 +11,7 @@ from alkajit.ir.analysis.sensitivity import sensitivity
 from .exponentials import merge_exponentials, split_real_powers
 from .horner import factor_sums
 from .multiples import derive_multiples
-from .pairs import cse_pairs
+from .pairs import cse_factors, cse_terms
 from .reading import Reader
 from .reciprocals import cse_reciprocals, true_divisions
 from .sum_of_products import SumOfProducts
@@ -37,7 +37,8 @@ def regroup(
     cse_reciprocals(dag)
 
     def emitted(min_uses: int) -> Program:
-        cse_pairs(copy := dag.copy(), min_uses)
+        cse_terms(copy := dag.copy(), min_uses)
+        cse_factors(copy, min_uses)
         return Writer(copy).program(program)
 
     result = emitted(2)

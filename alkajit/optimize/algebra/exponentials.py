@@ -31,8 +31,7 @@ def split_real_powers(dag: SumOfProducts, infinity_matters: Container[int]) -> t
     by_base: dict[int, list[tuple[int, Constant]]] = defaultdict(list)
     for number in dag.reachable():
         node = dag.node(number, Op.POW)
-        constant = node and number not in dag.no_reassoc and dag.node(node.args[1], Op.CONST)
-        if node and constant and (exponent := constant.constant):
+        if node and number not in dag.no_reassoc and (exponent := dag.constant_at(node.args[1])):
             value = float(exponent)
             if abs(value) < _EXPONENT_BOUND and not (2 * value).is_integer():
                 by_base[node.args[0]].append((number, exponent))
@@ -116,24 +115,23 @@ def _has_rounded_argument(dag: SumOfProducts, number: int) -> bool:
 
 
 def _power_times_exp(dag: SumOfProducts, power: Node, argument: int | None, dtype: np.dtype[Any]) -> int:
-    apply, base, exact = dag.apply, power.args[0], dag.node(power.args[1], Op.CONST)
+    apply, base, exact = dag.apply, power.args[0], dag.constant_at(power.args[1])
     assert exact
-    assert exact.constant
-    exponent = dag.constant(exact.constant.rounded(dtype))
+    exponent = dag.constant(exact.rounded(dtype))
     log = apply(Op.LOG, base)
     exp_log = apply(Op.EXP, log)
     log_error = apply(Op.DIV, apply(Op.ADD, base, apply(Op.NEG, exp_log)), exp_log)
     # If the result cannot overflow, only a base of 0 or infinity is special. Its powers reuse that test.
     special_factor = None
-    if argument is None and float(exact.constant) > -0.5:
-        limit = apply(Op.DIV, dag.constant(1), exp_log) if exact.constant.negative else exp_log
+    if argument is None and float(exact) > -0.5:
+        limit = apply(Op.DIV, dag.constant(1), exp_log) if exact.negative else exp_log
         special_factor = apply(Op.SELECT, _is_finite(dag, log), dag.constant(1), limit)
         log, log_error = (_finite_or_zero(dag, value) for value in (log, log_error))
     total = apply(Op.MUL, exponent, log) if argument is None else apply(Op.MULADD, exponent, log, argument)
     rounding = apply(Op.FMA, exponent, log, apply(Op.NEG, total))
     if argument is not None:
         rounding = apply(Op.ADD, rounding, argument)
-    elif lost := exact.constant.rounding_error(dtype):  # an argument's own rounding would hide this
+    elif lost := exact.rounding_error(dtype):  # an argument's own rounding would hide this
         rounding = apply(Op.MULADD, dag.constant(lost), log, rounding)
     rough = apply(Op.EXP, total)
     refined = apply(Op.MULADD, rough, apply(Op.MULADD, exponent, log_error, rounding), rough)

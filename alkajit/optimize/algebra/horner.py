@@ -7,12 +7,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from alkajit.ir import Constant, Node
-from alkajit.ir.constants import add
+from alkajit.ir.constants import FLOAT64_BITS, add
 from .sum_of_products import ONE, Item, Monomial, SumOfProducts, fold
 from .variable_order import search_order
 
 _Indeterminate = tuple[int, bool]  # a base, and whether it divides: x and 1/x are different variables
-_LARGEST_INTEGER_BITS = 53
 
 
 def factor_sums(dag: SumOfProducts) -> SumOfProducts:
@@ -96,9 +95,7 @@ class _Factoring:
         """Sum the terms, factoring out the GCD of integer coefficients so that more sums become equal."""
         if len(terms) == 1:
             return terms[0]
-        if all(
-            t.factors and t.scale.is_integer and t.scale.magnitude <= _LARGEST_INTEGER_BITS for t in terms
-        ):
+        if all(t.factors and t.scale.is_integer and t.scale.magnitude <= FLOAT64_BITS for t in terms):
             ints = [term.scale.mantissa << term.scale.exponent for term in terms]
             if (gcd := math.gcd(*ints)) > 1:
                 terms = [t._replace(scale=Constant.of(n // gcd)) for t, n in zip(terms, ints, strict=True)]

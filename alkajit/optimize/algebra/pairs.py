@@ -12,13 +12,8 @@ _Pair = tuple[int, int, bool]  # two items, and whether their signs differ
 _MOST_PAIRED = 48  # items of one sum or product: the pairs grow with the square of this
 
 
-def cse_pairs(dag: SumOfProducts, min_uses: int) -> None:
-    """Extract the pairs that occur `min_uses` times or more. Each term and factor is then a single item."""
-    _cse_terms(dag, min_uses)
-    _cse_factors(dag, min_uses)
-
-
-def _cse_terms(dag: SumOfProducts, min_uses: int) -> None:
+def cse_terms(dag: SumOfProducts, min_uses: int) -> None:
+    """Extract the pairs of terms that occur `min_uses` times or more. Each term is then a single item."""
     sums: dict[int, _Operands] = {}
     for number, terms in dag.sums():
         if len(terms) > 1:
@@ -39,7 +34,8 @@ def _cse_terms(dag: SumOfProducts, min_uses: int) -> None:
         dag.items[number] = tuple(ordered)
 
 
-def _cse_factors(dag: SumOfProducts, min_uses: int) -> None:
+def cse_factors(dag: SumOfProducts, min_uses: int) -> None:
+    """Extract the pairs of factors likewise, after `cse_terms`. Each factor is then a single item."""
     products = {number: terms[0] for number, terms in dag.sums() if len(terms) == 1}
     exprs = {}
     for number, term in products.items():

@@ -17,17 +17,15 @@ def true_divisions(program: Program) -> set[int]:
     In a Product, 1 - k/x must be 0 at x, or the other factors multiply its rounding error. And a sum of
     exponentials, as in a softmax, can be so small that its reciprocal overflows.
     """
-    nodes, tiny = program.nodes, set[int]()
+    nodes, tiny, found = program.nodes, set[int](), set[int]()
     factors = reached(product_loops(program), lambda position: nodes[position].args)
     for position, (op, args, *_) in enumerate(nodes):
         operands = args[:1] if op is Op.DIV else args if op in (Op.NEG, Op.MUL) else ()
         if op in _DECAYING_OPS or not tiny.isdisjoint(operands) or (op is Op.ADD and tiny.issuperset(args)):
             tiny.add(position)
-    return {
-        position
-        for position, (op, args, *_) in enumerate(nodes)
-        if op is Op.DIV and (position in factors or (args[1] in tiny and nodes[args[0]].op is not Op.CONST))
-    }
+        if op is Op.DIV and (position in factors or (args[1] in tiny and nodes[args[0]].op is not Op.CONST)):
+            found.add(position)
+    return found
 
 
 def cse_reciprocals(dag: SumOfProducts) -> None:

@@ -27,14 +27,6 @@ class ScheduleStep(NamedTuple):
     operands: tuple[int, ...]
 
 
-class _Schedule(NamedTuple):
-    """A schedule and its register pressure."""
-
-    excess: int  # live values beyond _FEW_VALUES, summed over the steps
-    peak: int  # the most values live at once
-    steps: list[ScheduleStep]
-
-
 def schedule(dag: SumOfProducts, reachable: Sequence[int], fused: dict[int, Monomial]) -> list[ScheduleStep]:
     """Return the best of several schedules. `fused` holds the products that are computed inside sums."""
     factors = {number: operands_of((product,)) for number, product in fused.items()}
@@ -50,15 +42,14 @@ def schedule(dag: SumOfProducts, reachable: Sequence[int], fused: dict[int, Mono
             bases = operands_of(item[start : start + size])
             operands = {arg for base in bases for arg in factors.get(base, (base,))}
             steps.append(ScheduleStep(number, range(start, start + size), tuple(operands)))
-    best = _Scheduler(dag, steps, _NEVER_EARLY).run()
+    best = _Schedule(dag, steps, _NEVER_EARLY)
     for eagerness in _EAGERNESS if best.excess else ():
-        other = _Scheduler(dag, steps, eagerness).run()
-        best = min(best, other, key=lambda order: order.excess)
+        best = min(best, _Schedule(dag, steps, eagerness), key=lambda other: other.excess)
     # The terms of a long chain of additions may all be live, waiting for it. So try running chains first.
     if chains := _long_chains(steps):
-        other = _Scheduler(dag, steps, _NEVER_EARLY, chains).run()
+        other = _Schedule(dag, steps, _NEVER_EARLY, chains)
         best = other if 2 * other.peak < best.peak else best
-    return best.steps
+    return best.order
 
 
 def _long_chains(steps: Sequence[ScheduleStep]) -> set[int]:
@@ -70,8 +61,8 @@ def _long_chains(steps: Sequence[ScheduleStep]) -> set[int]:
     return {item for item, length in lengths.items() if length > _SHORT_CHAIN}
 
 
-class _Scheduler:
-    """A list scheduler, run once. It computes `urgent` items before the other operands of a step."""
+class _Schedule:
+    """An order of the steps by list scheduling, and its register pressure. `urgent` operands go first."""
 
     def __init__(
         self, dag: SumOfProducts, steps: Sequence[ScheduleStep], eagerness: float, urgent: Container[int] = ()
@@ -88,10 +79,12 @@ class _Scheduler:
         self._missing = [len(step.operands) for step in steps]  # or -1 once it is done
         self._live: set[int] = set()
         self._candidates: list[int] = []
-        self._order: list[ScheduleStep] = []
-        self._excess = self._peak = 0
+        self.order: list[ScheduleStep] = []
+        self.excess = 0  # live values beyond _FEW_VALUES, summed over the steps
+        self.peak = 0  # the most values live at once
+        self._run()
 
-    def run(self) -> _Schedule:
+    def _run(self) -> None:
         steps, missing, levels = self._steps, self._missing, self._dag.levels
         for index, step in enumerate(steps):
             if not levels[step.item] and not missing[index]:  # hoisted, so it takes no register
@@ -107,7 +100,6 @@ class _Scheduler:
                 while self._candidates:
                     if missing[index := self._candidates.pop()] == 0 and self._is_cheap(steps[index]):
                         self._issue(index)
-        return _Schedule(self._excess, self._peak, self._order)
 
     def _rank(self, item: int) -> tuple[bool, bool, int]:
         """Give the priority of computing an operand next. Loads go last."""
@@ -121,7 +113,7 @@ class _Scheduler:
     def _issue(self, index: int) -> None:
         step, live, users, missing = self._steps[index], self._live, self._users, self._missing
         item, missing[index] = step.item, -1
-        self._order.append(step)
+        self.order.append(step)
         for operand in step.operands:
             (others := users[operand]).remove(index)
             if not others:
@@ -138,5 +130,5 @@ class _Scheduler:
             self._candidates += users[item]
             if not users[item]:
                 live.discard(item)
-        self._peak = max(self._peak, len(live))
-        self._excess += max(len(live) - _FEW_VALUES, 0)
+        self.peak = max(self.peak, len(live))
+        self.excess += max(len(live) - _FEW_VALUES, 0)

@@ -131,6 +131,10 @@ class SumOfProducts:
     def apply(self, op: Op, *args: int) -> int:
         return self.add(Node(op, args, None, op.spec.result))
 
+    def constant_at(self, number: int) -> Constant | None:
+        item = self.items[number]
+        return item.constant if isinstance(item, Node) else None
+
     def constant(self, value: Constant | float) -> int:
         return self.add(Node(Op.CONST, (), value if isinstance(value, Constant) else Constant.of(value)))
 

@@ -1,5 +1,6 @@
 """Lowers sums of products to binary operations, and chooses the fused multiply-adds for both targets."""
 
+import functools
 from collections import Counter
 
 from alkajit.ir import Builder, Node, Op, Program
@@ -9,7 +10,7 @@ from .sum_of_products import ONE, Monomial, SumOfProducts, operands_of
 
 
 class Writer:
-    """Builds a program from a `SumOfProducts` that `cse_pairs` has been run on."""
+    """Builds a program from a `SumOfProducts` that `cse_terms` and `cse_factors` have been run on."""
 
     def __init__(self, dag: SumOfProducts) -> None:
         self._dag = dag
@@ -60,9 +61,7 @@ class Writer:
                 divisor = node.args[1]
             else:
                 values.append(integer_power(builder, value, exponent))
-        result = values[0] if values else builder.constant(1)
-        for value in values[1:]:
-            result = builder.apply(Op.MUL, result, value)
+        result = functools.reduce(functools.partial(builder.apply, Op.MUL), values or [builder.constant(1)])
         if divisor is not None:
             result = builder.apply(Op.DIV, result, divisor)
         return self._signed(result, term.is_negative)

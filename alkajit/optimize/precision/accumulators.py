@@ -53,13 +53,13 @@ def compensate(program: Program, integers: Integers, is_single: bool) -> Program
         # A factor of 0, as 1 - k/10 is at 10, has an error of its own only by rounding.
         return value.lift(0).below(abs(value)).choose(value + finite_or_zero(error), value)
 
-    def rule(position: int, moved: Sequence[Term]) -> Term | None:
+    def rule(position: int, rebuilt: Sequence[Term]) -> Term | None:
         node = program.nodes[position]
         if node.op is Op.RESULT and (key := (node.args[0], node.number)) in error_slots:
-            return corrected_result(Results(moved[key[0]]), *key)
+            return corrected_result(Results(rebuilt[key[0]]), *key)
         if node.op is not Op.LOOP:
             return None
-        old = Loop.of([moved[arg] for arg in node.args])
+        old = Loop.of([rebuilt[arg] for arg in node.args])
         if (linear := _linear_values(old)) is None:
             return None
         new, next_values = LoopBuilder(old.counter, old.initial), list(old.next)
