@@ -1,8 +1,6 @@
 """The frontend's entry point: checks what `lambdify` is given, and lowers it to routines."""
 
-import contextlib
-import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -56,34 +54,11 @@ class Formula:
         `Routine.differentiable`.
         """
         is_complex = is_complex or any(number < len(self.arguments.symbols) for number in complex_arguments)
-        context = functools.partial(Context, self.arguments, self._structure, complex_arguments, math=math)
-        if not is_complex:
-            with contextlib.suppress(NeedsComplex):
-                return self._lower(functools.partial(context, False), transforms, is_differentiable)
-        return self._lower(functools.partial(context, True), transforms, is_differentiable)
-
-    def gradient(self, wrt: Any) -> Gradient:
-        """Read the `wrt` of `value_and_grad` as a transform."""
-        return read_gradient(wrt, self.arguments, Inputs(Builder(), self.arguments, self._structure, ()))
-
-    def _walk(self, new_context: Callable[..., Context]) -> tuple[Context, list[Value]]:
-        """Lower every entry, and start again if a discontinuity was found after its operand was lowered."""
-        exprs, exact = [entry for output in self.outputs for entry in output.entries], set[int]()
-        while True:
-            context = new_context(exact=exact)
-            values = Walk(context, self.custom).values(exprs)
-            if not context.is_stale:
-                return context, values
-            exact = context.exact
-
-    def _lower(
-        self, new_context: Callable[..., Context], transforms: Sequence[Transform], is_differentiable: bool
-    ) -> Routine:
-        context, walked = self._walk(new_context)
+        context, walked = self._walk(complex_arguments, is_complex, math)
         values = iter(walked)
         arrays = [_as_array([next(values) for _ in entries], shape) for entries, shape in self.outputs]
-        is_complex = any(isinstance(entry, Complex) for entries, _ in arrays for entry in entries)
-        results = [_lowered_result(entries, shape, is_complex) for entries, shape in arrays]
+        has_complex = any(isinstance(entry, Complex) for entries, _ in arrays for entry in entries)
+        results = [_lowered_result(entries, shape, has_complex) for entries, shape in arrays]
         inputs, builder = context.inputs, context.builder
         for transform in transforms:
             results = transform.of(results, inputs)
@@ -103,6 +78,26 @@ class Formula:
             any(isinstance(transform, Gradient | Pullback) for transform in transforms),
             builder.finish_differentiable(*signature) if is_differentiable else None,
         )
+
+    def gradient(self, wrt: Any) -> Gradient:
+        """Read the `wrt` of `value_and_grad` as a transform."""
+        return read_gradient(wrt, Inputs(Builder(), self.arguments, self._structure, ()))
+
+    def _walk(
+        self, complex_arguments: Collection[int], is_complex: bool, math: str
+    ) -> tuple[Context, list[Value]]:
+        """Lower every entry. Start again on finding a complex value, or a jump whose operand was rounded."""
+        exprs, exact = [entry for output in self.outputs for entry in output.entries], set[int]()
+        while True:
+            context = Context(self.arguments, self._structure, complex_arguments, is_complex, math, exact)
+            try:
+                values = Walk(context, self.custom).values(exprs)
+            except NeedsComplex:
+                is_complex, exact = True, set()
+                continue
+            if not context.is_stale:
+                return context, values
+            exact = context.exact
 
 
 def _as_array(values: list[Value], shape: tuple[int, ...] | None) -> tuple[list[Value], tuple[int, ...]]:

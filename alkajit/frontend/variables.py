@@ -1,6 +1,7 @@
 """The variables of a derivative, and which of them each input and look-up reads."""
 
 import functools
+import itertools
 import operator
 from collections.abc import Sequence
 
@@ -20,7 +21,7 @@ class Variables:
 
     def __init__(self, inputs: Inputs) -> None:
         self._inputs = inputs
-        self._count = 0
+        self._numbers = itertools.count(-1, -2)
         self._fixed: dict[int, dict[Entry, int]] = {}  # by argument
         self._indexed: dict[int, tuple[int, list[list[Term]]]] = {}
         self._literal: set[int] = set()
@@ -31,12 +32,13 @@ class Variables:
             self._literal.add(argument)
         elif entry:
             self._inputs.use_entry(argument, entry)
-        return self._fixed.setdefault(argument, {}).setdefault(self._normalized(argument, entry), self._new())
+        entries = self._fixed.setdefault(argument, {})
+        return entries.setdefault(self._normalized(argument, entry), next(self._numbers))
 
     def indexed(self, argument: int, axes: int) -> int:
         """Add the entry of a table whose indices are given at run time, by new arguments."""
         indices = [[Complex.of(self._inputs.add_argument()[0]).re for _ in range(2)] for _ in range(axes)]
-        self._indexed[argument] = number, _ = self._new(), indices
+        self._indexed[argument] = number, _ = next(self._numbers), indices
         return number
 
     def reverse(self, outputs: Sequence[Term]) -> Reverse:
@@ -49,10 +51,6 @@ class Variables:
             return self._edges(term, sources[table.node.number], [at.apply(Op.TO_REAL) for at in indices])
 
         return Reverse(outputs, varied, edges_of_read)
-
-    def _new(self) -> int:
-        self._count += 1
-        return 1 - 2 * self._count
 
     def _normalized(self, argument: int, entry: Sequence[int | None]) -> Entry:
         """An entry's indices, counted from the start where the extent is known. A looked-up index is 0."""
@@ -83,9 +81,10 @@ class Variables:
         return [EdgePartial(variables[normal] - source.imaginary)] if normal in variables else []
 
     def _check_ends(self, argument: int, entry: Entry) -> None:
+        name = self._inputs.arguments.names[argument]
         for variable in self._fixed[argument]:
             if any((a < 0) != (b < 0) for a, b in zip(entry, variable, strict=True)):
                 raise UnsupportedError(
-                    f"{self._inputs.name(argument)} is indexed from both ends, and its length is unknown",
+                    f"{name} is indexed from both ends, and its length is unknown",
                     "Give it a shape, and differentiate by all of it.",
                 )

@@ -23,7 +23,7 @@ from .reading.sympy_dag import described
 from .transforms import Block, Gradient
 
 
-def read_gradient(wrt: Any, arguments: Arguments, inputs: Inputs) -> Gradient:
+def read_gradient(wrt: Any, inputs: Inputs) -> Gradient:
     """Resolve `wrt` to a `Gradient` transform, which has one result for each top-level item."""
     pinned: dict[int, tuple[int, ...]] = {}
 
@@ -35,11 +35,11 @@ def read_gradient(wrt: Any, arguments: Arguments, inputs: Inputs) -> Gradient:
                 raise ShapeError("a group in wrt has members of several shapes", "List them one by one.")
             outer = tuple(map(int, item.shape)) if isinstance(item, sp.MatrixBase) else (len(members),)
             return Block(outer + shapes.pop(), tuple(pair for member in members for pair in member.variables))
-        if (argument := _find(item, arguments, inputs)) is None:
-            return _entry(item, arguments, inputs)
+        if (argument := _find(item, inputs)) is None:
+            return _entry(item, inputs)
         if argument not in inputs.tables:
             return Block((), ((argument, ()),))
-        shape = pinned[argument] = _declared_shape(arguments.symbols[argument], arguments.names[argument])
+        shape = pinned[argument] = _declared_shape(inputs.arguments, argument)
         return Block(shape, tuple((argument, entry) for entry in np.ndindex(shape)))
 
     blocks = tuple(read(item, 1) for item in (_members(wrt) if is_group(wrt) else [wrt]))
@@ -52,26 +52,26 @@ def _members(group: Any) -> Any:
     return group
 
 
-def _find(item: Any, arguments: Arguments, inputs: Inputs) -> int | None:
+def _find(item: Any, inputs: Inputs) -> int | None:
     if isinstance(item, str):
-        if arguments.names.count(item) > 1:
+        if (names := inputs.arguments.names).count(item) > 1:
             raise ArgumentValueError(
                 f"{item} is the name of several arguments", "List the symbols themselves."
             )
-        return arguments.names.index(item) if item in arguments.names else None
+        return names.index(item) if item in names else None
     if not isinstance(item, sp.Basic):
         raise ArgumentTypeError(f"an item of wrt is of type {type(item).__name__}", "Pass a list of symbols.")
     return inputs.find(item)
 
 
-def _entry(item: Any, arguments: Arguments, inputs: Inputs) -> Block:
+def _entry(item: Any, inputs: Inputs) -> Block:
     is_entry = isinstance(item, sp.Indexed | MatrixElement | ArrayElement)
     if not is_entry or (argument := inputs.find(item.args[0])) is None:
         name = item if isinstance(item, str) else described(item)
         raise UnboundSymbolError(
             f"{name}, in wrt, is not among the arguments",
             "An argument has that name, but is another symbol: give both the same assumptions."
-            if name in arguments.names
+            if name in inputs.arguments.names
             else "Differentiate by arguments, or by their entries.",
         )
     indices = item.indices if isinstance(item, ArrayElement) else item.args[1:]
@@ -85,7 +85,8 @@ def _entry(item: Any, arguments: Arguments, inputs: Inputs) -> Block:
     return Block((), ((argument, tuple(map(int, indices))),))
 
 
-def _declared_shape(symbol: Any, name: str) -> tuple[int, ...]:
+def _declared_shape(arguments: Arguments, argument: int) -> tuple[int, ...]:
+    symbol, name = arguments.symbols[argument], arguments.names[argument]
     extents = declared_extents(symbol) if getattr(symbol, "shape", None) else (None,)
     if None in extents:
         raise UnsupportedError(

@@ -109,6 +109,7 @@ class Context:
         self.printed_order = PrintedOrder(structure)
         self.exact = set(exact)  # the identities of the expressions that feed a jump discontinuity
         self._rounded: set[int] = set()  # the identities of those lowered with a rounded coefficient
+        self.inner_sums: set[int] = set()  # the identities of the sums inside a Horner form
         self._ranges = Ranges(self.builder.__getitem__, self.inputs.promises)
 
     def mark_exact(self, exprs: Iterable[Any]) -> None:
@@ -140,10 +141,10 @@ class Context:
     def call(self, name: str, values: Sequence[Value], place: Place) -> Number:
         """Apply one of the `FUNCTIONS`, in real arithmetic wherever that gives the same value."""
         function, operands = FUNCTIONS[name], list(map(as_number, values))
-        if function.real is None and not self.is_complex:
-            raise NeedsComplex
         if self.is_complex:
             return self._in_complex(name, operands)
+        if function.real is None:
+            raise NeedsComplex
         # atan2 is real on reals, and its complex form ignores the signs of zeros.
         are_real = all(isinstance(operand, Term) for operand in operands)
         if place.is_complex and not (are_real and name == "atan2"):
@@ -153,7 +154,6 @@ class Context:
                 value = self._in_complex(name, operands)
                 self.has_complex_values |= isinstance(value, Complex)
                 return value
-        assert function.real
         return function.real(*map(as_real, operands))
 
     def _in_complex(self, name: str, operands: Sequence[Number]) -> Number:

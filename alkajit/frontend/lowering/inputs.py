@@ -26,7 +26,7 @@ class Inputs:
         self, builder: Builder, arguments: Arguments, structure: Structure, complex_arguments: Collection[int]
     ) -> None:
         self.builder = builder
-        self._arguments = arguments
+        self.arguments = arguments
         self._structure = structure
         self.complex_arguments = complex_arguments
         symbols = arguments.symbols
@@ -63,17 +63,17 @@ class Inputs:
         if (argument := self.find(expr)) is not None:
             return argument
         remedy = "Add it to the arguments, or substitute a value for it."
-        if str(expr.name) in self._arguments.names:
+        if str(expr.name) in self.arguments.names:
             remedy = "An argument has that name, but is another symbol: give both the same assumptions."
         raise UnboundSymbolError(f"the symbol {expr.name} is not among the arguments", remedy)
 
     def number(self, argument: int) -> Number:
         """Read an argument as a scalar."""
         self.use(argument, ())
-        symbol = self._arguments.symbols[argument]
+        symbol = self.arguments.symbols[argument]
         if getattr(symbol, "is_commutative", None) is False:
             raise UnsupportedError(
-                f"{self._arguments.names[argument]} is not commutative, so it is not a number",
+                f"{self.arguments.names[argument]} is not commutative, so it is not a number",
                 "Use a commutative symbol, or a MatrixSymbol.",
             )
         return self._read(argument, (), Kind.REAL)
@@ -90,7 +90,7 @@ class Inputs:
         """Record the extents of the argument's indexed axes, whose number must be the same at every use."""
         if self._ranks.setdefault(argument, len(extents)) != len(extents):
             raise ShapeError(
-                f"{self._arguments.names[argument]} is used with {self._ranks[argument]} indices, "
+                f"{self.arguments.names[argument]} is used with {self._ranks[argument]} indices, "
                 f"and with {len(extents)}",
                 "Index it the same way everywhere, or pass it as two arguments.",
             )
@@ -101,9 +101,6 @@ class Inputs:
         """Record a use of one entry, checking its number of indices."""
         extents = self.tables.get(argument) or ()
         self.use(argument, extents if len(extents) == len(entry) else (None,) * len(entry))
-
-    def name(self, argument: int) -> str:
-        return self._arguments.names[argument]
 
     def add_argument(self, shape: tuple[int, ...] = ()) -> list[Number]:
         """Append an argument that the expression does not have, and return its entries in C order."""
@@ -126,8 +123,8 @@ class Inputs:
         real = part(False)
         if argument in self.complex_arguments:
             return Complex(real, part(True))
-        if argument < len(self._arguments.symbols):
-            self.promises[real.node.number] = _assumed_range(self._arguments.symbols[argument])
+        if argument < len(self.arguments.symbols):
+            self.promises[real.node.number] = _assumed_range(self.arguments.symbols[argument])
         return real
 
 

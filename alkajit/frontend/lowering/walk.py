@@ -123,15 +123,14 @@ class Walk:
         return inputs.number(inputs.require(symbol))
 
     def _inline(self, call: sp.Basic, definition: sp.Lambda, place: Place) -> Steps[Any]:
-        name = type(call).__name__
+        context, name = self._context, type(call).__name__
         if name in place.scope.inlining:
             raise _circular(call)
         self._custom.inlined.setdefault(overload(call), call)
         values = yield from each(call.args, place)
-        inside = self._context.bind(place, dict(zip(definition.variables, values, strict=True))).scope
+        inside = context.bind(place, dict(zip(definition.variables, values, strict=True))).scope
         # Its free symbols are the compiled function's arguments, whatever the call site binds.
-        inside = replace(inside, parent=self._context.root, inlining=(*inside.inlining, name))
-        context = self._context
+        inside = replace(inside, parent=context.root, inlining=(*inside.inlining, name))
         context.mark_exact([definition.expr] if context.is_exact(call) else [])
         value = yield definition.expr, place._replace(scope=inside)
         context.mark_exact(itertools.compress(call.args, map(context.is_exact, definition.variables)))

@@ -17,7 +17,7 @@ VARIABLES = (sp.Symbol, sp.MatrixSymbol)
 # The definition of an undefined function may hold any of the others.
 _HOST_CHECKED = (*LOOPS, sp.Indexed, MatrixElement, ArrayElement, sp.core.function.AppliedUndef)
 _MAX_SMALL_DEPTH = 60
-_MAX_SMALL_NODES = 2000  # nodes
+_MAX_SMALL_NODES = 2000
 _MAX_DESCRIPTION_LENGTH = 100
 
 

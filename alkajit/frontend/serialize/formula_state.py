@@ -1,5 +1,6 @@
 """Converts a `Formula` to plain data and back, as docs/pickling.md specifies. No released form may change."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from sympy.matrices.expressions.applyfunc import ElementwiseApplyFunction
 from alkajit.errors import AlkajitError
 from alkajit.frontend.formula import Formula
 from alkajit.frontend.reading.arguments import Group
-from alkajit.frontend.reading.custom_functions import DEFINABLE, CustomFunctions, ResolvedFunctions, overload
+from alkajit.frontend.reading.custom_functions import DEFINABLE, ResolvedFunctions, overload
 from alkajit.frontend.reading.outputs import Output
 from alkajit.frontend.reading.sympy_dag import is_small
 from .node_table import TableWriter, plain_text, read_table
@@ -20,74 +21,60 @@ _BINDERS = (sp.Subs, sp.FunctionMatrix, ElementwiseApplyFunction)
 
 
 def state_of(formula: Formula) -> dict[str, Any]:
-    return _FormulaWriter(formula).state()
+    """Serialise a formula's arguments, results and custom functions around one node table."""
+    has_definition: dict[tuple[int, int], bool] = {}  # by overload
+    unwritten: list[tuple[sp.Basic, sp.Lambda]] = []  # calls, with their definitions
 
+    def is_defined(expr: sp.Basic) -> bool:
+        if not isinstance(expr, DEFINABLE):
+            return False
+        if (key := overload(expr)) not in has_definition:
+            has_definition[key] = False
+            # If lambdify did not raise this, the call is an argument or is never reached.
+            with contextlib.suppress(AlkajitError):
+                if (definition := formula.custom.lookup(expr)) is not None:
+                    has_definition[key] = True
+                    unwritten.append((expr, definition))
+        return has_definition[key]
 
-class _FormulaWriter:
-    """Serialises a formula's arguments, results and custom functions around one node table."""
+    table = TableWriter(lambda expr: isinstance(expr, _BINDERS) or is_defined(expr))
 
-    def __init__(self, formula: Formula) -> None:
-        self._formula = formula
-        self._table = TableWriter(lambda expr: isinstance(expr, _BINDERS) or self._is_defined(expr))
-        self._has_definition: dict[tuple[int, int], bool] = {}
-        self._defined: list[tuple[sp.Basic, sp.Lambda]] = []
-
-    def state(self) -> dict[str, Any]:
-        formula, add = self._formula, self._table.add
-        return {
-            "arguments": [self._argument(item) for item in formula.arguments.parameters],
-            "assignments": [(add(symbol), add(value)) for symbol, value in formula.assignments.items()],
-            "result": self._result(formula.arrange(formula.outputs)),
-            "definitions": self._definitions(),
-            "rows": self._table.rows,
-        }
-
-    def _argument(self, item: Group | int) -> tuple[Any, ...]:
+    def argument(item: Group | int) -> tuple[Any, ...]:
         if isinstance(item, Group):
-            rows = None if item.rows is None else int(item.rows)
-            return "group", [self._argument(member) for member in item.items], rows
-        symbol, name = self._formula.arguments.symbols[item], self._formula.arguments.names[item]
-        return "argument", plain_text(name), None if isinstance(symbol, str) else self._table.add(symbol)
+            return "group", list(map(argument, item.items)), None if item.rows is None else int(item.rows)
+        symbol, name = formula.arguments.symbols[item], formula.arguments.names[item]
+        return "argument", plain_text(name), None if isinstance(symbol, str) else table.add(symbol)
 
-    def _result(self, item: Any) -> tuple[Any, ...]:
+    def result(item: Any) -> tuple[Any, ...]:
         if isinstance(item, Output):
-            rows = list(map(self._table.add, item.entries))
+            rows = list(map(table.add, item.entries))
             return ("expression", rows[0]) if item.shape is None else ("entries", rows, list(item.shape))
         if isinstance(item, dict):
-            return "dict", [(_stored_key(key), self._result(value)) for key, value in item.items()]
-        members = list(map(self._result, item))
+            return "dict", [(_stored_key(key), result(value)) for key, value in item.items()]
+        members = list(map(result, item))
         if type(item) in (list, tuple):
             return "list" if type(item) is list else "tuple", members
         return "named tuple", members, type(item)
 
-    def _is_defined(self, expr: sp.Basic) -> bool:
-        if not isinstance(expr, DEFINABLE):
-            return False
-        if (key := overload(expr)) not in self._has_definition:
-            definition = _usable_definition(self._formula.custom, expr)
-            self._has_definition[key] = definition is not None
-            if definition is not None:
-                self._defined.append((expr, definition))
-        return self._has_definition[key]
-
-    def _definitions(self) -> list[tuple[int, int, int]]:
+    def definitions() -> list[tuple[int, int, int]]:
         found: dict[tuple[int, int], int] = {}
         # Lowering makes some calls of its own, such as the exp in a DFT.
-        unseen = list(self._formula.custom.inlined.values())
-        while self._defined or unseen:
-            if not self._defined:
-                self._is_defined(unseen.pop())
-                continue
-            call, definition = self._defined.pop()
-            found[self._table.add(type(call)), len(call.args)] = self._table.add(definition)
+        unseen = list(formula.custom.inlined.values())
+        while unwritten or unseen:
+            if unwritten:
+                call, definition = unwritten.pop()
+                found[table.add(type(call)), len(call.args)] = table.add(definition)
+            else:
+                is_defined(unseen.pop())
         return [(*key, row) for key, row in found.items()]
 
-
-def _usable_definition(custom: CustomFunctions, call: sp.Basic) -> sp.Lambda | None:
-    try:
-        return custom.lookup(call)
-    except AlkajitError:  # lambdify did not raise it, so the call is an argument or is never reached
-        return None
+    return {
+        "arguments": list(map(argument, formula.arguments.parameters)),
+        "assignments": [tuple(map(table.add, pair)) for pair in formula.assignments.items()],
+        "result": result(formula.arrange(formula.outputs)),
+        "definitions": definitions(),
+        "rows": table.rows,
+    }
 
 
 def _stored_key(key: Any) -> tuple[Any, ...]:

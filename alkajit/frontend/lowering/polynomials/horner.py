@@ -1,7 +1,6 @@
 """Reads a polynomial in Horner's form, c0 + x*(c1 + x*(c2 + ...)), which cancels as its terms do."""
 
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import sympy as sp
 
@@ -10,21 +9,16 @@ from alkajit.frontend.reading.sympy_internals import unevaluated
 from .monomials import MIN_TERMS, Monomials, exact_number
 from .search import MAX_DEGREE
 
-# The identities of the sums inside a Horner form. To expand each of them too would take quadratic time.
-_INNER_SUMS: WeakKeyDictionary[Context, set[int]] = WeakKeyDictionary()
-
 
 def nested_monomials(context: Context, expr: Any) -> Monomials | None:
     """Expand a sum in Horner's form with exact coefficients into monomials. None for any other sum."""
-    structure, inner_sums = context.structure, _INNER_SUMS.setdefault(context, set())
-    if structure[expr].identity in inner_sums:
+    if context.structure[expr].identity in context.inner_sums:  # to expand each would take quadratic time
         return None
-    steps, inside = [], []
+    steps = []
     while step := _step(context, expr):
         constant, multiplier, expr = step
         steps.append((constant, multiplier))
-        inside.append(structure[expr].identity)
-    inner_sums.update(inside)
+        context.inner_sums.add(context.structure[expr].identity)
     if not MIN_TERMS - 2 <= len(steps) <= MAX_DEGREE:
         return None
     monomials = Monomials(context, expr.args)
