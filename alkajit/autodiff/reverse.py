@@ -47,10 +47,8 @@ class Reverse:
             new = position if tuple(args) == node.args else builder.copy(node, args)
             if new != position and position in custom:
                 operands, rule = custom[position]
-                builder.custom_derivatives[new] = (
-                    tuple(moved[at] if at < position else at for at in operands),
-                    rule,
-                )
+                operands = tuple(moved[at] if at < position else at for at in operands)
+                builder.custom_derivatives[new] = operands, rule
             if loops := self._loops_around(builder[new]):
                 self._loops[new] = loops
             if node.op is Op.LOOP and position in useful:

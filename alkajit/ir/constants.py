@@ -16,7 +16,8 @@ PRECISION = 2400
 _TRUSTED_BITS = 2300
 _SHORT_BITS = 2200  # a value that rounds to so few is taken to be exactly that
 _GAMMA_BITS = 300
-FLOAT64_BITS = 53  # of the significand
+FLOAT32_BITS, FLOAT64_BITS = 24, 53  # of the significand
+MAX_INTEGER = 2**64  # a larger constant stands for a float, such as a mass in kilograms
 
 # A context of our own leaves the user's `mpmath.mp` alone. Its functions change its precision
 # while they run, hence the lock.
@@ -104,7 +105,7 @@ def counting_limit(dtype: np.dtype[Any]) -> int:
     return 2 << np.finfo(dtype).nmant
 
 
-def evaluate(function: Callable[..., Any], operands: Sequence[Constant]) -> Constant:
+def evaluate(function: Callable[..., Any], operands: Sequence[Constant] = ()) -> Constant:
     """Apply a function of `mp` numbers. A pole or a value that is not real gives NaN."""
     with _mp_lock:
         try:

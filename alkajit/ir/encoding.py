@@ -47,9 +47,9 @@ def _payload(op: Op, value: Any) -> Any:
         return tuple(map(Constant.of_fields, value))
     if op is Op.CUSTOM_DERIVATIVE:
         return DerivativeRule(*_with_functions(value))
-    return (
-        Constant.of_fields(value) if op is Op.CONST else value and AddFlag(value) if op is Op.ADD else value
-    )
+    if op is Op.CONST:
+        return Constant.of_fields(value)
+    return AddFlag(value) if value and op is Op.ADD else value
 
 
 def _with_functions(value: Any) -> Any:

@@ -4,11 +4,11 @@ import functools
 import math
 
 from alkajit.ir import Constant, Op, Term
-from alkajit.ir.constants import mp
+from alkajit.ir.constants import evaluate, mp
 from .bessel_moderate import HANKEL_FROM, SCALED_K_FROM, hankel_pq, rotated, rotated_by, scaled_k
 from .bessel_series import hypergeometric
 from .double_word import two_product, two_sum
-from .toolkit import cases, exactly, fitted, mul_add, precision_of
+from .toolkit import cases, fitted, mul_add, precision_of
 
 GROWTH_FROM = 12  # the exponent 2/3 x**1.5 from which Bi is fitted
 # For float64 and float32: the largest -x whose phase fits a double word, and a triple word.
@@ -55,8 +55,8 @@ def _x_at_exponent(exponent: float) -> float:
 
 
 def _series(x: Term, exponent: float, is_bi: bool, is_derivative: bool) -> Term:
-    value = exactly(lambda: (mp.airybi if is_bi else mp.airyai)(0))
-    derivative = exactly(lambda: (mp.airybi if is_bi else mp.airyai)(0, derivative=1))
+    value = evaluate(lambda: (mp.airybi if is_bi else mp.airyai)(0))
+    derivative = evaluate(lambda: (mp.airybi if is_bi else mp.airyai)(0, derivative=1))
     square = x * x
 
     def part(thirds: int) -> Term:

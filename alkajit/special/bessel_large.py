@@ -5,11 +5,11 @@ import math
 from fractions import Fraction
 
 from alkajit.ir import Constant, Op, Term
-from alkajit.ir.constants import mp
+from alkajit.ir.constants import evaluate, mp
 from .airy import airy
 from .bessel_moderate import rotated_by, weighted
 from .double_word import Pair, over, plus, times, two_product, two_sum
-from .toolkit import cases, exactly, fitted, high_and_low, iterate, mul_add, polynomial, precision_of
+from .toolkit import cases, fitted, high_and_low, iterate, mul_add, polynomial, precision_of
 
 # For float64 and float32: the least order of J and Y here, and the least exponent or phase for Debye.
 LEAST_ORDER, LEAST_EXPONENT = (40, 16), (30, 10)
@@ -62,7 +62,7 @@ def _log(x: Term) -> Pair:
     square = s * s
     tail = mul_add(s * square, fitted("bessel.atanh_tail", square), mul_add(s_low, square, s_low))
     high, low = two_sum(exponent * _SHORT_LOG_2, s * 2)
-    return high, mul_add(exponent, exactly(lambda: mp.ln2 - _SHORT_LOG_2), mul_add(tail, 2, low))
+    return high, mul_add(exponent, evaluate(lambda: mp.ln2 - _SHORT_LOG_2), mul_add(tail, 2, low))
 
 
 def _half_exponent(order: Term, x: Term, ratio: Term, sign: int) -> Pair:
@@ -150,7 +150,7 @@ def _reduced_lead(order: Term, x: Term, angle: Term) -> Term:
 
     high, low = iterate(terms - 1, [x.lift(1), zero], step)  # 2 (1 - cos(angle))/angle**2
     lead = times(plus(times(two_product(x * -0.5, angle), (high, low)), order), (angle, zero))
-    per_radian, per_radian_low = high_and_low(x, exactly(lambda: 0.5 / mp.pi))
+    per_radian, per_radian_low = high_and_low(x, evaluate(lambda: 0.5 / mp.pi))
     turns, turns_low = times(lead, (x.lift(per_radian), per_radian_low))
     is_accurate: Term = turns < 2**precision.bits
     return is_accurate.choose((turns - turns.apply(Op.FLOOR) + turns_low) * math.tau, math.nan)
@@ -160,9 +160,8 @@ def _about_turning_point(order: Term, q: Term, shape: Term, c_j: Term, c_y: Term
     """c_j J + c_y Y in Airy functions. `shape` is the exponent or phase, divided by order |q|**1.5."""
     stretch = (shape * 1.5).apply(Op.POW, 2 / 3)
     estimate = order.apply(Op.POW, 1 / 3)
-    root = mul_add(
-        order / (estimate * estimate) - estimate, 1 / 3, estimate
-    )  # a Newton step, as 1/3 was rounded
+    # A Newton step, as 1/3 was rounded.
+    root = mul_add(order / (estimate * estimate) - estimate, 1 / 3, estimate)
     zeta, inverse = q * stretch, 1 / order
     terms = range(precision_of(q).pick(*OLVER_TERMS))
     a = polynomial(inverse * inverse, [fitted(f"bessel.olver_a{k}", zeta) if k else 1 for k in terms])

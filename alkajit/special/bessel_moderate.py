@@ -4,6 +4,7 @@ import math
 
 from alkajit.ir import Op, Term
 from . import bessel_series as series
+from .double_word import Pair
 from .half_turns import cospi, sinpi
 from .recurrences import repeat
 from .toolkit import fitted_in_two, mul_add, precision_of
@@ -12,7 +13,7 @@ from .toolkit import fitted_in_two, mul_add, precision_of
 HANKEL_FROM, SCALED_K_FROM = 4, 2
 
 
-def hankel_pq(order: Term, inverse: Term) -> tuple[Term, Term]:
+def hankel_pq(order: Term, inverse: Term) -> Pair:
     """Hankel's P and Q, given 1/x: J + iY is sqrt(2/(pi x)) (P + iQ) exp(i(x - pi order/2 - pi/4))."""
     square = order * order - 0.5
     return fitted_in_two("bessel.p", inverse, square), fitted_in_two("bessel.q", inverse, square)
@@ -23,11 +24,11 @@ def scaled_k(order: Term, inverse: Term) -> Term:
     return fitted_in_two("bessel.decay", inverse, order * order - 0.5)
 
 
-def rotated(pair: tuple[Term, Term], cosine: Term, sine: Term) -> tuple[Term, Term]:
+def rotated(pair: Pair, cosine: Term, sine: Term) -> Pair:
     return mul_add(pair[0], cosine, -(pair[1] * sine)), mul_add(pair[0], sine, pair[1] * cosine)
 
 
-def rotated_by(pair: tuple[Term, Term], angle: Term) -> tuple[Term, Term]:
+def rotated_by(pair: Pair, angle: Term) -> Pair:
     return rotated(pair, angle.apply(Op.COS), angle.apply(Op.SIN))
 
 

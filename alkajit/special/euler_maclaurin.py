@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from mpmath import bernfrac
 
 from alkajit.ir import Op, Term
+from .integers import by_squaring
 from .toolkit import iterate, mul_add, precision_of
 
 _MOST_MULTIPLIED = 16
@@ -38,10 +39,7 @@ def small_integer(s: Term) -> int | None:
 
 
 def integer_power(x: Term, exponent: int) -> Term:
-    if exponent < 2:
-        return x if exponent else x.lift(1)
-    half = integer_power(x, exponent // 2)
-    return half * half * x if exponent % 2 else half * half
+    return by_squaring(x, exponent) if exponent else x.lift(1)
 
 
 def scaled_sum(s: Term, a: Term) -> Term:

@@ -3,8 +3,8 @@
 import math
 
 from alkajit.ir import Op, Term
-from alkajit.ir.constants import mp
-from .toolkit import cases, exactly, fitted, high_and_low, mul_add, polynomial
+from alkajit.ir.constants import evaluate, mp
+from .toolkit import cases, fitted, high_and_low, mul_add, polynomial
 
 NEAR = 0.35  # below this sqrt(1 + e x), a correction would magnify its own roundings
 PRINCIPAL_SHIFT, LOWER_SHIFT = 8, 2  # they make the guesses' polynomials shortest
@@ -35,7 +35,7 @@ def lower(x: Term) -> Term:
 
 def _root(x: Term) -> Term:
     """sqrt(1 + e x). The float nearest to -1/e lies just outside the domain, and counts as its end."""
-    high, low = high_and_low(x, exactly(lambda: mp.exp(-1)))
+    high, low = high_and_low(x, evaluate(lambda: mp.exp(-1)))
     distance = x + high
     return distance.equals(0).choose(0, distance + low).apply(Op.SQRT) * math.sqrt(math.e)
 

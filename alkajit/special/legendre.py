@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from alkajit.ir import Op, Term
-from .integers import is_integer, is_odd
+from .integers import is_integer, is_odd, reflected_degree
 from .recurrences import Scaled, is_count, is_short, repeat
 from .toolkit import cases, mul_add
 
@@ -56,12 +56,12 @@ def chebyshev_second(n: Term, x: Term) -> Term:
 
 
 def legendre(n: Term, x: Term) -> Term:
-    return _Argument.of(x).polynomial(_reflected(n), _ultraspherical(n.lift(0)), n.lift(0))
+    return _Argument.of(x).polynomial(reflected_degree(n), _ultraspherical(n.lift(0)), n.lift(0))
 
 
 def associated(n: Term, m: Term, x: Term) -> Term:
     """The associated Legendre function P(n, m, x). NaN where it is imaginary: for odd m and |x| > 1."""
-    n, point = _reflected(n), _Argument.of(x)
+    n, point = reflected_degree(n), _Argument.of(x)
     square = abs((1 - x) * (1 + x))
     sine = (abs(x) > 2**30).choose(abs(x), square.apply(Op.SQRT))
     value = _ferrers(n, abs(m), point, x, sine, lambda weight: (m < 0).choose(1, -weight))
@@ -79,10 +79,6 @@ def harmonic_amplitude(n: Term, m: Term, angle: Term) -> Term:
     value = _ferrers(n, abs(m), point, cosine, sine, lambda weight: sign * weight.apply(Op.SQRT), norm)
     is_valid = is_count(n) & is_integer(m)
     return point.signed(n - m, (abs(m) > n).choose(0, value), is_valid)
-
-
-def _reflected(n: Term) -> Term:
-    return (n < 0).choose(-1 - n, n)
 
 
 def _ultraspherical(m: Term) -> _Function:

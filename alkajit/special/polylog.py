@@ -6,11 +6,11 @@ from fractions import Fraction
 from mpmath import bernfrac
 
 from alkajit.ir import Constant, Op, Term
-from alkajit.ir.constants import mp
+from alkajit.ir.constants import evaluate, mp
 from . import stirling
 from .euler_maclaurin import integer_power, small_integer, term_count, weights
 from .integers import is_pole, parity
-from .toolkit import bounded, cases, exactly, iterate, mul_add, polynomial, precision_of
+from .toolkit import bounded, cases, iterate, mul_add, polynomial, precision_of
 
 _MOST_NODES = 5000
 _MOST_POWERS = 64
@@ -72,11 +72,11 @@ def _central_coefficients(n: int, count: int) -> list[float]:
 def _near_one_coefficient(n: int, k: int) -> Constant:
     if k == n - 1:
         return Constant.of(math.fsum(1 / j for j in range(1, n)) / math.factorial(k))
-    return exactly(lambda: mp.zeta(n - k, prec=64) / math.factorial(k))
+    return evaluate(lambda: mp.zeta(n - k, prec=64) / math.factorial(k))
 
 
 def _inversion_coefficient(n: int, k: int) -> Constant:
-    return exactly(lambda: 2 * (1 - mp.ldexp(2, k - n)) * mp.zeta(n - k, prec=64) / math.factorial(k))
+    return evaluate(lambda: 2 * (1 - mp.ldexp(2, k - n)) * mp.zeta(n - k, prec=64) / math.factorial(k))
 
 
 def _series(s: Term, z: Term) -> Term:

@@ -1,5 +1,6 @@
 """Hermite, Laguerre, Gegenbauer and Jacobi polynomials, by rescaled three-term recurrences (DLMF 18)."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -31,10 +32,6 @@ class _ScaledArgument(NamedTuple):
         return value.times((self.scale > 1).choose(degree, 0), lambda _: self.scale)
 
 
-def hermite_probabilists(n: Term, x: Term) -> Term:
-    return hermite(n, x, factor=1)
-
-
 def hermite(n: Term, x: Term, factor: int = 2) -> Term:
     """H_n(x) for n >= -2, or He_n(x) if the `factor` of the recurrence is 1."""
     split = _ScaledArgument.of(x)
@@ -44,6 +41,9 @@ def hermite(n: Term, x: Term, factor: int = 2) -> Term:
     first, second = _hermite_below_zero(x * (1 / ratio))
     below = n.equals(-1).choose(first * ratio, second * (2 / factor))
     return (n.equals(-1) | n.equals(-2)).choose(below, _checked(split.restored(value, n).value, n, x))
+
+
+hermite_probabilists = functools.partial(hermite, factor=1)
 
 
 def _hermite_below_zero(x: Term) -> tuple[Term, Term]:

@@ -4,7 +4,7 @@ import math
 
 from alkajit.ir import Op, Term
 from . import stirling
-from .toolkit import cases, fitted, mul_add, precision_of
+from .toolkit import fitted, mul_add, precision_of
 
 
 def scaled_power(x: Term, a: Term, rest: Term, factor: Term) -> Term:
@@ -51,9 +51,8 @@ def _about_the_mean(a: Term, b: Term, x: Term, y: Term, factor: Term) -> list[Te
     ratio = is_near.choose(1, (slope > 0).choose(x, y) * total / short)
     excess = (distance / beyond).apply(Op.MIN, precision_of(a).largest)
     first = is_near.choose(short * _log1p_less_x(-distance / short), distance)
-    second = cases(
-        (excess < 1, beyond * _log1p_less_x(excess)),
-        otherwise=mul_add(beyond, excess.apply(Op.LOG1P), -distance),
+    second = (excess < 1).choose(
+        beyond * _log1p_less_x(excess), mul_add(beyond, excess.apply(Op.LOG1P), -distance)
     )
     rest = first + second + (exponent + corrections)
     return [ratio, short, rest, factor * height * (greater / total).apply(Op.SQRT)]

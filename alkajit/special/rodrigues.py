@@ -7,8 +7,8 @@ the ends and never divides by 0. It loses digits only past an end whose paramete
 import math
 from dataclasses import dataclass
 
-from alkajit.ir import Op, Term
-from .double_word import two_product, two_sum
+from alkajit.ir import Term
+from .double_word import over, two_product, two_sum
 from .recurrences import Scaled, rescaled
 from .toolkit import mul_add, precision_of
 
@@ -45,8 +45,7 @@ class Compensated:
         return Compensated(-self.rounded, -self.error)
 
     def __truediv__(self, other: Term) -> "Compensated":
-        rounded = self.rounded / other
-        return Compensated(rounded, ((-rounded).apply(Op.FMA, other, self.rounded) + self.error) / other)
+        return Compensated(*over((self.rounded, self.error), other))
 
     @property
     def value(self) -> Term:

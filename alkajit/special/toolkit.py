@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from alkajit.ir import Builder, Constant, Kind, Op, Term
-from alkajit.ir.constants import evaluate
 from alkajit.ir.loops import LoopBuilder
 from alkajit.ir.terms import Operand
 
@@ -42,11 +41,6 @@ class PreciseBuilder(Builder):
 def precision_of(x: Term) -> Precision:
     assert isinstance(x.builder, PreciseBuilder)
     return x.builder.precision
-
-
-def exactly(value: Callable[[], Any]) -> Constant:
-    """Evaluate a function of no arguments, written with `ir.constants.mp`, to a constant."""
-    return evaluate(value, [])
 
 
 def high_and_low(x: Term, number: Constant | str) -> tuple[float, Term]:

@@ -1,6 +1,7 @@
 """Derivatives of polynomials (DLMF 18.9) and spherical harmonics, which avoid a cancelling 1 - x**2."""
 
 from alkajit.ir import Op, Term
+from alkajit.special.integers import reflected_degree
 from .toolkit import Partial, Rule, is_zero, refused, weighted
 
 
@@ -8,12 +9,8 @@ def _unless_constant(n: Term, partial: Term) -> Term:
     return (n > 0).choose(partial, 0)
 
 
-def _reflected(n: Term) -> Term:
-    return (n < 0).choose(-1 - n, n)
-
-
 def _legendre(_: Term, n: Term, x: Term) -> Term:
-    return (_reflected(n) - 1).apply(Op.GEGENBAUER, 1.5, x)
+    return (reflected_degree(n) - 1).apply(Op.GEGENBAUER, 1.5, x)
 
 
 def _chebyshev_second(_: Term, n: Term, x: Term) -> Term:
@@ -43,7 +40,7 @@ def _jacobi(_: Term, n: Term, a: Term, b: Term, x: Term) -> Term:
 
 def _associated(value: Term, n: Term, m: Term, x: Term) -> Term:
     """The derivative by x (DLMF 14.10.4). At the ends, it is 0 or infinite but for orders 0 and 2."""
-    n, square = _reflected(n), (1 - x) * (1 + x)
+    n, square = reflected_degree(n), (1 - x) * (1 + x)
     general = ((n + 1) * x * value - (n - m + 1) * (n + 1).apply(Op.ASSOCIATED_LEGENDRE, m, x)) / square
     general = general.patched(is_zero(square) & ((abs(m) > 2) | (m > n)), 0)
     second = 15 * square * (n - 3).apply(Op.GEGENBAUER, 3.5, x) - 6 * x * (n - 2).apply(Op.GEGENBAUER, 2.5, x)

@@ -1,6 +1,5 @@
 """Helpers for writing derivative rules, here and in the frontend."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeVar
 
@@ -30,11 +29,11 @@ def pi(beside: Term) -> Term:
 
 def series(x: _Number, coefficients: Sequence[Term | float]) -> _Number:
     """Evaluate a polynomial at a real or complex x. The constant term comes first."""
-    inner: _Number = functools.reduce(
-        lambda total, term: (total + term) * x, coefficients[-2:0:-1], x * coefficients[-1]
-    )
-    inner += coefficients[0]
-    return inner
+    total: _Number = x * coefficients[-1]
+    for coefficient in coefficients[-2:0:-1]:
+        total = (total + coefficient) * x
+    total += coefficients[0]
+    return total
 
 
 def weighted(weight: Term, value: Term) -> Term:

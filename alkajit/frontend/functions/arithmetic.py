@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from functools import reduce
 
 from alkajit.ir import Op, Term
+from alkajit.ir.constants import FLOAT32_BITS
 
-FLOAT32_BITS = 24
 _LOGARITHMS = {math.log2(math.e): Op.LOG2, math.log10(math.e): Op.LOG10}  # by their ratio to LOG
 
 

@@ -7,10 +7,10 @@ Each custom derivative is on the same side of each cut as the value.
 
 import math
 from collections.abc import Callable
-from functools import reduce
 
 from alkajit.autodiff.rules.toolkit import pi, series
 from alkajit.ir import Op, Term
+from alkajit.special.integers import by_squaring
 from .complex_numbers import UPSCALE, Complex, choose, plus, times, unsigned
 from .custom_derivatives import holomorphic
 
@@ -171,8 +171,7 @@ def _any_power(base: Complex, exponent: Complex) -> Complex:
 def _integer_power(base: Complex, degree: int) -> Complex:
     if not degree:
         return Complex.of(base.re.lift(1))
-    base = base if degree > 0 else base.reciprocal
-    return reduce(lambda z, bit: z * z * base if bit == "1" else z * z, f"{abs(degree):b}"[1:], base)
+    return by_squaring(base if degree > 0 else base.reciprocal, abs(degree))
 
 
 def direction(z: Complex) -> Complex:

@@ -10,6 +10,7 @@ from alkajit.autodiff.rules.toolkit import is_zero, pi, series
 from alkajit.errors import UnsupportedError
 from alkajit.ir import Constant, Op, Term
 from alkajit.ir.analysis.ranges import ANY, EMPTY, FROM_ONE, NONNEGATIVE, UNIT, Range
+from alkajit.special.integers import is_integer
 from . import complex_functions as cx
 from . import complex_inverses as inverses
 from .arithmetic import power, product
@@ -169,7 +170,7 @@ def _complex_powm1(z: Complex, w: Complex) -> Complex:
 def _gamma(x: Term) -> Term:
     """Compute gamma, rounded to an integer at small integers, where the math libraries may be inexact."""
     value = x.apply(Op.GAMMA)
-    is_factorial = x.apply(Op.FLOOR).equals(x) & value.below(2**22)
+    is_factorial = is_integer(x) & value.below(2**22)
     return value.patched(is_factorial, (value + 0.5).apply(Op.FLOOR))
 
 

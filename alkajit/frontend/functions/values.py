@@ -53,6 +53,10 @@ def shape_of(value: Value) -> tuple[int, ...]:
     return value.shape if isinstance(value, np.ndarray) else ()
 
 
+def has_matrix(values: Sequence[Value]) -> bool:
+    return any(isinstance(value, np.ndarray) for value in values)
+
+
 def entries_of(value: Value) -> list[Complex]:
     return list(value.flat) if isinstance(value, np.ndarray) else [Complex.of(as_number(value))]
 

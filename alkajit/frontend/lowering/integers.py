@@ -4,9 +4,8 @@ import operator
 from functools import reduce
 from typing import NamedTuple
 
-from alkajit.frontend.functions.arithmetic import FLOAT32_BITS
 from alkajit.ir import Kind, Op, Term
-from alkajit.ir.constants import FLOAT64_BITS
+from alkajit.ir.constants import FLOAT32_BITS, FLOAT64_BITS
 from .context import Context
 
 _INT_BITS = 62
@@ -56,9 +55,8 @@ def _converted(x: Term) -> IntegerTerm:
         return IntegerTerm(x.operands[0], x.lift(1, Kind.BOOL), FLOAT64_BITS)
     valid = is_integer(x)
     value = valid.choose(x, 0).apply(Op.TO_INT)
-    return IntegerTerm(
-        value, valid, FLOAT64_BITS if value.constant is None else int(value.constant).bit_length()
-    )
+    bits = FLOAT64_BITS if value.constant is None else int(value.constant).bit_length()
+    return IntegerTerm(value, valid, bits)
 
 
 def _computed(real: Term, operands: list[IntegerTerm]) -> IntegerTerm:

@@ -7,11 +7,10 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import numpy as np
 import sympy as sp
 
 from alkajit.frontend.functions.complex_numbers import Complex
-from alkajit.frontend.functions.values import Value, add, as_number, multiply
+from alkajit.frontend.functions.values import Value, add, as_number, has_matrix, multiply
 from .context import Context, Place, Steps, each
 from .printed_order import factors_of
 
@@ -61,7 +60,7 @@ def _over_one_denominator(
     scaled = []
     for multiplier, (_, factors) in zip(multipliers, inexact, strict=True):
         values = yield from each(factors, place)
-        if any(isinstance(value, np.ndarray) for value in values):
+        if has_matrix(values):
             return None
         scaled.append(multiply([context.constant(multiplier), *map(as_number, values)]))
     is_exact = [not is_fraction(ratio) for ratio, _ in split]

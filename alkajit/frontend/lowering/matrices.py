@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,7 @@ from alkajit.frontend.functions.values import (
 )
 from alkajit.frontend.reading.outputs import as_output, checked_shape
 from alkajit.frontend.reading.sympy_dag import described
+from alkajit.special.integers import by_squaring
 from alkajit.support.limits import OPERATIONS
 from .context import Context, Place, Rule, Steps, each, on_operands
 from .elimination import determinant, solve
@@ -101,16 +102,13 @@ def _function_matrix(context: Context, expr: Any, place: Place) -> Steps[Value]:
     return shaped(entries, shape)
 
 
-def _entrywise(combine: Callable[[Complex, Complex], Complex], values: Sequence[Value], what: str) -> Value:
+def _entrywise(combine: Callable[[Complex, Complex], Complex], what: str, *values: Value) -> Value:
     shape = common_shape(values, what)
     by_entry = zip(*map(entries_of, values), strict=True)
     return shaped([reduce(combine, operands) for operands in by_entry], shape)
 
 
-def matrix_sum(values: Sequence[Value]) -> Value:
-    return _entrywise(operator.add, values, "the terms of a sum")
-
-
+matrix_sum = partial(_entrywise, operator.add, "the terms of a sum")
 _is_nonzero = np.vectorize(lambda entry: not (entry.is_real and entry.re.is_constant(0)), [bool])
 
 
@@ -164,11 +162,8 @@ def _power(context: Context, expr: Any, place: Place) -> Steps[Value]:
         )
     if not int(exponent):
         return _diagonal(context, _scalar(context, 1), matrix.shape)
-    result = base = _solved(context, matrix) if exponent.negative else matrix
-    for bit in f"{abs(int(exponent)):b}"[1:]:
-        result = _product(context, result, result)
-        result = _product(context, result, base) if bit == "1" else result
-    return result
+    base = _solved(context, matrix) if exponent.negative else matrix
+    return by_squaring(base, abs(int(exponent)), partial(_product, context))
 
 
 def _determinant(context: Context, expr: Any, place: Place) -> Steps[Value]:
@@ -183,10 +178,6 @@ def _trace(context: Context, expr: Any, place: Place) -> Steps[Value]:
 
 def _dot_product(left: Value, right: Value) -> Value:
     return add([(a * b).simplest for a, b in zip(entries_of(left), entries_of(right), strict=True)])
-
-
-def _hadamard_product(*values: Value) -> Value:
-    return _entrywise(operator.mul, values, "the factors of a HadamardProduct")
 
 
 def _hadamard_power(context: Context, expr: Any, place: Place) -> Steps[Value]:
@@ -237,7 +228,7 @@ RULES: dict[type, Rule] = {
     **dict.fromkeys([mx.PermutationMatrix, mx.CompanionMatrix, DFT, IDFT], _as_explicit),
     sp.MatrixSymbol: _symbol,
     mx.FunctionMatrix: _function_matrix,
-    mx.MatAdd: on_operands(lambda *values: matrix_sum(values)),
+    mx.MatAdd: on_operands(matrix_sum),
     mx.MatMul: matrix_product,
     **dict.fromkeys([mx.MatPow, mx.Inverse], _power),
     MatrixSolve: _solve,
@@ -246,7 +237,7 @@ RULES: dict[type, Rule] = {
     mx.Trace: _trace,
     mx.Determinant: _determinant,
     mx.DotProduct: on_operands(_dot_product),
-    mx.HadamardProduct: on_operands(_hadamard_product),
+    mx.HadamardProduct: on_operands(partial(_entrywise, operator.mul, "the factors of a HadamardProduct")),
     mx.HadamardPower: _hadamard_power,
     mx.KroneckerProduct: on_operands(lambda *values: reduce(np.kron, map(_as_matrix, values))),
     ElementwiseApplyFunction: _apply,

@@ -13,7 +13,7 @@ from alkajit.errors import UnsupportedError
 from alkajit.frontend.functions.complex_numbers import Complex
 from alkajit.frontend.functions.special import SPECIAL
 from alkajit.frontend.functions.table import FUNCTIONS
-from alkajit.frontend.functions.values import Value, add, as_number, as_real, entries_of, multiply
+from alkajit.frontend.functions.values import Value, add, as_number, as_real, entries_of, has_matrix, multiply
 from alkajit.ir import Op, Term
 from .context import Context, Place, Rule, Steps, each, on_operands
 from .jumps import as_quotient, exactly, with_divisions
@@ -40,7 +40,7 @@ def _sum(context: Context, expr: Any, place: Place) -> Steps[Value]:
     if (value := (yield from with_divisions(context, expr, terms, place))) is not None:
         return value
     values = yield from each(terms, place)
-    return matrix_sum(values) if _has_matrix(values) else add(list(map(as_number, values)))
+    return matrix_sum(*values) if has_matrix(values) else add(list(map(as_number, values)))
 
 
 def _is_plain(term: Any) -> bool:
@@ -68,15 +68,11 @@ def _product(context: Context, expr: Any, place: Place) -> Steps[Value]:
     if (value := (yield from with_divisions(context, expr, [expr], place))) is not None:
         return value
     values = yield from each(expr.args, place)
-    if _has_matrix(values):
+    if has_matrix(values):
         return (yield from matrix_product(context, expr, place))
     if len(values) > 2:  # another order could leave the range
         values = yield from each(context.printed_order.factors(expr), place)
     return multiply(list(map(as_number, values)))
-
-
-def _has_matrix(values: Sequence[Value]) -> bool:
-    return any(isinstance(value, np.ndarray) for value in values)
 
 
 def _function(name: str, context: Context, expr: Any, place: Place) -> Steps[Value]:
@@ -122,7 +118,7 @@ def _extreme_entry(context: Context, expr: Any, place: Place) -> Steps[Value]:
         values = yield from each(expr.array, place)
     else:
         array = yield expr.array, place
-        values = [entry.simplest for entry in entries_of(array)] if _has_matrix([array]) else []
+        values = [entry.simplest for entry in entries_of(array)] if isinstance(array, np.ndarray) else []
     if not values or isinstance(expr.axis, sp.Expr):
         raise UnsupportedError(
             f"{type(expr).__name__} along an axis, or over the points of a batch, is not supported",

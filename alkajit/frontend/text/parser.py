@@ -42,7 +42,7 @@ _NAMED_CONSTANTS = {"pi": (mp.pi, Kind.REAL), "E": (mp.e, Kind.REAL), "True": (l
 _PIECES = "Write Piecewise((value, condition), ..., (value, True))."
 _HINTS = {"e": " Euler's number is E or exp(1).", "I": " Complex numbers need lambdify."}
 _MAX_NUMBER_LENGTH = 1000  # characters
-_MAX_EXPONENT_DIGITS = 4  # digits
+_MAX_EXPONENT_DIGITS = 4
 
 
 class _Operator(NamedTuple):
@@ -113,11 +113,11 @@ def parse(
     variables = sorted(names - _NAMED_CONSTANTS.keys()) if variables is None else list(variables)
     ARGUMENTS.check(len(variables), "the text")
     builder = BoundedBuilder() if builder is None else builder
-    scope = {name: builder.input(number) for number, name in enumerate(variables)}
+    scope = {name: Term(builder, builder.input(number)) for number, name in enumerate(variables)}
     constants = (names & _NAMED_CONSTANTS.keys()) - scope.keys()
     for name in sorted(constants):
         value, kind = _NAMED_CONSTANTS[name]
-        scope[name] = builder.constant(evaluate(value, []), kind)
+        scope[name] = Term(builder, builder.constant(evaluate(value), kind))
     outputs = [_Parser(source, builder, scope).read(tokenize(source)) for source in sources]
     return Parsed(builder.finish(outputs, len(variables)), variables, constants)
 
@@ -140,11 +140,11 @@ def parse_number(source: Source, remediation: str) -> float:
 class _Parser:
     """The operand and operator stacks for parsing one line."""
 
-    def __init__(self, source: Source, builder: Builder, scope: dict[str, int]) -> None:
+    def __init__(self, source: Source, builder: Builder, scope: dict[str, Term]) -> None:
         self._source = source
         self._builder = builder
         self._scope = scope
-        self._values: list[int] = []
+        self._values: list[Term] = []
         self._stack: list[_PendingOp | _Bracket] = []
 
     def read(self, tokens: Iterator[Token]) -> int:
@@ -169,13 +169,13 @@ class _Parser:
                 wants_value = False
             previous = token
         self._check_kinds([Kind.REAL], first)
-        return self._values.pop()
+        return self._values.pop().position
 
     @property
     def _is_between_pieces(self) -> bool:
         return bool(self._stack) and isinstance(top := self._stack[-1], _Bracket) and top.holds_pieces
 
-    def _atom(self, token: Token, following: Token) -> int:
+    def _atom(self, token: Token, following: Token) -> Term:
         if token.kind == "number":
             return self._number(token)
         if token.kind != "name":
@@ -276,15 +276,14 @@ class _Parser:
     def _apply(self, lower: Callable[..., Term], kinds: Sequence[Kind], token: Token) -> None:
         self._check_kinds(kinds, token)
         operands = self._values[-len(kinds) :]
-        value = lower(*(Term(self._builder, operand) for operand in operands)).position
-        are_constant = all(self._builder[operand].constant is not None for operand in operands)
-        if are_constant and token.text not in SPECIAL:
-            self._check_constant(value, token)
+        value = lower(*operands)
+        if all(operand.constant is not None for operand in operands) and token.text not in SPECIAL:
+            self._check_constant(value.constant, token)
         self._values[-len(kinds) :] = [value]
 
     def _check_kinds(self, kinds: Sequence[Kind], token: Token) -> None:
         for value, kind in zip(self._values[-len(kinds) :], kinds, strict=True):
-            if self._builder[value].kind is not kind:
+            if value.node.kind is not kind:
                 found, wanted = ("condition", "number") if kind is Kind.REAL else ("number", "condition")
                 raise self._error(
                     token,
@@ -292,17 +291,16 @@ class _Parser:
                     "Conditions belong in a Piecewise, as in Piecewise((x, (0 < x) & (x < 1)), (0, True)).",
                 )
 
-    def _number(self, token: Token) -> int:
+    def _number(self, token: Token) -> Term:
         exponent = token.text.lower().partition("e")[2].lstrip("+-0")
         if len(token.text) > _MAX_NUMBER_LENGTH or len(exponent) > _MAX_EXPONENT_DIGITS:
             raise self._error(token, "this number has too many digits", "Write a number that float64 holds.")
-        value = self._builder.constant(Constant.ratio(*Decimal(token.text).as_integer_ratio()))
-        self._check_constant(value, token)
-        return value
+        constant = Constant.ratio(*Decimal(token.text).as_integer_ratio())
+        self._check_constant(constant, token)
+        return Term(self._builder, self._builder.constant(constant))
 
-    def _check_constant(self, value: int, token: Token) -> None:
-        constant = self._builder[value].constant  # None if a step on the way was not finite
-        if constant is None or not constant.is_finite:
+    def _check_constant(self, constant: Constant | None, token: Token) -> None:
+        if constant is None or not constant.is_finite:  # None if a step on the way was not finite
             raise self._error(token, "this has no finite real value", "Check the constants that it is given.")
         if not math.isfinite(float(constant)):
             raise self._error(token, "this number is too large", "Keep constants below 1.8e308.")

@@ -15,6 +15,7 @@ from alkajit.ir.analysis.error_bounds import Floats
 from alkajit.ir.analysis.reach import reached
 from alkajit.ir.analysis.sensitivity import ranges_of
 from alkajit.ir.constants import FLOAT64_BITS
+from alkajit.special.integers import by_squaring
 from .double_words import DoubleWord
 from .integers import (
     COMPARISONS,
@@ -61,8 +62,7 @@ class _Exact:
         self._exact: dict[int, DoubleWord] = {}
         self._small: dict[int, Term] = {}  # whether the inputs that a node depends on are small
 
-        self._roots = self._find_roots()
-        self._needed = reached(self._roots, self._operands)
+        self._needed = reached(self._find_roots(), self._operands)
         self._safe_bits = exact_input_bits(program, {at: self._bound(at) for at in self._needed})
         self._most_bits = max([_MOST_BITS * bool(program.counters), *self._bits.values()])
 
@@ -173,11 +173,7 @@ class _Exact:
             total = add(a if node.op is Op.ADD else times(a, values[1]), b)
             return modulus.reduce(total) if modulus else total
         if node.op is Op.POW:
-            result = a
-            for bit in f"{int(self._nodes[node.args[1]].constant or 0):b}"[1:]:
-                result = times(result, result)
-                result = times(result, a) if bit == "1" else result
-            return result
+            return by_squaring(a, int(self._nodes[node.args[1]].constant or 0), times)
         return times(a, b) if node.op is Op.MUL else a.negated if node.op is Op.NEG else a
 
     def _residue(self, dividend: int, modulus: Modulus) -> DoubleWord:

@@ -7,7 +7,7 @@ import numpy as np
 
 from alkajit.ir import Constant, Kind, Node, Op, Program
 from alkajit.ir.analysis.error_bounds import Floats
-from alkajit.ir.constants import FLOAT64_BITS
+from alkajit.ir.constants import FLOAT64_BITS, MAX_INTEGER
 from alkajit.optimize.powers import LARGEST_DEGREE
 from alkajit.support.limits import TERMS
 
@@ -19,7 +19,6 @@ COUNTER_BITS = TERMS.most.bit_length()
 REMAINDERS, ROUNDINGS, FUSED = (Op.MOD, Op.FMOD), (Op.FLOOR, Op.CEIL), (Op.MULADD, Op.FMA)
 _SIZE_PRESERVING = (Op.NEG, Op.ABS, Op.FENCE, Op.MIN, Op.MAX, *ROUNDINGS)
 _INPUT_SIZES: Floats = np.exp2(np.arange(65, dtype=np.float64))
-_LARGEST_CONSTANT = 2**64  # a larger one stands for a float, such as a mass in kilograms
 
 
 def size_bounds(program: Program, integers: Collection[int]) -> dict[int, Floats]:
@@ -36,7 +35,7 @@ def size_bounds(program: Program, integers: Collection[int]) -> dict[int, Floats
             elif node.constant is not None:
                 size = abs(float(node.constant))
                 # NaN stands for an entry outside a table.
-                if math.isnan(size) or (node.constant.is_integer and size <= _LARGEST_CONSTANT):
+                if math.isnan(size) or (node.constant.is_integer and size <= MAX_INTEGER):
                     found[position] = np.full_like(_INPUT_SIZES, size if size > 1 else 1)
             elif (operands := integer_operands(program, node)) and all(map(found.__contains__, operands)):
                 found[position] = _bound(program, node, [found[operand] for operand in operands])

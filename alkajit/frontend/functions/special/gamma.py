@@ -9,12 +9,13 @@ from alkajit.frontend.functions.complex_numbers import Complex
 from alkajit.frontend.functions.spec import FunctionSpec, direct
 from alkajit.ir import Op, Term
 from alkajit.ir.analysis.ranges import ANY, NONNEGATIVE, Range
+from alkajit.special.integers import is_integer
 
 _MAX_CONTINUED_ORDER = 100  # the formula grows with the order
 
 
 def _is_cut(x: Term) -> Term:
-    return (x < 0) & ~(x.apply(Op.FLOOR).equals(x) & (x > -math.inf))
+    return (x < 0) & ~(is_integer(x) & (x > -math.inf))
 
 
 def _loggamma(x: Term) -> Term:

@@ -8,6 +8,7 @@ from alkajit.frontend.functions.complex_numbers import Complex
 from alkajit.frontend.functions.spec import FunctionSpec, direct
 from alkajit.ir import Op, Term
 from alkajit.ir.analysis.ranges import ANY, NONNEGATIVE, UNIT, Range
+from alkajit.special.integers import is_integer
 
 _ZERO_TO_ONE = Range(0, 1)
 
@@ -36,7 +37,7 @@ def _continued_expint(order: Term, x: Term) -> Complex:
 
 
 def _continued_lower_gamma(a: Term, x: Term) -> Complex:
-    is_real, size = (x >= 0) | a.apply(Op.FLOOR).equals(a), a.apply(Op.GROWING_GAMMA, -x)
+    is_real, size = (x >= 0) | is_integer(a), a.apply(Op.GROWING_GAMMA, -x)
     return Complex(
         is_real.choose(a.apply(Op.LOWER_GAMMA, x), size * a.apply(Op.COSPI)),
         is_real.choose(0, size * a.apply(Op.SINPI)),

@@ -17,11 +17,11 @@ from alkajit.frontend.functions.complex_numbers import Number
 from alkajit.frontend.functions.values import as_real
 from alkajit.frontend.lowering.context import Place, Steps, each
 from alkajit.ir import Op, Term
-from alkajit.ir.constants import FLOAT64_BITS
+from alkajit.ir.constants import FLOAT64_BITS, MAX_INTEGER
+from alkajit.special.integers import is_integer
 from .monomials import Monomial, Monomials
 from .roots import Coefficients
 
-MAX_INTEGER = 2**64  # the largest constant that the optimiser treats as an integer
 # A root's two parts hold 24 bits more than the precision. Next to the root, that error is the larger one.
 NUDGE = 1 + 2.0**-20
 _MAX_FRACTION_BITS = 24
@@ -48,7 +48,7 @@ class Factored(NamedTuple):
         leading = self.coefficients[-1]
         twos = (leading & -leading).bit_length() - 1
         scale = 2 ** min((FLOAT64_BITS + twos) // self.degree, _MAX_FRACTION_BITS)
-        return functools.reduce(operator.and_, (_is_integer(as_real(x) * scale) for x in self.variables))
+        return functools.reduce(operator.and_, (is_integer(as_real(x) * scale) for x in self.variables))
 
 
 def with_exact_values(
@@ -90,10 +90,10 @@ def _sum_of_terms(
     quotient = numerator / denominator
     if denominator.bit_count() > 1:  # an integer quotient must not depend on a rounded numerator
         nearest = ((numerator + denominator // 2) / denominator).apply(Op.FLOOR)
-        is_integer = (numerator - nearest * denominator).equals(0)
+        divides = (numerator - nearest * denominator).equals(0)
         if variable := _integer_valued_in(coefficients):
-            is_integer |= _is_integer(as_real((yield monomials.expression(variable), place)))
-        quotient = is_integer.choose(nearest, quotient)
+            divides |= is_integer(as_real((yield monomials.expression(variable), place)))
+        quotient = divides.choose(nearest, quotient)
     return quotient.apply(Op.FENCE)
 
 
@@ -113,7 +113,3 @@ def _integer_valued_in(coefficients: Mapping[Monomial, Fraction]) -> Monomial | 
 
 def _variables(monomials: Iterable[Monomial]) -> set[int]:
     return {variable for monomial in monomials for variable, _ in monomial}
-
-
-def _is_integer(x: Term) -> Term:
-    return x.apply(Op.FLOOR).equals(x)

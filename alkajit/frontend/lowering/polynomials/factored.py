@@ -14,10 +14,11 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from alkajit.frontend.functions import complex_functions as cx
-from alkajit.frontend.functions.arithmetic import FLOAT32_BITS, power
+from alkajit.frontend.functions.arithmetic import power
 from alkajit.frontend.functions.complex_numbers import Complex
 from alkajit.frontend.functions.custom_derivatives import set_holomorphic_derivative
 from alkajit.ir import Constant, Op, Term
+from alkajit.ir.constants import FLOAT32_BITS
 from .monomials import common_divisor
 from .roots import Coefficients, Root, roots_of, rounded
 
@@ -91,19 +92,18 @@ def _factors(
 ) -> list[Complex]:
     """Build the factors, scaled and ordered so that no partial product leaves the range before the value."""
     degrees = [root.multiplicity * (2 if root.im else 1) for root in roots]
+    degree = sum(degrees)
     # The first m of n come to about the m/n-th power of their product.
     factors, size, owed, done = [], _magnitude(leading), 0.0, 0
     for i in sorted(range(len(roots)), key=lambda i: (i + 0.5) * _GOLDEN_RATIO % 1):
-        owed += size * degrees[i] / sum(degrees)
+        owed += size * degrees[i] / degree
         shift = round(owed / degrees[i]) if abs(owed) > _MAX_DRIFT else 0
         owed -= shift * degrees[i]
         scale = Fraction(2) ** shift
         leading /= scale ** degrees[i]
         factor = _factor(roots[i], scale, u, v)
         ends = range(done, done + degrees[i] + 1, degrees[i] // roots[i].multiplicity)
-        portions = Counter(
-            _divisors_between(divisors, *span, sum(degrees)) for span in itertools.pairwise(ends)
-        )
+        portions = Counter(_divisors_between(divisors, *span, degree) for span in itertools.pairwise(ends))
         factors += [_power(_divided(factor, portion), count) for portion, count in portions.items()]
         done += degrees[i]
     return [*factors, Complex.of(_constant(u.re, leading))]

@@ -114,10 +114,6 @@ class Monomials:
         values = yield from each(exprs, place)
         return all(isinstance(value, Term) and value.node.op in (Op.EXP, Op.POW) for value in values)
 
-    def remove(self, monomials: Iterable[Monomial]) -> None:
-        for monomial in monomials:
-            del self.coefficients[monomial]
-
     def expression(self, monomial: Monomial, coefficient: Fraction = Fraction(1)) -> Any:
         return _product(sp.Rational(coefficient), [self._power(*item) for item in sorted(monomial)])
 

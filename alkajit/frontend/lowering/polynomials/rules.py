@@ -14,8 +14,9 @@ from alkajit.frontend.lowering.context import Context, Place, Rule, Steps, each
 from alkajit.frontend.reading.sympy_internals import unevaluated
 from alkajit.ir import Term
 from alkajit.ir.analysis.ranges import ANY, NONNEGATIVE
+from alkajit.ir.constants import MAX_INTEGER
 from .cancellation import bits_lost
-from .exact_values import MAX_INTEGER, NUDGE, Factored, with_exact_values
+from .exact_values import NUDGE, Factored, with_exact_values
 from .factored import Divisor, evaluate
 from .horner import nested_monomials
 from .monomials import MIN_TERMS, Monomial, Monomials, common_divisor, times
@@ -90,7 +91,8 @@ def factored_sum(
                 continue
             if factored := (yield from _factored(context, monomials, group, place)):
                 polynomials.append(factored)
-                monomials.remove(taken)
+                for term in taken:
+                    del monomials.coefficients[term]
     if not polynomials:
         return None
 
