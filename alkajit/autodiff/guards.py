@@ -8,7 +8,7 @@ from alkajit.ir import Kind, Op, Term
 
 # Up to here, sums are nested as the value's own branches are, and so share them. That takes a select for each
 # level and variable, which would be quadratic in a long Piecewise.
-_DEEPEST_MIRRORED = 8
+_MAX_MIRRORED_DEPTH = 8
 
 
 class Guard:
@@ -60,7 +60,7 @@ def guarded_sum(terms: dict[Guard, list[Term]], up_to_root: bool = False) -> tup
             return level.popitem()
         while level:
             guard, adjoint = level.popitem()
-            if depth > _DEEPEST_MIRRORED:
+            if depth > _MAX_MIRRORED_DEPTH:
                 add(guard.root, _selected(guard.holds, adjoint, None))
             else:
                 other = level.pop(sibling, None) if (sibling := guard.sibling) else None

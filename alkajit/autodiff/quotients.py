@@ -16,7 +16,7 @@ EdgesOf = Callable[[int], list[EdgePartial]]  # gives a node's edges to its acti
 
 _STEEP = frozenset({Op.EXP, Op.EXP2, Op.EXPM1, Op.SINH, Op.COSH, Op.GAMMA})
 _ARITHMETIC = frozenset({Op.NEG, Op.ADD, Op.MUL, Op.POW})
-_MOST_VISITED = 16
+_MAX_VISITED = 16
 
 
 def edges_past_divisor(quotient: Term, active: Collection[int], edges_of: EdgesOf) -> list[EdgePartial]:
@@ -41,7 +41,7 @@ def _factors(product: Term, active: Collection[int]) -> list[tuple[Term, Term]]:
     for number, (term, exponent) in enumerate(pending):
         if term.position not in active:
             continue
-        is_opaque = number >= _MOST_VISITED or term.position in term.builder.custom_derivatives
+        is_opaque = number >= _MAX_VISITED or term.position in term.builder.custom_derivatives
         op = None if is_opaque else term.node.op
         if op in (Op.NEG, Op.MUL):
             pending += [(operand, exponent) for operand in term.operands]
@@ -66,14 +66,14 @@ def _log_derivatives(factor: Term, edges_of: EdgesOf) -> list[tuple[int, Term]]:
         return builder[position].op in _STEEP and position not in builder.custom_derivatives
 
     found = [factor.position]
-    for position in itertools.islice(found, _MOST_VISITED):
+    for position in itertools.islice(found, _MAX_VISITED):
         found += [edge.operand for edge in edges_of(position)] if is_arithmetic(position) else []
     if not any(map(is_steep, found)):
         return []
 
     pending, partials = [(factor.position, factor.lift(1))], list[tuple[int, Term]]()
     for number, (position, partial) in enumerate(pending):
-        if number < _MOST_VISITED and is_arithmetic(position):
+        if number < _MAX_VISITED and is_arithmetic(position):
             pending += [(edge.operand, times(partial, edge.partial)) for edge in edges_of(position)]
         elif not is_steep(position):
             partials.append((position, partial / factor))
@@ -98,7 +98,7 @@ def logarithmic_edges(factor: Term, edges_of: EdgesOf) -> list[EdgePartial]:
         partials[position] = partials[position] + partial if position in partials else partial
 
     for number, (position, partial) in enumerate(pending):
-        if number >= _MOST_VISITED:
+        if number >= _MAX_VISITED:
             return []
         op = builder[position].op
         if op not in _ARITHMETIC or position in builder.custom_derivatives:

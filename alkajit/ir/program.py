@@ -12,7 +12,7 @@ from .constants import Constant, evaluate
 from .ops import Kind, Op
 
 # Past 2**this, exp and its like are left to the kernel, which sees infinity.
-_LARGEST_FOLDED_MAGNITUDE = 1024
+_MAX_FOLDED_MAGNITUDE = 1024
 _SIMPLIFIABLE = frozenset({Op.SELECT, Op.NEG, Op.NOT, Op.AND, Op.OR})
 
 
@@ -292,4 +292,4 @@ def _can_fold(op: Op, operands: Sequence[Constant]) -> bool:
     # mpmath does not follow IEEE 754 on infinities and NaN; the kernel does.
     if not all(operand.is_finite for operand in operands):
         return op is Op.NEG
-    return not op.spec.slow_when_huge or operands[-1].magnitude <= _LARGEST_FOLDED_MAGNITUDE
+    return not op.spec.slow_when_huge or operands[-1].magnitude <= _MAX_FOLDED_MAGNITUDE

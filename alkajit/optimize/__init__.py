@@ -54,13 +54,13 @@ def optimize(program: Program, options: OptimizeOptions, search: Search | None =
     )
     options = options._replace(dtype=np.dtype(np.float64)) if is_widened else options
     is_single, has_scalars = options.dtype == np.float32, bool(scalars)
-    largest_magnitude = np.finfo(options.dtype).maxexp // 8  # of a coefficient that may move
+    max_exponent = np.finfo(options.dtype).maxexp // 8  # of a coefficient that may move
     is_tight = options.is_extreme or is_single  # whether the range is nearly used up, as by SI units
     collects = options.has_derivatives and is_single and has_scalars and may_rewrite
     lows = low_inputs(program.n_inputs, integers)
 
     def regrouped(program: Program) -> Program:
-        return regroup(program, frozenset(options.uniform), largest_magnitude, is_tight, options.dtype)
+        return regroup(program, frozenset(options.uniform), max_exponent, is_tight, options.dtype)
 
     def reassociate(program: Program) -> Program:
         return search(program, regrouped, options) if search else regrouped(program)

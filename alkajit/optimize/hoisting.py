@@ -13,7 +13,7 @@ from alkajit.ir.analysis.sensitivity import must_keep_rounding
 from alkajit.ir.checkpoints import Phase, checkpoint
 
 # The cost that a prologue must save each point, to repay its own compilation and call.
-_LEAST_SAVED_ON_HOST, _LEAST_SAVED_BY_AXES, _LEAST_SAVED_BY_ONE_POINT = 16, 24, 100
+_MIN_SAVED_ON_HOST, _MIN_SAVED_BY_AXES, _MIN_SAVED_BY_ONE_POINT = 16, 24, 100
 _LOAD_COST = 2  # a value that costs no more is computed again
 _LEAVES = (Op.INPUT, Op.CONST, Op.COUNTING_LIMIT)
 
@@ -38,7 +38,7 @@ def gains_from_uniform(program: Program, uniform: Container[int], is_single: boo
         is_scaling = node.op in (Op.ADD, Op.MUL, Op.DIV) and any(masks[arg] == 1 for arg in node.args)
         if mask == 1 or (is_scaling and (node.op is not Op.DIV or masks[node.args[1]] == 1)):
             cost += node.op.spec.cost
-    return cost >= _LEAST_SAVED_ON_HOST
+    return cost >= _MIN_SAVED_ON_HOST
 
 
 def hoist_to_host(program: Program, scalars: Container[int], is_single: bool) -> Cut | None:
@@ -63,7 +63,7 @@ def hoistable_axes(program: Program, axes: Axes, all_axes: int) -> dict[int, int
         costs[mask] += node.op.spec.cost
     found = {}
     for mask in sorted(costs, key=lambda mask: (mask.bit_count(), mask)):
-        least = _LEAST_SAVED_BY_AXES if mask else _LEAST_SAVED_BY_ONE_POINT
+        least = _MIN_SAVED_BY_AXES if mask else _MIN_SAVED_BY_ONE_POINT
         if mask < all_axes and costs[mask] >= least and (chosen := _worth_storing(program, masks, mask)):
             found[mask] = len(chosen)
     return found

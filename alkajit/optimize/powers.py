@@ -7,7 +7,7 @@ from alkajit.ir.analysis.sensitivity import must_keep_rounding
 from .rewriting import refined_unless_nan, rewrite
 
 # Each squaring doubles the error. Up to this degree it stays within 4 times that of pow.
-_LARGEST_UNCOMPENSATED_DEGREE = 6
+_MAX_UNCOMPENSATED_DEGREE = 6
 LARGEST_DEGREE = 64  # above it, pow is no slower
 _ROOTS = {Constant.ratio(1, degree): degree for degree in range(3, LARGEST_DEGREE + 1)}
 
@@ -47,7 +47,7 @@ def integer_power(builder: Builder, base: int, degree: int, round_once: bool = F
     for step in f"{degree:b}"[1:].replace("1", "0*"):
         factor = base if step == "*" else result
         product = apply(Op.MUL, result, factor)
-        if round_once or degree > _LARGEST_UNCOMPENSATED_DEGREE:
+        if round_once or degree > _MAX_UNCOMPENSATED_DEGREE:
             rounding = apply(Op.FMA, apply(Op.NEG, result), factor, product)
             derivative = base if step == "*" else apply(Op.ADD, result, result)
             excess = rounding if excess is None else apply(Op.MULADD, excess, derivative, rounding)

@@ -11,9 +11,9 @@ from alkajit.ir import Constant, Kind, Op, Program, Term
 from alkajit.ir.loops import LoopBuilder
 from .rewriting import rewrite
 
-_SHORTEST_RUN = 512  # a shorter one compiles quickly enough, and gains from knowing its constants
-_LARGEST_TERM = 64  # nodes
-_MOST_USES = 4  # a value with more stays outside the loop, and is computed once
+_MIN_RUN = 512  # a shorter one compiles quickly enough, and gains from knowing its constants
+_MAX_TERM_SIZE = 64  # nodes
+_MAX_USES = 4  # a value with more stays outside the loop, and is computed once
 
 
 class _Pattern(NamedTuple):
@@ -33,7 +33,7 @@ def reroll_sums(program: Program) -> Program:
     for before, additions in chains:
         for _, group in itertools.groupby(additions, lambda addition: patterns[addition[1]].shape):
             sums, terms = zip(*group, strict=True)
-            if len(terms) >= _SHORTEST_RUN:
+            if len(terms) >= _MIN_RUN:
                 runs[sums[-1]] = before, terms
             before = sums[-1]
     numbers = program.unused_counters()
@@ -70,7 +70,7 @@ def _long_chains(program: Program) -> list[tuple[int, list[tuple[int, int]]]]:
             so_far, term = node.args if lengths[0] >= lengths[1] else node.args[::-1]
             chains[position] = chains.pop(so_far) if max(lengths) else (so_far, [])
             chains[position][1].append((position, term))
-    return [chain for chain in chains.values() if len(chain[1]) >= _SHORTEST_RUN]
+    return [chain for chain in chains.values() if len(chain[1]) >= _MIN_RUN]
 
 
 def _patterns(program: Program) -> list[_Pattern]:
@@ -81,7 +81,7 @@ def _patterns(program: Program) -> list[_Pattern]:
         size = 1 + sum(patterns[arg].size for arg in node.args)
         if node.constant is not None and node.kind is Kind.REAL:
             patterns.append(_Pattern(0, (node.constant,)))
-        elif node.op.spec.is_function and uses[position] <= _MOST_USES and size <= _LARGEST_TERM:
+        elif node.op.spec.is_function and uses[position] <= _MAX_USES and size <= _MAX_TERM_SIZE:
             args = list(node.args)
             if node.op.spec.commutative:
                 args.sort(key=lambda arg: patterns[arg].shape)

@@ -15,7 +15,7 @@ from .half_turns import cospi, sinpi
 from .integers import is_integer, is_odd
 from .toolkit import cases, precision_of, with_sign_of
 
-_MOST_BY_SERIES = 10  # up to this order, the series of J barely cancels before the turning point
+_MAX_BY_SERIES = 10  # up to this order, the series of J barely cancels before the turning point
 
 
 def j(order: Term, x: Term) -> Term:
@@ -26,7 +26,7 @@ def j(order: Term, x: Term) -> Term:
         _from_low_orders(low.j0(abs_x), low.j1(abs_x), n, abs_x, -1),
         series.first_kind(n, x.lift(0), abs_x, x.lift(1), -1, _series_limit(n)),
     )
-    value = (recurs | _is_natural(n, _MOST_BY_SERIES)).choose(
+    value = (recurs | _is_natural(n, _MAX_BY_SERIES)).choose(
         _signed(n, order < 0, by_integer), _j_or_y(order, abs_x, is_y=False)
     )
     return _reflect_x(order, x, value)
@@ -73,7 +73,7 @@ def spherical_j(order: Term, x: Term) -> Term:
     )
     value = cases(
         (_is_natural(order) & (abs_x > order), by_integer),
-        (_is_natural(order, _MOST_BY_SERIES), abs_x.equals(0).choose((order < 1).choose(1, 0), by_series)),
+        (_is_natural(order, _MAX_BY_SERIES), abs_x.equals(0).choose((order < 1).choose(1, 0), by_series)),
         otherwise=_j_or_y(_plus_half(order), abs_x, is_y=False, is_spherical=True),
     )
     return _reflect_x(order, x, value)
@@ -136,13 +136,13 @@ def _signed(n: Term, applies: Term, value: Term) -> Term:
     return (applies & is_odd(n)).choose(-value, value)
 
 
-def _is_natural(order: Term, most: int = series.MOST_STEPS) -> Term:
-    return is_integer(order) & (order >= 0) & (order <= most)
+def _is_natural(order: Term, limit: int = series.MAX_STEPS) -> Term:
+    return is_integer(order) & (order >= 0) & (order <= limit)
 
 
 def _series_limit(order: Term) -> float:
     """The largest x at which the series is used. It matters only for a constant order."""
-    return next((n for n in range(1, _MOST_BY_SERIES) if order.is_constant(n)), _MOST_BY_SERIES)
+    return next((n for n in range(1, _MAX_BY_SERIES) if order.is_constant(n)), _MAX_BY_SERIES)
 
 
 def _plus_half(order: Term) -> Term:

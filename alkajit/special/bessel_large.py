@@ -17,7 +17,7 @@ _DEBYE_TERMS, OLVER_TERMS = (15, 8), (4, 2)
 NEAR_TURNING = 1 / 3  # of (order - x)/(order + x)
 _SHORT_LOG_2 = 0xB172 / 2**16  # its products with exponents are exact
 _SURELY_OVERFLOWS = 2.0**100
-_LARGEST_PLAIN_PHASE = 32  # a larger phase needs a double word
+_MAX_PLAIN_PHASE = 32  # a larger phase needs a double word
 _COSINE_TERMS = 17, 10  # for double-word accuracy up to pi/2
 
 
@@ -117,8 +117,8 @@ def cylinder(order: Term, x: Term, c_j: Term, c_y: Term) -> Term:
     # For large x, the terms x and order pi/2 of the phase are reduced separately, which keeps them exact.
     angle = (order / leg).apply(Op.ATAN)
     lead = order * (angle - order * 0.5 / mul_add(x, 0.5, leg * 0.5))
-    is_plain_near = is_near & (near < _LARGEST_PLAIN_PHASE)
-    reduced = (lead < _LARGEST_PLAIN_PHASE).choose(lead, _reduced_lead(order, x, angle))
+    is_plain_near = is_near & (near < _MAX_PLAIN_PHASE)
+    reduced = (lead < _MAX_PLAIN_PHASE).choose(lead, _reduced_lead(order, x, angle))
     quarters = mul_add((order * 0.25).apply(Op.FLOOR), -4, order)
     remainder = is_plain_near.choose(0, mul_add(quarters, -math.pi / 2, reduced)) - math.pi / 4
 

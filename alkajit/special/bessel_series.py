@@ -7,8 +7,8 @@ from alkajit.ir import Op, Term
 from .recurrences import repeat
 from .toolkit import bounded, fitted, iterate, mul_add, polynomial, precision_of
 
-MOST_STEPS = 40  # of a recurrence in the order
-_MOST_TERMS = 64
+MAX_STEPS = 40  # of a recurrence in the order
+_MAX_TERMS = 64
 SMALL_EXPONENT = 0.5  # below it, sinh is not taken from exponentials
 
 
@@ -31,7 +31,7 @@ def first_kind(steps: Term, mu: Term, x: Term, weight: Term, sign: int, limit: f
     # In this order, no product overflows or underflows before the result does.
     start = (steps < 1).choose(weight, weight * x) * _power(x, mu) * mul_add(mu, odd, even)
     numer, denom = repeat(
-        bounded(steps - 1, MOST_STEPS),
+        bounded(steps - 1, MAX_STEPS),
         [start, (steps < 1).choose(1, 2 * mu + 2)],
         lambda k, numer, denom: [numer * x, denom * (2 * (mu + (k + 2)))],
     )
@@ -43,7 +43,7 @@ def first_kind(steps: Term, mu: Term, x: Term, weight: Term, sign: int, limit: f
         term = term * (z / ((k + 1) * (order + (k + 1))))
         return [term, total + term, abs(term) > abs(total) * precision_of(x).epsilon]
 
-    return numer * (iterate(_MOST_TERMS, [x.lift(1), x.lift(1)], step)[1] / denom)
+    return numer * (iterate(_MAX_TERMS, [x.lift(1), x.lift(1)], step)[1] / denom)
 
 
 def second_kind(order: Term, x: Term, weight: Term, sign: int) -> Term:
@@ -78,7 +78,7 @@ def second_kind(order: Term, x: Term, weight: Term, sign: int) -> Term:
         return [f, p, q, *sums, bound, bound > precision_of(x).epsilon / 64]
 
     initial = [f, p, q, value_of(f, q), p, x.lift(1)]
-    *_, first, second, _ = iterate(_MOST_TERMS, initial, step)
+    *_, first, second, _ = iterate(_MAX_TERMS, initial, step)
     first, second = weight * first, weight * second * 2 / x
     return (steps < 1).choose(first, upward(first, second, mu + 1, steps - 1, x, sign)[1])
 
@@ -90,7 +90,7 @@ def upward(previous: Term, value: Term, order: Term, steps: Term, x: Term, sign:
     def step(k: Term, previous: Term, value: Term) -> list[Term]:
         return [value, mul_add((order + k) * two_over_x, value, previous if sign > 0 else -previous)]
 
-    return repeat(bounded(steps, MOST_STEPS), [previous, value], step)
+    return repeat(bounded(steps, MAX_STEPS), [previous, value], step)
 
 
 def split(order: Term) -> tuple[Term, Term]:

@@ -12,11 +12,11 @@ import numpy as np
 
 from alkajit.ir import Op, Term
 from .integers import is_pole
-from .prefactors import beta_slope
+from .prefactors import beta_log_derivative
 from .toolkit import cases, iterate, mul_add, precision_of
 
-_MOST_PANELS = 200
-_MOST_TERMS = 2**15
+_MAX_PANELS = 200
+_MAX_TERMS = 2**15
 
 
 class _Coords(NamedTuple):
@@ -86,7 +86,7 @@ def _continued(a: Term, b: Term, x: Term) -> Term:
         continues = ((abs(term) > abs(total) * tolerance) | (k < -a)) & (abs(term) > 0)
         return [total, term, continues.choose(math.nan, 1), continues]
 
-    total, _, converged = iterate(_MOST_TERMS, [a.lift(1)] * 3, step)
+    total, _, converged = iterate(_MAX_TERMS, [a.lift(1)] * 3, step)
     factor = (abs(total) < math.inf).choose(converged * total / a, math.nan)
     return a.apply(Op.BETA_WEIGHT, is_binomial.choose(0, b), x, 1 - x, factor, False)
 
@@ -149,9 +149,9 @@ def descent(a: Term, b: Term, x: Term, y: Term, length: Term) -> Term:
 
     def panel(_: Term, area: Term, rest: Term, x: Term, y: Term, height: Term) -> list[Term]:
         lesser, power, direction = x.apply(Op.MIN, y), (x < y).choose(a, b), (x < y).choose(1, -1)
-        slope = abs(beta_slope(a, b, x, y))
+        rate = abs(beta_log_derivative(a, b, x, y))
         clearance = (lesser * abs(total).apply(Op.MAX, 1)).apply(Op.LOG) * -0.5
-        width = clearance.apply(Op.MAX, 1.5).apply(Op.MIN, rest).apply(Op.MIN, 7 / slope)
+        width = clearance.apply(Op.MAX, 1.5).apply(Op.MIN, rest).apply(Op.MIN, 7 / rate)
         width = width.apply(Op.MIN, 2 / (abs(total) * lesser).apply(Op.SQRT))
 
         def advance(shift: Term) -> tuple[Term, Term]:
@@ -171,10 +171,10 @@ def descent(a: Term, b: Term, x: Term, y: Term, length: Term) -> Term:
         moved = _Coords(lesser * (direction * width).apply(Op.EXP), x.apply(Op.MAX, y))
         x, y = (v / (1 + gain) for v in moved.where(x < y, _Coords(moved.y, moved.x)))
         rest, height, negligible = rest - width, height * ratio, area * precision.epsilon
-        continues = (height * rest > negligible) & ((b <= 0) | (height > negligible * slope.apply(Op.MIN, b)))
+        continues = (height * rest > negligible) & ((b <= 0) | (height > negligible * rate.apply(Op.MIN, b)))
         return [area, continues.choose(rest, 0), x, y, height, continues]
 
-    area, rest, *_ = iterate(_MOST_PANELS, [a.lift(0), length, x, y, a.lift(1)], panel)
+    area, rest, *_ = iterate(_MAX_PANELS, [a.lift(0), length, x, y, a.lift(1)], panel)
     # A peak that is hardly wider than a rounding cannot be resolved.
     is_resolved = abs(total) * x * y * precision.epsilon**2 < 1e-4
     return (rest.equals(0) & is_resolved).choose(area, math.nan)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from alkajit.ir import Op, Term
 from .toolkit import cases, iterate, mul_add, polynomial, precision_of
 
-_MOST_DUPLICATIONS = 20  # each halves the exponent of the arguments' ratio, or later quarters their spread
+_MAX_DUPLICATIONS = 20  # each halves the exponent of the arguments' ratio, or later quarters their spread
 _SERIES_BELOW = 2**-6
 
 
@@ -17,7 +17,7 @@ def rf(x: Term, y: Term, z: Term) -> Term:
         moved = _duplicated(points)[0]
         return [*moved, _are_apart(moved)]
 
-    return _rf_series(*iterate(_MOST_DUPLICATIONS, [x, y, z], step))
+    return _rf_series(*iterate(_MAX_DUPLICATIONS, [x, y, z], step))
 
 
 def rf_and_rd(x: Term, y: Term, z: Term) -> tuple[Term, Term]:
@@ -58,7 +58,7 @@ def _with_sum(start: Sequence[Term], factor: Term, term: Callable[..., Term]) ->
         moved, roots = _duplicated(points)
         return [total + term(weight, roots, moved), weight * 0.25, *moved, _are_apart(moved)]
 
-    total, weight, *points = iterate(_MOST_DUPLICATIONS, [factor.lift(0), factor, *start], step)
+    total, weight, *points = iterate(_MAX_DUPLICATIONS, [factor.lift(0), factor, *start], step)
     x, y, z, pole = *points[:3], points[-1]
     return _rf_series(x, y, z), total + _rj_series(x, y, z, pole, weight / 3)
 

@@ -7,7 +7,7 @@ from alkajit.ir import Op, Term
 from . import carlson
 from .toolkit import cases, fitted, iterate, mul_add, precision_of
 
-_MOST_AGM_STEPS = 16  # each halves the exponent of the ratio, and then doubles the digits
+_MAX_AGM_STEPS = 16  # each halves the exponent of the ratio, and then doubles the digits
 
 
 def complete_first(m: Term) -> Term:
@@ -54,7 +54,7 @@ def complete_third(n: Term, m: Term) -> Term:
 
     one = m.lift(1)
     start = [one, (1 - m).apply(Op.SQRT), (1 - n).apply(Op.SQRT), 1 / (1 - n), one]
-    mean, _, p, low, high = iterate(_MOST_AGM_STEPS, start, step)
+    mean, _, p, low, high = iterate(_MAX_AGM_STEPS, start, step)
     is_real = (n <= 1) & (m <= 1)
     return cases(
         (is_real & (n.equals(1) | m.equals(1)), math.inf),

@@ -1,7 +1,7 @@
 """Sums of (a + k)**-s over k >= 0: a few terms, then the Euler-Maclaurin formula for the tail (DLMF 2.10.1).
 
 The error is about (2 m / (2 pi e n))**(2 m) after n terms and m corrections, for any s > 0 and a > 0. For s <
-0 the terms would cancel, so none is summed, and a must be at least `least_a(s)`.
+0 the terms would cancel, so none is summed, and a must be at least `min_a(s)`.
 """
 
 import math
@@ -13,7 +13,7 @@ from alkajit.ir import Op, Term
 from .integers import by_squaring
 from .toolkit import iterate, mul_add, precision_of
 
-_MOST_MULTIPLIED = 16
+_MAX_MULTIPLIED = 16
 
 
 def term_count(x: Term) -> int:
@@ -21,7 +21,7 @@ def term_count(x: Term) -> int:
     return int(precision_of(x).pick(9, 4))
 
 
-def least_a(s: Term) -> Term:
+def min_a(s: Term) -> Term:
     return term_count(s) - s
 
 
@@ -33,7 +33,7 @@ def weights(x: Term) -> list[float]:
 
 def small_integer(s: Term) -> int | None:
     """s as an int, if it is a positive constant small enough that multiplying beats pow. Otherwise None."""
-    if s.constant is not None and s.constant.is_integer and 1 <= float(s.constant) <= _MOST_MULTIPLIED:
+    if s.constant is not None and s.constant.is_integer and 1 <= float(s.constant) <= _MAX_MULTIPLIED:
         return int(s.constant)
     return None
 

@@ -7,8 +7,8 @@ from alkajit.ir import Term
 from .toolkit import iterate, mul_add, precision_of
 
 
-def continued_fraction(first: Term, level: Callable[[Term], tuple[Term, Term]], most: int) -> Term:
-    """1 / (1/first + a1 / (b1 + a2 / (b2 + ...))), or NaN if it does not converge in `most` levels.
+def continued_fraction(first: Term, level: Callable[[Term], tuple[Term, Term]], limit: int) -> Term:
+    """1 / (1/first + a1 / (b1 + a2 / (b2 + ...))), or NaN if it does not converge in `limit` levels.
 
     `level(k)` gives (ak, bk). Each iteration takes two levels with one division.
     """
@@ -23,5 +23,5 @@ def continued_fraction(first: Term, level: Callable[[Term], tuple[Term, Term]], 
         excess = abs(delta * b2) - abs(total) * tolerance
         return [total, excess, denominator * inverse, delta * (a2 * inverse), excess > 0]
 
-    total, excess, *_ = iterate(most // 2, [first.lift(1), first.lift(1), first, first], step)
+    total, excess, *_ = iterate(limit // 2, [first.lift(1), first.lift(1), first, first], step)
     return (excess <= 0).choose(total * first, math.nan)

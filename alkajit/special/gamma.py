@@ -7,7 +7,7 @@ from . import stirling
 from .integers import is_integer, is_pole, nearest_integer
 from .toolkit import bounded, cases, fitted, iterate, mul_add, precision_of
 
-_MOST_DIMENSIONS = 1000
+_MAX_DIMENSIONS = 1000
 
 
 def gamma(x: Term) -> Term:
@@ -48,32 +48,32 @@ def multigamma(x: Term, order: Term) -> Term:
     def step(k: Term, product: Term) -> list[Term]:
         return [product * mul_add(k, -0.5, x).apply(Op.GAMMA) * x.lift(math.pi).apply(Op.POW, k * 0.5)]
 
-    (product,) = iterate(bounded(order, _MOST_DIMENSIONS), [x.lift(1)], step)
-    return (is_integer(order) & (order >= 1) & (order <= _MOST_DIMENSIONS)).choose(product, math.nan)
+    (product,) = iterate(bounded(order, _MAX_DIMENSIONS), [x.lift(1)], step)
+    return (is_integer(order) & (order >= 1) & (order <= _MAX_DIMENSIONS)).choose(product, math.nan)
 
 
 def fits_recurrence(x: Term) -> Term:
-    return abs(x) < _most_steps(x)
+    return abs(x) < _max_steps(x)
 
 
 def by_recurrence(x: Term) -> tuple[Term, Term]:
     """gamma(x) as (numerator, denominator), by recurrence from a fit near 1. Needs `fits_recurrence(x)`."""
     integer, frac = nearest_integer(x)
-    steps = _steps(x, integer, 1, _most_steps(x))
+    steps = _steps(x, integer, 1, _max_steps(x))
     inverse = mul_add(frac, fitted("gamma.reciprocal", frac), 1)
     return (integer < 1).choose(1, steps), (integer < 1).choose(inverse * steps, inverse)
 
 
-def _most_steps(x: Term) -> int:
+def _max_steps(x: Term) -> int:
     """The longest recurrence: enough that every exactly representable factorial is an exact product."""
     return int(precision_of(x).pick(48, 24))
 
 
-def _steps(x: Term, integer: Term, goal: int, most: int) -> Term:
+def _steps(x: Term, integer: Term, goal: int, limit: int) -> Term:
     """gamma(x) / gamma(x - integer + goal), or its reciprocal if x is the lesser of the two arguments."""
     is_lesser = integer < goal
     first, direction = is_lesser.choose(x, x - 1), is_lesser.choose(1, -1)
-    count = bounded(abs(integer - goal), most + goal)
+    count = bounded(abs(integer - goal), limit + goal)
     return iterate(count, [x.lift(1), first], lambda _, product, at: [product * at, at + direction])[0]
 
 

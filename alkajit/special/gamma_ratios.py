@@ -14,9 +14,9 @@ from .gamma import by_recurrence, fits_recurrence
 from .integers import is_integer, is_pole, parity
 from .toolkit import bounded, cases, iterate, mul_add, precision_of, with_sign_of
 
-_LEAST_BY_RECURRENCE = 2**-20  # so that no product of the fractions' parts underflows
-_LARGEST_DOUBLE_FACTORIAL = 302
-_WIDEST_GAP = 1000  # past which factorials overflow, and only a factor's sign counts
+_MIN_BY_RECURRENCE = 2**-20  # so that no product of the fractions' parts underflows
+_MAX_DOUBLE_FACTORIAL = 302
+_MAX_GAP = 1000  # past which factorials overflow, and only a factor's sign counts
 
 
 def beta(x: Term, y: Term) -> Term:
@@ -98,19 +98,19 @@ def catalan(n: Term) -> Term:
 
 def double_factorial(n: Term) -> Term:
     top = (n < 0).choose(-2 - n, n)
-    count = bounded(top.apply(Op.MIN, _LARGEST_DOUBLE_FACTORIAL) * 0.5, _LARGEST_DOUBLE_FACTORIAL)
+    count = bounded(top.apply(Op.MIN, _MAX_DOUBLE_FACTORIAL) * 0.5, _MAX_DOUBLE_FACTORIAL)
     (product,) = iterate(count, [n.lift(1)], lambda k, product: [product * mul_add(k, -2, top)])
     negative = is_integer(n * 0.5).choose(math.nan, parity(mul_add(n, 0.5, 0.5)) / product)
     return is_integer(n).choose((n < 0).choose(negative, product), math.nan)
 
 
-def _longest(x: Term) -> int:
+def _max_factors(x: Term) -> int:
     """The most factors of a direct product. Longer products of integers are not representable."""
     return int(precision_of(x).pick(32, 16))
 
 
 def _is_short(count: Term) -> Term:
-    return is_integer(count) & (count >= 0) & (count <= _longest(count))
+    return is_integer(count) & (count >= 0) & (count <= _max_factors(count))
 
 
 def _product(x: Term, k: Term, direction: int) -> Term:
@@ -119,7 +119,7 @@ def _product(x: Term, k: Term, direction: int) -> Term:
     def step(j: Term, product: Term) -> list[Term]:
         return [product * mul_add((k < 0).choose(-1 - j, j), direction, x)]
 
-    (product,) = iterate(bounded(abs(k), _longest(k)), [x.lift(1)], step)
+    (product,) = iterate(bounded(abs(k), _max_factors(k)), [x.lift(1)], step)
     return (k < 0).choose(product.equals(0).choose(math.nan, 1 / product), product)
 
 
@@ -134,7 +134,7 @@ def _exact_quotient(top: Term, bottom: int, count: Term) -> Term:
         return [*times(numer, numer_low, top - j), *times(denom, denom_low, j + bottom)]
 
     one = [top.lift(1), top.lift(0)]
-    numer, numer_low, denom, denom_low = iterate(bounded(count, _longest(count)), one * 2, step)
+    numer, numer_low, denom, denom_low = iterate(bounded(count, _max_factors(count)), one * 2, step)
     inverse = 1 / denom
     estimate = numer * inverse
     residual = mul_add(-estimate, denom_low, (-estimate).apply(Op.FMA, denom, numer) + numer_low)
@@ -142,7 +142,7 @@ def _exact_quotient(top: Term, bottom: int, count: Term) -> Term:
 
 
 def _fit_recurrence(x: Term, y: Term) -> Term:
-    return (x > _LEAST_BY_RECURRENCE) & (y > _LEAST_BY_RECURRENCE) & fits_recurrence(x) & fits_recurrence(y)
+    return (x > _MIN_BY_RECURRENCE) & (y > _MIN_BY_RECURRENCE) & fits_recurrence(x) & fits_recurrence(y)
 
 
 def _recurrence_ratio(numer: list[Term], denom: list[Term]) -> Term:
@@ -195,7 +195,7 @@ def _factorial_ratio(numer: Term, denom: Term, x: Term, gap: Term, multiplies: T
     That is the greater over the lesser, or their product if x and x + gap have opposite signs.
     """
     end, error = _sum(x, gap)
-    is_across, is_extreme = (x < 0) ^ (end < 0), abs(gap) > _WIDEST_GAP
+    is_across, is_extreme = (x < 0) ^ (end < 0), abs(gap) > _MAX_GAP
     abs_error = is_extreme.choose(0, with_sign_of(end, error))
     first = is_across.choose(abs_error, abs(end).apply(Op.MIN, abs(x)))
     root = first.apply(Op.ROOT_OF_RATIO, is_across.choose(abs(end), abs(gap)))

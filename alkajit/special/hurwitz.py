@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 from alkajit.ir import Op, Term
 from . import stirling
-from .euler_maclaurin import integer_power, least_a, small_integer, term_count
+from .euler_maclaurin import integer_power, min_a, small_integer, term_count
 from .integers import is_integer, is_pole, nearest_integer, parity
 from .toolkit import bounded, cases, iterate, mul_add, precision_of, with_sign_of
 
-_MOST_POWERS = 1100  # a longer sum that is still short of `least_a` overflows
+_MAX_POWERS = 1100  # a longer sum that is still short of `min_a` overflows
 
 
 def zeta(s: Term, a: Term) -> Term:
@@ -26,7 +26,7 @@ def zeta_right(s: Term, a: Term) -> Term:
     integer, frac = nearest_integer(a)
     from_riemann = s.apply(Op.ZETA) - s.apply(Op.POWER_SUM, frac, integer - 1)
     return cases(
-        ((s < 0) & (a < least_a(s)), from_riemann),
+        ((s < 0) & (a < min_a(s)), from_riemann),
         (s.equals(math.inf), a.apply(Op.POW, -s)),
         otherwise=_unscaled(s, a, first, second),
     )
@@ -65,7 +65,7 @@ def eta_right(s: Term, a: Term) -> Term:
     even, odd = (s.apply(Op.HURWITZ_RIGHT, start * 0.5) for start in (a, a + 1))
     halves = even.equals(-math.inf).choose(math.inf, even - odd)
     return cases(
-        ((s < 0) & (a * 0.5 < least_a(s)), halves * (-s).apply(Op.EXP2)),
+        ((s < 0) & (a * 0.5 < min_a(s)), halves * (-s).apply(Op.EXP2)),
         (a.equals(math.inf) | s.equals(math.inf), a.apply(Op.POW, -s)),
         otherwise=s.apply(Op.ZETA_DIFFERENCE, a, 1, 2),
     )
@@ -82,7 +82,7 @@ def harmonic(x: Term, s: Term) -> Term:
         (s.equals(0), x),
         (s.equals(1), x.apply(Op.HARMONIC)),
         ((s > 0) & (x > -1), with_sign_of(x, between)),
-        ((s < 0) & (x >= -1) & (x < least_a(s)), s.apply(Op.POWER_SUM, frac, integer)),
+        ((s < 0) & (x >= -1) & (x < min_a(s)), s.apply(Op.POWER_SUM, frac, integer)),
         otherwise=s.apply(Op.ZETA) - s.apply(Op.HURWITZ, x + 1),
     )
     return is_mirrored.choose(-parity(s) * value, value)
@@ -101,10 +101,10 @@ def power_sum(s: Term, frac: Term, integer: Term) -> Term:
     precision = precision_of(s)
     series, _ = iterate(precision.bits + 4, [s.lift(0), frac], taylor_step)
     start = cases((frac.equals(0), 0), (s < precision.pick(-250, -60), math.nan), otherwise=series)
-    count = bounded(integer, _MOST_POWERS + term_count(s))
+    count = bounded(integer, _MAX_POWERS + term_count(s))
     (total,) = iterate(count, [start], lambda k, total: [total + (frac + (k + 1)).apply(Op.POW, -s)])
     stepped_down = start - frac.apply(Op.POW, -s)
-    return cases((integer < 0, stepped_down), (integer > _MOST_POWERS, math.inf), otherwise=total)
+    return cases((integer < 0, stepped_down), (integer > _MAX_POWERS, math.inf), otherwise=total)
 
 
 def _unscaled(s: Term, a: Term, first: Term, second: Term) -> Term:

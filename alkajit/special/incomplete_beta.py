@@ -9,11 +9,11 @@ import math
 from alkajit.ir import Op, Term
 from .fractions import continued_fraction
 from .integers import is_integer
-from .prefactors import beta_slope
+from .prefactors import beta_log_derivative
 from .toolkit import cases, mul_add, precision_of
 
-_MOST_LEVELS = 256  # about as long as the quadrature takes
-_MOST_CANCELLATION = 8
+_MAX_LEVELS = 256  # about as long as the quadrature takes
+_MAX_CANCELLATION = 8
 
 
 def regularized(a: Term, b: Term, start: Term, end: Term) -> Term:
@@ -31,7 +31,7 @@ def plain(a: Term, b: Term, start: Term, end: Term, *, is_regularized: bool = Fa
     complete = a.lift(1) if is_regularized else a.apply(Op.BETA, b)
     crossed = (is_start_past ^ is_end_past).choose(is_end_past.choose(1, -1) * complete, 0)
     value = crossed + (second - first)
-    is_accurate = abs(first).apply(Op.MAX, abs(second)) <= abs(value) * _MOST_CANCELLATION
+    is_accurate = abs(first).apply(Op.MAX, abs(second)) <= abs(value) * _MAX_CANCELLATION
     is_number = (abs(a) + abs(b) + abs(start) + abs(end)).apply(Op.IS_NUMBER)
     is_usual = is_accurate & (a > 0) & (b > 0)
     # An empty interval keeps the other SIMD lanes from doing any work.
@@ -44,10 +44,10 @@ def _tail(a: Term, b: Term, x: Term, is_regularized: bool) -> tuple[Term, Term]:
     if x.is_constant(0) or x.is_constant(1):
         return x > 0, x.lift(0)
     y = 1 - x
-    slope = beta_slope(a, b, x, y)
+    rate = beta_log_derivative(a, b, x, y)
     # The fraction is slow from the other side while x is near an end, so each side reaches past the mean.
-    is_past = (slope < (x - y) * 0.75) | x.equals(1)
-    fraction = _fraction(*(is_past.choose(*pair) for pair in [(b, a), (a, b), (y, x), (-slope, slope)]))
+    is_past = (rate < (x - y) * 0.75) | x.equals(1)
+    fraction = _fraction(*(is_past.choose(*pair) for pair in [(b, a), (a, b), (y, x), (-rate, rate)]))
     size = a.apply(Op.BETA_WEIGHT, b, x, y, fraction, is_regularized)
     is_inside = (x > 0) & (x < 1) & (abs(size) < math.inf)
     return is_past, cases(
@@ -55,14 +55,14 @@ def _tail(a: Term, b: Term, x: Term, is_regularized: bool) -> tuple[Term, Term]:
     )
 
 
-def _fraction(a: Term, b: Term, x: Term, slope: Term) -> Term:
-    """The odd part of the continued fraction DLMF 8.17.22. `slope` = a - (a + b) x avoids cancellation."""
+def _fraction(a: Term, b: Term, x: Term, rate: Term) -> Term:
+    """The odd part of the continued fraction DLMF 8.17.22. `rate` = a - (a + b) x avoids cancellation."""
 
     def level(m: Term) -> tuple[Term, Term]:
         before, after = (1 / (a + mul_add(m, 2, offset)) for offset in (-1, 1))
         even = (b - m) * x * before * m
         odd = (a + (m - 1)) * before * ((a + b + (m - 1)) * x)
-        rest = mul_add((a + m) * after, mul_add(m, 3 - x, slope + 1), mul_add(m, m, m) * after)
+        rest = mul_add((a + m) * after, mul_add(m, 3 - x, rate + 1), mul_add(m, m, m) * after)
         return even * odd, rest + even
 
-    return continued_fraction((a + 1) / a / (slope + 1), level, _MOST_LEVELS)
+    return continued_fraction((a + 1) / a / (rate + 1), level, _MAX_LEVELS)

@@ -14,8 +14,8 @@ from .prefactors import scaled_power
 from .toolkit import bounded, cases, fitted, iterate, mul_add, precision_of, with_sign_of
 
 # Only x near a large a needs more, and there every result is out of range.
-_MOST_TERMS = 400
-_MOST_STEPS = 20  # down from an a near 0. Further down, the fraction is quick at any x.
+_MAX_TERMS = 400
+_MAX_STEPS = 20  # down from an a near 0. Further down, the fraction is quick at any x.
 
 
 def lower(a: Term, x: Term) -> Term:
@@ -129,11 +129,11 @@ def _scaled_lower(a: Term, x: Term) -> Term:
         total, term = mul_add(shared, second + x, total), shared * x
         return [total, term, abs(term) > total * tolerance]
 
-    return iterate(_MOST_TERMS // 2, [a.lift(1), a.lift(1)], step)[0] / a
+    return iterate(_MAX_TERMS // 2, [a.lift(1), a.lift(1)], step)[0] / a
 
 
 def _scaled_upper(a: Term, x: Term) -> Term:
-    is_near = (a <= 0.5) & (a > -_MOST_STEPS) & ((x <= 1.5) | (is_integer(a) & (x <= 4)))
+    is_near = (a <= 0.5) & (a > -_MAX_STEPS) & ((x <= 1.5) | (is_integer(a) & (x <= 4)))
     return is_near.choose(_downward_recurrence(a, x), _legendre_fraction(a, x))
 
 
@@ -144,7 +144,7 @@ def _legendre_fraction(a: Term, x: Term) -> Term:
     def level(k: Term) -> tuple[Term, Term]:
         return k * scale * ((a - k) * scale), mul_add(k * scale, 2, 1)
 
-    fraction = continued_fraction(a.lift(1), level, _MOST_TERMS)
+    fraction = continued_fraction(a.lift(1), level, _MAX_TERMS)
     # Where it does not converge, its size does not matter.
     return scale * fraction.apply(Op.IS_NUMBER).choose(fraction, 1)
 
@@ -154,7 +154,7 @@ def _downward_recurrence(a: Term, x: Term) -> Term:
     steps = (0.5 - a).apply(Op.FLOOR)
     start = a + steps
     integral = start.equals(0).choose(x.apply(Op.E1), _near_pole(start, x))
-    count, scaled = bounded(steps, _MOST_STEPS), integral * x.apply(Op.EXP)
+    count, scaled = bounded(steps, _MAX_STEPS), integral * x.apply(Op.EXP)
     return iterate(count, [scaled], lambda k, value: [mul_add(x, value, -1) / (start - (k + 1))])[0]
 
 
@@ -167,7 +167,7 @@ def _near_pole(a: Term, x: Term) -> Term:
         summand = term * (-x / (k * (a + k)))
         return [total + summand, summand * (a + k), abs(summand) > tolerance]
 
-    series, _ = iterate(_MOST_TERMS, [a.lift(0), a.lift(1)], step)
+    series, _ = iterate(_MAX_TERMS, [a.lift(0), a.lift(1)], step)
     exponent = a * logarithm
     growth = (abs(exponent) < 4).choose(exponent.apply(Op.EXPM1), x.apply(Op.POW, -a) - 1)
     fit = fitted("gamma.reciprocal", a)

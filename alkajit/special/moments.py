@@ -10,7 +10,7 @@ from .elliptic import Amplitude
 from .prefactors import scaled_power
 from .toolkit import cases, iterate, mul_add, precision_of
 
-_MOST_POINTS = 6000  # enough to cross all exponents of float64
+_MAX_POINTS = 6000  # enough to cross all exponents of float64
 _FIRST_NODE = -3.75  # of `gamma_tail`, where the weight is 1e-18
 
 
@@ -45,7 +45,7 @@ def gamma_tail(power: Term, side: Term, a: Term, x: Term) -> Term:
         term = _times_power(weight, logarithm + shift, power)
         return [total + term, mass + weight, weight > mass * (precision.epsilon / 64)]
 
-    total, _ = iterate(_MOST_POINTS, [x.lift(0)] * 2, step)
+    total, _ = iterate(_MAX_POINTS, [x.lift(0)] * 2, step)
     is_empty = is_upper.choose(x, 1 / x).equals(math.inf) & (is_upper | (a > 0)) & (x >= 0)
     return is_empty.choose(0, scaled_power(x, a, -x, total * spacing))
 
@@ -64,7 +64,7 @@ def _from_zero(i: Term, p: Term, k: Term, cosine_squared: Term, n_factor: Term, 
         return [total + term, t * ratio, continues & (least > 0)]
 
     first = n_factor.apply(Op.MAX, m_factor).apply(Op.MAX, 1) * precision.epsilon ** (-2 / 3)
-    total, _ = iterate(_MOST_POINTS, [first.lift(0), first], step)
+    total, _ = iterate(_MAX_POINTS, [first.lift(0), first], step)
     return cases((least > 0, total * (-math.log(ratio) / 2)), (least.equals(0), math.inf), otherwise=math.nan)
 
 

@@ -12,8 +12,8 @@ from .euler_maclaurin import integer_power, small_integer, term_count, weights
 from .integers import is_pole, parity
 from .toolkit import bounded, cases, iterate, mul_add, polynomial, precision_of
 
-_MOST_NODES = 5000
-_MOST_POWERS = 64
+_MAX_NODES = 5000
+_MAX_POWERS = 64
 
 
 def polylog(s: Term, z: Term) -> Term:
@@ -89,7 +89,7 @@ def _series(s: Term, z: Term) -> Term:
         continues = term > abs(total) * (precision_of(z).epsilon / 4)
         return [mul_add(sign, term, total), root * first_root, sign * first_sign, continues]
 
-    return z * iterate(_MOST_POWERS, [z.lift(1), first_root, first_sign], step)[0]
+    return z * iterate(_MAX_POWERS, [z.lift(1), first_root, first_sign], step)[0]
 
 
 def _integral(s: Term, z: Term) -> Term:
@@ -115,7 +115,7 @@ def _integral(s: Term, z: Term) -> Term:
         term = exponent.apply(Op.EXP) * (spacing / (spread * spread))
         return [total + term, (u < 0) | (t < s) | (term > total * (precision.epsilon / 4))]
 
-    (total,) = iterate(_MOST_NODES, [z.lift(0)], step)
+    (total,) = iterate(_MAX_NODES, [z.lift(0)], step)
     return total * (z / (1 - z))
 
 

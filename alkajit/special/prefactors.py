@@ -30,25 +30,25 @@ def beta_weight(a: Term, b: Term, x: Term, y: Term, factor: Term, is_regularized
     return scaled_power(*(is_small.choose(*pair) for pair in pairs))
 
 
-def beta_slope(a: Term, b: Term, x: Term, y: Term) -> Term:
+def beta_log_derivative(a: Term, b: Term, x: Term, y: Term) -> Term:
     """a y - b x, the derivative of log(x**a y**b) by log(x / y), without cancellation."""
     lesser, own, other = x.apply(Op.MIN, y), (x < y).choose(a, b), (x < y).choose(b, a)
-    slope = (-own).apply(Op.FMA, lesser, (-other).apply(Op.FMA, lesser, own))
-    return (x < y).choose(slope, -slope)
+    rate = (-own).apply(Op.FMA, lesser, (-other).apply(Op.FMA, lesser, own))
+    return (x < y).choose(rate, -rate)
 
 
 def _about_the_mean(a: Term, b: Term, x: Term, y: Term, factor: Term) -> list[Term]:
     """The operands of `scaled_power` for large a + b, with large terms cancelled by Stirling's formula."""
-    slope, total = beta_slope(a, b, x, y), a + b
+    rate, total = beta_log_derivative(a, b, x, y), a + b
     lesser, greater = a.apply(Op.MIN, b), a.apply(Op.MAX, b)
     corrections = stirling.correction(total) - stirling.correction(greater)
     is_small = lesser < stirling.FROM
     exponent = is_small.choose(lesser * (lesser.apply(Op.LOG) - 1), -stirling.correction(lesser))
     height = is_small.choose(lesser.apply(Op.RECIPROCAL_GAMMA), (lesser * (0.5 / math.pi)).apply(Op.SQRT))
     # Of x and y, one falls short of its mean, and the other is beyond it.
-    short, beyond, distance = (slope > 0).choose(a, b), (slope > 0).choose(b, a), abs(slope)
+    short, beyond, distance = (rate > 0).choose(a, b), (rate > 0).choose(b, a), abs(rate)
     is_near = distance < short * 0.5
-    ratio = is_near.choose(1, (slope > 0).choose(x, y) * total / short)
+    ratio = is_near.choose(1, (rate > 0).choose(x, y) * total / short)
     excess = (distance / beyond).apply(Op.MIN, precision_of(a).largest)
     first = is_near.choose(short * _log1p_less_x(-distance / short), distance)
     second = (excess < 1).choose(

@@ -9,25 +9,25 @@ from alkajit.ir.terms import Operand
 from .integers import is_integer
 from .toolkit import bounded, cases, iterate, mul_add, precision_of
 
-MOST_STEPS = 10**6
-_MOST_UNROLLED = 12
-_MOST_PLAIN = 128
-_MOST_UNITS = 8  # so many span the whole range
+MAX_STEPS = 10**6
+_MAX_UNROLLED = 12
+_MAX_PLAIN = 128
+_MAX_UNITS = 8  # so many span the whole range
 
 
 def is_count(n: Term) -> Term:
-    """Whether n is an integer from 0 to `MOST_STEPS`."""
-    return (n >= 0) & (n <= MOST_STEPS) & is_integer(n)
+    """Whether n is an integer from 0 to `MAX_STEPS`."""
+    return (n >= 0) & (n <= MAX_STEPS) & is_integer(n)
 
 
 def is_short(count: Term) -> bool:
     """Whether the count is a constant small enough to unroll."""
-    return count.constant is not None and abs(float(count.constant)) <= _MOST_UNROLLED
+    return count.constant is not None and abs(float(count.constant)) <= _MAX_UNROLLED
 
 
 def repeat(count: Term, state: Sequence[Term], step: Callable[..., Sequence[Term]]) -> Sequence[Term]:
     """Run `iterate` with any count, valid or not. A short loop is unrolled, so that its coefficients fold."""
-    count = bounded(count, MOST_STEPS)
+    count = bounded(count, MAX_STEPS)
     if count.constant is None or not is_short(count):
         return iterate(count, state, step)
     for k in range(int(float(count.constant))):
@@ -67,26 +67,26 @@ class Scaled(NamedTuple):
             scale, change = _rescaling(abs(mantissa))
             return [mantissa * scale, units + change + cases((is_large, 2), (is_small, -2), otherwise=0)]
 
-        (plain,) = repeat(bounded(count, _MOST_PLAIN), [self.mantissa], lambda k, value: [value * factor(k)])
-        return self._either(count, plain, Scaled(*iterate(bounded(count, MOST_STEPS), self, step)))
+        (plain,) = repeat(bounded(count, _MAX_PLAIN), [self.mantissa], lambda k, value: [value * factor(k)])
+        return self._either(count, plain, Scaled(*iterate(bounded(count, MAX_STEPS), self, step)))
 
     def recur(self, count: Term, other: Operand, step: Callable[..., Sequence[Term]]) -> "Scaled":
         """Advance a linear recurrence from (self, other). One `step` may grow them by at most the unit."""
         start = [self.mantissa, count.lift(other)]
         units, value, _ = rescaled(count, self.units, start, step)
-        return self._either(count, repeat(bounded(count, _MOST_PLAIN), start, step)[0], Scaled(value, units))
+        return self._either(count, repeat(bounded(count, _MAX_PLAIN), start, step)[0], Scaled(value, units))
 
     def _either(self, count: Term, plain: Term, scaled: "Scaled") -> "Scaled":
         """Pick `plain` unless it is huge or tiny or the loop is long, since rescaling doubles the time."""
         unit = unit_of(count)
-        suffices = (count <= _MOST_PLAIN) & (abs(plain) < unit) & (abs(plain) > 1 / unit)
+        suffices = (count <= _MAX_PLAIN) & (abs(plain) < unit) & (abs(plain) > 1 / unit)
         return Scaled(*map(suffices.choose, (plain, self.units), scaled))
 
     @property
     def value(self) -> Term:
         unit = unit_of(self.units)
         factor = (self.units < 0).choose(1 / unit, unit)
-        count = (abs(self.units) < _MOST_UNITS).choose(abs(self.units), _MOST_UNITS)
+        count = (abs(self.units) < _MAX_UNITS).choose(abs(self.units), _MAX_UNITS)
         return repeat(count, [self.mantissa], lambda _, value: [value * factor])[0]
 
 
@@ -100,7 +100,7 @@ def rescaled(
         scale, change = _rescaling(sum(map(abs, others), abs(first)))
         return [units + change, *(value * scale for value in (first, *others))]
 
-    return iterate(bounded(count, MOST_STEPS), [units, *start], scaled_step)
+    return iterate(bounded(count, MAX_STEPS), [units, *start], scaled_step)
 
 
 def _rescaling(size: Term) -> tuple[Term, Term]:

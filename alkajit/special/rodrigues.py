@@ -13,7 +13,7 @@ from .recurrences import Scaled, rescaled
 from .toolkit import mul_add, precision_of
 
 _LONG = 500  # over more steps, the roundings of the coefficients add up
-_MOST_LOST = 8  # up to this many times the result, the error's own roundings do not count
+_MAX_LOST = 8  # up to this many times the result, the error's own roundings do not count
 
 
 @dataclass(frozen=True)
@@ -82,6 +82,6 @@ def solve(start: Scaled, n: Term, first: Linear, second: Linear, is_unstable: Te
     units, rounded, error, previous, _ = rescaled(n, start.units, initial, compensated_step)
     # Near a zero, errors are measured against the derivative, which is proportional to p[n - 1].
     size = mul_add(abs(previous), 128 * precision_of(n).epsilon, abs(rounded + error))
-    compensated = (abs(error) <= _MOST_LOST * size).choose(rounded + error, math.nan)
+    compensated = (abs(error) <= _MAX_LOST * size).choose(rounded + error, math.nan)
     compensates = is_unstable | (n > _LONG)
     return Scaled(*map(compensates.choose, (compensated, units), start.recur(n, 0, plain_step)))

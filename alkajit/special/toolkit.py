@@ -104,9 +104,9 @@ def iterate(count: Term | int, initial: Sequence[Term], step: Callable[..., Sequ
     return list(loop.finish(trip_count, returned[:slots], *returned[slots:]))
 
 
-def bounded(count: Term, most: float) -> Term:
-    """Make a trip count safe: 0 where it is negative, above `most`, or NaN."""
-    return ((count >= 0) & (count <= most)).choose(count, 0)
+def bounded(count: Term, limit: float) -> Term:
+    """Make a trip count safe: 0 where it is negative, above `limit`, or NaN."""
+    return ((count >= 0) & (count <= limit)).choose(count, 0)
 
 
 def _variable(fit: Any, x: Term) -> Term:

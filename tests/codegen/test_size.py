@@ -75,9 +75,9 @@ def _series(count):
 def test_like_terms_are_rerolled_into_loops_that_change_no_bit(device, dtype, monkeypatch):
     expr, oracle = _series(40)
     exprs, values = [expr, sp.Sum(k * x, (k, 1, 99))], np.linspace(0, 1, 21, dtype=dtype)
-    monkeypatch.setattr(scalars, "_LONGEST_MIXED_SUM", 0)
+    monkeypatch.setattr(scalars, "_MAX_MIXED_TERMS", 0)
     plain = alkajit.lambdify([x, y], exprs, device=device, math="strict")(values, 0.5)
-    monkeypatch.setattr(reroll, "_SHORTEST_RUN", 8)
+    monkeypatch.setattr(reroll, "_MIN_RUN", 8)
     assert np.array_equal(alkajit.lambdify([x, y], exprs, device=device, math="strict")(values, 0.5), plain)
     got = alkajit.lambdify([x, y], expr, device=device)(values, 0.5)
     np.testing.assert_allclose(

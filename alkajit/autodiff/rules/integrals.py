@@ -6,7 +6,7 @@ from alkajit.ir import Op, Term
 from .toolkit import Partial, Rule, gaussian, is_zero, refused, series
 
 _QUOTIENT_TERMS = 10
-_LARGEST_LOGGED = 2**127  # so that an infinity's exponential wins against its power
+_MAX_LOGGED = 2**127  # so that an infinity's exponential wins against its power
 
 
 def _exponential_over(exponent: Term, x: Term) -> Term:
@@ -21,7 +21,7 @@ def _over_x(odd: Op, sign: int) -> Rule:
 
 def _gamma_density(a: Term, x: Term, exponent: Term) -> Term:
     """x**(a - 1) exp(exponent). Far out, either factor alone may leave the range."""
-    far = ((a - 1) * x.apply(Op.MIN, _LARGEST_LOGGED).apply(Op.LOG) + exponent).apply(Op.EXP)
+    far = ((a - 1) * x.apply(Op.MIN, _MAX_LOGGED).apply(Op.LOG) + exponent).apply(Op.EXP)
     return x.lift(1).below(x).choose(far, x.apply(Op.POW, a - 1) * exponent.apply(Op.EXP))
 
 

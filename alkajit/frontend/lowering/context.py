@@ -24,7 +24,7 @@ from .inputs import Inputs
 from .printed_order import PrintedOrder
 
 
-class Loop(NamedTuple):
+class EnclosingLoop(NamedTuple):
     """A loop that encloses the expression being lowered."""
 
     counter: Term
@@ -54,7 +54,7 @@ class Place(NamedTuple):
 
     scope: Scope
     guarded: bool = False  # by a condition, so that the value may never be used
-    loops: tuple[Loop, ...] = ()  # around it, outermost first. Any of them may be empty.
+    loops: tuple[EnclosingLoop, ...] = ()  # around it, outermost first. Any of them may be empty.
     guard: LoopGuard | None = None  # only the outermost, so that a shared graph is not lowered once per path
     is_complex: bool = False  # under re, im or arg, which get complex arithmetic even in a real expression
     in_remainder: bool = False  # under Mod or Rem, where a rounded integer has no correct digit
@@ -73,7 +73,7 @@ Steps = Generator[tuple[Any, Place], Any, T]
 Rule = Callable[["Context", Any, Place], Steps[Value]]
 
 
-class Probed(NamedTuple):
+class PendingCheck(NamedTuple):
     """An index, trip count or loop bound for the host to check at each call."""
 
     value: Term
@@ -105,7 +105,7 @@ class Context:
         self.is_strict = math == "strict"
         self.inputs = Inputs(self.builder, arguments, structure, complex_arguments)
         self.root = Scope()
-        self.host_checks: list[Probed] = []
+        self.host_checks: list[PendingCheck] = []
         self.printed_order = PrintedOrder(structure)
         self.exact = set(exact)  # the identities of the expressions that feed a jump discontinuity
         self._rounded: set[int] = set()  # the identities of those lowered with a rounded coefficient
@@ -177,7 +177,11 @@ class Context:
         return result.simplest if isinstance(result, Complex) else result
 
     def bind(
-        self, place: Place, bindings: Mapping[sp.Basic, Value], loop: Loop | None = None, copies: int = 1
+        self,
+        place: Place,
+        bindings: Mapping[sp.Basic, Value],
+        loop: EnclosingLoop | None = None,
+        copies: int = 1,
     ) -> Place:
         """Return the place inside a new scope with these bindings, and inside `loop` if it is given."""
         bindings = {key.label if isinstance(key, sp.Idx) else key: value for key, value in bindings.items()}

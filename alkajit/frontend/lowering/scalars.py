@@ -21,7 +21,7 @@ from .matrices import conjugated, matrix_product, matrix_sum
 from .printed_order import factors_of
 
 _MAX_TERMS_AS_PRINTED, _MAX_TERMS_WITH_PRINTED_FACTORS = 32, 8
-_LONGEST_MIXED_SUM = 1024
+_MAX_MIXED_TERMS = 1024
 _MODULES = (cfunctions, numpy_nodes, scipy_nodes, sp)  # sympy.maximum is not the node of that name
 
 
@@ -59,7 +59,7 @@ def _by_shared_factors(terms: Sequence[sp.Basic], place: Place) -> Steps[list[sp
         values = yield from each(factors, place)
         positions = [value.position if isinstance(value, Term) else None for value in values]
         # A very long sum is first grouped by the classes of its factors, for loop rerolling.
-        kinds = tuple(map(type, factors)) if len(terms) > _LONGEST_MIXED_SUM else ()
+        kinds = tuple(map(type, factors)) if len(terms) > _MAX_MIXED_TERMS else ()
         keys[id(term)] = [ranks.setdefault(part, len(ranks)) for part in (kinds, *positions)]
     return sorted(terms, key=lambda term: keys[id(term)])
 

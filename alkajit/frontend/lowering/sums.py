@@ -13,22 +13,22 @@ from alkajit.frontend.reading.sympy_dag import is_small
 from alkajit.ir import Op, Term
 from alkajit.ir.loops import LoopBuilder
 from alkajit.support.limits import TERMS
-from .context import Context, Loop, Place, Probed, Rule, Steps
+from .context import Context, EnclosingLoop, PendingCheck, Place, Rule, Steps
 from .integers import is_countable, is_integer
 from .jumps import exactly
 
 # A short loop is unrolled, so that what depends on its index alone becomes constant.
-_MOST_UNROLLED_COPIES = 32
-_MOST_LIMITS = 64  # each takes a frame of the stack
+_MAX_UNROLLED_COPIES = 32
+_MAX_LIMITS = 64  # each takes a frame of the stack
 
 
 def _nest(context: Context, expr: Any, place: Place, limits: Sequence[Any] | None = None) -> Steps[Value]:
     """Lower the nest for `limits`. As in SymPy, reversed bounds a, b give the inverse of b + 1, a - 1."""
     limits = expr.args[1:] if limits is None else limits
-    if len(limits) > _MOST_LIMITS:
+    if len(limits) > _MAX_LIMITS:
         raise UnsupportedError(
             f"a {type(expr).__name__} over {len(limits)} variables is not supported",
-            f"Use at most {_MOST_LIMITS}, and call .doit() on the inner ones.",
+            f"Use at most {_MAX_LIMITS}, and call .doit() on the inner ones.",
         )
     if not limits:
         value: Value = yield expr.args[0], place
@@ -39,7 +39,7 @@ def _nest(context: Context, expr: Any, place: Place, limits: Sequence[Any] | Non
     _check_bounds(expr, variable, first, last, length, place)
 
     known_length = float(length.constant) if length.constant is not None and length.constant.is_integer else 0
-    if 0 < known_length * place.scope.copies <= _MOST_UNROLLED_COPIES:
+    if 0 < known_length * place.scope.copies <= _MAX_UNROLLED_COPIES:
         count, terms = int(known_length), []
         for step in range(count):
             inside = context.bind(place, {variable: first + step if step else first}, copies=count)
@@ -49,11 +49,11 @@ def _nest(context: Context, expr: Any, place: Place, limits: Sequence[Any] | Non
             entries = [_combine(expr, a, b) for a, b in zip(entries, entries_of(term), strict=True)]
         return shaped(entries, shape_of(terms[0]))
 
-    loop = Loop(Term(context.builder, context.builder.counter()), length)
+    loop = EnclosingLoop(Term(context.builder, context.builder.counter()), length)
     context.host_checks += (
-        Probed(length, place, counter=loop.counter.node.number),
-        Probed(first, place),
-        Probed(last, place),
+        PendingCheck(length, place, counter=loop.counter.node.number),
+        PendingCheck(first, place),
+        PendingCheck(last, place),
     )
     valid = is_integer(length) & (abs(length) <= TERMS.most) & is_countable(first) & is_countable(last)
     # A guard on other symbols could make the loop differ among points where it did not.

@@ -15,7 +15,7 @@ from alkajit.errors import ShapeError, TableIndexError
 from alkajit.frontend.functions.complex_numbers import Complex, Number, choose
 from alkajit.frontend.functions.values import Value, as_real, shape_of
 from alkajit.ir import Op, Term
-from .context import Context, Place, Probed, Rule, Steps
+from .context import Context, PendingCheck, Place, Rule, Steps
 from .inputs import declared_extents
 from .integers import as_integer, is_integer
 from .jumps import exactly
@@ -44,7 +44,7 @@ def _look_up(context: Context, expr: Any, place: Place) -> Steps[Value]:
     if None in fixed:  # rows share one input, but only the host knows where the end is
         fixed = [index if index is not None and index < 0 else None for index in fixed]
     context.host_checks += [
-        Probed(term, place, (argument, axis))
+        PendingCheck(term, place, (argument, axis))
         for axis, (term, index) in enumerate(zip(terms, fixed, strict=True))
         if index is None or (place.loops and index >= 0)
     ]

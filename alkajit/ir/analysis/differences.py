@@ -9,7 +9,7 @@ from alkajit.ir import Op, Program
 from .dependence import dependences
 from .reach import reached
 
-LONGEST_SUM_WITH_PAIR = 3  # terms of a sum in which more products may follow the pair
+MAX_TERMS_WITH_PAIR = 3  # terms of a sum in which more products may follow the pair
 _PRODUCTS = (Op.NEG, Op.MUL, Op.DIV, Op.CONVERT)
 
 
@@ -39,7 +39,7 @@ def like_terms(program: Program) -> list[tuple[int, int]]:
                 start, length, has_product = chains[before]
                 size = program.nodes[term].args[0] if program.nodes[term].op is Op.NEG else term
                 chains[position] = start, length + 1, has_product or _is_product(program, size)
-                if length >= LONGEST_SUM_WITH_PAIR and chains[position][2]:
+                if length >= MAX_TERMS_WITH_PAIR and chains[position][2]:
                     found.pop(start, None)
         is_input = operands[0] == numbers.get((Op.INPUT, None))
         if operands[0] == operands[1] and is_negated[args[0]] != is_negated[args[1]] and not is_input:

@@ -16,7 +16,7 @@ Mask = NDArray[np.bool_]
 ROUNDING = 2.0**-53
 SMALLEST = math.ulp(0.0)
 _EXACT = (Op.NEG, Op.ABS, Op.MIN, Op.MAX, Op.FLOOR, Op.CEIL, Op.MOD, Op.FMOD)
-_LEAST_STEP = 16 * ROUNDING  # a difference quotient with a shorter relative step is noise
+_MIN_STEP = 16 * ROUNDING  # a difference quotient with a shorter relative step is noise
 
 
 def _gamma(x: float) -> float:
@@ -77,7 +77,7 @@ def with_error(
     else:
         propagated = np.zeros_like(value)
         for index, (operand, error) in enumerate(zip(operands, errors, strict=True)):
-            step = np.maximum(error, _LEAST_STEP * abs(operand) + SMALLEST)
+            step = np.maximum(error, _MIN_STEP * abs(operand) + SMALLEST)
             up, down = (
                 abs(function(*operands[:index], moved, *operands[index + 1 :]) - value)
                 for moved in (operand + step, operand - step)

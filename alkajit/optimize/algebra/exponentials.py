@@ -20,7 +20,7 @@ from .sum_of_products import Item, Monomial, SumOfProducts, fold
 _EXPONENT_BOUND = 8  # the integer part adds its own rounding
 # A derivative's exponent c - 1 is rounded, so fractional parts are compared to within one over this.
 _STEPS = 2**40
-_LARGEST_LOGARITHM = 1000
+_MAX_LOGARITHM = 1000
 
 
 def split_real_powers(dag: SumOfProducts, infinity_matters: Container[int]) -> tuple[SumOfProducts, set[int]]:
@@ -141,7 +141,7 @@ def _power_times_exp(dag: SumOfProducts, power: Node, argument: int | None, dtyp
 
 
 def _is_finite(dag: SumOfProducts, logarithm: int) -> int:
-    return dag.apply(Op.BELOW, dag.apply(Op.ABS, logarithm), dag.constant(_LARGEST_LOGARITHM))
+    return dag.apply(Op.BELOW, dag.apply(Op.ABS, logarithm), dag.constant(_MAX_LOGARITHM))
 
 
 def _finite_or_zero(dag: SumOfProducts, logarithm: int) -> int:

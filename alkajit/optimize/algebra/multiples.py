@@ -6,8 +6,8 @@ from collections import defaultdict
 from alkajit.ir import Constant, Node, Op
 from .sum_of_products import Item, Monomial, SumOfProducts, fold
 
-_LARGEST_HARMONIC = 32  # the error grows in proportion
-_LONGEST_RATIO_BITS = 32
+_MAX_HARMONIC = 32  # the error grows in proportion
+_MAX_RATIO_BITS = 32
 _POWERS_OF_EXPONENTIALS = (-2, -1, 2)  # k*x then has the same relative error as x
 
 
@@ -45,7 +45,7 @@ def _multiples(dag: SumOfProducts, *ops: Op) -> dict[int, int]:
             ratio = fold(operator.truediv, argument.coefficient, least.coefficient)
             # An exact argument must not get the rounding error of another.
             keeps_accuracy = least.is_exact or not argument.is_exact
-            if keeps_accuracy and ratio.is_integer and ratio.magnitude < _LONGEST_RATIO_BITS:
+            if keeps_accuracy and ratio.is_integer and ratio.magnitude < _MAX_RATIO_BITS:
                 multiples[number] = int(ratio)
     return multiples
 
@@ -56,7 +56,7 @@ def _harmonics(dag: SumOfProducts) -> dict[int, int]:
     Their error is then absolute, not relative, so only those within sums qualify: rotations and series.
     """
     multiples = _multiples(dag, Op.SIN, Op.COS)
-    multiples = {number: k for number, k in multiples.items() if 1 < abs(k) <= _LARGEST_HARMONIC}
+    multiples = {number: k for number, k in multiples.items() if 1 < abs(k) <= _MAX_HARMONIC}
     if not multiples:
         return {}
     families: dict[object, dict[int, Monomial]] = defaultdict(dict)

@@ -9,7 +9,7 @@ from .sum_of_products import ONE, Monomial, SumOfProducts
 
 _Operands = dict[int, bool]  # the items of a sum or product, and whether each is negated
 _Pair = tuple[int, int, bool]  # two items, and whether their signs differ
-_MOST_PAIRED = 48  # items of one sum or product: the pairs grow with the square of this
+_MAX_PAIRED = 48  # items of one sum or product: the pairs grow with the square of this
 
 
 def cse_terms(dag: SumOfProducts, min_uses: int) -> None:
@@ -71,8 +71,8 @@ def _extract(exprs: list[_Operands], min_uses: int, join: Callable[[int, int, bo
     counts: Counter[_Pair] = Counter()
     for args in exprs:
         common = [item for item in args if len(users[item]) >= min_uses]
-        for start in range(0, len(common), _MOST_PAIRED):
-            pairs = itertools.combinations(common[start : start + _MOST_PAIRED], 2)
+        for start in range(0, len(common), _MAX_PAIRED):
+            pairs = itertools.combinations(common[start : start + _MAX_PAIRED], 2)
             counts.update(
                 [(a, b, args[a] != args[b]) if a < b else (b, a, args[a] != args[b]) for a, b in pairs]
             )
@@ -93,7 +93,7 @@ def _extract(exprs: list[_Operands], min_uses: int, join: Callable[[int, int, bo
             del args[right]
             users[left].remove(index)
             users[right].remove(index)
-            partners.update([(item, args[item] != sign) for item in itertools.islice(args, _MOST_PAIRED)])
+            partners.update([(item, args[item] != sign) for item in itertools.islice(args, _MAX_PAIRED)])
             args[new] = sign
             users[new].add(index)
         for rank, ((item, is_opposite), count) in enumerate(partners.items(), -len(partners)):

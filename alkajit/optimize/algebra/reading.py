@@ -6,12 +6,12 @@ from collections.abc import Container
 
 from alkajit.ir import Kind, Node, Op, Program
 from alkajit.ir.analysis.dependence import dependences
-from alkajit.ir.analysis.differences import LONGEST_SUM_WITH_PAIR
+from alkajit.ir.analysis.differences import MAX_TERMS_WITH_PAIR
 from alkajit.ir.constants import FLOAT64_BITS
 from alkajit.optimize.powers import LARGEST_DEGREE
 from .sum_of_products import ONE, Monomial, SumOfProducts, fold
 
-_MOST_FLATTENED_FACTORS = 8  # a longer product with other uses is not flattened
+_MAX_FLATTENED_FACTORS = 8  # a longer product with other uses is not flattened
 
 
 class Reader:
@@ -82,7 +82,7 @@ class Reader:
         A lone product keeps its place too. Several products come last, as they round in any order.
         """
         total, products = self._dag.sum_of, sum(not term.is_exact for term in terms[2:])
-        if (len(terms) <= LONGEST_SUM_WITH_PAIR or not products) and not is_fusible:
+        if (len(terms) <= MAX_TERMS_WITH_PAIR or not products) and not is_fusible:
             terms = [pair, *terms[2:]] if (pair := self._cancelling_pair(*terms[:2])) else terms
         if sum(not term.is_exact for term in terms) > 1:
             terms = sorted(terms, key=lambda term: not term.is_exact)
@@ -167,7 +167,7 @@ class Reader:
         """Return the product so far. A quotient stays one factor, since it may keep the product in range."""
         term = self._term(position)
         is_quotient = term.n_operands > 1 and any(exponent < 0 for _, exponent in term.factors)
-        is_shared = len(term.factors) > _MOST_FLATTENED_FACTORS and self._uses[position] > 1
+        is_shared = len(term.factors) > _MAX_FLATTENED_FACTORS and self._uses[position] > 1
         return self._dag.as_factor(term) if is_quotient or is_shared else term
 
     def _product(self, *args: int) -> Monomial | None:

@@ -7,7 +7,7 @@ from alkajit.ir.analysis.reach import reached
 from alkajit.optimize.precision.accumulators import product_loops
 from .sum_of_products import Factors, Monomial, SumOfProducts
 
-_LARGEST_ROOT_DEGREE = 3  # the root's rounding error grows with its power
+_MAX_ROOT_DEGREE = 3  # the root's rounding error grows with its power
 _DECAYING_OPS = (Op.EXP, Op.EXP2, Op.ERFC)
 
 
@@ -74,7 +74,7 @@ def _with_roots(dag: SumOfProducts, factors: Factors) -> Factors:
         root = dag.node(base, Op.SQRT)
         if root and root.args[0] in exponents and base in exponents:
             degree = exponent + 2 * exponents[root.args[0]]
-            if degree <= _LARGEST_ROOT_DEGREE and exponents[base] == exponent:
+            if degree <= _MAX_ROOT_DEGREE and exponents[base] == exponent:
                 exponents[base] = degree
                 del exponents[root.args[0]]
     return tuple(exponents.items())

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from alkajit.ir import Node, Op
 from .sum_of_products import Monomial, SumOfProducts, operands_of
 
-_LONGEST_SUM_AT_ONCE = 2
+_MAX_TERMS_AT_ONCE = 2
 _FEW_VALUES = 40  # up to this many live values, any order fits in registers
 _FEW_USERS = 3  # once a value has so few users left, they are tried early, so that it can die
 _SHORT_CHAIN = 4
@@ -37,7 +37,7 @@ def schedule(dag: SumOfProducts, reachable: Sequence[int], fused: dict[int, Mono
             if number not in fused:
                 steps.append(ScheduleStep(number, range(0), tuple(set(operands_of(item)))))
             continue
-        size = len(item) if len(item) <= _LONGEST_SUM_AT_ONCE else 1
+        size = len(item) if len(item) <= _MAX_TERMS_AT_ONCE else 1
         for start in range(0, len(item), size):
             bases = operands_of(item[start : start + size])
             operands = {arg for base in bases for arg in factors.get(base, (base,))}
@@ -56,7 +56,7 @@ def _long_chains(steps: Sequence[ScheduleStep]) -> set[int]:
     """Find the items that end a long chain of two-term additions."""
     lengths: dict[int, int] = {}
     for step in steps:
-        if len(step.terms) == _LONGEST_SUM_AT_ONCE:
+        if len(step.terms) == _MAX_TERMS_AT_ONCE:
             lengths[step.item] = 1 + max(lengths.get(operand, 0) for operand in step.operands)
     return {item for item, length in lengths.items() if length > _SHORT_CHAIN}
 

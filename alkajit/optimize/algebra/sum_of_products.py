@@ -12,8 +12,8 @@ from alkajit.optimize.powers import LARGEST_DEGREE
 from alkajit.optimize.rewriting import post_order
 
 ONE = Constant.of(1)
-_MOST_FACTORS = 24
-_LARGEST_INVERSE_DEGREE = 5  # a reciprocal's rounding error grows with its power
+_MAX_FACTORS = 24
+_MAX_INVERSE_DEGREE = 5  # a reciprocal's rounding error grows with its power
 _NARROW_RANGE_OPS = (Op.SIN, Op.COS, Op.TANH, Op.ERF, Op.ATAN, Op.ATAN2, Op.LOG)
 
 # (item, integer exponent) pairs. They keep their source order, which is known to stay in range, until a pass
@@ -184,8 +184,8 @@ class SumOfProducts:
         if self.is_range_tight and not self._stays_in_range(term):
             left, right = self.as_factor(left), right if right.n_operands == 1 else self.as_factor(right)
             term = left.times(right)
-        degrees_fit = all(n and -_LARGEST_INVERSE_DEGREE <= n <= LARGEST_DEGREE for _, n in term.factors)
-        can_merge = degrees_fit and len(term.factors) <= _MOST_FACTORS
+        degrees_fit = all(n and -_MAX_INVERSE_DEGREE <= n <= LARGEST_DEGREE for _, n in term.factors)
+        can_merge = degrees_fit and len(term.factors) <= _MAX_FACTORS
         return term if can_merge else self.unmerged_product(left, right)
 
     def unmerged_product(self, left: Monomial, right: Monomial) -> Monomial:

@@ -11,24 +11,24 @@ from numpy.typing import NDArray
 
 from .sum_of_products import Sum, SumOfProducts
 
-_FEWEST_TERMS = 128  # smaller sums are ignored
-_MOST_SEARCHED = 15  # the most frequent variables. Each takes four bits of a key.
-_MOST_TRIALS, _MOST_WORK = 400, 2_000_000  # the work is trials times terms
+_MIN_TERMS = 128  # smaller sums are ignored
+_MAX_SEARCHED = 15  # the most frequent variables. Each takes four bits of a key.
+_MAX_TRIALS, _MAX_WORK = 400, 2_000_000  # the work is trials times terms
 
 
 def search_order(dag: SumOfProducts) -> list[int]:
     """Choose by hill climbing the bases to factor out first, in order. Empty if few coefficients repeat."""
-    sums = [terms for _, terms in dag.sums() if len(terms) >= _FEWEST_TERMS]
+    sums = [terms for _, terms in dag.sums() if len(terms) >= _MIN_TERMS]
     terms = [term for summands in sums for term in summands]
     counts = Counter(base for term in terms for base, _ in term.factors if dag.levels[base])
-    bases = [base for base, count in counts.most_common(_MOST_SEARCHED) if count > 1]
+    bases = [base for base, count in counts.most_common(_MAX_SEARCHED) if count > 1]
     if len(bases) < 3 or 2 * len({term.scale for term in terms}) > len(terms):
         return []
     rng = random.Random(0)
     estimate = _HornerCost(sums, bases, rng)
     order = list(range(len(bases)))
     best = estimate.cost(order)
-    for _ in range(min(_MOST_TRIALS, _MOST_WORK // len(terms), 3 * len(bases) ** 2)):
+    for _ in range(min(_MAX_TRIALS, _MAX_WORK // len(terms), 3 * len(bases) ** 2)):
         trial = order.copy()
         trial.insert(rng.randrange(len(order)), trial.pop(rng.randrange(len(order))))
         if (cost := estimate.cost(trial)) <= best:

@@ -17,7 +17,7 @@ from alkajit.ir.analysis.differences import like_terms
 from alkajit.ir.analysis.sensitivity import must_keep_rounding
 from alkajit.optimize.rewriting import rewrite
 
-_MOST_ADDENDS, _MOST_FACTORS = 256, 64  # read from one sum, and from one product
+_MAX_ADDENDS, _MAX_FACTORS = 256, 64  # read from one sum, and from one product
 _SCALAR, _VARYING = 1, 2
 
 _Factors = tuple[tuple[int, int], ...]  # the position and the exponent of each
@@ -110,7 +110,7 @@ class _LikeTerms:
     def _addends(self, root: int) -> list[_Addend]:
         addends = [_Addend(root, ())]
         for number, (position, parents) in enumerate(addends):
-            if len(addends) >= _MOST_ADDENDS:
+            if len(addends) >= _MAX_ADDENDS:
                 break
             monomial = self._product(position).monomial
             inside: Iterable[int] = self._nodes[position].args if self.is_movable_sum(position) else ()
@@ -138,7 +138,7 @@ class _LikeTerms:
         pending, exponents, is_negated = [(root, 1)], Counter[int](), False
         for position, exponent in pending:
             op, args, *_ = self._nodes[position]
-            if op in (Op.NEG, Op.MUL, Op.DIV) and self._may_change(position) and len(pending) < _MOST_FACTORS:
+            if op in (Op.NEG, Op.MUL, Op.DIV) and self._may_change(position) and len(pending) < _MAX_FACTORS:
                 pending += zip(args, (exponent, -exponent if op is Op.DIV else exponent), strict=False)
                 is_negated ^= op is Op.NEG
             else:

@@ -33,7 +33,7 @@ from .integers import (
 )
 from .modular import DOUBLE_WORD_BITS, Modulus, add, divide, multiply
 
-_MOST_BITS = 64
+_MAX_BITS = 64
 _RING = (Op.FENCE, Op.NEG, Op.ADD, Op.MUL, Op.POW, *FUSED)  # a remainder follows from their operands'
 
 
@@ -64,7 +64,7 @@ class _Exact:
 
         self._needed = reached(self._find_roots(), self._operands)
         self._safe_bits = exact_input_bits(program, {at: self._bound(at) for at in self._needed})
-        self._most_bits = max([_MOST_BITS * bool(program.counters), *self._bits.values()])
+        self._max_bits = max([_MAX_BITS * bool(program.counters), *self._bits.values()])
 
     def program(self) -> Program:
         n_inputs = self._program.n_inputs + len(self._lows)
@@ -128,7 +128,7 @@ class _Exact:
         self._exact[position] = DoubleWord.of(plain)
         source = self._nodes[node.args[0]] if node.op is Op.LOOKUP else node
         bits = self._bits[source.number] if source.op is Op.INPUT else COUNTER_BITS
-        bits = _MOST_BITS if is_integer_total(self._program, node) else bits
+        bits = _MAX_BITS if is_integer_total(self._program, node) else bits
         if node.op is Op.CONST:
             self._small[position] = plain.lift(1, Kind.BOOL)
         elif bits <= self._safe_bits or self._safe_bits < 0:
@@ -180,7 +180,7 @@ class _Exact:
         """The dividend's residue. A polynomial that may outgrow a double word is reduced after every step."""
 
         def is_huge(position: int) -> bool:
-            bound: float = self._bounds[position][self._most_bits]
+            bound: float = self._bounds[position][self._max_bits]
             return self._nodes[position].op in _RING and bound >= 2**DOUBLE_WORD_BITS
 
         residues: dict[int, DoubleWord] = {}
@@ -193,7 +193,7 @@ class _Exact:
         return residues[dividend]
 
     def _remainder(self, position: int, node: Node, values: Sequence[DoubleWord]) -> DoubleWord:
-        modulus = Modulus(values[-1], self._bounds[node.args[1]][self._most_bits])
+        modulus = Modulus(values[-1], self._bounds[node.args[1]][self._max_bits])
         if not is_modular_power(self._program, node):
             return modulus.remainder(self._residue(node.args[0], modulus))
         exponent, counter = values[1].high, self._builder.counter(next(self._counters))

@@ -17,7 +17,7 @@ from .double_words import DoubleWord, fenced
 from .integers import COMPARISONS, Integers, integer_nodes
 
 _ZERO = Constant.of(0)
-_LEAST_CANCELLATION = 4  # a scalar moves only if it exceeds the sum of all the scalars by this factor
+_MIN_CANCELLATION = 4  # a scalar moves only if it exceeds the sum of all the scalars by this factor
 # Maps the members of a sum, which are the terms to be grouped, to the values that take their places.
 _Grouping = Callable[[list[Term]], list[Term]]
 
@@ -54,7 +54,7 @@ def gather_scalars(program: Program, scalars: Container[int], integers: Integers
             members.add(position)
 
     def group(terms: list[Term]) -> list[Term]:
-        limit = abs(functools.reduce(operator.add, terms)) * _LEAST_CANCELLATION
+        limit = abs(functools.reduce(operator.add, terms)) * _MIN_CANCELLATION
         moves = [limit.below(abs(term)) for term in terms[1:]]
         moved = [terms[0], *(move.choose(term, 0) for move, term in zip(moves, terms[1:], strict=True))]
         first = functools.reduce(DoubleWord.plus, map(DoubleWord.of, moved)).normalized.high

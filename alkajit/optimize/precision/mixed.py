@@ -21,7 +21,7 @@ _SCALINGS = (Op.MUL, Op.DIV, Op.MULADD)
 _COPIED = (Op.CONST, Op.COUNTING_LIMIT, Op.TO_REAL, Op.NEG, Op.SELECT)
 _READS = (Op.INPUT, Op.LOOKUP)
 _RANGE = range(np.finfo(np.float32).minexp + 1, np.finfo(np.float32).maxexp + 1)  # of a normal magnitude
-_MOST_RELATIVE_ERROR = 2.0**-17  # of a value's distance from a multiple of 1/2
+_MAX_RELATIVE_ERROR = 2.0**-17  # of a value's distance from a multiple of 1/2
 
 
 class _Source(IntEnum):
@@ -49,7 +49,7 @@ def loses_float32_precision(value: float) -> bool:
     """Whether float32 loses digits of a value's distance from a multiple of 1/2, where poles may lie."""
     if not 0 < abs(value) < 2.0**127:
         return False
-    return abs(value - float(np.float32(value))) > _MOST_RELATIVE_ERROR * abs(math.remainder(value, 0.5))
+    return abs(value - float(np.float32(value))) > _MAX_RELATIVE_ERROR * abs(math.remainder(value, 0.5))
 
 
 def rounding_sensitive_inputs(program: Program) -> set[int]:
