@@ -44,17 +44,22 @@ def reroll_sums(program: Program) -> Program:
         counter = builder.counter(next(numbers))
         columns = zip(*(patterns[term].constants for term in terms), strict=True)
 
-        def rebuilt(at: int) -> int:
-            """Build a term's small tree again, with the next column in place of each constant."""
-            if operands := patterns[at].operands:
-                return builder.apply(program.nodes[at].op, *map(rebuilt, operands))
-            if not patterns[at].constants:
-                return new[at].position
-            if len(set(column := next(columns))) == 1:
-                return builder.constant(column[0])
-            return builder.structure(Op.LOOKUP, [builder.constants(column), counter])
-
-        term, loop = Term(builder, rebuilt(terms[0])), LoopBuilder(Term(builder, counter))
+        # Build the first term's tree again, with the next column in place of each constant.
+        pending, values = [(terms[0], False)], list[int]()
+        while pending:
+            at, has_operands = pending.pop()
+            operands = patterns[at].operands
+            if has_operands:
+                values[-len(operands) :] = [builder.apply(program.nodes[at].op, *values[-len(operands) :])]
+            elif operands:
+                pending += [(at, True), *((operand, False) for operand in reversed(operands))]
+            elif not patterns[at].constants:
+                values.append(new[at].position)
+            elif len(set(column := next(columns))) == 1:
+                values.append(builder.constant(column[0]))
+            else:
+                values.append(builder.structure(Op.LOOKUP, [builder.constants(column), counter]))
+        term, loop = Term(builder, values[0]), LoopBuilder(Term(builder, counter))
         return loop.finish(len(terms), [loop.carry(new[before]) + term])[0]
 
     return rewrite(program, runs, rule)
