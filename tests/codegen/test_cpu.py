@@ -82,10 +82,10 @@ def test_a_pool_larger_than_the_machine_with_workers_asleep_and_awake(monkeypatc
         time.sleep(0.002 * (k % 7 == 0))
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs setitimer, and ru_maxrss in kibibytes")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs setitimer, and /proc")
 def test_a_long_call_can_be_interrupted():
     code = """if True:
-        import resource, signal, alkajit, numpy, sympy
+        import re, signal, alkajit, numpy, sympy
         x = sympy.Symbol("x")
         f = alkajit.lambdify(x, sum(sympy.sin(k * x) for k in range(300)), device="cpu")
         ones = numpy.broadcast_to(numpy.linspace(1, 1, 2**14), (2**14, 2**14))
@@ -95,7 +95,8 @@ def test_a_long_call_can_be_interrupted():
         try:
             f(ones)
         except KeyboardInterrupt:
-            gibibytes_touched = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+            # ru_maxrss would start at the parent's peak. VmHWM is this process's own.
+            gibibytes_touched = int(re.search("VmHWM:(.*)kB", open("/proc/self/status").read())[1]) / 2**20
             print(gibibytes_touched < 2, (f(ones[:9]) == expected).all())"""
     assert run_python("-c", code).stdout == "True True\n"
 
