@@ -10,13 +10,10 @@ import sympy as sp
 from sympy import Rational, cos, exp, expand, laguerre, legendre, sqrt
 
 import alkajit
-from alkajit.api.options import read_device
-from alkajit.dispatch.dispatcher import Dispatcher
-from alkajit.egraph.speed import Speed
 from alkajit.frontend.text.factoring import factor_polynomials
 from alkajit.frontend.text.parser import parse
 from alkajit.frontend.text.tokens import Source
-from alkajit.ir.routine import Routine
+from tests.ir.programs import run
 from tests.support import x, y
 
 k = sp.Symbol("k", integer=True)
@@ -385,10 +382,7 @@ def parsed(text):
 )
 def test_a_printed_polynomial_is_factored(name, device):
     expr, columns, expected = case(name)
-    routine = Routine.plain(factor_polynomials(parsed(str(expr))))
-    (got,) = Dispatcher(lambda _: routine, ["x", "y"], read_device(device), None, "safe", Speed()).run(
-        columns
-    )
+    (got,) = run(factor_polynomials(parsed(str(expr))), *columns, device=device)
     np.testing.assert_allclose(got, expected, 1e-11)
 
 

@@ -9,7 +9,7 @@ import pytest
 import sympy as sp
 
 import alkajit
-from alkajit.dispatch.dispatcher import Dispatcher
+from alkajit.dispatch.flat_function import FlatFunction
 from alkajit.runtime import cache
 from tests.support import REDUCTIONS, WithUnits, printed_and_promised, reduced_by_numpy, run_python, x, y
 
@@ -87,8 +87,8 @@ def test_outputs_share_one_evaluation_and_the_graph_holds_the_function_once(monk
     got = f(da.from_array(DATA, (2, 6, 4)), 0.5)
     assert_gives(got["pair"], np.array([[DATA, DATA / 2]]))
     assert_gives(got["above"], DATA > 0.5)
-    calls, run = [], Dispatcher.run
-    monkeypatch.setattr(Dispatcher, "run", lambda *given, **more: calls.append(1) or run(*given, **more))
+    calls, call = [], FlatFunction.__call__
+    monkeypatch.setattr(FlatFunction, "__call__", lambda *given: calls.append(1) or call(*given))
     dask.compute(got)
     assert len(calls) == 3
     (optimised,) = dask.optimize(got["above"])

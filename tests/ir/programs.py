@@ -5,6 +5,7 @@ from alkajit.egraph.speed import Speed
 from alkajit.ir import Builder, Term
 from alkajit.ir.loops import LoopBuilder
 from alkajit.ir.routine import Routine
+from alkajit.planning.specialization import specializer
 from alkajit.runtime.options import read_device
 
 
@@ -22,4 +23,5 @@ def new_loop(beside):
 def run(program, *values, device="cpu", math="safe"):
     """Optimise and compile a program as any call does, and return its outputs."""
     names, routine = [f"x{number}" for number in range(len(values))], Routine.plain(program)
-    return Dispatcher(lambda _: routine, names, read_device(device), None, math, Speed()).run(values)
+    specialization = specializer(lambda _: routine, math, Speed())
+    return Dispatcher(specialization, names, read_device(device), None).run(values)
