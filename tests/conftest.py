@@ -1,14 +1,21 @@
+import os
 import subprocess
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import alkajit
+from alkajit.cli.main import main
+from alkajit.codegen.llvm import outlining
 from alkajit.codegen.ptx import nvptx, ptxas
 from alkajit.ir import checkpoints
 from alkajit.ir.verify import verify
 from alkajit.runtime import cache
+from alkajit.runtime.cpu import target, threads
 from alkajit.runtime.cuda.device import open_gpu
+
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or JAX takes most of the GPU's memory
+pytest.register_assert_rewrite("tests.support")
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -80,3 +87,34 @@ def assemble(tmp_path):
         assert (result.returncode, result.stderr) == (0, "")
 
     return run
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Run the command line in an empty folder, and return its status, stdout and stderr."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words):
+        return main(words), *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def rounds(pytestconfig):
+    """The factor by which `--rounds` lengthens the random tests."""
+    return pytestconfig.getoption("--rounds")
+
+
+@pytest.fixture
+def tiny_parts(monkeypatch):
+    """Outline every kernel into functions of three lines."""
+    monkeypatch.setattr(nvptx, "_OUTLINING_THRESHOLD", 0)
+    monkeypatch.setattr(target, "_LONGEST_WHOLE_KERNEL", 0)
+    monkeypatch.setattr(outlining, "_PART_LINES", 3)
+
+
+@pytest.fixture
+def short_slices(monkeypatch):
+    """Make a threaded CPU call return to Python often, so that even a short one reports progress."""
+    monkeypatch.setattr(threads, "_SLICE_SECONDS", 1e-5)

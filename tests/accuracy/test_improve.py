@@ -26,6 +26,7 @@ from alkajit.frontend.to_sympy import to_sympy
 from alkajit.ir import Constant, Op
 from alkajit.ir.analysis.ranges import Range
 from tests.support import run_python, ulps, x, y, z
+from tests.support.expressions import doubling
 
 CONJUGATE = sp.sqrt(x + 1) - sp.sqrt(x)
 IN_MPMATH = {
@@ -268,13 +269,6 @@ def test_the_result_does_not_depend_on_the_process():
     assert run_python("-c", script, PYTHONHASHSEED="1").stdout == f"{here}\n"
 
 
-def nested(depth):
-    expr = x
-    for _ in range(depth):
-        expr = sp.Add(sp.sin(expr, evaluate=False), sp.cos(expr, evaluate=False), evaluate=False)
-    return expr
-
-
 @pytest.mark.parametrize(
     ("expr", "domain", "kind", "message"),
     [
@@ -298,7 +292,7 @@ def nested(depth):
         (sp.zeta(x), {x: (2, 3)}, NotImplementedError, "zeta"),
         (sp.elliptic_k(x) - sp.pi / 2, {x: (0, 0.5)}, NotImplementedError, "elliptic_k"),
         (sp.Sum(x**y, (y, 0, 99)), {x: (0, 1)}, NotImplementedError, "Sum"),
-        ([nested(40)], {x: (0, 1)}, NotImplementedError, "too large"),
+        ([doubling(x, 40)[0]], {x: (0, 1)}, NotImplementedError, "too large"),
     ],
     ids=range(21),
 )

@@ -11,7 +11,8 @@ from numpy.testing import assert_array_equal
 
 import alkajit
 from alkajit.runtime import cache
-from tests.api.test_graphs import (
+from tests.support import run_python, x, y
+from tests.support.graphs import (
     LONG,
     A,
     B,
@@ -28,7 +29,6 @@ from tests.api.test_graphs import (
     record,
     write,
 )
-from tests.support import run_python, x, y
 from tests.support.libraries import assert_holds, each, function, library_of, module_of, put, read
 
 pytestmark = pytest.mark.gpu

@@ -14,8 +14,26 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import alkajit
 from alkajit import ArgumentTypeError, ArgumentValueError, ShapeError
-from tests.runtime.test_streams import Rig, in_some_attempt
 from tests.support import x, y
+from tests.support.graphs import (
+    LONG,
+    A,
+    B,
+    C,
+    K,
+    N,
+    add,
+    assert_capture_works,
+    assert_ends_the_capture,
+    assert_untouched,
+    churn,
+    each_gpu_library,
+    f,
+    less_a_sum,
+    puts,
+    record,
+    write,
+)
 from tests.support.libraries import (
     ALL,
     GPU,
@@ -28,71 +46,10 @@ from tests.support.libraries import (
     read,
     result_library,
 )
+from tests.support.streams import Rig, in_some_attempt
 
-gpu = pytest.mark.gpu
 each_target = each("numpy", "alkajit", "cupy", "torch-gpu")
-each_gpu_library = each("alkajit", "cupy", "torch-gpu")
 each_kind = pytest.mark.parametrize("kind", ["alkajit", "cupy", "torch"])
-
-A, B, C = np.random.default_rng(0).integers(1, 99, (3, 60)).astype(float)
-LONG = np.random.default_rng(1).integers(1, 99, 10**6).astype(float)  # a reduction of it needs scratch memory
-TABLE, K, N = sp.IndexedBase("table"), *sp.symbols("k n", integer=True)
-f = function((x, y), 2 * x - y)
-add = function((x, y), x + y)
-less_a_sum = function((x, TABLE, N), x - sp.Sum(TABLE[K], (K, 0, N - 1)))
-
-
-def puts(library, *arrays):
-    return [put(library, array) for array in arrays]
-
-
-def write(array, values):
-    array[...] = put(library_of(array), values)
-
-
-def record(call, *values, **options):
-    with alkajit.capture() as graph:
-        result = call(*values, **options)
-    return graph, result
-
-
-def churn(library, *shapes):
-    """Arrays of NaN, which take whatever memory of these sizes is free. The caller keeps them."""
-    gc.collect()
-    return [put(library, np.full(shape, np.nan)) for shape in shapes for _ in range(6)]
-
-
-def assert_untouched(noise):
-    assert all(np.isnan(read(array)).all() for array in noise)
-
-
-def assert_capture_works(library, stream=None):
-    a = put(library, A)
-    assert_holds(f(a, 1.0, stream=stream), 2 * A - 1)
-    with alkajit.capture(stream) as graph:
-        result = f(a, 2.0)
-    graph.launch()
-    assert_holds(result, 2 * A - 2)
-
-
-def assert_ends_the_capture(offend, library, error=None, stream=None):
-    """The error comes from `offend(graph)` itself, nothing has run, and the graph is of no use."""
-    a, graphs = put(library, A), []
-
-    def block():
-        with alkajit.capture(stream) as graph:
-            graphs.append(graph)
-            f(a, 1.0, out=a)
-            offend(graph)
-            pytest.fail("the call raised nothing")
-
-    with pytest.raises(error or alkajit.CaptureError):
-        block()
-    assert_holds(a, A)
-    for use in (graphs[0].launch, graphs[0].clone, lambda: graphs[0].update(0, a, 1.0)):
-        with pytest.raises(alkajit.CaptureError):
-            use()
-    assert_capture_works(library, stream)
 
 
 # Recording
@@ -271,14 +228,14 @@ def test_a_reduction_waits_for_the_many_scalars_that_the_node_before_it_writes(l
         assert_allclose(read(total), np.sin(wanted[:, None] * A).sum(), atol=1e-4)
 
 
-@gpu
+@pytest.mark.gpu
 def test_a_copy_that_no_launch_would_make_again_is_refused():
     copied = put("dlpack-gpu", A, flags=2)
     with pytest.raises(ArgumentValueError, match="came as a copy"):
         record(f, copied, 1.0)
 
 
-@gpu
+@pytest.mark.gpu
 def test_an_update_refuses_a_lazily_conjugated_tensor():
     z = put("torch-gpu", A + 1j * B)
     graph, result = record(f, z.conj(), 1.0)
@@ -308,7 +265,7 @@ def test_the_numbers_of_a_list_are_recorded_by_value():
     assert_array_equal(results, [[[11, 10], [10, 15]], [[12, 10], [10, 15]]])
 
 
-@gpu
+@pytest.mark.gpu
 def test_a_tensors_memory_is_kept_after_it_was_given_other_data():
     a = put("torch-gpu", A)
     graph, result = record(f, a, 1.0)
@@ -347,7 +304,7 @@ def test_empty_calls_are_nodes_without_kernels(library):
     assert_holds(totals, np.zeros(3))
 
 
-@gpu
+@pytest.mark.gpu
 def test_copies_between_device_arrays_are_recorded():
     a, b, c = puts("alkajit", A, B, C)
     with alkajit.capture() as graph:
@@ -587,7 +544,7 @@ def test_any_stream_can_be_captured_and_launched_on(library, name):
         assert_holds(state, A + count * (2 * LONG - 1).sum())
 
 
-@gpu
+@pytest.mark.gpu
 @each_kind
 @pytest.mark.parametrize(
     ("slow", "named"), [("home", None), ("home", "launch"), ("other", "launch"), ("other", "capture")]
@@ -607,7 +564,7 @@ def test_a_launch_comes_between_the_earlier_and_later_work_on_its_arrays(kind, s
         assert_array_equal(rig.read(result, rig.home), 2 * values + 1)
 
 
-@gpu
+@pytest.mark.gpu
 @each_kind
 def test_a_launch_waits_for_the_array_that_an_update_gave(kind):
     rig = Rig(kind)
@@ -622,7 +579,7 @@ def test_a_launch_waits_for_the_array_that_an_update_gave(kind):
         assert_array_equal(rig.read(result, rig.home), 2 * values + 1)
 
 
-@gpu
+@pytest.mark.gpu
 @each_kind
 def test_queued_launches_keep_their_values_through_updates_and_the_graphs_end(kind):
     rig, sizes = Rig(kind), [100, 10**6, 100, 10**6]
@@ -644,7 +601,7 @@ def test_queued_launches_keep_their_values_through_updates_and_the_graphs_end(ki
         del successors
 
 
-@gpu
+@pytest.mark.gpu
 @each_kind
 def test_a_graph_may_be_dropped_as_soon_as_it_is_launched(kind):
     rig = Rig(kind)
@@ -663,7 +620,7 @@ def test_a_graph_may_be_dropped_as_soon_as_it_is_launched(kind):
         del successors
 
 
-@gpu
+@pytest.mark.gpu
 @each_kind
 def test_launches_of_one_graph_on_two_streams_keep_their_order(kind):
     rig = Rig(kind)
@@ -679,7 +636,7 @@ def test_launches_of_one_graph_on_two_streams_keep_their_order(kind):
         assert_array_equal(rig.read(state, rig.other), 2 * (2 * values - 1) - 5)
 
 
-@gpu
+@pytest.mark.gpu
 @each_kind
 def test_clones_on_two_streams_share_no_scratch_memory(kind):
     rig, library = Rig(kind), "torch-gpu" if kind == "torch" else kind
@@ -705,7 +662,7 @@ def test_clones_on_two_streams_share_no_scratch_memory(kind):
         assert rig.read(theirs[1], rig.other) == 30 * (2 * LONG - 2).sum()
 
 
-@gpu
+@pytest.mark.gpu
 @each_kind
 @in_some_attempt
 def test_a_launch_returns_while_its_stream_is_busy(kind):
@@ -804,7 +761,7 @@ def test_host_and_device_arrays_do_not_mix(library):
     assert_ends_the_capture(lambda _: f(a, 1.0), "numpy")
 
 
-@gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("non_blocking", [None, False, True], ids=["private", "blocking", "non-blocking"])
 def test_whatever_waits_for_the_gpu_is_refused(non_blocking):
     stream = None if non_blocking is None else module_of("cupy").cuda.Stream(non_blocking=non_blocking)

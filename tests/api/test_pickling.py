@@ -24,8 +24,8 @@ from sympy.utilities.lambdify import implemented_function
 from sympy.vector import CoordSys3D
 
 import alkajit
-from tests.codegen.test_size import add, iterate, mul
 from tests.support import ROOT, run_python, x, y
+from tests.support.expressions import add, iterate, mul
 
 Pair = namedtuple("Pair", "first second")
 k, n = sp.symbols("k n", integer=True)

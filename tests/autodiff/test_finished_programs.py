@@ -9,8 +9,8 @@ from alkajit.frontend.formula import Formula
 from alkajit.ir import Op
 from alkajit.ir.encoding import decode, encode
 from alkajit.ir.verify import verify
-from tests.ir.programs import run, traced
 from tests.support import run_python, x
+from tests.support.programs import run, traced
 
 k = sp.Symbol("k", integer=True)
 POINTS = np.array([0, 0.25, -0.75, 3])

@@ -13,20 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import alkajit
-from alkajit.cli.main import main
 from alkajit.frontend.text.parser import parse
 from alkajit.frontend.text.tokens import Source
 from tests.support import run_python, x, y
-
-
-@pytest.fixture
-def cli(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*words):
-        return main(words), *capsys.readouterr()
-
-    return run
 
 
 def table(result):

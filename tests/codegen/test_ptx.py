@@ -19,8 +19,8 @@ from alkajit.codegen.reduction import Channels, Job
 from alkajit.frontend.formula import Formula
 from alkajit.frontend.functions.table import ELEMENTARY
 from alkajit.ir import Op
-from tests.special.test_functions import call_of
 from tests.support import x, y, z
+from tests.support.functions import call_of
 
 
 @pytest.fixture(scope="module")

@@ -9,28 +9,13 @@ import sympy as sp
 
 import alkajit
 from alkajit.codegen.llvm import outlining
-from alkajit.codegen.ptx import nvptx
 from alkajit.frontend.lowering import scalars
 from alkajit.optimize import reroll
-from alkajit.runtime.cpu import target
 from alkajit.support.limits import OPERATIONS
 from tests.support import exact, ulps, x, y
+from tests.support.expressions import add, iterate, mul
 
 k, j, n = sp.symbols("k j n", integer=True)
-
-
-def add(*terms):
-    return sp.Add(*terms, evaluate=False)
-
-
-def mul(*factors):
-    return sp.Mul(*factors, evaluate=False)
-
-
-def iterate(step, start, count):
-    for _ in range(count):
-        start = step(start)
-    return start
 
 
 def test_a_graph_is_never_walked_as_a_tree(device):
@@ -107,14 +92,6 @@ def test_thousands_of_arguments_and_outputs(device):
     total, products = alkajit.lambdify(symbols, [add(*symbols), exprs], device=device)(*values)
     assert np.array_equal(total, columns.sum(axis=0))
     assert np.array_equal(products[:, 0], (columns * np.roll(columns, 1, axis=0))[::2])
-
-
-@pytest.fixture
-def tiny_parts(monkeypatch):
-    """Outline every kernel into functions of three lines."""
-    monkeypatch.setattr(nvptx, "_OUTLINING_THRESHOLD", 0)
-    monkeypatch.setattr(target, "_LONGEST_WHOLE_KERNEL", 0)
-    monkeypatch.setattr(outlining, "_PART_LINES", 3)
 
 
 def _nested():

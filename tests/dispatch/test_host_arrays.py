@@ -17,52 +17,13 @@ import alkajit
 from alkajit.dispatch import placement
 from alkajit.dispatch.pipeline import Pipeline
 from alkajit.runtime.chunks import chunks_of
-from alkajit.runtime.cpu import threads
 from alkajit.runtime.cuda.device import open_gpu
 from alkajit.support import progress
 from alkajit.support.lru import LruCache
-from tests.support import run_python, x, y, z
+from tests.support import run_python, x, y
+from tests.support.chunked_calls import CASES, WHOLE, A, B, N, T, i, k, n
 
-gpu = pytest.mark.gpu
-i, k, n = sp.symbols("i k n", integer=True)
-T = sp.IndexedBase("T")
-N = 2**20 + 3  # several chunks, of unequal lengths
-A, B = np.random.default_rng(0).uniform(1, 2, (2, N))
-WHOLE = np.arange(N)
 SINES = sp.Sum(sp.sin(k * x), (k, 1, n))
-
-# The arguments, the expression, the values, and NumPy's result for them.
-CASES = {
-    "plain": ([x, y], sp.sin(x) * y, (A, B), lambda a, b: np.sin(a) * b),
-    "scalar": ([x, y], x / y, (A, 3.0), np.divide),
-    "grid": ([x, y], x / y, (A[:1031, None], B[:1033]), np.divide),
-    "long rows": ([x, y], x / y, (A[:3, None], B), np.divide),
-    "three axes": (
-        [x, y, z],
-        x * y + z,
-        (A[:3, None, None], B[:701, None], A[:1500].reshape(3, 1, 500)),
-        lambda a, b, c: a * b + c,
-    ),
-    "repeated": ([x, y], x / y, (np.broadcast_to(A[:1000], (999, 1000)), B[:999, None]), np.divide),
-    "strided": ([x, y], x / y, (A[::-2], B[::2]), np.divide),
-    "transposed": ([x, y], x / y, (A[: 10**6].reshape(1000, 1000).T, B[:1000]), np.divide),
-    "converted": ([x, y, z], x * y + z, (WHOLE.astype(">i4"), A > 1.5, B), lambda a, b, c: a * b + c),
-    "unread": ([x, y], 2 * x, (A[:1000], B[:999, None]), lambda a, b: 2 * a + 0 * b),
-    "group": ([[x, y]], x / y, (np.stack([A, B], axis=1).T,), lambda rows: rows[0] / rows[1]),
-    "small table": ([T, i], T[i], (A[:7], WHOLE % 7), np.take),
-    "large table": ([T, i], T[i], (A[::-1], WHOLE * 7 % N), np.take),
-    "batched table": ([T, i], T[i] + T[0], (np.stack([A, B]), WHOLE % 2), lambda t, j: t[j, WHOLE] + t[0]),
-    "loop": ([T, x], sp.Sum(T[k] * x**k, (k, 0, 49)), (B[:50], A / 2), lambda t, a: np.polyval(t[::-1], a)),
-    "uniform loop": (
-        [T, n, x],
-        x * sp.Sum(T[k], (k, 0, n - 1)),
-        (B[:10_000], 10_000, A),
-        lambda t, count, a: a * t.sum(),
-    ),
-    "matrix": ([x, y], sp.Matrix([[x, 1], [x * y, y]]), (A, B), lambda a, b: [[a, a / a], [a * b, b]]),
-    "complex": ([x, y], x * sp.exp(sp.I * y), (A + 1j * B, B), lambda a, b: a * np.exp(1j * b)),
-    "bool": ([x, y], x < y, (A, B), np.less),
-}
 
 
 def sum_of_sines(angle, count):
@@ -120,7 +81,7 @@ def test_one_point_may_be_larger_than_a_lane(device):
         assert_array_equal(f(table, index), table[index, range(2)])
 
 
-@gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("table", [A[:, None], np.broadcast_to(A[:, None], (N, 50))], ids=["column", "view"])
 def test_a_table_that_broadcasts_is_not_sent_again_for_each_point(table):
     f, reports = alkajit.lambdify([T, i], T[i], device="cuda"), []
@@ -128,7 +89,7 @@ def test_a_table_that_broadcasts_is_not_sent_again_for_each_point(table):
     assert len(reports) < 25
 
 
-@gpu
+@pytest.mark.gpu
 def test_device_memory_stays_bounded():
     place, array = open_gpu(0), np.arange(2.0**26)  # 1 GiB in and out
     cu, pool, names = place.api, place.pool.handle, place.api.CUmemPool_attribute
@@ -171,11 +132,6 @@ except KeyboardInterrupt:
 """
     result = run_python("-c", script, device)
     assert (result.returncode, result.stdout, result.stderr) == (0, "True True\n", "")
-
-
-@pytest.fixture
-def short_slices(monkeypatch):
-    monkeypatch.setattr(threads, "_SLICE_SECONDS", 1e-5)
 
 
 @pytest.mark.usefixtures("short_slices")
@@ -321,7 +277,7 @@ def sent(monkeypatch):
     return points
 
 
-@gpu
+@pytest.mark.gpu
 @pytest.mark.huge  # the choice is by the clock, so it needs the GPU to itself
 def test_auto_picks_the_gpu_for_heavy_arithmetic_on_few_bytes(sent):
     f = alkajit.lambdify([x, n], SINES)
@@ -332,7 +288,7 @@ def test_auto_picks_the_gpu_for_heavy_arithmetic_on_few_bytes(sent):
     assert not sent
 
 
-@gpu
+@pytest.mark.gpu
 def test_auto_falls_back_to_the_cpu_when_the_gpu_is_full(sent, monkeypatch):
     def fail(*arguments):
         sent.append("failed")
@@ -344,7 +300,7 @@ def test_auto_falls_back_to_the_cpu_when_the_gpu_is_full(sent, monkeypatch):
     assert sent == ["failed"]
 
 
-@gpu
+@pytest.mark.gpu
 def test_auto_keeps_its_choice_and_its_samples_leave_out_alone(sent):
     f, first = alkajit.lambdify([x, n], SINES), A.copy()
     f(first, 300, out=first)

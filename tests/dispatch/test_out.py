@@ -10,11 +10,11 @@ import alkajit
 from tests.support import x, y
 from tests.support.libraries import (
     ALL,
-    IMMUTABLE,
     NEVER_REVERSED,
     STAGED,
     assert_holds,
     each,
+    each_writable,
     function,
     module_of,
     put,
@@ -24,7 +24,6 @@ from tests.support.libraries import (
 A, B = np.random.default_rng(0).integers(1, 99, (2, 37)).astype(float)
 ZEROS = np.zeros(37)
 XY, ONE, TWO = (x, y), 2 * x - y, (x + y, x - y)
-each_writable = each(*ALL, STAGED, but=IMMUTABLE)
 each_route = each("numpy", STAGED, "cupy", "torch-gpu", "alkajit")
 
 

@@ -14,8 +14,24 @@ import sympy as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 import alkajit
-from tests.dispatch.test_host_arrays import CASES, short_slices  # noqa: F401
-from tests.dispatch.test_reductions import (
+from tests.support import run_python, x, y
+from tests.support.chunked_calls import CASES
+from tests.support.libraries import (
+    ALL,
+    GPU,
+    IMMUTABLE,
+    STAGED,
+    assert_holds,
+    each,
+    each_writable,
+    function,
+    library_of,
+    put,
+    read,
+    result_library,
+    view,
+)
+from tests.support.reductions import (
     FEW,
     MIXED,
     ROUNDED,
@@ -30,28 +46,11 @@ from tests.dispatch.test_reductions import (
     reduce,
     sample,
 )
-from tests.runtime.test_streams import KINDS, WRITABLE, Rig, in_some_attempt
-from tests.support import run_python, x, y
-from tests.support.libraries import (
-    ALL,
-    GPU,
-    IMMUTABLE,
-    STAGED,
-    assert_holds,
-    each,
-    function,
-    library_of,
-    put,
-    read,
-    result_library,
-    view,
-)
+from tests.support.streams import KINDS, WRITABLE, Rig, in_some_attempt
 
-gpu = pytest.mark.gpu
 A, B = np.random.default_rng(0).integers(1, 99, (2, 37, 41)).astype(float)
 XY, ONE, TWO = (x, y), 2 * x - y, (x - y, x > y)
 SEGMENTED = (300_007,)  # a shape that needs scratch memory
-each_writable = each(*ALL, STAGED, but=IMMUTABLE)
 each_sliceable = each("numpy", STAGED, "cupy", "torch-gpu", "alkajit")
 
 
@@ -93,7 +92,7 @@ def test_calls_and_reductions_of_one_function_do_not_mix_up(library):
         assert_holds(f(array, 1.0), values)
 
 
-@gpu
+@pytest.mark.gpu
 def test_a_device_array_without_axes_converts_to_a_number():
     f, array = function(XY, TWO), alkajit.to_device([1.5, 4.0, 2.0])
     total, count = f.sum(array, 1.5)
@@ -104,7 +103,7 @@ def test_a_device_array_without_axes_converts_to_a_number():
     assert complex(f.sum(alkajit.to_device([1j, 2]), 0.0)[0]) == 2 + 1j
 
 
-@gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("shape", [(1,), (0,), (2, 3)])
 def test_a_device_array_with_axes_is_true_and_no_number(shape):
     array = alkajit.to_device(np.zeros(shape))
@@ -255,7 +254,7 @@ def test_device_values_are_reduced_into_a_host_out(library, host):
             assert_holds(got, values)
 
 
-@gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("lanes", [0, 1, 1001, 2**22 + 3])
 @pytest.mark.parametrize("step", [1, -2])
 def test_a_host_out_may_have_any_size_and_strides(lanes, step):
@@ -266,7 +265,7 @@ def test_a_host_out_may_have_any_size_and_strides(lanes, step):
         assert_array_equal(memory, expected)
 
 
-@gpu
+@pytest.mark.gpu
 def test_out_may_be_partly_on_the_host():
     for a in (A, B):
         out = [alkajit.to_device(A[0]), np.zeros(41, "int64")]
@@ -280,7 +279,7 @@ def total_of(values):
     return (2 * values.astype(float) + 1).sum()
 
 
-@gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("named", [False, True])
 @pytest.mark.parametrize("kind", KINDS)
 @in_some_attempt
@@ -297,7 +296,7 @@ def test_a_reduction_waits_for_a_slow_producer_and_the_host_does_not(kind, named
     return all(busy[2:])
 
 
-@gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("kind", ["cupy", "torch", "alkajit"])
 @in_some_attempt
 def test_a_result_feeds_the_next_reduction_without_a_wait(kind):
@@ -313,7 +312,7 @@ def test_a_result_feeds_the_next_reduction_without_a_wait(kind):
     return all(busy[2:])
 
 
-@gpu
+@pytest.mark.gpu
 def test_float_waits_for_a_result_on_a_slow_stream():
     rig = Rig("alkajit")
     for f in rig.rounds(dtype="float64"):
@@ -323,7 +322,7 @@ def test_float_waits_for_a_result_on_a_slow_stream():
         assert float(f.sum(array, stream=rig.other)) == total_of(values)
 
 
-@gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_memory_of_a_dropped_input_is_not_reused_under_a_reduction(kind):
     rig = Rig(kind)
@@ -339,7 +338,7 @@ def test_the_memory_of_a_dropped_input_is_not_reused_under_a_reduction(kind):
         del successors
 
 
-@gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("slow", ["home", "other"])
 @pytest.mark.parametrize("kind", WRITABLE)
 def test_out_is_written_between_its_owners_earlier_and_later_work(kind, slow):
@@ -354,7 +353,7 @@ def test_out_is_written_between_its_owners_earlier_and_later_work(kind, slow):
         assert_array_equal(rig.read(out, rig.home), 2 * values.max(1) + 1)
 
 
-@gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("named", [False, True])
 @pytest.mark.parametrize("kind", ["cupy", "torch", "alkajit", "interface"])
 def test_a_host_out_is_ready_on_return_from_a_slow_stream(kind, named):
@@ -368,7 +367,7 @@ def test_a_host_out_is_ready_on_return_from_a_slow_stream(kind, named):
         assert out == total_of(values)
 
 
-@gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("kind", ["cupy", "torch", "alkajit", "numpy"])
 @in_some_attempt
 def test_a_host_out_does_not_wait_for_an_unrelated_stream(kind):
@@ -384,7 +383,7 @@ def test_a_host_out_does_not_wait_for_an_unrelated_stream(kind):
     return all(busy[2:])
 
 
-@gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("kind", ["cupy", "torch", "alkajit"])
 def test_streams_that_run_at_once_do_not_share_scratch_memory(kind):
     rig = Rig(kind)
@@ -428,7 +427,7 @@ def test_every_run_and_thread_gives_the_same_bits(library, name):
             assert {*pool.map(bits, range(12))} == {bits(0)}
 
 
-@gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("name", ROUNDED)
 def test_every_stream_gives_the_same_bits(name):
     rig, method = Rig(), getattr(compiled(XY, MIXED, device="cuda"), name)
@@ -464,7 +463,7 @@ def test_whatever_a_call_takes_in_chunks_is_reduced(library, case):
         assert_allclose(read(apply(library, f, "sum", *values, axis=axis)), expected.sum(axis), rtol=1e-10)
 
 
-@gpu
+@pytest.mark.gpu
 @each_name
 @pytest.mark.parametrize("shape", [(7, 1009, 1021), (3, 2_400_001), (2_400_001, 3)], ids=str)
 def test_host_arrays_of_many_chunks_are_reduced_over_each_axis(name, shape):
@@ -473,7 +472,7 @@ def test_host_arrays_of_many_chunks_are_reduced_over_each_axis(name, shape):
         check_mixed(STAGED, name, values, 1.0, axis)
 
 
-@gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("name", ["sum", "norm", "max", "argmax", "any"])
 @pytest.mark.parametrize("value", [2.0, np.nan, np.inf])
 def test_ties_nans_and_infinities_are_merged_across_chunks(name, value):
@@ -481,14 +480,14 @@ def test_ties_nans_and_infinities_are_merged_across_chunks(name, value):
         check_mixed(STAGED, name, np.where(needles(shape, axis), value, 0), 1.0, axis)
 
 
-@gpu
+@pytest.mark.gpu
 def test_indices_count_in_c_order_across_the_chunks_of_any_layout():
     marks = 2.0 * needles((2503, 2011), 0)
     for values, axis in itertools.product([marks.T, marks[::-1, ::-1]], [None, 0, 1]):
         check_mixed(STAGED, "argmax", values, 1.0, axis)
 
 
-@gpu
+@pytest.mark.gpu
 def test_a_norms_exponent_is_carried_across_chunks():
     plain = sample(7_000_003)
     for first, second in [(1e200, 1e-200), (1e-200, 1e200), (1e-200, 1e-200)]:

@@ -1,6 +1,5 @@
 """The values of reductions: on the CPU, on device arrays, and on host arrays that go through a GPU."""
 
-import functools
 import itertools
 import math
 from fractions import Fraction
@@ -14,109 +13,36 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import alkajit
-from tests.codegen.test_size import add, iterate, mul, tiny_parts  # noqa: F401
 from tests.support import ulps, x, y, z
-from tests.support.libraries import STAGED, Interface, assert_holds, each, read
+from tests.support.expressions import add, iterate, mul
+from tests.support.libraries import STAGED, assert_holds, each, read
+from tests.support.reductions import (
+    FEW,
+    MIXED,
+    ORDERED,
+    RARE,
+    REDUCTIONS,
+    apply,
+    assert_reduced,
+    check_mixed,
+    compiled,
+    device_of,
+    each_name,
+    each_route,
+    needles,
+    reduce,
+    sample,
+)
 
-NAMES = ("sum", "mean", "prod", "norm", "min", "max", "argmin", "argmax", "any", "all")
-ROUNDED, ORDERED = NAMES[:4], NAMES[4:8]
-each_route = each("numpy", "alkajit", STAGED)
-each_name = pytest.mark.parametrize("name", NAMES)
-compiled = functools.cache(alkajit.lambdify)
 k, n = sp.symbols("k n", integer=True)
 T = sp.IndexedBase("T")
 
-RARE = 1 + 2**-7  # one sample in twenty is above it
-MIXED = x * y, x > RARE
 # The same values where y is below 9. A GPU shares out such a costly expression in another way.
 HEAVY = sp.Piecewise((x * y, y < 9), (sp.sin(x) * sp.cos(x) * sp.exp(x), True)), x > RARE
 # Each is a shape and an axis.
 LONG = [((size,), 0) for size in (1, 2, 31, 32, 33, 1025, 100_003, 1_000_003)] + [((3, 100_003), 1)]
 SHORT = [((10_007, size), 1) for size in (1, 2, 3, 8, 17, 33)] + [((301, 257), 1)]
 STRIDED = [((200_003 // lanes + 1, lanes), 0) for lanes in (1, 3, 8, 33, 1000, 70_001)]
-FEW = [((200_003,), 0), ((1001, 17), 1), ((4001, 33), 0)]
-
-
-def sample(shape, dtype="float64", seed=0):
-    """Close to 1 or -1, so that every point counts in a sum and no product leaves the range."""
-    values = np.random.default_rng(seed).uniform(-0.02, 0.02, shape)
-    return np.asarray(values + np.copysign(0.99, values), dtype)
-
-
-def needles(shape, axis):
-    """True at none, one or a few points of each lane."""
-    return np.random.default_rng(shape).random(shape, "float32") < min(0.5, 2 / shape[axis])
-
-
-def mirrored(value):
-    """On the GPU, with the same strides."""
-    if not isinstance(value, np.ndarray):
-        return value
-    if value.flags.c_contiguous:
-        return alkajit.to_device(value)
-    owner = value
-    while owner.base is not None:
-        owner = owner.base
-    memory = alkajit.to_device(owner.ravel("K"))
-    start = memory.ptr + value.ctypes.data - owner.ctypes.data
-    return Interface(memory, shape=value.shape, strides=value.strides, data=(start, False))
-
-
-def device_of(library):
-    return "cpu" if library == "numpy" else "cuda"
-
-
-def apply(library, f, name, *values, axis=None):
-    return getattr(f, name)(*(map(mirrored, values) if library == "alkajit" else values), axis=axis)
-
-
-def reduce(library, expr, name, *values, axis=None):
-    """The arguments are x, y and z, as far as there are values."""
-    f = compiled((x, y, z)[: len(values)], expr, device=device_of(library))
-    return apply(library, f, name, *values, axis=axis)
-
-
-def lanes_of(values, axis):
-    """With each lane along the last axis."""
-    axes = range(values.ndim) if axis is None else sorted(int(a) % values.ndim for a in np.atleast_1d(axis))
-    kept = [a for a in range(values.ndim) if a not in axes]
-    length = math.prod(values.shape[a] for a in axes)
-    return values.transpose(*kept, *axes).reshape(*(values.shape[a] for a in kept), length)
-
-
-def assert_reduced(got, name, values, axis=None, precision="float64"):
-    """`values` are those of one output at every point. `precision` matters for conditions alone."""
-    got, lanes = read(got), lanes_of(np.asarray(values), axis)
-    is_condition, length, where = (
-        lanes.dtype == bool,
-        lanes.shape[-1],
-        f"{name} of {np.shape(values)}, {axis}",
-    )
-    if name not in ROUNDED or (is_condition and name in ("sum", "prod")):
-        assert_array_equal(got, np.asarray(getattr(lanes, name)(-1)), where, strict=True)
-        return
-    dtype = np.dtype(precision) if is_condition else lanes.dtype
-    wide = lanes.astype(np.result_type(lanes, "g" if lanes.real.itemsize == 8 else "d"), order="C")
-    with np.errstate(all="ignore"):
-        if name == "prod":
-            expected = wide.prod(-1)
-            scale = abs(expected) * math.sqrt(length)
-        elif name == "norm":
-            dtype = np.finfo(dtype).dtype
-            expected = scale = np.sqrt((wide * wide.conj()).real.sum(-1))
-        else:
-            divisor = length if name == "mean" else 1
-            expected, scale = wide.sum(-1) / divisor, abs(lanes).sum(-1, float) / divisor
-        assert (got.shape, got.dtype) == (expected.shape, dtype), where
-        is_close = np.isfinite(expected) & (abs(got - expected) <= 5 * np.finfo(dtype).eps * scale)
-        assert_array_equal(np.where(is_close, 0, got), np.where(is_close, 0, expected).astype(dtype), where)
-
-
-def check_mixed(library, name, a, b, axis, expr=MIXED):
-    product, above = reduce(library, expr, name, a, b, axis=axis)
-    values = np.asarray(a * b)
-    assert_reduced(product, name, values, axis)
-    assert_reduced(above, name, np.broadcast_to(a > RARE, values.shape), axis, values.dtype)
 
 
 @each_route
@@ -154,7 +80,7 @@ def test_float32_is_reduced_in_float32(library, name):
 
 
 @each_route
-@pytest.mark.parametrize("name", NAMES[4:])
+@pytest.mark.parametrize("name", REDUCTIONS[4:])
 def test_a_few_equal_points_decide_their_lane_and_the_first_is_found(library, name):
     for shape, axis in LONG + SHORT + STRIDED:
         marked = needles(shape, axis) == (name in ("max", "argmax", "any"))
@@ -262,7 +188,7 @@ def test_any_shape_layout_and_axes_give_numpys_result(library, data):
     shape = data.draw(sizes.filter(lambda shape: math.prod(shape) < 300_000))
     a, b = data.draw(array_in_some_layout(shape)), data.draw(array_in_some_layout(shape))
     axis = data.draw(st.none() | st.lists(st.integers(0, len(shape) - 1), unique=True, min_size=1).map(tuple))
-    check_mixed(library, data.draw(st.sampled_from(NAMES)), a, b, axis)
+    check_mixed(library, data.draw(st.sampled_from(REDUCTIONS)), a, b, axis)
 
 
 @each_route

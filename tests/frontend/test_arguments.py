@@ -20,6 +20,7 @@ from sympy.vector import CoordSys3D
 import alkajit
 from alkajit import lambdify
 from tests.support import x, y, z
+from tests.support.expressions import doubling
 
 t = dynamicsymbols._t
 q, F = dynamicsymbols("q"), sp.Function("F")
@@ -32,15 +33,6 @@ CSE = {
     "releasing": lambda exprs: sp.cse(exprs, postprocess=cse_release_variables),
     "dummies": lambda exprs: sp.cse(exprs, sp.numbered_symbols(cls=sp.Dummy)),
 }
-
-
-def doubling(start, depth):
-    """A graph that is 2**depth nodes as a tree, and its value where `start` is 1."""
-    expr, value = start, 1.0
-    for _ in range(depth):
-        expr = sp.Add(sp.sin(expr, evaluate=False), sp.cos(expr, evaluate=False), evaluate=False)
-        value = np.sin(value) + np.cos(value)
-    return expr, value
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,8 @@ import alkajit
 from alkajit.frontend.text.factoring import factor_polynomials
 from alkajit.frontend.text.parser import parse
 from alkajit.frontend.text.tokens import Source
-from tests.ir.programs import run
 from tests.support import x, y
+from tests.support.programs import run
 
 k = sp.Symbol("k", integer=True)
 

@@ -11,21 +11,11 @@ import sympy as sp
 from sympy import I
 
 import alkajit
-from alkajit.frontend.functions.table import FUNCTIONS
 from alkajit.frontend.lowering.scalars import sympy_function
-from reference import elementary
 from tests.support import x, y, z
+from tests.support.functions import COMPLEX_ORACLES, COMPLEX_UNARY
 
 w = sp.Symbol("w")
-ORACLES = {name: case[0] for name, case in elementary.ORACLES.items()} | {
-    "acot": lambda v: mp.acot(v) if v else mp.pi / 2,
-    "acoth": lambda v: mp.acoth(v) if v else 1j * mp.pi / 2,
-}
-UNARY = [
-    name
-    for name, function in FUNCTIONS.items()
-    if function.complex and function.arities[0] == 1 and len(function.arities) < 3 and name != "Heaviside"
-]
 # Its error grows with the size of the angle, which is rounded first.
 ORDINARY_ONLY = {"exp2"}
 FAR = {"float64": (1e-300, 1e-200, 1e200, 1e308), "float32": (1e-37, 1e-30, 1e30, 2e38)}
@@ -71,13 +61,13 @@ def test_functions_of_complex_real_and_imaginary_operands(device, dtype):
     far = [tiny + tiny * 1j, small, large, huge + huge * 1j, huge + 1j, large + small * 1j, 1 + small * 1j]
     far = np.outer([1, 1j, -1, -1j], far).ravel().astype(ordinary.dtype)
     points = np.concatenate([ordinary, far])
-    exprs = [[sympy_function(name)(v, evaluate=False) for v in (z, x, I * x)] for name in UNARY]
+    exprs = [[sympy_function(name)(v, evaluate=False) for v in (z, x, I * x)] for name in COMPLEX_UNARY]
     results = alkajit.lambdify([z, x], exprs, device=device)(points, points.real)
-    for name, row in zip(UNARY, results, strict=True):
+    for name, row in zip(COMPLEX_UNARY, results, strict=True):
         kept = slice(len(ordinary) if name in ORDINARY_ONLY else None)
         for got, operands in zip(row, (points, points.real, 1j * points.real), strict=True):
             assert got.dtype == points.dtype
-            assert_close(got[kept], ORACLES[name], [operands[kept]], 10, name)
+            assert_close(got[kept], COMPLEX_ORACLES[name], [operands[kept]], 10, name)
 
 
 def test_the_side_of_each_cut_is_sympys(device):
@@ -99,7 +89,7 @@ def test_a_small_part_keeps_its_own_digits(name, device, dtype):
     on_circle = np.exp(1j * np.arange(1, 20))
     points = np.concatenate([beside_axes.ravel(), on_circle]).astype(complex_type(dtype))
     got = alkajit.lambdify(z, sympy_function(name)(z), device=device)(points)
-    expected = np.array([exact_at(ORACLES[name], complex(point)) for point in points])
+    expected = np.array([exact_at(COMPLEX_ORACLES[name], complex(point)) for point in points])
     for part in (np.real, np.imag):
         np.testing.assert_allclose(part(got), part(expected), rtol=10 * np.finfo(dtype).eps)
 
@@ -179,7 +169,7 @@ def test_growing_functions_reach_the_end_of_the_range(device, dtype):
     names = ["exp", "expm1", "sinh", "cosh", "sinc", "tanh", "sech"]
     results = alkajit.lambdify(z, [sympy_function(name)(z) for name in names], device=device)(points)
     for name, got in zip(names, results, strict=True):
-        assert_close(got, ORACLES[name], [points], 10, name)
+        assert_close(got, COMPLEX_ORACLES[name], [points], 10, name)
 
 
 def test_values_on_the_axes_stay_exact(device):

@@ -11,6 +11,7 @@ import sympy as sp
 from sympy import Rational as R
 
 import alkajit
+from tests.support.expressions import iterate
 
 GH = "https://github.com/"
 SY = GH + "sympy/sympy/issues/"
@@ -281,24 +282,18 @@ def wide_sum():
     )
 
 
-def _iterate(step, start, count):
-    for _ in range(count):
-        start = step(start)
-    return start
-
-
 @case(GH + "moorepants/learn-multibody-dynamics/issues/121")
 def deep_nesting():
     """A deeply nested expression overflows the parser."""
-    e = _iterate(lambda v: sp.Add(sp.cos(v, evaluate=False), x, evaluate=False), x, 300)
-    return point([x], e, lambda p: _iterate(lambda v: mp.cos(v) + p, p, 300), A(0.1, 0.9))
+    e = iterate(lambda v: sp.Add(sp.cos(v, evaluate=False), x, evaluate=False), x, 300)
+    return point([x], e, lambda p: iterate(lambda v: mp.cos(v) + p, p, 300), A(0.1, 0.9))
 
 
 @case(GH + "siravan/symjit/issues/5")
 def shared_subtrees():
     """Compile time follows the size of the tree, not of the shared graph."""
-    e = _iterate(lambda v: sp.sin(v) + sp.cos(v) / 3, x, 11)
-    return point([x], e, lambda p: _iterate(lambda v: mp.sin(v) + mp.cos(v) / 3, p, 11), A(0.2, 2))
+    e = iterate(lambda v: sp.sin(v) + sp.cos(v) / 3, x, 11)
+    return point([x], e, lambda p: iterate(lambda v: mp.sin(v) + mp.cos(v) / 3, p, 11), A(0.2, 2))
 
 
 # Sums, products, indexing

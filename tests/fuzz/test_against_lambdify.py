@@ -160,8 +160,7 @@ def losses(seed, device, dtype):
 
 
 @pytest.mark.parametrize("group", range(4))
-def test_no_well_conditioned_point_loses_much_more_than_numpy(device, dtype, group, request):
-    rounds = request.config.getoption("--rounds")
+def test_no_well_conditioned_point_loses_much_more_than_numpy(device, dtype, group, rounds):
     seeds = range(group * FORMULAS * rounds, (group + 1) * FORMULAS * rounds)
     found = [one for seed in seeds for one in losses(seed, device, dtype)]
     assert len(found) > 4 * len(seeds)

@@ -1,5 +1,4 @@
 """Whatever happens to the cache's files, an entry is read as it was written, or is a miss."""
-# ruff: noqa: F811
 
 import marshal
 import os
@@ -12,9 +11,8 @@ import alkajit
 from alkajit.codegen.ptx import ptxas
 from alkajit.runtime import cache
 from alkajit.runtime.cache import disk
-from tests.fuzz.test_text_fuzzing import rounds  # noqa: F401
-from tests.runtime.test_cache import entries, evaluate, posix
 from tests.support import x
+from tests.support.cache import entries, evaluate, posix
 
 pytestmark = posix
 

@@ -18,6 +18,7 @@ import alkajit
 from alkajit.runtime import cache
 from tests.support import libraries
 from tests.support.libraries import GPU, HOST, IMMUTABLE, NEVER_REVERSED, STAGED, enable_x64
+from tests.support.reductions import REDUCTIONS
 
 x, (y, a) = sp.Symbol("x"), sp.symbols("y a", positive=True)  # x may be complex
 k, n, table = sp.Symbol("k", integer=True), sp.Symbol("n", integer=True), sp.IndexedBase("c")
@@ -61,7 +62,6 @@ WRAPPED = {  # and the library of the arrays inside
 }
 ON_HOST = [*HOST, *(name for name, inside in WRAPPED.items() if inside in HOST)]
 ON_GPU = [*GPU, STAGED, *(name for name, inside in WRAPPED.items() if inside in GPU)]
-REDUCTIONS = ["sum", "mean", "prod", "norm", "min", "max", "argmin", "argmax", "any", "all"]
 FEATURES = {
     "kind": [*NUMBERS, *OTHERS],
     "dtype": list(DTYPES),

@@ -11,8 +11,8 @@ import sympy as sp
 
 import alkajit
 from alkajit.frontend.lowering.scalars import sympy_function
-from tests.frontend.test_complex import ORACLES, UNARY
 from tests.support import x, y, z
+from tests.support.functions import COMPLEX_ORACLES, COMPLEX_UNARY
 
 SHAPE = (2, 5)
 ULPS_PER_STEP = 12
@@ -63,7 +63,7 @@ class Maker:
                 k = sp.Symbol("k", integer=True)
                 term = self.number(1, [*symbols, k / 8]) / (k + rng.choice(symbols) ** 2)
                 return a + sp.Sum(term, (k, 1, rng.choice([3, 34])))  # written out, or a loop
-        return sympy_function(rng.choice(UNARY))(a, evaluate=False)
+        return sympy_function(rng.choice(COMPLEX_UNARY))(a, evaluate=False)
 
     def real(self, value):
         return self.rng.choice([sp.re, sp.Abs])(value, evaluate=False) if self.is_complex else value
@@ -120,7 +120,7 @@ class Oracle:
             return self.call(lambda *factors: mp.fprod(factors), operands)
         if expr.is_Pow and not expr.exp.is_Number and any(mp.isnan(value) for value, _ in operands):
             raise Undecided  # 1**nan and nan**0 are 1
-        return self.call(ORACLES["pow" if expr.is_Pow else type(expr).__name__], operands)
+        return self.call(COMPLEX_ORACLES["pow" if expr.is_Pow else type(expr).__name__], operands)
 
     def total(self, terms):
         error = sum(error + self.rounding * abs(value) for value, error in terms)

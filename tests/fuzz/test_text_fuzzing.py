@@ -2,7 +2,6 @@
 
 `--rounds 100` makes each test a hundred times as long.
 """
-# ruff: noqa: F811
 
 import ast
 import contextlib
@@ -12,8 +11,6 @@ import re
 
 import mpmath
 import pytest
-
-from tests.cli.test_cli import cli  # noqa: F401
 
 POINT = {"x": 0.7, "y": -2.25, "θ₁": 13.0}
 VALUES = [f"{name}={value}" for name, value in POINT.items()]
@@ -43,11 +40,6 @@ OPERATORS = {
     **{ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge},
     **{ast.BitAnd: operator.and_, ast.BitOr: operator.or_, ast.Invert: operator.not_},
 }
-
-
-@pytest.fixture
-def rounds(pytestconfig):
-    return pytestconfig.getoption("--rounds")
 
 
 def formula(rng, depth, numbers=NUMBERS):

@@ -11,7 +11,8 @@ import sympy as sp
 import alkajit
 from alkajit.dispatch.flat_function import FlatFunction
 from alkajit.runtime import cache
-from tests.support import REDUCTIONS, WithUnits, printed_and_promised, reduced_by_numpy, run_python, x, y
+from tests.support import WithUnits, printed_and_promised, run_python, x, y
+from tests.support.reductions import REDUCTIONS, reduced_by_numpy
 
 da = pytest.importorskip("dask.array")
 dask = sys.modules["dask"]

@@ -5,7 +5,8 @@ import pytest
 import sympy as sp
 
 import alkajit
-from tests.support import REDUCTIONS, WithUnits, reduced_by_numpy, x, y
+from tests.support import WithUnits, x, y
+from tests.support.reductions import REDUCTIONS, reduced_by_numpy
 
 k, n = sp.symbols("k n", integer=True)
 A = sp.IndexedBase("A")

@@ -8,7 +8,7 @@ from alkajit.ir import Builder, Op, Term
 from alkajit.ir.analysis.sensitivity import must_keep_rounding
 from alkajit.ir.analysis.taint import tainted
 from alkajit.ir.loops import Loop
-from .programs import new_loop, run, traced
+from tests.support.programs import new_loop, run, traced
 
 MATH = pytest.mark.parametrize("math", ["strict", "safe", "fast"])
 # Neighbours, which share a SIMD vector or a warp, need very different numbers of iterations.

@@ -10,19 +10,12 @@ import sympy as sp
 
 import alkajit
 from tests.support import ulps, x, y, z
+from tests.support.expressions import add, mul
 
 a, b = sp.symbols("a b")
 ARGS = [x, y, z, a, b]
 POINTS = 600
 HALF = sp.S.Half
-
-
-def added(*terms):
-    return sp.Add(*terms, evaluate=False)
-
-
-def multiplied(*factors):
-    return sp.Mul(*factors, evaluate=False)
 
 
 def random_expressions(count):
@@ -39,24 +32,24 @@ def random_expressions(count):
     coefficients = [1, 1, -1, 2, 6, sp.Rational(1, 3), -0.7]
 
     def term():
-        return rng.choice([sp.Mul, multiplied])(rng.choice(coefficients), *rng.choices(factors, k=3))
+        return rng.choice([sp.Mul, mul])(rng.choice(coefficients), *rng.choices(factors, k=3))
 
-    return [added(*(term() for _ in range(rng.randint(2, 5)))) for _ in range(count)]
+    return [add(*(term() for _ in range(rng.randint(2, 5)))) for _ in range(count)]
 
 
-MAGNIFIED_LOGARITHM = sp.log(1 + x / 1000) / added(1 + x / 1000, -1)
+MAGNIFIED_LOGARITHM = sp.log(1 + x / 1000) / add(1 + x / 1000, -1)
 HARD_CASES = [
     x / (x + y) + y / (x + y),
     x * z / (x + z) ** 2 + z**2 / (x + z) ** 2,
-    added(x * y, x * y, -3 * x * y, z),
-    multiplied(x, y, 1 / x),
+    add(x * y, x * y, -3 * x * y, z),
+    mul(x, y, 1 / x),
     sp.chebyshevt(12, x / 2),
     sp.expand(sp.prod(4 * y - k for k in range(1, 8))),
     x**-12 - x**-6,
     y * sp.cos(8 * z) - x * sp.sin(8 * z),
     sp.cos(z) + sp.cos(2 * z) + sp.cos(4 * z),
     sum(sp.sin(k * y) / k for k in range(1, 8)),
-    added(x, -added(x, y / 2**12), z / 2**20),
+    add(x, -add(x, y / 2**12), z / 2**20),
     MAGNIFIED_LOGARITHM,
     sp.Abs(sp.exp(sp.I * x * a) / (y + sp.I * z), evaluate=False) ** 2,
 ]
@@ -111,7 +104,7 @@ def test_each_mode_keeps_its_bound(device, dtype):
 
 def test_strict_math_rounds_as_numpy_does(device, dtype):
     u, v, w = values = np.random.default_rng(1).uniform(0.5, 2, (3, POINTS)).astype(dtype)
-    exprs = [added(x * y, z), added(x * y, x * z, y), x / z, y / z, multiplied(x, y, z), x / (y * z)]
+    exprs = [add(x * y, z), add(x * y, x * z, y), x / z, y / z, mul(x, y, z), x / (y * z)]
     got = alkajit.lambdify([x, y, z], exprs, device=device, math="strict")(*values)
     np.testing.assert_array_equal(got, [u * v + w, u * v + u * w + v, u / w, v / w, u * v * w, u / (v * w)])
 
@@ -127,7 +120,7 @@ def test_what_feeds_a_discontinuity_is_left_as_written(device, dtype):
         sp.exp(x * y) * sp.exp(x * z),
         sp.exp(z) - 1,
     ]
-    steps = [sp.floor(multiplied(2**60, value), evaluate=False) for value in fed]
+    steps = [sp.floor(mul(2**60, value), evaluate=False) for value in fed]
     steps += [sp.sign(x * y - y * z), sp.Mod(x * y + z, 2.0**-20), sp.Piecewise((1, x / z < 1), (0, True))]
     others = [y / z, sp.exp(y / 2), z**1.3, z**2.3, sp.sin(x) + sp.sin(2 * x) + sp.sin(3 * x)]
     values = np.random.default_rng(2).uniform(0.5, 2, (3, POINTS)).astype(dtype)
@@ -140,7 +133,7 @@ def test_what_feeds_a_discontinuity_is_left_as_written(device, dtype):
 
 
 def test_zero_infinity_and_nan_survive_as_constants(device):
-    exprs = [multiplied(0, x), added(x * y, -x * y), added(x, -x, y), added(sp.oo * x, y), added(x, sp.nan)]
+    exprs = [mul(0, x), add(x * y, -x * y), add(x, -x, y), add(sp.oo * x, y), add(x, sp.nan)]
     got = alkajit.lambdify([x, y], exprs, device=device)(np.array([2, np.nan]), np.array([3.0, 3.0]))
     np.testing.assert_array_equal(got, np.array([[0, 0, 3, np.inf, np.nan], [np.nan] * 5]).T)
 
@@ -152,7 +145,7 @@ def test_large_constants_that_were_written_apart_stay_apart(device):
 
 
 def test_products_share_the_factors_that_keep_them_in_range(device):
-    exprs = [y + z, multiplied(x, y, z), multiplied(x, y, z, a), multiplied(y, a, b), multiplied(z, a, b)]
+    exprs = [y + z, mul(x, y, z), mul(x, y, z, a), mul(y, a, b), mul(z, a, b)]
     f = alkajit.lambdify(ARGS, exprs, device=device)
     got = f(np.float32([1e-20]), np.float32([1e25]), np.float32([1e24]), 1e-25, 1e-25)
     np.testing.assert_allclose(np.ravel(got), [1.1e25, 1e29, 1e4, 1e-25, 1e-26], rtol=1e-6)

@@ -1,8 +1,6 @@
 """Races between streams, provoked by a kernel that holds one of them up."""
 
 import contextlib
-import functools
-import os
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -15,122 +13,17 @@ import alkajit
 from alkajit.runtime.cuda import driver
 from alkajit.runtime.cuda.memory import keepalive
 from tests.support import x, y
-
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-
-gpu = pytest.mark.gpu
-KINDS = ["cupy", "torch", "jax", "numba", "alkajit", "interface", "dlpack"]
-WRITABLE = [kind for kind in KINDS if kind != "jax"]
-SPIN = r"""
-extern "C" __global__ void spin(unsigned long long nanoseconds) {
-    unsigned long long start, now;
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
-    do asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now)); while (now - start < nanoseconds);
-}"""
-COPY = alkajit.lambdify(x, x)
-RANDOM = np.random.default_rng()  # so that no stale memory holds the right values
+from tests.support.streams import (
+    COPY,
+    KINDS,
+    WRITABLE,
+    InterfaceOnStream,
+    Rig,
+    in_some_attempt,
+)
 
 
-class Interface:
-    """Only `__cuda_array_interface__`, for an array that is worked on in this stream."""
-
-    def __init__(self, array, stream):
-        self.array = array
-        self.__cuda_array_interface__ = array.__cuda_array_interface__ | {"stream": stream and stream.ptr}
-
-    def __setitem__(self, index, value):
-        self.array[index] = value
-
-
-class Dlpack:
-    def __init__(self, array, stream):
-        self.array, self.stream = array, stream
-
-    def __dlpack_device__(self):
-        return self.array.__dlpack_device__()
-
-    def __dlpack__(self, **options):
-        with self.stream:
-            return self.array.__dlpack__(**options)
-
-
-class Rig:
-    """Three streams that nothing orders, and one kind of array."""
-
-    def __init__(self, kind="cupy"):
-        self.kind, self.cupy = kind, pytest.importorskip("cupy")
-        modules = {"torch": "torch", "jax": "jax", "numba": "numba.cuda"}
-        self.library = pytest.importorskip(modules[kind]) if kind in modules else None
-        if kind == "torch" and not self.library.cuda.is_available():
-            pytest.skip("PyTorch is built for the CPU")
-        if kind == "jax" and self.library.default_backend() != "gpu":
-            pytest.skip("JAX is built for the CPU")
-        self.home, self.other, self.third = (self.cupy.cuda.Stream(non_blocking=True) for _ in range(3))
-        self._spin, self._nanoseconds = self.cupy.RawKernel(SPIN, "spin"), 0
-
-    def rounds(self, args=x, expr=2 * x + 1, **options):
-        """A function's first and second call. Two rounds before them load kernels and grow pools."""
-        for self._nanoseconds in (0, 10**8):
-            f = alkajit.lambdify(args, expr, **options)
-            for _ in range(2):
-                yield f
-                self.cupy.cuda.Device().synchronize()
-
-    def delay(self, stream):
-        with stream:
-            self._spin((1,), (1,), (np.uint64(self._nanoseconds),))
-
-    def fresh(self, shape=(1000,)):
-        """New values on the host, and ready on the GPU."""
-        values = np.asarray(RANDOM.integers(1, 2**20, shape), np.float32)
-        source = self.cupy.asarray(values)
-        self.cupy.cuda.Device().synchronize()
-        return values, source
-
-    @contextlib.contextmanager
-    def current(self, stream):
-        with stream, contextlib.ExitStack() as stack:
-            if self.kind == "torch":
-                stack.enter_context(self.library.cuda.stream(self.library.cuda.ExternalStream(stream.ptr)))
-            yield
-
-    def produce(self, source, stream):
-        """A copy in the library's own memory, which is filled after what is on the stream so far."""
-        with self.current(stream):
-            match self.kind:
-                case "cupy":
-                    return source.copy()
-                case "torch":
-                    return self.library.from_dlpack(source).clone()
-                case "jax":
-                    return self.library.dlpack.from_dlpack(Dlpack(source, stream)) + 0
-                case "numba":
-                    return self.library.as_cuda_array(source.copy(), sync=False)
-                case "alkajit":
-                    return COPY(Interface(source, stream), stream=stream)
-            return (Interface if self.kind == "interface" else Dlpack)(source.copy(), stream)
-
-    def read(self, array, stream):
-        """As the array's own library would, on this stream."""
-        with self.current(stream):
-            if isinstance(array, alkajit.DeviceArray):
-                return array.numpy()
-            if self.kind in ("torch", "jax"):
-                return np.asarray(array.cpu() if self.kind == "torch" else array)
-            return self.cupy.asarray(array.array if isinstance(array, Interface | Dlpack) else array).get()
-
-
-def in_some_attempt(check):
-    """A busy machine can outlast the delay, and two streams can share one queue of the GPU."""
-
-    @functools.wraps(check)
-    def test(**arguments):
-        assert any(check(**arguments) for _ in range(5))
-
-    return test
-
-
-@gpu
+@pytest.mark.gpu
 @in_some_attempt
 def test_the_delay_provokes_a_race_where_nothing_names_the_stream():
     rig, stale = Rig("interface"), []
@@ -138,11 +31,11 @@ def test_the_delay_provokes_a_race_where_nothing_names_the_stream():
         values, source = rig.fresh()
         rig.delay(rig.home)
         array = rig.produce(source, rig.home)
-        stale.append(not np.array_equal(f(Interface(array.array, None)).numpy(), 2 * values + 1))
+        stale.append(not np.array_equal(f(InterfaceOnStream(array.array, None)).numpy(), 2 * values + 1))
     return all(stale[2:])
 
 
-@gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("named", [False, True])
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_call_waits_for_a_slow_producer(kind, named):
@@ -156,7 +49,7 @@ def test_a_call_waits_for_a_slow_producer(kind, named):
         assert_array_equal(rig.read(result, rig.home), 2 * values + 1)
 
 
-@gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_owner_reads_and_overwrites_after_a_call_on_a_slow_stream(kind):
     rig = Rig(kind)
@@ -171,7 +64,7 @@ def test_the_owner_reads_and_overwrites_after_a_call_on_a_slow_stream(kind):
         assert_array_equal(rig.read(result, rig.home), 2 * values + 1)
 
 
-@gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize(("kind", "named"), [*((k, True) for k in KINDS), ("cupy", False), ("torch", False)])
 def test_the_memory_of_a_dropped_input_is_not_reused_under_the_kernel(kind, named):
     rig = Rig(kind)
@@ -188,7 +81,7 @@ def test_the_memory_of_a_dropped_input_is_not_reused_under_the_kernel(kind, name
         del successors
 
 
-@gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("slow", ["home", "third"])
 @pytest.mark.parametrize("consumer", ["cupy.from_dlpack", "cupy.asarray", "torch.from_dlpack"])
 def test_a_consumer_on_a_third_stream_outlasts_the_result(consumer, slow):
@@ -198,19 +91,19 @@ def test_a_consumer_on_a_third_stream_outlasts_the_result(consumer, slow):
         (values, source), (_, noise) = rig.fresh(), rig.fresh()
         if slow == "home":
             rig.delay(rig.home)
-        result = f(Interface(source, rig.home), stream=rig.home)
+        result = f(InterfaceOnStream(source, rig.home), stream=rig.home)
         with rig.current(rig.third):
             view = getattr(rig.library or rig.cupy, name)(result)
             if slow == "third":
                 rig.delay(rig.third)
             doubled = view + view
         del view, result
-        successors = [COPY(Interface(noise, rig.home), stream=rig.home) for _ in range(8)]
+        successors = [COPY(InterfaceOnStream(noise, rig.home), stream=rig.home) for _ in range(8)]
         assert_array_equal(rig.read(doubled, rig.third), 4 * values + 2)
         del successors
 
 
-@gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize(("slow", "named"), [("home", False), ("home", True), ("other", True)])
 @pytest.mark.parametrize(("kind", "step"), [*((kind, 1) for kind in WRITABLE), ("cupy", -1), ("alkajit", -1)])
 def test_out_is_written_between_its_owners_earlier_and_later_work(kind, step, slow, named):
@@ -225,7 +118,7 @@ def test_out_is_written_between_its_owners_earlier_and_later_work(kind, step, sl
         assert_array_equal(rig.read(out, rig.home)[::step], 2 * values + 1)
 
 
-@gpu
+@pytest.mark.gpu
 def test_a_repeated_write_to_a_device_array_waits_for_a_reader_on_another_stream():
     rig = Rig()
     for f in rig.rounds():
@@ -238,7 +131,7 @@ def test_a_repeated_write_to_a_device_array_waits_for_a_reader_on_another_stream
         assert_array_equal([read.numpy(), array.numpy()], [2 * values + 1, 4 * values + 3])
 
 
-@gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("kind", ["cupy", "torch", "alkajit", "interface", "dlpack"])
 def test_eight_threads_share_a_function_each_on_its_stream(kind):
     rig = Rig(kind)
@@ -258,7 +151,7 @@ def test_eight_threads_share_a_function_each_on_its_stream(kind):
             assert_array_equal(list(pool.map(work, [f] * 8, streams, sources)), np.add(values, 4))
 
 
-@gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("kind", ["cupy", "interface"])
 @pytest.mark.parametrize(
     ("module", "wrap"),
@@ -280,11 +173,11 @@ def test_the_kernel_runs_on_the_stream_that_is_named(module, wrap, kind):
         rig.delay(rig.other)
         with rig.other:
             late = source.copy()
-        result = f(late if kind == "cupy" else Interface(late, None), stream=stream)
+        result = f(late if kind == "cupy" else InterfaceOnStream(late, None), stream=stream)
         assert_array_equal(result.get() if kind == "cupy" else result.numpy(), 2 * values + 1)
 
 
-@gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("kind", ["cupy", "torch"])
 def test_a_result_may_be_read_on_the_named_stream_and_dropped(kind):
     rig = Rig(kind)
@@ -304,7 +197,7 @@ def test_a_result_may_be_read_on_the_named_stream_and_dropped(kind):
         del successors
 
 
-@gpu
+@pytest.mark.gpu
 def test_a_raw_pointer_is_ready_for_the_legacy_stream():
     rig, kernel = Rig("alkajit"), alkajit.compile_cuda(-x, [x], dtype="float32")
     for f in rig.rounds():
@@ -316,7 +209,7 @@ def test_a_raw_pointer_is_ready_for_the_legacy_stream():
         assert_array_equal(out.numpy(), -2 * values - 1)
 
 
-@gpu
+@pytest.mark.gpu
 def test_a_result_outlives_the_stream_that_made_it():
     cupy = pytest.importorskip("cupy")
     handle = cupy.cuda.runtime.streamCreate()
@@ -325,7 +218,7 @@ def test_a_result_outlives_the_stream_that_made_it():
     assert_array_equal(COPY(result).numpy(), [1, 2])
 
 
-@gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("handle", [0, 1, 2])
 def test_the_default_streams_can_be_named(handle):
     rig = Rig("alkajit")
@@ -335,7 +228,7 @@ def test_the_default_streams_can_be_named(handle):
         assert_array_equal(f(rig.produce(source, rig.home), stream=handle).numpy(), 2 * values + 1)
 
 
-@gpu
+@pytest.mark.gpu
 def test_pinned_host_memory_is_read_after_the_stream_has_filled_it(device):
     rig, pinned = Rig(), pytest.importorskip("cupyx").zeros_pinned(1000, np.float32)
     for f in rig.rounds(device=device):
@@ -345,7 +238,7 @@ def test_pinned_host_memory_is_read_after_the_stream_has_filled_it(device):
         assert_array_equal(f(pinned, stream=rig.home), 2 * values + 1)
 
 
-@gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("named", [False, True])
 @pytest.mark.parametrize("kind", KINDS)
 @in_some_attempt
@@ -362,7 +255,7 @@ def test_a_call_returns_while_the_stream_is_busy_even_with_a_device_scalar(kind,
     return all(busy[2:])
 
 
-@gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("kind", [*KINDS, "numpy"])
 @in_some_attempt
 def test_work_on_an_unrelated_stream_is_not_waited_for(kind):
@@ -380,7 +273,7 @@ def test_work_on_an_unrelated_stream_is_not_waited_for(kind):
     return all(busy[2:])
 
 
-@gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("kind", ["cupy", "torch", "interface", "dlpack"])
 def test_an_input_is_held_until_the_kernel_has_run_and_no_longer(kind):
     rig = Rig(kind)
@@ -398,7 +291,7 @@ def test_an_input_is_held_until_the_kernel_has_run_and_no_longer(kind):
         assert reference() is None
 
 
-@gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("named", [False, True])
 @pytest.mark.parametrize("kind", ["cupy", "torch"])
 def test_a_loop_that_runs_ahead_does_not_hold_all_its_temporaries(kind, named, monkeypatch):

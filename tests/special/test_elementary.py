@@ -16,8 +16,8 @@ from alkajit.frontend.formula import Formula
 from alkajit.frontend.functions.table import ELEMENTARY
 from alkajit.ir import Builder, Op
 from alkajit.ir.analysis.ranges import Range, Ranges
-from tests.special.test_functions import call_of
 from tests.support import exact_expression, ulps, x, y, z
+from tests.support.functions import call_of
 
 k = sp.Symbol("k", integer=True)
 EXPRESSIONS = {

@@ -6,9 +6,9 @@ import sympy as sp
 
 import alkajit
 from alkajit.frontend.functions.table import ELEMENTARY
-from alkajit.frontend.lowering.scalars import sympy_function
-from reference.elementary import ORACLES, arity_of
-from tests.support import exact, exact_expression, ulps, x, y, z
+from reference.elementary import ORACLES
+from tests.support import exact, exact_expression, ulps, x, y
+from tests.support.functions import call_of
 
 EDGES = [
     0.0,
@@ -31,14 +31,6 @@ EDGES = [
 ]
 NUMPY_NAMES = {"Abs": "abs", "pow": "power", "atan2": "arctan2"}
 NUMPY_NAMES |= {f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")}
-
-
-def call_of(name):
-    args = [x, y, z][: arity_of(name)]
-    function = sp.Pow if name == "pow" else sympy_function(name)
-    if name in ("minimum", "maximum") and not isinstance(function, type):
-        pytest.skip("the node is new in SymPy 1.14")
-    return args, function(*args)
 
 
 def test_every_function_has_a_case():

@@ -1,4 +1,4 @@
-"""The oracle, which shares no code with alkajit, and other helpers."""
+"""Helpers that test files share. This module holds the oracle, which shares no code with alkajit."""
 
 import contextlib
 import io
@@ -53,18 +53,6 @@ def run_python(*arguments, stdin=None, **environment):
         encoding="utf-8",
         timeout=300,
     )
-
-
-REDUCTIONS = ("sum", "mean", "prod", "norm", "min", "max", "argmin", "argmax", "any", "all")
-
-
-def reduced_by_numpy(name, values, axis=None):
-    """Several axes are flattened in C order, which NumPy's argmin and argmax do not offer."""
-    axes = sorted(np.arange(values.ndim) if axis is None else np.arange(values.ndim)[np.atleast_1d(axis)])
-    moved = np.moveaxis(values, axes, range(-len(axes), 0))
-    lanes = moved.reshape(*moved.shape[: values.ndim - len(axes)], np.prod(moved.shape[-len(axes) :]))
-    with np.errstate(all="ignore"):
-        return np.sqrt((abs(lanes * 1.0) ** 2).sum(-1)) if name == "norm" else getattr(lanes, name)(-1)
 
 
 class WithUnits(np.ndarray):

@@ -3,15 +3,12 @@
 import ctypes
 import functools
 import importlib
-import os
 import sys
 
 import numpy as np
 import pytest
 
 import alkajit
-
-os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or JAX takes most of the GPU's memory
 
 HOST = ("numpy", "torch", "jax", "dlpack", "legacy-dlpack")
 GPU = ("cupy", "torch-gpu", "jax-gpu", "numba", "alkajit", "dlpack-gpu", "legacy-dlpack-gpu", "interface")
@@ -31,6 +28,9 @@ def each(*names, but=(), argument="library"):
     return pytest.mark.parametrize(
         argument, [pytest.param(n, marks=[pytest.mark.gpu] * (n in on_gpu)) for n in names if n not in but]
     )
+
+
+each_writable = each(*ALL, STAGED, but=IMMUTABLE)
 
 
 def result_library(library):
