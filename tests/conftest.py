@@ -70,7 +70,7 @@ def dtype(request):
 
 @pytest.fixture
 def small_parameters(monkeypatch):
-    """As before CUDA 12.1, so that a few hundred arguments need a frame in the GPU's memory."""
+    """As before CUDA 12.1, so that a few hundred arguments need a buffer in the GPU's memory."""
     if alkajit.device_count():
         monkeypatch.setattr(open_gpu(0), "largest_parameter", nvptx.SMALL_PARAMETER)
 
@@ -94,8 +94,8 @@ def cli(capsys, tmp_path, monkeypatch):
     """Run the command line in an empty folder, and return its status, stdout and stderr."""
     monkeypatch.chdir(tmp_path)
 
-    def run(*words):
-        return main(words), *capsys.readouterr()
+    def run(*argv):
+        return main(argv), *capsys.readouterr()
 
     return run
 
@@ -107,7 +107,7 @@ def rounds(pytestconfig):
 
 
 @pytest.fixture
-def tiny_parts(monkeypatch):
+def outline_everything(monkeypatch):
     """Outline every kernel into functions of three lines."""
     monkeypatch.setattr(nvptx, "_OUTLINING_THRESHOLD", 0)
     monkeypatch.setattr(target, "_LONGEST_WHOLE_KERNEL", 0)

@@ -401,7 +401,7 @@ def test_a_library_captures_again_after_ours_was_invalidated(cupy, library):
 
 def test_their_graph_replays_our_calls_and_reductions_among_their_operations(foreign):
     a, data, state = puts(foreign.library, A, LONG, C)
-    for _ in range(3):  # a repeated layout takes a shortcut
+    for _ in range(3):  # a repeated layout takes the fast path
         add(state, 1.0, out=state)
         assert_holds(a * 3, 3 * A)
     with foreign.capture():
@@ -446,7 +446,7 @@ def test_their_graph_keeps_our_scratch_memory_in_every_mode(foreign, mode, whose
 
 def test_their_graph_keeps_our_device_arrays(foreign):
     theirs, (a, b) = put(foreign.library, C), puts("alkajit", B, B)
-    f(a, 1.0)  # so that the next call could take a shortcut
+    f(a, 1.0)  # so that the next call could take the fast path
     with foreign.capture():
         ours = f(f(a, 1.0), 1.0, stream=foreign.stream)
         result = f(theirs, b)

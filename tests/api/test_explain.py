@@ -29,7 +29,7 @@ def test_a_report_counts_operations_and_bytes_and_gives_code_that_assembles(dtyp
     assert re.search(rf"pow +1 +0\n.*Registers: {report.registers}, and 0 bytes", repr(report), re.DOTALL)
 
 
-def test_a_report_tells_what_was_staged():
+def test_a_report_tells_what_was_hoisted():
     f = alkajit.lambdify([x, y, z], sp.sin(x) * sp.cos(y) * sp.exp(z))
     report = f.explain(A[:, None], A, 2.0)
     assert (report.counts_after, report.bytes_per_point) == ({"mul": 1}, 8)

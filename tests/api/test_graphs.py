@@ -1,4 +1,4 @@
-"""Recorded calls, on the host and on a GPU. Values are whole numbers, so any order of adding is exact."""
+"""Recorded calls, on the host and on a GPU. Values are integers, so any order of adding is exact."""
 
 import contextlib
 import gc
@@ -58,7 +58,7 @@ each_kind = pytest.mark.parametrize("kind", ["alkajit", "cupy", "torch"])
 @each_target
 def test_a_call_runs_at_each_launch_and_not_before(library):
     state, expected = put(library, A), A + 3
-    for _ in range(3):  # a repeated layout takes a shortcut
+    for _ in range(3):  # a repeated layout takes the fast path
         add(state, 1.0, out=state)
     with alkajit.capture() as graph:
         assert add(state, 1.0, out=state) is state
@@ -216,11 +216,11 @@ def test_a_sum_that_all_points_share_is_taken_at_each_launch(library):
 def test_a_reduction_waits_for_the_many_scalars_that_the_node_before_it_writes(library):
     q = sp.symbols("q:40")
     slow = function((x, N), sp.ImmutableMatrix([sp.Sum(x * sp.cos(K), (K, 1, N)) + k for k in range(40)]))
-    costly = function((*q, y), sp.Add(*(sp.sin(symbol * y) for symbol in q)))
+    compute_bound = function((*q, y), sp.Add(*(sp.sin(symbol * y) for symbol in q)))
     start, points, scalars = puts(library, 0.0, A, np.zeros(40))
     with alkajit.capture() as graph:
         slow(start, 20_000, out=scalars[:, None])
-        total = costly.sum(*(scalars[k, ...] for k in range(40)), points)
+        total = compute_bound.sum(*(scalars[k, ...] for k in range(40)), points)
     for value in (1.0, 2.0):
         write(start, value)
         graph.launch()
@@ -547,21 +547,21 @@ def test_any_stream_can_be_captured_and_launched_on(library, name):
 @pytest.mark.gpu
 @each_kind
 @pytest.mark.parametrize(
-    ("slow", "named"), [("home", None), ("home", "launch"), ("other", "launch"), ("other", "capture")]
+    ("slow", "named"), [("producer", None), ("producer", "launch"), ("other", "launch"), ("other", "capture")]
 )
 def test_a_launch_comes_between_the_earlier_and_later_work_on_its_arrays(kind, slow, named):
     rig = Rig(kind)
     for g in rig.rounds():
         (values, source), (_, noise) = rig.fresh(), rig.fresh()
-        array, afterwards = rig.produce(noise, rig.home), rig.produce(noise, rig.home)
+        array, afterwards = rig.produce(noise, rig.producer), rig.produce(noise, rig.producer)
         with alkajit.capture(rig.other if named == "capture" else None) as graph:
             result = g(array)
         rig.delay(getattr(rig, slow))
-        with rig.current(rig.home):
-            array[...] = rig.produce(source, rig.home)
+        with rig.current(rig.producer):
+            array[...] = rig.produce(source, rig.producer)
             graph.launch(rig.other if named == "launch" else None)
             array[...] = afterwards
-        assert_array_equal(rig.read(result, rig.home), 2 * values + 1)
+        assert_array_equal(rig.read(result, rig.producer), 2 * values + 1)
 
 
 @pytest.mark.gpu
@@ -572,11 +572,11 @@ def test_a_launch_waits_for_the_array_that_an_update_gave(kind):
         (values, source), (_, noise) = rig.fresh(), rig.fresh()
         graph, result = record(g, rig.produce(noise, rig.third))
         rig.third.synchronize()
-        rig.delay(rig.home)
-        with rig.current(rig.home):
-            graph.update(0, rig.produce(source, rig.home))
+        rig.delay(rig.producer)
+        with rig.current(rig.producer):
+            graph.update(0, rig.produce(source, rig.producer))
             graph.launch(rig.other)
-        assert_array_equal(rig.read(result, rig.home), 2 * values + 1)
+        assert_array_equal(rig.read(result, rig.producer), 2 * values + 1)
 
 
 @pytest.mark.gpu
@@ -585,7 +585,7 @@ def test_queued_launches_keep_their_values_through_updates_and_the_graphs_end(ki
     rig, sizes = Rig(kind), [100, 10**6, 100, 10**6]
     for g in rig.rounds(expr=x + 1, dtype="float64"):
         values, sources = zip(*(rig.fresh((size,)) for size in sizes), strict=True)
-        arrays = [rig.produce(source, rig.home) for source in sources]
+        arrays = [rig.produce(source, rig.producer) for source in sources]
         outs = puts("torch-gpu" if kind == "torch" else kind, *np.zeros(4))
         rig.cupy.cuda.Device().synchronize()
         graph, _ = record(g.sum, arrays[0], out=outs[0])
@@ -595,7 +595,7 @@ def test_queued_launches_keep_their_values_through_updates_and_the_graphs_end(ki
                 graph.update(0, arrays.pop(0), out=out)
                 graph.launch(rig.other)
         del graph, _
-        successors = [rig.produce(source, rig.home) for source in sources[::-1] * 2]
+        successors = [rig.produce(source, rig.producer) for source in sources[::-1] * 2]
         got = [rig.read(out, rig.other) for out in outs]
         assert_array_equal(got, [(one + 1).sum(dtype=float) for one in values])
         del successors
@@ -607,15 +607,15 @@ def test_a_graph_may_be_dropped_as_soon_as_it_is_launched(kind):
     rig = Rig(kind)
     for g in rig.rounds():
         (values, source), (_, noise) = rig.fresh(), rig.fresh()
-        array = rig.produce(source, rig.home)
-        rig.home.synchronize()
+        array = rig.produce(source, rig.producer)
+        rig.producer.synchronize()
         with alkajit.capture() as graph:
             result = g(g(array))
         rig.delay(rig.other)
         with rig.current(rig.other):
             graph.launch(rig.other)
         del graph, array
-        successors = [rig.produce(noise, rig.home) for _ in range(8)]
+        successors = [rig.produce(noise, rig.producer) for _ in range(8)]
         assert_array_equal(rig.read(result, rig.other), 4 * values + 3)
         del successors
 
@@ -626,10 +626,10 @@ def test_launches_of_one_graph_on_two_streams_keep_their_order(kind):
     rig = Rig(kind)
     for g in rig.rounds([x, y], 2 * x - y):
         values, source = rig.fresh()
-        state = rig.produce(source, rig.home)
+        state = rig.produce(source, rig.producer)
         graph, _ = record(g, state, 0.0, out=state)
-        rig.delay(rig.home)
-        for stream, number in [(rig.home, 1.0), (rig.other, 5.0)]:
+        rig.delay(rig.producer)
+        for stream, number in [(rig.producer, 1.0), (rig.other, 5.0)]:
             with rig.current(stream):
                 graph.update(0, state, number)
                 graph.launch(stream)
@@ -640,10 +640,10 @@ def test_launches_of_one_graph_on_two_streams_keep_their_order(kind):
 @each_kind
 def test_clones_on_two_streams_share_no_scratch_memory(kind):
     rig, library = Rig(kind), "torch-gpu" if kind == "torch" else kind
-    streams, data = [rig.home, rig.other], put(library, LONG)
+    streams, data = [rig.producer, rig.other], put(library, LONG)
     for _ in rig.rounds():
-        with rig.current(rig.home):
-            mine = [add(zero, 0.0, stream=rig.home) for zero in puts(library, 0.0, 0.0)]
+        with rig.current(rig.producer):
+            mine = [add(zero, 0.0, stream=rig.producer) for zero in puts(library, 0.0, 0.0)]
         with rig.current(rig.other):
             theirs = [add(zero, 0.0, stream=rig.other) for zero in puts(library, 0.0, 0.0)]
         rig.cupy.cuda.Device().synchronize()
@@ -658,7 +658,7 @@ def test_clones_on_two_streams_share_no_scratch_memory(kind):
         for one, stream in [*zip([graph, clone], streams, strict=True)] * 30:
             with rig.current(stream):
                 one.launch(stream)
-        assert rig.read(mine[1], rig.home) == 30 * (2 * LONG - 1).sum()
+        assert rig.read(mine[1], rig.producer) == 30 * (2 * LONG - 1).sum()
         assert rig.read(theirs[1], rig.other) == 30 * (2 * LONG - 2).sum()
 
 
@@ -669,13 +669,13 @@ def test_a_launch_returns_while_its_stream_is_busy(kind):
     rig, busy = Rig(kind), []
     for g in rig.rounds():
         values, source = rig.fresh()
-        graph, result = record(g, rig.produce(source, rig.home))
-        rig.delay(rig.home)
-        with rig.current(rig.home):
-            graph.launch(rig.home)
-            graph.launch(rig.home)
-        busy.append(not rig.home.done)
-        assert_array_equal(rig.read(result, rig.home), 2 * values + 1)
+        graph, result = record(g, rig.produce(source, rig.producer))
+        rig.delay(rig.producer)
+        with rig.current(rig.producer):
+            graph.launch(rig.producer)
+            graph.launch(rig.producer)
+        busy.append(not rig.producer.done)
+        assert_array_equal(rig.read(result, rig.producer), 2 * values + 1)
     return all(busy[2:])
 
 
@@ -786,13 +786,13 @@ def test_whatever_waits_for_the_gpu_is_refused(non_blocking):
 
 @each_target
 def test_a_refused_update_leaves_the_node_as_it_was(library):
-    a, b, single, whole = puts(library, A, B, np.float32(B), np.int64(B))
+    a, b, single, integers = puts(library, A, B, np.float32(B), np.int64(B))
     with alkajit.capture() as graph:
         result, total = f(a, 1.0), f.sum(a, 1.0)
     for error, node, values, out in [
         (ArgumentTypeError, 0, (single, 2.0), None),
         (ArgumentTypeError, 0, (single, 2.0), single),
-        (ArgumentTypeError, 0, (whole, 2.0), None),
+        (ArgumentTypeError, 0, (integers, 2.0), None),
         (ArgumentTypeError, 1, (single, 2.0), None),
         (ArgumentTypeError, 0, (b,), None),
         (ArgumentTypeError, 0, (b, "2"), None),

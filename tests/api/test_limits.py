@@ -136,7 +136,7 @@ def test_the_limit_on_a_nest_counts_only_the_passes_that_run(monkeypatch):
 
 @pytest.mark.parametrize("wrap", [np.asarray, np.ma.array])
 @pytest.mark.parametrize("shape", [(2**31, 1), (2**32, 1), (0, 2**32, 1)])
-def test_a_batch_has_fewer_points_than_a_signed_word_counts(shape, wrap):
+def test_a_call_has_fewer_points_than_an_int64_counts(shape, wrap):
     f = alkajit.lambdify([x, n], x + n)
     for call in (f, f.sum, f.argmax):
         with pytest.raises(alkajit.ShapeError, match="over 9,223,372,036,854,775,807 points"):

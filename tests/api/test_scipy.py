@@ -75,7 +75,7 @@ def test_a_wrong_number_of_args_raises_in_its_own_thread(args):
     assert integrate.quad(f, 0, 1, (1, 2))[0] == pytest.approx(1.5)
 
 
-def test_a_loop_of_no_whole_length_gives_nan():
+def test_a_loop_of_no_integer_length_gives_nan():
     with pytest.warns(integrate.IntegrationWarning):
         assert math.isnan(integrate.quad(low_level([x, a], sp.Sum(x**k, (k, 0, a))), 0, 1, (2.5,))[0])
 

@@ -221,10 +221,12 @@ def test_a_divisor_from_outside_a_loop(device):
 
 
 def test_a_deep_expression_takes_no_stack():
-    expr, value, slope = x, 0.5, 1.0
+    expr, value, derivative = x, 0.5, 1.0
     for _ in range(3000):
-        expr, value, slope = sp.sin(expr, evaluate=False), np.sin(value), slope * np.cos(value)
-    assert alkajit.lambdify([x], expr, device="cpu").value_and_grad([x])(0.5) == pytest.approx([value, slope])
+        expr, value, derivative = sp.sin(expr, evaluate=False), np.sin(value), derivative * np.cos(value)
+    assert alkajit.lambdify([x], expr, device="cpu").value_and_grad([x])(0.5) == pytest.approx(
+        [value, derivative]
+    )
 
 
 def test_a_pullback_can_be_pulled_back():

@@ -150,11 +150,11 @@ def test_a_fault_in_a_file_names_its_line(cli, tmp_path):
 
 def test_eval_takes_ranges_numbers_and_arrays(cli, device):
     np.save("column.npy", np.arange(5))
-    words = ["sin(x)*y", "x=-pi:2*pi:5e0", "--device", device, "z", "y=-1/4", "z=column.npy"]
+    argv = ["sin(x)*y", "x=-pi:2*pi:5e0", "--device", device, "z", "y=-1/4", "z=column.npy"]
     expected = [-np.sin(np.linspace(-np.pi, 2 * np.pi, 5)) / 4, np.arange(5)]
-    printed = table(cli("eval", *words))
+    printed = table(cli("eval", *argv))
     np.testing.assert_allclose(printed.T, expected, rtol=1e-15)
-    assert cli("eval", *words, "-o", "result") == (0, "", "")
+    assert cli("eval", *argv, "-o", "result") == (0, "", "")
     assert np.array_equal(np.load("result"), printed.T)
     assert cli("eval", "x/10", "x=1", "--dtype", "float32") == (0, "0.1\n", "")
 
@@ -163,8 +163,8 @@ def test_eval_takes_ranges_numbers_and_arrays(cli, device):
     ("name", "separator"), [("a.csv", ","), ("A.CSV", ","), ("a.tsv", "\t"), ("a.txt", " ")]
 )
 def test_eval_writes_text_that_reads_back_exactly(name, separator, dtype, cli):
-    words = "eval", "x/7", "1e-30*sqrt(x)", "1/x", "x=-1:1:10003", "--dtype", dtype, "-o"
-    assert cli(*words, name) == cli(*words, "a.npy") == (0, "", "")
+    argv = "eval", "x/7", "1e-30*sqrt(x)", "1/x", "x=-1:1:10003", "--dtype", dtype, "-o"
+    assert cli(*argv, name) == cli(*argv, "a.npy") == (0, "", "")
     np.testing.assert_array_equal(np.loadtxt(name, dtype, delimiter=separator).T, np.load("a.npy"))
 
 
@@ -209,7 +209,7 @@ def test_a_constants_name_can_be_a_variable(cli):
 
 
 @pytest.mark.parametrize(
-    ("words", "problem"),
+    ("argv", "problem"),
     [
         (["eval", "x*y", "x=1"], "y is not among the variables"),
         (["eval", "e^x", "x=1"], "Euler's number is E"),
@@ -241,10 +241,10 @@ def test_a_constants_name_can_be_a_variable(cli):
     ],
     ids=range(27),
 )
-def test_bad_commands_say_why_and_leave_the_output_file_alone(words, problem, cli, tmp_path):
+def test_bad_commands_say_why_and_leave_the_output_file_alone(argv, problem, cli, tmp_path):
     np.save("objects.npy", np.array([{}]))
     (tmp_path / "kept").write_text("kept")
-    status, out, err = cli(*words, "-o", "kept")
+    status, out, err = cli(*argv, "-o", "kept")
     assert (status, out) == (1, "")
     assert problem in err
     assert (tmp_path / "kept").read_text() == "kept"
@@ -284,7 +284,7 @@ def test_improve_gives_a_line_for_each_expression(cli, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("words", "problem"),
+    ("argv", "problem"),
     [
         (["x*y", "x=1:2"], "y has no range\n  x*y\n    ^\nGive it one, as in y=1:10."),
         (["x", "x=0:1:5"], "LOW:HIGH"),
@@ -295,8 +295,8 @@ def test_improve_gives_a_line_for_each_expression(cli, tmp_path):
     ],
     ids=range(6),
 )
-def test_improve_says_what_is_wrong(words, problem, cli):
-    status, out, err = cli("improve", *words)
+def test_improve_says_what_is_wrong(argv, problem, cli):
+    status, out, err = cli("improve", *argv)
     assert (status, out) == (1, "")
     assert problem in err
 

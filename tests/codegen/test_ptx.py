@@ -53,7 +53,7 @@ def test_map_kernels_assemble_for_every_kind_of_operand(scalars, dtype, assemble
 
 @pytest.mark.parametrize("arch", nvptx.ARCHITECTURES)
 def test_the_largest_parameter_assembles(arch, assemble):
-    writer = FunctionWriter("ptx_kernel void @kernel(ptr byval([4095 x i64]) align 8 %frame)")
+    writer = FunctionWriter("ptx_kernel void @kernel(ptr byval([4095 x i64]) align 8 %arguments)")
     assemble(nvptx.compile_ptx(writer, nvptx.ARCHITECTURES[arch]).ptx, arch)
 
 

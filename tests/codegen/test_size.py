@@ -99,7 +99,7 @@ def _nested():
     return [sp.exp(x) * sp.Sum(term, (j, 0, k), (k, 1, n)), sp.Product(1 + sp.I * x / k, (k, 1, n)), x > y]
 
 
-def test_a_kernel_may_be_outlined_anywhere(device, dtype, tiny_parts):
+def test_a_kernel_may_be_outlined_anywhere(device, dtype, outline_everything):
     xs, counts = np.linspace(0.1, 4, 35).astype(dtype), np.arange(35) % 6
     total, product, above = alkajit.lambdify([x, y, n], _nested(), device=device, dtype=dtype)(
         xs, 2.0, counts
@@ -112,20 +112,20 @@ def test_a_kernel_may_be_outlined_anywhere(device, dtype, tiny_parts):
     assert np.array_equal(above, xs > 2)
 
 
-def test_an_outlined_kernel_assembles(dtype, tiny_parts, assemble):
+def test_an_outlined_kernel_assembles(dtype, outline_everything, assemble):
     ptx = alkajit.compile_cuda(_nested()[::2], [x, y, n], arch="sm_75", dtype=dtype).ptx
     assert ptx.count(".func") > 10
     assemble(ptx, "sm_75")
 
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_86", "sm_90"])
-def test_outlined_functions_read_the_argument_buffer_in_place(arch, tiny_parts, assemble):
+def test_outlined_functions_read_the_argument_buffer_in_place(arch, outline_everything, assemble):
     report = alkajit.lambdify([x, y], sp.sqrt(x) / y).explain(np.ones(9), 2.0, arch=arch)
     assemble(report.ptx, arch)
     assert "cvta.param" in report.ptx  # rather than a copy
 
 
-def test_too_many_live_values_are_refused(device, tiny_parts, monkeypatch):
+def test_too_many_live_values_are_refused(device, outline_everything, monkeypatch):
     monkeypatch.setattr(outlining, "_MOST_SLOTS", 30)
     terms = [sp.sin(x + term) for term in range(40)]
     assert alkajit.lambdify(x, add(*terms), device=device)(0) == pytest.approx(sum(map(math.sin, range(40))))

@@ -21,7 +21,7 @@ from alkajit.runtime.cuda.device import open_gpu
 from alkajit.support import progress
 from alkajit.support.lru import LruCache
 from tests.support import run_python, x, y
-from tests.support.chunked_calls import CASES, WHOLE, A, B, N, T, i, k, n
+from tests.support.chunked_calls import CASES, INTEGERS, A, B, N, T, i, k, n
 
 SINES = sp.Sum(sp.sin(k * x), (k, 1, n))
 
@@ -48,7 +48,7 @@ def test_a_call_in_chunks_equals_numpy_and_the_call_on_device_arrays(case, devic
 
 
 def test_results_of_several_dtypes_share_a_chunk(device, dtype):
-    f, a = alkajit.lambdify(x, [x > 9, 2 * x, x < 5, 3], device=device), (WHOLE % 99).astype(dtype)
+    f, a = alkajit.lambdify(x, [x > 9, 2 * x, x < 5, 3], device=device), (INTEGERS % 99).astype(dtype)
     for _ in range(2):
         for got, expected in zip(f(a), [a > 9, 2 * a, a < 5, np.full_like(a, 3)], strict=True):
             assert_array_equal(got, expected, strict=True)
@@ -68,13 +68,13 @@ def test_out_may_overlap_the_input_across_chunks(read, written, device):
 
 
 def test_out_may_be_a_table_that_every_chunk_reads(device):
-    f, table, index = alkajit.lambdify([T, i], T[i], device=device), A.copy(), WHOLE[::-1]
+    f, table, index = alkajit.lambdify([T, i], T[i], device=device), A.copy(), INTEGERS[::-1]
     for expected in (A[::-1], A):
         f(table, index, out=table)
         assert_array_equal(table, expected)
 
 
-def test_one_point_may_be_larger_than_a_lane(device):
+def test_one_point_may_be_larger_than_a_staging_buffer(device):
     table, index = np.arange(2.0 * (2**22 + 9)).reshape(-1, 2), np.array([2**22 + 8, 5])
     f = alkajit.lambdify([T, i], T[i], device=device)
     for _ in range(2):
@@ -85,7 +85,7 @@ def test_one_point_may_be_larger_than_a_lane(device):
 @pytest.mark.parametrize("table", [A[:, None], np.broadcast_to(A[:, None], (N, 50))], ids=["column", "view"])
 def test_a_table_that_broadcasts_is_not_sent_again_for_each_point(table):
     f, reports = alkajit.lambdify([T, i], T[i], device="cuda"), []
-    assert_array_equal(f(table, WHOLE[:50], progress=lambda *report: reports.append(report)), A[:50])
+    assert_array_equal(f(table, INTEGERS[:50], progress=lambda *report: reports.append(report)), A[:50])
     assert len(reports) < 25
 
 
@@ -102,7 +102,7 @@ def test_device_memory_stays_bounded():
     assert np.array_equal(result, -array)
 
 
-def test_threads_share_the_lanes(device):
+def test_threads_share_the_staging_buffers(device):
     f = alkajit.lambdify([x, y], x + y, device=device)
     with ThreadPoolExecutor(8) as pool:
         right = pool.map(
@@ -117,18 +117,18 @@ import os, signal, sys, threading, alkajit, numpy as np, sympy as sp
 signal.signal(signal.SIGINT, signal.default_int_handler)
 x, y, k, n = sp.symbols("x y k n")
 f = alkajit.lambdify([x, y, n], sp.Sum(sp.sin(k * x + y), (k, 1, n)), device=sys.argv[1])
-side, shares = np.linspace(0, 1, 2**13), []
+side, fractions = np.linspace(0, 1, 2**13), []
 
 def interrupt_once(done, total):
-    shares.append(done / total)
-    if len(shares) == 1:
+    fractions.append(done / total)
+    if len(fractions) == 1:
         threading.Timer(0.01, os.kill, (os.getpid(), signal.SIGINT)).start()
 
 try:
     f(side[:, None], side, 20_000, progress=interrupt_once)
 except KeyboardInterrupt:
     grid = side[:100, None] + side
-    print(shares[-1] < 1, np.allclose(f(side[:100, None], side, 1), np.sin(grid), 1e-14, 0))
+    print(fractions[-1] < 1, np.allclose(f(side[:100, None], side, 1), np.sin(grid), 1e-14, 0))
 """
     result = run_python("-c", script, device)
     assert (result.returncode, result.stdout, result.stderr) == (0, "True True\n", "")
@@ -182,7 +182,7 @@ def test_an_exception_in_progress_ends_the_call_and_its_writes(device):
         raise LookupError("enough")
 
     f, out = alkajit.lambdify(x, 2 * x, device=device), np.zeros(N)
-    for _ in range(15):  # more often than there are lanes to lose
+    for _ in range(15):  # more often than there are staging buffers to lose
         with pytest.raises(LookupError, match="enough"):
             f(A, out=out, progress=stop)
         out[::-1] = 0
@@ -204,12 +204,12 @@ def test_what_cannot_show_progress_is_refused(value):
 
 
 @given(st.lists(st.integers(1, 7), max_size=4).map(tuple), st.integers(0, 400))
-def test_boxes_cover_each_point_once_in_order_and_are_not_needlessly_small(shape, most):
+def test_chunks_cover_each_point_once_in_order_and_are_not_needlessly_small(shape, most):
     numbers = np.arange(math.prod(shape)).reshape(shape)
     found = list(chunks_of(shape, lambda part: math.prod(part) <= most))
-    assert_array_equal(np.concatenate([numbers[box].ravel() for box in found]), numbers.ravel())
-    for box in found:
-        assert 1 <= numbers[box].size <= max(most, 1)
+    assert_array_equal(np.concatenate([numbers[chunk].ravel() for chunk in found]), numbers.ravel())
+    for chunk in found:
+        assert 1 <= numbers[chunk].size <= max(most, 1)
     assert len(found) <= max(1, 4 * numbers.size / max(most, 1))
 
 

@@ -1,4 +1,4 @@
-"""`out=`. Most calls are made twice, as a repeated layout takes a shortcut."""
+"""`out=`. Most calls are made twice, as a repeated layout takes the fast path."""
 
 import numpy as np
 import pytest

@@ -1,6 +1,6 @@
 """Reductions with other libraries' arrays, `out=`, streams, threads and chunks.
 
-Most calls are made twice, as a repeated layout may take a shortcut.
+Most calls are made twice, as a repeated layout may take the fast path.
 """
 
 import itertools
@@ -137,7 +137,7 @@ def test_out_mirrors_the_containers_and_one_array_takes_a_list(library):
 
 
 @each_sliceable
-def test_empty_lanes_overwrite_out_with_the_identity(library):
+def test_empty_rows_overwrite_out_with_the_identity(library):
     f, empty = function(XY, ONE, library), put(library, np.zeros((0, 3)))
     for name, identity in [("sum", 0.0), ("prod", 1.0), ("mean", np.nan), ("norm", 0.0)] * 2:
         assert_holds(getattr(f, name)(empty, 1.0, axis=0, out=put(library, A[0, :3])), [identity] * 3)
@@ -155,10 +155,10 @@ def test_strided_outs_leave_what_is_between_them(library):
 @each_sliceable
 def test_nothing_is_written_around_out(library):
     f = function(XY, ONE, library)
-    for lanes, axis in itertools.product([1, 3, 33, 37], [0, 1]):
-        a, memory = A[:lanes] if axis else A[:, :lanes], put(library, np.zeros(200))
-        f.sum(put(library, a), 1.0, axis=axis, out=memory[65 : 65 + lanes])
-        assert_holds(memory, np.pad((2 * a - 1).sum(axis), (65, 135 - lanes)))
+    for rows, axis in itertools.product([1, 3, 33, 37], [0, 1]):
+        a, memory = A[:rows] if axis else A[:, :rows], put(library, np.zeros(200))
+        f.sum(put(library, a), 1.0, axis=axis, out=memory[65 : 65 + rows])
+        assert_holds(memory, np.pad((2 * a - 1).sum(axis), (65, 135 - rows)))
 
 
 @each_sliceable
@@ -255,11 +255,11 @@ def test_device_values_are_reduced_into_a_host_out(library, host):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("lanes", [0, 1, 1001, 2**22 + 3])
+@pytest.mark.parametrize("rows", [0, 1, 1001, 2**22 + 3])
 @pytest.mark.parametrize("step", [1, -2])
-def test_a_host_out_may_have_any_size_and_strides(lanes, step):
-    for a in (np.resize(A, (2, lanes)), np.resize(B, (2, lanes))):
-        memory, expected = np.zeros((2, abs(step) * lanes))
+def test_a_host_out_may_have_any_size_and_strides(rows, step):
+    for a in (np.resize(A, (2, rows)), np.resize(B, (2, rows))):
+        memory, expected = np.zeros((2, abs(step) * rows))
         function(XY, ONE).sum(alkajit.to_device(a), 1.0, axis=0, out=memory[::step])
         expected[::step] = (2 * a - 1).sum(0)
         assert_array_equal(memory, expected)
@@ -287,12 +287,12 @@ def test_a_reduction_waits_for_a_slow_producer_and_the_host_does_not(kind, named
     rig, busy = Rig(kind), []
     for f in rig.rounds(dtype="float64"):
         values, source = rig.fresh(SEGMENTED)
-        rig.delay(rig.home)
-        array = rig.produce(source, rig.home)
-        with rig.current(rig.home):
+        rig.delay(rig.producer)
+        array = rig.produce(source, rig.producer)
+        with rig.current(rig.producer):
             result = f.sum(array, stream=rig.other) if named else f.sum(array)
-        busy.append(not rig.home.done)
-        assert rig.read(result, rig.home) == total_of(values)
+        busy.append(not rig.producer.done)
+        assert rig.read(result, rig.producer) == total_of(values)
     return all(busy[2:])
 
 
@@ -303,12 +303,12 @@ def test_a_result_feeds_the_next_reduction_without_a_wait(kind):
     rig, busy = Rig(kind), []
     for f in rig.rounds([x, y], x - y, dtype="float64"):
         values, source = rig.fresh(SEGMENTED)
-        rig.delay(rig.home)
-        array = rig.produce(source, rig.home)
-        with rig.current(rig.home):
+        rig.delay(rig.producer)
+        array = rig.produce(source, rig.producer)
+        with rig.current(rig.producer):
             result = f.sum(array, f.max(array, 0.0, stream=rig.other))
-        busy.append(not rig.home.done)
-        assert rig.read(result, rig.home) == (values - values.max()).sum(dtype=float)
+        busy.append(not rig.producer.done)
+        assert rig.read(result, rig.producer) == (values - values.max()).sum(dtype=float)
     return all(busy[2:])
 
 
@@ -317,7 +317,7 @@ def test_float_waits_for_a_result_on_a_slow_stream():
     rig = Rig("alkajit")
     for f in rig.rounds(dtype="float64"):
         values, source = rig.fresh(SEGMENTED)
-        array = rig.produce(source, rig.home)
+        array = rig.produce(source, rig.producer)
         rig.delay(rig.other)
         assert float(f.sum(array, stream=rig.other)) == total_of(values)
 
@@ -328,29 +328,29 @@ def test_the_memory_of_a_dropped_input_is_not_reused_under_a_reduction(kind):
     rig = Rig(kind)
     for f in rig.rounds(dtype="float64"):
         (values, source), (_, noise) = rig.fresh(SEGMENTED), rig.fresh(SEGMENTED)
-        array = rig.produce(source, rig.home)
-        rig.home.synchronize()
+        array = rig.produce(source, rig.producer)
+        rig.producer.synchronize()
         rig.delay(rig.other)
         result = f.sum(array, stream=rig.other)
         del array
-        successors = [rig.produce(noise, rig.home) for _ in range(8)]
+        successors = [rig.produce(noise, rig.producer) for _ in range(8)]
         assert rig.read(result, rig.other) == total_of(values)
         del successors
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("slow", ["home", "other"])
+@pytest.mark.parametrize("slow", ["producer", "other"])
 @pytest.mark.parametrize("kind", WRITABLE)
 def test_out_is_written_between_its_owners_earlier_and_later_work(kind, slow):
     rig = Rig(kind)
     for f in rig.rounds():
         (values, source), (_, noise) = rig.fresh((3, 100_003)), rig.fresh((3,))
-        array = rig.produce(source, rig.home)
+        array = rig.produce(source, rig.producer)
         rig.delay(getattr(rig, slow))
-        out = rig.produce(noise, rig.home)
-        with rig.current(rig.home):
+        out = rig.produce(noise, rig.producer)
+        with rig.current(rig.producer):
             f.max(array, axis=1, out=out, stream=rig.other)
-        assert_array_equal(rig.read(out, rig.home), 2 * values.max(1) + 1)
+        assert_array_equal(rig.read(out, rig.producer), 2 * values.max(1) + 1)
 
 
 @pytest.mark.gpu
@@ -360,9 +360,9 @@ def test_a_host_out_is_ready_on_return_from_a_slow_stream(kind, named):
     rig, out = Rig(kind), np.zeros(())
     for f in rig.rounds(dtype="float64"):
         values, source = rig.fresh(SEGMENTED)
-        rig.delay(rig.home)
-        array = rig.produce(source, rig.home)
-        with rig.current(rig.home):
+        rig.delay(rig.producer)
+        array = rig.produce(source, rig.producer)
+        with rig.current(rig.producer):
             f.sum(array, out=out, stream=rig.other if named else None)
         assert out == total_of(values)
 
@@ -374,9 +374,9 @@ def test_a_host_out_does_not_wait_for_an_unrelated_stream(kind):
     rig, busy, out = Rig(kind), [], np.zeros(())
     for f in rig.rounds(dtype="float64", device="cuda"):
         values, source = rig.fresh(SEGMENTED)
-        array = values if kind == "numpy" else rig.produce(source, rig.home)
+        array = values if kind == "numpy" else rig.produce(source, rig.producer)
         rig.delay(rig.third)
-        with rig.current(rig.home):
+        with rig.current(rig.producer):
             f.sum(array, out=out)
         busy.append(not rig.third.done)
         assert out == total_of(values)
@@ -391,8 +391,8 @@ def test_streams_that_run_at_once_do_not_share_scratch_memory(kind):
     for f in rig.rounds(dtype="float64"):
         values, sources = zip(*(rig.fresh(SEGMENTED) for _ in streams), strict=True)
         arrays, results = list(map(rig.produce, sources, streams)), []
-        rig.delay(rig.home)
-        gate = rig.home.record()
+        rig.delay(rig.producer)
+        gate = rig.producer.record()
         for stream, array in zip(streams, arrays, strict=True):
             stream.wait_event(gate)
             with rig.current(stream):
@@ -433,7 +433,7 @@ def test_every_stream_gives_the_same_bits(name):
     rig, method = Rig(), getattr(compiled(XY, MIXED, device="cuda"), name)
     for shape, axis in FEW:
         array = alkajit.to_device(sample(shape))
-        streams = [None, 2, rig.home, rig.other, rig.third] * 3
+        streams = [None, 2, rig.producer, rig.other, rig.third] * 3
         results = [method(array, 1.0, axis=axis, stream=stream)[0] for stream in streams]
         assert len({result.numpy().tobytes() for result in results}) == 1
 

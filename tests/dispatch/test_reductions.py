@@ -37,12 +37,12 @@ from tests.support.reductions import (
 k, n = sp.symbols("k n", integer=True)
 T = sp.IndexedBase("T")
 
-# The same values where y is below 9. A GPU shares out such a costly expression in another way.
+# The same values where y is below 9. A GPU reduces a compute-bound expression by another strategy.
 HEAVY = sp.Piecewise((x * y, y < 9), (sp.sin(x) * sp.cos(x) * sp.exp(x), True)), x > RARE
 # Each is a shape and an axis.
 LONG = [((size,), 0) for size in (1, 2, 31, 32, 33, 1025, 100_003, 1_000_003)] + [((3, 100_003), 1)]
 SHORT = [((10_007, size), 1) for size in (1, 2, 3, 8, 17, 33)] + [((301, 257), 1)]
-STRIDED = [((200_003 // lanes + 1, lanes), 0) for lanes in (1, 3, 8, 33, 1000, 70_001)]
+STRIDED = [((200_003 // rows + 1, rows), 0) for rows in (1, 3, 8, 33, 1000, 70_001)]
 
 
 @each_route
@@ -57,16 +57,16 @@ def test_the_documented_example(library):
 @each_route
 @each_name
 @pytest.mark.parametrize("cases", [LONG, SHORT, STRIDED], ids=["long", "short", "strided"])
-def test_lanes_of_any_length_and_number_equal_numpys(library, name, cases):
+def test_rows_of_any_length_and_number_equal_numpys(library, name, cases):
     for shape, axis in cases:
         check_mixed(library, name, sample(shape), 1.0, axis)
 
 
 @each_route
 @each_name
-def test_a_costly_expression_is_reduced_in_lanes_of_any_length(library, name, dtype):
-    whole_tiles = [((3001, 2**bits), axis) for bits in (2, 4, 5, 7, 9, 11) for axis in (0, 1)]
-    for shape, axis in LONG + SHORT + STRIDED + whole_tiles:
+def test_a_compute_bound_expression_is_reduced_in_rows_of_any_length(library, name, dtype):
+    full_tiles = [((3001, 2**bits), axis) for bits in (2, 4, 5, 7, 9, 11) for axis in (0, 1)]
+    for shape, axis in LONG + SHORT + STRIDED + full_tiles:
         values = sample(shape, dtype)
         values[needles(shape, axis)] = -2 if "min" in name else 2
         check_mixed(library, name, values, 1.0, axis, HEAVY)
@@ -81,7 +81,7 @@ def test_float32_is_reduced_in_float32(library, name):
 
 @each_route
 @pytest.mark.parametrize("name", REDUCTIONS[4:])
-def test_a_few_equal_points_decide_their_lane_and_the_first_is_found(library, name):
+def test_a_few_equal_points_decide_their_row_and_the_first_is_found(library, name):
     for shape, axis in LONG + SHORT + STRIDED:
         marked = needles(shape, axis) == (name in ("max", "argmax", "any"))
         check_mixed(library, name, 2.0 * marked, 1.0, axis)
@@ -193,7 +193,7 @@ def test_any_shape_layout_and_axes_give_numpys_result(library, data):
 
 @each_route
 @each_name
-def test_empty_lanes_give_the_identity_or_are_refused_as_by_numpy(library, name):
+def test_empty_rows_give_the_identity_or_are_refused_as_by_numpy(library, name):
     for shape, axis in [((0,), None), ((3, 0), 1), ((0, 3), 0), ((3, 0), 0), ((0, 3), 1), ((0, 0), 1)]:
         if name in ORDERED and not shape[axis or 0]:
             with pytest.raises(alkajit.ShapeError):
@@ -304,7 +304,7 @@ def test_dozens_of_outputs_are_reduced_at_once(library, count, name):
 @pytest.mark.parametrize(
     ("count", "name"), [(8, "argmin"), (13, "argmin"), (16, "sum"), (17, "sum"), (25, "max")]
 )
-def test_many_costly_outputs_are_reduced_at_once(library, count, name):
+def test_many_compute_bound_outputs_are_reduced_at_once(library, count, name):
     exprs = tuple(HEAVY[0].subs(x, x + shift) for shift in range(count))
     for shape, axis in [((30_011,), 0), ((301, 64), 1)]:
         values = sample(shape)
@@ -313,7 +313,7 @@ def test_many_costly_outputs_are_reduced_at_once(library, count, name):
 
 
 def check_branches_loops_and_tables(library):
-    """Each lane's counts differ, and the branch that is not taken would give NaN."""
+    """Each row's counts differ, and the branch that is not taken would give NaN."""
     expr = [sp.Piecewise((sp.log(x), x > 0), (T[n], True)), sp.Sum(T[k] * x**k, (k, 0, n))]
     f, table = alkajit.lambdify([x, n, T], expr, device=device_of(library)), np.arange(1.0, 8)
     for shape, axis in [((50_021,), 0), ((501, 35), 0)]:
@@ -332,8 +332,8 @@ def test_branches_loops_and_tables_run_inside(library):
 
 
 @each_route
-@pytest.mark.usefixtures("tiny_parts")
-def test_a_kernel_may_be_cut_anywhere(library):
+@pytest.mark.usefixtures("outline_everything")
+def test_a_kernel_may_be_outlined_anywhere(library):
     check_branches_loops_and_tables(library)
 
 
@@ -414,25 +414,25 @@ def test_counts_and_indices_are_exact_past_2_to_the_24_in_float32(library):
     assert_holds(reduce(library, MIXED, "argmax", values, 1.0)[0], 2**24 + 7)
 
 
-def each_way(lane):
-    """Alone, as rows and as columns, with the axis of each."""
-    rows = np.stack([lane, lane[::-1], np.roll(lane, len(lane) // 3)])
-    return [(lane, 0), (rows, 1), (rows.T.copy(), 0)]
+def in_each_layout(row):
+    """Return the values alone, as rows and as columns, each with the axis to reduce."""
+    rows = np.stack([row, row[::-1], np.roll(row, len(row) // 3)])
+    return [(row, 0), (rows, 1), (rows.T.copy(), 0)]
 
 
 @each_route
 def test_a_norm_overflows_or_underflows_only_if_its_result_does(library, dtype):
     info, far = np.finfo(dtype), 1e200 if dtype == "float64" else 1e30
     plain, tiny, largest = sample(20_011), float(info.smallest_subnormal), float(info.max)
-    lanes = [plain * scale for scale in (far, 1 / far, 99 * tiny, float(info.tiny), largest / 200)]
-    lanes += [plain * np.logspace(-1, 1, plain.size, base=far), [3 * tiny, 4 * tiny], [0, largest, 1]]
-    lanes += [[far, 1, 1 / far], [0] * 999 + [1 / far]]
-    lanes += [plain[:99] * 2.0**power for power in range(info.minexp, info.maxexp - 4, 13)]
-    for lane in lanes:
-        lane = np.array(lane, dtype)
-        for values, axis in each_way(lane):
+    rows = [plain * scale for scale in (far, 1 / far, 99 * tiny, float(info.tiny), largest / 200)]
+    rows += [plain * np.logspace(-1, 1, plain.size, base=far), [3 * tiny, 4 * tiny], [0, largest, 1]]
+    rows += [[far, 1, 1 / far], [0] * 999 + [1 / far]]
+    rows += [plain[:99] * 2.0**power for power in range(info.minexp, info.maxexp - 4, 13)]
+    for row in rows:
+        row = np.array(row, dtype)
+        for values, axis in in_each_layout(row):
             got = read(reduce(library, MIXED, "norm", values, 1.0, axis=axis)[0])
-            assert ulps(got, math.hypot(*lane.tolist())).max() <= 4, lane
+            assert ulps(got, math.hypot(*row.tolist())).max() <= 4, row
     assert_holds(reduce(library, MIXED, "norm", np.full(5, largest, dtype), 1.0)[0], np.array(np.inf, dtype))
 
 
@@ -450,7 +450,8 @@ def test_a_product_overflows_or_underflows_only_if_its_result_does(library, dtyp
         with mpmath.workprec(200):
             expected = float(mpmath.fprod(factors.tolist()) ** count)
         roundings = 0 if 2 in factors or 0.5 in factors else count * len(factors)
-        for values, axis in each_way(np.tile(factors, count)) + each_way(np.repeat(factors, count)):
+        tiled, repeated = np.tile(factors, count), np.repeat(factors, count)
+        for values, axis in in_each_layout(tiled) + in_each_layout(repeated):
             got = read(reduce(library, MIXED, "prod", values, 1.0, axis=axis)[0])
             assert ulps(got, expected).max() <= roundings, (factors, count)
 

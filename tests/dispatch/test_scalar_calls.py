@@ -21,7 +21,7 @@ k, n = sp.symbols("k n", integer=True)
 
 
 def warmed(args, expr, *values, **options):
-    """A function whose later calls take the native way."""
+    """A function whose later calls take the native fast path."""
     f = alkajit.lambdify(args, expr, **options)
     f(*values)
     assert inspect.isbuiltin(f._fast_paths.call)

@@ -173,10 +173,10 @@ def test_results_do_not_depend_on_the_order_of_threads(monkeypatch):
     expected = [outcome("cpu", seed) for seed in range(10)]
     run, rng = processors.Cpu._run, random.Random(0)
 
-    def shuffled(self, number, start, stop, words):
+    def shuffled(self, number, start, stop, args):
         cuts = sorted({start, stop, *(rng.randrange(start, stop) for _ in range(6))})
         pieces = rng.sample(list(itertools.pairwise(cuts)), len(cuts) - 1)
-        list(pool.map(lambda piece: run(self, number, *piece, words), pieces))
+        list(pool.map(lambda piece: run(self, number, *piece, args), pieces))
 
     monkeypatch.setattr(processors.Cpu, "_run", shuffled)
     monkeypatch.setattr(processors.Cpu, "most_lane_bits", 2)
@@ -324,7 +324,7 @@ def test_facts_reach_new_terms_and_follow_unions(device):
 
 
 @pytest.mark.parametrize(
-    ("make", "error", "words"),
+    ("make", "error", "message"),
     [
         (lambda: Rule(f(a), f(b), name="lost"), alkajit.UnboundSymbolError, "'lost' uses b"),
         (lambda: Rule(f(a), a, when=c > 0), alkajit.UnboundSymbolError, "uses c"),
@@ -339,8 +339,8 @@ def test_facts_reach_new_terms_and_follow_unions(device):
         (lambda: EGraph("cuda:99"), alkajit.DriverError, "GPU"),
     ],
 )
-def test_bad_rules_and_devices_are_refused(make, error, words):
-    with pytest.raises(error, match=words) as caught:
+def test_bad_rules_and_devices_are_refused(make, error, message):
+    with pytest.raises(error, match=message) as caught:
         make()
     assert isinstance(caught.value, alkajit.AlkajitError)
 
@@ -348,7 +348,7 @@ def test_bad_rules_and_devices_are_refused(make, error, words):
 def test_bad_calls_leave_the_graph_usable(device):
     graph = EGraph(device)
     root = graph.add(chain(4))
-    for call, words in [
+    for call, message in [
         (lambda: graph.union(root, 999), "no class id 999"),
         (lambda: graph.equal(-1, root), "no class id -1"),
         (lambda: graph.extract(x), "of type Symbol"),
@@ -359,7 +359,7 @@ def test_bad_calls_leave_the_graph_usable(device):
         (lambda: graph.run(SHUFFLES, iterations=1.5), "iterations is of type float"),
         (lambda: copy.deepcopy(graph), "cannot be pickled or copied"),
     ]:
-        with pytest.raises(alkajit.AlkajitError, match=words):
+        with pytest.raises(alkajit.AlkajitError, match=message):
             call()
     graph.run(SHUFFLES)
     assert counts(graph) == closed_form(4)

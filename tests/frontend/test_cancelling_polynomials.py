@@ -104,8 +104,8 @@ def test_value_and_derivative_keep_their_relative_accuracy(name, device, dtype):
     f = alkajit.lambdify([x, y], expr, device=device)
     given, tolerance = [column.astype(dtype) for column in columns], 40 * np.finfo(dtype).eps
     np.testing.assert_allclose(f(*given), expected, tolerance)
-    slopes = exactly(expr.as_expr().diff(x), *columns).real
-    np.testing.assert_allclose(f.value_and_grad([x])(*given)[1], slopes, tolerance)
+    derivatives = exactly(expr.as_expr().diff(x), *columns).real
+    np.testing.assert_allclose(f.value_and_grad([x])(*given)[1], derivatives, tolerance)
 
 
 @pytest.mark.parametrize("name", COMPOUND)
@@ -130,8 +130,8 @@ def test_second_derivatives():
     torch = pytest.importorskip("torch")
     expr, columns, _ = case("legendre")
     points = torch.tensor(columns[0], requires_grad=True)
-    (slopes,) = torch.autograd.grad(alkajit.lambdify(x, expr)(points).sum(), points, create_graph=True)
-    (curvatures,) = torch.autograd.grad(slopes.sum(), points)
+    (derivatives,) = torch.autograd.grad(alkajit.lambdify(x, expr)(points).sum(), points, create_graph=True)
+    (curvatures,) = torch.autograd.grad(derivatives.sum(), points)
     np.testing.assert_allclose(curvatures, exactly(expr.diff(x, 2), *columns).real, 1e-12)
 
 
@@ -209,8 +209,8 @@ def test_negative_and_positive_powers_overflow_no_sooner_than_the_terms(name, de
     f, tolerance = alkajit.lambdify([x, y], expr, device=device), 100 * np.finfo(dtype).eps
     np.testing.assert_allclose(f(*columns), exactly(expr, *columns).real, tolerance)
     columns = [column[:2] for column in columns]
-    slopes = exactly(expr.diff(x), *columns).real
-    np.testing.assert_allclose(f.value_and_grad([x])(*columns)[1], slopes, tolerance)
+    derivatives = exactly(expr.diff(x), *columns).real
+    np.testing.assert_allclose(f.value_and_grad([x])(*columns)[1], derivatives, tolerance)
 
 
 def test_negative_and_positive_powers_of_a_complex_variable(device):

@@ -114,7 +114,9 @@ def test_a_limit_is_reached_through_an_infinity(operand, limit, device, dtype):
 @pytest.mark.parametrize("operand", OPERANDS[:4], ids=str)
 def test_the_gradient(operand, part, device):
     f = alkajit.lambdify(x, part(operand, evaluate=False), device=device)
-    slope = operand.diff(x)
-    expected = sp.im(slope / operand, evaluate=False) if part is sp.arg else part(slope, evaluate=False)
+    derivative = operand.diff(x)
+    expected = (
+        sp.im(derivative / operand, evaluate=False) if part is sp.arg else part(derivative, evaluate=False)
+    )
     got = f.value_and_grad([x])(POINTS)[1]
     np.testing.assert_allclose(got, exact_expression([x], expected, POINTS), 1e-13, 1e-15)

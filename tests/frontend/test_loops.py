@@ -250,7 +250,7 @@ def test_a_sparse_product_with_a_row_at_each_point(device):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    "table", [GRID, GRID.astype("i4"), GRID * (1 + 2j)], ids=["real", "whole", "complex"]
+    "table", [GRID, GRID.astype("i4"), GRID * (1 + 2j)], ids=["real", "integer", "complex"]
 )
 def test_tables_on_the_device(table):
     f, order = lambdify([A, B, i, n], Sum(A[i, B[k]], (k, 0, n)) + A[-1, i]), np.array([3, 3, 0])

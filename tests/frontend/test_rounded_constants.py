@@ -39,7 +39,7 @@ def test_an_integer_root_that_feeds_a_jump_is_exact(degree, device, dtype):
 
 
 TINY = R(1, 10**9)
-BESIDE_WHOLE_ORDERS = [
+BESIDE_INTEGER_ORDERS = [
     (sp.besselj, mpmath.besselj, -2 - TINY),
     (sp.bessely, mpmath.bessely, R(-5, 2) + TINY),
     (sp.besseli, mpmath.besseli, R(-2001, 1000)),
@@ -51,9 +51,9 @@ BESIDE_WHOLE_ORDERS = [
 
 def test_float32_does_not_round_a_constant_order_onto_an_integer(device, assemble):
     points = np.array([0.01, 0.3, 2.5], np.float32)
-    exprs = [function(order, x) for function, _, order in BESIDE_WHOLE_ORDERS]
+    exprs = [function(order, x) for function, _, order in BESIDE_INTEGER_ORDERS]
     for got, (_, oracle, order) in zip(
-        alkajit.lambdify(x, exprs, device=device)(points), BESIDE_WHOLE_ORDERS, strict=True
+        alkajit.lambdify(x, exprs, device=device)(points), BESIDE_INTEGER_ORDERS, strict=True
     ):
         assert got.dtype == np.float32
         assert ulps(got, exact(oracle, [order] * 3, points)).max() <= 4, oracle

@@ -248,12 +248,12 @@ def results_of(case, values, plain):
         return jax.jit(run)(values[0])
 
 
-def check_autograd(case, results, tensor, slopes, tolerance):
+def check_autograd(case, results, tensor, derivatives, tolerance):
     """The gradient by y of the sum of all real parts, which for a sum is the same as without one."""
     total = sum(one.real.sum() for one in results if one.requires_grad)
     (got,) = libraries.module_of(case.inside).autograd.grad(total, tensor)
     expected, sizes = (
-        sum(part(slope).reshape(-1, *SHAPES[case.shape]).sum(0) for slope in slopes)
+        sum(part(derivative).reshape(-1, *SHAPES[case.shape]).sum(0) for derivative in derivatives)
         for part in (np.real, abs)
     )
     if case.layout == "grid":

@@ -106,9 +106,9 @@ def test_groups_tables_and_gradients():
     assert_gives(look_up(lazy, da.from_array(places, 2)), DATA[places, :, range(4)].T)
     assert_gives(look_up.sum(DATA[:, 0, 0], da.from_array(places, 1)), DATA[places, 0, 0].sum())
     assert_gives(look_up(lazy, 3), DATA[3])
-    value, slope = alkajit.lambdify([x, y], (x - y) ** 2).value_and_grad([y]).sum(lazy, 0.5)
+    value, derivative = alkajit.lambdify([x, y], (x - y) ** 2).value_and_grad([y]).sum(lazy, 0.5)
     assert_gives(value, ((DATA - 0.5) ** 2).sum())
-    assert_gives(slope, (1 - 2 * DATA).sum())
+    assert_gives(derivative, (1 - 2 * DATA).sum())
 
 
 @pytest.mark.parametrize("name", REDUCTIONS)

@@ -78,8 +78,8 @@ def test_reductions_keep_their_precision_and_take_complex_numbers():
 
 def test_a_gradient_skips_masked_points():
     g = alkajit.lambdify([x, y], y * sp.log(x * y)).value_and_grad([y])
-    value, slope = g.sum(np.ma.masked_less([-1.0, 2.0, 3.0], 0), 1.0)
-    assert (value, slope) == pytest.approx((np.log(6), np.log(6) + 2))
+    value, derivative = g.sum(np.ma.masked_less([-1.0, 2.0, 3.0], 0), 1.0)
+    assert (value, derivative) == pytest.approx((np.log(6), np.log(6) + 2))
 
 
 def test_masked_values_never_reach_a_kernel():

@@ -101,6 +101,6 @@ def test_the_resultant_takes_under_4000_operations():
     assert counts["add"] + counts["mul"] + 2 * (counts["muladd"] + counts["fma"]) < 4000
 
 
-def test_strict_math_only_shares():
+def test_strict_math_only_merges_common_subexpressions():
     exprs = [sp.sin(x) * y + z, sp.sin(x) / z, y / z, x**3]
     assert operations(exprs, "strict") == {"sin": 1, "mul": 1, "add": 1, "div": 2, "pow": 1}

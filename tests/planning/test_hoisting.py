@@ -20,7 +20,7 @@ ON_A_GRID = [sp.sin(x) * sp.exp(y) + sp.cos(x * y) * sp.log(1 + z * a), sp.atan(
 
 
 @pytest.fixture
-def stages(monkeypatch):
+def hoisted(monkeypatch):
     """The hoisted work that the test's calls have planned so far."""
     planned, initialise = [], Stages.__init__
 
@@ -46,7 +46,7 @@ def assert_close(got, expected, dtype):
     np.testing.assert_allclose(got, expected, rtol=100 * np.finfo(dtype).eps)
 
 
-def test_the_host_works_on_the_scalars_of_each_call(device, dtype, stages):
+def test_the_host_works_on_the_scalars_of_each_call(device, dtype, hoisted):
     f = alkajit.lambdify([x, y, a, b], WITH_SCALARS, device=device)
     columns = uniform(dtype, 2, 37)
     for scalars in [(1.5, 0.75), (0.25, 2), (0.0, 1.0), (1.5, 0.75)]:
@@ -54,22 +54,22 @@ def test_the_host_works_on_the_scalars_of_each_call(device, dtype, stages):
             f(*columns, *scalars), point_by_point([x, y, a, b], WITH_SCALARS, *columns, *scalars), dtype
         )
     assert np.isnan(f(*columns, np.nan, 1.0)).all()
-    assert all(stage.on_host for stage in stages)
+    assert all(one.on_host for one in hoisted)
 
 
-def test_a_grid_gives_the_same_bits_as_its_flattened_points(device, dtype, stages):
+def test_a_grid_gives_the_same_bits_as_its_flattened_points(device, dtype, hoisted):
     f = alkajit.lambdify([x, y, z, a], ON_A_GRID, device=device)
     axes = [uniform(dtype, 5, 1, 1, 1), uniform(dtype, 3, 1, 1), uniform(dtype, 2, 19)]
     parameter = np.array(1.25, dtype)
     got = np.array(f(*axes, parameter))
-    shapes = {stage.shape for stage in stages[0].on_target}
+    shapes = {prologue.shape for prologue in hoisted[0].on_target}
     assert shapes - {(1, 1, 1, 1)} == {(5, 1, 1, 1), (1, 3, 1, 1), (5, 3, 1, 1), (1, 1, 2, 19)}
     assert_close(got, point_by_point([x, y, z, a], ON_A_GRID, *axes, parameter), dtype)
     rows = [axis.flatten() for axis in np.broadcast_arrays(*axes)]
     np.testing.assert_array_equal(np.reshape(f(*rows, parameter), got.shape), got)
 
 
-def test_hoisting_works_with_reductions_and_an_output_that_is_an_input(device, stages):
+def test_hoisting_works_with_reductions_and_an_output_that_is_an_input(device, hoisted):
     expr = sp.sin(x) * sp.exp(a * b) + sp.exp(y) * z / b
     f = alkajit.lambdify([x, y, z, a, b], expr, device=device)
     values = [uniform(float, 7, 1), uniform(float, 33), uniform(float, 7, 33), 0.5, 1.5]
@@ -78,17 +78,17 @@ def test_hoisting_works_with_reductions_and_an_output_that_is_an_input(device, s
     assert f.argmax(*values) == expected.argmax()
     f(*values, out=values[2])
     assert_close(values[2], expected, float)
-    assert stages[0].on_host
-    assert len(stages[0].on_target) == 2
+    assert hoisted[0].on_host
+    assert len(hoisted[0].on_target) == 2
 
 
-def test_a_sum_over_a_table_is_done_once_and_follows_the_table(device, stages):
+def test_a_sum_over_a_table_is_done_once_and_follows_the_table(device, hoisted):
     f = alkajit.lambdify([x, table, n], x * sp.Sum(sp.sin(table[i]), (i, 0, n)) + table[1], device=device)
     column, entries = uniform(float, 21), uniform(float, 9)
     for last in (8, 3):
         entries /= 2
         assert_close(f(column, entries, last), column * np.sin(entries[: last + 1]).sum() + entries[1], float)
-    assert [stage.shape for stage in stages[0].on_target] == [(1,)]
+    assert [prologue.shape for prologue in hoisted[0].on_target] == [(1,)]
 
 
 @pytest.mark.parametrize("expr", [x * (a - b), x / (a - b), x * abs(b - a), x / (1 - b / a)], ids=str)

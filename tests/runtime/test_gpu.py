@@ -102,11 +102,13 @@ def test_the_oldest_architecture_runs_and_a_newer_one_is_refused():
             alkajit.compile_cuda(x, [x], arch="sm_121").call_batch([A])
 
 
-@pytest.mark.parametrize("in_parts", [False, True])
-def test_rejected_ptx_brings_the_drivers_log(in_parts):
+@pytest.mark.parametrize("is_outlined", [False, True])
+def test_rejected_ptx_brings_the_drivers_log(is_outlined):
     ptx = alkajit.compile_cuda(x, [x]).ptx.replace("ret;", "nonsense;")
     with pytest.raises(alkajit.CompileError, match="nonsense"):
-        module.load_compiled(open_gpu(0), (ptx,), lambda: nvptx.Compiled(ptx, "", in_parts), "alkajit_eval")
+        module.load_compiled(
+            open_gpu(0), (ptx,), lambda: nvptx.Compiled(ptx, "", is_outlined), "alkajit_eval"
+        )
 
 
 @pytest.mark.parametrize(("grid", "block"), [(1, 1), (3, 33), (5000, 256)])
@@ -199,10 +201,10 @@ def test_dropped_results_give_their_memory_back():
 
 
 @pytest.mark.huge
-@pytest.mark.parametrize("share_of_memory", [0.6, 1000])
-def test_exhausted_memory_is_an_error_and_the_next_call_works(share_of_memory):
+@pytest.mark.parametrize("fraction_of_memory", [0.6, 1000])
+def test_exhausted_memory_is_an_error_and_the_next_call_works(fraction_of_memory):
     f = alkajit.lambdify([x, y], x + y)
-    side = np.ones(int((share_of_memory * free_memory() / 8) ** 0.5))
+    side = np.ones(int((fraction_of_memory * free_memory() / 8) ** 0.5))
     column, held = alkajit.to_device(side[:, None]), []
     with pytest.raises(alkajit.OutOfMemoryError, match="GPU 0 has no room") as caught:
         held.extend(f(column, side) for _ in range(4))
@@ -218,13 +220,13 @@ def test_more_than_2_to_the_32_points():
     if driver.devices()[0].memory < 40 * 2**30:
         pytest.skip("needs 40 GiB")
     row_values, column_values = np.arange(rows, dtype="float32"), np.arange(columns, dtype="float32") % 128
-    probes = np.array([0, 2**31 - 1, 2**31, 2**32 - 1, 2**32, 2**32 + 1, rows * columns - 1])
-    expected = 128 * row_values[probes // columns] + column_values[probes % columns]
+    indices = np.array([0, 2**31 - 1, 2**31, 2**32 - 1, 2**32, 2**32 + 1, rows * columns - 1])
+    expected = 128 * row_values[indices // columns] + column_values[indices % columns]
     total = 128 * columns * row_values.sum(dtype=float) + rows * column_values.sum(dtype=float)
 
     def check(array, sign):
         flat = cupy.asarray(array).ravel()
-        assert np.array_equal(flat[probes].get(), sign * expected)
+        assert np.array_equal(flat[indices].get(), sign * expected)
         assert sum(float(part.sum(dtype=float)) for part in cupy.array_split(flat, 64)) == sign * total
 
     grid = alkajit.lambdify([x, y], 128 * x + y)(alkajit.to_device(row_values[:, None]), column_values)

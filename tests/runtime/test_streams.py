@@ -29,8 +29,8 @@ def test_the_delay_provokes_a_race_where_nothing_names_the_stream():
     rig, stale = Rig("interface"), []
     for f in rig.rounds():
         values, source = rig.fresh()
-        rig.delay(rig.home)
-        array = rig.produce(source, rig.home)
+        rig.delay(rig.producer)
+        array = rig.produce(source, rig.producer)
         stale.append(not np.array_equal(f(InterfaceOnStream(array.array, None)).numpy(), 2 * values + 1))
     return all(stale[2:])
 
@@ -42,11 +42,11 @@ def test_a_call_waits_for_a_slow_producer(kind, named):
     rig = Rig(kind)
     for f in rig.rounds():
         values, source = rig.fresh()
-        rig.delay(rig.home)
-        array = rig.produce(source, rig.home)
-        with rig.current(rig.home):
+        rig.delay(rig.producer)
+        array = rig.produce(source, rig.producer)
+        with rig.current(rig.producer):
             result = f(array, stream=rig.other) if named else f(array)
-        assert_array_equal(rig.read(result, rig.home), 2 * values + 1)
+        assert_array_equal(rig.read(result, rig.producer), 2 * values + 1)
 
 
 @pytest.mark.gpu
@@ -55,13 +55,13 @@ def test_the_owner_reads_and_overwrites_after_a_call_on_a_slow_stream(kind):
     rig = Rig(kind)
     for f in rig.rounds():
         values, source = rig.fresh()
-        array = rig.produce(source, rig.home)
+        array = rig.produce(source, rig.producer)
         rig.delay(rig.other)
-        with rig.current(rig.home):
+        with rig.current(rig.producer):
             result = f(array, stream=rig.other)
             if kind in ("cupy", "torch", "alkajit", "interface"):
                 array[...] = 0
-        assert_array_equal(rig.read(result, rig.home), 2 * values + 1)
+        assert_array_equal(rig.read(result, rig.producer), 2 * values + 1)
 
 
 @pytest.mark.gpu
@@ -70,52 +70,52 @@ def test_the_memory_of_a_dropped_input_is_not_reused_under_the_kernel(kind, name
     rig = Rig(kind)
     for f in rig.rounds():
         (values, source), (_, noise) = rig.fresh(), rig.fresh()
-        array = rig.produce(source, rig.home)
-        rig.home.synchronize()
+        array = rig.produce(source, rig.producer)
+        rig.producer.synchronize()
         rig.delay(rig.other)
         with contextlib.nullcontext() if named else rig.current(rig.other):
             result = f(array, stream=rig.other) if named else f(array)
         del array
-        successors = [rig.produce(noise, rig.home) for _ in range(8)]
+        successors = [rig.produce(noise, rig.producer) for _ in range(8)]
         assert_array_equal(rig.read(result, rig.other), 2 * values + 1)
         del successors
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("slow", ["home", "third"])
+@pytest.mark.parametrize("slow", ["producer", "third"])
 @pytest.mark.parametrize("consumer", ["cupy.from_dlpack", "cupy.asarray", "torch.from_dlpack"])
 def test_a_consumer_on_a_third_stream_outlasts_the_result(consumer, slow):
     kind, name = consumer.split(".")
     rig = Rig(kind)
     for f in rig.rounds():
         (values, source), (_, noise) = rig.fresh(), rig.fresh()
-        if slow == "home":
-            rig.delay(rig.home)
-        result = f(InterfaceOnStream(source, rig.home), stream=rig.home)
+        if slow == "producer":
+            rig.delay(rig.producer)
+        result = f(InterfaceOnStream(source, rig.producer), stream=rig.producer)
         with rig.current(rig.third):
             view = getattr(rig.library or rig.cupy, name)(result)
             if slow == "third":
                 rig.delay(rig.third)
             doubled = view + view
         del view, result
-        successors = [COPY(InterfaceOnStream(noise, rig.home), stream=rig.home) for _ in range(8)]
+        successors = [COPY(InterfaceOnStream(noise, rig.producer), stream=rig.producer) for _ in range(8)]
         assert_array_equal(rig.read(doubled, rig.third), 4 * values + 2)
         del successors
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("slow", "named"), [("home", False), ("home", True), ("other", True)])
+@pytest.mark.parametrize(("slow", "named"), [("producer", False), ("producer", True), ("other", True)])
 @pytest.mark.parametrize(("kind", "step"), [*((kind, 1) for kind in WRITABLE), ("cupy", -1), ("alkajit", -1)])
 def test_out_is_written_between_its_owners_earlier_and_later_work(kind, step, slow, named):
     rig = Rig(kind)
     for f in rig.rounds():
         (values, source), (_, noise) = rig.fresh(), rig.fresh()
-        array = rig.produce(source, rig.home)
+        array = rig.produce(source, rig.producer)
         rig.delay(getattr(rig, slow))
-        out = rig.produce(noise, rig.home)
-        with rig.current(rig.home):
+        out = rig.produce(noise, rig.producer)
+        with rig.current(rig.producer):
             f(array, out=out if step == 1 else out[::step], stream=rig.other if named else None)
-        assert_array_equal(rig.read(out, rig.home)[::step], 2 * values + 1)
+        assert_array_equal(rig.read(out, rig.producer)[::step], 2 * values + 1)
 
 
 @pytest.mark.gpu
@@ -183,8 +183,8 @@ def test_a_result_may_be_read_on_the_named_stream_and_dropped(kind):
     rig = Rig(kind)
     for f in rig.rounds():
         (values, source), (_, noise) = rig.fresh(), rig.fresh()
-        array = rig.produce(source, rig.home)
-        with rig.current(rig.home):
+        array = rig.produce(source, rig.producer)
+        with rig.current(rig.producer):
             result = f(array, stream=rig.other)
         while keepalive._queues:
             time.sleep(0.001)
@@ -192,7 +192,7 @@ def test_a_result_may_be_read_on_the_named_stream_and_dropped(kind):
         with rig.current(rig.other):
             doubled = result + result
         del result
-        successors = [rig.produce(noise, rig.home) for _ in range(8)]
+        successors = [rig.produce(noise, rig.producer) for _ in range(8)]
         assert_array_equal(rig.read(doubled, rig.other), 4 * values + 2)
         del successors
 
@@ -203,8 +203,8 @@ def test_a_raw_pointer_is_ready_for_the_legacy_stream():
     for f in rig.rounds():
         values, source = rig.fresh()
         out = alkajit.to_device(0 * values)
-        rig.delay(rig.home)
-        result = f(rig.produce(source, rig.home))
+        rig.delay(rig.producer)
+        result = f(rig.produce(source, rig.producer))
         kernel.call_device_ptrs(0, result.ptr, out.ptr, values.size)
         assert_array_equal(out.numpy(), -2 * values - 1)
 
@@ -224,8 +224,8 @@ def test_the_default_streams_can_be_named(handle):
     rig = Rig("alkajit")
     for f in rig.rounds():
         values, source = rig.fresh()
-        rig.delay(rig.home)
-        assert_array_equal(f(rig.produce(source, rig.home), stream=handle).numpy(), 2 * values + 1)
+        rig.delay(rig.producer)
+        assert_array_equal(f(rig.produce(source, rig.producer), stream=handle).numpy(), 2 * values + 1)
 
 
 @pytest.mark.gpu
@@ -233,9 +233,9 @@ def test_pinned_host_memory_is_read_after_the_stream_has_filled_it(device):
     rig, pinned = Rig(), pytest.importorskip("cupyx").zeros_pinned(1000, np.float32)
     for f in rig.rounds(device=device):
         values, source = rig.fresh()
-        rig.delay(rig.home)
-        source.data.copy_to_host_async(pinned.ctypes.data, pinned.nbytes, rig.home)
-        assert_array_equal(f(pinned, stream=rig.home), 2 * values + 1)
+        rig.delay(rig.producer)
+        source.data.copy_to_host_async(pinned.ctypes.data, pinned.nbytes, rig.producer)
+        assert_array_equal(f(pinned, stream=rig.producer), 2 * values + 1)
 
 
 @pytest.mark.gpu
@@ -246,12 +246,12 @@ def test_a_call_returns_while_the_stream_is_busy_even_with_a_device_scalar(kind,
     rig, busy = Rig(kind), []
     for f in rig.rounds([x, y], x - y):
         (values, source), (number, scalar) = rig.fresh(), rig.fresh((1,) if kind == "numba" else ())
-        rig.delay(rig.home)
-        arrays = rig.produce(source, rig.home), rig.produce(scalar, rig.home)
-        with rig.current(rig.home):
+        rig.delay(rig.producer)
+        arrays = rig.produce(source, rig.producer), rig.produce(scalar, rig.producer)
+        with rig.current(rig.producer):
             result = f(*arrays, stream=rig.other) if named else f(*arrays)
-        busy.append(not rig.home.done)
-        assert_array_equal(rig.read(result, rig.home), values - number)
+        busy.append(not rig.producer.done)
+        assert_array_equal(rig.read(result, rig.producer), values - number)
     return all(busy[2:])
 
 
@@ -262,11 +262,11 @@ def test_work_on_an_unrelated_stream_is_not_waited_for(kind):
     rig, busy = Rig(kind), []
     for f in rig.rounds(device="cuda"):
         values, source = rig.fresh()
-        array = values if kind == "numpy" else rig.produce(source, rig.home)
+        array = values if kind == "numpy" else rig.produce(source, rig.producer)
         rig.delay(rig.third)
-        with rig.current(rig.home):
+        with rig.current(rig.producer):
             results = [f(array), f(array, stream=rig.other)]
-        results = results if kind == "numpy" else [rig.read(result, rig.home) for result in results]
+        results = results if kind == "numpy" else [rig.read(result, rig.producer) for result in results]
         del array
         busy.append(not rig.third.done)
         assert_array_equal(results, [2 * values + 1] * 2)
@@ -279,13 +279,13 @@ def test_an_input_is_held_until_the_kernel_has_run_and_no_longer(kind):
     rig = Rig(kind)
     for f in rig.rounds():
         _, source = rig.fresh()
-        rig.delay(rig.home)
-        array = rig.produce(source, rig.home)
-        with rig.current(rig.home):
+        rig.delay(rig.producer)
+        array = rig.produce(source, rig.producer)
+        with rig.current(rig.producer):
             f(array)
         reference, deadline = weakref.ref(array), time.monotonic() + 20
         del array
-        assert reference() is not None or rig.home.done
+        assert reference() is not None or rig.producer.done
         while reference() is not None and time.monotonic() < deadline:
             time.sleep(0.01)
         assert reference() is None
@@ -299,14 +299,14 @@ def test_a_loop_that_runs_ahead_does_not_hold_all_its_temporaries(kind, named, m
     monkeypatch.setattr(keepalive, "_MOST_HELD_SHARE", 8 * 4000 / driver.devices()[0].memory)
     for f in rig.rounds(expr=x + 1):
         values, source = rig.fresh()
-        array, references = rig.produce(source, rig.home), []
-        rig.delay(rig.home)
-        with rig.current(rig.home):
+        array, references = rig.produce(source, rig.producer), []
+        rig.delay(rig.producer)
+        with rig.current(rig.producer):
             for _ in range(60):
                 references.append(weakref.ref(array))
                 array = f(array, stream=rig.other) if named else f(array)
                 assert sum(reference() is not None for reference in references) < 30
-        assert_array_equal(rig.read(array, rig.home), values + 60)
+        assert_array_equal(rig.read(array, rig.producer), values + 60)
 
 
 class StreamClass:

@@ -76,7 +76,7 @@ def test_polar_arguments_of_polylog(turns, sign, device):
 
 
 @pytest.mark.parametrize(
-    ("expr", "words"),
+    ("expr", "message"),
     [
         (sp.polygamma(-2, x), "polygamma of order -2"),
         (sp.polygamma(0.5, x), "polygamma of order 0.5"),
@@ -86,6 +86,6 @@ def test_polar_arguments_of_polylog(turns, sign, device):
     ],
     ids=str,
 )
-def test_refusals(expr, words):
-    with pytest.raises(alkajit.UnsupportedError, match=words):
+def test_refusals(expr, message):
+    with pytest.raises(alkajit.UnsupportedError, match=message):
         alkajit.lambdify([x, y], expr)

@@ -9,7 +9,7 @@ i, k, n = sp.symbols("i k n", integer=True)
 T = sp.IndexedBase("T")
 N = 2**20 + 3  # several chunks, of unequal lengths
 A, B = np.random.default_rng(0).uniform(1, 2, (2, N))
-WHOLE = np.arange(N)
+INTEGERS = np.arange(N)
 
 # The arguments, the expression, the values, and NumPy's result for them.
 CASES = {
@@ -26,12 +26,17 @@ CASES = {
     "repeated": ([x, y], x / y, (np.broadcast_to(A[:1000], (999, 1000)), B[:999, None]), np.divide),
     "strided": ([x, y], x / y, (A[::-2], B[::2]), np.divide),
     "transposed": ([x, y], x / y, (A[: 10**6].reshape(1000, 1000).T, B[:1000]), np.divide),
-    "converted": ([x, y, z], x * y + z, (WHOLE.astype(">i4"), A > 1.5, B), lambda a, b, c: a * b + c),
+    "converted": ([x, y, z], x * y + z, (INTEGERS.astype(">i4"), A > 1.5, B), lambda a, b, c: a * b + c),
     "unread": ([x, y], 2 * x, (A[:1000], B[:999, None]), lambda a, b: 2 * a + 0 * b),
     "group": ([[x, y]], x / y, (np.stack([A, B], axis=1).T,), lambda rows: rows[0] / rows[1]),
-    "small table": ([T, i], T[i], (A[:7], WHOLE % 7), np.take),
-    "large table": ([T, i], T[i], (A[::-1], WHOLE * 7 % N), np.take),
-    "batched table": ([T, i], T[i] + T[0], (np.stack([A, B]), WHOLE % 2), lambda t, j: t[j, WHOLE] + t[0]),
+    "small table": ([T, i], T[i], (A[:7], INTEGERS % 7), np.take),
+    "large table": ([T, i], T[i], (A[::-1], INTEGERS * 7 % N), np.take),
+    "batched table": (
+        [T, i],
+        T[i] + T[0],
+        (np.stack([A, B]), INTEGERS % 2),
+        lambda t, j: t[j, INTEGERS] + t[0],
+    ),
     "loop": ([T, x], sp.Sum(T[k] * x**k, (k, 0, 49)), (B[:50], A / 2), lambda t, a: np.polyval(t[::-1], a)),
     "uniform loop": (
         [T, n, x],

@@ -30,7 +30,7 @@ def sample(shape, dtype="float64", seed=0):
 
 
 def needles(shape, axis):
-    """True at none, one or a few points of each lane."""
+    """True at none, one or a few points of each row."""
     return np.random.default_rng(shape).random(shape, "float32") < min(0.5, 2 / shape[axis])
 
 
@@ -62,8 +62,8 @@ def reduce(library, expr, name, *values, axis=None):
     return apply(library, f, name, *values, axis=axis)
 
 
-def lanes_of(values, axis):
-    """With each lane along the last axis."""
+def rows_of(values, axis):
+    """With each row along the last axis."""
     axes = range(values.ndim) if axis is None else sorted(int(a) % values.ndim for a in np.atleast_1d(axis))
     kept = [a for a in range(values.ndim) if a not in axes]
     length = math.prod(values.shape[a] for a in axes)
@@ -72,24 +72,24 @@ def lanes_of(values, axis):
 
 def reduced_by_numpy(name, values, axis=None):
     """Several axes are flattened in C order, which NumPy's argmin and argmax do not offer."""
-    lanes = lanes_of(values, axis)
+    rows = rows_of(values, axis)
     with np.errstate(all="ignore"):
-        return np.sqrt((abs(lanes * 1.0) ** 2).sum(-1)) if name == "norm" else getattr(lanes, name)(-1)
+        return np.sqrt((abs(rows * 1.0) ** 2).sum(-1)) if name == "norm" else getattr(rows, name)(-1)
 
 
 def assert_reduced(got, name, values, axis=None, precision="float64"):
     """`values` are those of one output at every point. `precision` matters for conditions alone."""
-    got, lanes = read(got), lanes_of(np.asarray(values), axis)
+    got, rows = read(got), rows_of(np.asarray(values), axis)
     is_condition, length, where = (
-        lanes.dtype == bool,
-        lanes.shape[-1],
+        rows.dtype == bool,
+        rows.shape[-1],
         f"{name} of {np.shape(values)}, {axis}",
     )
     if name not in ROUNDED or (is_condition and name in ("sum", "prod")):
-        assert_array_equal(got, np.asarray(getattr(lanes, name)(-1)), where, strict=True)
+        assert_array_equal(got, np.asarray(getattr(rows, name)(-1)), where, strict=True)
         return
-    dtype = np.dtype(precision) if is_condition else lanes.dtype
-    wide = lanes.astype(np.result_type(lanes, "g" if lanes.real.itemsize == 8 else "d"), order="C")
+    dtype = np.dtype(precision) if is_condition else rows.dtype
+    wide = rows.astype(np.result_type(rows, "g" if rows.real.itemsize == 8 else "d"), order="C")
     with np.errstate(all="ignore"):
         if name == "prod":
             expected = wide.prod(-1)
@@ -99,7 +99,7 @@ def assert_reduced(got, name, values, axis=None, precision="float64"):
             expected = scale = np.sqrt((wide * wide.conj()).real.sum(-1))
         else:
             divisor = length if name == "mean" else 1
-            expected, scale = wide.sum(-1) / divisor, abs(lanes).sum(-1, float) / divisor
+            expected, scale = wide.sum(-1) / divisor, abs(rows).sum(-1, float) / divisor
         assert (got.shape, got.dtype) == (expected.shape, dtype), where
         is_close = np.isfinite(expected) & (abs(got - expected) <= 5 * np.finfo(dtype).eps * scale)
         assert_array_equal(np.where(is_close, 0, got), np.where(is_close, 0, expected).astype(dtype), where)

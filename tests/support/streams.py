@@ -47,7 +47,7 @@ class DLPackOnStream:
 
 
 class Rig:
-    """Three streams that nothing orders, and one kind of array."""
+    """Three streams that nothing orders, and one kind of array. Most inputs are made on `producer`."""
 
     def __init__(self, kind="cupy"):
         self.kind, self.cupy = kind, pytest.importorskip("cupy")
@@ -57,7 +57,7 @@ class Rig:
             pytest.skip("PyTorch is built for the CPU")
         if kind == "jax" and self.library.default_backend() != "gpu":
             pytest.skip("JAX is built for the CPU")
-        self.home, self.other, self.third = (self.cupy.cuda.Stream(non_blocking=True) for _ in range(3))
+        self.producer, self.other, self.third = (self.cupy.cuda.Stream(non_blocking=True) for _ in range(3))
         self._spin, self._nanoseconds = self.cupy.RawKernel(SPIN, "spin"), 0
 
     def rounds(self, args=x, expr=2 * x + 1, **options):
