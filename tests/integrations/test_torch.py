@@ -10,6 +10,7 @@ import pytest
 import sympy as sp
 
 import alkajit
+from alkajit.dispatch.flat_function import FlatFunction
 from alkajit.support.torch_internals import DYNAMO_MODULE
 from tests.support import ROOT, run_python
 from tests.support.libraries import each, module_of, put
@@ -78,15 +79,15 @@ def test_dtypes_are_each_arguments_own(new):
 
 
 def test_a_backward_pass_is_one_kernel_for_each_pattern_and_stores_nothing_per_point(new, monkeypatch):
-    calls, run = [], alkajit.dispatch.dispatcher.Dispatcher.run
+    calls, call = [], FlatFunction.__call__
 
-    def watched(self, values, *rest, **keywords):
-        results = run(self, values, *rest, **keywords)
+    def watched(self, values):
+        results = call(self, values)
         calls.append((values[-1].stride(), [result.shape for result in results]))
         return results
 
     total = f(new(50).detach(), new(), new()).sum()
-    monkeypatch.setattr(alkajit.dispatch.dispatcher.Dispatcher, "run", watched)
+    monkeypatch.setattr(FlatFunction, "__call__", watched)
     total.backward()
     assert calls == [((0,), [(), ()])]
 
