@@ -1,5 +1,7 @@
 import os
 import subprocess
+import sys
+from collections import defaultdict
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -17,6 +19,10 @@ from alkajit.runtime.cuda.device import open_gpu
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or JAX takes most of the GPU's memory
 pytest.register_assert_rewrite("tests.support")
 
+MOST_WORKERS = 8  # each has its own threads for every core, and its own context on the GPU
+WORKER_BYTES = 3 * 2**30
+QUICK_STRIDE = 25  # odd, so that the cases alternate between the two dtypes
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
@@ -25,12 +31,42 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail the GPU tests where there is no GPU")
-    parser.addoption("--rounds", type=int, default=1, help="of the random tests")
+    parser.addoption("--rounds", type=int, default=1, help="lengthen the random tests by this factor")
+    parser.addoption(
+        "--quick",
+        action="store_true",
+        help=f"run one CPU case in {QUICK_STRIDE} of each test that is not marked slow",
+    )
 
 
-def pytest_collection_modifyitems(items):
-    """Once JAX has used a GPU, its threads invalidate global captures. So those come first."""
-    items.sort(key=lambda item: item.path.name != "test_captures.py")
+@pytest.hookimpl(optionalhook=True, wrapper=True)
+def pytest_xdist_auto_num_workers():
+    """Limit `-n auto` to what the memory and one GPU can serve. A number after `-n` is taken as it is."""
+    workers = min((yield), MOST_WORKERS)
+    if hasattr(os, "sysconf"):
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        workers = min(workers, max(1, memory // WORKER_BYTES))
+    return workers
+
+
+def quick_sample(items):
+    """The first CPU case of each test that is not slow, and every `QUICK_STRIDE`th after it."""
+    cases = defaultdict(list)
+    for item in items:
+        if not (item.get_closest_marker("slow") or item.get_closest_marker("gpu")):
+            cases[item.path, item.originalname].append(item)
+    return [item for group in cases.values() for item in group[::QUICK_STRIDE]]
+
+
+@pytest.hookimpl(trylast=True)  # so that --quick samples what -k and -m have left
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--quick"):
+        sample = quick_sample(items)
+        config.hook.pytest_deselected(items=list(set(items) - set(sample)))
+        items[:] = sample
+    # Once JAX has used a GPU, its threads invalidate global captures, so those come first.
+    # Huge tests come last, since each waits until no other worker is in a test.
+    items.sort(key=lambda item: (item.path.name != "test_captures.py", bool(item.get_closest_marker("huge"))))
 
 
 def pytest_runtest_setup(item):
@@ -46,6 +82,34 @@ def verified_ir():
     checkpoints.observers.append(verify)
     yield
     checkpoints.observers.remove(verify)
+
+
+@pytest.fixture(autouse=True)
+def huge_tests_run_alone(request, tmp_path_factory):
+    """Among parallel workers, a huge test holds a lock exclusively, and any other test holds it shared."""
+    is_huge = request.node.get_closest_marker("huge")
+    if not hasattr(request.config, "workerinput"):
+        yield
+    elif sys.platform == "win32":
+        if is_huge:
+            pytest.skip("needs the GPU to itself: run it without -n")
+        yield
+    else:
+        import fcntl
+
+        with open(tmp_path_factory.getbasetemp().parent / "gpu.lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX if is_huge else fcntl.LOCK_SH)
+            yield
+            fcntl.flock(lock, fcntl.LOCK_UN)  # closing would leave it to any child that the test forked
+
+
+@pytest.fixture(autouse=True)
+def few_new_processes(request, monkeypatch):
+    """Under --quick, only the first test of each file may call `run_python`, which takes a second."""
+    if request.config.getoption("--quick"):
+        first = next(item for item in request.session.items if item.path == request.path)
+        if request.node is not first:
+            monkeypatch.setenv("SKIP_NEW_PROCESSES", "1")
 
 
 @pytest.fixture(autouse=True)

@@ -179,6 +179,7 @@ def test_without_a_gain_the_input_comes_back(expr, domain):
     assert alkajit.improve(expr, domain) is expr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("expr", "place"),
     [
@@ -235,6 +236,7 @@ def test_the_result_gains_and_is_right_in_the_corners_of_the_domain(expr, domain
     assert after < before / 2
 
 
+@pytest.mark.slow
 def test_a_guard_against_overflow_holds_under_sympy_too():
     expr = sp.tanh(x) - sp.tanh(y)
     result = alkajit.improve(expr, {x: (-800, 800), y: (-800, 800)})

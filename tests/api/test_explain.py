@@ -38,6 +38,7 @@ def test_a_report_tells_what_was_hoisted():
     assert "exp" in f.explain(A, A, 1e-200).counts_after  # so extreme a scalar is left as written
 
 
+@pytest.mark.slow
 def test_a_report_names_what_binds_the_kernel():
     def bound(expr, arch="sm_90"):
         return alkajit.lambdify([x, y], expr).explain(A, A, arch=arch).bound

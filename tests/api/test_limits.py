@@ -82,6 +82,7 @@ REFUSALS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits on resources")
 def test_refusals_under_a_cap_on_time_and_memory():
     result = run_python("-c", CAPPED, *REFUSALS)

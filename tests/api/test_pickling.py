@@ -219,6 +219,7 @@ def test_the_docstring_does_not_work_out_constants():
     assert "x + Sum(sin(k**2), (k, 1, 1000000000000))" in reloaded(f).__doc__
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make",
     [

@@ -54,6 +54,7 @@ def test_private_names_are_used_in_one_file_for_each_library():
     assert files == {"torch_internals.py", "jax_internals.py"}
 
 
+@pytest.mark.slow
 def test_this_pytorch_needs_no_fallback(torch):
     with without(torch, *REPLACEABLE, "autograd.forward_ad._set_fwd_grad_enabled"):
         pass  # deleting a name that is missing would raise

@@ -349,6 +349,7 @@ def test_first_and_second_derivatives(device, group):
     assert not wrong
 
 
+@pytest.mark.slow
 def test_float32_has_series_and_steps_of_its_own(device):
     cases = [one for group in REAL.values() for one in group if one.expr.has(sp.uppergamma, sp.elliptic_pi)]
     for _, got, expected in compared(cases, device=device, dtype="float32"):

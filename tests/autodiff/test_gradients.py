@@ -220,6 +220,7 @@ def test_a_divisor_from_outside_a_loop(device):
     np.testing.assert_allclose(got, exact_expression([x], expr.doit().diff(x).subs(y, 2), XS), rtol=1e-11)
 
 
+@pytest.mark.slow
 def test_a_deep_expression_takes_no_stack():
     expr, value, derivative = x, 0.5, 1.0
     for _ in range(3000):

@@ -126,6 +126,7 @@ PIECES = [
 ]
 
 
+@pytest.mark.slow
 @settings(max_examples=500)
 @given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join) | st.text(max_size=8))
 def test_the_parser_gives_one_output_or_one_of_our_errors(text):

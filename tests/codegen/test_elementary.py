@@ -175,6 +175,7 @@ def test_fast_math_keeps_zeros_and_integers(device, dtype):
     assert not tail.any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", ["sm_75", "sm_121"])
 def test_fast_math_assembles(arch, dtype, assemble):
     exprs = [call_of(name)[1] for name in ELEMENTARY]

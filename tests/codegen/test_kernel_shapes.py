@@ -30,6 +30,7 @@ def test_a_grid_is_updated_in_place(library, dtype):
         assert_array_equal(read(f(state, put(library, row), out=state)), 2 * grid + row)
 
 
+@pytest.mark.slow
 def test_interleaved_points_keep_their_own_values(device, dtype):
     coefficients = np.random.default_rng(1).uniform(0.1, 1, (25, 25))
     expr = sp.Add(*(sp.Float(c) * x**i * y**j for (i, j), c in np.ndenumerate(coefficients)))

@@ -30,6 +30,7 @@ def test_a_graph_is_never_walked_as_a_tree(device):
     assert "too large" in f.__doc__
 
 
+@pytest.mark.slow
 def test_depth_is_not_limited_by_pythons_stack(device):
     expr = iterate(lambda v: add(mul(sp.cos(v, evaluate=False), y), x), x, 10_000)
     got = alkajit.lambdify([x, y], expr, device=device)(np.array([0.25, 2]), 0.5)
@@ -38,6 +39,7 @@ def test_depth_is_not_limited_by_pythons_stack(device):
     )
 
 
+@pytest.mark.slow
 def test_a_sum_of_a_hundred_thousand_terms(device):
     expr = add(*(sp.Pow(add(x, term), -1, evaluate=False) for term in range(1, 100_001)))
     values = np.array([0.5, 77.25])
@@ -70,6 +72,7 @@ def test_like_terms_are_rerolled_into_loops_that_change_no_bit(device, dtype, mo
     )
 
 
+@pytest.mark.slow
 def test_a_long_series_gives_a_short_kernel(assemble):
     ptx = alkajit.compile_cuda(_series(600)[0], [x, y], arch="sm_75").ptx
     assert ptx.count("\n") < 2000
@@ -83,6 +86,7 @@ def test_hundreds_of_sines_call_one_copy(dtype, assemble):
     assemble(ptx, "sm_75")
 
 
+@pytest.mark.slow
 def test_thousands_of_arguments_and_outputs(device):
     symbols = sp.symbols("p:3000")
     columns = np.random.default_rng(0).integers(0, 9, (3000, 21)).astype(float)

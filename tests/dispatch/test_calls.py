@@ -176,6 +176,7 @@ def _laid_out(values, layout):
     return values
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(
     shapes=mutually_broadcastable_shapes(num_shapes=3, max_dims=4, min_side=0, max_side=19),
@@ -199,6 +200,7 @@ def test_a_grid_that_is_shared_among_threads(device):
     assert np.array_equal(got, np.sqrt(column) + row)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("beyond", [0, 1])
 @pytest.mark.parametrize(
     ("device", "limit"),

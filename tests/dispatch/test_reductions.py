@@ -62,6 +62,7 @@ def test_rows_of_any_length_and_number_equal_numpys(library, name, cases):
         check_mixed(library, name, sample(shape), 1.0, axis)
 
 
+@pytest.mark.slow
 @each_route
 @each_name
 def test_a_compute_bound_expression_is_reduced_in_rows_of_any_length(library, name, dtype):
@@ -180,6 +181,7 @@ def array_in_some_layout(draw, shape):
     return memory.transpose(np.argsort(order))[tuple(np.s_[::step] for step in steps)]
 
 
+@pytest.mark.slow
 @each_route
 @settings(max_examples=40)
 @given(data=st.data())
@@ -331,12 +333,14 @@ def test_branches_loops_and_tables_run_inside(library):
     check_branches_loops_and_tables(library)
 
 
+@pytest.mark.slow
 @each_route
 @pytest.mark.usefixtures("outline_everything")
 def test_a_kernel_may_be_outlined_anywhere(library):
     check_branches_loops_and_tables(library)
 
 
+@pytest.mark.slow
 @each_route
 def test_a_kernel_too_long_to_compile_whole(library):
     expr = iterate(lambda v: add(mul(sp.cos(v, evaluate=False), y), x), x, 5000)

@@ -148,6 +148,7 @@ def test_results_are_new_objects_and_out_is_honoured():
     assert [f(1.0), f(2.0), f(3.0, out=out), out] == [[1, 2], [2, 4], [3, 6], [3, 6]]
 
 
+@pytest.mark.slow
 def test_nothing_leaks_whether_a_call_is_taken_or_declined():
     f, number, huge = warmed([x, y], [x + y, x - y], 0.0, 0.0), float("1.5"), 10**400
     watched, call = (number, huge, None, np.float64, float), f._fast_paths.call

@@ -126,6 +126,7 @@ def test_the_default_effort_finds_what_the_directed_passes_do_not(expr, name):
     assert counts(expr, 1, math="strict") == counts(expr, 0, math="strict")
 
 
+@pytest.mark.slow
 def test_the_large_effort_also_searches_arithmetic():
     expr = [x**2 + 2 * x * y + y**2, (1 + x / p) * z / sp.sqrt(1 + x**2 / p**2)]
     assert counts(expr, 1) == counts(expr, 0)
@@ -144,6 +145,7 @@ UNSAFE_GAINS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("effort", [1, 2])
 def test_the_search_keeps_the_error_bound_of_safe_math(device, dtype, effort, monkeypatch):
     monkeypatch.setitem(speed._BUDGETS, 2, speed._BUDGETS[2]._replace(enodes=4000))
@@ -188,6 +190,7 @@ def test_what_feeds_a_discontinuity_or_compensates_a_sum_is_not_rewritten():
     np.testing.assert_array_equal(searched, strict)
 
 
+@pytest.mark.slow
 def test_an_expanded_power_stays_expanded():
     assert "pow" not in counts([x**5 * y, x**31], 2)
 

@@ -251,6 +251,7 @@ def test_sums_and_products_commute_and_can_associate(device):
     assert graph.extract(apart) == 1 + y + z + sp.tan(x) ** 2
 
 
+@pytest.mark.slow
 def test_expressions_survive_a_round_trip():
     table, many = sp.IndexedBase("A"), sp.symbols("k:300", cls=sp.Function)
     exprs = [
@@ -281,6 +282,7 @@ def test_a_graph_may_be_deep_and_huge_as_a_tree():
     assert graph.extract(root) == x
 
 
+@pytest.mark.slow
 def test_a_form_too_deep_for_sympy_leaves_the_graph_usable():
     expr = x
     for _ in range(5000):
@@ -365,6 +367,7 @@ def test_bad_calls_leave_the_graph_usable(device):
     assert counts(graph) == closed_form(4)
 
 
+@pytest.mark.slow
 def test_a_runaway_rule_is_refused():
     graph = EGraph("cpu")
     for number in range(1000):

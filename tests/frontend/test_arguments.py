@@ -102,6 +102,7 @@ def test_the_entries_of_a_matrix_symbol_as_arguments(device):
     assert lambdify(sp.Matrix(M), sp.Determinant(M), device=device)(1, 2, 4, 3) == -5
 
 
+@pytest.mark.slow
 def test_a_group_of_thousands(device):
     symbols, values = sp.symbols("p:1500"), np.arange(3000.0).reshape(1500, 2)
     f = lambdify([symbols], sp.Add(*symbols[::2]) - symbols[-1], device=device)

@@ -126,6 +126,7 @@ def test_the_gradient_of_a_compound(name, device):
     np.testing.assert_allclose(got, [exactly(expr.diff(one), *columns).real for one in (x, y)], 1e-11)
 
 
+@pytest.mark.slow
 def test_second_derivatives():
     torch = pytest.importorskip("torch")
     expr, columns, _ = case("legendre")
@@ -348,6 +349,7 @@ def test_strict_keeps_the_terms():
     assert (safe.get("pow"), strict["pow"]) == (None, 9)
 
 
+@pytest.mark.slow
 def test_the_flat_kernel_is_factored_too(assemble, dtype):
     """The middle coefficient of (x - 1)**80 is in the code only if the terms are."""
     bits = np.array(float(sp.binomial(80, 40)), dtype).view(f"u{np.dtype(dtype).itemsize}")

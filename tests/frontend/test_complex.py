@@ -55,6 +55,7 @@ def assert_close(got, function, columns, ulps, label):
     assert not wrong.any(), (label, [column[wrong][0] for column in columns], got[wrong][0])
 
 
+@pytest.mark.slow
 def test_functions_of_complex_real_and_imaginary_operands(device, dtype):
     tiny, small, large, huge = FAR[dtype]
     ordinary = plane([0, 2**-30, 0.3125, 1, 1 + 2**-12, 2.5], dtype)

@@ -125,6 +125,7 @@ def test_every_use_of_what_feeds_a_jump_has_one_value(device, dtype):
     assert np.ravel(got).tolist() == [0, 0, 3, 2]
 
 
+@pytest.mark.slow
 def test_safe_math_leaves_what_feeds_a_jump_as_written(device, dtype):
     k = sp.Symbol("k", integer=True)
     operands = [
@@ -196,6 +197,7 @@ def test_if_then_else_of_numbers_is_a_number(device):
     assert list(alkajit.lambdify([x, y, z], sp.ITE(x, y, z), device=device)([True, False], 5, 3)) == [5, 3]
 
 
+@pytest.mark.slow
 def test_five_hundred_pieces(device):
     expr = sp.Piecewise(*((k * x, x < k) for k in range(500)), evaluate=False)
     values = np.arange(-1, 501, 0.5)

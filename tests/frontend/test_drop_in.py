@@ -118,10 +118,12 @@ def test_real_part_of_a_cubic_root(lambdify):
     close(lambdify(a, sp.re(root, evaluate=False))(f64(6)), [-3])
 
 
+@pytest.mark.slow
 def test_airy_far_out(lambdify):
     close(lambdify(x, sp.airyai(x))(f64(-1e22)), [float(mp.airyai(-1e22))], 1e-6)
 
 
+@pytest.mark.slow
 def test_threads_leave_mpmath_alone(lambdify):
     before, kinds = mp.mp.prec, [sp.zeta, lambda v: sp.besselk(1, v), sp.gamma, sp.airyai]
     try:

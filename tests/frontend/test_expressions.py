@@ -48,6 +48,7 @@ def _grow(children):
 EXPRESSIONS = st.recursive(st.sampled_from([x, y, z, sp.Rational(2, 3) * x, sp.pi * y]), _grow, max_leaves=8)
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(exprs=st.lists(EXPRESSIONS, min_size=1, max_size=3), math=st.sampled_from(["strict", "safe"]))
 def test_random_expressions(device, exprs, math):

@@ -91,6 +91,7 @@ def test_float32_square_root_and_division_are_correctly_rounded(device):
     assert np.array_equal(quotient, a / b)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("math", ["strict", "safe", "fast"])
 def test_constant_powers(device, dtype, math):
     exponents = [

@@ -32,6 +32,7 @@ def changes(monkeypatch):
     return found
 
 
+@pytest.mark.slow
 def test_threads_leave_the_precision_as_it_was():
     kinds = [sp.zeta, sp.digamma, sp.Ei, sp.airyaiprime, lambda v: sp.besselk(1, v)]
     constants = [kinds[number % 5](R(7 * number + 22, 7)) for number in range(20)]

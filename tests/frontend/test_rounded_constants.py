@@ -49,6 +49,7 @@ BESIDE_INTEGER_ORDERS = [
 ]
 
 
+@pytest.mark.slow
 def test_float32_does_not_round_a_constant_order_onto_an_integer(device, assemble):
     points = np.array([0.01, 0.3, 2.5], np.float32)
     exprs = [function(order, x) for function, _, order in BESIDE_INTEGER_ORDERS]
@@ -60,6 +61,7 @@ def test_float32_does_not_round_a_constant_order_onto_an_integer(device, assembl
     assemble(alkajit.compile_cuda([*exprs, sp.cbrt(x)], [x], arch="sm_75", dtype="float32").ptx, "sm_75")
 
 
+@pytest.mark.slow
 def test_many_such_orders_share_one_function(device):
     points, orders = np.array([0.01], np.float32), [-n - TINY for n in range(1, 5)] + [R(1, 2)]
     got = alkajit.lambdify(x, [sp.besselj(order, x) for order in orders], device=device)(points)

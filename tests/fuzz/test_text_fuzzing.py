@@ -149,16 +149,19 @@ def check(cli, text, is_well_formed=False):
     return expected is not None
 
 
+@pytest.mark.slow
 def test_formulas_of_the_grammar(cli, rounds):
     rngs = map(random.Random, range(50 * rounds))
     assert sum(check(cli, formula(rng, rng.randint(2, 5)), True) for rng in rngs) > 20 * rounds
 
 
+@pytest.mark.slow
 def test_damaged_formulas(cli, rounds):
     rngs = map(random.Random, range(200 * rounds))
     assert sum(check(cli, damaged(rng, formula(rng, 3))) for rng in rngs) > 10 * rounds
 
 
+@pytest.mark.slow
 def test_extreme_numbers(cli, rounds):
     for rng in map(random.Random, range(60 * rounds)):
         check(cli, formula(rng, rng.randint(1, 3), EXTREMES))

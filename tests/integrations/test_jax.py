@@ -50,6 +50,7 @@ def both_ways(function):
     return jax.jit(derivatives)
 
 
+@pytest.mark.slow
 def test_gradients_are_summed_over_broadcast_axes(new):
     assert_same(both_ways(f), both_ways(reference), new(2, 1), new(3), new())
     assert_same(both_ways(f), both_ways(reference), new(0, 1), new(3), new())
@@ -91,6 +92,7 @@ def test_the_gradient_of_a_sum_stores_nothing_per_point(new):
     assert {result.aval.shape for step in program.eqns for result in step.outvars} <= {(), (1,), (2,)}
 
 
+@pytest.mark.slow
 def test_matrices_and_tables(new):
     expr = MATRIX * COLUMN * (sp.Sum(TABLE[i] * x**i, (i, 0, n)) + TABLE[-1])
     g, fixed = (
@@ -147,6 +149,7 @@ def test_with_x64_off_results_have_32_bits(new):
             jax.jit(alkajit.lambdify([x], x, dtype="float64"))(xs)
 
 
+@pytest.mark.slow
 def test_with_x64_off_integers_are_not_rounded(new):
     late, scale = 1_700_000_001, new(dtype="float32")
     g = alkajit.lambdify([x, y, a, TABLE, n], a * (x - y) * TABLE[n])

@@ -65,6 +65,7 @@ def gradcheck(function, *values, twice=False):
     assert not twice or torch.autograd.gradgradcheck(function, values, check_fwd_over_rev=True)
 
 
+@pytest.mark.slow
 def test_gradients_are_summed_over_broadcast_axes(new):
     gradcheck(f, new(2, 1), new(3), new(), twice=True)
     assert_same(f, reference, new(0, 3), new(1, 3), 2)
@@ -127,6 +128,7 @@ def test_entries_of_a_table_that_are_named_twice_or_never(new):
     gradcheck(g, new(3), new(2), twice=True)
 
 
+@pytest.mark.slow
 def test_a_table_with_look_ups(new):
     g = alkajit.lambdify([TABLE, x, n], sp.Sum(TABLE[i] ** 2 * x**i, (i, 0, n)) + TABLE[-1])
     gradcheck(lambda table, xs: g(table, xs, 2), new(4), new(3), twice=True)
@@ -221,6 +223,7 @@ def test_vmap_over_any_axis_of_a_matrix(new):
     torch.testing.assert_close(got, matrices[..., None] * xs.T[:, None, None])
 
 
+@pytest.mark.slow
 def test_torch_compile_needs_no_new_graph_for_new_sizes_and_numbers(new):
     from torch._dynamo.testing import CompileCounterWithBackend
 
@@ -237,6 +240,7 @@ def test_torch_compile_needs_no_new_graph_for_new_sizes_and_numbers(new):
     assert counter.frame_count == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_torch_compile_takes_integers_beyond_int64(new, dynamic):
     g, xs = alkajit.lambdify([x, y, a], x * (y - a)), new(3, dtype=torch.float32)
@@ -245,6 +249,7 @@ def test_torch_compile_takes_integers_beyond_int64(new, dynamic):
         assert_same(compiled, lambda x, y, a: 5 * x, xs, start + 5, start)
 
 
+@pytest.mark.slow
 def test_torch_compile_without_gradients_needs_no_derivative(new):
     g, orders = alkajit.lambdify([x, y], sp.besselj(x, y)), new(3)
     with torch.no_grad():

@@ -95,6 +95,7 @@ def test_scalars_gather_into_one_coefficient():
     assert counted(hoist_to_host(program, scalars, np.dtype(float)).rest) == {"muladd": 1}
 
 
+@pytest.mark.slow
 def test_the_resultant_takes_under_4000_operations():
     workload = resultant()
     counts = operations(workload.exprs, args=workload.args)

@@ -75,6 +75,7 @@ def failing(holds):
     return [expr for expr, is_ok in zip(EXPRESSIONS, holds, strict=True) if not is_ok]
 
 
+@pytest.mark.slow
 def test_each_mode_keeps_its_bound(device, dtype):
     values, high, low = sample(dtype)
     functions = [

@@ -14,6 +14,7 @@ def evaluated(function, device, *values):
     return alkajit.lambdify([a, x], function(a, x), device=device)(*np.array(np.broadcast_arrays(*values)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [1e3, 1e6, 1e9])
 def test_the_wronskian_holds_across_the_turning_point(order, device):
     points = order + np.cbrt(order) * np.linspace(-25, 25, 101)

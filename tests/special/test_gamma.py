@@ -18,6 +18,7 @@ def assert_exact(expr, exact, points, device, dtype):
     np.testing.assert_array_equal(got, expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("function", "most"), [(sp.binomial, 64), (sp.rf, 20), (sp.ff, 20)])
 def test_integer_results_of_two_arguments_are_exact(function, most, device, dtype):
     points = [(n, k) for n in [*range(-30, 64), 1000] for k in range(most)]

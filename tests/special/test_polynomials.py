@@ -56,6 +56,7 @@ def test_harmonics_of_a_degree_whose_factorials_overflow(device, dtype):
     np.testing.assert_allclose(total, (2 * degree + 1) / (4 * np.pi), degree * np.finfo(dtype).eps)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "parameters"), [(sp.gegenbauer, [0.3]), (sp.jacobi, [0.3, 1.7])])
 def test_roundings_do_not_add_up_at_a_high_degree(kind, parameters, device):
     degree, point = 20000, 2.0**-27

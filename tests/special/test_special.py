@@ -36,6 +36,7 @@ def test_every_special_function_has_a_case_and_any_slack_a_reason():
     assert all((case.slack != 1) == bool(case.reason) for case in CASES)
 
 
+@pytest.mark.slow
 def test_all_assemble_in_one_kernel_that_keeps_to_its_precision(dtype, assemble):
     by_name = {type(case.expr).__name__: case.expr for case in CASES if not case.is_complex}
     exprs = [expr for name, expr in by_name.items() if name in SPECIAL]

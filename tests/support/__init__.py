@@ -10,6 +10,7 @@ from pathlib import Path
 
 import mpmath
 import numpy as np
+import pytest
 import sympy as sp
 
 ROOT = Path(__file__).parents[2]
@@ -40,6 +41,8 @@ def ulps(got, expected):
 
 
 def run_python(*arguments, stdin=None, **environment):
+    if os.getenv("SKIP_NEW_PROCESSES"):
+        pytest.skip("starts a Python, which is too slow for --quick")
     return subprocess.run(
         [sys.executable, *map(str, arguments)],
         cwd=ROOT,
