@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -21,10 +20,9 @@ from alkajit.runtime.cpu import target
 from alkajit.runtime.native import jit
 from alkajit.support import locks
 from tests.support import ROOT, run_python, x, y
+from tests.support.cache import A, entries, evaluate, posix
 
 gpu = pytest.mark.gpu
-posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX files")
-A = np.linspace(1, 2, 12)
 STEPS = {programs: "optimize", jit: "compile_object", nvptx: "compile_ptx", ptxas: "assemble"}
 COLD = {"cpu": ["optimize", "compile_object"], "cuda": ["optimize", "compile_ptx", "assemble"]}
 k, n = sp.symbols("k n", integer=True)
@@ -50,21 +48,11 @@ def steps(monkeypatch):
     return spy_on_steps(monkeypatch.setattr)
 
 
-def evaluate(device, number=2):
-    f = alkajit.lambdify(x, sp.sin(x) + number * x, device=device)
-    for _ in range(2):
-        assert_allclose(f(A), np.sin(A) + number * A, rtol=1e-14)
-
-
 def in_a_new_process(code):
     imports = "from tests.runtime.test_cache import evaluate, spy_on_steps\n"
     result = run_python("-B", "-c", imports + code, CUDA_CACHE_DISABLE="1")
     assert (result.returncode, result.stderr) == (0, "")
     return result.stdout.strip()
-
-
-def entries(folder):
-    return sorted(folder.glob("*.kernel"))
 
 
 @pytest.mark.parametrize("kept_in", ["memory", "disk"])
