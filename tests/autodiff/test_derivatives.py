@@ -375,7 +375,7 @@ REFUSED = [
     ("assoc_legendre", (m, n, x), "order"),
     ("harmonic", (x, n), "order"),
     ("multigamma", (x, n), "dimension"),
-    ("factorial2", (n,), "whole"),
+    ("factorial2", (n,), "integer"),
 ]
 
 
