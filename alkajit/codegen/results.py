@@ -8,6 +8,7 @@ import numpy as np
 from alkajit.ir import Constant, Program
 from alkajit.ir.routine import Element, Result
 from .abi import ArgumentReader, Signature
+from .elements import FLOAT64
 from .llvm.writer import I64, ONE, ZERO, Type, Value
 
 StoreAt = Callable[[Value, Value], object]  # takes an address and a value
@@ -18,7 +19,7 @@ def element_dtype(result: Result, dtype: np.dtype[Any]) -> np.dtype[Any]:
     """Return the dtype of a result's array, for a kernel that computes in `dtype`."""
     if result.element is Element.COMPLEX:
         return np.promote_types(dtype, np.complex64)
-    return np.dtype(bool) if result.element is Element.BOOL else dtype
+    return {Element.BOOL: np.dtype(bool), Element.DOUBLE: FLOAT64}.get(result.element, dtype)
 
 
 class StorePlan(NamedTuple):

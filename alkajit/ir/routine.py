@@ -24,6 +24,7 @@ class Element(Enum):
     REAL = "real"
     COMPLEX = "complex"  # two outputs: the real part, and the imaginary
     BOOL = "bool"
+    DOUBLE = "double"  # float64 in a float32 kernel. Only hoisted values are stored so.
 
     __hash__ = object.__hash__  # Enum's own is Python code, and a function may have thousands of results
 

@@ -93,7 +93,8 @@ def _worth_storing(program: Program, masks: Sequence[int], mask: int) -> list[in
     for node, own in zip(program.nodes, masks, strict=True):
         cost = node.op.spec.cost + sum([costs[arg] for arg in node.args]) if own == mask else 0
         costs.append(min(cost, _LOAD_COST + 1))  # since a tree's can grow without bound
-    hoistable = [not masks[at] & ~mask and node.kind is Kind.REAL for at, node in enumerate(program.nodes)]
+    reals = Kind.REAL, Kind.DOUBLE
+    hoistable = [not masks[at] & ~mask and node.kind in reals for at, node in enumerate(program.nodes)]
     return [position for position in _frontier(program, hoistable) if costs[position] > _LOAD_COST]
 
 

@@ -12,6 +12,9 @@ import numpy as np
 
 from alkajit.codegen.abi import MOST_PRELOADED
 from alkajit.codegen.elements import LOW_WORDS
+from alkajit.codegen.results import element_dtype
+from alkajit.ir import Kind
+from alkajit.ir.routine import Element, Result
 from alkajit.optimize.hoisting import Axes, Cut, hoist_along_axes, hoist_to_host, hoistable_axes
 from alkajit.optimize.precision.exact_integers import low_inputs
 from alkajit.optimize.precision.mixed import rounding_sensitive_inputs
@@ -33,6 +36,7 @@ class Prologue(NamedTuple):
     hashed: HashedProgram
     shape: tuple[int, ...]
     first_arg: int  # the launch argument of its first output
+    results: tuple[Result, ...]  # one for each output
 
 
 class Stages:
@@ -94,7 +98,7 @@ class Stages:
         scalars = frozenset(number for number, operand in operands.items() if not operand.view)
         cut = derived(_hashing(hoist_to_host), self.main, scalars, is_single)
         if cut and len(scalars) + len(cut[0].program.outputs) <= MOST_SCALARS:
-            self.on_host = self._add(cut, (), None)
+            self.on_host = self._add(cut, None)
         if is_single:
             inputs = derived(rounding_sensitive_inputs, self.main)
             self.sensitive = [operands[number] for number in inputs if not operands[number].view]
@@ -116,13 +120,17 @@ class Stages:
             if outputs * math.prod(part) > max(_FEW_VALUES, points / _FEWEST_READERS_PER_VALUE):
                 continue
             if cut := derived(_hashing(hoist_along_axes), self.main, axes(), all_axes, mask):
-                view = View(0, self.dtype, part, contiguous_strides(part, self.dtype.itemsize), ())
-                self.on_target.append(self._add(cut, part, view))
+                self.on_target.append(self._add(cut, part))
 
-    def _add(self, cut: list[HashedProgram], shape: tuple[int, ...], view: View | None) -> Prologue:
+    def _add(self, cut: list[HashedProgram], shape: tuple[int, ...] | None) -> Prologue:
+        """Make a prologue's outputs operands of the rest: arrays of this shape, or without one, scalars."""
         hoisted, self.main = cut
-        prologue = Prologue(hoisted, shape, self._arg_count)
-        for number in range(hoisted.program.n_inputs, self.main.program.n_inputs):
+        kinds = (hoisted.program.nodes[output].kind for output in hoisted.program.outputs)
+        results = tuple(Result(Element.DOUBLE if kind is Kind.DOUBLE else Element.REAL) for kind in kinds)
+        prologue = Prologue(hoisted, shape or (), self._arg_count, results)
+        for number, result in enumerate(results, hoisted.program.n_inputs):
+            dtype = element_dtype(result, self.dtype)
+            view = View(0, dtype, shape, contiguous_strides(shape, dtype.itemsize), ()) if shape else None
             self.operands[number] = Operand(self._arg_count, None, view)
             self._arg_count += 1
         return prologue

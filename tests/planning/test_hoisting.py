@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import sympy as sp
+from scipy.special import gamma
 
 import alkajit
 from alkajit.planning.hoisted import Stages
@@ -133,3 +134,21 @@ def test_a_graph_can_be_updated_to_extreme_scalars_and_back(device):
         graph.nodes[0].update(first, second, scalar, scalar, scalar, out=out)
         graph.launch()
         assert_close(out.numpy() if device == "cuda" else out, column.astype(float) * scalar**3, "float32")
+
+
+@pytest.mark.parametrize("points", [(5,), (3, 5)], ids=["flat", "grid"])
+def test_a_loop_is_hoisted_where_later_work_needs_its_float64_value(points, device, dtype, hoisted):
+    mean = sp.Sum(table[i], (i, 0, n - 1)) / n
+    series = sp.Sum(sp.sin(i * y) / i, (i, 1, n))
+    exprs = [x - mean, sp.Sum(x * i + mean, (i, 1, n)), x * series, x + sp.gamma(y)]
+    f = alkajit.lambdify([x, y, table, n], exprs, device=device)
+    xs, ys, entries = uniform(dtype, *points), uniform(dtype, *points[:-1], 1), uniform(dtype, 50) - 2
+    got = f(xs, ys, entries, 50)
+    assert len(hoisted[0].main.program.counters) == 1  # of the sum that depends on x
+
+    wide_x, wide_y, terms = xs.astype(float), ys.astype(float), np.arange(1, 51)
+    average, sines = entries.astype(float).mean(), (np.sin(terms * wide_y[..., None]) / terms).sum(-1)
+    expected = [wide_x - average, 1275 * wide_x + 50 * average, wide_x * sines, wide_x + gamma(wide_y)]
+    assert_close(got, expected, dtype)
+    assert_close(f.sum(xs, ys, entries, 50), [one.sum() for one in expected], dtype)
+    assert np.array_equal(got, f(xs, np.broadcast_to(ys, points).copy(), entries, 50))

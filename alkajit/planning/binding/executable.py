@@ -3,7 +3,7 @@
 import functools
 import math
 
-from alkajit.ir.routine import Result
+from alkajit.codegen.results import element_dtype
 from alkajit.planning.call_plan import CallPlan, longest_loop
 from alkajit.planning.hoisted import Stages
 from alkajit.planning.optimize_options import ScalarRegime
@@ -45,10 +45,10 @@ def _bind(plan: CallPlan, target: Target, regime: ScalarRegime = ScalarRegime.US
     if not routine.host_checks and not on_host and not programs.on_target:
         return main
     prologues = []
-    for hashed, shape, first in programs.on_target:
-        results = (Result(),) * len(hashed.program.outputs)
+    for hashed, shape, first, results in programs.on_target:
+        itemsize = max(element_dtype(result, plan.dtype).itemsize for result in results)
         launch = bind_elementwise(target, programs, hashed, results, shape, first)
-        prologues.append((launch, hashed.program, math.prod(shape) * plan.dtype.itemsize))
+        prologues.append((launch, hashed.program, math.prod(shape) * itemsize))
     bound_for = functools.cache(functools.partial(_bind, plan, target))
 
     def run(args: LaunchArgs, queue: Queue, trip_count: float = 1) -> None:
