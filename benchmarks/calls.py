@@ -23,7 +23,7 @@ from .workloads import WORKLOADS, Workload, repeated
 
 X, Y = sp.symbols("x y")
 SMALL = sp.sin(X) * Y + X**2
-MOST_HOST_BYTES = 20e9  # of one call's arrays
+MAX_HOST_BYTES = 20e9  # of one call's arrays
 
 # Run in a new process. Imports, the expression and the start of CUDA come before the clock starts.
 FIRST_RESULT = """if True:
@@ -140,7 +140,7 @@ def auto(options: argparse.Namespace) -> None:
         w, cells = WORKLOADS[name](), []
         functions = [alkajit.lambdify(w.args, w.exprs, device=device) for device in ("cpu", "cuda", "auto")]
         for points in (10**power for power in powers):
-            if 8 * points * (len(w.arrays) + len(w.exprs)) > MOST_HOST_BYTES:
+            if 8 * points * (len(w.arrays) + len(w.exprs)) > MAX_HOST_BYTES:
                 cells.append("")
                 continue
             inputs = host_inputs(w, points)

@@ -24,7 +24,7 @@ WITH_ONE_OUTPUT = ("ripple", "mixture", "polynomial", "orbital")
 SQUARE = Workload([X * X], {X: (0, 1)})
 PERIOD = 4099  # of the inputs: NumPy evaluates one quickly, and a prime makes neighbouring rows differ
 TOLERANCES = {"float64": 1e-11, "float32": 1e-6}
-MOST_CHECKED_LANES = 2**16
+MAX_CHECKED_LANES = 2**16
 GRAPH_CALLS = 100
 
 
@@ -38,7 +38,7 @@ class Case(NamedTuple):
 
 def check(output: Any, expected: Any, scale: float | None = None) -> None:
     """Compare to a tolerance of `scale`, which by default is the largest expected value."""
-    got, lanes = on_host(output), slice(None, None, np.size(expected) // MOST_CHECKED_LANES | 1)
+    got, lanes = on_host(output), slice(None, None, np.size(expected) // MAX_CHECKED_LANES | 1)
     assert got.shape == np.shape(expected), f"shape {got.shape} instead of {np.shape(expected)}"
     got, expected = np.ravel(got)[lanes], np.ravel(expected)[lanes]
     bound = TOLERANCES[got.dtype.name] * (abs(expected).max() if scale is None else scale)

@@ -19,7 +19,7 @@ from alkajit.runtime.cuda.device import open_gpu
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or JAX takes most of the GPU's memory
 pytest.register_assert_rewrite("tests.support")
 
-MOST_WORKERS = 8  # each has its own threads for every core, and its own context on the GPU
+MAX_WORKERS = 8  # each has its own threads for every core, and its own context on the GPU
 WORKER_BYTES = 3 * 2**30
 QUICK_STRIDE = 25  # odd, so that the cases alternate between the two dtypes
 
@@ -42,7 +42,7 @@ def pytest_addoption(parser):
 @pytest.hookimpl(optionalhook=True, wrapper=True)
 def pytest_xdist_auto_num_workers():
     """Limit `-n auto` to what the memory and one GPU can serve. A number after `-n` is taken as it is."""
-    workers = min((yield), MOST_WORKERS)
+    workers = min((yield), MAX_WORKERS)
     if hasattr(os, "sysconf"):
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         workers = min(workers, max(1, memory // WORKER_BYTES))

@@ -31,7 +31,7 @@ from benchmarks.workloads import WARM_UP, WORKLOADS, Workload
 
 ROOT = Path(__file__).parent.parent
 _POINTS = 4096
-_MOST_DIFF_LINES = 40
+_MAX_DIFF_LINES = 40
 
 
 def loops() -> Workload:
@@ -124,7 +124,7 @@ def main() -> int:
     differing = [job for job in old if old[job] != new[job]]
     for job in differing:
         lines = list(difflib.unified_diff(old[job], new[job], f"old/{job}", f"new/{job}", n=1, lineterm=""))
-        print(*lines[:_MOST_DIFF_LINES], sep="\n")
+        print(*lines[:_MAX_DIFF_LINES], sep="\n")
     print(f"{len(old) - len(differing)} of {len(old)} are identical.", *differing)
     return bool(differing)
 

@@ -22,7 +22,7 @@ from .validation import Validator
 _SAMPLES = 384  # for the search, and as many fresh ones for validation
 _TEST_POINTS = 16384  # for regressions, and as many again with extreme values
 _ATTEMPTS = 3
-_MOST_COUNTEREXAMPLES = 32  # points where a finalist regressed, added to the next attempt's samples
+_MAX_COUNTEREXAMPLES = 32  # points where a finalist regressed, added to the next attempt's samples
 
 
 class Improvement(NamedTuple):
@@ -69,7 +69,7 @@ def improved(
             regressing.append((best, validator))
         elif not verdict.regressions.size:
             break
-        failed = verdict.regressions[:, :_MOST_COUNTEREXAMPLES]
+        failed = verdict.regressions[:, :_MAX_COUNTEREXAMPLES]
         samples = samples.joined(fresh).joined(Samples.at(program, failed, np.full(len(failed.T), EDGE_CASE)))
     for best, validator in regressing:
         checked = cross_checked(pool, best, formula)

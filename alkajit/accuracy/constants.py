@@ -18,10 +18,10 @@ from alkajit.ir.constants import evaluate, mp
 # A ratio that is this short and matches this many bits is no accident.
 _LONGEST_RATIO_BITS, _MATCHED_BITS = 2000, 2200
 _LONGEST_EXACT_BITS = 256  # a longer value may have been rounded
-_MOST_TERMS = 120
+_MAX_TERMS = 120
 _SHORT_BITS = 24
 _DECIMAL_DIGITS = 17
-_LARGEST_MAGNITUDE = 1100
+_MAX_MAGNITUDE = 1100
 _USUAL = (sp.pi, sp.sqrt(sp.pi), sp.E, sp.log(2), sp.log(10))
 # Functions that may map a constant to a rational, and their inverses.
 _TRANSFORMS: list[tuple[Callable[[Any], Any], Callable[[Any], Any]]] = [
@@ -34,7 +34,7 @@ _TRANSFORMS: list[tuple[Callable[[Any], Any], Callable[[Any], Any]]] = [
 
 def as_fraction(constant: Constant) -> Fraction | None:
     """The rational that a constant stands for, found by its continued fraction, or None."""
-    if not constant.is_finite or abs(constant.magnitude) > _LARGEST_MAGNITUDE:
+    if not constant.is_finite or abs(constant.magnitude) > _MAX_MAGNITUDE:
         return None
     sign = -1 if constant.negative else 1
     value = sign * int(constant.mantissa) * Fraction(2) ** constant.exponent
@@ -42,7 +42,7 @@ def as_fraction(constant: Constant) -> Fraction | None:
         return value
     numer, denom = value.as_integer_ratio()
     (last_p, last_q), (p, q) = (0, 1), (1, 0)
-    for _ in range(_MOST_TERMS):
+    for _ in range(_MAX_TERMS):
         quotient, rest = divmod(numer, denom)
         last_p, last_q, p, q = p, q, quotient * p + last_p, quotient * q + last_q
         numer, denom = denom, rest
@@ -107,7 +107,7 @@ class ExactConstants:
             yield -opposite
         if (ratio := as_fraction(constant)) is not None:
             yield sp.Rational(ratio)
-        if not constant.is_finite or abs(constant.magnitude) > _LARGEST_MAGNITUDE:
+        if not constant.is_finite or abs(constant.magnitude) > _MAX_MAGNITUDE:
             return
         for unit, exact in self._units.items():
             for degree in (1, -1, 2):

@@ -15,8 +15,8 @@ from .oracle import WORST_BITS
 from .pool import CandidatePool, weight
 
 BITS_PER_DOUBLING = 0.3  # the gain for which a candidate may be twice the size
-_LEAST_GAIN = 0.01
-_MOST_SWEEPS = 40
+_MIN_GAIN = 0.01
+_MAX_SWEEPS = 40
 _RUNNERS_UP = 2
 _CONSTANT_ROUNDINGS = 8
 
@@ -65,7 +65,7 @@ class Extractor:
             chosen[eclass] = len(picks)
             picks.append(_Pick(eclass, leaf.op, ()))
         changed = chosen >= 0
-        for _ in range(_MOST_SWEEPS):
+        for _ in range(_MAX_SWEEPS):
             stale, changed = changed, np.zeros(count, bool)
             for op, table in self._tables.items():
                 is_due = stale[table[1:]].any(0) & (chosen[table[1:]] >= 0).all(0)
@@ -76,7 +76,7 @@ class Extractor:
                 size = sizes[args].sum(0) + weight(op)
                 bits = np.fmin(np.log2(1 + error / (abs(value) * (2 * ROUNDING) + SMALLEST)), WORST_BITS)
                 score = bits.mean(1) + BITS_PER_DOUBLING * np.log2(size)
-                better = np.flatnonzero(score < scores[eclasses] - _LEAST_GAIN)
+                better = np.flatnonzero(score < scores[eclasses] - _MIN_GAIN)
                 better = better[np.argsort(score[better], kind="stable")]
                 won, firsts = np.unique(eclasses[better], return_index=True)
                 enodes = better[firsts]

@@ -17,11 +17,11 @@ from alkajit.ir.analysis.reach import reached
 from .constants import as_fraction
 from .pool import CandidatePool
 
-_MOST_ATOMS = 10
-_MOST_TERMS = 150
-_MOST_FACTORED_TERMS = 16
-_MOST_FACTORED_ATOMS = 4
-_LARGEST_DEGREE = 32
+_MAX_ATOMS = 10
+_MAX_TERMS = 150
+_MAX_FACTORED_TERMS = 16
+_MAX_FACTORED_ATOMS = 4
+_MAX_DEGREE = 32
 
 
 class _Fraction(NamedTuple):
@@ -37,7 +37,7 @@ class _NoFraction(Exception):
 
 @functools.cache
 def _ring() -> Any:
-    return sp.ring(f"a:{_MOST_ATOMS}", sp.QQ)[0]
+    return sp.ring(f"a:{_MAX_ATOMS}", sp.QQ)[0]
 
 
 def over_one_denominator(pool: CandidatePool, root: int, apart: Collection[int] = ()) -> int | None:
@@ -57,7 +57,7 @@ def over_one_denominator(pool: CandidatePool, root: int, apart: Collection[int] 
                 fractions[position] = _ARITHMETIC[op](*(fractions[arg] for arg in args))
             elif position not in apart and (degree := _integer_degree(pool, position)):
                 fractions[position] = functools.reduce(_times, [fractions[args[0]]] * degree)
-            elif len(atoms) < _MOST_ATOMS:
+            elif len(atoms) < _MAX_ATOMS:
                 fractions[position] = _Fraction(ring.gens[len(atoms)], Counter())
                 atoms.append(pool.term(position))
             else:
@@ -78,13 +78,13 @@ def is_arithmetic(pool: CandidatePool, position: int) -> bool:
 def _integer_degree(pool: CandidatePool, position: int) -> int:
     node = pool[position]
     exponent = pool[node.args[1]].constant if node.op is Op.POW else None
-    return int(exponent) if exponent and exponent.is_integer and 0 < float(exponent) <= _LARGEST_DEGREE else 0
+    return int(exponent) if exponent and exponent.is_integer and 0 < float(exponent) <= _MAX_DEGREE else 0
 
 
 def _multiplied(polynomial: Any, factors: Counter[Any]) -> Any:
     for factor in factors.elements():
         polynomial *= factor
-        if len(polynomial) > _MOST_TERMS or max(polynomial.degrees()) > 2 * _LARGEST_DEGREE:
+        if len(polynomial) > _MAX_TERMS or max(polynomial.degrees()) > 2 * _MAX_DEGREE:
             raise _NoFraction
     return polynomial
 
@@ -120,8 +120,8 @@ def _factored(polynomial: Any) -> tuple[Any, Counter[Any]]:
     factors.update({atom: degree for atom, degree in zip(ring.gens, common, strict=False) if degree})
     rest = polynomial.quo_term((common, ring.domain.one))
     degrees = [degree for degree in rest.degrees() if degree > 0]
-    is_short = len(rest) <= _MOST_FACTORED_TERMS and len(degrees) <= _MOST_FACTORED_ATOMS
-    if (is_short or len(degrees) == 1) and 1 < sum(degrees) <= _LARGEST_DEGREE // len(degrees):
+    is_short = len(rest) <= _MAX_FACTORED_TERMS and len(degrees) <= _MAX_FACTORED_ATOMS
+    if (is_short or len(degrees) == 1) and 1 < sum(degrees) <= _MAX_DEGREE // len(degrees):
         # SymPy's time grows with the ring's variables, used or not.
         used = [symbol for symbol, degree in zip(ring.symbols, rest.degrees(), strict=True) if degree]
         for factor, degree in rest.set_ring(ring.clone(symbols=tuple(used))).factor_list()[1]:

@@ -13,7 +13,7 @@ from .scoring import CANCELLING_BITS, Scorer
 from .validation import Validator, Verdict
 
 _UNDONE_BITS = 0.2  # the mean extra loss that the conversion to SymPy may cause
-_LARGEST_RESULT = 100_000  # nodes
+_MAX_RESULT = 100_000  # nodes
 
 
 def best_expression(
@@ -26,7 +26,7 @@ def best_expression(
     found: list[tuple[sp.Expr, Verdict]] = []
     for kept in _groupings(scorer, candidate):
         (expr,) = to_sympy(pool.program(candidate), validator.symbols, constants, kept)
-        if found and not is_small(expr, _LARGEST_RESULT):
+        if found and not is_small(expr, _MAX_RESULT):
             break
         found.append((expr, verdict := validator(expr)))
         if verdict.is_better and verdict.bits.mean() < scorer.loss(candidate).mean() + _UNDONE_BITS:

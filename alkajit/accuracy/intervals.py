@@ -16,8 +16,8 @@ from .pool import CandidatePool
 _PERIODIC = (Op.SIN, Op.COS, Op.TAN)
 _UNBOUNDED = (Op.MOD, Op.FMOD, Op.ATAN2, Op.GAMMA)
 _TURNING_POINTS = (-1.0, 0.0, 1.0)  # between them, the other functions are monotonic or have no value
-_LARGEST_EXPONENT = 2.0**11  # past it, floats have saturated
-_LARGEST_ANGLE = 2.0**20
+_MAX_EXPONENT = 2.0**11  # past it, floats have saturated
+_MAX_ANGLE = 2.0**20
 _LARGEST = sys.float_info.max
 # Each is zero where an operand is.
 _KEEP_ZERO = {Op.MUL, Op.NEG, Op.ABS, Op.SQRT, Op.SIN, Op.TAN, Op.SINH, Op.TANH, Op.EXPM1, Op.LOG1P, Op.ERF}
@@ -115,9 +115,9 @@ def _bounds(node: Node, operands: Sequence[Range]) -> Range:
 
 
 def _periodic(op: Op, angle: Range) -> Range:
-    if max(-angle.low, angle.high) > _LARGEST_ANGLE:
+    if max(-angle.low, angle.high) > _MAX_ANGLE:
         return ANY if op is Op.TAN else UNIT
-    margin = _LARGEST_ANGLE * 2.0**-48  # for the rounding of pi
+    margin = _MAX_ANGLE * 2.0**-48  # for the rounding of pi
     first, last = math.ceil(2 * angle.low / math.pi - margin), math.floor(2 * angle.high / math.pi + margin)
     # In quarter turns from the sine's zero: it is 1 after one, and -1 after three.
     turns = [(quarter + (op is Op.COS)) % 4 for quarter in range(first, last + 1)[:4]]
@@ -130,7 +130,7 @@ def _at(op: Op, point: Sequence[float]) -> Range:
     if op is Op.MUL and not all(point):
         return Range(0, 0)  # even times an infinite bound, which no value reaches
     approx = float(FUNCTIONS[op](*point))
-    is_huge = op.spec.slow_when_huge and op not in _PERIODIC and abs(point[-1]) > _LARGEST_EXPONENT
+    is_huge = op.spec.slow_when_huge and op not in _PERIODIC and abs(point[-1]) > _MAX_EXPONENT
     if is_huge or not all(map(math.isfinite, point)):
         slack = 0 if math.isinf(approx) else 4 * math.ulp(approx)
         keeps_sign = approx == 0 and op not in (Op.DIV, Op.POW)

@@ -10,12 +10,12 @@ from alkajit.frontend.reading.sympy_dag import is_small
 from alkajit.frontend.to_sympy import FORMS
 from alkajit.ir import Op, Program
 
-MOST_NODES = 2000
+MAX_NODES = 2000
 _DEEPEST_NESTING = 60
 
 
 def check_expression(expr: sp.Basic) -> None:
-    _check(is_small(expr, MOST_NODES))
+    _check(is_small(expr, MAX_NODES))
 
 
 def check_program(program: Program, called: Collection[str]) -> None:
@@ -33,13 +33,13 @@ def check_program(program: Program, called: Collection[str]) -> None:
         sizes.append(1 + sum(sizes[arg] for arg in set(args)))
         joins = {arg for arg in args if op in (Op.ADD, Op.MUL) and program.nodes[arg].op is op}
         depths.append(max([depths[arg] + (arg not in joins) for arg in args], default=0))
-        _check(sizes[-1] <= 2 * MOST_NODES and depths[-1] <= 2 * _DEEPEST_NESTING)
+        _check(sizes[-1] <= 2 * MAX_NODES and depths[-1] <= 2 * _DEEPEST_NESTING)
 
 
 def _check(is_within_limits: bool) -> None:
     if not is_within_limits:
         raise UnsupportedError(
-            f"the formula is too large to improve: as a tree it has over {MOST_NODES:,} nodes, "
+            f"the formula is too large to improve: as a tree it has over {MAX_NODES:,} nodes, "
             f"or over {_DEEPEST_NESTING} levels",
             "Improve the parts that lose accuracy one by one, each with the ranges of its own inputs.",
         )

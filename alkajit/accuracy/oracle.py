@@ -14,7 +14,7 @@ from alkajit.ir.constants import evaluate, mp
 
 _PRECISIONS = (96, 160, 320, 640, 1280, 2560, 5120)
 _AGREEING_BITS = 60
-_LARGEST_MAGNITUDE = 1100  # of an operand, past which mpmath may never finish
+_MAX_MAGNITUDE = 1100  # of an operand, past which mpmath may never finish
 # Zero from one of these may be all that is left of an operand whose small part was rounded away.
 _CANCELLING = (Op.ADD, Op.LOG, Op.LOG2, Op.LOG10, Op.ACOS, Op.ACOSH)
 WORST_BITS = 64
@@ -75,7 +75,7 @@ def _applied(op: Op, operands: Sequence[Any]) -> Any:
     if op not in (Op.MUL, Op.NEG, Op.SELECT):
         if any(map(mp.isnan, operands)):
             return mp.nan if op.spec.result is Kind.REAL else False
-        if op.spec.slow_when_huge and _LARGEST_MAGNITUDE < mp.mag(operands[-1]) < mp.inf:
+        if op.spec.slow_when_huge and _MAX_MAGNITUDE < mp.mag(operands[-1]) < mp.inf:
             return mp.nan
     try:
         value = exact(*operands)

@@ -15,8 +15,8 @@ from alkajit.ir.constants import PRECISION
 
 ORDER = 36
 NOISE_BITS = PRECISION - 200  # a sum that cancels more is 0
-_LARGEST_ARGUMENT = 1000
-_MOST_OCTAVES = 1000  # that a float holds
+_MAX_ARGUMENT = 1000
+_MAX_OCTAVES = 1000  # that a float holds
 _OCTAVES_OF_CHANGE = 4  # in the argument of an exponential or a sine
 
 mp = mpmath.MPContext()  # whose precision only mpmath's own functions change, and restore
@@ -72,7 +72,7 @@ class Series:
 
     def _radius_below(self, octaves: Sequence[float]) -> float:
         """The least of `radius` and half of 2**octave, over these octaves."""
-        return min(self.radius, 2.0 ** min([*octaves, _MOST_OCTAVES]) / 2)
+        return min(self.radius, 2.0 ** min([*octaves, _MAX_OCTAVES]) / 2)
 
     def _from(self, start: Fraction) -> list[Any]:
         """The coefficients of t**start and higher powers."""
@@ -120,7 +120,7 @@ class Series:
     def pair(self, odd: Callable[[Any], Any], even: Callable[[Any], Any], sign: int) -> tuple[Series, Series]:
         """`odd` and `even` of this series, for functions with odd' = even and even' = sign * odd."""
         first, *rest = self._from(Fraction(0))
-        if abs(first) > _LARGEST_ARGUMENT:
+        if abs(first) > _MAX_ARGUMENT:
             raise NoSeries
         inner = [k * term for k, term in enumerate(rest, 1)]
         # The sine of pi is rounding noise.

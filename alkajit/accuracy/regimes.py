@@ -15,9 +15,9 @@ from .intervals import Intervals
 from .pool import CandidatePool
 from .scoring import Scorer
 
-_MOST_BRANCHES = 4
+_MAX_BRANCHES = 4
 _BRANCH_BITS = 0.15  # the mean gain that each further branch must bring
-_MOST_SELECTORS = 40
+_MAX_SELECTORS = 40
 _LONGEST_RATIO_BITS = 32  # a boundary beyond is easier to read as a Float
 _SLACK_BITS = 6  # the total loss that is accepted to make a boundary a short number
 _SELECTOR_BITS = 0.03  # the penalty for each unit of a selector's size, so that a plain input is preferred
@@ -111,7 +111,7 @@ def _selectors(scorer: Scorer, candidates: Sequence[int]) -> Iterator[Term]:
         if pool[position].kind is Kind.REAL and pool[position].op not in (Op.CONST, Op.NEG)
         if all(pool[node].op is not Op.SELECT for node in pool.subgraph([position]))
     ]
-    for position in sorted(nodes, key=pool.size)[:_MOST_SELECTORS]:
+    for position in sorted(nodes, key=pool.size)[:_MAX_SELECTORS]:
         yield pool.term(position)
         if scorer.values[position].min() < 0 < scorer.values[position].max():
             yield abs(pool.term(position))
@@ -124,7 +124,7 @@ def _runs(losses: Floats, values: Floats) -> list[tuple[int, int]]:
     barred = np.where(np.concatenate([[False], values[:-1] < values[1:], [False]]), 0, np.inf)
     # Dynamic programming: layers[runs - 1][last run's candidate, point] is the least loss before that point.
     layers, entries = [sums], list[Floats]()
-    for _ in range(_MOST_BRANCHES - 1):
+    for _ in range(_MAX_BRANCHES - 1):
         entries.append(layers[-1].min(0) + barred + _BRANCH_BITS * count - sums)
         layers.append(np.minimum.accumulate(entries[-1], axis=1) + sums)
     runs, stop = [], count

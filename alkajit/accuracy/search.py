@@ -21,13 +21,13 @@ from .taylor import SeriesExpander
 _GOOD_BITS = 3  # a point that loses no more needs no other candidate
 _NEGLIGIBLE_BITS = 0.05  # on average
 _ROUNDS = 3
-_MOST_SEEDS = 3
-_MOST_SUMS = 12  # that one round multiplies out or expands
-_MOST_REGIONS = 5
+_MAX_SEEDS = 3
+_MAX_SUMS = 12  # that one round multiplies out or expands
+_MAX_REGIONS = 5
 # The e-graph treats constants of more bits as variables: at first, and after folding has contradicted itself.
 _EXTREME_BITS, _PLAIN_BITS = 300, 4
 _POINTS_OF_A_REGION = 24
-_LARGEST_BAD_FRACTION = 0.75  # of a region. With more, the same search would only be repeated.
+_MAX_BAD_FRACTION = 0.75  # of a region. With more, the same search would only be repeated.
 # The rules, the iterations, and the e-nodes that the e-graph may have by then.
 _SCHEDULE = (
     ((*SIMPLIFYING, *REWRITING, *REGROUPING), 5, 2000),
@@ -86,7 +86,7 @@ class CandidateSearch:
         """The best candidate, and those that complement it most."""
         loss = self._scorer.loss
         seeds = [min(self._candidates, key=self._scorer.score)]
-        while len(seeds) < _MOST_SEEDS:
+        while len(seeds) < _MAX_SEEDS:
             least = np.min([loss(seed) for seed in seeds], axis=0)
             gains = [np.maximum(least - loss(c) - _GOOD_BITS, 0).mean() for c in self._candidates]
             if max(gains) < _NEGLIGIBLE_BITS:
@@ -113,7 +113,7 @@ class CandidateSearch:
         lost = {position: self._scorer.values.cancelled_bits(position) for position in nodes}
         sums = [position for position in nodes if lost[position].max() > CANCELLING_BITS]
         sums.sort(key=lambda position: -lost[position].mean())
-        return list(dict.fromkeys([self._scorer.formula, *sums[:_MOST_SUMS]]))
+        return list(dict.fromkeys([self._scorer.formula, *sums[:_MAX_SUMS]]))
 
     def _add_series(self, egraph: ProgramEGraph, seeds: Sequence[int]) -> None:
         values, expander = self._scorer.values, SeriesExpander(self._pool, self._intervals, self._constants)
@@ -135,7 +135,7 @@ class CandidateSearch:
         choices, points = egraph.choices(enode_cost), self._scorer.samples.points
         extractor = Extractor(choices, choices.class_of(root), self._pool, self._constants)
         regions = [np.arange(points.shape[1])]
-        for region in itertools.islice(regions, _MOST_REGIONS):  # the list grows meanwhile
+        for region in itertools.islice(regions, _MAX_REGIONS):  # the list grows meanwhile
             stride = -(-len(region) // _POINTS_OF_A_REGION)
             # A stratified sample by loss, so that few points represent the region.
             few = region[np.argsort(-self._least_loss[region], kind="stable")][::stride]
@@ -146,7 +146,7 @@ class CandidateSearch:
             bad = region[self._least_loss[region] > _GOOD_BITS]
             if self._is_solved:
                 break
-            if len(bad) > _LARGEST_BAD_FRACTION * len(region):
+            if len(bad) > _MAX_BAD_FRACTION * len(region):
                 regions += _halves(bad, points)
             elif len(bad):
                 regions.append(bad)

@@ -22,20 +22,20 @@ from .pool import CandidatePool
 from .power_series import FUNCTIONS, NOISE_BITS, NoSeries, Series, mp
 from .scoring import Values
 
-_MOST_TERMS = 16
+_MAX_TERMS = 16
 _EXTRA_TERMS = 4  # terms past the truncation, from which the remainder is estimated
 _REMAINDER = 2.0**-54
 _NOISE = mp.ldexp(1, -NOISE_BITS)
 _LONGEST_RATIO_BITS = 160  # of a coefficient that stays exact
-_MOST_CENTRES = 3
-_MOST_CANCELLATION = 16
+_MAX_CENTRES = 3
+_MAX_CANCELLATION = 16
 _NEWTON_STEPS = 80
 _LONGEST_STEP = 0.75  # relative to the place. A longer one may have stopped short of a zero at 0.
-_LARGEST_EXPONENT = 64
-_LARGEST_RADIUS = 4  # further out, terms of alternating signs cancel
+_MAX_EXPONENT = 64
+_MAX_RADIUS = 4  # further out, terms of alternating signs cancel
 _TAIL_ORDERS = (2, 3, 4, 5)  # at which the tails start
 _SMALL_OPERAND = 0.25
-_MOST_CALLS = 4
+_MAX_CALLS = 4
 
 
 class _Side(NamedTuple):
@@ -59,7 +59,7 @@ class _Truncated(NamedTuple):
     def covers(self, distances: Floats) -> Mask:
         """Which distances are within the radius, and do not make the terms cancel."""
         terms = np.array([float(term / self.terms[0]) for term in self.terms[::-1]])
-        is_stable = abs(np.polyval(terms, distances)) * _MOST_CANCELLATION > np.polyval(abs(terms), distances)
+        is_stable = abs(np.polyval(terms, distances)) * _MAX_CANCELLATION > np.polyval(abs(terms), distances)
         return (distances >= 0) & (distances < self.radius) & is_stable
 
 
@@ -102,7 +102,7 @@ class SeriesExpander:
 
     def around(self, root: int, variable: int, places: Floats) -> Iterator[int]:
         """Candidates for `root` that use a series near some `places`: values of the variable, worst first."""
-        for _ in range(_MOST_CENTRES):
+        for _ in range(_MAX_CENTRES):
             if not len(places):
                 return
             for centre in self._centres(root, variable, float(places[0])):
@@ -134,7 +134,7 @@ class SeriesExpander:
             if pool[call].args and not is_arithmetic(pool, call)
             if (small := [u for u in self.dominators(call) if abs(values[u][point]) < _SMALL_OPERAND])
         }
-        for order in _TAIL_ORDERS if len(calls) <= _MOST_CALLS else ():
+        for order in _TAIL_ORDERS if len(calls) <= _MAX_CALLS else ():
             replacements: dict[int, int] = {}
             tails: set[int] = set()
             conditions: dict[int, Term] = {}
@@ -269,7 +269,7 @@ class SeriesExpander:
 
 def _small_ratio(constant: Constant | None) -> Fraction | None:
     ratio = as_fraction(constant) if constant else None
-    return ratio if ratio and abs(ratio) <= _LARGEST_EXPONENT else None
+    return ratio if ratio and abs(ratio) <= _MAX_EXPONENT else None
 
 
 def _truncated(series: Series, extent: float) -> _Truncated:
@@ -278,8 +278,8 @@ def _truncated(series: Series, extent: float) -> _Truncated:
         raise NoSeries
     logarithms = np.array([math.log2(term.man) + term.exp if term else -np.inf for term in series.terms])
     orders = np.arange(len(logarithms))
-    longest = min([len(orders) - _EXTRA_TERMS, *np.flatnonzero(logarithms > -np.inf)[_MOST_TERMS:]])
-    widest = math.floor(math.log2(min(series.radius, _LARGEST_RADIUS) or math.ulp(0)))
+    longest = min([len(orders) - _EXTRA_TERMS, *np.flatnonzero(logarithms > -np.inf)[_MAX_TERMS:]])
+    widest = math.floor(math.log2(min(series.radius, _MAX_RADIUS) or math.ulp(0)))
     radii = [extent] if extent <= 2.0**widest else []
     for radius in radii + [2.0**octave for octave in range(widest, -1000, -1) if 2.0**octave < extent]:
         sizes = logarithms + orders * math.log2(radius)

@@ -13,10 +13,10 @@ from alkajit.runtime.options import Options
 from .oracle import lost_bits, true_values
 from .samples import EDGE_CASE, LOG_UNIFORM, UNIFORM, Samples
 
-_LEAST_GAIN = 0.3  # bits, on average
+_MIN_GAIN = 0.3  # bits, on average
 # By kind of sample, the extra bits that may be lost on average. Equally good candidates differ that much.
 _SLACK_BITS = {LOG_UNIFORM: 0.1, UNIFORM: 0.4, EDGE_CASE: 0.4}
-_MOST_SUSPECTS = 512
+_MAX_SUSPECTS = 512
 _REGRESSION_BITS = 10  # the most extra bits that may be lost at any one point
 _SUSPECT_RATIO = 2**6  # of a value's distance from the formula's, to the formula's error bound
 
@@ -51,7 +51,7 @@ class Validator:
         values = self._values(expr, "safe")
         bits = self._bits(values)
         gained, kinds = self.written_bits - bits, self.samples.kinds
-        gains = gained.mean() > max(_LEAST_GAIN, 2 * gained.std() / np.sqrt(len(gained)))
+        gains = gained.mean() > max(_MIN_GAIN, 2 * gained.std() / np.sqrt(len(gained)))
         is_worse = any(
             (bits - before)[kinds == kind].mean() > _SLACK_BITS[kind]
             for kind in np.unique(kinds)
@@ -71,7 +71,7 @@ class Validator:
         suspicion = np.where(is_broken, np.inf, abs(values - self._before[0]) / self._error_bound)
         regresses = self._bits(values) > np.maximum(self.written_bits, self._compiled_bits) + _REGRESSION_BITS
         suspicion[: len(regresses)][regresses] = np.inf
-        worst = np.argsort(-suspicion, kind="stable")[:_MOST_SUSPECTS]
+        worst = np.argsort(-suspicion, kind="stable")[:_MAX_SUSPECTS]
         worst = worst[suspicion[worst] > _SUSPECT_RATIO]
         truth = true_values(self._program, self._points[:, worst])
         excess = lost_bits(values[worst], truth) - lost_bits(self._before[:, worst], truth).max(0)

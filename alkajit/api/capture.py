@@ -111,15 +111,15 @@ class Recorder:
             handle = capture.stream_for(call.stream)
             recording, results = on_device.record(call, gpu, executable, handle)
             capture.add(recording, handle, may_change=True)
-            self._places.append(len(capture.placed) - 1)
+            self._places.append(len(capture.subgraphs) - 1)
         elif not call.host_arrays:
             return dispatcher.run(values)
-        elif self._capture and any(placed.nodes for placed in self._capture.placed):
+        elif self._capture and any(subgraphs.nodes for subgraphs in self._capture.subgraphs):
             raise CaptureError(
                 f"{call.host_arrays[0]} is on the host, in a capture of device arrays", _ONE_KIND
             )
         else:
-            results = _room_on_host(call, plan) if outs is None else outs
+            results = _allocate_on_host(call, plan) if outs is None else outs
         call.note_writes()
         kept = results if outs is None else outs
         self._calls.append(Recorded.of(dispatcher, values, kept, signature[1].names, call, plan))
@@ -133,7 +133,7 @@ class Recorder:
 
     def touch(self, memory: Memory) -> None:
         """Note memory that was exported in the block, since another library's captured work may use it."""
-        self.add(memory.gpu, Recording(memory.home, writes=[memory]))
+        self.add(memory.gpu, Recording(memory.owner_stream, writes=[memory]))
 
     def stop(self) -> None:
         if self._capture:
@@ -151,9 +151,9 @@ class Recorder:
         if not (nodes and capture and template):
             return HostReplay(self._calls)
         self._refuse_after_host_calls("another library's work")
-        has_foreign_nodes = nodes > sum(len(placed.nodes) for placed in capture.placed)
-        homes = self._libraries if has_foreign_nodes else []
-        graph = CudaGraph(capture.gpu, template, capture.placed, homes, self._owners)
+        has_foreign_nodes = nodes > sum(len(subgraphs.nodes) for subgraphs in capture.subgraphs)
+        streams = self._libraries if has_foreign_nodes else []
+        graph = CudaGraph(capture.gpu, template, capture.subgraphs, streams, self._owners)
         return GpuReplay(self._calls, self._places, graph, self._given_stream)
 
     def _capture_on(self, gpu: Gpu) -> Capture:
@@ -174,7 +174,7 @@ class Recorder:
             raise CaptureError(f"{subject} is on a GPU, in a capture of host arrays", _ONE_KIND)
 
 
-def _room_on_host(call: Call, plan: CallPlan) -> list[Any]:
+def _allocate_on_host(call: Call, plan: CallPlan) -> list[Any]:
     arrays = HostAllocator(plan.results)([])
     for array in arrays:  # so that one which is read too early does not pass for a result
         array.fill(math.nan if np.issubdtype(array.dtype, np.inexact) else 0)

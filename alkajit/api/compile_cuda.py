@@ -28,7 +28,7 @@ from alkajit.runtime.cuda.device import Gpu, open_gpu
 from alkajit.runtime.cuda.driver import LEGACY
 from alkajit.runtime.cuda.memory.ordering import ordered
 from alkajit.runtime.cuda.memory.view import GpuView, new_views
-from alkajit.runtime.cuda.module import Module, Step, load_compiled
+from alkajit.runtime.cuda.module import LaunchStep, Module, load_compiled
 from alkajit.runtime.layout import ShapeDtype, is_contiguous
 from alkajit.runtime.options import MATH_MODES, read_choice, read_dtype
 from alkajit.runtime.values import read_integer
@@ -101,10 +101,10 @@ class CudaCompiledFn:
         for part in resident:
             self._check_resident(part, gpu)
         packed = self._pack(gpu, [part.array for part in parts], count)
-        form = ShapeDtype(wanted.shape if wanted else (*self._leading_shape, count), self._dtype)
+        spec = ShapeDtype(wanted.shape if wanted else (*self._leading_shape, count), self._dtype)
 
         def fill(result: Any = None) -> Any:
-            result = result or new_views(gpu, [form], LEGACY)[0]
+            result = result or new_views(gpu, [spec], LEGACY)[0]
             with ordered(gpu, LEGACY, [packed.memory], [result.memory]):
                 self._launch(gpu, packed.ptr, result.ptr, count)
             return result
@@ -113,8 +113,8 @@ class CudaCompiledFn:
             if not resident:
                 return copies.download(fill())
             first: Any = resident[0]
-            home = first.array.memory.home
-            return new_results(first.adapter, [form], gpu, home, lambda views: fill(*views))[0]
+            owner_stream = first.array.memory.owner_stream
+            return new_results(first.adapter, [spec], gpu, owner_stream, lambda views: fill(*views))[0]
         if not isinstance(array := wanted.array, GpuView):
             array[...] = copies.download(fill())
         elif is_contiguous(array) and (array.ptr == packed.ptr or not array.may_overlap(packed)):
@@ -225,7 +225,7 @@ class CudaCompiledFn:
         load = functools.partial(load_compiled, gpu, self._key, lambda: self._code, kernels.FLAT_ENTRY)
         module = get_or_create(self._modules, gpu, load)
         if count and self.n_outputs:
-            Step.of_words(module, [out_ptr, in_ptr, count], count).launch(LEGACY)
+            LaunchStep.of_integers(module, [out_ptr, in_ptr, count], count).launch(LEGACY)
 
 
 def compile_cuda(

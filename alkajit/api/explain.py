@@ -31,14 +31,14 @@ class Report:
         values = Call(dispatcher.names, values, (), None, None).values
         plan, args = dispatcher.plan(values), list(map(launch_arg, values))
         plan.run_host_checks(args)
-        self._stages = stages = programs_for(plan, args)
+        self._programs = programs = programs_for(plan, args)
         self._written = plan.specialization.routine.program
-        self._program = stages.main.program
+        self._program = programs.main.program
         self._math = plan.specialization.math
         self._capability = capability
-        operands, results = stages.operands_of(stages.main), plan.specialization.routine.results
+        operands, results = programs.operands_of(programs.main), plan.specialization.routine.results
         signature, _ = describe(operands, layout_of(operands, plan.shape), results, plan.dtype)
-        self._signature = signature.for_parameters(nvptx.LARGEST_PARAMETER)
+        self._signature = signature.for_parameters(nvptx.MAX_PARAMETER)
         # An array that is broadcast comes from the cache.
         views = (operand.view for operand in operands)
         self._loaded = [view.dtype.itemsize for view in views if view and view.points >= plan.points]
@@ -125,15 +125,13 @@ class Report:
         return [head, *((name, f"{old:,}", f"{new:,}") for name, old, new in rows)]
 
     def _notes(self) -> list[str]:
-        stages = self._stages
+        programs = self._programs
         lines = [f"Fused multiply-adds: {sum(node.op in _FUSED for node in self._program.nodes):,}"]
         if self._written.counters:
             lines.append("The body of a loop counts once, and a table as one number.")
-        for stage in filter(None, [stages.on_host, *stages.on_target]):
-            program = stage.hashed.program
-            place = (
-                "on the host" if stage is stages.on_host else f"in an earlier kernel of shape {stage.shape}"
-            )
+        for prologue in filter(None, [programs.on_host, *programs.on_target]):
+            program = prologue.hashed.program
+            place = f"in an earlier kernel of shape {prologue.shape}" if prologue.shape else "on the host"
             lines.append(
                 f"Once for each call, {place}: {sum(_counts(program).values()):,} operation(s) "
                 f"for {len(program.outputs):,} value(s)"
@@ -156,7 +154,7 @@ class Report:
     def _resources(self) -> ptxas.Resources | None:
         code = self._code
         with compile_status("assembling code for the GPU"):
-            return ptxas.resources(code.ptx, self._capability, code.in_parts)
+            return ptxas.resources(code.ptx, self._capability, code.is_outlined)
 
 
 def _counts(program: Program) -> dict[str, int]:

@@ -52,7 +52,7 @@ def _reduction(name: str, result: str) -> Callable[..., Any]:
 class CompiledFunction:
     __doc__ = PerInstance(
         lambda self: docstring(
-            str(self._parameters), self._returned, self._expr, self._task.formula, self._docstring_limit
+            str(self._parameters), self._returned, self._expr, self._function.formula, self._docstring_limit
         ),
         "What `lambdify` returns. Call it with one value per argument.",
     )
@@ -60,7 +60,7 @@ class CompiledFunction:
 
     def __init__(self, function: FlatFunction, expr: Any = None, docstring_limit: int | None = None) -> None:
         self.__name__ = "compiled"  # tools that take a function label it by this
-        self._task = function
+        self._function = function
         self._fast_paths = function.dispatcher.fast_paths
         self._parameters = Parameters(function.formula.arguments)
         self._arrange: Arrange = list if function.transforms else function.formula.arrange
@@ -72,11 +72,11 @@ class CompiledFunction:
         if DYNAMO_MODULE in _modules and _modules["torch"].compiler.is_dynamo_compiling():
             return self._in_torch_compile(None, values, keywords)
         if keywords or recorders:
-            return self._call(*self._parameters.split(values, keywords, _CALL_OPTIONS), self._task)
+            return self._call(*self._parameters.split(values, keywords, _CALL_OPTIONS), self._function)
         flat = (
             values if len(values) == self._parameters.plain_count else self._parameters.bind(values, keywords)
         )
-        return self._arrange(self._fast_paths.call(flat, None, None) or self._task.slow_path(flat))
+        return self._arrange(self._fast_paths.call(flat, None, None) or self._function.slow_path(flat))
 
     sum = _reduction("sum", "The sum")
     mean = _reduction("mean", "The mean")
@@ -95,8 +95,8 @@ class CompiledFunction:
         An item is an argument, a fixed entry of one, or a group of those, whose derivatives make one array.
         The expression must be one number. A derivative that is not available is refused here.
         """
-        formula, options = self._task.formula, self._task.options
-        if self._task.transforms or type(self._arrange(range(len(formula.outputs)))) is not int:
+        formula, options = self._function.formula, self._function.options
+        if self._function.transforms or type(self._arrange(range(len(formula.outputs)))) is not int:
             raise not_scalar()
         function = FlatFunction.of(formula, options, call_wrapped, (formula.gradient(wrt),))
         return CompiledFunction(function, self._expr, self._docstring_limit)
@@ -107,7 +107,7 @@ class CompiledFunction:
         The first arguments are the variables of integration, and `args=` gives a number for each of the rest,
         with groups written out. The function must give one real number. It runs on the CPU, in float64.
         """
-        return low_level_callable(self._task, str(self._parameters))
+        return low_level_callable(self._function, str(self._parameters))
 
     def explain(self, /, *values: Any, **keywords: Any) -> Report:
         """explain(*values, arch=None)
@@ -117,15 +117,15 @@ class CompiledFunction:
         """
         flat, options = self._parameters.split(values, keywords, frozenset({"arch"}))
         capability = read_arch(options.get("arch"))
-        return Report(self._task.dispatcher, flat, capability)
+        return Report(self._function.dispatcher, flat, capability)
 
     def _bound(
         self, reduction: str | None, values: Sequence[Any], keywords: dict[str, Any]
     ) -> tuple[Sequence[Any], dict[str, Any], FlatFunction]:
         if reduction is None:
-            return *self._parameters.split(values, keywords, _CALL_OPTIONS), self._task
+            return *self._parameters.split(values, keywords, _CALL_OPTIONS), self._function
         flat, options = self._parameters.split(values, keywords, _REDUCTION_OPTIONS)
-        return flat, options, self._task.reducing(Reduction(reduction, read_axes(options.get("axis"))))
+        return flat, options, self._function.reducing(Reduction(reduction, read_axes(options.get("axis"))))
 
     def _in_torch_compile(
         self, reduction: str | None, values: Sequence[Any], keywords: dict[str, Any]
@@ -149,9 +149,8 @@ class CompiledFunction:
 
     @functools.cached_property
     def _outs(self) -> Outs:
-        return Outs(
-            self._arrange(range(len(self._task.dispatcher.specialization(frozenset()).routine.results)))
-        )
+        routine = self._function.dispatcher.specialization(frozenset()).routine
+        return Outs(self._arrange(range(len(routine.results))))
 
     def __copy__(self) -> "CompiledFunction":
         return self  # as for a Python function, so that objects that hold one can be copied
@@ -160,17 +159,15 @@ class CompiledFunction:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        formula, options, gradients = self._task.formula, self._task.options, self._task.transforms
-        return pickling.reduced(
-            "lambdify", formula, options._asdict(), *gradients, name=self.__name__, doc=self.__doc__
-        )
+        flat, labels = self._function, {"name": self.__name__, "doc": self.__doc__}
+        return pickling.reduced("lambdify", flat.formula, flat.options._asdict(), *flat.transforms, **labels)
 
     def __repr__(self) -> str:
         arrow = f" -> {self._returned}" if self._returned else ""
         return f"<alkajit.CompiledFunction({clipped(str(self._parameters), LONGEST_LIST)}){arrow}>"
 
     def _repr_html_(self) -> str:
-        options, formula = self._task.options, self._task.formula
+        options, formula = self._function.options, self._function.formula
         dtype = options.dtype or "by the arrays"
         facts = {
             "Returns": self._returned,
@@ -181,7 +178,7 @@ class CompiledFunction:
 
     @property
     def _returned(self) -> str:
-        return returned(self._task.names, self._task.transforms)
+        return returned(self._function.names, self._function.transforms)
 
 
 def lambdify(

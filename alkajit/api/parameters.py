@@ -17,7 +17,7 @@ from alkajit.integrations.registry import wrapper_of
 from alkajit.runtime.cuda.capture_state import recorder
 from alkajit.runtime.values import read_host_array, read_number
 
-_MOST_NAMES_SHOWN = 12
+_MAX_NAMES_SHOWN = 12
 _LISTS = (list, tuple, range, deque, sp.Tuple, ValuesView, Iterator)
 
 
@@ -163,9 +163,9 @@ class Parameters:
     def _listed(self, items: Sequence[Group | int]) -> str:
         texts = [
             f"({self._listed(item.items)})" if isinstance(item, Group) else self._names[item]
-            for item in items[:_MOST_NAMES_SHOWN]
+            for item in items[:_MAX_NAMES_SHOWN]
         ]
-        return ", ".join(texts + ["..."] * (len(items) > _MOST_NAMES_SHOWN))
+        return ", ".join(texts + ["..."] * (len(items) > _MAX_NAMES_SHOWN))
 
 
 def _has_axes(value: Any) -> bool:

@@ -10,7 +10,7 @@ from alkajit.dispatch.flat_function import FlatFunction
 from alkajit.errors import ArgumentTypeError, UnsupportedError
 from alkajit.ir.routine import Element, Routine
 from alkajit.optimize import OptimizeOptions
-from alkajit.runtime.cpu.scalar_call import MOST_SCALARS
+from alkajit.runtime.cpu.scalar_call import MAX_SCALARS
 from alkajit.runtime.native import helpers
 from alkajit.runtime.native.builtin import helper_address
 from alkajit.runtime.native.structs import Integrand
@@ -71,9 +71,9 @@ def _check(routine: Routine, function: FlatFunction) -> None:
             f"{function.names[min(routine.tables)]} is a table or a matrix, and SciPy passes only numbers",
             "List its entries as the arguments, or give the function itself to quad.",
         )
-    if not 0 < len(function.names) <= MOST_SCALARS:
+    if not 0 < len(function.names) <= MAX_SCALARS:
         raise UnsupportedError(
-            f"a LowLevelCallable takes from 1 to {MOST_SCALARS:,} arguments, not {len(function.names):,}",
+            f"a LowLevelCallable takes from 1 to {MAX_SCALARS:,} arguments, not {len(function.names):,}",
             "List the variables of integration first, and substitute the values of what is fixed.",
         )
 

@@ -85,7 +85,7 @@ def borrow(
     name: str,
     owner: object,
     ordinal: int,
-    allocation_stream: int,
+    owner_stream: int,
     address: int,
     spec: ShapeDtype,
     strides: Sequence[int] | None,
@@ -107,7 +107,7 @@ def borrow(
     alignment = dtype.itemsize // (1 + (dtype.kind == "c"))
     if address and any(part % alignment for part in (address, *used_strides)):
         raise ArgumentValueError(f"{name} is not aligned for {dtype}", "Pass a copy of it.")
-    memory = Borrowed(open_gpu(ordinal), allocation_stream, owner, allocator, is_read_only or is_copy)
+    memory = Borrowed(open_gpu(ordinal), owner_stream, owner, allocator, is_read_only or is_copy)
     view = GpuView(memory, address, dtype, shape, strides)
     low, high = span(view)
     memory.nbytes, memory.is_copy = high - low, is_copy

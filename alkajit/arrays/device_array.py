@@ -95,7 +95,7 @@ class DeviceArray(Exported):
 
     @property
     def nbytes(self) -> int:
-        return self._view.form.nbytes
+        return self._view.spec.nbytes
 
     def numpy(self) -> NDArray[Any]:
         """Wait for the values, and copy them to the host."""
@@ -112,7 +112,7 @@ class DeviceArray(Exported):
     def copy(self) -> "DeviceArray":
         """A contiguous copy on the same GPU."""
         _refuse_in_foreign_capture(self._view)
-        with self._view.memory.gpu.queue_for(self._view.memory.home) as queue:
+        with self._view.memory.gpu.queue_for(self._view.memory.owner_stream) as queue:
             return wrap(copies.compacted(self._view, queue))
 
     def __getitem__(self, index: Any) -> "DeviceArray":
@@ -120,7 +120,7 @@ class DeviceArray(Exported):
 
     def __setitem__(self, index: Any, value: Any) -> None:
         destination = self._view.select(index)
-        gpu, stream = destination.memory.gpu, destination.memory.home
+        gpu, stream = destination.memory.gpu, destination.memory.owner_stream
         source = read_array("the value", value)
         if isinstance(source, np.ndarray):
             source = _converted(source, self.dtype)
@@ -171,7 +171,7 @@ class DeviceArray(Exported):
             "data": (view.ptr, False),
             "strides": None if is_contiguous(view) else view.strides,
             # A consumer would wait for the stream, which a capture forbids. The graph's launch waits instead.
-            "stream": None if view.memory.gpu.is_captured_here() else view.memory.home,
+            "stream": None if view.memory.gpu.is_captured_here() else view.memory.owner_stream,
         }
 
     def __array__(self, *args: object, **kwargs: object) -> NoReturn:

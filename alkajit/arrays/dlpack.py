@@ -175,7 +175,7 @@ class Exported:
                 memory = Pooled(gpu, 1, queue)
             view = view._replace(memory=memory, ptr=memory.address, strides=(0,) * len(view.shape))
         elif copy or is_reversed:
-            with gpu.queue_for(view.memory.home) as queue:
+            with gpu.queue_for(view.memory.owner_stream) as queue:
                 view = compacted(view, queue)
         core = _cuda_core()
         view.memory.share(consumer)

@@ -27,7 +27,7 @@ class _ProtocolAdapter(ArrayAdapter):
 
     def note_write(self, value: Any, array: Array | None) -> None:
         if isinstance(array, GpuView) and self.waits_for_write(value, array):
-            array.memory.gpu.wait(array.memory.home)
+            array.memory.gpu.wait(array.memory.owner_stream)
 
 
 PROTOCOLS: ArrayAdapter = _ProtocolAdapter()

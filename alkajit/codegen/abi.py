@@ -29,7 +29,7 @@ from .llvm.writer import I64, ZERO, FunctionWriter, Type, Value
 
 WORD = 8
 # Up to this many arrays are loaded together before a point's work. More are each loaded at their first use.
-MOST_PRELOADED = MOST_PRELOADED_ON_GPU, MOST_PRELOADED_ON_CPU = 32, 256
+MAX_PRELOADED = MAX_PRELOADED_ON_GPU, MAX_PRELOADED_ON_CPU = 32, 256
 _REDUCTION_SLOTS = 8  # those of `ReductionSizes`
 
 
@@ -114,9 +114,9 @@ class Signature(NamedTuple):
     is_buffer_in_memory: bool = False  # passed by address, as it is too large for a GPU kernel's parameter
     double_operands: tuple[int, ...] = ()  # the positions of those that a float32 kernel takes in float64
 
-    def for_parameters(self, most_bytes: int) -> "Signature":
-        """Return a copy that passes the argument buffer by address if it is over `most_bytes`."""
-        return self._replace(is_buffer_in_memory=self.buffer_size > most_bytes)
+    def for_parameters(self, max_bytes: int) -> "Signature":
+        """Return a copy that passes the argument buffer by address if it is over `max_bytes`."""
+        return self._replace(is_buffer_in_memory=self.buffer_size > max_bytes)
 
     def with_any_rows(self) -> "Signature":
         """Return a copy that takes the same argument buffers, but does not assume that grid rows repeat."""

@@ -23,7 +23,7 @@ from .schedule import Region, Schedule, schedule
 Store = Callable[[int, Value], object]  # gets an output's number and value
 Lowerings = Mapping[str, Mapping[Op, Lowering]]  # by the element's type
 _PAIRED = (Op.SIN, Op.COS)  # one lowering gives both, in this order
-_MOST_VERSIONS = 2
+_MAX_VERSIONS = 2
 _REALS = (Kind.REAL, Kind.DOUBLE)
 
 
@@ -222,7 +222,7 @@ class Body:
 
     def _call_expansion(self, node: Node, operands: Sequence[Value]) -> Value:
         """Call the node's expansion, specialised for its constant operands unless that takes many copies."""
-        is_specialized, dtype = self._versions[node.op] <= _MOST_VERSIONS, self._precision(node.kind)
+        is_specialized, dtype = self._versions[node.op] <= _MAX_VERSIONS, self._precision(node.kind)
         constants = self._constants(node) if is_specialized else (None,) * len(operands)
 
         def write(writer: FunctionWriter, *parameters: Value) -> Value:

@@ -18,10 +18,10 @@ from .reducers import REDUCERS, Fields, Reducer, ResultKind
 from .results import StoreAt, element_dtype
 
 # Loops over at most this many outputs or entries are unrolled, which keeps their accumulators in registers.
-_MOST_UNROLLED = 32
+_MAX_UNROLLED = 32
 
 
-class Channels(NamedTuple):
+class DistinctOutputs(NamedTuple):
     """The distinct values among the entries of a program's results. Each is reduced once."""
 
     parts: int  # 2 if any is complex
@@ -29,7 +29,7 @@ class Channels(NamedTuple):
     of_entries: tuple[int, ...]  # for each entry of each result, its distinct output
 
     @classmethod
-    def of(cls, program: Program, results: Sequence[Result]) -> "Channels":
+    def of(cls, program: Program, results: Sequence[Result]) -> "DistinctOutputs":
         found: dict[tuple[int, ...], tuple[int, range]] = {}
         of_entries, start = [], 0
         for result in results:
@@ -41,24 +41,24 @@ class Channels(NamedTuple):
         return cls(max(map(len, outputs), default=1), outputs, tuple(of_entries))
 
 
-class Job(NamedTuple):
+class ReductionJob(NamedTuple):
     """A reduction of a program, before its strategy is chosen."""
 
     name: str
     program: Program
-    channels: Channels
+    distinct: DistinctOutputs
     dtype: np.dtype[Any]  # of the arithmetic
     loaded_bytes: int  # per point
 
     @property
     def reducer(self) -> Reducer:
         """A reducer whose code is discarded, for asking about its fields."""
-        return REDUCERS[self.name].build(FunctionWriter(""), self.dtype, self.channels.parts, 0)
+        return REDUCERS[self.name].build(FunctionWriter(""), self.dtype, self.distinct.parts, 0)
 
     @property
-    def state_words(self) -> int:
+    def accumulator_words(self) -> int:
         """The 8-byte words that one accumulator for each distinct output takes in all."""
-        return len(self.channels.outputs) * len(self.reducer.empty())
+        return len(self.distinct.outputs) * len(self.reducer.empty())
 
 
 def reduced_dtype(name: str, result: Result, dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -110,7 +110,7 @@ class ReductionWriter:
     has an address for those, and otherwise each entry of the results.
     """
 
-    def __init__(self, args: ArgumentReader, distinct: Channels, lanes: int) -> None:
+    def __init__(self, args: ArgumentReader, distinct: DistinctOutputs, lanes: int) -> None:
         signature, results = args.signature, args.signature.results
         assert signature.reduction
         self._writer = args.writer
@@ -130,7 +130,7 @@ class ReductionWriter:
 
     def each(self, count: int) -> Iterator[Value]:
         """Yield the indices below `count`: constants if they are few, else the index of an emitted loop."""
-        if count <= _MOST_UNROLLED:
+        if count <= _MAX_UNROLLED:
             yield from map(I64.constant, range(count))
             return
         with self._writer.loop(ZERO, I64.constant(count), ONE) as loop:

@@ -12,7 +12,7 @@ from .elements import FLOAT64
 from .llvm.writer import I64, ONE, ZERO, Type, Value
 
 StoreAt = Callable[[Value, Value], object]  # takes an address and a value
-_FEWEST_FILLED_ZEROS = 256  # a sparse result is cleared by a loop, rather than by a store for each zero
+_MIN_FILLED_ZEROS = 256  # a sparse result is cleared by a loop, rather than by a store for each zero
 
 
 def element_dtype(result: Result, dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -38,7 +38,7 @@ def plan_stores(program: Program, signature: Signature) -> StorePlan:
         parts = 2 if result.element is Element.COMPLEX else 1
         starts = range(start, start := start + parts * result.entries, parts)
         nonzero = [first for first in starts if not zeros.issuperset(program.outputs[first : first + parts])]
-        is_sparse = len(starts) - len(nonzero) >= max(len(nonzero), _FEWEST_FILLED_ZEROS)
+        is_sparse = len(starts) - len(nonzero) >= max(len(nonzero), _MIN_FILLED_ZEROS)
         if is_sparse:
             plan.cleared.append(number)
         for first in nonzero if is_sparse else starts:

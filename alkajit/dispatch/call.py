@@ -60,14 +60,14 @@ class Call:
                 self._note_on_host(name, out.array)
 
     def check_outs(self, plan: CallPlan) -> None:
-        for name, out, form in zip(self._out_names, self.outs or (), plan.results, strict=False):
+        for name, out, spec in zip(self._out_names, self.outs or (), plan.results, strict=False):
             if self.places and not isinstance(out, GpuView) and not plan.reduction:
                 gpu, other = next(iter(self.places.items()))
                 raise ArgumentValueError(
                     f"{name} is on the host, but {other} is on GPU {gpu.ordinal}",
                     "Pass an array on that GPU.",
                 )
-            check_out(name, out, form)
+            check_out(name, out, spec)
         if self.outs and len(self.outs) > 1:
             check_apart(self.outs, list(map(launch_arg, self.outs)))
 
@@ -119,7 +119,7 @@ class Call:
             self.adapter = imported.adapter
         if isinstance(array, GpuView):
             self.places.setdefault(array.memory.gpu, name)
-            self.stream = self.stream or array.memory.home
+            self.stream = self.stream or array.memory.owner_stream
         return imported
 
     def _note_on_host(self, name: str, array: NDArray[Any]) -> None:
@@ -141,8 +141,8 @@ def read_out(name: str, out: Any, stream: int | None = None) -> Imported:
     return imported
 
 
-def check_out(name: str, out: Array, form: ShapeDtype) -> None:
-    shape, dtype = form
+def check_out(name: str, out: Array, spec: ShapeDtype) -> None:
+    shape, dtype = spec
 
     def remedy() -> str:
         return f"Pass a writable {dtype} array of shape {shape}."

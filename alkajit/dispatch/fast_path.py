@@ -18,7 +18,7 @@ from alkajit.ir.routine import Result
 from alkajit.optimize.precision.integers import largest_exact_input
 from alkajit.planning.binding.executable import Executable
 from alkajit.planning.call_plan import CallPlan
-from alkajit.runtime.cpu.scalar_call import MOST_SCALARS, GuardedCall, scalar_call
+from alkajit.runtime.cpu.scalar_call import MAX_SCALARS, GuardedCall, scalar_call
 from alkajit.runtime.cpu.target import cpu_target
 from alkajit.runtime.cuda.device import Gpu
 from alkajit.runtime.cuda.driver import LEGACY, process
@@ -138,7 +138,7 @@ def _with_native_guard(plan: CallPlan, fallback: GuardedCall) -> GuardedCall:
     routine, inputs, arguments = plan.specialization.routine, plan.main.program.inputs, len(plan.views)
     results = routine.results
     is_plain = not plan.reduction and not routine.host_checks and set(results) == {Result()}
-    if not is_plain or arguments + len(results) > MOST_SCALARS:
+    if not is_plain or arguments + len(results) > MAX_SCALARS:
         return fallback
     module = cpu_target().load(plan.main, Signature(FLOAT64, 1, (None,) * len(inputs), results))
     sources = [routine.sources[number].argument for number in inputs]

@@ -26,17 +26,17 @@ def run(
     stream, values = call.stream, call.values
     assert stream
     gpu.check_stream(stream)
-    homes = (array.memory.home for array in (*values, *(call.outs or ())) if type(array) is GpuView)
+    owners = (array.memory.owner_stream for array in (*values, *(call.outs or ())) if type(array) is GpuView)
     has_current = isinstance(call.adapter, StreamOrderedAdapter) and call.adapter is not device_array.ADAPTER
     current = () if has_current or call.named_stream else capture_state.library_streams(gpu.ordinal)
-    if captured := next(filter(gpu.is_captured, dict.fromkeys([stream, *homes, *current])), None):
+    if captured := next(filter(gpu.is_captured, dict.fromkeys([stream, *owners, *current])), None):
         recording, results = record(call, gpu, executable, captured)
         join_capture(gpu, recording, captured)
         return results
     if any(isinstance(value, np.ndarray) for value in values):
         values = [copies.upload(gpu, one, stream) if isinstance(one, np.ndarray) else one for one in values]
         executable = executable_for(values)
-    return _carry_out(call, values, executable, gpu, call.adapter, stream)
+    return _execute(call, values, executable, gpu, call.adapter, stream)
 
 
 def record(call: Call, gpu: Gpu, executable: Executable, stream: int) -> tuple[Recording, list[Any]]:
@@ -50,7 +50,7 @@ def record(call: Call, gpu: Gpu, executable: Executable, stream: int) -> tuple[R
         raise capture_state.waiting_error(f"a write to {name}, which has DLPack alone,")
     # Only on a captured stream does the making of a copy become part of the graph.
     memories = (value.memory for value in call.values if type(value) is GpuView)
-    if any(memory.is_copy and not gpu.is_captured(memory.home) for memory in memories):
+    if any(memory.is_copy and not gpu.is_captured(memory.owner_stream) for memory in memories):
         raise ArgumentValueError(
             "an array came as a copy, as a lazily conjugated tensor does, and would be read only once",
             "Pass one that can be read in place, such as its .resolve_conj().",
@@ -58,10 +58,10 @@ def record(call: Call, gpu: Gpu, executable: Executable, stream: int) -> tuple[R
     # JAX's arrays must never change, and its allocator runs kernels of its own.
     adapter = call.adapter if isinstance(call.adapter, StreamOrderedAdapter) else device_array.ADAPTER
     with gpu.record(stream) as recording:
-        return recording, _carry_out(call, call.values, executable, gpu, adapter, recording)
+        return recording, _execute(call, call.values, executable, gpu, adapter, recording)
 
 
-def _carry_out(
+def _execute(
     call: Call, values: Sequence[Any], executable: Executable, gpu: Gpu, adapter: ArrayAdapter, queue: Queue
 ) -> list[Any]:
     plan, bound = executable.plan, executable.on(GpuTarget(gpu, records=isinstance(queue, Recording)))
@@ -73,7 +73,7 @@ def _carry_out(
 
     if call.outs is None:
         return new_results(adapter, plan.results, gpu, queue, fill)
-    results, indirect = call.destinations(plan, args, lambda forms: new_views(gpu, forms, queue))
+    results, indirect = call.destinations(plan, args, lambda specs: new_views(gpu, specs, queue))
     fill(results)
     for out, result in indirect:
         if type(out) is GpuView:
@@ -85,7 +85,7 @@ def _carry_out(
 
 def new_results(
     adapter: ArrayAdapter,
-    forms: Sequence[ShapeDtype],
+    specs: Sequence[ShapeDtype],
     gpu: Gpu,
     queue: Queue,
     fill: Callable[[list[Any]], object],
@@ -94,7 +94,7 @@ def new_results(
     maker = adapter if isinstance(adapter, GpuAdapter) else device_array.ADAPTER
     stream = stream_of(queue)
     with maker.making_current(gpu, stream):  # the caller may well read them there, and then drop them
-        arrays = maker.allocator(forms, gpu, queue)([])
+        arrays = maker.allocator(specs, gpu, queue)([])
     views: list[Any] = [maker.read("a result", array, stream) for array in arrays]
     fill(views)
     return list(map(maker.deliver, arrays, views))

@@ -15,7 +15,7 @@ from alkajit.runtime.cpu.target import HostAllocator, cpu_target
 from alkajit.runtime.cuda.device import Gpu
 from .call import Call, launch_arg
 from .pipeline import Pipeline
-from .placement import FEWEST_POINTS, Placement
+from .placement import MIN_POINTS, Placement
 from .reducing_pipeline import ReducingPipeline
 
 
@@ -26,7 +26,7 @@ class HostRunner:
         self._executable = executable
         self._plan = plan = executable.plan
         self.allocate = HostAllocator(plan.results)
-        self.placement = Placement(plan, values) if may_choose and plan.points >= FEWEST_POINTS else None
+        self.placement = Placement(plan, values) if may_choose and plan.points >= MIN_POINTS else None
         self._pipelines: dict[Gpu, Pipeline] = {}
 
     def run(self, call: Call, gpu: Gpu | None) -> list[Any]:
@@ -44,7 +44,7 @@ class HostRunner:
                 gpu = None
         if call.outs is None:
             return evaluate(gpu)
-        results, indirect = call.destinations(self._plan, args, lambda forms: HostAllocator(forms)([]))
+        results, indirect = call.destinations(self._plan, args, lambda specs: HostAllocator(specs)([]))
         self._fill(gpu, call.values, results, trip_count)
         for out, result in indirect:
             np.copyto(out, result)

@@ -23,9 +23,9 @@ from alkajit.runtime.layout import Described, Strided, broadcast_stride, contigu
 from alkajit.runtime.values import address_of, scalar_arg, without_repeats
 from alkajit.support import progress
 
-_LARGEST_RESENT_TABLE = 2**16  # bytes. A larger one is uploaded once, for all chunks.
+_MAX_RESENT_TABLE = 2**16  # bytes. A larger one is uploaded once, for all chunks.
 _CHUNK_SECONDS = 20e-3  # Ctrl-C waits for the chunks that have started
-_FEWEST_POINTS = 2**16  # in each chunk, to fill a GPU
+_MIN_POINTS = 2**16  # in each chunk, to fill a GPU
 
 
 class _ChunkPlan(NamedTuple):
@@ -59,7 +59,7 @@ class Pipeline:
                 continue
             steps = [broadcast_stride(view, axis) for axis in axes]
             moving = tuple(axis for axis in axes if steps[axis])
-            if not moving and without_repeats(values[argument]).nbytes > _LARGEST_RESENT_TABLE:
+            if not moving and without_repeats(values[argument]).nbytes > _MAX_RESENT_TABLE:
                 self._shared.append(argument)
                 continue
             self._sent.append(argument)
@@ -102,11 +102,13 @@ class Pipeline:
             return finish
 
         # What one point needs may serve many, as a row's table does.
-        most_bytes = max(chunk_bytes(self._room(plan.shape)), 2 * self._room((1,) * len(plan.shape)))
-        most_points = max(_FEWEST_POINTS, _CHUNK_SECONDS / arithmetic_seconds(plan.main.program, trip_count))
+        max_bytes = max(
+            chunk_bytes(self._chunk_bytes(plan.shape)), 2 * self._chunk_bytes((1,) * len(plan.shape))
+        )
+        max_points = max(_MIN_POINTS, _CHUNK_SECONDS / arithmetic_seconds(plan.main.program, trip_count))
 
         def fits(shape: tuple[int, ...]) -> bool:
-            return math.prod(shape) <= most_points and self._room(shape) <= most_bytes
+            return math.prod(shape) <= max_points and self._chunk_bytes(shape) <= max_bytes
 
         staging_ring(gpu).run(self._chunk_slices(fits), start)
 
@@ -115,13 +117,13 @@ class Pipeline:
 
     def _result_bytes(self) -> int:
         """The bytes of results for each element of the kept axes."""
-        return sum(form.nbytes for form in self._plan.results) // self._plan.axes.count
+        return sum(spec.nbytes for spec in self._plan.results) // self._plan.axes.count
 
     def _collector(self, results: Sequence[NDArray[Any]]) -> Collect:
-        lanes, firsts = self._plan.axes, list(map(address_of, results))
-        steps = [contiguous_strides(lanes.shape, result.itemsize) for result in results]
+        axes, firsts = self._plan.axes, list(map(address_of, results))
+        steps = [contiguous_strides(axes.shape, result.itemsize) for result in results]
         return lambda chunk, packer, address: packer.copy(
-            address, _corners(lanes.kept(chunk), firsts, steps), inward=False
+            address, _corners(axes.kept(chunk), firsts, steps), inward=False
         )
 
     def _outputs(
@@ -131,7 +133,7 @@ class Pipeline:
         kept = self._plan.axes.kept(chunk)
         return self._plan.with_values(parts), [cut(result, kept, len(kept)) for result in results]
 
-    def _room(self, shape: tuple[int, ...]) -> int:
+    def _chunk_bytes(self, shape: tuple[int, ...]) -> int:
         """An upper bound on the bytes that a chunk of this shape takes in a staging buffer."""
         sizes = (size * math.prod(shape[axis] for axis in moving) for moving, size in self._bytes.items())
         return sum(sizes) + ALIGNMENT * (len(self._steps) + len(self._plan.results))

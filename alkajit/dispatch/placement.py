@@ -24,7 +24,7 @@ from alkajit.runtime.values import without_repeats
 from alkajit.support import progress
 from alkajit.support.lru import LruCache
 
-FEWEST_POINTS = 1024  # with fewer, most of a GPU is idle
+MIN_POINTS = 1024  # with fewer, most of a GPU is idle
 _TRIP_SECONDS = 100e-6
 _START_SECONDS = 0.3  # that starting CUDA takes
 _BUS_BYTES_PER_SECOND = 40e9
@@ -32,9 +32,9 @@ _CORE_BYTES_PER_SECOND = 8e9
 _CPU_MODEL_ERROR = 2.5  # how much slower than its estimate the CPU may be
 _LEAD_NEEDED = 1.05
 _SAMPLE_SECONDS = 20e-3
-_FEWEST_SAMPLED_POINTS = 2**18  # on a GPU, which runs so many at once
+_MIN_SAMPLED_POINTS = 2**18  # on a GPU, which runs so many at once
 _TIMINGS = 5  # the first warms up
-_MOST_CHOICES = 4096
+_MAX_CHOICES = 4096
 
 # Returns a function that evaluates the chunk on a GPU, or with None on the CPU.
 Trial = Callable[[Gpu | None, Chunk], Callable[[], object]]
@@ -47,7 +47,7 @@ class _Start:
 
 
 _start = _Start()
-_choices = LruCache[bool](_MOST_CHOICES)  # True for the GPU
+_choices = LruCache[bool](_MAX_CHOICES)  # True for the GPU
 
 
 class _Estimate(NamedTuple):
@@ -92,10 +92,10 @@ class Placement:
         plan, program, cores = self._plan, self._plan.main.program, thread_count()
         cpu = plan.points * cpu_target().arithmetic_seconds(program, plan.dtype) * max(trip_count, 1) / cores
         rate = min(_BUS_BYTES_PER_SECOND, _CORE_BYTES_PER_SECOND * cores)
-        moved = self._sent + sum(form.nbytes for form in plan.results)
+        moved = self._sent + sum(spec.nbytes for spec in plan.results)
         gpu = _TRIP_SECONDS + max(moved / rate, plan.points * arithmetic_seconds(program, trip_count))
         # The CPU reads the inputs in place, and the results take both targets about as long.
-        if plan.points < FEWEST_POINTS or _CPU_MODEL_ERROR * cpu < _TRIP_SECONDS + self._sent / rate:
+        if plan.points < MIN_POINTS or _CPU_MODEL_ERROR * cpu < _TRIP_SECONDS + self._sent / rate:
             return _Estimate(trip_count, cpu, gpu, None)
         sizes = (round(2 * math.log2(size)) for size in (plan.points, cpu, gpu))
         return _Estimate(trip_count, cpu, gpu, (plan.main.digest, plan.reduction, plan.dtype, *sizes))
@@ -103,8 +103,8 @@ class Placement:
     def _gpu_wins(self, gpu: Gpu, estimate: _Estimate, trial: Trial) -> bool:
         shape, points = self._plan.shape, self._plan.points
 
-        def seconds_per_point(place: Gpu | None, most_points: float) -> float:
-            chunk = next(chunks_of(shape, lambda part: math.prod(part) <= most_points))
+        def seconds_per_point(place: Gpu | None, max_points: float) -> float:
+            chunk = next(chunks_of(shape, lambda part: math.prod(part) <= max_points))
             run = trial(place, chunk)
             times: list[float] = []
             while len(times) < _TIMINGS and sum(times[1:]) < 2 * _SAMPLE_SECONDS:
@@ -113,8 +113,8 @@ class Placement:
                 times.append(time.perf_counter() - start)
             return min(times) / math.prod(shape_of(chunk))
 
-        gpu_points = max(_FEWEST_SAMPLED_POINTS, points * _SAMPLE_SECONDS / estimate.gpu_seconds)
-        cpu_points = max(FEWEST_POINTS, min(gpu_points, points * _SAMPLE_SECONDS / estimate.cpu_seconds))
+        gpu_points = max(_MIN_SAMPLED_POINTS, points * _SAMPLE_SECONDS / estimate.gpu_seconds)
+        cpu_points = max(MIN_POINTS, min(gpu_points, points * _SAMPLE_SECONDS / estimate.cpu_seconds))
         with progress.reporting(False):
             try:
                 on_gpu = seconds_per_point(gpu, gpu_points)

@@ -28,59 +28,60 @@ _LONGEST_RUN = 4096
 
 class ReducingPipeline(Pipeline):
     def _chunk_slices(self, fits: Fits) -> Iterator[Chunk]:
-        lanes, shape = self._plan.axes, self._plan.shape
+        axes, shape = self._plan.axes, self._plan.shape
         if fits(shape):
             yield from super()._chunk_slices(fits)
             return
 
         def fits_with(kept: tuple[int, ...], reduced: tuple[int, ...]) -> bool:
-            return fits(lanes.whole(kept, reduced))
+            return fits(axes.merged(kept, reduced))
 
-        one_lane, reduced = (1,) * len(lanes.shape), lanes.reduced(shape)
-        run = next(chunks_of(reduced, lambda n: math.prod(n) <= _LONGEST_RUN and fits_with(one_lane, n)))
-        for group in chunks_of(lanes.shape, lambda n: fits_with(n, shape_of(run))):
+        one_row, reduced = (1,) * len(axes.shape), axes.reduced(shape)
+        run = next(chunks_of(reduced, lambda n: math.prod(n) <= _LONGEST_RUN and fits_with(one_row, n)))
+        for group in chunks_of(axes.shape, lambda n: fits_with(n, shape_of(run))):
             for part in chunks_of(reduced, functools.partial(fits_with, shape_of(group))):
-                yield lanes.whole(group, part)
+                yield axes.merged(group, part)
 
     def _result_bytes(self) -> int:
         assert self._plan.reduction_plan
-        return max(super()._result_bytes(), self._plan.reduction_plan.states(1).nbytes)
+        return max(super()._result_bytes(), self._plan.reduction_plan.accumulators(1).nbytes)
 
     def _outputs(
         self, chunk: Chunk, parts: Sequence[Any], results: Sequence[NDArray[Any]]
     ) -> tuple[CallPlan, Sequence[Strided]]:
         if self._length(chunk) == self._plan.axes.length:
             return super()._outputs(chunk, parts, results)
-        plan = self._plan.with_values(parts, gives_states=True)
+        plan = self._plan.with_values(parts, is_partial=True)
         return plan, [np.empty(*plan.results[0])]
 
     def _collector(self, results: Sequence[NDArray[Any]]) -> Collect:
-        lanes, reducing, whole_lanes = self._plan.axes, self._plan.reduction_plan, super()._collector(results)
-        assert reducing
-        states: NDArray[Any] = np.empty(0)  # of the group so far, and of its latest chunk
+        axes, reduction, whole_rows = self._plan.axes, self._plan.reduction_plan, super()._collector(results)
+        assert reduction
+        accumulators: NDArray[Any] = np.empty(0)  # of the group so far, and of its latest chunk
 
         def collect(chunk: Chunk, packer: Packer, address: int) -> None:
-            nonlocal states
-            if (length := self._length(chunk)) == lanes.length:
-                whole_lanes(chunk, packer, address)
+            nonlocal accumulators
+            if (length := self._length(chunk)) == axes.length:
+                whole_rows(chunk, packer, address)
                 return
-            group, start = lanes.kept(chunk), start_of(lanes.reduced(chunk), lanes.reduced(self._plan.shape))
+            group, start = axes.kept(chunk), start_of(axes.reduced(chunk), axes.reduced(self._plan.shape))
             count = math.prod(shape_of(group))
             if not start:
-                form = reducing.states(count)
-                states = np.empty((2, *form.shape), form.dtype)
-                packer.copy(address, [address_of(states)], inward=False)
+                spec = reduction.accumulators(count)
+                accumulators = np.empty((2, *spec.shape), spec.dtype)
+                packer.copy(address, [address_of(accumulators)], inward=False)
                 return
-            packer.copy(address, [address_of(states[1])], inward=False)
-            if reducing.has_index:
-                states[1, :, -1] += start
-            is_last = start + length == lanes.length
-            (merge, _), first = bind_merge(cpu_target(), reducing, count, 2, not is_last), address_of(states)
+            packer.copy(address, [address_of(accumulators[1])], inward=False)
+            if reduction.has_index:
+                accumulators[1, :, -1] += start
+            is_last = start + length == axes.length
+            merge, _ = bind_merge(cpu_target(), reduction, count, 2, not is_last)
+            first = address_of(accumulators)
             if not is_last:
                 merge([0] * len(results), first, first, 0)
                 return
             addresses: list[int] = []
-            finished = HostAllocator(reducing.results(shape_of(group)))(addresses)
+            finished = HostAllocator(reduction.results(shape_of(group)))(addresses)
             merge(addresses, first, 0, 0)
             for result, part in zip(results, finished, strict=True):
                 cut(result, group, len(group))[...] = part

@@ -45,7 +45,7 @@ class Recorded(NamedTuple):
             for given, read in zip(values, call.values, strict=True)
         ):
             plan.trip_count(list(map(launch_arg, call.values)))
-        values = list(map(_as_it_is_now, values))
+        values = list(map(_snapshot, values))
         dtypes = [None if isinstance(value, SCALARS) else value.dtype for value in call.values]
         return cls(dispatcher, values, outs, names, dtypes, plan.dtype)
 
@@ -127,7 +127,7 @@ class GpuReplay:
         with self._lock:
             other = GpuReplay(list(self._calls), self._places, self._graph.clone(), self._stream)
         for number, place in enumerate(self._places):
-            if other._graph.placed[place].recording.scratch:
+            if other._graph.subgraphs[place].recording.scratch:
                 other.update(number, other._calls[number].values, None)
         return other
 
@@ -135,7 +135,7 @@ class GpuReplay:
 Replay = HostReplay | GpuReplay
 
 
-def _as_it_is_now(value: Any) -> Any:
+def _snapshot(value: Any) -> Any:
     """Copy a value's lists at every depth, since their numbers are recorded by value. Arrays stay."""
     pending = [holder := [value]]
     while pending:

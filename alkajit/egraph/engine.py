@@ -19,8 +19,8 @@ from .snapshot import Changes, RunawayRule, Snapshot, Stop, check_ids
 
 # The sizes from which a GPU is faster, and from which it also repays starting CUDA.
 _ENODES_FOR_GPU, _ENODES_TO_START_GPU = 2**11, 2**15
-_MOST_UNMERGED_PER_ENODE = 16
-_MOST_VISITS_PER_ENODE = 32  # by one rule in one iteration, for each e-node of the budget
+_MAX_UNMERGED_PER_ENODE = 16
+_MAX_VISITS_PER_ENODE = 32  # by one rule in one iteration, for each e-node of the budget
 
 
 class Engine:
@@ -91,7 +91,7 @@ class Engine:
         """Apply all rules in each iteration. An iteration that would leave over `max_enodes` is undone."""
         for snapshot, entries, code in self._iterations(rules, iterations):
             try:
-                changes = snapshot.applied(entries, code, _MOST_UNMERGED_PER_ENODE * max_enodes)
+                changes = snapshot.applied(entries, code, _MAX_UNMERGED_PER_ENODE * max_enodes)
             except RunawayRule as runaway:
                 name = [rule.name for rule in rules if rule.right is not None][runaway.args[0]]
                 raise ArgumentValueError(
@@ -117,7 +117,7 @@ class Engine:
         for snapshot, entries, code in self._iterations(rules, iterations):
             upload, active = snapshot.processor.upload, np.flatnonzero(~dropped)
             listed = snapshot.processor.download(entries).reshape(-1, EntryField.COUNT)[active]
-            counts = snapshot.count_changes(upload(listed), code, _MOST_VISITS_PER_ENODE * max_enodes)
+            counts = snapshot.count_changes(upload(listed), code, _MAX_VISITS_PER_ENODE * max_enodes)
             dropped[active[counts < 0]] = True
             order = np.argsort(counts, kind="stable")[np.count_nonzero(counts <= 0) :]  # the rules that add
             admitted = order[np.cumsum(counts[order]) <= max_enodes - snapshot.n_enodes]

@@ -14,7 +14,7 @@ from alkajit.support import locks
 
 # SymPy sorts and flattens the arguments of these. Here they are binary and commutative.
 COMMUTATIVE = (sp.Add, sp.Mul, sp.Min, sp.Max, sp.And, sp.Or)
-_MOST_FACTORS_KEPT = 16
+_MAX_FACTORS_KEPT = 16
 
 
 class Leaf(NamedTuple):
@@ -83,4 +83,4 @@ def to_sympy(head: Any, operands: Sequence[_Extracted]) -> _Extracted:
             f"SymPy refuses the smallest form of {getattr(head, '__name__', head)}: {error}",
             "Check the unions and the rules: they apply to bound variables and indices too.",
         ) from None
-    return _Extracted(expr, args if head is sp.Mul and len(args) <= _MOST_FACTORS_KEPT else [expr])
+    return _Extracted(expr, args if head is sp.Mul and len(args) <= _MAX_FACTORS_KEPT else [expr])

@@ -17,13 +17,13 @@ from alkajit.runtime.cache import get_or_create
 from alkajit.runtime.cpu.threads import run_kernel
 from alkajit.runtime.cuda.device import Gpu, open_gpu
 from alkajit.runtime.cuda.driver import check
-from alkajit.runtime.cuda.module import Step, load_module
+from alkajit.runtime.cuda.module import LaunchStep, load_module
 from alkajit.runtime.native.jit import load_jit_module
 from .kernels import ENTRY, KERNELS, LEADING_WORDS, WORDS, Kernel, matching, write_kernels
 
 U32, U64 = np.dtype(np.uint32), np.dtype(np.uint64)
 SMALLER_BUDGET = "The graph is as it was. Run with a smaller budget of rows, or fewer rules."
-_FEWEST_CHECKED_BYTES = 2**27
+_MIN_CHECKED_BYTES = 2**27
 
 
 class Buffer(NamedTuple):
@@ -37,7 +37,7 @@ class Processor(ABC):
     """Allocates an e-graph's arrays on one device, and launches its kernels there."""
 
     name: str
-    most_lane_bits: int  # log2 of the warp lanes that may share the matches of one e-node
+    max_lane_bits: int  # log2 of the warp lanes that may share the matches of one e-node
     # Indices in one launch. Between launches, an interrupt gets through.
     _wave: int
     _wave_of_matches: int
@@ -66,7 +66,7 @@ class Processor(ABC):
 
 
 class Cpu(Processor):
-    name, most_lane_bits, _wave, _wave_of_matches = "cpu", 0, 2**22, 2**8
+    name, max_lane_bits, _wave, _wave_of_matches = "cpu", 0, 2**22, 2**8
 
     def __init__(self) -> None:
         self._module = load_jit_module(
@@ -76,7 +76,7 @@ class Cpu(Processor):
     def zeros(self, size: int, dtype: np.dtype[Any]) -> Buffer:
         nbytes = size * dtype.itemsize
         # Linux grants any amount, and ends the process when that is used. Other arrays are not yet touched.
-        if nbytes < _FEWEST_CHECKED_BYTES or 2 * nbytes < _available_bytes():
+        if nbytes < _MIN_CHECKED_BYTES or 2 * nbytes < _available_bytes():
             with contextlib.suppress(MemoryError):
                 return self.upload(np.zeros(size, dtype))
         raise OutOfMemoryError(
@@ -96,7 +96,7 @@ class Cpu(Processor):
 
 
 class Cuda(Processor):
-    most_lane_bits, _wave, _wave_of_matches = 5, 2**28, 2**24
+    max_lane_bits, _wave, _wave_of_matches = 5, 2**28, 2**24
 
     def __init__(self, gpu: Gpu) -> None:
         self.name = f"cuda:{gpu.ordinal}"
@@ -136,7 +136,7 @@ class Cuda(Processor):
     def _run(self, number: int, start: int, stop: int, words: list[int]) -> None:
         if start:
             self._gpu.wait(self._stream)
-        Step.of_words(self._module, [number, start, stop, *words], stop - start).launch(self._stream)
+        LaunchStep.of_integers(self._module, [number, start, stop, *words], stop - start).launch(self._stream)
 
 
 _processors: dict[Gpu | None, Processor] = {}

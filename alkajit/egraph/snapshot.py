@@ -16,9 +16,9 @@ from .kernels.matching import EntryField, Tally
 from .kernels.sets import SLOT_WORDS, Counter
 from .processors import SMALLER_BUDGET, U32, U64, Buffer, Processor
 
-MOST_IDS = keys.ID_MASK
-_FEWEST_BITS = 6
-_GROWTH_BITS, _LARGEST_FITTING_BITS = 2, keys.ID_BITS - 1
+MAX_IDS = keys.ID_MASK
+_MIN_BITS = 6
+_GROWTH_BITS, _MAX_FITTING_BITS = 2, keys.ID_BITS - 1
 _NO_LIMIT = 2**62
 _THREADS_TO_FILL = 2**18
 
@@ -109,7 +109,7 @@ class Snapshot(NamedTuple):
     def applied(self, entries: Buffer, code: Buffer, most_new: int) -> Changes | Stop:
         """Apply the rules once. Return the changes, or a `Stop` if there are none, or over `most_new`."""
         largest = min(_bits_for(most_new), keys.ID_BITS)
-        bits = min(_bits_for(2 * self.n_enodes), largest, _LARGEST_FITTING_BITS)
+        bits = min(_bits_for(2 * self.n_enodes), largest, _MAX_FITTING_BITS)
         while True:
             changes = self._changes(_new_table(self.processor, bits))
             room = min(most_new, _enodes_for(bits))
@@ -123,7 +123,7 @@ class Snapshot(NamedTuple):
                 return changes._replace(n_enodes=int(counters[Counter.ENODES]))
             if room == most_new:
                 return Stop.ROWS
-            bits = min(bits + (_GROWTH_BITS if bits + 1 < _LARGEST_FITTING_BITS else 1), largest)
+            bits = min(bits + (_GROWTH_BITS if bits + 1 < _MAX_FITTING_BITS else 1), largest)
 
     def rebuilt(self, changes: Changes) -> Snapshot:
         """Return a snapshot with the changes applied and congruence restored."""
@@ -174,7 +174,7 @@ class Snapshot(NamedTuple):
         counters = self._counters(rules * Tally.COUNT)
         # GPU lanes divide the scans of large classes, and give a small graph enough threads.
         wanted = max(self.n_enodes // max(self.n_classes, 1), _THREADS_TO_FILL // max(self.n_enodes, 1), 1)
-        lane_bits = min(wanted.bit_length() - 1, self.processor.most_lane_bits)
+        lane_bits = min(wanted.bit_length() - 1, self.processor.max_lane_bits)
         frozen = self.enodes, self.eclasses, self.spans, self.facts, self.slots, _bits_for(self.n_enodes)
         arguments = lane_bits, entries, rules, code, *frozen, *fresh, counters
         self.processor.launch(matching.match, self.n_enodes << lane_bits, *arguments)
@@ -190,8 +190,8 @@ class Snapshot(NamedTuple):
 
 
 def check_ids(count: int) -> None:
-    if count > MOST_IDS:
-        raise OutOfMemoryError(f"the e-graph needs {count:,} ids, and has only {MOST_IDS:,}", SMALLER_BUDGET)
+    if count > MAX_IDS:
+        raise OutOfMemoryError(f"the e-graph needs {count:,} ids, and has only {MAX_IDS:,}", SMALLER_BUDGET)
 
 
 def _enodes_for(bits: int) -> int:
@@ -200,7 +200,7 @@ def _enodes_for(bits: int) -> int:
 
 
 def _bits_for(n_enodes: int) -> int:
-    return max((8 * n_enodes // 5).bit_length(), _FEWEST_BITS)
+    return max((8 * n_enodes // 5).bit_length(), _MIN_BITS)
 
 
 def _new_table(processor: Processor, bits: int) -> Buffer:

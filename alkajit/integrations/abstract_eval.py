@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from alkajit.dispatch.flat_function import AbstractResult, FlatFunction
-from alkajit.planning.operands import whole_views
+from alkajit.planning.operands import argument_views
 from alkajit.runtime.layout import Described, ShapeDtype
 from alkajit.runtime.reduction_axes import ReductionAxes
 from alkajit.runtime.values import NUMBERS, is_complex, result_shape
@@ -55,7 +55,7 @@ class AbstractCall:
         self.dtype, _, self.per_point, self.entries = function.abstract_eval(values)
         complex_arguments = frozenset(n for n, value in enumerate(values) if is_complex(value))
         self.specialization = function.dispatcher.specialization(complex_arguments)
-        views = whole_views(self.specialization.routine, function.names, values)
+        views = argument_views(self.specialization.routine, function.names, values)
         # By argument: its shape, its indexed axes, and its batch axes.
         self.given: list[Shape] = [getattr(value, "shape", ()) for value in values]
         self.indexed = [tuple(extent for extent, _ in view.indexed_axes) if view else () for view in views]

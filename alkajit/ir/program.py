@@ -109,7 +109,7 @@ class Program:
         return itertools.count(1 + max(self.counters, default=0))
 
     @functools.cached_property
-    def most_live_values(self) -> int:
+    def max_live_values(self) -> int:
         """The peak number of live values in node order. Constants do not count, and outputs die at once."""
         live: set[int] = set()
         peak = 0

@@ -8,8 +8,8 @@ from .rewriting import refined_unless_nan, rewrite
 
 # Each squaring doubles the error. Up to this degree it stays within 4 times that of pow.
 _MAX_UNCOMPENSATED_DEGREE = 6
-LARGEST_DEGREE = 64  # above it, pow is no slower
-_ROOTS = {Constant.ratio(1, degree): degree for degree in range(3, LARGEST_DEGREE + 1)}
+MAX_DEGREE = 64  # above it, pow is no slower
+_ROOTS = {Constant.ratio(1, degree): degree for degree in range(3, MAX_DEGREE + 1)}
 
 
 def round_powers_once(program: Program) -> Program:
@@ -29,7 +29,7 @@ def round_powers_once(program: Program) -> Program:
             nearest = (root + 0.5).apply(Op.FLOOR)
             return base.equals(_rounded_once(nearest, _ROOTS[exponent])).choose(nearest, root)
         degree = float(exponent)
-        return _rounded_once(base, int(degree)) if degree in range(1, LARGEST_DEGREE + 1) else None
+        return _rounded_once(base, int(degree)) if degree in range(1, MAX_DEGREE + 1) else None
 
     return rewrite(program, powers, rule)
 

@@ -24,8 +24,8 @@ from alkajit.runtime.values import address_of
 from alkajit.support.lru import LruCache
 from .operands import View
 
-_MOST_REMEMBERED = 64  # a time stepper goes round a few buffers
-_MOST_WORK = 10_000  # of NumPy's exact test, which in rare layouts takes exponential time
+_MAX_REMEMBERED = 64  # a time stepper goes round a few buffers
+_MAX_WORK = 10_000  # of NumPy's exact test, which in rare layouts takes exponential time
 
 
 class Overlaps:
@@ -59,7 +59,7 @@ class Overlaps:
         self._first_result = first_result
         numbers = [*arrays, *range(first_result, first_result + len(results))]
         self._addresses_in: Callable[[LaunchArgs], object] = operator.itemgetter(*numbers) if numbers else len
-        self._known_clear = LruCache[bool](_MOST_REMEMBERED).entry
+        self._known_clear = LruCache[bool](_MAX_REMEMBERED).entry
 
     def is_clear(self, args: LaunchArgs) -> bool:
         """Whether the kernel can write every result, each contiguous, at its address in `args`."""
@@ -97,7 +97,7 @@ def check_apart(outs: Sequence[Strided], addresses: Sequence[int]) -> None:
     _check_apart(tuple(Described(out.dtype, out.shape, out.strides) for out in outs), tuple(addresses))
 
 
-@functools.lru_cache(maxsize=_MOST_REMEMBERED)  # every pair of interleaved arrays is tried
+@functools.lru_cache(maxsize=_MAX_REMEMBERED)  # every pair of interleaved arrays is tried
 def _check_apart(layouts: tuple[Described, ...], addresses: tuple[int, ...]) -> None:
     outs = list(map(stand_in, layouts, addresses))
     reaching: list[tuple[int, int]] = []  # the end and the number of those that start lower
@@ -107,7 +107,7 @@ def _check_apart(layouts: tuple[Described, ...], addresses: tuple[int, ...]) -> 
         reaching = [(end, other) for end, other in reaching if end > low]
         for _, other in reaching:
             with contextlib.suppress(np.exceptions.TooHardError):
-                if np.shares_memory(outs[number], outs[other], _MOST_WORK):  # type: ignore[arg-type]
+                if np.shares_memory(outs[number], outs[other], _MAX_WORK):  # type: ignore[arg-type]
                     raise ArgumentValueError(
                         f"arrays {min(number, other)} and {max(number, other)} of out overlap",
                         "Give each result its own memory.",

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from alkajit.codegen.abi import MOST_PRELOADED_ON_CPU, MOST_PRELOADED_ON_GPU
+from alkajit.codegen.abi import MAX_PRELOADED_ON_CPU, MAX_PRELOADED_ON_GPU
 from alkajit.codegen.results import element_dtype
 from alkajit.ir import Program
 from alkajit.runtime.cache import get_or_create
@@ -18,9 +18,9 @@ from alkajit.runtime.reduction_axes import Reduction, ReductionAxes
 from alkajit.runtime.target import LaunchArgs
 from alkajit.runtime.values import integer_bits, is_complex, result_dtype, result_shape
 from .aliasing import Overlaps
-from .hoisted import Stages
+from .hoisted import HoistedPrograms
 from .host_checks import run_host_checks
-from .operands import Operand, view_of, whole_views
+from .operands import Operand, argument_views, view_of
 from .optimize_options import ScalarRegime
 from .reduction_plan import ReductionPlan
 from .specialization import Specialization
@@ -44,7 +44,7 @@ class CallPlan:
         self.reduction = reduction
         self._names = names
         routine, program = specialization.routine, specialization.routine.program
-        self.views = whole_views(routine, names, values)
+        self.views = argument_views(routine, names, values)
         self.dtype = result_dtype(values) if dtype is None else dtype
         self.shape = result_shape(names, [view.shape if view else () for view in self.views], routine.results)
         self.points = math.prod(self.shape)
@@ -58,19 +58,21 @@ class CallPlan:
         self._last_check: tuple[dict[int, float] | None, dict[int, float]] = (None, {})
 
         self._operands = {number: self._operand(number, values) for number in program.inputs}
-        self._by_regime: dict[ScalarRegime, tuple[Stages, ReductionPlan | None]] = {}
+        self._by_regime: dict[ScalarRegime, tuple[HoistedPrograms, ReductionPlan | None]] = {}
         self.programs, self.reduction_plan = self.for_regime(ScalarRegime.USUAL)
         self.main = self.programs.main
         self.results = self._result_shapes()
 
-    def for_regime(self, regime: ScalarRegime) -> tuple[Stages, ReductionPlan | None]:
+    def for_regime(self, regime: ScalarRegime) -> tuple[HoistedPrograms, ReductionPlan | None]:
         """The programs, and the plan of any reduction, for calls whose scalars are in this regime."""
 
-        def create() -> tuple[Stages, ReductionPlan | None]:
+        def create() -> tuple[HoistedPrograms, ReductionPlan | None]:
             specialization, reduction = self.specialization, self.reduction
-            results = 1 if reduction and reduction.gives_states else len(specialization.routine.results)
+            results = 1 if reduction and reduction.is_partial else len(specialization.routine.results)
             arg_count = len(self.views) + results
-            programs = Stages(specialization, self._operands, self.shape, self.dtype, arg_count, regime)
+            programs = HoistedPrograms(
+                specialization, self._operands, self.shape, self.dtype, arg_count, regime
+            )
             return programs, reduction and ReductionPlan(programs, reduction, self.axes, self.shape)
 
         return get_or_create(self._by_regime, regime, create)
@@ -82,18 +84,18 @@ class CallPlan:
             for value, view in zip(values, self.views, strict=True)
         ]
 
-    def with_values(self, values: Sequence[Any], gives_states: bool = False) -> "CallPlan":
+    def with_values(self, values: Sequence[Any], is_partial: bool = False) -> "CallPlan":
         """Plan the same call for values of other shapes or strides."""
-        reduction = self.reduction and self.reduction._replace(gives_states=gives_states)
+        reduction = self.reduction and self.reduction._replace(is_partial=is_partial)
         return CallPlan(self.specialization, self._names, values, self.dtype, reduction)
 
     @functools.cached_property
     def overlaps_on_gpu(self) -> Overlaps:
-        return self._overlaps(MOST_PRELOADED_ON_GPU)
+        return self._overlaps(MAX_PRELOADED_ON_GPU)
 
     @functools.cached_property
     def overlaps_on_host(self) -> Overlaps:
-        return self._overlaps(MOST_PRELOADED_ON_CPU)
+        return self._overlaps(MAX_PRELOADED_ON_CPU)
 
     def run_host_checks(self, args: LaunchArgs) -> dict[int, float]:
         """Raise for an index or a loop that is certain to fail. Return each loop's trip count, by counter."""
@@ -110,14 +112,14 @@ class CallPlan:
         """Run the host checks, and estimate how often a point runs its innermost loop."""
         return longest_loop(self.main.program, counts) if (counts := self.run_host_checks(args)) else 1
 
-    def _overlaps(self, most_preloaded: int) -> Overlaps:
+    def _overlaps(self, max_preloaded: int) -> Overlaps:
         read = {argument: view for argument in self.read_arguments if (view := self.views[argument])}
-        loads_first = self.programs.arrays <= most_preloaded and not self.reduction
+        loads_first = self.programs.arrays <= max_preloaded and not self.reduction
         return Overlaps(read, self.results, self.shape, len(self.views), loads_first)
 
     def _result_shapes(self) -> list[ShapeDtype]:
         if plan := self.reduction_plan:
-            return [plan.states(self.axes.count)] if plan.gives_states else plan.results(self.axes.shape)
+            return [plan.accumulators(self.axes.count)] if plan.is_partial else plan.results(self.axes.shape)
         results = self.specialization.routine.results
         shapes = {
             one: ShapeDtype(one.shape + self.shape, element_dtype(one, self.dtype)) for one in set(results)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from alkajit.codegen.abi import MOST_PRELOADED
+from alkajit.codegen.abi import MAX_PRELOADED
 from alkajit.codegen.elements import LOW_WORDS
 from alkajit.codegen.results import element_dtype
 from alkajit.ir import Kind
@@ -19,15 +19,15 @@ from alkajit.optimize.hoisting import Axes, Cut, hoist_along_axes, hoist_to_host
 from alkajit.optimize.precision.exact_integers import low_inputs
 from alkajit.optimize.precision.mixed import rounding_sensitive_inputs
 from alkajit.runtime.cache.programs import HashedProgram
-from alkajit.runtime.cpu.scalar_call import MOST_SCALARS
+from alkajit.runtime.cpu.scalar_call import MAX_SCALARS
 from alkajit.runtime.layout import broadcast_stride, contiguous_strides
 from .operands import Operand, View
 from .optimize_options import ScalarRegime, integer_limit, options_for
 from .specialization import Specialization
 
 # A prologue's values are stored if they are few, or if many points read each.
-_FEW_VALUES, _FEWEST_READERS_PER_VALUE = 2**17, 16
-_MOST_PROLOGUES = 8
+_FEW_VALUES, _MIN_READERS_PER_VALUE = 2**17, 16
+_MAX_PROLOGUES = 8
 
 
 class Prologue(NamedTuple):
@@ -39,7 +39,7 @@ class Prologue(NamedTuple):
     results: tuple[Result, ...]  # one for each output
 
 
-class Stages:
+class HoistedPrograms:
     """The programs that one call runs: a prologue on the host, prologue kernels, and the main program.
 
     `operands` are by input, and the call has `arg_count` launch arguments before any prologue has run.
@@ -97,7 +97,7 @@ class Stages:
         derived, operands = self.specialization.derived, self.operands
         scalars = frozenset(number for number, operand in operands.items() if not operand.view)
         cut = derived(_hashing(hoist_to_host), self.main, scalars, is_single)
-        if cut and len(scalars) + len(cut[0].program.outputs) <= MOST_SCALARS:
+        if cut and len(scalars) + len(cut[0].program.outputs) <= MAX_SCALARS:
             self.on_host = self._add(cut, None)
         if is_single:
             inputs = derived(rounding_sensitive_inputs, self.main)
@@ -112,12 +112,12 @@ class Stages:
             return tuple((number, _moving_axes(view, rank) if view else 0) for number, view in views)
 
         found = derived(hoistable_axes, self.main, axes(), all_axes)
-        for mask, outputs in list(found.items())[:_MOST_PROLOGUES]:
+        for mask, outputs in list(found.items())[:_MAX_PROLOGUES]:
             part = tuple(extent if mask >> axis & 1 else 1 for axis, extent in enumerate(shape))
             # The plan has found where results may overlap arrays, and that depends on their number.
-            if not may_add_many and any(self.arrays <= n < self.arrays + outputs for n in MOST_PRELOADED):
+            if not may_add_many and any(self.arrays <= n < self.arrays + outputs for n in MAX_PRELOADED):
                 continue
-            if outputs * math.prod(part) > max(_FEW_VALUES, points / _FEWEST_READERS_PER_VALUE):
+            if outputs * math.prod(part) > max(_FEW_VALUES, points / _MIN_READERS_PER_VALUE):
                 continue
             if cut := derived(_hashing(hoist_along_axes), self.main, axes(), all_axes, mask):
                 self.on_target.append(self._add(cut, part))

@@ -24,7 +24,7 @@ from .operands import View, outside_table
 _Loops = tuple[tuple[int, int], ...]  # as in a `HostCheck`
 
 _COUNTING_LIMIT = counting_limit(np.dtype(np.float64))  # work on scalars is float64 in any kernel
-_MOST_ITERATIONS_TRIED = 64
+_MAX_ITERATIONS_TRIED = 64
 _UNKNOWN_LENGTH = 64  # only decides how finely work is partitioned among threads
 _ON_FLOATS: dict[Op, Callable[..., Any]] = {
     Op.NEG: operator.neg,
@@ -137,7 +137,7 @@ class _Iterations:
                 if (count := self._value(length, known)) and float(count).is_integer()
                 for step in dict.fromkeys([0, abs(count) - 1])
             ]
-            self._tried[loops] = [(counters, dict(counters)) for counters in inner[-_MOST_ITERATIONS_TRIED:]]
+            self._tried[loops] = [(counters, dict(counters)) for counters in inner[-_MAX_ITERATIONS_TRIED:]]
 
     def _value(self, output: int, known: dict[int, Any]) -> Any:
         """Evaluate only what this output needs, so that many loops do not each pay for all."""

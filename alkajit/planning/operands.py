@@ -49,7 +49,7 @@ def reader(operands: Sequence[Operand]) -> Callable[[LaunchArgs], list[Any]]:
     return lambda args: [args[number] for number in numbers]
 
 
-def whole_views(routine: Routine, names: Sequence[str], values: Sequence[Any]) -> list[View | None]:
+def argument_views(routine: Routine, names: Sequence[str], values: Sequence[Any]) -> list[View | None]:
     """View each array argument, with its axes split into indexed and batch axes. None for a scalar."""
     views: list[View | None] = []
     for argument, (name, value) in enumerate(zip(names, values, strict=True)):

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from alkajit.codegen.abi import WORD
-from alkajit.codegen.reduction import Job, reduced_dtype
+from alkajit.codegen.reduction import ReductionJob, reduced_dtype
 from alkajit.runtime.layout import Described, Layout, ShapeDtype, broadcast_stride, collapse
 from alkajit.runtime.reduction_axes import Reduction, ReductionAxes
 from alkajit.runtime.target import Geometry
-from .hoisted import Stages
+from .hoisted import HoistedPrograms
 
 _FAR_STRIDE = 128  # all longer strides are alike
 
@@ -18,23 +18,23 @@ class ReductionPlan:
     """The reduction of a call's main program over some axes of the batch `shape`."""
 
     def __init__(
-        self, programs: Stages, reduction: Reduction, axes: ReductionAxes, shape: tuple[int, ...]
+        self, programs: HoistedPrograms, reduction: Reduction, axes: ReductionAxes, shape: tuple[int, ...]
     ) -> None:
         self.specialization = programs.specialization
         self.digest = programs.main.digest
         self.operands = programs.operands_of(programs.main)
-        self.gives_states = reduction.gives_states
+        self.is_partial = reduction.is_partial
         self.axes = axes
         self._shape = shape
         self._arrays = [operand.view for operand in self.operands if operand.view]
-        channels, loaded_bytes = self.specialization.channels, sum(one.dtype.itemsize for one in self._arrays)
-        self.job = Job(reduction.name, programs.main.program, channels, programs.dtype, loaded_bytes)
+        distinct, loaded_bytes = self.specialization.distinct, sum(one.dtype.itemsize for one in self._arrays)
+        self.job = ReductionJob(reduction.name, programs.main.program, distinct, programs.dtype, loaded_bytes)
         self.has_index = (reducer := self.job.reducer).has_index
-        self._state_shape = len(channels.outputs), len(reducer.empty())
+        self._accumulator_shape = len(distinct.outputs), len(reducer.empty())
 
-    def states(self, rows: int) -> ShapeDtype:
+    def accumulators(self, rows: int) -> ShapeDtype:
         """The array that holds one segment's accumulators for so many rows."""
-        return ShapeDtype((*self._state_shape, rows), np.dtype(f"i{WORD}"))
+        return ShapeDtype((*self._accumulator_shape, rows), np.dtype(f"i{WORD}"))
 
     def results(self, shape: tuple[int, ...]) -> list[ShapeDtype]:
         """The arrays of the results, where the kept axes have this shape."""

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from alkajit.codegen.abi import Signature
-from alkajit.codegen.reduction import Channels, Job
+from alkajit.codegen.reduction import DistinctOutputs, ReductionJob
 from alkajit.ir.routine import Routine
 from alkajit.optimize import OptimizeOptions, Search
 from alkajit.runtime.cache import get_or_create
@@ -34,9 +34,9 @@ class Specialization:
         self._memo: dict[object, Any] = {}
 
     @functools.cached_property
-    def channels(self) -> Channels:
+    def distinct(self) -> DistinctOutputs:
         """A reduction's distinct outputs. They are found before optimising, so that all its kernels agree."""
-        return Channels.of(self.routine.program, self.routine.results)
+        return DistinctOutputs.of(self.routine.program, self.routine.results)
 
     def optimized(self, options: OptimizeOptions) -> HashedProgram:
         return self._memoized(options, lambda: optimized(self.written, options, self._search))
@@ -49,7 +49,7 @@ class Specialization:
         return self._memoized((target, hashed.digest, signature), lambda: target.compile(hashed, signature))
 
     def reduction_kernel(
-        self, target: Target, job: Job, digest: str, signature: Signature
+        self, target: Target, job: ReductionJob, digest: str, signature: Signature
     ) -> ReductionKernel:
         key = target, digest, signature
         return self._memoized(key, lambda: target.compile_reduction(job, digest, signature))

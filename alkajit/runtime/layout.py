@@ -91,16 +91,16 @@ def round_up(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
 
 
-def group_by_size(forms: Sequence[ShapeDtype], most_bytes: int) -> list[list[ShapeDtype]]:
+def group_by_size(specs: Sequence[ShapeDtype], max_bytes: int) -> list[list[ShapeDtype]]:
     """Split the arrays, in order, into groups of at most so many bytes. A larger one is its own group."""
     groups: list[list[ShapeDtype]] = []
     total = 0
-    for form in forms:
-        total += (nbytes := form.nbytes)
-        if not groups or total > most_bytes:
+    for spec in specs:
+        total += (nbytes := spec.nbytes)
+        if not groups or total > max_bytes:
             groups.append([])
             total = nbytes
-        groups[-1].append(form)
+        groups[-1].append(spec)
     return groups
 
 

@@ -17,7 +17,7 @@ class Reduction(NamedTuple):
 
     name: str
     axes: tuple[int | str, ...] | None  # as they were given. Labelled arrays turn names into numbers.
-    gives_states: bool = False  # whether to return the accumulators, in one array, instead of the results
+    is_partial: bool = False  # whether to return the accumulators, in one array, instead of the results
 
 
 def read_axes(axis: Any) -> tuple[int | str, ...] | None:
@@ -71,7 +71,7 @@ class ReductionAxes:
     def reduced(self, by_axis: Sequence[T]) -> tuple[T, ...]:
         return tuple([by_axis[axis] for axis in self.reduced_axes])
 
-    def whole(self, kept: Sequence[T], reduced: Sequence[T]) -> tuple[T, ...]:
+    def merged(self, kept: Sequence[T], reduced: Sequence[T]) -> tuple[T, ...]:
         """Interleave the items for the kept and the reduced axes back into the order of the axes."""
         by_axis = dict(zip(self.kept_axes + self.reduced_axes, [*kept, *reduced], strict=True))
         return tuple([by_axis[axis] for axis in range(len(by_axis))])

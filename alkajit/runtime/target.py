@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from alkajit.codegen.abi import ArgumentPacker, ReductionStrategy, Signature
-from alkajit.codegen.reduction import Job
+from alkajit.codegen.reduction import ReductionJob
 from .cache.programs import HashedProgram
 from .queues import Queue
 
@@ -25,10 +25,10 @@ Kernel = Callable[[ArgumentPacker, Sequence[int], int], Run]
 class Geometry(NamedTuple):
     """The sizes and the memory order of a reduction, from which its strategy is chosen."""
 
-    lanes: int
+    rows: int
     length: int  # of a row
-    lane_run: int  # the extent of the last kept axis
-    point_run: int  # and of the last reduced one
+    kept_extent: int  # the extent of the last kept axis
+    reduced_extent: int  # and of the last reduced one
     is_strided: bool  # whether neighbouring rows lie closer in memory than a row's points do
     may_be_cut: bool = True  # into segments
 
@@ -53,8 +53,8 @@ class Target(Protocol):
     def compile(self, hashed: HashedProgram, signature: Signature) -> Kernel:
         """Compile an elementwise kernel, which stays loaded while it or a `Run` of it is referenced."""
 
-    def strategy(self, job: Job, geometry: Geometry) -> tuple[ReductionStrategy, bool]:
+    def strategy(self, job: ReductionJob, geometry: Geometry) -> tuple[ReductionStrategy, bool]:
         """Choose a reduction's strategy, and say whether its kernel wants the kept axes last."""
 
-    def compile_reduction(self, job: Job, digest: str, signature: Signature) -> ReductionKernel:
+    def compile_reduction(self, job: ReductionJob, digest: str, signature: Signature) -> ReductionKernel:
         """Compile a reduction's kernel. `digest` is that of the job's program."""

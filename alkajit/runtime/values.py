@@ -25,7 +25,7 @@ LOADABLE: frozenset[np.dtype[Any]] = ELEMENT_DTYPES | {np.dtype(np.complex64), n
 _SINGLE = {FLOAT32, BFLOAT16, np.dtype(np.complex64)}
 _HEADER = object.__basicsize__
 _word_at = ctypes.c_size_t.from_address
-MOST_AXES = 32 if np.__version__.startswith("1.") else 64
+MAX_AXES = 32 if np.__version__.startswith("1.") else 64
 _REMEDY = (
     "Pass a number, a list of numbers and NumPy arrays, or one array of any library. Take off units "
     "yourself. Labelled, masked and Dask arrays are taken by calls and reductions, but not inside a list, "
@@ -72,7 +72,7 @@ def read_host_array(name: str, value: object) -> NDArray[Any]:
     if hasattr(value, "applyfunc") and hasattr(value, "tolist"):  # a SymPy matrix or array
         value = value.tolist()
     level: list[Any] = [value]
-    for depth in range(MOST_AXES + 1):  # before NumPy looks at the items, which is what strips them
+    for depth in range(MAX_AXES + 1):  # before NumPy looks at the items, which is what strips them
         for item in (samples := dict(zip(map(type, level), level, strict=True)).values()):
             _check_type(f"an item of {name}" if depth else name, item)
         if not any(isinstance(item, list | tuple) for item in samples):
@@ -81,7 +81,7 @@ def read_host_array(name: str, value: object) -> NDArray[Any]:
         level = [item for row in rows.values() for item in row]
     else:
         raise ArgumentValueError(
-            f"{name} has over {MOST_AXES} levels of nesting, which is NumPy's limit on axes",
+            f"{name} has over {MAX_AXES} levels of nesting, which is NumPy's limit on axes",
             NESTING.remediation,
         )
     try:
@@ -159,9 +159,9 @@ def result_shape(
     names: Sequence[str], shapes: Sequence[tuple[int, ...]], results: Sequence[Result]
 ) -> tuple[int, ...]:
     rank = max(map(len, shapes), default=0)
-    if (axes := rank + max((len(result.shape) for result in results), default=0)) > MOST_AXES:
+    if (axes := rank + max((len(result.shape) for result in results), default=0)) > MAX_AXES:
         raise ShapeError(
-            f"a result would have {axes} axes", f"NumPy allows {MOST_AXES}: join some with reshape."
+            f"a result would have {axes} axes", f"NumPy allows {MAX_AXES}: join some with reshape."
         )
     extents, givers = [1] * rank, [0] * rank
     for number, shape in enumerate(shapes):

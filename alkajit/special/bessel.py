@@ -91,13 +91,13 @@ def spherical_y(order: Term, x: Term) -> Term:
 
 def cylinder(order: Term, x: Term, c_j: Term, c_y: Term) -> Term:
     """c_j J(order, x) + c_y Y(order, x), for finite order >= 0 and finite x > 0."""
-    is_moderate: Term = order < precision_of(x).pick(*large.LEAST_ORDER)
+    is_moderate: Term = order < precision_of(x).pick(*large.MIN_ORDER)
     return is_moderate.choose(moderate.cylinder(order, x, c_j, c_y), large.cylinder(order, x, c_j, c_y))
 
 
 def modified_cylinder(order: Term, x: Term, c_i: Term, c_k: Term) -> Term:
     """c_i I(order, x) + c_k K(order, x), for finite order >= 0 and finite x > 0."""
-    limit = precision_of(x).pick(*large.LEAST_EXPONENT)
+    limit = precision_of(x).pick(*large.MIN_EXPONENT)
     is_moderate: Term = (order < limit) & (x * x < limit**2 - order * order)
     return is_moderate.choose(
         moderate.modified(order, x, c_i, c_k, limit), large.modified(order, x, c_i, c_k)

@@ -12,7 +12,7 @@ from .double_word import Pair, over, plus, times, two_product, two_sum
 from .toolkit import cases, fitted, high_and_low, iterate, mul_add, polynomial, precision_of
 
 # For float64 and float32: the least order of J and Y here, and the least exponent or phase for Debye.
-LEAST_ORDER, LEAST_EXPONENT = (40, 16), (30, 10)
+MIN_ORDER, MIN_EXPONENT = (40, 16), (30, 10)
 _DEBYE_TERMS, OLVER_TERMS = (15, 8), (4, 2)
 NEAR_TURNING = 1 / 3  # of (order - x)/(order + x)
 _SHORT_LOG_2 = 0xB172 / 2**16  # its products with exponents are exact
@@ -91,7 +91,7 @@ def _exponentials(half_exponent: Pair, c_decaying: Term, c_growing: Term, sums: 
 
 
 def modified(order: Term, x: Term, c_i: Term, c_k: Term) -> Term:
-    """c_i I + c_k K by Debye's expansion, for hypot(order, x) >= `LEAST_EXPONENT`."""
+    """c_i I + c_k K by Debye's expansion, for hypot(order, x) >= `MIN_EXPONENT`."""
     quarter = (order * 0.25).apply(Op.HYPOT, x * 0.25)
     u, scale = 0.25 / quarter, quarter.apply(Op.RSQRT) * (1 / math.sqrt(8 * math.pi))
     p, exponent = order * u, _half_exponent(order, x, mul_add(order, 0.25, quarter) / x * 4, 1)
@@ -99,7 +99,7 @@ def modified(order: Term, x: Term, c_i: Term, c_k: Term) -> Term:
 
 
 def cylinder(order: Term, x: Term, c_j: Term, c_y: Term) -> Term:
-    """c_j J + c_y Y for order >= `LEAST_ORDER`: Olver's expansion near x = order, and Debye's elsewhere."""
+    """c_j J + c_y Y for order >= `MIN_ORDER`: Olver's expansion near x = order, and Debye's elsewhere."""
     precision, is_monotone = precision_of(x), x < order
     shrink = precision.pick(2.0**-520, 2.0**-72)
     unit = (order.apply(Op.MAX, x) > 2**-24 / shrink).choose(shrink, 1)
@@ -132,7 +132,7 @@ def cylinder(order: Term, x: Term, c_j: Term, c_y: Term) -> Term:
         (is_near, near), (is_monotone, exponent[0] * 2), otherwise=mul_add(order, -math.pi / 2, x) + lead
     )
     shape = is_near.choose(ratio * ratio * factor, distance / (leg * abs(q)))
-    is_turning: Term = distance < precision.pick(*LEAST_EXPONENT)
+    is_turning: Term = distance < precision.pick(*MIN_EXPONENT)
     return is_turning.choose(_about_turning_point(order, q, shape, c_j, c_y), debye)
 
 

@@ -8,7 +8,7 @@ import ctypes
 import sys
 from collections.abc import Iterator
 
-_LEAST_NORMAL = sys.float_info.min
+_MIN_NORMAL = sys.float_info.min
 _DEFAULT_ENVIRONMENT = ctypes.c_void_p(-1)  # FE_DFL_ENV, in Linux's C libraries
 _ENVIRONMENT_BYTES = 256  # more than any fenv_t
 _libm = ctypes.CDLL(None) if sys.platform == "linux" else None
@@ -16,7 +16,7 @@ _libm = ctypes.CDLL(None) if sys.platform == "linux" else None
 
 def are_flushed() -> bool:
     """Whether this thread flushes subnormal numbers. Always False off Linux, where there is no remedy."""
-    return not _LEAST_NORMAL / 2.0 and _libm is not None
+    return not _MIN_NORMAL / 2.0 and _libm is not None
 
 
 @contextlib.contextmanager

@@ -45,7 +45,7 @@ def reloaded(function):
 
 
 def routines(function):
-    formula = function._task.formula
+    formula = function._function.formula
     return formula.lower(), formula.lower(range(len(formula.arguments.names)))
 
 
@@ -177,7 +177,7 @@ def test_options_and_labels_survive(device):
     f.__name__ = "cubic"
     g = reloaded(f)
     assert (g(y=1, x=2), g(2, 1).dtype, g.__name__) == (9, np.float32, "cubic")
-    assert g._task.options == (device, "float32", "strict", 0)
+    assert g._function.options == (device, "float32", "strict", 0)
     assert "x**3 + y" in g.__doc__
     assert copy.copy(g) is copy.deepcopy(g) is g
 
@@ -231,7 +231,7 @@ def test_the_docstring_does_not_work_out_constants():
 )
 def test_large_expressions(make):
     f = alkajit.lambdify([x, y], make())
-    assert reloaded(f)._task.formula.lower() == f._task.formula.lower()
+    assert reloaded(f)._function.formula.lower() == f._function.formula.lower()
 
 
 def _with_rows(*rows):

@@ -451,7 +451,7 @@ def test_a_singular_determinant_has_its_cofactors(device):
     def derivatives(size):
         matrix = sp.MatrixSymbol("A", size, size)
         entries = list(matrix.as_explicit())
-        flat_function = alkajit.lambdify(entries, sp.Determinant(matrix), device=device)._task
+        flat_function = alkajit.lambdify(entries, sp.Determinant(matrix), device=device)._function
         return flat_function.pullback(tuple(map(WrtArg, range(size**2))), (0,))
 
     first, singular = derivatives(3), [0.0, 1, 2, 0, 3, 5, 0, 7, 4]

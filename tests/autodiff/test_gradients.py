@@ -231,7 +231,7 @@ def test_a_deep_expression_takes_no_stack():
 
 
 def test_a_pullback_can_be_pulled_back():
-    first = alkajit.lambdify([x, n], sp.Product(x + i, (i, 1, n)))._task.pullback((WrtArg(0),), (0,))
+    first = alkajit.lambdify([x, n], sp.Product(x + i, (i, 1, n)))._function.pullback((WrtArg(0),), (0,))
     assert first([1.0, 3.0, 2.0]) == [2 * 26]
     assert first.pullback((WrtArg(0), WrtArg(2)), (0,))([1.0, 3.0, 2.0, 1.0]) == [2 * 18, 26]
 

@@ -6,7 +6,7 @@ import sympy as sp
 from numpy.testing import assert_array_equal
 
 import alkajit
-from alkajit.codegen.abi import MOST_PRELOADED_ON_GPU
+from alkajit.codegen.abi import MAX_PRELOADED_ON_GPU
 from tests.support import x, y
 from tests.support.libraries import each, put, read
 
@@ -59,7 +59,7 @@ def test_warps_synchronize_stores_though_some_threads_have_no_point(device):
 
 
 @each("numpy", "alkajit")
-@pytest.mark.parametrize("count", [MOST_PRELOADED_ON_GPU, MOST_PRELOADED_ON_GPU + 1])
+@pytest.mark.parametrize("count", [MAX_PRELOADED_ON_GPU, MAX_PRELOADED_ON_GPU + 1])
 def test_many_columns_are_rotated_in_place(library, count):
     symbols = sp.symbols(f"p:{count}")
     f = alkajit.lambdify([symbols], sp.Array([2 * p for p in (*symbols[1:], symbols[0])]))

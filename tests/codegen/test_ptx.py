@@ -15,7 +15,7 @@ from alkajit.codegen.gpu import elementwise, kernels, reductions
 from alkajit.codegen.llvm import outlining, toolchain
 from alkajit.codegen.llvm.writer import FunctionWriter, Type
 from alkajit.codegen.ptx import constant_bank, libdevice, nvptx
-from alkajit.codegen.reduction import Channels, Job
+from alkajit.codegen.reduction import DistinctOutputs, Job
 from alkajit.frontend.formula import Formula
 from alkajit.frontend.functions.table import ELEMENTARY
 from alkajit.ir import Op
@@ -60,7 +60,7 @@ def test_the_largest_parameter_assembles(arch, assemble):
 def reduction_kernel(strategy, name="sum", arrays=2, spacing=Spacing.NEXT):
     symbols, dtype = sp.symbols(f"p:{arrays}"), np.dtype("float32")
     routine = Formula(symbols, sp.Add(*(symbol**2 for symbol in symbols))).lower()
-    spec = Job(name, routine.program, Channels.of(routine.program, routine.results), dtype, 4 * arrays)
+    spec = Job(name, routine.program, DistinctOutputs.of(routine.program, routine.results), dtype, 4 * arrays)
     operands = () if strategy is ReductionStrategy.MERGE else (ArrayType(dtype, spacing),) * arrays
     signature = Signature(dtype, 2, operands, routine.results, ReductionType(name, strategy, 1))
     return (reductions.merge_kernel if strategy is ReductionStrategy.MERGE else reductions.reduce_kernel)(
@@ -142,7 +142,7 @@ def test_float32_constants_bring_in_no_float64():
 
 @pytest.mark.parametrize(("room", "moved"), [(9, 2), (1, 1)])
 def test_wide_constants_go_into_the_constant_bank_while_it_has_room(room, moved, assemble, monkeypatch):
-    monkeypatch.setattr(constant_bank, "_MOST_CONSTANTS", room)
+    monkeypatch.setattr(constant_bank, "_MAX_CONSTANTS", room)
     ptx = alkajit.compile_cuda([0.1 * x + 0.3, 0.1 * y + 1.5], [x, y], arch="sm_90").ptx
     banked, immediate = (
         {np.uint64(int(bits, 16)).view(float) for bits in re.findall(rf"{prefix}([0-9A-F]{{16}})", ptx)}

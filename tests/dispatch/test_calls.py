@@ -207,7 +207,7 @@ def test_a_grid_that_is_shared_among_threads(device):
     [("cpu", nvptx.SMALL_PARAMETER)]
     + [
         pytest.param("cuda", limit, marks=pytest.mark.gpu)
-        for limit in (nvptx.SMALL_PARAMETER, nvptx.LARGEST_PARAMETER)
+        for limit in (nvptx.SMALL_PARAMETER, nvptx.MAX_PARAMETER)
     ],
 )
 def test_at_and_past_the_limit_on_kernel_parameters(device, limit, beyond):

@@ -179,7 +179,7 @@ def test_results_do_not_depend_on_the_order_of_threads(monkeypatch):
         list(pool.map(lambda piece: run(self, number, *piece, args), pieces))
 
     monkeypatch.setattr(processors.Cpu, "_run", shuffled)
-    monkeypatch.setattr(processors.Cpu, "most_lane_bits", 2)
+    monkeypatch.setattr(processors.Cpu, "max_lane_bits", 2)
     with ThreadPoolExecutor(3) as pool:
         assert [outcome("cpu", seed) for seed in range(10)] == expected
 
@@ -383,7 +383,7 @@ def test_running_out_of_ids_leaves_the_graph_usable(device, monkeypatch):
     graph = EGraph(device)
     root = graph.add(chain(7))
     with monkeypatch.context() as patch:
-        patch.setattr(snapshot, "MOST_IDS", 2000)
+        patch.setattr(snapshot, "MAX_IDS", 2000)
         with pytest.raises(alkajit.OutOfMemoryError, match="has only 2,000"):
             graph.run(SHUFFLES)
         before = counts(graph)

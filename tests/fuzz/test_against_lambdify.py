@@ -15,7 +15,7 @@ import sympy as sp
 import alkajit
 
 POINTS, FORMULAS = 12, 25
-MOST_LOSS = 100  # times NumPy's error, or times one rounding where NumPy's is smaller
+MAX_LOSS = 100  # times NumPy's error, or times one rounding where NumPy's is smaller
 WORST_CONDITION = 20  # of the result, by the arrays of floats. Scalars and integers are exact.
 SYMBOLS = sp.symbols("a k m t t0 x y")
 SI_CONSTANTS = [
@@ -164,4 +164,4 @@ def test_no_well_conditioned_point_loses_much_more_than_numpy(device, dtype, gro
     seeds = range(group * FORMULAS * rounds, (group + 1) * FORMULAS * rounds)
     found = [one for seed in seeds for one in losses(seed, device, dtype)]
     assert len(found) > 4 * len(seeds)
-    assert not [case for loss, case in found if loss > MOST_LOSS]
+    assert not [case for loss, case in found if loss > MAX_LOSS]

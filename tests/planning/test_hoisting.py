@@ -6,7 +6,7 @@ import sympy as sp
 from scipy.special import gamma
 
 import alkajit
-from alkajit.planning.hoisted import Stages
+from alkajit.planning.hoisted import HoistedPrograms
 from tests.support import x, y, z
 
 a, b, c = sp.symbols("a b c")
@@ -23,13 +23,13 @@ ON_A_GRID = [sp.sin(x) * sp.exp(y) + sp.cos(x * y) * sp.log(1 + z * a), sp.atan(
 @pytest.fixture
 def hoisted(monkeypatch):
     """The hoisted work that the test's calls have planned so far."""
-    planned, initialise = [], Stages.__init__
+    planned, initialise = [], HoistedPrograms.__init__
 
     def recording(self, *args):
         initialise(self, *args)
         planned.append(self)
 
-    monkeypatch.setattr(Stages, "__init__", recording)
+    monkeypatch.setattr(HoistedPrograms, "__init__", recording)
     return planned
 
 
@@ -139,7 +139,7 @@ def test_a_graph_can_be_updated_to_extreme_scalars_and_back(device):
 @pytest.mark.parametrize("points", [(5,), (3, 5)], ids=["flat", "grid"])
 def test_a_loop_is_hoisted_where_later_work_needs_its_float64_value(points, device, dtype, hoisted):
     mean = sp.Sum(table[i], (i, 0, n - 1)) / n
-    series = sp.Sum(sp.sin(i * y) / i, (i, 1, n))
+    series = sp.Sum(sp.sin(i * y) / i, (i, 1, 50))
     exprs = [x - mean, sp.Sum(x * i + mean, (i, 1, n)), x * series, x + sp.gamma(y)]
     f = alkajit.lambdify([x, y, table, n], exprs, device=device)
     xs, ys, entries = uniform(dtype, *points), uniform(dtype, *points[:-1], 1), uniform(dtype, 50) - 2

@@ -282,7 +282,7 @@ def test_the_disk_stays_within_its_limit_and_the_least_recently_used_go_first(
     assert len(entries(cache_folder)) == len(rest) + 1
 
 
-@pytest.mark.parametrize(("bound", "value"), [("_MOST_ENTRIES", 4), ("_MOST_BYTES", 1)])
+@pytest.mark.parametrize(("bound", "value"), [("_MAX_ENTRIES", 4), ("_MAX_BYTES", 1)])
 def test_memory_is_bounded_and_a_function_outlives_its_entries(bound, value, device, steps, monkeypatch):
     monkeypatch.setattr(cache, bound, value)
     f = alkajit.lambdify(x, -x, device=device)
@@ -403,7 +403,7 @@ def test_the_driver_assembles_where_ptxas_is_missing_or_fails(script, steps, tmp
     ids=["constants", "special", "conditions", "loops", "rolled", "nothing"],
 )
 def test_programs_survive_encoding(expr, math):
-    lowered = [alkajit.lambdify([x, y, POSITIVE], expr)._task.formula.lower().program for _ in range(2)]
+    lowered = [alkajit.lambdify([x, y, POSITIVE], expr)._function.formula.lower().program for _ in range(2)]
     program, twin = (
         programs.optimize(one, programs.OptimizeOptions(math, np.dtype(float))) for one in lowered
     )

@@ -187,7 +187,7 @@ def churn(ones, count):
 
 
 def test_evicted_host_kernels_are_unloaded(monkeypatch):
-    monkeypatch.setattr(cache, "_MOST_ENTRIES", 4)
+    monkeypatch.setattr(cache, "_MAX_ENTRIES", 4)
     jits, create = [], library.llvm.create_lljit_compiler
     monkeypatch.setattr(library.llvm, "create_lljit_compiler", lambda: jits.append(create()) or jits[-1])
     churn(np.ones(1), 50)
@@ -197,7 +197,7 @@ def test_evicted_host_kernels_are_unloaded(monkeypatch):
 
 @gpu
 def test_evicted_gpu_kernels_are_unloaded(monkeypatch):
-    monkeypatch.setattr(cache, "_MOST_ENTRIES", 4)
+    monkeypatch.setattr(cache, "_MAX_ENTRIES", 4)
     monkeypatch.setattr(module, "_UNLOADED_TOGETHER", 4)
     cu, loaded = driver.api(), set()
     load, unload = cu.cuModuleLoadDataEx, cu.cuModuleUnload

@@ -296,7 +296,7 @@ def test_an_input_is_held_until_the_kernel_has_run_and_no_longer(kind):
 @pytest.mark.parametrize("kind", ["cupy", "torch"])
 def test_a_loop_that_runs_ahead_does_not_hold_all_its_temporaries(kind, named, monkeypatch):
     rig = Rig(kind)
-    monkeypatch.setattr(keepalive, "_MOST_HELD_SHARE", 8 * 4000 / driver.devices()[0].memory)
+    monkeypatch.setattr(keepalive, "_MAX_HELD_SHARE", 8 * 4000 / driver.devices()[0].memory)
     for f in rig.rounds(expr=x + 1):
         values, source = rig.fresh()
         array, references = rig.produce(source, rig.producer), []

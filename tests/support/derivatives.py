@@ -58,7 +58,7 @@ def compared(cases, *, dtype="float64", **options):
     """For each case, by point: the first and second derivatives that we give, and the expected ones."""
     groups = [[sp.Dummy(**one.assumptions0) for one in case.args] for case in cases]
     exprs = [sp.Subs(one.expr, one.args, own) for one, own in zip(cases, groups, strict=True)]
-    function = alkajit.lambdify(sp.flatten(groups), exprs, **options)._task
+    function = alkajit.lambdify(sp.flatten(groups), exprs, **options)._function
     length = max(len(case.points) for case in cases)
     columns = [np.resize(one, length) for case in cases for one in zip(*case.points, strict=True)]
     columns = [

@@ -7,7 +7,7 @@ from mpmath import mp
 
 _BITS = {"float64": 53, "float32": 24}
 _NODES = 48
-_FEWEST_DROPPED = 6  # terms that must be dropped, to show that the series has converged
+_MIN_DROPPED = 6  # terms that must be dropped, to show that the series has converged
 
 
 class Fit(NamedTuple):
@@ -42,7 +42,7 @@ def solve(fit: Fit) -> dict[str, Any]:
     for name, bits in _BITS.items():
         allowed = max(fit.roundings / 2**bits, fit.tolerance) * size
         terms = next(n for n in range(1, _NODES + 1) if mp.fsum(map(abs, series[n:])) <= allowed)
-        if terms > _NODES - _FEWEST_DROPPED:
+        if terms > _NODES - _MIN_DROPPED:
             raise ValueError("the series does not converge: split the interval, or take a singularity out")
         exact = _in_powers(series[:terms], (center - middle) / radius, 1 / (scale * radius))
         with mp.workprec(bits):

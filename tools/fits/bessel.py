@@ -110,8 +110,8 @@ def _olver(last, zeta):
 
 
 def _olver_fit(last):
-    radius = 1.01 * (1.5 * large.LEAST_EXPONENT[0] / large.LEAST_ORDER[0]) ** (2 / 3)
-    roundings = min(large.LEAST_ORDER) ** last * 8
+    radius = 1.01 * (1.5 * large.MIN_EXPONENT[0] / large.MIN_ORDER[0]) ** (2 / 3)
+    roundings = min(large.MIN_ORDER) ** last * 8
     return Fit(functools.partial(_olver, last), -radius, radius, is_absolute=True, roundings=roundings)
 
 

@@ -13,9 +13,9 @@ from alkajit.frontend.reading.sympy_dag import printed
 from alkajit.support.limits import NESTING
 from .summary import LONGEST_LIST, clipped, lines_of
 
-_LARGEST_PRINTED_TREE = 20_000  # nodes: SymPy prints a shared graph as a tree
+_MAX_PRINTED_TREE = 20_000  # nodes: SymPy prints a shared graph as a tree
 _WIDTH = 100
-_MOST_LINES = 20
+_MAX_LINES = 20
 
 
 class PerInstance:
@@ -44,13 +44,13 @@ def snapshot(expr: Any, depth: int = 0) -> Any:
 
 def docstring(parameters: str, returned: str, expr: Any, formula: Formula, limit: int | None) -> str:
     """Write a compiled function's docstring. `expr` is None for a function that was unpickled."""
-    limit = _LARGEST_PRINTED_TREE if limit is None else min(limit, _LARGEST_PRINTED_TREE)
+    limit = _MAX_PRINTED_TREE if limit is None else min(limit, _MAX_PRINTED_TREE)
     if expr is None:
         lines, left_out = lines_of(formula, limit)
         text = "; ".join([f"{line.label} {line.text}".strip() for line in lines] + ["..."] * bool(left_out))
     else:
         text = printed(expr, limit) or "(too large to show: see docstring_limit)"
-    shown = textwrap.fill(text, _WIDTH, max_lines=_MOST_LINES, placeholder=" ...")
+    shown = textwrap.fill(text, _WIDTH, max_lines=_MAX_LINES, placeholder=" ...")
     derivatives = f"It returns the value and its derivatives:\n\n    {returned}\n\n" if returned else ""
     return (
         f"Compiled by alkajit.lambdify. Signature:\n\n    f({clipped(parameters, LONGEST_LIST)})\n\n"

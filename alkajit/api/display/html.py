@@ -13,10 +13,10 @@ from alkajit.frontend.reading.sympy_dag import may_take_for_ever, small_tree
 from alkajit.support import locks
 from .summary import LONGEST_LIST, Line, clipped, lines_of
 
-_MOST_NODES_PRINTED, _MOST_NODES_TYPESET = 1000, 250
+_MAX_NODES_PRINTED, _MAX_NODES_TYPESET = 1000, 250
 _LONGEST_TEXT, _LONGEST_LATEX = 600, 1500
-_MOST_FOLDED_LINES, _LONGEST_FOLDED = 500, 25_000
-_LARGEST_TYPESET_EXPONENT = 1000
+_MAX_FOLDED_LINES, _LONGEST_FOLDED = 500, 25_000
+_MAX_TYPESET_EXPONENT = 1000
 _LEFT = 'style="text-align: left"'
 
 # SymPy copies names into LaTeX as they are. So a formula is typeset only if they hold nothing but these.
@@ -30,7 +30,7 @@ _INNERMOST_BRACES = re.compile(r"\{[^{}]*\}")
 
 def function_html(signature: str, formula: Formula, facts: Mapping[str, str]) -> str:
     """Render a function's signature, formulas and `facts` as a table."""
-    lines, left_out = lines_of(formula, _MOST_NODES_PRINTED)
+    lines, left_out = lines_of(formula, _MAX_NODES_PRINTED)
     rows = [(_code(line.label) if line.label else "Formula", _formula(line)) for line in lines]
     rows += [("", f"and {left_out:,} more")] * bool(left_out)
     rows += [(name, _code(text)) for name, text in facts.items() if text]
@@ -49,7 +49,7 @@ def report_html(title: str, rows: Iterable[Sequence[str]], notes: Iterable[str],
 def folded_ptx(ptx: str) -> str:
     """Render the start of the PTX in a collapsed <details> element."""
     lines = ptx.count("\n")
-    shown = "".join(ptx[:_LONGEST_FOLDED].splitlines(keepends=True)[:_MOST_FOLDED_LINES])
+    shown = "".join(ptx[:_LONGEST_FOLDED].splitlines(keepends=True)[:_MAX_FOLDED_LINES])
     rest = "\n... (the attribute .ptx has all of it)" if len(shown) < len(ptx) else ""
     return f"<details><summary>PTX, {lines:,} lines</summary><pre>{html.escape(shown)}{rest}</pre></details>"
 
@@ -71,7 +71,7 @@ def _formula(line: Line) -> str:
 
 
 def _latex(expr: Any) -> str | None:
-    tree = None if expr is None else small_tree(expr, _MOST_NODES_TYPESET)
+    tree = None if expr is None else small_tree(expr, _MAX_NODES_TYPESET)
     if tree is None or not all(map(_may_be_typeset, tree)):
         return None
     try:
@@ -85,7 +85,7 @@ def _latex(expr: Any) -> str | None:
 def _may_be_typeset(node: Any) -> bool:
     # The printer works out the powers that it moves into a denominator.
     if isinstance(node, sp.Pow) and node.exp.is_Number and node.base.is_number:
-        return node.exp.is_finite is True and bool(abs(node.exp) <= _LARGEST_TYPESET_EXPONENT)
+        return node.exp.is_finite is True and bool(abs(node.exp) <= _MAX_TYPESET_EXPONENT)
     name = node.name if isinstance(node, sp.Symbol | sp.MatrixSymbol | sp.core.symbol.Str) else ""
     return _is_harmless(name) and _is_harmless(type(node).__name__)
 

@@ -11,8 +11,8 @@ from alkajit.frontend.reading.outputs import Output
 from alkajit.frontend.reading.sympy_dag import is_small, printed
 from alkajit.frontend.transforms import Block, Gradient, Transform
 
-_MOST_LINES = 12
-_MOST_ITEMS = 6
+_MAX_LINES = 12
+_MAX_ITEMS = 6
 _LONGEST_NAME = 60
 LONGEST_LIST = 400  # characters
 
@@ -31,7 +31,7 @@ def lines_of(formula: Formula, nodes: int) -> tuple[list[Line], int]:
     """Print the first outputs and assignments, up to `nodes` nodes each, and count those left out."""
     assignments = ((f"{symbol.name} =", Output([value])) for symbol, value in formula.assignments.items())
     parts = itertools.chain(_labelled(formula.arrange(formula.outputs)), assignments)
-    lines = [_line(label, output, nodes) for label, output in itertools.islice(parts, _MOST_LINES)]
+    lines = [_line(label, output, nodes) for label, output in itertools.islice(parts, _MAX_LINES)]
     return lines, len(formula.outputs) + len(formula.assignments) - len(lines)
 
 
@@ -51,8 +51,8 @@ def returned(names: Sequence[str], transforms: Sequence[Transform]) -> str:
 
 
 def _listed(texts: Iterator[str]) -> str:
-    first = list(itertools.islice(texts, _MOST_ITEMS + 1))
-    return ", ".join(first[:_MOST_ITEMS] + ["..."] * (len(first) > _MOST_ITEMS))
+    first = list(itertools.islice(texts, _MAX_ITEMS + 1))
+    return ", ".join(first[:_MAX_ITEMS] + ["..."] * (len(first) > _MAX_ITEMS))
 
 
 def _labelled(item: Any, label: str = "") -> Iterator[tuple[str, Output]]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from alkajit.codegen.abi import MOST_PRELOADED_ON_CPU, ArgumentReader, ArrayOperand, Signature, Spacing
+from alkajit.codegen.abi import MAX_PRELOADED_ON_CPU, ArgumentReader, ArrayOperand, Signature, Spacing
 from alkajit.codegen.body import Body, Store, Table
 from alkajit.codegen.elements import FLOAT64, convert
 from alkajit.codegen.llvm.writer import I64, POINTER, VOID, ZERO, FunctionWriter, Type, Value
@@ -18,7 +18,7 @@ from .host import Host
 ENTRY = "alkajit_kernel"
 # Independent registers hide each other's latency.
 _REGISTERS_IN_FLIGHT = 2
-_MOST_HOISTED = 4096  # each may take two registers' worth of stack
+_MAX_HOISTED = 4096  # each may take two registers' worth of stack
 
 
 def vector_lanes(host: Host, dtype: np.dtype[Any]) -> int:
@@ -91,7 +91,7 @@ class PointLoops:
                 value = convert(writer, element, array.type.dtype, args.precision(number))
                 return writer.splat(value, lanes)
 
-            preloaded = {n: find_row(n) for n in varying} if len(varying) <= MOST_PRELOADED_ON_CPU else {}
+            preloaded = {n: find_row(n) for n in varying} if len(varying) <= MAX_PRELOADED_ON_CPU else {}
             body.emit_level(read_row_invariant)
 
             with writer.loop(ZERO, row.step, I64.constant(lanes)) as column:
@@ -123,7 +123,7 @@ def _schedule(program: Program, args: ArgumentReader) -> Schedule:
         levels[number] = 0 if array is None else 1 if array.spacing is Spacing.NONE else 2
     hoisting = schedule(program, levels, 3)
     hoisted = [program.nodes[position] for level in hoisting.levels[:-1] for position in level.nodes]
-    if sum(node.op is not Op.CONST for node in hoisted) <= _MOST_HOISTED:
+    if sum(node.op is not Op.CONST for node in hoisted) <= _MAX_HOISTED:
         return hoisting
     return schedule(program, dict.fromkeys(args.operands, 2), 3)
 

@@ -22,7 +22,7 @@ from alkajit.ir import Op
 _X86_LEVELS = {"avx512f": (64, "e"), "avx2": (32, "d"), "sse2": (16, "b")}
 _WINDOWS_NAMES = {"hypotf": "_hypotf"}  # its headers define the standard name inline
 _HELPER_CALL = re.compile(rf"call [^@\n]+ @{HELPER_PREFIX}")
-_MOST_INLINED_CALLS = 3  # with more, one copy of each function runs as fast, and compiles far faster
+_MAX_INLINED_CALLS = 3  # with more, one copy of each function runs as fast, and compiles far faster
 
 _NOT_IN_LIBM: dict[Op, Lowering] = {Op.RSQRT: elementary.rsqrt}
 _FMA_LOWERINGS: dict[Op, Lowering] = {
@@ -87,7 +87,7 @@ def compile_object(text: str, host: Host) -> bytes:
         target = llvm.Target.from_triple(llvm.get_process_triple())
         machine = target.create_target_machine(host.cpu, host.features, jit=True)
         with toolchain.parsed(text, machine) as (module, _):
-            if 0 < len(_HELPER_CALL.findall(text)) <= _MOST_INLINED_CALLS:
+            if 0 < len(_HELPER_CALL.findall(text)) <= _MAX_INLINED_CALLS:
                 toolchain.inline(module, machine)
             return bytes(machine.emit_object(module))
 

@@ -7,7 +7,7 @@ from alkajit.codegen.abi import WORD, ArgumentReader, CpuSplit, ReductionStrateg
 from alkajit.codegen.body import Store
 from alkajit.codegen.llvm.writer import I64, ONE, POINTER, VOID, ZERO, FunctionWriter, Value
 from alkajit.codegen.reducers import Fields
-from alkajit.codegen.reduction import Channels, FieldArrays, ReductionWriter
+from alkajit.codegen.reduction import DistinctOutputs, FieldArrays, ReductionWriter
 from alkajit.ir import Program
 from .elementwise import PointLoops, VectorAccess, open_kernel, vector_lanes
 from .host import Host
@@ -15,7 +15,9 @@ from .host import Host
 CACHE_LINE = 64
 
 
-def reduce_kernel(program: Program, signature: Signature, distinct: Channels, host: Host) -> FunctionWriter:
+def reduce_kernel(
+    program: Program, signature: Signature, distinct: DistinctOutputs, host: Host
+) -> FunctionWriter:
     """Write a reduction's kernel. If malloc fails, it stores 1 at the address that follows its arguments."""
     assert signature.reduction
     writer, args, start, stop = open_kernel(signature, program.inputs)
@@ -83,7 +85,7 @@ def reduce_kernel(program: Program, signature: Signature, distinct: Channels, ho
     return writer
 
 
-def merge_kernel(signature: Signature, distinct: Channels) -> FunctionWriter:
+def merge_kernel(signature: Signature, distinct: DistinctOutputs) -> FunctionWriter:
     """Write the kernel that merges the accumulators of each row's segments, for a range of `MergeTask`s."""
     writer, args, start, stop = open_kernel(signature, ())
     reduction = ReductionWriter(args, distinct, 0)

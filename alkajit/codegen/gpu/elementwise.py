@@ -13,10 +13,10 @@ from alkajit.ir import Program
 from .kernels import open_kernel, special_register, thread_count, thread_index
 from .points import MEMORY_BOUND_THREAD_COST, Locate, PointLoader, points_per_thread
 
-_MOST_POINTS = 8
+_MAX_POINTS = 8
 _MEMORY_BOUND_COSTS = {8: MEMORY_BOUND_THREAD_COST, 4: 1000}  # by the size of the float type
-_FEWEST_ROWS_PER_POINT = 8
-_FEWEST_SYNCHRONIZED_STORES, _MOST_COST_PER_SYNCHRONIZED_STORE = 16, 20
+_MIN_ROWS_PER_POINT = 8
+_MIN_SYNCHRONIZED_STORES, _MAX_COST_PER_SYNCHRONIZED_STORE = 16, 20
 
 
 class ThreadShape(NamedTuple):
@@ -31,14 +31,14 @@ def thread_shape(program: Program, signature: Signature) -> ThreadShape:
     varying = (array for array in signature.operands if array and array.spacing is not Spacing.NONE)
     # Grid rows that repeat come from the cache.
     loaded_bytes = sum(array.dtype.itemsize for array in varying) // min(signature.rank, 2)
-    points = points_per_thread(program, loaded_bytes, _MOST_POINTS, budget)
+    points = points_per_thread(program, loaded_bytes, _MAX_POINTS, budget)
     return ThreadShape(points, is_memory_bound=program.cost <= budget)
 
 
 def threads_needed(extents: Sequence[int], points: int) -> int:
     """Count the threads that cover a grid at `points` points each, rounded up to full rows if cheap."""
     rows, length = math.prod(extents[:-1]), extents[-1]
-    has_many_rows = rows >= _FEWEST_ROWS_PER_POINT * points
+    has_many_rows = rows >= _MIN_ROWS_PER_POINT * points
     return -(-rows // points) * length if has_many_rows else -(-rows * length // points)
 
 
@@ -65,8 +65,8 @@ def _synchronizes_stores(program: Program, signature: Signature, plan: StorePlan
     stores = len(plan.stored)
     return (
         signature.dtype.itemsize == 4
-        and stores >= _FEWEST_SYNCHRONIZED_STORES
-        and program.cost <= _MOST_COST_PER_SYNCHRONIZED_STORE * stores
+        and stores >= _MIN_SYNCHRONIZED_STORES
+        and program.cost <= _MAX_COST_PER_SYNCHRONIZED_STORE * stores
         and thread_shape(program, signature).points == 1
     )
 

@@ -5,7 +5,7 @@ from collections.abc import Container
 
 from alkajit.ir import Node, Op, Program
 
-_MOST_LIVE_VALUES = 24  # for one point
+_MAX_LIVE_VALUES = 24  # for one point
 _LENGTHS = range(512, 4096)  # in nodes
 
 
@@ -16,7 +16,7 @@ def suits_interleaving(program: Program) -> bool:
         len(nodes) in _LENGTHS
         and len(nodes) <= 4 * sum(node.op is Op.CONST for node in nodes)
         and all(node.op.spec.cost <= 1 for node in nodes)
-        and program.most_live_values <= _MOST_LIVE_VALUES
+        and program.max_live_values <= _MAX_LIVE_VALUES
     )
 
 

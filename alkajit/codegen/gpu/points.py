@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 
-from alkajit.codegen.abi import MOST_PRELOADED_ON_GPU, ArgumentReader, ArrayOperand
+from alkajit.codegen.abi import MAX_PRELOADED_ON_GPU, ArgumentReader, ArrayOperand
 from alkajit.codegen.body import Read, Store, Table
 from alkajit.codegen.elements import convert
 from alkajit.codegen.llvm.writer import Type, Value
@@ -33,7 +33,7 @@ class PointLoader:
         self._program = program
         self._args = args
         self._arrays = [number for number, array in args.operands.items() if array]
-        self.preloads = len(self._arrays) <= MOST_PRELOADED_ON_GPU
+        self.preloads = len(self._arrays) <= MAX_PRELOADED_ON_GPU
 
     def at(self, coordinates: Sequence[Value]) -> Locate:
         """Return the locator of the point at these coordinates."""

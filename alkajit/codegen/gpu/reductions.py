@@ -12,7 +12,7 @@ from typing import NamedTuple
 from alkajit.codegen.abi import WORD, ArgumentReader, GpuSplit, ReductionStrategy, Signature
 from alkajit.codegen.llvm.writer import I64, ONE, ZERO, FunctionWriter, Value
 from alkajit.codegen.reducers import Fields, pairwise
-from alkajit.codegen.reduction import FieldArrays, Job, ReductionWriter
+from alkajit.codegen.reduction import FieldArrays, ReductionJob, ReductionWriter
 from alkajit.errors import UnsupportedError
 from .collectives import WARP, WARP_BITS, BlockLayout, SharedMemoryReduce, WarpReduceScatter
 from .kernels import open_kernel, special_register
@@ -21,17 +21,17 @@ from .points import MEMORY_BOUND_THREAD_COST, PointLoader, points_per_thread
 TILED_STRATEGIES = ReductionStrategy.TILE_PER_BLOCK, ReductionStrategy.TILE_PER_BLOCK_FULL
 PRIVATE_ROW_STRATEGIES = ReductionStrategy.THREAD_PER_ROW, ReductionStrategy.ELEMENTWISE
 # Around a loop with more work, LLVM and ptxas fill the registers with what they hoist out of it.
-MOST_MEMORY_BOUND_COST = 40
+MAX_MEMORY_BOUND_COST = 40
 
 _BLOCK_BITS = 8
 _SMALL_BLOCK_BITS = 7  # more of these are resident at once, which suits short or memory-bound threads
 _ACCUMULATORS_MERGED_AT_ONCE = 4
-_MOST_TILED_POINTS = 4
+_MAX_TILED_POINTS = 4
 _BYTES_IN_FLIGHT = 32  # per array
-_MOST_PARTIALS_AT_ONCE = 16  # more take the registers that the expression needs
+_MAX_PARTIALS_AT_ONCE = 16  # more take the registers that the expression needs
 # Where a compute-bound expression needs a loop, this cap leaves room for two blocks, unless it is very long.
-_REGISTER_CAP, _MOST_COST_WITH_CAP = 128, 4096
-_MOST_ACCUMULATOR_BYTES = 2**18  # per thread, half of what CUDA allows
+_REGISTER_CAP, _MAX_COST_WITH_CAP = 128, 4096
+_MAX_ACCUMULATOR_BYTES = 2**18  # per thread, half of what CUDA allows
 
 # Positions in a row, each with whether it is in bounds, or with None if it certainly is.
 _Positions = Sequence[tuple[Value, Value | None]]
@@ -46,15 +46,15 @@ class Tile(NamedTuple):
     points: int  # in each row
 
 
-def tile(job: Job, strategy: ReductionStrategy) -> Tile:
+def tile(job: ReductionJob, strategy: ReductionStrategy) -> Tile:
     """Choose the block size and each thread's work, for a reduction with this strategy."""
     if strategy is ReductionStrategy.MERGE:
         return Tile(_BLOCK_BITS, 1, _ACCUMULATORS_MERGED_AT_ONCE)
     if strategy is ReductionStrategy.WARP_TRANSPOSED:
         return Tile(_BLOCK_BITS, 1, 1)
     program, is_tiled = job.program, strategy in TILED_STRATEGIES
-    most = _MOST_TILED_POINTS if is_tiled else _BYTES_IN_FLIGHT // job.dtype.itemsize
-    most = min(most, _MOST_PARTIALS_AT_ONCE // len(program.outputs))
+    most = _MAX_TILED_POINTS if is_tiled else _BYTES_IN_FLIGHT // job.dtype.itemsize
+    most = min(most, _MAX_PARTIALS_AT_ONCE // len(program.outputs))
     points = points_per_thread(program, job.loaded_bytes, most)
     if strategy in PRIVATE_ROW_STRATEGIES:
         return Tile(_SMALL_BLOCK_BITS, points, 1)
@@ -62,21 +62,21 @@ def tile(job: Job, strategy: ReductionStrategy) -> Tile:
     return Tile(_SMALL_BLOCK_BITS if is_short else _BLOCK_BITS, 1, points)
 
 
-def reduce_kernel(job: Job, signature: Signature) -> FunctionWriter:
+def reduce_kernel(job: ReductionJob, signature: Signature) -> FunctionWriter:
     assert signature.reduction
     strategy = signature.reduction.strategy
     has_loop = strategy not in (*TILED_STRATEGIES, ReductionStrategy.ELEMENTWISE)
-    is_capped = has_loop and MOST_MEMORY_BOUND_COST < job.program.cost <= _MOST_COST_WITH_CAP
+    is_capped = has_loop and MAX_MEMORY_BOUND_COST < job.program.cost <= _MAX_COST_WITH_CAP
     writer, args = open_kernel(signature, job.program.inputs, _REGISTER_CAP if is_capped else None)
     kernel = _ReduceKernel(args, job)
     (kernel.looped if has_loop else kernel.tiled if strategy in TILED_STRATEGIES else kernel.elementwise)()
     return writer
 
 
-def merge_kernel(job: Job, signature: Signature) -> FunctionWriter:
+def merge_kernel(job: ReductionJob, signature: Signature) -> FunctionWriter:
     """Write the kernel that merges segments. Each `MergeTask` is a row, whose points are accumulators."""
     writer, args = open_kernel(signature, ())
-    reduction = ReductionWriter(args, job.channels, 0)
+    reduction = ReductionWriter(args, job.distinct, 0)
     reducer, block = reduction.reducer, BlockLayout(writer, reduction, _BLOCK_BITS)
     segment, group = block.segment_and_group()
     task = reduction.merge_task(*block.rows(group, block.row_in_block))
@@ -96,12 +96,12 @@ def merge_kernel(job: Job, signature: Signature) -> FunctionWriter:
 class _ReduceKernel:
     """Writes a reduction kernel. The constructor finds the thread's rows, and one public method the rest."""
 
-    def __init__(self, args: ArgumentReader, job: Job) -> None:
+    def __init__(self, args: ArgumentReader, job: ReductionJob) -> None:
         assert args.signature.reduction
         self._writer = writer = args.writer
         self._args = args
         _, self._strategy, self._kept_rank = args.signature.reduction
-        self._reduction = reduction = ReductionWriter(args, job.channels, 0)
+        self._reduction = reduction = ReductionWriter(args, job.distinct, 0)
         self._reducer = reduction.reducer
         self._tile = tile(job, self._strategy)
         self._loader = PointLoader(args, job.program)
@@ -208,7 +208,7 @@ class _ReduceKernel:
     def _local_accumulators(self, slots: int) -> FieldArrays:
         """Allocate `slots` empty accumulators for each of the thread's rows, on its stack."""
         writer, empty, rows = self._writer, self._reducer.empty(), len(self._rows)
-        if (nbytes := WORD * slots * len(empty) * rows) > _MOST_ACCUMULATOR_BYTES:
+        if (nbytes := WORD * slots * len(empty) * rows) > _MAX_ACCUMULATOR_BYTES:
             raise UnsupportedError(
                 f"a GPU cannot reduce {self._reduction.output_count:,} distinct outputs along these axes",
                 "Compile the outputs as several functions.",

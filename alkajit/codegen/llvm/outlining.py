@@ -16,7 +16,7 @@ from alkajit.errors import UnsupportedError
 from .writer import BLOCK, BRANCH, END, LOOP, FunctionWriter
 
 _PART_LINES = 400
-_MOST_SLOTS = 2**15  # 4 MiB of a CPU thread's stack, or 256 KiB for each GPU thread
+_MAX_SLOTS = 2**15  # 4 MiB of a CPU thread's stack, or 256 KiB for each GPU thread
 _NAME = re.compile(r"%v\d+\.")
 _INCOMING = re.compile(r"\[(%v\d+\.), %(\w+)\]")
 
@@ -40,7 +40,7 @@ class _NestingLevel:
     calls: int = 0  # the parts outlined so far
 
 
-def in_parts(writer: FunctionWriter, is_convergent: bool = False, only_in_blocks: bool = False) -> str:
+def outline(writer: FunctionWriter, is_convergent: bool = False, only_in_blocks: bool = False) -> str:
     """Return the module's text after outlining. `only_in_blocks` leaves top-level statements in place."""
     lines = [*writer.lines, "; return"]
     stops = _choose_parts(lines, only_in_blocks)
@@ -136,9 +136,9 @@ def _allocate_slots(
             offsets[name] = -(-size // nbytes) * nbytes
             size = offsets[name] + nbytes
         heapq.heappush(slots, (live_until[name], offsets[name]))
-    if (count := sum(map(len, busy.values()))) > _MOST_SLOTS:
+    if (count := sum(map(len, busy.values()))) > _MAX_SLOTS:
         raise UnsupportedError(
-            f"the expression holds {count:,} intermediate values at once, and the limit is {_MOST_SLOTS:,}",
+            f"the expression holds {count:,} intermediate values at once, and the limit is {_MAX_SLOTS:,}",
             "Compile its outputs as several functions, or write its long sums as Sum.",
         )
     return offsets, size

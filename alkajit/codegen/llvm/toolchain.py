@@ -17,9 +17,9 @@ from alkajit.support import fenv, locks
 REPORT_BUG = "This is a fault in alkajit: please report it with the expression and `alkajit doctor`."
 # Bounds on LLVM's memory, at about twice what was measured. It holds the whole module, and works on one
 # function at a time.
-_LEAST_BYTES = 16 * 2**20
+_MIN_BYTES = 16 * 2**20
 _BYTES_PER_CHARACTER = 16
-_BYTES_PER_LINE, _MOST_LINES_PER_FUNCTION = 6 * 2**10, 40_000
+_BYTES_PER_LINE, _MAX_LINES_PER_FUNCTION = 6 * 2**10, 40_000
 _BYTES_PER_INLINED_CALL = 512 * 2**10
 # glibc needs this much to give another thread a heap. Without one, each small allocation takes a page.
 _THREAD_HEAP_BYTES = 128 * 2**20
@@ -58,7 +58,7 @@ def compiling() -> Iterator[None]:
 def require_memory(extra_bytes: int = 0) -> None:
     """Raise OutOfMemoryError unless LLVM has room to work: it ends the process if an allocation fails."""
     is_main = threading.current_thread() is threading.main_thread()
-    nbytes = _LEAST_BYTES + extra_bytes + (0 if is_main else _THREAD_HEAP_BYTES)
+    nbytes = _MIN_BYTES + extra_bytes + (0 if is_main else _THREAD_HEAP_BYTES)
     try:
         mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY).close()  # private, as the heap is; no page is touched
     except (MemoryError, OSError):
@@ -78,7 +78,7 @@ def parsed(
     """
     require_memory(
         _BYTES_PER_CHARACTER * len(text)
-        + _BYTES_PER_LINE * min(text.count("\n"), _MOST_LINES_PER_FUNCTION)
+        + _BYTES_PER_LINE * min(text.count("\n"), _MAX_LINES_PER_FUNCTION)
         + _BYTES_PER_INLINED_CALL * inlined_calls
     )
     header = f'target datalayout = "{machine.target_data}"\ntarget triple = "{machine.triple}"\n'

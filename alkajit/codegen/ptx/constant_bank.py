@@ -8,7 +8,7 @@ import re
 from collections import Counter
 
 _WIDE = re.compile(r"\b0d([0-9A-F]{8}(?!0{8})[0-9A-F]{8})\b")
-_MOST_CONSTANTS = 128  # the most used. More would thrash the bank's cache, which is slower still.
+_MAX_CONSTANTS = 128  # the most used. More would thrash the bank's cache, which is slower still.
 
 
 def move_constants(ptx: str) -> str:
@@ -16,7 +16,7 @@ def move_constants(ptx: str) -> str:
     # Only instructions are indented.
     candidates = [number for number, line in enumerate(lines) if "0d" in line and line[0] == "\t"]
     counts = Counter(bits for number in candidates for bits in _WIDE.findall(lines[number]))
-    most_used = {bits for bits, _ in counts.most_common(_MOST_CONSTANTS)}
+    most_used = {bits for bits, _ in counts.most_common(_MAX_CONSTANTS)}
     slots = {bits: slot for slot, bits in enumerate(filter(most_used.__contains__, counts))}
     if not slots:
         return ptx

@@ -16,7 +16,7 @@ from . import constant_bank, libdevice
 
 CAPABILITIES = (75, 80, 86, 87, 89, 90, 100, 103, 110, 120, 121)
 ARCHITECTURES = {f"sm_{capability}": capability for capability in CAPABILITIES}
-SMALL_PARAMETER, LARGEST_PARAMETER = 4096, 32764  # bytes. CUDA 12.1 brought the second.
+SMALL_PARAMETER, MAX_PARAMETER = 4096, 32764  # bytes. CUDA 12.1 brought the second.
 
 _TRIPLE = "nvptx64-nvidia-cuda"
 SHUFFLE, BARRIER = "llvm.nvvm.shfl.sync.bfly.i32", "llvm.nvvm.barrier0"
@@ -33,7 +33,7 @@ _INLINED = f"{libdevice.PREFIX}|{HELPER_PREFIX}"  # matches the start of an inli
 # internal, because LLVM would then search all its uses at each call.
 _EXPANDED = re.compile(rf"call [^@\n]+ @({_INLINED}|llvm\.sqrt).*|fdiv (\w+) (\S+), (\S+)")
 _HELPER_DEFINITION = re.compile(r"define internal (.*) alwaysinline")
-_MOST_INLINED_CALLS = 128  # of helper functions: ptxas takes most of a minute for 700
+_MAX_INLINED_CALLS = 128  # of helper functions: ptxas takes most of a minute for 700
 _LINES_PER_EXPANSION, _LINES_PER_LOAD = 30, 4  # the plain lines that take as long to compile
 _DIVIDE_AND_ROOT = """
 define linkonce_odr {0} @divide_{0}({0} %a, {0} %b) noinline nounwind {{
@@ -52,7 +52,7 @@ class Compiled(NamedTuple):
 
     ptx: str
     llvm_ir: str  # linked and optimised; empty unless asked for
-    in_parts: bool  # if so, its functions assemble far faster one by one than as a whole program
+    is_outlined: bool  # if so, its functions assemble far faster one by one than as a whole program
 
 
 def read_architecture(name: object) -> int:
@@ -87,7 +87,7 @@ def _needs_outlining(kernel: FunctionWriter) -> bool:
 
 def _plain_text(kernel: FunctionWriter) -> str:
     text = kernel.module_text()
-    if text.count(f"@{HELPER_PREFIX}") <= _MOST_INLINED_CALLS:
+    if text.count(f"@{HELPER_PREFIX}") <= _MAX_INLINED_CALLS:
         return text
     return _HELPER_DEFINITION.sub(r"define internal \1 noinline", text)
 
@@ -102,7 +102,7 @@ def _outlined_text(kernel: FunctionWriter) -> str:
     # A whole block must reach one barrier, so LLVM may not copy a call that holds one into two branches.
     is_convergent = not _COLLECTIVE.isdisjoint(kernel.declarations)
     # Threads that skip an unaligned barrier must exit. At a part's return, they may wait for the others.
-    text = outlining.in_parts(kernel, is_convergent, only_in_blocks=UNALIGNED_BARRIER in kernel.declarations)
+    text = outlining.outline(kernel, is_convergent, only_in_blocks=UNALIGNED_BARRIER in kernel.declarations)
     text = _HELPER_DEFINITION.sub(r"define linkonce_odr \1 noinline", text)
     return _EXPANDED.sub(call_shared, text) + shared
 

@@ -12,7 +12,7 @@ from .sets import SLOT_WORDS, Counter, home_slot, insert, look_up, packed, set_c
 REGISTERS = 192  # they fit the stack that every GPU thread has anyway
 _CPU_BATCH = 32  # matches whose lookups are prefetched together. A GPU hides latency with other threads.
 _VISITS_BETWEEN_POLLS = 256  # between checks of whether another thread has filled the table
-MOST_VISITS = 2**26  # to e-nodes, by one rule from one root, so that every launch ends
+MAX_VISITS = 2**26  # to e-nodes, by one rule from one root, so that every launch ends
 ZERO, ROOT, ROOT_CURSOR = 0, 1, 2  # registers. A cursor is followed by its end.
 
 
@@ -199,10 +199,10 @@ def match(
                     act(entries[entry + EntryField.ACTIONS])
                 script.break_if(at.equals(0))
                 with script.if_then(visits >= next_poll):
-                    is_runaway = visits >= MOST_VISITS
+                    is_runaway = visits >= MAX_VISITS
                     script.break_if(is_runaway | counters.atomic_load(Counter.IS_FULL).differs(0))
                     next_poll.set(visits + _VISITS_BETWEEN_POLLS)
-            with script.if_then(applies & (visits >= MOST_VISITS)):
+            with script.if_then(applies & (visits >= MAX_VISITS)):
                 counters.atomic_store(Counter.RUNAWAY_RULE, rule + 1)
                 counters.atomic_store(Counter.IS_FULL, 1)
             for name, total in ((Tally.CHANGES, changes), (Tally.VISITS, visits)):

@@ -10,7 +10,7 @@ from alkajit.support import locks
 from .cost_model import CostModel
 from .profitability import is_worth_searching
 
-_LEAST_GAIN = 0.02  # the cost model cannot resolve a smaller gain
+_MIN_GAIN = 0.02  # the cost model cannot resolve a smaller gain
 _FEW_LIVE_VALUES = 14  # above this, each further live value may lower a GPU's occupancy
 _ENODES_PER_NODE = 2_000
 
@@ -51,9 +51,9 @@ class Speed(NamedTuple):
             found = run(self.device if self.effort > 1 else "cpu")
         except (CaptureError, DriverError, OutOfMemoryError):  # the GPU is missing, full or being captured
             found = run("cpu")
-        best, least = regrouped, model.of_program(regrouped) * (1 - _LEAST_GAIN)
-        most_live = max(regrouped.most_live_values, _FEW_LIVE_VALUES)
+        best, least = regrouped, model.of_program(regrouped) * (1 - _MIN_GAIN)
+        max_live = max(regrouped.max_live_values, _FEW_LIVE_VALUES)
         for other in found:
-            if ((cost := model.of_program(other)) <= least).all() and other.most_live_values <= most_live:
+            if ((cost := model.of_program(other)) <= least).all() and other.max_live_values <= max_live:
                 best, least = other, cost
         return best

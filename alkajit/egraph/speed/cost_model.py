@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from alkajit.ir import Node, Op, Program
 from alkajit.ir.analysis.dependence import dependences
 from alkajit.optimize import OptimizeOptions
-from alkajit.optimize.powers import LARGEST_DEGREE
+from alkajit.optimize.powers import MAX_DEGREE
 
 Cost = NDArray[Any]  # on the CPU, and on a GPU
 
@@ -64,7 +64,7 @@ class CostModel:
             exponent = nodes[node.args[1]].constant if node.op is Op.POW and not self.is_final else None
             if partner and (partner in seen or partner in others):
                 cost += self._second_of_pair
-            elif exponent and (2 * float(exponent)).is_integer() and 0 < float(exponent) <= LARGEST_DEGREE:
+            elif exponent and (2 * float(exponent)).is_integer() and 0 < float(exponent) <= MAX_DEGREE:
                 # Reassociation will expand it into multiplications.
                 cost += int(exponent).bit_length() + (0 if exponent.is_integer else self.costs[Op.SQRT])
             else:

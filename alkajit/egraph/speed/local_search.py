@@ -15,8 +15,8 @@ from .cost_model import PARTNERS, CostModel
 from .dag import MutableDag
 from .sample_points import is_safe_replacement
 
-_MOST_RANKINGS = 128  # each relaxes the costs of the whole e-graph
-_MOST_NEW_NODES, _MOST_ENODES_TRIED, _MOST_SAMPLED = 16, 12, 4  # for one node
+_MAX_RANKINGS = 128  # each relaxes the costs of the whole e-graph
+_MAX_NEW_NODES, _MAX_ENODES_TRIED, _MAX_SAMPLED = 16, 12, 4  # for one node
 
 Ranker = Callable[[Iterable[int]], Choices]  # ranks the e-nodes, given the classes that cost nothing
 
@@ -44,12 +44,12 @@ class LocalSearch:
         usable = (dag.outside_branches() | dag.below([old])) - dag.above(old)
         ranking = self._ranking(old, usable)
         options = [at for at in dag.members(eclass) if at in usable]
-        for enode in ranking.enodes(eclass)[:_MOST_ENODES_TRIED]:
+        for enode in ranking.enodes(eclass)[:_MAX_ENODES_TRIED]:
             if (position := self._build(enode, eclass, usable, ranking)) is not None:
                 options.append(position)
         sines = [position for position in dag.live_nodes() if dag.nodes[position].op in PARTNERS]
         gains = {new: gain for new in options if (gain := self._gain(old, new, sines))}
-        for new in sorted(gains, key=lambda new: -gains[new])[:_MOST_SAMPLED]:
+        for new in sorted(gains, key=lambda new: -gains[new])[:_MAX_SAMPLED]:
             if is_safe_replacement(dag, old, new, self._dtype, old in self._infinity_matters):
                 self._infinity_matters |= dag.below([new])  # the new form may rely on their infinities
                 dag.replace(old, new)
@@ -63,7 +63,7 @@ class LocalSearch:
             is_expensive = any(
                 dag.masks[at] and dag.nodes[at].op.spec.cost >= Op.DIV.spec.cost for at in saved
             )
-        if not is_expensive or self._rankings == _MOST_RANKINGS:
+        if not is_expensive or self._rankings == _MAX_RANKINGS:
             return self._default_ranking
         self._rankings += 1
         return self._rank(dag.classes[position] for position in usable.difference(saved))
@@ -76,7 +76,7 @@ class LocalSearch:
             return appended.get(eclass, next((at for at in dag.members(eclass) if at in usable), None))
 
         path = [(eclass, enode)]
-        while len(path) + len(appended) <= _MOST_NEW_NODES:
+        while len(path) + len(appended) <= _MAX_NEW_NODES:
             current, (head, args) = path[-1]
             if None in (operands := list(map(existing, args))):
                 missing = args[operands.index(None)]

@@ -19,11 +19,11 @@ from alkajit.optimize.rewriting import post_order
 from .dag import MutableDag
 
 _SAMPLES = 4096
-_MOST_NODES, _MOST_SHARED = 48, 6
+_MAX_NODES, _MAX_SHARED = 48, 6
 # The error bound may grow by this factor, or up to this many roundings. A libm call counts as two.
-_MOST_GROWTH, _HARMLESS_ROUNDINGS = 1.5, 5.25
-_FEWEST_INFORMATIVE = _SAMPLES // 32
-_LARGEST_ORDINARY = {4: 1e34, 8: 1e300}  # by item size
+_MAX_GROWTH, _HARMLESS_ROUNDINGS = 1.5, 5.25
+_MIN_INFORMATIVE = _SAMPLES // 32
+_MAX_ORDINARY = {4: 1e34, 8: 1e300}  # by item size
 _EXPANDABLE = {Op.MULADD, *(op for op in FUNCTIONS if op.spec.result is Kind.REAL)} - {Op.SELECT, Op.FMA}
 
 
@@ -48,7 +48,7 @@ def is_safe_replacement(
     with np.errstate(all="ignore"):
         before, after = (_evaluate(dag.nodes, root, samples, dtype) for root in (old, new))
         few_roundings = _HARMLESS_ROUNDINGS * np.finfo(dtype).epsneg.item() * abs(before.values)
-        allowed = np.fmax(_MOST_GROWTH * before.bounds, few_roundings) + 1 / _LARGEST_ORDINARY[dtype.itemsize]
+        allowed = np.fmax(_MAX_GROWTH * before.bounds, few_roundings) + 1 / _MAX_ORDINARY[dtype.itemsize]
         # A NaN bound comes from an infinity. The values themselves must then agree.
         is_close = ~(after.bounds > allowed) & (abs(after.values - before.values) <= 4 * allowed)
     if after.cancelling - before.cancelling:
@@ -57,24 +57,24 @@ def is_safe_replacement(
     if not keeps_infinities:
         stays_huge |= np.isinf(before.values) & np.isnan(after.values)
     holds = np.select(
-        [np.isnan(before.values), abs(before.values) > _LARGEST_ORDINARY[dtype.itemsize]],
+        [np.isnan(before.values), abs(before.values) > _MAX_ORDINARY[dtype.itemsize]],
         [np.isnan(after.values) | before.saw_infinity, stays_huge],
         is_close & np.isfinite(after.values),
     )
     informative = before.is_ordinary & (before.bounds < abs(before.values) / 2**10)
-    return bool(holds[before.is_ordinary].all() and informative.sum() >= _FEWEST_INFORMATIVE)
+    return bool(holds[before.is_ordinary].all() and informative.sum() >= _MIN_INFORMATIVE)
 
 
 def _cut(dag: MutableDag, old: int, new: int) -> list[int] | None:
     """Find the common operands that both forms are built from, none an operand of another, or return None."""
     nodes, expanded = dag.nodes, set[int]()
-    while len(expanded) <= _MOST_NODES:
+    while len(expanded) <= _MAX_NODES:
         sides = [reached([root], lambda at: nodes[at].args if at in expanded else ()) for root in (old, new)]
         first, second = ({at for at in side - expanded if nodes[at].constant is None} for side in sides)
         ends = first | second
         unsettled = first ^ second | {at for at in ends if not ends.isdisjoint(nodes[at].args)}
         if not unsettled:
-            is_allowed = len(ends) <= _MOST_SHARED and not _has_exact_sum(nodes, sides[0] & expanded)
+            is_allowed = len(ends) <= _MAX_SHARED and not _has_exact_sum(nodes, sides[0] & expanded)
             return sorted(ends) if is_allowed else None
         if not (expandable := {at for at in unsettled if nodes[at].op in _EXPANDABLE}):
             return None
@@ -97,7 +97,7 @@ def _has_exact_sum(nodes: Sequence[Node], form: set[int]) -> bool:
 def _evaluate(nodes: Sequence[Node], root: int, samples: dict[int, Floats], dtype: np.dtype[Any]) -> _Outcome:
     known = {at: (values, np.zeros(_SAMPLES)) for at, values in samples.items()}
     is_ordinary, cancelling = np.ones(_SAMPLES, bool), set()
-    rounding, largest = np.finfo(dtype).epsneg.item(), _LARGEST_ORDINARY[dtype.itemsize]
+    rounding, largest = np.finfo(dtype).epsneg.item(), _MAX_ORDINARY[dtype.itemsize]
 
     def step(op: Op, *operands: tuple[Floats, Floats]) -> tuple[Floats, Floats]:
         values, errors = zip(*operands, strict=True)
@@ -132,8 +132,8 @@ def _within(bounds: Range, values: Floats) -> Floats:
 @functools.cache
 def _sample_points(dtype: np.dtype[Any]) -> Floats:
     """Generate the sample points, with one row for each common operand."""
-    rng, shape = np.random.default_rng(0), (_MOST_SHARED, _SAMPLES)
-    widest = np.log10(_LARGEST_ORDINARY[dtype.itemsize])
+    rng, shape = np.random.default_rng(0), (_MAX_SHARED, _SAMPLES)
+    widest = np.log10(_MAX_ORDINARY[dtype.itemsize])
     decades = rng.choice([0.5, 1, 3, 9, widest / 2, widest], _SAMPLES)
     values = 10 ** (rng.uniform(-1, 1, shape) * decades)
 

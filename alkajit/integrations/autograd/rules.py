@@ -135,7 +135,7 @@ class Derivatives:
             cotangent = cotangent / rows.length
         if not rows.reduced_axes or not rows.kept_axes:
             return cotangent
-        batch = rows.whole(rows.shape, [1] * len(rows.reduced_axes))
+        batch = rows.merged(rows.shape, [1] * len(rows.reduced_axes))
         return cotangent.reshape(self.call.per_point[number].shape + batch)
 
     def _indices(self, wrt: WrtArg, like: Any) -> list[Any]:

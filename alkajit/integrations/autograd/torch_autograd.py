@@ -196,7 +196,7 @@ def _as_operand(name: str, value: Any) -> Any:
         gpu = array.memory.gpu
         with gpu.queue_for(ADAPTER.current_stream(gpu.ordinal) or LEGACY) as queue:
             (new,) = new_results(
-                ADAPTER, [array.form], gpu, queue, lambda out: copies.copy(out[0], array, queue)
+                ADAPTER, [array.spec], gpu, queue, lambda out: copies.copy(out[0], array, queue)
             )
         return new
     if not isinstance(array, np.ndarray):

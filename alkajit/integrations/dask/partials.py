@@ -17,7 +17,7 @@ from alkajit.runtime.reduction_axes import Reduction, ReductionAxes
 
 _Acc = tuple[NDArray[Any], ...]  # an accumulator. Each field has the result's shape.
 
-_LARGEST_EXPONENT = 2**12  # scales any mantissa to 0 or infinity
+_MAX_EXPONENT = 2**12  # scales any mantissa to 0 or infinity
 
 
 class Partial(NamedTuple):
@@ -48,7 +48,7 @@ def _total(acc: _Acc) -> Any:
 
 def _times_power_of_two(mantissas: Any, exponents: Any) -> Any:
     scaled = np.array(mantissas)
-    clipped = np.clip(exponents, -_LARGEST_EXPONENT, _LARGEST_EXPONENT).astype(np.int32)
+    clipped = np.clip(exponents, -_MAX_EXPONENT, _MAX_EXPONENT).astype(np.int32)
     for part in (scaled.real, scaled.imag) if scaled.dtype.kind == "c" else (scaled,):
         np.ldexp(part, clipped, out=part)
     return scaled

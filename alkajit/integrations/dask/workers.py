@@ -129,5 +129,5 @@ def _thread_limit() -> contextlib.AbstractContextManager[None]:
     if distributed := sys.modules.get("distributed"):
         with contextlib.suppress(ValueError):  # outside a worker
             distributed.get_worker()
-            return threads.alone()
+            return threads.single_threaded()
     return contextlib.nullcontext()

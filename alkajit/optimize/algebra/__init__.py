@@ -42,8 +42,8 @@ def regroup(
         return Writer(copy).program(program)
 
     result = emitted(2)
-    if result.most_live_values > _MANY_LIVE_VALUES:
+    if result.max_live_values > _MANY_LIVE_VALUES:
         recomputing = emitted(_MANY_USES)
-        if 2 * recomputing.most_live_values < result.most_live_values:
+        if 2 * recomputing.max_live_values < result.max_live_values:
             return recomputing
     return result

@@ -8,7 +8,7 @@ from alkajit.ir import Kind, Node, Op, Program
 from alkajit.ir.analysis.dependence import dependences
 from alkajit.ir.analysis.differences import MAX_TERMS_WITH_PAIR
 from alkajit.ir.constants import FLOAT64_BITS
-from alkajit.optimize.powers import LARGEST_DEGREE
+from alkajit.optimize.powers import MAX_DEGREE
 from .sum_of_products import ONE, Monomial, SumOfProducts, fold
 
 _MAX_FLATTENED_FACTORS = 8  # a longer product with other uses is not flattened
@@ -187,7 +187,7 @@ class Reader:
 
     def _power(self, position: int, exponent: float) -> Monomial | None:
         halves = 2 * exponent
-        if not halves.is_integer() or not 2 < halves <= 2 * LARGEST_DEGREE:
+        if not halves.is_integer() or not 2 < halves <= 2 * MAX_DEGREE:
             return None
         dag, base, (degree, has_root) = self._dag, self._term(position), divmod(int(halves), 2)
         if has_root:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from alkajit.ir import Constant, Node, Op
 from alkajit.ir.constants import evaluate
-from alkajit.optimize.powers import LARGEST_DEGREE
+from alkajit.optimize.powers import MAX_DEGREE
 from alkajit.optimize.rewriting import post_order
 
 ONE = Constant.of(1)
@@ -184,7 +184,7 @@ class SumOfProducts:
         if self.is_range_tight and not self._stays_in_range(term):
             left, right = self.as_factor(left), right if right.n_operands == 1 else self.as_factor(right)
             term = left.times(right)
-        degrees_fit = all(n and -_MAX_INVERSE_DEGREE <= n <= LARGEST_DEGREE for _, n in term.factors)
+        degrees_fit = all(n and -_MAX_INVERSE_DEGREE <= n <= MAX_DEGREE for _, n in term.factors)
         can_merge = degrees_fit and len(term.factors) <= _MAX_FACTORS
         return term if can_merge else self.unmerged_product(left, right)
 

@@ -8,7 +8,7 @@ import numpy as np
 from alkajit.ir import Constant, Kind, Node, Op, Program
 from alkajit.ir.analysis.error_bounds import Floats
 from alkajit.ir.constants import FLOAT64_BITS, MAX_INTEGER
-from alkajit.optimize.powers import LARGEST_DEGREE
+from alkajit.optimize.powers import MAX_DEGREE
 from alkajit.support.limits import TERMS
 
 # The inputs that are integers, each with the bits of its largest size.
@@ -75,7 +75,7 @@ def integer_operands(program: Program, node: Node) -> tuple[int, ...]:
         return inner.args
     if op is Op.POW:
         exponent = program.nodes[args[1]].constant
-        return args[:1] if exponent and exponent.is_integer and 0 < float(exponent) <= LARGEST_DEGREE else ()
+        return args[:1] if exponent and exponent.is_integer and 0 < float(exponent) <= MAX_DEGREE else ()
     if op is Op.SELECT:
         return args[1:]
     return args if op in (Op.ADD, Op.MUL, *_SIZE_PRESERVING, *REMAINDERS, *FUSED) else ()

@@ -5,7 +5,7 @@ import math
 
 from alkajit.codegen.results import element_dtype
 from alkajit.planning.call_plan import CallPlan, longest_loop
-from alkajit.planning.hoisted import Stages
+from alkajit.planning.hoisted import HoistedPrograms
 from alkajit.planning.optimize_options import ScalarRegime
 from alkajit.runtime.queues import Queue
 from alkajit.runtime.target import LaunchArgs, Target
@@ -26,7 +26,7 @@ class Executable:
         return self.bound.get(target) or self.bound.setdefault(target, _bind(self.plan, target))
 
 
-def programs_for(plan: CallPlan, args: LaunchArgs) -> Stages:
+def programs_for(plan: CallPlan, args: LaunchArgs) -> HoistedPrograms:
     """The programs that a call with these scalars runs. `args` need no addresses of results."""
     programs, args = plan.programs, [*args, *[0] * len(plan.results)]
     while (prologue := bind_host_prologue(programs)) and isinstance(regime := prologue(args), ScalarRegime):

@@ -5,20 +5,20 @@ from collections.abc import Callable
 from typing import Any
 
 from alkajit.optimize.precision.mixed import loses_float32_precision
-from alkajit.planning.hoisted import Stages
+from alkajit.planning.hoisted import HoistedPrograms
 from alkajit.planning.operands import reader
 from alkajit.planning.optimize_options import ScalarRegime
 from alkajit.runtime.cpu.scalar_call import scalar_call
 from alkajit.runtime.target import LaunchArgs
 
-_LARGEST_SCALAR = 2.0**128  # so that products of several cannot reach 0 or infinity, and pass for harmless
-_LARGEST_VALUE = {4: 2.0**120, 8: 2.0**512}  # that the host may hand on, by the bytes of a number
+_MAX_SCALAR = 2.0**128  # so that products of several cannot reach 0 or infinity, and pass for harmless
+_MAX_VALUE = {4: 2.0**120, 8: 2.0**512}  # that the host may hand on, by the bytes of a number
 
 # Returns the hoisted values, or the regime of the scalars if the programs are not right for it.
 HostPrologue = Callable[[LaunchArgs], list[Any] | ScalarRegime]
 
 
-def bind_host_prologue(programs: Stages) -> HostPrologue | None:
+def bind_host_prologue(programs: HoistedPrograms) -> HostPrologue | None:
     """Bind the checks on a call's scalars and the work hoisted to the host. None if there is neither."""
     if not programs.checked_scalars and not programs.integer_args:
         return None
@@ -29,8 +29,8 @@ def bind_host_prologue(programs: Stages) -> HostPrologue | None:
         call = scalar_call(kernel, len(read), range(len(read)), len(hashed.program.outputs))
     # Those that the host does not read also move to the front of their products.
     read_scalars = reader([programs.operands[n] for n in dict.fromkeys([*read, *programs.checked_scalars])])
-    high = _LARGEST_VALUE[programs.dtype.itemsize]
-    highest_scalar = min(high, _LARGEST_SCALAR)
+    high = _MAX_VALUE[programs.dtype.itemsize]
+    highest_scalar = min(high, _MAX_SCALAR)
     integer_args, integer_limit = programs.integer_args, programs.integer_limit
     read_sensitive = programs.sensitive and reader(programs.sensitive)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from alkajit.ir.routine import Result
-from alkajit.planning.hoisted import Stages
+from alkajit.planning.hoisted import HoistedPrograms
 from alkajit.planning.operands import reader
 from alkajit.planning.signature import describe, layout_of
 from alkajit.runtime.cache.programs import HashedProgram
@@ -39,7 +39,7 @@ class Launch(Bound, Generic[K]):
 
 def bind_elementwise(
     target: Target,
-    programs: Stages,
+    programs: HoistedPrograms,
     hashed: HashedProgram,
     results: tuple[Result, ...],
     shape: tuple[int, ...],

@@ -18,7 +18,7 @@ Merge = Callable[[Sequence[int], int, int, Queue], None]
 def bind_reduction(target: Target, plan: ReductionPlan, first_result: int) -> Bound:
     """Bind a call's reduction. Its results' addresses are the launch arguments from `first_result`."""
     job, axes, results = plan.job, plan.axes, plan.specialization.routine.results
-    if not axes.count or not job.channels.outputs:
+    if not axes.count or not job.distinct.outputs:
         return NO_WORK
     kept, reduced, geometry = plan.layouts()
     strategy, is_kept_last = target.strategy(job, geometry)
@@ -26,24 +26,24 @@ def bind_reduction(target: Target, plan: ReductionPlan, first_result: int) -> Bo
     layout = Layout(outer.extents + inner.extents, list(map(list.__add__, outer.strides, inner.strides)))
     kind = ReductionType(job.name, strategy, len(outer.extents))
     signature, packer = describe(plan.operands, layout, results, job.dtype, kind)
-    read_operands, gives_states, count = reader(plan.operands), plan.gives_states, len(results)
+    read_operands, is_partial, count = reader(plan.operands), plan.is_partial, len(results)
 
     def bind(kernel: ReductionKernel) -> Run:
         reduce, segments, partition = kernel(packer, geometry)
         merge, scratch_bytes, sizes = None, 0, (axes.count, axes.length, segments, *partition)
         if segments > 1 or strategy is ReductionStrategy.WARP_TRANSPOSED:
-            merge, scratch_bytes = bind_merge(target, plan, axes.count, segments, gives_states)
+            merge, scratch_bytes = bind_merge(target, plan, axes.count, segments, is_partial)
 
         def run(args: LaunchArgs, queue: Queue, trip_count: float = 1) -> None:
             operands = read_operands(args)
-            addresses = [0] * count if gives_states else args[first_result : first_result + count]
-            states = args[first_result] if gives_states else 0
+            addresses = [0] * count if is_partial else args[first_result : first_result + count]
+            accumulators = args[first_result] if is_partial else 0
             if not merge:
-                reduce([*operands, *addresses, 0, 0, states, *sizes], queue, trip_count)
+                reduce([*operands, *addresses, 0, 0, accumulators, *sizes], queue, trip_count)
                 return
             _owner, partials = target.scratch(scratch_bytes, queue)
             reduce([*operands, *addresses, 0, 0, partials, *sizes], queue, trip_count)
-            merge(addresses, partials, states, queue)
+            merge(addresses, partials, accumulators, queue)
 
         return run
 
@@ -51,37 +51,37 @@ def bind_reduction(target: Target, plan: ReductionPlan, first_result: int) -> Bo
 
 
 def bind_merge(
-    target: Target, plan: ReductionPlan, rows: int, count: int, gives_states: bool
+    target: Target, plan: ReductionPlan, rows: int, count: int, is_partial: bool
 ) -> tuple[Merge, int]:
     """Bind the merge of `count` accumulators for each of `rows`, and return the bytes of scratch it needs.
 
     A GPU merges very many in steps, and stores each step's accumulators behind those of the step before.
     """
     step, segments = _bind_merge_step(target, plan, rows, count, True)
-    nbytes = count * plan.states(rows).nbytes
+    nbytes = count * plan.accumulators(rows).nbytes
     if segments == 1:
-        return step if gives_states else _bind_merge_step(target, plan, rows, count, False)[0], nbytes
-    rest, further_bytes = bind_merge(target, plan, rows, segments, gives_states)
+        return step if is_partial else _bind_merge_step(target, plan, rows, count, False)[0], nbytes
+    rest, further_bytes = bind_merge(target, plan, rows, segments, is_partial)
 
-    def merge(results: Sequence[int], partials: int, states: int, queue: Queue) -> None:
+    def merge(results: Sequence[int], partials: int, accumulators: int, queue: Queue) -> None:
         step(results, partials, partials + nbytes, queue)
-        rest(results, partials + nbytes, states, queue)
+        rest(results, partials + nbytes, accumulators, queue)
 
     return merge, nbytes + further_bytes
 
 
 def _bind_merge_step(
-    target: Target, plan: ReductionPlan, rows: int, count: int, gives_states: bool
+    target: Target, plan: ReductionPlan, rows: int, count: int, is_partial: bool
 ) -> tuple[Merge, int]:
     """Bind one merging kernel, and give the number of accumulators that it leaves for each row."""
     job, kind = plan.job, ReductionType(plan.job.name, ReductionStrategy.MERGE, 1)
     signature = Signature(job.dtype, 1, (), plan.specialization.routine.results, kind)
-    items = rows * len(job.channels.outputs if gives_states else job.channels.of_entries)
-    geometry = Geometry(items, count, rows, count, rows > 1, may_be_cut=gives_states)
+    items = rows * len(job.distinct.outputs if is_partial else job.distinct.of_entries)
+    geometry = Geometry(items, count, rows, count, rows > 1, may_be_cut=is_partial)
     kernel = plan.specialization.reduction_kernel(target, job, plan.digest, signature)
     run, segments, partition = kernel(ArgumentPacker(signature, [items], [], []), geometry)
 
-    def merge(results: Sequence[int], partials: int, states: int, queue: Queue) -> None:
-        run([*results, partials, count, states, rows, plan.axes.length, segments, *partition], queue)
+    def merge(results: Sequence[int], partials: int, accumulators: int, queue: Queue) -> None:
+        run([*results, partials, count, accumulators, rows, plan.axes.length, segments, *partition], queue)
 
     return merge, segments

@@ -18,8 +18,8 @@ from . import disk
 
 T = TypeVar("T")
 
-_MOST_ENTRIES = 128
-_MOST_BYTES = 2**24  # of their stored forms
+_MAX_ENTRIES = 128
+_MAX_BYTES = 2**24  # of their stored forms
 
 
 def _compiler_version() -> bytes:
@@ -80,7 +80,7 @@ def _note_use(key: tuple[str, object], entry: tuple[Any, int]) -> None:
     with _recent_lock:
         _recent[key] = entry
         _recent.move_to_end(key)
-        while len(_recent) > _MOST_ENTRIES or sum(size for _, size in _recent.values()) > _MOST_BYTES:
+        while len(_recent) > _MAX_ENTRIES or sum(size for _, size in _recent.values()) > _MAX_BYTES:
             evicted.append(_recent.popitem(last=False))
 
 

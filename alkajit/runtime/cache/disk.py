@@ -90,12 +90,12 @@ def summary() -> str:
     return f"{folder()}: {len(found)} entries, {size / 2**20:.1f} MiB of {limit() // 2**20} MiB"
 
 
-def trim(most_bytes: float) -> int:
+def trim(max_bytes: float) -> int:
     """Remove the least recently used entries, and return the room that the rest take."""
     found = entries()
     total = sum(size for _, size in found)
     for path, size in found:
-        if total > most_bytes:
+        if total > max_bytes:
             path.unlink(missing_ok=True)
             total -= size
     with contextlib.suppress(OSError):

@@ -44,8 +44,8 @@ class Packer:
         self.seconds_per_byte = _SECONDS_PER_BYTE + _SECONDS_PER_RUN * count / max(self.nbytes, 1)
 
     def copy(self, buffer: int, addresses: Sequence[int], *, inward: bool) -> None:
-        frame = self._pack(buffer, inward, len(addresses), *addresses) + self._layouts
-        run_kernel(self._kernel, frame, self.nbytes, self.seconds_per_byte)
+        arguments = self._pack(buffer, inward, len(addresses), *addresses) + self._layouts
+        run_kernel(self._kernel, arguments, self.nbytes, self.seconds_per_byte)
 
 
 def touch_pages(array: NDArray[Any]) -> None:
@@ -70,6 +70,6 @@ def _load(rank: int) -> JitModule:
     def text() -> str:
         return packing.packing_kernel(rank).module_text()
 
-    library = load_jit_module(("pack", rank), text, detect_host(), packing.ENTRY)
-    library.keep_forever()
-    return library
+    module = load_jit_module(("pack", rank), text, detect_host(), packing.ENTRY)
+    module.keep_forever()
+    return module

@@ -17,7 +17,7 @@ from alkajit.runtime.native.structs import ScalarCall
 # Takes the values, the arrays of `out` and the stream of a call. It returns the results, or None to decline.
 GuardedCall = Callable[[Sequence[Any], list[Any] | None, Any], list[Any] | None]
 
-MOST_SCALARS = 4096  # arguments and results together, since they lie on the stack
+MAX_SCALARS = 4096  # arguments and results together, since they lie on the stack
 _TP_ALLOC = 47
 _get_slot = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_int)(
     ("PyType_GetSlot", ctypes.pythonapi)

@@ -17,14 +17,14 @@ from alkajit.codegen.cpu.host import Host, detect_host
 from alkajit.codegen.cpu.reductions import CACHE_LINE
 from alkajit.codegen.llvm import outlining
 from alkajit.codegen.llvm.writer import FunctionWriter
-from alkajit.codegen.reduction import Channels, Job
+from alkajit.codegen.reduction import DistinctOutputs, ReductionJob
 from alkajit.ir import Program
 from alkajit.runtime.cache.programs import HashedProgram
 from alkajit.runtime.layout import ShapeDtype, contiguous_strides, group_by_size, round_up
 from alkajit.runtime.native.jit import JitModule, load_jit_module
 from alkajit.runtime.queues import Queue
 from alkajit.runtime.target import BoundReduction, Geometry, Kernel, LaunchArgs, ReductionKernel, Run
-from alkajit.runtime.values import MOST_AXES, address_of, no_host_memory
+from alkajit.runtime.values import MAX_AXES, address_of, no_host_memory
 from alkajit.support.progress import report
 from . import partition
 from .packer import PAGE, touch_pages
@@ -36,7 +36,7 @@ _VECTOR_OPERATIONS_PER_SECOND = 3e9
 _BYTES_PER_SECOND = 20e9
 _SECONDS_PER_MERGE = 4e-9
 # malloc reuses one block of up to this size. Several go back to the system, and are faulted in at each call.
-_LARGEST_REUSED_BLOCK = 32 * 2**20
+_MAX_REUSED_BLOCK = 32 * 2**20
 _LARGE_RESULT = 4 * 2**20  # from which NumPy asks for huge pages, so that a block of its own costs little
 _HUGE_PAGE = 2 * 2**20
 
@@ -53,50 +53,50 @@ class CpuTarget(NamedTuple):
 
     def compile(self, hashed: HashedProgram, signature: Signature) -> Kernel:
         signature = signature.with_any_rows()  # only a GPU's threads share loads among rows
-        library, seconds = self.load(hashed, signature), self._seconds(hashed.program, signature)
+        module, seconds = self.load(hashed, signature), self._seconds(hashed.program, signature)
         has_loops = bool(hashed.program.counters)
 
         def bind(packer: ArgumentPacker, sources: Sequence[int], count: int) -> Run:
             read = operator.itemgetter(*sources) if len(sources) > 1 else lambda args: [args[sources[0]]]
 
             def launch(args: LaunchArgs, queue: Queue, trip_count: float = 1) -> None:
-                entry, frame = library.addresses[elementwise.ENTRY], packer.pack(read(args))
-                run_kernel(entry, frame, count, seconds * trip_count, report, has_loops=has_loops)
+                entry, buffer = module.addresses[elementwise.ENTRY], packer.pack(read(args))
+                run_kernel(entry, buffer, count, seconds * trip_count, report, has_loops=has_loops)
 
             return launch
 
         return bind
 
-    def strategy(self, job: Job, geometry: Geometry) -> tuple[ReductionStrategy, bool]:
+    def strategy(self, job: ReductionJob, geometry: Geometry) -> tuple[ReductionStrategy, bool]:
         strategy = partition.choose_strategy(geometry, elementwise.vector_lanes(self.host, job.dtype))
         return strategy, strategy is ReductionStrategy.THREAD_PER_ROW
 
-    def compile_reduction(self, job: Job, digest: str, signature: Signature) -> ReductionKernel:
+    def compile_reduction(self, job: ReductionJob, digest: str, signature: Signature) -> ReductionKernel:
         assert signature.reduction
-        strategy, program, channels = signature.reduction.strategy, job.program, job.channels
+        strategy, program, distinct = signature.reduction.strategy, job.program, job.distinct
         if strategy is ReductionStrategy.MERGE:
-            return self._compile_merge(signature, channels)
-        text = functools.partial(reductions.reduce_kernel, program, signature, channels, self.host)
-        library = self._load(("reduce", digest, signature), text)
+            return self._compile_merge(signature, distinct)
+        text = functools.partial(reductions.reduce_kernel, program, signature, distinct, self.host)
+        module = self._load(("reduce", digest, signature), text)
         lanes = elementwise.vector_lanes(self.host, signature.dtype)
         seconds, has_loops = self._seconds(program, signature), bool(program.counters)
 
         def bind(packer: ArgumentPacker, geometry: Geometry) -> BoundReduction:
-            split = partition.share(geometry, strategy, lanes, job.state_words, seconds, has_loops)
-            segments, rows_per_task, _ = split
-            tasks, points = segments * -(-geometry.lanes // rows_per_task), geometry.lanes * geometry.length
+            parts = partition.split(geometry, strategy, lanes, job.accumulator_words, seconds, has_loops)
+            segments, rows_per_task, _ = parts
+            tasks, points = segments * -(-geometry.rows // rows_per_task), geometry.rows * geometry.length
 
             def finished(done: int, total: int) -> None:
                 report(points * done // total, points)
 
             def launch(args: LaunchArgs, queue: Queue, trip_count: float = 1) -> None:
                 each, has_failed = seconds * trip_count * points / tasks, ctypes.c_int64()
-                frame = packer.pack(args) + struct.pack("=Q", ctypes.addressof(has_failed))
-                run_kernel(library.addresses[elementwise.ENTRY], frame, tasks, each, finished, 1)
+                buffer = packer.pack(args) + struct.pack("=Q", ctypes.addressof(has_failed))
+                run_kernel(module.addresses[elementwise.ENTRY], buffer, tasks, each, finished, 1)
                 if has_failed:
                     raise no_host_memory(MemoryError("a reduction has no room for its running values"))
 
-            return BoundReduction(launch, segments, split[1:])
+            return BoundReduction(launch, segments, parts[1:])
 
         return bind
 
@@ -108,14 +108,14 @@ class CpuTarget(NamedTuple):
         text = functools.partial(elementwise.scalar_kernel, hashed.program, self.host)
         return self._load(("scalar", hashed.digest), text)
 
-    def _compile_merge(self, signature: Signature, channels: Channels) -> ReductionKernel:
-        text = functools.partial(reductions.merge_kernel, signature, channels)
-        library = self._load(("merge", channels, signature), text)
+    def _compile_merge(self, signature: Signature, distinct: DistinctOutputs) -> ReductionKernel:
+        text = functools.partial(reductions.merge_kernel, signature, distinct)
+        module = self._load(("merge", distinct, signature), text)
 
         def bind(packer: ArgumentPacker, geometry: Geometry) -> BoundReduction:
             def launch(args: LaunchArgs, queue: Queue, trip_count: float = 1) -> None:
                 each = _SECONDS_PER_MERGE * geometry.length
-                run_kernel(library.addresses[elementwise.ENTRY], packer.pack(args), geometry.lanes, each)
+                run_kernel(module.addresses[elementwise.ENTRY], packer.pack(args), geometry.rows, each)
 
             return BoundReduction(launch)
 
@@ -125,7 +125,7 @@ class CpuTarget(NamedTuple):
         def text() -> str:
             kernel = write()
             is_long = len(kernel.lines) > _LONGEST_WHOLE_KERNEL
-            return outlining.in_parts(kernel) if is_long else kernel.module_text()
+            return outlining.outline(kernel) if is_long else kernel.module_text()
 
         return load_jit_module(key, text, self.host, elementwise.ENTRY)
 
@@ -156,19 +156,19 @@ class HostAllocator:
     Those of a small call share one block. A large call's are split up, so that keeping one frees the rest.
     """
 
-    def __init__(self, forms: Sequence[ShapeDtype]) -> None:
+    def __init__(self, specs: Sequence[ShapeDtype]) -> None:
         self._blocks: list[tuple[int, int, list[_Run]]] = []  # the size, the place in a page, and the arrays
-        is_small, end = sum(form.nbytes for form in forms) <= _LARGEST_REUSED_BLOCK, 0
+        is_small, end = sum(spec.nbytes for spec in specs) <= _MAX_REUSED_BLOCK, 0
         self._alignment = CACHE_LINE if is_small else _HUGE_PAGE
-        has_large = any(form.nbytes >= _LARGE_RESULT for form in forms)
-        block_bytes = 2 * _LARGE_RESULT if has_large and not is_small else _LARGEST_REUSED_BLOCK
-        for group in group_by_size(forms, block_bytes):
+        has_large = any(spec.nbytes >= _LARGE_RESULT for spec in specs)
+        block_bytes = 2 * _LARGE_RESULT if has_large and not is_small else _MAX_REUSED_BLOCK
+        for group in group_by_size(specs, block_bytes):
             runs, size = [], 0
-            for form, equals in itertools.groupby(group):
-                pitch = round_up(form.nbytes, CACHE_LINE)
+            for spec, equals in itertools.groupby(group):
+                pitch = round_up(spec.nbytes, CACHE_LINE)
                 pitch += 0 if pitch % PAGE else 2 * CACHE_LINE
                 count = len(list(equals))
-                runs.append((*form, size, count, pitch))
+                runs.append((*spec, size, count, pitch))
                 size += count * pitch
             self._blocks.append((size, end % PAGE, runs))
             end += size
@@ -185,7 +185,7 @@ class HostAllocator:
             for shape, dtype, start, count, pitch in runs:
                 start += skip
                 addresses += range(address + start, address + start + count * pitch, pitch)
-                if count > 2 and 0 < len(shape) < MOST_AXES:
+                if count > 2 and 0 < len(shape) < MAX_AXES:
                     strides = pitch, *contiguous_strides(shape, dtype.itemsize)
                     arrays.extend(np.ndarray((count, *shape), dtype, block, start, strides))
                 else:

@@ -13,7 +13,7 @@ from alkajit.codegen.cpu.host import detect_host
 from alkajit.runtime.cache import get_or_create
 from alkajit.runtime.native import helpers
 from alkajit.runtime.native.jit import load_jit_module
-from alkajit.runtime.native.structs import Job, Member
+from alkajit.runtime.native.structs import PoolJob, Worker
 from alkajit.runtime.values import no_host_memory
 from alkajit.support.immortal import keep_forever
 
@@ -34,19 +34,19 @@ class _Pool:
     def __init__(self) -> None:
         # Each pool has its own copy of the code, because that holds its state.
         key = ("thread pool",)
-        library = load_jit_module(key, lambda: helpers.THREAD_POOL, detect_host(), "start", "run", place=self)
-        library.keep_forever()
-        self._run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.POINTER(Job))(library.addresses["run"])
+        module = load_jit_module(key, lambda: helpers.THREAD_POOL, detect_host(), "start", "run", place=self)
+        module.keep_forever()
+        self._run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.POINTER(PoolJob))(module.addresses["run"])
         self._in_use = threading.RLock()  # a signal handler may call, though only between jobs
         self.size = thread_count()
-        members = (Member * self.size)(*(Member(0, _new_lock()) for _ in range(self.size)))
-        if not all(member.lock for member in members):
+        workers = (Worker * self.size)(*(Worker(0, _new_lock()) for _ in range(self.size)))
+        if not all(worker.lock for worker in workers):
             raise no_host_memory(MemoryError("there is no room for the locks of the CPU's threads"))
-        keep_forever(members)
-        start = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library.addresses["start"])
-        start(members, self.size)
+        keep_forever(workers)
+        start = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(module.addresses["start"])
+        start(workers, self.size)
 
-    def run(self, job: Job) -> int:
+    def run(self, job: PoolJob) -> int:
         """Run a job, and return the point that it reached. It stops early if it overruns its estimate."""
         with self._in_use:  # callers take turns: each already has every core
             undone = self._run(job)
@@ -54,17 +54,17 @@ class _Pool:
 
 
 _pools: dict[int, _Pool] = {}  # by process, since threads do not survive a fork
-_is_alone = contextvars.ContextVar("is_alone", default=False)
+_is_single_threaded = contextvars.ContextVar("is_alone", default=False)
 
 
 @contextlib.contextmanager
-def alone() -> Iterator[None]:
+def single_threaded() -> Iterator[None]:
     """Run this thread's kernels on this thread only, for when another scheduler already uses the cores."""
-    token = _is_alone.set(True)
+    token = _is_single_threaded.set(True)
     try:
         yield
     finally:
-        _is_alone.reset(token)
+        _is_single_threaded.reset(token)
 
 
 def thread_count() -> int:
@@ -73,7 +73,7 @@ def thread_count() -> int:
 
 def run_kernel(
     kernel: int,
-    frame: bytes,
+    buffer: bytes,
     count: int,
     seconds_per_point: float,
     finished: Callable[[int, int], None] | None = None,
@@ -84,19 +84,21 @@ def run_kernel(
 
     Long work is shared among the cores, and then reports its progress to `finished`.
     """
-    if count * seconds_per_point < _SHORTEST_SHARED_SECONDS or _is_alone.get():
-        _as_function(kernel)(frame, 0, count)
+    if count * seconds_per_point < _SHORTEST_SHARED_SECONDS or _is_single_threaded.get():
+        _as_function(kernel)(buffer, 0, count)
         return
     pool = _pools.get(os.getpid()) or _start_pool()
-    slice_size = _whole_chunk(pool.size * _SLICE_SECONDS / seconds_per_point, multiple * pool.size)
-    share = min(count, slice_size) / (pool.size * _CHUNKS_PER_THREAD)
+    slice_size = _round_up(pool.size * _SLICE_SECONDS / seconds_per_point, multiple * pool.size)
+    wanted_size = min(count, slice_size) / (pool.size * _CHUNKS_PER_THREAD)
     if has_loops:
-        share = min(share, _LONGEST_CHUNK_SECONDS_WITH_LOOPS / seconds_per_point)
-    chunk_size = _whole_chunk(max(share, _SHORTEST_CHUNK_SECONDS / seconds_per_point), multiple)
+        wanted_size = min(wanted_size, _LONGEST_CHUNK_SECONDS_WITH_LOOPS / seconds_per_point)
+    chunk_size = _round_up(max(wanted_size, _SHORTEST_CHUNK_SECONDS / seconds_per_point), multiple)
     start = 0
     while start < count:
         stop = min(start + slice_size, count)
-        start = pool.run(Job(kernel, frame, start, stop, chunk_size, len(range(start, stop, chunk_size))))
+        start = pool.run(
+            PoolJob(kernel, buffer, start, stop, chunk_size, len(range(start, stop, chunk_size)))
+        )
         if finished:
             finished(start, count)
 
@@ -105,5 +107,5 @@ def _start_pool() -> _Pool:
     return get_or_create(_pools, os.getpid(), _Pool)
 
 
-def _whole_chunk(points: float, multiple: int) -> int:
+def _round_up(points: float, multiple: int) -> int:
     return math.ceil(points / multiple) * multiple

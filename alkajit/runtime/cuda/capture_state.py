@@ -26,7 +26,7 @@ this_thread = _Thread()
 recordings: set[Recording] = set()  # that any thread is making, perhaps for another library's capture
 recorders: dict[int, Any] = {}  # of `capture` blocks, by thread
 streams: set[int] = set()  # that those blocks are capturing
-beginning = threading.RLock()  # held to add to `streams`, and to do what would invalidate a capture
+begin_lock = threading.RLock()  # held to add to `streams`, and to do what would invalidate a capture
 # By the number of another library's capture: a word that CUDA sets once that graph is gone, and what it uses.
 retained: dict[int, tuple[ctypes.c_int64, list[object]]] = {}
 if hasattr(os, "register_at_fork"):  # a child's calls would go into a graph that nobody launches

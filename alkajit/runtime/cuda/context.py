@@ -5,15 +5,15 @@ from collections import deque
 from collections.abc import Iterator
 
 from alkajit.codegen.gpu.kernels import PDL_CAPABILITY
-from alkajit.codegen.ptx.nvptx import LARGEST_PARAMETER, SMALL_PARAMETER
+from alkajit.codegen.ptx.nvptx import MAX_PARAMETER, SMALL_PARAMETER
 from alkajit.errors import ArgumentValueError, OutOfMemoryError
 from alkajit.runtime.queues import Queue, Recording
 from alkajit.support.lru import LruCache
 from . import capture_state, driver
 from .driver import LEGACY, PER_THREAD, check
 
-_MOST_SIDE_STREAMS = 32  # further streams share them, which orders their work more than it needs
-_MOST_STREAMS_KNOWN = 1024
+_MAX_SIDE_STREAMS = 32  # further streams share them, which orders their work more than it needs
+_MAX_STREAMS_KNOWN = 1024
 _LARGE_PARAMETER_DRIVER, _PDL_DRIVER = 12010, 12030
 
 _ANY_CONTEXT = contextlib.nullcontext()  # for a stream that knows its own
@@ -26,13 +26,13 @@ class GpuContext:
         self.ordinal = ordinal
         self.info = driver.usable_device(ordinal)
         self.api = driver.api()
-        self._side_streams = LruCache[int](_MOST_STREAMS_KNOWN)
+        self._side_streams = LruCache[int](_MAX_STREAMS_KNOWN)
         self._spare_streams: deque[int] = deque()  # the longest unassigned first
         self._handovers: set[int] = set()  # that no thread is using
-        self.lasting = {LEGACY}  # the streams on which memory may be freed at any time
+        self.permanent_streams = {LEGACY}  # the streams on which memory may be freed at any time
         self.driver_version = version = driver.version()
         self.has_pdl = self.info.capability >= PDL_CAPABILITY and version >= _PDL_DRIVER
-        self.largest_parameter = LARGEST_PARAMETER if version >= _LARGE_PARAMETER_DRIVER else SMALL_PARAMETER
+        self.largest_parameter = MAX_PARAMETER if version >= _LARGE_PARAMETER_DRIVER else SMALL_PARAMETER
         # Never released: the last release would reset the context under other libraries.
         self.context = check(f"opening GPU {ordinal}", self.api.cuDevicePrimaryCtxRetain(self.info.handle))
 
@@ -48,17 +48,17 @@ class GpuContext:
             flags = self.api.CUstream_flags.CU_STREAM_NON_BLOCKING
             stream = int(check("making a stream", self.api.cuStreamCreate(flags)))
         if not may_be_captured:
-            self.lasting.add(stream)
+            self.permanent_streams.add(stream)
         return stream
 
     def side_stream(self, stream: int) -> int:
         """A stream of ours to stand for a caller's, which may be destroyed before memory is freed on it."""
-        if stream in self.lasting:
+        if stream in self.permanent_streams:
             return stream
         return self._side_streams.get_or_create(stream, self._next_spare)
 
     def _next_spare(self) -> int:
-        if len(self._spare_streams) < _MOST_SIDE_STREAMS:
+        if len(self._spare_streams) < _MAX_SIDE_STREAMS:
             self._spare_streams.appendleft(self.new_stream())
         self._spare_streams.rotate(-1)
         return self._spare_streams[-1]
@@ -147,7 +147,7 @@ class GpuContext:
     def handover(self) -> Iterator[int]:
         """Lend a stream that a producer orders after its work. Then wait for it, unless it is captured."""
         spare = self._handovers
-        with capture_state.beginning:
+        with capture_state.begin_lock:
             stream = next((one for one in spare if not self.is_captured(one)), None)
             spare.discard(stream := stream or self.new_stream(may_be_captured=True))
         try:
@@ -155,7 +155,7 @@ class GpuContext:
             if not self.is_captured(stream):
                 self.wait(stream)
         finally:
-            with capture_state.beginning:
+            with capture_state.begin_lock:
                 spare.add(stream)
 
     def can_reach(self, address: int) -> bool:

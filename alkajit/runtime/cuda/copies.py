@@ -21,7 +21,7 @@ from .memory.keepalive import keep_alive
 from .memory.ordering import ordered
 from .memory.staging_buffers import StagingBuffer, Start, chunk_bytes, pin, staging_ring
 from .memory.view import GpuView, new_views
-from .module import Module, Step, load_module
+from .module import LaunchStep, Module, load_module
 from .streams import Event
 
 _SMALL_BYTES = 2**16  # the driver takes a copy of so much at once, without waiting for the stream
@@ -40,8 +40,8 @@ def upload(gpu: Gpu, array: NDArray[Any], stream: int) -> GpuView:
 
 def write(destination: GpuView, array: NDArray[Any]) -> None:
     """Copy a host array into a contiguous one of its shape on the GPU. The source may change on return."""
-    memory, nbytes = destination.memory, destination.form.nbytes
-    gpu, stream, is_small = memory.gpu, memory.home, nbytes <= _SMALL_BYTES
+    memory, nbytes = destination.memory, destination.spec.nbytes
+    gpu, stream, is_small = memory.gpu, memory.owner_stream, nbytes <= _SMALL_BYTES
     gpu.refuse_in_capture("copying values from the host")
     if is_small or array.dtype != destination.dtype:
         with host_memory():
@@ -63,7 +63,7 @@ def write(destination: GpuView, array: NDArray[Any]) -> None:
 
 def download(source: GpuView, stream: int | None = None) -> NDArray[Any]:
     """Copy an array to the host, after the work so far on `stream`, or by default on its owner stream."""
-    gpu, stream = source.memory.gpu, stream or source.memory.home
+    gpu, stream = source.memory.gpu, stream or source.memory.owner_stream
     gpu.refuse_in_capture("reading values from the GPU")
     source = source if is_contiguous(source) else compacted(source, stream)
     with host_memory():
@@ -91,7 +91,7 @@ def download(source: GpuView, stream: int | None = None) -> NDArray[Any]:
 
 def compacted(source: GpuView, queue: Queue) -> GpuView:
     """Make a contiguous copy on the same GPU."""
-    (result,) = new_views(source.memory.gpu, [source.form], queue)
+    (result,) = new_views(source.memory.gpu, [source.spec], queue)
     copy(result, source, queue)
     return result
 
@@ -105,24 +105,24 @@ def copy(destination: GpuView, source: GpuView, queue: Queue) -> None:
     gpu = source.memory.gpu
     with ordered(gpu, queue, [source.memory], [destination.memory]):
         if isinstance(queue, int) and is_contiguous(destination) and is_contiguous(source):
-            gpu.copy(destination.ptr, source.ptr, source.form.nbytes, queue)
+            gpu.copy(destination.ptr, source.ptr, source.spec.nbytes, queue)
         else:
             _copy_step(destination, source).launch(queue)
 
 
-def idle_step(gpu: Gpu) -> Step:
+def empty_step(gpu: Gpu) -> LaunchStep:
     """A launch that does nothing, to fill a graph's spare node."""
-    return Step.of_words(_copy_kernel(gpu, 1, 1), [0] * 6, 1)
+    return LaunchStep.of_integers(_copy_kernel(gpu, 1, 1), [0] * 6, 1)
 
 
-def _copy_step(destination: GpuView, source: GpuView) -> Step:
+def _copy_step(destination: GpuView, source: GpuView) -> LaunchStep:
     if source.dtype.kind == "c":  # it may be aligned only as its parts are
         destination, source = _as_pairs(destination), _as_pairs(source)
     count, (extents, strides) = math.prod(source.shape), collapse(source.shape, [destination, source])
     axes = reversed(list(zip(extents, *strides, strict=True)))
     args = [count, destination.ptr, source.ptr, *(word for axis in axes for word in axis)]
     module = _copy_kernel(source.memory.gpu, len(extents), source.dtype.itemsize)
-    return Step.of_words(module, args, count)
+    return LaunchStep.of_integers(module, args, count)
 
 
 @functools.cache
@@ -137,7 +137,7 @@ def _wait_for_work_so_far(gpu: Gpu, stream: int) -> None:
 
 
 def _in_chunks(view: GpuView, stream: int, start: Start) -> None:
-    gpu, most = view.memory.gpu, chunk_bytes(view.form.nbytes) // view.dtype.itemsize
+    gpu, most = view.memory.gpu, chunk_bytes(view.spec.nbytes) // view.dtype.itemsize
     _wait_for_work_so_far(gpu, stream)
     staging_ring(gpu).run(chunks_of(view.shape, lambda shape: math.prod(shape) <= most), start)
 

@@ -31,7 +31,7 @@ from .device import Gpu
 from .driver import api, check
 
 BLOCK = 128  # smaller blocks are bound by their launch rate; larger ones waste registers
-_MOST_BLOCKS = 2**31 - 1
+_MAX_BLOCKS = 2**31 - 1
 _LOG_BYTES = 4096
 _UNLOADED_TOGETHER = 32
 # Unloading waits for the whole GPU, since a kernel may still be queued. So no finaliser does it.
@@ -76,7 +76,7 @@ class Module:
         return run
 
 
-class Step(NamedTuple):
+class LaunchStep(NamedTuple):
     """One launch with all its arguments, which can be queued or recorded."""
 
     module: Module
@@ -85,7 +85,7 @@ class Step(NamedTuple):
     threads: int  # in each block
 
     @classmethod
-    def of_words(cls, module: Module, words: Sequence[int], count: int) -> "Step":
+    def of_integers(cls, module: Module, words: Sequence[int], count: int) -> "LaunchStep":
         """A launch of at least `count` threads, for a kernel whose parameters are all 64-bit integers."""
         return cls(module, struct.pack(f"={len(words)}q", *words), -(-count // BLOCK), BLOCK)
 
@@ -108,7 +108,7 @@ class Step(NamedTuple):
 
 
 def _capped(blocks: int) -> int:
-    return min(blocks, _MOST_BLOCKS + 1)  # which the driver refuses
+    return min(blocks, _MAX_BLOCKS + 1)  # which the driver refuses
 
 
 @functools.cache
@@ -147,7 +147,7 @@ def load_compiled(gpu: Gpu, key: tuple[object, ...], compile: Callable[[], Compi
     @compile_status("assembling code for the GPU")
     def assemble(code: Compiled) -> tuple[Module, bytes]:
         ptx = code.ptx.encode() + b"\0"
-        if code.in_parts:
+        if code.is_outlined:
             return Module(gpu, linked := _link(gpu, ptx), entry), linked
         if cubin := ptxas.assemble(code.ptx, gpu.info.capability):
             with contextlib.suppress(AlkajitError):  # ptxas may be of a later CUDA than the driver
@@ -177,7 +177,7 @@ def _link(gpu: Gpu, ptx: bytes) -> bytes:
 def _unload_unused(gpu: Gpu) -> None:
     if len(unused := _unused[gpu]) < _UNLOADED_TOGETHER:
         return
-    with capture_state.beginning:
+    with capture_state.begin_lock:
         if not gpu.may_be_capturing():
             handles = [unused.pop() for _ in range(len(unused))]
             check("waiting for the GPU", gpu.api.cuCtxSynchronize())

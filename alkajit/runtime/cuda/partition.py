@@ -5,25 +5,25 @@ from typing import NamedTuple
 
 from alkajit.codegen.abi import WORD, ReductionStrategy
 from alkajit.codegen.gpu.collectives import WARP_BITS
-from alkajit.codegen.gpu.reductions import MOST_MEMORY_BOUND_COST, TILED_STRATEGIES, Tile, tile
-from alkajit.codegen.reduction import Job
+from alkajit.codegen.gpu.reductions import MAX_MEMORY_BOUND_COST, TILED_STRATEGIES, Tile, tile
+from alkajit.codegen.reduction import ReductionJob
 from alkajit.runtime.target import Geometry
 
-_MOST_SHARED_BYTES = 2**15  # CUDA allows a block 48 KiB, and more would leave room for fewer blocks
-_MOST_TILED_SCRATCH_BYTES = 2**27
-_MOST_ACCUMULATORS_PER_THREAD = 16  # more take the registers that the expression needs
-_MOST_ACCUMULATORS_FOR_COALESCING = 128  # past it, those in memory cost more than scattered loads
+_MAX_SHARED_BYTES = 2**15  # CUDA allows a block 48 KiB, and more would leave room for fewer blocks
+_MAX_TILED_SCRATCH_BYTES = 2**27
+_MAX_ACCUMULATORS_PER_THREAD = 16  # more take the registers that the expression needs
+_MAX_ACCUMULATORS_FOR_COALESCING = 128  # past it, those in memory cost more than scattered loads
 _SHORTEST_TRANSPOSED_ROW = 64
 _SHORTEST_SHARED_ROW = 4  # if contiguous: a thread with several longer rows would overrun the cache
 _SHORTEST_SHARED_STRIDED_ROW = 32
 _SECTOR_BITS = 2  # log2 of the adjacent elements that fill a memory sector
-_FEWEST_POINTS = 8  # per looping thread, to amortise finding its row
-_MOST_IDLE_FRACTION = 1 / 8
+_MIN_POINTS = 8  # per looping thread, to amortise finding its row
+_MAX_IDLE_FRACTION = 1 / 8
 _ENOUGH_WAVES = 8  # of blocks: the last, which leaves the GPU partly idle, then matters little
 _FULL_ENOUGH = 0.95
 _SEGMENT_COST = 4096  # a thread's work on a segment must amortise the merge
-_MOST_TRIPS_FOR_ONE_KERNEL = 8
-_MOST_TRIPS_FOR_ONE_MERGE = 2
+_MAX_TRIPS_FOR_ONE_KERNEL = 8
+_MAX_TRIPS_FOR_ONE_MERGE = 2
 
 
 class GpuPartition(NamedTuple):
@@ -35,22 +35,24 @@ class GpuPartition(NamedTuple):
     lane_bits: int  # log2 of the threads in a row
 
 
-def choose_strategy(spec: Job, geometry: Geometry) -> ReductionStrategy:
-    if geometry.length == 1 < geometry.lanes:
+def choose_strategy(spec: ReductionJob, geometry: Geometry) -> ReductionStrategy:
+    if geometry.length == 1 < geometry.rows:
         return ReductionStrategy.ELEMENTWISE
     if _suits_tiling(spec, geometry):
-        has_one_row = geometry.lanes == 1
+        has_one_row = geometry.rows == 1
         return ReductionStrategy.TILE_PER_BLOCK_FULL if has_one_row else ReductionStrategy.TILE_PER_BLOCK
-    is_wide = geometry.is_strided and geometry.lane_run >> WARP_BITS
-    most = _MOST_ACCUMULATORS_FOR_COALESCING if is_wide else _MOST_ACCUMULATORS_PER_THREAD
-    if len(spec.channels.outputs) > most and geometry.length >= _SHORTEST_TRANSPOSED_ROW:
+    is_wide = geometry.is_strided and geometry.kept_extent >> WARP_BITS
+    most = _MAX_ACCUMULATORS_FOR_COALESCING if is_wide else _MAX_ACCUMULATORS_PER_THREAD
+    if len(spec.distinct.outputs) > most and geometry.length >= _SHORTEST_TRANSPOSED_ROW:
         return ReductionStrategy.WARP_TRANSPOSED
     shortest = _SHORTEST_SHARED_STRIDED_ROW if geometry.is_strided else _SHORTEST_SHARED_ROW
-    is_short = geometry.length < shortest and geometry.lanes > 1
+    is_short = geometry.length < shortest and geometry.rows > 1
     return ReductionStrategy.THREAD_PER_ROW if is_short else ReductionStrategy.STRIDED_LOOP
 
 
-def share(spec: Job, geometry: Geometry, strategy: ReductionStrategy, resident_blocks: int) -> GpuPartition:
+def split(
+    spec: ReductionJob, geometry: Geometry, strategy: ReductionStrategy, resident_blocks: int
+) -> GpuPartition:
     """Choose a reduction's launch configuration, for a GPU that runs `resident_blocks` blocks at once."""
     shape = tile(spec, strategy)
     if strategy in TILED_STRATEGIES:
@@ -59,39 +61,41 @@ def share(spec: Job, geometry: Geometry, strategy: ReductionStrategy, resident_b
         return partition
     bits = _choose_lane_bits(geometry, strategy, shape, resident_blocks)
     groups, trips = _groups_and_trips(geometry, shape, bits)
-    most = _most_segments(spec, strategy, shape, trips) if geometry.may_be_cut else 1
+    most = _max_segments(spec, strategy, shape, trips) if geometry.may_be_cut else 1
     segments = max(min(_segments_to_fill(groups, resident_blocks), most), 1)
     is_strided = geometry.is_strided and strategy is not ReductionStrategy.WARP_TRANSPOSED
     return GpuPartition(groups * segments, segments, shape.block_bits - bits if is_strided else 0, bits)
 
 
-def _most_segments(spec: Job, strategy: ReductionStrategy, shape: Tile, trips: int) -> int:
+def _max_segments(spec: ReductionJob, strategy: ReductionStrategy, shape: Tile, trips: int) -> int:
     if strategy is ReductionStrategy.MERGE:
-        return trips if trips > _MOST_TRIPS_FOR_ONE_MERGE else 1
+        return trips if trips > _MAX_TRIPS_FOR_ONE_MERGE else 1
     if strategy not in (ReductionStrategy.STRIDED_LOOP, ReductionStrategy.WARP_TRANSPOSED):
         return 1
     fewest_trips = math.ceil(_SEGMENT_COST / shape.points / (spec.program.cost + 1))
-    return trips // min(fewest_trips, _MOST_TRIPS_FOR_ONE_KERNEL)
+    return trips // min(fewest_trips, _MAX_TRIPS_FOR_ONE_KERNEL)
 
 
-def _suits_tiling(spec: Job, geometry: Geometry) -> bool:
+def _suits_tiling(spec: ReductionJob, geometry: Geometry) -> bool:
     shape = tile(spec, ReductionStrategy.TILE_PER_BLOCK)
-    shared_bytes = WORD * len(spec.channels.outputs) * len(spec.reducer.identity()) << shape.block_bits
-    if spec.program.cost <= MOST_MEMORY_BOUND_COST or shared_bytes > _MOST_SHARED_BYTES:
+    shared_bytes = WORD * len(spec.distinct.outputs) * len(spec.reducer.identity()) << shape.block_bits
+    if spec.program.cost <= MAX_MEMORY_BOUND_COST or shared_bytes > _MAX_SHARED_BYTES:
         return False
     partition = _tiled_partition(geometry, shape)
-    row_bytes = WORD * spec.state_words * partition.segments if partition and partition.segments > 1 else 0
-    return partition is not None and row_bytes * geometry.lanes <= _MOST_TILED_SCRATCH_BYTES
+    row_bytes = (
+        WORD * spec.accumulator_words * partition.segments if partition and partition.segments > 1 else 0
+    )
+    return partition is not None and row_bytes * geometry.rows <= _MAX_TILED_SCRATCH_BYTES
 
 
 def _tiled_partition(geometry: Geometry, shape: Tile) -> GpuPartition | None:
     """Partition a tiled kernel with the most threads per row that leave few idle, or return None."""
-    block_bits, points = shape.block_bits, geometry.lanes * geometry.length
+    block_bits, points = shape.block_bits, geometry.rows * geometry.length
     choices = range(block_bits, block_bits - WARP_BITS - 1, -1) if points else ()
     for bits in sorted(choices, key=lambda bits: geometry.is_strided and block_bits - bits < _SECTOR_BITS):
         groups, trips = _groups_and_trips(geometry, shape, bits)
         idle = (groups * trips * shape.points << block_bits) - points
-        if idle <= _MOST_IDLE_FRACTION * points or geometry.lanes == 1:
+        if idle <= _MAX_IDLE_FRACTION * points or geometry.rows == 1:
             return GpuPartition(groups * trips, trips, block_bits - bits if geometry.is_strided else 0, bits)
     return None
 
@@ -99,24 +103,24 @@ def _tiled_partition(geometry: Geometry, shape: Tile) -> GpuPartition | None:
 def _groups_and_trips(geometry: Geometry, shape: Tile, bits: int) -> tuple[int, int]:
     """Count the groups of rows that blocks take, and the trips along a row with 2**bits threads in it."""
     rows_in_block = shape.rows << shape.block_bits - bits
-    return -(-geometry.lanes // rows_in_block), -(-geometry.length // (shape.points << bits))
+    return -(-geometry.rows // rows_in_block), -(-geometry.length // (shape.points << bits))
 
 
 def _choose_lane_bits(
     geometry: Geometry, strategy: ReductionStrategy, shape: Tile, resident_blocks: int
 ) -> int:
-    rows, length, block_bits = geometry.lanes, geometry.length, shape.block_bits
+    rows, length, block_bits = geometry.rows, geometry.length, shape.block_bits
     if strategy in (ReductionStrategy.THREAD_PER_ROW, ReductionStrategy.ELEMENTWISE):
         return 0
     if geometry.is_strided and strategy is not ReductionStrategy.WARP_TRANSPOSED:
         narrowest = _SECTOR_BITS if shape.points > 1 else 0
         widths = range(block_bits, narrowest, -1)
-        fitting = (bits for bits in widths if -rows % (1 << bits) <= _MOST_IDLE_FRACTION * rows)
+        fitting = (bits for bits in widths if -rows % (1 << bits) <= _MAX_IDLE_FRACTION * rows)
         row_bits = next(fitting, min(narrowest, _log2(2 * rows - 1)))
         bits, most = block_bits - row_bits, block_bits - min(row_bits, WARP_BITS)
     else:
         # With about as many threads as points for each, loads coalesce and merging takes little.
-        bits, most = min(_log2(length) // 2, _log2(length // _FEWEST_POINTS), WARP_BITS), block_bits
+        bits, most = min(_log2(length) // 2, _log2(length // _MIN_POINTS), WARP_BITS), block_bits
         bits = WARP_BITS if strategy is ReductionStrategy.WARP_TRANSPOSED else bits
     enough = _ENOUGH_WAVES * resident_blocks << block_bits
     while bits < most and rows << bits < enough and shape.points << bits < length:

@@ -15,7 +15,7 @@ from .streams import Event, order
 _KEPT_SHARE = 0.25
 # The driver takes longer to allocate and free than to launch, so a few blocks are not given back. A kernel
 # that fills a larger one takes longer than that.
-_MOST_SPARE_BLOCKS, _LARGEST_SPARE_BLOCK = 8, 2**26
+_MAX_SPARE_BLOCKS, _MAX_SPARE_BLOCK = 8, 2**26
 
 
 class Pool:
@@ -23,8 +23,8 @@ class Pool:
         self._gpu = gpu
         self._spares: OrderedDict[tuple[int, int], int] = OrderedDict()  # addresses, by stream and size
         self._postponed: deque[tuple[int, int, bool]] = deque()  # the arguments of `_free`
-        self._freeing = gpu.new_stream()
-        self._aside = gpu.new_stream()  # for what a graph needs before its first launch
+        self._free_stream = gpu.new_stream()
+        self._setup_stream = gpu.new_stream()  # for what a graph needs before its first launch
         with gpu.relaxed_capture_mode():
             self.handle = _make_drivers_pool(gpu)
 
@@ -35,11 +35,11 @@ class Pool:
             raise gpu.out_of_memory(nbytes)
         capture_state.release_retained()
         self.free_postponed()
-        ready_on, home = (queue, queue) if isinstance(queue, int) else (self._aside, LEGACY)
+        ready_on, owner_stream = (queue, queue) if isinstance(queue, int) else (self._setup_stream, LEGACY)
         if not nbytes:
-            return Block(self, 0, 0, home)
+            return Block(self, 0, 0, owner_stream)
         address = self._spares.pop((ready_on, nbytes), None) or self._new_address(nbytes, ready_on)
-        block = Block(self, address, nbytes, home)
+        block = Block(self, address, nbytes, owner_stream)
         if contents:
             gpu.upload(address, contents, len(contents), ready_on)
         if isinstance(queue, Recording):
@@ -49,14 +49,14 @@ class Pool:
             gpu.wait(ready_on)
         return block
 
-    def take_back(self, block: "Block") -> None:
+    def release(self, block: "Block") -> None:
         address, stream = block.address, block.stream
         may_stay = (
-            not block.is_shared and block.nbytes <= _LARGEST_SPARE_BLOCK and stream in self._gpu.lasting
+            not block.is_shared and block.nbytes <= _MAX_SPARE_BLOCK and stream in self._gpu.permanent_streams
         )
         if not may_stay or self._spares.setdefault((stream, block.nbytes), address) != address:
             self._free(address, stream, block.is_shared)
-        elif len(self._spares) > _MOST_SPARE_BLOCKS:
+        elif len(self._spares) > _MAX_SPARE_BLOCKS:
             self._free_oldest_spare()
 
     def free_postponed(self) -> None:
@@ -99,13 +99,13 @@ class Pool:
         if not is_done:
             self._postponed.append((address, stream, after_all_streams))
 
-    def _free_after_all_streams(self, address: int, home: int) -> bool:
-        with capture_state.beginning:
+    def _free_after_all_streams(self, address: int, owner_stream: int) -> bool:
+        with capture_state.begin_lock:
             if self._gpu.may_be_capturing():
                 return False
-            order(home, self._freeing)  # compute-sanitizer does not follow the next event
-            Event().record_all_streams(self._gpu.context).precede(self._freeing)
-        self._free_on(address, self._freeing)
+            order(owner_stream, self._free_stream)  # compute-sanitizer does not follow the next event
+            Event().record_all_streams(self._gpu.context).precede(self._free_stream)
+        self._free_on(address, self._free_stream)
         return True
 
     def _free_on(self, address: int, stream: int) -> None:
@@ -131,7 +131,7 @@ class Block:
     def __del__(self, is_over: Any = driver.process.is_over) -> None:
         if self.address and not is_over():
             with contextlib.suppress(AlkajitError):  # a leak does less harm than a race
-                self._pool.take_back(self)
+                self._pool.release(self)
 
 
 def _make_drivers_pool(gpu: GpuContext) -> Any:

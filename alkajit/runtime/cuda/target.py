@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from alkajit.codegen.abi import ArgumentPacker, ReductionStrategy, Signature
 from alkajit.codegen.gpu import elementwise, kernels, reductions
 from alkajit.codegen.gpu.interleave import suits_interleaving
-from alkajit.codegen.reduction import Job
+from alkajit.codegen.reduction import ReductionJob
 from alkajit.ir import Program
 from alkajit.runtime.cache.programs import HashedProgram
 from alkajit.runtime.native.structs import Slot
@@ -16,10 +16,10 @@ from alkajit.runtime.queues import Queue
 from alkajit.runtime.target import BoundReduction, Geometry, Kernel, LaunchArgs, ReductionKernel, Run
 from . import partition
 from .device import Gpu
-from .module import BLOCK, Module, Step, load_module
+from .module import BLOCK, LaunchStep, Module, load_module
 
 _THREADS_FOR_SINGLE_POINTS = 512  # in a multiprocessor, which runs so many at once
-_FEWEST_BLOCK_BYTES = 5120  # the fastest memory moves so many while a block starts
+_MIN_BLOCK_BYTES = 5120  # the fastest memory moves so many while a block starts
 _OPERATIONS_PER_SECOND = 4e12  # roughly, between a desktop card in float64 and a server's
 
 
@@ -40,7 +40,7 @@ class GpuTarget:
         shape, threads = elementwise.thread_shape(hashed.program, signature), BLOCK
         stored_bytes = len(hashed.program.outputs) * signature.dtype.itemsize
         block_bytes = BLOCK * shape.points * (signature.loaded_bytes + stored_bytes)
-        is_brief = shape.is_memory_bound and block_bytes < _FEWEST_BLOCK_BYTES
+        is_brief = shape.is_memory_bound and block_bytes < _MIN_BLOCK_BYTES
         # The threads of a block also fetch a long kernel's instructions together.
         wants_large_blocks = is_brief or suits_interleaving(hashed.program)
         if wants_large_blocks and 2 * module.resident_blocks(2 * BLOCK) >= module.resident_blocks(BLOCK):
@@ -53,22 +53,22 @@ class GpuTarget:
 
         return bind
 
-    def strategy(self, job: Job, geometry: Geometry) -> tuple[ReductionStrategy, bool]:
+    def strategy(self, job: ReductionJob, geometry: Geometry) -> tuple[ReductionStrategy, bool]:
         return partition.choose_strategy(job, geometry), False
 
-    def compile_reduction(self, job: Job, digest: str, signature: Signature) -> ReductionKernel:
+    def compile_reduction(self, job: ReductionJob, digest: str, signature: Signature) -> ReductionKernel:
         signature = signature.for_parameters(self.gpu.largest_parameter)
         assert signature.reduction
         strategy = signature.reduction.strategy
         is_merge = strategy is ReductionStrategy.MERGE
         kernel = reductions.merge_kernel if is_merge else reductions.reduce_kernel
-        key = "reduce", job.channels if is_merge else digest, signature
+        key = "reduce", job.distinct if is_merge else digest, signature
         module = load_module(self.gpu, key, functools.partial(kernel, job, signature), kernels.ENTRY)
         threads = 1 << reductions.tile(job, strategy).block_bits
         resident_blocks = module.resident_blocks(threads)
 
         def bind(packer: ArgumentPacker, geometry: Geometry) -> BoundReduction:
-            blocks, segments, *thread_bits = partition.share(job, geometry, strategy, resident_blocks)
+            blocks, segments, *thread_bits = partition.split(job, geometry, strategy, resident_blocks)
             run = self._bind(module, packer, range(len(packer.slots)), blocks, threads, is_merge)
             return BoundReduction(run, segments, thread_bits)
 
@@ -93,7 +93,7 @@ class GpuTarget:
             if not fits:
                 block = self.gpu.pool.allocate(len(buffer), queue, buffer)
                 buffer = struct.pack("=Q", block.address)
-            Step(module, buffer, blocks, threads).launch(queue)
+            LaunchStep(module, buffer, blocks, threads).launch(queue)
 
         return run
 

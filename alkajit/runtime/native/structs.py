@@ -71,7 +71,7 @@ class Slot(ctypes.Structure):
     )
 
 
-class Job(ctypes.Structure):
+class PoolJob(ctypes.Structure):
     """The range of points that the thread pool runs a kernel on, in chunks."""
 
     _fields_ = (
@@ -84,7 +84,7 @@ class Job(ctypes.Structure):
     )
 
 
-class Member(ctypes.Structure):
+class Worker(ctypes.Structure):
     """A thread of the pool, and the lock on which it sleeps."""
 
     _fields_ = (("is_asleep", c_int64), ("lock", c_void_p))
@@ -92,7 +92,7 @@ class Member(ctypes.Structure):
 
 _FIELDS = {
     struct.__name__: {name: _LLVM_TYPES[type] for name, type, *_ in struct._fields_}
-    for struct in (ScalarCall, Integrand, GpuLaunch, Slot, Job, Member)
+    for struct in (ScalarCall, Integrand, GpuLaunch, Slot, PoolJob, Worker)
 }
 
 

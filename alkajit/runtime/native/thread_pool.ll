@@ -1,17 +1,17 @@
 ; The CPU's thread pool. Python threads would queue for the GIL before and after every chunk, which
 ; costs more than a short call takes.
 ;
-; Member 0 is the caller, and the others are workers. A job is published by storing its number of
+; Worker 0 is the calling thread. A job is published by storing its number of
 ; chunks in `unclaimed`. Whoever takes one from a positive count may read the job, which stays put
 ; until `unfinished` is 0. The caller does whatever no worker does, so a missed wake-up is harmless.
 ; The locks are Python's, used as binary semaphores: they are portable and need no GIL.
 ; `helpers.py` appends @relax, the processor's hint for a spin loop, and @cycles, its clock.
 
-@job = internal global %Job zeroinitializer, align 128
+@job = internal global %PoolJob zeroinitializer, align 128
 @unclaimed = internal global i64 0, align 128
 @unfinished = internal global i64 0, align 128
 @size = internal global i64 0, align 128
-@members = internal global ptr null
+@workers = internal global ptr null
 
 declare i32 @PyThread_acquire_lock(ptr, i32)
 declare void @PyThread_release_lock(ptr)
@@ -19,14 +19,14 @@ declare void @PyThread_start_new_thread(ptr, ptr)
 declare i64 @llvm.smax.i64(i64, i64)
 declare i64 @llvm.umin.i64(i64, i64)
 
-; Call once, with the GIL, and with members that are awake and have a new lock each.
+; Call once, with the GIL, and with workers that are awake and have a new lock each.
 ; A worker that cannot start is never asleep, and so never woken.
-define void @start(ptr %members, i64 %size) nounwind {
+define void @start(ptr %workers, i64 %size) nounwind {
 entry:
-  store ptr %members, ptr @members
+  store ptr %workers, ptr @workers
   store i64 %size, ptr @size
-  br label %member
-member:
+  br label %worker
+worker:
   %id = phi i64 [0, %entry], [%following, %next]
   %lock = call ptr @lock_of(i64 %id)
   call i32 @PyThread_acquire_lock(ptr %lock, i32 1)
@@ -39,16 +39,16 @@ spawn:
 next:
   %following = add i64 %id, 1
   %more = icmp slt i64 %following, %size
-  br i1 %more, label %member, label %done
+  br i1 %more, label %worker, label %done
 done:
   ret void
 }
 
 ; One caller at a time. It returns the number of chunks at the job's end that were left undone, for lack of time.
 define i64 @run(ptr %given) nounwind {
-  %job = load %Job, ptr %given, align 1
-  store %Job %job, ptr @job
-  %chunks = extractvalue %Job %job, $index(Job.chunks)
+  %job = load %PoolJob, ptr %given, align 1
+  store %PoolJob %job, ptr @job
+  %chunks = extractvalue %PoolJob %job, $index(PoolJob.chunks)
   store atomic i64 %chunks, ptr @unfinished monotonic, align 8
   store atomic i64 %chunks, ptr @unclaimed release, align 8
   %undone = call i64 @work(i64 0)
@@ -61,8 +61,8 @@ define i64 @run(ptr %given) nounwind {
 define internal void @serve(ptr %argument) nounwind {
 entry:
   %id = ptrtoint ptr %argument to i64
-  %members = load ptr, ptr @members
-  %asleep = getelementptr %Member, ptr %members, i64 %id, i32 $index(Member.is_asleep)
+  %workers = load ptr, ptr @workers
+  %asleep = getelementptr %Worker, ptr %workers, i64 %id, i32 $index(Worker.is_asleep)
   %lock = call ptr @lock_of(i64 %id)
   br label %idle
 idle:
@@ -77,7 +77,7 @@ busy:
   br label %idle
 }
 
-; Waking is slow, so it spreads as a tree: each member wakes two others, and then takes chunks.
+; Waking is slow, so it spreads as a tree: each worker wakes two others, and then takes chunks.
 ; After about 0.1 s the caller withdraws those that are left, to hear Ctrl-C. It returns their number.
 define internal i64 @work(i64 %id) nounwind {
 entry:
@@ -93,7 +93,7 @@ claim:
   %claimed = icmp sgt i64 %remaining, 0
   br i1 %claimed, label %compute, label %done
 compute:
-  $unpack(Job, @job)
+  $unpack(PoolJob, @job)
   %chunk = sub i64 %chunks, %remaining
   %offset = mul i64 %chunk, %chunk_size
   %first = add i64 %start, %offset
@@ -143,8 +143,8 @@ entry:
   %is_wanted = and i1 %exists, %is_needed
   br i1 %is_wanted, label %look, label %done
 look:
-  %members = load ptr, ptr @members
-  %asleep = getelementptr %Member, ptr %members, i64 %id, i32 $index(Member.is_asleep)
+  %workers = load ptr, ptr @workers
+  %asleep = getelementptr %Worker, ptr %workers, i64 %id, i32 $index(Worker.is_asleep)
   %was = atomicrmw xchg ptr %asleep, i64 0 seq_cst
   %was_asleep = icmp ne i64 %was, 0
   br i1 %was_asleep, label %release, label %done
@@ -176,8 +176,8 @@ done:
 }
 
 define internal ptr @lock_of(i64 %id) nounwind {
-  %members = load ptr, ptr @members
-  %slot = getelementptr %Member, ptr %members, i64 %id, i32 $index(Member.lock)
+  %workers = load ptr, ptr @workers
+  %slot = getelementptr %Worker, ptr %workers, i64 %id, i32 $index(Worker.lock)
   %lock = load ptr, ptr %slot
   ret ptr %lock
 }

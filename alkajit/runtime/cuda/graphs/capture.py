@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from alkajit.errors import CaptureError, DriverError
 from alkajit.runtime.cuda import capture_state, driver
-from alkajit.runtime.cuda.copies import idle_step
+from alkajit.runtime.cuda.copies import empty_step
 from alkajit.runtime.cuda.device import Gpu
 from alkajit.runtime.cuda.driver import check
-from alkajit.runtime.cuda.module import Step
+from alkajit.runtime.cuda.module import LaunchStep
 from alkajit.runtime.cuda.streams import order
 from alkajit.runtime.native.builtin import helper_address
 from alkajit.runtime.queues import Recording
@@ -25,7 +25,7 @@ _private_streams: dict[Gpu, list[int]] = defaultdict(list)  # that no capture is
 keep_forever(capture_state.retained)
 
 
-class Placed(NamedTuple):
+class Subgraph(NamedTuple):
     """A recording, and the nodes that its launches became in a graph."""
 
     recording: Recording
@@ -33,7 +33,7 @@ class Placed(NamedTuple):
     before: list[Any]  # what the first of those waits for
 
 
-class _Progress(NamedTuple):
+class _CaptureInfo(NamedTuple):
     number: int
     graph: Any
     last_nodes: list[Any]
@@ -45,27 +45,27 @@ class Capture:
     def __init__(self, gpu: Gpu, stream: int | None, mode: str) -> None:
         _check_driver(gpu)
         self.gpu = gpu
-        self.placed: list[Placed] = []
+        self.subgraphs: list[Subgraph] = []
         self._is_private = stream is None
         self._own_nodes: set[int] = set()
         spare, cu = _private_streams[gpu], gpu.api
-        with gpu, capture_state.beginning:
+        with gpu, capture_state.begin_lock:
             self.stream = stream or (spare.pop() if spare else gpu.new_stream(may_be_captured=True))
             chosen = getattr(cu.CUstreamCaptureMode, f"CU_STREAM_CAPTURE_MODE_{mode.upper()}")
             check("beginning the capture", cu.cuStreamBeginCapture(self.stream, chosen))
             capture_state.streams.add(self.stream)
-            self._number = _progress(gpu, self.stream).number
+            self._number = _capture_info(gpu, self.stream).number
 
     def stream_for(self, wanted: int | None) -> int:
         """The stream for a call: the wanted one if that has joined this capture, or else our own."""
         if not wanted or wanted == self.stream or not self.gpu.is_captured(wanted):
             return self.stream
-        return wanted if _progress(self.gpu, wanted).number == self._number else self.stream
+        return wanted if _capture_info(self.gpu, wanted).number == self._number else self.stream
 
     def add(self, recording: Recording, stream: int, may_change: bool) -> None:
         """Issue a recording's launches. One that may be updated gets a node even if it has no launch yet."""
-        steps = recording.steps or [idle_step(self.gpu)] * may_change
-        self.placed.append(_issue(self.gpu, recording, steps, stream, self._own_nodes))
+        steps = recording.steps or [empty_step(self.gpu)] * may_change
+        self.subgraphs.append(_issue(self.gpu, recording, steps, stream, self._own_nodes))
         for memory in recording.memories if self._is_private else ():
             memory.leave(self.stream)
 
@@ -82,19 +82,19 @@ class Capture:
 def join_capture(gpu: Gpu, recording: Recording, stream: int) -> None:
     """Add a recording to another library's capture, whose graph then keeps the recording's memory alive."""
     _check_driver(gpu)
-    progress = _progress(gpu, stream)
-    if progress.number not in capture_state.retained:
+    info = _capture_info(gpu, stream)
+    if info.number not in capture_state.retained:
         cu, is_gone = gpu.api, ctypes.c_int64()
-        capture_state.retained[progress.number] = is_gone, []
+        capture_state.retained[info.number] = is_gone, []
         with gpu:
             no_sync = cu.CUuserObject_flags.CU_USER_OBJECT_NO_DESTRUCTOR_SYNC
             move = cu.CUuserObjectRetain_flags.CU_GRAPH_USER_OBJECT_MOVE
             mark = cu.CUhostFn(helper_address(_MARK, "mark"))
             created = cu.cuUserObjectCreate(ctypes.addressof(is_gone), mark, 1, no_sync)
             token = check("marking the graph", created)
-            check("marking the graph", cu.cuGraphRetainUserObject(progress.graph, token, 1, move))
+            check("marking the graph", cu.cuGraphRetainUserObject(info.graph, token, 1, move))
     kept = [memory for memory in recording.memories if not memory.is_left_to_its_library]
-    capture_state.retained[progress.number][1].append((recording.steps, recording.scratch, kept))
+    capture_state.retained[info.number][1].append((recording.steps, recording.scratch, kept))
     _issue(gpu, recording, recording.steps, stream, set())
 
 
@@ -105,28 +105,30 @@ def _check_driver(gpu: Gpu) -> None:
         )
 
 
-def _issue(gpu: Gpu, recording: Recording, steps: Sequence[Step], stream: int, own_nodes: set[int]) -> Placed:
+def _issue(
+    gpu: Gpu, recording: Recording, steps: Sequence[LaunchStep], stream: int, own_nodes: set[int]
+) -> Subgraph:
     nodes = []
-    homes = {memory.home for memory in recording.memories} - {stream}
-    forked = list(filter(gpu.is_captured, homes))
+    streams = {memory.owner_stream for memory in recording.memories} - {stream}
+    forked = list(filter(gpu.is_captured, streams))
     with gpu.relaxed_capture_mode():
-        for home in forked:
-            order(home, stream)
-        before = last = _progress(gpu, stream).last_nodes
+        for owner_stream in forked:
+            order(owner_stream, stream)
+        before = last = _capture_info(gpu, stream).last_nodes
         for step in steps:
             step.launch(stream, uses_pdl=len(last) == 1 and int(last[0]) in own_nodes)
-            nodes += (last := _progress(gpu, stream).last_nodes)
+            nodes += (last := _capture_info(gpu, stream).last_nodes)
             own_nodes.add(int(last[0]))
-        for home in forked:
-            order(stream, home)
-    return Placed(recording, nodes, before)
+        for owner_stream in forked:
+            order(stream, owner_stream)
+    return Subgraph(recording, nodes, before)
 
 
-def _progress(gpu: Gpu, stream: int) -> _Progress:
+def _capture_info(gpu: Gpu, stream: int) -> _CaptureInfo:
     with gpu:
         result = gpu.api.cuStreamGetCaptureInfo(stream)
     check("looking up the capture", result)
     _, status, number, graph, nodes, *_ = result
     if status != gpu.api.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_ACTIVE:
         raise CaptureError("CUDA has invalidated the capture", capture_state.RULES)
-    return _Progress(int(number), graph, list(nodes))
+    return _CaptureInfo(int(number), graph, list(nodes))

@@ -10,13 +10,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from alkajit.runtime.cuda import capture_state, driver
-from alkajit.runtime.cuda.copies import idle_step
+from alkajit.runtime.cuda.copies import empty_step
 from alkajit.runtime.cuda.device import Gpu
 from alkajit.runtime.cuda.driver import LEGACY, check
 from alkajit.runtime.cuda.memory.keepalive import keep_alive
-from alkajit.runtime.cuda.memory.ordering import Home, Memory, ordered, stream_of
+from alkajit.runtime.cuda.memory.ordering import Memory, ordered, stream_of
 from alkajit.runtime.queues import Recording
-from .capture import Placed
+from .capture import Subgraph
 
 
 class Handle:
@@ -39,21 +39,21 @@ def nodes_of(gpu: Gpu, graph: Handle) -> list[Any]:
 
 
 class CudaGraph:
-    """A graph that can be launched. `owner_streams` and `owners` are of other libraries' memory in it."""
+    """A graph that can be launched, with the `streams` and `owners` of the memory that foreign nodes use."""
 
     def __init__(
-        self, gpu: Gpu, template: Handle, placed: list[Placed], homes: Sequence[Home], owners: object
+        self, gpu: Gpu, template: Handle, subgraphs: list[Subgraph], streams: Sequence[Any], owners: object
     ) -> None:
         self.gpu = gpu
-        self.placed = placed
+        self.subgraphs = subgraphs
         self._template = template  # kept up to date, to be cloned or instantiated again
-        self._foreign = homes, owners
-        self._homes: Counter[Any] = Counter(homes)
+        self._foreign = streams, owners
+        self._sources: Counter[Any] = Counter(streams)
         self._written: Counter[Any] = Counter()
         self._lock = threading.RLock()
         # Each launch holds the list of its time. That gets what is replaced, and then the next such list.
         self._replaced: list[object] = []
-        for recording, *_ in placed:
+        for recording, *_ in subgraphs:
             self._count(recording, 1)
         self._instance = self._instantiate()
 
@@ -62,18 +62,18 @@ class CudaGraph:
         cu = self.gpu.api
         with self._lock:
             kinds = [cu.cuGraphNodeGetType(node)[1] for node in nodes_of(self.gpu, self._template)]
-            idle = sum(len(nodes) - len(recording.steps) for recording, nodes, _ in self.placed)
+            idle = sum(len(nodes) - len(recording.steps) for recording, nodes, _ in self.subgraphs)
         return kinds.count(cu.CUgraphNodeType.CU_GRAPH_NODE_TYPE_KERNEL) - idle
 
     def launch(self, stream: int | None) -> None:
         gpu = self.gpu
         with self._lock:
-            homes = [stream_of(home, gpu) for home in self._homes]
-            stream = stream or next(iter(homes), LEGACY)
+            streams = [stream_of(source, gpu) for source in self._sources]
+            stream = stream or next(iter(streams), LEGACY)
             gpu.check_stream(stream)
-            if any(map(gpu.is_captured, {stream, *homes})):
+            if any(map(gpu.is_captured, {stream, *streams})):
                 raise capture_state.waiting_error("a graph's launch")
-            used = [Memory(gpu, home, None, 0) for home in set(homes)]
+            used = [Memory(gpu, owner_stream, None, 0) for owner_stream in set(streams)]
             used += [memory for memory in self._written if memory.has_deferred_reads]
             with ordered(gpu, stream, [], used):
                 check("launching the graph", gpu.api.cuGraphLaunch(self._instance.value, stream))
@@ -81,8 +81,8 @@ class CudaGraph:
 
     def replace(self, number: int, recording: Recording) -> None:
         with self._lock, self.gpu.relaxed_capture_mode():
-            old, instance = self.placed[number].recording, self._instance
-            if len(recording.steps) > len(self.placed[number].nodes):
+            old, instance = self.subgraphs[number].recording, self._instance
+            if len(recording.steps) > len(self.subgraphs[number].nodes):
                 self._lengthen(number, len(recording.steps))
             try:
                 self._write(number, recording)
@@ -105,10 +105,10 @@ class CudaGraph:
             def in_copy(nodes: list[Any]) -> list[Any]:
                 return [check(action, cu.cuGraphNodeFindInClone(node, copy.value)) for node in nodes]
 
-            placed = [
-                Placed(recording, in_copy(nodes), in_copy(before)) for recording, nodes, before in self.placed
+            subgraphs = [
+                Subgraph(sub.recording, in_copy(sub.nodes), in_copy(sub.before)) for sub in self.subgraphs
             ]
-            return CudaGraph(gpu, copy, placed, *self._foreign)
+            return CudaGraph(gpu, copy, subgraphs, *self._foreign)
 
     def _instantiate(self) -> Handle:
         cu = self.gpu.api
@@ -122,28 +122,28 @@ class CudaGraph:
         Spare nodes run an empty kernel, since a disabled node would break the chain of programmatic dependent
         launch.
         """
-        cu, nodes = self.gpu.api, self.placed[number].nodes
-        steps = recording.steps + [idle_step(self.gpu) for _ in nodes[len(recording.steps) :]]
+        cu, nodes = self.gpu.api, self.subgraphs[number].nodes
+        steps = recording.steps + [empty_step(self.gpu) for _ in nodes[len(recording.steps) :]]
         for node, step in zip(nodes, steps, strict=True):
             in_instance = functools.partial(cu.cuGraphExecKernelNodeSetParams, self._instance.value, node)
             step.describe(
                 "updating the graph", in_instance, functools.partial(cu.cuGraphKernelNodeSetParams, node)
             )
-        self.placed[number] = self.placed[number]._replace(recording=recording)
+        self.subgraphs[number] = self.subgraphs[number]._replace(recording=recording)
 
     def _lengthen(self, number: int, length: int) -> None:
-        cu, graph, (_, nodes, before) = self.gpu.api, self._template.value, self.placed[number]
+        cu, graph, (_, nodes, before) = self.gpu.api, self._template.value, self.subgraphs[number]
         add_node = functools.partial(cu.cuGraphAddKernelNode, graph, before, len(before))
         edge_data = [[cu.CUgraphEdgeData()]] if cu.CUDA_VERSION >= 13000 else []  # a parameter from then on
         while len(nodes) < length:
-            node = idle_step(self.gpu).describe("extending the graph", add_node)
+            node = empty_step(self.gpu).describe("extending the graph", add_node)
             check("extending the graph", cu.cuGraphAddDependencies(graph, [node], [nodes[0]], *edge_data, 1))
             nodes.insert(0, node)
         self._instance = self._instantiate()
 
     def _count(self, recording: Recording, change: int) -> None:
-        homes = [memory.moving_home for memory in recording.memories]
-        for counter, keys in ((self._homes, homes), (self._written, recording.writes)):
+        streams = [memory.stream_source for memory in recording.memories]
+        for counter, keys in ((self._sources, streams), (self._written, recording.writes)):
             for key in keys:
                 counter[key] += change
                 if not counter[key]:

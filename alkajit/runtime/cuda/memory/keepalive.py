@@ -15,7 +15,7 @@ from alkajit.runtime.cuda.streams import Event
 
 # Past this share of the GPU's memory, a call waits for the earlier ones on its stream. Otherwise a loop
 # that runs ahead of the GPU would hold all of its temporaries at once.
-_MOST_HELD_SHARE = 1 / 16
+_MAX_HELD_SHARE = 1 / 16
 _SECONDS_BETWEEN_LOOKS = 0.002
 
 
@@ -63,7 +63,7 @@ def keep_alive(gpu: Gpu, stream: int, owners: object, nbytes: int) -> None:
         with _lock:
             queue = _queues.get((gpu, stream)) or _queues.setdefault((gpu, stream), _Queue())
             earlier = None
-            if queue.groups and queue.nbytes + nbytes > _MOST_HELD_SHARE * gpu.info.memory:
+            if queue.groups and queue.nbytes + nbytes > _MAX_HELD_SHARE * gpu.info.memory:
                 earlier, queue.is_open = queue.groups[-1].event, False
             queue.add(stream, owners, nbytes)
             if not _is_watched.is_set():

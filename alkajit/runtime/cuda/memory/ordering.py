@@ -24,30 +24,32 @@ class OrderedLibrary(Protocol):
     keeps_memory_for_graphs: bool
 
 
-Home = int | OrderedLibrary  # a stream, or whichever is current
+StreamSource = int | OrderedLibrary  # a stream, or a library whose current stream is meant
 
 
-def stream_of(home: Home, gpu: Gpu) -> int:
-    return home if isinstance(home, int) else home.current_stream(gpu.ordinal) or LEGACY
+def stream_of(source: StreamSource, gpu: Gpu) -> int:
+    return source if isinstance(source, int) else source.current_stream(gpu.ordinal) or LEGACY
 
 
 class Memory:
+    """An allocation on a GPU, and the stream with which its uses are ordered."""
+
     has_deferred_reads = False
     is_copy = False  # that a library made as its array was read
     is_left_to_its_library = False  # in that library's graphs
 
-    def __init__(self, gpu: Gpu, home: int, owner: Any, nbytes: int) -> None:
+    def __init__(self, gpu: Gpu, owner_stream: int, owner: Any, nbytes: int) -> None:
         self.gpu = gpu
-        self.home = home
+        self.owner_stream = owner_stream
         self.owner = owner
         self.nbytes = nbytes
         self.is_read_only = False
-        self.is_on_legacy_stream_alone = home == LEGACY
+        self.is_on_legacy_stream_alone = owner_stream == LEGACY
 
     @property
-    def moving_home(self) -> Home:
+    def stream_source(self) -> StreamSource:
         """The way to find the owner stream later, when a graph is launched."""
-        return self.home
+        return self.owner_stream
 
     def leave(self, stream: int) -> None:
         """Stop using a private capture stream as the owner stream."""
@@ -57,9 +59,9 @@ class Memory:
         gpu = self.gpu
         if recorder := capture_state.recorder():
             recorder.touch(self)
-        if stream is not None and not gpu.is_captured(stream) and not gpu.is_blocked(self.home):
+        if stream is not None and not gpu.is_captured(stream) and not gpu.is_blocked(self.owner_stream):
             with gpu:
-                order(self.home, stream)
+                order(self.owner_stream, stream)
 
     def finish_reads(self, stream: int) -> None:
         """Make the stream wait for the reads that `defer_read` took on."""
@@ -68,7 +70,7 @@ class Memory:
         """Note a read on this stream, and return True if the owner stream need not wait for it yet."""
         return False
 
-    def needs_holding(self, stream: int) -> bool:
+    def needs_keep_alive(self, stream: int) -> bool:
         return False
 
 
@@ -76,24 +78,24 @@ class Borrowed(Memory):
     """Memory that another library owns."""
 
     def __init__(
-        self, gpu: Gpu, home: int, owner: Any, allocator: OrderedLibrary | None, is_read_only: bool
+        self, gpu: Gpu, owner_stream: int, owner: Any, allocator: OrderedLibrary | None, is_read_only: bool
     ) -> None:
-        super().__init__(gpu, home, owner, 0)
+        super().__init__(gpu, owner_stream, owner, 0)
         self._allocator = allocator
         self.is_read_only = is_read_only
         self.is_left_to_its_library = bool(allocator and allocator.keeps_memory_for_graphs)
 
     @property
-    def moving_home(self) -> Home:
-        return self._allocator or self.home
+    def stream_source(self) -> StreamSource:
+        return self._allocator or self.owner_stream
 
     def leave(self, stream: int) -> None:
-        if self.home == stream:
-            self.home = LEGACY
+        if self.owner_stream == stream:
+            self.owner_stream = LEGACY
 
-    def needs_holding(self, stream: int) -> bool:
+    def needs_keep_alive(self, stream: int) -> bool:
         # Where streams are in use, the array may well have been allocated on a third.
-        return not (self._allocator and stream == self.home == LEGACY)
+        return not (self._allocator and stream == self.owner_stream == LEGACY)
 
 
 class Pooled(Memory):
@@ -108,9 +110,9 @@ class Pooled(Memory):
 
     def share(self, stream: int | None) -> None:
         self._is_shared = self.owner.is_shared = True
-        if self._reads and not self.gpu.is_blocked(self.home):
+        if self._reads and not self.gpu.is_blocked(self.owner_stream):
             with self.gpu:
-                self.finish_reads(self.home)
+                self.finish_reads(self.owner_stream)
         super().share(stream)
 
     def finish_reads(self, stream: int) -> None:
@@ -118,7 +120,7 @@ class Pooled(Memory):
             event.precede(stream)
 
     def defer_read(self, stream: int) -> bool:
-        if self._is_shared or stream == PER_THREAD or self.gpu.side_stream(stream) == self.home:
+        if self._is_shared or stream == PER_THREAD or self.gpu.side_stream(stream) == self.owner_stream:
             return False
         self.is_on_legacy_stream_alone = False
         self.has_deferred_reads = self.owner.is_shared = True
@@ -137,15 +139,16 @@ def ordered(gpu: Gpu, stream: Queue, reads: Sequence[Memory], writes: Sequence[M
     written = set(writes)
     used = written.union(reads)
     with gpu:
-        for home in {memory.home for memory in used}:
-            order(home, stream)
+        for owner_stream in {memory.owner_stream for memory in used}:
+            order(owner_stream, stream)
         for memory in written:
             memory.finish_reads(stream)
         try:
             yield
         finally:
-            away = [memory for memory in used if memory.home != stream]
-            for home in {one.home for one in away if one in written or not one.defer_read(stream)}:
-                order(stream, home)
-            if held := [memory for memory in used if memory.needs_holding(stream)]:
+            away = [memory for memory in used if memory.owner_stream != stream]
+            must_wait = {one.owner_stream for one in away if one in written or not one.defer_read(stream)}
+            for owner_stream in must_wait:
+                order(stream, owner_stream)
+            if held := [memory for memory in used if memory.needs_keep_alive(stream)]:
                 keep_alive(gpu, stream, held, sum(memory.nbytes for memory in held))

@@ -13,7 +13,7 @@ from alkajit.runtime.queues import Queue
 from .ordering import Memory, Pooled
 
 ALIGNMENT = 256  # of each array, so that a warp's accesses fill whole cache lines
-_LARGEST_SHARED_BLOCK = 64 * 2**20  # a kernel takes longer to fill so much than the driver to allocate it
+_MAX_SHARED_BLOCK = 64 * 2**20  # a kernel takes longer to fill so much than the driver to allocate it
 
 
 class GpuView(NamedTuple):
@@ -24,7 +24,7 @@ class GpuView(NamedTuple):
     strides: tuple[int, ...]  # in bytes
 
     @property
-    def form(self) -> ShapeDtype:
+    def spec(self) -> ShapeDtype:
         return ShapeDtype(self.shape, self.dtype)
 
     def may_overlap(self, other: "GpuView") -> bool:
@@ -70,10 +70,10 @@ class GpuView(NamedTuple):
 class ViewAllocator:
     """Makes contiguous arrays. Small ones share an allocation, which lives until the last is dropped."""
 
-    def __init__(self, gpu: Gpu, forms: Sequence[ShapeDtype]) -> None:
+    def __init__(self, gpu: Gpu, specs: Sequence[ShapeDtype]) -> None:
         self._gpu = gpu
         self._blocks = []
-        for group in group_by_size(forms, _LARGEST_SHARED_BLOCK):
+        for group in group_by_size(specs, _MAX_SHARED_BLOCK):
             *starts, size = itertools.accumulate(
                 (round_up(one.nbytes, ALIGNMENT) for one in group), initial=0
             )
@@ -92,5 +92,5 @@ class ViewAllocator:
         ]
 
 
-def new_views(gpu: Gpu, forms: Sequence[ShapeDtype], queue: Queue) -> list[GpuView]:
-    return ViewAllocator(gpu, forms)(queue)
+def new_views(gpu: Gpu, specs: Sequence[ShapeDtype], queue: Queue) -> list[GpuView]:
+    return ViewAllocator(gpu, specs)(queue)
