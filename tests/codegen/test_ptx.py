@@ -15,7 +15,7 @@ from alkajit.codegen.gpu import elementwise, kernels, reductions
 from alkajit.codegen.llvm import outlining, toolchain
 from alkajit.codegen.llvm.writer import FunctionWriter, Type
 from alkajit.codegen.ptx import constant_bank, libdevice, nvptx
-from alkajit.codegen.reduction import DistinctOutputs, Job
+from alkajit.codegen.reduction import DistinctOutputs, ReductionJob
 from alkajit.frontend.formula import Formula
 from alkajit.frontend.functions.table import ELEMENTARY
 from alkajit.ir import Op
@@ -60,7 +60,9 @@ def test_the_largest_parameter_assembles(arch, assemble):
 def reduction_kernel(strategy, name="sum", arrays=2, spacing=Spacing.NEXT):
     symbols, dtype = sp.symbols(f"p:{arrays}"), np.dtype("float32")
     routine = Formula(symbols, sp.Add(*(symbol**2 for symbol in symbols))).lower()
-    spec = Job(name, routine.program, DistinctOutputs.of(routine.program, routine.results), dtype, 4 * arrays)
+    spec = ReductionJob(
+        name, routine.program, DistinctOutputs.of(routine.program, routine.results), dtype, 4 * arrays
+    )
     operands = () if strategy is ReductionStrategy.MERGE else (ArrayType(dtype, spacing),) * arrays
     signature = Signature(dtype, 2, operands, routine.results, ReductionType(name, strategy, 1))
     return (reductions.merge_kernel if strategy is ReductionStrategy.MERGE else reductions.reduce_kernel)(
