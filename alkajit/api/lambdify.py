@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from numpy.typing import DTypeLike
 
+from alkajit.codegen.reducers import REDUCERS
 from alkajit.dispatch.flat_function import FlatFunction
 from alkajit.frontend.formula import Formula
 from alkajit.frontend.reading.custom_functions import CustomFunctions
@@ -33,6 +34,7 @@ from .scipy_callable import low_level_callable
 
 _CALL_OPTIONS = frozenset({"out", "stream", "progress"})
 _REDUCTION_OPTIONS = _CALL_OPTIONS | {"axis"}
+_OVER_ALL_AXES = {name: Reduction(name, None) for name in REDUCERS}
 
 
 def _reduction(name: str, result: str) -> Callable[..., Any]:
@@ -63,6 +65,7 @@ class CompiledFunction:
         self._function = function
         self._fast_paths = function.dispatcher.fast_paths
         self._parameters = Parameters(function.formula.arguments)
+        self._plain_count = self._parameters.plain_count
         self._arrange: Arrange = list if function.transforms else function.formula.arrange
         self._expr = expr
         self._docstring_limit = docstring_limit
@@ -73,9 +76,7 @@ class CompiledFunction:
             return self._in_torch_compile(None, values, keywords)
         if keywords or recorders:
             return self._call(*self._parameters.split(values, keywords, _CALL_OPTIONS), self._function)
-        flat = (
-            values if len(values) == self._parameters.plain_count else self._parameters.bind(values, keywords)
-        )
+        flat = values if len(values) == self._plain_count else self._parameters.bind(values, keywords)
         return self._arrange(self._fast_paths.call(flat, None, None) or self._function.slow_path(flat))
 
     sum = _reduction("sum", "The sum")
@@ -125,7 +126,9 @@ class CompiledFunction:
         if reduction is None:
             return *self._parameters.split(values, keywords, _CALL_OPTIONS), self._function
         flat, options = self._parameters.split(values, keywords, _REDUCTION_OPTIONS)
-        return flat, options, self._function.reducing(Reduction(reduction, read_axes(options.get("axis"))))
+        axis = options.get("axis")
+        wanted = _OVER_ALL_AXES[reduction] if axis is None else Reduction(reduction, read_axes(axis))
+        return flat, options, self._function.reducing(wanted)
 
     def _in_torch_compile(
         self, reduction: str | None, values: Sequence[Any], keywords: dict[str, Any]

@@ -11,7 +11,6 @@ import numpy as np
 from alkajit.codegen.abi import MAX_PRELOADED_ON_CPU, MAX_PRELOADED_ON_GPU
 from alkajit.codegen.results import element_dtype
 from alkajit.ir import Program
-from alkajit.runtime.cache import get_or_create
 from alkajit.runtime.chunks import Chunk, cut
 from alkajit.runtime.layout import ShapeDtype
 from alkajit.runtime.reduction_axes import Reduction, ReductionAxes
@@ -65,17 +64,14 @@ class CallPlan:
 
     def for_regime(self, regime: ScalarRegime) -> tuple[HoistedPrograms, ReductionPlan | None]:
         """The programs, and the plan of any reduction, for calls whose scalars are in this regime."""
-
-        def create() -> tuple[HoistedPrograms, ReductionPlan | None]:
-            specialization, reduction = self.specialization, self.reduction
-            results = 1 if reduction and reduction.is_partial else len(specialization.routine.results)
+        if regime not in self._by_regime:
+            compiled, reduction = self.specialization, self.reduction
+            results = 1 if reduction and reduction.is_partial else len(compiled.routine.results)
             arg_count = len(self.views) + results
-            programs = HoistedPrograms(
-                specialization, self._operands, self.shape, self.dtype, arg_count, regime
-            )
-            return programs, reduction and ReductionPlan(programs, reduction, self.axes, self.shape)
-
-        return get_or_create(self._by_regime, regime, create)
+            programs = HoistedPrograms(compiled, self._operands, self.shape, self.dtype, arg_count, regime)
+            reduction_plan = reduction and ReductionPlan(programs, reduction, self.axes, self.shape)
+            self._by_regime[regime] = programs, reduction_plan
+        return self._by_regime[regime]
 
     def cut(self, values: Sequence[Any], chunk: Chunk) -> list[Any]:
         """Slice the values to one chunk of the batch."""

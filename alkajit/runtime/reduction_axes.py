@@ -20,10 +20,8 @@ class Reduction(NamedTuple):
     is_partial: bool = False  # whether to return the accumulators, in one array, instead of the results
 
 
-def read_axes(axis: Any) -> tuple[int | str, ...] | None:
-    """Check a reduction's `axis` argument, and return it as a tuple, or None for all axes."""
-    if axis is None:
-        return None
+def read_axes(axis: Any) -> tuple[int | str, ...]:
+    """Check a reduction's `axis` argument, and return it as a tuple."""
     axes = axis if isinstance(axis, tuple) else (axis,)
     for item in axes:
         if not isinstance(item, int | np.integer | str) or isinstance(item, bool):

@@ -67,11 +67,12 @@ def cached(
 
 def get_or_create(memo: dict[Any, T], key: object, create: Callable[[], T]) -> T:
     """Memoise `create()` in a dict. Of the threads that race for one key, only the first calls it."""
-    if key not in memo:
-        with locks.building((id(memo), key)), fenv.kept():
-            if key not in memo:
-                memo[key] = create()
-    return memo[key]
+    try:
+        return memo[key]
+    except KeyError:
+        pass
+    with locks.building((id(memo), key)), fenv.kept():
+        return memo[key] if key in memo else memo.setdefault(key, create())
 
 
 def _note_use(key: tuple[str, object], entry: tuple[Any, int]) -> None:

@@ -58,10 +58,11 @@ class CpuTarget(NamedTuple):
 
         def bind(packer: ArgumentPacker, sources: Sequence[int], count: int) -> Run:
             read = operator.itemgetter(*sources) if len(sources) > 1 else lambda args: [args[sources[0]]]
+            pack, entry = packer.pack, elementwise.ENTRY
 
             def launch(args: LaunchArgs, queue: Queue, trip_count: float = 1) -> None:
-                entry, buffer = module.addresses[elementwise.ENTRY], packer.pack(read(args))
-                run_kernel(entry, buffer, count, seconds * trip_count, report, has_loops=has_loops)
+                buffer = pack(read(args))
+                run_kernel(module.addresses[entry], buffer, count, seconds * trip_count, report, has_loops)
 
             return launch
 
@@ -92,7 +93,7 @@ class CpuTarget(NamedTuple):
             def launch(args: LaunchArgs, queue: Queue, trip_count: float = 1) -> None:
                 each, has_failed = seconds * trip_count * points / tasks, ctypes.c_int64()
                 buffer = packer.pack(args) + struct.pack("=Q", ctypes.addressof(has_failed))
-                run_kernel(module.addresses[elementwise.ENTRY], buffer, tasks, each, finished, 1)
+                run_kernel(module.addresses[elementwise.ENTRY], buffer, tasks, each, finished, multiple=1)
                 if has_failed:
                     raise no_host_memory(MemoryError("a reduction has no room for its running values"))
 

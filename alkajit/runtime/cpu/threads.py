@@ -77,8 +77,8 @@ def run_kernel(
     count: int,
     seconds_per_point: float,
     finished: Callable[[int, int], None] | None = None,
-    multiple: int = _CHUNK_MULTIPLE,
     has_loops: bool = False,
+    multiple: int = _CHUNK_MULTIPLE,
 ) -> None:
     """Call the native `kernel(buffer, start, stop)` over range(count), without the GIL.
 
@@ -96,9 +96,8 @@ def run_kernel(
     start = 0
     while start < count:
         stop = min(start + slice_size, count)
-        start = pool.run(
-            PoolJob(kernel, buffer, start, stop, chunk_size, len(range(start, stop, chunk_size)))
-        )
+        chunks = len(range(start, stop, chunk_size))
+        start = pool.run(PoolJob(kernel, buffer, start, stop, chunk_size, chunks))
         if finished:
             finished(start, count)
 
