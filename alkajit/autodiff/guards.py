@@ -1,4 +1,4 @@
-"""Masks each branch's share of an adjoint by selects, since 0 times its NaN would be NaN."""
+"""Masks each branch's contribution to an adjoint with a select, since 0 times a NaN would be NaN."""
 
 import functools
 import operator
@@ -43,7 +43,7 @@ class Adjoint(NamedTuple):
 
 
 def guarded_sum(terms: dict[Guard, list[Term]], up_to_root: bool = False) -> tuple[Guard, Adjoint]:
-    """Sum the terms, each where its guard holds. Also return the innermost guard around them all."""
+    """Sum an adjoint's terms, each masked by its guard. Return their innermost common guard and the sum."""
     levels: dict[int, dict[Guard, Adjoint]] = {}
 
     def add(guard: Guard, adjoint: Adjoint) -> None:

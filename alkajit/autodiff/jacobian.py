@@ -9,9 +9,10 @@ from .reverse import Reverse
 
 
 def jacobian(program: Program, inputs: Sequence[int]) -> Program:
-    """The program of each output's derivatives by these real inputs, in row-major order.
+    """Build the program for the Jacobian of the outputs with respect to these real inputs, row-major.
 
-    It keeps its custom derivatives, as `program` must have done, and so can be differentiated again.
+    `program` must still have its custom derivatives. The result has them too, and can be differentiated
+    again.
     """
     builder, moved = Builder(), list[int]()
     for node in program.nodes:

@@ -1,7 +1,8 @@
-"""Differentiates a loop without a tape: it also carries each slot's tangents, by all that its body reads.
+"""Differentiates a loop in forward mode, without a tape: tangents become further loop-carried values.
 
-A reverse pass over the body gives one iteration's partials. The loop then counts as one operation, so loops
-nest. The trip count and the continue condition stay: the derivative is that of the iterations that run.
+Each slot gets a tangent for each outside value that it depends on. A reverse pass over the body gives one
+iteration's partials. The loop then counts as one operation, so loops nest. The trip count and the continue
+condition stay: the derivative is that of the iterations that run.
 """
 
 import functools
@@ -19,7 +20,7 @@ BodyPartials = Callable[[Term], dict[int, Adjoint]]
 
 
 def slots_behind(loop: Term, slots: Collection[int]) -> set[int]:
-    """These slots, and all whose carried values they depend on in any iteration."""
+    """The given slots of the loop, and every slot that they depend on, directly or through other slots."""
     builder, parts, found = loop.builder, Loop.of(loop.node.args), set(slots)
 
     def sources(position: int) -> tuple[int, ...]:
@@ -36,7 +37,7 @@ def slots_behind(loop: Term, slots: Collection[int]) -> set[int]:
 def with_tangents(
     loop: Term, slots: Collection[int], partials_of: BodyPartials, active: Collection[int]
 ) -> tuple[Term, dict[int, list[EdgePartial]]]:
-    """The loop with tangent slots added, and the edges of each of these slots' results."""
+    """Rebuild the loop to carry these slots' tangents too. Return it and each slot's final partials."""
     old = Loop.of(loop.operands)
     new, next_values = LoopBuilder(old.counter, old.initial), list(old.next)
     slot_at = {new.carried(slot).position: slot for slot in slots}

@@ -1,4 +1,4 @@
-"""The edges along which the chain rule is applied."""
+"""The edges of the linearised computational graph, along which the chain rule is applied."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ from alkajit.ir import Op, Term
 
 
 class EdgePartial(NamedTuple):
-    """A node's partial derivative by an earlier node, or by a variable, whose number is negative."""
+    """An edge with a node's partial derivative by `operand`: a position, or if negative a variable."""
 
     operand: int
     partial: Term | None = None  # None for 1

@@ -1,7 +1,8 @@
 """Differentiates quotients such as 1/(1 + exp(x)), whose divisor's square overflows long before they do.
 
-Step by step, the derivative by the divisor would underflow, and then meet a huge or infinite factor. So the
-quotient gets edges straight to the divisor's parts, from the logarithmic derivative of each of its factors.
+With the plain chain rule, the derivative by the divisor would underflow, and then meet a huge or infinite
+factor. So the quotient gets edges straight to the divisor's subexpressions, from the logarithmic derivative
+of each of its factors. A node is active if it depends on a variable of differentiation.
 """
 
 import itertools
@@ -20,7 +21,7 @@ _MAX_VISITED = 16
 
 
 def edges_past_divisor(quotient: Term, active: Collection[int], edges_of: EdgesOf) -> list[EdgePartial]:
-    """The edges of a DIV: to its numerator, and to the parts of its divisor."""
+    """A quotient's partial derivatives by its numerator and by the subexpressions of its divisor."""
     numerator, divisor = quotient.node.args[0], quotient.operands[1]
     edges = [EdgePartial(numerator, partial_derivative(quotient, 0))] if numerator in active else []
     for factor, exponent in _factors(divisor, active):
@@ -36,7 +37,7 @@ def edges_past_divisor(quotient: Term, active: Collection[int], edges_of: EdgesO
 
 
 def _factors(product: Term, active: Collection[int]) -> list[tuple[Term, Term]]:
-    """The active factors of a product, each with its constant exponent."""
+    """Split a product into (factor, constant exponent) pairs, omitting factors not in `active`."""
     pending, exponents = [(product, product.lift(1))], dict[int, Term]()
     for number, (term, exponent) in enumerate(pending):
         if term.position not in active:
@@ -53,7 +54,7 @@ def _factors(product: Term, active: Collection[int]) -> list[tuple[Term, Term]]:
 
 
 def _log_derivatives(factor: Term, edges_of: EdgesOf) -> list[tuple[int, Term]]:
-    """A factor's logarithmic derivatives by its parts, if it is short and has an active exp or gamma."""
+    """The partials of log(factor) by its subexpressions, or [] unless a `_STEEP` op is near its top."""
     builder = factor.builder
 
     def is_arithmetic(position: int) -> bool:
@@ -86,7 +87,7 @@ def _log_derivatives(factor: Term, edges_of: EdgesOf) -> list[tuple[int, Term]]:
 
 
 def logarithmic_edges(factor: Term, edges_of: EdgesOf) -> list[EdgePartial]:
-    """The edges of a factor's logarithm, if it is a short sum with a power or a product, or its root."""
+    """The partials of log(factor), for a short sum containing a product or power, or its sqrt; else []."""
     builder, has_product = factor.builder, False
     is_root = factor.node.op is Op.SQRT and factor.position not in builder.custom_derivatives
     total = factor.operands[0] if is_root else factor

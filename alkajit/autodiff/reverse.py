@@ -13,9 +13,10 @@ from .rules.elementary import PIECEWISE_CONSTANT, activity_mask, partial_derivat
 
 
 class Reverse:
-    """Differentiates terms by variables, which have negative numbers. `outputs` replace the given terms.
+    """Reverse-mode differentiation of the given terms by variables, which are named by negative numbers.
 
-    `varied` are the numbers of inputs. `edges_of_read` ties those, and look-ups in them, to the variables.
+    `varied` lists the inputs that depend on the variables, and `edges_of_read` gives the partials of such an
+    INPUT or LOOKUP. Loops are rebuilt, so callers must use `self.outputs` in place of the given terms.
     """
 
     def __init__(
@@ -33,12 +34,12 @@ class Reverse:
         self.outputs = self._extend_loops(outputs, varied)
 
     def pull_back(self, seeds: Sequence[tuple[Term, Term]]) -> dict[int, Term]:
-        """The vector-Jacobian product, by variable, for pairs of one of the `outputs` and its cotangent."""
+        """Map each variable to its vector-Jacobian product. A seed is (one of `outputs`, cotangent)."""
         found = self._propagate(seeds, lambda position: position < 0)
         return {variable: adjoint.value for variable, adjoint in found.items()}
 
     def _extend_loops(self, outputs: Sequence[Term], varied: Collection[int]) -> list[Term]:
-        """Find the active nodes, add tangent slots to each useful loop, and rebuild the nodes that use it."""
+        """Run activity analysis, and add tangent slots to the loops. Return the rebuilt outputs."""
         builder, custom = self._builder, dict(self._builder.custom_derivatives)
         useful, moved = self._useful(outputs), list[int]()
         for position in range(len(builder)):
@@ -59,7 +60,7 @@ class Reverse:
         return [Term(builder, moved[output.position]) for output in outputs]
 
     def _useful(self, outputs: Sequence[Term]) -> dict[int, set[int]]:
-        """The nodes whose change can reach an output. For a loop, also the slots through which it does."""
+        """Map each node that differentiably affects an output to its slots that do (only loops have any)."""
         useful: dict[int, set[int]] = {output.position: set() for output in outputs}
         for position in reversed(range(len(self._builder))):
             if position not in useful:
@@ -100,7 +101,7 @@ class Reverse:
     def _propagate(
         self, seeds: Sequence[tuple[Term, Term]], is_end: Callable[[int], bool]
     ) -> dict[int, Adjoint]:
-        """Propagate the seeds backwards, and return the adjoints of the positions where `is_end` stops it."""
+        """Run the reverse pass from the seeds to the nodes where `is_end` holds. Return their adjoints."""
         # By position, and by whether they are derivatives by its logarithm. Those are handled first.
         terms: dict[tuple[int, bool], dict[Guard, list[Term]]] = {}
         pending: list[tuple[int, int]] = []

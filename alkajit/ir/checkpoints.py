@@ -7,7 +7,7 @@ from .program import Program
 
 
 class Phase(Enum):
-    """How far a program has come, which decides what it may contain."""
+    """The stage of compilation that a program is in, which decides what the verifier allows in it."""
 
     SOURCE = "as a frontend or differentiation leaves it: it may have custom derivatives"
     HOST_CHECKS = "the values that the host checks: they may be integers, and depend on counters"

@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 class Loop(NamedTuple, Generic[T]):
-    """The operands of a LOOP by role: as positions, as terms, or as any other fact about each operand."""
+    """A LOOP's operands, named by role. `T` is a position, a term, or any other per-operand value."""
 
     counter: T  # it belongs to this loop alone
     trip_count: T  # an INT that must be bounded and not negative, even at points that ignore the results
@@ -56,7 +56,7 @@ def loops_of(program: Program) -> dict[int, Loop[int]]:
 
 
 def carried_sources(program: Program) -> dict[int, tuple[int, int]]:
-    """The positions of each CARRIED node's initial and next values, by its own."""
+    """Map each CARRIED node (a loop's phi) to the positions of its initial and next values."""
     loops = {loop.counter: loop for loop in loops_of(program).values()}
     return {
         position: (loop.initial[node.number], loop.next[node.number])
@@ -67,7 +67,7 @@ def carried_sources(program: Program) -> dict[int, tuple[int, int]]:
 
 @dataclass(frozen=True)
 class Results:
-    """A loop's last values, to be indexed by slot or unpacked. Only those that are read get a node."""
+    """The final values of a loop's slots, to index or unpack. Each read adds its RESULT node."""
 
     loop: Term
 

@@ -21,7 +21,7 @@ class Kind(Enum):
 
 
 class Singularity(Enum):
-    """Where an operand's domain ends or the result jumps, so that one rounding can change everything."""
+    """Where an operation has a domain boundary, pole or jump in an operand, so that rounding matters."""
 
     ZERO = "at zero"
     POLE = "at zero, where the result is infinite"
@@ -80,7 +80,7 @@ def _library(name: str, exact: Callable[..., Any], arity: int = 1, cost: int = 3
 
 
 def _special(expansion: str, cost: int, arity: int = 1, **traits: Any) -> Spec:
-    """The spec of an operation with an expansion. It is never folded, as mpmath's time has no bound."""
+    """The spec of a special function. It is never constant-folded, as mpmath may take unbounded time."""
     return Spec((Kind.REAL,) * arity, expansion=expansion, cost=cost, finite_at_infinity=True, **traits)
 
 

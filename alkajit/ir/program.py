@@ -17,7 +17,7 @@ _SIMPLIFIABLE = frozenset({Op.SELECT, Op.NEG, Op.NOT, Op.AND, Op.OR})
 
 
 class AddFlag(Enum):
-    """The payload that an ADD may have, like one of LLVM's fast-math flags."""
+    """An optional flag on an ADD node, like LLVM's fast-math flag `contract`."""
 
     FUSIBLE = 1  # in a complex product: unlike a difference that the user wrote, it may become a multiply-add
 
@@ -180,11 +180,11 @@ class Builder:
         return self._intern(Node(Op.CONSTANTS, (), tuple(values), Kind.TABLE))
 
     def counter(self, number: int | None = None) -> int:
-        """The counter of a new loop. Beside copied loops, it needs a number from `unused_counters`."""
+        """Add a new loop's COUNTER. If loops are copied in too, take `number` from `unused_counters`."""
         return self.structure(Op.COUNTER, (), next(self._counters) if number is None else number)
 
     def structure(self, op: Op, args: Sequence[int], number: int | None = None) -> int:
-        """Add a node that is no function of its operands, such as a part of a loop or a look-up."""
+        """Add a structural node (a part of a loop, or a LOOKUP), with no folding or type check."""
         return self._intern(Node(op, tuple(args), number, op.spec.result))
 
     def apply(self, op: Op, *args: int) -> int:
@@ -206,7 +206,7 @@ class Builder:
         return self._intern(node._replace(value=AddFlag.FUSIBLE)) if node.op is Op.ADD else position
 
     def set_derivative(self, position: int, operands: Sequence[int], rule: DerivativeRule) -> None:
-        """Give a node a custom derivative, unless it has one or cannot have been built from the operands."""
+        """Attach a custom derivative to a node, unless it has one, is a leaf, or precedes `operands`."""
         nodes = self._nodes
         if nodes[position].args and all(at < position or nodes[at].op is Op.CONST for at in operands):
             self.custom_derivatives.setdefault(position, (tuple(operands), rule))
@@ -264,7 +264,7 @@ class Builder:
         return Program((), (), n_inputs, nonnegative_inputs).with_nodes(nodes, [moved[at] for at in outputs])
 
     def replacing(self, program: Program, outputs: Sequence[int]) -> Program:
-        """The program that replaces `program` after a pass, with its nodes in the order of building."""
+        """Finish a pass: return a program with `program`'s inputs and the live nodes, in the order built."""
         return program.with_nodes(self._nodes, outputs)
 
     def _simplify(self, op: Op, args: Sequence[int], operands: Sequence[Node]) -> int | None:

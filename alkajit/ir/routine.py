@@ -1,4 +1,4 @@
-"""A program, with how a call's values become its inputs and its outputs become arrays."""
+"""Routines: a program, with the mapping from a call's arguments to inputs, and from outputs to arrays."""
 
 import math
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from .program import Program
 
 
 class Source(NamedTuple):
-    """The argument, and the part of it, that an input comes from."""
+    """Where a program's input comes from: the argument, the table entry, and the real or imaginary part."""
 
     argument: int
     # Fixed indices into a table. Negative ones count from the end, and None leaves an axis to a look-up.
@@ -41,9 +41,9 @@ class Result(NamedTuple):
 
 
 class HostCheck(NamedTuple):
-    """A value to check on the host before a launch: an index into a table, or a loop's length or bound.
+    """A bounds check that the host runs before a launch, on a table index or a loop's length or bound.
 
-    `value` and `loops` are numbers of outputs in `Routine.host_program`.
+    `value` and `loops` refer to outputs of `Routine.host_program`, by index.
     """
 
     value: int

@@ -43,7 +43,7 @@ class Term:
         return Term(self.builder, self.builder.apply(op, self.position, *positions))
 
     def structure(self, op: Op, *others: Term, slot: int | None = None) -> Term:
-        """Add a part of a loop or a look-up, with this term as its first operand."""
+        """Add a structural node (a part of a loop, or a LOOKUP) with this term as its first operand."""
         positions = [other.position for other in others]
         return Term(self.builder, self.builder.structure(op, [self.position, *positions], slot))
 
@@ -54,7 +54,7 @@ class Term:
         return self.apply(Op.EQ, other)
 
     def below(self, other: Operand) -> Term:
-        """Compare by `<`, where either answer will do at the boundary, so the operands may be rewritten."""
+        """Build `self < other` for uses where a near tie may go either way, so operands may be rewritten."""
         return self.apply(Op.BELOW, other)
 
     def with_derivative(self, operands: Sequence[Term], rule: Callable[..., Term], *parameters: Any) -> Term:
@@ -65,7 +65,7 @@ class Term:
         return self
 
     def patched(self, where: Term, value: Operand) -> Term:
-        """This term with another value at some points, such as a limit, but with its own derivatives."""
+        """Select `value` (such as a limit) where `where` holds, else this term, whose derivative is kept."""
         chosen = where.choose(value, self)
         return chosen.with_derivative([self], _unit_derivative) if where.constant is None else chosen
 

@@ -65,7 +65,7 @@ def _node_problems(program: Program, phase: Phase) -> Iterator[Problem]:
 
 
 def _operand_kinds(node: Node, found: tuple[Kind, ...]) -> tuple[Kind, ...]:
-    """The kinds that a node's operands must have. `found` settles their number and precision, where free."""
+    """The kinds that a node's operands must have. The actual ones, `found`, fix any free arity or width."""
     op = node.op
     precision = node.kind if node.kind in _REALS else Kind.DOUBLE if Kind.DOUBLE in found else Kind.REAL
     if op in _OPERANDS:

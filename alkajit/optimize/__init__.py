@@ -38,7 +38,7 @@ Pass = Callable[[Program], Program]
 
 
 class Search(Protocol):
-    """A search for a cheaper program than `regroup` makes. Only its effort may affect the result."""
+    """A callback that seeks a cheaper program than `regroup` makes. Caches know it only by its `effort`."""
 
     @property
     def effort(self) -> int: ...

@@ -22,19 +22,19 @@ Axes = tuple[tuple[int, int], ...]
 
 
 class Cut(NamedTuple):
-    """A program cut in two: a prologue, and the rest, whose further inputs are the prologue's outputs."""
+    """A program split by hoisting: the prologue, and the rest, which reads its outputs as extra inputs."""
 
     prologue: Program
     rest: Program
 
 
 def gains_from_uniform(program: Program, uniform: Container[int], is_single: bool) -> bool:
-    """Whether it pays to gather the work on these inputs. It does if float32 needs a host prologue anyway."""
+    """Whether it pays to group and hoist the work on the `uniform` inputs, which all points share."""
     masks = dependences(program, lambda number: 1 if number in uniform else 2, 2)
     cost = 0
     for node, mask in zip(program.nodes, masks, strict=True):
         if mask == 1 and is_single and node.op not in (Op.INPUT, Op.NEG):
-            return True
+            return True  # float32 needs a host prologue anyway
         is_scaling = node.op in (Op.ADD, Op.MUL, Op.DIV) and any(masks[arg] == 1 for arg in node.args)
         if mask == 1 or (is_scaling and (node.op is not Op.DIV or masks[node.args[1]] == 1)):
             cost += node.op.spec.cost
@@ -42,7 +42,7 @@ def gains_from_uniform(program: Program, uniform: Container[int], is_single: boo
 
 
 def hoist_to_host(program: Program, scalars: Container[int], is_single: bool) -> Cut | None:
-    """Cut off the work on scalars, for the host to do in float64. Calls whose last bit counts stay."""
+    """Hoist the work on scalars alone into a prologue, which the host runs in float64."""
     kept = reached([term for term, _ in beside_scalars(program, scalars)], lambda at: program.nodes[at].args)
     kept |= set() if is_single else must_keep_rounding(program)
     hoistable: list[bool] = []
@@ -50,14 +50,14 @@ def hoist_to_host(program: Program, scalars: Container[int], is_single: bool) ->
         if op in _LEAVES:
             hoistable.append(op is not Op.INPUT or value in scalars)
         else:
-            must_stay = position in kept and op.spec.is_call
+            must_stay = position in kept and op.spec.is_call  # its last bit matters
             hoistable.append(op.spec.is_function and not must_stay and all(map(hoistable.__getitem__, args)))
     # Conditions are handed on too, or the two precisions could take different sides of one.
     return _cut(program, _frontier(program, hoistable))
 
 
 def hoistable_axes(program: Program, axes: Axes, all_axes: int) -> dict[int, int]:
-    """The sets of axes that are worth a prologue, fewest first, each with the number of its outputs."""
+    """Map each bit mask of axes that is worth a prologue to its number of outputs, fewest axes first."""
     masks, costs = _masks(program, axes, all_axes), defaultdict[int, int](int)
     for node, mask in zip(program.nodes, masks, strict=True):
         costs[mask] += node.op.spec.cost
@@ -70,7 +70,7 @@ def hoistable_axes(program: Program, axes: Axes, all_axes: int) -> dict[int, int
 
 
 def hoist_along_axes(program: Program, axes: Axes, all_axes: int, mask: int) -> Cut | None:
-    """Cut off the work that varies along just the axes of `mask`. No operation changes, and so no bit."""
+    """Hoist the work that varies along exactly the axes in `mask`. The results stay bit-identical."""
     return _cut(program, _worth_storing(program, _masks(program, axes, all_axes), mask))
 
 
@@ -99,7 +99,7 @@ def _worth_storing(program: Program, masks: Sequence[int], mask: int) -> list[in
 
 
 def _frontier(program: Program, hoistable: Sequence[bool]) -> list[int]:
-    """The positions of the hoistable values that the rest needs, and does not get as inputs or constants."""
+    """The hoistable nodes that the remaining program reads directly, other than inputs and constants."""
     cuts = {
         position
         for position, node in enumerate(program.nodes)
@@ -109,7 +109,7 @@ def _frontier(program: Program, hoistable: Sequence[bool]) -> list[int]:
 
 
 def _cut(program: Program, chosen: Sequence[int]) -> Cut | None:
-    """Cut the program at the chosen positions, if there are any. A condition crosses the cut as 1 or 0."""
+    """Split the program so that a prologue computes the `chosen` nodes. A boolean is passed as 1 or 0."""
     if not chosen:
         return None
     numbers = {position: number for number, position in enumerate(chosen, program.n_inputs)}

@@ -17,7 +17,7 @@ _MAX_USES = 4  # a value with more stays outside the loop, and is computed once
 
 
 class _Pattern(NamedTuple):
-    """A node as a small tree, over constants and over values that the loop takes from outside."""
+    """A node's expression tree with its constants factored out, to match terms that differ only in them."""
 
     shape: int  # equal for trees that differ only in their constants
     constants: tuple[Constant, ...] = ()
@@ -66,7 +66,7 @@ def reroll_sums(program: Program) -> Program:
 
 
 def _long_chains(program: Program) -> list[tuple[int, list[tuple[int, int]]]]:
-    """List each long sum ((a + b) + c) + ... as a, and the pairs of a partial sum and its last term."""
+    """List each long sum ((a + b) + c) + ... as (a, [(a + b, b), (a + b + c, c), ...]), in positions."""
     uses = program.use_counts()
     chains: dict[int, tuple[int, list[tuple[int, int]]]] = {}  # by the last sum
     for position, node in enumerate(program.nodes):

@@ -35,7 +35,7 @@ def apply_replacements(program: Program, replacements: Replacements) -> Program:
 
 
 def refined_unless_nan(apply: Callable[..., int], rough: int, refined: int) -> int:
-    """Select `refined`, unless an infinity made its correction NaN. `rough` then needs no correction."""
+    """Select the error-compensated `refined`, or `rough` where an infinity has made `refined` NaN."""
     return apply(Op.SELECT, apply(Op.IS_NUMBER, refined), refined, rough)
 
 

@@ -5,7 +5,7 @@ from .toolkit import Partial, Rule, refused, weighted
 
 
 def _is_direct(order: Term, x: Term) -> Term:
-    """Whether to use the recurrence that divides by x, which saves a call and the rounding of order - 1."""
+    """Whether to differentiate by the recurrence with order/x, saving a call and the rounding of order-1."""
     return x.lift(1).below(abs(x)) | ((abs(order) < 1) & ~order.equals(0))
 
 

@@ -1,7 +1,7 @@
 """Derivatives of elliptic integrals, and of Lambert's W.
 
-The integrals are all of sin(t)**(2 i) / (1 - n sin(t)**2)**p / (1 - m sin(t)**2)**(k/2), and so are their
-derivatives by n and m. The forms of those in F, E and Pi would cancel near n = 0, m = 0, n = m and t = 0.
+Each is a moment: an integral of sin(t)**(2 i) / (1 - n sin(t)**2)**p / (1 - m sin(t)**2)**(k/2). So are the
+derivatives by n and m. Written in F, E and Pi, those would cancel near n = 0, m = 0, n = m and t = 0.
 """
 
 import math
@@ -41,7 +41,7 @@ def _integrand(_: Term, i: Term, p: Term, k: Term, n: Term, angle: Term, m: Term
 
 
 def _as_moment(partials: Rule, *constants: int) -> Rule:
-    """The rule of a moment integral, with its first operands bound to these constants."""
+    """Specialise the general moment integral's derivative rule, by fixing its first operands."""
 
     def bound(partial: Partial | None) -> Partial:
         assert partial

@@ -14,7 +14,7 @@ _POLYLOG_TERMS = 10
 
 
 def _digamma_diff(x: Term, gap: Term, end: Term) -> Term:
-    """digamma(end) - digamma(x), where end is x + gap. A short gap does not cancel, if both are positive."""
+    """digamma(end) - digamma(x) for end = x + gap, without cancellation at a small gap if x, end > 0."""
     is_back = gap.below(0)
     first, length = is_back.choose(end, x), is_back.choose(-gap, gap)
     change = x.lift(1).apply(Op.ZETA_DIFFERENCE, first, length, 1)
@@ -23,14 +23,14 @@ def _digamma_diff(x: Term, gap: Term, end: Term) -> Term:
 
 
 def _by_denominator(ratio: Term, x: Term, reflected: Term) -> Term:
-    """A ratio's derivative by the x of its 1/gamma(x). `reflected` has gamma(1 - x) in place of that."""
+    """The derivative by x of `ratio` = c/gamma(x), with c held fixed. `reflected` is c*gamma(1 - x)."""
     is_left = x.below(_REFLECTED_BELOW)
     digamma = is_left.choose(1 - x, x).apply(Op.DIGAMMA)
     return is_left.choose(reflected * x.apply(Op.COSPI), 0) - ratio * digamma
 
 
 def _by_shift(ratio: Term, x: Term, gap: Term, end: Term, reflected: Term, both_reflected: Term) -> Term:
-    """The derivative of a multiple of gamma(end)/gamma(x), as x and end move together."""
+    """The derivative by x of `ratio` = c*gamma(x + gap)/gamma(x) at a fixed gap. `end` is x + gap."""
     is_left = x.below(_REFLECTED_BELOW) & end.below(_REFLECTED_BELOW)
     is_across = x.below(_REFLECTED_BELOW) & x.lift(_REFLECTED_BELOW / 2).below(gap)
     change = _digamma_diff(is_left.choose(1 - x, x), is_left.choose(-gap, gap), is_left.choose(1 - end, end))
@@ -74,9 +74,9 @@ def _catalan(value: Term, n: Term) -> Term:
 
 
 def _multigamma(value: Term, x: Term, p: Term) -> Term:
-    """The derivative by x. The factors form two runs in steps of 1, whose digammas sum in closed form."""
+    """The multivariate gamma function's derivative by x."""
 
-    def run(end: Term, count: Term) -> Term:
+    def run(end: Term, count: Term) -> Term:  # sums the digammas of a run in steps of 1, in closed form
         first = end - count
         total = count * (end.apply(Op.DIGAMMA) - 1) + (first - 1) * _digamma_diff(first, count, end)
         return count.equals(0).choose(0, total)
@@ -86,8 +86,8 @@ def _multigamma(value: Term, x: Term, p: Term) -> Term:
 
 
 def _minus_zeta_by_shift(s: Term, a: Term) -> Term:
-    """s zeta(s + 1, a). The factor cancels a pole, and so is rounded as the order is."""
-    order = s + 1
+    """s*zeta(s + 1, a), which is minus the derivative of the Hurwitz zeta function by a."""
+    order = s + 1  # the factor s cancels a pole, so it must share this rounding
     return order.equals(1).choose(1, (order - 1) * order.apply(Op.HURWITZ, a))
 
 

@@ -20,15 +20,15 @@ def _over_x(odd: Op, sign: int) -> Rule:
 
 
 def _gamma_density(a: Term, x: Term, exponent: Term) -> Term:
-    """x**(a - 1) exp(exponent). Far out, either factor alone may leave the range."""
+    """x**(a - 1)*exp(exponent), as a single exp for x > 1, where either factor may over- or underflow."""
     far = ((a - 1) * x.apply(Op.MIN, _MAX_LOGGED).apply(Op.LOG) + exponent).apply(Op.EXP)
     return x.lift(1).below(x).choose(far, x.apply(Op.POW, a - 1) * exponent.apply(Op.EXP))
 
 
 def _by_shape(*, is_upper: bool) -> Partial:
-    """An incomplete gamma's partial by its shape, from the tail away from the peak: the other cancels."""
+    """Make the rule for the derivative by a of the upper or lower incomplete gamma function of (a, x)."""
 
-    def partial(_: Term, a: Term, x: Term) -> Term:
+    def partial(_: Term, a: Term, x: Term) -> Term:  # by the tail away from the peak: the other cancels
         is_below = (a.lift(int(is_upper)).below(a) & x.below(a.apply(Op.MAX, 1))) | is_zero(x)
         tail = a.lift(1).apply(Op.GAMMA_TAIL, is_below.choose(-1, 1), a, x)
         rest = a.apply(Op.GAMMA) * a.apply(Op.DIGAMMA) - tail
@@ -47,7 +47,7 @@ def _beta_density(a: Term, b: Term, x: Term) -> Term:
 
 
 def _regularized_density(a: Term, b: Term, x: Term) -> Term:
-    """The beta density. With two large parameters, its powers and beta function would all underflow."""
+    """The beta distribution's density, computed so that it does not underflow when a and b are large."""
     plain, factor = _beta_density(a, b, x), (a + b - 1) / (a - 1) * ((a + b - 2) / (b - 1))
     are_large, is_inside = a.lift(2).below(a.apply(Op.MIN, b)), x.lift(0).below(x) & x.below(1)
     weight = (a - 1).apply(Op.BETA_WEIGHT, b - 1, x, 1 - x, 1, 1) * factor

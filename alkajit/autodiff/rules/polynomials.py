@@ -1,4 +1,4 @@
-"""Derivatives of polynomials (DLMF 18.9) and spherical harmonics, which avoid a cancelling 1 - x**2."""
+"""Derivatives of orthogonal polynomials (DLMF 18.9) and spherical harmonics, with no cancelling 1 - x**2."""
 
 from alkajit.ir import Op, Term
 from alkajit.special.integers import reflected_degree
@@ -27,7 +27,7 @@ def _hermite(op: Op, factor: int) -> Partial:
 
 
 def _laguerre(value: Term, n: Term, a: Term, x: Term) -> Term:
-    """The derivative by x. With a negative degree, the function is exp(x) times the polynomial at -x."""
+    """The Laguerre function's derivative by x. For n < 0 and a = 0, L(n, x) is exp(x)*L(-1 - n, -x)."""
     is_reflected = (n < 0) & a.equals(0)
     degree = is_reflected.choose(-1 - n, n)
     lower = _unless_constant(degree, (degree - 1).apply(Op.LAGUERRE, a + 1, is_reflected.choose(-x, x)))
@@ -39,7 +39,7 @@ def _jacobi(_: Term, n: Term, a: Term, b: Term, x: Term) -> Term:
 
 
 def _associated(value: Term, n: Term, m: Term, x: Term) -> Term:
-    """The derivative by x (DLMF 14.10.4). At the ends, it is 0 or infinite but for orders 0 and 2."""
+    """d/dx of the associated Legendre function (DLMF 14.10.4). At ±1, 0 or infinite unless |m| is 0 or 2."""
     n, square = reflected_degree(n), (1 - x) * (1 + x)
     general = ((n + 1) * x * value - (n - m + 1) * (n + 1).apply(Op.ASSOCIATED_LEGENDRE, m, x)) / square
     general = general.patched(is_zero(square) & ((abs(m) > 2) | (m > n)), 0)
@@ -49,13 +49,13 @@ def _associated(value: Term, n: Term, m: Term, x: Term) -> Term:
 
 
 def _harmonic_amplitude(_: Term, n: Term, m: Term, angle: Term) -> Term:
-    """The derivative by the angle, from the ladder operators. It has the sine's sign, positive at 0."""
+    """The derivative of a spherical harmonic's amplitude by the polar angle, from the ladder operators."""
     higher, lower = (
         ((n - m * step) * (n + m * step + 1)).apply(Op.MAX, 0).apply(Op.SQRT)
         * n.apply(Op.HARMONIC_AMPLITUDE, m + step, angle)
         for step in (1, -1)
     )
-    return (higher - lower) * angle.apply(Op.SIN).below(0).choose(-0.5, 0.5)
+    return (higher - lower) * angle.apply(Op.SIN).below(0).choose(-0.5, 0.5)  # the sine's sign, + at 0
 
 
 RULES: dict[Op, Rule] = {

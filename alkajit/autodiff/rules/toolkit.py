@@ -37,12 +37,12 @@ def series(x: _Number, coefficients: Sequence[Term | float]) -> _Number:
 
 
 def weighted(weight: Term, value: Term) -> Term:
-    """weight * value, but 0 for a weight of 0 and an infinite value. The weight must not be active."""
+    """weight * value, but 0 if weight is 0, even for an infinite value. Never differentiate by weight."""
     return weight.equals(0).choose(0, weight * value)
 
 
 def is_zero(x: Term) -> Term:
-    """Test for zero without EQ, which would forbid the optimiser to rewrite all that x depends on."""
+    """Build x == 0 without EQ, which would stop the optimiser from rewriting anything that x depends on."""
     return ~x.lift(0).below(abs(x)) & x.apply(Op.IS_NUMBER)
 
 

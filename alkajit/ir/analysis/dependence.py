@@ -8,7 +8,11 @@ from alkajit.ir.program import Program
 
 
 def dependences(program: Program, of_input: Callable[[int], int], input_bits: int) -> list[int]:
-    """A bit mask for each node: its inputs' bits by `of_input`, and above them one for each open loop."""
+    """For each node, a bit mask of the inputs and the enclosing loops that it depends on.
+
+    `of_input` maps an input's number to its bits, within the low `input_bits`. Each loop has a bit above
+    those.
+    """
     masks: list[int] = []
     for node in program.nodes:
         bits = 0

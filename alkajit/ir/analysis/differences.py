@@ -14,7 +14,7 @@ _PRODUCTS = (Op.NEG, Op.MUL, Op.DIV, Op.CONVERT)
 
 
 def like_terms(program: Program) -> list[tuple[int, int]]:
-    """The positions of the two terms of each such difference, unless it opens a long sum of products."""
+    """Find the differences f(a) - f(x) of one formula on two sets of inputs, as pairs of positions."""
     uses = program.use_counts()
     numbers: dict[object, int] = {}
     shapes: list[int] = []  # equal for nodes that differ only in their inputs and signs
@@ -40,7 +40,7 @@ def like_terms(program: Program) -> list[tuple[int, int]]:
                 size = program.nodes[term].args[0] if program.nodes[term].op is Op.NEG else term
                 chains[position] = start, length + 1, has_product or _is_product(program, size)
                 if length >= MAX_TERMS_WITH_PAIR and chains[position][2]:
-                    found.pop(start, None)
+                    found.pop(start, None)  # it only opens a long sum of products
         is_input = operands[0] == numbers.get((Op.INPUT, None))
         if operands[0] == operands[1] and is_negated[args[0]] != is_negated[args[1]] and not is_input:
             found[position], chains[position] = (args[0], args[1]), (position, 2, False)
@@ -48,7 +48,7 @@ def like_terms(program: Program) -> list[tuple[int, int]]:
 
 
 def inside_factors(program: Program) -> set[int]:
-    """The factors that only one of two like terms has, and all that those depend on."""
+    """The factors that only one side of a difference f(a) - f(x) has, and the nodes that they depend on."""
     nodes, factors = program.nodes, set[int]()
     for pair in like_terms(program):
         left, right = (
@@ -59,7 +59,7 @@ def inside_factors(program: Program) -> set[int]:
 
 
 def beside_scalars(program: Program, scalars: Container[int]) -> list[tuple[int, int]]:
-    """The pairs of like terms whose first depends on scalars alone, and whose second does not."""
+    """The differences f(a) - f(x) where a is all scalars and x is not, as the positions of f(a) and f(x)."""
     varies = dependences(program, lambda number: number not in scalars, 1)
     pairs = (sorted(pair, key=varies.__getitem__) for pair in like_terms(program))
     return [(first, second) for first, second in pairs if varies[second] and not varies[first]]

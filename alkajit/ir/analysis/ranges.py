@@ -24,7 +24,7 @@ EMPTY = Range(math.inf, -math.inf, is_integer=True)
 
 
 def _widened(a: Range) -> Range:
-    """Round a range outwards to float32 values, which neither precision's rounding can pass."""
+    """Round a range outwards to float32 bounds, so that it holds after rounding in either precision."""
     return Range(_float32_below(a.low), -_float32_below(-a.high), a.is_integer)
 
 
@@ -120,7 +120,7 @@ _RULES: dict[Op, Callable[..., Range]] = {
 
 
 class Ranges:
-    """Each node's range by position, computed on demand. `promises` are the inputs' ranges, by number."""
+    """Interval analysis: maps a node's position to its range, lazily. `promises` has the inputs' ranges."""
 
     def __init__(self, node_at: Callable[[int], Node], promises: Mapping[int, Range]) -> None:
         self._node_at = node_at

@@ -15,7 +15,7 @@ _POSITIVE = (Op.EXP, Op.EXP2, Op.COSH)
 
 
 class Sensitivity(NamedTuple):
-    """The positions of the nodes that rewrites must treat with caution."""
+    """The positions of the nodes whose rounding, or whose infinite values, a rewrite must preserve."""
 
     no_reassociate: set[int]  # these must keep their rounding
     absorbed: set[int]  # an infinity here can still end in a finite output, as in exp(-1/0)
@@ -30,9 +30,9 @@ def must_keep_rounding(program: Program) -> set[int]:
 
 
 def sensitivity(program: Program) -> Sensitivity:
-    """Find what each singularity depends on, back through the earlier iterations of loops too."""
+    """Find the nodes that feed a singularity, by a backward dataflow analysis run to a fixed point."""
     found, ranges, sources = Sensitivity(set(), set()), ranges_of(program), carried_sources(program)
-    while True:
+    while True:  # each round goes back through one more iteration of the loops
         _mark_operands(program, ranges, *found)
         size = sum(map(len, found))
         for marked in found:

@@ -1,4 +1,4 @@
-"""Taint analysis, at run time: the points whose outputs depend on marked entries of the inputs."""
+"""Taint analysis at run time: finds the points whose outputs depend on marked (tainted) input elements."""
 
 import functools
 import operator
@@ -12,10 +12,10 @@ from .reach import reached
 
 
 def tainted(builder: Builder, outputs: Sequence[int], marks_of: Callable[[int], Term | None]) -> Term:
-    """Build the condition that an output depends on a marked value.
+    """Build a condition that holds at the points where any output depends on a marked input element.
 
-    `marks_of` maps an input's number to its shadow input, which is 1 where it is marked, or to None. A branch
-    that is not taken does not count. Every node is rebuilt, since each loop carries one more value.
+    `marks_of` maps an input's number to its shadow input, which is 1 at marked elements, or to None. A branch
+    that is not taken does not count. Every node is rebuilt, since each loop also carries a taint flag.
     """
     clean = Term(builder, builder.constant(0, Kind.BOOL))
     zero = clean.lift(0)

@@ -24,7 +24,7 @@ _MANY_LIVE_VALUES, _MANY_USES = 320, 9
 def regroup(
     program: Program, uniform: Container[int], max_exponent: int, is_range_tight: bool, dtype: np.dtype[Any]
 ) -> Program:
-    """Factor sums and products, and eliminate the subexpressions that this makes common.
+    """Reassociate the program: factor its sums and products, and eliminate common subexpressions.
 
     Work on the `uniform` inputs alone is grouped, for hoisting. See `SumOfProducts` for the range arguments.
     """

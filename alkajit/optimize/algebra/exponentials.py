@@ -26,7 +26,8 @@ _MAX_LOGARITHM = 1000
 def split_real_powers(dag: SumOfProducts, infinity_matters: Container[int]) -> tuple[SumOfProducts, set[int]]:
     """Split x**c into an integer and a fractional power, so that x**(c - 1) can reuse the fractional one.
 
-    Return the new DAG and its fractional powers. The powers in `infinity_matters` keep their poles.
+    Return the new DAG and its fractional powers. Those in `infinity_matters` stay infinite, not NaN, at x =
+    0.
     """
     by_base: dict[int, list[tuple[int, Constant]]] = defaultdict(list)
     for number in dag.reachable():
@@ -67,7 +68,7 @@ def split_real_powers(dag: SumOfProducts, infinity_matters: Container[int]) -> t
 
 
 def merge_exponentials(dag: SumOfProducts, powers: set[int], dtype: np.dtype[Any]) -> SumOfProducts:
-    """Merge the exponentials and fractional `powers` of one level that always occur in the same products."""
+    """Merge into one exp the exponentials and fractional `powers` that always multiply each other."""
     reachable = dag.reachable()
     mergeable = (n for n in reachable if n in powers or _has_rounded_argument(dag, n))
     uses: dict[int, list[tuple[int, int, int]]] = {n: [] for n in mergeable if n not in dag.no_reassoc}
@@ -109,7 +110,7 @@ def merge_exponentials(dag: SumOfProducts, powers: set[int], dtype: np.dtype[Any
 
 
 def _has_rounded_argument(dag: SumOfProducts, number: int) -> bool:
-    """Whether the item is exp of a rounded product. A sum of such arguments is rounded no worse."""
+    """Whether subexpression `number` is exp of an inexact product, so that merging loses no accuracy."""
     node = dag.node(number, Op.EXP)
     return node is not None and not dag.term_of(node.args[0]).is_exact
 

@@ -1,4 +1,4 @@
-"""Factors sums by multivariate Horner's rule, and groups the least-varying factors into coefficients."""
+"""Factors sums by the multivariate Horner scheme, treating loop-invariant factors as coefficients."""
 
 import functools
 import heapq
@@ -49,7 +49,7 @@ class _Factoring:
         return self._dag.as_factor(coefficient).times(rest)
 
     def _factored(self, terms: Sequence[Monomial]) -> list[Monomial]:
-        """Factor out variables: those in every term first, then in the searched order, then by frequency."""
+        """Greedily factor variables out of a sum: common ones first, then by `ranks`, then by frequency."""
         if len(terms) == 1:
             return list(terms)
         levels, top = self._dag.levels, self._top_level(terms)
@@ -103,7 +103,7 @@ class _Factoring:
         return self._sum_by_level(terms)
 
     def _sum_by_level(self, terms: Sequence[Monomial]) -> Monomial:
-        """Sum the terms, adding those of lower levels first and multiplying by each coefficient once."""
+        """Sum the terms, grouping the loop-invariant ones, and factoring out each invariant coefficient."""
         dag, top = self._dag, self._top_level(terms)
         invariant: list[Monomial] = []
         by_coefficient: dict[Monomial, list[Monomial]] = defaultdict(list)
@@ -124,7 +124,7 @@ class _Factoring:
         return max([levels[base] for term in terms for base, _ in term.factors], default=0)
 
     def _split(self, term: Monomial, top: int) -> tuple[Monomial, Monomial]:
-        """Split a term into its coefficient, and its signed product of factors of level `top`."""
+        """Split a term into a coefficient that is invariant at loop level `top`, and the signed rest."""
         levels = self._dag.levels
         invariant = tuple([factor for factor in term.factors if levels[factor[0]] < top])
         rest = tuple([f for f in term.factors if f not in invariant]) if invariant else term.factors

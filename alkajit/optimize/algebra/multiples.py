@@ -32,7 +32,7 @@ def derive_multiples(dag: SumOfProducts) -> SumOfProducts:
 
 
 def _multiples(dag: SumOfProducts, *ops: Op) -> dict[int, int]:
-    """Map each call of `ops` to k, where its argument is an integer k times the least proportional one."""
+    """Map each call f(k*x) of `ops` to the integer k, where x is the smallest proportional argument."""
     families: dict[object, list[tuple[int, Monomial]]] = defaultdict(list)
     for number in dag.reachable():
         if node := dag.node(number, *ops):
@@ -51,7 +51,7 @@ def _multiples(dag: SumOfProducts, *ops: Op) -> dict[int, int]:
 
 
 def _harmonics(dag: SumOfProducts) -> dict[int, int]:
-    """Choose the sines and cosines to derive by angle addition, each with its multiple.
+    """Choose the calls sin(k*x) and cos(k*x) to compute by angle addition, and map each to its k.
 
     Their error is then absolute, not relative, so only those within sums qualify: rotations and series.
     """

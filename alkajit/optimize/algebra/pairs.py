@@ -13,7 +13,7 @@ _MAX_PAIRED = 48  # items of one sum or product: the pairs grow with the square 
 
 
 def cse_terms(dag: SumOfProducts, min_uses: int) -> None:
-    """Extract the pairs of terms that occur `min_uses` times or more. Each term is then a single item."""
+    """Compute once each pair of terms that `min_uses` or more sums share. Every term becomes one operand."""
     sums: dict[int, _Operands] = {}
     for number, terms in dag.sums():
         if len(terms) > 1:
@@ -35,7 +35,7 @@ def cse_terms(dag: SumOfProducts, min_uses: int) -> None:
 
 
 def cse_factors(dag: SumOfProducts, min_uses: int) -> None:
-    """Extract the pairs of factors likewise, after `cse_terms`. Each factor is then a single item."""
+    """Compute once each pair of factors that `min_uses` or more products share. Run after `cse_terms`."""
     products = {number: terms[0] for number, terms in dag.sums() if len(terms) == 1}
     exprs = {}
     for number, term in products.items():
@@ -60,9 +60,9 @@ def _as_sum(args: _Operands) -> tuple[Monomial, ...]:
 
 
 def _extract(exprs: list[_Operands], min_uses: int, join: Callable[[int, int, bool], int]) -> None:
-    """Greedily replace the most frequent pair by `join` of it, while some pair occurs `min_uses` times.
+    """Greedily replace the most frequent pair of operands by `join(*pair)`, down to `min_uses` uses.
 
-    Ties follow the source order, which is known to stay in range: G*m1 and then m2, not m1*m2.
+    Ties follow the source order, which is known not to overflow: G*m1 and then m2, not m1*m2.
     """
     users: dict[int, set[int]] = defaultdict(set)
     for index, args in enumerate(exprs):

@@ -1,4 +1,4 @@
-"""Converts a program's arithmetic to sums of products, wherever its order may change."""
+"""Converts a program's arithmetic to sums of products, wherever it may be reassociated."""
 
 import functools
 import operator
@@ -15,7 +15,7 @@ _MAX_FLATTENED_FACTORS = 8  # a longer product with other uses is not flattened
 
 
 class Reader:
-    """Fills a `SumOfProducts` from a program. The nodes at the `no_reassoc` positions stay as written."""
+    """Converts a program to a `SumOfProducts`. The nodes at the `no_reassoc` positions stay opaque."""
 
     def __init__(
         self, dag: SumOfProducts, program: Program, no_reassoc: set[int], uniform: Container[int]
@@ -77,26 +77,26 @@ class Reader:
         return self._terms[position]
 
     def _in_order(self, terms: list[Monomial], is_fusible: bool) -> Monomial:
-        """Nest a sum so that exact terms keep their order: they can cancel without error, as in x - y + z.
+        """Build a sum, nested so that terms that need no rounding keep their order, as x - y + z requires.
 
-        A lone product keeps its place too. Several products come last, as they round in any order.
+        Such terms can cancel without error. A lone product keeps its place too. Several products come last.
         """
         total, products = self._dag.sum_of, sum(not term.is_exact for term in terms[2:])
         if (len(terms) <= MAX_TERMS_WITH_PAIR or not products) and not is_fusible:
             terms = [pair, *terms[2:]] if (pair := self._cancelling_pair(*terms[:2])) else terms
         if sum(not term.is_exact for term in terms) > 1:
-            terms = sorted(terms, key=lambda term: not term.is_exact)
+            terms = sorted(terms, key=lambda term: not term.is_exact)  # products round in any order
         group = terms[:1]
         for term in terms[1:]:
             group = [total([total(group), term])] if term.is_exact else [*group, term]
         return total(group)
 
     def _is_rounded(self, term: Monomial) -> bool:
-        """Whether the term is a rounded product, even one nested as a single factor to stay in range."""
+        """Whether computing the term takes an inexact product, even one wrapped as a single factor."""
         return not term.is_exact or any(not self._dag.term_of(base).is_exact for base, _ in term.factors)
 
     def _can_factor(self, left: Monomial, right: Monomial) -> bool:
-        """Whether common factors can be pulled out: none is nested, and the rest stays in range."""
+        """Whether two terms' common factors can all be pulled out, without risk of overflow in the rest."""
         common = set(left.factors) & set(right.factors)
         first, second = (term._replace(factors=tuple(set(term.factors) - common)) for term in (left, right))
         if self._dag.is_range_tight and 1 < len(first.factors) < len(left.factors):
@@ -104,7 +104,7 @@ class Reader:
         return set(self._flattened(first).factors).isdisjoint(self._flattened(second).factors)
 
     def _flattened(self, term: Monomial) -> Monomial:
-        """Flatten the term's nested products, which are nested only to stay in range."""
+        """Merge into the term the factors of its nested products, which were nested to avoid overflow."""
         while self._dag.is_range_tight:
             nested = [self._dag.term_of(base).power(n) for base, n in term.factors]
             flat = functools.reduce(Monomial.times, nested, term._replace(factors=()))
@@ -114,7 +114,7 @@ class Reader:
         return term
 
     def _cancelling_pair(self, left: Monomial, right: Monomial) -> Monomial | None:
-        """Build the sum of two terms so that it can cancel to exactly 0, or return None if it need not."""
+        """Build left + right so that equal magnitudes cancel exactly, or return None if that is no risk."""
         dag = self._dag
         if left.is_negative == right.is_negative:
             return None
@@ -140,7 +140,7 @@ class Reader:
         return None
 
     def _difference(self, left: Monomial, right: Monomial) -> Monomial:
-        """Build a difference that is exactly 0 for equal factors: both products round, in the same steps."""
+        """Factor a difference of products, and round both sides in the same steps, so equal ones cancel."""
         dag = self._dag
         shared = tuple([factor for factor in left.factors if factor in right.factors])
         common = Monomial(shared, left.scale if left.scale == right.scale else ONE)
@@ -151,7 +151,7 @@ class Reader:
         return dag.product(common, dag.sum_of(sides))
 
     def _as_written(self, term: Monomial) -> Monomial:
-        """Build the term as one fenced factor, whose steps no later pass reassociates or fuses."""
+        """Build the product in its given order, behind a FENCE so that no pass reassociates or fuses it."""
         dag = self._dag
         numerators = [dag.constant(term.scale)] if term.scale != ONE else []
         numerators += [dag.item_of(Monomial.of(base, n)) for base, n in term.factors if n > 0]
@@ -163,8 +163,8 @@ class Reader:
         dag.range_spans[fence] = min(dag.range_spans[fence], dag.range_span((term,)))
         return Monomial.of(fence)._replace(is_negative=term.is_negative)
 
-    def _chain(self, position: int) -> Monomial:
-        """Return the product so far. A quotient stays one factor, since it may keep the product in range."""
+    def _chain(self, position: int) -> Monomial:  # a quotient may be what keeps the product in range
+        """Return a node as a monomial to multiply on. A quotient or long shared product is one factor."""
         term = self._term(position)
         is_quotient = term.n_operands > 1 and any(exponent < 0 for _, exponent in term.factors)
         is_shared = len(term.factors) > _MAX_FLATTENED_FACTORS and self._uses[position] > 1
@@ -181,7 +181,7 @@ class Reader:
         return dag.product(chain, dag.as_factor(factor) if factor.n_operands > 1 else factor)
 
     def _is_rescaling(self, position: int) -> bool:
-        """Whether the node is a scaling that complex arithmetic applies, just here, to stay in range."""
+        """Whether the node is a scale factor that complex arithmetic selects to avoid over- or underflow."""
         op, args, *_ = self._nodes[position]
         return op is Op.SELECT and self._nodes[args[0]].op is Op.BELOW and bool(self._nodes[args[1]].constant)
 
@@ -203,7 +203,7 @@ def _degrees(term: Monomial) -> tuple[int, int]:
 
 
 def _aligned(term: Monomial, model: Monomial) -> Monomial:
-    """Reorder the term's factors so that those it has in common with `model` are at the same places."""
+    """Reorder the term's factors so that those shared with `model` have the same index as in `model`."""
     own = [factor for factor in term.factors if factor not in model.factors]
     if len(term.factors) != len(model.factors):
         return term
@@ -211,8 +211,8 @@ def _aligned(term: Monomial, model: Monomial) -> Monomial:
 
 
 def _highest_powers(program: Program) -> dict[int, float]:
-    """Map each base's position to its highest exponent. If x**n is in range, x spans only 1/n of that."""
-    found: dict[int, float] = {}
+    """Map the position of each base of a constant power to its largest absolute exponent."""
+    found: dict[int, float] = {}  # if x**n is finite, x spans only 1/n of the exponent range
     for op, args, *_ in program.nodes:
         exponent = program.nodes[args[1]].constant if op is Op.POW else None
         if exponent or (op is Op.MUL and args[0] == args[1]):

@@ -14,8 +14,8 @@ _DECAYING_OPS = (Op.EXP, Op.EXP2, Op.ERFC)
 def true_divisions(program: Program) -> set[int]:
     """Find the divisions that must not become a product with a reciprocal.
 
-    In a Product, 1 - k/x must be 0 at x, or the other factors multiply its rounding error. And a sum of
-    exponentials, as in a softmax, can be so small that its reciprocal overflows.
+    In a SymPy Product, 1 - k/x must be 0 at k = x, or the other factors multiply its rounding error. And a
+    sum of exponentials, as in a softmax, can be so small that its reciprocal overflows.
     """
     nodes, tiny, found = program.nodes, set[int](), set[int]()
     factors = reached(product_loops(program), lambda position: nodes[position].args)
@@ -68,7 +68,7 @@ def _denominator(term: Monomial) -> Factors:
 
 
 def _with_roots(dag: SumOfProducts, factors: Factors) -> Factors:
-    """Rewrite x*sqrt(x) among the factors as a power of the root."""
+    """Rewrite x*sqrt(x) among the factors as sqrt(x)**3."""
     exponents = dict(factors)
     for base, exponent in factors:
         root = dag.node(base, Op.SQRT)
@@ -81,10 +81,10 @@ def _with_roots(dag: SumOfProducts, factors: Factors) -> Factors:
 
 
 def _by_level(dag: SumOfProducts, factors: Factors, users: Counter[int]) -> list[Factors]:
-    """Split a denominator by level, unless the range is tight and it needs its own division anyway."""
+    """Split a denominator's factors by loop level, so that invariant reciprocals can be hoisted."""
     varying = [base for base, _ in factors if dag.levels[base]]
     if dag.is_range_tight and len(varying) == 1 == users[varying[0]]:
-        return [factors]
+        return [factors]  # it needs its own division anyway
     pieces = defaultdict(list)
     for factor in factors:
         pieces[dag.levels[factor[0]]].append(factor)
@@ -92,7 +92,7 @@ def _by_level(dag: SumOfProducts, factors: Factors, users: Counter[int]) -> list
 
 
 def _inverted(denominators: list[Factors]) -> set[int]:
-    """Choose the bases that get their own reciprocals, without ever adding to the number of divisions."""
+    """Choose the denominators' factors to invert one by one, so that the division count does not grow."""
     users = defaultdict(list)
     for index, factors in enumerate(denominators):
         for base, _ in factors:

@@ -20,7 +20,7 @@ _EAGERNESS = (0.0, 0.5, 2 / 3)  # by how much a step may raise the live count, a
 
 
 class ScheduleStep(NamedTuple):
-    """One unit of scheduling: computing an item, or adding some of its terms if it is a sum."""
+    """One unit of scheduling: computing a subexpression, or accumulating some of a sum's terms."""
 
     item: int
     terms: range  # empty unless the item is a sum
@@ -53,7 +53,7 @@ def schedule(dag: SumOfProducts, reachable: Sequence[int], fused: dict[int, Mono
 
 
 def _long_chains(steps: Sequence[ScheduleStep]) -> set[int]:
-    """Find the items that end a long chain of two-term additions."""
+    """Find the two-term sums that end a long chain of dependent additions."""
     lengths: dict[int, int] = {}
     for step in steps:
         if len(step.terms) == _MAX_TERMS_AT_ONCE:

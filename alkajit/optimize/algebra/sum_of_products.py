@@ -22,7 +22,7 @@ Factors = tuple[tuple[int, int], ...]
 
 
 class Monomial(NamedTuple):
-    """A signed product of a constant `scale` and integer powers of items.
+    """A signed product of a constant `scale` and integer powers of a `SumOfProducts`' subexpressions.
 
     The scale is finite and positive. Any other constant is a factor, so that 0 * NaN is still NaN.
     """
@@ -53,7 +53,7 @@ class Monomial(NamedTuple):
 
     @property
     def is_exact(self) -> bool:
-        """Whether the term needs no rounding of its own: a constant, or one item times a power of 2."""
+        """Whether the term needs no rounding of its own: a constant, or one factor times a power of 2."""
         return not self.factors or len(self.factors) == 1 == self.factors[0][1] == self.scale.mantissa
 
     def times(self, other: "Monomial") -> "Monomial":
@@ -93,10 +93,10 @@ def operands_of(item: Item) -> Sequence[int]:
 
 
 class SumOfProducts:
-    """A hash-consed DAG of numbered items, each an IR node or a sum of monomials.
+    """A hash-consed DAG of numbered subexpressions (`items`), each an IR node or a sum of monomials.
 
-    Coefficients within 2**±`max_exponent` may move freely. If `is_range_tight`, values may fill the
-    whole floating-point range, so no product is formed that could leave it.
+    Coefficients within 2**±`max_exponent` may be reassociated freely. If `is_range_tight`, values may fill
+    the whole floating-point range, so no product is formed that could overflow or underflow.
     """
 
     def __init__(self, max_exponent: int, is_range_tight: bool) -> None:
@@ -116,7 +116,7 @@ class SumOfProducts:
         return other
 
     def add(self, item: Item, level: int | None = None) -> int:
-        """Return the item's number, appending the item only if no equal one exists."""
+        """Intern a subexpression: return its number, appending it only if no equal one exists."""
         number = self._numbers.setdefault(item, len(self.items))
         return self.append(item, level) if number == len(self.items) else number
 
@@ -144,7 +144,7 @@ class SumOfProducts:
         return Monomial((), value._replace(negative=0), bool(value.negative))
 
     def item_of(self, term: Monomial) -> int:
-        """Return the number of an item that equals the term, adding one if necessary."""
+        """Intern a monomial as a subexpression, and return its number."""
         factors = term.factors
         if not factors:
             return self.constant(term.coefficient)
@@ -152,7 +152,7 @@ class SumOfProducts:
         return factors[0][0] if is_item else self.add((term,))
 
     def term_of(self, number: int) -> Monomial:
-        """Return an item as a monomial, undoing `item_of` and `as_factor`."""
+        """Return subexpression `number` as a monomial, undoing `item_of` and `as_factor`."""
         term = Monomial.of(number)
         while term.n_operands == 1 == term.factors[0][1]:
             item = self.items[term.factors[0][0]]
@@ -166,7 +166,7 @@ class SumOfProducts:
         return Monomial(((self.item_of(term.unsigned), 1),), ONE, term.is_negative) if term.factors else term
 
     def sum_of(self, terms: Iterable[Monomial]) -> Monomial:
-        """Return the sum of the terms as one factor. A sum and its negation use the same item."""
+        """Return the sum of the terms as one factor. A sum and its negation share one subexpression."""
         item = tuple(sorted(terms))
         if len(item) == 1:
             return item[0]
@@ -201,14 +201,14 @@ class SumOfProducts:
         return item if isinstance(item, Node) and item.op in ops else None
 
     def reachable(self) -> list[int]:
-        """List the items that the outputs need, each after its operands."""
+        """List the subexpressions that the outputs need, in post-order."""
         return post_order(self.outputs, lambda number: operands_of(self.items[number]))
 
     def sums(self) -> list[tuple[int, Sum]]:
         return [(n, item) for n in self.reachable() if not isinstance(item := self.items[n], Node)]
 
     def used_outside_sums(self) -> set[int]:
-        """Find the items that reach an output, a function or a denominator without passing through a sum."""
+        """Find the subexpressions that feed an output, an IR node or a denominator with no sum in between."""
         found = set(self.outputs)
         for number in reversed(self.reachable()):
             item = self.items[number]
@@ -220,7 +220,7 @@ class SumOfProducts:
         return found
 
     def rewritten(self, rule: ItemRule) -> "SumOfProducts":
-        """Build a new DAG by applying the rule to each item. Its result merges into products that use it."""
+        """Rebuild the DAG with `rule` applied to each subexpression, inlining its results into products."""
         new, moved = SumOfProducts(self._max_exponent, self.is_range_tight), dict[int, Monomial]()
         renamed: dict[int, int] = {}  # the old items that became a single new item
 
@@ -252,7 +252,7 @@ class SumOfProducts:
         return new
 
     def range_span(self, item: Item) -> float:
-        """Estimate the fraction of the exponent range that the item's value may span."""
+        """Estimate the fraction of the floating-point exponent range that a subexpression may span."""
         if isinstance(item, Node):
             return float(item.op not in _NARROW_RANGE_OPS)
         spans = self.range_spans
@@ -260,10 +260,10 @@ class SumOfProducts:
         return min(1, widest)
 
     def _stays_in_range(self, term: Monomial) -> bool:
-        """Whether the factors may be multiplied in any order. Those of level 0 count as one factor."""
+        """Whether the term's factors can be multiplied in any order without overflow or underflow."""
         spans, levels = self.range_spans, self.levels
         large = [spans[base] * abs(n) for base, n in term.factors if levels[base] and spans[base]]
-        large += [1] * any(not levels[base] for base, _ in term.factors)
+        large += [1] * any(not levels[base] for base, _ in term.factors)  # hoisted factors count as one
         return len(large) <= 2 or sum(large) <= 1 + 1e-9
 
     def _is_extreme(self, term: Monomial) -> bool:

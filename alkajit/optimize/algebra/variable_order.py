@@ -17,13 +17,13 @@ _MAX_TRIALS, _MAX_WORK = 400, 2_000_000  # the work is trials times terms
 
 
 def search_order(dag: SumOfProducts) -> list[int]:
-    """Choose by hill climbing the bases to factor out first, in order. Empty if few coefficients repeat."""
+    """Choose a variable order for the Horner scheme by hill climbing, or [] if a search would not pay."""
     sums = [terms for _, terms in dag.sums() if len(terms) >= _MIN_TERMS]
     terms = [term for summands in sums for term in summands]
     counts = Counter(base for term in terms for base, _ in term.factors if dag.levels[base])
     bases = [base for base, count in counts.most_common(_MAX_SEARCHED) if count > 1]
     if len(bases) < 3 or 2 * len({term.scale for term in terms}) > len(terms):
-        return []
+        return []  # too few variables, or too few coefficients repeat
     rng = random.Random(0)
     estimate = _HornerCost(sums, bases, rng)
     order = list(range(len(bases)))
@@ -37,7 +37,7 @@ def search_order(dag: SumOfProducts) -> list[int]:
 
 
 class _HornerCost:
-    """The cost of a Horner order. Polynomials are compared by value at a random point, up to a factor."""
+    """A cost model for Horner variable orders. It spots proportional polynomials by random evaluation."""
 
     def __init__(self, sums: list[Sum], bases: list[int], rng: random.Random) -> None:
         terms = [term for summands in sums for term in summands]
@@ -55,7 +55,7 @@ class _HornerCost:
         self._sum_ids = np.repeat(np.arange(len(sums)), list(map(len, sums)))
 
     def cost(self, order: list[int]) -> int:
-        """Count the terms of all distinct inner polynomials, which are built from the last variable up."""
+        """Count the terms of the distinct inner polynomials that the Horner scheme has in this order."""
         keys = self._exponents[:, order] @ 16 ** np.arange(len(order), dtype=np.int64)[::-1]
         by_key = np.lexsort((keys, self._sum_ids))
         keys, values, sum_ids = keys[by_key], self._values[by_key], self._sum_ids[by_key]

@@ -1,4 +1,4 @@
-"""Compensates the accumulators of loops, so that a long Sum or Product loses no digits to its length.
+"""Compensates loop accumulators, so that the rounding error of a Sum or Product does not grow with length.
 
 In float32 the mixed-precision pass makes the accumulators float64. In float64 each gets a slot for its error.
 """
@@ -17,7 +17,7 @@ _LINEAR = {Op.NEG: {0}, Op.FENCE: {0}, Op.ADD: {0, 1}, Op.MUL: {0, 1}, Op.DIV: {
 
 
 def product_loops(program: Program) -> set[int]:
-    """The positions of the loops that multiply what they carry."""
+    """The positions of the loops that multiply a loop-carried value, as a SymPy Product does."""
     if not program.counters:
         return set()
     carries: list[int | None] = []  # by position: the counter whose carried values it depends on
@@ -31,10 +31,10 @@ def product_loops(program: Program) -> set[int]:
 
 
 def compensate(program: Program, integers: Integers, is_single: bool) -> Program:
-    """Give compensated accumulators to each loop that is linear in what it carries.
+    """Add Kahan-style error compensation to each loop that is linear in its loop-carried values.
 
     A nonlinear iteration, such as Newton's, may correct its own errors, and adding them back would spoil it.
-    A float32 Sum of floats needs none. Its term is fenced, so that only the addition becomes float64.
+    A float32 Sum of floats needs none: its term is fenced, so that only the addition becomes float64.
     """
     if not program.counters:
         return program
@@ -79,7 +79,7 @@ def compensate(program: Program, integers: Integers, is_single: bool) -> Program
 
 
 def _linear_values(loop: Loop[Term]) -> set[int] | None:
-    """The positions of the values that depend on carried ones, or None if a next value is not linear."""
+    """The nodes that depend on loop-carried values, or None if the loop is not linear in those."""
     builder, counter, found = loop.counter.builder, loop.counter.position, set[int]()
     roots = [value.position for value in loop.next]
     for position in sorted(reached(roots, lambda at: builder[at].args if at > counter else ())):
@@ -93,7 +93,7 @@ def _linear_values(loop: Loop[Term]) -> set[int] | None:
 
 
 def _added_term(next_value: Term, carried: Term, linear: set[int]) -> Term | None:
-    """The fenced term, if the next value is the carried value plus a term that depends on no carried one."""
+    """Match `next_value` = `carried` + t, where t depends on no loop-carried value. Return t, fenced."""
     if next_value.node.op is not Op.ADD or carried.position not in next_value.node.args:
         return None
     return next((fenced(term) for term in next_value.operands if term.position not in linear), None)
@@ -109,9 +109,10 @@ def _sum_step(carried: Term, term: Term, error: Term, is_integer: bool) -> Doubl
 
 
 def _product_steps(old: Loop[Term], new: LoopBuilder) -> dict[int, DoubleWord]:
-    """One iteration of a Product in double words, by slot. The low words' slots follow the old ones.
+    """Build one iteration of a Product in double-word arithmetic, and return each slot's next value.
 
-    The factors' arithmetic counts too: 1 + x/k**2 drops the same digits of x in every iteration.
+    The low words' slots follow the existing ones. The factors are computed in double words too, since 1 +
+    x/k**2 drops the same digits of x in every iteration.
     """
     builder, values, roots = old.counter.builder, dict[int, DoubleWord](), [at.position for at in old.next]
     arithmetic = reached(roots, lambda at: builder[at].args if builder[at].op in ARITHMETIC else ())

@@ -64,7 +64,7 @@ class _LikeTerms:
         return self._nodes[position].op is Op.ADD and self._may_change(position)
 
     def collected(self, root: int, new: Sequence[Term]) -> Term | None:
-        """Rebuild a sum with its like terms last, or return None if it has none. `new` maps old nodes."""
+        """Rebuild the sum at `root` from the `new` nodes with like terms combined, or None if it has none."""
         addends = self._addends(root)
         if not (groups := self._groups(addends)):
             return None
@@ -83,7 +83,7 @@ class _LikeTerms:
         return functools.reduce(operator.add, terms)
 
     def _combined(self, group: list[_Addend], addends: list[_Addend], new: Sequence[Term]) -> Term:
-        """Build the sum of a group of like terms, each times the coefficients of the sums that contain it."""
+        """Combine like terms into one: their common monomial times the sum of their full coefficients."""
         values = [new[addend.position] for addend in group]
         own = [self._scaled(values[0].lift(1), addend.position, new) for addend in group]
         weights = own.copy()
@@ -120,7 +120,7 @@ class _LikeTerms:
         return addends
 
     def _groups(self, addends: list[_Addend]) -> list[list[int]]:
-        """Group the addends that have one monomial and scalar coefficients. No member contains another."""
+        """Group the addends that differ only in a scalar coefficient. No grouped addend contains another."""
         alike: dict[_Factors, list[int]] = {}
         for number, addend in enumerate(addends):
             _, coefficient, monomial = self._product(addend.position)

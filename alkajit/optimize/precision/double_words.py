@@ -27,7 +27,7 @@ def _times(value: Term, error: Term) -> Term:
 
 
 class DoubleWord(NamedTuple):
-    """The value `high + low`. `high` is what plain arithmetic gives, and `low` is right to first order."""
+    """A double word `high + low`: the plainly rounded result, and its error to first order."""
 
     high: Term
     low: Term

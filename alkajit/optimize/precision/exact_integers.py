@@ -38,7 +38,7 @@ _RING = (Op.FENCE, Op.NEG, Op.ADD, Op.MUL, Op.POW, *FUSED)  # a remainder follow
 
 
 def low_inputs(n_inputs: int, integers: Integers) -> dict[int, int]:
-    """The number of each large integer input's low word, by the number of that input."""
+    """Map each integer input of over 53 bits to the number of the extra input that holds its low word."""
     large = [number for number, bits in integers if bits > FLOAT64_BITS]
     return {number: low for low, number in enumerate(large, n_inputs)}
 
@@ -48,7 +48,7 @@ def make_integers_exact(program: Program, integers: Integers) -> Program:
 
 
 class _Exact:
-    """One run of the pass. Each old node has a `_plain` copy, and a `_final` one for non-integer users."""
+    """The exact-integer pass. It copies each node (`_plain`), and corrects the copy (`_final`) if needed."""
 
     def __init__(self, program: Program, integers: Integers) -> None:
         self._program, self._nodes = program, program.nodes
@@ -88,12 +88,12 @@ class _Exact:
         return integer_operands(self._program, node) if position in self._bounds else node.args
 
     def _bound(self, position: int) -> Floats:
-        """The size bound of an integer, or for a comparison that of its operands' difference."""
+        """A bound on an integer node's magnitude, or for a comparison on its operands' difference."""
         parts = [position] if position in self._bounds else self._operands(position)
         return functools.reduce(operator.add, map(self._bounds.__getitem__, parts))
 
-    def _find_roots(self) -> list[int]:
-        """The nodes where an earlier rounding would show. In a product with a float, it would not."""
+    def _find_roots(self) -> list[int]:  # a product with a float hides an earlier rounding
+        """Find the integer nodes that must be exact, such as outputs, tests and sums that may cancel."""
         nodes, integers, ranges = self._nodes, self._bounds, ranges_of(self._program)
         roots = [output for output in self._program.outputs if output in integers]
         for position, node in enumerate(nodes):

@@ -32,20 +32,20 @@ class _Addition(NamedTuple):
 
 
 def gather_integers(program: Program, integers: Integers) -> Program:
-    """Replace a sum's first integer term by the rounded sum of them all, and its last by that sum's error."""
+    """Add the integer terms of each mixed sum together first, so that they cancel exactly."""
 
     def group(terms: list[Term]) -> list[Term]:
         so_far, zeros = functools.reduce(operator.add, terms[:-1]), [terms[0].lift(0)] * (len(terms) - 2)
-        # The exact-integer pass turns this into the error of the entire sum.
+        # The first term becomes the rounded sum, and the last (after the exact-integer pass) its whole error.
         return [fenced(so_far + terms[-1]), *zeros, so_far.apply(Op.SUM_ERROR, terms[-1])]
 
     return _grouped(program, _Chains(program, integer_nodes(program, integers), ()), group, (), ())
 
 
 def gather_scalars(program: Program, scalars: Container[int], integers: Integers, is_single: bool) -> Program:
-    """Move the scalar terms that cancel to the place of the first. The others stay, as in NumPy.
+    """Add together the scalar terms of a sum that cancel. Other terms keep their order, as in NumPy.
 
-    In float64, sums that must keep their rounding stay. In float32, scalars also cancel across a comparison.
+    In float64, sums that must keep their rounding are skipped. In float32, the terms may span a comparison.
     """
     members: set[int] = set()
     for position, node in enumerate(program.nodes):
@@ -101,12 +101,12 @@ def _grouped(
 
 
 class _Chains:
-    """The chains of additions that mix members with other terms. A sum in `exact` counts as one term."""
+    """The program's addition chains that mix `members`, the terms to group, with other terms."""
 
     def __init__(self, program: Program, members: Container[int], exact: Container[int]) -> None:
         self._nodes = program.nodes
         self.members = members
-        self._exact = exact
+        self._exact = exact  # sums that count as one term
         self.additions: dict[int, _Addition] = {}
         for position, node in enumerate(program.nodes):
             if node.op is Op.ADD and position not in members and position not in exact:
@@ -125,7 +125,7 @@ class _Chains:
         return all(position in self._exact for position in positions)
 
     def is_scattered(self, roots: Sequence[int]) -> bool:
-        """Whether these sums have members to group, and subtract none of them again as a two-sum does."""
+        """Whether these sums have several terms to group, none of them repeated as in the 2Sum algorithm."""
         if sum(map(self._count, roots)) < 2:
             return False
         terms = (term for root in roots for term in self.terms(root))

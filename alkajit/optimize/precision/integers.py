@@ -22,7 +22,7 @@ _INPUT_SIZES: Floats = np.exp2(np.arange(65, dtype=np.float64))
 
 
 def size_bounds(program: Program, integers: Collection[int]) -> dict[int, Floats]:
-    """Bounds on the nodes that are integers if these inputs are. Entry b holds for inputs of b bits."""
+    """Map each integer-valued node to bounds on its magnitude: entry b holds if inputs have b bits."""
     nodes, found = program.nodes, dict[int, Floats]()
     with np.errstate(over="ignore"):
         for position, node in enumerate(nodes):
@@ -47,7 +47,7 @@ def integer_nodes(program: Program, integers: Integers) -> set[int]:
 
 
 def is_integer_total(program: Program, node: Node) -> bool:
-    """Whether a node is the floor of a loop's result, which is how a Sum of integers returns its words."""
+    """Whether a node is floor(a loop's result), which marks the high or low word of an integer Sum."""
     return node.op is Op.FLOOR and program.nodes[node.args[0]].op is Op.RESULT
 
 
@@ -63,7 +63,7 @@ def is_modular_power(program: Program, node: Node) -> bool:
 
 
 def integer_operands(program: Program, node: Node) -> tuple[int, ...]:
-    """The operands that make a node an integer if they are integers. Most operations have none."""
+    """The operands which, if all are integers, make the node an integer; or () if there is no such rule."""
     op, args = node.op, node.args
     if is_integer_total(program, node):
         return ()
@@ -82,13 +82,13 @@ def integer_operands(program: Program, node: Node) -> tuple[int, ...]:
 
 
 def largest_exact_input(program: Program, integers: Collection[int]) -> float:
-    """The size of these inputs below which plain float64 arithmetic on them is exact."""
+    """The magnitude of the integer inputs below which plain float64 arithmetic on them is exact."""
     bits = exact_input_bits(program, size_bounds(program, integers))
     return float(2**bits) if bits >= 0 else 0
 
 
 def exact_input_bits(program: Program, bounds: Mapping[int, Floats]) -> int:
-    """The most bits that inputs may have for float64 to hold every bounded value exactly, or -1."""
+    """The most bits that inputs may have for every node in `bounds` to be exact in float64, or -1."""
     largest = _INPUT_SIZES
     for position, bound in bounds.items():
         if is_modular_power(program, program.nodes[position]):

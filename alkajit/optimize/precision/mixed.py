@@ -1,4 +1,4 @@
-"""Decides which values of a float32 program are float64, and converts between the two.
+"""The mixed-precision pass: decides which values of a float32 program are float64, and adds conversions.
 
 Work on scalars and counters alone is float64 and is rounded once, as Python's numbers are beside a float32
 array. So are arithmetic on integer arrays, the accumulators of loops, and the whole of a Product.
@@ -25,7 +25,7 @@ _MAX_RELATIVE_ERROR = 2.0**-17  # of a value's distance from a multiple of 1/2
 
 
 class _Source(IntEnum):
-    """The least exact kind of leaf that a value depends on."""
+    """The least exact kind of input that a value is computed from. Later members are less exact."""
 
     CONSTANTS = 0
     SCALARS = 1  # or counters
@@ -53,7 +53,7 @@ def loses_float32_precision(value: float) -> bool:
 
 
 def rounding_sensitive_inputs(program: Program) -> set[int]:
-    """The inputs that are rounded to float32 for an operation that `loses_float32_precision` could spoil."""
+    """The inputs that a float32 operation uses directly as an operand whose rounding error it amplifies."""
     nodes = program.nodes
     operands = {arg for node in nodes if node.kind is Kind.REAL for arg in _sensitive_operands(node)}
     sizes = (nodes[nodes[arg].args[0]] if nodes[arg].op is Op.NEG else nodes[arg] for arg in operands)
@@ -61,7 +61,7 @@ def rounding_sensitive_inputs(program: Program) -> set[int]:
 
 
 def _sensitive_operands(node: Node) -> Sequence[int]:
-    """The operands whose rounding is amplified: a special function's, and a base as in 1.000001**t."""
+    """The operands whose rounding error a node amplifies: a special function's, or a base (1.000001**t)."""
     if node.op is Op.POW:
         return node.args[:1]
     return node.args if node.op.spec.expansion and len(node.args) > 1 else ()
@@ -126,7 +126,7 @@ def _sources(program: Program, scalars: Container[int], integers: Container[int]
 
 
 def _typed(program: Program, double: Container[int], copied: Container[int]) -> Program:
-    """Assign precisions: float64 at `double`, and at `copied` a copy in each precision that a user wants."""
+    """Make the `double` nodes float64, clone the `copied` ones per precision used, and add conversions."""
     nodes = program.nodes
     wanted: list[set[Kind]] = [set() for _ in nodes]
     for output in program.outputs:

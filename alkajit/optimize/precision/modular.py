@@ -28,7 +28,7 @@ def divide(dividend: DoubleWord, divisor: DoubleWord) -> tuple[DoubleWord, Doubl
 
 
 class Modulus(NamedTuple):
-    """A modulus, with arithmetic on its residues. Each residue is the one nearest to 0."""
+    """Modular arithmetic on double words, with balanced residues: the representatives nearest to 0."""
 
     value: DoubleWord
     largest: float  # a bound on its size
