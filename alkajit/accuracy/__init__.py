@@ -37,7 +37,7 @@ class Improvement(NamedTuple):
 def improved(
     expr: sp.Expr, program: Program, symbols: Sequence[sp.Expr], domain: Domain, constants: ExactConstants
 ) -> Improvement:
-    """Find a more accurate equivalent of `expr`, whose IR is `program`. Without a clear gain, keep it."""
+    """Return an equivalent of `expr` (whose IR is `program`) that is clearly more accurate, else `expr`."""
     pool = CandidatePool(len(program.inputs))
     formula = pool.add_program(program, {old: pool.input(new) for new, old in enumerate(program.inputs)})
     symbols = [symbols[number] for number in program.inputs]

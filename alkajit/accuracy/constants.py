@@ -33,7 +33,7 @@ _TRANSFORMS: list[tuple[Callable[[Any], Any], Callable[[Any], Any]]] = [
 
 
 def as_fraction(constant: Constant) -> Fraction | None:
-    """The rational that a constant stands for, found by its continued fraction, or None."""
+    """Recover the rational that was rounded to `constant`, by its continued fraction, or return None."""
     if not constant.is_finite or abs(constant.magnitude) > _MAX_MAGNITUDE:
         return None
     sign = -1 if constant.negative else 1
@@ -54,18 +54,18 @@ def as_fraction(constant: Constant) -> Fraction | None:
 
 
 def as_float(constant: Constant) -> sp.Float:
-    """A Float that survives printing: it has 20 digits unless SymPy's usual 15 are enough."""
+    """Convert a constant to a SymPy Float that prints enough digits to round-trip: 15, or else 20."""
     short = sp.Float(float(constant))
     return short if float(str(short)) == float(constant) != 0 else sp.Float(mp.make_mpf(tuple(constant)), 20)
 
 
 def longest_ratio(exact: sp.Expr) -> int:
-    """The bit length of numerator times denominator, for the longest rational in `exact`."""
+    """The greatest bit length of p*q among the rational numbers p/q in the expression."""
     return max([int(ratio.p * ratio.q).bit_length() for ratio in exact.atoms(sp.Rational)], default=0)
 
 
 class ExactConstants:
-    """Maps IR constants to exact SymPy values: the formula's own, and simple functions of them."""
+    """Maps the IR's rounded constants back to exact SymPy values, such as 1/3 or 2*pi, or to None."""
 
     def __init__(self) -> None:
         self._exact: dict[Constant, sp.Expr | None] = {Constant.of(math.nan): sp.nan}
@@ -124,7 +124,7 @@ def _rational(function: Callable[..., Any], *operands: Constant) -> sp.Rational 
 
 
 class ExactConstantBuilder(BoundedBuilder):
-    """A builder that records in `constants` what each constant was folded from."""
+    """An IR builder that records in `constants` the exact SymPy value of each constant that it folds."""
 
     def __init__(self, constants: ExactConstants) -> None:
         super().__init__()

@@ -22,7 +22,7 @@ _CONSTANT_ROUNDINGS = 8
 
 
 class _Pick(NamedTuple):
-    """An e-node that was once the best of its e-class, with the operands that it had then."""
+    """An e-node that was chosen for its e-class at some step of extraction, and its operands' choices."""
 
     eclass: int
     op: Op
@@ -30,7 +30,7 @@ class _Pick(NamedTuple):
 
 
 class Extractor:
-    """Extracts candidates for the e-class `root` of a saturated e-graph, and builds them in `pool`."""
+    """Extracts accurate expressions from the e-class `root` of an e-graph, and builds them in `pool`."""
 
     def __init__(self, choices: Choices, root: int, pool: CandidatePool, constants: ExactConstants) -> None:
         self._choices, self._pool = choices, pool
@@ -53,7 +53,7 @@ class Extractor:
         self._eclass_of: dict[int, int] = {}  # the e-class of each node that was built
 
     def best(self, points: Floats) -> list[int]:
-        """The runners-up and, last, the best candidate, by improving each e-class until a fixed point."""
+        """Extract the few expressions with the least estimated error and size at `points`, best last."""
         count = len(self._classes)
         values, errors = np.zeros((2, count, points.shape[1]))
         scores, sizes, chosen = np.full(count, np.inf), np.full(count, weight(Op.INPUT)), np.full(count, -1)
@@ -65,7 +65,7 @@ class Extractor:
             chosen[eclass] = len(picks)
             picks.append(_Pick(eclass, leaf.op, ()))
         changed = chosen >= 0
-        for _ in range(_MAX_SWEEPS):
+        for _ in range(_MAX_SWEEPS):  # improve each e-class until a fixed point
             stale, changed = changed, np.zeros(count, bool)
             for op, table in self._tables.items():
                 is_due = stale[table[1:]].any(0) & (chosen[table[1:]] >= 0).all(0)
@@ -109,12 +109,12 @@ class Extractor:
 
 
 def enode_cost(head: Node) -> int:
-    """The integer cost of an e-node for `ProgramEGraph.choices`. It sorts a leaf first in its e-class."""
+    """The integer cost by which `ProgramEGraph.choices` sorts an e-class's e-nodes. Leaves sort first."""
     return round(4 * weight(head.op))
 
 
 def _is_exact(choices: Choices, eclass: int, constants: ExactConstants) -> bool:
-    """Whether a constant e-class has an exact SymPy value. Its other e-nodes may supply one."""
+    """Whether a constant e-class has an exact SymPy value, known already or derived from an e-node."""
     leaf, *others = choices.enodes(eclass)
     if leaf.head.kind is not Kind.REAL:
         return True
@@ -128,7 +128,7 @@ def _is_exact(choices: Choices, eclass: int, constants: ExactConstants) -> bool:
 
 
 def _rounds_well(op: Op, operands: Sequence[Constant]) -> bool:
-    """Whether the operation is accurate in floats, as other evaluators compute constants like 1 - erf(3)."""
+    """Whether `op` on these constants is accurate in float64, in which other evaluators would compute it."""
     values = np.array([[float(operand)] for operand in operands])
     value, error = with_error(op, list(values), list(abs(values) * ROUNDING))
     return bool(error[0] <= _CONSTANT_ROUNDINGS * ROUNDING * abs(value[0]))

@@ -41,9 +41,10 @@ def _ring() -> Any:
 
 
 def over_one_denominator(pool: CandidatePool, root: int, apart: Collection[int] = ()) -> int | None:
-    """`root` as a factored rational function, or None if that would be large.
+    """Rewrite `root` as one quotient of factored polynomials, or return None if that would be large.
 
-    Non-arithmetic nodes count as variables, and so do those in `apart`, whose terms form a separate fraction.
+    Non-arithmetic nodes count as variables. So do those in `apart`, and terms with them get a second
+    quotient.
     """
     ring, atoms = _ring(), list[Term]()
     fractions: dict[int, _Fraction] = {}

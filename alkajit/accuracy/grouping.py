@@ -1,4 +1,4 @@
-"""Convert a candidate to a SymPy expression, with as few unevaluated groups as keep it accurate."""
+"""Convert a candidate to SymPy, leaving subexpressions unevaluated where flattening them loses accuracy."""
 
 from collections.abc import Iterator
 
@@ -19,7 +19,7 @@ _MAX_RESULT = 100_000  # nodes
 def best_expression(
     pool: CandidatePool, formula: int, candidate: int, constants: ExactConstants, validator: Validator
 ) -> tuple[sp.Expr, Verdict]:
-    """The candidate in SymPy, with its verdict. It is grouped only if SymPy's flattening loses accuracy."""
+    """Convert a candidate to SymPy with no more brackets than its accuracy needs, and validate the result."""
     # SymPy would make an ITE of a Piecewise in a condition, and simplify it as if nothing were NaN.
     candidate = pool.with_plain_conditions(candidate)
     scorer = Scorer(pool, formula, validator.samples)
@@ -35,7 +35,7 @@ def best_expression(
 
 
 def _groupings(scorer: Scorer, candidate: int) -> Iterator[set[int]]:
-    """Sets of nodes to keep in brackets: cancelling sums that SymPy would open, also quotients, then all."""
+    """Yield ever larger sets of nodes that SymPy must not flatten: cancelling sums, quotients too, all."""
     pool, nodes = scorer.pool, scorer.pool.subgraph([candidate])
     opened: set[int] = set()
     for position in reversed(nodes):

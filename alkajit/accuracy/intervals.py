@@ -31,7 +31,7 @@ _COMPARISONS: dict[Op, Callable[[Range, Range], tuple[bool, bool]]] = {
 
 
 class Intervals:
-    """Ranges and signs of nodes, valid wherever `formula` is real and the `known` ranges hold."""
+    """Interval analysis of a pool's nodes, assuming that `formula` is real and the `known` ranges hold."""
 
     def __init__(self, pool: CandidatePool, formula: int, known: Mapping[int, Range]) -> None:
         self._pool = pool
@@ -45,7 +45,7 @@ class Intervals:
         return self._ranges[root]
 
     def within(self, selector: int, low: float, high: float) -> "Intervals":
-        """The analysis for a branch in which `selector` lies between `low` and `high`."""
+        """Return a copy of the analysis that also assumes low <= `selector` <= high, as in a branch."""
         narrowed = {selector: Range(low, high)}
         if self._pool[selector].op is Op.ABS:
             narrowed[self._pool[selector].args[0]] = Range(-high, high)

@@ -19,7 +19,7 @@ def check_expression(expr: sp.Basic) -> None:
 
 
 def check_program(program: Program, called: Collection[str]) -> None:
-    """Raise if the program is too large or has an unsupported op, named from the functions `called`."""
+    """Raise if `improve` cannot take the program's size or operations. `called` has its function names."""
     unsupported = {op for op, args, *_ in program.nodes if args and not (op.spec.exact and op in FORMS)}
     if unsupported:
         culprits = SPECIAL.keys() & called or {op.name.lower() for op in unsupported}

@@ -1,4 +1,4 @@
-"""Ground truth from mpmath, at a precision that rises until two results agree."""
+"""Reference values from mpmath, at a precision that rises until two successive results are nearly equal."""
 
 import functools
 import math
@@ -31,7 +31,7 @@ def true_value(program: Program, point: Sequence[Constant]) -> Constant:
 
 
 def lost_bits(values: Floats, truth: Floats) -> Floats:
-    """log2(1 + the error in ulps), at most `WORST_BITS`."""
+    """The error of each value in bits: log2(1 + its error in ulps), capped at `WORST_BITS`."""
     ulps = abs(values - truth) / np.spacing(abs(truth))
     return np.fmin(np.log2(1 + ulps), WORST_BITS)
 
@@ -51,9 +51,9 @@ def _converged(program: Program, *point: Any) -> Any:
 
 
 def _run(program: Program, point: Sequence[Any]) -> tuple[Any, bool]:
-    """The value at the current precision, and whether total cancellation could make two precisions agree."""
+    """Evaluate the program in mpmath. Also return whether a step may have cancelled all its digits."""
     values: list[Any] = []
-    is_suspect = False
+    is_suspect = False  # if so, two precisions could give the same wrong value
     for node in program.nodes:
         if node.op is Op.INPUT:
             value = point[node.number]

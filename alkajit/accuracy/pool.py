@@ -1,4 +1,4 @@
-"""The expression graph that holds a formula and all its candidates."""
+"""The expression graph that holds a formula and its candidates: equivalents that may be more accurate."""
 
 import functools
 import math
@@ -12,8 +12,8 @@ _ODD = (Op.MUL, Op.DIV, Op.SIN, Op.TAN, Op.SINH, Op.TANH)  # in each operand
 
 
 def weight(op: Op) -> float:
-    """What an operation adds to the size of a candidate. A call is slower, and harder to read."""
-    return max(math.cbrt(op.spec.cost), 0.25)
+    """An operation's contribution to a candidate's size. Function calls count for more than arithmetic."""
+    return max(math.cbrt(op.spec.cost), 0.25)  # a call is slower, and harder to read
 
 
 class CandidatePool(Builder):
@@ -40,13 +40,13 @@ class CandidatePool(Builder):
         return sorted(position for position in found if position not in known)
 
     def program(self, *roots: int, hides: Callable[[Constant], bool] = lambda _: False) -> Program:
-        """The `subgraph` of the roots as a program. Constants that `hides` picks are inputs until `copy`."""
+        """Copy the roots' subgraph to a `Program`, with an input for each constant that passes `hides`."""
         numbers = {position: number for number, position in enumerate(self.subgraph(roots))}
         nodes = []
         for position in numbers:
             node = self[position]
             if node.constant is not None and hides(node.constant):
-                node = Node(Op.INPUT, (), self.n_inputs + position)
+                node = Node(Op.INPUT, (), self.n_inputs + position)  # `copy` restores the constant
             nodes.append(node._replace(args=tuple(map(numbers.__getitem__, node.args))))
         return Program(tuple(nodes), tuple(map(numbers.__getitem__, roots)), self.n_inputs, frozenset())
 
@@ -86,7 +86,7 @@ class CandidatePool(Builder):
         return signed(root)
 
     def with_plain_conditions(self, root: int) -> int:
-        """Rewrite `root` so that no condition depends on a select, by branching on that select first."""
+        """Hoist selects out of the conditions of other selects in `root`, by Shannon expansion."""
         while nested := self._nested_select(root):
             outer, condition = nested
             sides = [self.replaced(outer, {condition: self.constant(holds, Kind.BOOL)}) for holds in (1, 0)]
@@ -113,7 +113,7 @@ class CandidatePool(Builder):
         return functools.reduce(operator.and_, conditions).choose(value, otherwise) if conditions else value
 
     def _copy_unpatched(self, node: Node, args: list[int]) -> int:
-        """Copy a node, dropping the front end's NaN checks and its rounding of gamma at integers."""
+        """Copy a node without two fix-ups that lowering adds: NaN tests, and rounding gamma at integers."""
         if node.op is Op.IS_NUMBER:
             return self.constant(1, node.kind)
         is_gamma = node.op is Op.SELECT and self[args[2]].op is Op.GAMMA

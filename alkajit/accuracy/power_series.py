@@ -1,4 +1,4 @@
-"""Arithmetic on truncated series in a small positive t."""
+"""Arithmetic on truncated power series in a small positive variable t."""
 
 from __future__ import annotations
 
@@ -35,10 +35,10 @@ def _dot(left: Sequence[Any], right: Sequence[Any]) -> Any:
 
 @dataclass(frozen=True)
 class Series:
-    """The series t**start * (terms[0] + terms[1]*t + ...), where terms[0] is not 0 unless all terms are.
+    """A truncated power series, t**start * (terms[0] + terms[1]*t + ...). terms[0] is 0 only if all are.
 
-    For t up to `radius`, no divisor, radicand or comparison that it was built from changes sign, and no
-    exponential grows much.
+    For t up to `radius`, no divisor, radicand or comparison in the expanded expression changes sign, and no
+    exponential in it grows much.
     """
 
     terms: Sequence[Any]
@@ -71,7 +71,7 @@ class Series:
         return Series(self.terms, self.start, min(self.radius, radius))
 
     def _radius_below(self, octaves: Sequence[float]) -> float:
-        """The least of `radius` and half of 2**octave, over these octaves."""
+        """The least of the series' radius and of 2**(n - 1) for each exponent n in `octaves`."""
         return min(self.radius, 2.0 ** min([*octaves, _MAX_OCTAVES]) / 2)
 
     def _from(self, start: Fraction) -> list[Any]:
@@ -109,7 +109,7 @@ class Series:
         return (self if self.sign > 0 else -self).within(self.dominant_radius)
 
     def integral(self, function: Callable[[Any], Any], derivative: Series) -> Series:
-        """`function` of this series, by integrating `derivative`, which is its derivative at this series."""
+        """Return the series of f(self) by integrating the chain rule, given f and the series of f'(self)."""
         first, *rest = self._from(Fraction(0))
         if not isinstance(value := function(first), mp.mpf) or not mp.isfinite(value):
             raise NoSeries
@@ -118,7 +118,7 @@ class Series:
         return Series.of([value, *terms], radius=min(self.radius, derivative.radius))
 
     def pair(self, odd: Callable[[Any], Any], even: Callable[[Any], Any], sign: int) -> tuple[Series, Series]:
-        """`odd` and `even` of this series, for functions with odd' = even and even' = sign * odd."""
+        """Return the series of odd(self) and even(self), where odd' = even and even' = sign * odd."""
         first, *rest = self._from(Fraction(0))
         if abs(first) > _MAX_ARGUMENT:
             raise NoSeries

@@ -25,7 +25,7 @@ _AGREEMENT = 2**-48  # of the size of a formula's terms: a few times their round
 
 
 class _Regimes(NamedTuple):
-    """The candidate for each interval of a selector's values, and the boundaries between the intervals."""
+    """A partition of the branch variable's range into intervals, with the candidate to use on each."""
 
     choices: Sequence[int]  # indices of candidates
     boundaries: Sequence[Constant]
@@ -34,7 +34,7 @@ class _Regimes(NamedTuple):
 def infer_regimes(
     scorer: Scorer, candidates: Sequence[int], intervals: Intervals, constants: ExactConstants
 ) -> int:
-    """The best single candidate, or the best branching among them on one subexpression, the selector."""
+    """Return the best candidate, or a better piecewise mix that branches on one node, the selector."""
     pool = scorer.pool
     # Each point's loss includes the size penalty, so that the shorter of two accurate candidates wins.
     losses = np.array([scorer.loss(c) + (scorer.score(c) - scorer.loss(c).mean()) for c in candidates])
@@ -97,7 +97,7 @@ def _split(losses: Floats, values: Floats) -> _Regimes:
 
 
 def _selectors(scorer: Scorer, candidates: Sequence[int]) -> Iterator[Term]:
-    """Selectors to try: small subexpressions of the formula, nodes that overflow, and their magnitudes."""
+    """Yield the nodes to try branching on: small subexpressions, those that overflow, and abs of each."""
     pool = scorer.pool
     overflowing = [
         position
@@ -118,7 +118,7 @@ def _selectors(scorer: Scorer, candidates: Sequence[int]) -> Iterator[Term]:
 
 
 def _runs(losses: Floats, values: Floats) -> list[tuple[int, int]]:
-    """Split the sorted points into runs of least total loss, each as (candidate, first point)."""
+    """Partition the sorted points among candidates for least error, as (candidate, first point) pairs."""
     count = len(values)
     sums = np.concatenate([np.zeros((len(losses), 1)), losses.cumsum(1)], axis=1)
     barred = np.where(np.concatenate([[False], values[:-1] < values[1:], [False]]), 0, np.inf)

@@ -42,7 +42,7 @@ class Samples(NamedTuple):
 
 
 def draw(program: Program, domain: Domain, count: int, seed: int) -> tuple[Floats, NDArray[np.int_]]:
-    """Random points, with a row for each input, and the kind of each. Edge cases lie near the constants."""
+    """Draw random points (a row per input), and return each one's kind: log-uniform, uniform or edge case."""
     random, kinds = np.random.default_rng(seed), np.resize(_KINDS, count)
     constants = [float(node.constant) for node in program.nodes if node.constant]
     columns: list[Floats] = []
@@ -59,7 +59,7 @@ def draw(program: Program, domain: Domain, count: int, seed: int) -> tuple[Float
 
 
 def with_extremes(domain: Domain, points: Floats, seed: int) -> Floats:
-    """The points with most coordinates moved: to an end, next to 0, or to any magnitude in between."""
+    """Copy the points, with most coordinates moved to a domain bound, next to 0, or to a random magnitude."""
     random, count = np.random.default_rng(seed), points.shape[1]
     columns = []
     for span, column in zip(domain, points, strict=True):
@@ -89,7 +89,7 @@ def _log_uniform(
 def _edge_cases(
     span: Range, constants: Sequence[float], others: Sequence[Floats], random: np.random.Generator, count: int
 ) -> Floats:
-    """Values at or near an end, a landmark or another input's value. Some fall outside the range."""
+    """Draw values near a bound of `span`, a constant such as pi, or another input. Some may lie outside."""
     marks = {sign * mark for mark in (*_LANDMARKS, *constants) for sign in (1, -1)}
     inside = sorted({span.low, span.high, *(mark for mark in marks if span.low < mark < span.high)})
     centres = random.choice(inside, count)

@@ -47,7 +47,7 @@ class Values:
 
 
 class Scorer:
-    """Scores candidates on `samples`. With `cautious`, being worse than the formula costs more."""
+    """Scores candidates by error and size. `cautious` raises the penalty for exceeding `formula`'s error."""
 
     def __init__(self, pool: CandidatePool, formula: int, samples: Samples, cautious: bool = False) -> None:
         self._tolerance, self._weight = _CAUTIOUS if cautious else _BOLD

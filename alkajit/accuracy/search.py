@@ -1,4 +1,4 @@
-"""Generate candidates that equal a formula, and that together are accurate on all sample points."""
+"""Generate candidates (equivalents of a formula) until one of them is accurate at each sample point."""
 
 import contextlib
 import itertools
@@ -46,12 +46,12 @@ class CandidateSearch:
         self._hides = _is_extreme  # in the latest e-graph
 
     def explore(self) -> list[int]:
-        """Find the candidates. Each round saturates a new e-graph from the best so far; series come last."""
+        """Return the candidates found by rounds of equality saturation, and then by series expansion."""
         tried: list[list[int]] = []
         egraph = ProgramEGraph()
         while len(tried) < _ROUNDS and not self._is_solved and (seeds := self._seeds()) not in tried:
             tried.append(seeds)
-            egraph = self._saturated(seeds)
+            egraph = self._saturated(seeds)  # a new one each round
             self._extract(egraph)
         if not self._is_solved:
             self._add_equal(egraph, self._scorer.formula, *(seeds := self._seeds()))
@@ -79,11 +79,11 @@ class CandidateSearch:
 
     @property
     def _is_solved(self) -> bool:
-        """Whether the candidates, each where it is best, leave almost nothing to gain."""
+        """Whether choosing the best candidate at each sample point would leave a negligible error."""
         return bool(np.maximum(self._least_loss - _GOOD_BITS, 0).mean() < _NEGLIGIBLE_BITS)
 
     def _seeds(self) -> list[int]:
-        """The best candidate, and those that complement it most."""
+        """Pick the next e-graph's starting candidates: the best, then those most accurate where it fails."""
         loss = self._scorer.loss
         seeds = [min(self._candidates, key=self._scorer.score)]
         while len(seeds) < _MAX_SEEDS:
@@ -108,7 +108,7 @@ class CandidateSearch:
         return first
 
     def _suspects(self, seeds: Sequence[int]) -> list[int]:
-        """The whole formula, and the sums that cancel most."""
+        """The nodes most worth rewriting: the whole formula, and the sums with the worst cancellation."""
         nodes = self._pool.subgraph([self._scorer.formula, *seeds])
         lost = {position: self._scorer.values.cancelled_bits(position) for position in nodes}
         sums = [position for position in nodes if lost[position].max() > CANCELLING_BITS]
@@ -130,7 +130,7 @@ class CandidateSearch:
             self._add_equal(egraph, position, *candidates)
 
     def _extract(self, egraph: ProgramEGraph) -> None:
-        """Extract candidates for all points, then for those that are still inaccurate, then for halves."""
+        """Extract a candidate for all the samples, then more for the subsets that remain inaccurate."""
         root = self._add_equal(egraph, self._scorer.formula)
         choices, points = egraph.choices(enode_cost), self._scorer.samples.points
         extractor = Extractor(choices, choices.class_of(root), self._pool, self._constants)
@@ -176,7 +176,7 @@ def _is_not_plain(constant: Constant) -> bool:
 
 
 def _halves(region: NDArray[np.int_], points: Floats) -> list[NDArray[np.int_]]:
-    """Split a region at the median of the input whose magnitude varies most."""
+    """Split the samples in `region` in two, at the median of the input whose magnitude varies most."""
     columns = points[:, region]
     widest = columns[np.ptp(np.frexp(columns)[1], axis=1).argmax()]
     return np.array_split(region[np.argsort(widest, kind="stable")], 2) if len(region) > 1 else []

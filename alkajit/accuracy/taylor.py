@@ -57,14 +57,14 @@ class _Truncated(NamedTuple):
     radius: float  # a power of two, or infinity if it covers the whole side
 
     def covers(self, distances: Floats) -> Mask:
-        """Which distances are within the radius, and do not make the terms cancel."""
+        """Mask the values of t at which the series is usable: within its radius, with little cancellation."""
         terms = np.array([float(term / self.terms[0]) for term in self.terms[::-1]])
         is_stable = abs(np.polyval(terms, distances)) * _MAX_CANCELLATION > np.polyval(abs(terms), distances)
         return (distances >= 0) & (distances < self.radius) & is_stable
 
 
 class Branch(NamedTuple):
-    """A polynomial, and the conditions under which it may replace a subexpression."""
+    """A truncated series as an IR value, and the conditions under which it may replace its expression."""
 
     conditions: list[Term]
     value: Term
@@ -88,7 +88,7 @@ class SeriesExpander:
         return sorted(dominators.get(root, set()) - {root})
 
     def split(self, root: int, variable: int, order: int) -> tuple[Term, Branch] | None:
-        """The series of `root` about zero, as its terms before `order` and the series of the remainder."""
+        """Expand `root` about 0, and return the terms of degree below `order` and the remainder's series."""
         side = _Side(0, 1 if self._intervals.range(variable).high > 0 else -1)
         with contextlib.suppress(NoSeries):
             series = self._series(root, variable, side)
@@ -101,7 +101,7 @@ class SeriesExpander:
         return None
 
     def around(self, root: int, variable: int, places: Floats) -> Iterator[int]:
-        """Candidates for `root` that use a series near some `places`: values of the variable, worst first."""
+        """Yield versions of `root` that switch to a series near `places`, the variable's worst values."""
         for _ in range(_MAX_CENTRES):
             if not len(places):
                 return
@@ -121,9 +121,9 @@ class SeriesExpander:
                 return
 
     def with_tails(self, root: int, values: Values, point: int) -> Iterator[int]:
-        """Candidates for a sum of several variables, by expanding the calls with small operands at `point`.
+        """Yield versions of a multivariate sum in which calls with small operands at `point` are expanded.
 
-        Each such call becomes its leading terms, which then cancel exactly, and a tail.
+        Each such call becomes its leading Taylor terms, which then cancel exactly, plus a remainder series.
         """
         pool = self._pool
         fraction = pool.term(over_one_denominator(pool, root) or root)
@@ -151,7 +151,7 @@ class SeriesExpander:
                 yield pool.where(list(conditions.values()), quotient, pool.term(root)).position
 
     def _centres(self, root: int, variable: int, place: float) -> Iterator[float]:
-        """Centres to try near `place`: 0 or infinity, then a short number, then a nearby zero of `root`."""
+        """Yield expansion points near `place`: 0 or infinity, a round number, and a zero of `root`."""
         yield 0.0 if abs(place) < 2 else math.inf
         if math.isfinite(place) and place:
             with contextlib.suppress(NoSeries):
@@ -166,7 +166,7 @@ class SeriesExpander:
                     yield float(place + place * step)
 
     def _sides(self, root: int, variable: int, centre: float) -> dict[_Side, _Truncated]:
-        """The series on each side of the centre that the variable reaches."""
+        """Expand `root` on each side of `centre` that is in the variable's range and has a series."""
         low, high, _ = self._intervals.range(variable)
         found = {}
         for side in (_Side(centre, 1), _Side(centre, -1)):
@@ -198,10 +198,10 @@ class SeriesExpander:
         return known[root]
 
     def _agrees(self, root: int, variable: int, side: _Side, series: _Truncated, radius: float) -> bool:
-        """Check the series against mpmath at and inside the radius, and at the centre, which may branch."""
+        """Whether the series matches mpmath's value of `root` at t = radius, 0.6 * radius and 0."""
         pool = self._pool
         program = pool.program(pool.replaced(root, {variable: pool.input(0)}))
-        is_far = math.isinf(side.centre)
+        is_far = math.isinf(side.centre)  # `root` may branch at a finite centre, so t = 0 is tested
         for t in map(mp.mpf, [radius, radius * 0.6, *([] if is_far or series.start < 0 else [0])]):
             place = side.sign / t if is_far else side.centre + side.sign * t
             truth = mp.make_mpf(tuple(true_value(program, [Constant(*place._mpf_)])))
@@ -240,10 +240,10 @@ class SeriesExpander:
         return found
 
     def _polynomial(self, offset: Term, side: _Side, series: _Truncated) -> Term:
-        """The series in Horner form. Integer powers use the signed offset, so both sides can share it."""
+        """Build the series in IR, in Horner's form in `offset`, the signed distance from the centre."""
         start, is_far = series.start, math.isinf(side.centre)
         sign = side.sign if start.denominator == 1 else 1
-        base = offset if sign == side.sign else -offset
+        base = offset if sign == side.sign else -offset  # with integer powers, both sides can share it
         orders = [k for k, term in enumerate(series.terms) if term]
 
         def scaled(value: Term, degree: Fraction | int) -> Term:
@@ -273,7 +273,7 @@ def _small_ratio(constant: Constant | None) -> Fraction | None:
 
 
 def _truncated(series: Series, extent: float) -> _Truncated:
-    """Truncate to the fewest terms accurate up to `extent`, or else for the largest possible radius."""
+    """Keep the fewest terms that are accurate for t up to `extent`, or else up to the largest t possible."""
     if not series.terms[0] or len(series.terms) <= _EXTRA_TERMS:
         raise NoSeries
     logarithms = np.array([math.log2(term.man) + term.exp if term else -np.inf for term in series.terms])

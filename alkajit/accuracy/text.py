@@ -36,10 +36,10 @@ def _summary(bits: Floats) -> str:
 
 
 class _Printer(StrPrinter):  # type: ignore[misc]
-    """Prints terms in the order in which `lambdify` adds them, and avoids constants that variables shadow."""
+    """Prints a result for the text parser, with terms unsorted and no constant that a variable shadows."""
 
     def __init__(self, variables: Collection[str]) -> None:
-        super().__init__({"order": "none", "full_prec": False})
+        super().__init__({"order": "none", "full_prec": False})  # the order in which `lambdify` adds terms
         self._variables = variables
 
     def _print_Exp1(self, expr: Any) -> str:

@@ -22,7 +22,7 @@ _SUSPECT_RATIO = 2**6  # of a value's distance from the formula's, to the formul
 
 
 class Verdict(NamedTuple):
-    """How an expression compares with the formula."""
+    """How a rewritten expression's accuracy compares with the original formula's."""
 
     bits: Floats  # lost at each sample
     gains: bool  # whether the mean gain is significant
@@ -35,7 +35,7 @@ class Verdict(NamedTuple):
 
 
 class Validator:
-    """Measures mean errors on `samples`, and looks for regressions on the many more test `points`."""
+    """Compares an expression's error with the formula's: on average at `samples`, and at each of `points`."""
 
     def __init__(
         self, formula: sp.Expr, program: Program, symbols: Sequence[sp.Expr], samples: Samples, points: Floats
@@ -60,19 +60,19 @@ class Validator:
         return Verdict(bits, gains, is_worse, self._regressions(values))
 
     def before_and_after(self, bits: Floats) -> tuple[Floats, Floats]:
-        """The formula's lost bits and `bits`, both restricted to the log-uniform samples if there are any."""
+        """Return the errors to report, the formula's and `bits`, at the log-uniform samples if any exist."""
         is_reported = self.samples.kinds == LOG_UNIFORM
         reported = is_reported if is_reported.any() else slice(None)
         return self.written_bits[reported], bits[reported]
 
     def _regressions(self, values: Floats) -> Floats:
-        """The points with regressions. Only values far from the formula's go to the slow oracle."""
+        """Return the points at which `values` are much less accurate than the original formula's."""
         is_broken = np.isfinite(self._before).all(0) & ~np.isfinite(values)
         suspicion = np.where(is_broken, np.inf, abs(values - self._before[0]) / self._error_bound)
         regresses = self._bits(values) > np.maximum(self.written_bits, self._compiled_bits) + _REGRESSION_BITS
         suspicion[: len(regresses)][regresses] = np.inf
         worst = np.argsort(-suspicion, kind="stable")[:_MAX_SUSPECTS]
-        worst = worst[suspicion[worst] > _SUSPECT_RATIO]
+        worst = worst[suspicion[worst] > _SUSPECT_RATIO]  # only these go to mpmath, which is slow
         truth = true_values(self._program, self._points[:, worst])
         excess = lost_bits(values[worst], truth) - lost_bits(self._before[:, worst], truth).max(0)
         # Just outside the real domain, the formula may be finite only by its rounding.

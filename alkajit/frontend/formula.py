@@ -47,11 +47,11 @@ class Formula:
         math: str = "strict",
         is_differentiable: bool = False,
     ) -> Routine:
-        """Lower the formula to IR, in complex arithmetic if `is_complex`, an argument or an I calls for it.
+        """Lower the formula to IR. It is complex if `is_complex`, or if it has a complex argument or value.
 
-        Each transform replaces the results before it, as by their derivatives, and may add arguments. Unless
-        `math` is strict, polynomials that cancel are factored. `is_differentiable` asks for
-        `Routine.differentiable`.
+        The `transforms`, such as a gradient, are applied to the results in order, and may add arguments.
+        Unless `math` is strict, polynomials whose terms cancel are factored. With `is_differentiable`, the
+        routine also keeps a copy of the program that has its custom derivatives.
         """
         is_complex = is_complex or any(number < len(self.arguments.symbols) for number in complex_arguments)
         context, walked = self._walk(complex_arguments, is_complex, math)
@@ -80,13 +80,13 @@ class Formula:
         )
 
     def gradient(self, wrt: Any) -> Gradient:
-        """Read the `wrt` of `value_and_grad` as a transform."""
+        """Build the transform that differentiates by `wrt`, as the user gave it to `value_and_grad`."""
         return read_gradient(wrt, Inputs(Builder(), self.arguments, self._structure, ()))
 
     def _walk(
         self, complex_arguments: Collection[int], is_complex: bool, math: str
     ) -> tuple[Context, list[Value]]:
-        """Lower every entry. Start again on finding a complex value, or a jump whose operand was rounded."""
+        """Lower all outputs, restarting if they prove to be complex or if `Context.is_stale` says so."""
         exprs, exact = [entry for output in self.outputs for entry in output.entries], set[int]()
         while True:
             context = Context(self.arguments, self._structure, complex_arguments, is_complex, math, exact)
@@ -114,7 +114,7 @@ def _lowered_result(entries: list[Value], shape: tuple[int, ...], is_complex: bo
 
 
 def _host_checks(context: Context) -> tuple[tuple[HostCheck, ...], list[int]]:
-    """The host checks without repeats, and the positions of the values that they refer to."""
+    """Deduplicate the index and loop-bound checks that run before a launch, and list the nodes they read."""
     numbers: dict[int, int] = {}
 
     def number(term: Term) -> int:

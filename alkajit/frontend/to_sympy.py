@@ -47,9 +47,9 @@ def to_sympy(
     program: Program,
     symbols: Sequence[sp.Expr],
     name: Callable[[Constant], sp.Expr | None],
-    kept: Container[int] = (),
+    kept: Container[int] = (),  # the nodes that SymPy must not flatten
 ) -> list[sp.Expr]:
-    """Return the outputs as expressions in `symbols`, with constants as `name` spells them."""
+    """Convert a program's outputs to SymPy expressions in `symbols`. `name` converts each constant."""
     values: list[Any] = []
     meanings: dict[sp.Basic, sp.Basic] = {}
     for position, node in enumerate(program.nodes):

@@ -28,14 +28,14 @@ class LoweredResult(NamedTuple):
 
 
 class Block(NamedTuple):
-    """The variables whose derivatives make one result array. Each is an argument's number and an entry."""
+    """One array of a gradient: its shape, and the variable (argument, indices) for each of its elements."""
 
     shape: tuple[int, ...]
     variables: tuple[tuple[int, Entry], ...]
 
 
 class Gradient(NamedTuple):
-    """The transform to a scalar and its gradient. By a complex variable it is Wirtinger's, and so f'(z)."""
+    """The transform of a scalar into its value and gradient. For a complex z it gives Wirtinger's d/dz."""
 
     blocks: tuple[Block, ...]
     extents: tuple[tuple[int, tuple[int, ...]], ...] = ()  # that these tables must have
@@ -71,10 +71,10 @@ class Gradient(NamedTuple):
 
 
 class WrtArg(NamedTuple):
-    """An argument whose cotangent is asked for. For a table, that has a row for each of `entries`.
+    """An argument by which a VJP differentiates. For a table, the cotangent has a row for each of `entries`.
 
-    If the expression looks entries up, so that they cannot be listed, `axes` counts the table's indexed axes.
-    Two more arguments for each then name one entry: its index, and its index less the extent.
+    If the table's indices are computed at run time, `axes` is their number, and the VJP is by one entry at a
+    time. Two extra arguments per axis select that entry: its index, and its index minus the axis's extent.
     """
 
     argument: int
@@ -83,9 +83,10 @@ class WrtArg(NamedTuple):
 
 
 class Pullback(NamedTuple):
-    """The VJP transform: it adds an argument for each `used` result's cotangent, and gives the `wanted`.
+    """The transform to a vector-Jacobian product, from cotangents of `used` results to `wanted` arguments.
 
-    A complex number counts as two real ones, as in PyTorch. Arguments for `WrtArg.axes` come last.
+    Each result's cotangent becomes a new argument, and the arguments for `WrtArg.axes` follow them. A complex
+    number counts as two real ones, as in PyTorch.
     """
 
     wanted: tuple[WrtArg, ...]
@@ -125,7 +126,7 @@ class Pullback(NamedTuple):
 
 
 class MaskToIdentity(NamedTuple):
-    """A transform that adds a mask argument. Where it is not 0, each result is a reduction's `neutral`."""
+    """A transform that adds a mask argument, and gives masked points a reduction's identity, `neutral`."""
 
     neutral: float
 
@@ -145,7 +146,7 @@ class MaskToIdentity(NamedTuple):
 
 
 class MaskedReads(NamedTuple):
-    """A transform that adds these tables' masks as arguments, and tells which points read a masked entry."""
+    """A transform that adds a mask argument per table, and returns whether a point reads a masked entry."""
 
     tables: tuple[int, ...]
 

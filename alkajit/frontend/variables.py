@@ -1,4 +1,4 @@
-"""The variables of a derivative, and which of them each input and look-up reads."""
+"""The variables to differentiate by, and which of them each program input and table look-up reads."""
 
 import functools
 import itertools
@@ -17,7 +17,7 @@ Entry = tuple[int, ...]  # of a table. Negative indices count from the end.
 
 
 class Variables:
-    """The variables of a derivative. Each gets a negative number, and its imaginary part the next lower."""
+    """Numbers the variables to differentiate by: -1, -3, ..., and their imaginary parts -2, -4, ..."""
 
     def __init__(self, inputs: Inputs) -> None:
         self._inputs = inputs
@@ -27,9 +27,9 @@ class Variables:
         self._literal: set[int] = set()
 
     def fixed(self, argument: int, entry: Entry, is_literal: bool = False) -> int:
-        """Add an argument or a fixed entry. A literal entry matches only as written: -1 is not n - 1."""
+        """Add a scalar argument, or a table entry at constant indices, as a variable; return its number."""
         if is_literal:
-            self._literal.add(argument)
+            self._literal.add(argument)  # its indices match only as written: -1 is not n - 1
         elif entry:
             self._inputs.use_entry(argument, entry)
         entries = self._fixed.setdefault(argument, {})
@@ -53,7 +53,7 @@ class Variables:
         return Reverse(outputs, varied, edges_of_read)
 
     def _normalized(self, argument: int, entry: Sequence[int | None]) -> Entry:
-        """An entry's indices, counted from the start where the extent is known. A looked-up index is 0."""
+        """Make negative indices count from the start where the extent is known, and run-time indices 0."""
         extents = () if argument in self._literal else self._inputs.tables.get(argument) or ()
         return tuple(
             index + (extent or 0) if index is not None and index < 0 else index or 0

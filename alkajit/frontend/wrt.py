@@ -24,7 +24,7 @@ from .transforms import Block, Gradient
 
 
 def read_gradient(wrt: Any, inputs: Inputs) -> Gradient:
-    """Resolve `wrt` to a `Gradient` transform, which has one result for each top-level item."""
+    """Build the `Gradient` transform for `wrt`, with one derivative array per top-level member of `wrt`."""
     pinned: dict[int, tuple[int, ...]] = {}
 
     def read(item: Any, depth: int) -> Block:

@@ -42,7 +42,7 @@ def as_fraction(factors: Sequence[Term]) -> tuple[list[Term], list[Term]]:
 
 
 def _with_base_restored(factors: Sequence[Term]) -> Sequence[Term]:
-    """Restore log2 and log10 from SymPy's log(x)/log(2), which need not be an integer at a power of 2."""
+    """Turn SymPy's log(x)/log(2) back into log2(x), which is exact at powers of 2, and likewise log10."""
     for natural in (factor for factor in factors if factor.node.op is Op.LOG):
         for ratio in factors:
             if ratio.constant is not None and (op := _LOGARITHMS.get(float(ratio.constant))):

@@ -37,7 +37,7 @@ def _unit(angle: Term) -> Complex:
 
 
 def _unit_by_half_turns(turns: Term) -> Complex:
-    """Compute exp(I*pi*turns), exactly on the axes."""
+    """Compute exp(I*pi*turns), with an exact result where `turns` is a multiple of 1/2."""
     quarters = (2 * turns + 0.5).apply(Op.FLOOR)
     rest = _unit(pi(turns) * (turns - quarters * 0.5))
     quadrant = quarters - 4 * (quarters * 0.25).apply(Op.FLOOR)

@@ -65,7 +65,7 @@ class Complex:
         return Complex(quotient.re, quotient.im, self)
 
     def patched(self, where: Term, value: float) -> Complex:
-        """Replace the value at some points and keep its derivatives, as `Term.patched` does."""
+        """Return `value` where the condition holds and this number elsewhere, with this one's derivatives."""
         return Complex(self.re.patched(where, value), self.im.patched(where, 0))
 
     def __abs__(self) -> Term:

@@ -23,7 +23,7 @@ _PARTIALS: dict[tuple[str, str], list[Sequence[Callable[..., Any]]]] = defaultdi
 def set_derivative(
     value: Number, operands: Sequence[Term], rule: Callable[..., Number], *parameters: Any
 ) -> None:
-    """Give each part of a real or complex value its derivatives by real operands."""
+    """Attach a custom derivative rule, with respect to real operands, to a real or complex value."""
     for name, part in [("im", value.im), ("re", value.re)] if isinstance(value, Complex) else [("re", value)]:
         # Arithmetic may strip a part's sign, so the rule goes on the node below it.
         is_negated = part.node.op is Op.NEG
@@ -35,7 +35,7 @@ def set_derivative(
 def set_holomorphic_derivative(
     value: Complex, operands: Sequence[Complex], rule: _ToComplex, *parameters: Any
 ) -> None:
-    """Give a holomorphic value its derivatives by complex operands."""
+    """Attach a custom derivative rule to a value that is holomorphic in its complex operands."""
     set_derivative(value, [part for z in operands for part in (z.re, z.im)], _by_part, rule, parameters)
 
 
@@ -45,7 +45,7 @@ def with_derivative(*partials: Callable[..., Term]) -> Callable[[Callable[..., T
 
 
 def with_complex_derivative(*partials: _ToComplex) -> Callable[[_ToComplex], _ToComplex]:
-    """Decorate a complex function of reals with its partial derivatives."""
+    """Make a decorator that gives custom partial derivatives to a complex-valued function of reals."""
     return functools.partial(_decorate, set_derivative, partials)
 
 
@@ -81,6 +81,6 @@ def _of_part(
 
 
 def _by_part(rule: _ToComplex, parameters: Any, index: int, parts: Sequence[Term]) -> Complex:
-    """The derivative by a real part, or I times that by an imaginary part."""
+    """Differentiate a holomorphic f by a real or imaginary part: f' or I*f', by Cauchy-Riemann."""
     by_real = rule(*parameters, index // 2, list(map(Complex, parts[::2], parts[1::2])))
     return by_real.times_i if index % 2 else by_real

@@ -203,7 +203,7 @@ def _componentwise(real: Callable[[Term], Term]) -> FunctionSpec:
 
 
 def _ordered(real: Callable[..., Term], arities: Sequence[int], jumps: bool = True) -> FunctionSpec:
-    """Make the spec of a function that exists only on the real line, and is NaN elsewhere."""
+    """Make the spec of a function of reals only, such as Max or Mod. A non-real operand gives NaN."""
     return FunctionSpec(
         real, lambda *values: real(*(value.real_or_nan for value in values)), ANY, arities, jumps
     )

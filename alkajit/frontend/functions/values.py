@@ -15,7 +15,7 @@ from .complex_numbers import Complex, Number
 
 
 class Truth(NamedTuple):
-    """The value of a condition, and where it is defined."""
+    """A lowered condition: its Boolean value, and whether it has one, which I < 1 does not."""
 
     holds: Term
     defined: Term  # false where it rests on the order of numbers that are not real

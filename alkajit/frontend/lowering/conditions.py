@@ -68,7 +68,7 @@ def _either(condition: Term, if_true: Term, if_false: Term) -> Term:
 
 
 def _choose_truth(condition: Truth, if_true: Truth, if_false: Truth) -> Truth:
-    """Select between two truth values, of which the one not taken may be undefined."""
+    """Select between two lowered conditions. The `defined` flag of the one not taken is ignored."""
     defined = _either(condition.holds, if_true.defined, if_false.defined)
     return Truth(_either(condition.holds, if_true.holds, if_false.holds), condition.defined & defined)
 
@@ -111,7 +111,7 @@ def _contains(context: Context, expr: Any, place: Place) -> Steps[Value]:
 
 
 def _is_member(variable: sp.Dummy, members: Any, place: Place) -> Steps[Term]:
-    """Test membership set by set, since a value that one set cannot order may still be in another."""
+    """Lower `variable in members`. Each part of a union is tested alone, as x < 1 is undefined at I."""
     if combine := _SET_OPERATIONS.get(type(members)):
         parts = []
         for part in members.args:

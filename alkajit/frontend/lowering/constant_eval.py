@@ -19,7 +19,7 @@ from .scalars import SPECIAL_TYPES
 
 
 class _Attempt(NamedTuple):
-    """The precisions to try in turn, the agreement to reach, and the budget for doing so."""
+    """Settings for evaluating a constant: precisions to try, digits that must repeat, and a work limit."""
 
     digits: Sequence[int]
     agreeing_digits: int
@@ -76,7 +76,7 @@ def _check_operands(expr: Any) -> None:
 
 
 def _converged(expr: Any, attempt: _Attempt) -> Any:
-    """Evaluate at increasing precision until two successive values agree."""
+    """Evaluate `expr` at rising precision, until two successive values match or the precisions run out."""
     value: Any = None
     for digits in attempt.digits:
         earlier, value = value, _value(expr, digits, strict=True)
@@ -120,6 +120,6 @@ def _at_most(calls: int) -> Iterator[None]:
 
 
 def _can_be_stopped(frame: FrameType) -> bool:
-    """Whether to raise in this frame: a foreign finaliser or a closing generator would lose the error."""
-    is_generator = frame.f_code.co_flags & inspect.CO_GENERATOR
+    """Whether `_TooSlow` may be raised in this frame: only in SymPy's or mpmath's, and not in a generator."""
+    is_generator = frame.f_code.co_flags & inspect.CO_GENERATOR  # closing one, or a finaliser, loses errors
     return not is_generator and str(frame.f_globals.get("__name__")).startswith(("mpmath.", "sympy."))

@@ -43,7 +43,7 @@ class Scope:
 
 
 class LoopGuard(NamedTuple):
-    """A Piecewise condition on loop bounds. The loops run only under it, as it may keep them short."""
+    """A Piecewise condition on a Sum's bounds. Where it is false the loop is skipped, as it may be huge."""
 
     holds: int  # an IR position
     free: int  # the bits of its symbols
@@ -83,11 +83,11 @@ class PendingCheck(NamedTuple):
 
 
 class NeedsComplex(Exception):
-    """Restarts lowering in complex arithmetic, when the expression turns out to need it."""
+    """Raised to restart lowering in complex arithmetic, when real lowering meets a complex value."""
 
 
 class Context:
-    """The state of one lowering. A non-real value becomes NaN, unless this or the `Place` `is_complex`."""
+    """The state that all rules share while one formula is lowered, such as the builder and the inputs."""
 
     def __init__(
         self,
@@ -100,7 +100,7 @@ class Context:
     ) -> None:
         self.builder = BoundedBuilder()
         self.structure = structure
-        self.is_complex = is_complex
+        self.is_complex = is_complex  # unless this or the `Place` is, a non-real value becomes NaN
         self.has_complex_values = False  # whether a function has given one under re, im or arg
         self.is_strict = math == "strict"
         self.inputs = Inputs(self.builder, arguments, structure, complex_arguments)
@@ -113,12 +113,12 @@ class Context:
         self._ranges = Ranges(self.builder.__getitem__, self.inputs.promises)
 
     def mark_exact(self, exprs: Iterable[Any]) -> None:
-        """Mark expressions as feeding a jump. All their uses then get one value, so guards agree with it."""
+        """Mark expressions and their parts as operands of a discontinuous function; see `jumps`."""
         pending = list(exprs)
         while pending:
             expr = self.structure.resolved(pending.pop())
             if not self.is_exact(expr):
-                self.exact.add(self.structure[expr].identity)
+                self.exact.add(self.structure[expr].identity)  # so all uses, guards too, get one value
                 pending += parts_of(expr)
 
     def is_exact(self, expr: Any) -> bool:
@@ -129,7 +129,7 @@ class Context:
 
     @property
     def is_stale(self) -> bool:
-        """Whether to lower again: a value with a rounded coefficient was later found to feed a jump."""
+        """Whether lowering must restart, as `mark_exact` hit a value already lowered with a rounded ratio."""
         return not self._rounded.isdisjoint(self.exact)
 
     def constant(self, value: Constant | float, kind: Kind = Kind.REAL) -> Term:

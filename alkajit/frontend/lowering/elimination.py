@@ -32,9 +32,9 @@ def _cofactor(index: int, entries: Sequence[Complex]) -> Complex:
 
 
 def _quotient_partial(at: int, operands: Sequence[Complex]) -> Complex:
-    """Differentiate top/pivot. A zero pivot gives no finite value, as later steps would miss a term."""
+    """The partial derivative of top/pivot by operand `at`. It is not finite at a zero pivot, on purpose."""
     top, pivot = operands
-    return -(top / pivot) / pivot if at else pivot.reciprocal
+    return -(top / pivot) / pivot if at else pivot.reciprocal  # a finite one would make later steps wrong
 
 
 def solve(matrix: Matrix, right_sides: Matrix, one: Complex) -> Matrix:
@@ -51,7 +51,7 @@ def solve(matrix: Matrix, right_sides: Matrix, one: Complex) -> Matrix:
 
 
 def _triangular(matrix: Matrix, sign: Complex) -> tuple[list[list[Complex]], Complex]:
-    """Eliminate to upper triangular rows, valid from the diagonal on, and negate `sign` at each swap."""
+    """Return the rows after Gaussian elimination, and `sign` negated once for each row swap."""
     rows = [list(row) for row in matrix]
     for step, pivots in enumerate(rows):
         for row in rows[step + 1 :]:
@@ -70,4 +70,4 @@ def _triangular(matrix: Matrix, sign: Complex) -> tuple[list[list[Complex]], Com
             set_holomorphic_derivative(factor, [row[step], pivots[step]], _quotient_partial)
             for column in range(step + 1, len(row)):
                 row[column] -= factor * pivots[column]
-    return rows, sign
+    return rows, sign  # entries left of the diagonal are stale, not 0

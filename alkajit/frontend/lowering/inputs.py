@@ -20,7 +20,7 @@ _NAMED = (sp.Symbol, sp.MatrixSymbol, sp.IndexedBase, ArraySymbol)
 
 
 class Inputs:
-    """The program's inputs. Input n is argument n; entries and imaginary parts follow in order of use."""
+    """Allocates the program's inputs: one per argument, then table entries and imaginary parts as used."""
 
     def __init__(
         self, builder: Builder, arguments: Arguments, structure: Structure, complex_arguments: Collection[int]
@@ -79,7 +79,7 @@ class Inputs:
         return self._read(argument, (), Kind.REAL)
 
     def entry(self, argument: int, indices: tuple[int | None, ...], required: bool) -> Number:
-        """Read a table's entry at constant indices. A None index keeps its axis, which gives a table."""
+        """Read a table's entry at constant indices, or its slice along the axes whose index is None."""
         if all(index is None for index in indices):
             return self._read(argument, (), Kind.TABLE)
         if required:

@@ -21,15 +21,15 @@ class IntegerTerm(NamedTuple):
 
 
 def is_countable(x: Term) -> Term:
-    """Test whether the kernel's precision holds every integer up to abs(x)."""
+    """Emit a test that every integer up to abs(x) is representable in the kernel's floating-point type."""
     if x.constant is not None and x.constant.is_finite and x.constant.magnitude <= FLOAT32_BITS:
         return x.lift(1, Kind.BOOL)
     return abs(x) < Term(x.builder, x.builder.structure(Op.COUNTING_LIMIT, ()))
 
 
 def is_integer(x: Term) -> Term:
-    """Test whether x is an integer that converts exactly. A constant is not rounded, so it may be larger."""
-    is_integer = x.apply(Op.FLOOR).equals(x)
+    """Emit a test that x is an integer, and small enough that no rounding can have changed it."""
+    is_integer = x.apply(Op.FLOOR).equals(x)  # a constant is not rounded, so it may be larger
     return is_integer & (is_countable(x) if x.constant is None else abs(x) < 1 << FLOAT64_BITS)
 
 

@@ -20,22 +20,22 @@ _MAX_QUOTIENT_TERMS = 3  # more may be a polynomial that cancels, which has a ru
 
 
 def exactly(context: Context, exprs: Iterable[Any], place: Place) -> Steps[list[Value]]:
-    """Lower the operands of a jump, with divisions in place of rounded rational coefficients."""
+    """Lower the operands of a discontinuous function, dividing by n rather than multiplying by 1/n."""
     context.mark_exact(exprs := list(exprs))
     return each(exprs, place)
 
 
 def as_quotient(context: Context, expr: Any, place: Place) -> Steps[Value]:
-    """Lower the operand of a floor as one quotient. Even x/2 is divided, so that integers stay exact."""
+    """Lower the operand of floor, ceiling or frac over a common denominator, so that integers stay exact."""
     (value,) = yield from exactly(context, [expr := context.structure.resolved(expr)], place)
     terms = context.printed_order.terms(expr.args) if type(expr) is sp.Add else [expr]
     if len(terms) <= _MAX_QUOTIENT_TERMS and all(split_coefficient(term)[0].q > 1 for term in terms):
-        return (yield from _over_one_denominator(context, terms, lambda _: True, place)) or value
+        return (yield from _over_one_denominator(context, terms, lambda _: True, place)) or value  # even x/2
     return value
 
 
 def with_divisions(context: Context, expr: Any, terms: Sequence[Any], place: Place) -> Steps[Value | None]:
-    """Lower a sum or product over a common denominator, if it feeds a jump and has fractions; else None."""
+    """Lower terms with fractions over one denominator if a discontinuous function uses them; else None."""
     if not any(factors and _is_rounded(ratio) for ratio, factors in map(split_coefficient, terms)):
         return None
     if not context.is_exact(expr):

@@ -1,4 +1,4 @@
-"""Lowering rules for polar numbers in functions that branch at 0. Elsewhere exp_polar(I*pi) is just -1."""
+"""Lowering rules for functions with a branch point at 0, whose value depends on `exp_polar`'s angle."""
 
 from typing import Any
 
@@ -31,7 +31,7 @@ def _on_principal_sheet(context: Context, expr: Any, place: Place) -> Steps[Valu
 
 
 def _ei(context: Context, expr: Any, place: Place) -> Steps[Value]:
-    """Lower Ei. SymPy's integrals write E1 by Ei(x*exp_polar(I*pi)), which is Ei(-x) + I*pi for x > 0."""
+    """Lower Ei, including Ei(x*exp_polar(I*pi)) = Ei(-x) + I*pi for x > 0, which SymPy's integrals give."""
     argument = context.structure.resolved(expr.args[0])
     operand = yield argument, place
     value = context.call("Ei", [operand], place)
@@ -43,7 +43,7 @@ def _ei(context: Context, expr: Any, place: Place) -> Steps[Value]:
 
 
 def _polylog(context: Context, expr: Any, place: Place) -> Steps[Value]:
-    """Lower polylog without exp_polar(2*pi*I): a full turn ends below the cut, at the principal value."""
+    """Lower polylog, dropping any factor exp_polar(2*pi*I), since a full turn gives the principal value."""
     order, argument = expr.args
     factors = [factor for factor in sp.Mul.make_args(argument) if factor != _FULL_TURN]
     order, *values = yield from each([order, *(factors or [sp.S.One])], place)

@@ -28,11 +28,11 @@ class PrintedOrder:
         self._keys: dict[int, _Key] = {}  # by id(), of expressions that the structure keeps alive
 
     def keep_order(self, products: Sequence[Any]) -> None:
-        """Exempt products from sorting: SymPy's stored order, symbols first, shares more prefixes."""
+        """Make `factors` leave these products in SymPy's stored order, which exposes more common prefixes."""
         self._unsorted.update(self._structure[product].identity for product in products)
 
     def factors(self, product: Any) -> Sequence[Any]:
-        """Return a product's factors in printed order, unless unsorted symbols show a user's own order."""
+        """Return a product's factors in printed order, or as stored if the user seems to have set it."""
         names = [factor.name for factor in product.args if type(factor) is sp.Symbol]
         if self._structure[product].identity in self._unsorted or names != sorted(names):
             return factors_of(product)
@@ -111,7 +111,7 @@ def factors_of(term: Any) -> tuple[Any, ...]:
 
 
 def _is_named(expr: Any) -> bool:
-    """Whether the expression is an atom that has operands, as a coordinate or a unit is."""
+    """Whether the expression is a named SymPy atom that still has `args`, such as a coordinate or a unit."""
     return isinstance(expr, sp.AtomicExpr) and bool(expr.args) and hasattr(expr, "name")
 
 

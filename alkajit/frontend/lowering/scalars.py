@@ -44,14 +44,14 @@ def _sum(context: Context, expr: Any, place: Place) -> Steps[Value]:
 
 
 def _is_plain(term: Any) -> bool:
-    """Whether a term adds no rounding error of its own: one value, at most scaled by a power of two."""
+    """Whether a sum's term is a single value, scaled at most by a power of two, and so is not rounded."""
     *first, last = factors_of(term)
     scales = [isinstance(c, sp.Rational) and (c.p * c.q).bit_count() == 1 for c in first]
     return all(scales) and type(last) is not sp.Pow
 
 
 def _by_shared_factors(terms: Sequence[sp.Basic], place: Place) -> Steps[list[sp.Basic]]:
-    """Sort terms so that those with the same leading factors are adjacent, and their product dies early."""
+    """Sort terms so that those with equal leading factors are adjacent, which shortens live ranges."""
     ranks: dict[object, int] = {}
     keys = {}
     for term in terms:

@@ -23,7 +23,7 @@ _MAX_LIMITS = 64  # each takes a frame of the stack
 
 
 def _nest(context: Context, expr: Any, place: Place, limits: Sequence[Any] | None = None) -> Steps[Value]:
-    """Lower the nest for `limits`. As in SymPy, reversed bounds a, b give the inverse of b + 1, a - 1."""
+    """Lower a Sum or Product over `limits` to nested loops, unrolling those that are short."""
     limits = expr.args[1:] if limits is None else limits
     if len(limits) > _MAX_LIMITS:
         raise UnsupportedError(
@@ -66,7 +66,7 @@ def _nest(context: Context, expr: Any, place: Place, limits: Sequence[Any] | Non
     inside = context.bind(place, {variable: index if start.is_constant(0) else start + index}, loop)
     term = yield from _nest(context, expr, inside, limits[:-1])
     entries = _accumulate(expr, loop.counter, abs(steps).apply(Op.TO_INT), valid, entries_of(term))
-    if not never_reversed:
+    if not never_reversed:  # as in SymPy, reversed bounds a, b give the inverse of b + 1, a - 1
         inverses = [entry.reciprocal if isinstance(expr, sp.Product) else -entry for entry in entries]
         entries = [choose(length < 0, *pair) for pair in zip(inverses, entries, strict=True)]
     return shaped(entries, shape_of(term))

@@ -67,7 +67,7 @@ class Walk:
         return list(value)
 
     def _outermost(self, expr: sp.Basic, place: Place) -> Place:
-        """Hoist an expression out of the scopes that it does not depend on, so that they share its value."""
+        """Return `place` without the inner scopes whose variables `expr` does not use, to share its value."""
         scope, structure = place.scope, self._context.structure
         while scope.parent and not scope.bound & structure[expr].free:
             scope = scope.parent

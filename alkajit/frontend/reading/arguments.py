@@ -14,7 +14,7 @@ from .sympy_dag import Structure, described, is_small
 
 
 class Group(NamedTuple):
-    """A parameter that unpacks into several arguments. An item is a nested group or an argument's number."""
+    """A parameter that unpacks like a tuple. `items` holds its arguments' numbers, and any nested groups."""
 
     items: list["Group | int"]
     rows: int | None = None  # of a matrix, which may be passed flat or by rows

@@ -10,7 +10,7 @@ from .sympy_dag import VARIABLES, Structure, renamed
 
 
 def run_cse(cse: Any, expr: Any) -> tuple[list[tuple[Any, Any]], Any]:
-    """Return the assignments and reduced outputs from a callable `cse`; otherwise none, and `expr`."""
+    """Return `cse(expr)` as (assignments, reduced expressions), or ([], expr) if `cse` is not callable."""
     if not callable(cse):
         return [], expr
     returned = cse(expr)

@@ -33,7 +33,7 @@ _LIBRARY_NAMES = {
 
 
 class CustomFunctions:
-    """The user's function definitions. Each that `sympy.lambdify` would use is either honoured or refused."""
+    """Finds the user's definitions of functions. One that cannot be compiled is an error, never ignored."""
 
     def __init__(self, modules: Any = None, printer: Any = None, use_imps: bool = True) -> None:
         self.inlined: dict[tuple[int, int], sp.Basic] = {}  # the first inlined call of each `overload`
@@ -86,7 +86,7 @@ class CustomFunctions:
 
 
 class ResolvedFunctions(CustomFunctions):
-    """Custom functions that were looked up before pickling, keyed by class and arity."""
+    """The custom functions of an unpickled formula: a fixed table of definitions by class and arity."""
 
     def __init__(self, definitions: Mapping[tuple[type, int], sp.Lambda]) -> None:
         super().__init__()

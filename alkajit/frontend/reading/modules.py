@@ -40,7 +40,7 @@ def library_of(module: Any) -> str | None:
 
 
 def first_library(modules: Any, printer: Any) -> str | None:
-    """Name the library whose arithmetic is asked for: the printer's, or else the first in `modules`."""
+    """Name the numeric library that the user asks for: the printer's, or else the first in `modules`."""
     kind = printer if isinstance(printer, type) else type(printer)
     by_printer = [name for base, name in _PRINTERS.items() if issubclass(kind, base)]
     return next(filter(None, [*by_printer, *map(library_of, listed(modules))]), None)

@@ -48,13 +48,13 @@ def read_outputs(expr: Any) -> tuple[list[Output], Arrange]:
 
 
 def _count_entries(item: Any, depth: int, known: dict[tuple[int, int], tuple[Any, int]]) -> int:
-    """Count the entries against the limits. `known` memoises containers, which may occur many times."""
+    """Count the scalar outputs in nested containers, and raise if they are too many or nested too deeply."""
     NESTING.check(depth, "the list of outputs")
     if isinstance(item, _ARRAYS):
         return math.prod(checked_shape(tuple(map(int, item.shape)))) or 1
     if not isinstance(item, _MAPPINGS + _SEQUENCES):
         return 1
-    if (key := (id(item), depth)) not in known:
+    if (key := (id(item), depth)) not in known:  # one container may occur many times
         OUTPUTS.check(len(item), "the function")
         members = item.values() if isinstance(item, _MAPPINGS) else item
         known[key] = item, sum(_count_entries(member, depth + 1, known) for member in members) or 1

@@ -28,7 +28,7 @@ def check_size(roots: Iterable[Any]) -> None:
 
 
 def check_matrix(expr: Any, structure: Structure) -> None:
-    """Raise if one of `COSTLY_MATRIX_OPS` on dense operands would exceed the operation limit."""
+    """Raise if a dense matrix product, power, inverse, solve or determinant exceeds the operation limit."""
     parts = [part for part in map(structure.resolved, expr.args) if part.is_Matrix]
     nodes = 0.0  # other operands are counted only as they are lowered
     if isinstance(expr, sp.MatMul):  # lowering multiplies from the right, and solves rather than inverts

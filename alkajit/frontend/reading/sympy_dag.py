@@ -192,7 +192,7 @@ def _with_parts(expr: sp.Basic, parts: list[Any]) -> sp.Basic:
 
 
 def parts_of(expr: Any) -> list[Any]:
-    """Return a node's operands, as the same objects each time. A `Poly` rebuilds its own, so it has none."""
+    """Return a node's operands, as the same objects at every call. Variables and a `Poly` count as leaves."""
     parts = stored_args(expr)
     if type(expr) is sp.Equivalent and type(parts[0]) is sp.FiniteSet:  # it keeps them in one set
         parts = parts[0].args

@@ -1,4 +1,4 @@
-"""The private names of SymPy and mpmath. Each has a public fallback, or an error that names the version."""
+"""Wraps SymPy's and mpmath's private API. Each use has a fallback, or an error that names the version."""
 
 import inspect
 from collections.abc import Sequence
@@ -66,7 +66,7 @@ def unevaluated(kind: Any, operands: Sequence[Any]) -> Any:
 
 
 def restore_operand_set(node: sp.Basic, args: Sequence[sp.Basic]) -> None:
-    """Give a node that bypassed its constructor the set in which its class also keeps the operands."""
+    """Set the private set of operands that And, FiniteSet and the like keep, on a node built without it."""
     if isinstance(node, sp.core.operations.LatticeOp | sp.Xor | sp.Equivalent):
         _private(_CONJUNCTION, "_argset")
         node._argset = frozenset(args)
@@ -81,7 +81,7 @@ _mp._mp = _mp  # mpmath's zeta looks there for a high-precision context
 
 
 def mpmath_function(kind: Any) -> Any:
-    """Return the mpmath function to which `evalf` only forwards this class. None means: use `evalf`."""
+    """Return the mpmath function that `evalf` would call for this SymPy class, or None if it does more."""
     default = getattr(sp.Function, "_eval_evalf", False)
     forwards = getattr(kind, "_eval_evalf", None) is default and not hasattr(kind, "_eval_mpmath")
     if forwards and hasattr(sp.Expr, "_to_mpmath") and hasattr(sp.Expr, "_from_mpmath"):

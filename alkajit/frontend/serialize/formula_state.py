@@ -21,7 +21,7 @@ _BINDERS = (sp.Subs, sp.FunctionMatrix, ElementwiseApplyFunction)
 
 
 def state_of(formula: Formula) -> dict[str, Any]:
-    """Serialise a formula's arguments, results and custom functions around one node table."""
+    """Convert a formula to a dict of plain data, whose expressions are all rows of one shared node table."""
     has_definition: dict[tuple[int, int], bool] = {}  # by overload
     unwritten: list[tuple[sp.Basic, sp.Lambda]] = []  # calls, with their definitions
 
@@ -78,7 +78,7 @@ def state_of(formula: Formula) -> dict[str, Any]:
 
 
 def _stored_key(key: Any) -> tuple[Any, ...]:
-    """Serialise a dict key. It must load as an equal object, so rows are used only if they round-trip."""
+    """Serialise a key of a dict of outputs: as a node table if that loads back equal, else as the object."""
     if isinstance(key, sp.Basic) and is_small(key):
         table = TableWriter()
         if _read_key(stored := ("expression", table.add(key), table.rows)) in {key}:

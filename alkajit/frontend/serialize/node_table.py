@@ -57,12 +57,12 @@ def _sympy_class(name: str) -> Any:
 
 
 def plain_text(text: str) -> str:
-    """Intern a text as a plain `str`, since pickle encodes equal strings differently from identical ones."""
+    """Intern a text as a plain `str`, so that a pickle's bytes do not depend on the identity of strings."""
     return sys.intern(str.__str__(text))
 
 
 class TableWriter:
-    """Builds the node table. Equal nodes share a row, so it does not depend on the state of SymPy's cache."""
+    """Flattens SymPy expressions to a table with one row per distinct node, whatever SymPy's cache holds."""
 
     def __init__(self, is_unshared: Callable[[sp.Basic], bool] = lambda expr: False) -> None:
         self.rows: list[StoredRow] = []
@@ -97,7 +97,7 @@ class TableWriter:
         return known[id(root)]
 
     def _describe(self, item: Any) -> StoredRow:
-        """Return an item's row, with objects in place of its operands' row numbers."""
+        """Return the row for an expression or a class, with its operands as objects, not yet row numbers."""
         if isinstance(item, type):
             return self._describe_class(item)
         if isinstance(item, sp.Rational):

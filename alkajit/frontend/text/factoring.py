@@ -1,7 +1,7 @@
-"""Factors the cancelling polynomials of a program that was parsed from text.
+"""Factors the polynomials whose terms cancel, in a program that was parsed from text.
 
-Each long sum is rebuilt as unevaluated SymPy arithmetic, with a symbol for any other node, and handed to
-the lowering rule for sums. Everything else stays as written.
+Each long sum is rebuilt as unevaluated SymPy arithmetic, with a symbol for any other node, and handed to the
+lowering rule for sums. Everything else stays as written.
 """
 
 from fractions import Fraction

@@ -106,7 +106,7 @@ class Parsed(NamedTuple):
 def parse(
     sources: Sequence[Source], variables: Sequence[str] | None = None, builder: Builder | None = None
 ) -> Parsed:
-    """Parse each line to one output. Without `variables`, the inputs are the text's names, sorted."""
+    """Parse lines to a program with one output each. The inputs default to the variables used, sorted."""
     check_text(sources)
     pairs = chain.from_iterable(pairwise(tokenize(source)) for source in sources)
     names = {token.text for token, following in pairs if token.kind == "name" and following.text != "("}

@@ -30,7 +30,7 @@ _k = _by_order(Op.BESSEL_K, Op.BESSEL_K0, Op.BESSEL_K1)
 
 
 def _half_turns(order: Term, x: Term, value: Term) -> Complex:
-    """Multiply by exp(i pi order) where x is negative. A zero part stays 0 even if the value is infinite."""
+    """Multiply `value` by exp(I*pi*order) where x < 0. A zero part of that factor times infinity gives 0."""
     parts = (x < 0).choose(order.apply(Op.COSPI), 1), (x < 0).choose(order.apply(Op.SINPI), 0)
     real, imaginary = (part.equals(0).choose(0, part * value) for part in parts)
     return Complex(real, imaginary)
@@ -39,7 +39,7 @@ def _half_turns(order: Term, x: Term, value: Term) -> Complex:
 # The values on the cut (DLMF 10.11.1, 10.11.2, 10.34.1, 10.34.2).
 def _continued_first(name: str, real: _Real) -> Callable[[Term, Term], Number]:
     def by_x(order: Term, x: Term) -> Complex:
-        """Differentiate by x, from the right at 0, where the derivative of abs(x) would give 0."""
+        """Differentiate by x. At 0 this is the right-hand derivative, where abs(x) would give 0."""
         derivative = partial_derivative(real(order, (x < 0).choose(-x, x)), 1)
         return _half_turns(order, x, (x < 0).choose(-derivative, derivative))
 
@@ -56,7 +56,7 @@ def _continued_first(name: str, real: _Real) -> Callable[[Term, Term], Number]:
 
 
 def _with_recurrence(name: str, function: Callable[[Term, Term], Complex]) -> Callable[[Term, Term], Complex]:
-    """Give a function with a pole at 0 the derivative recurrence that Y, K and Hankel's functions share."""
+    """Attach the derivative f'(n, x) = n/x * f(n, x) - f(n + 1, x) to a Bessel Y, K or Hankel function."""
 
     def by_x(order: Term, x: Term) -> Complex:
         return differentiable(order, x) * order / x - differentiable(order + 1, x)

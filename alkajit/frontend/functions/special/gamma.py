@@ -60,10 +60,10 @@ def _continued_polylog(order: Term, z: Term) -> Complex:
 
 
 def _one_or_two(name: str, unary: Op, binary: Op, real_on: list[Range], order_at: int) -> FunctionSpec:
-    """Make the spec of a function of one or two arguments. With two, an integer order keeps it real."""
+    """Make the spec of a function with a unary and a binary form, such as Riemann's and Hurwitz's zeta."""
 
     def continued(*operands: Term) -> Term:
-        _integer_order(name, operands[order_at])
+        _integer_order(name, operands[order_at])  # an integer order keeps it real outside `real_on`
         return operands[0].apply(binary, operands[1])
 
     def real(x: Term, *more: Term) -> Term:

@@ -18,7 +18,7 @@ def half_turn_where_negative(x: Term) -> Term:
 
 
 def _like_log(op: Op) -> FunctionSpec:
-    """Make the spec of a function that is the logarithm plus an even function."""
+    """Make the spec of Ci or Chi: log(x) plus an even function, so the imaginary part is pi for x < 0."""
     spec = direct(op, real_on=NONNEGATIVE)
     return spec._replace(continued=lambda x: Complex(abs(x).apply(op), half_turn_where_negative(x)))
 

@@ -1,1 +1,1 @@
-"""Evaluates the polynomials whose terms cancel, as those of `legendre(50, x)` do, from their roots."""
+"""Evaluates polynomials whose terms cancel, such as `legendre(50, x)`, as products over their roots."""

@@ -1,4 +1,4 @@
-"""Measures how far a polynomial's terms cancel."""
+"""Estimates how many bits a polynomial loses to cancellation when it is evaluated term by term."""
 
 import functools
 import math
@@ -24,7 +24,7 @@ def bits_lost(coefficients: Coefficients, within: Range | None) -> float:
 
 
 def _in_clusters(coefficients: Coefficients, within: Range | None) -> float:
-    """Return the worst ratio of terms to value at the critical points; one lies in any cluster of roots."""
+    """The worst sum(|terms|) / |value| at the derivative's zeros, of which every root cluster has one."""
     if (degree := len(coefficients) - 1) > _MAX_CLUSTER_DEGREE:
         return 1
     # The variable is scaled so that the first and the last coefficient are equal in size.
@@ -44,7 +44,7 @@ def _in_clusters(coefficients: Coefficients, within: Range | None) -> float:
 
 
 def _between_roots(coefficients: Coefficients, within: Range | None) -> float:
-    """Return the worst ratio of terms to value, sampled off each ray by about the roots' spacing."""
+    """The worst sum(|terms|) / |value| along rays from 0, sampled just off each ray to miss the roots."""
     degree = len(coefficients) - 1
     powers = np.array([k for k, c in enumerate(coefficients) if c])
     sizes = np.array([math.log(abs(coefficients[k])) for k in powers])

@@ -1,8 +1,8 @@
-"""Restores the exact values that a polynomial has at points such as 3 and 0.5, and that its factors round.
+"""Keeps a factored polynomial exact at points such as 3 and 0.5, where its rounded roots would spoil it.
 
-A candidate for the exact value replaces the factors' value only if it lies within their rounding error. So a
-candidate that is not exact does no harm, and the precision and the inputs' types need not be known here.
-Candidates are computed only where the value may be exact.
+A guess at the exact value replaces the factored value only if it lies within that value's rounding error. So
+a wrong guess does no harm, and the precision and the inputs' types need not be known here. Guesses are
+computed only where the value may be exact.
 """
 
 import functools
@@ -31,7 +31,7 @@ _ROUNDINGS_PER_ROOT, _OTHER_ROUNDINGS = 2, 6  # a worst case, which is hardly ev
 
 
 class Factored(NamedTuple):
-    """A multiple of a polynomial, evaluated from its factors, with what bounds its rounding error."""
+    """The IR value of a factored polynomial times its cofactor, and the data for its rounding error bound."""
 
     value: Number
     nearby: Number  # the value at u * NUDGE
@@ -44,7 +44,7 @@ class Factored(NamedTuple):
 
     @property
     def may_be_exact(self) -> Term:
-        """Whether the variables have so few bits after the point that float64 can hold the highest term."""
+        """Emit a test that the variables have so few fraction bits that the leading term fits a float64."""
         leading = self.coefficients[-1]
         twos = (leading & -leading).bit_length() - 1
         scale = 2 ** min((FLOAT64_BITS + twos) // self.degree, _MAX_FRACTION_BITS)
@@ -58,7 +58,7 @@ def with_exact_values(
     coefficients: Mapping[Monomial, Fraction],
     place: Place,
 ) -> Steps[Term]:
-    """Add the parts, whose terms are `coefficients`, and use the exact value wherever it may be known."""
+    """Sum `parts`, the factored form of `coefficients`, and snap to the exact value where it is known."""
     value = best = total(parts)
     roundings = _OTHER_ROUNDINGS + _ROUNDINGS_PER_ROOT * sum(p.degree for p in polynomials)
     bound = total(list(map(abs, parts))) * roundings
@@ -82,7 +82,7 @@ def with_exact_values(
 def _sum_of_terms(
     monomials: Monomials, coefficients: Mapping[Monomial, Fraction], denominator: int, place: Place
 ) -> Steps[Term]:
-    """Add the terms over a common denominator, which the optimiser makes exact at integer inputs."""
+    """Lower the expanded polynomial over a common denominator, a form that is exact at integer inputs."""
     terms = [monomials.expression(monomial, c * denominator) for monomial, c in coefficients.items()]
     *others, last = map(as_real, (yield from each(terms, place)))
     # The optimiser makes a sum exact, but not the product that it would turn odd powers into.

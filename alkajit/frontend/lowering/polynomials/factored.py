@@ -46,14 +46,14 @@ class Polynomial(NamedTuple):
 
 
 class Divisor(NamedTuple):
-    """A power that divides a polynomial, as x**8 does in the terms of (x - 1/x)**8."""
+    """A power by which a polynomial is to be divided, such as x**8 in (x**2 - 1)**8 / x**8."""
 
     base: Complex
     exponent: int
 
 
 def evaluate(polynomial: Polynomial, u: Complex, v: Complex, divisors: Sequence[Divisor]) -> Complex:
-    """Evaluate the polynomial over the divisors from its factors. Its derivatives are factored likewise."""
+    """Emit polynomial(u, v) / divisors as a product over the roots. Its derivatives are factored too."""
     if not polynomial.content:
         return Complex.of(u.re.lift(0))
     powers = [k for k, c in enumerate(polynomial.coefficients) if c]
@@ -71,13 +71,13 @@ def evaluate(polynomial: Polynomial, u: Complex, v: Complex, divisors: Sequence[
 
 
 def _partial(
-    content: tuple[int, int],
+    content: tuple[int, int],  # plain data, like the next two, so that `encode` can store the rule
     coefficients: Coefficients,
     exponents: Sequence[int],
     index: int,
     operands: Sequence[Complex],
 ) -> Complex:
-    """The derivative of `evaluate` by u, v or a divisor's base. The parameters are plain, for `encode`."""
+    """The partial derivative of `evaluate`'s result by operand `index`: u, v or a divisor's base."""
     polynomial = Polynomial(Fraction(*content), coefficients)
     raised = [exponent + (own == index) for own, exponent in enumerate(exponents, 2)]
     if index < 2:
@@ -90,7 +90,7 @@ def _partial(
 def _factors(
     leading: Fraction, roots: Sequence[Root], u: Complex, v: Complex, divisors: Sequence[Divisor]
 ) -> list[Complex]:
-    """Build the factors, scaled and ordered so that no partial product leaves the range before the value."""
+    """Emit the polynomial's factors, scaled and ordered to avoid premature overflow and underflow."""
     degrees = [root.multiplicity * (2 if root.im else 1) for root in roots]
     degree = sum(degrees)
     # The first m of n come to about the m/n-th power of their product.
@@ -110,12 +110,12 @@ def _factors(
 
 
 def _divisors_between(divisors: Sequence[Divisor], start: int, end: int, degree: int) -> tuple[Divisor, ...]:
-    """Return the part of the divisors that falls to the factors from degree `start` to `end`."""
+    """Spread the divisors' exponents evenly over `degree` factors; return the share of `start` to `end`."""
     return tuple(Divisor(base, power * end // degree - power * start // degree) for base, power in divisors)
 
 
 def _divided(value: Complex, divisors: Sequence[Divisor]) -> Complex:
-    """Divide by each divisor, behind fences, or the optimiser would collect them into one power again."""
+    """Divide `value` by each divisor, with a FENCE after each so that the optimiser cannot merge them."""
     for base, exponent in divisors:
         if exponent:
             value *= _power(Complex.of(base.re.lift(1)) / base, exponent)

@@ -1,4 +1,4 @@
-"""Reads a polynomial in Horner's form, c0 + x*(c1 + x*(c2 + ...)), which cancels as its terms do."""
+"""Expands a polynomial in Horner's form, c0 + x*(c1 + ...), which cancels as badly as the expanded one."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from .search import MAX_DEGREE
 
 
 def nested_monomials(context: Context, expr: Any) -> Monomials | None:
-    """Expand a sum in Horner's form with exact coefficients into monomials. None for any other sum."""
+    """Expand a polynomial in Horner's form into monomials. None if `expr` is not one, or is inexact."""
     if context.structure[expr].identity in context.inner_sums:  # to expand each would take quadratic time
         return None
     steps = []

@@ -38,14 +38,14 @@ def common_divisor(values: Sequence[Exponent]) -> Fraction:
 
 
 class _Exponential(NamedTuple):
-    """A variable such as exp(1 - x) or x**a, whose powers SymPy writes by scaling the exponent."""
+    """An exponential, such as exp(x) or x**a, taken as a polynomial's variable: exp(2*x) is its square."""
 
     base: Any  # None for exp
     exponent: Any
 
 
 class Monomials:
-    """A sum as exact coefficients by monomial. `others` has the remaining terms, such as rounded ones."""
+    """A sum as a map from monomials to exact coefficients. Terms that do not fit this are in `others`."""
 
     def __init__(self, context: Context, terms: Iterable[Any]) -> None:
         self._structure = context.structure
@@ -70,7 +70,7 @@ class Monomials:
         return True
 
     def variables(self) -> list[int]:
-        """List the variables that have enough different powers to make a polynomial."""
+        """List the variables that occur with enough distinct exponents to be worth factoring in."""
         exponents = defaultdict(set)
         for monomial in self.coefficients:
             for variable, exponent in monomial:
@@ -91,7 +91,7 @@ class Monomials:
         self.coefficients = {monomial: c for monomial, c in folded.items() if c}
 
     def gather_first_power(self, variable: int) -> None:
-        """Regroup c*(2*x - 1) into one term: SymPy distributes the first power of a sum, but no other."""
+        """If the variable is a sum, such as 2*x - 1, undo SymPy's distribution of c*(2*x - 1) over it."""
         if type(base := self._bases[variable]) is not sp.Add:
             return
         terms = [term for term in map(self._read, base.args) if term and term[0]]
@@ -108,7 +108,7 @@ class Monomials:
         return isinstance(self._bases[variable], _Exponential)
 
     def are_powers(self, variables: Iterable[int], place: Place) -> Steps[bool]:
-        """Whether the exponential variables lower to real exp or pow: not complex, redefined or arguments."""
+        """Whether each exponential variable lowers to a real EXP or POW, and so obeys the laws of powers."""
         exponentials = set(filter(self.is_exponential, variables))
         exprs = [expr for (variable, _), expr in self._written.items() if variable in exponentials]
         values = yield from each(exprs, place)

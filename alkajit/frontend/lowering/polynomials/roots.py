@@ -1,8 +1,8 @@
-"""The roots of a polynomial with integer coefficients, to more than float64's precision.
+"""Finds the roots of a polynomial with integer coefficients, to more than float64's precision.
 
-Its values at as many nodes as it has roots determine it, as a secular equation. The nearer the nodes are
-to the roots, the better that is conditioned. So Aberth's method solves it in float64, the solutions become
-the next nodes, and only the values at the nodes take long integers (Bini and Robol, 2014).
+The method is Bini and Robol's (2014). The polynomial's values at as many points ("nodes") as it has roots
+define a secular equation, which is better conditioned the nearer the nodes are to the roots. Aberth's method
+solves that equation in float64, and its solutions are the next nodes. Only the values need long integers.
 """
 
 import functools
@@ -30,7 +30,7 @@ _PRIME = 2**31 - 1
 
 
 class Root(NamedTuple):
-    """A real root, or the one above the axis of a conjugate pair."""
+    """A polynomial's real root, or a pair of conjugate roots, given by the one with im > 0."""
 
     re: Fraction
     im: Fraction
@@ -39,7 +39,7 @@ class Root(NamedTuple):
 
 @functools.lru_cache(maxsize=256)
 def roots_of(coefficients: Coefficients) -> tuple[Root, ...] | None:
-    """Find all roots; None if the search leaves float64's range. The end coefficients must not be 0."""
+    """Find a polynomial's roots, or None if the search fails. The end coefficients must not be 0."""
     found = []
     for factor, multiplicity in _square_free(coefficients):
         with np.errstate(all="ignore"):
@@ -98,7 +98,7 @@ def _first_nodes(coefficients: Coefficients) -> _Points:
 
 
 def _distinct(nodes: _Points) -> _Points:
-    """Round the nodes to `_NODE_BITS`, and move apart those that coincide."""
+    """Round the approximate roots to `_NODE_BITS` bits, and move apart those that coincide."""
     units = np.ldexp(1.0, np.frexp(abs(nodes))[1] - _NODE_BITS)
     taken: dict[complex, None] = {}
     for node, unit in zip((np.round(nodes / units) * units).tolist(), units.tolist(), strict=True):
@@ -109,7 +109,7 @@ def _distinct(nodes: _Points) -> _Points:
 
 
 def _value(coefficients: Coefficients, node: complex) -> tuple[complex, int]:
-    """Evaluate the monic polynomial at a node in exact integers, as a mantissa and a power of two."""
+    """Evaluate the polynomial, made monic, at `node` in exact integers. Return (mantissa, exponent)."""
     shift = max(_NODE_BITS + 1 - math.frexp(abs(node))[1], 0)
     a, b = (int(math.ldexp(part, shift)) for part in (node.real, node.imag))
     re = im = 0
@@ -123,7 +123,7 @@ def _value(coefficients: Coefficients, node: complex) -> tuple[complex, int]:
 
 
 def _weights(nodes: _Points, values: Sequence[tuple[complex, int]]) -> _Points:
-    """Compute Weierstrass's corrections: each value over its node's distances to the others."""
+    """Compute the Weierstrass corrections, p(z_i) / prod(z_i - z_j for j != i), where z are the `nodes`."""
     distances = nodes[:, None] - nodes
     np.fill_diagonal(distances, 1)
     scales = np.round(np.log2(abs(distances)))
@@ -155,7 +155,7 @@ def _solve_secular(nodes: _Points, weights: _Points) -> _Points:
 
 
 def _paired(nodes: _Points, offsets: _Points, errors: NDArray[Any]) -> list[tuple[Fraction, Fraction]]:
-    """Return the real roots and those above the axis. A root within its error of the axis counts as real."""
+    """Return the real roots and one of each conjugate pair. An imaginary part within `errors` counts as 0."""
     heights = (nodes + offsets).imag
     heights[abs(heights) <= errors] *= 0
     pairs = min(np.count_nonzero(heights > 0), np.count_nonzero(heights < 0))

@@ -1,4 +1,4 @@
-"""Lowering rules that factor the cancelling polynomials in sums, and leave the rest to `scalars`."""
+"""Lowering rules that factor polynomials whose terms cancel, and leave all other sums to `scalars`."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -35,7 +35,7 @@ def _sum(context: Context, expr: Any, place: Place) -> Steps[Value]:
 
 
 def _product(context: Context, expr: Any, place: Place) -> Steps[Value]:
-    """Lower a product, moving a huge or tiny constant into the polynomial that it keeps in range."""
+    """Lower a product, folding a huge or tiny constant into a polynomial factor that might overflow alone."""
     plain = yield from scalars.RULES[sp.Mul](context, expr, place)
     factors = list(map(context.structure.resolved, expr.args))
     sums = [i for i, x in enumerate(factors) if type(x) is sp.Add and len(x.args) >= MIN_TERMS]
@@ -61,7 +61,7 @@ def _remainder(context: Context, expr: Any, place: Place) -> Steps[Value]:
 def factored_sum(
     context: Context, terms: Sequence[Any], place: Place, nested: Monomials | None = None
 ) -> Steps[Number | None]:
-    """Lower a sum with its cancelling polynomials factored, or return None. `nested` is its expansion."""
+    """Lower a sum, factoring the polynomials in it whose terms cancel. Return None if there are none."""
     if not nested and len(terms) < MIN_TERMS:
         return None
     if not (monomials := nested or Monomials(context, terms)).variables():
@@ -113,7 +113,7 @@ def factored_sum(
 def _factored(
     context: Context, monomials: Monomials, multiples: Sequence[Match], place: Place
 ) -> Steps[Factored | None]:
-    """Lower a sum of multiples of one polynomial from its factors. None unless it cancels in its range."""
+    """Lower p * (sum of cofactors) with the polynomial p factored, or return None if that would not help."""
     # Of a product of polynomials, the lowest terms have the most moderate coefficients.
     first = min(multiples, key=lambda m: sum(max(exponent, -exponent) for _, exponent in m.cofactor))
     polynomial = first.polynomial
@@ -148,7 +148,7 @@ def _factored(
 
 
 def _variable(monomials: Monomials, monomial: Monomial, place: Place) -> Steps[Number]:
-    """Lower a monomial, as an explicit square if possible: an FMA then subtracts a root before rounding."""
+    """Lower a polynomial's variable, as r * r if it is a square, so that one FMA computes r * r - root."""
     # x**a need not be real where x**(2*a) is.
     if not monomial or any(power % 2 or monomials.is_exponential(var) for var, power in monomial):
         return as_number((yield monomials.expression(monomial), place))

@@ -1,4 +1,4 @@
-"""Finds the polynomials among a sum's monomials: the terms whose exponents lie evenly along a line."""
+"""Finds the polynomials within a sum: sets of terms whose monomials form a geometric progression."""
 
 import itertools
 from collections import Counter, defaultdict
@@ -25,7 +25,7 @@ class Match(NamedTuple):
     cofactor: Monomial
 
     def divisors(self) -> dict[Monomial, int]:
-        """Return the cofactor's powers that divide out a variable of u or v, as {base: exponent}."""
+        """Return the cofactor's negative powers of the variables in u and v, as {base: -exponent}."""
         found, exponents = dict[Monomial, int](), dict(self.cofactor)
         for variable, step in sorted(self.u | self.v):
             if (exponent := exponents.get(variable, 0)) * step < 0:
@@ -36,7 +36,7 @@ class Match(NamedTuple):
 
 
 def polynomials_in(coefficients: Mapping[Monomial, Fraction], variable: int) -> Iterator[Match]:
-    """Yield the polynomials in one variable, then in such as x*y, x/y, or x and y. They may share terms."""
+    """Yield a sum's polynomials in `variable`, then in monomials with it, such as x*y. They may overlap."""
     by_exponent: dict[Exponent, list[Monomial]] = defaultdict(list)
     for monomial in coefficients:
         if exponent := dict(monomial).get(variable):
@@ -62,7 +62,7 @@ def polynomials_in(coefficients: Mapping[Monomial, Fraction], variable: int) -> 
 def _along(
     coefficients: Mapping[Monomial, Fraction], start: Monomial, direction: Monomial, powers: list[Exponent]
 ) -> list[Match]:
-    """Find the polynomials among the terms start * direction**power."""
+    """Find the polynomials formed by the sum's monomials start * direction**k, for k in `powers` or 0."""
     if len(powers) < MIN_TERMS - 1:
         return []
     candidates = {power: times(start, direction, power) for power in sorted([0, *powers])}
@@ -91,10 +91,10 @@ def _along(
 
 
 def _oriented(terms: list[Monomial], coefficients: list[Fraction], ratio: Monomial) -> Match:
-    """Build a `Match` with the growing powers in u and the others in v, so none is raised and divided out."""
+    """Build the `Match` for monomials in a geometric progression, by splitting their `ratio` into u / v."""
     first, last = ({variable: max(power, -power) for variable, power in terms[end]} for end in (0, -1))
     u = frozenset(item for item in ratio if last.get(item[0], 0) >= first.get(item[0], 0))
-    v = times(frozenset(), ratio - u, -1)
+    v = times(frozenset(), ratio - u, -1)  # the falling powers, so that none is raised and then divided out
     cofactor = times(terms[0], v, 1 - len(coefficients))
     if not u:
         return Match(terms, Polynomial.of(coefficients[::-1]), v, u, cofactor)
