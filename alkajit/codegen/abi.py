@@ -90,7 +90,7 @@ class ReductionSizes(NamedTuple):
 
 
 class GpuSplit(NamedTuple):
-    """The bit field of a thread's index that numbers the threads of one reduction row."""
+    """The position and width of the bits of a GPU thread's index that give its rank in its reduction row."""
 
     lane_shift: Value
     lane_bits: Value
@@ -104,7 +104,7 @@ class CpuSplit(NamedTuple):
 
 
 class Signature(NamedTuple):
-    """Everything but the program on which a kernel is specialised. It fixes the argument buffer's layout."""
+    """The types, layouts and reduction that a kernel is specialised on. They fix its buffer's layout."""
 
     dtype: np.dtype[Any]  # of the arithmetic and the outputs
     rank: int  # 1 when every array is contiguous
@@ -119,7 +119,7 @@ class Signature(NamedTuple):
         return self._replace(is_buffer_in_memory=self.buffer_size > max_bytes)
 
     def with_any_rows(self) -> "Signature":
-        """Return a copy that takes the same argument buffers, but does not assume that grid rows repeat."""
+        """Return a copy with `repeats_grid_rows` cleared on every array. The buffer's layout is the same."""
         operands = tuple(array and array._replace(repeats_grid_rows=False) for array in self.operands)
         return self._replace(operands=operands)
 
@@ -128,7 +128,7 @@ class Signature(NamedTuple):
 
     @property
     def call_slots(self) -> int:
-        """The number of leading slots that change from call to call. The rest describe the layout."""
+        """The number of leading slots in the argument buffer that change from call to call."""
         return len(self.operands) + len(self.results) + (_REDUCTION_SLOTS if self.reduction else 0)
 
     @property
@@ -143,7 +143,7 @@ class Signature(NamedTuple):
 
 
 class ArgumentPacker:
-    """Packs the argument buffers for one layout. `strides` and `indexed_axes` have an item for each array."""
+    """Packs a kernel's argument buffers, for fixed extents and fixed strides of each array operand."""
 
     def __init__(
         self,
@@ -164,7 +164,7 @@ class ArgumentPacker:
         self._pack = struct.Struct("=" + "".join(self.slots).replace("f", "f4x")).pack
 
     def pack(self, args: Sequence[float]) -> bytes:
-        """Pack one launch argument for each of `slots`: an address, or a scalar that its precision holds."""
+        """Build an argument buffer from one value for each of `slots`. Scalars must fit their precision."""
         return self._pack(*args) + self._layout
 
 

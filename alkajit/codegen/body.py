@@ -28,7 +28,7 @@ _REALS = (Kind.REAL, Kind.DOUBLE)
 
 
 class TargetHooks(NamedTuple):
-    """All that the body needs to know of a target."""
+    """The properties and callbacks through which `Body` emits code for one target."""
 
     lanes: int  # 0 for one point at a time
     pointer: Type
@@ -53,7 +53,7 @@ Read = Callable[[int], Value | Table]  # gets an input's number
 
 
 class Body:
-    """The emitter of a scheduled program. Call `emit_level` inside each loop level's loop, in turn."""
+    """Emits a scheduled program's nodes. Call `emit_level` once inside each loop of the kernel's nest."""
 
     def __init__(
         self,
@@ -86,7 +86,7 @@ class Body:
         self._sincos_partners = self._find_partners()
 
     def emit_level(self, read: Read, store: Store | None = None, active: Value | None = None) -> None:
-        """Emit the next loop level. In the last, store each output as soon as it is known."""
+        """Emit the nodes of the next loop level. With `store`, store each output once it is computed."""
         self._read = read
         self._active = active
         outputs_at = defaultdict(list)
@@ -111,14 +111,14 @@ class Body:
             store_outputs(position)
 
     def _choose_lowerings(self) -> dict[int, Lowering]:
-        """The nodes' inline lowerings, by position. floor(6 / 3) stays 2 in an approximate program too."""
+        """Choose each node's inline lowering. It is approximate only where the rounding may change."""
         program, hooks, chosen = self._program, self._hooks, {}
         exact = must_keep_rounding(program) if program.is_approximate else None
         elements = {kind: Type.of(self._precision(kind)).element for kind in _REALS}
         for position, node in enumerate(program.nodes):
             element = elements.get(node.kind, "")
             lowering = hooks.lowerings.get(element, {}).get(node.op)
-            if exact is not None and position not in exact:
+            if exact is not None and position not in exact:  # so floor(6 / 3) stays 2
                 lowering = hooks.approximations.get(element, {}).get(node.op, lowering)
             if lowering:
                 chosen[position] = lowering
@@ -128,7 +128,7 @@ class Body:
         return FLOAT64 if kind is Kind.DOUBLE else self._dtype
 
     def _find_partners(self) -> dict[int, int]:
-        """Map a sine to its cosine and back, where every path to the partner leads through its region."""
+        """Map each sine or cosine to the other of its sincos pair, if its region dominates the other's."""
         nodes, schedule, pairs = self._program.nodes, self._schedule, defaultdict(list)
         for region in {*schedule.levels, *itertools.chain(*schedule.inner.values())}:
             for position in region.nodes:
@@ -174,8 +174,8 @@ class Body:
             self._emitted.append(position)
 
     def _before(self, position: int, region: Region) -> Iterator[int]:
-        """Yield a region's unemitted nodes before `position`. Selects on one condition share regions."""
-        if region not in self._waiting:
+        """Yield the nodes of a region that precede `position` and have not been emitted yet."""
+        if region not in self._waiting:  # selects on one condition share their regions
             self._waiting[region] = region.nodes.copy()
         waiting = self._waiting[region]
         while waiting and waiting[-1] < position:
@@ -216,12 +216,12 @@ class Body:
 
     @functools.cached_property
     def _versions(self) -> Counter[Op]:
-        """The number of different sets of constant operands of each operation that has an expansion."""
+        """For each operation with an expansion, the number of distinct constant operand lists it has."""
         uses = {(node.op, self._constants(node)) for node in self._program.nodes if node.op.spec.expansion}
         return Counter(op for op, _ in uses)
 
     def _call_expansion(self, node: Node, operands: Sequence[Value]) -> Value:
-        """Call the node's expansion, specialised for its constant operands unless that takes many copies."""
+        """Emit a call to the node's expansion, specialised on constants if that makes few versions."""
         is_specialized, dtype = self._versions[node.op] <= _MAX_VERSIONS, self._precision(node.kind)
         constants = self._constants(node) if is_specialized else (None,) * len(operands)
 
@@ -255,8 +255,8 @@ class Body:
         return Type.of(self._precision(node.kind), lanes) if node.kind in _REALS else Type("i1", lanes)
 
     def _lanes_of(self, position: int) -> int:
-        """The vector width of an integer, or 0 if all lanes share it, so that its look-up is one load."""
-        return self._hooks.lanes if position in self._schedule.varying else 0
+        """Return the vector width of an integer or look-up node, or 0 if it is uniform across lanes."""
+        return self._hooks.lanes if position in self._schedule.varying else 0  # uniform: a single load
 
     def _pin_unread(self) -> None:
         while self._hooks.pin and self._unread:

@@ -32,7 +32,7 @@ def convert(writer: FunctionWriter, value: Value, dtype: np.dtype[Any], precisio
 
 
 def _low_word(writer: FunctionWriter, value: Value, dtype: np.dtype[Any]) -> Value:
-    """Compute a 64-bit integer's error of rounding to float64, from its halves, which are exact in it."""
+    """Compute the rounding error of converting a 64-bit integer to float64, from its exact 32-bit halves."""
     upper, lower = (writer.binary("and", value, mask) for mask in (-(2**32), 2**32 - 1))
     rounded, upper, lower = (convert(writer, part, dtype, FLOAT64) for part in (value, upper, lower))
     return writer.binary("fadd", writer.binary("fsub", upper, rounded), lower)

@@ -1,7 +1,7 @@
 """The arithmetic of each reduction, on scalars or vectors: the same on every target.
 
-A point's value is lifted to a partial. A few partials are joined pairwise, and an accumulator (`acc`) takes
-any number of those. Accumulators merge in any order, and the last gives the result.
+A point's value is lifted to a partial result ("partial"). A few of those are joined pairwise, and then added
+to an accumulator (`acc`), which may have more fields. Accumulators merge in any order, to give the result.
 """
 
 import functools
@@ -26,7 +26,7 @@ def pairwise(combine: Callable[[T, T], T], items: Sequence[T]) -> T:
 
 
 class Reducer:
-    """Emits one reduction's arithmetic. `parts` is 2 for complex. By default an accumulator is a partial."""
+    """The base class that emits one reduction's arithmetic. `parts` is 1 for real values, 2 for complex."""
 
     has_index = False  # whether the last field is a position in the row
 
@@ -40,23 +40,23 @@ class Reducer:
         self._i32, self._i64 = Type("i32", lanes), Type("i64", lanes)
 
     def identity(self) -> Fields:
-        """Return the partial that changes nothing when joined."""
+        """Return the identity element of `join`."""
         raise NotImplementedError
 
     def lift(self, number: Fields, index: Value) -> Fields:
-        """Turn a point's value into a partial. `index` is the point's position in its reduction row."""
+        """Turn a point's value into a partial result. `index` is the point's position in its row."""
         return number
 
     def join(self, a: Fields, b: Fields) -> Fields:
-        """Combine two partials into one."""
+        """Combine two partial results into one."""
         raise NotImplementedError
 
     def empty(self) -> Fields:
-        """Return the accumulator of no points."""
+        """Return the initial accumulator. By default, an accumulator has only a partial result's fields."""
         return self.identity()
 
     def accumulator_of(self, partial: Fields) -> Fields:
-        """Extend a partial to an accumulator, which always begins with a partial's fields."""
+        """Convert a partial result to an accumulator, by appending the accumulator's extra fields."""
         return partial + self.empty()[len(partial) :]
 
     def accumulate(self, acc: Fields, partial: Fields) -> Fields:
@@ -66,7 +66,7 @@ class Reducer:
         return self.join(a, b)
 
     def result(self, acc: Fields, length: Value) -> Fields:
-        """Compute the parts of the final value, for a reduction row of `length` points."""
+        """Compute the final value, as real and any imaginary part, of a row of `length` points."""
         return acc[: self._parts]
 
     def integer_result(self, acc: Fields, length: Value) -> Value:
@@ -86,7 +86,7 @@ class Reducer:
         return writer.cast("bitcast", shifted, self._real)
 
     def _scaled(self, number: Fields) -> tuple[Value, Fields]:
-        """Split a number exactly into a biased exponent and its parts divided by that power of two."""
+        """Split a real or complex number exactly into a biased exponent and significands, like frexp."""
         writer, exponents = self._writer, []
         for part in number:
             bits = writer.cast("bitcast", part, self._bits)
@@ -99,7 +99,7 @@ class Reducer:
 
 
 class _Sum(Reducer):
-    """Compensated sum. An accumulator holds the rounded total of each part, then their rounding errors."""
+    """Compensated sum. An accumulator holds the real and any imaginary total, then their rounding errors."""
 
     def identity(self) -> Fields:
         return [self._real.constant(0)] * self._parts
@@ -156,7 +156,7 @@ class _Mean(_Sum):
 
 
 class _Norm(Reducer):
-    """Euclidean norm, kept as a biased exponent and a sum of squares scaled by that power of two."""
+    """Euclidean norm, kept as a biased exponent and the sum of squares of the values scaled by it."""
 
     def __init__(self, writer: FunctionWriter, dtype: np.dtype[Any], parts: int, lanes: int) -> None:
         super().__init__(writer, dtype, parts, lanes)
@@ -199,7 +199,7 @@ class _Norm(Reducer):
 
 
 class _Product(Reducer):
-    """Product, kept as scaled parts and a separate exponent.
+    """Product, kept as a real or complex significand and a separate integer exponent.
 
     Without the exponent, a thread that got all the 2s of 2, 1/2, 2, 1/2, ... would overflow.
     """
@@ -298,7 +298,7 @@ class ResultKind(Enum):
 
 
 class ReducerEntry(NamedTuple):
-    """A reduction's table entry: its reducer, and its result's kind for numeric and for boolean values."""
+    """An entry of `REDUCERS`: a reducer's constructor, and its result's dtype for numbers and booleans."""
 
     build: Callable[[FunctionWriter, np.dtype[Any], int, int], Reducer]
     for_numbers: ResultKind

@@ -22,7 +22,7 @@ _MAX_UNROLLED = 32
 
 
 class DistinctOutputs(NamedTuple):
-    """The distinct values among the entries of a program's results. Each is reduced once."""
+    """The deduplicated scalar entries of a program's results, so that equal ones are reduced only once."""
 
     parts: int  # 2 if any is complex
     outputs: tuple[range, ...]  # for each distinct output, the program outputs that are its parts
@@ -57,7 +57,7 @@ class ReductionJob(NamedTuple):
 
     @property
     def accumulator_words(self) -> int:
-        """The 8-byte words that one accumulator for each distinct output takes in all."""
+        """The total size, in 8-byte words, of one row's accumulators."""
         return len(self.distinct.outputs) * len(self.reducer.empty())
 
 
@@ -69,7 +69,7 @@ def reduced_dtype(name: str, result: Result, dtype: np.dtype[Any]) -> np.dtype[A
 
 
 class FieldArrays:
-    """Accumulators or partials in memory: for each field of each output, a packed array in `width` words."""
+    """Accumulators or partial results in memory, as a struct of arrays. Each array spans `width` words."""
 
     def __init__(self, writer: FunctionWriter, fields: Fields, address: Value, width: Value) -> None:
         self._writer = writer
@@ -96,7 +96,7 @@ class FieldArrays:
 
 
 class MergeTask(NamedTuple):
-    """The merge kernel's work on one output of one row."""
+    """One work item of the merge kernel: merging the per-segment accumulators of one output of one row."""
 
     is_valid: Value  # false past the last task
     load: Callable[[Value], Fields]  # gives the accumulator of a segment
@@ -104,10 +104,10 @@ class MergeTask(NamedTuple):
 
 
 class ReductionWriter:
-    """Emits the steps that all reduction kernels share, on vectors of `lanes` lanes or with 0 on scalars.
+    """Emits the steps that all reduction kernels share. `lanes` is the vector width, or 0 for scalars.
 
-    A row's destinations are what the launch stores for it: each distinct output's accumulator if the launch
-    has an address for those, and otherwise each entry of the results.
+    A "destination" is a value that the launch stores for each row. It is a distinct output's accumulator if
+    `sizes.accumulators` is nonzero, and otherwise an entry of a final result.
     """
 
     def __init__(self, args: ArgumentReader, distinct: DistinctOutputs, lanes: int) -> None:
@@ -137,9 +137,10 @@ class ReductionWriter:
             yield loop.index
 
     def collector(self, index: Value, active: Value | None, take: Callable[[int, Fields], object]) -> Store:
-        """Make a store callback for the body, which passes each distinct output's partial to `take`.
+        """Make a store callback for `Body` that turns each distinct output into a partial result.
 
-        `index` is the point's position in its row. A point that is not `active` gives the identity.
+        It passes those to `take`. `index` is the point's position in its row. Inactive points give the
+        identity.
         """
         writer, reducer, distinct = self._writer, self.reducer, self._distinct
         known: dict[int, Value] = {}
@@ -159,7 +160,7 @@ class ReductionWriter:
     def store_row(
         self, segment: Value, row: Value, acc_of: Callable[[Value], Fields], store: StoreAt
     ) -> None:
-        """Store all destinations of a row. `acc_of` gives a distinct output's accumulator."""
+        """Store a row's accumulators or final results. `acc_of` maps a distinct output to its accumulator."""
         entries = self._distinct.of_entries
 
         def side(stores_accumulators: bool) -> None:
@@ -194,7 +195,7 @@ class ReductionWriter:
         self._writer.if_else(self._stores_accumulators(), side)
 
     def merge_task(self, index: Value) -> MergeTask:
-        """Decode the index of a task of the merge kernel, which has one for each destination of each row."""
+        """Decode a flat index into a `MergeTask`. There is one for each destination of each row."""
         writer, inputs = self._writer, self._arrays_at(self.sizes.merge_input)
         is_valid = writer.less(index, writer.binary("mul", self.destination_count(), self.sizes.rows))
         index = writer.select(is_valid, index, ZERO)

@@ -23,7 +23,7 @@ def element_dtype(result: Result, dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 class StorePlan(NamedTuple):
-    """Which entries of its results a kernel stores one by one, and which results it first fills with 0."""
+    """The result entries that a kernel stores one by one, and the sparse results that it first zeroes."""
 
     # By program output: its result, its entry in that result, and all that entry's outputs (two if complex).
     stored: dict[int, tuple[int, int, range]]
@@ -48,9 +48,9 @@ def plan_stores(program: Program, signature: Signature) -> StorePlan:
 
 
 class ResultWriter:
-    """Stores the outputs of the point, or the vector of points, at `index`.
+    """Emits the stores of the outputs of the point, or the vector of points, at `index`.
 
-    The constructor clears the sparse results, so call it after the loads of inputs that they may overwrite.
+    The constructor zeroes the sparse results. Those may alias an input, so emit the loads first.
     """
 
     def __init__(

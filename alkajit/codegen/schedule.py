@@ -16,12 +16,12 @@ _BRANCH_COST = 24
 
 
 class Region:
-    """A loop level, a loop's body, or one side of a condition. `bit` marks what depends on a loop."""
+    """A scope that holds nodes: a loop of the kernel, a loop's body in the IR, or one arm of a select."""
 
     def __init__(self, parent: "Region | None", bit: int = 0) -> None:
         self.nodes: list[int] = []  # last first
         self.cost = 0  # of the regions inside it too
-        self.bit = bit
+        self.bit = bit  # a loop's bit in the nodes' dependence masks; 0 for an arm
         self.parent: Region = parent or self
         self.depth: int = parent.depth + 1 if parent else 0
         self.loop: Region = self if bit or not parent else parent.loop
@@ -35,7 +35,7 @@ class Region:
         return self.cost > _BRANCH_COST
 
     def around(self, other: "Region") -> "Region":
-        """The innermost region that holds both."""
+        """Return the innermost region that contains both this one and `other`."""
         a, b = (self, other) if self.depth >= other.depth else (other, self)
         while a.depth > b.depth:
             a = a.skip if a.skip.depth >= b.depth else a.parent

@@ -14,7 +14,7 @@ from .kernels.matching import REGISTERS, ROOT, ROOT_CURSOR, ZERO, Field, Opcode
 
 
 class Rewrite(NamedTuple):
-    """A rewrite rule. Each term is a head (None for a variable) and the positions of its operand terms."""
+    """A rewrite rule. Each term is an operator or leaf (None for a variable) and its operands' indices."""
 
     name: str
     terms: Sequence[tuple[Hashable, Sequence[int]]]
@@ -32,7 +32,7 @@ def assemble(rewrites: Sequence[Rewrite], symbols: keys.SymbolTable) -> tuple[ND
 
 
 class _MatchStep(IntEnum):
-    """How a node of a pattern is matched next, cheapest first."""
+    """The ways to match a node of a pattern, from the cheapest to the costliest."""
 
     COMPARE = 0  # its class is known already
     BIND = 1  # it is a new variable
@@ -93,7 +93,7 @@ class _Assembler:
         return _MatchStep.SCAN if has_new_variable else _MatchStep.LOOKUP
 
     def _yield_and_build(self, right: int) -> None:
-        """Emit the YIELD, the actions that build the right side, and the list of registers that they read."""
+        """Emit a YIELD, the instructions that build the right side, and the list of registers to save."""
         code, yield_at, first_built = self._code, len(self._code), self._free
         self._emit(Opcode.YIELD, 0, 0)
         self._emit(Opcode.UNION, ZERO, self._resolve(right, Opcode.BUILD))
@@ -121,7 +121,7 @@ class _Assembler:
         return list(zip(children, (first, first + 1)[-len(children) :], strict=True))
 
     def _resolve(self, root: int, opcode: Opcode) -> int:
-        """Emit a LOOKUP or a BUILD for each unbound node at or below `root`, and return its register."""
+        """Emit `opcode` for each node under `root` that has no register yet, and return root's register."""
         for node in self._unbound(root):
             template, children = self._nodes[node]
             x, y = [ZERO, ZERO, *(self._bound[child] for child in children)][-2:]

@@ -1,4 +1,4 @@
-"""Ranks the e-nodes of each e-class by tree cost, for extraction. No race changes the order."""
+"""Ranks the e-nodes of each e-class by tree cost, for extraction. The order is deterministic."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
@@ -23,9 +23,9 @@ class ENode(NamedTuple):
 
 
 class Choices:
-    """The e-nodes of each class of a snapshot, cheapest tree first. Following the first ones ends at leaves.
+    """Each e-class's e-nodes, sorted by tree cost for extraction. The cheapest ones never form a cycle.
 
-    Class ids differ from run to run. The e-nodes of the `free` classes cost only what their children do.
+    An e-node in one of the `free` classes costs only what its children do. Class ids differ from run to run.
     """
 
     def __init__(

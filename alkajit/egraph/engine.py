@@ -1,4 +1,4 @@
-"""The e-graph for any kind of head. New terms and unions are queued on the host until the next rebuild."""
+"""The generic e-graph. A term's "head" is its operator or leaf. Changes are queued until a rebuild."""
 
 import contextlib
 import functools
@@ -24,9 +24,9 @@ _MAX_VISITS_PER_ENODE = 32  # by one rule in one iteration, for each e-node of t
 
 
 class Engine:
-    """An e-graph with its saturation loops. Each added term gets a handle, from 0, that survives rebuilds.
+    """An e-graph with equality saturation. Each added term gets a handle: an id that survives rebuilds.
 
-    `device` is "auto", "cpu", "cuda" or a GPU's ordinal.
+    Handles count from 0. `device` is "auto", "cpu", "cuda" or a GPU's ordinal.
     """
 
     def __init__(self, device: str | int, is_commutative: Callable[[Any], bool]) -> None:
@@ -66,7 +66,7 @@ class Engine:
         self._facts[handle] = self._facts.get(handle, 0) | facts
 
     def rebuilt(self, equal: Sequence[tuple[int, int]] = ()) -> Snapshot:
-        """Apply the queue and restore congruence. `equal` unites handles with the snapshot's classes."""
+        """Apply the queued changes, and restore congruence. `equal` adds unions, as (handle, class id)."""
         if not (self._pending or self._unions or self._facts or equal):
             return self._snapshot
         snapshot, count = self._snapshot, len(self._pending)
@@ -141,7 +141,7 @@ class Engine:
         return self._handles[enode]
 
     def _iterations(self, rules: Sequence[Rewrite], count: int) -> Iterator[tuple[Snapshot, Buffer, Buffer]]:
-        """Yield for each iteration the snapshot, with all facts deduced, and the rewrites' bytecode."""
+        """For each iteration, propagate facts, then yield the snapshot and the rules' entries and code."""
         deducing = assemble([rule for rule in rules if rule.right is None], self.symbols)
         rewriting = assemble([rule for rule in rules if rule.right is not None], self.symbols)
         loaded = functools.cache(lambda processor: list(map(processor.upload, (*deducing, *rewriting))))
@@ -152,7 +152,7 @@ class Engine:
             yield snapshot, buffers[2], buffers[3]
 
     def _placed(self) -> Snapshot:
-        """Rebuild, and move the snapshot to a GPU if that now pays. The device changes no result."""
+        """Rebuild, and move the e-graph to a GPU once it is large enough. Results do not depend on that."""
         snapshot = self.rebuilt()
         if self._may_move and snapshot.n_enodes >= (_ENODES_FOR_GPU if is_open(0) else _ENODES_TO_START_GPU):
             self._may_move = False

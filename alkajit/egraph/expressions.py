@@ -25,7 +25,7 @@ class Leaf(NamedTuple):
 
 
 class _Extracted(NamedTuple):
-    """An extracted expression, with its factors if it is a short product."""
+    """An extracted SymPy expression, with its factors, so that nested products can be built flat."""
 
     expr: Any
     factors: Sequence[Any]  # SymPy distributes a number over a sum, unless there is a third factor
@@ -39,7 +39,7 @@ def read_expression(name: str, value: Any) -> Any:
 
 
 def add_terms(root: Any, add: Callable[[Any, Sequence[int]], int], known: dict[int, tuple[Any, int]]) -> int:
-    """Create a term for each subexpression with `add`, and return the root's. `known` memoises by id()."""
+    """Call `add` on each subexpression, bottom up, and return the root's id. `known` memoises by id()."""
     pending = [root]
     while pending:
         if id(expr := pending.pop()) in known:

@@ -69,7 +69,7 @@ def _read_guard(condition: Any) -> tuple[sp.Wild, int]:
 
 @functools.lru_cache(maxsize=1024, typed=True)
 def deductions(head: Any, arity: int) -> list[Rewrite]:
-    """Derive the rules that propagate facts to a head: a leaf, an arithmetic operator or a unary function."""
+    """Derive from SymPy's assumptions the rules that infer a term's facts from those of its operands."""
     if not arity:
         return [Rewrite("facts", [(head, ())], 0, None, {}, facts)] if (facts := facts_of(head.expr)) else []
     is_function = arity == 1 and isinstance(head, sp.FunctionClass) and issubclass(head, sp.Expr)

@@ -11,7 +11,7 @@ from .bytecode import Rewrite
 
 
 class Fact(IntFlag):
-    """A property that holds for an e-class wherever it has a real value."""
+    """What is known of an e-class: its sign, or that it is constant. It holds wherever the value is real."""
 
     NONNEGATIVE = 1
     NONPOSITIVE = 2

@@ -1,4 +1,4 @@
-"""Packs an e-node into one word, its key: `op:8 | a:28 | b:28`. A symbol numbers an operator or a leaf.
+"""Packs an e-node into one word, its key: `op:8 | a:28 | b:28`. A symbol is an operator's or leaf's id.
 
 A binary symbol is stored in `op`. The others are too many for 8 bits, so they are stored in `a`.
 """
@@ -20,12 +20,12 @@ def commutes(key: Any) -> Any:
 
 
 def symbol_mask(template: int) -> int:
-    """Return the mask of a key's bits that hold its symbol, and not its children."""
+    """Return the mask of the bits that identify the operator or leaf, in keys with this template."""
     return (1 << 64) - (1 << (OP_SHIFT if template >> OP_SHIFT >= PAIR else ID_BITS))
 
 
 def fields(key: Any) -> tuple[Any, Any, Any]:
-    """Split a key, a Python integer or a kernel's `Word`, into `op`, `a` and `b`."""
+    """Split a key into its bit fields `op`, `a` and `b`. It may be a Python integer or a kernel's `Word`."""
     return key >> OP_SHIFT, key >> ID_BITS & ID_MASK, key & ID_MASK
 
 
@@ -42,9 +42,9 @@ def unpacked(key: int) -> tuple[int, tuple[int, ...]]:
 
 
 class SymbolTable:
-    """Assigns a symbol and a template, a key without children, to each head: a hashable operator or leaf.
+    """Interns each operator or leaf (a "head") as an integer symbol and a template: its key without children.
 
-    An n-ary operator that gets no `op` of its own is encoded as unary, over a chain of PAIR e-nodes.
+    Only binary operators fit in `op`. Any other with several operands is unary, over a list of PAIR e-nodes.
     """
 
     def __init__(self, is_commutative: Callable[[Any], bool]) -> None:

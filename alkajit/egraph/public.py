@@ -155,7 +155,7 @@ class EGraph:
         return id
 
     def _deductions(self, rewrites: Sequence[Rewrite]) -> list[Rewrite]:
-        """Add the facts of new leaves and constants, and return the rules that propagate them."""
+        """Record the facts of newly added leaves and constants, and return the rules that propagate facts."""
         for handle, expr in self._unanalysed.items():
             if not parts_of(expr) or (is_small(expr, _SMALL_CONSTANT) and getattr(expr, "is_number", False)):
                 self._engine.add_facts(handle, facts_of(expr))

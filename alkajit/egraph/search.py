@@ -25,7 +25,7 @@ class ProgramEGraph(Engine):
         self._canonical: dict[tuple[int, ...], Constant] = {}  # by the bits that are compared
 
     def add_program(self, program: Program, facts: Mapping[int, Fact] = {}) -> list[int]:
-        """Add a program, and return a handle for each node. `facts` are by position."""
+        """Add a program, and return a handle for each node. `facts` maps node positions to known facts."""
         handles: list[int] = []
         for node in program.nodes:
             head = Node(Op.ADD) if node.op is Op.ADD else node._replace(args=())  # drops the FUSIBLE mark

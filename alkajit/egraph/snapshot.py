@@ -36,11 +36,11 @@ class RunawayRule(Exception):
 
 
 class Changes(NamedTuple):
-    """The new e-nodes, and a union-find of the unions. New class ids follow those of the snapshot."""
+    """The pending changes to a snapshot: a table of new e-nodes, and a union-find of the merged classes."""
 
     slots: Buffer
     n_enodes: int
-    parents: Buffer
+    parents: Buffer  # the new classes' ids follow those of the snapshot
 
 
 class Snapshot(NamedTuple):
@@ -76,7 +76,7 @@ class Snapshot(NamedTuple):
 
     @property
     def n_visible_enodes(self) -> int:
-        """The number of e-nodes that a user sees, which excludes the pairs."""
+        """The number of e-nodes, without the internal PAIR e-nodes that hold operand lists."""
         return self.n_enodes - self.n_pairs
 
     def on(self, processor: Processor) -> Snapshot:
@@ -89,7 +89,7 @@ class Snapshot(NamedTuple):
     def extended(
         self, slots: NDArray[Any], pairs: NDArray[Any], facts: NDArray[Any], handles: NDArray[Any]
     ) -> Snapshot:
-        """Add e-nodes in new classes, unite `pairs` and rebuild, with the given `facts` and `handles`."""
+        """Return a rebuilt snapshot with the new e-nodes in `slots`, and each pair of classes merged."""
         upload, launch = self.processor.upload, self.processor.launch
         changes = self._changes(upload(slots))._replace(n_enodes=len(slots))
         launch(rebuilding.union_pairs, len(pairs), upload(pairs), changes.parents, self._counters())
@@ -101,13 +101,13 @@ class Snapshot(NamedTuple):
             pass
 
     def count_changes(self, entries: Buffer, code: Buffer, most_visits: int) -> NDArray[Any]:
-        """Bound each rule's new e-nodes plus other unions by a dry run, or give -1 past `most_visits`."""
+        """Bound each rule's changes by a dry run. A rule that scans `most_visits` e-nodes gets -1."""
         counters = self._dry_run(entries, code, most_visits)
         tallies = counters[Counter.COUNT :].astype(int).reshape(-1, Tally.COUNT)
         return np.where(tallies[:, Tally.VISITS] < most_visits, tallies[:, Tally.CHANGES], -1)
 
     def applied(self, entries: Buffer, code: Buffer, most_new: int) -> Changes | Stop:
-        """Apply the rules once. Return the changes, or a `Stop` if there are none, or over `most_new`."""
+        """Apply the rules once and return the changes. `Stop` if none, or if over `most_new` e-nodes."""
         largest = min(_bits_for(most_new), keys.ID_BITS)
         bits = min(_bits_for(2 * self.n_enodes), largest, _MAX_FITTING_BITS)
         while True:
@@ -169,7 +169,7 @@ class Snapshot(NamedTuple):
         return self._match(entries, code, 0, 0, 0, most_visits, 0)
 
     def _match(self, entries: Buffer, code: Buffer, *fresh: Buffer | int) -> NDArray[Any]:
-        """Run `matching.match` and return its counters. `fresh` holds its arguments `fresh` to `parents`."""
+        """Launch `matching.match` and return its counters. `fresh` is its arguments `fresh` to `parents`."""
         rules = entries.size // EntryField.COUNT
         counters = self._counters(rules * Tally.COUNT)
         # GPU lanes divide the scans of large classes, and give a small graph enough threads.

@@ -16,7 +16,7 @@ _TWO_WORDS_TO, _THREE_WORDS_TO = (1e11, 1e5), (1e22, 1e10)
 
 
 def airy(x: Term, *, is_bi: bool, is_derivative: bool, is_moderate: bool = False) -> Term:
-    """Ai(x), Bi(x) or a derivative. `is_moderate` omits the huge-phase path, which saves registers."""
+    """Ai(x), Bi(x) or a derivative. `is_moderate` omits the code for huge negative x, to save registers."""
     precision = precision_of(x)
     high, low, _ = _exponent(abs(x).apply(Op.MIN, precision.largest**0.6))  # avoids overflow
     root = abs(x).apply(Op.SQRT).apply(Op.SQRT)
@@ -68,7 +68,7 @@ def _series(x: Term, exponent: float, is_bi: bool, is_derivative: bool) -> Term:
 
 
 def _exponent(x: Term) -> tuple[Term, Term, Term]:
-    """2/3 x**1.5 as a triple word. The first two words need no division."""
+    """The Airy functions' exponent 2/3 x**1.5, as a sum of three floats. Only the third needs a division."""
     root = x.apply(Op.SQRT)
     residual, (power, power_low) = (-root).apply(Op.FMA, root, x), two_product(x, root)
     high = power * (2 / 3)

@@ -19,7 +19,7 @@ _MAX_BY_SERIES = 10  # up to this order, the series of J barely cancels before t
 
 
 def j(order: Term, x: Term) -> Term:
-    """J(order, x). Small integer orders use forward recurrence for |x| >= |order|, or else the series."""
+    """The Bessel function J(order, x). Small integer orders use forward recurrence or the power series."""
     n, abs_x = abs(order), abs(x)
     recurs = _is_natural(n) & (abs_x >= n)
     by_integer = recurs.choose(
@@ -141,7 +141,7 @@ def _is_natural(order: Term, limit: int = series.MAX_STEPS) -> Term:
 
 
 def _series_limit(order: Term) -> float:
-    """The largest x at which the series is used. It matters only for a constant order."""
+    """An upper bound on the x at which J's power series is used, to fix its length for a constant order."""
     return next((n for n in range(1, _MAX_BY_SERIES) if order.is_constant(n)), _MAX_BY_SERIES)
 
 

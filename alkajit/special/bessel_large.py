@@ -35,7 +35,7 @@ def debye_polynomial(k: int) -> list[Fraction]:
 
 
 def _debye_sums(u: Term, v: Term, sign: Term) -> Pair:
-    """The sums of U_k(p)/order**k over even and over odd k, where u is p/order and v is u p**2.
+    """The even and odd terms of Debye's series, the sum of U_k(p)/order**k. u is p/order, and v is u p**2.
 
     With a negative `sign`, u and v stand for i u and i v, and the second sum is divided by i.
     """
@@ -66,9 +66,9 @@ def _log(x: Term) -> Pair:
 
 
 def _half_exponent(order: Term, x: Term, ratio: Term, sign: int) -> Pair:
-    """Half of order log(ratio) - x (ratio + sign/ratio)/2, as a double word.
+    """Half of Debye's exponent, order log(ratio) - x (ratio + sign/ratio)/2, as a double word.
 
-    This is stationary at the exact ratio, so the ratio's rounding error has no first-order effect.
+    It is stationary at the exact ratio, so the ratio's rounding error has no first-order effect.
     """
     ratio, half_order, quarter = ratio.apply(Op.MIN, _SURELY_OVERFLOWS), order * 0.5, x * 0.25
     log, quotient = two_sum(*_log(ratio)), quarter / ratio
@@ -83,7 +83,7 @@ def _half_exponent(order: Term, x: Term, ratio: Term, sign: int) -> Pair:
 
 
 def _exponentials(half_exponent: Pair, c_decaying: Term, c_growing: Term, sums: Pair, scale: Term) -> Term:
-    """Debye's decaying plus growing solution. exp is applied in halves to avoid premature overflow."""
+    """The weighted sum of Debye's decaying and growing solutions. Squaring exp(half) avoids overflow."""
     half = half_exponent[0].apply(Op.EXP) * (half_exponent[1] + 1)
     decaying = c_decaying * scale * (sums[0] + sums[1]) / half / half
     growing = c_growing * scale * (sums[0] - sums[1]) * half * half
@@ -137,7 +137,7 @@ def cylinder(order: Term, x: Term, c_j: Term, c_y: Term) -> Term:
 
 
 def _reduced_lead(order: Term, x: Term, angle: Term) -> Term:
-    """order angle - x (1 - cos(angle)), modulo 2 pi. NaN where a double word is too short for it.
+    """The part order angle - x (1 - cos(angle)) of Debye's phase, modulo 2 pi. NaN if it is too large.
 
     It is stationary at sin(angle) = order/x, so the angle's rounding error has no first-order effect.
     """
@@ -157,7 +157,7 @@ def _reduced_lead(order: Term, x: Term, angle: Term) -> Term:
 
 
 def _about_turning_point(order: Term, q: Term, shape: Term, c_j: Term, c_y: Term) -> Term:
-    """c_j J + c_y Y in Airy functions. `shape` is the exponent or phase, divided by order |q|**1.5."""
+    """c_j J + c_y Y by Olver's expansion. `shape` is Debye's exponent or phase over (order |q|**1.5)."""
     stretch = (shape * 1.5).apply(Op.POW, 2 / 3)
     estimate = order.apply(Op.POW, 1 / 3)
     # A Newton step, as 1/3 was rounded.

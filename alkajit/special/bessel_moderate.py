@@ -33,12 +33,12 @@ def rotated_by(pair: Pair, angle: Term) -> Pair:
 
 
 def weighted(weight: Term, value: Term) -> Term:
-    """`value`, which already includes `weight`, or 0 without evaluating it where the weight is 0."""
+    """`value`, or 0 where `weight` is 0, without evaluating it there. It does not multiply by `weight`."""
     return weight.equals(0).choose(0, value)
 
 
 def overflowed(value: Term, x: Term, weight: Term | float = 1) -> Term:
-    """Replace by weight * -inf the NaN that the recurrence of Y gives once it has overflowed."""
+    """`value`, with the NaN from an overflow in the recurrence of Y replaced by weight * -inf."""
     return value.apply(Op.IS_NUMBER).choose(value, (x >= 0).choose(weight * -math.inf, math.nan))
 
 

@@ -84,7 +84,7 @@ def second_kind(order: Term, x: Term, weight: Term, sign: int) -> Term:
 
 
 def upward(previous: Term, value: Term, order: Term, steps: Term, x: Term, sign: int) -> Sequence[Term]:
-    """The values at `order` - 1 and `order`, advanced `steps` orders by recurrence (DLMF 10.6.1, 10.29.1)."""
+    """Advance the Bessel functions of `order` - 1 and `order` by `steps` orders (DLMF 10.6.1, 10.29.1)."""
     two_over_x = 1 / x * 2  # the reciprocal is often at hand
 
     def step(k: Term, previous: Term, value: Term) -> list[Term]:
@@ -107,5 +107,5 @@ def _power(x: Term, mu: Term) -> Term:
 
 
 def _reciprocal_gamma(mu: Term) -> tuple[Term, Term]:
-    """Even functions (e, o) of mu for which 2**-mu / gamma(1 + mu) is e + mu o."""
+    """The even part of 2**-mu / gamma(1 + mu), and its odd part divided by mu."""
     return fitted("bessel.gamma_even", mu * mu), fitted("bessel.gamma_odd", mu * mu)

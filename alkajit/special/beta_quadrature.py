@@ -30,7 +30,7 @@ class _Coords(NamedTuple):
 
 
 def between(a: Term, b: Term, start: Term, end: Term, is_regularized: Term) -> Term:
-    """The integral from `start` to `end`, divided by B(a, b) if `is_regularized`."""
+    """The beta integral from `start` to `end`, divided by B(a, b) if `is_regularized`."""
     low, high = start.apply(Op.MIN, end), start.apply(Op.MAX, end)
     inside = [t.apply(Op.MAX, 0).apply(Op.MIN, 1) for t in (low, high)]
     left = _left_of_zero(a, b, -high.apply(Op.MIN, 0), -low.apply(Op.MIN, 0))
@@ -61,7 +61,7 @@ def _is_continued(a: Term, low: Term) -> Term:
 
 
 def _within(a: Term, b: Term, low: Term, high: Term) -> Term:
-    """The integral between limits in [0, 1], continued analytically where it diverges at 0."""
+    """The beta integral between limits in [0, 1], continued analytically where it diverges at 0."""
     is_continued = _is_continued(a, low) & (high > 0)
     from_one = is_continued & (b > 0) & (high.equals(1) | (high * (b - a) > 1 - a))
     # The series gets slow near 1. From here on, x**a changes too little to cancel much.
@@ -76,7 +76,7 @@ def _within(a: Term, b: Term, low: Term, high: Term) -> Term:
 
 
 def _continued(a: Term, b: Term, x: Term) -> Term:
-    """The integral from 0 to x, by whichever series of DLMF 8.17.7 and 8.17.8 changes sign less often."""
+    """The beta integral from 0 to x, by the series DLMF 8.17.7 or 8.17.8, whichever changes sign less."""
     tolerance, is_binomial = precision_of(a).epsilon * (1 - x), b < 1
 
     def step(k: Term, total: Term, term: Term, _: Term) -> list[Term]:
@@ -92,7 +92,7 @@ def _continued(a: Term, b: Term, x: Term) -> Term:
 
 
 def _left_of_zero(a: Term, b: Term, near: Term, far: Term) -> Term:
-    """The integral from -far to -near, mapped into [0, 1] by t / (t - 1). NaN unless a is an integer."""
+    """The beta integral from -far to -near, by substituting t / (t - 1). NaN unless a is an integer."""
     first, second = (((t < math.inf).choose(t / (1 + t), 1), 1 / (1 + t)) for t in (near, far))
     size = a.apply(Op.BETA_SEGMENT, 1 - a - b, *first, *second, _log_growth(near, far - near), False)
     half = (a * 0.5).apply(Op.FLOOR)
@@ -106,7 +106,7 @@ def _unit_segment(a: Term, b: Term, low: Term, high: Term, *, is_regularized: bo
 
 
 def _log_growth(start: Term, gain: Term) -> Term:
-    """log((start + gain) / start), accurate for a small gain."""
+    """log((start + gain) / start), accurate when the increment `gain` is small."""
     ratio = gain / abs(start)
     return (ratio < math.inf).choose(ratio.apply(Op.LOG1P), gain.apply(Op.LOG) - abs(start).apply(Op.LOG))
 
@@ -114,7 +114,7 @@ def _log_growth(start: Term, gain: Term) -> Term:
 def segment(
     a: Term, b: Term, x1: Term, y1: Term, x2: Term, y2: Term, length: Term, is_regularized: Term
 ) -> Term:
-    """The integral from x1 to x2, which are `length` apart in s, as two monotonic parts."""
+    """The beta integral from x1 to x2, split at its extremum. `length` is their distance in log(x / y)."""
     first, last = _Coords(x1, y1), _Coords(x2, y2)
     tiny = precision_of(a).smallest
     sizes = [abs(power).apply(Op.MAX, tiny) for power in (a, b)]
@@ -143,7 +143,7 @@ def _distance(start: _Coords, end: _Coords) -> Term:
 
 
 def descent(a: Term, b: Term, x: Term, y: Term, length: Term) -> Term:
-    """The integral over a `length` in s of a decreasing weight, relative to its value at the start x."""
+    """The integral of a decreasing x**a y**b over `length` in log(x / y), divided by its starting value."""
     precision, total = precision_of(a), a + b
     nodes, weights = (v.tolist() for v in np.polynomial.legendre.leggauss(precision.pick(12, 8)))
 
@@ -155,7 +155,7 @@ def descent(a: Term, b: Term, x: Term, y: Term, length: Term) -> Term:
         width = width.apply(Op.MIN, 2 / (abs(total) * lesser).apply(Op.SQRT))
 
         def advance(shift: Term) -> tuple[Term, Term]:
-            """The weight's ratio after a shift in s, and the gain of x + y before it is renormalized."""
+            """The integrand's ratio after a shift in s, and by how much x + y then exceeds 1."""
             gain = lesser * shift.apply(Op.EXPM1)
             return mul_add(power, shift, -total * gain.apply(Op.LOG1P)).apply(Op.EXP), gain
 

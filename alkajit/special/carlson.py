@@ -30,14 +30,14 @@ def rf_and_rd(x: Term, y: Term, z: Term) -> tuple[Term, Term]:
 
 
 def rf_and_rj(x: Term, y: Term, z: Term, p: Term, factor: Term) -> tuple[Term, Term]:
-    """R_F and factor R_J / 3, which may be finite where R_J overflows. Only y and p may be huge."""
+    """R_F(x, y, z) and factor * R_J(x, y, z, p) / 3. Only y and p may be huge."""
 
     def term(weight: Term, roots: Sequence[Term], moved: Sequence[Term]) -> Term:
         a, b, c, root = roots
         outer, inner = 1 / (root + b), 1 / ((root + a) * (root + c))
         return weight * outer * inner * 2 * (root * outer * (moved[3] * inner) * 8).apply(Op.CARLSON_RC)
 
-    return _with_sum([x, y, z, p], factor, term)
+    return _with_sum([x, y, z, p], factor, term)  # the product may be finite where R_J overflows
 
 
 def degenerate(y: Term) -> Term:
@@ -52,7 +52,7 @@ def degenerate(y: Term) -> Term:
 
 
 def _with_sum(start: Sequence[Term], factor: Term, term: Callable[..., Term]) -> tuple[Term, Term]:
-    """R_F and factor R_J / 3, with the last point as p. `term` gives what each duplication adds to R_J."""
+    """R_F and factor * R_J / 3 by duplication. `start` ends with p, and `term` gives each term of R_J."""
 
     def step(_: Term, total: Term, weight: Term, *points: Term) -> list[Term]:
         moved, roots = _duplicated(points)
@@ -71,14 +71,14 @@ def _duplicated(points: Sequence[Term]) -> tuple[list[Term], list[Term]]:
 
 
 def _are_apart(points: Sequence[Term]) -> Term:
-    """Whether the points are too spread for the series, whose error is about spread**8."""
+    """Whether the arguments need another duplication before the series, whose error is about spread**8."""
     first, second, *others = points
     spread = sum((abs(first - other) for other in others), abs(first - second))
     return spread > first * float(precision_of(first).pick(0.024, 0.25))
 
 
 def _rf_series(x: Term, y: Term, z: Term) -> Term:
-    """R_F of close arguments, in the symmetric functions of their relative distances from the mean."""
+    """R_F of nearly equal arguments, by its Taylor series about their mean."""
     mean = (x + y + z) * (1 / 3)
     root = mean.apply(Op.RSQRT)
     a, b = ((mean - point) * (root * root) for point in (x, y))
@@ -92,7 +92,7 @@ def _rf_series(x: Term, y: Term, z: Term) -> Term:
 
 
 def _rj_series(x: Term, y: Term, z: Term, pole: Term, factor: Term) -> Term:
-    """factor R_J of close arguments: the same kind of series as for R_F, with the pole counted twice."""
+    """factor * R_J of nearly equal arguments, by its Taylor series about their weighted mean."""
     mean = (x + y + z + 2 * pole) * 0.2
     root = mean.apply(Op.RSQRT)
     inverse = root * root

@@ -31,7 +31,7 @@ def complete_second(m: Term) -> Term:
 
 
 def _complement(m: Term) -> tuple[Term, Term, Term]:
-    """x = 1 - m, -log(x) and a factor for K, after mapping a negative m to m/(m - 1) (DLMF 19.7.5)."""
+    """1 - m, -log(1 - m) and a prefactor of K, after mapping a negative m to m/(m - 1) (DLMF 19.7.5)."""
     x = 1 - m
     factor = (m < 0).choose(x.apply(Op.RSQRT), 1)
     return (m < 0).choose(factor * factor, x), abs(x.apply(Op.LOG)), factor
@@ -84,7 +84,7 @@ class Amplitude(NamedTuple):
         return mul_add((1 - m) * self.sine, self.sine, self.cosine * self.cosine)
 
     def extended(self, partial: Term, complete: Term) -> Term:
-        """The integral up to the angle, from that up to its remainder and the complete integral."""
+        """Extend an integral over the reduced angle to the whole angle, by adding complete integrals."""
         return self.half_turns.equals(0).choose(partial, mul_add(self.half_turns, 2 * complete, partial))
 
 
@@ -114,7 +114,7 @@ def second(angle: Term, m: Term) -> Term:
 
 
 def third(n: Term, angle: Term, m: Term) -> Term:
-    """Pi(n; angle | m) by R_J (DLMF 19.25.14). For n < -1 that cancels, so 19.21.12 exchanges p for q."""
+    """Pi(n; angle | m) by Carlson's R_J (DLMF 19.25.14). For n < -1, DLMF 19.21.12 avoids cancellation."""
     amplitude = _, sine, cosine = Amplitude.of(angle)
     square, radicand, p = cosine * cosine, amplitude.one_minus(m), amplitude.one_minus(n)
     x, y = (m > 1).choose(radicand, square), (m > 1).choose(square, radicand)

@@ -55,7 +55,7 @@ def complement_inverse(y: Term) -> Term:
 
 
 def _inverse_ratio(gap: Term) -> Term:
-    """x / erf(x), given gap = 1 - erf(x)**2."""
+    """x / erf(x) as a function of gap = 1 - erf(x)**2, from which erfinv and erfcinv are computed."""
     w = -gap.apply(Op.LOG)
     root = w.apply(Op.SQRT)
     middle, far = (fitted(f"integrals.inverse {name}", 1 / root) for name in ("middle", "far"))

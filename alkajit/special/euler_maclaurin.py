@@ -1,7 +1,7 @@
 """Sums of (a + k)**-s over k >= 0: a few terms, then the Euler-Maclaurin formula for the tail (DLMF 2.10.1).
 
-The error is about (2 m / (2 pi e n))**(2 m) after n terms and m corrections, for any s > 0 and a > 0. For s <
-0 the terms would cancel, so none is summed, and a must be at least `min_a(s)`.
+The error is about (2 m / (2 pi e n))**(2 m) after n terms and m corrections, for any s > 0 and a > 0. For a
+negative s the terms would cancel, so none is summed, and a must be at least `min_a(s)`.
 """
 
 import math
@@ -26,7 +26,7 @@ def min_a(s: Term) -> Term:
 
 
 def weights(x: Term) -> list[float]:
-    """The coefficients B(2j) / (2j)! of the corrections, from j = 1."""
+    """The Euler-Maclaurin coefficients B(2j) / (2j)! from j = 1, as many as the precision of x needs."""
     fractions = ((*map(int, bernfrac(2 * j)), math.factorial(2 * j)) for j in range(1, term_count(x) + 1))
     return [numer / (denom * factorial) for numer, denom, factorial in fractions]
 

@@ -40,7 +40,7 @@ def binomial(lesser: Term, greater: Term) -> Term:
 
 
 def _compounded(x: Term, gap: Term, small: Term) -> Term:
-    """sqrt((1 + gap/x)**x exp(small)), compensated for the rounding errors of the base."""
+    """sqrt((1 + gap/x)**x exp(small)), corrected for the rounding error of 1 + gap/x."""
     rate = gap / x
     base, error = two_sum(rate, 1)
     residual = mul_add(error, x, (-rate).apply(Op.FMA, x, gap)) / base

@@ -65,12 +65,12 @@ def by_recurrence(x: Term) -> tuple[Term, Term]:
 
 
 def _max_steps(x: Term) -> int:
-    """The longest recurrence: enough that every exactly representable factorial is an exact product."""
+    """The limit on |x| for gamma's recurrence. It covers every factorial that the precision holds exactly."""
     return int(precision_of(x).pick(48, 24))
 
 
 def _steps(x: Term, integer: Term, goal: int, limit: int) -> Term:
-    """gamma(x) / gamma(x - integer + goal), or its reciprocal if x is the lesser of the two arguments."""
+    """The product of the factors by which gamma's recurrence takes x to x - integer + goal."""
     is_lesser = integer < goal
     first, direction = is_lesser.choose(x, x - 1), is_lesser.choose(1, -1)
     count = bounded(abs(integer - goal), limit + goal)

@@ -1,8 +1,8 @@
 """Ratios of gamma functions, without intermediate overflow, and with the limit where poles cancel.
 
 A small integer count uses a product, which is exact if the result is a representable integer. Small positive
-arguments use the recurrence. Elsewhere gamma(1 + x) is |x|! for x >= 0 and x / (|x|! `_sine_factor`(x)) for x
-< 0 (DLMF 5.5.3), and the factorials are evaluated together.
+arguments use the recurrence. Elsewhere gamma(1 + x) is |x|! for x >= 0, and x / (|x|! `_sine_factor`(x)) for
+negative x (DLMF 5.5.3), and the factorials are evaluated together.
 """
 
 import functools
@@ -105,7 +105,7 @@ def double_factorial(n: Term) -> Term:
 
 
 def _max_factors(x: Term) -> int:
-    """The most factors of a direct product. Longer products of integers are not representable."""
+    """The most factors that are multiplied out directly. Longer products of integers would be inexact."""
     return int(precision_of(x).pick(32, 16))
 
 
@@ -114,7 +114,7 @@ def _is_short(count: Term) -> Term:
 
 
 def _product(x: Term, k: Term, direction: int) -> Term:
-    """x (x + direction) ... with k factors. For k < 0, the reciprocal of the -k factors before x."""
+    """The rising (`direction` 1) or falling (-1) factorial of x for a small integer k, as a product."""
 
     def step(j: Term, product: Term) -> list[Term]:
         return [product * mul_add((k < 0).choose(-1 - j, j), direction, x)]
@@ -124,7 +124,7 @@ def _product(x: Term, k: Term, direction: int) -> Term:
 
 
 def _exact_quotient(top: Term, bottom: int, count: Term) -> Term:
-    """top (top - 1)... / (bottom (bottom + 1)...), `count` factors each, in double words. NaN on overflow."""
+    """falling(top, count) / rising(bottom, count), computed in double words. NaN on overflow."""
 
     def times(high: Term, low: Term, factor: Term) -> list[Term]:
         product, error = two_product(high, factor)
@@ -159,7 +159,7 @@ def _sum(x: Term, y: Term) -> tuple[Term, Term]:
 
 
 def _sine_factor(x: Term, error: Term | None = None) -> Term:
-    """sin(pi (x + error)) / pi for x < 0, and x itself otherwise."""
+    """The reflection formula's factor sin(pi (x + error)) / pi for x < 0, and x itself otherwise."""
     is_negative, sine = x < -precision_of(x).epsilon, x.apply(Op.SINPI)
     if error is not None:
         sine = mul_add(sine, error.apply(Op.COSPI), x.apply(Op.COSPI) * error.apply(Op.SINPI))
@@ -171,7 +171,7 @@ def _sinc(x: Term) -> Term:
 
 
 def _sine_factors(end: Term, error: Term, x: Term, gap: Term) -> tuple[Term, Term]:
-    """Two numbers in the ratio of `_sine_factor` at end = x + gap and at x, even if both are 0 or inf."""
+    """`_sine_factor(end) / _sine_factor(x)` as (numerator, denominator), resolving 0/0 and inf/inf."""
     poles_cancel = is_integer(gap) & (x <= 0) & (end <= 0) & (gap > -math.inf)
     numer = cases((poles_cancel, parity(gap)), (end.equals(math.inf), 1), otherwise=_sine_factor(end, error))
     return numer, (poles_cancel | x.equals(math.inf)).choose(1, _sine_factor(x))
@@ -182,7 +182,7 @@ def _scaled(factor: Term, root: Term, multiplies: Term) -> Term:
 
 
 def _binomial_root(total: Term, x: Term, y: Term) -> tuple[Term, Term]:
-    """sqrt(binomial) of the two least of |total|, |x| and |y|, and whether evenly many are negative."""
+    """sqrt((p + q)!/(p! q!)) for the two least |arguments|, and whether an even number are negative."""
     lesser, greater = abs(x).apply(Op.MIN, abs(y)), abs(x).apply(Op.MAX, abs(y))
     other = greater.apply(Op.MIN, abs(total))
     root = lesser.apply(Op.MIN, other).apply(Op.ROOT_OF_BINOMIAL, lesser.apply(Op.MAX, other))
@@ -190,9 +190,9 @@ def _binomial_root(total: Term, x: Term, y: Term) -> tuple[Term, Term]:
 
 
 def _factorial_ratio(numer: Term, denom: Term, x: Term, gap: Term, multiplies: Term) -> Term:
-    """numer / denom, multiplied or divided by a combination of |x|! and |x + gap|!.
+    """numer / denom, times F if `multiplies` and else divided by F, without intermediate overflow.
 
-    That is the greater over the lesser, or their product if x and x + gap have opposite signs.
+    F is the greater of |x|! and |x + gap|! over the lesser, or their product if x and x + gap differ in sign.
     """
     end, error = _sum(x, gap)
     is_across, is_extreme = (x < 0) ^ (end < 0), abs(gap) > _MAX_GAP

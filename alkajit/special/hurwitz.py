@@ -89,7 +89,7 @@ def harmonic(x: Term, s: Term) -> Term:
 
 
 def power_sum(s: Term, frac: Term, integer: Term) -> Term:
-    """H(integer + frac, s) by a Taylor series in frac, for s < 0, |frac| <= 1/2 and an argument >= -1."""
+    """The harmonic number H(integer + frac, s), for s < 0, |frac| <= 1/2 and integer + frac >= -1."""
 
     def taylor_step(k: Term, total: Term, weight: Term) -> list[Term]:
         # The weight's last factor cancels zeta's pole, so both must see the same rounded argument.
@@ -99,7 +99,7 @@ def power_sum(s: Term, frac: Term, integer: Term) -> Term:
         return [mul_add(weight, term, total), weight * -frac / (k + 2) * at, ~at.equals(0)]
 
     precision = precision_of(s)
-    series, _ = iterate(precision.bits + 4, [s.lift(0), frac], taylor_step)
+    series, _ = iterate(precision.bits + 4, [s.lift(0), frac], taylor_step)  # the Taylor series in frac
     start = cases((frac.equals(0), 0), (s < precision.pick(-250, -60), math.nan), otherwise=series)
     count = bounded(integer, _MAX_POWERS + term_count(s))
     (total,) = iterate(count, [start], lambda k, total: [total + (frac + (k + 1)).apply(Op.POW, -s)])
@@ -108,7 +108,7 @@ def power_sum(s: Term, frac: Term, integer: Term) -> Term:
 
 
 def _unscaled(s: Term, a: Term, first: Term, second: Term) -> Term:
-    """zeta(s, a), given two factors of a**-s."""
+    """zeta(s, a) from its scaled form. `first * second` is a**-s, which is split to avoid overflow."""
     value = (first * (a + 1)) * (second * s.apply(Op.SCALED_ZETA, a))
     return (a.equals(math.inf) & s.apply(Op.IS_NUMBER)).choose((s > 1).choose(0, -math.inf), value)
 
@@ -118,10 +118,10 @@ def _halves(x: Term, exponent: int) -> tuple[Term, Term]:
 
 
 def _reflect_a(s: Term, a: Term, right: Callable[[Term], Term], alternates: bool = False) -> Term:
-    """Extend `right` to a < 0 for an integer s: the periodic sum over all k, less the sum over k < 0."""
+    """Extend `right`, a sum of (a + k)**-s for a >= 0, to a < 0 by reflection. s must then be an integer."""
     value = right((a < 0).choose(1 - a, abs(a)))
     sign = -parity(s) if alternates else parity(s)
-    integer = a.apply(Op.FLOOR)
+    integer = a.apply(Op.FLOOR)  # the result is the periodic sum over all k, less that over k < 0
     after, before = a - integer, (integer + 1) - a
     both = (after.equals(before) & (sign < 0)).choose(0, mul_add(sign, right(before), right(after)))
     periodic = (s > 0).choose(both * parity(integer) if alternates else both, 0)

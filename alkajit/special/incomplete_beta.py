@@ -40,7 +40,7 @@ def plain(a: Term, b: Term, start: Term, end: Term, *, is_regularized: bool = Fa
 
 
 def _tail(a: Term, b: Term, x: Term, is_regularized: bool) -> tuple[Term, Term]:
-    """Whether x is past the mean, and the integral to x: from 1 if so, or else from 0. NaN on failure."""
+    """Whether x is in the upper tail, and the beta integral from its tail's end (0 or 1) to x, or NaN."""
     if x.is_constant(0) or x.is_constant(1):
         return x > 0, x.lift(0)
     y = 1 - x
@@ -56,7 +56,7 @@ def _tail(a: Term, b: Term, x: Term, is_regularized: bool) -> tuple[Term, Term]:
 
 
 def _fraction(a: Term, b: Term, x: Term, rate: Term) -> Term:
-    """The odd part of the continued fraction DLMF 8.17.22. `rate` = a - (a + b) x avoids cancellation."""
+    """The incomplete beta's continued fraction (odd part of DLMF 8.17.22). `rate` is a - (a + b) x."""
 
     def level(m: Term) -> tuple[Term, Term]:
         before, after = (1 / (a + mul_add(m, 2, offset)) for offset in (-1, 1))
@@ -65,4 +65,4 @@ def _fraction(a: Term, b: Term, x: Term, rate: Term) -> Term:
         rest = mul_add((a + m) * after, mul_add(m, 3 - x, rate + 1), mul_add(m, m, m) * after)
         return even * odd, rest + even
 
-    return continued_fraction((a + 1) / a / (rate + 1), level, _MAX_LEVELS)
+    return continued_fraction((a + 1) / a / (rate + 1), level, _MAX_LEVELS)  # `rate` avoids cancellation

@@ -62,7 +62,7 @@ def exponential_integral(order: Term, x: Term) -> Term:
 
 
 def growing(a: Term, x: Term) -> Term:
-    """The integral of t**(a - 1) exp(t) from 0 to x, by its series: gamma(a, -x) without its phase."""
+    """The integral of t**(a - 1) exp(t) from 0 to x, by its series. It is gamma(a, -x) / (-1)**a."""
     precision = precision_of(a)
     limit = -1.9 * math.log(precision.smallest)  # up to here, scaling by exp(-x/2) keeps the terms in range
 
@@ -88,7 +88,7 @@ def _is_real(a: Term, x: Term) -> Term:
 
 
 def _is_before_peak(a: Term, x: Term) -> Term:
-    """Whether Gamma(a, x) is best taken as gamma(a) less the series. At least a twelfth then remains."""
+    """Whether to compute Gamma(a, x) as gamma(a) minus the lower function. That loses under 4 bits."""
     return (a > 0.5) & (abs(x) <= a + 1)
 
 
@@ -102,7 +102,7 @@ def _unscaled(a: Term, x: Term, scaled: Term) -> Term:
 
 
 def _plus_gamma(a: Term, x: Term, part: Term) -> Term:
-    """gamma(a) + part. Where both overflow, an estimate of their logarithms picks the infinity."""
+    """gamma(a) + part. Where both overflow, their estimated logarithms decide the infinity's sign."""
     gamma = a.apply(Op.GAMMA)
     excess = mul_add(a, (-x).apply(Op.LOG), -x) - (a - x).apply(Op.LOG) - a.apply(Op.LOG_ABS_GAMMA)
     overflowed = ((x < 0) & (part < 0) & (excess > 0)).choose(-math.inf, math.inf)
@@ -138,7 +138,7 @@ def _scaled_upper(a: Term, x: Term) -> Term:
 
 
 def _legendre_fraction(a: Term, x: Term) -> Term:
-    """x**-a exp(x) Gamma(a, x), by the even part of DLMF 8.9.2 with each level divided by the first."""
+    """x**-a exp(x) Gamma(a, x), by Legendre's continued fraction (the even part of DLMF 8.9.2)."""
     scale = 1 / (x - a + 1)
 
     def level(k: Term) -> tuple[Term, Term]:

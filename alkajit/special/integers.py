@@ -34,7 +34,7 @@ def is_pole(x: Term) -> Term:
 
 
 def reflected_degree(n: Term) -> Term:
-    """-1 - n for a negative n, which gives the same Legendre function."""
+    """n, or -1 - n if n is negative: Legendre functions of these two degrees are equal."""
     return (n < 0).choose(-1 - n, n)
 
 

@@ -34,14 +34,14 @@ def lower(x: Term) -> Term:
 
 
 def _root(x: Term) -> Term:
-    """sqrt(1 + e x). The float nearest to -1/e lies just outside the domain, and counts as its end."""
+    """sqrt(1 + e x), which measures the distance from the branch point. The float nearest -1/e gives 0."""
     high, low = high_and_low(x, evaluate(lambda: mp.exp(-1)))
     distance = x + high
     return distance.equals(0).choose(0, distance + low).apply(Op.SQRT) * math.sqrt(math.e)
 
 
 def _corrected(guess: Term, residual: Term) -> Term:
-    """W = guess (1 + t), with t from the series that solves log(1 + t) + guess t = residual."""
+    """Refine a guess of W by one fifth-order step. `residual` is log(x / guess) - guess."""
     a = 1 / (1 + guess)
     step = residual * a
     higher = [a.lift(0.5), mul_add(a, 0.5, -1 / 3), polynomial(a, [1 / 4, -5 / 6, 5 / 8])]

@@ -16,7 +16,7 @@ _Function = Callable[[Term], Term]
 
 
 class _Argument(NamedTuple):
-    """An argument x of the recurrence. Near |x| = 1, Reinsch's modification keeps errors from growing."""
+    """An argument x, prepared for the recurrence. For |x| > 1/2 it uses Reinsch's stable modification."""
 
     is_negative: Term
     is_outer: Term  # if so, the second state is p[k] - p[k - 1], and else -p[k - 1]
@@ -88,7 +88,7 @@ def _ultraspherical(m: Term) -> _Function:
 def _ferrers(
     n: Term, m: Term, point: _Argument, x: Term, sine: Term, weigh: _Function, norm: Term | float = 1
 ) -> Term:
-    """The Ferrers function P(n, -m, x), times `norm` and `weigh(w)` for m factors w of (n + m)!/(n - m)!.
+    """The Ferrers function P(n, -m, x), times `norm` and the product of weigh((n + k + 1)(n - k)), k < m.
 
     P(n, -m, x) is sine**m/(2**m m!) times an ultraspherical polynomial that is 1 at 1 (DLMF 18.11.1).
     """

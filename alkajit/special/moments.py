@@ -1,4 +1,4 @@
-"""The integrals that arise as derivatives of special functions by their parameters.
+"""The integrals that arise as derivatives of special functions with respect to their parameters.
 
 Each uses the trapezoidal rule over the real line, whose error falls exponentially with the step.
 """
@@ -16,7 +16,7 @@ _FIRST_NODE = -3.75  # of `gamma_tail`, where the weight is 1e-18
 
 # In the elliptic integrals, i, p and k are integers.
 def complete_elliptic(i: Term, p: Term, k: Term, n: Term, m: Term) -> Term:
-    """The integral of `elliptic` from 0 to pi/2."""
+    """The integral that `elliptic` computes, at the angle pi/2."""
     return _from_zero(i, p, k, m.lift(0), 1 - n, 1 - m)
 
 
@@ -51,7 +51,7 @@ def gamma_tail(power: Term, side: Term, a: Term, x: Term) -> Term:
 
 
 def _from_zero(i: Term, p: Term, k: Term, cosine_squared: Term, n_factor: Term, m_factor: Term) -> Term:
-    """The integral of `elliptic` over sin(angle)**(2 i + 1), by substituting s**2 = sin(angle)**2/(1 + t)."""
+    """`elliptic` divided by sin(angle)**(2 i + 1), by the substitution s**2 = sin(angle)**2/(1 + t)."""
     precision = precision_of(m_factor)
     ratio, least = precision.pick(0.6875, 0.5), n_factor.apply(Op.MIN, m_factor)
 

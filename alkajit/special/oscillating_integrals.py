@@ -51,7 +51,7 @@ def _auxiliary(x: Term) -> tuple[Term, Term, Term, Term]:
 
 
 def _fresnel_auxiliary(x: Term) -> tuple[Term, Term, Term, Term]:
-    """f, g, and the sine and cosine of pi x**2/2. Both words of x**2 are reduced, so the phase is exact."""
+    """The Fresnel auxiliary functions f and g, and the sine and cosine of pi x**2/2, reduced exactly."""
     inverse = 1 / x
     square = inverse * inverse
     f, g = (fitted(f"integrals.fresnel {name}", square) * inverse for name in "fg")

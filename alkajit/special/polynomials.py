@@ -15,7 +15,7 @@ _LEVELS = 40
 
 
 class _ScaledArgument(NamedTuple):
-    """An argument with a power of two factored out if it is large, so that no step overflows."""
+    """A polynomial's argument, divided by a power of two if large, so that the recurrence cannot overflow."""
 
     x: Term  # divided by the scale
     scale: Term
@@ -86,7 +86,7 @@ def gegenbauer(n: Term, a: Term, x: Term) -> Term:
     value, degree = _jacobi(half, *parameters, above + below, split.inverse * split.inverse, above, below)
 
     def factor(k: Term) -> Term:
-        """(a + k)/(k + 1/2). For large k, that sum would round the same way every time."""
+        """(a + k)/(k + 1/2), rearranged for large k, where the roundings of a + k would accumulate."""
         is_late = k > abs(a) + 32
         return (a + is_late.choose(-0.5, k)) / (k + 0.5) + is_late.choose(1, 0)
 
@@ -98,7 +98,7 @@ def gegenbauer(n: Term, a: Term, x: Term) -> Term:
 def _jacobi(
     n: Term, a: Compensated, b: Compensated, x: Compensated, one: Term, above: Compensated, below: Compensated
 ) -> tuple[Scaled, Term]:
-    """P(n, a, b) and its true degree. x, 1, (x + 1)/2 and (x - 1)/2 are all given with one common scale."""
+    """The Jacobi polynomial and its actual degree. x, `one`, (x + 1)/2 and (x - 1)/2 come equally scaled."""
     # Negative integer parameters lower the degree, or put multiple zeros at the ends.
     degree = _if_up_to(n, -(a + b + (n + 1)), otherwise=n)
     right = _if_up_to(degree, -a)
@@ -127,7 +127,7 @@ def _if_up_to(n: Term, count: Compensated, otherwise: Term | float = 0) -> Term:
 
 
 def _checked(value: Term, n: Term, x: Term, *parameters: Term, vanishes: Term | None = None) -> Term:
-    """`value`, or NaN for invalid arguments. With `vanishes`, a negative degree gives 0, for derivatives."""
+    """`value`, or NaN for invalid arguments. A negative degree gives 0 where `vanishes`, for derivatives."""
     is_valid = x.apply(Op.IS_NUMBER)
     for parameter in parameters:
         is_valid &= abs(parameter) <= precision_of(x).pick(1e99, 1e9)

@@ -19,7 +19,7 @@ def scaled_power(x: Term, a: Term, rest: Term, factor: Term) -> Term:
 
 
 def beta_weight(a: Term, b: Term, x: Term, y: Term, factor: Term, is_regularized: Term) -> Term:
-    """x**a y**b factor, over B(a, b) if `is_regularized`. Of x and y = 1 - x, the lesser is trusted."""
+    """x**a y**b factor, over B(a, b) if `is_regularized`. y is 1 - x; the lesser one must be accurate."""
     lesser = x.apply(Op.MIN, y)
     plain = [lesser, (x < y).choose(a, b), (x < y).choose(b, a) * (-lesser).apply(Op.LOG1P), factor]
     if is_regularized.is_constant(0):
@@ -38,7 +38,7 @@ def beta_log_derivative(a: Term, b: Term, x: Term, y: Term) -> Term:
 
 
 def _about_the_mean(a: Term, b: Term, x: Term, y: Term, factor: Term) -> list[Term]:
-    """The operands of `scaled_power` for large a + b, with large terms cancelled by Stirling's formula."""
+    """`scaled_power`'s arguments for a regularized `beta_weight` at large a + b, by Stirling's formula."""
     rate, total = beta_log_derivative(a, b, x, y), a + b
     lesser, greater = a.apply(Op.MIN, b), a.apply(Op.MAX, b)
     corrections = stirling.correction(total) - stirling.correction(greater)

@@ -26,7 +26,7 @@ def is_short(count: Term) -> bool:
 
 
 def repeat(count: Term, state: Sequence[Term], step: Callable[..., Sequence[Term]]) -> Sequence[Term]:
-    """Run `iterate` with any count, valid or not. A short loop is unrolled, so that its coefficients fold."""
+    """Like `iterate`, but an invalid count means 0, and a small constant count is unrolled."""
     count = bounded(count, MAX_STEPS)
     if count.constant is None or not is_short(count):
         return iterate(count, state, step)
@@ -36,12 +36,12 @@ def repeat(count: Term, state: Sequence[Term], step: Callable[..., Sequence[Term
 
 
 def unit_of(x: Term) -> float:
-    """The radix of `Scaled` in the precision of x: a power of two whose cube is just in range."""
+    """The radix of `Scaled` in the precision of x: about the cube root of the largest float."""
     return float(2 ** precision_of(x).pick(340, 42))
 
 
 class Scaled(NamedTuple):
-    """The extended-range number mantissa * unit**units. Each step moves |mantissa| towards [1, unit]."""
+    """An extended-range float, mantissa * unit**units. Operations rescale |mantissa| towards [1, unit]."""
 
     mantissa: Term
     units: Term
@@ -71,13 +71,13 @@ class Scaled(NamedTuple):
         return self._either(count, plain, Scaled(*iterate(bounded(count, MAX_STEPS), self, step)))
 
     def recur(self, count: Term, other: Operand, step: Callable[..., Sequence[Term]]) -> "Scaled":
-        """Advance a linear recurrence from (self, other). One `step` may grow them by at most the unit."""
+        """Run a three-term recurrence from (self, other). A step may grow values by at most the radix."""
         start = [self.mantissa, count.lift(other)]
         units, value, _ = rescaled(count, self.units, start, step)
         return self._either(count, repeat(bounded(count, _MAX_PLAIN), start, step)[0], Scaled(value, units))
 
     def _either(self, count: Term, plain: Term, scaled: "Scaled") -> "Scaled":
-        """Pick `plain` unless it is huge or tiny or the loop is long, since rescaling doubles the time."""
+        """Select the unscaled result `plain` where it is safely in range, since `scaled` is twice as slow."""
         unit = unit_of(count)
         suffices = (count <= _MAX_PLAIN) & (abs(plain) < unit) & (abs(plain) > 1 / unit)
         return Scaled(*map(suffices.choose, (plain, self.units), scaled))
@@ -93,7 +93,7 @@ class Scaled(NamedTuple):
 def rescaled(
     count: Term, units: Term, start: Sequence[Term], step: Callable[..., Sequence[Term]]
 ) -> list[Term]:
-    """Iterate a linear `step`, rescaling each time. Return the final units, followed by the mantissas."""
+    """Iterate a linear recurrence, rescaling its state at each step. Return the exponent, then the state."""
 
     def scaled_step(k: Term, units: Term, *state: Term) -> list[Term]:
         first, *others = step(k, *state)

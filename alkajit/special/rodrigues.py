@@ -60,7 +60,7 @@ Linear = tuple[Compensated, Compensated | None]  # a constant, and a slope if th
 
 
 def solve(start: Scaled, n: Term, first: Linear, second: Linear, is_unstable: Term) -> Scaled:
-    """p[n], where (k + 1) p[k + 1] = first(n - 1 - k) p[k] + second(n - 1 - k) p[k - 1].
+    """Solve (k + 1) p[k + 1] = first(n - 1 - k) p[k] + second(n - 1 - k) p[k - 1] for p[n], from p[0].
 
     An unstable or long recurrence uses compensated arithmetic, and gives NaN if even that is not enough.
     """

@@ -7,6 +7,6 @@ FROM = 8  # the least argument
 
 
 def correction(x: Term) -> Term:
-    """log(gamma(x)) - (x - 1/2) log(x) + x - log(2 pi)/2."""
+    """Stirling's remainder log(gamma(x)) - (x - 1/2) log(x) + x - log(2 pi)/2, for x >= `FROM`."""
     inverse = 1 / x
     return inverse * fitted("stirling.correction", inverse * inverse)

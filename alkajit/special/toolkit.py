@@ -1,4 +1,4 @@
-"""Helpers for writing expansions. No pass runs on those: each operator is exactly one operation."""
+"""Helpers for writing expansions. Expansions are not optimised: each operator is exactly one operation."""
 
 import functools
 import itertools
@@ -84,7 +84,7 @@ def fitted_in_two(name: str, x: Term, y: Term) -> Term:
 
 
 def cases(*pieces: tuple[Term, Operand], otherwise: Operand) -> Term:
-    """The value beside the first true condition. A costly one is computed only where it is taken."""
+    """A piecewise function: the value of the first true condition. Costly values are computed lazily."""
     value = pieces[0][0].lift(otherwise)
     for condition, taken in reversed(pieces):
         value = condition.choose(taken, value)

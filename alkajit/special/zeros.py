@@ -7,7 +7,7 @@ RADIUS = 1 / 16  # relative to the zero. Beyond it, a difference loses about thr
 
 
 def near_zero(x: Term, zero: str, fit: str, elsewhere: Term) -> Term:
-    """f(x): (x - zero) times the polynomial `fit` near the decimal `zero`, and `elsewhere` otherwise."""
+    """A function near its root `zero` (a decimal string), as (x - zero) * `fit`; otherwise `elsewhere`."""
     high, low = high_and_low(x, zero)
     distance = x - high - low
     return (abs(distance) < high * RADIUS).choose(distance * fitted(fit, distance), elsewhere)

@@ -58,7 +58,7 @@ def scalar_kernel(program: Program, host: Host) -> FunctionWriter:
 
 
 class PointLoops:
-    """Emits the program's body inside the loops over points. The constructor emits the work on scalars."""
+    """Emits the CPU's loop nest over points. The constructor emits the work hoisted out of all loops."""
 
     def __init__(self, args: ArgumentReader, program: Program, host: Host) -> None:
         self._writer, dtype = args.writer, args.signature.dtype
@@ -68,7 +68,7 @@ class PointLoops:
         self._body.emit_level(self._read_scalar)
 
     def emit(self, start: Value, stop: Value, store_for: Callable[[Value, "VectorAccess"], Store]) -> None:
-        """Emit the loops over a range of points. `store_for` makes a vector's store from its first index."""
+        """Emit the loops over a range of points. `store_for` gives the store callback of each vector."""
         writer, args, body, lanes = self._writer, self._args, self._body, self._lanes
         arrays = {n: array for n, array in args.operands.items() if array and not array.indexed_axes}
         varying = [n for n, array in arrays.items() if array.spacing is not Spacing.NONE]
@@ -129,17 +129,17 @@ def _schedule(program: Program, args: ArgumentReader) -> Schedule:
 
 
 class _GridRow(NamedTuple):
-    """An array, and the address of its first element in the current grid row."""
+    """An array operand, and the address at which the current run along its last axis starts."""
 
     array: ArrayOperand
     start: Value
 
 
 class VectorAccess:
-    """Vector loads and stores that stop at the end of a grid row.
+    """Emits vector loads and stores that stop at the end of a grid row (a run along the last axis).
 
-    Masks are slow on many processors, so only the last vector of a row takes the masked branch.
-    It shares the body with the others: a point's result never depends on where it lies.
+    Masks are slow on many processors, so only a row's last vector is masked. That vector runs the same
+    arithmetic as the others, so a point's result never depends on where it lies.
     """
 
     def __init__(self, writer: FunctionWriter, lanes: int, column: Value, row_length: Value) -> None:

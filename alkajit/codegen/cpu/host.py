@@ -47,7 +47,7 @@ class Host(NamedTuple):
         return TargetHooks(lanes, POINTER, self._call_library, dict.fromkeys(FORMATS, lowerings), {})
 
     def _call_library(self, writer: FunctionWriter, name: str, operands: Sequence[Value]) -> Value:
-        """Call a math function: by register through libmvec if it has one, or else by lane through libm."""
+        """Emit a math call: to libmvec for each vector register if possible, else to libm for each lane."""
         type = operands[0].type
         if not type.lanes:
             return writer.call(type, name, operands)

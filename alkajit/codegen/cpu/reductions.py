@@ -18,7 +18,7 @@ CACHE_LINE = 64
 def reduce_kernel(
     program: Program, signature: Signature, distinct: DistinctOutputs, host: Host
 ) -> FunctionWriter:
-    """Write a reduction's kernel. If malloc fails, it stores 1 at the address that follows its arguments."""
+    """Write the CPU kernel that reduces segments of rows. It reports a failed malloc as in `_heap_memory`."""
     assert signature.reduction
     writer, args, start, stop = open_kernel(signature, program.inputs)
     lanes = vector_lanes(host, signature.dtype)
@@ -65,7 +65,7 @@ def reduce_kernel(
 
     # A grid row may end inside a vector, so the last vector of accumulators may start at any reduction row.
     width = binary("add", split.rows_per_task, lanes) if has_row_per_lane else I64.constant(lanes)
-    field_count = reduction.output_count * len(reducer.empty())
+    field_count = reduction.output_count * len(reducer.empty())  # may be too many for the stack
     with _heap_memory(args, binary("mul", width, WORD * field_count)) as address:
         accs = FieldArrays(writer, reducer.empty(), address, width)
         with writer.loop(start, stop, ONE) as task:
@@ -99,7 +99,7 @@ def merge_kernel(signature: Signature, distinct: DistinctOutputs) -> FunctionWri
 
 @contextmanager
 def _heap_memory(args: ArgumentReader, nbytes: Value) -> Iterator[Value]:
-    """Run the block with aligned heap memory, or flag a failure. Many accumulators would overflow a stack."""
+    """Emit malloc and free around the `with` block. On failure, skip it and store 1 at `appended_address`."""
     writer = args.writer
     block = writer.call(POINTER, "malloc", [writer.binary("add", nbytes, CACHE_LINE)])
     address = writer.cast("ptrtoint", block, I64)

@@ -23,7 +23,7 @@ def scaled(name: str, before: float = 1, after: float = 1) -> Callable[[Number],
 
 
 def sincos32(x: Number) -> Number:
-    """Approximate sin(x) and cos(x), as a `Number.pair`. Past 2**24, the range reduction miscounts turns."""
+    """Approximate sin(x) and cos(x), as a `Number.pair`. Range reduction fails for |x| above 2**24."""
     turns, _ = nearest_integer(x, 1 / math.tau)  # the instructions lose digits outside the first turn
     high = x.format.rounded(math.tau)
     reduced = turns.fma(high - math.tau, turns.fma(-high, x))
@@ -40,7 +40,7 @@ def divide32(a: Number, b: Number) -> Number:
 
 
 def divide64(a: Number, b: Number) -> Number:
-    """Approximate a / b: a third-order step triples rcp's 20 bits. For |b| > 2**1022, the result is 0."""
+    """Approximate a / b by refining rcp's 20 bits with one third-order step. |b| > 2**1022 gives 0."""
     seed = instruction("rcp", b)
     error = (-b).fma(seed, 1)
     return a * error.fma(error, error).fma(seed, seed)

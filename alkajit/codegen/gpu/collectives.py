@@ -1,4 +1,4 @@
-"""How the threads of a GPU block divide reduction rows among them, and combine their partials."""
+"""How the threads of a GPU block divide reduction rows among them, and combine their partial results."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -15,7 +15,7 @@ WARP = 1 << WARP_BITS
 
 
 class BlockLayout:
-    """Maps a block's threads to rows. One bit field of a thread's index is its rank within its row."""
+    """Assigns a block's threads to reduction rows. A thread's rank in its row is a bit field of its index."""
 
     def __init__(self, writer: FunctionWriter, reduction: ReductionWriter, block_bits: int) -> None:
         self.writer = writer
@@ -32,11 +32,11 @@ class BlockLayout:
         self.row_in_block = self.widen(binary("or", above, _low_bits(writer, self._index, shift)))
 
     def offsets(self, points: int) -> list[Value]:
-        """Return the offsets of the points that a thread takes at once, spaced so that accesses coalesce."""
+        """Return the offsets along its row of a thread's points in one tile, spaced for coalescing."""
         return [ZERO, *(self.writer.binary("mul", self._threads_per_row, k) for k in range(1, points))]
 
     def segment_and_group(self) -> tuple[Value, Value]:
-        """Find this block's segment and group of rows, such that adjacent blocks read adjacent memory."""
+        """Compute which segment and group of rows this block takes. Adjacent blocks get adjacent memory."""
         writer, binary, zero = self.writer, self.writer.binary, I32.constant(0)
         block, blocks = (self.narrow(special_register(writer, name)) for name in ("ctaid", "nctaid"))
         segments = self.narrow(self._segments)
@@ -56,13 +56,13 @@ class BlockLayout:
         return segment, group
 
     def start_and_step(self, segment: Value, points: int) -> tuple[Value, Value]:
-        """Return this thread's start and step along its row. Segments take tiles in turn, for balance."""
+        """Return the start and step of this thread's loop along its row. Tiles go to segments cyclically."""
         binary = self.writer.binary
         tile = binary("mul", self._threads_per_row, points)
         return binary("add", binary("mul", segment, tile), self.rank), binary("mul", self._segments, tile)
 
     def rows(self, group: Value, row_in_block: Value, count: int = 1) -> list[Value]:
-        """Return the indices of a thread's `count` rows, in the block that has this group of rows."""
+        """Return the indices of the `count` rows that a thread reduces, given its block's row group."""
         binary = self.writer.binary
         pitch = self.widen(binary("lshr", I32.constant(1 << self.block_bits), self.split.lane_bits))
         first = binary("add", binary("mul", group, binary("mul", pitch, count)), row_in_block)
@@ -105,9 +105,9 @@ class BlockLayout:
 
 
 class SharedMemoryReduce:
-    """A block-wide reduction: threads put partials in shared memory, and each warp joins one output's.
+    """A block-wide reduction through shared memory, in which each output is reduced by a single warp.
 
-    An output's array has a warp-sized slice for each warp. A row has the same few elements of every slice.
+    An output's array has one 32-element slice per warp. A row occupies the same elements of every slice.
     """
 
     def __init__(self, block: BlockLayout, outputs: int) -> None:
@@ -125,16 +125,16 @@ class SharedMemoryReduce:
         self._arrays.store(I64.constant(output), self._element, partial)
 
     def each(self, count: Value) -> Iterator[Value]:
-        """Emit a barrier, then yield the index of a loop that divides `range(count)` among the warps."""
+        """Emit a barrier and a loop that divides `range(count)` among the warps. Yield the loop's index."""
         (writer := self._block.writer).call(VOID, BARRIER, [])
         warp = writer.binary("lshr", self._block.index, WARP_BITS)
         with writer.loop(warp, count, I64.constant(self._warps)) as loop:
             yield loop.index
 
     def join(self, output: Value) -> tuple[Fields, Value, Value]:
-        """Join one output's partials in this warp.
+        """Reduce all the block's partial results for one output, using the current warp.
 
-        Return this lane's partial, its row within the block, and whether this is that row's first lane.
+        Return the result for this lane's row, that row's index in the block, and whether the lane leads it.
         """
         writer, reducer, bits = self._block.writer, self._block.reducer, self._bits_in_slice
         lane = self._block.widen(self._lane)
@@ -148,9 +148,9 @@ class SharedMemoryReduce:
 
 
 class WarpReduceScatter:
-    """Joins the partials of a warp's points, and leaves each lane with a different output's.
+    """A warp-level reduce-scatter: each lane ends with the warp's partial result for a different output.
 
-    Partner lanes swap one of two partials and keep one, so 32 outputs take 31 shuffles and one accumulator.
+    It uses recursive halving, so 32 outputs take 31 shuffles, and one accumulator per lane.
     """
 
     def __init__(self, block: BlockLayout, accumulate: Callable[[int, Fields], None]) -> None:
@@ -161,7 +161,7 @@ class WarpReduceScatter:
         self.outputs: list[int | None] = []  # by slot and then by lane; None for an idle lane
 
     def push(self, outputs: list[int | None], partial: Fields) -> None:
-        """Add a partial that holds these outputs in a run of lanes, and join it with runs of equal length."""
+        """Queue a partial result whose lanes cycle through `outputs`, and combine those of equal length."""
         writer, select, join = self._block.writer, self._block.reducer.select, self._block.reducer.join
         while len(outputs) < WARP and self._pending and len(self._pending[-1][0]) == len(outputs):
             earlier_outputs, earlier = self._pending.pop()

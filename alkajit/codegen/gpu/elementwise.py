@@ -1,4 +1,4 @@
-"""The GPU's elementwise kernel, which stores a result for each point. A row, here, is a grid row."""
+"""The GPU's elementwise kernel, which stores a result for each point. A row is a run along the last axis."""
 
 import functools
 import math
@@ -36,7 +36,7 @@ def thread_shape(program: Program, signature: Signature) -> ThreadShape:
 
 
 def threads_needed(extents: Sequence[int], points: int) -> int:
-    """Count the threads that cover a grid at `points` points each, rounded up to full rows if cheap."""
+    """Count the threads to launch at `points` points each. With many rows, launch whole rows of threads."""
     rows, length = math.prod(extents[:-1]), extents[-1]
     has_many_rows = rows >= _MIN_ROWS_PER_POINT * points
     return -(-rows // points) * length if has_many_rows else -(-rows * length // points)
@@ -59,8 +59,8 @@ def map_kernel(program: Program, signature: Signature) -> FunctionWriter:
 def _synchronizes_stores(program: Program, signature: Signature, plan: StorePlan) -> bool:
     """Whether warps should meet at a barrier before each store.
 
-    A warp's float32 store is too short for the memory, unless its neighbours' arrive with it. Warps drift
-    apart over many outputs, and waiting for each other pays where there is little else to do.
+    One warp's float32 store is too small to use the memory's bandwidth, unless adjacent warps store at the
+    same time. Warps drift apart over many outputs, so a barrier pays if the kernel has little arithmetic.
     """
     stores = len(plan.stored)
     return (
@@ -83,19 +83,19 @@ class _MapKernel:
         self._store = self._store_after_barrier if is_synchronized else args.writer.store
 
     def block_strided(self, points: int) -> None:
-        """Space a thread's points a block apart, to coalesce. Past the end, it repeats its last point."""
+        """Emit a body in which a thread's points lie one block size apart, so that accesses coalesce."""
         writer, args = self._writer, self._args
         indices = [thread_index(writer, points)]
         with writer.only_if(writer.less(indices[0], args.count)):
-            while len(indices) < points:
+            while len(indices) < points:  # past the end, a thread repeats its last point
                 next_index = writer.binary("add", indices[-1], special_register(writer, "ntid"))
                 indices.append(writer.select(writer.less(next_index, args.count), next_index, indices[-1]))
             self._compute(indices)
 
     def along_grid(self, points: int) -> None:
-        """Put a thread's points in one column if there are threads for full rows, or else in one row.
+        """Emit a body in which a thread's points lie in one column, or with too few threads in one row.
 
-        They then share a division, and the loads of what repeats along that line.
+        The points then share one index division, and the loads of arrays that are broadcast along that axis.
         """
         writer, binary, length = self._writer, self._writer.binary, self._args.inner_extents[-1]
         rows_of_threads = binary("udiv", thread_count(writer), length)
@@ -111,9 +111,9 @@ class _MapKernel:
         writer.if_else(writer.less(binary("mul", in_full_rows, points), self._args.count), take)
 
     def _step_points(self, points: int, first: Value, step: Value, down: Value, across: Value) -> None:
-        """Compute points that lie `step` apart, which is `down` rows and `across` columns.
+        """Emit a thread's points at a flat stride of `step`, which is `down` rows and `across` columns.
 
-        A thread whose points pass the end of the row or of the grid takes them one by one.
+        A thread whose points cross the end of a row or of the array computes them in a loop instead.
         """
         writer, args, binary = self._writer, self._args, self._writer.binary
         length, outer_rank = args.inner_extents[-1], len(args.inner_extents)
@@ -151,6 +151,6 @@ class _MapKernel:
         self._writer.store(address, value)
 
     def _compute(self, indices: Sequence[Value], locators: Sequence[Locate] = ()) -> None:
-        """Compute and store the points at these flat indices, which locate them if `locators` is empty."""
+        """Emit the loads, arithmetic and stores of the points at these flat indices."""
         compute = self._loader.load(locators or [self._loader.at(self._args.coordinates(i)) for i in indices])
         compute([ResultWriter(self._args, self._plan, index, 0, self._store).store for index in indices])

@@ -10,7 +10,7 @@ _LENGTHS = range(512, 4096)  # in nodes
 
 
 def suits_interleaving(program: Program) -> bool:
-    """Whether the program is cheap arithmetic that reads many constants and leaves registers to spare."""
+    """Whether `interleave` pays: the program has cheap operations, many constants and few live values."""
     nodes = program.nodes
     return (
         len(nodes) in _LENGTHS

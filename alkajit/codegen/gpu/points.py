@@ -20,7 +20,7 @@ Locate = Callable[[int, ArrayOperand], Value]  # maps an input's number and arra
 def points_per_thread(
     program: Program, loaded_bytes: int, most: int, budget: int = MEMORY_BOUND_THREAD_COST
 ) -> int:
-    """Choose a thread's number of points. A memory-bound kernel needs several, to keep loads in flight."""
+    """Choose how many points a thread computes: several if memory-bound, to keep loads in flight."""
     by_memory, cost = _BYTES_IN_FLIGHT // max(loaded_bytes, 1), program.cost + len(program.outputs)
     return max(1, min(by_memory, budget // max(cost, 1), most), 2 * suits_interleaving(program))
 
@@ -36,11 +36,11 @@ class PointLoader:
         self.preloads = len(self._arrays) <= MAX_PRELOADED_ON_GPU
 
     def at(self, coordinates: Sequence[Value]) -> Locate:
-        """Return the locator of the point at these coordinates."""
+        """Return a callback that gives each array's address at the point with these coordinates."""
         return lambda _, array: self._args.element_address(array, coordinates)
 
     def load(self, locators: Sequence[Locate]) -> Callable[[Sequence[Store]], None]:
-        """Emit the loads of all points together. Return a function that computes them, given their stores."""
+        """Emit all points' loads. Return a function that emits the rest, given a store callback for each."""
         program, points = self._program, len(locators)
         if points > 1 and suits_interleaving(program):
             body = self._new_body(interleave(program, set(self._arrays), points))
@@ -61,7 +61,8 @@ class PointLoader:
     def _reader(self, locate: Locate) -> Read:
         """Make the callback that reads one point's inputs.
 
-        A few arrays are loaded now. Many are each loaded at their first use, and no result may overlap them.
+        If `preloads`, all arrays are loaded now. If not, each is loaded at its first use, so no result may
+        overlap an input.
         """
         args, is_lazy = self._args, not self.preloads
 

@@ -39,7 +39,7 @@ _Take = Callable[[int, int, Fields], object]  # takes an output, which of the th
 
 
 class Tile(NamedTuple):
-    """A reduction kernel's block size, and the work that each of its threads takes at once."""
+    """A reduction kernel's block size, and the rows and points that each thread takes per iteration."""
 
     block_bits: int  # log2 of the threads in a block
     rows: int
@@ -74,7 +74,7 @@ def reduce_kernel(job: ReductionJob, signature: Signature) -> FunctionWriter:
 
 
 def merge_kernel(job: ReductionJob, signature: Signature) -> FunctionWriter:
-    """Write the kernel that merges segments. Each `MergeTask` is a row, whose points are accumulators."""
+    """Write the second-pass kernel, which reduces the accumulators of each row's segments."""
     writer, args = open_kernel(signature, ())
     reduction = ReductionWriter(args, job.distinct, 0)
     reducer, block = reduction.reducer, BlockLayout(writer, reduction, _BLOCK_BITS)
@@ -94,7 +94,7 @@ def merge_kernel(job: ReductionJob, signature: Signature) -> FunctionWriter:
 
 
 class _ReduceKernel:
-    """Writes a reduction kernel. The constructor finds the thread's rows, and one public method the rest."""
+    """Writes a GPU reduction kernel. Construct it, then call one of `elementwise`, `tiled` and `looped`."""
 
     def __init__(self, args: ArgumentReader, job: ReductionJob) -> None:
         assert args.signature.reduction
@@ -133,7 +133,7 @@ class _ReduceKernel:
         self._store_rows(accs)
 
     def tiled(self) -> None:
-        """Write the kernel without a loop, in which a segment is one tile."""
+        """Write the loop-free kernel, in which a block covers its whole segment in one step."""
         writer, reduction, block = self._writer, self._reduction, self._block
         shared = SharedMemoryReduce(block, reduction.output_count)
         positions = [writer.binary("add", self._start, offset) for offset in block.offsets(self._tile.points)]
@@ -182,7 +182,7 @@ class _ReduceKernel:
                     reduction.store_acc(self._segment, output, self._rows[0], acc, writer.store)
 
     def _compute_once(self, positions: _Positions, take: _Take) -> None:
-        """Emit `_compute` outside a loop, where invariant loads need a branch to stay behind the PDL wait."""
+        """Emit `_compute` outside a loop, with the branch that invariant loads need (`compile_kernel`)."""
         if self._loader.preloads:
             self._compute(positions, take)
             return
@@ -190,7 +190,7 @@ class _ReduceKernel:
             self._compute(positions, take)
 
     def _compute(self, positions: _Positions, take: _Take) -> None:
-        """Compute these positions of each of the thread's rows, and pass their joined partials to `take`."""
+        """Evaluate these positions in each of the thread's rows, and pass their reduction to `take`."""
         args, pending = self._args, defaultdict[tuple[int, int], list[Fields]](list)
 
         def join(k: int, output: int, partial: Fields) -> None:
@@ -228,7 +228,7 @@ class _ReduceKernel:
 
 
 def _positions(writer: FunctionWriter, first: Value, offsets: Sequence[Value], stop: Value) -> _Positions:
-    """Add each offset to `first`, with a bounds check. A position past `stop` is replaced by `first`."""
+    """Return each `first + offset`, with whether it is below `stop`. If not, it is replaced by `first`."""
     found: list[tuple[Value, Value | None]] = []
     for offset in offsets:
         inside = writer.less(position := writer.binary("add", first, offset), stop)

@@ -87,8 +87,8 @@ class Number:
         return self.intrinsic("fma", factor, addend)
 
     def polynomial(self, coefficients: Sequence[float]) -> Number:
-        """Evaluate a polynomial here, constant term first. On a CPU, two short chains hide the latency."""
-        if self.type.lanes and len(coefficients) > _LONGEST_CHAIN:
+        """Evaluate a polynomial at this value, constant term first. Long vector ones use even-odd Horner."""
+        if self.type.lanes and len(coefficients) > _LONGEST_CHAIN:  # two short chains hide the latency
             square, leading, rest = self * self, coefficients[:2], coefficients[2:]
             return self._horner([*leading, square._horner(rest[::2]), square._horner(rest[1::2])])
         return self._horner(coefficients)
@@ -100,9 +100,10 @@ class Number:
         return self.of(self.writer.compare(predicate, self.value, self.lift(other).value))
 
     def compare_high_bits(self, predicate: str, limit: float, *, absolute: bool = False) -> Number:
-        """Compare with `limit` using as few as 20 fraction bits. Magnitudes from 2**1017 may count as NaN.
+        """Compare this value with `limit` approximately: a scalar float64 uses only its upper 32 bits.
 
-        A GPU compares the upper half of a float64 as a float32, which keeps its float64 units free.
+        Those are compared as a float32, which keeps a GPU's float64 units free. They hold 20 fraction bits,
+        and magnitudes from 2**1017 may count as NaN.
         """
         value = self
         if self.type == Type("double"):
@@ -146,7 +147,7 @@ def with_slow_path(is_rare: Number, fast: list[Number], slow: Callable[[], list[
 
 
 def helper_function(attributes: str = "alwaysinline") -> Callable[[Lowering], Lowering]:
-    """Make a decorator that emits a unary lowering once per kernel, as a function that each use calls."""
+    """Make a decorator that turns a unary lowering into a call to one shared LLVM function."""
 
     def decorate(lowering: Lowering) -> Lowering:
         @functools.wraps(lowering)

@@ -32,7 +32,7 @@ class _Use(NamedTuple):
 
 @dataclass
 class _NestingLevel:
-    """An open branch, loop or block, during the scan that chooses the parts."""
+    """The state of one enclosing branch, loop or block, while `_choose_parts` scans the lines."""
 
     may_cut: bool
     start: int  # the first line that is not yet in a part
@@ -41,7 +41,7 @@ class _NestingLevel:
 
 
 def outline(writer: FunctionWriter, is_convergent: bool = False, only_in_blocks: bool = False) -> str:
-    """Return the module's text after outlining. `only_in_blocks` leaves top-level statements in place."""
+    """Split the function into short ones, and return the module. `only_in_blocks` spares the top level."""
     lines = [*writer.lines, "; return"]
     stops = _choose_parts(lines, only_in_blocks)
     owners = _enclosing_parts(len(lines), stops)
@@ -73,7 +73,7 @@ def outline(writer: FunctionWriter, is_convergent: bool = False, only_in_blocks:
 
 
 def _choose_parts(lines: Sequence[str], only_in_blocks: bool) -> dict[int, int]:
-    """Choose the parts to outline, as a map from each first line to the line after the last. Parts nest."""
+    """Choose the line ranges to outline, as a map from start to stop. The ranges may nest."""
     stops: dict[int, int] = {}
     levels = [_NestingLevel(not only_in_blocks, 0)]
     for index, line in enumerate(lines):
@@ -92,7 +92,7 @@ def _choose_parts(lines: Sequence[str], only_in_blocks: bool) -> dict[int, int]:
 
 
 def _enclosing_parts(count: int, stops: dict[int, int]) -> list[int]:
-    """List, for each line, the first line of the innermost part that holds it, or -1."""
+    """List, for each line, the start of the innermost outlined range that contains it, or -1."""
     owners, open_parts = [], [-1]
     for index in range(count):
         if stops.get(open_parts[-1]) == index:
@@ -122,7 +122,7 @@ def _uses(lines: Sequence[str]) -> list[_Use]:
 def _allocate_slots(
     writer: FunctionWriter, definitions: dict[str, int], loads: list[_Use]
 ) -> tuple[dict[str, int], int]:
-    """Give each value that crosses parts a scratch offset, reusing dead slots. Also return the total size."""
+    """Assign scratch offsets by linear scan to the values that cross functions. Also return the size."""
     live_until = _live_range_ends(writer.lines, definitions, loads)
     offsets: dict[str, int] = {}
     busy: dict[int, list[tuple[int, int]]] = defaultdict(list)  # by size: heaps of (live until, offset)
@@ -145,7 +145,7 @@ def _allocate_slots(
 
 
 def _live_range_ends(lines: Sequence[str], definitions: dict[str, int], loads: list[_Use]) -> dict[str, int]:
-    """Find each value's last live line. One that a loop reads from outside lives until the loop ends."""
+    """Find the last line on which each value is live. A value live into a loop lives until its end."""
     needed_at = defaultdict(list)
     for use in loads:
         needed_at[use.needed_at].append(use.name)
@@ -172,7 +172,7 @@ def _live_range_ends(lines: Sequence[str], definitions: dict[str, int], loads: l
 def _assemble(
     writer: FunctionWriter, lines: Sequence[str], stops: dict[int, int], size: int, attributes: str
 ) -> str:
-    """Move each part to a function. A divided block keeps its label on both sides, so no phi changes."""
+    """Replace each outlined range by a call to a new function, and return the module's text."""
     parameters = "".join(f", {parameter}" for parameter in writer.parameters)
     functions = [[*writer.opening, f"%scratch = alloca [{size} x i8], align 64"]]
     texts, open_parts, label = [functions[0]], [(-1, "entry")], "entry"
@@ -184,7 +184,7 @@ def _assemble(
         if index in stops:
             texts[-1].append(f"call void @part{index}(ptr %scratch{parameters})")
             header = f"define internal void @part{index}(ptr noalias %scratch{parameters}) {attributes} {{"
-            functions.append([header, f"{label}:"])
+            functions.append([header, f"{label}:"])  # a divided block keeps its label, so no phi changes
             texts.append(functions[-1])
             open_parts.append((index, label))
         if line.endswith(":"):

@@ -17,7 +17,7 @@ def _comparison(predicate: str) -> Callable[[Word, Operand], Word]:
 
 
 class Word(Number):
-    """An unsigned i64 or an i1 in a script."""
+    """An unsigned i64 or a boolean (i1) LLVM value, with Python's operators, for use in a `Script`."""
 
     writer: Script
 
@@ -42,7 +42,7 @@ Operand = Word | int
 
 
 class Variable(Word):
-    """A mutable word. It lives until the end of the block in which it was declared."""
+    """A mutable `Word`. It is in scope until the end of the `with` block that declares it."""
 
     def set(self, operand: Operand) -> None:
         self.value = self.lift(operand).value

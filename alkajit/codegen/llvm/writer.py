@@ -112,7 +112,7 @@ class FunctionWriter:
         self._numbers = itertools.count()
 
     def module_text(self, functions: Sequence[Sequence[str]] = ()) -> str:
-        """Return the module's text. `functions`, each as its lines before `ret`, replace this function."""
+        """Return the module's text, with `functions` (lines without `ret`) in place of this one if given."""
         functions = functions or [self.opening + self.lines]
         bodies = (line for lines in functions for line in (*lines, "ret void", "}"))
         helpers = (function.text for function in self._helpers.values())
@@ -159,10 +159,10 @@ class FunctionWriter:
     def call_helper(
         self, key: Hashable, name: str, attributes: str | None, write: Callable[..., Value], *arguments: Value
     ) -> Value:
-        """Call a helper function, which the first call with this key and these argument types defines.
+        """Emit a call to an internal function, which is defined once for each key and argument types.
 
-        `write` takes the helper's writer and parameters, and returns its result.
-        Without `attributes`, the helper is inlined if it is short or called once.
+        `write` takes the function's writer and parameters, and returns its result. Without `attributes`, the
+        function is inlined if it is short or called once.
         """
         if (key := (key, *(argument.type for argument in arguments))) not in self._helpers:
             inner = FunctionWriter("")
@@ -268,7 +268,7 @@ class FunctionWriter:
     def if_else(
         self, condition: Value, side: Callable[[bool], Sequence[Value] | None], is_unlikely: bool = False
     ) -> list[Value]:
-        """Emit a branch to the code of `side(True)` or `side(False)`, and return phis of their values."""
+        """Emit an if-else whose arms `side(True)` and `side(False)` write. Return phis of their results."""
         if_true, if_false, join = self._labels(3)
         with self._marked(BRANCH):
             self._branch(condition, if_true, if_false)
@@ -286,7 +286,7 @@ class FunctionWriter:
 
     @contextmanager
     def only_if(self, condition: Value) -> Iterator[list[Value]]:
-        """Emit the `with` block under a condition. Values added to the list outlive it, as 0 if skipped."""
+        """Emit the `with` block as an if-then. Values put in the yielded list become phis, 0 if skipped."""
         before, (inside, after) = self._block, self._labels(2)
         values: list[Value] = []
         with self._marked(BRANCH):

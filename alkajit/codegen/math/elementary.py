@@ -1,6 +1,6 @@
 """Inline lowerings of exp, log, sin and cos, for targets with fused multiply-add.
 
-Each has a slow path for rare operands, which `is_approximate` leaves out.
+Each branches to a slow path for rare operands. `is_approximate` omits that of exp, sin and cos.
 """
 
 import math
@@ -17,7 +17,7 @@ _NEAR_ROOT_OF_HALF = 181 / 256
 
 
 def nearest_integer(x: Number, factor: float) -> tuple[Number, Number]:
-    """Round `x * factor` to an integer. Return it as a float, and as an int whose low bits hold it."""
+    """Round `x * factor` to an integer. Return it as a float, and in the low bits of an integer."""
     shift = 1.5 * 2**x.format.fraction_bits
     shifted = x.fma(factor, shift)
     return shifted - shift, shifted.bits()
@@ -52,7 +52,7 @@ def sincos(x: Number, *, is_approximate: bool = False) -> Number:
 
 @helper_function()
 def exp(x: Number, *, is_approximate: bool = False) -> Number:
-    """Compute exp(x). Results outside the normal range take the slow path; without it, they are 0 or inf."""
+    """Compute exp(x). If `is_approximate`, results outside the normal range become 0 or inf."""
     format = x.format
     k, exponent = nearest_integer(x, 1 / math.log(2))
     high = format.rounded(math.log(2))
@@ -78,7 +78,7 @@ def exp(x: Number, *, is_approximate: bool = False) -> Number:
 
 @helper_function()
 def log(x: Number, *, divide: Callable[[Number, Number], Number] = Number.__truediv__) -> Number:
-    """Compute log(x). All but positive normal numbers take the slow path."""
+    """Compute log(x). Zero, negative, subnormal and non-finite operands take the slow path."""
     format = x.format
     unit = 2**format.fraction_bits  # as bits, one step of the exponent; as a float, its ulp is 1
     offset = x.lift(unit + format.bias)

@@ -10,9 +10,9 @@ from alkajit.ir import Constant
 
 
 def corrected_power(power: Number, exponent: Constant, dtype: np.dtype[Any]) -> Number:
-    """Correct a `power` computed with the rounded `exponent`, which is off by up to |log(power)| ulp.
+    """Correct `power` for the rounding of its constant exponent, which costs up to |log(power)| ulp.
 
-    A few bits of that logarithm are enough, and the power's own bits read as an integer give them.
+    The correction needs only a rough log(power), which is read from the bits of `power`.
     """
     rounded, error = exponent.rounded(dtype), exponent.rounding_error(dtype)
     if not rounded or not error:

@@ -45,7 +45,7 @@ def _reduce(x: Number) -> Number:
     turn = turn.where(bits.compare("slt", 0), turn.lift(0) - turn)
 
     def piece(index: int) -> Number:
-        """Extract the index-th significand's worth of the remainder, in quarter turns from -1/2 to 1/2."""
+        """Convert the index-th significand-sized chunk of the remainder to a float, in units of pi/2."""
         leading = (turn << 2 + index * digits >> width - format.width).cast("trunc", bits.type.element)
         kept = leading & -(1 << format.width - digits)
         unit = math.ldexp(1, -format.width - index * digits)
@@ -61,7 +61,7 @@ def _reduce(x: Number) -> Number:
 
 
 def _bits_of_inverse_turn(x: Number, width: int) -> Number:
-    """Load `width` bits of 1 / (2 pi), past the leading ones whose product with x is full turns."""
+    """Load the `width` bits of 1 / (2 pi) that decide the fractional part of x / (2 pi)."""
     writer, format = x.writer, x.format
     largest = 2 * format.bias + 1  # the largest biased exponent
     scale = largest - format.bias - format.fraction_bits + width

@@ -63,7 +63,7 @@ def read_architecture(name: object) -> int:
 
 
 def nearest_capability(capability: int) -> int:
-    """Return the newest known capability up to a device's. The driver compiles PTX for any later device."""
+    """Return the newest supported compute capability that is at most `capability`. Its PTX runs there."""
     return max(known for known in CAPABILITIES if known <= capability)
 
 
@@ -108,10 +108,10 @@ def _outlined_text(kernel: FunctionWriter) -> str:
 
 
 def _features(kernel: FunctionWriter, capability: int) -> str:
-    """Choose the PTX version. LLVM's default is the architecture's oldest, too old for some parameters."""
+    """Return the LLVM feature string that raises the PTX version, if the kernel's parameter needs that."""
     if not (buffer := _BUFFER_WORDS.search(kernel.opening[0])):
         return ""
-    if 8 * int(buffer[1]) > SMALL_PARAMETER:
+    if 8 * int(buffer[1]) > SMALL_PARAMETER:  # LLVM defaults to the architecture's oldest version
         return "+ptx81" if capability < 100 else ""
     # Before PTX 7.7 a parameter has no address, so each thread of an outlined kernel would copy the buffer.
     return "+ptx78" if capability < 89 else ""

@@ -26,7 +26,7 @@ def locate() -> str | None:
 
 
 def version() -> tuple[int, int] | None:
-    """Identify the ptxas binary by its size and modification time, which are quicker than its version."""
+    """Identify the ptxas binary by its size and modification time, which is quicker than running it."""
     if not (program := locate()) or not Path(program).is_file():
         return None
     status = Path(program).stat()

@@ -1,6 +1,6 @@
 """The kernels that find each class's cheapest tree. Their arrays start as all ones, except for class 0.
 
-Class ids differ from run to run, so ties go by a tiebreak word: the tree's height, above a hash of it.
+Class ids differ from run to run, so ties are broken by a word that packs the tree's height and its hash.
 """
 
 from alkajit.codegen.llvm.script import Ids, Word, Words
@@ -14,7 +14,7 @@ _HASH_BITS = 36
 def relax(
     index: Word, enodes: Words, eclasses: Ids, op_costs: Words, is_free: Ids, costs: Words, counters: Words
 ) -> None:
-    """Lower a class's cost to that of one of its e-nodes. `op_costs` are by symbol, and 0 in a free class."""
+    """Run one Bellman-Ford relaxation: lower an e-class's cost to that of the e-node at `index`."""
     script, eclass = index.writer, eclasses[index]
     cost, is_known = _enode_cost(enodes[index], op_costs, is_free[eclass], costs)
     with script.if_then(is_known & (cost < costs.atomic_load(eclass))):
@@ -34,7 +34,7 @@ def break_ties(
     ranks: Words,
     counters: Words,
 ) -> None:
-    """Set the tiebreak of each class whose cheapest tree has this height, and rank such e-nodes."""
+    """If this e-node's tree has this height, record its rank, and update its class's tie-breaking word."""
     script, key, eclass = index.writer, enodes[index], eclasses[index]
     symbol, *children = _parts(key)
     a, b = map(tiebreaks.atomic_load, children)

@@ -17,7 +17,7 @@ ZERO, ROOT, ROOT_CURSOR = 0, 1, 2  # registers. A cursor is followed by its end.
 
 
 class Opcode(IntEnum):
-    """An instruction of the matcher, with operands x, y and z. One that fails backtracks to the last NEXT."""
+    """An opcode of the e-matching bytecode, with operands x, y and z. Failure backtracks to the last NEXT."""
 
     NEXT = 0  # load the children of cursor x's next matching e-node into registers z and z + 1
     YIELD = 1  # save the match, which is the y registers listed from word x of the code, and backtrack
@@ -32,7 +32,7 @@ class Opcode(IntEnum):
 
 
 class Field(IntEnum):
-    """The words of an instruction."""
+    """The offsets of the 64-bit fields of one bytecode instruction."""
 
     CODE, X, Y, Z, BACK = range(5)
     TEMPLATE, MASK = 5, 6
@@ -42,13 +42,13 @@ class Field(IntEnum):
 
 
 class EntryField(IntEnum):
-    """The words of a rule's entry: the key pattern of its root, and where its code starts."""
+    """The offsets of the fields of a rule's header: the keys that its root matches, and where its code is."""
 
     TEMPLATE, MASK, START, ACTIONS, IS_SPLIT, COUNT = range(6)
 
 
 class Tally(IntEnum):
-    """The counts that a dry run keeps for each rule, after the counters."""
+    """The offsets of a dry run's per-rule counts of changes and scanned e-nodes. They follow `Counter`."""
 
     CHANGES, VISITS, COUNT = range(3)
 
@@ -72,9 +72,10 @@ def match(
     parents: Ids,
     counters: Words,
 ) -> None:
-    """Match and apply all rules at one root e-node, creating at most `limit` fresh e-nodes in all.
+    """E-match all rules at one root e-node and apply them. All threads add at most `limit` e-nodes.
 
-    With `first_fresh` 0 it is a dry run, which counts each rule's changes until its visits exceed `limit`.
+    If `first_fresh` is 0, it is a dry run: it counts each rule's changes, until the rule has scanned `limit`
+    e-nodes.
     """
     script, root = index.writer, index >> lane_bits
     lane, key, applies = index - (root << lane_bits), enodes[root], first_fresh.differs(0)
@@ -106,7 +107,7 @@ def match(
         return found.differs(0)
 
     def step() -> None:
-        """Execute the instruction `at`, and then advance or backtrack."""
+        """Execute the instruction at `at`, and then go to the next one, or backtrack if it failed."""
         operation, x, y, z = map(field, (Field.CODE, Field.X, Field.Y, Field.Z))
         holds = script.variable(script.word(0).differs(0))
         with script.if_then(operation.equals(Opcode.NEXT)):
@@ -137,7 +138,7 @@ def match(
         at.set(holds.select(at + Field.COUNT, field(Field.BACK)))
 
     def class_of(wanted: Word, may_be_frozen: Word) -> Word:
-        """Return an e-node's class, creating it if missing. A dry run only counts that, and returns 0."""
+        """Return an e-node's class, adding the e-node if it is new. A dry run counts it, and returns 0."""
         found = script.variable(0)
         with script.if_then(may_be_frozen):
             found.set(look_up(slots, bits, wanted))
@@ -155,7 +156,7 @@ def match(
         return found
 
     def act(first: Word) -> None:
-        """Execute each BUILD, and then the UNION, for all the saved matches."""
+        """Build the rule's right side for each saved match, and merge it with the root's class."""
         action = script.variable(first)
         with script.while_true():
             x, y, z = (field(name, action) * batch for name in (Field.X, Field.Y, Field.Z))

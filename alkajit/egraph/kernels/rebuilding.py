@@ -1,4 +1,4 @@
-"""The kernels that restore congruence and compact the e-graph. Each is the body for one index."""
+"""The kernels that restore congruence and compact the e-graph. Each function is one thread's work."""
 
 from collections.abc import Callable
 
@@ -12,7 +12,7 @@ def union_pairs(index: Word, pairs: Ids, parents: Ids, counters: Words) -> None:
 
 
 def merge(index: Word, source: Words, slots: Words, bits: Word, parents: Ids, counters: Words) -> None:
-    """Move a slot's e-node into a new table with canonical children, and unite the classes of duplicates."""
+    """Rehash one e-node into a new table with canonical children, and merge the classes of duplicates."""
     script, key = index.writer, source[index * SLOT_WORDS]
     with script.if_then(key.differs(0)):
         eclass = find(parents, source[index * SLOT_WORDS + 1])
@@ -35,7 +35,7 @@ def count_sizes(index: Word, slots: Words, sizes: Ids, counters: Words) -> None:
 
 
 def renumber(index: Word, sizes: Ids, spans: Ids, counters: Words) -> None:
-    """Replace a class's size by its new id, and reserve a span for its e-nodes, empty so far."""
+    """Give one e-class a new dense id, written over its size, and reserve a range for its e-nodes."""
     size = sizes[index]
     with index.writer.if_then(size.differs(0)):
         sizes[index] = new = counters.atomic_rmw("add", Counter.CLASSES, 1) + 1
@@ -53,7 +53,7 @@ def compact(
     bits: Word,
     counters: Words,
 ) -> None:
-    """Append a slot's e-node, with the new ids, to its class's span, and insert it into the new table."""
+    """Renumber one e-node's ids, and add it to its class's range and to the new hashcons table."""
     key = source[index * SLOT_WORDS]
     with index.writer.if_then(key.differs(0)):
         key, eclass = _renamed(key, new_ids.__getitem__), new_ids[source[index * SLOT_WORDS + 1]]

@@ -11,7 +11,7 @@ _PROBES_BETWEEN_POLLS = 32
 
 
 class Counter(IntEnum):
-    """Indices into the array of counters. The flags, which many threads read, lie apart from the sums."""
+    """Indices into the kernels' array of counters. Gaps keep the often-read flags apart from the counts."""
 
     ENODES = 0
     CLASSES = 1
@@ -29,7 +29,7 @@ def hashed(word: Word) -> Word:
 
 
 def packed(template: Word, a: Word, b: Word) -> Word:
-    """Build a key from a template and two children, which are sorted if the operator is commutative."""
+    """Pack an operator's template and two children into a key. Commutative operands are sorted."""
     swaps: Word = keys.commutes(template) & (b < a)
     return template | swaps.select(b, a) << keys.ID_BITS | swaps.select(a, b)
 
@@ -52,7 +52,7 @@ def look_up(slots: Words, bits: Word, key: Word) -> Word:
 
 
 def insert(slots: Words, bits: Word, key: Word, counters: Words) -> tuple[Word, Word]:
-    """Return the key's slot, invalid once the table is full, and whether this thread inserted the key."""
+    """Insert a key, and return its slot and whether it was new. The slot is invalid if the table is full."""
     script = key.writer
     slot, stored = script.variable(home_slot(key, bits)), script.variable(1)
     with script.for_range(1, _last_slot(bits) + 2) as probes:
@@ -67,7 +67,7 @@ def insert(slots: Words, bits: Word, key: Word, counters: Words) -> tuple[Word, 
 
 
 def find(parents: Ids, start: Operand) -> Word:
-    """Return a class's root, halving the path. A root's parent is 0; any other is less than its child."""
+    """Find a class's union-find root, with path halving. A root's parent is 0; parents have smaller ids."""
     script = parents.writer
     current = script.variable(start)
     with script.while_true():

@@ -27,10 +27,10 @@ _BUDGETS = {1: _Budget(100, 6, 2_000), 2: _Budget(4_000, 20, 400_000)}
 
 
 class Speed(NamedTuple):
-    """The search for a faster program. Effort 2 runs on `device`, which never changes the result."""
+    """The optimiser's callback that searches an e-graph for a faster program. Effort 2 runs on `device`."""
 
     effort: int = 1
-    device: str | int = "cpu"
+    device: str | int = "cpu"  # never changes the result
 
     def __call__(self, program: Program, regroup: Pass, options: OptimizeOptions) -> Program:
         regrouped, budget = regroup(program), _BUDGETS.get(self.effort)

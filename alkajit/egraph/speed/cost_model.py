@@ -41,7 +41,7 @@ PARTNERS = {Op.SIN: Op.COS, Op.COS: Op.SIN}
 
 
 class CostModel:
-    """Costs on the CPU and a GPU at once. `device="auto"` chooses later, so a gain must hold on both."""
+    """Estimates costs as (CPU, GPU) pairs. The target may be chosen later, so a rewrite must suit both."""
 
     def __init__(self, options: OptimizeOptions, is_final: bool = True) -> None:
         is_float32 = int(options.dtype == np.float32)
@@ -52,11 +52,11 @@ class CostModel:
         self._uniform = frozenset(options.uniform)
 
     def masks(self, program: Program) -> list[int]:
-        """Return the non-uniform inputs of each node, as bits. A node with none is computed once per call."""
+        """Return, for each node, a bit mask of the inputs that it depends on and that vary by point."""
         return dependences(program, lambda number: (number not in self._uniform) << number, program.n_inputs)
 
     def total(self, nodes: Sequence[Node], positions: Iterable[int], others: Container[Node] = ()) -> Cost:
-        """Sum the costs of the nodes at `positions`, given that those in `others` are computed anyway."""
+        """Sum the costs of the nodes at `positions`. sin(x) is cheap if `others` has cos(x), and so on."""
         cost, seen = np.zeros(2, int), set()
         for position in positions:
             node = nodes[position]

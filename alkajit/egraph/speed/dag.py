@@ -12,9 +12,9 @@ from alkajit.optimize.rewriting import post_order
 
 
 class MutableDag:
-    """A program that is edited in place. A node is live while it has uses, and may precede its operands.
+    """A program that is edited in place. Its nodes have use counts, and need not be in topological order.
 
-    For each node, `classes` has its e-class, and `masks` the arrays that it depends on.
+    For each node, `classes` has its e-class, and `masks` a bit for each input array that it depends on.
     """
 
     def __init__(self, program: Program, classes: Sequence[int], masks: Sequence[int]) -> None:
@@ -66,7 +66,7 @@ class MutableDag:
 
     @contextmanager
     def trying(self, old: int, new: int | None) -> Iterator[tuple[list[int], list[int]]]:
-        """Move the uses of `old` to `new` for the block. Yield the newly live nodes and the newly dead."""
+        """Temporarily move the use counts of `old` to `new`. Yield the nodes that become live, and dead."""
         count = self.uses[old]
         yield [] if new is None else self._count(new, count), self._count(old, -count)
         self._count(old, count)

@@ -57,7 +57,7 @@ class LocalSearch:
         dag.truncate(size)
 
     def _ranking(self, old: int, usable: set[int]) -> Choices:
-        """Rank the e-nodes for replacing `old`. Expensive work that only it needs is not free."""
+        """Rank the e-nodes to replace `old`. Existing nodes are free, but not costly ones only it uses."""
         dag = self._dag
         with dag.trying(old, None) as (_, saved):
             is_expensive = any(
@@ -69,7 +69,7 @@ class LocalSearch:
         return self._rank(dag.classes[position] for position in usable.difference(saved))
 
     def _build(self, enode: ENode, eclass: int, usable: set[int], ranking: Choices) -> int | None:
-        """Append the nodes that an e-node needs and return its position, or None if they are too many."""
+        """Append the nodes that compute an e-node, and return its position. None if it takes too many."""
         dag, first_new, appended = self._dag, len(self._dag.nodes), dict[int, int]()
 
         def existing(eclass: int) -> int | None:
@@ -90,7 +90,7 @@ class LocalSearch:
         return None
 
     def _fused(self, node: Node, first_new: int) -> Node:
-        """Form a MULADD or RSQRT from new nodes, since the e-graph holds only their parts."""
+        """Fuse a node with a newly appended operand into a MULADD or RSQRT, which the e-graph lacks."""
         if not self._model.is_final:
             return node
         nodes = self._dag.nodes
@@ -104,9 +104,10 @@ class LocalSearch:
         return node
 
     def _gain(self, old: int, new: int, sines: Iterable[int]) -> int:
-        """Return the cost saved by replacing `old`, or 0 if either target loses, with or without a grid.
+        """Return the cost saved by replacing `old` with `new`, or 0 if either target could get slower.
 
-        On a broadcast grid, the nodes that depend on fewer inputs are hoisted, and so are nearly free.
+        That is also checked for broadcast inputs, where nodes that depend on fewer inputs than `old` are
+        hoisted.
         """
         nodes, masks, total = self._dag.nodes, self._dag.masks, self._model.total
         with self._dag.trying(old, new) as (added, dead):

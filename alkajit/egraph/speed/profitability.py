@@ -17,7 +17,7 @@ _NESTINGS = {
 
 
 def is_worth_searching(program: Program, masks: Sequence[int]) -> bool:
-    """Whether the program has related functions of one operand, a partial inverse pair, or a fourth root."""
+    """Whether the program has a pattern worth a search, like sin(x) with tan(x), sin(acos(x)) or x**(1/4)."""
     nodes, related = program.nodes, defaultdict(list)
     squared = set()
     for position, (op, args, *_) in enumerate(nodes):

@@ -1,8 +1,8 @@
-"""Checks on sample points that a form which is equal over the reals is as good in floating point.
+"""Checks on sample points that a replacement, equal over the reals, is as accurate in floating point.
 
 An e-graph forgets which side of an identity was the accurate one. So both forms are traced down to their
 common operands, which then take values of every size and sign, and the error bounds are compared. Samples can
-miss the place where a sum cancels, so the new form may have no new sum that could.
+miss the place where a sum cancels, so the new form may not add a sum that could cancel.
 """
 
 import functools
@@ -28,7 +28,7 @@ _EXPANDABLE = {Op.MULADD, *(op for op in FUNCTIONS if op.spec.result is Kind.REA
 
 
 class _Outcome(NamedTuple):
-    """The values of one form at the sample points, with their error bounds."""
+    """The values of one subexpression at the sample points, with their error bounds."""
 
     values: Floats
     bounds: Floats
@@ -40,7 +40,7 @@ class _Outcome(NamedTuple):
 def is_safe_replacement(
     dag: MutableDag, old: int, new: int, dtype: np.dtype[Any], keeps_infinities: bool
 ) -> bool:
-    """Whether the node at `new` is about as accurate as that at `old`, and is finite or NaN where that is."""
+    """Whether `new` is about as accurate as `old` on sample points, and is finite or NaN where `old` is."""
     if (shared := _cut(dag, old, new)) is None:
         return False
     points = zip(shared, _sample_points(dtype), strict=False)
@@ -66,7 +66,7 @@ def is_safe_replacement(
 
 
 def _cut(dag: MutableDag, old: int, new: int) -> list[int] | None:
-    """Find the common operands that both forms are built from, none an operand of another, or return None."""
+    """Find a set of shared nodes to treat as the inputs of both `old` and `new`, or None if there is none."""
     nodes, expanded = dag.nodes, set[int]()
     while len(expanded) <= _MAX_NODES:
         sides = [reached([root], lambda at: nodes[at].args if at in expanded else ()) for root in (old, new)]
@@ -84,7 +84,7 @@ def _cut(dag: MutableDag, old: int, new: int) -> list[int] | None:
 
 
 def _has_exact_sum(nodes: Sequence[Node], form: set[int]) -> bool:
-    """Whether the form has a sum of unrounded terms, such as x - y + z, whose order must be kept."""
+    """Whether `form` has a sum like (x - y) + z, whose inner sum may be exact, so that its order matters."""
 
     def terms(position: int) -> set[int]:
         found = reached(nodes[position].args, lambda at: nodes[at].args if nodes[at].op is Op.NEG else ())
@@ -138,7 +138,7 @@ def _sample_points(dtype: np.dtype[Any]) -> Floats:
     values = 10 ** (rng.uniform(-1, 1, shape) * decades)
 
     def mixed_in(others: Floats, fractions: list[float]) -> Floats:
-        """Replace values by `others`, with a probability that each sample draws from `fractions`."""
+        """Replace random values by `others`. Each sample picks its probability from `fractions`."""
         return np.where(rng.random(shape) < rng.choice(fractions, _SAMPLES), others, values)
 
     # Cancellation comes where values are near each other, or near 1.

@@ -22,7 +22,7 @@ def find_cheaper(
     max_enodes: int,
     device: str | int,
 ) -> list[Program]:
-    """Search for cheaper equal programs. `seeds` are the reassociated program and, optionally, its source."""
+    """Return cheaper equivalents of `seeds`: the reassociated program, and optionally the original."""
     egraph, model = ProgramEGraph(device), CostModel(options)
     handles = [_add(egraph, seed) for seed in seeds]
     for first, last in zip(seeds[0].outputs, seeds[-1].outputs, strict=True):
