@@ -39,7 +39,7 @@ def capture(
 ) -> Iterator[Graph]:
     """Record this thread's calls and reductions in the block, without running them, as a `Graph`.
 
-    Calls on device arrays become a CUDA graph, which CuPy's and PyTorch's operations in the block join.
+    Calls on device arrays become a CUDA graph, together with any CuPy and PyTorch operations in the block.
     Calls on host arrays are replayed one by one.
 
     Args:
@@ -80,7 +80,7 @@ class Recorder:
         self._status: Any = 0
 
     def start(self, stack: contextlib.ExitStack) -> None:
-        """Begin the capture now if another library is on a GPU, since its work may precede our first call."""
+        """Begin now if a stream was given or CuPy or PyTorch is on a GPU: their work may precede ours."""
         ordinals = adapters_on_gpus()
         if not self._stream and not ordinals:
             return
@@ -132,7 +132,7 @@ class Recorder:
         capture.add(recording, capture.stream, may_change=False)
 
     def touch(self, memory: Memory) -> None:
-        """Note memory that was exported in the block, since another library's captured work may use it."""
+        """Record exported memory as written by the graph, as another library's captured work may use it."""
         self.add(memory.gpu, Recording(memory.owner_stream, writes=[memory]))
 
     def stop(self) -> None:

@@ -155,7 +155,7 @@ class CudaCompiledFn:
         return function_html(f"kernel({', '.join(self._names)})", self._formula, facts) + folded_ptx(self.ptx)
 
     def _read_columns(self, columns: Any) -> tuple[list[Imported], int]:
-        """Read the columns, as one array for each or one for all, and count the points."""
+        """Check the input columns, a list or one 2-D array. Return the arrays and the number of points."""
 
         def read(name: str, value: Any) -> Imported:
             array = read_array(name, value)

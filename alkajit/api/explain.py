@@ -55,12 +55,12 @@ class Report:
 
     @property
     def counts_before(self) -> dict[str, int]:
-        """A point's operations as written, by name. Equal subexpressions count once, and so do loops."""
+        """Operation counts per point, as written. Equal subexpressions and loop bodies count once."""
         return _counts(self._written)
 
     @property
     def counts_after(self) -> dict[str, int]:
-        """A point's operations after optimising, by name. A fused multiply-add is a `mul` and an `add`."""
+        """Operation counts per point, after optimising. A fused multiply-add is a `mul` and an `add`."""
         return _counts(self._program)
 
     @property

@@ -218,11 +218,12 @@ def lambdify(
         docstring_limit: The most nodes that the docstring's expression may have.
         device: "auto" runs device arrays where they are, and host arrays where that is faster. "cpu",
             "cuda" and "cuda:N" force a device.
-        dtype: The precision, by default float32 only if every array is. A complex one gives sqrt(-1) a value.
+        dtype: The precision: by default float32 only if every array is, else float64. A complex dtype gives
+            sqrt(-1) a value.
         math: "strict" computes the expression as written. "safe" also rewrites it, and "fast" also
-            takes a GPU's approximations and assumes finite values.
-        effort: 0 takes the directed rewrites alone. 1 adds a small e-graph search where it is likely to gain.
-            2 adds a large one, of some seconds, on the GPU where there is one.
+            uses a GPU's approximate instructions and assumes finite values.
+        effort: 0 applies only the fixed rewrite rules. 1 adds a small e-graph search where a speed-up is
+            likely. 2 adds a large search, which takes some seconds, on the GPU where there is one.
     """
     limit = None if docstring_limit is None else read_integer("docstring_limit", docstring_limit)
     library = first_library(modules, printer)

@@ -20,7 +20,7 @@ def complex_dtype(dtype: DTypeLike | None) -> np.dtype[Any]:
 
 
 def refuse_without_kernel(library: str, device: str, dtype: DTypeLike | None, math: str, effort: int) -> None:
-    """Refuse any option that needs a kernel, where `library` is to do the arithmetic instead."""
+    """Raise for any option that needs a kernel, when `library` (such as mpmath) evaluates the function."""
     for name, value, needs_kernel in (
         ("device", device, read_device(device) not in ("auto", "cpu")),
         ("dtype", dtype, dtype is not None),

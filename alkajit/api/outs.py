@@ -1,4 +1,4 @@
-"""Matches `out` to the containers of the result."""
+"""Flattens a call's `out` argument, checking that its lists, tuples and dicts match the result's."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,7 +10,7 @@ from alkajit.errors import ArgumentTypeError, ShapeError
 
 
 class Outs:
-    """Flattens a call's `out`. `containers` is the result's structure, with an integer for each array."""
+    """Flattens a call's `out` argument. `containers` is the result's nesting, with an integer per array."""
 
     def __init__(self, containers: Any) -> None:
         self._containers = containers

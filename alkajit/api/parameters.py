@@ -63,7 +63,7 @@ class Parameters:
         names: frozenset[str],
         by_reference: bool = False,
     ) -> tuple[Sequence[Any], dict[str, Any]]:
-        """Bind the values, and return apart the keywords among `names` that are meant for no parameter."""
+        """Return the bound arguments, and the keywords in `names` that are options and not parameters."""
         if len(values) == self.plain_count and names.issuperset(keywords):
             return values, keywords
         given = names.intersection(keywords)
@@ -113,7 +113,7 @@ class Parameters:
     def _unpack(
         self, items: Sequence[Group | int], values: Sequence[Any], flat: list[Any], by_reference: bool = False
     ) -> None:
-        """Flatten groups into `flat`. By reference, an array's numbers stay views for a graph to reread."""
+        """Flatten groups into `flat`. `by_reference` unpacks arrays into views, which a graph can reread."""
         for item, value in zip(items, values, strict=True):
             if not isinstance(item, Group):
                 flat.append(value)

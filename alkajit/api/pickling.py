@@ -14,7 +14,7 @@ NEWEST = WITH_GRADIENT
 def reduced(
     maker: str, formula: Formula, options: Mapping[str, Any], gradient: Any = None, /, **labels: Any
 ) -> tuple[Any, ...]:
-    """Return the result of `__reduce__`. `maker` names the public function that takes these options."""
+    """Build a compiled function's `__reduce__` value. `maker` names the public function that made it."""
     with locks.IMPORT:  # the loader imports the classes that call this
         from alkajit._stored import load
 

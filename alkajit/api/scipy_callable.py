@@ -20,7 +20,7 @@ _Integrand = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_int, ctypes.POINTER(ctyp
 
 
 class _UserData(ctypes.c_void_p):
-    """The address of the closure of integrand.ll. It keeps alive all that the closure points to."""
+    """SciPy's `user_data`: a pointer to an `Integrand` struct. It keeps the struct and its kernel alive."""
 
     def __init__(self, closure: Integrand, sources: list[int], kernel: object) -> None:
         packed = ctypes.create_string_buffer(bytes(closure) + struct.pack(f"={len(sources)}q", *sources))

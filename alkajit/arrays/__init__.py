@@ -24,7 +24,7 @@ _by_type: dict[type, ArrayAdapter] = {}
 
 @dataclass(frozen=True)
 class Imported:
-    """Our view of another library's array, in place wherever that is possible."""
+    """Another library's array as a `GpuView` or NumPy array, with its adapter and the original object."""
 
     adapter: ArrayAdapter
     array: Array
@@ -35,7 +35,7 @@ class Imported:
         return self.array.shape
 
     def __getitem__(self, index: Any) -> "Imported":
-        """Select a view, where the library's own indexing might copy or be missing."""
+        """Index the array without copying. The library's own indexing might copy, or not exist."""
         view = self.array.select(index) if isinstance(self.array, GpuView) else self.array[index]
         return Imported(self.adapter, view, self.source)
 
@@ -88,7 +88,7 @@ def adapter_of(value: Any) -> ArrayAdapter | None:
 
 
 def adapters_on_gpus() -> dict[StreamOrderedAdapter, int]:
-    """The adapters of the libraries whose work a capture could record, each with its current GPU."""
+    """Map the adapters of CuPy and PyTorch, if they are using a GPU, to that GPU's ordinal."""
     loaded = (_load(module) for module in _CAPTURABLE if sys.modules.get(REGISTRY[module][0]))
     return {adapter: ordinal for adapter in loaded if (ordinal := adapter.current_gpu()) is not None}
 

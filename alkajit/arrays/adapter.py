@@ -28,7 +28,7 @@ class ArrayAdapter(ABC):
 
     @abstractmethod
     def read(self, name: str, value: Any, stream: int | None) -> Array:
-        """View the value as an array. It is copied, read-only, only where a view would have other values."""
+        """View the value as an array. Where a view is wrong, as for a lazy conjugate, copy it read-only."""
 
     def from_host(self, array: NDArray[Any]) -> Any:
         """Convert a host result to this library's type."""
@@ -50,7 +50,7 @@ class GpuAdapter(ArrayAdapter):
         """Build a function that allocates these results, which work on `queue` will fill."""
 
     def making_current(self, gpu: Gpu, stream: int) -> AbstractContextManager[object]:
-        """Make the stream the library's current one, if its allocator goes by that."""
+        """A context in which `stream` is the library's current stream, if its allocator depends on that."""
         return nullcontext()
 
     def deliver(self, result: Any, view: GpuView) -> Any:
@@ -73,11 +73,11 @@ class StreamOrderedAdapter(GpuAdapter):
         return None
 
     def capturing(self, gpu: Gpu, stream: int) -> AbstractContextManager[object]:
-        """Send the library's work to a capturing stream. Its allocations last while the value is kept."""
+        """A context that sends the library's work to a capturing stream. Its value owns the allocations."""
         return nullcontext()
 
     def supports_fast_path(self, value: Any, view: GpuView) -> bool:
-        """Whether `read` viewed the array itself, which needs no ordering with the current stream."""
+        """Whether `view` is of the value's own memory, and needs no synchronising with the current stream."""
         return view.memory.owner is value
 
 
@@ -94,14 +94,14 @@ def borrow(
     is_read_only: bool = False,
     is_copy: bool = False,
 ) -> GpuView:
-    """View another library's GPU memory, with byte `strides`. Refuse what would fault, and so end CUDA."""
+    """Wrap another library's GPU memory as a `GpuView`, with `strides` in bytes."""
     shape, dtype = tuple(spec.shape), own_dtype(spec.dtype)
     if dtype not in LOADABLE and dtype != np.float16:
         raise ArgumentTypeError(f"{name} has dtype {spec.dtype}", "Convert it to float64 or float32.")
     strides = contiguous_strides(shape, dtype.itemsize) if strides is None else tuple(strides)
     if 0 in shape:
         address = 0
-    elif not address:
+    elif not address:  # a kernel that faults makes CUDA unusable, so such arrays are refused
         raise ArgumentValueError(f"{name} has no memory", "Pass an array that holds its values.")
     used_strides = [stride for stride, extent in zip(strides, shape, strict=True) if extent > 1]
     alignment = dtype.itemsize // (1 + (dtype.kind == "c"))

@@ -1,4 +1,4 @@
-"""CuPy's arrays, read by their attributes: that takes a fraction of the time of a protocol."""
+"""The adapter for CuPy's arrays. It reads their attributes, which is much faster than an array protocol."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -47,7 +47,7 @@ class _CuPyAdapter(StreamOrderedAdapter):
 
     @contextlib.contextmanager
     def capturing(self, gpu: Gpu, stream: int) -> Iterator[object]:
-        """Use a private pool: the usual one would reuse a temporary's memory while the graph needs it."""
+        """Capture with a private pool, as CuPy's own would reuse temporaries that the graph still needs."""
         pool = cupy.cuda.MemoryPool(_from_our_pool)
         with self.making_current(gpu, stream), cupy.cuda.using_allocator(pool.malloc):
             yield pool

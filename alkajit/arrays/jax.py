@@ -1,4 +1,4 @@
-"""JAX's arrays. They never change, and JAX's streams are its own, so DLPack orders both directions."""
+"""The adapter for JAX's arrays. They are immutable and JAX hides its streams, so DLPack synchronises them."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -35,7 +35,7 @@ class _JaxAdapter(GpuAdapter):
             return jax.device_put(array, jax.local_devices(backend="cpu")[0])
 
     def allocator(self, specs: Sequence[ShapeDtype], gpu: Gpu, queue: Queue) -> Allocator:
-        """Allocate through JAX, which takes most of a GPU's memory as it starts."""
+        """Build an allocator that uses JAX's pool, since JAX reserves most of a GPU's memory at start-up."""
         device = next(dev for dev in jax.local_devices(backend="gpu") if dev.local_hardware_id == gpu.ordinal)
 
         def allocate(addresses: list[Any]) -> list[Any]:
@@ -50,7 +50,7 @@ class _JaxAdapter(GpuAdapter):
         return allocate
 
     def deliver(self, result: Any, view: GpuView) -> Any:
-        """Return a new array on the same memory that waits for our stream. JAX takes `result` to be ready."""
+        """Import the result again through DLPack, so that JAX waits for the kernel that fills it."""
         with _eager_x64():
             return jax.dlpack.from_dlpack(dlpack.Exported(view)) if view.ptr else result
 

@@ -1,4 +1,4 @@
-"""Arrays of any other library: through `__cuda_array_interface__`, as Numba's, or through DLPack."""
+"""The adapter for any other library's arrays, through `__cuda_array_interface__` (as in Numba) or DLPack."""
 
 import operator
 from typing import Any
@@ -34,20 +34,20 @@ PROTOCOLS: ArrayAdapter = _ProtocolAdapter()
 
 
 def has_protocol(value: Any) -> bool:
-    """Whether the value itself has a protocol. `hasattr` would see through a wrapper that adds units."""
-    names = ("__dlpack__", "__cuda_array_interface__")
+    """Whether the value itself defines `__dlpack__` or `__cuda_array_interface__`."""
+    names = ("__dlpack__", "__cuda_array_interface__")  # a units wrapper may forward them, fooling hasattr
     return any(hasattr(type(value), name) or name in getattr(value, "__dict__", ()) for name in names)
 
 
 def _preferred_interface(value: Any) -> dict[str, Any] | None:
-    """The `__cuda_array_interface__`, if there is no DLPack or if it names a stream to order both ways."""
+    """The value's `__cuda_array_interface__`, or None where DLPack is to be used instead."""
     if not hasattr(value, "__dlpack__"):
         return dict(value.__cuda_array_interface__)
     try:
         interface = dict(value.__cuda_array_interface__)
     except Exception:  # it may cover fewer devices and dtypes than DLPack
         return None
-    return interface if interface.get("stream") else None
+    return interface if interface.get("stream") else None  # its stream can be ordered both ways
 
 
 def _read_interface(name: str, value: Any, interface: dict[str, Any]) -> GpuView:

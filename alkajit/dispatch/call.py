@@ -32,7 +32,7 @@ from alkajit.runtime.values import (
 
 
 class Call:
-    """The values and `out` of one call, each read as a scalar, a loadable NumPy array or a `GpuView`."""
+    """The arguments and `out` of one call, each converted to a scalar, a NumPy array or a `GpuView`."""
 
     def __init__(
         self,
@@ -74,7 +74,7 @@ class Call:
     def destinations(
         self, plan: CallPlan, args: LaunchArgs, allocate: Callable[[Sequence[ShapeDtype]], list[Any]]
     ) -> tuple[list[Any], list[tuple[Any, Any]]]:
-        """Choose the arrays that the kernel writes, and pair each `out` that needs a temporary with that."""
+        """Return the arrays that the kernel writes, and the (out, temporary) pairs to copy afterwards."""
         arrays = list(self.outs or ())
         kind = GpuView if self.places else np.ndarray
         direct = {
@@ -90,7 +90,7 @@ class Call:
         return arrays, indirect
 
     def out_that_waits(self) -> str | None:
-        """The name of an array of `out` for which `note_writes` would block, if any."""
+        """The name of the first `out` array whose library makes the host wait for a write to it, if any."""
         named = zip(self._out_names, self._outs, strict=True)
         return next((name for name, out in named if out.adapter.waits_for_write(out.source, out.array)), None)
 
@@ -123,7 +123,7 @@ class Call:
         return imported
 
     def _note_on_host(self, name: str, array: NDArray[Any]) -> None:
-        """Note a host array. If it is pinned, wait for the named stream, which may still be copying it."""
+        """List an argument as a host array. If it is pinned, wait for any copy on the caller's stream."""
         self.host_arrays.append(name)
         if not (stream := self.named_stream) or not device_count() or capture_state.recorder():
             return
@@ -171,7 +171,7 @@ def is_direct(out: Any) -> bool:
 
 
 def with_rows(name: str, value: Any) -> Any:
-    """Wrap another library's array so that indexing it gives views. None for NumPy's and for non-arrays."""
+    """Make another library's array indexable without copying. None for a NumPy array or a non-array."""
     if isinstance(adapter := adapter_of(value), StreamOrderedAdapter):
         with contextlib.suppress(Exception):  # importing it will name the fault
             adapter.dispatch_key(value)

@@ -21,7 +21,7 @@ from .on_host import HostRunner
 
 
 class Dispatcher:
-    """Runs one function on plain arrays and scalars, and caches what each layout of them needed.
+    """Runs one function on plain arrays and scalars, and caches a plan for each layout of the arguments.
 
     `device` is "auto", "cpu", "cuda" or an ordinal. Without a `dtype`, the values choose the precision.
     """
@@ -83,7 +83,7 @@ class Dispatcher:
         return results
 
     def prepare(self, call: Call) -> tuple[Gpu | None, Executable]:
-        """Find the GPU on which a call must run, if any, and its executable. This checks its `out`."""
+        """Return the GPU on which the call must run, if any, and its executable. Also validate `out`."""
         gpu = self._required_gpu(call.places)
         executable = self._executable(call.values)
         call.check_outs(executable.plan)

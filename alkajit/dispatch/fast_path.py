@@ -59,7 +59,7 @@ _SCALAR_KEYS: dict[type, KeyFunction] = {
 
 
 class FastPaths:
-    """The fast paths of one function. `call` runs the one whose guard holds, or else returns None."""
+    """The fast paths of one function. `call` runs the one that matches the arguments, or returns None."""
 
     def __init__(self) -> None:
         self._key_functions = dict(_SCALAR_KEYS)
@@ -70,7 +70,7 @@ class FastPaths:
     def install(
         self, given: Sequence[Any], call: Call, executable: Executable, place: Gpu | HostRunner
     ) -> None:
-        """Add a fast path for a call that has run, if its dispatch key covers all that was checked."""
+        """Add a fast path for a call that has run, if its dispatch key covers the slow path's checks."""
         pairs = zip(given, [*call.values, *(call.outs or ())], strict=True)
         arrays = [(value, read) for value, read in pairs if type(value) not in _SCALAR_KEYS]
         key_function: KeyFunction
@@ -134,7 +134,7 @@ def _is_keyed_by(adapter: StreamOrderedAdapter, value: Any, read: Any) -> bool:
 
 
 def _with_native_guard(plan: CallPlan, fallback: GuardedCall) -> GuardedCall:
-    """Put a native call on scalars ahead of `fallback`, if each result is one real number."""
+    """Build a native-code fast path for all-scalar calls. Return `fallback` if the plan allows none."""
     routine, inputs, arguments = plan.specialization.routine, plan.main.program.inputs, len(plan.views)
     results = routine.results
     is_plain = not plan.reduction and not routine.host_checks and set(results) == {Result()}

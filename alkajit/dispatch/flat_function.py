@@ -42,9 +42,10 @@ class AbstractResult(NamedTuple):
 
 
 class FlatFunction:
-    """A formula with its options, its transforms and any reduction, as a function from a list to a list.
+    """A compiled function that takes a flat list of arguments and returns a flat list of results.
 
-    `intercept` is offered each call that has no fast path. It may call the function again, so wrappers nest.
+    It holds a formula, options, transforms and any reduction. `intercept` may take over any call that has no
+    fast path, and may call the function again, so wrappers nest.
     """
 
     def __init__(
@@ -119,26 +120,27 @@ class FlatFunction:
         return other.reducing(self.reduction) if self.reduction else other
 
     def pullback(self, wanted: tuple[WrtArg, ...], used: tuple[int, ...]) -> "FlatFunction":
-        """The VJP of the values at each point, without any reduction. `Pullback` gives its arguments."""
+        """The function's pointwise VJP, without any reduction. `Pullback` describes the added arguments."""
         cotangents = (f"the cotangent of result {number}" for number in used)
         indices = (f"an index of {self.names[one.argument]}" for one in wanted for _ in range(2 * one.axes))
         return self.transformed(Pullback(wanted, used), names=itertools.chain(cotangents, indices))
 
     def mask_to_identity(self, neutral: float, dtype: np.dtype[Any]) -> "FlatFunction":
-        """The function under `MaskToIdentity`. The masks would make it float64, so it takes a precision."""
+        """The function with an added mask argument: masked points give `neutral`, a reduction's identity."""
+        # The precision is fixed, since the mask would otherwise make it float64.
         return self.transformed(
             MaskToIdentity(neutral), names=["a mask"], dtype=self.options.dtype or dtype.name
         )
 
     def masked_reads(self, tables: tuple[int, ...], dtype: np.dtype[Any]) -> "FlatFunction":
-        """The function under `MaskedReads`, in this precision unless it has its own."""
+        """The function that tells which points read a masked table entry. The masks are added arguments."""
         names = ["a mask"] * len(tables)
         return self.transformed(MaskedReads(tables), names=names, dtype=self.options.dtype or dtype.name)
 
     def transformed(
         self, *steps: Transform, names: Iterable[str] = (), dtype: str | None = None
     ) -> "FlatFunction":
-        """The function under further transforms, and unreduced. `names` are of the added arguments."""
+        """The function with further transforms and no reduction. `names` names the arguments they add."""
 
         def create() -> FlatFunction:
             options = self.options._replace(dtype=dtype or self.options.dtype)

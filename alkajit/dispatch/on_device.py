@@ -1,4 +1,4 @@
-"""Carries out calls that have an array on a GPU. The work is queued on return."""
+"""Runs calls that have an array on a GPU. They return once the work is queued, without waiting for it."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -40,7 +40,7 @@ def run(
 
 
 def record(call: Call, gpu: Gpu, executable: Executable, stream: int) -> tuple[Recording, list[Any]]:
-    """Record a call for a graph. Its results exist on return, and are allocated on the stream."""
+    """Record a call's launches for a CUDA graph. Its results are allocated at once, on `stream`."""
     if call.host_arrays:
         raise CaptureError(
             f"{call.host_arrays[0]} is on the host, and a CUDA graph cannot use it",
@@ -90,7 +90,7 @@ def new_results(
     queue: Queue,
     fill: Callable[[list[Any]], object],
 ) -> list[Any]:
-    """Allocate results in the adapter's library, or else as `DeviceArray`s, and `fill` their views."""
+    """Allocate results in the adapter's library, or else as `DeviceArray`s, and call `fill` on views."""
     maker = adapter if isinstance(adapter, GpuAdapter) else device_array.ADAPTER
     stream = stream_of(queue)
     with maker.making_current(gpu, stream):  # the caller may well read them there, and then drop them

@@ -29,7 +29,7 @@ _MIN_POINTS = 2**16  # in each chunk, to fill a GPU
 
 
 class _ChunkPlan(NamedTuple):
-    """The packers and the launch for chunks of one shape. A staging buffer holds inputs, then results."""
+    """The packers and bound kernel for chunks of one shape. A staging buffer holds inputs, then results."""
 
     inputs: Packer
     results: Packer
@@ -116,7 +116,7 @@ class Pipeline:
         return chunks_of(self._plan.shape, fits)
 
     def _result_bytes(self) -> int:
-        """The bytes of results for each element of the kept axes."""
+        """The total bytes of results for each point, or in a reduction for each row."""
         return sum(spec.nbytes for spec in self._plan.results) // self._plan.axes.count
 
     def _collector(self, results: Sequence[NDArray[Any]]) -> Collect:
@@ -129,7 +129,7 @@ class Pipeline:
     def _outputs(
         self, chunk: Chunk, parts: Sequence[Any], results: Sequence[NDArray[Any]]
     ) -> tuple[CallPlan, Sequence[Strided]]:
-        """Plan the call on one chunk's values, and return the arrays that get its results."""
+        """Return the plan for one chunk's inputs, and the slices of `results` that the chunk fills."""
         kept = self._plan.axes.kept(chunk)
         return self._plan.with_values(parts), [cut(result, kept, len(kept)) for result in results]
 

@@ -52,7 +52,7 @@ class Recorded(NamedTuple):
     def changed(
         self, values: Sequence[Any], outs: list[Any] | None, gpu: Gpu | None
     ) -> tuple["Recorded", Call, Executable]:
-        """Check new values for this call, whose arrays must stay on `gpu`, and plan the call with them."""
+        """Validate new arguments for this recorded call, and plan it again. Its arrays must stay on `gpu`."""
         names = [f"the node's {name}" for name in self.out_names] if outs is None else self.out_names
         outs, remedy = self.outs if outs is None else outs, "Convert it, or capture another graph."
         call = Call(self.dispatcher.names, values, names, outs, None)
@@ -99,7 +99,7 @@ class HostReplay:
 
 
 class GpuReplay:
-    """Replays calls as a CUDA graph. `places` numbers each call's subgraph, and `stream` is the default."""
+    """Replays calls as a CUDA graph, by default on `stream`. `places` has each call's subgraph index."""
 
     def __init__(self, calls: list[Recorded], places: Sequence[int], graph: CudaGraph, stream: Any) -> None:
         self._calls = calls

@@ -1,4 +1,4 @@
-"""Abstract evaluation: what follows for a call from the shapes and dtypes of its values alone."""
+"""Abstract evaluation: infers the shapes and dtypes of a call's results from those of its arguments."""
 
 import math
 from collections.abc import Sequence
@@ -39,12 +39,12 @@ def eval_checked(function: FlatFunction, values: Sequence[Any]) -> "AbstractCall
 
 
 def _spec_of(value: Any) -> Any:
-    """A Python number as it is, or the `ShapeDtype` of anything with a `shape` and a NumPy `dtype`."""
+    """The value's `ShapeDtype`, in native byte order. A Python number is returned unchanged."""
     return value if type(value) in NUMBERS else ShapeDtype(value.shape, value.dtype.newbyteorder("="))
 
 
 class AbstractCall:
-    """The shapes and dtypes in a call, checked as the call would. Extents may be a tracer's symbols."""
+    """The shapes and dtypes of a call, validated as in a real call. Extents may be symbolic."""
 
     def __init__(self, function: FlatFunction, avals: Sequence[AbstractValue]) -> None:
         values = [
@@ -73,7 +73,7 @@ class AbstractCall:
         return (1,) * (len(self.shape) - len(self.batches[argument])) + self.batches[argument]
 
     def fixed_entries(self, argument: int) -> tuple[tuple[Shape, ...], list[int] | None]:
-        """The entries read of a table without look-ups, and their flat positions: None for all in order."""
+        """A table's entries read at constant indices, and their flat positions (None if all, in order)."""
         extents = tuple(map(int, self.indexed[argument]))
         found = sorted(
             (int(np.ravel_multi_index(entry, extents, mode="wrap")), entry)

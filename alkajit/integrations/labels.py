@@ -1,4 +1,4 @@
-"""Rules that keep the labels of pandas and xarray from being misapplied."""
+"""Checks, shared by pandas and xarray, that matching values by position does not contradict their labels."""
 
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
@@ -20,9 +20,9 @@ def with_axis_numbers(reduction: Reduction, names: Sequence[Hashable]) -> Reduct
 
 
 def check_unlabelled(name: str, shape: Shape, labelled: Shape, moved: Iterable[tuple[int, int]]) -> None:
-    """Check that an array without labels can take those of the aligned values, by position.
+    """Check that an unlabelled array can be matched by position to the aligned, labelled values.
 
-    `moved` has each axis of theirs that alignment changed: its number from the end, and its former length.
+    `moved` lists the axes that alignment changed, each as its negative index and its former length.
     """
     extents = dict(enumerate(shape, -len(shape)))
     if len(shape) > len(labelled) or any(n not in (1, labelled[axis]) for axis, n in extents.items()):
@@ -38,7 +38,7 @@ def check_unlabelled(name: str, shape: Shape, labelled: Shape, moved: Iterable[t
 
 
 def check_order(name: str, members: Sequence[str | None], labels: Iterable[Any]) -> None:
-    """Check that labels which name a group's members are in its order, since it unpacks by position."""
+    """Raise if `labels` name a group's members out of order, since a group unpacks by position."""
     for member, label in zip(members, labels, strict=False):
         if str(label) != member and str(label) in members:
             raise ArgumentValueError(

@@ -41,9 +41,9 @@ class _MaskedWrapper(Wrapper):
 
 
 class MaskedCall:
-    """A call's values with their masks taken off, and the mask of its points.
+    """A call on masked arrays, split into plain values and one combined mask over its points.
 
-    The methods take the function, with any reduction over the same axes, and return plain results.
+    The methods take the function, with any reduction over the same axes, and return arrays without masks.
     """
 
     def __init__(self, function: FlatFunction, given: Sequence[Any]) -> None:
@@ -65,8 +65,8 @@ class MaskedCall:
         return np.asarray(self.rows.length - np.count_nonzero(self.mask, tuple(self.rows.reduced_axes)))
 
     def results(self, function: FlatFunction) -> list[Any]:
-        """Call the function, unless all is masked: a scalar's stand-in 0 might be refused as an index."""
-        if self.mask.size and self.mask.all():
+        """Call the function on the plain values, or return zeros if every point is masked."""
+        if self.mask.size and self.mask.all():  # a masked scalar's 0 might be refused as an index
             return [np.zeros(*spec) for spec in eval_checked(function, self._values).results]
         return function(self._values)
 
@@ -94,7 +94,7 @@ def is_all_masked(counts: NDArray[Any], length: int) -> Any:
 
 
 def divided(totals: Any, counts: Any) -> NDArray[Any]:
-    """Divide sums by counts, part by part: a complex division turns an infinite part's partner into NaN."""
+    """Divide sums by counts, real and imaginary parts separately: complex division turns inf into NaN."""
     means = np.array(totals, np.result_type(totals.dtype, np.float64))
     with np.errstate(all="ignore"):
         for part in (means.real, means.imag) if means.dtype.kind == "c" else (means,):
@@ -103,8 +103,8 @@ def divided(totals: Any, counts: Any) -> NDArray[Any]:
 
 
 def _unmasked_indices(indices: NDArray[Any], by_row: NDArray[np.bool_]) -> NDArray[Any]:
-    """Move each index of a masked point to the first unmasked point: it can only have won by a tie."""
-    masks = np.broadcast_to(by_row, (*indices.shape, by_row.shape[-1]))
+    """Replace each argmin or argmax that is a masked point by the row's first unmasked point."""
+    masks = np.broadcast_to(by_row, (*indices.shape, by_row.shape[-1]))  # a masked one only wins a tie
     return np.where(np.take_along_axis(masks, indices[..., None], -1)[..., 0], by_row.argmin(-1), indices)
 
 

@@ -20,7 +20,7 @@ _AXIS_NAMES = ("index", "columns")
 
 
 class _Storage(IntEnum):
-    """What backs a column. In arithmetic, the later member wins."""
+    """The kind of array that backs a column. Arithmetic on two kinds gives the greater."""
 
     NUMPY = 0
     NULLABLE = 1
@@ -137,7 +137,7 @@ def _numbers(column: Any, dtype: np.dtype[Any], storage: int) -> Any:
 
 
 def _check_tables(tables: Sequence[tuple[_Operand, int]]) -> None:
-    """Refuse tables, each with its number of indexed axes, whose `A[k]` pandas would read otherwise."""
+    """Raise if pandas would take a table's `A[k]` as a label. Each comes with its count of indexed axes."""
     seen: list[tuple[str, Any]] = []
     for table, indexed in tables:
         if isinstance(table.source, pd.Index):
@@ -158,7 +158,7 @@ def _check_tables(tables: Sequence[tuple[_Operand, int]]) -> None:
 
 
 def _align(operands: Sequence[_Operand]) -> tuple[list[Any], list[tuple[int, int]]]:
-    """Align the operands in place, and return each axis's labels and the axes that moved."""
+    """Align the operands in place. Return each axis's labels, and (axis, old length) for each reindexing."""
     indexes, moved = [], []
     for axis in range(-max(operand.source.ndim for operand in operands), 0):
         # A Series beside a DataFrame lies along the columns.
@@ -201,7 +201,7 @@ def _joined(operands: Sequence[_Operand], axis: int) -> tuple[Any, list[NDArray[
 
 
 def _labelled(result: Any, indexes: Sequence[Any], storages: NDArray[Any], sources: Sequence[Any]) -> Any:
-    """Label a result. A matrix's own axes become column levels, so `result[i, j]` is still an entry."""
+    """Wrap a result as a Series or DataFrame. A matrix's axes become column levels, so `[i, j]` works."""
     own = np.shape(result)[: np.ndim(result) - len(indexes)]
     if not indexes:
         if own:
@@ -238,7 +238,7 @@ def _columns(own: tuple[int, ...], labelled: Sequence[Any]) -> Any:
 
 
 def _as_index(result: Any, operands: Sequence[_Operand]) -> Any:
-    """Wrap a result as an Index, which is only an array with a name. Other ranks stay arrays."""
+    """Wrap a one-dimensional result as a `pd.Index`. A result of any other rank stays an array."""
     if result.ndim != 1:
         return result
     column = _column(result, max(operand.storages.max() for operand in operands))

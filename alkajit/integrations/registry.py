@@ -51,7 +51,7 @@ def call_wrapped(
 
 
 def _ranked(value: Any) -> tuple[int, Wrapper] | None:
-    """The wrapper that claims the value, after its position in `REGISTRY`."""
+    """The position in `REGISTRY` and the wrapper that claims the value, or None if no wrapper does."""
     if (kind := type(value)) not in _by_type:
         _by_type[kind] = _find(value)
     return found if (found := _by_type[kind]) and found[1].claims(value) else None

@@ -19,7 +19,7 @@ class Wrapper(ABC):
 
     @abstractmethod
     def call(self, function: FlatFunction, values: Sequence[Any]) -> list[Any]:
-        """Return the function's results. This wrapper claims some value, and no earlier wrapper does."""
+        """Unwrap the values, call the function and wrap its results. No earlier wrapper claims a value."""
 
     def claims(self, value: Any) -> bool:
         """Whether this instance of one of the wrapper's registered classes needs the wrapper."""

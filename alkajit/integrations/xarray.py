@@ -88,7 +88,7 @@ def _is_duck_array(value: Any) -> bool:
 
 
 def _as_in_a_sum(parts: Sequence[Any]) -> Any:
-    """Merge coordinates, names and attrs by xarray's own rules, by adding objects that hold nothing else."""
+    """Merge coordinates, names and attrs by xarray's own rules, by summing placeholders that carry them."""
     return functools.reduce(operator.add, parts, 0)
 
 
@@ -97,7 +97,7 @@ def _without_coords_along(value: Any, dims: Sequence[Hashable]) -> Any:
 
 
 def _with_tables_apart(names: Sequence[str], abstract: AbstractResult, values: Sequence[Any]) -> list[Any]:
-    """Rename the tables' indexed dimensions and drop their coordinates, so that they never align."""
+    """Rename the tables' indexed dimensions and drop their coordinates, so that xarray never aligns them."""
     apart = list(values)
     seen: dict[Hashable, tuple[str, Any]] = {}
     for number in abstract.entries:
@@ -120,7 +120,7 @@ def _with_tables_apart(names: Sequence[str], abstract: AbstractResult, values: S
 
 
 def _checked(name: str, value: Any) -> Any:
-    """Check a value's dtype for abstract evaluation. A number stands in for a Dataset, checked later."""
+    """Check a value's dtype, and return it for abstract evaluation. A Dataset, checked later, becomes 0."""
     if isinstance(value, xr.Dataset):
         return 0.0
     if _is_xarray(value):
@@ -160,7 +160,7 @@ def _variable_of(value: Any, key: Hashable) -> Any:
 def _variables(
     flat: FlatFunction, before: Sequence[Any], aligned: Sequence[Any], taken: set[Hashable]
 ) -> tuple[list[Any], Sequence[Hashable]]:
-    """Return the results as Variables, and the reduced dimensions. A matrix's own avoid `taken` names."""
+    """Call the function, and return its results as Variables, with the names of the reduced dimensions."""
     abstract, axes = eval_unchecked(flat, list(map(_checked, flat.names, aligned)))
     own = {n: value.dims[abstract.indexed[n] :] for n, value in enumerate(aligned) if _is_xarray(value)}
     attrs = _as_in_a_sum([xr.Variable((), 0, aligned[n].attrs) for n in own] or [xr.Variable((), 0)]).attrs
@@ -180,7 +180,7 @@ def _variables(
         dims, reduced = rows.kept(dims), rows.reduced(dims)
     return [
         xr.Variable((*_entry_dims(len(spec.shape), taken | set(sizes)), *dims), result, dict(attrs))
-        for result, spec in zip(flat(values), abstract.results, strict=True)
+        for result, spec in zip(flat(values), abstract.results, strict=True)  # a matrix's dims avoid `taken`
     ], reduced
 
 
@@ -207,7 +207,7 @@ def _sizes(names: Sequence[str], own: dict[int, Any], values: Sequence[Any]) -> 
 
 
 def _laid_out(value: Any, own: Sequence[Hashable], dims: Sequence[Hashable]) -> Any:
-    """The value's array, with its indexed axes first and then an axis for each of `dims`."""
+    """The value's data, transposed to have its indexed axes first and then an axis for each of `dims`."""
     if not own:
         return value.data
     indexed = value.dims[: value.ndim - len(own)]
@@ -220,7 +220,7 @@ def _laid_out(value: Any, own: Sequence[Hashable], dims: Sequence[Hashable]) -> 
 def _moved(
     before: Any, after: Any, own: Sequence[Hashable], dims: Sequence[Hashable]
 ) -> list[tuple[int, int]]:
-    """The value's axes that have another position or other labels in the result, with their old lengths."""
+    """List (axis, old length) for each of the value's axes that alignment moved or relabelled."""
     old, new = (getattr(value, "indexes", {}) for value in (before, after))
     return [
         (axis, before.sizes[dim])

@@ -29,7 +29,7 @@ _MAX_WORK = 10_000  # of NumPy's exact test, which in rare layouts takes exponen
 
 
 class Overlaps:
-    """Tests a call's results for overlap with the `arrays` that it reads, which are given by argument.
+    """Alias analysis between a call's results and its input `arrays`, which are keyed by argument number.
 
     `loads_first` says that the kernel loads all of a point's inputs before it stores for that point.
     """
@@ -62,7 +62,7 @@ class Overlaps:
         self._known_clear = LruCache[bool](_MAX_REMEMBERED).entry
 
     def is_clear(self, args: LaunchArgs) -> bool:
-        """Whether the kernel can write every result, each contiguous, at its address in `args`."""
+        """Whether no contiguous result, at its address in `args`, overlaps an input still to be read."""
         if not (known := self._known_clear(self._addresses_in(args))):
             starts = args[self._first_result :]
             if len(starts) > 1:

@@ -26,7 +26,7 @@ from .specialization import Specialization
 
 
 class CallPlan:
-    """The result shapes, the operands and the programs of all calls whose values have one layout.
+    """The plan that calls with one argument layout share: result shapes, operands and programs.
 
     `values` are scalars, or arrays of dtypes that kernels read. The plan keeps none of them.
     """
@@ -94,7 +94,7 @@ class CallPlan:
         return self._overlaps(MAX_PRELOADED_ON_CPU)
 
     def run_host_checks(self, args: LaunchArgs) -> dict[int, float]:
-        """Raise for an index or a loop that is certain to fail. Return each loop's trip count, by counter."""
+        """Check indices and loop lengths on the host. Return each loop's trip count, by counter number."""
         if not self.specialization.routine.host_checks:
             return {}
         scalars = {number: float(operand.read(args)) for number, operand in self._checked_scalars.items()}

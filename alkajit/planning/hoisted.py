@@ -1,6 +1,6 @@
-"""Splits a call's program into prologues, for its scalars and for parts of its grid, and the main program.
+"""Splits a call's program into a main program and prologues of work that is uniform along some or all axes.
 
-Each prologue appends its outputs to the launch arguments: values from the host, or else addresses.
+Each prologue appends its outputs to the launch arguments: scalars from the host, or arrays' addresses.
 """
 
 import functools
@@ -42,7 +42,7 @@ class Prologue(NamedTuple):
 class HoistedPrograms:
     """The programs that one call runs: a prologue on the host, prologue kernels, and the main program.
 
-    `operands` are by input, and the call has `arg_count` launch arguments before any prologue has run.
+    `operands` is keyed by input number. `arg_count` counts the launch arguments before any prologue runs.
     """
 
     def __init__(
@@ -83,7 +83,7 @@ class HoistedPrograms:
 
     @property
     def arrays(self) -> int:
-        """The number of array operands, which bounds that of each kernel."""
+        """The number of array operands in all the programs, an upper bound for any one kernel."""
         return sum(bool(operand.view) for operand in self.operands.values())
 
     def operands_of(self, hashed: HashedProgram) -> list[Operand]:
@@ -123,7 +123,7 @@ class HoistedPrograms:
                 self.on_target.append(self._add(cut, part))
 
     def _add(self, cut: list[HashedProgram], shape: tuple[int, ...] | None) -> Prologue:
-        """Make a prologue's outputs operands of the rest: arrays of this shape, or without one, scalars."""
+        """Split off a prologue, whose outputs become operands: arrays of `shape`, or scalars for None."""
         hoisted, self.main = cut
         kinds = (hoisted.program.nodes[output].kind for output in hoisted.program.outputs)
         results = tuple(Result(Element.DOUBLE if kind is Kind.DOUBLE else Element.REAL) for kind in kinds)
@@ -143,7 +143,7 @@ def _hashing(hoist: Callable[..., Cut | None]) -> Callable[..., list[HashedProgr
 
 
 def _low_word(integer: Operand) -> Operand:
-    """The operand for the part of an integer that rounding to float64 loses."""
+    """The operand for an integer's low word: the remainder that rounding it to float64 loses."""
     if integer.view:
         return integer._replace(view=integer.view._replace(dtype=LOW_WORDS[integer.view.dtype]))
     return Operand(integer.arg_index, lambda value: value - int(float(value)))

@@ -53,9 +53,9 @@ _ON_FLOATS: dict[Op, Callable[..., Any]] = {
 def run_host_checks(
     routine: Routine, names: Sequence[str], views: Sequence[View | None], scalars: Mapping[int, float]
 ) -> dict[int, float]:
-    """Raise any error that is certain. Return about how often a point runs each loop's body, by counter."""
+    """Raise for an index or loop length that is certainly invalid. Estimate each loop's trip count."""
     iterations = _Iterations(routine.host_program, scalars)
-    repeats: dict[int, float] = {}
+    repeats: dict[int, float] = {}  # by counter number, and multiplied by the enclosing loops' counts
     shortest: dict[int, float] = {}  # of the loops that are sure to run
     for check in routine.host_checks:
         values = iterations.values(check.value, check.loops)
@@ -72,8 +72,8 @@ def run_host_checks(
 
 
 def _check_nests(program: Program, lengths: Mapping[int, float]) -> None:
-    """Check each nest's total iterations. A loop repeats only within those whose counters it depends on."""
-    around = dependences(program, lambda _: 0, 0)
+    """Raise if a loop nest's total iterations exceed the limit."""
+    around = dependences(program, lambda _: 0, 0)  # a loop repeats only inside those it depends on
     for position, loop in loops_of(program).items():
         outer = [length for counter, length in lengths.items() if around[position] >> counter & 1]
         own = lengths.get(program.nodes[loop.counter].number, 0)

@@ -24,12 +24,12 @@ class View(NamedTuple):
 
     @property
     def points(self) -> int:
-        """The number of points that have elements of their own, and are not broadcast."""
+        """The number of distinct elements along the batch axes. A broadcast axis counts as length 1."""
         return math.prod(extent for extent, stride in zip(self.shape, self.strides, strict=True) if stride)
 
 
 class Operand(NamedTuple):
-    """An input of a kernel, and how it follows from a call's launch arguments."""
+    """A kernel input, and how to compute it from a call's launch arguments."""
 
     arg_index: int
     adjust: Callable[[Any], float] | None  # gives an entry's address, or a part of a scalar
@@ -74,7 +74,7 @@ def argument_views(routine: Routine, names: Sequence[str], values: Sequence[Any]
 
 
 def view_of(source: Source, whole: View, name: str, guarded: bool) -> View | None:
-    """View the part of an argument that one input reads. None for a missing entry that a condition guards."""
+    """View the part of an argument that one input reads. None for an out-of-range entry under a guard."""
     dtype = np.finfo(whole.dtype).dtype if whole.dtype.kind == "c" else whole.dtype
     offset = dtype.itemsize if source.imaginary else 0
     axes, exists = [], True

@@ -14,7 +14,7 @@ from .specialization import Specialization
 
 
 class ScalarRegime(Enum):
-    """The range in which a call's scalars lie. Each regime has kernels of its own."""
+    """A class of a call's scalar arguments, by magnitude. Each class gets separately optimised kernels."""
 
     USUAL = "nothing more"
     LARGE_INTEGERS = "float64 would round the arithmetic on them"
@@ -60,7 +60,7 @@ def _is_wide_scalar(operand: Operand) -> bool:
 def integer_limit(
     specialization: Specialization, integer_scalars: frozenset[int], options: OptimizeOptions
 ) -> float:
-    """The magnitude from which these scalars leave the usual regime."""
+    """The smallest magnitude at which an integer scalar takes a call out of `ScalarRegime.USUAL`."""
     if options.integers:
         return float(2**COUNTER_BITS)
     return specialization.derived(largest_exact_input, specialization.written, integer_scalars)
@@ -69,9 +69,9 @@ def integer_limit(
 def _integers(
     specialization: Specialization, operands: Mapping[int, Operand], regime: ScalarRegime
 ) -> Integers:
-    """List the inputs to compute exactly, with their bits. In the usual regime, scalars count as small."""
+    """List the integer inputs that need exact arithmetic, each with its width in bits."""
     found = {number: one for number, one in operands.items() if one.integer_bits}
-    if regime is not ScalarRegime.USUAL:
+    if regime is not ScalarRegime.USUAL:  # in the usual regime, scalars count as small
         return tuple((number, one.integer_bits) for number, one in found.items())
     if not specialization.written.program.counters and not any(one.view for one in found.values()):
         return ()

@@ -33,7 +33,7 @@ class ReductionPlan:
         self._accumulator_shape = len(distinct.outputs), len(reducer.empty())
 
     def accumulators(self, rows: int) -> ShapeDtype:
-        """The array that holds one segment's accumulators for so many rows."""
+        """The shape and dtype of the array that holds one segment's accumulators for `rows` rows."""
         return ShapeDtype((*self._accumulator_shape, rows), np.dtype(f"i{WORD}"))
 
     def results(self, shape: tuple[int, ...]) -> list[ShapeDtype]:
@@ -43,7 +43,7 @@ class ReductionPlan:
         return [ShapeDtype(result.shape + shape, dtypes[result]) for result in results]
 
     def layouts(self) -> tuple[Layout, Layout, Geometry]:
-        """The layout of the kept axes, that of the reduced axes, and the geometry that they give."""
+        """Return the collapsed layouts of the kept and the reduced axes, and the reduction's `Geometry`."""
         arrays, axes, shape = self._arrays, self.axes, self._shape
         strides = [[broadcast_stride(array, axis) for axis in range(-len(shape), 0)] for array in arrays]
         order = axes.reduced_axes
@@ -65,5 +65,5 @@ class ReductionPlan:
 
 
 def _bytes_per_step(layout: Layout) -> int:
-    """The new bytes that one step along the last axis brings into the cache."""
+    """Estimate the bytes that one step along the last axis loads into the hardware's cache."""
     return sum(min(abs(strides[-1]), _FAR_STRIDE) for strides in layout.strides)

@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 class Specialization:
-    """A function as lowered for one set of complex arguments, with all that has been compiled from it.
+    """A function lowered for one choice of which arguments are complex, with its programs and kernels.
 
     It holds its programs and kernels itself, since the caches may evict them.
     """
@@ -35,14 +35,14 @@ class Specialization:
 
     @functools.cached_property
     def distinct(self) -> DistinctOutputs:
-        """A reduction's distinct outputs. They are found before optimising, so that all its kernels agree."""
+        """The deduplicated outputs to reduce. Found before optimising, they are the same in every kernel."""
         return DistinctOutputs.of(self.routine.program, self.routine.results)
 
     def optimized(self, options: OptimizeOptions) -> HashedProgram:
         return self._memoized(options, lambda: optimized(self.written, options, self._search))
 
     def derived(self, function: Callable[..., T], hashed: HashedProgram, *rest: Any) -> T:
-        """Memoise `function(hashed.program, *rest)`, an analysis that calls of most shapes share."""
+        """Memoise `function(hashed.program, *rest)`: an analysis or pass that most call shapes can share."""
         return self._memoized((function, hashed.digest, *rest), lambda: function(hashed.program, *rest))
 
     def kernel(self, target: Target, hashed: HashedProgram, signature: Signature) -> Kernel:

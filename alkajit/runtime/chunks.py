@@ -42,7 +42,7 @@ def start_of(chunk: Chunk, shape: tuple[int, ...]) -> int:
 
 
 def cut(array: NDArray[Any], chunk: Chunk, batch_axes: int) -> NDArray[Any]:
-    """Slice an array to the part that broadcasts to the chunk. Its batch axes are the last."""
+    """Slice out the part of an array that a chunk reads. Its last `batch_axes` axes are broadcast."""
     extents, parts = array.shape[array.ndim - batch_axes :], chunk[len(chunk) - batch_axes :]
     index: Any = ..., *(part if n > 1 else slice(None) for n, part in zip(extents, parts, strict=True))
     inside: NDArray[Any] = array[index]

@@ -83,7 +83,7 @@ def host_view(array: Strided, address: int, owner: object, is_read_only: bool) -
 
 
 def stand_in(array: Strided, address: int) -> NDArray[Any]:
-    """Make a NumPy array for arithmetic on layouts. Its elements must never be read or written."""
+    """Make a dummy NumPy array with this layout and address. Its elements must never be read or written."""
     return host_view(array, address, None, is_read_only=True)
 
 
@@ -105,7 +105,7 @@ def group_by_size(specs: Sequence[ShapeDtype], max_bytes: int) -> list[list[Shap
 
 
 def collapse(shape: tuple[int, ...], arrays: Sequence[Strided]) -> Layout:
-    """Drop axes of length 1, and join neighbours that every array crosses with one stride."""
+    """Coalesce axes: drop those of length 1, and merge adjacent ones wherever every array's strides allow."""
     if math.prod(shape) == 1:
         return Layout([1], [[array.dtype.itemsize] for array in arrays])
     extents: list[int] = []

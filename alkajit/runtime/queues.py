@@ -6,7 +6,7 @@ from typing import Any
 
 @dataclass(eq=False)
 class Recording:
-    """Launches that are written down in place of being queued, and the memory that they use.
+    """A list of launches that are saved for a CUDA graph instead of being run, and the memory they use.
 
     It is passed wherever a stream would be. The launches stay valid for as long as it is kept.
     """

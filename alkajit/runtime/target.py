@@ -14,7 +14,7 @@ LaunchArgs = list[Any]
 
 class Run(Protocol):
     def __call__(self, args: LaunchArgs, queue: Queue, trip_count: float = 1, /) -> None:
-        """Queue the work on a GPU, or finish it on the CPU. `trip_count` estimates the innermost loop's."""
+        """Queue the work on a GPU, or run it on the CPU. `trip_count` is a point's estimated iterations."""
 
 
 # Compiled code. Calling it binds it to a layout, given that layout's packer, the number of the launch
@@ -34,7 +34,7 @@ class Geometry(NamedTuple):
 
 
 class BoundReduction(NamedTuple):
-    """A reduction's kernel on one layout. `run` takes a launch argument for each of the packer's slots."""
+    """A reduction kernel bound to one layout. `run` takes one launch argument per argument buffer slot."""
 
     run: Run
     segments: int = 1  # into which each row is split
@@ -48,7 +48,7 @@ class Target(Protocol):
     """The CPU, or one GPU."""
 
     def scratch(self, nbytes: int, queue: Queue) -> tuple[object, int]:
-        """Allocate memory, as an owner and an address. The owner may go once its kernels are queued."""
+        """Allocate scratch memory as (owner, address). The owner may be dropped once kernels are queued."""
 
     def compile(self, hashed: HashedProgram, signature: Signature) -> Kernel:
         """Compile an elementwise kernel, which stays loaded while it or a `Run` of it is referenced."""

@@ -150,7 +150,7 @@ def integer_bits(value: Any) -> int:
 
 
 def result_dtype(values: Sequence[Any]) -> np.dtype[Any]:
-    """The precision of a call: float32 if no value with a dtype is wider, or else float64."""
+    """A call's precision: float32 if it has dtypes, all float32, bfloat16 or complex64. Else float64."""
     dtypes = {value.dtype for value in values if type(value) not in NUMBERS}
     return FLOAT32 if dtypes and dtypes <= _SINGLE else FLOAT64
 

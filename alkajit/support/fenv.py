@@ -1,6 +1,6 @@
-"""Keeps subnormal numbers on a thread that flushes them to 0, as XLA's do.
+"""Turns flush-to-zero of subnormal numbers off for a block, on threads that have it on, as XLA's do.
 
-New threads inherit that mode, and constants would be rounded by it. So it would reach later calls.
+Otherwise the mode would affect later calls: new threads inherit it, and it would round compiled constants.
 """
 
 import contextlib
@@ -15,7 +15,7 @@ _libm = ctypes.CDLL(None) if sys.platform == "linux" else None
 
 
 def are_flushed() -> bool:
-    """Whether this thread flushes subnormal numbers. Always False off Linux, where there is no remedy."""
+    """Whether this thread flushes subnormals to zero. False except on Linux, where that can be undone."""
     return not _MIN_NORMAL / 2.0 and _libm is not None
 
 

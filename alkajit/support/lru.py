@@ -15,7 +15,7 @@ class LruCache(Generic[T]):
         self.entry: Callable[[object], list[T]] = functools.lru_cache(size)(lambda key: [])
 
     def get_or_create(self, key: object, create: Callable[[], T]) -> T:
-        """Threads that race may each call `create`, but all get the first one's value."""
+        """Return the key's value, or `create` it. Racing threads may each create one; all get the first."""
         if not (entry := self.entry(key)):
             entry.append(create())
         return entry[0]

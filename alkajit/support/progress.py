@@ -19,13 +19,13 @@ _listener: contextvars.ContextVar[Listener | None] = contextvars.ContextVar("lis
 
 
 def report(done: int, total: int) -> None:
-    """Tell the listener of this thread's call, if it has one."""
+    """Pass progress to the `progress=` listener of this thread's current call, if it has one."""
     if listener := _listener.get():
         unreported(listener, done, total)  # it may call a compiled function itself
 
 
 def unreported(function: Callable[..., object], *arguments: object) -> None:
-    """Call a function with no listener."""
+    """Call a function with progress reporting turned off."""
     token = _listener.set(None)
     try:
         function(*arguments)

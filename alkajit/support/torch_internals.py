@@ -21,7 +21,7 @@ _TRACED_TYPES = {"fake_tensor": "FakeTensor", "functional_tensor": "FunctionalTe
 
 
 class TorchInternals:
-    """The names, looked up once. Hot paths bind them directly, and so pay for no wrapper."""
+    """PyTorch's private functions, each resolved once, so that hot paths call them without a wrapper."""
 
     def __init__(self, torch: Any) -> None:
         self._torch, cuda, find = torch, torch.cuda, self._find

@@ -1,4 +1,4 @@
-"""What a compiled function computes, in parts that stay short however large it is."""
+"""Summarises a compiled function's formulas and results as text of bounded length."""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -28,7 +28,7 @@ def clipped(text: str, most: int) -> str:
 
 
 def lines_of(formula: Formula, nodes: int) -> tuple[list[Line], int]:
-    """Print the first outputs and assignments, up to `nodes` nodes each, and count those left out."""
+    """Format the first outputs and assignments, up to `nodes` nodes each, and count the omitted ones."""
     assignments = ((f"{symbol.name} =", Output([value])) for symbol, value in formula.assignments.items())
     parts = itertools.chain(_labelled(formula.arrange(formula.outputs)), assignments)
     lines = [_line(label, output, nodes) for label, output in itertools.islice(parts, _MAX_LINES)]
@@ -36,7 +36,7 @@ def lines_of(formula: Formula, nodes: int) -> tuple[list[Line], int]:
 
 
 def returned(names: Sequence[str], transforms: Sequence[Transform]) -> str:
-    """Describe a gradient's results, as in "[value, d/da, d/d(b, c)]". Other functions give ""."""
+    """Describe a gradient's results, as in "[value, d/da, d/d(b, c)]". Empty if there is no gradient."""
     if not transforms or not isinstance(gradient := transforms[0], Gradient):
         return ""
 

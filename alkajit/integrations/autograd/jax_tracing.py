@@ -29,7 +29,7 @@ _canonical: Callable[[Any], np.dtype[Any]] = jax.dtypes.canonicalize_dtype  # na
 
 
 class _Site:
-    """The primitive's static parameter: the function, and those of its values that are Python numbers."""
+    """The JAX primitive's static parameter: the function, and its arguments that are Python numbers."""
 
     def __init__(self, function: FlatFunction, values: Sequence[Any]) -> None:
         self.function = function
@@ -108,7 +108,7 @@ def _impl(*operands: Any, site: _Site) -> list[Any]:
 
 
 def _lower(context: Any, *lowered: Any, site: _Site) -> Any:
-    """Lower to a callback. Kernels store 64-bit results even where x64 is off, and XLA then narrows them."""
+    """Lower the primitive to a callback. Where x64 is off, XLA narrows the kernel's 64-bit results."""
 
     def call(*operands: Any) -> list[Any]:
         results = _call_back(site, operands)
@@ -170,7 +170,7 @@ def _jvp(operands: Sequence[Any], tangents: Sequence[Any], *, site: _Site) -> An
 
 
 def _transpose(cotangents: Sequence[Any], *operands: Any, site: _Site) -> list[Any]:
-    """Transpose a JVP's call. It is linear in the undefined operands, so any value can stand in for them."""
+    """The primitive's transpose rule. A JVP is linear in its undefined operands, so zeros replace them."""
     operands = tuple(map(_as_array, operands))
     call = site.abstract_call([arg.aval if is_undefined_primal(arg) else arg for arg in operands])
     values = site.values(operands)
@@ -212,7 +212,7 @@ class _TracerWrapper(Wrapper):
 
 
 def _operand(name: str, value: Any, real: np.dtype[Any]) -> Any:
-    """Cast a value to the call's precision, but for integers and float64 scalars, which it could round."""
+    """Cast an operand to the call's precision, except integers and float64 scalars, which could round."""
     if type(value) in NUMBERS:
         return value
     if value.dtype.kind not in "iu":

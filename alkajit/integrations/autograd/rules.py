@@ -56,7 +56,7 @@ class Derivatives:
         self._kernels: dict[object, list[_VjpKernel]] = {}
 
     def vjp_kernels(self, wrt: tuple[int, ...], used: tuple[int, ...]) -> list[_VjpKernel]:
-        """Build a kernel for each set of arguments that broadcast alike. Refuse a missing derivative."""
+        """Build a VJP kernel per group of arguments that broadcast alike. Raise for a missing derivative."""
         if (kernels := self._kernels.get((wrt, used))) is None:
             kernels, later = [], self._later_sums(wrt)
             axes_of = {argument: () if argument in later else self._summed_axes(argument) for argument in wrt}
@@ -69,7 +69,7 @@ class Derivatives:
         return kernels
 
     def vjp(self, values: Sequence[Any], wrt: tuple[int, ...], cotangents: dict[int, Any]) -> dict[int, Any]:
-        """Map results' cotangents to the nonzero ones of `wrt`. A complex number counts as two reals."""
+        """Compute the nonzero cotangents of the `wrt` arguments. A complex number counts as two reals."""
         call, ops, found = self.call, self._ops, {}
         seeds = list(map(self._per_point, cotangents, cotangents.values()))
         for function, parts, later_sums in self.vjp_kernels(wrt, tuple(cotangents)) if seeds else ():
@@ -83,9 +83,9 @@ class Derivatives:
         return found
 
     def jvp(self, values: Sequence[Any], tangents: Mapping[int, Any]) -> dict[int, Any]:
-        """Map arguments' tangents to the results' nonzero ones, by transposing the VJP.
+        """Compute the results' nonzero tangents from the arguments' tangents, by transposing the VJP.
 
-        The VJP is linear in its cotangents, so its own VJP by them is the JVP, whatever their values.
+        The VJP is linear in its cotangents, so its own VJP with respect to them is the JVP, at any value.
         """
         call, used, totals = self.call, self.inexact, dict[int, Any]()
         for parts in self._grouped(tuple(tangents), lambda _: ()) if used else ():
@@ -104,12 +104,12 @@ class Derivatives:
         return {n: total / call.rows.length for n, total in totals.items()} if self._is_mean else totals
 
     def _grouped(self, arguments: tuple[int, ...], key: Callable[[int], Shape]) -> list[list[_Part]]:
-        """Group arguments by `key`. A table with look-ups stays alone, as its kernel runs once per entry."""
+        """Group arguments with equal `key` to share a kernel. A table with computed indices gets its own."""
         call, groups = self.call, dict[object, list[_Part]]()
         for argument in arguments:
             if argument not in call.entries:
                 groups.setdefault(key(argument), []).append(_Part(WrtArg(argument)))
-            elif call.entries[argument] is None:
+            elif call.entries[argument] is None:  # its kernel runs once per entry
                 groups[argument] = [_Part(WrtArg(argument, axes=len(call.indexed[argument])))]
             else:
                 entries, positions = call.fixed_entries(argument)
@@ -122,7 +122,7 @@ class Derivatives:
         return tuple(axis for axis, (own, extent) in enumerate(pairs) if own == 1 and extent != 1)
 
     def _later_sums(self, wrt: tuple[int, ...]) -> dict[int, Shape]:
-        """The broadcast axes, by argument, over which the library sums gradients stored per point."""
+        """Choose the arguments whose gradients the library sums after the kernel, each with those axes."""
         axes_of = {n: self._summed_axes(n) for n in wrt if n not in self.call.entries}
         broadcast = {argument: axes for argument, axes in axes_of.items() if axes}
         # Beside twice as many that are per point anyway, storing these costs less than a second kernel.
@@ -139,7 +139,7 @@ class Derivatives:
         return cotangent.reshape(self.call.per_point[number].shape + batch)
 
     def _indices(self, wrt: WrtArg, like: Any) -> list[Any]:
-        """The index arguments that run over a table's entries, on new axes before the batch axes."""
+        """Build the VJP's index arguments, which enumerate a table's entries on new leading axes."""
         call, indices = self.call, []
         for axis, extent in enumerate(call.indexed[wrt.argument][: wrt.axes]):
             later = wrt.axes - axis - 1 + len(call.shape)
@@ -151,7 +151,7 @@ class Derivatives:
         return self._ops.zeros(*spec, like) if spec.shape else 0j if spec.dtype.kind == "c" else 0.0
 
     def _as_cotangent(self, part: _Part, tangent: Any) -> Any:
-        """Lay an argument's tangent out as the VJP kernel lays out its cotangent."""
+        """Reshape an argument's tangent to the layout in which the VJP kernel returns its cotangent."""
         (argument, entries, axes), indexed = part.wrt, self.call.indexed[part.wrt.argument]
         if axes:
             return tangent.reshape(indexed + self.call.padded_batch(argument))

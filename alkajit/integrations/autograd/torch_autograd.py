@@ -72,7 +72,7 @@ def _run(function: FlatFunction, values: Sequence[Any]) -> tuple[Any, ...]:
 
 
 def _save(ctx: Any, function: FlatFunction, values: Sequence[Any]) -> None:
-    """Save the inputs for the VJP and JVP. Nothing else is kept: their kernels compute the rest again."""
+    """Save the inputs for the VJP and JVP, whose kernels recompute all intermediate values."""
     tensors = [value for value in values if isinstance(value, torch.Tensor)]
     ctx.numbers = [None if isinstance(value, torch.Tensor) else value for value in values]
     ctx.derivatives = derivatives = _derivatives(function, values)
@@ -188,7 +188,7 @@ def _may_vary(value: Any) -> bool:
 
 
 def _as_operand(name: str, value: Any) -> Any:
-    """Read a number, or copy another library's array to a tensor: PyTorch would not notice it change."""
+    """Convert a value to a number or a tensor. Arrays are copied, as PyTorch cannot see them change."""
     if isinstance(value, SYMBOLS):
         return value
     (array,) = Call([name], [value], (), None, None).values

@@ -1,4 +1,4 @@
-"""The operator that stands for a call in the graphs that PyTorch traces. It lies below autograd."""
+"""The custom operator that represents a call in PyTorch's traced graphs. It runs below autograd."""
 
 import hashlib
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ _SCHEMA = "(str key, Tensor[] tensors) -> Tensor[]"
 
 
 class _Recorded(NamedTuple):
-    """A traced call, less its tensors."""
+    """The non-tensor part of a traced call: its function and its constant arguments."""
 
     function: FlatFunction
     slots: list[Any]  # by argument: a number, or what the operator's next tensor stands for
@@ -67,18 +67,18 @@ def record(function: FlatFunction, values: Sequence[Any]) -> list[Any]:
 
 
 def _is_beyond_int64(value: Any) -> bool:
-    """Whether the value is a symbolic integer too large for a tensor, and so a constant of the graph."""
+    """Whether the value is a `SymInt` too large for an int64 tensor, and so must be a graph constant."""
     return isinstance(value, torch.SymInt) and not -(2**63) <= value < 2**63
 
 
 def _as_tensor(symbol: Any) -> Any:
-    """Put a symbolic number in a tensor. Any other use makes PyTorch compile again for each value."""
+    """Wrap a `SymInt` or `SymFloat` in a tensor. Any other use makes PyTorch recompile for each value."""
     dtype = torch.int64 if isinstance(symbol, torch.SymInt) else torch.float64
     return torch.ones((), dtype=dtype, device="cpu") * symbol
 
 
 def _key(call: AbstractCall, slots: list[Any]) -> str:
-    """A digest of all that the call computes, because PyTorch's caches on disk outlive the process."""
+    """Hash everything that determines the call's results, as PyTorch's disk caches outlive the process."""
     function, routine = call.function, call.specialization.routine
     options = function.options, function.reduction
     program = call.specialization.written.digest, routine.sources, routine.results, routine.tables

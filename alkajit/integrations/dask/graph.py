@@ -124,7 +124,7 @@ def _meta(names: Sequence[str], values: Sequence[Any]) -> Any:
 
 
 def _with_known_shape(name: str, value: Any, axes: Axes) -> Any:
-    """The value, or a `ShapeDtype` with 1, which fits any length, for each of its unknown lengths."""
+    """The value, or if it has unknown lengths a `ShapeDtype` with 1 for each, since 1 always broadcasts."""
     if math.isnan(sum(axes.indexed)):
         raise ShapeError(f"{name} is indexed along an axis of unknown length", _SIZES_REMEDY)
     if not math.isnan(sum(axes.batch)):
@@ -135,7 +135,7 @@ def _with_known_shape(name: str, value: Any, axes: Axes) -> Any:
 def _common_chunks(
     names: Sequence[str], values: Sequence[Any], axes: Sequence[Axes], rank: int
 ) -> tuple[list[_Chunks], tuple[workers.UnsizedAxis, ...]]:
-    """The chunks of each batch axis, cut wherever any value's are, and the axes that tasks must check."""
+    """Unify the values' chunk boundaries on each batch axis. Also list the axes of unknown chunk sizes."""
     common, unknown = [], []
     for axis in range(-rank, 0):
         spans = {
@@ -179,7 +179,7 @@ def _chunked(value: Any, axes: Axes, common: Sequence[_Chunks]) -> Any:
 
 
 def _merged(parts: Any, axes: Sequence[int], label: str, token: str) -> Any:
-    """Merge partials in a tree, one axis at a time, so that each is that of a rectangular block."""
+    """Merge partial reductions in a tree, one axis at a time, so that each covers a rectangular block."""
     steps = itertools.count()
     for position, axis in reversed(list(enumerate(axes))):
         merge = functools.partial(partials.merged, position)

@@ -146,8 +146,8 @@ def _may_be_out_of_range(products: NDArray[Any]) -> bool:
 
 
 def _product(points: NDArray[Any], rows: ReductionAxes) -> _Acc:
-    """Multiply stored values, where the kernel's product left the range. Other chunks may bring it back."""
-    own = points.ndim - len(rows.kept_axes + rows.reduced_axes)
+    """Multiply each row's points as mantissas and exponents, after a kernel's over- or underflow."""
+    own = points.ndim - len(rows.kept_axes + rows.reduced_axes)  # other chunks may bring it back in range
     points = np.moveaxis(points, [own + axis for axis in rows.reduced_axes], range(len(rows.reduced_axes)))
     acc = _split(points.reshape(rows.length, *points.shape[len(rows.reduced_axes) :]))
     while (length := len(acc[0])) > 1:
@@ -158,7 +158,7 @@ def _product(points: NDArray[Any], rows: ReductionAxes) -> _Acc:
 
 
 def merged(position: int, partials: Sequence[Partial]) -> Partial:
-    """Merge the partials of consecutive blocks along the reduced axis at this position among those."""
+    """Merge the partial reductions of consecutive blocks along the `position`-th reduced axis."""
     with np.errstate(all="ignore"):
         return pairwise(functools.partial(_joined, position), partials)
 
@@ -184,7 +184,7 @@ def _joined(position: int, a: Partial, b: Partial) -> Partial:
 
 
 def finished(partial: Partial, dtypes: Sequence[np.dtype[Any]]) -> list[Any]:
-    """Turn the partial of all points into the results."""
+    """Convert the fully merged partial reduction into the call's results."""
     length = ReductionAxes(partial.extents, Reduction(partial.name, None)).length  # it may have been unknown
     with np.errstate(all="ignore"):
         results = [

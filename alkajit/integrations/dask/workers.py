@@ -24,7 +24,7 @@ _pickles: "weakref.WeakKeyDictionary[object, bytes]" = weakref.WeakKeyDictionary
 
 
 class PickledFunction:
-    """A pickled function without its reduction. Only a worker loads it: the scheduler passes bytes on."""
+    """A function's pickle, without its reduction. Workers unpickle it, and the scheduler never does."""
 
     def __init__(self, data: bytes, function: FlatFunction | None = None) -> None:
         self.token = hashlib.sha256(data).hexdigest()[:32]
@@ -102,7 +102,7 @@ def finish(dtypes: Sequence[np.dtype[Any]], partial: Any) -> list[Any]:
 
 
 def _as_declared(name: str, chunk: Any, dtype: np.dtype[Any]) -> Any:
-    """Cast a chunk to its array's dtype, if that widens it. Dask does not check, but results go by that."""
+    """Widen a chunk to its Dask array's declared dtype, which Dask does not enforce but the results use."""
     if type(chunk) in (bool, int, float, complex):
         chunk = np.asarray(chunk, dtype if np.can_cast(type(chunk), dtype, "same_kind") else None)
     if not isinstance(found := getattr(chunk, "dtype", None), np.dtype) or found == dtype:
@@ -118,7 +118,7 @@ def _as_declared(name: str, chunk: Any, dtype: np.dtype[Any]) -> Any:
 
 
 def _only(chunk: Any) -> Any:
-    """Unwrap the one chunk in the lists that Dask nests for the axes that the result lacks."""
+    """Extract the single chunk from the nested lists that `da.blockwise` passes for contracted axes."""
     while isinstance(chunk, list):
         (chunk,) = chunk
     return chunk

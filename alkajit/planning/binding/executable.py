@@ -27,7 +27,7 @@ class Executable:
 
 
 def programs_for(plan: CallPlan, args: LaunchArgs) -> HoistedPrograms:
-    """The programs that a call with these scalars runs. `args` need no addresses of results."""
+    """Select the programs for the regime of the scalars in `args`, which need no result addresses."""
     programs, args = plan.programs, [*args, *[0] * len(plan.results)]
     while (prologue := bind_host_prologue(programs)) and isinstance(regime := prologue(args), ScalarRegime):
         programs, _ = plan.for_regime(regime)

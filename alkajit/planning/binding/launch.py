@@ -16,7 +16,7 @@ K = TypeVar("K")
 
 
 class Bound:
-    """Work that is ready to run on a target. Keep this object, not its `run`, which may be replaced."""
+    """Kernels bound to a layout and ready to run. Keep this object, since its `run` may be replaced."""
 
     def __init__(self, run: Run) -> None:
         self.run = run
@@ -45,7 +45,7 @@ def bind_elementwise(
     shape: tuple[int, ...],
     first_result: int,
 ) -> Bound:
-    """Bind one of a call's programs. Its results' addresses are the launch arguments from `first_result`."""
+    """Bind an elementwise kernel to a shape. The result addresses start at `args[first_result]`."""
     points, operands = math.prod(shape), programs.operands_of(hashed)
     if not points or not any(result.entries for result in results):
         return NO_WORK

@@ -16,7 +16,7 @@ Merge = Callable[[Sequence[int], int, int, Queue], None]
 
 
 def bind_reduction(target: Target, plan: ReductionPlan, first_result: int) -> Bound:
-    """Bind a call's reduction. Its results' addresses are the launch arguments from `first_result`."""
+    """Bind a reduction's kernel and any merge kernels. Result addresses start at `args[first_result]`."""
     job, axes, results = plan.job, plan.axes, plan.specialization.routine.results
     if not axes.count or not job.distinct.outputs:
         return NO_WORK

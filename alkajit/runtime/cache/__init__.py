@@ -50,7 +50,7 @@ def cached(
     load: Callable[[bytes], T],
     place: object = None,
 ) -> T:
-    """Return a compiled product from memory, from the disk, or else from `build`.
+    """Return compiled code from the memory cache or the disk cache, or else compile it with `build`.
 
     `build` also returns the bytes from which `load` makes the product again. The `repr` of `key` must
     cover all else that shapes those bytes. Each `place`, such as a GPU, loads its own product.

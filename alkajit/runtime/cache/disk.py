@@ -104,7 +104,7 @@ def trim(max_bytes: float) -> int:
 
 
 def _count(size: int) -> None:
-    """Add a file that was just written to the tally, and make room if the folder may be full."""
+    """Add a new file's size to the cache's running total, and evict entries if it may exceed the limit."""
     tally = folder() / _TALLY
     if tally.is_symlink() or not tally.is_file() or tally.stat().st_size * _BLOCK + size > limit():
         size = trim(_SHARE_LEFT_BY_TRIMMING * limit())

@@ -49,7 +49,7 @@ class Packer:
 
 
 def touch_pages(array: NDArray[Any]) -> None:
-    """Write to each page of a new contiguous array. Left to small copies, the faults come one at a time."""
+    """Pre-fault a new contiguous array's pages on all cores. Small copies would fault them one by one."""
     pages = array.nbytes // PAGE
     for start in range(0, pages, _PAGES_AT_ONCE):
         zeros = np.zeros(min(pages - start, _PAGES_AT_ONCE), np.uint8)

@@ -18,7 +18,7 @@ _MIN_TASKS_WITH_LOOPS = 64  # for programs with loops, whose trip counts are unk
 
 
 class CpuPartition(NamedTuple):
-    """How a reduction is cut into tasks. The last two fields reach the kernel as its `CpuSplit`."""
+    """The division of a reduction into CPU tasks. The kernel gets the last two fields as its `CpuSplit`."""
 
     segments: int  # per row
     rows_per_task: int

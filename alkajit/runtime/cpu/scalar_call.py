@@ -33,7 +33,7 @@ def scalar_call(
     integer_limit: float = math.inf,
     fallback: GuardedCall = lambda *call: None,
 ) -> GuardedCall:
-    """Wrap a float64 kernel as a function of real scalars. `sources` gives each operand's argument.
+    """Wrap a float64 kernel as a built-in function of real scalars. Operand i is argument `sources[i]`.
 
     Other calls go to `fallback`, as do those with an integer that is not below `integer_limit`.
     """

@@ -47,7 +47,7 @@ class _Pool:
         start(workers, self.size)
 
     def run(self, job: PoolJob) -> int:
-        """Run a job, and return the point that it reached. It stops early if it overruns its estimate."""
+        """Run a job, and return its first unfinished point. It stops early if it overruns its estimate."""
         with self._in_use:  # callers take turns: each already has every core
             undone = self._run(job)
         return int(min(job.start + (job.chunks - undone) * job.chunk_size, job.stop))

@@ -52,7 +52,7 @@ class GpuContext:
         return stream
 
     def side_stream(self, stream: int) -> int:
-        """A stream of ours to stand for a caller's, which may be destroyed before memory is freed on it."""
+        """A permanent stream on which to free memory for `stream`, which its owner may destroy first."""
         if stream in self.permanent_streams:
             return stream
         return self._side_streams.get_or_create(stream, self._next_spare)
@@ -97,12 +97,12 @@ class GpuContext:
             return bool(check("looking up the stream", self.api.cuStreamIsCapturing(stream)))
 
     def is_blocked(self, stream: int) -> bool:
-        """Whether this is the legacy stream, and a stream that it would wait for is being captured."""
+        """Whether `stream` is the legacy default stream while a stream it would wait for is capturing."""
         with self:
             return stream == LEGACY and bool(self.api.cuStreamIsCapturing(stream)[0])
 
     def is_captured_here(self) -> bool:
-        """Whether this thread is recording a graph, as far as can be known."""
+        """Whether this thread is in a `capture` block, or its CuPy or PyTorch stream is being captured."""
         return bool(capture_state.recorder()) or any(
             map(self.is_captured, capture_state.library_streams(self.ordinal))
         )
@@ -145,7 +145,7 @@ class GpuContext:
 
     @contextlib.contextmanager
     def handover(self) -> Iterator[int]:
-        """Lend a stream that a producer orders after its work. Then wait for it, unless it is captured."""
+        """Lend a stream for a DLPack export to wait on its producer, then synchronise it unless captured."""
         spare = self._handovers
         with capture_state.begin_lock:
             stream = next((one for one in spare if not self.is_captured(one)), None)

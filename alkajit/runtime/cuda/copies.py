@@ -39,7 +39,7 @@ def upload(gpu: Gpu, array: NDArray[Any], stream: int) -> GpuView:
 
 
 def write(destination: GpuView, array: NDArray[Any]) -> None:
-    """Copy a host array into a contiguous one of its shape on the GPU. The source may change on return."""
+    """Upload a host array into a contiguous GPU array of its shape. The source may be reused on return."""
     memory, nbytes = destination.memory, destination.spec.nbytes
     gpu, stream, is_small = memory.gpu, memory.owner_stream, nbytes <= _SMALL_BYTES
     gpu.refuse_in_capture("copying values from the host")

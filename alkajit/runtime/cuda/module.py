@@ -97,7 +97,7 @@ class LaunchStep(NamedTuple):
             self.module.bind(self.buffer, self.blocks, self.threads, (), uses_pdl)([], queue)
 
     def describe(self, action: str, *calls: Callable[[Any], Any]) -> Any:
-        """Pass the launch to these functions of the driver as a graph's node, and return the last result."""
+        """Call each of `calls` on this launch's `CUDA_KERNEL_NODE_PARAMS`, and return the last result."""
         buffer = ctypes.create_string_buffer(self.buffer)
         words = range(ctypes.addressof(buffer), ctypes.addressof(buffer) + len(self.buffer), WORD)
         node, pointers = self.module.gpu.api.CUDA_KERNEL_NODE_PARAMS(), (ctypes.c_void_p * len(words))(*words)
@@ -161,7 +161,7 @@ def load_compiled(gpu: Gpu, key: tuple[object, ...], compile: Callable[[], Compi
 
 
 def _link(gpu: Gpu, ptx: bytes) -> bytes:
-    """Assemble an outlined kernel with the driver's linker, which takes each function by itself."""
+    """Assemble an outlined kernel's PTX with the driver's linker, which compiles each function separately."""
     cu, log = gpu.api, _Log(gpu)
     with gpu:
         linker = log.check(cu.cuLinkCreate(*log.options))

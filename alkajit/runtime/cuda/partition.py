@@ -27,7 +27,7 @@ _MAX_TRIPS_FOR_ONE_MERGE = 2
 
 
 class GpuPartition(NamedTuple):
-    """A reduction's launch configuration. The last two fields reach the kernel as its `GpuSplit`."""
+    """A reduction's launch configuration. The kernel gets the last two fields as its `GpuSplit`."""
 
     blocks: int
     segments: int  # per row
@@ -89,7 +89,7 @@ def _suits_tiling(spec: ReductionJob, geometry: Geometry) -> bool:
 
 
 def _tiled_partition(geometry: Geometry, shape: Tile) -> GpuPartition | None:
-    """Partition a tiled kernel with the most threads per row that leave few idle, or return None."""
+    """Configure a tiled reduction with the most threads per row that leave few idle, or return None."""
     block_bits, points = shape.block_bits, geometry.rows * geometry.length
     choices = range(block_bits, block_bits - WARP_BITS - 1, -1) if points else ()
     for bits in sorted(choices, key=lambda bits: geometry.is_strided and block_bits - bits < _SECTOR_BITS):
@@ -101,7 +101,7 @@ def _tiled_partition(geometry: Geometry, shape: Tile) -> GpuPartition | None:
 
 
 def _groups_and_trips(geometry: Geometry, shape: Tile, bits: int) -> tuple[int, int]:
-    """Count the groups of rows that blocks take, and the trips along a row with 2**bits threads in it."""
+    """Count the blocks needed across the rows, and the tiles along one row, for 2**bits threads per row."""
     rows_in_block = shape.rows << shape.block_bits - bits
     return -(-geometry.rows // rows_in_block), -(-geometry.length // (shape.points << bits))
 
@@ -129,7 +129,7 @@ def _choose_lane_bits(
 
 
 def _segments_to_fill(groups: int, resident_blocks: int) -> int:
-    """Find the fewest segments per row with which the blocks come in nearly full waves."""
+    """Find the fewest segments per row for which the thread blocks nearly fill a whole number of waves."""
     for waves in range(1, 2 * _ENOUGH_WAVES):
         segments = waves * resident_blocks // groups
         if segments * groups >= _FULL_ENOUGH * waves * resident_blocks:

@@ -29,7 +29,7 @@ class Pool:
             self.handle = _make_drivers_pool(gpu)
 
     def allocate(self, nbytes: int, queue: Queue, contents: bytes = b"") -> "Block":
-        """Allocate in the stream's order. For a recording: at once, to be freed on the legacy stream."""
+        """Allocate in stream order. A recording's memory is ready at once, and freed on the legacy stream."""
         gpu = self._gpu
         if nbytes > gpu.info.memory:
             raise gpu.out_of_memory(nbytes)

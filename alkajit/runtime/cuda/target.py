@@ -25,7 +25,7 @@ _OPERATIONS_PER_SECOND = 4e12  # roughly, between a desktop card in float64 and 
 
 @dataclass(frozen=True)
 class GpuTarget:
-    """The target for one GPU. If it `records`, its launches take a `Recording` in place of a stream."""
+    """The target for one GPU. With `records` set, its launches take a `Recording` in place of a stream."""
 
     gpu: Gpu
     records: bool = False

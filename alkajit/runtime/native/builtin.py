@@ -24,7 +24,7 @@ class _PyMethodDef(ctypes.Structure):
 
 
 def builtin(text: str, closure: ctypes.Structure, trailer: bytes, owner: object) -> Any:
-    """Wrap the text's `@call`, whose `self` is the bytes of the closure and then the trailer.
+    """Make a Python built-in of `@call` in the LLVM `text`. Its `self` is `closure`'s bytes and `trailer`.
 
     The function keeps `owner` and the closure's objects alive, as its `__module__`.
     """

@@ -1,4 +1,4 @@
-"""The text of the host code that is written in LLVM IR itself."""
+"""The source text of the runtime's helpers that are written by hand in LLVM IR."""
 
 import time
 from importlib import resources
@@ -46,7 +46,7 @@ def _read(name: str) -> str:
 
 
 def spin_hint_and_clock(triple: str) -> str:
-    """The thread pool's @relax and @cycles, for a process with this LLVM triple."""
+    """The LLVM text of the thread pool's spin-wait hint, @relax, and its clock, @cycles, for this triple."""
     if triple.startswith("x86_64"):
         return _ON_X86
     if "windows" in triple:

@@ -12,7 +12,7 @@ _LLVM_TYPES = {c_int64: "i64", c_double: "double", c_void_p: "ptr", c_char_p: "p
 
 
 class ScalarCall(ctypes.Structure):
-    """The closure of scalar_call.ll. The number of each operand's argument follows it."""
+    """The closure data of scalar_call.ll. In memory it is followed by each operand's argument index."""
 
     _fields_ = (
         ("kernel", c_void_p),
@@ -32,7 +32,7 @@ class ScalarCall(ctypes.Structure):
 
 
 class Integrand(ctypes.Structure):
-    """The closure of integrand.ll. The number of each operand's argument follows it."""
+    """The closure data of integrand.ll. In memory it is followed by each operand's argument index."""
 
     _fields_ = (
         ("kernel", c_void_p),
@@ -43,7 +43,7 @@ class Integrand(ctypes.Structure):
 
 
 class GpuLaunch(ctypes.Structure):
-    """The closure of launch.ll. Its `Slot`s follow it, and then the argument buffer that they fill in."""
+    """The closure data of launch.ll. In memory it is followed by its `Slot`s and the argument buffer."""
 
     _fields_ = (
         ("get_context", c_void_p),

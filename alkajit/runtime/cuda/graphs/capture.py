@@ -57,13 +57,13 @@ class Capture:
             self._number = _capture_info(gpu, self.stream).number
 
     def stream_for(self, wanted: int | None) -> int:
-        """The stream for a call: the wanted one if that has joined this capture, or else our own."""
+        """Choose a call's stream: `wanted` if it has joined this capture, or else the capture's own."""
         if not wanted or wanted == self.stream or not self.gpu.is_captured(wanted):
             return self.stream
         return wanted if _capture_info(self.gpu, wanted).number == self._number else self.stream
 
     def add(self, recording: Recording, stream: int, may_change: bool) -> None:
-        """Issue a recording's launches. One that may be updated gets a node even if it has no launch yet."""
+        """Add a recording's launches to the graph. An empty one that `may_change` gets a no-op node."""
         steps = recording.steps or [empty_step(self.gpu)] * may_change
         self.subgraphs.append(_issue(self.gpu, recording, steps, stream, self._own_nodes))
         for memory in recording.memories if self._is_private else ():

@@ -39,7 +39,7 @@ def nodes_of(gpu: Gpu, graph: Handle) -> list[Any]:
 
 
 class CudaGraph:
-    """A graph that can be launched, with the `streams` and `owners` of the memory that foreign nodes use."""
+    """A launchable CUDA graph. `streams` and `owners` are of the memory that other libraries' nodes use."""
 
     def __init__(
         self, gpu: Gpu, template: Handle, subgraphs: list[Subgraph], streams: Sequence[Any], owners: object

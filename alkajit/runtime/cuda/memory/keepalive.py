@@ -58,7 +58,7 @@ _is_watched = threading.Event()
 
 
 def keep_alive(gpu: Gpu, stream: int, owners: object, nbytes: int) -> None:
-    """Keep `owners` referenced until the work so far on the stream has run."""
+    """Hold a reference to `owners` until the work now queued on the stream has finished."""
     with gpu:
         with _lock:
             queue = _queues.get((gpu, stream)) or _queues.setdefault((gpu, stream), _Queue())

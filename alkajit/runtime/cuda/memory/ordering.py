@@ -48,11 +48,11 @@ class Memory:
 
     @property
     def stream_source(self) -> StreamSource:
-        """The way to find the owner stream later, when a graph is launched."""
+        """The owner stream, or the library to ask for its current stream when a graph is launched."""
         return self.owner_stream
 
     def leave(self, stream: int) -> None:
-        """Stop using a private capture stream as the owner stream."""
+        """Move borrowed memory to the legacy stream if `stream`, a private capture stream, is its owner."""
 
     def share(self, stream: int | None) -> None:
         """Prepare the memory for export to another library, which will use it on this stream."""
@@ -64,10 +64,10 @@ class Memory:
                 order(self.owner_stream, stream)
 
     def finish_reads(self, stream: int) -> None:
-        """Make the stream wait for the reads that `defer_read` took on."""
+        """Make `stream` wait for all the reads that `defer_read` has recorded."""
 
     def defer_read(self, stream: int) -> bool:
-        """Note a read on this stream, and return True if the owner stream need not wait for it yet."""
+        """Try to record a read on `stream` that the owner stream waits for only later. Return True if so."""
         return False
 
     def needs_keep_alive(self, stream: int) -> bool:
@@ -130,8 +130,8 @@ class Pooled(Memory):
 
 @contextlib.contextmanager
 def ordered(gpu: Gpu, stream: Queue, reads: Sequence[Memory], writes: Sequence[Memory]) -> Iterator[None]:
-    """Order the work in the block with other uses of this memory. A recording only notes the memory."""
-    if isinstance(stream, Recording):
+    """Synchronise the block's work on `stream` with the owner streams of the memory it reads and writes."""
+    if isinstance(stream, Recording):  # which only lists the memory
         stream.reads += reads
         stream.writes += writes
         yield

@@ -36,7 +36,7 @@ class StagingBuffer:
         self.device = block.address
 
     def with_room(self, nbytes: int) -> "StagingBuffer":
-        """Return this buffer, or a larger pageable one if a single point needs more than it holds."""
+        """Return this buffer, or a pageable one if `nbytes` do not fit, as when one point is very large."""
         if nbytes <= self._nbytes:
             return self
         with host_memory():
