@@ -32,6 +32,7 @@ from benchmarks.workloads import WARM_UP, WORKLOADS, Workload
 ROOT = Path(__file__).parent.parent
 _POINTS = 4096
 _MAX_DIFF_LINES = 40
+_HAND_WRITTEN = "define ptr @call("  # in the built-in functions for Python, which a process compiles once
 
 
 def loops() -> Workload:
@@ -82,7 +83,7 @@ def dump(folder: str, *names: str) -> None:
         for job, run in jobs(name, _ALL[name]()):
             with mock.patch.object(llvm, "parse_assembly", wraps=llvm.parse_assembly) as parse:
                 result = run()
-            texts = [call.args[0] for call in parse.call_args_list]
+            texts = [call.args[0] for call in parse.call_args_list if _HAND_WRITTEN not in call.args[0]]
             texts += [result] if isinstance(result, str) else []
             assert texts, f"{name}.{job} compiled nothing"
             Path(folder, f"{name}.{job}.txt").write_text("\n".join(texts), encoding="utf-8")

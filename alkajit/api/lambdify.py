@@ -41,7 +41,8 @@ def _reduction(name: str, result: str) -> Callable[..., Any]:
     def method(self: "CompiledFunction", /, *values: Any, **keywords: Any) -> Any:
         if DYNAMO_MODULE in _modules and _modules["torch"].compiler.is_dynamo_compiling():
             return self._in_torch_compile(name, values, keywords)
-        return self._call(*self._bound(name, values, keywords))
+        flat, options, function = self._bound(name, values, keywords)
+        return self._call(flat, options, function)
 
     method.__name__, method.__qualname__ = name, f"CompiledFunction.{name}"
     method.__doc__ = (
@@ -75,7 +76,8 @@ class CompiledFunction:
         if DYNAMO_MODULE in _modules and _modules["torch"].compiler.is_dynamo_compiling():
             return self._in_torch_compile(None, values, keywords)
         if keywords or recorders:
-            return self._call(*self._parameters.split(values, keywords, _CALL_OPTIONS), self._function)
+            flat, options = self._parameters.split(values, keywords, _CALL_OPTIONS)
+            return self._call(flat, options, self._function)
         flat = values if len(values) == self._plain_count else self._parameters.bind(values, keywords)
         return self._arrange(self._fast_paths.call(flat, None, None) or self._function.slow_path(flat))
 

@@ -52,7 +52,7 @@ class Reducer:
         raise NotImplementedError
 
     def empty(self) -> Fields:
-        """Return the initial accumulator. By default, an accumulator has only a partial result's fields."""
+        """Return the accumulator of no points. Unless a subclass adds to it, that is the identity."""
         return self.identity()
 
     def accumulator_of(self, partial: Fields) -> Fields:

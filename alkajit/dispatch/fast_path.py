@@ -64,7 +64,7 @@ class FastPaths:
     def __init__(self) -> None:
         self._key_functions = dict(_SCALAR_KEYS)
         self._paths = LruCache[FastPath](LAYOUTS_KEPT)
-        self._call_by_key = functools.partial(_call_by_key, self._key_functions, self._paths.entry)
+        self._call_by_key = _guarded_by_key(self._key_functions, self._paths)
         self.call: GuardedCall = self._call_by_key
 
     def install(
@@ -95,19 +95,19 @@ class FastPaths:
                 self.call = _with_native_guard(executable.plan, self._call_by_key)
 
 
-def _call_by_key(
-    key_functions: dict[type, KeyFunction],
-    entry: Callable[[object], list[FastPath]],
-    values: Sequence[Any],
-    outs: list[Any] | None,
-    stream: Any,
-) -> list[Any] | None:
-    if fenv.are_flushed():
-        with fenv.kept():
-            return _call_by_key(key_functions, entry, values, outs, stream)
-    given = values if outs is None else (*values, *outs)
-    key, args = _dispatch_key(key_functions, given)
-    return paths[0](given, outs, args, stream) if (paths := entry(key)) else None
+def _guarded_by_key(key_functions: dict[type, KeyFunction], paths: LruCache[FastPath]) -> GuardedCall:
+    """Make the function that computes a call's dispatch key, and runs its fast path, if any."""
+    entry, are_flushed = paths.entry, fenv.are_flushed
+
+    def call(values: Sequence[Any], outs: list[Any] | None, stream: Any) -> list[Any] | None:
+        if are_flushed():
+            with fenv.kept():
+                return _guarded_by_key(key_functions, paths)(values, outs, stream)
+        given = values if outs is None else (*values, *outs)
+        key, args = _dispatch_key(key_functions, given)
+        return found[0](given, outs, args, stream) if (found := entry(key)) else None
+
+    return call
 
 
 def _dispatch_key(key_functions: dict[type, KeyFunction], values: Sequence[Any]) -> tuple[object, LaunchArgs]:
@@ -168,13 +168,13 @@ def _on_gpu(executable: Executable, gpu: Gpu, adapter: StreamOrderedAdapter, nby
     """The fast path for device arrays that are all one library's, and take `nbytes` together."""
     plan, bound = executable.plan, executable.on(GpuTarget(gpu))
     allocate = adapter.allocator(plan.results, gpu, LEGACY)
-    current_stream, ordinal = adapter.current_stream, gpu.ordinal
+    current_stream, ordinal, is_ours = adapter.current_stream, gpu.ordinal, adapter is device_array.ADAPTER
 
     def call(given: Sequence[Any], outs: list[Any] | None, args: LaunchArgs, named: Any) -> list[Any] | None:
         if process.is_forked:
             return None
         # Our own memory has its own rules for streams, and no current one that a capture would show in.
-        if adapter is device_array.ADAPTER and (named is not None or gpu.is_captured_here()):
+        if is_ours and (named is not None or gpu.is_captured_here()):
             return None
         if outs is not None and not plan.overlaps_on_gpu.is_clear(args):
             return None

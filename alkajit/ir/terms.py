@@ -65,7 +65,7 @@ class Term:
         return self
 
     def patched(self, where: Term, value: Operand) -> Term:
-        """Select `value` (such as a limit) where `where` holds, else this term, whose derivative is kept."""
+        """Replace this value by `value` where `where` holds, but keep this term's derivative everywhere."""
         chosen = where.choose(value, self)
         return chosen.with_derivative([self], _unit_derivative) if where.constant is None else chosen
 

@@ -39,7 +39,7 @@ def _rounded_once(base: Term, degree: int) -> Term:
 
 
 def integer_power(builder: Builder, base: int, degree: int, round_once: bool = False) -> int:
-    """Emit base**degree by binary exponentiation, compensated for a high degree or for `round_once`."""
+    """Emit base**degree by squaring. For a high degree or `round_once`, also correct its rounding errors."""
     assert degree > 0
     apply, result = builder.apply, base
     excess: int | None = None  # how far rounding has put `result` above the true power

@@ -63,7 +63,7 @@ class CallPlan:
         self.results = self._result_shapes()
 
     def for_regime(self, regime: ScalarRegime) -> tuple[HoistedPrograms, ReductionPlan | None]:
-        """The programs, and the plan of any reduction, for calls whose scalars are in this regime."""
+        """The programs, and any reduction's plan, for calls whose scalars have this range of magnitudes."""
         if regime not in self._by_regime:
             compiled, reduction = self.specialization, self.reduction
             results = 1 if reduction and reduction.is_partial else len(compiled.routine.results)

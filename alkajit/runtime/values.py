@@ -134,6 +134,8 @@ def address_of(array: NDArray[Any]) -> int:
 
 
 def scalar_arg(scalar: Any) -> int | float | complex:
+    if type(scalar) in NUMBERS:
+        return scalar  # type: ignore[no-any-return]
     return complex(scalar) if is_complex(scalar) else int(scalar) if integer_bits(scalar) else float(scalar)
 
 

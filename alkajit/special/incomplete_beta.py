@@ -40,7 +40,7 @@ def plain(a: Term, b: Term, start: Term, end: Term, *, is_regularized: bool = Fa
 
 
 def _tail(a: Term, b: Term, x: Term, is_regularized: bool) -> tuple[Term, Term]:
-    """Whether x is in the upper tail, and the beta integral from its tail's end (0 or 1) to x, or NaN."""
+    """Return whether x is in the upper tail, and the beta integral to x from 1 if so, or else from 0."""
     if x.is_constant(0) or x.is_constant(1):
         return x > 0, x.lift(0)
     y = 1 - x

@@ -126,7 +126,7 @@ def _branch_sum(s: Term, z: Term, logarithm: Term) -> Term:
     root = (-s * (-s).apply(Op.GAMMA)).apply(Op.SQRT)
 
     def polar(k: Term) -> tuple[Term, Term, Term]:
-        """The modulus and argument of the k-th branch of -log(z), and the modulus of its term."""
+        """Return |w|, arg(w) and the modulus of the series' k-th term, where w = 2 pi i k - log(z)."""
         height = mul_add(k, 2 * math.pi, first)
         modulus = logarithm.apply(Op.HYPOT, height)
         half = root * modulus.apply(Op.POW, s * 0.5)

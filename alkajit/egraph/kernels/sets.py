@@ -40,7 +40,7 @@ def set_changed(counters: Words) -> None:
 
 
 def look_up(slots: Words, bits: Word, key: Word) -> Word:
-    """Return the key's class, or 0. Nobody may write the table, and it must have an empty slot."""
+    """Return a key's e-class in a hash table, or 0. The table must not be full, or be written meanwhile."""
     script = key.writer
     slot, found = script.variable(home_slot(key, bits)), script.variable(0)
     with script.while_true():

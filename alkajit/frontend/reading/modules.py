@@ -59,7 +59,7 @@ def sympy_lambdify(args: Any, expr: Any, cse: Any, **options: Any) -> Any:
 
 
 def _check_text(args: Any, expr: Any) -> None:
-    """Reject strings in `expr`, and names that SymPy would print verbatim but that are not identifiers."""
+    """Reject text that `sympy.lambdify` would run as code: strings, and names that are no identifiers."""
     structure, renamed = Structure(), set()
     for argument in _members(args):
         if isinstance(argument, str | sp.DeferredVector):

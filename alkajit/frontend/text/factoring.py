@@ -27,7 +27,7 @@ _MAX_DENOMINATOR = 2 ** (PRECISION // 3)
 
 
 def factor_polynomials(program: Program) -> Program:
-    """Factor the cancelling polynomials of a real program that has no loops or tables."""
+    """Factor the polynomials that lose digits to cancellation, in a real program without loops or tables."""
     context, bindings = Context(Arguments(), Structure(), math="safe"), dict[sp.Basic, Value]()
     context.root, builder = Scope(bindings=bindings), context.builder
     uses = program.use_counts()

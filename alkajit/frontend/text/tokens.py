@@ -109,7 +109,7 @@ def tokenize(source: Source) -> Iterator[Token]:
 
 
 def _name_at(source: Source, column: int, stop: int) -> tuple[str, int]:
-    """Return the name at `column`, and its end. Its leading ASCII letters are already matched, to `stop`."""
+    """Scan the name that starts at `column`, going on from column `stop`. Return it and its end."""
     text, first = source.text, source.text[column]
     if first == "√":
         if (following := _TOKEN.match(text, column + 1)) and following["symbol"] == "(":

@@ -13,8 +13,8 @@ MAX_TERMS_WITH_PAIR = 3  # terms of a sum in which more products may follow the 
 _PRODUCTS = (Op.NEG, Op.MUL, Op.DIV, Op.CONVERT)
 
 
-def like_terms(program: Program) -> list[tuple[int, int]]:
-    """Find the differences f(a) - f(x) of one formula on two sets of inputs, as pairs of positions."""
+def difference_operands(program: Program) -> list[tuple[int, int]]:
+    """Find each f(a) - f(x), whose sides differ only in their inputs. Return both sides' positions."""
     uses = program.use_counts()
     numbers: dict[object, int] = {}
     shapes: list[int] = []  # equal for nodes that differ only in their inputs and signs
@@ -50,7 +50,7 @@ def like_terms(program: Program) -> list[tuple[int, int]]:
 def inside_factors(program: Program) -> set[int]:
     """The factors that only one side of a difference f(a) - f(x) has, and the nodes that they depend on."""
     nodes, factors = program.nodes, set[int]()
-    for pair in like_terms(program):
+    for pair in difference_operands(program):
         left, right = (
             reached([term], lambda at: nodes[at].args if _is_product(program, at) else ()) for term in pair
         )
@@ -61,7 +61,7 @@ def inside_factors(program: Program) -> set[int]:
 def beside_scalars(program: Program, scalars: Container[int]) -> list[tuple[int, int]]:
     """The differences f(a) - f(x) where a is all scalars and x is not, as the positions of f(a) and f(x)."""
     varies = dependences(program, lambda number: number not in scalars, 1)
-    pairs = (sorted(pair, key=varies.__getitem__) for pair in like_terms(program))
+    pairs = (sorted(pair, key=varies.__getitem__) for pair in difference_operands(program))
     return [(first, second) for first, second in pairs if varies[second] and not varies[first]]
 
 

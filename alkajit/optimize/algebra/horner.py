@@ -103,7 +103,7 @@ class _Factoring:
         return self._sum_by_level(terms)
 
     def _sum_by_level(self, terms: Sequence[Monomial]) -> Monomial:
-        """Sum the terms, grouping the loop-invariant ones, and factoring out each invariant coefficient."""
+        """Sum the terms as one factor, with all that is invariant in their innermost loop grouped."""
         dag, top = self._dag, self._top_level(terms)
         invariant: list[Monomial] = []
         by_coefficient: dict[Monomial, list[Monomial]] = defaultdict(list)

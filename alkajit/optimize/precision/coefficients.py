@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from alkajit.ir import Op, Program, Term
 from alkajit.ir.analysis.dependence import dependences
-from alkajit.ir.analysis.differences import like_terms
+from alkajit.ir.analysis.differences import difference_operands
 from alkajit.ir.analysis.sensitivity import must_keep_rounding
 from alkajit.optimize.rewriting import rewrite
 
@@ -56,7 +56,7 @@ class _LikeTerms:
     def __init__(self, program: Program, scalars: Container[int]) -> None:
         self._nodes = program.nodes
         self._sources = dependences(program, lambda number: _SCALAR if number in scalars else _VARYING, 2)
-        self._no_reassoc = must_keep_rounding(program).union(*like_terms(program))
+        self._no_reassoc = must_keep_rounding(program).union(*difference_operands(program))
         self._product = functools.cache(self._read_product)
 
     def is_movable_sum(self, position: int) -> bool:

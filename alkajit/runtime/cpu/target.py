@@ -185,6 +185,10 @@ class HostAllocator:
                 touch_pages(block[skip : skip + size])
             for shape, dtype, start, count, pitch in runs:
                 start += skip
+                if count == 1:  # the usual case, and quicker without ranges
+                    addresses.append(address + start)
+                    arrays.append(np.ndarray(shape, dtype, block, start))
+                    continue
                 addresses += range(address + start, address + start + count * pitch, pitch)
                 if count > 2 and 0 < len(shape) < MAX_AXES:
                     strides = pitch, *contiguous_strides(shape, dtype.itemsize)
