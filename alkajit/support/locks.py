@@ -1,15 +1,16 @@
 """The process-wide locks, which a fork waits for so that its child finds no work half done.
 
-A thread may take them only in this order: `SYMPY`, `building`, `LLVM`, `IMPORT`.
+A thread may take them only in this order: `SYMPY`, `of_thread`, `of_key`, `LLVM`, `IMPORT`. All are plain
+locks for a `with` statement, since Ctrl-C could stop Python code before it had released one.
 """
 
 import os
 import threading
-import time
 import weakref
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any
+
+Lock = AbstractContextManager[Any]
 
 # Held wherever SymPy may evaluate a constant. It saves, changes and restores the precision of `mpmath.mp`,
 # so two threads would leave that changed.
@@ -19,38 +20,34 @@ LLVM = threading.RLock()
 # Held for a lazy import, since a child would wait for ever on a module that its parent was importing.
 IMPORT = threading.RLock()
 # A fork takes these after `IMPORT`. An import may add one while the fork waits.
-of_libraries: list[AbstractContextManager[Any]] = []
+of_libraries: list[Lock] = []
 
-_key_locks: weakref.WeakValueDictionary[object, Any] = weakref.WeakValueDictionary()
-_key_locks_guard = threading.RLock()
-_builders: list[int] = []  # a thread's id for each `building` block that it is in
-_turnstile = threading.RLock()  # a fork holds it, so that no further thread starts to build
+_local = threading.local()
+_thread_locks, _thread_locks_guard = weakref.WeakSet[Lock](), threading.RLock()
+_key_locks, _key_locks_guard = weakref.WeakValueDictionary[object, Lock](), threading.RLock()
 _held_by_fork = ExitStack()
 
 
-@contextmanager
-def building(key: object) -> Iterator[None]:
-    """Hold the lock of one key while its value is built. Threads that build other values do not wait."""
-    thread = threading.get_ident()
-    with ExitStack() as stack:
-        with nullcontext() if thread in _builders else _turnstile:
-            _builders.append(thread)
-            stack.callback(_builders.remove, thread)
-        with _key_locks_guard:
-            lock = _key_locks.setdefault(key, threading.RLock())
-        with lock:
-            yield
+def of_thread() -> Lock:
+    """The lock that this thread holds while it compiles. Only a fork competes for it."""
+    if not hasattr(_local, "lock"):
+        with _thread_locks_guard:
+            _thread_locks.add(new := threading.RLock())
+            _local.lock = new
+    lock: Lock = _local.lock
+    return lock
+
+
+def of_key(key: object) -> Lock:
+    """The lock to hold, inside `of_thread`, while building one cached value. Other keys have their own."""
+    with _key_locks_guard:
+        return _key_locks.setdefault(key, threading.RLock())
 
 
 def _before_fork() -> None:
-    for lock in (SYMPY, _turnstile):
-        _held_by_fork.enter_context(lock)
-    while set(_builders) - {threading.get_ident()}:
-        time.sleep(0.001)
-    for lock in (LLVM, IMPORT):
-        _held_by_fork.enter_context(lock)
-    for other in of_libraries:
-        _held_by_fork.enter_context(other)
+    for locks in ([SYMPY, _thread_locks_guard], _thread_locks, [LLVM, IMPORT], of_libraries):
+        for lock in locks:
+            _held_by_fork.enter_context(lock)
 
 
 def _after_fork() -> None:

@@ -237,6 +237,34 @@ is_done.set()
 
 
 @linux
+def test_an_interrupt_at_any_call_in_a_cache_leaves_no_lock_held():
+    script = """
+import itertools, threading
+from alkajit.runtime.cache import get_or_create
+errors = []  # which keep their frames, as a notebook's last error does
+
+for first in itertools.count():
+    calls = itertools.count()
+
+    def interrupt(frame, event, argument):
+        if frame.f_code.co_name != "remove" and next(calls) == first:  # a finaliser would swallow it
+            raise KeyboardInterrupt
+
+    sys.settrace(interrupt)
+    try:
+        get_or_create({}, "key", lambda: 1)
+        break
+    except KeyboardInterrupt as error:
+        errors.append(error)
+    finally:
+        sys.settrace(None)
+signal.alarm(60)
+threading.Thread(target=in_a_child, args=["len(errors) > 3"], kwargs={"leave": os._exit}).start()
+"""
+    assert lines_from(script) == ["True", "status 0"]
+
+
+@linux
 def test_a_child_forked_inside_a_capture_runs_its_calls():
     script = """
 f = alkajit.lambdify(x, 2 * x, device="cpu")

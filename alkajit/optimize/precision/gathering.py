@@ -125,7 +125,7 @@ class _Chains:
         return all(position in self._exact for position in positions)
 
     def is_scattered(self, roots: Sequence[int]) -> bool:
-        """Whether these sums hold several terms worth adding first. A repeated one, as in 2Sum, forbids it."""
+        """Whether these sums hold several terms worth adding first. A repeat, as in 2Sum, forbids it."""
         if sum(map(self._count, roots)) < 2:
             return False
         terms = (term for root in roots for term in self.terms(root))

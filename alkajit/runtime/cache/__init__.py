@@ -56,7 +56,7 @@ def cached(
     cover all else that shapes those bytes. Each `place`, such as a GPU, loads its own product.
     """
     name = hashlib.sha256(_COMPILER + repr(key).encode()).hexdigest()
-    with locks.building(name), fenv.kept():
+    with locks.of_thread(), locks.of_key(name), fenv.kept():
         if not (entry := _recent.get((name, place))):
             product, data = _load_or_build(name, build, load)
             entry = product, len(data)
@@ -71,7 +71,7 @@ def get_or_create(memo: dict[Any, T], key: object, create: Callable[[], T]) -> T
         return memo[key]
     except KeyError:
         pass
-    with locks.building((id(memo), key)), fenv.kept():
+    with locks.of_thread(), locks.of_key((id(memo), key)), fenv.kept():
         return memo[key] if key in memo else memo.setdefault(key, create())
 
 
