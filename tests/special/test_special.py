@@ -95,7 +95,7 @@ def test_other_expressions_import_no_expansions():
     code = "import sys, alkajit, sympy; x = sympy.Symbol('x'); alkajit.lambdify(x, sympy.sin(x))(1.0); "
     loaded = run_python("-c", code + "print(*sorted(m for m in sys.modules if 'alkajit.special.' in m))")
     assert loaded.stdout.split() == [
-        f"alkajit.special.{name}" for name in ("double_word", "logarithm", "modulo")
+        f"alkajit.special.{name}" for name in ("double_word", "integers", "logarithm", "modulo")
     ]
 
 

@@ -13,6 +13,7 @@ import llvmlite
 import llvmlite.binding as llvm
 import mpmath
 
+from alkajit.codegen.llvm import toolchain
 from alkajit.support import fenv, locks
 from . import disk
 
@@ -58,6 +59,7 @@ def cached(
     name = hashlib.sha256(_COMPILER + repr(key).encode()).hexdigest()
     with locks.of_thread(), locks.of_key(name), fenv.kept():
         if not (entry := _recent.get((name, place))):
+            toolchain.require_memory()  # for a clear error, before Python itself runs out
             product, data = _load_or_build(name, build, load)
             entry = product, len(data)
         _note_use((name, place), entry)
