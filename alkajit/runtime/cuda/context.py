@@ -3,6 +3,7 @@
 import contextlib
 from collections import deque
 from collections.abc import Iterator
+from typing import Any
 
 from alkajit.codegen.gpu.kernels import PDL_CAPABILITY
 from alkajit.codegen.ptx.nvptx import MAX_PARAMETER, SMALL_PARAMETER
@@ -133,12 +134,13 @@ class GpuContext:
         finally:
             capture_state.recordings.discard(recording)
 
-    @contextlib.contextmanager
-    def queue_for(self, stream: int) -> Iterator[Queue]:
+    def queue_for(self, stream: int) -> contextlib.AbstractContextManager[Queue]:
         """Yield the stream, or in a `capture` block a recording that is then added to its graph."""
-        if not (recorder := capture_state.recorder()):
-            yield stream
-            return
+        recorder = capture_state.recorder()
+        return self._record_for(recorder, stream) if recorder else contextlib.nullcontext(stream)
+
+    @contextlib.contextmanager
+    def _record_for(self, recorder: Any, stream: int) -> Iterator[Queue]:
         with self.record(stream) as recording:
             yield recording
         recorder.add(self, recording)
