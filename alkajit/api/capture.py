@@ -114,7 +114,7 @@ class Recorder:
             self._places.append(len(capture.subgraphs) - 1)
         elif not call.host_arrays:
             return dispatcher.run(values)
-        elif self._capture and any(subgraphs.nodes for subgraphs in self._capture.subgraphs):
+        elif self._capture and any(subgraph.nodes for subgraph in self._capture.subgraphs):
             raise CaptureError(
                 f"{call.host_arrays[0]} is on the host, in a capture of device arrays", _ONE_KIND
             )
@@ -151,7 +151,7 @@ class Recorder:
         if not (nodes and capture and template):
             return HostReplay(self._calls)
         self._refuse_after_host_calls("another library's work")
-        has_foreign_nodes = nodes > sum(len(subgraphs.nodes) for subgraphs in capture.subgraphs)
+        has_foreign_nodes = nodes > sum(len(subgraph.nodes) for subgraph in capture.subgraphs)
         streams = self._libraries if has_foreign_nodes else []
         graph = CudaGraph(capture.gpu, template, capture.subgraphs, streams, self._owners)
         return GpuReplay(self._calls, self._places, graph, self._given_stream)

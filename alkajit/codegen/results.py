@@ -19,7 +19,9 @@ def element_dtype(result: Result, dtype: np.dtype[Any]) -> np.dtype[Any]:
     """Return the dtype of a result's array, for a kernel that computes in `dtype`."""
     if result.element is Element.COMPLEX:
         return np.promote_types(dtype, np.complex64)
-    return {Element.BOOL: np.dtype(bool), Element.DOUBLE: FLOAT64}.get(result.element, dtype)
+    if result.element is Element.DOUBLE:
+        return FLOAT64
+    return np.dtype(bool) if result.element is Element.BOOL else dtype
 
 
 class StorePlan(NamedTuple):

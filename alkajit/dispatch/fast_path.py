@@ -101,7 +101,7 @@ def _guarded_by_key(key_functions: dict[type, KeyFunction], paths: LruCache[Fast
 
     def call(values: Sequence[Any], outs: list[Any] | None, stream: Any) -> list[Any] | None:
         if are_flushed():
-            with fenv.kept():
+            with fenv.kept():  # naming `call` here would be a reference cycle, and keep the kernels loaded
                 return _guarded_by_key(key_functions, paths)(values, outs, stream)
         given = values if outs is None else (*values, *outs)
         key, args = _dispatch_key(key_functions, given)

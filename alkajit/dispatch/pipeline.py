@@ -103,12 +103,12 @@ class Pipeline:
 
         # What one point needs may serve many, as a row's table does.
         max_bytes = max(
-            chunk_bytes(self._chunk_bytes(plan.shape)), 2 * self._chunk_bytes((1,) * len(plan.shape))
+            chunk_bytes(self._staged_bytes(plan.shape)), 2 * self._staged_bytes((1,) * len(plan.shape))
         )
         max_points = max(_MIN_POINTS, _CHUNK_SECONDS / arithmetic_seconds(plan.main.program, trip_count))
 
         def fits(shape: tuple[int, ...]) -> bool:
-            return math.prod(shape) <= max_points and self._chunk_bytes(shape) <= max_bytes
+            return math.prod(shape) <= max_points and self._staged_bytes(shape) <= max_bytes
 
         staging_ring(gpu).run(self._chunk_slices(fits), start)
 
@@ -133,7 +133,7 @@ class Pipeline:
         kept = self._plan.axes.kept(chunk)
         return self._plan.with_values(parts), [cut(result, kept, len(kept)) for result in results]
 
-    def _chunk_bytes(self, shape: tuple[int, ...]) -> int:
+    def _staged_bytes(self, shape: tuple[int, ...]) -> int:
         """An upper bound on the bytes that a chunk of this shape takes in a staging buffer."""
         sizes = (size * math.prod(shape[axis] for axis in moving) for moving, size in self._bytes.items())
         return sum(sizes) + ALIGNMENT * (len(self._steps) + len(self._plan.results))

@@ -100,19 +100,19 @@ class Snapshot(NamedTuple):
         while entries.size and self._dry_run(entries, code, _NO_LIMIT)[Counter.CHANGED]:
             pass
 
-    def count_changes(self, entries: Buffer, code: Buffer, most_visits: int) -> NDArray[Any]:
-        """Bound each rule's changes by a dry run. A rule that scans `most_visits` e-nodes gets -1."""
-        counters = self._dry_run(entries, code, most_visits)
+    def count_changes(self, entries: Buffer, code: Buffer, max_visits: int) -> NDArray[Any]:
+        """Bound each rule's changes by a dry run. A rule that scans `max_visits` e-nodes gets -1."""
+        counters = self._dry_run(entries, code, max_visits)
         tallies = counters[Counter.COUNT :].astype(int).reshape(-1, Tally.COUNT)
-        return np.where(tallies[:, Tally.VISITS] < most_visits, tallies[:, Tally.CHANGES], -1)
+        return np.where(tallies[:, Tally.VISITS] < max_visits, tallies[:, Tally.CHANGES], -1)
 
-    def applied(self, entries: Buffer, code: Buffer, most_new: int) -> Changes | Stop:
-        """Apply the rules once and return the changes. `Stop` if none, or if over `most_new` e-nodes."""
-        largest = min(_bits_for(most_new), keys.ID_BITS)
+    def applied(self, entries: Buffer, code: Buffer, max_new: int) -> Changes | Stop:
+        """Apply the rules once and return the changes. `Stop` if none, or if over `max_new` e-nodes."""
+        largest = min(_bits_for(max_new), keys.ID_BITS)
         bits = min(_bits_for(2 * self.n_enodes), largest, _MAX_FITTING_BITS)
         while True:
             changes = self._changes(_new_table(self.processor, bits))
-            room = min(most_new, _enodes_for(bits))
+            room = min(max_new, _enodes_for(bits))
             fresh = changes.slots, bits, self.n_classes + 1, room, changes.parents
             counters = self._match(entries, code, *fresh)
             if runaway := int(counters[Counter.RUNAWAY_RULE]):
@@ -121,7 +121,7 @@ class Snapshot(NamedTuple):
                 if not counters[Counter.CHANGED]:
                     return Stop.SATURATED
                 return changes._replace(n_enodes=int(counters[Counter.ENODES]))
-            if room == most_new:
+            if room == max_new:
                 return Stop.ROWS
             bits = min(bits + (_GROWTH_BITS if bits + 1 < _MAX_FITTING_BITS else 1), largest)
 
@@ -164,9 +164,9 @@ class Snapshot(NamedTuple):
             if not counts[Counter.CHANGED]:
                 return table, n_enodes
 
-    def _dry_run(self, entries: Buffer, code: Buffer, most_visits: int) -> NDArray[Any]:
+    def _dry_run(self, entries: Buffer, code: Buffer, max_visits: int) -> NDArray[Any]:
         """Match without a table for new e-nodes or a union-find, so that the kernel only counts."""
-        return self._match(entries, code, 0, 0, 0, most_visits, 0)
+        return self._match(entries, code, 0, 0, 0, max_visits, 0)
 
     def _match(self, entries: Buffer, code: Buffer, *fresh: Buffer | int) -> NDArray[Any]:
         """Launch `matching.match` and return its counters. `fresh` is its arguments `fresh` to `parents`."""

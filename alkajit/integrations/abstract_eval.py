@@ -10,7 +10,7 @@ from alkajit.dispatch.flat_function import AbstractResult, FlatFunction
 from alkajit.planning.operands import argument_views
 from alkajit.runtime.layout import Described, ShapeDtype
 from alkajit.runtime.reduction_axes import ReductionAxes
-from alkajit.runtime.values import NUMBERS, is_complex, result_shape
+from alkajit.runtime.values import NUMBERS, result_shape
 
 Shape = tuple[int, ...]
 # An array's shape and dtype, or the type of a Python number.
@@ -53,8 +53,7 @@ class AbstractCall:
         ]
         self.function = function
         self.dtype, _, self.per_point, self.entries = function.abstract_eval(values)
-        complex_arguments = frozenset(n for n, value in enumerate(values) if is_complex(value))
-        self.specialization = function.dispatcher.specialization(complex_arguments)
+        self.specialization = function.dispatcher.specialization_for(values)
         views = argument_views(self.specialization.routine, function.names, values)
         # By argument: its shape, its indexed axes, and its batch axes.
         self.given: list[Shape] = [getattr(value, "shape", ()) for value in values]

@@ -98,7 +98,7 @@ class HoistedPrograms:
         scalars = frozenset(number for number, operand in operands.items() if not operand.view)
         cut = derived(_hashing(hoist_to_host), self.main, scalars, is_single)
         if cut and len(scalars) + len(cut[0].program.outputs) <= MAX_SCALARS:
-            self.on_host = self._add(cut, None)
+            self.on_host = self._add(cut, ())
         if is_single:
             inputs = derived(rounding_sensitive_inputs, self.main)
             self.sensitive = [operands[number] for number in inputs if not operands[number].view]
@@ -122,12 +122,12 @@ class HoistedPrograms:
             if cut := derived(_hashing(hoist_along_axes), self.main, axes(), all_axes, mask):
                 self.on_target.append(self._add(cut, part))
 
-    def _add(self, cut: list[HashedProgram], shape: tuple[int, ...] | None) -> Prologue:
-        """Split off a prologue, whose outputs become operands: arrays of `shape`, or scalars for None."""
+    def _add(self, cut: list[HashedProgram], shape: tuple[int, ...]) -> Prologue:
+        """Split off a prologue, whose outputs become operands: arrays of `shape`, or scalars for ()."""
         hoisted, self.main = cut
         kinds = (hoisted.program.nodes[output].kind for output in hoisted.program.outputs)
         results = tuple(Result(Element.DOUBLE if kind is Kind.DOUBLE else Element.REAL) for kind in kinds)
-        prologue = Prologue(hoisted, shape or (), self._arg_count, results)
+        prologue = Prologue(hoisted, shape, self._arg_count, results)
         for number, result in enumerate(results, hoisted.program.n_inputs):
             dtype = element_dtype(result, self.dtype)
             view = View(0, dtype, shape, contiguous_strides(shape, dtype.itemsize), ()) if shape else None

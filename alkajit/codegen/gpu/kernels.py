@@ -20,14 +20,14 @@ PDL_CAPABILITY = 90  # the first with programmatic dependent launch
 
 
 def open_kernel(
-    signature: Signature, inputs: Sequence[int], most_registers: int | None = None
+    signature: Signature, inputs: Sequence[int], max_registers: int | None = None
 ) -> tuple[FunctionWriter, ArgumentReader]:
     """Begin a GPU kernel whose only parameter is the argument buffer. Return its writer and its arguments."""
     inline = not signature.is_buffer_in_memory
     # Without the last attribute, each thread of an outlined kernel would copy the buffer.
     by_value = f'ptr byval([{signature.buffer_size // WORD} x i64]) align 8 "nvvm.grid_constant"'
     parameter = by_value if inline else GLOBAL
-    limit = f' "nvvm.maxnreg"="{most_registers}"' if most_registers else ""
+    limit = f' "nvvm.maxnreg"="{max_registers}"' if max_registers else ""
     writer = FunctionWriter(f"ptx_kernel void @{ENTRY}({parameter} %frame){limit}")
     base = writer.parameter(POINTER if inline else GLOBAL, "%frame")
     return writer, ArgumentReader(writer, base, signature, inputs, GLOBAL)

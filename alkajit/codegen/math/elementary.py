@@ -56,7 +56,7 @@ def exp(x: Number, *, is_approximate: bool = False) -> Number:
     format = x.format
     k, exponent = nearest_integer(x, 1 / math.log(2))
     high = format.rounded(math.log(2))
-    reduced = k.fma(-float(evaluate(lambda: mp.ln2 - high, [])), k.fma(-high, x))
+    reduced = k.fma(-float(evaluate(lambda: mp.ln2 - high)), k.fma(-high, x))
     near_one = reduced.polynomial([1, 1, *coefficients.EXP[x.type.element]])
 
     def scaled(number: Number, power: Number) -> Number:

@@ -77,4 +77,4 @@ def _bits_of_inverse_turn(x: Number, width: int) -> Number:
 
 
 def _pi_times_two_to(power: int) -> int:
-    return int(evaluate(lambda: mp.floor(mp.ldexp(mp.pi, power)), []))
+    return int(evaluate(lambda: mp.floor(mp.ldexp(mp.pi, power))))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from alkajit.ir import Kind, Op, Term
 from alkajit.ir.constants import FLOAT32_BITS, FLOAT64_BITS
+from alkajit.special.integers import is_integer
 from .context import Context
 
 _INT_BITS = 62
@@ -27,10 +28,10 @@ def is_countable(x: Term) -> Term:
     return abs(x) < Term(x.builder, x.builder.structure(Op.COUNTING_LIMIT, ()))
 
 
-def is_integer(x: Term) -> Term:
+def is_exact_integer(x: Term) -> Term:
     """Emit a test that x is an integer, and small enough that no rounding can have changed it."""
-    is_integer = x.apply(Op.FLOOR).equals(x)  # a constant is not rounded, so it may be larger
-    return is_integer & (is_countable(x) if x.constant is None else abs(x) < 1 << FLOAT64_BITS)
+    # A constant is not rounded, so it may be larger.
+    return is_integer(x) & (is_countable(x) if x.constant is None else abs(x) < 1 << FLOAT64_BITS)
 
 
 def as_integer(context: Context, root: Term) -> IntegerTerm:
@@ -53,7 +54,7 @@ def as_integer(context: Context, root: Term) -> IntegerTerm:
 def _converted(x: Term) -> IntegerTerm:
     if x.node.op is Op.TO_REAL:
         return IntegerTerm(x.operands[0], x.lift(1, Kind.BOOL), FLOAT64_BITS)
-    valid = is_integer(x)
+    valid = is_exact_integer(x)
     value = valid.choose(x, 0).apply(Op.TO_INT)
     bits = FLOAT64_BITS if value.constant is None else int(value.constant).bit_length()
     return IntegerTerm(value, valid, bits)

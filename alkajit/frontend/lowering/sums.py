@@ -14,7 +14,7 @@ from alkajit.ir import Op, Term
 from alkajit.ir.loops import LoopBuilder
 from alkajit.support.limits import TERMS
 from .context import Context, EnclosingLoop, PendingCheck, Place, Rule, Steps
-from .integers import is_countable, is_integer
+from .integers import is_countable, is_exact_integer
 from .jumps import exactly
 
 # A short loop is unrolled, so that what depends on its index alone becomes constant.
@@ -55,7 +55,7 @@ def _nest(context: Context, expr: Any, place: Place, limits: Sequence[Any] | Non
         PendingCheck(first, place),
         PendingCheck(last, place),
     )
-    valid = is_integer(length) & (abs(length) <= TERMS.most) & is_countable(first) & is_countable(last)
+    valid = is_exact_integer(length) & (abs(length) <= TERMS.most) & is_countable(first) & is_countable(last)
     # A guard on other symbols could make the loop differ among points where it did not.
     if place.guard and not place.guard.free & ~context.structure[expr].free:
         valid &= Term(context.builder, place.guard.holds)
@@ -108,7 +108,7 @@ def _check_bounds(expr: Any, variable: sp.Basic, first: Term, last: Term, length
         )
     if place.is_always_reached and length.constant is not None:
         TERMS.check(abs(float(length.constant)), subject)
-        if is_integer(length).is_constant(0):
+        if is_exact_integer(length).is_constant(0):
             raise TableIndexError(
                 f"{subject} has {float(length.constant):g} terms",
                 "Give it bounds that are a whole number apart.",

@@ -17,7 +17,7 @@ from alkajit.frontend.functions.values import Value, as_real, shape_of
 from alkajit.ir import Op, Term
 from .context import Context, PendingCheck, Place, Rule, Steps
 from .inputs import declared_extents
-from .integers import as_integer, is_integer
+from .integers import as_integer, is_exact_integer
 from .jumps import exactly
 
 
@@ -29,7 +29,7 @@ def _look_up(context: Context, expr: Any, place: Place) -> Steps[Value]:
     fixed = [
         int(term.constant)
         if term.constant is not None
-        and is_integer(term).is_constant(1)
+        and is_exact_integer(term).is_constant(1)
         and (isinstance(index, sp.Integer) or not term.constant.negative)
         else None
         for index, term in zip(indices, terms, strict=True)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 
 from alkajit.codegen.cpu.host import detect_host
 from alkajit.runtime.cache import get_or_create
+from alkajit.runtime.layout import round_up
 from alkajit.runtime.native import helpers
 from alkajit.runtime.native.jit import load_jit_module
 from alkajit.runtime.native.structs import PoolJob, Worker
@@ -88,11 +89,11 @@ def run_kernel(
         _as_function(kernel)(buffer, 0, count)
         return
     pool = _pools.get(os.getpid()) or _start_pool()
-    slice_size = _round_up(pool.size * _SLICE_SECONDS / seconds_per_point, multiple * pool.size)
+    slice_size = round_up(math.ceil(pool.size * _SLICE_SECONDS / seconds_per_point), multiple * pool.size)
     wanted_size = min(count, slice_size) / (pool.size * _CHUNKS_PER_THREAD)
     if has_loops:
         wanted_size = min(wanted_size, _LONGEST_CHUNK_SECONDS_WITH_LOOPS / seconds_per_point)
-    chunk_size = _round_up(max(wanted_size, _SHORTEST_CHUNK_SECONDS / seconds_per_point), multiple)
+    chunk_size = round_up(math.ceil(max(wanted_size, _SHORTEST_CHUNK_SECONDS / seconds_per_point)), multiple)
     start = 0
     while start < count:
         stop = min(start + slice_size, count)
@@ -104,7 +105,3 @@ def run_kernel(
 
 def _start_pool() -> _Pool:
     return get_or_create(_pools, os.getpid(), _Pool)
-
-
-def _round_up(points: float, multiple: int) -> int:
-    return math.ceil(points / multiple) * multiple

@@ -35,15 +35,15 @@ class GpuPartition(NamedTuple):
     lane_bits: int  # log2 of the threads in a row
 
 
-def choose_strategy(spec: ReductionJob, geometry: Geometry) -> ReductionStrategy:
+def choose_strategy(job: ReductionJob, geometry: Geometry) -> ReductionStrategy:
     if geometry.length == 1 < geometry.rows:
         return ReductionStrategy.ELEMENTWISE
-    if _suits_tiling(spec, geometry):
+    if _suits_tiling(job, geometry):
         has_one_row = geometry.rows == 1
         return ReductionStrategy.TILE_PER_BLOCK_FULL if has_one_row else ReductionStrategy.TILE_PER_BLOCK
     is_wide = geometry.is_strided and geometry.kept_extent >> WARP_BITS
     most = _MAX_ACCUMULATORS_FOR_COALESCING if is_wide else _MAX_ACCUMULATORS_PER_THREAD
-    if len(spec.distinct.outputs) > most and geometry.length >= _SHORTEST_TRANSPOSED_ROW:
+    if len(job.distinct.outputs) > most and geometry.length >= _SHORTEST_TRANSPOSED_ROW:
         return ReductionStrategy.WARP_TRANSPOSED
     shortest = _SHORTEST_SHARED_STRIDED_ROW if geometry.is_strided else _SHORTEST_SHARED_ROW
     is_short = geometry.length < shortest and geometry.rows > 1
@@ -51,39 +51,39 @@ def choose_strategy(spec: ReductionJob, geometry: Geometry) -> ReductionStrategy
 
 
 def split(
-    spec: ReductionJob, geometry: Geometry, strategy: ReductionStrategy, resident_blocks: int
+    job: ReductionJob, geometry: Geometry, strategy: ReductionStrategy, resident_blocks: int
 ) -> GpuPartition:
     """Choose a reduction's launch configuration, for a GPU that runs `resident_blocks` blocks at once."""
-    shape = tile(spec, strategy)
+    shape = tile(job, strategy)
     if strategy in TILED_STRATEGIES:
         partition = _tiled_partition(geometry, shape)
         assert partition
         return partition
     bits = _choose_lane_bits(geometry, strategy, shape, resident_blocks)
     groups, trips = _groups_and_trips(geometry, shape, bits)
-    most = _max_segments(spec, strategy, shape, trips) if geometry.may_be_cut else 1
+    most = _max_segments(job, strategy, shape, trips) if geometry.may_be_cut else 1
     segments = max(min(_segments_to_fill(groups, resident_blocks), most), 1)
     is_strided = geometry.is_strided and strategy is not ReductionStrategy.WARP_TRANSPOSED
     return GpuPartition(groups * segments, segments, shape.block_bits - bits if is_strided else 0, bits)
 
 
-def _max_segments(spec: ReductionJob, strategy: ReductionStrategy, shape: Tile, trips: int) -> int:
+def _max_segments(job: ReductionJob, strategy: ReductionStrategy, shape: Tile, trips: int) -> int:
     if strategy is ReductionStrategy.MERGE:
         return trips if trips > _MAX_TRIPS_FOR_ONE_MERGE else 1
     if strategy not in (ReductionStrategy.STRIDED_LOOP, ReductionStrategy.WARP_TRANSPOSED):
         return 1
-    fewest_trips = math.ceil(_SEGMENT_COST / shape.points / (spec.program.cost + 1))
-    return trips // min(fewest_trips, _MAX_TRIPS_FOR_ONE_KERNEL)
+    min_trips = math.ceil(_SEGMENT_COST / shape.points / (job.program.cost + 1))
+    return trips // min(min_trips, _MAX_TRIPS_FOR_ONE_KERNEL)
 
 
-def _suits_tiling(spec: ReductionJob, geometry: Geometry) -> bool:
-    shape = tile(spec, ReductionStrategy.TILE_PER_BLOCK)
-    shared_bytes = WORD * len(spec.distinct.outputs) * len(spec.reducer.identity()) << shape.block_bits
-    if spec.program.cost <= MAX_MEMORY_BOUND_COST or shared_bytes > _MAX_SHARED_BYTES:
+def _suits_tiling(job: ReductionJob, geometry: Geometry) -> bool:
+    shape = tile(job, ReductionStrategy.TILE_PER_BLOCK)
+    shared_bytes = WORD * len(job.distinct.outputs) * len(job.reducer.identity()) << shape.block_bits
+    if job.program.cost <= MAX_MEMORY_BOUND_COST or shared_bytes > _MAX_SHARED_BYTES:
         return False
     partition = _tiled_partition(geometry, shape)
     row_bytes = (
-        WORD * spec.accumulator_words * partition.segments if partition and partition.segments > 1 else 0
+        WORD * job.accumulator_words * partition.segments if partition and partition.segments > 1 else 0
     )
     return partition is not None and row_bytes * geometry.rows <= _MAX_TILED_SCRATCH_BYTES
 

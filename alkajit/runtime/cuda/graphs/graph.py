@@ -14,7 +14,7 @@ from alkajit.runtime.cuda.copies import empty_step
 from alkajit.runtime.cuda.device import Gpu
 from alkajit.runtime.cuda.driver import LEGACY, check
 from alkajit.runtime.cuda.memory.keepalive import keep_alive
-from alkajit.runtime.cuda.memory.ordering import Memory, ordered, stream_of
+from alkajit.runtime.cuda.memory.ordering import Memory, StreamSource, ordered, stream_of
 from alkajit.runtime.queues import Recording
 from .capture import Subgraph
 
@@ -42,14 +42,19 @@ class CudaGraph:
     """A launchable CUDA graph. `streams` and `owners` are of the memory that other libraries' nodes use."""
 
     def __init__(
-        self, gpu: Gpu, template: Handle, subgraphs: list[Subgraph], streams: Sequence[Any], owners: object
+        self,
+        gpu: Gpu,
+        template: Handle,
+        subgraphs: list[Subgraph],
+        streams: Sequence[StreamSource],
+        owners: object,
     ) -> None:
         self.gpu = gpu
         self.subgraphs = subgraphs
         self._template = template  # kept up to date, to be cloned or instantiated again
         self._foreign = streams, owners
-        self._sources: Counter[Any] = Counter(streams)
-        self._written: Counter[Any] = Counter()
+        self._stream_sources = Counter(streams)
+        self._written: Counter[Memory] = Counter()
         self._lock = threading.RLock()
         # Each launch holds the list of its time. That gets what is replaced, and then the next such list.
         self._replaced: list[object] = []
@@ -68,7 +73,7 @@ class CudaGraph:
     def launch(self, stream: int | None) -> None:
         gpu = self.gpu
         with self._lock:
-            streams = [stream_of(source, gpu) for source in self._sources]
+            streams = [stream_of(source, gpu) for source in self._stream_sources]
             stream = stream or next(iter(streams), LEGACY)
             gpu.check_stream(stream)
             if any(map(gpu.is_captured, {stream, *streams})):
@@ -142,8 +147,11 @@ class CudaGraph:
         self._instance = self._instantiate()
 
     def _count(self, recording: Recording, change: int) -> None:
-        streams = [memory.stream_source for memory in recording.memories]
-        for counter, keys in ((self._sources, streams), (self._written, recording.writes)):
+        counted: list[tuple[Counter[Any], Sequence[Any]]] = [
+            (self._stream_sources, [memory.stream_source for memory in recording.memories]),
+            (self._written, recording.writes),
+        ]
+        for counter, keys in counted:
             for key in keys:
                 counter[key] += change
                 if not counter[key]:
