@@ -23,9 +23,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from alkajit.ir.routine import Result
-from .body import Table
 from .elements import FLOAT64
 from .llvm.writer import I64, ZERO, FunctionWriter, Type, Value
+from .lookups import Table
 
 WORD = 8
 # Up to this many arrays are loaded together before a point's work. More are each loaded at their first use.

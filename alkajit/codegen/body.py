@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -14,9 +13,10 @@ from alkajit.ir.analysis.sensitivity import must_keep_rounding
 from alkajit.ir.constants import counting_limit
 from alkajit.ir.loops import Loop
 from alkajit.optimize.expand import expansion
-from .elements import FLOAT64, convert
+from .elements import FLOAT64
 from .llvm.operators import Lowering, Number
 from .llvm.writer import I64, FunctionWriter, Type, Value
+from .lookups import Table, look_up
 from .math.powers import corrected_power
 from .schedule import Region, Schedule, schedule
 
@@ -39,14 +39,6 @@ class TargetHooks(NamedTuple):
     # Keeps LLVM from computing a value later than here. It is called before each library call.
     pin: Callable[[FunctionWriter, Value], object] | None = None
     has_libdevice: bool = False
-
-
-class Table(NamedTuple):
-    """An array in memory that look-ups index."""
-
-    address: Value  # a vector of addresses where each point has its own table
-    dtype: np.dtype[Any]
-    axes: Sequence[tuple[Value, Value]]  # extents, and strides in bytes
 
 
 Read = Callable[[int], Value | Table]  # gets an input's number
@@ -324,19 +316,6 @@ class Body:
         return condition
 
     def _look_up(self, position: int, node: Node) -> Value:
-        writer, lanes = self._writer, self._lanes_of(position)
-        table = self._tables[node.args[0]]
-        address, inside = writer.with_lanes(table.address, lanes), Type("i1", lanes).constant(1)
-        for arg, axis in zip(node.args[1:], table.axes, strict=True):
-            index, extent, stride = (writer.with_lanes(value, lanes) for value in (self._values[arg], *axis))
-            inside = writer.binary("and", inside, writer.less(index, extent))  # a negative index is huge
-            address = writer.offset(address, writer.binary("mul", index, stride))
-        type = Type.of(table.dtype, lanes)
-        if lanes:
-            loaded = [writer.gather(address, inside, type.constant(0))]
-        else:
-            with writer.only_if(inside) as loaded:
-                loaded.append(writer.load(type, address))
-        value = convert(writer, loaded[0], table.dtype, self._precision(node.kind))
-        value = writer.select(inside, value, value.type.constant(math.nan))
-        return writer.with_lanes(value, self._hooks.lanes)
+        table, indices = self._tables[node.args[0]], [self._values[arg] for arg in node.args[1:]]
+        value = look_up(self._writer, table, indices, self._lanes_of(position), self._precision(node.kind))
+        return self._writer.with_lanes(value, self._hooks.lanes)

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from alkajit.codegen.abi import MAX_PRELOADED_ON_CPU, ArgumentReader, ArrayOperand, Signature, Spacing
-from alkajit.codegen.body import Body, Store, Table
+from alkajit.codegen.body import Body, Store
 from alkajit.codegen.elements import FLOAT64, convert
 from alkajit.codegen.llvm.writer import I64, POINTER, VOID, ZERO, FunctionWriter, Type, Value
+from alkajit.codegen.lookups import Table
 from alkajit.codegen.results import ResultWriter, plan_stores
 from alkajit.codegen.schedule import Schedule, schedule
 from alkajit.ir import Op, Program

@@ -4,9 +4,10 @@ import functools
 from collections.abc import Callable, Sequence
 
 from alkajit.codegen.abi import MAX_PRELOADED_ON_GPU, ArgumentReader, ArrayOperand
-from alkajit.codegen.body import Read, Store, Table
+from alkajit.codegen.body import Read, Store
 from alkajit.codegen.elements import convert
 from alkajit.codegen.llvm.writer import Type, Value
+from alkajit.codegen.lookups import Table
 from alkajit.ir import Program
 from .interleave import interleave, suits_interleaving
 from .kernels import point_body
