@@ -183,3 +183,11 @@ def test_the_benchmark_of_reductions_checks_and_prints_every_table(machine):
         r"\S+( \| [\d.]+){2}",
     ]:
         assert re.search(rf"^\| {row} \|$", output, re.MULTILINE), output
+
+
+def test_the_benchmark_of_access_checks_and_prints_every_table(machine):
+    pytest.importorskip("numba" if machine == "cpu" else "cupy")
+    options = f"--on {machine} --workloads records --dtypes float32 --log2-points 10"
+    output = output_of(f"-m benchmarks.access {options}")
+    for name, cells in [("records", 3), ("31 x 31", 3), ("10 x 10 x 10", 5)]:
+        assert re.search(rf"^\| {name} \| float32( \| [\d,.]+){{{cells}}} \|$", output, re.MULTILINE), output
