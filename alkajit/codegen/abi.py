@@ -52,6 +52,8 @@ class ArrayType(NamedTuple):
     spacing: Spacing
     indexed_axes: int = 0  # of a look-up table
     repeats_grid_rows: bool = False  # whether its stride along the last axis but one is 0
+    is_uniform: bool = False  # whether every point gets the same element, or the same table
+    is_table_contiguous: bool = False  # whether the stride of the last indexed axis is one element
 
     def layout_slots(self, rank: int) -> int:
         return rank - (self.spacing is not Spacing.ANY) + 2 * self.indexed_axes
@@ -119,8 +121,10 @@ class Signature(NamedTuple):
         return self._replace(is_buffer_in_memory=self.buffer_size > max_bytes)
 
     def with_any_rows(self) -> "Signature":
-        """Return a copy with `repeats_grid_rows` cleared on every array. The buffer's layout is the same."""
-        operands = tuple(array and array._replace(repeats_grid_rows=False) for array in self.operands)
+        """Return a copy that does not say which arrays' rows repeat. The buffer's layout is the same."""
+        operands = tuple(
+            array and array._replace(repeats_grid_rows=False, is_uniform=False) for array in self.operands
+        )
         return self._replace(operands=operands)
 
     def precision(self, position: int) -> np.dtype[Any]:
@@ -222,11 +226,15 @@ class ArgumentReader:
         assert type
         layout = (self._read(I64, slot) for slot in itertools.count(self._layouts[number]))
         strides = [next(layout) for _ in self.inner_extents]
+        if type.is_uniform:
+            strides = [ZERO] * len(strides)
         if type.repeats_grid_rows:
             strides[-1] = ZERO
         known = ELEMENTS_APART.get(type.spacing)
         strides.append(next(layout) if known is None else I64.constant(known * type.dtype.itemsize))
         axes = [(next(layout), next(layout)) for _ in range(type.indexed_axes)]
+        if type.is_table_contiguous:
+            axes[-1] = axes[-1][0], I64.constant(type.dtype.itemsize)
         return ArrayOperand(type, self._read(self.pointer, self._slots[number]), strides, axes)
 
     def coordinates(self, index: Value, first_axis: int = 0, end_axis: int | None = None) -> list[Value]:

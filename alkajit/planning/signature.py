@@ -25,6 +25,8 @@ def describe(
             spacing_of(view, strides),
             len(view.indexed_axes),
             not reduction and strides[-2:-1] == [0],
+            is_uniform=not any(strides),
+            is_table_contiguous=bool(view.indexed_axes) and view.indexed_axes[-1][1] == view.dtype.itemsize,
         )
         for view, strides in zip(arrays, layout.strides, strict=True)
     )
