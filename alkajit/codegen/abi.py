@@ -17,7 +17,7 @@ import itertools
 import math
 import struct
 from collections.abc import Sequence
-from enum import Enum
+from enum import Enum, IntFlag
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,7 +68,24 @@ class ReductionStrategy(Enum):
     TILE_PER_BLOCK = "as STRIDED_LOOP, without the loop: a block takes one tile"
     TILE_PER_BLOCK_FULL = "as TILE_PER_BLOCK, where there is one row"
     WARP_TRANSPOSED = "a warp loops over one row, and each lane accumulates different outputs"
+    ALL_PAIRS = "as THREAD_PER_ROW, where neighbouring rows share the operands that move along a row"
     MERGE = "merges the accumulators of a row's segments"
+
+
+class Moves(IntFlag):
+    """How an operand changes among the points of a group of reduction rows."""
+
+    NEVER = 0
+    BY_ROW = 1
+    BY_POSITION = 2  # in a row
+    BY_BOTH = 3
+
+
+class Pairing(NamedTuple):
+    """The kept axes along which an ALL_PAIRS kernel groups rows, and how each operand moves in a group."""
+
+    axes: range
+    moves: tuple[Moves, ...]
 
 
 class ReductionType(NamedTuple):
@@ -77,6 +94,7 @@ class ReductionType(NamedTuple):
     name: str
     strategy: ReductionStrategy
     outer_rank: int  # the number of kept axes, which come first; on a CPU with THREAD_PER_ROW, reduced axes
+    pairing: Pairing | None = None
 
 
 class ReductionSizes(NamedTuple):

@@ -100,7 +100,7 @@ class _ReduceKernel:
         assert args.signature.reduction
         self._writer = writer = args.writer
         self._args = args
-        _, self._strategy, self._kept_rank = args.signature.reduction
+        _, self._strategy, self._kept_rank, _ = args.signature.reduction
         self._reduction = reduction = ReductionWriter(args, job.distinct, 0)
         self._reducer = reduction.reducer
         self._tile = tile(job, self._strategy)
