@@ -6,7 +6,7 @@ from typing import Any
 
 from .constants import Constant
 from .ops import Kind, Op
-from .program import AddFlag, DerivativeRule, Node, Program
+from .program import AddFlag, DerivativeRule, MathFlag, Node, Program
 
 _MARSHAL_VERSION = 2  # in later ones, the bytes depend on reference counts
 _OPS, _KINDS = list(Op), list(Kind)
@@ -39,7 +39,7 @@ def _plain(value: Any) -> Any:
         return [f"{value.__module__}:{value.__qualname__}"]
     if isinstance(value, tuple):
         return tuple(map(_plain, value))
-    return value.value if isinstance(value, AddFlag) else value
+    return value.value if isinstance(value, AddFlag | MathFlag) else value
 
 
 def _payload(op: Op, value: Any) -> Any:
@@ -49,7 +49,9 @@ def _payload(op: Op, value: Any) -> Any:
         return DerivativeRule(*_with_functions(value))
     if op is Op.CONST:
         return Constant.of_fields(value)
-    return AddFlag(value) if value and op is Op.ADD else value
+    if value and op.spec.is_function:
+        return AddFlag(value) if op is Op.ADD else MathFlag(value)
+    return value
 
 
 def _with_functions(value: Any) -> Any:

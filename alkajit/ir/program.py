@@ -24,6 +24,14 @@ class AddFlag(Enum):
     __hash__ = object.__hash__  # as for `Op`
 
 
+class MathFlag(Enum):
+    """An optional flag on a function node other than ADD, like LLVM's fast-math flag `afn`."""
+
+    APPROXIMATE = 1  # a target may take the hardware's approximation, whatever the rest of the program is
+
+    __hash__ = object.__hash__  # as for `Op`
+
+
 class DerivativeRule(NamedTuple):
     """The payload of a CUSTOM_DERIVATIVE: `function(*parameters, index, operands)` builds one partial.
 
@@ -41,7 +49,7 @@ class Node(NamedTuple):
 
     op: Op
     args: tuple[int, ...] = ()
-    value: Constant | tuple[Constant, ...] | int | AddFlag | DerivativeRule | None = None
+    value: Constant | tuple[Constant, ...] | int | AddFlag | MathFlag | DerivativeRule | None = None
     kind: Kind = Kind.REAL
 
     def __str__(self) -> str:

@@ -6,7 +6,7 @@ from .checkpoints import Phase
 from .constants import Constant
 from .loops import Loop
 from .ops import Kind, Op
-from .program import AddFlag, DerivativeRule, Node, Program
+from .program import AddFlag, DerivativeRule, MathFlag, Node, Program
 
 _REALS = (Kind.REAL, Kind.DOUBLE)
 _OUTPUT_KINDS = {Phase.HOST_CHECKS: (Kind.REAL, Kind.INT), Phase.HOISTED: (*_REALS, Kind.BOOL)}
@@ -99,7 +99,7 @@ def _payload_problem(node: Node) -> str | None:
     if op is Op.CUSTOM_DERIVATIVE:
         is_rule = isinstance(value, DerivativeRule) and set(value.negated) <= set(range(len(args) - 1))
         return None if is_rule else "the payload must be a derivative rule for these operands"
-    is_flag = op is Op.ADD and isinstance(value, AddFlag)
+    is_flag = op.spec.is_function and isinstance(value, AddFlag if op is Op.ADD else MathFlag)
     return None if value is None or is_flag else "the operation takes no such payload"
 
 

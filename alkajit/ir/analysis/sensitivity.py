@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from alkajit.ir import Op, Program, Singularity
 from alkajit.ir.loops import carried_sources
+from alkajit.ir.program import MathFlag
 from .ranges import NONNEGATIVE, Ranges
 
 # Whether these are negative, zero or positive follows from their operands' signs, however they round.
@@ -27,6 +28,13 @@ def ranges_of(program: Program) -> Ranges:
 
 def must_keep_rounding(program: Program) -> set[int]:
     return sensitivity(program).no_reassociate
+
+
+def may_approximate(program: Program) -> set[int]:
+    """Find the nodes for which a target may take the hardware's approximation. So floor(6 / 3) stays 2."""
+    if program.is_approximate:
+        return set(range(len(program.nodes))) - must_keep_rounding(program)
+    return {position for position, node in enumerate(program.nodes) if node.value is MathFlag.APPROXIMATE}
 
 
 def sensitivity(program: Program) -> Sensitivity:
