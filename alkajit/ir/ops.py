@@ -110,7 +110,7 @@ class Op(Enum):
     FMA = Spec(_THREE, lambda a, b, c: a * b + c, intrinsic="fma")
     MULADD = Spec(_THREE, lambda a, b, c: a * b + c, intrinsic="fmuladd")
     # No rewrite regroups or fuses across a FENCE. SUM_ERROR is the rounding error of an ADD.
-    FENCE = Spec(_ONE, operator.pos, cost=0)
+    FENCE = Spec(_ONE, operator.pos, "bitcast {0} to {type}", cost=0)
     SUM_ERROR = Spec(_TWO, lambda a, b: mp.zero, cost=5)
     ABS = Spec(_ONE, abs, intrinsic="fabs")
     # Not from the library: libdevice's sqrtf depends on a compiler option to be exact.

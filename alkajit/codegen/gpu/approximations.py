@@ -11,8 +11,13 @@ REGISTERS = {"double": "d", "float": "f"}  # the constraint letters of inline as
 
 def instruction(name: str, x: Number) -> Number:
     """Emit the PTX instruction `name.approx.ftz` on x."""
+    return assembly(f"{name}.approx.ftz", x)
+
+
+def assembly(opcode: str, x: Number) -> Number:
+    """Emit a PTX instruction on x, as inline assembly."""
     register = REGISTERS[x.type.element]
-    text = f'"{name}.approx.ftz.{x.type.mangled} $0, $1;", "={register},{register}"'
+    text = f'"{opcode}.{x.type.mangled} $0, $1;", "={register},{register}"'
     call = f"call {x.type} asm {text}({x.value}) nounwind willreturn memory(none)"
     return x.of(x.writer.emit(x.type, call))
 

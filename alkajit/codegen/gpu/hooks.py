@@ -11,12 +11,17 @@ from alkajit.codegen.math import elementary
 from alkajit.codegen.ptx import libdevice
 from alkajit.ir import Op
 from . import approximations
-from .approximations import REGISTERS, scaled
+from .approximations import REGISTERS, assembly, scaled
 
-_SINCOS: dict[Op, Lowering] = {Op.SIN: elementary.sincos, Op.COS: elementary.sincos}
+# LLVM folds nothing through inline assembly, so a copy in it is a fence.
+_COMMON: dict[Op, Lowering] = {
+    Op.SIN: elementary.sincos,
+    Op.COS: elementary.sincos,
+    Op.FENCE: partial(assembly, "mov"),
+}
 _LOWERINGS: dict[str, dict[Op, Lowering]] = {
-    "double": {Op.LOG: partial(elementary.log, divide=approximations.divide64), **_SINCOS},
-    "float": {Op.LOG: partial(elementary.log, divide=approximations.divide32), **_SINCOS},
+    "double": {Op.LOG: partial(elementary.log, divide=approximations.divide64), **_COMMON},
+    "float": {Op.LOG: partial(elementary.log, divide=approximations.divide32), **_COMMON},
 }
 _APPROXIMATIONS: dict[str, dict[Op, Lowering]] = {
     "double": {
