@@ -3,27 +3,28 @@
 import functools
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from alkajit.ir import Kind, Node, Op, Program
-from alkajit.ir.analysis.sensitivity import must_keep_rounding
+from alkajit.ir.analysis.sensitivity import may_approximate
 from alkajit.ir.constants import counting_limit
 from alkajit.ir.loops import Loop
 from alkajit.optimize.expand import expansion
 from .elements import FLOAT64
 from .llvm.operators import Lowering, Number
-from .llvm.writer import I64, FunctionWriter, Type, Value
+from .llvm.writer import I32, I64, ONE, ZERO, FunctionWriter, Type, Value
 from .lookups import Table, look_up
 from .math.powers import corrected_power
 from .schedule import Region, Schedule, schedule
+from .unrolling import Unrolling, fast_versions
 
 Store = Callable[[int, Value], object]  # gets an output's number and value
 Lowerings = Mapping[str, Mapping[Op, Lowering]]  # by the element's type
 _PAIRED = (Op.SIN, Op.COS)  # one lowering gives both, in this order
-_MAX_VERSIONS = 2
+MAX_VERSIONS = 2
 _REALS = (Kind.REAL, Kind.DOUBLE)
 
 
@@ -39,6 +40,7 @@ class TargetHooks(NamedTuple):
     # Keeps LLVM from computing a value later than here. It is called before each library call.
     pin: Callable[[FunctionWriter, Value], object] | None = None
     has_libdevice: bool = False
+    unrolling: Unrolling = Unrolling()
 
 
 Read = Callable[[int], Value | Table]  # gets an input's number
@@ -70,10 +72,12 @@ class Body:
             if node.op is Op.RESULT:
                 self._results[node.args[0]].append(position)
         self._waiting: dict[Region, list[int]] = {}  # the nodes not yet emitted, last first
-        self._uses_left = program.use_counts()
+        self._uses_left = dict(program.use_counts())
         self._emitted: list[int] = []
         self._unread: dict[int, Value] = {}  # real results since the last library call that nothing uses yet
         self._active: Value | None = None  # the lanes whose results count, if not all
+        self._fast_versions = fast_versions(program, schedule, hooks.unrolling)
+        self._assumed: set[int] = set()  # the look-ups known to be in bounds, and conditions known to be true
         self._lowerings = self._choose_lowerings()
         self._sincos_partners = self._find_partners()
 
@@ -105,12 +109,12 @@ class Body:
     def _choose_lowerings(self) -> dict[int, Lowering]:
         """Choose each node's inline lowering. It is approximate only where the rounding may change."""
         program, hooks, chosen = self._program, self._hooks, {}
-        exact = must_keep_rounding(program) if program.is_approximate else None
+        approximate = may_approximate(program)
         elements = {kind: Type.of(self._precision(kind)).element for kind in _REALS}
         for position, node in enumerate(program.nodes):
             element = elements.get(node.kind, "")
             lowering = hooks.lowerings.get(element, {}).get(node.op)
-            if exact is not None and position not in exact:  # so floor(6 / 3) stays 2
+            if position in approximate:  # so floor(6 / 3) stays 2
                 lowering = hooks.approximations.get(element, {}).get(node.op, lowering)
             if lowering:
                 chosen[position] = lowering
@@ -214,7 +218,7 @@ class Body:
 
     def _call_expansion(self, node: Node, operands: Sequence[Value]) -> Value:
         """Emit a call to the node's expansion, specialised on constants if that makes few versions."""
-        is_specialized, dtype = self._versions[node.op] <= _MAX_VERSIONS, self._precision(node.kind)
+        is_specialized, dtype = self._versions[node.op] <= MAX_VERSIONS, self._precision(node.kind)
         constants = self._constants(node) if is_specialized else (None,) * len(operands)
 
         def write(writer: FunctionWriter, *parameters: Value) -> Value:
@@ -256,6 +260,10 @@ class Body:
 
     def _select(self, position: int, node: Node) -> Iterator[int]:
         writer, active, condition = self._writer, self._active, self._values[node.args[0]]
+        if node.args[0] in self._assumed:
+            yield from self._before(position, self._schedule.inner[position][0])
+            self._values[position] = self._values[node.args[1]]
+            return
         for side, is_true in zip(self._schedule.inner[position], (True, False), strict=True):
             side_nodes = self._before(position, side)
             if not side.is_worth_a_branch or (first := next(side_nodes, None)) is None:
@@ -274,39 +282,86 @@ class Body:
         self._compute(position, node)
 
     def _loop(self, position: int, node: Node) -> Iterator[int]:
-        """Emit a loop. Lanes that have finished or are inactive keep their values while the others go on."""
+        """Emit a loop. Lanes that have finished or are inactive keep their values while the others go on.
+
+        Its fast version, if it has one, comes first. The loop as written runs the iterations that are left,
+        which are all of them if a check fails.
+        """
         writer, active, loop = self._writer, self._active, Loop.of(node.args)
         counts = longest = self._values[loop.trip_count]
         if counts.type.lanes:
             counts = writer.select(active, counts, counts.type.constant(0)) if active else counts
             longest = writer.call(I64, f"llvm.vector.reduce.umax.{counts.type.mangled}", [counts])
         self._pin_unread()
-        initial = [self._values[arg] for arg in loop.initial]
-        truth = Type("i1", self._hooks.lanes)
-        # With a continue condition, one more value is carried: the mask of the lanes that still run.
-        mask = [active or truth.constant(1)] if loop.condition is not None and truth.lanes else []
-        with writer.loop(I64.constant(0), longest, I64.constant(1), initial + mask) as emitted:
-            self._values[loop.counter] = emitted.index
-            self._carried[loop.counter] = emitted.carried
-            running = emitted.carried[-1] if mask else None
-            if counts.type.lanes:
-                within = writer.less(writer.splat(emitted.index, counts.type.lanes), counts)
-                running = writer.binary("and", running, within) if running else within
-            self._active = running or active
-            yield from self._before(position, self._schedule.inner[position][0])
-            emitted.next = [
-                writer.select(running, self._values[arg], old) if running else self._values[arg]
-                for arg, old in zip(loop.next, emitted.carried, strict=False)
-            ]
-            if loop.condition is not None:
-                condition = self._values[loop.condition]
-                if running:
-                    emitted.next.append(condition := writer.binary("and", running, condition))
-                emitted.step = writer.select(writer.any(condition), I64.constant(1), longest)
-        self._active, self._unread = active, {}
+        start, carried = ZERO, [self._values[arg] for arg in loop.initial]
+        if fast := self._fast_versions.get(position):
+            start, carried = yield from self._fast_loop(position, counts, longest, carried)
+        if loop.condition is not None and self._hooks.lanes:  # the mask of the lanes that still run
+            carried = [*carried, active or Type("i1", self._hooks.lanes).constant(1)]
+        with writer.loop(start, longest, ONE, carried, may_unroll=not fast) as emitted:
+            emitted.next, condition = yield from self._iteration(
+                position, emitted.index, counts, emitted.carried
+            )
+            if condition:
+                emitted.step = writer.select(writer.any(condition), ONE, longest)
+        self._unread = {}
         for result in self._results[position]:
             self._values[result] = emitted.carried[self._program.nodes[result].number]
             self._emitted.append(result)
+
+    def _fast_loop(
+        self, position: int, counts: Value, longest: Value, carried: list[Value]
+    ) -> Generator[int, None, tuple[Value, list[Value]]]:
+        """Emit a loop's fast version. Return the first iteration that it leaves, and the carried values."""
+        writer, nodes, (checks, factor) = self._writer, self._program.nodes, self._fast_versions[position]
+        regions = self._schedule.within(self._schedule.inner[position][0])
+        inside = [at for region in regions for at in region.nodes]
+        uses_left = {arg: self._uses_left[arg] for at in inside for arg in nodes[at].args}
+        emitted_before = len(self._emitted)
+
+        def forget_copy() -> None:
+            self._uses_left |= uses_left
+            del self._emitted[emitted_before:]
+            for at in inside:
+                self._values.pop(at, None)
+            for region in regions:
+                self._waiting.pop(region, None)
+
+        passes = checks.test(writer, self._values, self._tables, longest)
+        groups = writer.select(passes, writer.binary("udiv", longest, factor), ZERO)
+        stop = writer.cast("trunc", groups, I32)  # a GPU counts faster in 32 bits
+        self._assumed = checks.covered
+        with writer.loop(I32.constant(0), stop, I32.constant(1), carried, may_unroll=False) as emitted:
+            first = writer.binary("mul", writer.cast("zext", emitted.index, I64), factor)
+            emitted.next = emitted.carried
+            for step in range(factor):
+                index = writer.binary("add", first, step)
+                emitted.next, _ = yield from self._iteration(position, index, counts, emitted.next)
+                forget_copy()
+        self._assumed, self._unread = set(), {}
+        return writer.binary("mul", groups, factor), emitted.carried
+
+    def _iteration(
+        self, position: int, index: Value, counts: Value, carried: list[Value]
+    ) -> Generator[int, None, tuple[list[Value], Value | None]]:
+        """Emit a copy of a loop's body. Return the next carried values, and the continue condition if any."""
+        writer, active, loop = self._writer, self._active, Loop.of(self._program.nodes[position].args)
+        self._values[loop.counter], self._carried[loop.counter] = index, carried
+        running = carried[-1] if len(carried) > len(loop.slots) else None
+        if counts.type.lanes:
+            within = writer.less(writer.splat(index, counts.type.lanes), counts)
+            running = writer.binary("and", running, within) if running else within
+        self._active = running or active
+        yield from self._before(position, self._schedule.inner[position][0])
+        following = [
+            writer.select(running, self._values[arg], old) if running else self._values[arg]
+            for arg, old in zip(loop.next, carried, strict=False)
+        ]
+        condition = None if loop.condition is None else self._values[loop.condition]
+        if condition and running:
+            following.append(condition := writer.binary("and", running, condition))
+        self._active = active
+        return following, condition
 
     def _restrict(self, condition: Value) -> Value:
         """Narrow the active lanes to those where the condition holds, and return the narrowed condition."""
@@ -317,5 +372,6 @@ class Body:
 
     def _look_up(self, position: int, node: Node) -> Value:
         table, indices = self._tables[node.args[0]], [self._values[arg] for arg in node.args[1:]]
-        value = look_up(self._writer, table, indices, self._lanes_of(position), self._precision(node.kind))
+        lanes, precision = self._lanes_of(position), self._precision(node.kind)
+        value = look_up(self._writer, table, indices, lanes, precision, position in self._assumed)
         return self._writer.with_lanes(value, self._hooks.lanes)

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from alkajit.ir import Kind, Op, Program
 from alkajit.ir.analysis.dependence import dependences
+from alkajit.ir.analysis.reach import reached
+from alkajit.ir.analysis.uniformity import varying_nodes
 from alkajit.ir.loops import Loop
 
 # A side of a select that costs more is worth a branch. A library call does; a division does not.
@@ -51,16 +53,18 @@ class Schedule(NamedTuple):
     inner: dict[int, list[Region]]  # by the position of a loop or a select: its body, or its two sides
     varying: set[int]  # the nodes that may differ among the points of the innermost level
 
+    def within(self, region: Region) -> set[Region]:
+        """Return a region, and all those inside it."""
+        return reached([region], lambda one: [part for at in one.nodes for part in self.inner.get(at, ())])
+
 
 def schedule(program: Program, level_of_input: Mapping[int, int], level_count: int) -> Schedule:
     """Place each node in a region, given the loop level at which each input becomes known."""
     nodes, innermost = program.nodes, 1 << level_count - 1
     masks = dependences(program, lambda number: 1 << level_of_input[number], level_count)
     depends = [mask | 1 for mask in masks]  # everything lies inside the outermost level
-    varying: set[int] = set()
-    for position, node in enumerate(nodes):
-        if depends[position] & innermost or node.op is Op.CARRIED or not varying.isdisjoint(node.args):
-            varying.add(position)
+    by_point = (at for at, node in enumerate(nodes) if node.op is Op.INPUT and depends[at] & innermost)
+    varying = varying_nodes(program, by_point)
 
     levels = [Region(None, 1)]
     while len(levels) < level_count:

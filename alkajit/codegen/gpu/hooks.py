@@ -9,6 +9,7 @@ from alkajit.codegen.llvm.operators import Lowering
 from alkajit.codegen.llvm.writer import GLOBAL, VOID, FunctionWriter, Value
 from alkajit.codegen.math import elementary
 from alkajit.codegen.ptx import libdevice
+from alkajit.codegen.unrolling import Unrolling
 from alkajit.ir import Op
 from . import approximations
 from .approximations import REGISTERS, assembly, scaled
@@ -19,6 +20,7 @@ _COMMON: dict[Op, Lowering] = {
     Op.COS: elementary.sincos,
     Op.FENCE: partial(assembly, "mov"),
 }
+_UNROLLING = Unrolling(max_cost=400, allows_calls=True)
 _LOWERINGS: dict[str, dict[Op, Lowering]] = {
     "double": {Op.LOG: partial(elementary.log, divide=approximations.divide64), **_COMMON},
     "float": {Op.LOG: partial(elementary.log, divide=approximations.divide32), **_COMMON},
@@ -58,4 +60,6 @@ def _pin(writer: FunctionWriter, value: Value) -> Value:
     return writer.emit(VOID, f'call void asm sideeffect "", "{REGISTERS[value.type.element]}"({value})')
 
 
-HOOKS = TargetHooks(0, GLOBAL, _call_libdevice, _LOWERINGS, _APPROXIMATIONS, _pin, has_libdevice=True)
+HOOKS = TargetHooks(
+    0, GLOBAL, _call_libdevice, _LOWERINGS, _APPROXIMATIONS, _pin, has_libdevice=True, unrolling=_UNROLLING
+)

@@ -1,12 +1,24 @@
-"""Thread coarsening: interleaves the work of several points, so that each constant is fetched once."""
+"""Thread coarsening: interleaves the work of several points, so that they share constants and tables.
+
+A loop that all points run alike becomes one loop for them all, which is known as unroll and jam.
+"""
 
 import dataclasses
 from collections.abc import Container
 
 from alkajit.ir import Node, Op, Program
+from alkajit.ir.analysis.dependence import dependences
+from alkajit.ir.analysis.reach import reached
+from alkajit.ir.analysis.uniformity import varying_nodes
+from alkajit.ir.loops import Loop, loops_of
 
 _MAX_LIVE_VALUES = 24  # for one point
 _LENGTHS = range(512, 4096)  # in nodes
+_WORK_PER_LOAD = 24  # in additions: enough to hide a look-up
+# Limits for the points that share loops, all together.
+_MAX_JAMMED_POINTS = 8
+_MAX_JAMMED_COST = 4000
+_MAX_JAMMED_SLOTS = 48
 
 
 def suits_interleaving(program: Program) -> bool:
@@ -20,23 +32,83 @@ def suits_interleaving(program: Program) -> bool:
     )
 
 
+def jammed_points(program: Program, arrays: Container[int]) -> int:
+    """Choose how many points to run through each loop together. They share its uniform look-ups.
+
+    Only the inputs in `arrays` vary by point.
+    """
+    if not program.counters:
+        return 1
+    nodes, copied = program.nodes, _copied_nodes(program, arrays)
+    masks, points = dependences(program, lambda _: 0, 0), 1
+    shared = [loop for position, loop in loops_of(program).items() if position not in copied]
+    for loop in shared:
+        inside = [position for position, mask in enumerate(masks) if mask & masks[loop.counter]]
+        loads = sum(nodes[position].op is Op.LOOKUP for position in inside if position not in copied)
+        work = sum(nodes[position].op.spec.cost for position in inside if position in copied)
+        while points < _MAX_JAMMED_POINTS and points * max(work, 1) < _WORK_PER_LOAD * loads:
+            points *= 2
+    cost = sum(nodes[position].op.spec.cost for position in copied if nodes[position].op is not Op.LOOP)
+    slots = max((len(loop.slots) for loop in shared), default=0)
+    while points > 1 and (points * cost > _MAX_JAMMED_COST or points * slots > _MAX_JAMMED_SLOTS):
+        points //= 2
+    return points
+
+
 def interleave(program: Program, arrays: Container[int], points: int) -> Program:
-    """Build one program that computes `points` points of a loop-free one, alternating their operations.
+    """Build one program that computes `points` points of another, alternating their operations.
 
     Input or output n of point k becomes number n * points + k. Only the inputs in `arrays` vary by point.
     """
+    copied, loops = _copied_nodes(program, arrays), loops_of(program)
+    # By the position of a shared loop, and of its counter: the old slot and the point of each new slot.
+    slots: dict[int, list[tuple[int, int]]] = {}
+    for position in loops.keys() - copied:
+        loop = loops[position]
+        are_copied = (not copied.isdisjoint(pair) for pair in zip(loop.initial, loop.next, strict=True))
+        pairs = [(slot, k) for slot, each in enumerate(are_copied) for k in range(points if each else 1)]
+        slots[position] = slots[loop.counter] = pairs
+
     nodes: list[Node] = []
     copies: list[list[int]] = []  # by position and point
-    for node in program.nodes:
-        is_input = node.op is Op.INPUT
-        differs = node.number in arrays if is_input else any(copies[a][0] != copies[a][-1] for a in node.args)
+    for position, node in enumerate(program.nodes):
+        differs = position in copied
         copies.append([len(nodes) + point * differs for point in range(points)])
         for point in range(points if differs else 1):
-            value = node.number * points + point if is_input else node.value
-            nodes.append(Node(node.op, tuple([copies[arg][point] for arg in node.args]), value, node.kind))
+            args, value = tuple([copies[arg][point] for arg in node.args]), node.value
+            if node.op in (Op.INPUT, Op.COUNTER):
+                value = node.number * points + point
+            elif node.op in (Op.CARRIED, Op.RESULT) and node.args[0] in slots:
+                value = slots[node.args[0]].index((node.number, point))
+            elif node.op is Op.LOOP and not differs:
+                old, new = loops[position], Loop.of(args)
+                initial = [copies[old.initial[slot]][k] for slot, k in slots[position]]
+                following = [copies[old.next[slot]][k] for slot, k in slots[position]]
+                args = new._replace(initial=initial, next=following).operands
+            nodes.append(Node(node.op, args, value, node.kind))
     outputs = tuple(position for output in program.outputs for position in copies[output])
     nonnegative = frozenset(n * points + point for n in program.nonnegative_inputs for point in range(points))
     n_inputs = program.n_inputs * points
     return dataclasses.replace(
         program, nodes=tuple(nodes), outputs=outputs, n_inputs=n_inputs, nonnegative_inputs=nonnegative
     )
+
+
+def _copied_nodes(program: Program, arrays: Container[int]) -> set[int]:
+    """Find the nodes of which each point needs its own copy. They include any loop that a point may skip."""
+    nodes, loops = program.nodes, loops_of(program)
+    sources = {at for at, node in enumerate(nodes) if node.op is Op.INPUT and node.number in arrays}
+
+    def read_by_all(at: int) -> tuple[int, ...]:
+        op, args, *_ = nodes[at]
+        if op is Op.SELECT and args[0] in copied:
+            return args[:1]
+        return tuple(loops[at].on_entry) if op is Op.LOOP and at in copied else args
+
+    while True:
+        copied = varying_nodes(program, sources)
+        private = (loops.keys() & copied) | (loops.keys() - reached(program.outputs, read_by_all))
+        found = {*private, *(loops[at].counter for at in private)}
+        if found <= sources:
+            return copied
+        sources |= found

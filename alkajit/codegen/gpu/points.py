@@ -3,13 +3,13 @@
 import functools
 from collections.abc import Callable, Sequence
 
-from alkajit.codegen.abi import MAX_PRELOADED_ON_GPU, ArgumentReader, ArrayOperand
+from alkajit.codegen.abi import MAX_PRELOADED_ON_GPU, ArgumentReader, ArrayOperand, Signature
 from alkajit.codegen.body import Read, Store
 from alkajit.codegen.elements import convert
 from alkajit.codegen.llvm.writer import Type, Value
 from alkajit.codegen.lookups import Table
 from alkajit.ir import Program
-from .interleave import interleave, suits_interleaving
+from .interleave import interleave, jammed_points, suits_interleaving
 from .kernels import point_body
 
 MEMORY_BOUND_THREAD_COST = 400  # past it, arithmetic hides memory latency, and more code only compiles slower
@@ -24,6 +24,12 @@ def points_per_thread(
     """Choose how many points a thread computes: several if memory-bound, to keep loads in flight."""
     by_memory, cost = _BYTES_IN_FLIGHT // max(loaded_bytes, 1), program.cost + len(program.outputs)
     return max(1, min(by_memory, budget // max(cost, 1), most), 2 * suits_interleaving(program))
+
+
+def varying_inputs(program: Program, signature: Signature) -> set[int]:
+    """Return the numbers of the inputs that may differ among points."""
+    operands = zip(program.inputs, signature.operands, strict=True)
+    return {number for number, array in operands if array and not array.is_uniform}
 
 
 class PointLoader:
@@ -43,8 +49,9 @@ class PointLoader:
     def load(self, locators: Sequence[Locate]) -> Callable[[Sequence[Store]], None]:
         """Emit all points' loads. Return a function that emits the rest, given a store callback for each."""
         program, points = self._program, len(locators)
-        if points > 1 and suits_interleaving(program):
-            body = self._new_body(interleave(program, set(self._arrays), points))
+        varying = varying_inputs(program, self._args.signature)
+        if points > 1 and (suits_interleaving(program) or jammed_points(program, varying) > 1):
+            body = self._new_body(interleave(program, varying, points))
             reads = list(map(self._reader, locators))
             return lambda stores: body.emit_level(
                 lambda number: reads[number % points](number // points),

@@ -300,7 +300,9 @@ class FunctionWriter:
                 values[k] = self._phi((last, value), (before, Value(value.type, "zeroinitializer")))
 
     @contextmanager
-    def loop(self, start: Value, stop: Value, step: Value, initial: Sequence[Value] = ()) -> Iterator[Loop]:
+    def loop(
+        self, start: Value, stop: Value, step: Value, initial: Sequence[Value] = (), may_unroll: bool = True
+    ) -> Iterator[Loop]:
         """Emit the `with` block as a loop over an unsigned range, carrying values that start at `initial`."""
         before, (head, inside, latch, after) = self._block, self._labels(4)
         with self._marked(LOOP):
@@ -315,8 +317,14 @@ class FunctionWriter:
             self._enter(latch)
             for line, value in enumerate([self.binary("add", index, loop.step), *loop.next], first_phi):
                 self.lines[line] += f", [{value.name}, %{latch}]"
-            self.lines.append(f"br label %{head}")
+            self.lines.append(f"br label %{head}" + ("" if may_unroll else self._no_unrolling()))
             self._begin(after)
+
+    def _no_unrolling(self) -> str:
+        """Define the metadata that keeps LLVM and ptxas from unrolling a loop, and return its attachment."""
+        name = f"!{len(self._tables)}"
+        self._tables.append(f'{name} = distinct !{{{name}, !{{!"llvm.loop.unroll.disable"}}}}')
+        return f", !llvm.loop {name}"
 
     @contextmanager
     def _marked(self, comment: str) -> Iterator[None]:

@@ -1,9 +1,12 @@
-"""Reachability in a graph whose nodes are numbers."""
+"""Reachability in a graph."""
 
 from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
-def reached(roots: Iterable[int], successors: Callable[[int], Iterable[int]]) -> set[int]:
+def reached(roots: Iterable[T], successors: Callable[[T], Iterable[T]]) -> set[T]:
     """The nodes that can be reached from the roots, including the roots."""
     found, pending = set(), list(roots)
     while pending:
