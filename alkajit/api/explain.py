@@ -13,7 +13,8 @@ from alkajit.dispatch.dispatcher import Dispatcher
 from alkajit.ir import Op, Program
 from alkajit.ir.routine import Result
 from alkajit.planning.binding.executable import programs_for
-from alkajit.planning.signature import describe, layout_of
+from alkajit.planning.signature import describe_elementwise
+from alkajit.runtime.cuda import tiles
 from alkajit.support.compile_status import compile_status
 from .display.html import report_html
 
@@ -37,7 +38,7 @@ class Report:
         self._math = plan.specialization.math
         self._capability = capability
         operands, results = programs.operands_of(programs.main), plan.specialization.routine.results
-        signature, _ = describe(operands, layout_of(operands, plan.shape), results, plan.dtype)
+        signature, _ = describe_elementwise(operands, plan.shape, results, plan.dtype, tiles.arrange)
         self._signature = signature.for_parameters(nvptx.MAX_PARAMETER)
         # An array that is broadcast comes from the cache.
         views = (operand.view for operand in operands)

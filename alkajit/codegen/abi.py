@@ -6,13 +6,17 @@ The buffer holds, in order:
     the address of each result
     in a reduction, the fields of `ReductionSizes`
     the number of points, and the extent of each axis but the first
-    for each array, its strides in bytes, the last only if its `Spacing` does not fix it,
-        and then the extent and the stride of each axis that look-ups index
+    for each array operand and each strided result:
+        unless an earlier array has the same, its strides in bytes, the last only if `Spacing` does not fix it
+        the extent and the stride of each indexed axis
+    in an elementwise kernel of several axes, the target's description of a tile
 
 The operands are the program's inputs, in the order of their numbers. A complex array is two operands.
 A grid row is a run of points along the last axis. A reduction row is the points that reduce to one element.
 """
 
+import copy
+import functools
 import itertools
 import math
 import struct
@@ -31,6 +35,7 @@ WORD = 8
 # Up to this many arrays are loaded together before a point's work. More are each loaded at their first use.
 MAX_PRELOADED = MAX_PRELOADED_ON_GPU, MAX_PRELOADED_ON_CPU = 32, 256
 _REDUCTION_SLOTS = 8  # those of `ReductionSizes`
+TILE_SLOTS_PER_AXIS = 7
 
 
 class Spacing(Enum):
@@ -38,25 +43,39 @@ class Spacing(Enum):
 
     NEXT = "one element"
     SECOND = "two elements, as for the parts of complex numbers"
+    THIRD = "three elements, as for the coordinates of points"
+    FOURTH = "four elements"
+    PREVIOUS = "one element backwards"
     NONE = "zero"
     ANY = "given in the argument buffer"
 
 
-ELEMENTS_APART = {Spacing.NONE: 0, Spacing.NEXT: 1, Spacing.SECOND: 2}
+ELEMENTS_APART = {
+    Spacing.PREVIOUS: -1,
+    Spacing.NONE: 0,
+    Spacing.NEXT: 1,
+    Spacing.SECOND: 2,
+    Spacing.THIRD: 3,
+    Spacing.FOURTH: 4,
+}
 
 
 class ArrayType(NamedTuple):
-    """The properties of an array operand on which a kernel is specialised."""
+    """The properties of an array on which a kernel is specialised."""
 
     dtype: np.dtype[Any]
     spacing: Spacing
-    indexed_axes: int = 0  # of a look-up table
-    repeats_grid_rows: bool = False  # whether its stride along the last axis but one is 0
+    indexed_axes: int = 0  # of a look-up table, or of a result's entries
+    repeats_when_unrolled: bool = False  # whether its stride along the signature's unrolled axis is 0
     is_uniform: bool = False  # whether every point gets the same element, or the same table
     is_table_contiguous: bool = False  # whether the stride of the last indexed axis is one element
+    strides_of: int | None = None  # the place in `Signature.arrays` of an earlier one with the same strides
+
+    def stride_slots(self, rank: int) -> int:
+        return rank - (self.spacing is not Spacing.ANY) if self.strides_of is None else 0
 
     def layout_slots(self, rank: int) -> int:
-        return rank - (self.spacing is not Spacing.ANY) + 2 * self.indexed_axes
+        return self.stride_slots(rank) + 2 * self.indexed_axes
 
 
 class ReductionStrategy(Enum):
@@ -133,17 +152,28 @@ class Signature(NamedTuple):
     reduction: ReductionType | None = None
     is_buffer_in_memory: bool = False  # passed by address, as it is too large for a GPU kernel's parameter
     double_operands: tuple[int, ...] = ()  # the positions of those that a float32 kernel takes in float64
+    strided_results: tuple[ArrayType, ...] = ()  # one for each result, or none if all are contiguous
+    unrolled_axis: int = 0  # along which the points of one GPU thread lie
 
     def for_parameters(self, max_bytes: int) -> "Signature":
         """Return a copy that passes the argument buffer by address if it is over `max_bytes`."""
         return self._replace(is_buffer_in_memory=self.buffer_size > max_bytes)
 
-    def with_any_rows(self) -> "Signature":
-        """Return a copy that does not say which arrays' rows repeat. The buffer's layout is the same."""
+    def without_unrolling(self) -> "Signature":
+        """Return a copy without what only a GPU's unrolled threads use. The buffer's layout is the same."""
         operands = tuple(
-            array and array._replace(repeats_grid_rows=False, is_uniform=False) for array in self.operands
+            array and array._replace(repeats_when_unrolled=False, is_uniform=False) for array in self.operands
         )
-        return self._replace(operands=operands)
+        return self._replace(operands=operands, unrolled_axis=0)
+
+    @property
+    def arrays(self) -> list[ArrayType]:
+        """The arrays whose strides are in the argument buffer: operands, and then results."""
+        return [*filter(None, self.operands), *self.strided_results]
+
+    @property
+    def tile_slots(self) -> int:
+        return TILE_SLOTS_PER_AXIS * self.rank if self.rank > 1 and not self.reduction else 0
 
     def precision(self, position: int) -> np.dtype[Any]:
         return FLOAT64 if position in self.double_operands else self.dtype
@@ -160,27 +190,28 @@ class Signature(NamedTuple):
 
     @property
     def buffer_size(self) -> int:
-        layouts = sum(array.layout_slots(self.rank) for array in self.operands if array)
-        return WORD * (self.call_slots + self.rank + layouts)
+        layouts = sum(array.layout_slots(self.rank) for array in self.arrays)
+        return WORD * (self.call_slots + self.rank + layouts + self.tile_slots)
 
 
 class ArgumentPacker:
-    """Packs a kernel's argument buffers, for fixed extents and fixed strides of each array operand."""
+    """Packs a kernel's argument buffers, for fixed extents and fixed strides of `Signature.arrays`."""
 
     def __init__(
         self,
         signature: Signature,
         extents: Sequence[int],
-        strides: Sequence[Sequence[int]],
+        strides: list[list[int]],
         indexed_axes: Sequence[Sequence[tuple[int, int]]],
     ) -> None:
         self.buffer_size = signature.buffer_size
-        self.extents = list(extents)
+        self.extents, self.strides = list(extents), strides
         layout = [math.prod(extents), *extents[1:]]
-        for array, steps, axes in zip(filter(None, signature.operands), strides, indexed_axes, strict=True):
-            layout += steps if array.spacing is Spacing.ANY else steps[:-1]
+        for array, steps, axes in zip(signature.arrays, strides, indexed_axes, strict=True):
+            layout += steps[: array.stride_slots(signature.rank)]
             layout += itertools.chain(*axes)
         self._layout = struct.pack(f"={len(layout)}q", *layout)
+        self._tile_bytes = WORD * signature.tile_slots
         codes = ["Q" if array else signature.precision(n).char for n, array in enumerate(signature.operands)]
         self.slots = codes + ["Q"] * (signature.call_slots - len(codes))  # the `struct` code of each
         self._pack = struct.Struct("=" + "".join(self.slots).replace("f", "f4x")).pack
@@ -188,6 +219,12 @@ class ArgumentPacker:
     def pack(self, args: Sequence[float]) -> bytes:
         """Build an argument buffer from one value for each of `slots`. Scalars must fit their precision."""
         return self._pack(*args) + self._layout
+
+    def with_tile(self, words: Sequence[int]) -> "ArgumentPacker":
+        """Return a copy whose buffers end in this description of a tile, as those of a grid must."""
+        packer = copy.copy(self)
+        packer._layout += struct.pack(f"={len(words)}q", *words).ljust(self._tile_bytes, b"\0")
+        return packer
 
 
 class ArrayOperand(NamedTuple):
@@ -216,9 +253,10 @@ class ArgumentReader:
         self._slots = dict(zip(inputs, itertools.count()))
         first = signature.call_slots
         self.count, *self.inner_extents = (self._read(I64, first + axis) for axis in range(signature.rank))
-        lengths = [array.layout_slots(signature.rank) if array else 0 for array in signature.operands]
-        starts = itertools.accumulate(lengths, initial=first + signature.rank)
-        self._layouts = dict(zip(inputs, starts, strict=False))
+        self._arrays = signature.arrays
+        self._places = dict(zip(filter(self.operands.get, inputs), itertools.count()))  # in `_arrays`
+        lengths = (array.layout_slots(signature.rank) for array in self._arrays)
+        *self._layouts, self._tile = itertools.accumulate(lengths, initial=first + signature.rank)
 
     def scalar(self, number: int) -> Value:
         return self._read(Type.of(self.precision(number)), self._slots[number])
@@ -239,21 +277,14 @@ class ArgumentReader:
         """Load the address that the caller has appended to the argument buffer."""
         return self._read(self.pointer, self.signature.buffer_size // WORD)
 
+    def tile_word(self, index: int, type: Type = I64) -> Value:
+        return self.writer.cast("trunc", self._read(I64, self._tile + index), type)
+
     def array(self, number: int) -> ArrayOperand:
-        type = self.operands[number]
-        assert type
-        layout = (self._read(I64, slot) for slot in itertools.count(self._layouts[number]))
-        strides = [next(layout) for _ in self.inner_extents]
-        if type.is_uniform:
-            strides = [ZERO] * len(strides)
-        if type.repeats_grid_rows:
-            strides[-1] = ZERO
-        known = ELEMENTS_APART.get(type.spacing)
-        strides.append(next(layout) if known is None else I64.constant(known * type.dtype.itemsize))
-        axes = [(next(layout), next(layout)) for _ in range(type.indexed_axes)]
-        if type.is_table_contiguous:
-            axes[-1] = axes[-1][0], I64.constant(type.dtype.itemsize)
-        return ArrayOperand(type, self._read(self.pointer, self._slots[number]), strides, axes)
+        return self._array(self._places[number], self._slots[number])
+
+    def strided_result(self, number: int) -> ArrayOperand:
+        return self._array(len(self._places) + number, len(self.operands) + number)
 
     def coordinates(self, index: Value, first_axis: int = 0, end_axis: int | None = None) -> list[Value]:
         """Unravel a flat index, in C order, into coordinates along this range of axes."""
@@ -263,11 +294,31 @@ class ArgumentReader:
             index = self.writer.binary("udiv", index, extent)
         return [index, *reversed(inner)]
 
+    def element_offset(self, array: ArrayOperand, coordinates: Sequence[Value]) -> Value:
+        """Return the bytes from an array's first element to the one at these coordinates."""
+        terms = (self.writer.binary("mul", *pair) for pair in zip(coordinates, array.strides, strict=True))
+        return functools.reduce(functools.partial(self.writer.binary, "add"), terms)
+
     def element_address(self, array: ArrayOperand, coordinates: Sequence[Value]) -> Value:
-        address = array.address
-        for coordinate, stride in zip(coordinates, array.strides, strict=True):
-            address = self.writer.advance(address, coordinate, stride)
-        return address
+        return self.writer.offset(array.address, self.element_offset(array, coordinates))
+
+    def _array(self, place: int, address_slot: int) -> ArrayOperand:
+        type = self._arrays[place]
+        first = self._layouts[place if type.strides_of is None else type.strides_of]
+        words = (self._read(I64, slot) for slot in itertools.count(first))
+        strides = [next(words) for _ in self.inner_extents]
+        known = ELEMENTS_APART.get(type.spacing)
+        strides.append(next(words) if known is None else I64.constant(known * type.dtype.itemsize))
+        if type.is_uniform:
+            strides = [ZERO] * len(strides)
+        if type.repeats_when_unrolled:
+            strides[self.signature.unrolled_axis] = ZERO
+        first = self._layouts[place] + type.stride_slots(self.signature.rank)
+        words = (self._read(I64, slot) for slot in itertools.count(first))
+        axes = [(next(words), next(words)) for _ in range(type.indexed_axes)]
+        if type.is_table_contiguous:
+            axes[-1] = axes[-1][0], I64.constant(type.dtype.itemsize)
+        return ArrayOperand(type, self._read(self.pointer, address_slot), strides, axes)
 
     def _read(self, type: Type, slot: int) -> Value:
         return self.writer.load(type, self.writer.offset(self._base, I64.constant(slot * WORD)), align=WORD)

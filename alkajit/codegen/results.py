@@ -1,4 +1,4 @@
-"""The stores that put an elementwise kernel's outputs into its results, each contiguous in C order."""
+"""The stores that put an elementwise kernel's outputs into its results."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,11 +7,13 @@ import numpy as np
 
 from alkajit.ir import Constant, Program
 from alkajit.ir.routine import Element, Result
-from .abi import ArgumentReader, Signature
+from .abi import ArgumentReader, ArrayOperand, Signature
 from .elements import FLOAT64
 from .llvm.writer import I64, ONE, ZERO, Type, Value
 
 StoreAt = Callable[[Value, Value], object]  # takes an address and a value
+# Maps a strided result's number to that array at the point's first entry, and the way to store there.
+LocateResult = Callable[[int], tuple[ArrayOperand, StoreAt]]
 _MIN_FILLED_ZEROS = 256  # a sparse result is cleared by a loop, rather than by a store for each zero
 
 
@@ -52,17 +54,25 @@ def plan_stores(program: Program, signature: Signature) -> StorePlan:
 class ResultWriter:
     """Emits the stores of the outputs of the point, or the vector of points, at `index`.
 
+    If the signature has strided results, `locate` takes the place of `index` and `store`.
     The constructor zeroes the sparse results. Those may alias an input, so emit the loads first.
     """
 
     def __init__(
-        self, args: ArgumentReader, plan: StorePlan, index: Value, lanes: int, store: StoreAt
+        self,
+        args: ArgumentReader,
+        plan: StorePlan,
+        index: Value,
+        lanes: int,
+        store: StoreAt,
+        locate: LocateResult | None = None,
     ) -> None:
         self._writer = args.writer
         self._args = args
         self._stored = plan.stored
         self._index = index
         self._store = store
+        self._locate = locate
         self._known: dict[int, Value] = {}
         for number in plan.cleared:
             self._clear(number, lanes)
@@ -78,7 +88,7 @@ class ResultWriter:
             value = self._writer.interleave(*(self._known[output] for output in outputs))
         elif value.type.element == "i1":
             value = self._writer.cast("zext", value, Type("i8", value.type.lanes))
-        self._store(self._address(result, I64.constant(entry)), value)
+        self._store_entry(result, I64.constant(entry), value)
 
     def _clear(self, number: int, lanes: int) -> None:
         result = self._args.signature.results[number]
@@ -86,12 +96,23 @@ class ResultWriter:
         zero = Type.of(part, lanes).constant(0)
         value = self._writer.interleave(zero, zero) if result.element is Element.COMPLEX else zero
         with self._writer.loop(ZERO, I64.constant(result.entries), ONE) as entries:
-            self._store(self._address(number, entries.index), value)
+            self._store_entry(number, entries.index, value)
 
-    def _address(self, number: int, entry: Value) -> Value:
+    def _store_entry(self, number: int, entry: Value, value: Value) -> None:
         writer, args, result = self._writer, self._args, self._args.signature.results[number]
-        size = element_dtype(result, args.signature.dtype).itemsize
-        address = writer.advance(args.result_address(I64.constant(number)), self._index, size)
-        if not result.shape:
-            return address
-        return writer.advance(address, writer.binary("mul", args.count, size), entry)
+        if not args.signature.strided_results:
+            size = element_dtype(result, args.signature.dtype).itemsize
+            address = writer.advance(args.result_address(I64.constant(number)), self._index, size)
+            if result.shape:
+                address = writer.advance(address, writer.binary("mul", args.count, size), entry)
+            self._store(address, value)
+            return
+        assert self._locate
+        array, store = self._locate(number)
+        address = array.address
+        for axis, (_, stride) in reversed(list(enumerate(array.axes))):  # one axis stands for all, if merged
+            address = writer.advance(
+                address, writer.binary("urem", entry, result.shape[axis]) if axis else entry, stride
+            )
+            entry = writer.binary("udiv", entry, result.shape[axis]) if axis else entry
+        store(address, value)

@@ -13,13 +13,14 @@ from alkajit.arrays.protocols import PROTOCOLS
 from alkajit.codegen.elements import BFLOAT16
 from alkajit.errors import ArgumentTypeError, ArgumentValueError, ShapeError
 from alkajit.planning.aliasing import check_apart
+from alkajit.planning.binding.executable import Executable
 from alkajit.planning.call_plan import CallPlan
 from alkajit.runtime.cuda import capture_state
 from alkajit.runtime.cuda.device import Gpu, open_gpu
 from alkajit.runtime.cuda.driver import device_count, device_of
 from alkajit.runtime.cuda.memory.view import GpuView
 from alkajit.runtime.cuda.streams import read_stream
-from alkajit.runtime.layout import ShapeDtype, is_contiguous
+from alkajit.runtime.layout import ShapeDtype, is_contiguous, may_overlap_itself, strides_of
 from alkajit.runtime.target import LaunchArgs
 from alkajit.runtime.values import (
     PLAIN_ARRAYS,
@@ -72,15 +73,18 @@ class Call:
             check_apart(self.outs, list(map(launch_arg, self.outs)))
 
     def destinations(
-        self, plan: CallPlan, args: LaunchArgs, allocate: Callable[[Sequence[ShapeDtype]], list[Any]]
+        self, executable: Executable, args: LaunchArgs, allocate: Callable[[Sequence[ShapeDtype]], list[Any]]
     ) -> tuple[list[Any], list[tuple[Any, Any]]]:
         """Return the arrays that the kernel writes, and the (out, temporary) pairs to copy afterwards."""
-        arrays = list(self.outs or ())
+        arrays, plan = list(self.outs or ()), executable.plan
         kind = GpuView if self.places else np.ndarray
         direct = {
-            n: launch_arg(out) for n, out in enumerate(arrays) if isinstance(out, kind) and is_direct(out)
+            n: launch_arg(out)
+            for n, out in enumerate(arrays)
+            if isinstance(out, kind) and is_direct(out, plan)
         }
-        overlaps = plan.overlaps_on_gpu if self.places else plan.overlaps_on_host
+        executable = executable.storing(strides_of(arrays))
+        overlaps = executable.overlaps_on_gpu if self.places else executable.overlaps_on_host
         clashing = overlaps.clashing(args, direct.items())
         numbers = [number for number in range(len(arrays)) if number in clashing or number not in direct]
         spares = allocate([plan.results[number] for number in numbers]) if numbers else []
@@ -165,9 +169,14 @@ def launch_arg(value: Any) -> Any:
     return address_of(value) if isinstance(value, np.ndarray) else scalar_arg(value)
 
 
-def is_direct(out: Any) -> bool:
-    """Whether a kernel can store straight into this array, without a temporary."""
-    return is_contiguous(out) and not (type(out) is GpuView and out.ptr % out.dtype.itemsize)
+def is_direct(out: Any, plan: CallPlan) -> bool:
+    """Whether the plan's kernel can store straight into this array, without a temporary."""
+    is_strided = not is_contiguous(out)
+    if is_strided and (plan.reduction or may_overlap_itself(out)):
+        return False
+    return type(out) is not GpuView or not any(
+        offset % out.dtype.itemsize for offset in (out.ptr, *(out.strides if is_strided else ()))
+    )
 
 
 def with_rows(name: str, value: Any) -> Any:

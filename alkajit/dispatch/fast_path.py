@@ -26,6 +26,7 @@ from alkajit.runtime.cuda.memory.keepalive import keep_alive
 from alkajit.runtime.cuda.memory.view import GpuView
 from alkajit.runtime.cuda.streams import order, read_stream
 from alkajit.runtime.cuda.target import GpuTarget
+from alkajit.runtime.layout import strides_of
 from alkajit.runtime.target import LaunchArgs
 from alkajit.runtime.values import address_of, is_complex
 from alkajit.support import fenv
@@ -73,6 +74,9 @@ class FastPaths:
         """Add a fast path for a call that has run, if its dispatch key covers the slow path's checks."""
         pairs = zip(given, [*call.values, *(call.outs or ())], strict=True)
         arrays = [(value, read) for value, read in pairs if type(value) not in _SCALAR_KEYS]
+        if not all(is_direct(out, executable.plan) for out in call.outs or ()):
+            return
+        executable = executable.storing(strides_of(call.outs or ()))
         key_function: KeyFunction
         if isinstance(place, HostRunner):
             is_plain = all(value is read and type(value) is np.ndarray for value, read in arrays)
@@ -80,7 +84,8 @@ class FastPaths:
                 return
             key_function, create = _numpy_key, functools.partial(_on_cpu, executable, place)
         elif call.places and isinstance(adapter := call.adapter, StreamOrderedAdapter):
-            if not all(_is_keyed_by(adapter, value, read) for value, read in arrays):
+            is_unused = executable.strides and not executable.bound
+            if is_unused or not all(_is_keyed_by(adapter, value, read) for value, read in arrays):
                 return
             nbytes = sum(view.memory.nbytes for _, view in arrays)
             key_function = adapter.dispatch_key
@@ -89,7 +94,7 @@ class FastPaths:
             return
         self._key_functions.update({type(value): key_function for value, _ in arrays})
         key, _ = _dispatch_key(self._key_functions, given)
-        if key is not None and not self._paths.entry(key) and all(map(is_direct, call.outs or ())):
+        if key is not None and not self._paths.entry(key):
             self._paths.get_or_create(key, create)
             if not arrays and executable.plan.dtype == FLOAT64 and not any(map(is_complex, call.values)):
                 self.call = _with_native_guard(executable.plan, self._call_by_key)
@@ -153,7 +158,7 @@ def _on_cpu(executable: Executable, runner: HostRunner) -> FastPath:
     has_scalars = any(not result.shape for result in plan.results)
 
     def call(given: Sequence[Any], outs: list[Any] | None, args: LaunchArgs, stream: Any) -> list[Any] | None:
-        if stream is not None or (outs is not None and not plan.overlaps_on_host.is_clear(args)):
+        if stream is not None or (outs is not None and not executable.overlaps_on_host.is_clear(args)):
             return None
         if placement and not placement.stays_on_cpu(plan.trip_count(args)):
             return None
@@ -176,7 +181,7 @@ def _on_gpu(executable: Executable, gpu: Gpu, adapter: StreamOrderedAdapter, nby
         # Our own memory has its own rules for streams, and no current one that a capture would show in.
         if is_ours and (named is not None or gpu.is_captured_here()):
             return None
-        if outs is not None and not plan.overlaps_on_gpu.is_clear(args):
+        if outs is not None and not executable.overlaps_on_gpu.is_clear(args):
             return None
         stream = current = current_stream(ordinal) or LEGACY
         if named is not None:

@@ -15,7 +15,7 @@ from alkajit.runtime.cuda.graphs.capture import join_capture
 from alkajit.runtime.cuda.memory.ordering import ordered
 from alkajit.runtime.cuda.memory.view import GpuView, new_views
 from alkajit.runtime.cuda.target import GpuTarget
-from alkajit.runtime.layout import ShapeDtype
+from alkajit.runtime.layout import ShapeDtype, strides_of
 from alkajit.runtime.queues import Queue, Recording, stream_of
 from .call import Call, launch_arg
 
@@ -64,16 +64,17 @@ def record(call: Call, gpu: Gpu, executable: Executable, stream: int) -> tuple[R
 def _execute(
     call: Call, values: Sequence[Any], executable: Executable, gpu: Gpu, adapter: ArrayAdapter, queue: Queue
 ) -> list[Any]:
-    plan, bound = executable.plan, executable.on(GpuTarget(gpu, records=isinstance(queue, Recording)))
+    target = GpuTarget(gpu, records=isinstance(queue, Recording))
     args, reads = list(map(launch_arg, values)), [value.memory for value in values if type(value) is GpuView]
 
     def fill(results: Sequence[Any]) -> None:
+        bound = executable.storing(strides_of(results)).on(target)
         with ordered(gpu, queue, reads, [result.memory for result in results]):
             bound.run(args + [result.ptr for result in results], queue)
 
     if call.outs is None:
-        return new_results(adapter, plan.results, gpu, queue, fill)
-    results, indirect = call.destinations(plan, args, lambda specs: new_views(gpu, specs, queue))
+        return new_results(adapter, executable.plan.results, gpu, queue, fill)
+    results, indirect = call.destinations(executable, args, lambda specs: new_views(gpu, specs, queue))
     fill(results)
     for out, result in indirect:
         if type(out) is GpuView:

@@ -13,6 +13,7 @@ from alkajit.planning.binding.executable import Executable
 from alkajit.runtime.chunks import Chunk
 from alkajit.runtime.cpu.target import HostAllocator, cpu_target
 from alkajit.runtime.cuda.device import Gpu
+from alkajit.runtime.layout import ResultStrides, strides_of
 from .call import Call, launch_arg
 from .pipeline import Pipeline
 from .placement import MIN_POINTS, Placement
@@ -27,7 +28,7 @@ class HostRunner:
         self._plan = plan = executable.plan
         self.allocate = HostAllocator(plan.results)
         self.placement = Placement(plan, values) if may_choose and plan.points >= MIN_POINTS else None
-        self._pipelines: dict[Gpu, Pipeline] = {}
+        self._pipelines: dict[tuple[Gpu, ResultStrides], Pipeline] = {}
 
     def run(self, call: Call, gpu: Gpu | None) -> list[Any]:
         args = list(map(launch_arg, call.values))
@@ -44,7 +45,7 @@ class HostRunner:
                 gpu = None
         if call.outs is None:
             return evaluate(gpu)
-        results, indirect = call.destinations(self._plan, args, lambda specs: HostAllocator(specs)([]))
+        results, indirect = call.destinations(self._executable, args, lambda specs: HostAllocator(specs)([]))
         self._fill(gpu, call.values, results, trip_count)
         for out, result in indirect:
             np.copyto(out, result)
@@ -58,13 +59,16 @@ class HostRunner:
     def _fill(
         self, gpu: Gpu | None, values: Sequence[Any], results: Sequence[NDArray[Any]], trip_count: float
     ) -> None:
+        strides = strides_of(results)
         if gpu is None or (self._plan.reduction and not self._plan.points):
-            self._executable.on(cpu_target()).run(list(map(launch_arg, (*values, *results))), 0)
+            self._executable.storing(strides).on(cpu_target()).run(
+                list(map(launch_arg, (*values, *results))), 0
+            )
         elif any(result.size for result in results):
-            if gpu not in self._pipelines:
+            if (gpu, strides) not in self._pipelines:
                 kind = ReducingPipeline if self._plan.reduction else Pipeline
-                self._pipelines[gpu] = kind(gpu, self._plan, values)
-            self._pipelines[gpu].run(values, results, trip_count)
+                self._pipelines[gpu, strides] = kind(gpu, self._plan, values)
+            self._pipelines[gpu, strides].run(values, results, trip_count)
 
     def _trial(
         self, values: Sequence[Any], trip_count: float, gpu: Gpu | None, chunk: Chunk

@@ -68,7 +68,10 @@ class Pipeline:
             self._bytes[moving] = self._bytes.get(moving, 0) + entries * view.dtype.itemsize
 
     def run(self, values: Sequence[Any], results: Sequence[NDArray[Any]], trip_count: float) -> None:
-        """Fill the contiguous results. A chunk's inputs are all read before its results are written."""
+        """Fill the results, which have the same strides at each call.
+
+        A chunk's inputs are all read before its results are written.
+        """
         gpu, plan = self._gpu, self._plan
         gpu.refuse_in_capture("a call on host arrays")
         args: list[Any] = [0 if isinstance(value, np.ndarray) else scalar_arg(value) for value in values]
@@ -121,7 +124,7 @@ class Pipeline:
 
     def _collector(self, results: Sequence[NDArray[Any]]) -> Collect:
         axes, firsts = self._plan.axes, list(map(address_of, results))
-        steps = [contiguous_strides(axes.shape, result.itemsize) for result in results]
+        steps = [result.strides[result.ndim - len(axes.shape) :] for result in results]
         return lambda chunk, packer, address: packer.copy(
             address, _corners(axes.kept(chunk), firsts, steps), inward=False
         )

@@ -3,58 +3,47 @@
 import bisect
 import contextlib
 import functools
-import math
+import itertools
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
 from alkajit.errors import ArgumentValueError
-from alkajit.runtime.layout import (
-    Described,
-    ShapeDtype,
-    Strided,
-    contiguous_strides,
-    is_contiguous,
-    span,
-    stand_in,
-)
+from alkajit.runtime.layout import Described, Strided, broadcast_stride, span, stand_in
 from alkajit.runtime.target import LaunchArgs
 from alkajit.runtime.values import address_of
 from alkajit.support.lru import LruCache
 from .operands import View
 
 _MAX_REMEMBERED = 64  # a time stepper goes round a few buffers
+_MAX_REMEMBERED_PAIRS = 4096
+_ORIGIN = 2**62  # an address for stand-ins, with room on both sides
 _MAX_WORK = 10_000  # of NumPy's exact test, which in rare layouts takes exponential time
 
 
 class Overlaps:
     """Alias analysis between a call's results and its input `arrays`, which are keyed by argument number.
 
-    `loads_first` says that the kernel loads all of a point's inputs before it stores for that point.
+    `in_place_shape` is the shape of the points, if the kernel loads all of a point's inputs before it stores
+    for that point. An input may then be one entry of a result.
     """
 
     def __init__(
         self,
         arrays: Mapping[int, View],
-        results: Sequence[ShapeDtype],
-        shape: tuple[int, ...],
+        results: Sequence[Described],
         first_result: int,
-        loads_first: bool,
+        in_place_shape: tuple[int, ...] | None,
     ) -> None:
-        points = math.prod(shape)
-        self._results = [
-            Described(dtype, shape, contiguous_strides(shape, dtype.itemsize)) for shape, dtype in results
-        ]
-        self._sizes = [result.nbytes for result in results]
-        self._entry_sizes = [points * result.dtype.itemsize for result in results]
+        self._results = results
+        self._spans = list(map(functools.cache(span), results))
         self._arrays = []
         for argument, view in arrays.items():
             extents, strides = (tuple(axis[part] for axis in view.indexed_axes) for part in (0, 1))
-            low, high = span(view._replace(shape=extents + view.shape, strides=strides + view.strides))
-            is_like_entry = not extents and math.prod(view.shape) == points and is_contiguous(view)
-            if low < high:
-                self._arrays.append((argument, low, high, loads_first and is_like_entry))
+            whole = Described(view.dtype, extents + view.shape, strides + view.strides)
+            if 0 not in whole.shape:
+                self._arrays.append((argument, whole, *span(whole), None if extents else in_place_shape))
 
         self._first_result = first_result
         numbers = [*arrays, *range(first_result, first_result + len(results))]
@@ -62,7 +51,7 @@ class Overlaps:
         self._known_clear = LruCache[bool](_MAX_REMEMBERED).entry
 
     def is_clear(self, args: LaunchArgs) -> bool:
-        """Whether no contiguous result, at its address in `args`, overlaps an input still to be read."""
+        """Whether no result, at its address in `args`, overlaps an input still to be read."""
         if not (known := self._known_clear(self._addresses_in(args))):
             starts = args[self._first_result :]
             if len(starts) > 1:
@@ -74,22 +63,41 @@ class Overlaps:
 
     def clashing(self, args: LaunchArgs, addresses: Iterable[tuple[int, int]]) -> set[int]:
         """Find the results that overlap an input, among pairs of a result's number and its address."""
-        sizes = self._sizes
-        outs = sorted(
-            [(start, start + sizes[number], number) for number, start in addresses if sizes[number]]
-        )
+        spans = self._spans
+        outs = sorted((start + spans[n][0], start + spans[n][1], start, n) for n, start in addresses)
+        reaches = list(itertools.accumulate((high for _, high, _, _ in outs), max))  # results may interleave
         found = set()
-        for argument, low, high, is_like_entry in self._arrays:
-            low, high = args[argument] + low, args[argument] + high
-            before = bisect.bisect(outs, (high,))
-            while before and outs[before - 1][1] > low:
+        for argument, array, low, high, shape in self._arrays:
+            address = args[argument]
+            before = bisect.bisect(outs, (address + high,))
+            while before and reaches[before - 1] > address + low:
                 before -= 1
-                start, _, number = outs[before]
-                entry = self._entry_sizes[number]
-                # Where an input is one entry of the result, each point overwrites only itself.
-                if not is_like_entry or high - low != entry or (low - start) % entry:
+                _, _, start, number = outs[before]
+                if _clashes(array, self._results[number], address - start, shape):
                     found.add(number)
         return found
+
+
+@functools.lru_cache(maxsize=_MAX_REMEMBERED_PAIRS)
+def _clashes(array: Described, out: Described, offset: int, in_place_shape: tuple[int, ...] | None) -> bool:
+    """Whether an input that starts `offset` bytes after a result may have to be read once that is written."""
+    if in_place_shape is not None and _is_entry(array, out, offset, in_place_shape):
+        return False  # each point overwrites only itself
+    try:
+        return np.shares_memory(stand_in(array, _ORIGIN + offset), stand_in(out, _ORIGIN), _MAX_WORK)  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
+
+
+def _is_entry(array: Described, out: Described, offset: int, shape: tuple[int, ...]) -> bool:
+    """Whether an input, broadcast to the points' shape, is exactly one entry of a result."""
+    axes, count = range(-len(shape), 0), len(out.shape) - len(shape)
+    if any(broadcast_stride(array, axis) != broadcast_stride(out, axis) for axis in axes):
+        return False
+    starts = np.zeros(1, np.int64)
+    for extent, stride in zip(out.shape[:count], out.strides, strict=False):
+        starts = np.add.outer(starts, stride * np.arange(extent))
+    return array.dtype.itemsize == out.dtype.itemsize and offset in starts
 
 
 def check_apart(outs: Sequence[Strided], addresses: Sequence[int]) -> None:

@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from alkajit.codegen.abi import MAX_PRELOADED_ON_CPU, MAX_PRELOADED_ON_GPU
 from alkajit.codegen.results import element_dtype
 from alkajit.ir import Program
 from alkajit.runtime.chunks import Chunk, cut
-from alkajit.runtime.layout import ShapeDtype
+from alkajit.runtime.layout import Described, ResultStrides, ShapeDtype, contiguous_strides
 from alkajit.runtime.reduction_axes import Reduction, ReductionAxes
 from alkajit.runtime.target import LaunchArgs
 from alkajit.runtime.values import integer_bits, is_complex, result_dtype, result_shape
@@ -85,14 +84,6 @@ class CallPlan:
         reduction = self.reduction and self.reduction._replace(is_partial=is_partial)
         return CallPlan(self.specialization, self._names, values, self.dtype, reduction)
 
-    @functools.cached_property
-    def overlaps_on_gpu(self) -> Overlaps:
-        return self._overlaps(MAX_PRELOADED_ON_GPU)
-
-    @functools.cached_property
-    def overlaps_on_host(self) -> Overlaps:
-        return self._overlaps(MAX_PRELOADED_ON_CPU)
-
     def run_host_checks(self, args: LaunchArgs) -> dict[int, float]:
         """Check indices and loop lengths on the host. Return each loop's trip count, by counter number."""
         if not self.specialization.routine.host_checks:
@@ -108,10 +99,15 @@ class CallPlan:
         """Run the host checks, and estimate how often a point runs its innermost loop."""
         return longest_loop(self.main.program, counts) if (counts := self.run_host_checks(args)) else 1
 
-    def _overlaps(self, max_preloaded: int) -> Overlaps:
+    def overlaps(self, strides: ResultStrides, max_preloaded: int) -> Overlaps:
+        """Prepare the alias analysis for results with these strides."""
         read = {argument: view for argument in self.read_arguments if (view := self.views[argument])}
         loads_first = self.programs.arrays <= max_preloaded and not self.reduction
-        return Overlaps(read, self.results, self.shape, len(self.views), loads_first)
+        results = [
+            Described(dtype, shape, steps or contiguous_strides(shape, dtype.itemsize))
+            for (shape, dtype), steps in zip(self.results, strides or [None] * len(self.results), strict=True)
+        ]
+        return Overlaps(read, results, len(self.views), self.shape if loads_first else None)
 
     def _result_shapes(self) -> list[ShapeDtype]:
         if plan := self.reduction_plan:

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 from alkajit.codegen.abi import ELEMENTS_APART, Spacing
 
+_SPACINGS: dict[float, Spacing] = {elements: spacing for spacing, elements in ELEMENTS_APART.items()}
+
 
 class Strided(Protocol):
     """An array in any memory. Strides are in bytes."""
@@ -45,8 +47,22 @@ class ShapeDtype(NamedTuple):
 
 
 class Layout(NamedTuple):
+    """The axes that a kernel walks, and the stride of each of its arrays along them."""
+
     extents: list[int]
     strides: list[list[int]]  # for each array, in bytes
+
+    def moving(self, axis: int, place: int) -> "Layout":
+        """Return the layout with one axis moved to another place, as `np.moveaxis` does."""
+        order = [other for other in range(len(self.extents)) if other != axis]
+        order.insert(place % len(self.extents), axis)
+        extents, *strides = ([values[n] for n in order] for values in (self.extents, *self.strides))
+        return Layout(extents, strides)
+
+
+# The strides of each of a call's results: along the axes of its entries, and then of the points.
+# None stands for a result that is contiguous in C order, and () for as many Nones.
+ResultStrides = tuple[tuple[int, ...] | None, ...]
 
 
 @functools.lru_cache(maxsize=256)
@@ -104,13 +120,19 @@ def group_by_size(specs: Sequence[ShapeDtype], max_bytes: int) -> list[list[Shap
     return groups
 
 
-def collapse(shape: tuple[int, ...], arrays: Sequence[Strided]) -> Layout:
-    """Coalesce axes: drop those of length 1, and merge adjacent ones wherever every array's strides allow."""
+def collapse(shape: tuple[int, ...], arrays: Sequence[Strided], leader: Strided | None = None) -> Layout:
+    """Coalesce axes: drop those of length 1, and merge adjacent ones wherever every array's strides allow.
+
+    With a `leader`, the axes are first sorted into the order in which that array lies in memory.
+    """
     if math.prod(shape) == 1:
         return Layout([1], [[array.dtype.itemsize] for array in arrays])
     extents: list[int] = []
     by_axis: list[list[int]] = []
-    for axis, extent in enumerate(shape, -len(shape)):
+    axes = list(enumerate(shape, -len(shape)))
+    if leader:
+        axes.sort(key=lambda pair: -abs(broadcast_stride(leader, pair[0])))
+    for axis, extent in axes:
         if extent == 1:
             continue
         strides = [broadcast_stride(array, axis) for array in arrays]
@@ -123,9 +145,31 @@ def collapse(shape: tuple[int, ...], arrays: Sequence[Strided]) -> Layout:
     return Layout(extents, [list(strides) for strides in zip(*by_axis, strict=True)])
 
 
-def spacing_of(array: Strided, strides: Sequence[int]) -> Spacing:
-    by_stride = {elements * array.dtype.itemsize: spacing for spacing, elements in ELEMENTS_APART.items()}
-    return by_stride.get(strides[-1], Spacing.ANY)
+def spacing_of(stride: int, itemsize: int) -> Spacing:
+    return _SPACINGS.get(stride / itemsize, Spacing.ANY)
+
+
+def densest_axis(strides: Sequence[int]) -> int:
+    """The axis of the shortest stride but 0, or the last axis if the array does not move along that."""
+    last = len(strides) - 1
+    return (
+        min(range(last, -1, -1), key=lambda axis: abs(strides[axis]) or math.inf) if strides[last] else last
+    )
+
+
+def strides_of(results: Sequence[Strided]) -> ResultStrides:
+    strides = tuple(None if is_contiguous(result) else result.strides for result in results)
+    return strides if any(strides) else ()
+
+
+def may_overlap_itself(array: Strided) -> bool:
+    """Whether two of an array's elements may share a byte, since a stride does not clear the shorter ones."""
+    reach = array.dtype.itemsize
+    for stride, extent in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if extent > 1 and stride < reach:
+            return True
+        reach += stride * (extent - 1)
+    return False
 
 
 def broadcast_stride(array: Strided, axis_from_end: int) -> int:

@@ -3,9 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from alkajit.codegen.abi import ArgumentPacker, ReductionStrategy, Signature
 from alkajit.codegen.reduction import ReductionJob
+from alkajit.ir import Program
 from .cache.programs import HashedProgram
+from .layout import Layout
 from .queues import Queue
 
 # What changes from call to call: each argument's value or address, and then each result's address.
@@ -49,6 +53,11 @@ class Target(Protocol):
 
     def scratch(self, nbytes: int, queue: Queue) -> tuple[object, int]:
         """Allocate scratch memory as (owner, address). The owner may be dropped once kernels are queued."""
+
+    def arrange(
+        self, program: Program, dtype: np.dtype[Any], layout: Layout, itemsizes: Sequence[int]
+    ) -> Layout:
+        """Order the axes of an elementwise kernel, which come in the order of its first result."""
 
     def compile(self, hashed: HashedProgram, signature: Signature) -> Kernel:
         """Compile an elementwise kernel, which stays loaded while it or a `Run` of it is referenced."""

@@ -53,8 +53,25 @@ def test_nothing_past_an_arrays_end_is_read(dtype):
     readable[:] = np.arange(readable.size)
     f = alkajit.lambdify([x, y], x + y)
     for size in range(1, 70):
-        dense, spaced = readable[-size:], readable[1 - 2 * size :: 2]
-        assert np.array_equal(f(dense, spaced), dense + spaced)
+        for step in (2, 3, 4):
+            dense, spaced = readable[-size:], readable[step - 1 - step * size :: step]
+            assert np.array_equal(f(dense, spaced), dense + spaced)
+
+
+@pytest.mark.usefixtures("host")
+def test_every_stride_of_every_element(dtype):
+    """LLVM lowers each through other shuffles, gathers and scatters."""
+    steps, elements = (-1, 2, 3, 4, 7), ("i1", "i2", "f4", "f8")
+    values = [np.arange(100).repeat(abs(step)).astype(one)[::step] for step in steps for one in elements]
+    symbols, total = sp.symbols(f"p:{len(values)}"), np.sum(values, axis=0)
+    assert np.array_equal(alkajit.lambdify(symbols, sp.Add(*symbols), dtype=dtype)(*values), total)
+    a = np.arange(100, dtype=dtype)
+    for expr, expected in [(x + 1, a + 1), (x > 40, a > 40), (x + sp.I, a + 1j)]:
+        wholes = [np.zeros(100 * abs(step), expected.dtype) for step in steps]
+        outs = [whole[::step] for whole, step in zip(wholes, steps, strict=True)]
+        alkajit.lambdify([x], [expr] * len(steps))(a, out=outs)
+        assert all(np.array_equal(out, expected) for out in outs)
+        assert all(whole.sum() == expected.sum() for whole in wholes)
 
 
 @pytest.mark.parametrize(

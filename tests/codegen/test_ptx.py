@@ -46,7 +46,8 @@ def test_map_kernels_assemble_for_every_kind_of_operand(scalars, dtype, assemble
     ]
     symbols = sp.symbols(f"p:{len(arrays) + scalars}")
     routine = Formula(symbols, sp.Add(*symbols)).lower()
-    signature = Signature(np.dtype(dtype), 3, (*arrays, *[None] * scalars), routine.results)
+    operands, outs = (*arrays, *[None] * scalars), (ArrayType(np.dtype(dtype), Spacing.ANY),)
+    signature = Signature(np.dtype(dtype), 3, operands, routine.results, strided_results=outs)
     kernel = elementwise.map_kernel(routine.program, signature)
     assemble(nvptx.compile_ptx(kernel, 75).ptx, "sm_75")
 

@@ -9,8 +9,9 @@ from alkajit.codegen.llvm.writer import I64, ONE, POINTER, VOID, ZERO, FunctionW
 from alkajit.codegen.reducers import Fields
 from alkajit.codegen.reduction import DistinctOutputs, FieldArrays, ReductionWriter
 from alkajit.ir import Program
-from .elementwise import PointLoops, VectorAccess, open_kernel, vector_lanes
+from .elementwise import PointLoops, open_kernel, vector_lanes
 from .host import Host
+from .vectors import VectorAccess
 
 CACHE_LINE = 64
 

@@ -3,27 +3,52 @@
 import functools
 import math
 
+from alkajit.codegen.abi import MAX_PRELOADED_ON_CPU, MAX_PRELOADED_ON_GPU
 from alkajit.codegen.results import element_dtype
+from alkajit.planning.aliasing import Overlaps
 from alkajit.planning.call_plan import CallPlan, longest_loop
 from alkajit.planning.hoisted import HoistedPrograms
 from alkajit.planning.optimize_options import ScalarRegime
+from alkajit.runtime.layout import ResultStrides
 from alkajit.runtime.queues import Queue
 from alkajit.runtime.target import LaunchArgs, Target
 from alkajit.support import progress
+from alkajit.support.lru import LruCache
 from .host_prologue import bind_host_prologue
 from .launch import Bound, bind_elementwise
 from .reduction import bind_reduction
 
+_MAX_RESULT_LAYOUTS = 16
+
 
 class Executable:
-    """A plan, bound to each target on which it is asked to run."""
+    """A plan and the strides of its results, bound to each target on which it is asked to run."""
 
-    def __init__(self, plan: CallPlan) -> None:
+    def __init__(self, plan: CallPlan, strides: ResultStrides = ()) -> None:
         self.plan = plan
+        self.strides = strides
         self.bound: dict[Target, Bound] = {}
 
     def on(self, target: Target) -> Bound:
-        return self.bound.get(target) or self.bound.setdefault(target, _bind(self.plan, target))
+        return self.bound.get(target) or self.bound.setdefault(target, _bind(self.plan, self.strides, target))
+
+    def storing(self, strides: ResultStrides) -> "Executable":
+        """The executable of the same plan for results with other strides. A reduction has none."""
+        if strides == self.strides:
+            return self
+        return self._others.get_or_create(strides, lambda: Executable(self.plan, strides))
+
+    @functools.cached_property
+    def overlaps_on_gpu(self) -> Overlaps:
+        return self.plan.overlaps(self.strides, MAX_PRELOADED_ON_GPU)
+
+    @functools.cached_property
+    def overlaps_on_host(self) -> Overlaps:
+        return self.plan.overlaps(self.strides, MAX_PRELOADED_ON_CPU)
+
+    @functools.cached_property
+    def _others(self) -> "LruCache[Executable]":
+        return LruCache(_MAX_RESULT_LAYOUTS)
 
 
 def programs_for(plan: CallPlan, args: LaunchArgs) -> HoistedPrograms:
@@ -34,13 +59,17 @@ def programs_for(plan: CallPlan, args: LaunchArgs) -> HoistedPrograms:
     return programs
 
 
-def _bind(plan: CallPlan, target: Target, regime: ScalarRegime = ScalarRegime.USUAL) -> Bound:
+def _bind(
+    plan: CallPlan, strides: ResultStrides, target: Target, regime: ScalarRegime = ScalarRegime.USUAL
+) -> Bound:
     routine, first_result = plan.specialization.routine, len(plan.views)
     programs, reduction = plan.for_regime(regime)
     if reduction:
         main = bind_reduction(target, reduction, first_result)
     else:
-        main = bind_elementwise(target, programs, programs.main, routine.results, plan.shape, first_result)
+        main = bind_elementwise(
+            target, programs, programs.main, routine.results, plan.shape, first_result, strides
+        )
     on_host, check, main_program = bind_host_prologue(programs), plan.run_host_checks, programs.main.program
     if not routine.host_checks and not on_host and not programs.on_target:
         return main
@@ -49,7 +78,7 @@ def _bind(plan: CallPlan, target: Target, regime: ScalarRegime = ScalarRegime.US
         itemsize = max(element_dtype(result, plan.dtype).itemsize for result in results)
         launch = bind_elementwise(target, programs, hashed, results, shape, first)
         prologues.append((launch, hashed.program, math.prod(shape) * itemsize))
-    bound_for = functools.cache(functools.partial(_bind, plan, target))
+    bound_for = functools.cache(functools.partial(_bind, plan, strides, target))
 
     def run(args: LaunchArgs, queue: Queue, trip_count: float = 1) -> None:
         counts, owners = check(args), []

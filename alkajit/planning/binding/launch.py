@@ -1,5 +1,6 @@
 """Binds one kernel to one layout."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Generic, TypeVar
@@ -7,8 +8,9 @@ from typing import Generic, TypeVar
 from alkajit.ir.routine import Result
 from alkajit.planning.hoisted import HoistedPrograms
 from alkajit.planning.operands import reader
-from alkajit.planning.signature import describe, layout_of
+from alkajit.planning.signature import describe_elementwise
 from alkajit.runtime.cache.programs import HashedProgram
+from alkajit.runtime.layout import ResultStrides
 from alkajit.runtime.queues import Queue
 from alkajit.runtime.target import Kernel, LaunchArgs, Run, Target
 
@@ -44,12 +46,14 @@ def bind_elementwise(
     results: tuple[Result, ...],
     shape: tuple[int, ...],
     first_result: int,
+    strides: ResultStrides = (),
 ) -> Bound:
     """Bind an elementwise kernel to a shape. The result addresses start at `args[first_result]`."""
     points, operands = math.prod(shape), programs.operands_of(hashed)
     if not points or not any(result.entries for result in results):
         return NO_WORK
-    signature, packer = describe(operands, layout_of(operands, shape), results, programs.dtype)
+    arrange = functools.partial(target.arrange, hashed.program, programs.dtype)
+    signature, packer = describe_elementwise(operands, shape, results, programs.dtype, arrange, strides)
     end = first_result + len(results)
 
     def bind(kernel: Kernel) -> Run:

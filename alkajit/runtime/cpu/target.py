@@ -20,13 +20,13 @@ from alkajit.codegen.llvm.writer import FunctionWriter
 from alkajit.codegen.reduction import DistinctOutputs, ReductionJob
 from alkajit.ir import Program
 from alkajit.runtime.cache.programs import HashedProgram
-from alkajit.runtime.layout import ShapeDtype, contiguous_strides, group_by_size, round_up
+from alkajit.runtime.layout import Layout, ShapeDtype, contiguous_strides, group_by_size, round_up
 from alkajit.runtime.native.jit import JitModule, load_jit_module
 from alkajit.runtime.queues import Queue
 from alkajit.runtime.target import BoundReduction, Geometry, Kernel, LaunchArgs, ReductionKernel, Run
 from alkajit.runtime.values import MAX_AXES, address_of, no_host_memory
 from alkajit.support.progress import report
-from . import partition
+from . import partition, tiles
 from .packer import PAGE, touch_pages
 from .threads import run_kernel
 
@@ -35,6 +35,7 @@ _LONGEST_WHOLE_KERNEL = 8000  # lines of LLVM: a few seconds of compiling
 _VECTOR_OPERATIONS_PER_SECOND = 3e9
 _BYTES_PER_SECOND = 20e9
 _SECONDS_PER_MERGE = 4e-9
+_ASSUMED_TRIP_COUNT = 16  # when axes are ordered, which is before any loop's length is known
 # malloc reuses one block of up to this size. Several go back to the system, and are faulted in at each call.
 _MAX_REUSED_BLOCK = 32 * 2**20
 _LARGE_RESULT = 4 * 2**20  # from which NumPy asks for huge pages, so that a block of its own costs little
@@ -51,12 +52,21 @@ class CpuTarget(NamedTuple):
         block = _new_bytes(nbytes)
         return block, address_of(block)
 
+    def arrange(
+        self, program: Program, dtype: np.dtype[Any], layout: Layout, itemsizes: Sequence[int]
+    ) -> Layout:
+        cost = program.cost * (_ASSUMED_TRIP_COUNT if program.counters else 1)
+        return tiles.arrange(layout, itemsizes, cost, elementwise.vector_lanes(self.host, dtype))
+
     def compile(self, hashed: HashedProgram, signature: Signature) -> Kernel:
-        signature = signature.with_any_rows()  # only a GPU's threads share loads among rows
+        signature = signature.without_unrolling()  # only a GPU's threads share loads among rows
         module, seconds = self.load(hashed, signature), self._seconds(hashed.program, signature)
         has_loops = bool(hashed.program.counters)
 
         def bind(packer: ArgumentPacker, sources: Sequence[int], count: int) -> Run:
+            if signature.rank > 1:
+                lanes = elementwise.vector_lanes(self.host, signature.dtype)
+                packer = packer.with_tile([tiles.strip_width(Layout(packer.extents, packer.strides), lanes)])
             read = operator.itemgetter(*sources) if len(sources) > 1 else lambda args: [args[sources[0]]]
             pack, entry = packer.pack, elementwise.ENTRY
 

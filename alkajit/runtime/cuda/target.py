@@ -1,9 +1,13 @@
 """Runs kernels on one GPU."""
 
 import functools
+import math
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from alkajit.codegen.abi import ArgumentPacker, ReductionStrategy, Signature
 from alkajit.codegen.gpu import elementwise, kernels, reductions
@@ -11,10 +15,11 @@ from alkajit.codegen.gpu.interleave import suits_interleaving
 from alkajit.codegen.reduction import ReductionJob
 from alkajit.ir import Program
 from alkajit.runtime.cache.programs import HashedProgram
+from alkajit.runtime.layout import Layout
 from alkajit.runtime.native.structs import Slot
 from alkajit.runtime.queues import Queue
 from alkajit.runtime.target import BoundReduction, Geometry, Kernel, LaunchArgs, ReductionKernel, Run
-from . import partition
+from . import partition, tiles
 from .device import Gpu
 from .module import BLOCK, LaunchStep, Module, load_module
 
@@ -33,6 +38,11 @@ class GpuTarget:
     def scratch(self, nbytes: int, queue: Queue) -> tuple[object, int]:
         return (block := self.gpu.pool.allocate(nbytes, queue)), block.address
 
+    def arrange(
+        self, program: Program, dtype: np.dtype[Any], layout: Layout, itemsizes: Sequence[int]
+    ) -> Layout:
+        return tiles.arrange(layout, itemsizes)
+
     def compile(self, hashed: HashedProgram, signature: Signature) -> Kernel:
         signature = signature.for_parameters(self.gpu.largest_parameter)
         text = functools.partial(elementwise.map_kernel, hashed.program, signature)
@@ -48,8 +58,14 @@ class GpuTarget:
         few = _THREADS_FOR_SINGLE_POINTS * self.gpu.info.multiprocessors if shape.is_memory_bound else 0
 
         def bind(packer: ArgumentPacker, sources: Sequence[int], count: int) -> Run:
-            needed = count if count <= few else elementwise.threads_needed(packer.extents, shape.points)
-            return self._bind(module, packer, sources, -(-needed // threads), threads)
+            points, extents = 1 if count <= few else shape.points, packer.extents
+            if signature.rank == 1:
+                return self._bind(module, packer, sources, -(-count // (points * threads)), threads)
+            tile = tiles.choose_tile(
+                Layout(extents, packer.strides), threads, signature.unrolled_axis, points
+            )
+            blocks, packer = math.prod(tile.counts(extents)), packer.with_tile(tile.words(extents))
+            return self._bind(module, packer, sources, blocks, math.prod(tile.threads))
 
         return bind
 

@@ -1,0 +1,123 @@
+"""The CPU's vector loads and stores, for every stride."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from alkajit.codegen.abi import ELEMENTS_APART, ArrayOperand, Spacing
+from alkajit.codegen.llvm.writer import I32, I64, VOID, FunctionWriter, Type, Value, comma_list
+
+
+class GridRow(NamedTuple):
+    """An array, and the address at which the current run along its last axis starts."""
+
+    array: ArrayOperand
+    start: Value
+
+
+class VectorAccess:
+    """Emits vector loads and stores that stop at the end of a grid row (a run along the last axis).
+
+    Masks are slow on many processors, so only a row's last vector is masked. That vector runs the same
+    arithmetic as the others, so a point's result never depends on where it lies.
+    """
+
+    def __init__(self, writer: FunctionWriter, lanes: int, column: Value, row_length: Value) -> None:
+        self._writer = writer
+        self.lanes = lanes
+        self._column = column
+        self._points_left = writer.binary("sub", row_length, column)
+        self._is_full = writer.less(I64.constant(lanes - 1), self._points_left)
+        self.lane_numbers = _constants("i64", range(lanes))
+
+    def load(self, rows: Sequence[GridRow]) -> list[Value]:
+        """Load the current vector of each array."""
+        return self._writer.if_else(self._is_full, lambda is_full: [self._load(row, is_full) for row in rows])
+
+    def store(self, address: Value, value: Value, array: ArrayOperand | None = None) -> None:
+        """Store the lanes that are in bounds, one element apart or as in `array`.
+
+        `value` has one element for each point, or two if complex.
+        """
+        writer, count = self._writer, value.type.lanes
+        spacing, parts = array.type.spacing if array else Spacing.NEXT, count // self.lanes
+
+        def side(is_full: bool) -> None:
+            if array and spacing is Spacing.ANY:
+                offsets = writer.binary("mul", self.lane_numbers, writer.splat(array.strides[-1], self.lanes))
+                if parts == 2:
+                    offsets = writer.interleave(
+                        offsets, writer.binary("add", offsets, value.type.element_bytes)
+                    )
+                arguments = (
+                    value,
+                    writer.offset(address, offsets),
+                    self._mask_of(range(count), parts, is_full),
+                )
+                writer.call(VOID, f"llvm.masked.scatter.{value.type.mangled}.v{count}p0", arguments)
+                return
+            start, sources = self._window(address, spacing, parts, value.type.element_bytes)
+            spread = (
+                value if spacing is Spacing.NEXT else writer.shuffle(value, value, [n or 0 for n in sources])
+            )
+            arguments = spread, start, self._mask_of(sources, parts, is_full)
+            writer.call(VOID, f"llvm.masked.store.{spread.type.mangled}.p0", arguments)
+
+        writer.if_else(self._is_full, side)
+
+    def at_column(self, row: GridRow) -> Value:
+        """Return the address of the first lane's element."""
+        return self._writer.advance(row.start, self._column, row.array.strides[-1])
+
+    def addresses(self, row: GridRow) -> Value:
+        """Return the address of each lane's element. Inactive lanes get the first lane's."""
+        writer, stride = self._writer, row.array.strides[-1]
+        lanes = writer.select(self.mask(), self.lane_numbers, self.lane_numbers.type.constant(0))
+        columns = writer.binary("add", lanes, writer.splat(self._column, self.lanes))
+        return writer.advance(row.start, columns, writer.splat(stride, self.lanes))
+
+    def mask(self) -> Value:
+        """Return the mask of lanes in bounds."""
+        return self._writer.less(self.lane_numbers, self._writer.splat(self._points_left, self.lanes))
+
+    def _mask_of(self, sources: Sequence[int | None], parts: int, is_full: bool) -> Value:
+        """Return the mask of a window. `is_full` makes it constant, so LLVM may emit a plain access.
+
+        It is not a shuffle of `mask`, since LLVM aborts on some shuffles of booleans.
+        """
+        writer = self._writer
+        if is_full:
+            return _constants("i1", [source is not None for source in sources])
+        lanes = _constants("i32", [self.lanes if source is None else source // parts for source in sources])
+        return writer.less(lanes, writer.splat(writer.cast("trunc", self._points_left, I32), len(sources)))
+
+    def _load(self, row: GridRow, is_full: bool) -> Value:
+        writer, type, address = self._writer, row.array.type, self.at_column(row)
+        # Inactive lanes hold 1, which keeps most library functions off their slow paths.
+        if type.spacing is Spacing.ANY:
+            addresses = writer.advance(
+                address, self.lane_numbers, writer.splat(row.array.strides[-1], self.lanes)
+            )
+            mask = self._mask_of(range(self.lanes), 1, is_full)
+            return writer.gather(addresses, mask, Type.of(type.dtype, self.lanes).constant(1))
+        start, sources = self._window(address, type.spacing, 1, type.dtype.itemsize)
+        idle = Type.of(type.dtype, len(sources)).constant(1)
+        arguments = start, self._mask_of(sources, 1, is_full), idle
+        loaded = writer.call(idle.type, f"llvm.masked.load.{idle.type.mangled}.p0", arguments)
+        if type.spacing is Spacing.NEXT:
+            return loaded
+        return writer.shuffle(loaded, loaded, list(map(sources.index, range(self.lanes))))
+
+    def _window(
+        self, address: Value, spacing: Spacing, parts: int, part_bytes: int
+    ) -> tuple[Value, list[int | None]]:
+        """Find the contiguous memory that holds a vector: its start, and the element at each place."""
+        apart = ELEMENTS_APART[spacing] * parts
+        places = [lane * apart + part for lane in range(self.lanes) for part in range(parts)]
+        if lowest := min(places):
+            address = self._writer.offset(address, I64.constant(lowest * part_bytes))
+        sources = {place - lowest: source for source, place in enumerate(places)}
+        return address, list(map(sources.get, range(abs(apart) * self.lanes)))
+
+
+def _constants(element: str, values: Sequence[int]) -> Value:
+    return Value(Type(element, len(values)), f"<{comma_list(map(Type(element).constant, values))}>")
