@@ -104,3 +104,4 @@ def test_many_points_share_a_table(device, dtype, shape):
     )
     assert_array_equal(f(xs, table, 19), by_value[values])
     assert f.sum(xs, table, 19) == pytest.approx(by_value[values].sum(), rel=1e-6)
+    assert "Points in each thread: 1" not in str(f.explain(xs, table, 19))

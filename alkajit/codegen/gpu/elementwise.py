@@ -10,8 +10,9 @@ from alkajit.codegen.llvm.writer import I32, VOID, ZERO, FunctionWriter, Value
 from alkajit.codegen.ptx.nvptx import UNALIGNED_BARRIER
 from alkajit.codegen.results import ResultWriter, StoreAt, StorePlan, plan_stores
 from alkajit.ir import Program
+from .interleave import jammed_points
 from .kernels import open_kernel, special_register, thread_count, thread_index
-from .points import MEMORY_BOUND_THREAD_COST, Locate, PointLoader, points_per_thread
+from .points import MEMORY_BOUND_THREAD_COST, Locate, PointLoader, points_per_thread, varying_inputs
 from .tiles import TileReader
 
 _MAX_POINTS = 8
@@ -23,10 +24,18 @@ class ThreadShape(NamedTuple):
     """How many points each thread of an elementwise kernel takes."""
 
     points: int
-    is_memory_bound: bool  # if so, it can also run one point per thread, which is faster on small inputs
+    is_memory_bound: bool
+    shares_loops: bool = False  # whether its points go through each loop together
+
+    @property
+    def has_two_bodies(self) -> bool:
+        """Whether the kernel can also run one point per thread, which is faster on small inputs."""
+        return self.points > 1 and (self.is_memory_bound or self.shares_loops)
 
 
 def thread_shape(program: Program, signature: Signature) -> ThreadShape:
+    if (jammed := jammed_points(program, varying_inputs(program, signature))) > 1:
+        return ThreadShape(jammed, is_memory_bound=False, shares_loops=True)
     budget = _MEMORY_BOUND_COSTS[signature.dtype.itemsize]
     varying = (array for array in signature.operands if array and array.spacing is not Spacing.NONE)
     # Grid rows that repeat come from the cache.
@@ -39,10 +48,9 @@ def map_kernel(program: Program, signature: Signature) -> FunctionWriter:
     """Write the kernel that computes and stores the results for every point."""
     writer, args = open_kernel(signature, program.inputs)
     kernel, shape = _MapKernel(args, program), thread_shape(program, signature)
-    has_two_bodies = shape.is_memory_bound and shape.points > 1
     if signature.rank > 1:
-        kernel.tiled(shape.points, has_two_bodies)
-    elif has_two_bodies:
+        kernel.tiled(shape.points, shape.has_two_bodies)
+    elif shape.has_two_bodies:
         are_many = writer.less(thread_count(writer), args.count)
         writer.if_else(are_many, lambda many: kernel.block_strided(shape.points if many else 1))
     else:

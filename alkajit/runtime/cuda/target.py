@@ -55,7 +55,8 @@ class GpuTarget:
         wants_large_blocks = is_brief or suits_interleaving(hashed.program)
         if wants_large_blocks and 2 * module.resident_blocks(2 * BLOCK) >= module.resident_blocks(BLOCK):
             threads = 2 * BLOCK
-        few = _THREADS_FOR_SINGLE_POINTS * self.gpu.info.multiprocessors if shape.is_memory_bound else 0
+        few = _THREADS_FOR_SINGLE_POINTS * self.gpu.info.multiprocessors if shape.has_two_bodies else 0
+        few *= shape.points if shape.shares_loops else 1  # a long loop needs all those threads
 
         def bind(packer: ArgumentPacker, sources: Sequence[int], count: int) -> Run:
             points, extents = 1 if count <= few else shape.points, packer.extents
