@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 
 from alkajit.codegen.abi import ELEMENTS_APART
+from alkajit.codegen.cpu.reductions import CACHE_LINE
 from alkajit.runtime.layout import Layout, densest_axis, round_up, spacing_of
 
 # Costs, in operations on a whole vector.
 _ROW_COST = 4
 _GATHER_COST_PER_LANE = 3
-_STRIP_BYTES = 2**13  # of one row of a strip, so that the next rows find it in the L1 cache
-_MAX_LINES_PER_STRIP = 64
+_CACHE_BYTES = 2**20  # that one row of a strip may fill, for the next rows to find
+_MIN_WIDTH, _MAX_WIDTH = 64, 1024
 
 
 def arrange(layout: Layout, itemsizes: Sequence[int], arithmetic_cost: int, lanes: int) -> Layout:
@@ -32,8 +33,10 @@ def arrange(layout: Layout, itemsizes: Sequence[int], arithmetic_cost: int, lane
 
 def strip_width(layout: Layout, lanes: int) -> int:
     """Choose the columns in a strip: all, unless neighbouring rows of some array share cache lines."""
-    last, width = len(layout.extents) - 1, layout.extents[-1]
-    steps = [abs(strides[-1]) for strides in layout.strides if densest_axis(strides) < last]
-    if steps:
-        width = min(width, _STRIP_BYTES // min(max(steps), _STRIP_BYTES // _MAX_LINES_PER_STRIP))
-    return min(round_up(width, lanes), layout.extents[-1])
+    last, columns = len(layout.extents) - 1, layout.extents[-1]
+    if not (steps := [abs(strides[-1]) for strides in layout.strides if densest_axis(strides) < last]):
+        return columns
+    # A stride with a large power of two in it reaches only a few of the cache's sets.
+    width = _CACHE_BYTES // sum(max(step & -step, CACHE_LINE) for step in steps)
+    width *= max(steps) >= CACHE_LINE  # a short axis does best in narrow strips, which prefetch as one stream
+    return min(round_up(min(max(width, _MIN_WIDTH), _MAX_WIDTH), lanes), columns)
