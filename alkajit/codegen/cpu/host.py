@@ -14,9 +14,10 @@ from alkajit.codegen.llvm import toolchain
 from alkajit.codegen.llvm.operators import FORMATS, Lowering
 from alkajit.codegen.llvm.writer import HELPER_PREFIX, POINTER, FunctionWriter, Type, Value
 from alkajit.codegen.math import elementary
-from alkajit.codegen.reducers import pairwise
 from alkajit.errors import CompileError
 from alkajit.ir import Op
+from . import avx512
+from .registers import by_register
 
 # By feature, widest first: the bytes in a vector register, and the letter in libmvec's names.
 _X86_LEVELS = {"avx512f": (64, "e"), "avx2": (32, "d"), "sse2": (16, "b")}
@@ -44,6 +45,8 @@ class Host(NamedTuple):
 
     def hooks(self, lanes: int) -> TargetHooks:
         lowerings = _NOT_IN_LIBM | _FMA_LOWERINGS if self.fuses else _NOT_IN_LIBM
+        if self.vector_bytes == avx512.REGISTER_BYTES:
+            lowerings = lowerings | {Op.RSQRT: avx512.rsqrt}
         return TargetHooks(lanes, POINTER, self._call_library, dict.fromkeys(FORMATS, lowerings), {})
 
     def _call_library(self, writer: FunctionWriter, name: str, operands: Sequence[Value]) -> Value:
@@ -54,7 +57,8 @@ class Host(NamedTuple):
         width = self.vector_bytes // (8 if type.element == "double" else 4)
         vector_name = f"_ZGV{self.libmvec_letter}N{width}{'v' * len(operands)}_{name}"
         if self.libmvec_letter and hasattr(_libmvec(), vector_name):
-            return _call_by_register(writer, vector_name, operands, width)
+            call = functools.partial(writer.call, Type(type.element, width), vector_name)
+            return by_register(writer, call, operands, width)
         return _call_by_lane(writer, name, operands)
 
 
@@ -90,14 +94,6 @@ def compile_object(text: str, host: Host) -> bytes:
             if 0 < len(_HELPER_CALL.findall(text)) <= _MAX_INLINED_CALLS:
                 toolchain.inline(module, machine)
             return bytes(machine.emit_object(module))
-
-
-def _call_by_register(writer: FunctionWriter, name: str, operands: Sequence[Value], width: int) -> Value:
-    type, parts = operands[0].type, []
-    for start in range(0, type.lanes, width):
-        registers = [writer.shuffle(operand, operand, range(start, start + width)) for operand in operands]
-        parts.append(writer.call(Type(type.element, width), name, registers))
-    return pairwise(lambda low, high: writer.shuffle(low, high, range(2 * low.type.lanes)), parts)
 
 
 def _call_by_lane(writer: FunctionWriter, name: str, operands: Sequence[Value]) -> Value:

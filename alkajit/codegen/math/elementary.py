@@ -63,10 +63,13 @@ def exp(x: Number, *, is_approximate: bool = False) -> Number:
         return (number.bits() + (power << format.fraction_bits)).real()
 
     def scale_in_two_steps() -> list[Number]:
-        half = exponent >> 1
-        product = scaled(near_one, half) * scaled(x.lift(1), exponent - half)
-        limit = (x + math.inf).where(x.compare("olt", 0), 0)
-        return [product.where(x.compare_high_bits("ugt", format.bias, absolute=True), limit)]
+        half, limit = exponent >> 1, (x + math.inf).where(x.compare("olt", 0), 0)
+        farthest = math.ceil((format.bias + format.fraction_bits) * math.log(2))
+        is_far = x.compare_high_bits("ugt", farthest, absolute=True)
+        # The factors are replaced, not their product, since a CPU takes 100 cycles to underflow.
+        return [
+            scaled(near_one, half).where(is_far, limit) * scaled(x.lift(1), exponent - half).where(is_far, 1)
+        ]
 
     result, normal_limit = scaled(near_one, exponent), (format.bias - 1) * math.log(2)
     if is_approximate:
