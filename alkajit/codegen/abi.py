@@ -101,9 +101,9 @@ class Moves(IntFlag):
 
 
 class Pairing(NamedTuple):
-    """The kept axes along which an ALL_PAIRS kernel groups rows, and how each operand moves in a group."""
+    """The kept axis along which an ALL_PAIRS kernel groups rows, and how each operand moves in a group."""
 
-    axes: range
+    axis: int
     moves: tuple[Moves, ...]
 
 
@@ -112,7 +112,7 @@ class ReductionType(NamedTuple):
 
     name: str
     strategy: ReductionStrategy
-    outer_rank: int  # the number of kept axes, which come first; on a CPU with THREAD_PER_ROW, reduced axes
+    outer_rank: int  # the number of kept axes, or of reduced axes where those come first
     pairing: Pairing | None = None
 
 

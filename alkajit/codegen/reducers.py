@@ -51,6 +51,10 @@ class Reducer:
         """Combine two partial results into one."""
         raise NotImplementedError
 
+    def join_in_order(self, a: Fields, b: Fields) -> Fields:
+        """As `join`, where no point of `b` comes before one of `a` in the row."""
+        return self.join(a, b)
+
     def empty(self) -> Fields:
         """Return the accumulator of no points. Unless a subclass adds to it, that is the identity."""
         return self.identity()
@@ -279,6 +283,12 @@ class _ArgExtreme(_Extreme):
         a_is_nan, b_is_nan = (writer.compare("uno", partial[0], partial[-2]) for partial in (a, b))
         nan_wins = writer.binary("and", b_is_nan, is_earlier)
         return self.select(writer.select(a_is_nan, nan_wins, writer.binary("or", b_is_nan, b_wins)), b, a)
+
+    def join_in_order(self, a: Fields, b: Fields) -> Fields:
+        if self._parts == 2:
+            return self.join(a, b)
+        b_wins = self._writer.compare("ult" if self._is_min else "ugt", b[0], a[0])  # also if either is NaN
+        return self.select(self._writer.binary("and", b_wins, self._writer.compare("ord", a[0], a[0])), b, a)
 
     def integer_result(self, acc: Fields, length: Value) -> Value:
         return acc[-1]

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from alkajit.codegen.abi import ArgumentPacker, ReductionStrategy, Signature
+from alkajit.codegen.abi import ArgumentPacker, Pairing, ReductionStrategy, Signature
 from alkajit.codegen.reduction import ReductionJob
 from alkajit.ir import Program
 from .cache.programs import HashedProgram
@@ -26,6 +26,14 @@ class Run(Protocol):
 Kernel = Callable[[ArgumentPacker, Sequence[int], int], Run]
 
 
+class Pairs(NamedTuple):
+    """The geometry of a reduction whose neighbouring rows share the operands that move along a row."""
+
+    pairing: Pairing
+    width: int  # the extent of the pairing's axis
+    is_strided: bool  # as in `Geometry`, for the operands that move both ways
+
+
 class Geometry(NamedTuple):
     """The sizes and the memory order of a reduction, from which its strategy is chosen."""
 
@@ -35,6 +43,7 @@ class Geometry(NamedTuple):
     reduced_extent: int  # and of the last reduced one
     is_strided: bool  # whether neighbouring rows lie closer in memory than a row's points do
     may_be_cut: bool = True  # into segments
+    pairs: Pairs | None = None
 
 
 class BoundReduction(NamedTuple):

@@ -9,9 +9,17 @@ import pytest
 import sympy as sp
 
 import alkajit
-from alkajit.codegen.abi import ArrayType, ReductionStrategy, ReductionType, Signature, Spacing
+from alkajit.codegen.abi import (
+    ArrayType,
+    Moves,
+    Pairing,
+    ReductionStrategy,
+    ReductionType,
+    Signature,
+    Spacing,
+)
 from alkajit.codegen.elements import ELEMENT_DTYPES
-from alkajit.codegen.gpu import elementwise, kernels, reductions
+from alkajit.codegen.gpu import elementwise, kernels, pairs, reductions
 from alkajit.codegen.llvm import outlining, toolchain
 from alkajit.codegen.llvm.writer import FunctionWriter, Type
 from alkajit.codegen.ptx import constant_bank, libdevice, nvptx
@@ -65,7 +73,12 @@ def reduction_kernel(strategy, name="sum", arrays=2, spacing=Spacing.NEXT):
         name, routine.program, DistinctOutputs.of(routine.program, routine.results), dtype, 4 * arrays
     )
     operands = () if strategy is ReductionStrategy.MERGE else (ArrayType(dtype, spacing),) * arrays
-    signature = Signature(dtype, 2, operands, routine.results, ReductionType(name, strategy, 1))
+    pairing = (
+        Pairing(0, (Moves.BY_ROW, Moves.BY_POSITION)) if strategy is ReductionStrategy.ALL_PAIRS else None
+    )
+    signature = Signature(dtype, 2, operands, routine.results, ReductionType(name, strategy, 1, pairing))
+    if pairing:
+        return pairs.pairs_kernel(spec, signature)
     return (reductions.merge_kernel if strategy is ReductionStrategy.MERGE else reductions.reduce_kernel)(
         spec, signature
     )

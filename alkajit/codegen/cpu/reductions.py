@@ -19,7 +19,7 @@ CACHE_LINE = 64
 def reduce_kernel(
     program: Program, signature: Signature, distinct: DistinctOutputs, host: Host
 ) -> FunctionWriter:
-    """Write the CPU kernel that reduces segments of rows. It reports a failed malloc as in `_heap_memory`."""
+    """Write the CPU kernel that reduces segments of rows. It reports a failed malloc as in `heap_memory`."""
     assert signature.reduction
     writer, args, start, stop = open_kernel(signature, program.inputs)
     lanes = vector_lanes(host, signature.dtype)
@@ -67,7 +67,7 @@ def reduce_kernel(
     # A grid row may end inside a vector, so the last vector of accumulators may start at any reduction row.
     width = binary("add", split.rows_per_task, lanes) if has_row_per_lane else I64.constant(lanes)
     field_count = reduction.output_count * len(reducer.empty())  # may be too many for the stack
-    with _heap_memory(args, binary("mul", width, WORD * field_count)) as address:
+    with heap_memory(args, binary("mul", width, WORD * field_count)) as address:
         accs = FieldArrays(writer, reducer.empty(), address, width)
         with writer.loop(start, stop, ONE) as task:
             group, segment = (binary(opcode, task.index, sizes.segments) for opcode in ("udiv", "urem"))
@@ -99,7 +99,7 @@ def merge_kernel(signature: Signature, distinct: DistinctOutputs) -> FunctionWri
 
 
 @contextmanager
-def _heap_memory(args: ArgumentReader, nbytes: Value) -> Iterator[Value]:
+def heap_memory(args: ArgumentReader, nbytes: Value) -> Iterator[Value]:
     """Emit malloc and free around the `with` block. On failure, skip it and store 1 at `appended_address`."""
     writer = args.writer
     block = writer.call(POINTER, "malloc", [writer.binary("add", nbytes, CACHE_LINE)])

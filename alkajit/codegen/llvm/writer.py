@@ -128,7 +128,7 @@ class FunctionWriter:
     def shared_memory(self, nbytes: int) -> Value:
         """Declare a buffer in the shared memory of a GPU block, and return its address."""
         name = f"@table{len(self._tables)}"
-        self._tables.append(f"{name} = internal addrspace(3) global [{nbytes} x i8] undef, align 8")
+        self._tables.append(f"{name} = internal addrspace(3) global [{nbytes} x i8] undef, align 16")
         return Value(Type("ptr addrspace(3)"), name)
 
     def stack_memory(self, nbytes: int, name: str = "stack") -> Value:

@@ -22,9 +22,11 @@ def bind_reduction(target: Target, plan: ReductionPlan, first_result: int) -> Bo
         return NO_WORK
     kept, reduced, geometry = plan.layouts()
     strategy, is_kept_last = target.strategy(job, geometry)
+    pairing = geometry.pairs.pairing if geometry.pairs and strategy is ReductionStrategy.ALL_PAIRS else None
+    kept = kept.moving(pairing.axis, -1) if pairing else kept
     outer, inner = (reduced, kept) if is_kept_last else (kept, reduced)
     layout = Layout(outer.extents + inner.extents, list(map(list.__add__, outer.strides, inner.strides)))
-    kind = ReductionType(job.name, strategy, len(outer.extents))
+    kind = ReductionType(job.name, strategy, len(outer.extents), pairing)
     signature, packer = describe(plan.operands, layout, results, job.dtype, kind)
     read_operands, is_partial, count = reader(plan.operands), plan.is_partial, len(results)
 

@@ -3,7 +3,9 @@
 import math
 from typing import NamedTuple
 
-from alkajit.codegen.abi import WORD, ReductionStrategy
+from alkajit.codegen.abi import WORD, Moves, ReductionStrategy
+from alkajit.codegen.pairs import suits_pairs
+from alkajit.codegen.reduction import ReductionJob
 from alkajit.runtime.layout import round_up
 from alkajit.runtime.target import Geometry
 
@@ -15,17 +17,28 @@ _SHORTEST_TASK_SECONDS = 10e-6
 _LONGEST_TASK_SECONDS = 5e-3  # Ctrl-C is noticed between tasks
 _ENOUGH_TASKS = 1024
 _MIN_TASKS_WITH_LOOPS = 64  # for programs with loops, whose trip counts are unknown
+_MIN_PAIRS = 2**16  # with fewer, the all-pairs kernel would not repay its longer compile
+_MIN_VECTORS_PER_TILE = 4  # of rows, to amortise filling a tile of sources
+_MAX_PAIR_SCRATCH_BYTES = 2**26
+_SHORTEST_ROW_SEGMENT_SECONDS = 0.5e-6  # for one row, to amortise the merge of its accumulators
 
 
 class CpuPartition(NamedTuple):
     """The division of a reduction into CPU tasks. The kernel gets the last two fields as its `CpuSplit`."""
 
+    groups: int  # of rows
     segments: int  # per row
     rows_per_task: int
     segment_length: int
 
 
-def choose_strategy(geometry: Geometry, lanes: int) -> ReductionStrategy:
+def choose_strategy(job: ReductionJob, geometry: Geometry, lanes: int) -> ReductionStrategy:
+    if (pairs := geometry.pairs) and geometry.rows * geometry.length >= _MIN_PAIRS and suits_pairs(job):
+        fills_vectors = 2 * pairs.width >= round_up(pairs.width, lanes)
+        if (
+            fills_vectors and Moves.BY_BOTH not in pairs.pairing.moves
+        ):  # such an array is best read in its order
+            return ReductionStrategy.ALL_PAIRS
     is_short = geometry.reduced_extent < min(_MIN_VECTORS_PER_ROW * lanes, geometry.kept_extent)
     is_wide = geometry.is_strided and 2 * geometry.kept_extent >= lanes
     return ReductionStrategy.THREAD_PER_ROW if is_short or is_wide else ReductionStrategy.STRIDED_LOOP
@@ -46,9 +59,22 @@ def split(
     tasks = max(tasks * (seconds > _SHORTEST_PARALLEL_SECONDS), _MIN_TASKS_WITH_LOOPS * has_loops, 1)
     if strategy is ReductionStrategy.STRIDED_LOOP:
         segment_length = round_up(math.ceil(length / math.ceil(tasks / rows)), lanes)
-        return CpuPartition(math.ceil(length / segment_length), 1, segment_length)
+        return CpuPartition(rows, math.ceil(length / segment_length), 1, segment_length)
     widest = round_up(min(rows, math.ceil(_STRIP_BYTES / (WORD * accumulator_words))), lanes)
+    if strategy is ReductionStrategy.ALL_PAIRS:
+        assert geometry.pairs
+        width, wanted_rows = geometry.pairs.width, max(rows / tasks, _MIN_VECTORS_PER_TILE * lanes)
+        groups = math.ceil(width / min(wanted_rows, widest))
+        rows_per_task = round_up(math.ceil(width / groups), lanes)
+        groups = rows // width * math.ceil(width / rows_per_task)
+        by_memory = _MAX_PAIR_SCRATCH_BYTES / (WORD * accumulator_words * rows)
+        wanted = int(
+            min(tasks / groups, by_memory, length * seconds_per_point / _SHORTEST_ROW_SEGMENT_SECONDS)
+        )
+        segment_length = round_up(math.ceil(length / max(wanted, 1)), lanes)
+        return CpuPartition(groups, math.ceil(length / segment_length), rows_per_task, segment_length)
     wanted = min(math.ceil(tasks / math.ceil(rows / widest)), math.ceil(length / _SHORTEST_SEGMENT_ACROSS))
     segment_length = math.ceil(length / wanted)
     rows_per_task = min(widest, round_up(math.ceil(rows * wanted / tasks), lanes))
-    return CpuPartition(math.ceil(length / segment_length), rows_per_task, segment_length)
+    groups = math.ceil(rows / rows_per_task)
+    return CpuPartition(groups, math.ceil(length / segment_length), rows_per_task, segment_length)

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from alkajit.codegen.abi import ArgumentPacker, ReductionStrategy, Signature
-from alkajit.codegen.cpu import elementwise, reductions
+from alkajit.codegen.cpu import elementwise, pairs, reductions
 from alkajit.codegen.cpu.host import Host, detect_host
 from alkajit.codegen.cpu.reductions import CACHE_LINE
 from alkajit.codegen.llvm import outlining
@@ -34,7 +34,7 @@ _LONGEST_WHOLE_KERNEL = 8000  # lines of LLVM: a few seconds of compiling
 # Rough rates of one core.
 _VECTOR_OPERATIONS_PER_SECOND = 3e9
 _BYTES_PER_SECOND = 20e9
-_SECONDS_PER_MERGE = 4e-9
+_SECONDS_PER_MERGE, _SECONDS_PER_PAIR = 4e-9, 0.1e-9
 _ASSUMED_TRIP_COUNT = 16  # when axes are ordered, which is before any loop's length is known
 # malloc reuses one block of up to this size. Several go back to the system, and are faulted in at each call.
 _MAX_REUSED_BLOCK = 32 * 2**20
@@ -79,8 +79,8 @@ class CpuTarget(NamedTuple):
         return bind
 
     def strategy(self, job: ReductionJob, geometry: Geometry) -> tuple[ReductionStrategy, bool]:
-        strategy = partition.choose_strategy(geometry, elementwise.vector_lanes(self.host, job.dtype))
-        return strategy, strategy is ReductionStrategy.THREAD_PER_ROW
+        strategy = partition.choose_strategy(job, geometry, elementwise.vector_lanes(self.host, job.dtype))
+        return strategy, strategy is not ReductionStrategy.STRIDED_LOOP
 
     def compile_reduction(self, job: ReductionJob, digest: str, signature: Signature) -> ReductionKernel:
         assert signature.reduction
@@ -88,14 +88,18 @@ class CpuTarget(NamedTuple):
         if strategy is ReductionStrategy.MERGE:
             return self._compile_merge(signature, distinct)
         text = functools.partial(reductions.reduce_kernel, program, signature, distinct, self.host)
+        if strategy is ReductionStrategy.ALL_PAIRS:
+            text = functools.partial(pairs.pairs_kernel, job, signature, self.host)
         module = self._load(("reduce", digest, signature), text)
         lanes = elementwise.vector_lanes(self.host, signature.dtype)
         seconds, has_loops = self._seconds(program, signature), bool(program.counters)
 
+        if strategy is ReductionStrategy.ALL_PAIRS:  # its operands stay in the cache
+            seconds = self.arithmetic_seconds(program, signature.dtype) + _SECONDS_PER_PAIR
+
         def bind(packer: ArgumentPacker, geometry: Geometry) -> BoundReduction:
             parts = partition.split(geometry, strategy, lanes, job.accumulator_words, seconds, has_loops)
-            segments, rows_per_task, _ = parts
-            tasks, points = segments * -(-geometry.rows // rows_per_task), geometry.rows * geometry.length
+            tasks, points = parts.groups * parts.segments, geometry.rows * geometry.length
 
             def finished(done: int, total: int) -> None:
                 report(points * done // total, points)
@@ -107,7 +111,7 @@ class CpuTarget(NamedTuple):
                 if has_failed:
                     raise no_host_memory(MemoryError("a reduction has no room for its running values"))
 
-            return BoundReduction(launch, segments, parts[1:])
+            return BoundReduction(launch, parts.segments, parts[2:])
 
         return bind
 

@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from alkajit.codegen.abi import WORD, ReductionStrategy
 from alkajit.codegen.gpu.collectives import WARP_BITS
+from alkajit.codegen.gpu.pairs import pair_tile
 from alkajit.codegen.gpu.reductions import MAX_MEMORY_BOUND_COST, TILED_STRATEGIES, Tile, tile
+from alkajit.codegen.pairs import suits_pairs
 from alkajit.codegen.reduction import ReductionJob
 from alkajit.runtime.target import Geometry
 
@@ -24,6 +26,9 @@ _FULL_ENOUGH = 0.95
 _SEGMENT_COST = 4096  # a thread's work on a segment must amortise the merge
 _MAX_TRIPS_FOR_ONE_KERNEL = 8
 _MAX_TRIPS_FOR_ONE_MERGE = 2
+_MIN_PAIRS = 2**20  # with fewer, the all-pairs kernel would not repay its longer compile
+_MIN_PAIR_ROWS = 4
+_BRIEF_COST = 2**31  # of a whole reduction, beside which a second launch takes long
 
 
 class GpuPartition(NamedTuple):
@@ -38,6 +43,9 @@ class GpuPartition(NamedTuple):
 def choose_strategy(job: ReductionJob, geometry: Geometry) -> ReductionStrategy:
     if geometry.length == 1 < geometry.rows:
         return ReductionStrategy.ELEMENTWISE
+    is_large = geometry.rows * geometry.length >= _MIN_PAIRS
+    if geometry.pairs and geometry.pairs.width >= _MIN_PAIR_ROWS and is_large and suits_pairs(job):
+        return ReductionStrategy.ALL_PAIRS
     if _suits_tiling(job, geometry):
         has_one_row = geometry.rows == 1
         return ReductionStrategy.TILE_PER_BLOCK_FULL if has_one_row else ReductionStrategy.TILE_PER_BLOCK
@@ -54,6 +62,8 @@ def split(
     job: ReductionJob, geometry: Geometry, strategy: ReductionStrategy, resident_blocks: int
 ) -> GpuPartition:
     """Choose a reduction's launch configuration, for a GPU that runs `resident_blocks` blocks at once."""
+    if strategy is ReductionStrategy.ALL_PAIRS:
+        return _pair_partition(job, geometry, resident_blocks)
     shape = tile(job, strategy)
     if strategy in TILED_STRATEGIES:
         partition = _tiled_partition(geometry, shape)
@@ -65,6 +75,34 @@ def split(
     segments = max(min(_segments_to_fill(groups, resident_blocks), most), 1)
     is_strided = geometry.is_strided and strategy is not ReductionStrategy.WARP_TRANSPOSED
     return GpuPartition(groups * segments, segments, shape.block_bits - bits if is_strided else 0, bits)
+
+
+def _pair_partition(job: ReductionJob, geometry: Geometry, resident_blocks: int) -> GpuPartition:
+    """Configure an all-pairs reduction, with as many rows in a block as leave few threads idle."""
+    pairs = geometry.pairs
+    assert pairs
+    shape, length, cost = pair_tile(job, pairs.pairing), geometry.length, job.program.cost + 1
+
+    def groups(bits: int) -> int:
+        return geometry.rows // pairs.width * -(-pairs.width // (shape.rows << shape.block_bits - bits))
+
+    def is_full(bits: int) -> bool:
+        return (
+            groups(bits) * shape.rows << shape.block_bits - bits <= (1 + _MAX_IDLE_FRACTION) * geometry.rows
+        )
+
+    most = min(_log2(length // shape.points), shape.block_bits)
+    bits = 0 if pairs.is_strided else min(_log2(length // _MIN_POINTS), WARP_BITS, most)
+    is_brief = geometry.rows * length * cost < _BRIEF_COST
+    while bits < most and (
+        not is_full(bits) or (is_brief and bits < WARP_BITS and groups(bits) < resident_blocks)
+    ):
+        bits += 1
+    most_segments = (length >> bits) * shape.rows * cost // _SEGMENT_COST
+    segments = max(min(_segments_to_fill(groups(bits), resident_blocks), most_segments), 1)
+    return GpuPartition(
+        groups(bits) * segments, segments, shape.block_bits - bits if pairs.is_strided else 0, bits
+    )
 
 
 def _max_segments(job: ReductionJob, strategy: ReductionStrategy, shape: Tile, trips: int) -> int:

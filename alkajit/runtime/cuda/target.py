@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from alkajit.codegen.abi import ArgumentPacker, ReductionStrategy, Signature
-from alkajit.codegen.gpu import elementwise, kernels, reductions
+from alkajit.codegen.gpu import elementwise, kernels, pairs, reductions
 from alkajit.codegen.gpu.interleave import suits_interleaving
 from alkajit.codegen.reduction import ReductionJob
 from alkajit.ir import Program
@@ -71,7 +71,8 @@ class GpuTarget:
         return bind
 
     def strategy(self, job: ReductionJob, geometry: Geometry) -> tuple[ReductionStrategy, bool]:
-        return partition.choose_strategy(job, geometry), False
+        strategy = partition.choose_strategy(job, geometry)
+        return strategy, strategy is ReductionStrategy.ALL_PAIRS
 
     def compile_reduction(self, job: ReductionJob, digest: str, signature: Signature) -> ReductionKernel:
         signature = signature.for_parameters(self.gpu.largest_parameter)
@@ -79,9 +80,12 @@ class GpuTarget:
         strategy = signature.reduction.strategy
         is_merge = strategy is ReductionStrategy.MERGE
         kernel = reductions.merge_kernel if is_merge else reductions.reduce_kernel
+        kernel = pairs.pairs_kernel if signature.reduction.pairing else kernel
         key = "reduce", job.distinct if is_merge else digest, signature
         module = load_module(self.gpu, key, functools.partial(kernel, job, signature), kernels.ENTRY)
-        threads = 1 << reductions.tile(job, strategy).block_bits
+        threads = 1 << (
+            pairs.BLOCK_BITS if signature.reduction.pairing else reductions.tile(job, strategy).block_bits
+        )
         resident_blocks = module.resident_blocks(threads)
 
         def bind(packer: ArgumentPacker, geometry: Geometry) -> BoundReduction:
