@@ -66,6 +66,10 @@ class Constant(NamedTuple):
         return bool(self.mantissa) or not self.exponent
 
     @property
+    def is_nan(self) -> bool:
+        return tuple(self) == libmp.fnan
+
+    @property
     def is_odd_integer(self) -> bool:
         return bool(self.mantissa) and not self.exponent
 

@@ -112,6 +112,8 @@ class Op(Enum):
     # No rewrite regroups or fuses across a FENCE. SUM_ERROR is the rounding error of an ADD.
     FENCE = Spec(_ONE, operator.pos, "bitcast {0} to {type}", cost=0)
     SUM_ERROR = Spec(_TWO, lambda a, b: mp.zero, cost=5)
+    # Its operand, at a place where float32 suffices: the mixed-precision pass spreads float64 no further.
+    NARROW = Spec(_ONE, operator.pos, cost=0)
     ABS = Spec(_ONE, abs, intrinsic="fabs")
     # Not from the library: libdevice's sqrtf depends on a compiler option to be exact.
     SQRT = Spec(_ONE, mp.sqrt, intrinsic="sqrt", cost=15, singularities=_AT_ZERO)
@@ -143,6 +145,9 @@ class Op(Enum):
     INT_ADD = Spec(_INTS, operator.add, "add {0}, {b}", result=Kind.INT, commutative=True)
     INT_MUL = Spec(_INTS, operator.mul, "mul {0}, {b}", result=Kind.INT, commutative=True)
     INT_MAX = Spec(_INTS, max, intrinsic="smax", result=Kind.INT, commutative=True)
+    INT_MIN = Spec(_INTS, min, intrinsic="smin", result=Kind.INT, commutative=True)
+    # Neither operand is negative.
+    INT_DIV = Spec(_INTS, lambda a, b: mp.floor(a / b), "udiv {0}, {b}", result=Kind.INT, cost=20)
     INT_REM = Spec(_INTS, remainder, "srem {0}, {b}", result=Kind.INT, cost=20)  # the divisor is positive
 
     FMOD = _library("fmod", remainder, arity=2, cost=90, singularities=_ELSEWHERE * 2)  # the dividend's sign

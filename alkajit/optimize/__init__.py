@@ -11,6 +11,8 @@ from alkajit.ir.checkpoints import Phase, checkpoint
 from .algebra import regroup
 from .expand import inline_expansions
 from .identities import apply_identities
+from .loops.running_powers import carry_powers
+from .loops.sums import sum_in_blocks
 from .near_one import keep_small_arguments
 from .powers import round_powers_once
 from .precision.accumulators import compensate
@@ -18,7 +20,7 @@ from .precision.coefficients import collect_coefficients
 from .precision.exact_integers import low_inputs, make_integers_exact
 from .precision.gathering import gather_integers, gather_scalars
 from .precision.integers import Integers
-from .precision.mixed import has_extreme_constant, in_float64, in_mixed_precision
+from .precision.mixed import has_extreme_constant, in_float64, in_mixed_precision, without_narrowing
 from .reroll import reroll_sums
 
 
@@ -74,14 +76,17 @@ def optimize(program: Program, options: OptimizeOptions, search: Search | None =
         (may_rewrite, apply_identities, ()),
         (may_rewrite, keep_small_arguments, ()),
         (collects, collect_coefficients, (scalars,)),
+        (may_rewrite, sum_in_blocks, (integers, options.dtype)),
         (may_rewrite and bool(integers), gather_integers, (integers,)),
         (may_rewrite and has_scalars, gather_scalars, (scalars, integers, is_single)),
         (may_rewrite, compensate, (integers, is_single)),
         (may_rewrite, reassociate, ()),
         (bool(integers or program.counters), make_integers_exact, (integers,)),
+        (may_rewrite, carry_powers, (is_single,)),
         (True, round_powers_once, ()),
         (True, inline_expansions, ()),
         (is_single, in_mixed_precision, (with_lows(scalars), with_lows(dict(integers)))),
+        (not is_single and bool(program.counters), without_narrowing, ()),
         (is_widened, in_float64, ()),
     ]
     for applies, run_pass, arguments in passes:

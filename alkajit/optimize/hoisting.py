@@ -1,6 +1,8 @@
 """Hoists the work that is the same at many points out of a program, so that a call does it only once."""
 
 import dataclasses
+import functools
+import operator
 from collections import defaultdict
 from collections.abc import Container, Sequence
 from typing import NamedTuple
@@ -11,6 +13,7 @@ from alkajit.ir.analysis.differences import beside_scalars
 from alkajit.ir.analysis.reach import reached
 from alkajit.ir.analysis.sensitivity import must_keep_rounding
 from alkajit.ir.checkpoints import Phase, checkpoint
+from alkajit.ir.loops import Loop
 
 # The cost that a prologue must save each point, to repay its own compilation and call.
 _MIN_SAVED_ON_HOST, _MIN_SAVED_BY_AXES, _MIN_SAVED_BY_ONE_POINT = 16, 24, 100
@@ -79,13 +82,26 @@ def _masks(program: Program, axes: Axes, all_axes: int) -> list[int]:
     if not program.counters:
         return masks
     # A loop behind a condition stays there, since the condition may be what bounds it.
-    always_read = [node.args[:1] if node.op is Op.SELECT else node.args for node in program.nodes]
-    unguarded = reached(program.outputs, always_read.__getitem__)
+    unguarded = _unguarded_loops(program)
     for position, node in enumerate(program.nodes):
-        is_guarded = node.op is Op.LOOP and masks[position] and position not in unguarded
+        is_outermost = node.op is Op.LOOP and 0 < masks[position] <= all_axes
+        is_guarded = is_outermost and not unguarded >> program.nodes[Loop.of(node.args).counter].number & 1
         if is_guarded or any(masks[arg] & all_axes == all_axes for arg in node.args):
             masks[position] |= all_axes
     return masks
+
+
+def _unguarded_loops(program: Program) -> int:
+    """The loops that the outputs need whichever side each select takes, as a bit for each counter."""
+    needs: list[int] = []
+    for op, args, *_ in program.nodes:
+        parts = [needs[arg] for arg in args]
+        if op is Op.SELECT:
+            parts = [parts[0], parts[1] & parts[2]]
+        elif op is Op.LOOP:
+            parts.append(1 << program.nodes[Loop.of(args).counter].number)
+        needs.append(functools.reduce(operator.or_, parts, 0))
+    return functools.reduce(operator.or_, (needs[output] for output in program.outputs), 0)
 
 
 def _worth_storing(program: Program, masks: Sequence[int], mask: int) -> list[int]:

@@ -144,7 +144,7 @@ def test_a_loop_is_hoisted_where_later_work_needs_its_float64_value(points, devi
     f = alkajit.lambdify([x, y, table, n], exprs, device=device)
     xs, ys, entries = uniform(dtype, *points), uniform(dtype, *points[:-1], 1), uniform(dtype, 50) - 2
     got = f(xs, ys, entries, 50)
-    assert len(hoisted[0].main.program.counters) == 1  # of the sum that depends on x
+    assert len(hoisted[0].main.program.counters) == 2  # the blocks and the rest of the sum that depends on x
 
     wide_x, wide_y, terms = xs.astype(float), ys.astype(float), np.arange(1, 51)
     average, sines = entries.astype(float).mean(), (np.sin(terms * wide_y[..., None]) / terms).sum(-1)

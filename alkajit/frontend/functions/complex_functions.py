@@ -36,7 +36,7 @@ def _unit(angle: Term) -> Complex:
     return Complex(_symmetric(Op.COS, angle), _symmetric(Op.SIN, angle))
 
 
-def _unit_by_half_turns(turns: Term) -> Complex:
+def unit_by_half_turns(turns: Term) -> Complex:
     """Compute exp(I*pi*turns), with an exact result where `turns` is a multiple of 1/2."""
     quarters = (2 * turns + 0.5).apply(Op.FLOOR)
     rest = _unit(pi(turns) * (turns - quarters * 0.5))
@@ -164,7 +164,7 @@ def _any_power(base: Complex, exponent: Complex) -> Complex:
         at_zero = exponent.equals_zero.choose(1, (exponent.re > 0).choose(0, math.nan))
         return choose(base.equals_zero, at_zero, exp(exponent * log(base)))
     half_turns = (base.re < 0).choose(1, 0) if base.is_real else argument(base) / pi(base.re)
-    unit, size = _unit_by_half_turns(exponent.re * half_turns), abs(base).apply(Op.POW, exponent.re)
+    unit, size = unit_by_half_turns(exponent.re * half_turns), abs(base).apply(Op.POW, exponent.re)
     return Complex(_unless_zero(unit.re, unit.re * size), _unless_zero(unit.im, unit.im * size))
 
 

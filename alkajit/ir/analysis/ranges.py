@@ -106,7 +106,7 @@ _RULES: dict[Op, Callable[..., Range]] = {
     Op.MOD: lambda a, b: _union(Range(0, 0, a.is_integer), b),
     Op.SELECT: lambda condition, a, b: _union(a, b),
     Op.LOOKUP: lambda table, *indices: table,
-    **dict.fromkeys([Op.TO_REAL, Op.FENCE, Op.CONVERT], lambda a: a),
+    **dict.fromkeys([Op.TO_REAL, Op.FENCE, Op.NARROW, Op.CONVERT], lambda a: a),
     Op.COUNTER: lambda: Range(0, is_integer=True),
     Op.COSH: lambda a: FROM_ONE,
     **dict.fromkeys([Op.HYPOT, Op.ACOS, Op.ACOSH, Op.ERFC], lambda *operands: NONNEGATIVE),

@@ -26,7 +26,8 @@ def product_loops(program: Program) -> set[int]:
         found = next((carries[arg] for arg in node.args if carries[arg] is not None), None)
         factors = node.args[:2] if node.op in (Op.MUL, Op.MULADD) else ()
         counters.update(carries[arg] for arg in factors)
-        carries.append(node.args[0] if node.op is Op.CARRIED else None if node.op is Op.LOOP else found)
+        found = None if node.op in (Op.LOOP, Op.NARROW) else found
+        carries.append(node.args[0] if node.op is Op.CARRIED else found)
     return {position for position, loop in loops_of(program).items() if loop.counter in counters}
 
 

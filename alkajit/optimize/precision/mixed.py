@@ -14,6 +14,7 @@ from alkajit.ir import Constant, Kind, Node, Op, Program
 from alkajit.ir.analysis.dependence import dependences
 from alkajit.ir.analysis.differences import beside_scalars
 from alkajit.ir.analysis.reach import reached
+from alkajit.optimize.rewriting import rewrite
 from .accumulators import product_loops
 
 _SCALINGS = (Op.MUL, Op.DIV, Op.MULADD)
@@ -67,6 +68,12 @@ def _sensitive_operands(node: Node) -> Sequence[int]:
     return node.args if node.op.spec.expansion and len(node.args) > 1 else ()
 
 
+def without_narrowing(program: Program) -> Program:
+    """Remove the NARROW nodes, which mean nothing in float64."""
+    operands = {at: node.args[0] for at, node in enumerate(program.nodes) if node.op is Op.NARROW}
+    return rewrite(program, operands, lambda position, new: new[operands[position]])
+
+
 def in_float64(program: Program) -> Program:
     """Make every value float64, and round only the outputs to float32."""
     return _typed(program, range(len(program.nodes)), ())
@@ -83,15 +90,18 @@ def in_mixed_precision(program: Program, scalars: Container[int], integers: Cont
         return program
     sources = _sources(program, scalars, integers)
     roots = product_loops(program) | {varying for _, varying in beside_scalars(program, scalars)}
-    double = reached(roots, lambda position: nodes[position].args) | imprecise
+    double = reached(roots, lambda at: () if nodes[at].op in (Op.NARROW, Op.TO_INT) else nodes[at].args)
+    double |= _range_tests(program, double) | imprecise
     carrying: set[int] = set()
     unbounded: set[int] = set()  # the host does not check that float32 holds them
     in_loop = dependences(program, lambda _: 0, 0)
     for position, (op, args, *_) in enumerate(nodes):
         is_call = op.spec.is_call and op is not Op.FMOD
         is_exact = sources[position] <= (_Source.SCALARS if is_call else _Source.INTEGERS)
-        if op is Op.CARRIED or (op is not Op.LOOP and not carrying.isdisjoint(args)):
+        if op is Op.CARRIED or (op not in (Op.LOOP, Op.NARROW) and not carrying.isdisjoint(args)):
             carrying.add(position)
+        if op is Op.NARROW and not is_exact:
+            continue
         is_scaled = op in (Op.NEG, Op.SELECT, *_SCALINGS) and not unbounded.isdisjoint(args)
         if is_exact or is_scaled or position in carrying or op in (Op.LOOP, Op.RESULT):
             double.add(position)
@@ -102,6 +112,17 @@ def in_mixed_precision(program: Program, scalars: Container[int], integers: Cont
     copied = {at for at, node in enumerate(nodes) if node.op in _COPIED}
     copied |= {at for at, mask in enumerate(in_loop) if mask and _is_reciprocal(program, at)}
     return _typed(program, double, copied - carrying - unbounded)
+
+
+def _range_tests(program: Program, double: Container[int]) -> set[int]:
+    """The tests of a magnitude against a constant, for loops' results and the `double` values."""
+    nodes, found = program.nodes, set[int]()
+    for position, node in enumerate(nodes if program.counters else ()):
+        if node.op is Op.BELOW and any(nodes[arg].op is Op.CONST for arg in node.args):
+            for size in (arg for arg in node.args if nodes[arg].op is Op.ABS):
+                if (value := nodes[size].args[0]) in double or nodes[value].op is Op.RESULT:
+                    found |= {position, size}
+    return found
 
 
 def _is_reciprocal(program: Program, position: int) -> bool:
@@ -134,7 +155,7 @@ def _typed(program: Program, double: Container[int], copied: Container[int]) -> 
 
     def precisions(position: int) -> list[Kind]:
         node = nodes[position]
-        if node.kind is Kind.REAL and position in copied:
+        if node.op is Op.NARROW or (node.kind is Kind.REAL and position in copied):
             return [kind for kind in (Kind.REAL, Kind.DOUBLE) if kind in wanted[position]]
         is_double = Kind.DOUBLE in wanted[position] if node.op in _READS else position in double
         return [Kind.DOUBLE if is_double else Kind.REAL]
@@ -151,6 +172,9 @@ def _typed(program: Program, double: Container[int], copied: Container[int]) -> 
         new.append(node)
 
     for position, node in enumerate(nodes):
+        if node.op is Op.NARROW:
+            moved.update({(position, kind): moved[node.args[0], kind] for kind in wanted[position]})
+            continue
         for kind in (own := precisions(position)):
             typed = node._replace(args=tuple([moved[arg, kind] for arg in node.args]))
             if node.kind is Kind.REAL:

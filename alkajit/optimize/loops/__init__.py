@@ -1,0 +1,1 @@
+"""The passes that optimise inside loops."""

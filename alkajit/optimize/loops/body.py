@@ -1,0 +1,127 @@
+"""A loop's body, as a function of its counter."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from alkajit.frontend.functions.complex_numbers import plus, times
+from alkajit.ir import Kind, Op, Term
+from alkajit.ir.analysis.reach import reached
+from alkajit.ir.loops import Loop, LoopBuilder
+
+TINY = 2.0**-1022  # the least normal float64, in which recurrences run in either precision
+# Takes a term on its new operands, and returns its replacement, or None to keep it.
+TermRule = Callable[[Term], Term | None]
+
+
+class Body:
+    """Analyses and copies the terms that depend on one loop's counter. They may be added at any time."""
+
+    def __init__(self, counter: Term, unused_counters: Iterator[int]) -> None:
+        self.counter = counter
+        self._unused_counters = unused_counters
+        self._builder = counter.builder
+        self._varying = {counter.position}
+        self._scanned = counter.position + 1
+
+    def new_loop(self, initial: Sequence[Term] = ()) -> LoopBuilder:
+        return LoopBuilder(Term(self._builder, self._builder.counter(next(self._unused_counters))), initial)
+
+    def varies(self, term: Term) -> bool:
+        """Whether the term depends on the counter."""
+        for position in range(self._scanned, term.position + 1):
+            if not self._varying.isdisjoint(self._builder[position].args):
+                node = self._builder[position]
+                if node.op is not Op.LOOP or Loop.of(node.args).counter != self.counter.position:
+                    self._varying.add(position)
+        self._scanned = max(self._scanned, term.position + 1)
+        return term.position in self._varying
+
+    def terms(self, roots: Iterable[Term]) -> list[Term]:
+        """The varying terms that the roots need, each after its operands."""
+        start = [root.position for root in roots if self.varies(root)]
+        found = reached(start, lambda at: self._varying.intersection(self._builder[at].args))
+        return [Term(self._builder, position) for position in sorted(found)]
+
+    def slope(self, root: Term) -> Term | None:
+        """What each iteration adds to a real term, or None if that is not affine in the counter."""
+        slopes: dict[int, Term] = {}
+        zero = root.lift(0)
+        for term in self.terms([root]):
+            op, operands = term.node.op, term.operands
+            parts = [slopes.get(operand.position, zero) for operand in operands]
+            if op in (Op.COUNTER, Op.TO_REAL, Op.FENCE):
+                slope = parts[0] if parts else root.lift(1)
+            elif op is Op.NEG:
+                slope = -parts[0]
+            elif op is Op.ADD:
+                slope = plus(*parts[:2])
+            elif op in (Op.MUL, Op.MULADD) and not all(map(self.varies, operands[:2])):
+                slope = plus(times(parts[0], operands[1]), times(operands[0], parts[1]))
+                slope = plus(slope, parts[2]) if op is Op.MULADD else slope
+            elif op is Op.DIV and not self.varies(operands[1]):
+                slope = parts[0] / operands[1]
+            else:
+                return None
+            slopes[term.position] = slope
+        return slopes.get(root.position, zero)
+
+    def rewritten(self, roots: Sequence[Term], rule: TermRule) -> list[Term]:
+        """Rebuild the varying terms that the roots need, applying the rule to each."""
+        new: dict[int, int] = {}
+        for term in self.terms(roots):
+            args = [new.get(arg, arg) for arg in term.node.args]
+            copy = Term(self._builder, self._builder.copy(term.node, args))
+            new[term.position] = (rule(copy) or copy).position
+        return [Term(self._builder, new.get(root.position, root.position)) for root in roots]
+
+    def at(self, root: Term, iteration: Term, offset: int = 0) -> Term:
+        """The term in the iteration whose number is the INT `iteration`, plus `offset`."""
+        number = shifted(iteration, offset)
+
+        def rule(term: Term) -> Term | None:
+            if term.node.op is Op.TO_REAL and term.node.args == (number.position,):
+                return plus(iteration.apply(Op.TO_REAL), root.lift(offset))  # conversions are slow
+            return number if term.position == self.counter.position else None
+
+        return self.rewritten([root], rule)[0]
+
+    def strided(self, root: Term, first: Term, step: int) -> Term:
+        """The term for the same loop, if that began at the INT iteration `first` and went on by `step`."""
+        number = first.apply(Op.INT_ADD, scaled(self.counter, step))
+
+        def rule(term: Term) -> Term | None:
+            if term.node.op is Op.TO_REAL and term.node.args == (number.position,):  # so that it stays affine
+                return first.apply(Op.TO_REAL) + times(self.counter.apply(Op.TO_REAL), root.lift(step))
+            return number if term.position == self.counter.position else None
+
+        return self.rewritten([root], rule)[0]
+
+    def with_narrow_operands(self, root: Term) -> Term:
+        """The term with each invariant that it reads narrowed, so that those need not be float64 if it is."""
+
+        def rule(term: Term) -> Term:
+            operands = [one if self.varies(one) else narrowed(one) for one in term.operands]
+            return Term(self._builder, self._builder.copy(term.node, [one.position for one in operands]))
+
+        return self.rewritten([root], rule)[0]
+
+
+def shifted(integer: Term, offset: int) -> Term:
+    return integer.apply(Op.INT_ADD, integer.lift(offset, Kind.INT)) if offset else integer
+
+
+def scaled(integer: Term, factor: int) -> Term:
+    return integer if factor == 1 else integer.apply(Op.INT_MUL, integer.lift(factor, Kind.INT))
+
+
+def quotient(integer: Term, divisor: int) -> Term:
+    return integer.apply(Op.INT_DIV, integer.lift(divisor, Kind.INT))
+
+
+def remainder(integer: Term, divisor: int) -> Term:
+    return integer.apply(Op.INT_REM, integer.lift(divisor, Kind.INT))
+
+
+def narrowed(term: Term) -> Term:
+    """Mark a real value for which float32 suffices, if the program is float32."""
+    is_marked = term.node.op is Op.NARROW or term.node.kind is not Kind.REAL or not term.node.args
+    return term if is_marked else term.apply(Op.NARROW)
