@@ -67,7 +67,7 @@ class Constant(NamedTuple):
 
     @property
     def is_nan(self) -> bool:
-        return tuple(self) == libmp.fnan
+        return self == Constant.of(math.nan)
 
     @property
     def is_odd_integer(self) -> bool:

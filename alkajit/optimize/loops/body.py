@@ -53,7 +53,7 @@ class Body:
             elif op is Op.NEG:
                 slope = -parts[0]
             elif op is Op.ADD:
-                slope = plus(*parts[:2])
+                slope = plus(parts[0], parts[1])
             elif op in (Op.MUL, Op.MULADD) and not all(map(self.varies, operands[:2])):
                 slope = plus(times(parts[0], operands[1]), times(operands[0], parts[1]))
                 slope = plus(slope, parts[2]) if op is Op.MULADD else slope

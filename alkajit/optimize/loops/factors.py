@@ -1,6 +1,6 @@
 """Recognises the functions of a loop's counter that follow a recurrence, and splits a term into them."""
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 from typing import NamedTuple
 
 from alkajit.frontend.functions.complex_functions import unit_by_half_turns
@@ -14,7 +14,7 @@ _MAX_GAMMA_SLOPE = 4
 _MAX_MONOMIALS = 8
 _WAVES = {op: pair for pair in ((Op.COS, Op.SIN), (Op.COSPI, Op.SINPI)) for op in pair}
 # By operation, the arguments of the gamma functions that it multiplies, and of those that it divides by.
-_GAMMAS = {
+_GAMMAS: dict[Op, Callable[..., tuple[list[Term], list[Term]]]] = {
     Op.GAMMA: lambda x: ([x], []),
     Op.BINOMIAL: lambda n, k: ([n + 1], [k + 1, n - k + 1]),
     Op.RISING: lambda x, k: ([x + k], [x]),

@@ -105,8 +105,7 @@ class Series:
         values = [self._body.at(coefficient, iteration, offset) for offset in range(size)]
         ratios = [self._ratio(product, iteration, offset) for offset in range(size - 1)]
         for wave in waves[1:]:
-            unit = state.units[wave.angle.position]
-            unit = Complex(narrowed(unit.re), narrowed(unit.im))
+            unit = _narrowed(state.units[wave.angle.position])
             turned = (_part(wave, unit, turn) for turn in self._turns(wave, size))
             values = list(map(times, values, turned))
         if waves:
@@ -114,8 +113,8 @@ class Series:
             for ratio in ratios:
                 weights.append(times(weights[-1], ratio))
             turns = [turn * weight for turn, weight in zip(self._turns(waves[0], size), weights, strict=True)]
-            parts = _dot(values, [turn.re for turn in turns]), _dot(values, [turn.im for turn in turns])
-            block = _part(waves[0], state.units[waves[0].angle.position], Complex(*map(narrowed, parts)))
+            inner = Complex(_dot(values, [z.re for z in turns]), _dot(values, [z.im for z in turns]))
+            block = _part(waves[0], state.units[waves[0].angle.position], _narrowed(inner))
         else:
             block = values[-1]
             for value, ratio in zip(values[-2::-1], ratios[::-1], strict=True):
@@ -125,8 +124,7 @@ class Series:
 
     def _turns(self, wave: Wave, size: int) -> list[Complex]:
         """The cosines and sines of the first `size` multiples of a wave's slope."""
-        unit = _unit(wave, wave.slope)
-        turns = [Complex.of(self._one), Complex(narrowed(unit.re), narrowed(unit.im))]
+        turns = [Complex.of(self._one), _narrowed(_unit(wave, wave.slope))]
         for multiple in range(2, size):
             turns.append(_rotated(turns[multiple // 2], turns[multiple - multiple // 2]))
         return turns[:size]
@@ -217,6 +215,10 @@ class Series:
 
 def _unit(wave: Wave, angle: Term) -> Complex:
     return Complex(fenced(angle).apply(wave.ops[0]), fenced(angle).apply(wave.ops[1]))
+
+
+def _narrowed(z: Complex) -> Complex:
+    return Complex(narrowed(z.re), narrowed(z.im))
 
 
 def _multiply_add(a: Term, b: Term, c: Term) -> Term:
