@@ -114,6 +114,7 @@ class ReductionType(NamedTuple):
     strategy: ReductionStrategy
     outer_rank: int  # the number of kept axes, or of reduced axes where those come first
     pairing: Pairing | None = None
+    shares_loops: bool = False  # whether the job has `varying_inputs`
 
 
 class ReductionSizes(NamedTuple):

@@ -49,6 +49,8 @@ class ReductionJob(NamedTuple):
     distinct: DistinctOutputs
     dtype: np.dtype[Any]  # of the arithmetic
     loaded_bytes: int  # per point
+    # The inputs that differ among points, if there are loops and enough points to share them.
+    varying_inputs: frozenset[int] = frozenset()
 
     @property
     def reducer(self) -> Reducer:

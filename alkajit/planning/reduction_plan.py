@@ -1,5 +1,6 @@
 """Plans a reduction on one layout: its geometry, and the order in which it walks the axes."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,6 +14,7 @@ from .hoisted import HoistedPrograms
 
 _FAR_STRIDE = 128  # all longer strides are alike
 _SCATTERED_STORE_COST = 8  # in loads
+_MIN_POINTS_TO_SHARE_LOOPS = 2**19  # with fewer, each needs a thread of its own to fill a GPU
 
 
 class ReductionPlan:
@@ -30,6 +32,8 @@ class ReductionPlan:
         self._arrays = [operand.view for operand in self.operands if operand.view]
         distinct, loaded_bytes = self.specialization.distinct, sum(one.dtype.itemsize for one in self._arrays)
         self.job = ReductionJob(reduction.name, programs.main.program, distinct, programs.dtype, loaded_bytes)
+        if self.job.program.counters and math.prod(shape) >= _MIN_POINTS_TO_SHARE_LOOPS:
+            self.job = self.job._replace(varying_inputs=self._varying_inputs())
         self.has_index = (reducer := self.job.reducer).has_index
         self._accumulator_shape = len(distinct.outputs), len(reducer.empty())
 
@@ -70,6 +74,14 @@ class ReductionPlan:
         is_strided = axes.count > 1 and (axes.length == 1 or _bytes_per_step(kept) < _bytes_per_step(reduced))
         geometry = Geometry(axes.count, axes.length, kept.extents[-1], reduced.extents[-1], is_strided)
         return kept, reduced, geometry._replace(pairs=self._pairs(kept, reduced))
+
+    def _varying_inputs(self) -> frozenset[int]:
+        axes = range(-len(self._shape), 0)
+        return frozenset(
+            number
+            for number, operand in zip(self.job.program.inputs, self.operands, strict=True)
+            if operand.view and any(broadcast_stride(operand.view, axis) for axis in axes)
+        )
 
     def _pairs(self, kept: Layout, reduced: Layout) -> Pairs | None:
         """Find the kept axis along which rows share the most loads, if it parts targets from sources."""

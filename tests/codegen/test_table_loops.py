@@ -93,7 +93,7 @@ def test_interleaved_points_compute_what_each_would_alone():
     assert jammed_points(program, {0}) == 1  # they would share no table
 
 
-@pytest.mark.parametrize("shape", [(5,), (1_200_001,), (1100, 1001)])
+@pytest.mark.parametrize("shape", [(5,), (600_001,), (601, 1001), (200_001, 3)])
 def test_many_points_share_a_table(device, dtype, shape):
     f = alkajit.lambdify([x, c, n], sp.Sum(c[k] * abs(x - k), (k, 0, n - 1)), device=device)
     values = np.random.default_rng(3).integers(0, 50, (*shape[:-1], shape[-1] + 1))[..., 1:]
@@ -104,4 +104,6 @@ def test_many_points_share_a_table(device, dtype, shape):
     )
     assert_array_equal(f(xs, table, 19), by_value[values])
     assert f.sum(xs, table, 19) == pytest.approx(by_value[values].sum(), rel=1e-6)
+    np.testing.assert_allclose(f.sum(xs, table, 19, axis=0), by_value[values].sum(axis=0), 1e-6)
+    assert_array_equal(f.argmax(xs, table, 19, axis=-1), by_value[values].argmax(axis=-1))
     assert "Points in each thread: 1" not in str(f.explain(xs, table, 19))

@@ -15,6 +15,7 @@ from alkajit.codegen.reducers import Fields, pairwise
 from alkajit.codegen.reduction import FieldArrays, ReductionJob, ReductionWriter
 from alkajit.errors import UnsupportedError
 from .collectives import WARP, WARP_BITS, BlockLayout, SharedMemoryReduce, WarpReduceScatter
+from .interleave import jammed_points
 from .kernels import open_kernel, special_register
 from .points import MEMORY_BOUND_THREAD_COST, PointLoader, points_per_thread
 
@@ -56,6 +57,10 @@ def tile(job: ReductionJob, strategy: ReductionStrategy) -> Tile:
     most = _MAX_TILED_POINTS if is_tiled else _BYTES_IN_FLIGHT // job.dtype.itemsize
     most = min(most, _MAX_PARTIALS_AT_ONCE // len(program.outputs))
     points = points_per_thread(program, job.loaded_bytes, most)
+    if job.varying_inputs:
+        is_one_row = strategy is ReductionStrategy.TILE_PER_BLOCK_FULL  # so that no point is idle
+        most = _MAX_PARTIALS_AT_ONCE // len(program.outputs) if is_one_row else min(most, _MAX_TILED_POINTS)
+        points = max(min(jammed_points(program, job.varying_inputs), most), 1)
     if strategy in PRIVATE_ROW_STRATEGIES:
         return Tile(_SMALL_BLOCK_BITS, points, 1)
     is_short = is_tiled and program.cost <= MEMORY_BOUND_THREAD_COST
@@ -100,7 +105,7 @@ class _ReduceKernel:
         assert args.signature.reduction
         self._writer = writer = args.writer
         self._args = args
-        _, self._strategy, self._kept_rank, _ = args.signature.reduction
+        _, self._strategy, self._kept_rank, *_ = args.signature.reduction
         self._reduction = reduction = ReductionWriter(args, job.distinct, 0)
         self._reducer = reduction.reducer
         self._tile = tile(job, self._strategy)

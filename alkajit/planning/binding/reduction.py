@@ -26,7 +26,7 @@ def bind_reduction(target: Target, plan: ReductionPlan, first_result: int) -> Bo
     kept = kept.moving(pairing.axis, -1) if pairing else kept
     outer, inner = (reduced, kept) if is_kept_last else (kept, reduced)
     layout = Layout(outer.extents + inner.extents, list(map(list.__add__, outer.strides, inner.strides)))
-    kind = ReductionType(job.name, strategy, len(outer.extents), pairing)
+    kind = ReductionType(job.name, strategy, len(outer.extents), pairing, bool(job.varying_inputs))
     signature, packer = describe(plan.operands, layout, results, job.dtype, kind)
     read_operands, is_partial, count = reader(plan.operands), plan.is_partial, len(results)
 
