@@ -12,7 +12,7 @@ from alkajit.dispatch.call import Call, launch_arg
 from alkajit.dispatch.dispatcher import Dispatcher
 from alkajit.ir import Op, Program
 from alkajit.ir.routine import Result
-from alkajit.planning.binding.executable import programs_for
+from alkajit.planning.binding.executable import regime_for
 from alkajit.planning.signature import describe_elementwise
 from alkajit.runtime.cuda import tiles
 from alkajit.support.compile_status import compile_status
@@ -32,7 +32,7 @@ class Report:
         values = Call(dispatcher.names, values, (), None, None).values
         plan, args = dispatcher.plan(values), list(map(launch_arg, values))
         plan.run_host_checks(args)
-        self._programs = programs = programs_for(plan, args)
+        self._programs = programs = plan.for_regime(regime_for(plan, args))[0]
         self._written = plan.specialization.routine.program
         self._program = programs.main.program
         self._math = plan.specialization.math

@@ -74,9 +74,7 @@ class Dispatcher:
         if gpu and call.places:
             place, results = gpu, on_device.run(call, gpu, executable, self._executable)
         else:
-            runner = self._host_runners.get_or_create(
-                executable, lambda: HostRunner(executable, call.values, self._device == "auto")
-            )
+            runner = self.host_runner(executable, call.values)
             place, results = gpu or runner, runner.run(call, gpu)
         call.note_writes()
         self.fast_paths.install([*values, *(outs or ())], call, executable, place)
@@ -88,6 +86,12 @@ class Dispatcher:
         executable = self._executable(call.values)
         call.check_outs(executable.plan)
         return gpu, executable
+
+    def host_runner(self, executable: Executable, values: Sequence[Any]) -> HostRunner:
+        may_choose = self._device == "auto"
+        return self._host_runners.get_or_create(
+            executable, lambda: HostRunner(executable, values, may_choose)
+        )
 
     def plan(self, values: Sequence[Any]) -> CallPlan:
         """Plan a call on values that have been read."""

@@ -83,8 +83,13 @@ def _clashes(array: Described, out: Described, offset: int, in_place_shape: tupl
     """Whether an input that starts `offset` bytes after a result may have to be read once that is written."""
     if in_place_shape is not None and _is_entry(array, out, offset, in_place_shape):
         return False  # each point overwrites only itself
+    return may_share_memory(array, out, offset)
+
+
+def may_share_memory(array: Strided, other: Strided, offset: int) -> bool:
+    """Whether an array that starts `offset` bytes after another may have a byte in common with it."""
     try:
-        return np.shares_memory(stand_in(array, _ORIGIN + offset), stand_in(out, _ORIGIN), _MAX_WORK)  # type: ignore[arg-type]
+        return np.shares_memory(stand_in(array, _ORIGIN + offset), stand_in(other, _ORIGIN), _MAX_WORK)  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True
 

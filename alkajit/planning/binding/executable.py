@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 
 from alkajit.codegen.abi import MAX_PRELOADED_ON_CPU, MAX_PRELOADED_ON_GPU
 from alkajit.codegen.results import element_dtype
@@ -19,6 +20,11 @@ from .launch import Bound, bind_elementwise
 from .reduction import bind_reduction
 
 _MAX_RESULT_LAYOUTS = 16
+
+# For the main kernel: the launch arguments with the prologues' outputs, its trip count, and scratch to keep.
+Prepared = tuple[LaunchArgs, float, list[object]]
+# Returns the regime of the scalars instead, before any kernel runs, if the programs are not right for it.
+Prologues = Callable[[LaunchArgs, Queue], Prepared | ScalarRegime]
 
 
 class Executable:
@@ -51,40 +57,32 @@ class Executable:
         return LruCache(_MAX_RESULT_LAYOUTS)
 
 
-def programs_for(plan: CallPlan, args: LaunchArgs) -> HoistedPrograms:
-    """Select the programs for the regime of the scalars in `args`, which need no result addresses."""
-    programs, args = plan.programs, [*args, *[0] * len(plan.results)]
-    while (prologue := bind_host_prologue(programs)) and isinstance(regime := prologue(args), ScalarRegime):
-        programs, _ = plan.for_regime(regime)
-    return programs
+def regime_for(plan: CallPlan, args: LaunchArgs) -> ScalarRegime:
+    """Find the regime of the scalars in `args`, which need no result addresses."""
+    regime, args = ScalarRegime.USUAL, [*args, *[0] * len(plan.results)]
+    while prologue := bind_host_prologue(plan.for_regime(regime)[0]):
+        if not isinstance(found := prologue(args), ScalarRegime):
+            break
+        regime = found
+    return regime
 
 
-def _bind(
-    plan: CallPlan, strides: ResultStrides, target: Target, regime: ScalarRegime = ScalarRegime.USUAL
-) -> Bound:
-    routine, first_result = plan.specialization.routine, len(plan.views)
-    programs, reduction = plan.for_regime(regime)
-    if reduction:
-        main = bind_reduction(target, reduction, first_result)
-    else:
-        main = bind_elementwise(
-            target, programs, programs.main, routine.results, plan.shape, first_result, strides
-        )
+def bind_prologues(plan: CallPlan, programs: HoistedPrograms, target: Target) -> Prologues | None:
+    """Bind the host checks and the prologues that precede a call's main kernel. None if there are none."""
     on_host, check, main_program = bind_host_prologue(programs), plan.run_host_checks, programs.main.program
-    if not routine.host_checks and not on_host and not programs.on_target:
-        return main
+    if not plan.specialization.routine.host_checks and not on_host and not programs.on_target:
+        return None
     prologues = []
     for hashed, shape, first, results in programs.on_target:
         itemsize = max(element_dtype(result, plan.dtype).itemsize for result in results)
         launch = bind_elementwise(target, programs, hashed, results, shape, first)
         prologues.append((launch, hashed.program, math.prod(shape) * itemsize))
-    bound_for = functools.cache(functools.partial(_bind, plan, strides, target))
 
-    def run(args: LaunchArgs, queue: Queue, trip_count: float = 1) -> None:
+    def run(args: LaunchArgs, queue: Queue) -> Prepared | ScalarRegime:
         counts, owners = check(args), []
         if on_host:
             if isinstance(values := on_host(args), ScalarRegime):
-                return bound_for(values).run(args, queue)
+                return values
             args = args + values
         for launch, program, pitch in prologues:
             nbytes = pitch * len(program.outputs)
@@ -92,6 +90,27 @@ def _bind(
             owners.append(owner)
             args = [*args, *range(address, address + nbytes, pitch)]
             progress.unreported(launch.run, args, queue, longest_loop(program, counts) if counts else 1)
-        return main.run(args, queue, longest_loop(main_program, counts) if counts else 1)
+        return args, longest_loop(main_program, counts) if counts else 1, owners
+
+    return run
+
+
+def _bind(
+    plan: CallPlan, strides: ResultStrides, target: Target, regime: ScalarRegime = ScalarRegime.USUAL
+) -> Bound:
+    results, first_result = plan.specialization.routine.results, len(plan.views)
+    programs, reduction = plan.for_regime(regime)
+    if reduction:
+        main = bind_reduction(target, reduction, first_result)
+    else:
+        main = bind_elementwise(target, programs, programs.main, results, plan.shape, first_result, strides)
+    if not (prologues := bind_prologues(plan, programs, target)):
+        return main
+    bound_for = functools.cache(functools.partial(_bind, plan, strides, target))
+
+    def run(args: LaunchArgs, queue: Queue, trip_count: float = 1) -> None:
+        if isinstance(prepared := prologues(args, queue), ScalarRegime):
+            return bound_for(prepared).run(args, queue)
+        return main.run(prepared[0], queue, prepared[1])
 
     return Bound(run)
