@@ -14,6 +14,8 @@ from alkajit.ir.constants import counting_limit
 from alkajit.ir.loops import Loop
 from alkajit.optimize.expand import expansion
 from .elements import FLOAT64
+from .indexing.arithmetic import leaf_value
+from .indexing.batches import Batches
 from .llvm.operators import Lowering, Number
 from .llvm.writer import I32, I64, ONE, ZERO, FunctionWriter, Type, Value
 from .lookups import Table, look_up
@@ -41,6 +43,7 @@ class TargetHooks(NamedTuple):
     pin: Callable[[FunctionWriter, Value], object] | None = None
     has_libdevice: bool = False
     unrolling: Unrolling = Unrolling()
+    has_32_bit_registers: bool = False
 
 
 Read = Callable[[int], Value | Table]  # gets an input's number
@@ -80,6 +83,9 @@ class Body:
         self._assumed: set[int] = set()  # the look-ups known to be in bounds, and conditions known to be true
         self._lowerings = self._choose_lowerings()
         self._sincos_partners = self._find_partners()
+        self._batches = Batches(
+            writer, program, schedule, hooks.lanes, self._precision, self._values, self._tables
+        )
 
     def emit_level(self, read: Read, store: Store | None = None, active: Value | None = None) -> None:
         """Emit the nodes of the next loop level. With `store`, store each output once it is computed."""
@@ -105,6 +111,8 @@ class Body:
             store_outputs(position)
         for position in list(outputs_at):
             store_outputs(position)
+        if not store:
+            self._batches.hoist()
 
     def _choose_lowerings(self) -> dict[int, Lowering]:
         """Choose each node's inline lowering. It is approximate only where the rounding may change."""
@@ -160,7 +168,14 @@ class Body:
             self._tables[position] = Table(self._writer.table(entries, self._hooks.pointer), dtype, [axis])
         elif node.op is Op.CARRIED:
             self._values[position] = self._carried[node.args[0]][node.number]
-        elif node.op is Op.LOOKUP:
+        elif node.op is Op.TO_INDEX:
+            operand, real = self._program.nodes[node.args[0]], self._values[node.args[0]]
+            self._values[position] = leaf_value(self._writer, operand, real, self._lanes_of(position))
+        elif node.kind is Kind.INDEX:
+            return  # each batch of look-ups computes it, so its operands stay live
+        elif position in self._batches.members:
+            self._look_up_batch(position)
+        elif node.op is Op.LOOKUP and is_new:
             self._values[position] = self._look_up(position, node)
         elif is_new:  # a loop gives values to its counter and results, and a sine to its cosine
             self._compute(position, node)
@@ -230,7 +245,7 @@ class Body:
             return results[0]
 
         varying = (operand for operand, constant in zip(operands, constants, strict=True) if constant is None)
-        key = node.op, repr(constants)
+        key = node.op, repr(constants), dtype
         return self._writer.call_helper(key, node.op.name.lower(), None, write, *varying)
 
     def _apply_lowering(self, position: int, operands: Sequence[Value]) -> Value:
@@ -375,3 +390,10 @@ class Body:
         lanes, precision = self._lanes_of(position), self._precision(node.kind)
         value = look_up(self._writer, table, indices, lanes, precision, position in self._assumed)
         return self._writer.with_lanes(value, self._hooks.lanes)
+
+    def _look_up_batch(self, first: int) -> None:
+        members = self._batches.members[first]
+        values = self._batches.emit(first, self._active, self._hooks.has_32_bit_registers)
+        for position, value in zip(members, values, strict=True):
+            self._values[position] = self._writer.with_lanes(value, self._hooks.lanes)
+        self._emitted += members[1:]

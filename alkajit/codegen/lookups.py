@@ -25,17 +25,24 @@ def look_up(
     lanes: int,
     precision: np.dtype[Any],
     is_in_bounds: bool = False,
+    is_valid: Value | None = None,
 ) -> Value:
     """Load an element of a table as a float of `precision`. With 0 `lanes` it is one scalar load.
 
     `is_in_bounds` says that the caller has checked every index in every lane, so the load is a plain one.
+    Where `is_valid` is false, the element is NaN too.
     """
-    address, inside = writer.with_lanes(table.address, lanes), Type("i1", lanes).constant(1)
-    for index, axis in zip(indices, table.axes, strict=True):
-        index, extent, stride = (writer.with_lanes(value, lanes) for value in (index, *axis))
-        if not is_in_bounds:
-            inside = writer.binary("and", inside, writer.less(index, extent))  # a negative index is huge
-        address = writer.advance(address, index, stride)
+    address, inside = table.address, Type("i1").constant(1)
+    # Scalars come first, so that they stay scalar.
+    for index, axis in sorted(zip(indices, table.axes, strict=True), key=lambda pair: pair[0].type.lanes):
+        width = min(index.type.lanes, lanes)
+        index, extent, stride = (writer.with_lanes(value, width) for value in (index, *axis))
+        if not is_in_bounds:  # a negative index is huge
+            inside = writer.binary("and", writer.with_lanes(inside, width), writer.less(index, extent))
+        offset = writer.with_lanes(writer.binary("mul", index, stride), max(width, address.type.lanes))
+        address = writer.offset(address, offset)
+    address, inside = (writer.with_lanes(value, lanes) for value in (address, inside))
+    inside = writer.binary("and", inside, writer.with_lanes(is_valid, lanes)) if is_valid else inside
     type = Type.of(table.dtype, lanes)
     if lanes:
         loaded = [writer.gather(address, inside, type.constant(0))]

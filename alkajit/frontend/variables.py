@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from alkajit.autodiff.partials import EdgePartial
 from alkajit.autodiff.reverse import Reverse
 from alkajit.errors import UnsupportedError
-from alkajit.ir import Kind, Op, Term
+from alkajit.ir import Kind, Term
+from alkajit.ir.indices import index_as_real
 from alkajit.ir.routine import Source
 from .functions.complex_numbers import Complex
 from .lowering.inputs import Inputs
@@ -48,7 +49,7 @@ class Variables:
 
         def edges_of_read(term: Term) -> list[EdgePartial]:
             table, *indices = term.operands or [term]
-            return self._edges(term, sources[table.node.number], [at.apply(Op.TO_REAL) for at in indices])
+            return self._edges(term, sources[table.node.number], list(map(index_as_real, indices)))
 
         return Reverse(outputs, varied, edges_of_read)
 

@@ -16,6 +16,7 @@ class Kind(Enum):
     DOUBLE = "double"  # a float64 in a float32 program. Only the mixed-precision pass makes them.
     BOOL = "bool"
     INT = "int"  # 64 bits, for counters and indices alone
+    INDEX = "index"  # a 64-bit integer or invalid, which only look-ups read
     TABLE = "table"
     LOOP = "loop"
 
@@ -73,6 +74,10 @@ def _comparison(name: str, exact: Callable[..., Any], **traits: Any) -> Spec:
 def _logic(name: str, exact: Callable[[bool, bool], bool]) -> Spec:
     instruction = f"{name} {{0}}, {{b}}"
     return Spec(_BOOLS, lambda a, b: exact(bool(a), bool(b)), instruction, result=Kind.BOOL, commutative=True)
+
+
+def _on_indices(arity: int = 2, cost: int = 1) -> Spec:
+    return Spec((Kind.INDEX,) * arity, result=Kind.INDEX, cost=cost)
 
 
 def _library(name: str, exact: Callable[..., Any], arity: int = 1, cost: int = 30, **traits: Any) -> Spec:
@@ -149,6 +154,15 @@ class Op(Enum):
     # Neither operand is negative.
     INT_DIV = Spec(_INTS, lambda a, b: mp.floor(a / b), "udiv {0}, {b}", result=Kind.INT, cost=20)
     INT_REM = Spec(_INTS, remainder, "srem {0}, {b}", result=Kind.INT, cost=20)  # the divisor is positive
+
+    # `indices.py` describes these.
+    TO_INDEX = Spec(_ONE, result=Kind.INDEX, cost=2, singularities=_ELSEWHERE)
+    INDEX_NEG = _on_indices(arity=1)
+    INDEX_ADD = _on_indices()
+    INDEX_MUL = _on_indices()
+    INDEX_MIN = _on_indices()
+    INDEX_MAX = _on_indices()
+    INDEX_MOD = _on_indices(cost=4)  # with the divisor's sign
 
     FMOD = _library("fmod", remainder, arity=2, cost=90, singularities=_ELSEWHERE * 2)  # the dividend's sign
     POW = _library("pow", mp.power, arity=2, cost=90, slow_when_huge=True, singularities=_AT_ZERO)

@@ -73,7 +73,7 @@ def _operand_kinds(node: Node, found: tuple[Kind, ...]) -> tuple[Kind, ...]:
     if op is Op.CONVERT:
         return (Kind.REAL if precision is Kind.DOUBLE else Kind.DOUBLE,)
     if op is Op.LOOKUP:
-        return (Kind.TABLE, *[Kind.INT] * max(len(found) - 1, 1))
+        return (Kind.TABLE, *[Kind.INDEX if Kind.INDEX in found else Kind.INT] * max(len(found) - 1, 1))
     if op is Op.CUSTOM_DERIVATIVE:
         return (precision,) * max(len(found), 2)
     if op is Op.LOOP:

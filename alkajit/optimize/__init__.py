@@ -11,6 +11,7 @@ from alkajit.ir.checkpoints import Phase, checkpoint
 from .algebra import regroup
 from .expand import inline_expansions
 from .identities import apply_identities
+from .indices import batch_look_ups, keep_indices_in_integers
 from .loops.running_powers import carry_powers
 from .loops.sums import sum_in_blocks
 from .near_one import keep_small_arguments
@@ -72,6 +73,7 @@ def optimize(program: Program, options: OptimizeOptions, search: Search | None =
 
     # Whether each pass runs, the pass, and its arguments after the program.
     passes: list[tuple[bool, Callable[..., Program], tuple[Any, ...]]] = [
+        (bool(integers), keep_indices_in_integers, (integers,)),
         (True, reroll_sums, ()),
         (may_rewrite, apply_identities, ()),
         (may_rewrite, keep_small_arguments, ()),
@@ -85,6 +87,7 @@ def optimize(program: Program, options: OptimizeOptions, search: Search | None =
         (may_rewrite, carry_powers, (is_single,)),
         (True, round_powers_once, ()),
         (True, inline_expansions, ()),
+        (True, batch_look_ups, ()),
         (is_single, in_mixed_precision, (with_lows(scalars), with_lows(dict(integers)))),
         (not is_single and bool(program.counters), without_narrowing, ()),
         (is_widened, in_float64, ()),

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from alkajit.ir.constants import FLOAT64_BITS
 from alkajit.optimize import OptimizeOptions
 from alkajit.optimize.hoisting import gains_from_uniform
 from alkajit.optimize.precision.integers import COUNTER_BITS, Integers, largest_exact_input
@@ -72,7 +73,9 @@ def _integers(
     """List the integer inputs that need exact arithmetic, each with its width in bits."""
     found = {number: one for number, one in operands.items() if one.integer_bits}
     if regime is not ScalarRegime.USUAL:  # in the usual regime, scalars count as small
-        return tuple((number, one.integer_bits) for number, one in found.items())
+        # A wide scalar reaches the kernel as two floats, as any Python integer does, and not as an integer.
+        wide = {number for number, one in found.items() if not one.view and one.integer_bits > FLOAT64_BITS}
+        return tuple((number, 64 if number in wide else one.integer_bits) for number, one in found.items())
     if not specialization.written.program.counters and not any(one.view for one in found.values()):
         return ()
     return tuple((number, one.integer_bits if one.view else COUNTER_BITS) for number, one in found.items())

@@ -61,5 +61,13 @@ def _pin(writer: FunctionWriter, value: Value) -> Value:
 
 
 HOOKS = TargetHooks(
-    0, GLOBAL, _call_libdevice, _LOWERINGS, _APPROXIMATIONS, _pin, has_libdevice=True, unrolling=_UNROLLING
+    0,
+    GLOBAL,
+    _call_libdevice,
+    _LOWERINGS,
+    _APPROXIMATIONS,
+    _pin,
+    has_libdevice=True,
+    unrolling=_UNROLLING,
+    has_32_bit_registers=True,
 )

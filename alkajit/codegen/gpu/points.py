@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from alkajit.codegen.abi import MAX_PRELOADED_ON_GPU, ArgumentReader, ArrayOperand, Signature
 from alkajit.codegen.body import Read, Store
 from alkajit.codegen.elements import convert
+from alkajit.codegen.indexing.batches import has_indices
 from alkajit.codegen.llvm.writer import Type, Value
 from alkajit.codegen.lookups import Table
 from alkajit.ir import Program
@@ -50,7 +51,10 @@ class PointLoader:
         """Emit all points' loads. Return a function that emits the rest, given a store callback for each."""
         program, points = self._program, len(locators)
         varying = varying_inputs(program, self._args.signature)
-        if points > 1 and (suits_interleaving(program) or jammed_points(program, varying) > 1):
+        # Interleaved look-ups are all in flight before the first is used.
+        if points > 1 and (
+            suits_interleaving(program) or has_indices(program) or jammed_points(program, varying) > 1
+        ):
             body = self._new_body(interleave(program, varying, points))
             reads = list(map(self._reader, locators))
             return lambda stores: body.emit_level(

@@ -108,6 +108,8 @@ class FunctionWriter:
         self._helpers: dict[Hashable, _Helper] = {}
         self.parameters: list[Value] = []
         self.types: dict[str, Type] = {}  # by name
+        # By the name of a float: the integer that it was converted from, and whether that is signed.
+        self.integer_sources: dict[str, tuple[Value, bool]] = {}
         self._block = "entry"
         self._numbers = itertools.count()
 
@@ -186,7 +188,10 @@ class FunctionWriter:
 
     def cast(self, opcode: str, value: Value, type: Type) -> Value:
         """Convert a value to `type`, unless it has that type already."""
-        return value if value.type == type else self.emit(type, f"{opcode} {value} to {type}")
+        result = value if value.type == type else self.emit(type, f"{opcode} {value} to {type}")
+        if opcode in ("sitofp", "uitofp"):
+            self.integer_sources[result.name] = value, opcode == "sitofp"
+        return result
 
     def less(self, left: Value, right: Value | int) -> Value:
         """Emit the unsigned integer comparison `left < right`."""
@@ -237,7 +242,10 @@ class FunctionWriter:
     def splat(self, scalar: Value, lanes: int) -> Value:
         type = Type(scalar.type.element, lanes)
         vector = self.emit(type, f"insertelement {type} poison, {scalar}, i32 0")
-        return self.shuffle(vector, vector, [0] * lanes)
+        vector = self.shuffle(vector, vector, [0] * lanes)
+        if scalar.name in self.integer_sources:
+            self.integer_sources[vector.name] = self.integer_sources[scalar.name]
+        return vector
 
     def interleave(self, first: Value, second: Value) -> Value:
         """Alternate the lanes of two vectors. Two scalars give a vector of two."""

@@ -24,7 +24,7 @@ UNALIGNED_BARRIER = "llvm.nvvm.barrier.cta.sync.all"  # for all threads yet to e
 _COLLECTIVE = {SHUFFLE, BARRIER, UNALIGNED_BARRIER}
 _SAFE_INTRINSICS = re.compile(
     r"llvm\.(fabs|fma|fmuladd|sqrt|floor|ceil|minimum|maximum)\.f(32|64)"
-    r"|llvm\.s(min|max)\.i(32|64)|llvm\.nvvm\.read\.ptx\.sreg\.\w+\.x"
+    r"|llvm\.[su](min|max)\.i(32|64)|llvm\.nvvm\.read\.ptx\.sreg\.\w+\.x"
 )
 _BUFFER_WORDS = re.compile(r"byval\(\[(\d+) x i64\]\)")
 _OUTLINING_THRESHOLD = 40_000  # lines: half a minute of compiling. Outlined code is several times slower.

@@ -34,6 +34,11 @@ def is_exact_integer(x: Term) -> Term:
     return is_integer(x) & (is_countable(x) if x.constant is None else abs(x) < 1 << FLOAT64_BITS)
 
 
+def is_integer_arithmetic(context: Context, x: Term) -> bool:
+    """Whether x is an operation on integers, which can be redone in integers."""
+    return x.node.op in _EXACT and context.range(x).is_integer
+
+
 def as_integer(context: Context, root: Term) -> IntegerTerm:
     """Convert a real to an integer, redoing integer-valued arithmetic in integers: faster, and exact."""
     done: dict[int, IntegerTerm] = {}
@@ -42,7 +47,7 @@ def as_integer(context: Context, root: Term) -> IntegerTerm:
         term = pending.pop()
         if term.position in done:
             continue
-        if term.node.op not in _EXACT or not context.range(term).is_integer:
+        if not is_integer_arithmetic(context, term):
             done[term.position] = _converted(term)
         elif missing := [operand for operand in term.operands if operand.position not in done]:
             pending += [term, *missing]

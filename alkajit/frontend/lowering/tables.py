@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,11 @@ from sympy.tensor.array.expressions.array_expressions import ArrayElement, Array
 from alkajit.errors import ShapeError, TableIndexError
 from alkajit.frontend.functions.complex_numbers import Complex, Number, choose
 from alkajit.frontend.functions.values import Value, as_real, shape_of
-from alkajit.ir import Op, Term
+from alkajit.ir import Kind, Op, Term
+from alkajit.ir.indices import as_index
 from .context import Context, PendingCheck, Place, Rule, Steps
 from .inputs import declared_extents
-from .integers import as_integer, is_exact_integer
+from .integers import as_integer, is_exact_integer, is_integer_arithmetic
 from .jumps import exactly
 
 
@@ -50,7 +51,7 @@ def _look_up(context: Context, expr: Any, place: Place) -> Steps[Value]:
     ]
     found = inputs.entry(argument, tuple(fixed), place.is_always_reached)
     varying = [term for term, index in zip(terms, fixed, strict=True) if index is None]
-    return _at(context, found, varying) if varying else found
+    return _at(context, found, varying, place) if varying else found
 
 
 def _selected(array: Value, indices: Sequence[Term], fixed: Sequence[int | None], place: Place) -> Number:
@@ -78,12 +79,17 @@ def _selected(array: Value, indices: Sequence[Term], fixed: Sequence[int | None]
     return Complex.of(entries).simplest
 
 
-def _at(context: Context, table: Number, indices: Sequence[Term]) -> Number:
-    integers = [as_integer(context, index) for index in indices]
-    valid = reduce(operator.and_, (integer.valid for integer in integers))
+def _at(context: Context, table: Number, indices: Sequence[Term], place: Place) -> Number:
+    if place.loops:
+        integers = [as_integer(context, index) for index in indices]
+        values = [integer.value for integer in integers]
+        valid = reduce(operator.and_, (integer.valid for integer in integers))
+    else:
+        values = [as_index(index, partial(is_integer_arithmetic, context)) for index in indices]
+        valid = indices[0].lift(1, Kind.BOOL)  # each index carries its own validity
 
     def read(part: Term) -> Term:
-        return valid.choose(part.structure(Op.LOOKUP, *(integer.value for integer in integers)), math.nan)
+        return valid.choose(part.structure(Op.LOOKUP, *values), math.nan)
 
     return Complex(read(table.re), read(table.im)) if isinstance(table, Complex) else read(table)
 

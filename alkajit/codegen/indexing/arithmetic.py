@@ -1,0 +1,176 @@
+"""Emits the arithmetic on indices, and the look-ups that serve for any values."""
+
+import functools
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from alkajit.codegen.llvm.operators import Number, with_slow_path
+from alkajit.codegen.llvm.writer import I64, FunctionWriter, Type, Value
+from alkajit.codegen.lookups import Table, look_up
+from alkajit.ir import Node, Op
+from alkajit.ir.analysis.reach import reached
+from alkajit.ir.constants import FLOAT64_BITS
+
+MIN_LEAF_BITS = 9  # if leaves may have fewer, a fast path would mostly fail
+_INVALID = -(2**63)  # as a leaf
+_PRODUCT_LIMIT = 2.0**62  # a product whose estimate is smaller has not overflowed
+
+Leaves = Mapping[int, Number]  # the values of TO_INDEX nodes, by position
+
+
+class LookUp(NamedTuple):
+    """A LOOKUP node whose indices are not yet emitted."""
+
+    table: Table
+    indices: Sequence[int]  # their positions
+    precision: np.dtype[Any]
+
+    @property
+    def by_axis(self) -> list[tuple[int, tuple[Value, Value]]]:
+        return list(zip(self.indices, self.table.axes, strict=True))
+
+
+class Indices:
+    """The nodes that compute some indices, each after its operands. The leaves are the TO_INDEX nodes."""
+
+    def __init__(self, nodes: Sequence[Node], roots: Iterable[int]) -> None:
+        self._all = nodes
+        found = reached(roots, lambda at: () if nodes[at].op is Op.TO_INDEX else nodes[at].args)
+        self.nodes = {at: nodes[at] for at in sorted(found)}
+        self.leaves = [at for at, node in self.nodes.items() if node.op is Op.TO_INDEX]
+        known = {at: _constant(nodes[nodes[at].args[0]]) for at in self.leaves}
+        self.constants = {at: value for at, value in known.items() if value is not None}
+
+    def behind(self, roots: Iterable[int]) -> "Indices":
+        """Keep only what these nodes need."""
+        return Indices(self._all, roots)
+
+    def leaf_bits(self, width: int) -> int:
+        """The most bits that unknown leaves may have, so that `width` bits hold any sum of a few nodes."""
+        for bits in reversed(range(width - 2)):
+            bounds: dict[int, int] = {}
+            for position, (op, args, *_) in self.nodes.items():
+                if op is Op.TO_INDEX:
+                    bounds[position] = abs(self.constants.get(position, 2**bits))
+                else:
+                    combine = {Op.INDEX_ADD: operator.add, Op.INDEX_MUL: operator.mul}.get(op, max)
+                    bounds[position] = min(functools.reduce(combine, map(bounds.__getitem__, args)), 2**width)
+            if max(bounds.values()) < 2 ** (width - 2):
+                return bits
+        return 0
+
+
+def _constant(real: Node) -> int | None:
+    if (constant := real.constant) is None:
+        return None
+    return int(constant) if constant.is_integer and constant.magnitude <= FLOAT64_BITS else _INVALID
+
+
+def leaf_value(writer: FunctionWriter, operand: Node, real: Value, lanes: int) -> Value:
+    """Emit what stands for a TO_INDEX node: the integer that its operand came from, or else the float."""
+    if (constant := _constant(operand)) is not None:
+        return I64.constant(constant)
+    if real.name not in writer.integer_sources:
+        return writer.with_lanes(real, lanes)
+    integer, is_signed = writer.integer_sources[real.name]
+    wide = writer.cast("sext" if is_signed else "zext", integer, Type("i64", integer.type.lanes))
+    if not is_signed and integer.type.element == "i64":
+        wide = writer.intrinsic("umin", wide, wide.type.constant(_INVALID))
+    return writer.with_lanes(wide, lanes)
+
+
+def all_of(*conditions: Number) -> Number:
+    """Emit the conjunction of conditions. The scalar ones are combined first."""
+    ordered = sorted(dict.fromkeys(conditions), key=lambda condition: condition.type.lanes)
+    return functools.reduce(lambda a, b: operator.and_(*_aligned(a, b)), ordered)
+
+
+def _aligned(*numbers: Number) -> list[Number]:
+    """Splat the scalars among some numbers, if any of them is a vector."""
+    lanes = max(number.type.lanes for number in numbers)
+    return [number.of(number.writer.with_lanes(number.value, lanes)) for number in numbers]
+
+
+def small_integer(leaf: Number, bits: int, element: str = "i64") -> tuple[Number, Number]:
+    """Convert a leaf to an integer type. Also test that it is an exact integer of at most this many bits."""
+    if not leaf.type.is_float:
+        return leaf.cast("trunc", element), (leaf + 2**bits).compare("ult", 2 ** (bits + 1))
+    is_small = leaf.intrinsic("fabs").compare("olt", 2 ** min(bits, leaf.format.fraction_bits + 1))
+    integer = leaf.cast("fptosi", element)
+    integer = integer.of(leaf.writer.emit(integer.type, f"freeze {integer.value}"))  # poison, if not small
+    return integer, is_small & leaf.intrinsic("floor").compare("oeq", leaf)
+
+
+def wrapping(op: Op, a: Number, b: Number) -> Number:
+    """Emit an operation other than the remainder, with no test for overflow."""
+    if op in (Op.INDEX_MIN, Op.INDEX_MAX):
+        return a.intrinsic("smin" if op is Op.INDEX_MIN else "smax", b)
+    return a.lift(0) - a if op is Op.INDEX_NEG else a + b if op is Op.INDEX_ADD else a * b
+
+
+def near_remainder(dividend: Number, divisor: Number) -> tuple[Number, Number]:
+    """Emit a remainder without a division, and whether it is right: at most one period away, of over 0."""
+    shifted = (dividend - divisor).where(dividend.compare("slt", 0), dividend + divisor)
+    rest = dividend.intrinsic("umin", shifted)  # a negative number is huge
+    return rest, rest.compare("ult", divisor.intrinsic("smax", 0))
+
+
+def divided_remainder(dividend: Number, divisor: Number) -> Number:
+    """Emit the remainder with the divisor's sign, by a division. For a divisor of 0 it means nothing."""
+    safe = divisor.where((divisor + 1).compare("ult", 2), 1)  # dividing by 0 traps, and by -1 may
+    rest = dividend.of(dividend.writer.binary("srem", dividend.value, safe.value))
+    return rest.where(rest.compare("ne", 0) & (rest ^ divisor).compare("slt", 0), rest + divisor)
+
+
+def remainder(dividend: Number, divisor: Number, is_constant: bool) -> Number:
+    """Emit the same remainder, but divide only if some lane is over a period away."""
+
+    def divide(writer: FunctionWriter, *operands: Value) -> Value:
+        return divided_remainder(*(Number(writer, operand) for operand in operands)).value
+
+    def slow() -> list[Number]:
+        if is_constant or not dividend.type.lanes:  # a vector's division is one for each lane
+            return [divided_remainder(dividend, divisor)]
+        operands = dividend.value, divisor.value
+        return [
+            dividend.of(dividend.writer.call_helper(Op.INDEX_MOD, "remainder", "noinline", divide, *operands))
+        ]
+
+    rest, is_right = near_remainder(dividend, divisor)
+    return with_slow_path(is_right ^ 1, [rest], slow)[0]
+
+
+class Exact:
+    """Emits indices for any values of their leaves. What is the same in all lanes stays scalar."""
+
+    def __init__(self, indices: Indices, leaves: Leaves) -> None:
+        self._found: dict[int, tuple[Number, Number]] = {}  # each value, and whether it is valid
+        for position, (op, args, *_) in indices.nodes.items():
+            if op is not Op.TO_INDEX:
+                self._found[position] = self._computed(op, args, args[-1] in indices.constants)
+            elif (leaf := leaves[position]).type.is_float:
+                self._found[position] = small_integer(leaf, FLOAT64_BITS)
+            else:
+                self._found[position] = leaf, leaf.compare("ne", _INVALID)
+
+    def look_up(self, one: LookUp, lanes: int) -> Value:
+        values, are_valid = zip(*(self._found[at] for at in one.indices), strict=True)
+        writer, indices = values[0].writer, [number.value for number in values]
+        return look_up(writer, one.table, indices, lanes, one.precision, is_valid=all_of(*are_valid).value)
+
+    def _computed(self, op: Op, args: Sequence[int], is_by_constant: bool) -> tuple[Number, Number]:
+        (a, is_valid_a), (b, is_valid_b) = self._found[args[0]], self._found[args[-1]]
+        tests = [is_valid_a, is_valid_b, *([b.compare("ne", 0)] if op is Op.INDEX_MOD else [])]
+        a, b = _aligned(a, b)
+        value = remainder(a, b, is_by_constant) if op is Op.INDEX_MOD else wrapping(op, a, b)
+        if op is Op.INDEX_NEG:
+            tests.append(a.compare("ne", _INVALID))
+        elif op is Op.INDEX_ADD:
+            tests.append(((a ^ value) & (b ^ value)).compare("sge", 0))
+        elif op is Op.INDEX_MUL:
+            estimate = a.cast("sitofp", "double") * b.cast("sitofp", "double")
+            tests.append(estimate.intrinsic("fabs").compare("olt", _PRODUCT_LIMIT))
+        return value, all_of(*tests)
