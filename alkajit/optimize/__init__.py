@@ -13,6 +13,7 @@ from .expand import inline_expansions
 from .identities import apply_identities
 from .indices import batch_look_ups, keep_indices_in_integers
 from .loops.running_powers import carry_powers
+from .loops.sharing import LongSums, share_sums
 from .loops.sums import sum_in_blocks
 from .near_one import keep_small_arguments
 from .powers import round_powers_once
@@ -35,6 +36,7 @@ class OptimizeOptions(NamedTuple):
     scalars: tuple[int, ...] = ()  # the inputs that are one number for all points, to be worked on in float64
     integers: Integers = ()
     has_derivatives: bool = False
+    long_sums: LongSums = ()
 
 
 Pass = Callable[[Program], Program]
@@ -74,6 +76,7 @@ def optimize(program: Program, options: OptimizeOptions, search: Search | None =
     # Whether each pass runs, the pass, and its arguments after the program.
     passes: list[tuple[bool, Callable[..., Program], tuple[Any, ...]]] = [
         (bool(integers), keep_indices_in_integers, (integers,)),
+        (bool(options.long_sums), share_sums, (options.long_sums,)),
         (True, reroll_sums, ()),
         (may_rewrite, apply_identities, ()),
         (may_rewrite, keep_small_arguments, ()),

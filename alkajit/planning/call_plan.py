@@ -4,12 +4,13 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from alkajit.codegen.results import element_dtype
 from alkajit.ir import Program
+from alkajit.optimize.loops.sharing import LongSums, uniform_sums
 from alkajit.runtime.chunks import Chunk, cut
 from alkajit.runtime.layout import Described, ResultStrides, ShapeDtype, contiguous_strides
 from alkajit.runtime.reduction_axes import Reduction, ReductionAxes
@@ -18,10 +19,21 @@ from alkajit.runtime.values import integer_bits, is_complex, result_dtype, resul
 from .aliasing import Overlaps
 from .hoisted import HoistedPrograms
 from .host_checks import run_host_checks
+from .long_sums import long_sums
 from .operands import Operand, argument_views, view_of
 from .optimize_options import ScalarRegime
 from .reduction_plan import ReductionPlan
 from .specialization import Specialization
+
+
+class Regime(NamedTuple):
+    """What the values of a call's scalars decide about its programs."""
+
+    scalars: ScalarRegime = ScalarRegime.USUAL
+    long_sums: LongSums = ()
+
+
+USUAL = Regime()
 
 
 class CallPlan:
@@ -56,18 +68,23 @@ class CallPlan:
         self._last_check: tuple[dict[int, float] | None, dict[int, float]] = (None, {})
 
         self._operands = {number: self._operand(number, values) for number in program.inputs}
-        self._by_regime: dict[ScalarRegime, tuple[HoistedPrograms, ReductionPlan | None]] = {}
-        self.programs, self.reduction_plan = self.for_regime(ScalarRegime.USUAL)
+        same = frozenset(
+            number for number, one in self._operands.items() if not one.view or not one.view.shape
+        )
+        may_share = program.counters and specialization.math != "strict"
+        self._sums = specialization.derived(uniform_sums, specialization.written, same) if may_share else []
+        self._by_regime: dict[Regime, tuple[HoistedPrograms, ReductionPlan | None]] = {}
+        self.programs, self.reduction_plan = self.for_regime(USUAL)
         self.main = self.programs.main
         self.results = self._result_shapes()
 
-    def for_regime(self, regime: ScalarRegime) -> tuple[HoistedPrograms, ReductionPlan | None]:
-        """The programs, and any reduction's plan, for calls whose scalars have this range of magnitudes."""
+    def for_regime(self, regime: Regime) -> tuple[HoistedPrograms, ReductionPlan | None]:
+        """The programs, and any reduction's plan, for the calls of one regime."""
         if regime not in self._by_regime:
             compiled, reduction = self.specialization, self.reduction
             results = 1 if reduction and reduction.is_partial else len(compiled.routine.results)
             arg_count = len(self.views) + results
-            programs = HoistedPrograms(compiled, self._operands, self.shape, self.dtype, arg_count, regime)
+            programs = HoistedPrograms(compiled, self._operands, self.shape, self.dtype, arg_count, *regime)
             reduction_plan = reduction and ReductionPlan(programs, reduction, self.axes, self.shape)
             self._by_regime[regime] = programs, reduction_plan
         return self._by_regime[regime]
@@ -94,6 +111,10 @@ class CallPlan:
             trip_counts = run_host_checks(self.specialization.routine, self._names, self.views, scalars)
             self._last_check = scalars, trip_counts
         return trip_counts
+
+    def long_sums(self, trip_counts: dict[int, float]) -> LongSums:
+        """The sums that are shared among threads, given what the host checks return."""
+        return long_sums(self._sums, trip_counts) if self._sums else ()
 
     def trip_count(self, args: LaunchArgs) -> float:
         """Run the host checks, and estimate how often a point runs its innermost loop."""

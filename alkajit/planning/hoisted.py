@@ -13,14 +13,16 @@ import numpy as np
 from alkajit.codegen.abi import MAX_PRELOADED
 from alkajit.codegen.elements import LOW_WORDS
 from alkajit.codegen.results import element_dtype
-from alkajit.ir import Kind
+from alkajit.ir import Builder, Kind
 from alkajit.ir.routine import Element, Result
 from alkajit.optimize.hoisting import Axes, Cut, hoist_along_axes, hoist_to_host, hoistable_axes
+from alkajit.optimize.loops.sharing import LANES, LongSums, tabulate
 from alkajit.optimize.precision.exact_integers import low_inputs
 from alkajit.optimize.precision.mixed import rounding_sensitive_inputs
 from alkajit.runtime.cache.programs import HashedProgram
 from alkajit.runtime.cpu.scalar_call import MAX_SCALARS
 from alkajit.runtime.layout import broadcast_stride, contiguous_strides
+from .long_sums import MAX_PARTS
 from .operands import Operand, View
 from .optimize_options import ScalarRegime, integer_limit, options_for
 from .specialization import Specialization
@@ -36,7 +38,8 @@ class Prologue(NamedTuple):
     hashed: HashedProgram
     shape: tuple[int, ...]
     first_arg: int  # the launch argument of its first output
-    results: tuple[Result, ...]  # one for each output
+    results: tuple[Result, ...]
+    shares: int = 1  # among which a long sum's iterations are divided
 
 
 class HoistedPrograms:
@@ -53,13 +56,15 @@ class HoistedPrograms:
         dtype: np.dtype[Any],
         arg_count: int,
         regime: ScalarRegime,
+        long_sums: LongSums,
     ) -> None:
         self.specialization = specialization
         self.dtype = dtype
+        self.regime, self.long_sums = regime, long_sums
         self.operands = dict(operands)
         self._arg_count = arg_count
         options, is_usual = options_for(specialization, operands, dtype, regime), regime is ScalarRegime.USUAL
-        self.main = specialization.optimized(options)
+        self.main = specialization.optimized(options._replace(long_sums=long_sums))
         for number, low in low_inputs(specialization.written.program.n_inputs, options.integers).items():
             self.operands[low] = _low_word(operands[number])
 
@@ -78,8 +83,10 @@ class HoistedPrograms:
         self.on_target: list[Prologue] = []
         if self.checked_scalars:
             self._hoist_to_host(is_single)
+        if long_sums:
+            self._tabulate(long_sums)
         if math.prod(shape) > 1:
-            self._hoist_along_axes(shape, may_add_many=is_usual)
+            self._hoist_along_axes(shape, may_add_many=is_usual and not long_sums)
 
     @property
     def arrays(self) -> int:
@@ -114,23 +121,45 @@ class HoistedPrograms:
         found = derived(hoistable_axes, self.main, axes(), all_axes)
         for mask, outputs in list(found.items())[:_MAX_PROLOGUES]:
             part = tuple(extent if mask >> axis & 1 else 1 for axis, extent in enumerate(shape))
-            # The plan has found where results may overlap arrays, and that depends on their number.
-            if not may_add_many and any(self.arrays <= n < self.arrays + outputs for n in MAX_PRELOADED):
+            if not may_add_many and not self._has_room(outputs):
                 continue
             if outputs * math.prod(part) > max(_FEW_VALUES, points / _MIN_READERS_PER_VALUE):
                 continue
             if cut := derived(_hashing(hoist_along_axes), self.main, axes(), all_axes, mask):
                 self.on_target.append(self._add(cut, part))
 
-    def _add(self, cut: list[HashedProgram], shape: tuple[int, ...]) -> Prologue:
-        """Split off a prologue, whose outputs become operands: arrays of `shape`, or scalars for ()."""
+    def _has_room(self, arrays: int) -> bool:
+        """Whether more arrays leave the plan's alias analysis valid, which depends on their number."""
+        return not any(self.arrays <= limit < self.arrays + arrays for limit in MAX_PRELOADED)
+
+    def _tabulate(self, long_sums: LongSums) -> None:
+        """Give each long sum two prologues: one with a point for each share, and one for each part."""
+        numbers = self._arg_count
+        self.on_target.append(Prologue(_counting(), (1,), numbers, (Result(shape=(MAX_PARTS,)),)))
+        self._arg_count += 1
+        for one, parts in long_sums:
+            for shape in (parts, LANES), (parts,):
+                cut = self.specialization.derived(_hashing(tabulate), self.main, one.nest[: len(shape)])
+                if not cut or not self._has_room(len(shape) + len(cut[0].program.outputs)):
+                    break
+                for axis, extent in enumerate(shape):
+                    extents = (extent, *[1] * (len(shape) - 1 - axis))
+                    view = View(0, self.dtype, extents, contiguous_strides(extents, self.dtype.itemsize), ())
+                    self.operands[self.main.program.n_inputs + axis] = Operand(numbers, None, view)
+                self.on_target.append(self._add(cut, shape, are_tables=True)._replace(shares=parts * LANES))
+
+    def _add(self, cut: list[HashedProgram], shape: tuple[int, ...], are_tables: bool = False) -> Prologue:
+        """Split off a prologue, whose outputs become operands: arrays or tables of `shape`, or scalars."""
         hoisted, self.main = cut
         kinds = (hoisted.program.nodes[output].kind for output in hoisted.program.outputs)
         results = tuple(Result(Element.DOUBLE if kind is Kind.DOUBLE else Element.REAL) for kind in kinds)
         prologue = Prologue(hoisted, shape, self._arg_count, results)
         for number, result in enumerate(results, hoisted.program.n_inputs):
             dtype = element_dtype(result, self.dtype)
-            view = View(0, dtype, shape, contiguous_strides(shape, dtype.itemsize), ()) if shape else None
+            strides = contiguous_strides(shape, dtype.itemsize)
+            view = View(0, dtype, shape, strides, ()) if shape else None
+            if are_tables:
+                view = View(0, dtype, (), (), tuple(zip(shape, strides, strict=True)))
             self.operands[number] = Operand(self._arg_count, None, view)
             self._arg_count += 1
         return prologue
@@ -140,6 +169,13 @@ class HoistedPrograms:
 def _hashing(hoist: Callable[..., Cut | None]) -> Callable[..., list[HashedProgram]]:
     """Wrap a hoisting pass, so that it returns its two programs with their digests."""
     return lambda *arguments: list(map(HashedProgram.of, hoist(*arguments) or ()))
+
+
+@functools.cache
+def _counting() -> HashedProgram:
+    """The program whose outputs are 0, 1, 2 and so on. Its result serves later prologues as their indices."""
+    builder = Builder()
+    return HashedProgram.of(builder.finish(list(map(builder.constant, range(MAX_PARTS))), 0))
 
 
 def _low_word(integer: Operand) -> Operand:

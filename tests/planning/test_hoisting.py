@@ -152,3 +152,10 @@ def test_a_loop_is_hoisted_where_later_work_needs_its_float64_value(points, devi
     assert_close(got, expected, dtype)
     assert_close(f.sum(xs, ys, entries, 50), [one.sum() for one in expected], dtype)
     assert np.array_equal(got, f(xs, np.broadcast_to(ys, points).copy(), entries, 50))
+
+
+def test_a_loop_with_a_scalar_bound_is_hoisted_along_its_axis(device, hoisted):
+    f = alkajit.lambdify([x, y, n], x * sp.Sum(y**i, (i, 0, n - 1)), device=device)
+    xs, ys = uniform("f8", 4, 5), uniform("f8", 4, 1)
+    assert_close(f(xs, ys, 50), xs * (1 - ys**50) / (1 - ys), "f8")
+    assert not hoisted[0].main.program.counters

@@ -47,6 +47,10 @@ def compensate(program: Program, integers: Integers, is_single: bool) -> Program
         has_integer_term = not integer_values.isdisjoint(program.nodes[loop.next[slot]].args)
         return position not in products and loop.initial[slot] in integer_values and has_integer_term
 
+    for position, node in enumerate(program.nodes):  # such a sum may be the term of another
+        if node.op is Op.RESULT and adds_integers(node.args[0], node.number):
+            integer_values.add(position)
+
     def corrected_result(results: Results, position: int, slot: int) -> Term:
         value, error = results[slot], results[error_slots[position, slot]]
         if adds_integers(position, slot):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from alkajit.codegen.abi import MAX_PRELOADED_ON_CPU, MAX_PRELOADED_ON_GPU
 from alkajit.codegen.results import element_dtype
 from alkajit.planning.aliasing import Overlaps
-from alkajit.planning.call_plan import CallPlan, longest_loop
+from alkajit.planning.call_plan import USUAL, CallPlan, Regime, longest_loop
 from alkajit.planning.hoisted import HoistedPrograms
 from alkajit.planning.optimize_options import ScalarRegime
 from alkajit.runtime.layout import ResultStrides
@@ -24,7 +24,7 @@ _MAX_RESULT_LAYOUTS = 16
 # For the main kernel: the launch arguments with the prologues' outputs, its trip count, and scratch to keep.
 Prepared = tuple[LaunchArgs, float, list[object]]
 # Returns the regime of the scalars instead, before any kernel runs, if the programs are not right for it.
-Prologues = Callable[[LaunchArgs, Queue], Prepared | ScalarRegime]
+Prologues = Callable[[LaunchArgs, Queue], Prepared | Regime]
 
 
 class Executable:
@@ -57,13 +57,14 @@ class Executable:
         return LruCache(_MAX_RESULT_LAYOUTS)
 
 
-def regime_for(plan: CallPlan, args: LaunchArgs) -> ScalarRegime:
+def regime_for(plan: CallPlan, args: LaunchArgs) -> Regime:
     """Find the regime of the scalars in `args`, which need no result addresses."""
-    regime, args = ScalarRegime.USUAL, [*args, *[0] * len(plan.results)]
+    regime = Regime(long_sums=plan.long_sums(plan.run_host_checks(args)))
+    args = [*args, *[0] * len(plan.results)]
     while prologue := bind_host_prologue(plan.for_regime(regime)[0]):
         if not isinstance(found := prologue(args), ScalarRegime):
             break
-        regime = found
+        regime = regime._replace(scalars=found)
     return regime
 
 
@@ -72,32 +73,33 @@ def bind_prologues(plan: CallPlan, programs: HoistedPrograms, target: Target) ->
     on_host, check, main_program = bind_host_prologue(programs), plan.run_host_checks, programs.main.program
     if not plan.specialization.routine.host_checks and not on_host and not programs.on_target:
         return None
-    prologues = []
-    for hashed, shape, first, results in programs.on_target:
-        itemsize = max(element_dtype(result, plan.dtype).itemsize for result in results)
+    regime, prologues = Regime(programs.regime, programs.long_sums), []
+    for hashed, shape, first, results, shares in programs.on_target:
+        itemsize = max(element_dtype(result, plan.dtype).itemsize * result.entries for result in results)
         launch = bind_elementwise(target, programs, hashed, results, shape, first)
-        prologues.append((launch, hashed.program, math.prod(shape) * itemsize))
+        prologues.append((launch, hashed.program, math.prod(shape) * itemsize, len(results), shares))
 
-    def run(args: LaunchArgs, queue: Queue) -> Prepared | ScalarRegime:
+    def run(args: LaunchArgs, queue: Queue) -> Prepared | Regime:
         counts, owners = check(args), []
+        if counts and (long_sums := plan.long_sums(counts)) != regime.long_sums:
+            return regime._replace(long_sums=long_sums)
         if on_host:
             if isinstance(values := on_host(args), ScalarRegime):
-                return values
+                return regime._replace(scalars=values)
             args = args + values
-        for launch, program, pitch in prologues:
-            nbytes = pitch * len(program.outputs)
+        for launch, program, pitch, count, shares in prologues:
+            nbytes = pitch * count
             owner, address = target.scratch(nbytes, queue)
             owners.append(owner)
             args = [*args, *range(address, address + nbytes, pitch)]
-            progress.unreported(launch.run, args, queue, longest_loop(program, counts) if counts else 1)
+            trip_count = max(longest_loop(program, counts) / shares, 1) if counts else 1
+            progress.unreported(launch.run, args, queue, trip_count)
         return args, longest_loop(main_program, counts) if counts else 1, owners
 
     return run
 
 
-def _bind(
-    plan: CallPlan, strides: ResultStrides, target: Target, regime: ScalarRegime = ScalarRegime.USUAL
-) -> Bound:
+def _bind(plan: CallPlan, strides: ResultStrides, target: Target, regime: Regime = USUAL) -> Bound:
     results, first_result = plan.specialization.routine.results, len(plan.views)
     programs, reduction = plan.for_regime(regime)
     if reduction:
@@ -109,7 +111,7 @@ def _bind(
     bound_for = functools.cache(functools.partial(_bind, plan, strides, target))
 
     def run(args: LaunchArgs, queue: Queue, trip_count: float = 1) -> None:
-        if isinstance(prepared := prologues(args, queue), ScalarRegime):
+        if isinstance(prepared := prologues(args, queue), Regime):
             return bound_for(prepared).run(args, queue)
         return main.run(prepared[0], queue, prepared[1])
 
