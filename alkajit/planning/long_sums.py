@@ -6,12 +6,13 @@ from alkajit.optimize.loops.sharing import LongSums, UniformSum
 
 _MIN_WORK = 2**17  # in additions. Less does not repay three more launches.
 _MIN_TERMS = 32
-_FEW_PARTS, MAX_PARTS, _MIN_TERMS_FOR_MAX_PARTS = 8, 256, 2**18
+MAX_PARTS = 256
+_PARTS = {2**21: MAX_PARTS, 2**17: 64, _MIN_TERMS: 8}  # from so many terms on. Each size compiles anew.
 
 
 def long_sums(sums: Sequence[UniformSum], trip_counts: Mapping[int, float]) -> LongSums:
     return tuple(
-        (one, MAX_PARTS if terms >= _MIN_TERMS_FOR_MAX_PARTS else _FEW_PARTS)
+        (one, next(parts for least, parts in _PARTS.items() if terms >= least))
         for one in sums
         if (terms := trip_counts.get(one.counter, 0)) >= _MIN_TERMS
         and sum(trip_counts.get(counter, 0) * cost for counter, cost in one.costs) >= _MIN_WORK

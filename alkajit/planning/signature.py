@@ -29,6 +29,10 @@ def describe(
 ) -> tuple[Signature, ArgumentPacker]:
     """Describe a kernel. `layout` has the strides of the array operands, and then of any strided `outs`."""
     views = [operand.view for operand in operands if operand.view]
+    # Even a kernel of one point knows that a table without batch axes serves all lanes.
+    shared = {place for place, view in enumerate(views) if view.indexed_axes and not view.shape}
+    steps = [[0] * len(one) if place in shared else one for place, one in enumerate(layout.strides)]
+    layout = layout._replace(strides=steps)
     rank, unrolled = len(layout.extents), 0 if reduction else _unrolled_axis(layout.extents)
     firsts: dict[object, int] = {}
     arrays = []

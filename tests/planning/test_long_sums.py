@@ -23,13 +23,13 @@ def entries(dtype):
 
 
 def is_shared(f, *values):
-    return "in an earlier kernel of shape (8, 251)" in str(f.explain(*values))
+    return "in an earlier kernel of shape (8, 248)" in str(f.explain(*values))
 
 
 def test_lengths_on_both_sides_of_each_threshold(device, dtype):
     f, table = alkajit.lambdify([x, c, n], x / over_k(c[k] ** 2), device=device), entries(dtype)
     xs = np.linspace(1, 2, 5, dtype=dtype)
-    for length in 100, 251 * 8 * 10, SIZE, 30001, 100:
+    for length in 100, 248 * 8 * 10, SIZE, 30001, 100:
         got = f(xs, table, length)
         assert ulps(got, xs.astype(float) / math.fsum(table[:length].astype(float) ** 2)).max() <= 2
         assert f(xs[3:4], table, length) == got[3]

@@ -1,7 +1,7 @@
 """Splits a long sum that is the same at every point into shares, which threads and lanes add side by side.
 
-The loop becomes a nest of three: over parts, over the lanes of a part, and over a lane's terms. A part is a
-run of terms, and its lanes take them in turn, so that adjacent lanes read adjacent entries of a table.
+The loop becomes a nest of three: over parts, over the lanes of a part, and over a lane's terms. Each group of
+lanes has a run of terms, which they take in turn, so that adjacent lanes read adjacent entries of a table.
 The nest alone fixes the order of the additions. `tabulate` then moves its inner levels into kernels.
 """
 
@@ -18,10 +18,12 @@ from alkajit.ir.loops import Loop, LoopBuilder, loops_of
 from alkajit.optimize.hoisting import Cut
 from alkajit.optimize.precision.accumulators import product_loops
 from alkajit.optimize.rewriting import rewrite
-from .body import Body, quotient, scaled, shifted
+from .body import Body, quotient, remainder, scaled, shifted
 from .slots import other_results, separable_sums
 
-LANES = 251  # a prime, so that signs which alternate still cancel within each lane
+# Lanes in a group. It is a prime, so that signs which alternate still cancel within each lane.
+_STRIDE = 31
+LANES = 8 * _STRIDE
 
 
 class UniformSum(NamedTuple):
@@ -82,11 +84,14 @@ def _nest(
     builder, share = loop.counter.builder, LoopBuilder(loop.counter)
     parts, lanes = (LoopBuilder(Term(builder, builder.counter(number))) for number in counters)
     longest = quotient(shifted(loop.trip_count, count * LANES - 1), count * LANES)
-    first = scaled(longest, LANES).apply(Op.INT_MUL, parts.counter).apply(Op.INT_ADD, lanes.counter)
-    left = shifted(loop.trip_count, LANES - 1).apply(Op.INT_ADD, scaled(first, -1))
-    length = quotient(left.apply(Op.INT_MAX, left.lift(0, Kind.INT)), LANES).apply(Op.INT_MIN, longest)
+    group = scaled(parts.counter, LANES // _STRIDE).apply(Op.INT_ADD, quotient(lanes.counter, _STRIDE))
+    first = (
+        scaled(longest, _STRIDE).apply(Op.INT_MUL, group).apply(Op.INT_ADD, remainder(lanes.counter, _STRIDE))
+    )
+    left = shifted(loop.trip_count, _STRIDE - 1).apply(Op.INT_ADD, scaled(first, -1))
+    length = quotient(left.apply(Op.INT_MAX, left.lift(0, Kind.INT)), _STRIDE).apply(Op.INT_MIN, longest)
     totals = share.finish(
-        length, [share.carry(0) + body.strided(term, first, LANES) for term in terms.values()]
+        length, [share.carry(0) + body.strided(term, first, _STRIDE) for term in terms.values()]
     )
     totals = lanes.finish(LANES, [lanes.carry(0) + total for total in totals])
     sums = [parts.carry(loop.initial[slot]) + total for slot, total in zip(terms, totals, strict=True)]
