@@ -6,6 +6,7 @@ The kernel's axes are the reduced ones, the kept ones, and last the kept axis al
 """
 
 import functools
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -122,18 +123,15 @@ class PairWriter:
         """Emit the work that a group of rows shares. Return its first row's index along the last axis."""
         writer, args, binary = self._writer, self._args, self._writer.binary
         if self._batch_extents:
-            groups = binary(
-                "udiv", binary("add", self.width, binary("sub", rows_per_group, 1)), rows_per_group
-            )
+            groups = binary("add", binary("udiv", binary("sub", self.width, 1), rows_per_group), 1)
             batch, group = (binary(opcode, group, groups) for opcode in ("udiv", "urem"))
             self._batch = args.coordinates(batch, self._reduced_rank, args.signature.rank - 1)
             outer, inner = (binary(opcode, batch, self.pitch) for opcode in ("udiv", "urem"))
-            self._first_row = binary(
-                "add", binary("mul", outer, binary("mul", self.width, self.pitch)), inner
-            )
+            before = binary("mul", binary("mul", outer, self.width), self.pitch)
+            self._first_row = binary("add", before, inner)
         scalars = (number for number, array in args.operands.items() if not array)
         self._uniform = {n: writer.with_lanes(args.scalar(n), self._hooks.lanes) for n in scalars}
-        self._uniform = self._side(Moves.NEVER, None, ZERO, self._load_uniform)
+        self._uniform = self._side(Moves.NEVER, None, ZERO, self._load_element)
         return binary("mul", group, rows_per_group)
 
     def result_row(self, index: Value) -> Value:
@@ -142,14 +140,14 @@ class PairWriter:
 
     def load_row(self, index: Value, column: Value, load: Load | None = None) -> Row:
         """Load the targets at this index along the last axis, and emit the work on them alone."""
-        return Row(index, self._side(Moves.BY_ROW, None, index, load or self._load_uniform), column)
+        return Row(index, self._side(Moves.BY_ROW, None, index, load or self._load_element), column)
 
     def fill_tile(self, tile: Value, start: Value, count: Value, first: Value, step: Value) -> None:
         """Store in the tile every `step`th source from `first` on, of the `count` that begin at `start`."""
         writer = self._writer
         with writer.loop(first, count, step) as sources:
             position = writer.binary("add", start, writer.cast("zext", sources.index, I64))
-            inputs = self._side(Moves.BY_POSITION, position, ZERO, self._load_uniform)
+            inputs = self._side(Moves.BY_POSITION, position, ZERO, self._load_element)
             record = self._record(tile, sources.index)
             for number, (type, offset) in self.tile.fields.items():
                 value = inputs[number]
@@ -165,69 +163,58 @@ class PairWriter:
         Several threads may share the sources: `share` is this one's rank, and their number.
         """
         writer, reducer, binary, (rank, ranks) = self._writer, self._reducer, self._writer.binary, share
-        slots = [(output, row) for row in rows for output in range(self.reduction.output_count)]
         identity, groups = reducer.identity(), binary("udiv", count, self._unrolled)
-        if (
-            reducer.has_index
-        ):  # within a tile, indices are short, and a tie with the identity goes to its start
+        # Within a tile, an index has 32 bits. If no value beats the identity, all tie, and the first wins.
+        if reducer.has_index:
             identity[-1] = Type("i32", self._hooks.lanes).constant(0)
-
-        def accumulate(partials: Sequence[Fields]) -> None:
-            for (output, row), partial in zip(slots, partials, strict=True):
-                if reducer.has_index:
-                    index = writer.cast("zext", partial[-1], Type("i64", self._hooks.lanes))
-                    partial = [
-                        *partial[:-1],
-                        binary("add", index, writer.with_lanes(start, self._hooks.lanes)),
-                    ]
-                where = I64.constant(output), row.column
-                accs.store(*where, reducer.accumulate(accs.load(*where), partial))
-
-        run = I32.constant(self.tile.length)
+        run = I32.constant(self.tile.length)  # the groups whose partial results are joined plainly
         if len(reducer.empty()) > len(identity):
             is_short = writer.less(self.reduction.sizes.row_length, _SHORTEST_ROW_FOR_PLAIN_ADDITIONS)
             run = writer.select(is_short, ranks, binary("mul", ranks, _PLAIN_ADDITIONS))
+        initial = identity * len(rows) * self.reduction.output_count
         with writer.loop(rank, groups, run) as runs:
             stop = writer.intrinsic("smin", binary("add", runs.index, run), groups)
-            with writer.loop(runs.index, stop, ranks, identity * len(slots)) as group:
+            with writer.loop(runs.index, stop, ranks, initial) as group:
                 address = writer.advance(tile, group.index, self.tile.group_bytes)
                 first = binary("mul", group.index, self._unrolled)
                 partials = self._compute(address, _ALIGNMENT, start, first, self._unrolled, rows)
-                carried = [
-                    group.carried[at : at + len(identity)]
-                    for at in range(0, len(group.carried), len(identity))
-                ]
-                group.next = [
-                    field
-                    for pair in zip(carried, partials, strict=True)
-                    for field in reducer.join_in_order(*pair)
-                ]
-            accumulate(carried)
+                fields = iter(group.carried)
+                carried = [[next(fields) for _ in identity] for _ in partials]
+                group.next = list(itertools.chain(*map(reducer.join_in_order, carried, partials)))
+            self._accumulate(carried, start, rows, accs)
         if self._unrolled > 1:
-            with writer.loop(
-                binary("add", binary("mul", groups, self._unrolled), rank), count, ranks
-            ) as rest:
-                accumulate(self._compute(self._record(tile, rest.index), 0, start, rest.index, 1, rows))
+            first = binary("add", binary("mul", groups, self._unrolled), rank)
+            with writer.loop(first, count, ranks) as rest:
+                partials = self._compute(self._record(tile, rest.index), 0, start, rest.index, 1, rows)
+                self._accumulate(partials, start, rows, accs)
+
+    def _accumulate(
+        self, partials: list[Fields], start: Value, rows: Sequence[Row], accs: FieldArrays
+    ) -> None:
+        writer, outputs = self._writer, map(I64.constant, range(self.reduction.output_count))
+        for (row, output), partial in zip(itertools.product(rows, outputs), partials, strict=True):
+            if self._reducer.has_index:
+                first = writer.with_lanes(start, self._hooks.lanes)
+                partial = [
+                    *partial[:-1],
+                    writer.binary("add", first, writer.cast("zext", partial[-1], first.type)),
+                ]
+            accs.store(output, row.column, self._reducer.accumulate(accs.load(output, row.column), partial))
 
     def _record(self, tile: Value, source: Value) -> Value:
-        writer = self._writer
+        writer, layout = self._writer, self.tile
         group, place = (writer.binary(opcode, source, self._unrolled) for opcode in ("udiv", "urem"))
-        return writer.advance(
-            writer.advance(tile, group, self.tile.group_bytes), place, self.tile.record_bytes
-        )
+        return writer.advance(writer.advance(tile, group, layout.group_bytes), place, layout.record_bytes)
 
     def _compute(
         self, address: Value, alignment: int, start: Value, first: Value, count: int, rows: Sequence[Row]
     ) -> list[Fields]:
         """Evaluate `count` of a tile's sources for each row. Return a partial by row, and then by output."""
-        writer, lanes, partials = (
-            self._writer,
-            self._hooks.lanes,
-            defaultdict[tuple[int, int], list[Fields]](list),
-        )
+        writer, lanes = self._writer, self._hooks.lanes
+        partials = defaultdict[tuple[int, int], list[Fields]](list)
 
         def take(row: int, output: int, partial: Fields) -> None:
-            """Join neighbours as soon as both exist, so that few are live."""
+            """Join pairwise, as a binary counter carries, so that few partials are live."""
             pending = partials[row, output]
             for _ in range((source + 1 & ~source).bit_length() - 1):
                 partial = self._reducer.join_in_order(pending.pop(), partial)
@@ -241,11 +228,10 @@ class PairWriter:
                 value = writer.load(type, writer.offset(address, I32.constant(offset)), align)
                 sources[number] = writer.with_lanes(value, lanes)
             position = writer.binary("add", start, writer.cast("zext", index, I64))
+            index = writer.with_lanes(index, lanes)
             for k, row in enumerate(rows):
-                own = self._side(Moves.BY_BOTH, position, row.coordinate, self._load_uniform)
-                store = self.reduction.collector(
-                    writer.with_lanes(index, lanes), None, functools.partial(take, k)
-                )
+                own = self._side(Moves.BY_BOTH, position, row.coordinate, self._load_element)
+                store = self.reduction.collector(index, None, functools.partial(take, k))
                 self._emit(self._programs.rest, own | row.inputs | sources, store)
         return [partials[key][0] for key in sorted(partials)]
 
@@ -265,12 +251,11 @@ class PairWriter:
                 value = convert(self._writer, load(array, address), array.type.dtype, args.precision(number))
                 inputs[number] = self._writer.with_lanes(value, self._hooks.lanes)
         if prologue := programs.prologues.get(side):
-            self._emit(
-                prologue, inputs, lambda output, value: inputs.update({prologue.n_inputs + output: value})
-            )
+            first = prologue.n_inputs
+            self._emit(prologue, inputs, lambda output, value: inputs.update({first + output: value}))
         return inputs
 
-    def _load_uniform(self, array: ArrayOperand, address: Value) -> Value:
+    def _load_element(self, array: ArrayOperand, address: Value) -> Value:
         return self._writer.load(Type.of(array.type.dtype), address)
 
     def _emit(self, program: Program, inputs: Inputs, store: Store) -> None:

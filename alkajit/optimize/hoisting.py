@@ -11,7 +11,7 @@ from alkajit.ir import Constant, Kind, Node, Op, Program
 from alkajit.ir.analysis.dependence import dependences
 from alkajit.ir.analysis.differences import beside_scalars
 from alkajit.ir.analysis.reach import reached
-from alkajit.ir.analysis.sensitivity import must_keep_rounding
+from alkajit.ir.analysis.sensitivity import mark_approximations, must_keep_rounding
 from alkajit.ir.checkpoints import Phase, checkpoint
 from alkajit.ir.loops import Loop
 
@@ -74,7 +74,7 @@ def hoistable_axes(program: Program, axes: Axes, all_axes: int) -> dict[int, int
 
 def hoist_along_axes(program: Program, axes: Axes, all_axes: int, mask: int) -> Cut | None:
     """Hoist the work that varies along exactly the axes in `mask`. The results stay bit-identical."""
-    return _cut(program, _worth_storing(program, _masks(program, axes, all_axes), mask))
+    return _cut(mark_approximations(program), _worth_storing(program, _masks(program, axes, all_axes), mask))
 
 
 def _masks(program: Program, axes: Axes, all_axes: int) -> list[int]:

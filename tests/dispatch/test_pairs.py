@@ -112,6 +112,14 @@ def test_work_on_one_side_and_on_scalars_gives_the_values_of_a_call(library):
 
 
 @each_target
+def test_fast_math_keeps_the_rounding_of_one_sides_work_under_a_floor(library):
+    f = alkajit.lambdify([x, y, z], sp.floor(x / z + y), math="fast", device=device_of(library))
+    divisors = np.arange(1, 1001, dtype="float32")[:, None]
+    got = apply(library, f, "sum", 3 * divisors, np.zeros(9, "float32"), divisors, axis=1)
+    assert_array_equal(read(got), 27)
+
+
+@each_target
 def test_forces_and_their_gradients_by_either_side(library):
     p, q = sp.symbols("p:3", real=True), sp.symbols("q:3", real=True)
     potential = z / sp.sqrt(sum((a - b) ** 2 for a, b in zip(p, q, strict=True)) + sp.Rational(1, 100))

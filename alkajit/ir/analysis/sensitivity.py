@@ -3,6 +3,7 @@
 sqrt(x*x - y*y) is 0 where x equals y. With a fused multiply-add it is NaN half of the time.
 """
 
+import dataclasses
 from typing import NamedTuple
 
 from alkajit.ir import Op, Program, Singularity
@@ -35,6 +36,17 @@ def may_approximate(program: Program) -> set[int]:
     if program.is_approximate:
         return set(range(len(program.nodes))) - must_keep_rounding(program)
     return {position for position, node in enumerate(program.nodes) if node.value is MathFlag.APPROXIMATE}
+
+
+def mark_approximations(program: Program) -> Program:
+    """Flag each node that may be approximate, so that it keeps that choice in a part of the program."""
+    if not program.is_approximate:
+        return program
+    nodes = list(program.nodes)
+    for position in may_approximate(program):
+        if (op := nodes[position].op).spec.is_function and op is not Op.ADD:
+            nodes[position] = nodes[position]._replace(value=MathFlag.APPROXIMATE)
+    return dataclasses.replace(program, nodes=tuple(nodes), is_approximate=False)
 
 
 def sensitivity(program: Program) -> Sensitivity:
