@@ -16,6 +16,7 @@ from alkajit.frontend.functions.complex_numbers import Complex, plus, times, uns
 from alkajit.ir import Kind, Op, Term
 from alkajit.ir.loops import LoopBuilder
 from alkajit.optimize.precision.double_words import fenced
+from alkajit.special.integers import by_squaring
 from .body import TINY, Body, narrowed, quotient, remainder, scaled, shifted
 from .factors import Basis, Factors, Hypergeometric, Wave
 
@@ -131,6 +132,8 @@ class Series:
 
     def _growth(self, basis: Basis, count: int) -> Term:
         """The constant part of a product's ratio over `count` iterations."""
+        if count > 1 and self._dtype == np.float32:  # float64 has digits to spare
+            return by_squaring(self._growth(basis, 1), count)
         return self._quotient((self._others[at].growth(count), sign) for at, sign in basis)
 
     def _rational(self, basis: Basis, iteration: Term, offsets: Iterable[int]) -> Term:
@@ -160,9 +163,7 @@ class Series:
             products[basis] = value * fenced(ratio)
         for angle, wave in self._angles.items():
             if self._dtype == np.float32:  # float64 has digits to spare, so one sine serves
-                turn = _unit(wave, wave.slope)
-                for _ in range(size.bit_length() - 1):
-                    turn = _rotated(turn, turn)
+                turn = by_squaring(_unit(wave, wave.slope), size, _rotated)
             else:
                 turn = _unit(wave, times(wave.slope, self._one.lift(size)))
             units[angle] = _rotated(state.units[angle], turn)
@@ -198,19 +199,18 @@ class Series:
             is_normal = value.lift(TINY).below(abs(value)) if sign > 0 else abs(value).below(1 / TINY)
             return is_normal | ~self._one.below(abs(self._ratio(basis, iteration)))
 
-        largest, tiny = self._one, float(np.finfo(self._dtype).tiny)
         for basis in self._products:
             yield is_harmless(start.products[basis], basis, first)
             for at, sign in basis:
                 yield is_harmless(self._value(at, first), ((at, sign),), first, sign)
             if any(self._others[at].slope is None for at, _ in basis):
                 yield is_harmless(end.products[basis], basis, last)
-            for state in start, end:
-                largest = largest.below(size := abs(state.products[basis])).choose(size, largest)
         for total in totals:
             yield abs(total).below(float(np.finfo(self._dtype).max))
-            if self._products:  # a large factor would magnify an underflow inside a block
-                yield ~(abs(total) * (1 / tiny)).below(largest - 1)
+        # A large factor would magnify an underflow inside a block.
+        if sizes := [abs(value) for state in (start, end) for value in state.products.values()]:
+            excess = functools.reduce(operator.add, sizes) - len(sizes)
+            yield from (~(abs(total) / float(np.finfo(self._dtype).tiny)).below(excess) for total in totals)
 
 
 def _unit(wave: Wave, angle: Term) -> Complex:
