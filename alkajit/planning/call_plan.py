@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from alkajit.codegen.results import element_dtype
-from alkajit.ir import Program
 from alkajit.optimize.loops.sharing import LongSums, uniform_sums
 from alkajit.runtime.chunks import Chunk, cut
 from alkajit.runtime.layout import Described, ResultStrides, ShapeDtype, contiguous_strides
@@ -20,6 +19,7 @@ from .aliasing import Overlaps
 from .hoisted import HoistedPrograms
 from .host_checks import run_host_checks
 from .long_sums import long_sums
+from .loop_estimate import LoopEstimate
 from .operands import Operand, argument_views, view_of
 from .optimize_options import ScalarRegime
 from .reduction_plan import ReductionPlan
@@ -76,6 +76,7 @@ class CallPlan:
         self._by_regime: dict[Regime, tuple[HoistedPrograms, ReductionPlan | None]] = {}
         self.programs, self.reduction_plan = self.for_regime(USUAL)
         self.main = self.programs.main
+        self._estimate = specialization.derived(LoopEstimate, self.main)
         self.results = self._result_shapes()
 
     def for_regime(self, regime: Regime) -> tuple[HoistedPrograms, ReductionPlan | None]:
@@ -117,8 +118,8 @@ class CallPlan:
         return long_sums(self._sums, trip_counts) if self._sums else ()
 
     def trip_count(self, args: LaunchArgs) -> float:
-        """Run the host checks, and estimate how often a point runs its innermost loop."""
-        return longest_loop(self.main.program, counts) if (counts := self.run_host_checks(args)) else 1
+        """Run the host checks, and estimate the factor by which loops multiply a point's cost."""
+        return self._estimate(self.run_host_checks(args))
 
     def overlaps(self, strides: ResultStrides, max_preloaded: int) -> Overlaps:
         """Prepare the alias analysis for results with these strides."""
@@ -152,7 +153,3 @@ class CallPlan:
             return Operand(argument, lambda _: math.nan)
         adjust = functools.partial(operator.add, view.offset) if view.offset else None
         return Operand(argument, adjust, view, bits)
-
-
-def longest_loop(program: Program, trip_counts: dict[int, float]) -> float:
-    return max([trip_counts.get(counter, 1) for counter in program.counters], default=1)

@@ -7,8 +7,9 @@ from collections.abc import Callable
 from alkajit.codegen.abi import MAX_PRELOADED_ON_CPU, MAX_PRELOADED_ON_GPU
 from alkajit.codegen.results import element_dtype
 from alkajit.planning.aliasing import Overlaps
-from alkajit.planning.call_plan import USUAL, CallPlan, Regime, longest_loop
+from alkajit.planning.call_plan import USUAL, CallPlan, Regime
 from alkajit.planning.hoisted import HoistedPrograms
+from alkajit.planning.loop_estimate import LoopEstimate
 from alkajit.planning.optimize_options import ScalarRegime
 from alkajit.runtime.layout import ResultStrides
 from alkajit.runtime.queues import Queue
@@ -70,14 +71,17 @@ def regime_for(plan: CallPlan, args: LaunchArgs) -> Regime:
 
 def bind_prologues(plan: CallPlan, programs: HoistedPrograms, target: Target) -> Prologues | None:
     """Bind the host checks and the prologues that precede a call's main kernel. None if there are none."""
-    on_host, check, main_program = bind_host_prologue(programs), plan.run_host_checks, programs.main.program
+    on_host, check, derived = bind_host_prologue(programs), plan.run_host_checks, plan.specialization.derived
     if not plan.specialization.routine.host_checks and not on_host and not programs.on_target:
         return None
+    main_estimate = derived(LoopEstimate, programs.main)
     regime, prologues = Regime(programs.regime, programs.long_sums), []
     for hashed, shape, first, results, shares in programs.on_target:
         itemsize = max(element_dtype(result, plan.dtype).itemsize * result.entries for result in results)
         launch = bind_elementwise(target, programs, hashed, results, shape, first)
-        prologues.append((launch, hashed.program, math.prod(shape) * itemsize, len(results), shares))
+        prologues.append(
+            (launch, derived(LoopEstimate, hashed), math.prod(shape) * itemsize, len(results), shares)
+        )
 
     def run(args: LaunchArgs, queue: Queue) -> Prepared | Regime:
         counts, owners = check(args), []
@@ -87,14 +91,13 @@ def bind_prologues(plan: CallPlan, programs: HoistedPrograms, target: Target) ->
             if isinstance(values := on_host(args), ScalarRegime):
                 return regime._replace(scalars=values)
             args = args + values
-        for launch, program, pitch, count, shares in prologues:
+        for launch, estimate, pitch, count, shares in prologues:
             nbytes = pitch * count
             owner, address = target.scratch(nbytes, queue)
             owners.append(owner)
             args = [*args, *range(address, address + nbytes, pitch)]
-            trip_count = max(longest_loop(program, counts) / shares, 1) if counts else 1
-            progress.unreported(launch.run, args, queue, trip_count)
-        return args, longest_loop(main_program, counts) if counts else 1, owners
+            progress.unreported(launch.run, args, queue, estimate(counts, shares))
+        return args, main_estimate(counts), owners
 
     return run
 
