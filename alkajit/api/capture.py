@@ -11,11 +11,14 @@ import numpy as np
 from alkajit.arrays import adapters_on_gpus
 from alkajit.arrays.adapter import StreamOrderedAdapter
 from alkajit.dispatch import on_device
-from alkajit.dispatch.call import Call
+from alkajit.dispatch.call import Call, read_out
 from alkajit.dispatch.dispatcher import Dispatcher
-from alkajit.dispatch.replays import GpuReplay, HostReplay, Recorded, Replay
+from alkajit.dispatch.gpu_replay import GpuReplay, Place
+from alkajit.dispatch.host_replay import HostReplay
+from alkajit.dispatch.recorded import Recorded, accesses_of
 from alkajit.errors import ArgumentValueError, CaptureError
 from alkajit.planning.call_plan import CallPlan
+from alkajit.planning.fusion.accesses import CallAccesses
 from alkajit.runtime.cpu.target import HostAllocator
 from alkajit.runtime.cuda import capture_state, driver
 from alkajit.runtime.cuda.device import Gpu, gpu_of_stream, open_gpu
@@ -26,7 +29,7 @@ from alkajit.runtime.cuda.memory.ordering import Memory
 from alkajit.runtime.cuda.streams import read_stream
 from alkajit.runtime.options import read_choice
 from alkajit.runtime.queues import Recording
-from .graph import Contents, Graph
+from .graph import Contents, Graph, Replay
 from .outs import Outs
 from .parameters import Parameters
 
@@ -40,7 +43,7 @@ def capture(
     """Record this thread's calls and reductions in the block, without running them, as a `Graph`.
 
     Calls on device arrays become a CUDA graph, together with any CuPy and PyTorch operations in the block.
-    Calls on host arrays are replayed one by one.
+    Calls on host arrays are replayed in order. On both, consecutive calls of one shape become one kernel.
 
     Args:
         stream: The stream to capture, and by default to launch on. Without it, a private one is captured.
@@ -73,7 +76,7 @@ class Recorder:
         self._mode = mode
         self._capture: Capture | None = None
         self._calls: list[Recorded] = []
-        self._places: list[int] = []  # for each call on a GPU, the number of its subgraph
+        self._places: dict[Place, CallAccesses | None] = {}  # of each call on a GPU
         self._libraries: list[StreamOrderedAdapter] = []
         self._owners: list[object] = []
         self._template: Handle | None = None
@@ -110,8 +113,9 @@ class Recorder:
             self._refuse_after_host_calls(next(iter(call.places.values())))
             handle = capture.stream_for(call.stream)
             recording, results = on_device.record(call, gpu, executable, handle)
-            capture.add(recording, handle, may_change=True)
-            self._places.append(len(capture.subgraphs) - 1)
+            written = call.outs or [read_out("a result", result, handle).array for result in results]
+            accesses = accesses_of(plan, call.values, written)
+            self._places[Place(*capture.add(recording, handle, may_change=True))] = accesses
         elif not call.host_arrays:
             return dispatcher.run(values)
         elif self._capture and any(subgraph.nodes for subgraph in self._capture.subgraphs):
@@ -154,7 +158,7 @@ class Recorder:
         has_foreign_nodes = nodes > sum(len(subgraph.nodes) for subgraph in capture.subgraphs)
         streams = self._libraries if has_foreign_nodes else []
         graph = CudaGraph(capture.gpu, template, capture.subgraphs, streams, self._owners)
-        return GpuReplay(self._calls, self._places, graph, self._given_stream)
+        return GpuReplay.of(self._calls, self._places, graph, self._given_stream)
 
     def _capture_on(self, gpu: Gpu) -> Capture:
         if not self._capture:

@@ -4,13 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-from alkajit.dispatch.replays import Replay
+from alkajit.dispatch.gpu_replay import GpuReplay
+from alkajit.dispatch.host_replay import HostReplay
 from alkajit.errors import ArgumentTypeError, ArgumentValueError, CaptureError, TableIndexError
 from alkajit.runtime.cuda import capture_state
 from alkajit.runtime.values import read_integer
 from .outs import Outs
 from .parameters import Parameters
 
+Replay = HostReplay | GpuReplay
 _UPDATE_OPTIONS = frozenset({"out"})
 
 
@@ -70,7 +72,7 @@ class Graph:
 
     @property
     def kernel_count(self) -> int:
-        """The number of kernels that one launch runs, or on the host the number of calls."""
+        """The number of kernels that one launch runs. On the host, a call or a fused group counts as one."""
         return (self._contents.replay or self._contents.ready("kernel_count")).kernel_count
 
     @property

@@ -4,7 +4,7 @@ The buffer holds, in order:
 
     for each operand, a scalar's value in its precision or an array's address
     the address of each result
-    in a reduction, the fields of `ReductionSizes`
+    in a reduction, the address of each array that fused calls store, and the fields of `ReductionSizes`
     the number of points, and the extent of each axis but the first
     for each array operand and each strided result:
         unless an earlier array has the same, its strides in bytes, the last only if `Spacing` does not fix it
@@ -153,7 +153,8 @@ class Signature(NamedTuple):
     reduction: ReductionType | None = None
     is_buffer_in_memory: bool = False  # passed by address, as it is too large for a GPU kernel's parameter
     double_operands: tuple[int, ...] = ()  # the positions of those that a float32 kernel takes in float64
-    strided_results: tuple[ArrayType, ...] = ()  # one for each result, or none if all are contiguous
+    # One for each result, or none if all are contiguous. In a reduction, the arrays that fused calls store.
+    strided_results: tuple[ArrayType, ...] = ()
     unrolled_axis: int = 0  # along which the points of one GPU thread lie
 
     def for_parameters(self, max_bytes: int) -> "Signature":
@@ -182,7 +183,8 @@ class Signature(NamedTuple):
     @property
     def call_slots(self) -> int:
         """The number of leading slots in the argument buffer that change from call to call."""
-        return len(self.operands) + len(self.results) + (_REDUCTION_SLOTS if self.reduction else 0)
+        further = len(self.strided_results) + _REDUCTION_SLOTS if self.reduction else 0
+        return len(self.operands) + len(self.results) + further
 
     @property
     def loaded_bytes(self) -> int:
@@ -285,7 +287,8 @@ class ArgumentReader:
         return self._array(self._places[number], self._slots[number])
 
     def strided_result(self, number: int) -> ArrayOperand:
-        return self._array(len(self._places) + number, len(self.operands) + number)
+        first = len(self.operands) + (len(self.signature.results) if self.signature.reduction else 0)
+        return self._array(len(self._places) + number, first + number)
 
     def coordinates(self, index: Value, first_axis: int = 0, end_axis: int | None = None) -> list[Value]:
         """Unravel a flat index, in C order, into coordinates along this range of axes."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from alkajit.ir import Program
 from alkajit.ir.routine import Element, Result
-from .abi import WORD, ArgumentReader
+from .abi import WORD, ArgumentReader, Signature
 from .body import Store
 from .llvm.writer import I32, I64, ONE, ZERO, FunctionWriter, Type, Value
 from .reducers import REDUCERS, Fields, Reducer, ResultKind
@@ -41,6 +41,14 @@ class DistinctOutputs(NamedTuple):
         return cls(max(map(len, outputs), default=1), outputs, tuple(of_entries))
 
 
+class Fused(NamedTuple):
+    """The kernel of a reduction together with the calls before it."""
+
+    program: Program  # whose first outputs are the reduction's, and whose others are stored
+    digest: str
+    signature: Signature
+
+
 class ReductionJob(NamedTuple):
     """A reduction of a program, before its strategy is chosen."""
 
@@ -51,6 +59,12 @@ class ReductionJob(NamedTuple):
     loaded_bytes: int  # per point
     # The inputs that differ among points, if there are loops and enough points to share them.
     varying_inputs: frozenset[int] = frozenset()
+    fused: Fused | None = None
+
+    @property
+    def computed(self) -> Program:
+        """The program that the kernel computes. The strategy and partition follow from `program` alone."""
+        return self.fused.program if self.fused else self.program
 
     @property
     def reducer(self) -> Reducer:
@@ -138,17 +152,25 @@ class ReductionWriter:
         with self._writer.loop(ZERO, I64.constant(count), ONE) as loop:
             yield loop.index
 
-    def collector(self, index: Value, active: Value | None, take: Callable[[int, Fields], object]) -> Store:
+    def collector(
+        self,
+        index: Value,
+        active: Value | None,
+        take: Callable[[int, Fields], object],
+        store_others: Store | None = None,
+    ) -> Store:
         """Make a store callback for `Body` that turns each distinct output into a partial result.
 
         It passes those to `take`. `index` is the point's position in its row. Inactive points give the
-        identity.
+        identity. `store_others` gets the outputs that are not reduced.
         """
         writer, reducer, distinct = self._writer, self.reducer, self._distinct
         known: dict[int, Value] = {}
 
         def store(part: int, value: Value) -> None:
             if (output := self._output_of_part.get(part)) is None:
+                if store_others:
+                    store_others(part, value)
                 return
             known[part] = writer.cast("uitofp", value, self._real) if value.type.element == "i1" else value
             if all(part in known for part in distinct.outputs[output]):

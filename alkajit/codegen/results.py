@@ -51,6 +51,16 @@ def plan_stores(program: Program, signature: Signature) -> StorePlan:
     return plan
 
 
+def plan_fused_stores(program: Program, signature: Signature) -> StorePlan:
+    """Plan a reduction's stores for the calls that are fused with it. They take the last outputs."""
+    plan, end = StorePlan({}, []), len(program.outputs)
+    for number, array in reversed(list(enumerate(signature.strided_results))):
+        outputs = range(end - (2 if array.dtype.kind == "c" else 1), end)
+        plan.stored.update(dict.fromkeys(outputs, (number, 0, outputs)))
+        end = outputs.start
+    return plan
+
+
 class ResultWriter:
     """Emits the stores of the outputs of the point, or the vector of points, at `index`.
 
@@ -99,8 +109,9 @@ class ResultWriter:
             self._store_entry(number, entries.index, value)
 
     def _store_entry(self, number: int, entry: Value, value: Value) -> None:
-        writer, args, result = self._writer, self._args, self._args.signature.results[number]
+        writer, args, results = self._writer, self._args, self._args.signature.results
         if not args.signature.strided_results:
+            result = results[number]
             size = element_dtype(result, args.signature.dtype).itemsize
             address = writer.advance(args.result_address(I64.constant(number)), self._index, size)
             if result.shape:
@@ -111,8 +122,7 @@ class ResultWriter:
         array, store = self._locate(number)
         address = array.address
         for axis, (_, stride) in reversed(list(enumerate(array.axes))):  # one axis stands for all, if merged
-            address = writer.advance(
-                address, writer.binary("urem", entry, result.shape[axis]) if axis else entry, stride
-            )
-            entry = writer.binary("udiv", entry, result.shape[axis]) if axis else entry
+            extent = results[number].shape[axis]
+            address = writer.advance(address, writer.binary("urem", entry, extent) if axis else entry, stride)
+            entry = writer.binary("udiv", entry, extent) if axis else entry
         store(address, value)

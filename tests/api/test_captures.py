@@ -335,7 +335,7 @@ def test_arrays_and_graphs_are_dropped_inside_our_capture(cupy, mode, stream):
         first = f(a, 1.0)
         drop(things)
         result = f(first, 1.0)
-    assert graph.kernel_count == 2
+    assert graph.kernel_count == 1
     for values in (A, B):
         write(a, values)
         graph.launch()

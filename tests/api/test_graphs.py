@@ -71,7 +71,7 @@ def test_a_call_runs_at_each_launch_and_not_before(library):
     assert isinstance(graph, alkajit.Graph)
     assert isinstance(graph.nodes, tuple)
     assert [isinstance(node, alkajit.GraphNode) for node in graph.nodes] == [True, True]
-    assert graph.kernel_count == 2
+    assert graph.kernel_count == 1
 
 
 @each(*ALL)
@@ -388,7 +388,7 @@ def test_an_update_changes_the_size_to_nothing_and_back(library, first):
         expected += 1
         expected[:size] = 2 * LONG[:size] - number
         assert_holds(later, expected + 1)
-        assert graph.kernel_count == 3 - (library in GPU and not size)
+        assert graph.kernel_count == (1 if size == 10**6 else 3 - (library in GPU and not size))
 
 
 @each_target
@@ -404,7 +404,7 @@ def test_later_nodes_follow_a_reduction_that_grows_and_shrinks(library):
         graph.launch()
         assert_holds(later, 2 * B - (2 * launches * LONG[:size] - 1).sum())
         assert counts.setdefault(size, graph.kernel_count) == graph.kernel_count
-    assert (counts[100], counts[10**6]) == (3, 4 if library in GPU else 3)
+    assert (counts[100], counts[10**6]) == (3, 3 if library in GPU else 2)  # the long one is fused
 
 
 @each_target

@@ -11,7 +11,7 @@ from alkajit.codegen.body import Body, Store
 from alkajit.codegen.elements import FLOAT64, convert
 from alkajit.codegen.llvm.writer import I64, POINTER, ZERO, FunctionWriter, Type, Value
 from alkajit.codegen.lookups import Table
-from alkajit.codegen.results import ResultWriter, StoreAt, plan_stores
+from alkajit.codegen.results import ResultWriter, StoreAt, StorePlan, plan_stores
 from alkajit.codegen.schedule import Schedule, schedule
 from alkajit.ir import Op, Program
 from alkajit.ir.routine import Result
@@ -22,6 +22,7 @@ from .vectors import GridRow, VectorAccess
 ENTRY = "alkajit_kernel"
 # Independent registers hide each other's latency.
 _REGISTERS_IN_FLIGHT = 2
+_MIN_CHAINED_VALUES = 3  # that fused calls hand on
 _MAX_HOISTED = 4096  # each may take two registers' worth of stack
 
 
@@ -43,17 +44,7 @@ def map_kernel(program: Program, signature: Signature, host: Host) -> FunctionWr
     """Write the kernel that computes and stores the results for a range of points."""
     writer, args, start, stop = open_kernel(signature, program.inputs)
     loops, plan = PointLoops(args, program, host), plan_stores(program, signature)
-
-    def store_for(index: Value, memory: VectorAccess) -> Store:
-        def locate(number: int) -> tuple[ArrayOperand, StoreAt]:
-            row = loops.result_row(number)
-            return row.array._replace(address=memory.at_column(row)), functools.partial(
-                memory.store, array=row.array
-            )
-
-        return ResultWriter(args, plan, index, memory.lanes, memory.store, locate).store
-
-    loops.emit(start, stop, store_for)
+    loops.emit(start, stop, functools.partial(loops.storing, plan))
     return writer
 
 
@@ -73,7 +64,7 @@ class PointLoops:
     def __init__(self, args: ArgumentReader, program: Program, host: Host) -> None:
         self._writer, dtype = args.writer, args.signature.dtype
         self._args = args
-        self._lanes = vector_lanes(host, dtype)
+        self._lanes = vector_lanes(host, dtype) * (2 if _is_latency_bound(program, args.signature) else 1)
         self._body = Body(args.writer, program, _schedule(program, args), dtype, host.hooks(self._lanes))
         self._body.emit_level(self._read_scalar)
         self._coordinates: list[Value] = []  # of the current grid row's first point
@@ -123,6 +114,16 @@ class PointLoops:
                 store = store_for(writer.binary("add", row.index, column.index), memory)
                 body.emit_level(read, store, memory.mask())
 
+    def storing(self, plan: StorePlan, index: Value, memory: VectorAccess) -> Store:
+        """Make the callback that stores the outputs of the current vector."""
+
+        def locate(number: int) -> tuple[ArrayOperand, StoreAt]:
+            row = self.result_row(number)
+            store = functools.partial(memory.store, array=row.array)
+            return row.array._replace(address=memory.at_column(row)), store
+
+        return ResultWriter(self._args, plan, index, memory.lanes, memory.store, locate).store
+
     def result_row(self, number: int) -> GridRow:
         """Return a strided result at the start of the current grid row."""
         return self._result_rows.get(number) or self._row_of(self._args.strided_result(number))
@@ -132,6 +133,12 @@ class PointLoops:
 
     def _read_scalar(self, number: int) -> Value:
         return self._writer.splat(self._args.scalar(number), self._lanes)
+
+
+def _is_latency_bound(program: Program, signature: Signature) -> bool:
+    """Whether a kernel is a long chain of fused calls, too long for the processor to overlap two vectors."""
+    is_flat = signature.rank == 1 and not signature.reduction and not program.counters
+    return is_flat and sum(node.op is Op.FENCE for node in program.nodes) >= _MIN_CHAINED_VALUES
 
 
 def _schedule(program: Program, args: ArgumentReader) -> Schedule:

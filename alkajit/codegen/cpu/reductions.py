@@ -8,6 +8,7 @@ from alkajit.codegen.body import Store
 from alkajit.codegen.llvm.writer import I64, ONE, POINTER, VOID, ZERO, FunctionWriter, Value
 from alkajit.codegen.reducers import Fields
 from alkajit.codegen.reduction import DistinctOutputs, FieldArrays, ReductionWriter
+from alkajit.codegen.results import plan_fused_stores
 from alkajit.ir import Program
 from .elementwise import PointLoops, open_kernel, vector_lanes
 from .host import Host
@@ -27,23 +28,25 @@ def reduce_kernel(
     reduction = ReductionWriter(args, distinct, lanes)
     reducer, sizes, binary = reduction.reducer, reduction.sizes, writer.binary
     split, loops = CpuSplit(*sizes.split), PointLoops(args, program, host)
+    fused_stores = plan_fused_stores(program, signature)
 
     def end_of(first: Value, count: Value, limit: Value) -> Value:
         return writer.intrinsic("umin", binary("add", first, count), limit)
 
-    def accumulating(positions: Value, active: Value, column: Value) -> Store:
+    def accumulating(positions: Value, memory: VectorAccess, column: Value) -> Store:
         def accumulate(output: int, partial: Fields) -> None:
             acc = accs.load(I64.constant(output), column)
             accs.store(I64.constant(output), column, reducer.accumulate(acc, partial))
 
-        return reduction.collector(positions, active, accumulate)
+        store_others = loops.storing(fused_stores, ZERO, memory)
+        return reduction.collector(positions, memory.mask(), accumulate, store_others)
 
     def vectorize_along_row() -> None:
         origin = binary("mul", first_row, sizes.row_length)
 
         def store_for(index: Value, memory: VectorAccess) -> Store:
             positions = binary("add", writer.splat(binary("sub", index, origin), lanes), memory.lane_numbers)
-            return accumulating(positions, memory.mask(), ZERO)
+            return accumulating(positions, memory, ZERO)
 
         loops.emit(binary("add", origin, segment_start), binary("add", origin, segment_end), store_for)
         for output in reduction.each(reduction.output_count):
@@ -60,7 +63,7 @@ def reduce_kernel(
 
             def store_for(index: Value, memory: VectorAccess) -> Store:
                 column = binary("sub", index, origin)
-                return accumulating(positions, memory.mask(), column)
+                return accumulating(positions, memory, column)
 
             loops.emit(origin, binary("add", origin, row_count), store_for)
 

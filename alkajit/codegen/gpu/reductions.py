@@ -9,10 +9,12 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from alkajit.codegen.abi import WORD, ArgumentReader, GpuSplit, ReductionStrategy, Signature
+from alkajit.codegen.abi import WORD, ArgumentReader, ArrayOperand, GpuSplit, ReductionStrategy, Signature
+from alkajit.codegen.body import Store
 from alkajit.codegen.llvm.writer import I64, ONE, ZERO, FunctionWriter, Value
 from alkajit.codegen.reducers import Fields, pairwise
 from alkajit.codegen.reduction import FieldArrays, ReductionJob, ReductionWriter
+from alkajit.codegen.results import ResultWriter, StoreAt, plan_fused_stores
 from alkajit.errors import UnsupportedError
 from .collectives import WARP, WARP_BITS, BlockLayout, SharedMemoryReduce, WarpReduceScatter
 from .interleave import jammed_points
@@ -71,8 +73,8 @@ def reduce_kernel(job: ReductionJob, signature: Signature) -> FunctionWriter:
     assert signature.reduction
     strategy = signature.reduction.strategy
     has_loop = strategy not in (*TILED_STRATEGIES, ReductionStrategy.ELEMENTWISE)
-    is_capped = has_loop and MAX_MEMORY_BOUND_COST < job.program.cost <= _MAX_COST_WITH_CAP
-    writer, args = open_kernel(signature, job.program.inputs, _REGISTER_CAP if is_capped else None)
+    is_capped = has_loop and MAX_MEMORY_BOUND_COST < job.computed.cost <= _MAX_COST_WITH_CAP
+    writer, args = open_kernel(signature, job.computed.inputs, _REGISTER_CAP if is_capped else None)
     kernel = _ReduceKernel(args, job)
     (kernel.looped if has_loop else kernel.tiled if strategy in TILED_STRATEGIES else kernel.elementwise)()
     return writer
@@ -109,7 +111,8 @@ class _ReduceKernel:
         self._reduction = reduction = ReductionWriter(args, job.distinct, 0)
         self._reducer = reduction.reducer
         self._tile = tile(job, self._strategy)
-        self._loader = PointLoader(args, job.program)
+        self._loader = PointLoader(args, job.computed)
+        self._fused_stores = plan_fused_stores(job.computed, args.signature)
         has_one_row = self._strategy is ReductionStrategy.TILE_PER_BLOCK_FULL
         # Sizes that the strategy fixes become constants, which spares each thread some arithmetic.
         if self._strategy in PRIVATE_ROW_STRATEGIES:
@@ -206,9 +209,25 @@ class _ReduceKernel:
         locators, stores = [], []
         for position, inside in positions:
             for k, kept in enumerate(self._row_coordinates):
-                locators.append(self._loader.at(kept + args.coordinates(position, self._kept_rank)))
-                stores.append(self._reduction.collector(position, inside, functools.partial(join, k)))
+                coordinates = kept + args.coordinates(position, self._kept_rank)
+                locators.append(self._loader.at(coordinates))
+                others = self._storing(coordinates, self._rows_exist[k], inside)
+                stores.append(self._reduction.collector(position, inside, functools.partial(join, k), others))
         self._loader.load(locators)(stores)
+
+    def _storing(self, coordinates: Sequence[Value], row_exists: Value, inside: Value | None) -> Store:
+        """Make the callback for fused calls' stores. It skips points that are out of bounds."""
+        writer, args = self._writer, self._args
+
+        def store(address: Value, value: Value) -> None:
+            with writer.only_if(writer.binary("and", row_exists, inside) if inside else row_exists):
+                writer.store(address, value)
+
+        def locate(number: int) -> tuple[ArrayOperand, StoreAt]:
+            array = args.strided_result(number)
+            return array._replace(address=args.element_address(array, coordinates)), store
+
+        return ResultWriter(args, self._fused_stores, ZERO, 0, store, locate).store
 
     def _local_accumulators(self, slots: int) -> FieldArrays:
         """Allocate `slots` empty accumulators for each of the thread's rows, on its stack."""

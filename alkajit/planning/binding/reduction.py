@@ -1,11 +1,14 @@
 """Binds a reduction: the kernel that suits its geometry, and those that merge its segments."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 from alkajit.codegen.abi import ArgumentPacker, ReductionStrategy, ReductionType, Signature
-from alkajit.planning.operands import reader
+from alkajit.codegen.reduction import Fused
+from alkajit.planning.operands import Operand, View, reader
 from alkajit.planning.reduction_plan import ReductionPlan
 from alkajit.planning.signature import describe
+from alkajit.runtime.cache.programs import HashedProgram
 from alkajit.runtime.layout import Layout
 from alkajit.runtime.queues import Queue
 from alkajit.runtime.target import Geometry, LaunchArgs, ReductionKernel, Run, Target
@@ -17,39 +20,94 @@ Merge = Callable[[Sequence[int], int, int, Queue], None]
 
 def bind_reduction(target: Target, plan: ReductionPlan, first_result: int) -> Bound:
     """Bind a reduction's kernel and any merge kernels. Result addresses start at `args[first_result]`."""
-    job, axes, results = plan.job, plan.axes, plan.specialization.routine.results
-    if not axes.count or not job.distinct.outputs:
+    if not plan.axes.count or not plan.job.distinct.outputs:
         return NO_WORK
     kept, reduced, geometry = plan.layouts()
+    signature, packer = _describe(target, plan, geometry, kept, reduced, plan.operands)
+    bind = functools.partial(_bind, target, plan, geometry, signature, packer, plan.operands, first_result)
+    return Launch(plan.specialization.reduction_kernel(target, plan.job, plan.digest, signature), bind)
+
+
+def bind_fused_reduction(
+    target: Target,
+    plan: ReductionPlan,
+    joined: HashedProgram,
+    operands: Sequence[Operand],
+    outs: Sequence[View],
+) -> Run | None:
+    """Bind a reduction that also computes and stores `outs`. None if that would change bits, or be slower.
+
+    The launch arguments are those of `operands`, the addresses of the results, and those of `outs`.
+    """
+    kept, reduced, geometry = plan.layouts()
+    alone, _ = _describe(target, plan, geometry, kept, reduced, plan.operands)
+    layouts = plan.layouts_of([*(operand.view for operand in operands if operand.view), *outs])
+    assert alone.reduction
+    # Where axes do not merge as before, a CPU's vectors would hold other points.
+    if alone.reduction.pairing or [layout.extents for layout in layouts] != [kept.extents, reduced.extents]:
+        return None
+    signature, packer = _describe(target, plan, geometry, *layouts, operands, outs)
+    job = plan.job._replace(fused=Fused(*joined, signature))
+    if not target.gains_from_fusing(job, geometry, alone):
+        return None
+    kernel = target.compile_reduction(job, plan.digest, alone)
+    return _bind(target, plan, geometry, signature, packer, operands, len(operands), kernel)
+
+
+def _describe(
+    target: Target,
+    plan: ReductionPlan,
+    geometry: Geometry,
+    kept: Layout,
+    reduced: Layout,
+    operands: Sequence[Operand],
+    outs: Sequence[View] = (),
+) -> tuple[Signature, ArgumentPacker]:
+    job = plan.job
     strategy, is_kept_last = target.strategy(job, geometry)
     pairing = geometry.pairs.pairing if geometry.pairs and strategy is ReductionStrategy.ALL_PAIRS else None
     kept = kept.moving(pairing.axis, -1) if pairing else kept
     outer, inner = (reduced, kept) if is_kept_last else (kept, reduced)
     layout = Layout(outer.extents + inner.extents, list(map(list.__add__, outer.strides, inner.strides)))
     kind = ReductionType(job.name, strategy, len(outer.extents), pairing, bool(job.varying_inputs))
-    signature, packer = describe(plan.operands, layout, results, job.dtype, kind)
-    read_operands, is_partial, count = reader(plan.operands), plan.is_partial, len(results)
+    return describe(operands, layout, plan.specialization.routine.results, job.dtype, kind, outs)
 
-    def bind(kernel: ReductionKernel) -> Run:
-        reduce, segments, partition = kernel(packer, geometry)
-        merge, scratch_bytes, sizes = None, 0, (axes.count, axes.length, segments, *partition)
-        if segments > 1 or strategy is ReductionStrategy.WARP_TRANSPOSED:
-            merge, scratch_bytes = bind_merge(target, plan, axes.count, segments, is_partial)
 
-        def run(args: LaunchArgs, queue: Queue, trip_count: float = 1) -> None:
-            operands = read_operands(args)
-            addresses = [0] * count if is_partial else args[first_result : first_result + count]
-            accumulators = args[first_result] if is_partial else 0
-            if not merge:
-                reduce([*operands, *addresses, 0, 0, accumulators, *sizes], queue, trip_count)
-                return
-            _owner, partials = target.scratch(scratch_bytes, queue)
-            reduce([*operands, *addresses, 0, 0, partials, *sizes], queue, trip_count)
-            merge(addresses, partials, accumulators, queue)
+def _bind(
+    target: Target,
+    plan: ReductionPlan,
+    geometry: Geometry,
+    signature: Signature,
+    packer: ArgumentPacker,
+    operands: Sequence[Operand],
+    first_result: int,
+    kernel: ReductionKernel,
+) -> Run:
+    assert signature.reduction
+    read_operands, axes, is_partial, count = (
+        reader(operands),
+        plan.axes,
+        plan.is_partial,
+        len(signature.results),
+    )
+    end = first_result + count + len(signature.strided_results)
+    reduce, segments, partition = kernel(packer, geometry)
+    merge, scratch_bytes, sizes = None, 0, (axes.count, axes.length, segments, *partition)
+    if segments > 1 or signature.reduction.strategy is ReductionStrategy.WARP_TRANSPOSED:
+        merge, scratch_bytes = bind_merge(target, plan, axes.count, segments, is_partial)
 
-        return run
+    def run(args: LaunchArgs, queue: Queue, trip_count: float = 1) -> None:
+        values = read_operands(args)
+        addresses = [0] * count if is_partial else args[first_result:end]
+        accumulators = args[first_result] if is_partial else 0
+        if not merge:
+            reduce([*values, *addresses, 0, 0, accumulators, *sizes], queue, trip_count)
+            return
+        _owner, partials = target.scratch(scratch_bytes, queue)
+        reduce([*values, *addresses, 0, 0, partials, *sizes], queue, trip_count)
+        merge(addresses[:count], partials, accumulators, queue)
 
-    return Launch(plan.specialization.reduction_kernel(target, job, plan.digest, signature), bind)
+    return run
 
 
 def bind_merge(

@@ -28,7 +28,7 @@ from alkajit.runtime.values import MAX_AXES, address_of, no_host_memory
 from alkajit.support.progress import report
 from . import partition, tiles
 from .packer import PAGE, touch_pages
-from .threads import run_kernel
+from .threads import run_kernel, thread_count
 
 _LONGEST_WHOLE_KERNEL = 8000  # lines of LLVM: a few seconds of compiling
 # Rough rates of one core.
@@ -36,6 +36,7 @@ _VECTOR_OPERATIONS_PER_SECOND = 3e9
 _BYTES_PER_SECOND = 20e9
 _SECONDS_PER_MERGE, _SECONDS_PER_PAIR = 4e-9, 0.1e-9
 _ASSUMED_TRIP_COUNT = 16  # when axes are ordered, which is before any loop's length is known
+_LONGEST_FUSED_TASK_SECONDS = 100e-6  # shorter work would not be shared anyway
 # malloc reuses one block of up to this size. Several go back to the system, and are faulted in at each call.
 _MAX_REUSED_BLOCK = 32 * 2**20
 _LARGE_RESULT = 4 * 2**20  # from which NumPy asks for huge pages, so that a block of its own costs little
@@ -82,23 +83,27 @@ class CpuTarget(NamedTuple):
         strategy = partition.choose_strategy(job, geometry, elementwise.vector_lanes(self.host, job.dtype))
         return strategy, strategy is not ReductionStrategy.STRIDED_LOOP
 
+    def gains_from_fusing(self, job: ReductionJob, geometry: Geometry, signature: Signature) -> bool:
+        """It does unless the reduction has too few tasks to share the calls' work among the cores."""
+        assert job.fused
+        groups, segments, *_ = self._split(job, geometry, signature)
+        seconds = geometry.rows * geometry.length * self._seconds(job.computed, job.fused.signature)
+        seconds *= _ASSUMED_TRIP_COUNT if job.computed.counters else 1
+        return groups * segments >= min(seconds / _LONGEST_FUSED_TASK_SECONDS, 2 * thread_count() - 1)
+
     def compile_reduction(self, job: ReductionJob, digest: str, signature: Signature) -> ReductionKernel:
         assert signature.reduction
-        strategy, program, distinct = signature.reduction.strategy, job.program, job.distinct
-        if strategy is ReductionStrategy.MERGE:
-            return self._compile_merge(signature, distinct)
-        text = functools.partial(reductions.reduce_kernel, program, signature, distinct, self.host)
-        if strategy is ReductionStrategy.ALL_PAIRS:
+        if signature.reduction.strategy is ReductionStrategy.MERGE:
+            return self._compile_merge(signature, job.distinct)
+        program, digest, own_signature = job.fused or (job.program, digest, signature)
+        text = functools.partial(reductions.reduce_kernel, program, own_signature, job.distinct, self.host)
+        if signature.reduction.strategy is ReductionStrategy.ALL_PAIRS:
             text = functools.partial(pairs.pairs_kernel, job, signature, self.host)
-        module = self._load(("reduce", digest, signature), text)
-        lanes = elementwise.vector_lanes(self.host, signature.dtype)
-        seconds, has_loops = self._seconds(program, signature), bool(program.counters)
-
-        if strategy is ReductionStrategy.ALL_PAIRS:  # its operands stay in the cache
-            seconds = self.arithmetic_seconds(program, signature.dtype) + _SECONDS_PER_PAIR
+        module = self._load(("reduce", digest, job.distinct, own_signature), text)
+        seconds = self._seconds(program, own_signature)
 
         def bind(packer: ArgumentPacker, geometry: Geometry) -> BoundReduction:
-            parts = partition.split(geometry, strategy, lanes, job.accumulator_words, seconds, has_loops)
+            parts = self._split(job, geometry, signature)
             tasks, points = parts.groups * parts.segments, geometry.rows * geometry.length
 
             def finished(done: int, total: int) -> None:
@@ -123,6 +128,12 @@ class CpuTarget(NamedTuple):
         text = functools.partial(elementwise.scalar_kernel, hashed.program, self.host)
         return self._load(("scalar", hashed.digest), text)
 
+    def _split(self, job: ReductionJob, geometry: Geometry, signature: Signature) -> partition.CpuPartition:
+        assert signature.reduction
+        strategy, lanes = signature.reduction.strategy, elementwise.vector_lanes(self.host, signature.dtype)
+        seconds, has_loops = self._seconds(job.program, signature), bool(job.program.counters)
+        return partition.split(geometry, strategy, lanes, job.accumulator_words, seconds, has_loops)
+
     def _compile_merge(self, signature: Signature, distinct: DistinctOutputs) -> ReductionKernel:
         text = functools.partial(reductions.merge_kernel, signature, distinct)
         module = self._load(("merge", distinct, signature), text)
@@ -146,6 +157,8 @@ class CpuTarget(NamedTuple):
 
     def _seconds(self, program: Program, signature: Signature) -> float:
         """Estimate one point's time on one core, with its loads and stores."""
+        if signature.reduction and signature.reduction.pairing:  # its operands stay in the cache
+            return self.arithmetic_seconds(program, signature.dtype) + _SECONDS_PER_PAIR
         nbytes = signature.dtype.itemsize * (len(program.outputs) + sum(map(bool, signature.operands)))
         return self.arithmetic_seconds(program, signature.dtype) + nbytes / _BYTES_PER_SECOND
 

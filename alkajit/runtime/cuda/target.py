@@ -25,6 +25,7 @@ from .module import BLOCK, LaunchStep, Module, load_module
 
 _THREADS_FOR_SINGLE_POINTS = 512  # in a multiprocessor, which runs so many at once
 _MIN_BLOCK_BYTES = 5120  # the fastest memory moves so many while a block starts
+_MAX_FUSED_COST = 400
 _OPERATIONS_PER_SECOND = 4e12  # roughly, between a desktop card in float64 and a server's
 
 
@@ -74,6 +75,10 @@ class GpuTarget:
         strategy = partition.choose_strategy(job, geometry)
         return strategy, strategy is ReductionStrategy.ALL_PAIRS
 
+    def gains_from_fusing(self, job: ReductionJob, geometry: Geometry, signature: Signature) -> bool:
+        """It does unless the calls have much arithmetic, which a reduction's kernel runs more slowly."""
+        return job.computed.cost - job.program.cost <= _MAX_FUSED_COST
+
     def compile_reduction(self, job: ReductionJob, digest: str, signature: Signature) -> ReductionKernel:
         signature = signature.for_parameters(self.gpu.largest_parameter)
         assert signature.reduction
@@ -82,11 +87,17 @@ class GpuTarget:
         kernel = reductions.merge_kernel if is_merge else reductions.reduce_kernel
         kernel = pairs.pairs_kernel if signature.reduction.pairing else kernel
         key = "reduce", job.distinct if is_merge else digest, signature
-        module = load_module(self.gpu, key, functools.partial(kernel, job, signature), kernels.ENTRY)
+        alone = functools.partial(kernel, job._replace(fused=None), signature)
+        module = load_module(self.gpu, key, alone, kernels.ENTRY)
         threads = 1 << (
             pairs.BLOCK_BITS if signature.reduction.pairing else reductions.tile(job, strategy).block_bits
         )
-        resident_blocks = module.resident_blocks(threads)
+        resident_blocks = module.resident_blocks(threads)  # it decides the partition, and so the bits
+        if job.fused:
+            signature = job.fused.signature.for_parameters(self.gpu.largest_parameter)
+            fused_key = "fused", job.fused.digest, reductions.tile(job, strategy), job.distinct, signature
+            text = functools.partial(kernel, job, signature)
+            module = load_module(self.gpu, fused_key, text, kernels.ENTRY)
 
         def bind(packer: ArgumentPacker, geometry: Geometry) -> BoundReduction:
             blocks, segments, *thread_bits = partition.split(job, geometry, strategy, resident_blocks)

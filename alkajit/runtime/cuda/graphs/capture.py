@@ -1,8 +1,9 @@
 """Issues recorded launches on a stream that is being captured, by us or by another library."""
 
+import contextlib
 import ctypes
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from alkajit.errors import CaptureError, DriverError
@@ -26,11 +27,16 @@ keep_forever(capture_state.retained)
 
 
 class Subgraph(NamedTuple):
-    """A recording, and the nodes that its launches became in a graph."""
+    """Recordings that follow each other with no other library's work between them, and their nodes."""
 
-    recording: Recording
-    nodes: list[Any]  # a chain, with a node for each step at least
-    before: list[Any]  # what the first of those waits for
+    recordings: list[Recording]
+    nodes: list[Any]  # a chain
+    launches: list[LaunchStep]  # by node, what it now holds
+    before: list[Any]  # what the first node waits for
+
+    @property
+    def steps(self) -> list[LaunchStep]:
+        return [step for recording in self.recordings for step in recording.steps]
 
 
 class _CaptureInfo(NamedTuple):
@@ -47,7 +53,7 @@ class Capture:
         self.gpu = gpu
         self.subgraphs: list[Subgraph] = []
         self._is_private = stream is None
-        self._own_nodes: set[int] = set()
+        self._end: tuple[int, list[int]] | None = None  # the stream and the node of the last subgraph
         spare, cu = _private_streams[gpu], gpu.api
         with gpu, capture_state.begin_lock:
             self.stream = stream or (spare.pop() if spare else gpu.new_stream(may_be_captured=True))
@@ -62,12 +68,25 @@ class Capture:
             return self.stream
         return wanted if _capture_info(self.gpu, wanted).number == self._number else self.stream
 
-    def add(self, recording: Recording, stream: int, may_change: bool) -> None:
-        """Add a recording's launches to the graph. An empty one that `may_change` gets a no-op node."""
-        steps = recording.steps or [empty_step(self.gpu)] * may_change
-        self.subgraphs.append(_issue(self.gpu, recording, steps, stream, self._own_nodes))
+    def add(self, recording: Recording, stream: int, may_change: bool) -> tuple[int, int]:
+        """Add a recording to the last subgraph, or to a new one if other work has been captured since.
+
+        One node holds a subgraph's place until the capture ends. It needs none if it can have no launches.
+        Return the number of the subgraph, and of the recording in it.
+        """
+        with _ordered_with_owners(self.gpu, recording, stream):
+            before = _capture_info(self.gpu, stream).last_nodes
+            if self._end != (stream, list(map(int, before))):
+                launches, nodes = recording.steps[:1] or [empty_step(self.gpu)] * may_change, []
+                for step in launches:
+                    step.launch(stream)
+                    nodes = _capture_info(self.gpu, stream).last_nodes
+                self._end = (stream, list(map(int, nodes))) if nodes else None
+                self.subgraphs.append(Subgraph([], nodes, launches, before))
+            self.subgraphs[-1].recordings.append(recording)
         for memory in recording.memories if self._is_private else ():
             memory.leave(self.stream)
+        return len(self.subgraphs) - 1, len(self.subgraphs[-1].recordings) - 1
 
     def end(self) -> tuple[Any, Any]:
         """End the capture, and return the driver's status and the graph. The stream is then usable again."""
@@ -95,7 +114,9 @@ def join_capture(gpu: Gpu, recording: Recording, stream: int) -> None:
             check("marking the graph", cu.cuGraphRetainUserObject(info.graph, token, 1, move))
     kept = [memory for memory in recording.memories if not memory.is_left_to_its_library]
     capture_state.retained[info.number][1].append((recording.steps, recording.scratch, kept))
-    _issue(gpu, recording, recording.steps, stream, set())
+    with _ordered_with_owners(gpu, recording, stream):
+        for number, step in enumerate(recording.steps):
+            step.launch(stream, uses_pdl=number > 0)
 
 
 def _check_driver(gpu: Gpu) -> None:
@@ -105,23 +126,17 @@ def _check_driver(gpu: Gpu) -> None:
         )
 
 
-def _issue(
-    gpu: Gpu, recording: Recording, steps: Sequence[LaunchStep], stream: int, own_nodes: set[int]
-) -> Subgraph:
-    nodes = []
+@contextlib.contextmanager
+def _ordered_with_owners(gpu: Gpu, recording: Recording, stream: int) -> Iterator[None]:
+    """Order the block's launches on `stream` with the other captured streams that own the memory in use."""
     streams = {memory.owner_stream for memory in recording.memories} - {stream}
     forked = list(filter(gpu.is_captured, streams))
     with gpu.relaxed_capture_mode():
         for owner_stream in forked:
             order(owner_stream, stream)
-        before = last = _capture_info(gpu, stream).last_nodes
-        for step in steps:
-            step.launch(stream, uses_pdl=len(last) == 1 and int(last[0]) in own_nodes)
-            nodes += (last := _capture_info(gpu, stream).last_nodes)
-            own_nodes.add(int(last[0]))
+        yield
         for owner_stream in forked:
             order(stream, owner_stream)
-    return Subgraph(recording, nodes, before)
 
 
 def _capture_info(gpu: Gpu, stream: int) -> _CaptureInfo:

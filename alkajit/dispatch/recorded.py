@@ -1,22 +1,22 @@
-"""Recorded calls, and what replays them: a CUDA graph, or a loop on the host."""
+"""A recorded call, and what fusion needs to know of it."""
 
-import threading
+import contextlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from alkajit.errors import ArgumentTypeError, ArgumentValueError
-from alkajit.planning.binding.executable import Executable
-from alkajit.planning.call_plan import CallPlan
+from alkajit.errors import ArgumentTypeError, ArgumentValueError, TableIndexError, UnsupportedError
+from alkajit.planning.binding.executable import Executable, regime_for
+from alkajit.planning.call_plan import USUAL, CallPlan
+from alkajit.planning.fusion.accesses import Access, CallAccesses
+from alkajit.planning.fusion.grouping import is_small_enough
 from alkajit.runtime.cuda.device import Gpu
-from alkajit.runtime.cuda.driver import LEGACY
-from alkajit.runtime.cuda.graphs.graph import CudaGraph
-from alkajit.runtime.cuda.streams import read_stream
 from alkajit.runtime.values import SCALARS
-from . import on_device
-from .call import Call, launch_arg
+from .call import Call, is_direct, launch_arg
 from .dispatcher import Dispatcher
+
+HOST_CHECK_ERRORS = TableIndexError, UnsupportedError
 
 
 class Recorded(NamedTuple):
@@ -73,66 +73,17 @@ class Recorded(NamedTuple):
         return Recorded.of(self.dispatcher, values, outs, self.out_names, call, plan), call, executable
 
 
-class HostReplay:
-    """Replays calls on host arrays, one by one."""
-
-    def __init__(self, calls: list[Recorded]) -> None:
-        self._calls = calls
-        self._lock = threading.RLock()
-
-    @property
-    def kernel_count(self) -> int:
-        return len(self._calls)
-
-    def launch(self, stream: Any) -> None:
-        with self._lock:
-            for dispatcher, values, outs, out_names, *_ in self._calls:
-                dispatcher.run(values, outs, out_names, stream)
-
-    def update(self, number: int, values: Sequence[Any], outs: list[Any] | None) -> None:
-        with self._lock:
-            self._calls[number] = self._calls[number].changed(values, outs, None)[0]
-
-    def clone(self) -> "HostReplay":
-        with self._lock:
-            return HostReplay(list(self._calls))
-
-
-class GpuReplay:
-    """Replays calls as a CUDA graph, by default on `stream`. `places` has each call's subgraph index."""
-
-    def __init__(self, calls: list[Recorded], places: Sequence[int], graph: CudaGraph, stream: Any) -> None:
-        self._calls = calls
-        self._places = places
-        self._graph = graph
-        self._stream = stream
-        self._lock = threading.RLock()
-
-    @property
-    def kernel_count(self) -> int:
-        return self._graph.kernel_count
-
-    def launch(self, stream: Any) -> None:
-        stream = self._stream if stream is None else stream
-        self._graph.launch(None if stream is None else read_stream("stream", stream))
-
-    def update(self, number: int, values: Sequence[Any], outs: list[Any] | None) -> None:
-        with self._lock:
-            recorded, call, executable = self._calls[number].changed(values, outs, self._graph.gpu)
-            recording, _ = on_device.record(call, self._graph.gpu, executable, LEGACY)
-            self._graph.replace(self._places[number], recording)
-            self._calls[number] = recorded
-
-    def clone(self) -> "GpuReplay":
-        with self._lock:
-            other = GpuReplay(list(self._calls), self._places, self._graph.clone(), self._stream)
-        for number, place in enumerate(self._places):
-            if other._graph.subgraphs[place].recording.scratch:
-                other.update(number, other._calls[number].values, None)
-        return other
-
-
-Replay = HostReplay | GpuReplay
+def accesses_of(
+    plan: CallPlan, values: Sequence[Any], outs: Sequence[Any], host_reads: Sequence[Access] = ()
+) -> CallAccesses | None:
+    """Describe a call on values and `outs` that have been read. None if it can never be fused."""
+    outputs = len(plan.main.program.outputs)
+    if not (plan.points and outputs and is_small_enough(outputs) and all(is_direct(o, plan) for o in outs)):
+        return None
+    args, regime = list(map(launch_arg, values)), USUAL
+    with contextlib.suppress(*HOST_CHECK_ERRORS):  # an array without axes may have no value yet
+        regime = regime_for(plan, args)
+    return CallAccesses(plan, regime, [*args, *map(launch_arg, outs)], outs, host_reads)
 
 
 def _snapshot(value: Any) -> Any:
