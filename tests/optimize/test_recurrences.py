@@ -161,3 +161,10 @@ def test_an_index_outside_the_table_gives_nan(device, dtype):
     f = alkajit.lambdify([x, c, j, n], over_k(c[k + j] * x**k), device=device)
     got = f(np.zeros(4, dtype), np.ones(20, dtype), np.array([0, 5, -1, 0.5], dtype), 16)
     np.testing.assert_array_equal(got, [1, math.nan, math.nan, math.nan])
+
+
+def test_a_sum_of_binomials_stays_exact(device):
+    loops = [sp.Sum(sp.binomial(n, k) * factor, (k, 0, n)) for factor in (1, (-1) ** k * k)]
+    degrees = np.arange(2, 40)
+    got = alkajit.lambdify(n, loops, device=device)(degrees)
+    np.testing.assert_array_equal(got, [2.0**degrees, 0 * degrees])

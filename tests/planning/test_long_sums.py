@@ -68,3 +68,16 @@ def test_nan_and_reversed_bounds(device):
     table[39999] = math.nan
     assert np.isnan(f(table, 0, 39999))
     assert np.isfinite(f(table, 0, 39998))
+
+
+def test_a_graph_gives_the_bits_of_separate_calls_at_any_length(device):
+    f, g = (alkajit.lambdify([x, c, n], expr, device=device) for expr in (x / over_k(c[k] ** 2), x + 1))
+    arrays = [np.linspace(1, 2, 5), entries("f8"), np.zeros(5), np.zeros(5)]
+    xs, table, between, out = map(alkajit.to_device, arrays) if device == "cuda" else arrays
+    with alkajit.capture() as graph:
+        g(f(xs, table, 100, out=between), table, 0, out=out)
+    for length in SIZE, 100:
+        graph.nodes[0].update(xs, table, length, out=between)
+        graph.launch()
+        got = between.numpy() if device == "cuda" else between
+        np.testing.assert_array_equal(got, f(*arrays[:2], length))

@@ -14,7 +14,7 @@ _MAX_GAMMA_SLOPE = 4
 _MAX_MONOMIALS = 8
 _WAVES = {op: pair for pair in ((Op.COS, Op.SIN), (Op.COSPI, Op.SINPI)) for op in pair}
 # By operation, the arguments of the gamma functions that it multiplies, and of those that it divides by.
-_GAMMAS: dict[Op, Callable[..., tuple[list[Term], list[Term]]]] = {
+GAMMAS: dict[Op, Callable[..., tuple[list[Term], list[Term]]]] = {
     Op.GAMMA: lambda x: ([x], []),
     Op.BINOMIAL: lambda n, k: ([n + 1], [k + 1, n - k + 1]),
     Op.RISING: lambda x, k: ([x + k], [x]),
@@ -107,10 +107,10 @@ class Factors:
 
     def _factor(self, term: Term) -> Factor | None:
         body, op = self._body, term.node.op
-        if op not in (*_WAVES, *_GAMMAS, Op.EXP, Op.POW):
+        if op not in (*_WAVES, *GAMMAS, Op.EXP, Op.POW):
             return None
         value = body.with_narrow_operands(term)
-        if op in _GAMMAS:
+        if op in GAMMAS:
             return self._gamma_quotient(value)
         *base, argument = value.operands
         if any(map(body.varies, base)) or not (slope := body.slope(argument)):
@@ -121,7 +121,7 @@ class Factors:
 
     def _gamma_quotient(self, value: Term) -> Hypergeometric | None:
         sides: tuple[list[Term], list[Term]] = [], []
-        for side, arguments in enumerate(_GAMMAS[value.node.op](*value.operands)):
+        for side, arguments in enumerate(GAMMAS[value.node.op](*value.operands)):
             for argument in arguments:
                 slope = self._body.slope(argument)
                 if not slope or slope.constant is None or not slope.constant.is_integer:

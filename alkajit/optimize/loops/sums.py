@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from alkajit.ir import Kind, Op, Program, Term
+from alkajit.ir.analysis.dependence import dependences
 from alkajit.ir.analysis.differences import difference_operands, inside_factors
 from alkajit.ir.analysis.reach import reached
 from alkajit.ir.analysis.sensitivity import must_keep_rounding
@@ -15,12 +16,13 @@ from alkajit.optimize.precision.double_words import fenced
 from alkajit.optimize.precision.integers import Integers, integer_nodes
 from alkajit.optimize.rewriting import rewrite
 from .body import Body, quotient, remainder, scaled, shifted
-from .factors import Factors, without_special_cases
+from .factors import GAMMAS, Factors, without_special_cases
 from .series import BLOCK, Series
 from .slots import other_results, separable_sums
 
 # Unrolling repeats the coefficients' code, which pays only if they are cheap.
-_MAX_SERIES_COST, _MAX_SUMS = 64, 16
+_MAX_SERIES_COST = 64
+_MAX_LOOPS, _MAX_SUMS = 32, 16  # in a program and in a loop, which bounds the time to compile
 # Beside more work, an accumulator's conversion to float64 or its compensation hardly counts.
 _MAX_PAIRWISE_COST = {"float32": 48, "float64": 24}
 _ROUNDING = (Op.MUL, Op.DIV, Op.POW, Op.SQRT, Op.EXP, Op.LOG)  # terms without any may be exact, and cancel
@@ -28,12 +30,13 @@ _ROUNDING = (Op.MUL, Op.DIV, Op.POW, Op.SQRT, Op.EXP, Op.LOG)  # terms without a
 
 def sum_in_blocks(program: Program, integers: Integers, dtype: np.dtype[Any]) -> Program:
     """Rewrite the innermost sums whose terms are cheap, or are so by recurrences."""
-    if not (loops := loops_of(program)):
+    if not 0 < len(loops := loops_of(program)) <= _MAX_LOOPS:
         return program
     nodes, counters = program.nodes, program.unused_counters()
     kept = must_keep_rounding(program) | inside_factors(program)
     kept |= reached(product_loops(program), lambda position: nodes[position].args)
     exact, differences = integer_nodes(program, integers), difference_operands(program)
+    kept |= _combinatorial_loops(program, exact)
     results: dict[int, dict[int, Term]] = {}  # by the position of the loop, and by slot
 
     def rule(position: int, new: Sequence[Term]) -> Term | None:
@@ -51,6 +54,17 @@ def sum_in_blocks(program: Program, integers: Integers, dtype: np.dtype[Any]) ->
         program, {*loops, *(at for at, node in enumerate(nodes) if node.op is Op.RESULT)}, rule
     )
     return rewritten if any(results.values()) else program
+
+
+def _combinatorial_loops(program: Program, integers: Collection[int]) -> set[int]:
+    """The loops with factorials but no factor that is rounded anyway. Their direct terms are often exact."""
+    nodes, masks = program.nodes, dependences(program, lambda _: 0, 0)
+    with_factorials = rounded = 0
+    for (op, args, *_), mask in zip(nodes, masks, strict=True):
+        is_power = op is Op.POW and masks[args[1]] and args[0] not in integers
+        with_factorials |= mask if op in GAMMAS else 0
+        rounded |= mask if is_power or op in (Op.EXP, Op.SIN, Op.COS) else 0
+    return {at for at, loop in loops_of(program).items() if masks[loop.counter] & with_factorials & ~rounded}
 
 
 def _results(
