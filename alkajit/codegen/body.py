@@ -388,7 +388,8 @@ class Body:
     def _look_up(self, position: int, node: Node) -> Value:
         table, indices = self._tables[node.args[0]], [self._values[arg] for arg in node.args[1:]]
         lanes, precision = self._lanes_of(position), self._precision(node.kind)
-        value = look_up(self._writer, table, indices, lanes, precision, position in self._assumed)
+        is_in_bounds = position in self._assumed
+        value = look_up(self._writer, table, indices, lanes, precision, is_in_bounds, active=self._active)
         return self._writer.with_lanes(value, self._hooks.lanes)
 
     def _look_up_batch(self, first: int) -> None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .elements import convert
-from .llvm.writer import FunctionWriter, Type, Value
+from .llvm.writer import I64, FunctionWriter, Type, Value
 
 
 class Table(NamedTuple):
@@ -16,6 +16,7 @@ class Table(NamedTuple):
     address: Value  # a vector of addresses where each point has its own table
     dtype: np.dtype[Any]
     axes: Sequence[tuple[Value, Value]]  # extents, and strides in bytes
+    is_small: bool = False  # whether it has elements, and 32 bits hold its extents and their offsets
 
 
 def look_up(
@@ -26,11 +27,13 @@ def look_up(
     precision: np.dtype[Any],
     is_in_bounds: bool = False,
     is_valid: Value | None = None,
+    active: Value | None = None,
 ) -> Value:
     """Load an element of a table as a float of `precision`. With 0 `lanes` it is one scalar load.
 
     `is_in_bounds` says that the caller has checked every index in every lane, so the load is a plain one.
-    Where `is_valid` is false, the element is NaN too.
+    Where `is_valid` is false, the element is NaN too. Given the `active` lanes, the others do not count,
+    and a vector is tested for consecutive indices, which need no gather.
     """
     address, inside = table.address, Type("i1").constant(1)
     # Scalars come first, so that they stay scalar.
@@ -40,11 +43,22 @@ def look_up(
         if not is_in_bounds:  # a negative index is huge
             inside = writer.binary("and", writer.with_lanes(inside, width), writer.less(index, extent))
         offset = writer.with_lanes(writer.binary("mul", index, stride), max(width, address.type.lanes))
-        address = writer.offset(address, offset)
+        row, address = address, writer.offset(address, offset)
     address, inside = (writer.with_lanes(value, lanes) for value in (address, inside))
     inside = writer.binary("and", inside, writer.with_lanes(is_valid, lanes)) if is_valid else inside
     type = Type.of(table.dtype, lanes)
-    if lanes:
+    if active and width and not row.type.lanes and axis[1] == I64.constant(table.dtype.itemsize):
+        first, mask = writer.lane(index, 0), writer.binary("and", inside, active)
+        consecutive = writer.binary("add", writer.splat(first, lanes), index.type.lane_numbers())
+        strays = writer.binary("and", writer.compare("ne", index, consecutive), active)
+
+        def side(is_scattered: bool) -> list[Value]:
+            if is_scattered:
+                return [writer.gather(address, inside, type.constant(0))]
+            return [writer.masked_load(writer.advance(row, first, axis[1]), mask, type.constant(1))]
+
+        loaded = writer.if_else(writer.any(strays), side)
+    elif lanes:
         loaded = [writer.gather(address, inside, type.constant(0))]
     elif is_in_bounds:
         loaded = [writer.load(type, address)]

@@ -36,6 +36,13 @@ def host(request, monkeypatch):
 
 
 @pytest.mark.usefixtures("host")
+def test_a_periodic_stencil_at_every_width(dtype):
+    u, values = sp.IndexedBase("u"), np.arange(3 * 70, dtype=dtype).reshape(3, 70)
+    f = alkajit.lambdify([u, x, y], u[x, sp.Mod(y + 1, 70)] + 2 * u[x, sp.Mod(y - 9, 70)], dtype=dtype)
+    assert np.array_equal(f(values, *np.ogrid[:3, :70]), np.roll(values, -1, 1) + 2 * np.roll(values, 9, 1))
+
+
+@pytest.mark.usefixtures("host")
 def test_every_width(dtype):
     expr = sp.exp(x) * sp.erf(y) + x**y + sp.atan2(x, y) / sp.sqrt(y) + sp.sinc(x) + x**0.25 + x**1.75
     a, b = np.random.default_rng(0).uniform(0.5, 2, (2, 101)).astype(dtype)

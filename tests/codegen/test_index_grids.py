@@ -151,6 +151,27 @@ def test_look_ups_under_boundary_conditions_and_in_a_reduction(device, dtype):
         np.testing.assert_allclose(f.sum(*values, axis=axis), expected.sum(axis), rtol=1e-6)
 
 
+@pytest.mark.parametrize("symbols", [WHOLE, PLAIN], ids=["integer", "plain"])
+def test_a_stencil_that_is_a_loop(device, symbols):
+    (i, j, n), k = symbols, sp.Symbol("k", integer=True)
+    f = alkajit.lambdify([U, *symbols], sp.Sum(U[i, j - k], (k, 0, n - 1)), device=device)
+    rows, terms = np.arange(ROWS)[:, None], [U[i, j - shift] for shift in range(11)]
+    for columns in np.arange(10, COLUMNS), np.arange(-3, 110), np.r_[10:50, 51:90], np.arange(20, 60) + 0.5:
+        values = table(), rows, columns, len(terms)
+        assert_array_equal(f(*values), looked_up(symbols, terms, *values).sum(0))
+
+
+@pytest.mark.gpu
+@pytest.mark.huge
+def test_a_table_whose_offsets_need_64_bits():
+    cupy = pytest.importorskip("cupy")
+    i, j, _ = WHOLE
+    u = cupy.zeros((2**16 + 1, 2**16), "uint8")
+    u[-1, -2:] = cupy.array([3, 4])
+    f = alkajit.lambdify([U, i, j], U[i, j + 1])
+    assert_array_equal(f(u, 2**16, 2**16 - cupy.arange(4)).get(), [math.nan, math.nan, 4, 3])
+
+
 def test_a_large_stencil_spans_batches_in_an_outlined_kernel(device, outline_everything):
     i, j, n = WHOLE
     look_ups = [U[sp.Mod(i + a, ROWS), sp.Mod(j + b, n)] for a in range(-2, 3) for b in range(-3, 4)]
@@ -159,6 +180,6 @@ def test_a_large_stencil_spans_batches_in_an_outlined_kernel(device, outline_eve
     assert_array_equal(got, looked_up(WHOLE, look_ups, *values).sum(0))
 
 
-def test_a_stencil_assembles_without_spills():
+def test_the_rare_path_of_a_stencil_takes_few_registers():
     f = alkajit.lambdify([U, *WHOLE], sum(stencil(*WHOLE)))
-    assert not f.explain(table(), *np.ogrid[:ROWS, :COLUMNS], COLUMNS, arch="sm_90").local_bytes
+    assert (f.explain(table(), *np.ogrid[:ROWS, :COLUMNS], COLUMNS, arch="sm_90").registers or 0) <= 80

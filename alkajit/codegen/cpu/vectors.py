@@ -27,7 +27,7 @@ class VectorAccess:
         self._column = column
         self._points_left = writer.binary("sub", row_length, column)
         self._is_full = writer.less(I64.constant(lanes - 1), self._points_left)
-        self.lane_numbers = _constants("i64", range(lanes))
+        self.lane_numbers = Type("i64", lanes).lane_numbers()
 
     def load(self, rows: Sequence[GridRow]) -> list[Value]:
         """Load the current vector of each array."""
@@ -101,8 +101,7 @@ class VectorAccess:
             return writer.gather(addresses, mask, Type.of(type.dtype, self.lanes).constant(1))
         start, sources = self._window(address, type.spacing, 1, type.dtype.itemsize)
         idle = Type.of(type.dtype, len(sources)).constant(1)
-        arguments = start, self._mask_of(sources, 1, is_full), idle
-        loaded = writer.call(idle.type, f"llvm.masked.load.{idle.type.mangled}.p0", arguments)
+        loaded = writer.masked_load(start, self._mask_of(sources, 1, is_full), idle)
         if type.spacing is Spacing.NEXT:
             return loaded
         return writer.shuffle(loaded, loaded, list(map(sources.index, range(self.lanes))))

@@ -1,8 +1,9 @@
 """Emits the arithmetic on indices, and the look-ups that serve for any values."""
 
+import bisect
 import functools
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,19 +49,31 @@ class Indices:
         """Keep only what these nodes need."""
         return Indices(self._all, roots)
 
+    def form(self, roots: Iterable[int]) -> Hashable:
+        """A key that is equal for indices that differ only in the values of their leaves."""
+        numbers = {position: number for number, position in enumerate(self.nodes)}
+        return *((op, *map(numbers.get, args)) for op, args, *_ in self.nodes.values()), *map(
+            numbers.get, roots
+        )
+
+    def bounds(self, limits: Mapping[int, int]) -> dict[int, int]:
+        """Bound each node's magnitude, up to 2**64, given the limits of the unknown leaves."""
+        bounds: dict[int, int] = {}
+        for position, (op, args, *_) in self.nodes.items():
+            if op is Op.TO_INDEX:
+                bounds[position] = abs(self.constants.get(position, limits[position]))
+            else:
+                combine = {Op.INDEX_ADD: operator.add, Op.INDEX_MUL: operator.mul}.get(op, max)
+                bounds[position] = min(functools.reduce(combine, map(bounds.__getitem__, args)), 2**64)
+        return bounds
+
     def leaf_bits(self, width: int) -> int:
-        """The most bits that unknown leaves may have, so that `width` bits hold any sum of a few nodes."""
-        for bits in reversed(range(width - 2)):
-            bounds: dict[int, int] = {}
-            for position, (op, args, *_) in self.nodes.items():
-                if op is Op.TO_INDEX:
-                    bounds[position] = abs(self.constants.get(position, 2**bits))
-                else:
-                    combine = {Op.INDEX_ADD: operator.add, Op.INDEX_MUL: operator.mul}.get(op, max)
-                    bounds[position] = min(functools.reduce(combine, map(bounds.__getitem__, args)), 2**width)
-            if max(bounds.values()) < 2 ** (width - 2):
-                return bits
-        return 0
+        """The most bits that unknown leaves may have, so that `width` bits hold the sum of any two nodes."""
+
+        def is_too_many(bits: int) -> bool:
+            return bool(max(self.bounds(dict.fromkeys(self.leaves, 2**bits)).values()) >= 2 ** (width - 2))
+
+        return bisect.bisect(range(width), False, key=is_too_many) - 1
 
 
 def _constant(real: Node) -> int | None:
@@ -112,10 +125,13 @@ def wrapping(op: Op, a: Number, b: Number) -> Number:
 
 
 def near_remainder(dividend: Number, divisor: Number) -> tuple[Number, Number]:
-    """Emit a remainder without a division, and whether it is right: at most one period away, of over 0."""
-    shifted = (dividend - divisor).where(dividend.compare("slt", 0), dividend + divisor)
-    rest = dividend.intrinsic("umin", shifted)  # a negative number is huge
-    return rest, rest.compare("ult", divisor.intrinsic("smax", 0))
+    """Emit a remainder without a division, for a dividend at most one period away.
+
+    Also emit a limit: the remainder is right where it is below that, as an unsigned number.
+    """
+    # A negative number is huge.
+    rest = dividend.intrinsic("umin", dividend + divisor).intrinsic("umin", dividend - divisor)
+    return rest, divisor.where(divisor.compare("uge", 2 ** (8 * divisor.type.element_bytes - 2)), 0)
 
 
 def divided_remainder(dividend: Number, divisor: Number) -> Number:
@@ -139,8 +155,8 @@ def remainder(dividend: Number, divisor: Number, is_constant: bool) -> Number:
             dividend.of(dividend.writer.call_helper(Op.INDEX_MOD, "remainder", "noinline", divide, *operands))
         ]
 
-    rest, is_right = near_remainder(dividend, divisor)
-    return with_slow_path(is_right ^ 1, [rest], slow)[0]
+    rest, limit = near_remainder(dividend, divisor)
+    return with_slow_path(rest.compare("uge", limit), [rest], slow)[0]
 
 
 class Exact:
@@ -148,9 +164,12 @@ class Exact:
 
     def __init__(self, indices: Indices, leaves: Leaves) -> None:
         self._found: dict[int, tuple[Number, Number]] = {}  # each value, and whether it is valid
+        limits = {at: 2**FLOAT64_BITS if leaves[at].type.is_float else 2**63 for at in indices.leaves}
+        bounds = indices.bounds(limits)
         for position, (op, args, *_) in indices.nodes.items():
             if op is not Op.TO_INDEX:
-                self._found[position] = self._computed(op, args, args[-1] in indices.constants)
+                may_overflow = bounds[position] >= 2**63
+                self._found[position] = self._computed(op, args, args[-1] in indices.constants, may_overflow)
             elif (leaf := leaves[position]).type.is_float:
                 self._found[position] = small_integer(leaf, FLOAT64_BITS)
             else:
@@ -161,16 +180,18 @@ class Exact:
         writer, indices = values[0].writer, [number.value for number in values]
         return look_up(writer, one.table, indices, lanes, one.precision, is_valid=all_of(*are_valid).value)
 
-    def _computed(self, op: Op, args: Sequence[int], is_by_constant: bool) -> tuple[Number, Number]:
+    def _computed(
+        self, op: Op, args: Sequence[int], is_by_constant: bool, may_overflow: bool
+    ) -> tuple[Number, Number]:
         (a, is_valid_a), (b, is_valid_b) = self._found[args[0]], self._found[args[-1]]
         tests = [is_valid_a, is_valid_b, *([b.compare("ne", 0)] if op is Op.INDEX_MOD else [])]
         a, b = _aligned(a, b)
         value = remainder(a, b, is_by_constant) if op is Op.INDEX_MOD else wrapping(op, a, b)
-        if op is Op.INDEX_NEG:
+        if may_overflow and op is Op.INDEX_NEG:
             tests.append(a.compare("ne", _INVALID))
-        elif op is Op.INDEX_ADD:
+        elif may_overflow and op is Op.INDEX_ADD:
             tests.append(((a ^ value) & (b ^ value)).compare("sge", 0))
-        elif op is Op.INDEX_MUL:
+        elif may_overflow and op is Op.INDEX_MUL:
             estimate = a.cast("sitofp", "double") * b.cast("sitofp", "double")
             tests.append(estimate.intrinsic("fabs").compare("olt", _PRODUCT_LIMIT))
         return value, all_of(*tests)

@@ -3,13 +3,15 @@
 That halves the work on the indices, and no load has a branch of its own, so all are in flight together.
 """
 
-import functools
+import itertools
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 
 from alkajit.codegen.elements import convert
 from alkajit.codegen.llvm.operators import Number
-from alkajit.codegen.llvm.writer import FunctionWriter, Type, Value
+from alkajit.codegen.llvm.writer import I32, FunctionWriter, Type, Value
+from alkajit.codegen.lookups import Table
 from alkajit.ir import Op
 from .arithmetic import (
     MIN_LEAF_BITS,
@@ -24,6 +26,17 @@ from .arithmetic import (
     wrapping,
 )
 
+_SLOT_BYTES = 8
+
+
+def suits_narrowing(indices: Indices, look_ups: Sequence[LookUp]) -> bool:
+    """Whether `load_narrow` applies and pays. A plain gather, whose leaves serve once each, gains nothing."""
+    return (
+        all(one.table.is_small for one in look_ups)
+        and sum(len(one.indices) for one in look_ups) > len(indices.leaves) - len(indices.constants)
+        and indices.leaf_bits(32) >= MIN_LEAF_BITS
+    )
+
 
 def load_narrow(
     writer: FunctionWriter,
@@ -36,45 +49,39 @@ def load_narrow(
 
     An index out of bounds fails the test too, unless `may_lie_outside`, as under a boundary condition.
     """
-    if (bits := indices.leaf_bits(32)) < MIN_LEAF_BITS:
-        exact = Exact(indices, leaves)
-        return [exact.look_up(one, 0) for one in look_ups]
-    found, tests = _narrow_indices(indices, leaves, bits)
-    axes = {}
-    for axis in dict.fromkeys(axis for one in look_ups for axis in one.table.axes):
-        wide = [Number(writer, value) for value in axis]
-        axes[axis] = narrow = [number.cast("trunc", "i32") for number in wide]
-        tests += [a.cast("sext", "i64").compare("eq", b) for a, b in zip(narrow, wide, strict=True)]
-    in_bounds = [
-        all_of(*(found[at].compare("ult", axes[axis][0]) for at, axis in one.by_axis)) for one in look_ups
-    ]
+    found, tests, limits = _narrow_indices(indices, leaves)
 
-    def load(one: LookUp, is_inside: bool) -> list[Value]:
-        if not is_inside:
-            return [Type.of(one.precision).constant(math.nan)]
-        address, type = one.table.address, Type.of(one.table.dtype)
-        for at, axis in one.by_axis:
-            factors = (number.cast("sext", "i64").value for number in (found[at], axes[axis][1]))
-            address = writer.advance(address, *factors)
-        return [convert(writer, writer.load(type, address), one.table.dtype, one.precision)]
+    def narrow(value: Value) -> Number:
+        return Number(writer, value).cast("trunc", "i32")
+
+    for at, axis in dict.fromkeys(pair for one in look_ups for pair in one.by_axis if not may_lie_outside):
+        limits[at] = limits[at].intrinsic("umin", narrow(axis[0])) if at in limits else narrow(axis[0])
+    tests += [found[at].compare("ult", limit) for at, limit in limits.items()]
+
+    def load(one: LookUp) -> Value:
+        dtype = one.table.dtype
+        shift = dtype.itemsize.bit_length() - 1
+        offsets = [found[at] * narrow(writer.binary("ashr", axis[1], shift)) for at, axis in one.by_axis]
+        offset = sum(offsets[1:], offsets[0])
+        is_outside = offset.of(Type("i1").constant(0))
+        if may_lie_outside:  # reading the first element instead is faster than a branch
+            is_outside = all_of(*(found[at].compare("ult", narrow(axis[0])) for at, axis in one.by_axis)) ^ 1
+        offset = offset.where(is_outside, 0).cast("sext", "i64")
+        element = writer.load(Type.of(dtype), writer.advance(one.table.address, offset.value, dtype.itemsize))
+        return offset.of(convert(writer, element, dtype, one.precision)).where(is_outside, math.nan).value
 
     def path(is_rare: bool) -> list[Value]:
-        if is_rare:
-            return [_call_exact(writer, indices.behind(one.indices), leaves, one) for one in look_ups]
-        if not may_lie_outside:
-            return [load(one, True)[0] for one in look_ups]
-        return [
-            writer.if_else(is_inside.value, functools.partial(load, one))[0]
-            for one, is_inside in zip(look_ups, in_bounds, strict=True)
-        ]
+        return _load_in_turn(writer, indices, leaves, look_ups) if is_rare else list(map(load, look_ups))
 
-    is_usual = all_of(*tests, *([] if may_lie_outside else in_bounds))
-    return writer.if_else((is_usual ^ 1).value, path, is_unlikely=True)
+    return writer.if_else((all_of(*tests) ^ 1).value, path, is_unlikely=True)
 
 
-def _narrow_indices(indices: Indices, leaves: Leaves, bits: int) -> tuple[dict[int, Number], list[Number]]:
-    """Emit each node in 32 bits, and the tests under which they are all right."""
-    found, tests = dict[int, Number](), list[Number]()
+def _narrow_indices(
+    indices: Indices, leaves: Leaves
+) -> tuple[dict[int, Number], list[Number], dict[int, Number]]:
+    """Emit each node in 32 bits. They are right if the tests pass, and remainders are below their limits."""
+    found, tests, limits = dict[int, Number](), list[Number](), dict[int, Number]()
+    bits = indices.leaf_bits(32)
     for position, (op, args, *_) in indices.nodes.items():
         if op is Op.TO_INDEX:
             found[position], is_small = small_integer(leaves[position], bits, "i32")
@@ -86,25 +93,52 @@ def _narrow_indices(indices: Indices, leaves: Leaves, bits: int) -> tuple[dict[i
         elif indices.constants.get(args[1]):  # which takes only a multiplication
             found[position] = divided_remainder(a, b)
         else:
-            found[position], is_right = near_remainder(a, b)
-            tests.append(is_right)
-    return found, tests
+            found[position], limits[position] = near_remainder(a, b)
+    return found, tests, limits
 
 
-def _call_exact(writer: FunctionWriter, indices: Indices, leaves: Leaves, one: LookUp) -> Value:
-    """Emit a look-up as a call, which keeps its code and its registers out of the kernel."""
-    numbers = {position: number for number, position in enumerate(indices.nodes)}
-    inner = (node for node in indices.nodes.values() if node.op is not Op.TO_INDEX)
-    shape = [(node.op, *map(numbers.get, node.args)) for node in inner]
-    key = *shape, *map(numbers.get, [*indices.leaves, *one.indices]), one.table.dtype, one.precision
+def _load_in_turn(
+    writer: FunctionWriter, indices: Indices, leaves: Leaves, look_ups: Sequence[LookUp]
+) -> list[Value]:
+    """Emit look-ups for any values. Those of one form share a loop, which passes their values through memory.
 
-    def write(inner: FunctionWriter, address: Value, *parameters: Value) -> Value:
-        own = {at: Number(inner, value) for at, value in zip(indices.leaves, parameters, strict=False)}
-        layout = parameters[len(own) :]
-        table = one.table._replace(address=address, axes=list(zip(layout[::2], layout[1::2], strict=True)))
-        return Exact(indices, own).look_up(one._replace(table=table), 0)
+    Straight-line code or calls would double the registers of the whole kernel.
+    """
+    forms, needed = defaultdict[object, list[int]](list), [indices.behind(one.indices) for one in look_ups]
+    for number, (one, own) in enumerate(zip(look_ups, needed, strict=True)):
+        forms[
+            own.form(one.indices), one.table.dtype, one.precision, *(leaves[at].type for at in own.leaves)
+        ].append(number)
 
-    arguments = [leaves[at].value for at in indices.leaves] + [
-        value for axis in one.table.axes for value in axis
+    def operands(number: int) -> list[Value]:
+        address, _, axes, _ = look_ups[number].table
+        return [address, *itertools.chain(*axes), *(leaves[at].value for at in needed[number].leaves)]
+
+    slots, places = (
+        writer.stack_memory(_SLOT_BYTES * len(look_ups), f"slots{len(writer.lines)}"),
+        dict[int, int](),
+    )
+    for members in forms.values():
+        one, own, start = look_ups[members[0]], needed[members[0]], len(places)
+        places |= {number: place for place, number in enumerate(members, start)}
+        with writer.loop(
+            I32.constant(start), I32.constant(len(places)), I32.constant(1), may_unroll=False
+        ) as loop:
+            chosen = operands(members[0])
+            for number in members[1:]:
+                is_due = writer.compare("eq", loop.index, I32.constant(places[number]))
+                chosen = [writer.select(is_due, *pair) for pair in zip(operands(number), chosen, strict=True)]
+            rest = iter(chosen)
+            table = Table(next(rest), one.table.dtype, [(next(rest), next(rest)) for _ in one.indices])
+            exact = Exact(own, {at: Number(writer, next(rest)) for at in own.leaves})
+            writer.store(
+                writer.advance(slots, loop.index, _SLOT_BYTES), exact.look_up(one._replace(table=table), 0)
+            )
+    return [
+        writer.load(
+            Type.of(one.precision),
+            writer.offset(slots, I32.constant(_SLOT_BYTES * places[number])),
+            align=_SLOT_BYTES,
+        )
+        for number, one in enumerate(look_ups)
     ]
-    return writer.call_helper(key, "look_up", "noinline", write, one.table.address, *arguments)

@@ -100,6 +100,7 @@ class Windows:
                 first = Number(writer, writer.with_lanes(leaves[position].value, 0))
                 self._fixed[position], is_small = small_integer(first, self._bits)
                 self._tests.append(is_small)
+        self._stride_tests: list[Number] = []
         self._windows = self._find_windows()
         starts, stops = [one.start for one in self._windows], [one.stop for one in self._windows]
         self._start = _extreme("smax", starts)
@@ -188,7 +189,7 @@ class Windows:
             address, is_valid = row(one.table.address, *(pair for pair in one.by_axis if pair[0] != index))
             size, line = one.table.dtype.itemsize, self._lines[index]
             if axis[1] != I64.constant(size):
-                is_valid &= Number(writer, axis[1]).compare("eq", size)
+                self._stride_tests.append(Number(writer, axis[1]).compare("eq", size))
             along_axis = LookUp(one.table._replace(address=address, axes=[axis]), [index], one.precision)
             origin, is_whole_row = (
                 writer.advance(address, line.offset.value, size),
@@ -198,26 +199,26 @@ class Windows:
         return windows
 
     def _first_lane(self, leaves: Leaves, active: Value) -> tuple[Number, Number]:
-        """Emit `t` in the first lane, and the test that the leaves are as expected in all active lanes."""
+        """Emit `t` in the first lane, and the test that the strides and the active lanes are as expected."""
         writer, lanes, strays = self._writer, active.type.lanes, []
         for position, leaf in leaves.items():
             if leaf.type.lanes:
                 expected = leaf.of(writer.splat(writer.lane(leaf.value, 0), lanes))
                 if position == self._t:
-                    ramp = ", ".join(str(Type(leaf.type.element).constant(k)) for k in range(lanes))
-                    expected += leaf.of(Value(leaf.type, f"<{ramp}>"))
+                    expected += leaf.of(leaf.type.lane_numbers())
                 strays.append(leaf.compare("une" if leaf.type.is_float else "ne", expected))
         t = leaves[self._t]
-        bits = min(self._bits, t.format.fraction_bits) if t.type.is_float else self._bits  # room for the ramp
+        # A float must hold the other lanes exactly too.
+        bits = min(self._bits, t.format.fraction_bits) if t.type.is_float else self._bits
         first, is_small = small_integer(t.of(writer.lane(t.value, 0)), bits)
         any_strays = writer.any((functools.reduce(operator.or_, strays) & t.of(active)).value)
-        return first, is_small & (t.of(any_strays) ^ 1)
+        return first, all_of(*self._stride_tests, is_small, t.of(any_strays) ^ 1)
 
     def _load(self, window: _Window, first: Number, mask: Value) -> Value:
         writer, (table, _, precision) = self._writer, window.along_axis
         address = writer.advance(window.origin, first.value, table.dtype.itemsize)
         idle = Type.of(table.dtype, mask.type.lanes).constant(1)
-        loaded = writer.call(idle.type, f"llvm.masked.load.{idle.type.mangled}.p0", [address, mask, idle])
+        loaded = writer.masked_load(address, mask, idle)
         return convert(writer, loaded, table.dtype, precision)
 
     def _load_part(

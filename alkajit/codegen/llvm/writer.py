@@ -41,6 +41,10 @@ class Type(NamedTuple):
         text = "0x" + struct.pack(">d", value).hex() if self.is_float else str(int(value))
         return Value(self, f"splat ({self.element} {text})" if self.lanes else text)
 
+    def lane_numbers(self) -> "Value":
+        """Return the constant vector 0, 1, 2 and so on."""
+        return Value(self, f"<{comma_list(map(Type(self.element).constant, range(self.lanes)))}>")
+
     def __str__(self) -> str:
         return f"<{self.lanes} x {self.element}>" if self.lanes else self.element
 
@@ -222,6 +226,10 @@ class FunctionWriter:
         """Emit a store. On a GPU, the address must be aligned for the whole value."""
         alignment = f", align {value.type.element_bytes}" if address.type == POINTER else ""
         self.emit(VOID, f"store {value}, {address}{alignment}")
+
+    def masked_load(self, address: Value, mask: Value, otherwise: Value) -> Value:
+        name = f"llvm.masked.load.{otherwise.type.mangled}.p0"
+        return self.call(otherwise.type, name, [address, mask, otherwise])
 
     def gather(self, addresses: Value, mask: Value, otherwise: Value) -> Value:
         name = f"llvm.masked.gather.{otherwise.type.mangled}.v{mask.type.lanes}p0"

@@ -47,13 +47,20 @@ def as_integer(context: Context, root: Term) -> IntegerTerm:
         term = pending.pop()
         if term.position in done:
             continue
-        if not is_integer_arithmetic(context, term):
+        if not is_integer_arithmetic(context, term) and not _is_shift(context, term):
             done[term.position] = _converted(term)
         elif missing := [operand for operand in term.operands if operand.position not in done]:
             pending += [term, *missing]
         else:
             done[term.position] = _computed(term, [done[arg] for arg in term.node.args])
     return done[root.position]
+
+
+def _is_shift(context: Context, x: Term) -> bool:
+    """Whether x is an integer exactly if one operand is, such as n - k for a counter k and any n."""
+    if x.node.op is Op.ADD:
+        return any(context.range(operand).is_integer for operand in x.operands)
+    return x.node.op is Op.NEG
 
 
 def _converted(x: Term) -> IntegerTerm:
