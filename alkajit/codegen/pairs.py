@@ -25,7 +25,7 @@ from .schedule import schedule
 
 _MAX_COST, _MAX_OUTPUTS, _MAX_INPUTS = 1000, 32, 300  # past these, sharing loads gains little
 _MAX_TILE_BYTES = 20 * 2**10
-_MAX_TILE_LENGTH = 512
+_MAX_TILE_LENGTH = 1024
 _ALIGNMENT = 16  # of the widest load from a GPU's shared memory
 # A sum adds so many partial results plainly before each compensated addition. It does so only in rows that
 # are long enough for pairwise summation to round as often.

@@ -250,6 +250,13 @@ class _Extreme(Reducer):
     def join(self, a: Fields, b: Fields) -> Fields:
         return [self._writer.intrinsic("minimum" if self._is_min else "maximum", a[0], b[0])]
 
+    def join_in_order(self, a: Fields, b: Fields) -> Fields:
+        # Only in float32 has a GPU one instruction that propagates NaN.
+        if self._parts == 2 or (self._format.bits == 32 and not self.has_index):
+            return self.join(a, b)
+        b_wins = self._writer.compare("ult" if self._is_min else "ugt", b[0], a[0])  # also if either is NaN
+        return self.select(self._writer.binary("and", b_wins, self._writer.compare("ord", a[0], a[0])), b, a)
+
 
 class _AnyAll(_Extreme):
     """`any` or `all`, as the maximum or minimum of 0s and 1s."""
@@ -283,12 +290,6 @@ class _ArgExtreme(_Extreme):
         a_is_nan, b_is_nan = (writer.compare("uno", partial[0], partial[-2]) for partial in (a, b))
         nan_wins = writer.binary("and", b_is_nan, is_earlier)
         return self.select(writer.select(a_is_nan, nan_wins, writer.binary("or", b_is_nan, b_wins)), b, a)
-
-    def join_in_order(self, a: Fields, b: Fields) -> Fields:
-        if self._parts == 2:
-            return self.join(a, b)
-        b_wins = self._writer.compare("ult" if self._is_min else "ugt", b[0], a[0])  # also if either is NaN
-        return self.select(self._writer.binary("and", b_wins, self._writer.compare("ord", a[0], a[0])), b, a)
 
     def integer_result(self, acc: Fields, length: Value) -> Value:
         return acc[-1]

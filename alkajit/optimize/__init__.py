@@ -16,6 +16,7 @@ from .loops.running_powers import carry_powers
 from .loops.sharing import LongSums, share_sums
 from .loops.sums import sum_in_blocks
 from .near_one import keep_small_arguments
+from .normal_roots import flag_normal_roots
 from .powers import round_powers_once
 from .precision.accumulators import compensate
 from .precision.coefficients import collect_coefficients
@@ -92,11 +93,12 @@ def optimize(program: Program, options: OptimizeOptions, search: Search | None =
         (True, inline_expansions, ()),
         (True, batch_look_ups, ()),
         (is_single, in_mixed_precision, (with_lows(scalars), with_lows(dict(integers)))),
+        (is_single, flag_normal_roots, ()),
         (not is_single and bool(program.counters), without_narrowing, ()),
         (is_widened, in_float64, ()),
     ]
     for applies, run_pass, arguments in passes:
         if applies and (result := run_pass(program, *arguments)) is not program:
-            phase = Phase.MIXED if run_pass in (in_mixed_precision, in_float64) else Phase.OPTIMIZED
+            phase = Phase.MIXED if run_pass in (in_mixed_precision, flag_normal_roots, in_float64) else Phase.OPTIMIZED
             program = checkpoint(result, phase, run_pass.__name__)
     return dataclasses.replace(program, is_approximate=options.math == "fast")

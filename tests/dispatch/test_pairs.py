@@ -71,7 +71,7 @@ def test_complex_pairs_are_reduced(library, name):
 
 
 @each_target
-@pytest.mark.parametrize("name", ["argmin", "argmax"])
+@pytest.mark.parametrize("name", ["min", "argmin", "argmax"])
 def test_the_first_tie_or_nan_wins_among_pairs(library, name):
     targets = np.array([1, -1, 0, math.inf, -math.inf, math.nan] * 11)[:, None]
     ties = np.random.default_rng(0).integers(1, 4, 9001).astype(float)

@@ -13,9 +13,9 @@ from .kernels import open_kernel
 from .reductions import Tile
 
 BLOCK_BITS = 7
-_MAX_ROWS, _MAX_UNROLLED = 4, 4
+_MAX_ROWS, _MAX_UNROLLED = 4, 8
 _MAX_ROW_REGISTERS = 64  # for the targets and the running values of all a thread's rows
-_MAX_LOOP_COST = 400  # more code saves few instructions for each pair, and compiles slower
+_MAX_LOOP_COST = 800  # more code saves few instructions for each pair, and compiles slower
 
 
 def pair_tile(job: ReductionJob, pairing: Pairing) -> Tile:
@@ -23,11 +23,11 @@ def pair_tile(job: ReductionJob, pairing: Pairing) -> Tile:
     programs, reducer = PairPrograms.of(job.program, pairing), job.reducer
     fields = len(job.distinct.outputs) * (len(reducer.empty()) + len(reducer.identity()))
     registers = (len(programs.inputs(Moves.BY_ROW)) + fields) * job.dtype.itemsize // 4
-    cost, rows, unrolled = programs.rest.cost + fields, _MAX_ROWS, _MAX_UNROLLED
-    while rows > 1 and (rows * registers > _MAX_ROW_REGISTERS or 2 * rows * cost > _MAX_LOOP_COST):
-        rows //= 2
-    while unrolled > 1 and unrolled * rows * cost > _MAX_LOOP_COST:
+    cost, rows, unrolled = programs.rest.cost + len(job.distinct.outputs), _MAX_ROWS, _MAX_UNROLLED
+    while unrolled > 1 and unrolled * cost > _MAX_LOOP_COST:
         unrolled //= 2
+    while rows > 1 and (rows * registers > _MAX_ROW_REGISTERS or unrolled * rows * cost > _MAX_LOOP_COST):
+        rows //= 2
     return Tile(BLOCK_BITS, rows, unrolled)
 
 

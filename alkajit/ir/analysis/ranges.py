@@ -97,6 +97,7 @@ _RULES: dict[Op, Callable[..., Range]] = {
     Op.ABS: _absolute,
     Op.ADD: _sum,
     Op.MUL: _product,
+    Op.MULADD: lambda a, b, c: _sum(_widened(_product(a, b)), c),
     Op.DIV: _quotient,
     Op.POW: _power,
     Op.SQRT: _root,
@@ -139,7 +140,7 @@ class Ranges:
             value = float(node.constant)
             return EMPTY if math.isnan(value) else _widened(Range(value, value, node.constant.is_integer))
         operands = [self._known[arg] for arg in node.args]
-        if node.op is Op.MUL and node.args[0] == node.args[1]:
-            operands = [_absolute(operand) for operand in operands]
+        if node.op in (Op.MUL, Op.MULADD) and node.args[0] == node.args[1]:
+            operands[:2] = map(_absolute, operands[:2])
         found = _RULES[node.op](*operands) if node.op in _RULES else ANY
         return _widened(found) if found.low <= found.high else ANY  # a bound may be NaN
