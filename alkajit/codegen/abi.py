@@ -10,6 +10,7 @@ The buffer holds, in order:
         unless an earlier array has the same, its strides in bytes, the last only if `Spacing` does not fix it
         the extent and the stride of each indexed axis
     in an elementwise kernel of several axes, the target's description of a tile
+    in a reduction, (2**64 - 1) // extent for each axis but the first
 
 The operands are the program's inputs, in the order of their numbers. A complex array is two operands.
 A grid row is a run of points along the last axis. A reduction row is the points that reduce to one element.
@@ -101,9 +102,10 @@ class Moves(IntFlag):
 
 
 class Pairing(NamedTuple):
-    """The kept axis along which an ALL_PAIRS kernel groups rows, and how each operand moves in a group."""
+    """The axis along which an ALL_PAIRS kernel groups rows, and how each operand moves in a group."""
 
-    axis: int
+    axis: int  # among the reduced and then the kept axes, before it is moved to the end
+    is_reduced: bool  # if so, the kernel treats it as kept, and stores each of its rows as a segment
     moves: tuple[Moves, ...]
 
 
@@ -115,6 +117,8 @@ class ReductionType(NamedTuple):
     outer_rank: int  # the number of kept axes, or of reduced axes where those come first
     pairing: Pairing | None = None
     shares_loops: bool = False  # whether the job has `varying_inputs`
+    # For a merge whose accumulators are not in C order: the kept axes, in the order in which those lie.
+    kept_order: tuple[int, ...] = ()
 
 
 class ReductionSizes(NamedTuple):
@@ -194,7 +198,8 @@ class Signature(NamedTuple):
     @property
     def buffer_size(self) -> int:
         layouts = sum(array.layout_slots(self.rank) for array in self.arrays)
-        return WORD * (self.call_slots + self.rank + layouts + self.tile_slots)
+        reciprocals = self.rank - 1 if self.reduction else 0
+        return WORD * (self.call_slots + self.rank + layouts + self.tile_slots + reciprocals)
 
 
 class ArgumentPacker:
@@ -214,6 +219,8 @@ class ArgumentPacker:
             layout += steps[: array.stride_slots(signature.rank)]
             layout += itertools.chain(*axes)
         self._layout = struct.pack(f"={len(layout)}q", *layout)
+        if signature.reduction:
+            self._layout += b"".join(struct.pack("=Q", (2**64 - 1) // max(n, 1)) for n in extents[1:])
         self._tile_bytes = WORD * signature.tile_slots
         codes = ["Q" if array else signature.precision(n).char for n, array in enumerate(signature.operands)]
         self.slots = codes + ["Q"] * (signature.call_slots - len(codes))  # the `struct` code of each
@@ -293,9 +300,9 @@ class ArgumentReader:
     def coordinates(self, index: Value, first_axis: int = 0, end_axis: int | None = None) -> list[Value]:
         """Unravel a flat index, in C order, into coordinates along this range of axes."""
         inner = []
-        for extent in reversed(self.inner_extents[first_axis : (end_axis or self.signature.rank) - 1]):
-            inner.append(self.writer.binary("urem", index, extent))
-            index = self.writer.binary("udiv", index, extent)
+        for axis in reversed(range(first_axis + 1, end_axis or self.signature.rank)):
+            index, coordinate = self._divide(index, axis)
+            inner.append(coordinate)
         return [index, *reversed(inner)]
 
     def element_offset(self, array: ArrayOperand, coordinates: Sequence[Value]) -> Value:
@@ -305,6 +312,21 @@ class ArgumentReader:
 
     def element_address(self, array: ArrayOperand, coordinates: Sequence[Value]) -> Value:
         return self.writer.offset(array.address, self.element_offset(array, coordinates))
+
+    def _divide(self, index: Value, axis: int) -> tuple[Value, Value]:
+        """Divide by an axis's extent, with remainder. A reduction may do so at each point, so multiplies."""
+        writer, binary, extent = self.writer, self.writer.binary, self.inner_extents[axis - 1]
+        if not self.signature.reduction:
+            return binary("udiv", index, extent), binary("urem", index, extent)
+        factors = index, self._read(I64, self._tile + axis - 1)
+        product = binary("mul", *(writer.cast("zext", factor, Type("i128")) for factor in factors))
+        quotient = writer.cast("trunc", binary("lshr", product, 64), I64)  # exact, or too small by 1
+        remainder = binary("sub", index, binary("mul", quotient, extent))
+        is_exact = writer.less(remainder, extent)
+        return (
+            writer.select(is_exact, quotient, binary("add", quotient, 1)),
+            writer.select(is_exact, remainder, binary("sub", remainder, extent)),
+        )
 
     def _array(self, place: int, address_slot: int) -> ArrayOperand:
         type = self._arrays[place]

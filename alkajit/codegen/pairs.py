@@ -2,7 +2,7 @@
 
 In a kernel sum, some operands move only from row to row (the targets), and others only along a row (the
 sources). A group of neighbouring rows loads each tile of sources once, and keeps its targets in registers.
-The kernel's axes are the reduced ones, the kept ones, and last the kept axis along which rows are grouped.
+The kernel's axes are the reduced ones, the kept ones, and last the axis along which rows are grouped.
 """
 
 import functools
@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from alkajit.ir import Program
 from alkajit.optimize.hoisting import hoist_along_axes
-from .abi import ArgumentReader, ArrayOperand, Moves, Pairing
+from .abi import WORD, ArgumentReader, ArrayOperand, Moves, Pairing
 from .body import Body, Store, TargetHooks
 from .elements import FLOAT64, convert
 from .llvm.writer import I32, I64, ONE, ZERO, Type, Value
@@ -33,6 +33,8 @@ _PLAIN_ADDITIONS, _SHORTEST_ROW_FOR_PLAIN_ADDITIONS = 4, 256
 
 Inputs = dict[int, Value | Table]  # by input number
 Load = Callable[[ArrayOperand, Value], Value]  # loads an array's element or elements at an address
+# Takes an address, a value, and the bytes between the rows of a vector, or None if they are adjacent.
+Scatter = Callable[[Value, Value, Value | None], None]
 
 
 def suits_pairs(job: ReductionJob) -> bool:
@@ -112,9 +114,10 @@ class PairWriter:
         types = {n: Type.of(FLOAT64 if n in doubles else dtype) for n in programs.inputs(Moves.BY_POSITION)}
         self.tile = _TileLayout(types, unrolled)
         *self._batch_extents, self.width = args.inner_extents[kind.outer_rank - 1 :]
+        self._is_reduced = kind.pairing.is_reduced
         # The distance in a result between rows that are neighbours along the last axis.
-        later = self._batch_extents[kind.pairing.axis :]
-        self.pitch = functools.reduce(functools.partial(writer.binary, "mul"), later, ONE)
+        later = [] if self._is_reduced else self._batch_extents[kind.pairing.axis - kind.outer_rank :]
+        self._pitch = functools.reduce(functools.partial(writer.binary, "mul"), later, ONE)
         self._batch: list[Value] = []
         self._first_row = ZERO
         self._uniform: Inputs = {}
@@ -126,17 +129,13 @@ class PairWriter:
             groups = binary("add", binary("udiv", binary("sub", self.width, 1), rows_per_group), 1)
             batch, group = (binary(opcode, group, groups) for opcode in ("udiv", "urem"))
             self._batch = args.coordinates(batch, self._reduced_rank, args.signature.rank - 1)
-            outer, inner = (binary(opcode, batch, self.pitch) for opcode in ("udiv", "urem"))
-            before = binary("mul", binary("mul", outer, self.width), self.pitch)
-            self._first_row = binary("add", before, inner)
+            outer, inner = (binary(opcode, batch, self._pitch) for opcode in ("udiv", "urem"))
+            before = binary("mul", binary("mul", outer, self.width), self._pitch)
+            self._first_row = batch if self._is_reduced else binary("add", before, inner)
         scalars = (number for number, array in args.operands.items() if not array)
         self._uniform = {n: writer.with_lanes(args.scalar(n), self._hooks.lanes) for n in scalars}
         self._uniform = self._side(Moves.NEVER, None, ZERO, self._load_element)
         return binary("mul", group, rows_per_group)
-
-    def result_row(self, index: Value) -> Value:
-        """Return the number among all reduction rows of the one at this index along the last axis."""
-        return self._writer.binary("add", self._first_row, self._writer.binary("mul", index, self.pitch))
 
     def load_row(self, index: Value, column: Value, load: Load | None = None) -> Row:
         """Load the targets at this index along the last axis, and emit the work on them alone."""
@@ -187,6 +186,30 @@ class PairWriter:
             with writer.loop(first, count, ranks) as rest:
                 partials = self._compute(self._record(tile, rest.index), 0, start, rest.index, 1, rows)
                 self._accumulate(partials, start, rows, accs)
+
+    def store_row(
+        self, segment: Value, index: Value, column: Value, accs: FieldArrays, store: Scatter
+    ) -> None:
+        """Store the results or the accumulators of the row, or the vector of rows, at this index."""
+        reduction, binary = self.reduction, self._writer.binary
+        acc_of = functools.partial(accs.load, index=column)
+
+        def store_strided(address: Value, value: Value) -> None:
+            if self._is_reduced:
+                words = reduction.output_count * len(self._reducer.empty())
+                store(address, value, binary("mul", reduction.sizes.rows, WORD * words))
+            else:
+                parts = max(value.type.lanes, 1) // max(self._hooks.lanes, 1)
+                stride = binary("mul", self._pitch, parts * value.type.element_bytes)
+                store(address, value, None if self._pitch == ONE else stride)
+
+        if self._is_reduced:
+            segment = binary("add", binary("mul", segment, self.width), index)
+            for output in reduction.each(reduction.output_count):
+                reduction.store_acc(segment, output, self._first_row, acc_of(output), store_strided)
+        else:
+            row = binary("add", self._first_row, binary("mul", index, self._pitch))
+            reduction.store_row(segment, row, acc_of, store_strided)
 
     def _accumulate(
         self, partials: list[Fields], start: Value, rows: Sequence[Row], accs: FieldArrays

@@ -224,11 +224,11 @@ class ReductionWriter:
         is_valid = writer.less(index, writer.binary("mul", self.destination_count(), self.sizes.rows))
         index = writer.select(is_valid, index, ZERO)
         destination, row = (writer.binary(opcode, index, self.sizes.rows) for opcode in ("udiv", "urem"))
-        output = self.output_of_destination(destination)
+        output, result_row = self.output_of_destination(destination), self._in_c_order(row)
         return MergeTask(
             is_valid,
             lambda segment: inputs.load(self._in_segment(segment, output), row),
-            lambda segment, acc: self.store_destination(destination, segment, row, acc),
+            lambda segment, acc: self.store_destination(destination, segment, result_row, acc),
         )
 
     def look_up(self, numbers: tuple[int, ...], index: Value) -> Value:
@@ -241,6 +241,17 @@ class ReductionWriter:
         if numbers not in self._tables:
             self._tables[numbers] = writer.table(list(map(I32.constant, numbers)), self._args.pointer)
         return writer.cast("zext", writer.load(I32, writer.advance(self._tables[numbers], index, 4)), I64)
+
+    def _in_c_order(self, row: Value) -> Value:
+        """Renumber a merge's row from its `kept_order`, whose axes are all but the kernel's first."""
+        args, binary = self._args, self._writer.binary
+        assert args.signature.reduction
+        if not (order := args.signature.reduction.kept_order):
+            return row
+        coordinates, row = args.coordinates(row, 1), ZERO
+        for axis in map(order.index, sorted(order)):
+            row = binary("add", binary("mul", row, args.inner_extents[axis]), coordinates[axis])
+        return row
 
     def _stores_accumulators(self) -> Value:
         return self._writer.less(ZERO, self.sizes.accumulators)

@@ -99,6 +99,10 @@ def optimize(program: Program, options: OptimizeOptions, search: Search | None =
     ]
     for applies, run_pass, arguments in passes:
         if applies and (result := run_pass(program, *arguments)) is not program:
-            phase = Phase.MIXED if run_pass in (in_mixed_precision, flag_normal_roots, in_float64) else Phase.OPTIMIZED
+            phase = (
+                Phase.MIXED
+                if run_pass in (in_mixed_precision, flag_normal_roots, in_float64)
+                else Phase.OPTIMIZED
+            )
             program = checkpoint(result, phase, run_pass.__name__)
     return dataclasses.replace(program, is_approximate=options.math == "fast")

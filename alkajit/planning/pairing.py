@@ -1,4 +1,4 @@
-"""Finds whether a reduction runs over all pairs of targets and sources, and along which axis to group rows."""
+"""Finds whether a reduction runs over all pairs of targets and sources, and how to group its rows."""
 
 import math
 from collections.abc import Sequence

@@ -5,15 +5,25 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from alkajit.codegen.abi import WORD, Moves, Pairing
+from alkajit.codegen.abi import WORD
 from alkajit.codegen.reduction import ReductionJob, reduced_dtype
-from alkajit.runtime.layout import Described, Layout, ShapeDtype, Strided, broadcast_stride, collapse
+from alkajit.runtime.layout import (
+    Described,
+    Layout,
+    ShapeDtype,
+    Strided,
+    broadcast_stride,
+    bytes_per_step,
+    collapse,
+)
 from alkajit.runtime.reduction_axes import Reduction, ReductionAxes
-from alkajit.runtime.target import Geometry, Pairs
+from alkajit.runtime.target import Geometry
 from .hoisted import HoistedPrograms
+from .pairing import find_pairs
 
-_FAR_STRIDE = 128  # all longer strides are alike
-_SCATTERED_STORE_COST = 8  # in loads
+# Walking the kept axes out of order takes a merge to put the results in order, which must be repaid.
+_MIN_POINTS_TO_REORDER, _MIN_LENGTH_TO_REORDER, _MIN_GAIN_TO_REORDER = 2**16, 3, 4
+_MAX_BYTES_TO_REORDER = 2**27  # of scratch memory
 _MIN_POINTS_TO_SHARE_LOOPS = 2**19  # with fewer, each needs a thread of its own to fill a GPU
 
 
@@ -36,6 +46,8 @@ class ReductionPlan:
             self.job = self.job._replace(varying_inputs=self._varying_inputs())
         self.has_index = (reducer := self.job.reducer).has_index
         self._accumulator_shape = len(distinct.outputs), len(reducer.empty())
+        self.kept_order: tuple[int, ...] = ()  # of the kept axes, by their places, if it is not C order
+        self._reorder_kept_axes()
 
     def accumulators(self, rows: int) -> ShapeDtype:
         """The shape and dtype of the array that holds one segment's accumulators for `rows` rows."""
@@ -66,14 +78,37 @@ class ReductionPlan:
             ]
             return collapse(extents, parts)
 
-        return layout(axes.kept_axes), layout(order)
+        return layout([axes.kept_axes[place] for place in self.kept_order] or axes.kept_axes), layout(order)
 
     def layouts(self) -> tuple[Layout, Layout, Geometry]:
         """Return the collapsed layouts of the kept and the reduced axes, and the reduction's `Geometry`."""
         axes, (kept, reduced) = self.axes, self.layouts_of(self._arrays)
-        is_strided = axes.count > 1 and (axes.length == 1 or _bytes_per_step(kept) < _bytes_per_step(reduced))
-        geometry = Geometry(axes.count, axes.length, kept.extents[-1], reduced.extents[-1], is_strided)
-        return kept, reduced, geometry._replace(pairs=self._pairs(kept, reduced))
+        is_nearer = bytes_per_step(kept.strides) < bytes_per_step(reduced.strides)
+        is_strided = axes.count > 1 and (axes.length == 1 or is_nearer)
+        may_pair = not self.job.program.counters and not self.kept_order
+        pairs = find_pairs(self.operands, kept, reduced, self.has_index) if may_pair else None
+        extents = kept.extents[-1], reduced.extents[-1]
+        return kept, reduced, Geometry(axes.count, axes.length, *extents, is_strided, pairs=pairs)
+
+    def _reorder_kept_axes(self) -> None:
+        """Walk the kept axes in the order of memory, if the operands would otherwise be read in jumps."""
+        axes, rank = self.axes, len(self._shape)
+        is_small = axes.count * axes.length < _MIN_POINTS_TO_REORDER or axes.length < _MIN_LENGTH_TO_REORDER
+        if (
+            is_small
+            or len(axes.kept_axes) < 2
+            or self.accumulators(axes.count).nbytes > _MAX_BYTES_TO_REORDER
+        ):
+            return
+        *layouts, geometry = self.layouts()
+        strides = [
+            [broadcast_stride(array, axis - rank) for axis in axes.kept_axes] for array in self._arrays
+        ]
+        order = sorted(range(len(axes.shape)), key=lambda place: -sum(abs(steps[place]) for steps in strides))
+        last = [place for place in order if axes.shape[place] > 1][-1:]
+        best = min(bytes_per_step(layout.strides) for layout in layouts)
+        if last and not geometry.pairs and _MIN_GAIN_TO_REORDER * bytes_per_step(strides, *last) < best:
+            self.kept_order = tuple(order)
 
     def _varying_inputs(self) -> frozenset[int]:
         axes = range(-len(self._shape), 0)
@@ -82,38 +117,3 @@ class ReductionPlan:
             for number, operand in zip(self.job.program.inputs, self.operands, strict=True)
             if operand.view and any(broadcast_stride(operand.view, axis) for axis in axes)
         )
-
-    def _pairs(self, kept: Layout, reduced: Layout) -> Pairs | None:
-        """Find the kept axis along which rows share the most loads, if it parts targets from sources."""
-        if min(self.axes.count, self.axes.length) < 2 or self.job.program.counters:
-            return None
-
-        def moves_along(axis: int) -> list[Moves]:
-            return [
-                Moves(Moves.BY_ROW * bool(across[axis]) | Moves.BY_POSITION * any(along))
-                for across, along in zip(kept.strides, reduced.strides, strict=True)
-            ]
-
-        def accesses_per_point(axis: int) -> float:
-            moves, is_scattered = moves_along(axis), axis < len(kept.extents) - 1
-            by_row = moves.count(Moves.BY_ROW) + _SCATTERED_STORE_COST * is_scattered
-            shared = moves.count(Moves.BY_POSITION) / kept.extents[axis] + by_row / self.axes.length
-            return moves.count(Moves.BY_BOTH) + shared
-
-        axis = min(reversed(range(len(kept.extents))), key=accesses_per_point)
-        moves = moves_along(axis)
-        own = [place for place, one in enumerate(moves) if one is Moves.BY_BOTH]
-        if Moves.BY_ROW not in moves or Moves.BY_POSITION not in moves or (own and len(reduced.extents) > 1):
-            return None
-        if any(array.indexed_axes and one for array, one in zip(self._arrays, moves, strict=True)):
-            return None
-        across = Layout([], [[kept.strides[place][axis]] for place in own])
-        along = Layout([], [reduced.strides[place] for place in own])
-        remaining = iter(moves)
-        pairing = Pairing(axis, tuple(next(remaining) if one.view else Moves.NEVER for one in self.operands))
-        return Pairs(pairing, kept.extents[axis], _bytes_per_step(across) <= _bytes_per_step(along))
-
-
-def _bytes_per_step(layout: Layout) -> int:
-    """Estimate the bytes that one step along the last axis loads into the hardware's cache."""
-    return sum(min(abs(strides[-1]), _FAR_STRIDE) for strides in layout.strides)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from alkajit.codegen.abi import ELEMENTS_APART, Spacing
 
+_FAR_STRIDE = 128  # all longer strides are alike
 _SPACINGS: dict[float, Spacing] = {elements: spacing for spacing, elements in ELEMENTS_APART.items()}
 
 
@@ -51,6 +52,10 @@ class Layout(NamedTuple):
 
     extents: list[int]
     strides: list[list[int]]  # for each array, in bytes
+
+    def joined(self, inner: "Layout") -> "Layout":
+        """Return the layout with another's axes after its own, for the same arrays."""
+        return Layout(self.extents + inner.extents, list(map(list.__add__, self.strides, inner.strides)))
 
     def moving(self, axis: int, place: int) -> "Layout":
         """Return the layout with one axis moved to another place, as `np.moveaxis` does."""
@@ -143,6 +148,11 @@ def collapse(shape: tuple[int, ...], arrays: Sequence[Strided], leader: Strided 
             extents.append(extent)
             by_axis.append(strides)
     return Layout(extents, [list(strides) for strides in zip(*by_axis, strict=True)])
+
+
+def bytes_per_step(strides: Sequence[Sequence[int]], axis: int = -1) -> int:
+    """Estimate the bytes that one step along an axis loads into the hardware's cache, for all arrays."""
+    return sum(min(abs(steps[axis]), _FAR_STRIDE) for steps in strides)
 
 
 def spacing_of(stride: int, itemsize: int) -> Spacing:

@@ -30,7 +30,9 @@ class Pairs(NamedTuple):
     """The geometry of a reduction whose neighbouring rows share the operands that move along a row."""
 
     pairing: Pairing
-    width: int  # the extent of the pairing's axis
+    batches: int
+    width: int  # the targets of a batch: the extent of the pairing's axis
+    length: int  # its sources
     is_strided: bool  # as in `Geometry`, for the operands that move both ways
 
 

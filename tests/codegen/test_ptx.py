@@ -74,7 +74,9 @@ def reduction_kernel(strategy, name="sum", arrays=2, spacing=Spacing.NEXT):
     )
     operands = () if strategy is ReductionStrategy.MERGE else (ArrayType(dtype, spacing),) * arrays
     pairing = (
-        Pairing(0, (Moves.BY_ROW, Moves.BY_POSITION)) if strategy is ReductionStrategy.ALL_PAIRS else None
+        Pairing(1, False, (Moves.BY_ROW, Moves.BY_POSITION))
+        if strategy is ReductionStrategy.ALL_PAIRS
+        else None
     )
     signature = Signature(dtype, 2, operands, routine.results, ReductionType(name, strategy, 1, pairing))
     if pairing:

@@ -63,6 +63,13 @@ def test_pairs_may_have_any_axes_and_sizes(library, layout, name, dtype):
 
 
 @each_target
+@pytest.mark.parametrize("name", ["mean", "norm", "min"])
+def test_a_total_over_all_pairs_merges_the_rows_of_each_batch(library, name):
+    check_mixed(library, name, sample((131, 1), "float32"), sample(9001, "float32", 1), None)
+    check_mixed(library, name, sample((1, 3, 77), "float32"), sample((601, 3, 1), "float32", 1), (0, 2))
+
+
+@each_target
 @pytest.mark.parametrize("name", ["sum", "max"])
 def test_complex_pairs_are_reduced(library, name):
     a, b = sample((2, 75, 2, 1)), sample((2, 2, 333), seed=1)

@@ -171,6 +171,15 @@ def test_any_layout_is_read_and_indices_count_in_c_order(library, layout):
         check_mixed(library, name, *LAYOUTS[layout], axis)
 
 
+@each_route
+@pytest.mark.parametrize("name", ["sum", "argmax"])
+def test_results_are_in_c_order_when_kept_axes_are_read_in_the_order_of_memory(library, name):
+    a, b = sample((9, 5, 43, 37)), sample((9, 5, 43, 38), seed=1)[..., 1:]
+    for order, axis in [((3, 2, 1, 0), 2), ((3, 2, 1, 0), (1, 3)), ((2, 3, 0, 1), 2)]:
+        check_mixed(library, name, a.transpose(order), b.transpose(order), axis)
+    check_mixed(library, name, *[sample((30_011, 2, 3)).T] * 2, 2)
+
+
 @st.composite
 def array_in_some_layout(draw, shape):
     """It broadcasts to the shape."""

@@ -35,22 +35,15 @@ def pairs_kernel(job: ReductionJob, signature: Signature, host: Host) -> Functio
     def vectors() -> Iterator[tuple[Value, Value, VectorAccess]]:
         """Emit a loop over the group's vectors of rows. Yield each one's column, index and access."""
         with writer.loop(ZERO, row_count, I64.constant(lanes)) as columns:
-            index = binary("add", first_row, columns.index)
-            yield (
-                columns.index,
-                index,
-                VectorAccess(writer, lanes, ZERO, binary("sub", row_count, columns.index)),
-            )
+            index, left = binary("add", first_row, columns.index), binary("sub", row_count, columns.index)
+            yield columns.index, index, VectorAccess(writer, lanes, ZERO, left)
 
     def load(memory: VectorAccess, array: ArrayOperand, address: Value) -> Value:
         return memory.load([GridRow(array, address)])[0]
 
-    def scatter(memory: VectorAccess, address: Value, value: Value) -> None:
-        """Store a vector whose rows lie apart in the results."""
-        stride = binary("mul", pairs.pitch, value.type.lanes // lanes * value.type.element_bytes)
-        memory.store(
-            address, value, ArrayOperand(ArrayType(signature.dtype, Spacing.ANY), address, [stride], [])
-        )
+    def store(memory: VectorAccess, address: Value, value: Value, stride: Value | None) -> None:
+        strided = ArrayType(signature.dtype, Spacing.ANY)
+        memory.store(address, value, ArrayOperand(strided, address, [stride], []) if stride else None)
 
     tile_bytes = pairs.tile.nbytes + -pairs.tile.nbytes % CACHE_LINE
     nbytes = binary("add", binary("mul", split.rows_per_task, WORD * job.accumulator_words), tile_bytes)
@@ -68,15 +61,8 @@ def pairs_kernel(job: ReductionJob, signature: Signature, host: Host) -> Functio
             count = writer.cast("trunc", count_from(tiles.index, tile_length, stop), I32)
             pairs.fill_tile(tile, tiles.index, count, *everything)
             for column, index, memory in vectors():
-                pairs.reduce_tile(
-                    tile,
-                    tiles.index,
-                    count,
-                    [pairs.load_row(index, column, partial(load, memory))],
-                    accs,
-                    everything,
-                )
+                row = pairs.load_row(index, column, partial(load, memory))
+                pairs.reduce_tile(tile, tiles.index, count, [row], accs, everything)
         for column, index, memory in vectors():
-            store = memory.store if pairs.pitch == ONE else partial(scatter, memory)
-            reduction.store_row(segment, pairs.result_row(index), partial(accs.load, index=column), store)
+            pairs.store_row(segment, index, column, accs, partial(store, memory))
     return writer

@@ -1,7 +1,5 @@
 """A GPU's all-pairs reduction kernel: a block shares each tile of sources through shared memory."""
 
-import functools
-
 from alkajit.codegen.abi import WORD, Moves, Pairing, Signature
 from alkajit.codegen.llvm.writer import I32, I64, VOID, ZERO, FunctionWriter
 from alkajit.codegen.pairs import PairPrograms, PairWriter
@@ -74,6 +72,7 @@ def pairs_kernel(job: ReductionJob, signature: Signature) -> FunctionWriter:
         accs.store(*slot, block.merge(accs.load(*slot)))
     for row, is_inside in zip(rows, are_inside, strict=True):
         with writer.only_if(binary("and", is_inside, writer.less(block.rank, 1))):
-            acc_of = functools.partial(accs.load, index=row.column)
-            reduction.store_row(segment, pairs.result_row(row.coordinate), acc_of, writer.store)
+            pairs.store_row(
+                segment, row.coordinate, row.column, accs, lambda at, value, _: writer.store(at, value)
+            )
     return writer

@@ -66,10 +66,11 @@ def _describe(
     job = plan.job
     strategy, is_kept_last = target.strategy(job, geometry)
     pairing = geometry.pairs.pairing if geometry.pairs and strategy is ReductionStrategy.ALL_PAIRS else None
-    kept = kept.moving(pairing.axis, -1) if pairing else kept
     outer, inner = (reduced, kept) if is_kept_last else (kept, reduced)
-    layout = Layout(outer.extents + inner.extents, list(map(list.__add__, outer.strides, inner.strides)))
-    kind = ReductionType(job.name, strategy, len(outer.extents), pairing, bool(job.varying_inputs))
+    layout, outer_rank = outer.joined(inner), len(outer.extents)
+    if pairing:
+        layout, outer_rank = layout.moving(pairing.axis, -1), outer_rank - pairing.is_reduced
+    kind = ReductionType(job.name, strategy, outer_rank, pairing, bool(job.varying_inputs))
     return describe(operands, layout, plan.specialization.routine.results, job.dtype, kind, outs)
 
 
@@ -92,9 +93,12 @@ def _bind(
     )
     end = first_result + count + len(signature.strided_results)
     reduce, segments, partition = kernel(packer, geometry)
-    merge, scratch_bytes, sizes = None, 0, (axes.count, axes.length, segments, *partition)
-    if segments > 1 or signature.reduction.strategy is ReductionStrategy.WARP_TRANSPOSED:
-        merge, scratch_bytes = bind_merge(target, plan, axes.count, segments, is_partial)
+    pairs = geometry.pairs if signature.reduction.pairing else None
+    merge, scratch_bytes = None, 0
+    sizes = axes.count, pairs.length if pairs else axes.length, segments, *partition
+    per_row = segments * pairs.width if pairs and pairs.pairing.is_reduced else segments
+    if per_row > 1 or plan.kept_order or signature.reduction.strategy is ReductionStrategy.WARP_TRANSPOSED:
+        merge, scratch_bytes = bind_merge(target, plan, axes.count, per_row, is_partial, plan.kept_order)
 
     def run(args: LaunchArgs, queue: Queue, trip_count: float = 1) -> None:
         values = read_operands(args)
@@ -111,16 +115,23 @@ def _bind(
 
 
 def bind_merge(
-    target: Target, plan: ReductionPlan, rows: int, count: int, is_partial: bool
+    target: Target,
+    plan: ReductionPlan,
+    rows: int,
+    count: int,
+    is_partial: bool,
+    kept_order: tuple[int, ...] = (),
 ) -> tuple[Merge, int]:
     """Bind the merge of `count` accumulators for each of `rows`, and return the bytes of scratch it needs.
 
     A GPU merges very many in steps, and stores each step's accumulators behind those of the step before.
+    Rows that come in a `kept_order` of the axes are put in C order by the first step.
     """
-    step, segments = _bind_merge_step(target, plan, rows, count, True)
+    step, segments = _bind_merge_step(target, plan, rows, count, True, kept_order)
     nbytes = count * plan.accumulators(rows).nbytes
     if segments == 1:
-        return step if is_partial else _bind_merge_step(target, plan, rows, count, False)[0], nbytes
+        last = step if is_partial else _bind_merge_step(target, plan, rows, count, False, kept_order)[0]
+        return last, nbytes
     rest, further_bytes = bind_merge(target, plan, rows, segments, is_partial)
 
     def merge(results: Sequence[int], partials: int, accumulators: int, queue: Queue) -> None:
@@ -131,15 +142,16 @@ def bind_merge(
 
 
 def _bind_merge_step(
-    target: Target, plan: ReductionPlan, rows: int, count: int, is_partial: bool
+    target: Target, plan: ReductionPlan, rows: int, count: int, is_partial: bool, kept_order: tuple[int, ...]
 ) -> tuple[Merge, int]:
     """Bind one merging kernel, and give the number of accumulators that it leaves for each row."""
-    job, kind = plan.job, ReductionType(plan.job.name, ReductionStrategy.MERGE, 1)
-    signature = Signature(job.dtype, 1, (), plan.specialization.routine.results, kind)
+    job, kind = plan.job, ReductionType(plan.job.name, ReductionStrategy.MERGE, 1, kept_order=kept_order)
+    signature = Signature(job.dtype, 1 + len(kept_order), (), plan.specialization.routine.results, kind)
     items = rows * len(job.distinct.outputs if is_partial else job.distinct.of_entries)
     geometry = Geometry(items, count, rows, count, rows > 1, may_be_cut=is_partial)
     kernel = plan.specialization.reduction_kernel(target, job, plan.digest, signature)
-    run, segments, partition = kernel(ArgumentPacker(signature, [items], [], []), geometry)
+    extents = [items, *(plan.axes.shape[place] for place in kept_order)]
+    run, segments, partition = kernel(ArgumentPacker(signature, extents, [], []), geometry)
 
     def merge(results: Sequence[int], partials: int, accumulators: int, queue: Queue) -> None:
         run([*results, partials, count, accumulators, rows, plan.axes.length, segments, *partition], queue)

@@ -7,7 +7,7 @@ from alkajit.codegen.abi import WORD, Moves, ReductionStrategy
 from alkajit.codegen.pairs import suits_pairs
 from alkajit.codegen.reduction import ReductionJob
 from alkajit.runtime.layout import round_up
-from alkajit.runtime.target import Geometry
+from alkajit.runtime.target import Geometry, Pairs
 
 _MIN_VECTORS_PER_ROW = 4  # merging the lanes of a vector's accumulators costs about as much
 _STRIP_BYTES = 2**15  # of a task's accumulators, so that they stay in the L1 cache
@@ -57,24 +57,31 @@ def split(
     seconds = rows * length * seconds_per_point
     tasks = min(seconds / _SHORTEST_TASK_SECONDS, max(_ENOUGH_TASKS, seconds / _LONGEST_TASK_SECONDS))
     tasks = max(tasks * (seconds > _SHORTEST_PARALLEL_SECONDS), _MIN_TASKS_WITH_LOOPS * has_loops, 1)
+    if strategy is ReductionStrategy.ALL_PAIRS:
+        assert geometry.pairs
+        return _split_pairs(geometry.pairs, tasks, lanes, WORD * accumulator_words, seconds_per_point)
     if strategy is ReductionStrategy.STRIDED_LOOP:
         segment_length = round_up(math.ceil(length / math.ceil(tasks / rows)), lanes)
         return CpuPartition(rows, math.ceil(length / segment_length), 1, segment_length)
     widest = round_up(min(rows, math.ceil(_STRIP_BYTES / (WORD * accumulator_words))), lanes)
-    if strategy is ReductionStrategy.ALL_PAIRS:
-        assert geometry.pairs
-        width, wanted_rows = geometry.pairs.width, max(rows / tasks, _MIN_VECTORS_PER_TILE * lanes)
-        groups = math.ceil(width / min(wanted_rows, widest))
-        rows_per_task = round_up(math.ceil(width / groups), lanes)
-        groups = rows // width * math.ceil(width / rows_per_task)
-        by_memory = _MAX_PAIR_SCRATCH_BYTES / (WORD * accumulator_words * rows)
-        wanted = int(
-            min(tasks / groups, by_memory, length * seconds_per_point / _SHORTEST_ROW_SEGMENT_SECONDS)
-        )
-        segment_length = round_up(math.ceil(length / max(wanted, 1)), lanes)
-        return CpuPartition(groups, math.ceil(length / segment_length), rows_per_task, segment_length)
     wanted = min(math.ceil(tasks / math.ceil(rows / widest)), math.ceil(length / _SHORTEST_SEGMENT_ACROSS))
     segment_length = math.ceil(length / wanted)
     rows_per_task = min(widest, round_up(math.ceil(rows * wanted / tasks), lanes))
     groups = math.ceil(rows / rows_per_task)
+    return CpuPartition(groups, math.ceil(length / segment_length), rows_per_task, segment_length)
+
+
+def _split_pairs(
+    pairs: Pairs, tasks: float, lanes: int, row_bytes: int, seconds_per_point: float
+) -> CpuPartition:
+    """Cut an all-pairs reduction into about so many tasks: first by rows, since segments need a merge."""
+    rows, width, length = pairs.batches * pairs.width, pairs.width, pairs.length
+    wanted_rows = min(max(rows / tasks, _MIN_VECTORS_PER_TILE * lanes), _STRIP_BYTES / row_bytes)
+    rows_per_task = round_up(math.ceil(width / math.ceil(width / wanted_rows)), lanes)
+    groups = pairs.batches * math.ceil(width / rows_per_task)
+    by_memory, by_time = (
+        _MAX_PAIR_SCRATCH_BYTES / (row_bytes * rows),
+        length * seconds_per_point / _SHORTEST_ROW_SEGMENT_SECONDS,
+    )
+    segment_length = round_up(math.ceil(length / max(int(min(tasks / groups, by_memory, by_time)), 1)), lanes)
     return CpuPartition(groups, math.ceil(length / segment_length), rows_per_task, segment_length)

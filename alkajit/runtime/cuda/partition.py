@@ -9,7 +9,7 @@ from alkajit.codegen.gpu.pairs import pair_tile
 from alkajit.codegen.gpu.reductions import MAX_MEMORY_BOUND_COST, TILED_STRATEGIES, Tile, tile
 from alkajit.codegen.pairs import suits_pairs
 from alkajit.codegen.reduction import ReductionJob
-from alkajit.runtime.target import Geometry
+from alkajit.runtime.target import Geometry, Pairs
 
 _MAX_SHARED_BYTES = 2**15  # CUDA allows a block 48 KiB, and more would leave room for fewer blocks
 _MAX_TILED_SCRATCH_BYTES = 2**27
@@ -63,7 +63,8 @@ def split(
 ) -> GpuPartition:
     """Choose a reduction's launch configuration, for a GPU that runs `resident_blocks` blocks at once."""
     if strategy is ReductionStrategy.ALL_PAIRS:
-        return _pair_partition(job, geometry, resident_blocks)
+        assert geometry.pairs
+        return _pair_partition(job, geometry.pairs, resident_blocks)
     shape = tile(job, strategy)
     if strategy in TILED_STRATEGIES:
         partition = _tiled_partition(geometry, shape)
@@ -77,32 +78,21 @@ def split(
     return GpuPartition(groups * segments, segments, shape.block_bits - bits if is_strided else 0, bits)
 
 
-def _pair_partition(job: ReductionJob, geometry: Geometry, resident_blocks: int) -> GpuPartition:
+def _pair_partition(job: ReductionJob, pairs: Pairs, resident_blocks: int) -> GpuPartition:
     """Configure an all-pairs reduction, with as many rows in a block as leave few threads idle."""
-    pairs = geometry.pairs
-    assert pairs
-    shape, length, cost = pair_tile(job, pairs.pairing), geometry.length, job.program.cost + 1
-
-    def groups(bits: int) -> int:
-        return geometry.rows // pairs.width * -(-pairs.width // (shape.rows << shape.block_bits - bits))
-
-    def is_full(bits: int) -> bool:
-        return (
-            groups(bits) * shape.rows << shape.block_bits - bits <= (1 + _MAX_IDLE_FRACTION) * geometry.rows
-        )
-
+    shape, length, cost = pair_tile(job, pairs.pairing), pairs.length, job.program.cost + 1
+    is_brief = pairs.batches * pairs.width * length * cost < _BRIEF_COST
     most = min(_log2(length // shape.points), shape.block_bits)
-    bits = 0 if pairs.is_strided else min(_log2(length // _MIN_POINTS), WARP_BITS, most)
-    is_brief = geometry.rows * length * cost < _BRIEF_COST
-    while bits < most and (
-        not is_full(bits) or (is_brief and bits < WARP_BITS and groups(bits) < resident_blocks)
-    ):
-        bits += 1
+    least = 0 if pairs.is_strided else min(_log2(length // _MIN_POINTS), WARP_BITS, most)
+    for bits in range(least, most + 1):
+        rows_in_block = shape.rows << shape.block_bits - bits
+        groups = pairs.batches * -(-pairs.width // rows_in_block)
+        wants_more_blocks = is_brief and bits < WARP_BITS and groups < resident_blocks
+        if -pairs.width % rows_in_block <= _MAX_IDLE_FRACTION * pairs.width and not wants_more_blocks:
+            break
     most_segments = (length >> bits) * shape.rows * cost // _SEGMENT_COST
-    segments = max(min(_segments_to_fill(groups(bits), resident_blocks), most_segments), 1)
-    return GpuPartition(
-        groups(bits) * segments, segments, shape.block_bits - bits if pairs.is_strided else 0, bits
-    )
+    segments = max(min(_segments_to_fill(groups, resident_blocks), most_segments), 1)
+    return GpuPartition(groups * segments, segments, shape.block_bits - bits if pairs.is_strided else 0, bits)
 
 
 def _max_segments(job: ReductionJob, strategy: ReductionStrategy, shape: Tile, trips: int) -> int:
