@@ -11,7 +11,8 @@ from .kernels import open_kernel
 from .reductions import Tile
 
 BLOCK_BITS = 7
-_MAX_ROWS, _MAX_UNROLLED = 4, 8
+_MAX_ROWS = 4
+_UNROLLED_BYTES = 32  # of each operand. In float64, the arithmetic hides more of a loop's overhead.
 _MAX_ROW_REGISTERS = 64  # for the targets and the running values of all a thread's rows
 _MAX_LOOP_COST = 800  # more code saves few instructions for each pair, and compiles slower
 
@@ -21,7 +22,8 @@ def pair_tile(job: ReductionJob, pairing: Pairing) -> Tile:
     programs, reducer = PairPrograms.of(job.program, pairing), job.reducer
     fields = len(job.distinct.outputs) * (len(reducer.empty()) + len(reducer.identity()))
     registers = (len(programs.inputs(Moves.BY_ROW)) + fields) * job.dtype.itemsize // 4
-    cost, rows, unrolled = programs.rest.cost + len(job.distinct.outputs), _MAX_ROWS, _MAX_UNROLLED
+    cost = programs.rest.cost + len(job.distinct.outputs)
+    rows, unrolled = _MAX_ROWS, _UNROLLED_BYTES // job.dtype.itemsize
     while unrolled > 1 and unrolled * cost > _MAX_LOOP_COST:
         unrolled //= 2
     while rows > 1 and (rows * registers > _MAX_ROW_REGISTERS or unrolled * rows * cost > _MAX_LOOP_COST):

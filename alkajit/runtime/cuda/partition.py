@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from alkajit.codegen.abi import WORD, ReductionStrategy
+from alkajit.codegen.abi import WORD, Moves, ReductionStrategy
 from alkajit.codegen.gpu.collectives import WARP_BITS
 from alkajit.codegen.gpu.pairs import pair_tile
 from alkajit.codegen.gpu.reductions import MAX_MEMORY_BOUND_COST, TILED_STRATEGIES, Tile, tile
@@ -28,6 +28,7 @@ _MAX_TRIPS_FOR_ONE_KERNEL = 8
 _MAX_TRIPS_FOR_ONE_MERGE = 2
 _MIN_PAIRS = 2**20  # with fewer, the all-pairs kernel would not repay its longer compile
 _MIN_PAIR_ROWS = 4
+_PAIR_SEGMENT_COST = 2**14  # as `_SEGMENT_COST`, for a thread with several rows
 _BRIEF_COST = 2**31  # of a whole reduction, beside which a second launch takes long
 
 
@@ -84,13 +85,16 @@ def _pair_partition(job: ReductionJob, pairs: Pairs, resident_blocks: int) -> Gp
     is_brief = pairs.batches * pairs.width * length * cost < _BRIEF_COST
     most = min(_log2(length // shape.points), shape.block_bits)
     least = 0 if pairs.is_strided else min(_log2(length // _MIN_POINTS), WARP_BITS, most)
+    # An operand that moves both ways is read in runs of a warp's rows, or of a warp's sources.
+    has_runs_of_rows = pairs.is_strided and Moves.BY_BOTH in pairs.pairing.moves
+    enough = shape.block_bits - WARP_BITS if has_runs_of_rows else WARP_BITS
     for bits in range(least, most + 1):
         rows_in_block = shape.rows << shape.block_bits - bits
         groups = pairs.batches * -(-pairs.width // rows_in_block)
-        wants_more_blocks = is_brief and bits < WARP_BITS and groups < resident_blocks
+        wants_more_blocks = is_brief and bits < enough and groups < resident_blocks
         if -pairs.width % rows_in_block <= _MAX_IDLE_FRACTION * pairs.width and not wants_more_blocks:
             break
-    most_segments = (length >> bits) * shape.rows * cost // _SEGMENT_COST
+    most_segments = (length >> bits) * shape.rows * cost // _PAIR_SEGMENT_COST
     segments = max(min(_segments_to_fill(groups, resident_blocks), most_segments), 1)
     return GpuPartition(groups * segments, segments, shape.block_bits - bits if pairs.is_strided else 0, bits)
 
