@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from alkajit.codegen.abi import ArgumentPacker, ArrayType, ReductionType, Signature, Spacing
+from alkajit.codegen.abi import ArgumentPacker, ArrayType, ReductionType, Signature
 from alkajit.codegen.results import element_dtype
 from alkajit.ir.routine import Result
 from alkajit.runtime.layout import Described, Layout, ResultStrides, collapse, contiguous_strides, spacing_of
@@ -38,7 +38,7 @@ def describe(
     arrays = []
     for place, (view, strides) in enumerate(zip([*views, *outs], layout.strides, strict=True)):
         spacing = spacing_of(strides[-1], view.dtype.itemsize)
-        first = firsts.setdefault((spacing, *strides), place) if rank > 1 or spacing is Spacing.ANY else place
+        first = firsts.setdefault((spacing, *strides), place)
         arrays.append(
             ArrayType(
                 view.dtype,

@@ -60,6 +60,17 @@ def test_map_kernels_assemble_for_every_kind_of_operand(scalars, dtype, assemble
     assemble(nvptx.compile_ptx(kernel, 75).ptx, "sm_75")
 
 
+@pytest.mark.parametrize("rank", [1, 2])
+def test_records_are_stored_through_shared_memory(rank, dtype, assemble):
+    symbol, dtype = sp.Symbol("x"), np.dtype(dtype)
+    routine = Formula([symbol], sp.Matrix([symbol + k for k in range(19)])).lower()
+    operands, outs = (ArrayType(dtype, Spacing.NEXT),), (ArrayType(dtype, Spacing.ANY, 1),)
+    signature = Signature(dtype, rank, operands, routine.results, strided_results=outs)
+    ptx = nvptx.compile_ptx(elementwise.map_kernel(routine.program, signature), 75).ptx
+    assert ptx.count("st.shared") == 19
+    assemble(ptx, "sm_75")
+
+
 @pytest.mark.parametrize("arch", nvptx.ARCHITECTURES)
 def test_the_largest_parameter_assembles(arch, assemble):
     writer = FunctionWriter("ptx_kernel void @kernel(ptr byval([4095 x i64]) align 8 %arguments)")

@@ -101,6 +101,19 @@ def test_large_grids_are_covered_once_in_any_order(library, shape, short_slices)
 
 
 @each("numpy", "cupy")
+@pytest.mark.parametrize("entries", [4, 7, 35])
+def test_records_are_stored_points_first(library, entries, dtype):
+    f, xp = function((x, y), tuple(k * x + y for k in range(entries)), library), module_of(library)
+    a, b, factors = np.arange(37, dtype=dtype)[:, None], np.arange(301, dtype=dtype), np.arange(entries)
+    out = xp.zeros((37, 301, entries), dtype)
+    f(put(library, a), put(library, b), out=out.transpose(2, 0, 1))
+    expected = factors * a[..., None] + b[:, None]
+    np.testing.assert_array_equal(read(out), expected)
+    f(out[..., -1], out[..., 1], out=out.transpose(2, 0, 1))
+    np.testing.assert_array_equal(read(out), factors * expected[..., -1:] + expected[..., 1:2])
+
+
+@each("numpy", "cupy")
 def test_a_sparse_matrix_is_cleared_in_any_layout(library):
     f, xp = function((x,), sp.ImmutableMatrix(x * sp.eye(18)), library), module_of(library)
     values = np.arange(1.0, 6)

@@ -75,6 +75,9 @@ class PointLoops:
         writer, args, body, lanes = self._writer, self._args, self._body, self._lanes
         arrays = {n: array for n, array in args.operands.items() if array and not array.indexed_axes}
         varying = [n for n, array in arrays.items() if array.spacing is not Spacing.NONE]
+        # A transposition walks narrow strips, and what lies beyond one is not needed for a long time.
+        spacings = {array.spacing for array in args.signature.arrays}
+        may_be_transposed = args.signature.rank > 1 and Spacing.ANY in spacings
         with grid_rows(args, start, stop) as (row, self._coordinates):
 
             def find_row(number: int) -> GridRow:
@@ -89,15 +92,12 @@ class PointLoops:
                 return writer.splat(value, lanes)
 
             preloaded = {n: find_row(n) for n in varying} if len(varying) <= MAX_PRELOADED_ON_CPU else {}
-            results = len(args.signature.strided_results)
-            self._result_rows = {}
-            self._result_rows = {
-                n: self.result_row(n) for n in range(results * (results <= MAX_PRELOADED_ON_CPU))
-            }
+            if (results := len(args.signature.strided_results)) <= MAX_PRELOADED_ON_CPU:
+                self._result_rows = {n: self._row_of(args.strided_result(n)) for n in range(results)}
             body.emit_level(read_row_invariant)
 
             with writer.loop(ZERO, row.step, I64.constant(lanes)) as column:
-                memory = VectorAccess(writer, lanes, column.index, row.step)
+                memory = VectorAccess(writer, lanes, column.index, row.step, not may_be_transposed)
                 vectors = dict(zip(preloaded, memory.load(list(preloaded.values())), strict=True))
 
                 def read(number: int) -> Value | Table:

@@ -9,8 +9,8 @@ from alkajit.codegen.pairs import PairPrograms, PairWriter
 from alkajit.codegen.reduction import FieldArrays, ReductionJob
 from .elementwise import open_kernel, vector_lanes
 from .host import Host
-from .reductions import CACHE_LINE, heap_memory
-from .vectors import GridRow, VectorAccess
+from .reductions import heap_memory
+from .vectors import CACHE_LINE, GridRow, VectorAccess
 
 _MAX_UNROLLED = 4
 _MAX_LOOP_COST = 100  # more code saves few instructions for each pair, and compiles slower

@@ -12,9 +12,7 @@ from alkajit.codegen.results import plan_fused_stores
 from alkajit.ir import Program
 from .elementwise import PointLoops, open_kernel, vector_lanes
 from .host import Host
-from .vectors import VectorAccess
-
-CACHE_LINE = 64
+from .vectors import CACHE_LINE, VectorAccess
 
 
 def reduce_kernel(

@@ -6,6 +6,11 @@ from typing import NamedTuple
 from alkajit.codegen.abi import ELEMENTS_APART, ArrayOperand, Spacing
 from alkajit.codegen.llvm.writer import I32, I64, VOID, FunctionWriter, Type, Value, comma_list
 
+CACHE_LINE = 64
+# The hardware's prefetchers stop at the end of each page, and follow only a few streams.
+_PREFETCH_DISTANCE = 1024  # bytes
+_READ_INTO_L1 = 0, 3, 1  # the arguments of llvm.prefetch
+
 
 class GridRow(NamedTuple):
     """An array, and the address at which the current run along its last axis starts."""
@@ -21,10 +26,13 @@ class VectorAccess:
     arithmetic as the others, so a point's result never depends on where it lies.
     """
 
-    def __init__(self, writer: FunctionWriter, lanes: int, column: Value, row_length: Value) -> None:
+    def __init__(
+        self, writer: FunctionWriter, lanes: int, column: Value, row_length: Value, prefetches: bool = False
+    ) -> None:
         self._writer = writer
         self.lanes = lanes
         self._column = column
+        self._prefetches = prefetches
         self._points_left = writer.binary("sub", row_length, column)
         self._is_full = writer.less(I64.constant(lanes - 1), self._points_left)
         self.lane_numbers = Type("i64", lanes).lane_numbers()
@@ -38,31 +46,7 @@ class VectorAccess:
 
         `value` has one element for each point, or two if complex.
         """
-        writer, count = self._writer, value.type.lanes
-        spacing, parts = array.type.spacing if array else Spacing.NEXT, count // self.lanes
-
-        def side(is_full: bool) -> None:
-            if array and spacing is Spacing.ANY:
-                offsets = writer.binary("mul", self.lane_numbers, writer.splat(array.strides[-1], self.lanes))
-                if parts == 2:
-                    offsets = writer.interleave(
-                        offsets, writer.binary("add", offsets, value.type.element_bytes)
-                    )
-                arguments = (
-                    value,
-                    writer.offset(address, offsets),
-                    self._mask_of(range(count), parts, is_full),
-                )
-                writer.call(VOID, f"llvm.masked.scatter.{value.type.mangled}.v{count}p0", arguments)
-                return
-            start, sources = self._window(address, spacing, parts, value.type.element_bytes)
-            spread = (
-                value if spacing is Spacing.NEXT else writer.shuffle(value, value, [n or 0 for n in sources])
-            )
-            arguments = spread, start, self._mask_of(sources, parts, is_full)
-            writer.call(VOID, f"llvm.masked.store.{spread.type.mangled}.p0", arguments)
-
-        writer.if_else(self._is_full, side)
+        self._writer.if_else(self._is_full, lambda is_full: self._store(address, value, array, is_full))
 
     def at_column(self, row: GridRow) -> Value:
         """Return the address of the first lane's element."""
@@ -99,21 +83,44 @@ class VectorAccess:
             )
             mask = self._mask_of(range(self.lanes), 1, is_full)
             return writer.gather(addresses, mask, Type.of(type.dtype, self.lanes).constant(1))
-        start, sources = self._window(address, type.spacing, 1, type.dtype.itemsize)
+        start, sources = self._window(address, type.spacing, 1, type.dtype.itemsize, is_full)
         idle = Type.of(type.dtype, len(sources)).constant(1)
         loaded = writer.masked_load(start, self._mask_of(sources, 1, is_full), idle)
         if type.spacing is Spacing.NEXT:
             return loaded
         return writer.shuffle(loaded, loaded, list(map(sources.index, range(self.lanes))))
 
+    def _store(self, address: Value, value: Value, array: ArrayOperand | None, is_full: bool) -> None:
+        writer, count, part_bytes = self._writer, value.type.lanes, value.type.element_bytes
+        spacing, parts = array.type.spacing if array else Spacing.NEXT, count // self.lanes
+        if array and spacing is Spacing.ANY:
+            offsets = writer.binary("mul", self.lane_numbers, writer.splat(array.strides[-1], self.lanes))
+            if parts == 2:
+                offsets = writer.interleave(offsets, writer.binary("add", offsets, part_bytes))
+            addresses, mask = writer.offset(address, offsets), self._mask_of(range(count), parts, is_full)
+            writer.call(
+                VOID, f"llvm.masked.scatter.{value.type.mangled}.v{count}p0", [value, addresses, mask]
+            )
+            return
+        start, sources = self._window(address, spacing, parts, part_bytes, is_full)
+        if spacing is not Spacing.NEXT:
+            value = writer.shuffle(value, value, [source or 0 for source in sources])
+        mask = self._mask_of(sources, parts, is_full)
+        writer.call(VOID, f"llvm.masked.store.{value.type.mangled}.p0", [value, start, mask])
+
     def _window(
-        self, address: Value, spacing: Spacing, parts: int, part_bytes: int
+        self, address: Value, spacing: Spacing, parts: int, part_bytes: int, is_full: bool
     ) -> tuple[Value, list[int | None]]:
         """Find the contiguous memory that holds a vector: its start, and the element at each place."""
         apart = ELEMENTS_APART[spacing] * parts
         places = [lane * apart + part for lane in range(self.lanes) for part in range(parts)]
         if lowest := min(places):
             address = self._writer.offset(address, I64.constant(lowest * part_bytes))
+        for line in (
+            range(0, apart * self.lanes * part_bytes, CACHE_LINE) if self._prefetches and is_full else ()
+        ):
+            ahead = self._writer.offset(address, I64.constant(line + _PREFETCH_DISTANCE))
+            self._writer.call(VOID, "llvm.prefetch.p0", [ahead, *map(I32.constant, _READ_INTO_L1)])
         sources = {place - lowest: source for source, place in enumerate(places)}
         return address, list(map(sources.get, range(abs(apart) * self.lanes)))
 

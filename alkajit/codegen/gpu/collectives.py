@@ -12,6 +12,7 @@ from .kernels import special_register
 
 WARP_BITS = 5
 WARP = 1 << WARP_BITS
+ALL_LANES = I32.constant(-1)
 
 
 class BlockLayout:
@@ -183,16 +184,16 @@ class WarpReduceScatter:
 
 def _shuffle_xor(writer: FunctionWriter, fields: Fields, distance: Value) -> Fields:
     """Fetch the fields of the lane whose index is this lane's xor `distance`. The whole warp must call."""
-    all_lanes, last_lane = I32.constant(-1), I32.constant(WARP - 1)
+    return [shuffle(writer, SHUFFLE, field, distance) for field in fields]
 
-    def shuffled(field: Value) -> Value:
-        words = writer.cast("bitcast", field, Type("i32", field.type.element_bytes // 4))
-        for k in range(words.type.lanes):
-            word = writer.call(I32, SHUFFLE, [all_lanes, writer.lane(words, k), distance, last_lane])
-            words = writer.emit(words.type, f"insertelement {words}, {word}, i32 {k}")
-        return writer.cast("bitcast", words, field.type)
 
-    return list(map(shuffled, fields))
+def shuffle(writer: FunctionWriter, intrinsic: str, value: Value, lane: Value) -> Value:
+    """Fetch another lane's value by one of NVVM's shuffles, 32 bits at a time. The whole warp must call."""
+    words = writer.cast("bitcast", value, Type("i32", value.type.element_bytes // 4))
+    for k in range(words.type.lanes):
+        word = writer.call(I32, intrinsic, [ALL_LANES, writer.lane(words, k), lane, I32.constant(WARP - 1)])
+        words = writer.emit(words.type, f"insertelement {words}, {word}, i32 {k}")
+    return writer.cast("bitcast", words, value.type)
 
 
 def _low_bits(writer: FunctionWriter, value: Value, count: Value) -> Value:

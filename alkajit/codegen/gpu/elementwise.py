@@ -6,16 +6,18 @@ from typing import NamedTuple
 
 from alkajit.codegen.abi import ArgumentReader, ArrayOperand, Signature, Spacing
 from alkajit.codegen.body import Store
-from alkajit.codegen.llvm.writer import I32, VOID, ZERO, FunctionWriter, Value
+from alkajit.codegen.llvm.writer import I32, VOID, ZERO, FunctionWriter, Type, Value
 from alkajit.codegen.ptx.nvptx import UNALIGNED_BARRIER
 from alkajit.codegen.results import ResultWriter, StoreAt, StorePlan, plan_stores
 from alkajit.ir import Program
 from .interleave import jammed_points
 from .kernels import open_kernel, special_register, thread_count, thread_index
 from .points import MEMORY_BOUND_THREAD_COST, Locate, PointLoader, points_per_thread, varying_inputs
+from .records import RecordWriter, stores_records
 from .tiles import TileReader
 
 _MAX_POINTS = 8
+_DENSE = Spacing.NEXT, Spacing.PREVIOUS
 _MEMORY_BOUND_COSTS = {8: MEMORY_BOUND_THREAD_COST, 4: 1000}  # by the size of the float type
 _MIN_SYNCHRONIZED_STORES, _MAX_COST_PER_SYNCHRONIZED_STORE = 16, 20
 
@@ -41,7 +43,11 @@ def thread_shape(program: Program, signature: Signature) -> ThreadShape:
     # Grid rows that repeat come from the cache.
     loaded_bytes = sum(array.dtype.itemsize for array in varying) // min(signature.rank, 2)
     points = points_per_thread(program, loaded_bytes, _MAX_POINTS, budget)
-    return ThreadShape(points, is_memory_bound=program.cost <= budget)
+    is_memory_bound = program.cost <= budget
+    # Stores with gaps between the points share sectors, and the cache merges them only if they come soon.
+    if is_memory_bound and any(out.spacing not in _DENSE for out in signature.strided_results[:1]):
+        points = 1
+    return ThreadShape(points, is_memory_bound)
 
 
 def map_kernel(program: Program, signature: Signature) -> FunctionWriter:
@@ -56,6 +62,13 @@ def map_kernel(program: Program, signature: Signature) -> FunctionWriter:
     else:
         kernel.block_strided(shape.points)
     return writer
+
+
+def transposes_records(program: Program, signature: Signature) -> bool:
+    """Whether the kernel stores through a `RecordWriter`, which limits the size of its blocks."""
+    return thread_shape(program, signature).points == 1 and stores_records(
+        signature, plan_stores(program, signature)
+    )
 
 
 def _synchronizes_stores(program: Program, signature: Signature, plan: StorePlan) -> bool:
@@ -81,6 +94,7 @@ class _MapKernel:
         self._args = args
         self._loader = PointLoader(args, program)
         self._plan = plan_stores(program, args.signature)
+        self._stores_records = transposes_records(program, args.signature)
         is_synchronized = _synchronizes_stores(program, args.signature, self._plan)
         self._store = self._store_after_barrier if is_synchronized else args.writer.store
 
@@ -100,26 +114,35 @@ class _MapKernel:
         The points share the index arithmetic, and the loads of arrays that are broadcast along that axis.
         """
         writer, tile = self._writer, TileReader(self._args)
+        distances = [writer.binary("mul", tile.step, k) for k in range(points)]
+
+        def take(has_all_points: bool) -> None:
+            if has_all_points:
+                self._compute_at(tile, distances)
+            else:
+                with writer.loop(ZERO, tile.reach, tile.step) as loop:
+                    self._compute_at(tile, [loop.index])
+
         with writer.only_if(tile.is_inside):
             if has_two_bodies:
-                writer.if_else(tile.is_unrolled, lambda many: self._unrolled(tile, points if many else 1))
-            else:
-                self._unrolled(tile, points)
+                writer.if_else(writer.less(distances[-1], tile.reach), take)
+            else:  # past the end, a thread repeats its first point
+                self._compute_at(
+                    tile, [writer.select(writer.less(one, tile.reach), one, ZERO) for one in distances]
+                )
 
-    def _unrolled(self, tile: TileReader, points: int) -> None:
+    def _compute_at(self, tile: TileReader, distances: Sequence[Value]) -> None:
+        """Emit the points at these distances from the thread's first, along the unrolled axis."""
         writer, args, axis = self._writer, self._args, self._args.signature.unrolled_axis
-        left = writer.binary("sub", tile.extents[axis], tile.coordinates[axis])
-        distances = [ZERO]
-        while len(distances) < points:  # past the end, a thread repeats its last point
-            further = writer.binary("mul", tile.step, len(distances))
-            distances.append(writer.select(writer.less(further, left), further, distances[-1]))
 
         def locate(distance: Value, _: int, array: ArrayOperand) -> Value:
             offset = writer.binary("mul", distance, array.strides[axis])
             offset = writer.binary("add", args.element_offset(array, tile.coordinates), offset)
             return writer.offset(array.address, offset)
 
-        self._compute([ZERO] * points, [functools.partial(locate, distance) for distance in distances])
+        self._compute(
+            [ZERO] * len(distances), [functools.partial(locate, distance) for distance in distances]
+        )
 
     def _store_after_barrier(self, address: Value, value: Value) -> None:
         self._writer.call(VOID, UNALIGNED_BARRIER, [I32.constant(0)])
@@ -129,9 +152,15 @@ class _MapKernel:
         """Emit the loads, arithmetic and stores of some points. Only contiguous results use `indices`."""
 
         def store_for(index: Value, locate: Locate) -> Store:
+            store: StoreAt = self._store
+            if self._stores_records:
+                store = RecordWriter(
+                    self._writer, Type.of(self._args.signature.dtype), len(self._plan.stored)
+                ).store
+
             def locate_result(number: int) -> tuple[ArrayOperand, StoreAt]:
                 array = self._args.strided_result(number)
-                return array._replace(address=locate(number, array)), self._store
+                return array._replace(address=locate(number, array)), store
 
             return ResultWriter(self._args, self._plan, index, 0, self._store, locate_result).store
 

@@ -16,6 +16,7 @@ from .hooks import HOOKS
 ENTRY = "alkajit_kernel"  # the name of every kernel that takes an argument buffer
 FLAT_ENTRY = "alkajit_eval"
 COPY_ENTRY = "alkajit_copy"
+BLOCK = 128  # threads. Smaller blocks are bound by their launch rate; larger ones waste registers.
 PDL_CAPABILITY = 90  # the first with programmatic dependent launch
 
 

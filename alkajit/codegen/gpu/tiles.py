@@ -48,16 +48,17 @@ class TileReader:
         self._args = args
         writer, unrolled = args.writer, args.signature.unrolled_axis
         in_tile, tiles = self._unravel("tid", _THREADS), self._unravel("ctaid", _TILES)
-        self.extents = [self._word(0, _TILES, I64), *args.inner_extents]
+        extents = [self._word(0, _TILES, I64), *args.inner_extents]
         self.coordinates = []
         self.is_inside = Type("i1").constant(1)
-        for axis, extent in enumerate(self.extents):
+        for axis, extent in enumerate(extents):
             tile, span, within = map(self._wide, (tiles[axis], self._word(axis, _SPAN), in_tile[axis]))
             self.coordinates.append(writer.binary("add", writer.binary("mul", tile, span), within))
             self.is_inside = writer.binary("and", self.is_inside, writer.less(self.coordinates[-1], extent))
-        # Between a thread's points, along the unrolled axis.
+        # Along the unrolled axis: the distance between a thread's points, and where they end.
         self.step = self._wide(self._word(unrolled, _THREADS))
-        self.is_unrolled = writer.less(self._word(unrolled, _THREADS), self._word(unrolled, _SPAN))
+        left = writer.binary("sub", extents[unrolled], self.coordinates[unrolled])
+        self.reach = writer.intrinsic("umin", left, self._wide(self._word(unrolled, _SPAN)))
 
     def _unravel(self, register: str, divisor: int) -> list[Value]:
         writer, inner = self._args.writer, []

@@ -21,7 +21,9 @@ SMALL_PARAMETER, MAX_PARAMETER = 4096, 32764  # bytes. CUDA 12.1 brought the sec
 _TRIPLE = "nvptx64-nvidia-cuda"
 SHUFFLE, BARRIER = "llvm.nvvm.shfl.sync.bfly.i32", "llvm.nvvm.barrier0"
 UNALIGNED_BARRIER = "llvm.nvvm.barrier.cta.sync.all"  # for all threads yet to exit, even diverged ones
-_COLLECTIVE = {SHUFFLE, BARRIER, UNALIGNED_BARRIER}
+SHUFFLE_FROM, WARP_BARRIER = "llvm.nvvm.shfl.sync.idx.i32", "llvm.nvvm.bar.warp.sync"
+ACTIVE_MASK = "llvm.nvvm.activemask"
+_COLLECTIVE = {SHUFFLE, SHUFFLE_FROM, BARRIER, UNALIGNED_BARRIER, WARP_BARRIER, ACTIVE_MASK}
 _SAFE_INTRINSICS = re.compile(
     r"llvm\.(fabs|fma|fmuladd|sqrt|floor|ceil|minimum|maximum)\.f(32|64)"
     r"|llvm\.[su](min|max)\.i(32|64)|llvm\.nvvm\.read\.ptx\.sreg\.\w+\.x"

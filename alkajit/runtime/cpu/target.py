@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from alkajit.codegen.abi import ArgumentPacker, ReductionStrategy, Signature
 from alkajit.codegen.cpu import elementwise, pairs, reductions
 from alkajit.codegen.cpu.host import Host, detect_host
-from alkajit.codegen.cpu.reductions import CACHE_LINE
+from alkajit.codegen.cpu.vectors import CACHE_LINE
 from alkajit.codegen.llvm import outlining
 from alkajit.codegen.llvm.writer import FunctionWriter
 from alkajit.codegen.reduction import DistinctOutputs, ReductionJob

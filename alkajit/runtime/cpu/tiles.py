@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from alkajit.codegen.abi import ELEMENTS_APART
-from alkajit.codegen.cpu.reductions import CACHE_LINE
+from alkajit.codegen.cpu.vectors import CACHE_LINE
 from alkajit.runtime.layout import Layout, densest_axis, round_up, spacing_of
 
 # Costs, in operations on a whole vector.

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from alkajit.codegen.abi import WORD
 from alkajit.codegen.gpu import kernels
+from alkajit.codegen.gpu.kernels import BLOCK
 from alkajit.codegen.llvm.toolchain import REPORT_BUG
 from alkajit.codegen.llvm.writer import FunctionWriter
 from alkajit.codegen.ptx import libdevice, nvptx, ptxas
@@ -30,7 +31,6 @@ from . import capture_state
 from .device import Gpu
 from .driver import api, check
 
-BLOCK = 128  # smaller blocks are bound by their launch rate; larger ones waste registers
 _MAX_BLOCKS = 2**31 - 1
 _LOG_BYTES = 4096
 _UNLOADED_TOGETHER = 32

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from alkajit.codegen.abi import ArgumentPacker, ReductionStrategy, Signature
+from alkajit.codegen.abi import ArgumentPacker, ReductionStrategy, Signature, Spacing
 from alkajit.codegen.gpu import elementwise, kernels, pairs, reductions
 from alkajit.codegen.gpu.interleave import suits_interleaving
+from alkajit.codegen.gpu.kernels import BLOCK
 from alkajit.codegen.reduction import ReductionJob
 from alkajit.ir import Program
 from alkajit.runtime.cache.programs import HashedProgram
@@ -21,7 +22,7 @@ from alkajit.runtime.queues import Queue
 from alkajit.runtime.target import BoundReduction, Geometry, Kernel, LaunchArgs, ReductionKernel, Run
 from . import partition, tiles
 from .device import Gpu
-from .module import BLOCK, LaunchStep, Module, load_module
+from .module import LaunchStep, Module, load_module
 
 _THREADS_FOR_SINGLE_POINTS = 512  # in a multiprocessor, which runs so many at once
 _MIN_BLOCK_BYTES = 5120  # the fastest memory moves so many while a block starts
@@ -48,14 +49,18 @@ class GpuTarget:
         signature = signature.for_parameters(self.gpu.largest_parameter)
         text = functools.partial(elementwise.map_kernel, hashed.program, signature)
         module = load_module(self.gpu, ("map", hashed.digest, signature), text, kernels.ENTRY)
-        shape, threads = elementwise.thread_shape(hashed.program, signature), BLOCK
+        shape = elementwise.thread_shape(hashed.program, signature)
         stored_bytes = len(hashed.program.outputs) * signature.dtype.itemsize
-        block_bytes = BLOCK * shape.points * (signature.loaded_bytes + stored_bytes)
+        moving = (one for one in signature.operands if one and one.spacing is not Spacing.NONE)
+        loaded_bytes = sum(array.dtype.itemsize for array in moving if not array.repeats_when_unrolled)
+        block_bytes = BLOCK * shape.points * (loaded_bytes + stored_bytes)
         is_brief = shape.is_memory_bound and block_bytes < _MIN_BLOCK_BYTES
         # The threads of a block also fetch a long kernel's instructions together.
         wants_large_blocks = is_brief or suits_interleaving(hashed.program)
-        if wants_large_blocks and 2 * module.resident_blocks(2 * BLOCK) >= module.resident_blocks(BLOCK):
-            threads = 2 * BLOCK
+        allows_large_blocks = not elementwise.transposes_records(hashed.program, signature)
+        allows_large_blocks &= 2 * module.resident_blocks(2 * BLOCK) >= module.resident_blocks(BLOCK)
+        largest = 2 * BLOCK if allows_large_blocks else BLOCK
+        threads = largest if wants_large_blocks else BLOCK
         few = _THREADS_FOR_SINGLE_POINTS * self.gpu.info.multiprocessors if shape.has_two_bodies else 0
         few *= shape.points if shape.shares_loops else 1  # a long loop needs all those threads
 
@@ -63,9 +68,9 @@ class GpuTarget:
             points, extents = 1 if count <= few else shape.points, packer.extents
             if signature.rank == 1:
                 return self._bind(module, packer, sources, -(-count // (points * threads)), threads)
-            tile = tiles.choose_tile(
-                Layout(extents, packer.strides), threads, signature.unrolled_axis, points
-            )
+            layout, axis = Layout(extents, packer.strides), signature.unrolled_axis
+            most = largest if threads < extents[-1] <= largest else threads  # to take whole rows
+            tile = tiles.choose_tile(layout, most, axis, points, shape.is_memory_bound)
             blocks, packer = math.prod(tile.counts(extents)), packer.with_tile(tile.words(extents))
             return self._bind(module, packer, sources, blocks, math.prod(tile.threads))
 

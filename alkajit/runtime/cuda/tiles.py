@@ -4,14 +4,12 @@ import functools
 import math
 from collections.abc import Sequence
 
-from alkajit.codegen.gpu.collectives import WARP_BITS
+from alkajit.codegen.gpu.collectives import WARP
 from alkajit.codegen.gpu.tiles import Tile
 from alkajit.runtime.layout import Layout, densest_axis, round_up
 
-_WARP = 1 << WARP_BITS
-_MAX_WIDTH = 128
-_MAX_TRANSPOSED_WIDTH = 16
-_TOLERANCE = 0.03  # the share of idle threads that a wider tile is worth
+_TRANSPOSED_WIDTHS = 16, 8  # if some of the arrays are transposed, and if most are
+_IDLE_SHARES = 0.03, 0.25  # of the threads, that a wider tile is worth: if compute-bound, and if memory-bound
 
 
 def arrange(layout: Layout, itemsizes: Sequence[int]) -> Layout:
@@ -22,29 +20,32 @@ def arrange(layout: Layout, itemsizes: Sequence[int]) -> Layout:
     return layout.moving(weights.index(most), -2) if (most := max(weights[:-1])) else layout
 
 
-def choose_tile(layout: Layout, threads: int, unrolled_axis: int, points: int) -> Tile:
+def choose_tile(layout: Layout, threads: int, unrolled_axis: int, points: int, is_memory_bound: bool) -> Tile:
     """Shape a tile for a block of at most `threads`, each with `points` points along the unrolled axis."""
     extents = [-(-n // points) if axis == unrolled_axis else n for axis, n in enumerate(layout.extents)]
-    is_transposed = any(densest_axis(strides) < len(extents) - 1 for strides in layout.strides)
-    shape = _thread_shape(tuple(extents), threads, _MAX_TRANSPOSED_WIDTH if is_transposed else _MAX_WIDTH)
+    transposed = sum(densest_axis(strides) < len(extents) - 1 for strides in layout.strides)
+    max_width = _TRANSPOSED_WIDTHS[2 * transposed > len(layout.strides)] if transposed else threads
+    shape = _thread_shape(tuple(extents), threads, max_width, _IDLE_SHARES[is_memory_bound])
     return Tile(shape, [n * points if axis == unrolled_axis else n for axis, n in enumerate(shape)])
 
 
 @functools.lru_cache(maxsize=256)
-def _thread_shape(extents: tuple[int, ...], threads: int, max_width: int) -> list[int]:
+def _thread_shape(extents: tuple[int, ...], threads: int, max_width: int, idle_share: float) -> list[int]:
     """Find the widest tile that leaves nearly the fewest threads idle."""
     max_width = max(max_width, threads // math.prod(extents[:-1]))
     widest = min(max_width, extents[-1])
-    # Whole warps come first, since they touch the fewest cache lines.
-    widths = sorted(range(1, widest + 1), key=lambda width: (bool(width % _WARP), -width))
+    # Whole rows and whole warps come first, since they touch the fewest cache lines.
+    widths = sorted(
+        range(1, widest + 1), key=lambda width: (width < extents[-1] and width % WARP > 0, -width)
+    )
     shapes = [_filled(extents, threads, width) for width in widths if 4 * width >= widest]
 
     def launched(shape: Sequence[int]) -> int:
         tiles = math.prod(-(-extent // n) for extent, n in zip(extents, shape, strict=True))
-        return tiles * round_up(math.prod(shape), _WARP)
+        return tiles * round_up(math.prod(shape), WARP)
 
     fewest = min(map(launched, shapes))
-    return next(shape for shape in shapes if launched(shape) <= fewest * (1 + _TOLERANCE))
+    return next(shape for shape in shapes if launched(shape) <= fewest * (1 + idle_share))
 
 
 def _filled(extents: Sequence[int], threads: int, width: int) -> list[int]:
