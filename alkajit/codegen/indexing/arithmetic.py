@@ -175,10 +175,12 @@ class Exact:
             else:
                 self._found[position] = leaf, leaf.compare("ne", _INVALID)
 
-    def look_up(self, one: LookUp, lanes: int) -> Value:
+    def look_up(self, one: LookUp, lanes: int, *conditions: Number) -> Value:
+        """Emit a look-up. It is NaN too where one of the `conditions` fails."""
         values, are_valid = zip(*(self._found[at] for at in one.indices), strict=True)
         writer, indices = values[0].writer, [number.value for number in values]
-        return look_up(writer, one.table, indices, lanes, one.precision, is_valid=all_of(*are_valid).value)
+        is_valid = all_of(*are_valid, *conditions).value
+        return look_up(writer, one.table, indices, lanes, one.precision, is_valid=is_valid)
 
     def _computed(
         self, op: Op, args: Sequence[int], is_by_constant: bool, may_overflow: bool

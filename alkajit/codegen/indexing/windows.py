@@ -30,7 +30,7 @@ from .arithmetic import (
 MAX_LANES = 64  # their mask is one integer
 _MAX_SINGLE_LOADS = 4  # for the lanes outside a window. A gather is faster for more.
 _SPARE_BITS = 8  # for the sums of offsets and bounds
-_TRUE = Type("i1").constant(1)
+_FALSE, _TRUE = map(Type("i1").constant, (0, 1))
 
 
 class _Line(NamedTuple):
@@ -41,15 +41,22 @@ class _Line(NamedTuple):
     stops: tuple[Number, ...] = ()
 
 
-class _Window(NamedTuple):
-    """Where a look-up reads consecutive elements."""
+class _Row(NamedTuple):
+    """The row of a table along which `t` moves a look-up."""
 
-    along_axis: LookUp  # the same look-up, in the one row of its table that `t` moves along
-    is_valid: Number  # if not, the other fields mean nothing
+    number: int  # of the look-up in its batch
+    along: LookUp  # the same look-up, in that row alone
+    exists: Number  # whether the other indices are in bounds
     origin: Value  # the address for `t` = 0
+
+
+class _Window(NamedTuple):
+    """The range of `t` in which an index is consecutive and in bounds, and the rows that it indexes."""
+
+    position: int  # of the index
     start: Number
     stop: Number
-    is_whole_row: bool  # so outside the window lies only NaN
+    rows: list[_Row]
 
 
 def rising_leaf(indices: Indices, look_ups: Sequence[LookUp], varying: Collection[int]) -> int | None:
@@ -90,7 +97,7 @@ class Windows:
         self._bits = indices.leaf_bits(64 - _SPARE_BITS)
         self._fixed: dict[int, Number] = {}  # the nodes that do not depend on `t`
         self._lines = {t: _Line(Number(writer, ZERO))}
-        self._tests = [Number(writer, _TRUE)]  # for both kinds
+        self._tests = [Number(writer, _TRUE)]  # under which both kinds are right
         for position, (op, args, *_) in indices.nodes.items():
             if op is not Op.TO_INDEX:
                 self._add_node(position, op, args)
@@ -100,20 +107,22 @@ class Windows:
                 first = Number(writer, writer.with_lanes(leaves[position].value, 0))
                 self._fixed[position], is_small = small_integer(first, self._bits)
                 self._tests.append(is_small)
-        self._stride_tests: list[Number] = []
         self._windows = self._find_windows()
-        starts, stops = [one.start for one in self._windows], [one.stop for one in self._windows]
-        self._start = _extreme("smax", starts)
-        self._stop = self._start.where(
-            all_of(*(one.is_valid for one in self._windows)), _extreme("smin", stops)
+        self._is_sound = all_of(*self._tests)
+        self._rows = sorted(
+            (row for window in self._windows for row in window.rows), key=lambda row: row.number
         )
+        # The part that all windows share, which is empty if a row does not exist.
+        self._start = _extreme("smax", [window.start for window in self._windows])
+        stop = _extreme("smin", [window.stop for window in self._windows])
+        self._stop = self._start.where(all_of(*(row.exists for row in self._rows)), stop)
 
     def load(self, leaves: Leaves, active: Value) -> list[Value]:
         """Emit the look-ups for the active lanes."""
         writer, lanes = self._writer, active.type.lanes
         first, is_linear = self._first_lane(leaves, active)
         mask = Number(writer, writer.cast("bitcast", active, Type(f"i{lanes}"))).cast("zext", "i64")
-        end = first + 64 - mask.of(writer.intrinsic("ctlz", mask.value, Type("i1").constant(0)))
+        end = first + 64 - mask.of(writer.intrinsic("ctlz", mask.value, _FALSE))
 
         def holds(start: Number, stop: Number) -> Number:
             return start.compare("sle", first) & end.compare("sle", stop)
@@ -121,17 +130,20 @@ class Windows:
         def at_an_edge(window: _Window) -> list[Value]:
             def side(is_whole: bool) -> list[Value]:
                 if is_whole:
-                    return [self._load(window, first, active), _TRUE]
-                return self._load_part(window, leaves, first, mask, lanes)
+                    return [_TRUE, *(self._load(row, first, active) for row in window.rows)]
+                return self._load_part(window, first, mask, lanes)
 
-            return writer.if_else((window.is_valid & holds(window.start, window.stop)).value, side)
+            is_whole = all_of(holds(window.start, window.stop), *(row.exists for row in window.rows))
+            return writer.if_else(is_whole.value, side)
 
         def path(is_inside: bool) -> list[Value]:
             if is_inside:
-                return [self._load(window, first, active) for window in self._windows]
+                return [self._load(row, first, active) for row in self._rows]
             with writer.only_if(is_linear.value) as tried:
                 tried += [value for window in self._windows for value in at_an_edge(window)]
-            return self._gather_the_rest(leaves, tried[::2], tried[1::2])
+            rest = iter(tried)
+            parts = [(next(rest), [next(rest) for _ in window.rows]) for window in self._windows]
+            return self._gather_the_rest(leaves, parts)
 
         return writer.if_else((is_linear & holds(self._start, self._stop)).value, path)
 
@@ -161,13 +173,13 @@ class Windows:
         self._lines[position] = _Line(offset, starts, stops)
 
     def _find_windows(self) -> list[_Window]:
-        writer, is_sound = self._writer, all_of(*self._tests)
+        writer, is_true = self._writer, Number(self._writer, _TRUE)
 
         # The look-ups of a stencil share most of this work, and LLVM does not optimise a CPU's kernel.
         @functools.cache
         def row(address: Value, *axes: tuple[int, tuple[Value, Value]]) -> tuple[Value, Number]:
             if not axes:
-                return address, is_sound
+                return address, is_true
             (start, is_valid), (offset, is_inside) = row(address, *axes[:-1]), along(*axes[-1])
             return writer.offset(start, offset.value), is_valid & is_inside
 
@@ -176,27 +188,23 @@ class Windows:
             index = self._fixed[position]
             return index * index.of(axis[1]), index.compare("ult", index.of(axis[0]))
 
-        @functools.cache
-        def ends(position: int, extent: Value) -> tuple[Number, Number]:
-            offset, starts, stops = self._lines[position]
-            return _extreme("smax", [offset * -1, *starts]), _extreme(
-                "smin", [offset.of(extent) - offset, *stops]
+        windows: dict[tuple[int, Value], _Window] = {}
+        for number, one in enumerate(self._look_ups):
+            ((index, (extent, stride)),) = (pair for pair in one.by_axis if pair[0] in self._lines)
+            size, (offset, starts, stops) = one.table.dtype.itemsize, self._lines[index]
+            if stride != I64.constant(size):
+                self._tests.append(Number(writer, stride).compare("eq", size))
+            if (index, extent) not in windows:
+                start = _extreme("smax", [offset * -1, *starts])
+                stop = _extreme("smin", [offset.of(extent) - offset, *stops])
+                windows[index, extent] = _Window(index, start, stop, [])
+            address, exists = row(one.table.address, *(pair for pair in one.by_axis if pair[0] != index))
+            table = one.table._replace(address=address, axes=[(extent, stride)])
+            origin = writer.advance(address, offset.value, size)
+            windows[index, extent].rows.append(
+                _Row(number, LookUp(table, [index], one.precision), exists, origin)
             )
-
-        windows = []
-        for one in self._look_ups:
-            ((index, axis),) = (pair for pair in one.by_axis if pair[0] in self._lines)
-            address, is_valid = row(one.table.address, *(pair for pair in one.by_axis if pair[0] != index))
-            size, line = one.table.dtype.itemsize, self._lines[index]
-            if axis[1] != I64.constant(size):
-                self._stride_tests.append(Number(writer, axis[1]).compare("eq", size))
-            along_axis = LookUp(one.table._replace(address=address, axes=[axis]), [index], one.precision)
-            origin, is_whole_row = (
-                writer.advance(address, line.offset.value, size),
-                not line.starts + line.stops,
-            )
-            windows.append(_Window(along_axis, is_valid, origin, *ends(index, axis[0]), is_whole_row))
-        return windows
+        return list(windows.values())
 
     def _first_lane(self, leaves: Leaves, active: Value) -> tuple[Number, Number]:
         """Emit `t` in the first lane, and the test that the strides and the active lanes are as expected."""
@@ -212,19 +220,16 @@ class Windows:
         bits = min(self._bits, t.format.fraction_bits) if t.type.is_float else self._bits
         first, is_small = small_integer(t.of(writer.lane(t.value, 0)), bits)
         any_strays = writer.any((functools.reduce(operator.or_, strays) & t.of(active)).value)
-        return first, all_of(*self._stride_tests, is_small, t.of(any_strays) ^ 1)
+        return first, all_of(self._is_sound, is_small, t.of(any_strays) ^ 1)
 
-    def _load(self, window: _Window, first: Number, mask: Value) -> Value:
-        writer, (table, _, precision) = self._writer, window.along_axis
-        address = writer.advance(window.origin, first.value, table.dtype.itemsize)
-        idle = Type.of(table.dtype, mask.type.lanes).constant(1)
-        loaded = writer.masked_load(address, mask, idle)
+    def _load(self, row: _Row, first: Number, mask: Value) -> Value:
+        writer, (table, _, precision) = self._writer, row.along
+        address = writer.advance(row.origin, first.value, table.dtype.itemsize)
+        loaded = writer.masked_load(address, mask, Type.of(table.dtype, mask.type.lanes).constant(1))
         return convert(writer, loaded, table.dtype, precision)
 
-    def _load_part(
-        self, window: _Window, leaves: Leaves, first: Number, active: Number, lanes: int
-    ) -> list[Value]:
-        """Load the lanes in a window, and a few others one by one. Also return whether that was all."""
+    def _load_part(self, window: _Window, first: Number, active: Number, lanes: int) -> list[Value]:
+        """Load the lanes in a window, and a few others one by one. First return whether that was all."""
         writer, zero = self._writer, first.lift(0)
 
         def lanes_below(bound: Number) -> Number:
@@ -234,42 +239,44 @@ class Windows:
         def as_mask(bits: Number) -> Value:
             return writer.cast("bitcast", bits.cast("trunc", f"i{lanes}").value, Type("i1", lanes))
 
-        inside = zero.where(
-            window.is_valid, active & lanes_below(window.stop) & (lanes_below(window.start) ^ -1)
-        )
-        values = self._load(window, first, mask := as_mask(inside))
-        if window.is_whole_row:
-            return [writer.select(mask, values, values.type.constant(math.nan)), window.is_valid.value]
-        count = (active ^ inside).intrinsic("ctpop")
-        is_done = window.is_valid & count.compare("ule", _MAX_SINGLE_LOADS)
-        carried = [values, (active ^ inside).value]
-        with writer.loop(ZERO, zero.where(is_done, count).value, ONE, carried, may_unroll=False) as loop:
-            values, left = loop.carried[0], first.of(loop.carried[1])
+        inside, values = active & lanes_below(window.stop) & (lanes_below(window.start) ^ -1), []
+        for row in window.rows:
+            loaded = self._load(row, first, mask := as_mask(zero.where(row.exists, inside)))
+            values.append(writer.select(mask, loaded, loaded.type.constant(math.nan)))
+        _, starts, stops = self._lines[window.position]
+        if not starts and not stops:  # the other lanes lie outside the table
+            return [_TRUE, *values]
+        count = (outside := active ^ inside).intrinsic("ctpop")
+        is_done = count.compare("ule", _MAX_SINGLE_LOADS)
+        with writer.loop(ZERO, zero.where(is_done, count).value, ONE, [outside.value, *values]) as loop:
+            left = first.of(loop.carried[0])
             lane, others = first.of(writer.intrinsic("cttz", left.value, _TRUE)), left & (left - 1)
-            exact = Exact(
-                self._indices.behind(window.along_axis.indices), {**self._fixed, self._t: first + lane}
-            )
-            value = writer.splat(exact.look_up(window.along_axis, 0), lanes)
-            loop.next = [writer.select(as_mask(left ^ others), value, values), others.value]
-        return [loop.carried[0], is_done.value]
+            exact = Exact(self._indices.behind([window.position]), {**self._fixed, self._t: first + lane})
+            mask, loop.next = as_mask(left ^ others), [others.value]
+            for row, old in zip(window.rows, loop.carried[1:], strict=True):
+                value = exact.look_up(row.along, 0, row.exists)
+                loop.next.append(writer.select(mask, writer.splat(value, lanes), old))
+        return [is_done.value, *loop.carried[1:]]
 
-    def _gather_the_rest(self, leaves: Leaves, values: list[Value], are_done: list[Value]) -> list[Value]:
+    def _gather_the_rest(self, leaves: Leaves, parts: list[tuple[Value, list[Value]]]) -> list[Value]:
+        """Finish the look-ups, given for each window whether it is done, and its rows' values if so."""
         writer = self._writer
 
-        def gather(is_needless: bool) -> list[Value]:
-            if is_needless:
-                return values
-            exact = Exact(self._indices, leaves)
+        def finish(is_all_done: bool) -> list[Value]:
+            exact, found = None if is_all_done else Exact(self._indices, leaves), dict[int, Value]()
+            for window, (is_done, values) in zip(self._windows, parts, strict=True):
+                numbers = [row.number for row in window.rows]
+                if exact:
+                    values = writer.if_else(is_done, functools.partial(gather, exact, numbers, values))
+                found |= zip(numbers, values, strict=True)
+            return [found[number] for number in sorted(found)]
 
-            def side(one: LookUp, value: Value, is_done: bool) -> list[Value]:
-                return [value if is_done else exact.look_up(one, value.type.lanes)]
+        def gather(exact: Exact, numbers: list[int], values: list[Value], is_done: bool) -> list[Value]:
+            lanes = values[0].type.lanes
+            return values if is_done else [exact.look_up(self._look_ups[n], lanes) for n in numbers]
 
-            return [
-                writer.if_else(is_done, functools.partial(side, one, value))[0]
-                for one, value, is_done in zip(self._look_ups, values, are_done, strict=True)
-            ]
-
-        return writer.if_else(functools.reduce(functools.partial(writer.binary, "and"), are_done), gather)
+        are_done = (Number(writer, is_done) for is_done, _ in parts)
+        return writer.if_else(all_of(*are_done).value, finish)
 
 
 def _extreme(name: str, numbers: Collection[Number]) -> Number:
