@@ -70,6 +70,7 @@ class ArrayType(NamedTuple):
     repeats_when_unrolled: bool = False  # whether its stride along the signature's unrolled axis is 0
     is_uniform: bool = False  # whether every point gets the same element, or the same table
     is_table_contiguous: bool = False  # whether the stride of the last indexed axis is one element
+    is_table_small: bool = False  # see `Table.is_small`
     strides_of: int | None = None  # the place in `Signature.arrays` of an earlier one with the same strides
 
     def stride_slots(self, rank: int) -> int:
@@ -246,7 +247,7 @@ class ArrayOperand(NamedTuple):
     axes: list[tuple[Value, Value]]  # the extent and the stride of each indexed axis
 
     def table_at(self, address: Value) -> Table:
-        return Table(address, self.type.dtype, self.axes)
+        return Table(address, self.type.dtype, self.axes, self.type.is_table_small)
 
 
 class ArgumentReader:

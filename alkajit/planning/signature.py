@@ -48,6 +48,7 @@ def describe(
                 is_uniform=not any(strides),
                 is_table_contiguous=bool(view.indexed_axes)
                 and view.indexed_axes[-1][1] == view.dtype.itemsize,
+                is_table_small=_is_small_table(view),
                 strides_of=None if first == place else first,
             )
         )
@@ -63,6 +64,12 @@ def describe(
         unrolled_axis=unrolled,
     )
     return signature, ArgumentPacker(signature, *layout, [view.indexed_axes for view in (*views, *outs)])
+
+
+def _is_small_table(view: View) -> bool:
+    size = view.dtype.itemsize
+    spans = [extent * max(abs(stride), size) for extent, stride in view.indexed_axes]
+    return min(spans, default=0) > 0 and sum(spans) < 2**31 * size
 
 
 def describe_elementwise(

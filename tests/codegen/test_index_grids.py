@@ -102,6 +102,15 @@ def test_tables_of_any_layout_and_dtype(device):
     check(table(shape=(COLUMNS, 70)).T, *np.meshgrid(np.arange(70), np.arange(3)), 3)
 
 
+def test_tables_of_different_sizes_share_their_indices(device):
+    (i, j, n), V = WHOLE, sp.IndexedBase("V")
+    indices = [(i, j + 1), (i - 1, sp.Mod(j - 1, n))]
+    f = alkajit.lambdify([U, V, *WHOLE], [base[at] for base in (U, V) for at in indices], device=device)
+    tables, values = [table(), table("float32", (3, 60))], (*np.ogrid[:ROWS, :COLUMNS], 70)
+    expected = [looked_up(WHOLE, [U[at] for at in indices], u, *values) for u in tables]
+    assert_array_equal(f(*tables, *values), np.concatenate(expected))
+
+
 def test_one_and_three_axes_and_flattened_indices(device):
     i, j, n = PLAIN
     flat = [U[(i + 1) * n + j], U[i * n + sp.Mod(j - 1, n)], U[n - j], U[2 * j + i], U[i + j]]
