@@ -13,7 +13,7 @@ from alkajit.ir.analysis.sensitivity import may_approximate
 from alkajit.ir.constants import counting_limit
 from alkajit.ir.loops import Loop
 from alkajit.optimize.expand import expansion
-from .elements import FLOAT64
+from .elements import FLOAT64, convert
 from .indexing.arithmetic import leaf_value
 from .indexing.batches import Batches
 from .llvm.operators import Lowering, Number
@@ -21,7 +21,8 @@ from .llvm.writer import I32, I64, ONE, ZERO, FunctionWriter, Type, Value
 from .lookups import Table, look_up
 from .math.powers import corrected_power
 from .schedule import Region, Schedule, schedule
-from .unrolling import Unrolling, fast_versions
+from .unrolling import fast_versions, is_minor
+from .vector_loads import load_adjacent
 
 Store = Callable[[int, Value], object]  # gets an output's number and value
 Lowerings = Mapping[str, Mapping[Op, Lowering]]  # by the element's type
@@ -42,7 +43,7 @@ class TargetHooks(NamedTuple):
     # Keeps LLVM from computing a value later than here. It is called before each library call.
     pin: Callable[[FunctionWriter, Value], object] | None = None
     has_libdevice: bool = False
-    unrolling: Unrolling = Unrolling()
+    max_unrolled_cost: int = 128  # of the iterations that a loop runs at a time
     has_32_bit_registers: bool = False
 
 
@@ -79,8 +80,10 @@ class Body:
         self._emitted: list[int] = []
         self._unread: dict[int, Value] = {}  # real results since the last library call that nothing uses yet
         self._active: Value | None = None  # the lanes whose results count, if not all
-        self._fast_versions = fast_versions(program, schedule, hooks.unrolling)
+        self._fast_versions = fast_versions(program, schedule, hooks.max_unrolled_cost)
         self._assumed: set[int] = set()  # the look-ups known to be in bounds, and conditions known to be true
+        self._adjacent: dict[int, list[int]] = {}  # as in the `FastVersion` that is being emitted
+        self._is_fallback = False  # whether this loop runs only where the checks of its fast version fail
         self._lowerings = self._choose_lowerings()
         self._sincos_partners = self._find_partners()
         self._batches = Batches(
@@ -200,6 +203,7 @@ class Body:
         operands = [writer.with_lanes(self._values[arg], type.lanes) for arg in node.args]
         if spec.is_call:
             self._pin_unread()
+        writer.is_cold = self._is_fallback or position in self._schedule.cold
         if position in self._lowerings:
             value = self._apply_lowering(position, operands)
         elif node.constant is not None:
@@ -217,6 +221,7 @@ class Body:
             value = self._hooks.call_library(writer, name, operands)
             if node.op is Op.POW and (exponent := self._program.nodes[node.args[1]].constant):
                 value = corrected_power(Number(writer, value), exponent, dtype).value
+        writer.is_cold = False
         self._values[position] = value
         if node.args and node.kind in _REALS:
             self._unread[position] = value
@@ -313,13 +318,15 @@ class Body:
             start, carried = yield from self._fast_loop(position, counts, longest, carried)
         if loop.condition is not None and self._hooks.lanes:  # the mask of the lanes that still run
             carried = [*carried, active or Type("i1", self._hooks.lanes).constant(1)]
-        with writer.loop(start, longest, ONE, carried, may_unroll=not fast) as emitted:
+        self._is_fallback = bool(fast and fast.factor == 1)
+        may_unroll = not fast and not is_minor(self._program, self._schedule, position)
+        with writer.loop(start, longest, ONE, carried, may_unroll) as emitted:
             emitted.next, condition = yield from self._iteration(
                 position, emitted.index, counts, emitted.carried
             )
             if condition:
                 emitted.step = writer.select(writer.any(condition), ONE, longest)
-        self._unread = {}
+        self._unread, self._is_fallback = {}, False
         for result in self._results[position]:
             self._values[result] = emitted.carried[self._program.nodes[result].number]
             self._emitted.append(result)
@@ -328,7 +335,11 @@ class Body:
         self, position: int, counts: Value, longest: Value, carried: list[Value]
     ) -> Generator[int, None, tuple[Value, list[Value]]]:
         """Emit a loop's fast version. Return the first iteration that it leaves, and the carried values."""
-        writer, nodes, (checks, factor) = self._writer, self._program.nodes, self._fast_versions[position]
+        writer, nodes, (checks, factor, adjacent) = (
+            self._writer,
+            self._program.nodes,
+            self._fast_versions[position],
+        )
         regions = self._schedule.within(self._schedule.inner[position][0])
         inside = [at for region in regions for at in region.nodes]
         uses_left = {arg: self._uses_left[arg] for at in inside for arg in nodes[at].args}
@@ -345,7 +356,7 @@ class Body:
         passes = checks.test(writer, self._values, self._tables, longest)
         groups = writer.select(passes, writer.binary("udiv", longest, factor), ZERO)
         stop = writer.cast("trunc", groups, I32)  # a GPU counts faster in 32 bits
-        self._assumed = checks.covered
+        self._assumed, self._adjacent = checks.covered, adjacent
         with writer.loop(I32.constant(0), stop, I32.constant(1), carried, may_unroll=False) as emitted:
             first = writer.binary("mul", writer.cast("zext", emitted.index, I64), factor)
             emitted.next = emitted.carried
@@ -353,7 +364,7 @@ class Body:
                 index = writer.binary("add", first, step)
                 emitted.next, _ = yield from self._iteration(position, index, counts, emitted.next)
                 forget_copy()
-        self._assumed, self._unread = set(), {}
+        self._assumed, self._adjacent, self._unread = set(), {}, {}
         return writer.binary("mul", groups, factor), emitted.carried
 
     def _iteration(
@@ -388,6 +399,12 @@ class Body:
     def _look_up(self, position: int, node: Node) -> Value:
         table, indices = self._tables[node.args[0]], [self._values[arg] for arg in node.args[1:]]
         lanes, precision = self._lanes_of(position), self._precision(node.kind)
+        if position in self._adjacent and table.axes[-1][1] == I64.constant(table.dtype.itemsize):
+            writer, nodes, group = self._writer, self._program.nodes, self._adjacent[position]
+            indices[-1] = writer.binary("sub", indices[-1], group.index(position))
+            for at, loaded in zip(group, load_adjacent(writer, table, indices, lanes), strict=True):
+                self._values[at] = convert(writer, loaded, table.dtype, self._precision(nodes[at].kind))
+            return self._values[position]
         is_in_bounds = position in self._assumed
         value = look_up(self._writer, table, indices, lanes, precision, is_in_bounds, active=self._active)
         return self._writer.with_lanes(value, self._hooks.lanes)

@@ -3,13 +3,14 @@
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from alkajit.ir import Op, Program
 from alkajit.ir.analysis.reach import reached
 from .llvm.writer import I64, ZERO, FunctionWriter, Value
 from .lookups import Table
+from .schedule import Region, Schedule
 
 _LIMIT = 2**31  # on trip counts, steps and offsets, so that no distance between indices wraps around
 _MAX_TERMS = 16
@@ -29,19 +30,29 @@ class _Walk(NamedTuple):
 
 
 class HoistedChecks:
-    """The checks in a loop's `body` that one test before the loop can replace. All nodes are positions.
+    """The checks in a loop's body that one test before the loop can replace. All nodes are positions.
 
     `covered` holds the look-ups that the test proves to be in bounds, and the conditions that it proves true.
+    A look-up behind any other condition keeps its check, since that condition may be what bounds its index.
     """
 
-    def __init__(self, program: Program, counter: int, body: Sequence[int]) -> None:
-        nodes, inside = program.nodes, set(body)
-        lookups = [at for at in body if nodes[at].op is Op.LOOKUP]
+    def __init__(self, program: Program, schedule: Schedule, counter: int, body: Region) -> None:
+        nodes, inside = program.nodes, {at for region in schedule.within(body) for at in region.nodes}
+        always, self._conditions = set(body.nodes), set[int]()
+        for position in (at for at in body.nodes if nodes[at].op is Op.SELECT):
+            condition, _, otherwise = nodes[position].args
+            value = nodes[otherwise].constant
+            if (
+                condition not in inside and value and not value.is_finite
+            ):  # as for an index that is no integer
+                self._conditions.add(condition)
+                always.update(schedule.inner[position][0].nodes)
+        lookups = [at for at in sorted(always) if nodes[at].op is Op.LOOKUP]
         forms = _polynomials(
             program, [index for at in lookups for index in nodes[at].args[1:]], counter, inside
         )
         self._offsets = defaultdict[_Walk, list[int]](list)
-        self.covered: set[int] = set()
+        self.covered = set(self._conditions)
         for position in lookups:
             table, *indices = nodes[position].args
             if all(index in forms for index in indices):
@@ -51,15 +62,24 @@ class HoistedChecks:
                     base = tuple(term for term in terms if term[0] and counter not in term[0])
                     step = tuple(term for term in terms if counter in term[0])
                     self._offsets[_Walk(table, axis, base, step)].append(form.get((), 0))
-        self._counter = counter
-        # An index that is no integer gives NaN too.
-        selects = (nodes[at].args for at in body if nodes[at].op is Op.SELECT)
-        self._conditions = {
-            condition
-            for condition, _, otherwise in selects
-            if condition not in inside and (value := nodes[otherwise].constant) and not value.is_finite
-        }
-        self.covered |= self._conditions
+        self._counter, self._nodes, self._forms = counter, nodes, forms
+
+    @property
+    def most_offsets(self) -> int:
+        """The most look-ups that differ only by constants, as the copies of one in an unrolled loop do."""
+        return max(len(set(offsets)) for offsets in self._offsets.values())
+
+    def adjacent(self, lookups: Iterable[int], width: int) -> Iterator[list[int]]:
+        """Find groups of `width` among these covered look-ups, whose last indices are consecutive."""
+        rows = defaultdict[object, dict[int, int]](dict)
+        for position in lookups:
+            *row, last = self._nodes[position].args
+            variable = frozenset(term for term in self._forms[last].items() if term[0])
+            rows[(*row, variable)][self._forms[last].get((), 0)] = position
+        for by_offset in rows.values():
+            for first in sorted(by_offset):
+                if all(first + k in by_offset for k in range(width)):
+                    yield [by_offset.pop(first + k) for k in range(width)]
 
     def test(
         self, writer: FunctionWriter, values: Mapping[int, Value], tables: Mapping[int, Table], count: Value

@@ -4,14 +4,14 @@ A node goes into the innermost region that covers all its uses, and from there o
 does not depend on. The loops of the kernel itself, over rows and points, are its loop levels.
 """
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from alkajit.ir import Kind, Op, Program
 from alkajit.ir.analysis.dependence import dependences
 from alkajit.ir.analysis.reach import reached
 from alkajit.ir.analysis.uniformity import varying_nodes
-from alkajit.ir.loops import Loop
+from alkajit.ir.loops import Loop, loops_of
 
 # A side of a select that costs more is worth a branch. A library call does; a division does not.
 _BRANCH_COST = 24
@@ -52,19 +52,25 @@ class Schedule(NamedTuple):
     levels: list[Region]  # the loop levels, outermost first
     inner: dict[int, list[Region]]  # by the position of a loop or a select: its body, or its two sides
     varying: set[int]  # the nodes that may differ among the points of the innermost level
+    cold: set[int]  # the nodes behind a branch, in a loop whose time goes to another loop inside it
 
     def within(self, region: Region) -> set[Region]:
         """Return a region, and all those inside it."""
         return reached([region], lambda one: [part for at in one.nodes for part in self.inner.get(at, ())])
 
 
-def schedule(program: Program, level_of_input: Mapping[int, int], level_count: int) -> Schedule:
-    """Place each node in a region, given the loop level at which each input becomes known."""
+def schedule(
+    program: Program, level_of_input: Mapping[int, int], level_count: int, uniform: Container[int] = ()
+) -> Schedule:
+    """Place each node in a region, given the loop level at which each input becomes known.
+
+    The `uniform` inputs are the same at every point, whatever their level.
+    """
     nodes, innermost = program.nodes, 1 << level_count - 1
     masks = dependences(program, lambda number: 1 << level_of_input[number], level_count)
     depends = [mask | 1 for mask in masks]  # everything lies inside the outermost level
     by_point = (at for at, node in enumerate(nodes) if node.op is Op.INPUT and depends[at] & innermost)
-    varying = varying_nodes(program, by_point)
+    varying = varying_nodes(program, (at for at in by_point if nodes[at].number not in uniform))
 
     levels = [Region(None, 1)]
     while len(levels) < level_count:
@@ -95,4 +101,9 @@ def schedule(program: Program, level_of_input: Mapping[int, int], level_count: i
             wanted[arg] = place if wanted.setdefault(arg, place) is place else wanted[arg].around(place)
     for region in reversed(dict.fromkeys(region for regions in inner.values() for region in regions)):
         region.parent.cost += region.cost
-    return Schedule(levels, inner, varying)
+    found = Schedule(levels, inner, varying, set())
+    for body in (inner[position][0] for position in loops_of(program)):
+        if any(nodes[position].op is Op.LOOP for position in body.nodes):
+            arms = {arm for at in body.nodes if nodes[at].op is Op.SELECT for arm in inner[at]}
+            found.cold.update(*(region.nodes for arm in arms for region in found.within(arm)))
+    return found

@@ -2,21 +2,15 @@
 
 from typing import NamedTuple
 
-from alkajit.ir import Node, Op, Program
-from alkajit.ir.loops import loops_of
+from alkajit.ir import Op, Program
+from alkajit.ir.loops import Loop, loops_of
 from .bounds import HoistedChecks
-from .schedule import Region, Schedule
+from .schedule import Schedule
+from .vector_loads import WIDTH
 
 _MAX_FACTOR = 8
 _MAX_COPIED_NODES = 2000  # for all of a program's loops, which bounds the time to compile
-
-
-class Unrolling(NamedTuple):
-    """A target's limits on the fast versions of loops."""
-
-    max_cost: int = 128  # of the iterations that run at a time
-    # A CPU makes the checks while its vector units work on a call, and does not inline many copies of one.
-    allows_calls: bool = False
+_NODES_PER_CALL = 20  # once it is inlined
 
 
 class FastVersion(NamedTuple):
@@ -24,43 +18,37 @@ class FastVersion(NamedTuple):
 
     checks: HoistedChecks
     factor: int
+    adjacent: dict[int, list[int]]  # for a look-up, those that one vector load can serve with it, in order
 
 
-def fast_versions(program: Program, schedule: Schedule, limits: Unrolling) -> dict[int, FastVersion]:
-    """Plan a fast version of each innermost loop over a table, by its position."""
-    nodes, versions, nodes_left = program.nodes, {}, _MAX_COPIED_NODES
+def fast_versions(program: Program, schedule: Schedule, max_cost: int) -> dict[int, FastVersion]:
+    """Plan a fast version of each innermost loop over a table, by its position.
+
+    It is unrolled as far as `max_cost` allows.
+    """
+    nodes, varying, versions, nodes_left = program.nodes, schedule.varying, {}, _MAX_COPIED_NODES
     for position, loop in loops_of(program).items():
+        if loop.condition is not None or is_minor(program, schedule, position):
+            continue
         body = schedule.inner[position][0]
-        inside = sorted(at for region in schedule.within(body) for at in region.nodes)
-        if loop.condition is not None or not all(_may_copy(nodes[at].op, limits) for at in inside):
+        ops = [nodes[at].op for region in schedule.within(body) for at in region.nodes]
+        size = len(ops) + _NODES_PER_CALL * sum(op.spec.is_call for op in ops)
+        # An expansion is inlined only if it is called once.
+        if size > nodes_left or any(op is Op.LOOP or op.spec.expansion for op in ops):
             continue
-        if (
-            len(inside) > nodes_left
-            or _is_remainder(program, nodes[loop.trip_count])
-            or _is_fallback(program, body)
-        ):
-            continue
-        if (checks := HoistedChecks(program, loop.counter, inside)).covered:
-            factor = _MAX_FACTOR
-            while factor > 1 and (factor * body.cost > limits.max_cost or factor * len(inside) > nodes_left):
-                factor //= 2
-            versions[position] = FastVersion(checks, factor)
-            nodes_left -= factor * len(inside)
+        checks = HoistedChecks(program, schedule, loop.counter, body)
+        if lookups := [at for at in sorted(checks.covered) if nodes[at].op is Op.LOOKUP]:
+            most = min(max_cost // body.cost, nodes_left // size, _MAX_FACTOR // checks.most_offsets)
+            factor = 1 << max(most, 1).bit_length() - 1
+            along_rows = [at for at in lookups if at in varying and nodes[at].args[-1] not in varying]
+            adjacent = {at: group for group in checks.adjacent(along_rows, WIDTH) for at in group}
+            versions[position] = FastVersion(checks, factor, adjacent)
+            nodes_left -= factor * size
     return versions
 
 
-def _may_copy(op: Op, limits: Unrolling) -> bool:
-    """Whether to copy a body that holds this operation. An expansion is inlined only if it is called once."""
-    return op is not Op.LOOP and not op.spec.expansion and (limits.allows_calls or not op.spec.is_call)
-
-
-def _is_remainder(program: Program, trip_count: Node) -> bool:
-    """Whether a trip count is that of the few iterations which an unrolled loop leaves."""
-    divisor = program.nodes[trip_count.args[1]].constant if trip_count.op is Op.INT_REM else None
-    return divisor is not None and int(divisor) <= _MAX_FACTOR
-
-
-def _is_fallback(program: Program, body: Region) -> bool:
-    """Whether a loop lies in an arm of a select, beside a loop that always runs."""
-    arm = body.parent
-    return not arm.bit and any(program.nodes[at].op is Op.LOOP for at in arm.parent.nodes)
+def is_minor(program: Program, schedule: Schedule, position: int) -> bool:
+    """Whether a loop is cold, or runs only the few iterations that an unrolled loop leaves."""
+    count = program.nodes[Loop.of(program.nodes[position].args).trip_count]
+    divisor = program.nodes[count.args[1]].constant if count.op is Op.INT_REM else None
+    return position in schedule.cold or (divisor is not None and int(divisor) <= _MAX_FACTOR)

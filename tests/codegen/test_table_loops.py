@@ -53,6 +53,19 @@ def test_each_point_has_its_own_bounds_and_row(device, dtype):
         assert_array_equal(f(table, TABLE.astype(dtype), rows, counts), expected)
 
 
+@pytest.mark.parametrize("element", ["f8", "f4", "i2"])
+def test_each_point_reads_along_its_own_row(device, element):
+    f = alkajit.lambdify(
+        [A, c, i, n], sp.Sum(A[i, k + 1] * c[k] + 2 * A[i, n - k], (k, 0, n - 1)), device=device
+    )
+    rng = np.random.default_rng(4)
+    rows, weights = rng.integers(0, 50, 77), TABLE.astype(element)
+    for width in 36, 37:  # so that rows are aligned for vector loads, and are not
+        matrix = rng.integers(0, 99, (50, width)).astype(element)
+        expected = matrix[rows, 1:36] @ (TABLE[:35] + 2)
+        assert_array_equal(f(matrix, weights, rows.astype("f4"), 35), expected)
+
+
 def test_an_index_may_leave_the_table_where_its_term_is_not_taken(device):
     term = sp.Piecewise((c[k - 1], k > 0), (0, True)) + sp.Piecewise((c[k + 20], k < x), (1, True))
     f = alkajit.lambdify([x, c, n], sp.Sum(term, (k, 0, n - 1)), device=device)
@@ -90,7 +103,7 @@ def test_interleaved_points_compute_what_each_would_alone():
     got = run(jammed, *xs, 3.0, 0.0, 0.0, math="strict")
     for point, values in enumerate(xs):
         assert_array_equal(got[point::3], run(program, values, 3.0, math="strict"))
-    assert jammed_points(program, {0}) == 1  # they would share no table
+    assert jammed_points(program, {0}) == 1  # they would share too little
 
 
 @pytest.mark.parametrize("shape", [(5,), (600_001,), (601, 1001), (200_001, 3)])

@@ -12,7 +12,7 @@ import llvmlite.binding as llvm
 from alkajit.codegen.body import TargetHooks
 from alkajit.codegen.llvm import toolchain
 from alkajit.codegen.llvm.operators import FORMATS, Lowering
-from alkajit.codegen.llvm.writer import HELPER_PREFIX, POINTER, FunctionWriter, Type, Value
+from alkajit.codegen.llvm.writer import HELPER_PREFIX, NO_UNROLLING, POINTER, FunctionWriter, Type, Value
 from alkajit.codegen.math import elementary
 from alkajit.errors import CompileError
 from alkajit.ir import Op
@@ -22,8 +22,9 @@ from .registers import by_register
 # By feature, widest first: the bytes in a vector register, and the letter in libmvec's names.
 _X86_LEVELS = {"avx512f": (64, "e"), "avx2": (32, "d"), "sse2": (16, "b")}
 _WINDOWS_NAMES = {"hypotf": "_hypotf"}  # its headers define the standard name inline
-_HELPER_CALL = re.compile(rf"call [^@\n]+ @{HELPER_PREFIX}")
+_HELPER_CALL = re.compile(rf"call [^@\n]+ @{HELPER_PREFIX}(?!.* noinline)")
 _MAX_INLINED_CALLS = 3  # with more, one copy of each function runs as fast, and compiles far faster
+_MAX_INLINED_CALLS_WITH_LOOPS = 24  # a call spills all that a loop keeps in registers
 
 _NOT_IN_LIBM: dict[Op, Lowering] = {Op.RSQRT: elementary.rsqrt}
 _FMA_LOWERINGS: dict[Op, Lowering] = {
@@ -91,7 +92,8 @@ def compile_object(text: str, host: Host) -> bytes:
         target = llvm.Target.from_triple(llvm.get_process_triple())
         machine = target.create_target_machine(host.cpu, host.features, jit=True)
         with toolchain.parsed(text, machine) as (module, _):
-            if 0 < len(_HELPER_CALL.findall(text)) <= _MAX_INLINED_CALLS:
+            most = _MAX_INLINED_CALLS_WITH_LOOPS if NO_UNROLLING in text else _MAX_INLINED_CALLS
+            if 0 < len(_HELPER_CALL.findall(text)) <= most:
                 toolchain.inline(module, machine)
             return bytes(machine.emit_object(module))
 

@@ -9,7 +9,6 @@ from alkajit.codegen.llvm.operators import Lowering
 from alkajit.codegen.llvm.writer import GLOBAL, VOID, FunctionWriter, Value
 from alkajit.codegen.math import elementary
 from alkajit.codegen.ptx import libdevice
-from alkajit.codegen.unrolling import Unrolling
 from alkajit.ir import Op
 from . import approximations
 from .approximations import REGISTERS, assembly, scaled
@@ -20,7 +19,6 @@ _COMMON: dict[Op, Lowering] = {
     Op.COS: elementary.sincos,
     Op.FENCE: partial(assembly, "mov"),
 }
-_UNROLLING = Unrolling(max_cost=400, allows_calls=True)
 _LOWERINGS: dict[str, dict[Op, Lowering]] = {
     "double": {Op.LOG: partial(elementary.log, divide=approximations.divide64), **_COMMON},
     "float": {Op.LOG: partial(elementary.log, divide=approximations.divide32), **_COMMON},
@@ -68,6 +66,6 @@ HOOKS = TargetHooks(
     _APPROXIMATIONS,
     _pin,
     has_libdevice=True,
-    unrolling=_UNROLLING,
+    max_unrolled_cost=400,
     has_32_bit_registers=True,
 )

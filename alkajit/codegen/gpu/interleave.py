@@ -6,7 +6,7 @@ A loop that all points run alike becomes one loop for them all, which is known a
 import dataclasses
 from collections.abc import Container
 
-from alkajit.ir import Node, Op, Program
+from alkajit.ir import Kind, Node, Op, Program
 from alkajit.ir.analysis.dependence import dependences
 from alkajit.ir.analysis.reach import reached
 from alkajit.ir.analysis.uniformity import varying_nodes
@@ -14,11 +14,10 @@ from alkajit.ir.loops import Loop, loops_of
 
 _MAX_LIVE_VALUES = 24  # for one point
 _LENGTHS = range(512, 4096)  # in nodes
-_WORK_PER_LOAD = 24  # in additions: enough to hide a look-up
-# Limits for the points that share loops, all together.
+_SHARING_WEIGHT = 3  # two points pay if they share over a third as much work as each has of its own
 _MAX_JAMMED_POINTS = 8
-_MAX_JAMMED_COST = 4000
-_MAX_JAMMED_SLOTS = 48
+_MAX_JAMMED_COST = 4000  # of all the points
+_MAX_JAMMED_LIVE = 192  # 3 values that live through a loop for each of 8 points, 12 for 4, or 48 for 2
 
 
 def suits_interleaving(program: Program) -> bool:
@@ -33,24 +32,31 @@ def suits_interleaving(program: Program) -> bool:
 
 
 def jammed_points(program: Program, arrays: Container[int]) -> int:
-    """Choose how many points to run through each loop together. They share its uniform look-ups.
+    """Choose how many points to run through each loop together, sharing its uniform work.
 
     Only the inputs in `arrays` vary by point.
     """
     if not program.counters:
         return 1
     nodes, copied = program.nodes, _copied_nodes(program, arrays)
-    masks, points = dependences(program, lambda _: 0, 0), 1
-    shared = [loop for position, loop in loops_of(program).items() if position not in copied]
-    for loop in shared:
-        inside = [position for position, mask in enumerate(masks) if mask & masks[loop.counter]]
-        loads = sum(nodes[position].op is Op.LOOKUP for position in inside if position not in copied)
-        work = sum(nodes[position].op.spec.cost for position in inside if position in copied)
-        while points < _MAX_JAMMED_POINTS and points * max(work, 1) < _WORK_PER_LOAD * loads:
+    masks, points, most_live = dependences(program, lambda _: 0, 0), 1, 0
+    for loop in (loop for position, loop in loops_of(program).items() if position not in copied):
+        inside = {position for position, mask in enumerate(masks) if mask & masks[loop.counter]}
+        if any(nodes[position].op is Op.LOOP for position in inside):
+            continue
+        saved = sum(
+            nodes[at].op.spec.cost for at in inside - copied if nodes[at].kind in (Kind.REAL, Kind.DOUBLE)
+        )
+        # A point's own look-ups count against sharing, since more rows at once would overrun the cache.
+        saved -= sum(Op.LOOKUP.spec.cost for at in inside & copied if nodes[at].op is Op.LOOKUP)
+        work = sum(nodes[position].op.spec.cost for position in inside & copied)
+        # Each doubling saves half as much as the last, and takes twice as many registers.
+        while points < _MAX_JAMMED_POINTS and points**2 * max(work, 1) < _SHARING_WEIGHT * saved:
             points *= 2
+        invariants = {arg for at in inside for arg in nodes[at].args if not masks[arg] & masks[loop.counter]}
+        most_live = max(most_live, len(invariants & copied) + len(loop.slots))
     cost = sum(nodes[position].op.spec.cost for position in copied if nodes[position].op is not Op.LOOP)
-    slots = max((len(loop.slots) for loop in shared), default=0)
-    while points > 1 and (points * cost > _MAX_JAMMED_COST or points * slots > _MAX_JAMMED_SLOTS):
+    while points > 1 and (points * cost > _MAX_JAMMED_COST or points**2 * most_live > _MAX_JAMMED_LIVE):
         points //= 2
     return points
 

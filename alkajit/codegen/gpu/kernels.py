@@ -1,6 +1,6 @@
 """What all GPU kernels share, and the two that take no argument buffer: the flat kernel and the copy."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,8 +45,12 @@ def compile_kernel(kernel: FunctionWriter, capability: int, *, keep_llvm_ir: boo
     return nvptx.compile_ptx(kernel, capability, keep_llvm_ir=keep_llvm_ir)
 
 
-def point_body(writer: FunctionWriter, program: Program, dtype: np.dtype[Any]) -> Body:
-    return Body(writer, program, schedule(program, dict.fromkeys(program.inputs, 0), 1), dtype, HOOKS)
+def point_body(
+    writer: FunctionWriter, program: Program, dtype: np.dtype[Any], uniform: Container[int] = ()
+) -> Body:
+    return Body(
+        writer, program, schedule(program, dict.fromkeys(program.inputs, 0), 1, uniform), dtype, HOOKS
+    )
 
 
 def flat_kernel(program: Program, dtype: np.dtype[Any]) -> FunctionWriter:

@@ -51,17 +51,18 @@ class PointLoader:
         """Emit all points' loads. Return a function that emits the rest, given a store callback for each."""
         program, points = self._program, len(locators)
         varying = varying_inputs(program, self._args.signature)
+        uniform = set(program.inputs) - varying
         # Interleaved look-ups are all in flight before the first is used.
         if points > 1 and (
             suits_interleaving(program) or has_indices(program) or jammed_points(program, varying) > 1
         ):
-            body = self._new_body(interleave(program, varying, points))
+            body = self._new_body(interleave(program, varying, points), uniform={n * points for n in uniform})
             reads = list(map(self._reader, locators))
             return lambda stores: body.emit_level(
                 lambda number: reads[number % points](number // points),
                 lambda number, value: stores[number % points](number // points, value),
             )
-        bodies = [self._new_body(program) for _ in locators]
+        bodies = [self._new_body(program, uniform=uniform) for _ in locators]
         reads = list(map(self._reader, locators))
 
         def compute(stores: Sequence[Store]) -> None:

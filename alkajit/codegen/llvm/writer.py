@@ -65,6 +65,7 @@ ZERO, ONE = I64.constant(0), I64.constant(1)
 # Comment lines that mark the nesting for `outlining`: a branch, a loop, a block inside either, and their end.
 BRANCH, LOOP, BLOCK, END = "; branch", "; loop", "; block", "; end"
 HELPER_PREFIX = "own_"  # starts the name of each helper function defined in a kernel's module
+NO_UNROLLING = "llvm.loop.unroll.disable"  # marks the loops that we have unrolled, and what they leave
 _LONGEST_INLINED = 40  # lines
 
 
@@ -114,6 +115,7 @@ class FunctionWriter:
         self.types: dict[str, Type] = {}  # by name
         # By the name of a float: the integer that it was converted from, and whether that is signed.
         self.integer_sources: dict[str, tuple[Value, bool]] = {}
+        self.is_cold = False  # whether the code being written rarely runs, so that its calls are not inlined
         self._block = "entry"
         self._numbers = itertools.count()
 
@@ -160,7 +162,7 @@ class FunctionWriter:
         if name not in self.declarations:
             types = comma_list(argument.type for argument in arguments)
             self.declarations[name] = f"declare {result} @{name}({types}) nounwind"
-        return self.emit(result, f"call {result} @{name}({comma_list(arguments)})")
+        return self.emit(result, self._call_text(result, name, arguments))
 
     def call_helper(
         self, key: Hashable, name: str, attributes: str | None, write: Callable[..., Value], *arguments: Value
@@ -180,7 +182,11 @@ class FunctionWriter:
             self._helpers[key] = _Helper(result.type, name, parameters, attributes, lines)
         helper = self._helpers[key]
         helper.calls += 1
-        return self.emit(helper.result, f"call {helper.result} @{helper.name}({comma_list(arguments)})")
+        return self.emit(helper.result, self._call_text(helper.result, helper.name, arguments))
+
+    def _call_text(self, result: Type, name: str, arguments: Sequence[Value]) -> str:
+        attribute = " noinline" if self.is_cold and not name.startswith("llvm.") else ""
+        return f"call {result} @{name}({comma_list(arguments)}){attribute}"
 
     def intrinsic(self, name: str, *operands: Value) -> Value:
         """Call an overloaded LLVM intrinsic, such as `umin`, whose result has its first operand's type."""
@@ -339,7 +345,7 @@ class FunctionWriter:
     def _no_unrolling(self) -> str:
         """Define the metadata that keeps LLVM and ptxas from unrolling a loop, and return its attachment."""
         name = f"!{len(self._tables)}"
-        self._tables.append(f'{name} = distinct !{{{name}, !{{!"llvm.loop.unroll.disable"}}}}')
+        self._tables.append(f'{name} = distinct !{{{name}, !{{!"{NO_UNROLLING}"}}}}')
         return f", !llvm.loop {name}"
 
     @contextmanager
