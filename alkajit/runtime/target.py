@@ -76,8 +76,10 @@ class Target(Protocol):
     def strategy(self, job: ReductionJob, geometry: Geometry) -> tuple[ReductionStrategy, bool]:
         """Choose a reduction's strategy, and say whether its kernel wants the kept axes last."""
 
-    def gains_from_fusing(self, job: ReductionJob, geometry: Geometry, signature: Signature) -> bool:
-        """Whether `job.fused` beats the calls' kernel followed by the reduction's, which has `signature`."""
+    def gains_from_fusing(
+        self, job: ReductionJob, geometry: Geometry, signature: Signature, calls: int
+    ) -> bool:
+        """Whether a reduction, which has `signature` alone, should join so many calls as `job.fused`."""
 
     def compile_reduction(self, job: ReductionJob, digest: str, signature: Signature) -> ReductionKernel:
         """Compile a reduction's kernel. `digest` and `signature` are those of the job without `fused`."""

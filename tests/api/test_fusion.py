@@ -80,6 +80,14 @@ def test_steps_in_place_are_one_kernel(library, dtype):
 
 
 @each_target
+def test_a_chain_keeps_huge_angles_exact(library, dtype):
+    state = uniform(dtype, 2, 300)
+    state[0, :200] *= 1.3 ** np.arange(200)
+    state[:, -3:] = [np.inf, np.nan, 1], [1, 1, 1e20]  # the last is huge only from the second step
+    assert fused_count(library, lambda state: leapfrog(state, 5), state) == 1
+
+
+@each_target
 def test_a_product_is_rounded_before_the_next_call_adds_to_it(library, dtype):
     a, b = uniform(dtype, 2, 500)
     ours = puts(library, a, b, -a * b)

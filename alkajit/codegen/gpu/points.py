@@ -12,6 +12,7 @@ from alkajit.codegen.lookups import Table
 from alkajit.ir import Program
 from .interleave import interleave, jammed_points, suits_interleaving
 from .kernels import point_body
+from .speculation import emit_speculatively, suits_speculation
 
 MEMORY_BOUND_THREAD_COST = 400  # past it, arithmetic hides memory latency, and more code only compiles slower
 _BYTES_IN_FLIGHT = 64  # per thread, to cover the latency of the fastest memory
@@ -62,12 +63,15 @@ class PointLoader:
                 lambda number: reads[number % points](number // points),
                 lambda number, value: stores[number % points](number // points, value),
             )
-        bodies = [self._new_body(program, uniform=uniform) for _ in locators]
+        args, is_speculative = self._args, suits_speculation(program)
         reads = list(map(self._reader, locators))
 
         def compute(stores: Sequence[Store]) -> None:
-            for body, read, store in zip(bodies, reads, stores, strict=True):
-                body.emit_level(read, store)
+            for read, store in zip(reads, stores, strict=True):
+                if is_speculative:
+                    emit_speculatively(args.writer, program, args.signature.dtype, read, store)
+                else:
+                    self._new_body(program, uniform=uniform).emit_level(read, store)
 
         return compute
 

@@ -23,6 +23,10 @@ def nearest_integer(x: Number, factor: float) -> tuple[Number, Number]:
     return shifted - shift, shifted.bits()
 
 
+def is_huge_angle(x: Number) -> Number:
+    return x.compare_high_bits("ugt", _HUGE_ANGLE[x.type.element], absolute=True)
+
+
 @helper_function()
 def sincos(x: Number, *, is_approximate: bool = False) -> Number:
     """Compute sin(x) and cos(x), as a `Number.pair`. Huge angles take the slow path."""
@@ -37,8 +41,7 @@ def sincos(x: Number, *, is_approximate: bool = False) -> Number:
         return [pair.half(0), pair.half(1).bits()]
 
     if not is_approximate:
-        is_huge = x.compare_high_bits("ugt", _HUGE_ANGLE[element], absolute=True)
-        reduced, quadrant = with_slow_path(is_huge, [reduced, quadrant], reduce_exactly)
+        reduced, quadrant = with_slow_path(is_huge_angle(x), [reduced, quadrant], reduce_exactly)
     square = reduced * reduced
     # Adding 0 keeps the sign of sin(-0.0).
     sine = square.polynomial([0, *coefficients.SIN[element]]).fma(reduced, reduced)

@@ -34,8 +34,9 @@ def bind_fused_reduction(
     joined: HashedProgram,
     operands: Sequence[Operand],
     outs: Sequence[View],
+    calls: int,
 ) -> Run | None:
-    """Bind a reduction that also computes and stores `outs`. None if that would change bits, or be slower.
+    """Bind a reduction with the `calls` before it, which store `outs`. None if it should stay apart.
 
     The launch arguments are those of `operands`, the addresses of the results, and those of `outs`.
     """
@@ -48,7 +49,7 @@ def bind_fused_reduction(
         return None
     signature, packer = _describe(target, plan, geometry, *layouts, operands, outs)
     job = plan.job._replace(fused=Fused(*joined, signature))
-    if not target.gains_from_fusing(job, geometry, alone):
+    if not target.gains_from_fusing(job, geometry, alone, calls):
         return None
     kernel = target.compile_reduction(job, plan.digest, alone)
     return _bind(target, plan, geometry, signature, packer, operands, len(operands), kernel)

@@ -72,7 +72,7 @@ class Kernels:
         target, last, (hashed, operands) = self._target, calls[-1], wiring.join()
         if last.reduction:
             outs = [view for _, view in wiring.stores]
-            run = bind_fused_reduction(target, last.reduction, hashed, operands, outs)
+            run = bind_fused_reduction(target, last.reduction, hashed, operands, outs, len(calls) - 1)
         else:
             results = tuple(Result(element) for element, _ in wiring.stores)
             strides = tuple(view.strides for _, view in wiring.stores)

@@ -36,7 +36,8 @@ _VECTOR_OPERATIONS_PER_SECOND = 3e9
 _BYTES_PER_SECOND = 20e9
 _SECONDS_PER_MERGE, _SECONDS_PER_PAIR = 4e-9, 0.1e-9
 _ASSUMED_TRIP_COUNT = 16  # when axes are ordered, which is before any loop's length is known
-_LONGEST_FUSED_TASK_SECONDS = 100e-6  # shorter work would not be shared anyway
+# A call this short runs on one core anyway, so a fused reduction's task may be as long as several.
+_UNSHARED_SECONDS, _MAX_UNSHARED_CALLS = 100e-6, 8
 # malloc reuses one block of up to this size. Several go back to the system, and are faulted in at each call.
 _MAX_REUSED_BLOCK = 32 * 2**20
 _LARGE_RESULT = 4 * 2**20  # from which NumPy asks for huge pages, so that a block of its own costs little
@@ -83,13 +84,16 @@ class CpuTarget(NamedTuple):
         strategy = partition.choose_strategy(job, geometry, elementwise.vector_lanes(self.host, job.dtype))
         return strategy, strategy is not ReductionStrategy.STRIDED_LOOP
 
-    def gains_from_fusing(self, job: ReductionJob, geometry: Geometry, signature: Signature) -> bool:
-        """It does unless the reduction has too few tasks to share the calls' work among the cores."""
+    def gains_from_fusing(
+        self, job: ReductionJob, geometry: Geometry, signature: Signature, calls: int
+    ) -> bool:
+        """It should, unless it has too few tasks to share the calls' work among the cores."""
         assert job.fused
         groups, segments, *_ = self._split(job, geometry, signature)
         seconds = geometry.rows * geometry.length * self._seconds(job.computed, job.fused.signature)
         seconds *= _ASSUMED_TRIP_COUNT if job.computed.counters else 1
-        return groups * segments >= min(seconds / _LONGEST_FUSED_TASK_SECONDS, 2 * thread_count() - 1)
+        longest_task = _UNSHARED_SECONDS * min(calls, _MAX_UNSHARED_CALLS)
+        return groups * segments >= min(seconds / longest_task, 2 * thread_count() - 1)
 
     def compile_reduction(self, job: ReductionJob, digest: str, signature: Signature) -> ReductionKernel:
         assert signature.reduction

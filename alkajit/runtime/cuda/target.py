@@ -80,8 +80,10 @@ class GpuTarget:
         strategy = partition.choose_strategy(job, geometry)
         return strategy, strategy is ReductionStrategy.ALL_PAIRS
 
-    def gains_from_fusing(self, job: ReductionJob, geometry: Geometry, signature: Signature) -> bool:
-        """It does unless the calls have much arithmetic, which a reduction's kernel runs more slowly."""
+    def gains_from_fusing(
+        self, job: ReductionJob, geometry: Geometry, signature: Signature, calls: int
+    ) -> bool:
+        """It should, unless the calls have much arithmetic, which a reduction's kernel runs more slowly."""
         return job.computed.cost - job.program.cost <= _MAX_FUSED_COST
 
     def compile_reduction(self, job: ReductionJob, digest: str, signature: Signature) -> ReductionKernel:
