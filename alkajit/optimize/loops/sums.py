@@ -36,7 +36,8 @@ def sum_in_blocks(program: Program, integers: Integers, dtype: np.dtype[Any]) ->
     kept = must_keep_rounding(program) | inside_factors(program)
     kept |= reached(product_loops(program), lambda position: nodes[position].args)
     exact, differences = integer_nodes(program, integers), difference_operands(program)
-    kept |= _combinatorial_loops(program, exact)
+    masks = dependences(program, lambda _: 0, 0)
+    kept |= _combinatorial_loops(program, masks, exact)
     results: dict[int, dict[int, Term]] = {}  # by the position of the loop, and by slot
 
     def rule(position: int, new: Sequence[Term]) -> Term | None:
@@ -47,7 +48,8 @@ def sum_in_blocks(program: Program, integers: Integers, dtype: np.dtype[Any]) ->
         inexact = [slot for slot in old.slots if exact.isdisjoint(nodes[old.next[slot]].args)]
         opaque = {(new[a] + new[b]).position for a, b in differences if max(a, b) < position}
         if position not in kept:
-            results[position] = _results(Body(loop.counter, counters), loop, inexact, opaque, dtype)
+            body, is_nested = Body(loop.counter, counters), bool(masks[position])
+            results[position] = _results(body, loop, inexact, opaque, dtype, is_nested)
         return None
 
     rewritten = rewrite(
@@ -56,11 +58,10 @@ def sum_in_blocks(program: Program, integers: Integers, dtype: np.dtype[Any]) ->
     return rewritten if any(results.values()) else program
 
 
-def _combinatorial_loops(program: Program, integers: Collection[int]) -> set[int]:
+def _combinatorial_loops(program: Program, masks: Sequence[int], integers: Collection[int]) -> set[int]:
     """The loops with factorials but no factor that is rounded anyway. Their direct terms are often exact."""
-    nodes, masks = program.nodes, dependences(program, lambda _: 0, 0)
     with_factorials = rounded = 0
-    for (op, args, *_), mask in zip(nodes, masks, strict=True):
+    for (op, args, *_), mask in zip(program.nodes, masks, strict=True):
         is_power = op is Op.POW and masks[args[1]] and args[0] not in integers
         with_factorials |= mask if op in GAMMAS else 0
         rounded |= mask if is_power or op in (Op.EXP, Op.SIN, Op.COS) else 0
@@ -68,7 +69,12 @@ def _combinatorial_loops(program: Program, integers: Collection[int]) -> set[int
 
 
 def _results(
-    body: Body, loop: Loop[Term], slots: Sequence[int], opaque: Collection[int], dtype: np.dtype[Any]
+    body: Body,
+    loop: Loop[Term],
+    slots: Sequence[int],
+    opaque: Collection[int],
+    dtype: np.dtype[Any],
+    is_nested: bool,
 ) -> dict[int, Term]:
     """Build new loops for the sums among `slots`. Return each slot's result, or none if it gains nothing."""
     terms = separable_sums(body, loop, slots)
@@ -76,7 +82,9 @@ def _results(
         return {}
     initial, added = [loop.initial[slot] for slot in terms], list(terms.values())
     totals = _series(body, loop.trip_count, initial, added, opaque, dtype)
-    if not totals and not (totals := _pairwise(body, loop.trip_count, initial, added, dtype)):
+    if not totals and not is_nested:  # inner loops are often shorter than a block, as in a convolution
+        totals = _pairwise(body, loop.trip_count, initial, added, dtype)
+    if not totals:
         return {}
     return dict(zip(terms, totals, strict=True)) | other_results(body, loop, terms)
 
