@@ -13,7 +13,7 @@ from alkajit.codegen.results import StorePlan
 from .collectives import ALL_LANES, WARP, shuffle
 from .kernels import BLOCK, special_register
 
-_MIN_ENTRIES = 4  # the cache merges the stores of shorter records in time
+_MIN_ENTRIES = {8: 4, 4: 5}  # by their size. The cache merges the stores of shorter records in time.
 _MAX_ENTRIES = 16  # of one transposition, which bounds the shared memory
 
 
@@ -24,7 +24,7 @@ def stores_records(signature: Signature, plan: StorePlan) -> bool:
         place if one.strides_of is None else one.strides_of for place, one in enumerate(results, first)
     }
     return (
-        len(plan.stored) >= _MIN_ENTRIES
+        len(plan.stored) >= _MIN_ENTRIES[signature.dtype.itemsize]
         and len(leaders) == 1
         and not plan.cleared
         and all(
