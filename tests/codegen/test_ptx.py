@@ -209,3 +209,9 @@ def test_a_private_name_that_llvmlite_lacks_gives_its_fallback_or_names_the_vers
     assert toolchain._private("newpassmanagers.Gone._dispose", fallback=print) is print
     with pytest.raises(alkajit.CompileError, match=f"llvmlite {llvmlite.__version__} has no ffi.lib._gone"):
         toolchain._private("ffi.lib._gone")
+
+
+@pytest.mark.parametrize(("softening", "flushes"), [(1e-3, True), (0, False), (-1e-3, False), (1e-37, False)])
+def test_a_reciprocal_root_flushes_subnormals_only_if_there_can_be_none(softening, flushes):
+    kernel = alkajit.compile_cuda(1 / sp.sqrt(x**2 + y**2 + softening), [x, y], dtype="float32")
+    assert ("rsqrt.approx.ftz" in kernel.ptx) == flushes
