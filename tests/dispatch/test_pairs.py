@@ -99,7 +99,8 @@ def test_a_long_sum_of_pairs_keeps_its_digits(library):
 
 @each("alkajit")
 @pytest.mark.parametrize("order", "CF")
-def test_an_operand_may_move_along_both_sides(library, order):
+def test_an_operand_may_move_along_both_sides(library, order, monkeypatch):
+    monkeypatch.setattr(gpu_partition, "_LOAD_COST", 0)
     a, b, both = sample((301, 1)), sample(1103, seed=1), np.asarray(sample((301, 1103), seed=2), order=order)
     for name in ("max", "argmin"):
         assert_reduced(

@@ -29,6 +29,8 @@ _MAX_TRIPS_FOR_ONE_MERGE = 2
 _MIN_PAIRS = 2**20  # with fewer, the all-pairs kernel would not repay its longer compile
 _MIN_PAIR_ROWS = 4
 _PAIR_SEGMENT_COST = 2**14  # as `_SEGMENT_COST`, for a thread with several rows
+_MIN_FILLED_FRACTION = 1 / 4  # of the resident blocks, below which shorter segments are better
+_LOAD_COST = 16  # in additions, of a load that no other point shares
 _BRIEF_COST = 2**31  # of a whole reduction, beside which a second launch takes long
 
 
@@ -44,8 +46,7 @@ class GpuPartition(NamedTuple):
 def choose_strategy(job: ReductionJob, geometry: Geometry) -> ReductionStrategy:
     if geometry.length == 1 < geometry.rows:
         return ReductionStrategy.ELEMENTWISE
-    is_large = geometry.rows * geometry.length >= _MIN_PAIRS
-    if geometry.pairs and geometry.pairs.width >= _MIN_PAIR_ROWS and is_large and suits_pairs(job):
+    if _suits_all_pairs(job, geometry):
         return ReductionStrategy.ALL_PAIRS
     if _suits_tiling(job, geometry):
         has_one_row = geometry.rows == 1
@@ -79,9 +80,17 @@ def split(
     return GpuPartition(groups * segments, segments, shape.block_bits - bits if is_strided else 0, bits)
 
 
+def _suits_all_pairs(job: ReductionJob, geometry: Geometry) -> bool:
+    if not (pairs := geometry.pairs) or geometry.rows * geometry.length < _MIN_PAIRS:
+        return False
+    is_memory_bound = Moves.BY_BOTH in pairs.pairing.moves and job.program.cost <= _LOAD_COST
+    return pairs.width >= _MIN_PAIR_ROWS and not is_memory_bound and suits_pairs(job)
+
+
 def _pair_partition(job: ReductionJob, pairs: Pairs, resident_blocks: int) -> GpuPartition:
     """Configure an all-pairs reduction, with as many rows in a block as leave few threads idle."""
-    shape, length, cost = pair_tile(job, pairs.pairing), pairs.length, job.program.cost + 1
+    shape, length = pair_tile(job, pairs.pairing), pairs.length
+    cost = job.program.cost + 1 + _LOAD_COST * pairs.pairing.moves.count(Moves.BY_BOTH)
     is_brief = pairs.batches * pairs.width * length * cost < _BRIEF_COST
     most = min(_log2(length // shape.points), shape.block_bits)
     least = 0 if pairs.is_strided else min(_log2(length // _MIN_POINTS), WARP_BITS, most)
@@ -94,8 +103,15 @@ def _pair_partition(job: ReductionJob, pairs: Pairs, resident_blocks: int) -> Gp
         wants_more_blocks = is_brief and bits < enough and groups < resident_blocks
         if -pairs.width % rows_in_block <= _MAX_IDLE_FRACTION * pairs.width and not wants_more_blocks:
             break
-    most_segments = (length >> bits) * shape.rows * cost // _PAIR_SEGMENT_COST
-    segments = max(min(_segments_to_fill(groups, resident_blocks), most_segments), 1)
+    work = (length >> bits) * shape.rows * cost  # of a thread, if there is one segment
+    most = work // _PAIR_SEGMENT_COST
+    if groups * most < _MIN_FILLED_FRACTION * resident_blocks:
+        most = work // _SEGMENT_COST
+    most = min(most, _MAX_TILED_SCRATCH_BYTES // (WORD * job.accumulator_words * pairs.batches * pairs.width))
+    # Even in one full wave, the warps end at different times. Several waves gained 5 to 10%.
+    segments = math.ceil(_ENOUGH_WAVES * resident_blocks / groups)
+    if segments > most:
+        segments = max(min(_segments_to_fill(groups, resident_blocks), most), 1)
     return GpuPartition(groups * segments, segments, shape.block_bits - bits if pairs.is_strided else 0, bits)
 
 
