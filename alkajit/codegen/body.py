@@ -335,11 +335,8 @@ class Body:
         self, position: int, counts: Value, longest: Value, carried: list[Value]
     ) -> Generator[int, None, tuple[Value, list[Value]]]:
         """Emit a loop's fast version. Return the first iteration that it leaves, and the carried values."""
-        writer, nodes, (checks, factor, adjacent) = (
-            self._writer,
-            self._program.nodes,
-            self._fast_versions[position],
-        )
+        writer, nodes = self._writer, self._program.nodes
+        checks, factor, adjacent = self._fast_versions[position]
         regions = self._schedule.within(self._schedule.inner[position][0])
         inside = [at for region in regions for at in region.nodes]
         uses_left = {arg: self._uses_left[arg] for at in inside for arg in nodes[at].args}
@@ -399,7 +396,7 @@ class Body:
     def _look_up(self, position: int, node: Node) -> Value:
         table, indices = self._tables[node.args[0]], [self._values[arg] for arg in node.args[1:]]
         lanes, precision = self._lanes_of(position), self._precision(node.kind)
-        if position in self._adjacent and table.axes[-1][1] == I64.constant(table.dtype.itemsize):
+        if lanes and position in self._adjacent and table.axes[-1][1] == I64.constant(table.dtype.itemsize):
             writer, nodes, group = self._writer, self._program.nodes, self._adjacent[position]
             indices[-1] = writer.binary("sub", indices[-1], group.index(position))
             for at, loaded in zip(group, load_adjacent(writer, table, indices, lanes), strict=True):

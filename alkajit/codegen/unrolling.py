@@ -38,7 +38,9 @@ def fast_versions(program: Program, schedule: Schedule, max_cost: int) -> dict[i
             continue
         checks = HoistedChecks(program, schedule, loop.counter, body)
         if lookups := [at for at in sorted(checks.covered) if nodes[at].op is Op.LOOKUP]:
-            most = min(max_cost // body.cost, nodes_left // size, _MAX_FACTOR // checks.most_offsets)
+            # A body that is unrolled already needs more copies only to keep a point's own loads in flight.
+            copies = checks.most_offsets if varying.isdisjoint(lookups) else 1
+            most = min(max_cost // body.cost, nodes_left // size, _MAX_FACTOR // copies)
             factor = 1 << max(most, 1).bit_length() - 1
             along_rows = [at for at in lookups if at in varying and nodes[at].args[-1] not in varying]
             adjacent = {at: group for group in checks.adjacent(along_rows, WIDTH) for at in group}

@@ -60,7 +60,7 @@ def test_each_point_reads_along_its_own_row(device, element):
     )
     rng = np.random.default_rng(4)
     rows, weights = rng.integers(0, 50, 77), TABLE.astype(element)
-    for width in 36, 37:  # so that rows are aligned for vector loads, and are not
+    for width in 36, 37:
         matrix = rng.integers(0, 99, (50, width)).astype(element)
         expected = matrix[rows, 1:36] @ (TABLE[:35] + 2)
         assert_array_equal(f(matrix, weights, rows.astype("f4"), 35), expected)
