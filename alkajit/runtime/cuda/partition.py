@@ -105,12 +105,12 @@ def _pair_partition(job: ReductionJob, pairs: Pairs, resident_blocks: int) -> Gp
             break
     work = (length >> bits) * shape.rows * cost  # of a thread, if there is one segment
     most = work // _PAIR_SEGMENT_COST
-    if groups * most < _MIN_FILLED_FRACTION * resident_blocks:
+    if groups * max(most, 1) < _MIN_FILLED_FRACTION * resident_blocks:
         most = work // _SEGMENT_COST
     most = min(most, _MAX_TILED_SCRATCH_BYTES // (WORD * job.accumulator_words * pairs.batches * pairs.width))
     # Even in one full wave, the warps end at different times. Several waves gained 5 to 10%.
     segments = math.ceil(_ENOUGH_WAVES * resident_blocks / groups)
-    if segments > most:
+    if 2 * segments > most:  # merging so many would cost that gain
         segments = max(min(_segments_to_fill(groups, resident_blocks), most), 1)
     return GpuPartition(groups * segments, segments, shape.block_bits - bits if pairs.is_strided else 0, bits)
 
