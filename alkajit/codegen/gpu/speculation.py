@@ -14,6 +14,7 @@ from alkajit.codegen.math import elementary
 from alkajit.codegen.schedule import schedule
 from alkajit.ir import Op, Program
 from alkajit.ir.analysis.sensitivity import may_approximate
+from .approximations import assembly
 from .hooks import HOOKS
 
 _TRIGONOMETRIC = Op.SIN, Op.COS
@@ -44,7 +45,7 @@ def emit_speculatively(
         return elementary.sincos(x, is_approximate=True)
 
     def outputs(sincos: Lowering) -> list[Value]:
-        own, values = dict.fromkeys(_TRIGONOMETRIC, sincos), dict[int, Value]()
+        own, values = dict.fromkeys(_TRIGONOMETRIC, sincos) | {Op.NEG: _negate}, dict[int, Value]()
         hooks = HOOKS._replace(lowerings={key: {**table, **own} for key, table in HOOKS.lowerings.items()})
         Body(writer, program, scheduled, dtype, hooks).emit_level(read, values.__setitem__)
         return [values[number] for number in range(len(values))]
@@ -55,6 +56,11 @@ def emit_speculatively(
     fast = outputs(unchecked)
     for number, value in enumerate(writer.if_else(any_huge.value, side, is_unlikely=True)):
         store(number, value)
+
+
+def _negate(x: Number) -> Number:
+    """Negate by the instruction that ptxas folds into its user. LLVM would flip a sine's sign bit instead."""
+    return assembly("neg", x)
 
 
 @helper_function("noinline cold")

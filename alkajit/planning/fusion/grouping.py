@@ -14,8 +14,8 @@ from .accesses import Access, CallAccesses, Store
 
 _MAX_ARRAYS = min(MAX_PRELOADED)  # that a kernel loads, and that it stores
 _MAX_SCALARS = 256
-# About 60 library calls. A larger kernel would save little more, and take much longer to compile.
-_MAX_SIZE = 2048
+# About 55 library calls. A larger kernel would save little more, and on a GPU they would not be inlined.
+_MAX_SIZE = 1792
 _MAX_SIZE_OF_NODE = 100  # a loop or a special function takes longer than this to run, but not to compile
 
 

@@ -26,7 +26,8 @@ from .module import LaunchStep, Module, load_module
 
 _THREADS_FOR_SINGLE_POINTS = 512  # in a multiprocessor, which runs so many at once
 _MIN_BLOCK_BYTES = 5120  # the fastest memory moves so many while a block starts
-_MAX_FUSED_COST = 400
+# Of the calls that a reduction takes in. A thread that loops does their work for dozens of points in a row.
+_MAX_FUSED_COST_IN_TILE, _MAX_FUSED_COST_IN_LOOP = 400, 128
 _OPERATIONS_PER_SECOND = 4e12  # roughly, between a desktop card in float64 and a server's
 
 
@@ -84,7 +85,10 @@ class GpuTarget:
         self, job: ReductionJob, geometry: Geometry, signature: Signature, calls: int
     ) -> bool:
         """It should, unless the calls have much arithmetic, which a reduction's kernel runs more slowly."""
-        return job.computed.cost - job.program.cost <= _MAX_FUSED_COST
+        assert signature.reduction
+        is_tiled = signature.reduction.strategy in reductions.TILED_STRATEGIES
+        most = _MAX_FUSED_COST_IN_TILE if is_tiled else _MAX_FUSED_COST_IN_LOOP
+        return job.computed.cost - job.program.cost <= most
 
     def compile_reduction(self, job: ReductionJob, digest: str, signature: Signature) -> ReductionKernel:
         signature = signature.for_parameters(self.gpu.largest_parameter)
