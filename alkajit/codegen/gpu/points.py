@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from alkajit.codegen.abi import MAX_PRELOADED_ON_GPU, ArgumentReader, ArrayOperand, Signature
 from alkajit.codegen.body import Read, Store
 from alkajit.codegen.elements import convert
-from alkajit.codegen.indexing.batches import has_indices
+from alkajit.codegen.indexing.batches import has_stencil
 from alkajit.codegen.llvm.writer import Type, Value
 from alkajit.codegen.lookups import Table
 from alkajit.ir import Program
@@ -55,7 +55,7 @@ class PointLoader:
         uniform = set(program.inputs) - varying
         # Interleaved look-ups are all in flight before the first is used.
         if points > 1 and (
-            suits_interleaving(program) or has_indices(program) or jammed_points(program, varying) > 1
+            suits_interleaving(program) or has_stencil(program) or jammed_points(program, varying) > 1
         ):
             body = self._new_body(interleave(program, varying, points), uniform={n * points for n in uniform})
             reads = list(map(self._reader, locators))

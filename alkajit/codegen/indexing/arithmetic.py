@@ -3,7 +3,7 @@
 import bisect
 import functools
 import operator
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from alkajit.ir.constants import FLOAT64_BITS
 MIN_LEAF_BITS = 9  # if leaves may have fewer, a fast path would mostly fail
 _INVALID = -(2**63)  # as a leaf
 _PRODUCT_LIMIT = 2.0**62  # a product whose estimate is smaller has not overflowed
+_ADJUSTING = (Op.TO_INDEX, Op.CONVERT, Op.ADD, Op.MIN, Op.MAX)
 
 Leaves = Mapping[int, Number]  # the values of TO_INDEX nodes, by position
 
@@ -39,11 +40,23 @@ class Indices:
 
     def __init__(self, nodes: Sequence[Node], roots: Iterable[int]) -> None:
         self._all = nodes
-        found = reached(roots, lambda at: () if nodes[at].op is Op.TO_INDEX else nodes[at].args)
+        self._roots = list(roots)
+        found = reached(self._roots, lambda at: () if nodes[at].op is Op.TO_INDEX else nodes[at].args)
         self.nodes = {at: nodes[at] for at in sorted(found)}
         self.leaves = [at for at, node in self.nodes.items() if node.op is Op.TO_INDEX]
         known = {at: _constant(nodes[nodes[at].args[0]]) for at in self.leaves}
         self.constants = {at: value for at, value in known.items() if value is not None}
+
+    @property
+    def are_shared(self) -> bool:
+        """Whether some unknown leaf serves several indices, as in a stencil but not in a plain gather."""
+        return len(self._roots) > len(self.leaves) - len(self.constants)
+
+    def follow_data(self, varying: Container[int]) -> bool:
+        """Whether a varying leaf is rounded or looked up, as in an interpolation. No grid is likely then."""
+        nodes = self._all
+        found = reached(self.leaves, lambda at: nodes[at].args if nodes[at].op in _ADJUSTING else ())
+        return any(nodes[at].op in (Op.FLOOR, Op.CEIL, Op.LOOKUP) for at in found if at in varying)
 
     def behind(self, roots: Iterable[int]) -> "Indices":
         """Keep only what these nodes need."""

@@ -10,16 +10,16 @@ from alkajit.codegen.llvm.writer import FunctionWriter, Type, Value
 from alkajit.codegen.lookups import Table
 from alkajit.codegen.schedule import Schedule
 from alkajit.ir import Kind, Op, Program
-from alkajit.ir.analysis.reach import reached
 from .arithmetic import Exact, Indices, Leaves, LookUp
 from .narrow import load_narrow, suits_narrowing
 from .windows import MAX_LANES, Windows, rising_leaf
 
-_ADJUSTING = (Op.TO_INDEX, Op.CONVERT, Op.ADD, Op.MIN, Op.MAX)
 
-
-def has_indices(program: Program) -> bool:
-    return any(node.op is Op.TO_INDEX for node in program.nodes)
+def has_stencil(program: Program) -> bool:
+    """Whether a program's look-ups gain from being batched across several points."""
+    roots = (arg for node in program.nodes if node.op is Op.LOOKUP for arg in node.args[1:])
+    indices = Indices(program.nodes, (at for at in roots if program.nodes[at].kind is Kind.INDEX))
+    return indices.are_shared and not indices.follow_data(range(len(program.nodes)))
 
 
 class Batches:
@@ -46,7 +46,8 @@ class Batches:
         self._values = values
         self._tables = tables
         self._hoisted: dict[int, Windows] = {}
-        self.members = self._find() if has_indices(program) else {}  # by the position of the first
+        has_indices = any(node.op is Op.TO_INDEX for node in program.nodes)
+        self.members = self._find() if has_indices else {}  # by the position of the first
 
     def hoist(self) -> None:
         """Emit, at the end of a loop level, the work for later batches that its values allow."""
@@ -60,7 +61,11 @@ class Batches:
         """Emit a batch's values. `is_narrow` says that the target's registers have 32 bits."""
         indices, look_ups = self._parts(first)
         leaves, lanes = self._leaves(indices), self._lanes * (first in self._schedule.varying)
-        if is_narrow and suits_narrowing(indices, look_ups) and not self._follows_data(indices):
+        if (
+            is_narrow
+            and suits_narrowing(indices, look_ups)
+            and not indices.follow_data(self._schedule.varying)
+        ):
             is_conditional = first not in self._schedule.levels[-1].nodes
             return load_narrow(self._writer, indices, leaves, look_ups, is_conditional)
         if windows := self._hoisted.get(first) or self._windows(indices, look_ups):
@@ -98,18 +103,12 @@ class Batches:
     def _leaves(self, indices: Indices) -> Leaves:
         return {at: Number(self._writer, self._values[at]) for at in indices.leaves if at in self._values}
 
-    def _follows_data(self, indices: Indices) -> bool:
-        """Whether a varying index is rounded or looked up, as in an interpolation. No grid is likely then."""
-        nodes, varying = self._nodes, self._schedule.varying
-        found = reached(indices.leaves, lambda at: nodes[at].args if nodes[at].op in _ADJUSTING else ())
-        return any(nodes[at].op in (Op.FLOOR, Op.CEIL, Op.LOOKUP) for at in found & varying)
-
     def _windows(self, indices: Indices, look_ups: list[LookUp]) -> Windows | None:
         """Find a batch's windows, if it has any and their operands are ready."""
         if (
             not 0 < self._lanes <= MAX_LANES
             or look_ups[0].table.address.type.lanes
-            or self._follows_data(indices)
+            or indices.follow_data(self._schedule.varying)
         ):
             return None
         t, leaves = rising_leaf(indices, look_ups, self._schedule.varying), self._leaves(indices)

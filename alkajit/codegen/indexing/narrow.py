@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from alkajit.codegen.elements import convert
 from alkajit.codegen.llvm.operators import Number
-from alkajit.codegen.llvm.writer import I32, FunctionWriter, Type, Value
+from alkajit.codegen.llvm.writer import I32, ONE, FunctionWriter, Type, Value
 from alkajit.codegen.lookups import Table
 from alkajit.ir import Op
 from .arithmetic import (
@@ -33,7 +33,7 @@ def suits_narrowing(indices: Indices, look_ups: Sequence[LookUp]) -> bool:
     """Whether `load_narrow` applies and pays. A plain gather, whose leaves serve once each, gains nothing."""
     return (
         all(one.table.is_small for one in look_ups)
-        and sum(len(one.indices) for one in look_ups) > len(indices.leaves) - len(indices.constants)
+        and indices.are_shared
         and indices.leaf_bits(32) >= MIN_LEAF_BITS
     )
 
@@ -106,39 +106,33 @@ def _load_in_turn(
     """
     forms, needed = defaultdict[object, list[int]](list), [indices.behind(one.indices) for one in look_ups]
     for number, (one, own) in enumerate(zip(look_ups, needed, strict=True)):
-        forms[
-            own.form(one.indices), one.table.dtype, one.precision, *(leaves[at].type for at in own.leaves)
-        ].append(number)
+        types = (leaves[at].type for at in own.leaves)
+        forms[own.form(one.indices), one.table.dtype, one.precision, *types].append(number)
+    places = {number: place for place, number in enumerate(itertools.chain(*forms.values()))}
+    slots = writer.stack_memory(_SLOT_BYTES * len(look_ups), f"slots{len(writer.lines)}")
+    # This is 1, as a small table is not empty. Knowing that, ptxas would unroll even against a pragma.
+    step = writer.cast("trunc", writer.intrinsic("umin", look_ups[0].table.axes[0][0], ONE), I32)
 
     def operands(number: int) -> list[Value]:
         address, _, axes, _ = look_ups[number].table
         return [address, *itertools.chain(*axes), *(leaves[at].value for at in needed[number].leaves)]
 
-    slots, places = (
-        writer.stack_memory(_SLOT_BYTES * len(look_ups), f"slots{len(writer.lines)}"),
-        dict[int, int](),
-    )
-    for members in forms.values():
-        one, own, start = look_ups[members[0]], needed[members[0]], len(places)
-        places |= {number: place for place, number in enumerate(members, start)}
+    for first, *others in forms.values():
+        one, own, start = look_ups[first], needed[first], places[first]
         with writer.loop(
-            I32.constant(start), I32.constant(len(places)), I32.constant(1), may_unroll=False
+            I32.constant(start), I32.constant(start + 1 + len(others)), step, may_unroll=False
         ) as loop:
-            chosen = operands(members[0])
-            for number in members[1:]:
+            chosen = operands(first)
+            for number in others:
                 is_due = writer.compare("eq", loop.index, I32.constant(places[number]))
                 chosen = [writer.select(is_due, *pair) for pair in zip(operands(number), chosen, strict=True)]
             rest = iter(chosen)
             table = Table(next(rest), one.table.dtype, [(next(rest), next(rest)) for _ in one.indices])
             exact = Exact(own, {at: Number(writer, next(rest)) for at in own.leaves})
-            writer.store(
-                writer.advance(slots, loop.index, _SLOT_BYTES), exact.look_up(one._replace(table=table), 0)
-            )
+            value = exact.look_up(one._replace(table=table), 0)
+            writer.store(writer.advance(slots, loop.index, _SLOT_BYTES), value)
+    addresses = (writer.offset(slots, I32.constant(_SLOT_BYTES * places[n])) for n in range(len(look_ups)))
     return [
-        writer.load(
-            Type.of(one.precision),
-            writer.offset(slots, I32.constant(_SLOT_BYTES * places[number])),
-            align=_SLOT_BYTES,
-        )
-        for number, one in enumerate(look_ups)
+        writer.load(Type.of(one.precision), address, align=_SLOT_BYTES)
+        for one, address in zip(look_ups, addresses, strict=True)
     ]
