@@ -6,9 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from alkajit.ir import Constant, Kind, Node, Op, Program
-from alkajit.ir.analysis.sensitivity import may_approximate
+from alkajit.ir.analysis.sensitivity import mark_approximations
 from alkajit.ir.checkpoints import Phase, checkpoint
-from alkajit.ir.program import MathFlag
 
 
 class Output(NamedTuple):
@@ -44,9 +43,8 @@ def join(programs: Sequence[Program], wirings: Sequence[Wiring], outputs: Sequen
         position = add(Node(Op.FENCE, (position,)))  # or a constant would be folded into its readers
         return position if kind is Kind.REAL else add(Node(Op.CONVERT, (position,), None, kind))
 
-    for program, wiring in zip(programs, wirings, strict=True):
+    for program, wiring in zip(map(mark_approximations, programs), wirings, strict=True):
         moved: list[int] = []
-        approximate = may_approximate(program)
         for position, (op, args, value, kind) in enumerate(program.nodes):
             if op is Op.INPUT:
                 if isinstance(source := wiring[program.nodes[position].number], Output):
@@ -55,13 +53,12 @@ def join(programs: Sequence[Program], wirings: Sequence[Wiring], outputs: Sequen
                 value = source
             elif op is Op.COUNTER:
                 value = next(counters)
-            elif position in approximate and op.spec.is_function and op is not Op.ADD:
-                value = MathFlag.APPROXIMATE
             moved.append(add(Node(op, tuple([moved[arg] for arg in args]), value, kind)))
         found.append([moved[output] for output in program.outputs])
     n_inputs = 1 + max((node.number for node in leaves if node.op is Op.INPUT), default=-1)
     positions = [found[program][number] for program, number in outputs]
-    joined = Program((), (), n_inputs, frozenset()).with_nodes(nodes, positions)
+    handed_on = sum(isinstance(source, Output) for wiring in wirings for source in wiring.values())
+    joined = Program((), (), n_inputs, frozenset(), handed_on=handed_on).with_nodes(nodes, positions)
     return checkpoint(joined, Phase.MIXED, "joining")
 
 

@@ -22,7 +22,7 @@ from .vectors import GridRow, VectorAccess
 ENTRY = "alkajit_kernel"
 # Independent registers hide each other's latency.
 _REGISTERS_IN_FLIGHT = 2
-_MIN_CHAINED_VALUES = 3  # that fused calls hand on
+_MIN_HANDED_ON = 3
 _MAX_HOISTED = 4096  # each may take two registers' worth of stack
 
 
@@ -138,7 +138,7 @@ class PointLoops:
 def _is_latency_bound(program: Program, signature: Signature) -> bool:
     """Whether a kernel is a long chain of fused calls, too long for the processor to overlap two vectors."""
     is_flat = signature.rank == 1 and not signature.reduction and not program.counters
-    return is_flat and sum(node.op is Op.FENCE for node in program.nodes) >= _MIN_CHAINED_VALUES
+    return is_flat and program.handed_on >= _MIN_HANDED_ON
 
 
 def _schedule(program: Program, args: ArgumentReader) -> Schedule:

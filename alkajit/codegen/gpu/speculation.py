@@ -18,14 +18,17 @@ from .approximations import assembly
 from .hooks import HOOKS
 
 _TRIGONOMETRIC = Op.SIN, Op.COS
+_BRANCHING = Op.SELECT, Op.LOOP, Op.LOOKUP
 _MIN_ANGLES = 4
 _MAX_OUTPUTS = 8  # they all stay in registers until the check
 
 
 def suits_speculation(program: Program) -> bool:
     """Whether a program is a chain of fused calls with many angles, and has no branch or loop of its own."""
-    ops = {node.op for node in program.nodes}
-    if Op.FENCE not in ops or ops & {Op.SELECT, Op.LOOP, Op.LOOKUP} or len(program.outputs) > _MAX_OUTPUTS:
+    if not program.handed_on or len(program.outputs) > _MAX_OUTPUTS:
+        return False
+    # An expansion is a function of its own, whose angles the kernel's check cannot see.
+    if any(node.op in _BRANCHING or node.op.spec.expansion for node in program.nodes):
         return False
     approximate = may_approximate(program)
     exact = (node for position, node in enumerate(program.nodes) if position not in approximate)
