@@ -9,16 +9,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from alkajit.arrays import import_array
+from alkajit.errors import AlkajitError
 from alkajit.planning.fusion.accesses import Access, CallAccesses
 from alkajit.planning.fusion.chain import Chain, Group
 from alkajit.planning.fusion.kernel import FusedKernel, Kernels
+from alkajit.planning.optimize_options import ScalarRegime
 from alkajit.runtime.cpu.target import cpu_target
 from alkajit.runtime.target import LaunchArgs
-from alkajit.runtime.values import address_of, scalar_arg
+from alkajit.runtime.values import LOADABLE, address_of, scalar_arg
 from alkajit.support import fenv
 from .call import Call
 from .placement import Placement
 from .recorded import HOST_CHECK_ERRORS, Recorded, accesses_of
+
+# Arrays as they were given, each by its `id` and the `_layout` that it had when it was read.
+_Layouts = dict[tuple[int, object], Any]
 
 
 class _Fusible(NamedTuple):
@@ -27,40 +32,36 @@ class _Fusible(NamedTuple):
     call: Call
     accesses: CallAccesses
     scalars: dict[int, NDArray[Any]]  # the arrays without axes, by argument
-    borrowed: list[tuple[str, Any, NDArray[Any]]]  # other libraries' arrays, with their names and views
+    layouts: _Layouts
     placement: Placement | None
 
     @classmethod
     def of(cls, recorded: Recorded) -> "_Fusible | None":
         dispatcher, values, outs, out_names, *_ = recorded
-        call, scalars, borrowed = Call(dispatcher.names, values, out_names, outs, None), {}, []
-        names, reads = [*dispatcher.names, *out_names], [*call.values, *(call.outs or ())]
-        for number, (name, given, read) in enumerate(zip(names, [*values, *outs], reads, strict=True)):
-            imported = None if isinstance(given, np.generic) else import_array(name, given)
-            if isinstance(array := imported.array if imported else given, np.ndarray):
-                borrowed += [(name, given, array)] if imported else []
-                if not isinstance(read, np.ndarray):
-                    scalars[number] = array
-                elif address_of(read) != address_of(array):  # it is converted at each call
+        call, scalars, layouts = Call(dispatcher.names, values, out_names, outs, None), {}, {}
+        reads = [*call.values, *(call.outs or ())]
+        for number, (given, read) in enumerate(zip([*values, *outs], reads, strict=True)):
+            if (array := _view(given)) is None:
+                if isinstance(read, np.ndarray):  # from a list
                     return None
-            elif isinstance(read, np.ndarray):  # from a list
+                continue
+            layouts[id(given), _layout(array)] = given
+            if isinstance(read, np.ndarray):
+                if address_of(read) != address_of(array):  # it is converted at each call
+                    return None
+            elif _layout(_view(given)) != _layout(array):  # its library exports a copy
                 return None
+            else:
+                scalars[number] = array
         gpu, executable = dispatcher.prepare(call)
         host_reads = [Access.whole(address_of(array), array) for array in scalars.values()]
         if gpu or not (accesses := accesses_of(executable.plan, call.values, call.outs or (), host_reads)):
             return None
+        # The programs for unusual scalars accept usual ones too, but round otherwise than the call would.
+        if scalars and accesses.programs.regime is not ScalarRegime.USUAL:
+            return None
         placement = dispatcher.host_runner(executable, call.values).placement
-        fusible = cls(call, accesses, scalars, borrowed, placement)
-        return None if fusible.has_moved() else fusible
-
-    def has_moved(self) -> bool:
-        """Whether another library now gives a different view of one of its arrays, as of a resized tensor."""
-        for name, given, view in self.borrowed:
-            if not (now := import_array(name, given)) or not isinstance(now.array, np.ndarray):
-                return True
-            if Access.whole(address_of(now.array), now.array) != Access.whole(address_of(view), view):
-                return True
-        return False
+        return cls(call, accesses, scalars, layouts, placement)
 
     def args(self) -> LaunchArgs:
         args = self.accesses.args.copy()
@@ -80,6 +81,7 @@ class HostReplay:
         self._fusible: list[_Fusible | None] = [None] * len(calls)
         self._chain = Chain([None] * len(calls), Kernels(cpu_target()))
         self._unread = set(range(len(calls) if len(calls) > 1 else 0))  # the calls that are new to the chain
+        self._layouts: _Layouts | None = None  # of the calls in groups. None until those are known.
         self._lock = threading.RLock()
 
     @property
@@ -96,16 +98,14 @@ class HostReplay:
                 for number in numbers:
                     dispatcher, values, outs, out_names, *_ = self._calls[number]
                     dispatcher.run(values, outs, out_names, stream)
-                    if kernel and (one := self._fusible[number]):
-                        if one.has_moved():
-                            self._unread.add(number)
-                        elif not one.stays_on_cpu(one.args()):
-                            self._chain.replace(number, None)
+                    if kernel and (one := self._fusible[number]) and not one.stays_on_cpu(one.args()):
+                        self._chain.replace(number, None)
+                        self._layouts = None
 
     def update(self, number: int, values: Sequence[Any], outs: list[Any] | None) -> None:
         with self._lock:
             self._calls[number] = self._calls[number].changed(values, outs, None)[0]
-            self._fusible[number] = None
+            self._fusible[number] = self._layouts = None
             if len(self._calls) > 1:
                 self._unread.add(number)
 
@@ -117,17 +117,34 @@ class HostReplay:
             return other
 
     def _groups(self) -> list[Group]:
-        for number in self._unread:
-            one = self._fusible[number] = _Fusible.of(self._calls[number])
-            self._chain.replace(number, one.accesses if one else None)
-        self._unread.clear()
+        """Group the calls, anew if an array has been resized or otherwise changed since it was read."""
+        if any(_layout(_view(given)) != layout for (_, layout), given in self._fused_layouts().items()):
+            self._unread.update(range(len(self._calls)))
+            self._layouts = None
+            self._fused_layouts()
         return self._chain.groups()
+
+    def _fused_layouts(self) -> _Layouts:
+        """Read the calls that are new to the chain, and list the arrays that its kernels take by address."""
+        if self._layouts is None:
+            for number in self._unread:
+                try:
+                    one = _Fusible.of(self._calls[number])
+                except AlkajitError:  # the call raises it in its turn
+                    one = None
+                self._fusible[number] = one
+                self._chain.replace(number, one.accesses if one else None)
+            self._unread.clear()
+            layouts: _Layouts = {}
+            for numbers, kernel, _ in self._chain.groups():
+                for one in filter(None, self._fusible[numbers.start : numbers.stop] if kernel else ()):
+                    layouts |= one.layouts
+            self._layouts = layouts
+        return self._layouts
 
     def _run_fused(self, numbers: range, kernel: FusedKernel) -> bool:
         """Run a group's kernel, or return False if the calls must run apart this time."""
         calls = list(filter(None, self._fusible[numbers.start : numbers.stop]))
-        if any(map(_Fusible.has_moved, calls)):
-            return False
         args = [one.args() for one in calls]
         # Apart, the calls before one with a wrong index still run.
         with contextlib.suppress(*HOST_CHECK_ERRORS):
@@ -136,3 +153,21 @@ class HostReplay:
                     one.call.note_writes()
                 return True
         return False
+
+
+def _view(given: Any) -> NDArray[Any] | None:
+    """View a value as a NumPy array, without converting it. None if it is no array that the host can read."""
+    if type(given) is np.ndarray and given.dtype in LOADABLE:
+        return given
+    try:
+        imported = None if isinstance(given, np.generic) else import_array("an array", given)
+    except AlkajitError:
+        return None
+    array = imported.array if imported else given
+    return array if isinstance(array, np.ndarray) else None
+
+
+def _layout(array: NDArray[Any] | None) -> object:
+    if array is None:
+        return None
+    return address_of(array), array.dtype, array.shape, array.strides, array.flags.writeable

@@ -40,10 +40,9 @@ class Overlaps:
         self._spans = list(map(functools.cache(span), results))
         self._arrays = []
         for argument, view in arrays.items():
-            extents, strides = (tuple(axis[part] for axis in view.indexed_axes) for part in (0, 1))
-            whole = Described(view.dtype, extents + view.shape, strides + view.strides)
-            if 0 not in whole.shape:
-                self._arrays.append((argument, whole, *span(whole), None if extents else in_place_shape))
+            if 0 not in (whole := view.whole).shape:
+                shape = None if view.indexed_axes else in_place_shape
+                self._arrays.append((argument, whole, *span(whole), shape))
 
         self._first_result = first_result
         numbers = [*arrays, *range(first_result, first_result + len(results))]

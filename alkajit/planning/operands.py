@@ -9,6 +9,7 @@ import numpy as np
 
 from alkajit.errors import ShapeError, TableIndexError
 from alkajit.ir.routine import Routine, Source
+from alkajit.runtime.layout import Described
 from alkajit.runtime.target import LaunchArgs
 from alkajit.runtime.values import SCALARS
 
@@ -26,6 +27,12 @@ class View(NamedTuple):
     def points(self) -> int:
         """The number of distinct elements along the batch axes. A broadcast axis counts as length 1."""
         return math.prod(extent for extent, stride in zip(self.shape, self.strides, strict=True) if stride)
+
+    @property
+    def whole(self) -> Described:
+        """All the elements that the view can reach: the indexed axes, and then the batch axes."""
+        extents, strides = (tuple(axis[part] for axis in self.indexed_axes) for part in (0, 1))
+        return Described(self.dtype, extents + self.shape, strides + self.strides)
 
 
 class Operand(NamedTuple):

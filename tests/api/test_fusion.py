@@ -8,6 +8,10 @@ import sympy as sp
 from numpy.testing import assert_allclose
 
 import alkajit
+from alkajit.codegen.abi import ArrayType, Signature, Spacing
+from alkajit.codegen.gpu import elementwise, kernels
+from alkajit.ir.routine import Result
+from alkajit.optimize.join import Output, join
 from alkajit.runtime.cpu.target import CpuTarget
 from alkajit.runtime.cuda.target import GpuTarget
 from tests.support import x, y
@@ -85,6 +89,23 @@ def test_a_chain_keeps_huge_angles_exact(library, dtype):
     state[0, :200] *= 1.3 ** np.arange(200)
     state[:, -3:] = [np.inf, np.nan, 1], [1, 1, 1e20]  # the last is huge only from the second step
     assert fused_count(library, lambda state: leapfrog(state, 5), state) == 1
+
+
+@each_target
+def test_a_chain_of_sines_may_end_in_a_special_function(library):
+    def calls(state):
+        leapfrog(state, 5)
+        return [compiled(x, sp.airyai(-20 * x))(state[0])]
+
+    assert fused_count(library, calls, uniform("f8", 2, 99)) == 1
+
+
+@pytest.mark.parametrize("last", [sp.cos(x), sp.airyai(x)], ids=str)
+def test_a_chain_of_sines_assembles_for_a_gpu(last, assemble):
+    programs = [compiled(x, expr).explain(A)._program for expr in [sp.sin(x)] * 4 + [last]]
+    joined = join(programs, [{0: 0}, *({0: Output(n, 0)} for n in range(4))], [Output(4, 0)])
+    signature = Signature(A.dtype, 1, (ArrayType(A.dtype, Spacing.NEXT),), (Result(),))
+    assemble(kernels.compile_kernel(elementwise.map_kernel(joined, signature), 90).ptx, "sm_90")
 
 
 @each_target
@@ -211,6 +232,30 @@ def test_a_scalar_in_an_array_is_read_at_each_launch(library, dtype):
         graph.launch()
         assert bits(a) == bits(decay(decay(b, rate, out=b), rate, out=b))
     assert graph.kernel_count == 1
+
+
+def test_a_scalar_that_was_extreme_at_the_first_launch_leaves_no_trace():
+    a, rate, shift = uniform("f4", 99), np.array(1e37, "f4"), compiled((x, h), sp.log(x) + h**3)
+    with alkajit.capture() as graph:
+        result = shift(add(a, 1.0), rate)
+    graph.launch()
+    rate[...] = 0.5
+    graph.launch()
+    assert bits(result) == bits(shift(add(a, 1.0), rate))
+
+
+def test_a_numpy_array_may_change_between_launches():
+    a, total = A.copy(), np.zeros(())
+    with alkajit.capture() as graph:
+        f.sum(add(a, 1.0, out=a), 0.0, out=total)
+    graph.launch()
+    a.resize(10**5, refcheck=False)
+    graph.launch()
+    assert_holds(a, np.concatenate([A + 2, np.ones(a.size - A.size)]))
+    assert total == 2 * a.sum()
+    a.flags.writeable = False
+    with pytest.raises(alkajit.ArgumentValueError, match="read-only"):
+        graph.launch()
 
 
 def test_the_calls_before_a_wrong_index_have_run():

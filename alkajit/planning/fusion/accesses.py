@@ -129,7 +129,4 @@ def _broadcast(view: View, shape: tuple[int, ...]) -> View:
 
 @functools.lru_cache(maxsize=256)
 def _reach(view: View) -> tuple[Described, int, int]:
-    """Describe all the elements that a view can reach, and give their `span`."""
-    extents, strides = (tuple(axis[part] for axis in view.indexed_axes) for part in (0, 1))
-    array = Described(view.dtype, extents + view.shape, strides + view.strides)
-    return array, *span(array)
+    return view.whole, *span(view.whole)

@@ -25,10 +25,11 @@ class Chain:
         self._in_order: list[Group] = []  # empty until they are all known
 
     def replace(self, number: int, call: CallAccesses | None) -> None:
-        old, self.calls[number] = self.calls[number], call
+        old = self.calls[number]
         if not (old is call or (old and call and old.differs_only_in_scalars(call))):
             groups, self._in_order = self._groups.items(), []
             self._groups = {start: one for start, one in groups if not start <= number <= one.last_examined}
+        self.calls[number] = call
 
     def copy(self) -> "Chain":
         other = Chain(self.calls.copy(), self._kernels)

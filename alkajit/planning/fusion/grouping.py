@@ -79,9 +79,8 @@ class _Group:
     def _add_constants(self, call: CallAccesses) -> bool:
         """An expansion is specialised on its constants only if it has few versions, and that changes bits."""
         for op, own in call.plan.specialization.derived(constant_operands, call.programs.main).items():
-            known = self._constants.get(op, own)
-            self._constants[op] = known | own
-            if own != known and len(known | own) > MAX_VERSIONS:
+            self._constants.setdefault(op, set()).update(own)
+            if len(self._constants[op]) > MAX_VERSIONS:
                 return False
         return True
 
