@@ -132,6 +132,9 @@ def _pairwise(
     is_rounded = (any(part.node.op in _ROUNDING for part in body.terms([term])) for term in terms)
     if _cost(body, terms) > _MAX_PAIRWISE_COST[dtype.name] * len(terms) or not all(is_rounded):
         return []
+    # An index that is not affine is checked in each copy, which compiles slowly and outweighs the gain.
+    if any(part.node.op in (Op.TO_INT, Op.INT_REM) for part in body.terms(terms)):
+        return []
     blocks, totals = body.new_loop(), []
     for term in terms:
         parts = [body.at(term, scaled(blocks.counter, BLOCK), offset) for offset in range(BLOCK)]
