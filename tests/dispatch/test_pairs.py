@@ -23,7 +23,7 @@ LAYOUTS = {
     "columns": ((1, 301), (1103, 1), 0),
     "few sources": ((20_011, 1), (7,), 1),
     "two sources": ((3001, 1), (2,), 1),
-    "few targets": ((21, 1), (100_003,), 1),
+    "few targets": ((29, 1), (100_003,), 1),
     "batches": ((3, 70, 1), (3, 1, 517), 2),
     "batches last": ((1, 211, 3), (130, 1, 3), 0),
     "batches around": ((2, 61, 3, 1), (2, 1, 3, 90), 3),
@@ -114,7 +114,7 @@ def test_work_on_one_side_and_on_scalars_gives_the_values_of_a_call(library):
     table, k = sp.IndexedBase("table"), sp.Symbol("k", integer=True)
     expr = sp.Piecewise((z / (1 + x**2) - y, y > 0), (sp.sin(x * k), True)) + table[k] / (k + z)
     f = alkajit.lambdify([x, y, z, k, table], expr, math="strict", device=device_of(library))
-    records, indices = sample((99, 3), "float32"), np.random.default_rng(0).integers(0, 5, 601)
+    records, indices = sample((121, 3), "float32"), np.random.default_rng(0).integers(0, 5, 601)
     values = records[:, :1], records[:, 2:], 0.3, indices.astype("int16"), sample(5, "float32")
     assert_array_equal(read(apply(library, f, "max", *values, axis=1)), read(f(*values)).max(1))
 

@@ -18,6 +18,8 @@ _LONGEST_TASK_SECONDS = 5e-3  # Ctrl-C is noticed between tasks
 _ENOUGH_TASKS = 1024
 _MIN_TASKS_WITH_LOOPS = 64  # for programs with loops, whose trip counts are unknown
 _MIN_PAIRS = 2**16  # with fewer, the all-pairs kernel would not repay its longer compile
+_SAVED_COST = 8  # in additions, for each pair. It must outweigh the work of a last vector's idle lanes.
+_FEW_IDLE_LANES = 1 / 8  # for each row
 _MIN_VECTORS_PER_TILE = 4  # of rows, to amortise filling a tile of sources
 _MAX_PAIR_SCRATCH_BYTES = 2**26
 _SHORTEST_ROW_SEGMENT_SECONDS = 0.5e-6  # for one row, to amortise the merge of its accumulators
@@ -33,12 +35,8 @@ class CpuPartition(NamedTuple):
 
 
 def choose_strategy(job: ReductionJob, geometry: Geometry, lanes: int) -> ReductionStrategy:
-    if (pairs := geometry.pairs) and geometry.rows * geometry.length >= _MIN_PAIRS and suits_pairs(job):
-        fills_vectors = 2 * pairs.width >= round_up(pairs.width, lanes)
-        if (
-            fills_vectors and Moves.BY_BOTH not in pairs.pairing.moves
-        ):  # such an array is best read in its order
-            return ReductionStrategy.ALL_PAIRS
+    if _suits_all_pairs(job, geometry, lanes):
+        return ReductionStrategy.ALL_PAIRS
     is_short = geometry.reduced_extent < min(_MIN_VECTORS_PER_ROW * lanes, geometry.kept_extent)
     is_wide = geometry.is_strided and 2 * geometry.kept_extent >= lanes
     return ReductionStrategy.THREAD_PER_ROW if is_short or is_wide else ReductionStrategy.STRIDED_LOOP
@@ -69,6 +67,16 @@ def split(
     rows_per_task = min(widest, round_up(math.ceil(rows * wanted / tasks), lanes))
     groups = math.ceil(rows / rows_per_task)
     return CpuPartition(groups, math.ceil(length / segment_length), rows_per_task, segment_length)
+
+
+def _suits_all_pairs(job: ReductionJob, geometry: Geometry, lanes: int) -> bool:
+    if not (pairs := geometry.pairs) or geometry.rows * geometry.length < _MIN_PAIRS:
+        return False
+    if Moves.BY_BOTH in pairs.pairing.moves:  # such an array is best read in its own order
+        return False
+    idle_per_row = -pairs.width % lanes / pairs.width
+    is_repaid = idle_per_row <= 1 and idle_per_row * job.program.cost <= _SAVED_COST
+    return (idle_per_row <= _FEW_IDLE_LANES or is_repaid) and suits_pairs(job)
 
 
 def _split_pairs(

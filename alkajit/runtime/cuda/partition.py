@@ -9,6 +9,7 @@ from alkajit.codegen.gpu.pairs import pair_tile
 from alkajit.codegen.gpu.reductions import MAX_MEMORY_BOUND_COST, TILED_STRATEGIES, Tile, tile
 from alkajit.codegen.pairs import suits_pairs
 from alkajit.codegen.reduction import ReductionJob
+from alkajit.ir import Op
 from alkajit.runtime.target import Geometry, Pairs
 
 _MAX_SHARED_BYTES = 2**15  # CUDA allows a block 48 KiB, and more would leave room for fewer blocks
@@ -28,6 +29,7 @@ _MAX_TRIPS_FOR_ONE_KERNEL = 8
 _MAX_TRIPS_FOR_ONE_MERGE = 2
 _MIN_PAIRS = 2**20  # with fewer, the all-pairs kernel would not repay its longer compile
 _MIN_PAIR_ROWS = 4
+_MIN_PAIRS_IN_BATCH = 2**12  # one iteration of a block, which serves only one batch
 _PAIR_SEGMENT_COST = 2**14  # as `_SEGMENT_COST`, for a thread with several rows
 _MIN_FILLED_FRACTION = 1 / 4  # of the resident blocks, below which shorter segments are better
 _LOAD_COST = 16  # in additions, of a load that no other point shares
@@ -83,8 +85,11 @@ def split(
 def _suits_all_pairs(job: ReductionJob, geometry: Geometry) -> bool:
     if not (pairs := geometry.pairs) or geometry.rows * geometry.length < _MIN_PAIRS:
         return False
+    fills_blocks = pairs.width >= _MIN_PAIR_ROWS and pairs.width * pairs.length >= _MIN_PAIRS_IN_BATCH
     is_memory_bound = Moves.BY_BOTH in pairs.pairing.moves and job.program.cost <= _LOAD_COST
-    return pairs.width >= _MIN_PAIR_ROWS and not is_memory_bound and suits_pairs(job)
+    # Neighbouring threads take neighbouring rows, so their loads of `U[i, j]` would not coalesce.
+    reads_grid = any(node.op is Op.LOOKUP and len(node.args[1:]) > 1 for node in job.program.nodes)
+    return fills_blocks and not is_memory_bound and not reads_grid and suits_pairs(job)
 
 
 def _pair_partition(job: ReductionJob, pairs: Pairs, resident_blocks: int) -> GpuPartition:
