@@ -349,6 +349,14 @@ def test_a_reduction_stays_apart_if_the_other_arrays_would_change_its_order(libr
     assert fused_count(library, calls, uniform("f4", 12, 39), uniform("f4", 10, 37)) == 2
 
 
+@each_target
+def test_a_reduction_stays_apart_from_a_loop_that_it_would_leave_to_few_threads(library):
+    def calls(a, table):
+        return [f.sum(series(a, table, 5, out=a), 1.0)]
+
+    assert fused_count(library, calls, A / 50, B / 50) == 2
+
+
 # What stays apart
 
 APART = {

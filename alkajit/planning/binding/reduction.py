@@ -40,6 +40,9 @@ def bind_fused_reduction(
 
     The launch arguments are those of `operands`, the addresses of the results, and those of `outs`.
     """
+    # The reduction's own work decides its partition, which may be far too coarse for the calls' loops.
+    if len(joined.program.counters) > len(plan.job.program.counters):
+        return None
     kept, reduced, geometry = plan.layouts()
     alone, _ = _describe(target, plan, geometry, kept, reduced, plan.operands)
     layouts = plan.layouts_of([*(operand.view for operand in operands if operand.view), *outs])
