@@ -85,7 +85,7 @@ class ReductionPlan:
         axes, (kept, reduced) = self.axes, self.layouts_of(self._arrays)
         is_nearer = bytes_per_step(kept.strides) < bytes_per_step(reduced.strides)
         is_strided = axes.count > 1 and (axes.length == 1 or is_nearer)
-        may_pair = not self.job.program.counters and not self.kept_order
+        may_pair = axes.count and axes.length and not self.job.program.counters and not self.kept_order
         pairs = find_pairs(self.job, self.operands, kept, reduced) if may_pair else None
         extents = kept.extents[-1], reduced.extents[-1]
         return kept, reduced, Geometry(axes.count, axes.length, *extents, is_strided, pairs=pairs)
