@@ -139,12 +139,3 @@ def test_forces_and_their_gradients_by_either_side(library):
     for axis in (0, 1):
         got = [read(one) for one in apply(library, f, "sum", targets, sources, weights, axis=axis)]
         assert (abs(got - terms.sum(axis + 1)) <= 4e-15 * abs(terms).sum(axis + 1)).all()
-
-
-@each_target
-@pytest.mark.parametrize("axis", [None, 0, 1])
-@pytest.mark.parametrize(("targets", "sources"), [(5, 0), (0, 5), (0, 0), (1, 0)])
-def test_a_sum_over_no_pairs_is_zero(library, targets, sources, axis):
-    f = alkajit.lambdify([x, y], x * y, device=device_of(library))
-    a, b = np.ones((targets, 1)), np.ones(sources)
-    assert_array_equal(read(apply(library, f, "sum", a, b, axis=axis)), (a * b).sum(axis), strict=True)

@@ -567,3 +567,12 @@ def test_more_than_2_to_the_32_points(library):
     assert_holds(reduce(library, x * y, "sum", a, b, axis=0), a.sum() * b)
     assert_holds(reduce(library, x * y, "sum", a, b, axis=1), a[:, 0] * b.sum())
     assert_holds(reduce(library, x * y, "sum", np.broadcast_to(a[0], 2**32 + 5), 1.0), 2.0**32 + 5)
+
+
+@each("numpy", "alkajit")
+@pytest.mark.parametrize("axis", [None, 0, 1])
+@pytest.mark.parametrize(("targets", "sources"), [(5, 0), (0, 5), (0, 0), (1, 0)])
+def test_a_sum_over_no_pairs_is_zero(library, targets, sources, axis):
+    f = alkajit.lambdify([x, y], x * y, device=device_of(library))
+    a, b = np.ones((targets, 1)), np.ones(sources)
+    assert_array_equal(read(apply(library, f, "sum", a, b, axis=axis)), (a * b).sum(axis), strict=True)
