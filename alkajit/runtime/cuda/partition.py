@@ -97,19 +97,20 @@ def _pair_partition(job: ReductionJob, pairs: Pairs, resident_blocks: int) -> Gp
     shape, length = pair_tile(job, pairs.pairing), pairs.length
     cost = job.program.cost + 1 + _LOAD_COST * pairs.pairing.moves.count(Moves.BY_BOTH)
     is_brief = pairs.batches * pairs.width * length * cost < _BRIEF_COST
-    most = min(_log2(length // shape.points), shape.block_bits)
-    least = 0 if pairs.is_strided else min(_log2(length // _MIN_POINTS), WARP_BITS, most)
+    # Each row is shared by 2**bits threads.
+    most_bits = min(_log2(length // shape.points), shape.block_bits)
+    least_bits = 0 if pairs.is_strided else min(_log2(length // _MIN_POINTS), WARP_BITS, most_bits)
     # An operand that moves both ways is read in runs of a warp's rows, or of a warp's sources.
     has_runs_of_rows = pairs.is_strided and Moves.BY_BOTH in pairs.pairing.moves
-    enough = shape.block_bits - WARP_BITS if has_runs_of_rows else WARP_BITS
-    for bits in range(least, most + 1):
+    enough_bits = shape.block_bits - WARP_BITS if has_runs_of_rows else WARP_BITS
+    for bits in range(least_bits, most_bits + 1):
         rows_in_block = shape.rows << shape.block_bits - bits
         groups = pairs.batches * -(-pairs.width // rows_in_block)
-        wants_more_blocks = is_brief and bits < enough and groups < resident_blocks
+        wants_more_blocks = is_brief and bits < enough_bits and groups < resident_blocks
         if -pairs.width % rows_in_block <= _MAX_IDLE_FRACTION * pairs.width and not wants_more_blocks:
             break
     work = (length >> bits) * shape.rows * cost  # of a thread, if there is one segment
-    most = work // _PAIR_SEGMENT_COST
+    most = work // _PAIR_SEGMENT_COST  # segments
     if groups * max(most, 1) < _MIN_FILLED_FRACTION * resident_blocks:
         most = work // _SEGMENT_COST
     most = min(most, _MAX_TILED_SCRATCH_BYTES // (WORD * job.accumulator_words * pairs.batches * pairs.width))
