@@ -88,7 +88,7 @@ class Report:
 
     @property
     def local_bytes(self) -> int | None:
-        """The bytes of local memory that each thread uses, mostly for spills. None without `ptxas`."""
+        """The bytes of local memory that each thread uses, as for spills. None without `ptxas`."""
         return self._resources and self._resources.local_bytes
 
     @property
@@ -97,10 +97,13 @@ class Report:
         itemsize = self._signature.dtype.itemsize
         is_slow = itemsize == 8 and self._capability not in _FAST_FLOAT64
         cost_per_byte = _COST_PER_BYTE_OF_SLOW_FLOAT64 if is_slow else _COST_PER_BYTE[itemsize]
+        spilled = 0
+        if resources := self._resources:  # an outlined kernel's functions pass all values through memory
+            spilled = resources.local_bytes if self._code.is_outlined else resources.spilled_bytes
         times = {
             "memory": self.bytes_per_point,
             "arithmetic": self._program.cost / cost_per_byte,
-            "registers": self.local_bytes or 0,
+            "registers": spilled,
         }
         return max(times, key=times.__getitem__)
 

@@ -14,6 +14,7 @@ class Resources(NamedTuple):
 
     registers: int
     local_bytes: int
+    spilled_bytes: int  # that it stores there for want of registers
 
 
 @functools.cache
@@ -42,8 +43,9 @@ def assemble(ptx: str, capability: int) -> bytes | None:
 def resources(ptx: str, capability: int, is_outlined: bool) -> Resources | None:
     """Ask ptxas what the kernel's entry function uses. None if ptxas is missing or fails."""
     _, log = _run(ptx, capability, "-v", *["-c"] * is_outlined) or (b"", "")
-    found = re.search(r"entry function.*?(\d+) bytes stack frame.*?Used (\d+) registers", log, re.DOTALL)
-    return Resources(int(found[2]), int(found[1])) if found else None
+    pattern = r"entry function.*?(\d+) bytes stack frame, (\d+) bytes spill stores.*?Used (\d+) registers"
+    found = re.search(pattern, log, re.DOTALL)
+    return Resources(int(found[3]), int(found[1]), int(found[2])) if found else None
 
 
 def _run(ptx: str, capability: int, *options: str) -> tuple[bytes, str] | None:
