@@ -29,6 +29,7 @@ class EnclosingLoop(NamedTuple):
 
     counter: Term
     length: Term  # the trip count, negative if the bounds are reversed
+    variable: Term  # the value of the symbol that it binds
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,11 +5,13 @@ from functools import reduce
 from typing import NamedTuple
 
 from alkajit.ir import Kind, Op, Term
+from alkajit.ir.analysis.reach import reached
 from alkajit.ir.constants import FLOAT32_BITS, FLOAT64_BITS
 from alkajit.special.integers import is_integer
-from .context import Context
+from .context import Context, Place
 
 _INT_BITS = 62
+_SMALL_BITS = 32
 _EXACT = (Op.NEG, Op.ADD, Op.MUL, Op.MOD)
 
 
@@ -39,7 +41,7 @@ def is_integer_arithmetic(context: Context, x: Term) -> bool:
     return x.node.op in _EXACT and context.range(x).is_integer
 
 
-def as_integer(context: Context, root: Term) -> IntegerTerm:
+def as_integer(context: Context, root: Term, place: Place) -> IntegerTerm:
     """Convert a real to an integer, redoing integer-valued arithmetic in integers: faster, and exact."""
     done: dict[int, IntegerTerm] = {}
     pending = [root]
@@ -47,7 +49,7 @@ def as_integer(context: Context, root: Term) -> IntegerTerm:
         term = pending.pop()
         if term.position in done:
             continue
-        if not is_integer_arithmetic(context, term) and not _is_shift(context, term):
+        if not is_integer_arithmetic(context, term) and not _is_shift(context, term, place):
             done[term.position] = _converted(term)
         elif missing := [operand for operand in term.operands if operand.position not in done]:
             pending += [term, *missing]
@@ -56,11 +58,23 @@ def as_integer(context: Context, root: Term) -> IntegerTerm:
     return done[root.position]
 
 
-def _is_shift(context: Context, x: Term) -> bool:
-    """Whether x is an integer exactly if one operand is, such as n - k for a counter k and any n."""
+def _is_shift(context: Context, x: Term, place: Place) -> bool:
+    """Whether x is a small integer exactly if one operand is, such as n - k for a counter k and any n."""
     if x.node.op is Op.ADD:
-        return any(context.range(operand).is_integer for operand in x.operands)
+        return any(_is_small_integer(context, operand, place) for operand in x.operands)
     return x.node.op is Op.NEG
+
+
+def _is_small_integer(context: Context, x: Term, place: Place) -> bool:
+    """Whether x is an integer made of loop variables and small constants, so it cannot cancel a huge one."""
+    if not context.range(x).is_integer:
+        return False
+    builder, variables = x.builder, {loop.variable.position for loop in place.loops}
+    parts = reached([x.position], lambda at: () if at in variables else builder[at].args) - variables
+    return all(
+        node.constant.magnitude <= _SMALL_BITS if node.constant else node.op in _EXACT
+        for node in map(builder.__getitem__, parts)
+    )
 
 
 def _converted(x: Term) -> IntegerTerm:

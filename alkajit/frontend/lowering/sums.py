@@ -49,9 +49,9 @@ def _nest(context: Context, expr: Any, place: Place, limits: Sequence[Any] | Non
             entries = [_combine(expr, a, b) for a, b in zip(entries, entries_of(term), strict=True)]
         return shaped(entries, shape_of(terms[0]))
 
-    loop = EnclosingLoop(Term(context.builder, context.builder.counter()), length)
+    counter = Term(context.builder, context.builder.counter())
     context.host_checks += (
-        PendingCheck(length, place, counter=loop.counter.node.number),
+        PendingCheck(length, place, counter=counter.node.number),
         PendingCheck(first, place),
         PendingCheck(last, place),
     )
@@ -62,10 +62,11 @@ def _nest(context: Context, expr: Any, place: Place, limits: Sequence[Any] | Non
     steps = valid.choose(length.apply(Op.FLOOR), 0)
     never_reversed = context.range(length).low >= 0
     start = first if never_reversed else first + steps.apply(Op.MIN, 0)
-    index = loop.counter.apply(Op.TO_REAL)
-    inside = context.bind(place, {variable: index if start.is_constant(0) else start + index}, loop)
+    index = counter.apply(Op.TO_REAL)
+    loop = EnclosingLoop(counter, length, index if start.is_constant(0) else start + index)
+    inside = context.bind(place, {variable: loop.variable}, loop)
     term = yield from _nest(context, expr, inside, limits[:-1])
-    entries = _accumulate(expr, loop.counter, abs(steps).apply(Op.TO_INT), valid, entries_of(term))
+    entries = _accumulate(expr, counter, abs(steps).apply(Op.TO_INT), valid, entries_of(term))
     if not never_reversed:  # as in SymPy, reversed bounds a, b give the inverse of b + 1, a - 1
         inverses = [entry.reciprocal if isinstance(expr, sp.Product) else -entry for entry in entries]
         entries = [choose(length < 0, *pair) for pair in zip(inverses, entries, strict=True)]

@@ -81,7 +81,7 @@ def _selected(array: Value, indices: Sequence[Term], fixed: Sequence[int | None]
 
 def _at(context: Context, table: Number, indices: Sequence[Term], place: Place) -> Number:
     if place.loops:
-        integers = [as_integer(context, index) for index in indices]
+        integers = [as_integer(context, index, place) for index in indices]
         values = [integer.value for integer in integers]
         valid = reduce(operator.and_, (integer.valid for integer in integers))
     else:
