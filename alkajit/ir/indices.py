@@ -1,7 +1,8 @@
 """Converts between reals and indices, the values of kind INDEX that look-ups take outside loops.
 
-An index is a 64-bit integer, or invalid. It is invalid if it comes from a real that is no exact integer, from
-a remainder by 0, or from an overflow. That spreads as NaN does, and a look-up then gives NaN.
+An index is an integer, or invalid. It is invalid if it comes from a real that is no exact integer, or from a
+remainder by 0. A remainder of over 65 bits or by over 64 is invalid too, and so may be a difference of
+products over 2**100. That spreads as NaN does, and a look-up then gives NaN.
 """
 
 from collections.abc import Callable

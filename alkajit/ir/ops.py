@@ -16,7 +16,7 @@ class Kind(Enum):
     DOUBLE = "double"  # a float64 in a float32 program. Only the mixed-precision pass makes them.
     BOOL = "bool"
     INT = "int"  # 64 bits, for counters and indices alone
-    INDEX = "index"  # a 64-bit integer or invalid, which only look-ups read
+    INDEX = "index"  # an integer or invalid, which only look-ups read
     TABLE = "table"
     LOOP = "loop"
 

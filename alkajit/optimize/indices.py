@@ -1,6 +1,7 @@
 """Prepares the look-ups outside loops: keeps their indices in integers, and puts them side by side."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 
 from alkajit.ir import Kind, Op, Program, Term
 from alkajit.ir.constants import FLOAT64_BITS
@@ -9,7 +10,19 @@ from .precision.integers import Integers
 from .rewriting import post_order, rewrite
 
 _INDEX_BITS = 63
+_MAX_BITS = 1000  # of a value on the way to an index, whose overflow is counted in a float64
 _BATCH = 32  # look-ups, whose values are all live at once
+
+_Range = tuple[int, int]  # the least and the greatest value
+# From the ends of the operands' ranges, these give the ends of the result's.
+_ENDS: dict[Op, Callable[[int, int], int]] = {
+    Op.NEG: lambda a, _: -a,
+    Op.ADD: operator.add,
+    Op.MUL: operator.mul,
+    Op.MOD: lambda _, b: b,
+    Op.MIN: min,
+    Op.MAX: max,
+}
 
 
 def keep_indices_in_integers(program: Program, integers: Integers) -> Program:
@@ -27,27 +40,31 @@ def keep_indices_in_integers(program: Program, integers: Integers) -> Program:
     return rewrite(program, found, rule)
 
 
-def _fit_for_indices(program: Program, integers: Integers) -> set[int]:
-    """Find the integer arithmetic whose result is no valid index anyway if it overflows 64 bits.
-
-    So a product may only grow further. A remainder or a difference could bring it back, as in a hash.
-    """
-    inputs = {number for number, bits in integers if bits <= _INDEX_BITS}
-    found, products, negative = set[int](), set[int](), set[int]()
+def _fit_for_indices(program: Program, integers: Integers) -> dict[int, _Range]:
+    """Find the arithmetic on int64 values that indices do exactly, and the range of each result."""
+    inputs = {number: bits for number, bits in integers if bits <= _INDEX_BITS}
+    found = dict[int, _Range]()
     for position, node in enumerate(program.nodes):
         op, args, constant = node.op, node.args, node.constant
         if op is Op.INPUT and node.kind is Kind.REAL and node.number in inputs:
-            found.add(position)
+            found[position] = -(2 ** inputs[node.number]), 2 ** inputs[node.number] - 1
         elif constant is not None and constant.is_integer and constant.magnitude <= FLOAT64_BITS:
-            found.add(position)
-            negative |= {position} if constant.negative else set()
-        elif op in ON_INDICES and found.issuperset(args):
-            is_product = op is Op.MUL or not products.isdisjoint(args)
-            if not is_product or op is Op.ADD or (op is Op.MUL and negative.isdisjoint(args)):
-                found.add(position)
-                products |= {position} if is_product else set()
-                negative |= {position} if op is Op.NEG else set()
+            found[position] = int(constant), int(constant)
+        elif op in ON_INDICES and all(arg in found for arg in args):
+            a, b = found[args[0]], found[args[-1]]
+            fits = op is not Op.MOD or (_fits(a, _INDEX_BITS + 1) and _fits(b, _INDEX_BITS))
+            if fits and _fits(result := _range(op, a, b), _MAX_BITS):
+                found[position] = result
     return found
+
+
+def _fits(range: _Range, bits: int) -> bool:
+    return range[0] >= -(1 << bits) and range[1] < 1 << bits
+
+
+def _range(op: Op, a: _Range, b: _Range) -> _Range:
+    ends = [_ENDS[op](x, y) for x in a for y in b]
+    return (min(0, *ends), max(0, *ends)) if op is Op.MOD else (min(ends), max(ends))
 
 
 def batch_look_ups(program: Program) -> Program:

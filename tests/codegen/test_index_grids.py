@@ -137,6 +137,25 @@ def test_large_integers_neither_wrap_around_nor_lose_digits(device):
             check(table(shape=(COLUMNS,)), np.array([[start], [-start], [4]]), start + np.arange(40), period)
 
 
+def test_an_index_may_overflow_on_the_way(device):
+    i, j, n = PLAIN
+    clamped = [sp.Max(0, sp.Min(index, n - 1)) for index in (j, j + 1, i - j, i * j + 3)]
+    wrapped = [sp.Mod(j + 1, n), sp.Mod(i + j, n), sp.Mod(i - j, 64), -sp.Mod(i + j, -n)]
+    check = checker(device, PLAIN, [U[index] for index in (*clamped, *wrapped, j - i, 2 * i + j)])
+    ends = [-(2**63), 1 - 2**63, -(2**62), -3, 0, 2**62, 2**62 + 5, 2**63 - 2, 2**63 - 1]
+    values = np.r_[ends, np.random.default_rng(0).integers(-(2**63), 2**63, 12)]
+    check(table(shape=(COLUMNS,)), values[:, None], values, 97)
+
+
+def test_huge_integers_cancel_in_a_loop(device):
+    j, (k, start), huge = PLAIN[1], sp.symbols("k start", integer=True), 17 * 10**17
+    sums = [sp.Sum(U[j + k - offset], (k, 0, 40)) for offset in (huge, start)]
+    got = alkajit.lambdify([U, j, start], sums, device=device)(
+        table(shape=(COLUMNS,)), huge + np.arange(9), huge
+    )
+    assert_array_equal(got, [41 * (21 + np.arange(9))] * 2)
+
+
 def test_a_remainder_by_zero_gives_nan(device):
     _, j, n = WHOLE
     f = alkajit.lambdify([U, j, n], U[sp.Mod(j, n)], device=device)
@@ -191,4 +210,6 @@ def test_a_large_stencil_spans_batches_in_an_outlined_kernel(device, outline_eve
 
 def test_the_rare_path_of_a_stencil_takes_few_registers():
     f = alkajit.lambdify([U, *WHOLE], sum(stencil(*WHOLE)))
-    assert (f.explain(table(), *np.ogrid[:ROWS, :COLUMNS], COLUMNS, arch="sm_90").registers or 0) <= 80
+    report = f.explain(table(), *np.ogrid[:ROWS, :COLUMNS], COLUMNS, arch="sm_90")
+    assert (report.registers or 0) <= 80
+    assert report.bound != "registers"  # its local memory holds no spills

@@ -1,7 +1,8 @@
-"""Emits the arithmetic on indices, and the look-ups that serve for any values."""
+"""Describes the indices of look-ups, and emits their single operations."""
 
 import bisect
 import functools
+import math
 import operator
 from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,14 +11,12 @@ import numpy as np
 
 from alkajit.codegen.llvm.operators import Number, with_slow_path
 from alkajit.codegen.llvm.writer import I64, FunctionWriter, Type, Value
-from alkajit.codegen.lookups import Table, look_up
+from alkajit.codegen.lookups import Table
 from alkajit.ir import Node, Op
 from alkajit.ir.analysis.reach import reached
 from alkajit.ir.constants import FLOAT64_BITS
 
 MIN_LEAF_BITS = 9  # if leaves may have fewer, a fast path would mostly fail
-_INVALID = -(2**63)  # as a leaf
-_PRODUCT_LIMIT = 2.0**62  # a product whose estimate is smaller has not overflowed
 _ADJUSTING = (Op.TO_INDEX, Op.CONVERT, Op.ADD, Op.MIN, Op.MAX)
 
 Leaves = Mapping[int, Number]  # the values of TO_INDEX nodes, by position
@@ -90,31 +89,30 @@ class Indices:
 
 
 def _constant(real: Node) -> int | None:
-    if (constant := real.constant) is None:
-        return None
-    return int(constant) if constant.is_integer and constant.magnitude <= FLOAT64_BITS else _INVALID
+    """The value of a real that is a constant and a valid index."""
+    constant = real.constant
+    return int(constant) if constant and constant.is_integer and constant.magnitude <= FLOAT64_BITS else None
 
 
 def leaf_value(writer: FunctionWriter, operand: Node, real: Value, lanes: int) -> Value:
-    """Emit what stands for a TO_INDEX node: the integer that its operand came from, or else the float."""
-    if (constant := _constant(operand)) is not None:
-        return I64.constant(constant)
-    if real.name not in writer.integer_sources:
+    """Emit what stands for a TO_INDEX node: the int64 that its operand came from, or else the float."""
+    if operand.constant is not None:
+        constant = _constant(operand)
+        return Type("double").constant(math.nan) if constant is None else I64.constant(constant)
+    integer, is_signed = writer.integer_sources.get(real.name, (None, False))
+    if integer is None or (not is_signed and integer.type.element == "i64"):
         return writer.with_lanes(real, lanes)
-    integer, is_signed = writer.integer_sources[real.name]
     wide = writer.cast("sext" if is_signed else "zext", integer, Type("i64", integer.type.lanes))
-    if not is_signed and integer.type.element == "i64":
-        wide = writer.intrinsic("umin", wide, wide.type.constant(_INVALID))
     return writer.with_lanes(wide, lanes)
 
 
 def all_of(*conditions: Number) -> Number:
     """Emit the conjunction of conditions. The scalar ones are combined first."""
     ordered = sorted(dict.fromkeys(conditions), key=lambda condition: condition.type.lanes)
-    return functools.reduce(lambda a, b: operator.and_(*_aligned(a, b)), ordered)
+    return functools.reduce(lambda a, b: operator.and_(*aligned(a, b)), ordered)
 
 
-def _aligned(*numbers: Number) -> list[Number]:
+def aligned(*numbers: Number) -> list[Number]:
     """Splat the scalars among some numbers, if any of them is a vector."""
     lanes = max(number.type.lanes for number in numbers)
     return [number.of(number.writer.with_lanes(number.value, lanes)) for number in numbers]
@@ -170,43 +168,3 @@ def remainder(dividend: Number, divisor: Number, is_constant: bool) -> Number:
 
     rest, limit = near_remainder(dividend, divisor)
     return with_slow_path(rest.compare("uge", limit), [rest], slow)[0]
-
-
-class Exact:
-    """Emits indices for any values of their leaves. What is the same in all lanes stays scalar."""
-
-    def __init__(self, indices: Indices, leaves: Leaves) -> None:
-        self._found: dict[int, tuple[Number, Number]] = {}  # each value, and whether it is valid
-        limits = {at: 2**FLOAT64_BITS if leaves[at].type.is_float else 2**63 for at in indices.leaves}
-        bounds = indices.bounds(limits)
-        for position, (op, args, *_) in indices.nodes.items():
-            if op is not Op.TO_INDEX:
-                may_overflow = bounds[position] >= 2**63
-                self._found[position] = self._computed(op, args, args[-1] in indices.constants, may_overflow)
-            elif (leaf := leaves[position]).type.is_float:
-                self._found[position] = small_integer(leaf, FLOAT64_BITS)
-            else:
-                self._found[position] = leaf, leaf.compare("ne", _INVALID)
-
-    def look_up(self, one: LookUp, lanes: int, *conditions: Number) -> Value:
-        """Emit a look-up. It is NaN too where one of the `conditions` fails."""
-        values, are_valid = zip(*(self._found[at] for at in one.indices), strict=True)
-        writer, indices = values[0].writer, [number.value for number in values]
-        is_valid = all_of(*are_valid, *conditions).value
-        return look_up(writer, one.table, indices, lanes, one.precision, is_valid=is_valid)
-
-    def _computed(
-        self, op: Op, args: Sequence[int], is_by_constant: bool, may_overflow: bool
-    ) -> tuple[Number, Number]:
-        (a, is_valid_a), (b, is_valid_b) = self._found[args[0]], self._found[args[-1]]
-        tests = [is_valid_a, is_valid_b, *([b.compare("ne", 0)] if op is Op.INDEX_MOD else [])]
-        a, b = _aligned(a, b)
-        value = remainder(a, b, is_by_constant) if op is Op.INDEX_MOD else wrapping(op, a, b)
-        if may_overflow and op is Op.INDEX_NEG:
-            tests.append(a.compare("ne", _INVALID))
-        elif may_overflow and op is Op.INDEX_ADD:
-            tests.append(((a ^ value) & (b ^ value)).compare("sge", 0))
-        elif may_overflow and op is Op.INDEX_MUL:
-            estimate = a.cast("sitofp", "double") * b.cast("sitofp", "double")
-            tests.append(estimate.intrinsic("fabs").compare("olt", _PRODUCT_LIMIT))
-        return value, all_of(*tests)

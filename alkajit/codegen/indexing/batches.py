@@ -10,7 +10,8 @@ from alkajit.codegen.llvm.writer import FunctionWriter, Type, Value
 from alkajit.codegen.lookups import Table
 from alkajit.codegen.schedule import Schedule
 from alkajit.ir import Kind, Op, Program
-from .arithmetic import Exact, Indices, Leaves, LookUp
+from .arithmetic import Indices, Leaves, LookUp
+from .exact import Exact
 from .narrow import load_narrow, suits_narrowing
 from .windows import MAX_LANES, Windows, rising_leaf
 

@@ -15,7 +15,6 @@ from alkajit.codegen.lookups import Table
 from alkajit.ir import Op
 from .arithmetic import (
     MIN_LEAF_BITS,
-    Exact,
     Indices,
     Leaves,
     LookUp,
@@ -25,6 +24,7 @@ from .arithmetic import (
     small_integer,
     wrapping,
 )
+from .exact import Exact
 
 _SLOT_BYTES = 8
 

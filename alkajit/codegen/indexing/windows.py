@@ -17,7 +17,6 @@ from alkajit.codegen.llvm.writer import I64, ONE, ZERO, FunctionWriter, Type, Va
 from alkajit.ir import Op
 from .arithmetic import (
     MIN_LEAF_BITS,
-    Exact,
     Indices,
     Leaves,
     LookUp,
@@ -26,6 +25,7 @@ from .arithmetic import (
     small_integer,
     wrapping,
 )
+from .exact import Exact
 
 MAX_LANES = 64  # their mask is one integer
 _MAX_SINGLE_LOADS = 4  # for the lanes outside a window. A gather is faster for more.
@@ -251,7 +251,11 @@ class Windows:
         with writer.loop(ZERO, zero.where(is_done, count).value, ONE, [outside.value, *values]) as loop:
             left = first.of(loop.carried[0])
             lane, others = first.of(writer.intrinsic("cttz", left.value, _TRUE)), left & (left - 1)
-            exact = Exact(self._indices.behind([window.position]), {**self._fixed, self._t: first + lane})
+            exact = Exact(
+                self._indices.behind([window.position]),
+                {**self._fixed, self._t: first + lane},
+                self._bits + 1,
+            )
             mask, loop.next = as_mask(left ^ others), [others.value]
             for row, old in zip(window.rows, loop.carried[1:], strict=True):
                 value = exact.look_up(row.along, 0, row.exists)

@@ -26,7 +26,7 @@ ACTIVE_MASK = "llvm.nvvm.activemask"
 _COLLECTIVE = {SHUFFLE, SHUFFLE_FROM, BARRIER, UNALIGNED_BARRIER, WARP_BARRIER, ACTIVE_MASK}
 _SAFE_INTRINSICS = re.compile(
     r"llvm\.(fabs|fma|fmuladd|sqrt|floor|ceil|minimum|maximum)\.f(32|64)"
-    r"|llvm\.[su](min|max)\.i(32|64)|llvm\.nvvm\.read\.ptx\.sreg\.\w+\.x"
+    r"|llvm\.[su](min|max)\.i(32|64)|llvm\.(abs|ctlz)\.i64|llvm\.nvvm\.read\.ptx\.sreg\.\w+\.x"
 )
 _BUFFER_WORDS = re.compile(r"byval\(\[(\d+) x i64\]\)")
 _OUTLINING_THRESHOLD = 40_000  # lines: half a minute of compiling. Outlined code is several times slower.
