@@ -203,7 +203,7 @@ def test_a_table_whose_offsets_need_64_bits():
 def test_a_large_stencil_spans_batches_in_an_outlined_kernel(device, outline_everything):
     i, j, n = WHOLE
     look_ups = [U[sp.Mod(i + a, ROWS), sp.Mod(j + b, n)] for a in range(-2, 3) for b in range(-3, 4)]
-    values = table(), *np.ogrid[:ROWS, :COLUMNS], COLUMNS
+    values = table(), np.arange(ROWS)[:, None], np.r_[:COLUMNS, -400:400:21], COLUMNS
     got = alkajit.lambdify([U, *WHOLE], sum(look_ups), device=device)(*values)
     assert_array_equal(got, looked_up(WHOLE, look_ups, *values).sum(0))
 

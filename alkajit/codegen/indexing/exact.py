@@ -1,10 +1,12 @@
 """Emits look-ups that serve for any values of their leaves, even where an index overflows on the way."""
 
+import itertools
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from alkajit.codegen.llvm.operators import Number
-from alkajit.codegen.llvm.writer import Type, Value
-from alkajit.codegen.lookups import look_up
+from alkajit.codegen.llvm.writer import FunctionWriter, Type, Value
+from alkajit.codegen.lookups import Table, look_up
 from alkajit.ir import Op
 from alkajit.ir.constants import FLOAT64_BITS
 from .arithmetic import Indices, Leaves, LookUp, aligned, all_of, remainder, small_integer, wrapping
@@ -59,6 +61,26 @@ class Exact:
         writer, values = indices[0].value.writer, [index.value.value for index in indices]
         is_valid = all_of(*tests).value if tests else None
         return look_up(writer, one.table, values, lanes, one.precision, is_valid=is_valid)
+
+
+class Template:
+    """A look-up whose table and leaves are parameters, so that one copy of its code serves many."""
+
+    def __init__(self, indices: Indices, leaves: Leaves, one: LookUp) -> None:
+        self._one, self._indices = one, indices.behind(one.indices)
+        self._indices.constants.clear()  # they differ among the look-ups
+        address, dtype, axes, _ = one.table
+        self.operands = [address, *itertools.chain(*axes), *(leaves[at].value for at in self._indices.leaves)]
+        types = (operand.type for operand in self.operands)
+        # Equal for the look-ups that can share the code.
+        self.key: Hashable = self._indices.form(one.indices), dtype, one.precision, *types
+
+    def emit(self, writer: FunctionWriter, *operands: Value) -> Value:
+        """Emit the look-up, given the `operands` of any template with this key."""
+        one, rest, lanes = self._one, iter(operands), max(operand.type.lanes for operand in operands)
+        table = Table(next(rest), one.table.dtype, [(next(rest), next(rest)) for _ in one.indices])
+        exact = Exact(self._indices, {at: Number(writer, next(rest)) for at in self._indices.leaves})
+        return exact.look_up(one._replace(table=table), lanes)
 
 
 def _leaf(leaf: Number) -> _Index:

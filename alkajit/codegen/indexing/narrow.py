@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from alkajit.codegen.elements import convert
 from alkajit.codegen.llvm.operators import Number
 from alkajit.codegen.llvm.writer import I32, ONE, FunctionWriter, Type, Value
-from alkajit.codegen.lookups import Table
 from alkajit.ir import Op
 from .arithmetic import (
     MIN_LEAF_BITS,
@@ -24,7 +23,7 @@ from .arithmetic import (
     small_integer,
     wrapping,
 )
-from .exact import Exact
+from .exact import Template
 
 _SLOT_BYTES = 8
 
@@ -104,32 +103,30 @@ def _load_in_turn(
 
     Straight-line code or calls would double the registers of the whole kernel.
     """
-    forms, needed = defaultdict[object, list[int]](list), [indices.behind(one.indices) for one in look_ups]
-    for number, (one, own) in enumerate(zip(look_ups, needed, strict=True)):
-        types = (leaves[at].type for at in own.leaves)
-        forms[own.form(one.indices), one.table.dtype, one.precision, *types].append(number)
+    forms, templates = (
+        defaultdict[object, list[int]](list),
+        [Template(indices, leaves, one) for one in look_ups],
+    )
+    for number, template in enumerate(templates):
+        forms[template.key].append(number)
     places = {number: place for place, number in enumerate(itertools.chain(*forms.values()))}
     slots = writer.stack_memory(_SLOT_BYTES * len(look_ups), f"slots{len(writer.lines)}")
     # This is 1, as a small table is not empty. Knowing that, ptxas would unroll even against a pragma.
     step = writer.cast("trunc", writer.intrinsic("umin", look_ups[0].table.axes[0][0], ONE), I32)
 
-    def operands(number: int) -> list[Value]:
-        address, _, axes, _ = look_ups[number].table
-        return [address, *itertools.chain(*axes), *(leaves[at].value for at in needed[number].leaves)]
-
     for first, *others in forms.values():
-        one, own, start = look_ups[first], needed[first], places[first]
+        start = places[first]
         with writer.loop(
             I32.constant(start), I32.constant(start + 1 + len(others)), step, may_unroll=False
         ) as loop:
-            chosen = operands(first)
+            chosen = templates[first].operands
             for number in others:
                 is_due = writer.compare("eq", loop.index, I32.constant(places[number]))
-                chosen = [writer.select(is_due, *pair) for pair in zip(operands(number), chosen, strict=True)]
-            rest = iter(chosen)
-            table = Table(next(rest), one.table.dtype, [(next(rest), next(rest)) for _ in one.indices])
-            exact = Exact(own, {at: Number(writer, next(rest)) for at in own.leaves})
-            value = exact.look_up(one._replace(table=table), 0)
+                chosen = [
+                    writer.select(is_due, *pair)
+                    for pair in zip(templates[number].operands, chosen, strict=True)
+                ]
+            value = templates[first].emit(writer, *chosen)
             writer.store(writer.advance(slots, loop.index, _SLOT_BYTES), value)
     addresses = (writer.offset(slots, I32.constant(_SLOT_BYTES * places[n])) for n in range(len(look_ups)))
     return [

@@ -8,7 +8,7 @@ wraps, no clamp sets in, and the table goes on. Finding it takes only scalars, o
 import functools
 import math
 import operator
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from alkajit.codegen.elements import convert
@@ -25,12 +25,15 @@ from .arithmetic import (
     small_integer,
     wrapping,
 )
-from .exact import Exact
+from .exact import Exact, Template
 
 MAX_LANES = 64  # their mask is one integer
 _MAX_SINGLE_LOADS = 4  # for the lanes outside a window. A gather is faster for more.
+_MAX_INLINE_GATHERS = 16  # in a batch. More would take most of the time to compile.
 _SPARE_BITS = 8  # for the sums of offsets and bounds
 _FALSE, _TRUE = map(Type("i1").constant, (0, 1))
+
+_Gather = Callable[[LookUp], Value]
 
 
 class _Line(NamedTuple):
@@ -267,20 +270,30 @@ class Windows:
         writer = self._writer
 
         def finish(is_all_done: bool) -> list[Value]:
-            exact, found = None if is_all_done else Exact(self._indices, leaves), dict[int, Value]()
+            gather, found = None if is_all_done else self._gatherer(leaves), dict[int, Value]()
             for window, (is_done, values) in zip(self._windows, parts, strict=True):
                 numbers = [row.number for row in window.rows]
-                if exact:
-                    values = writer.if_else(is_done, functools.partial(gather, exact, numbers, values))
+                if gather:
+                    values = writer.if_else(is_done, functools.partial(redo, gather, numbers, values))
                 found |= zip(numbers, values, strict=True)
             return [found[number] for number in sorted(found)]
 
-        def gather(exact: Exact, numbers: list[int], values: list[Value], is_done: bool) -> list[Value]:
-            lanes = values[0].type.lanes
-            return values if is_done else [exact.look_up(self._look_ups[n], lanes) for n in numbers]
+        def redo(gather: _Gather, numbers: list[int], values: list[Value], is_done: bool) -> list[Value]:
+            return values if is_done else [gather(self._look_ups[n]) for n in numbers]
 
         are_done = (Number(writer, is_done) for is_done, _ in parts)
         return writer.if_else(all_of(*are_done).value, finish)
+
+    def _gatherer(self, leaves: Leaves) -> _Gather:
+        """Make the function that emits a look-up for any values. Many look-ups share their code."""
+
+        def call(one: LookUp) -> Value:
+            shared = Template(self._indices, leaves, one)
+            return self._writer.call_helper(shared.key, "look_up", "noinline", shared.emit, *shared.operands)
+
+        if len(self._look_ups) > _MAX_INLINE_GATHERS:
+            return call
+        return functools.partial(Exact(self._indices, leaves).look_up, lanes=leaves[self._t].type.lanes)
 
 
 def _extreme(name: str, numbers: Collection[Number]) -> Number:
