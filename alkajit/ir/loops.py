@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 from .ops import Kind, Op
-from .program import Program
+from .program import Node, Program
 from .terms import Operand, Term
 
 T = TypeVar("T")
@@ -63,6 +63,19 @@ def carried_sources(program: Program) -> dict[int, tuple[int, int]]:
         for position, node in enumerate(program.nodes if loops else ())
         if node.op is Op.CARRIED and (loop := loops.get(node.args[0]))
     }
+
+
+def plain_sums(program: Program) -> dict[int, tuple[int, int]]:
+    """Map each RESULT of a slot that only adds a term to the positions of its initial value and that term."""
+    nodes, loops, found = program.nodes, loops_of(program), {}
+    for position, node in enumerate(nodes if loops else ()):
+        if node.op is Op.RESULT:
+            loop = loops[node.args[0]]
+            step, carried = nodes[loop.next[node.number]], Node(Op.CARRIED, (loop.counter,), node.number)
+            for so_far, term in (step.args, step.args[::-1]) if step.op is Op.ADD else ():
+                if nodes[so_far] == carried:
+                    found[position] = loop.initial[node.number], term
+    return found
 
 
 @dataclass(frozen=True)

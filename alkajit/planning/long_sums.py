@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from alkajit.optimize.loops.sharing import LongSums, UniformSum
 
-_MIN_WORK = 2**17  # in additions. Less does not repay three more launches.
+_MIN_WORK = 2**18  # in additions. Less does not repay three more launches.
 _MIN_TERMS = 32
 MAX_PARTS = 256
 _PARTS = {2**21: MAX_PARTS, 2**17: 64, _MIN_TERMS: 8}  # from so many terms on. Each size compiles anew.

@@ -168,3 +168,37 @@ def test_a_sum_of_binomials_stays_exact(device):
     degrees = np.arange(2, 40)
     got = alkajit.lambdify(n, loops, device=device)(degrees)
     np.testing.assert_array_equal(got, [2.0**degrees, 0 * degrees])
+
+
+def test_terms_that_cancel_exactly_still_do(device, dtype):
+    terms = (
+        sp.binomial(n - 1, k) * (x - 1) ** k,
+        (1 - sp.cos(k * x)) / (k + 1),
+        (1 - sp.exp(-k * x)) / (k + 1),
+    )
+    for term in terms:
+        assert alkajit.lambdify([x, n], over_k(term), device=device)(np.zeros(1, dtype), 21) == 0
+
+
+def test_a_binomial_series_keeps_the_digits_of_a_small_exponent(device):
+    got = alkajit.lambdify([x, y, n], over_k(sp.binomial(y, k) * x**k, 1), device=device)(0.3, 1e-10, 40)
+    assert got == pytest.approx(math.expm1(1e-10 * math.log1p(0.3)), rel=bound("f8"), abs=0)
+
+
+def test_only_sums_that_could_cross_a_boundary_keep_their_direct_terms():
+    series, values = over_k(c[k] * x**k), (np.ones(4), np.ones(9), 9)
+
+    def is_in_blocks(expr):
+        return "int_div" in alkajit.lambdify([x, c, n], expr).explain(*values).counts_after
+
+    assert all(
+        map(is_in_blocks, [sp.sqrt(1 + series**2), sp.log(1 + series), sp.sqrt(over_k(sp.exp(k * x)))])
+    )
+    assert not any(map(is_in_blocks, [sp.sqrt(series), sp.sqrt(over_k(1 - sp.cos(k * x)))]))
+
+
+def test_nested_sums_of_integers_are_exact(device):
+    table = np.random.default_rng(0).integers(-(2**40), 2**40, 50)
+    loops = sp.Sum(over_k(c[k] * c[j]), (j, 0, n - 1)), sp.Sum(c[j] * over_k(c[k]), (j, 0, n - 1))
+    got = alkajit.lambdify([c, n], [sp.Mod(loop, 1000) for loop in loops], device=device)(table, 50)
+    assert got == [sum(table.tolist()) ** 2 % 1000] * 2

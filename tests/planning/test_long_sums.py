@@ -23,13 +23,13 @@ def entries(dtype):
 
 
 def is_shared(f, *values):
-    return "in an earlier kernel of shape (8, 248)" in str(f.explain(*values))
+    return "in an earlier kernel of shape (8, 256)" in str(f.explain(*values))
 
 
 def test_lengths_on_both_sides_of_each_threshold(device, dtype):
     f, table = alkajit.lambdify([x, c, n], x / over_k(c[k] ** 2), device=device), entries(dtype)
     xs = np.linspace(1, 2, 5, dtype=dtype)
-    for length in 100, 248 * 8 * 10, SIZE, 30001, 100:
+    for length in 100, 248 * 8 * 20, SIZE, 30001, 100:
         got = f(xs, table, length)
         assert ulps(got, xs.astype(float) / math.fsum(table[:length].astype(float) ** 2)).max() <= 2
         assert f(xs[3:4], table, length) == got[3]
@@ -57,9 +57,20 @@ def test_nested_sums_and_derivatives(device):
 
 
 def test_integers_stay_exact_and_a_reduction_takes_the_sum(device):
-    table = np.random.default_rng(1).integers(-(2**40), 2**40, 30000)
-    f = alkajit.lambdify([x, c, n], x * sp.Mod(over_k(c[k] ** 2), 1000), device=device)
-    assert f.sum(np.ones(3), table, 30000) == 3 * (sum(int(entry) ** 2 for entry in table) % 1000)
+    table = np.random.default_rng(1).integers(-(2**30), 2**30, 30000)
+    high, low = divmod(sum(int(entry) ** 2 for entry in table), 2**30)
+    f = alkajit.lambdify([x, c, j, n], x * (over_k(c[k] ** 2) - j * 2**30), device=device)
+    assert f.sum(np.ones(3), table, high, 30000) == 3 * low
+    assert is_shared(f, np.ones(3), table, high, 30000)
+
+
+def test_a_sum_that_must_keep_its_rounding_is_not_shared(device):
+    loop, table = over_k(c[k] * sp.sqrt(k + y)), entries("f8")
+    exprs = sp.sqrt(over_k((c[k] - y) ** 2) / n), sp.floor(loop), loop.subs(y, x) - loop
+    functions = [alkajit.lambdify([x, y, c, n], expr, device=device) for expr in exprs]
+    values = np.full(3, 0.3), 0.3, table, 30000
+    assert [is_shared(f, *values) for f in functions] == [True, False, False]
+    np.testing.assert_array_equal(functions[2](*values), 0)
 
 
 def test_nan_and_reversed_bounds(device):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from alkajit.frontend.functions.complex_numbers import plus, times
-from alkajit.ir import Kind, Op, Term
+from alkajit.ir import Kind, Node, Op, Term
 from alkajit.ir.analysis.reach import reached
 from alkajit.ir.loops import Loop, LoopBuilder
 
@@ -103,6 +103,12 @@ class Body:
             return Term(self._builder, self._builder.copy(term.node, [one.position for one in operands]))
 
         return self.rewritten([root], rule)[0]
+
+
+def operation_cost(node: Node, node_at: Callable[[int], Node]) -> int:
+    """A node's cost once it is optimised. A constant power will become a few products."""
+    is_product = node.op is Op.POW and node_at(node.args[1]).constant is not None
+    return (Op.DIV if is_product else node.op).spec.cost
 
 
 def shifted(integer: Term, offset: int) -> Term:

@@ -14,11 +14,12 @@ _MAX_GAMMA_SLOPE = 4
 _MAX_MONOMIALS = 8
 _WAVES = {op: pair for pair in ((Op.COS, Op.SIN), (Op.COSPI, Op.SINPI)) for op in pair}
 # By operation, the arguments of the gamma functions that it multiplies, and of those that it divides by.
-GAMMAS: dict[Op, Callable[..., tuple[list[Term], list[Term]]]] = {
-    Op.GAMMA: lambda x: ([x], []),
-    Op.BINOMIAL: lambda n, k: ([n + 1], [k + 1, n - k + 1]),
-    Op.RISING: lambda x, k: ([x + k], [x]),
-    Op.FALLING: lambda x, k: ([x + 1], [x - k + 1]),
+# Each lacks the shift that follows them, since (x + 1) - 1 would lose the digits of a small x.
+GAMMAS: dict[Op, Callable[..., tuple[list[Term], list[Term], int]]] = {
+    Op.GAMMA: lambda x: ([x], [], 0),
+    Op.BINOMIAL: lambda n, k: ([n], [k, n - k], 1),
+    Op.RISING: lambda x, k: ([x + k], [x], 0),
+    Op.FALLING: lambda x, k: ([x], [x - k], 1),
 }
 
 
@@ -121,15 +122,16 @@ class Factors:
 
     def _gamma_quotient(self, value: Term) -> Hypergeometric | None:
         sides: tuple[list[Term], list[Term]] = [], []
-        for side, arguments in enumerate(GAMMAS[value.node.op](*value.operands)):
+        above, below, shift = GAMMAS[value.node.op](*value.operands)
+        for side, arguments in enumerate((above, below)):
             for argument in arguments:
                 slope = self._body.slope(argument)
                 if not slope or slope.constant is None or not slope.constant.is_integer:
                     return None
                 if abs(step := int(slope.constant)) > _MAX_GAMMA_SLOPE:
                     return None
-                sides[side].extend(plus(argument, value.lift(offset)) for offset in range(step))
-                sides[1 - side].extend(argument + offset for offset in range(step, 0))
+                sides[side].extend(plus(argument, value.lift(shift + by)) for by in range(step))
+                sides[1 - side].extend(plus(argument, value.lift(shift + by)) for by in range(step, 0))
         return Hypergeometric(value, None, tuple(sides[0]), tuple(sides[1]))
 
 

@@ -6,6 +6,7 @@ summed relative to its value there. A segment that leaves the range is summed ag
 """
 
 import functools
+import itertools
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -23,6 +24,7 @@ from .factors import Basis, Factors, Hypergeometric, Wave
 BLOCK = 8
 # Each step adds to a factor's error, which hardly shows in float32, since the steps are float64.
 _SEGMENT = {"float64": 128, "float32": 1024}
+_SHORT_FRACTIONS = 4  # their denominator. Powers of longer ones are soon rounded.
 
 
 class _State(NamedTuple):
@@ -68,7 +70,8 @@ class Series:
         start = self._direct(first)
         end, totals = self._run(first, blocks, BLOCK, start, [count.lift(0)] * len(terms))
         _, totals = self._run(middle, remainder(size, BLOCK), 1, end, totals)
-        checks = [*assumed, *self._range_checks(first, start, middle, end, totals)]
+        checks = [*assumed, *self._not_exact(), *self._not_zero()]
+        checks += self._range_checks(first, start, middle, end, totals)
         is_right = functools.reduce(operator.and_, checks)
 
         # This loop keeps the old counter, by which the host knows the number of terms.
@@ -188,6 +191,33 @@ class Series:
             unit, is_zero = _unit(wave, angle), angle.equals(0)
             units[position] = Complex(is_zero.choose(1, unit.re), is_zero.choose(0, unit.im))
         return _State(products, units)
+
+    def _not_exact(self) -> Iterator[Term]:
+        """Yield the condition under which terms like binomial(n, k)*x**k are rounded, as their ratios are.
+
+        Where x is an integer or a short fraction, the direct terms are exact, and may cancel exactly.
+        """
+        divisors = {at for basis in self._products for at, sign in basis if sign < 0}
+        values = {at: factor.value for at, factor in self._others.items()}
+        gammas = {at for at, factor in self._others.items() if factor.slope is None}
+        powers = [value for value in values.values() if value.node.op is Op.POW]
+        if gammas - divisors and not self._waves and len(gammas) + len(powers) == len(values):
+            bases = [power.operands[0] for power in powers if power.operands[0].constant is None]
+            multiples = [fenced(base * _SHORT_FRACTIONS) for base in bases]
+            if is_long := [one.apply(Op.FLOOR).below(one) for one in multiples]:
+                yield functools.reduce(operator.or_, is_long)
+
+    def _not_zero(self) -> Iterator[Term]:
+        """Yield the conditions under which terms like 1 - cos(k*x) and 1 - x**k are not all exactly 0.
+
+        Their parts are summed apart, which would leave a rounding error.
+        """
+        pairs = (map(set, pair) for monomials in self._sums for pair in itertools.permutations(monomials, 2))
+        for at in sorted({at for fewer, more in pairs if fewer < more for at, _ in more - fewer}):
+            if at in self._waves and not self._waves[at].is_sine:
+                yield self._one.lift(0).below(abs(self._waves[at].slope))
+            elif at in self._others and self._others[at].slope:
+                yield self._one.lift(0).below(abs(self._others[at].growth(1) - 1))
 
     def _range_checks(
         self, first: Term, start: _State, last: Term, end: _State, totals: Sequence[Term]

@@ -12,18 +12,22 @@ from typing import NamedTuple
 
 from alkajit.ir import Kind, Node, Op, Program, Term
 from alkajit.ir.analysis.dependence import dependences
+from alkajit.ir.analysis.differences import inside_factors
 from alkajit.ir.analysis.reach import reached
+from alkajit.ir.analysis.sensitivity import must_keep_rounding_of_sums
 from alkajit.ir.checkpoints import Phase, checkpoint
 from alkajit.ir.loops import Loop, LoopBuilder, loops_of
 from alkajit.optimize.hoisting import Cut
 from alkajit.optimize.precision.accumulators import product_loops
 from alkajit.optimize.rewriting import rewrite
-from .body import Body, quotient, remainder, scaled, shifted
+from .body import Body, operation_cost, quotient, remainder, scaled, shifted
 from .slots import other_results, separable_sums
 
-# Lanes in a group. It is a prime, so that signs which alternate still cancel within each lane.
+# The lanes in a group that take terms. It is a prime, so that signs which alternate still cancel in each.
 _STRIDE = 31
-LANES = 8 * _STRIDE
+_GROUP = 32  # with an idle lane, since a vector that spans two groups would need a gather
+_GROUPS = 8  # in a part
+LANES = _GROUPS * _GROUP
 
 
 class UniformSum(NamedTuple):
@@ -40,10 +44,13 @@ LongSums = tuple[tuple[UniformSum, int], ...]
 
 def uniform_sums(program: Program, uniform: Container[int]) -> list[UniformSum]:
     nodes, loops, unused = program.nodes, loops_of(program), program.unused_counters()
-    masks, products = dependences(program, lambda number: number not in uniform, 1), product_loops(program)
+    masks = dependences(program, lambda number: number not in uniform, 1)
+    kept = product_loops(program) | must_keep_rounding_of_sums(program)
+    if any(masks[position] & 1 for position in loops):  # f(a) - f(x) needs both in the same steps
+        kept |= inside_factors(program)
     found = []
     for position, loop in loops.items():
-        if not masks[position] and position not in products:
+        if not masks[position] and position not in kept:
             inside = [
                 at for at in reached([position], lambda at: nodes[at].args) if masks[at] & masks[loop.counter]
             ]
@@ -52,7 +59,9 @@ def uniform_sums(program: Program, uniform: Container[int]) -> list[UniformSum]:
                 for at in (loop.counter, *(loops[at].counter for at in inside if at in loops))
             }
             for at in (at for at in inside if at not in loops):
-                costs[max(one for one in costs if masks[at] >> 1 + one & 1)] += nodes[at].op.spec.cost
+                costs[max(one for one in costs if masks[at] >> 1 + one & 1)] += operation_cost(
+                    nodes[at], nodes.__getitem__
+                )
             found.append(
                 UniformSum(nodes[loop.counter].number, tuple(costs.items()), (next(unused), next(unused)))
             )
@@ -83,13 +92,14 @@ def _nest(
     """Build the three loops for `count` parts, and return the sums by their slots."""
     builder, share = loop.counter.builder, LoopBuilder(loop.counter)
     parts, lanes = (LoopBuilder(Term(builder, builder.counter(number))) for number in counters)
-    longest = quotient(shifted(loop.trip_count, count * LANES - 1), count * LANES)
-    group = scaled(parts.counter, LANES // _STRIDE).apply(Op.INT_ADD, quotient(lanes.counter, _STRIDE))
-    first = (
-        scaled(longest, _STRIDE).apply(Op.INT_MUL, group).apply(Op.INT_ADD, remainder(lanes.counter, _STRIDE))
-    )
+    shares, lane = count * _GROUPS * _STRIDE, remainder(lanes.counter, _GROUP)
+    longest = quotient(shifted(loop.trip_count, shares - 1), shares)
+    group = scaled(parts.counter, _GROUPS).apply(Op.INT_ADD, quotient(lanes.counter, _GROUP))
+    first = scaled(longest, _STRIDE).apply(Op.INT_MUL, group).apply(Op.INT_ADD, lane)
     left = shifted(loop.trip_count, _STRIDE - 1).apply(Op.INT_ADD, scaled(first, -1))
-    length = quotient(left.apply(Op.INT_MAX, left.lift(0, Kind.INT)), _STRIDE).apply(Op.INT_MIN, longest)
+    is_busy = shifted(scaled(quotient(lane, _STRIDE), -1), 1)
+    length = quotient(left.apply(Op.INT_MAX, left.lift(0, Kind.INT)), _STRIDE)
+    length = length.apply(Op.INT_MIN, longest.apply(Op.INT_MUL, is_busy))
     totals = share.finish(
         length, [share.carry(0) + body.strided(term, first, _STRIDE) for term in terms.values()]
     )

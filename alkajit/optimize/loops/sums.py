@@ -9,13 +9,13 @@ from alkajit.ir import Kind, Op, Program, Term
 from alkajit.ir.analysis.dependence import dependences
 from alkajit.ir.analysis.differences import difference_operands, inside_factors
 from alkajit.ir.analysis.reach import reached
-from alkajit.ir.analysis.sensitivity import must_keep_rounding
+from alkajit.ir.analysis.sensitivity import must_keep_rounding_of_sums
 from alkajit.ir.loops import Loop, LoopBuilder, loops_of
 from alkajit.optimize.precision.accumulators import product_loops
 from alkajit.optimize.precision.double_words import fenced
-from alkajit.optimize.precision.integers import Integers, integer_nodes
+from alkajit.optimize.precision.integers import Integers, integer_nodes_and_sums
 from alkajit.optimize.rewriting import rewrite
-from .body import Body, quotient, remainder, scaled, shifted
+from .body import Body, operation_cost, quotient, remainder, scaled, shifted
 from .factors import GAMMAS, Factors, without_special_cases
 from .series import BLOCK, Series
 from .slots import other_results, separable_sums
@@ -33,9 +33,9 @@ def sum_in_blocks(program: Program, integers: Integers, dtype: np.dtype[Any]) ->
     if not 0 < len(loops := loops_of(program)) <= _MAX_LOOPS:
         return program
     nodes, counters = program.nodes, program.unused_counters()
-    kept = must_keep_rounding(program) | inside_factors(program)
+    kept = must_keep_rounding_of_sums(program) | inside_factors(program)
     kept |= reached(product_loops(program), lambda position: nodes[position].args)
-    exact, differences = integer_nodes(program, integers), difference_operands(program)
+    exact, differences = integer_nodes_and_sums(program, integers), difference_operands(program)
     masks = dependences(program, lambda _: 0, 0)
     kept |= _combinatorial_loops(program, masks, exact)
     results: dict[int, dict[int, Term]] = {}  # by the position of the loop, and by slot
@@ -149,9 +149,9 @@ def _pairwise(
 
 
 def _cost(body: Body, roots: Sequence[Term]) -> int:
-    """The arithmetic of these terms in one iteration. A constant power will become a few products."""
+    """The arithmetic of these terms in one iteration."""
     return sum(
-        Op.DIV.spec.cost if term.node.op is Op.POW and term.operands[1].constant else term.node.op.spec.cost
+        operation_cost(term.node, term.builder.__getitem__)
         for term in body.terms(roots)
         if term.node.kind is not Kind.INT and term.node.op is not Op.LOOKUP
     )

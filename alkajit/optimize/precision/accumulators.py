@@ -10,7 +10,7 @@ from alkajit.ir.analysis.reach import reached
 from alkajit.ir.loops import Loop, LoopBuilder, Results, loops_of
 from alkajit.optimize.rewriting import rewrite
 from .double_words import ARITHMETIC, DoubleWord, fenced, finite_or_zero
-from .integers import Integers, integer_nodes
+from .integers import Integers, integer_nodes_and_sums
 
 # By operation, the operands in which it is linear. A MUL is linear in either, but not in both.
 _LINEAR = {Op.NEG: {0}, Op.FENCE: {0}, Op.ADD: {0, 1}, Op.MUL: {0, 1}, Op.DIV: {0}, Op.SELECT: {1, 2}}
@@ -39,17 +39,13 @@ def compensate(program: Program, integers: Integers, is_single: bool) -> Program
     """
     if not program.counters:
         return program
-    products, integer_values = product_loops(program), integer_nodes(program, integers)
+    products, integer_values = product_loops(program), integer_nodes_and_sums(program, integers)
     error_slots: dict[tuple[int, int], int] = {}  # by the old position of the loop, and the value's slot
 
     def adds_integers(position: int, slot: int) -> bool:
         loop = Loop.of(program.nodes[position].args)
         has_integer_term = not integer_values.isdisjoint(program.nodes[loop.next[slot]].args)
         return position not in products and loop.initial[slot] in integer_values and has_integer_term
-
-    for position, node in enumerate(program.nodes):  # such a sum may be the term of another
-        if node.op is Op.RESULT and adds_integers(node.args[0], node.number):
-            integer_values.add(position)
 
     def corrected_result(results: Results, position: int, slot: int) -> Term:
         value, error = results[slot], results[error_slots[position, slot]]

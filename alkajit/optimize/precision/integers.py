@@ -8,6 +8,7 @@ import numpy as np
 from alkajit.ir import Constant, Kind, Node, Op, Program
 from alkajit.ir.analysis.error_bounds import Floats
 from alkajit.ir.constants import FLOAT64_BITS, MAX_INTEGER
+from alkajit.ir.loops import plain_sums
 from alkajit.optimize.powers import MAX_DEGREE
 from alkajit.support.limits import TERMS
 
@@ -44,6 +45,16 @@ def size_bounds(program: Program, integers: Collection[int]) -> dict[int, Floats
 
 def integer_nodes(program: Program, integers: Integers) -> set[int]:
     return set(size_bounds(program, dict(integers)))
+
+
+def integer_nodes_and_sums(program: Program, integers: Integers) -> set[int]:
+    """The `integer_nodes`, the results of the loops that add them up, and the arithmetic on those."""
+    found, sums = integer_nodes(program, integers), plain_sums(program)
+    for position, node in enumerate(program.nodes if sums else ()):
+        operands = sums.get(position) or integer_operands(program, node)
+        if node.kind is Kind.REAL and operands and found.issuperset(operands):
+            found.add(position)
+    return found
 
 
 def is_integer_total(program: Program, node: Node) -> bool:
