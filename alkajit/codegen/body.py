@@ -174,6 +174,8 @@ class Body:
         elif node.op is Op.TO_INDEX:
             operand, real = self._program.nodes[node.args[0]], self._values[node.args[0]]
             self._values[position] = leaf_value(self._writer, operand, real, self._lanes_of(position))
+        elif node.op is Op.FROM_INDEX:
+            self._values[position] = self._batches.as_real(node.args[0], self._type(position, node))
         elif node.kind is Kind.INDEX:
             return  # each batch of look-ups computes it, so its operands stay live
         elif position in self._batches.members:

@@ -19,38 +19,23 @@ ON_INDICES = {
     Op.MIN: Op.INDEX_MIN,
     Op.MAX: Op.INDEX_MAX,
 }
-_ON_REALS = {on_indices: op for op, on_indices in ON_INDICES.items()}
 
 
 def as_index(real: Term, is_redone: Callable[[Term], bool]) -> Term:
     """Convert a real to an index. The arithmetic that `is_redone` picks is done on indices instead."""
-    return _translated(real, is_redone, _on_indices, lambda leaf: leaf.structure(Op.TO_INDEX))
+    builder, new = real.builder, dict[int, Term]()
+    found = reached([real.position], lambda at: builder[at].args if is_redone(Term(builder, at)) else ())
+    for term in (Term(builder, position) for position in sorted(found)):
+        if is_redone(term):
+            first, *others = map(new.__getitem__, term.node.args)
+            new[term.position] = first.structure(ON_INDICES[term.node.op], *others)
+        else:
+            new[term.position] = term.structure(Op.TO_INDEX)
+    return new[real.position]
 
 
 def index_as_real(index: Term) -> Term:
     """Convert a look-up's operand, of kind INDEX or INT, to a real."""
     if index.node.kind is Kind.INT:
         return index.apply(Op.TO_REAL)
-    return _translated(
-        index, lambda term: term.node.op in _ON_REALS, _on_reals, lambda leaf: leaf.operands[0]
-    )
-
-
-def _on_indices(op: Op, first: Term, *others: Term) -> Term:
-    return first.structure(ON_INDICES[op], *others)
-
-
-def _on_reals(op: Op, first: Term, *others: Term) -> Term:
-    return first.apply(_ON_REALS[op], *others)
-
-
-def _translated(
-    root: Term, is_inner: Callable[[Term], bool], inner: Callable[..., Term], leaf: Callable[[Term], Term]
-) -> Term:
-    """Rebuild an expression from its leaves up. `inner` takes a node's operation and its new operands."""
-    builder, new = root.builder, dict[int, Term]()
-    found = reached([root.position], lambda at: builder[at].args if is_inner(Term(builder, at)) else ())
-    for term in (Term(builder, position) for position in sorted(found)):
-        op, args, *_ = term.node
-        new[term.position] = inner(op, *map(new.__getitem__, args)) if is_inner(term) else leaf(term)
-    return new[root.position]
+    return index.operands[0] if index.node.op is Op.TO_INDEX else index.structure(Op.FROM_INDEX)

@@ -16,7 +16,7 @@ class Kind(Enum):
     DOUBLE = "double"  # a float64 in a float32 program. Only the mixed-precision pass makes them.
     BOOL = "bool"
     INT = "int"  # 64 bits, for counters and indices alone
-    INDEX = "index"  # an integer or invalid, which only look-ups read
+    INDEX = "index"  # an integer or invalid, for look-ups
     TABLE = "table"
     LOOP = "loop"
 
@@ -157,6 +157,7 @@ class Op(Enum):
 
     # `indices.py` describes these.
     TO_INDEX = Spec(_ONE, result=Kind.INDEX, cost=2, singularities=_ELSEWHERE)
+    FROM_INDEX = Spec((Kind.INDEX,), cost=4)  # NaN if it is invalid
     INDEX_NEG = _on_indices(arity=1)
     INDEX_ADD = _on_indices()
     INDEX_MUL = _on_indices()

@@ -156,6 +156,14 @@ def test_huge_integers_cancel_in_a_loop(device):
     assert_array_equal(got, [41 * (21 + np.arange(9))] * 2)
 
 
+def test_a_derivative_goes_to_the_entry_that_was_read(device, dtype):
+    (i, j, _), W = WHOLE, sp.IndexedBase("W", shape=(7,))
+    f = alkajit.lambdify([W, i, j], W[sp.Mod(i * j + 3, 7)], device=device).value_and_grad(W)
+    large = int(2 ** (np.finfo(dtype).nmant / 2 + 2)) + np.arange(40)  # floats round their squares
+    _, gradient = f(np.ones(7, dtype), *[large.astype(dtype)] * 2)
+    assert_array_equal(gradient, np.arange(7)[:, None] == (large**2 + 3) % 7)
+
+
 def test_a_remainder_by_zero_gives_nan(device):
     _, j, n = WHOLE
     f = alkajit.lambdify([U, j, n], U[sp.Mod(j, n)], device=device)

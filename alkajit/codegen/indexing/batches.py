@@ -74,6 +74,13 @@ class Batches:
         exact = Exact(indices, leaves)
         return [exact.look_up(one, lanes) for one in look_ups]
 
+    def as_real(self, index: int, type: Type) -> Value:
+        """Emit an index as a float."""
+        indices = Indices(self._nodes, [index])
+        return self._writer.with_lanes(
+            Exact(indices, self._leaves(indices)).as_real(index, type.element), type.lanes
+        )
+
     def _find(self) -> dict[int, list[int]]:
         nodes, schedule, batches = self._nodes, self._schedule, dict[int, list[int]]()
         for region in {region for level in schedule.levels for region in schedule.within(level)}:

@@ -1,6 +1,7 @@
 """Emits look-ups that serve for any values of their leaves, even where an index overflows on the way."""
 
 import itertools
+import math
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -61,6 +62,12 @@ class Exact:
         writer, values = indices[0].value.writer, [index.value.value for index in indices]
         is_valid = all_of(*tests).value if tests else None
         return look_up(writer, one.table, values, lanes, one.precision, is_valid=is_valid)
+
+    def as_real(self, position: int, element: str) -> Value:
+        """Emit an index as a float, which is NaN if it is invalid or overflows."""
+        index = self._found[position]
+        real = index.value.cast("sitofp", element)
+        return real.lift(math.nan).where(all_of(*tests), real).value if (tests := index.fits) else real.value
 
 
 class Template:
