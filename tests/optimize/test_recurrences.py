@@ -177,7 +177,8 @@ def test_terms_that_cancel_exactly_still_do(device, dtype):
         (1 - sp.exp(-k * x)) / (k + 1),
     )
     for term in terms:
-        assert alkajit.lambdify([x, n], over_k(term), device=device)(np.zeros(1, dtype), 21) == 0
+        got = alkajit.lambdify([x, n], over_k(term), device=device)(np.array([0, 1e-30], dtype), 21)
+        assert np.all(abs(got) <= [0, 1e-28])
 
 
 def test_a_binomial_series_keeps_the_digits_of_a_small_exponent(device):

@@ -215,7 +215,9 @@ class Series:
         pairs = (map(set, pair) for monomials in self._sums for pair in itertools.permutations(monomials, 2))
         for at in sorted({at for fewer, more in pairs if fewer < more for at, _ in more - fewer}):
             if at in self._waves and not self._waves[at].is_sine:
-                yield self._one.lift(0).below(abs(self._waves[at].slope))
+                yield self._one.lift(float(np.finfo(self._dtype).eps) ** 0.5).below(
+                    abs(self._waves[at].slope)
+                )
             elif at in self._others and self._others[at].slope:
                 yield self._one.lift(0).below(abs(self._others[at].growth(1) - 1))
 
