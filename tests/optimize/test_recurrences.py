@@ -186,6 +186,24 @@ def test_a_binomial_series_keeps_the_digits_of_a_small_exponent(device):
     assert got == pytest.approx(math.expm1(1e-10 * math.log1p(0.3)), rel=bound("f8"), abs=0)
 
 
+def test_a_series_that_starts_near_a_pole_keeps_its_digits(device):
+    term = x**k / sp.gamma(k + y)
+    got = alkajit.lambdify([x, y, n], over_k(term, -3), device=device)(0.75, 1e-10, 20)
+    with mp.workdps(40):
+        expected = mp.fsum(exact_terms(term, range(-3, 20), mp.mpf(0.75), mp.mpf(1e-10), None, 20))
+    assert got == pytest.approx(float(expected), rel=bound("f8"))
+
+
+@pytest.mark.parametrize("term", [1 - sp.cos(k * x), sp.cos(k * x) - sp.exp(-k * x)], ids=str)
+def test_terms_that_cancel_are_as_accurate_as_direct_ones(term, device):
+    points, table = np.linspace(0, 2e-4, 9), np.random.default_rng(0).uniform(0.1, 1, 100)
+    got, direct = (
+        alkajit.lambdify([x, c, n], over_k(c[k] * term), device=device, math=math)(points, table, 100)
+        for math in ("safe", "strict")
+    )
+    np.testing.assert_allclose(got, direct, bound("f8"))
+
+
 def test_only_sums_that_could_cross_a_boundary_keep_their_direct_terms():
     series, values = over_k(c[k] * x**k), (np.ones(4), np.ones(9), 9)
 

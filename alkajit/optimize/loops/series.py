@@ -25,6 +25,7 @@ BLOCK = 8
 # Each step adds to a factor's error, which hardly shows in float32, since the steps are float64.
 _SEGMENT = {"float64": 128, "float32": 1024}
 _SHORT_FRACTIONS = 4  # their denominator. Powers of longer ones are soon rounded.
+_MIN_DRIFT, _MIN_POLE_DISTANCE = 1 / 2, 1 / 16
 
 
 class _State(NamedTuple):
@@ -70,7 +71,7 @@ class Series:
         start = self._direct(first)
         end, totals = self._run(first, blocks, BLOCK, start, [count.lift(0)] * len(terms))
         _, totals = self._run(middle, remainder(size, BLOCK), 1, end, totals)
-        checks = [*assumed, *self._not_exact(), *self._not_zero()]
+        checks = [*assumed, *self._not_exact(), *self._not_cancelling(size), *self._not_at_poles(first)]
         checks += self._range_checks(first, start, middle, end, totals)
         is_right = functools.reduce(operator.and_, checks)
 
@@ -207,19 +208,30 @@ class Series:
             if is_long := [one.apply(Op.FLOOR).below(one) for one in multiples]:
                 yield functools.reduce(operator.or_, is_long)
 
-    def _not_zero(self) -> Iterator[Term]:
-        """Yield the conditions under which terms like 1 - cos(k*x) and 1 - x**k are not all exactly 0.
+    def _not_cancelling(self, size: Term) -> Iterator[Term]:
+        """Yield the conditions under which the parts of terms like 1 - cos(k*x) drift apart in `size` terms.
 
-        Their parts are summed apart, which would leave a rounding error.
+        The parts are summed apart, so if they stay close, their totals cancel and leave their errors.
         """
-        pairs = (map(set, pair) for monomials in self._sums for pair in itertools.permutations(monomials, 2))
-        for at in sorted({at for fewer, more in pairs if fewer < more for at, _ in more - fewer}):
-            if at in self._waves and not self._waves[at].is_sine:
-                yield self._one.lift(float(np.finfo(self._dtype).eps) ** 0.5).below(
-                    abs(self._waves[at].slope)
-                )
-            elif at in self._others and self._others[at].slope:
-                yield self._one.lift(0).below(abs(self._others[at].growth(1) - 1))
+        rates = {at: wave.slope for at, wave in self._waves.items() if not wave.is_sine}
+        rates |= {at: factor.growth(1) - 1 for at, factor in self._others.items() if factor.slope}
+        pairs = (pair for monomials in self._sums for pair in itertools.combinations(monomials, 2))
+        for differing in dict.fromkeys(frozenset(at for at, _ in {*a} ^ {*b}) for a, b in pairs):
+            if differing and differing <= rates.keys():
+                rate = functools.reduce(operator.add, (abs(rates[at]) for at in sorted(differing)))
+                yield self._one.lift(_MIN_DRIFT).below(rate * size.apply(Op.TO_REAL))
+
+    def _not_at_poles(self, first: Term) -> Iterator[Term]:
+        """Yield the conditions under which no rising argument of a gamma function starts near a pole.
+
+        There its rounding matters, and a recurrence would hand that error on to terms that are accurate.
+        """
+        for factor in self._others.values():
+            for linear in (*factor.above, *factor.below):
+                if (slope := self._body.slope(linear)) and slope.constant and not slope.constant.negative:
+                    value = self._body.at(linear, first)
+                    distance = abs(value - (value + 0.5).apply(Op.FLOOR))
+                    yield value.lift(0).below(value) | value.lift(_MIN_POLE_DISTANCE).below(distance)
 
     def _range_checks(
         self, first: Term, start: _State, last: Term, end: _State, totals: Sequence[Term]
