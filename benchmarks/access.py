@@ -20,7 +20,8 @@ from .machines import MACHINES, Cpu, Gpu, start_machine
 from .peers import Call
 
 TOLERANCES = {"float64": 1e-12, "float32": 2e-5}
-ROUND_SECONDS = 0.01
+ROUNDS, ROUND_SECONDS = 7, 0.01
+SPIN_SECONDS = 0.03
 
 
 def array_library(machine: Cpu | Gpu) -> Any:
@@ -44,7 +45,16 @@ def checked_microseconds(machine: Cpu | Gpu, calls: Sequence[Call]) -> list[floa
         call()
     machine.wait()
     repeats = min(20, 1 + int(ROUND_SECONDS * len(calls) / (time.perf_counter() - start)))
-    return [seconds * 1e6 for seconds in medians(calls, 5, repeats, machine.wait)]
+    if isinstance(machine, Gpu):
+        return [seconds * 1e6 for seconds in medians(calls, ROUNDS, repeats, machine.wait)]
+    rounds = [[alone_seconds(call, repeats) for call in calls] for _ in range(ROUNDS)]
+    return [statistics.median(seconds) * 1e6 for seconds in zip(*rounds, strict=True)]
+
+
+def alone_seconds(call: Call, repeats: int) -> float:
+    """Time a call once the other contender's threads, which spin for a while after their work, are asleep."""
+    time.sleep(SPIN_SECONDS)
+    return medians([call], 1, repeats)[0]
 
 
 def peers(machine: Cpu | Gpu, options: argparse.Namespace) -> None:
