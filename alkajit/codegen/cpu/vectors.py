@@ -111,16 +111,18 @@ class VectorAccess:
     def _window(
         self, address: Value, spacing: Spacing, parts: int, part_bytes: int, is_full: bool
     ) -> tuple[Value, list[int | None]]:
-        """Find the contiguous memory that holds a vector: its start, and the element at each place."""
+        """Find the contiguous memory that holds a vector: its start, and the element at each place.
+
+        It also prefetches a later vector's.
+        """
         apart = ELEMENTS_APART[spacing] * parts
         places = [lane * apart + part for lane in range(self.lanes) for part in range(parts)]
         if lowest := min(places):
             address = self._writer.offset(address, I64.constant(lowest * part_bytes))
-        for line in (
-            range(0, apart * self.lanes * part_bytes, CACHE_LINE) if self._prefetches and is_full else ()
-        ):
-            ahead = self._writer.offset(address, I64.constant(line + _PREFETCH_DISTANCE))
-            self._writer.call(VOID, "llvm.prefetch.p0", [ahead, *map(I32.constant, _READ_INTO_L1)])
+        if self._prefetches and is_full:
+            for line in range(0, apart * self.lanes * part_bytes, CACHE_LINE):
+                ahead = self._writer.offset(address, I64.constant(line + _PREFETCH_DISTANCE))
+                self._writer.call(VOID, "llvm.prefetch.p0", [ahead, *map(I32.constant, _READ_INTO_L1)])
         sources = {place - lowest: source for source, place in enumerate(places)}
         return address, list(map(sources.get, range(abs(apart) * self.lanes)))
 
