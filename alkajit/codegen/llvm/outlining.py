@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from alkajit.errors import UnsupportedError
-from .writer import BLOCK, BRANCH, END, LOOP, FunctionWriter
+from .writer import BLOCK, BRANCH, END, LOOP, FunctionWriter, Type
 
 _PART_LINES = 400
 _MAX_SLOTS = 2**15  # 4 MiB of a CPU thread's stack, or 256 KiB for each GPU thread
@@ -128,8 +128,7 @@ def _allocate_slots(
     busy: dict[int, list[tuple[int, int]]] = defaultdict(list)  # by size: heaps of (live until, offset)
     size = 0
     for name in sorted(live_until, key=definitions.__getitem__):
-        element, lanes = writer.types[name]
-        slots = busy[nbytes := max(8, lanes * (4 if element == "float" else 8))]
+        slots = busy[nbytes := _slot_bytes(writer.types[name])]
         if slots and slots[0][0] < definitions[name]:
             offsets[name] = heapq.heappop(slots)[1]
         else:
@@ -142,6 +141,12 @@ def _allocate_slots(
             "Compile its outputs as several functions, or write its long sums as Sum.",
         )
     return offsets, size
+
+
+def _slot_bytes(type: Type) -> int:
+    """The room for a value in the scratch buffer: at least a word, and at least a byte for each lane."""
+    element_bytes = 8 if type.element.startswith("ptr") else type.element_bytes
+    return max(8, max(type.lanes, 1) * max(element_bytes, 1))
 
 
 def _live_range_ends(lines: Sequence[str], definitions: dict[str, int], loads: list[_Use]) -> dict[str, int]:

@@ -30,7 +30,7 @@ class Type(NamedTuple):
 
     @property
     def element_bytes(self) -> int:
-        return {"double": 8, "float": 4}.get(self.element) or int(self.element[1:]) // 8
+        return {"double": 8, "float": 4, "half": 2}.get(self.element) or int(self.element[1:]) // 8
 
     @property
     def is_float(self) -> bool:
