@@ -84,7 +84,8 @@ def guarded_run(expr):
     ids=["lambdify", "mpmath", "docstring", "notebook", "value", "improve", "e-graph"],
 )
 def test_sympy_changes_the_precision_only_under_the_lock(use, changes):
-    expr = CONSTANT * x + sp.erf(R(2, 9)) * y + 1
+    sp.core.cache.clear_cache()  # so the constants are new objects, which have not yet learnt their signs
+    expr = sp.polygamma(*CONSTANT.args) * x + sp.erf(R(2, 9)) * y + 1
     changes.clear()
     use(expr)
     assert set(changes) == {True}
