@@ -204,6 +204,38 @@ def test_terms_that_cancel_are_as_accurate_as_direct_ones(term, device):
     np.testing.assert_allclose(got, direct, bound("f8"))
 
 
+@pytest.mark.parametrize(
+    ("term", "first", "point", "count"),
+    [
+        ((x**k - 1) * y**k, 0, (2.0, 1e-9), 20),
+        (sp.exp(-x * (n - 1 - k)), 0, (6.2821853, 0.0), 101),
+        (x ** (k * y), -3, (1e-9, -11.3), 1),
+        (sp.exp(sp.I * k * x) / (k**2 + y), -100, (47.1, 1e-6), 101),
+        (sp.sin((n - 1 - k) * x) * y**k, 0, (0.7, 1e6), 4),
+        (sp.rf(y, n - 1 - k) * x**k, 0, (-47.1, 1e-9), 21),
+    ],
+    ids=str,
+)
+def test_the_largest_terms_take_no_error_from_the_others(term, first, point, count, device):
+    got = alkajit.lambdify([x, y, n], over_k(term, first), device=device)(*point, count)
+    with mp.workdps(40):
+        expected = mp.fsum(exact_terms(term, range(first, count), *map(mp.mpf, point), None, count))
+    assert got == pytest.approx(complex(expected), rel=bound("f8"), abs=0)
+
+
+@pytest.mark.parametrize("factor", [1 - x ** (k - j), x**j - x**k], ids=str)
+def test_a_product_is_zero_where_a_factor_is(factor, device, dtype):
+    f = alkajit.lambdify([x, j, n], sp.Product(factor, (k, 0, n - 1)), device=device)
+    assert not f(np.linspace(0.8, 1.3, 20, dtype=dtype), 12, 15).any()
+
+
+def test_a_float32_product_does_not_round_the_base_of_a_power(device):
+    f = alkajit.lambdify([x, n], sp.Product(1 + (1 + x) ** k / 8, (k, 1, n)), device=device)
+    rate = np.float32([1e-3])
+    expected = np.prod(1 + (1 + float(rate[0])) ** np.arange(1, 301) / 8)
+    assert f(rate, 300) == pytest.approx([expected], rel=float(bound("f4")))
+
+
 def test_only_sums_that_could_cross_a_boundary_keep_their_direct_terms():
     series, values = over_k(c[k] * x**k), (np.ones(4), np.ones(9), 9)
 

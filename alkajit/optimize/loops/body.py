@@ -1,11 +1,13 @@
 """A loop's body, as a function of its counter."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from alkajit.frontend.functions.complex_numbers import plus, times
 from alkajit.ir import Kind, Node, Op, Term
 from alkajit.ir.analysis.reach import reached
 from alkajit.ir.loops import Loop, LoopBuilder
+from alkajit.optimize.precision.double_words import ARITHMETIC, DoubleWord
 
 TINY = 2.0**-1022  # the least normal float64, in which recurrences run in either precision
 # Takes a term on its new operands, and returns its replacement, or None to keep it.
@@ -64,6 +66,15 @@ class Body:
             slopes[term.position] = slope
         return slopes.get(root.position, zero)
 
+    def recedes_from_zero(self, affine: Term) -> bool:
+        """Whether an affine term is known to grow in size from the first iteration on, like (2*k + 1)*x."""
+        for term in self.terms([affine]):
+            if term.node.op is Op.ADD:
+                slope, offset = self.slope(term), _forward_constant(min(term.operands, key=self.varies))
+                if not (slope and slope.constant and float(slope.constant) * offset >= 0):
+                    return False
+        return True
+
     def rewritten(self, roots: Sequence[Term], rule: TermRule) -> list[Term]:
         """Rebuild the varying terms that the roots need, applying the rule to each."""
         new: dict[int, int] = {}
@@ -84,6 +95,17 @@ class Body:
 
         return self.rewritten([root], rule)[0]
 
+    def double_word_at(self, root: Term, iteration: Term) -> DoubleWord:
+        """The term in an iteration, with the rounding error of the arithmetic that varies."""
+        values: dict[int, DoubleWord] = {}
+        for term in self.terms([root]):
+            if step := ARITHMETIC.get(term.node.op):
+                operands = (
+                    values.get(a.position) or DoubleWord.of(self.at(a, iteration)) for a in term.operands
+                )
+                values[term.position] = step(*operands)
+        return values.get(root.position) or DoubleWord.of(self.at(root, iteration))
+
     def strided(self, root: Term, first: Term, step: int) -> Term:
         """The term for the same loop, if that began at the INT iteration `first` and went on by `step`."""
         number = first.apply(Op.INT_ADD, scaled(self.counter, step))
@@ -103,6 +125,18 @@ class Body:
             return Term(self._builder, self._builder.copy(term.node, [one.position for one in operands]))
 
         return self.rewritten([root], rule)[0]
+
+
+def _forward_constant(offset: Term) -> float:
+    """An offset's value if the bounds are in order, or else NaN. Reversed ones add min(length, 0) to it."""
+    total, parts = 0.0, [offset]
+    while parts:
+        part = parts.pop()
+        if part.node.op in (Op.ADD, Op.NARROW):
+            parts += part.operands
+        elif part.node.op is not Op.MIN or not any(one.is_constant(0) for one in part.operands):
+            total += float(part.constant) if part.constant else math.nan
+    return total
 
 
 def operation_cost(node: Node, node_at: Callable[[int], Node]) -> int:

@@ -130,6 +130,8 @@ class Factors:
                     return None
                 if abs(step := int(slope.constant)) > _MAX_GAMMA_SLOPE:
                     return None
+                if step < 0 and value.node.op is Op.RISING:  # the last x + k - 1 would lose a small x
+                    return None
                 sides[side].extend(plus(argument, value.lift(shift + by)) for by in range(step))
                 sides[1 - side].extend(plus(argument, value.lift(shift + by)) for by in range(step, 0))
         return Hypergeometric(value, None, tuple(sides[0]), tuple(sides[1]))

@@ -27,7 +27,7 @@ def carry_powers(program: Program, is_single: bool) -> Program:
     ]
     if not loops or not found:
         return program
-    kept, products = must_keep_rounding(program), product_loops(program)
+    kept, products = must_keep_rounding(program) | _subtracted_powers(program), product_loops(program)
     powers = [position for position in found if position not in kept or is_parity(program, nodes[position])]
 
     def rule(position: int, new: Sequence[Term]) -> Term | None:
@@ -37,7 +37,8 @@ def carry_powers(program: Program, is_single: bool) -> Program:
         values, next_values = dict[int, Term](), list[Term]()
         for power in (new[at] for at in powers if at < position and new[at].position in inside):
             if degree := _degree(body, power):
-                value, steps = _running(loop, body.with_narrow_operands(power), degree, is_single)
+                plain = power if position in products else body.with_narrow_operands(power)
+                value, steps = _running(body, loop, plain, degree, is_single)
                 values[power.position] = value if position in products else narrowed(value)
                 next_values += steps
         if not values or old.condition is not None:
@@ -53,6 +54,19 @@ def carry_powers(program: Program, is_single: bool) -> Program:
     return rewrite(program, loops, rule)
 
 
+def _subtracted_powers(program: Program) -> set[int]:
+    """Both sides of each difference like x**k - x**n, which is 0 at k = n only if they are computed alike."""
+    nodes, found = program.nodes, set[int]()
+    for node in nodes:
+        for left, right in (node.args, node.args[::-1]) if node.op is Op.ADD else ():
+            pair = [
+                nodes[at].args[0] if nodes[at].op is Op.FENCE else at for at in (left, *nodes[right].args)
+            ]
+            if nodes[right].op is Op.NEG and all(nodes[at].op is Op.POW for at in pair):
+                found.update(pair)
+    return found
+
+
 def _degree(body: Body, power: Term) -> int:
     """The small integer by which a power's exponent grows in each iteration, or else 0."""
     base, exponent = power.operands
@@ -61,7 +75,9 @@ def _degree(body: Body, power: Term) -> int:
     return int(degree) if abs(degree) in range(MAX_DEGREE + 1) else 0
 
 
-def _running(loop: LoopBuilder, power: Term, degree: int, is_single: bool) -> tuple[Term, list[Term]]:
+def _running(
+    body: Body, loop: LoopBuilder, power: Term, degree: int, is_single: bool
+) -> tuple[Term, list[Term]]:
     """Add a power's slots to the loop, and return its value and their next values.
 
     The power is computed directly at first, and wherever it is out of range. NaN in a slot asks for that.
@@ -77,6 +93,8 @@ def _running(loop: LoopBuilder, power: Term, degree: int, is_single: bool) -> tu
     high, low = loop.carry(math.nan), power.lift(0) if is_single else loop.carry(0)
     value = high if is_single else high + low
     is_known = can_go_on(value)
+    if not body.recedes_from_zero(exponent := power.operands[1]):  # x**0 and x**1 must be exact
+        is_known &= exponent.lift(1).below(abs(exponent))
     start = is_known.choose(value, can_go_on(power).choose(power, math.nan))
     if is_single:
         return is_known.choose(value, power), [start * ratio.high]

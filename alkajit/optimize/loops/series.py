@@ -6,7 +6,7 @@ summed relative to its value there. A segment that leaves the range is summed ag
 """
 
 import functools
-import itertools
+import math
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ import numpy as np
 from alkajit.frontend.functions.complex_numbers import Complex, plus, times, unsigned
 from alkajit.ir import Kind, Op, Term
 from alkajit.ir.loops import LoopBuilder
-from alkajit.optimize.precision.double_words import fenced
+from alkajit.optimize.precision.double_words import DoubleWord, fenced
 from alkajit.special.integers import by_squaring
 from .body import TINY, Body, narrowed, quotient, remainder, scaled, shifted
 from .factors import Basis, Factors, Hypergeometric, Wave
@@ -25,7 +25,10 @@ BLOCK = 8
 # Each step adds to a factor's error, which hardly shows in float32, since the steps are float64.
 _SEGMENT = {"float64": 128, "float32": 1024}
 _SHORT_FRACTIONS = 4  # their denominator. Powers of longer ones are soon rounded.
-_MIN_DRIFT, _MIN_POLE_DISTANCE = 1 / 2, 1 / 16
+_MIN_POLE_DISTANCE = 1 / 16
+_MAX_CANCELLATION = 32  # the size of totals that are added, over that of their sum
+_MAX_GROWTH = 8  # from one term to the next, beside a sine that passes through 0
+_MAX_CORRECTION = 2.0**-26  # whose square is lost in rounding
 
 
 class _State(NamedTuple):
@@ -49,13 +52,15 @@ class Series:
     def __init__(
         self, body: Body, factors: Factors, sums: Sequence[dict[Basis, Term]], dtype: np.dtype[Any]
     ) -> None:
-        self._body, self._sums, self._dtype = body, sums, dtype
+        self._body, self._dtype = body, dtype
         self._one = body.counter.lift(1)
         used = {at: factors.found[at] for monomials in sums for basis in monomials for at, _ in basis}
         self._waves = {at: factor for at, factor in used.items() if isinstance(factor, Wave)}
         self._others = {at: factor for at, factor in used.items() if isinstance(factor, Hypergeometric)}
         self._angles = {wave.angle.position: wave for wave in self._waves.values()}
         self._products = [*filter(None, dict.fromkeys(self._without_waves(b) for one in sums for b in one))]
+        self._sums = [self._grouped(monomials) for monomials in sums]
+        self._parts = [part for groups in self._sums for group in groups for part in group]
 
     def totals(
         self, count: Term, initial: Sequence[Term], terms: Sequence[Term], assumed: Sequence[Term]
@@ -69,9 +74,11 @@ class Series:
         middle = first.apply(Op.INT_ADD, scaled(blocks, BLOCK))
 
         start = self._direct(first)
-        end, totals = self._run(first, blocks, BLOCK, start, [count.lift(0)] * len(terms))
-        _, totals = self._run(middle, remainder(size, BLOCK), 1, end, totals)
-        checks = [*assumed, *self._not_exact(), *self._not_cancelling(size), *self._not_at_poles(first)]
+        end, subtotals = self._run(first, blocks, BLOCK, start, [count.lift(0)] * len(self._parts))
+        _, subtotals = self._run(middle, remainder(size, BLOCK), 1, end, subtotals)
+        totals, not_cancelling = self._combined(iter(subtotals))
+        checks = [*assumed, *self._not_exact(), *not_cancelling, *self._not_at_poles(first)]
+        checks += self._not_magnifying_zeros(first)
         checks += self._range_checks(first, start, middle, end, totals)
         is_right = functools.reduce(operator.and_, checks)
 
@@ -86,6 +93,42 @@ class Series:
     def _without_waves(self, basis: Basis) -> Basis:
         return tuple(pair for pair in basis if pair[0] in self._others)
 
+    def _grouped(self, monomials: dict[Basis, Term]) -> list[list[dict[Basis, Term]]]:
+        """Divide a sum into parts with totals of their own, in groups that may cancel, as x**k - 1 does.
+
+        An angle's sine and cosine make one part. Parts that read different table entries seldom cancel.
+        """
+        entries = [
+            tuple(term.position for term in self._body.terms([coefficient]) if term.node.op is Op.LOOKUP)
+            for coefficient in monomials.values()
+        ]
+        groups: dict[object, dict[object, dict[Basis, Term]]] = {}
+        for basis, read in zip(monomials, entries, strict=True):
+            angles = sorted(self._waves[at].angle.position for at, _ in basis if at in self._waves)
+            group = groups.setdefault(read if all(entries) else (), {})
+            group.setdefault((self._without_waves(basis), *angles), {})[basis] = monomials[basis]
+        if all(len(group) == 1 for group in groups.values()):
+            return [[monomials]]
+        return [list(group.values()) for group in groups.values()]
+
+    def _combined(self, subtotals: Iterator[Term]) -> tuple[list[Term], list[Term]]:
+        """Add up each sum's parts. Return the totals, and the conditions under which no group cancels.
+
+        Parts that cancel leave errors that the direct terms may not have: x**k - 1 is exactly 0 at first.
+        """
+        totals, conditions = [], []
+        for groups in self._sums:
+            total = self._one.lift(0)
+            for group in groups:
+                values = [next(subtotals) for _ in group]
+                value = functools.reduce(operator.add, values)
+                total = plus(total, value)
+                if len(values) > 1:
+                    size = functools.reduce(operator.add, map(abs, values))
+                    conditions.append(~(abs(value) * _MAX_CANCELLATION).below(size))
+            totals.append(total)
+        return totals, conditions
+
     def _run(
         self, first: Term, count: Term, size: int, start: _State, initial: Sequence[Term]
     ) -> tuple[_State, list[Term]]:
@@ -93,7 +136,7 @@ class Series:
         loop = self._body.new_loop()
         state = start.with_values(map(loop.carry, start.values))
         iteration, totals = first.apply(Op.INT_ADD, scaled(loop.counter, size)), []
-        for value, monomials in zip(initial, self._sums, strict=True):
+        for value, monomials in zip(initial, self._parts, strict=True):
             total = loop.carry(value)
             for basis, coefficient in monomials.items():
                 total = self._add_block(total, state, basis, coefficient, iteration, size)
@@ -176,7 +219,14 @@ class Series:
     def _value(self, position: int, iteration: Term) -> Term:
         """A hypergeometric factor, computed directly. Most series begin where that needs no call."""
         value = self._body.at(self._others[position].value, iteration)
-        op, operands = value.node.op, value.operands
+        op, operands, slope = value.node.op, value.operands, self._others[position].slope
+        if slope and (op is Op.EXP or slope.constant is None or not slope.constant.is_integer):
+            exponent, error = self._argument(self._others[position].value.operands[-1], iteration)
+            if not error.is_constant(0):
+                base = operands[0]
+                value = exponent.apply(op) if op is Op.EXP else base.apply(op, exponent)
+                error = _small(error if op is Op.EXP else error * abs(base).apply(Op.LOG))
+                return value.apply(Op.MULADD, error, value)
         if op is Op.POW:
             return operands[1].equals(0).choose(1, operands[1].equals(1).choose(operands[0], value))
         if op is Op.GAMMA:
@@ -188,10 +238,19 @@ class Series:
         for basis in self._products:
             products[basis] = self._quotient((self._value(at, iteration), sign) for at, sign in basis)
         for position, wave in self._angles.items():
-            angle = self._body.at(wave.angle, iteration)
+            angle, error = self._argument(wave.angle, iteration)
             unit, is_zero = _unit(wave, angle), angle.equals(0)
             units[position] = Complex(is_zero.choose(1, unit.re), is_zero.choose(0, unit.im))
+            if not error.is_constant(0):
+                turn = Complex(self._one, _small(error * math.pi if Op.COSPI in wave.ops else error))
+                units[position] = _rotated(units[position], turn)
         return _State(products, units)
+
+    def _argument(self, affine: Term, iteration: Term) -> DoubleWord:
+        """An angle or an exponent, with its rounding error if later terms have less, as they near 0."""
+        if self._dtype == np.float32 or self._body.recedes_from_zero(affine):
+            return DoubleWord(self._body.at(affine, iteration), self._one.lift(0))
+        return self._body.double_word_at(affine, iteration)
 
     def _not_exact(self) -> Iterator[Term]:
         """Yield the condition under which terms like binomial(n, k)*x**k are rounded, as their ratios are.
@@ -208,18 +267,15 @@ class Series:
             if is_long := [one.apply(Op.FLOOR).below(one) for one in multiples]:
                 yield functools.reduce(operator.or_, is_long)
 
-    def _not_cancelling(self, size: Term) -> Iterator[Term]:
-        """Yield the conditions under which the parts of terms like 1 - cos(k*x) drift apart in `size` terms.
+    def _not_magnifying_zeros(self, first: Term) -> Iterator[Term]:
+        """Yield the conditions under which no factor grows fast beside a sine like sin((n - k)*x).
 
-        The parts are summed apart, so if they stay close, their totals cancel and leave their errors.
+        Where its angle is 0, a recurrence leaves a rounding error, which could outweigh the earlier terms.
         """
-        rates = {at: wave.slope for at, wave in self._waves.items() if not wave.is_sine}
-        rates |= {at: factor.growth(1) - 1 for at, factor in self._others.items() if factor.slope}
-        pairs = (pair for monomials in self._sums for pair in itertools.combinations(monomials, 2))
-        for differing in dict.fromkeys(frozenset(at for at, _ in {*a} ^ {*b}) for a, b in pairs):
-            if differing and differing <= rates.keys():
-                rate = functools.reduce(operator.add, (abs(rates[at]) for at in sorted(differing)))
-                yield self._one.lift(_MIN_DRIFT).below(rate * size.apply(Op.TO_REAL))
+        if any(
+            wave.is_sine and not self._body.recedes_from_zero(wave.angle) for wave in self._waves.values()
+        ):
+            yield from (abs(self._ratio(basis, first)).below(_MAX_GROWTH) for basis in self._products)
 
     def _not_at_poles(self, first: Term) -> Iterator[Term]:
         """Yield the conditions under which no rising argument of a gamma function starts near a pole.
@@ -259,6 +315,11 @@ class Series:
 
 def _unit(wave: Wave, angle: Term) -> Complex:
     return Complex(fenced(angle).apply(wave.ops[0]), fenced(angle).apply(wave.ops[1]))
+
+
+def _small(error: Term) -> Term:
+    """An error if a first-order correction removes it, or else 0."""
+    return abs(error).below(_MAX_CORRECTION).choose(error, 0)
 
 
 def _narrowed(z: Complex) -> Complex:
