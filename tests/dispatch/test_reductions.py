@@ -576,3 +576,12 @@ def test_a_sum_over_no_pairs_is_zero(library, targets, sources, axis):
     f = alkajit.lambdify([x, y], x * y, device=device_of(library))
     a, b = np.ones((targets, 1)), np.ones(sources)
     assert_array_equal(read(apply(library, f, "sum", a, b, axis=axis)), (a * b).sum(axis), strict=True)
+
+
+@each("numpy", "alkajit")
+def test_outputs_that_are_equal_only_once_optimised_get_their_own_kernel(library):
+    values = np.full(300_000, 2.0)
+    for second in x * y, sp.Mul(x, y, 1, evaluate=False):
+        f = alkajit.lambdify([x, y], [x * y, second], device=device_of(library))
+        for total in apply(library, f, "sum", values, values):
+            assert_holds(total, 1_200_000.0)

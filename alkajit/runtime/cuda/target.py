@@ -97,7 +97,7 @@ class GpuTarget:
         is_merge = strategy is ReductionStrategy.MERGE
         kernel = reductions.merge_kernel if is_merge else reductions.reduce_kernel
         kernel = pairs.pairs_kernel if signature.reduction.pairing else kernel
-        key = "reduce", job.distinct if is_merge else digest, signature
+        key = "reduce", None if is_merge else digest, job.distinct, signature
         alone = functools.partial(kernel, job._replace(fused=None), signature)
         module = load_module(self.gpu, key, alone, kernels.ENTRY)
         threads = 1 << (
