@@ -6,7 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from alkajit.codegen.abi import MAX_PRELOADED_ON_CPU, ArgumentReader, ArrayOperand, Signature, Spacing
+from alkajit.codegen.abi import (
+    MAX_PRELOADED_ON_CPU,
+    ArgumentReader,
+    ArrayOperand,
+    ReductionStrategy,
+    Signature,
+    Spacing,
+)
 from alkajit.codegen.body import Body, Store
 from alkajit.codegen.elements import FLOAT64, convert
 from alkajit.codegen.llvm.writer import I64, POINTER, ZERO, FunctionWriter, Type, Value
@@ -75,9 +82,6 @@ class PointLoops:
         writer, args, body, lanes = self._writer, self._args, self._body, self._lanes
         arrays = {n: array for n, array in args.operands.items() if array and not array.indexed_axes}
         varying = [n for n, array in arrays.items() if array.spacing is not Spacing.NONE]
-        # A transposition walks narrow strips, and what lies beyond one is not needed for a long time.
-        spacings = {array.spacing for array in args.signature.arrays}
-        may_be_transposed = args.signature.rank > 1 and Spacing.ANY in spacings
         with grid_rows(args, start, stop) as (row, self._coordinates):
 
             def find_row(number: int) -> GridRow:
@@ -97,7 +101,9 @@ class PointLoops:
             body.emit_level(read_row_invariant)
 
             with writer.loop(ZERO, row.step, I64.constant(lanes)) as column:
-                memory = VectorAccess(writer, lanes, column.index, row.step, not may_be_transposed)
+                memory = VectorAccess(
+                    writer, lanes, column.index, row.step, not _walks_strips(args.signature)
+                )
                 vectors = dict(zip(preloaded, memory.load(list(preloaded.values())), strict=True))
 
                 def read(number: int) -> Value | Table:
@@ -133,6 +139,13 @@ class PointLoops:
 
     def _read_scalar(self, number: int) -> Value:
         return self._writer.splat(self._args.scalar(number), self._lanes)
+
+
+def _walks_strips(signature: Signature) -> bool:
+    """Whether a kernel may walk narrow strips of a grid, so that a prefetch would fall outside them."""
+    if signature.reduction and signature.reduction.strategy is ReductionStrategy.THREAD_PER_ROW:
+        return True
+    return signature.rank > 1 and any(array.spacing is Spacing.ANY for array in signature.arrays)
 
 
 def _is_latency_bound(program: Program, signature: Signature) -> bool:
