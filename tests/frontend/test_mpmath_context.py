@@ -66,7 +66,7 @@ def test_the_private_context_has_zeta_far_up_the_critical_line():
 
 def guarded_run(expr):
     graph, a = egraph.EGraph("cpu"), sp.Wild("a")
-    graph.add(expr)
+    graph.add(expr * sp.besselj(1, R(22, 7)))  # SymPy can find this sign only by evaluating
     graph.run([egraph.Rule(sp.Abs(a), a, when=a > 0)])
 
 
