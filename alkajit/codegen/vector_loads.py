@@ -28,9 +28,6 @@ def _transposed(writer: FunctionWriter, rows: Sequence[Value]) -> list[Value]:
     """Turn a vector of four for each lane into four vectors of lanes, by transposing 4 x 4 blocks."""
     lanes = len(rows)
 
-    def concatenate(low: Value, high: Value) -> Value:
-        return writer.shuffle(low, high, range(2 * low.type.lanes))
-
     def in_blocks(first: Value, second: Value, *picks: int) -> Value:
         """Shuffle each block of four alike. Picks from 4 on are from the second vector."""
         places = [pick % WIDTH + pick // WIDTH * lanes for pick in picks]
@@ -38,7 +35,7 @@ def _transposed(writer: FunctionWriter, rows: Sequence[Value]) -> list[Value]:
             first, second, [at + place for at in range(0, lanes, WIDTH) for place in places]
         )
 
-    a, b, c, d = (pairwise(concatenate, rows[k::WIDTH]) for k in range(WIDTH))
+    a, b, c, d = (pairwise(writer.concatenate, rows[k::WIDTH]) for k in range(WIDTH))
     pairs = [[in_blocks(*two, k, k + 4, k + 2, k + 6) for two in ((a, b), (c, d))] for k in range(2)]
     return [
         in_blocks(pairs[k % 2][0], pairs[k % 2][1], *(k // 2 * 2 + at for at in (0, 1, 4, 5)))

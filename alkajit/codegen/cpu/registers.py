@@ -14,4 +14,4 @@ def by_register(
         call([writer.shuffle(operand, operand, range(start, start + width)) for operand in operands])
         for start in range(0, operands[0].type.lanes, width)
     ]
-    return pairwise(lambda low, high: writer.shuffle(low, high, range(2 * low.type.lanes)), parts)
+    return pairwise(writer.concatenate, parts)

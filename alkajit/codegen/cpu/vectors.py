@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from alkajit.codegen.abi import ELEMENTS_APART, ArrayOperand, Spacing
-from alkajit.codegen.llvm.writer import I32, I64, VOID, FunctionWriter, Type, Value, comma_list
+from alkajit.codegen.llvm.writer import I32, I64, VOID, FunctionWriter, Type, Value, constant_vector
 
 CACHE_LINE = 64
 # The hardware's prefetchers stop at the end of each page, and follow only a few streams.
@@ -70,8 +70,10 @@ class VectorAccess:
         """
         writer = self._writer
         if is_full:
-            return _constants("i1", [source is not None for source in sources])
-        lanes = _constants("i32", [self.lanes if source is None else source // parts for source in sources])
+            return constant_vector("i1", [source is not None for source in sources])
+        lanes = constant_vector(
+            "i32", [self.lanes if source is None else source // parts for source in sources]
+        )
         return writer.less(lanes, writer.splat(writer.cast("trunc", self._points_left, I32), len(sources)))
 
     def _load(self, row: GridRow, is_full: bool) -> Value:
@@ -125,7 +127,3 @@ class VectorAccess:
                 self._writer.call(VOID, "llvm.prefetch.p0", [ahead, *map(I32.constant, _READ_INTO_L1)])
         sources = {place - lowest: source for source, place in enumerate(places)}
         return address, list(map(sources.get, range(abs(apart) * self.lanes)))
-
-
-def _constants(element: str, values: Sequence[int]) -> Value:
-    return Value(Type(element, len(values)), f"<{comma_list(map(Type(element).constant, values))}>")

@@ -43,7 +43,7 @@ class Type(NamedTuple):
 
     def lane_numbers(self) -> "Value":
         """Return the constant vector 0, 1, 2 and so on."""
-        return Value(self, f"<{comma_list(map(Type(self.element).constant, range(self.lanes)))}>")
+        return constant_vector(self.element, range(self.lanes))
 
     def __str__(self) -> str:
         return f"<{self.lanes} x {self.element}>" if self.lanes else self.element
@@ -71,6 +71,10 @@ _LONGEST_INLINED = 40  # lines
 
 def comma_list(items: Iterable[object]) -> str:
     return ", ".join(map(str, items))
+
+
+def constant_vector(element: str, values: Sequence[int]) -> Value:
+    return Value(Type(element, len(values)), f"<{comma_list(map(Type(element).constant, values))}>")
 
 
 @dataclass
@@ -250,8 +254,11 @@ class FunctionWriter:
         return self.offset(pointer, self.binary("mul", index, stride))
 
     def shuffle(self, first: Value, second: Value, lanes: Sequence[int]) -> Value:
-        mask = f"<{len(lanes)} x i32> <{comma_list(map(I32.constant, lanes))}>"
+        mask = constant_vector("i32", lanes)
         return self.emit(Type(first.type.element, len(lanes)), f"shufflevector {first}, {second}, {mask}")
+
+    def concatenate(self, low: Value, high: Value) -> Value:
+        return self.shuffle(low, high, range(2 * low.type.lanes))
 
     def splat(self, scalar: Value, lanes: int) -> Value:
         type = Type(scalar.type.element, lanes)

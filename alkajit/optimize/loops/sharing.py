@@ -19,9 +19,8 @@ from alkajit.ir.checkpoints import Phase, checkpoint
 from alkajit.ir.loops import Loop, LoopBuilder, loops_of
 from alkajit.optimize.hoisting import Cut
 from alkajit.optimize.precision.accumulators import product_loops
-from alkajit.optimize.rewriting import rewrite
 from .body import Body, operation_cost, quotient, remainder, scaled, shifted
-from .slots import other_results, separable_sums
+from .slots import other_results, replace_results, separable_sums
 
 # The lanes in a group that take terms. It is a prime, so that signs which alternate still cancel in each.
 _STRIDE = 31
@@ -69,21 +68,16 @@ def uniform_sums(program: Program, uniform: Container[int]) -> list[UniformSum]:
 
 
 def share_sums(program: Program, long_sums: LongSums) -> Program:
-    nodes, chosen = program.nodes, {one.counter: (one.nest, parts) for one, parts in long_sums}
+    chosen = {one.counter: (one.nest, parts) for one, parts in long_sums}
     unused = itertools.count(1 + max(*program.counters, *(one.nest[1] for one, _ in long_sums), 0))
-    results: dict[int, dict[int, Term]] = {}  # by the position of the loop, and by slot
 
-    def rule(position: int, new: Sequence[Term]) -> Term | None:
-        node = nodes[position]
-        if node.op is Op.RESULT:
-            return results.get(node.args[0], {}).get(node.number)
-        loop = Loop.of([new[arg] for arg in node.args])
+    def rule(_position: int, loop: Loop[Term], _new: Sequence[Term]) -> dict[int, Term]:
         body, split = Body(loop.counter, unused), chosen.get(loop.counter.node.number)
-        if split and (terms := separable_sums(body, loop, loop.slots)):
-            results[position] = _nest(body, loop, terms, *split) | other_results(body, loop, terms)
-        return None
+        if not split or not (terms := separable_sums(body, loop, loop.slots)):
+            return {}
+        return _nest(body, loop, terms, *split) | other_results(body, loop, terms)
 
-    return rewrite(program, {at for at, node in enumerate(nodes) if node.op in (Op.LOOP, Op.RESULT)}, rule)
+    return replace_results(program, rule)
 
 
 def _nest(

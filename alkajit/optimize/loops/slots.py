@@ -1,10 +1,32 @@
 """Tells a loop's sums from its other slots, so that a pass can rewrite the sums alone."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable, Sequence
 
-from alkajit.ir import Op, Term
+from alkajit.ir import Op, Program, Term
 from alkajit.ir.loops import Loop
+from alkajit.optimize.rewriting import rewrite
 from .body import Body
+
+# Takes a loop's old position, the loop on new terms, and the new term of each node before it.
+# Returns the replacements of its results, by slot.
+LoopRule = Callable[[int, Loop[Term], Sequence[Term]], dict[int, Term]]
+
+
+def replace_results(program: Program, rule: LoopRule) -> Program:
+    """Replace loops' results by what the rule builds. If it builds none, return the program itself."""
+    nodes = program.nodes
+    results: dict[int, dict[int, Term]] = {}  # by the position of the loop, and by slot
+
+    def replace(position: int, new: Sequence[Term]) -> Term | None:
+        node = nodes[position]
+        if node.op is Op.RESULT:
+            return results[node.args[0]].get(node.number)
+        results[position] = rule(position, Loop.of([new[arg] for arg in node.args]), new)
+        return None
+
+    positions = {at for at, node in enumerate(nodes) if node.op in (Op.LOOP, Op.RESULT)}
+    rewritten = rewrite(program, positions, replace)
+    return rewritten if any(results.values()) else program
 
 
 def added_term(body: Body, loop: Loop[Term], slot: int) -> Term | None:

@@ -14,11 +14,10 @@ from alkajit.ir.loops import Loop, LoopBuilder, loops_of
 from alkajit.optimize.precision.accumulators import product_loops
 from alkajit.optimize.precision.double_words import fenced
 from alkajit.optimize.precision.integers import Integers, integer_nodes_and_sums
-from alkajit.optimize.rewriting import rewrite
 from .body import Body, operation_cost, quotient, remainder, scaled, shifted
 from .factors import GAMMAS, Factors, without_special_cases
 from .series import BLOCK, Series
-from .slots import other_results, separable_sums
+from .slots import other_results, replace_results, separable_sums
 
 # Unrolling repeats the coefficients' code, which pays only if they are cheap.
 _MAX_SERIES_COST = 64
@@ -38,24 +37,16 @@ def sum_in_blocks(program: Program, integers: Integers, dtype: np.dtype[Any]) ->
     exact, differences = integer_nodes_and_sums(program, integers), difference_operands(program)
     masks = dependences(program, lambda _: 0, 0)
     kept |= _combinatorial_loops(program, masks, exact)
-    results: dict[int, dict[int, Term]] = {}  # by the position of the loop, and by slot
 
-    def rule(position: int, new: Sequence[Term]) -> Term | None:
-        node = nodes[position]
-        if node.op is Op.RESULT:
-            return results.get(node.args[0], {}).get(node.number)
-        old, loop = loops[position], Loop.of([new[arg] for arg in node.args])
+    def rule(position: int, loop: Loop[Term], new: Sequence[Term]) -> dict[int, Term]:
+        old = loops[position]
         inexact = [slot for slot in old.slots if exact.isdisjoint(nodes[old.next[slot]].args)]
         opaque = {(new[a] + new[b]).position for a, b in differences if max(a, b) < position}
-        if position not in kept:
-            body, is_nested = Body(loop.counter, counters), bool(masks[position])
-            results[position] = _results(body, loop, inexact, opaque, dtype, is_nested)
-        return None
+        if position in kept:
+            return {}
+        return _results(Body(loop.counter, counters), loop, inexact, opaque, dtype, bool(masks[position]))
 
-    rewritten = rewrite(
-        program, {*loops, *(at for at, node in enumerate(nodes) if node.op is Op.RESULT)}, rule
-    )
-    return rewritten if any(results.values()) else program
+    return replace_results(program, rule)
 
 
 def _combinatorial_loops(program: Program, masks: Sequence[int], integers: Collection[int]) -> set[int]:

@@ -28,7 +28,7 @@ from alkajit.runtime.values import MAX_AXES, address_of, no_host_memory
 from alkajit.support.progress import report
 from . import partition, tiles
 from .packer import PAGE, touch_pages
-from .threads import run_kernel, thread_count
+from .threads import SHORTEST_SHARED_SECONDS, run_kernel, thread_count
 
 _LONGEST_WHOLE_KERNEL = 8000  # lines of LLVM: a few seconds of compiling
 # Rough rates of one core.
@@ -36,8 +36,8 @@ _VECTOR_OPERATIONS_PER_SECOND = 3e9
 _BYTES_PER_SECOND = 20e9
 _SECONDS_PER_MERGE, _SECONDS_PER_PAIR = 4e-9, 0.1e-9
 _ASSUMED_TRIP_COUNT = 16  # when axes are ordered, which is before any loop's length is known
-# A call this short runs on one core anyway, so a fused reduction's task may be as long as several.
-_UNSHARED_SECONDS, _MAX_UNSHARED_CALLS = 100e-6, 8
+# A short call runs on one core anyway, so a fused reduction's task may be as long as several.
+_MAX_UNSHARED_CALLS = 8
 # malloc reuses one block of up to this size. Several go back to the system, and are faulted in at each call.
 _MAX_REUSED_BLOCK = 32 * 2**20
 _LARGE_RESULT = 4 * 2**20  # from which NumPy asks for huge pages, so that a block of its own costs little
@@ -92,7 +92,7 @@ class CpuTarget(NamedTuple):
         groups, segments, *_ = self._split(job, geometry, signature)
         seconds = geometry.rows * geometry.length * self._seconds(job.computed, job.fused.signature)
         seconds *= _ASSUMED_TRIP_COUNT if job.computed.counters else 1
-        longest_task = _UNSHARED_SECONDS * min(calls, _MAX_UNSHARED_CALLS)
+        longest_task = SHORTEST_SHARED_SECONDS * min(calls, _MAX_UNSHARED_CALLS)
         return groups * segments >= min(seconds / longest_task, 2 * thread_count() - 1)
 
     def compile_reduction(self, job: ReductionJob, digest: str, signature: Signature) -> ReductionKernel:

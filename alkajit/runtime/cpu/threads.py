@@ -18,7 +18,7 @@ from alkajit.runtime.native.structs import PoolJob, Worker
 from alkajit.runtime.values import no_host_memory
 from alkajit.support.immortal import keep_forever
 
-_SHORTEST_SHARED_SECONDS = 100e-6  # waking a thread takes tens of microseconds
+SHORTEST_SHARED_SECONDS = 100e-6  # waking a thread takes tens of microseconds
 _SHORTEST_CHUNK_SECONDS = 10e-6
 _LONGEST_CHUNK_SECONDS_WITH_LOOPS = 40e-6  # by the estimate, which their lengths may far exceed
 _SLICE_SECONDS = 50e-3  # Ctrl-C is heard only between slices
@@ -85,7 +85,7 @@ def run_kernel(
 
     Long work is shared among the cores, and then reports its progress to `finished`.
     """
-    if count * seconds_per_point < _SHORTEST_SHARED_SECONDS or _is_single_threaded.get():
+    if count * seconds_per_point < SHORTEST_SHARED_SECONDS or _is_single_threaded.get():
         _as_function(kernel)(buffer, 0, count)
         return
     pool = _pools.get(os.getpid()) or _start_pool()
