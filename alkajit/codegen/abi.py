@@ -315,7 +315,7 @@ class ArgumentReader:
         return self.writer.offset(array.address, self.element_offset(array, coordinates))
 
     def _divide(self, index: Value, axis: int) -> tuple[Value, Value]:
-        """Divide by an axis's extent, with remainder. A reduction may do so at each point, so multiplies."""
+        """Divide by an axis's extent, with remainder. A reduction multiplies by the reciprocal instead."""
         writer, binary, extent = self.writer, self.writer.binary, self.inner_extents[axis - 1]
         if not self.signature.reduction:
             return binary("udiv", index, extent), binary("urem", index, extent)

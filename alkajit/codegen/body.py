@@ -21,7 +21,7 @@ from .llvm.writer import I32, I64, ONE, ZERO, FunctionWriter, Type, Value
 from .lookups import Table, look_up
 from .math.powers import corrected_power
 from .schedule import Region, Schedule, schedule
-from .unrolling import fast_versions, is_minor
+from .unrolling import fast_versions, is_cold_or_remainder
 from .vector_loads import load_adjacent
 
 Store = Callable[[int, Value], object]  # gets an output's number and value
@@ -321,7 +321,7 @@ class Body:
         if loop.condition is not None and self._hooks.lanes:  # the mask of the lanes that still run
             carried = [*carried, active or Type("i1", self._hooks.lanes).constant(1)]
         self._is_fallback = bool(fast and fast.factor == 1)
-        may_unroll = not fast and not is_minor(self._program, self._schedule, position)
+        may_unroll = not fast and not is_cold_or_remainder(self._program, self._schedule, position)
         with writer.loop(start, longest, ONE, carried, may_unroll) as emitted:
             emitted.next, condition = yield from self._iteration(
                 position, emitted.index, counts, emitted.carried

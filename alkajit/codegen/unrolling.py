@@ -28,7 +28,7 @@ def fast_versions(program: Program, schedule: Schedule, max_cost: int) -> dict[i
     """
     nodes, varying, versions, nodes_left = program.nodes, schedule.varying, {}, _MAX_COPIED_NODES
     for position, loop in loops_of(program).items():
-        if loop.condition is not None or is_minor(program, schedule, position):
+        if loop.condition is not None or is_cold_or_remainder(program, schedule, position):
             continue
         body = schedule.inner[position][0]
         ops = [nodes[at].op for region in schedule.within(body) for at in region.nodes]
@@ -49,7 +49,7 @@ def fast_versions(program: Program, schedule: Schedule, max_cost: int) -> dict[i
     return versions
 
 
-def is_minor(program: Program, schedule: Schedule, position: int) -> bool:
+def is_cold_or_remainder(program: Program, schedule: Schedule, position: int) -> bool:
     """Whether a loop is cold, or runs only the few iterations that an unrolled loop leaves."""
     count = program.nodes[Loop.of(program.nodes[position].args).trip_count]
     divisor = program.nodes[count.args[1]].constant if count.op is Op.INT_REM else None

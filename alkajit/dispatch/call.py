@@ -83,7 +83,7 @@ class Call:
             for n, out in enumerate(arrays)
             if isinstance(out, kind) and is_direct(out, plan)
         }
-        executable = executable.storing(strides_of(arrays))
+        executable = executable.with_strides(strides_of(arrays))
         overlaps = executable.overlaps_on_gpu if self.places else executable.overlaps_on_host
         clashing = overlaps.clashing(args, direct.items())
         numbers = [number for number in range(len(arrays)) if number in clashing or number not in direct]

@@ -76,7 +76,7 @@ class FastPaths:
         arrays = [(value, read) for value, read in pairs if type(value) not in _SCALAR_KEYS]
         if not all(is_direct(out, executable.plan) for out in call.outs or ()):
             return
-        executable = executable.storing(strides_of(call.outs or ()))
+        executable = executable.with_strides(strides_of(call.outs or ()))
         key_function: KeyFunction
         if isinstance(place, HostRunner):
             is_plain = all(value is read and type(value) is np.ndarray for value, read in arrays)

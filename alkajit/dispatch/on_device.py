@@ -68,7 +68,7 @@ def _execute(
     args, reads = list(map(launch_arg, values)), [value.memory for value in values if type(value) is GpuView]
 
     def fill(results: Sequence[Any]) -> None:
-        bound = executable.storing(strides_of(results)).on(target)
+        bound = executable.with_strides(strides_of(results)).on(target)
         with ordered(gpu, queue, reads, [result.memory for result in results]):
             bound.run(args + [result.ptr for result in results], queue)
 

@@ -61,7 +61,7 @@ class HostRunner:
     ) -> None:
         strides = strides_of(results)
         if gpu is None or (self._plan.reduction and not self._plan.points):
-            self._executable.storing(strides).on(cpu_target()).run(
+            self._executable.with_strides(strides).on(cpu_target()).run(
                 list(map(launch_arg, (*values, *results))), 0
             )
         elif any(result.size for result in results):

@@ -20,14 +20,21 @@ def encode(program: Program) -> bytes:
         for op, args, value, kind in program.nodes
     ]
     nonnegative = sorted(program.nonnegative_inputs)
-    fields = nodes, program.outputs, program.n_inputs, nonnegative, program.is_approximate, program.handed_on
+    fields = (
+        nodes,
+        program.outputs,
+        program.n_inputs,
+        nonnegative,
+        program.is_approximate,
+        program.forwarded_values,
+    )
     return marshal.dumps(fields, _MARSHAL_VERSION)
 
 
 def decode(data: bytes) -> Program:
-    plain, outputs, n_inputs, nonnegative, is_approximate, handed_on = marshal.loads(data)
+    plain, outputs, n_inputs, nonnegative, is_approximate, forwarded_values = marshal.loads(data)
     nodes = (Node(_OPS[op], args, _payload(_OPS[op], value), _KINDS[kind]) for op, args, value, kind in plain)
-    return Program(tuple(nodes), outputs, n_inputs, frozenset(nonnegative), is_approximate, handed_on)
+    return Program(tuple(nodes), outputs, n_inputs, frozenset(nonnegative), is_approximate, forwarded_values)
 
 
 def _plain(value: Any) -> Any:

@@ -87,7 +87,7 @@ class Program:
     n_inputs: int
     nonnegative_inputs: frozenset[int]  # by the user's promise
     is_approximate: bool = False  # whether targets may take the hardware's approximations, and finite values
-    handed_on: int = 0  # in a program of fused calls, the number of values that they take from each other
+    forwarded_values: int = 0  # in a program of fused calls, the loads that an earlier call's result replaces
 
     @functools.cached_property
     def cost(self) -> int:

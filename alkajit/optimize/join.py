@@ -18,10 +18,10 @@ class Output(NamedTuple):
 
 
 # By input number, what a program reads: an input of the joined program, or an earlier program's output.
-Wiring = Mapping[int, int | Output]
+InputSources = Mapping[int, int | Output]
 
 
-def join(programs: Sequence[Program], wirings: Sequence[Wiring], outputs: Sequence[Output]) -> Program:
+def join(programs: Sequence[Program], wirings: Sequence[InputSources], outputs: Sequence[Output]) -> Program:
     """Concatenate the programs, and drop what `outputs` do not need. No operation changes or is shared."""
     nodes: list[Node] = []
     leaves: dict[Node, int] = {}
@@ -57,8 +57,10 @@ def join(programs: Sequence[Program], wirings: Sequence[Wiring], outputs: Sequen
         found.append([moved[output] for output in program.outputs])
     n_inputs = 1 + max((node.number for node in leaves if node.op is Op.INPUT), default=-1)
     positions = [found[program][number] for program, number in outputs]
-    handed_on = sum(isinstance(source, Output) for wiring in wirings for source in wiring.values())
-    joined = Program((), (), n_inputs, frozenset(), handed_on=handed_on).with_nodes(nodes, positions)
+    forwarded_values = sum(isinstance(source, Output) for wiring in wirings for source in wiring.values())
+    joined = Program((), (), n_inputs, frozenset(), forwarded_values=forwarded_values).with_nodes(
+        nodes, positions
+    )
     return checkpoint(joined, Phase.MIXED, "joining")
 
 

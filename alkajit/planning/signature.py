@@ -85,7 +85,7 @@ def describe_elementwise(
     if not strides and len((layout := collapse(shape, views)).extents) <= 1:
         return describe(operands, layout, results, dtype)
     pairs = list(itertools.zip_longest(results, strides))
-    distinct = {pair: result_view(*pair, shape, dtype) for pair in set(pairs)}
+    distinct = {pair: _result_view(*pair, shape, dtype) for pair in set(pairs)}
     outs = [distinct[pair] for pair in pairs]
     layout = collapse(shape, [*views, *outs], next(iter(outs), None))
     if len(layout.extents) > 1:
@@ -95,7 +95,7 @@ def describe_elementwise(
     return describe(operands, layout, results, dtype, outs=outs)
 
 
-def result_view(
+def _result_view(
     result: Result, strides: tuple[int, ...] | None, shape: tuple[int, ...], dtype: np.dtype[Any]
 ) -> View:
     """View a result whose points have `shape`. The axes of its entries are merged into one if they allow."""

@@ -29,7 +29,7 @@ from .vectors import GridRow, VectorAccess
 ENTRY = "alkajit_kernel"
 # Independent registers hide each other's latency.
 _REGISTERS_IN_FLIGHT = 2
-_MIN_HANDED_ON = 3
+_MIN_FORWARDED_VALUES = 3
 _MAX_HOISTED = 4096  # each may take two registers' worth of stack
 
 
@@ -151,7 +151,7 @@ def _walks_strips(signature: Signature) -> bool:
 def _is_latency_bound(program: Program, signature: Signature) -> bool:
     """Whether a kernel is a long chain of fused calls, too long for the processor to overlap two vectors."""
     is_flat = signature.rank == 1 and not signature.reduction and not program.counters
-    return is_flat and program.handed_on >= _MIN_HANDED_ON
+    return is_flat and program.forwarded_values >= _MIN_FORWARDED_VALUES
 
 
 def _schedule(program: Program, args: ArgumentReader) -> Schedule:

@@ -25,7 +25,7 @@ _MAX_OUTPUTS = 8  # they all stay in registers until the check
 
 def suits_speculation(program: Program) -> bool:
     """Whether a program is a chain of fused calls with many angles, and has no branch or loop of its own."""
-    if not program.handed_on or len(program.outputs) > _MAX_OUTPUTS:
+    if not program.forwarded_values or len(program.outputs) > _MAX_OUTPUTS:
         return False
     # An expansion is a function of its own, whose angles the kernel's check cannot see.
     if any(node.op in _BRANCHING or node.op.spec.expansion for node in program.nodes):

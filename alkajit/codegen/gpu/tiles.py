@@ -15,7 +15,7 @@ _INDEX_BITS = 31
 _THREADS, _TILES, _SPAN = 0, 3, 6
 
 
-class Tile(NamedTuple):
+class GridTile(NamedTuple):
     """The points that one block takes."""
 
     threads: Sequence[int]  # along each axis

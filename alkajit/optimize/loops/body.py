@@ -14,7 +14,7 @@ TINY = 2.0**-1022  # the least normal float64, in which recurrences run in eithe
 TermRule = Callable[[Term], Term | None]
 
 
-class Body:
+class LoopBody:
     """Analyses and copies the terms that depend on one loop's counter. They may be added at any time."""
 
     def __init__(self, counter: Term, unused_counters: Iterator[int]) -> None:

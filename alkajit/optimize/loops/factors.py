@@ -8,7 +8,7 @@ from alkajit.frontend.functions.complex_numbers import plus, times
 from alkajit.ir import Op, Term
 from alkajit.optimize.powers import MAX_DEGREE, integer_power
 from alkajit.optimize.precision.double_words import fenced
-from .body import Body
+from .body import LoopBody
 
 _MAX_GAMMA_SLOPE = 4
 _MAX_MONOMIALS = 8
@@ -62,7 +62,7 @@ Basis = tuple[tuple[int, int], ...]
 class Factors:
     """Writes terms as sums of a coefficient times a basis. `found` holds the factors by their positions."""
 
-    def __init__(self, body: Body, opaque: Container[int]) -> None:
+    def __init__(self, body: LoopBody, opaque: Container[int]) -> None:
         self._body = body
         self._opaque = opaque
         self._split: dict[int, dict[Basis, Term]] = {}
@@ -137,7 +137,7 @@ class Factors:
         return Hypergeometric(value, None, tuple(sides[0]), tuple(sides[1]))
 
 
-def without_special_cases(body: Body, roots: list[Term]) -> tuple[list[Term], list[Term]]:
+def without_special_cases(body: LoopBody, roots: list[Term]) -> tuple[list[Term], list[Term]]:
     """Strip the frontend's care for special values. Return the terms, and the invariant conditions assumed.
 
     Where those hold, a new term equals the old one up to rounding, or is not finite.

@@ -16,7 +16,7 @@ from alkajit.optimize.precision.double_words import DoubleWord
 from alkajit.optimize.precision.integers import is_parity
 from alkajit.optimize.rewriting import rewrite
 from alkajit.special.integers import by_squaring
-from .body import TINY, Body, narrowed
+from .body import TINY, LoopBody, narrowed
 from .slots import added_term
 
 
@@ -32,7 +32,7 @@ def carry_powers(program: Program, is_single: bool) -> Program:
 
     def rule(position: int, new: Sequence[Term]) -> Term | None:
         old = Loop.of([new[arg] for arg in nodes[position].args])
-        body, loop = Body(old.counter, program.unused_counters()), LoopBuilder(old.counter, old.initial)
+        body, loop = LoopBody(old.counter, program.unused_counters()), LoopBuilder(old.counter, old.initial)
         inside = {term.position for term in body.terms(old.per_iteration)}
         values, next_values = dict[int, Term](), list[Term]()
         for power in (new[at] for at in powers if at < position and new[at].position in inside):
@@ -67,7 +67,7 @@ def _subtracted_powers(program: Program) -> set[int]:
     return found
 
 
-def _degree(body: Body, power: Term) -> int:
+def _degree(body: LoopBody, power: Term) -> int:
     """The small integer by which a power's exponent grows in each iteration, or else 0."""
     base, exponent = power.operands
     slope = None if body.varies(base) else body.slope(exponent)
@@ -76,7 +76,7 @@ def _degree(body: Body, power: Term) -> int:
 
 
 def _running(
-    body: Body, loop: LoopBuilder, power: Term, degree: int, is_single: bool
+    body: LoopBody, loop: LoopBuilder, power: Term, degree: int, is_single: bool
 ) -> tuple[Term, list[Term]]:
     """Add a power's slots to the loop, and return its value and their next values.
 

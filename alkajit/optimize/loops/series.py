@@ -18,7 +18,7 @@ from alkajit.ir import Kind, Op, Term
 from alkajit.ir.loops import LoopBuilder
 from alkajit.optimize.precision.double_words import DoubleWord, fenced
 from alkajit.special.integers import by_squaring
-from .body import TINY, Body, narrowed, quotient, remainder, scaled, shifted
+from .body import TINY, LoopBody, narrowed, quotient, remainder, scaled, shifted
 from .factors import Basis, Factors, Hypergeometric, Wave
 
 BLOCK = 8
@@ -50,7 +50,7 @@ class Series:
     """Builds the loops for several sums over one counter. Each sum maps its bases to their coefficients."""
 
     def __init__(
-        self, body: Body, factors: Factors, sums: Sequence[dict[Basis, Term]], dtype: np.dtype[Any]
+        self, body: LoopBody, factors: Factors, sums: Sequence[dict[Basis, Term]], dtype: np.dtype[Any]
     ) -> None:
         self._body, self._dtype = body, dtype
         self._one = body.counter.lift(1)

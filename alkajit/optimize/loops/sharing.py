@@ -19,7 +19,7 @@ from alkajit.ir.checkpoints import Phase, checkpoint
 from alkajit.ir.loops import Loop, LoopBuilder, loops_of
 from alkajit.optimize.hoisting import Cut
 from alkajit.optimize.precision.accumulators import product_loops
-from .body import Body, operation_cost, quotient, remainder, scaled, shifted
+from .body import LoopBody, operation_cost, quotient, remainder, scaled, shifted
 from .slots import other_results, replace_results, separable_sums
 
 # The lanes in a group that take terms. It is a prime, so that signs which alternate still cancel in each.
@@ -72,7 +72,7 @@ def share_sums(program: Program, long_sums: LongSums) -> Program:
     unused = itertools.count(1 + max(*program.counters, *(one.nest[1] for one, _ in long_sums), 0))
 
     def rule(_position: int, loop: Loop[Term], _new: Sequence[Term]) -> dict[int, Term]:
-        body, split = Body(loop.counter, unused), chosen.get(loop.counter.node.number)
+        body, split = LoopBody(loop.counter, unused), chosen.get(loop.counter.node.number)
         if not split or not (terms := separable_sums(body, loop, loop.slots)):
             return {}
         return _nest(body, loop, terms, *split) | other_results(body, loop, terms)
@@ -81,7 +81,7 @@ def share_sums(program: Program, long_sums: LongSums) -> Program:
 
 
 def _nest(
-    body: Body, loop: Loop[Term], terms: dict[int, Term], counters: Sequence[int], count: int
+    body: LoopBody, loop: Loop[Term], terms: dict[int, Term], counters: Sequence[int], count: int
 ) -> dict[int, Term]:
     """Build the three loops for `count` parts, and return the sums by their slots."""
     builder, share = loop.counter.builder, LoopBuilder(loop.counter)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Container, Iterable, Sequence
 from alkajit.ir import Op, Program, Term
 from alkajit.ir.loops import Loop
 from alkajit.optimize.rewriting import rewrite
-from .body import Body
+from .body import LoopBody
 
 # Takes a loop's old position, the loop on new terms, and the new term of each node before it.
 # Returns the replacements of its results, by slot.
@@ -29,7 +29,7 @@ def replace_results(program: Program, rule: LoopRule) -> Program:
     return rewritten if any(results.values()) else program
 
 
-def added_term(body: Body, loop: Loop[Term], slot: int) -> Term | None:
+def added_term(body: LoopBody, loop: Loop[Term], slot: int) -> Term | None:
     """The term that each iteration adds to a slot, or None if the slot is no plain sum."""
     value, carried = loop.next[slot], loop.counter.structure(Op.CARRIED, slot=slot)
     if value.node.op is not Op.ADD or carried.position not in value.node.args:
@@ -38,7 +38,7 @@ def added_term(body: Body, loop: Loop[Term], slot: int) -> Term | None:
     return None if _slots_read(body, term) else term
 
 
-def separable_sums(body: Body, loop: Loop[Term], slots: Iterable[int]) -> dict[int, Term]:
+def separable_sums(body: LoopBody, loop: Loop[Term], slots: Iterable[int]) -> dict[int, Term]:
     """Map the sums among `slots` to their terms. There are none if the rest of the loop needs one."""
     terms = {slot: term for slot in slots if (term := added_term(body, loop, slot))}
     others = (loop.next[slot] for slot in loop.slots if slot not in terms)
@@ -46,7 +46,7 @@ def separable_sums(body: Body, loop: Loop[Term], slots: Iterable[int]) -> dict[i
     return {} if is_needed or loop.condition is not None else terms
 
 
-def other_results(body: Body, loop: Loop[Term], sums: Container[int]) -> dict[int, Term]:
+def other_results(body: LoopBody, loop: Loop[Term], sums: Container[int]) -> dict[int, Term]:
     """The results of the slots that are not among the `sums`, from a loop of their own."""
     slots = [slot for slot in loop.slots if slot not in sums]
     if not any(body.varies(loop.next[slot]) for slot in slots):  # as with a derivative's flags
@@ -63,6 +63,6 @@ def other_results(body: Body, loop: Loop[Term], sums: Container[int]) -> dict[in
     return dict(zip(slots, results, strict=True))
 
 
-def _slots_read(body: Body, root: Term) -> set[int]:
+def _slots_read(body: LoopBody, root: Term) -> set[int]:
     nodes = (term.node for term in body.terms([root]))
     return {node.number for node in nodes if node.op is Op.CARRIED and node.args[0] == body.counter.position}

@@ -14,7 +14,7 @@ from alkajit.ir.loops import Loop, LoopBuilder, loops_of
 from alkajit.optimize.precision.accumulators import product_loops
 from alkajit.optimize.precision.double_words import fenced
 from alkajit.optimize.precision.integers import Integers, integer_nodes_and_sums
-from .body import Body, operation_cost, quotient, remainder, scaled, shifted
+from .body import LoopBody, operation_cost, quotient, remainder, scaled, shifted
 from .factors import GAMMAS, Factors, without_special_cases
 from .series import BLOCK, Series
 from .slots import other_results, replace_results, separable_sums
@@ -44,7 +44,7 @@ def sum_in_blocks(program: Program, integers: Integers, dtype: np.dtype[Any]) ->
         opaque = {(new[a] + new[b]).position for a, b in differences if max(a, b) < position}
         if position in kept:
             return {}
-        return _results(Body(loop.counter, counters), loop, inexact, opaque, dtype, bool(masks[position]))
+        return _results(LoopBody(loop.counter, counters), loop, inexact, opaque, dtype, bool(masks[position]))
 
     return replace_results(program, rule)
 
@@ -60,7 +60,7 @@ def _combinatorial_loops(program: Program, masks: Sequence[int], integers: Colle
 
 
 def _results(
-    body: Body,
+    body: LoopBody,
     loop: Loop[Term],
     slots: Sequence[int],
     opaque: Collection[int],
@@ -81,7 +81,7 @@ def _results(
 
 
 def _series(
-    body: Body,
+    body: LoopBody,
     count: Term,
     initial: list[Term],
     terms: list[Term],
@@ -100,13 +100,13 @@ def _series(
     return Series(body, factors, sums, dtype).totals(count, initial, terms, assumed)
 
 
-def _power_exponents(body: Body, terms: Sequence[Term]) -> list[Term]:
+def _power_exponents(body: LoopBody, terms: Sequence[Term]) -> list[Term]:
     """The varying exponents, of the bases that are not constant."""
     powers = (term.operands for term in body.terms(terms) if term.node.op is Op.POW)
     return [exponent for base, exponent in powers if base.constant is None and body.varies(exponent)]
 
 
-def _falls_to_zero(body: Body, exponent: Term) -> bool:
+def _falls_to_zero(body: LoopBody, exponent: Term) -> bool:
     """Whether an exponent is written like n - k. Summed backwards, its power needs no reciprocal."""
     slope, offsets = body.slope(exponent), list[Term]()
     while exponent.node.op is Op.ADD and body.varies(exponent):
@@ -117,7 +117,7 @@ def _falls_to_zero(body: Body, exponent: Term) -> bool:
 
 
 def _pairwise(
-    body: Body, count: Term, initial: list[Term], terms: list[Term], dtype: np.dtype[Any]
+    body: LoopBody, count: Term, initial: list[Term], terms: list[Term], dtype: np.dtype[Any]
 ) -> list[Term]:
     """The totals of cheap terms, of which each block is added plainly before it meets the accumulator."""
     is_rounded = (any(part.node.op in _ROUNDING for part in body.terms([term])) for term in terms)
@@ -139,7 +139,7 @@ def _pairwise(
     return list(rest.finish(remainder(count, BLOCK), sums))
 
 
-def _cost(body: Body, roots: Sequence[Term]) -> int:
+def _cost(body: LoopBody, roots: Sequence[Term]) -> int:
     """The arithmetic of these terms in one iteration."""
     return sum(
         operation_cost(term.node, term.builder.__getitem__)

@@ -39,7 +39,7 @@ class Executable:
     def on(self, target: Target) -> Bound:
         return self.bound.get(target) or self.bound.setdefault(target, _bind(self.plan, self.strides, target))
 
-    def storing(self, strides: ResultStrides) -> "Executable":
+    def with_strides(self, strides: ResultStrides) -> "Executable":
         """The executable of the same plan for results with other strides. A reduction has none."""
         if strides == self.strides:
             return self

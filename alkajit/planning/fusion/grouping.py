@@ -77,7 +77,10 @@ class _Group:
         return self._add_constants(call) and self._add_reads(call) and self._add_writes(call)
 
     def _add_constants(self, call: CallAccesses) -> bool:
-        """An expansion is specialised on its constants only if it has few versions, and that changes bits."""
+        """Add a call's special functions, and say whether each still has few distinct constant operands.
+
+        Only then is its expansion specialised on them, as it is in a single call. That changes bits.
+        """
         for op, own in call.plan.specialization.derived(constant_operands, call.programs.main).items():
             self._constants.setdefault(op, set()).update(own)
             if len(self._constants[op]) > MAX_VERSIONS:

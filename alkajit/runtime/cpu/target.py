@@ -87,7 +87,7 @@ class CpuTarget(NamedTuple):
     def gains_from_fusing(
         self, job: ReductionJob, geometry: Geometry, signature: Signature, calls: int
     ) -> bool:
-        """It should, unless it has too few tasks to share the calls' work among the cores."""
+        """Whether the reduction has enough tasks to share the fused calls' work among the cores."""
         assert job.fused
         groups, segments, *_ = self._split(job, geometry, signature)
         seconds = geometry.rows * geometry.length * self._seconds(job.computed, job.fused.signature)

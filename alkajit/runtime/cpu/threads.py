@@ -55,7 +55,7 @@ class _Pool:
 
 
 _pools: dict[int, _Pool] = {}  # by process, since threads do not survive a fork
-_is_single_threaded = contextvars.ContextVar("is_alone", default=False)
+_is_single_threaded = contextvars.ContextVar("is_single_threaded", default=False)
 
 
 @contextlib.contextmanager

@@ -84,7 +84,7 @@ class GpuTarget:
     def gains_from_fusing(
         self, job: ReductionJob, geometry: Geometry, signature: Signature, calls: int
     ) -> bool:
-        """It should, unless the calls have much arithmetic, which a reduction's kernel runs more slowly."""
+        """Whether the fused calls have little arithmetic, since a reduction's kernel runs it more slowly."""
         assert signature.reduction
         is_tiled = signature.reduction.strategy in reductions.TILED_STRATEGIES
         most = _MAX_FUSED_COST_IN_TILE if is_tiled else _MAX_FUSED_COST_IN_LOOP

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 
 from alkajit.codegen.gpu.collectives import WARP
-from alkajit.codegen.gpu.tiles import Tile
+from alkajit.codegen.gpu.tiles import GridTile
 from alkajit.runtime.layout import Layout, densest_axis, round_up
 
 _TRANSPOSED_WIDTHS = 16, 8  # if some of the arrays are transposed, and if most are
@@ -20,13 +20,15 @@ def arrange(layout: Layout, itemsizes: Sequence[int]) -> Layout:
     return layout.moving(weights.index(most), -2) if (most := max(weights[:-1])) else layout
 
 
-def choose_tile(layout: Layout, threads: int, unrolled_axis: int, points: int, is_memory_bound: bool) -> Tile:
+def choose_tile(
+    layout: Layout, threads: int, unrolled_axis: int, points: int, is_memory_bound: bool
+) -> GridTile:
     """Shape a tile for a block of at most `threads`, each with `points` points along the unrolled axis."""
     extents = [-(-n // points) if axis == unrolled_axis else n for axis, n in enumerate(layout.extents)]
     transposed = sum(densest_axis(strides) < len(extents) - 1 for strides in layout.strides)
     max_width = _TRANSPOSED_WIDTHS[2 * transposed > len(layout.strides)] if transposed else threads
     shape = _thread_shape(tuple(extents), threads, max_width, _IDLE_SHARES[is_memory_bound])
-    return Tile(shape, [n * points if axis == unrolled_axis else n for axis, n in enumerate(shape)])
+    return GridTile(shape, [n * points if axis == unrolled_axis else n for axis, n in enumerate(shape)])
 
 
 @functools.lru_cache(maxsize=256)
