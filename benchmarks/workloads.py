@@ -25,7 +25,7 @@ _IN_MPMATH = {
 class Workload:
     exprs: list[sp.Expr]
     arrays: dict[sp.Symbol, tuple[float, float]]  # one value per point, drawn from this range
-    scalars: dict[sp.Symbol, float] = field(default_factory=dict)  # one value per call
+    scalars: dict[sp.Symbol, complex] = field(default_factory=dict)  # one value per call
 
     @property
     def args(self) -> list[sp.Symbol]:
@@ -34,7 +34,8 @@ class Workload:
     def inputs(self, n: int, seed: int = 0, dtype: str = "float64") -> list[np.ndarray | float]:
         rng = np.random.default_rng(seed)
         columns = [rng.uniform(lo, hi, n).astype(dtype, copy=False) for lo, hi in self.arrays.values()]
-        return [*columns, *np.array(list(self.scalars.values()), dtype).tolist()]
+        rounded = (np.array(x, np.result_type(dtype, x)).item() for x in self.scalars.values())
+        return [*columns, *rounded]
 
     def subexpressions(self) -> Iterator[sp.Expr]:
         """Yield each subexpression once, in post-order. SymPy's own walks recurse, and repeat shared ones."""
@@ -57,7 +58,7 @@ class Workload:
                     values[id(e)] = list(map(function, *(values[id(operand)] for operand in e.args)))
                 elif e.is_Symbol:
                     x = given[e]
-                    values[id(e)] = [mpmath.mpf(float(x[i] if np.ndim(x) else x)) for i in points]
+                    values[id(e)] = [mpmath.mpmathify(x[i].item() if np.ndim(x) else x) for i in points]
                 else:
                     values[id(e)] = [mpmath.mpmathify(e.evalf(40))] * len(points)
         return np.array([values[id(e)] for e in self.exprs], dtype=float)
