@@ -28,8 +28,10 @@ from .vectors import GridRow, VectorAccess
 
 if TYPE_CHECKING:
     from alkajit.codegen import body as bodies
+    from alkajit.codegen import preparation
 else:
     bodies = lazy.module("alkajit.codegen.body")
+    preparation = lazy.module("alkajit.codegen.preparation")
 
 ENTRY = "alkajit_kernel"
 # Independent registers hide each other's latency.
@@ -67,6 +69,7 @@ def scalar_signature(program: Program) -> Signature:
 def scalar_kernel(program: Program, host: Host) -> FunctionWriter:
     """Write a kernel for one point of float64 scalars. Without vectors and masks, it compiles much faster."""
     writer, args, _, _ = open_kernel(scalar_signature(program), program.inputs)
+    program = preparation.prepare(program, preparation.Machine(False, host.registers, FLOAT64, set()))
     one_level = schedule(program, dict.fromkeys(program.inputs, 0), 1)
     body = bodies.Body(writer, program, one_level, FLOAT64, host.hooks(0))
     body.emit_level(args.scalar, lambda n, value: writer.store(args.result_address(I64.constant(n)), value))
@@ -80,6 +83,9 @@ class PointLoops:
         self._writer, dtype = args.writer, args.signature.dtype
         self._args = args
         self._lanes = vector_lanes(host, dtype) * (2 if _is_latency_bound(program, args.signature) else 1)
+        registers = host.registers * host.vector_bytes // (self._lanes * dtype.itemsize)
+        arrays = {n for n, array in args.operands.items() if array and array.spacing is not Spacing.NONE}
+        program = preparation.prepare(program, preparation.Machine(False, registers, dtype, arrays))
         self._body = bodies.Body(
             args.writer, program, _schedule(program, args), dtype, host.hooks(self._lanes)
         )

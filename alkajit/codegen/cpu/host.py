@@ -49,6 +49,11 @@ class Host(NamedTuple):
     libmvec_letter: str  # empty where there is no libmvec
     fuses: bool  # whether it has fused multiply-add
 
+    @property
+    def registers(self) -> int:
+        """The number of vector registers: 16 on x86 without AVX-512, and otherwise 32."""
+        return 16 if "+sse2" in self.features and self.vector_bytes < avx512.REGISTER_BYTES else 32
+
     def hooks(self, lanes: int) -> "body.TargetHooks":
         lowerings = _NOT_IN_LIBM | _FMA_LOWERINGS if self.fuses else _NOT_IN_LIBM
         if self.vector_bytes == avx512.REGISTER_BYTES:

@@ -8,6 +8,7 @@ import numpy as np
 from alkajit.codegen.abi import WORD, ArgumentReader, Signature
 from alkajit.codegen.body import Body
 from alkajit.codegen.llvm.writer import GLOBAL, I32, I64, POINTER, FunctionWriter, Type, Value
+from alkajit.codegen.preparation import Machine, prepare
 from alkajit.codegen.ptx import nvptx
 from alkajit.codegen.schedule import schedule
 from alkajit.ir import Program
@@ -58,6 +59,7 @@ def flat_kernel(program: Program, dtype: np.dtype[Any]) -> FunctionWriter:
 
     It loads all of a point's inputs before it stores an output, so an output may be an input's memory.
     """
+    program = prepare(program, Machine.gpu(dtype, set(program.inputs)))
     writer = FunctionWriter(f"ptx_kernel void @{FLAT_ENTRY}(ptr %out, ptr %in, i64 %n)")
     pointers = (writer.parameter(POINTER, name) for name in ("%out", "%in"))
     out, columns = (writer.cast("addrspacecast", pointer, GLOBAL) for pointer in pointers)

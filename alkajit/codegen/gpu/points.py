@@ -9,6 +9,7 @@ from alkajit.codegen.elements import convert
 from alkajit.codegen.indexing.batches import has_stencil
 from alkajit.codegen.llvm.writer import Type, Value
 from alkajit.codegen.lookups import Table
+from alkajit.codegen.preparation import Machine, prepare
 from alkajit.ir import Program
 from .interleave import interleave, jammed_points, suits_interleaving
 from .kernels import point_body
@@ -39,9 +40,9 @@ class PointLoader:
 
     def __init__(self, args: ArgumentReader, program: Program) -> None:
         self._new_body = functools.partial(point_body, args.writer, dtype=args.signature.dtype)
-        self._program = program
         self._args = args
         self._arrays = [number for number, array in args.operands.items() if array]
+        self._program = prepare(program, Machine.gpu(args.signature.dtype, set(self._arrays)))
         self.preloads = len(self._arrays) <= MAX_PRELOADED_ON_GPU
 
     def at(self, coordinates: Sequence[Value]) -> Locate:
