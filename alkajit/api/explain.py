@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from alkajit.codegen.gpu import elementwise, kernels
+from alkajit.codegen.gpu import elementwise, floor, kernels
 from alkajit.codegen.ptx import nvptx, ptxas
 from alkajit.codegen.results import element_dtype
 from alkajit.dispatch.call import Call, launch_arg
@@ -14,15 +14,12 @@ from alkajit.ir import Op, Program
 from alkajit.ir.routine import Result
 from alkajit.planning.binding.executable import regime_for
 from alkajit.planning.signature import describe_elementwise
-from alkajit.runtime.cuda import tiles
+from alkajit.runtime.cuda import driver, tiles
 from alkajit.support.compile_status import compile_status
 from .display.html import report_html
 
 _FUSED = (Op.MULADD, Op.FMA)
 _FREE = (Op.NEG, Op.NOT, Op.CARRIED, Op.RESULT)
-# The cost of arithmetic that takes as long as moving a byte, roughly.
-_COST_PER_BYTE, _COST_PER_BYTE_OF_SLOW_FLOAT64 = {8: 4, 4: 12}, 0.5
-_FAST_FLOAT64 = (80, 90, 100)
 
 
 class Report:
@@ -37,6 +34,7 @@ class Report:
         self._program = programs.main.program
         self._math = plan.specialization.math
         self._capability = capability
+        self._points = plan.points
         operands, results = programs.operands_of(programs.main), plan.specialization.routine.results
         signature, _ = describe_elementwise(operands, plan.shape, results, plan.dtype, tiles.arrange)
         self._signature = signature.for_parameters(nvptx.MAX_PARAMETER)
@@ -92,19 +90,27 @@ class Report:
         return self._resources and self._resources.local_bytes
 
     @property
+    def memory_seconds(self) -> float:
+        """The time that the kernel's bytes take at the GPU's copy rate."""
+        return self._points * self._floor.memory
+
+    @property
+    def arithmetic_seconds(self) -> float:
+        """The time that its arithmetic takes at the GPU's peak rate."""
+        return self._points * self._floor.arithmetic
+
+    @property
+    def floor_seconds(self) -> float:
+        """The larger of those two: about the least time in which any kernel could do this work."""
+        return max(self.memory_seconds, self.arithmetic_seconds)
+
+    @property
     def bound(self) -> str:
         """What is likely to set the kernel's time: "memory", "arithmetic" or "registers"."""
-        itemsize = self._signature.dtype.itemsize
-        is_slow = itemsize == 8 and self._capability not in _FAST_FLOAT64
-        cost_per_byte = _COST_PER_BYTE_OF_SLOW_FLOAT64 if is_slow else _COST_PER_BYTE[itemsize]
         spilled = 0
         if resources := self._resources:  # an outlined kernel's functions pass all values through memory
             spilled = resources.local_bytes if self._code.is_outlined else resources.spilled_bytes
-        times = {
-            "memory": self.bytes_per_point,
-            "arithmetic": self._program.cost / cost_per_byte,
-            "registers": spilled,
-        }
+        times = self._floor._asdict() | {"registers": spilled / self._card.bandwidth}
         return max(times, key=times.__getitem__)
 
     def __repr__(self) -> str:
@@ -146,7 +152,29 @@ class Report:
         lines.append(f"Bytes for each point: {self.bytes_per_point:,}")
         if self._resources:
             lines.append(f"Registers: {self.registers}, and {self.local_bytes:,} bytes of local memory")
+        least, memory, arithmetic = map(
+            _microseconds, (self.floor_seconds, self.memory_seconds, self.arithmetic_seconds)
+        )
+        lines.append(
+            f"Floor for {self._points:,} point(s) on {self._card.name}: {least} microseconds "
+            f"(memory {memory}, arithmetic {arithmetic})"
+        )
         return [*lines, f"Likely bound by: {self.bound}"]
+
+    @functools.cached_property
+    def _card(self) -> floor.Card:
+        """This machine's GPU of the report's architecture, or else a typical one."""
+        for device in driver.devices() if self._capability in driver.usable_capabilities() else ():
+            if device.capability == self._capability and all(
+                rates := driver.clock_rate_and_bandwidth(device)
+            ):
+                return floor.Card(device.name, device.multiprocessors, *rates)
+        return floor.typical_card(self._capability)
+
+    @functools.cached_property
+    def _floor(self) -> floor.Floor:
+        dtype = self._signature.dtype
+        return floor.floor_of(self._program, dtype, self.bytes_per_point, self._capability, self._card)
 
     @functools.cached_property
     def _code(self) -> nvptx.Compiled:
@@ -159,6 +187,10 @@ class Report:
         code = self._code
         with compile_status("assembling code for the GPU"):
             return ptxas.resources(code.ptx, self._capability, code.is_outlined)
+
+
+def _microseconds(seconds: float) -> str:
+    return f"{seconds * 1e6:,.0f}" if seconds >= 1e-5 else f"{seconds * 1e6:.2g}"
 
 
 def _counts(program: Program) -> dict[str, int]:

@@ -55,6 +55,30 @@ def test_a_report_names_what_binds_the_kernel():
     assert bound(backwards) == "registers"
 
 
+def test_the_floor_follows_the_bytes_and_the_instructions():
+    def report(expr, dtype="float64", arch="sm_86"):
+        values = np.ones(1000, dtype)
+        return alkajit.lambdify([x, y], expr, math="strict").explain(values, values, arch=arch)
+
+    def instructions(expr):
+        return report(expr).arithmetic_seconds / report(x * y).arithmetic_seconds
+
+    product = report(x * y)
+    if not alkajit.device_count():  # an RTX 3090 has 936 GB/s, and 0.556 TFLOP/s in float64
+        assert product.memory_seconds == pytest.approx(24_000 / 936e9, rel=0.15)
+        assert product.arithmetic_seconds == pytest.approx(1000 / 0.278e12, rel=0.01)
+    assert product.floor_seconds == product.memory_seconds == 2 * report(x * y, "float32").memory_seconds
+    assert report(x * y, "float32").arithmetic_seconds == product.arithmetic_seconds / 64
+    assert instructions([x * y + x, abs(x), -y]) == pytest.approx(2)
+    # A comparison, and the cheaper side.
+    assert instructions(sp.Piecewise((sp.tan(x), x > y), (x * y, True))) == pytest.approx(2)
+    k = sp.Symbol("k", integer=True)
+    assert instructions(sp.Sum(sp.tan(x + k), (k, 1, 1000))) > 1000 * instructions(sp.tan(x))
+    costly = report(sp.tan(x))
+    assert costly.floor_seconds == costly.arithmetic_seconds > costly.memory_seconds
+    assert re.search(r"Floor for 1,000 point\(s\) on .+: [\d.]+ microseconds", str(costly))
+
+
 @pytest.mark.parametrize(
     ("values", "options", "error"),
     [((A,), {}, TypeError), ((A, A[:3]), {}, ValueError), ((A, A), {"arch": "sm_1"}, ValueError)],

@@ -208,6 +208,20 @@ def usable_device(ordinal: int) -> DeviceInfo:
     return device
 
 
+def clock_rate_and_bandwidth(device: DeviceInfo) -> tuple[float, float]:
+    """A GPU's highest clock rate in Hz, and its memory's nominal bytes a second. Either may be 0: unknown."""
+    cu = api()
+    clock, memory_clock, bus_bits = (
+        check("querying a GPU", cu.cuDeviceGetAttribute(attribute, device.handle))
+        for attribute in (
+            cu.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_CLOCK_RATE,
+            cu.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE,
+            cu.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH,
+        )
+    )
+    return 1e3 * clock, 2 * 1e3 * memory_clock * bus_bits / 8  # in kHz, with two transfers in a cycle
+
+
 @functools.cache
 def _describe(ordinal: int) -> DeviceInfo:
     cu, action = api(), f"querying GPU {ordinal}"

@@ -1,0 +1,88 @@
+"""The floor of a kernel's time: what its bytes take at the copy rate, or its arithmetic at the peak rate."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from alkajit.codegen.schedule import schedule
+from alkajit.ir import Kind, Node, Op, Program
+from alkajit.ir.loops import Loop
+from alkajit.optimize.costs import CostModel
+
+_COPY_EFFICIENCY = 0.88  # of the memory's nominal bandwidth, as measured on an H100 and an H200
+# By compute capability: a multiprocessor's float32 and float64 lanes, and a typical card's published
+# name, multiprocessors, clock rate and memory bandwidth.
+_ARCHITECTURES = {
+    75: (64, 2, ("T4", 40, 1.59e9, 320e9)),
+    80: (64, 32, ("A100", 108, 1.41e9, 2039e9)),
+    86: (128, 2, ("RTX 3090", 82, 1.70e9, 936e9)),
+    87: (128, 2, ("Jetson AGX Orin", 16, 1.30e9, 205e9)),
+    89: (128, 2, ("RTX 4090", 128, 2.52e9, 1008e9)),
+    90: (128, 64, ("H100", 132, 1.98e9, 3352e9)),
+    100: (128, 64, ("B200", 148, 1.96e9, 7700e9)),
+    103: (128, 2, ("B300", 148, 2.03e9, 7700e9)),
+    110: (128, 2, ("Jetson AGX Thor", 20, 1.57e9, 273e9)),
+    120: (128, 2, ("RTX 5090", 170, 2.41e9, 1792e9)),
+    121: (128, 2, ("GB10", 48, 2.42e9, 273e9)),
+}
+_NOT_ARITHMETIC = Op.SELECT, Op.ABS, Op.LOOKUP, Op.RESULT  # other units do them, or they are free
+
+
+class Card(NamedTuple):
+    """The properties of a GPU that set its peak rates."""
+
+    name: str
+    multiprocessors: int
+    clock_rate: float  # Hz
+    bandwidth: float  # bytes a second
+
+
+class Floor(NamedTuple):
+    """Two lower bounds on the seconds for one point."""
+
+    memory: float
+    arithmetic: float
+
+
+def typical_card(capability: int) -> Card:
+    return Card(*_ARCHITECTURES[capability][2])
+
+
+def floor_of(program: Program, dtype: np.dtype[Any], nbytes: int, capability: int, card: Card) -> Floor:
+    """Estimate the floor of a point that runs this program and moves so many bytes."""
+    lanes = dict(zip((4, 8), _ARCHITECTURES[capability][:2], strict=True))
+    cycles = max(_instructions(program, dtype, itemsize) / lanes[itemsize] for itemsize in lanes)
+    return Floor(
+        nbytes / (_COPY_EFFICIENCY * card.bandwidth), cycles / (card.multiprocessors * card.clock_rate)
+    )
+
+
+def _instructions(program: Program, dtype: np.dtype[Any], itemsize: int) -> float:
+    """Count a point's instructions on floats of this size.
+
+    Only the cheaper side of a branch counts, and a loop's body counts once unless its trip count is fixed.
+    """
+    nodes, scheduled = program.nodes, schedule(program, dict.fromkeys(program.inputs, 0), 1)
+    prices = CostModel(np.dtype(f"f{itemsize}"), "fast" if program.is_approximate else "safe", ())
+
+    def is_counted(node: Node) -> bool:
+        kind = nodes[node.args[0]].kind if node.kind is Kind.BOOL and node.args else node.kind
+        size = {Kind.REAL: dtype.itemsize, Kind.DOUBLE: 8}.get(kind)
+        return size == itemsize and node.op not in _NOT_ARITHMETIC
+
+    # Selects on one condition share their sides, which count for one of them.
+    owners = {region: position for position, regions in scheduled.inner.items() for region in regions}
+    counts = {}
+    for region in [*reversed(owners), *scheduled.levels]:  # innermost first
+        count: float = prices.total(nodes, (at for at in region.nodes if is_counted(nodes[at])))[1]
+        for position in region.nodes:
+            inner = [one for one in scheduled.inner.get(position, ()) if owners[one] == position]
+            if nodes[position].op is Op.LOOP:
+                loop = Loop.of(nodes[position].args)
+                trip_count = nodes[loop.trip_count].constant if loop.condition is None else None
+                count += counts[inner[0]] * float(trip_count or 1)
+            elif inner:
+                branches = [counts[side] for side in inner if side.is_worth_a_branch]
+                count += sum(counts[side] for side in inner) - max(branches, default=0)
+        counts[region] = count
+    return counts[scheduled.levels[0]]
