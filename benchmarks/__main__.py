@@ -16,7 +16,7 @@ import numpy as np
 
 import alkajit
 from .calls import row, table
-from .machines import MACHINES, Cpu, Gpu, empty_caches, on_host, start_machine
+from .machines import MACHINES, Cpu, Gpu, empty_caches, keep_to_one_core, on_host, start_machine
 from .models import ALL_WORKLOADS, LARGE_WORKLOADS
 from .peers import Call, median_seconds
 from .workloads import WARM_UP, WORKLOADS, Workload
@@ -159,7 +159,10 @@ def main() -> int:
     parser.add_argument(
         "--log2-points", type=int, help="default: 23 on a GPU and 18 on the CPU, or 20 and 14 in large models"
     )
+    parser.add_argument("--one-core", action="store_true", help="hold every contender to one CPU core")
     options = parser.parse_args()
+    if options.one_core:
+        keep_to_one_core()
     if not options.on:
         # A process each, since JAX keeps to the platform that it starts on.
         names = MACHINES if alkajit.device_count() else ["cpu"]

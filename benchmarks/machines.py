@@ -14,7 +14,9 @@ import llvmlite.binding as llvm
 import numpy as np
 
 import alkajit
-from .peers import CPU_PEERS, GPU_PEERS, Call, median_seconds
+from .heyoka_peer import heyoka_cfunc, heyoka_fast_math
+from .peers import CPU_PEERS, GPU_PEERS, Call, core_count, median_seconds
+from .symjit_peer import symjit_simd
 
 _COPY_BYTES = 2**29
 _CACHE_VARIABLES = (
@@ -58,14 +60,14 @@ def to_torch(array: np.ndarray) -> Any:
 class Cpu:
     device = "cpu"
     libraries: ClassVar = {"NumPy": np.array}
-    peers = CPU_PEERS
+    peers = CPU_PEERS | {f.__name__: f for f in (heyoka_cfunc, heyoka_fast_math, symjit_simd)}
     reducing_peers = ("numpy_lambdify", "jax_jit")
     log2_points, log2_points_if_large, grid_side = 18, 14, 4096
     left_out = (("jax_jit", "polynomial"),)  # it exhausts 24 GiB, and the process is killed
 
     def __init__(self) -> None:
-        self._threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        self.name = f"{self._threads} threads of a {llvm.get_host_cpu_name()} CPU"
+        self._threads = core_count()
+        self.name = f"{self._threads} thread{'s' * (self._threads > 1)} of a {llvm.get_host_cpu_name()} CPU"
         self._pool = ThreadPoolExecutor(self._threads)
 
     def for_alkajit(self, array: np.ndarray) -> Any:
@@ -139,6 +141,13 @@ class Gpu:
 
 
 MACHINES = {"gpu": Gpu, "cpu": Cpu}
+
+
+def keep_to_one_core() -> None:
+    """Hold this process, and those that it starts, to one core. Call it before any pool of threads starts."""
+    if not hasattr(os, "sched_setaffinity"):
+        raise SystemExit("this system cannot hold a process to one core")
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
 
 def start_machine(name: str) -> Cpu | Gpu:

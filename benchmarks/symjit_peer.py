@@ -8,10 +8,11 @@ from typing import Any
 
 import sympy as sp
 
-from .peers import Call
+from .peers import Call, core_count
 from .workloads import Workload
 
 _UNIT = sp.Symbol("imaginary_unit")  # symjit reads only real constants
+_FEWEST_SHARED_POINTS = 2**12  # with fewer, threads cost more than they save
 
 
 def _name_shared(exprs: list[sp.Expr]) -> tuple[dict[sp.Symbol, sp.Expr], list[sp.Expr], bool]:
@@ -37,7 +38,7 @@ def _name_shared(exprs: list[sp.Expr]) -> tuple[dict[sp.Symbol, sp.Expr], list[s
 
 
 def symjit_simd(w: Workload, inputs: list[Any]) -> Call:
-    """symjit on one thread. It reads expressions as trees, so shared nodes become hidden observables."""
+    """symjit, in float64 only. It reads expressions as trees, so shared nodes become hidden observables."""
     import symjit
 
     named, outputs, is_complex = _name_shared(w.exprs)
@@ -47,8 +48,8 @@ def symjit_simd(w: Workload, inputs: list[Any]) -> Call:
         params=[*w.scalars, *[_UNIT] * is_complex],
         obs=[*named, *sp.symbols(f"out0:{len(outputs)}")],
         dtype="complex128" if is_complex else "float64",
-        use_threads=False,
+        use_threads=core_count() > 1 and inputs[0].size >= _FEWEST_SHARED_POINTS,
         enable_simd512=True,
     )
     values = [*(value + 0j for value in inputs), 1j] if is_complex else inputs
-    return lambda: f(*values)
+    return (lambda: [output.real for output in f(*values)]) if is_complex else lambda: f(*values)
