@@ -230,9 +230,9 @@ class Body:
             value = self._call_expansion(position, node, operands)
         else:
             value = emit_operation(writer, node.op, operands, type, self._hooks)
-            exponent = self._program.nodes[node.args[1]].constant if node.op is Op.POW else None
-            if correction := exponent and power_correction(exponent, dtype):
-                value = corrected_power(Number(writer, value), *correction).value
+        exponent = self._program.nodes[node.args[1]].constant if node.op is Op.POW else None
+        if correction := exponent and power_correction(exponent, dtype):
+            value = corrected_power(Number(writer, value), *correction).value
         writer.is_cold = False
         self._values[position] = value
         if node.args and node.kind in _REALS:
