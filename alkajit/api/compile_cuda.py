@@ -1,7 +1,7 @@
 """`compile_cuda`: one kernel with a fixed signature, for use here or from other code."""
 
 import functools
-import marshal
+import pickle
 from collections.abc import Sequence
 from math import prod
 from typing import Any, Literal
@@ -22,6 +22,7 @@ from alkajit.frontend.formula import Formula
 from alkajit.ir.routine import Element, Result
 from alkajit.optimize import OptimizeOptions
 from alkajit.runtime.cache import cached, get_or_create
+from alkajit.runtime.cache.parts import compile_parts
 from alkajit.runtime.cache.programs import HashedProgram, optimized
 from alkajit.runtime.cuda import copies
 from alkajit.runtime.cuda.device import Gpu, open_gpu
@@ -64,10 +65,12 @@ class CudaCompiledFn:
 
         @compile_status("generating code for the GPU")
         def build() -> tuple[nvptx.Compiled, bytes]:
-            code = nvptx.compile_ptx(kernels.flat_kernel(hashed.program, dtype), capability)
-            return code, marshal.dumps(tuple(code))
+            code = nvptx.compile_ptx(
+                kernels.flat_kernel(hashed.program, dtype), capability, run=compile_parts
+            )
+            return code, pickle.dumps(code)
 
-        self._code = cached(self._key, build, lambda data: nvptx.Compiled(*marshal.loads(data)))
+        self._code = cached(self._key, build, pickle.loads)
         self._modules: dict[Gpu, Module] = {}
 
     @property

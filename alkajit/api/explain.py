@@ -14,6 +14,7 @@ from alkajit.ir import Op, Program
 from alkajit.ir.routine import Result
 from alkajit.planning.binding.executable import regime_for
 from alkajit.planning.signature import describe_elementwise
+from alkajit.runtime.cache.parts import compile_parts
 from alkajit.runtime.cuda import driver, tiles
 from alkajit.support.compile_status import compile_status
 from .display.html import report_html
@@ -180,7 +181,7 @@ class Report:
     def _code(self) -> nvptx.Compiled:
         with compile_status("generating code for the GPU"):
             kernel = elementwise.map_kernel(self._program, self._signature)
-            return kernels.compile_kernel(kernel, self._capability, keep_llvm_ir=True)
+            return kernels.compile_kernel(kernel, self._capability, keep_llvm_ir=True, run=compile_parts)
 
     @functools.cached_property
     def _resources(self) -> ptxas.Resources | None:

@@ -15,13 +15,13 @@ from alkajit import __version__
 from alkajit.api.compile_cuda import compile_cuda
 from alkajit.codegen.cpu.host import detect_host
 from alkajit.codegen.llvm.toolchain import REPORT_BUG
-from alkajit.codegen.ptx import libdevice, nvptx, ptxas
+from alkajit.codegen.ptx import emission, libdevice, ptxas
 from alkajit.dispatch.flat_function import evaluate_now
 from alkajit.errors import AlkajitError, CompileError
 from alkajit.runtime.cache import disk
-from alkajit.runtime.cpu.threads import thread_count
 from alkajit.runtime.cuda import driver
 from alkajit.runtime.options import Options
+from alkajit.support.cores import thread_count
 
 _PACKAGES = ("sympy", "numpy", "llvmlite", "cuda-bindings", "cuda-core", "cuda-pathfinder")
 _LABEL_WIDTH = 11
@@ -61,7 +61,7 @@ def _version(package: str) -> str:
 
 
 def _llvm() -> str:
-    nvptx.find_target()
+    emission.find_target()
     return f"{'.'.join(map(str, llvm.llvm_version_info))}, with the NVPTX target"
 
 

@@ -25,6 +25,7 @@ from alkajit.ir.routine import Routine
 from alkajit.optimize import OptimizeOptions, optimize
 from alkajit.planning.specialization import specializer
 from alkajit.runtime.cache import disk
+from alkajit.runtime.cache.parts import compile_parts
 from alkajit.runtime.options import MATH_MODES, read_device
 from alkajit.support import locks, progress
 from . import doctor, inputs
@@ -120,7 +121,9 @@ def _ptx(options: argparse.Namespace) -> int:
     kernel = kernels.flat_kernel(
         optimize(parsed.program, OptimizeOptions(options.math, dtype), Speed()), dtype
     )
-    compiled = nvptx.compile_ptx(kernel, read_arch(options.arch), keep_llvm_ir=options.emit == "llvm")
+    compiled = nvptx.compile_ptx(
+        kernel, read_arch(options.arch), keep_llvm_ir=options.emit == "llvm", run=compile_parts
+    )
     code = compiled.llvm_ir or compiled.ptx
     if variables is None:
         _report(f"inputs, in order: {', '.join(parsed.variables) or 'none'}")

@@ -16,11 +16,11 @@ from alkajit.planning.call_plan import CallPlan
 from alkajit.planning.tiers import compiling_at_once, is_compiling_at_once
 from alkajit.runtime.chunks import Chunk, chunks_of, shape_of
 from alkajit.runtime.cpu.target import cpu_target
-from alkajit.runtime.cpu.threads import thread_count
 from alkajit.runtime.cuda import driver
 from alkajit.runtime.cuda.device import Gpu, is_open, open_gpu
 from alkajit.runtime.cuda.tier_costs import arithmetic_seconds
 from alkajit.support import progress
+from alkajit.support.cores import thread_count
 from alkajit.support.lru import LruCache
 
 MIN_POINTS = 1024  # with fewer, most of a GPU is idle

@@ -279,7 +279,7 @@ def test_a_missing_or_damaged_libdevice(content, device, tmp_path, monkeypatch):
 
 
 def test_an_llvm_without_nvptx(monkeypatch):
-    monkeypatch.setattr("alkajit.codegen.ptx.nvptx._TRIPLE", "no-such-target")
+    monkeypatch.setattr("alkajit.codegen.ptx.emission._TRIPLE", "no-such-target")
     raises("E-CUDA-001", RuntimeError, "NVPTX", lambda: compile_cuda(x, [x]))
 
 

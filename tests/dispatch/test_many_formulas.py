@@ -14,7 +14,7 @@ import alkajit
 from alkajit.ir import Op
 from alkajit.ir.analysis import formulas
 from alkajit.planning import specialization, tiers
-from alkajit.runtime.cpu.threads import single_threaded
+from alkajit.support.cores import single_threaded
 from tests.support import x, y, z
 from tests.support.libraries import read
 from tests.support.reductions import REDUCTIONS, reduced_by_numpy

@@ -19,17 +19,17 @@ from alkajit.ir.encoding import decode, encode
 from alkajit.runtime import cache
 from alkajit.runtime.cache import disk, programs
 from alkajit.runtime.cache.programs import MIN_CACHED_NODES
-from alkajit.runtime.cache.sources import Sources
 from alkajit.runtime.cpu import target
 from alkajit.runtime.native import jit
 from alkajit.support import locks
+from alkajit.support.sources import Sources
 from tests.support import ROOT, run_python, x, y
 from tests.support.cache import A, entries, evaluate, posix
 
 pytestmark = pytest.mark.compiled_only  # the interpreter would add entries, in the first test to need it
 gpu = pytest.mark.gpu
-STEPS = {programs: "optimize", jit: "compile_object", nvptx: "compile_ptx", ptxas: "assemble"}
-COLD = {"cpu": ["optimize", "compile_object"], "cuda": ["optimize", "compile_ptx", "assemble"]}
+STEPS = {programs: "optimize", jit: "object_job", nvptx: "compile_ptx", ptxas: "assemble"}
+COLD = {"cpu": ["optimize", "object_job"], "cuda": ["optimize", "compile_ptx", "assemble"]}
 k, n = sp.symbols("k n", integer=True)
 
 
@@ -45,7 +45,7 @@ def spy_on_steps(replace=setattr):
 
         def spy(*arguments, name=name, call=getattr(module, name), **options):  # noqa: B008
             # A process compiles its helpers once, in whichever test needs them first.
-            if name != "compile_object" or f"@{elementwise.ENTRY}(" in arguments[0]:
+            if name != "object_job" or f"@{elementwise.ENTRY}(" in arguments[0]:
                 names.append(name)
             return call(*arguments, **options)
 
@@ -152,7 +152,7 @@ def test_other_cpu_features_miss(steps, monkeypatch):
     host = target.detect_host()
     monkeypatch.setattr(target, "detect_host", lambda: host._replace(features=f"{host.features},-aes"))
     evaluate("cpu")
-    assert steps == [*COLD["cpu"], "compile_object"]
+    assert steps == [*COLD["cpu"], "object_job"]
 
 
 @pytest.mark.parametrize(
@@ -336,7 +336,7 @@ def test_threads_that_race_compile_once(device, steps):
     assert steps == COLD[device]
 
 
-@pytest.mark.parametrize("step", ["optimize", "compile_object"])
+@pytest.mark.parametrize("step", ["optimize", "object_job"])
 def test_a_compile_does_not_stop_another_threads_first_call(step, device, monkeypatch):
     module = next(module for module, name in STEPS.items() if name == step)
     run, has_paused, may_go_on = getattr(module, step), threading.Event(), threading.Event()

@@ -9,6 +9,7 @@ import pytest
 
 import alkajit
 from alkajit.codegen.ptx import nvptx
+from alkajit.codegen.ptx.emission import Part
 from alkajit.runtime import cache
 from alkajit.runtime.cuda import driver, module
 from alkajit.runtime.cuda.device import open_gpu
@@ -107,7 +108,7 @@ def test_rejected_ptx_brings_the_drivers_log(is_outlined):
     ptx = alkajit.compile_cuda(x, [x]).ptx.replace("ret;", "nonsense;")
     with pytest.raises(alkajit.CompileError, match="nonsense"):
         module.load_compiled(
-            open_gpu(0), (ptx,), lambda: nvptx.Compiled(ptx, "", is_outlined), "alkajit_eval"
+            open_gpu(0), (ptx,), lambda: nvptx.Compiled((Part(ptx),) * (1 + is_outlined)), "alkajit_eval"
         )
 
 

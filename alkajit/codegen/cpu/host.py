@@ -96,16 +96,10 @@ def math_function(name: str) -> Any:
     return function
 
 
-def compile_object(text: str, host: Host) -> bytes:
-    """Compile LLVM text to an object file, unoptimised: kernels are already vectorised, CSE'd and hoisted."""
-    with toolchain.compiling():
-        target = llvm.Target.from_triple(llvm.get_process_triple())
-        machine = target.create_target_machine(host.cpu, host.features, jit=True)
-        with toolchain.parsed(text, machine) as (module, _):
-            most = _MAX_INLINED_CALLS_WITH_LOOPS if NO_UNROLLING in text else _MAX_INLINED_CALLS
-            if 0 < len(_HELPER_CALL.findall(text)) <= most:
-                toolchain.inline(module, machine)
-            return bytes(machine.emit_object(module))
+def object_job(text: str, host: Host) -> toolchain.HostObject:
+    """Describe the compiling of LLVM text to an object file."""
+    most = _MAX_INLINED_CALLS_WITH_LOOPS if NO_UNROLLING in text else _MAX_INLINED_CALLS
+    return toolchain.HostObject(text, host.cpu, host.features, 0 < len(_HELPER_CALL.findall(text)) <= most)
 
 
 def _call_by_lane(writer: FunctionWriter, name: str, operands: Sequence[Value]) -> Value:

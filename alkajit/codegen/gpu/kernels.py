@@ -35,7 +35,7 @@ def open_kernel(
     return writer, ArgumentReader(writer, base, signature, inputs, GLOBAL)
 
 
-def compile_kernel(kernel: FunctionWriter, capability: int, *, keep_llvm_ir: bool = False) -> nvptx.Compiled:
+def compile_kernel(kernel: FunctionWriter, capability: int, **options: Any) -> nvptx.Compiled:
     """Compile a kernel to PTX. With programmatic dependent launch, it first waits for the previous kernel.
 
     LLVM and ptxas may move an invariant load ahead of the wait, so each must lie behind a branch.
@@ -43,7 +43,7 @@ def compile_kernel(kernel: FunctionWriter, capability: int, *, keep_llvm_ir: boo
     if capability >= PDL_CAPABILITY:
         instructions = "griddepcontrol.launch_dependents; griddepcontrol.wait;"
         kernel.opening.append(f'call void asm sideeffect "{instructions}", "~{{memory}}"()')
-    return nvptx.compile_ptx(kernel, capability, keep_llvm_ir=keep_llvm_ir)
+    return nvptx.compile_ptx(kernel, capability, **options)
 
 
 def point_body(

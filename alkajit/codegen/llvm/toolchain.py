@@ -4,7 +4,7 @@ import functools
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -13,12 +13,41 @@ from alkajit.errors import AlkajitError, CompileError
 from alkajit.support import background, fenv, locks
 from alkajit.support.headroom import require_memory
 
+T_co = TypeVar("T_co", covariant=True)
+
 REPORT_BUG = "This is a fault in alkajit: please report it with the expression and `alkajit doctor`."
 # Bounds on LLVM's memory, at about twice what was measured. It holds the whole module, and works on one
 # function at a time.
 _BYTES_PER_CHARACTER = 16
 _BYTES_PER_LINE, _MAX_LINES_PER_FUNCTION = 6 * 2**10, 40_000
 _BYTES_PER_INLINED_CALL = 512 * 2**10
+
+
+class Job(Protocol[T_co]):
+    """The compiling of one module. It can be pickled for a worker, and holds all that shapes its result."""
+
+    @property
+    def text(self) -> str: ...
+
+    def __call__(self) -> T_co: ...
+
+
+class HostObject(NamedTuple):
+    """The job of compiling a module to an object file. It runs no optimiser: kernels need none."""
+
+    text: str
+    cpu: str
+    features: str
+    inlines: bool
+
+    def __call__(self) -> bytes:
+        with compiling():
+            target = llvm.Target.from_triple(llvm.get_process_triple())
+            machine = target.create_target_machine(self.cpu, self.features, jit=True)
+            with parsed(self.text, machine) as (module, _):
+                if self.inlines:
+                    inline(module, machine)
+                return bytes(machine.emit_object(module))
 
 
 def _private(path: str, fallback: object = None) -> Any:

@@ -1,4 +1,4 @@
-"""Links the functions that a kernel calls from libdevice."""
+"""Finds and reads libdevice, which holds the math functions of a GPU."""
 
 import functools
 import hashlib
@@ -11,8 +11,9 @@ from alkajit.codegen.llvm import toolchain
 from alkajit.errors import LibdeviceError
 from alkajit.ir import Op
 from alkajit.support import locks
+from .emission import LIBDEVICE_PREFIX
 
-PREFIX = "__nv_"
+PREFIX = LIBDEVICE_PREFIX
 FUNCTIONS = frozenset(PREFIX + op.spec.libm_name + end for op in Op if op.spec.libm_name for end in ("", "f"))
 _REINSTALL = "Run `pip install --force-reinstall nvidia-nvvm`, and check ALKAJIT_LIBDEVICE_PATH if it is set."
 
@@ -40,18 +41,11 @@ def _hash(path: Path, *file_version: int) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
-def link(module: llvm.ModuleRef, context: llvm.ContextRef, *, internal: bool) -> None:
-    """Link in the libdevice functions that the module calls, with internal linkage if `internal`."""
-    if not any(function.name in FUNCTIONS for function in module.functions):
-        return
+def bitcode() -> bytes:
     path = locate()
     status = path.stat()
-    with llvm.parse_bitcode(_slice(path, status.st_mtime_ns, status.st_size), context) as library:
-        library.triple, library.data_layout = module.triple, module.data_layout
-        module.link_in(library)
-    for function in module.functions:
-        if internal and function.name.startswith(PREFIX) and not function.is_declaration:
-            function.linkage = "internal"
+    with toolchain.compiling():
+        return _slice(path, status.st_mtime_ns, status.st_size)
 
 
 @functools.lru_cache(maxsize=1)

@@ -4,21 +4,21 @@ LLVM ends the process on what NVPTX cannot lower, and only warns of an unknown a
 so both are checked before it sees them.
 """
 
+import itertools
 import re
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
-
-import llvmlite.binding as llvm
 
 from alkajit.codegen.llvm import outlining, toolchain
 from alkajit.codegen.llvm.writer import HELPER_PREFIX, FunctionWriter
-from alkajit.errors import ArgumentValueError, CompileError, NoTargetError
-from . import constant_bank, libdevice
+from alkajit.errors import ArgumentValueError, CompileError
+from . import joining, libdevice, ptxas
+from .emission import Emission, Part, Source
 
 CAPABILITIES = (75, 80, 86, 87, 89, 90, 100, 103, 110, 120, 121)
 ARCHITECTURES = {f"sm_{capability}": capability for capability in CAPABILITIES}
 SMALL_PARAMETER, MAX_PARAMETER = 4096, 32764  # bytes. CUDA 12.1 brought the second.
 
-_TRIPLE = "nvptx64-nvidia-cuda"
 SHUFFLE, BARRIER = "llvm.nvvm.shfl.sync.bfly.i32", "llvm.nvvm.barrier0"
 UNALIGNED_BARRIER = "llvm.nvvm.barrier.cta.sync.all"  # for all threads yet to exit, even diverged ones
 SHUFFLE_FROM, WARP_BARRIER = "llvm.nvvm.shfl.sync.idx.i32", "llvm.nvvm.bar.warp.sync"
@@ -36,13 +36,14 @@ _INLINED = f"{libdevice.PREFIX}|{HELPER_PREFIX}"  # matches the start of an inli
 _EXPANDED = re.compile(rf"call [^@\n]+ @({_INLINED}|llvm\.sqrt).*|fdiv (\w+) (\S+), (\S+)")
 _HELPER_DEFINITION = re.compile(r"define internal (.*) alwaysinline")
 _MAX_INLINED_CALLS = 128  # of helper functions: ptxas takes most of a minute for 700
+_MODULES_WITH_CONSTANTS = 32  # a linked kernel's modules share the constant bank's 64 KiB
 _LINES_PER_EXPANSION, _LINES_PER_LOAD = 30, 4  # the plain lines that take as long to compile
 _DIVIDE_AND_ROOT = """
-define linkonce_odr {0} @divide_{0}({0} %a, {0} %b) noinline nounwind {{
+define {0} @shared_divide_{0}({0} %a, {0} %b) noinline nounwind {{
 %result = fdiv {0} %a, %b
 ret {0} %result
 }}
-define linkonce_odr {0} @root_{1}({0} %a) noinline nounwind {{
+define {0} @shared_root_{1}({0} %a) noinline nounwind {{
 %result = call {0} @llvm.sqrt.{1}({0} %a)
 ret {0} %result
 }}
@@ -52,9 +53,21 @@ ret {0} %result
 class Compiled(NamedTuple):
     """A kernel compiled to PTX."""
 
-    ptx: str
-    llvm_ir: str  # linked and optimised; empty unless asked for
-    is_outlined: bool  # if so, its functions assemble far faster one by one than as a whole program
+    parts: tuple[Part, ...]  # one for each module
+
+    @property
+    def ptx(self) -> str:
+        """The whole kernel as one self-contained text."""
+        return joining.join([part.ptx for part in self.parts])
+
+    @property
+    def llvm_ir(self) -> str:
+        """The modules, optimised, one after another. It is empty unless it was asked for."""
+        return "".join(part.llvm_ir for part in self.parts)
+
+    @property
+    def is_outlined(self) -> bool:
+        return len(self.parts) > 1
 
 
 def read_architecture(name: object) -> int:
@@ -67,17 +80,6 @@ def read_architecture(name: object) -> int:
 def nearest_capability(capability: int) -> int:
     """Return the newest supported compute capability that is at most `capability`. Its PTX runs there."""
     return max(known for known in CAPABILITIES if known <= capability)
-
-
-def find_target() -> llvm.Target:
-    with toolchain.compiling():
-        try:
-            return llvm.Target.from_triple(_TRIPLE)
-        except RuntimeError:
-            raise NoTargetError(
-                "this llvmlite was built without the NVPTX target",
-                "Install llvmlite's own wheel: `pip install --force-reinstall --only-binary :all: llvmlite`.",
-            ) from None
 
 
 def _needs_outlining(kernel: FunctionWriter) -> bool:
@@ -94,19 +96,23 @@ def _plain_text(kernel: FunctionWriter) -> str:
     return _HELPER_DEFINITION.sub(r"define internal \1 noinline", text)
 
 
+def _shared_text(declares: bool = False) -> str:
+    text = _DIVIDE_AND_ROOT.format("double", "f64") + _DIVIDE_AND_ROOT.format("float", "f32")
+    return re.sub(r"(?s)define (.*?) \{.*?\}", r"declare \1", text) if declares else text
+
+
 def _outlined_text(kernel: FunctionWriter) -> str:
     def call_shared(match: re.Match[str]) -> str:
         if match[1]:
-            return match[0].replace("@llvm.sqrt.", "@root_") + " noinline"
-        return f"call {match[2]} @divide_{match[2]}({match[2]} {match[3]}, {match[2]} {match[4]})"
+            return match[0].replace("@llvm.sqrt.", "@shared_root_") + " noinline"
+        return f"call {match[2]} @shared_divide_{match[2]}({match[2]} {match[3]}, {match[2]} {match[4]})"
 
-    shared = _DIVIDE_AND_ROOT.format("double", "f64") + _DIVIDE_AND_ROOT.format("float", "f32")
     # A whole block must reach one barrier, so LLVM may not copy a call that holds one into two branches.
     is_convergent = not _COLLECTIVE.isdisjoint(kernel.declarations)
     # Threads that skip an unaligned barrier must exit. At a part's return, they may wait for the others.
     text = outlining.outline(kernel, is_convergent, only_in_blocks=UNALIGNED_BARRIER in kernel.declarations)
     text = _HELPER_DEFINITION.sub(r"define linkonce_odr \1 noinline", text)
-    return _EXPANDED.sub(call_shared, text) + shared
+    return _EXPANDED.sub(call_shared, text) + _shared_text(declares=True)
 
 
 def _features(kernel: FunctionWriter, capability: int) -> str:
@@ -119,23 +125,45 @@ def _features(kernel: FunctionWriter, capability: int) -> str:
     return "+ptx78" if capability < 89 else ""
 
 
-def compile_ptx(kernel: FunctionWriter, capability: int, *, keep_llvm_ir: bool = False) -> Compiled:
+def sources(kernel: FunctionWriter, capability: int) -> Iterator[Source]:
+    """Check a kernel, and give its LLVM modules."""
     for name in kernel.declarations:
         if name not in libdevice.FUNCTIONS | _COLLECTIVE and not _SAFE_INTRINSICS.fullmatch(name):
             raise CompileError(f"NVPTX cannot lower a call to {name}", toolchain.REPORT_BUG)
+    features = _features(kernel, capability)
+    if _needs_outlining(kernel):
+        yield Source(_outlined_text(kernel), features)
+        yield Source(_shared_text(), features)
+    else:
+        text = _plain_text(kernel)
+        yield Source(text, features, len(re.findall(f"@({_INLINED})", text)))
+
+
+def _in_turn(jobs: Iterable[Emission]) -> list[Part]:
+    return [job() for job in jobs]
+
+
+def compile_ptx(
+    kernel: FunctionWriter,
+    capability: int,
+    *,
+    keep_llvm_ir: bool = False,
+    run: Callable[[Iterable[Emission]], list[Part]] = _in_turn,
+    assembler: ptxas.Assembler | None = None,
+) -> Compiled:
+    """Compile a kernel's modules with `run`. If they are several, each job also runs any `assembler`."""
     assert capability in CAPABILITIES
-    is_outlined = _needs_outlining(kernel)
-    text = _outlined_text(kernel) if is_outlined else _plain_text(kernel)
-    inlined_calls = 0 if is_outlined else len(re.findall(f"@({_INLINED})", text))
-    with toolchain.compiling():
-        features = _features(kernel, capability)
-        machine = find_target().create_target_machine(f"sm_{capability}", features, codemodel="default")
-        with toolchain.parsed(text, machine, inlined_calls) as (module, context):
-            libdevice.link(module, context, internal=not is_outlined)
-            toolchain.run_optimizer(module, machine)
-            for function in module.functions:
-                if function.is_declaration and not function.name.startswith("llvm."):
-                    raise CompileError(f"{function.name} is left undefined", toolchain.REPORT_BUG)
-            llvm_ir = str(module) if keep_llvm_ir else ""
-            ptx = machine.emit_assembly(module)
-            return Compiled(constant_bank.move_constants(ptx), llvm_ir, is_outlined)
+    modules = sources(kernel, capability)
+    first = list(itertools.islice(modules, 2))
+    jobs = (
+        Emission(
+            source,
+            capability,
+            libdevice.bitcode() if f"@{libdevice.PREFIX}" in source.text else b"",
+            number < _MODULES_WITH_CONSTANTS,
+            keep_llvm_ir,
+            assembler if len(first) > 1 else None,
+        )
+        for number, source in enumerate(itertools.chain(first, modules))
+    )
+    return Compiled(tuple(run(jobs)))

@@ -2,16 +2,22 @@
 
 import contextlib
 import functools
+import os
 import re
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from alkajit.support import background
 
 _POLL_SECONDS = 0.05
+_OPEN_FILES = "/proc/self/fd"
+
+# In a process group of its own, since Ctrl-C would otherwise end a background compile too.
+has_own_session = True
 
 
 class Resources(NamedTuple):
@@ -20,6 +26,31 @@ class Resources(NamedTuple):
     registers: int
     local_bytes: int
     spilled_bytes: int  # that it stores there for want of registers
+
+
+class Assembler(NamedTuple):
+    """A ptxas, and the GPU that it assembles for."""
+
+    program: str
+    version: tuple[int, int]
+    capability: int
+
+    def part(self, ptx: str, max_registers: int | None) -> bytes | None:
+        """Assemble one of a kernel's modules to a relocatable cubin. None if ptxas fails."""
+        limit = [f"-maxrregcount={max_registers}"] if max_registers else []
+        result = _run(self.program, ptx, self.capability, "-c", *limit)
+        return result and result[0]
+
+
+class Assembly(NamedTuple):
+    """The job of assembling one of a kernel's modules."""
+
+    text: str
+    max_registers: int | None
+    assembler: Assembler
+
+    def __call__(self) -> bytes | None:
+        return self.assembler.part(self.text, self.max_registers)
 
 
 @functools.cache
@@ -39,40 +70,62 @@ def version() -> tuple[int, int] | None:
     return status.st_size, status.st_mtime_ns
 
 
+def assembler(capability: int) -> Assembler | None:
+    program, found = locate(), version()
+    return Assembler(program, found, capability) if program and found else None
+
+
 def assemble(ptx: str, capability: int) -> bytes | None:
     """Assemble PTX to a cubin. None if ptxas is missing or fails: the driver then tries, and says why."""
-    result = _run(ptx, capability)
+    result = _run(locate(), ptx, capability)
     return result and result[0]
 
 
 def resources(ptx: str, capability: int, is_outlined: bool) -> Resources | None:
     """Ask ptxas what the kernel's entry function uses. None if ptxas is missing or fails."""
-    _, log = _run(ptx, capability, "-v", *["-c"] * is_outlined) or (b"", "")
+    _, log = _run(locate(), ptx, capability, "-v", *["-c"] * is_outlined) or (b"", "")
     pattern = r"entry function.*?(\d+) bytes stack frame, (\d+) bytes spill stores.*?Used (\d+) registers"
     found = re.search(pattern, log, re.DOTALL)
     return Resources(int(found[3]), int(found[1]), int(found[2])) if found else None
 
 
-def _run(ptx: str, capability: int, *options: str) -> tuple[bytes, str] | None:
+def _run(program: str | None, ptx: str, capability: int, *options: str) -> tuple[bytes, str] | None:
     """Run ptxas, and return the cubin and the log, or None on failure."""
-    if not (program := locate()):
+    if not program:
         return None
     try:
-        with tempfile.TemporaryDirectory() as folder:
-            source, cubin = Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin")
+        with _scratch_files() as (source, cubin, descriptors):
             source.write_text(ptx, "ascii")
             command = [program, f"-arch=sm_{capability}", *options, str(source), "-o", str(cubin)]
-            status, log = _wait_for(command)
-            return None if status else (cubin.read_bytes(), log.decode(errors="replace"))
+            status, log = _wait_for(command, descriptors)
+            code = b"" if status else cubin.read_bytes()
+            return (code, log.decode(errors="replace")) if code else None
     except OSError:
         return None
 
 
-def _wait_for(command: list[str]) -> tuple[int, bytes]:
+@contextlib.contextmanager
+def _scratch_files() -> Iterator[tuple[Path, Path, list[int]]]:
+    """Give two paths, and the descriptors that a child needs to open them.
+
+    Where it can, it gives files without names, which not even a process that is killed leaves behind.
+    """
+    with tempfile.TemporaryFile() as first, tempfile.TemporaryFile() as second:
+        descriptors = [first.fileno(), second.fileno()]
+        source, cubin = (Path(_OPEN_FILES, str(descriptor)) for descriptor in descriptors)
+        if min(descriptors) > 2 and os.access(source, os.W_OK):  # a child's standard streams are replaced
+            yield source, cubin, descriptors
+            return
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin"), []
+
+
+def _wait_for(command: list[str], descriptors: list[int]) -> tuple[int, bytes]:
     """Run a program, and return its status and its errors. An interrupt or a cancelled compile kills it."""
-    # In a process group of its own, since Ctrl-C would otherwise end a background compile too.
     none, pipe = subprocess.DEVNULL, subprocess.PIPE
-    with subprocess.Popen(command, stdin=none, stdout=none, stderr=pipe, start_new_session=True) as process:
+    with subprocess.Popen(
+        command, stdin=none, stdout=none, stderr=pipe, pass_fds=descriptors, start_new_session=has_own_session
+    ) as process:
         try:
             while True:
                 background.stop_if_cancelled()

@@ -13,9 +13,8 @@ import numpy as np
 
 from alkajit.dispatch.flat_function import FlatFunction
 from alkajit.errors import ArgumentTypeError, ShapeError
-from alkajit.runtime.cpu import threads
 from alkajit.runtime.reduction_axes import Reduction
-from alkajit.support import locks
+from alkajit.support import cores, locks
 from alkajit.support.lru import LruCache
 from . import partials
 
@@ -129,5 +128,5 @@ def _thread_limit() -> contextlib.AbstractContextManager[None]:
     if distributed := sys.modules.get("distributed"):
         with contextlib.suppress(ValueError):  # outside a worker
             distributed.get_worker()
-            return threads.single_threaded()
+            return cores.single_threaded()
     return contextlib.nullcontext()

@@ -17,8 +17,8 @@ import mpmath
 from alkajit.support import fenv, locks
 from alkajit.support.contexts import setting
 from alkajit.support.headroom import require_memory
+from alkajit.support.sources import Sources
 from . import disk
-from .sources import Sources
 
 T = TypeVar("T")
 
@@ -56,7 +56,7 @@ def cached(
     `build` also returns the bytes from which `load` makes the product again. The `repr` of `key` must
     cover all else that shapes those bytes. Each `place`, such as a GPU, loads its own product.
     """
-    name = hashlib.sha256(_SOURCES.digest + repr((_VERSIONS, key)).encode()).hexdigest()
+    name = entry_name(key)
     with locks.of_thread(), locks.of_key(name), fenv.kept():
         if not (entry := _recent.get((name, place))):
             require_memory()  # for a clear error, before Python itself runs out
@@ -77,6 +77,24 @@ def get_or_create(memo: dict[Any, T], key: object, create: Callable[[], T]) -> T
         return memo[key] if key in memo else memo.setdefault(key, create())
 
 
+def sources_digest() -> bytes:
+    """The digest of alkajit's files as they were at its import. It is empty if they cannot be read."""
+    return _SOURCES.digest
+
+
+def entry_name(key: tuple[object, ...]) -> str:
+    return hashlib.sha256(_SOURCES.digest + repr((_VERSIONS, key)).encode()).hexdigest()
+
+
+def read_entry(name: str) -> bytes | None:
+    return disk.read(name) if _SOURCES.digest else None
+
+
+def may_write() -> bool:
+    """Whether the names of entries still identify the code that is running."""
+    return bool(_SOURCES.digest) and _SOURCES.are_unchanged()
+
+
 def _note_use(key: tuple[str, object], entry: tuple[Any, int]) -> None:
     """Make an entry the most recently used, and evict the least recently used ones that do not fit."""
     evicted = []  # freed after the lock, since unloading code waits for any compile in LLVM
@@ -90,13 +108,13 @@ def _note_use(key: tuple[str, object], entry: tuple[Any, int]) -> None:
 def _load_or_build(
     name: str, build: Callable[[], tuple[T, bytes]], load: Callable[[bytes], T]
 ) -> tuple[T, bytes]:
-    if _SOURCES.digest and (data := disk.read(name)) is not None:
+    if (data := read_entry(name)) is not None:
         # A driver or a linker may refuse what another accepted. `build` meets any other fault again.
         with contextlib.suppress(Exception):
             return load(data), data
     if not _may_build.get():
         raise _Miss
     product, data = build()
-    if _SOURCES.digest and _SOURCES.are_unchanged():
+    if may_write():
         disk.write(name, data)
     return product, data

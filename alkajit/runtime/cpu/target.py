@@ -23,11 +23,12 @@ from alkajit.runtime.queues import Queue
 from alkajit.runtime.target import BoundReduction, Geometry, Kernel, ReductionKernel, Successor, TierCosts
 from alkajit.runtime.values import MAX_AXES, address_of, no_host_memory
 from alkajit.support import collector, lazy
+from alkajit.support.cores import thread_count
 from . import tier_costs, tiles
 from .interpreter import interpreted
 from .kernel import CpuKernel
 from .packer import PAGE, touch_pages
-from .threads import SHORTEST_SHARED_SECONDS, thread_count
+from .threads import SHORTEST_SHARED_SECONDS
 
 if TYPE_CHECKING:
     from alkajit.codegen.cpu import pairs, reductions

@@ -1,7 +1,5 @@
 """Shares a kernel's points among the cores."""
 
-import contextlib
-import contextvars
 import ctypes
 import functools
 import math
@@ -17,7 +15,7 @@ from alkajit.runtime.native import helpers
 from alkajit.runtime.native.jit import load_jit_module
 from alkajit.runtime.native.structs import PoolJob, Worker
 from alkajit.runtime.values import no_host_memory
-from alkajit.support.contexts import setting
+from alkajit.support.cores import is_single_threaded, thread_count
 from alkajit.support.immortal import keep_forever
 
 SHORTEST_SHARED_SECONDS = 100e-6  # waking a thread takes tens of microseconds
@@ -61,24 +59,6 @@ class _Pool:
 
 
 _pools: dict[int, _Pool] = {}  # by process, since threads do not survive a fork
-_is_single_threaded = contextvars.ContextVar("is_single_threaded", default=False)
-
-
-def single_threaded() -> contextlib.AbstractContextManager[None]:
-    """Run this thread's kernels on this thread only, for when another scheduler already uses the cores."""
-    return setting(_is_single_threaded, True)
-
-
-def thread_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def usable_threads() -> int:
-    """Estimate how many threads a long kernel gets if this thread launches it."""
-    return 1 if _is_single_threaded.get() else _first_thread_count()
-
-
-_first_thread_count = functools.cache(thread_count)  # which saves a system call
 
 
 def run_kernel(
@@ -98,7 +78,7 @@ def run_kernel(
     Long work is shared among the cores, and then reports its progress to `finished`. Between its slices,
     `hand_over` gets the next point and the seconds that the others would take, and says if it has run them.
     """
-    if (count * seconds_per_point < SHORTEST_SHARED_SECONDS and not start) or _is_single_threaded.get():
+    if (count * seconds_per_point < SHORTEST_SHARED_SECONDS and not start) or is_single_threaded.get():
         _as_function(kernel)(buffer, start, count, tape)
         return
     pool = _pools.get(os.getpid()) or _start_pool()

@@ -5,7 +5,7 @@ from alkajit.codegen.cpu.host import Host
 from alkajit.codegen.versions import EXPANDED
 from alkajit.ir import Op, Program
 from alkajit.runtime.target import TierCosts
-from .threads import usable_threads
+from alkajit.support.cores import usable_threads
 
 _CONST, _LOOKUP, _NEXT, _NONE = Op.CONST, Op.LOOKUP, Spacing.NEXT, Spacing.NONE  # slow to look up
 # All are in seconds. An expansion counts as one node for each unit of its cost.

@@ -17,14 +17,17 @@ from alkajit.codegen.gpu.kernels import BLOCK
 from alkajit.codegen.llvm.toolchain import REPORT_BUG
 from alkajit.codegen.llvm.writer import FunctionWriter
 from alkajit.codegen.ptx import libdevice, nvptx, ptxas
+from alkajit.codegen.ptx.emission import Part
 from alkajit.codegen.ptx.nvptx import Compiled
 from alkajit.errors import AlkajitError, CompileError, LaunchError
 from alkajit.runtime.cache import cached
+from alkajit.runtime.cache.parts import compile_parts
 from alkajit.runtime.native import helpers
 from alkajit.runtime.native.builtin import builtin
 from alkajit.runtime.native.structs import GpuLaunch, Slot
 from alkajit.runtime.queues import Queue, Recording
 from alkajit.runtime.target import Run
+from alkajit.support import background
 from alkajit.support.compile_status import compile_status
 from . import capture_state
 from .device import Gpu
@@ -135,7 +138,8 @@ def load_module(
 
     @compile_status("generating code for the GPU")
     def compile() -> Compiled:
-        return kernels.compile_kernel(kernel(), capability)
+        assembler = ptxas.assembler(gpu.info.capability)
+        return kernels.compile_kernel(kernel(), capability, run=compile_parts, assembler=assembler)
 
     return load_compiled(gpu, (*key, libdevice.version()), compile, entry)
 
@@ -143,13 +147,12 @@ def load_module(
 def load_compiled(gpu: Gpu, key: tuple[object, ...], compile: Callable[[], Compiled], entry: str) -> Module:
     @compile_status("assembling code for the GPU")
     def assemble(code: Compiled) -> tuple[Module, bytes]:
-        ptx = code.ptx.encode() + b"\0"
         if code.is_outlined:
-            return Module(gpu, linked := _link(gpu, ptx), entry), linked
+            return _load_parts(gpu, code.parts, entry)
         if cubin := ptxas.assemble(code.ptx, gpu.info.capability):
             with contextlib.suppress(AlkajitError):  # ptxas may be of a later CUDA than the driver
                 return Module(gpu, cubin, entry), cubin
-        return Module(gpu, ptx, entry), ptx
+        return Module(gpu, ptx := code.ptx.encode() + b"\0", entry), ptx
 
     tools = gpu.info.capability, gpu.driver_version, ptxas.version()
     return cached(
@@ -157,14 +160,31 @@ def load_compiled(gpu: Gpu, key: tuple[object, ...], compile: Callable[[], Compi
     )
 
 
-def _link(gpu: Gpu, ptx: bytes) -> bytes:
-    """Assemble an outlined kernel's PTX with the driver's linker, which compiles each function separately."""
+def _load_parts(gpu: Gpu, parts: Sequence[Part], entry: str) -> tuple[Module, bytes]:
+    """Link and load a kernel's modules. The driver assembles, one after another, those that ptxas did not."""
+    cubins = [part.cubin for part in parts]
+    if not any(cubins) and (assembler := ptxas.assembler(gpu.info.capability)):
+        cubins = compile_parts(ptxas.Assembly(part.ptx, part.max_registers, assembler) for part in parts)
+    if any(cubins):
+        with contextlib.suppress(AlkajitError):  # ptxas may be of a later CUDA than the driver
+            return Module(gpu, linked := _link(gpu, parts, cubins), entry), linked
+    return Module(gpu, linked := _link(gpu, parts, [None] * len(parts)), entry), linked
+
+
+def _link(gpu: Gpu, parts: Sequence[Part], cubins: Sequence[bytes | None]) -> bytes:
+    """Join the parts into one cubin with the driver's linker, from their cubins or else from their PTX."""
     cu, log = gpu.api, _Log(gpu)
+    kinds = cu.CUjitInputType
     with gpu:
         linker = log.check(cu.cuLinkCreate(*log.options))
         try:
-            kind = cu.CUjitInputType.CU_JIT_INPUT_PTX
-            log.check(cu.cuLinkAddData(linker, kind, ptx, len(ptx), b"kernel", 0, [], []))
+            for part, cubin in zip(parts, cubins, strict=True):
+                background.stop_if_cancelled()
+                kind = kinds.CU_JIT_INPUT_CUBIN if cubin else kinds.CU_JIT_INPUT_PTX
+                data = cubin or part.ptx.encode() + b"\0"
+                limits = [part.max_registers] if part.max_registers and not cubin else []
+                options = len(limits), [cu.CUjit_option.CU_JIT_MAX_REGISTERS] * len(limits), limits
+                log.check(cu.cuLinkAddData(linker, kind, data, len(data), b"kernel", *options))
             result = cu.cuLinkComplete(linker)
             return ctypes.string_at(int(log.check(result[:2])), result[2])
         finally:

@@ -1,0 +1,87 @@
+"""Compiles one LLVM module to PTX. Worker processes run this, so it imports neither NumPy nor the IR."""
+
+from typing import NamedTuple
+
+import llvmlite.binding as llvm
+
+from alkajit.codegen.llvm import toolchain
+from alkajit.errors import CompileError, NoTargetError
+from . import constant_bank, ptxas
+
+LIBDEVICE_PREFIX = "__nv_"
+_TRIPLE = "nvptx64-nvidia-cuda"
+# How the names of intrinsics start, and those of the functions in a kernel's other modules.
+_DEFINED_ELSEWHERE = "llvm.", "part", "shared"
+
+
+class Source(NamedTuple):
+    """One of a kernel's LLVM modules."""
+
+    text: str
+    features: str = ""
+    inlined_calls: int = 0  # for the estimate of LLVM's memory
+    max_registers: int | None = None  # the entry's limit, which the functions that it calls must keep too
+
+
+class Part(NamedTuple):
+    """One of a kernel's modules, compiled."""
+
+    ptx: str
+    llvm_ir: str = ""  # linked and optimised; empty unless asked for
+    max_registers: int | None = None
+    cubin: bytes | None = None  # relocatable, if asked for and if ptxas made one
+
+
+class Emission(NamedTuple):
+    """The job of compiling a module to a `Part`."""
+
+    source: Source
+    capability: int
+    libdevice: bytes  # its bitcode, if the module calls it
+    uses_constant_bank: bool
+    keeps_llvm_ir: bool
+    assembler: ptxas.Assembler | None
+
+    @property
+    def text(self) -> str:
+        return self.source.text
+
+    def __call__(self) -> Part:
+        text, features, inlined_calls, max_registers = self.source
+        with toolchain.compiling():
+            machine = find_target().create_target_machine(
+                f"sm_{self.capability}", features, codemodel="default"
+            )
+            with toolchain.parsed(text, machine, inlined_calls) as (module, context):
+                if self.libdevice:
+                    _link_libdevice(module, context, self.libdevice)
+                toolchain.run_optimizer(module, machine)
+                for function in module.functions:
+                    if function.is_declaration and not function.name.startswith(_DEFINED_ELSEWHERE):
+                        raise CompileError(f"{function.name} is left undefined", toolchain.REPORT_BUG)
+                llvm_ir = str(module) if self.keeps_llvm_ir else ""
+                ptx = machine.emit_assembly(module)
+        if self.uses_constant_bank:
+            ptx = constant_bank.move_constants(ptx)
+        return Part(ptx, llvm_ir, max_registers, self.assembler and self.assembler.part(ptx, max_registers))
+
+
+def find_target() -> llvm.Target:
+    with toolchain.compiling():
+        try:
+            return llvm.Target.from_triple(_TRIPLE)
+        except RuntimeError:
+            raise NoTargetError(
+                "this llvmlite was built without the NVPTX target",
+                "Install llvmlite's own wheel: `pip install --force-reinstall --only-binary :all: llvmlite`.",
+            ) from None
+
+
+def _link_libdevice(module: llvm.ModuleRef, context: llvm.ContextRef, bitcode: bytes) -> None:
+    """Link in the functions that the module calls, as internal ones."""
+    with llvm.parse_bitcode(bitcode, context) as library:
+        library.triple, library.data_layout = module.triple, module.data_layout
+        module.link_in(library)
+    for function in module.functions:
+        if function.name.startswith(LIBDEVICE_PREFIX) and not function.is_declaration:
+            function.linkage = "internal"

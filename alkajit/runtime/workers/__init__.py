@@ -1,0 +1,1 @@
+"""Worker processes, which compile the parts of a long kernel side by side."""
