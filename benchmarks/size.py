@@ -1,7 +1,8 @@
 """Measures very large expressions from `lambdify` to the first result: `python -m benchmarks.size cpu sines`.
 
-Each family of expressions takes a rough number of operations. `python -m benchmarks.size cpu growth` measures
-each dimension of docs/limits.md at a usual size and at ten times that. Memory is read from Linux's /proc.
+Each family of expressions takes a rough number of operations. With `--native`, the first result waits for
+the compiled kernel. `python -m benchmarks.size cpu growth` measures each dimension of docs/limits.md at a
+usual size and at ten times that. Memory is read from Linux's /proc, and includes the worker processes'.
 """
 
 from __future__ import annotations
@@ -96,10 +97,12 @@ class Job(NamedTuple):
     exact: Callable[[], Any]
 
 
-def evaluation(family: Callable[..., Workload], device: str, *operations: int) -> Job:
+def evaluation(
+    family: Callable[..., Workload], device: str, *operations: int, is_native: bool = False
+) -> Job:
     w = family(*operations)
     inputs = w.inputs(POINTS)
-    return Job(lambda: first_result(w, inputs, device), lambda: w.exact(inputs, range(POINTS)))
+    return Job(lambda: first_result(w, inputs, device, is_native), lambda: w.exact(inputs, range(POINTS)))
 
 
 def text(device: str, characters: int) -> Job:
@@ -151,6 +154,7 @@ def piecewise(device: str, pieces: int) -> Job:
 
 JOBS: dict[str, Callable[..., Job]] = {
     **{f.__name__: functools.partial(evaluation, f) for f in (*FAMILIES.values(), many_outputs)},
+    **{f"native {name}": functools.partial(evaluation, f, is_native=True) for name, f in FAMILIES.items()},
     **{f.__name__: f for f in (text, loop, gradient, piecewise)},
 }
 # What grows, with its job and its usual size.
@@ -173,7 +177,7 @@ class Cost(NamedTuple):
 
 
 def resident_bytes(pid: int) -> int:
-    """The resident memory of a process and all its descendants."""
+    """The resident memory of a process and all its descendants. A shared library counts once for each."""
     processes = []
     for path in Path("/proc").glob("[0-9]*/stat"):
         with contextlib.suppress(OSError, IndexError):  # it has ended
@@ -185,8 +189,9 @@ def resident_bytes(pid: int) -> int:
     return mmap.PAGESIZE * sum(pages for process, _, pages in processes if process in family)
 
 
-def first_result(w: Workload, inputs: list[Any], device: str) -> Any:
-    return alkajit.lambdify(w.args, w.exprs, device=device)(*inputs)
+def first_result(w: Workload, inputs: list[Any], device: str, is_native: bool = False) -> Any:
+    f = alkajit.lambdify(w.args, w.exprs, device=device)
+    return (f.compile(*inputs) if is_native else f)(*inputs)
 
 
 def clocks() -> np.ndarray:
@@ -242,9 +247,14 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m benchmarks.size", description=__doc__)
     parser.add_argument("device", choices=("cpu", "cuda"))
     parser.add_argument("family", choices=[*FAMILIES, "growth"])
+    parser.add_argument("--native", action="store_true", help="compile the kernel, rather than interpret it")
     options = parser.parse_args()
     if options.family == "growth":
         print_growth(options.device)
     else:
-        cost = compile_cost(options.device, options.family)
-        print(f"{options.family} on {options.device}: {cost.seconds:.1f} s, {cost.peak_bytes / 1e6:,.0f} MB")
+        name = "native " * options.native + options.family
+        cost = compile_cost(options.device, name)
+        print(
+            f"{name} on {options.device}: {cost.seconds:.1f} s, {cost.cpu_seconds:.1f} CPU seconds, "
+            f"{cost.peak_bytes / 1e6:,.0f} MB"
+        )
