@@ -5,11 +5,12 @@ from __future__ import annotations
 import argparse
 import functools
 import gc
+import runpy
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,12 +18,13 @@ import numpy as np
 import alkajit
 from .calls import row, table
 from .machines import MACHINES, Cpu, Gpu, empty_caches, keep_to_one_core, on_host, start_machine
-from .models import ALL_WORKLOADS, LARGE_WORKLOADS
+from .models import ALL_WORKLOADS
 from .peers import Call, median_seconds
 from .workloads import WARM_UP, WORKLOADS, Workload
 
 CHECKED_POINTS = 16
 TOLERANCES = {"float64": 1e-11, "float32": 2e-5}  # of the largest value of each output
+ZERO = 1e-25  # of the largest output. A smaller one cancels to 0, and is judged by the largest.
 
 
 class Timing(NamedTuple):
@@ -44,13 +46,14 @@ def checked_points(inputs: list[Any]) -> np.ndarray:
 
 def mismatch(outputs: Any, inputs: list[Any], exact: np.ndarray) -> str | None:
     """Say what is wrong with the outputs, or return None if they match `exact`."""
-    dtype, points = inputs[0].dtype, checked_points(inputs)
+    dtype, points, largest = inputs[0].dtype, checked_points(inputs), abs(exact).max()
     for output, expected in zip(outputs, exact, strict=True):
         values = on_host(output).squeeze()
         if values.ndim and values.dtype != dtype:
             return f"not {dtype}"
         errors = abs(np.broadcast_to(values, inputs[0].size)[points] - expected)
-        if not np.all(errors <= TOLERANCES[dtype.name] * abs(expected).max()):
+        scale = abs(expected if abs(expected).max() > ZERO * largest else exact).max()
+        if not np.all(errors <= TOLERANCES[dtype.name] * scale):
             return "WRONG"
     return None
 
@@ -92,6 +95,13 @@ def speedup(results: Results, peers: Iterable[str], field: str = "seconds") -> f
     return min(theirs) / times["alkajit"] if theirs and "alkajit" in times else None
 
 
+def floor_seconds(machine: Cpu | Gpu, w: Workload, inputs: list[Any], math: str, copy_rate: float) -> float:
+    """The time for the bytes at the measured copy rate or, if that is longer, for a GPU's arithmetic."""
+    report = alkajit.lambdify(w.args, w.exprs, math=math).explain(*inputs)
+    moving = report.bytes_per_point * inputs[0].size / copy_rate
+    return max(moving, report.arithmetic_seconds) if machine.device == "cuda" else moving
+
+
 def print_means(rows: list[Results], peers: Iterable[str]) -> None:
     means = {
         "the lead": (peers, "seconds"),
@@ -108,7 +118,9 @@ def print_means(rows: list[Results], peers: Iterable[str]) -> None:
             print(f"Geometric mean of {label}: {mean:.2f} ({len(ratios)} of {len(rows)} rows)")
 
 
-def run(machine: Cpu | Gpu, options: argparse.Namespace) -> bool:
+def run(
+    machine: Cpu | Gpu, workloads: dict[str, Callable[[], Workload]], options: argparse.Namespace
+) -> bool:
     """Print one machine's table, and say whether alkajit's results were all right."""
     peers = {name: peer for name, peer in machine.peers.items() if name in (options.peers or machine.peers)}
     contenders = {"alkajit": functools.partial(alkajit_call, math=options.math), **peers}
@@ -118,7 +130,7 @@ def run(machine: Cpu | Gpu, options: argparse.Namespace) -> bool:
             print(f"{name} is not installed: skipped", file=sys.stderr)
             del contenders[name]
 
-    rate, rows = machine.copy_rate(), []
+    rate, rows, over_floor = machine.copy_rate(), [], []
     usual, if_large = (options.log2_points or n for n in (machine.log2_points, machine.log2_points_if_large))
     title = (
         f"{machine.name}, copying {rate / 1e9:,.0f} GB/s; 2^{usual} points (2^{if_large} in large models), "
@@ -126,9 +138,9 @@ def run(machine: Cpu | Gpu, options: argparse.Namespace) -> bool:
         "Microseconds per call (seconds to the first result, cold)."
     )
     table(title, "Workload", "Floor", *contenders, "alkajit / floor", "Fastest peer / alkajit")
-    for name in options.workloads:
-        w = ALL_WORKLOADS[name]()
-        inputs = w.inputs(2 ** (if_large if name in LARGE_WORKLOADS else usual), dtype=options.dtype)
+    for name, build in workloads.items():
+        w = build()
+        inputs = w.inputs(2 ** (usual if name in WORKLOADS else if_large), dtype=options.dtype)
         exact = w.exact(inputs, checked_points(inputs))
         results = {
             label: "left out"
@@ -137,7 +149,7 @@ def run(machine: Cpu | Gpu, options: argparse.Namespace) -> bool:
             for label, contender in contenders.items()
         }
         rows.append(results)
-        floor = inputs[0].nbytes * (len(w.arrays) + len(w.exprs)) / rate
+        floor = floor_seconds(machine, w, inputs, options.math, rate)
         cells = [
             r if isinstance(r, str) else f"{r.seconds * 1e6:,.0f} ({r.cold_seconds:.2f})"
             for r in results.values()
@@ -145,14 +157,21 @@ def run(machine: Cpu | Gpu, options: argparse.Namespace) -> bool:
         ours = results["alkajit"]
         ratios = [isinstance(ours, Timing) and ours.seconds / floor, speedup(results, peers)]
         row(name, f"{floor * 1e6:,.0f}", *cells, *(f"{ratio:.2f}" if ratio else "" for ratio in ratios))
+        over_floor += filter(None, ratios[:1])
     print_means(rows, peers)
+    if over_floor:
+        mean = statistics.geometric_mean(over_floor)
+        print(f"Geometric mean of our time over the floor: {mean:.2f} (at most {max(over_floor):.2f})")
     return all(isinstance(results["alkajit"], Timing) for results in rows)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("--on", choices=MACHINES, help="default: both, if there is a GPU")
-    parser.add_argument("--workloads", nargs="+", choices=ALL_WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--workloads", nargs="+", help=f"of {', '.join(ALL_WORKLOADS)}, or of --models")
+    parser.add_argument(
+        "--models", metavar="FILE", help="a script whose dict MODELS has functions that return a Workload"
+    )
     parser.add_argument("--peers", nargs="+", choices=Gpu.peers | Cpu.peers)
     parser.add_argument("--dtype", choices=TOLERANCES, default="float64")
     parser.add_argument("--math", choices=("strict", "safe", "fast"), default="safe", help="of alkajit")
@@ -161,6 +180,11 @@ def main() -> int:
     )
     parser.add_argument("--one-core", action="store_true", help="hold every contender to one CPU core")
     options = parser.parse_args()
+    models = runpy.run_path(options.models)["MODELS"] if options.models else WORKLOADS
+    known = ALL_WORKLOADS | models
+    if unknown := set(options.workloads or ()) - set(known):
+        parser.error(f"no workload is named {min(unknown)}")
+    workloads = {name: known[name] for name in options.workloads or models}
     if options.one_core:
         keep_to_one_core()
     if not options.on:
@@ -169,7 +193,7 @@ def main() -> int:
         command = [sys.executable, "-m", "benchmarks", *sys.argv[1:], "--on"]
         return int(any([subprocess.call([*command, name]) for name in names]))  # noqa: C419 (run them all)
     with empty_caches():
-        return 0 if run(start_machine(options.on), options) else 1
+        return 0 if run(start_machine(options.on), workloads, options) else 1
 
 
 if __name__ == "__main__":
