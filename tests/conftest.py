@@ -8,13 +8,13 @@ from hypothesis import HealthCheck, settings
 
 import alkajit
 from alkajit.cli.main import main
-from alkajit.codegen.llvm import outlining
+from alkajit.codegen.llvm import parts
 from alkajit.codegen.ptx import nvptx, ptxas
 from alkajit.ir import checkpoints
 from alkajit.ir.verify import verify
 from alkajit.planning.binding import native
 from alkajit.runtime import cache
-from alkajit.runtime.cpu import target, threads
+from alkajit.runtime.cpu import threads
 from alkajit.runtime.cuda.device import open_gpu
 
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or JAX takes most of the GPU's memory
@@ -198,10 +198,10 @@ def rounds(pytestconfig):
 
 @pytest.fixture
 def outline_everything(monkeypatch):
-    """Outline every kernel into functions of three lines."""
-    monkeypatch.setattr(nvptx, "_OUTLINING_THRESHOLD", 0)
-    monkeypatch.setattr(target, "_LONGEST_WHOLE_KERNEL", 0)
-    monkeypatch.setattr(outlining, "_PART_LINES", 3)
+    """Cut every kernel into parts of a few instructions. Many share a module, which is quicker."""
+    for limits in parts.ON_CPU, parts.ON_GPU:
+        monkeypatch.setattr(limits, "whole", 0)
+        monkeypatch.setattr(limits, "part", 3)
 
 
 @pytest.fixture

@@ -299,6 +299,8 @@ class ArgumentReader:
         return self.signature.precision(self._slots[number])
 
     def result_address(self, number: Value) -> Value:
+        if number.name.isdigit():
+            return self._read(self.pointer, len(self.operands) + int(number.name))
         slot = self.writer.binary("add", number, len(self.operands))
         return self.writer.load(self.pointer, self.writer.advance(self._base, slot, WORD), align=WORD)
 
@@ -371,4 +373,4 @@ class ArgumentReader:
         return ArrayOperand(type, self._read(self.pointer, address_slot), strides, axes)
 
     def _read(self, type: Type, slot: int) -> Value:
-        return self.writer.load(type, self.writer.offset(self._base, I64.constant(slot * WORD)), align=WORD)
+        return self.writer.load_argument(type, self._base, slot * WORD)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,9 +16,11 @@ from .elements import FLOAT64, convert
 from .indexing.arithmetic import leaf_value
 from .indexing.batches import Batches
 from .llvm.operators import Lowering, Number
+from .llvm.parts import KernelWriter
 from .llvm.writer import I32, I64, ONE, ZERO, FunctionWriter, Type, Value
 from .lookups import Table, look_up
 from .math.powers import corrected_power, power_correction
+from .partition import Partition, partition
 from .schedule import Region, Schedule, schedule
 from .unrolling import fast_versions, is_cold_or_remainder
 from .vector_loads import load_adjacent
@@ -104,6 +106,9 @@ class Body:
         self._is_fallback = False  # whether this loop runs only where the checks of its fast version fail
         self._lowerings = self._choose_lowerings()
         self._versions = versions(program, dtype)
+        self._parts = (
+            partition(program, schedule, writer.limits) if isinstance(writer, KernelWriter) else Partition()
+        )
         self._sincos_partners = self._find_partners()
         self._batches = Batches(
             writer, program, schedule, hooks.lanes, self._precision, self._values, self._tables
@@ -117,12 +122,12 @@ class Body:
         for number, position in enumerate(self._program.outputs if store else ()):
             outputs_at[position].append(number)
 
-        def store_outputs(position: int) -> None:
-            for number in outputs_at.pop(position, ()):
-                assert store
-                store(number, self._values[position])
+        def store_outputs(numbers: Iterable[int]) -> None:
+            assert store
+            for number in self._writer.each_in_parts(numbers):
+                store(number, self._values[self._program.outputs[number]])
 
-        for position in reversed(next(self._levels).nodes):
+        for position in self._in_parts(reversed(next(self._levels).nodes)):
             # Each yields the nodes inside it, where it needs them emitted.
             pending = [self._emit(position)]
             while pending:
@@ -130,11 +135,26 @@ class Body:
                     pending.pop()
                 else:
                     pending.append(self._emit(inside))
-            store_outputs(position)
-        for position in list(outputs_at):
-            store_outputs(position)
-        if not store:
+            if position in outputs_at:
+                store_outputs(outputs_at.pop(position))
+        if store:
+            store_outputs(itertools.chain(*outputs_at.values()))
+        else:
             self._batches.hoist()
+
+    def _in_parts(self, run: Iterable[int]) -> Iterator[int]:
+        """Yield a run of nodes to emit, and begin and end the parts that it is cut into."""
+        writer, (firsts, lasts) = self._writer, self._parts
+        for position in run:
+            if position in firsts:
+                assert isinstance(writer, KernelWriter)
+                writer.begin_part()
+                self._unread = {}
+            yield position
+            if position in lasts:
+                assert isinstance(writer, KernelWriter)
+                writer.end_part()
+                self._unread = {}
 
     def _choose_lowerings(self) -> dict[int, Lowering]:
         """Choose each node's inline lowering. It is approximate only where the rounding may change."""
@@ -281,20 +301,19 @@ class Body:
     def _select(self, position: int, node: Node) -> Iterator[int]:
         writer, active, condition = self._writer, self._active, self._values[node.args[0]]
         if node.args[0] in self._assumed:
-            yield from self._before(position, self._schedule.inner[position][0])
+            yield from self._in_parts(self._before(position, self._schedule.inner[position][0]))
             self._values[position] = self._values[node.args[1]]
             return
         for side, is_true in zip(self._schedule.inner[position], (True, False), strict=True):
             side_nodes = self._before(position, side)
             if not side.is_worth_a_branch or (first := next(side_nodes, None)) is None:
-                yield from side_nodes
+                yield from self._in_parts(side_nodes)
                 continue
             self._pin_unread()
             taken = condition if is_true else writer.binary("xor", condition, condition.type.constant(1))
             start = len(self._emitted)
             with writer.only_if(writer.any(self._restrict(taken))) as merged:
-                yield first
-                yield from side_nodes
+                yield from self._in_parts(itertools.chain([first], side_nodes))
                 self._emitted[start:] = live = [at for at in self._emitted[start:] if self._uses_left[at]]
                 merged += [self._values[at] for at in live]
             self._values.update(zip(live, merged, strict=True))
@@ -375,7 +394,7 @@ class Body:
             within = writer.less(writer.splat(index, counts.type.lanes), counts)
             running = writer.binary("and", running, within) if running else within
         self._active = running or active
-        yield from self._before(position, self._schedule.inner[position][0])
+        yield from self._in_parts(self._before(position, self._schedule.inner[position][0]))
         following = [
             writer.select(running, self._values[arg], old) if running else self._values[arg]
             for arg, old in zip(loop.next, carried, strict=False)

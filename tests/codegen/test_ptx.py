@@ -20,7 +20,7 @@ from alkajit.codegen.abi import (
 )
 from alkajit.codegen.elements import ELEMENT_DTYPES
 from alkajit.codegen.gpu import elementwise, kernels, pairs, reductions
-from alkajit.codegen.llvm import outlining, toolchain
+from alkajit.codegen.llvm import toolchain
 from alkajit.codegen.llvm.writer import FunctionWriter, Type
 from alkajit.codegen.ptx import constant_bank, libdevice, nvptx
 from alkajit.codegen.reduction import DistinctOutputs, ReductionJob
@@ -115,20 +115,8 @@ def test_a_branch_keeps_invariant_loads_behind_the_pdl_wait(strategy):
     assert ptx.index("griddepcontrol.wait") < re.search(r"\bbra\b", ptx).start() < ptx.index("ld.global.nc")
 
 
-def test_llvm_knows_which_outlined_functions_hold_a_barrier(monkeypatch):
-    monkeypatch.setattr(nvptx, "_OUTLINING_THRESHOLD", 0)
-    monkeypatch.setattr(outlining, "_PART_LINES", 10)
-    text = nvptx.compile_ptx(reduction_kernel(ReductionStrategy.STRIDED_LOOP), 80, keep_llvm_ir=True).llvm_ir
-    with_barrier = [part for part in text.split("\n\n") if re.search(r"(?s)define internal.*barrier", part)]
-    assert with_barrier
-    assert all(part.startswith("; Function Attrs: convergent") for part in with_barrier)
-
-
-@pytest.mark.parametrize("part_lines", [1, 10])
-def test_idle_threads_exit_without_entering_an_outlined_function(part_lines, monkeypatch, assemble):
+def test_idle_threads_exit_without_entering_a_part(outline_everything, assemble):
     """A return may wait for the rest of the warp, which waits at a barrier for these threads to exit."""
-    monkeypatch.setattr(nvptx, "_OUTLINING_THRESHOLD", 0)
-    monkeypatch.setattr(outlining, "_PART_LINES", part_lines)
     symbols, dtype = sp.symbols("p:20"), np.dtype("float32")
     routine = Formula(symbols, [2 * symbol for symbol in symbols]).lower()
     signature = Signature(dtype, 1, (ArrayType(dtype, Spacing.NEXT),) * len(symbols), routine.results)

@@ -8,7 +8,7 @@ import pytest
 import sympy as sp
 
 import alkajit
-from alkajit.codegen.llvm import outlining
+from alkajit.codegen.llvm import scratch
 from alkajit.frontend.lowering import scalars
 from alkajit.optimize import reroll
 from alkajit.support.limits import OPERATIONS
@@ -130,7 +130,7 @@ def test_outlined_functions_read_the_argument_buffer_in_place(arch, outline_ever
 
 
 def test_too_many_live_values_are_refused(device, outline_everything, monkeypatch):
-    monkeypatch.setattr(outlining, "_MAX_SLOTS", 30)
+    monkeypatch.setattr(scratch, "_MAX_SLOTS", 30)
     terms = [sp.sin(x + term) for term in range(40)]
     assert alkajit.lambdify(x, add(*terms), device=device)(0) == pytest.approx(sum(map(math.sin, range(40))))
     with pytest.raises(alkajit.UnsupportedError, match="values at once, and the limit is 30"):

@@ -15,6 +15,7 @@ from alkajit.codegen.abi import (
     Spacing,
 )
 from alkajit.codegen.elements import FLOAT64, convert
+from alkajit.codegen.llvm.parts import ON_CPU, KernelWriter
 from alkajit.codegen.llvm.writer import I64, POINTER, ZERO, FunctionWriter, Type, Value
 from alkajit.codegen.lookups import Table
 from alkajit.codegen.results import ResultWriter, StoreAt, StorePlan, plan_stores
@@ -49,7 +50,7 @@ def open_kernel(
     signature: Signature, inputs: Sequence[int]
 ) -> tuple[FunctionWriter, ArgumentReader, Value, Value]:
     """Begin a CPU kernel. Return its writer, its arguments, and the start and stop of its range of work."""
-    writer = FunctionWriter(f"void @{ENTRY}(ptr %frame, i64 %start, i64 %stop, ptr %tape)")
+    writer = KernelWriter(f"void @{ENTRY}(ptr %frame, i64 %start, i64 %stop, ptr %tape)", ON_CPU)
     args = ArgumentReader(writer, writer.parameter(POINTER, "%frame"), signature, inputs, POINTER)
     return writer, args, writer.parameter(I64, "%start"), writer.parameter(I64, "%stop")
 

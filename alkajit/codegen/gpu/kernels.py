@@ -7,6 +7,7 @@ import numpy as np
 
 from alkajit.codegen.abi import WORD, ArgumentReader, Signature
 from alkajit.codegen.body import Body
+from alkajit.codegen.llvm.parts import ON_GPU, KernelWriter
 from alkajit.codegen.llvm.writer import GLOBAL, I32, I64, POINTER, FunctionWriter, Type, Value
 from alkajit.codegen.preparation import Machine, prepare
 from alkajit.codegen.ptx import nvptx
@@ -26,11 +27,11 @@ def open_kernel(
 ) -> tuple[FunctionWriter, ArgumentReader]:
     """Begin a GPU kernel whose only parameter is the argument buffer. Return its writer and its arguments."""
     inline = not signature.is_buffer_in_memory
-    # Without the last attribute, each thread of an outlined kernel would copy the buffer.
+    # Without the last attribute, each thread of a kernel in parts would copy the buffer.
     by_value = f'ptr byval([{signature.buffer_size // WORD} x i64]) align 8 "nvvm.grid_constant"'
     parameter = by_value if inline else GLOBAL
     limit = f' "nvvm.maxnreg"="{max_registers}"' if max_registers else ""
-    writer = FunctionWriter(f"ptx_kernel void @{ENTRY}({parameter} %frame){limit}")
+    writer = KernelWriter(f"ptx_kernel void @{ENTRY}({parameter} %frame){limit}", ON_GPU)
     base = writer.parameter(POINTER if inline else GLOBAL, "%frame")
     return writer, ArgumentReader(writer, base, signature, inputs, GLOBAL)
 
@@ -60,7 +61,7 @@ def flat_kernel(program: Program, dtype: np.dtype[Any]) -> FunctionWriter:
     It loads all of a point's inputs before it stores an output, so an output may be an input's memory.
     """
     program = prepare(program, Machine.gpu(dtype, set(program.inputs)))
-    writer = FunctionWriter(f"ptx_kernel void @{FLAT_ENTRY}(ptr %out, ptr %in, i64 %n)")
+    writer = KernelWriter(f"ptx_kernel void @{FLAT_ENTRY}(ptr %out, ptr %in, i64 %n)", ON_GPU)
     pointers = (writer.parameter(POINTER, name) for name in ("%out", "%in"))
     out, columns = (writer.cast("addrspacecast", pointer, GLOBAL) for pointer in pointers)
     count, real = writer.parameter(I64, "%n"), Type.of(dtype)
@@ -74,7 +75,7 @@ def flat_kernel(program: Program, dtype: np.dtype[Any]) -> FunctionWriter:
             is_boolean = value.type.element == "i1"
             writer.store(address(out, number), writer.cast("uitofp", value, real) if is_boolean else value)
 
-        inputs = {number: writer.load(real, address(columns, number)) for number in program.inputs}
+        inputs = {n: writer.load(real, address(columns, n)) for n in writer.each_in_parts(program.inputs)}
         point_body(writer, program, dtype).emit_level(inputs.__getitem__, store)
     return writer
 

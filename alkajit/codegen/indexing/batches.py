@@ -52,7 +52,7 @@ class Batches:
 
     def hoist(self) -> None:
         """Emit, at the end of a loop level, the work for later batches that its values allow."""
-        for first, members in self.members.items():
+        for first, members in self._writer.each_in_parts(self.members.items()):
             is_ahead = first not in self._values and first not in self._hoisted
             has_tables = all(self._nodes[at].args[0] in self._tables for at in members)
             if is_ahead and has_tables and (windows := self._windows(*self._parts(first))):

@@ -1,13 +1,16 @@
 """Writes one LLVM function as text, which is several times quicker than building it as objects."""
 
+import hashlib
 import itertools
 import struct
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+
+T = TypeVar("T")
 
 
 class Type(NamedTuple):
@@ -50,7 +53,7 @@ class Type(NamedTuple):
 
 
 class Value(NamedTuple):
-    """A typed LLVM register or constant. It prints as an operand, such as `i64 %v3.`."""
+    """A typed LLVM register or constant. It prints as an operand, such as `i64 %v3`."""
 
     type: Type
     name: str
@@ -62,8 +65,6 @@ class Value(NamedTuple):
 I32, I64, POINTER, VOID = Type("i32"), Type("i64"), Type("ptr"), Type("void")
 GLOBAL = Type("ptr addrspace(1)")  # a pointer to a GPU's global memory
 ZERO, ONE = I64.constant(0), I64.constant(1)
-# Comment lines that mark the nesting for `outlining`: a branch, a loop, a block inside either, and their end.
-BRANCH, LOOP, BLOCK, END = "; branch", "; loop", "; block", "; end"
 HELPER_PREFIX = "own_"  # starts the name of each helper function defined in a kernel's module
 NO_UNROLLING = "llvm.loop.unroll.disable"  # marks the loops that we have unrolled, and what they leave
 _LONGEST_INLINED = 40  # lines
@@ -71,6 +72,11 @@ _LONGEST_INLINED = 40  # lines
 
 def comma_list(items: Iterable[object]) -> str:
     return ", ".join(map(str, items))
+
+
+def digest(text: str) -> str:
+    """Make a symbol's suffix from its definition, so that it does not depend on what else is defined."""
+    return hashlib.blake2b(text.encode(), digest_size=12).hexdigest()
 
 
 def constant_vector(element: str, values: Sequence[int]) -> Value:
@@ -113,38 +119,44 @@ class FunctionWriter:
         self.declarations: dict[str, str] = {}  # by the name of the function called
         self.opening = [f"define {header} nounwind {{", "entry:"]
         self.lines: list[str] = []
-        self._tables: list[str] = []
+        self._globals: dict[str, str] = {}  # the definitions of data and metadata, by symbol
         self._helpers: dict[Hashable, _Helper] = {}
         self.parameters: list[Value] = []
-        self.types: dict[str, Type] = {}  # by name
         # By the name of a float: the integer that it was converted from, and whether that is signed.
         self.integer_sources: dict[str, tuple[Value, bool]] = {}
         self.is_cold = False  # whether the code being written rarely runs, so that its calls are not inlined
         self._block = "entry"
+        self._prefix = "%v"  # of the values' names
         self._numbers = itertools.count()
 
-    def module_text(self, functions: Sequence[Sequence[str]] = ()) -> str:
-        """Return the module's text, with `functions` (lines without `ret`) in place of this one if given."""
-        functions = functions or [self.opening + self.lines]
-        bodies = (line for lines in functions for line in (*lines, "ret void", "}"))
-        helpers = (function.text for function in self._helpers.values())
-        return "\n".join([*bodies, *helpers, *self.declarations.values(), *self._tables, ""])
+    def module_text(self) -> str:
+        return "\n".join([*self.opening, *self.lines, "ret void", "}", *self._symbols().values(), ""])
+
+    def modules(self) -> list[str]:
+        """Return the texts of the modules to compile and link. This function lies in the last."""
+        return [self.module_text()]
+
+    def _symbols(self) -> dict[str, str]:
+        """Return the definition or the declaration of each symbol that the function may use."""
+        helpers = {f"@{helper.name}": helper.text for helper in self._helpers.values()}
+        return helpers | {f"@{name}": text for name, text in self.declarations.items()} | self._globals
 
     def table(self, values: Sequence[Value], pointer: Type) -> Value:
         """Define a constant array in the address space of `pointer`, and return its address."""
-        name, space = f"@table{len(self._tables)}", pointer.element.removeprefix("ptr")
-        type = f"[{len(values)} x {values[0].type}]"
-        self._tables.append(f"{name} = private{space} constant {type} [{comma_list(values)}]")
+        type, space = f"[{len(values)} x {values[0].type}]", pointer.element.removeprefix("ptr")
+        definition = f"private{space} constant {type} [{comma_list(values)}]"
+        name = f"@table_{digest(definition)}"
+        self._globals[name] = f"{name} = {definition}"
         return Value(pointer, name)
 
     def shared_memory(self, nbytes: int) -> Value:
         """Declare a buffer in the shared memory of a GPU block, and return its address."""
-        name = f"@table{len(self._tables)}"
-        self._tables.append(f"{name} = internal addrspace(3) global [{nbytes} x i8] undef, align 16")
+        name = f"@buffer{len(self._globals)}"
+        self._globals[name] = f"{name} = internal addrspace(3) global [{nbytes} x i8] undef, align 16"
         return Value(Type("ptr addrspace(3)"), name)
 
     def stack_memory(self, nbytes: int, name: str = "stack", align: int = 8) -> Value:
-        """Allocate a stack buffer. It is listed as a parameter, so that outlined functions receive it."""
+        """Allocate a stack buffer. It is listed as a parameter, so that a kernel's parts receive it."""
         self.opening.append(f"%{name} = alloca [{nbytes} x i8], align {align}")
         return self.parameter(POINTER, f"%{name}")
 
@@ -157,10 +169,17 @@ class FunctionWriter:
         if type == VOID:
             self.lines.append(instruction)
             return Value(VOID, "")
-        name = f"%v{next(self._numbers)}."  # the dot keeps a name from being the start of another
-        self.types[name] = type
+        name = f"{self._prefix}{next(self._numbers)}"
         self.lines.append(f"{name} = {instruction}")
         return Value(type, name)
+
+    def load_argument(self, type: Type, buffer: Value, offset: int, is_invariant: bool = False) -> Value:
+        """Load a word from a buffer that is a parameter, and that the kernel never writes."""
+        return self.load(type, self.offset(buffer, I64.constant(offset)), 8, is_invariant)
+
+    def each_in_parts(self, items: Iterable[T]) -> Iterable[T]:
+        """Iterate over items whose code may be long. A `KernelWriter` then moves it into parts."""
+        return items
 
     def call(self, result: Type, name: str, arguments: Sequence[Value]) -> Value:
         if name not in self.declarations:
@@ -178,12 +197,14 @@ class FunctionWriter:
         """
         if (key := (key, *(argument.type for argument in arguments))) not in self._helpers:
             inner = FunctionWriter("")
-            inner.declarations, inner._tables, inner._helpers = self.declarations, self._tables, self._helpers
+            inner.declarations, inner._globals = self.declarations, self._globals
+            inner._helpers = self._helpers
             parameters = [Value(argument.type, f"%x{number}") for number, argument in enumerate(arguments)]
             result = write(inner, *parameters)
             lines = ["entry:", *inner.lines, f"ret {result}", "}"]
-            name = f"{HELPER_PREFIX}{name}_{len(self._helpers)}"
-            self._helpers[key] = _Helper(result.type, name, parameters, attributes, lines)
+            name = f"{HELPER_PREFIX}{name}_{digest(repr((parameters, attributes, lines)))}"
+            equal = (helper for helper in self._helpers.values() if helper.name == name)
+            self._helpers[key] = next(equal, _Helper(result.type, name, parameters, attributes, lines))
         helper = self._helpers[key]
         helper.calls += 1
         return self.emit(helper.result, self._call_text(helper.result, helper.name, arguments))
@@ -299,30 +320,27 @@ class FunctionWriter:
     ) -> list[Value]:
         """Emit an if-else whose arms `side(True)` and `side(False)` write. Return phis of their results."""
         if_true, if_false, join = self._labels(3)
-        with self._marked(BRANCH):
-            self._branch(condition, if_true, if_false)
-            if is_unlikely:
-                self.lines[-1] += ', !prof !{!"branch_weights", i32 1, i32 2000}'
-            sides = []
-            for label in (if_true, if_false):
-                self._begin(label)
-                with self._marked(BLOCK):
-                    values = side(label == if_true) or ()
-                sides.append([(self._block, value) for value in values])
-                self.lines.append(f"br label %{join}")
-            self._begin(join)
-            return [self._phi(*incoming) for incoming in zip(*sides, strict=True)]
+        self._branch(condition, if_true, if_false)
+        if is_unlikely:
+            self.lines[-1] += ', !prof !{!"branch_weights", i32 1, i32 2000}'
+        sides = []
+        for label in (if_true, if_false):
+            self._begin(label)
+            sides.append(self._leaving(side(label == if_true) or ()))
+            self.lines.append(f"br label %{join}")
+        self._begin(join)
+        return [self._phi(*incoming) for incoming in zip(*sides, strict=True)]
 
     def switch(self, selector: Value, cases: Mapping[int, Callable[[], Sequence[Value]]]) -> list[Value]:
         """Emit a jump to the case that `selector` names, which must exist. Return phis of their results."""
+        selector = self._local(selector)
         *labels, never, join = self._labels(len(cases) + 2)
         targets = (f"{selector.type.constant(n)}, label %{at}" for n, at in zip(cases, labels, strict=True))
         self.lines += [f"switch {selector}, label %{never} [{' '.join(targets)}]", f"{never}:", "unreachable"]
         results = []
         for label, case in zip(labels, cases.values(), strict=True):
             self._begin(label)
-            values = case()
-            results.append([(self._block, value) for value in values])
+            results.append(self._leaving(case()))
             self.lines.append(f"br label %{join}")
         self._begin(join)
         return [self._phi(*incoming) for incoming in zip(*results, strict=True)]
@@ -331,13 +349,13 @@ class FunctionWriter:
         self, initial: Sequence[Value], iteration: Callable[[list[Value]], tuple[list[Value], Value]]
     ) -> None:
         """Emit a loop that runs at least once. `iteration` gives the next values, and whether to go on."""
-        before, (head, after) = self._block, self._labels(2)
-        self._enter(head)
-        first_phi = len(self.lines)
-        following, condition = iteration([self._phi((before, value)) for value in initial])
-        for line, value in enumerate(following, first_phi):
-            self.lines[line] += f", [{value.name}, %{self._block}]"
-        self._branch(condition, head, after)
+        entering, (head, after) = self._leaving(initial), self._labels(2)
+        with self._repeating():
+            self._enter(head)
+            first_phi = len(self.lines)
+            following, condition = iteration(list(map(self._phi, entering)))
+            self._close_phis(first_phi, following)
+            self._branch(condition, head, after)
         self._begin(after)
 
     @contextmanager
@@ -345,48 +363,53 @@ class FunctionWriter:
         """Emit the `with` block as an if-then. Values put in the yielded list become phis, 0 if skipped."""
         before, (inside, after) = self._block, self._labels(2)
         values: list[Value] = []
-        with self._marked(BRANCH):
-            self._branch(condition, inside, after)
-            self._begin(inside)
-            with self._marked(BLOCK):
-                yield values
-            last = self._block
-            self._enter(after)
-            for k, value in enumerate(values):
-                values[k] = self._phi((last, value), (before, Value(value.type, "zeroinitializer")))
+        self._branch(condition, inside, after)
+        self._begin(inside)
+        yield values
+        taken = self._leaving(values)
+        self._enter(after)
+        values[:] = [self._phi(edge, (before, Value(edge[1].type, "zeroinitializer"))) for edge in taken]
 
     @contextmanager
     def loop(
         self, start: Value, stop: Value, step: Value, initial: Sequence[Value] = (), may_unroll: bool = True
     ) -> Iterator[Loop]:
         """Emit the `with` block as a loop over an unsigned range, carrying values that start at `initial`."""
-        before, (head, inside, latch, after) = self._block, self._labels(4)
-        with self._marked(LOOP):
+        entering, (head, inside, latch, after) = self._leaving([start, *initial]), self._labels(4)
+        with self._repeating():
             self._enter(head)
             first_phi = len(self.lines)
-            index, *carried = (self._phi((before, value)) for value in (start, *initial))
+            index, *carried = map(self._phi, entering)
             loop = Loop(index, step, carried, [])
             self._branch(self.less(index, stop), inside, after)
             self._begin(inside)
-            with self._marked(BLOCK):
-                yield loop
+            yield loop
             self._enter(latch)
-            for line, value in enumerate([self.binary("add", index, loop.step), *loop.next], first_phi):
-                self.lines[line] += f", [{value.name}, %{latch}]"
-            self.lines.append(f"br label %{head}" + ("" if may_unroll else self._no_unrolling()))
-            self._begin(after)
+            self._close_phis(first_phi, [self.binary("add", index, loop.step), *loop.next])
+        self.lines.append(f"br label %{head}" + ("" if may_unroll else self._no_unrolling()))
+        self._begin(after)
 
     def _no_unrolling(self) -> str:
         """Define the metadata that keeps LLVM and ptxas from unrolling a loop, and return its attachment."""
-        name = f"!{len(self._tables)}"
-        self._tables.append(f'{name} = distinct !{{{name}, !{{!"{NO_UNROLLING}"}}}}')
-        return f", !llvm.loop {name}"
+        self._globals["!0"] = f'!0 = distinct !{{!0, !{{!"{NO_UNROLLING}"}}}}'
+        return ", !llvm.loop !0"
 
-    @contextmanager
-    def _marked(self, comment: str) -> Iterator[None]:
-        self.lines.append(comment)
-        yield
-        self.lines.append(END)
+    def _repeating(self) -> AbstractContextManager[None]:
+        """Enclose the code of a loop, for a `KernelWriter` to know."""
+        return nullcontext()
+
+    def _local(self, value: Value) -> Value:
+        """Make a value available in this function. A `KernelWriter` may have defined it in another."""
+        return value
+
+    def _leaving(self, values: Iterable[Value]) -> list[tuple[str, Value]]:
+        """Return the operands of the phis that take these values from the current block."""
+        return [(self._block, self._local(value)) for value in values]
+
+    def _close_phis(self, first_line: int, values: Iterable[Value]) -> None:
+        """Add the back edge from the current block to a loop's phis."""
+        for line, (block, value) in enumerate(self._leaving(values), first_line):
+            self.lines[line] += f", [{value.name}, %{block}]"
 
     def _phi(self, *incoming: tuple[str, Value]) -> Value:
         """Emit a phi, given each predecessor block with its value."""
@@ -394,6 +417,7 @@ class FunctionWriter:
         return self.emit(type, f"phi {type} " + comma_list(f"[{v.name}, %{block}]" for block, v in incoming))
 
     def _branch(self, condition: Value, if_true: str, if_false: str) -> None:
+        condition = self._local(condition)
         self.lines.append(f"br {condition}, label %{if_true}, label %{if_false}")
 
     def _labels(self, count: int) -> list[str]:

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from alkajit.codegen.llvm import outlining, toolchain
+from alkajit.codegen.llvm import toolchain
 from alkajit.codegen.llvm.writer import HELPER_PREFIX, FunctionWriter
 from alkajit.errors import ArgumentValueError, CompileError
 from . import joining, libdevice, ptxas
@@ -29,25 +29,11 @@ _SAFE_INTRINSICS = re.compile(
     r"|llvm\.[su](min|max)\.i(32|64)|llvm\.(abs|ctlz)\.i64|llvm\.nvvm\.read\.ptx\.sreg\.\w+\.x"
 )
 _BUFFER_WORDS = re.compile(r"byval\(\[(\d+) x i64\]\)")
-_OUTLINING_THRESHOLD = 40_000  # lines: half a minute of compiling. Outlined code is several times slower.
+_REGISTER_LIMIT = re.compile(r'"nvvm.maxnreg"="(\d+)"')
 _INLINED = f"{libdevice.PREFIX}|{HELPER_PREFIX}"  # matches the start of an inlined function's name
-# Each of these becomes many instructions, so an outlined kernel calls one copy. That copy is not
-# internal, because LLVM would then search all its uses at each call.
-_EXPANDED = re.compile(rf"call [^@\n]+ @({_INLINED}|llvm\.sqrt).*|fdiv (\w+) (\S+), (\S+)")
 _HELPER_DEFINITION = re.compile(r"define internal (.*) alwaysinline")
 _MAX_INLINED_CALLS = 128  # of helper functions: ptxas takes most of a minute for 700
 _MODULES_WITH_CONSTANTS = 32  # a linked kernel's modules share the constant bank's 64 KiB
-_LINES_PER_EXPANSION, _LINES_PER_LOAD = 30, 4  # the plain lines that take as long to compile
-_DIVIDE_AND_ROOT = """
-define {0} @shared_divide_{0}({0} %a, {0} %b) noinline nounwind {{
-%result = fdiv {0} %a, %b
-ret {0} %result
-}}
-define {0} @shared_root_{1}({0} %a) noinline nounwind {{
-%result = call {0} @llvm.sqrt.{1}({0} %a)
-ret {0} %result
-}}
-"""
 
 
 class Compiled(NamedTuple):
@@ -82,46 +68,13 @@ def nearest_capability(capability: int) -> int:
     return max(known for known in CAPABILITIES if known <= capability)
 
 
-def _needs_outlining(kernel: FunctionWriter) -> bool:
-    expanded = sum(1 for line in kernel.lines if _EXPANDED.search(line))
-    loads = sum(" = load " in line for line in kernel.lines)
-    weight = len(kernel.lines) + _LINES_PER_EXPANSION * expanded + _LINES_PER_LOAD * loads
-    return weight > _OUTLINING_THRESHOLD
-
-
-def _plain_text(kernel: FunctionWriter) -> str:
-    text = kernel.module_text()
-    if text.count(f"@{HELPER_PREFIX}") <= _MAX_INLINED_CALLS:
-        return text
-    return _HELPER_DEFINITION.sub(r"define internal \1 noinline", text)
-
-
-def _shared_text(declares: bool = False) -> str:
-    text = _DIVIDE_AND_ROOT.format("double", "f64") + _DIVIDE_AND_ROOT.format("float", "f32")
-    return re.sub(r"(?s)define (.*?) \{.*?\}", r"declare \1", text) if declares else text
-
-
-def _outlined_text(kernel: FunctionWriter) -> str:
-    def call_shared(match: re.Match[str]) -> str:
-        if match[1]:
-            return match[0].replace("@llvm.sqrt.", "@shared_root_") + " noinline"
-        return f"call {match[2]} @shared_divide_{match[2]}({match[2]} {match[3]}, {match[2]} {match[4]})"
-
-    # A whole block must reach one barrier, so LLVM may not copy a call that holds one into two branches.
-    is_convergent = not _COLLECTIVE.isdisjoint(kernel.declarations)
-    # Threads that skip an unaligned barrier must exit. At a part's return, they may wait for the others.
-    text = outlining.outline(kernel, is_convergent, only_in_blocks=UNALIGNED_BARRIER in kernel.declarations)
-    text = _HELPER_DEFINITION.sub(r"define linkonce_odr \1 noinline", text)
-    return _EXPANDED.sub(call_shared, text) + _shared_text(declares=True)
-
-
 def _features(kernel: FunctionWriter, capability: int) -> str:
     """Return the LLVM feature string that raises the PTX version, if the kernel's parameter needs that."""
     if not (buffer := _BUFFER_WORDS.search(kernel.opening[0])):
         return ""
     if 8 * int(buffer[1]) > SMALL_PARAMETER:  # LLVM defaults to the architecture's oldest version
         return "+ptx81" if capability < 100 else ""
-    # Before PTX 7.7 a parameter has no address, so each thread of an outlined kernel would copy the buffer.
+    # Before PTX 7.7 a parameter has no address, so each thread of a kernel in parts would copy the buffer.
     return "+ptx78" if capability < 89 else ""
 
 
@@ -130,13 +83,12 @@ def sources(kernel: FunctionWriter, capability: int) -> Iterator[Source]:
     for name in kernel.declarations:
         if name not in libdevice.FUNCTIONS | _COLLECTIVE and not _SAFE_INTRINSICS.fullmatch(name):
             raise CompileError(f"NVPTX cannot lower a call to {name}", toolchain.REPORT_BUG)
-    features = _features(kernel, capability)
-    if _needs_outlining(kernel):
-        yield Source(_outlined_text(kernel), features)
-        yield Source(_shared_text(), features)
-    else:
-        text = _plain_text(kernel)
-        yield Source(text, features, len(re.findall(f"@({_INLINED})", text)))
+    texts, features = kernel.modules(), _features(kernel, capability)
+    if sum(text.count(f"@{HELPER_PREFIX}") for text in texts) > _MAX_INLINED_CALLS:
+        texts = [_HELPER_DEFINITION.sub(r"define internal \1 noinline", text) for text in texts]
+    limit = _REGISTER_LIMIT.search(kernel.opening[0])
+    for text in texts:
+        yield Source(text, features, len(re.findall(f"@({_INLINED})", text)), limit and int(limit[1]))
 
 
 def _in_turn(jobs: Iterable[Emission]) -> list[Part]:

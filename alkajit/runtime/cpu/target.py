@@ -32,17 +32,14 @@ from .threads import SHORTEST_SHARED_SECONDS
 
 if TYPE_CHECKING:
     from alkajit.codegen.cpu import pairs, reductions
-    from alkajit.codegen.llvm import outlining
     from . import partition
     from . import reductions as reducing
 else:
     pairs = lazy.module("alkajit.codegen.cpu.pairs")
     reductions = lazy.module("alkajit.codegen.cpu.reductions")
-    outlining = lazy.module("alkajit.codegen.llvm.outlining")
     partition = lazy.module(".partition", __package__)
     reducing = lazy.module(".reductions", __package__)
 
-_LONGEST_WHOLE_KERNEL = 8000  # lines of LLVM: a few seconds of compiling
 # Rough rates of one core.
 _VECTOR_OPERATIONS_PER_SECOND = 3e9
 _BYTES_PER_SECOND = 20e9
@@ -168,12 +165,7 @@ class CpuTarget(NamedTuple):
         return partition.split(job, geometry, strategy, lanes, self._seconds(job.program, signature))
 
     def _load(self, key: tuple[object, ...], write: Callable[[], FunctionWriter]) -> JitModule:
-        def text() -> str:
-            kernel = write()
-            is_long = len(kernel.lines) > _LONGEST_WHOLE_KERNEL
-            return outlining.outline(kernel) if is_long else kernel.module_text()
-
-        return load_jit_module(key, text, self.host, elementwise.ENTRY)
+        return load_jit_module(key, lambda: write().modules(), self.host, elementwise.ENTRY)
 
     def _seconds(self, program: Program, signature: Signature) -> float:
         """Estimate one point's time on one core, with its loads and stores."""
