@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from alkajit.ir import Program
+from .ordering import reorder
 
 GPU_REGISTER_BYTES = 4 * 255  # of one thread, on every architecture
 
@@ -28,4 +29,7 @@ class Machine(NamedTuple):
 
 def prepare(program: Program, machine: Machine) -> Program:
     """Rewrite an optimised program for `Body` to emit. A pass that cannot help returns its argument."""
-    return program
+    # A GPU runs more threads the fewer registers each takes. A CPU gains only by fewer spills.
+    return reorder(
+        program, machine.arrays, machine.registers / 4 if machine.is_gpu else 2 * machine.registers
+    )
