@@ -192,7 +192,9 @@ def churn(ones, count):
 def test_evicted_host_kernels_are_unloaded(monkeypatch):
     monkeypatch.setattr(cache, "_MAX_ENTRIES", 4)
     jits, create = [], library.llvm.create_lljit_compiler
-    monkeypatch.setattr(library.llvm, "create_lljit_compiler", lambda: jits.append(create()) or jits[-1])
+    monkeypatch.setattr(
+        library.llvm, "create_lljit_compiler", lambda **options: jits.append(create(**options)) or jits[-1]
+    )
     churn(np.ones(1), 50)
     assert len(jits) == 50
     assert sum(not jit.closed for jit in jits) <= 4

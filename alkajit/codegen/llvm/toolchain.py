@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -21,6 +22,10 @@ REPORT_BUG = "This is a fault in alkajit: please report it with the expression a
 _BYTES_PER_CHARACTER = 16
 _BYTES_PER_LINE, _MAX_LINES_PER_FUNCTION = 6 * 2**10, 40_000
 _BYTES_PER_INLINED_CALL = 512 * 2**10
+# JITLink keeps an object's code and constants together, so the code may use short relative addresses.
+# In the large code model, every use of a constant takes a further instruction of ten bytes.
+USES_JITLINK = llvm.get_process_triple().startswith("x86_64") and sys.platform == "linux"
+_CODE_MODEL = {"reloc": "pic", "codemodel": "small"} if USES_JITLINK else {}
 
 
 class Job(Protocol[T_co]):
@@ -43,7 +48,7 @@ class HostObject(NamedTuple):
     def __call__(self) -> bytes:
         with compiling():
             target = llvm.Target.from_triple(llvm.get_process_triple())
-            machine = target.create_target_machine(self.cpu, self.features, jit=True)
+            machine = target.create_target_machine(self.cpu, self.features, jit=True, **_CODE_MODEL)
             with parsed(self.text, machine) as (module, _):
                 if self.inlines:
                     inline(module, machine)

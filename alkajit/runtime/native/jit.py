@@ -42,7 +42,7 @@ class JitModule:
             require_memory(_COPIES_WHILE_LINKING * sum(map(len, objects)))
             # ORC raises on an unresolved symbol, where MCJIT would crash at the call. Each library
             # has its own, because ORC never forgets one.
-            jit = llvm.create_lljit_compiler()
+            jit = llvm.create_lljit_compiler(use_jit_link=toolchain.USES_JITLINK)
             tracker = linker.link(jit, "library")
         self.addresses: dict[str, int] = {name: tracker[name] for name in exports}
         self._handles = tracker, jit
