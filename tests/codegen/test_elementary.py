@@ -1,5 +1,6 @@
-"""Our own exp, log, sin, cos and roots, and the approximations of fast math."""
+"""Our own elementary functions, and the approximations of fast math."""
 
+import math
 import re
 
 import mpmath as mp
@@ -16,7 +17,8 @@ from alkajit.frontend.formula import Formula
 from alkajit.frontend.functions.table import ELEMENTARY
 from alkajit.ir import Builder, Op
 from alkajit.ir.analysis.ranges import Range, Ranges
-from tests.support import exact_expression, ulps, x, y, z
+from alkajit.runtime.cpu import target
+from tests.support import exact, exact_expression, ulps, x, y, z
 from tests.support.functions import call_of
 
 k = sp.Symbol("k", integer=True)
@@ -114,6 +116,54 @@ def test_within_two_ulp_at_every_size(name, device, dtype):
         got, expected = f(edges), sp.lambdify(x, EXPRESSIONS[name], "numpy")(edges.astype(float))
     assert ulps(got, expected).max() <= 2
     assert np.array_equal(np.signbit(got[expected == 0]), np.signbit(expected[expected == 0]))
+
+
+with_avx512 = pytest.mark.skipif(host.detect_host().vector_bytes < 64, reason="needs AVX-512")
+
+
+@with_avx512
+@pytest.mark.compiled_only
+@pytest.mark.parametrize("name", ["sin", "exp", "log"])
+def test_the_versions_without_avx512(name, dtype, monkeypatch):
+    monkeypatch.setattr(target, "detect_host", lambda: host.Host("x86-64-v3", "", 32, "d", True))
+    test_within_two_ulp_at_every_size(name, "cpu", dtype)
+
+
+@with_avx512
+@pytest.mark.parametrize(("name", "limit"), [("erf", 2.5), ("tanh", 3.5)])
+def test_odd_functions_that_level_off_at_one(name, limit, dtype):
+    rng, info = np.random.default_rng(3), np.finfo(dtype)
+    sizes = 2 ** rng.uniform(info.minexp - info.nmant, 6, 300)
+    values = np.concatenate([sizes, rng.uniform(0, 1, 500), rng.uniform(1, 22, 1000)]).astype(dtype)
+    f = alkajit.lambdify(x, getattr(sp, name)(x), device="cpu")
+    assert ulps(got := f(values), exact(getattr(mp, name), values)).max() <= limit
+    assert got.max() == 1
+    assert np.array_equal(f(-values), -got)
+    edges = f(np.array([-0.0, 0, info.max, -np.inf, np.nan], dtype))
+    assert repr(edges.tolist()) == "[-0.0, 0.0, 1.0, -1.0, nan]"
+
+
+@with_avx512
+def test_a_power_is_within_one_ulp_up_to_the_ends_of_the_range(dtype):
+    rng, info = np.random.default_rng(4), np.finfo(dtype)
+    sizes = 2 ** rng.uniform(info.minexp - info.nmant, info.maxexp - 1, 500)
+    bases = np.concatenate([sizes, rng.uniform(0.7, 1.5, 1000), rng.normal(1, 1e-3, 200)]).astype(dtype)
+    exponents = (rng.uniform(-1.1, 1.02, bases.size) * np.log(info.max) / np.log(bases)).astype(dtype)
+    got = alkajit.lambdify([x, y], x**y, device="cpu")(bases, exponents)
+    assert ulps(got, exact(mp.power, bases, exponents)).max() <= 1
+
+
+@with_avx512
+def test_exact_and_special_powers(dtype):
+    f, info = alkajit.lambdify([x, y], x**y, device="cpu"), np.finfo(dtype)
+    pairs = [(a, n) for a in range(-99, 100) for n in range(54) if abs(a) ** n < 2 ** (info.nmant + 1)]
+    assert f(*np.array(pairs, dtype).T).tolist() == [a**n for a, n in pairs]
+    sizes = [0, 0.5, 1, 2, 3, 2.5, 2.0**info.nmant + 1, info.smallest_subnormal, info.max, math.inf, math.nan]
+    edges = np.array([*sizes, *np.negative(sizes)], dtype)
+    with np.errstate(all="ignore"):
+        expected = np.array([[np.float64(a) ** np.float64(b) for b in edges] for a in edges])
+    assert ulps(got := f(edges[:, None], edges), expected).max() <= 1
+    assert np.array_equal(np.signbit(got)[expected == 0], np.signbit(expected[expected == 0]))
 
 
 def test_a_value_depends_on_neither_its_partner_nor_its_neighbours(device, dtype):

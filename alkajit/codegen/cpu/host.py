@@ -27,9 +27,11 @@ else:
 # By feature, widest first: the bytes in a vector register, and the letter in libmvec's names.
 _X86_LEVELS = {"avx512f": (64, "e"), "avx2": (32, "d"), "sse2": (16, "b")}
 _WINDOWS_NAMES = {"hypotf": "_hypotf"}  # its headers define the standard name inline
-_HELPER_CALL = re.compile(rf"call [^@\n]+ @{HELPER_PREFIX}(?!.* noinline)")
-_MAX_INLINED_CALLS = 3  # with more, one copy of each function runs as fast, and compiles far faster
-_MAX_INLINED_CALLS_WITH_LOOPS = 24  # a call spills all that a loop keeps in registers
+_HELPER_CALL = re.compile(rf"call [^@\n]+ @({HELPER_PREFIX}\w+)\((?!.* noinline)")
+_BRANCHLESS_HELPER = re.compile(r"define internal [^@\n]+ @(\w+).*\n(?:(?!br ).*\n)*?ret ")
+_DEFINITION = re.compile(r"(define .*) \{\n")
+_MAX_INLINED_CALLS = 24  # a call spills every vector register, but each copy of a function is compiled anew
+_MAX_INLINED_WITH_BRANCHES = 3  # such copies compile slowly, and outside loops they run no faster
 
 _NOT_IN_LIBM: dict[Op, Lowering] = {Op.RSQRT: elementary.rsqrt}
 _FMA_LOWERINGS: dict[Op, Lowering] = {
@@ -57,7 +59,7 @@ class Host(NamedTuple):
     def hooks(self, lanes: int) -> "body.TargetHooks":
         lowerings = _NOT_IN_LIBM | _FMA_LOWERINGS if self.fuses else _NOT_IN_LIBM
         if self.vector_bytes == avx512.REGISTER_BYTES:
-            lowerings = lowerings | {Op.RSQRT: avx512.rsqrt}
+            lowerings = lowerings | {Op.RSQRT: avx512.rsqrt} | (avx512.FOR_VECTORS if lanes else {})
         return body.TargetHooks(lanes, POINTER, self._call_library, dict.fromkeys(FORMATS, lowerings), {})
 
     def _call_library(self, writer: FunctionWriter, name: str, operands: Sequence[Value]) -> Value:
@@ -98,8 +100,13 @@ def math_function(name: str) -> Any:
 
 def object_job(text: str, host: Host) -> toolchain.HostObject:
     """Describe the compiling of LLVM text to an object file."""
-    most = _MAX_INLINED_CALLS_WITH_LOOPS if NO_UNROLLING in text else _MAX_INLINED_CALLS
-    return toolchain.HostObject(text, host.cpu, host.features, 0 < len(_HELPER_CALL.findall(text)) <= most)
+    calls, branchless = _HELPER_CALL.findall(text), _BRANCHLESS_HELPER.findall(text)
+    inlines = 0 < len(calls) <= _MAX_INLINED_CALLS and (
+        NO_UNROLLING in text or sum(name not in branchless for name in calls) <= _MAX_INLINED_WITH_BRANCHES
+    )
+    # Without a frame pointer LLVM does not align the stack, and most spills then straddle two cache lines.
+    text = _DEFINITION.sub(r'\1 "frame-pointer"="all" {\n', text)
+    return toolchain.HostObject(text, host.cpu, host.features, inlines)
 
 
 def _call_by_lane(writer: FunctionWriter, name: str, operands: Sequence[Value]) -> Value:

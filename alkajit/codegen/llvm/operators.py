@@ -147,16 +147,16 @@ def with_slow_path(is_rare: Number, fast: list[Number], slow: Callable[[], list[
 
 
 def helper_function(attributes: str = "alwaysinline") -> Callable[[Lowering], Lowering]:
-    """Make a decorator that turns a unary lowering into a call to one shared LLVM function."""
+    """Make a decorator that turns a lowering into a call to one shared LLVM function."""
 
     def decorate(lowering: Lowering) -> Lowering:
         @functools.wraps(lowering)
-        def call(x: Number, **options: Any) -> Number:
-            def write(inner: FunctionWriter, parameter: Value) -> Value:
-                return lowering(Number(inner, parameter), **options).value
+        def call(x: Number, *others: Number, **options: Any) -> Number:
+            def write(inner: FunctionWriter, *parameters: Value) -> Value:
+                return lowering(*(Number(inner, parameter) for parameter in parameters), **options).value
 
-            key = lowering, *options.items()
-            return x.of(x.writer.call_helper(key, lowering.__name__.strip("_"), attributes, write, x.value))
+            key, name = (lowering, *options.items()), lowering.__name__.strip("_")
+            return x.of(x.writer.call_helper(key, name, attributes, write, *(n.value for n in (x, *others))))
 
         return call
 

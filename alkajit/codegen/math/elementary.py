@@ -7,18 +7,17 @@ import math
 from collections.abc import Callable
 
 from alkajit.codegen.llvm.operators import Number, helper_function, with_slow_path
-from alkajit.ir.constants import evaluate, mp
 from . import coefficients
-from .range_reduction import half_pi_in_parts, reduce_huge
+from .range_reduction import half_pi_in_parts, log_of_two_in_parts, reduce_huge
 
 # Up to these, Cody-Waite reduction with three parts of pi/2 keeps every digit of the remainder.
 _HUGE_ANGLE = {"double": 2.0**40, "float": 2.0**17}
 _NEAR_ROOT_OF_HALF = 181 / 256
 
 
-def nearest_integer(x: Number, factor: float) -> tuple[Number, Number]:
-    """Round `x * factor` to an integer. Return it as a float, and in the low bits of an integer."""
-    shift = 1.5 * 2**x.format.fraction_bits
+def nearest_integer(x: Number, factor: float, unit: float = 1) -> tuple[Number, Number]:
+    """Round `x * factor` to whole units. Return it, and an integer whose low bits count the units."""
+    shift = 1.5 * 2**x.format.fraction_bits * unit
     shifted = x.fma(factor, shift)
     return shifted - shift, shifted.bits()
 
@@ -58,8 +57,8 @@ def exp(x: Number, *, is_approximate: bool = False) -> Number:
     """Compute exp(x). If `is_approximate`, results outside the normal range become 0 or inf."""
     format = x.format
     k, exponent = nearest_integer(x, 1 / math.log(2))
-    high = format.rounded(math.log(2))
-    reduced = k.fma(-float(evaluate(lambda: mp.ln2 - high)), k.fma(-high, x))
+    high, low = log_of_two_in_parts(format)
+    reduced = k.fma(-low, k.fma(-high, x))
     near_one = reduced.polynomial([1, 1, *coefficients.EXP[x.type.element]])
 
     def scaled(number: Number, power: Number) -> Number:

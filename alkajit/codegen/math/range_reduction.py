@@ -1,4 +1,4 @@
-"""Argument reduction for sin and cos: Cody-Waite constants, and Payne-Hanek for angles of any size."""
+"""Argument reduction: Cody-Waite constants, and Payne-Hanek for angles of any size."""
 
 import math
 
@@ -17,6 +17,11 @@ def half_pi_in_parts(format: FloatFormat) -> list[float]:
         parts.append(math.ldexp(rest >> dropped, dropped - 256))
         rest %= 1 << dropped
     return parts
+
+
+def log_of_two_in_parts(format: FloatFormat) -> tuple[float, float]:
+    high = format.rounded(math.log(2))
+    return high, float(evaluate(lambda: mp.ln2 - high))
 
 
 @helper_function("noinline cold")
