@@ -1,5 +1,6 @@
 """Lays out the scratch buffer, through which values pass between the functions of a kernel in parts."""
 
+import functools
 import heapq
 from collections import defaultdict
 from collections.abc import Iterator
@@ -64,12 +65,14 @@ class Scratch:
         return offsets, size
 
 
+@functools.cache
 def alignment(type: Type) -> int:
     """Return the alignment of a value's slot."""
     nbytes = _slot_bytes(type)
     return min(nbytes & -nbytes, ALIGNMENT)
 
 
+@functools.cache
 def _slot_bytes(type: Type) -> int:
     """The room for a value: at least a word, and at least a byte for each lane."""
     element_bytes = 8 if type.element.startswith("ptr") else type.element_bytes

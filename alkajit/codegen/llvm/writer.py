@@ -1,5 +1,6 @@
 """Writes one LLVM function as text, which is several times quicker than building it as objects."""
 
+import functools
 import hashlib
 import itertools
 import struct
@@ -14,18 +15,20 @@ T = TypeVar("T")
 
 
 class Type(NamedTuple):
-    """An LLVM scalar or vector type."""
+    """An LLVM scalar or vector type. There are few, so what each instruction asks of them is cached."""
 
     element: str
     lanes: int = 0  # 0 for a scalar
 
     @classmethod
+    @functools.cache
     def of(cls, dtype: np.dtype[Any], lanes: int = 0) -> "Type":
         if dtype.kind == "f":
             return cls({8: "double", 4: "float", 2: "half"}[dtype.itemsize], lanes)
         return cls(f"i{8 * dtype.itemsize}", lanes)
 
     @property
+    @functools.cache  # noqa: B019
     def mangled(self) -> str:
         """The type's suffix in the names of intrinsics, such as `v4f64`."""
         element = {"double": "f64", "float": "f32"}.get(self.element, self.element)
@@ -44,10 +47,12 @@ class Type(NamedTuple):
         text = "0x" + struct.pack(">d", value).hex() if self.is_float else str(int(value))
         return Value(self, f"splat ({self.element} {text})" if self.lanes else text)
 
+    @functools.cache  # noqa: B019
     def lane_numbers(self) -> "Value":
         """Return the constant vector 0, 1, 2 and so on."""
         return constant_vector(self.element, range(self.lanes))
 
+    @functools.cache  # noqa: B019
     def __str__(self) -> str:
         return f"<{self.lanes} x {self.element}>" if self.lanes else self.element
 
@@ -125,6 +130,7 @@ class FunctionWriter:
         # By the name of a float: the integer that it was converted from, and whether that is signed.
         self.integer_sources: dict[str, tuple[Value, bool]] = {}
         self.is_cold = False  # whether the code being written rarely runs, so that its calls are not inlined
+        self.thread_shared_bytes = 0  # of dynamic shared memory, for each thread of a GPU block
         self._block = "entry"
         self._prefix = "%v"  # of the values' names
         self._numbers = itertools.count()
@@ -132,9 +138,14 @@ class FunctionWriter:
     def module_text(self) -> str:
         return "\n".join([*self.opening, *self.lines, "ret void", "}", *self._symbols().values(), ""])
 
-    def modules(self) -> list[str]:
-        """Return the texts of the modules to compile and link. This function lies in the last."""
+    def modules(self) -> Iterable[str]:
+        """Give the texts of the modules to compile and link. This function lies in the last."""
         return [self.module_text()]
+
+    @property
+    def helper_mentions(self) -> int:
+        """The number of definitions and calls of helper functions."""
+        return sum(1 + helper.calls for helper in self._helpers.values())
 
     def _symbols(self) -> dict[str, str]:
         """Return the definition or the declaration of each symbol that the function may use."""
@@ -154,6 +165,12 @@ class FunctionWriter:
         name = f"@buffer{len(self._globals)}"
         self._globals[name] = f"{name} = internal addrspace(3) global [{nbytes} x i8] undef, align 16"
         return Value(Type("ptr addrspace(3)"), name)
+
+    def dynamic_shared_memory(self, thread_bytes: int) -> Value:
+        """Return the address of the shared memory that each launch must give a block, by its threads."""
+        self.thread_shared_bytes = thread_bytes
+        self._globals["@dynamic"] = "@dynamic = external addrspace(3) global [0 x i8], align 16"
+        return Value(Type("ptr addrspace(3)"), "@dynamic")
 
     def stack_memory(self, nbytes: int, name: str = "stack", align: int = 8) -> Value:
         """Allocate a stack buffer. It is listed as a parameter, so that a kernel's parts receive it."""

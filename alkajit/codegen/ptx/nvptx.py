@@ -40,6 +40,7 @@ class Compiled(NamedTuple):
     """A kernel compiled to PTX."""
 
     parts: tuple[Part, ...]  # one for each module
+    thread_shared_bytes: int = 0  # of dynamic shared memory, for each thread
 
     @property
     def ptx(self) -> str:
@@ -83,11 +84,10 @@ def sources(kernel: FunctionWriter, capability: int) -> Iterator[Source]:
     for name in kernel.declarations:
         if name not in libdevice.FUNCTIONS | _COLLECTIVE and not _SAFE_INTRINSICS.fullmatch(name):
             raise CompileError(f"NVPTX cannot lower a call to {name}", toolchain.REPORT_BUG)
-    texts, features = kernel.modules(), _features(kernel, capability)
-    if sum(text.count(f"@{HELPER_PREFIX}") for text in texts) > _MAX_INLINED_CALLS:
-        texts = [_HELPER_DEFINITION.sub(r"define internal \1 noinline", text) for text in texts]
-    limit = _REGISTER_LIMIT.search(kernel.opening[0])
-    for text in texts:
+    features, limit = _features(kernel, capability), _REGISTER_LIMIT.search(kernel.opening[0])
+    for text in kernel.modules():
+        if kernel.helper_mentions > _MAX_INLINED_CALLS:
+            text = _HELPER_DEFINITION.sub(r"define internal \1 noinline", text)
         yield Source(text, features, len(re.findall(f"@({_INLINED})", text)), limit and int(limit[1]))
 
 
@@ -118,4 +118,4 @@ def compile_ptx(
         )
         for number, source in enumerate(itertools.chain(first, modules))
     )
-    return Compiled(tuple(run(jobs)))
+    return Compiled(tuple(run(jobs)), kernel.thread_shared_bytes)

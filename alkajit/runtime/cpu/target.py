@@ -165,7 +165,9 @@ class CpuTarget(NamedTuple):
         return partition.split(job, geometry, strategy, lanes, self._seconds(job.program, signature))
 
     def _load(self, key: tuple[object, ...], write: Callable[[], FunctionWriter]) -> JitModule:
-        return load_jit_module(key, lambda: write().modules(), self.host, elementwise.ENTRY)
+        return load_jit_module(
+            key, lambda: collector.pausing(write)().modules(), self.host, elementwise.ENTRY
+        )
 
     def _seconds(self, program: Program, signature: Signature) -> float:
         """Estimate one point's time on one core, with its loads and stores."""
