@@ -1,6 +1,6 @@
 """The frontend's entry point: checks what `lambdify` is given, and lowers it to routines."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from alkajit.ir.routine import NO_PROGRAM, Element, HostCheck, Result, Routine
 from alkajit.support import collector, fenv, lazy
 from .functions.complex_numbers import Complex
 from .functions.values import Truth, Value, are_real, as_number, entries_of
+from .lowering.complex_steps import ComplexPass, Lowered
 from .lowering.context import Context, NeedsComplex
 from .lowering.inputs import Inputs
 from .lowering.walk import Walk
@@ -71,13 +72,14 @@ class Formula:
         has_complex = Complex in [type(entry) for entries, _ in arrays for entry in entries]
         results = [_lowered_result(entries, shape, has_complex) for entries, shape in arrays]
         inputs, builder = context.inputs, context.builder
+        is_regroupable = math != "strict" and context.complex_steps.are_worth_regrouping
+        with_complex_pass = _with_complex_pass(context, results, transforms) if is_regroupable else None
         for transform in transforms:
             results = transform.of(results, inputs)
 
         outputs = [term.position for result in results for term in result.terms]
-        nonnegative = frozenset([number for number, promise in inputs.promises.items() if promise.low >= 0])
         host_checks, host_program = _host_checks(context) if context.host_checks else ((), NO_PROGRAM)
-        signature = outputs, len(inputs.numbers), nonnegative
+        signature = outputs, len(inputs.numbers), _nonnegative(inputs)
         return Routine(
             checkpoint(builder.finish(*signature), Phase.SOURCE, "the frontend"),
             tuple(inputs.numbers),
@@ -88,6 +90,7 @@ class Formula:
             host_program,
             not _DERIVATIVES.isdisjoint(map(type, transforms)),
             builder.finish_differentiable(*signature) if is_differentiable else None,
+            with_complex_pass,
         )
 
     def gradient(self, wrt: Any) -> Gradient:
@@ -124,6 +127,36 @@ class Formula:
                 seen.add(id(expr))
                 pending += expr.args
         return False
+
+
+def _with_complex_pass(
+    context: Context, results: Sequence[LoweredResult], transforms: Sequence[Transform]
+) -> Callable[[ComplexPass], Program] | None:
+    """Keep what was lowered, for a pass that must know the call but run before the transforms."""
+    inputs, steps = context.inputs.copy_for(context.builder), list(context.complex_steps.by_result.values())
+    outputs = tuple([term.position for result in results for term in result.terms])
+    program = Program(tuple(context.builder.nodes), outputs, len(inputs.numbers), _nonnegative(inputs))
+    lowered = Lowered(program, context.builder.custom_derivatives.copy(), steps)
+
+    @fenv.keeping
+    @collector.pausing
+    def run(complex_pass: ComplexPass) -> Program:
+        own = inputs.copy_for(builder := Builder())
+        terms = (Term(builder, position) for position in complex_pass(lowered, builder))
+        new = [LoweredResult(result, [next(terms) for _ in old]) for result, old in results]
+        first = len(builder)
+        for transform in transforms:
+            new = transform.of(new, own)
+        builder.make_fusible(first)  # the derivatives of complex products are complex products too
+        positions = [term.position for result in new for term in result.terms]
+        finished = builder.finish(positions, len(own.numbers), _nonnegative(own))
+        return checkpoint(finished, Phase.SOURCE, "regrouping complex values")
+
+    return None if program.counters else run
+
+
+def _nonnegative(inputs: Inputs) -> frozenset[int]:
+    return frozenset([number for number, promise in inputs.promises.items() if promise.low >= 0])
 
 
 def _as_array(values: list[Value], shape: tuple[int, ...] | None) -> tuple[list[Value], tuple[int, ...]]:

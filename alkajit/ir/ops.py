@@ -46,6 +46,7 @@ class Spec:
     intrinsic: str = ""
     libm_name: str = ""  # the C name, from which libdevice's and libmvec's follow
     expansion: str = ""  # a function of `special`, as in "elliptic.complete_first"
+    is_lowered_by_target: bool = False  # whether it has only the inline lowering that each target gives it
     result: Kind = Kind.REAL
     cost: int = 1  # roughly, in additions
     commutative: bool = False
@@ -77,6 +78,10 @@ def _comparison(name: str, exact: Callable[..., Any], **traits: Any) -> Spec:
 def _logic(name: str, exact: Callable[[bool, bool], bool]) -> Spec:
     instruction = f"{name} {{0}}, {{b}}"
     return Spec(_BOOLS, lambda a, b: exact(bool(a), bool(b)), instruction, result=Kind.BOOL, commutative=True)
+
+
+def _unit_scale(a: Any, b: Any) -> Any:
+    return mp.ldexp(1, -1 - mp.frexp(max(abs(a), abs(b)))[1])
 
 
 def _on_indices(arity: int = 2, cost: int = 1) -> Spec:
@@ -114,6 +119,10 @@ class Op(Enum):
     ADD = Spec(_TWO, add, "fadd {0}, {b}", commutative=True)
     MUL = Spec(_TWO, operator.mul, "fmul {0}, {b}", commutative=True)
     DIV = Spec(_TWO, operator.truediv, "fdiv {0}, {b}", cost=10, singularities=(None, Singularity.POLE))
+    # DIV by a divisor near 1, which needs no care for the range. A GPU may be 1.5 ulp off.
+    NORMAL_DIV = Spec(_TWO, operator.truediv, "fdiv {0}, {b}", cost=6)
+    # A power of two that takes the larger operand's magnitude near 1. It is normal, whatever they are.
+    UNIT_SCALE = Spec(_TWO, _unit_scale, is_lowered_by_target=True, cost=2, commutative=True)
     # FMA always rounds once. MULADD rounds twice where the processor cannot fuse.
     FMA = Spec(_THREE, lambda a, b, c: a * b + c, intrinsic="fma")
     MULADD = Spec(_THREE, lambda a, b, c: a * b + c, intrinsic="fmuladd")

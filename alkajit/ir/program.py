@@ -301,6 +301,13 @@ class Builder:
         op, args, _, kind = self.nodes[position]
         return self._intern((op, args, AddFlag.FUSIBLE, kind)) if op is Op.ADD else position
 
+    def make_fusible(self, first: int) -> None:
+        """Flag every ADD from this position on as `FUSIBLE`, just before the program is finished."""
+        nodes, add = self.nodes, Op.ADD
+        nodes[first:] = [
+            new_node((add, n.args, AddFlag.FUSIBLE, n.kind)) if n.op is add else n for n in nodes[first:]
+        ]
+
     def set_derivative(self, position: int, operands: Sequence[int], rule: DerivativeRule) -> None:
         """Attach a custom derivative to a node, unless it has one, is a leaf, or precedes `operands`."""
         nodes = self.nodes

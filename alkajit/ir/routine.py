@@ -1,10 +1,10 @@
 """Routines: a program, with the mapping from a call's arguments to inputs, and from outputs to arrays."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from enum import Enum
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .program import Program
 
@@ -69,6 +69,8 @@ class Routine(NamedTuple):
     host_program: Program = NO_PROGRAM
     has_derivatives: bool = False
     differentiable: Program | None = None  # on request: `program` with its custom derivatives
+    # With much complex arithmetic: builds `program` anew, given a `ComplexPass` to run before the transforms.
+    with_complex_pass: Callable[[Any], Program] | None = None
 
     @classmethod
     def plain(cls, program: Program) -> "Routine":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -11,6 +12,7 @@ import numpy as np
 from alkajit.ir import Program
 from alkajit.ir.analysis.formulas import are_many_formulas
 from alkajit.ir.checkpoints import Phase, checkpoint
+from alkajit.ir.routine import Routine
 from alkajit.support import lazy
 from .algebra import regroup
 from .costs import CostModel
@@ -29,10 +31,11 @@ from .precision.mixed import has_extreme_constant, in_float64, in_mixed_precisio
 from .reroll import reroll_sums
 
 if TYPE_CHECKING:
-    from . import formulas
+    from . import complex_algebra, formulas
     from .loops import running_powers, sums
     from .precision import coefficients
 else:
+    complex_algebra = lazy.module(".complex_algebra", __package__)
     formulas = lazy.module(".formulas", __package__)
     running_powers = lazy.module(".loops.running_powers", __package__)
     sums = lazy.module(".loops.sums", __package__)
@@ -74,6 +77,17 @@ class Search(Protocol):
     def effort(self) -> int: ...
 
     def __call__(self, program: Program, regroup: Pass, options: OptimizeOptions, /) -> Program: ...
+
+
+def with_complex_values_regrouped(routine: Routine, options: OptimizeOptions) -> Program:
+    """The program to optimise for a routine: its own, or one whose complex arithmetic is reassociated."""
+    if not routine.with_complex_pass:
+        return routine.program
+    limits = _MAX_EXPONENTS[options.dtype], options.is_range_tight
+    regroup_complex = functools.partial(complex_algebra.regroup_complex, frozenset(options.uniform), *limits)
+    program = routine.with_complex_pass(regroup_complex)
+    # An input that cancels as written, as in (x + I*y) - x, is not passed to the kernel.
+    return program if set(program.inputs) <= set(routine.program.inputs) else routine.program
 
 
 def optimize(program: Program, options: OptimizeOptions, search: Search | None = None) -> Program:

@@ -4,7 +4,7 @@ from alkajit.ir import Op, Term
 from . import special
 from .toolkit import Rule, gaussian, is_zero
 
-PIECEWISE_CONSTANT = frozenset({Op.FLOOR, Op.CEIL})
+PIECEWISE_CONSTANT = frozenset({Op.FLOOR, Op.CEIL, Op.UNIT_SCALE})
 
 
 def _sign(x: Term) -> Term:
@@ -44,6 +44,7 @@ RULES: dict[Op, Rule] = {
     Op.ADD: (lambda *_: 1,) * 2,
     Op.MUL: (lambda r, a, b: b, lambda r, a, b: a),
     Op.DIV: (lambda r, a, b: 1 / b,),  # `quotients` has the partial by the divisor
+    Op.NORMAL_DIV: (lambda r, a, b: 1 / b, lambda r, a, b: -r / b),
     Op.FMA: _PRODUCT_AND_SUM,
     Op.MULADD: _PRODUCT_AND_SUM,
     Op.ABS: (lambda r, x: _sign(x),),

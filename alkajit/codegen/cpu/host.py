@@ -13,6 +13,7 @@ from alkajit.codegen.llvm import toolchain
 from alkajit.codegen.llvm.operators import FORMATS, Lowering
 from alkajit.codegen.llvm.writer import HELPER_PREFIX, NO_UNROLLING, POINTER, FunctionWriter, Type, Value
 from alkajit.codegen.math import elementary
+from alkajit.codegen.math.scaling import unit_scale
 from alkajit.errors import CompileError
 from alkajit.ir import Op
 from alkajit.support import lazy
@@ -33,7 +34,7 @@ _DEFINITION = re.compile(r"(define .*) \{\n")
 _MAX_INLINED_CALLS = 24  # a call spills every vector register, but each copy of a function is compiled anew
 _MAX_INLINED_WITH_BRANCHES = 3  # such copies compile slowly, and outside loops they run no faster
 
-_NOT_IN_LIBM: dict[Op, Lowering] = {Op.RSQRT: elementary.rsqrt}
+_NOT_IN_LIBM: dict[Op, Lowering] = {Op.RSQRT: elementary.rsqrt, Op.UNIT_SCALE: unit_scale}
 _FMA_LOWERINGS: dict[Op, Lowering] = {
     Op.EXP: elementary.exp,
     Op.LOG: elementary.log,

@@ -8,6 +8,7 @@ from alkajit.codegen.body import TargetHooks
 from alkajit.codegen.llvm.operators import Lowering
 from alkajit.codegen.llvm.writer import GLOBAL, VOID, FunctionWriter, Value
 from alkajit.codegen.math import elementary
+from alkajit.codegen.math.scaling import unit_scale
 from alkajit.codegen.ptx import libdevice
 from alkajit.ir import Op
 from . import approximations
@@ -18,10 +19,19 @@ _COMMON: dict[Op, Lowering] = {
     Op.SIN: elementary.sincos,
     Op.COS: elementary.sincos,
     Op.FENCE: partial(assembly, "mov"),
+    Op.UNIT_SCALE: unit_scale,
 }
 _LOWERINGS: dict[str, dict[Op, Lowering]] = {
-    "double": {Op.LOG: partial(elementary.log, divide=approximations.divide64), **_COMMON},
-    "float": {Op.LOG: partial(elementary.log, divide=approximations.divide32), **_COMMON},
+    "double": {
+        Op.LOG: partial(elementary.log, divide=approximations.divide64),
+        Op.NORMAL_DIV: approximations.divide64,
+        **_COMMON,
+    },
+    "float": {
+        Op.LOG: partial(elementary.log, divide=approximations.divide32),
+        Op.NORMAL_DIV: approximations.divide32,
+        **_COMMON,
+    },
 }
 _APPROXIMATIONS: dict[str, dict[Op, Lowering]] = {
     "double": {

@@ -52,6 +52,7 @@ _OPS: list[Op | TapeOp] = [
     Op.CONVERT,
     *ON_INDICES,
     *(op for op in Op if op.spec.instruction or op.spec.intrinsic or op.spec.libm_name),
+    *(op for op in Op if op.spec.is_lowered_by_target),
 ]
 # An opcode is the operation's number here, plus the flags that apply.
 NUMBERS = {op: number for number, op in enumerate(_OPS)}

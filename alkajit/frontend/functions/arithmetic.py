@@ -9,7 +9,7 @@ from alkajit.ir import Constant, Op, Term
 from alkajit.ir.constants import FLOAT32_BITS
 
 _LOGARITHMS = {math.log2(math.e): Op.LOG2, math.log10(math.e): Op.LOG10}  # by their ratio to LOG
-_CONST, _DIV, _LOG = Op.CONST, Op.DIV, Op.LOG  # an enum is slow to give its members
+_CONST, _DIV, _LOG, _HYPOT = Op.CONST, Op.DIV, Op.LOG, Op.HYPOT  # an enum is slow to give its members
 _ONE, _MINUS_ONE = Constant.of(1), Constant.of(-1)
 
 
@@ -82,9 +82,16 @@ def _constant_power(base: Term, exponent: Term) -> Term:
             return base.apply(Op.SQRT)
         case 1:
             return base
+        case 2 if base.node.op is _HYPOT:
+            return (base * base).with_derivative(base.operands, _twice)
         case 2:
             return base * base
     return base.apply(Op.POW, exponent)
+
+
+def _twice(index: int, parts: Sequence[Term]) -> Term:
+    """Differentiate a squared modulus by one part, without the root."""
+    return 2 * parts[index]
 
 
 def _chain(factors: Sequence[Term]) -> Term:

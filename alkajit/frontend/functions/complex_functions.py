@@ -14,7 +14,7 @@ from alkajit.special.integers import by_squaring
 from .complex_numbers import UPSCALE, Complex, choose, plus, times, unsigned
 from .custom_derivatives import holomorphic
 
-_MAX_MULTIPLIED_POWER = 128
+MAX_MULTIPLIED_POWER = 128
 _MAX_SAFE_EXPONENT = 88  # exp of it is finite in either precision
 _EVEN = (Op.COS, Op.COSH)
 # The derivative of sinc, over x, in powers of x**2. It serves up to 1.5.
@@ -104,7 +104,7 @@ def log1p(z: Complex) -> Complex:
 
 def sqrt(z: Complex) -> Complex:
     if z.is_real:
-        root, is_negative = abs(z.re).apply(Op.SQRT), z.re < 0
+        root, is_negative = abs(z.re).apply(Op.SQRT), z.re.below(0)
         return Complex(is_negative.choose(0, root), is_negative.choose(root, 0))
     return _sqrt_off_axis(z)
 
@@ -130,7 +130,7 @@ def hypot(z: Complex, w: Complex) -> Complex:
 
 def power(base: Complex, exponent: Complex) -> Complex:
     constant = exponent.re.constant if exponent.is_real else None
-    if constant is not None and abs(float(constant)) <= _MAX_MULTIPLIED_POWER:
+    if constant is not None and abs(float(constant)) <= MAX_MULTIPLIED_POWER:
         if constant.is_integer:
             return _integer_power(base, int(constant))
         if constant.exponent == -1:

@@ -23,6 +23,7 @@ from alkajit.ir import Constant, Kind, Term
 from alkajit.ir.analysis.ranges import Range, Ranges
 from alkajit.support import lazy
 from alkajit.support.attributes import cached_property
+from .complex_steps import ComplexSteps
 from .inputs import Inputs
 from .printed_order import PrintedOrder
 
@@ -120,6 +121,7 @@ class Context:
         self.structure = structure
         self.is_complex = is_complex  # unless this or the `Place` is, a non-real value becomes NaN
         self.has_complex_values = False  # whether a function has given one under re, im or arg
+        self.complex_steps = ComplexSteps()
         self.is_strict = math == "strict"
         self.inputs = Inputs(self.builder, arguments, structure, complex_arguments)
         self.root = Scope()
@@ -199,6 +201,8 @@ class Context:
                 "If the value is real, wrap it in re() or declare its symbols positive=True.",
             )
         result = function.complex(*map(Complex.of, operands))
+        if name == "pow":
+            self.complex_steps.note_power(operands[0], operands[1], result)
         return result.simplest if isinstance(result, Complex) else result
 
     def bind(

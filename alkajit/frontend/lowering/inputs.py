@@ -1,5 +1,6 @@
 """Matches expressions to arguments, and allocates the program's inputs for them."""
 
+import copy
 import itertools
 from collections.abc import Collection
 from typing import Any
@@ -48,6 +49,15 @@ class Inputs:
         self._named: dict[str, sp.Basic] = {}
         self._ranks: dict[int, int] = {}
         self._count = len(symbols)
+
+    def copy_for(self, builder: Builder) -> "Inputs":
+        """The same inputs in another builder. What either then allocates is unknown to the other."""
+        other = copy.copy(self)
+        vars(other).update(
+            {name: part.copy() for name, part in vars(self).items() if type(part) in (dict, set)}
+        )
+        other.builder = builder
+        return other
 
     def find(self, expr: sp.Basic) -> int | None:
         """Return the number of the argument that the expression is, or None."""

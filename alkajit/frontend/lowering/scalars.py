@@ -51,7 +51,10 @@ def _sum(context: Context, expr: Any, place: Place) -> Steps[Value]:
     values = yield from each(terms, place)
     if are_real(values):
         return total(values)
-    return matrices.matrix_sum(*values) if has_matrix(values) else add(list(map(as_number, values)))
+    if has_matrix(values):
+        return matrices.matrix_sum(*values)
+    context.complex_steps.note_sum(numbers := list(map(as_number, values)), result := add(numbers))
+    return result
 
 
 def _is_plain(term: Any) -> bool:
@@ -87,7 +90,10 @@ def _product(context: Context, expr: Any, place: Place) -> Steps[Value]:
         return (yield from matrices.matrix_product(context, expr, place))
     if len(values) > 2:  # another order could leave the range
         values = [values[index] for index in context.printed_order.of_factors(expr)]
-    return product(values) if are_real(values) else multiply(list(map(as_number, values)))
+    if are_real(values):
+        return product(values)
+    context.complex_steps.note_product(numbers := list(map(as_number, values)), result := multiply(numbers))
+    return result
 
 
 def function(name: str, context: Context, expr: Any, place: Place) -> Steps[Value]:

@@ -111,7 +111,9 @@ def _sensitivity(program: Program, harmless: Container[int], poles: Container[in
         if position in seen or op in _POSITIVE or position in harmless:
             continue
         seen.add(position)
-        if op in _SIGN_FOLLOWS or (op is Op.ADD and all(ranges_of(program)[arg].low >= 0 for arg in args)):
+        if op is Op.ABS and nodes[args[0]].op is Op.DIV:
+            sign_matters.append(nodes[args[0]].args[0])  # a divisor can only make it infinite
+        elif op in _SIGN_FOLLOWS or (op is Op.ADD and all(ranges_of(program)[arg].low >= 0 for arg in args)):
             sign_matters += args
         elif op is Op.POW:
             sign_matters.append(args[0])

@@ -13,6 +13,7 @@ from alkajit.optimize.powers import MAX_DEGREE
 from .sum_of_products import ONE, Monomial, SumOfProducts, new_term
 
 _MAX_FLATTENED_FACTORS = 8  # a longer product with other uses is not flattened
+_MAX_MERGED_TERMS = 32  # of a sum that joins another. Copying longer ones again and again would be quadratic.
 _CONST, _NEG, _ADD, _MUL, _DIV, _POW = Op.CONST, Op.NEG, Op.ADD, Op.MUL, Op.DIV, Op.POW
 _REAL, _FUSIBLE = Kind.REAL, AddFlag.FUSIBLE
 
@@ -49,6 +50,9 @@ class Reader:
                 term = self._product(args[0], args[1])
             elif op is _ADD:
                 self._add(position, node)
+            elif op is _NEG and self._is_complex_product(args[0]):
+                self._open[position] = [part.negated for part in self._open.pop(args[0])]
+                self._fusible.add(position)
             elif op is _NEG:
                 term = (terms[args[0]] or self._close(args[0])).negated
             elif op is _DIV:
@@ -74,8 +78,21 @@ class Reader:
         if first in self._fusible if joined else node.value is _FUSIBLE:
             self._fusible.add(position)
         joined = self._open.pop(first) if joined else [terms[first] or self._close(first)]
-        joined.append(terms[second] or self._close(second))
+        if first != second and self._is_complex_product(second):
+            joined += self._open.pop(second)
+        else:
+            joined.append(terms[second] or self._close(second))
         self._open[position] = joined
+
+    def _is_complex_product(self, position: int) -> bool:
+        """Whether a node is a part of a complex product, whose terms may join the one sum that uses it."""
+        if (
+            position not in self._fusible
+            or self._uses[position] > 1
+            or not (terms := self._open.get(position))
+        ):
+            return False
+        return len(terms) <= _MAX_MERGED_TERMS and not any(term.is_exact for term in terms)
 
     def _close(self, position: int) -> Monomial:
         """Build an open sum, which no more terms will join."""
@@ -271,9 +288,9 @@ def _highest_powers(program: Program) -> dict[int, float]:
 
 
 def _rescalings(program: Program) -> set[int]:
-    """Find the scale factors that complex arithmetic selects to avoid overflow or underflow."""
-    if Op.BELOW not in program.by_op:
-        return set()
+    """Find the scale factors that complex arithmetic chooses to avoid overflow or underflow."""
     nodes, tests = program.nodes, set(program.positions(Op.BELOW))
-    selects = ((at, nodes[at].args) for at in program.positions(Op.SELECT))
-    return {at for at, (condition, factor, _) in selects if condition in tests and nodes[factor].op is _CONST}
+    selects = ((at, nodes[at].args) for at in program.positions(Op.SELECT) if tests)
+    factors = ((at, nodes[factor].constant) for at, (test, factor, _) in selects if test in tests)
+    found = {at for at, factor in factors if factor and factor.mantissa}
+    return found.union(program.positions(Op.UNIT_SCALE))
