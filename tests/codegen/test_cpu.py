@@ -12,6 +12,7 @@ import pytest
 import sympy as sp
 
 import alkajit
+from alkajit.codegen.cpu import elementwise
 from alkajit.codegen.cpu.host import Host, detect_host
 from alkajit.runtime.cpu import target, threads
 from alkajit.runtime.cpu.threads import run_kernel
@@ -250,3 +251,18 @@ def test_a_thread_that_flushes_subnormals_changes_no_result_then_or_later():
             are_right = numpy.allclose(logs, -713.8013788), numpy.allclose(products * 1e300, 1)
             print(bool(tiny[0] / 2), *are_right)"""
     assert run_python("-c", code).stdout == "False True True\nTrue True True\n"
+
+
+@pytest.mark.parametrize(("count", "unit"), [(12, 1), (40, 1), (20, 1j)])
+def test_many_outputs_at_every_alignment(count, unit, dtype, monkeypatch):
+    """With AVX-512 these are stored with masks, and the most numerous past the caches."""
+    monkeypatch.setattr(elementwise, "_MIN_STREAMED_BYTES", 2**14)
+    f = alkajit.lambdify([x, y], [x > y, *(x + k * unit * y for k in range(1, count))], device="cpu")
+    for size in (1, 64, 1003):
+        a, b = np.random.default_rng(size).integers(9, size=(2, size)).astype(dtype)
+        expected = [a > b, *(a + k * unit * b for k in range(1, count))]
+        assert all(map(np.array_equal, f(a, b), expected))
+        wholes = [np.zeros(size + 99, one.dtype) for one in expected]
+        f(a, b, out=[whole[k : k + size] for k, whole in enumerate(wholes)])
+        for k, (whole, one) in enumerate(zip(wholes, expected, strict=True)):
+            assert np.array_equal(whole, np.pad(one, (k, 99 - k)))

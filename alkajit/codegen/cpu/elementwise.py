@@ -16,16 +16,17 @@ from alkajit.codegen.abi import (
 )
 from alkajit.codegen.elements import FLOAT64, convert
 from alkajit.codegen.llvm.parts import ON_CPU, KernelWriter
-from alkajit.codegen.llvm.writer import I64, POINTER, ZERO, FunctionWriter, Type, Value
+from alkajit.codegen.llvm.writer import I64, POINTER, VOID, ZERO, FunctionWriter, Type, Value
 from alkajit.codegen.lookups import Table
 from alkajit.codegen.results import ResultWriter, StoreAt, StorePlan, plan_stores
 from alkajit.codegen.schedule import Schedule, schedule
 from alkajit.ir import Op, Program
 from alkajit.ir.routine import Result
 from alkajit.support import lazy
+from . import avx512
 from .host import Host
 from .rows import grid_rows
-from .vectors import GridRow, VectorAccess
+from .vectors import AccessStyle, GridRow, VectorAccess, prefetch_distance
 
 if TYPE_CHECKING:
     from alkajit.codegen import body as bodies
@@ -39,6 +40,9 @@ ENTRY = "alkajit_kernel"
 _REGISTERS_IN_FLIGHT = 2
 _MIN_FORWARDED_VALUES = 3
 _MAX_HOISTED = 4096  # each may take two registers' worth of stack
+_MAX_BRANCHING_STORES = 8  # the branches of more cut a kernel into pieces, which compile and run slower
+# With fewer outputs the prefetchers keep up. A smaller result is likely to be read again from the cache.
+_MIN_STREAMED_OUTPUTS, _MIN_STREAMED_BYTES = 32, 16 * 2**20
 
 
 def vector_lanes(host: Host, dtype: np.dtype[Any]) -> int:
@@ -91,6 +95,7 @@ class PointLoops:
             args.writer, program, _schedule(program, args), dtype, host.hooks(self._lanes)
         )
         self._body.emit_level(self._read_scalar)
+        self._style = _access_style(args, len(arrays), len(program.outputs), host)
         self._coordinates: list[Value] = []  # of the current grid row's first point
         self._result_rows: dict[int, GridRow] = {}
 
@@ -120,9 +125,7 @@ class PointLoops:
             body.emit_level(read_row_invariant)
 
             with writer.loop(ZERO, row.step, I64.constant(lanes)) as column:
-                memory = VectorAccess(
-                    writer, lanes, column.index, row.step, not _walks_strips(args.signature)
-                )
+                memory = VectorAccess(writer, lanes, column.index, row.step, self._style)
                 vectors = dict(zip(preloaded, memory.load(list(preloaded.values())), strict=True))
 
                 def read(number: int) -> Value | Table:
@@ -138,6 +141,9 @@ class PointLoops:
 
                 store = store_for(writer.binary("add", row.index, column.index), memory)
                 body.emit_level(read, store, memory.mask())
+        if self._style.may_stream:  # no other store waits for such ones, so another thread could miss them
+            with writer.only_if(self._style.may_stream):
+                writer.call(VOID, "llvm.x86.sse.sfence", [])
 
     def storing(self, plan: StorePlan, index: Value, memory: VectorAccess) -> "bodies.Store":
         """Make the callback that stores the outputs of the current vector."""
@@ -158,6 +164,20 @@ class PointLoops:
 
     def _read_scalar(self, number: int) -> Value:
         return self._writer.splat(self._args.scalar(number), self._lanes)
+
+
+def _access_style(args: ArgumentReader, loads: int, outputs: int, host: Host) -> AccessStyle:
+    """Choose how to access the arrays. Only with AVX-512 are masks cheap on every processor."""
+    signature = args.signature
+    stores = len(signature.strided_results) if signature.reduction else outputs
+    distance = 0 if _walks_strips(signature) else prefetch_distance(loads + stores)
+    has_many = stores > _MAX_BRANCHING_STORES or loads > MAX_PRELOADED_ON_CPU
+    if not has_many or host.vector_bytes != avx512.REGISTER_BYTES:
+        return AccessStyle(distance)
+    if signature.reduction or stores < _MIN_STREAMED_OUTPUTS:
+        return AccessStyle(distance, True)
+    most_cached = _MIN_STREAMED_BYTES // (stores * signature.dtype.itemsize)
+    return AccessStyle(distance, True, args.writer.less(I64.constant(most_cached), args.count))
 
 
 def _walks_strips(signature: Signature) -> bool:

@@ -1,5 +1,6 @@
 """The CPU's vector loads and stores, for every stride."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,7 +9,8 @@ from alkajit.codegen.llvm.writer import I32, I64, VOID, FunctionWriter, Type, Va
 
 CACHE_LINE = 64
 # The hardware's prefetchers stop at the end of each page, and follow only a few streams.
-_PREFETCH_DISTANCE = 1024  # bytes
+_MIN_PREFETCH_DISTANCE, _MAX_PREFETCH_DISTANCE = 128, 1024  # bytes
+_PREFETCHED_BYTES = 32 * 2**10  # of all streams, so that they stay in the L1 cache
 _READ_INTO_L1 = 0, 3, 1  # the arguments of llvm.prefetch
 
 
@@ -19,26 +21,47 @@ class GridRow(NamedTuple):
     start: Value
 
 
+class AccessStyle(NamedTuple):
+    """How a kernel loads and stores its vectors. None of it changes a value."""
+
+    prefetch_distance: int = 0  # in bytes
+    always_masks: bool = False  # for contiguous arrays, in place of a branch at each access
+    may_stream: Value | None = None  # whether whole cache lines are to be stored past the caches
+
+
+def prefetch_distance(streams: int) -> int:
+    """Choose how many bytes ahead to prefetch, when so many arrays are walked at once."""
+    steps = math.ceil(_PREFETCHED_BYTES / max(streams, 1) / _MIN_PREFETCH_DISTANCE)
+    return min(steps * _MIN_PREFETCH_DISTANCE, _MAX_PREFETCH_DISTANCE)
+
+
 class VectorAccess:
     """Emits vector loads and stores that stop at the end of a grid row (a run along the last axis).
 
-    Masks are slow on many processors, so only a row's last vector is masked. That vector runs the same
-    arithmetic as the others, so a point's result never depends on where it lies.
+    Masks are slow on many processors, so usually only a row's last vector is masked. That vector runs the
+    same arithmetic as the others, so a point's result never depends on where it lies.
     """
 
     def __init__(
-        self, writer: FunctionWriter, lanes: int, column: Value, row_length: Value, prefetches: bool = False
+        self,
+        writer: FunctionWriter,
+        lanes: int,
+        column: Value,
+        row_length: Value,
+        style: AccessStyle | None = None,
     ) -> None:
         self._writer = writer
         self.lanes = lanes
         self._column = column
-        self._prefetches = prefetches
+        self._style = style or AccessStyle()
         self._points_left = writer.binary("sub", row_length, column)
         self._is_full = writer.less(I64.constant(lanes - 1), self._points_left)
         self.lane_numbers = Type("i64", lanes).lane_numbers()
 
     def load(self, rows: Sequence[GridRow]) -> list[Value]:
         """Load the current vector of each array."""
+        if self._style.always_masks and all(row.array.type.spacing is Spacing.NEXT for row in rows):
+            return [self._load(row, False) for row in rows]
         return self._writer.if_else(self._is_full, lambda is_full: [self._load(row, is_full) for row in rows])
 
     def store(self, address: Value, value: Value, array: ArrayOperand | None = None) -> None:
@@ -46,7 +69,13 @@ class VectorAccess:
 
         `value` has one element for each point, or two if complex.
         """
-        self._writer.if_else(self._is_full, lambda is_full: self._store(address, value, array, is_full))
+        writer, style = self._writer, self._style
+        if not style.always_masks or (array and array.type.spacing is not Spacing.NEXT):
+            writer.if_else(self._is_full, lambda is_full: self._store(address, value, array, is_full))
+        elif style.may_stream and value.type.lanes * value.type.element_bytes >= CACHE_LINE:
+            self._stream(address, value, writer.binary("and", style.may_stream, self._is_full))
+        else:
+            self._store(address, value, None, False)
 
     def at_column(self, row: GridRow) -> Value:
         """Return the address of the first lane's element."""
@@ -110,6 +139,19 @@ class VectorAccess:
         mask = self._mask_of(sources, parts, is_full)
         writer.call(VOID, f"llvm.masked.store.{value.type.mangled}.p0", [value, start, mask])
 
+    def _stream(self, address: Value, value: Value, is_wanted: Value) -> None:
+        """Emit a non-temporal store, which does not read its cache lines first. It needs them whole."""
+        writer = self._writer
+
+        def store(is_streamed: bool) -> None:
+            if is_streamed:
+                writer.emit(VOID, f"store {value}, {address}, align {CACHE_LINE}, !nontemporal !{{i32 1}}")
+            else:
+                self._store(address, value, None, False)
+
+        in_line = writer.binary("and", writer.cast("ptrtoint", address, I64), CACHE_LINE - 1)
+        writer.if_else(writer.binary("and", is_wanted, writer.less(in_line, 1)), store)
+
     def _window(
         self, address: Value, spacing: Spacing, parts: int, part_bytes: int, is_full: bool
     ) -> tuple[Value, list[int | None]]:
@@ -121,9 +163,9 @@ class VectorAccess:
         places = [lane * apart + part for lane in range(self.lanes) for part in range(parts)]
         if lowest := min(places):
             address = self._writer.offset(address, I64.constant(lowest * part_bytes))
-        if self._prefetches and is_full:
+        if (distance := self._style.prefetch_distance) and (is_full or self._style.always_masks):
             for line in range(0, apart * self.lanes * part_bytes, CACHE_LINE):
-                ahead = self._writer.offset(address, I64.constant(line + _PREFETCH_DISTANCE))
+                ahead = self._writer.offset(address, I64.constant(line + distance))
                 self._writer.call(VOID, "llvm.prefetch.p0", [ahead, *map(I32.constant, _READ_INTO_L1)])
         sources = {place - lowest: source for source, place in enumerate(places)}
         return address, list(map(sources.get, range(abs(apart) * self.lanes)))
