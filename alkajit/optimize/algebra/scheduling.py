@@ -2,6 +2,8 @@
 
 The order is depth first from each output. In between, any ready step runs early if it frees about as many
 values as it defines. A long sum accumulates terms as they become ready, so one value can feed many sums.
+
+This fixes the order of each sum's terms, and so the rounding. `codegen/ordering/` improves the rest later.
 """
 
 import math
@@ -17,7 +19,7 @@ _FEW_ITEMS = 24  # so few are simply computed depth first, unless a sum's order 
 _FEW_USERS = 3  # once a value has so few users left, they are tried early, so that it can die
 _SHORT_CHAIN = 4
 _NEVER_EARLY = -1.0
-_EAGERNESS = (0.0, 0.5, 2 / 3)  # by how much a step may raise the live count, and still run early
+_EAGERNESS = 0.5  # by how much a step may raise the live count, and still run early
 
 # One unit of scheduling: an item, and the slice of its terms to accumulate if it is a sum of several.
 ScheduleStep = tuple[int, slice | None]
@@ -28,7 +30,6 @@ class _Schedule(NamedTuple):
     """An order of the steps, and its register pressure."""
 
     order: list[int]
-    excess: int  # live values beyond _FEW_VALUES, summed over the steps
     peak: int  # the most values live at once
 
 
@@ -40,10 +41,8 @@ def schedule(dag: SumOfProducts, fused: Container[int]) -> list[ScheduleStep]:
         hoisted_first = sorted(reachable, key=levels.__getitem__)
         return [(n, _ALL_TERMS if lengths[n] > 1 else None) for n in hoisted_first if n not in fused]
     graph = _Steps(dag, fused)
-    best = graph.scheduled(_NEVER_EARLY)
+    best = graph.scheduled(_NEVER_EARLY, peak_limit=_FEW_VALUES + 1) or graph.scheduled(_EAGERNESS)
     assert best
-    for eagerness in _EAGERNESS if best.excess else ():
-        best = graph.scheduled(eagerness, excess_limit=best.excess) or best
     # The terms of a long chain of additions may all be live, waiting for it. So try running chains first.
     if chains := graph.long_chains():
         best = graph.scheduled(_NEVER_EARLY, chains, peak_limit=best.peak / 2) or best
@@ -100,13 +99,9 @@ class _Steps:
         return [item for item, length in lengths.items() if length > _SHORT_CHAIN]
 
     def scheduled(
-        self,
-        eagerness: float,
-        urgent: Iterable[int] = (),
-        excess_limit: float = math.inf,
-        peak_limit: float = math.inf,
+        self, eagerness: float, urgent: Iterable[int] = (), peak_limit: float = math.inf
     ) -> _Schedule | None:
-        """Order the steps by list scheduling, `urgent` operands first. Return None on reaching a limit."""
+        """Order the steps by list scheduling, `urgent` operands first. Return None on reaching the limit."""
         items, operands, of_item, levels = self._items, self._operands, self._of_item, self._dag.levels
         ranks = self._ranks.copy()
         for item in urgent:
@@ -144,7 +139,7 @@ class _Steps:
                 issue(index)
         candidates.clear()
         pending = [index for output in self._dag.outputs for index in of_item[output]][::-1]
-        excess = peak = 0
+        peak = 0
         while candidates or pending:
             if candidates:
                 if missing[index := candidates.pop()]:
@@ -168,6 +163,4 @@ class _Steps:
             issue(index)
             if (count := len(live)) > peak and (peak := count) >= peak_limit:
                 return None
-            if count > _FEW_VALUES and (excess := excess + count - _FEW_VALUES) >= excess_limit:
-                return None
-        return _Schedule(order, excess, peak) if excess < excess_limit and peak < peak_limit else None
+        return _Schedule(order, peak) if peak < peak_limit else None
