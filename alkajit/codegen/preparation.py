@@ -12,6 +12,9 @@ from alkajit.ir import Program
 from .ordering import reorder
 
 GPU_REGISTER_BYTES = 4 * 255  # of one thread, on every architecture
+# The live values, for each register, up to which the order hardly matters. A GPU runs more threads the fewer
+# registers each takes. A CPU's spills are cheap until they fill its first cache.
+_FEW_ON_GPU, _FEW_ON_CPU = 0.25, 12
 
 
 class Machine(NamedTuple):
@@ -29,7 +32,5 @@ class Machine(NamedTuple):
 
 def prepare(program: Program, machine: Machine) -> Program:
     """Rewrite an optimised program for `Body` to emit. A pass that cannot help returns its argument."""
-    # A GPU runs more threads the fewer registers each takes. A CPU gains only by fewer spills.
-    return reorder(
-        program, machine.arrays, machine.registers / 4 if machine.is_gpu else 2 * machine.registers
-    )
+    few = machine.registers * (_FEW_ON_GPU if machine.is_gpu else _FEW_ON_CPU)
+    return reorder(program, machine.arrays, few)
