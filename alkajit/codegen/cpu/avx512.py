@@ -13,7 +13,7 @@ from typing import Any
 
 from alkajit.codegen.llvm.operators import Lowering, Number, helper_function, with_slow_path
 from alkajit.codegen.llvm.writer import I32, Type, Value, comma_list
-from alkajit.codegen.math.elementary import nearest_integer
+from alkajit.codegen.math.elementary import is_huge_angle, nearest_integer
 from alkajit.codegen.math.range_reduction import half_pi_in_parts, log_of_two_in_parts, reduce_huge
 from alkajit.ir import Op
 from .registers import by_register
@@ -25,8 +25,6 @@ _CURRENT_ROUNDING = I32.constant(4)
 _NAN_IF_NEGATIVE, _OF_SIZE = I32.constant(0b1011), I32.constant(0b0111)
 # (1/sqrt(1 - e) - 1) / e for |e| < 2**-13. The second coefficient also stands in for the fourth.
 _RSQRT_SERIES = 1 / 2, 3 / 8 + 0.23 * 2**-26, 5 / 16
-# Up to these, Cody-Waite reduction with three parts of pi/8 keeps every digit of the remainder.
-_HUGE_ANGLE = {"double": 2.0**38, "float": 2.0**15}
 _TANH_IS_ONE = 20
 
 
@@ -105,8 +103,7 @@ def sincos(x: Number) -> Number:
         angle, entry = reduce(pair.half(0))
         return [angle, entry + pair.half(1).bits() * per_quadrant]
 
-    is_huge = x.intrinsic("fabs").compare("ogt", _HUGE_ANGLE[x.type.element])
-    angle, entry = with_slow_path(is_huge, reduce(x), reduce_exactly)
+    angle, entry = with_slow_path(is_huge_angle(x), reduce(x), reduce_exactly)
     square, sines = angle * angle, fits["sines"]
     # These are (angle - sine) and (1 - cosine), over the square. Adding 0 keeps the sign of sin(-0.0).
     odd = square.polynomial([-c for c in fits["sin"]]).fma(angle, 0)
@@ -144,8 +141,8 @@ def _exp(x: Number, low: Number | None = None) -> Number:
     """Compute exp(x + low), for a `low` that is far smaller."""
     doublings, power, excess = _exp_in_parts(x, "exp", low)
     is_zero = x.compare("olt", -(x.format.bias + x.format.fraction_bits + 1) * math.log(2))
-    # `scalef` makes even NaN infinite if the exponent is. A masked lane is spared the slow underflow.
-    return _instruction("mask.scalef", power.fma(excess, power), doublings).where(is_zero, 0)
+    # An underflow takes 100 cycles, so 0 is scaled instead. An infinite exponent makes even NaN infinite.
+    return _instruction("mask.scalef", power.fma(excess, power).where(is_zero, 0), doublings)
 
 
 def _exp_in_parts(x: Number, fit: str, low: Number | None = None) -> tuple[Number, Number, Number]:
