@@ -136,12 +136,14 @@ def _with_complex_pass(
     inputs, steps = context.inputs.copy_for(context.builder), list(context.complex_steps.by_result.values())
     outputs = tuple([term.position for result in results for term in result.terms])
     program = Program(tuple(context.builder.nodes), outputs, len(inputs.numbers), _nonnegative(inputs))
+    numbers = context.inputs.numbers  # with those that the transforms are about to add
     lowered = Lowered(program, context.builder.custom_derivatives.copy(), steps)
 
     @fenv.keeping
     @collector.pausing
     def run(complex_pass: ComplexPass) -> Program:
         own = inputs.copy_for(builder := Builder())
+        own.numbers = numbers.copy()
         terms = (Term(builder, position) for position in complex_pass(lowered, builder))
         new = [LoweredResult(result, [next(terms) for _ in old]) for result, old in results]
         first = len(builder)

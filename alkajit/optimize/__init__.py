@@ -81,7 +81,7 @@ class Search(Protocol):
 
 def with_complex_values_regrouped(routine: Routine, options: OptimizeOptions) -> Program:
     """The program to optimise for a routine: its own, or one whose complex arithmetic is reassociated."""
-    if not routine.with_complex_pass:
+    if not routine.with_complex_pass or (not options.has_derivatives and are_many_formulas(routine.program)):
         return routine.program
     limits = _MAX_EXPONENTS[options.dtype], options.is_range_tight
     regroup_complex = functools.partial(complex_algebra.regroup_complex, frozenset(options.uniform), *limits)

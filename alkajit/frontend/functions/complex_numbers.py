@@ -95,7 +95,10 @@ class Complex:
         return self + -self._lift(other)
 
     def __mul__(self, other: Number | float) -> Complex:
-        other = self._lift(other)
+        other = other if isinstance(other, Complex) else self.re.lift(other)
+        if isinstance(other, Term) or other.is_real:
+            factor = other if isinstance(other, Term) else other.re
+            return Complex(times(self.re, factor), times(self.im, factor))
         return Complex(
             plus(times(self.re, other.re), -times(self.im, other.im), is_fusible=True),
             plus(times(self.re, other.im), times(self.im, other.re), is_fusible=True),

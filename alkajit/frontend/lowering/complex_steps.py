@@ -1,16 +1,17 @@
 """Records the complex sums, products and powers that were lowered, so that they can be regrouped as such."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, TypeGuard
+from typing import Any, NamedTuple, TypeGuard
 
 from alkajit.frontend.functions import complex_functions
-from alkajit.frontend.functions.complex_numbers import Complex, Number, unsigned
+from alkajit.frontend.functions.complex_numbers import Complex, Number
 from alkajit.ir import Builder, Op, Program, Term
 from alkajit.ir.program import DerivativeRule
+from .printed_order import factors_of
 
 # Regrouping takes about as long as optimising a short formula, and cannot speed one up by much.
 _MIN_PRODUCTS, _PRODUCTS_PER_DIVISION = 24, 3
-_CONST = Op.CONST
+_CONST, _NEG = Op.CONST, Op.NEG
 
 Key = tuple[int, int, bool]  # the positions of a value's parts without their signs, and whether those differ
 
@@ -22,6 +23,7 @@ class Step(NamedTuple):
     operands: Sequence[Number]
     result: Complex
     degree: int = 1
+    has_minus: bool = False  # whether a sum is written with one. The signs of its nodes do not tell.
 
 
 class Lowered(NamedTuple):
@@ -47,9 +49,11 @@ class ComplexSteps:
     def are_worth_regrouping(self) -> bool:
         return self._products >= _MIN_PRODUCTS
 
-    def note_sum(self, terms: Sequence[Number], result: Number) -> None:
+    def note_sum(self, terms: Sequence[Number], result: Number, exprs: Sequence[Any]) -> None:
         if isinstance(result, Complex) and any(key_of(term)[0] in self.by_result for term in terms):
-            self._note(Step(Op.ADD, terms, result))
+            firsts = (factors_of(expr)[0] for expr in exprs)
+            has_minus = any(first.is_Number and first.is_negative for first in firsts)
+            self._note(Step(Op.ADD, terms, result, has_minus=has_minus))
 
     def note_product(self, factors: Sequence[Number], result: Number) -> None:
         if isinstance(result, Complex) and (general := list(filter(has_two_parts, factors))):
@@ -63,6 +67,9 @@ class ComplexSteps:
         if not has_two_parts(result) or constant is None or constant.exponent < -1:
             return
         if abs(degree := float(constant)) > complex_functions.MAX_MULTIPLIED_POWER:
+            return
+        if result.inverse_of:
+            self._note(Step(Op.DIV, [result.inverse_of], result), _PRODUCTS_PER_DIVISION)
             return
         base = Complex.of(base)
         if not degree.is_integer():
@@ -83,12 +90,17 @@ class ComplexSteps:
 def key_of(value: Number) -> tuple[Key, bool]:
     """The key that a value shares with its negation, and which of the two it is."""
     if isinstance(value, Term):
-        size, is_negative = unsigned(value)
-        return (size.position, -1, False), is_negative
-    (re, re_negative), (im, im_negative) = unsigned(value.re), unsigned(value.im)
-    if re.is_constant(0):
-        return (-1, im.position, False), im_negative
-    return (re.position, im.position, re_negative != im_negative), re_negative
+        size, is_negative = without_sign(value)
+        return (size, -1, False), is_negative
+    (re, re_negative), (im, im_negative) = without_sign(value.re), without_sign(value.im)
+    if value.re.is_constant(0):
+        return (-1, im, False), im_negative
+    return (re, im, re_negative != im_negative), re_negative
+
+
+def without_sign(x: Term) -> tuple[int, bool]:
+    """The position of x without a NEG, and whether it has one. This adds no node, so threads may call it."""
+    return (x.node.args[0], True) if x.node.op is _NEG else (x.position, False)
 
 
 def has_two_parts(value: Number) -> TypeGuard[Complex]:

@@ -53,7 +53,7 @@ def _sum(context: Context, expr: Any, place: Place) -> Steps[Value]:
         return total(values)
     if has_matrix(values):
         return matrices.matrix_sum(*values)
-    context.complex_steps.note_sum(numbers := list(map(as_number, values)), result := add(numbers))
+    context.complex_steps.note_sum(numbers := list(map(as_number, values)), result := add(numbers), terms)
     return result
 
 

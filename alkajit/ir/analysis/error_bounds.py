@@ -34,6 +34,8 @@ FUNCTIONS: dict[Op, Callable[..., Any]] = {
     Op.ADD: np.add,
     Op.MUL: np.multiply,
     Op.DIV: np.divide,
+    Op.NORMAL_DIV: np.divide,
+    Op.UNIT_SCALE: lambda a, b: np.ldexp(0.5, -np.clip(np.frexp(np.maximum(abs(a), abs(b)))[1], -1022, 1021)),
     Op.RSQRT: lambda a: 1 / np.sqrt(a),
     Op.POW: np.power,
     Op.MOD: np.mod,

@@ -6,8 +6,8 @@ import operator
 from collections.abc import Collection, Container, Mapping, Sequence
 
 from alkajit.frontend.functions.arithmetic import as_fraction
-from alkajit.frontend.functions.complex_numbers import Complex, Number, unsigned
-from alkajit.frontend.lowering.complex_steps import Key, Lowered, Step, key_of
+from alkajit.frontend.functions.complex_numbers import Complex, Number
+from alkajit.frontend.lowering.complex_steps import Key, Lowered, Step, key_of, without_sign
 from alkajit.ir import Builder, Constant, Node, Op, Program, Term
 from alkajit.ir.analysis.dependence import dependences
 from alkajit.ir.analysis.differences import difference_operands
@@ -30,10 +30,15 @@ class ComplexProgram:
         self.leaves: list[Number] = []
 
         real = lowered.program
-        owners = _owners(lowered)
-        rounded = needed_by(real, [*_must_keep_rounding(real, owners), *_sides_of_differences(real)])
-        kept = {id(step) for at, step in owners.items() if at in rounded}
-        self.owners = {at: step for at, step in owners.items() if id(step) not in kept}
+        owners, sides = _owners(lowered), _sides_of_differences(lowered)
+        rounded = needed_by(real, [*_must_keep_rounding(real, owners), *sides])
+        kept = {
+            id(step)
+            for at, step in owners.items()
+            if at in rounded or (step.has_minus and not sides.isdisjoint(_parts(*step.operands)))
+        }
+        # In this order, each step follows those of its operands.
+        self.owners = {at: owners[at] for at in sorted(owners) if id(owners[at]) not in kept}
         steps = {key_of(step.result)[0]: step for step in self.owners.values()}
         self.needed, roots = _needed(lowered, self.owners, steps)
         self.roots = [step for step in steps.values() if id(step) in roots]
@@ -87,17 +92,20 @@ class ComplexProgram:
         return -self._values[key] if is_negative else self._values[key]
 
 
-def _parts(value: Number) -> tuple[int, ...]:
-    return (value.position,) if isinstance(value, Term) else (value.re.position, value.im.position)
+def _parts(*values: Number) -> list[int]:
+    """The positions of the values' parts, without their signs."""
+    parts = (
+        part for value in values for part in ((value,) if isinstance(value, Term) else (value.re, value.im))
+    )
+    return [without_sign(part)[0] for part in parts]
 
 
 def _owners(lowered: Lowered) -> dict[int, Step]:
     """Map the position of each part that a step computes, without its sign, to the first such step."""
     nodes, owners = lowered.program.nodes, dict[int, Step]()
     for step in lowered.steps:
-        parts = [unsigned(part)[0].position for part in (step.result.re, step.result.im)]
-        if lowered.custom_derivatives.keys().isdisjoint(parts):
-            read = [at for value in step.operands for at in _parts(value) if nodes[at].op is not Op.CONST]
+        if lowered.custom_derivatives.keys().isdisjoint(parts := _parts(step.result)):
+            read = [at for at in _parts(*step.operands) if nodes[at].op is not Op.CONST]
             last = max(read, default=len(nodes))
             owners |= {at: step for at in parts if at > last and nodes[at].args and at not in owners}
     return owners
@@ -115,13 +123,22 @@ def _must_keep_rounding(program: Program, owners: Mapping[int, Step]) -> Collect
     nodes = list(program.nodes)
     for position, step in owners.items():
         # Any function will do that has no singularity, and a finite limit at infinity.
-        nodes[position] = Node(Op.HYPOT, tuple([at for value in step.operands for at in _parts(value)]))
+        nodes[position] = Node(Op.HYPOT, tuple(_parts(*step.operands)))
     return must_keep_rounding(_padded(dataclasses.replace(program, nodes=tuple(nodes))))
 
 
-def _sides_of_differences(program: Program) -> list[int]:
+def _sides_of_differences(lowered: Lowered) -> set[int]:
     """Find the sides of the differences f(a) - f(x), which must be computed in the same steps."""
-    return [side for pair in difference_operands(_padded(program)) for side in pair]
+    nodes, added, subtracted = lowered.program.nodes, set[int](), set[int]()
+    for step in lowered.steps:
+        if step.op is Op.ADD:
+            (subtracted if step.has_minus else added).update(_parts(*step.operands))
+    pairs = (
+        [nodes[side].args[0] if nodes[side].op is Op.NEG else side for side in pair]
+        for pair in difference_operands(_padded(lowered.program))
+    )
+    added -= subtracted  # f(a) + f(x) may have parts of opposite signs
+    return {side for pair in pairs if not added.issuperset(pair) for side in pair}
 
 
 def _needed(

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from alkajit.frontend.functions.arithmetic import product
 from alkajit.frontend.functions.complex_numbers import Complex, choose, plus, unsigned
 from alkajit.frontend.functions.custom_derivatives import holomorphic
-from alkajit.frontend.lowering.complex_steps import Lowered, has_two_parts
+from alkajit.frontend.lowering.complex_steps import Lowered, has_two_parts, without_sign
 from alkajit.ir import Builder, Constant, Node, Op, Term
 from alkajit.optimize.algebra.sum_of_products import ONE, Monomial, SumOfProducts
 from alkajit.optimize.rewriting import post_order
@@ -20,24 +20,23 @@ _MAX_SCALED_NORM = 32  # of a finite value, times its UNIT_SCALE
 class PartsWriter:
     """Copies the needed real nodes to a builder, and builds the parts of each root from the DAG instead."""
 
-    def __init__(self, dag: SumOfProducts, read: ComplexProgram, builder: Builder) -> None:
-        self._dag, self._read, self._builder = dag, read, builder
+    def __init__(self, lowered: Lowered, read: ComplexProgram, dag: SumOfProducts, builder: Builder) -> None:
+        self._lowered, self._read, self._dag, self._builder = lowered, read, dag, builder
         self._moved: dict[int, int] = {}
         self._values: dict[int, Complex] = {}
         self._reciprocals: dict[int, list[Complex]] = {}  # the factors of each
 
-    def outputs(self, lowered: Lowered) -> Sequence[int]:
-        read, builder, moved = self._read, self._builder, self._moved
+    def outputs(self) -> Sequence[int]:
+        lowered, read, builder, moved = self._lowered, self._read, self._builder, self._moved
         items = dict(zip(map(id, read.roots), self._dag.outputs, strict=True))
-        self._nodes = lowered.program.nodes
         for position, node in enumerate(lowered.program.nodes):
             if position not in read.needed:
                 continue
             if step := read.owners.get(position):
                 value = self._built(items[id(step)])
                 for old, new in (step.result.re, value.re), (step.result.im, value.im):
-                    size, is_negative = unsigned(old)
-                    if size.position == position:
+                    size, is_negative = without_sign(old)
+                    if size == position:
                         moved[position] = (-new if is_negative else new).position
                 continue
             moved[position] = builder.copy(node, [*map(self._position, node.args)])
@@ -47,10 +46,16 @@ class PartsWriter:
 
     def _position(self, old: int) -> int:
         """A node's new position. Only a constant may be needed before its turn."""
-        return self._moved[old] if old in self._moved else self._builder.copy(self._nodes[old], ())
+        if old in self._moved:
+            return self._moved[old]
+        node = self._lowered.program.nodes[old]
+        assert node.op is Op.CONST
+        return self._builder.copy(node, ())
 
     def _term(self, old: Term) -> Term:
-        return Term(self._builder, self._position(old.position))
+        size, is_negative = without_sign(old)
+        new = Term(self._builder, self._position(size))
+        return -new if is_negative else new
 
     def _built(self, root: int) -> Complex:
         dag, values = self._dag, self._values
@@ -111,9 +116,10 @@ def _reciprocal(z: Complex) -> list[Complex]:
     """Factor 1/z, so that a dividend that is multiplied by each factor in turn stays in range."""
     if not has_two_parts(z):
         return [z.reciprocal]
-    if (re := z.re.node).op is Op.SELECT is z.im.node.op:
+    if z.re.node.op is Op.SELECT is z.im.node.op:
         is_imaginary, zero, size = z.re.operands
-        if zero.is_constant(0) and z.im.node.args == (re.args[0], re.args[2], re.args[1]):  # a real's root
+        swapped = is_imaginary.position, size.position, zero.position
+        if zero.is_constant(0) and z.im.node.args == swapped:  # the root of a real is real or imaginary
             return [Complex(is_imaginary.choose(0, 1 / size), -is_imaginary.choose(1 / size, 0))]
     (re, re_negative), (im, im_negative) = unsigned(z.re), unsigned(z.im)
     scale = re.apply(Op.UNIT_SCALE, im)

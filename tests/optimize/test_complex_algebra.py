@@ -1,0 +1,174 @@
+"""Regrouped complex arithmetic: its values, its range, what it saves, and what it must leave alone."""
+
+import functools
+import itertools
+import operator
+import random
+
+import mpmath as mp
+import numpy as np
+import pytest
+import sympy as sp
+from sympy import I
+
+import alkajit
+from alkajit.frontend.lowering import complex_steps
+from tests.support import x, y, z
+
+w, u, v = sp.symbols("w u v")
+
+
+@pytest.fixture
+def always(monkeypatch):
+    """Regroup even the shortest formula."""
+    monkeypatch.setattr(complex_steps, "_MIN_PRODUCTS", 1)
+
+
+def as_complex(values, dtype):
+    return np.array(values, np.result_type(dtype, np.complex64))
+
+
+def exact(args, exprs, values):
+    """The outputs by mpmath, in shape (outputs, points)."""
+    f = sp.lambdify(args, exprs, "mpmath", cse=True)
+    with mp.workdps(40):
+        points = zip(*np.broadcast_arrays(*values), strict=True)
+        return np.array([f(*(mp.mpmathify(part.item()) for part in point)) for point in points], complex).T
+
+
+def squared_modulus(value):
+    return sp.Pow(sp.Abs(value, evaluate=False), 2, evaluate=False)
+
+
+@functools.cache
+def resonances(count=4):
+    """An intensity in x and the angle y, and its scalars. Its roots are imaginary below their thresholds."""
+    scalars, lines = {}, []
+    for k in range(count):
+        mass, width = sp.symbols(f"m{k} g{k}", positive=True)
+        scalars |= {mass: 0.75 + k / 4, width: 0.25}
+        phase_space = sp.sqrt(x - 1) / sp.sqrt(mass**2 - 1 + x / 8)
+        lines.append(mass * width / (mass**2 - x - I * width * phase_space - I / 8))
+    couplings = {(k, m): sp.Symbol(f"c{k}{m}") for k in range(count) for m in (1, 2)}
+    scalars |= {c: complex(k - 1.5, 1 / m) for (k, m), c in couplings.items()}
+    amplitudes = [
+        sp.Add(*(c * lines[k] * sp.exp(I * m * turn * y) * y**m for (k, m), c in couplings.items()))
+        for turn in (1, -1, 2)
+    ]
+    return sp.Add(*map(squared_modulus, amplitudes)), scalars
+
+
+def test_an_amplitude_takes_one_reciprocal_for_each_resonance(device, dtype):
+    intensity, scalars = resonances()
+    args, values = [x, y, *scalars], [*np.linspace([0.25, 0.5], [3, 2], 9, dtype=dtype).T, *scalars.values()]
+    f = alkajit.lambdify(args, intensity, device=device)
+    np.testing.assert_allclose(
+        f(*values), exact(args, [intensity], values)[0].real, 100 * np.finfo(dtype).eps
+    )
+    report = f.explain(*values)
+    assert report.counts_after["normal_div"] == 4
+    assert report.operations_after < report.operations_before * (0.45 if dtype == "float64" else 0.7)
+
+
+def test_the_gradient_is_that_of_the_regrouped_amplitude(device):
+    intensity, scalars = resonances()
+    args, point = [x, y, *scalars], [0.625, 1.25, *scalars.values()]
+    wrt = [0, 1, 2, 5, len(args) - 1]
+    f = alkajit.lambdify(args, intensity, device=device).value_and_grad([args[at] for at in wrt])
+    values = [np.array(point[:1]), np.array(point[1:2]), *point[2:]]
+    oracle = sp.lambdify(args, intensity, "mpmath", cse=True)
+
+    def slope(at, direction):
+        return mp.diff(lambda t: oracle(*point[:at], point[at] + t * direction, *point[at + 1 :]), 0)
+
+    with mp.workdps(30):
+        expected = [slope(at, 1) for at in wrt[:-1]] + [(slope(wrt[-1], 1) - 1j * slope(wrt[-1], 1j)) / 2]
+    np.testing.assert_allclose(np.ravel(f(*values)[1:]), np.array(expected, complex), 1e-12)
+    report = f.explain(*values)
+    assert report.operations_after < 0.45 * report.operations_before
+
+
+def random_outputs(rng, args):
+    pool = list(args)
+
+    def term():
+        factors = [rng.choice(pool) ** rng.choice([1, 1, 1, -1, 2]) for _ in range(rng.randint(1, 3))]
+        return sp.Mul(rng.choice([1, -1, I, sp.Rational(1, 3)]), *factors)
+
+    for _ in range(5):
+        total = sp.Add(*(term() for _ in range(rng.randint(2, 4))))
+        function = rng.choice([sp.conjugate, sp.re, sp.Abs, None, None, None])
+        pool.append(function(total, evaluate=False) if function else total)
+    return pool[-2:]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_sums_of_products(seed, always, device):
+    rng, args = random.Random(seed), [z, w, u, x, y]
+    exprs, (real, imaginary) = random_outputs(rng, args), np.random.default_rng(seed).normal(size=(2, 5, 8))
+    columns = [*(real + 1j * imaginary)[:3], *real[3:]]
+    values = [columns[0], *(rng.choice([column, column[0].item()]) for column in columns[1:])]
+    got = np.broadcast_arrays(*alkajit.lambdify(args, exprs, device=device)(*values))
+    np.testing.assert_allclose(got, exact(args, exprs, values), 1e-11)
+
+
+def test_quotients_by_one_divisor_keep_the_whole_range(always, device, dtype):
+    info = np.finfo(dtype)
+    sizes = [*map(float, [info.smallest_subnormal * 64, info.tiny * 9, info.tiny**0.5, 1, info.max / 2])]
+    turns = [0.9375 - 0.875j, -1, 1j + 2**-40]
+    points = [(a * (1.25 + 1j), b * turn) for a in sizes for b in sizes for turn in turns]
+    a, b = as_complex([*points, (info.max * (0.625 + 0.625j), 0.75 + 0.75j)], dtype).T
+    exprs, values = [z / w, u / w], [a, b, a.conj()]
+    f = alkajit.lambdify([z, w, u], exprs, device=device)
+    assert f.explain(*values).counts_after["normal_div"] == 1
+    got, expected = np.array(f(*values)), exact([z, w, u], exprs, values)
+    with np.errstate(all="ignore"):
+        fits = np.isfinite(as_complex(expected, dtype))
+        error = abs(got - expected) / np.maximum(abs(expected * float(info.eps)), info.smallest_subnormal)
+    assert error[fits].max() <= 6
+    assert not np.isfinite(got[~fits]).any()
+
+
+def test_an_infinite_divisor_gives_zero_and_a_pole_no_number(always, device, dtype):
+    divisors = as_complex([complex(np.inf, 1), complex(2, -np.inf), 0, complex(np.inf, np.nan)], dtype)
+    got = alkajit.lambdify([z, w], z / w, device=device)(np.full_like(divisors, 3 + 1j), divisors)
+    assert list(got[:2]) == [0, 0]
+    assert not np.isfinite(got[2:]).any()
+    # A resistor in parallel with a resistor and a capacitor, at frequency 0.
+    assert alkajit.lambdify(x, 1 / (0.5 + 1 / (3 + 1 / (I * x))), device=device)(np.zeros(1, dtype)) == 2
+
+
+def test_what_feeds_a_discontinuity_keeps_its_rounding(always, device):
+    divisors = np.random.default_rng(0).integers(2**40, 2**41, 200).astype(complex)
+    got, _ = alkajit.lambdify([z, w], [sp.floor(z / w), z * w / (z + w)], device=device)(
+        3 * divisors, divisors
+    )
+    assert (got == 3).all()
+
+
+def test_a_difference_of_like_terms_is_zero_where_they_are_equal(always, device):
+    a, b = np.random.default_rng(0).normal(size=(2, 50, 2)).view(complex)[..., 0]
+    shapes = [operator.mul, operator.truediv, lambda p, q: p**3 * q, lambda p, q: (p + 2 * q) / (p * q + 1)]
+    exprs = [[shape(z, w) + sign * shape(u, v) for shape in shapes] for sign in (-1, 1)]
+    f = alkajit.lambdify([z, w, u, v], exprs, device=device)
+    assert not np.any(f(a, b, a, b)[0])
+    assert not np.array(f(a, b, a[7].item(), b[7].item())[0])[:, 7].any()
+
+
+def test_a_value_may_be_used_before_it_is_seen_as_a_product(always, device):
+    first = sp.Trace(sp.MatMul(sp.Matrix([[z]]), sp.Matrix([[w]]), evaluate=False))
+    values = [np.array([value]) for value in (1 + 2j, 3 - 1j, 0.5j + 2)]
+    got = alkajit.lambdify([z, w, u], [first * u + u * z, z * w], device=device)(*values)
+    np.testing.assert_allclose(got, exact([z, w, u], [z * w * u + u * z, z * w], values), 1e-15)
+
+
+def test_a_scale_joins_the_entries_that_many_sums_share(device):
+    rows, columns = sp.Matrix(8, 2, sp.symbols("a:16")), sp.Matrix(2, 8, sp.symbols("b:16"))
+    pairs = itertools.product(range(8), repeat=2)
+    exprs = [x * rows[i, 0] * columns[0, j] + x * rows[i, 1] * columns[1, j] for i, j in pairs]
+    a, b = np.random.default_rng(0).normal(size=(2, 16, 3, 2)).view(complex)[..., 0]
+    scale = np.array([0.5, 3, -7])
+    f = alkajit.lambdify([x, *rows, *columns], exprs, device=device)
+    expected = np.einsum("p,ikp,kjp->ijp", scale, a.reshape(8, 2, 3), b.reshape(2, 8, 3))
+    np.testing.assert_allclose(f(scale, *a, *b), expected.reshape(64, 3), 1e-13)
+    assert f.explain(scale, *a, *b).counts_after["mul"] < 64 * 9  # scaling each sum would take 64 * 10
