@@ -9,8 +9,8 @@ from alkajit.codegen.llvm.writer import I32, I64, VOID, FunctionWriter, Type, Va
 
 CACHE_LINE = 64
 # The hardware's prefetchers stop at the end of each page, and follow only a few streams.
-_MIN_PREFETCH_DISTANCE, _MAX_PREFETCH_DISTANCE = 128, 1024  # bytes
-_PREFETCHED_BYTES = 32 * 2**10  # of all streams, so that they stay in the L1 cache
+_MIN_PREFETCH_DISTANCE, _MAX_PREFETCH_DISTANCE = 256, 1024  # bytes
+_PREFETCHED_BYTES = 16 * 2**10  # of all streams, so that they stay in the L1 cache
 _READ_INTO_L1 = 0, 3, 1  # the arguments of llvm.prefetch
 
 
