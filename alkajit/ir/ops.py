@@ -37,7 +37,8 @@ class Spec:
     """An operation's types and properties, and how it is lowered.
 
     It lowers to an LLVM `instruction` or `intrinsic`, a call of `libm_name`, or a call of its `expansion` in
-    IR. Given both calls, a GPU takes libdevice's. With none, it is structural or inlined by `special`.
+    IR. Given both calls, a GPU takes libdevice's. With none, it is structural, inlined by `special`,
+    or `is_lowered_by_target`.
     """
 
     operands: tuple[Kind, ...] = ()

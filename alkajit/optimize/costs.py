@@ -16,6 +16,7 @@ Cost = tuple[int, int]  # on the CPU, and on a GPU
 # Three pairs of float64 and float32: an AVX2 core, an H200, and an H200 with math="fast".
 _MEASURED = {
     Op.DIV: (8, 6, 9, 9, 3, 4),
+    Op.NORMAL_DIV: (8, 6, 3, 4, 3, 4),
     Op.SQRT: (13, 9, 9, 7, 6, 4),
     Op.RSQRT: (18, 12, 7, 4, 4, 4),
     Op.POW: (99, 98, 82, 55, 82, 57),

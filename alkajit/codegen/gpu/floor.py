@@ -25,7 +25,8 @@ _ARCHITECTURES = {
     120: (128, 2, ("RTX 5090", 170, 2.41e9, 1792e9)),
     121: (128, 2, ("GB10", 48, 2.42e9, 273e9)),
 }
-_NOT_ARITHMETIC = Op.SELECT, Op.ABS, Op.LOOKUP, Op.RESULT  # other units do them, or they are free
+# Other units do these, or they are free.
+_NOT_ARITHMETIC = Op.SELECT, Op.ABS, Op.UNIT_SCALE, Op.LOOKUP, Op.RESULT
 
 
 class Card(NamedTuple):
