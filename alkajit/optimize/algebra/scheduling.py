@@ -149,7 +149,8 @@ class _Steps:
                     if operand in live:
                         freed += 1 / len(users[operand])
                 defines = 1 if item not in live and (users[item] or steps_left[item] > 1) else 0
-                if defines - freed > eagerness:
+                # A long sum may start early, since its later terms repay its one accumulator.
+                if defines - freed > eagerness and (eagerness < 0 or freed * steps_left[item] < 2):
                     continue
             elif missing[index := pending[-1]] > 0:
                 first = -1
