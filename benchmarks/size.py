@@ -177,16 +177,19 @@ class Cost(NamedTuple):
 
 
 def resident_bytes(pid: int) -> int:
-    """The resident memory of a process and all its descendants. A shared library counts once for each."""
+    """The resident memory of a process and all its descendants. Files that several have mapped count once."""
     processes = []
     for path in Path("/proc").glob("[0-9]*/stat"):
         with contextlib.suppress(OSError, IndexError):  # it has ended
             fields = path.read_text(errors="replace").rpartition(")")[2].split()
-            processes.append((int(path.parent.name), int(fields[1]), int(fields[21])))
-    family = [pid]
+            processes.append((int(path.parent.name), int(fields[1])))
+    family, private, mapped = [pid], 0, 0
     for member in family:
-        family += [process for process, parent, _ in processes if parent == member]
-    return mmap.PAGESIZE * sum(pages for process, _, pages in processes if process in family)
+        family += [process for process, parent in processes if parent == member]
+        with contextlib.suppress(OSError, ValueError):
+            resident, shared = map(int, Path(f"/proc/{member}/statm").read_text().split()[1:3])
+            private, mapped = private + resident - shared, max(mapped, shared)
+    return mmap.PAGESIZE * (private + mapped)
 
 
 def first_result(w: Workload, inputs: list[Any], device: str, is_native: bool = False) -> Any:

@@ -23,12 +23,12 @@ def jobs(outline_everything, monkeypatch):
     """Send even the shortest kernel to workers. The list fills with the jobs that they are given."""
     submitted, submit = [], pool.Pool.submit
 
-    def spy(self, job, finish):
+    def spy(self, job, *others):
         submitted.append(job)
-        submit(self, job, finish)
+        submit(self, job, *others)
 
     monkeypatch.setattr(pool.Pool, "submit", spy)
-    monkeypatch.setattr(parts, "_CHARACTERS_FOR_WORKERS", 0)
+    monkeypatch.setattr(parts, "_SECONDS_FOR_WORKERS", 0)
     monkeypatch.setattr(cores, "compiling_cores", lambda: 2)
     for limits in ON_CPU, ON_GPU:
         monkeypatch.setattr(limits, "module", 8)

@@ -29,11 +29,11 @@ from alkajit.codegen.ptx import ptxas
 from alkajit.runtime.cache import parts
 from alkajit.runtime.workers import process
 from alkajit.support import background, cores
-cores.compiling_cores, parts._CHARACTERS_FOR_WORKERS = lambda: 2, 0
+cores.compiling_cores = lambda: 2
 
 def compile(*call):
     job = functools.partial(*call)
-    job.text = "text"
+    job.seconds = 1
     return parts.compile_parts([job, job])
 """
 
@@ -54,7 +54,7 @@ def run(*codes):
     results = []
     with contextlib.closing(pool.Pool(cache.sources_digest())) as workers:
         for code in codes:
-            workers.submit(job(code), results.append)
+            workers.submit(job(code), 1, results.append)
         workers.wait()
     return results
 
@@ -87,6 +87,18 @@ def test_workers_are_few_light_and_gone_afterwards(two_cores):
         assert {"numpy", "sympy", "mpmath", "site"}.isdisjoint(modules)
         assert package == alkajit.__file__
     assert "alkajit worker" not in [thread.name for thread in threading.enumerate()]
+
+
+@pytest.mark.parametrize(("jobs", "seconds", "wanted"), [(20, 0, 2), (20, 0.15, 4), (3, 9, 3), (20, 9, 5)])
+def test_workers_grow_with_the_work_up_to_the_cores(jobs, seconds, wanted, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "executable", shell_script(tmp_path / "python", "sleep 600"))
+    monkeypatch.setattr(cores, "compiling_cores", lambda: 5)
+    monkeypatch.setattr(cores, "spare_bytes", lambda: 2**40)
+    monkeypatch.setattr(time, "monotonic", lambda: 0)
+    with contextlib.closing(pool.Pool(b"digest")) as workers:
+        for _ in range(jobs):
+            workers.submit(job(PID), seconds, print)
+        assert len(pool._running) == wanted
 
 
 def test_stray_output_and_files_like_modules_do_no_harm(two_cores, tmp_path, monkeypatch, capfd):
@@ -230,7 +242,7 @@ import pickle
 signal.signal(signal.SIGPIPE, signal.SIG_DFL)
 workers, pids = pool.Pool(parts.cache.sources_digest()), []
 for _ in range(2):
-    workers.submit(pickle.dumps(os.getpid), pids.append)
+    workers.submit(pickle.dumps(os.getpid), 1, pids.append)
     workers.wait()
     os.kill(pids[-1], signal.SIGKILL)
     os.waitid(os.P_PID, pids[-1], os.WEXITED | os.WNOWAIT)

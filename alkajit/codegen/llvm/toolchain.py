@@ -22,6 +22,7 @@ REPORT_BUG = "This is a fault in alkajit: please report it with the expression a
 _BYTES_PER_CHARACTER = 16
 _BYTES_PER_LINE, _MAX_LINES_PER_FUNCTION = 6 * 2**10, 40_000
 _BYTES_PER_INLINED_CALL = 512 * 2**10
+_SECONDS_PER_CHARACTER = 0.7e-6
 # JITLink keeps an object's code and constants together, so the code may use short relative addresses.
 # In the large code model, every use of a constant takes a further instruction of ten bytes.
 USES_JITLINK = llvm.get_process_triple().startswith("x86_64") and sys.platform == "linux"
@@ -32,7 +33,8 @@ class Job(Protocol[T_co]):
     """The compiling of one module. It can be pickled for a worker, and holds all that shapes its result."""
 
     @property
-    def text(self) -> str: ...
+    def seconds(self) -> float:
+        """A rough estimate of its duration."""
 
     def __call__(self) -> T_co: ...
 
@@ -44,6 +46,10 @@ class HostObject(NamedTuple):
     cpu: str
     features: str
     inlines: bool
+
+    @property
+    def seconds(self) -> float:
+        return _SECONDS_PER_CHARACTER * len(self.text)
 
     def __call__(self) -> bytes:
         with compiling():

@@ -10,6 +10,7 @@ from . import constant_bank, ptxas
 
 LIBDEVICE_PREFIX = "__nv_"
 _TRIPLE = "nvptx64-nvidia-cuda"
+_SECONDS_PER_CHARACTER = 1e-6  # in LLVM, and as much again in ptxas
 # How the names of intrinsics start, and those of the functions in a kernel's other modules.
 _DEFINED_ELSEWHERE = "llvm.", "part", "shared"
 
@@ -43,8 +44,8 @@ class Emission(NamedTuple):
     assembler: ptxas.Assembler | None
 
     @property
-    def text(self) -> str:
-        return self.source.text
+    def seconds(self) -> float:
+        return _SECONDS_PER_CHARACTER * len(self.source.text) * (2 if self.assembler else 1)
 
     def __call__(self) -> Part:
         text, features, inlined_calls, max_registers = self.source

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from alkajit.support import background
 
 _POLL_SECONDS = 0.05
+_SECONDS_PER_CHARACTER = 2e-6
 _OPEN_FILES = "/proc/self/fd"
 
 # In a process group of its own, since Ctrl-C would otherwise end a background compile too.
@@ -48,6 +49,10 @@ class Assembly(NamedTuple):
     text: str
     max_registers: int | None
     assembler: Assembler
+
+    @property
+    def seconds(self) -> float:
+        return _SECONDS_PER_CHARACTER * len(self.text)
 
     def __call__(self) -> bytes | None:
         return self.assembler.part(self.text, self.max_registers)

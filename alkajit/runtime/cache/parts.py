@@ -23,16 +23,16 @@ else:
 
 T = TypeVar("T")
 
-_CHARACTERS_FOR_WORKERS = 200_000  # less text is compiled in about the time that a worker takes to start
+_SECONDS_FOR_WORKERS = 0.3  # less work would not repay their start
 
 
 def compile_parts(jobs: Iterable[Job[T]]) -> list[T]:
     """Return each job's result. Workers start on the first jobs while the later ones are still being made."""
-    jobs, first, characters = iter(jobs), [], 0
+    jobs, first, seconds = iter(jobs), [], 0.0
     for job in jobs:
         first.append(job)
-        characters += len(job.text)
-        if len(first) > 1 and characters > _CHARACTERS_FOR_WORKERS:
+        seconds += job.seconds
+        if len(first) > 1 and seconds > _SECONDS_FOR_WORKERS:
             break
     else:
         return [job() for job in first]
@@ -52,6 +52,6 @@ def compile_parts(jobs: Iterable[Job[T]]) -> list[T]:
             if (data := cache.read_entry(name)) is not None:
                 results[index] = pickle.loads(data)
             else:
-                workers.submit(pickled, functools.partial(finish, index, name))
+                workers.submit(pickled, job.seconds, functools.partial(finish, index, name))
         workers.wait()
     return [results[index] for index in range(len(results))]

@@ -1,6 +1,7 @@
 """Shares the jobs of one kernel among worker processes, which last only until the kernel is compiled."""
 
 import contextlib
+import math
 import pickle
 import queue
 import signal
@@ -16,7 +17,8 @@ from . import process, protocol
 
 _POLL_SECONDS = 0.05
 _GREETING_SECONDS = 30  # after which a worker is taken for something else than Python
-_WORKER_BYTES = 2**28  # of memory, with its ptxas: about twice what was measured
+_WORKER_BYTES = 2**28  # of memory, with its ptxas: several times what is usual
+_WORKER_SECONDS = 0.2  # what another worker must save to be worth its start and its memory
 
 _running: set["_Worker"] = set()  # in all pools, since threads that compile at once share the cores
 
@@ -36,7 +38,7 @@ class _Report(NamedTuple):
 
 
 class Pool:
-    """Runs jobs in as many workers as keep busy, or in this process if it has one core or none can start.
+    """Runs jobs in as many workers as repay themselves. With one core, or if none can start, it runs them.
 
     `sources` is the digest of alkajit's files. A worker that finds others is not used.
     """
@@ -46,13 +48,14 @@ class Pool:
         self.tasks = queue.SimpleQueue[_Task | None]()
         self.reports = queue.SimpleQueue[_Report]()
         self._workers: list[_Worker] = []
-        self._unfinished = 0
+        self._unfinished, self._seconds, self._start_time = 0, 0.0, time.monotonic()
         self._most = min(cores.compiling_cores(), cores.spare_bytes() // _WORKER_BYTES)
         self._may_start = bool(sources) and self._most > 1
         self._lost = 0  # workers that ended without a task: they were killed, or are of no use
 
-    def submit(self, job: bytes, finish: Callable[[Any], None]) -> None:
-        """Queue a job. This call or a later one passes its result to `finish`, or raises its error."""
+    def submit(self, job: bytes, seconds: float, finish: Callable[[Any], None]) -> None:
+        """Queue a job of about that duration. This call or a later one gives its result to `finish`."""
+        self._seconds += seconds
         self._unfinished += 1
         self.tasks.put(_Task(job, finish))
         self._advance(0)
@@ -88,8 +91,11 @@ class Pool:
             self._finish(task, pickle.loads(task.job)())
 
     def _needs_worker(self) -> bool:
+        # With n workers, one more saves about seconds / n**2. The time so far corrects a low estimate.
+        seconds = max(self._seconds, len(self._workers) * (time.monotonic() - self._start_time))
+        wanted = min(self._unfinished, max(2, math.sqrt(seconds / _WORKER_SECONDS)))
         has_room = not self._workers or len(_running) < self._most
-        return self._may_start and has_room and self._unfinished > len(self._workers)
+        return self._may_start and has_room and len(self._workers) < wanted
 
     def _start_worker(self) -> None:
         # The memory is read again, since other processes may be starting workers too.
