@@ -180,7 +180,7 @@ class Report:
     @functools.cached_property
     def _code(self) -> nvptx.Compiled:
         with compile_status("generating code for the GPU"):
-            kernel = elementwise.map_kernel(self._program, self._signature)
+            kernel = elementwise.map_kernel(self._program, self._signature, self._capability)
             return kernels.compile_kernel(kernel, self._capability, keep_llvm_ir=True, run=compile_parts)
 
     @functools.cached_property

@@ -68,6 +68,8 @@ def emit_operation(
 
 
 Read = Callable[[int], Value | Table]  # gets an input's number
+# Gets the position of the level's next node, and the values so far. It may replace them by equal ones.
+Before = Callable[[int, dict[int, Value]], object]
 
 
 class Body:
@@ -114,7 +116,13 @@ class Body:
             writer, program, schedule, hooks.lanes, self._precision, self._values, self._tables
         )
 
-    def emit_level(self, read: Read, store: Store | None = None, active: Value | None = None) -> None:
+    def emit_level(
+        self,
+        read: Read,
+        store: Store | None = None,
+        active: Value | None = None,
+        before: Before | None = None,
+    ) -> None:
         """Emit the nodes of the next loop level. With `store`, store each output once it is computed."""
         self._read = read
         self._active = active
@@ -128,6 +136,8 @@ class Body:
                 store(number, self._values[self._program.outputs[number]])
 
         for position in self._in_parts(reversed(next(self._levels).nodes)):
+            if before:
+                before(position, self._values)
             # Each yields the nodes inside it, where it needs them emitted.
             pending = [self._emit(position)]
             while pending:

@@ -34,7 +34,7 @@ def partition(program: Program, schedule: Schedule, limits: Limits) -> Partition
     lengths = _lengths(program, limits)
     if sum(lengths) <= limits.whole:
         return Partition()
-    levels, inner = [level.nodes[::-1] for level in schedule.levels], _inner_runs(schedule)
+    levels, inner = [level.nodes[::-1] for level in schedule.levels], inner_runs(schedule)
     live = _live_counts(program, levels, inner)
     firsts, lasts = set[int](), set[int]()
 
@@ -88,7 +88,7 @@ def _lengths(program: Program, limits: Limits) -> list[int]:
     return lengths
 
 
-def _inner_runs(schedule: Schedule) -> dict[int, list[Run]]:
+def inner_runs(schedule: Schedule) -> dict[int, list[Run]]:
     """Map each loop and select, in ascending order, to the nodes of its body or of its two sides."""
     waiting: dict[Region, list[int]] = {}  # selects on one condition share their regions
     found: dict[int, list[Run]] = {}

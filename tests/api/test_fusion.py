@@ -105,7 +105,7 @@ def test_a_chain_of_sines_assembles_for_a_gpu(last, assemble):
     programs = [compiled(x, expr).explain(A)._program for expr in [sp.sin(x)] * 4 + [last]]
     joined = join(programs, [{0: 0}, *({0: Output(n, 0)} for n in range(4))], [Output(4, 0)])
     signature = Signature(A.dtype, 1, (ArrayType(A.dtype, Spacing.NEXT),), (Result(),))
-    assemble(kernels.compile_kernel(elementwise.map_kernel(joined, signature), 90).ptx, "sm_90")
+    assemble(kernels.compile_kernel(elementwise.map_kernel(joined, signature, 90), 90).ptx, "sm_90")
 
 
 @each_target

@@ -56,7 +56,7 @@ def test_map_kernels_assemble_for_every_kind_of_operand(scalars, dtype, assemble
     routine = Formula(symbols, sp.Add(*symbols)).lower()
     operands, outs = (*arrays, *[None] * scalars), (ArrayType(np.dtype(dtype), Spacing.ANY),)
     signature = Signature(np.dtype(dtype), 3, operands, routine.results, strided_results=outs)
-    kernel = elementwise.map_kernel(routine.program, signature)
+    kernel = elementwise.map_kernel(routine.program, signature, 75)
     assemble(nvptx.compile_ptx(kernel, 75).ptx, "sm_75")
 
 
@@ -66,7 +66,7 @@ def test_records_are_stored_through_shared_memory(rank, dtype, assemble):
     routine = Formula([symbol], sp.Matrix([symbol + k for k in range(19)])).lower()
     operands, outs = (ArrayType(dtype, Spacing.NEXT),), (ArrayType(dtype, Spacing.ANY, 1),)
     signature = Signature(dtype, rank, operands, routine.results, strided_results=outs)
-    ptx = nvptx.compile_ptx(elementwise.map_kernel(routine.program, signature), 75).ptx
+    ptx = nvptx.compile_ptx(elementwise.map_kernel(routine.program, signature, 75), 75).ptx
     assert ptx.count("st.shared") == 19
     assemble(ptx, "sm_75")
 
@@ -92,9 +92,9 @@ def reduction_kernel(strategy, name="sum", arrays=2, spacing=Spacing.NEXT):
     signature = Signature(dtype, 2, operands, routine.results, ReductionType(name, strategy, 1, pairing))
     if pairing:
         return pairs.pairs_kernel(spec, signature)
-    return (reductions.merge_kernel if strategy is ReductionStrategy.MERGE else reductions.reduce_kernel)(
-        spec, signature
-    )
+    if strategy is ReductionStrategy.MERGE:
+        return reductions.merge_kernel(spec, signature)
+    return reductions.reduce_kernel(spec, signature, 75)
 
 
 @pytest.mark.parametrize("capability", [nvptx.CAPABILITIES[0], nvptx.CAPABILITIES[-1]])
@@ -120,7 +120,7 @@ def test_idle_threads_exit_without_entering_a_part(outline_everything, assemble)
     symbols, dtype = sp.symbols("p:20"), np.dtype("float32")
     routine = Formula(symbols, [2 * symbol for symbol in symbols]).lower()
     signature = Signature(dtype, 1, (ArrayType(dtype, Spacing.NEXT),) * len(symbols), routine.results)
-    ptx = nvptx.compile_ptx(elementwise.map_kernel(routine.program, signature), 80).ptx
+    ptx = nvptx.compile_ptx(elementwise.map_kernel(routine.program, signature, 80), 80).ptx
     entry = re.search(r"(?s)\.entry.*?\n}", ptx)[0]
     assert "barrier.sync" in ptx
     assert re.search(r"(?s)@%p\d+ bra\s+(\S+);.*call.*\1:[^;]*ret;\s*(//.*)?}", entry)

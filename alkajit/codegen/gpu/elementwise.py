@@ -11,9 +11,10 @@ from alkajit.codegen.ptx.nvptx import UNALIGNED_BARRIER
 from alkajit.codegen.results import ResultWriter, StoreAt, StorePlan, plan_stores
 from alkajit.ir import Program
 from .interleave import jammed_points
-from .kernels import open_kernel, special_register, thread_count, thread_index
+from .kernels import BLOCK, open_kernel, special_register, thread_count, thread_index
 from .points import MEMORY_BOUND_THREAD_COST, Locate, PointLoader, points_per_thread, varying_inputs
-from .records import RecordWriter, stores_records
+from .records import MAX_SHARED_BYTES, RecordWriter, stores_records
+from .spilling.costs import Block
 from .tiles import TileReader
 
 _MAX_POINTS = 8
@@ -50,10 +51,10 @@ def thread_shape(program: Program, signature: Signature) -> ThreadShape:
     return ThreadShape(points, is_memory_bound)
 
 
-def map_kernel(program: Program, signature: Signature) -> FunctionWriter:
+def map_kernel(program: Program, signature: Signature, capability: int) -> FunctionWriter:
     """Write the kernel that computes and stores the results for every point."""
     writer, args = open_kernel(signature, program.inputs)
-    kernel, shape = _MapKernel(args, program), thread_shape(program, signature)
+    kernel, shape = _MapKernel(args, program, capability), thread_shape(program, signature)
     if signature.rank > 1:
         kernel.tiled(shape.points, shape.has_two_bodies)
     elif shape.has_two_bodies:
@@ -89,12 +90,13 @@ def _synchronizes_stores(program: Program, signature: Signature, plan: StorePlan
 class _MapKernel:
     """Writes the body of an elementwise kernel, for one axis or for a grid."""
 
-    def __init__(self, args: ArgumentReader, program: Program) -> None:
+    def __init__(self, args: ArgumentReader, program: Program, capability: int) -> None:
         self._writer = args.writer
         self._args = args
-        self._loader = PointLoader(args, program)
         self._plan = plan_stores(program, args.signature)
         self._stores_records = transposes_records(program, args.signature)
+        block = Block(capability, BLOCK, MAX_SHARED_BYTES * self._stores_records)
+        self._loader = PointLoader(args, program, block)
         is_synchronized = _synchronizes_stores(program, args.signature, self._plan)
         self._store = self._store_after_barrier if is_synchronized else args.writer.store
 

@@ -22,18 +22,19 @@ BLOCK = 128  # threads. Smaller blocks are bound by their launch rate; larger on
 PDL_CAPABILITY = 90  # the first with programmatic dependent launch
 
 
-def open_kernel(
-    signature: Signature, inputs: Sequence[int], max_registers: int | None = None
-) -> tuple[FunctionWriter, ArgumentReader]:
+def open_kernel(signature: Signature, inputs: Sequence[int]) -> tuple[FunctionWriter, ArgumentReader]:
     """Begin a GPU kernel whose only parameter is the argument buffer. Return its writer and its arguments."""
     inline = not signature.is_buffer_in_memory
     # Without the last attribute, each thread of a kernel in parts would copy the buffer.
     by_value = f'ptr byval([{signature.buffer_size // WORD} x i64]) align 8 "nvvm.grid_constant"'
     parameter = by_value if inline else GLOBAL
-    limit = f' "nvvm.maxnreg"="{max_registers}"' if max_registers else ""
-    writer = KernelWriter(f"ptx_kernel void @{ENTRY}({parameter} %frame){limit}", ON_GPU)
+    writer = KernelWriter(f"ptx_kernel void @{ENTRY}({parameter} %frame)", ON_GPU)
     base = writer.parameter(POINTER if inline else GLOBAL, "%frame")
     return writer, ArgumentReader(writer, base, signature, inputs, GLOBAL)
+
+
+def limit_registers(kernel: FunctionWriter, count: int) -> None:
+    kernel.opening[0] = kernel.opening[0].replace(" nounwind", f' "nvvm.maxnreg"="{count}" nounwind')
 
 
 def compile_kernel(kernel: FunctionWriter, capability: int, **options: Any) -> nvptx.Compiled:

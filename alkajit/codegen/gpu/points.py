@@ -14,6 +14,8 @@ from alkajit.ir import Program
 from .interleave import interleave, jammed_points, suits_interleaving
 from .kernels import point_body
 from .speculation import emit_speculatively, suits_speculation
+from .spilling.costs import Block, plan_spills
+from .spilling.emission import Spiller
 
 MEMORY_BOUND_THREAD_COST = 400  # past it, arithmetic hides memory latency, and more code only compiles slower
 _BYTES_IN_FLIGHT = 64  # per thread, to cover the latency of the fastest memory
@@ -38,12 +40,14 @@ def varying_inputs(program: Program, signature: Signature) -> set[int]:
 class PointLoader:
     """Emits the loads and then the bodies for the points of one thread."""
 
-    def __init__(self, args: ArgumentReader, program: Program) -> None:
+    def __init__(self, args: ArgumentReader, program: Program, block: Block) -> None:
         self._new_body = functools.partial(point_body, args.writer, dtype=args.signature.dtype)
         self._args = args
         self._arrays = [number for number, array in args.operands.items() if array]
         self._program = prepare(program, Machine.gpu(args.signature.dtype, set(self._arrays)))
         self.preloads = len(self._arrays) <= MAX_PRELOADED_ON_GPU
+        self.spills = plan_spills(self._program, args, block, self.preloads)
+        self._spiller = self.spills and Spiller(args.writer, self._program, args.signature.dtype, self.spills)
 
     def at(self, coordinates: Sequence[Value]) -> Locate:
         """Return a callback that gives each array's address at the point with these coordinates."""
@@ -68,13 +72,19 @@ class PointLoader:
         reads = list(map(self._reader, locators))
 
         def compute(stores: Sequence[Store]) -> None:
-            for read, store in zip(reads, stores, strict=True):
-                if is_speculative:
+            for locate, read, store in zip(locators, reads, stores, strict=True):
+                if self._spiller:
+                    address_of = functools.partial(self._address, locate)
+                    self._spiller.emit(self._new_body(program, uniform=uniform), read, address_of, store)
+                elif is_speculative:
                     emit_speculatively(args.writer, program, args.signature.dtype, read, store)
                 else:
                     self._new_body(program, uniform=uniform).emit_level(read, store)
 
         return compute
+
+    def _address(self, locate: Locate, number: int) -> Value:
+        return locate(number, self._args.array(number))
 
     def _reader(self, locate: Locate) -> Read:
         """Make the callback that reads one point's inputs.

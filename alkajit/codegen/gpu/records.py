@@ -6,7 +6,7 @@ transposes its records through shared memory, and neighbouring lanes store neigh
 
 import math
 
-from alkajit.codegen.abi import Signature, Spacing
+from alkajit.codegen.abi import WORD, Signature, Spacing
 from alkajit.codegen.llvm.writer import GLOBAL, I32, I64, VOID, ZERO, FunctionWriter, Type, Value
 from alkajit.codegen.ptx.nvptx import ACTIVE_MASK, SHUFFLE_FROM, WARP_BARRIER
 from alkajit.codegen.results import StorePlan
@@ -15,6 +15,7 @@ from .kernels import BLOCK, special_register
 
 _MIN_ENTRIES = {8: 4, 4: 5}  # by their size. The cache merges the stores of shorter records in time.
 _MAX_ENTRIES = 16  # of one transposition, which bounds the shared memory
+MAX_SHARED_BYTES = BLOCK * (_MAX_ENTRIES | 1) * WORD
 
 
 def stores_records(signature: Signature, plan: StorePlan) -> bool:

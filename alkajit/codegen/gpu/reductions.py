@@ -18,8 +18,9 @@ from alkajit.codegen.results import ResultWriter, StoreAt, plan_fused_stores
 from alkajit.errors import UnsupportedError
 from .collectives import WARP, WARP_BITS, BlockLayout, SharedMemoryReduce, WarpReduceScatter
 from .interleave import jammed_points
-from .kernels import open_kernel, special_register
+from .kernels import limit_registers, open_kernel, special_register
 from .points import MEMORY_BOUND_THREAD_COST, PointLoader, points_per_thread
+from .spilling.costs import Block
 
 TILED_STRATEGIES = ReductionStrategy.TILE_PER_BLOCK, ReductionStrategy.TILE_PER_BLOCK_FULL
 PRIVATE_ROW_STRATEGIES = ReductionStrategy.THREAD_PER_ROW, ReductionStrategy.ELEMENTWISE
@@ -69,13 +70,15 @@ def tile(job: ReductionJob, strategy: ReductionStrategy) -> Tile:
     return Tile(_SMALL_BLOCK_BITS if is_short else _BLOCK_BITS, 1, points)
 
 
-def reduce_kernel(job: ReductionJob, signature: Signature) -> FunctionWriter:
+def reduce_kernel(job: ReductionJob, signature: Signature, capability: int) -> FunctionWriter:
     assert signature.reduction
     strategy = signature.reduction.strategy
     has_loop = strategy not in (*TILED_STRATEGIES, ReductionStrategy.ELEMENTWISE)
     is_capped = has_loop and MAX_MEMORY_BOUND_COST < job.computed.cost <= _MAX_COST_WITH_CAP
-    writer, args = open_kernel(signature, job.computed.inputs, _REGISTER_CAP if is_capped else None)
-    kernel = _ReduceKernel(args, job)
+    writer, args = open_kernel(signature, job.computed.inputs)
+    kernel = _ReduceKernel(args, job, capability)
+    if is_capped and not kernel.loader.spills:
+        limit_registers(writer, _REGISTER_CAP)
     (kernel.looped if has_loop else kernel.tiled if strategy in TILED_STRATEGIES else kernel.elementwise)()
     return writer
 
@@ -103,7 +106,7 @@ def merge_kernel(job: ReductionJob, signature: Signature) -> FunctionWriter:
 class _ReduceKernel:
     """Writes a GPU reduction kernel. Construct it, then call one of `elementwise`, `tiled` and `looped`."""
 
-    def __init__(self, args: ArgumentReader, job: ReductionJob) -> None:
+    def __init__(self, args: ArgumentReader, job: ReductionJob, capability: int) -> None:
         assert args.signature.reduction
         self._writer = writer = args.writer
         self._args = args
@@ -111,7 +114,7 @@ class _ReduceKernel:
         self._reduction = reduction = ReductionWriter(args, job.distinct, 0)
         self._reducer = reduction.reducer
         self._tile = tile(job, self._strategy)
-        self._loader = PointLoader(args, job.computed)
+        self.loader = PointLoader(args, job.computed, self._needs(capability))
         self._fused_stores = plan_fused_stores(job.computed, args.signature)
         has_one_row = self._strategy is ReductionStrategy.TILE_PER_BLOCK_FULL
         # Sizes that the strategy fixes become constants, which spares each thread some arithmetic.
@@ -189,9 +192,21 @@ class _ReduceKernel:
                     acc = accs.load(slot, ZERO)
                     reduction.store_acc(self._segment, output, self._rows[0], acc, writer.store)
 
+    def _needs(self, capability: int) -> Block:
+        """Describe the shared memory in which a block's threads meet, and a thread's accumulators."""
+        bits, outputs, fields = (
+            self._tile.block_bits,
+            self._reduction.output_count,
+            len(self._reducer.empty()),
+        )
+        if self._strategy in TILED_STRATEGIES:
+            return Block(capability, 1 << bits, WORD * outputs * len(self._reducer.identity()) << bits)
+        accumulators = fields * min(outputs, _MAX_PARTIALS_AT_ONCE)
+        return Block(capability, 1 << bits, WORD * fields << bits, accumulators)
+
     def _compute_once(self, positions: _Positions, take: _Take) -> None:
         """Emit `_compute` outside a loop, with the branch that invariant loads need (`compile_kernel`)."""
-        if self._loader.preloads:
+        if self.loader.preloads:
             self._compute(positions, take)
             return
         with self._writer.only_if(self._writer.less(ZERO, self._reduction.sizes.row_length)):  # always taken
@@ -210,10 +225,10 @@ class _ReduceKernel:
         for position, inside in positions:
             for k, kept in enumerate(self._row_coordinates):
                 coordinates = kept + args.coordinates(position, self._kept_rank)
-                locators.append(self._loader.at(coordinates))
+                locators.append(self.loader.at(coordinates))
                 others = self._storing(coordinates, self._rows_exist[k], inside)
                 stores.append(self._reduction.collector(position, inside, functools.partial(join, k), others))
-        self._loader.load(locators)(stores)
+        self.loader.load(locators)(stores)
 
     def _storing(self, coordinates: Sequence[Value], row_exists: Value, inside: Value | None) -> Store:
         """Make the callback for fused calls' stores. It skips points that are out of bounds."""

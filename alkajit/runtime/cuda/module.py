@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from alkajit.codegen.abi import WORD
 from alkajit.codegen.gpu import kernels
+from alkajit.codegen.gpu.collectives import WARP
 from alkajit.codegen.gpu.kernels import BLOCK
 from alkajit.codegen.llvm.toolchain import REPORT_BUG
 from alkajit.codegen.llvm.writer import FunctionWriter
@@ -27,7 +28,7 @@ from alkajit.runtime.native.builtin import builtin
 from alkajit.runtime.native.structs import GpuLaunch, Slot
 from alkajit.runtime.queues import Queue, Recording
 from alkajit.runtime.target import Run
-from alkajit.support import background
+from alkajit.support import background, collector
 from alkajit.support.compile_status import compile_status
 from . import capture_state
 from .device import Gpu
@@ -35,6 +36,7 @@ from .driver import api, check, functions_of
 
 _MAX_BLOCKS = 2**31 - 1
 _LOG_BYTES = 4096
+_HEADER = struct.Struct("=Q")  # of a cache entry: the dynamic shared memory of each thread
 _UNLOADED_TOGETHER = 32
 # Unloading waits for the whole GPU, since a kernel may still be queued. So no finaliser does it.
 _unused: dict[Gpu, list[Any]] = defaultdict(list)
@@ -51,11 +53,39 @@ class Module:
             handle = log.check(cu.cuModuleLoadDataEx(image, *log.options))
             weakref.finalize(self, _unused[gpu].append, handle).atexit = False
             self.function = check("finding the kernel", cu.cuModuleGetFunction(handle, entry.encode()))
+        self.thread_shared_bytes = 0  # of dynamic shared memory
+
+    def reserve_shared_memory(self, thread_bytes: int) -> "Module":
+        """Give each thread of every launch so much dynamic shared memory. Return the module."""
+        self.thread_shared_bytes, cu, action = thread_bytes, self.gpu.api, "reserving shared memory"
+        if thread_bytes:  # a block gets over 48 KiB only on request
+            names, opt_in = (
+                cu.CUfunction_attribute,
+                cu.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
+            )
+            with self.gpu.relaxed_capture_mode():
+                most = check(action, cu.cuDeviceGetAttribute(opt_in, self.gpu.info.handle))
+                most -= check(
+                    action, cu.cuFuncGetAttribute(names.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, self.function)
+                )
+                check(
+                    action,
+                    cu.cuFuncSetAttribute(
+                        self.function, names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, most
+                    ),
+                )
+        return self
+
+    def shared_bytes(self, threads: int) -> int:
+        """The dynamic shared memory of a block of this size. A partial warp takes as much as a whole one."""
+        return self.thread_shared_bytes * (threads + -threads % WARP)
 
     def resident_blocks(self, threads: int) -> int:
         """The number of blocks of this size that the whole GPU runs at once."""
         with self.gpu.relaxed_capture_mode():
-            result = self.gpu.api.cuOccupancyMaxActiveBlocksPerMultiprocessor(self.function, threads, 0)
+            result = self.gpu.api.cuOccupancyMaxActiveBlocksPerMultiprocessor(
+                self.function, threads, self.shared_bytes(threads)
+            )
         return max(int(check("sizing the kernel", result)), 1) * self.gpu.info.multiprocessors
 
     def bind(
@@ -79,6 +109,7 @@ class Module:
             kernel=int(self.function),
             blocks=_capped(blocks),
             threads=threads,
+            shared_bytes=self.shared_bytes(threads),
             points=points,
             few=few,
             uses_pdl=uses_pdl and self.gpu.has_pdl,
@@ -119,6 +150,7 @@ class LaunchStep(NamedTuple):
         node.func, node.kernelParams = self.module.function, ctypes.addressof(pointers)
         node.gridDimX, node.gridDimY, node.gridDimZ = _capped(self.blocks), 1, 1
         node.blockDimX, node.blockDimY, node.blockDimZ = self.threads, 1, 1
+        node.sharedMemBytes = self.module.shared_bytes(self.threads)
         return [check(action, call(node), LaunchError) for call in calls].pop()
 
 
@@ -139,7 +171,9 @@ def load_module(
     @compile_status("generating code for the GPU")
     def compile() -> Compiled:
         assembler = ptxas.assembler(gpu.info.capability)
-        return kernels.compile_kernel(kernel(), capability, run=compile_parts, assembler=assembler)
+        return kernels.compile_kernel(
+            collector.pausing(kernel)(), capability, run=compile_parts, assembler=assembler
+        )
 
     return load_compiled(gpu, (*key, libdevice.version()), compile, entry)
 
@@ -154,10 +188,16 @@ def load_compiled(gpu: Gpu, key: tuple[object, ...], compile: Callable[[], Compi
                 return Module(gpu, cubin, entry), cubin
         return Module(gpu, ptx := code.ptx.encode() + b"\0", entry), ptx
 
+    def build() -> tuple[Module, bytes]:
+        module, image = assemble(code := compile())
+        module.reserve_shared_memory(code.thread_shared_bytes)
+        return module, _HEADER.pack(code.thread_shared_bytes) + image
+
+    def load(data: bytes) -> Module:
+        return Module(gpu, data[_HEADER.size :], entry).reserve_shared_memory(*_HEADER.unpack_from(data))
+
     tools = gpu.info.capability, gpu.driver_version, ptxas.version()
-    return cached(
-        (*key, *tools), lambda: assemble(compile()), lambda image: Module(gpu, image, entry), place=gpu
-    )
+    return cached((*key, *tools), build, load, place=gpu)
 
 
 def _load_parts(gpu: Gpu, parts: Sequence[Part], entry: str) -> tuple[Module, bytes]:

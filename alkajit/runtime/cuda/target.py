@@ -13,6 +13,8 @@ from alkajit.codegen.abi import ArgumentPacker, ReductionStrategy, Signature, Sp
 from alkajit.codegen.gpu import elementwise, kernels, pairs, reductions
 from alkajit.codegen.gpu.interleave import suits_interleaving
 from alkajit.codegen.gpu.kernels import BLOCK
+from alkajit.codegen.llvm.writer import FunctionWriter
+from alkajit.codegen.ptx.nvptx import nearest_capability
 from alkajit.codegen.reduction import ReductionJob
 from alkajit.ir import Program
 from alkajit.runtime.cache.programs import HashedProgram
@@ -58,6 +60,10 @@ class GpuTarget:
     gpu: Gpu
     records: bool = False
 
+    @property
+    def _capability(self) -> int:
+        return nearest_capability(self.gpu.info.capability)
+
     def scratch(self, nbytes: int, queue: Queue) -> tuple[object, int]:
         return (block := self.gpu.pool.allocate(nbytes, queue)), block.address
 
@@ -68,7 +74,7 @@ class GpuTarget:
 
     def compile(self, hashed: HashedProgram, signature: Signature) -> Kernel:
         signature = signature.for_parameters(self.gpu.largest_parameter)
-        text = functools.partial(elementwise.map_kernel, hashed.program, signature)
+        text = functools.partial(elementwise.map_kernel, hashed.program, signature, self._capability)
         module = load_module(self.gpu, ("map", hashed.digest, signature), text, kernels.ENTRY)
         shape = elementwise.thread_shape(hashed.program, signature)
         stored_bytes = len(hashed.program.outputs) * signature.dtype.itemsize
@@ -79,6 +85,7 @@ class GpuTarget:
         # The threads of a block also fetch a long kernel's instructions together.
         wants_large_blocks = is_brief or suits_interleaving(hashed.program)
         allows_large_blocks = not elementwise.transposes_records(hashed.program, signature)
+        allows_large_blocks &= not module.thread_shared_bytes
         allows_large_blocks &= 2 * module.resident_blocks(2 * BLOCK) >= module.resident_blocks(BLOCK)
         largest = 2 * BLOCK if allows_large_blocks else BLOCK
         threads = largest if wants_large_blocks else BLOCK
@@ -140,7 +147,9 @@ class GpuTarget:
         assert signature.reduction
         strategy = signature.reduction.strategy
         is_merge = strategy is ReductionStrategy.MERGE
-        kernel = reductions.merge_kernel if is_merge else reductions.reduce_kernel
+        kernel: Callable[..., FunctionWriter] = reductions.merge_kernel
+        if not is_merge:
+            kernel = functools.partial(reductions.reduce_kernel, capability=self._capability)
         kernel = pairs.pairs_kernel if signature.reduction.pairing else kernel
         key = "reduce", None if is_merge else digest, job.distinct, signature
         alone = functools.partial(kernel, job._replace(fused=None), signature)

@@ -111,11 +111,13 @@ push:
 launch:
   %grid = trunc i64 %all_blocks to i32
   %block = trunc i64 %threads to i32
+  %shared = trunc i64 %shared_bytes to i32
   %attributes = trunc i64 %uses_pdl to i32
   %with_grid = insertvalue %Config { [3 x i32] [i32 1, i32 1, i32 1], [3 x i32] [i32 1, i32 1, i32 1], i32 0,
                                      ptr null, ptr @pdl, i32 0 }, i32 %grid, 0, 0
   %with_block = insertvalue %Config %with_grid, i32 %block, 1, 0
-  %with_stream = insertvalue %Config %with_block, ptr %stream, 3
+  %with_shared = insertvalue %Config %with_block, i32 %shared, 2
+  %with_stream = insertvalue %Config %with_shared, ptr %stream, 3
   %filled = insertvalue %Config %with_stream, i32 %attributes, 5
   store %Config %filled, ptr %config
   %launch_status = call i32 %launch_kernel(ptr %config, ptr %kernel, ptr %parameters, ptr null)

@@ -34,6 +34,7 @@ class GpuLaunch(ctypes.Structure):
         ("kernel", c_void_p),
         ("blocks", c_int64),
         ("threads", c_int64),
+        ("shared_bytes", c_int64),  # of dynamic shared memory, for each block
         # Unless `points` is 0, the last slot is the number of points, and that decides the blocks.
         ("points", c_int64),  # that each thread takes
         ("few", c_int64),  # the most points of which each thread takes only one

@@ -1,0 +1,150 @@
+"""Values that overflow a GPU's registers, and wait in shared memory."""
+
+import itertools
+
+import numpy as np
+import pytest
+import sympy as sp
+from numpy.testing import assert_allclose, assert_array_equal
+
+import alkajit
+from alkajit.codegen.gpu.spilling import allocation, costs
+from alkajit.codegen.gpu.spilling.liveness import Liveness
+from alkajit.runtime import cache
+from tests.support.libraries import put, read
+
+
+@pytest.fixture
+def few_registers(monkeypatch):
+    """Plan as if a thread had room for only a few values, so that short programs spill."""
+    monkeypatch.setattr(costs, "_MAX_REGISTERS", costs._OTHER_REGISTERS + 12)
+    monkeypatch.setattr(costs, "_SPARE_REGISTERS", 4)
+
+
+def matrix_product(n):
+    a, b = (sp.MatrixSymbol(name, n, n).as_explicit() for name in "ab")
+    named = dict(zip([*a, *b], symbols := sp.symbols(f"p:{2 * n * n}"), strict=True))
+    return alkajit.lambdify([symbols], sp.Array((a * b).xreplace(named)).reshape(n * n))
+
+
+def factors(n, *shape, dtype="float64"):
+    """Small integers, whose products are exact in any order. Returns the arguments and the product."""
+    a, b = both = np.random.default_rng(n).integers(-9, 10, (2, n, n, *shape)).astype(dtype)
+    return both.reshape(-1, *shape), np.einsum("ik...,kj...->ij...", a, b).reshape(-1, *shape)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_each_load_finds_its_value_in_its_slot(seed):
+    rng, steps = np.random.default_rng(seed), 300
+    uses = {at: sorted({at, *rng.integers(at, steps, rng.integers(4)).tolist()}) for at in range(steps)}
+    live = Liveness(range(steps), uses, {}, [0] * steps)
+    registers, slots = rng.integers(20, 60), rng.integers(20, 200)
+    evicted = allocation.evictions(live, registers)
+    groups = allocation.fetch_groups(live, range(1, steps, 3), 8)
+    plan = allocation.allocate(live, evicted, groups, slots)
+    memory, loaded = [None] * slots, set()
+    for step in range(steps):
+        for value, slot in plan.loads.get(step, ()):
+            assert memory[slot] == value
+            loaded.add((value, step))
+        for value, slot in plan.stores.get(step, ()):
+            assert step - 1 in uses[value]
+            memory[slot] = value
+        for value, slot in itertools.chain(*plan.fetches.get(step, ())):
+            memory[slot] = value
+        waiting = sum(span.start <= step < span.stop for span in evicted)
+        assert waiting >= sum(when[0] <= step <= when[-1] for when in uses.values()) - registers
+    assert loaded >= {(value, value) for value in range(1, steps, 3)}
+    left = {(span.value, span.stop) for span in evicted} - loaded
+    assert len(left) == allocation.overflow(live, evicted, groups, slots) < len(evicted)
+
+
+def test_ptxas_has_nothing_left_to_spill():
+    report = matrix_product(12).explain(factors(12, 8)[0], arch="sm_90")
+    assert "cp.async" in report.ptx
+    assert report.local_bytes == 0
+
+
+@pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_121"])
+def test_spills_assemble_for_old_and_new_architectures(few_registers, arch, dtype, assemble):
+    ptx = matrix_product(5).explain(factors(5, 8, dtype=dtype)[0], arch=arch).ptx
+    assert "st.volatile.shared" in ptx or "cp.async" in ptx
+    assert ("cp.async" in ptx) == (arch != "sm_75")
+    assemble(ptx, arch)
+
+
+def test_a_kernel_that_fits_the_registers_takes_no_shared_memory():
+    assert ".shared" not in matrix_product(5).explain(factors(5, 8)[0], arch="sm_90").ptx
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("n", [12, 15])
+def test_a_block_takes_most_of_the_shared_memory(n):
+    values, expected = factors(n, 40_001)
+    for _ in "compiled", "from the disk":
+        assert_array_equal(read(matrix_product(n)(put("alkajit", values))), expected)
+        cache._recent.clear()
+    assert_array_equal(read(matrix_product(n).sum(put("alkajit", values))), expected.sum(1))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("n", [4, 5])  # with 4, the arrays are loaded before any store
+def test_every_layout_and_any_number_of_points(few_registers, n, dtype):
+    f = matrix_product(n)
+    for shape in (1,), (33,), (100_003,), (7, 45), (301, 130):
+        values, expected = factors(n, *shape, dtype=dtype)
+        part = np.s_[..., :-1] if len(shape) > 1 else np.s_[:]  # so that the axes do not merge
+        assert_array_equal(read(f(put("alkajit", values)[part])), expected[part])
+    values, expected = factors(n, 1001, dtype=dtype)
+    records = put("cupy", np.zeros((1001, n * n), dtype))
+    f(put("cupy", values), out=records.T)
+    assert_array_equal(read(records).T, expected)
+    state = put("alkajit", values)
+    f(state, out=state[: n * n])
+    assert_array_equal(read(state[: n * n]), expected)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("n", [3, 5])
+def test_reductions_of_every_shape(few_registers, n):
+    f = matrix_product(n)
+    for shape, axis in ((100_003,), 0), ((5000, 3), 1), ((70, 1000), 1), ((1000, 70), 0), ((70, 1), 1):
+        values, expected = factors(n, *shape)
+        assert_array_equal(read(f.sum(put("alkajit", values), axis=axis)), expected.sum(1 + axis))
+
+
+@pytest.mark.gpu
+def test_a_graph_gives_its_kernels_shared_memory(few_registers):
+    f, (values, expected) = matrix_product(5), factors(5, 1001)
+    first, second = put("alkajit", values), put("alkajit", 2 * values)
+    with alkajit.capture() as graph:
+        product = f(first)
+    graph.launch()
+    assert_array_equal(read(product), expected)
+    graph.nodes[0].update(second)
+    graph.launch()
+    assert_array_equal(read(product), 4 * expected)
+
+
+@pytest.mark.gpu
+def test_slots_outlive_the_parts_of_a_kernel(few_registers, outline_everything):
+    values, expected = factors(5, 1001)
+    assert_array_equal(read(matrix_product(5)(put("alkajit", values))), expected)
+
+
+@pytest.mark.parametrize("count", [12, 34])
+def test_values_wait_through_branches_and_loops(few_registers, device, count):
+    symbols, k = sp.symbols(f"p:{count}", real=True), sp.Symbol("k", integer=True)
+    terms = [
+        sp.Piecewise((sp.exp(a) * sp.sin(b), symbols[0] > 0), (abs(a) - b, True))
+        for a, b in itertools.pairwise(symbols)
+    ]
+    total = sp.Add(*terms) + sp.Sum(sp.cos(k * symbols[1]) * symbols[2], (k, 1, 200))
+    exprs = [*(total * term - p for term, p in zip(terms, symbols, strict=False)), -symbols[-1], symbols[3]]
+    f = alkajit.lambdify([symbols], exprs, device=device)
+    values = np.random.default_rng(0).uniform(-1, 1, (count, 1001))
+    a, b = values[:-1], values[1:]
+    each = np.where(values[0] > 0, np.exp(a) * np.sin(b), abs(a) - b)
+    added = each.sum(0) + np.cos(np.arange(1, 201)[:, None] * values[1]).sum(0) * values[2]
+    assert_allclose(f(values), [*(added * each - a), -values[-1], values[3]], 1e-9, 1e-9)
+    assert "ld.volatile.shared" in f.explain(values, arch="sm_90").ptx
