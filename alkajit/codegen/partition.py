@@ -10,14 +10,16 @@ from collections.abc import Mapping, Sequence, Set
 from typing import NamedTuple
 
 from alkajit.ir import Constant, Op, Program
-from .llvm.parts import Limits
+from .llvm.parts import MAX_INLINED_CALLS, Limits
 from .schedule import Region, Schedule
 
 # Lengths, in simple instructions.
 _ACCESS = 10  # a load or a store, with its address and its masks
 _LENGTHS = {Op.CONST: 0, Op.INPUT: _ACCESS, Op.LOOKUP: 2 * _ACCESS, Op.SELECT: 3, Op.LOOP: 20}
 _CALL_OF_PART = 2
+_RELOAD, _FAR = 1, 500  # an operand that lies so many nodes back is likely to be loaded
 _COST_OF_CUT = 16  # as if so many more values were live there
+_ANCHOR_MODULUS, _ANCHOR_DISCOUNT = 29, 0.7
 
 Run = Sequence[int]  # the positions of nodes that are emitted one after another
 
@@ -34,8 +36,14 @@ def partition(program: Program, schedule: Schedule, limits: Limits) -> Partition
     lengths = _lengths(program, limits)
     if sum(lengths) <= limits.whole:
         return Partition()
+    for op, positions in program.by_op.items():
+        if op.spec.is_call and len(positions) > MAX_INLINED_CALLS:
+            for position in positions:
+                lengths[position] -= limits.inlined - limits.called
     levels, inner = [level.nodes[::-1] for level in schedule.levels], inner_runs(schedule)
-    live = _live_counts(program, levels, inner)
+    costs = [live + _COST_OF_CUT for live in _live_counts(program, levels, inner)]
+    for position in _anchors(program):
+        costs[position] = int(_ANCHOR_DISCOUNT * costs[position])
     firsts, lasts = set[int](), set[int]()
 
     def shorten(run: Run) -> int:
@@ -43,7 +51,7 @@ def partition(program: Program, schedule: Schedule, limits: Limits) -> Partition
         own = [lengths[position] for position in run]
         if sum(own) <= limits.part:
             return sum(own)
-        cuts = cheapest_cuts(own, [live[position] + _COST_OF_CUT for position in run], limits.part)
+        cuts = cheapest_cuts(own, [costs[position] for position in run], limits.part)
         firsts.update(run[start] for start in cuts[:-1])
         lasts.update(run[stop - 1] for stop in cuts[1:])
         return _CALL_OF_PART * len(cuts)
@@ -78,13 +86,17 @@ def cheapest_cuts(lengths: Sequence[int], costs: Sequence[int], longest: int) ->
 
 
 def _lengths(program: Program, limits: Limits) -> list[int]:
-    """Estimate the length of each node's own code, with the stores of its outputs."""
-    by_op = {op: limits.call if op.spec.is_call or op in (Op.DIV, Op.SQRT) else 1 for op in program.by_op}
+    """Estimate the length of each node's own code, with its reloads and the stores of its outputs."""
+    by_op = {op: limits.inlined if op.spec.is_call or op in (Op.DIV, Op.SQRT) else 1 for op in program.by_op}
     by_op |= _LENGTHS
     lengths, zero = [by_op[node.op] for node in program.nodes], Constant.of(0)
     for position, count in Counter(program.outputs).items():
         if program.nodes[position].constant != zero:  # a loop fills a sparse result with zeros
             lengths[position] += _ACCESS * count
+    for position, node in enumerate(program.nodes[_FAR:], _FAR):
+        for arg in node.args:
+            if arg < position - _FAR and lengths[arg]:
+                lengths[position] += _RELOAD
     return lengths
 
 
@@ -115,3 +127,14 @@ def _live_counts(program: Program, levels: Sequence[Run], inner: Mapping[int, Se
         if position in inner:
             pending += itertools.chain(*inner[position])
     return counts
+
+
+def _anchors(program: Program) -> list[int]:
+    """Pick a few nodes by their constants alone, as content-defined chunking does.
+
+    Cuts prefer them, and so stay in place when a model is edited elsewhere. Its other parts stay cached.
+    """
+    nodes, uses = program.nodes, program.use_counts
+    constants = ((at, nodes[at].constant) for at in program.positions(Op.CONST) if uses[at] == 1)
+    chosen = {at for at, constant in constants if constant and constant.mantissa % _ANCHOR_MODULUS == 0}
+    return [position for position, node in enumerate(nodes) if not chosen.isdisjoint(node.args)]

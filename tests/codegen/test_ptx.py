@@ -22,7 +22,7 @@ from alkajit.codegen.elements import ELEMENT_DTYPES
 from alkajit.codegen.gpu import elementwise, kernels, pairs, reductions
 from alkajit.codegen.llvm import toolchain
 from alkajit.codegen.llvm.writer import FunctionWriter, Type
-from alkajit.codegen.ptx import constant_bank, libdevice, nvptx
+from alkajit.codegen.ptx import libdevice, nvptx
 from alkajit.codegen.reduction import DistinctOutputs, ReductionJob
 from alkajit.frontend.formula import Formula
 from alkajit.frontend.functions.table import ELEMENTARY
@@ -159,7 +159,7 @@ def test_float32_constants_bring_in_no_float64():
 
 @pytest.mark.parametrize(("room", "moved"), [(9, 2), (1, 1)])
 def test_wide_constants_go_into_the_constant_bank_while_it_has_room(room, moved, assemble, monkeypatch):
-    monkeypatch.setattr(constant_bank, "_MAX_CONSTANTS", room)
+    monkeypatch.setattr(nvptx, "_CONSTANTS", room)
     ptx = alkajit.compile_cuda([0.1 * x + 0.3, 0.1 * y + 1.5], [x, y], arch="sm_90").ptx
     banked, immediate = (
         {np.uint64(int(bits, 16)).view(float) for bits in re.findall(rf"{prefix}([0-9A-F]{{16}})", ptx)}

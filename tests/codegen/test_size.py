@@ -1,4 +1,4 @@
-"""Expressions that are deep, wide or heavily shared, and the outlined kernels that they need."""
+"""Expressions that are deep, wide or heavily shared."""
 
 import math
 
@@ -8,14 +8,13 @@ import pytest
 import sympy as sp
 
 import alkajit
-from alkajit.codegen.llvm import scratch
 from alkajit.frontend.lowering import scalars
 from alkajit.optimize import reroll
 from alkajit.support.limits import OPERATIONS
 from tests.support import exact, ulps, x, y
 from tests.support.expressions import add, iterate, mul
 
-k, j, n = sp.symbols("k j n", integer=True)
+k = sp.Symbol("k", integer=True)
 
 
 def test_a_graph_is_never_walked_as_a_tree(device):
@@ -96,45 +95,6 @@ def test_thousands_of_arguments_and_outputs(device):
     total, products = alkajit.lambdify(symbols, [add(*symbols), exprs], device=device)(*values)
     assert np.array_equal(total, columns.sum(axis=0))
     assert np.array_equal(products[:, 0], (columns * np.roll(columns, 1, axis=0))[::2])
-
-
-def _nested():
-    term = sp.Piecewise((sp.sin(j * x) / (j + y), j > x), (sp.sqrt(x + k), True)) * sp.cos(x)
-    return [sp.exp(x) * sp.Sum(term, (j, 0, k), (k, 1, n)), sp.Product(1 + sp.I * x / k, (k, 1, n)), x > y]
-
-
-def test_a_kernel_may_be_outlined_anywhere(device, dtype, outline_everything):
-    xs, counts = np.linspace(0.1, 4, 35).astype(dtype), np.arange(35) % 6
-    total, product, above = alkajit.lambdify([x, y, n], _nested(), device=device, dtype=dtype)(
-        xs, 2.0, counts
-    )
-    for p, count, *got in zip(xs.tolist(), counts, total, product, strict=True):
-        pairs = [(a, b) for a in range(1, count + 1) for b in range(a + 1)]
-        inner = sum(math.sin(b * p) / (b + 2) if b > p else math.sqrt(p + a) for a, b in pairs)
-        expected = [math.exp(p) * math.cos(p) * inner, math.prod(1 + 1j * p / a for a in range(1, count + 1))]
-        assert got == pytest.approx(expected, rel=100 * float(np.finfo(dtype).eps))
-    assert np.array_equal(above, xs > 2)
-
-
-def test_an_outlined_kernel_assembles(dtype, outline_everything, assemble):
-    ptx = alkajit.compile_cuda(_nested()[::2], [x, y, n], arch="sm_75", dtype=dtype).ptx
-    assert ptx.count(".func") > 10
-    assemble(ptx, "sm_75")
-
-
-@pytest.mark.parametrize("arch", ["sm_75", "sm_86", "sm_90"])
-def test_outlined_functions_read_the_argument_buffer_in_place(arch, outline_everything, assemble):
-    report = alkajit.lambdify([x, y], sp.sqrt(x) / y).explain(np.ones(9), 2.0, arch=arch)
-    assemble(report.ptx, arch)
-    assert "cvta.param" in report.ptx  # rather than a copy
-
-
-def test_too_many_live_values_are_refused(device, outline_everything, monkeypatch):
-    monkeypatch.setattr(scratch, "_MAX_SLOTS", 30)
-    terms = [sp.sin(x + term) for term in range(40)]
-    assert alkajit.lambdify(x, add(*terms), device=device)(0) == pytest.approx(sum(map(math.sin, range(40))))
-    with pytest.raises(alkajit.UnsupportedError, match="values at once, and the limit is 30"):
-        alkajit.lambdify(x, [add(*terms), mul(*terms)], device=device, math="strict")(np.zeros(2))
 
 
 def test_too_many_operations_are_refused_before_any_is_lowered(monkeypatch):

@@ -10,30 +10,35 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
+from alkajit.codegen.ptx.calls import ARGUMENT_MARK, PART_PREFIX
 from . import scratch
 from .writer import POINTER, VOID, FunctionWriter, T, Type, Value, comma_list, digest
 
-PART_PREFIX = "part_"  # starts the name of each part
+MAX_INLINED_CALLS = 128  # of helper functions in a GPU kernel: ptxas takes most of a minute for 700
 _VALUE = re.compile(r"%v\d+_\d+")  # with the number of its function, and its own
 _PARAMETER = re.compile(r"%(?!v\d|b\d)[\w.]+")
 _SYMBOL = re.compile(r"@[\w.]+|!\d+")
 _ATTRIBUTES = "convergent noinline nounwind"  # a part may hold a barrier
+_GPU_ATTRIBUTES = f"{_ATTRIBUTES} noimplicitfloat"  # or LLVM tries to vectorise the loads, in quadratic time
+_LOCAL = Type("ptr addrspace(5)")  # a pointer to a GPU thread's stack
+_CONSTRAINTS = {"double": "d", "float": "f"}  # of inline assembly. Other arguments are 64-bit integers.
 
 
 @dataclass
 class Limits:
     """The lengths of code that suit a target's compilers, in simple instructions."""
 
+    is_gpu: bool
     whole: int  # the longest kernel that is left in one function
     part: int  # the longest part
     module: int  # shorter parts share a module
-    call: int  # what a division or a library call counts for
-    stack: Type  # the type of a pointer to the stack
-    reuse: int = 0
+    inlined: int  # a division, or a function of the math library
+    called: int  # such a function, in a kernel that calls it too often to inline it
+    copies: int  # how many loaded values a part keeps, rather than load them again
 
 
-ON_CPU = Limits(whole=8000, part=2500, module=500, call=5, stack=POINTER)
-ON_GPU = Limits(whole=40_000, part=6000, module=500, call=30, stack=Type("ptr addrspace(5)"))
+ON_CPU = Limits(False, whole=8000, part=2500, module=500, inlined=5, called=5, copies=32)
+ON_GPU = Limits(True, whole=40_000, part=3000, module=500, inlined=30, called=6, copies=64)
 
 
 @dataclass
@@ -45,9 +50,12 @@ class _Function:
     block: str = "entry"
     numbers: "itertools.count[int]" = field(default_factory=itertools.count)
     allocations: list[str] = field(default_factory=list)
-    loads: dict[int, tuple[str, str]] = field(default_factory=dict)  # by line: the copy, and the original
+    # By line: the copy, the original, and the instruction.
+    loads: dict[int, tuple[str, str, str]] = field(default_factory=dict)
     calls: dict[int, str] = field(default_factory=dict)  # by line: the part's prefix
-    copies: dict[str, tuple[Value, str, int]] = field(default_factory=dict)
+    # The recently used values of other functions, oldest first, each with its copy and that copy's block.
+    copies: dict[str, tuple[str, str]] = field(default_factory=dict)
+    evicted: set[str] = field(default_factory=set)  # from those
 
 
 class KernelWriter(FunctionWriter):
@@ -57,6 +65,7 @@ class KernelWriter(FunctionWriter):
         super().__init__(header)
         self.limits = limits
         self._scratch = scratch.Scratch()
+        self._stack = _LOCAL if limits.is_gpu else POINTER  # the type of the scratch buffer's address
         self._open = [_Function("%v0_")]  # the entry, and the parts that are being written
         self._parts: list[_Function] = []  # each comes after those that it calls
         self._arguments: dict[str, tuple[Type, Value, int]] = {}  # by name: as for `load_argument`
@@ -74,7 +83,7 @@ class KernelWriter(FunctionWriter):
         self.lines.append("")
 
     def each_in_parts(self, items: Iterable[T]) -> Iterator[T]:
-        is_in_part, end = False, len(self.lines) + self.limits.whole
+        is_in_part, end = False, len(self.lines) + max(self.limits.whole, self.limits.part)
         for item in items:
             if len(self.lines) > end:
                 if is_in_part:
@@ -94,7 +103,15 @@ class KernelWriter(FunctionWriter):
         return value
 
     def load_argument(self, type: Type, buffer: Value, offset: int, is_invariant: bool = False) -> Value:
-        value = super().load_argument(type, buffer, offset, is_invariant or len(self._open) > 1)
+        is_in_part = len(self._open) > 1
+        if is_in_part and self.limits.is_gpu and buffer.type == POINTER:
+            load = f"ld.b{32 if type.element == 'float' else 64} $0, [$1+{offset}]; {ARGUMENT_MARK}"
+            constraints = f"={_CONSTRAINTS.get(type.element, 'l')},l"
+            value = self.emit(
+                type, f'call {type} asm "{load}", "{constraints}"({buffer}) nounwind memory(none)'
+            )
+        else:
+            value = super().load_argument(type, buffer, offset, is_invariant or is_in_part)
         self._arguments[value.name] = type, buffer, offset
         return value
 
@@ -110,13 +127,18 @@ class KernelWriter(FunctionWriter):
         self._open[-1].allocations.append(f"%own.{name} = alloca [{nbytes} x i8], align {align}")
         return Value(POINTER, f"%own.{name}")
 
-    def modules(self) -> list[str]:
-        """Return the modules' texts. A part is named by its text, so equal parts are defined once."""
+    def modules(self) -> Iterator[str]:
+        """Yield each module's text as soon as it is known, so that its compile can start.
+
+        A part is named by its text, so equal parts are defined once.
+        """
         if not self._parts:
-            return super().modules()
-        (entry,), (offsets, size), stack = self._open, self._scratch.lay_out(), self.limits.stack
+            yield from super().modules()
+            return
+        (entry,), (offsets, size), stack = self._open, self._scratch.lay_out(), self._stack
         calls: dict[str, str] = {}  # by the part's prefix
-        symbols, functions = self._symbols(), dict[str, str]()
+        symbols, group, group_lines = self._symbols(), dict[str, str](), 0
+        attributes = _GPU_ATTRIBUTES if self.limits.is_gpu else _ATTRIBUTES
         for part in self._parts:
             body = self._body(part, offsets, calls)
             used = set(_PARAMETER.findall(body))
@@ -124,18 +146,19 @@ class KernelWriter(FunctionWriter):
             signature = f"({comma_list([f'{stack} noalias %scratch', *parameters])})"
             name = f"@{PART_PREFIX}{digest(signature + body)}"
             calls[part.prefix] = f"call void {name}{signature}" if body else ""
-            if body:
-                symbols[name] = f"declare void {name}{signature} {_ATTRIBUTES}"
-                functions[name] = (
-                    f"define void {name}{signature} {_ATTRIBUTES} {{\nentry:\n{body}\nret void\n}}"
-                )
+            if body and name not in symbols:
+                symbols[name] = f"declare void {name}{signature} {attributes}"
+                group[name] = f"define void {name}{signature} {attributes} {{\nentry:\n{body}\nret void\n}}"
+                group_lines += group[name].count("\n")
+            if group and (group_lines >= self.limits.module or part is self._parts[-1]):
+                yield _module(group, symbols)
+                group, group_lines = {}, 0
         buffer = f"%scratch.memory = alloca [{size} x i8], align {scratch.ALIGNMENT}"
         cast = (
             f"%scratch = {'bitcast' if stack == POINTER else 'addrspacecast'} ptr %scratch.memory to {stack}"
         )
         lines = [*self.opening, buffer, cast, self._body(entry, offsets, calls), "ret void", "}"]
-        groups = [*_grouped(functions, self.limits.module), {"": "\n".join(lines)}]
-        return [_module(group, symbols) for group in groups]
+        yield _module({"": "\n".join(lines)}, symbols)
 
     def _resume(self) -> None:
         function = self._open[-1]
@@ -152,25 +175,32 @@ class KernelWriter(FunctionWriter):
         """Return the name of a value in this function, after loading it if another function defined it."""
         if name.startswith(self._prefix):
             return name
-        copies = self._open[-1].copies
-        if (
-            name in copies
-            and copies[name][1] == self._block
-            and len(self.lines) - copies[name][2] <= self.limits.reuse
-        ):
-            copy = copies[name][0]
-        elif name in self._arguments:
-            copy = self.load_argument(*self._arguments[name])
-        else:
-            self._scratch.load(name)
-            copy = super().emit(self._scratch.types[name], "")
-            self._open[-1].loads[len(self.lines) - 1] = copy.name, name
-        copies[name] = copy, self._block, len(self.lines)
-        return copy.name
+        function = self._open[-1]
+        copy, block = function.copies.pop(name, ("", ""))
+        if block != self._block:
+            copy = self._load_copy(name, function)
+        function.copies[name] = copy, self._block
+        if len(function.copies) > self.limits.copies:
+            function.evicted.add(oldest := next(iter(function.copies)))
+            del function.copies[oldest]
+        return copy
+
+    def _load_copy(self, name: str, function: _Function) -> str:
+        if name in self._arguments:
+            return self.load_argument(*self._arguments[name]).name
+        self._scratch.load(name)
+        copy = super().emit(self._scratch.types[name], "").name
+        # LLVM would merge a plain load with the one before it, and the copy would then be spilled.
+        function.loads[len(self.lines) - 1] = (
+            copy,
+            name,
+            "load volatile" if name in function.evicted else "load",
+        )
+        return copy
 
     def _body(self, function: _Function, offsets: Mapping[str, int], calls: Mapping[str, str]) -> str:
         """Return a function's instructions, with the calls of parts and the scratch buffer's accesses."""
-        lines, types, stack = function.lines.copy(), self._scratch.types, self.limits.stack
+        lines, types, stack = function.lines.copy(), self._scratch.types, self._stack
 
         def access(copy: str, name: str) -> tuple[str, str]:
             locate = f"{copy}.slot = getelementptr inbounds i8, {stack} %scratch, i32 {offsets[name]}"
@@ -182,24 +212,12 @@ class KernelWriter(FunctionWriter):
                     index += 1
                 locate, address = access(name, name)
                 lines[index] += f"\n{locate}\nstore {types[name]} {name}, {address}"
-        for index, (copy, name) in function.loads.items():
+        for index, (copy, name, load) in function.loads.items():
             locate, address = access(copy, name)
-            lines[index] = f"{locate}\n{copy} = load {types[name]}, {address}"
+            lines[index] = f"{locate}\n{copy} = {load} {types[name]}, {address}"
         for index, part in function.calls.items():
             lines[index] = calls[part]
         return "\n".join([*function.allocations, *filter(None, lines)]).replace(function.prefix, "%v")
-
-
-def _grouped(functions: Mapping[str, str], least_lines: int) -> Iterator[dict[str, str]]:
-    """Group consecutive functions until they have enough lines to be worth a module."""
-    group, lines = {}, 0
-    for name, text in functions.items():
-        group[name], lines = text, lines + text.count("\n")
-        if lines >= least_lines:
-            yield group
-            group, lines = {}, 0
-    if group:
-        yield group
 
 
 def _module(functions: Mapping[str, str], symbols: Mapping[str, str]) -> str:

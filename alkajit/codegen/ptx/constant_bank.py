@@ -8,15 +8,18 @@ import re
 from collections import Counter
 
 _WIDE = re.compile(r"\b0d([0-9A-F]{8}(?!0{8})[0-9A-F]{8})\b")
-_MAX_CONSTANTS = 128  # the most used. More would thrash the bank's cache, which is slower still.
+_PRIVATE_FUNCTION = re.compile(r"^\.func [^;{]*\{\n(?s:.*?)^\}", re.MULTILINE)
+_CALLS = 8  # of such a function, roughly
 
 
-def move_constants(ptx: str) -> str:
+def move_constants(ptx: str, most: int) -> str:
+    """Move at most so many constants, which are those used most often."""
     lines = ptx.split("\n")
     # Only instructions are indented.
     candidates = [number for number, line in enumerate(lines) if "0d" in line and line[0] == "\t"]
     counts = Counter(bits for number in candidates for bits in _WIDE.findall(lines[number]))
-    most_used = {bits for bits, _ in counts.most_common(_MAX_CONSTANTS)}
+    counts.update(_WIDE.findall("".join(_PRIVATE_FUNCTION.findall(ptx))) * _CALLS)
+    most_used = {bits for bits, _ in counts.most_common(most)}
     slots = {bits: slot for slot, bits in enumerate(filter(most_used.__contains__, counts))}
     if not slots:
         return ptx

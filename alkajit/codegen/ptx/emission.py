@@ -6,13 +6,13 @@ import llvmlite.binding as llvm
 
 from alkajit.codegen.llvm import toolchain
 from alkajit.errors import CompileError, NoTargetError
-from . import constant_bank, ptxas
+from . import calls, constant_bank, ptxas
 
 LIBDEVICE_PREFIX = "__nv_"
 _TRIPLE = "nvptx64-nvidia-cuda"
 _SECONDS_PER_CHARACTER = 1e-6  # in LLVM, and as much again in ptxas
 # How the names of intrinsics start, and those of the functions in a kernel's other modules.
-_DEFINED_ELSEWHERE = "llvm.", "part", "shared"
+_DEFINED_ELSEWHERE = "llvm.", calls.PART_PREFIX
 
 
 class Source(NamedTuple):
@@ -39,7 +39,7 @@ class Emission(NamedTuple):
     source: Source
     capability: int
     libdevice: bytes  # its bitcode, if the module calls it
-    uses_constant_bank: bool
+    max_constants: int  # that it may put in the constant bank
     keeps_llvm_ir: bool
     assembler: ptxas.Assembler | None
 
@@ -62,8 +62,7 @@ class Emission(NamedTuple):
                         raise CompileError(f"{function.name} is left undefined", toolchain.REPORT_BUG)
                 llvm_ir = str(module) if self.keeps_llvm_ir else ""
                 ptx = machine.emit_assembly(module)
-        if self.uses_constant_bank:
-            ptx = constant_bank.move_constants(ptx)
+        ptx = constant_bank.move_constants(ptx, self.max_constants)
         return Part(ptx, llvm_ir, max_registers, self.assembler and self.assembler.part(ptx, max_registers))
 
 

@@ -6,10 +6,12 @@ so both are checked before it sees them.
 
 import itertools
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from alkajit.codegen.llvm import toolchain
+from alkajit.codegen.llvm.parts import MAX_INLINED_CALLS
 from alkajit.codegen.llvm.writer import HELPER_PREFIX, FunctionWriter
 from alkajit.errors import ArgumentValueError, CompileError
 from . import joining, libdevice, ptxas
@@ -32,8 +34,11 @@ _BUFFER_WORDS = re.compile(r"byval\(\[(\d+) x i64\]\)")
 _REGISTER_LIMIT = re.compile(r'"nvvm.maxnreg"="(\d+)"')
 _INLINED = f"{libdevice.PREFIX}|{HELPER_PREFIX}"  # matches the start of an inlined function's name
 _HELPER_DEFINITION = re.compile(r"define internal (.*) alwaysinline")
-_MAX_INLINED_CALLS = 128  # of helper functions: ptxas takes most of a minute for 700
-_MODULES_WITH_CONSTANTS = 32  # a linked kernel's modules share the constant bank's 64 KiB
+_LIBDEVICE_CALL = re.compile(rf"call \w+ @({libdevice.PREFIX}\w+)\(.*\)$", re.MULTILINE)
+_MAX_INLINED_IN_PART = 32  # calls of one function of libdevice
+# Of wide constants in the constant bank. More would thrash its cache, which is slower than immediates.
+_CONSTANTS, _CONSTANTS_OF_MODULE = 128, 32  # for a kernel that is one module, and for each of several
+_MODULES_WITH_CONSTANTS = 240  # they share the bank's 64 KiB
 
 
 class Compiled(NamedTuple):
@@ -79,6 +84,14 @@ def _features(kernel: FunctionWriter, capability: int) -> str:
     return "+ptx78" if capability < 89 else ""
 
 
+def _with_shared_libdevice(part: str) -> str:
+    """Make a part call one copy of each function of libdevice that it uses often."""
+    counts = Counter(_LIBDEVICE_CALL.findall(part))
+    return _LIBDEVICE_CALL.sub(
+        lambda call: call[0] + " noinline" * (counts[call[1]] > _MAX_INLINED_IN_PART), part
+    )
+
+
 def sources(kernel: FunctionWriter, capability: int) -> Iterator[Source]:
     """Check a kernel, and give its LLVM modules."""
     for name in kernel.declarations:
@@ -86,8 +99,10 @@ def sources(kernel: FunctionWriter, capability: int) -> Iterator[Source]:
             raise CompileError(f"NVPTX cannot lower a call to {name}", toolchain.REPORT_BUG)
     features, limit = _features(kernel, capability), _REGISTER_LIMIT.search(kernel.opening[0])
     for text in kernel.modules():
-        if kernel.helper_mentions > _MAX_INLINED_CALLS:
+        if kernel.helper_mentions > MAX_INLINED_CALLS:
             text = _HELPER_DEFINITION.sub(r"define internal \1 noinline", text)
+        if "ptx_kernel" not in text:
+            text = _with_shared_libdevice(text)
         yield Source(text, features, len(re.findall(f"@({_INLINED})", text)), limit and int(limit[1]))
 
 
@@ -112,7 +127,7 @@ def compile_ptx(
             source,
             capability,
             libdevice.bitcode() if f"@{libdevice.PREFIX}" in source.text else b"",
-            number < _MODULES_WITH_CONSTANTS,
+            _CONSTANTS if len(first) == 1 else _CONSTANTS_OF_MODULE * (number < _MODULES_WITH_CONSTANTS),
             keep_llvm_ir,
             assembler if len(first) > 1 else None,
         )

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from alkajit.support import background
+from . import calls
 
 _POLL_SECONDS = 0.05
 _SECONDS_PER_CHARACTER = 2e-6
@@ -39,6 +40,10 @@ class Assembler(NamedTuple):
     def part(self, ptx: str, max_registers: int | None) -> bytes | None:
         """Assemble one of a kernel's modules to a relocatable cubin. None if ptxas fails."""
         limit = [f"-maxrregcount={max_registers}"] if max_registers else []
+        try:
+            ptx = calls.tuned(ptx, _cuda_version(self))
+        except (OSError, ValueError):
+            return None
         result = _run(self.program, ptx, self.capability, "-c", *limit)
         return result and result[0]
 
@@ -92,6 +97,15 @@ def resources(ptx: str, capability: int, is_outlined: bool) -> Resources | None:
     pattern = r"entry function.*?(\d+) bytes stack frame, (\d+) bytes spill stores.*?Used (\d+) registers"
     found = re.search(pattern, log, re.DOTALL)
     return Resources(int(found[3]), int(found[1]), int(found[2])) if found else None
+
+
+@functools.cache
+def _cuda_version(assembler: Assembler) -> int:
+    """Ask ptxas for its release: 12030 for 12.3. Raise ValueError if it names none."""
+    command = [assembler.program, "--version"]
+    answer = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False).stdout
+    ((major, minor),) = re.findall(rb"release (\d+)\.(\d+)", answer)
+    return 1000 * int(major) + 10 * int(minor)
 
 
 def _run(program: str | None, ptx: str, capability: int, *options: str) -> tuple[bytes, str] | None:
