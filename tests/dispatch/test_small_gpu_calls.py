@@ -112,12 +112,13 @@ def test_rows_tables_and_hoisted_scalars(library):
 
 
 @each_keyed
-def test_many_small_results_lie_apart(library):
-    a = put(library, GRID[0, :3])
+@pytest.mark.parametrize("size", [3, 1001, 300_001])  # the last needs several shared blocks
+def test_many_results_lie_apart(library, size):
+    a = put(library, values := np.resize(GRID[0], size))
     results = having_learnt(alkajit.lambdify(x, [*(x + n for n in range(70)), x > 50]), a)(a)
     for n, result in enumerate(results[:70]):
-        assert_holds(result, GRID[0, :3] + n)
-    assert_holds(results[70], GRID[0, :3] > 50)
+        assert_holds(result, values + n)
+    assert_holds(results[70], values > 50)
 
 
 @each_keyed

@@ -13,6 +13,7 @@ from alkajit.codegen.ptx.emission import Part
 from alkajit.runtime import cache
 from alkajit.runtime.cuda import driver, module
 from alkajit.runtime.cuda.device import open_gpu
+from alkajit.runtime.cuda.pool import Pool
 from tests.support import run_python, x, y
 
 pytestmark = pytest.mark.gpu
@@ -190,6 +191,15 @@ def test_the_callers_context_is_left_as_it_was():
 
     with ThreadPoolExecutor(1) as pool:
         assert np.array_equal(pool.submit(in_a_new_thread).result(), A + 1)
+
+
+def test_spare_blocks_of_one_size_are_each_reused_once():
+    pool = Pool(open_gpu(0))
+    dropped = {block.address for block in [pool.allocate(4096, driver.LEGACY) for _ in range(5)]}
+    assert {address for *_, address in pool._spares} == dropped
+    blocks = [pool.allocate(size, driver.LEGACY) for size in [8192, *[4096] * 6]]
+    assert {block.address for block in blocks[1:6]} == dropped
+    assert len({block.address for block in blocks}) == len(blocks)
 
 
 @pytest.mark.huge

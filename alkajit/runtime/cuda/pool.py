@@ -1,7 +1,7 @@
 """Allocates and frees a GPU's memory in stream order, and never so as to invalidate a capture."""
 
 import contextlib
-from collections import OrderedDict, deque
+from collections import deque
 from typing import Any
 
 from alkajit.errors import AlkajitError
@@ -13,15 +13,18 @@ from .streams import Event
 
 # The share of the GPU's memory that is kept for reuse when arrays are dropped.
 _KEPT_SHARE = 0.25
-# The driver takes longer to allocate and free than to launch, so a few blocks are not given back. A kernel
-# that fills a larger one takes longer than that.
-_MAX_SPARE_BLOCKS, _MAX_SPARE_BLOCK = 16, 2**25
+# Of the bytes that several results share. A kernel takes longer to fill more than the driver to allocate it.
+MAX_SHARED_BLOCK = 64 * 2**20
+# The driver takes longer to allocate and free than to launch, so a few such blocks are not given back.
+_MAX_SPARE_BLOCKS, _MAX_SPARE_SHARE = 16, 1 / 32
 
 
 class Pool:
     def __init__(self, gpu: GpuContext) -> None:
         self._gpu = gpu
-        self._spares: OrderedDict[tuple[int, int], int] = OrderedDict()  # addresses, by stream and size
+        # The stream, size and address of each, oldest first. A finaliser may change the list at any moment.
+        self._spares: list[tuple[int, int, int]] = []
+        self._largest_spare = min(MAX_SHARED_BLOCK, gpu.info.memory * _MAX_SPARE_SHARE / _MAX_SPARE_BLOCKS)
         self._postponed: deque[tuple[int, int, bool]] = deque()  # the arguments of `_free`
         self._free_stream = gpu.new_stream()
         self._setup_stream = gpu.new_stream()  # for what a graph needs before its first launch
@@ -39,7 +42,7 @@ class Pool:
         ready_on, owner_stream = (queue, queue) if isinstance(queue, int) else (self._setup_stream, LEGACY)
         if not nbytes:
             return Block(self, 0, 0, owner_stream)
-        address = self._spares.pop((ready_on, nbytes), None) or self._new_address(nbytes, ready_on)
+        address = self._take_spare(nbytes, ready_on) or self._new_address(nbytes, ready_on)
         block = Block(self, address, nbytes, owner_stream)
         if contents:
             gpu.upload(address, contents, len(contents), ready_on)
@@ -52,12 +55,11 @@ class Pool:
 
     def release(self, block: "Block") -> None:
         address, stream = block.address, block.stream
-        may_stay = (
-            not block.is_shared and block.nbytes <= _MAX_SPARE_BLOCK and stream in self._gpu.permanent_streams
-        )
-        if not may_stay or self._spares.setdefault((stream, block.nbytes), address) != address:
+        if block.is_shared or block.nbytes > self._largest_spare or stream not in self._gpu.permanent_streams:
             self._free(address, stream, block.is_shared)
-        elif len(self._spares) > _MAX_SPARE_BLOCKS:
+            return
+        self._spares.append((stream, block.nbytes, address))
+        if len(self._spares) > _MAX_SPARE_BLOCKS:
             self._free_oldest_spare()
 
     def free_postponed(self) -> None:
@@ -65,6 +67,16 @@ class Pool:
             with contextlib.suppress(IndexError):  # another thread may be at it too
                 for _ in range(len(self._postponed)):
                     self._free(*self._postponed.popleft())
+
+    def _take_spare(self, nbytes: int, stream: int) -> int | None:
+        for spare in self._spares[::-1]:
+            if spare[1] == nbytes and spare[0] == stream:
+                try:
+                    self._spares.remove(spare)
+                except ValueError:  # another thread was quicker
+                    continue
+                return spare[2]
+        return None
 
     def _new_address(self, nbytes: int, stream: int) -> int:
         gpu, cu = self._gpu, self._gpu.api
@@ -82,8 +94,8 @@ class Pool:
 
     def _free_oldest_spare(self) -> bool:
         try:
-            (stream, _), address = self._spares.popitem(last=False)
-        except KeyError:
+            stream, _, address = self._spares.pop(0)
+        except IndexError:
             return False
         self._free(address, stream, False)
         return True

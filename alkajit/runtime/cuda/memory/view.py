@@ -8,12 +8,12 @@ import numpy as np
 
 from alkajit.errors import ArgumentTypeError, ArgumentValueError, ShapeError, TableIndexError
 from alkajit.runtime.cuda.device import Gpu
+from alkajit.runtime.cuda.pool import MAX_SHARED_BLOCK
 from alkajit.runtime.layout import ShapeDtype, contiguous_strides, group_by_size, span, stand_in
 from alkajit.runtime.queues import Queue
 from .ordering import Memory, Pooled
 
 ALIGNMENT = 256  # of each array, so that a warp's accesses fill whole cache lines
-_MAX_SHARED_BLOCK = 64 * 2**20  # a kernel takes longer to fill so much than the driver to allocate it
 _MAX_ROUNDED_BLOCK = 2**20  # smaller ones are rounded up, so that arrays of similar sizes reuse them
 _new_tuple = tuple.__new__  # which skips the Python code of a named tuple's constructor
 
@@ -75,7 +75,7 @@ class ViewAllocator:
     def __init__(self, gpu: Gpu, specs: Sequence[ShapeDtype]) -> None:
         self._gpu = gpu
         self._blocks = []
-        for group in group_by_size(specs, _MAX_SHARED_BLOCK) if len(specs) > 1 else [specs]:
+        for group in group_by_size(specs, MAX_SHARED_BLOCK) if len(specs) > 1 else [specs]:
             size, places = 0, []
             for shape, dtype in group:
                 places.append((size, dtype, shape, contiguous_strides(shape, dtype.itemsize)))
