@@ -108,9 +108,7 @@ class Report:
     @property
     def bound(self) -> str:
         """What is likely to set the kernel's time: "memory", "arithmetic" or "registers"."""
-        spilled = 0
-        if resources := self._resources:  # an outlined kernel's functions pass all values through memory
-            spilled = resources.local_bytes if self._code.is_outlined else resources.spilled_bytes
+        spilled = self._resources.spilled_bytes if self._resources else 0
         times = self._floor._asdict() | {"registers": spilled / self._card.bandwidth}
         return max(times, key=times.__getitem__)
 
@@ -187,7 +185,12 @@ class Report:
     def _resources(self) -> ptxas.Resources | None:
         code = self._code
         with compile_status("assembling code for the GPU"):
-            return ptxas.resources(code.ptx, self._capability, code.is_outlined)
+            if not code.is_outlined:
+                return ptxas.resources(code.ptx, self._capability)
+            if not (assembler := ptxas.assembler(self._capability)):
+                return None
+            jobs = (ptxas.Assembly(part.ptx, part.max_registers, assembler) for part in code.parts)
+            return ptxas.resources_of_parts(compile_parts(jobs))
 
 
 def _microseconds(seconds: float) -> str:

@@ -265,4 +265,4 @@ def test_the_kernels_assemble_and_fit_the_stack_that_the_driver_reserves(kernel)
     write, dtype, *options = kernel
     ptx = compile_kernel(write(np.dtype(dtype), *options), 75).ptx
     assert not re.search(r"\b(add|sub|mul)\.f(32|64)", ptx)  # which ptxas would be free to fuse
-    assert ptxas.resources(ptx, 75, False).local_bytes <= 1024
+    assert ptxas.resources(ptx, 75).local_bytes <= 1024

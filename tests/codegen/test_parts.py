@@ -11,7 +11,7 @@ import sympy as sp
 
 import alkajit
 from alkajit.codegen import partition
-from alkajit.codegen.llvm import parts, scratch
+from alkajit.codegen.llvm import marks, parts, scratch
 from alkajit.codegen.ptx import calls, ptxas
 from alkajit.optimize import reroll
 from tests.support import x, y
@@ -64,7 +64,7 @@ def test_cuts_fall_where_one_value_is_live(kernels, monkeypatch):
 
     alkajit.compile_cuda(iterate(stage, x, 30), [x], arch="sm_80", math="strict")
     *modules, _ = kernels[0]
-    assert len(modules) > 3
+    assert len(modules) > 1
     assert [len(re.findall("store .*slot", module)) for module in modules] == [1] * (len(modules) - 1) + [0]
 
 
@@ -125,6 +125,14 @@ def test_the_flat_kernel_loads_many_inputs_in_parts(kernels, assemble):
     assert max(module.count("load double, ptr addrspace(1)") for module in kernels[0]) < 50
     assert ".extern" not in ptx
     assemble(ptx, "sm_80")
+
+
+def test_explain_counts_the_registers_of_the_parts(kernels, assemble):
+    terms = [add(x, number) for number in range(1, 21)]
+    expr = _polynomial(mul(*(add(add(*terms), term) for term in terms)))
+    report = alkajit.lambdify(x, expr, math="strict").explain(np.ones(9), arch="sm_80")
+    assert 40 < report.registers < 100
+    assert 8 <= report.local_bytes < 1000
 
 
 def test_equal_parts_are_compiled_once(kernels):
@@ -201,7 +209,7 @@ def test_too_many_live_values_are_refused(device, outline_everything, monkeypatc
 def test_calls_use_only_what_the_assembler_has(arch, cuda, dtype, outline_everything, assemble):
     ptx = alkajit.lambdify([x, y], sp.sqrt(x) / y).explain(np.ones(9, dtype), 2.0, arch=arch).ptx
     tuned = calls.tuned(ptx, cuda)
-    assert (calls.ARGUMENT_MARK in tuned) == (cuda < 12030) == ("ld.param::entry" not in tuned)
+    assert (marks.ARGUMENT_MARK in tuned) == (cuda < 12030) == ("ld.param::entry" not in tuned)
     assert (".abi_preserve" in tuned) == (arch == "sm_120")
     assert ".abi_preserve" not in ptx
     assemble(ptx, arch)

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
-from alkajit.codegen.ptx.calls import ARGUMENT_MARK, PART_PREFIX
 from . import scratch
+from .marks import ARGUMENT_MARK, PART_PREFIX
 from .writer import POINTER, VOID, FunctionWriter, T, Type, Value, comma_list, digest
 
 MAX_INLINED_CALLS = 128  # of helper functions in a GPU kernel: ptxas takes most of a minute for 700

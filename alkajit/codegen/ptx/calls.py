@@ -5,8 +5,7 @@ This is done just before assembling, so that the PTX which users see still loads
 
 import re
 
-PART_PREFIX = "part_"  # starts the name of each part
-ARGUMENT_MARK = "// kernel parameter"  # ends a load from the argument buffer, by its generic address
+from alkajit.codegen.llvm.marks import ARGUMENT_MARK, PART_PREFIX
 
 _VERSION = re.compile(r"^\.version (\d+)\.(\d+)", re.MULTILINE)
 _TARGET = re.compile(r"^\.target sm_(\d+)", re.MULTILINE)

@@ -4,15 +4,15 @@ from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
-from alkajit.codegen.llvm import toolchain
+from alkajit.codegen.llvm import marks, toolchain
 from alkajit.errors import CompileError, NoTargetError
-from . import calls, constant_bank, ptxas
+from . import constant_bank, ptxas
 
 LIBDEVICE_PREFIX = "__nv_"
 _TRIPLE = "nvptx64-nvidia-cuda"
 _SECONDS_PER_CHARACTER = 1e-6  # in LLVM, and as much again in ptxas
 # How the names of intrinsics start, and those of the functions in a kernel's other modules.
-_DEFINED_ELSEWHERE = "llvm.", calls.PART_PREFIX
+_DEFINED_ELSEWHERE = "llvm.", marks.PART_PREFIX
 
 
 class Source(NamedTuple):

@@ -7,7 +7,7 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +17,9 @@ from . import calls
 _POLL_SECONDS = 0.05
 _SECONDS_PER_CHARACTER = 2e-6
 _OPEN_FILES = "/proc/self/fd"
+# Records of a cubin's .nv.info section: the format, the attribute, the length, a function, and the value.
+_FRAME_SIZE = re.compile(rb"\x04\x11\x08\0..\0\0(...)\0", re.DOTALL)
+_REGISTER_COUNT = re.compile(rb"\x04\x2f\x08\0..\0\0(.)\0\0\0", re.DOTALL)
 
 # In a process group of its own, since Ctrl-C would otherwise end a background compile too.
 has_own_session = True
@@ -91,12 +94,28 @@ def assemble(ptx: str, capability: int) -> bytes | None:
     return result and result[0]
 
 
-def resources(ptx: str, capability: int, is_outlined: bool) -> Resources | None:
-    """Ask ptxas what the kernel's entry function uses. None if ptxas is missing or fails."""
-    _, log = _run(locate(), ptx, capability, "-v", *["-c"] * is_outlined) or (b"", "")
+def resources(ptx: str, capability: int) -> Resources | None:
+    """Ask ptxas what a kernel of one module uses. None if ptxas is missing or fails."""
+    _, log = _run(locate(), ptx, capability, "-v") or (b"", "")
     pattern = r"entry function.*?(\d+) bytes stack frame, (\d+) bytes spill stores.*?Used (\d+) registers"
     found = re.search(pattern, log, re.DOTALL)
     return Resources(int(found[3]), int(found[1]), int(found[2])) if found else None
+
+
+def resources_of_parts(cubins: Sequence[bytes | None]) -> Resources | None:
+    """Read what a kernel's modules use from their cubins, since ptxas prints that only for an entry.
+
+    The last module holds the entry, whose stack has the values that pass between the parts.
+    """
+    whole = [cubin or b"" for cubin in cubins]
+    *frames, own = (max(map(_number, _FRAME_SIZE.findall(cubin)), default=0) for cubin in whole)
+    counts = [_number(count) for cubin in whole for count in _REGISTER_COUNT.findall(cubin)]
+    local_bytes = own + max(frames)
+    return Resources(max(counts), local_bytes, local_bytes) if all(whole) and counts else None
+
+
+def _number(field: bytes) -> int:
+    return int.from_bytes(field, "little")
 
 
 @functools.cache

@@ -17,7 +17,7 @@ from alkajit.codegen.gpu.collectives import WARP
 from alkajit.codegen.gpu.kernels import BLOCK
 from alkajit.codegen.llvm.toolchain import REPORT_BUG
 from alkajit.codegen.llvm.writer import FunctionWriter
-from alkajit.codegen.ptx import libdevice, nvptx, ptxas
+from alkajit.codegen.ptx import calls, libdevice, nvptx, ptxas
 from alkajit.codegen.ptx.emission import Part
 from alkajit.codegen.ptx.nvptx import Compiled
 from alkajit.errors import AlkajitError, CompileError, LaunchError
@@ -201,11 +201,11 @@ def load_compiled(gpu: Gpu, key: tuple[object, ...], compile: Callable[[], Compi
 
 
 def _load_parts(gpu: Gpu, parts: Sequence[Part], entry: str) -> tuple[Module, bytes]:
-    """Link and load a kernel's modules. The driver assembles, one after another, those that ptxas did not."""
+    """Link and load a kernel's modules. If ptxas fails on any, the driver assembles all, in turn."""
     cubins = [part.cubin for part in parts]
     if not any(cubins) and (assembler := ptxas.assembler(gpu.info.capability)):
         cubins = compile_parts(ptxas.Assembly(part.ptx, part.max_registers, assembler) for part in parts)
-    if any(cubins):
+    if all(cubins):  # the two may differ in their calling convention
         with contextlib.suppress(AlkajitError):  # ptxas may be of a later CUDA than the driver
             return Module(gpu, linked := _link(gpu, parts, cubins), entry), linked
     return Module(gpu, linked := _link(gpu, parts, [None] * len(parts)), entry), linked
@@ -221,7 +221,7 @@ def _link(gpu: Gpu, parts: Sequence[Part], cubins: Sequence[bytes | None]) -> by
             for part, cubin in zip(parts, cubins, strict=True):
                 background.stop_if_cancelled()
                 kind = kinds.CU_JIT_INPUT_CUBIN if cubin else kinds.CU_JIT_INPUT_PTX
-                data = cubin or part.ptx.encode() + b"\0"
+                data = cubin or calls.tuned(part.ptx, gpu.driver_version).encode() + b"\0"
                 limits = [part.max_registers] if part.max_registers and not cubin else []
                 options = len(limits), [cu.CUjit_option.CU_JIT_MAX_REGISTERS] * len(limits), limits
                 log.check(cu.cuLinkAddData(linker, kind, data, len(data), b"kernel", *options))
