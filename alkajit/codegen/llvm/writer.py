@@ -47,7 +47,6 @@ class Type(NamedTuple):
         text = "0x" + struct.pack(">d", value).hex() if self.is_float else str(int(value))
         return Value(self, f"splat ({self.element} {text})" if self.lanes else text)
 
-    @functools.cache  # noqa: B019
     def lane_numbers(self) -> "Value":
         """Return the constant vector 0, 1, 2 and so on."""
         return constant_vector(self.element, range(self.lanes))
@@ -85,6 +84,11 @@ def digest(text: str) -> str:
 
 
 def constant_vector(element: str, values: Sequence[int]) -> Value:
+    return _constant_vector(element, *values)
+
+
+@functools.lru_cache  # a long kernel repeats a few masks
+def _constant_vector(element: str, *values: int) -> Value:
     return Value(Type(element, len(values)), f"<{comma_list(map(Type(element).constant, values))}>")
 
 

@@ -11,7 +11,7 @@ import sympy as sp
 from sympy.matrices.expressions.matexpr import MatrixElement
 
 from alkajit.support import lazy, locks
-from .sympy_internals import stored_args
+from .sympy_internals import float_key, stored_args
 
 # For `isinstance` alone: their package is slow to import.
 ArrayElement = lazy.class_in("sympy.tensor.array.expressions", "ArrayElement")
@@ -106,8 +106,11 @@ class Structure:
         if not is_plain and isinstance(expr, sp.Poly):
             for part in (parts := expr.args):
                 self[part]
-        summaries = [known[id(part)] for part in parts]
-        key = (type(expr), *map(_identity, summaries)) if parts else (type(expr), expr)
+        if parts:
+            summaries = [known[id(part)] for part in parts]
+            key = type(expr), *map(_identity, summaries)
+        else:
+            summaries, key = [], (type(expr), float_key(expr) if type(expr) is sp.Float else expr)
         if summary := self._distinct.get(key):
             return summary
         free = in_bounds = shift = 0

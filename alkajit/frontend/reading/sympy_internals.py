@@ -65,6 +65,11 @@ def precision_bits(number: sp.Float) -> int:
     return int(_private(number, "_prec"))
 
 
+def float_key(number: sp.Float) -> tuple[Any, ...]:
+    """Return what decides the equality of Floats. It hashes several times faster than a Float does."""
+    return _private(number, "_mpf_"), _private(number, "_prec")
+
+
 def unevaluated(kind: Any, operands: Sequence[Any]) -> Any:
     """Build an Add or a Mul without querying its operands, which the constructor does by a tree walk."""
     build = getattr(kind, "_from_args", None)

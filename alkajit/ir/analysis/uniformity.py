@@ -15,6 +15,12 @@ def varying_nodes(program: Program, sources: Iterable[int]) -> set[int]:
     A LOOP varies if the points may leave it at different iterations. Otherwise each slot varies or not alone.
     """
     loops, users = loops_of(program), defaultdict[int, list[int]](list)
+    if not loops:  # one pass then suffices, which is several times quicker
+        varying = set(sources)
+        for position, node in enumerate(program.nodes):
+            if not varying.isdisjoint(node.args):
+                varying.add(position)
+        return varying
     by_counter = {loop.counter: position for position, loop in loops.items()}
     for position, node in enumerate(program.nodes):
         operands = node.args

@@ -34,8 +34,11 @@ def _step(context: Context, expr: Any) -> tuple[Any, Any, Any] | None:
     structure = context.structure
     if len(expr.args) != 2 or not (structure.definitions or any(map(_has_sum, expr.args))):
         return None
-    constant, product = sorted(map(structure.resolved, expr.args), key=lambda node: structure[node].free)
-    if structure[constant].free or type(product) is not sp.Mul:
+    constant, product = expr.args[::-1] if structure[expr.args[0]].symbols else expr.args
+    if structure[constant].symbols:
+        return None
+    constant, product = structure.resolved(constant), structure.resolved(product)
+    if type(product) is not sp.Mul:
         return None
     factors = list(map(structure.resolved, product.args))
     sums = [node for node in factors if type(node) is sp.Add]
