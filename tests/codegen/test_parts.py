@@ -120,6 +120,14 @@ def test_no_function_holds_most_of_a_long_kernel(shape, device, kernels):
     assert max(lengths) < 0.55 * sum(lengths)
 
 
+@pytest.mark.compiled_only
+def test_parts_wait_at_barriers_though_some_threads_have_no_point(device, kernels):
+    xs = np.arange(333, dtype=np.float32)
+    got = alkajit.lambdify(x, [add(x, term) for term in range(30)], device=device)(xs)
+    assert np.array_equal(got, xs + np.arange(30)[:, None])
+    assert len(kernels[-1]) > 2
+
+
 def test_the_flat_kernel_loads_many_inputs_in_parts(kernels, assemble):
     ptx = alkajit.compile_cuda(add(*_ARRAYS), _ARRAYS, arch="sm_80").ptx
     assert max(module.count("load double, ptr addrspace(1)") for module in kernels[0]) < 50

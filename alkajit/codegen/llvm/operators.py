@@ -116,7 +116,7 @@ class Number:
         return self.of(self.writer.select(condition.value, self.lift(replacement).value, self.value))
 
     def pair(self, other: Number) -> Number:
-        """Concatenate two values into one vector, since outlined functions cannot exchange structs."""
+        """Concatenate two values into one vector, which a helper function can return."""
         first, second = (self.writer.with_lanes(n.value, self.type.lanes or 1) for n in (self, other))
         return self.of(self.writer.shuffle(first, second, range(2 * first.type.lanes)))
 

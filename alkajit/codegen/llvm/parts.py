@@ -72,6 +72,7 @@ class KernelWriter(FunctionWriter):
         self._resume()
 
     def begin_part(self) -> None:
+        """Begin a part. It must end in the same branch or loop body."""
         self._open[-1].block = self._block
         self._open.append(_Function(f"%v{len(self._open) + len(self._parts)}_"))
         self._resume()
@@ -107,9 +108,8 @@ class KernelWriter(FunctionWriter):
         if is_in_part and self.limits.is_gpu and buffer.type == POINTER:
             load = f"ld.b{32 if type.element == 'float' else 64} $0, [$1+{offset}]; {ARGUMENT_MARK}"
             constraints = f"={_CONSTRAINTS.get(type.element, 'l')},l"
-            value = self.emit(
-                type, f'call {type} asm "{load}", "{constraints}"({buffer}) nounwind memory(none)'
-            )
+            call = f'call {type} asm "{load}", "{constraints}"({buffer})'
+            value = self.emit(type, f"{call} nounwind memory(none)")
         else:
             value = super().load_argument(type, buffer, offset, is_invariant or is_in_part)
         self._arguments[value.name] = type, buffer, offset
@@ -154,9 +154,8 @@ class KernelWriter(FunctionWriter):
                 yield _module(group, symbols)
                 group, group_lines = {}, 0
         buffer = f"%scratch.memory = alloca [{size} x i8], align {scratch.ALIGNMENT}"
-        cast = (
-            f"%scratch = {'bitcast' if stack == POINTER else 'addrspacecast'} ptr %scratch.memory to {stack}"
-        )
+        opcode = "bitcast" if stack == POINTER else "addrspacecast"
+        cast = f"%scratch = {opcode} ptr %scratch.memory to {stack}"
         lines = [*self.opening, buffer, cast, self._body(entry, offsets, calls), "ret void", "}"]
         yield _module({"": "\n".join(lines)}, symbols)
 
@@ -191,11 +190,8 @@ class KernelWriter(FunctionWriter):
         self._scratch.load(name)
         copy = super().emit(self._scratch.types[name], "").name
         # LLVM would merge a plain load with the one before it, and the copy would then be spilled.
-        function.loads[len(self.lines) - 1] = (
-            copy,
-            name,
-            "load volatile" if name in function.evicted else "load",
-        )
+        load = "load volatile" if name in function.evicted else "load"
+        function.loads[len(self.lines) - 1] = copy, name, load
         return copy
 
     def _body(self, function: _Function, offsets: Mapping[str, int], calls: Mapping[str, str]) -> str:
