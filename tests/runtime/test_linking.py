@@ -81,13 +81,14 @@ def test_ptx_that_was_compiled_ahead_is_assembled_by_workers(jobs):
 @posix
 @pytest.mark.parametrize(
     "script",
-    [None, "exit 1", 'for last; do :; done; echo nonsense > "$last"', 'grep -q .entry "$3" || {} "$@"'],
+    [None, "exit 1", 'echo nonsense > "$last"', 'grep -q .entry "$source" || {0} "$@"'],
     ids=["missing", "fails", "gives what the driver refuses", "fails for one module"],
 )
 def test_the_driver_assembles_what_ptxas_does_not(script, tmp_path, monkeypatch):
     program = tmp_path / "ptxas"
     if script:
-        program.write_text(f"#!/bin/sh\n{script.format(ptxas.locate())}\n")
+        start = "[ $1 = --version ] && exec {0} $1; for next; do source=$flag flag=$last last=$next; done"
+        program.write_text(f"#!/bin/sh\n{start}\n{script}\n".format(ptxas.locate()))
         program.chmod(0o700)
     monkeypatch.setattr(ptxas, "locate", lambda: script and str(program))
     check("cuda")

@@ -15,12 +15,11 @@ from alkajit.codegen.abi import WORD
 from alkajit.codegen.gpu import kernels
 from alkajit.codegen.gpu.collectives import WARP
 from alkajit.codegen.gpu.kernels import BLOCK
-from alkajit.codegen.llvm.toolchain import REPORT_BUG
 from alkajit.codegen.llvm.writer import FunctionWriter
-from alkajit.codegen.ptx import calls, libdevice, nvptx, ptxas
+from alkajit.codegen.ptx import libdevice, nvptx, ptxas
 from alkajit.codegen.ptx.emission import Part
 from alkajit.codegen.ptx.nvptx import Compiled
-from alkajit.errors import AlkajitError, CompileError, LaunchError
+from alkajit.errors import AlkajitError, LaunchError
 from alkajit.runtime.cache import cached
 from alkajit.runtime.cache.parts import compile_parts
 from alkajit.runtime.native import helpers
@@ -28,14 +27,13 @@ from alkajit.runtime.native.builtin import builtin
 from alkajit.runtime.native.structs import GpuLaunch, Slot
 from alkajit.runtime.queues import Queue, Recording
 from alkajit.runtime.target import Run
-from alkajit.support import background, collector
+from alkajit.support import collector
 from alkajit.support.compile_status import compile_status
-from . import capture_state
+from . import capture_state, linker
 from .device import Gpu
 from .driver import api, check, functions_of
 
 _MAX_BLOCKS = 2**31 - 1
-_LOG_BYTES = 4096
 _HEADER = struct.Struct("=Q")  # of a cache entry: the dynamic shared memory of each thread
 _UNLOADED_TOGETHER = 32
 # Unloading waits for the whole GPU, since a kernel may still be queued. So no finaliser does it.
@@ -47,7 +45,7 @@ class Module:
 
     def __init__(self, gpu: Gpu, image: bytes, entry: str) -> None:
         self.gpu = gpu
-        cu, log = gpu.api, _Log(gpu)
+        cu, log = gpu.api, linker.Log(gpu)
         unload_unused(gpu)
         with gpu.relaxed_capture_mode():
             handle = log.check(cu.cuModuleLoadDataEx(image, *log.options))
@@ -201,34 +199,16 @@ def load_compiled(gpu: Gpu, key: tuple[object, ...], compile: Callable[[], Compi
 
 
 def _load_parts(gpu: Gpu, parts: Sequence[Part], entry: str) -> tuple[Module, bytes]:
-    """Link and load a kernel's modules. If ptxas fails on any, the driver assembles all, in turn."""
+    """Link and load a kernel's modules. If ptxas fails on any, the driver assembles all."""
     cubins = [part.cubin for part in parts]
-    if not any(cubins) and (assembler := ptxas.assembler(gpu.info.capability)):
-        cubins = compile_parts(ptxas.Assembly(part.ptx, part.max_registers, assembler) for part in parts)
+    if not all(cubins) and (assembler := ptxas.assembler(gpu.info.capability)):
+        missing = (part for part in parts if not part.cubin)
+        made = compile_parts(ptxas.Assembly(part.ptx, part.max_registers, assembler) for part in missing)
+        cubins = [cubin or made.pop(0) for cubin in cubins]
     if all(cubins):  # the two may differ in their calling convention
         with contextlib.suppress(AlkajitError):  # ptxas may be of a later CUDA than the driver
-            return Module(gpu, linked := _link(gpu, parts, cubins), entry), linked
-    return Module(gpu, linked := _link(gpu, parts, [None] * len(parts)), entry), linked
-
-
-def _link(gpu: Gpu, parts: Sequence[Part], cubins: Sequence[bytes | None]) -> bytes:
-    """Join the parts into one cubin with the driver's linker, from their cubins or else from their PTX."""
-    cu, log = gpu.api, _Log(gpu)
-    kinds = cu.CUjitInputType
-    with gpu:
-        linker = log.check(cu.cuLinkCreate(*log.options))
-        try:
-            for part, cubin in zip(parts, cubins, strict=True):
-                background.stop_if_cancelled()
-                kind = kinds.CU_JIT_INPUT_CUBIN if cubin else kinds.CU_JIT_INPUT_PTX
-                data = cubin or calls.tuned(part.ptx, gpu.driver_version).encode() + b"\0"
-                limits = [part.max_registers] if part.max_registers and not cubin else []
-                options = len(limits), [cu.CUjit_option.CU_JIT_MAX_REGISTERS] * len(limits), limits
-                log.check(cu.cuLinkAddData(linker, kind, data, len(data), b"kernel", *options))
-            result = cu.cuLinkComplete(linker)
-            return ctypes.string_at(int(log.check(result[:2])), result[2])
-        finally:
-            cu.cuLinkDestroy(linker)
+            return Module(gpu, linked := linker.link_cubins(gpu, [*filter(None, cubins)]), entry), linked
+    return Module(gpu, linked := linker.link_ptx(gpu, parts), entry), linked
 
 
 def unload_unused(gpu: Gpu) -> None:
@@ -241,19 +221,3 @@ def unload_unused(gpu: Gpu) -> None:
             check("waiting for the GPU", gpu.api.cuCtxSynchronize())
             for handle in handles:
                 check("unloading a kernel", gpu.api.cuModuleUnload(handle))
-
-
-class _Log:
-    """A buffer for the error log of the driver's assembler."""
-
-    def __init__(self, gpu: Gpu) -> None:
-        self._text, self._invalid = bytearray(_LOG_BYTES), gpu.api.CUresult.CUDA_ERROR_INVALID_PTX
-        option = gpu.api.CUjit_option
-        names = [option.CU_JIT_ERROR_LOG_BUFFER, option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
-        self.options = len(names), names, [self._text, _LOG_BYTES]
-
-    def check(self, result: tuple[Any, ...]) -> Any:
-        if result[0] == self._invalid:
-            reason = self._text.partition(b"\0")[0].decode(errors="replace")
-            raise CompileError(f"the driver rejected the PTX: {reason}", REPORT_BUG)
-        return check("loading the kernel", result)
