@@ -66,7 +66,7 @@ class CudaCompiledFn:
         @compile_status("generating code for the GPU")
         def build() -> tuple[nvptx.Compiled, bytes]:
             code = nvptx.compile_ptx(
-                kernels.flat_kernel(hashed.program, dtype), capability, run=compile_parts
+                kernels.flat_kernel(hashed.program, dtype, capability), capability, run=compile_parts
             )
             return code, pickle.dumps(code)
 

@@ -118,12 +118,10 @@ def _ptx(options: argparse.Namespace) -> int:
     variables = None if options.vars is None else inputs.read_variable_list(options.vars)
     parsed = _parse(inputs.read_sources(options.args, options.file), variables, options.math)
     dtype = np.dtype(options.dtype or "float64")
-    kernel = kernels.flat_kernel(
-        optimize(parsed.program, OptimizeOptions(options.math, dtype), Speed()), dtype
-    )
-    compiled = nvptx.compile_ptx(
-        kernel, read_arch(options.arch), keep_llvm_ir=options.emit == "llvm", run=compile_parts
-    )
+    program = optimize(parsed.program, OptimizeOptions(options.math, dtype), Speed())
+    capability = read_arch(options.arch)
+    kernel = kernels.flat_kernel(program, dtype, capability)
+    compiled = nvptx.compile_ptx(kernel, capability, keep_llvm_ir=options.emit == "llvm", run=compile_parts)
     code = compiled.llvm_ir or compiled.ptx
     if variables is None:
         _report(f"inputs, in order: {', '.join(parsed.variables) or 'none'}")

@@ -132,6 +132,8 @@ class Op(Enum):
     SUM_ERROR = Spec(_TWO, lambda a, b: mp.zero, cost=5)
     # Its operand, at a place where float32 suffices: the mixed-precision pass spreads float64 no further.
     NARROW = Spec(_ONE, operator.pos, cost=0)
+    # (constant, tag) equals the constant, but a GPU's compilers do not know it. Only recomputing makes them.
+    OPAQUE = Spec(_TWO, cost=0)
     ABS = Spec(_ONE, abs, intrinsic="fabs")
     # Not from the library: libdevice's sqrtf depends on a compiler option to be exact.
     SQRT = Spec(_ONE, mp.sqrt, intrinsic="sqrt", cost=15, singularities=_AT_ZERO)

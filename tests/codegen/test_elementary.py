@@ -203,7 +203,7 @@ def test_a_sine_and_its_cosine_share_an_evaluation(case, device):
     ]
     got = np.array(alkajit.lambdify([x, y], exprs, device=device)(xs, ys))
     np.testing.assert_allclose(got.T[::16], expected, 1e-14)
-    kernel = kernels.flat_kernel(Formula([x, y], exprs).lower().program, np.dtype(float))
+    kernel = kernels.flat_kernel(Formula([x, y], exprs).lower().program, np.dtype(float), 90)
     assert sum("sincos" in line for line in kernel.lines) == evaluations
 
 
@@ -248,7 +248,7 @@ def test_fast_math_has_no_slow_paths(dtype):
 def test_sines_share_one_slow_path_and_need_no_libdevice(dtype, monkeypatch):
     monkeypatch.setattr(libdevice, "locate", None)
     program = Formula([x], [sp.sin(n * x) for n in range(1, 9)]).lower().program
-    ptx = nvptx.compile_ptx(kernels.flat_kernel(program, np.dtype(dtype)), 90).ptx
+    ptx = nvptx.compile_ptx(kernels.flat_kernel(program, np.dtype(dtype), 90), 90).ptx
     assert len(set(re.findall(r"\.func .* (\w+)\(", ptx))) == 1
     assert ("f64" in ptx) == (dtype == "float64")
 

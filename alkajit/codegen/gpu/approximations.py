@@ -16,9 +16,18 @@ def instruction(name: str, x: Number) -> Number:
 
 def assembly(opcode: str, x: Number) -> Number:
     """Emit a PTX instruction on x, as inline assembly."""
+    return _inline(f"{opcode}.{x.type.mangled} $0, $1;", x)
+
+
+def opaque(constant: Number, tag: Number) -> Number:
+    """Load 0 or 1 from the constant bank, where ptxas does not look. LLVM merges loads with the same tag."""
+    type, value = constant.type.mangled, float(constant.value == constant.type.constant(1.0))
+    return _inline(f"{{ .const .{type} opaque = {value}; ld.const.{type} $0, [opaque]; }}", tag)
+
+
+def _inline(text: str, x: Number) -> Number:
     register = REGISTERS[x.type.element]
-    text = f'"{opcode}.{x.type.mangled} $0, $1;", "={register},{register}"'
-    call = f"call {x.type} asm {text}({x.value}) nounwind willreturn memory(none)"
+    call = f'call {x.type} asm "{text}", "={register},{register}"({x.value}) nounwind willreturn memory(none)'
     return x.of(x.writer.emit(x.type, call))
 
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from alkajit.codegen.schedule import schedule
+from alkajit.codegen.schedule import Region, schedule
 from alkajit.ir import Kind, Node, Op, Program
 from alkajit.ir.loops import Loop
 from alkajit.optimize.costs import CostModel
@@ -49,6 +49,11 @@ def typical_card(capability: int) -> Card:
     return Card(*_ARCHITECTURES[capability][2])
 
 
+def has_fast_float64(capability: int) -> bool:
+    single, double, _ = _ARCHITECTURES[capability]
+    return 2 * double >= single
+
+
 def floor_of(program: Program, dtype: np.dtype[Any], nbytes: int, capability: int, card: Card) -> Floor:
     """Estimate the floor of a point that runs this program and moves so many bytes."""
     lanes = dict(zip((4, 8), _ARCHITECTURES[capability][:2], strict=True))
@@ -73,7 +78,7 @@ def _instructions(program: Program, dtype: np.dtype[Any], itemsize: int) -> floa
 
     # Selects on one condition share their sides, which count for one of them.
     owners = {region: position for position, regions in scheduled.inner.items() for region in regions}
-    counts = {}
+    counts: dict[Region, float] = {}
     for region in [*reversed(owners), *scheduled.levels]:  # innermost first
         count: float = prices.total(nodes, (at for at in region.nodes if is_counted(nodes[at])))[1]
         for position in region.nodes:

@@ -19,6 +19,7 @@ _COMMON: dict[Op, Lowering] = {
     Op.SIN: elementary.sincos,
     Op.COS: elementary.sincos,
     Op.FENCE: partial(assembly, "mov"),
+    Op.OPAQUE: approximations.opaque,
     Op.UNIT_SCALE: unit_scale,
 }
 _LOWERINGS: dict[str, dict[Op, Lowering]] = {

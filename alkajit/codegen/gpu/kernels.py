@@ -9,11 +9,11 @@ from alkajit.codegen.abi import WORD, ArgumentReader, Signature
 from alkajit.codegen.body import Body
 from alkajit.codegen.llvm.parts import ON_GPU, KernelWriter
 from alkajit.codegen.llvm.writer import GLOBAL, I32, I64, POINTER, FunctionWriter, Type, Value
-from alkajit.codegen.preparation import Machine, prepare
 from alkajit.codegen.ptx import nvptx
 from alkajit.codegen.schedule import schedule
 from alkajit.ir import Program
 from .hooks import HOOKS
+from .preparation import prepare_for_gpu
 
 ENTRY = "alkajit_kernel"  # the name of every kernel that takes an argument buffer
 FLAT_ENTRY = "alkajit_eval"
@@ -56,12 +56,12 @@ def point_body(
     )
 
 
-def flat_kernel(program: Program, dtype: np.dtype[Any]) -> FunctionWriter:
+def flat_kernel(program: Program, dtype: np.dtype[Any], capability: int) -> FunctionWriter:
     """Write `alkajit_eval(out, in, n)`, with a grid-stride loop so that any one-dimensional launch covers n.
 
     It loads all of a point's inputs before it stores an output, so an output may be an input's memory.
     """
-    program = prepare(program, Machine.gpu(dtype, set(program.inputs)))
+    program = prepare_for_gpu(program, dtype, set(program.inputs), capability)
     writer = KernelWriter(f"ptx_kernel void @{FLAT_ENTRY}(ptr %out, ptr %in, i64 %n)", ON_GPU)
     pointers = (writer.parameter(POINTER, name) for name in ("%out", "%in"))
     out, columns = (writer.cast("addrspacecast", pointer, GLOBAL) for pointer in pointers)

@@ -9,10 +9,10 @@ from alkajit.codegen.elements import convert
 from alkajit.codegen.indexing.batches import has_stencil
 from alkajit.codegen.llvm.writer import Type, Value
 from alkajit.codegen.lookups import Table
-from alkajit.codegen.preparation import Machine, prepare
 from alkajit.ir import Program
 from .interleave import interleave, jammed_points, suits_interleaving
 from .kernels import point_body
+from .preparation import prepare_for_gpu
 from .speculation import emit_speculatively, suits_speculation
 from .spilling.costs import Block, plan_spills
 from .spilling.emission import Spiller
@@ -44,7 +44,7 @@ class PointLoader:
         self._new_body = functools.partial(point_body, args.writer, dtype=args.signature.dtype)
         self._args = args
         self._arrays = [number for number, array in args.operands.items() if array]
-        self._program = prepare(program, Machine.gpu(args.signature.dtype, set(self._arrays)))
+        self._program = prepare_for_gpu(program, args.signature.dtype, set(self._arrays), block.capability)
         self.preloads = len(self._arrays) <= MAX_PRELOADED_ON_GPU
         self.spills = plan_spills(self._program, args, block, self.preloads)
         self._spiller = self.spills and Spiller(args.writer, self._program, args.signature.dtype, self.spills)

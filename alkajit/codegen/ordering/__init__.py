@@ -12,22 +12,22 @@ from alkajit.ir.program import renumbered
 from alkajit.optimize.rewriting import post_order
 from .graph import Graph, Order
 from .merging import merge_runs
-from .relaxation import latest_first, relax
-from .steps import OUTSIDE, scopes, stored_after
+from .relaxation import depth_first, latest_first, relax
+from .steps import MAX_NODES, OUTSIDE, by_holder, scopes
 
-_MAX_NODES = 40_000
 _COARSE, _FINE = (0.15, 0.02), (0.05, 0.004)  # the ranges of the smoothing
-_COARSE_ITERATIONS, _FINE_ITERATIONS = 70, 100
+_COARSE_ITERATIONS, _FINE_ITERATIONS = 40, 80
+_MIN_GAIN = 0.15  # of the cost. The given order stores outputs in turn, which is worth a few registers.
 
 
 def reorder(program: Program, arrays: Container[int], few: float) -> Program:
     """Reorder each scope in which more than `few` values are live. Only the inputs in `arrays` count."""
-    if len(program.nodes) > _MAX_NODES or program.max_live_values <= few:
+    if len(program.nodes) > MAX_NODES or program.max_live_values <= few:
         return program
-    nodes, stored = program.nodes, stored_after(program)
+    nodes, stored = program.nodes, by_holder(program, program.outputs)
     sequences: dict[int, list[int]] = {}  # by loop
     is_changed = False
-    for loop, steps, graph in scopes(program, arrays):
+    for loop, steps, graph, _ in scopes(program, arrays):
         order = given = np.arange(graph.size)
         if graph.pressure(given).max() > few:
             order = _best_order(graph)
@@ -54,7 +54,8 @@ def _best_order(graph: Graph) -> Order:
 
     given = np.arange(graph.size)
     # The descent cannot turn a sweep through the graph around, so it starts in several directions.
-    starts = given, latest_first(graph), given[::-1]
+    starts = given, given[::-1], depth_first(graph), latest_first(graph)
     coarse = min((relax(graph, start, _COARSE_ITERATIONS, _COARSE) for start in starts), key=cost)
     fine = min(given, coarse, relax(graph, coarse, _FINE_ITERATIONS, _FINE), key=cost)
-    return min(given, merge_runs(graph, fine), key=cost)
+    best = merge_runs(graph, fine)
+    return best if cost(best) < (1 - _MIN_GAIN) * cost(given) else given

@@ -7,10 +7,13 @@ iteration, and a Lagrange multiplier pushes each step after its predecessors. So
 import numpy as np
 from numpy.typing import NDArray
 
+from alkajit.optimize.rewriting import post_order
 from .graph import Graph, Order
 
 _MOMENTUM = 0.9
 _PENALTY, _MULTIPLIER_RATE = 0.3, 0.05  # for a broken dependence. Larger ones oscillate.
+# A spilled value costs the same however long it waits, so a range weighs less once it is about so long.
+_LONG_RANGE, _REWEIGHING_PERIOD = 0.05, 10
 
 
 def relax(graph: Graph, start: Order, iterations: int, smoothing: tuple[float, float]) -> Order:
@@ -23,7 +26,10 @@ def relax(graph: Graph, start: Order, iterations: int, smoothing: tuple[float, f
     slots = np.linspace(0, 1, size)
     times, velocity, multipliers = slots[graph.times(start)], np.zeros(size), np.zeros(len(sources))
     rates = 1 / np.maximum(np.bincount(steps, weights[values], size), 1)
-    for scale in np.geomspace(*smoothing, iterations):
+    for iteration, scale in enumerate(np.geomspace(*smoothing, iterations), 1):
+        if not iteration % _REWEIGHING_PERIOD:
+            first, last = graph.live_ranges(np.argsort(times))
+            weights = graph.weights / np.sqrt(1 + (last - first) / (_LONG_RANGE * size))
         ahead = (np.clip(times + _MOMENTUM * velocity, -0.25, 1.25) - 0.5) / scale
         late = np.exp(ahead)[steps]
         early = 1 / late
@@ -38,6 +44,12 @@ def relax(graph: Graph, start: Order, iterations: int, smoothing: tuple[float, f
         spread[np.argsort(ahead - rates * gradient)] = slots
         times, velocity = spread, spread - times
     return _nearest_valid(graph, times)
+
+
+def depth_first(graph: Graph) -> Order:
+    """Return the order in which each step runs only when the next final step needs it."""
+    final = np.flatnonzero(np.bincount(graph.sources, minlength=graph.size) == 0)
+    return np.array(post_order(final.tolist(), lambda step: sorted(graph.predecessors[step])))
 
 
 def latest_first(graph: Graph) -> Order:

@@ -1,15 +1,17 @@
 """Turns a program into ordering problems: one for each loop's body, and one for the work outside loops."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from alkajit.codegen.schedule import schedule
 from alkajit.ir import Kind, Op, Program
+from alkajit.ir.program import once_per_program
 from .graph import Graph
 
+MAX_NODES = 40_000  # which take two seconds. A longer program's parts compile side by side in less.
 OUTSIDE = -1  # in place of a loop's position
-_MODIFIERS = frozenset({Op.NEG, Op.ABS, Op.NOT})  # part of the instruction that reads them
+MODIFIERS = frozenset({Op.NEG, Op.ABS, Op.NOT})  # part of the instruction that reads them
 _WEIGHTS = {Kind.BOOL: 0.5, Kind.DOUBLE: 2.0}
 
 
@@ -19,6 +21,7 @@ class Scope(NamedTuple):
     loop: int
     steps: list[list[int]]  # the positions of the nodes in each
     graph: Graph
+    accesses: Mapping[int, set[int]]  # by the position of a value, the steps that compute or read it
 
 
 def scopes(program: Program, arrays: Container[int]) -> Iterator[Scope]:
@@ -27,7 +30,7 @@ def scopes(program: Program, arrays: Container[int]) -> Iterator[Scope]:
     Leaves and modifiers are in no step. Of the leaves, only the inputs in `arrays` take registers, from their
     first use on. A value that is live throughout a loop does not count inside it.
     """
-    nodes, holders, outer_operands = program.nodes, _holders(program), dict[int, set[int]]()
+    nodes, holders, outer_operands = program.nodes, holders_of(program), dict[int, set[int]]()
     for loop, positions in _members(program).items():
         steps: list[list[int]] = []
         predecessors: list[set[int]] = []
@@ -36,7 +39,7 @@ def scopes(program: Program, arrays: Container[int]) -> Iterator[Scope]:
         inside, outer = set(positions), outer_operands.setdefault(loop, set())
         for position in positions:
             op, args, _, _ = nodes[position]
-            if not args or op in _MODIFIERS:
+            if not args or op in MODIFIERS:
                 continue
             step = len(steps)
             if op in (Op.SIN, Op.COS):  # they are computed together
@@ -60,22 +63,23 @@ def scopes(program: Program, arrays: Container[int]) -> Iterator[Scope]:
         shared = {value: readers for value, readers in accesses.items() if len(readers) > 1}
         if shared:
             weights = [_WEIGHTS.get(nodes[value].kind, 1.0) for value in shared]
-            yield Scope(loop, steps, Graph(predecessors, list(shared.values()), weights))
+            yield Scope(loop, steps, Graph(predecessors, list(shared.values()), weights), accesses)
 
 
-def _holders(program: Program) -> list[int]:
+@once_per_program
+def holders_of(program: Program) -> list[int]:
     """By position, the node whose register holds the value."""
     holders = list(range(len(program.nodes)))
-    for position in program.positions(*_MODIFIERS):
+    for position in program.positions(*MODIFIERS):
         holders[position] = holders[program.nodes[position].args[0]]
     return holders
 
 
-def stored_after(program: Program) -> Mapping[int, Sequence[int]]:
-    """By position, the outputs that are that node or a modifier of it."""
-    holders, found = _holders(program), defaultdict(list)
-    for output in program.outputs:
-        found[holders[output]].append(output)
+def by_holder(program: Program, positions: Iterable[int]) -> Mapping[int, Sequence[int]]:
+    """Group nodes by the one whose register holds them."""
+    holders, found = holders_of(program), defaultdict(list)
+    for position in positions:
+        found[holders[position]].append(position)
     return dict(found)
 
 
