@@ -5,12 +5,15 @@ from alkajit.codegen.cpu.host import Host
 from alkajit.codegen.versions import EXPANDED
 from alkajit.ir import Op, Program
 from alkajit.runtime.target import TierCosts
+from alkajit.runtime.workers.costs import shared_seconds
 from alkajit.support.cores import usable_threads
 
 _CONST, _LOOKUP, _NEXT, _NONE = Op.CONST, Op.LOOKUP, Spacing.NEXT, Spacing.NONE  # slow to look up
 # All are in seconds. An expansion counts as one node for each unit of its cost.
 _COMPILE, _COMPILE_PER_NODE, _COMPILE_PER_ARRAY, _COMPILE_PER_EXPANSION = 15e-3, 0.12e-3, 0.8e-3, 10e-3
 _SCALAR_COMPILE, _SCALAR_COMPILE_PER_NODE = 5e-3, 0.08e-3
+_MAX_NODES_IN_FUNCTION = 7000  # about: a longer kernel is cut into parts, which workers compile
+_WRITE_PER_NODE = 0.025e-3  # the share of a compile that stays in this process
 _COMPILE_OF_REDUCING = 25e-3
 _COMPILE_PER_REDUCED_FORMULA = 2.5e-3  # of many, since each small group is a kernel of its own
 _LOAD = 2e-3
@@ -28,7 +31,7 @@ def tier_costs(program: Program, signature: Signature, host: Host) -> TierCosts:
     """Estimate the costs for a kernel of vectors. Work that is long enough to matter is shared by threads."""
     nodes, expansions, tape, instructions = _measure(program)
     dtype, arrays, outputs = signature.dtype, signature.arrays, len(program.outputs)
-    compile = _COMPILE + _COMPILE_PER_NODE * nodes + _COMPILE_PER_EXPANSION * expansions
+    compile = _COMPILE + _compile_nodes(nodes, _COMPILE_PER_NODE) + _COMPILE_PER_EXPANSION * expansions
     compile += _COMPILE_PER_ARRAY * (len(arrays) + len(signature.results))
     gathers = 0 if program.counters else len(program.by_op.get(_LOOKUP, ()))
     for array in arrays:
@@ -44,8 +47,15 @@ def tier_costs(program: Program, signature: Signature, host: Host) -> TierCosts:
 
 def scalar_tier_costs(program: Program) -> TierCosts:
     nodes, expansions, tape, instructions = _measure(program)
-    compile = _SCALAR_COMPILE + _SCALAR_COMPILE_PER_NODE * nodes + _COMPILE_PER_EXPANSION * expansions
+    compile = _SCALAR_COMPILE + _compile_nodes(nodes, _SCALAR_COMPILE_PER_NODE)
+    compile += _COMPILE_PER_EXPANSION * expansions
     return TierCosts(compile, _LOAD, tape, instructions * _LAG_PER_SCALAR)
+
+
+def _compile_nodes(nodes: int, per_node: float) -> float:
+    if nodes <= _MAX_NODES_IN_FUNCTION:
+        return per_node * nodes
+    return _WRITE_PER_NODE * nodes + shared_seconds((per_node - _WRITE_PER_NODE) * nodes)
 
 
 def _measure(program: Program) -> tuple[int, int, float, float]:

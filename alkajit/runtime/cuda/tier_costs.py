@@ -7,11 +7,13 @@ from alkajit.ir import Program
 from alkajit.ir.analysis.dependence import dependences
 from alkajit.ir.loops import loops_of
 from alkajit.runtime.target import TierCosts
+from alkajit.runtime.workers.costs import shared_seconds
 
 # All are in seconds, as measured with an H200. An expansion counts as one node for each unit of its cost.
 _COMPILE, _COMPILE_PER_NODE, _COMPILE_PER_EXPANDED_NODE = 0.07, 0.15e-3, 0.8e-3
 _COMPILE_PER_SQUARED_NODE = 2.5e-8  # ptxas is superlinear
-_MAX_NODES_IN_FUNCTION = 30_000  # a longer kernel is outlined
+# A longer kernel is cut into parts, which this process writes and workers compile.
+_MAX_NODES_IN_FUNCTION, _WRITE_PER_NODE, _COMPILE_PER_NODE_OF_PART = 25_000, 0.025e-3, 0.2e-3
 _LOAD = 1e-3
 _TAPE_PER_NODE, _TAPE_PER_EXPANDED_NODE = 4e-6, 20e-6
 # What one multiprocessor's interpreter takes beyond a compiled kernel, for one point.
@@ -30,7 +32,10 @@ def tier_costs(program: Program, signature: Signature, multiprocessors: int) -> 
     nodes = len(program.nodes) + len(program.outputs)
     calls = [(op.spec.cost, len(found)) for op, found in program.by_op.items() if op.spec.expansion]
     expanded = sum([cost for cost, _ in calls])
-    per_node = _COMPILE_PER_NODE + _COMPILE_PER_SQUARED_NODE * min(nodes, _MAX_NODES_IN_FUNCTION)
+    if nodes <= _MAX_NODES_IN_FUNCTION:
+        compile = (_COMPILE_PER_NODE + _COMPILE_PER_SQUARED_NODE * nodes) * nodes
+    else:
+        compile = _WRITE_PER_NODE * nodes + shared_seconds(_COMPILE_PER_NODE_OF_PART * nodes)
     lag = _LAG_PER_NODE * (nodes + sum([cost * count for cost, count in calls]))
     if program.counters:
         lag = max(lag, _LAG_PER_COST_WITH_LOOPS * program.cost)
@@ -40,7 +45,7 @@ def tier_costs(program: Program, signature: Signature, multiprocessors: int) -> 
         if _has_loop_of_unknown_length(program, signature):  # a launch cannot change its tier halfway
             tape = math.inf
     return TierCosts(
-        _COMPILE + per_node * nodes + _COMPILE_PER_EXPANDED_NODE * expanded,
+        _COMPILE + compile + _COMPILE_PER_EXPANDED_NODE * expanded,
         _LOAD,
         tape,
         lag / multiprocessors,

@@ -1,7 +1,6 @@
 """Shares the jobs of one kernel among worker processes, which last only until the kernel is compiled."""
 
 import contextlib
-import math
 import pickle
 import queue
 import signal
@@ -13,12 +12,11 @@ from typing import Any, NamedTuple
 
 from alkajit.errors import CompileError
 from alkajit.support import background, cores
-from . import process, protocol
+from . import costs, process, protocol
 
 _POLL_SECONDS = 0.05
 _GREETING_SECONDS = 30  # after which a worker is taken for something else than Python
 _WORKER_BYTES = 2**28  # of memory, with its ptxas: several times what is usual
-_WORKER_SECONDS = 0.2  # what another worker must save to be worth its start and its memory
 
 _running: set["_Worker"] = set()  # in all pools, since threads that compile at once share the cores
 
@@ -91,9 +89,9 @@ class Pool:
             self._finish(task, pickle.loads(task.job)())
 
     def _needs_worker(self) -> bool:
-        # With n workers, one more saves about seconds / n**2. The time so far corrects a low estimate.
+        # The time so far corrects a low estimate.
         seconds = max(self._seconds, len(self._workers) * (time.monotonic() - self._start_time))
-        wanted = min(self._unfinished, max(2, math.sqrt(seconds / _WORKER_SECONDS)))
+        wanted = min(self._unfinished, costs.worthwhile_workers(seconds))
         has_room = not self._workers or len(_running) < self._most
         return self._may_start and has_room and len(self._workers) < wanted
 
