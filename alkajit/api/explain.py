@@ -189,7 +189,7 @@ class Report:
                 return ptxas.resources(code.ptx, self._capability)
             if not (assembler := ptxas.assembler(self._capability)):
                 return None
-            jobs = (ptxas.Assembly(part.ptx, part.max_registers, assembler) for part in code.parts)
+            jobs = (ptxas.Assembly(part.ptx, assembler) for part in code.parts)
             return ptxas.resources_of_parts(compile_parts(jobs))
 
 

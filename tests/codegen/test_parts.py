@@ -11,7 +11,7 @@ import sympy as sp
 
 import alkajit
 from alkajit.codegen import partition
-from alkajit.codegen.llvm import marks, parts, scratch
+from alkajit.codegen.llvm import crossing, marks, parts
 from alkajit.codegen.ptx import calls, ptxas
 from alkajit.optimize import reroll
 from tests.support import x, y
@@ -65,7 +65,9 @@ def test_cuts_fall_where_one_value_is_live(kernels, monkeypatch):
     alkajit.compile_cuda(iterate(stage, x, 30), [x], arch="sm_80", math="strict")
     *modules, _ = kernels[0]
     assert len(modules) > 1
-    assert [len(re.findall("store .*slot", module)) for module in modules] == [1] * (len(modules) - 1) + [0]
+    assert [len(re.findall("insertvalue.*, double %", module)) for module in modules] == [1] * (
+        len(modules) - 1
+    ) + [0]
 
 
 def _polynomial(v, length=150, seed=0):
@@ -140,12 +142,23 @@ def test_explain_counts_the_registers_of_the_parts(kernels, assemble):
     expr = _polynomial(mul(*(add(add(*terms), term) for term in terms)))
     report = alkajit.lambdify(x, expr, math="strict").explain(np.ones(9), arch="sm_80")
     assert 40 < report.registers < 100
-    assert 8 <= report.local_bytes < 1000
+    assert report.local_bytes < 1000
+
+
+@pytest.mark.compiled_only
+def test_more_values_cross_than_the_registers_can_pass(device, dtype, kernels, monkeypatch):
+    monkeypatch.setattr(parts.ON_GPU, "part", 400)
+    terms, xs = [add(x, number) for number in range(1, 200)], np.arange(37, dtype=dtype)
+    total = add(*terms)
+    expr = add(*(sp.Abs(add(total, mul(-200, term)), evaluate=False) for term in terms))
+    columns = xs + np.arange(1, 200)[:, None]
+    got = alkajit.lambdify(x, expr, device=device, math="strict")(xs)
+    assert np.array_equal(got, abs(columns.sum(axis=0) - 200 * columns).sum(axis=0))
 
 
 def test_equal_parts_are_compiled_once(kernels):
     alkajit.compile_cuda(iterate(lambda v: add(mul(v, v), -1), x, 1000), [x], arch="sm_80", math="strict")
-    assert kernels[0][-1].count("call void @part") > 3 * len(kernels[0])
+    assert kernels[0][-1].count(" @part") > 3 * len(kernels[0])
 
 
 def test_an_edit_leaves_most_parts_as_they_were(kernels, monkeypatch):
@@ -203,7 +216,8 @@ def test_outlined_functions_read_the_argument_buffer_in_place(arch, outline_ever
 
 
 def test_too_many_live_values_are_refused(device, outline_everything, monkeypatch):
-    monkeypatch.setattr(scratch, "_MAX_SLOTS", 30)
+    monkeypatch.setattr(crossing, "_MAX_SLOTS", 30)
+    monkeypatch.setattr(parts.ON_GPU, "passed_bytes", 0)
     terms = [sp.sin(x + term) for term in range(40)]
     assert alkajit.lambdify(x, add(*terms), device=device)(0) == pytest.approx(sum(map(math.sin, range(40))))
     product = mul(*(add(add(*terms), term) for term in terms))  # which no order helps
@@ -218,7 +232,7 @@ def test_calls_use_only_what_the_assembler_has(arch, cuda, dtype, outline_everyt
     ptx = alkajit.lambdify([x, y], sp.sqrt(x) / y).explain(np.ones(9, dtype), 2.0, arch=arch).ptx
     tuned = calls.tuned(ptx, cuda)
     assert (marks.ARGUMENT_MARK in tuned) == (cuda < 12030) == ("ld.param::entry" not in tuned)
-    assert (".abi_preserve" in tuned) == (arch == "sm_120")
+    assert tuned.count(".abi_preserve") == len(re.findall(r"\.func.* part_", ptx)) * (arch == "sm_120")
     assert ".abi_preserve" not in ptx
     assemble(ptx, arch)
-    assert ptxas.assembler(int(arch[3:])).part(ptx, None)
+    assert ptxas.assembler(int(arch[3:])).part(ptx)

@@ -252,7 +252,7 @@ print(len({*pids, os.getpid()}))"""
     assert (result.stdout, result.stderr) == ("3\n", "")
 
 
-ASSEMBLE = "compile(ptxas.Assembly('ptx', None, ptxas.Assembler(sys.argv[1], (0, 0), 90)))"
+ASSEMBLE = "compile(ptxas.Assembly('ptx', ptxas.Assembler(sys.argv[1], (0, 0), 90)))"
 IN_BACKGROUND = f"""
 class Job:
     def run_in_background(self):

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import llvmlite.binding as llvm
 
 from alkajit.codegen.llvm import toolchain
+from alkajit.codegen.llvm.marks import HELPER_PREFIX
 from alkajit.codegen.llvm.operators import FORMATS, Lowering
-from alkajit.codegen.llvm.writer import HELPER_PREFIX, NO_UNROLLING, POINTER, FunctionWriter, Type, Value
+from alkajit.codegen.llvm.writer import NO_UNROLLING, POINTER, FunctionWriter, Type, Value
 from alkajit.codegen.math import elementary
 from alkajit.codegen.math.scaling import unit_scale
 from alkajit.errors import CompileError

@@ -1,26 +1,22 @@
 """Writes a long kernel as several functions, its parts, in modules that compile separately.
 
 `codegen/partition.py` chooses the parts. The code that fills them need not know of them: any value may be
-used in any function. It is stored in the scratch buffer where it is defined, and loaded where it is used.
+used in any function. `crossing.py` then finds it a place, in the registers of the calls or in memory.
 """
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
-from . import scratch
-from .marks import ARGUMENT_MARK, PART_PREFIX
-from .writer import POINTER, VOID, FunctionWriter, T, Type, Value, comma_list, digest
+from .crossing import LiveRanges
+from .marks import ARGUMENT_MARK
+from .modules import Function, ModuleWriter
+from .writer import POINTER, VOID, FunctionWriter, T, Type, Value
 
 MAX_INLINED_CALLS = 128  # of helper functions in a GPU kernel: ptxas takes most of a minute for 700
 _VALUE = re.compile(r"%v\d+_\d+")  # with the number of its function, and its own
-_PARAMETER = re.compile(r"%(?!v\d|b\d)[\w.]+")
-_SYMBOL = re.compile(r"@[\w.]+|!\d+")
-_ATTRIBUTES = "convergent noinline nounwind"  # a part may hold a barrier
-_GPU_ATTRIBUTES = f"{_ATTRIBUTES} noimplicitfloat"  # or LLVM tries to vectorise the loads, in quadratic time
-_LOCAL = Type("ptr addrspace(5)")  # a pointer to a GPU thread's stack
 _CONSTRAINTS = {"double": "d", "float": "f"}  # of inline assembly. Other arguments are 64-bit integers.
 
 
@@ -35,24 +31,19 @@ class Limits:
     inlined: int  # a division, or a function of the math library
     called: int  # such a function, in a kernel that calls it too often to inline it
     copies: int  # how many loaded values a part keeps, rather than load them again
+    passed_bytes: int  # how many a call passes in registers
 
 
-ON_CPU = Limits(False, whole=8000, part=2500, module=500, inlined=5, called=5, copies=32)
-ON_GPU = Limits(True, whole=40_000, part=3000, module=500, inlined=30, called=6, copies=64)
+ON_CPU = Limits(False, whole=8000, part=2500, module=500, inlined=5, called=5, copies=32, passed_bytes=0)
+ON_GPU = Limits(True, whole=40_000, part=6000, module=500, inlined=30, called=6, copies=64, passed_bytes=704)
 
 
 @dataclass
-class _Function:
-    """The kernel's entry, or a part. Its lines have gaps for what is known only at the end."""
+class _OpenFunction(Function):
+    """A function, with the state of the writer in it."""
 
-    prefix: str  # of its values' names
-    lines: list[str] = field(default_factory=list)
     block: str = "entry"
     numbers: "itertools.count[int]" = field(default_factory=itertools.count)
-    allocations: list[str] = field(default_factory=list)
-    # By line: the copy, the original, and the instruction.
-    loads: dict[int, tuple[str, str, str]] = field(default_factory=dict)
-    calls: dict[int, str] = field(default_factory=dict)  # by line: the part's prefix
     # The recently used values of other functions, oldest first, each with its copy and that copy's block.
     copies: dict[str, tuple[str, str]] = field(default_factory=dict)
     evicted: set[str] = field(default_factory=set)  # from those
@@ -64,23 +55,24 @@ class KernelWriter(FunctionWriter):
     def __init__(self, header: str, limits: Limits) -> None:
         super().__init__(header)
         self.limits = limits
-        self._scratch = scratch.Scratch()
-        self._stack = _LOCAL if limits.is_gpu else POINTER  # the type of the scratch buffer's address
-        self._open = [_Function("%v0_")]  # the entry, and the parts that are being written
-        self._parts: list[_Function] = []  # each comes after those that it calls
+        self._live = LiveRanges()
+        self._open = [_OpenFunction("%v0_")]  # the entry, and the parts that are being written
+        self._parts: list[Function] = []  # each comes after those that it calls
         self._arguments: dict[str, tuple[Type, Value, int]] = {}  # by name: as for `load_argument`
         self._resume()
 
     def begin_part(self) -> None:
         """Begin a part. It must end in the same branch or loop body."""
         self._open[-1].block = self._block
-        self._open.append(_Function(f"%v{len(self._open) + len(self._parts)}_"))
+        prefix = f"%v{len(self._open) + len(self._parts)}_"
+        self._open.append(_OpenFunction(prefix, boundaries=[self._live.boundary()]))
         self._resume()
 
     def end_part(self) -> None:
         self._parts.append(part := self._open.pop())
+        part.boundaries.append(self._live.boundary())
         self._resume()
-        self._open[-1].calls[len(self.lines)] = part.prefix
+        self._open[-1].calls[len(self.lines)] = part
         self.lines.append("")
 
     def each_in_parts(self, items: Iterable[T]) -> Iterator[T]:
@@ -100,7 +92,7 @@ class KernelWriter(FunctionWriter):
             instruction = _VALUE.sub(lambda found: self._local_name(found[0]), instruction)
         value = super().emit(type, instruction)
         if type != VOID:
-            self._scratch.define(value.name, type)
+            self._live.define(value.name, type)
         return value
 
     def load_argument(self, type: Type, buffer: Value, offset: int, is_invariant: bool = False) -> Value:
@@ -128,36 +120,15 @@ class KernelWriter(FunctionWriter):
         return Value(POINTER, f"%own.{name}")
 
     def modules(self) -> Iterator[str]:
-        """Yield each module's text as soon as it is known, so that its compile can start.
-
-        A part is named by its text, so equal parts are defined once.
-        """
+        """Yield each module's text as soon as it is known, so that its compile can start."""
         if not self._parts:
             yield from super().modules()
             return
-        (entry,), (offsets, size), stack = self._open, self._scratch.lay_out(), self._stack
-        calls: dict[str, str] = {}  # by the part's prefix
-        symbols, group, group_lines = self._symbols(), dict[str, str](), 0
-        attributes = _GPU_ATTRIBUTES if self.limits.is_gpu else _ATTRIBUTES
-        for part in self._parts:
-            body = self._body(part, offsets, calls)
-            used = set(_PARAMETER.findall(body))
-            parameters = [one for one in self.parameters if one.name in used]
-            signature = f"({comma_list([f'{stack} noalias %scratch', *parameters])})"
-            name = f"@{PART_PREFIX}{digest(signature + body)}"
-            calls[part.prefix] = f"call void {name}{signature}" if body else ""
-            if body and name not in symbols:
-                symbols[name] = f"declare void {name}{signature} {attributes}"
-                group[name] = f"define void {name}{signature} {attributes} {{\nentry:\n{body}\nret void\n}}"
-                group_lines += group[name].count("\n")
-            if group and (group_lines >= self.limits.module or part is self._parts[-1]):
-                yield _module(group, symbols)
-                group, group_lines = {}, 0
-        buffer = f"%scratch.memory = alloca [{size} x i8], align {scratch.ALIGNMENT}"
-        opcode = "bitcast" if stack == POINTER else "addrspacecast"
-        cast = f"%scratch = {opcode} ptr %scratch.memory to {stack}"
-        lines = [*self.opening, buffer, cast, self._body(entry, offsets, calls), "ret void", "}"]
-        yield _module({"": "\n".join(lines)}, symbols)
+        (entry,), places = self._open, self._live.place(self.limits.passed_bytes)
+        writer = ModuleWriter(places, self.parameters, self._symbols(), self.limits.is_gpu)
+        yield from writer.helpers()
+        yield from writer.parts(self._parts, self.limits.module)
+        yield writer.entry(entry, self.opening)
 
     def _resume(self) -> None:
         function = self._open[-1]
@@ -165,7 +136,7 @@ class KernelWriter(FunctionWriter):
         self.lines = function.lines
 
     def _repeating(self) -> AbstractContextManager[None]:
-        return self._scratch.loop()
+        return self._live.loop()
 
     def _local(self, value: Value) -> Value:
         return Value(value.type, self._local_name(value.name)) if _VALUE.match(value.name) else value
@@ -184,44 +155,11 @@ class KernelWriter(FunctionWriter):
             del function.copies[oldest]
         return copy
 
-    def _load_copy(self, name: str, function: _Function) -> str:
+    def _load_copy(self, name: str, function: _OpenFunction) -> str:
         if name in self._arguments:
             return self.load_argument(*self._arguments[name]).name
-        self._scratch.load(name)
-        copy = super().emit(self._scratch.types[name], "").name
+        self._live.load(name)
+        copy = super().emit(self._live.types[name], "").name
         # LLVM would merge a plain load with the one before it, and the copy would then be spilled.
-        load = "load volatile" if name in function.evicted else "load"
-        function.loads[len(self.lines) - 1] = copy, name, load
+        function.loads[len(self.lines) - 1] = copy, name, name in function.evicted
         return copy
-
-    def _body(self, function: _Function, offsets: Mapping[str, int], calls: Mapping[str, str]) -> str:
-        """Return a function's instructions, with the calls of parts and the scratch buffer's accesses."""
-        lines, types, stack = function.lines.copy(), self._scratch.types, self._stack
-
-        def access(copy: str, name: str) -> tuple[str, str]:
-            locate = f"{copy}.slot = getelementptr inbounds i8, {stack} %scratch, i32 {offsets[name]}"
-            return locate, f"{stack} {copy}.slot, align {scratch.alignment(types[name])}"
-
-        for index, line in enumerate(function.lines):
-            if (name := line.partition(" ")[0]) in offsets:
-                while index + 1 < len(lines) and " = phi " in lines[index + 1]:  # phis must stay together
-                    index += 1
-                locate, address = access(name, name)
-                lines[index] += f"\n{locate}\nstore {types[name]} {name}, {address}"
-        for index, (copy, name, load) in function.loads.items():
-            locate, address = access(copy, name)
-            lines[index] = f"{locate}\n{copy} = {load} {types[name]}, {address}"
-        for index, part in function.calls.items():
-            lines[index] = calls[part]
-        return "\n".join([*function.allocations, *filter(None, lines)]).replace(function.prefix, "%v")
-
-
-def _module(functions: Mapping[str, str], symbols: Mapping[str, str]) -> str:
-    """Return the text of a module with these functions, and all the symbols that they need."""
-    texts, known = list(functions.values()), set(functions)
-    for text in texts:  # which grows
-        for name in dict.fromkeys(_SYMBOL.findall(text)):
-            if name in symbols and name not in known:
-                known.add(name)
-                texts.append(symbols[name])
-    return "\n".join([*texts, ""])

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from .marks import HELPER_PREFIX
+
 T = TypeVar("T")
 
 
@@ -69,7 +71,6 @@ class Value(NamedTuple):
 I32, I64, POINTER, VOID = Type("i32"), Type("i64"), Type("ptr"), Type("void")
 GLOBAL = Type("ptr addrspace(1)")  # a pointer to a GPU's global memory
 ZERO, ONE = I64.constant(0), I64.constant(1)
-HELPER_PREFIX = "own_"  # starts the name of each helper function defined in a kernel's module
 NO_UNROLLING = "llvm.loop.unroll.disable"  # marks the loops that we have unrolled, and what they leave
 _LONGEST_INLINED = 40  # lines
 

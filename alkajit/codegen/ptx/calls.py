@@ -11,8 +11,8 @@ _VERSION = re.compile(r"^\.version (\d+)\.(\d+)", re.MULTILINE)
 _TARGET = re.compile(r"^\.target sm_(\d+)", re.MULTILINE)
 _ARGUMENT_LOAD = re.compile(rf"ld(\.b\d+ \S+) \[(\S+)\+(\d+)\]; {ARGUMENT_MARK}")
 _FROM_CONSTANT_BANK = r"{ .reg .b64 %at; cvta.to.param.u64 %at, \2; ld.param::entry\1 [%at+\3]; }"
-_SIGNATURE = re.compile(rf"\.func {PART_PREFIX}\w+\s*\([^)]*\)")
-# By default a function saves about half of the registers that it uses, though a part's caller needs few.
+_SIGNATURE = re.compile(rf"\.func\s+(\([^)]*\)\s*)?{PART_PREFIX}\w+\s*\([^)]*\)")
+# By default a function saves most of the registers that it uses, and passes few values in them.
 _PRESERVED_REGISTERS = 4
 
 

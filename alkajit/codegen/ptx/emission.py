@@ -12,7 +12,7 @@ LIBDEVICE_PREFIX = "__nv_"
 _TRIPLE = "nvptx64-nvidia-cuda"
 _SECONDS_PER_CHARACTER = 1e-6  # in LLVM, and as much again in ptxas
 # How the names of intrinsics start, and those of the functions in a kernel's other modules.
-_DEFINED_ELSEWHERE = "llvm.", marks.PART_PREFIX
+_DEFINED_ELSEWHERE = "llvm.", marks.PART_PREFIX, marks.HELPER_PREFIX
 
 
 class Source(NamedTuple):
@@ -21,7 +21,6 @@ class Source(NamedTuple):
     text: str
     features: str = ""
     inlined_calls: int = 0  # for the estimate of LLVM's memory
-    max_registers: int | None = None  # the entry's limit, which the functions that it calls must keep too
 
 
 class Part(NamedTuple):
@@ -29,7 +28,6 @@ class Part(NamedTuple):
 
     ptx: str
     llvm_ir: str = ""  # linked and optimised; empty unless asked for
-    max_registers: int | None = None
     cubin: bytes | None = None  # relocatable, if asked for and if ptxas made one
 
 
@@ -48,7 +46,7 @@ class Emission(NamedTuple):
         return _SECONDS_PER_CHARACTER * len(self.source.text) * (2 if self.assembler else 1)
 
     def __call__(self) -> Part:
-        text, features, inlined_calls, max_registers = self.source
+        text, features, inlined_calls = self.source
         with toolchain.compiling():
             machine = find_target().create_target_machine(
                 f"sm_{self.capability}", features, codemodel="default"
@@ -63,7 +61,7 @@ class Emission(NamedTuple):
                 llvm_ir = str(module) if self.keeps_llvm_ir else ""
                 ptx = machine.emit_assembly(module)
         ptx = constant_bank.move_constants(ptx, self.max_constants)
-        return Part(ptx, llvm_ir, max_registers, self.assembler and self.assembler.part(ptx, max_registers))
+        return Part(ptx, llvm_ir, self.assembler and self.assembler.part(ptx))
 
 
 def find_target() -> llvm.Target:

@@ -11,8 +11,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from alkajit.codegen.llvm import toolchain
+from alkajit.codegen.llvm.marks import HELPER_PREFIX, PART_PREFIX
 from alkajit.codegen.llvm.parts import MAX_INLINED_CALLS
-from alkajit.codegen.llvm.writer import HELPER_PREFIX, FunctionWriter
+from alkajit.codegen.llvm.writer import FunctionWriter
 from alkajit.errors import ArgumentValueError, CompileError
 from . import joining, libdevice, ptxas
 from .emission import Emission, Part, Source
@@ -31,13 +32,13 @@ _SAFE_INTRINSICS = re.compile(
     r"|llvm\.[su](min|max)\.i(32|64)|llvm\.(abs|ctlz)\.i64|llvm\.nvvm\.read\.ptx\.sreg\.\w+\.x"
 )
 _BUFFER_WORDS = re.compile(r"byval\(\[(\d+) x i64\]\)")
-_REGISTER_LIMIT = re.compile(r'"nvvm.maxnreg"="(\d+)"')
+_REGISTER_LIMIT = re.compile(r'"nvvm.maxnreg"="\d+"')
 _INLINED = f"{libdevice.PREFIX}|{HELPER_PREFIX}"  # matches the start of an inlined function's name
 _HELPER_DEFINITION = re.compile(r"define internal (.*) alwaysinline")
 _LIBDEVICE_CALL = re.compile(rf"call \w+ @({libdevice.PREFIX}\w+)\(.*\)$", re.MULTILINE)
 _MAX_INLINED_IN_PART = 32  # calls of one function of libdevice
 # Of wide constants in the constant bank. More would thrash its cache, which is slower than immediates.
-_CONSTANTS, _CONSTANTS_OF_MODULE = 128, 32  # for a kernel that is one module, and for each of several
+_CONSTANTS, _CONSTANTS_OF_MODULE = 128, 32  # for a whole kernel or its helpers, and for each module of parts
 _MODULES_WITH_CONSTANTS = 240  # they share the bank's 64 KiB
 
 
@@ -97,13 +98,21 @@ def sources(kernel: FunctionWriter, capability: int) -> Iterator[Source]:
     for name in kernel.declarations:
         if name not in libdevice.FUNCTIONS | _COLLECTIVE and not _SAFE_INTRINSICS.fullmatch(name):
             raise CompileError(f"NVPTX cannot lower a call to {name}", toolchain.REPORT_BUG)
-    features, limit = _features(kernel, capability), _REGISTER_LIMIT.search(kernel.opening[0])
+    features = _features(kernel, capability)
     for text in kernel.modules():
         if kernel.helper_mentions > MAX_INLINED_CALLS:
             text = _HELPER_DEFINITION.sub(r"define internal \1 noinline", text)
         if "ptx_kernel" not in text:
             text = _with_shared_libdevice(text)
-        yield Source(text, features, len(re.findall(f"@({_INLINED})", text)), limit and int(limit[1]))
+        if f"@{PART_PREFIX}" in text:  # the parts, which are assembled separately, may need more
+            text = _REGISTER_LIMIT.sub("", text)
+        yield Source(text, features, len(re.findall(f"@({_INLINED})", text)))
+
+
+def _max_constants(source: Source, number: int) -> int:
+    if f"@{PART_PREFIX}" not in source.text:
+        return _CONSTANTS
+    return _CONSTANTS_OF_MODULE if number < _MODULES_WITH_CONSTANTS else 0
 
 
 def _in_turn(jobs: Iterable[Emission]) -> list[Part]:
@@ -127,7 +136,7 @@ def compile_ptx(
             source,
             capability,
             libdevice.bitcode() if f"@{libdevice.PREFIX}" in source.text else b"",
-            _CONSTANTS if len(first) == 1 else _CONSTANTS_OF_MODULE * (number < _MODULES_WITH_CONSTANTS),
+            _max_constants(source, number),
             keep_llvm_ir,
             assembler if len(first) > 1 else None,
         )

@@ -40,14 +40,13 @@ class Assembler(NamedTuple):
     version: tuple[int, int]
     capability: int
 
-    def part(self, ptx: str, max_registers: int | None) -> bytes | None:
+    def part(self, ptx: str) -> bytes | None:
         """Assemble one of a kernel's modules to a relocatable cubin. None if ptxas fails."""
-        limit = [f"-maxrregcount={max_registers}"] if max_registers else []
         try:
             ptx = calls.tuned(ptx, _cuda_version(self))
         except (OSError, ValueError):
             return None
-        result = _run(self.program, ptx, self.capability, "-c", *limit)
+        result = _run(self.program, ptx, self.capability, "-c")
         return result and result[0]
 
 
@@ -55,7 +54,6 @@ class Assembly(NamedTuple):
     """The job of assembling one of a kernel's modules."""
 
     text: str
-    max_registers: int | None
     assembler: Assembler
 
     @property
@@ -63,7 +61,7 @@ class Assembly(NamedTuple):
         return _SECONDS_PER_CHARACTER * len(self.text)
 
     def __call__(self) -> bytes | None:
-        return self.assembler.part(self.text, self.max_registers)
+        return self.assembler.part(self.text)
 
 
 @functools.cache

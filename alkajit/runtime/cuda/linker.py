@@ -85,20 +85,18 @@ class _Linker:
         self.state = self._log.check(gpu.api.cuLinkCreate(*self._log.options))
 
     def add_cubin(self, cubin: bytes) -> None:
-        self._add(self._gpu.api.CUjitInputType.CU_JIT_INPUT_CUBIN, cubin, {})
+        self._add(self._gpu.api.CUjitInputType.CU_JIT_INPUT_CUBIN, cubin)
 
     def add_ptx(self, part: Part) -> None:
         cu, ptx = self._gpu.api, calls.tuned(part.ptx, self._gpu.driver_version)
-        options = {cu.CUjit_option.CU_JIT_MAX_REGISTERS: part.max_registers} if part.max_registers else {}
-        self._add(cu.CUjitInputType.CU_JIT_INPUT_PTX, ptx.encode() + b"\0", options)
+        self._add(cu.CUjitInputType.CU_JIT_INPUT_PTX, ptx.encode() + b"\0")
 
     def complete(self) -> bytes:
         result = self._gpu.api.cuLinkComplete(self.state)
         return ctypes.string_at(int(self._log.check(result[:2])), result[2])
 
-    def _add(self, kind: Any, data: bytes, options: dict[Any, int]) -> None:
-        listed = len(options), list(options), list(options.values())
-        self._log.check(self._gpu.api.cuLinkAddData(self.state, kind, data, len(data), b"kernel", *listed))
+    def _add(self, kind: Any, data: bytes) -> None:
+        self._log.check(self._gpu.api.cuLinkAddData(self.state, kind, data, len(data), b"kernel", 0, [], []))
 
 
 @contextlib.contextmanager

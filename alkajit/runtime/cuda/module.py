@@ -203,7 +203,7 @@ def _load_parts(gpu: Gpu, parts: Sequence[Part], entry: str) -> tuple[Module, by
     cubins = [part.cubin for part in parts]
     if not all(cubins) and (assembler := ptxas.assembler(gpu.info.capability)):
         missing = (part for part in parts if not part.cubin)
-        made = compile_parts(ptxas.Assembly(part.ptx, part.max_registers, assembler) for part in missing)
+        made = compile_parts(ptxas.Assembly(part.ptx, assembler) for part in missing)
         cubins = [cubin or made.pop(0) for cubin in cubins]
     if all(cubins):  # the two may differ in their calling convention
         with contextlib.suppress(AlkajitError):  # ptxas may be of a later CUDA than the driver
