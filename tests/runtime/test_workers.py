@@ -278,7 +278,10 @@ process._BOOTSTRAP = process._BOOTSTRAP.replace("child.main", "child.ptxas._OPEN
 def test_no_process_or_file_outlives_the_program(code, end, tmp_path, cache_folder):
     (scratch := tmp_path / "scratch").mkdir()
     (log := tmp_path / "pids").touch()
-    program = shell_script(tmp_path / "ptxas", f"echo $$ $PPID >> {log}; exec sleep 600")
+    program = shell_script(
+        tmp_path / "ptxas",
+        f"[ $1 = --version ] && exec echo release 13.0; echo $$ $PPID >> {log}; exec sleep 600",
+    )
     code = f"{START}signal.signal(signal.SIGINT, signal.default_int_handler)\n{code}"
     options = {"cwd": ROOT, "env": os.environ | {"TMPDIR": str(scratch)}, "stderr": subprocess.DEVNULL}
     with subprocess.Popen([sys.executable, "-c", code, program], stdin=subprocess.PIPE, **options) as parent:

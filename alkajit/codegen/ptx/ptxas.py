@@ -119,8 +119,7 @@ def _number(field: bytes) -> int:
 @functools.cache
 def _cuda_version(assembler: Assembler) -> int:
     """Ask ptxas for its release: 12030 for 12.3. Raise ValueError if it names none."""
-    command = [assembler.program, "--version"]
-    answer = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False).stdout
+    _, answer = _wait_for([assembler.program, "--version"], [])
     ((major, minor),) = re.findall(rb"release (\d+)\.(\d+)", answer)
     return 1000 * int(major) + 10 * int(minor)
 
@@ -157,16 +156,21 @@ def _scratch_files() -> Iterator[tuple[Path, Path, list[int]]]:
 
 
 def _wait_for(command: list[str], descriptors: list[int]) -> tuple[int, bytes]:
-    """Run a program, and return its status and its errors. An interrupt or a cancelled compile kills it."""
+    """Run a program, and return its status and its output. An interrupt or a cancelled compile kills it."""
     none, pipe = subprocess.DEVNULL, subprocess.PIPE
     with subprocess.Popen(
-        command, stdin=none, stdout=none, stderr=pipe, pass_fds=descriptors, start_new_session=has_own_session
+        command,
+        stdin=none,
+        stdout=pipe,
+        stderr=subprocess.STDOUT,
+        pass_fds=descriptors,
+        start_new_session=has_own_session,
     ) as process:
         try:
             while True:
                 background.stop_if_cancelled()
                 with contextlib.suppress(subprocess.TimeoutExpired):
-                    _, log = process.communicate(timeout=_POLL_SECONDS)
+                    log, _ = process.communicate(timeout=_POLL_SECONDS)
                     return process.returncode, log
         finally:
             process.kill()
