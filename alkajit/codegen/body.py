@@ -18,7 +18,7 @@ from .indexing.batches import Batches
 from .llvm.operators import Lowering, Number
 from .llvm.parts import KernelWriter
 from .llvm.writer import I32, I64, ONE, ZERO, FunctionWriter, Type, Value
-from .lookups import Table, look_up
+from .lookups import Table, fixed_table, look_up
 from .math.powers import corrected_power, power_correction
 from .partition import Partition, partition
 from .schedule import Region, Schedule, schedule
@@ -46,6 +46,8 @@ class TargetHooks(NamedTuple):
     has_libdevice: bool = False
     max_unrolled_cost: int = 128  # of the iterations that a loop runs at a time
     has_32_bit_registers: bool = False
+    # Chooses the nodes that call a shared function, and gives their lowerings.
+    share: Callable[..., Mapping[int, Lowering]] | None = None
 
     def lowering(self, op: Op, element: str, is_approximate: bool) -> Lowering | None:
         """Find an operation's inline lowering for results of this type, if it has one."""
@@ -106,10 +108,14 @@ class Body:
         self._assumed: set[int] = set()  # the look-ups known to be in bounds, and conditions known to be true
         self._adjacent: dict[int, list[int]] = {}  # as in the `FastVersion` that is being emitted
         self._is_fallback = False  # whether this loop runs only where the checks of its fast version fail
-        self._lowerings = self._choose_lowerings()
+        inline = self._choose_lowerings()
+        shared = hooks.share(program, schedule, dtype, hooks, inline) if hooks.share else {}
+        self._lowerings = {**inline, **shared}
         self._versions = versions(program, dtype)
         self._parts = (
-            partition(program, schedule, writer.limits) if isinstance(writer, KernelWriter) else Partition()
+            partition(program, schedule, writer.limits, shared)
+            if isinstance(writer, KernelWriter)
+            else Partition()
         )
         self._sincos_partners = self._find_partners()
         self._batches = Batches(
@@ -209,12 +215,10 @@ class Body:
         elif node.op is Op.COUNTING_LIMIT:
             limit = counting_limit(self._precision(node.kind))
             self._values[position] = self._type(position, node).constant(limit)
-        elif node.op is Op.CONSTANTS:
+        elif node.op in (Op.CONSTANTS, Op.SCALARS):
             is_double = any(user.kind is Kind.DOUBLE for user in self._program.nodes if position in user.args)
             dtype = FLOAT64 if is_double else self._dtype
-            entries = [Type.of(dtype).constant(entry.rounded(dtype)) for entry in node.entries]
-            axis = I64.constant(len(entries)), I64.constant(dtype.itemsize)
-            self._tables[position] = Table(self._writer.table(entries, self._hooks.pointer), dtype, [axis])
+            self._tables[position] = fixed_table(self._writer, node, dtype, self._hooks.pointer)
         elif node.op is Op.CARRIED:
             self._values[position] = self._carried[node.args[0]][node.number]
         elif node.op is Op.TO_INDEX:

@@ -1,13 +1,15 @@
 """Emits look-ups: loads from a table that give NaN where an index is out of bounds."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from alkajit.ir import Node, Op
 from .elements import convert
-from .llvm.writer import I64, FunctionWriter, Type, Value
+from .llvm.writer import I32, I64, FunctionWriter, Type, Value
 
 
 class Table(NamedTuple):
@@ -17,6 +19,25 @@ class Table(NamedTuple):
     dtype: np.dtype[Any]
     axes: Sequence[tuple[Value, Value]]  # extents, and strides in bytes
     is_small: bool = False  # whether it has elements, and 32 bits hold its extents and their offsets
+    is_aligned: bool = False  # whether it is so even on the host, or at a GPU's generic address
+    places: Value | None = None  # for scattered scalars: the address of their 32-bit offsets from `address`
+
+
+def fixed_table(writer: FunctionWriter, node: Node, dtype: np.dtype[Any], pointer: Type) -> Table:
+    """Define the table of a CONSTANTS or a SCALARS node."""
+    axes = [(I64.constant(len(node.entries)), I64.constant(dtype.itemsize))]
+    if node.op is Op.CONSTANTS:
+        entries = [Type.of(dtype).constant(entry.rounded(dtype)) for entry in node.entries]
+        return Table(writer.table(entries, pointer), dtype, axes)
+    buffer = writer.parameters[0]  # of a kernel with scalars: its argument buffer
+    if buffer.type != pointer:  # a GPU's parameter. Read as constants, they would thrash a cache of 2 KiB.
+        buffer = writer.emit(buffer.type, f'call {buffer.type} asm "mov.b64 $0, $1;", "=l,l"({buffer})')
+    offsets = [8 * place for place in node.entries]
+    if len(strides := {after - before for before, after in itertools.pairwise(offsets)}) == 1:
+        axes = [(axes[0][0], I64.constant(strides.pop()))]
+        return Table(writer.offset(buffer, I64.constant(offsets[0])), dtype, axes, is_aligned=True)
+    places = writer.table(list(map(I32.constant, offsets)), pointer)
+    return Table(buffer, dtype, axes, is_aligned=True, places=places)
 
 
 def look_up(
@@ -35,6 +56,11 @@ def look_up(
     Where `is_valid` is false, the element is NaN too. Given the `active` lanes, the others do not count,
     and a vector is tested for consecutive indices, which need no gather.
     """
+    align = table.dtype.itemsize * table.is_aligned
+    if table.places:  # the index is a loop's counter, and so in bounds
+        offset = writer.load(I32, writer.advance(table.places, indices[0], 4))
+        address = writer.offset(table.address, writer.cast("zext", offset, I64))
+        return writer.load(Type.of(table.dtype), address, align)
     address, inside = table.address, Type("i1").constant(1)
     # Scalars come first, so that they stay scalar.
     for index, axis in sorted(zip(indices, table.axes, strict=True), key=lambda pair: pair[0].type.lanes):
@@ -61,9 +87,9 @@ def look_up(
     elif lanes:
         loaded = [writer.gather(address, inside, type.constant(0))]
     elif is_in_bounds:
-        loaded = [writer.load(type, address)]
+        loaded = [writer.load(type, address, align)]
     else:
         with writer.only_if(inside) as loaded:
-            loaded.append(writer.load(type, address))
+            loaded.append(writer.load(type, address, align))
     value = convert(writer, loaded[0], table.dtype, precision)
     return value if is_in_bounds else writer.select(inside, value, value.type.constant(math.nan))

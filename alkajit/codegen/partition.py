@@ -6,11 +6,11 @@ A long loop body or arm is partitioned first, and then counts only for its calls
 
 import itertools
 from collections import Counter, deque
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import NamedTuple
 
 from alkajit.ir import Constant, Op, Program
-from .llvm.parts import MAX_INLINED_CALLS, Limits
+from .llvm.parts import Limits
 from .schedule import Region, Schedule
 
 # Lengths, in simple instructions.
@@ -31,15 +31,13 @@ class Partition(NamedTuple):
     lasts: Set[int] = frozenset()
 
 
-def partition(program: Program, schedule: Schedule, limits: Limits) -> Partition:
-    """Choose the parts of a program. A short one has none."""
+def partition(program: Program, schedule: Schedule, limits: Limits, shared: Iterable[int] = ()) -> Partition:
+    """Choose the parts of a program. A short one has none. The `shared` nodes are calls."""
     lengths = _lengths(program, limits)
     if sum(lengths) <= limits.whole:
         return Partition()
-    for op, positions in program.by_op.items():
-        if op.spec.is_call and len(positions) > MAX_INLINED_CALLS:
-            for position in positions:
-                lengths[position] -= limits.inlined - limits.called
+    for position in shared:
+        lengths[position] -= limits.inlined - limits.called
     levels, inner = [level.nodes[::-1] for level in schedule.levels], inner_runs(schedule)
     costs = [live + _COST_OF_CUT for live in _live_counts(program, levels, inner)]
     for position in _anchors(program):

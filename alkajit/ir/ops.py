@@ -105,6 +105,8 @@ class Op(Enum):
     CONST = Spec(cost=0)
     COUNTING_LIMIT = Spec(cost=0)  # below it, its own precision holds every integer
     CONSTANTS = Spec(result=Kind.TABLE, cost=15)  # the cost is per entry, as a loop reads them all
+    # A table of scalar inputs, given by their places in the argument buffer. Only compiled kernels have one.
+    SCALARS = Spec(result=Kind.TABLE, cost=0)
 
     # `loops.py` describes these four.
     COUNTER = Spec(result=Kind.INT, cost=0)

@@ -55,7 +55,7 @@ class Node(NamedTuple):
 
     op: Op
     args: tuple[int, ...] = ()
-    value: Constant | tuple[Constant, ...] | int | AddFlag | MathFlag | DerivativeRule | None = None
+    value: Constant | tuple[Constant | int, ...] | int | AddFlag | MathFlag | DerivativeRule | None = None
     kind: Kind = Kind.REAL
 
     def __str__(self) -> str:
@@ -73,7 +73,7 @@ class Node(NamedTuple):
 
     @property
     def entries(self) -> tuple[Any, ...]:
-        assert self.op is Op.CONSTANTS
+        assert self.op in (Op.CONSTANTS, Op.SCALARS)
         assert isinstance(self.value, tuple)
         return self.value
 

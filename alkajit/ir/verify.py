@@ -13,7 +13,7 @@ _OUTPUT_KINDS = {Phase.HOST_CHECKS: (Kind.REAL, Kind.INT), Phase.HOISTED: (*_REA
 _NUMBERED = (Op.INPUT, Op.COUNTER, Op.CARRIED, Op.RESULT)
 # The kinds of the operands, for the structural operations that take a fixed number.
 _OPERANDS: dict[Op, tuple[Kind, ...]] = {
-    **dict.fromkeys([Op.INPUT, Op.CONST, Op.CONSTANTS, Op.COUNTING_LIMIT, Op.COUNTER], ()),
+    **dict.fromkeys([Op.INPUT, Op.CONST, Op.CONSTANTS, Op.SCALARS, Op.COUNTING_LIMIT, Op.COUNTER], ()),
     Op.CARRIED: (Kind.INT,),
     Op.RESULT: (Kind.LOOP,),
 }
@@ -96,6 +96,9 @@ def _payload_problem(node: Node) -> str | None:
     if op is Op.CONSTANTS:
         is_table = type(value) is tuple and value and all(isinstance(entry, Constant) for entry in value)
         return None if is_table else "the payload must be one or more constants"
+    if op is Op.SCALARS:
+        is_table = type(value) is tuple and value and all(type(entry) is int for entry in value)
+        return None if is_table else "the payload must be one or more places"
     if op is Op.CUSTOM_DERIVATIVE:
         is_rule = isinstance(value, DerivativeRule) and set(value.negated) <= set(range(len(args) - 1))
         return None if is_rule else "the payload must be a derivative rule for these operands"
@@ -115,7 +118,7 @@ def _interface_problems(program: Program, phase: Phase) -> Iterator[Problem]:
             inputs.add(node.number)
         elif node.op is Op.LOOKUP:
             table, *indices = node.args
-            count = axes.setdefault(table, 1 if nodes[table].op is Op.CONSTANTS else len(indices))
+            count = axes.setdefault(table, len(indices) if nodes[table].op is Op.INPUT else 1)
             if len(indices) != count:
                 yield position, f"a look-up needs one index for each of its table's {count} axes"
     legal = _OUTPUT_KINDS.get(phase, (Kind.REAL, Kind.BOOL))

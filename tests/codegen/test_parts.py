@@ -10,7 +10,7 @@ import pytest
 import sympy as sp
 
 import alkajit
-from alkajit.codegen import partition
+from alkajit.codegen import partition, rerolling
 from alkajit.codegen.llvm import crossing, marks, parts
 from alkajit.codegen.ptx import calls, ptxas
 from alkajit.optimize import reroll
@@ -29,6 +29,7 @@ def kernels(monkeypatch):
         for name, length in ("whole", PART), ("part", PART), ("module", 0):
             monkeypatch.setattr(limits, name, length)
     monkeypatch.setattr(reroll, "_MIN_RUN", math.inf)
+    monkeypatch.setattr(rerolling, "FIRST_LEVEL", math.inf)
     monkeypatch.setattr(
         parts.KernelWriter, "modules", lambda self: found.append([*modules(self)]) or found[-1]
     )

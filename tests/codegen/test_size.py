@@ -79,7 +79,7 @@ def test_a_long_series_gives_a_short_kernel(assemble):
 
 
 def test_hundreds_of_sines_call_one_copy(dtype, assemble):
-    expr = [sp.sin(x + term) for term in range(200)]
+    expr = [sp.sin(x + term) for term in range(250)]
     ptx = alkajit.compile_cuda(expr, [x], arch="sm_75", dtype=dtype).ptx
     assert ptx.count("fma.rn") < 40
     assemble(ptx, "sm_75")

@@ -13,6 +13,7 @@ from alkajit.codegen.ptx import libdevice
 from alkajit.ir import Op
 from . import approximations
 from .approximations import REGISTERS, assembly, scaled
+from .sharing import shared_lowerings
 
 # LLVM folds nothing through inline assembly, so a copy in it is a fence.
 _COMMON: dict[Op, Lowering] = {
@@ -79,4 +80,5 @@ HOOKS = TargetHooks(
     has_libdevice=True,
     max_unrolled_cost=400,
     has_32_bit_registers=True,
+    share=shared_lowerings,
 )

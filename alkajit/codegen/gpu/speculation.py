@@ -19,7 +19,7 @@ from .hooks import HOOKS
 
 _TRIGONOMETRIC = Op.SIN, Op.COS
 _BRANCHING = Op.SELECT, Op.LOOP, Op.LOOKUP
-_MIN_ANGLES = 4
+_ANGLES = range(4, 128)  # more would overflow the instruction cache, and so share one copy
 _MAX_OUTPUTS = 8  # they all stay in registers until the check
 
 
@@ -32,7 +32,7 @@ def suits_speculation(program: Program) -> bool:
         return False
     approximate = may_approximate(program)
     exact = (node for position, node in enumerate(program.nodes) if position not in approximate)
-    return len({node.args for node in exact if node.op in _TRIGONOMETRIC}) >= _MIN_ANGLES
+    return len({node.args for node in exact if node.op in _TRIGONOMETRIC}) in _ANGLES
 
 
 def emit_speculatively(
@@ -49,7 +49,8 @@ def emit_speculatively(
 
     def outputs(sincos: Lowering) -> list[Value]:
         own, values = dict.fromkeys(_TRIGONOMETRIC, sincos) | {Op.NEG: _negate}, dict[int, Value]()
-        hooks = HOOKS._replace(lowerings={key: {**table, **own} for key, table in HOOKS.lowerings.items()})
+        lowerings = {key: {**table, **own} for key, table in HOOKS.lowerings.items()}
+        hooks = HOOKS._replace(lowerings=lowerings, share=None)  # `unchecked` must be inline
         Body(writer, program, scheduled, dtype, hooks).emit_level(read, values.__setitem__)
         return [values[number] for number in range(len(values))]
 

@@ -76,7 +76,7 @@ class Template:
     def __init__(self, indices: Indices, leaves: Leaves, one: LookUp) -> None:
         self._one, self._indices = one, indices.behind(one.indices)
         self._indices.constants.clear()  # they differ among the look-ups
-        address, dtype, axes, _ = one.table
+        address, dtype, axes, *_ = one.table
         self.operands = [address, *itertools.chain(*axes), *(leaves[at].value for at in self._indices.leaves)]
         types = (operand.type for operand in self.operands)
         # Equal for the look-ups that can share the code.

@@ -15,7 +15,6 @@ from .marks import ARGUMENT_MARK
 from .modules import Function, ModuleWriter
 from .writer import POINTER, VOID, FunctionWriter, T, Type, Value
 
-MAX_INLINED_CALLS = 128  # of helper functions in a GPU kernel: ptxas takes most of a minute for 700
 _VALUE = re.compile(r"%v\d+_\d+")  # with the number of its function, and its own
 _CONSTRAINTS = {"double": "d", "float": "f"}  # of inline assembly. Other arguments are 64-bit integers.
 
@@ -29,7 +28,7 @@ class Limits:
     part: int  # the longest part
     module: int  # shorter parts share a module
     inlined: int  # a division, or a function of the math library
-    called: int  # such a function, in a kernel that calls it too often to inline it
+    called: int  # such an operation, where it calls a shared copy
     copies: int  # how many loaded values a part keeps, rather than load them again
     passed_bytes: int  # how many a call passes in registers
 

@@ -147,11 +147,6 @@ class FunctionWriter:
         """Give the texts of the modules to compile and link. This function lies in the last."""
         return [self.module_text()]
 
-    @property
-    def helper_mentions(self) -> int:
-        """The number of definitions and calls of helper functions."""
-        return sum(1 + helper.calls for helper in self._helpers.values())
-
     def _symbols(self) -> dict[str, str]:
         """Return the definition or the declaration of each symbol that the function may use."""
         helpers = {f"@{helper.name}": helper.text for helper in self._helpers.values()}

@@ -6,13 +6,11 @@ so both are checked before it sees them.
 
 import itertools
 import re
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from alkajit.codegen.llvm import toolchain
 from alkajit.codegen.llvm.marks import HELPER_PREFIX, PART_PREFIX
-from alkajit.codegen.llvm.parts import MAX_INLINED_CALLS
 from alkajit.codegen.llvm.writer import FunctionWriter
 from alkajit.errors import ArgumentValueError, CompileError
 from . import joining, libdevice, ptxas
@@ -34,9 +32,6 @@ _SAFE_INTRINSICS = re.compile(
 _BUFFER_WORDS = re.compile(r"byval\(\[(\d+) x i64\]\)")
 _REGISTER_LIMIT = re.compile(r'"nvvm.maxnreg"="\d+"')
 _INLINED = f"{libdevice.PREFIX}|{HELPER_PREFIX}"  # matches the start of an inlined function's name
-_HELPER_DEFINITION = re.compile(r"define internal (.*) alwaysinline")
-_LIBDEVICE_CALL = re.compile(rf"call \w+ @({libdevice.PREFIX}\w+)\(.*\)$", re.MULTILINE)
-_MAX_INLINED_IN_PART = 32  # calls of one function of libdevice
 # Of wide constants in the constant bank. More would thrash its cache, which is slower than immediates.
 _CONSTANTS, _CONSTANTS_OF_MODULE = 128, 32  # for a whole kernel or its helpers, and for each module of parts
 _MODULES_WITH_CONSTANTS = 240  # they share the bank's 64 KiB
@@ -85,14 +80,6 @@ def _features(kernel: FunctionWriter, capability: int) -> str:
     return "+ptx78" if capability < 89 else ""
 
 
-def _with_shared_libdevice(part: str) -> str:
-    """Make a part call one copy of each function of libdevice that it uses often."""
-    counts = Counter(_LIBDEVICE_CALL.findall(part))
-    return _LIBDEVICE_CALL.sub(
-        lambda call: call[0] + " noinline" * (counts[call[1]] > _MAX_INLINED_IN_PART), part
-    )
-
-
 def sources(kernel: FunctionWriter, capability: int) -> Iterator[Source]:
     """Check a kernel, and give its LLVM modules."""
     for name in kernel.declarations:
@@ -100,10 +87,6 @@ def sources(kernel: FunctionWriter, capability: int) -> Iterator[Source]:
             raise CompileError(f"NVPTX cannot lower a call to {name}", toolchain.REPORT_BUG)
     features = _features(kernel, capability)
     for text in kernel.modules():
-        if kernel.helper_mentions > MAX_INLINED_CALLS:
-            text = _HELPER_DEFINITION.sub(r"define internal \1 noinline", text)
-        if "ptx_kernel" not in text:
-            text = _with_shared_libdevice(text)
         if f"@{PART_PREFIX}" in text:  # the parts, which are assembled separately, may need more
             text = _REGISTER_LIMIT.sub("", text)
         yield Source(text, features, len(re.findall(f"@({_INLINED})", text)))

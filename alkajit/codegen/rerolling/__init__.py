@@ -1,0 +1,99 @@
+"""Rerolls what repeats in a program that is too long for the instruction cache.
+
+`steps.py` cuts the program into steps, `runs.py` finds those that repeat, `costs.py` judges the loop, and
+`optimize/reroll/` builds it.
+"""
+
+import functools
+from collections.abc import Container, Mapping
+from typing import Any
+
+import numpy as np
+
+from alkajit.codegen.code_size import FIRST_LEVEL
+from alkajit.codegen.schedule import Region, schedule
+from alkajit.ir import Kind, Op, Program
+from alkajit.ir.analysis.sensitivity import mark_approximations
+from alkajit.ir.checkpoints import Phase, checkpoint
+from alkajit.optimize.reroll.chains import sum_chains
+from alkajit.optimize.reroll.loops import Run, with_loops
+from alkajit.optimize.reroll.shapes import StepReader
+from .costs import LoopCosts
+from .runs import MIN_ITERATIONS, find_runs, while_repetitive
+from .steps import Cutter
+
+_MAX_VISITS = 3  # of each node, on average, which bounds the time to compile
+
+
+def reroll(
+    program: Program, dtype: np.dtype[Any], is_gpu: bool, arrays: Container[int], places: Mapping[int, int]
+) -> Program:
+    """Replace what repeats by loops. The other parameters are as in `Machine`."""
+    # A loop that needs another's result is found once that one is built.
+    while (costs := LoopCosts(program, dtype, is_gpu)).length > FIRST_LEVEL:
+        marked = mark_approximations(program)  # the analysis behind them would not see through tables
+        if not (runs := _Search(marked, costs, arrays, places).runs()):
+            break
+        program = checkpoint(with_loops(marked, runs, places), Phase.HOISTED, "rerolling")
+    return program
+
+
+class _Search:
+    """Seeks runs along each of a program's long chains."""
+
+    def __init__(
+        self, program: Program, costs: LoopCosts, arrays: Container[int], places: Container[int]
+    ) -> None:
+        self._program, self._costs, self._arrays = program, costs, arrays
+        scalars = {at for at in program.positions(Op.INPUT) if program.nodes[at].number in places}
+        self._reader = StepReader(program, scalars, is_optimised=True)
+        self._downstream: set[int] = set()  # the nodes that may depend on a run that was chosen
+
+    def runs(self) -> list[Run]:
+        program, cutter, found = self._program, Cutter(self._program), list[Run]()
+        sums = sorted(sum_chains(program, 2 * MIN_ITERATIONS), key=len, reverse=True)
+        seen, visits_left = set[int](), _MAX_VISITS * len(program.nodes)
+        for chain in sums:
+            if chain[-1] not in seen and visits_left > 0:
+                times = cutter.times(chain)
+                found += self._runs_at(cutter, times)
+                seen.update(times)
+                visits_left -= len(times)
+        if found or len(path := cutter.critical_path()) < MIN_ITERATIONS:
+            return found
+        return self._runs_at(cutter, cutter.times(path))
+
+    def _runs_at(self, cutter: Cutter, times: dict[int, int]) -> list[Run]:
+        cuts = cutter.cut(times, self._costs.max_live)
+        steps = while_repetitive(self._reader.read(*cuts, functools.partial(cutter.origin, times=times)))
+        if runs := list(find_runs(steps, self._pays)):
+            self._downstream.update(times)
+        return runs
+
+    def _pays(self, run: Run) -> bool:
+        return self._costs.pays(run) and self._fits_one_loop(run)
+
+    def _fits_one_loop(self, run: Run) -> bool:
+        """Whether the loop would carry reals of one kind, and take no work out from behind a branch.
+
+        Nor may it take in work that is hoisted, or depend on a loop that might in turn depend on it.
+        """
+        nodes, regions = self._program.nodes, self._regions
+        written = {slot for step in run.steps for slot, _ in step.writes}
+        carried = (at for step in run.steps for slot, at in (*step.reads, *step.writes) if slot in written)
+        places = {regions[at] for step in run.steps for _, at in step.writes}
+        if len(places) != 1 or {nodes[at].kind for at in carried} not in ({Kind.REAL}, {Kind.DOUBLE}):
+            return False
+        loop = places.pop().loop
+        return all(
+            at not in self._downstream and (regions[at].loop is loop or nodes[at].op is Op.NEG)
+            for step in run.steps
+            for at in step.positions
+        )
+
+    @functools.cached_property
+    def _regions(self) -> dict[int, Region]:
+        levels = {number: int(number in self._arrays) for number in self._program.inputs}
+        scheduled = schedule(self._program, levels, 2)
+        regions = {region for level in scheduled.levels for region in scheduled.within(level)}
+        return {position: region for region in regions for position in region.nodes}
