@@ -66,13 +66,13 @@ class Cutter:
             if position in links or (last - first <= span and node.op is not Op.NEG):
                 times[position] = last = first
             for arg in node.args if node.op.spec.is_function else ():
-                if arg in needs:
-                    needs[arg] = min(needs[arg][0], first), max(needs[arg][1], last)
+                if old := needs.get(arg):
+                    needs[arg] = first if first < old[0] else old[0], last if last > old[1] else old[1]
                 elif nodes[arg].args:
                     needs[arg] = first, last
                     heapq.heappush(pending, -arg)
-        for position in sorted(reached(times, self._users.__getitem__)):
-            times[position] = max([times.get(at, 0) for at in (position, *nodes[position].args)])
+        for position in sorted(reached(times, self._users.__getitem__) - times.keys()):
+            times[position] = max([times.get(arg, 0) for arg in nodes[position].args])
         return times
 
     def cut(self, times: dict[int, int], max_live: int) -> Cuts:
@@ -88,8 +88,9 @@ class Cutter:
         live, span = list(itertools.accumulate(changes))[:count], _span(count)  # after each time
 
         def is_cut(time: int) -> bool:
-            before, after = live[max(time - span, 0) : time + 1], live[time : time + span + 1]
-            return live[time] <= max_live and live[time] in (min(before), min(after))
+            return (here := live[time]) <= max_live and (
+                here == min(live[time : time + span + 1]) or here == min(live[max(time - span, 0) : time + 1])
+            )
 
         numbers = list(itertools.accumulate(map(is_cut, range(count - 1)), initial=0))
         numbers.append(numbers[-1] + 1)  # where the outputs die

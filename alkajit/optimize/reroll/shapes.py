@@ -16,6 +16,7 @@ from alkajit.optimize.rewriting import post_order
 
 _MAX_USES = 4  # a value with more is computed once, before the loop, and not by each step that needs it
 _MAX_ADDED = 64  # the nodes that a step may so take in
+_MAX_NODES = 1000  # of a step. A loop over longer ones would not fit the instruction cache either.
 _PRODUCTS = (Op.MUL, Op.MULADD, Op.FMA, Op.DIV)  # a sign may move between their first two operands
 _REALS = (Kind.REAL, Kind.DOUBLE)
 
@@ -79,7 +80,7 @@ class StepReader:
                 heapq.heappush(free, slot)
             for position in others:
                 writes.append((heapq.heappop(free) if free else (count := count + 1), position))
-            yield self._step(group, slots, writes)
+            yield self._step(group, slots, writes) if len(group) <= _MAX_NODES else Step(None)
             for slot, position in writes:
                 slots[position] = slot
 
