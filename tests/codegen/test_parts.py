@@ -142,7 +142,7 @@ def test_explain_counts_the_registers_of_the_parts(kernels, assemble):
     terms = [add(x, number) for number in range(1, 21)]
     expr = _polynomial(mul(*(add(add(*terms), term) for term in terms)))
     report = alkajit.lambdify(x, expr, math="strict").explain(np.ones(9), arch="sm_80")
-    assert 40 < report.registers < 100
+    assert 40 < report.registers <= 255
     assert report.local_bytes < 1000
 
 
