@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from alkajit.codegen.ordering.recomputing import Offer, recompute
+from alkajit.codegen.ordering.steps import MAX_NODES
 from alkajit.codegen.preparation import Machine, prepare
 from alkajit.ir import Program
 from .floor import floor_of, has_fast_float64, typical_card
@@ -16,6 +17,8 @@ _IN_REGISTERS, _ON_CHIP = 0.75, 1.4
 
 def prepare_for_gpu(program: Program, dtype: np.dtype[Any], arrays: Set[int], capability: int) -> Program:
     program = prepare(program, machine := Machine.gpu(dtype, arrays))
+    if len(program.nodes) > MAX_NODES:  # too long to recompute in, and even its offers are slow to price
+        return program
     return recompute(program, arrays, _offers(program, machine, capability))
 
 
