@@ -35,8 +35,14 @@ from .lookups import Table
 WORD = 8
 # Up to this many arrays are loaded together before a point's work. More are each loaded at their first use.
 MAX_PRELOADED = MAX_PRELOADED_ON_GPU, MAX_PRELOADED_ON_CPU = 32, 256
+MAX_OUTPUTS_IN_PLACE = 256  # a GPU may divide more among several blocks
 _REDUCTION_SLOTS = 8  # those of `ReductionSizes`
 TILE_SLOTS_PER_AXIS = 7
+
+
+def may_store_early(arrays: int, outputs: int, max_preloaded: int = MAX_PRELOADED_ON_GPU) -> bool:
+    """Whether an elementwise kernel may store before it has loaded a point, and so cannot work in place."""
+    return arrays > max_preloaded or outputs > MAX_OUTPUTS_IN_PLACE
 
 
 class Spacing(Enum):
@@ -291,6 +297,13 @@ class ArgumentReader:
         self._places = dict(zip(filter(self.operands.get, inputs), itertools.count()))  # in `_arrays`
         lengths = (array.layout_slots(signature.rank) for array in self._arrays)
         *self._layouts, self._tile = itertools.accumulate(lengths, initial=first + signature.rank)
+
+    def of_inputs(self, numbers: Sequence[int]) -> "ArgumentReader":
+        """Return a reader for a subprogram, which has only these inputs. It must read nothing else."""
+        reader = copy.copy(self)
+        reader.operands = {number: self.operands[number] for number in numbers}
+        reader.signature = self.signature._replace(operands=tuple(reader.operands.values()))
+        return reader
 
     def scalar(self, number: int) -> Value:
         return self._read(Type.of(self.precision(number)), self._slots[number])

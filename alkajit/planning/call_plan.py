@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from alkajit.codegen.abi import may_store_early
 from alkajit.codegen.results import element_dtype
 from alkajit.ir.routine import Result
 from alkajit.optimize.loops.sharing import LongSums, uniform_sums
@@ -157,8 +158,9 @@ class CallPlan:
     def loads_first(self, max_preloaded: int) -> bool:
         """Whether the kernel loads all of a point's inputs before it stores for that point."""
         # A GPU computes many formulas in different blocks.
-        is_one_pass = not self.reduction and not self.main.program.has_many_formulas
-        return is_one_pass and self.programs.arrays <= max_preloaded
+        program = self.main.program
+        is_one_pass = not self.reduction and not program.has_many_formulas
+        return is_one_pass and not may_store_early(self.programs.arrays, len(program.outputs), max_preloaded)
 
     def overlaps(self, strides: ResultStrides, max_preloaded: int) -> Overlaps:
         """Prepare the alias analysis for results with these strides."""

@@ -12,6 +12,7 @@ from alkajit.codegen.results import ResultWriter, StoreAt, StorePlan, plan_store
 from alkajit.ir import Program
 from .interleave import jammed_points
 from .kernels import BLOCK, open_kernel, special_register, thread_count, thread_index
+from .output_groups import MAX_LENGTH, OutputGroup, code_length, output_groups
 from .points import MEMORY_BOUND_THREAD_COST, Locate, PointLoader, points_per_thread, varying_inputs
 from .records import MAX_SHARED_BYTES, RecordWriter, stores_records
 from .spilling.costs import Block
@@ -21,6 +22,7 @@ _MAX_POINTS = 8
 _DENSE = Spacing.NEXT, Spacing.PREVIOUS
 _MEMORY_BOUND_COSTS = {8: MEMORY_BOUND_THREAD_COST, 4: 1000}  # by the size of the float type
 _MIN_SYNCHRONIZED_STORES, _MAX_COST_PER_SYNCHRONIZED_STORE = 16, 20
+_BARRIER_LENGTH = 2  # in instructions
 
 
 class ThreadShape(NamedTuple):
@@ -54,15 +56,33 @@ def thread_shape(program: Program, signature: Signature) -> ThreadShape:
 def map_kernel(program: Program, signature: Signature, capability: int) -> FunctionWriter:
     """Write the kernel that computes and stores the results for every point."""
     writer, args = open_kernel(signature, program.inputs)
-    kernel, shape = _MapKernel(args, program, capability), thread_shape(program, signature)
-    if signature.rank > 1:
-        kernel.tiled(shape.points, shape.has_two_bodies)
-    elif shape.has_two_bodies:
-        are_many = writer.less(thread_count(writer), args.count)
-        writer.if_else(are_many, lambda many: kernel.block_strided(shape.points if many else 1))
-    else:
-        kernel.block_strided(shape.points)
+    groups, block = groups_of(program, signature, capability), special_register(writer, "ctaid")
+    if len(groups) == 1:
+        _MapKernel(args, program, groups[0], capability).emit(block)
+        return writer
+    blocks = writer.binary("udiv", special_register(writer, "nctaid"), len(groups))  # for each group
+    number, block = writer.binary("udiv", block, blocks), writer.binary("urem", block, blocks)
+    is_long = len(groups) * MAX_LENGTH > writer.limits.whole  # if so, the groups compile side by side
+
+    def emit(group: OutputGroup) -> list[Value]:
+        if is_long:
+            writer.begin_part()
+        _MapKernel(args, program, group, capability).emit(block)
+        if is_long:
+            writer.end_part()
+        return []
+
+    writer.switch(number, {n: functools.partial(emit, group) for n, group in enumerate(groups)})
     return writer
+
+
+def groups_of(program: Program, signature: Signature, capability: int) -> list[OutputGroup]:
+    """Return the kernel's groups of outputs. A launch needs as many blocks for each as it would for all."""
+    # Results with gaps between the points may share sectors, which one block should fill.
+    is_dense = all(out.spacing in _DENSE for out in signature.strided_results)
+    if not is_dense or thread_shape(program, signature).points > 1:
+        return [OutputGroup.of_all(program)]
+    return output_groups(program, signature, capability)
 
 
 def transposes_records(program: Program, signature: Signature) -> bool:
@@ -72,50 +92,65 @@ def transposes_records(program: Program, signature: Signature) -> bool:
     )
 
 
-def _synchronizes_stores(program: Program, signature: Signature, plan: StorePlan) -> bool:
+def _synchronizes_stores(group: OutputGroup, args: ArgumentReader, plan: StorePlan) -> bool:
     """Whether warps should meet at a barrier before each store.
 
     One warp's float32 store is too small to use the memory's bandwidth, unless adjacent warps store at the
-    same time. Warps drift apart over many outputs, so a barrier pays if the kernel has little arithmetic.
+    same time. Warps drift apart over many outputs, so a barrier pays if the kernel has little arithmetic,
+    and still fits the instruction cache.
     """
-    stores = len(plan.stored)
+    stores = len(plan.stored.keys() & group.numbers)
+    arrays = {number for number, array in args.operands.items() if array}
     return (
-        signature.dtype.itemsize == 4
+        args.signature.dtype.itemsize == 4
         and stores >= _MIN_SYNCHRONIZED_STORES
-        and program.cost <= _MAX_COST_PER_SYNCHRONIZED_STORE * stores
-        and thread_shape(program, signature).points == 1
+        and group.program.cost <= _MAX_COST_PER_SYNCHRONIZED_STORE * stores
+        and code_length(group.program, arrays) + _BARRIER_LENGTH * stores <= MAX_LENGTH
     )
 
 
 class _MapKernel:
-    """Writes the body of an elementwise kernel, for one axis or for a grid."""
+    """Writes an elementwise kernel's body for a group of its outputs, on one axis or on a grid."""
 
-    def __init__(self, args: ArgumentReader, program: Program, capability: int) -> None:
+    def __init__(self, args: ArgumentReader, program: Program, group: OutputGroup, capability: int) -> None:
         self._writer = args.writer
         self._args = args
+        self._numbers = group.numbers
+        self._shape = thread_shape(program, args.signature)
         self._plan = plan_stores(program, args.signature)
         self._stores_records = transposes_records(program, args.signature)
         block = Block(capability, BLOCK, MAX_SHARED_BYTES * self._stores_records)
-        self._loader = PointLoader(args, program, block)
-        is_synchronized = _synchronizes_stores(program, args.signature, self._plan)
+        self._loader = PointLoader(args.of_inputs(group.program.inputs), group.program, block)
+        is_synchronized = self._shape.points == 1 and _synchronizes_stores(group, args, self._plan)
         self._store = self._store_after_barrier if is_synchronized else args.writer.store
 
-    def block_strided(self, points: int) -> None:
+    def emit(self, block: Value) -> None:
+        """Emit the work of the block with this number in its group."""
+        writer, shape = self._writer, self._shape
+        if self._args.signature.rank > 1:
+            self._tiled(block, shape.points, shape.has_two_bodies)
+        elif shape.has_two_bodies:
+            are_many = writer.less(thread_count(writer), self._args.count)
+            writer.if_else(are_many, lambda many: self._block_strided(block, shape.points if many else 1))
+        else:
+            self._block_strided(block, shape.points)
+
+    def _block_strided(self, block: Value, points: int) -> None:
         """Emit a body in which a thread's points lie one block size apart, so that accesses coalesce."""
         writer, args = self._writer, self._args
-        indices = [thread_index(writer, points)]
+        indices = [thread_index(writer, points, block)]
         with writer.only_if(writer.less(indices[0], args.count)):
             while len(indices) < points:  # past the end, a thread repeats its last point
                 next_index = writer.binary("add", indices[-1], special_register(writer, "ntid"))
                 indices.append(writer.select(writer.less(next_index, args.count), next_index, indices[-1]))
             self._compute(indices, [self._loader.at([index]) for index in indices])
 
-    def tiled(self, points: int, has_two_bodies: bool) -> None:
+    def _tiled(self, block: Value, points: int, has_two_bodies: bool) -> None:
         """Emit a body in which a block takes a tile of a grid, and a thread's points lie along one axis.
 
         The points share the index arithmetic, and the loads of arrays that are broadcast along that axis.
         """
-        writer, tile = self._writer, TileReader(self._args)
+        writer, tile = self._writer, TileReader(self._args, block)
         distances = [writer.binary("mul", tile.step, k) for k in range(points)]
 
         def take(has_all_points: bool) -> None:
@@ -164,7 +199,8 @@ class _MapKernel:
                 array = self._args.strided_result(number)
                 return array._replace(address=locate(number, array)), store
 
-            return ResultWriter(self._args, self._plan, index, 0, self._store, locate_result).store
+            results = ResultWriter(self._args, self._plan, index, 0, self._store, locate_result)
+            return lambda number, value: results.store(self._numbers[number], value)
 
         compute = self._loader.load(locators)
         compute(list(map(store_for, indices, locators)))

@@ -56,8 +56,14 @@ def has_fast_float64(capability: int) -> bool:
 
 def floor_of(program: Program, dtype: np.dtype[Any], nbytes: int, capability: int, card: Card) -> Floor:
     """Estimate the floor of a point that runs this program and moves so many bytes."""
-    lanes = dict(zip((4, 8), _ARCHITECTURES[capability][:2], strict=True))
-    cycles = max(_instructions(program, dtype, itemsize) / lanes[itemsize] for itemsize in lanes)
+    singles, doubles = (_instructions(program, dtype, itemsize) for itemsize in (4, 8))
+    return floor_of_counts(singles, doubles, nbytes, capability, card)
+
+
+def floor_of_counts(singles: float, doubles: float, nbytes: int, capability: int, card: Card) -> Floor:
+    """Return the floor of so many float32 and float64 instructions, and so many bytes."""
+    single_lanes, double_lanes, _ = _ARCHITECTURES[capability]
+    cycles = max(singles / single_lanes, doubles / double_lanes)
     return Floor(
         nbytes / (_COPY_EFFICIENCY * card.bandwidth), cycles / (card.multiprocessors * card.clock_rate)
     )

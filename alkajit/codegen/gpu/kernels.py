@@ -22,7 +22,7 @@ BLOCK = 128  # threads. Smaller blocks are bound by their launch rate; larger on
 PDL_CAPABILITY = 90  # the first with programmatic dependent launch
 
 
-def open_kernel(signature: Signature, inputs: Sequence[int]) -> tuple[FunctionWriter, ArgumentReader]:
+def open_kernel(signature: Signature, inputs: Sequence[int]) -> tuple[KernelWriter, ArgumentReader]:
     """Begin a GPU kernel whose only parameter is the argument buffer. Return its writer and its arguments."""
     inline = not signature.is_buffer_in_memory
     # Without the last attribute, each thread of a kernel in parts would copy the buffer.
@@ -102,10 +102,10 @@ def copy_kernel(rank: int, itemsize: int) -> FunctionWriter:
     return writer
 
 
-def thread_index(writer: FunctionWriter, points_per_thread: int = 1) -> Value:
-    """Return the grid-wide index of the thread's first point."""
+def thread_index(writer: FunctionWriter, points_per_thread: int = 1, block: Value | None = None) -> Value:
+    """Return the grid-wide index of the thread's first point. `block` stands in for its block's number."""
     block_points = writer.binary("mul", special_register(writer, "ntid"), points_per_thread)
-    block_start = writer.binary("mul", special_register(writer, "ctaid"), block_points)
+    block_start = writer.binary("mul", block or special_register(writer, "ctaid"), block_points)
     return writer.binary("add", block_start, special_register(writer, "tid"))
 
 

@@ -44,10 +44,13 @@ def _divisor(divisor: int) -> tuple[int, int, int]:
 class TileReader:
     """Emits the place of a thread's first point in the grid."""
 
-    def __init__(self, args: ArgumentReader) -> None:
+    def __init__(self, args: ArgumentReader, block: Value) -> None:
         self._args = args
         writer, unrolled = args.writer, args.signature.unrolled_axis
-        in_tile, tiles = self._unravel("tid", _THREADS), self._unravel("ctaid", _TILES)
+        in_tile, tiles = (
+            self._unravel(special_register(writer, "tid"), _THREADS),
+            self._unravel(block, _TILES),
+        )
         extents = [self._word(0, _TILES, I64), *args.inner_extents]
         self.coordinates = []
         self.is_inside = Type("i1").constant(1)
@@ -60,9 +63,9 @@ class TileReader:
         left = writer.binary("sub", extents[unrolled], self.coordinates[unrolled])
         self.reach = writer.intrinsic("umin", left, self._wide(self._word(unrolled, _SPAN)))
 
-    def _unravel(self, register: str, divisor: int) -> list[Value]:
+    def _unravel(self, index: Value, divisor: int) -> list[Value]:
         writer, inner = self._args.writer, []
-        index = writer.cast("trunc", special_register(writer, register), I32)
+        index = writer.cast("trunc", index, I32)
         for axis in reversed(range(1, self._args.signature.rank)):
             extent, multiplier, shift = (self._word(axis, divisor + k) for k in range(3))
             product = writer.binary("mul", self._wide(index), self._wide(multiplier))

@@ -168,7 +168,7 @@ class FunctionWriter:
 
     def dynamic_shared_memory(self, thread_bytes: int) -> Value:
         """Return the address of the shared memory that each launch must give a block, by its threads."""
-        self.thread_shared_bytes = thread_bytes
+        self.thread_shared_bytes = max(self.thread_shared_bytes, thread_bytes)
         self._globals["@dynamic"] = "@dynamic = external addrspace(3) global [0 x i8], align 16"
         return Value(Type("ptr addrspace(3)"), "@dynamic")
 

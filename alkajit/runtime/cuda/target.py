@@ -46,7 +46,8 @@ class GpuKernel:
 
     bind: Kernel
     # For one axis: takes a packer and its sources, and after them the source of the number of points, which
-    # must not be 0. It returns None if the argument buffer would have to be uploaded.
+    # must not be 0. It returns None if the argument buffer would have to be uploaded, or if the outputs
+    # are in several groups.
     bind_any_count: Callable[[ArgumentPacker, Sequence[int]], Run | None]
 
     def __call__(self, packer: ArgumentPacker, sources: Sequence[int], count: int) -> Run:
@@ -77,6 +78,7 @@ class GpuTarget:
         text = functools.partial(elementwise.map_kernel, hashed.program, signature, self._capability)
         module = load_module(self.gpu, ("map", hashed.digest, signature), text, kernels.ENTRY)
         shape = elementwise.thread_shape(hashed.program, signature)
+        groups = len(elementwise.groups_of(hashed.program, signature, self._capability))
         stored_bytes = len(hashed.program.outputs) * signature.dtype.itemsize
         moving = (one for one in signature.operands if one and one.spacing is not Spacing.NONE)
         loaded_bytes = sum(array.dtype.itemsize for array in moving if not array.repeats_when_unrolled)
@@ -95,15 +97,15 @@ class GpuTarget:
         def bind(packer: ArgumentPacker, sources: Sequence[int], count: int) -> Run:
             points, extents = 1 if count <= few else shape.points, packer.extents
             if signature.rank == 1:
-                return self._bind(module, packer, sources, -(-count // (points * threads)), threads)
+                return self._bind(module, packer, sources, groups * -(-count // (points * threads)), threads)
             layout, axis = Layout(extents, packer.strides), signature.unrolled_axis
             most = largest if threads < extents[-1] <= largest else threads  # to take whole rows
             tile = tiles.choose_tile(layout, most, axis, points, shape.is_memory_bound)
             blocks, packer = math.prod(tile.counts(extents)), packer.with_tile(tile.words(extents))
-            return self._bind(module, packer, sources, blocks, math.prod(tile.threads))
+            return self._bind(module, packer, sources, groups * blocks, math.prod(tile.threads))
 
         def bind_any_count(packer: ArgumentPacker, sources: Sequence[int]) -> Run | None:
-            if packer.buffer_size > self.gpu.largest_parameter:
+            if packer.buffer_size > self.gpu.largest_parameter or groups > 1:
                 return None
             buffer, slots = packer.pack([0] * len(packer.slots)), _slots(sources, [*packer.slots, "Q"])
             return module.bind(buffer, 0, threads, slots, points=shape.points, few=few)

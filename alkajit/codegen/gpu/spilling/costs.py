@@ -4,10 +4,12 @@ With fewer threads, each keeps more of its values on the chip. With more, they h
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from alkajit.codegen.abi import ArgumentReader
-from alkajit.codegen.gpu.floor import floor_of, typical_card
+from alkajit.codegen.gpu.floor import Card, floor_of, typical_card
 from alkajit.codegen.schedule import schedule
 from alkajit.ir import Op, Program
 from .allocation import FETCHED_TOGETHER, Allocation, Span, allocate, evictions, fetch_groups, overflow
@@ -22,7 +24,7 @@ _OTHER_REGISTERS = 19  # for addresses, constants and conditions
 _SPARE_REGISTERS = 20  # with which ptxas overlaps instructions
 _RESIDENT_THREADS = 256, 128
 _FETCHED_AHEAD = 32  # inputs
-_INSTRUCTIONS_PER_ACCESS = 4  # to an array, with its address
+INSTRUCTIONS_PER_ACCESS = 4  # to an array, with its address
 CACHED_INSTRUCTIONS = 8192  # 128 KiB of code
 # The cycles that a warp takes for each instruction when it runs alone, as measured on an H100.
 _CYCLES_IF_CACHED, _CYCLES_IF_FETCHED = 3.5, 6
@@ -51,6 +53,16 @@ class _Choice(NamedTuple):
     slots: int
 
 
+def values_in_registers(dtype: np.dtype[Any], registers: int = _MAX_REGISTERS) -> int:
+    return (registers - _OTHER_REGISTERS) * 4 // dtype.itemsize
+
+
+def latency_of(instructions: int, threads: int, card: Card) -> float:
+    """Estimate the seconds for each point if a multiprocessor's threads are too few to fill its pipes."""
+    cycles = _CYCLES_IF_CACHED if instructions <= CACHED_INSTRUCTIONS else _CYCLES_IF_FETCHED
+    return instructions * cycles / (threads * card.multiprocessors * card.clock_rate)
+
+
 def plan_spills(
     program: Program, args: ArgumentReader, block: Block, are_preloaded: bool
 ) -> SpillPlan | None:
@@ -59,7 +71,7 @@ def plan_spills(
     arrays = {number: array for number, array in args.operands.items() if array}
 
     def values_in(registers: int) -> int:
-        return (registers - _OTHER_REGISTERS) * 4 // size - block.values
+        return values_in_registers(signature.dtype, registers) - block.values
 
     if program.max_live_values + len(arrays) * are_preloaded <= values_in(_MAX_REGISTERS):
         return None
@@ -81,9 +93,8 @@ def plan_spills(
         groups = fetch_groups(live, fetched, ahead) if can_fetch and ahead > 0 else []
         spilled = 2 * size * overflow(live, evicted, groups, slots)
         accesses = len(arrays) + len(program.outputs)
-        instructions = program.cost + _INSTRUCTIONS_PER_ACCESS * accesses + 2 * len(evicted)
-        cycles = _CYCLES_IF_CACHED if instructions <= CACHED_INSTRUCTIONS else _CYCLES_IF_FETCHED
-        latency = instructions * cycles / (threads * card.multiprocessors * card.clock_rate)
+        instructions = program.cost + INSTRUCTIONS_PER_ACCESS * accesses + 2 * len(evicted)
+        latency = latency_of(instructions, threads, card)
         # The three overlap, but not wholly. A byte of local memory costs as much as one of an array.
         seconds = math.hypot(floor.memory * (1 + spilled / nbytes), floor.arithmetic, latency)
         return _Choice(seconds, evicted, groups, slots)

@@ -1,0 +1,100 @@
+"""GPU kernels whose outputs are divided among blocks."""
+
+import numpy as np
+import pytest
+import sympy as sp
+from numpy.testing import assert_array_equal
+
+import alkajit
+from alkajit.codegen.abi import MAX_OUTPUTS_IN_PLACE
+from alkajit.codegen.gpu import elementwise, output_groups
+from alkajit.codegen.llvm.parts import ON_GPU
+from tests.support.libraries import each, put, read
+
+P = sp.symbols("p:40")
+
+
+@pytest.fixture
+def small_cache(monkeypatch):
+    """Make 200 instructions fill the instruction cache."""
+    monkeypatch.setattr(output_groups, "CACHED_INSTRUCTIONS", 200)
+    monkeypatch.setattr(output_groups, "MAX_LENGTH", 200)
+
+
+def groups_of(exprs, symbols=P):
+    report = alkajit.lambdify([symbols], exprs).explain(np.ones((len(symbols), 8)))
+    return elementwise.groups_of(report._program, report._signature, 90)
+
+
+def products(p, count, tag):
+    """Outputs that share little. Each test has a `tag` of its own, so that none finds another's kernel."""
+    return [
+        p[n // 8 % len(p)] * p[(n // 8 + 1) % len(p)] + n % 8 + 8 * (n // 160 + 2 * tag) for n in range(count)
+    ]
+
+
+def test_each_output_is_in_one_group_and_a_complex_one_stays_whole(small_cache):
+    groups = groups_of([real + sp.I * P[n // 8] for n, real in enumerate(products(P, 300, 0))])
+    assert len(groups) > 2
+    assert sorted(number for group in groups for number in group.numbers) == list(range(600))
+    assert all(number ^ 1 in group.numbers for group in groups for number in group.numbers)
+
+
+def test_outputs_stay_together_where_groups_would_be_wrong_or_slow(small_cache):
+    assert len(groups_of(products(P[:20], MAX_OUTPUTS_IN_PLACE + 1, 0), P[:20])) > 1
+    assert len(groups_of(products(P[:20], MAX_OUTPUTS_IN_PLACE, 0), P[:20])) == 1  # it may work in place
+    assert len(groups_of(sp.Matrix([*products(P, 300, 0), *[0] * 400]))) == 1  # a loop stores the zeros
+    assert (
+        len(groups_of([sp.prod(P[:36]) * P[n % 40] + n // 40 for n in range(300)])) == 1
+    )  # each would load all
+
+
+@pytest.fixture(params=[False, True])
+def in_parts(request, small_cache, monkeypatch):
+    monkeypatch.setattr(elementwise, "MAX_LENGTH", ON_GPU.whole if request.param else 1000)
+    return request.param
+
+
+def test_groups_assemble_in_one_function_or_in_parts(in_parts):
+    report = alkajit.lambdify([P], products(P, 300, 0)).explain(np.ones((len(P), 8), "float32"))
+    assert len(elementwise.groups_of(report._program, report._signature, 90)) > 2
+    assert report.ptx.count("st.global") == 300
+    assert report._code.is_outlined == in_parts
+    assert report.registers != 0
+
+
+@pytest.mark.gpu
+def test_groups_give_every_output_of_every_point(dtype, in_parts):
+    f = alkajit.lambdify([P], products(P, 300, 1 + in_parts), device="cuda")
+    rng = np.random.default_rng(0)
+    for shapes in [(1,)], [(1000,)], [(37, 1), (37, 129), (129,)]:
+        values = [rng.integers(0, 99, shapes[n % len(shapes)]).astype(dtype) for n in range(len(P))]
+        assert_array_equal(f(values), np.broadcast_arrays(*products(values, 300, 1 + in_parts)))
+
+
+@each("alkajit", "cupy")
+def test_an_input_may_be_a_result_of_any_group(library, small_cache):
+    f = alkajit.lambdify([P[:20]], products(P[:20], 300, 3))
+    values = np.random.default_rng(1).integers(0, 99, (300, 50_001)).astype(float)
+    for _ in range(3):  # by the slow path and the fast ones
+        state = put(library, values)
+        f(state[:20], out=state)
+        assert_array_equal(read(state), products(values[:20], 300, 3))
+
+
+@pytest.mark.gpu
+def test_groups_may_differ_in_their_need_for_shared_memory(monkeypatch):
+    def exprs(p, sin):
+        sines = [sin(p[n % 40] + n // 40) for n in range(160)]
+        total = sum(sines)
+        return [sum(sin(one * total) for one in sines), *products(p, 300, 4)]
+
+    monkeypatch.setattr(output_groups, "CACHED_INSTRUCTIONS", 200)
+    monkeypatch.setattr(output_groups, "_fill", lambda *_: [[0], list(range(1, 301))])
+    monkeypatch.setattr(output_groups, "latency_of", lambda instructions, *_: instructions**2)
+    f, values = (
+        alkajit.lambdify([P], exprs(P, sp.sin), device="cuda"),
+        np.random.default_rng(2).random((40, 999)),
+    )
+    np.testing.assert_allclose(f(values), exprs(values, np.sin), atol=1e-9)
+    assert "ld.volatile.shared" in f.explain(values).ptx
