@@ -1,6 +1,7 @@
 """Places the values that cross between a kernel's parts: in registers, or in a scratch buffer."""
 
 import bisect
+import functools
 import heapq
 import itertools
 from collections import defaultdict
@@ -118,12 +119,14 @@ class LiveRanges:
         return offsets, size
 
 
+@functools.cache
 def alignment(type: Type) -> int:
     """Return the alignment of a value's slot."""
     nbytes = _slot_bytes(type)
     return min(nbytes & -nbytes, ALIGNMENT)
 
 
+@functools.cache
 def _slot_bytes(type: Type) -> int:
     """The room for a value: at least a word, and at least a byte for each lane."""
     return max(8, max(type.lanes, 1) * max(_element_bytes(type), 1))
