@@ -1,7 +1,6 @@
 """Regrouped complex arithmetic: its values, its range, what it saves, and what it must leave alone."""
 
 import functools
-import itertools
 import operator
 import random
 
@@ -160,15 +159,3 @@ def test_a_value_may_be_used_before_it_is_seen_as_a_product(always, device):
     values = [np.array([value]) for value in (1 + 2j, 3 - 1j, 0.5j + 2)]
     got = alkajit.lambdify([z, w, u], [first * u + u * z, z * w], device=device)(*values)
     np.testing.assert_allclose(got, exact([z, w, u], [z * w * u + u * z, z * w], values), 1e-15)
-
-
-def test_a_scale_joins_the_entries_that_many_sums_share(device):
-    rows, columns = sp.Matrix(8, 2, sp.symbols("a:16")), sp.Matrix(2, 8, sp.symbols("b:16"))
-    pairs = itertools.product(range(8), repeat=2)
-    exprs = [x * rows[i, 0] * columns[0, j] + x * rows[i, 1] * columns[1, j] for i, j in pairs]
-    a, b = np.random.default_rng(0).normal(size=(2, 16, 3, 2)).view(complex)[..., 0]
-    scale = np.array([0.5, 3, -7])
-    f = alkajit.lambdify([x, *rows, *columns], exprs, device=device)
-    expected = np.einsum("p,ikp,kjp->ijp", scale, a.reshape(8, 2, 3), b.reshape(2, 8, 3))
-    np.testing.assert_allclose(f(scale, *a, *b), expected.reshape(64, 3), 1e-13)
-    assert f.explain(scale, *a, *b).counts_after["mul"] < 64 * 9  # scaling each sum would take 64 * 10

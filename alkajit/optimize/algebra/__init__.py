@@ -10,7 +10,6 @@ import numpy as np
 from alkajit.ir import Op, Program
 from alkajit.ir.analysis.differences import inside_factors
 from alkajit.ir.analysis.sensitivity import sensitivity
-from .distribution import distribute_factors
 from .exponentials import merge_exponentials, split_real_powers
 from .horner import factor_sums
 from .multiples import derive_multiples
@@ -23,7 +22,6 @@ from .writing import Writer
 
 # More live values overflow a GPU's registers and L1 cache. Recomputing a pair then beats keeping it.
 _MANY_LIVE_VALUES, _MANY_USES = 320, 9
-_MANY_COMPLEX_PRODUCTS = 64
 
 
 def regroup(
@@ -46,10 +44,7 @@ def regroup(
         dag = merge_exponentials(dag, fractional, dtype)
     if fractional or len(program.positions(Op.EXP, Op.SIN, Op.COS)) > 1:
         dag = derive_multiples(dag)
-    dag = factor_sums(dag)
-    if reader.n_complex_products >= _MANY_COMPLEX_PRODUCTS:  # real models gained nothing from it
-        distribute_factors(dag)
-    cse_reciprocals(dag)
+    cse_reciprocals(dag := factor_sums(dag))
 
     def emitted(dag: SumOfProducts, min_uses: int) -> tuple[Program, int]:
         """The program, and the number of common pairs that it keeps."""

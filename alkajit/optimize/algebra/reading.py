@@ -35,10 +35,6 @@ class Reader:
         dag.no_reassoc = set(map(self.item, no_reassoc))
         dag.outputs = list(map(self.item, program.outputs))
 
-    @property
-    def n_complex_products(self) -> int:
-        return len(self._fusible) // 2
-
     def item(self, position: int) -> int:
         return self._dag.item_of(self._terms[position] or self._close(position))
 

@@ -4,7 +4,6 @@ from collections.abc import Collection, Sequence
 
 from alkajit.frontend.lowering.complex_steps import Lowered
 from alkajit.ir import Builder, Op
-from alkajit.optimize.algebra.distribution import distribute_factors
 from alkajit.optimize.algebra.horner import factor_sums
 from alkajit.optimize.algebra.pairs import cse_factors, cse_terms
 from alkajit.optimize.algebra.reading import Reader
@@ -23,7 +22,7 @@ def regroup_complex(
     read = ComplexProgram(lowered, uniform, is_range_tight)
     reciprocals = set(read.program.positions(Op.DIV))  # each stays one factor
     Reader(dag := SumOfProducts(max_exponent, is_range_tight), read.program, reciprocals, read.uniform)
-    distribute_factors(dag := factor_sums(dag))
+    dag = factor_sums(dag)
     cse_terms(dag, 2)
     cse_factors(dag, 2)
     return PartsWriter(lowered, read, dag, builder).outputs()
