@@ -17,8 +17,12 @@ from tests.support.libraries import put, read
 @pytest.fixture
 def few_registers(monkeypatch):
     """Plan as if a thread had room for only a few values, so that short programs spill."""
-    monkeypatch.setattr(costs, "_MAX_REGISTERS", costs._OTHER_REGISTERS + 12)
-    monkeypatch.setattr(costs, "_SPARE_REGISTERS", 4)
+    monkeypatch.setattr(costs, "_REGISTERS", 16)
+
+
+@pytest.fixture
+def little_shared_memory(monkeypatch):
+    monkeypatch.setattr(costs, "shared_bytes", lambda *_: 80)
 
 
 def matrix_product(n):
@@ -38,25 +42,28 @@ def test_each_load_finds_its_value_in_its_slot(seed):
     rng, steps = np.random.default_rng(seed), 300
     uses = {at: sorted({at, *rng.integers(at, steps, rng.integers(4)).tolist()}) for at in range(steps)}
     live = Liveness(range(steps), uses, {}, [0] * steps)
-    registers, slots = rng.integers(20, 60), rng.integers(20, 200)
+    registers, slots = rng.integers(20, 60), rng.integers(20, 80)
     evicted = allocation.evictions(live, registers)
     groups = allocation.fetch_groups(live, range(1, steps, 3), 8)
     plan = allocation.allocate(live, evicted, groups, slots)
-    memory, loaded = [None] * slots, set()
+    assert plan.shared_slots <= slots
+    memory, held = ([None] * plan.shared_slots, [None] * plan.local_slots), set()
     for step in range(steps):
-        for value, slot in plan.loads.get(step, ()):
-            assert memory[slot] == value
-            loaded.add((value, step))
-        for value, slot in plan.stores.get(step, ()):
-            assert step - 1 in uses[value]
-            memory[slot] = value
-        for value, slot in itertools.chain(*plan.fetches.get(step, ())):
-            memory[slot] = value
-        waiting = sum(span.start <= step < span.stop for span in evicted)
-        assert waiting >= sum(when[0] <= step <= when[-1] for when in uses.values()) - registers
-    assert loaded >= {(value, value) for value in range(1, steps, 3)}
-    left = {(span.value, span.stop) for span in evicted} - loaded
-    assert len(left) == allocation.overflow(live, evicted, groups, slots) < len(evicted)
+        for value, slot, is_local in plan.loads.get(step, ()):
+            assert memory[is_local][slot] == value
+            held.add(value)
+        for value, slot, is_local in plan.stores.get(step, ()):
+            assert value in held
+            memory[is_local][slot] = value
+        for value, slot, _ in itertools.chain(*plan.fetches.get(step, ())):
+            memory[False][slot] = value
+        held -= {span.value for span in evicted if span.start == step}
+        held |= {step} if step % 3 != 1 else set()
+        assert held >= {value for value, when in uses.items() if step in when}
+        held = {value for value in held if uses[value][-1] >= step}
+        assert plan.local_slots or len(held) <= registers
+    local_loads = sum(move.is_local for moves in plan.loads.values() for move in moves)
+    assert local_loads == allocation.overflow(live, evicted, groups, slots) < len(evicted)
 
 
 def test_ptxas_has_nothing_left_to_spill():
@@ -114,6 +121,14 @@ def test_reductions_of_every_shape(few_registers, n):
 
 
 @pytest.mark.gpu
+def test_local_memory_takes_what_shared_memory_cannot(few_registers, little_shared_memory, dtype):
+    f, (values, expected) = matrix_product(7), factors(7, 1001, dtype=dtype)
+    assert "ld.local" in f.explain(values, arch="sm_90").ptx
+    assert_array_equal(read(f(put("alkajit", values))), expected)
+    assert_array_equal(read(f.sum(put("alkajit", values))), expected.sum(1))
+
+
+@pytest.mark.gpu
 def test_a_graph_gives_its_kernels_shared_memory(few_registers):
     f, (values, expected) = matrix_product(5), factors(5, 1001)
     first, second = put("alkajit", values), put("alkajit", 2 * values)
@@ -127,9 +142,10 @@ def test_a_graph_gives_its_kernels_shared_memory(few_registers):
 
 
 @pytest.mark.gpu
-def test_slots_outlive_the_parts_of_a_kernel(few_registers, outline_everything):
-    values, expected = factors(5, 1001)
-    assert_array_equal(read(matrix_product(5)(put("alkajit", values))), expected)
+def test_slots_outlive_the_parts_of_a_kernel(few_registers, little_shared_memory, outline_everything):
+    f, (values, expected) = matrix_product(6), factors(6, 1001)
+    assert "ld.local.f64" in f.explain(values, arch="sm_90").ptx
+    assert_array_equal(read(f(put("alkajit", values))), expected)
 
 
 @pytest.mark.parametrize("count", [12, 34])

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 
-from alkajit.codegen.abi import MAX_PRELOADED_ON_GPU, ArgumentReader, ArrayOperand, Signature
+from alkajit.codegen.abi import ArgumentReader, ArrayOperand, Signature
 from alkajit.codegen.body import Read, Store
 from alkajit.codegen.elements import convert
 from alkajit.codegen.indexing.batches import has_stencil
@@ -12,10 +12,12 @@ from alkajit.codegen.lookups import Table
 from alkajit.ir import Program
 from .interleave import interleave, jammed_points, suits_interleaving
 from .kernels import point_body
+from .preloading import should_preload
 from .preparation import prepare_for_gpu
 from .speculation import emit_speculatively, suits_speculation
-from .spilling.costs import Block, plan_spills
+from .spilling.costs import Block
 from .spilling.emission import Spiller
+from .spilling.plan import plan_spills
 
 MEMORY_BOUND_THREAD_COST = 400  # past it, arithmetic hides memory latency, and more code only compiles slower
 _BYTES_IN_FLIGHT = 64  # per thread, to cover the latency of the fastest memory
@@ -45,7 +47,7 @@ class PointLoader:
         self._args = args
         self._arrays = [number for number, array in args.operands.items() if array]
         self._program = prepare_for_gpu(program, args.signature.dtype, set(self._arrays), block.capability)
-        self.preloads = len(self._arrays) <= MAX_PRELOADED_ON_GPU
+        self.preloads = should_preload(self._program, self._arrays, args.signature)
         self.spills = plan_spills(self._program, args, block, self.preloads)
         self._spiller = self.spills and Spiller(args.writer, self._program, args.signature.dtype, self.spills)
 

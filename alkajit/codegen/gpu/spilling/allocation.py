@@ -1,7 +1,7 @@
-"""Divides a point's values among the registers and the slots of shared memory, by Belady's rule.
+"""Divides a point's values among the registers and slots in memory, by Belady's rule.
 
 Between two uses, a value waits in a register if there is room. If not, the one whose next use is furthest
-moves to a slot. The same rule shares out the slots, and leaves what fits neither to ptxas.
+moves to a slot. The same rule shares out the slots of shared memory, and the rest go to local memory.
 """
 
 import heapq
@@ -13,6 +13,7 @@ from typing import NamedTuple
 from .liveness import Liveness
 
 FETCHED_TOGETHER = 8  # inputs, for which a thread waits at once
+_LOCAL_LOAD_AHEAD = 150  # steps, which cover the latency of the L2 cache
 
 
 class Span(NamedTuple):
@@ -28,6 +29,7 @@ class Move(NamedTuple):
 
     value: int
     slot: int
+    is_local: bool  # whether the slot is in local memory, and not in shared memory
 
 
 class Allocation(NamedTuple):
@@ -36,7 +38,8 @@ class Allocation(NamedTuple):
     loads: dict[int, list[Move]]
     stores: dict[int, list[Move]]
     fetches: dict[int, list[list[Move]]]  # groups of inputs to start copying from their arrays
-    slots: int  # how many are used
+    shared_slots: int  # how many are used
+    local_slots: int
 
 
 def evictions(live: Liveness, registers: int) -> list[Span]:
@@ -70,37 +73,49 @@ def overflow(live: Liveness, evicted: Sequence[Span], groups: Sequence[Sequence[
 def allocate(
     live: Liveness, evicted: Sequence[Span], groups: Sequence[Sequence[Span]], slots: int
 ) -> Allocation:
-    """Give slots to the inputs that are being fetched, and then to as many evicted values as fit."""
+    """Give shared slots to the inputs that are being fetched, and then to as many evicted values as fit."""
     fetched = list(itertools.chain(*groups))
-    kept = _share_out(evicted, _room_left(live, slots, fetched))[0]
-    spans = sorted([*fetched, *kept], key=lambda span: (span.value, span.start))
-    # A value that keeps its slot until it is evicted again need not be stored again.
+    kept, rest = _share_out(evicted, _room_left(live, slots, fetched))
+    early = [span._replace(stop=max(span.start + 1, span.stop - _LOCAL_LOAD_AHEAD)) for span in rest]
+    shared = _assign_slots(live, [*fetched, *kept], slots)
+    local = _assign_slots(live, early, -min(_room_left(live, 0, early)))
+    counts = (1 + max((slot for slot, _ in stays), default=-1) for stays in (shared, local))
+    found, awaited = Allocation(defaultdict(list), defaultdict(list), defaultdict(list), *counts), {}
+    are_fetched = set(fetched)
+    for is_local, stays in (False, shared), (True, local):
+        for slot, spans in stays:
+            move = Move(spans[0].value, slot, is_local)
+            if spans[0] in are_fetched:
+                awaited[spans[0]] = move
+            else:
+                found.stores[live.steps[spans[0].start]].append(move)
+            for span in spans:
+                found.loads[live.steps[span.stop]].append(move)
+    for group in groups:
+        found.fetches[live.steps[group[0].start]].append([awaited[span] for span in group])
+    return found
+
+
+def _assign_slots(live: Liveness, spans: Iterable[Span], slots: int) -> list[tuple[int, list[Span]]]:
+    """Number the slots for spans that fit them. Return each slot with the spans that one store there serves.
+
+    Where there is room, a value keeps its slot until it is evicted again.
+    """
+    spans = sorted(spans, key=lambda span: (span.value, span.start))
     pairs = itertools.pairwise(spans)
     between = [Span(one.stop, other.start, one.value) for one, other in pairs if one.value == other.value]
-    bridges = {(span.value, span.stop) for span in _share_out(between, _room_left(live, slots, spans))[0]}
+    kept = {(span.value, span.stop) for span in _share_out(between, _room_left(live, slots, spans))[0]}
     stays: list[list[Span]] = []
     for span in spans:
-        if (span.value, span.start) not in bridges:
+        if (span.value, span.start) not in kept:
             stays.append([])
         stays[-1].append(span)
-
-    loads, stores, slot_of = defaultdict(list), defaultdict(list), {}
-    are_fetched, busy, count = set(fetched), list[tuple[int, int]](), 0
+    assigned, busy = [], list[tuple[int, int]]()  # a heap of the step at which each slot is free again
     for stay in sorted(stays):
-        if busy and busy[0][0] <= stay[0].start:
-            slot = heapq.heappop(busy)[1]
-        else:
-            slot, count = count, count + 1
+        slot = heapq.heappop(busy)[1] if busy and busy[0][0] <= stay[0].start else len(busy)
         heapq.heappush(busy, (stay[-1].stop, slot))
-        move = slot_of[stay[0]] = Move(stay[0].value, slot)
-        if stay[0] not in are_fetched:
-            stores[live.steps[stay[0].start]].append(move)
-        for span in stay:
-            loads[live.steps[span.stop]].append(move)
-    fetches = defaultdict(list)
-    for group in groups:
-        fetches[live.steps[group[0].start]].append([slot_of[span] for span in group])
-    return Allocation(dict(loads), dict(stores), dict(fetches), count)
+        assigned.append((slot, stay))
+    return assigned
 
 
 def _room_left(live: Liveness, slots: int, spans: Iterable[Span]) -> list[int]:
