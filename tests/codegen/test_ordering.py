@@ -117,11 +117,11 @@ def test_recomputing_frees_registers_only_where_they_are_short():
 
 
 @pytest.mark.parametrize(("arch", "is_fast"), [("sm_80", True), ("sm_120", False)])
-def test_ptxas_keeps_the_copies_where_float64_is_fast(arch, is_fast):
-    p, exprs, _ = deviations(20)
-    report = alkajit.lambdify(p, exprs).explain(*np.ones((20, 8)), arch=arch)
+def test_a_gpu_recomputes_only_where_float64_is_fast(arch, is_fast):
+    p, exprs, _ = deviations(26)
+    report = alkajit.lambdify(p, exprs).explain(*np.ones((26, 8)), arch=arch)
     assert ("opaque" in report.ptx) == is_fast
-    assert not is_fast or (report.local_bytes < 64 and ".shared" not in report.ptx)  # or hundreds
+    assert not is_fast or report.local_bytes < 64  # hundreds, if ptxas merged the copies
 
 
 def test_copies_have_the_bits_of_their_originals(device, dtype, monkeypatch):

@@ -11,8 +11,9 @@ from alkajit.codegen.preparation import Machine, prepare
 from alkajit.ir import Program
 from .floor import floor_of, has_fast_float64, typical_card
 
-# The live values, for each register, that fit the registers, and that fit them and shared memory.
-_IN_REGISTERS, _ON_CHIP = 0.75, 1.4
+# The live values to aim for, for each register: where memory is the limit, and otherwise. The second fit the
+# registers and shared memory. With fewer than the first, no inputs would be fetched ahead, which is slower.
+_IF_MEMORY_BOUND, _ON_CHIP = 1.0, 1.4
 
 
 def prepare_for_gpu(program: Program, dtype: np.dtype[Any], arrays: Set[int], capability: int) -> Program:
@@ -24,15 +25,12 @@ def prepare_for_gpu(program: Program, dtype: np.dtype[Any], arrays: Set[int], ca
 
 def _offers(program: Program, machine: Machine, capability: int) -> list[Offer]:
     """Price a register in operations. A spill to local memory costs dozens, and one to shared memory two."""
-    in_registers, on_chip, dtype = (
-        _IN_REGISTERS * machine.registers,
-        _ON_CHIP * machine.registers,
-        machine.dtype,
-    )
-    if program.max_live_values <= in_registers or (dtype.itemsize == 8 and not has_fast_float64(capability)):
+    dtype, few, on_chip = machine.dtype, _IF_MEMORY_BOUND * machine.registers, _ON_CHIP * machine.registers
+    if program.max_live_values <= few or (dtype.itemsize == 8 and not has_fast_float64(capability)):
         return []
     nbytes = dtype.itemsize * (len(machine.arrays) + len(program.outputs))
     floor = floor_of(program, dtype, nbytes, capability, typical_card(capability))
-    # Where memory is the limit, arithmetic is free, and shared memory is better spent on fetching ahead.
-    few = in_registers if floor.memory > floor.arithmetic else on_chip
+    # Where memory is the limit, float64's pipe is idle. In float32 each instruction still counts.
+    if floor.memory <= floor.arithmetic or dtype.itemsize < 8:
+        few = on_chip
     return [Offer(1, few), Offer(3, few), Offer(8, on_chip)]
