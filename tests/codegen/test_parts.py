@@ -235,5 +235,6 @@ def test_calls_use_only_what_the_assembler_has(arch, cuda, dtype, outline_everyt
     assert (marks.ARGUMENT_MARK in tuned) == (cuda < 12030) == ("ld.param::entry" not in tuned)
     assert tuned.count(".abi_preserve") == len(re.findall(r"\.func.* part_", ptx)) * (arch == "sm_120")
     assert ".abi_preserve" not in ptx
+    assert bool(re.search(r"\) part_", ptx)) == (arch != "sm_75")  # which returns no values in registers
     assemble(ptx, arch)
     assert ptxas.assembler(int(arch[3:])).part(ptx)

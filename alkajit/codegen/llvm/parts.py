@@ -35,7 +35,7 @@ class Limits:
 
 ON_CPU = Limits(False, whole=8000, part=2500, module=500, inlined=5, called=5, copies=32, passed_bytes=0)
 # ptxas 13.0 fails on some functions whose parameters take over 576 bytes.
-ON_GPU = Limits(True, whole=40_000, part=6000, module=500, inlined=30, called=6, copies=64, passed_bytes=512)
+ON_GPU = Limits(True, whole=30_000, part=6000, module=500, inlined=30, called=6, copies=64, passed_bytes=512)
 
 
 @dataclass
@@ -60,6 +60,10 @@ class KernelWriter(FunctionWriter):
         self._parts: list[Function] = []  # each comes after those that it calls
         self._arguments: dict[str, tuple[Type, Value, int]] = {}  # by name: as for `load_argument`
         self._resume()
+
+    @property
+    def has_parts(self) -> bool:
+        return bool(self._parts)
 
     def begin_part(self) -> None:
         """Begin a part. It must end in the same branch or loop body."""
@@ -121,7 +125,7 @@ class KernelWriter(FunctionWriter):
 
     def modules(self) -> Iterator[str]:
         """Yield each module's text as soon as it is known, so that its compile can start."""
-        if not self._parts:
+        if not self.has_parts:
             yield from super().modules()
             return
         (entry,), places = self._open, self._live.place(self.limits.passed_bytes)

@@ -4,6 +4,7 @@ LLVM ends the process on what NVPTX cannot lower, and only warns of an unknown a
 so both are checked before it sees them.
 """
 
+import dataclasses
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -11,9 +12,10 @@ from typing import NamedTuple
 
 from alkajit.codegen.llvm import toolchain
 from alkajit.codegen.llvm.marks import HELPER_PREFIX, PART_PREFIX
+from alkajit.codegen.llvm.parts import KernelWriter
 from alkajit.codegen.llvm.writer import FunctionWriter
 from alkajit.errors import ArgumentValueError, CompileError
-from . import joining, libdevice, ptxas
+from . import calls, joining, libdevice, ptxas
 from .emission import Emission, Part, Source
 
 CAPABILITIES = (75, 80, 86, 87, 89, 90, 100, 103, 110, 120, 121)
@@ -87,8 +89,6 @@ def sources(kernel: FunctionWriter, capability: int) -> Iterator[Source]:
             raise CompileError(f"NVPTX cannot lower a call to {name}", toolchain.REPORT_BUG)
     features = _features(kernel, capability)
     for text in kernel.modules():
-        if f"@{PART_PREFIX}" in text:  # the parts, which are assembled separately, may need more
-            text = _REGISTER_LIMIT.sub("", text)
         yield Source(text, features, len(re.findall(f"@({_INLINED})", text)))
 
 
@@ -109,9 +109,15 @@ def compile_ptx(
     keep_llvm_ir: bool = False,
     run: Callable[[Iterable[Emission]], list[Part]] = _in_turn,
     assembler: ptxas.Assembler | None = None,
+    driver_version: int = calls.OWN_CONVENTION_VERSION,
 ) -> Compiled:
     """Compile a kernel's modules with `run`. If they are several, each job also runs any `assembler`."""
     assert capability in CAPABILITIES
+    if isinstance(kernel, KernelWriter) and kernel.has_parts:
+        kernel.opening[0] = _REGISTER_LIMIT.sub("", kernel.opening[0])  # a part may need more
+        version = min(driver_version, ptxas.cuda_version(assembler)) if assembler else driver_version
+        if not calls.have_own_convention(version, capability):  # the scratch buffer takes half the copies
+            kernel.limits = dataclasses.replace(kernel.limits, passed_bytes=0)
     modules = sources(kernel, capability)
     first = list(itertools.islice(modules, 2))
     jobs = (

@@ -42,11 +42,9 @@ class Assembler(NamedTuple):
 
     def part(self, ptx: str) -> bytes | None:
         """Assemble one of a kernel's modules to a relocatable cubin. None if ptxas fails."""
-        try:
-            ptx = calls.tuned(ptx, _cuda_version(self))
-        except (OSError, ValueError):
+        if not (release := cuda_version(self)):
             return None
-        result = _run(self.program, ptx, self.capability, "-c")
+        result = _run(self.program, calls.tuned(ptx, release), self.capability, "-c")
         return result and result[0]
 
 
@@ -117,11 +115,12 @@ def _number(field: bytes) -> int:
 
 
 @functools.cache
-def _cuda_version(assembler: Assembler) -> int:
-    """Ask ptxas for its release: 12030 for 12.3. Raise ValueError if it names none."""
-    _, answer = _wait_for([assembler.program, "--version"], [])
-    ((major, minor),) = re.findall(rb"release (\d+)\.(\d+)", answer)
-    return 1000 * int(major) + 10 * int(minor)
+def cuda_version(assembler: Assembler) -> int:
+    """Ask ptxas for its release: 12030 for 12.3, or 0 if it names none."""
+    with contextlib.suppress(OSError):
+        if found := re.search(rb"release (\d+)\.(\d+)", _wait_for([assembler.program, "--version"], [])[1]):
+            return 1000 * int(found[1]) + 10 * int(found[2])
+    return 0
 
 
 def _run(program: str | None, ptx: str, capability: int, *options: str) -> tuple[bytes, str] | None:

@@ -168,9 +168,9 @@ def load_module(
 
     @compile_status("generating code for the GPU")
     def compile() -> Compiled:
-        assembler = ptxas.assembler(gpu.info.capability)
+        written, assembler = collector.pausing(kernel)(), ptxas.assembler(gpu.info.capability)
         return kernels.compile_kernel(
-            collector.pausing(kernel)(), capability, run=compile_parts, assembler=assembler
+            written, capability, run=compile_parts, assembler=assembler, driver_version=gpu.driver_version
         )
 
     return load_compiled(gpu, (*key, libdevice.version()), compile, entry)
