@@ -9,6 +9,7 @@ import alkajit
 from alkajit.codegen.abi import MAX_OUTPUTS_IN_PLACE
 from alkajit.codegen.gpu import elementwise, output_groups
 from alkajit.codegen.llvm.parts import ON_GPU
+from alkajit.codegen.ptx import ptxas
 from tests.support.libraries import each, put, read
 
 P = sp.symbols("p:40")
@@ -17,7 +18,7 @@ P = sp.symbols("p:40")
 @pytest.fixture
 def small_cache(monkeypatch):
     """Make 200 instructions fill the instruction cache."""
-    monkeypatch.setattr(output_groups, "CACHED_INSTRUCTIONS", 200)
+    monkeypatch.setattr(output_groups, "GPU_CACHE", 200)
     monkeypatch.setattr(output_groups, "MAX_LENGTH", 200)
 
 
@@ -59,8 +60,9 @@ def test_groups_assemble_in_one_function_or_in_parts(in_parts):
     report = alkajit.lambdify([P], products(P, 300, 0)).explain(np.ones((len(P), 8), "float32"))
     assert len(elementwise.groups_of(report._program, report._signature, 90)) > 2
     assert report.ptx.count("st.global") == 300
+    assert "barrier.sync" not in report.ptx
     assert report._code.is_outlined == in_parts
-    assert report.registers != 0
+    assert report.registers or not ptxas.locate()
 
 
 @pytest.mark.gpu
@@ -89,7 +91,7 @@ def test_groups_may_differ_in_their_need_for_shared_memory(monkeypatch):
         total = sum(sines)
         return [sum(sin(one * total) for one in sines), *products(p, 300, 4)]
 
-    monkeypatch.setattr(output_groups, "CACHED_INSTRUCTIONS", 200)
+    monkeypatch.setattr(output_groups, "GPU_CACHE", 200)
     monkeypatch.setattr(output_groups, "_fill", lambda *_: [[0], list(range(1, 301))])
     monkeypatch.setattr(output_groups, "latency_of", lambda instructions, *_: instructions**2)
     f, values = (

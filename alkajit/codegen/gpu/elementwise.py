@@ -92,20 +92,21 @@ def transposes_records(program: Program, signature: Signature) -> bool:
     )
 
 
-def _synchronizes_stores(group: OutputGroup, args: ArgumentReader, plan: StorePlan) -> bool:
+def _synchronizes_stores(program: Program, args: ArgumentReader, plan: StorePlan) -> bool:
     """Whether warps should meet at a barrier before each store.
 
     One warp's float32 store is too small to use the memory's bandwidth, unless adjacent warps store at the
     same time. Warps drift apart over many outputs, so a barrier pays if the kernel has little arithmetic,
     and still fits the instruction cache.
     """
-    stores = len(plan.stored.keys() & group.numbers)
+    stores = len(plan.stored)
     arrays = {number for number, array in args.operands.items() if array}
     return (
         args.signature.dtype.itemsize == 4
         and stores >= _MIN_SYNCHRONIZED_STORES
-        and group.program.cost <= _MAX_COST_PER_SYNCHRONIZED_STORE * stores
-        and code_length(group.program, arrays) + _BARRIER_LENGTH * stores <= MAX_LENGTH
+        and program.cost <= _MAX_COST_PER_SYNCHRONIZED_STORE * stores
+        and code_length(program, arrays, args.signature.dtype) + _BARRIER_LENGTH * stores <= MAX_LENGTH
+        and thread_shape(program, args.signature).points == 1
     )
 
 
@@ -121,7 +122,8 @@ class _MapKernel:
         self._stores_records = transposes_records(program, args.signature)
         block = Block(capability, BLOCK, MAX_SHARED_BYTES * self._stores_records)
         self._loader = PointLoader(args.of_inputs(group.program.inputs), group.program, block)
-        is_synchronized = self._shape.points == 1 and _synchronizes_stores(group, args, self._plan)
+        # A thread that skips a barrier must exit, and one in a group's part would only return.
+        is_synchronized = group.program is program and _synchronizes_stores(program, args, self._plan)
         self._store = self._store_after_barrier if is_synchronized else args.writer.store
 
     def emit(self, block: Value) -> None:

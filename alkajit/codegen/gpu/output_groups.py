@@ -6,17 +6,21 @@ price is that each group loads and computes again what it shares with the others
 
 import math
 from collections.abc import Container, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from alkajit.codegen.abi import Signature, may_store_early
+from alkajit.codegen.body import PAIRED
+from alkajit.codegen.code_size import GPU_CACHE, CodeSize
 from alkajit.codegen.results import StorePlan, plan_stores
 from alkajit.ir import Op, Program
 from alkajit.ir.analysis.formulas import subprogram
 from alkajit.ir.analysis.reach import needed_by
 from .floor import floor_of_counts, typical_card
-from .spilling.costs import CACHED_INSTRUCTIONS, INSTRUCTIONS_PER_ACCESS, latency_of
+from .spilling.costs import INSTRUCTIONS_PER_ACCESS, latency_of
 
-MAX_LENGTH = 7 * CACHED_INSTRUCTIONS // 8  # of a group's code. The same cache holds the arguments.
+MAX_LENGTH = 9 * GPU_CACHE // 10  # of a group's code. The same cache holds the arguments.
 _MAX_GROWTH = 2  # of the code, which takes time to compile
 _RESIDENT_THREADS = 256
 # A kernel that misses the cache also moves its bytes more slowly, since each miss waits behind its stores.
@@ -36,15 +40,15 @@ class OutputGroup(NamedTuple):
 
 def output_groups(program: Program, signature: Signature, capability: int) -> list[OutputGroup]:
     """Group the outputs. There is only one group, unless several are likely to be faster."""
-    whole = [OutputGroup.of_all(program)]
+    whole, dtype = [OutputGroup.of_all(program)], signature.dtype
     arrays = {number for number, array in zip(program.inputs, signature.operands, strict=True) if array}
     if program.counters or not may_store_early(len(arrays), len(program.outputs)):
         return whole
-    length = code_length(program, arrays)
+    length = code_length(program, arrays, dtype)
     # The zeros of a sparse result must be stored before its other entries.
-    if length <= CACHED_INSTRUCTIONS or (plan := plan_stores(program, signature)).cleared:
+    if length <= GPU_CACHE or (plan := plan_stores(program, signature)).cleared:
         return whole
-    if not (filled := _fill(program, plan, _lengths(program, arrays), _MAX_GROWTH * length)):
+    if not (filled := _fill(program, plan, _lengths(program, arrays, dtype), _MAX_GROWTH * length)):
         return whole
     groups = [
         OutputGroup(subprogram(program, [program.outputs[n] for n in numbers]), numbers) for numbers in filled
@@ -52,31 +56,34 @@ def output_groups(program: Program, signature: Signature, capability: int) -> li
 
     def seconds(part: Program) -> float:
         loads, card = len(arrays.intersection(part.inputs)), typical_card(capability)
-        nbytes = (loads + len(part.outputs)) * signature.dtype.itemsize
-        singles, doubles = (0, part.cost) if signature.dtype.itemsize == 8 else (part.cost, 0)
+        nbytes = (loads + len(part.outputs)) * dtype.itemsize
+        singles, doubles = (0, part.cost) if dtype.itemsize == 8 else (part.cost, 0)
         floor = floor_of_counts(singles, doubles, nbytes, capability, card)
-        instructions = code_length(part, arrays)
-        slowdown = _SLOWDOWN_BY_MISSES if instructions > CACHED_INSTRUCTIONS else 1
+        instructions = code_length(part, arrays, dtype)
+        slowdown = _SLOWDOWN_BY_MISSES if instructions > GPU_CACHE else 1
         latency = latency_of(instructions, _RESIDENT_THREADS, card)
         return math.hypot(slowdown * floor.memory, floor.arithmetic, latency)
 
     return groups if sum(seconds(group.program) for group in groups) < seconds(program) else whole
 
 
-def code_length(program: Program, arrays: Container[int]) -> int:
+def code_length(program: Program, arrays: Container[int], dtype: np.dtype[Any]) -> int:
     """Estimate the machine instructions for one point. Only the inputs in `arrays` are loaded."""
-    return sum(_lengths(program, arrays)) + INSTRUCTIONS_PER_ACCESS * len(program.outputs)
+    return sum(_lengths(program, arrays, dtype)) + INSTRUCTIONS_PER_ACCESS * len(program.outputs)
 
 
-def _lengths(program: Program, arrays: Container[int]) -> list[int]:
+def _lengths(program: Program, arrays: Container[int], dtype: np.dtype[Any]) -> list[int]:
     """Estimate the instructions of each node. A scalar or a constant takes one at each use."""
+    sizes, angles = CodeSize.of(program, dtype).sizes, set[int]()
     lengths, is_fetched = list[int](), list[bool]()
     for node in program.nodes:
-        is_array = node.op is Op.INPUT and node.number in arrays
-        fetches = sum([is_fetched[arg] for arg in node.args])
-        is_fetched.append(fetches > 0 if node.op is Op.NEG else not node.args and not is_array)
-        own = 0 if node.op is Op.NEG else node.op.spec.cost + fetches
-        lengths.append(INSTRUCTIONS_PER_ACCESS if is_array else own)
+        op, args, _, kind = node
+        is_array = op is Op.INPUT and node.number in arrays
+        fetches = sum([is_fetched[arg] for arg in args])
+        is_fetched.append(fetches > 0 if op is Op.NEG else not args and not is_array)
+        is_free = not args or op is Op.NEG or (op in PAIRED and args[0] in angles)
+        lengths.append(INSTRUCTIONS_PER_ACCESS * is_array if is_free else sizes[op, kind] + fetches)
+        angles.update(args if op in PAIRED else ())
     return lengths
 
 
