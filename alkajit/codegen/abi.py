@@ -305,6 +305,11 @@ class ArgumentReader:
         reader.signature = self.signature._replace(operands=tuple(reader.operands.values()))
         return reader
 
+    @property
+    def scalar_places(self) -> dict[int, int]:
+        """Each scalar's slot in the buffer, by its input number."""
+        return {number: self._slots[number] for number, array in self.operands.items() if not array}
+
     def scalar(self, number: int) -> Value:
         return self._read(Type.of(self.precision(number)), self._slots[number])
 

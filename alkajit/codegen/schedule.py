@@ -14,7 +14,7 @@ from alkajit.ir.analysis.uniformity import varying_nodes
 from alkajit.ir.loops import Loop, loops_of
 
 # A side of a select that costs more is worth a branch. A library call does; a division does not.
-BRANCH_COST = 24
+_BRANCH_COST = 24
 
 
 class Region:
@@ -34,7 +34,7 @@ class Region:
 
     @property
     def is_worth_a_branch(self) -> bool:
-        return self.cost > BRANCH_COST
+        return self.cost > _BRANCH_COST
 
     def around(self, other: "Region") -> "Region":
         """Return the innermost region that contains both this one and `other`."""

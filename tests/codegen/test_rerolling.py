@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 import alkajit
 from alkajit.codegen import rerolling
 from alkajit.codegen.gpu import sharing
+from alkajit.codegen.machine import Machine
 from alkajit.codegen.rerolling import costs
 from alkajit.ir import Builder, Op, Term
 from tests.support import x, y
@@ -40,7 +41,7 @@ def loops(monkeypatch):
 def eagerly(monkeypatch):
     """Reroll short programs too, and at any cost."""
     monkeypatch.setattr(rerolling, "FIRST_LEVEL", 0)
-    monkeypatch.setattr(costs.LoopCosts, "pays", lambda _, run: len({step.shape for step in run.steps}) < 9)
+    monkeypatch.setattr(costs.LoopCosts, "pays", lambda *_: True)
 
 
 def call(function, *args):
@@ -52,15 +53,15 @@ def random_steps(seed, u, v, scalars):
     rng = random.Random(seed)
     count, is_sum = rng.randint(1, 3), rng.random() < 0.6
     state, shapes = [u * (k + 2) for k in range(count)], [rng.random() for _ in range(rng.randint(1, 3))]
-    is_periodic, outputs = seed % 2, []
+    outputs = []
     for step in range(40):
-        shape = random.Random(shapes[step % len(shapes)] if is_periodic else rng.choice(shapes))
+        shape = random.Random(shapes[step % len(shapes)] if rng.random() < 0.98 else 0)
         values = [u, v, u * v, *([] if is_sum else state)]
         for _ in range(shape.randint(1, 4)):
             a, b = shape.choice(values[-3:]), shape.choice(values)
             constant = rng.choice([-1, 1]) * (0.5 if rng.random() < 0.1 else rng.uniform(0.1, 0.5))
             c = rng.choice(scalars) if shape.random() < 0.3 else constant
-            a = -a if shape.random() < 0.2 and (is_periodic or rng.random() < 0.5) else a
+            a = -a if shape.random() < 0.2 else a
             values.append(
                 shape.choice([a * c, a + c, b - a * c, c / (a * a + 1), (a * c) * (b * 0.25), -abs(a) + b])
             )
@@ -84,7 +85,39 @@ def test_random_steps_keep_their_bits(device, loops, rounds):
         got = run(program, *values, device=device, math="strict")
         assert all(same_bits(*pair).all() for pair in zip(got, expected, strict=True)), seed
     assert any(one.period > 1 for one in loops)
-    assert any(len({step.shape for step in one.phases[0]}) > 1 for one in loops)
+    assert any(len(one.steps[0].writes) > 1 for one in loops)
+    assert len(loops) >= 6 * rounds
+
+
+@pytest.mark.usefixtures("eagerly")
+@pytest.mark.parametrize("math", ["safe", "fast"])
+def test_a_mixture_and_its_slope_share_a_loop_over_the_scalars(device, dtype, math, loops):
+    symbols = sp.symbols("a:24 m:24")
+    numbers = np.random.default_rng(0).uniform(0.2, 1, 48).astype(dtype)
+    terms = [a * sp.exp(-((x - m) ** 2)) for a, m in zip(symbols[:24], symbols[24:], strict=True)]
+    slopes = [term * (x - m) for term, m in zip(terms, symbols[24:], strict=True)]
+    f = alkajit.lambdify([x, *symbols], [add(*terms), add(*slopes)], device=device, math=math)
+    values = (POINTS + 1).astype(dtype)
+    offsets = values[:, None].astype(float) - numbers[24:]
+    bells = numbers[:24] * np.exp(-(offsets**2))
+    got = f(values, *numbers.tolist())
+    assert_allclose(got, [bells.sum(1), (bells * offsets).sum(1)], 40 * np.finfo(dtype).eps)
+    (loop,) = loops
+    assert len(loop.steps) >= 20
+    assert len(loop.steps[0].writes) == 2
+
+
+@pytest.mark.usefixtures("eagerly")
+@pytest.mark.parametrize("fixture", ["small_parameters", "outline_everything", None])
+def test_a_reduction_reads_scalars_from_any_argument_buffer(device, loops, fixture, request):
+    if fixture:
+        request.getfixturevalue(fixture)
+    symbols, poles = sp.symbols("p:600"), np.random.default_rng(1).uniform(1, 2, 600)
+    used = random.Random(0).sample(range(600), 600 if fixture == "small_parameters" else 20)
+    expr = add(*(call(sp.Pow, add(x, symbols[k]), -1) for k in used))
+    got = alkajit.lambdify([x, *symbols], expr, device=device).sum(POINTS, *poles.tolist())
+    assert_allclose(got, (1 / (POINTS[:, None] + poles[used])).sum(), 1e-13)
+    assert loops
 
 
 @pytest.mark.usefixtures("eagerly")
@@ -153,7 +186,7 @@ def test_no_loop_repeats_work_that_two_sums_share(loops):
     shared = [call(sp.exp, mul(rng.random(), x)) for _ in range(100)]
     sums = [add(*(mul(rng.random(), term) for term in rng.sample(shared, 100))) for _ in range(2)]
     program = alkajit.lambdify(x, sums, math="strict").explain(POINTS)._program
-    rolled = rerolling.reroll(program, np.dtype(float), False, {0}, {})
+    rolled = rerolling.reroll(program, Machine(False, 16, np.dtype(float), {0}))
     evaluations = len(rolled.positions(Op.EXP)) + sum(len(loop.steps) - 1 for loop in loops)
     assert evaluations == 100
 

@@ -18,6 +18,7 @@ from alkajit.codegen.elements import FLOAT64, convert
 from alkajit.codegen.llvm.parts import ON_CPU, KernelWriter
 from alkajit.codegen.llvm.writer import I64, POINTER, VOID, ZERO, FunctionWriter, Type, Value
 from alkajit.codegen.lookups import Table
+from alkajit.codegen.machine import Machine
 from alkajit.codegen.results import ResultWriter, StoreAt, StorePlan, plan_stores
 from alkajit.codegen.schedule import Schedule, schedule
 from alkajit.ir import Op, Program
@@ -74,7 +75,7 @@ def scalar_signature(program: Program) -> Signature:
 def scalar_kernel(program: Program, host: Host) -> FunctionWriter:
     """Write a kernel for one point of float64 scalars. Without vectors and masks, it compiles much faster."""
     writer, args, _, _ = open_kernel(scalar_signature(program), program.inputs)
-    program = preparation.prepare(program, preparation.Machine(False, host.registers, FLOAT64, set()))
+    program = preparation.prepare(program, Machine(False, host.registers, FLOAT64, set()))
     one_level = schedule(program, dict.fromkeys(program.inputs, 0), 1)
     body = bodies.Body(writer, program, one_level, FLOAT64, host.hooks(0))
     body.emit_level(args.scalar, lambda n, value: writer.store(args.result_address(I64.constant(n)), value))
@@ -90,7 +91,7 @@ class PointLoops:
         self._lanes = vector_lanes(host, dtype) * (2 if _is_latency_bound(program, args.signature) else 1)
         registers = host.registers * host.vector_bytes // (self._lanes * dtype.itemsize)
         arrays = {n for n, array in args.operands.items() if array and array.spacing is not Spacing.NONE}
-        program = preparation.prepare(program, preparation.Machine(False, registers, dtype, arrays))
+        program = preparation.prepare(program, Machine(False, registers, dtype, arrays, args.scalar_places))
         self._body = bodies.Body(
             args.writer, program, _schedule(program, args), dtype, host.hooks(self._lanes)
         )

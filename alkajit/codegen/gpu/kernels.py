@@ -61,7 +61,7 @@ def flat_kernel(program: Program, dtype: np.dtype[Any], capability: int) -> Func
 
     It loads all of a point's inputs before it stores an output, so an output may be an input's memory.
     """
-    program = prepare_for_gpu(program, dtype, set(program.inputs), capability)
+    program = prepare_for_gpu(program, dtype, set(program.inputs), {}, capability)
     writer = KernelWriter(f"ptx_kernel void @{FLAT_ENTRY}(ptr %out, ptr %in, i64 %n)", ON_GPU)
     pointers = (writer.parameter(POINTER, name) for name in ("%out", "%in"))
     out, columns = (writer.cast("addrspacecast", pointer, GLOBAL) for pointer in pointers)

@@ -46,7 +46,10 @@ class PointLoader:
         self._new_body = functools.partial(point_body, args.writer, dtype=args.signature.dtype)
         self._args = args
         self._arrays = [number for number, array in args.operands.items() if array]
-        self._program = prepare_for_gpu(program, args.signature.dtype, set(self._arrays), block.capability)
+        self._varying = varying_inputs(program, args.signature)  # before scalars move into tables
+        self._program = prepare_for_gpu(
+            program, args.signature.dtype, set(self._arrays), args.scalar_places, block.capability
+        )
         self.preloads = should_preload(self._program, self._arrays, args.signature)
         self.spills = plan_spills(self._program, args, block, self.preloads)
         self._spiller = self.spills and Spiller(args.writer, self._program, args.signature.dtype, self.spills)
@@ -58,7 +61,7 @@ class PointLoader:
     def load(self, locators: Sequence[Locate]) -> Callable[[Sequence[Store]], None]:
         """Emit all points' loads. Return a function that emits the rest, given a store callback for each."""
         program, points = self._program, len(locators)
-        varying = varying_inputs(program, self._args.signature)
+        varying = self._varying
         uniform = set(program.inputs) - varying
         # Interleaved look-ups are all in flight before the first is used.
         if points > 1 and (

@@ -1,13 +1,14 @@
 """Prepares a program for a GPU: the passes of every target, and then recomputing, where that pays."""
 
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from typing import Any
 
 import numpy as np
 
+from alkajit.codegen.machine import Machine
 from alkajit.codegen.ordering.recomputing import Offer, recompute
 from alkajit.codegen.ordering.steps import MAX_NODES
-from alkajit.codegen.preparation import Machine, prepare
+from alkajit.codegen.preparation import prepare
 from alkajit.ir import Program
 from .floor import floor_of, has_fast_float64, typical_card
 
@@ -16,8 +17,10 @@ from .floor import floor_of, has_fast_float64, typical_card
 _IF_MEMORY_BOUND, _ON_CHIP = 1.0, 1.4
 
 
-def prepare_for_gpu(program: Program, dtype: np.dtype[Any], arrays: Set[int], capability: int) -> Program:
-    program = prepare(program, machine := Machine.gpu(dtype, arrays))
+def prepare_for_gpu(
+    program: Program, dtype: np.dtype[Any], arrays: Set[int], places: Mapping[int, int], capability: int
+) -> Program:
+    program = prepare(program, machine := Machine.gpu(dtype, arrays, places))
     if len(program.nodes) > MAX_NODES:  # too long to recompute in, and even its offers are slow to price
         return program
     return recompute(program, arrays, _offers(program, machine, capability))

@@ -5,12 +5,9 @@
 """
 
 import functools
-from collections.abc import Container, Mapping
-from typing import Any
-
-import numpy as np
 
 from alkajit.codegen.code_size import FIRST_LEVEL
+from alkajit.codegen.machine import Machine
 from alkajit.codegen.schedule import Region, schedule
 from alkajit.ir import Kind, Op, Program
 from alkajit.ir.analysis.sensitivity import mark_approximations
@@ -25,27 +22,22 @@ from .steps import Cutter
 _MAX_VISITS = 3  # of each node, on average, which bounds the time to compile
 
 
-def reroll(
-    program: Program, dtype: np.dtype[Any], is_gpu: bool, arrays: Container[int], places: Mapping[int, int]
-) -> Program:
-    """Replace what repeats by loops. The other parameters are as in `Machine`."""
+def reroll(program: Program, machine: Machine) -> Program:
     # A loop that needs another's result is found once that one is built.
-    while (costs := LoopCosts(program, dtype, is_gpu)).length > FIRST_LEVEL:
+    while (costs := LoopCosts(program, machine)).length > FIRST_LEVEL:
         marked = mark_approximations(program)  # the analysis behind them would not see through tables
-        if not (runs := _Search(marked, costs, arrays, places).runs()):
+        if not (runs := _Search(marked, machine, costs).runs()):
             break
-        program = checkpoint(with_loops(marked, runs, places), Phase.HOISTED, "rerolling")
+        program = checkpoint(with_loops(marked, runs, machine.places), Phase.HOISTED, "rerolling")
     return program
 
 
 class _Search:
     """Seeks runs along each of a program's long chains."""
 
-    def __init__(
-        self, program: Program, costs: LoopCosts, arrays: Container[int], places: Container[int]
-    ) -> None:
-        self._program, self._costs, self._arrays = program, costs, arrays
-        scalars = {at for at in program.positions(Op.INPUT) if program.nodes[at].number in places}
+    def __init__(self, program: Program, machine: Machine, costs: LoopCosts) -> None:
+        self._program, self._arrays, self._costs = program, machine.arrays, costs
+        scalars = {at for at in program.positions(Op.INPUT) if program.nodes[at].number in machine.places}
         self._reader = StepReader(program, scalars, is_optimised=True)
         self._downstream: set[int] = set()  # the nodes that may depend on a run that was chosen
 
@@ -66,12 +58,9 @@ class _Search:
     def _runs_at(self, cutter: Cutter, times: dict[int, int]) -> list[Run]:
         cuts = cutter.cut(times, self._costs.max_live)
         steps = while_repetitive(self._reader.read(*cuts, functools.partial(cutter.origin, times=times)))
-        if runs := list(find_runs(steps, self._pays)):
+        if runs := [run for run in find_runs(steps) if self._costs.pays(run) and self._fits_one_loop(run)]:
             self._downstream.update(times)
         return runs
-
-    def _pays(self, run: Run) -> bool:
-        return self._costs.pays(run) and self._fits_one_loop(run)
 
     def _fits_one_loop(self, run: Run) -> bool:
         """Whether the loop would carry reals of one kind, and take no work out from behind a branch.

@@ -1,7 +1,5 @@
 """Builds the loops that take the place of runs of steps."""
 
-import itertools
-from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,18 +12,19 @@ from .shapes import INVARIANT, SLOT, Shape, Step
 
 
 class Run(NamedTuple):
-    """Consecutive steps, of which each iteration of a loop does `period`.
-
-    Where those at one place in the period have several shapes, a table tells the iterations which to take.
-    """
+    """Consecutive steps whose shapes recur with a period. Each iteration of their loop is one period."""
 
     steps: Sequence[Step]
     period: int = 1
 
     @property
-    def phases(self) -> list[Sequence[Step]]:
-        """The steps at each place in the period."""
-        return [self.steps[start :: self.period] for start in range(self.period)]
+    def shapes(self) -> list[Shape]:
+        """Those of one period."""
+        return [step.shape for step in self.steps[: self.period] if step.shape]
+
+    def columns(self, phase: int) -> list[tuple[Node, ...]]:
+        """For each entry of the shape at this place in the period, its constants or scalars by iteration."""
+        return list(zip(*(step.entries for step in self.steps[phase :: self.period]), strict=True))
 
 
 def with_loops(program: Program, runs: Sequence[Run], places: Mapping[int, int] | None = None) -> Program:
@@ -58,75 +57,33 @@ def with_loops(program: Program, runs: Sequence[Run], places: Mapping[int, int] 
 
 
 class _LoopWriter:
-    """Appends one loop to a list of nodes. A `Builder` would merge the work of alternative shapes."""
+    """Appends one loop to a list of nodes."""
 
     def __init__(self, nodes: list[Node], number: int, places: Mapping[int, int]) -> None:
         self._nodes, self._places = nodes, places
         self._counter = self._add(Node(Op.COUNTER, (), number, Kind.INT))
-        self._columns: dict[tuple[Node, ...], int] = {}
+        self._entries: dict[tuple[Node, ...], int] = {}
         self._inputs = {node: at for at, node in enumerate(nodes) if node.op is Op.INPUT} if places else {}
 
     def write(self, run: Run) -> tuple[int, dict[int, int]]:
         """Return the position of the loop, and the RESULT that replaces each value that the run leaves."""
         values, last = dict[int, int](), dict[int, int]()  # by slot
-        for step in run.steps:
-            for slot, position in step.reads:
-                if slot not in last:
-                    values[slot] = position
+        for step in run.steps[: run.period]:
+            values |= {slot: position for slot, position in step.reads if slot not in last}
+            last.update(step.writes)
+        for step in run.steps[-run.period :]:
             last.update(step.writes)
         kinds = {slot: self._nodes[position].kind for slot, position in last.items()}
         initial = [values[slot] if slot in values else self._constant(0, kinds[slot]) for slot in last]
         for index, slot in enumerate(last):
             values[slot] = self._add(Node(Op.CARRIED, (self._counter,), index, kinds[slot]))
-        for steps in run.phases:
-            values = self._phase(steps, values)
+        for phase, shape in enumerate(run.shapes):
+            values |= self._code(shape, list(map(self._entry, run.columns(phase))), values)
         count = self._constant(len(run.steps) // run.period, Kind.INT)
         operands = Loop(self._counter, count, initial, [values[slot] for slot in last]).operands
         loop = self._add(Node(Op.LOOP, operands, None, Kind.LOOP))
         results = (Node(Op.RESULT, (loop,), index, kinds[slot]) for index, slot in enumerate(last))
         return loop, dict(zip(last.values(), map(self._add, results), strict=True))
-
-    def _phase(self, steps: Sequence[Step], values: dict[int, int]) -> dict[int, int]:
-        """Add the code for one step of each iteration, and return the slots' values after it."""
-        counts = Counter(step.shape for step in steps if step.shape)
-        shapes = [shape for shape, _ in counts.most_common()]
-        entries = self._entries(steps, shapes)
-        cases = [values | self._code(shape, entries[shape], values) for shape in shapes]
-        values = cases.pop()
-        if cases:
-            numbers = {shape: Node(Op.CONST, (), Constant.of(n)) for n, shape in enumerate(shapes)}
-            chosen = self._column(tuple(numbers[step.shape] for step in steps if step.shape))
-        while cases:
-            case = cases.pop()
-            is_it = self._add(Node(Op.BELOW, (chosen, self._constant(len(cases) + 1)), None, Kind.BOOL))
-            for slot, value in case.items():
-                if value != values[slot]:
-                    kind = self._nodes[value].kind
-                    values[slot] = self._add(Node(Op.SELECT, (is_it, value, values[slot]), None, kind))
-        return values
-
-    def _entries(self, steps: Sequence[Step], shapes: Sequence[Shape]) -> dict[Shape, list[int]]:
-        """Add the look-ups of each shape's constants and scalars. Shapes share the tables."""
-        tables: dict[object, list[Node]] = {}
-        sources: dict[Shape, list[Any]] = {}  # a table's key, or an entry that never changes
-        for shape in shapes:
-            rows = [number for number, step in enumerate(steps) if step.shape is shape]
-            keys, numbers = dict[tuple[Node, ...], object](), defaultdict[object, Any](itertools.count)
-            columns = list(zip(*(steps[row].entries for row in rows), strict=True))
-            for column in dict.fromkeys(columns):
-                if column.count(first := column[0]) == len(column):
-                    keys[column] = first
-                    continue
-                keys[column] = key = first.op, first.kind, next(numbers[first.op, first.kind])
-                table = tables.setdefault(key, [first] * len(steps))
-                for row, entry in zip(rows, column, strict=True):
-                    table[row] = entry
-            sources[shape] = [keys[column] for column in columns]
-        found = {key: self._column(tuple(table)) for key, table in tables.items()}
-        return {
-            shape: [found[key] if key in found else self._leaf(key) for key in keys]
-            for shape, keys in sources.items()
-        }
 
     def _code(self, shape: Shape, entries: Sequence[int], values: Mapping[int, int]) -> dict[int, int]:
         """Add a shape's nodes, and return the values that it writes, by slot."""
@@ -138,22 +95,23 @@ class _LoopWriter:
                 placed.append(self._add(renumbered(node, placed)) if node.args else next(entry))
         return {slot: placed[index] for slot, index in shape.writes}
 
-    def _column(self, entries: tuple[Node, ...]) -> int:
-        """The entry of the current iteration."""
-        if (position := self._columns.get(entries)) is None:
-            values: list[Any] = [entry.value for entry in entries]
-            if entries[0].op is Op.CONST:
+    def _entry(self, column: tuple[Node, ...]) -> int:
+        """The constant or the scalar of the current iteration."""
+        if column in self._entries:
+            return self._entries[column]
+        first, values = column[0], list[Any](entry.value for entry in column)
+        if column.count(first) == len(column):
+            position = self._inputs[first] if first.op is Op.INPUT else self._add(first)
+        else:
+            if first.op is Op.CONST:
                 table = Node(Op.CONSTANTS, (), tuple(values), Kind.TABLE)
             else:
                 table = Node(Op.SCALARS, (), tuple(map(self._places.__getitem__, values)), Kind.TABLE)
-            look_up = Node(Op.LOOKUP, (self._add(table), self._counter), None, entries[0].kind)
-            position = self._columns[entries] = self._add(look_up)
+            position = self._add(Node(Op.LOOKUP, (self._add(table), self._counter), None, first.kind))
+        self._entries[column] = position
         return position
 
-    def _leaf(self, node: Node) -> int:
-        return self._inputs[node] if node.op is Op.INPUT else self._add(node)
-
-    def _constant(self, value: int, kind: Kind = Kind.REAL) -> int:
+    def _constant(self, value: int, kind: Kind) -> int:
         return self._add(Node(Op.CONST, (), Constant.of(value), kind))
 
     def _add(self, node: Node) -> int:
