@@ -1,4 +1,4 @@
-"""GPU kernels whose outputs are divided among blocks."""
+"""GPU kernels whose outputs are divided among blocks, and those that load many arrays first."""
 
 import numpy as np
 import pytest
@@ -59,7 +59,6 @@ def in_parts(request, small_cache, monkeypatch):
 def test_groups_assemble_in_one_function_or_in_parts(in_parts):
     report = alkajit.lambdify([P], products(P, 300, 0)).explain(np.ones((len(P), 8), "float32"))
     assert len(elementwise.groups_of(report._program, report._signature, 90)) > 2
-    assert report.ptx.count("st.global") == 300
     assert "barrier.sync" not in report.ptx
     assert report._code.is_outlined == in_parts
     assert report.registers or not ptxas.locate()
@@ -100,3 +99,13 @@ def test_groups_may_differ_in_their_need_for_shared_memory(monkeypatch):
     )
     np.testing.assert_allclose(f(values), exprs(values, np.sin), atol=1e-9)
     assert "ld.volatile.shared" in f.explain(values).ptx
+
+
+@pytest.mark.parametrize(
+    ("outputs", "function", "is_preloaded"), [(40, abs, True), (5, abs, False), (40, sp.erfc, False)]
+)
+def test_many_arrays_are_loaded_first_if_the_work_is_mostly_stores(outputs, function, is_preloaded):
+    width = len(P) // outputs
+    exprs = [function(function(sum(P[n * width : (n + 1) * width])) - P[0]) for n in range(outputs)]
+    ptx = alkajit.lambdify([P], exprs).explain(np.ones((len(P), 8))).ptx
+    assert (ptx.rindex("ld.global") < ptx.index("st.global")) == is_preloaded

@@ -13,6 +13,7 @@ import numpy as np
 from alkajit.codegen.abi import Signature, may_store_early
 from alkajit.codegen.body import PAIRED
 from alkajit.codegen.code_size import GPU_CACHE, CodeSize
+from alkajit.codegen.ordering.steps import MAX_NODES
 from alkajit.codegen.results import StorePlan, plan_stores
 from alkajit.ir import Op, Program
 from alkajit.ir.analysis.formulas import subprogram
@@ -42,6 +43,8 @@ def output_groups(program: Program, signature: Signature, capability: int) -> li
     """Group the outputs. There is only one group, unless several are likely to be faster."""
     whole, dtype = [OutputGroup.of_all(program)], signature.dtype
     arrays = {number for number, array in zip(program.inputs, signature.operands, strict=True) if array}
+    if len(program.nodes) > MAX_NODES:  # it compiles slowly enough without repeating work
+        return whole
     if program.counters or not may_store_early(len(arrays), len(program.outputs)):
         return whole
     length = code_length(program, arrays, dtype)

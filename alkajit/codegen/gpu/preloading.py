@@ -6,6 +6,7 @@ A load that comes after stores waits behind them, and ptxas moves no load ahead 
 from collections.abc import Collection
 
 from alkajit.codegen.abi import MAX_PRELOADED_ON_GPU, Signature
+from alkajit.codegen.ordering.steps import MAX_NODES
 from alkajit.codegen.schedule import schedule
 from alkajit.ir import Program
 from .spilling.allocation import evictions
@@ -22,7 +23,9 @@ def should_preload(program: Program, arrays: Collection[int], signature: Signatu
     room = values_in_registers(signature.dtype)
     is_plain = not signature.reduction and not program.counters  # the others may take several points at once
     is_memory_bound = program.cost <= _MAX_COST_PER_ACCESS * (len(arrays) + len(program.outputs))
-    if not is_plain or not is_memory_bound or len(arrays) > min(room, len(program.outputs)):
+    if not is_plain or not is_memory_bound or len(program.nodes) > MAX_NODES:
+        return False
+    if len(arrays) > min(room, len(program.outputs)):
         return False
     scheduled = schedule(program, dict.fromkeys(program.inputs, 0), 1)
     return not evictions(liveness(program, scheduled, arrays, are_preloaded=True), room)
