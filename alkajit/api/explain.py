@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from alkajit.codegen.gpu import elementwise, floor, kernels
+from alkajit.codegen.gpu.obstacles import KernelFacts, find_obstacles
 from alkajit.codegen.ptx import nvptx, ptxas
 from alkajit.codegen.results import element_dtype
 from alkajit.dispatch.call import Call, launch_arg
@@ -108,9 +109,13 @@ class Report:
     @property
     def bound(self) -> str:
         """What is likely to set the kernel's time: "memory", "arithmetic" or "registers"."""
-        spilled = self._resources.spilled_bytes if self._resources else 0
-        times = self._floor._asdict() | {"registers": spilled / self._card.bandwidth}
+        times = self._floor._asdict() | {"registers": self._facts.spill_seconds}
         return max(times, key=times.__getitem__)
+
+    @property
+    def obstacles(self) -> list[str]:
+        """What is likely to keep the kernel from its floor, in a sentence for each cause."""
+        return list(find_obstacles(self._facts))
 
     def __repr__(self) -> str:
         (name, old, new), *rows = self._table()
@@ -158,15 +163,21 @@ class Report:
             f"Floor for {self._points:,} point(s) on {self._card.name}: {least} microseconds "
             f"(memory {memory}, arithmetic {arithmetic})"
         )
-        return [*lines, f"Likely bound by: {self.bound}"]
+        lines.append(f"Likely bound by: {self.bound}")
+        found = self.obstacles
+        return [*lines, "What keeps it from the floor:" + ("" if found else " nothing known"), *found]
+
+    @functools.cached_property
+    def _facts(self) -> KernelFacts:
+        kernel = self._program, self._signature, self._code, self._resources
+        return KernelFacts(*kernel, self._capability, self._card, self._floor, self._points)
 
     @functools.cached_property
     def _card(self) -> floor.Card:
         """This machine's GPU of the report's architecture, or else a typical one."""
         for device in driver.devices() if self._capability in driver.usable_capabilities() else ():
-            if device.capability == self._capability and all(
-                rates := driver.clock_rate_and_bandwidth(device)
-            ):
+            rates = driver.clock_rate_and_bandwidth(device)
+            if device.capability == self._capability and all(rates):
                 return floor.Card(device.name, device.multiprocessors, *rates)
         return floor.typical_card(self._capability)
 

@@ -46,13 +46,36 @@ def test_a_report_names_what_binds_the_kernel():
     assert bound(sp.sin(x) * y) == "memory"
     assert bound(sp.sin(x) * y, "sm_86") == "arithmetic"
     assert bound(sp.gamma(x) ** y) == "arithmetic"
-    steps = [x]
-    for _ in range(500):
-        steps.append(sp.Add(sp.Mul(steps[-1], y, evaluate=False), x, evaluate=False))
+    assert bound(there_and_back(2500)) == "registers"
+
+
+def there_and_back(count):
+    """A recurrence whose values are all read again, last first, and so are all live at once."""
+    steps = [x, y, x]
+    for _ in range(count):
+        steps.append(sp.Add(sp.Mul(steps[-1], steps[-2], evaluate=False), steps[-3], evaluate=False))
     backwards = steps[-1]
     for step in reversed(steps):
         backwards = sp.Add(sp.Mul(backwards, step, evaluate=False), y, evaluate=False)
-    assert bound(backwards) == "registers"
+    return backwards
+
+
+@pytest.mark.slow
+def test_a_report_names_what_keeps_the_kernel_from_its_floor(assemble):
+    many = np.zeros(2**24)
+
+    def causes(expr, values=many):
+        report = alkajit.lambdify([x, y], expr).explain(values, values, arch="sm_90")
+        assert all(sentence in str(report) for sentence in report.obstacles)
+        return [sentence.partition(":")[0] for sentence in report.obstacles]
+
+    k = sp.Symbol("k", integer=True)
+    assert causes(sp.sin(x) * y) == []
+    assert causes(sp.sin(x) * y, A) == ["Too few points"]
+    assert causes(sp.sin(x) * y, many[::2]) == ["Strides"]
+    assert "Loops" in causes(sp.Sum(sp.tan(x + k), (k, 1, sp.floor(y))))
+    assert causes(there_and_back(500)) == ["Occupancy"]
+    assert {"Spills", "Instruction fetch"} <= set(causes(there_and_back(3500)))
 
 
 def test_the_floor_follows_the_bytes_and_the_instructions():

@@ -62,8 +62,8 @@ PUBLIC = {
     "GraphCache": "clear get_or_create maxsize remove",
     "GraphNode": "update",
     "Report": """
-        bound bytes_per_point counts_after counts_before llvm_ir local_bytes operations_after
-        operations_before ptx registers""",
+        arithmetic_seconds bound bytes_per_point counts_after counts_before floor_seconds llvm_ir local_bytes
+        memory_seconds obstacles operations_after operations_before ptx registers""",
     "EGraph": "add class_count device equal extract rebuild row_count run union",
     "Rule": "lhs name rhs when",
 }

@@ -5,6 +5,7 @@ import functools
 import os
 import re
 import shutil
+import struct
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -14,8 +15,10 @@ from typing import NamedTuple
 from alkajit.support import background
 from . import calls
 
+INSTRUCTION_BYTES = 16
 _POLL_SECONDS = 0.05
 _SECONDS_PER_CHARACTER = 2e-6
+_EXECUTABLE = 4  # the flag SHF_EXECINSTR
 _OPEN_FILES = "/proc/self/fd"
 # Records of a cubin's .nv.info section: the format, the attribute, the length, a function, and the value.
 _FRAME_SIZE = re.compile(rb"\x04\x11\x08\0..\0\0(...)\0", re.DOTALL)
@@ -26,11 +29,12 @@ has_own_session = True
 
 
 class Resources(NamedTuple):
-    """The registers and the local memory that one thread of a kernel uses."""
+    """The registers and the local memory that one thread of a kernel uses, and the size of its code."""
 
     registers: int
     local_bytes: int
     spilled_bytes: int  # that it stores there for want of registers
+    code_bytes: int
 
 
 class Assembler(NamedTuple):
@@ -92,10 +96,10 @@ def assemble(ptx: str, capability: int) -> bytes | None:
 
 def resources(ptx: str, capability: int) -> Resources | None:
     """Ask ptxas what a kernel of one module uses. None if ptxas is missing or fails."""
-    _, log = _run(locate(), ptx, capability, "-v") or (b"", "")
+    cubin, log = _run(locate(), ptx, capability, "-v") or (b"", "")
     pattern = r"entry function.*?(\d+) bytes stack frame, (\d+) bytes spill stores.*?Used (\d+) registers"
     found = re.search(pattern, log, re.DOTALL)
-    return Resources(int(found[3]), int(found[1]), int(found[2])) if found else None
+    return Resources(int(found[3]), int(found[1]), int(found[2]), _code_bytes(cubin)) if found else None
 
 
 def resources_of_parts(cubins: Sequence[bytes | None]) -> Resources | None:
@@ -107,7 +111,16 @@ def resources_of_parts(cubins: Sequence[bytes | None]) -> Resources | None:
     *frames, own = (max(map(_number, _FRAME_SIZE.findall(cubin)), default=0) for cubin in whole)
     counts = [_number(count) for cubin in whole for count in _REGISTER_COUNT.findall(cubin)]
     local_bytes = own + max(frames)
-    return Resources(max(counts), local_bytes, local_bytes) if all(whole) and counts else None
+    if not all(whole) or not counts:
+        return None
+    return Resources(max(counts), local_bytes, local_bytes, sum(map(_code_bytes, whole)))
+
+
+def _code_bytes(cubin: bytes) -> int:
+    """Add up the sizes of the executable sections of a cubin, which is a 64-bit ELF file."""
+    table, entry_size, count = struct.unpack_from("<40xQ10xHH", cubin)
+    sections = (struct.unpack_from("<8xQ16xQ", cubin, table + n * entry_size) for n in range(count))
+    return sum(size for flags, size in sections if flags & _EXECUTABLE)
 
 
 def _number(field: bytes) -> int:

@@ -1,0 +1,76 @@
+"""Finds what keeps a compiled elementwise kernel from its floor, for `explain`."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from alkajit.codegen.abi import Signature, Spacing
+from alkajit.codegen.ptx.nvptx import Compiled
+from alkajit.codegen.ptx.ptxas import INSTRUCTION_BYTES, Resources
+from alkajit.ir import Program
+from .floor import Card, Floor
+from .spilling import costs
+
+_LAUNCH_SECONDS = 3e-6  # on the GPU, for a kernel that does nothing
+_NOTABLE = 0.75  # of the floor. A shorter delay mostly overlaps the rest of the work.
+_DENSE = Spacing.NEXT, Spacing.PREVIOUS, Spacing.NONE
+_OWN_SPILL = re.compile(r"st\.local\.f(\d+)")
+
+
+class KernelFacts(NamedTuple):
+    """All that is known of a kernel and its call without running it."""
+
+    program: Program
+    signature: Signature
+    code: Compiled
+    resources: Resources | None  # None without ptxas
+    capability: int
+    card: Card
+    floor: Floor
+    points: int
+
+    @property
+    def spilled_bytes(self) -> int:
+        """The bytes that a thread stores in local memory for want of registers, by our choice or ptxas's."""
+        ours = sum(int(bits) // 8 for bits in _OWN_SPILL.findall(self.code.ptx))
+        ours *= bool(self.code.thread_shared_bytes)  # we spill there only once shared memory is full
+        return ours + (self.resources.spilled_bytes if self.resources else 0)
+
+    @property
+    def spill_seconds(self) -> float:
+        """The time for one point's spills, if they reach the GPU's memory."""
+        return self.spilled_bytes / self.card.bandwidth
+
+
+def find_obstacles(kernel: KernelFacts) -> Iterator[str]:
+    """Yield a sentence for each likely cause of a time well above the floor."""
+    notable = _NOTABLE * max(kernel.floor)
+    if kernel.points * notable < _LAUNCH_SECONDS:
+        yield "Too few points: starting the kernel takes a few microseconds."
+    if kernel.spill_seconds > notable:
+        yield f"Spills: with so many live values, each point keeps {kernel.spilled_bytes:,} bytes in memory."
+    if kernel.resources:
+        yield from _of_resources(kernel, kernel.resources, notable)
+    if kernel.code.is_outlined:
+        yield f"Parts: the kernel is cut into {len(kernel.code.parts):,} functions, which pass values on."
+    strided = sum(array.spacing not in _DENSE and not array.indexed_axes for array in kernel.signature.arrays)
+    if strided and kernel.floor.memory > notable:
+        yield f"Strides: {strided:,} array(s) have gaps between points, so more bytes may move than are used."
+    if kernel.program.counters:
+        yield "Loops: the floor counts a body once, unless its trip count is fixed."
+
+
+def _of_resources(kernel: KernelFacts, resources: Resources, notable: float) -> Iterator[str]:
+    shared_bytes, instructions = kernel.code.thread_shared_bytes, resources.code_bytes // INSTRUCTION_BYTES
+    threads = costs.resident_threads(kernel.capability, resources.registers, shared_bytes)
+    if costs.latency_of(min(instructions, kernel.program.cost), threads, kernel.card) > notable:
+        shared = f" and {shared_bytes:,} bytes of shared memory" if shared_bytes else ""
+        yield (
+            f"Occupancy: with {resources.registers} registers{shared} each, only {threads:,} threads run "
+            "on a multiprocessor, too few to hide each other's latency."
+        )
+    if instructions > costs.CACHED_INSTRUCTIONS:
+        yield (
+            f"Instruction fetch: the code has {instructions:,} instructions, "
+            f"and the cache holds about {costs.CACHED_INSTRUCTIONS:,}."
+        )
