@@ -216,7 +216,8 @@ class Body:
             limit = counting_limit(self._precision(node.kind))
             self._values[position] = self._type(position, node).constant(limit)
         elif node.op in (Op.CONSTANTS, Op.SCALARS):
-            is_double = any(user.kind is Kind.DOUBLE for user in self._program.nodes if position in user.args)
+            look_ups = map(self._program.nodes.__getitem__, self._program.positions(Op.LOOKUP))
+            is_double = any(user.kind is Kind.DOUBLE for user in look_ups if user.args[0] == position)
             dtype = FLOAT64 if is_double else self._dtype
             self._tables[position] = fixed_table(self._writer, node, dtype, self._hooks.pointer)
         elif node.op is Op.CARRIED:

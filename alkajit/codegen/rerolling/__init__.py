@@ -19,12 +19,15 @@ from .costs import LoopCosts
 from .runs import MIN_ITERATIONS, find_runs, while_repetitive
 from .steps import Cutter
 
-_MAX_VISITS = 3  # of each node, on average, which bounds the time to compile
+# These bound the time to compile. A loop that needs another's result is found in a later round.
+_MAX_ROUNDS = 4
+_MAX_VISITS = 3  # of each node in a round, on average
 
 
 def reroll(program: Program, machine: Machine) -> Program:
-    # A loop that needs another's result is found once that one is built.
-    while (costs := LoopCosts(program, machine)).length > FIRST_LEVEL:
+    for _ in range(_MAX_ROUNDS):
+        if (costs := LoopCosts(program, machine)).length <= FIRST_LEVEL:
+            break
         marked = mark_approximations(program)  # the analysis behind them would not see through tables
         if not (runs := _Search(marked, machine, costs).runs()):
             break
@@ -44,6 +47,11 @@ class _Search:
     def runs(self) -> list[Run]:
         program, cutter, found = self._program, Cutter(self._program), list[Run]()
         sums = sorted(sum_chains(program, 2 * MIN_ITERATIONS), key=len, reverse=True)
+        path = cutter.critical_path()
+        # A path that is hardly longer than a sum runs along it.
+        is_iteration = len(path) >= max(MIN_ITERATIONS, 2 * len(sums[0]) if sums else 0)
+        if is_iteration and (runs := self._runs_at(cutter, cutter.times(path))):
+            return runs
         seen, visits_left = set[int](), _MAX_VISITS * len(program.nodes)
         for chain in sums:
             if chain[-1] not in seen and visits_left > 0:
@@ -51,9 +59,7 @@ class _Search:
                 found += self._runs_at(cutter, times)
                 seen.update(times)
                 visits_left -= len(times)
-        if found or len(path := cutter.critical_path()) < MIN_ITERATIONS:
-            return found
-        return self._runs_at(cutter, cutter.times(path))
+        return found
 
     def _runs_at(self, cutter: Cutter, times: dict[int, int]) -> list[Run]:
         cuts = cutter.cut(times, self._costs.max_live)

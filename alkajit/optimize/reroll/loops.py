@@ -33,9 +33,10 @@ def with_loops(program: Program, runs: Sequence[Run], places: Mapping[int, int] 
         return program
     nodes, numbers = list(program.nodes), program.unused_counters()
     moved, bodies = list(range(len(nodes))), dict[int, range]()
+    inputs = {nodes[position]: position for position in program.positions(Op.INPUT)}
     for run in runs:
         start = len(nodes)
-        loop, results = _LoopWriter(nodes, next(numbers), places or {}).write(run)
+        loop, results = _LoopWriter(nodes, next(numbers), inputs, places or {}).write(run)
         bodies[loop] = range(start, loop)
         for old, new in results.items():
             moved[old] = new
@@ -59,11 +60,12 @@ def with_loops(program: Program, runs: Sequence[Run], places: Mapping[int, int] 
 class _LoopWriter:
     """Appends one loop to a list of nodes."""
 
-    def __init__(self, nodes: list[Node], number: int, places: Mapping[int, int]) -> None:
-        self._nodes, self._places = nodes, places
+    def __init__(
+        self, nodes: list[Node], number: int, inputs: Mapping[Node, int], places: Mapping[int, int]
+    ) -> None:
+        self._nodes, self._inputs, self._places = nodes, inputs, places
         self._counter = self._add(Node(Op.COUNTER, (), number, Kind.INT))
         self._entries: dict[tuple[Node, ...], int] = {}
-        self._inputs = {node: at for at, node in enumerate(nodes) if node.op is Op.INPUT} if places else {}
 
     def write(self, run: Run) -> tuple[int, dict[int, int]]:
         """Return the position of the loop, and the RESULT that replaces each value that the run leaves."""
