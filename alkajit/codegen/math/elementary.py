@@ -23,7 +23,8 @@ def nearest_integer(x: Number, factor: float, unit: float = 1) -> tuple[Number, 
 
 
 def is_huge_angle(x: Number) -> Number:
-    return x.compare_high_bits("ugt", _HUGE_ANGLE[x.type.element], absolute=True)
+    # NaN needs no slow path, but the high bits of a huge scalar can look like one.
+    return x.compare_high_bits("ogt" if x.type.lanes else "ugt", _HUGE_ANGLE[x.type.element], absolute=True)
 
 
 @helper_function()
