@@ -130,7 +130,7 @@ def test_the_versions_without_avx512(name, dtype, monkeypatch):
 
 
 @with_avx512
-@pytest.mark.parametrize(("name", "limit"), [("erf", 2.5), ("tanh", 3.5)])
+@pytest.mark.parametrize(("name", "limit"), [("erf", 2.5), ("tanh", 2)])
 def test_odd_functions_that_level_off_at_one(name, limit, dtype):
     rng, info = np.random.default_rng(3), np.finfo(dtype)
     sizes = 2 ** rng.uniform(info.minexp - info.nmant, 6, 300)
@@ -141,6 +141,12 @@ def test_odd_functions_that_level_off_at_one(name, limit, dtype):
     assert np.array_equal(f(-values), -got)
     edges = f(np.array([-0.0, 0, info.max, -np.inf, np.nan], dtype))
     assert repr(edges.tolist()) == "[-0.0, 0.0, 1.0, -1.0, nan]"
+
+
+@with_avx512
+def test_tanh_never_falls_on_its_way_to_one(dtype):
+    got = alkajit.lambdify(x, sp.tanh(x), device="cpu")(np.linspace(1, 22, 10**5, dtype=dtype))
+    assert np.diff(got).min() == 0
 
 
 @with_avx512

@@ -49,12 +49,17 @@ def exp(x: Number) -> Number:
 
 @helper_function()
 def tanh(x: Number) -> Number:
-    """Compute tanh(x) as e / (e + 2), where e is expm1(2 |x|)."""
-    size = _at_most(x.intrinsic("fabs"), _TANH_IS_ONE)
-    doublings, power, excess = _exp_in_parts(size + size, "expm1")
-    power = _instruction("mask.scalef", power, doublings)
-    less_one = power.fma(excess, power - 1)
-    return (less_one / (less_one + 2)).intrinsic("copysign", x)
+    """Compute tanh(x) as h / (h + 1), where h is expm1(2 |x|) / 2."""
+    fits, size = _fits(x), _at_most(x.intrinsic("fabs"), _TANH_IS_ONE)
+    doublings, entry = nearest_integer(size + size, 1 / math.log(2), 1 / _ENTRIES)
+    high, low = log_of_two_in_parts(x.format)
+    rest = doublings.fma(-high, size + size) + doublings.fma(-low, _look_up(fits["power_errors"], entry))
+    excess = (rest * rest.polynomial(fits["expm1"])).fma(rest, rest)
+    power = _instruction("mask.scalef", _look_up(fits["powers"], entry), doublings - 1)
+    half = power.fma(excess, power - 0.5)
+    # The quotient only corrects h, or else 1. That damps its rounding, and keeps the approach to 1 monotonic.
+    bound = _at_most(half, 1)
+    return (-bound).fma(bound / (half + 1), bound).intrinsic("copysign", x)
 
 
 @helper_function()
@@ -139,21 +144,16 @@ FOR_VECTORS: dict[Op, Lowering] = {
 
 def _exp(x: Number, low: Number | None = None) -> Number:
     """Compute exp(x + low), for a `low` that is far smaller."""
-    doublings, power, excess = _exp_in_parts(x, "exp", low)
-    is_zero = x.compare("olt", -(x.format.bias + x.format.fraction_bits + 1) * math.log(2))
-    # An underflow takes 100 cycles, so 0 is scaled instead. An infinite exponent makes even NaN infinite.
-    return _instruction("mask.scalef", power.fma(excess, power).where(is_zero, 0), doublings)
-
-
-def _exp_in_parts(x: Number, fit: str, low: Number | None = None) -> tuple[Number, Number, Number]:
-    """Find d, p and e such that exp(x + low) is 2**floor(d) * p * (1 + e). Only the small e is rounded."""
     fits = _fits(x)
+    is_zero = x.compare("olt", -(x.format.bias + x.format.fraction_bits + 1) * math.log(2))
     doublings, entry = nearest_integer(x, 1 / math.log(2), 1 / _ENTRIES)
     for part in log_of_two_in_parts(x.format):
         x = doublings.fma(-part, x)
     x = x + low if low else x
-    series = functools.reduce(x.fma, reversed([1, *fits[fit][:-1]]), x.lift(fits[fit][-1]))
-    return doublings, _look_up(fits["powers"], entry), series.fma(x, _look_up(fits["power_errors"], entry))
+    excess = x.polynomial([1, *fits["exp"]]).fma(x, _look_up(fits["power_errors"], entry))
+    power = _look_up(fits["powers"], entry)
+    # An underflow takes 100 cycles, so 0 is scaled instead. An infinite exponent makes even NaN infinite.
+    return _instruction("mask.scalef", power.fma(excess, power).where(is_zero, 0), doublings)
 
 
 def _log_in_parts(x: Number, mode: Value) -> tuple[Number, Number, Number, Number]:
