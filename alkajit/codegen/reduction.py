@@ -53,13 +53,15 @@ class Entries(NamedTuple, Generic[T]):
     results: T
     positions: T  # in its result
     are_boolean: T
+    are_real: T  # which a result may be beside a complex one, in a backward pass
 
 
 def entries_of(distinct: DistinctOutputs, results: Sequence[Result]) -> Entries[tuple[int, ...]]:
     numbers = tuple([number for number, result in enumerate(results) for _ in range(result.entries)])
     positions = tuple([position for result in results for position in range(result.entries)])
     are_boolean = tuple([int(results[number].element is Element.BOOL) for number in numbers])
-    return Entries(distinct.of_entries, numbers, positions, are_boolean)
+    are_real = tuple([int(results[number].element is not Element.COMPLEX) for number in numbers])
+    return Entries(distinct.of_entries, numbers, positions, are_boolean, are_real)
 
 
 class LoadedOutputs(NamedTuple):
@@ -326,15 +328,25 @@ class ReductionWriter:
         element = writer.binary("mul", self.look_up(self._entries.positions, entry), self.sizes.rows)
         element = writer.binary("add", element, row)
 
-        def side(is_boolean: bool) -> None:
-            parts = self._finish(self._kinds.for_booleans if is_boolean else self._kinds.for_numbers, acc)
+        def store_parts(parts: Fields) -> None:
             value = writer.interleave(*parts) if len(parts) == 2 else parts[0]
             store(writer.advance(result, element, len(parts) * parts[0].type.element_bytes), value)
 
-        if (is_boolean := self.look_up(self._entries.are_boolean, entry)).name.isdigit():
-            side(is_boolean.name == "1")
+        def side(is_boolean: bool) -> None:
+            parts = self._finish(self._kinds.for_booleans if is_boolean else self._kinds.for_numbers, acc)
+            if len(parts) == 1:
+                store_parts(parts)
+            else:
+                self._branch(self._entries.are_real, entry, lambda is_real: store_parts(parts[: 2 - is_real]))
+
+        self._branch(self._entries.are_boolean, entry, side)
+
+    def _branch(self, flags: tuple[int, ...] | Value, entry: Value, side: Callable[[bool], None]) -> None:
+        """Emit the side that an entry's flag selects, or both if the flag is known only at run time."""
+        if (flag := self.look_up(flags, entry)).name.isdigit():
+            side(flag.name == "1")
         else:
-            writer.if_else(writer.less(ZERO, is_boolean), side)
+            self._writer.if_else(self._writer.less(ZERO, flag), side)
 
     def _finish(self, kind: ResultKind, acc: Fields) -> Fields:
         if kind is ResultKind.INTEGER:

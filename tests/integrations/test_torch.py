@@ -134,6 +134,15 @@ def test_a_table_with_look_ups(new):
     gradcheck(lambda table, xs: g(table, xs, 2), new(4), new(3), twice=True)
 
 
+@pytest.mark.parametrize("shape", [(), (3,)])
+def test_real_and_complex_gradients_are_summed_together(shape, new):
+    g = alkajit.lambdify([x, y, a], sp.Abs(a / (y + x), evaluate=False))
+    points, *shared = new(40, 1), new(*shape), new(*shape, dtype=torch.complex128)
+    got = torch.autograd.grad(g(points, *shared).sum(), shared)
+    expected = torch.autograd.grad(abs(shared[1] / (shared[0] + points)).sum(), shared)
+    torch.testing.assert_close(got, expected)
+
+
 def test_complex_values(new):
     g = alkajit.lambdify([x, y], x**2 * y + sp.conjugate(x) * sp.I)
     gradcheck(g, new(2, dtype=torch.complex128), new(2), twice=True)
