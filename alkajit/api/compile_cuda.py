@@ -262,7 +262,7 @@ def kernel_of(formula: Formula, *, arch: str | None, dtype: DTypeLike, math: str
             "List its entries as the inputs, or use lambdify.",
         )
     options = OptimizeOptions(read_choice("math", math, MATH_MODES), real_dtype)
-    hashed = optimized(HashedProgram(routine.program), options, Speed())
+    hashed = optimized(HashedProgram(routine.program), options, Speed(), routine)
     alone = formula.arrange(routine.results)
     leading_shape = alone.shape if isinstance(alone, Result) else (len(hashed.program.outputs),)
     return CudaCompiledFn(hashed, names, leading_shape, read_arch(arch), real_dtype, formula, options.math)

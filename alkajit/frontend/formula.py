@@ -1,6 +1,6 @@
 """The frontend's entry point: checks what `lambdify` is given, and lowers it to routines."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import sympy as sp
 
 from alkajit.ir import Builder, Program, Term
 from alkajit.ir.checkpoints import Phase, checkpoint
-from alkajit.ir.routine import NO_PROGRAM, Element, HostCheck, Result, Routine
+from alkajit.ir.routine import NO_PROGRAM, ComplexSource, Element, HostCheck, Result, Routine
 from alkajit.support import collector, fenv, lazy
 from .functions.complex_numbers import Complex
 from .functions.values import Truth, Value, are_real, as_number, entries_of
@@ -73,7 +73,7 @@ class Formula:
         results = [_lowered_result(entries, shape, has_complex) for entries, shape in arrays]
         inputs, builder = context.inputs, context.builder
         is_regroupable = math != "strict" and context.complex_steps.are_worth_regrouping
-        with_complex_pass = _with_complex_pass(context, results, transforms) if is_regroupable else None
+        complex_source = _complex_source(context, results, transforms) if is_regroupable else None
         for transform in transforms:
             results = transform.of(results, inputs)
 
@@ -90,7 +90,7 @@ class Formula:
             host_program,
             not _DERIVATIVES.isdisjoint(map(type, transforms)),
             builder.finish_differentiable(*signature) if is_differentiable else None,
-            with_complex_pass,
+            complex_source,
         )
 
     def gradient(self, wrt: Any) -> Gradient:
@@ -129,9 +129,9 @@ class Formula:
         return False
 
 
-def _with_complex_pass(
+def _complex_source(
     context: Context, results: Sequence[LoweredResult], transforms: Sequence[Transform]
-) -> Callable[[ComplexPass], Program] | None:
+) -> ComplexSource | None:
     """Keep what was lowered, for a pass that must know the call but run before the transforms."""
     inputs, steps = context.inputs.copy_for(context.builder), list(context.complex_steps.by_result.values())
     outputs = tuple([term.position for result in results for term in result.terms])
@@ -154,7 +154,11 @@ def _with_complex_pass(
         finished = builder.finish(positions, len(own.numbers), _nonnegative(own))
         return checkpoint(finished, Phase.SOURCE, "regrouping complex values")
 
-    return None if program.counters else run
+    return (
+        None
+        if program.counters
+        else ComplexSource(run, lambda: lowered.encoded() + repr(transforms).encode())
+    )
 
 
 def _nonnegative(inputs: Inputs) -> frozenset[int]:

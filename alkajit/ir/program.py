@@ -26,6 +26,7 @@ class AddFlag(Enum):
     """An optional flag on an ADD node, like LLVM's fast-math flag `contract`."""
 
     FUSIBLE = 1  # in a complex product: unlike a difference that the user wrote, it may become a multiply-add
+    DIFFERENCE = 2  # a part of a complex difference that the user wrote, whose minus sign may have moved away
 
     __hash__ = object.__hash__  # as for `Op`
 
@@ -238,7 +239,7 @@ class Builder:
     """
 
     def __init__(self) -> None:
-        self.nodes: list[Node] = []  # only ever appended to
+        self.nodes: list[Node] = []  # only ever appended to, or flagged
         # By a node's fields. An operation that was folded has the position of its result.
         self._positions: dict[tuple[Any, ...], int] = {}
         self._numbers: dict[tuple[float, Kind], int] = {}  # the constants that were given as numbers
@@ -301,6 +302,12 @@ class Builder:
         op, args, _, kind = self.nodes[position]
         return self._intern((op, args, AddFlag.FUSIBLE, kind)) if op is Op.ADD else position
 
+    def mark_difference(self, position: int) -> None:
+        """Flag an ADD that has no flag as a `DIFFERENCE`. It keeps its position and its value number."""
+        op, args, value, kind = self.nodes[position]
+        if op is Op.ADD and value is None:
+            self.nodes[position] = new_node((op, args, AddFlag.DIFFERENCE, kind))
+
     def make_fusible(self, first: int) -> None:
         """Flag every ADD from this position on as `FUSIBLE`, just before the program is finished."""
         nodes, add = self.nodes, Op.ADD
@@ -319,7 +326,11 @@ class Builder:
         op, _, value, kind = node
         if op.spec.is_function:
             position = self.apply(op, *args)
-            return self.fusible(position) if value is not None and node.is_fusible else position
+            if value is None:
+                return position
+            if value is AddFlag.DIFFERENCE:
+                self.mark_difference(position)
+            return self.fusible(position) if node.is_fusible else position
         if isinstance(value, DerivativeRule):
             self.set_derivative(args[0], args[1:], value)
             return args[0]

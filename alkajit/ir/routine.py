@@ -55,6 +55,13 @@ class HostCheck(NamedTuple):
     counter: int | None = None  # for a length: the number of the loop's counter
 
 
+class ComplexSource(NamedTuple):
+    """The complex operations that a routine's program was lowered from."""
+
+    rebuilt: Callable[[Any], Program]  # gives the program anew, with a `ComplexPass` before the transforms
+    encoded: Callable[[], bytes]  # gives what decides that program, beside the routine's own and the pass
+
+
 class Routine(NamedTuple):
     """A program and its calling convention."""
 
@@ -69,8 +76,7 @@ class Routine(NamedTuple):
     host_program: Program = NO_PROGRAM
     has_derivatives: bool = False
     differentiable: Program | None = None  # on request: `program` with its custom derivatives
-    # With much complex arithmetic: builds `program` anew, given a `ComplexPass` to run before the transforms.
-    with_complex_pass: Callable[[Any], Program] | None = None
+    complex_source: ComplexSource | None = None  # if there is much complex arithmetic
 
     @classmethod
     def plain(cls, program: Program) -> "Routine":

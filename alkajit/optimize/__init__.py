@@ -81,11 +81,11 @@ class Search(Protocol):
 
 def with_complex_values_regrouped(routine: Routine, options: OptimizeOptions) -> Program:
     """The program to optimise for a routine: its own, or one whose complex arithmetic is reassociated."""
-    if not routine.with_complex_pass or (not options.has_derivatives and are_many_formulas(routine.program)):
+    if not routine.complex_source or (not options.has_derivatives and are_many_formulas(routine.program)):
         return routine.program
     limits = _MAX_EXPONENTS[options.dtype], options.is_range_tight
     regroup_complex = functools.partial(complex_algebra.regroup_complex, frozenset(options.uniform), *limits)
-    program = routine.with_complex_pass(regroup_complex)
+    program = routine.complex_source.rebuilt(regroup_complex)
     # An input that cancels as written, as in (x + I*y) - x, is not passed to the kernel.
     return program if set(program.inputs) <= set(routine.program.inputs) else routine.program
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from alkajit.codegen.abi import Signature
 from alkajit.codegen.reduction import DistinctOutputs, ReductionJob
 from alkajit.ir.routine import Routine
-from alkajit.optimize import OptimizeOptions, Search, with_complex_values_regrouped
+from alkajit.optimize import OptimizeOptions, Search
 from alkajit.runtime.cache import get_or_create
 from alkajit.runtime.cache.programs import HashedProgram, optimized
 from alkajit.runtime.cpu.kernel import CpuKernel
@@ -40,12 +40,7 @@ class Specialization:
         return DistinctOutputs.of(self.routine.program, self.routine.results)
 
     def optimized(self, options: OptimizeOptions) -> HashedProgram:
-        def create() -> HashedProgram:
-            program = with_complex_values_regrouped(self.routine, options)
-            source = self.written if program is self.written.program else HashedProgram(program)
-            return optimized(source, options, self._search)
-
-        return self._remembered(options, create)
+        return self._remembered(options, optimized, self.written, options, self._search, self.routine)
 
     def derived(self, function: Callable[..., T], hashed: HashedProgram, *rest: Any) -> T:
         """Memoise `function(hashed.program, *rest)`: an analysis or pass that most call shapes can share."""

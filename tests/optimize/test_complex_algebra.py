@@ -12,6 +12,7 @@ from sympy import I
 
 import alkajit
 from alkajit.frontend.lowering import complex_steps
+from alkajit.runtime.cache import programs
 from tests.support import x, y, z
 
 w, u, v = sp.symbols("w u v")
@@ -152,6 +153,50 @@ def test_a_difference_of_like_terms_is_zero_where_they_are_equal(always, device)
     f = alkajit.lambdify([z, w, u, v], exprs, device=device)
     assert not np.any(f(a, b, a, b)[0])
     assert not np.array(f(a, b, a[7].item(), b[7].item())[0])[:, 7].any()
+
+
+@pytest.mark.parametrize("threshold", [1, 10**6])
+def test_a_difference_is_zero_whatever_the_signs_and_order_of_its_factors(threshold, monkeypatch, device):
+    monkeypatch.setattr(complex_steps, "_MIN_PRODUCTS", threshold)
+    first, last, shared = sp.symbols("a b m")
+    a, b = np.random.default_rng(0).normal(size=(2, 50, 2)).view(complex)[..., 0]
+    for shape in z * (shared - z), 2 * w / z, shared * z * w, 1 / (shared * z), 1 / ((shared + z) * (z - w)):
+        difference = shape - shape.xreplace({z: first, w: last})
+        f = alkajit.lambdify([z, w, first, last, shared], difference, device=device)
+        assert not f(a, b, a, b, 2 + 0.3j).any(), shape
+
+
+def test_real_divisors_are_multiplied_before_they_divide(always, device):
+    f = alkajit.lambdify([z, x, y], z / (x * y), device=device)
+    got = f(np.complex64([1e23 + 2e23j]), np.float32([1e-30]), np.float32([1e30]))
+    np.testing.assert_allclose(got, 1e23 + 2e23j, 1e-6)
+
+
+def test_real_factors_and_reciprocals_keep_the_range_as_written(always, device):
+    exprs = [x * z * w, 1 / (z * u), 1 / (u * (z + 1))]
+    f = alkajit.lambdify([z, w, u, x], exprs, device=device)
+    values = [np.array([value]) for value in (1e200 + 2e200j, 3e-200j + 1e-200, 2.0**-1040 * (1 + 1j), 1e250)]
+    np.testing.assert_allclose(f(*values), exact([z, w, u, x], exprs, values), 1e-14)
+
+
+def test_a_sum_of_exponentials_may_be_a_subnormal_divisor(always, device):
+    expr = z / (sp.exp(x) + sp.exp(y)) + z / (sp.exp(w) + sp.exp(u))
+    values = [np.array([value]) for value in (1e-300 + 2e-300j, -712 + 1j, -713 + 0.5j, -711.0, -712.5)]
+    got = alkajit.lambdify([z, w, u, x, y], expr, device=device)(*values)
+    np.testing.assert_allclose(got, exact([z, w, u, x, y], [expr], values)[0], 1e-11)
+
+
+def test_a_cached_program_is_found_without_regrouping(always, monkeypatch):
+    monkeypatch.setattr(programs, "MIN_CACHED_NODES", 0)
+    expr, values = z * w / (z + 5 * w), np.array([[1 + 2j], [3 - 1j]])
+    alkajit.lambdify([z, w], expr)(*values)
+    monkeypatch.setattr(programs, "with_complex_values_regrouped", None)
+    np.testing.assert_allclose(alkajit.lambdify([z, w], expr)(*values), (5 + 5j) / (16 - 3j), 1e-15)
+
+
+def test_the_flat_kernel_is_regrouped():
+    intensity, scalars = resonances()
+    assert "rcp.approx" in alkajit.compile_cuda(intensity, [x, y, *scalars], arch="sm_90").ptx
 
 
 def test_a_value_may_be_used_before_it_is_seen_as_a_product(always, device):

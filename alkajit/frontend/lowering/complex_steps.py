@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeGuard
 from alkajit.frontend.functions import complex_functions
 from alkajit.frontend.functions.complex_numbers import Complex, Number
 from alkajit.ir import Builder, Op, Program, Term
+from alkajit.ir.encoding import encode
 from alkajit.ir.program import DerivativeRule
 from .printed_order import factors_of
 
@@ -33,6 +34,15 @@ class Lowered(NamedTuple):
     custom_derivatives: Mapping[int, tuple[tuple[int, ...], DerivativeRule]]
     steps: Sequence[Step]
 
+    def encoded(self) -> bytes:
+        """Describe the nodes and the steps, for a cache's key."""
+        steps = [
+            (op.name, degree, minus, list(map(_positions, [result, *operands])))
+            for op, operands, result, degree, minus in self.steps
+        ]
+        derivatives = [(position, operands) for position, (operands, _) in self.custom_derivatives.items()]
+        return encode(self.program) + repr((steps, derivatives)).encode()
+
 
 # Builds the same outputs in another builder, and returns their positions.
 ComplexPass = Callable[[Lowered, Builder], Sequence[int]]
@@ -51,9 +61,7 @@ class ComplexSteps:
 
     def note_sum(self, terms: Sequence[Number], result: Number, exprs: Sequence[Any]) -> None:
         if isinstance(result, Complex) and any(key_of(term)[0] in self.by_result for term in terms):
-            firsts = (factors_of(expr)[0] for expr in exprs)
-            has_minus = any(first.is_Number and first.is_negative for first in firsts)
-            self._note(Step(Op.ADD, terms, result, has_minus=has_minus))
+            self._note(Step(Op.ADD, terms, result, has_minus=any(map(has_minus, exprs))))
 
     def note_product(self, factors: Sequence[Number], result: Number) -> None:
         if isinstance(result, Complex) and (general := list(filter(has_two_parts, factors))):
@@ -106,6 +114,19 @@ def without_sign(x: Term) -> tuple[int, bool]:
 def has_two_parts(value: Number) -> TypeGuard[Complex]:
     """Whether neither part of a value is known to be zero."""
     return isinstance(value, Complex) and not value.is_real and not value.re.is_constant(0)
+
+
+def has_minus(term: Any) -> bool:
+    """Whether a term of a SymPy sum is written with a minus sign."""
+    first = factors_of(term)[0]
+    return bool(first.is_Number and first.is_negative)
+
+
+def _positions(value: Number) -> tuple[int, ...]:
+    """The positions of a value's parts, and then of those of the value that it inverts."""
+    if isinstance(value, Term):
+        return (value.position,)
+    return tuple([part.position for z in (value, value.inverse_of) if z for part in (z.re, z.im)])
 
 
 def _is_constant(value: Number) -> bool:

@@ -22,6 +22,7 @@ from alkajit.frontend.functions.values import (
 )
 from alkajit.ir import Op, Term
 from alkajit.support import lazy
+from .complex_differences import with_difference_marked
 from .context import Context, Place, Rule, Steps, each, on_operands, spec_of
 from .jumps import as_quotient, exactly, needs_division, with_divisions
 from .printed_order import factors_of
@@ -53,7 +54,8 @@ def _sum(context: Context, expr: Any, place: Place) -> Steps[Value]:
         return total(values)
     if has_matrix(values):
         return matrices.matrix_sum(*values)
-    context.complex_steps.note_sum(numbers := list(map(as_number, values)), result := add(numbers), terms)
+    numbers = yield from with_difference_marked(context, terms, list(map(as_number, values)), place)
+    context.complex_steps.note_sum(numbers, result := add(numbers), terms)
     return result
 
 

@@ -6,7 +6,7 @@ Such a difference is 0 where x equals a only if both terms are computed in the s
 from collections.abc import Container, Sequence
 
 from alkajit.ir import Constant, Node, Op, Program
-from alkajit.ir.program import once_per_program
+from alkajit.ir.program import AddFlag, once_per_program
 from .dependence import dependences
 from .reach import needed_by, reached
 
@@ -14,6 +14,7 @@ MAX_TERMS_WITH_PAIR = 3  # terms of a sum in which more products may follow the 
 _PRODUCTS = frozenset({Op.NEG, Op.MUL, Op.DIV, Op.CONVERT})
 _INPUT, _NEG, _CONVERT = Op.INPUT, Op.NEG, Op.CONVERT
 _INPUT_SHAPE = 0
+_DIFFERENCE = AddFlag.DIFFERENCE
 
 
 @once_per_program
@@ -40,8 +41,8 @@ def difference_operands(program: Program) -> Sequence[tuple[int, int]]:
                     chains[position] = start, length + 1, has_product or _is_product(program, size)
                     if length >= MAX_TERMS_WITH_PAIR and chains[position][2]:
                         found.pop(start, None)  # it only opens a long sum of products
-        is_pair = shapes[left] == shapes[right] != _INPUT_SHAPE and is_negated[left] != is_negated[right]
-        if is_pair and not nodes[position].is_fusible:
+        subtracts = is_negated[left] != is_negated[right] or nodes[position].value is _DIFFERENCE
+        if subtracts and shapes[left] == shapes[right] != _INPUT_SHAPE and not nodes[position].is_fusible:
             found[position], chains[position] = (left, right), (position, 2, False)
     return list(found.values())
 
@@ -80,7 +81,10 @@ def _shapes(nodes: Sequence[Node]) -> tuple[list[int], list[bool]]:
 
 
 def inside_factors(program: Program) -> set[int]:
-    """The factors that only one side of a difference f(a) - f(x) has, and the nodes that they depend on."""
+    """The factors that only one side of a difference f(a) - f(x) has, and the nodes that they depend on.
+
+    A complex difference counts whole, since its signs may not show which of its factors are shared.
+    """
     nodes, factors = program.nodes, set[int]()
     if not (pairs := difference_operands(program)):
         return factors
@@ -89,7 +93,8 @@ def inside_factors(program: Program) -> set[int]:
             reached([term], lambda at: nodes[at].args if _is_product(program, at) else ()) for term in pair
         )
         factors.update([position for position in left ^ right if not _is_product(program, position)])
-    return needed_by(program, factors)
+    marked, found = (at for at in program.positions(Op.ADD) if nodes[at].value is _DIFFERENCE), set(pairs)
+    return needed_by(program, factors.union(at for at in marked if nodes[at].args in found))
 
 
 def beside_scalars(program: Program, scalars: Container[int]) -> list[tuple[int, int]]:

@@ -25,18 +25,27 @@ def true_divisions(program: Program) -> set[int]:
     if not divisions or (not program.counters and program.by_op.keys().isdisjoint(_DECAYING_OPS)):
         return set()
     found = needed_by(program, product_loops(program)).intersection(divisions)
-    if tiny := set(program.positions(*_DECAYING_OPS)):
-        for position in range(min(tiny), divisions[-1] + 1):
-            if not tiny.isdisjoint(args := nodes[position].args):
-                op = nodes[position].op
-                if op in (Op.NEG, Op.MUL) or (op is Op.ADD and tiny.issuperset(args)):
-                    tiny.add(position)
-                elif op is Op.DIV:
-                    if args[0] in tiny:
-                        tiny.add(position)
-                    if args[1] in tiny and nodes[args[0]].op is not Op.CONST:
-                        found.add(position)
+    tiny = may_be_subnormal(program)
+    for position in divisions:
+        dividend, divisor = nodes[position].args
+        if divisor in tiny and nodes[dividend].op is not Op.CONST:
+            found.add(position)
     return found
+
+
+def may_be_subnormal(program: Program) -> set[int]:
+    """Find the exponentials, their multiples, and the sums of those."""
+    nodes, tiny = program.nodes, set(program.positions(*_DECAYING_OPS))
+    for position in range(min(tiny, default=len(nodes)), len(nodes)):
+        if not tiny.isdisjoint(args := nodes[position].args):
+            op = nodes[position].op
+            if (
+                op in (Op.NEG, Op.MUL)
+                or (op is Op.ADD and tiny.issuperset(args))
+                or (op is Op.DIV and args[0] in tiny)
+            ):
+                tiny.add(position)
+    return tiny
 
 
 def cse_reciprocals(dag: SumOfProducts) -> None:

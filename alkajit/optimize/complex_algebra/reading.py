@@ -13,6 +13,7 @@ from alkajit.ir.analysis.dependence import dependences
 from alkajit.ir.analysis.differences import difference_operands
 from alkajit.ir.analysis.reach import needed_by, reached
 from alkajit.ir.analysis.sensitivity import must_keep_rounding
+from alkajit.optimize.algebra.reciprocals import may_be_subnormal
 
 _UNUSED = Node(Op.CONST, (), Constant.of(0))
 
@@ -32,10 +33,13 @@ class ComplexProgram:
         real = lowered.program
         owners, sides = _owners(lowered), _sides_of_differences(lowered)
         rounded = needed_by(real, [*_must_keep_rounding(real, owners), *sides])
+        tiny = may_be_subnormal(real)
         kept = {
             id(step)
             for at, step in owners.items()
-            if at in rounded or (step.has_minus and not sides.isdisjoint(_parts(*step.operands)))
+            if at in rounded
+            or (step.has_minus and not sides.isdisjoint(_parts(*step.operands)))
+            or (tiny and any(tiny.issuperset(_parts(divisor)) for divisor in _divisors(step)))
         }
         # In this order, each step follows those of its operands.
         self.owners = {at: owners[at] for at in sorted(owners) if id(owners[at]) not in kept}
@@ -74,7 +78,7 @@ class ComplexProgram:
             groups = [
                 [factor for factor in others if not factor.inverse_of],
                 [factor for factor in reals if factor.position in numerator],
-                *([factor] for factor in reals if factor.position not in numerator),
+                [factor for factor in reals if factor.position not in numerator],
                 *([factor] for factor in others if factor.inverse_of),
             ]
         products = [functools.reduce(operator.mul, map(self._value, group)) for group in groups if group]
@@ -98,6 +102,13 @@ def _parts(*values: Number) -> list[int]:
         part for value in values for part in ((value,) if isinstance(value, Term) else (value.re, value.im))
     )
     return [without_sign(part)[0] for part in parts]
+
+
+def _divisors(step: Step) -> list[Number]:
+    """The values by which a product divides."""
+    factors = step.operands if step.op is Op.MUL else ()
+    reals = as_fraction([factor for factor in factors if isinstance(factor, Term)])[1]
+    return [*reals, *(z.inverse_of for z in factors if isinstance(z, Complex) and z.inverse_of)]
 
 
 def _owners(lowered: Lowered) -> dict[int, Step]:

@@ -4,9 +4,9 @@ import functools
 import operator
 from collections.abc import Sequence
 
-from alkajit.frontend.functions.arithmetic import product
 from alkajit.frontend.functions.complex_numbers import Complex, choose, plus, unsigned
 from alkajit.frontend.functions.custom_derivatives import holomorphic
+from alkajit.frontend.functions.values import multiply
 from alkajit.frontend.lowering.complex_steps import Lowered, has_two_parts, without_sign
 from alkajit.ir import Builder, Constant, Node, Op, Term
 from alkajit.optimize.algebra.sum_of_products import ONE, Monomial, SumOfProducts
@@ -95,16 +95,19 @@ class PartsWriter:
         return Complex.of(Term(self._builder, self._builder.constant(value)))
 
     def _product(self, term: Monomial, level: int) -> Complex:
-        """Multiply the factors that have one part first, as that takes fewer steps, and divide last."""
+        """Multiply in the frontend's order, so that the product has the same range, and divide last."""
         levels, values, inverses = self._dag.levels, [self._constant(term.scale)] * (term.scale != ONE), []
         for base, degree in sorted(term.factors, key=lambda factor: levels[factor[0]]):
             if base in self._reciprocals and levels[base] == level and degree == 1:
                 inverses += self._reciprocals[base]
             else:
                 values.append(by_squaring(self._values[base], degree))
-        if len(reals := [value.re for value in values if value.is_real]) > 1:
-            values = [Complex.of(product(reals)), *(value for value in values if not value.is_real)]
-        result = functools.reduce(operator.mul, [*sorted(values, key=has_two_parts), *inverses])
+        if not values:  # as in 1/(z*w), where 1/z alone might overflow
+            inverses.sort(key=has_two_parts)
+        factors = [value.simplest for value in sorted(values, key=has_two_parts)]
+        result = functools.reduce(
+            operator.mul, [Complex.of(multiply(factors)), *inverses] if factors else inverses
+        )
         return -result if term.is_negative else result
 
 

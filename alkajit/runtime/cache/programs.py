@@ -4,7 +4,8 @@ import hashlib
 
 from alkajit.ir import Program
 from alkajit.ir.encoding import decode, encode
-from alkajit.optimize import OptimizeOptions, Search, optimize
+from alkajit.ir.routine import Routine
+from alkajit.optimize import OptimizeOptions, Search, optimize, with_complex_values_regrouped
 from alkajit.support import collector, fenv
 from alkajit.support.compile_status import compile_status
 from . import cached
@@ -30,19 +31,29 @@ class HashedProgram:
         return self._digest
 
 
-def optimized(written: HashedProgram, options: OptimizeOptions, search: Search) -> HashedProgram:
+def optimized(
+    written: HashedProgram, options: OptimizeOptions, search: Search, routine: Routine | None = None
+) -> HashedProgram:
+    """Optimise a program. Given its routine, regroup the complex values first."""
     program = written.program
+
+    def run() -> Program:
+        return optimize(
+            with_complex_values_regrouped(routine, options) if routine else program, options, search
+        )
+
     if len(program.nodes) < MIN_CACHED_NODES and not program.counters and search.effort < 2:
         with fenv.kept():
-            return HashedProgram(optimize(program, options, search))
+            return HashedProgram(run())
 
     @collector.pausing
     def build() -> tuple[HashedProgram, bytes]:
         with compile_status("optimising the expression"):
-            encoded = encode(result := optimize(program, options, search))
+            encoded = encode(result := run())
         return HashedProgram(result, encoded), encoded
 
-    key = "optimized", written.digest, options, search.effort
+    source = _digest_of(routine.complex_source.encoded()) if routine and routine.complex_source else ""
+    key = "optimized", written.digest + source, options, search.effort
     return cached(key, build, lambda data: HashedProgram(decode(data), data))
 
 
