@@ -8,6 +8,7 @@ import sympy as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 import alkajit
+from alkajit.codegen.gpu import sharing
 from alkajit.codegen.gpu.spilling import allocation, costs
 from alkajit.codegen.gpu.spilling.liveness import Liveness
 from alkajit.runtime import cache
@@ -164,3 +165,13 @@ def test_values_wait_through_branches_and_loops(few_registers, device, count):
     added = each.sum(0) + np.cos(np.arange(1, 201)[:, None] * values[1]).sum(0) * values[2]
     assert_allclose(f(values), [*(added * each - a), -values[-1], values[3]], 1e-9, 1e-9)
     assert "ld.volatile.shared" in f.explain(values, arch="sm_90").ptx
+
+
+def test_short_functions_are_shared_if_the_code_then_fits_the_cache(few_registers, device, monkeypatch):
+    symbols, values = sp.symbols("p:20", real=True), np.random.default_rng(0).uniform(1, 2, (20, 1001))
+    exprs = [sp.Add(*map(sp.exp, symbols)) * p for p in symbols]
+    for room, is_shared in (50, False), (400, True):
+        monkeypatch.setattr(sharing, "GPU_CACHE", room)
+        f = alkajit.lambdify([symbols], exprs, device=device)
+        assert ("own_exp" in f.explain(values, arch="sm_90").ptx) == is_shared
+    assert_allclose(f(values), np.exp(values).sum(0) * values, 1e-14)

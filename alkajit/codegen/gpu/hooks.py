@@ -82,3 +82,4 @@ HOOKS = TargetHooks(
     has_32_bit_registers=True,
     share=shared_lowerings,
 )
+SPILLING_HOOKS = HOOKS._replace(share=partial(shared_lowerings, has_few_threads=True))

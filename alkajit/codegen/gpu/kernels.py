@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from alkajit.codegen.abi import WORD, ArgumentReader, Signature
-from alkajit.codegen.body import Body
+from alkajit.codegen.body import Body, TargetHooks
 from alkajit.codegen.llvm.parts import ON_GPU, KernelWriter
 from alkajit.codegen.llvm.writer import GLOBAL, I32, I64, POINTER, FunctionWriter, Type, Value
 from alkajit.codegen.ptx import nvptx
@@ -49,10 +49,14 @@ def compile_kernel(kernel: FunctionWriter, capability: int, **options: Any) -> n
 
 
 def point_body(
-    writer: FunctionWriter, program: Program, dtype: np.dtype[Any], uniform: Container[int] = ()
+    writer: FunctionWriter,
+    program: Program,
+    dtype: np.dtype[Any],
+    uniform: Container[int] = (),
+    hooks: TargetHooks = HOOKS,
 ) -> Body:
     return Body(
-        writer, program, schedule(program, dict.fromkeys(program.inputs, 0), 1, uniform), dtype, HOOKS
+        writer, program, schedule(program, dict.fromkeys(program.inputs, 0), 1, uniform), dtype, hooks
     )
 
 

@@ -10,6 +10,7 @@ from alkajit.codegen.indexing.batches import has_stencil
 from alkajit.codegen.llvm.writer import Type, Value
 from alkajit.codegen.lookups import Table
 from alkajit.ir import Program
+from .hooks import SPILLING_HOOKS
 from .interleave import interleave, jammed_points, suits_interleaving
 from .kernels import point_body
 from .preloading import should_preload
@@ -80,7 +81,8 @@ class PointLoader:
             for locate, read, store in zip(locators, reads, stores, strict=True):
                 if self._spiller:
                     address_of = functools.partial(self._address, locate)
-                    self._spiller.emit(self._new_body(program, uniform=uniform), read, address_of, store)
+                    body = self._new_body(program, uniform=uniform, hooks=SPILLING_HOOKS)
+                    self._spiller.emit(body, read, address_of, store)
                 elif is_speculative:
                     emit_speculatively(args.writer, program, args.signature.dtype, read, store)
                 else:

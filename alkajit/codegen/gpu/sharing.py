@@ -21,6 +21,7 @@ _MIN_CALLS = 4
 # In instructions. A call of a long function runs faster than its copy, once a kernel overflows the cache.
 # One of a short function is a fifth slower, so it is only for a kernel that would take too long to compile.
 _LONG, _SHORT, _MAX_INLINED = 35, 12, 40_000
+_CALL = 4
 
 
 def shared_lowerings(
@@ -29,16 +30,23 @@ def shared_lowerings(
     dtype: np.dtype[Any],
     hooks: TargetHooks,
     inline: Mapping[int, Lowering],
+    has_few_threads: bool = False,
 ) -> dict[int, Lowering]:
-    """Choose the nodes that call a shared copy, given each one's `inline` lowering if it has one."""
+    """Choose the nodes that call a shared copy, given each one's `inline` lowering if it has one.
+
+    A kernel that `has_few_threads` waits out each miss of the cache, so it shares all it can to fit there.
+    """
     nodes, size = program.nodes, CodeSize.of(program, dtype)
     if (length := size(nodes)) <= GPU_CACHE:
         return {}
     regions = (region for level in schedule.levels for region in schedule.within(level))
     in_loops = {at for region in regions if region.loop not in schedule.levels for at in region.nodes}
     kept = in_loops if size(map(nodes.__getitem__, in_loops)) <= GPU_CACHE else set()
-    least, alike = _SHORT if length > _MAX_INLINED else _LONG, defaultdict(list)
-    for position in program.positions(Op.DIV, Op.SQRT, *(op for op in program.by_op if op.spec.libm_name)):
+    functions = program.positions(Op.DIV, Op.SQRT, *(op for op in program.by_op if op.spec.libm_name))
+    shortest = length - size(map(nodes.__getitem__, functions)) + _CALL * len(functions)
+    shares_all = length > _MAX_INLINED or (has_few_threads and shortest <= GPU_CACHE)
+    least, alike = _SHORT if shares_all else _LONG, defaultdict(list)
+    for position in functions:
         op, args, _, kind = nodes[position]
         dividend, divisor = (nodes[arg].constant for arg in args) if op is Op.DIV else (None, None)
         if position not in kept and size([nodes[position]]) >= least and not divisor:

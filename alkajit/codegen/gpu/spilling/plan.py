@@ -17,7 +17,7 @@ from .liveness import liveness
 
 _ASYNC_COPY_CAPABILITY = 80
 _SPARE_BYTES = 32  # of the registers, with which ptxas overlaps instructions
-_RESIDENT_THREADS = 256, 128  # more would each have fewer registers, and gained nothing
+_RESIDENT_THREADS = 256, 128  # more would each have fewer registers, and seldom gain
 _FETCHED_AHEAD = 64, 32, 16, 8  # inputs
 
 
