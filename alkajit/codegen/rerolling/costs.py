@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from alkajit.codegen.code_size import GPU_CACHE, CodeSize
+from alkajit.codegen.code_size import FIRST_LEVEL, GPU_CACHE, CodeSize
 from alkajit.codegen.machine import Machine
 from alkajit.ir import Op, Program
 from alkajit.optimize.reroll.loops import Run
@@ -37,6 +37,8 @@ class LoopCosts:
         work = sum(size(node for node in shape.nodes if node.args) for shape in shapes)  # of an iteration
         if not self._machine.is_gpu:  # which loads its constants in straight code too
             return count * work <= _SLOWDOWN * replaced
+        if length < FIRST_LEVEL:  # many short loops ran slower than straight code
+            return False
         columns = {column for phase in range(run.period) for column in run.columns(phase)}
         loaded = [column[0] for column in columns if len(set(column)) > 1]
         work += len(loaded) - size(loaded)  # a load takes the place of the instructions that make an entry
