@@ -175,3 +175,12 @@ def test_short_functions_are_shared_if_the_code_then_fits_the_cache(few_register
         f = alkajit.lambdify([symbols], exprs, device=device)
         assert ("own_exp" in f.explain(values, arch="sm_90").ptx) == is_shared
     assert_allclose(f(values), np.exp(values).sum(0) * values, 1e-14)
+
+
+@pytest.mark.parametrize(("count", "is_fetched"), [(40, False), (80, True)])
+def test_inputs_are_fetched_ahead_where_many_values_are_live_yet_fit(device, dtype, count, is_fetched):
+    symbols = sp.symbols(f"p:{count}")
+    f = alkajit.lambdify([symbols], sum(abs(p - abs(sp.Add(*symbols))) for p in symbols), device=device)
+    values = np.random.default_rng(0).integers(-9, 10, (count, 1001)).astype(dtype)
+    assert_array_equal(f(values), abs(values - abs(values.sum(0))).sum(0))
+    assert ("cp.async" in f.explain(values, arch="sm_90").ptx) == is_fetched

@@ -8,6 +8,7 @@ from alkajit.codegen.abi import Signature, Spacing
 from alkajit.codegen.ptx.nvptx import Compiled
 from alkajit.codegen.ptx.ptxas import INSTRUCTION_BYTES, Resources
 from alkajit.ir import Program
+from .elementwise import groups_of
 from .floor import Card, Floor
 from .spilling import costs
 
@@ -69,7 +70,8 @@ def _of_resources(kernel: KernelFacts, resources: Resources, notable: float) -> 
             f"Occupancy: with {resources.registers} registers{shared} each, only {threads:,} threads run "
             "on a multiprocessor, too few to hide each other's latency."
         )
-    if instructions > costs.CACHED_INSTRUCTIONS:
+    groups = groups_of(kernel.program, kernel.signature, kernel.capability)  # each of which fits the cache
+    if instructions > costs.CACHED_INSTRUCTIONS and len(groups) == 1:
         yield (
             f"Instruction fetch: the code has {instructions:,} instructions, "
             f"and the cache holds about {costs.CACHED_INSTRUCTIONS:,}."

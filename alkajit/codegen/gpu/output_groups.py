@@ -21,7 +21,7 @@ from alkajit.ir.analysis.reach import needed_by
 from .floor import floor_of_counts, typical_card
 from .spilling.costs import INSTRUCTIONS_PER_ACCESS, latency_of
 
-MAX_LENGTH = 9 * GPU_CACHE // 10  # of a group's code. The same cache holds the arguments.
+MAX_LENGTH = 85 * GPU_CACHE // 100  # of a group's code. The same cache holds the arguments.
 _MAX_GROWTH = 2  # of the code, which takes time to compile
 _RESIDENT_THREADS = 256
 # A kernel that misses the cache also moves its bytes more slowly, since each miss waits behind its stores.

@@ -6,7 +6,7 @@ With fewer threads, each keeps more of its values on the chip. With more, they h
 import math
 from typing import NamedTuple
 
-from alkajit.codegen.abi import ArgumentReader
+from alkajit.codegen.abi import ArgumentReader, Spacing
 from alkajit.codegen.gpu.floor import floor_of, typical_card
 from alkajit.codegen.ordering.steps import MAX_NODES
 from alkajit.codegen.schedule import schedule
@@ -19,6 +19,8 @@ _ASYNC_COPY_CAPABILITY = 80
 _SPARE_BYTES = 32  # of the registers, with which ptxas overlaps instructions
 _RESIDENT_THREADS = 256, 128  # more would each have fewer registers, and seldom gain
 _FETCHED_AHEAD = 64, 32, 16, 8  # inputs
+# With more live values, threads are too few to hide a load's latency, and ptxas may keep few loads in flight.
+_MANY_LIVE, _FETCHED_IF_FITTING = 64, 32
 
 
 class SpillPlan(NamedTuple):
@@ -37,32 +39,36 @@ class _Choice(NamedTuple):
 def plan_spills(
     program: Program, args: ArgumentReader, block: costs.Block, are_preloaded: bool
 ) -> SpillPlan | None:
-    """Plan the use of shared memory, or return None if the values fit the registers."""
+    """Plan the use of shared memory, or return None if no value or input needs it."""
     nodes, dtype, size = program.nodes, args.signature.dtype, args.signature.dtype.itemsize
     arrays = {number: array for number in program.inputs if (array := args.operands[number])}
     registers = costs.values_in_registers(dtype) - block.values
+    can_fetch = block.capability >= _ASYNC_COPY_CAPABILITY and not are_preloaded
+    few = min(registers, _MANY_LIVE) if can_fetch and _mostly_loads(program, args) else registers
     # A longer program is not reordered, so it has far more live values than shared memory holds.
-    if len(nodes) > MAX_NODES or program.max_live_values + len(arrays) * are_preloaded <= registers:
+    if len(nodes) > MAX_NODES or program.max_live_values + len(arrays) * are_preloaded <= few:
         return None
     scheduled = schedule(program, dict.fromkeys(program.inputs, 0), 1)
     live = liveness(program, scheduled, arrays, are_preloaded)
-    if not evictions(live, registers):
+    if not evictions(live, few):
         return None
     evicted = evictions(live, registers - _SPARE_BYTES // size)
     inputs = [at for at in live.steps[1:] if nodes[at].op is Op.INPUT and at in live.uses]
-    can_fetch = block.capability >= _ASYNC_COPY_CAPABILITY and not are_preloaded
     fetched = [at for at in inputs if can_fetch and arrays[nodes[at].number].dtype == dtype]
 
     card = typical_card(block.capability)
     nbytes = sum(array.dtype.itemsize for array in arrays.values()) + size * len(program.outputs)
     floor = floor_of(program, dtype, nbytes, block.capability, card)
+    fits = few < registers and not evictions(live, registers)
+    if fits and floor.memory < floor.arithmetic:
+        return None
     accesses = len(arrays) + len(program.outputs)
     instructions = program.cost + costs.INSTRUCTIONS_PER_ACCESS * accesses + 2 * len(evicted)
     choices = []
     for threads in (threads for threads in _RESIDENT_THREADS if threads % block.threads == 0):
         slots = (costs.shared_bytes(block.capability, threads) - block.shared_bytes // block.threads) // size
         distances = [ahead for ahead in _FETCHED_AHEAD if fetched and ahead + FETCHED_TOGETHER <= slots]
-        for ahead in distances or [0]:
+        for ahead in [ahead for ahead in distances if not fits or ahead <= _FETCHED_IF_FITTING] or [0]:
             groups = fetch_groups(live, fetched, ahead) if ahead else []
             # A byte of local memory costs as much as one of an array.
             memory = floor.memory * (1 + 2 * size * overflow(live, evicted, groups, slots) / nbytes)
@@ -73,3 +79,9 @@ def plan_spills(
     _, slots, groups = min(choices)
     allocation = allocate(live, evicted, groups, slots)
     return SpillPlan(allocation, live.modified) if allocation.shared_slots else None
+
+
+def _mostly_loads(program: Program, args: ArgumentReader) -> bool:
+    """Whether a kernel is elementwise and without loops, and loads more contiguous arrays than it stores."""
+    loads = sum(array.spacing is Spacing.NEXT for array in args.operands.values() if array)
+    return not args.signature.reduction and not program.counters and loads > len(program.outputs)
