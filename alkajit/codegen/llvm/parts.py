@@ -35,7 +35,7 @@ class Limits:
 
 ON_CPU = Limits(False, whole=8000, part=2500, module=500, inlined=5, called=5, copies=32, passed_bytes=0)
 # ptxas 13.0 fails on some functions whose parameters take over 576 bytes.
-ON_GPU = Limits(True, whole=30_000, part=6000, module=500, inlined=30, called=6, copies=64, passed_bytes=512)
+ON_GPU = Limits(True, whole=40_000, part=6000, module=500, inlined=30, called=6, copies=64, passed_bytes=512)
 
 
 @dataclass
