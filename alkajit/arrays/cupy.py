@@ -1,23 +1,22 @@
 """The adapter for CuPy's arrays. It reads their attributes, which is much faster than an array protocol."""
 
 import contextlib
-import itertools
 from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 import cupy
 
 from alkajit.errors import ArgumentTypeError
 from alkajit.runtime.cuda.device import Gpu, open_gpu
 from alkajit.runtime.cuda.driver import LEGACY, PER_THREAD, is_running
-from alkajit.runtime.cuda.pool import MAX_SHARED_BLOCK
-from alkajit.runtime.layout import ShapeDtype, group_by_size, round_up
+from alkajit.runtime.layout import ShapeDtype, round_up
 from alkajit.runtime.queues import Queue, Recording, stream_of
 from .adapter import Allocator, Array, Getters, StreamOrderedAdapter, borrow
 
-_MIN_CARVED = 16  # so many results share allocations
-_POOL_UNIT, _MAX_ITEMSIZE = 512, 16  # CuPy's pool aligns arrays to the first
+# So many results share one allocation, if each is no larger than the unit to which CuPy's pool rounds.
+_MIN_CARVED, _POOL_UNIT = 64, 512
+_MAX_ITEMSIZE = 16
 _get_current_stream, _current_device = cupy.cuda.get_current_stream, cupy.cuda.runtime.getDevice
 _GETTERS = Getters.of_attributes("shape", "strides", "data.ptr", "dtype", "data.device_id")
 
@@ -63,21 +62,20 @@ class _CuPyAdapter(StreamOrderedAdapter):
 
     def allocator(self, specs: Sequence[ShapeDtype], gpu: Gpu) -> Allocator:
         ordinal, new_array, stream_type = gpu.ordinal, cupy.ndarray, cupy.cuda.Stream
-        groups = group_by_size(specs, MAX_SHARED_BLOCK) if len(specs) >= _MIN_CARVED else []
-        blocks = list(map(_SharedBlock.of, groups)) if 2 * len(groups) <= len(specs) else []
+        is_carved = len(specs) >= _MIN_CARVED and 0 < max(spec.nbytes for spec in set(specs)) <= _POOL_UNIT
 
         def allocate(addresses: list[Any], queue: Queue | None, named: Any) -> list[Any]:
             if _current_device() != ordinal:
                 with cupy.cuda.Device(ordinal):
                     return self.allocator(specs, gpu)(addresses, queue, named)
             before: Any = queue and _get_current_stream(ordinal)
-            arrays: list[Any] = []
+            arrays = []
             try:
                 if queue and (stream := stream_of(queue)) != (before.ptr or LEGACY):
                     (named if type(named) is stream_type else _wrapped(stream)).use()
-                for block in blocks:
-                    arrays += block.carve(addresses)
-                for shape, dtype in () if blocks else specs:
+                if is_carved:
+                    return _carved(specs, addresses)
+                for shape, dtype in specs:
                     arrays.append(array := new_array(shape, dtype))
                     addresses.append(array.data.ptr)
             except MemoryError:
@@ -90,26 +88,12 @@ class _CuPyAdapter(StreamOrderedAdapter):
         return allocate
 
 
-class _SharedBlock(NamedTuple):
-    """The layout of several arrays in one allocation, which is quicker to make than one for each."""
-
-    nbytes: int
-    offsets: list[int]
-    shapes: list[tuple[int, ...]]
-    dtypes: list[Any]
-
-    @classmethod
-    def of(cls, specs: Sequence[ShapeDtype]) -> "_SharedBlock":
-        sizes = [spec.nbytes for spec in specs]
-        unit = _POOL_UNIT if max(sizes) > _POOL_UNIT else _MAX_ITEMSIZE
-        *offsets, nbytes = itertools.accumulate((round_up(size, unit) for size in sizes), initial=0)
-        return cls(nbytes, offsets, [spec.shape for spec in specs], [spec.dtype for spec in specs])
-
-    def carve(self, addresses: list[Any]) -> Iterator[Any]:
-        """Allocate the block, append the addresses of its arrays to the list, and make the arrays."""
-        start = cupy.cuda.alloc(self.nbytes)
-        addresses += map(start.ptr.__add__, self.offsets)
-        return map(cupy.ndarray, self.shapes, self.dtypes, map(start.__add__, self.offsets))
+def _carved(specs: Sequence[ShapeDtype], addresses: list[Any]) -> list[Any]:
+    """Make many small arrays in one allocation, which takes a third of the time."""
+    pitch = round_up(max(spec.nbytes for spec in set(specs)), _MAX_ITEMSIZE)
+    block, offsets = cupy.cuda.alloc(pitch * len(specs)), range(0, pitch * len(specs), pitch)
+    addresses += range(block.ptr, block.ptr + offsets.stop, pitch)
+    return list(map(cupy.ndarray, *zip(*specs, strict=True), map(block.__add__, offsets)))
 
 
 def _from_our_pool(nbytes: int) -> Any:

@@ -119,6 +119,8 @@ def test_many_results_lie_apart(library, size):
     for n, result in enumerate(results[:70]):
         assert_holds(result, values + n)
     assert_holds(results[70], values > 50)
+    if library == "cupy" and size > 3:  # so that keeping one does not keep the others
+        assert len({result.data.mem.ptr for result in results}) == len(results)
 
 
 @each_keyed
