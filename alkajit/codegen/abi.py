@@ -35,14 +35,16 @@ from .lookups import Table
 WORD = 8
 # Up to this many arrays are loaded together before a point's work. More are each loaded at their first use.
 MAX_PRELOADED = MAX_PRELOADED_ON_GPU, MAX_PRELOADED_ON_CPU = 32, 256
-MAX_OUTPUTS_IN_PLACE = 256  # a GPU may divide more among several blocks
+MAX_OUTPUTS_IN_PLACE = 256  # on a GPU, which may divide more among several blocks
 _REDUCTION_SLOTS = 8  # those of `ReductionSizes`
 TILE_SLOTS_PER_AXIS = 7
 
 
-def may_store_early(arrays: int, outputs: int, max_preloaded: int = MAX_PRELOADED_ON_GPU) -> bool:
+def may_store_early(arrays: int, outputs: int, on_gpu: bool) -> bool:
     """Whether an elementwise kernel may store before it has loaded a point, and so cannot work in place."""
-    return arrays > max_preloaded or outputs > MAX_OUTPUTS_IN_PLACE
+    if on_gpu:
+        return arrays > MAX_PRELOADED_ON_GPU or outputs > MAX_OUTPUTS_IN_PLACE
+    return arrays > MAX_PRELOADED_ON_CPU
 
 
 class Spacing(Enum):

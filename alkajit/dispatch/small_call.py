@@ -194,7 +194,7 @@ class SmallCall(NativeCall, ABC):
                 self.emit(ins.add, first + axis, self._shape + axis - len(entries), 0)
         return first
 
-    def _check_overlaps(self, max_preloaded: int) -> None:
+    def _check_overlaps(self, on_gpu: bool) -> None:
         """Check that the arrays of `out` are apart, and that each is apart from each input or equal to it."""
         plan = self._plan
         read = [(self._values[n], view) for n in sorted(plan.read_arguments) if (view := plan.views[n])]
@@ -208,7 +208,7 @@ class SmallCall(NativeCall, ABC):
                 self.emit(ins.check_apart, one, other, 0)
         for found, view in read if outs else ():
             own, value = self._span(found), found.value
-            is_loaded_first = plan.loads_first(max_preloaded) and not view.indexed_axes
+            is_loaded_first = plan.loads_first(on_gpu) and not view.indexed_axes
             layout = is_loaded_first and value.shape == plan.shape and _layout(value)
             for out, other in outs:
                 self.emit(ins.check_apart, own, other, int(layout == _layout(out.value)))

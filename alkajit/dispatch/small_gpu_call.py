@@ -10,7 +10,6 @@ from typing import Any, cast
 
 from alkajit.arrays import adapter_of, import_array
 from alkajit.arrays.adapter import StreamOrderedAdapter
-from alkajit.codegen.abi import MAX_PRELOADED_ON_GPU
 from alkajit.frontend.reading.outputs import Arrange
 from alkajit.planning.binding.launch import Bound
 from alkajit.runtime.bytecode import instructions as ins
@@ -40,7 +39,7 @@ class SmallGpuCall(SmallCall):
 
     def complete(self, arrange: Arrange) -> None:
         main, plan = self._main, self._plan
-        self._check_overlaps(MAX_PRELOADED_ON_GPU)
+        self._check_overlaps(on_gpu=True)
         self.emit(ins.check_less, self._count, _MAX_POINTS)
         self.args += [Location(0)] * len(main.results)  # which no prologue reads
         prologues = self._executable.stages(GpuTarget(self._gpu)).prologues

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from alkajit.codegen.abi import MAX_PRELOADED_ON_CPU, WORD
+from alkajit.codegen.abi import WORD
 from alkajit.frontend.reading.outputs import Arrange
 from alkajit.planning.binding.launch import Bound, Elementwise
 from alkajit.runtime.bytecode import instructions as ins
@@ -31,7 +31,7 @@ class SmallHostCall(SmallCall):
         kernel = self.kernel(main.tiered, self._trip_count, self._most)
         if self._shape is not None or self._plan.points > 1:
             self.emit(ins.check_small, kernel, self._count)
-        self._check_overlaps(MAX_PRELOADED_ON_CPU)
+        self._check_overlaps(on_gpu=False)
         self.args += [Location(0)] * len(main.results)  # which no prologue reads
         if prologues and prologues.on_host:
             prologues.on_host.emit(self)

@@ -155,17 +155,17 @@ class CallPlan:
         scalars = frozenset(number for number, one in operands.items() if not one.view)
         return float(self.specialization.derived(largest_exact_input, written, scalars))
 
-    def loads_first(self, max_preloaded: int) -> bool:
+    def loads_first(self, on_gpu: bool) -> bool:
         """Whether the kernel loads all of a point's inputs before it stores for that point."""
         # A GPU computes many formulas in different blocks.
         program = self.main.program
         is_one_pass = not self.reduction and not program.has_many_formulas
-        return is_one_pass and not may_store_early(self.programs.arrays, len(program.outputs), max_preloaded)
+        return is_one_pass and not may_store_early(self.programs.arrays, len(program.outputs), on_gpu)
 
-    def overlaps(self, strides: ResultStrides, max_preloaded: int) -> Overlaps:
+    def overlaps(self, strides: ResultStrides, on_gpu: bool) -> Overlaps:
         """Prepare the alias analysis for results with these strides."""
         read = {argument: view for argument in self.read_arguments if (view := self.views[argument])}
-        in_place_shape = self.shape if self.loads_first(max_preloaded) else None
+        in_place_shape = self.shape if self.loads_first(on_gpu) else None
         results = [
             Described(dtype, shape, steps or contiguous_strides(shape, dtype.itemsize))
             for (shape, dtype), steps in zip(self.results, strides or [None] * len(self.results), strict=True)

@@ -1,5 +1,7 @@
 """GPU kernels whose outputs are divided among blocks, and those that load many arrays first."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import sympy as sp
@@ -81,6 +83,19 @@ def test_an_input_may_be_a_result_of_any_group(library, small_cache):
         state = put(library, values)
         f(state[:20], out=state)
         assert_array_equal(read(state), products(values[:20], 300, 3))
+
+
+def test_the_cpu_works_in_place_however_many_the_outputs():
+    f = alkajit.lambdify([P[:20]], sp.Array(products(P[:20], 300, 3)), device="cpu")
+    values = np.random.default_rng(1).integers(0, 99, (300, 5001)).astype(float)
+    f(state := values[:20], out=np.empty_like(values))  # compiles
+    expected = products(state, 300, 3)
+    tracemalloc.start()
+    f(state, out=values)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert_array_equal(values, expected)
+    assert peak < values.nbytes / 2
 
 
 @pytest.mark.gpu

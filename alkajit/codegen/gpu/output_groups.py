@@ -45,7 +45,7 @@ def output_groups(program: Program, signature: Signature, capability: int) -> li
     arrays = {number for number, array in zip(program.inputs, signature.operands, strict=True) if array}
     if len(program.nodes) > MAX_NODES:  # it compiles slowly enough without repeating work
         return whole
-    if program.counters or not may_store_early(len(arrays), len(program.outputs)):
+    if program.counters or not may_store_early(len(arrays), len(program.outputs), on_gpu=True):
         return whole
     length = code_length(program, arrays, dtype)
     # The zeros of a sparse result must be stored before its other entries.

@@ -3,7 +3,6 @@
 import math
 from typing import NamedTuple
 
-from alkajit.codegen.abi import MAX_PRELOADED_ON_CPU, MAX_PRELOADED_ON_GPU
 from alkajit.codegen.results import element_dtype
 from alkajit.planning.aliasing import Overlaps
 from alkajit.planning.call_plan import USUAL, CallPlan, Regime
@@ -130,11 +129,11 @@ class Executable:
 
     @cached_property
     def overlaps_on_gpu(self) -> Overlaps:
-        return self.plan.overlaps(self.strides, MAX_PRELOADED_ON_GPU)
+        return self.plan.overlaps(self.strides, on_gpu=True)
 
     @cached_property
     def overlaps_on_host(self) -> Overlaps:
-        return self.plan.overlaps(self.strides, MAX_PRELOADED_ON_CPU)
+        return self.plan.overlaps(self.strides, on_gpu=False)
 
     @cached_property
     def _others(self) -> "LruCache[Executable]":
