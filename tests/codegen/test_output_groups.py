@@ -12,6 +12,9 @@ from alkajit.codegen.abi import MAX_OUTPUTS_IN_PLACE
 from alkajit.codegen.gpu import elementwise, output_groups
 from alkajit.codegen.llvm.parts import ON_GPU
 from alkajit.codegen.ptx import ptxas
+from alkajit.codegen.versions import MAX_VERSIONS
+from alkajit.ir import Op
+from alkajit.ir.analysis.sensitivity import may_approximate
 from tests.support.libraries import each, put, read
 
 P = sp.symbols("p:40")
@@ -24,8 +27,8 @@ def small_cache(monkeypatch):
     monkeypatch.setattr(output_groups, "MAX_LENGTH", 200)
 
 
-def groups_of(exprs, symbols=P):
-    report = alkajit.lambdify([symbols], exprs).explain(np.ones((len(symbols), 8)))
+def groups_of(exprs, symbols=P, **options):
+    report = alkajit.lambdify([symbols], exprs, **options).explain(np.ones((len(symbols), 8)))
     return elementwise.groups_of(report._program, report._signature, 90)
 
 
@@ -50,6 +53,25 @@ def test_outputs_stay_together_where_groups_would_be_wrong_or_slow(small_cache):
     assert (
         len(groups_of([sp.prod(P[:36]) * P[n % 40] + n // 40 for n in range(300)])) == 1
     )  # each would load all
+
+
+@pytest.fixture
+def two_groups(small_cache, monkeypatch):
+    """Put the first output in one group, and 300 more in another, whatever that costs."""
+    monkeypatch.setattr(output_groups, "_fill", lambda *_: [[0], list(range(1, 301))])
+    monkeypatch.setattr(output_groups, "latency_of", lambda instructions, *_: instructions**4)
+
+
+def test_a_quotient_that_one_group_rounds_down_is_exact_in_all(two_groups):
+    exprs = [P[0] / P[1], sp.floor(P[0] / P[1]), P[2] / P[3], *products(P, 298, 0)]
+    parts = [group.program for group in groups_of(exprs, math="fast")]
+    assert [len(may_approximate(part) & {*part.positions(Op.DIV)}) for part in parts] == [0, 1]
+
+
+@pytest.mark.parametrize(("orders", "groups"), [(MAX_VERSIONS, 2), (MAX_VERSIONS + 1, 1)])
+def test_no_group_specializes_a_function_that_the_whole_does_not(two_groups, orders, groups):
+    exprs = [*(sp.besselj(n + 2, P[0]) for n in range(orders)), *products(P, 301 - orders, 0)]
+    assert len(groups_of(exprs)) == groups
 
 
 @pytest.fixture(params=[False, True])
@@ -99,15 +121,12 @@ def test_the_cpu_works_in_place_however_many_the_outputs():
 
 
 @pytest.mark.gpu
-def test_groups_may_differ_in_their_need_for_shared_memory(monkeypatch):
+def test_groups_may_differ_in_their_need_for_shared_memory(two_groups):
     def exprs(p, sin):
         sines = [sin(p[n % 40] + n // 40) for n in range(160)]
         total = sum(sines)
         return [sum(sin(one * total) for one in sines), *products(p, 300, 4)]
 
-    monkeypatch.setattr(output_groups, "GPU_CACHE", 200)
-    monkeypatch.setattr(output_groups, "_fill", lambda *_: [[0], list(range(1, 301))])
-    monkeypatch.setattr(output_groups, "latency_of", lambda instructions, *_: instructions**2)
     f, values = (
         alkajit.lambdify([P], exprs(P, sp.sin), device="cuda"),
         np.random.default_rng(2).random((40, 999)),

@@ -15,9 +15,11 @@ from alkajit.codegen.body import PAIRED
 from alkajit.codegen.code_size import GPU_CACHE, CodeSize
 from alkajit.codegen.ordering.steps import MAX_NODES
 from alkajit.codegen.results import StorePlan, plan_stores
+from alkajit.codegen.versions import Constants, versions
 from alkajit.ir import Op, Program
 from alkajit.ir.analysis.formulas import subprogram
 from alkajit.ir.analysis.reach import needed_by
+from alkajit.ir.analysis.sensitivity import mark_approximations
 from .floor import floor_of_counts, typical_card
 from .spilling.costs import INSTRUCTIONS_PER_ACCESS, latency_of
 
@@ -53,9 +55,13 @@ def output_groups(program: Program, signature: Signature, capability: int) -> li
         return whole
     if not (filled := _fill(program, plan, _lengths(program, arrays, dtype), _MAX_GROWTH * length)):
         return whole
+    # The bits depend on two choices that are made for the whole program: approximations, and versions.
+    marked, all_versions = mark_approximations(program), _versions(program, dtype)
     groups = [
-        OutputGroup(subprogram(program, [program.outputs[n] for n in numbers]), numbers) for numbers in filled
+        OutputGroup(subprogram(marked, [marked.outputs[n] for n in numbers]), numbers) for numbers in filled
     ]
+    if any(_versions(group.program, dtype) - all_versions for group in groups):
+        return whole
 
     def seconds(part: Program) -> float:
         loads, card = len(arrays.intersection(part.inputs)), typical_card(capability)
@@ -73,6 +79,10 @@ def output_groups(program: Program, signature: Signature, capability: int) -> li
 def code_length(program: Program, arrays: Container[int], dtype: np.dtype[Any]) -> int:
     """Estimate the machine instructions for one point. Only the inputs in `arrays` are loaded."""
     return sum(_lengths(program, arrays, dtype)) + INSTRUCTIONS_PER_ACCESS * len(program.outputs)
+
+
+def _versions(program: Program, dtype: np.dtype[Any]) -> set[tuple[Op, Constants]]:
+    return {(program.nodes[at].op, constants) for at, constants in versions(program, dtype).items()}
 
 
 def _lengths(program: Program, arrays: Container[int], dtype: np.dtype[Any]) -> list[int]:
