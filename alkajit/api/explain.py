@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from alkajit.codegen.gpu import elementwise, floor, kernels
+from alkajit.codegen.gpu.architectures import Card, typical_card
 from alkajit.codegen.gpu.obstacles import KernelFacts, find_obstacles
 from alkajit.codegen.ptx import nvptx, ptxas
 from alkajit.codegen.results import element_dtype
@@ -173,13 +174,13 @@ class Report:
         return KernelFacts(*kernel, self._capability, self._card, self._floor, self._points)
 
     @functools.cached_property
-    def _card(self) -> floor.Card:
+    def _card(self) -> Card:
         """This machine's GPU of the report's architecture, or else a typical one."""
         for device in driver.devices() if self._capability in driver.usable_capabilities() else ():
             rates = driver.clock_rate_and_bandwidth(device)
             if device.capability == self._capability and all(rates):
-                return floor.Card(device.name, device.multiprocessors, *rates)
-        return floor.typical_card(self._capability)
+                return Card(device.name, device.multiprocessors, *rates)
+        return typical_card(self._capability)
 
     @functools.cached_property
     def _floor(self) -> floor.Floor:

@@ -8,34 +8,11 @@ from alkajit.codegen.schedule import Region, schedule
 from alkajit.ir import Kind, Node, Op, Program
 from alkajit.ir.loops import Loop
 from alkajit.optimize.costs import CostModel
+from .architectures import BY_CAPABILITY, Card
 
 _COPY_EFFICIENCY = 0.88  # of the memory's nominal bandwidth, as measured on an H100 and an H200
-# By compute capability: a multiprocessor's float32 and float64 lanes, and a typical card's published
-# name, multiprocessors, clock rate and memory bandwidth.
-_ARCHITECTURES = {
-    75: (64, 2, ("T4", 40, 1.59e9, 320e9)),
-    80: (64, 32, ("A100", 108, 1.41e9, 2039e9)),
-    86: (128, 2, ("RTX 3090", 82, 1.70e9, 936e9)),
-    87: (128, 2, ("Jetson AGX Orin", 16, 1.30e9, 205e9)),
-    89: (128, 2, ("RTX 4090", 128, 2.52e9, 1008e9)),
-    90: (128, 64, ("H100", 132, 1.98e9, 3352e9)),
-    100: (128, 64, ("B200", 148, 1.96e9, 7700e9)),
-    103: (128, 2, ("B300", 148, 2.03e9, 7700e9)),
-    110: (128, 2, ("Jetson AGX Thor", 20, 1.57e9, 273e9)),
-    120: (128, 2, ("RTX 5090", 170, 2.41e9, 1792e9)),
-    121: (128, 2, ("GB10", 48, 2.42e9, 273e9)),
-}
 # Other units do these, or they are free.
 _NOT_ARITHMETIC = Op.SELECT, Op.ABS, Op.UNIT_SCALE, Op.LOOKUP, Op.RESULT
-
-
-class Card(NamedTuple):
-    """The properties of a GPU that set its peak rates."""
-
-    name: str
-    multiprocessors: int
-    clock_rate: float  # Hz
-    bandwidth: float  # bytes a second
 
 
 class Floor(NamedTuple):
@@ -43,15 +20,6 @@ class Floor(NamedTuple):
 
     memory: float
     arithmetic: float
-
-
-def typical_card(capability: int) -> Card:
-    return Card(*_ARCHITECTURES[capability][2])
-
-
-def has_fast_float64(capability: int) -> bool:
-    single, double, _ = _ARCHITECTURES[capability]
-    return 2 * double >= single
 
 
 def floor_of(program: Program, dtype: np.dtype[Any], nbytes: int, capability: int, card: Card) -> Floor:
@@ -62,8 +30,8 @@ def floor_of(program: Program, dtype: np.dtype[Any], nbytes: int, capability: in
 
 def floor_of_counts(singles: float, doubles: float, nbytes: int, capability: int, card: Card) -> Floor:
     """Return the floor of so many float32 and float64 instructions, and so many bytes."""
-    single_lanes, double_lanes, _ = _ARCHITECTURES[capability]
-    cycles = max(singles / single_lanes, doubles / double_lanes)
+    architecture = BY_CAPABILITY[capability]
+    cycles = max(singles / architecture.float32_lanes, doubles / architecture.float64_lanes)
     return Floor(
         nbytes / (_COPY_EFFICIENCY * card.bandwidth), cycles / (card.multiprocessors * card.clock_rate)
     )

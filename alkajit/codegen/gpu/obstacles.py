@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from alkajit.codegen.abi import Signature, Spacing
+from alkajit.codegen.code_size import GPU_CACHE
 from alkajit.codegen.ptx.nvptx import Compiled
 from alkajit.codegen.ptx.ptxas import INSTRUCTION_BYTES, Resources
 from alkajit.ir import Program
+from .architectures import Card
 from .elementwise import groups_of
-from .floor import Card, Floor
+from .floor import Floor
 from .spilling import costs
 
 _LAUNCH_SECONDS = 3e-6  # on the GPU, for a kernel that does nothing
@@ -71,8 +73,8 @@ def _of_resources(kernel: KernelFacts, resources: Resources, notable: float) -> 
             "on a multiprocessor, too few to hide each other's latency."
         )
     groups = groups_of(kernel.program, kernel.signature, kernel.capability)  # each of which fits the cache
-    if instructions > costs.CACHED_INSTRUCTIONS and len(groups) == 1:
+    if instructions > GPU_CACHE and len(groups) == 1:
         yield (
             f"Instruction fetch: the code has {instructions:,} instructions, "
-            f"and the cache holds about {costs.CACHED_INSTRUCTIONS:,}."
+            f"and the cache holds about {GPU_CACHE:,}."
         )

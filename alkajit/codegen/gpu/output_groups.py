@@ -20,7 +20,8 @@ from alkajit.ir import Op, Program
 from alkajit.ir.analysis.formulas import subprogram
 from alkajit.ir.analysis.reach import needed_by
 from alkajit.ir.analysis.sensitivity import mark_approximations
-from .floor import floor_of_counts, typical_card
+from .architectures import typical_card
+from .floor import floor_of_counts
 from .spilling.costs import INSTRUCTIONS_PER_ACCESS, latency_of
 
 MAX_LENGTH = 85 * GPU_CACHE // 100  # of a group's code. The same cache holds the arguments.

@@ -10,7 +10,8 @@ from alkajit.codegen.ordering.recomputing import Offer, recompute
 from alkajit.codegen.ordering.steps import MAX_NODES
 from alkajit.codegen.preparation import prepare
 from alkajit.ir import Program
-from .floor import floor_of, has_fast_float64, typical_card
+from .architectures import BY_CAPABILITY, typical_card
+from .floor import floor_of
 
 # The live values to aim for, for each register: where memory is the limit, and otherwise. The second fit the
 # registers and shared memory. With fewer than the first, no inputs would be fetched ahead, which is slower.
@@ -29,7 +30,9 @@ def prepare_for_gpu(
 def _offers(program: Program, machine: Machine, capability: int) -> list[Offer]:
     """Price a register in operations. A spill to local memory costs dozens, and one to shared memory two."""
     dtype, few, on_chip = machine.dtype, _IF_MEMORY_BOUND * machine.registers, _ON_CHIP * machine.registers
-    if program.max_live_values <= few or (dtype.itemsize == 8 and not has_fast_float64(capability)):
+    if program.max_live_values <= few or (
+        dtype.itemsize == 8 and not BY_CAPABILITY[capability].has_fast_float64
+    ):
         return []
     nbytes = dtype.itemsize * (len(machine.arrays) + len(program.outputs))
     floor = floor_of(program, dtype, nbytes, capability, typical_card(capability))

@@ -55,23 +55,16 @@ class Module:
 
     def reserve_shared_memory(self, thread_bytes: int) -> "Module":
         """Give each thread of every launch so much dynamic shared memory. Return the module."""
-        self.thread_shared_bytes, cu, action = thread_bytes, self.gpu.api, "reserving shared memory"
+        self.thread_shared_bytes = thread_bytes
         if thread_bytes:  # a block gets over 48 KiB only on request
-            names, opt_in = (
-                cu.CUfunction_attribute,
-                cu.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
-            )
+            cu, function, action = self.gpu.api, self.function, "reserving shared memory"
+            opt_in = cu.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
+            static = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES
+            dynamic = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             with self.gpu.relaxed_capture_mode():
                 most = check(action, cu.cuDeviceGetAttribute(opt_in, self.gpu.info.handle))
-                most -= check(
-                    action, cu.cuFuncGetAttribute(names.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, self.function)
-                )
-                check(
-                    action,
-                    cu.cuFuncSetAttribute(
-                        self.function, names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, most
-                    ),
-                )
+                most -= check(action, cu.cuFuncGetAttribute(static, function))
+                check(action, cu.cuFuncSetAttribute(function, dynamic, most))
         return self
 
     def shared_bytes(self, threads: int) -> int:

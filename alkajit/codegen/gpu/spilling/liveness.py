@@ -27,10 +27,8 @@ class Liveness(NamedTuple):
 def liveness(program: Program, schedule: Schedule, arrays: Container[int], are_preloaded: bool) -> Liveness:
     """Analyse a program with one loop level. Only the inputs in `arrays` take registers."""
     nodes, steps, runs = program.nodes, schedule.levels[0].nodes[::-1], inner_runs(schedule)
-    outputs, holders = (
-        set(program.outputs),
-        dict[int, int](),
-    )  # by position: the value whose register it is in
+    outputs = set(program.outputs)
+    holders: dict[int, int] = {}  # by position: the value whose register it is in
     found = Liveness(steps, {}, defaultdict(list), [0] * len(steps))
 
     def is_held(position: int) -> bool:

@@ -7,7 +7,8 @@ import math
 from typing import NamedTuple
 
 from alkajit.codegen.abi import ArgumentReader, Spacing
-from alkajit.codegen.gpu.floor import floor_of, typical_card
+from alkajit.codegen.gpu.architectures import typical_card
+from alkajit.codegen.gpu.floor import floor_of
 from alkajit.codegen.ordering.steps import MAX_NODES
 from alkajit.codegen.schedule import schedule
 from alkajit.ir import Op, Program
