@@ -20,7 +20,9 @@ from .emission import Emission, Part, Source
 
 CAPABILITIES = (75, 80, 86, 87, 89, 90, 100, 103, 110, 120, 121)
 ARCHITECTURES = {f"sm_{capability}": capability for capability in CAPABILITIES}
-SMALL_PARAMETER, MAX_PARAMETER = 4096, 32764  # bytes. CUDA 12.1 brought the second.
+# In bytes. CUDA 12.1 allows 32,764, but ptxas 13.0 miscompiles indexed loads past 32 KiB of the constant
+# bank, where up to 7 KiB come before the parameter.
+SMALL_PARAMETER, MAX_PARAMETER = 4096, 24576
 
 SHUFFLE, BARRIER = "llvm.nvvm.shfl.sync.bfly.i32", "llvm.nvvm.barrier0"
 UNALIGNED_BARRIER = "llvm.nvvm.barrier.cta.sync.all"  # for all threads yet to exit, even diverged ones
