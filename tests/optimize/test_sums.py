@@ -153,6 +153,26 @@ def test_a_softmax_of_subnormal_terms(device, dtype):
     np.testing.assert_allclose(np.ravel(got), [1 / (1 + 1 / math.e), 1 / (1 + math.e)], rtol=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "is_hyperbolic"),
+    [
+        (x, -x, True),
+        (x / y, -x / y, True),
+        (2.5 * x * y, -2.5 * x * y, True),
+        (x - y, y - x, True),
+        (x - y, -x - y, False),
+        (x / y, -y / x, False),
+        (2 * x, 3 * x, False),
+    ],
+)
+def test_quotients_by_a_hyperbolic_function_share_a_reciprocal(first, second, is_hyperbolic):
+    exprs = [top / (sp.exp(first) + 3 * sp.exp(second)) for top in (x, y, z)]
+    f, columns = alkajit.lambdify([x, y, z], exprs), np.random.default_rng(0).uniform(0.5, 9, (3, 20))
+    report = f.explain(*columns)
+    assert report.counts_before["div"] - report.counts_after["div"] == 2 * is_hyperbolic
+    np.testing.assert_allclose(f(*columns), sp.lambdify([x, y, z], exprs)(*columns), rtol=1e-13)
+
+
 def test_cross_products_determinants_and_discriminants_vanish(device, dtype):
     v, w = sp.Matrix(sp.symbols("v:3")), sp.Matrix(sp.symbols("w:3"))
     exprs = [*v.cross(w), v[0] * w[1] - v[1] * w[0] + z, (2 * v[0]) ** 2 - 4 * w[0] * v[0]]

@@ -7,12 +7,12 @@ from collections.abc import Container
 
 from alkajit.ir import Op, Program
 from alkajit.ir.analysis.reach import needed_by
+from alkajit.ir.analysis.underflow import DECAYING_OPS, may_be_subnormal
 from alkajit.optimize.precision.accumulators import product_loops
 from .sum_of_products import ONE, Factors, Monomial, SumOfProducts, new_term
 
 _MAX_ROOT_DEGREE = 3  # the root's rounding error grows with its power
 _UNIT = Monomial(())
-_DECAYING_OPS = (Op.EXP, Op.EXP2, Op.ERFC)
 
 
 def true_divisions(program: Program) -> set[int]:
@@ -22,7 +22,7 @@ def true_divisions(program: Program) -> set[int]:
     sum of exponentials, as in a softmax, can be so small that its reciprocal overflows.
     """
     nodes, divisions = program.nodes, program.positions(Op.DIV)
-    if not divisions or (not program.counters and program.by_op.keys().isdisjoint(_DECAYING_OPS)):
+    if not divisions or (not program.counters and program.by_op.keys().isdisjoint(DECAYING_OPS)):
         return set()
     found = needed_by(program, product_loops(program)).intersection(divisions)
     tiny = may_be_subnormal(program)
@@ -31,21 +31,6 @@ def true_divisions(program: Program) -> set[int]:
         if divisor in tiny and nodes[dividend].op is not Op.CONST:
             found.add(position)
     return found
-
-
-def may_be_subnormal(program: Program) -> set[int]:
-    """Find the exponentials, their multiples, and the sums of those."""
-    nodes, tiny = program.nodes, set(program.positions(*_DECAYING_OPS))
-    for position in range(min(tiny, default=len(nodes)), len(nodes)):
-        if not tiny.isdisjoint(args := nodes[position].args):
-            op = nodes[position].op
-            if (
-                op in (Op.NEG, Op.MUL)
-                or (op is Op.ADD and tiny.issuperset(args))
-                or (op is Op.DIV and args[0] in tiny)
-            ):
-                tiny.add(position)
-    return tiny
 
 
 def cse_reciprocals(dag: SumOfProducts) -> None:

@@ -13,7 +13,7 @@ from alkajit.ir.analysis.dependence import dependences
 from alkajit.ir.analysis.differences import difference_operands
 from alkajit.ir.analysis.reach import needed_by, reached
 from alkajit.ir.analysis.sensitivity import must_keep_rounding
-from alkajit.optimize.algebra.reciprocals import may_be_subnormal
+from alkajit.ir.analysis.underflow import may_be_subnormal
 
 _UNUSED = Node(Op.CONST, (), Constant.of(0))
 
