@@ -85,6 +85,15 @@ def test_a_kernel_that_fits_the_registers_takes_no_shared_memory():
     assert ".shared" not in matrix_product(5).explain(factors(5, 8)[0], arch="sm_90").ptx
 
 
+def test_points_that_share_a_loop_take_no_shared_memory(few_registers):
+    symbols, k, table = sp.symbols("p:20", real=True), sp.Symbol("k", integer=True), sp.IndexedBase("table")
+    spread = sum(abs(p - abs(sp.Add(*symbols))) for p in symbols)
+    f = alkajit.lambdify([symbols, table], spread + sp.Sum(abs(symbols[0] - table[k]), (k, 0, 999)))
+    report = f.explain(np.ones((20, 8)), np.ones(1000), arch="sm_90")
+    assert "Points in each thread: 1" not in str(report)
+    assert ".shared" not in report.ptx
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("n", [12, 15])
 def test_a_block_takes_most_of_the_shared_memory(n):

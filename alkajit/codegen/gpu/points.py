@@ -52,7 +52,9 @@ class PointLoader:
             program, args.signature.dtype, set(self._arrays), args.scalar_places, block.capability
         )
         self.preloads = should_preload(self._program, self._arrays, args.signature)
-        self.spills = plan_spills(self._program, args, block, self.preloads)
+        # Points that share their loops use no slots, and unused ones would only shrink the L1 cache.
+        is_jammed = jammed_points(program, self._varying) > 1
+        self.spills = None if is_jammed else plan_spills(self._program, args, block, self.preloads)
         self._spiller = self.spills and Spiller(args.writer, self._program, args.signature.dtype, self.spills)
 
     def at(self, coordinates: Sequence[Value]) -> Locate:

@@ -30,9 +30,8 @@ def prepare_for_gpu(
 def _offers(program: Program, machine: Machine, capability: int) -> list[Offer]:
     """Price a register in operations. A spill to local memory costs dozens, and one to shared memory two."""
     dtype, few, on_chip = machine.dtype, _IF_MEMORY_BOUND * machine.registers, _ON_CHIP * machine.registers
-    if program.max_live_values <= few or (
-        dtype.itemsize == 8 and not BY_CAPABILITY[capability].has_fast_float64
-    ):
+    is_slow = dtype.itemsize == 8 and not BY_CAPABILITY[capability].has_fast_float64
+    if program.max_live_values <= few or is_slow:
         return []
     nbytes = dtype.itemsize * (len(machine.arrays) + len(program.outputs))
     floor = floor_of(program, dtype, nbytes, capability, typical_card(capability))
