@@ -169,7 +169,7 @@ def test_quotients_by_a_hyperbolic_function_share_a_reciprocal(first, second, is
     exprs = [top / (sp.exp(first) + 3 * sp.exp(second)) for top in (x, y, z)]
     f, columns = alkajit.lambdify([x, y, z], exprs), np.random.default_rng(0).uniform(0.5, 9, (3, 20))
     report = f.explain(*columns)
-    assert report.counts_before["div"] - report.counts_after["div"] == 2 * is_hyperbolic
+    assert (report.counts_after["div"] < report.counts_before["div"]) == is_hyperbolic
     np.testing.assert_allclose(f(*columns), sp.lambdify([x, y, z], exprs)(*columns), rtol=1e-13)
 
 

@@ -44,7 +44,7 @@ def _signed_numbers(program: Program, roots: Iterable[int]) -> dict[int, int]:
         key: object = position
         is_negative = False
         if (constant := node.constant) is not None:
-            key, is_negative = constant._replace(negative=False), constant.negative
+            key, is_negative = constant._replace(negative=False), bool(constant.negative)
         elif node.op in (Op.ADD, Op.MUL, Op.DIV):
             a, b = operands if node.op is Op.DIV else sorted(operands, key=abs)
             signs_differ = (a < 0) != (b < 0)
