@@ -1,5 +1,6 @@
 """Emits the LLVM code for one point, or one vector of points. It is the same on every target."""
 
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
@@ -30,6 +31,8 @@ Store = Callable[[int, Value], object]  # gets an output's number and value
 Lowerings = Mapping[str, Mapping[Op, Lowering]]  # by the element's type
 PAIRED = (Op.SIN, Op.COS)  # one lowering gives both, in this order
 _REALS = (Kind.REAL, Kind.DOUBLE)
+_CONST, _POW = Op.CONST, Op.POW  # an enum is slow to give its members
+_NESTING = frozenset({Op.SELECT, Op.LOOP})  # they have regions inside them
 
 
 class TargetHooks(NamedTuple):
@@ -69,6 +72,10 @@ def emit_operation(
     return hooks.call_library(writer, spec.libm_name + ("f" if type.element == "float" else ""), operands)
 
 
+def _precision(dtype: np.dtype[Any], kind: Kind) -> np.dtype[Any]:
+    return FLOAT64 if kind is Kind.DOUBLE else dtype
+
+
 Read = Callable[[int], Value | Table]  # gets an input's number
 # Gets the position of the level's next node, and the values so far. It may replace them by equal ones.
 Before = Callable[[int, dict[int, Value]], object]
@@ -90,17 +97,18 @@ class Body:
         self._schedule = schedule
         self._levels = iter(schedule.levels)
         self._dtype = dtype
+        self._precision = functools.partial(_precision, dtype)
+        self._real_types = {kind: Type.of(self._precision(kind), hooks.lanes) for kind in _REALS}
         self._hooks = hooks
         self._read: Read | None = None
         self._tables: dict[int, Table] = {}
         self._values: dict[int, Value] = {}
         self._carried: dict[int, list[Value]] = {}  # by the position of the counter
         self._results = defaultdict(list)  # by the position of the loop
-        for position, node in enumerate(program.nodes):
-            if node.op is Op.RESULT:
-                self._results[node.args[0]].append(position)
+        for position in program.positions(Op.RESULT):
+            self._results[program.nodes[position].args[0]].append(position)
         self._waiting: dict[Region, list[int]] = {}  # the nodes not yet emitted, last first
-        self._uses_left = dict(enumerate(program.use_counts))
+        self._uses_left = list(program.use_counts)
         self._emitted: list[int] = []
         self._unread: dict[int, Value] = {}  # real results since the last library call that nothing uses yet
         self._active: Value | None = None  # the lanes whose results count, if not all
@@ -141,22 +149,31 @@ class Body:
             for number in self._writer.each_in_parts(numbers):
                 store(number, self._values[self._program.outputs[number]])
 
-        for position in self._in_parts(reversed(next(self._levels).nodes)):
-            if before:
-                before(position, self._values)
-            # Each yields the nodes inside it, where it needs them emitted.
-            pending = [self._emit(position)]
-            while pending:
-                if (inside := next(pending[-1], None)) is None:
-                    pending.pop()
-                else:
-                    pending.append(self._emit(inside))
-            if position in outputs_at:
-                store_outputs(outputs_at.pop(position))
+        def level() -> Iterator[int]:
+            for position in self._in_parts(reversed(next(self._levels).nodes)):
+                if before:
+                    before(position, self._values)
+                yield position
+                if position in outputs_at:
+                    store_outputs(outputs_at.pop(position))
+
+        self._emit_all(level())
         if store:
             store_outputs(itertools.chain(*outputs_at.values()))
         else:
             self._batches.hoist()
+
+    def _emit_all(self, run: Iterator[int]) -> None:
+        """Emit a run of nodes. A select or a loop yields the nodes inside it, where it needs them emitted."""
+        nodes, pending = self._program.nodes, [run]
+        while pending:
+            for position in pending[-1]:
+                if (node := nodes[position]).op in _NESTING:
+                    pending.append(self._emit_nesting(position, node))
+                    break
+                self._emit(position, node)
+            else:
+                pending.pop()
 
     def _in_parts(self, run: Iterable[int]) -> Iterator[int]:
         """Yield a run of nodes to emit, and begin and end the parts that it is cut into."""
@@ -176,23 +193,22 @@ class Body:
         """Choose each node's inline lowering. It is approximate only where the rounding may change."""
         program, hooks, chosen = self._program, self._hooks, {}
         approximate = may_approximate(program)
-        elements = {kind: Type.of(self._precision(kind)).element for kind in _REALS}
-        for position, node in enumerate(program.nodes):
+        elements = {kind: type.element for kind, type in self._real_types.items()}
+        tables = (*hooks.lowerings.values(), *hooks.approximations.values())
+        for position in program.positions(*{op for table in tables for op in table}):
+            op, _, _, kind = program.nodes[position]
             is_approximate = position in approximate  # so floor(6 / 3) stays 2
-            if lowering := hooks.lowering(node.op, elements.get(node.kind, ""), is_approximate):
+            if lowering := hooks.lowering(op, elements.get(kind, ""), is_approximate):
                 chosen[position] = lowering
         return chosen
-
-    def _precision(self, kind: Kind) -> np.dtype[Any]:
-        return FLOAT64 if kind is Kind.DOUBLE else self._dtype
 
     def _find_partners(self) -> dict[int, int]:
         """Map each sine or cosine to the other of its sincos pair, if its region dominates the other's."""
         nodes, schedule, pairs = self._program.nodes, self._schedule, defaultdict(list)
+        paired = self._lowerings.keys() & self._program.positions(*PAIRED)
         for region in {*schedule.levels, *itertools.chain(*schedule.inner.values())}:
-            for position in region.nodes:
-                if nodes[position].op in PAIRED and position in self._lowerings:
-                    pairs[nodes[position].args, self._lowerings[position]].append((position, region))
+            for position in filter(paired.__contains__, region.nodes):
+                pairs[nodes[position].args, self._lowerings[position]].append((position, region))
         return {
             position: partner
             for pair in pairs.values()
@@ -200,12 +216,18 @@ class Body:
             if region.around(other_region) is region
         }
 
-    def _emit(self, position: int) -> Iterator[int]:
-        node, is_new = self._program.nodes[position], position not in self._values
-        if node.op is Op.SELECT:
-            yield from self._select(position, node)
-        elif node.op is Op.LOOP:
-            yield from self._loop(position, node)
+    def _emit_nesting(self, position: int, node: Node) -> Iterator[int]:
+        yield from self._select(position, node) if node.op is Op.SELECT else self._loop(position, node)
+        self._note_emitted(position, node, is_new=True)
+
+    def _emit(self, position: int, node: Node) -> None:
+        is_new = position not in self._values
+        if node.op is _CONST:
+            self._values[position] = self._constant(position, node)
+            return
+        if node.op.spec.is_function:
+            if is_new:  # a sine gives a value to its cosine
+                self._compute(position, node)
         elif node.op is Op.INPUT:
             assert self._read
             if isinstance(value := self._read(node.number), Table):
@@ -233,11 +255,14 @@ class Body:
             self._look_up_batch(position)
         elif node.op is Op.LOOKUP and is_new:
             self._values[position] = self._look_up(position, node)
-        elif is_new:  # a loop gives values to its counter and results, and a sine to its cosine
+        elif is_new:  # a loop gives values to its counter and results
             self._compute(position, node)
+        self._note_emitted(position, node, is_new)
+
+    def _note_emitted(self, position: int, node: Node, is_new: bool) -> None:
         for arg in node.args:
             self._uses_left[arg] -= 1
-        if is_new and node.op is not Op.CONST and position in self._values:
+        if is_new and position in self._values:
             self._emitted.append(position)
 
     def _before(self, position: int, region: Region) -> Iterator[int]:
@@ -248,29 +273,33 @@ class Body:
         while waiting and waiting[-1] < position:
             yield waiting.pop()
 
+    def _constant(self, position: int, node: Node) -> Value:
+        constant, type = node.constant, self._type(position, node)
+        assert constant is not None
+        is_real = node.kind in _REALS
+        return type.constant(constant.rounded(self._precision(node.kind)) if is_real else int(constant))
+
     def _compute(self, position: int, node: Node) -> None:
         writer, spec, type = self._writer, node.op.spec, self._type(position, node)
-        dtype = self._precision(node.kind)
+        operands = []
         for arg in node.args:
             self._unread.pop(arg, None)
-        operands = [writer.with_lanes(self._values[arg], type.lanes) for arg in node.args]
+            operands.append(writer.with_lanes(self._values[arg], type.lanes))
         if spec.is_call:
             self._pin_unread()
         writer.is_cold = self._is_fallback or position in self._schedule.cold
         if position in self._lowerings:
             value = self._apply_lowering(position, operands)
-        elif node.constant is not None:
-            value = type.constant(node.constant.rounded(dtype) if node.kind in _REALS else int(node.constant))
         elif spec.expansion and not (spec.libm_name and self._hooks.has_libdevice):
             value = self._call_expansion(position, node, operands)
         else:
             value = emit_operation(writer, node.op, operands, type, self._hooks)
-        exponent = self._program.nodes[node.args[1]].constant if node.op is Op.POW else None
-        if correction := exponent and power_correction(exponent, dtype):
+        exponent = self._program.nodes[node.args[1]].constant if node.op is _POW else None
+        if correction := exponent and power_correction(exponent, self._precision(node.kind)):
             value = corrected_power(Number(writer, value), *correction).value
         writer.is_cold = False
         self._values[position] = value
-        if node.args and node.kind in _REALS:
+        if node.kind in _REALS:
             self._unread[position] = value
 
     def _call_expansion(self, position: int, node: Node, operands: Sequence[Value]) -> Value:
@@ -300,10 +329,11 @@ class Body:
         return result.half(PAIRED.index(nodes[position].op)).value
 
     def _type(self, position: int, node: Node) -> Type:
-        if node.kind is Kind.INT:
-            return Type("i64", self._lanes_of(position))
-        lanes = self._hooks.lanes
-        return Type.of(self._precision(node.kind), lanes) if node.kind in _REALS else Type("i1", lanes)
+        if real := self._real_types.get(node.kind):
+            return real
+        return (
+            Type("i64", self._lanes_of(position)) if node.kind is Kind.INT else Type("i1", self._hooks.lanes)
+        )
 
     def _lanes_of(self, position: int) -> int:
         """Return the vector width of an integer or look-up node, or 0 if it is uniform across lanes."""
@@ -377,7 +407,8 @@ class Body:
         emitted_before = len(self._emitted)
 
         def forget_copy() -> None:
-            self._uses_left |= uses_left
+            for at, count in uses_left.items():
+                self._uses_left[at] = count
             del self._emitted[emitted_before:]
             for at in inside:
                 self._values.pop(at, None)

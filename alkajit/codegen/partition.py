@@ -127,7 +127,9 @@ def _live_counts(program: Program, levels: Sequence[Run], inner: Mapping[int, Se
     while pending:
         counts[position := pending.pop()] = len(live)
         live.discard(position)
-        live.update([arg for arg in nodes[position].args if nodes[arg].args])
+        for arg in nodes[position].args:
+            if nodes[arg].args:
+                live.add(arg)
         if position in inner:
             pending += itertools.chain(*inner[position])
     return counts

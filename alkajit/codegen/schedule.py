@@ -4,7 +4,7 @@ A node goes into the innermost region that covers all its uses, and from there o
 does not depend on. The loops of the kernel itself, over rows and points, are its loop levels.
 """
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import NamedTuple
 
 from alkajit.ir import Kind, Op, Program
@@ -15,6 +15,7 @@ from alkajit.ir.loops import Loop, loops_of
 
 # A side of a select that costs more is worth a branch. A library call does; a division does not.
 _BRANCH_COST = 24
+_CONST, _SELECT, _LOOP, _TABLE = Op.CONST, Op.SELECT, Op.LOOP, Kind.TABLE  # slow to look up
 
 
 class Region:
@@ -69,7 +70,7 @@ def schedule(
     nodes, innermost = program.nodes, 1 << level_count - 1
     masks = dependences(program, lambda number: 1 << level_of_input[number], level_count)
     depends = [mask | 1 for mask in masks]  # everything lies inside the outermost level
-    by_point = (at for at, node in enumerate(nodes) if node.op is Op.INPUT and depends[at] & innermost)
+    by_point = (at for at in program.positions(Op.INPUT) if depends[at] & innermost)
     varying = varying_nodes(program, (at for at in by_point if nodes[at].number not in uniform))
 
     levels = [Region(None, 1)]
@@ -78,27 +79,34 @@ def schedule(
     inner: dict[int, list[Region]] = {}
     sides: dict[tuple[Region, int], list[Region]] = {}  # the parts of a complex value share their branch
     wanted = dict.fromkeys(program.outputs, levels[-1])
+
+    def want(args: Iterable[int], place: Region) -> None:
+        for arg in args:
+            if (other := wanted.setdefault(arg, place)) is not place:
+                wanted[arg] = other.around(place)
+
     for position in reversed(range(len(nodes))):
-        node, region = nodes[position], wanted.pop(position)
+        (op, args, _, kind), region = nodes[position], wanted.pop(position)
         while not region.loop.bit & depends[position]:
             region = region.loop.parent
-        if node.op is Op.CONST or node.kind is Kind.TABLE:  # no work, and so nothing to carry out of a branch
+        if op is _CONST or kind is _TABLE:  # no work, and so nothing to carry out of a branch
             region = region.loop
         region.nodes.append(position)
-        region.cost += node.op.spec.cost
-        places = [(arg, region) for arg in node.args]
-        if node.op is Op.SELECT:
-            if (region, node.args[0]) not in sides:
-                sides[region, node.args[0]] = [Region(region), Region(region)]
-            inner[position] = sides[region, node.args[0]]
-            places[1:] = zip(node.args[1:], inner[position], strict=True)
-        elif node.op is Op.LOOP:
-            loop = Loop.of(node.args)
+        region.cost += op.spec.cost
+        if op is _SELECT:
+            if (region, args[0]) not in sides:
+                sides[region, args[0]] = [Region(region), Region(region)]
+            inner[position] = if_true, if_false = sides[region, args[0]]
+            want(args[:1], region)
+            want(args[1:2], if_true)
+            want(args[2:], if_false)
+        elif op is _LOOP:
+            loop = Loop.of(args)
             inner[position] = [body := Region(region, depends[loop.counter] & ~1)]
-            places = [(arg, region) for arg in loop.on_entry]
-            places += [(arg, body) for arg in (loop.counter, *loop.per_iteration)]
-        for arg, place in places:
-            wanted[arg] = place if wanted.setdefault(arg, place) is place else wanted[arg].around(place)
+            want(loop.on_entry, region)
+            want((loop.counter, *loop.per_iteration), body)
+        elif args:
+            want(args, region)
     for region in reversed(dict.fromkeys(region for regions in inner.values() for region in regions)):
         region.parent.cost += region.cost
     found = Schedule(levels, inner, varying, set())

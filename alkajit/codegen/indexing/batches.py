@@ -47,7 +47,7 @@ class Batches:
         self._values = values
         self._tables = tables
         self._hoisted: dict[int, Windows] = {}
-        has_indices = any(node.op is Op.TO_INDEX for node in program.nodes)
+        has_indices = Op.TO_INDEX in program.by_op
         self.members = self._find() if has_indices else {}  # by the position of the first
 
     def hoist(self) -> None:

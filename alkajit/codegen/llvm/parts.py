@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from .crossing import LiveRanges
 from .marks import ARGUMENT_MARK
 from .modules import Function, ModuleWriter
-from .writer import POINTER, VOID, FunctionWriter, T, Type, Value
+from .writer import POINTER, FunctionWriter, T, Type, Value
 
 _VALUE = re.compile(r"%v\d+_\d+")  # with the number of its function, and its own
 _CONSTRAINTS = {"double": "d", "float": "f"}  # of inline assembly. Other arguments are 64-bit integers.
@@ -95,7 +95,7 @@ class KernelWriter(FunctionWriter):
         if instruction.count("%v") != instruction.count(self._prefix):
             instruction = _VALUE.sub(lambda found: self._local_name(found[0]), instruction)
         value = super().emit(type, instruction)
-        if type != VOID:
+        if value.name:
             self._live.define(value.name, type)
         return value
 
@@ -163,7 +163,8 @@ class KernelWriter(FunctionWriter):
         if name in self._arguments:
             return self.load_argument(*self._arguments[name]).name
         self._live.load(name)
-        copy = super().emit(self._live.types[name], "").name
+        copy = f"{self._prefix}{next(self._numbers)}"
         # LLVM would merge a plain load with the one before it, and the copy would then be spilled.
-        function.loads[len(self.lines) - 1] = copy, name, name in function.evicted
+        function.loads[len(self.lines)] = copy, name, name in function.evicted
+        self.lines.append("")
         return copy

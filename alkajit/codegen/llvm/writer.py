@@ -47,7 +47,7 @@ class Type(NamedTuple):
     def constant(self, value: float) -> "Value":
         """Return a constant of this type, splat if it is a vector. The type must hold `value` exactly."""
         text = "0x" + struct.pack(">d", value).hex() if self.is_float else str(int(value))
-        return Value(self, f"splat ({self.element} {text})" if self.lanes else text)
+        return _new_value((self, f"splat ({self.element} {text})" if self.lanes else text))
 
     def lane_numbers(self) -> "Value":
         """Return the constant vector 0, 1, 2 and so on."""
@@ -65,8 +65,11 @@ class Value(NamedTuple):
     name: str
 
     def __str__(self) -> str:
-        return f"{self.type} {self.name}"
+        return f"{self.type!s} {self.name}"
 
+
+# Makes a value of a tuple of both fields, twice as fast as `Value` does.
+_new_value: Callable[[tuple[Type, str]], Value] = functools.partial(tuple.__new__, Value)
 
 I32, I64, POINTER, VOID = Type("i32"), Type("i64"), Type("ptr"), Type("void")
 GLOBAL = Type("ptr addrspace(1)")  # a pointer to a GPU's global memory
@@ -188,7 +191,7 @@ class FunctionWriter:
             return Value(VOID, "")
         name = f"{self._prefix}{next(self._numbers)}"
         self.lines.append(f"{name} = {instruction}")
-        return Value(type, name)
+        return _new_value((type, name))
 
     def load_argument(self, type: Type, buffer: Value, offset: int, is_invariant: bool = False) -> Value:
         """Load a word from a buffer that is a parameter, and that the kernel never writes."""
@@ -228,7 +231,7 @@ class FunctionWriter:
 
     def _call_text(self, result: Type, name: str, arguments: Sequence[Value]) -> str:
         attribute = " noinline" if self.is_cold and not name.startswith("llvm.") else ""
-        return f"call {result} @{name}({comma_list(arguments)}){attribute}"
+        return f"call {result!s} @{name}({comma_list(arguments)}){attribute}"
 
     def intrinsic(self, name: str, *operands: Value) -> Value:
         """Call an overloaded LLVM intrinsic, such as `umin`, whose result has its first operand's type."""
