@@ -157,6 +157,19 @@ def test_more_values_cross_than_the_registers_can_pass(device, dtype, kernels, m
     assert np.array_equal(got, abs(columns.sum(axis=0) - 200 * columns).sum(axis=0))
 
 
+@pytest.mark.compiled_only
+def test_many_crossing_values_take_little_of_a_cpus_stack(kernels):
+    terms, xs = [add(x, number) for number in range(1, 600)], np.arange(37.0)
+    total = add(*terms)
+    expr = add(*(sp.Abs(add(total, mul(-600, term)), evaluate=False) for term in terms))
+    columns = xs + np.arange(1, 600)[:, None]
+    got = alkajit.lambdify(x, expr, device="cpu", math="strict")(xs)
+    assert np.array_equal(got, abs(columns.sum(axis=0) - 600 * columns).sum(axis=0))
+    entry = max(kernels, key=len)[-1]
+    assert sum(map(int, re.findall(r"alloca \[(\d+)", entry))) < 1000
+    assert entry.count("call ptr @malloc") == entry.count("call void @free") == 1
+
+
 def test_equal_parts_are_compiled_once(kernels):
     alkajit.compile_cuda(iterate(lambda v: add(mul(v, v), -1), x, 1000), [x], arch="sm_80", math="strict")
     assert kernels[0][-1].count(" @part") > 3 * len(kernels[0])

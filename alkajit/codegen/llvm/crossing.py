@@ -13,7 +13,7 @@ from alkajit.errors import UnsupportedError
 from .writer import Type
 
 ALIGNMENT = 64  # of the scratch buffer
-_MAX_SLOTS = 2**15  # 4 MiB of a CPU thread's stack, or 256 KiB for each GPU thread
+_MAX_SLOTS = 2**15  # 4 MiB for each CPU thread, or 256 KiB for each GPU thread
 _PASSABLE = "double", "float", "i64", "i32", "ptr"
 
 

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from . import crossing
 from .marks import HELPER_PREFIX, PART_PREFIX
@@ -15,6 +15,20 @@ _CALLED_HELPER = re.compile(rf"define internal (.* @{HELPER_PREFIX}.* noinline.*
 _ATTRIBUTES = "convergent noinline nounwind"  # a part may hold a barrier
 _GPU_ATTRIBUTES = f"{_ATTRIBUTES} noimplicitfloat"  # or LLVM tries to vectorise the loads, in quadratic time
 _GPU_STACK = Type("ptr addrspace(5)")
+_MAX_STACK_BYTES = 2**14  # of a CPU's scratch buffer, since a thread's stack may be small
+# A kernel cannot fail, so it takes the stack after all if the heap is full.
+_FROM_HEAP = """%scratch.heap = call ptr @malloc(i64 {size})
+%scratch.failed = icmp eq ptr %scratch.heap, null
+%scratch.size = select i1 %scratch.failed, i64 {size}, i64 0
+%scratch.stack = alloca i8, i64 %scratch.size
+%scratch.start = select i1 %scratch.failed, ptr %scratch.stack, ptr %scratch.heap
+%scratch.padded = getelementptr i8, ptr %scratch.start, i64 {alignment}
+%scratch.memory = call ptr @llvm.ptrmask.p0.i64(ptr %scratch.padded, i64 -{alignment})"""
+_HEAP_FUNCTIONS = {
+    "@malloc": "declare ptr @malloc(i64) nounwind",
+    "@free": "declare void @free(ptr) nounwind",
+    "@llvm.ptrmask.p0.i64": "declare ptr @llvm.ptrmask.p0.i64(ptr, i64)",
+}
 
 
 @dataclass
@@ -70,10 +84,13 @@ class ModuleWriter:
 
     def entry(self, entry: Function, opening: Sequence[str]) -> str:
         opcode, size = "addrspacecast" if self._is_gpu else "bitcast", self._places.size
-        scratch = [
-            f"%scratch.memory = alloca [{size} x i8], align {crossing.ALIGNMENT}",
-            f"%scratch = {opcode} ptr %scratch.memory to {self._scratch.type}",
-        ]
+        if self._is_gpu or size <= _MAX_STACK_BYTES:
+            scratch = [f"%scratch.memory = alloca [{size} x i8], align {crossing.ALIGNMENT}"]
+        else:
+            scratch = [_FROM_HEAP.format(size=size + crossing.ALIGNMENT, alignment=crossing.ALIGNMENT)]
+            entry = replace(entry, lines=[*entry.lines, "call void @free(ptr %scratch.heap)"])
+            self._symbols |= _HEAP_FUNCTIONS
+        scratch.append(f"%scratch = {opcode} ptr %scratch.memory to {self._scratch.type}")
         return self._module({"": "\n".join([*opening, *scratch, self._body(entry, [], []), "}"])})
 
     def _definition(self, part: Function) -> str:
