@@ -263,17 +263,34 @@ AS_ON_WINDOWS = """
 process._HAS_GROUPS = False
 process._BOOTSTRAP = process._BOOTSTRAP.replace("child.main", "child.ptxas._OPEN_FILES = '/none'; child.main")
 """
+# It is interrupted after ptxas has started, but before `Popen` has returned.
+SLOW_TO_START_PTXAS = """
+process._BOOTSTRAP = '''
+import subprocess, time
+def start(self, command, *rest, start=subprocess.Popen._execute_child):
+    start(self, command, *rest)
+    while "--version" not in command:
+        time.sleep(0.01)
+subprocess.Popen._execute_child = start''' + process._BOOTSTRAP
+"""
 
 
 @pytest.mark.parametrize(
     ("code", "end"),
     [
         (ASSEMBLE, signal.SIGKILL),
+        (SLOW_TO_START_PTXAS + ASSEMBLE, signal.SIGKILL),
         (ASSEMBLE, signal.SIGINT),
         (AS_ON_WINDOWS + ASSEMBLE, signal.SIGINT),
         (IN_BACKGROUND, None),
     ],
-    ids=["killed", "Ctrl-C", "Ctrl-C without process groups", "exit during a background compile"],
+    ids=[
+        "killed",
+        "killed early",
+        "Ctrl-C",
+        "Ctrl-C without process groups",
+        "exit during a background compile",
+    ],
 )
 def test_no_process_or_file_outlives_the_program(code, end, tmp_path, cache_folder):
     (scratch := tmp_path / "scratch").mkdir()

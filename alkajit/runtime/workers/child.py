@@ -8,14 +8,13 @@ import signal
 import threading
 import time
 from pathlib import Path
-from typing import IO
+from typing import IO, NoReturn
 
 # All that a job needs is imported here, so that the greeting's digest covers it.
 from alkajit.codegen.ptx import emission, ptxas  # noqa: F401
+from alkajit.support import locks
 from alkajit.support.sources import Sources
 from . import protocol
-
-_CLEANUP_SECONDS = 0.5
 
 
 def main() -> None:
@@ -31,7 +30,7 @@ def main() -> None:
         for job in iter(jobs.get, None):
             protocol.send(replies, _run(job))
     finally:
-        os._exit(0)
+        _exit()
 
 
 def _take_pipes() -> tuple[IO[bytes], IO[bytes]]:
@@ -51,8 +50,17 @@ def _listen(requests: IO[bytes], jobs: queue.SimpleQueue[bytes | None]) -> None:
     finally:
         jobs.put(None)
         _thread.interrupt_main()  # which stops ptxas and removes its files
-        time.sleep(_CLEANUP_SECONDS)
-        os._exit(0)  # LLVM cannot be interrupted
+        if locks.LLVM.acquire(blocking=False):  # LLVM cannot be interrupted, and has nothing to remove
+            locks.LLVM.release()
+            time.sleep(protocol.CLEANUP_SECONDS)
+        _exit()
+
+
+def _exit() -> NoReturn:
+    """End this process, and any ptxas that was interrupted before it could be noted."""
+    if hasattr(os, "killpg") and os.getpgrp() == os.getpid():
+        os.killpg(0, signal.SIGKILL)
+    os._exit(0)
 
 
 def _run(job: bytes) -> bytes:

@@ -12,6 +12,8 @@ from pathlib import Path
 
 import llvmlite
 
+from . import protocol
+
 # It loads the two packages from where the parent did, and searches only the standard library for others.
 _BOOTSTRAP = """
 import sys
@@ -25,7 +27,6 @@ child.main()
 """
 _FOLDERS = [str(Path(llvmlite.__file__).parents[1]), str(Path(__file__).parents[3])]
 _HAS_GROUPS = hasattr(os, "killpg")
-_CLEANUP_SECONDS = 2
 
 
 def start() -> subprocess.Popen[bytes] | None:
@@ -61,7 +62,7 @@ def kill(process: subprocess.Popen[bytes]) -> None:
         return
     with contextlib.suppress(OSError, subprocess.TimeoutExpired):
         process.stdin.close()  # at which the worker stops ptxas itself
-        process.wait(_CLEANUP_SECONDS)
+        process.wait(protocol.CLEANUP_SECONDS)
     process.kill()
 
 

@@ -8,6 +8,7 @@ import llvmlite
 import llvmlite.binding as llvm
 
 MARK = b"alkajit worker "  # starts the greeting. What a wrapper script printed before it is skipped.
+CLEANUP_SECONDS = 30  # the most that a worker takes to stop ptxas, once its input is closed
 _LENGTH = struct.Struct("<Q")
 
 
