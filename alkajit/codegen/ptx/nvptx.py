@@ -38,7 +38,7 @@ _REGISTER_LIMIT = re.compile(r'"nvvm.maxnreg"="\d+"')
 _INLINED = f"{libdevice.PREFIX}|{HELPER_PREFIX}"  # matches the start of an inlined function's name
 # Of wide constants in the constant bank. More would thrash its cache, which is slower than immediates.
 _CONSTANTS, _CONSTANTS_OF_MODULE = 128, 32  # for a whole kernel or its helpers, and for each module of parts
-_MODULES_WITH_CONSTANTS = 240  # they share the bank's 64 KiB
+_MODULES_WITH_CONSTANTS = 112  # they share the bank, and stay within its first 32 KiB
 
 
 class Compiled(NamedTuple):
