@@ -12,12 +12,14 @@ import alkajit
 from alkajit.codegen import ordering, preparation
 from alkajit.codegen.cpu import host
 from alkajit.codegen.gpu import points
+from alkajit.codegen.ordering import recomputing
 from alkajit.codegen.ordering.graph import Graph
 from alkajit.codegen.ordering.merging import merge_runs
 from alkajit.codegen.ordering.recomputing import Offer, recompute
 from alkajit.codegen.ordering.relaxation import depth_first, latest_first, relax
 from alkajit.frontend.formula import Formula
 from alkajit.ir import Builder, Op, Program
+from alkajit.ir.analysis.sensitivity import may_approximate
 from alkajit.ir.verify import verify
 
 x, y = sp.symbols("x y", real=True)
@@ -114,6 +116,27 @@ def test_recomputing_frees_registers_only_where_they_are_short():
     assert short.max_live_values < 60 < len(terms) <= program.max_live_values
     assert len(short.nodes) > len(recompute(program, inputs, [Offer(2, 150)]).nodes) > len(program.nodes)
     assert recompute(program, inputs, [Offer(2, 200)]) is program
+
+
+def test_recomputing_leaves_the_same_divisions_approximate():
+    builder = Builder()
+    quotients = [builder.apply(Op.DIV, builder.input(0), builder.input(n)) for n in range(1, 5)]
+    total = product = builder.apply(Op.MUL, *quotients[:2])
+    for _ in range(100):
+        total = builder.apply(Op.MUL, total, quotients[2])
+    outputs = [total, builder.apply(Op.SQRT, product), *(builder.apply(Op.EXP, at) for at in quotients)]
+    program = Program(tuple(builder.nodes), tuple(outputs), 5, frozenset(), is_approximate=True)
+    copied = recompute(program, set(range(5)), [Offer(1, 1)])
+    assert Op.FMA in copied.by_op
+    for one in program, copied:
+        assert may_approximate(one).issuperset(one.positions(Op.DIV))
+
+
+def test_recomputing_leaves_a_program_short_enough_to_spill(monkeypatch):
+    p, exprs, _ = deviations(20)
+    program = Formula(p, exprs).lower().program
+    monkeypatch.setattr(recomputing, "MAX_NODES", len(program.nodes) + 1)
+    assert recompute(program, set(program.inputs), [Offer(2, 40)]) is program
 
 
 @pytest.mark.parametrize(("arch", "is_fast"), [("sm_80", True), ("sm_120", False)])

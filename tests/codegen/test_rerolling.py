@@ -16,6 +16,7 @@ from alkajit.codegen.gpu import sharing
 from alkajit.codegen.machine import Machine
 from alkajit.codegen.rerolling import costs
 from alkajit.ir import Builder, Op, Term
+from alkajit.optimize.reroll import reroll_sums
 from tests.support import x, y
 from tests.support.expressions import add, iterate, mul
 from tests.support.programs import run
@@ -138,6 +139,34 @@ def test_work_stays_behind_its_branch_and_outside_the_loop_over_points(loops):
     got = alkajit.lambdify([x, y], expr, math="strict")(POINTS, POINTS[:, None])
     assert_allclose(got, POINTS * (39 * POINTS[:, None] + 780), 1e-14)
     assert not loops
+
+
+@pytest.mark.usefixtures("eagerly")
+def test_a_loop_that_all_terms_guard_stays_behind_its_branch(loops):
+    k, n = sp.symbols("k n", integer=True)
+    guarded = sp.Sum(sp.sin(k * x), (k, 0, n))
+    terms = [sp.Piecewise((sp.exp(guarded / j), x > 5), (j * x, True)) for j in range(3, 33)]
+    assert_allclose(alkajit.lambdify([x, n], add(*terms), math="strict")(POINTS, 1000), 525 * POINTS)
+    assert not loops
+
+
+def test_differences_of_like_terms_vanish_in_a_long_sum(device):
+    factors = np.random.default_rng(4).uniform(0.1, 2, 600).tolist()
+    terms = [call(sp.Pow, add(mul(c, x), mul(-1, mul(c, y))), 2) for c in factors]
+    f = alkajit.lambdify([x, y], add(*terms), device=device)
+    assert not f(POINTS, POINTS).any()
+    assert_allclose(f(POINTS, POINTS + 1), np.square(factors).sum())
+
+
+def test_a_long_sum_may_subtract_one_long_expression_in_each_term():
+    builder = Builder()
+    u = Term(builder, builder.input(0))
+    subtracted = iterate(lambda v: v * v - u, u, 50)
+    total = sum((abs(k + 0.5 - subtracted) for k in range(600)), u)
+    program = reroll_sums(builder.finish([total.position], 1))
+    assert len(program.nodes) < 200
+    expected = abs(np.arange(600)[:, None] + 0.5 - iterate(lambda v: v * v - POINTS, POINTS, 50)).sum(0)
+    assert_allclose(run(program, POINTS, math="strict")[0], POINTS + expected)
 
 
 @pytest.mark.usefixtures("eagerly")

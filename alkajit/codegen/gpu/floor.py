@@ -6,6 +6,7 @@ import numpy as np
 
 from alkajit.codegen.schedule import Region, schedule
 from alkajit.ir import Kind, Node, Op, Program
+from alkajit.ir.analysis.sensitivity import may_approximate
 from alkajit.ir.loops import Loop
 from alkajit.optimize.costs import CostModel
 from .architectures import BY_CAPABILITY, Card
@@ -43,7 +44,7 @@ def _instructions(program: Program, dtype: np.dtype[Any], itemsize: int) -> floa
     Only the cheaper side of a branch counts, and a loop's body counts once unless its trip count is fixed.
     """
     nodes, scheduled = program.nodes, schedule(program, dict.fromkeys(program.inputs, 0), 1)
-    prices = CostModel(np.dtype(f"f{itemsize}"), "fast" if program.is_approximate else "safe", ())
+    prices = CostModel(np.dtype(f"f{itemsize}"), "fast" if may_approximate(program) else "safe", ())
 
     def is_counted(node: Node) -> bool:
         kind = nodes[node.args[0]].kind if node.kind is Kind.BOOL and node.args else node.kind

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from alkajit.ir import Constant, Kind, Node, Op, Program
+from alkajit.ir.analysis.sensitivity import mark_approximations
 from alkajit.ir.program import renumbered
 from .steps import MAX_NODES, MODIFIERS, Scope, by_holder, holders_of, scopes
 
@@ -38,7 +39,11 @@ def recompute(program: Program, arrays: Container[int], offers: Sequence[Offer])
             ranges.split(offer)
         for value, step in sorted(ranges.repeats):
             repeats[scope.steps[step][0]].append(value)
-    return _with_repeats(program, repeats) if repeats else program
+    if not repeats:
+        return program
+    # A copy may be another operation than its original, which would change what may be approximate.
+    longer = _with_repeats(mark_approximations(program), repeats)
+    return longer if len(longer.nodes) <= MAX_NODES else program  # a longer one could not spill well
 
 
 class _LiveRanges:

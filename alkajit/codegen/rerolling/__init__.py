@@ -14,7 +14,7 @@ from alkajit.ir.analysis.sensitivity import mark_approximations
 from alkajit.ir.checkpoints import Phase, checkpoint
 from alkajit.optimize.reroll.chains import sum_chains
 from alkajit.optimize.reroll.loops import Run, with_loops
-from alkajit.optimize.reroll.shapes import StepReader
+from alkajit.optimize.reroll.shapes import INVARIANT, StepReader
 from .costs import LoopCosts
 from .runs import MIN_ITERATIONS, find_runs, while_repetitive
 from .steps import Cutter
@@ -79,9 +79,13 @@ class _Search:
         places = {regions[at] for step in run.steps for _, at in step.writes}
         if len(places) != 1 or {nodes[at].kind for at in carried} not in ({Kind.REAL}, {Kind.DOUBLE}):
             return False
-        loop = places.pop().loop
+        place = places.pop()
+        invariants = {node.number for shape in run.shapes for node in shape.nodes if node.op is INVARIANT}
+        for region in {regions[at] for at in invariants if nodes[at].args}:
+            if region.is_worth_a_branch and region.around(place) is not region:
+                return False  # the value would be hoisted out of the loop, and so out of the branch
         return all(
-            at not in self._downstream and (regions[at].loop is loop or nodes[at].op is Op.NEG)
+            at not in self._downstream and (regions[at].loop is place.loop or nodes[at].op is Op.NEG)
             for step in run.steps
             for at in step.positions
         )

@@ -8,7 +8,7 @@ from alkajit.ir.analysis.reach import reached
 from alkajit.ir.loops import Loop
 from alkajit.ir.program import renumbered
 from alkajit.optimize.rewriting import post_order
-from .shapes import INVARIANT, SLOT, Shape, Step
+from .shapes import INVARIANT, SLOT, Shape, Step, negated
 
 
 class Run(NamedTuple):
@@ -104,6 +104,9 @@ class _LoopWriter:
         first, values = column[0], list[Any](entry.value for entry in column)
         if column.count(first) == len(column):
             position = self._inputs[first] if first.op is Op.INPUT else self._add(first)
+        elif first.op is Op.CONST and (opposite := tuple(map(negated, column))) in self._entries:
+            # The optimiser can then see that c*x - c*y is a difference of like terms.
+            position = self._add(Node(Op.NEG, (self._entries[opposite],), None, first.kind))
         else:
             if first.op is Op.CONST:
                 table = Node(Op.CONSTANTS, (), tuple(values), Kind.TABLE)

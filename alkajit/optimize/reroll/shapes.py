@@ -71,8 +71,9 @@ class StepReader:
         slots, free, count = dict[int, int](), list[int](), 0
         for group, results, dead in zip(groups, exits, dying or [(), *exits], strict=False):
             freed, writes, others = {at: slots[at] for at in dead}, [], []
+            is_short = len(group) <= _MAX_NODES
             for position in results:
-                if origin and (source := origin(position)) in freed:
+                if origin and is_short and (source := origin(position)) in freed:
                     writes.append((freed.pop(source), position))
                 else:
                     others.append(position)
@@ -80,7 +81,7 @@ class StepReader:
                 heapq.heappush(free, slot)
             for position in others:
                 writes.append((heapq.heappop(free) if free else (count := count + 1), position))
-            yield self._step(group, slots, writes) if len(group) <= _MAX_NODES else Step(None)
+            yield self._step(group, slots, writes) if is_short else Step(None)
             for slot, position in writes:
                 slots[position] = slot
 
@@ -90,6 +91,8 @@ class StepReader:
         for position in positions:  # which grows by the operands that few others need
             if not nodes[position].op.spec.is_function or len(positions) > len(group) + _MAX_ADDED:
                 return Step(None)
+            if nodes[position].op is Op.NEG and uses[position] > _MAX_USES:
+                continue  # its operand is needed as often
             for arg in nodes[position].args:
                 is_new = arg not in found and arg not in slots and (op := nodes[arg].op).spec.is_function
                 if is_new and (uses[arg] <= _MAX_USES or op is Op.NEG):
@@ -119,7 +122,7 @@ class StepReader:
         key = tuple(code), tuple(sorted([(slot, indices[at]) for slot, at in writes]))
         if (form := self._forms.get(key)) is None:
             form = self._forms[key] = self._canonical.form(list(map(new_node, code)), key[1])
-        entries = [_negated(entries[at]) if is_negated else entries[at] for at, is_negated in form[1]]
+        entries = [negated(entries[at]) if is_negated else entries[at] for at, is_negated in form[1]]
         return Step(form[0], entries, positions, reads, writes)
 
     def _is_entry(self, constant: Node, user: Op) -> bool:
@@ -127,7 +130,7 @@ class StepReader:
         return constant.kind in _REALS and value.mantissa and not (self._is_optimised and user.spec.is_call)
 
 
-def _negated(constant: Node) -> Node:
+def negated(constant: Node) -> Node:
     value: Any = constant.value
     return constant._replace(value=value._replace(negative=1 - value.negative))
 
