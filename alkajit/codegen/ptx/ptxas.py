@@ -20,9 +20,10 @@ _POLL_SECONDS = 0.05
 _SECONDS_PER_CHARACTER = 2e-6
 _EXECUTABLE = 4  # the flag SHF_EXECINSTR
 _OPEN_FILES = "/proc/self/fd"
-# Records of a cubin's .nv.info section: the format, the attribute, the length, a function, and the value.
-_FRAME_SIZE = re.compile(rb"\x04\x11\x08\0..\0\0(...)\0", re.DOTALL)
-_REGISTER_COUNT = re.compile(rb"\x04\x2f\x08\0..\0\0(.)\0\0\0", re.DOTALL)
+_INFO = 0x70000000  # the type of a cubin's .nv.info sections
+_RECORD = struct.Struct("<BBH")  # in those: a format, an attribute, and the length of any data that follows
+_WITH_DATA = 4  # a format
+_FRAME_SIZE, _REGISTER_COUNT = 0x11, 0x2F  # attributes
 
 # In a process group of its own, since Ctrl-C would otherwise end a background compile too.
 has_own_session = True
@@ -35,6 +36,13 @@ class Resources(NamedTuple):
     local_bytes: int
     spilled_bytes: int  # that it stores there for want of registers
     code_bytes: int
+
+
+class _Section(NamedTuple):
+    type: int
+    flags: int
+    offset: int
+    size: int
 
 
 class Assembler(NamedTuple):
@@ -107,24 +115,36 @@ def resources_of_parts(cubins: Sequence[bytes | None]) -> Resources | None:
 
     The last module holds the entry, whose stack has the values that pass between the parts.
     """
-    whole = [cubin or b"" for cubin in cubins]
-    *frames, own = (max(map(_number, _FRAME_SIZE.findall(cubin)), default=0) for cubin in whole)
-    counts = [_number(count) for cubin in whole for count in _REGISTER_COUNT.findall(cubin)]
-    local_bytes = own + max(frames)
-    if not all(whole) or not counts:
+    whole = [cubin for cubin in cubins if cubin]
+    counts = [count for cubin in whole for count in _attributes(cubin, _REGISTER_COUNT)]
+    if len(whole) < len(cubins) or not counts:
         return None
+    *frames, own = (max(_attributes(cubin, _FRAME_SIZE), default=0) for cubin in whole)
+    local_bytes = own + max(frames)
     return Resources(max(counts), local_bytes, local_bytes, sum(map(_code_bytes, whole)))
 
 
-def _code_bytes(cubin: bytes) -> int:
-    """Add up the sizes of the executable sections of a cubin, which is a 64-bit ELF file."""
+def _sections(cubin: bytes) -> list[_Section]:
+    """List the sections of a cubin, which is a 64-bit ELF file."""
     table, entry_size, count = struct.unpack_from("<40xQ10xHH", cubin)
-    sections = (struct.unpack_from("<8xQ16xQ", cubin, table + n * entry_size) for n in range(count))
-    return sum(size for flags, size in sections if flags & _EXECUTABLE)
+    return [_Section(*struct.unpack_from("<4xIQ8xQQ", cubin, table + n * entry_size)) for n in range(count)]
 
 
-def _number(field: bytes) -> int:
-    return int.from_bytes(field, "little")
+def _code_bytes(cubin: bytes) -> int:
+    return sum(section.size for section in _sections(cubin) if section.flags & _EXECUTABLE)
+
+
+def _attributes(cubin: bytes, wanted: int) -> Iterator[int]:
+    """Yield each function's value of an attribute, from the records of the `.nv.info` sections."""
+    for type, _, start, size in _sections(cubin):
+        offset = start
+        while type == _INFO and offset < start + size:
+            format, attribute, length = _RECORD.unpack_from(cubin, offset)
+            offset += _RECORD.size
+            if format == _WITH_DATA:
+                if attribute == wanted:  # the data is the function's symbol, and the value
+                    yield struct.unpack_from("<4xI", cubin, offset)[0]
+                offset += length
 
 
 @functools.cache
