@@ -31,6 +31,7 @@ else:
 
 _DERIVATIVES = frozenset({Gradient, Pullback})
 _FEW_OPERATIONS = 64  # with no more, finding equal subexpressions takes longer than lowering them again
+_MAX_KEPT_SUMMARIES = 20_000  # for the next lowering, which they speed up by a fifth. Each takes 400 bytes.
 _ALWAYS_LOWER_OPERANDS = ARITHMETIC | {sp.exp, sp.Abs, sp.conjugate, sp.re, sp.im}
 
 
@@ -103,14 +104,17 @@ class Formula:
         """Lower all outputs, restarting if they prove to be complex or if `Context.is_stale` says so."""
         exprs, exact = [entry for output in self.outputs for entry in output.entries], set[int]()
         is_complex = is_complex or self._is_sure_to_be_complex(exprs)
+        structure = self._structure.copy()
         while True:
-            context = Context(self.arguments, self._structure, complex_arguments, is_complex, math, exact)
+            context = Context(self.arguments, structure, complex_arguments, is_complex, math, exact)
             try:
                 values = Walk(context, self.custom, self.size.operations > _FEW_OPERATIONS).values(exprs)
             except NeedsComplex:
                 is_complex, exact = True, set()
                 continue
             if not context.is_stale:
+                if structure.size <= _MAX_KEPT_SUMMARIES:
+                    self._structure = structure
                 return context, values
             exact = context.exact
 

@@ -96,6 +96,8 @@ class Walk:
             return _RULES[kind](context, expr, place)
         if kind is sp.Symbol and not context.structure.definitions:
             return self._symbol(expr, place)
+        if kind is sp.Float and kind not in inputs.types:
+            return context.constant(as_constant(expr))
         if isinstance(expr, sp.Rational):
             return context.constant(Constant.ratio(expr.p, expr.q))
         if (meaning := context.structure.resolved(expr)) is not expr:

@@ -1,9 +1,10 @@
 """Equality, free symbols, substitution and printing on expression DAGs, which SymPy would walk as trees."""
 
 import contextlib
+import functools
 import itertools
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,6 +45,8 @@ class Summary(NamedTuple):
         return self.symbols << self.shift
 
 
+# Makes a summary of a tuple of all five fields, twice as fast as `Summary` does.
+_new_summary: Callable[[tuple[Any, ...]], Summary] = functools.partial(tuple.__new__, Summary)
 _identity = operator.itemgetter(0)
 _RESUME = object()
 
@@ -60,6 +63,21 @@ class Structure:
         self._distinct: dict[object, Summary] = {}  # by class and operands
         self._identities = itertools.count()  # atomic, as two threads may lower one formula
         self._bits: dict[sp.Basic, int] = {}
+
+    @property
+    def size(self) -> int:
+        """The number of expressions that it has summarised."""
+        return len(self._summaries)
+
+    def copy(self) -> "Structure":
+        """The same summaries. Those that either then adds are unknown to the other."""
+        other = Structure()
+        other.definitions, other._identities = self.definitions, self._identities
+        # Another thread may be adding to them, so each is copied before those that it relies on.
+        other.deferred, other.constants = self.deferred.copy(), self.constants.copy()
+        other._summaries, other._distinct = self._summaries.copy(), self._distinct.copy()
+        other._keepalive, other._bits = self._keepalive.copy(), self._bits.copy()
+        return other
 
     def bit(self, symbol: sp.Basic) -> int:
         return 1 << self._bits.setdefault(symbol, len(self._bits))
@@ -128,7 +146,7 @@ class Structure:
                 for limit in limits:
                     free |= self[limit].free
                     in_bounds |= self[limit].free
-        summary = Summary(next(self._identities), free, in_bounds & free, needs_host_check, shift)
+        summary = _new_summary((next(self._identities), free, in_bounds & free, needs_host_check, shift))
         return self._distinct.setdefault(key, summary)
 
 

@@ -52,7 +52,7 @@ def print_methods(printer: type) -> dict[str, Any]:
 def as_constant(number: sp.Float | sp.NumberSymbol) -> Constant:
     """Convert a Float exactly, or a named constant such as pi to the IR's precision."""
     if isinstance(number, sp.Float):
-        return Constant(*_private(number, "_mpf_"))
+        return Constant._make(_private(number, "_mpf_"))
     return _named_constant(number)
 
 

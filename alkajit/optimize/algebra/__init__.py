@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection
 from typing import Any
 
@@ -22,6 +23,7 @@ from .writing import Writer
 
 # More live values overflow a GPU's registers and L1 cache. Recomputing a pair then beats keeping it.
 _MANY_LIVE_VALUES, _MANY_USES = 320, 9
+_HOPELESS = 2 / 3  # of the live values. A schedule that keeps so many will not halve them.
 
 
 def regroup(
@@ -33,30 +35,41 @@ def regroup(
     """
     if not uniform and has_nothing_to_regroup(program):
         return program
-    sensitive = sensitivity(program)
-    no_reassoc = sensitive.no_reassociate | inside_factors(program) | true_divisions(program)
-    reader = Reader(dag := SumOfProducts(max_exponent, is_range_tight), program, no_reassoc, uniform)
-    powers, exponentials = program.positions(Op.POW), program.positions(Op.EXP)
-    with_poles, fractional = {reader.item(at) for at in powers if at in sensitive.absorbed}, set[int]()
-    if len(powers) > 1:
+    dag, with_poles = _read(program, uniform, max_exponent, is_range_tight)
+    fractional = set[int]()
+    if len(program.positions(Op.POW)) > 1:
         dag, fractional = split_real_powers(dag, with_poles)
-    if fractional or len(exponentials) > 1:
+    if fractional or len(program.positions(Op.EXP)) > 1:
         dag = merge_exponentials(dag, fractional, dtype)
     if fractional or len(program.positions(Op.EXP, Op.SIN, Op.COS)) > 1:
         dag = derive_multiples(dag)
     cse_reciprocals(dag := factor_sums(dag))
-
-    def emitted(dag: SumOfProducts, min_uses: int) -> tuple[Program, int]:
-        """The program, and the number of common pairs that it keeps."""
-        pairs = cse_terms(dag, min_uses) + cse_factors(dag, min_uses)
-        return Writer(dag).program(program), pairs
-
-    if len(program.nodes) <= _MANY_LIVE_VALUES:
-        return emitted(dag, 2)[0]
-    result, pairs = emitted(dag.copy(), 2)
+    is_short = len(program.nodes) <= _MANY_LIVE_VALUES
+    result, pairs = _written(dag if is_short else dag.copy(), program, 2)
+    assert result
+    if is_short:
+        return result
     # Recomputing must halve the live values, which it cannot if few of them are pairs.
     if 2 * pairs > _MANY_LIVE_VALUES and _MANY_LIVE_VALUES < result.max_live_values < 2 * pairs:
-        recomputing, _ = emitted(dag, _MANY_USES)
-        if 2 * recomputing.max_live_values < result.max_live_values:
+        recomputing, _ = _written(dag, program, _MANY_USES, _HOPELESS * result.max_live_values)
+        if recomputing and 2 * recomputing.max_live_values < result.max_live_values:
             return recomputing
     return result
+
+
+def _read(
+    program: Program, uniform: Collection[int], max_exponent: int, is_range_tight: bool
+) -> tuple[SumOfProducts, set[int]]:
+    """The program as sums of products, and the items of its powers whose poles are absorbed."""
+    sensitive = sensitivity(program)
+    no_reassoc = sensitive.no_reassociate | inside_factors(program) | true_divisions(program)
+    reader = Reader(dag := SumOfProducts(max_exponent, is_range_tight), program, no_reassoc, uniform)
+    return dag, {reader.item(at) for at in program.positions(Op.POW) if at in sensitive.absorbed}
+
+
+def _written(
+    dag: SumOfProducts, like: Program, min_uses: int, peak_limit: float = math.inf
+) -> tuple[Program | None, int]:
+    """The program, as from `Writer`, and the number of common pairs that it keeps."""
+    pairs = cse_terms(dag, min_uses) + cse_factors(dag, min_uses)
+    return Writer(dag).program(like, peak_limit), pairs

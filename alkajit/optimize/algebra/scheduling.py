@@ -33,18 +33,23 @@ class _Schedule(NamedTuple):
     peak: int  # the most values live at once
 
 
-def schedule(dag: SumOfProducts, fused: Container[int]) -> list[ScheduleStep]:
-    """Return the best of several schedules. `fused` holds the products that are computed inside sums."""
+def schedule(dag: SumOfProducts, fused: Container[int], peak_limit: float) -> list[ScheduleStep] | None:
+    """Return the best of several schedules. `fused` holds the products that are computed inside sums.
+
+    It may give up, and return None, once `peak_limit` values are live.
+    """
     reachable, lengths, levels = dag.reachable(), dag.lengths, dag.levels
     is_short = 0 < len(reachable) <= _FEW_ITEMS and max(levels) <= 1  # and outside loops
     if is_short and max(lengths) <= _MAX_TERMS_AT_ONCE:
         hoisted_first = sorted(reachable, key=levels.__getitem__)
         return [(n, _ALL_TERMS if lengths[n] > 1 else None) for n in hoisted_first if n not in fused]
     graph = _Steps(dag, fused)
-    best = graph.scheduled(_NEVER_EARLY, peak_limit=_FEW_VALUES + 1) or graph.scheduled(_EAGERNESS)
-    assert best
+    chains = graph.long_chains()
+    best = graph.scheduled(_NEVER_EARLY, peak_limit=_FEW_VALUES + 1)
+    if not (best := best or graph.scheduled(_EAGERNESS, peak_limit=math.inf if chains else peak_limit)):
+        return None
     # The terms of a long chain of additions may all be live, waiting for it. So try running chains first.
-    if chains := graph.long_chains():
+    if chains:
         best = graph.scheduled(_NEVER_EARLY, chains, peak_limit=best.peak / 2) or best
     return list(map(graph.steps.__getitem__, best.order))
 

@@ -31,9 +31,12 @@ class Writer:
             number: dag.terms(number)[0] for number, count in as_terms.items() if count == uses[number]
         }
 
-    def program(self, like: Program) -> Program:
+    def program(self, like: Program, peak_limit: float) -> Program | None:
+        """Build the program. None if scheduling gives up, at `peak_limit` live values."""
         dag, builder, positions, fused = self._dag, self._builder, self._positions, self._fused
-        for number, part in schedule(dag, fused):
+        if (steps := schedule(dag, fused, peak_limit)) is None:
+            return None
+        for number, part in steps:
             item = dag.items[number]
             if part:
                 terms = dag.terms(number)[part]
