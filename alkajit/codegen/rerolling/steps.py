@@ -6,9 +6,11 @@ wherever more values would pass between them than do nearby.
 """
 
 import heapq
-import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from alkajit.ir import Op, Program
 from alkajit.ir.analysis.reach import reached
@@ -77,22 +79,18 @@ class Cutter:
 
     def cut(self, times: dict[int, int], max_live: int) -> Cuts:
         """Group nodes by their times, which this changes to the numbers of their steps."""
-        count, users = max(times.values()) + 1, self._users
+        count, users, time_of = max(times.values()) + 1, self._users, times.__getitem__
         ends, changes = dict[int, int](), [0] * (count + 1)
         for position, time in times.items():
-            end = count if position in self._outputs else max([times[user] for user in users[position]])
+            end = count if position in self._outputs else max(map(time_of, users[position]))
             if end > time:
                 ends[position] = end
                 changes[time] += 1
                 changes[end] -= 1
-        live, span = list(itertools.accumulate(changes))[:count], _span(count)  # after each time
-
-        def is_cut(time: int) -> bool:
-            return (here := live[time]) <= max_live and (
-                here == min(live[time : time + span + 1]) or here == min(live[max(time - span, 0) : time + 1])
-            )
-
-        numbers = list(itertools.accumulate(map(is_cut, range(count - 1)), initial=0))
+        live, span = np.cumsum(changes[:count]), _span(count)  # after each time
+        least = sliding_window_view(np.pad(live, span, "edge"), span + 1).min(axis=1)
+        is_least = (live == least[span:]) | (live == least[:count])  # of those after it, or of those before
+        numbers = [0, *np.cumsum(is_least & (live <= max_live))[:-1].tolist()]
         numbers.append(numbers[-1] + 1)  # where the outputs die
         groups, exits, dying = ([list[int]() for _ in range(numbers[-1] + 1)] for _ in range(3))
         for position in sorted(times):

@@ -24,7 +24,10 @@ def are_many_formulas(program: Program) -> bool:
         return False
     sizes: list[int] = []
     for _, args, _, _ in nodes:
-        sizes.append(min(1 + sum([sizes[arg] for arg in {*args}]), _LARGEST_TREE) if args else 0)
+        size = 1 if args else 0
+        for arg in {*args}:
+            size += sizes[arg]
+        sizes.append(size if size < _LARGEST_TREE else _LARGEST_TREE)
     budget = min(_MAX_REPEATS * (len(sizes) - sizes.count(0)), _MAX_MEAN_OPERATIONS * len(formulas))
     for output in formulas:
         budget -= sizes[output] if sizes[output] < _LARGEST_TREE else len(needed_by(program, [output]))
