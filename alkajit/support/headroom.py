@@ -1,6 +1,8 @@
-"""Checks that the process may still allocate the memory that compiling needs."""
+"""Checks that the process may still allocate the memory that compiling needs, and gives it back."""
 
+import ctypes
 import mmap
+import sys
 import threading
 
 from alkajit.errors import OutOfMemoryError
@@ -21,3 +23,9 @@ def require_memory(extra_bytes: int = 0) -> None:
             f"the host is out of memory: compiling needs up to {nbytes / 2**20:,.0f} MiB",
             "Drop arrays that you no longer need, or raise the process's limit (`ulimit -v`).",
         ) from None
+
+
+def release_free_memory() -> None:
+    """Make glibc return the memory that has been freed, which it would keep for later allocations."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(ctypes.c_size_t(0))

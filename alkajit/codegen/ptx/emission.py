@@ -6,6 +6,7 @@ import llvmlite.binding as llvm
 
 from alkajit.codegen.llvm import marks, toolchain
 from alkajit.errors import CompileError, NoTargetError
+from alkajit.support.headroom import release_free_memory
 from . import constant_bank, ptxas
 
 LIBDEVICE_PREFIX = "__nv_"
@@ -61,7 +62,10 @@ class Emission(NamedTuple):
                 llvm_ir = str(module) if self.keeps_llvm_ir else ""
                 ptx = machine.emit_assembly(module)
         ptx = constant_bank.move_constants(ptx, self.max_constants)
-        return Part(ptx, llvm_ir, self.assembler and self.assembler.part(ptx))
+        if not self.assembler:
+            return Part(ptx, llvm_ir)
+        release_free_memory()  # LLVM's, which would lie idle beside ptxas's
+        return Part(ptx, llvm_ir, self.assembler.part(ptx))
 
 
 def find_target() -> llvm.Target:
