@@ -99,3 +99,12 @@ def test_a_child_does_not_inherit_a_paused_collector():
         return child
 
     assert os.waitpid(fork(), 0)[1] == 0
+
+
+def test_a_long_formula_drops_its_summaries_and_lowers_alike_again(monkeypatch):
+    terms = [mul(k + 0.5, sp.sin(k * x), y) for k in range(1, 40)]
+    short, long = (Formula([x, y], add(*terms)) for _ in range(2))
+    expected = short.lower().program
+    monkeypatch.setattr("alkajit.frontend.formula._MAX_KEPT_SUMMARIES", len(terms))
+    assert long.lower().program == long.lower().program == short.lower().program == expected
+    assert long._structure.size < len(terms) < short._structure.size

@@ -57,8 +57,8 @@ class Structure:
     def __init__(self) -> None:
         self.definitions: dict[sp.Basic, sp.Basic] = {}  # the assignments that `cse` made
         self.constants: dict[int, Any] = {}  # SymPy's values of constant expressions, by id()
-        self._summaries: dict[int, Summary] = {}  # by id()
         self.deferred: list[sp.Symbol] = []  # arguments, to be summarised before anything else is
+        self._summaries: dict[int, Summary] = {}  # by id()
         self._keepalive: list[Any] = []  # so that no id() is used again
         self._distinct: dict[object, Summary] = {}  # by class and operands
         self._identities = itertools.count()  # atomic, as two threads may lower one formula
@@ -71,12 +71,11 @@ class Structure:
 
     def copy(self) -> "Structure":
         """The same summaries. Those that either then adds are unknown to the other."""
-        other = Structure()
-        other.definitions, other._identities = self.definitions, self._identities
-        # Another thread may be adding to them, so each is copied before those that it relies on.
-        other.deferred, other.constants = self.deferred.copy(), self.constants.copy()
-        other._summaries, other._distinct = self._summaries.copy(), self._distinct.copy()
-        other._keepalive, other._bits = self._keepalive.copy(), self._bits.copy()
+        # Another thread may be adding to them, so each part is copied before those that it relies on.
+        other, parts = Structure(), vars(self).items()
+        vars(other).update(
+            {name: part.copy() if type(part) in (dict, list) else part for name, part in parts}
+        )
         return other
 
     def bit(self, symbol: sp.Basic) -> int:
