@@ -22,6 +22,7 @@ from .steps import Cutter
 # These bound the time to compile. A loop that needs another's result is found in a later round.
 _MAX_ROUNDS = 4
 _MAX_VISITS = 3  # of each node in a round, on average
+_MAX_SUMS = 48  # in a round. Each may walk through all that its terms depend on.
 
 
 def reroll(program: Program, machine: Machine) -> Program:
@@ -52,13 +53,13 @@ class _Search:
         is_iteration = len(path) >= max(MIN_ITERATIONS, 2 * len(sums[0]) if sums else 0)
         if is_iteration and (runs := self._runs_at(cutter, cutter.times(path))):
             return runs
-        seen, visits_left = set[int](), _MAX_VISITS * len(program.nodes)
+        seen, visits_left, sums_left = set[int](), _MAX_VISITS * len(program.nodes), _MAX_SUMS
         for chain in sums:
-            if chain[-1] not in seen and visits_left > 0:
+            if chain[-1] not in seen and visits_left > 0 and sums_left:
                 times = cutter.times(chain)
                 found += self._runs_at(cutter, times)
                 seen.update(times)
-                visits_left -= len(times)
+                visits_left, sums_left = visits_left - len(times), sums_left - 1
         return found
 
     def _runs_at(self, cutter: Cutter, times: dict[int, int]) -> list[Run]:
