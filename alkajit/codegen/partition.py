@@ -18,8 +18,8 @@ _ACCESS = 10  # a load or a store, with its address and its masks
 _LENGTHS = {Op.CONST: 0, Op.INPUT: _ACCESS, Op.LOOKUP: 2 * _ACCESS, Op.SELECT: 3, Op.LOOP: 20}
 _CALL_OF_PART = 2
 _RELOAD, _FAR = 1, 500  # an operand that lies so many nodes back is likely to be loaded
-# Where more values are live, a GPU's parts are half as long. Nearly all values are in memory there anyway,
-# and ptxas takes twice the time and the memory for each instruction.
+# Where more values are live, parts are shorter. Nearly all values are in memory there anyway, and both LLVM
+# and ptxas take twice the time for each instruction.
 _CROWDED = 512
 _COST_OF_CUT = 16  # as if so many more values were live there
 _ANCHOR_MODULUS, _ANCHOR_DISCOUNT = 29, 0.7
@@ -43,8 +43,8 @@ def partition(program: Program, schedule: Schedule, limits: Limits, shared: Iter
         lengths[position] -= limits.inlined - limits.called
     levels, inner = [level.nodes[::-1] for level in schedule.levels], inner_runs(schedule)
     live = _live_counts(program, levels, inner)
-    if limits.is_gpu:
-        lengths = [2 * own if count > _CROWDED else own for own, count in zip(lengths, live, strict=True)]
+    factor = 2 if limits.is_gpu else 3
+    lengths = [factor * own if count > _CROWDED else own for own, count in zip(lengths, live, strict=True)]
     costs = [count + _COST_OF_CUT for count in live]
     for position in _anchors(program):
         costs[position] = int(_ANCHOR_DISCOUNT * costs[position])
