@@ -14,10 +14,11 @@ from pathlib import Path
 import pytest
 
 import alkajit
+from alkajit.codegen.ptx import ptxas
 from alkajit.runtime import cache
 from alkajit.runtime.workers import pool
 from alkajit.support import cores
-from tests.support import ROOT, run_python
+from tests.support import ROOT, run_python, x
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs signals, fork and /proc")
 
@@ -259,10 +260,7 @@ class Job:
         {ASSEMBLE}
 background.submit(job := Job(), 0)
 input()"""
-AS_ON_WINDOWS = """
-process._HAS_GROUPS = False
-process._BOOTSTRAP = process._BOOTSTRAP.replace("child.main", "child.ptxas._OPEN_FILES = '/none'; child.main")
-"""
+AS_ON_WINDOWS = "process._HAS_GROUPS = False\n"
 # It is interrupted after ptxas has started, but before `Popen` has returned.
 SLOW_TO_START_PTXAS = """
 process._BOOTSTRAP = '''
@@ -297,7 +295,8 @@ def test_no_process_or_file_outlives_the_program(code, end, tmp_path, cache_fold
     (log := tmp_path / "pids").touch()
     program = shell_script(
         tmp_path / "ptxas",
-        f"[ $1 = --version ] && exec echo release 13.0; echo $$ $PPID >> {log}; exec sleep 600",
+        "[ $1 = --version ] && exec echo release 13.0; touch $TMPDIR/own; "
+        f"echo $$ $PPID >> {log}; exec sleep 600",
     )
     code = f"{START}signal.signal(signal.SIGINT, signal.default_int_handler)\n{code}"
     options = {"cwd": ROOT, "env": os.environ | {"TMPDIR": str(scratch)}, "stderr": subprocess.DEVNULL}
@@ -310,3 +309,9 @@ def test_no_process_or_file_outlives_the_program(code, end, tmp_path, cache_fold
             parent.kill()
     wait_until(lambda: not any(map(is_running, log.read_text().split())))
     assert [*scratch.iterdir(), *cache_folder.iterdir()] == []
+
+
+def test_ptxas_needs_no_usable_tmpdir(assemble, monkeypatch):
+    ptx = alkajit.compile_cuda(x + 1, [x], arch="sm_80").ptx
+    monkeypatch.setenv("TMPDIR", "/no/such/folder")
+    assert ptxas.assemble(ptx, 80)

@@ -8,7 +8,7 @@ import shutil
 import struct
 import subprocess
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,7 +19,6 @@ INSTRUCTION_BYTES = 16
 _POLL_SECONDS = 0.05
 _SECONDS_PER_CHARACTER = 2e-6
 _EXECUTABLE = 4  # the flag SHF_EXECINSTR
-_OPEN_FILES = "/proc/self/fd"
 _INFO = 0x70000000  # the type of a cubin's .nv.info sections
 _RECORD = struct.Struct("<BBH")  # in those: a format, an attribute, and the length of any data that follows
 _WITH_DATA = 4  # a format
@@ -27,6 +26,7 @@ _FRAME_SIZE, _REGISTER_COUNT = 0x11, 0x2F  # attributes
 
 # In a process group of its own, since Ctrl-C would otherwise end a background compile too.
 has_own_session = True
+scratch_folder = ""  # a worker's parent names it, so as to remove it after killing the worker
 
 
 class Resources(NamedTuple):
@@ -151,7 +151,7 @@ def _attributes(cubin: bytes, wanted: int) -> Iterator[int]:
 def cuda_version(assembler: Assembler) -> int:
     """Ask ptxas for its release: 12030 for 12.3, or 0 if it names none."""
     with contextlib.suppress(OSError):
-        if found := re.search(rb"release (\d+)\.(\d+)", _wait_for([assembler.program, "--version"], [])[1]):
+        if found := re.search(rb"release (\d+)\.(\d+)", _wait_for([assembler.program, "--version"])[1]):
             return 1000 * int(found[1]) + 10 * int(found[2])
     return 0
 
@@ -161,10 +161,12 @@ def _run(program: str | None, ptx: str, capability: int, *options: str) -> tuple
     if not program:
         return None
     try:
-        with _scratch_files() as (source, cubin, descriptors):
+        with _scratch() as folder:
+            source, cubin = Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin")
             source.write_text(ptx, "ascii")
             command = [program, f"-arch=sm_{capability}", *options, str(source), "-o", str(cubin)]
-            status, log = _wait_for(command, descriptors)
+            # It has temporary files of its own, which it leaves behind if it is killed.
+            status, log = _wait_for(command, os.environ | dict.fromkeys(("TMPDIR", "TEMP", "TMP"), folder))
             code = b"" if status else cubin.read_bytes()
             return (code, log.decode(errors="replace")) if code else None
     except OSError:
@@ -172,22 +174,19 @@ def _run(program: str | None, ptx: str, capability: int, *options: str) -> tuple
 
 
 @contextlib.contextmanager
-def _scratch_files() -> Iterator[tuple[Path, Path, list[int]]]:
-    """Give two paths, and the descriptors that a child needs to open them.
-
-    Where it can, it gives files without names, which not even a process that is killed leaves behind.
-    """
-    with tempfile.TemporaryFile() as first, tempfile.TemporaryFile() as second:
-        descriptors = [first.fileno(), second.fileno()]
-        source, cubin = (Path(_OPEN_FILES, str(descriptor)) for descriptor in descriptors)
-        if min(descriptors) > 2 and os.access(source, os.W_OK):  # a child's standard streams are replaced
-            yield source, cubin, descriptors
-            return
-    with tempfile.TemporaryDirectory() as folder:
-        yield Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin"), []
+def _scratch() -> Iterator[str]:
+    """Make a private folder, and remove it afterwards."""
+    if folder := scratch_folder:
+        Path(folder).mkdir(0o700)
+    else:
+        folder = tempfile.mkdtemp()
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
-def _wait_for(command: list[str], descriptors: list[int]) -> tuple[int, bytes]:
+def _wait_for(command: list[str], environment: Mapping[str, str] | None = None) -> tuple[int, bytes]:
     """Run a program, and return its status and its output. An interrupt or a cancelled compile kills it."""
     none, pipe = subprocess.DEVNULL, subprocess.PIPE
     with subprocess.Popen(
@@ -195,7 +194,7 @@ def _wait_for(command: list[str], descriptors: list[int]) -> tuple[int, bytes]:
         stdin=none,
         stdout=pipe,
         stderr=subprocess.STDOUT,
-        pass_fds=descriptors,
+        env=environment,
         start_new_session=has_own_session,
     ) as process:
         try:

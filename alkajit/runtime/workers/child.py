@@ -17,11 +17,12 @@ from alkajit.support.sources import Sources
 from . import protocol
 
 
-def main() -> None:
+def main(scratch_folder: str) -> None:
     """Run the jobs that arrive on standard input until it is closed, as it is however the parent ends."""
     try:
         requests, replies = _take_pipes()
         ptxas.has_own_session = False  # so that the parent kills it with this process's group
+        ptxas.scratch_folder = scratch_folder
         signal.signal(signal.SIGINT, signal.default_int_handler)  # the parent may ignore it
         jobs = queue.SimpleQueue[bytes | None]()
         threading.Thread(target=_listen, args=(requests, jobs), daemon=True).start()

@@ -3,6 +3,7 @@
 import contextlib
 import pickle
 import queue
+import shutil
 import signal
 import subprocess
 import threading
@@ -96,11 +97,12 @@ class Pool:
         return self._may_start and has_room and len(self._workers) < wanted
 
     def _start_worker(self) -> None:
+        folder = process.name_scratch_folder()
         # The memory is read again, since other processes may be starting workers too.
-        if cores.spare_bytes() < _WORKER_BYTES or not (started := process.start()):
+        if cores.spare_bytes() < _WORKER_BYTES or not (started := process.start(folder)):
             self._may_start = False
             return
-        self._workers.append(worker := _Worker(self, started))
+        self._workers.append(worker := _Worker(self, started, folder))
         _running.add(worker)
         try:
             worker.start()
@@ -144,12 +146,13 @@ def _crashed(end: str) -> CompileError:
 class _Worker(threading.Thread):
     """A worker process, and the thread that talks to it. Windows cannot wait for several pipes at once."""
 
-    def __init__(self, pool: Pool, started: subprocess.Popen[bytes]) -> None:
+    def __init__(self, pool: Pool, started: subprocess.Popen[bytes], scratch_folder: str) -> None:
         super().__init__(name="alkajit worker", daemon=True)
         assert started.stdin
         assert started.stdout
         self.process, self._requests, self._replies = started, started.stdin, started.stdout
         self._greeting, self._tasks, self._reports = pool.greeting, pool.tasks, pool.reports
+        self._scratch_folder = scratch_folder
         self.start_time, self.has_greeted = time.monotonic(), False
 
     def run(self) -> None:
@@ -183,7 +186,10 @@ class _Worker(threading.Thread):
                 pipe.close()
 
     def wait(self) -> int:
-        """Wait for the end of the thread and the process, and return the status."""
+        """Wait for the end of the thread and the process, remove its files, and return the status."""
         if self.is_alive():
             self.join()
-        return self.process.wait()
+        status = self.process.wait()
+        if self._scratch_folder:
+            shutil.rmtree(self._scratch_folder, ignore_errors=True)
+        return status

@@ -8,6 +8,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import llvmlite
@@ -23,13 +24,21 @@ for name, folder in zip(("llvmlite", "alkajit"), sys.argv[1:]):
     sys.modules[name] = util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[name])
 from alkajit.runtime.workers import child
-child.main()
+child.main(sys.argv[3])
 """
 _FOLDERS = [str(Path(llvmlite.__file__).parents[1]), str(Path(__file__).parents[3])]
 _HAS_GROUPS = hasattr(os, "killpg")
 
 
-def start() -> subprocess.Popen[bytes] | None:
+def name_scratch_folder() -> str:
+    """Choose where a worker keeps the files of ptxas. It is empty if there is no temporary folder."""
+    try:
+        return str(Path(tempfile.gettempdir(), f"alkajit-{os.urandom(8).hex()}"))
+    except OSError:
+        return ""
+
+
+def start(scratch_folder: str) -> subprocess.Popen[bytes] | None:
     """Start a worker. None if that fails, or if `sys.executable` is an application that contains Python."""
     if getattr(sys, "frozen", False) or not Path(sys.executable or "").name.lower().startswith("python"):
         return None
@@ -40,7 +49,7 @@ def start() -> subprocess.Popen[bytes] | None:
     options += ["-X", f"pycache_prefix={sys.pycache_prefix}"] if sys.pycache_prefix else []
     try:
         return subprocess.Popen(
-            [sys.executable, *options, "-c", _BOOTSTRAP, *_FOLDERS],
+            [sys.executable, *options, "-c", _BOOTSTRAP, *_FOLDERS, scratch_folder],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
