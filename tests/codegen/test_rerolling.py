@@ -158,6 +158,16 @@ def test_differences_of_like_terms_vanish_in_a_long_sum(device):
     assert_allclose(f(POINTS, POINTS + 1), np.square(factors).sum())
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_differences_vanish_in_a_long_sum_whose_constants_recur_with_either_sign(sign):
+    def difference(c):
+        return add(*(mul(factor, call(sp.exp, mul(sign * c, u))) for factor, u in ((c, x), (-c, y))))
+
+    factors = np.random.default_rng(5).uniform(0.1, 2, 600).tolist()
+    f = alkajit.lambdify([x, y], add(*(call(sp.tanh, difference(c)) for c in factors)))
+    assert not f(POINTS, POINTS).any()
+
+
 def test_a_long_sum_may_subtract_one_long_expression_in_each_term():
     builder = Builder()
     u = Term(builder, builder.input(0))

@@ -44,7 +44,7 @@ class Reader:
             op, args, term = node.op, node.args, None
             if op is _CONST and node.kind is _REAL and isinstance(node.value, Constant):
                 term = dag.constant_term(node.value)
-            elif position in no_reassoc:
+            elif position in no_reassoc and op is not _NEG:  # a sign is exact, and may show a difference
                 pass
             elif op is _MUL:
                 term = self._product(args[0], args[1])
