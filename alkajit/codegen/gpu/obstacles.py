@@ -12,6 +12,8 @@ from alkajit.ir import Program
 from .architectures import Card
 from .elementwise import groups_of
 from .floor import Floor
+from .output_groups import code_length
+from .points import varying_inputs
 from .spilling import costs
 
 _LAUNCH_SECONDS = 3e-6  # on the GPU, for a kernel that does nothing
@@ -66,13 +68,16 @@ def find_obstacles(kernel: KernelFacts) -> Iterator[str]:
 def _of_resources(kernel: KernelFacts, resources: Resources, notable: float) -> Iterator[str]:
     shared_bytes, instructions = kernel.code.thread_shared_bytes, resources.code_bytes // INSTRUCTION_BYTES
     threads = costs.resident_threads(kernel.capability, resources.registers, shared_bytes)
-    if costs.latency_of(min(instructions, kernel.program.cost), threads, kernel.card) > notable:
+    # The code may also hold cold paths, and copies for several points.
+    program, signature = kernel.program, kernel.signature
+    executed = min(instructions, code_length(program, varying_inputs(program, signature), signature.dtype))
+    if costs.latency_of(executed, threads, kernel.card) > notable:
         shared = f" and {shared_bytes:,} bytes of shared memory" if shared_bytes else ""
         yield (
             f"Occupancy: with {resources.registers} registers{shared} each, only {threads:,} threads run "
             "on a multiprocessor, too few to hide each other's latency."
         )
-    groups = groups_of(kernel.program, kernel.signature, kernel.capability)  # each of which fits the cache
+    groups = groups_of(program, signature, kernel.capability)  # each of which fits the cache
     if instructions > GPU_CACHE and len(groups) == 1:
         yield (
             f"Instruction fetch: the code has {instructions:,} instructions, "
