@@ -197,7 +197,7 @@ class Report:
     def _resources(self) -> ptxas.Resources | None:
         code = self._code
         with compile_status("assembling code for the GPU"):
-            if not code.is_outlined:
+            if not code.has_parts:
                 return ptxas.resources(code.ptx, self._capability)
             if not (assembler := ptxas.assembler(self._capability)):
                 return None

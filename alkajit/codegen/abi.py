@@ -29,7 +29,8 @@ import numpy as np
 
 from alkajit.ir.routine import Result
 from .elements import FLOAT64
-from .llvm.writer import I64, ZERO, FunctionWriter, Type, Value
+from .llvm.values import I64, ZERO, Type, Value
+from .llvm.writer import FunctionWriter
 from .lookups import Table
 
 WORD = 8
@@ -58,11 +59,10 @@ class Spacing(Enum):
     NONE = "zero"
     ANY = "given in the argument buffer"
 
-    __hash__ = object.__hash__  # Enum's own is Python code, and a signature may have thousands of arrays
-
     __hash__ = object.__hash__  # Enum's own is Python code, and signatures are keys
 
 
+DENSE = Spacing.NEXT, Spacing.PREVIOUS  # without gaps between the points
 ELEMENTS_APART = {
     Spacing.PREVIOUS: -1,
     Spacing.NONE: 0,

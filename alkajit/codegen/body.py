@@ -3,8 +3,8 @@
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -18,58 +18,22 @@ from .indexing.arithmetic import leaf_value
 from .indexing.batches import Batches
 from .llvm.operators import Lowering, Number
 from .llvm.parts import KernelWriter
-from .llvm.writer import I32, I64, ONE, ZERO, FunctionWriter, Type, Value
+from .llvm.values import I32, I64, ONE, ZERO, Type, Value
+from .llvm.writer import FunctionWriter
 from .lookups import Table, fixed_table, look_up
 from .math.powers import corrected_power, power_correction
 from .partition import Partition, partition
 from .schedule import Region, Schedule, schedule
+from .target_hooks import TargetHooks, emit_operation
 from .unrolling import fast_versions, is_cold_or_remainder
 from .vector_loads import load_adjacent
 from .versions import versions
 
 Store = Callable[[int, Value], object]  # gets an output's number and value
-Lowerings = Mapping[str, Mapping[Op, Lowering]]  # by the element's type
 PAIRED = (Op.SIN, Op.COS)  # one lowering gives both, in this order
 _REALS = (Kind.REAL, Kind.DOUBLE)
 _CONST, _POW = Op.CONST, Op.POW  # an enum is slow to give its members
 _NESTING = frozenset({Op.SELECT, Op.LOOP})  # they have regions inside them
-
-
-class TargetHooks(NamedTuple):
-    """The properties and callbacks through which `Body` emits code for one target."""
-
-    lanes: int  # 0 for one point at a time
-    pointer: Type
-    # Calls the math library, given a function's C name (`sin`, `sinf`).
-    call_library: Callable[[FunctionWriter, str, Sequence[Value]], Value]
-    lowerings: Lowerings  # inline lowerings, in place of an operation's instruction or library function
-    approximations: Lowerings  # these replace those in turn, in an approximate program
-    # Keeps LLVM from computing a value later than here. It is called before each library call.
-    pin: Callable[[FunctionWriter, Value], object] | None = None
-    has_libdevice: bool = False
-    max_unrolled_cost: int = 128  # of the iterations that a loop runs at a time
-    has_32_bit_registers: bool = False
-    # Chooses the nodes that call a shared function, and gives their lowerings.
-    share: Callable[..., Mapping[int, Lowering]] | None = None
-
-    def lowering(self, op: Op, element: str, is_approximate: bool) -> Lowering | None:
-        """Find an operation's inline lowering for results of this type, if it has one."""
-        exact = self.lowerings.get(element, {}).get(op)
-        return self.approximations.get(element, {}).get(op, exact) if is_approximate else exact
-
-
-def emit_operation(
-    writer: FunctionWriter, op: Op, operands: Sequence[Value], type: Type, hooks: TargetHooks
-) -> Value:
-    """Emit an operation as its instruction, its intrinsic, or a call to the math library."""
-    spec = op.spec
-    if op is Op.CONVERT:
-        return writer.with_element(operands[0], type)
-    if spec.instruction:
-        return writer.emit(type, spec.instruction.format(*operands, b=operands[-1].name, type=type))
-    if spec.intrinsic:
-        return writer.call(type, f"llvm.{spec.intrinsic}.{type.mangled}", operands)
-    return hooks.call_library(writer, spec.libm_name + ("f" if type.element == "float" else ""), operands)
 
 
 def _precision(dtype: np.dtype[Any], kind: Kind) -> np.dtype[Any]:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from alkajit.ir import Op, Program
 from alkajit.ir.analysis.reach import reached
-from .llvm.writer import I64, ZERO, FunctionWriter, Value
+from .llvm.values import I64, ZERO, Value
+from .llvm.writer import FunctionWriter
 from .lookups import Table
 from .schedule import Region, Schedule
 

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .llvm.writer import FunctionWriter, Type, Value
+from .llvm.values import Type, Value
+from .llvm.writer import FunctionWriter
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])  # NumPy has none: the upper half of a float32

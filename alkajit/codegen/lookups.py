@@ -9,7 +9,8 @@ import numpy as np
 
 from alkajit.ir import Node, Op
 from .elements import convert
-from .llvm.writer import I32, I64, FunctionWriter, Type, Value
+from .llvm.values import I32, I64, Type, Value
+from .llvm.writer import FunctionWriter
 
 
 class Table(NamedTuple):

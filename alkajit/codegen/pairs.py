@@ -15,13 +15,14 @@ from typing import NamedTuple
 from alkajit.ir import Program
 from alkajit.optimize.hoisting import hoist_along_axes
 from .abi import WORD, ArgumentReader, ArrayOperand, Moves, Pairing
-from .body import Body, Store, TargetHooks
+from .body import Body, Store
 from .elements import FLOAT64, convert
-from .llvm.writer import I32, I64, ONE, ZERO, Type, Value
+from .llvm.values import I32, I64, ONE, ZERO, Type, Value
 from .lookups import Table
 from .reducers import Fields
 from .reduction import FieldArrays, ReductionJob, ReductionWriter
-from .schedule import schedule
+from .schedule import schedule_point
+from .target_hooks import TargetHooks
 
 _MAX_COST, _MAX_OUTPUTS, _MAX_INPUTS = 1000, 32, 300  # past these, sharing loads gains little
 _MAX_TILE_BYTES = 20 * 2**10
@@ -282,6 +283,6 @@ class PairWriter:
         return self._writer.load(Type.of(array.type.dtype), address)
 
     def _emit(self, program: Program, inputs: Inputs, store: Store) -> None:
-        one_level = schedule(program, dict.fromkeys(program.inputs, 0), 1)
+        one_level = schedule_point(program)
         body = Body(self._writer, program, one_level, self._args.signature.dtype, self._hooks)
         body.emit_level(inputs.__getitem__, store)

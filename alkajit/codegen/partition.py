@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from alkajit.ir import Constant, Op, Program
 from .llvm.parts import Limits
-from .schedule import Region, Schedule
+from .schedule import Run, Schedule, inner_runs
 
 # Lengths, in simple instructions.
 _ACCESS = 10  # a load or a store, with its address and its masks
@@ -23,8 +23,6 @@ _RELOAD, _FAR = 1, 500  # an operand that lies so many nodes back is likely to b
 _CROWDED = 512
 _COST_OF_CUT = 16  # as if so many more values were live there
 _ANCHOR_MODULUS, _ANCHOR_DISCOUNT = 29, 0.7
-
-Run = Sequence[int]  # the positions of nodes that are emitted one after another
 
 
 class Partition(NamedTuple):
@@ -102,22 +100,6 @@ def _lengths(program: Program, limits: Limits) -> list[int]:
             if arg < position - _FAR and lengths[arg]:
                 lengths[position] += _RELOAD
     return lengths
-
-
-def inner_runs(schedule: Schedule) -> dict[int, list[Run]]:
-    """Map each loop and select, in ascending order, to the nodes of its body or of its two sides."""
-    waiting: dict[Region, list[int]] = {}  # selects on one condition share their regions
-    found: dict[int, list[Run]] = {}
-    for position, regions in sorted(schedule.inner.items()):
-        found[position] = []
-        for region in regions:
-            if region not in waiting:
-                waiting[region] = region.nodes.copy()
-            nodes, run = waiting[region], []
-            while nodes and nodes[-1] < position:
-                run.append(nodes.pop())
-            found[position].append(run)
-    return found
 
 
 def _live_counts(program: Program, levels: Sequence[Run], inner: Mapping[int, Sequence[Run]]) -> list[int]:

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from .llvm.writer import FunctionWriter, Type, Value
+from .llvm.values import Type, Value
+from .llvm.writer import FunctionWriter
 
 T = TypeVar("T")
 Fields = list[Value]  # a partial, an accumulator, or the parts of a number

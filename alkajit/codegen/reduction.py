@@ -14,7 +14,8 @@ import numpy as np
 from alkajit.ir import Program
 from alkajit.ir.routine import Element, Result
 from .abi import WORD, ArgumentReader, Signature
-from .llvm.writer import I32, I64, ONE, ZERO, FunctionWriter, Type, Value
+from .llvm.values import I32, I64, ONE, ZERO, Type, Value
+from .llvm.writer import FunctionWriter
 from .reducers import REDUCERS, Fields, Reducer, ResultKind
 from .results import StoreAt, element_dtype
 

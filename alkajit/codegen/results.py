@@ -9,7 +9,7 @@ from alkajit.ir import Constant, Program
 from alkajit.ir.routine import Element, Result
 from .abi import ArgumentReader, ArrayOperand, Signature
 from .elements import FLOAT64
-from .llvm.writer import I64, ONE, ZERO, Type, Value
+from .llvm.values import I64, ONE, ZERO, Type, Value
 
 StoreAt = Callable[[Value, Value], object]  # takes an address and a value
 # Maps a strided result's number to that array at the point's first entry, and the way to store there.

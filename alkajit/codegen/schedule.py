@@ -4,7 +4,7 @@ A node goes into the innermost region that covers all its uses, and from there o
 does not depend on. The loops of the kernel itself, over rows and points, are its loop levels.
 """
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from alkajit.ir import Kind, Op, Program
@@ -15,7 +15,9 @@ from alkajit.ir.loops import Loop, loops_of
 
 # A side of a select that costs more is worth a branch. A library call does; a division does not.
 _BRANCH_COST = 24
+
 _CONST, _SELECT, _LOOP, _TABLE = Op.CONST, Op.SELECT, Op.LOOP, Kind.TABLE  # slow to look up
+Run = Sequence[int]  # the positions of nodes that are emitted one after another
 
 
 class Region:
@@ -114,4 +116,25 @@ def schedule(
         if any(nodes[position].op is Op.LOOP for position in body.nodes):
             arms = {arm for at in body.nodes if nodes[at].op is Op.SELECT for arm in inner[at]}
             found.cold.update(*(region.nodes for arm in arms for region in found.within(arm)))
+    return found
+
+
+def schedule_point(program: Program, uniform: Container[int] = ()) -> Schedule:
+    """Schedule the work of one point, with a single loop level."""
+    return schedule(program, dict.fromkeys(program.inputs, 0), 1, uniform)
+
+
+def inner_runs(schedule: Schedule) -> dict[int, list[Run]]:
+    """Map each loop and select, in ascending order, to the nodes of its body or of its two sides."""
+    waiting: dict[Region, list[int]] = {}  # selects on one condition share their regions
+    found: dict[int, list[Run]] = {}
+    for position, regions in sorted(schedule.inner.items()):
+        found[position] = []
+        for region in regions:
+            if region not in waiting:
+                waiting[region] = region.nodes.copy()
+            nodes, run = waiting[region], []
+            while nodes and nodes[-1] < position:
+                run.append(nodes.pop())
+            found[position].append(run)
     return found

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from .llvm.writer import FunctionWriter, Type, Value
+from .llvm.values import Type, Value
+from .llvm.writer import FunctionWriter
 from .lookups import Table
 from .reducers import pairwise
 

@@ -11,7 +11,7 @@ import sympy as sp
 import alkajit
 from alkajit.codegen.cpu import elementwise, host
 from alkajit.codegen.gpu import approximations, hooks, kernels
-from alkajit.codegen.llvm.writer import I32, Type, Value
+from alkajit.codegen.llvm.values import I32, Type, Value
 from alkajit.codegen.ptx import libdevice, nvptx
 from alkajit.frontend.formula import Formula
 from alkajit.frontend.functions.table import ELEMENTARY

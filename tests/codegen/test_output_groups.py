@@ -84,7 +84,7 @@ def test_groups_assemble_in_one_function_or_in_parts(in_parts):
     report = alkajit.lambdify([P], products(P, 300, 0)).explain(np.ones((len(P), 8), "float32"))
     assert len(elementwise.groups_of(report._program, report._signature, 90)) > 2
     assert "barrier.sync" not in report.ptx
-    assert report._code.is_outlined == in_parts
+    assert report._code.has_parts == in_parts
     assert report.registers or not ptxas.locate()
 
 

@@ -21,7 +21,8 @@ from alkajit.codegen.abi import (
 from alkajit.codegen.elements import ELEMENT_DTYPES
 from alkajit.codegen.gpu import elementwise, kernels, pairs, reductions
 from alkajit.codegen.llvm import toolchain
-from alkajit.codegen.llvm.writer import FunctionWriter, Type
+from alkajit.codegen.llvm.values import Type
+from alkajit.codegen.llvm.writer import FunctionWriter
 from alkajit.codegen.ptx import libdevice, nvptx
 from alkajit.codegen.reduction import DistinctOutputs, ReductionJob
 from alkajit.frontend.formula import Formula

@@ -104,12 +104,12 @@ def test_the_oldest_architecture_runs_and_a_newer_one_is_refused():
             alkajit.compile_cuda(x, [x], arch="sm_121").call_batch([A])
 
 
-@pytest.mark.parametrize("is_outlined", [False, True])
-def test_rejected_ptx_brings_the_drivers_log(is_outlined):
+@pytest.mark.parametrize("has_parts", [False, True])
+def test_rejected_ptx_brings_the_drivers_log(has_parts):
     ptx = alkajit.compile_cuda(x, [x]).ptx.replace("ret;", "nonsense;")
     with pytest.raises(alkajit.CompileError, match="nonsense"):
         module.load_compiled(
-            open_gpu(0), (ptx,), lambda: nvptx.Compiled((Part(ptx),) * (1 + is_outlined)), "alkajit_eval"
+            open_gpu(0), (ptx,), lambda: nvptx.Compiled((Part(ptx),) * (1 + has_parts)), "alkajit_eval"
         )
 
 

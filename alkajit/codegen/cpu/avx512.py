@@ -12,7 +12,7 @@ from importlib import resources
 from typing import Any
 
 from alkajit.codegen.llvm.operators import Lowering, Number, helper_function, with_slow_path
-from alkajit.codegen.llvm.writer import I32, Type, Value, comma_list
+from alkajit.codegen.llvm.values import I32, Type, Value, comma_list
 from alkajit.codegen.math.elementary import is_huge_angle, nearest_integer
 from alkajit.codegen.math.range_reduction import half_pi_in_parts, log_of_two_in_parts, reduce_huge
 from alkajit.ir import Op

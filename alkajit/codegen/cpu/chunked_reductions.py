@@ -7,7 +7,8 @@ order of a compiled reduction. Many outputs are cut into groups, each with its o
 from typing import Generic, NamedTuple, TypeVar
 
 from alkajit.codegen.abi import WORD, ArgumentReader, Signature
-from alkajit.codegen.llvm.writer import I64, ONE, POINTER, VOID, ZERO, FunctionWriter, Type, Value
+from alkajit.codegen.llvm.values import I64, ONE, POINTER, VOID, ZERO, Type, Value
+from alkajit.codegen.llvm.writer import FunctionWriter
 from alkajit.codegen.reduction import ReductionWriter
 from .elementwise import open_kernel, vector_lanes
 from .host import Host

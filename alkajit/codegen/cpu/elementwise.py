@@ -16,11 +16,12 @@ from alkajit.codegen.abi import (
 )
 from alkajit.codegen.elements import FLOAT64, convert
 from alkajit.codegen.llvm.parts import ON_CPU, KernelWriter
-from alkajit.codegen.llvm.writer import I64, POINTER, VOID, ZERO, FunctionWriter, Type, Value
+from alkajit.codegen.llvm.values import I64, POINTER, VOID, ZERO, Type, Value
+from alkajit.codegen.llvm.writer import FunctionWriter
 from alkajit.codegen.lookups import Table
 from alkajit.codegen.machine import Machine
 from alkajit.codegen.results import ResultWriter, StoreAt, StorePlan, plan_stores
-from alkajit.codegen.schedule import Schedule, schedule
+from alkajit.codegen.schedule import Schedule, schedule, schedule_point
 from alkajit.ir import Op, Program
 from alkajit.ir.routine import Result
 from alkajit.support import lazy
@@ -76,7 +77,7 @@ def scalar_kernel(program: Program, host: Host) -> FunctionWriter:
     """Write a kernel for one point of float64 scalars. Without vectors and masks, it compiles much faster."""
     writer, args, _, _ = open_kernel(scalar_signature(program), program.inputs)
     program = preparation.prepare(program, Machine(False, host.registers, FLOAT64, set()))
-    one_level = schedule(program, dict.fromkeys(program.inputs, 0), 1)
+    one_level = schedule_point(program)
     body = bodies.Body(writer, program, one_level, FLOAT64, host.hooks(0))
     body.emit_level(args.scalar, lambda n, value: writer.store(args.result_address(I64.constant(n)), value))
     return writer

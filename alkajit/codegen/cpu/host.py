@@ -5,26 +5,22 @@ import functools
 import re
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
 from alkajit.codegen.llvm import toolchain
 from alkajit.codegen.llvm.marks import HELPER_PREFIX
 from alkajit.codegen.llvm.operators import FORMATS, Lowering
-from alkajit.codegen.llvm.writer import NO_UNROLLING, POINTER, FunctionWriter, Type, Value
+from alkajit.codegen.llvm.values import POINTER, Type, Value
+from alkajit.codegen.llvm.writer import NO_UNROLLING, FunctionWriter
 from alkajit.codegen.math import elementary
 from alkajit.codegen.math.scaling import unit_scale
+from alkajit.codegen.target_hooks import TargetHooks
 from alkajit.errors import CompileError
 from alkajit.ir import Op
-from alkajit.support import lazy
 from . import avx512
 from .registers import by_register
-
-if TYPE_CHECKING:
-    from alkajit.codegen import body
-else:
-    body = lazy.module("alkajit.codegen.body")
 
 # By feature, widest first: the bytes in a vector register, and the letter in libmvec's names.
 _X86_LEVELS = {"avx512f": (64, "e"), "avx2": (32, "d"), "sse2": (16, "b")}
@@ -58,11 +54,11 @@ class Host(NamedTuple):
         """The number of vector registers: 16 on x86 without AVX-512, and otherwise 32."""
         return 16 if "+sse2" in self.features and self.vector_bytes < avx512.REGISTER_BYTES else 32
 
-    def hooks(self, lanes: int) -> "body.TargetHooks":
+    def hooks(self, lanes: int) -> TargetHooks:
         lowerings = _NOT_IN_LIBM | _FMA_LOWERINGS if self.fuses else _NOT_IN_LIBM
         if self.vector_bytes == avx512.REGISTER_BYTES:
             lowerings = lowerings | {Op.RSQRT: avx512.rsqrt} | (avx512.FOR_VECTORS if lanes else {})
-        return body.TargetHooks(lanes, POINTER, self._call_library, dict.fromkeys(FORMATS, lowerings), {})
+        return TargetHooks(lanes, POINTER, self._call_library, dict.fromkeys(FORMATS, lowerings), {})
 
     def _call_library(self, writer: FunctionWriter, name: str, operands: Sequence[Value]) -> Value:
         """Emit a math call: to libmvec for each vector register if possible, else to libm for each lane."""

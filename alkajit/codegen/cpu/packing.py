@@ -11,7 +11,8 @@ Its work items are the buffer's bytes. Its argument buffer holds 8-byte words:
 import itertools
 
 from alkajit.codegen.abi import WORD
-from alkajit.codegen.llvm.writer import I64, ONE, POINTER, VOID, ZERO, FunctionWriter, Type, Value
+from alkajit.codegen.llvm.values import I64, ONE, POINTER, VOID, ZERO, Type, Value
+from alkajit.codegen.llvm.writer import FunctionWriter
 
 ENTRY = "alkajit_pack"
 

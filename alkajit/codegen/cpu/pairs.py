@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from alkajit.codegen.abi import WORD, ArrayOperand, ArrayType, CpuSplit, Signature, Spacing
-from alkajit.codegen.llvm.writer import I32, I64, ONE, ZERO, FunctionWriter, Value
+from alkajit.codegen.llvm.values import I32, I64, ONE, ZERO, Value
+from alkajit.codegen.llvm.writer import FunctionWriter
 from alkajit.codegen.pairs import PairPrograms, PairWriter
 from alkajit.codegen.reduction import FieldArrays, ReductionJob
 from .elementwise import open_kernel, vector_lanes

@@ -7,7 +7,8 @@ from typing import Generic, NamedTuple, TypeVar
 
 from alkajit.codegen.abi import WORD, ArgumentReader, CpuSplit, ReductionStrategy, Signature
 from alkajit.codegen.body import Store
-from alkajit.codegen.llvm.writer import I64, ONE, POINTER, VOID, ZERO, FunctionWriter, Value
+from alkajit.codegen.llvm.values import I64, ONE, POINTER, VOID, ZERO, Value
+from alkajit.codegen.llvm.writer import FunctionWriter
 from alkajit.codegen.reducers import Fields
 from alkajit.codegen.reduction import DistinctOutputs, FieldArrays, LoadedOutputs, ReductionWriter
 from alkajit.codegen.results import plan_fused_stores

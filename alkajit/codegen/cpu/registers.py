@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from alkajit.codegen.llvm.writer import FunctionWriter, Value
+from alkajit.codegen.llvm.values import Value
+from alkajit.codegen.llvm.writer import FunctionWriter
 from alkajit.codegen.reducers import pairwise
 
 

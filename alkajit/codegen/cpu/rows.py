@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from alkajit.codegen.abi import ArgumentReader
-from alkajit.codegen.llvm.writer import I64, ZERO, Loop, Value
+from alkajit.codegen.llvm.values import I64, ZERO, Value
+from alkajit.codegen.llvm.writer import Loop
 
 
 @contextmanager

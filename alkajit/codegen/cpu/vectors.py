@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from alkajit.codegen.abi import ELEMENTS_APART, ArrayOperand, Spacing
-from alkajit.codegen.llvm.writer import I32, I64, VOID, FunctionWriter, Type, Value, constant_vector
+from alkajit.codegen.llvm.values import I32, I64, VOID, Type, Value, constant_vector
+from alkajit.codegen.llvm.writer import FunctionWriter
 
 CACHE_LINE = 64
 # The hardware's prefetchers stop at the end of each page, and follow only a few streams.

@@ -4,7 +4,8 @@ import functools
 from collections.abc import Callable, Iterator
 
 from alkajit.codegen.abi import WORD, GpuSplit
-from alkajit.codegen.llvm.writer import I32, I64, VOID, ZERO, FunctionWriter, Type, Value
+from alkajit.codegen.llvm.values import I32, I64, VOID, ZERO, Type, Value
+from alkajit.codegen.llvm.writer import FunctionWriter
 from alkajit.codegen.ptx.nvptx import BARRIER, SHUFFLE
 from alkajit.codegen.reducers import Fields, pairwise
 from alkajit.codegen.reduction import FieldArrays, ReductionWriter

@@ -4,9 +4,10 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from alkajit.codegen.abi import ArgumentReader, ArrayOperand, Signature, Spacing
+from alkajit.codegen.abi import DENSE, ArgumentReader, ArrayOperand, Signature, Spacing
 from alkajit.codegen.body import Store
-from alkajit.codegen.llvm.writer import I32, VOID, ZERO, FunctionWriter, Type, Value
+from alkajit.codegen.llvm.values import I32, VOID, ZERO, Type, Value
+from alkajit.codegen.llvm.writer import FunctionWriter
 from alkajit.codegen.ptx.nvptx import UNALIGNED_BARRIER
 from alkajit.codegen.results import ResultWriter, StoreAt, StorePlan, plan_stores
 from alkajit.ir import Program
@@ -19,7 +20,6 @@ from .spilling.costs import Block
 from .tiles import TileReader
 
 _MAX_POINTS = 8
-_DENSE = Spacing.NEXT, Spacing.PREVIOUS
 _MEMORY_BOUND_COSTS = {8: MEMORY_BOUND_THREAD_COST, 4: 1000}  # by the size of the float type
 _MIN_SYNCHRONIZED_STORES, _MAX_COST_PER_SYNCHRONIZED_STORE = 16, 20
 _BARRIER_LENGTH = 2  # in instructions
@@ -48,7 +48,7 @@ def thread_shape(program: Program, signature: Signature) -> ThreadShape:
     points = points_per_thread(program, loaded_bytes, _MAX_POINTS, budget)
     is_memory_bound = program.cost <= budget
     # Stores with gaps between the points share sectors, and the cache merges them only if they come soon.
-    if is_memory_bound and any(out.spacing not in _DENSE for out in signature.strided_results[:1]):
+    if is_memory_bound and any(out.spacing not in DENSE for out in signature.strided_results[:1]):
         points = 1
     return ThreadShape(points, is_memory_bound)
 
@@ -79,7 +79,7 @@ def map_kernel(program: Program, signature: Signature, capability: int) -> Funct
 def groups_of(program: Program, signature: Signature, capability: int) -> list[OutputGroup]:
     """Return the kernel's groups of outputs. A launch needs as many blocks for each as it would for all."""
     # Results with gaps between the points may share sectors, which one block should fill.
-    is_dense = all(out.spacing in _DENSE for out in signature.strided_results)
+    is_dense = all(out.spacing in DENSE for out in signature.strided_results)
     if not is_dense or thread_shape(program, signature).points > 1:
         return [OutputGroup.of_all(program)]
     return output_groups(program, signature, capability)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from alkajit.codegen.schedule import Region, schedule
+from alkajit.codegen.schedule import Region, schedule_point
 from alkajit.ir import Kind, Node, Op, Program
 from alkajit.ir.analysis.sensitivity import may_approximate
 from alkajit.ir.loops import Loop
@@ -43,7 +43,7 @@ def _instructions(program: Program, dtype: np.dtype[Any], itemsize: int) -> floa
 
     Only the cheaper side of a branch counts, and a loop's body counts once unless its trip count is fixed.
     """
-    nodes, scheduled = program.nodes, schedule(program, dict.fromkeys(program.inputs, 0), 1)
+    nodes, scheduled = program.nodes, schedule_point(program)
     prices = CostModel(np.dtype(f"f{itemsize}"), "fast" if may_approximate(program) else "safe", ())
 
     def is_counted(node: Node) -> bool:

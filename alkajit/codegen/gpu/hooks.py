@@ -4,12 +4,13 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
-from alkajit.codegen.body import TargetHooks
 from alkajit.codegen.llvm.operators import Lowering
-from alkajit.codegen.llvm.writer import GLOBAL, VOID, FunctionWriter, Value
+from alkajit.codegen.llvm.values import GLOBAL, VOID, Value
+from alkajit.codegen.llvm.writer import FunctionWriter
 from alkajit.codegen.math import elementary
 from alkajit.codegen.math.scaling import unit_scale
 from alkajit.codegen.ptx import libdevice
+from alkajit.codegen.target_hooks import TargetHooks
 from alkajit.ir import Op
 from . import approximations
 from .approximations import REGISTERS, assembly, scaled

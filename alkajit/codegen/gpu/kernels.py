@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from alkajit.codegen.abi import WORD, ArgumentReader, Signature
-from alkajit.codegen.body import Body, TargetHooks
+from alkajit.codegen.body import Body
 from alkajit.codegen.llvm.parts import ON_GPU, KernelWriter
-from alkajit.codegen.llvm.writer import GLOBAL, I32, I64, POINTER, FunctionWriter, Type, Value
+from alkajit.codegen.llvm.values import GLOBAL, I32, I64, POINTER, Type, Value
+from alkajit.codegen.llvm.writer import FunctionWriter
 from alkajit.codegen.ptx import nvptx
-from alkajit.codegen.schedule import schedule
+from alkajit.codegen.schedule import schedule_point
+from alkajit.codegen.target_hooks import TargetHooks
 from alkajit.ir import Program
 from .hooks import HOOKS
 from .preparation import prepare_for_gpu
@@ -55,9 +57,7 @@ def point_body(
     uniform: Container[int] = (),
     hooks: TargetHooks = HOOKS,
 ) -> Body:
-    return Body(
-        writer, program, schedule(program, dict.fromkeys(program.inputs, 0), 1, uniform), dtype, hooks
-    )
+    return Body(writer, program, schedule_point(program, uniform), dtype, hooks)
 
 
 def flat_kernel(program: Program, dtype: np.dtype[Any], capability: int) -> FunctionWriter:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from alkajit.codegen.abi import Signature, Spacing
+from alkajit.codegen.abi import DENSE, Signature, Spacing
 from alkajit.codegen.code_size import GPU_CACHE
 from alkajit.codegen.ptx.nvptx import Compiled
 from alkajit.codegen.ptx.ptxas import INSTRUCTION_BYTES, Resources
@@ -18,7 +18,6 @@ from .spilling import costs
 
 _LAUNCH_SECONDS = 3e-6  # on the GPU, for a kernel that does nothing
 _NOTABLE = 0.75  # of the floor. A shorter delay mostly overlaps the rest of the work.
-_DENSE = Spacing.NEXT, Spacing.PREVIOUS, Spacing.NONE
 _OWN_SPILL = re.compile(r"st\.local\.f(\d+)")
 
 
@@ -56,9 +55,10 @@ def find_obstacles(kernel: KernelFacts) -> Iterator[str]:
         yield f"Spills: with so many live values, each point keeps {kernel.spilled_bytes:,} bytes in memory."
     if kernel.resources:
         yield from _of_resources(kernel, kernel.resources, notable)
-    if kernel.code.is_outlined:
+    if kernel.code.has_parts:
         yield f"Parts: the kernel is cut into {len(kernel.code.parts):,} functions, which pass values on."
-    strided = sum(array.spacing not in _DENSE and not array.indexed_axes for array in kernel.signature.arrays)
+    spacings = (array.spacing for array in kernel.signature.arrays if not array.indexed_axes)
+    strided = sum(spacing not in (*DENSE, Spacing.NONE) for spacing in spacings)
     if strided and kernel.floor.memory > notable:
         yield f"Strides: {strided:,} array(s) have gaps between points, so more bytes may move than are used."
     if kernel.program.counters:

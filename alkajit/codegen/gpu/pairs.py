@@ -1,7 +1,8 @@
 """A GPU's all-pairs reduction kernel: a block shares each tile of sources through shared memory."""
 
 from alkajit.codegen.abi import WORD, Moves, Pairing, Signature
-from alkajit.codegen.llvm.writer import I32, I64, VOID, ZERO, FunctionWriter
+from alkajit.codegen.llvm.values import I32, I64, VOID, ZERO
+from alkajit.codegen.llvm.writer import FunctionWriter
 from alkajit.codegen.pairs import PairPrograms, PairWriter
 from alkajit.codegen.ptx.nvptx import BARRIER
 from alkajit.codegen.reduction import FieldArrays, ReductionJob

@@ -7,7 +7,7 @@ from alkajit.codegen.abi import ArgumentReader, ArrayOperand, Signature
 from alkajit.codegen.body import Read, Store
 from alkajit.codegen.elements import convert
 from alkajit.codegen.indexing.batches import has_stencil
-from alkajit.codegen.llvm.writer import Type, Value
+from alkajit.codegen.llvm.values import Type, Value
 from alkajit.codegen.lookups import Table
 from alkajit.ir import Program
 from .hooks import SPILLING_HOOKS

@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 from alkajit.codegen.abi import MAX_PRELOADED_ON_GPU, Signature
 from alkajit.codegen.ordering.steps import MAX_NODES
-from alkajit.codegen.schedule import schedule
+from alkajit.codegen.schedule import schedule_point
 from alkajit.ir import Program
 from .spilling.allocation import evictions
 from .spilling.costs import values_in_registers
@@ -27,5 +27,5 @@ def should_preload(program: Program, arrays: Collection[int], signature: Signatu
         return False
     if len(arrays) > min(room, len(program.outputs)):
         return False
-    scheduled = schedule(program, dict.fromkeys(program.inputs, 0), 1)
+    scheduled = schedule_point(program)
     return not evictions(liveness(program, scheduled, arrays, are_preloaded=True), room)

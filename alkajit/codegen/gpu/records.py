@@ -7,7 +7,8 @@ transposes its records through shared memory, and neighbouring lanes store neigh
 import math
 
 from alkajit.codegen.abi import WORD, Signature, Spacing
-from alkajit.codegen.llvm.writer import GLOBAL, I32, I64, VOID, ZERO, FunctionWriter, Type, Value
+from alkajit.codegen.llvm.values import GLOBAL, I32, I64, VOID, ZERO, Type, Value
+from alkajit.codegen.llvm.writer import FunctionWriter
 from alkajit.codegen.ptx.nvptx import ACTIVE_MASK, SHUFFLE_FROM, WARP_BARRIER
 from alkajit.codegen.results import StorePlan
 from .collectives import ALL_LANES, WARP, shuffle

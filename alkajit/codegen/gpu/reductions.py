@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from alkajit.codegen.abi import WORD, ArgumentReader, ArrayOperand, GpuSplit, ReductionStrategy, Signature
 from alkajit.codegen.body import Store
-from alkajit.codegen.llvm.writer import I64, ONE, ZERO, FunctionWriter, Value
+from alkajit.codegen.llvm.values import I64, ONE, ZERO, Value
+from alkajit.codegen.llvm.writer import FunctionWriter
 from alkajit.codegen.reducers import Fields, pairwise
 from alkajit.codegen.reduction import FieldArrays, ReductionJob, ReductionWriter
 from alkajit.codegen.results import ResultWriter, StoreAt, plan_fused_stores

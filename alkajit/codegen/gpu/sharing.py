@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from alkajit.codegen.body import PAIRED, TargetHooks, emit_operation
+from alkajit.codegen.body import PAIRED
 from alkajit.codegen.code_size import GPU_CACHE, CodeSize
 from alkajit.codegen.llvm.operators import Lowering, Number
-from alkajit.codegen.llvm.writer import FunctionWriter, Value
+from alkajit.codegen.llvm.values import Value
+from alkajit.codegen.llvm.writer import FunctionWriter
 from alkajit.codegen.schedule import Schedule
+from alkajit.codegen.target_hooks import TargetHooks, emit_operation
 from alkajit.ir import Constant, Op, Program
 
 _MIN_CALLS = 4

@@ -9,9 +9,10 @@ import numpy as np
 
 from alkajit.codegen.body import Body, Read, Store
 from alkajit.codegen.llvm.operators import Lowering, Number, helper_function
-from alkajit.codegen.llvm.writer import FunctionWriter, Type, Value
+from alkajit.codegen.llvm.values import Type, Value
+from alkajit.codegen.llvm.writer import FunctionWriter
 from alkajit.codegen.math import elementary
-from alkajit.codegen.schedule import schedule
+from alkajit.codegen.schedule import schedule_point
 from alkajit.ir import Op, Program
 from alkajit.ir.analysis.sensitivity import may_approximate
 from .approximations import assembly
@@ -40,7 +41,7 @@ def emit_speculatively(
 ) -> None:
     """Emit a point's work as if no angle were huge, and again in full for the case that one was."""
     any_huge = Number(writer, Type("i1").constant(0))
-    scheduled = schedule(program, dict.fromkeys(program.inputs, 0), 1)
+    scheduled = schedule_point(program)
 
     def unchecked(x: Number) -> Number:
         nonlocal any_huge

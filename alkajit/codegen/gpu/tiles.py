@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from alkajit.codegen.abi import TILE_SLOTS_PER_AXIS, ArgumentReader
-from alkajit.codegen.llvm.writer import I32, I64, Type, Value
+from alkajit.codegen.llvm.values import I32, I64, Type, Value
 from .kernels import special_register
 
 _INDEX_BITS = 31

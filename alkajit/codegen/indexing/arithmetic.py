@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from alkajit.codegen.llvm.operators import Number, with_slow_path
-from alkajit.codegen.llvm.writer import I64, FunctionWriter, Type, Value
+from alkajit.codegen.llvm.values import I64, Type, Value
+from alkajit.codegen.llvm.writer import FunctionWriter
 from alkajit.codegen.lookups import Table
 from alkajit.ir import Node, Op
 from alkajit.ir.analysis.reach import reached

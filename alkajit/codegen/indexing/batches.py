@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from alkajit.codegen.llvm.operators import Number
-from alkajit.codegen.llvm.writer import FunctionWriter, Type, Value
+from alkajit.codegen.llvm.values import Type, Value
+from alkajit.codegen.llvm.writer import FunctionWriter
 from alkajit.codegen.lookups import Table
 from alkajit.codegen.schedule import Schedule
 from alkajit.ir import Kind, Op, Program

@@ -6,7 +6,8 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from alkajit.codegen.llvm.operators import Number
-from alkajit.codegen.llvm.writer import FunctionWriter, Type, Value
+from alkajit.codegen.llvm.values import Type, Value
+from alkajit.codegen.llvm.writer import FunctionWriter
 from alkajit.codegen.lookups import Table, look_up
 from alkajit.ir import Op
 from alkajit.ir.constants import FLOAT64_BITS

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 
 from alkajit.codegen.elements import convert
 from alkajit.codegen.llvm.operators import Number
-from alkajit.codegen.llvm.writer import I32, ONE, FunctionWriter, Type, Value
+from alkajit.codegen.llvm.values import I32, ONE, Type, Value
+from alkajit.codegen.llvm.writer import FunctionWriter
 from alkajit.ir import Op
 from .arithmetic import (
     MIN_LEAF_BITS,

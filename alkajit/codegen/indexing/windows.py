@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 from alkajit.codegen.elements import convert
 from alkajit.codegen.llvm.operators import Number
-from alkajit.codegen.llvm.writer import I64, ONE, ZERO, FunctionWriter, Type, Value
+from alkajit.codegen.llvm.values import I64, ONE, ZERO, Type, Value
+from alkajit.codegen.llvm.writer import FunctionWriter
 from alkajit.ir import Op
 from .arithmetic import (
     MIN_LEAF_BITS,

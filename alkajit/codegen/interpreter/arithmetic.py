@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from alkajit.codegen.body import PAIRED, TargetHooks, emit_operation
+from alkajit.codegen.body import PAIRED
 from alkajit.codegen.elements import FLOAT64
 from alkajit.codegen.indexing.exact import on_pairs
 from alkajit.codegen.llvm.operators import Number
-from alkajit.codegen.llvm.writer import FunctionWriter, Type, Value
+from alkajit.codegen.llvm.values import Type, Value
+from alkajit.codegen.llvm.writer import FunctionWriter
 from alkajit.codegen.math.powers import corrected_power
+from alkajit.codegen.target_hooks import TargetHooks, emit_operation
 from alkajit.ir import Kind, Op
 from .opcodes import INVALID_OFFSET, ON_INDICES, Handler, TapeOp
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from alkajit.codegen.abi import Signature
-from alkajit.codegen.schedule import Region, schedule
+from alkajit.codegen.schedule import Region, schedule_point
 from alkajit.ir import Op, Program
 from alkajit.ir.loops import Loop
 from .nodes import NodeWriter
@@ -21,7 +21,7 @@ class ControlWriter:
     def __init__(self, program: Program, signature: Signature, writer: NodeWriter) -> None:
         operands = zip(program.inputs, signature.operands, strict=True)
         uniform = {number for number, array in operands if array is None or array.is_uniform}
-        self._schedule = schedule(program, dict.fromkeys(program.inputs, 0), 1, uniform)
+        self._schedule = schedule_point(program, uniform)
         self._nodes, self._writer, self._tape = program.nodes, writer, writer.tape
         self._tape.uniform.update(set(range(len(program.nodes))) - self._schedule.varying)
         writer.regions = [region.nodes for region in self._schedule.within(self._schedule.levels[0])]

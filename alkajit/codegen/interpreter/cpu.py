@@ -12,7 +12,8 @@ from alkajit.codegen.abi import WORD
 from alkajit.codegen.cpu.host import Host
 from alkajit.codegen.cpu.vectors import CACHE_LINE
 from alkajit.codegen.elements import FLOAT64
-from alkajit.codegen.llvm.writer import I64, ONE, POINTER, VOID, ZERO, FunctionWriter, Type, Value
+from alkajit.codegen.llvm.values import I64, ONE, POINTER, VOID, ZERO, Type, Value
+from alkajit.codegen.llvm.writer import FunctionWriter
 from alkajit.codegen.lookups import Table, look_up
 from alkajit.ir import Kind
 from . import cpu_memory

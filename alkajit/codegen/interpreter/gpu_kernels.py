@@ -16,7 +16,8 @@ import numpy as np
 from alkajit.codegen.abi import WORD, ArgumentReader, ReductionStrategy, ReductionType, Signature
 from alkajit.codegen.gpu.collectives import WARP, WARP_BITS, BlockLayout
 from alkajit.codegen.gpu.kernels import BLOCK, ENTRY, special_register, thread_index
-from alkajit.codegen.llvm.writer import GLOBAL, I32, I64, ONE, ZERO, FunctionWriter, Type, Value
+from alkajit.codegen.llvm.values import GLOBAL, I32, I64, ONE, ZERO, Type, Value
+from alkajit.codegen.llvm.writer import FunctionWriter
 from alkajit.codegen.ptx.nvptx import SMALL_PARAMETER
 from alkajit.codegen.reducers import Fields, pairwise
 from alkajit.codegen.reduction import LoadedOutputs, ReductionWriter

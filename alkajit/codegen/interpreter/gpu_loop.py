@@ -15,7 +15,8 @@ from alkajit.codegen.abi import WORD
 from alkajit.codegen.gpu.collectives import ALL_LANES
 from alkajit.codegen.gpu.hooks import HOOKS
 from alkajit.codegen.llvm.operators import Number
-from alkajit.codegen.llvm.writer import I32, I64, ZERO, FunctionWriter, Type, Value
+from alkajit.codegen.llvm.values import I32, I64, ZERO, Type, Value
+from alkajit.codegen.llvm.writer import FunctionWriter
 from alkajit.codegen.ptx.nvptx import VOTE
 from alkajit.ir import Kind, Op
 from .arithmetic import emit_arithmetic, emit_offset, type_of

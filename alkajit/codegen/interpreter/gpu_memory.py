@@ -9,7 +9,8 @@ import numpy as np
 
 from alkajit.codegen.abi import WORD
 from alkajit.codegen.elements import FLOAT32, FLOAT64, convert
-from alkajit.codegen.llvm.writer import GLOBAL, I32, I64, ONE, ZERO, FunctionWriter, Type, Value
+from alkajit.codegen.llvm.values import GLOBAL, I32, I64, ONE, ZERO, Type, Value
+from alkajit.codegen.llvm.writer import FunctionWriter
 from .accesses import ELEMENTS, STEP_IN_BUFFER, Access
 from .opcodes import INVALID_OFFSET
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from alkajit.errors import UnsupportedError
-from .writer import Type
+from .values import Type
 
 ALIGNMENT = 64  # of the scratch buffer
 _MAX_SLOTS = 2**15  # 4 MiB for each CPU thread, or 256 KiB for each GPU thread

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 
 from . import crossing
 from .marks import HELPER_PREFIX, PART_PREFIX
-from .writer import POINTER, VOID, Type, Value, comma_list, digest
+from .values import POINTER, VOID, Type, Value, comma_list
+from .writer import digest
 
 _LOCAL_NAME = re.compile(r"%(?!v\d|b\d)[\w.]+")  # of neither a value nor a block
 _SYMBOL = re.compile(r"@[\w.]+|!\d+")

@@ -7,7 +7,8 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self, TypeVar
 
-from .writer import I32, FunctionWriter, Type, Value
+from .values import I32, Type, Value
+from .writer import FunctionWriter
 
 
 class FloatFormat(NamedTuple):

@@ -13,7 +13,8 @@ from dataclasses import dataclass, field
 from .crossing import LiveRanges
 from .marks import ARGUMENT_MARK
 from .modules import Function, ModuleWriter
-from .writer import POINTER, FunctionWriter, T, Type, Value
+from .values import POINTER, Type, Value
+from .writer import FunctionWriter, T
 
 _VALUE = re.compile(r"%v\d+_\d+")  # with the number of its function, and its own
 _CONSTRAINTS = {"double": "d", "float": "f"}  # of inline assembly. Other arguments are 64-bit integers.

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from typing import ClassVar
 
 from .operators import Number
-from .writer import GLOBAL, I32, I64, POINTER, VOID, FunctionWriter, Type, Value
+from .values import GLOBAL, I32, I64, POINTER, VOID, Type, Value
+from .writer import FunctionWriter
 
 _Edge = tuple[str, list[Value]]  # a CFG edge: its source block, and the value of each variable there
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from alkajit.codegen.llvm.operators import FORMATS, Number
-from alkajit.codegen.llvm.writer import Type
+from alkajit.codegen.llvm.values import Type
 from alkajit.ir import Constant
 
 

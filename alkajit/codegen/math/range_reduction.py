@@ -3,7 +3,7 @@
 import math
 
 from alkajit.codegen.llvm.operators import FloatFormat, Number, helper_function
-from alkajit.codegen.llvm.writer import I32, POINTER, Type, Value
+from alkajit.codegen.llvm.values import I32, POINTER, Type, Value
 from alkajit.ir.constants import evaluate, mp
 
 _WORD = 32

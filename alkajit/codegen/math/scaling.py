@@ -1,7 +1,7 @@
 """The inline lowering of UNIT_SCALE, which works on the bits of its operands' exponents."""
 
 from alkajit.codegen.llvm.operators import Number
-from alkajit.codegen.llvm.writer import Type
+from alkajit.codegen.llvm.values import Type
 
 _WORD = 32
 

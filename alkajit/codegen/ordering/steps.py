@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from alkajit.codegen.schedule import schedule
+from alkajit.codegen.schedule import schedule_point
 from alkajit.ir import Kind, Op, Program
 from alkajit.ir.program import once_per_program
 from .graph import Graph
@@ -87,7 +87,7 @@ def _members(program: Program) -> Mapping[int, Sequence[int]]:
     """By a loop's position, the nodes that are computed in its body and in no loop inside it."""
     if not program.counters:
         return {OUTSIDE: range(len(program.nodes))}
-    tree = schedule(program, dict.fromkeys(program.inputs, 0), 1)
+    tree = schedule_point(program)
     loops = {tree.inner[loop][0]: loop for loop in program.positions(Op.LOOP)} | {tree.levels[0]: OUTSIDE}
     members: dict[int, list[int]] = {loop: [] for loop in loops.values()}
     for region in tree.within(tree.levels[0]):

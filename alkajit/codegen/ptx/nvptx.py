@@ -58,7 +58,7 @@ class Compiled(NamedTuple):
         return "".join(part.llvm_ir for part in self.parts)
 
     @property
-    def is_outlined(self) -> bool:
+    def has_parts(self) -> bool:
         return len(self.parts) > 1
 
 

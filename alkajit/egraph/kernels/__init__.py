@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from alkajit.codegen.gpu import kernels
 from alkajit.codegen.llvm.script import Script, Word, Words
-from alkajit.codegen.llvm.writer import I64, POINTER
+from alkajit.codegen.llvm.values import I64, POINTER
 from . import costing, matching, rebuilding
 
 Kernel = Callable[..., None]

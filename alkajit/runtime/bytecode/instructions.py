@@ -10,7 +10,7 @@ from alkajit.codegen.abi import WORD
 from alkajit.codegen.cpu.vectors import CACHE_LINE
 from alkajit.codegen.llvm.operators import Number
 from alkajit.codegen.llvm.script import Word, Words
-from alkajit.codegen.llvm.writer import I64
+from alkajit.codegen.llvm.values import I64
 from alkajit.runtime.cpu.packer import PAGE
 from .machine import OBJECT_HEADER, TUPLE_ITEMS, Instruction, Machine
 

@@ -15,7 +15,7 @@ import llvmlite.binding as llvm
 from alkajit.codegen.abi import WORD
 from alkajit.codegen.llvm.operators import Number
 from alkajit.codegen.llvm.script import Operand, Script, Word, Words
-from alkajit.codegen.llvm.writer import I64, POINTER, VOID, Type, Value, comma_list
+from alkajit.codegen.llvm.values import I64, POINTER, VOID, Type, Value, comma_list
 
 ENTRY = "call"
 OBJECT_HEADER = object.__basicsize__  # its last word is the object's type

@@ -172,7 +172,7 @@ def load_module(
 def load_compiled(gpu: Gpu, key: tuple[object, ...], compile: Callable[[], Compiled], entry: str) -> Module:
     @compile_status("assembling code for the GPU")
     def assemble(code: Compiled) -> tuple[Module, bytes]:
-        if code.is_outlined:
+        if code.has_parts:
             return _load_parts(gpu, code.parts, entry)
         if cubin := ptxas.assemble(code.ptx, gpu.info.capability):
             with contextlib.suppress(AlkajitError):  # ptxas may be of a later CUDA than the driver

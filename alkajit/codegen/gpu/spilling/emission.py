@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from alkajit.codegen.body import Body, Read, Store, emit_operation
+from alkajit.codegen.body import Body, Read, Store
 from alkajit.codegen.gpu.approximations import REGISTERS
 from alkajit.codegen.gpu.collectives import WARP
 from alkajit.codegen.gpu.hooks import HOOKS
 from alkajit.codegen.gpu.kernels import special_register
-from alkajit.codegen.llvm.writer import I32, VOID, FunctionWriter, Type, Value, comma_list
+from alkajit.codegen.llvm.values import I32, VOID, Type, Value, comma_list
+from alkajit.codegen.llvm.writer import FunctionWriter
+from alkajit.codegen.target_hooks import emit_operation
 from alkajit.ir import Op, Program
 from .allocation import Allocation, Move
 from .plan import SpillPlan

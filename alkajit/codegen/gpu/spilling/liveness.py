@@ -7,8 +7,7 @@ from collections import defaultdict
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
-from alkajit.codegen.partition import inner_runs
-from alkajit.codegen.schedule import Schedule
+from alkajit.codegen.schedule import Schedule, inner_runs
 from alkajit.ir import Kind, Op, Program
 
 _MODIFIERS = Op.NEG, Op.ABS  # an instruction applies them to its operands, so they take no register

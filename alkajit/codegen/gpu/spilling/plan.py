@@ -10,7 +10,7 @@ from alkajit.codegen.abi import ArgumentReader, Spacing
 from alkajit.codegen.gpu.architectures import typical_card
 from alkajit.codegen.gpu.floor import floor_of
 from alkajit.codegen.ordering.steps import MAX_NODES
-from alkajit.codegen.schedule import schedule
+from alkajit.codegen.schedule import schedule_point
 from alkajit.ir import Op, Program
 from . import costs
 from .allocation import FETCHED_TOGETHER, Allocation, Span, allocate, evictions, fetch_groups, overflow
@@ -49,7 +49,7 @@ def plan_spills(
     # A longer program is not reordered, so it has far more live values than shared memory holds.
     if len(nodes) > MAX_NODES or program.max_live_values + len(arrays) * are_preloaded <= few:
         return None
-    scheduled = schedule(program, dict.fromkeys(program.inputs, 0), 1)
+    scheduled = schedule_point(program)
     live = liveness(program, scheduled, arrays, are_preloaded)
     if not evictions(live, few):
         return None
