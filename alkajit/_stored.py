@@ -9,12 +9,13 @@ from typing import Any
 
 from .api.compile_cuda import kernel_of
 from .api.lambdify import CompiledFunction
-from .api.pickling import NEWEST, WITH_GRADIENT
+from .api.pickling import NEWEST, WITH_GRADIENT, WITH_MATRICES
 from .dispatch.flat_function import FlatFunction
 from .errors import AlkajitError, ArgumentValueError, UnsupportedError
 from .frontend.formula import Formula
+from .frontend.jacobians import Jacobian
 from .frontend.serialize.formula_state import read_formula
-from .frontend.transforms import Block, Gradient
+from .frontend.transforms import Block, Gradient, Transform
 from .integrations.registry import call_wrapped
 from .runtime.options import Options
 
@@ -42,9 +43,13 @@ def _rebuilt(version: int, state: Mapping[str, Any]) -> Any:
         case "compile_cuda":
             return kernel_of(formula, **state["options"])
         case "lambdify":
-            gradients = (_read_gradient(state, formula),) if version == WITH_GRADIENT else ()
+            transforms: list[Transform] = []
+            if version == WITH_GRADIENT or (version == WITH_MATRICES and "wrt" in state):
+                transforms.append(_read_gradient(state, formula))
+            if version == WITH_MATRICES:
+                transforms += [_read_matrix(formula, *fields) for fields in state["matrices"]]
             function = CompiledFunction(
-                FlatFunction.of(formula, _read_options(state["options"]), call_wrapped, gradients)
+                FlatFunction.of(formula, _read_options(state["options"]), call_wrapped, tuple(transforms))
             )
             function.__name__, function.__doc__ = state["name"], state["doc"]
             return function
@@ -54,11 +59,21 @@ def _rebuilt(version: int, state: Mapping[str, Any]) -> Any:
 def _read_gradient(state: Mapping[str, Any], formula: Formula) -> Gradient:
     blocks = tuple(Block(*block) for block in state["wrt"])
     for shape, variables in blocks:
-        if len(variables) != math.prod(shape) or not {number for number, _ in variables} <= set(
-            range(len(formula.arguments.names))
-        ):
+        if len(variables) != math.prod(shape) or not _are_arguments(variables, formula):
             raise ValueError("the variables of a derivative fit neither its shape nor the arguments")
     return Gradient(blocks, state["extents"])
+
+
+def _read_matrix(formula: Formula, order: int, variables: Any, extents: Any, pattern: Any) -> Jacobian:
+    if order not in (1, 2) or not _are_arguments(variables, formula):
+        raise ValueError("a derivative has an unknown order, or variables that are no arguments")
+    if not all(row >= 0 and 0 <= column < len(variables) for row, column in pattern or ()):
+        raise ValueError("a sparse derivative has entries outside its matrix")
+    return Jacobian(order, variables, extents, pattern is not None, pattern)
+
+
+def _are_arguments(variables: Any, formula: Formula) -> bool:
+    return all(number in range(len(formula.arguments.names)) for number, _ in variables)
 
 
 def _read_options(stored: Mapping[str, Any]) -> Options:

@@ -1,11 +1,13 @@
 """`lambdify`, and the function that it returns."""
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from sys import modules as _modules
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from numpy.typing import DTypeLike
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from alkajit.codegen.reducers import REDUCERS
 from alkajit.dispatch import dry_run
@@ -17,7 +19,7 @@ from alkajit.frontend.formula import Formula
 from alkajit.frontend.reading.custom_functions import CustomFunctions
 from alkajit.frontend.reading.modules import BEYOND_KERNELS, first_library, sympy_lambdify
 from alkajit.frontend.reading.outputs import Arrange
-from alkajit.frontend.transforms import not_scalar
+from alkajit.frontend.transforms import Gradient, Transform, not_scalar
 from alkajit.integrations.autograd.tokens import token_for
 from alkajit.integrations.registry import call_wrapped
 from alkajit.planning.binding.native import Repeated
@@ -38,11 +40,13 @@ from .parameters import Parameters
 
 if TYPE_CHECKING:
     from alkajit.dispatch import small_gpu_call
+    from alkajit.frontend import jacobians
     from . import explain as reports
     from . import pickling, scipy_callable
     from .display import html
 else:
     small_gpu_call = lazy.module("alkajit.dispatch.small_gpu_call")
+    jacobians = lazy.module("alkajit.frontend.jacobians")
     reports = lazy.module(".explain", __package__)
     pickling = lazy.module(".pickling", __package__)
     scipy_callable = lazy.module(".scipy_callable", __package__)
@@ -89,7 +93,9 @@ class CompiledFunction(Repeated):
         self._fast_paths = function.dispatcher.fast_paths
         self._parameters = Parameters(function.formula.arguments)
         self._plain_count = self._parameters.plain_count
-        self._arrange: Arrange = list if function.transforms else function.formula.arrange
+        self._arrange: Arrange = function.formula.arrange
+        if function.transforms:
+            self._arrange = list if isinstance(function.transforms[-1], Gradient) else operator.itemgetter(0)
         self._expr = expr
         self._docstring_limit = docstring_limit
         self._totals: dict[str, FlatFunction] = {}  # the reductions over all axes, by name
@@ -142,11 +148,35 @@ class CompiledFunction(Repeated):
         An item is an argument, a fixed entry of one, or a group of those, whose derivatives make one array.
         The expression must be one number. A derivative that is not available is refused here.
         """
-        formula, options = self._function.formula, self._function.options
+        formula = self._function.formula
         if self._function.transforms or type(self._arrange(range(len(formula.outputs)))) is not int:
             raise not_scalar()
-        function = FlatFunction.of(formula, options, call_wrapped, (formula.gradient(wrt),))
-        return CompiledFunction(function, self._expr, self._docstring_limit)
+        return self._transformed(formula.gradient(wrt))
+
+    def jacobian(self, wrt: Any, *, sparse: bool = False) -> "CompiledFunction":
+        """A function of the same arguments that returns the Jacobian, of shape (outputs, variables, *batch).
+
+        `wrt` is as for `value_and_grad`. The outputs and the variables are flattened in C order. With
+        `sparse=True` the shape is (nonzeros, *batch), and the function's `rows` and `columns` locate them.
+        """
+        return self._derivative_matrix(1, wrt, sparse)
+
+    def hessian(self, wrt: Any, *, sparse: bool = False) -> "CompiledFunction":
+        """A function of the same arguments that returns the Hessian, of shape (variables, variables, *batch).
+
+        The expression must be one number. `wrt` and `sparse` are as for `jacobian`.
+        """
+        return self._derivative_matrix(2, wrt, sparse)
+
+    @property
+    def rows(self) -> NDArray[np.intp]:
+        """The row of each entry that a sparse Jacobian or Hessian returns."""
+        return self._pattern[0].copy()
+
+    @property
+    def columns(self) -> NDArray[np.intp]:
+        """The column of each entry that a sparse Jacobian or Hessian returns."""
+        return self._pattern[1].copy()
 
     def low_level_callable(self) -> Any:
         """A `scipy.LowLevelCallable`, which `quad`, `dblquad`, `tplquad` and `nquad` call without Python.
@@ -165,6 +195,23 @@ class CompiledFunction(Repeated):
         flat, options = self._parameters.split(values, keywords, frozenset({"arch"}))
         capability = read_arch(options.get("arch"))
         return reports.Report(self._function.dispatcher, flat, capability)
+
+    def _derivative_matrix(self, order: int, wrt: Any, sparse: bool) -> "CompiledFunction":
+        blocks, extents = self._function.formula.gradient(wrt)
+        variables = tuple(variable for block in blocks for variable in block.variables)
+        return self._transformed(jacobians.Jacobian(order, variables, extents, bool(sparse)))
+
+    def _transformed(self, transform: Transform) -> "CompiledFunction":
+        flat = self._function
+        function = FlatFunction.of(flat.formula, flat.options, call_wrapped, (*flat.transforms, transform))
+        return CompiledFunction(function, self._expr, self._docstring_limit)
+
+    @functools.cached_property
+    def _pattern(self) -> tuple[NDArray[np.intp], ...]:
+        last = self._function.transforms[-1] if self._function.transforms else None
+        if (pattern := getattr(last, "pattern", None)) is None:
+            raise AttributeError("only a jacobian or a hessian with sparse=True has rows and columns")
+        return tuple(np.array(pattern, np.intp).reshape(-1, 2).T)
 
     def _bound(
         self, reduction: str | None, values: Sequence[Any], keywords: dict[str, Any]

@@ -5,21 +5,27 @@ from typing import Any
 
 from alkajit.frontend.formula import Formula
 from alkajit.frontend.serialize.formula_state import state_of
+from alkajit.frontend.transforms import Gradient
 from alkajit.support import locks
 
-PLAIN, WITH_GRADIENT = 1, 2
-NEWEST = WITH_GRADIENT
+PLAIN, WITH_GRADIENT, WITH_MATRICES = 1, 2, 3
+NEWEST = WITH_MATRICES
 
 
 def reduced(
-    maker: str, formula: Formula, options: Mapping[str, Any], gradient: Any = None, /, **labels: Any
+    maker: str, formula: Formula, options: Mapping[str, Any], /, *transforms: Any, **labels: Any
 ) -> tuple[Any, ...]:
     """Build a compiled function's `__reduce__` value. `maker` names the public function that made it."""
     with locks.IMPORT:  # the loader imports the classes that call this
         from alkajit._stored import load
 
     state = {"maker": maker, "options": dict(options), **labels, **state_of(formula)}
-    if gradient is None:  # which earlier releases can read too
-        return load, (PLAIN, state)
-    wrt = {"wrt": list(map(tuple, gradient.blocks)), "extents": gradient.extents}
-    return load, (WITH_GRADIENT, state | wrt)
+    # The lowest format that holds it, which earlier releases may read too.
+    version, matrices = PLAIN, transforms
+    if transforms and isinstance(gradient := transforms[0], Gradient):
+        version, matrices = WITH_GRADIENT, transforms[1:]
+        state |= {"wrt": list(map(tuple, gradient.blocks)), "extents": gradient.extents}
+    if matrices:
+        version = WITH_MATRICES
+        state["matrices"] = [(one.order, one.variables, one.extents, one.pattern) for one in matrices]
+    return load, (version, state)

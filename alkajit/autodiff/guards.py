@@ -35,6 +35,9 @@ class Guard:
         return self.parent._children.get((~self.condition).position)
 
 
+GuardedTerms = dict[Guard, list[Term]]  # the terms of a sum, by where they count
+
+
 class Adjoint(NamedTuple):
     """The derivative of the outputs by a node."""
 
@@ -42,8 +45,11 @@ class Adjoint(NamedTuple):
     mask: Term | None = None  # where any term of it counts, or None for everywhere. Elsewhere it is 0.
 
 
-def guarded_sum(terms: dict[Guard, list[Term]], up_to_root: bool = False) -> tuple[Guard, Adjoint]:
+def guarded_sum(terms: GuardedTerms, up_to_root: bool = False) -> tuple[Guard, Adjoint]:
     """Sum an adjoint's terms, each masked by its guard. Return their innermost common guard and the sum."""
+    if len(terms) == 1 and not up_to_root:  # a fast path
+        ((guard, values),) = terms.items()
+        return guard, Adjoint(functools.reduce(operator.add, values))
     levels: dict[int, dict[Guard, Adjoint]] = {}
 
     def add(guard: Guard, adjoint: Adjoint) -> None:

@@ -27,8 +27,10 @@ from . import dry_run
 from .dispatcher import Dispatcher
 
 if TYPE_CHECKING:
+    from alkajit.frontend import jacobians
     from alkajit.frontend.serialize import formula_state
 else:
+    jacobians = lazy.module("alkajit.frontend.jacobians")
     formula_state = lazy.module("alkajit.frontend.serialize.formula_state")
 
 _RELATIVES_KEPT = 64
@@ -132,6 +134,11 @@ class FlatFunction:
         cotangents = (f"the cotangent of result {number}" for number in used)
         indices = (f"an index of {self.names[one.argument]}" for one in wanted for _ in range(2 * one.axes))
         return self.transformed(Pullback(wanted, used), names=itertools.chain(cotangents, indices))
+
+    def pushforward(self, wanted: tuple[int, ...], used: tuple[int, ...]) -> "FlatFunction":
+        """The function's pointwise JVP, without any reduction. It also takes the tangents of `wanted`."""
+        names = (f"the tangent of {self.names[argument]}" for argument in wanted)
+        return self.transformed(jacobians.Pushforward(wanted, used), names=names)
 
     def mask_to_identity(self, neutral: float, dtype: np.dtype[Any]) -> "FlatFunction":
         """The function with an added mask argument: masked points give `neutral`, a reduction's identity."""

@@ -22,14 +22,14 @@ from .reading.custom_functions import CustomFunctions
 from .reading.outputs import read_outputs
 from .reading.size import checked_size
 from .reading.sympy_dag import ARITHMETIC, Structure
-from .transforms import Gradient, LoweredResult, Pullback, Transform
+from .transforms import Gradient, LoweredResult, MaskedReads, MaskToIdentity, Transform
 
 if TYPE_CHECKING:
     from . import wrt as wrt_reader
 else:
     wrt_reader = lazy.module(".wrt", __package__)
 
-_DERIVATIVES = frozenset({Gradient, Pullback})
+_MASKS = frozenset({MaskedReads, MaskToIdentity})  # every other transform differentiates
 _FEW_OPERATIONS = 64  # with no more, finding equal subexpressions takes longer than lowering them again
 _MAX_KEPT_SUMMARIES = 20_000  # for the next lowering, which they speed up by a fifth. Each takes 400 bytes.
 _ALWAYS_LOWER_OPERANDS = ARITHMETIC | {sp.exp, sp.Abs, sp.conjugate, sp.re, sp.im}
@@ -89,7 +89,7 @@ class Formula:
             frozenset([source for source in inputs.numbers if source.entry]) - inputs.required_entries,
             host_checks,
             host_program,
-            not _DERIVATIVES.isdisjoint(map(type, transforms)),
+            not _MASKS.issuperset(map(type, transforms)),
             builder.finish_differentiable(*signature) if is_differentiable else None,
             complex_source,
         )

@@ -1,10 +1,10 @@
-"""Transforms of a function's lowered results: gradients, vector-Jacobian products and masking."""
+"""Transforms of a function's lowered results: gradients, VJPs and masking."""
 
 import functools
 import math
 import operator
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
 
 from alkajit.errors import UnsupportedError
 from alkajit.ir import Op, Term
@@ -30,6 +30,12 @@ class LoweredResult(NamedTuple):
         return cls(Result(Element.COMPLEX if is_complex else Element.REAL, shape), parts)
 
 
+class Transform(Protocol):
+    """A step from a function's results to others. It may add arguments, and its `repr` identifies it."""
+
+    def of(self, results: list[LoweredResult], inputs: Inputs) -> list[LoweredResult]: ...
+
+
 class Block(NamedTuple):
     """One array of a gradient: its shape, and the variable (argument, indices) for each of its elements."""
 
@@ -51,21 +57,16 @@ class Gradient(NamedTuple):
             inputs.use(argument, extents)
         variables = Variables(inputs)
         numbers = [[variables.fixed(*pair) for pair in block.variables] for block in self.blocks]
-        reverse = variables.reverse(terms)
-        gradients = [reverse.pull_back([(part, part.lift(1))]) for part in reverse.outputs]
+        linear = variables.linearize(terms)
+        gradients = [linear.pull_back([(part, part.lift(1))]) for part in linear.outputs]
         of_re, of_im = gradients[0], gradients[1] if len(terms) > 1 else {}
-        # A value that does not exist has no derivative, though its formula may.
-        exists = functools.reduce(operator.and_, (part.apply(Op.IS_NUMBER) for part in reverse.outputs))
-        zero, zero_or_nan = exists.lift(0), exists.choose(0, math.nan)
+        zero_or_nan = has_value(linear.outputs).choose(0, math.nan)
 
         def derivative(number: int, is_complex: bool) -> Complex:
-            by_re, by_im = (
-                Complex(of_re.get(part, zero), of_im.get(part, zero)) for part in (number, number - 1)
-            )
-            z = (by_re - by_im.times_i) * 0.5 if is_complex else by_re
+            z = wirtinger(of_re, of_im, number, zero_or_nan.lift(0), is_complex)
             return Complex(plus(z.re, zero_or_nan), plus(z.im, zero_or_nan))
 
-        transformed = [LoweredResult(result, reverse.outputs)]
+        transformed = [LoweredResult(result, linear.outputs)]
         for block, row in zip(self.blocks, numbers, strict=True):
             kinds = [argument in inputs.complex_arguments for argument, _ in block.variables]
             is_complex = len(terms) > 1 or any(kinds)
@@ -115,8 +116,8 @@ class Pullback(NamedTuple):
         ]
         found: dict[int, Term] = {}
         if terms:
-            reverse = variables.reverse(terms)
-            found = reverse.pull_back(list(zip(reverse.outputs, seeds, strict=True)))
+            linear = variables.linearize(terms)
+            found = linear.pull_back(list(zip(linear.outputs, seeds, strict=True)))
         zero = Term(inputs.builder, inputs.builder.constant(0))
         return [
             LoweredResult.of(
@@ -154,7 +155,7 @@ class MaskedReads(NamedTuple):
     tables: tuple[int, ...]
 
     def of(self, results: list[LoweredResult], inputs: Inputs) -> list[LoweredResult]:
-        sources, masks = list(inputs.numbers), {table: inputs.add_table(table) for table in self.tables}
+        sources, masks = list(inputs.numbers), {table: inputs.add_shadow(table) for table in self.tables}
 
         def marks_of(number: int) -> Term | None:
             argument, entry, _ = sources[number]
@@ -164,12 +165,22 @@ class MaskedReads(NamedTuple):
         return [LoweredResult(Result(Element.BOOL), [tainted(inputs.builder, outputs, marks_of)])]
 
 
-Transform = Gradient | Pullback | MaskToIdentity | MaskedReads
+def wirtinger(
+    of_re: Mapping[int, Term], of_im: Mapping[int, Term], number: int, zero: Term, is_complex: bool
+) -> Complex:
+    """A value's derivative by the variable `number`, from those of its parts by the variable's parts."""
+    by_re, by_im = (Complex(of_re.get(part, zero), of_im.get(part, zero)) for part in (number, number - 1))
+    return (by_re - by_im.times_i) * 0.5 if is_complex else by_re
 
 
-def not_scalar() -> UnsupportedError:
+def has_value(parts: Sequence[Term]) -> Term:
+    """Whether a value is no NaN. One that is has no derivative, though its formula may."""
+    return functools.reduce(operator.and_, (part.apply(Op.IS_NUMBER) for part in parts))
+
+
+def not_scalar(method: str = "value_and_grad") -> UnsupportedError:
     return UnsupportedError(
-        "value_and_grad needs a function of one number, not of a condition, a matrix or a list",
+        f"{method} needs a function of one number, not of a condition, a matrix or a list",
         "Compile that number alone: `matrix[0, 0]`, say, or with `list=False` for sympy.cse. "
-        "For a Jacobian or a Hessian, compile SymPy's `jacobian` or `hessian`.",
+        "For the derivatives of several numbers, use `jacobian`.",
     )

@@ -16,9 +16,9 @@ from .functions.complex_numbers import Complex
 from .lowering.inputs import Inputs
 
 if TYPE_CHECKING:
-    from alkajit.autodiff import reverse as reverse_mode
+    from alkajit.autodiff import linearization
 else:
-    reverse_mode = lazy.module("alkajit.autodiff.reverse")
+    linearization = lazy.module("alkajit.autodiff.linearization")
 
 Entry = tuple[int, ...]  # of a table. Negative indices count from the end.
 
@@ -32,6 +32,7 @@ class Variables:
         self._fixed: dict[int, dict[Entry, int]] = {}  # by argument
         self._indexed: dict[int, tuple[int, list[list[Term]]]] = {}
         self._literal: set[int] = set()
+        self._signs: dict[int, set[tuple[bool, ...]]] = {}  # by argument: which indices count from the end
 
     def fixed(self, argument: int, entry: Entry, is_literal: bool = False) -> int:
         """Add a scalar argument, or a table entry at constant indices, as a variable; return its number."""
@@ -39,8 +40,9 @@ class Variables:
             self._literal.add(argument)  # its indices match only as written: -1 is not n - 1
         elif entry:
             self._inputs.use_entry(argument, entry)
-        entries = self._fixed.setdefault(argument, {})
-        return entries.setdefault(self._normalized(argument, entry), next(self._numbers))
+        entry = self._normalized(argument, entry)
+        self._signs.setdefault(argument, set()).add(_from_end(entry))
+        return self._fixed.setdefault(argument, {}).setdefault(entry, next(self._numbers))
 
     def indexed(self, argument: int, axes: int) -> int:
         """Add the entry of a table whose indices are given at run time, by new arguments."""
@@ -48,7 +50,7 @@ class Variables:
         self._indexed[argument] = number, _ = next(self._numbers), indices
         return number
 
-    def reverse(self, outputs: Sequence[Term]) -> "reverse_mode.Reverse":
+    def linearize(self, outputs: Sequence[Term]) -> "linearization.Linearization":
         """Prepare to differentiate the outputs by these variables."""
         sources, arguments = list(self._inputs.numbers), self._fixed.keys() | self._indexed.keys()
         varied = {number for number, source in enumerate(sources) if source.argument in arguments}
@@ -57,7 +59,7 @@ class Variables:
             table, *indices = term.operands or [term]
             return self._edges(term, sources[table.node.number], list(map(index_as_real, indices)))
 
-        return reverse_mode.Reverse(outputs, varied, edges_of_read)
+        return linearization.Linearization(outputs, varied, edges_of_read)
 
     def _normalized(self, argument: int, entry: Sequence[int | None]) -> Entry:
         """Make negative indices count from the start where the extent is known, and run-time indices 0."""
@@ -81,17 +83,16 @@ class Variables:
             number, pairs = self._indexed[argument]
             return [edge(number, [pair[index < 0] for pair, index in zip(pairs, normal, strict=True)])]
         variables = self._fixed[argument]
-        if argument not in self._literal and any(min(at, default=0) < 0 for at in (normal, *variables)):
-            self._check_ends(argument, normal)
+        if argument not in self._literal and self._signs[argument] != {_from_end(normal)}:
+            name = self._inputs.arguments.names[argument]
+            raise UnsupportedError(
+                f"{name} is indexed from both ends, and its length is unknown",
+                "Give it a shape, and differentiate by all of it.",
+            )
         if looked_up:
             return [edge(number, wanted) for wanted, number in variables.items()]
         return [EdgePartial(variables[normal] - source.imaginary)] if normal in variables else []
 
-    def _check_ends(self, argument: int, entry: Entry) -> None:
-        name = self._inputs.arguments.names[argument]
-        for variable in self._fixed[argument]:
-            if any((a < 0) != (b < 0) for a, b in zip(entry, variable, strict=True)):
-                raise UnsupportedError(
-                    f"{name} is indexed from both ends, and its length is unknown",
-                    "Give it a shape, and differentiate by all of it.",
-                )
+
+def _from_end(entry: Entry) -> tuple[bool, ...]:
+    return tuple([index < 0 for index in entry])

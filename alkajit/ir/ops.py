@@ -116,6 +116,8 @@ class Op(Enum):
     LOOKUP = Spec(cost=8)  # (table, *indices). NaN outside the table.
     # (value, *operands) equals the value. Its `DerivativeRule` gives its derivatives by the operands.
     CUSTOM_DERIVATIVE = Spec(cost=0)
+    # It has no value. Custom derivatives pass through it, or find their operands in it.
+    PLACEHOLDER = Spec(cost=0)
 
     CONVERT = Spec(_ONE, operator.pos, cost=2)  # between REAL and DOUBLE
     NEG = Spec(_ONE, operator.neg, "fneg {0}", cost=0)

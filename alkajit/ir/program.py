@@ -247,6 +247,7 @@ class Builder:
         self._max_nodes = sys.maxsize
         # By the position of a value: those of the operands, and the rule.
         self.custom_derivatives: dict[int, tuple[tuple[int, ...], DerivativeRule]] = {}
+        self.memo: dict[int, Any] = {}  # what the rules have built for a PLACEHOLDER, by its position
 
     def __len__(self) -> int:
         return len(self.nodes)

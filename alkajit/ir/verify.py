@@ -10,7 +10,7 @@ from .program import AddFlag, DerivativeRule, MathFlag, Node, Program
 
 _REALS = (Kind.REAL, Kind.DOUBLE)
 _OUTPUT_KINDS = {Phase.HOST_CHECKS: (Kind.REAL, Kind.INT), Phase.HOISTED: (*_REALS, Kind.BOOL)}
-_NUMBERED = (Op.INPUT, Op.COUNTER, Op.CARRIED, Op.RESULT)
+_NUMBERED = (Op.INPUT, Op.COUNTER, Op.CARRIED, Op.RESULT, Op.PLACEHOLDER)
 # The kinds of the operands, for the structural operations that take a fixed number.
 _OPERANDS: dict[Op, tuple[Kind, ...]] = {
     **dict.fromkeys([Op.INPUT, Op.CONST, Op.CONSTANTS, Op.SCALARS, Op.COUNTING_LIMIT, Op.COUNTER], ()),
@@ -53,7 +53,7 @@ def _node_problems(program: Program, phase: Phase) -> Iterator[Problem]:
             continue  # a fast path for most nodes
         if not allows_double and (kind is Kind.DOUBLE or op is Op.CONVERT):
             yield position, "only the mixed-precision pass may introduce DOUBLE values"
-        if op is Op.CUSTOM_DERIVATIVE and phase is not Phase.SOURCE:
+        if op in (Op.CUSTOM_DERIVATIVE, Op.PLACEHOLDER) and phase is not Phase.SOURCE:
             yield position, "custom derivatives must be removed before optimisation"
         results = _RESULTS.get(op) or (_REALS if op.spec.result is Kind.REAL else (op.spec.result,))
         if kind not in results:
@@ -76,6 +76,8 @@ def _operand_kinds(node: Node, found: tuple[Kind, ...]) -> tuple[Kind, ...]:
         return (Kind.TABLE, *[Kind.INDEX if Kind.INDEX in found else Kind.INT] * max(len(found) - 1, 1))
     if op is Op.CUSTOM_DERIVATIVE:
         return (precision,) * max(len(found), 2)
+    if op is Op.PLACEHOLDER:
+        return (precision,) * max(len(found), 1)
     if op is Op.LOOP:
         loop = Loop.of(found if len(found) >= 4 else [precision] * 4)  # it needs at least one slot
         values = [precision] * len(loop.slots)

@@ -271,8 +271,8 @@ def test_format_2_opens():
 
 def test_what_this_installation_lacks_is_named():
     load, (version, state) = alkajit.lambdify(x, x).__reduce__()
-    with pytest.raises(alkajit.UnsupportedError, match=f"stored in format {version + 2}"):
-        load(version + 2, "another", "layout")
+    with pytest.raises(alkajit.UnsupportedError, match=f"stored in format {version + 3}"):
+        load(version + 3, "another", "layout")
     with pytest.raises(alkajit.UnsupportedError, match="uses Novelty, which SymPy"):
         load(version, state | _with_rows(("class", (), "Novelty")))
     with pytest.raises(alkajit.ArgumentValueError, match="lacks 'rows'"):

@@ -125,7 +125,7 @@ def every_operation(real):
 
 def test_every_operation_has_a_handler_or_a_lowering():
     structural = "INPUT CONST COUNTING_LIMIT CONSTANTS COUNTER CARRIED LOOP RESULT LOOKUP FROM_INDEX"
-    removed = {Op.CUSTOM_DERIVATIVE, Op.NARROW, Op.OPAQUE, Op.SCALARS, *INLINED}
+    removed = {Op.CUSTOM_DERIVATIVE, Op.NARROW, Op.OPAQUE, Op.PLACEHOLDER, Op.SCALARS, *INLINED}
     left = {op.name for op in Op if op not in (*HANDLED, *removed) and not op.spec.expansion}
     assert left == set(structural.split())
 

@@ -55,7 +55,8 @@ PUBLIC = {
         capture compile_cuda device_count egraph improve lambdify to_device""",
     "alkajit.egraph": "ASSOCIATIVITY EGraph Rule Stop",
     "CompiledFunction": """
-        all any argmax argmin max mean min norm prod sum compile explain low_level_callable value_and_grad""",
+        all any argmax argmin max mean min norm prod sum compile explain low_level_callable value_and_grad
+        jacobian hessian rows columns""",
     "CudaCompiledFn": "call_batch call_batch_on call_device_ptrs n_inputs n_outputs ptx",
     "DeviceArray": "copy device dtype item nbytes ndim numpy ptr shape size strides",
     "Graph": "clone kernel_count launch nodes stream update",

@@ -1,7 +1,7 @@
 """Summarises a compiled function's formulas and results as text of bounded length."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import sympy as sp
@@ -9,7 +9,8 @@ import sympy as sp
 from alkajit.frontend.formula import Formula
 from alkajit.frontend.reading.outputs import Output
 from alkajit.frontend.reading.sympy_dag import is_small, printed
-from alkajit.frontend.transforms import Block, Gradient, Transform
+from alkajit.frontend.transforms import Block, Gradient
+from alkajit.frontend.variables import Entry
 
 _MAX_LINES = 12
 _MAX_ITEMS = 6
@@ -35,19 +36,26 @@ def lines_of(formula: Formula, nodes: int) -> tuple[list[Line], int]:
     return lines, len(formula.outputs) + len(formula.assignments) - len(lines)
 
 
-def returned(names: Sequence[str], transforms: Sequence[Transform]) -> str:
-    """Describe a gradient's results, as in "[value, d/da, d/d(b, c)]". Empty if there is no gradient."""
-    if not transforms or not isinstance(gradient := transforms[0], Gradient):
-        return ""
+def returned(names: Sequence[str], transforms: Sequence[Any]) -> str:
+    """Describe the derivatives that a function returns, as in "[value, d/da, d/d(b, c)]", if it does."""
+
+    def listed(variables: Iterable[tuple[int, Entry]]) -> str:
+        return _listed(
+            clipped(names[argument], _LONGEST_NAME) + (str(list(entry)) if entry else "")
+            for argument, entry in variables
+        )
 
     def by(block: Block) -> str:
-        listed = _listed(
-            clipped(names[argument], _LONGEST_NAME) + (str(list(entry)) if entry else "")
-            for argument, entry in block.variables
-        )
-        return f"d/d({listed})" if block.shape else f"d/d{listed}"
+        return f"d/d({listed(block.variables)})" if block.shape else f"d/d{listed(block.variables)}"
 
-    return clipped(f"[{_listed(itertools.chain(['value'], map(by, gradient.blocks)))}]", LONGEST_LIST)
+    text = ""
+    for step in transforms:
+        if isinstance(step, Gradient):
+            text = f"[{_listed(itertools.chain(['value'], map(by, step.blocks)))}]"
+        else:
+            matrix = f"{'sparse ' * step.is_sparse}{step.name} by ({listed(step.variables)})"
+            text = f"{matrix} of the {text}" if text else matrix
+    return clipped(text, LONGEST_LIST)
 
 
 def _listed(texts: Iterator[str]) -> str:

@@ -4,7 +4,7 @@ from alkajit.ir import Op, Term
 from . import special
 from .toolkit import Rule, gaussian, is_zero
 
-PIECEWISE_CONSTANT = frozenset({Op.FLOOR, Op.CEIL, Op.UNIT_SCALE})
+PIECEWISE_CONSTANT = frozenset({Op.FLOOR, Op.CEIL, Op.UNIT_SCALE, Op.PLACEHOLDER})
 
 
 def _sign(x: Term) -> Term:

@@ -132,11 +132,17 @@ class Inputs:
             self.tables[argument] = shape
         return [self._read(argument, entry, Kind.REAL) for entry in np.ndindex(shape)]
 
-    def add_table(self, like: int) -> int:
-        """Append a table argument that is indexed as the table `like` is, and return its number."""
+    def add_shadow(self, like: int) -> int:
+        """Append an argument that is indexed as the argument `like` is, and return its number."""
         argument, self._count = self._count, self._count + 1
-        self.tables[argument] = self.tables[like]
+        if like in self.tables:
+            self.tables[argument] = self.tables[like]
         return argument
+
+    def read_shadow(self, shadow: int, source: Source, kind: Kind) -> Term:
+        """The input of a shadow argument that corresponds to `source`."""
+        read = Complex.of(self._read(shadow, source.entry, kind))
+        return read.im if source.imaginary else read.re
 
     def _read(self, argument: int, entry: tuple[int | None, ...], kind: Kind) -> Number:
         real = self._input(Source(argument, entry), kind)
