@@ -316,18 +316,19 @@ class ReducerEntry(NamedTuple):
     for_numbers: ResultKind
     for_booleans: ResultKind
     needs_points: bool = False  # whether an empty row is an error
+    of_no_points: float = 0  # the result if it is not
 
 
 _min, _max = (functools.partial(functools.partial, is_min=is_min) for is_min in (True, False))
 REDUCERS = {
     "sum": ReducerEntry(_Sum, ResultKind.NUMBER, ResultKind.INTEGER),
-    "mean": ReducerEntry(_Mean, ResultKind.NUMBER, ResultKind.REAL),
-    "prod": ReducerEntry(_Product, ResultKind.NUMBER, ResultKind.INTEGER),
+    "mean": ReducerEntry(_Mean, ResultKind.NUMBER, ResultKind.REAL, of_no_points=math.nan),
+    "prod": ReducerEntry(_Product, ResultKind.NUMBER, ResultKind.INTEGER, of_no_points=1),
     "norm": ReducerEntry(_Norm, ResultKind.REAL, ResultKind.REAL),
     "min": ReducerEntry(_min(_extreme), ResultKind.NUMBER, ResultKind.BOOL, needs_points=True),
     "max": ReducerEntry(_max(_extreme), ResultKind.NUMBER, ResultKind.BOOL, needs_points=True),
     "argmin": ReducerEntry(_min(_ArgExtreme), ResultKind.INTEGER, ResultKind.INTEGER, needs_points=True),
     "argmax": ReducerEntry(_max(_ArgExtreme), ResultKind.INTEGER, ResultKind.INTEGER, needs_points=True),
     "any": ReducerEntry(_max(_AnyAll), ResultKind.BOOL, ResultKind.BOOL),
-    "all": ReducerEntry(_min(_AnyAll), ResultKind.BOOL, ResultKind.BOOL),
+    "all": ReducerEntry(_min(_AnyAll), ResultKind.BOOL, ResultKind.BOOL, of_no_points=1),
 }

@@ -32,7 +32,7 @@ class DistinctOutputs(NamedTuple):
 
     parts: int  # 2 if any is complex
     outputs: tuple[range, ...]  # for each distinct output, the program outputs that are its parts
-    of_entries: tuple[int, ...]  # for each entry of each result, its distinct output
+    of_entries: tuple[int, ...]  # for each computed entry of each result, its distinct output
 
     @classmethod
     def of(cls, program: Program, results: Sequence[Result]) -> "DistinctOutputs":
@@ -40,7 +40,7 @@ class DistinctOutputs(NamedTuple):
         of_entries, start = [], 0
         for result in results:
             parts = 2 if result.element is Element.COMPLEX else 1
-            for first in range(start, start := start + parts * result.entries, parts):
+            for first in range(start, start := start + parts * len(result.computed), parts):
                 new = len(found), range(first, first + parts)
                 of_entries.append(found.setdefault(program.outputs[first : first + parts], new)[0])
         outputs = tuple(outputs for _, outputs in found.values())
@@ -48,7 +48,7 @@ class DistinctOutputs(NamedTuple):
 
 
 class Entries(NamedTuple, Generic[T]):
-    """The columns of a table that has a row for each entry of each result."""
+    """The columns of a table that has a row for each computed entry of each result."""
 
     outputs: T  # the entry's distinct output
     results: T
@@ -58,8 +58,8 @@ class Entries(NamedTuple, Generic[T]):
 
 
 def entries_of(distinct: DistinctOutputs, results: Sequence[Result]) -> Entries[tuple[int, ...]]:
-    numbers = tuple([number for number, result in enumerate(results) for _ in range(result.entries)])
-    positions = tuple([position for result in results for position in range(result.entries)])
+    numbers = tuple([number for number, result in enumerate(results) for _ in result.computed])
+    positions = tuple([position for result in results for position in result.computed])
     are_boolean = tuple([int(results[number].element is Element.BOOL) for number in numbers])
     are_real = tuple([int(results[number].element is not Element.COMPLEX) for number in numbers])
     return Entries(distinct.of_entries, numbers, positions, are_boolean, are_real)

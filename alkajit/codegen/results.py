@@ -40,14 +40,15 @@ def plan_stores(program: Program, signature: Signature) -> StorePlan:
     plan, start = StorePlan({}, []), 0
     for number, result in enumerate(signature.results):
         parts = 2 if result.element is Element.COMPLEX else 1
-        starts = range(start, start := start + parts * result.entries, parts)
+        starts = range(start, start := start + parts * len(result.computed), parts)
         nonzero = [first for first in starts if not zeros.issuperset(program.outputs[first : first + parts])]
-        is_sparse = len(starts) - len(nonzero) >= max(len(nonzero), _MIN_FILLED_ZEROS)
-        if is_sparse:
+        is_zeroed = result.nonzeros is not None
+        is_sparse = is_zeroed or len(starts) - len(nonzero) >= max(len(nonzero), _MIN_FILLED_ZEROS)
+        if is_sparse and not is_zeroed:
             plan.cleared.append(number)
         for first in nonzero if is_sparse else starts:
-            outputs = range(first, first + parts)
-            plan.stored.update(dict.fromkeys(outputs, (number, starts.index(first), outputs)))
+            outputs, entry = range(first, first + parts), result.computed[starts.index(first)]
+            plan.stored.update(dict.fromkeys(outputs, (number, entry, outputs)))
     return plan
 
 

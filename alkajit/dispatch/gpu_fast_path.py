@@ -56,8 +56,9 @@ def launcher_for(call: Call, gpu: Gpu, adapter: StreamOrderedAdapter) -> Launche
 
 def only_launch(executable: Executable, gpu: Gpu) -> Elementwise | None:
     """The launch of a call that runs one elementwise kernel on the GPU, and no other."""
-    prologues, main = executable.stages(GpuTarget(gpu))
-    return main if isinstance(main, Elementwise) and not (prologues and prologues.kernels) else None
+    prologues, fills, main = executable.stages(GpuTarget(gpu))
+    has_others = fills or (prologues and prologues.kernels)
+    return main if isinstance(main, Elementwise) and not has_others else None
 
 
 def bytes_per_point(call: Call, plan: CallPlan) -> float:

@@ -80,6 +80,8 @@ def accesses_of(
     outputs = len(plan.main.program.outputs)
     if not (plan.points and outputs and is_small_enough(outputs) and all(is_direct(o, plan) for o in outs)):
         return None
+    if plan.specialization.routine.omits_zeros:
+        return None
     args, regime = list(map(launch_arg, values)), USUAL
     with contextlib.suppress(*HOST_CHECK_ERRORS):  # an array without axes may have no value yet
         regime = regime_for(plan, args)

@@ -82,6 +82,8 @@ class ReducingPipeline(Pipeline):
                 return
             addresses: list[int] = []
             finished = HostAllocator(reduction.results(shape_of(group)))(addresses)
+            for part in finished:  # the merge skips the zeros that a result omits
+                part.fill(0)
             merge(addresses, first, 0, 0)
             for result, part in zip(results, finished, strict=True):
                 cut(result, group, len(group))[...] = part

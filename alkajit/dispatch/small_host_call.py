@@ -25,7 +25,7 @@ class SmallHostCall(SmallCall):
 
     def complete(self, arrange: Arrange) -> None:
         """Run the prologues and the kernel, and return the results in their containers."""
-        prologues, main = self._executable.stages(cpu_target())
+        prologues, fills, main = self._executable.stages(cpu_target())
         if not isinstance(main, Elementwise):
             raise Unusual
         kernel = self.kernel(main.tiered, self._trip_count, self._most)
@@ -38,13 +38,15 @@ class SmallHostCall(SmallCall):
         runs = []
         for launch, _, pitch, arrays, _ in prologues.kernels if prologues else ():
             runs.append(self._prologue(launch, pitch, arrays))
-        buffer = self._buffer(main, self._count)
+        filling, buffer = list(map(self._fill, fills)), self._buffer(main, self._count)
         addresses = range(buffer + len(main.operands), buffer + len(main.operands) + len(main.results))
         first = 0 if self._outs else self._new_results(addresses)
         for address, found in zip(addresses, self._outs, strict=False):
             self.move(address, found.location)
+        for fill, (_, own_buffer, _) in zip(fills, filling, strict=True):
+            self.emit(ins.add, own_buffer, addresses[fill.results.start - main.results.start], 0)
         # Every object has now been read, so the kernels may release the GIL.
-        for run in (*runs, (kernel, buffer, self._count)):
+        for run in (*runs, *filling, (kernel, buffer, self._count)):
             self.emit(ins.run, *run, 1)
         self.finish(self._arranged(first, arrange) if self._out is None else self._out)
 
@@ -92,6 +94,13 @@ class SmallHostCall(SmallCall):
             self.move(register, self.args[number])
         self.emit(ins.check_small, kernel := self.kernel(launch.tiered, self._trip_count), count)
         return kernel, buffer, count
+
+    def _fill(self, launch: Elementwise) -> tuple[int, int, int]:
+        """Prepare the kernel that zeroes a result, but for its address. Return the operands that run it."""
+        count, entries = self.assign(ins.constant, 0), math.prod(launch.packer.extents) // self._plan.points
+        self.emit(ins.multiply_add, count, count, self._count, entries)
+        self.emit(ins.check_small, kernel := self.kernel(launch.tiered), count)
+        return kernel, self._buffer(launch, count), count
 
     def _buffer(self, launch: Elementwise, count: int) -> int:
         """Fill in a kernel's argument buffer, but for the addresses of its results."""

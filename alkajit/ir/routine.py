@@ -1,14 +1,17 @@
 """Routines: a program, with the mapping from a call's arguments to inputs, and from outputs to arrays."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from .constants import Constant
 from .program import Program
 
 NO_PROGRAM = Program((), (), 0, frozenset())
+# Zeroing a whole array is a further launch, and writes its nonzeros twice.
+_MIN_ZEROS, _MIN_ZEROS_PER_NONZERO = 1024, 7
 
 
 class Source(NamedTuple):
@@ -36,10 +39,22 @@ class Result(NamedTuple):
 
     element: Element = Element.REAL
     shape: tuple[int, ...] = ()
+    # If given, only these entries have outputs, counted in C order. The array is zeroed before the kernel.
+    nonzeros: tuple[int, ...] | None = None
 
     @property
     def entries(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def computed(self) -> Sequence[int]:
+        """The entries that have outputs, in the order of those."""
+        return range(self.entries) if self.nonzeros is None else self.nonzeros
+
+
+def is_sparse(nonzeros: int, entries: int) -> bool:
+    """Whether an array has so many zeros that its `Result` should list the `nonzeros`."""
+    return entries - nonzeros >= max(_MIN_ZEROS, _MIN_ZEROS_PER_NONZERO * nonzeros)
 
 
 class HostCheck(NamedTuple):
@@ -77,6 +92,31 @@ class Routine(NamedTuple):
     has_derivatives: bool = False
     differentiable: Program | None = None  # on request: `program` with its custom derivatives
     complex_source: ComplexSource | None = None  # if there is much complex arithmetic
+
+    @property
+    def omits_zeros(self) -> bool:
+        """Whether some result has entries without outputs."""
+        return any(result.nonzeros is not None for result in self.results)
+
+    def without_zeros(self) -> "Routine":
+        """The routine whose sparse results have no outputs for the entries that are the constant 0."""
+        program, zero = self.program, Constant.of(0)
+        if len(program.outputs) < _MIN_ZEROS or self.complex_source:  # which would give all outputs again
+            return self
+        zeros = {position for position, node in enumerate(program.nodes) if node.constant == zero}
+        results, outputs, start = [], list[int](), 0
+        for result in self.results:
+            parts = 2 if result.element is Element.COMPLEX else 1
+            own = program.outputs[start : (start := start + parts * len(result.computed))]
+            kept = sorted({number // parts for number, position in enumerate(own) if position not in zeros})
+            if is_sparse(len(kept), result.entries):
+                result = result._replace(nonzeros=tuple(map(result.computed.__getitem__, kept)))
+                own = tuple([own[parts * number + part] for number in kept for part in range(parts)])
+            results.append(result)
+            outputs += own
+        if len(outputs) == len(program.outputs):
+            return self
+        return self._replace(program=program.with_nodes(program.nodes, outputs), results=tuple(results))
 
     @classmethod
     def plain(cls, program: Program) -> "Routine":

@@ -158,8 +158,8 @@ class CallPlan:
     def loads_first(self, on_gpu: bool) -> bool:
         """Whether the kernel loads all of a point's inputs before it stores for that point."""
         # A GPU computes many formulas in different blocks.
-        program = self.main.program
-        is_one_pass = not self.reduction and not program.has_many_formulas
+        program, routine = self.main.program, self.specialization.routine
+        is_one_pass = not (self.reduction or program.has_many_formulas or routine.omits_zeros)
         return is_one_pass and not may_store_early(self.programs.arrays, len(program.outputs), on_gpu)
 
     def overlaps(self, strides: ResultStrides, on_gpu: bool) -> Overlaps:

@@ -28,7 +28,7 @@ class Specialization:
     """
 
     def __init__(self, routine: Routine, math: str, search: Search) -> None:
-        self.routine = routine
+        self.routine = routine = routine.without_zeros()
         self.math = math
         self.written = HashedProgram(routine.program)
         self._search = search

@@ -114,6 +114,9 @@ class Compared:
             for kernel in (interpreted, self.native)
         ]
         for number, (got, expected) in enumerate(zip(*results, strict=True)):
+            if (result := self.signature.results[number]).nonzeros is not None:  # the others are not written
+                rows = list(result.nonzeros)
+                got, expected = (one.reshape(result.entries, -1)[rows] for one in (got, expected))
             differs = ~same_bits(got, expected)
             assert not differs.any(), (
                 f"result {number} is {got[differs][:4].tolist()} interpreted, and "

@@ -53,7 +53,7 @@ def accesses(signature: Signature) -> bytes:
         size = element_dtype(result, signature.dtype).itemsize
         fields = first + number, 0, *(layout(strided[number]) if strided else (0, size, 0, 0))
         offsets = (0, size // 2) if result.element is Element.COMPLEX else (0,)
-        for entry in range(result.entries):
+        for entry in result.computed:
             for offset in offsets:
                 words += (*fields, entry, offset)
     return array("i", words).tobytes()

@@ -16,6 +16,7 @@ from alkajit.runtime.target import LaunchArgs, Target
 from alkajit.support import progress
 from alkajit.support.attributes import cached_property
 from alkajit.support.lru import LruCache
+from .fills import bind_fills
 from .host_prologue import bind_host_prologue
 from .launch import Bound, Elementwise, bind_elementwise
 from .reduction import bind_reduction
@@ -74,6 +75,7 @@ class Stages(NamedTuple):
     """The bound parts of a call."""
 
     prologues: Prologues | None
+    fills: list[Elementwise]  # of the results that omit their zeros
     main: Bound
 
 
@@ -100,10 +102,12 @@ class Executable:
         plan = self.plan
         if not (other := self._resizable.get(target)):
             stages = _bind(plan, self.strides, target, USUAL)
-        elif isinstance(other.main, Elementwise):
-            stages = Stages(other.prologues, other.main.resized(plan.points))
         else:
-            stages = Stages(other.prologues, _bind_main(plan, self.strides, target, USUAL))
+            if isinstance(other.main, Elementwise):
+                main: Bound = other.main.resized(plan.points)
+            else:
+                main = _bind_main(plan, self.strides, target, USUAL)
+            stages = Stages(other.prologues, bind_fills(plan, self.strides, target), main)
         self._resizable.setdefault(target, stages)
         return self._stages.setdefault(target, stages)
 
@@ -159,7 +163,8 @@ def bind_prologues(plan: CallPlan, programs: HoistedPrograms, target: Target) ->
 
 def _bind(plan: CallPlan, strides: ResultStrides, target: Target, regime: Regime) -> Stages:
     main = _bind_main(plan, strides, target, regime)
-    return Stages(bind_prologues(plan, plan.for_regime(regime)[0], target), main)
+    prologues = bind_prologues(plan, plan.for_regime(regime)[0], target)
+    return Stages(prologues, bind_fills(plan, strides, target), main)
 
 
 def _bind_main(plan: CallPlan, strides: ResultStrides, target: Target, regime: Regime) -> Bound:
@@ -170,9 +175,19 @@ def _bind_main(plan: CallPlan, strides: ResultStrides, target: Target, regime: R
     return bind_elementwise(target, programs, programs.main, results, plan.shape, first_result, strides)
 
 
+def _after(fills: list[Elementwise], main: Bound) -> Bound:
+    def run(args: LaunchArgs, queue: Queue, trip_count: float = 1) -> None:
+        for fill in fills:
+            progress.unreported(fill.run, args, queue, 1)
+        main.run(args, queue, trip_count)
+
+    return Bound(run)
+
+
 def _joined(plan: CallPlan, strides: ResultStrides, target: Target, stages: Stages) -> Bound:
     """Join the stages into a whole call, which binds others if its scalars are of another regime."""
-    prologues, main = stages
+    prologues, fills, main = stages
+    main = _after(fills, main) if fills else main
     if not prologues:
         return main
     prepare, others = prologues.run, dict[Regime, Bound]()

@@ -81,7 +81,7 @@ def bind_elementwise(
     strides: ResultStrides = (),
 ) -> Bound:
     """Bind an elementwise kernel to a shape. The result addresses start at `args[first_result]`."""
-    if 0 in shape or not any(result.entries for result in results):
+    if 0 in shape or not any(result.computed for result in results):
         return NO_WORK
     operands = programs.operands_of(hashed)
     arrange = functools.partial(target.arrange, hashed.program, programs.dtype)
