@@ -197,9 +197,8 @@ class CompiledFunction(Repeated):
         return reports.Report(self._function.dispatcher, flat, capability)
 
     def _derivative_matrix(self, order: int, wrt: Any, sparse: bool) -> "CompiledFunction":
-        blocks, extents = self._function.formula.gradient(wrt)
-        variables = tuple(variable for block in blocks for variable in block.variables)
-        return self._transformed(jacobians.Jacobian(order, variables, extents, bool(sparse)))
+        read = self._function.formula.gradient(wrt)
+        return self._transformed(jacobians.Jacobian(order, read.variables, read.extents, bool(sparse)))
 
     def _transformed(self, transform: Transform) -> "CompiledFunction":
         flat = self._function

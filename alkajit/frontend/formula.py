@@ -13,8 +13,9 @@ from alkajit.support import collector, fenv, lazy
 from .functions.complex_numbers import Complex
 from .functions.values import Truth, Value, are_real, as_number, entries_of
 from .lowering.complex_steps import ComplexPass, Lowered
-from .lowering.context import Context, NeedsComplex
+from .lowering.context import Context, LoopKey, NeedsComplex
 from .lowering.inputs import Inputs
+from .lowering.unrolling import loops_to_unroll
 from .lowering.walk import Walk
 from .reading.arguments import read_arguments
 from .reading.assignments import define, run_cse
@@ -67,7 +68,7 @@ class Formula:
         """
         if complex_arguments:
             is_complex |= min(complex_arguments) < len(self.arguments.symbols)
-        context, walked = self._walk(complex_arguments, is_complex, math)
+        context, walked = self._walk(complex_arguments, is_complex, math, transforms)
         values = iter(walked)
         arrays = [_as_array([next(values) for _ in entries], shape) for entries, shape in self.outputs]
         has_complex = Complex in [type(entry) for entries, _ in arrays for entry in entries]
@@ -99,18 +100,21 @@ class Formula:
         return wrt_reader.read_gradient(wrt, Inputs(Builder(), self.arguments, self._structure, ()))
 
     def _walk(
-        self, complex_arguments: Collection[int], is_complex: bool, math: str
+        self, complex_arguments: Collection[int], is_complex: bool, math: str, transforms: Sequence[Transform]
     ) -> tuple[Context, list[Value]]:
-        """Lower all outputs, restarting if they prove to be complex or if `Context.is_stale` says so."""
+        """Lower all outputs, restarting if they prove complex or stale, or have long loops to unroll."""
         exprs, exact = [entry for output in self.outputs for entry in output.entries], set[int]()
         is_complex = is_complex or self._is_sure_to_be_complex(exprs)
-        structure = self._structure.copy()
+        structure, unrolled = self._structure.copy(), dict[LoopKey, int]()
         while True:
             context = Context(self.arguments, structure, complex_arguments, is_complex, math, exact)
+            context.unrolled = unrolled
             try:
                 values = Walk(context, self.custom, self.size.operations > _FEW_OPERATIONS).values(exprs)
             except NeedsComplex:
                 is_complex, exact = True, set()
+                continue
+            if transforms and not unrolled and (unrolled := _loops_to_unroll(context, values, transforms)):
                 continue
             if not context.is_stale:
                 if structure.size <= _MAX_KEPT_SUMMARIES:
@@ -131,6 +135,17 @@ class Formula:
                 seen.add(id(expr))
                 pending += expr.args
         return False
+
+
+def _loops_to_unroll(
+    context: Context, values: list[Value], transforms: Sequence[Transform]
+) -> dict[LoopKey, int]:
+    tables, derivatives = set[int](), sum(getattr(value, "size", 1) for value in values)
+    for transform in transforms:
+        if entries := [argument for argument, entry in getattr(transform, "variables", ()) if entry]:
+            tables.update(entries)
+            derivatives *= len(entries) ** getattr(transform, "order", 1)
+    return loops_to_unroll(context, tables, derivatives)
 
 
 def _complex_source(

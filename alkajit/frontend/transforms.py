@@ -49,6 +49,10 @@ class Gradient(NamedTuple):
     blocks: tuple[Block, ...]
     extents: tuple[tuple[int, tuple[int, ...]], ...] = ()  # that these tables must have
 
+    @property
+    def variables(self) -> tuple[tuple[int, Entry], ...]:
+        return tuple(variable for block in self.blocks for variable in block.variables)
+
     def of(self, results: list[LoweredResult], inputs: Inputs) -> list[LoweredResult]:
         if len(results) != 1 or results[0].result.shape or results[0].result.element is Element.BOOL:
             raise not_scalar()

@@ -33,6 +33,7 @@ else:
     special = lazy.module("alkajit.frontend.functions.special")
 
 Known = dict[int, Value | None]
+LoopKey = tuple[int, int]  # the identity of a Sum or Product, and the number of one of its limits
 
 
 class EnclosingLoop(NamedTuple):
@@ -41,6 +42,7 @@ class EnclosingLoop(NamedTuple):
     counter: Term
     length: Term  # the trip count, negative if the bounds are reversed
     variable: Term  # the value of the symbol that it binds
+    key: LoopKey
 
 
 @dataclass(eq=False)
@@ -126,6 +128,7 @@ class Context:
         self.inputs = Inputs(self.builder, arguments, structure, complex_arguments)
         self.root = Scope()
         self.host_checks: list[PendingCheck] = []
+        self.unrolled: Mapping[LoopKey, int] = {}  # long loops to unroll, up to these trip counts
         self.printed_order = PrintedOrder(structure)
         self.exact = set(exact)  # the identities of the expressions that feed a jump discontinuity
         self._rounded: list[Any] = []  # the expressions that were lowered with a rounded coefficient

@@ -1,5 +1,6 @@
 """Lowers Sum and Product to loops, or unrolls them."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -16,6 +17,7 @@ from alkajit.support.limits import TERMS
 from .context import Context, EnclosingLoop, PendingCheck, Place, Rule, Steps
 from .integers import is_countable, is_exact_integer
 from .jumps import exactly
+from .unrolling import trip_count
 
 # A short loop is unrolled, so that what depends on its index alone becomes constant.
 _MAX_UNROLLED_COPIES = 32
@@ -38,15 +40,15 @@ def _nest(context: Context, expr: Any, place: Place, limits: Sequence[Any] | Non
     length = _length(first, last, *bounds)
     _check_bounds(expr, variable, first, last, length, place)
 
-    known_length = float(length.constant) if length.constant is not None and length.constant.is_integer else 0
-    if 0 < known_length * place.scope.copies <= _MAX_UNROLLED_COPIES:
-        count, terms = int(known_length), []
+    count, key = trip_count(length), (context.structure[expr].identity, len(limits))
+    is_short = count * place.scope.copies <= _MAX_UNROLLED_COPIES
+    if count and (is_short or count <= context.unrolled.get(key, 0)):
+        terms = []
         for step in range(count):
-            inside = context.bind(place, {variable: first + step if step else first}, copies=count)
+            bindings = {variable: first + step if step else first}
+            inside = context.bind(place, bindings, copies=count if is_short else 1)
             terms.append((yield from _nest(context, expr, inside, limits[:-1])))
-        entries = entries_of(terms[0])
-        for term in terms[1:]:
-            entries = [_combine(expr, a, b) for a, b in zip(entries, entries_of(term), strict=True)]
+        entries = [_total(expr, column) for column in zip(*map(entries_of, terms), strict=True)]
         return shaped(entries, shape_of(terms[0]))
 
     counter = Term(context.builder, context.builder.counter())
@@ -63,7 +65,7 @@ def _nest(context: Context, expr: Any, place: Place, limits: Sequence[Any] | Non
     never_reversed = context.range(length).low >= 0
     start = first if never_reversed else first + steps.apply(Op.MIN, 0)
     index = counter.apply(Op.TO_REAL)
-    loop = EnclosingLoop(counter, length, index if start.is_constant(0) else start + index)
+    loop = EnclosingLoop(counter, length, index if start.is_constant(0) else start + index, key)
     inside = context.bind(place, {variable: loop.variable}, loop)
     term = yield from _nest(context, expr, inside, limits[:-1])
     entries = _accumulate(expr, counter, abs(steps).apply(Op.TO_INT), valid, entries_of(term))
@@ -95,6 +97,14 @@ def _accumulate(expr: Any, counter: Term, count: Term, valid: Term, terms: list[
         combined = _combine(expr, so_far, term)
         next_values += [combined.re] if term.is_real else [combined.re, combined.im]
     return by_entry(iter(loop.finish(count, next_values)))
+
+
+def _total(expr: Any, terms: Sequence[Complex]) -> Complex:
+    """Combine unrolled terms in order. A long sum goes by blocks, so that rounding errors grow slowly."""
+    size, combine = _MAX_UNROLLED_COPIES, functools.partial(_combine, expr)
+    while len(terms) > size and isinstance(expr, sp.Sum):
+        terms = [functools.reduce(combine, terms[at : at + size]) for at in range(0, len(terms), size)]
+    return functools.reduce(combine, terms)
 
 
 def _combine(expr: Any, so_far: Complex, term: Complex) -> Complex:
