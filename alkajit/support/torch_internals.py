@@ -59,7 +59,7 @@ class TorchInternals:
         self.set_forward_mode = find("autograd.forward_ad._set_fwd_grad_enabled") or (
             lambda is_enabled: self.refuse("forward-mode differentiation")
         )
-        self.no_cuda_graph_options = {"tags": [tag]} if (tag := find("Tag.cudagraph_unsafe")) else {}
+        self.no_cuda_graph_tags = [tag] if (tag := find("Tag.cudagraph_unsafe")) else []
 
         self.increment_versions: Callable[[list[Any]], None] = self._increment_each_version
         with suppress(TypeError, RuntimeError):  # before PyTorch 2.5, it took one tensor
@@ -74,6 +74,30 @@ class TorchInternals:
                 for module, name in _TRACED_TYPES.items()
             )
         return frozenset()
+
+    def graph_tangents(self) -> dict[Any, Any]:
+        """The inputs that hold the outputs' cotangents, while `torch.compile` traces both passes of a graph.
+
+        It maps their FX nodes to their tensors. In any other trace it is empty.
+        """
+        with suppress(AttributeError):
+            tracer = self.make_fx_mode().tracer
+            inputs = tracer.graph.find_nodes(op="placeholder")
+            if nodes := [node for node in inputs if node.name.startswith("tangents_")]:
+                tensors = {slot.proxy.node: tensor for tensor, slot in tracer.tensor_tracker.items()}
+                return {node: tensors[node] for node in nodes if node in tensors}
+        return {}
+
+    def graph_node(self, tensor: Any) -> Any:
+        """The FX node that computes a tensor in the graph that `torch.compile` is tracing, or None."""
+        with suppress(AttributeError, KeyError):
+            return self.make_fx_mode().tracer.tensor_tracker[tensor.from_functional()].proxy.node
+
+    @staticmethod
+    def may_be_zero_filled(cotangent: Any) -> bool:
+        """Whether autograd may have made this tensor to stand for the cotangent of an unused output."""
+        # It zeroes such a tensor in place, which counts as a write. Its formulas' results have had none.
+        return bool(getattr(cotangent, "_version", 1))
 
     @contextmanager
     def private_pool(self, ordinal: int) -> Iterator[object]:
@@ -118,7 +142,7 @@ class _PoolOwner:
     """A handle whose finaliser releases a memory pool."""
 
 
-def _make_fx_mode() -> object:
+def _make_fx_mode() -> Any:
     """The mode through which `make_fx` is recording operations, or None."""
     module = sys.modules.get("torch.fx.experimental.proxy_tensor")
     return module and module.get_proxy_mode()

@@ -103,7 +103,7 @@ def test_the_fallbacks_for_the_gpu_call_the_public_functions():
     torch.empty_strided.assert_called_once_with((2,), (1,), dtype=float, device="cuda")
     with internals.private_pool(1) as pool:
         cuda.use_mem_pool.assert_called_once_with(pool, 1)
-    assert internals.no_cuda_graph_options == {}
+    assert internals.no_cuda_graph_tags == []
     internals.set_stream(*internals.current_stream_state(1))
     internals.set_stream(*internals.stream_state("other"))
     assert cuda.set_stream.call_args_list == [mock.call(cuda.current_stream.return_value), mock.call("other")]

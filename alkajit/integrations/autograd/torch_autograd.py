@@ -21,7 +21,7 @@ from alkajit.runtime.cuda import copies
 from alkajit.runtime.cuda.driver import LEGACY
 from alkajit.runtime.cuda.memory.view import GpuView
 from alkajit.runtime.values import without_repeats
-from . import torch_operator
+from . import torch_backward, torch_operator
 from .rules import UNFUSED_REDUCTIONS, ArrayOps, Derivatives, reduce_stored, vmap, without_axis
 from .torch_operator import SYMBOLS, TRACED, aval_of, device_of
 
@@ -68,7 +68,7 @@ def _run(function: FlatFunction, values: Sequence[Any]) -> tuple[Any, ...]:
     """Run the call, or record it as an operator if PyTorch is tracing."""
     if TRACED.isdisjoint(map(type, values)) and _make_fx_mode() is None:
         return tuple(function.dispatcher.run(values))
-    return tuple(torch_operator.record(function, values))
+    return tuple(torch_operator.record_call(function, values))
 
 
 def _save(ctx: Any, function: FlatFunction, values: Sequence[Any]) -> None:
@@ -107,12 +107,12 @@ class Compiled(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
-        values = _saved(ctx)
-        found = ctx.derivatives.vjp(values, ctx.wrt, _nonzero(cotangents))
-        gradients = [None] * len(values)
-        for n in ctx.wrt:
-            gradients[n] = found[n].to(values[n].device) if n in found else torch.zeros_like(values[n])
-        return None, *gradients
+        values, nonzero, function = _saved(ctx), _nonzero(cotangents), ctx.derivatives.call.function
+        if torch_backward.is_traced() and not any(map(_may_vary, [*values, *nonzero.values()])):
+            found = torch_backward.record(function, _derivatives, values, ctx.wrt, nonzero)
+        else:
+            found = torch_backward.gradients(ctx.derivatives, values, ctx.wrt, nonzero)
+        return None, *map(dict(zip(ctx.wrt, found, strict=True)).get, range(len(values)))
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Any) -> tuple[Any, ...]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from alkajit.arrays.torch import INTERNALS
 from .tokens import function_of
@@ -12,7 +13,8 @@ from .torch_autograd import WRAPPER
 from .torch_operator import TRACED
 
 _EAGER_KEYWORDS = ("out", "stream", "progress")
-_TRACEABLE = (torch.Tensor, np.ndarray, int, float, complex)
+# An object that traced code reaches by two names, as it would `torch`, costs each call a guard in Python.
+_OTHER_TRACEABLE = (np.ndarray, int, float, complex)
 
 
 def call(function: Any, reduction: str | None, values: Sequence[Any], keywords: dict[str, Any]) -> Any:
@@ -21,8 +23,8 @@ def call(function: Any, reduction: str | None, values: Sequence[Any], keywords: 
     while any(isinstance(leaf, (list, tuple)) for leaf in leaves):
         leaves = [item for leaf in leaves for item in (leaf if isinstance(leaf, (list, tuple)) else [leaf])]
     is_traceable = (
-        any(isinstance(leaf, torch.Tensor) for leaf in leaves)
-        and all(leaf is None or isinstance(leaf, _TRACEABLE) for leaf in leaves)
+        any(isinstance(leaf, Tensor) for leaf in leaves)
+        and all(leaf is None or isinstance(leaf, (Tensor, *_OTHER_TRACEABLE)) for leaf in leaves)
         and not any(name in keywords for name in _EAGER_KEYWORDS)
     )
     if not is_traceable:

@@ -1,8 +1,9 @@
-"""The custom operator that represents a call in PyTorch's traced graphs. It runs below autograd."""
+"""The custom operators that represent calls in PyTorch's traced graphs. They run below autograd."""
 
+import functools
 import hashlib
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import torch
@@ -19,10 +20,18 @@ _TENSOR, _SYMBOL = "tensor", "symbol"
 _SCHEMA = "(str key, Tensor[] tensors) -> Tensor[]"
 
 
-class _Recorded(NamedTuple):
-    """The non-tensor part of a traced call: its function and its constant arguments."""
+class Operation(NamedTuple):
+    """What an operator does with a list of tensors and numbers."""
 
-    function: FlatFunction
+    identity: object  # its repr must determine the results, as PyTorch's disk caches outlive the process
+    run: Callable[[list[Any]], list[Any]]
+    empty_results: Callable[[list[Any]], list[Any]]
+
+
+class _Recorded(NamedTuple):
+    """The non-tensor part of a traced operation, with its constant arguments."""
+
+    operation: Operation
     slots: list[Any]  # by argument: a number, or what the operator's next tensor stands for
 
     def values(self, tensors: Sequence[Any], to_number: Any) -> list[Any]:
@@ -52,8 +61,15 @@ def device_of(values: Sequence[Any]) -> Any:
     return next((device for device in devices if device.type != "cpu"), torch.device("cpu"))
 
 
-def record(function: FlatFunction, values: Sequence[Any]) -> list[Any]:
+def record_call(function: FlatFunction, values: Sequence[Any]) -> list[Any]:
     """Add a call to the graph that is being traced, and return its results."""
+    identity = _identity(_abstract_call(function, values))
+    empty_results = functools.partial(_empty_results, function)
+    return record(Operation(identity, function.dispatcher.run, empty_results), values)
+
+
+def record(operation: Operation, values: Sequence[Any]) -> list[Any]:
+    """Add an operation to the graph that is being traced, and return its results."""
     values = [int(value) if _is_beyond_int64(value) else value for value in values]
     slots = [
         _TENSOR if isinstance(value, torch.Tensor) else _SYMBOL if isinstance(value, SYMBOLS) else value
@@ -61,9 +77,10 @@ def record(function: FlatFunction, values: Sequence[Any]) -> list[Any]:
     ]
     operands = [value for value in values if isinstance(value, (torch.Tensor, *SYMBOLS))]
     tensors = [_as_tensor(value) if isinstance(value, SYMBOLS) else value for value in operands]
-    key = _key(AbstractCall(function, list(map(aval_of, function.names, values))), slots)
-    _recorded.setdefault(key, _Recorded(function, slots))
-    return list(torch.ops.alkajit.call(key, tensors))
+    numbers = [(type(slot), slot.item() if isinstance(slot, np.generic) else slot) for slot in slots]
+    key = hashlib.sha256(repr((operation.identity, numbers)).encode()).hexdigest()
+    _recorded.setdefault(key, _Recorded(operation, slots))
+    return list((_CALL_WITHOUT_AUTOGRAD if INTERNALS.graph_tangents() else _CALL)(key, tensors))
 
 
 def _is_beyond_int64(value: Any) -> bool:
@@ -77,15 +94,22 @@ def _as_tensor(symbol: Any) -> Any:
     return torch.ones((), dtype=dtype, device="cpu") * symbol
 
 
-def _key(call: AbstractCall, slots: list[Any]) -> str:
-    """Hash everything that determines the call's results, as PyTorch's disk caches outlive the process."""
+def _abstract_call(function: FlatFunction, values: Sequence[Any]) -> AbstractCall:
+    return AbstractCall(function, list(map(aval_of, function.names, values)))
+
+
+def _identity(call: AbstractCall) -> object:
+    """Everything but the values that determines the call's results."""
     function, routine = call.function, call.specialization.routine
-    options = function.options, function.reduction
     program = call.specialization.written.digest, routine.sources, routine.results, routine.tables
     guarded = sorted(map(repr, routine.guarded_entries))
     checks = guarded, routine.host_checks, encode(routine.host_program), function.names
-    numbers = [(type(slot), slot.item() if isinstance(slot, np.generic) else slot) for slot in slots]
-    return hashlib.sha256(repr((program, checks, numbers, *options)).encode()).hexdigest()
+    return program, checks, function.options, function.reduction
+
+
+def _empty_results(function: FlatFunction, values: Sequence[Any]) -> list[Any]:
+    specs, device = _abstract_call(function, values).results, device_of(values)
+    return [torch.empty(shape, dtype=torch_dtype(dtype), device=device) for shape, dtype in specs]
 
 
 def _find(key: str) -> _Recorded:
@@ -98,19 +122,32 @@ def _find(key: str) -> _Recorded:
 
 def _run(key: str, tensors: Sequence[Any]) -> list[Any]:
     recorded = _find(key)
-    with torch.no_grad():
-        return recorded.function.dispatcher.run(recorded.values(tensors, torch.Tensor.item))
+    return recorded.operation.run(recorded.values(tensors, torch.Tensor.item))
 
 
-def _empty_results(key: str, tensors: Sequence[Any]) -> list[Any]:
+def _run_on_fakes(key: str, tensors: Sequence[Any]) -> list[Any]:
     recorded = _find(key)
-    function, values = recorded.function, recorded.values(tensors, lambda _: 0.0)
-    call, device = AbstractCall(function, list(map(aval_of, function.names, values))), device_of(values)
-    return [torch.empty(shape, dtype=torch_dtype(dtype), device=device) for shape, dtype in call.results]
+    return recorded.operation.empty_results(recorded.values(tensors, lambda _: 0.0))
 
 
-# Inductor's CUDA graphs would replay a symbol's first value, and forbid holding tensors for a kernel.
-_OPERATOR = torch.library.custom_op(
-    "alkajit::call", _run, mutates_args=(), schema=_SCHEMA, **INTERNALS.no_cuda_graph_options
-)
-_OPERATOR.register_fake(_empty_results)
+def _refuse_backward(ctx: object, cotangents: object) -> NoReturn:
+    raise UnsupportedError(
+        "a graph of torch.export or make_fx has no derivative for a compiled function",
+        "Differentiate the original model, with or without torch.compile.",
+    )
+
+
+def _define(name: str) -> Any:
+    """Define an operator. `torch.library.custom_op` would wrap each call in several more Python functions."""
+    # Inductor's CUDA graphs would replay a symbol's first value, and forbid holding tensors for a kernel.
+    _LIBRARY.define(name + _SCHEMA, tags=[torch.Tag.pt2_compliant_tag, *INTERNALS.no_cuda_graph_tags])
+    _LIBRARY.impl(name, _run, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"alkajit::{name}", _run_on_fakes, lib=_LIBRARY)
+    return getattr(torch.ops.alkajit, name).default
+
+
+_LIBRARY = torch.library.Library("alkajit", "FRAGMENT")
+_CALL = _define("call")
+torch.library.register_autograd(_CALL, _refuse_backward, lib=_LIBRARY)
+# For a graph that holds its own backward pass. Most of an operator's time goes to its autograd kernel.
+_CALL_WITHOUT_AUTOGRAD = _define("call_without_autograd")

@@ -1,0 +1,98 @@
+"""A call's backward pass in PyTorch, and the operation that runs it in a graph of `torch.compile`.
+
+Such a graph is traced once, with a cotangent for each of its outputs, which PyTorch calls its tangents.
+Those of unused outputs are later filled with zeros. So the operation chooses its kernels when it runs, and
+leaves out the results whose cotangents are those zeros: they may be NaN, or have no derivative.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from alkajit.arrays.torch import INTERNALS
+from alkajit.dispatch.flat_function import FlatFunction
+from . import torch_operator
+from .rules import Derivatives
+
+Cotangents = dict[int, Any]  # by result
+# Functions with one program may have different derivatives. Unlike an `id`, a number recurs in the next run.
+_numbers: dict[FlatFunction, int] = {}
+
+
+def gradients(
+    derivatives: Derivatives, values: Sequence[Any], wrt: tuple[int, ...], cotangents: Cotangents
+) -> list[Any]:
+    """Compute the gradient of each `wrt` argument, on that argument's device."""
+    found = derivatives.vjp(values, wrt, cotangents)
+    return [found[n].to(values[n].device) if n in found else torch.zeros_like(values[n]) for n in wrt]
+
+
+def is_traced() -> bool:
+    """Whether `torch.compile` is tracing a backward pass."""
+    return INTERNALS.make_fx_mode() is not None and bool(INTERNALS.graph_tangents())
+
+
+def record(
+    function: FlatFunction,
+    derivatives_of: Callable[[FlatFunction, Sequence[Any]], Derivatives],
+    values: Sequence[Any],
+    wrt: tuple[int, ...],
+    cotangents: Cotangents,
+) -> list[Any]:
+    """Add `gradients` to the graph that is being traced, as one operation, and return its results."""
+    count, used = len(values), tuple(cotangents)
+    tangents, sources = _sources(cotangents)
+
+    def run(operands: list[Any]) -> list[Any]:
+        values, rest = operands[:count], operands[count:]
+        cotangents = dict(zip(used, rest, strict=False))
+        if sources:
+            cotangents = _without_unused(cotangents, rest[len(used) :], sources)
+        found = gradients(derivatives_of(function, values), values, wrt, cotangents)
+        return [one.to(values[n].dtype).contiguous() for n, one in zip(wrt, found, strict=True)]
+
+    def empty_results(operands: list[Any]) -> list[Any]:
+        return [operands[n].new_empty(operands[n].shape) for n in wrt]
+
+    identity = _numbers.setdefault(function, len(_numbers)), count, wrt, used, sources
+    operation = torch_operator.Operation(identity, run, empty_results)
+    return torch_operator.record(operation, [*values, *cotangents.values(), *tangents])
+
+
+def _sources(cotangents: Cotangents) -> tuple[list[Any], dict[int, list[int]]]:
+    """Find the graph's tangents that the cotangents are computed from, and each one's positions among them.
+
+    A cotangent that depends on all of them is left out, since a backward pass uses at least one output.
+    """
+    tangents, positions, sources = INTERNALS.graph_tangents(), dict[Any, int](), {}
+    for result, cotangent in cotangents.items() if len(tangents) > 1 else ():
+        ancestors = _ancestors(INTERNALS.graph_node(cotangent))
+        nodes = [node for node in tangents if node in ancestors]
+        if 0 < len(nodes) < len(tangents):
+            sources[result] = [positions.setdefault(node, len(positions)) for node in nodes]
+    return [tangents[node] for node in positions], sources
+
+
+def _ancestors(node: Any) -> set[Any]:
+    """An FX node, if there is one, and all that it is computed from."""
+    found, newest = set[Any](), {node} - {None}
+    while newest:
+        found |= newest
+        newest = {operand for one in newest for operand in one.all_input_nodes} - found
+    return found
+
+
+def _without_unused(cotangents: Cotangents, tangents: list[Any], sources: dict[int, list[int]]) -> Cotangents:
+    """Drop the cotangents that are zero because their outputs are unused.
+
+    Reading them waits for a GPU, so only those are read whose sources all look as if they had been filled.
+    """
+    is_filled = list(map(INTERNALS.may_be_zero_filled, tangents))
+    suspects = {n: cotangents[n] for n, at in sources.items() if all(map(is_filled.__getitem__, at))}
+    if not suspects or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()):
+        return cotangents
+    is_nonzero = dict(
+        zip(suspects, torch.stack([one.any() for one in suspects.values()]).tolist(), strict=True)
+    )
+    return {n: cotangent for n, cotangent in cotangents.items() if is_nonzero.get(n, True)}
