@@ -19,6 +19,7 @@ _TRUSTED_BITS = 2300
 _SHORT_BITS = 2200  # a value that rounds to so few is taken to be exactly that
 _GAMMA_BITS = 300
 FLOAT32_BITS, FLOAT64_BITS = 24, 53  # of the significand
+MAX_DEGREE = 64  # of a power that is multiplied out. Above it, pow is no slower.
 MAX_INTEGER = 2**64  # a larger constant stands for a float, such as a mass in kilograms
 
 _FLOAT64 = np.dtype(np.float64)

@@ -29,6 +29,7 @@ from .precision.gathering import gather_integers, gather_scalars
 from .precision.integers import Integers
 from .precision.mixed import has_extreme_constant, in_float64, in_mixed_precision, without_narrowing
 from .reroll import reroll_sums
+from .shared_calls import share_exponentials, share_powers
 
 if TYPE_CHECKING:
     from . import complex_algebra, formulas
@@ -106,7 +107,14 @@ def optimize(program: Program, options: OptimizeOptions, search: Search | None =
 
     def regrouped(program: Program) -> Program:
         uniform, max_exponent = frozenset(options.uniform), _MAX_EXPONENTS[options.dtype]
-        return regroup(program, uniform, max_exponent, options.is_range_tight, options.dtype)
+        return regroup(
+            program,
+            uniform,
+            max_exponent,
+            options.is_range_tight,
+            options.dtype,
+            options.has_derivatives,
+        )
 
     def reassociate(program: Program) -> Program:
         if is_many:
@@ -125,6 +133,7 @@ def optimize(program: Program, options: OptimizeOptions, search: Search | None =
     if may_rewrite:
         run(apply_identities)
         run(keep_small_arguments)
+        run(share_powers, scalars, integers, options.dtype)
         if options.has_derivatives and is_single and scalars:
             run(coefficients.collect_coefficients, scalars)
         if program.counters:
@@ -134,6 +143,7 @@ def optimize(program: Program, options: OptimizeOptions, search: Search | None =
         if scalars:
             run(gather_scalars, scalars, integers, is_single)
         run(compensate, integers, is_single)
+        run(share_exponentials, options.has_derivatives)
         run(reassociate)
     if integers or has_sums:
         run(make_integers_exact, integers)

@@ -9,7 +9,7 @@ import numpy as np
 
 from alkajit.ir import Constant, Node, Op, Program
 from alkajit.ir.analysis.dependence import dependences
-from .powers import MAX_DEGREE
+from alkajit.ir.constants import MAX_DEGREE
 
 Cost = tuple[int, int]  # on the CPU, and on a GPU
 

@@ -11,8 +11,8 @@ from alkajit.ir import Builder, Op, Program, Term
 from alkajit.ir.analysis.differences import difference_operands
 from alkajit.ir.analysis.formulas import subprogram
 from alkajit.ir.analysis.sensitivity import must_keep_rounding
-from alkajit.ir.constants import FLOAT64_BITS
-from .powers import MAX_DEGREE, integer_power
+from alkajit.ir.constants import FLOAT64_BITS, MAX_DEGREE
+from .powers import integer_power
 from .rewriting import rewrite
 
 _PRODUCTS = (Op.MUL, Op.DIV, Op.POW)

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from alkajit.ir import Builder, Constant, Op, Program, Term
 from alkajit.ir.analysis.sensitivity import must_keep_rounding
+from alkajit.ir.constants import MAX_DEGREE
 from .rewriting import refined_unless_nan, rewrite
 
 # Each squaring doubles the error. Up to this degree it stays within 4 times that of pow.
 _MAX_UNCOMPENSATED_DEGREE = 6
-MAX_DEGREE = 64  # above it, pow is no slower
 _ROOTS = {Constant.ratio(1, degree): degree for degree in range(3, MAX_DEGREE + 1)}
 
 

@@ -56,7 +56,7 @@ GAINS = [
     ([sin(2 * x * y), sin(x * y), sin(z), cos(z / 2)], "cos cos sin sin"),
     ([tan(x), sin(x), tan(y), cos(y)], "cos cos sin sin"),
     ([sinh(x), cosh(x), tanh(x)], "cosh tanh"),
-    ([sinh(2 * x), sinh(x), cosh(x)], "cosh sinh"),
+    ([sinh(2 * x), sinh(x), cosh(x)], "sinh"),
     ([cosh(x * p), exp(x * p), cosh(y), exp(-y)], "exp exp"),
 ]
 
@@ -133,5 +133,6 @@ def test_a_difference_of_quarter_powers_is_zero_at_equal_bases(exprs, device):
 
 def test_float32_merges_no_factors_that_another_keeps_in_range():
     exprs = [sp.Mul(y, sinh(x), cosh(x), evaluate=False)]
-    assert Op.COSH in optimized(exprs, dtype="float32").by_op
-    assert Op.COSH not in optimized(exprs).by_op
+    f = alkajit.lambdify([x, y], exprs)
+    np.testing.assert_allclose(f(np.float32([60]), np.float32([1e-30])), [[1e-30 * np.sinh(120) / 2]], 1e-6)
+    assert Op.SQRT not in optimized(exprs).by_op  # float64 takes sinh(2*x) alone

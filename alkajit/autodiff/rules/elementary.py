@@ -1,5 +1,7 @@
 """The table of derivative rules, with those of the elementary operations."""
 
+from collections.abc import Sequence
+
 from alkajit.ir import Op, Term
 from . import special
 from .toolkit import Rule, gaussian, is_zero
@@ -18,6 +20,8 @@ def _tie(x: Term, y: Term) -> Term:
 def _by_base(_: Term, x: Term, y: Term) -> Term:
     if y.is_constant(0) or y.is_constant(1):
         return y
+    if y.is_constant(1.5):
+        return y * x.apply(Op.SQRT)
     if y.constant is not None:
         return y * (x if y.is_constant(2) else x.apply(Op.POW, y - 1))
     return is_zero(abs(x) + abs(y)).choose(0, y * x.apply(Op.POW, y - 1))
@@ -28,12 +32,20 @@ def _by_exponent(power: Term, x: Term, y: Term) -> Term:
 
 
 def _over_squares(numerator: Term, x: Term, y: Term) -> Term:
-    size = x.apply(Op.HYPOT, y)
-    return numerator / size / size
+    """numerator / (x**2 + y**2), where the squares may be out of range."""
+    scale = x.apply(Op.UNIT_SCALE, y)
+    x, y = x * scale, y * scale
+    return numerator * scale / (x * x + y * y) * scale
 
 
-def _squared(x: Term) -> Term:
-    return x * x
+def _sech_squared(x: Term) -> Term:
+    """The derivative of tanh. Unlike 1 - tanh(x)**2, it keeps its digits where x is large."""
+    sech = 1 / x.apply(Op.COSH)
+    return (sech * sech).with_derivative([x], _of_sech_squared)
+
+
+def _of_sech_squared(index: int, operands: Sequence[Term]) -> Term:
+    return -2 * operands[index].apply(Op.TANH) * _sech_squared(operands[index])
 
 
 _PRODUCT_AND_SUM: Rule = (lambda r, a, b, c: b, lambda r, a, b, c: a, lambda *_: 1)
@@ -76,7 +88,7 @@ RULES: dict[Op, Rule] = {
     ),
     Op.SINH: (lambda r, x: x.apply(Op.COSH),),
     Op.COSH: (lambda r, x: x.apply(Op.SINH),),
-    Op.TANH: (lambda r, x: _squared(1 / x.apply(Op.COSH)),),
+    Op.TANH: (lambda r, x: _sech_squared(x),),
     Op.ASINH: (lambda r, x: 1 / x.apply(Op.HYPOT, 1),),
     Op.ACOSH: (lambda r, x: 1 / ((x - 1).apply(Op.SQRT) * (x + 1).apply(Op.SQRT)),),
     Op.ATANH: (lambda r, x: 1 / ((1 - x) * (1 + x)),),

@@ -20,6 +20,7 @@ from .spec import FunctionSpec, direct
 
 _VARIADIC = range(1, sys.maxsize)
 _THIRD = Constant.ratio(1, 3)
+_TANH_IS_ONE = 20  # from here on, in float64
 
 
 def _unless_nan(x: Term, value: Term | float) -> Term:
@@ -130,15 +131,24 @@ def _singularity(x: Term, start: Term, order: Term) -> Term:
 
 
 def _log_add_exp(exp: Op) -> FunctionSpec:
-    def weight(x: Term, y: Term) -> Term:
-        lead = (x - y).patched(x.equals(y), 0)
-        lesser = lead.below(0).choose(lead, -lead).apply(exp)
-        return lead.below(0).choose(lesser / (1 + lesser), 1 / (1 + lesser))
+    def ratio(x: Term, y: Term) -> Term:
+        """The lesser exponential over the greater."""
+        return (-abs(x - y)).apply(exp)
 
-    @with_derivative(weight, lambda x, y: weight(y, x))
+    def share(x: Term, y: Term, is_lesser: Term) -> Term:
+        lesser = x.equals(y).choose(1, ratio(x, y))
+        return is_lesser.choose(lesser, 1) / (1 + lesser)
+
+    def curvature(x: Term, y: Term) -> Term:
+        return first(x, y) * second(x, y) * (1 if exp is Op.EXP else _log(x.lift(2)))
+
+    first = with_derivative(curvature, lambda x, y: -curvature(x, y))(lambda x, y: share(x, y, x.below(y)))
+    second = with_derivative(lambda x, y: -curvature(x, y), curvature)(lambda x, y: share(x, y, y.below(x)))
+
+    @with_derivative(first, second)
     def real(x: Term, y: Term) -> Term:
         unit = 1 if exp is Op.EXP else 1 / _log(x.lift(2))
-        excess = (-abs(x - y)).apply(exp).apply(Op.LOG1P) * unit
+        excess = ratio(x, y).apply(Op.LOG1P) * unit
         tie = x.lift(2).apply(Op.LOG) * unit  # equal infinities have no difference
         return x.apply(Op.MAX, y) + x.equals(y).choose(tie, excess)
 
@@ -177,17 +187,33 @@ def _one_over(op: Op, complex: Callable[[Complex], Complex]) -> FunctionSpec:
     return FunctionSpec(lambda x: 1 / x.apply(op), complex)
 
 
-@with_derivative(lambda x: -1 / x.apply(Op.SIN) / x.apply(Op.SIN))
+@with_derivative(lambda x: -1 - _cot(x) * _cot(x))
 def _cot(x: Term) -> Term:
     return 1 / x.apply(Op.TAN)
 
 
-@with_derivative(lambda x: -_sech(x) * x.apply(Op.TANH))
+def _hyperbolic_quotient(x: Term, above: Op, below: Op) -> Term:
+    """tanh or coth, from sinh and cosh, which the optimiser computes with one call."""
+    quotient = x.apply(above) / x.apply(below)
+    return x.lift(_TANH_IS_ONE).below(abs(x)).choose(x.below(0).choose(-1, 1), quotient)
+
+
+@with_derivative(lambda x: _sech(x) * _sech(x))
+def _sinh_over_cosh(x: Term) -> Term:
+    return _hyperbolic_quotient(x, Op.SINH, Op.COSH)
+
+
+@with_derivative(lambda x: -_csch(x) * _csch(x))
+def _cosh_over_sinh(x: Term) -> Term:
+    return _hyperbolic_quotient(x, Op.COSH, Op.SINH)
+
+
+@with_derivative(lambda x: -_sech(x) * _sinh_over_cosh(x))
 def _sech(x: Term) -> Term:
     return 1 / x.apply(Op.COSH)
 
 
-@with_derivative(lambda x: -_csch(x) / x.apply(Op.TANH))
+@with_derivative(lambda x: -_csch(x) * _cosh_over_sinh(x))
 def _csch(x: Term) -> Term:
     return 1 / x.apply(Op.SINH)
 

@@ -3,9 +3,10 @@
 Such a difference is 0 where x equals a only if both terms are computed in the same steps.
 """
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Sequence, Set
 
 from alkajit.ir import Constant, Node, Op, Program
+from alkajit.ir.constants import MAX_DEGREE
 from alkajit.ir.program import AddFlag, once_per_program
 from .dependence import dependences
 from .reach import needed_by, reached
@@ -80,7 +81,8 @@ def _shapes(nodes: Sequence[Node]) -> tuple[list[int], list[bool]]:
     return shapes, is_negated
 
 
-def inside_factors(program: Program) -> set[int]:
+@once_per_program
+def inside_factors(program: Program) -> Set[int]:
     """The factors that only one side of a difference f(a) - f(x) has, and the nodes that they depend on.
 
     A complex difference counts whole, since its signs may not show which of its factors are shared.
@@ -107,5 +109,8 @@ def beside_scalars(program: Program, scalars: Container[int]) -> list[tuple[int,
 
 
 def _is_product(program: Program, position: int) -> bool:
+    """Whether a node is a product, or a power that becomes one. Any other power is a call."""
     node = program.nodes[position]
-    return node.op in _PRODUCTS or (node.op is Op.POW and program.nodes[node.args[1]].constant is not None)
+    if node.op is Op.POW and (exponent := program.nodes[node.args[1]].constant) is not None:
+        return (2 * float(exponent)).is_integer() and abs(float(exponent)) <= MAX_DEGREE
+    return node.op in _PRODUCTS

@@ -7,7 +7,7 @@ import dataclasses
 from collections.abc import Container, Iterable, Set
 from typing import NamedTuple
 
-from alkajit.ir import Op, Program, Singularity
+from alkajit.ir import Node, Op, Program, Singularity
 from alkajit.ir.loops import carried_sources, plain_sums
 from alkajit.ir.program import MathFlag, once_per_program
 from .ranges import NONNEGATIVE, Ranges
@@ -113,8 +113,11 @@ def _sensitivity(program: Program, harmless: Container[int], poles: Container[in
         seen.add(position)
         if op is Op.ABS and nodes[args[0]].op is Op.DIV:
             sign_matters.append(nodes[args[0]].args[0])  # a divisor can only make it infinite
-        elif op in _SIGN_FOLLOWS or (op is Op.ADD and all(ranges_of(program)[arg].low >= 0 for arg in args)):
+        elif op in _SIGN_FOLLOWS:
             sign_matters += args
+        elif op is Op.ADD and all(ranges_of(program)[arg].low >= 0 for arg in args):
+            is_positive = ranges_of(program)[position].low > 0  # as 1 + x**2 is, however x is rounded
+            sign_matters += [arg for arg in args if not (is_positive and _is_square_or_call(nodes[arg]))]
         elif op is Op.POW:
             sign_matters.append(args[0])
         else:
@@ -129,6 +132,10 @@ def _with_sources(program: Program, roots: Iterable[int]) -> set[int]:
     while earlier := [at for carried in sources.keys() & found for at in sources.pop(carried)]:
         found |= needed_by(program, earlier)
     return found
+
+
+def _is_square_or_call(node: Node) -> bool:
+    return node.args[0] == node.args[1] if node.op is Op.MUL else node.op.spec.is_call
 
 
 def _is_positive_integer(program: Program, position: int) -> bool:

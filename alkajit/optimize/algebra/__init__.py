@@ -27,7 +27,12 @@ _HOPELESS = 2 / 3  # of the live values. A schedule that keeps so many will not 
 
 
 def regroup(
-    program: Program, uniform: Collection[int], max_exponent: int, is_range_tight: bool, dtype: np.dtype[Any]
+    program: Program,
+    uniform: Collection[int],
+    max_exponent: int,
+    is_range_tight: bool,
+    dtype: np.dtype[Any],
+    has_derivatives: bool,
 ) -> Program:
     """Reassociate the program: factor its sums and products, and eliminate common subexpressions.
 
@@ -40,7 +45,7 @@ def regroup(
     if len(program.positions(Op.POW)) > 1:
         dag, fractional = split_real_powers(dag, with_poles)
     if fractional or len(program.positions(Op.EXP)) > 1:
-        dag = merge_exponentials(dag, fractional, dtype)
+        dag = merge_exponentials(dag, fractional, dtype, has_derivatives or not is_range_tight)
     if fractional or len(program.positions(Op.EXP, Op.SIN, Op.COS)) > 1:
         dag = derive_multiples(dag)
     cse_reciprocals(dag := factor_sums(dag))

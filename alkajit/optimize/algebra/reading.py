@@ -7,9 +7,8 @@ from collections.abc import Collection, Container
 from alkajit.ir import Constant, Kind, Node, Op, Program
 from alkajit.ir.analysis.dependence import dependences
 from alkajit.ir.analysis.differences import MAX_TERMS_WITH_PAIR
-from alkajit.ir.constants import FLOAT64_BITS, fold
+from alkajit.ir.constants import FLOAT64_BITS, MAX_DEGREE, fold
 from alkajit.ir.program import AddFlag, new_node
-from alkajit.optimize.powers import MAX_DEGREE
 from .sum_of_products import ONE, Monomial, SumOfProducts, new_term
 
 _MAX_FLATTENED_FACTORS = 8  # a longer product with other uses is not flattened

@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from alkajit.ir import Constant, Kind, Node, Op
-from alkajit.ir.constants import fold
+from alkajit.ir.constants import MAX_DEGREE, fold
 from alkajit.ir.program import new_node
-from alkajit.optimize.powers import MAX_DEGREE
 from alkajit.optimize.rewriting import post_order
 
 ONE = Constant.of(1)

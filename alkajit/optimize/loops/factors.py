@@ -6,7 +6,8 @@ from typing import NamedTuple
 from alkajit.frontend.functions.complex_functions import unit_by_half_turns
 from alkajit.frontend.functions.complex_numbers import plus, times
 from alkajit.ir import Op, Term
-from alkajit.optimize.powers import MAX_DEGREE, integer_power
+from alkajit.ir.constants import MAX_DEGREE
+from alkajit.optimize.powers import integer_power
 from alkajit.optimize.precision.double_words import fenced
 from .body import LoopBody
 

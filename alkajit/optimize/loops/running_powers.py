@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 from alkajit.ir import Op, Program, Term
 from alkajit.ir.analysis.sensitivity import must_keep_rounding
+from alkajit.ir.constants import MAX_DEGREE
 from alkajit.ir.loops import Loop, LoopBuilder, loops_of
-from alkajit.optimize.powers import MAX_DEGREE
 from alkajit.optimize.precision.accumulators import product_loops
 from alkajit.optimize.precision.double_words import DoubleWord
 from alkajit.optimize.precision.integers import is_parity

@@ -6,9 +6,8 @@ import numpy as np
 
 from alkajit.ir import Constant, Kind, Node, Op, Program
 from alkajit.ir.analysis.error_bounds import Floats
-from alkajit.ir.constants import FLOAT64_BITS, MAX_INTEGER
+from alkajit.ir.constants import FLOAT64_BITS, MAX_DEGREE, MAX_INTEGER
 from alkajit.ir.loops import plain_sums
-from alkajit.optimize.powers import MAX_DEGREE
 from alkajit.support.limits import TERMS
 
 # The inputs that are integers, each with the bits of its largest size.

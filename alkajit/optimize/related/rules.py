@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from alkajit.ir import Constant, Op, Term
 from alkajit.ir.analysis.sensitivity import ranges_of, sensitivity
+from alkajit.optimize.shared_calls import cosh_from_sinh
 from .matching import Form, Match, Matcher, Product
 
 _MAX_FOURTHS = 9  # each further factor adds a rounding
@@ -274,4 +275,5 @@ RULES = (
     _derived(Op.SINH, [Op.SINH, Op.COSH], lambda s, c: s * c * 2, _half),
     _derived(Op.COSH, [Op.EXP], _mean_with_reciprocal),
     _derived(Op.COSH, [Op.EXP], _mean_with_reciprocal, _negated),
+    _derived(Op.COSH, [Op.SINH], cosh_from_sinh),
 )
