@@ -51,7 +51,9 @@ def forward_sweep(graph: Graph, rows: Sequence[Row], carriers: Collection[int]) 
 
     for position in sorted(carriers):
         tangents[position] = differentiate(Row(Term(one.builder, position), one))
-    return list(map(differentiate, rows))
+    keys = [(row.output.position, row.seed.position, row.last_variable) for row in rows]
+    found = {key: differentiate(row) for key, row in dict(zip(keys, rows, strict=True)).items()}
+    return [found[key] for key in keys]  # equal rows, as in a symmetric matrix, were swept once
 
 
 def _total(terms: GuardedTerms) -> Tangent:

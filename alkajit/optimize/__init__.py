@@ -33,11 +33,12 @@ from .shared_calls import share_exponentials, share_powers
 
 if TYPE_CHECKING:
     from . import complex_algebra, formulas
-    from .loops import running_powers, sums
+    from .loops import dead_slots, running_powers, sums
     from .precision import coefficients
 else:
     complex_algebra = lazy.module(".complex_algebra", __package__)
     formulas = lazy.module(".formulas", __package__)
+    dead_slots = lazy.module(".loops.dead_slots", __package__)
     running_powers = lazy.module(".loops.running_powers", __package__)
     sums = lazy.module(".loops.sums", __package__)
     coefficients = lazy.module(".precision.coefficients", __package__)
@@ -129,6 +130,8 @@ def optimize(program: Program, options: OptimizeOptions, search: Search | None =
         run(keep_indices_in_integers, integers)
     if options.long_sums:
         run(share_sums, options.long_sums)
+    if has_sums and options.has_derivatives:
+        run(dead_slots.remove_dead_slots)
     run(reroll_sums)
     if may_rewrite:
         run(apply_identities)
