@@ -109,6 +109,7 @@ class Formula:
         while True:
             context = Context(self.arguments, structure, complex_arguments, is_complex, math, exact)
             context.unrolled = unrolled
+            context.is_for_jacobian = any(hasattr(transform, "order") for transform in transforms)
             try:
                 values = Walk(context, self.custom, self.size.operations > _FEW_OPERATIONS).values(exprs)
             except NeedsComplex:

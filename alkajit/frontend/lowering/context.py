@@ -128,6 +128,7 @@ class Context:
         self.inputs = Inputs(self.builder, arguments, structure, complex_arguments)
         self.root = Scope()
         self.host_checks: list[PendingCheck] = []
+        self.is_for_jacobian = False  # whether many derivatives of each value will be taken
         self.unrolled: Mapping[LoopKey, int] = {}  # long loops to unroll, up to these trip counts
         self.printed_order = PrintedOrder(structure)
         self.exact = set(exact)  # the identities of the expressions that feed a jump discontinuity

@@ -1,6 +1,5 @@
 """Gaussian elimination with partial pivoting. Each point picks its own pivots, by selects."""
 
-import itertools
 import math
 from collections.abc import Sequence
 
@@ -9,11 +8,9 @@ import numpy as np
 from alkajit.frontend.functions.complex_numbers import Complex, choose
 from alkajit.frontend.functions.custom_derivatives import set_holomorphic_derivative
 from alkajit.frontend.functions.values import Matrix
-from alkajit.ir import Op, Term
 
 # Up to here a determinant's derivatives are its cofactors. For n rows, those take n**5 operations.
 _MAX_COFACTOR_ROWS = 4
-_MIN_IMPLICIT_GAIN = 3  # for the implicit derivative of a solve to repay the inverse that it needs
 
 
 def determinant(matrix: Matrix, one: Complex) -> Complex:
@@ -42,59 +39,6 @@ def _quotient_partial(at: int, operands: Sequence[Complex]) -> Complex:
 
 def solve(matrix: Matrix, right_sides: Matrix, one: Complex) -> Matrix:
     """Solve `matrix @ x = right_sides`. A singular matrix gives infinities, NaN or huge values."""
-    size = len(matrix)
-    per_row = sum(not (z.is_real and z.re.is_constant(0)) for z in matrix.flat) / max(size, 1)
-    # Differentiating the elimination takes about size*per_row**2 products, and the inverse size**2.
-    if per_row**2 <= _MIN_IMPLICIT_GAIN * size:
-        return _eliminated(matrix, right_sides, one)
-    system, residuals = _residuals(matrix, right_sides)
-    solution = _eliminated(matrix, right_sides, one)
-    for (row, column), unknown in np.ndenumerate(solution):
-        set_holomorphic_derivative(unknown, [system, *residuals[:, column]], _by_residual, row)
-    return solution
-
-
-def _residuals(matrix: Matrix, right_sides: Matrix) -> tuple[Complex, Matrix]:
-    """Placeholders for the system, and for `right_sides - matrix @ x` with x held fixed.
-
-    By the implicit function theorem, the derivative of x is the inverse matrix times that of the residuals.
-    """
-    entries = np.hstack([matrix, right_sides])
-    first, *rest = [part for z in entries.flat for part in (z.re, z.im)]
-    system = Complex.of(first.structure(Op.PLACEHOLDER, *rest, slot=len(matrix)))
-    is_real, numbers = all(z.is_real for z in entries.flat), itertools.count()
-    residuals = np.empty(right_sides.shape, object)
-    for (row, column), right_side in np.ndenumerate(right_sides):
-        re, im = (system.re.structure(Op.PLACEHOLDER, slot=next(numbers)) for _ in range(2))
-        residuals[row, column] = residual = Complex.of(re) if is_real else Complex(re, im)
-        set_holomorphic_derivative(residual, [system, right_side, *matrix[row]], _of_residual, column)
-    return system, residuals
-
-
-def _by_residual(row: int, at: int, operands: Sequence[Complex]) -> Complex:
-    entry: Complex = _solution_and_inverse(operands[0].re)[1][row, at - 1]
-    return entry
-
-
-def _of_residual(column: int, at: int, operands: Sequence[Complex]) -> Complex:
-    system = operands[0].re
-    return Complex.of(system.lift(1)) if at == 1 else -_solution_and_inverse(system)[0][at - 2, column]
-
-
-def _solution_and_inverse(system: Term) -> tuple[Matrix, Matrix]:
-    """Solve a placeholder's system again, and invert its matrix. Value numbering shares the elimination."""
-    memo: dict[int, tuple[Matrix, Matrix]] = system.builder.memo
-    if system.position not in memo:
-        size, parts, one = system.node.number, system.operands, Complex.of(system.lift(1))
-        entries = np.array(list(map(Complex, parts[::2], parts[1::2])), object).reshape(size, -1)
-        identity = np.full((size, size), Complex.of(system.lift(0)), object)
-        np.fill_diagonal(identity, one)
-        matrix = entries[:, :size]
-        memo[system.position] = solve(matrix, entries[:, size:], one), solve(matrix, identity, one)
-    return memo[system.position]
-
-
-def _eliminated(matrix: Matrix, right_sides: Matrix, one: Complex) -> Matrix:
     size = len(matrix)
     rows, _ = _triangular(np.hstack([matrix, right_sides]), one)
     solution = np.empty(right_sides.shape, object)

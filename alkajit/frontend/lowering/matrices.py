@@ -33,6 +33,7 @@ from alkajit.special.integers import by_squaring
 from alkajit.support.limits import OPERATIONS
 from .context import Context, Place, Rule, Steps, each, on_operands
 from .elimination import determinant, solve
+from .implicit_solve import solve_with_implicit_derivative
 from .inputs import declared_extents
 
 _FIX_SIZE = "Substitute numbers for the symbols in its shape."
@@ -140,7 +141,8 @@ def _solved(context: Context, value: Value, right_sides: Matrix | None = None) -
         raise ShapeError(
             f"a system has shapes {matrix.shape} and {right_sides.shape}", "Give both as many rows."
         )
-    return solve(matrix, _diagonal(context, one, matrix.shape) if right_sides is None else right_sides, one)
+    solver = solve_with_implicit_derivative if context.is_for_jacobian else solve
+    return solver(matrix, _diagonal(context, one, matrix.shape) if right_sides is None else right_sides, one)
 
 
 def _solve(context: Context, expr: Any, place: Place) -> Steps[Value]:

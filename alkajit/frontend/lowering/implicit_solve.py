@@ -1,0 +1,71 @@
+"""Differentiates a linear solve by the implicit function theorem: dx = inverse(A) @ (db - dA @ x).
+
+The inverse costs about as much as one sweep through the elimination, so this serves Jacobians, not gradients.
+"""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from alkajit.frontend.functions.complex_numbers import Complex
+from alkajit.frontend.functions.custom_derivatives import set_holomorphic_derivative
+from alkajit.frontend.functions.values import Matrix
+from alkajit.ir import Op, Term
+from .elimination import solve
+
+_MIN_GAIN = 3  # in the work for each column, to repay the inverse
+
+
+def solve_with_implicit_derivative(matrix: Matrix, right_sides: Matrix, one: Complex) -> Matrix:
+    """Solve `matrix @ x = right_sides`, with custom derivatives unless the matrix is small or sparse."""
+    size = len(matrix)
+    per_row = sum(not (z.is_real and z.re.is_constant(0)) for z in matrix.flat) / max(size, 1)
+    # A column takes about size*per_row**2 products through the elimination, and size**2 by the inverse.
+    if per_row**2 <= _MIN_GAIN * size:
+        return solve(matrix, right_sides, one)
+    system, residuals = _residuals(matrix, right_sides)
+    solution = solve(matrix, right_sides, one)
+    for (row, column), unknown in np.ndenumerate(solution):
+        set_holomorphic_derivative(unknown, [system, *residuals[:, column]], _by_residual, row)
+    return solution
+
+
+def _residuals(matrix: Matrix, right_sides: Matrix) -> tuple[Complex, Matrix]:
+    """Placeholders for the system, and for `right_sides - matrix @ x` with x held fixed."""
+    entries = np.hstack([matrix, right_sides])
+    first, *rest = [part for z in entries.flat for part in (z.re, z.im)]
+    system = Complex.of(first.structure(Op.PLACEHOLDER, *rest, slot=len(matrix)))
+    is_real, numbers = all(z.is_real for z in entries.flat), itertools.count()
+    residuals = np.empty(right_sides.shape, object)
+    for (row, column), right_side in np.ndenumerate(right_sides):
+        re, im = (system.re.structure(Op.PLACEHOLDER, slot=next(numbers)) for _ in range(2))
+        residuals[row, column] = residual = Complex.of(re) if is_real else Complex(re, im)
+        set_holomorphic_derivative(residual, [system, right_side, *matrix[row]], _of_residual, column)
+    return system, residuals
+
+
+def _by_residual(row: int, at: int, operands: Sequence[Complex]) -> Complex:
+    entry: Complex = _solution_and_inverse(operands[0].re)[1][row, at - 1]
+    return entry
+
+
+def _of_residual(column: int, at: int, operands: Sequence[Complex]) -> Complex:
+    system = operands[0].re
+    return Complex.of(system.lift(1)) if at == 1 else -_solution_and_inverse(system)[0][at - 2, column]
+
+
+def _solution_and_inverse(system: Term) -> tuple[Matrix, Matrix]:
+    """Solve a placeholder's system again, and invert its matrix. Value numbering shares the elimination."""
+    memo: dict[int, tuple[Matrix, Matrix]] = system.builder.memo
+    if system.position not in memo:
+        size, parts, one = system.node.number, system.operands, Complex.of(system.lift(1))
+        entries = np.array(list(map(Complex, parts[::2], parts[1::2])), object).reshape(size, -1)
+        identity = np.full((size, size), Complex.of(system.lift(0)), object)
+        np.fill_diagonal(identity, one)
+        matrix = entries[:, :size]
+        memo[system.position] = (
+            solve_with_implicit_derivative(matrix, entries[:, size:], one),
+            solve_with_implicit_derivative(matrix, identity, one),
+        )
+    return memo[system.position]
