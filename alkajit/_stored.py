@@ -58,8 +58,11 @@ def _rebuilt(version: int, state: Mapping[str, Any]) -> Any:
 
 def _read_gradient(state: Mapping[str, Any], formula: Formula) -> Gradient:
     blocks = tuple(Block(*block) for block in state["wrt"])
-    for shape, variables in blocks:
-        if len(variables) != math.prod(shape) or not _are_arguments(variables, formula):
+    for block in blocks:
+        is_whole = (block.table, block.shape) in state["extents"]
+        if not (is_whole or len(block.variables) == math.prod(block.shape)) or not _are_arguments(
+            block.variables, formula
+        ):
             raise ValueError("the variables of a derivative fit neither its shape nor the arguments")
     return Gradient(blocks, state["extents"])
 

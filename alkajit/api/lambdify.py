@@ -197,11 +197,11 @@ class CompiledFunction(Repeated):
         return reports.Report(self._function.dispatcher, flat, capability)
 
     def _derivative_matrix(self, order: int, wrt: Any, sparse: bool) -> "CompiledFunction":
-        read = self._function.formula.gradient(wrt)
+        read = self._function.formula.gradient(wrt).by_entries()
         return self._transformed(jacobians.Jacobian(order, read.variables, read.extents, bool(sparse)))
 
     def _transformed(self, transform: Transform) -> "CompiledFunction":
-        flat = self._function
+        flat = self._function.by_entries()
         function = FlatFunction.of(flat.formula, flat.options, call_wrapped, (*flat.transforms, transform))
         return CompiledFunction(function, self._expr, self._docstring_limit)
 

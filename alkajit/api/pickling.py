@@ -25,7 +25,7 @@ def reduced(
     if transforms and isinstance(gradient := transforms[0], Gradient):
         version, matrices = WITH_GRADIENT, transforms[1:]
         state |= {"wrt": list(map(tuple, gradient.blocks)), "extents": gradient.extents}
-    if matrices:
+    if matrices or (version == WITH_GRADIENT and gradient.has_whole_tables):
         version = WITH_MATRICES
         state["matrices"] = [(one.order, one.variables, one.extents, one.pattern) for one in matrices]
     return load, (version, state)

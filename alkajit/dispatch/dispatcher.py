@@ -24,8 +24,10 @@ from .fast_path import LAYOUTS_KEPT, FastPaths
 from .on_host import HostRunner
 
 if TYPE_CHECKING:
+    from alkajit.planning.binding import scatter
     from . import on_device
 else:
+    scatter = lazy.module("alkajit.planning.binding.scatter")
     on_device = lazy.module(".on_device", __package__)
 
 
@@ -47,6 +49,7 @@ class Dispatcher:
         self.names = names
         self.dtype = dtype
         self.tables = specialization(frozenset()).routine.tables
+        self._scatters = specialization(frozenset()).routine.has_table_results
         self.fast_paths = FastPaths(len(names), self.tables)
         self._device, self._has_run = device, False
         self.reduction = reduction
@@ -111,13 +114,17 @@ class Dispatcher:
 
     def plan(self, values: Sequence[Any]) -> CallPlan:
         """Plan a call on values that have been read."""
-        return CallPlan(self.specialization_for(values), self.names, values, self.dtype, self.reduction)
+        kind = scatter.ScatterPlan if self._scatters else CallPlan
+        return kind(self.specialization_for(values), self.names, values, self.dtype, self.reduction)
 
     def specialization_for(self, values: Sequence[Any]) -> Specialization:
         return self.specialization(frozenset(itertools.compress(itertools.count(), map(is_complex, values))))
 
+    def _new_executable(self, values: Sequence[Any]) -> Executable:
+        return (scatter.ScatterExecutable if self._scatters else Executable)(self.plan(values))
+
     def _new_runner(self, executable: Executable) -> HostRunner:
-        return HostRunner(executable, may_choose=self._device == "auto")
+        return HostRunner(executable, may_choose=self._device == "auto" and not self._scatters)
 
     def _compile(self, call: Call, gpu: Gpu | None, executable: Executable) -> None:
         strides: ResultStrides = ()
@@ -134,12 +141,12 @@ class Dispatcher:
             type(one) if isinstance(one, SCALARS) else (one.dtype, one.shape, one.strides) for one in values
         ]
         if not self._first:
-            executable = Executable(self.plan(values))
+            executable = self._new_executable(values)
             self._first = self._first or (layouts, executable)  # another thread may have been quicker
         if layouts == self._first[0]:
             return self._first[1]
         key, shape = self._key_and_shape(layouts)
-        first = self._executables.get_or_create(key, lambda: Executable(self.plan(values)))
+        first = self._executables.get_or_create(key, lambda: self._new_executable(values))
         if shape is None or shape == first.plan.shape:
             return first
         return self._resized.get_or_create((first, shape), lambda: first.resized(shape))

@@ -1,7 +1,6 @@
 """A function as the libraries that wrap arrays see it: one value for each argument, and a list of results."""
 
 import functools
-import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,10 +10,11 @@ from alkajit.codegen.reduction import reduced_dtype
 from alkajit.codegen.results import element_dtype
 from alkajit.egraph.speed import Speed
 from alkajit.frontend.formula import Formula
-from alkajit.frontend.transforms import MaskedReads, MaskToIdentity, Pullback, Transform, WrtArg
+from alkajit.frontend.transforms import Gradient, MaskedReads, MaskToIdentity, Pullback, Transform, WrtArg
 from alkajit.frontend.variables import Entry
 from alkajit.ir import Kind, Op
 from alkajit.ir.routine import Routine
+from alkajit.planning.operands import indexed_axes
 from alkajit.planning.specialization import specializer
 from alkajit.runtime.layout import ShapeDtype
 from alkajit.runtime.options import Options, read_device, read_dtype
@@ -118,11 +118,25 @@ class FlatFunction:
     def reducing(self, reduction: Reduction | None) -> "FlatFunction":
         """The same function with this reduction in place of its own."""
         if not (known := self._relatives.entry(reduction)):
-            dispatcher = self.dispatcher.reducing(reduction)
+            # Only a sum can be taken of a gradient's terms.
+            base = self if not reduction or reduction.name in ("sum", "mean") else self.by_entries()
+            dispatcher = base.dispatcher.reducing(reduction)
             known.append(
-                FlatFunction(self.formula, self.options, self.transforms, dispatcher, self._intercept)
+                FlatFunction(self.formula, self.options, base.transforms, dispatcher, self._intercept)
             )
         return known[0]
+
+    def by_entries(self) -> "FlatFunction":
+        """The same function without a reduction, whose gradient has an output for each entry of a table."""
+        first = self.transforms[0] if self.transforms else None
+        if not isinstance(first, Gradient) or not first.has_whole_tables:
+            return self
+
+        def create() -> FlatFunction:
+            steps = first.by_entries(), *self.transforms[1:]
+            return FlatFunction.of(self.formula, self.options, self._intercept, steps, self.names)
+
+        return self._relatives.get_or_create("by entries", create)
 
     def in_precision(self, dtype: np.dtype[Any]) -> "FlatFunction":
         """The same function in this precision, whatever the dtypes of its values."""
@@ -132,8 +146,7 @@ class FlatFunction:
     def pullback(self, wanted: tuple[WrtArg, ...], used: tuple[int, ...]) -> "FlatFunction":
         """The function's pointwise VJP, without any reduction. `Pullback` describes the added arguments."""
         cotangents = (f"the cotangent of result {number}" for number in used)
-        indices = (f"an index of {self.names[one.argument]}" for one in wanted for _ in range(2 * one.axes))
-        return self.transformed(Pullback(wanted, used), names=itertools.chain(cotangents, indices))
+        return self.transformed(Pullback(wanted, used), names=cotangents)
 
     def pushforward(self, wanted: tuple[int, ...], used: tuple[int, ...]) -> "FlatFunction":
         """The function's pointwise JVP, without any reduction. It also takes the tangents of `wanted`."""
@@ -177,8 +190,17 @@ class FlatFunction:
         extents = [routine.tables.get(number, ()) for number in range(len(values))]
         shapes = [getattr(value, "shape", ()) for value in values]
         indexed = [len(shape if one is None else one) for shape, one in zip(shapes, extents, strict=True)]
+
+        def table_shape(argument: int) -> tuple[int, ...]:
+            return tuple(
+                [extent for extent, _ in indexed_axes([(n, 0) for n in shapes[argument]], extents[argument])]
+            )
+
         dtype_of = functools.partial(reduced_dtype, self.reduction.name) if self.reduction else element_dtype
-        results = [ShapeDtype(result.shape, dtype_of(result, dtype)) for result in routine.results]
+        results = [
+            ShapeDtype(one.shape if one.table is None else table_shape(one.table), dtype_of(one, dtype))
+            for one in routine.results
+        ]
         return AbstractResult(dtype, indexed, results, _entries_read(routine))
 
 
@@ -189,10 +211,14 @@ def _load(state: Any, reduction: Reduction | None, *rest: Any) -> FlatFunction:
 def _entries_read(routine: Routine) -> dict[int, tuple[Entry, ...] | None]:
     read: dict[int, dict[Any, None]] = {argument: {} for argument in routine.tables}
     looked_up = set()
-    for node in routine.program.nodes:
-        if node.op is Op.INPUT and (source := routine.sources[node.number]).argument in read:
-            read[source.argument][source.entry] = None
-            looked_up |= {source.argument} if node.kind is Kind.TABLE else set()
+    for program in routine.programs:
+        for node in map(program.nodes.__getitem__, program.positions(Op.INPUT)):
+            if (
+                node.number < len(routine.sources)
+                and (source := routine.sources[node.number]).argument in read
+            ):
+                read[source.argument][source.entry] = None
+                looked_up |= {source.argument} if node.kind is Kind.TABLE else set()
     return {argument: None if argument in looked_up else tuple(entries) for argument, entries in read.items()}
 
 

@@ -11,6 +11,7 @@ from alkajit.errors import ArgumentValueError, CaptureError
 from alkajit.planning.binding.executable import Executable
 from alkajit.runtime.cuda import capture_state, copies
 from alkajit.runtime.cuda.device import Gpu
+from alkajit.runtime.cuda.driver import LEGACY
 from alkajit.runtime.cuda.graphs.capture import join_capture
 from alkajit.runtime.cuda.memory.ordering import ordered
 from alkajit.runtime.cuda.memory.view import GpuView, new_views
@@ -38,6 +39,21 @@ def run(
         values = [copies.upload(gpu, one, stream) if isinstance(one, np.ndarray) else one for one in values]
         executable = executable_for(values)
     return _execute(call, values, executable, gpu, call.adapter, stream)
+
+
+def run_on_copies(
+    gpu: Gpu,
+    values: Sequence[Any],
+    results: Sequence[Any],
+    executable_for: Callable[[Sequence[Any]], Executable],
+) -> None:
+    """Run a call on whole copies of host arrays, and copy its results into these host arrays."""
+    values = [copies.upload(gpu, one, LEGACY) if isinstance(one, np.ndarray) else one for one in values]
+    executable = executable_for(values)
+    views = new_views(gpu, executable.plan.results, LEGACY)
+    executable.on(GpuTarget(gpu)).run(list(map(launch_arg, [*values, *views])), LEGACY)
+    for result, view in zip(results, views, strict=True):
+        np.copyto(result, copies.download(view, LEGACY))
 
 
 def compile(

@@ -21,8 +21,9 @@ from .call import Call, launch_arg
 from .placement import MIN_POINTS, Placement, most_points_on_cpu
 
 if TYPE_CHECKING:
-    from . import pipeline, reducing_pipeline
+    from . import on_device, pipeline, reducing_pipeline
 else:
+    on_device = lazy.module(".on_device", __package__)
     pipeline = lazy.module(".pipeline", __package__)
     reducing_pipeline = lazy.module(".reducing_pipeline", __package__)
 
@@ -38,6 +39,7 @@ class HostRunner:
         self.allocate = _allocator(tuple(plan.results))
         self.placement = Placement(plan) if may_choose and plan.points >= MIN_POINTS else None
         self._pipelines: dict[tuple[Gpu, ResultStrides], pipeline.Pipeline] = {}
+        self._on_copies: Executable | None = None
 
     def for_executable(self, executable: Executable) -> "HostRunner":
         """A runner like this one for an executable that may have another plan."""
@@ -81,7 +83,9 @@ class HostRunner:
                 gpu = self.placement.choose(
                     trip_count, functools.partial(self._trial, call.values, trip_count)
                 )
-        if gpu and self._plan.points:
+        if gpu and self._plan.specialization.routine.has_table_results:
+            on_device.compile(call, gpu, (), self._uploaded)
+        elif gpu and self._plan.points:
             results: list[Any] = call.outs or self.allocate([])  # to be cut into chunks; no page is touched
             self._pipeline(gpu, call.values, strides).compile(call.values, results, args)
         else:
@@ -100,8 +104,15 @@ class HostRunner:
             self._executable.with_strides(strides).on(cpu_target()).run(
                 list(map(launch_arg, (*values, *results))), 0
             )
+        elif self._plan.specialization.routine.has_table_results:  # which has its own chunks
+            on_device.run_on_copies(gpu, values, results, self._uploaded)
         elif any(result.size for result in results):
             self._pipeline(gpu, values, strides).run(values, results, trip_count)
+
+    def _uploaded(self, values: Sequence[Any]) -> Executable:
+        """The executable for the values' copies on a GPU."""
+        self._on_copies = self._on_copies or type(self._executable)(self._plan.with_values(values))
+        return self._on_copies
 
     def _pipeline(self, gpu: Gpu, values: Sequence[Any], strides: ResultStrides) -> "pipeline.Pipeline":
         if (gpu, strides) not in self._pipelines:

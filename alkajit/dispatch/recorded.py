@@ -80,7 +80,7 @@ def accesses_of(
     outputs = len(plan.main.program.outputs)
     if not (plan.points and outputs and is_small_enough(outputs) and all(is_direct(o, plan) for o in outs)):
         return None
-    if plan.specialization.routine.omits_zeros:
+    if (routine := plan.specialization.routine).omits_zeros or routine.has_table_results:
         return None
     args, regime = list(map(launch_arg, values)), USUAL
     with contextlib.suppress(*HOST_CHECK_ERRORS):  # an array without axes may have no value yet

@@ -26,8 +26,10 @@ from .reading.sympy_dag import ARITHMETIC, Structure
 from .transforms import Gradient, LoweredResult, MaskedReads, MaskToIdentity, Transform
 
 if TYPE_CHECKING:
+    from . import table_results
     from . import wrt as wrt_reader
 else:
+    table_results = lazy.module(".table_results", __package__)
     wrt_reader = lazy.module(".wrt", __package__)
 
 _MASKS = frozenset({MaskedReads, MaskToIdentity})  # every other transform differentiates
@@ -79,7 +81,8 @@ class Formula:
         for transform in transforms:
             results = transform.of(results, inputs)
 
-        outputs = [term.position for result in results for term in result.terms]
+        outputs = [term.position for result in results for term in result.outputs]
+        has_tables = any(lowered.result.table is not None for lowered in results)
         host_checks, host_program = _host_checks(context) if context.host_checks else ((), NO_PROGRAM)
         signature = outputs, len(inputs.numbers), _nonnegative(inputs)
         return Routine(
@@ -93,6 +96,7 @@ class Formula:
             not _MASKS.issuperset(map(type, transforms)),
             builder.finish_differentiable(*signature) if is_differentiable else None,
             complex_source,
+            table_results.scatters(results, inputs, signature[-1]) if has_tables else (),
         )
 
     def gradient(self, wrt: Any) -> Gradient:
@@ -170,7 +174,7 @@ def _complex_source(
         for transform in transforms:
             new = transform.of(new, own)
         builder.make_fusible(first)  # the derivatives of complex products are complex products too
-        positions = [term.position for result in new for term in result.terms]
+        positions = [term.position for result in new for term in result.outputs]
         finished = builder.finish(positions, len(own.numbers), _nonnegative(own))
         return checkpoint(finished, Phase.SOURCE, "regrouping complex values")
 

@@ -11,7 +11,7 @@ from alkajit.autodiff.jacobian import sparse_jacobian
 from alkajit.autodiff.linearization import Linearization
 from alkajit.autodiff.partials import EdgePartial
 from alkajit.errors import UnsupportedError
-from alkajit.ir import Op, Term
+from alkajit.ir import Term
 from alkajit.ir.routine import Element, Result
 from alkajit.support.limits import OUTPUTS
 from .functions.complex_numbers import Complex
@@ -121,11 +121,10 @@ class Pushforward(NamedTuple):
         sources, shadows = list(inputs.numbers), {one: inputs.add_shadow(one) for one in self.wanted}
 
         def edges_of_read(read: Term) -> list[EdgePartial]:
-            table, *indices = read.operands or [read]
-            source = sources[table.node.number]
-            tangent = inputs.read_shadow(shadows[source.argument], source, table.node.kind)
-            is_looked_up = indices and tangent.constant is None
-            return [EdgePartial(-1, tangent.structure(Op.LOOKUP, *indices) if is_looked_up else tangent)]
+            source = sources[(read.operands or [read])[0].node.number]
+            return [
+                EdgePartial(-1, inputs.read_like(read, source._replace(argument=shadows[source.argument])))
+            ]
 
         used = [results[number] for number in self.used]
         if not (terms := [term for result in used for term in result.terms]):

@@ -1,18 +1,32 @@
 """Transforms of a function's lowered results: gradients, VJPs and masking."""
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+import numpy as np
 
 from alkajit.errors import UnsupportedError
 from alkajit.ir import Op, Term
 from alkajit.ir.analysis.taint import tainted
-from alkajit.ir.routine import Element, Result
+from alkajit.ir.routine import Element, Result, Source
+from alkajit.support import lazy
 from .functions.complex_numbers import Complex, Number, plus
 from .lowering.inputs import Inputs
+from .reading.outputs import checked_shape
 from .variables import Entry, Variables
+
+if TYPE_CHECKING:
+    from . import table_results
+else:
+    table_results = lazy.module(".table_results", __package__)
+
+# In a table of no more entries, it is quicker to compare each look-up with each entry than to scatter.
+MAX_TESTED_ENTRIES = 32
+_MAX_UNROLLED_ENTRIES = 1024  # of a table whose Sums may be unrolled, so that they read fixed entries
 
 
 class LoweredResult(NamedTuple):
@@ -29,6 +43,17 @@ class LoweredResult(NamedTuple):
             parts = [z if isinstance(z, Term) else z.re for z in numbers]
         return cls(Result(Element.COMPLEX if is_complex else Element.REAL, shape), parts)
 
+    @classmethod
+    def by_table(cls, table: int, parts: Sequence[Sequence[Term]]) -> "LoweredResult":
+        """A gradient by a whole table. `table_results.py` describes the terms of each part."""
+        element = Element.COMPLEX if len(parts) > 1 else Element.REAL
+        return cls(Result(element, table=table), [term for part in parts for term in part])
+
+    @property
+    def outputs(self) -> list[Term]:
+        """The terms that the routine's program computes."""
+        return self.terms if self.result.table is None else self.terms[:: table_results.TERMS_PER_PART]
+
 
 class Transform(Protocol):
     """A step from a function's results to others. It may add arguments, and its `repr` identifies it."""
@@ -37,10 +62,24 @@ class Transform(Protocol):
 
 
 class Block(NamedTuple):
-    """One array of a gradient: its shape, and the variable (argument, indices) for each of its elements."""
+    """One array of a gradient: its shape, and the variable (argument, indices) for each of its elements.
+
+    For all entries of a large table there is one variable, without indices.
+    """
 
     shape: tuple[int, ...]
     variables: tuple[tuple[int, Entry], ...]
+
+    @property
+    def table(self) -> int | None:
+        """The argument, if one variable stands for all its entries."""
+        return self.variables[0][0] if len(self.variables) == 1 < math.prod(self.shape) else None
+
+    def by_entries(self, table: int | None) -> "Block":
+        """The block that lists each entry of this table. Without one, it stays as it is."""
+        if table is None:
+            return self
+        return Block(self.shape, tuple((table, entry) for entry in np.ndindex(checked_shape(self.shape))))
 
 
 class Gradient(NamedTuple):
@@ -51,7 +90,20 @@ class Gradient(NamedTuple):
 
     @property
     def variables(self) -> tuple[tuple[int, Entry], ...]:
-        return tuple(variable for block in self.blocks for variable in block.variables)
+        """The variables that may get outputs of their own."""
+        blocks = (
+            block
+            for block in self.blocks
+            if block.table is None or math.prod(block.shape) <= _MAX_UNROLLED_ENTRIES
+        )
+        return tuple(variable for block in blocks for variable in block.by_entries(block.table).variables)
+
+    @property
+    def has_whole_tables(self) -> bool:
+        return any(block.table is not None for block in self.blocks)
+
+    def by_entries(self) -> "Gradient":
+        return self._replace(blocks=tuple([block.by_entries(block.table) for block in self.blocks]))
 
     def of(self, results: list[LoweredResult], inputs: Inputs) -> list[LoweredResult]:
         if len(results) != 1 or results[0].result.shape or results[0].result.element is Element.BOOL:
@@ -59,78 +111,106 @@ class Gradient(NamedTuple):
         ((result, terms),) = results
         for argument, extents in self.extents:
             inputs.use(argument, extents)
-        variables = Variables(inputs)
-        numbers = [[variables.fixed(*pair) for pair in block.variables] for block in self.blocks]
+        looked_up, variables = inputs.looked_up if self.extents else (), Variables(inputs)
+        blocks = [
+            block if block.table in looked_up else block.by_entries(block.table) for block in self.blocks
+        ]
+        numbers = [
+            [variables.fixed(*pair) for pair in block.variables if block.table is None] for block in blocks
+        ]
         linear = variables.linearize(terms)
         gradients = [linear.pull_back([(part, part.lift(1))]) for part in linear.outputs]
         of_re, of_im = gradients[0], gradients[1] if len(terms) > 1 else {}
         zero_or_nan = has_value(linear.outputs).choose(0, math.nan)
+        zero = zero_or_nan.lift(0)
 
         def derivative(number: int, is_complex: bool) -> Complex:
-            z = wirtinger(of_re, of_im, number, zero_or_nan.lift(0), is_complex)
+            z = wirtinger(of_re, of_im, number, zero, is_complex)
             return Complex(plus(z.re, zero_or_nan), plus(z.im, zero_or_nan))
 
+        def by_table(table: int) -> LoweredResult:
+            parts = [(zero_or_nan, part, zero) for part in linear.outputs]
+            if table in inputs.complex_arguments:
+                re, im = (part * 0.5 for part in [*linear.outputs, zero][:2])
+                parts = [(zero_or_nan, re, im), (zero_or_nan, im, -re)]
+            return LoweredResult.by_table(table, parts)
+
         transformed = [LoweredResult(result, linear.outputs)]
-        for block, row in zip(self.blocks, numbers, strict=True):
+        for block, row in zip(blocks, numbers, strict=True):
             kinds = [argument in inputs.complex_arguments for argument, _ in block.variables]
-            is_complex = len(terms) > 1 or any(kinds)
-            transformed.append(LoweredResult.of(list(map(derivative, row, kinds)), block.shape, is_complex))
+            if block.table is None:
+                entries = list(map(derivative, row, kinds))
+                transformed.append(LoweredResult.of(entries, block.shape, len(terms) > 1 or any(kinds)))
+            else:
+                transformed.append(by_table(block.table))
         return transformed
 
 
 class WrtArg(NamedTuple):
-    """An argument by which a VJP differentiates. For a table, the cotangent has a row for each of `entries`.
+    """An argument by which a VJP differentiates.
 
-    If the table's indices are computed at run time, `axes` is their number, and the VJP is by one entry at a
-    time. Two extra arguments per axis select that entry: its index, and its index minus the axis's extent.
+    For a table, the cotangent has a row for each of `entries`, or if it `is_scattered` the table's shape.
+    Unless the table's `extents` are given, an entry matches indices only as written: -1 is not n - 1.
     """
 
     argument: int
     entries: tuple[Entry, ...] | None = None
-    axes: int = 0
+    extents: tuple[int, ...] = ()
+    is_scattered: bool = False
 
 
 class Pullback(NamedTuple):
     """The transform to a vector-Jacobian product, from cotangents of `used` results to `wanted` arguments.
 
-    Each result's cotangent becomes a new argument, and the arguments for `WrtArg.axes` follow them. A complex
-    number counts as two real ones, as in PyTorch.
+    Each result's cotangent becomes a new argument. A complex number counts as two real ones, as in PyTorch.
     """
 
     wanted: tuple[WrtArg, ...]
     used: tuple[int, ...]
 
     def of(self, results: list[LoweredResult], inputs: Inputs) -> list[LoweredResult]:
-        terms: list[Term] = []
-        seeds: list[Term] = []
+        terms, seeds = self._seeded(results, inputs)
+        variables, numbers = Variables(inputs), []
+        for argument, entries, extents, is_scattered in self.wanted:
+            if extents:
+                inputs.use(argument, extents)
+            listed = () if is_scattered else [()] if entries is None else entries
+            numbers.append([variables.fixed(argument, at, is_literal=not extents) for at in listed])
+        zero, found, seeded = Term(inputs.builder, inputs.builder.constant(0)), dict[int, Term](), []
+        if terms:
+            linear = variables.linearize(terms)
+            found = linear.pull_back(seeded := list(zip(linear.outputs, seeds, strict=True)))
+
+        def cotangent(wrt: WrtArg, row: list[int]) -> LoweredResult:
+            is_complex = wrt.argument in inputs.complex_arguments
+            if wrt.is_scattered:
+                total = functools.reduce(plus, itertools.starmap(operator.mul, seeded), zero)
+                return LoweredResult.by_table(
+                    wrt.argument, [(zero, total, zero), (zero, zero, total)][: 1 + is_complex]
+                )
+            entries = [Complex(found.get(number, zero), found.get(number - 1, zero)) for number in row]
+            return LoweredResult.of(entries, () if wrt.entries is None else (len(row),), is_complex)
+
+        return list(map(cotangent, self.wanted, numbers))
+
+    def _seeded(self, results: list[LoweredResult], inputs: Inputs) -> tuple[list[Term], list[Term]]:
+        """Add the cotangents as arguments. Return the terms to differentiate, and the cotangent of each."""
+        terms, seeds, dots = list[Term](), list[Term](), []
         for result, parts in map(results.__getitem__, self.used):
+            if result.table is not None:
+                weights, starts = inputs.add_shadow(result.table), range(len(terms), len(terms) + len(parts))
+                for part, start in enumerate(starts[:: table_results.TERMS_PER_PART]):
+                    dots.append((start, result.table, Source(weights, imaginary=bool(part))))
+                terms += parts
+                seeds += [part.lift(1) for part in parts]
+                continue
             cotangents = inputs.add_argument(result.shape)
             if result.element is not Element.BOOL:
                 terms += parts
                 seeds += LoweredResult.of(cotangents, (), result.element is Element.COMPLEX).terms
-        variables = Variables(inputs)
-        numbers = [
-            [variables.indexed(argument, axes)]
-            if axes
-            else [
-                variables.fixed(argument, at, is_literal=True)
-                for at in ([()] if entries is None else entries)
-            ]
-            for argument, entries, axes in self.wanted
-        ]
-        found: dict[int, Term] = {}
-        if terms:
-            linear = variables.linearize(terms)
-            found = linear.pull_back(list(zip(linear.outputs, seeds, strict=True)))
-        zero = Term(inputs.builder, inputs.builder.constant(0))
-        return [
-            LoweredResult.of(
-                [Complex(found.get(number, zero), found.get(number - 1, zero)) for number in row],
-                () if entries is None else (len(entries),),
-                argument in inputs.complex_arguments,
-            )
-            for (argument, entries, _), row in zip(self.wanted, numbers, strict=True)
-        ]
+        for dot in dots:
+            terms = table_results.with_dot(terms, *dot, inputs)
+        return terms, seeds
 
 
 class MaskToIdentity(NamedTuple):

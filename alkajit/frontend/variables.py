@@ -12,7 +12,6 @@ from alkajit.ir import Kind, Term
 from alkajit.ir.indices import index_as_real
 from alkajit.ir.routine import Source
 from alkajit.support import lazy
-from .functions.complex_numbers import Complex
 from .lowering.inputs import Inputs
 
 if TYPE_CHECKING:
@@ -30,7 +29,6 @@ class Variables:
         self._inputs = inputs
         self._numbers = itertools.count(-1, -2)
         self._fixed: dict[int, dict[Entry, int]] = {}  # by argument
-        self._indexed: dict[int, tuple[int, list[list[Term]]]] = {}
         self._literal: set[int] = set()
         self._signs: dict[int, set[tuple[bool, ...]]] = {}  # by argument: which indices count from the end
 
@@ -44,16 +42,10 @@ class Variables:
         self._signs.setdefault(argument, set()).add(_from_end(entry))
         return self._fixed.setdefault(argument, {}).setdefault(entry, next(self._numbers))
 
-    def indexed(self, argument: int, axes: int) -> int:
-        """Add the entry of a table whose indices are given at run time, by new arguments."""
-        indices = [[Complex.of(self._inputs.add_argument()[0]).re for _ in range(2)] for _ in range(axes)]
-        self._indexed[argument] = number, _ = next(self._numbers), indices
-        return number
-
     def linearize(self, outputs: Sequence[Term]) -> "linearization.Linearization":
         """Prepare to differentiate the outputs by these variables."""
-        sources, arguments = list(self._inputs.numbers), self._fixed.keys() | self._indexed.keys()
-        varied = {number for number, source in enumerate(sources) if source.argument in arguments}
+        sources = list(self._inputs.numbers)
+        varied = {number for number, source in enumerate(sources) if source.argument in self._fixed}
 
         def edges_of_read(term: Term) -> list[EdgePartial]:
             table, *indices = term.operands or [term]
@@ -74,14 +66,11 @@ class Variables:
         normal, rest = self._normalized(argument, entry), iter(looked_up)
         indices = [read.lift(at) if entry[axis] is not None else next(rest) for axis, at in enumerate(normal)]
 
-        def edge(number: int, wanted: Sequence[Term | int]) -> EdgePartial:
+        def edge(number: int, wanted: Entry) -> EdgePartial:
             tests = (index.equals(at) for index, at in zip(indices, wanted, strict=True))
             where = functools.reduce(operator.and_, tests, read.lift(1, Kind.BOOL))
             return EdgePartial(number - source.imaginary, None, where)
 
-        if argument in self._indexed:
-            number, pairs = self._indexed[argument]
-            return [edge(number, [pair[index < 0] for pair, index in zip(pairs, normal, strict=True)])]
         variables = self._fixed[argument]
         if argument not in self._literal and self._signs[argument] != {_from_end(normal)}:
             name = self._inputs.arguments.names[argument]

@@ -1,8 +1,8 @@
 """Reads `wrt`: the arguments, and entries of arguments, with respect to which a gradient is taken."""
 
+import math
 from typing import Any
 
-import numpy as np
 import sympy as sp
 from sympy.matrices.expressions.matexpr import MatrixElement
 from sympy.tensor.array.expressions.array_expressions import ArrayElement
@@ -18,9 +18,8 @@ from alkajit.errors import (
 from alkajit.support.limits import NESTING
 from .lowering.inputs import Inputs, declared_extents
 from .reading.arguments import Arguments, is_group
-from .reading.outputs import checked_shape
 from .reading.sympy_dag import described
-from .transforms import Block, Gradient
+from .transforms import MAX_TESTED_ENTRIES, Block, Gradient
 
 
 def read_gradient(wrt: Any, inputs: Inputs) -> Gradient:
@@ -40,7 +39,8 @@ def read_gradient(wrt: Any, inputs: Inputs) -> Gradient:
         if argument not in inputs.tables:
             return Block((), ((argument, ()),))
         shape = pinned[argument] = _declared_shape(inputs.arguments, argument)
-        return Block(shape, tuple((argument, entry) for entry in np.ndindex(shape)))
+        whole = Block(shape, ((argument, ()),))
+        return whole if depth == 1 and math.prod(shape) > MAX_TESTED_ENTRIES else whole.by_entries(argument)
 
     blocks = tuple(read(item, 1) for item in (_members(wrt) if is_group(wrt) else [wrt]))
     return Gradient(blocks, tuple(pinned.items()))
@@ -93,4 +93,4 @@ def _declared_shape(arguments: Arguments, argument: int) -> tuple[int, ...]:
             f"the derivative by {name} as a whole needs its shape",
             f"Declare one, as in IndexedBase({name!r}, shape=(8,)), or list its entries.",
         )
-    return checked_shape(tuple(extent or 0 for extent in extents))
+    return tuple(extent or 0 for extent in extents)

@@ -41,6 +41,8 @@ class Result(NamedTuple):
     shape: tuple[int, ...] = ()
     # If given, only these entries have outputs, counted in C order. The array is zeroed before the kernel.
     nonzeros: tuple[int, ...] | None = None
+    # If given, this argument's indexed axes come first. Each entry is the output plus its `Scatter` terms.
+    table: int | None = None
 
     @property
     def entries(self) -> int:
@@ -77,6 +79,18 @@ class ComplexSource(NamedTuple):
     encoded: Callable[[], bytes]  # gives what decides that program, beside the routine's own and the pass
 
 
+class Scatter(NamedTuple):
+    """The terms that one nest of loops adds to a routine's gradients by whole tables.
+
+    The entries of all those results are numbered in order, as slots. A complex entry takes two. The programs
+    have the routine's inputs, and then the tables' extents, a counter for each loop, and the stages' outputs.
+    """
+
+    trip_counts: tuple[Program, ...]  # for each loop, outermost first
+    stages: tuple[Program, ...]  # for each loop, the costly values that its counter does not affect
+    terms: Program  # its outputs are the terms' slots, or -1 for none, and then their values
+
+
 class Routine(NamedTuple):
     """A program and its calling convention."""
 
@@ -92,6 +106,19 @@ class Routine(NamedTuple):
     has_derivatives: bool = False
     differentiable: Program | None = None  # on request: `program` with its custom derivatives
     complex_source: ComplexSource | None = None  # if there is much complex arithmetic
+    scatters: tuple[Scatter, ...] = ()
+
+    @property
+    def programs(self) -> list[Program]:
+        """Its program, and those of its scatters."""
+        return [
+            self.program,
+            *(part for trips, stages, terms in self.scatters for part in (*trips, *stages, terms)),
+        ]
+
+    @property
+    def has_table_results(self) -> bool:
+        return any(result.table is not None for result in self.results)
 
     @property
     def omits_zeros(self) -> bool:

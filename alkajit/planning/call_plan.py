@@ -59,7 +59,7 @@ class CallPlan:
     ) -> None:
         self.specialization = specialization
         self.reduction = reduction
-        self._names = names
+        self.names = names
         routine, program = specialization.routine, specialization.routine.program
         self.views = argument_views(routine, names, values)
         self.dtype = result_dtype(values) if dtype is None else dtype
@@ -125,7 +125,7 @@ class CallPlan:
     def with_values(self, values: Sequence[Any], is_partial: bool = False) -> "CallPlan":
         """Plan the same call for values of other shapes or strides."""
         reduction = self.reduction and self.reduction._replace(is_partial=is_partial)
-        return CallPlan(self.specialization, self._names, values, self.dtype, reduction)
+        return type(self)(self.specialization, self.names, values, self.dtype, reduction)
 
     def run_host_checks(self, args: LaunchArgs) -> dict[int, float]:
         """Check indices and loop lengths on the host. Return each loop's trip count, by counter number."""
@@ -134,7 +134,7 @@ class CallPlan:
         scalars = {number: float(operand.read(args)) for number, operand in self.checked_scalars.items()}
         last_scalars, trip_counts = self._last_check
         if scalars != last_scalars:
-            trip_counts = run_host_checks(self.specialization.routine, self._names, self.views, scalars)
+            trip_counts = run_host_checks(self.specialization.routine, self.names, self.views, scalars)
             self._last_check = scalars, trip_counts
         return trip_counts
 
@@ -190,7 +190,7 @@ class CallPlan:
         if whole is None:
             part = _PARTS[source.imaginary] if is_complex(values[argument]) else None
             return Operand(argument, part, None, bits)
-        view = view_of(source, whole, self._names[argument], source in routine.guarded_entries)
+        view = view_of(source, whole, self.names[argument], source in routine.guarded_entries)
         if view is None:
             return Operand(argument, lambda _: math.nan)
         adjust = functools.partial(operator.add, view.offset) if view.offset else None

@@ -92,19 +92,26 @@ def _as_table(view: View | None, wanted: tuple[int | None, ...] | None, name: st
     axes = list(zip(view.shape, view.strides, strict=True)) if view else []
     if wanted is None:
         wanted = (None,) * len(axes)
-    if len(axes) == 1 and len(wanted) == 2 and 1 in wanted:  # a vector for a matrix of one row or column
-        axes.insert(wanted.index(1), (1, 0))
-    if len(axes) < len(wanted) or any(
-        w not in (None, axis[0]) for w, axis in zip(wanted, axes, strict=False)
+    indexed, batch = indexed_axes(axes, wanted), axes[len(wanted) :]
+    if len(indexed) < len(wanted) or any(
+        w not in (None, n) for w, (n, _) in zip(wanted, indexed, strict=False)
     ):
         extents = ", ".join("any" if extent is None else str(extent) for extent in wanted)
         raise ShapeError(
             f"{name} has shape {view.shape if view else ()}, but is indexed as ({extents})",
             "Pass an array that starts with those axes. Further ones broadcast with the other values.",
         )
-    indexed, batch = tuple(axes[: len(wanted)]), axes[len(wanted) :]
     shape, strides = (tuple(axis[part] for axis in batch) for part in (0, 1))
     return view and View(0, view.dtype, shape, strides, indexed)
+
+
+def indexed_axes(
+    axes: Sequence[tuple[int, int]], wanted: Sequence[int | None] | None
+) -> tuple[tuple[int, int], ...]:
+    """Those of an array's (extent, stride) pairs that are indexed, in a table with the `wanted` extents."""
+    if wanted and len(axes) == 1 and len(wanted) == 2 and 1 in wanted:  # a vector for one row or column
+        return ((1, 0), axes[0]) if wanted[0] == 1 else (axes[0], (1, 0))
+    return tuple(axes if wanted is None else axes[: len(wanted)])
 
 
 def view_of(source: Source, whole: View, name: str, guarded: bool) -> View | None:

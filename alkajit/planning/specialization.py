@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 
 from alkajit.codegen.abi import Signature
 from alkajit.codegen.reduction import DistinctOutputs, ReductionJob
-from alkajit.ir.routine import Routine
+from alkajit.ir import Program
+from alkajit.ir.routine import Result, Routine, Source
 from alkajit.optimize import OptimizeOptions, Search
 from alkajit.runtime.cache import get_or_create
 from alkajit.runtime.cache.programs import HashedProgram, optimized
@@ -45,6 +46,17 @@ class Specialization:
     def derived(self, function: Callable[..., T], hashed: HashedProgram, *rest: Any) -> T:
         """Memoise `function(hashed.program, *rest)`: an analysis or pass that most call shapes can share."""
         return self._remembered((function, hashed, *rest), function, hashed.program, *rest)
+
+    def part(self, program: Program, results: tuple[Result, ...], arguments: int) -> "Specialization":
+        """The function of a `Scatter`'s program. Its further inputs follow so many arguments."""
+
+        def create() -> Specialization:
+            further = range(arguments, arguments + program.n_inputs - len(self.routine.sources))
+            sources = (*self.routine.sources, *map(Source, further))
+            own = self.routine._replace(program=program, sources=sources, results=results)
+            return Specialization(own._replace(complex_source=None, scatters=()), self.math, self._search)
+
+        return self._remembered((program, results), create)
 
     def kernel(self, target: Target, hashed: HashedProgram, signature: Signature) -> TieredKernel[Kernel]:
         return self._remembered((target, hashed, signature), tiered, target, hashed, signature)

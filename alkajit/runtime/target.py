@@ -77,6 +77,8 @@ ReductionKernel = Callable[[ArgumentPacker, Geometry], BoundReduction]
 class Target(Protocol):
     """The CPU, or one GPU."""
 
+    def __hash__(self) -> int: ...
+
     def scratch(self, nbytes: int, queue: Queue) -> tuple[object, int]:
         """Allocate scratch memory as (owner, address). The owner may be dropped once kernels are queued."""
 

@@ -46,7 +46,11 @@ def returned(names: Sequence[str], transforms: Sequence[Any]) -> str:
         )
 
     def by(block: Block) -> str:
-        return f"d/d({listed(block.variables)})" if block.shape else f"d/d{listed(block.variables)}"
+        return (
+            f"d/d({listed(block.variables)})"
+            if block.shape and block.table is None
+            else f"d/d{listed(block.variables)}"
+        )
 
     text = ""
     for step in transforms:

@@ -12,7 +12,7 @@ from alkajit.errors import ArgumentValueError, ShapeError, UnboundSymbolError, U
 from alkajit.frontend.functions.complex_numbers import Complex, Number
 from alkajit.frontend.reading.arguments import Arguments
 from alkajit.frontend.reading.sympy_dag import ArraySymbol, Structure
-from alkajit.ir import Builder, Kind, Term
+from alkajit.ir import Builder, Kind, Op, Term
 from alkajit.ir.analysis.ranges import ANY, Range
 from alkajit.ir.routine import Source
 
@@ -58,6 +58,14 @@ class Inputs:
         )
         other.builder = builder
         return other
+
+    @property
+    def looked_up(self) -> set[int]:
+        """The tables that are read at indices which are computed at run time."""
+        nodes, sources = self.builder.nodes, list(self.numbers)
+        return {
+            sources[node.number].argument for node in nodes if node.op is Op.INPUT and node.kind is Kind.TABLE
+        }
 
     def find(self, expr: sp.Basic) -> int | None:
         """Return the number of the argument that the expression is, or None."""
@@ -139,10 +147,12 @@ class Inputs:
             self.tables[argument] = self.tables[like]
         return argument
 
-    def read_shadow(self, shadow: int, source: Source, kind: Kind) -> Term:
-        """The input of a shadow argument that corresponds to `source`."""
-        read = Complex.of(self._read(shadow, source.entry, kind))
-        return read.im if source.imaginary else read.re
+    def read_like(self, read: Term, source: Source) -> Term:
+        """Read from `source` as an INPUT or a LOOKUP reads from its own, at the same indices."""
+        origin, *indices = read.operands or [read]
+        parts = Complex.of(self._read(source.argument, source.entry, origin.node.kind))
+        part = parts.im if source.imaginary else parts.re
+        return part.structure(Op.LOOKUP, *indices) if indices and part.constant is None else part
 
     def _read(self, argument: int, entry: tuple[int | None, ...], kind: Kind) -> Number:
         real = self._input(Source(argument, entry), kind)

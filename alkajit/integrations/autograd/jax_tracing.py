@@ -70,9 +70,6 @@ def _scatter_add_rows(rows: Any, positions: list[int], length: int) -> Any:
 
 _OPS = ArrayOps(
     call=_bind,
-    zeros=lambda shape, dtype, like: jnp.zeros(shape, _canonical(dtype)),
-    arange=lambda length, dtype, like: jnp.arange(length, dtype=_canonical(dtype)),
-    take_rows=lambda array, positions: array[np.array(positions)],
     scatter_add_rows=_scatter_add_rows,
     move_axis=jnp.moveaxis,
     reduce_last_axis=lambda name, array, dtype: _REDUCE[name](array.astype(_canonical(dtype)), axis=-1),

@@ -11,9 +11,8 @@ import numpy as np
 
 from alkajit.dispatch.flat_function import FlatFunction
 from alkajit.errors import UnsupportedError
-from alkajit.frontend.transforms import WrtArg
+from alkajit.frontend.transforms import MAX_TESTED_ENTRIES, WrtArg
 from alkajit.integrations.abstract_eval import AbstractCall, Shape
-from alkajit.runtime.layout import ShapeDtype
 from alkajit.runtime.reduction_axes import Reduction
 
 # The library differentiates these, on stored values. `sum` and `mean` stay fused; the rest have no gradient.
@@ -21,12 +20,9 @@ UNFUSED_REDUCTIONS = frozenset({"prod", "norm", "min", "max"})
 
 
 class ArrayOps(NamedTuple):
-    """The operations that the rules need, as one library spells them. A new array goes where `like` is."""
+    """The operations that the rules need, as one library spells them."""
 
     call: Callable[[FlatFunction, Sequence[Any]], list[Any]]  # in a way that the library can transform
-    zeros: Callable[[Shape, np.dtype[Any], Any], Any]  # (shape, dtype, like)
-    arange: Callable[[int, np.dtype[Any], Any], Any]  # (length, dtype, like)
-    take_rows: Callable[[Any, list[int]], Any]  # (array, positions)
     scatter_add_rows: Callable[[Any, list[int], int], Any]  # (rows, positions, number of rows to return)
     move_axis: Callable[[Any, int, int], Any]  # (array, source, destination)
     reduce_last_axis: Callable[[str, Any, np.dtype[Any]], Any]  # (reduction, array, dtype of the result)
@@ -60,10 +56,9 @@ class Derivatives:
         if (kernels := self._kernels.get((wrt, used))) is None:
             kernels, later = [], self._later_sums(wrt)
             axes_of = {argument: () if argument in later else self._summed_axes(argument) for argument in wrt}
-            for parts in self._grouped(wrt, axes_of.__getitem__):
-                first = parts[0].wrt
+            for parts in self._grouped(axes_of):
                 vjp = self.call.function.pullback(tuple(part.wrt for part in parts), used)
-                axes = tuple(first.axes + axis for axis in axes_of[first.argument])
+                axes = axes_of[parts[0].wrt.argument]
                 kernels.append(_VjpKernel(_summed(vjp, axes), parts, later))
             self._kernels[wrt, used] = kernels
         return kernels
@@ -73,8 +68,8 @@ class Derivatives:
         call, ops, found = self.call, self._ops, {}
         seeds = list(map(self._per_point, cotangents, cotangents.values()))
         for function, parts, later_sums in self.vjp_kernels(wrt, tuple(cotangents)) if seeds else ():
-            results = ops.call(function, [*values, *seeds, *self._indices(parts[0].wrt, seeds[0])])
-            for ((argument, _, _), positions), result in zip(parts, results, strict=True):
+            results = ops.call(function, [*values, *seeds])
+            for ((argument, *_), positions), result in zip(parts, results, strict=True):
                 if argument in later_sums:
                     result = result.sum(later_sums[argument])
                 if positions is not None:
@@ -83,39 +78,33 @@ class Derivatives:
         return found
 
     def jvp(self, values: Sequence[Any], tangents: Mapping[int, Any]) -> dict[int, Any]:
-        """Compute the results' nonzero tangents from the arguments' tangents, by transposing the VJP.
+        """Compute the tangents of the results that have any, from the arguments' nonzero tangents."""
+        function = self.call.function
+        if not self.inexact or not tangents:
+            return {}
+        jvp = function.pushforward(tuple(tangents), self.inexact)
+        jvp = jvp.reducing(function.reduction) if function.reduction else jvp
+        return dict(zip(self.inexact, self._ops.call(jvp, [*values, *tangents.values()]), strict=True))
 
-        The VJP is linear in its cotangents, so its own VJP with respect to them is the JVP, at any value.
-        """
-        call, used, totals = self.call, self.inexact, dict[int, Any]()
-        for parts in self._grouped(tuple(tangents), lambda _: ()) if used else ():
-            first, specs = parts[0].wrt, [call.per_point[number] for number in used]
-            like = tangents[first.argument]
-            by_cotangents = [WrtArg(n, _all_entries(spec.shape)) for n, spec in enumerate(specs, len(values))]
-            vjp = call.function.pullback(tuple(part.wrt for part in parts), used)
-            jvp = vjp.pullback(tuple(by_cotangents), tuple(range(len(parts))))
-            axes = (*range(first.axes), *(first.axes + axis for axis in call.rows.reduced_axes))
-            vjp_values = [*values, *(self._zero(spec, like) for spec in specs), *self._indices(first, like)]
-            seeds = [self._as_cotangent(part, tangents[part.wrt.argument]) for part in parts]
-            results = self._ops.call(_summed(jvp, axes), vjp_values + seeds)
-            for number, result in zip(used, results, strict=True):
-                result = _in_shape(result, call.results[number].shape)
-                totals[number] = totals[number] + result if number in totals else result
-        return {n: total / call.rows.length for n, total in totals.items()} if self._is_mean else totals
-
-    def _grouped(self, arguments: tuple[int, ...], key: Callable[[int], Shape]) -> list[list[_Part]]:
-        """Group arguments with equal `key` to share a kernel. A table with computed indices gets its own."""
-        call, groups = self.call, dict[object, list[_Part]]()
-        for argument in arguments:
-            if argument not in call.entries:
-                groups.setdefault(key(argument), []).append(_Part(WrtArg(argument)))
-            elif call.entries[argument] is None:  # its kernel runs once per entry
-                groups[argument] = [_Part(WrtArg(argument, axes=len(call.indexed[argument])))]
-            else:
-                entries, positions = call.fixed_entries(argument)
-                if entries:
-                    groups.setdefault(key(argument), []).append(_Part(WrtArg(argument, entries), positions))
+    def _grouped(self, axes_of: Mapping[int, Shape]) -> list[list[_Part]]:
+        """Group the arguments whose gradients are summed over the same axes, to share a call."""
+        groups: dict[Shape, list[_Part]] = {}
+        for argument, axes in axes_of.items():
+            if (part := self._part(argument)).wrt.entries != ():
+                groups.setdefault(axes, []).append(part)
         return list(groups.values())
+
+    def _part(self, argument: int) -> _Part:
+        call = self.call
+        if argument not in call.entries:
+            return _Part(WrtArg(argument))
+        if call.entries[argument] is not None:
+            entries, positions = call.fixed_entries(argument)
+            return _Part(WrtArg(argument, entries), positions)
+        if math.prod(call.indexed[argument]) > MAX_TESTED_ENTRIES:
+            return _Part(WrtArg(argument, is_scattered=True))
+        extents = tuple(map(int, call.indexed[argument]))
+        return _Part(WrtArg(argument, tuple(np.ndindex(extents)), extents))
 
     def _summed_axes(self, argument: int) -> Shape:
         pairs = zip(self.call.padded_batch(argument), self.call.shape, strict=True)
@@ -137,28 +126,6 @@ class Derivatives:
             return cotangent
         batch = rows.merged(rows.shape, [1] * len(rows.reduced_axes))
         return cotangent.reshape(self.call.per_point[number].shape + batch)
-
-    def _indices(self, wrt: WrtArg, like: Any) -> list[Any]:
-        """Build the VJP's index arguments, which enumerate a table's entries on new leading axes."""
-        call, indices = self.call, []
-        for axis, extent in enumerate(call.indexed[wrt.argument][: wrt.axes]):
-            later = wrt.axes - axis - 1 + len(call.shape)
-            index = self._ops.arange(extent, call.dtype, like).reshape((extent, *[1] * later))
-            indices += [index, index - extent]
-        return indices
-
-    def _zero(self, spec: ShapeDtype, like: Any) -> Any:
-        return self._ops.zeros(*spec, like) if spec.shape else 0j if spec.dtype.kind == "c" else 0.0
-
-    def _as_cotangent(self, part: _Part, tangent: Any) -> Any:
-        """Reshape an argument's tangent to the layout in which the VJP kernel returns its cotangent."""
-        (argument, entries, axes), indexed = part.wrt, self.call.indexed[part.wrt.argument]
-        if axes:
-            return tangent.reshape(indexed + self.call.padded_batch(argument))
-        if entries is None:
-            return tangent
-        rows = tangent.reshape((math.prod(indexed), *self.call.batches[argument]))
-        return rows if part.positions is None else self._ops.take_rows(rows, part.positions)
 
 
 def vmap(
@@ -202,7 +169,3 @@ def _summed(function: FlatFunction, axes: Shape) -> FlatFunction:
 
 def _in_shape(array: Any, shape: Shape) -> Any:
     return array if array.shape == shape else array.reshape(shape)
-
-
-def _all_entries(shape: Shape) -> tuple[Shape, ...] | None:
-    return tuple(np.ndindex(shape)) if shape else None

@@ -42,9 +42,6 @@ def _reduce_last_axis(name: str, array: Any, dtype: np.dtype[Any]) -> Any:
 
 _OPS = ArrayOps(
     call=lambda function, values: function(values),
-    zeros=lambda shape, dtype, like: torch.zeros(shape, dtype=torch_dtype(dtype), device=like.device),
-    arange=lambda length, dtype, like: torch.arange(length, dtype=torch_dtype(dtype), device=like.device),
-    take_rows=lambda array, positions: torch.stack([array[position] for position in positions]),
     scatter_add_rows=_scatter_add_rows,
     move_axis=torch.movedim,
     reduce_last_axis=_reduce_last_axis,
@@ -124,11 +121,10 @@ class Compiled(torch.autograd.Function):  # type: ignore[misc]
                 for value in _saved(ctx)
             ]
             found = derivatives.jvp(values, _nonzero(tangents))
-        like = torch.empty(0, device=device_of(values))
-        return tuple(
-            found[n] if n in found else _OPS.zeros(shape, dtype, like) if n in derivatives.inexact else None
-            for n, (shape, dtype) in enumerate(derivatives.call.results)
-        )
+        for n in set(derivatives.inexact).difference(found):
+            shape, dtype = derivatives.call.results[n]
+            found[n] = torch.zeros(shape, dtype=torch_dtype(dtype), device=device_of(values))
+        return tuple(map(found.get, range(len(derivatives.call.results))))
 
 
 class Transformed(Compiled):

@@ -104,7 +104,7 @@ def _identity(call: AbstractCall) -> object:
     program = call.specialization.written.digest, routine.sources, routine.results, routine.tables
     guarded = sorted(map(repr, routine.guarded_entries))
     checks = guarded, routine.host_checks, encode(routine.host_program), function.names
-    return program, checks, function.options, function.reduction
+    return program, list(map(encode, routine.programs[1:])), checks, function.options, function.reduction
 
 
 def _empty_results(function: FlatFunction, values: Sequence[Any]) -> list[Any]:

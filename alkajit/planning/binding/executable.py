@@ -91,8 +91,7 @@ class Executable:
 
     def on(self, target: Target) -> Bound:
         if not (bound := self.bound.get(target)):
-            bound = _joined(self.plan, self.strides, target, self.stages(target))
-            bound = self.bound.setdefault(target, bound)
+            bound = self.bound.setdefault(target, self._whole(target))
         return bound
 
     def stages(self, target: Target) -> Stages:
@@ -115,7 +114,7 @@ class Executable:
         """The executable for a flat layout that differs only in its shape. The results must be contiguous."""
         if shape == self.plan.shape:
             return self
-        other = Executable(self.plan.resized(shape))
+        other = type(self)(self.plan.resized(shape))
         other._resizable = self._resizable
         return other
 
@@ -129,7 +128,10 @@ class Executable:
         """The executable of the same plan for results with other strides. A reduction has none."""
         if strides == self.strides:
             return self
-        return self._others.get_or_create(strides, lambda: Executable(self.plan, strides))
+        return self._others.get_or_create(strides, lambda: type(self)(self.plan, strides))
+
+    def _whole(self, target: Target) -> Bound:
+        return _joined(self.plan, self.strides, target, self.stages(target))
 
     @cached_property
     def overlaps_on_gpu(self) -> Overlaps:

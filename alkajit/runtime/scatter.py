@@ -1,0 +1,162 @@
+"""Runs a scatter-add on either target. `codegen/scatter.py` has its kernels."""
+
+import ctypes
+import functools
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from alkajit.codegen import scatter
+from alkajit.codegen.abi import WORD
+from alkajit.codegen.gpu.collectives import WARP
+from alkajit.codegen.gpu.kernels import BLOCK
+from alkajit.codegen.scatter import (
+    BIN_WORDS,
+    TOTAL_WORDS,
+    WORDS,
+    Kernel,
+    Memory,
+    Output,
+    ScatterScript,
+    Terms,
+)
+from alkajit.support import lazy
+from .cpu.target import CpuTarget
+from .cpu.threads import run_kernel
+from .cuda import capture_state
+from .native.jit import load_jit_module
+from .native.structs import Slot
+from .queues import Queue, Recording
+from .target import Target
+from .values import address_of
+
+cuda_module = lazy.module(".cuda.module", __package__)
+
+_NUMBERS = {kernel: number for number, kernel in enumerate(scatter.KERNELS)}
+_PACK = struct.Struct(f"={WORDS}q").pack
+_TERMS_AT_ONCE_ON_CPU = 2**18  # so that they are still in a cache when they are added
+_MAX_COPIES_ON_CPU, _MAX_COPIES_ON_GPU = 16, 64
+_MIN_TERMS_PER_SLOT, _MIN_TERMS_PER_COPY = 8, 2**12  # that repay clearing and merging a further copy
+_MAX_SLOTS_IN_COPIES = 2**18  # more would leave the caches
+_GPU_THREADS = 2**18  # about as many as run at once
+_SECONDS_PER_INDEX = 2e-9  # on one core
+
+# Takes the words of the argument buffer, the work of each index, and a queue.
+_Launch = Callable[[list[int], int, Queue], object]
+
+
+def terms_at_once(target: Target) -> int:
+    """The most terms that one `ScatterAdd.add` should be given."""
+    return _TERMS_AT_ONCE_ON_CPU if isinstance(target, CpuTarget) else scatter.MAX_TERMS
+
+
+def adds_in_order(target: Target) -> bool:
+    return isinstance(target, CpuTarget)
+
+
+class ScatterAdd:
+    """Totals of shape (len(rows), width) in scratch memory, to which about `count` terms are to be added."""
+
+    def __init__(
+        self,
+        target: Target,
+        queue: Queue,
+        dtypes: tuple[np.dtype[Any], np.dtype[Any]],  # of the terms, and of the results
+        rows: range,
+        width: int,
+        count: int,
+    ) -> None:
+        self._run = functools.partial(_run, load_kernels(target, *dtypes), queue)
+        self._is_in_order, self._rows, size = adds_in_order(target), rows, len(rows) * width
+        self._itemsize = dtypes[1].itemsize
+        most = _MAX_COPIES_ON_CPU if self._is_in_order else _MAX_COPIES_ON_GPU
+        repaid = count // max(size * _MIN_TERMS_PER_SLOT, _MIN_TERMS_PER_COPY)
+        copies = 1 << max(min(most, repaid, _MAX_SLOTS_IN_COPIES // size), 1).bit_length() - 1
+        self._sizes, self._slots = (width, size, copies), size * copies
+        bin_words = 0 if self._is_in_order else BIN_WORDS * self._slots
+        words = bin_words + TOTAL_WORDS * self._slots
+        self._owner, self._bins = target.scratch(WORD * words, queue)
+        self._totals = self._bins + WORD * bin_words
+        self._run(ScatterScript.clear, words, Memory(self._bins))
+
+    def add(self, slots: int, values: int, count: int, rows: range, row_length: int) -> None:
+        """Add `count` terms, from two arrays of shape (any, len(rows), row_length) at these addresses."""
+        copies = self._sizes[-1]
+        share = -(-count // (copies if self._is_in_order else _GPU_THREADS))
+        place = len(rows), row_length, rows.start - self._rows.start
+        terms = Terms(slots, values, count, *place, *self._sizes, share, self._totals, self._bins)
+        if self._is_in_order:
+            self._run(ScatterScript.add_in_order, copies, terms, share)
+            return
+        threads = -(-count // (share * WARP)) * WARP
+        self._run(ScatterScript.find_scales, threads, terms, share)
+        self._run(ScatterScript.add_to_bins, threads, terms, share)
+        self._run(ScatterScript.empty_bins, self._slots, terms)
+
+    def write(
+        self, address: int, rows: int, slots: range, is_complex: bool, divisor: int, offsets: int
+    ) -> None:
+        """Write these slots of its own rows to a contiguous array of all `rows`, as `Output` describes."""
+        skipped, own = self._rows.start * self._itemsize << is_complex, len(self._rows)
+        place = slots.start, int(is_complex), own, rows
+        output = Output(
+            address + skipped, offsets and offsets + skipped, *place, *self._sizes, divisor, self._totals
+        )
+        self._run(ScatterScript.write_out, len(slots) * own, output, self._sizes[-1])
+
+
+def count_up(target: Target, queue: Queue, dtype: np.dtype[Any], address: int, numbers: range) -> None:
+    """Fill an array with these numbers."""
+    _run(
+        load_kernels(target, dtype, dtype),
+        queue,
+        ScatterScript.count_up,
+        len(numbers),
+        Memory(address, numbers.start),
+    )
+
+
+def read_number(target: Any, queue: Queue, dtype: np.dtype[Any], address: int) -> float:
+    """Read the trip count that the work so far leaves in scratch memory. On a GPU, that waits."""
+    number = np.empty((), dtype)
+    if isinstance(target, CpuTarget):
+        ctypes.memmove(address_of(number), address, dtype.itemsize)
+    elif isinstance(queue, Recording):
+        raise capture_state.waiting_error("the gradient by a table in a Sum whose length depends on an array")
+    else:
+        with target.gpu.relaxed_capture_mode():
+            target.gpu.download(address_of(number), address, dtype.itemsize, queue)
+        target.gpu.wait(queue)
+    return float(number)
+
+
+def _run(
+    launch: _Launch, queue: Queue, kernel: Kernel, count: int, arguments: Sequence[int], work: int = 1
+) -> None:
+    if count:
+        launch([_NUMBERS[kernel], *arguments, *[0] * (WORDS - 2 - len(arguments)), count], work, queue)
+
+
+@functools.cache
+def load_kernels(target: Any, term_dtype: np.dtype[Any], result_dtype: np.dtype[Any]) -> _Launch:
+    """Compile the kernels for a target, or take them from the cache."""
+    key = "scatter", term_dtype, result_dtype
+    write = functools.partial(scatter.write_kernels, term_dtype, result_dtype)
+    if isinstance(target, CpuTarget):
+        code = load_jit_module(key, lambda: write(False).module_text(), target.host, scatter.ENTRY)
+        return lambda words, work, _: run_kernel(
+            code.addresses[scatter.ENTRY], _PACK(*words), words[-1], work * _SECONDS_PER_INDEX, multiple=1
+        )
+    module = cuda_module.load_module(target.gpu, key, lambda: write(True), scatter.ENTRY)
+    slots = [Slot(number, ord("Q")) for number in range(WORDS)]
+    run = module.bind(bytes(WORD * WORDS), 0, BLOCK, slots, points=1)
+
+    def launch(words: list[int], _: int, queue: Queue) -> None:
+        if isinstance(queue, Recording):
+            cuda_module.LaunchStep.of_integers(module, words, words[-1]).launch(queue)
+        else:
+            run(words, queue)
+
+    return launch

@@ -1,0 +1,227 @@
+"""Gradients by tables that are indexed at run time, against derivatives that are written out in NumPy."""
+
+import math
+import pickle
+import re
+
+import numpy as np
+import pytest
+import sympy as sp
+
+import alkajit
+from alkajit.codegen.gpu.kernels import compile_kernel
+from alkajit.codegen.scatter import write_kernels
+from alkajit.planning.binding import scatter, scatter_terms
+from alkajit.runtime import scatter as scatter_add
+from alkajit.support.contexts import setting
+from alkajit.support.cores import is_single_threaded
+from benchmarks.machines import on_host
+
+x, y = sp.symbols("x y")
+i, j, k, n = sp.symbols("i j k n", integer=True)
+SIZE = 40
+c, A = sp.IndexedBase("c", shape=(SIZE,)), sp.IndexedBase("A", shape=(8, 5))
+
+
+@pytest.fixture(params=["in order", "in bins"])
+def place(request, device, monkeypatch):
+    """The device. The CPU also runs a GPU's way of adding."""
+    if request.param == "in bins":
+        if device != "cpu":
+            pytest.skip("a GPU has one way")
+        monkeypatch.setattr(scatter_add, "adds_in_order", lambda target: False)
+    return device
+
+
+@pytest.fixture
+def small_chunks(monkeypatch):
+    for module in scatter, scatter_terms:
+        monkeypatch.setattr(module, "terms_at_once", lambda target: 100)
+
+
+def gradient(args, expr, wrt, device, **options):
+    g = alkajit.lambdify(args, expr, device=device, **options).value_and_grad(wrt)
+    assert g._function.dispatcher.specialization(frozenset()).routine.has_table_results
+    return g
+
+
+def by_differences(f, table, *values):
+    """The derivative of the sum of a NumPy function by each entry, by the complex step."""
+    steps = 1e-30j * np.eye(table.size).reshape(-1, *table.shape)
+    return np.array([np.sum(f(table + step, *values)).imag * 1e30 for step in steps]).reshape(table.shape)
+
+
+def interpolate(c, x, _):
+    knot = np.floor(x).astype(int)
+    return np.sin(c[knot] * (1 - x + knot) + c[knot + 1] * (x - knot))
+
+
+def each_point(f):
+    return lambda c, xs, ns: sum(f(c, x, n) for x, n in np.broadcast(xs, ns))
+
+
+KNOT = sp.floor(x)
+# The expression, its NumPy twin, and whether `n` is a scalar.
+MODELS = {
+    "interpolation": (sp.sin(c[KNOT] * (1 - x + KNOT) + c[KNOT + 1] * (x - KNOT)), interpolate, False),
+    "groups and ends": (
+        sp.exp(c[n] * c[-1]) * x + c[0] ** 2 * c[sp.Mod(n + 35, SIZE)],
+        lambda c, x, n: np.exp(c[n] * c[-1]) * x + c[0] ** 2 * c[(n + 35) % SIZE],
+        False,
+    ),
+    "series": (
+        sp.Sum(c[k] * sp.cos(k * x), (k, 0, n)) ** 2,
+        each_point(lambda c, x, n: (c[: n + 1] @ np.cos(np.arange(n + 1) * x)) ** 2),
+        True,
+    ),
+    "window": (
+        sp.tanh(sp.Sum(c[k] ** 2 / (1 + (x - k) ** 2), (k, KNOT, KNOT + n))),
+        each_point(
+            lambda c, x, n: np.tanh(
+                sum(c[k] ** 2 / (1 + (x - k) ** 2) for k in range(int(x), int(x) + n + 1))
+            )
+        ),
+        False,
+    ),
+    "pairs": (
+        sp.Sum(sp.Piecewise((0, sp.Eq(k, n)), (((c[n] - c[k]) ** 2) ** -0.25, True)), (k, 0, n + 20)),
+        each_point(lambda c, x, n: sum(((c[n] - c[k]) ** 2) ** -0.25 for k in range(n + 21) if k != n)),
+        False,
+    ),
+    "a mean in a sum": (
+        sp.Sum(sp.cos(c[k] - x * sp.Sum(c[j], (j, 1, n + 3))), (k, 0, n)),
+        each_point(lambda c, x, n: np.cos(c[: n + 1] - x * c[1 : n + 4].sum()).sum()),
+        False,
+    ),
+    "triangle": (
+        sp.Sum(sp.sin(x * sp.Sum(c[j] * c[k + j], (j, 0, k))), (k, 0, n)),
+        each_point(lambda c, x, n: sum(np.sin(x * (c[: k + 1] @ c[k : 2 * k + 1])) for k in range(n + 1))),
+        True,
+    ),
+    "product": (
+        sp.Product(c[k] + sp.Sum(c[k + j] / (x + 1), (j, 1, n)), (k, 0, n)),
+        each_point(
+            lambda c, x, n: math.prod(c[k] + c[k + 1 : k + n + 1].sum() / (x + 1) for k in range(n + 1))
+        ),
+        False,
+    ),
+    "reversed bounds": (
+        x * sp.Sum(c[k] ** 3, (k, 3, n)),
+        each_point(lambda c, x, n: x * ((c[3 : n + 1] ** 3).sum() - (c[n + 1 : 3] ** 3).sum())),
+        False,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_models(name, device, small_chunks):
+    expr, twin, is_scalar = MODELS[name]
+    random = np.random.default_rng(0)
+    values = (
+        random.normal(size=SIZE),
+        random.uniform(0, 30, 24),
+        6 if is_scalar else random.integers(0, 7, 24),
+    )
+    total, by_table = gradient([c, x, n], expr, [c], device).sum(*values)
+    np.testing.assert_allclose(total, np.sum(twin(*values)), rtol=1e-11)
+    np.testing.assert_allclose(by_table, by_differences(twin, *values), rtol=1e-10, atol=1e-11)
+
+
+def test_two_tables_batch_axes_and_every_kind_of_reduction(place, small_chunks):
+    g = gradient([c, A, i, j, x], c[i + 8 * j] * A[i, j] ** 2 * x + A[-1, j], [A, x, c], place)
+    random = np.random.default_rng(1)
+    table, matrix, xs = random.normal(size=SIZE), random.normal(size=(8, 5, 3, 1)), random.normal(size=30)
+    rows, columns = random.integers(0, 8, (3, 30)), random.integers(0, 5, 30)
+    by_matrix, by_table = np.zeros((8, 5, 3, 30)), np.zeros((SIZE, 3, 30))
+    for b, p in np.ndindex(3, 30):
+        entry, at = (rows[b, p], columns[p], b), rows[b, p] + 8 * columns[p]
+        by_matrix[(*entry, p)] += 2 * table[at] * matrix[(*entry, 0)] * xs[p]
+        by_matrix[-1, columns[p], b, p] += 1
+        by_table[at, b, p] = matrix[(*entry, 0)] ** 2 * xs[p]
+    values = table, matrix, rows, columns, xs
+    for got, reduce in [
+        (g(*values), lambda array: array),
+        (g.sum(*values, axis=1), lambda array: array.sum(-1)),
+        (g.mean(*values, axis=0), lambda array: array.mean(-2)),
+        (g.max(*values), lambda array: array.max((-2, -1))),
+    ]:
+        np.testing.assert_allclose(got[1], reduce(by_matrix), atol=1e-13)
+        np.testing.assert_allclose(got[3], reduce(by_table), atol=1e-13)
+
+
+def test_sums_are_accurate_at_any_scale_and_repeat(place):
+    g, random = gradient([c, i, x], c[i] * x, [c], place), np.random.default_rng(2)
+    indices = np.where(random.random(60_000) < 0.7, 3, random.integers(0, SIZE - 1, 60_000))
+    xs = random.normal(size=len(indices)) * np.logspace(-320, 300, SIZE)[indices]
+    by_table = g.sum(np.zeros(SIZE), indices, xs)[1]
+    np.testing.assert_allclose(by_table, [math.fsum(xs[indices == at]) for at in range(SIZE)], rtol=1e-14)
+    with setting(is_single_threaded, True):
+        assert g.sum(np.zeros(SIZE), indices, xs)[1].tobytes() == by_table.tobytes()
+
+
+def test_what_is_not_finite_stays_in_its_entry_unless_the_value_is_nan(place):
+    g = gradient([c, i, x], sp.Piecewise((sp.sqrt(c[i]) * x, i > 0), (1, True)), [c], place)
+    table = np.array([-1.0, 0, 0, 0, *[0.25] * (SIZE - 4)])
+    by_table = g.sum(table, [0, -5, 1, 1, 2, 3, 3, 4, 4], [1.0, 1, 1, 1, -1, 1, -1, 2, 3])[1]
+    np.testing.assert_array_equal(by_table, [0, np.inf, -np.inf, np.nan, 5, *[0] * (SIZE - 5)])
+    for outside in SIZE, 4.5:
+        assert np.isnan(g.sum(table, [4, outside], 1.0)[1]).all()
+
+
+def test_complex_values_follow_wirtinger(place):
+    g, random = (
+        gradient([c, i, x], c[i] ** 2 * sp.conjugate(c[i + 1]) * x, [c], place),
+        np.random.default_rng(3),
+    )
+    indices, (table, xs) = random.integers(0, SIZE - 1, SIZE), random.normal(size=(2, SIZE, 2)) @ [1, 1j]
+    for own in table, table.real:
+        expected = np.zeros(SIZE, complex)
+        np.add.at(expected, indices, 2 * own[indices] * own[indices + 1].conj() * xs)
+        np.add.at(expected, indices + 1, own[indices] ** 2 * xs * (own is not table))
+        np.testing.assert_allclose(g.sum(own, indices, xs)[1], expected, atol=1e-12)
+
+
+def test_a_million_entries_in_float32(device):
+    table = sp.IndexedBase("c", shape=(10**6,))
+    g = gradient([table, x], table[KNOT] ** 2 + sp.Sum(table[k], (k, 0, 10**6 - 1)), [table], device)
+    values, xs = np.arange(10**6, dtype="f4"), np.array([3.5, 999_999.5, 3], "f4")
+    by_table = pickle.loads(pickle.dumps(g)).sum(values, xs)[1]
+    assert by_table.dtype == np.float32
+    np.testing.assert_array_equal(by_table, 3 + 2 * values * np.bincount(xs.astype(int)))
+
+
+def test_more_entries_than_float32_can_count(device):
+    table, last = sp.IndexedBase("c", shape=(2**24 + 2,)), 2**24 + 1
+    g = gradient([table, i], 3 * table[i], [table], device, dtype="float32")
+    by_table = g.sum(np.broadcast_to(np.float32(1), last + 1), np.array([last, 1]))[1]
+    assert (by_table.dtype, np.flatnonzero(by_table).tolist(), by_table[-1]) == (np.float32, [1, last], 3)
+
+
+def test_out_masks_no_points_and_compiling_ahead():
+    g = gradient([c, n, x], sp.Sum(c[k] * x, (k, 0, n)), [c], "cpu")
+    table, counts, xs = np.ones(SIZE), np.array([0, 1, 2]), np.array([1.0, 2, 4])
+    g.compile(table, counts, xs, reduction="sum").sum(table, counts, xs, out=[np.empty(()), table])
+    assert table[:4].tolist() == [7, 6, 4, 0]
+    assert g.mean(table, counts, np.ma.array(xs, mask=[0, 1, 0]))[1][:4].tolist() == [2.5, 2, 2, 0]
+    assert not g.sum(table, counts[:0], xs[:0])[1].any()
+    assert not g.sum(table, -1, xs)[1].any()
+    with pytest.raises(alkajit.TableIndexError, match="outside c"):
+        g.sum(table, SIZE, xs)
+
+
+@pytest.mark.parametrize("arch", ["sm_75", "sm_90"])
+def test_the_kernels_assemble(arch, assemble):
+    kernels = write_kernels(np.dtype("f4"), np.dtype("f4"), is_for_gpu=True)
+    ptx = compile_kernel(kernels, int(arch[3:])).ptx
+    assemble(ptx, arch)
+    assert not re.search(r"(atom|red)\S*\.f(32|64)", ptx)
+
+
+def test_a_graph_replays_it(device):
+    g = gradient([c, n, x], sp.Sum(c[k] * x, (k, 0, n)) ** 2, [c], device)
+    place = np.array if device == "cpu" else alkajit.to_device
+    table, xs = place(np.ones(SIZE)), place(np.array([1.0, 2]))
+    with alkajit.capture() as graph:
+        by_table = g.sum(table, 2, xs)[1]
+    graph.launch()
+    assert on_host(by_table)[:4].tolist() == [30, 30, 30, 0]
