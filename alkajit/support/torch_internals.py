@@ -99,6 +99,15 @@ class TorchInternals:
         # It zeroes such a tensor in place, which counts as a write. Its formulas' results have had none.
         return bool(getattr(cotangent, "_version", 1))
 
+    @staticmethod
+    def wrap_dispatch(overload: Any, wrapper: Callable[..., Any]) -> None:
+        """Send the calls of a new operator of ours to `wrapper(dispatch, *args)`, if this release allows it.
+
+        It changes the operator's hash, so it must come before any registration.
+        """
+        with suppress(AttributeError):
+            overload._op = functools.partial(wrapper, overload._op)
+
     @contextmanager
     def private_pool(self, ordinal: int) -> Iterator[object]:
         """Allocate from a new pool, as PyTorch's CUDA graphs do. It lasts as long as the yielded object."""

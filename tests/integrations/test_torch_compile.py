@@ -30,6 +30,12 @@ def test_each_backward_pass_differentiates_only_the_results_that_it_uses(new, dy
         layer(xs, new())[2].sum().backward()
 
 
+def test_a_missing_derivative_of_the_only_output_is_refused_in_the_backward_pass(new):
+    result = compiled(lambda x: several(x, 2.0)[2])(new(3))
+    with pytest.raises(alkajit.UnsupportedError, match=r"derivative.*bessel"):
+        result.sum().backward()
+
+
 def test_an_unused_output_may_be_computed_from_a_result(new):
     root = alkajit.lambdify([x], sp.sqrt(-x))
 
@@ -75,6 +81,11 @@ def test_a_derivative_inside_the_graph_is_differentiated_again(new):
         return lambda x, y: torch.func.grad(lambda x: function(x, y, 0.5).sum())(x)
 
     assert_same(compiled(slope(f)), slope(reference), new(3), new(3))
+
+
+def test_a_cotangent_may_be_a_zero_without_memory(new):
+    layer = compiled(lambda x, y: f(x, y, 0.5))
+    assert_same(lambda *v: layer(*v).sgn(), lambda *v: reference(*v, 0.5).sgn(), new(3), new(3))
 
 
 def test_an_exported_program_computes_values_and_refuses_a_backward_pass(new):

@@ -104,9 +104,9 @@ class Compiled(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
-        values, nonzero, function = _saved(ctx), _nonzero(cotangents), ctx.derivatives.call.function
+        values, nonzero = _saved(ctx), _nonzero(cotangents)
         if torch_backward.is_traced() and not any(map(_may_vary, [*values, *nonzero.values()])):
-            found = torch_backward.record(function, _derivatives, values, ctx.wrt, nonzero)
+            found = torch_backward.record(ctx.derivatives, _derivatives, values, ctx.wrt, nonzero)
         else:
             found = torch_backward.gradients(ctx.derivatives, values, ctx.wrt, nonzero)
         return None, *map(dict(zip(ctx.wrt, found, strict=True)).get, range(len(values)))

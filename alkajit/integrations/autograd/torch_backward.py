@@ -1,17 +1,19 @@
-"""A call's backward pass in PyTorch, and the operation that runs it in a graph of `torch.compile`.
+"""A call's backward pass in PyTorch, outside and inside a graph of `torch.compile`.
 
-Such a graph is traced once, with a cotangent for each of its outputs, which PyTorch calls its tangents.
-Those of unused outputs are later filled with zeros. So the operation chooses its kernels when it runs, and
-leaves out the results whose cotangents are those zeros: they may be NaN, or have no derivative.
+Such a graph is traced once, with a cotangent for each of its outputs. PyTorch calls those its tangents, and
+later fills them with zeros for outputs that are not used. A result with such a cotangent must be left out:
+it costs time, and may be NaN or have no derivative. So the kernels are then chosen when the graph runs.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
 
 from alkajit.arrays.torch import INTERNALS
 from alkajit.dispatch.flat_function import FlatFunction
+from alkajit.errors import UnsupportedError
 from . import torch_operator
 from .rules import Derivatives
 
@@ -23,9 +25,9 @@ _numbers: dict[FlatFunction, int] = {}
 def gradients(
     derivatives: Derivatives, values: Sequence[Any], wrt: tuple[int, ...], cotangents: Cotangents
 ) -> list[Any]:
-    """Compute the gradient of each `wrt` argument, on that argument's device."""
+    """Compute the gradient of each `wrt` argument, with that argument's device and dtype."""
     found = derivatives.vjp(values, wrt, cotangents)
-    return [found[n].to(values[n].device) if n in found else torch.zeros_like(values[n]) for n in wrt]
+    return [found[n].to(values[n]) if n in found else torch.zeros_like(values[n]) for n in wrt]
 
 
 def is_traced() -> bool:
@@ -34,23 +36,23 @@ def is_traced() -> bool:
 
 
 def record(
-    function: FlatFunction,
+    derivatives: Derivatives,
     derivatives_of: Callable[[FlatFunction, Sequence[Any]], Derivatives],
     values: Sequence[Any],
     wrt: tuple[int, ...],
     cotangents: Cotangents,
 ) -> list[Any]:
-    """Add `gradients` to the graph that is being traced, as one operation, and return its results."""
-    count, used = len(values), tuple(cotangents)
+    """Add `gradients` to the graph that is being traced. `derivatives_of` serves the values of each run."""
+    function, count, used = derivatives.call.function, len(values), tuple(cotangents)
     tangents, sources = _sources(cotangents)
+    if not sources:
+        with suppress(UnsupportedError):  # a missing derivative is refused only if the pass is ever run
+            return gradients(derivatives, values, wrt, cotangents)
 
     def run(operands: list[Any]) -> list[Any]:
         values, rest = operands[:count], operands[count:]
-        cotangents = dict(zip(used, rest, strict=False))
-        if sources:
-            cotangents = _without_unused(cotangents, rest[len(used) :], sources)
-        found = gradients(derivatives_of(function, values), values, wrt, cotangents)
-        return [one.to(values[n].dtype).contiguous() for n, one in zip(wrt, found, strict=True)]
+        nonzero = _without_unused(dict(zip(used, rest, strict=False)), rest[len(used) :], sources)
+        return [one.contiguous() for one in gradients(derivatives_of(function, values), values, wrt, nonzero)]
 
     def empty_results(operands: list[Any]) -> list[Any]:
         return [operands[n].new_empty(operands[n].shape) for n in wrt]

@@ -1,4 +1,4 @@
-"""The custom operators that represent calls in PyTorch's traced graphs. They run below autograd."""
+"""The custom operator that represents a call in PyTorch's traced graphs. It runs below autograd."""
 
 import functools
 import hashlib
@@ -17,11 +17,11 @@ from alkajit.ir.encoding import encode
 TRACED = INTERNALS.traced_types()
 SYMBOLS = (torch.SymFloat, torch.SymInt)  # Python numbers that change from call to call
 _TENSOR, _SYMBOL = "tensor", "symbol"
-_SCHEMA = "(str key, Tensor[] tensors) -> Tensor[]"
+_PLAIN = frozenset({torch.Tensor, torch.nn.Parameter})
 
 
 class Operation(NamedTuple):
-    """What an operator does with a list of tensors and numbers."""
+    """What the operator does with a list of tensors and numbers."""
 
     identity: object  # its repr must determine the results, as PyTorch's disk caches outlive the process
     run: Callable[[list[Any]], list[Any]]
@@ -80,7 +80,7 @@ def record(operation: Operation, values: Sequence[Any]) -> list[Any]:
     numbers = [(type(slot), slot.item() if isinstance(slot, np.generic) else slot) for slot in slots]
     key = hashlib.sha256(repr((operation.identity, numbers)).encode()).hexdigest()
     _recorded.setdefault(key, _Recorded(operation, slots))
-    return list((_CALL_WITHOUT_AUTOGRAD if INTERNALS.graph_tangents() else _CALL)(key, tensors))
+    return list(_OPERATOR(key, tensors))
 
 
 def _is_beyond_int64(value: Any) -> bool:
@@ -137,17 +137,32 @@ def _refuse_backward(ctx: object, cotangents: object) -> NoReturn:
     )
 
 
-def _define(name: str) -> Any:
-    """Define an operator. `torch.library.custom_op` would wrap each call in several more Python functions."""
-    # Inductor's CUDA graphs would replay a symbol's first value, and forbid holding tensors for a kernel.
-    _LIBRARY.define(name + _SCHEMA, tags=[torch.Tag.pt2_compliant_tag, *INTERNALS.no_cuda_graph_tags])
-    _LIBRARY.impl(name, _run, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"alkajit::{name}", _run_on_fakes, lib=_LIBRARY)
-    return getattr(torch.ops.alkajit, name).default
+def _is_plain(tensors: Sequence[Any]) -> bool:
+    """Whether PyTorch's dispatcher would do no more than pass these tensors on to `_run`."""
+    return (
+        not (
+            INTERNALS.count_dispatch_modes()
+            or INTERNALS.may_be_in_torch_func()
+            or INTERNALS.is_in_jit_trace()
+        )
+        and _PLAIN.issuperset(map(type, tensors))
+        and not torch.overrides.has_torch_function(tensors)
+        and not (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors))
+        and all(map(torch.Tensor.data_ptr, tensors))  # lazy zeros and meta tensors have none
+    )
+
+
+def _skipping(dispatch: Callable[..., Any], key: str, tensors: Sequence[Any]) -> Any:
+    """Run the operator without PyTorch's dispatcher if possible, as that takes longer than a launch."""
+    return _run(key, tensors) if _is_plain(tensors) else dispatch(key, tensors)
 
 
 _LIBRARY = torch.library.Library("alkajit", "FRAGMENT")
-_CALL = _define("call")
-torch.library.register_autograd(_CALL, _refuse_backward, lib=_LIBRARY)
-# For a graph that holds its own backward pass. Most of an operator's time goes to its autograd kernel.
-_CALL_WITHOUT_AUTOGRAD = _define("call_without_autograd")
+# Inductor's CUDA graphs would replay a symbol's first value, and forbid holding tensors for a kernel.
+_TAGS = [torch.Tag.pt2_compliant_tag, *INTERNALS.no_cuda_graph_tags]
+_LIBRARY.define("call(str key, Tensor[] tensors) -> Tensor[]", tags=_TAGS)
+_OPERATOR = torch.ops.alkajit.call.default
+INTERNALS.wrap_dispatch(_OPERATOR, _skipping)
+_LIBRARY.impl("call", _run, "CompositeExplicitAutograd")
+torch.library.register_fake(_OPERATOR, _run_on_fakes, lib=_LIBRARY)
+torch.library.register_autograd(_OPERATOR, _refuse_backward, lib=_LIBRARY)
