@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,7 @@ import sympy as sp
 import alkajit
 from .calls import row, table
 from .machines import MACHINES, Cpu, Gpu, on_host, start_machine
-from .peers import Call, jax_function, numpy_lambdify, torch_function
+from .peers import Call, jax_function, numpy_lambdify, torch_function, warm_up
 from .reductions import PERIOD, check, microseconds, occurrences, placed, power_of_two
 from .workloads import WORKLOADS, Workload, repeated
 
@@ -96,37 +97,55 @@ def likelihood(machine: Cpu | Gpu, options: argparse.Namespace) -> None:
     )
 
 
+def both_passes(layer: Any, values: list[Any], count: int) -> Call:
+    """A call that returns a layer's first output, and its gradients by the first `count` values."""
+    import torch
+
+    values = [value.detach().requires_grad_(number < count) for number, value in enumerate(values)]
+    wanted, cotangent = values[:count], torch.ones_like(values[0])
+    return lambda: [(first := layer(*values)[0]).detach(), *torch.autograd.grad(first, wanted, cotangent)]
+
+
+def empty_layer(*values: Any) -> list[Any]:
+    """A layer that only adds its arguments. On a few points, it takes the time that PyTorch itself does."""
+    return [functools.reduce(operator.add, values)]
+
+
 def layers(machine: Cpu | Gpu, options: argparse.Namespace) -> None:
     import torch
 
-    points = 2**options.log2_points
-    title = f"Microseconds for a first output's forward and backward pass, on {power_of_two(points)} points."
-    table(title, "Workload", "Gradients by", "alkajit", "Inside `torch.compile`", "torch_compile", "Lead")
+    points, compile = 2**options.log2_points, functools.partial(torch.compile, dynamic=False, fullgraph=True)
+    table(
+        f"Microseconds for a first output's forward and backward pass, on {power_of_two(points)} points.",
+        *("Workload", "Outputs", "Gradients by", "alkajit", "Inside `torch.compile`", "Ratio"),
+        *("An empty layer inside it", "torch_compile", "Lead"),
+    )
     for name in options.workloads:
-        w, (value, *partials) = with_derivatives(name, lambda w: w.args)
-        values = tensors(machine, repeated(w.inputs(PERIOD), points))
-        cotangent, weights = torch.ones_like(values[0]), occurrences(points)
-        ours, theirs = alkajit.lambdify(w.args, w.exprs), torch_function(w)
-
-        def both_passes(
-            layer: Any, wanted: list[Any], values: Any = values, seed: Any = cotangent
-        ) -> list[Any]:
-            (output,) = layer(*values)
-            return [output.detach(), *torch.autograd.grad(output, wanted, seed)]
-
-        for count, label in {len(w.args): "all", len(w.arrays): "arrays"}.items():
+        whole, (w, (value, *partials)) = WORKLOADS[name](), with_derivatives(name, lambda w: w.args)
+        values, few = (tensors(machine, repeated(w.inputs(PERIOD), size)) for size in (points, 2))
+        weights = occurrences(points)
+        cases = {(1, len(w.args)): w, (1, len(w.arrays)): w, (len(whole.exprs), len(w.args)): whole}
+        for (outputs, count), case in cases.items():
             torch.compiler.reset()
-            wanted = [tensor.requires_grad_(number < count) for number, tensor in enumerate(values)][:count]
-            compiled = [torch.compile(f, dynamic=False, fullgraph=True) for f in (ours, theirs)]
-            calls = [functools.partial(both_passes, layer, wanted) for layer in (ours, *compiled)]
+            layer = alkajit.lambdify(case.args, case.exprs)
+            contenders = layer, compile(layer), compile(torch_function(case))
+            calls = [both_passes(one, values, count) for one in contenders]
             for call in calls:
+                # Or a GPU's backward pass runs on another thread, where `warm_up` does not reach.
+                with torch.autograd.set_multithreading_enabled(False):
+                    warm_up(call)
                 for got, expected in zip(call(), [value, *partials], strict=False):
                     if got.ndim:
                         check(got[:PERIOD], expected[:points])
                     else:
                         check(got, weights @ expected, weights @ abs(expected))
-            times = microseconds(machine, calls)
-            row(name, label, *(f"{time:,.0f}" for time in times), f"{times[-1] / times[0]:.2f}")
+            calls.append(both_passes(compile(empty_layer), few, count))
+            outside, inside, theirs, empty = microseconds(machine, calls)
+            row(
+                *(name, outputs, "all" if count == len(w.args) else "arrays"),
+                *(f"{outside:,.0f}", f"{inside:,.0f}", f"{inside / outside:.2f}"),
+                *(f"{empty:,.0f}", f"{theirs:,.0f}", f"{theirs / outside:.2f}"),
+            )
 
 
 PARTS = {part.__name__: part for part in (likelihood, layers)}
