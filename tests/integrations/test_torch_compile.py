@@ -42,17 +42,37 @@ def test_an_unused_output_may_be_computed_from_a_result(new):
     @compiled
     def loss_and_metrics(x, a):
         square, nan, bessel, *_ = several(x, a)
-        return square.sum() + x.sum(), nan.mean(), 2 * bessel.T, root(x), root.sum(x)
+        return square.sum() + x.sum(), nan.mean(), 2 * bessel.T, root(x), root.sum(x), root.max(x)
 
     assert_same(lambda *v: loss_and_metrics(*v)[0], lambda x, a: (a * x**2 + x).sum(), new(2, 3), new(3))
 
 
-def test_a_cotangent_that_was_written_in_place_counts_unless_it_is_all_zeros(new):
+def test_a_gradient_that_a_custom_function_adds_to_an_unused_output_counts(new):
+    class Penalised(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, value, penalty):
+            return value.clone()
+
+        @staticmethod
+        def backward(ctx, cotangent):
+            return cotangent, torch.ones(3, dtype=cotangent.dtype, device=cotangent.device)
+
+    def model(x):
+        penalty = f(x, 2.0, 0.5)
+        return Penalised.apply(x, penalty), penalty
+
+    xs = new(3)
+    got = torch.autograd.grad(compiled(model)(xs)[0].sum(), xs)
+    torch.testing.assert_close(got, torch.autograd.grad((xs + reference(xs, 2.0, 0.5)).sum(), xs))
+
+
+@pytest.mark.parametrize("last", [2.0, float("nan")])
+def test_a_cotangent_that_was_written_in_place_counts_unless_it_is_all_zeros(new, last):
     xs, scale = new(5), new()
     cotangent = torch.zeros_like(xs)
-    cotangent[-1] = 2
+    cotangent[-1] = last
     (got,) = torch.autograd.grad(compiled(lambda x, a: several(x, a))(xs, scale)[0], xs, cotangent)
-    torch.testing.assert_close(got, cotangent * 2 * scale * xs)
+    torch.testing.assert_close(got, cotangent * 2 * scale * xs, equal_nan=True)
 
 
 def test_if_all_outputs_are_used_the_kernels_are_those_outside_and_nothing_is_read(new, monkeypatch):

@@ -5,6 +5,7 @@ later fills them with zeros for outputs that are not used. A result with such a 
 it costs time, and may be NaN or have no derivative. So the kernels are then chosen when the graph runs.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -86,15 +87,23 @@ def _ancestors(node: Any) -> set[Any]:
 
 
 def _without_unused(cotangents: Cotangents, tangents: list[Any], sources: dict[int, list[int]]) -> Cotangents:
-    """Drop the cotangents that are zero because their outputs are unused.
+    """Drop the cotangents that come only from unused outputs.
 
-    Reading them waits for a GPU, so only those are read whose sources all look as if they had been filled.
+    Reading tensors waits for a GPU, so that is done only where all sources look as if they had been filled.
     """
     is_filled = list(map(INTERNALS.may_be_zero_filled, tangents))
-    suspects = {n: cotangents[n] for n, at in sources.items() if all(map(is_filled.__getitem__, at))}
+    suspects = [n for n, positions in sources.items() if all(map(is_filled.__getitem__, positions))]
     if not suspects or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()):
         return cotangents
-    is_nonzero = dict(
-        zip(suspects, torch.stack([one.any() for one in suspects.values()]).tolist(), strict=True)
-    )
-    return {n: cotangent for n, cotangent in cotangents.items() if is_nonzero.get(n, True)}
+    flags = torch.stack([_is_used(cotangents[n], [tangents[at] for at in sources[n]]) for n in suspects])
+    is_used = dict(zip(suspects, flags.tolist(), strict=True))
+    return {n: cotangent for n, cotangent in cotangents.items() if is_used.get(n, True)}
+
+
+def _is_used(cotangent: Any, tangents: list[Any]) -> Any:
+    """A boolean tensor: whether one of the tangents, or the cotangent computed from them, is nonzero."""
+    flags = [tangent.any().to(cotangent.device) for tangent in tangents]
+    if cotangent is not tangents[0]:
+        # A custom backward function may add to zeros. NaNs do not count: `amax` makes them of zeros.
+        flags.append((cotangent.abs() > 0).any())
+    return functools.reduce(torch.logical_or, flags)
