@@ -11,7 +11,7 @@ from alkajit.ir import Term
 from alkajit.ir.terms import Operand
 from .guards import GuardedTerms, guarded_sum
 from .partials import times
-from .reverse import Graph, reverse_sweep
+from .reverse import Graph, Vertex, reverse_sweep
 
 
 class Tangent(NamedTuple):
@@ -32,27 +32,32 @@ class Row(NamedTuple):
     last_variable: int | None = None  # the columns of later variables, which have lower numbers, are left out
 
 
-def forward_sweep(graph: Graph, rows: Sequence[Row], carriers: Collection[int]) -> list[dict[int, Tangent]]:
-    """Find each row's structural nonzeros, by variable. `carriers` are the nodes that get tangents."""
+def forward_sweep(
+    graph: Graph, rows: Sequence[Row], carriers: Collection[Vertex]
+) -> list[dict[int, Tangent]]:
+    """Find each row's structural nonzeros, by variable. `carriers` are the vertices that get tangents."""
     unit = Tangent(one := rows[0].seed.lift(1))
-    tangents: dict[int, dict[int, Tangent]] = {}  # by position, for the carriers so far
+    tangents: dict[Vertex, dict[int, Tangent]] = {}  # for the carriers so far
 
-    def differentiate(row: Row) -> dict[int, Tangent]:
+    def differentiate(start: Vertex, seed: Term, last_variable: int | None) -> dict[int, Tangent]:
         sums: dict[int, GuardedTerms] = {}
-        local = reverse_sweep(graph, [(row.output, row.seed)], lambda at: at < 0 or at in tangents)
-        for position, terms in local.items():
+        local = reverse_sweep(graph, [(start, seed)], lambda at: at[0] < 0 or at in tangents)
+        for end, terms in local.items():
             guard, partial = guarded_sum(terms)
             guard = guard.where(partial.mask)
-            for variable, tangent in (tangents[position] if position >= 0 else {position: unit}).items():
-                if row.last_variable is None or variable >= row.last_variable:
+            for variable, tangent in (tangents[end] if end[0] >= 0 else {end[0]: unit}).items():
+                if last_variable is None or variable >= last_variable:
                     products = sums.setdefault(variable, {}).setdefault(guard.where(tangent.mask), [])
-                    products.append(times(tangent.value, partial.value))
+                    products.append(times(tangent.value, partial.value, may_divide=False))
         return {variable: _total(terms) for variable, terms in sums.items()}
 
-    for position in sorted(carriers):
-        tangents[position] = differentiate(Row(Term(one.builder, position), one))
+    for carrier in sorted(carriers):
+        tangents[carrier] = differentiate(carrier, one, None)
     keys = [(row.output.position, row.seed.position, row.last_variable) for row in rows]
-    found = {key: differentiate(row) for key, row in dict(zip(keys, rows, strict=True)).items()}
+    found = {
+        key: differentiate((row.output.position, False), row.seed, row.last_variable)
+        for key, row in dict(zip(keys, rows, strict=True)).items()
+    }
     return [found[key] for key in keys]  # equal rows, as in a symmetric matrix, were swept once
 
 

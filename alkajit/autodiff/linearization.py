@@ -128,7 +128,7 @@ class Linearization:
         if node.op is Op.RESULT:
             return self._loop_edges[node.args[0]][node.number]
         if node.op is Op.DIV:
-            return edges_past_divisor(term, active, self._edges_of)
+            return edges_past_divisor(term, active)
         return [
             EdgePartial(operand, partial_derivative(term, index), activity_mask(term, index))
             for index, operand in enumerate(node.args)
@@ -146,7 +146,7 @@ class Linearization:
 
         def graph(at: int, is_logarithmic: bool) -> list[EdgePartial]:
             if is_logarithmic and is_end(at):  # one tangent, where its parts would each take one
-                return [EdgePartial(at, 1 / Term(self._builder, at))]
+                return logarithmic_edges(Term(self._builder, at), self._edges_of, expands_sums=False)
             return self.edges(at, is_logarithmic)
 
         def partials_of(next_value: Term) -> dict[int, Adjoint]:

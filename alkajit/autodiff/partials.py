@@ -14,14 +14,18 @@ class EdgePartial(NamedTuple):
     is_logarithmic: bool = False  # whether the partial is by the operand's logarithm
 
 
-def times(value: Term, partial: Term | None) -> Term:
-    """Multiply an adjoint by a partial derivative, without needless operations."""
+def is_reciprocal(partial: Term | None) -> bool:
+    return partial is not None and partial.node.op is Op.DIV and partial.operands[0].is_constant(1)
+
+
+def times(value: Term, partial: Term | None, may_divide: bool = True) -> Term:
+    """Multiply by a partial derivative, without needless operations. One that is a reciprocal may divide."""
     if partial is None or partial.is_constant(1):
         return value
     if value.is_constant(1):
         return partial
     if partial.is_constant(-1):
         return -value
-    if partial.node.op is Op.DIV and partial.operands[0].is_constant(1):
+    if may_divide and is_reciprocal(partial):
         return value / partial.operands[1]
     return value * partial

@@ -1,8 +1,8 @@
 """Differentiates quotients such as 1/(1 + exp(x)), whose divisor's square overflows long before they do.
 
 With the plain chain rule, the derivative by the divisor would underflow, and then meet a huge or infinite
-factor. So the quotient gets edges straight to the divisor's subexpressions, from the logarithmic derivative
-of each of its factors. A node is active if it depends on a variable of differentiation.
+factor. So the quotient gets an edge to the logarithm of each factor of the divisor, and that gets edges to
+the factor or straight to its subexpressions. A node is active if it depends on a variable of differentiation.
 """
 
 import itertools
@@ -20,20 +20,22 @@ _ARITHMETIC = frozenset({Op.NEG, Op.ADD, Op.MUL, Op.POW})
 _MAX_VISITED = 16
 
 
-def edges_past_divisor(quotient: Term, active: Collection[int], edges_of: EdgesOf) -> list[EdgePartial]:
-    """A quotient's partial derivatives by its numerator and by the subexpressions of its divisor."""
+def edges_past_divisor(quotient: Term, active: Collection[int]) -> list[EdgePartial]:
+    """A quotient's partial derivatives by its numerator and by the logarithms of its divisor's factors."""
     numerator, divisor = quotient.node.args[0], quotient.operands[1]
     edges = [EdgePartial(numerator, partial_derivative(quotient, 0))] if numerator in active else []
-    for factor, exponent in _factors(divisor, active):
-        scale = times(-quotient, exponent)
-        if partials := _log_derivatives(factor, edges_of):
-            is_infinite = ~abs(factor).below(math.inf)
-            edges += [EdgePartial(at, scale * is_infinite.choose(0, partial)) for at, partial in partials]
-        elif logarithmic_edges(factor, edges_of):
-            edges.append(EdgePartial(factor.position, scale, is_logarithmic=True))
-        else:
-            edges.append(EdgePartial(factor.position, scale / factor))
-    return edges
+    return edges + [
+        EdgePartial(factor.position, times(-quotient, exponent), is_logarithmic=True)
+        for factor, exponent in _factors(divisor, active)
+    ]
+
+
+def logarithmic_edges(factor: Term, edges_of: EdgesOf, expands_sums: bool = True) -> list[EdgePartial]:
+    """The partials of log(factor): by its subexpressions where that is safer, and otherwise by itself."""
+    if partials := _through_steep(factor, edges_of):
+        is_infinite = ~abs(factor).below(math.inf)
+        return [EdgePartial(at, is_infinite.choose(0, partial)) for at, partial in partials]
+    return (expands_sums and _through_sum(factor, edges_of)) or [EdgePartial(factor.position, 1 / factor)]
 
 
 def _factors(product: Term, active: Collection[int]) -> list[tuple[Term, Term]]:
@@ -53,7 +55,7 @@ def _factors(product: Term, active: Collection[int]) -> list[tuple[Term, Term]]:
     return [(Term(product.builder, position), exponent) for position, exponent in exponents.items()]
 
 
-def _log_derivatives(factor: Term, edges_of: EdgesOf) -> list[tuple[int, Term]]:
+def _through_steep(factor: Term, edges_of: EdgesOf) -> list[tuple[int, Term]]:
     """The partials of log(factor) by its subexpressions, or [] unless a `_STEEP` op is near its top."""
     builder = factor.builder
 
@@ -86,7 +88,7 @@ def _log_derivatives(factor: Term, edges_of: EdgesOf) -> list[tuple[int, Term]]:
     return partials
 
 
-def logarithmic_edges(factor: Term, edges_of: EdgesOf) -> list[EdgePartial]:
+def _through_sum(factor: Term, edges_of: EdgesOf) -> list[EdgePartial]:
     """The partials of log(factor), for a short sum containing a product or power, or its sqrt; else []."""
     builder, has_product = factor.builder, False
     is_root = factor.node.op is Op.SQRT and factor.position not in builder.custom_derivatives

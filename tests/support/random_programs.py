@@ -94,7 +94,9 @@ SPECIAL = [
 
 def _of_reals(step):
     """The step on real parts. They are shifted, so that an earlier step's constant lies on no kink."""
-    return lambda m, *values: step(m, *(m.re(one) + shift for one, shift in zip(values, _SHIFTS, strict=True)))
+    return lambda m, *values: step(
+        m, *(m.re(one) + shift for one, shift in zip(values, _SHIFTS, strict=True))
+    )
 
 
 BRANCHES = [  # where a side is not taken, it is NaN or has an infinite derivative
@@ -176,14 +178,16 @@ class RandomProgram:
     def __init__(self, seed, scalars, outputs, steps, is_complex=False):
         rng = random.Random(seed)
         self.steps = [
-            (_step(rng, is_complex), rng.sample(range(max(count - 7, 0), count), 2) + [rng.randrange(count)])
+            (_step(rng, is_complex), [*rng.sample(range(max(count - 7, 0), count), 2), rng.randrange(count)])
             for count in range(scalars, scalars + steps)
         ]
         self.outputs = [scalars + steps - 1, *(rng.randrange(scalars + steps) for _ in range(outputs - 1))]
         self.is_complex = [is_complex and rng.random() < 0.3 for _ in range(scalars)]
         self.is_complex += [is_complex and rng.random() < 0.2] * ENTRIES
         draws = np.random.default_rng(seed).uniform(-1, 1, (2, scalars + ENTRIES, ENTRIES)).astype("float32")
-        self.columns = [re + 0.5j * im if one else re for one, re, im in zip(self.is_complex, *draws, strict=True)]
+        self.columns = [
+            re + 0.5j * im if one else re for one, re, im in zip(self.is_complex, *draws, strict=True)
+        ]
         self._real = {} if is_complex else {"real": True}
         self.scalars = sp.symbols(f"x:{scalars}", **self._real)
         self.table = sp.IndexedBase("c", shape=(ENTRIES,), **self._real)
@@ -225,7 +229,10 @@ class RandomProgram:
             return np.array(list(mp.diff(evaluate, point, orders)), complex)
 
         def by_variables(numbers):  # Wirtinger's derivative is (d/dx - i d/dy) / 2
-            sums = ([(2 * at, 0.5), (2 * at + 1, -0.5j)] if self.is_complex[at] else [(2 * at, 1)] for at in numbers)
+            sums = (
+                [(2 * at, 0.5), (2 * at + 1, -0.5j)] if self.is_complex[at] else [(2 * at, 1)]
+                for at in numbers
+            )
             products = (zip(*terms, strict=True) for terms in itertools.product(*sums))
             return sum(np.prod(weights) * by_parts(*sorted(parts)) for parts, weights in products)
 
