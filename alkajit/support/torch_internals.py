@@ -59,6 +59,9 @@ class TorchInternals:
         self.set_forward_mode = find("autograd.forward_ad._set_fwd_grad_enabled") or (
             lambda is_enabled: self.refuse("forward-mode differentiation")
         )
+        self.norms = find("_foreach_norm") or (  # it takes one launch for all the tensors
+            lambda tensors, order: [torch.linalg.vector_norm(tensor, order) for tensor in tensors]
+        )
         self.no_cuda_graph_tags = [tag] if (tag := find("Tag.cudagraph_unsafe")) else []
 
         self.increment_versions: Callable[[list[Any]], None] = self._increment_each_version
@@ -97,7 +100,7 @@ class TorchInternals:
     def may_be_zero_filled(cotangent: Any) -> bool:
         """Whether autograd may have made this tensor to stand for the cotangent of an unused output."""
         # It zeroes such a tensor in place, which counts as a write. Its formulas' results have had none.
-        return bool(getattr(cotangent, "_version", 1))
+        return bool(cotangent.is_inference() or getattr(cotangent, "_version", 1))
 
     @staticmethod
     def wrap_dispatch(overload: Any, wrapper: Callable[..., Any]) -> None:

@@ -24,7 +24,7 @@ REPLACEABLE = """
     _C._cuda_getDevice _C._cuda_getCurrentRawStream _C._dynamo.guards._empty_strided_cuda
     _C._len_torch_dispatch_stack _C._are_functorch_transforms_active autograd.forward_ad._current_level
     _C._get_dispatch_mode _C._is_tracing _C._functorch.is_functorch_wrapped_tensor
-    _C._functorch.is_legacy_batchedtensor""".split()  # noqa: SIM905
+    _C._functorch.is_legacy_batchedtensor _foreach_norm""".split()  # noqa: SIM905
 
 
 @contextlib.contextmanager
@@ -92,6 +92,7 @@ def test_the_fallbacks_tell_a_zero_tensor_and_never_rule_out_forward_mode(torch)
     tensors = torch._efficientzerotensor(2), torch.zeros(2), torch.zeros(0)
     assert list(map(internals.is_zero_tensor, tensors)) == [True, False, False]
     assert internals.forward_state[FORWARD_LEVEL] >= 0
+    assert internals.norms([-torch.ones(2), torch.zeros(0)], 1) == [2, 0]
 
 
 def test_the_fallbacks_for_the_gpu_call_the_public_functions():

@@ -30,6 +30,13 @@ def test_each_backward_pass_differentiates_only_the_results_that_it_uses(new, dy
         layer(xs, new())[2].sum().backward()
 
 
+@pytest.mark.parametrize("size", [0, 3])
+def test_unused_outputs_may_differ_in_dtype_and_shape(new, size):
+    g = alkajit.lambdify([x], [x**2, sp.sqrt(-x), sp.Matrix([x, 1 / x])])
+    layer = compiled(lambda x: (*g(x), g(x)[1].half(), g(1j * x)[0]))
+    assert_same(lambda x: layer(x)[0], torch.square, new(size))
+
+
 def test_a_missing_derivative_of_the_only_output_is_refused_in_the_backward_pass(new):
     result = compiled(lambda x: several(x, 2.0)[2])(new(3))
     with pytest.raises(alkajit.UnsupportedError, match=r"derivative.*bessel"):
@@ -80,7 +87,7 @@ def test_if_all_outputs_are_used_the_kernels_are_those_outside_and_nothing_is_re
     losses = [torch.mul(*layer(*values)).sum() for layer in (g, compiled(lambda x, a: g(x, a)))]
     calls, call = [], FlatFunction.__call__
     monkeypatch.setattr(FlatFunction, "__call__", lambda self, v: calls.append(self) or call(self, v))
-    monkeypatch.delattr("torch.stack")
+    monkeypatch.delattr("alkajit.arrays.torch.INTERNALS.norms")
     outside, inside = (torch.autograd.grad(loss, values) for loss in losses)
     assert calls == calls[:2] * 2
     assert all(map(torch.equal, outside, inside))

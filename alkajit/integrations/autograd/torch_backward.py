@@ -5,7 +5,7 @@ later fills them with zeros for outputs that are not used. A result with such a 
 it costs time, and may be NaN or have no derivative. So the kernels are then chosen when the graph runs.
 """
 
-import functools
+import itertools
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -95,15 +95,14 @@ def _without_unused(cotangents: Cotangents, tangents: list[Any], sources: dict[i
     suspects = [n for n, positions in sources.items() if all(map(is_filled.__getitem__, positions))]
     if not suspects or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()):
         return cotangents
-    flags = torch.stack([_is_used(cotangents[n], [tangents[at] for at in sources[n]]) for n in suspects])
-    is_used = dict(zip(suspects, flags.tolist(), strict=True))
-    return {n: cotangent for n, cotangent in cotangents.items() if is_used.get(n, True)}
+    evidence = {n: _evidence(cotangents[n], [tangents[at] for at in sources[n]]) for n in suspects}
+    norms = INTERNALS.norms([tensor for tensors in evidence.values() for tensor in tensors], 1)
+    read = iter(torch.stack([norm.to(norms[0].device) for norm in norms]).tolist())
+    unused = [n for n, tensors in evidence.items() if sum(itertools.islice(read, len(tensors))) == 0]
+    return {n: cotangent for n, cotangent in cotangents.items() if n not in unused}
 
 
-def _is_used(cotangent: Any, tangents: list[Any]) -> Any:
-    """A boolean tensor: whether one of the tangents, or the cotangent computed from them, is nonzero."""
-    flags = [tangent.any().to(cotangent.device) for tangent in tangents]
-    if cotangent is not tangents[0]:
-        # A custom backward function may add to zeros. NaNs do not count: `amax` makes them of zeros.
-        flags.append((cotangent.abs() > 0).any())
-    return functools.reduce(torch.logical_or, flags)
+def _evidence(cotangent: Any, tangents: list[Any]) -> list[Any]:
+    """The tensors that hold only zeros if a cotangent, computed from these tangents, is unused."""
+    # A custom backward function may add to zeros. NaNs do not count, as that of `amax` makes them of zeros.
+    return tangents if cotangent is tangents[0] else [*tangents, cotangent.masked_fill(cotangent.isnan(), 0)]
