@@ -17,7 +17,7 @@ from alkajit.support import lazy
 from .algebra import regroup
 from .costs import CostModel
 from .expand import inline_expansions
-from .identities import apply_identities
+from .identities import apply_identities, skip_tested_calls
 from .indices import batch_look_ups, keep_indices_in_integers
 from .loops.sharing import LongSums, share_sums
 from .near_one import keep_small_arguments
@@ -83,7 +83,7 @@ class Search(Protocol):
 
 def with_complex_values_regrouped(routine: Routine, options: OptimizeOptions) -> Program:
     """The program to optimise for a routine: its own, or one whose complex arithmetic is reassociated."""
-    if not routine.complex_source or (not options.has_derivatives and are_many_formulas(routine.program)):
+    if not routine.complex_source or are_many_formulas(routine.program):
         return routine.program
     limits = _MAX_EXPONENTS[options.dtype], options.is_range_tight
     regroup_complex = functools.partial(complex_algebra.regroup_complex, frozenset(options.uniform), *limits)
@@ -98,7 +98,7 @@ def optimize(program: Program, options: OptimizeOptions, search: Search | None =
     is_widened = options.dtype == _SINGLE and (options.is_extreme or has_extreme_constant(program, scalars))
     options = options._replace(dtype=_DOUBLE) if is_widened else options
     is_single, n_inputs = options.dtype == _SINGLE, program.n_inputs
-    is_many = not options.has_derivatives and are_many_formulas(program)
+    is_many = are_many_formulas(program)
     has_sums = bool(program.counters)  # as opposed to the loops that rerolling makes
 
     def run(a_pass: Callable[..., Program], *arguments: Any, phase: Phase = Phase.OPTIMIZED) -> None:
@@ -107,19 +107,12 @@ def optimize(program: Program, options: OptimizeOptions, search: Search | None =
             program = checkpoint(result, phase, a_pass.__name__)
 
     def regrouped(program: Program) -> Program:
-        uniform, max_exponent = frozenset(options.uniform), _MAX_EXPONENTS[options.dtype]
-        return regroup(
-            program,
-            uniform,
-            max_exponent,
-            options.is_range_tight,
-            options.dtype,
-            options.has_derivatives,
-        )
+        limits = _MAX_EXPONENTS[options.dtype], options.is_range_tight
+        return regroup(program, frozenset(options.uniform), *limits, options.dtype, options.has_derivatives)
 
     def reassociate(program: Program) -> Program:
         if is_many:
-            return formulas.rewrite_formulas(program, regrouped)
+            return formulas.rewrite_formulas(program, regrouped, options.has_derivatives)
         return search(program, regrouped, options) if search else regrouped(program)
 
     def with_lows(inputs: Collection[int]) -> set[int]:
@@ -135,6 +128,7 @@ def optimize(program: Program, options: OptimizeOptions, search: Search | None =
     run(reroll_sums)
     if may_rewrite:
         run(apply_identities)
+        run(skip_tested_calls)
         run(keep_small_arguments)
         run(share_powers, scalars, integers, options.dtype)
         if options.has_derivatives and is_single and scalars:

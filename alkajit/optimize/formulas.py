@@ -4,6 +4,7 @@ Reassociating them would take longer than running them, and would tie each one's
 """
 
 import functools
+from collections import Counter
 from collections.abc import Callable, Container, Iterator, Sequence
 from typing import NamedTuple
 
@@ -12,17 +13,25 @@ from alkajit.ir.analysis.differences import difference_operands
 from alkajit.ir.analysis.formulas import subprogram
 from alkajit.ir.analysis.sensitivity import must_keep_rounding
 from alkajit.ir.constants import FLOAT64_BITS, MAX_DEGREE
+from .algebra.reciprocals import true_divisions
+from .algebra.sum_of_products import ONE
 from .powers import integer_power
 from .rewriting import rewrite
 
 _PRODUCTS = (Op.MUL, Op.DIV, Op.POW)
 
 
-def rewrite_formulas(program: Program, regroup: Callable[[Program], Program]) -> Program:
-    """Multiply out powers and fuse multiply-adds. Only the outputs that need it get `regroup`."""
+def rewrite_formulas(
+    program: Program, regroup: Callable[[Program], Program], has_derivatives: bool
+) -> Program:
+    """Multiply out powers and fuse multiply-adds. Only the outputs that need it get `regroup`.
+
+    The chain rule repeats each divisor, so derivatives also share reciprocals.
+    """
     nodes, kept, chosen = program.nodes, must_keep_rounding(program), _needing_regrouping(program)
     powers = {at: halves for at in program.positions(Op.POW) if (halves := _halves(program, at))}
     sums = {at: found for at in program.positions(Op.ADD) if (found := _lone_product(program, at, kept))}
+    quotients = _with_common_divisors(program) if has_derivatives else set()
 
     @functools.cache
     def regrouped(builder: Builder) -> dict[int, int]:
@@ -39,11 +48,23 @@ def rewrite_formulas(program: Program, regroup: Callable[[Program], Program]) ->
             base, (degree, has_root) = new[nodes[position].args[0]], divmod(powers[position], 2)
             power = Term(builder, integer_power(builder, base.position, degree))
             return power * base.apply(Op.SQRT) if has_root else power
+        if position in quotients:
+            dividend, divisor = (new[arg] for arg in nodes[position].args)
+            return dividend * (1 / divisor)
         product, is_negated, other = sums[position]
         left, right = (new[arg] for arg in nodes[product].args)
         return (-left if is_negated else left).apply(Op.MULADD, right, new[other])
 
-    return rewrite(program, chosen.keys() | (powers.keys() | sums.keys()) - kept, rule)
+    return rewrite(program, chosen.keys() | (powers.keys() | sums.keys() | quotients) - kept, rule)
+
+
+def _with_common_divisors(program: Program) -> set[int]:
+    """Find the divisions that may become a product with a reciprocal, which another one needs too."""
+    nodes, divisions = program.nodes, set(program.positions(Op.DIV)) - true_divisions(program)
+    counts = Counter([nodes[at].args[1] for at in divisions])
+    return {
+        at for at in divisions if counts[nodes[at].args[1]] > 1 and nodes[nodes[at].args[0]].constant != ONE
+    }
 
 
 class _Product(NamedTuple):

@@ -1,4 +1,4 @@
-"""Removes functions that undo each other, and `abs` of a value that is known to be positive."""
+"""Removes functions that change nothing: those that undo each other, say, or `abs` of a positive value."""
 
 from collections.abc import Callable
 
@@ -16,6 +16,8 @@ _IDENTITIES: dict[tuple[Op, Op], tuple[bool, Callable[..., Term]]] = {
     (Op.EXP, Op.LOG): (True, abs),
 }
 _TRIGGERS = frozenset(op for pair in _IDENTITIES for op in pair) - {Op.MUL}
+# These are NaN only where their operand is.
+_TOTAL = frozenset({Op.NEG, Op.EXP, Op.EXPM1, Op.SINH, Op.COSH, Op.TANH, Op.ATAN, Op.ERF, Op.ERFC})
 
 
 def apply_identities(program: Program) -> Program:
@@ -33,4 +35,18 @@ def apply_identities(program: Program) -> Program:
     for position in program.positions(Op.ABS):
         if ranges[nodes[position].args[0]].low > 0:
             replacements[position] = lambda a: a, nodes[position].args
+    return apply_replacements(program, replacements)
+
+
+def skip_tested_calls(program: Program) -> Program:
+    """Leave out the calls that are only tested for NaN, as the value is in a Jacobian or a Hessian."""
+    nodes, replacements = program.nodes, Replacements()
+    for position in program.positions(Op.IS_NUMBER):
+        (tested,), has_call = nodes[position].args, False
+        while nodes[tested].op in _TOTAL and program.use_counts[tested] == 1:
+            (tested,), has_call = nodes[tested].args, has_call or nodes[tested].op.spec.is_call
+        if nodes[tested].op is Op.LOG and program.use_counts[tested] == 1:
+            replacements[position] = lambda x: x.apply(Op.IS_NUMBER) & ~x.below(0), nodes[tested].args
+        elif has_call:
+            replacements[position] = lambda x: x.apply(Op.IS_NUMBER), [tested]
     return apply_replacements(program, replacements)

@@ -238,3 +238,17 @@ def test_outputs_that_share_their_work_are_not_many_formulas(few_are_many):
     assert is_many([shared, *expressions(FEW)])
     assert not is_many(expressions(FEW)[: FEW // 2] * 2)
     assert not is_many([shared * (x + n) for n in range(FEW)])
+
+
+def test_their_jacobian_is_rewritten_as_briefly_but_shares_reciprocals(device, few_are_many):
+    u = sp.symbols(f"u:{FEW}")
+    rates = [u[n - 1] * u[n] / (2 + u[n] + u[n - 2]) for n in range(FEW)]
+    jacobian = alkajit.lambdify([u], sp.Array(rates), device=device).jacobian([u], sparse=True)
+    values = np.random.default_rng(0).uniform(0.5, 2, (FEW, 5))
+    entries = [
+        rates[row].diff(u[column]) for row, column in zip(jacobian.rows, jacobian.columns, strict=True)
+    ]
+    assert_allclose(jacobian(values), sp.lambdify([u], entries)(values), rtol=1e-14)
+    report = jacobian.explain(values)
+    assert report._program.has_many_formulas
+    assert report.counts_after["div"] == FEW

@@ -51,6 +51,14 @@ def test_a_varying_exponent_adds_only_a_logarithm():
     assert calls(alkajit.lambdify([x, y, z, p, a], x**y).value_and_grad([x, y])) == 2
 
 
+def test_a_value_that_only_marks_nan_is_not_called(device):
+    h = alkajit.lambdify([x, y, z, p, a], -sp.log(x * y + 1), device=device).hessian([x])
+    assert calls(h) == 0
+    got = h(np.array([1, -3, np.nan]), np.ones(3), 0, 0, 0)
+    np.testing.assert_allclose(got[0, 0], [0.25, np.nan, np.nan])
+    assert calls(alkajit.lambdify([x, y, z, p, a], [sp.atan(x), -sp.erf(y)]).jacobian([x, y])) == 1
+
+
 def test_merged_exponentials_keep_their_accuracy(device, dtype):
     args = [p, x, y]
     values = np.random.default_rng(0).uniform(0.5, 2, (3, 50)).astype(dtype)

@@ -8,6 +8,7 @@ import numpy as np
 from alkajit.frontend.functions.complex_numbers import Complex, choose
 from alkajit.frontend.functions.custom_derivatives import set_holomorphic_derivative
 from alkajit.frontend.functions.values import Matrix
+from alkajit.ir import Op
 
 # Up to here a determinant's derivatives are its cofactors. For n rows, those take n**5 operations.
 _MAX_COFACTOR_ROWS = 4
@@ -15,7 +16,7 @@ _MAX_COFACTOR_ROWS = 4
 
 def determinant(matrix: Matrix, one: Complex) -> Complex:
     """Compute the determinant as the signed product of the pivots. `one` is the constant 1."""
-    rows, sign = _triangular(matrix, one)
+    rows, sign = _triangular(matrix, one, Op.LT)
     for number, row in enumerate(rows):
         sign *= row[number]
     if 1 < len(matrix) <= _MAX_COFACTOR_ROWS:
@@ -40,7 +41,7 @@ def _quotient_partial(at: int, operands: Sequence[Complex]) -> Complex:
 def solve(matrix: Matrix, right_sides: Matrix, one: Complex) -> Matrix:
     """Solve `matrix @ x = right_sides`. A singular matrix gives infinities, NaN or huge values."""
     size = len(matrix)
-    rows, _ = _triangular(np.hstack([matrix, right_sides]), one)
+    rows, _ = _triangular(np.hstack([matrix, right_sides]), one, Op.BELOW)
     solution = np.empty(right_sides.shape, object)
     for number, row in reversed(list(enumerate(rows))):
         for column, rest in enumerate(row[size:]):
@@ -50,8 +51,11 @@ def solve(matrix: Matrix, right_sides: Matrix, one: Complex) -> Matrix:
     return solution
 
 
-def _triangular(matrix: Matrix, sign: Complex) -> tuple[list[list[Complex]], Complex]:
-    """Return the rows after Gaussian elimination, and `sign` negated once for each row swap."""
+def _triangular(matrix: Matrix, sign: Complex, less: Op) -> tuple[list[list[Complex]], Complex]:
+    """Return the rows after Gaussian elimination, and `sign` negated once for each row swap.
+
+    `less` tests for a pivot of 0. With LT the pivots keep their rounding, so those that are 0 stay so.
+    """
     rows = [list(row) for row in matrix]
     for step, pivots in enumerate(rows):
         for row in rows[step + 1 :]:
@@ -64,7 +68,7 @@ def _triangular(matrix: Matrix, sign: Complex) -> tuple[list[list[Complex]], Com
             sign = choose(swap, -sign, sign)
         # Under a pivot of 0 there are only zeros, and the determinant must be 0, not NaN.
         size = pivots[step].larger_part
-        divisor = choose(size.lift(0).below(size), pivots[step], size.lift(1))
+        divisor = choose(size.lift(0).apply(less, size), pivots[step], size.lift(1))
         for row in rows[step + 1 :]:
             factor = row[step] / divisor
             set_holomorphic_derivative(factor, [row[step], pivots[step]], _quotient_partial)

@@ -7,7 +7,7 @@ import dataclasses
 from collections.abc import Container, Iterable, Set
 from typing import NamedTuple
 
-from alkajit.ir import Node, Op, Program, Singularity
+from alkajit.ir import Constant, Node, Op, Program, Singularity
 from alkajit.ir.loops import carried_sources, plain_sums
 from alkajit.ir.program import MathFlag, once_per_program
 from .ranges import NONNEGATIVE, Ranges
@@ -108,7 +108,7 @@ def _sensitivity(program: Program, harmless: Container[int], poles: Container[in
     seen: set[int] = set()
     for position in sign_matters:
         op, args = nodes[position].op, nodes[position].args
-        if position in seen or op in _POSITIVE or position in harmless:
+        if position in seen or op in _POSITIVE or position in harmless or _avoids_zero(program, position):
             continue
         seen.add(position)
         if op is Op.ABS and nodes[args[0]].op is Op.DIV:
@@ -132,6 +132,18 @@ def _with_sources(program: Program, roots: Iterable[int]) -> set[int]:
     while earlier := [at for carried in sources.keys() & found for at in sources.pop(carried)]:
         found |= needed_by(program, earlier)
     return found
+
+
+def _avoids_zero(program: Program, position: int) -> bool:
+    """Whether a node is `x if 0 < abs(x) else 1` with a BELOW, by which a value near 0 serves as well."""
+    nodes = program.nodes
+    if nodes[position].op is not Op.SELECT:
+        return False
+    test, value, other = nodes[position].args
+    if nodes[test].op is not Op.BELOW or nodes[other].constant != Constant.of(1):
+        return False
+    zero, size = (nodes[arg] for arg in nodes[test].args)
+    return zero.constant == Constant.of(0) and size.op is Op.ABS and size.args[0] == value
 
 
 def _is_square_or_call(node: Node) -> bool:
