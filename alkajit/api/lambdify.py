@@ -201,8 +201,9 @@ class CompiledFunction(Repeated):
         return self._transformed(jacobians.Jacobian(order, read.variables, read.extents, bool(sparse)))
 
     def _transformed(self, transform: Transform) -> "CompiledFunction":
-        flat = self._function.by_entries()
-        function = FlatFunction.of(flat.formula, flat.options, call_wrapped, (*flat.transforms, transform))
+        flat = self._function
+        earlier = [step.by_entries() if isinstance(step, Gradient) else step for step in flat.transforms]
+        function = FlatFunction.of(flat.formula, flat.options, call_wrapped, (*earlier, transform))
         return CompiledFunction(function, self._expr, self._docstring_limit)
 
     @functools.cached_property

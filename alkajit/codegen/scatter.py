@@ -22,6 +22,7 @@ from .llvm.values import I64, POINTER, Type
 ENTRY = "alkajit_scatter"
 TOTAL_WORDS = 2
 BIN_WORDS = 4  # the largest exponent and two limbs, within one sector of a GPU's cache
+_MIN_PREFETCHED_SLOTS, _AHEAD = 2**15, 32  # on the CPU, so many totals are fetched so many terms ahead
 _LIMB_BITS = 39
 MAX_TERMS = 2 ** (62 - _LIMB_BITS)  # that the limbs can take before they must be emptied
 _FRACTION_BITS, _BIAS, _NOT_FINITE = 52, 1023, 2047  # of a float64
@@ -128,16 +129,21 @@ class ScatterScript(Script):
 
     def write_out(self, index: Word, output: Output) -> None:
         number, part = index >> output.part_bits, index & output.part_bits
-        entry = number / output.rows
+        entry = self.variable(number)
+        with self.if_then(output.rows.differs(1)):
+            entry.set(number / output.rows)
         row = number - entry * output.rows
         first = row * output.width + output.first_slot + (entry << output.part_bits) + part
-        totals, high, low = self.words(output.totals), self.variable(0), self.variable(0)
-        with self.for_range(first, output.size * output.copies, output.size) as slot:
+        totals = self.words(output.totals)
+        high, low = (self.variable(totals[first * TOTAL_WORDS + word]) for word in range(TOTAL_WORDS))
+        with self.for_range(first + output.size, output.size * output.copies, output.size) as slot:
             total, error = _two_sum(high.real(), totals[slot * TOTAL_WORDS].real())
             high.set(_bits(total))
             low.set(_bits(low.real() + totals[slot * TOTAL_WORDS + 1].real() + error))
         total, error = high.real(), low.real()
-        high.set(_bits((total + error.where(error.compare("uno", 0), 0)) / _as_real(output.divisor)))
+        high.set(_bits(total + error.where(error.compare("uno", 0), 0)))
+        with self.if_then(output.divisor.differs(1)):
+            high.set(_bits(high.real() / _as_real(output.divisor)))
         with self.if_then(output.offsets.differs(0)):
             offset = self.load_real(output.offsets, (row << output.part_bits) + part, self.result_dtype)
             high.set(_bits(high.real() + offset))
@@ -150,6 +156,9 @@ class ScatterScript(Script):
         """Emit a loop over a range of terms. Yield the slot among all copies, and the value, of each."""
         first, width = copy * terms.size + terms.first_row * terms.width, _as_real(terms.width)
         with self.for_range(start, stop.umin(terms.count), step) as index:
+            with self.if_then(terms.size >= _MIN_PREFETCHED_SLOTS):
+                later = self.load_real(terms.slots, (index + _AHEAD).umin(terms.count - 1), self.term_dtype)
+                self.words(terms.totals).prefetch((first + later.cast("fptosi", "i64")) * TOTAL_WORDS)
             slot, value = (self.load_real(array, index, self.term_dtype) for array in terms[:2])
             counts = slot.compare("oge", 0) & slot.compare("olt", width) & value.compare("une", 0)
             with self.if_then(Word(self, counts.value)):

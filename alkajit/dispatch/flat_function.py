@@ -118,25 +118,12 @@ class FlatFunction:
     def reducing(self, reduction: Reduction | None) -> "FlatFunction":
         """The same function with this reduction in place of its own."""
         if not (known := self._relatives.entry(reduction)):
-            # Only a sum can be taken of a gradient's terms.
-            base = self if not reduction or reduction.name in ("sum", "mean") else self.by_entries()
+            base = self._suited_to(reduction.name) if reduction else self
             dispatcher = base.dispatcher.reducing(reduction)
             known.append(
                 FlatFunction(self.formula, self.options, base.transforms, dispatcher, self._intercept)
             )
         return known[0]
-
-    def by_entries(self) -> "FlatFunction":
-        """The same function without a reduction, whose gradient has an output for each entry of a table."""
-        first = self.transforms[0] if self.transforms else None
-        if not isinstance(first, Gradient) or not first.has_whole_tables:
-            return self
-
-        def create() -> FlatFunction:
-            steps = first.by_entries(), *self.transforms[1:]
-            return FlatFunction.of(self.formula, self.options, self._intercept, steps, self.names)
-
-        return self._relatives.get_or_create("by entries", create)
 
     def in_precision(self, dtype: np.dtype[Any]) -> "FlatFunction":
         """The same function in this precision, whatever the dtypes of its values."""
@@ -177,6 +164,17 @@ class FlatFunction:
 
         # The transforms are tuples, so those of two classes may be equal.
         return self._relatives.get_or_create((dtype, *map(type, steps), *steps), create)
+
+    def _suited_to(self, reduction: str) -> "FlatFunction":
+        """The same function, with any gradient in the form for this reduction."""
+        first = self.transforms[0] if self.transforms else None
+        if not isinstance(first, Gradient) or (suited := first.for_reduction(reduction)) is first:
+            return self
+        steps = suited, *self.transforms[1:]
+        create = functools.partial(
+            FlatFunction.of, self.formula, self.options, self._intercept, steps, self.names
+        )
+        return self._relatives.get_or_create(suited.most_tested, create)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle it for Dask's workers, which run the same release. This is no stored format."""

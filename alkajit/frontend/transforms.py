@@ -26,6 +26,7 @@ else:
 
 # In a table of no more entries, it is quicker to compare each look-up with each entry than to scatter.
 MAX_TESTED_ENTRIES = 32
+_MAX_TESTED_PER_POINT = 256  # without a sum, each point stores every entry anyway
 _MAX_UNROLLED_ENTRIES = 1024  # of a table whose Sums may be unrolled, so that they read fixed entries
 
 
@@ -87,6 +88,7 @@ class Gradient(NamedTuple):
 
     blocks: tuple[Block, ...]
     extents: tuple[tuple[int, tuple[int, ...]], ...] = ()  # that these tables must have
+    most_tested: float = _MAX_TESTED_PER_POINT  # a table of more entries is scattered, if it is looked up
 
     @property
     def variables(self) -> tuple[tuple[int, Entry], ...]:
@@ -102,6 +104,13 @@ class Gradient(NamedTuple):
     def has_whole_tables(self) -> bool:
         return any(block.table is not None for block in self.blocks)
 
+    def for_reduction(self, name: str) -> "Gradient":
+        """The form that suits this reduction. Only a sum can be taken of scattered terms."""
+        most = MAX_TESTED_ENTRIES if name in ("sum", "mean") else math.inf
+        sizes = [math.prod(block.shape) for block in self.blocks if block.table is not None]
+        is_same = all((size > most) == (size > self.most_tested) for size in sizes)
+        return self if is_same else self._replace(most_tested=most)
+
     def by_entries(self) -> "Gradient":
         return self._replace(blocks=tuple([block.by_entries(block.table) for block in self.blocks]))
 
@@ -111,10 +120,10 @@ class Gradient(NamedTuple):
         ((result, terms),) = results
         for argument, extents in self.extents:
             inputs.use(argument, extents)
-        looked_up, variables = inputs.looked_up if self.extents else (), Variables(inputs)
-        blocks = [
-            block if block.table in looked_up else block.by_entries(block.table) for block in self.blocks
-        ]
+        variables = Variables(inputs)
+        scattered = {table for table, extents in self.extents if math.prod(extents) > self.most_tested}
+        scattered = scattered and scattered & inputs.looked_up
+        blocks = [one if one.table in scattered else one.by_entries(one.table) for one in self.blocks]
         numbers = [
             [variables.fixed(*pair) for pair in block.variables if block.table is None] for block in blocks
         ]

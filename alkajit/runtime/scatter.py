@@ -107,15 +107,10 @@ class ScatterAdd:
         self._run(ScatterScript.write_out, len(slots) * own, output, self._sizes[-1])
 
 
-def count_up(target: Target, queue: Queue, dtype: np.dtype[Any], address: int, numbers: range) -> None:
+def count_up(target: Target, queue: Queue, dtype: np.dtype[Any], address: int, numbers: slice) -> None:
     """Fill an array with these numbers."""
-    _run(
-        load_kernels(target, dtype, dtype),
-        queue,
-        ScatterScript.count_up,
-        len(numbers),
-        Memory(address, numbers.start),
-    )
+    launch, count = load_kernels(target, dtype, dtype), numbers.stop - numbers.start
+    _run(launch, queue, ScatterScript.count_up, count, Memory(address, numbers.start))
 
 
 def read_number(target: Any, queue: Queue, dtype: np.dtype[Any], address: int) -> float:

@@ -41,7 +41,7 @@ def small_chunks(monkeypatch):
 
 def gradient(args, expr, wrt, device, **options):
     g = alkajit.lambdify(args, expr, device=device, **options).value_and_grad(wrt)
-    assert g._function.dispatcher.specialization(frozenset()).routine.has_table_results
+    assert g._reducing("sum", None).dispatcher.specialization(frozenset()).routine.has_table_results
     return g
 
 
@@ -140,7 +140,7 @@ def test_two_tables_batch_axes_and_every_kind_of_reduction(place, small_chunks):
         by_table[at, b, p] = matrix[(*entry, 0)] ** 2 * xs[p]
     values = table, matrix, rows, columns, xs
     for got, reduce in [
-        (g(*values), lambda array: array),
+        (g.sum(*values, axis=()), lambda array: array),
         (g.sum(*values, axis=1), lambda array: array.sum(-1)),
         (g.mean(*values, axis=0), lambda array: array.mean(-2)),
         (g.max(*values), lambda array: array.max((-2, -1))),
@@ -188,6 +188,23 @@ def test_a_million_entries_in_float32(device):
     by_table = pickle.loads(pickle.dumps(g)).sum(values, xs)[1]
     assert by_table.dtype == np.float32
     np.testing.assert_array_equal(by_table, 3 + 2 * values * np.bincount(xs.astype(int)))
+
+
+def test_without_a_reduction_and_differentiated_again(device):
+    table = sp.IndexedBase("c", shape=(300,))
+    g, values = gradient([table, i], table[i] ** 2, [table], device), (np.arange(300.0), np.array([7, 299]))
+    np.testing.assert_array_equal(g(*values)[1], 2 * np.diag(values[0])[:, values[1]])
+    assert np.flatnonzero(g.jacobian([table[7]]).sum(*values)).tolist() == [0, 8]
+
+
+def test_one_long_sum_does_not_lengthen_the_others(device, small_chunks, monkeypatch):
+    counts, add = [], scatter_add.ScatterAdd.add
+    monkeypatch.setattr(scatter_add.ScatterAdd, "add", lambda *args: (counts.append(args[3]), add(*args)))
+    firsts, lengths = np.arange(256) % SIZE, np.where(np.arange(256) == 77, 400, 2)
+    g = gradient([c, i, n], sp.Sum(c[sp.Mod(i + k, SIZE)], (k, 0, n - 1)), [c], device)
+    read = np.concatenate([first + np.arange(length) for first, length in zip(firsts, lengths, strict=True)])
+    np.testing.assert_array_equal(g.sum(np.ones(SIZE), firsts, lengths)[1], np.bincount(read % SIZE))
+    assert sum(counts) < 4 * len(read)
 
 
 def test_more_entries_than_float32_can_count(device):

@@ -5,7 +5,7 @@ An ordinary call gives the other results. The gradients are the totals of a scat
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ from alkajit.runtime.target import LaunchArgs, Target
 from alkajit.runtime.values import SCALARS
 from .executable import Executable
 from .launch import Bound
-from .scatter_terms import LoopNest, Shape, rows_of
+from .scatter_terms import LoopNest, Shape, Workspace, rows_of
 
 
 class ScatterPlan(CallPlan):
@@ -84,7 +84,9 @@ class _ScatterCall:
                 self._tables.append((number, range(start, self._width), is_complex))
         self._extents = [float(extent) for result in routine.results for extent in plan.extents(result)]
         scalars = plan.scalars | dict(enumerate(self._extents, len(plan.views)))
-        self._nests = [LoopNest(plan, target, scatter, scalars) for scatter in routine.scatters]
+        self._nests = [
+            LoopNest(plan, one, scalars) for one in routine.scatters if plan.points and self._width
+        ]
         self._divisor = plan.axes.length if plan.reduction and plan.reduction.name == "mean" else 1
 
     def run(self, args: LaunchArgs, queue: Queue, trip_count: float = 1) -> None:
@@ -98,30 +100,33 @@ class _ScatterCall:
             self._others.run([offsets.get(*pair) for pair in enumerate(args)], queue)
         if not rows or not self._width:
             return
-        given = args[: len(plan.views)] + self._extents
-        trips = [nest.trip_counts(given, queue) for nest in self._nests] if plan.points else []
-        dtype = self._dtype(trips)
+        space, trips = self._prepared(args, queue, may_run=True)
         for kept in self._row_chunks():
-            regions = [(nest, nest.region(kept, own)) for nest, own in zip(self._nests, trips, strict=False)]
-            terms = sum(nest.terms(shape_of(region)) for nest, region in regions)
-            totals = ScatterAdd(target, queue, (dtype, plan.dtype), rows_of(kept, plan), self._width, terms)
+            regions = [(nest, nest.region(kept, own)) for nest, own in zip(self._nests, trips, strict=True)]
+            terms = sum([nest.terms(shape_of(region)) for nest, region in regions])
+            totals = ScatterAdd(
+                target, queue, (space.dtype, plan.dtype), rows_of(kept, plan), self._width, terms
+            )
             for nest, region in regions:
-                nest.add(totals, dtype, given, region, queue)
+                nest.add(totals, space, region)
             for number, slots, is_complex in self._tables:
                 totals.write(args[number], rows, slots, is_complex, self._divisor, offsets.get(number, 0))
 
     def compile(self, args: LaunchArgs) -> None:
-        if self._plan.points and self._width:
-            given = args[: len(self._plan.views)] + self._extents
-            trips = [nest.trip_counts(given, None) for nest in self._nests]
-            load_kernels(self._target, dtype := self._dtype(trips), self._plan.dtype)
-            for nest, own in zip(self._nests, trips, strict=True):
-                nest.compile(dtype, nest.region(next(self._row_chunks()), own))
+        space, trips = self._prepared(args, 0, may_run=False)
+        load_kernels(self._target, space.dtype, self._plan.dtype)
+        for nest, own in zip(self._nests, trips, strict=True):
+            nest.compile(space, nest.region(next(self._row_chunks()), own))
 
-    def _dtype(self, trips: Iterable[Shape]) -> np.dtype[Any]:
-        """The precision of the terms, which must be able to count the slots and the iterations."""
-        largest = max([self._width, *itertools.chain(*trips)])
-        return self._plan.dtype if largest < counting_limit(self._plan.dtype) else FLOAT64
+    def _prepared(self, args: LaunchArgs, queue: Queue, may_run: bool) -> tuple[Workspace, list[Shape]]:
+        """Find the loops' trip counts, and a precision that can count those and the slots."""
+        space = Workspace(
+            self._target, queue, self._plan.dtype, args[: len(self._plan.views)] + self._extents
+        )
+        trips = [nest.trip_counts(space, may_run) for nest in self._nests]
+        if max([self._width, *itertools.chain(*trips)]) >= counting_limit(space.dtype):
+            space = Workspace(self._target, queue, FLOAT64, space.given)
+        return space, trips
 
     def _row_chunks(self) -> Iterator[Chunk]:
         most = terms_at_once(self._target)

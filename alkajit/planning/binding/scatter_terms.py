@@ -4,8 +4,9 @@ They are stored a chunk at a time. Along an axis where the slots stay the same, 
 reduction sums the values first.
 """
 
+import functools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from alkajit.ir.routine import Result, Scatter
 from alkajit.planning.call_plan import CallPlan
 from alkajit.runtime.chunks import Chunk, chunks_of, shape_of, start_of
 from alkajit.runtime.cpu.target import cpu_target
-from alkajit.runtime.layout import Described, broadcast_stride, contiguous_strides
+from alkajit.runtime.layout import Described, broadcast_stride, contiguous_strides, round_up
 from alkajit.runtime.queues import Queue
 from alkajit.runtime.reduction_axes import Reduction
 from alkajit.runtime.scatter import ScatterAdd, count_up, read_number, terms_at_once
@@ -27,7 +28,9 @@ from .launch import Bound
 
 Shape = tuple[int, ...]
 Axes = frozenset[int]
-_BINDINGS_KEPT = 64
+_BINDINGS_KEPT = 256
+_ALIGNMENT = 256
+_MAX_PADDING = 4  # the longest loop over the mean one. Beyond it, finding shorter parts repays itself.
 _USUAL_TRIP_COUNT = 8  # for which kernels are compiled ahead of a call, if only its arrays can tell
 
 
@@ -45,16 +48,36 @@ class _Step(NamedTuple):
         return self.results[0].entries * math.prod([shape[axis] for axis in self.axes - self.reduced])
 
 
+class Workspace:
+    """Where one call's steps run, and the scratch memory that holds the latest results of each."""
+
+    def __init__(self, target: Target, queue: Queue, dtype: np.dtype[Any], given: LaunchArgs) -> None:
+        self.target, self.queue, self.dtype, self.given = target, queue, dtype, given
+        self._blocks: dict[int, tuple[object, range]] = {}  # by the `id` of a step
+        self._cuts: dict[int, list[slice]] = {}
+
+    def results_of(self, step: _Step, chunk: Chunk) -> tuple[range, bool]:
+        """The addresses for a step's results, and whether those hold them already."""
+        key, cut = id(step), [chunk[axis] for axis in step.axes]
+        pitch = round_up(step.stored(shape_of(chunk)) * self.dtype.itemsize, _ALIGNMENT)
+        if key not in self._blocks or self._blocks[key][1].step < pitch:
+            owner, address = self.target.scratch(nbytes := len(step.results) * pitch, self.queue)
+            self._blocks[key] = owner, range(address, address + nbytes, pitch)
+        is_known, self._cuts[key] = self._cuts.get(key) == cut, cut
+        return self._blocks[key][1], is_known
+
+
 class LoopNest:
     """A `Scatter`, bound to a plan. Its axes are the kept axes, the reduced axes, and one for each counter.
 
     Its calls take the plan's arguments, any further `scalars`, and the results of all earlier steps.
     """
 
-    def __init__(self, plan: CallPlan, target: Target, scatter: Scatter, scalars: Mapping[int, Any]) -> None:
-        self._plan, self._target, self._scalars = plan, target, scalars
+    def __init__(self, plan: CallPlan, scatter: Scatter, scalars: Mapping[int, Any]) -> None:
+        self._plan, self._scalars = plan, scalars
         batch, depth = plan.axes.kept_axes + plan.axes.reduced_axes, len(scatter.stages)
-        self._kept, counters = len(plan.axes.kept_axes), range(len(batch), len(batch) + depth)
+        self._kept, self._batch = len(plan.axes.kept_axes), len(batch)
+        counters = range(len(batch), len(batch) + depth)
         # In its arrays the counters come before the reduced axes, which are usually longer.
         self._order = [*range(self._kept), *counters, *range(self._kept, len(batch))]
         self._strides = {
@@ -68,14 +91,19 @@ class LoopNest:
         ]
         self._counters = [_Step(None, frozenset([axis])) for axis in counters]
         self._axes += [counter.axes for counter in self._counters]
-        self._trips = [
-            _Step(one, axes := self._moving(one), (Result(),), "max", axes) for one in scatter.trip_counts
-        ]
+
+        trips = [(program, self._moving(program)) for program in scatter.trip_counts]
+        self._longest = [_Step(program, axes, reduction="max", reduced=axes) for program, axes in trips]
+        self._mean = self._longest[-1]._replace(reduction="mean") if trips else None
+        read = sorted({number for program, _ in trips for number in self._arguments(program)})
+        self._reads_arrays = any(plan.views[number] for number in read if number < len(plan.views))
+        self._read_scalars = [number for number in read if number in scalars]
+        self._last_counts: tuple[object, Shape] = None, ()
+
         self._steps = self._counters.copy()
         for program in (program for program in scatter.stages if program.outputs):
             self._steps.append(_Step(program, self._moving(program), (Result(),) * len(program.outputs)))
             self._axes += [self._steps[-1].axes] * len(program.outputs)
-
         terms, every, count = scatter.terms, frozenset(self._order), len(scatter.terms.outputs) // 2
         slots, values = (terms.with_nodes(terms.nodes, terms.outputs[at : at + count]) for at in (0, count))
         long = {*counters, *(axis for axis in range(self._kept, len(batch)) if plan.shape[batch[axis]] > 1)}
@@ -86,133 +114,139 @@ class LoopNest:
             self._steps.append(_Step(terms, every, half * 2))
         self._bindings = LruCache[tuple[Bound, int]](_BINDINGS_KEPT)
 
-    def trip_counts(self, given: LaunchArgs, queue: Queue | None) -> Shape:
-        """Find the most iterations of each loop. Without a queue, guess those that depend on arrays."""
-        plan, counts, dtype = self._plan, list[int](), self._plan.dtype
-        for step in self._trips:
-            reads_arrays = any(n < len(plan.views) and plan.views[n] for n in self._arguments(step.program))
-            if 0 in counts or (reads_arrays and queue is None):
-                counts.append(0 if 0 in counts else _USUAL_TRIP_COUNT)
-                continue
-            target, own_queue = (self._target, queue or 0) if reads_arrays else (cpu_target(), 0)
-            rows = tuple([slice(0, extent) for extent in plan.axes.shape])
-            region = self.region(rows, (*counts, *[1] * (len(self._trips) - len(counts))))
-            memory: dict[int, Any] = {}
-            results = self._run([*self._counters, step], target, own_queue, dtype, given, region, memory)
-            count = read_number(target, own_queue, dtype, results[-1])
-            counts.append(int(count * (1 + np.finfo(dtype).eps.item())))  # it may have been rounded down
-        return tuple(counts)
+    def trip_counts(self, space: Workspace, may_run: bool = True) -> Shape:
+        """Find the most iterations of each loop. If that needs arrays and must not run, guess them."""
+        if not self._counters:
+            return ()
+        points = self.region(tuple([slice(0, extent) for extent in self._plan.axes.shape]), ())
+        if self._reads_arrays:
+            return self._counted(space, points) if may_run else (_USUAL_TRIP_COUNT,) * len(self._counters)
+        scalars, (last, counts) = [space.given[number] for number in self._read_scalars], self._last_counts
+        if scalars != last:
+            counts = self._counted(Workspace(cpu_target(), 0, space.dtype, space.given), points)
+            self._last_counts = scalars, counts
+        return counts
 
     def region(self, rows: Chunk, trip_counts: Shape) -> Chunk:
         """All the points and iterations of these rows."""
-        extents = self._plan.axes.reduced(self._plan.shape) + trip_counts
-        return *rows, *(slice(0, extent) for extent in extents)
+        return _extended(rows, self._plan.axes.reduced(self._plan.shape) + trip_counts)
 
     def terms(self, shape: Shape) -> int:
         """The number of terms to add for a chunk of this shape."""
         return self._steps[-1].stored(shape)
 
-    def add(
-        self, totals: ScatterAdd, dtype: np.dtype[Any], given: LaunchArgs, region: Chunk, queue: Queue
-    ) -> None:
+    def add(self, totals: ScatterAdd, space: Workspace, region: Chunk) -> None:
         """Add the terms of a region to the totals."""
-        memory: dict[int, Any] = {}
-        for chunk in self._chunks(region):
-            *_, slots, values = self._run(self._steps, self._target, queue, dtype, given, chunk, memory)
-            rows, count = rows_of(chunk[: self._kept], self._plan), self.terms(shape_of(chunk))
-            totals.add(slots, values, count, rows, count // len(rows) // self._steps[-1].results[0].entries)
+        per_point = self._steps[-1].results[0].entries
+        for part in self._dense_parts(space, region):
+            for chunk in self._chunks(space.target, part):
+                *_, slots, values = self._run(self._steps, space, chunk)
+                rows, count = rows_of(chunk[: self._kept], self._plan), self.terms(shape_of(chunk))
+                totals.add(slots, values, count, rows, count // len(rows) // per_point)
 
-    def compile(self, dtype: np.dtype[Any], region: Chunk) -> None:
-        for shape in set(map(shape_of, self._chunks(region))):
+    def compile(self, space: Workspace, region: Chunk) -> None:
+        for shape in set(map(shape_of, self._chunks(space.target, region))):
             for step in self._steps[len(self._counters) :]:
-                self._bind(step, self._target, dtype, shape)
+                self._bind(step, space, shape)
 
-    def _chunks(self, region: Chunk) -> Iterator[Chunk]:
-        most, whole = terms_at_once(self._target), shape_of(region)
+    def _counted(self, space: Workspace, points: Chunk) -> Shape:
+        counts = [1] * len(self._longest)
+        for depth, step in enumerate(self._longest):
+            count = self._reduced(step, space, _extended(points, counts)) if 0 not in counts else 0
+            counts[depth] = int(count * (1 + np.finfo(space.dtype).eps.item()))  # it may be rounded down
+        return tuple(counts)
+
+    def _reduced(self, step: _Step, space: Workspace, region: Chunk) -> float:
+        address = self._run([*self._counters, step], space, region)[-1]
+        return read_number(space.target, space.queue, space.dtype, address)
+
+    def _dense_parts(self, space: Workspace, region: Chunk) -> Iterator[Chunk]:
+        """Halve a region while it is large, and its loops are mostly far shorter than the longest."""
+        pending = [region]
+        while pending:
+            shape, moving = shape_of(region := pending.pop()), self._mean.axes if self._mean else ()
+            # Rows must stay consecutive, so the kept axes are cut in order.
+            axes = [n for n in range(self._batch) if shape[n] > 1 and (n < self._kept or n in moving)]
+            may_gain = math.prod(shape) > terms_at_once(space.target) and any(n in moving for n in axes)
+            if (
+                not (self._mean and may_gain)
+                or self._reduced(self._mean, space, region) * _MAX_PADDING > shape[-1]
+            ):
+                yield region
+                continue
+            axis, cut = axes[0], region[axes[0]]
+            middle = cut.start + shape[axis] // 2
+            for half in slice(middle, cut.stop), slice(cut.start, middle):
+                points = *region[:axis], half, *region[axis + 1 : self._batch]
+                pending.append(_extended(points, self._counted(space, points)))
+
+    def _chunks(self, target: Target, region: Chunk) -> Iterator[Chunk]:
+        most, whole = terms_at_once(target), shape_of(region)
 
         def fits(shape: Shape) -> bool:
-            return (
-                all(len(step.results) * step.stored(shape) <= 2 * most for step in self._steps)
-                and self.terms(shape) <= most
-            )
+            stored = max([len(step.results) * step.stored(shape) for step in self._steps])
+            return stored <= 2 * most and self.terms(shape) <= most
 
         for chunk in () if 0 in whole else chunks_of(whole, fits):
             pairs = zip(chunk, region, strict=True)
             yield tuple([slice(outer.start + part.start, outer.start + part.stop) for part, outer in pairs])
 
-    def _run(
-        self,
-        steps: list[_Step],
-        target: Target,
-        queue: Queue,
-        dtype: np.dtype[Any],
-        given: LaunchArgs,
-        chunk: Chunk,
-        memory: dict[int, Any],
-    ) -> LaunchArgs:
-        """Run the steps on a chunk. Return the arguments and all results, which lie in `memory`."""
-        args, shape = given.copy(), shape_of(chunk)
+    def _run(self, steps: list[_Step], space: Workspace, chunk: Chunk) -> LaunchArgs:
+        """Run the steps on a chunk. Return its arguments, and then the addresses of all their results."""
+        args, shape = space.given.copy(), shape_of(chunk)
         for number, strides in self._strides.items():
             args[number] += sum([part.start * stride for part, stride in zip(chunk, strides, strict=True)])
-        for number, step in enumerate(steps):
-            pitch, own = (
-                -(-step.stored(shape) // 64) * 64 * dtype.itemsize,
-                [chunk[axis] for axis in step.axes],
-            )
-            last, room, block = memory.get(number, (None, 0, None))
-            if pitch > room:
-                block, room = target.scratch(len(step.results) * pitch, queue), pitch
-            results, memory[number] = (
-                range(block[1], block[1] + len(step.results) * room, room),
-                (own, room, block),
-            )
-            if own != last and step.program:
-                bound, count = self._bindings.get_or_create(
-                    (id(step), dtype, shape),
-                    lambda: self._bind(step, target, dtype, shape),  # noqa: B023 (called at once)
-                )
-                progress.unreported(bound.run, [*args[:count], 0, *results], queue)
-            elif own != last:
-                count_up(target, queue, dtype, results[0], range(own[0].start, own[0].stop))
+        for step in steps:
+            results, is_known = space.results_of(step, chunk)
+            if not is_known and step.program:
+                bind = functools.partial(self._bind, step, space, shape)
+                bound, count = self._bindings.get_or_create((id(step), space.dtype, shape), bind)
+                progress.unreported(bound.run, [*args[:count], 0, *results], space.queue)
+            elif not is_known:
+                (axis,) = step.axes
+                count_up(space.target, space.queue, space.dtype, results[0], chunk[axis])
             args += results
         return args
 
-    def _bind(self, step: _Step, target: Target, dtype: np.dtype[Any], shape: Shape) -> tuple[Bound, int]:
-        """Bind a step's call on a chunk of this shape, and count its arguments."""
+    def _bind(self, step: _Step, space: Workspace, shape: Shape) -> tuple[Bound, int]:
+        """Bind a step's call on a chunk of this shape, and count the arguments that it takes."""
         assert step.program
-        plan, order, whole = self._plan, self._order, self._plan.specialization
-        values: list[Any] = []
-        for number, axes in enumerate(
-            self._axes[: len(plan.views) + step.program.n_inputs - len(whole.routine.sources)]
-        ):
-            extents = tuple([shape[axis] if axis in axes & step.axes else 1 for axis in order])
-            if number in self._scalars:
-                values.append(self._scalars[number])
-            elif number >= len(plan.views):
-                values.append(Described(dtype, extents, contiguous_strides(extents, dtype.itemsize)))
-            elif (view := plan.views[number]) and number in self._strides:
-                strides = tuple([self._strides[number][axis] for axis in order])
-                values.append(view._replace(shape=extents, strides=strides).whole)
-            else:
-                values.append(view and view.whole)
-        # An array that is never read gives the call its shape.
-        extents = tuple([shape[axis] if axis in step.axes else 1 for axis in order])
-        values.append(Described(dtype, extents, (0,) * len(order)))
-        reduction = (
-            Reduction(step.reduction, tuple(map(order.index, step.reduced))) if step.reduction else None
-        )
-        names = [*plan.names, *["a loop's value"] * (len(values) - len(plan.names))]
-        part = whole.part(step.program, step.results, len(plan.views))
-        return Executable(CallPlan(part, names, values, dtype, reduction)).on(target), len(values) - 1
+        plan, order, dtype = self._plan, self._order, space.dtype
+        count = len(plan.views) + step.program.n_inputs - len(plan.specialization.routine.sources)
 
-    def _arguments(self, program: Program | None) -> list[int]:
+        def extents(axes: Axes) -> Shape:
+            return tuple([shape[axis] if axis in axes & step.axes else 1 for axis in order])
+
+        def value(number: int) -> Any:
+            own = extents(self._axes[number])
+            if number in self._scalars:
+                return self._scalars[number]
+            if not (view := plan.views[number] if number < len(plan.views) else None):
+                return Described(dtype, own, contiguous_strides(own, dtype.itemsize))
+            if strides := self._strides.get(number):
+                view = view._replace(shape=own, strides=tuple([strides[axis] for axis in order]))
+            return view.whole
+
+        # The last is never read, but gives the call its shape.
+        values = [*map(value, range(count)), Described(dtype, extents(step.axes), (0,) * len(order))]
+        names = [*plan.names, *["a loop's value"] * (len(values) - len(plan.names))]
+        reduction = Reduction(step.reduction, tuple(map(order.index, step.reduced)))
+        part = plan.specialization.part(step.program, step.results, len(plan.views))
+        own_plan = CallPlan(part, names, values, dtype, reduction if step.reduction else None)
+        return Executable(own_plan).on(space.target), count
+
+    def _arguments(self, program: Program) -> list[int]:
         """The numbers of the arguments that a program reads."""
-        assert program
         sources, first = self._plan.specialization.routine.sources, len(self._plan.views)
         return [sources[n].argument if n < len(sources) else first + n - len(sources) for n in program.inputs]
 
     def _moving(self, program: Program) -> Axes:
         return frozenset[int]().union(*map(self._axes.__getitem__, self._arguments(program)))
+
+
+def _extended(chunk: Chunk, extents: Sequence[int]) -> Chunk:
+    """The chunk with further axes, which it spans."""
+    return *chunk, *(slice(0, extent) for extent in extents)
 
 
 def rows_of(kept: Chunk, plan: CallPlan) -> range:
