@@ -87,12 +87,12 @@ def window(entries: int, points: int, random: np.random.Generator) -> Model:
 
 
 def series(entries: int, points: int, random: np.random.Generator) -> Model:
-    def twin(m: Any, _: Any, c: Any, x: Any, n: int) -> Any:
-        return (m.cos(x[:, None] * (m.cumsum(m.ones_like(c), 0) - 1)) @ c) ** 2
-
-    # Angles of few bits, so that their multiples are exact.
-    c, angles = _table(entries), random.integers(0, 2**20, max(4 * points // entries, 1)) / 2**20
-    return Model(c, [x, n], sp.Sum(c[k] * sp.cos(k * x), (k, 0, n - 1)) ** 2, [angles, entries], twin)
+    """A cosine series, as long as the number of points allows. Its angles' multiples are exact."""
+    c = _table(terms := min(entries, 2 * math.isqrt(points)))
+    values = [random.integers(0, 2**20, 4 * points // terms) / 2**20, terms, np.arange(terms)]
+    expr = sp.Sum(c[k] * sp.cos(k * x), (k, 0, n - 1)) ** 2
+    args = [x, n, sp.IndexedBase("orders")]  # only the peers read the last
+    return Model(c, args, expr, values, lambda m, _, c, x, n, k: (m.cos(x[:, None] * k) @ c) ** 2)
 
 
 def pairs(entries: int, points: int, random: np.random.Generator) -> Model:

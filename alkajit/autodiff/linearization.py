@@ -52,9 +52,11 @@ class Linearization:
             node = builder[position]
             args = [moved[arg] for arg in node.args]
             new = position if tuple(args) == node.args else builder.copy(node, args)
-            if new != position and position in custom:
-                operands, rule = custom[position]
-                operands = tuple(moved[at] if at < position else at for at in operands)
+            if position in custom:
+                old, rule = custom[position]
+                operands = tuple(moved[at] if at < position else at for at in old)
+                if new == position and operands != old:  # it must follow operands that it does not read
+                    new = builder.apply(Op.FENCE, position)
                 builder.custom_derivatives[new] = operands, rule
             if loops := self._loops_around(builder[new]):
                 self._loops[new] = loops

@@ -7,21 +7,26 @@ On the CPU, one thread adds a fixed share of the terms to each copy, in order. A
 order, so they add integers: each term is a fixed-point number, on the scale of its slot's largest term.
 """
 
+import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .abi import WORD
 from .gpu import kernels
 from .gpu.collectives import WARP, WARP_BITS
+from .gpu.kernels import BLOCK
 from .llvm.operators import Number
 from .llvm.script import Script, Word, Words
-from .llvm.values import I64, POINTER, Type
+from .llvm.values import I64, POINTER, VOID, Type
+from .ptx.nvptx import BARRIER
 
 ENTRY = "alkajit_scatter"
 TOTAL_WORDS = 2
 BIN_WORDS = 4  # the largest exponent and two limbs, within one sector of a GPU's cache
+SLOTS_OF_BLOCK = 1024  # fewer fit in a block's shared memory
 _MIN_PREFETCHED_SLOTS, _AHEAD = 2**15, 32  # on the CPU, so many totals are fetched so many terms ahead
 _LIMB_BITS = 39
 MAX_TERMS = 2 ** (62 - _LIMB_BITS)  # that the limbs can take before they must be emptied
@@ -69,6 +74,20 @@ class Memory(NamedTuple):
     start: Any = 0
 
 
+class _Update(NamedTuple):
+    """How terms change some words of their bins, by an atomic operation whose order does not matter."""
+
+    opcode: str
+    words: Sequence[int]
+    convert: Callable[[Word, Number], list[Word]]  # takes a term's slot and value
+
+    def apply(self, array: Words, index: Word, word: Word) -> None:
+        with array.writer.if_then(
+            word.differs(0) if self.opcode == "add" else array.atomic_load(index) < word
+        ):
+            array.atomic_rmw(self.opcode, index, word)
+
+
 class ScatterScript(Script):
     """Writes the kernels, for terms of one dtype and results of another."""
 
@@ -99,25 +118,13 @@ class ScatterScript(Script):
 
     def find_scales(self, thread: Word, terms: Terms) -> None:
         """Put the largest exponent of each slot's terms in its bin."""
-        bins = self.words(terms.bins)
-
-        def store(slot: Word, exponent: Word) -> None:
-            with self.if_then(bins.atomic_load(slot * BIN_WORDS) < exponent):
-                bins.atomic_rmw("umax", slot * BIN_WORDS, exponent)
-
-        self._by_runs(thread, terms, 1, lambda _, value: [_exponent(value)], Word.umax, store)
+        self._update_bins(thread, terms, _Update("umax", [0], lambda _, value: [_exponent(value)]))
 
     def add_to_bins(self, thread: Word, terms: Terms) -> None:
-        bins = self.words(terms.bins)
-
-        def store(slot: Word, *limbs: Word) -> None:
-            for number, limb in enumerate(limbs, 1):
-                bins.atomic_rmw("add", slot * BIN_WORDS + number, limb)
-
         def limbs(slot: Word, value: Number) -> list[Word]:
-            return _as_limbs(value, bins[slot * BIN_WORDS])
+            return _as_limbs(value, self.words(terms.bins)[slot * BIN_WORDS])
 
-        self._by_runs(thread, terms, 2, limbs, Word.__add__, store)
+        self._update_bins(thread, terms, _Update("add", [1, 2], limbs))
 
     def empty_bins(self, slot: Word, terms: Terms) -> None:
         bins = self.words(terms.bins)
@@ -168,29 +175,59 @@ class ScatterScript(Script):
                     row_start.set(first + (row - row / terms.rows * terms.rows) * terms.width)
                 yield row_start + slot.cast("fptosi", "i64"), value
 
+    def _update_bins(self, thread: Word, terms: Terms, update: _Update) -> None:
+        """Apply a thread's terms to the bins. Few slots would be contended, so a block first has its own."""
+        bins, fields = self.words(terms.bins), len(update.words)
+
+        def to_bins(slot: Word, words: Sequence[Word]) -> None:
+            for place, word in zip(update.words, words, strict=True):
+                update.apply(bins, slot * BIN_WORDS + place, word)
+
+        def to_block(slot: Word, words: Sequence[Word]) -> None:
+            for place, word in enumerate(words):
+                update.apply(self._of_block, (slot - first) * fields + place, word)
+
+        with self.if_then(terms.size >= SLOTS_OF_BLOCK):
+            self._by_runs(thread, terms, thread & terms.copies - 1, update, to_bins)
+        with self.if_then(terms.size < SLOTS_OF_BLOCK):
+            # On the CPU, which runs this only in tests, a block is one thread.
+            rank, threads = (thread & BLOCK - 1, BLOCK) if self.is_for_gpu else (self.word(0), 1)
+            first = (copy := thread / BLOCK & terms.copies - 1) * terms.size
+            with self.for_range(rank, terms.size * fields, threads) as index:
+                self._of_block[index] = 0
+            self._barrier()
+            self._by_runs(thread, terms, copy, update, to_block)
+            self._barrier()
+            with self.for_range(rank, terms.size, threads) as slot:
+                to_bins(first + slot, [self._of_block[slot * fields + place] for place in range(fields)])
+
     def _by_runs(
-        self,
-        thread: Word,
-        terms: Terms,
-        fields: int,
-        convert: Callable[[Word, Number], list[Word]],
-        join: Callable[[Word, Word], Word],
-        store: Callable[..., None],
+        self, thread: Word, terms: Terms, copy: Word, update: _Update, store: Callable[..., None]
     ) -> None:
         """Convert a thread's terms to words, and store those. A run of one slot's terms is joined first."""
         start = (thread >> WARP_BITS) * terms.share * WARP + (thread & WARP - 1)
-        current, joined = self.variable(-1), [self.variable(0) for _ in range(fields)]
-        for slot, value in self._each(
-            terms, thread & terms.copies - 1, start, start + terms.share * WARP, WARP
-        ):
-            words, is_new = convert(slot, value), slot.differs(current)
+        current, joined = self.variable(-1), [self.variable(0) for _ in update.words]
+        for slot, value in self._each(terms, copy, start, start + terms.share * WARP, WARP):
+            words, is_new = update.convert(slot, value), slot.differs(current)
             with self.if_then(is_new & current.differs(-1)):
-                store(current, *joined)
+                store(current, joined)
             current.set(slot)
             for so_far, word in zip(joined, words, strict=True):
-                so_far.set(is_new.select(word, join(so_far, word)))
+                so_far.set(
+                    is_new.select(word, so_far + word if update.opcode == "add" else so_far.umax(word))
+                )
         with self.if_then(current.differs(-1)):
-            store(current, *joined)
+            store(current, joined)
+
+    @functools.cached_property
+    def _of_block(self) -> Words:
+        return Words(
+            self, (self.shared_memory if self.is_for_gpu else self.stack_memory)(2 * WORD * SLOTS_OF_BLOCK)
+        )
+
+    def _barrier(self) -> None:
+        if self.is_for_gpu:
+            self.call(VOID, BARRIER, [])
 
     def _add_to_total(self, address: Word, slot: Word, value: Number) -> None:
         totals, at = self.words(address), slot * TOTAL_WORDS

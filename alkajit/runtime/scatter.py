@@ -10,7 +10,6 @@ import numpy as np
 
 from alkajit.codegen import scatter
 from alkajit.codegen.abi import WORD
-from alkajit.codegen.gpu.collectives import WARP
 from alkajit.codegen.gpu.kernels import BLOCK
 from alkajit.codegen.scatter import (
     BIN_WORDS,
@@ -37,7 +36,7 @@ cuda_module = lazy.module(".cuda.module", __package__)
 _NUMBERS = {kernel: number for number, kernel in enumerate(scatter.KERNELS)}
 _PACK = struct.Struct(f"={WORDS}q").pack
 _TERMS_AT_ONCE_ON_CPU = 2**18  # so that they are still in a cache when they are added
-_MAX_COPIES_ON_CPU, _MAX_COPIES_ON_GPU = 16, 64
+_MAX_COPIES = 16  # one thread merges those of a slot
 _MIN_TERMS_PER_SLOT, _MIN_TERMS_PER_COPY = 8, 2**12  # that repay clearing and merging a further copy
 _MAX_SLOTS_IN_COPIES = 2**18  # more would leave the caches
 _GPU_THREADS = 2**18  # about as many as run at once
@@ -71,9 +70,8 @@ class ScatterAdd:
         self._run = functools.partial(_run, load_kernels(target, *dtypes), queue)
         self._is_in_order, self._rows, size = adds_in_order(target), rows, len(rows) * width
         self._itemsize = dtypes[1].itemsize
-        most = _MAX_COPIES_ON_CPU if self._is_in_order else _MAX_COPIES_ON_GPU
         repaid = count // max(size * _MIN_TERMS_PER_SLOT, _MIN_TERMS_PER_COPY)
-        copies = 1 << max(min(most, repaid, _MAX_SLOTS_IN_COPIES // size), 1).bit_length() - 1
+        copies = 1 << max(min(_MAX_COPIES, repaid, _MAX_SLOTS_IN_COPIES // size), 1).bit_length() - 1
         self._sizes, self._slots = (width, size, copies), size * copies
         bin_words = 0 if self._is_in_order else BIN_WORDS * self._slots
         words = bin_words + TOTAL_WORDS * self._slots
@@ -90,7 +88,7 @@ class ScatterAdd:
         if self._is_in_order:
             self._run(ScatterScript.add_in_order, copies, terms, share)
             return
-        threads = -(-count // (share * WARP)) * WARP
+        threads = -(-count // (share * BLOCK)) * BLOCK  # whole blocks, which wait for all their threads
         self._run(ScatterScript.find_scales, threads, terms, share)
         self._run(ScatterScript.add_to_bins, threads, terms, share)
         self._run(ScatterScript.empty_bins, self._slots, terms)

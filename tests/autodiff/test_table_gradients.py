@@ -98,6 +98,13 @@ MODELS = {
         each_point(lambda c, x, n: sum(np.sin(x * (c[: k + 1] @ c[k : 2 * k + 1])) for k in range(n + 1))),
         True,
     ),
+    "both counters": (
+        sp.Sum(c[j] * c[k] * sp.sin(j * x + k), (j, 0, 3 * n), (k, 0, n)),
+        each_point(
+            lambda c, x, n: sum(c[j] * c[k] * np.sin(j * x + k) for j, k in np.ndindex(3 * n + 1, n + 1))
+        ),
+        False,
+    ),
     "product": (
         sp.Product(c[k] + sp.Sum(c[k + j] / (x + 1), (j, 1, n)), (k, 0, n)),
         each_point(
@@ -149,14 +156,17 @@ def test_two_tables_batch_axes_and_every_kind_of_reduction(place, small_chunks):
         np.testing.assert_allclose(got[3], reduce(by_table), atol=1e-13)
 
 
-def test_sums_are_accurate_at_any_scale_and_repeat(place):
-    g, random = gradient([c, i, x], c[i] * x, [c], place), np.random.default_rng(2)
-    indices = np.where(random.random(60_000) < 0.7, 3, random.integers(0, SIZE - 1, 60_000))
-    xs = random.normal(size=len(indices)) * np.logspace(-320, 300, SIZE)[indices]
-    by_table = g.sum(np.zeros(SIZE), indices, xs)[1]
-    np.testing.assert_allclose(by_table, [math.fsum(xs[indices == at]) for at in range(SIZE)], rtol=1e-14)
+@pytest.mark.parametrize("size", [SIZE, 1100])
+def test_sums_are_accurate_at_any_scale_and_repeat(place, size):
+    table, random = sp.IndexedBase("c", shape=(size,)), np.random.default_rng(2)
+    g = gradient([table, i, x], table[i] * x, [table], place)
+    indices = np.where(random.random(60_000) < 0.7, 3, random.integers(0, size - 1, 60_000))
+    values = np.zeros(size), indices, random.normal(size=len(indices)) * np.logspace(-320, 300, size)[indices]
+    by_table = g.sum(*values)[1]
+    errors = by_table - [math.fsum(values[2][indices == at]) for at in range(size)]
+    assert (abs(errors) <= 2.0**-52 * np.bincount(indices, abs(values[2]), size)).all()
     with setting(is_single_threaded, True):
-        assert g.sum(np.zeros(SIZE), indices, xs)[1].tobytes() == by_table.tobytes()
+        assert g.sum(*values)[1].tobytes() == by_table.tobytes()
 
 
 def test_what_is_not_finite_stays_in_its_entry_unless_the_value_is_nan(place):
