@@ -70,7 +70,7 @@ FEATURES = {
     "math": ["safe", "strict", "fast"],
     "reduction": [None, *REDUCTIONS],
     "axis": [None, 0, 1],
-    "gradient": [None, "value_and_grad"],
+    "gradient": [None, "value_and_grad", "jacobian", "sparse hessian"],
     "route": ["call", "out", "capture"],
     "cache": ["cold", "disk"],
     "pickled": [False, True],
@@ -82,6 +82,8 @@ def pairs(first, ones, second, others):
 
 
 REFUSED = dict.fromkeys(pairs("gradient", ["value_and_grad"], "kind", OTHERS), "one number")
+REFUSED |= dict.fromkeys(pairs("gradient", ["sparse hessian"], "kind", OTHERS), "one number|a condition")
+REFUSED |= dict.fromkeys(pairs("gradient", ["jacobian"], "kind", ["condition", "several"]), "a condition")
 REFUSED |= dict.fromkeys(pairs("route", ["out"], "library", IMMUTABLE), "read-only")
 REFUSED |= dict.fromkeys(pairs("route", ["out"], "library", WRAPPED), "out=")
 REFUSED |= dict.fromkeys(pairs("route", ["capture"], "library", WRAPPED), "capture|traced|gradient")
@@ -129,7 +131,7 @@ def pytest_generate_tests(metafunc):
 
 
 @functools.cache
-def oracles(kind, has_gradient, by_y):
+def oracles(kind, gradient, by_y):
     """For each result, its shape and a NumPy function of its entries."""
     expr = (NUMBERS | OTHERS)[kind]
     closed = expr.subs(n, TERMS).doit() if kind in ("loop", "table") else expr
@@ -138,12 +140,18 @@ def oracles(kind, has_gradient, by_y):
     if kind == "complex inside":
         closed = sp.expand_complex(closed / x) * x
     results = closed if kind == "several" else [closed]
-    results = [closed, *map(closed.diff, (x, y, a))] if has_gradient else results
-    results = (
-        [one.diff(y) if one.is_Matrix or isinstance(one, sp.Expr) else sp.S.Zero for one in results]
-        if by_y
-        else results
-    )
+    match gradient:
+        case "value_and_grad":
+            results = [closed, *map(closed.diff, (x, y, a))]
+        case "jacobian":
+            results = [sp.Matrix(sp.flatten([closed])).jacobian([x, y, a])]
+        case "sparse hessian":
+            sparse = alkajit.lambdify([x, y, a, n, table], expr).hessian([x, y, a], sparse=True)
+            results = [sp.Array(np.array(sp.hessian(closed, [x, y, a]))[sparse.rows, sparse.columns])]
+    if by_y:
+        results = [
+            one.diff(y) if hasattr(one, "shape") or isinstance(one, sp.Expr) else sp.S.Zero for one in results
+        ]
     return [
         (shape := getattr(one, "shape", ()), sp.lambdify([x, y, a], list(one) if shape else [one], "scipy"))
         for one in results
@@ -157,7 +165,7 @@ def expected_values(case, xs, ys, by_y=False):
     with np.errstate(invalid="ignore", divide="ignore"):
         return [
             np.reshape([np.broadcast_to(entry, batch) for entry in oracle(xs, ys, A)], shape + batch)
-            for shape, oracle in oracles(case.kind, case.gradient == "value_and_grad", by_y)
+            for shape, oracle in oracles(case.kind, case.gradient, by_y)
         ]
 
 
@@ -197,10 +205,12 @@ def placed(case, values):
     return array
 
 
-def read(case, result):
+def read(case, result, shape):
+    """`shape` is that of the result at one point."""
     match case.library.removesuffix("-gpu"):
-        case "pandas" if case.kind == "matrix" and hasattr(result, "columns"):
-            return np.array([[result[row, column] for column in range(2)] for row in range(2)])
+        case "pandas" if shape and hasattr(result, "columns"):
+            entries = np.array([result[at if at[1:] else at[0]] for at in np.ndindex(shape)])
+            return entries.reshape(shape + entries.shape[1:])
         case "masked" | "pandas":
             assert not np.ma.is_masked(result)
             return np.asarray(result)
@@ -214,7 +224,10 @@ def read(case, result):
 def compiled(case):
     device = "cuda" if case.library == STAGED else "cpu" if case.library in ON_HOST else "auto"
     f = alkajit.lambdify([x, y, a, n, table], (NUMBERS | OTHERS)[case.kind], device=device, math=case.math)
-    f = f.value_and_grad([x, y, a]) if case.gradient == "value_and_grad" else f
+    if case.gradient == "sparse hessian":
+        f = f.hessian([x, y, a], sparse=True)
+    elif case.gradient:
+        f = getattr(f, case.gradient)([x, y, a])
     f = pickle.loads(pickle.dumps(f)) if case.pickled else f
     return functools.partial(getattr(f, case.reduction), axis=case.axis) if case.reduction else f
 
@@ -314,7 +327,7 @@ def test_a_pairing_works_or_is_refused_by_name(choices, seed):
     is_single = all(one.dtype in ("float32", "complex64") for one in (xs, ys) if np.ndim(one))
     results, tolerance = results_of(case, values, plain), 2e-5 if is_single else 1e-13
     for result, expected in zip(results, expected_values(case, xs, ys), strict=True):
-        got = read(case, result)
+        got = read(case, result, expected.shape[:-2])
         if got.dtype.kind in "fc":
             assert got.real.dtype == ("float32" if is_single else "float64")
         check(case, got, expected, tolerance)
