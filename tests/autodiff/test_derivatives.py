@@ -349,6 +349,18 @@ def test_first_and_second_derivatives(device, group):
     assert not wrong
 
 
+@pytest.mark.auto_tier  # the functions are too many to compile one by one
+@pytest.mark.parametrize("group", GROUPS)
+def test_each_functions_hessian(device, group):
+    for one in GROUPS[group]:
+        options = {"dtype": complex} if group in COMPLEX else {}
+        f = alkajit.lambdify(one.args, one.expr, device=device, **options)
+        columns, count = map(np.array, zip(*one.points, strict=True)), len(one.variables)
+        hessians = f.hessian([one.args[at] for at in one.variables])(*columns).reshape(count**2, -1).T
+        errors = abs(hessians - one.expected[:, 1 + count :])
+        assert (errors <= 1e-11 * abs(one.expected[:, 1:]).max(1, keepdims=True) + 1e-24).all(), one.expr
+
+
 @pytest.mark.slow
 def test_float32_has_series_and_steps_of_its_own(device):
     cases = [one for group in REAL.values() for one in group if one.expr.has(sp.uppergamma, sp.elliptic_pi)]

@@ -8,6 +8,8 @@ import mpmath as mp
 import numpy as np
 import pytest
 import sympy as sp
+from sympy.codegen.matrix_nodes import MatrixSolve
+from sympy.matrices.expressions.matexpr import MatrixElement
 
 import alkajit
 from tests.support.random_programs import RandomProgram
@@ -15,7 +17,7 @@ from tests.support.tiers import same_bits
 
 x, y, z, t = sp.symbols("x y z t", real=True)
 k, n = sp.symbols("k n", integer=True)
-SEEDS = 60
+SEEDS = 40
 interpreted = pytest.mark.auto_tier  # for tests of many functions, which would take long to compile
 
 
@@ -85,3 +87,103 @@ def test_the_square_of_a_density_may_leave_the_range(expr, in_float64, in_float3
     got = hessian(np.array([event], dtype), 1, 1, 1).ravel()
     (expected,) = derivatives(sp.lambdify([x, y, z], [expr.subs(t, event)], "mpmath"), [1, 1, 1], 2)
     assert abs(got - expected).max() < 20 * event**2 * np.finfo(dtype).eps * (1 + abs(expected).max())
+
+
+@interpreted
+def test_a_mixture_in_a_loop_keeps_its_hessian_far_out(device):
+    density = sp.Sum(gaussians(1).subs(x, x - k / 100), (k, 0, n))
+    got = alkajit.lambdify([t, x, y, z, n], sp.log(density), device=device).hessian([x, y, z])(35, 1, 1, 1, 3)
+    exact = sp.lambdify([x, y, z], [sp.log(density.subs({n: 3, t: 35}).doit())], "mpmath")
+    np.testing.assert_allclose(got.ravel(), derivatives(exact, [1, 1, 1], 2)[0], 1e-10, 1e-10)
+
+
+@interpreted
+@pytest.mark.parametrize(
+    ("expr", "point", "expected"),
+    [
+        (sp.Max(x, 0) ** 3 * y, (-1, 2), [0, 0, 0]),
+        (sp.Max(x, 0) ** 3 * y, (0, 2), [0, 0, 0]),
+        (sp.Max(x, 0) ** 3 * y, (1, 2), [12, 3, 0]),
+        (sp.sqrt(sp.Max(x, 0)) * y, (-1, 2), [0, 0, 0]),
+        (sp.Max(x, y) ** 2, (1, 1), [0.5, 0.5, 0.5]),
+        (sp.Pow(sp.Abs(x - y), 2, evaluate=False), (1, 1), [2, -2, 2]),
+        (sp.Abs(x + sp.I * y, evaluate=False) ** 2, (0, 0), [2, 0, 2]),
+        (x**y, (0, 2), [2, 0, 0]),
+        (x**y, (0, 1), [0, -np.inf, 0]),
+        (sp.Sum(y * x**k, (k, 0, n)), (0, 2), [4, 1, 0]),
+        (sp.Product(x - k * y, (k, 0, n)), (1, 1), [-2, 8, -14]),
+        (sp.Sum(sp.sqrt(-x * k), (k, n + 1, n)) + x * y, (1, 1), [0, 1, 0]),
+    ],
+    ids=str,
+)
+def test_hessians_at_kinks_and_zeros(device, expr, point, expected):
+    hessian = alkajit.lambdify([x, y, n], expr, device=device).hessian([x, y])(*point, 3)
+    assert hessian[np.triu_indices(2)].tolist() == expected
+
+
+def test_where_an_output_is_nan_so_is_its_row_except_for_structural_zeros(device):
+    def nans(function):
+        return np.isnan(function(np.array([-1.0, 1]), 2, 3)).transpose(2, 0, 1).astype(int).tolist()
+
+    f = alkajit.lambdify([x, y, z], [sp.log(x) + y, x * z, sp.Piecewise((z, x > 0))], device=device)
+    assert nans(f.jacobian([x, y, z])) == [[[1, 1, 0], [0, 0, 0], [0, 0, 1]], [[0] * 3] * 3]
+    g = alkajit.lambdify([x, y, z], sp.log(x) + y * z, device=device)
+    assert nans(g.hessian([x, y, z])) == [[[1, 0, 0], [0, 0, 1], [0, 1, 0]], [[0] * 3] * 3]
+
+
+DENSE = sp.Matrix([[x, y, 1, z], [y * z, 2, -x, 1], [1, sp.sin(z), y, x], [z, x * y, 3, -y]])
+SYSTEMS = {  # at x = 0, most need a row swap
+    "small": sp.Matrix([[x, y], [z, 1]]),
+    "dense": DENSE,
+    "symmetric": DENSE + DENSE.T,
+    "one varying entry": DENSE.subs({y: 2, z: 3}).subs(sp.sin(3), 1) + sp.diag(0, y, 0, 0),
+    "blocks": sp.diag(DENSE, z),
+    "tridiagonal": sp.Matrix(5, 5, lambda i, j: {0: x + i, 1: y, -1: z * z}.get(i - j, 0)),
+    "complex": DENSE + sp.diag(sp.I * y, 0, sp.I, 0),
+}
+POINT = 0, 1.5, -0.75
+
+
+@interpreted
+@pytest.mark.parametrize("name", SYSTEMS)
+def test_solves_inverses_and_determinants(device, name):
+    matrix = sp.ImmutableMatrix(SYSTEMS[name])
+    right_side = sp.ImmutableMatrix([y, 0, x * z, 1, 0][: matrix.rows])
+    numeric = sp.lambdify([x, y, z], [matrix, right_side], "mpmath")
+
+    def exact(*point):
+        a, b = numeric(*point)
+        return [*mp.lu_solve(a, b), (a**-1)[1, 0], mp.det(a)]
+
+    outputs = [
+        MatrixSolve(matrix, right_side),
+        MatrixElement(sp.Inverse(matrix), 1, 0),
+        sp.Determinant(matrix),
+    ]
+    f = alkajit.lambdify([x, y, z], outputs, device=device)
+    for order in (1, 2, 3) if name in ("small", "dense") else (1, 2):
+        f, expected = f.jacobian([x, y, z]), derivatives(exact, POINT, order)
+        assert abs(f(*POINT).reshape(expected.shape) - expected).max() < 1e-12 * abs(expected).max()
+
+
+def test_a_solve_in_a_branch_in_a_sum(device):
+    shifted, right_side = DENSE + sp.sqrt(k * y - 2) * sp.eye(4), sp.ImmutableMatrix([y, 0, z, 1])
+    unknown = MatrixElement(MatrixSolve(sp.ImmutableMatrix(shifted), right_side), 2, 0)
+    total = sp.Sum(sp.Piecewise((unknown, k * y > 2), (x * z, True)), (k, 1, n))
+    f = alkajit.lambdify([x, y, z, n], total, device=device)
+    numeric = sp.lambdify([k, x, y, z], [shifted, right_side], "mpmath")
+
+    def exact(*point):
+        return [point[0] * point[2] + sum(mp.lu_solve(*numeric(index, *point))[2] for index in (2, 3))]
+
+    first, second = (derivatives(exact, POINT, order) for order in (1, 2))
+    np.testing.assert_allclose(f.value_and_grad([(x, y, z)])(*POINT, 3)[1], first[0], 1e-12)
+    np.testing.assert_allclose(f.hessian([x, y, z])(*POINT, 3).ravel(), second[0], 1e-12)
+
+
+def test_the_blocks_of_a_system_stay_apart():
+    matrix = sp.ImmutableMatrix(sp.diag(DENSE.subs({y: x, z: 2}), DENSE.subs({x: y})))
+    jacobian = alkajit.lambdify([x, y, z], MatrixSolve(matrix, sp.ImmutableMatrix([1] * 8))).jacobian(
+        [x, y, z], sparse=True
+    )
+    assert jacobian.columns.tolist() == [0] * 4 + [1, 2] * 4

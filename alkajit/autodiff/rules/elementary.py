@@ -1,5 +1,6 @@
 """The table of derivative rules, with those of the elementary operations."""
 
+import math
 from collections.abc import Sequence
 
 from alkajit.ir import Op, Term
@@ -27,8 +28,19 @@ def _by_base(_: Term, x: Term, y: Term) -> Term:
     return is_zero(abs(x) + abs(y)).choose(0, y * x.apply(Op.POW, y - 1))
 
 
-def _by_exponent(power: Term, x: Term, y: Term) -> Term:
-    return (power * x.apply(Op.LOG)).patched(is_zero(x) & y.lift(0).below(y), 0)
+def _by_exponent(order: int, x: Term, y: Term) -> Term:
+    """The derivative of x**y by y, of this order. At x = 0 it is 0 for a positive y, though log(x) is not."""
+    value = math.prod([x.apply(Op.LOG)] * order, start=x.apply(Op.POW, y))
+    if not order:
+        return value
+    return (is_zero(x) & y.lift(0).below(y)).choose(0, value).with_derivative([x, y], _of_by_exponent, order)
+
+
+def _of_by_exponent(order: int, index: int, operands: Sequence[Term]) -> Term:
+    x, y = operands
+    if index:
+        return _by_exponent(order + 1, x, y)
+    return y * _by_exponent(order, x, y - 1) + order * _by_exponent(order - 1, x, y - 1)
 
 
 def _over_squares(numerator: Term, x: Term, y: Term) -> Term:
@@ -67,7 +79,7 @@ RULES: dict[Op, Rule] = {
     Op.MOD: _REMAINDER,
     Op.FMOD: _REMAINDER,
     Op.SELECT: (lambda *_: 1,) * 3,
-    Op.POW: (_by_base, _by_exponent),
+    Op.POW: (_by_base, lambda r, x, y: _by_exponent(1, x, y)),
     Op.EXP: (lambda r, x: r,),
     Op.EXP2: (lambda r, x: r * x.lift(2).apply(Op.LOG),),
     Op.EXPM1: (lambda r, x: x.apply(Op.EXP),),

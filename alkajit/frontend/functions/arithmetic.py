@@ -9,7 +9,7 @@ from alkajit.ir import Constant, Op, Term
 from alkajit.ir.constants import FLOAT32_BITS
 
 _LOGARITHMS = {math.log2(math.e): Op.LOG2, math.log10(math.e): Op.LOG10}  # by their ratio to LOG
-_CONST, _DIV, _LOG, _HYPOT = Op.CONST, Op.DIV, Op.LOG, Op.HYPOT  # an enum is slow to give its members
+_CONST, _DIV, _LOG = Op.CONST, Op.DIV, Op.LOG  # an enum is slow to give its members
 _ONE, _MINUS_ONE = Constant.of(1), Constant.of(-1)
 
 
@@ -82,7 +82,7 @@ def _constant_power(base: Term, exponent: Term) -> Term:
             return base.apply(Op.SQRT)
         case 1:
             return base
-        case 2 if base.node.op is _HYPOT:
+        case 2 if base.node.op in (Op.HYPOT, Op.ABS):
             return (base * base).with_derivative(base.operands, _twice)
         case 2:
             return base * base
@@ -90,7 +90,7 @@ def _constant_power(base: Term, exponent: Term) -> Term:
 
 
 def _twice(index: int, parts: Sequence[Term]) -> Term:
-    """Differentiate a squared modulus by one part, without the root."""
+    """Differentiate a squared modulus by one part, without the kink that the modulus has at 0."""
     return 2 * parts[index]
 
 
