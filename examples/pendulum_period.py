@@ -19,7 +19,7 @@ COUNT = int(sys.argv[1]) if len(sys.argv) > 1 else 8
 t, angle, speed, amplitude = sp.symbols("t angle speed amplitude")
 state, rates = [angle, speed], [speed, -sp.sin(angle)]
 rhs = alkajit.lambdify([t, state], rates)
-jacobian = alkajit.lambdify([t, state], sp.Matrix(rates).jacobian(state))
+jacobian = rhs.jacobian(state)
 at_bottom = alkajit.lambdify([t, state], angle)
 at_bottom.terminal = True
 

@@ -269,6 +269,43 @@ def test_format_2_opens():
         load(version, state | {"wrt": [((), ((3, ()),))]})
 
 
+def test_format_3_opens():
+    stored = pickle.loads((ROOT / "tests" / "data" / "format_3.pickle").read_bytes())
+    values = 3, 2, [5, 7]  # of c[0]*x**2 + c[1]*y
+    assert stored["jacobian"](*values).tolist() == [[30, 7, 9, 2]]
+    hessian = stored["sparse hessian"]
+    assert (hessian.rows.tolist(), hessian.columns.tolist()) == ([0, 0, 1, 2, 3], [0, 2, 3, 0, 1])
+    assert hessian(*values).tolist() == [10, 6, 1, 6, 1]
+    assert stored["chain"](*values).tolist() == [[10, 6], [0, 2]]  # of d/dx of [value, d/dx], by x and c[0]
+    value, by_table = stored["whole table"](7, np.arange(40))  # of c[n]**2
+    assert (value, by_table.tolist()) == (49, [0] * 7 + [14] + [0] * 32)
+    for function in stored.values():
+        assert pickle.dumps(reloaded(function)) == pickle.dumps(function)
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ((3, ((0, ()),), (), None), "unknown order"),
+        ((1, ((2, ()),), (), None), "no arguments"),
+        ((1, ((0, ()),), ()), "TypeError"),
+        ((1, ((0, ()),), (), ((0, 1),)), "outside its matrix"),
+        ((1, ((0, ()),), (), ((1, 0),)), "IndexError"),
+    ],
+)
+def test_a_malformed_matrix_is_refused(fields, cause):
+    load, (version, state) = alkajit.lambdify([x, y], x * y).jacobian([x]).__reduce__()
+    with pytest.raises(alkajit.ArgumentValueError, match=f"malformed.*{cause}"):
+        load(version, state | {"matrices": [fields]})
+
+
+def test_a_stored_pattern_is_kept():
+    load, (version, state) = alkajit.lambdify([x, y], x**2).jacobian([x, y], sparse=True).__reduce__()
+    ((*fields, _),) = state["matrices"]
+    wider = load(version, state | {"matrices": [(*fields, ((0, 0), (0, 1)))]})
+    assert (wider.columns.tolist(), wider(3, 1).tolist()) == ([0, 1], [6, 0])
+
+
 def test_what_this_installation_lacks_is_named():
     load, (version, state) = alkajit.lambdify(x, x).__reduce__()
     with pytest.raises(alkajit.UnsupportedError, match=f"stored in format {version + 3}"):

@@ -26,6 +26,7 @@ DOCS = ROOT / "docs"
         "docs/arrays.md",
         "docs/reductions.md",
         "docs/gradients.md",
+        "docs/jacobians.md",
         "docs/graphs.md",
         "docs/pickling.md",
         "docs/scipy.md",
