@@ -14,7 +14,6 @@ from alkajit.ir import Builder, Kind, Node, Op, Program, Term
 from alkajit.ir.analysis.dependence import dependences
 from alkajit.ir.analysis.reach import needed_by
 from alkajit.ir.checkpoints import Phase, checkpoint
-from alkajit.ir.indices import index_as_real
 from alkajit.ir.loops import Loop, loops_of
 from alkajit.ir.routine import Scatter, Source
 from .linearization import Linearization
@@ -93,31 +92,31 @@ class _Iteration:
         for depth, (loop, counter) in enumerate(zip(self._loops, self._counters, strict=True)):
             trip_counts.append(is_running.choose(self._at(loop.trip_count, depth).apply(Op.TO_REAL), 0))
             is_running = counter < trip_counts[-1]
-        slots, wanted, first_slot = [], [], is_running.lift(0)
+        bins, wanted, first_bin = [], [], is_running.lift(0)
         for result, extents in zip(self._results, self._extents, strict=True):
             parts = len(result.outputs)
             for position, source in self._reads.items():
                 for part, pair in enumerate(result.outputs if source.argument == result.argument else ()):
                     is_inside, entry = self._entry(position, extents)
-                    slots.append(is_inside.choose(entry * parts + (first_slot + part), -1))
+                    bins.append(is_inside.choose(entry * parts + (first_bin + part), -1))
                     wanted.append((pair[source.imaginary], -1 - self._variables[position]))
-            first_slot += functools.reduce(operator.mul, extents) * parts
+            first_bin += functools.reduce(operator.mul, extents) * parts
 
         outputs = [self._at(output, 0) for output in self._program.outputs]
         linear = Linearization(
-            [is_running, *trip_counts, *slots, *outputs],
+            [is_running, *trip_counts, *bins, *outputs],
             set(self._variables.values()),
             lambda read: [EdgePartial(-1 - read.node.number)],
         )
         rebuilt = iter(linear.outputs)
         is_running = next(rebuilt)
-        trip_counts, slots, outputs = (
-            list(itertools.islice(rebuilt, len(old))) for old in (trip_counts, slots, outputs)
+        trip_counts, bins, outputs = (
+            list(itertools.islice(rebuilt, len(old))) for old in (trip_counts, bins, outputs)
         )
         adjoints = {n: linear.pull_back([(outputs[n], outputs[n].lift(1))]) for n in dict(wanted)}
         terms = [
-            (slot, is_running.choose(adjoints[output][variable], 0))
-            for slot, (output, variable) in zip(slots, wanted, strict=True)
+            (bin, is_running.choose(adjoints[output][variable], 0))
+            for bin, (output, variable) in zip(bins, wanted, strict=True)
             if variable in adjoints[output]
         ]
         if not terms:
@@ -152,7 +151,7 @@ class _Iteration:
             if fixed is None:
                 index = next(looked_up)
                 index = (
-                    index.structure(Op.FROM_INDEX) if index.node.kind is Kind.INDEX else index_as_real(index)
+                    index.apply(Op.TO_REAL) if index.node.kind is Kind.INT else index.structure(Op.FROM_INDEX)
                 )
             else:
                 index = extent + fixed if fixed < 0 else extent.lift(fixed)
@@ -201,7 +200,8 @@ def _only_adds(program: Program, loop: Loop[int]) -> bool:
         is_carried = node.op is Op.CARRIED and node.args == (loop.counter,)
         is_affected.append(is_carried or any(is_affected[arg] for arg in node.args))
     for slot, position in enumerate(loop.next):
-        while (node := nodes[position]) != Node(Op.CARRIED, (loop.counter,), slot):
+        is_set = nodes[position].constant is not None  # a flag that every iteration sets
+        while not is_set and (node := nodes[position]) != Node(Op.CARRIED, (loop.counter,), slot):
             affected = [arg for arg in node.args if is_affected[arg]]
             is_flag = node.op is Op.SELECT and nodes[node.args[1]].constant and position == loop.next[slot]
             if len(affected) != 1 or not (node.op is Op.ADD or (is_flag and node.args[2] in affected)):

@@ -1,10 +1,11 @@
 """The kernels of a scatter-add whose bits repeat. Each is written as the body for one index.
 
-A term is a value and the slot that it is added to. A slot's total is a double word. There may be several
-copies of all totals, so that threads which add to one slot seldom meet.
+A term is a value and the bin that it is added to. A bin's total is a double word. There may be several
+copies of all totals, so that threads which add to one bin seldom meet.
 
 On the CPU, one thread adds a fixed share of the terms to each copy, in order. A GPU's threads meet in any
-order, so they add integers: each term is a fixed-point number, on the scale of its slot's largest term.
+order, so they add integers to an accumulator: each term is a fixed-point number of two limbs, on the scale of
+its bin's largest term.
 """
 
 import functools
@@ -25,9 +26,9 @@ from .ptx.nvptx import BARRIER
 
 ENTRY = "alkajit_scatter"
 TOTAL_WORDS = 2
-BIN_WORDS = 4  # the largest exponent and two limbs, within one sector of a GPU's cache
-SLOTS_OF_BLOCK = 1024  # fewer fit in a block's shared memory
-_MIN_PREFETCHED_SLOTS, _AHEAD = 2**15, 32  # on the CPU, so many totals are fetched so many terms ahead
+ACCUMULATOR_WORDS = 4  # the largest exponent and two limbs, within one sector of a GPU's cache
+BINS_OF_BLOCK = 1024  # fewer fit in a block's shared memory
+_MIN_PREFETCHED_BINS, _AHEAD = 2**15, 32  # on the CPU, so many totals are fetched so many terms ahead
 _LIMB_BITS = 39
 MAX_TERMS = 2 ** (62 - _LIMB_BITS)  # that the limbs can take before they must be emptied
 _FRACTION_BITS, _BIAS, _NOT_FINITE = 52, 1023, 2047  # of a float64
@@ -37,26 +38,26 @@ _GUARD_BITS = 2 * _LIMB_BITS - _FRACTION_BITS - 1  # that are kept below the lar
 class Terms(NamedTuple):
     """The arguments of the kernels that add terms. Those lie in arrays of shape (any, rows, row_length)."""
 
-    slots: Any  # the address of their slots within a row, as reals. One that is no slot drops its term.
+    bins: Any  # the address of their bins within a row, as reals. One that is no bin drops its term.
     values: Any
     count: Any
     rows: Any
     row_length: Any
     first_row: Any
-    width: Any  # the slots of a row
-    size: Any  # the slots of a copy
+    width: Any  # the bins of a row
+    size: Any  # the bins of a copy
     copies: Any  # a power of two
     share: Any  # the terms of one thread
     totals: Any
-    bins: Any
+    accumulators: Any
 
 
 class Output(NamedTuple):
-    """The arguments of the kernel that writes some of each row's slots to an array (entries, rows, parts)."""
+    """The arguments of the kernel that writes some of each row's bins to an array (entries, rows, parts)."""
 
     address: Any
     offsets: Any  # the address of an array (rows, parts), which is added to every entry; or 0
-    first_slot: Any
+    first_bin: Any
     part_bits: Any  # 1 if the entries are complex, or else 0
     rows: Any
     all_rows: Any  # of the array, which begins at the first of `rows`
@@ -75,16 +76,18 @@ class Memory(NamedTuple):
 
 
 class _Update(NamedTuple):
-    """How terms change some words of their bins, by an atomic operation whose order does not matter."""
+    """How terms change some words of their accumulators, by an atomic operation that commutes."""
 
     opcode: str
     words: Sequence[int]
-    convert: Callable[[Word, Number], list[Word]]  # takes a term's slot and value
+    convert: Callable[[Word, Number], list[Word]]  # takes a term's bin and value
+
+    def joined(self, a: Word, b: Word) -> Word:
+        return a + b if self.opcode == "add" else a.umax(b)
 
     def apply(self, array: Words, index: Word, word: Word) -> None:
-        with array.writer.if_then(
-            word.differs(0) if self.opcode == "add" else array.atomic_load(index) < word
-        ):
+        has_effect = word.differs(0) if self.opcode == "add" else array.atomic_load(index) < word
+        with array.writer.if_then(has_effect):
             array.atomic_rmw(self.opcode, index, word)
 
 
@@ -113,26 +116,26 @@ class ScatterScript(Script):
 
     def add_in_order(self, copy: Word, terms: Terms) -> None:
         start = copy * terms.share
-        for slot, value in self._each(terms, copy, start, start + terms.share, 1):
-            self._add_to_total(terms.totals, slot, value)
+        for bin, value in self._each(terms, copy, start, start + terms.share, 1):
+            self._add_to_total(terms.totals, bin, value)
 
     def find_scales(self, thread: Word, terms: Terms) -> None:
-        """Put the largest exponent of each slot's terms in its bin."""
-        self._update_bins(thread, terms, _Update("umax", [0], lambda _, value: [_exponent(value)]))
+        """Put the largest exponent of each bin's terms in its accumulator."""
+        self._accumulate(thread, terms, _Update("umax", [0], lambda _, value: [_exponent(value)]))
 
-    def add_to_bins(self, thread: Word, terms: Terms) -> None:
-        def limbs(slot: Word, value: Number) -> list[Word]:
-            return _as_limbs(value, self.words(terms.bins)[slot * BIN_WORDS])
+    def add_to_limbs(self, thread: Word, terms: Terms) -> None:
+        def limbs(bin: Word, value: Number) -> list[Word]:
+            return _as_limbs(value, self.words(terms.accumulators)[bin * ACCUMULATOR_WORDS])
 
-        self._update_bins(thread, terms, _Update("add", [1, 2], limbs))
+        self._accumulate(thread, terms, _Update("add", [1, 2], limbs))
 
-    def empty_bins(self, slot: Word, terms: Terms) -> None:
-        bins = self.words(terms.bins)
-        scale, high, low = (bins[slot * BIN_WORDS + number] for number in range(3))
+    def empty_limbs(self, bin: Word, terms: Terms) -> None:
+        accumulators = self.words(terms.accumulators)
+        scale, high, low = (accumulators[bin * ACCUMULATOR_WORDS + number] for number in range(3))
         with self.if_then(scale.differs(0)):
-            self._add_to_total(terms.totals, slot, _from_limbs(high, low, scale))
+            self._add_to_total(terms.totals, bin, _from_limbs(high, low, scale))
             for number in range(3):
-                bins[slot * BIN_WORDS + number] = 0
+                accumulators[bin * ACCUMULATOR_WORDS + number] = 0
 
     def write_out(self, index: Word, output: Output) -> None:
         number, part = index >> output.part_bits, index & output.part_bits
@@ -140,13 +143,13 @@ class ScatterScript(Script):
         with self.if_then(output.rows.differs(1)):
             entry.set(number / output.rows)
         row = number - entry * output.rows
-        first = row * output.width + output.first_slot + (entry << output.part_bits) + part
+        first = row * output.width + output.first_bin + (entry << output.part_bits) + part
         totals = self.words(output.totals)
         high, low = (self.variable(totals[first * TOTAL_WORDS + word]) for word in range(TOTAL_WORDS))
-        with self.for_range(first + output.size, output.size * output.copies, output.size) as slot:
-            total, error = _two_sum(high.real(), totals[slot * TOTAL_WORDS].real())
+        with self.for_range(first + output.size, output.size * output.copies, output.size) as bin:
+            total, error = _two_sum(high.real(), totals[bin * TOTAL_WORDS].real())
             high.set(_bits(total))
-            low.set(_bits(low.real() + totals[slot * TOTAL_WORDS + 1].real() + error))
+            low.set(_bits(low.real() + totals[bin * TOTAL_WORDS + 1].real() + error))
         total, error = high.real(), low.real()
         high.set(_bits(total + error.where(error.compare("uno", 0), 0)))
         with self.if_then(output.divisor.differs(1)):
@@ -160,36 +163,36 @@ class ScatterScript(Script):
     def _each(
         self, terms: Terms, copy: Word, start: Word, stop: Word, step: int
     ) -> Iterator[tuple[Word, Number]]:
-        """Emit a loop over a range of terms. Yield the slot among all copies, and the value, of each."""
+        """Emit a loop over a range of terms. Yield the bin among all copies, and the value, of each."""
         first, width = copy * terms.size + terms.first_row * terms.width, _as_real(terms.width)
         with self.for_range(start, stop.umin(terms.count), step) as index:
-            with self.if_then(terms.size >= _MIN_PREFETCHED_SLOTS):
-                later = self.load_real(terms.slots, (index + _AHEAD).umin(terms.count - 1), self.term_dtype)
+            with self.if_then(terms.size >= _MIN_PREFETCHED_BINS):
+                later = self.load_real(terms.bins, (index + _AHEAD).umin(terms.count - 1), self.term_dtype)
                 self.words(terms.totals).prefetch((first + later.cast("fptosi", "i64")) * TOTAL_WORDS)
-            slot, value = (self.load_real(array, index, self.term_dtype) for array in terms[:2])
-            counts = slot.compare("oge", 0) & slot.compare("olt", width) & value.compare("une", 0)
+            bin, value = (self.load_real(array, index, self.term_dtype) for array in terms[:2])
+            counts = bin.compare("oge", 0) & bin.compare("olt", width) & value.compare("une", 0)
             with self.if_then(Word(self, counts.value)):
                 row_start = self.variable(first)
                 with self.if_then(terms.rows.differs(1)):
                     row = index / terms.row_length
                     row_start.set(first + (row - row / terms.rows * terms.rows) * terms.width)
-                yield row_start + slot.cast("fptosi", "i64"), value
+                yield row_start + bin.cast("fptosi", "i64"), value
 
-    def _update_bins(self, thread: Word, terms: Terms, update: _Update) -> None:
-        """Apply a thread's terms to the bins. Few slots would be contended, so a block first has its own."""
-        bins, fields = self.words(terms.bins), len(update.words)
+    def _accumulate(self, thread: Word, terms: Terms, update: _Update) -> None:
+        """Apply a thread's terms to the accumulators. If those are few, its block first has its own."""
+        accumulators, fields = self.words(terms.accumulators), len(update.words)
 
-        def to_bins(slot: Word, words: Sequence[Word]) -> None:
+        def to_grid(bin: Word, words: Sequence[Word]) -> None:
             for place, word in zip(update.words, words, strict=True):
-                update.apply(bins, slot * BIN_WORDS + place, word)
+                update.apply(accumulators, bin * ACCUMULATOR_WORDS + place, word)
 
-        def to_block(slot: Word, words: Sequence[Word]) -> None:
+        def to_block(bin: Word, words: Sequence[Word]) -> None:
             for place, word in enumerate(words):
-                update.apply(self._of_block, (slot - first) * fields + place, word)
+                update.apply(self._of_block, (bin - first) * fields + place, word)
 
-        with self.if_then(terms.size >= SLOTS_OF_BLOCK):
-            self._by_runs(thread, terms, thread & terms.copies - 1, update, to_bins)
-        with self.if_then(terms.size < SLOTS_OF_BLOCK):
+        with self.if_then(terms.size >= BINS_OF_BLOCK):
+            self._by_runs(thread, terms, thread & terms.copies - 1, update, to_grid)
+        with self.if_then(terms.size < BINS_OF_BLOCK):
             # On the CPU, which runs this only in tests, a block is one thread.
             rank, threads = (thread & BLOCK - 1, BLOCK) if self.is_for_gpu else (self.word(0), 1)
             first = (copy := thread / BLOCK & terms.copies - 1) * terms.size
@@ -198,39 +201,36 @@ class ScatterScript(Script):
             self._barrier()
             self._by_runs(thread, terms, copy, update, to_block)
             self._barrier()
-            with self.for_range(rank, terms.size, threads) as slot:
-                to_bins(first + slot, [self._of_block[slot * fields + place] for place in range(fields)])
+            with self.for_range(rank, terms.size, threads) as bin:
+                to_grid(first + bin, [self._of_block[bin * fields + place] for place in range(fields)])
 
     def _by_runs(
         self, thread: Word, terms: Terms, copy: Word, update: _Update, store: Callable[..., None]
     ) -> None:
-        """Convert a thread's terms to words, and store those. A run of one slot's terms is joined first."""
+        """Convert a thread's terms to words, and store those. A run of one bin's terms is joined first."""
         start = (thread >> WARP_BITS) * terms.share * WARP + (thread & WARP - 1)
         current, joined = self.variable(-1), [self.variable(0) for _ in update.words]
-        for slot, value in self._each(terms, copy, start, start + terms.share * WARP, WARP):
-            words, is_new = update.convert(slot, value), slot.differs(current)
+        for bin, value in self._each(terms, copy, start, start + terms.share * WARP, WARP):
+            words, is_new = update.convert(bin, value), bin.differs(current)
             with self.if_then(is_new & current.differs(-1)):
                 store(current, joined)
-            current.set(slot)
+            current.set(bin)
             for so_far, word in zip(joined, words, strict=True):
-                so_far.set(
-                    is_new.select(word, so_far + word if update.opcode == "add" else so_far.umax(word))
-                )
+                so_far.set(is_new.select(word, update.joined(so_far, word)))
         with self.if_then(current.differs(-1)):
             store(current, joined)
 
     @functools.cached_property
     def _of_block(self) -> Words:
-        return Words(
-            self, (self.shared_memory if self.is_for_gpu else self.stack_memory)(2 * WORD * SLOTS_OF_BLOCK)
-        )
+        allocate = self.shared_memory if self.is_for_gpu else self.stack_memory
+        return Words(self, allocate(2 * WORD * BINS_OF_BLOCK))
 
     def _barrier(self) -> None:
         if self.is_for_gpu:
             self.call(VOID, BARRIER, [])
 
-    def _add_to_total(self, address: Word, slot: Word, value: Number) -> None:
-        totals, at = self.words(address), slot * TOTAL_WORDS
+    def _add_to_total(self, address: Word, bin: Word, value: Number) -> None:
+        totals, at = self.words(address), bin * TOTAL_WORDS
         total, error = _two_sum(totals[at].real(), value)
         totals[at], totals[at + 1] = _bits(total), _bits(totals[at + 1].real() + error)
 
@@ -241,8 +241,8 @@ KERNELS: dict[Kernel, Any] = {  # with the type of each one's arguments
     ScatterScript.count_up: Memory,
     ScatterScript.add_in_order: Terms,
     ScatterScript.find_scales: Terms,
-    ScatterScript.add_to_bins: Terms,
-    ScatterScript.empty_bins: Terms,
+    ScatterScript.add_to_limbs: Terms,
+    ScatterScript.empty_limbs: Terms,
     ScatterScript.write_out: Output,
 }
 WORDS = 2 + len(Terms._fields)  # the kernel's number, its arguments, and the number of indices

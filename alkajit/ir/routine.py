@@ -82,13 +82,13 @@ class ComplexSource(NamedTuple):
 class Scatter(NamedTuple):
     """The terms that one nest of loops adds to a routine's gradients by whole tables.
 
-    The entries of all those results are numbered in order, as slots. A complex entry takes two. The programs
+    The entries of all those results are numbered in order, as bins. A complex entry takes two. The programs
     have the routine's inputs, and then the tables' extents, a counter for each loop, and the stages' outputs.
     """
 
     trip_counts: tuple[Program, ...]  # for each loop, outermost first
     stages: tuple[Program, ...]  # for each loop, the costly values that its counter does not affect
-    terms: Program  # its outputs are the terms' slots, or -1 for none, and then their values
+    terms: Program  # its outputs are the terms' bins, or -1 for none, and then their values
 
 
 class Routine(NamedTuple):

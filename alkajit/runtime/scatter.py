@@ -12,7 +12,7 @@ from alkajit.codegen import scatter
 from alkajit.codegen.abi import WORD
 from alkajit.codegen.gpu.kernels import BLOCK
 from alkajit.codegen.scatter import (
-    BIN_WORDS,
+    ACCUMULATOR_WORDS,
     TOTAL_WORDS,
     WORDS,
     Kernel,
@@ -36,9 +36,9 @@ cuda_module = lazy.module(".cuda.module", __package__)
 _NUMBERS = {kernel: number for number, kernel in enumerate(scatter.KERNELS)}
 _PACK = struct.Struct(f"={WORDS}q").pack
 _TERMS_AT_ONCE_ON_CPU = 2**18  # so that they are still in a cache when they are added
-_MAX_COPIES = 16  # one thread merges those of a slot
-_MIN_TERMS_PER_SLOT, _MIN_TERMS_PER_COPY = 8, 2**12  # that repay clearing and merging a further copy
-_MAX_SLOTS_IN_COPIES = 2**18  # more would leave the caches
+_MAX_COPIES = 16  # one thread merges those of a bin
+_MIN_TERMS_PER_BIN, _MIN_TERMS_PER_COPY = 8, 2**12  # that repay clearing and merging a further copy
+_MAX_BINS_IN_COPIES = 2**18  # more would leave the caches
 _GPU_THREADS = 2**18  # about as many as run at once
 _SECONDS_PER_INDEX = 2e-9  # on one core
 
@@ -70,39 +70,39 @@ class ScatterAdd:
         self._run = functools.partial(_run, load_kernels(target, *dtypes), queue)
         self._is_in_order, self._rows, size = adds_in_order(target), rows, len(rows) * width
         self._itemsize = dtypes[1].itemsize
-        repaid = count // max(size * _MIN_TERMS_PER_SLOT, _MIN_TERMS_PER_COPY)
-        copies = 1 << max(min(_MAX_COPIES, repaid, _MAX_SLOTS_IN_COPIES // size), 1).bit_length() - 1
-        self._sizes, self._slots = (width, size, copies), size * copies
-        bin_words = 0 if self._is_in_order else BIN_WORDS * self._slots
-        words = bin_words + TOTAL_WORDS * self._slots
-        self._owner, self._bins = target.scratch(WORD * words, queue)
-        self._totals = self._bins + WORD * bin_words
-        self._run(ScatterScript.clear, words, Memory(self._bins))
+        repaid = count // max(size * _MIN_TERMS_PER_BIN, _MIN_TERMS_PER_COPY)
+        copies = 1 << max(min(_MAX_COPIES, repaid, _MAX_BINS_IN_COPIES // size), 1).bit_length() - 1
+        self._sizes, self._bins = (width, size, copies), size * copies
+        own_words = 0 if self._is_in_order else ACCUMULATOR_WORDS * self._bins
+        words = own_words + TOTAL_WORDS * self._bins
+        self._owner, self._accumulators = target.scratch(WORD * words, queue)
+        self._totals = self._accumulators + WORD * own_words
+        self._run(ScatterScript.clear, words, Memory(self._accumulators))
 
-    def add(self, slots: int, values: int, count: int, rows: range, row_length: int) -> None:
+    def add(self, bins: int, values: int, count: int, rows: range, row_length: int) -> None:
         """Add `count` terms, from two arrays of shape (any, len(rows), row_length) at these addresses."""
         copies = self._sizes[-1]
         share = -(-count // (copies if self._is_in_order else _GPU_THREADS))
         place = len(rows), row_length, rows.start - self._rows.start
-        terms = Terms(slots, values, count, *place, *self._sizes, share, self._totals, self._bins)
+        terms = Terms(bins, values, count, *place, *self._sizes, share, self._totals, self._accumulators)
         if self._is_in_order:
             self._run(ScatterScript.add_in_order, copies, terms, share)
             return
         threads = -(-count // (share * BLOCK)) * BLOCK  # whole blocks, which wait for all their threads
         self._run(ScatterScript.find_scales, threads, terms, share)
-        self._run(ScatterScript.add_to_bins, threads, terms, share)
-        self._run(ScatterScript.empty_bins, self._slots, terms)
+        self._run(ScatterScript.add_to_limbs, threads, terms, share)
+        self._run(ScatterScript.empty_limbs, self._bins, terms)
 
     def write(
-        self, address: int, rows: int, slots: range, is_complex: bool, divisor: int, offsets: int
+        self, address: int, rows: int, bins: range, is_complex: bool, divisor: int, offsets: int
     ) -> None:
-        """Write these slots of its own rows to a contiguous array of all `rows`, as `Output` describes."""
+        """Write these bins of its own rows to a contiguous array of all `rows`, as `Output` describes."""
         skipped, own = self._rows.start * self._itemsize << is_complex, len(self._rows)
-        place = slots.start, int(is_complex), own, rows
+        place = bins.start, int(is_complex), own, rows
         output = Output(
             address + skipped, offsets and offsets + skipped, *place, *self._sizes, divisor, self._totals
         )
-        self._run(ScatterScript.write_out, len(slots) * own, output, self._sizes[-1])
+        self._run(ScatterScript.write_out, len(bins) * own, output, self._sizes[-1])
 
 
 def count_up(target: Target, queue: Queue, dtype: np.dtype[Any], address: int, numbers: slice) -> None:

@@ -11,6 +11,7 @@ import sympy as sp
 import alkajit
 from alkajit.codegen.gpu.kernels import compile_kernel
 from alkajit.codegen.scatter import write_kernels
+from alkajit.frontend.transforms import WrtArg
 from alkajit.planning.binding import scatter, scatter_terms
 from alkajit.runtime import scatter as scatter_add
 from alkajit.support.contexts import setting
@@ -23,10 +24,10 @@ SIZE = 40
 c, A = sp.IndexedBase("c", shape=(SIZE,)), sp.IndexedBase("A", shape=(8, 5))
 
 
-@pytest.fixture(params=["in order", "in bins"])
+@pytest.fixture(params=["in order", "in fixed point"])
 def place(request, device, monkeypatch):
     """The device. The CPU also runs a GPU's way of adding."""
-    if request.param == "in bins":
+    if request.param == "in fixed point":
         if device != "cpu":
             pytest.skip("a GPU has one way")
         monkeypatch.setattr(scatter_add, "adds_in_order", lambda target: False)
@@ -120,7 +121,10 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("name", MODELS)
+# Compiling takes most of the time, so only the first few are tried in both tiers.
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.auto_tier] * (n > 3)) for n, name in enumerate(MODELS)]
+)
 def test_models(name, device, small_chunks):
     expr, twin, is_scalar = MODELS[name]
     random = np.random.default_rng(0)
@@ -134,6 +138,7 @@ def test_models(name, device, small_chunks):
     np.testing.assert_allclose(by_table, by_differences(twin, *values), rtol=1e-10, atol=1e-11)
 
 
+@pytest.mark.auto_tier
 def test_two_tables_batch_axes_and_every_kind_of_reduction(place, small_chunks):
     g = gradient([c, A, i, j, x], c[i + 8 * j] * A[i, j] ** 2 * x + A[-1, j], [A, x, c], place)
     random = np.random.default_rng(1)
@@ -169,6 +174,7 @@ def test_sums_are_accurate_at_any_scale_and_repeat(place, size):
         assert g.sum(*values)[1].tobytes() == by_table.tobytes()
 
 
+@pytest.mark.auto_tier
 def test_what_is_not_finite_stays_in_its_entry_unless_the_value_is_nan(place):
     g = gradient([c, i, x], sp.Piecewise((sp.sqrt(c[i]) * x, i > 0), (1, True)), [c], place)
     table = np.array([-1.0, 0, 0, 0, *[0.25] * (SIZE - 4)])
@@ -178,6 +184,7 @@ def test_what_is_not_finite_stays_in_its_entry_unless_the_value_is_nan(place):
         assert np.isnan(g.sum(table, [4, outside], 1.0)[1]).all()
 
 
+@pytest.mark.auto_tier
 def test_complex_values_follow_wirtinger(place):
     g, random = (
         gradient([c, i, x], c[i] ** 2 * sp.conjugate(c[i + 1]) * x, [c], place),
@@ -200,6 +207,7 @@ def test_a_million_entries_in_float32(device):
     np.testing.assert_array_equal(by_table, 3 + 2 * values * np.bincount(xs.astype(int)))
 
 
+@pytest.mark.auto_tier
 def test_without_a_reduction_and_differentiated_again(device):
     table = sp.IndexedBase("c", shape=(300,))
     g, values = gradient([table, i], table[i] ** 2, [table], device), (np.arange(300.0), np.array([7, 299]))
@@ -207,6 +215,20 @@ def test_without_a_reduction_and_differentiated_again(device):
     assert np.flatnonzero(g.jacobian([table[7]]).sum(*values)).tolist() == [0, 8]
 
 
+def test_a_term_does_not_run_its_sum_again():
+    term = sp.Piecewise((c[k] * sp.exp(sp.I * k * x), k > 2), (c[k] * sp.tan(x), True)) + sp.sin(x) * k
+    f = alkajit.lambdify([c, x, n], sp.Piecewise((sp.log(sp.Sum(term, (k, 0, n))), x > 0), (0, True)))
+    scattered = (WrtArg(3, is_scattered=True),)  # as JAX transposes a JVP
+    for function in (
+        f.value_and_grad([c, x])._reducing("sum", None),
+        f._function.pushforward((0, 1), (0,)).pullback(scattered, (0,)),
+    ):
+        (scatter,) = function.dispatcher.specialization(frozenset()).routine.scatters
+        assert scatter.stages[0].counters
+        assert not scatter.terms.counters
+
+
+@pytest.mark.auto_tier
 def test_one_long_sum_does_not_lengthen_the_others(device, small_chunks, monkeypatch):
     counts, add = [], scatter_add.ScatterAdd.add
     monkeypatch.setattr(scatter_add.ScatterAdd, "add", lambda *args: (counts.append(args[3]), add(*args)))
@@ -244,6 +266,7 @@ def test_the_kernels_assemble(arch, assemble):
     assert not re.search(r"(atom|red)\S*\.f(32|64)", ptx)
 
 
+@pytest.mark.auto_tier
 def test_a_graph_replays_it(device):
     g = gradient([c, n, x], sp.Sum(c[k] * x, (k, 0, n)) ** 2, [c], device)
     place = np.array if device == "cpu" else alkajit.to_device

@@ -8,7 +8,8 @@ import alkajit
 from tests.support.libraries import enable_x64, module_of
 
 pytestmark = [
-    pytest.mark.filterwarnings(f"ignore::{kind}Warning:torch") for kind in ("Deprecation", "Future")
+    pytest.mark.auto_tier,
+    *(pytest.mark.filterwarnings(f"ignore::{kind}Warning:torch") for kind in ("Deprecation", "Future")),
 ]
 
 x, c = sp.Symbol("x"), sp.IndexedBase("c")
@@ -78,8 +79,7 @@ def test_one_compiled_graph_takes_tables_of_any_size(torch):
         torch.testing.assert_close(*(torch.autograd.grad(total, values[0]) for total in totals))
 
 
-@pytest.mark.parametrize("names", ["jit grad", "jit hessian"])
-def test_jax(device, names):
+def test_jax_to_second_order(device):
     module_of("jax-gpu" if device == "cuda" else "jax")
     jax = pytest.importorskip("jax")
     with enable_x64(True), jax.default_device(jax.devices("gpu" if device == "cuda" else "cpu")[0]):
@@ -88,6 +88,5 @@ def test_jax(device, names):
             lambda table: f.sum(table, xs, INDICES, 2),
             lambda table: sum(reference(table[:, row, 0], xs, INDICES, 2).sum() for row in range(2)),
         ]
-        for name in reversed(names.split()):
-            functions = list(map(getattr(jax, name), functions))
-        np.testing.assert_allclose(*(function(table) for function in functions), rtol=1e-12, atol=1e-13)
+        got, expected = jax.jit(lambda t: [jax.jvp(jax.grad(one), [t], [t**2]) for one in functions])(table)
+        np.testing.assert_allclose(got, expected, rtol=1e-12, atol=1e-13)

@@ -76,7 +76,7 @@ class _ScatterCall:
     def __init__(self, plan: ScatterPlan, target: Target, others: Bound | None) -> None:
         self._plan, self._target, self._others = plan, target, others
         routine, self._width = plan.specialization.routine, 0
-        self._tables: list[tuple[int, range, bool]] = []  # launch argument, slots, and whether it is complex
+        self._tables: list[tuple[int, range, bool]] = []  # launch argument, bins, and whether it is complex
         for number, result in enumerate(routine.results, len(plan.views)):
             if result.table is not None:
                 is_complex, start = result.element is Element.COMPLEX, self._width
@@ -109,8 +109,8 @@ class _ScatterCall:
             )
             for nest, region in regions:
                 nest.add(totals, space, region)
-            for number, slots, is_complex in self._tables:
-                totals.write(args[number], rows, slots, is_complex, self._divisor, offsets.get(number, 0))
+            for number, bins, is_complex in self._tables:
+                totals.write(args[number], rows, bins, is_complex, self._divisor, offsets.get(number, 0))
 
     def compile(self, args: LaunchArgs) -> None:
         space, trips = self._prepared(args, 0, may_run=False)
@@ -119,7 +119,7 @@ class _ScatterCall:
             nest.compile(space, nest.region(next(self._row_chunks()), own))
 
     def _prepared(self, args: LaunchArgs, queue: Queue, may_run: bool) -> tuple[Workspace, list[Shape]]:
-        """Find the loops' trip counts, and a precision that can count those and the slots."""
+        """Find the loops' trip counts, and a precision that can count those and the bins."""
         space = Workspace(
             self._target, queue, self._plan.dtype, args[: len(self._plan.views)] + self._extents
         )

@@ -1,6 +1,6 @@
 """Computes the terms of a `Scatter` by ordinary calls, in which each loop counter is one more batch axis.
 
-They are stored a chunk at a time. Along an axis where the slots stay the same, as all points share `c[k]`, a
+They are stored a chunk at a time. Along an axis where the bins stay the same, as all points share `c[k]`, a
 reduction sums the values first.
 """
 
@@ -105,11 +105,11 @@ class LoopNest:
             self._steps.append(_Step(program, self._moving(program), (Result(),) * len(program.outputs)))
             self._axes += [self._steps[-1].axes] * len(program.outputs)
         terms, every, count = scatter.terms, frozenset(self._order), len(scatter.terms.outputs) // 2
-        slots, values = (terms.with_nodes(terms.nodes, terms.outputs[at : at + count]) for at in (0, count))
+        bins, values = (terms.with_nodes(terms.nodes, terms.outputs[at : at + count]) for at in (0, count))
         long = {*counters, *(axis for axis in range(self._kept, len(batch)) if plan.shape[batch[axis]] > 1)}
         half = (Result(shape=(count,)),)
-        if summed := frozenset(long - self._moving(slots)):
-            self._steps += _Step(slots, every - summed, half), _Step(values, every, half, "sum", summed)
+        if summed := frozenset(long - self._moving(bins)):
+            self._steps += _Step(bins, every - summed, half), _Step(values, every, half, "sum", summed)
         else:
             self._steps.append(_Step(terms, every, half * 2))
         self._bindings = LruCache[tuple[Bound, int]](_BINDINGS_KEPT)
@@ -140,9 +140,9 @@ class LoopNest:
         per_point = self._steps[-1].results[0].entries
         for part in self._dense_parts(space, region):
             for chunk in self._chunks(space.target, part):
-                *_, slots, values = self._run(self._steps, space, chunk)
+                *_, bins, values = self._run(self._steps, space, chunk)
                 rows, count = rows_of(chunk[: self._kept], self._plan), self.terms(shape_of(chunk))
-                totals.add(slots, values, count, rows, count // len(rows) // per_point)
+                totals.add(bins, values, count, rows, count // len(rows) // per_point)
 
     def compile(self, space: Workspace, region: Chunk) -> None:
         for shape in set(map(shape_of, self._chunks(space.target, region))):
