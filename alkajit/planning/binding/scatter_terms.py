@@ -167,18 +167,18 @@ class LoopNest:
             shape, moving = shape_of(region := pending.pop()), self._mean.axes if self._mean else ()
             # Rows must stay consecutive, so the kept axes are cut in order.
             axes = [n for n in range(self._batch) if shape[n] > 1 and (n < self._kept or n in moving)]
-            may_gain = math.prod(shape) > terms_at_once(space.target) and any(n in moving for n in axes)
-            if (
-                not (self._mean and may_gain)
-                or self._reduced(self._mean, space, region) * _MAX_PADDING > shape[-1]
-            ):
+            is_large = math.prod(shape) * _MAX_PADDING > terms_at_once(space.target)
+            mean = self._mean if is_large and any(n in moving for n in axes) else None
+            if not mean or self._reduced(mean, space, region) * _MAX_PADDING > shape[-1]:
                 yield region
                 continue
             axis, cut = axes[0], region[axes[0]]
             middle = cut.start + shape[axis] // 2
             for half in slice(middle, cut.stop), slice(cut.start, middle):
                 points = *region[:axis], half, *region[axis + 1 : self._batch]
-                pending.append(_extended(points, self._counted(space, points)))
+                # Powers of two, so that few shapes need a plan.
+                counts = [count and 1 << (count - 1).bit_length() for count in self._counted(space, points)]
+                pending.append(_extended(points, counts))
 
     def _chunks(self, target: Target, region: Chunk) -> Iterator[Chunk]:
         most, whole = terms_at_once(target), shape_of(region)
