@@ -1,7 +1,6 @@
 """`lambdify`, and the function that it returns."""
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from sys import modules as _modules
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -94,8 +93,8 @@ class CompiledFunction(Repeated):
         self._parameters = Parameters(function.formula.arguments)
         self._plain_count = self._parameters.plain_count
         self._arrange: Arrange = function.formula.arrange
-        if function.transforms:
-            self._arrange = list if isinstance(function.transforms[-1], Gradient) else operator.itemgetter(0)
+        if function.transforms:  # Dynamo cannot trace an `itemgetter`
+            self._arrange = list if isinstance(function.transforms[-1], Gradient) else lambda one: one[0]
         self._expr = expr
         self._docstring_limit = docstring_limit
         self._totals: dict[str, FlatFunction] = {}  # the reductions over all axes, by name

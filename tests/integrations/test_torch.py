@@ -259,6 +259,13 @@ def test_torch_compile_takes_integers_beyond_int64(new, dynamic):
 
 
 @pytest.mark.slow
+def test_torch_compile_differentiates_a_hessian(new):
+    hessian = alkajit.lambdify([x, y], x**3 * y).hessian([x, y], sparse=True)
+    compiled = torch.compile(lambda x, y: hessian(x, y), backend="aot_eager", fullgraph=True)
+    assert_same(compiled, lambda x, y: torch.stack([6 * x * y, 3 * x**2, 3 * x**2]), new(3), new(3))
+
+
+@pytest.mark.slow
 def test_torch_compile_traces_a_function_whose_small_calls_skip_python(new):
     g, xs = alkajit.lambdify([x, y], x * y).compile(1.0, 2.0), new(3)
     compiled = torch.compile(lambda x: g(x, 2.0), backend="aot_eager", fullgraph=True)

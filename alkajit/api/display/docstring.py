@@ -51,7 +51,7 @@ def docstring(parameters: str, returned: str, expr: Any, formula: Formula, limit
     else:
         text = printed(expr, limit) or "(too large to show: see docstring_limit)"
     shown = textwrap.fill(text, _WIDTH, max_lines=_MAX_LINES, placeholder=" ...")
-    derivatives = f"It returns its derivatives:\n\n    {returned}\n\n" if returned else ""
+    derivatives = f"It returns:\n\n    {returned}\n\n" if returned else ""
     return (
         f"Compiled by alkajit.lambdify. Signature:\n\n    f({clipped(parameters, LONGEST_LIST)})\n\n"
         f"Expression:\n\n{textwrap.indent(shown, '    ')}\n\n{derivatives}"
