@@ -13,7 +13,7 @@ from .machines import MACHINES, Cpu, Gpu, start_machine
 from .models import ALL_WORKLOADS
 from .peers import numpy_lambdify
 from .reductions import check, microseconds, placed
-from .size import FAMILIES, compile_cost
+from .size import FAMILIES, JOBS, compile_cost
 from .workloads import ripple
 
 
@@ -39,7 +39,7 @@ def scaling(machine: Cpu | Gpu, options: argparse.Namespace) -> None:
     columns = [f"{unit}, {size:,}" for unit in ("Seconds", "MB") for size in options.sizes]
     table(title, "Family", *columns, "Ratio of times", "Ratio of memory")
     for family in options.families:
-        small, large = costs = [compile_cost(machine.device, family, size) for size in options.sizes]
+        small, large = costs = [compile_cost(machine.device, JOBS[family], size) for size in options.sizes]
         row(
             family,
             *(f"{cost.seconds:.2f}" for cost in costs),

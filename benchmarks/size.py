@@ -202,8 +202,8 @@ def clocks() -> np.ndarray:
     return np.array([time.perf_counter(), sum(os.times()[:4])])
 
 
-def compile_and_check(pipe: Connection, device: str, name: str, *size: int) -> None:
-    job = JOBS[name](device, *size)
+def compile_and_check(pipe: Connection, device: str, build: Callable[..., Job], *arguments: Any) -> None:
+    job = build(device, *arguments)
     first_result(WARM_UP, WARM_UP.inputs(POINTS), device)
     gc.collect()
     pipe.send(resident_bytes(multiprocessing.current_process().pid))
@@ -214,11 +214,11 @@ def compile_and_check(pipe: Connection, device: str, name: str, *size: int) -> N
     np.testing.assert_allclose(got, job.exact(), rtol=1e-11)
 
 
-def compile_cost(device: str, name: str, *size: int) -> Cost:
+def compile_cost(device: str, build: Callable[..., Job], *arguments: Any) -> Cost:
     """Measure a job in a new process with empty caches, sampling its memory from this one."""
     context = multiprocessing.get_context("spawn")
     pipe, their_end = context.Pipe()
-    process = context.Process(target=compile_and_check, args=(their_end, device, name, *size))
+    process = context.Process(target=compile_and_check, args=(their_end, device, build, *arguments))
     with empty_caches(), pipe:
         process.start()
         their_end.close()
@@ -228,7 +228,7 @@ def compile_cost(device: str, name: str, *size: int) -> Cost:
         seconds = pipe.recv()
         pipe.send(None)
         process.join()
-    assert process.exitcode == 0, f"{name} failed its check"
+    assert process.exitcode == 0, "the job failed its check"
     # A peak must last two samples, since a child that is starting shows its parent's memory as its own.
     return Cost(*seconds, max(map(min, itertools.pairwise(samples))) - samples[0])
 
@@ -236,7 +236,7 @@ def compile_cost(device: str, name: str, *size: int) -> Cost:
 def print_growth(device: str) -> None:
     print("| What grows | Usual size | CPU seconds | Ratio | Added MB | Ratio |\n|---|---|---|---|---|---|")
     for dimension, (name, usual) in DIMENSIONS.items():
-        small, large = (compile_cost(device, name, size) for size in (usual, 10 * usual))
+        small, large = (compile_cost(device, JOBS[name], size) for size in (usual, 10 * usual))
         print(
             f"| {dimension} | {usual:,} | {small.cpu_seconds:.2f}, {large.cpu_seconds:.1f} "
             f"| {large.cpu_seconds / small.cpu_seconds:.1f} "
@@ -256,7 +256,7 @@ if __name__ == "__main__":
         print_growth(options.device)
     else:
         name = "native " * options.native + options.family
-        cost = compile_cost(options.device, name)
+        cost = compile_cost(options.device, JOBS[name])
         print(
             f"{name} on {options.device}: {cost.seconds:.1f} s, {cost.cpu_seconds:.1f} CPU seconds, "
             f"{cost.peak_bytes / 1e6:,.0f} MB"
