@@ -3,12 +3,14 @@
 The inverse costs about as much as one sweep through the elimination, so this serves Jacobians, not gradients.
 """
 
+import functools
 import itertools
+import operator
 from collections.abc import Sequence
 
 import numpy as np
 
-from alkajit.frontend.functions.complex_numbers import Complex
+from alkajit.frontend.functions.complex_numbers import Complex, choose
 from alkajit.frontend.functions.custom_derivatives import set_holomorphic_derivative
 from alkajit.frontend.functions.values import Matrix
 from alkajit.ir import Op, Term
@@ -26,9 +28,39 @@ def solve_with_implicit_derivative(matrix: Matrix, right_sides: Matrix, one: Com
         return solve(matrix, right_sides, one)
     system, residuals = _residuals(matrix, right_sides)
     solution = solve(matrix, right_sides, one)
+    if _may_be_definite(matrix):  # a kernel then skips the pivoting, unless some point needs it
+        is_definite, unpivoted = _solve_symmetric(matrix, right_sides)
+        pairs = zip(unpivoted.flat, solution.flat, strict=True)
+        solution.flat[:] = [choose(is_definite, *pair) for pair in pairs]
     for (row, column), unknown in np.ndenumerate(solution):
         set_holomorphic_derivative(unknown, [system, *residuals[:, column]], _by_residual, row)
     return solution
+
+
+def _may_be_definite(matrix: Matrix) -> bool:
+    """Whether a matrix is real and symmetric as written, with no constant 0 on its diagonal."""
+    pairs = zip(matrix.flat, matrix.T.flat, strict=True)
+    is_symmetric = all(a.is_real and a.re.position == b.re.position for a, b in pairs)
+    return is_symmetric and not any(z.re.is_constant(0) for z in matrix.diagonal())
+
+
+def _solve_symmetric(matrix: Matrix, right_sides: Matrix) -> tuple[Term, Matrix]:
+    """Solve by an LDL^T factorisation. That is stable where the returned condition holds: D is positive."""
+    size, rows = len(matrix), np.hstack([matrix, right_sides])
+    for step, pivots in enumerate(rows):
+        # Beside this guard against 0, the optimiser may change how a pivot is rounded.
+        pivot = pivots[step].re
+        divisor = choose(pivot.lift(0).below(abs(pivot)), pivot, pivot.lift(1))
+        scaled = [z / divisor for z in pivots[step + 1 :]]
+        for row, column in itertools.product(range(step + 1, size), range(step + 1, len(pivots))):
+            if row <= column:
+                rows[row, column] -= pivots[row] * scaled[column - step - 1]
+        pivots[step + 1 :] = scaled
+    solution = rows[:, size:]
+    for row in reversed(range(size)):
+        for later, column in itertools.product(range(row + 1, size), range(solution.shape[1])):
+            solution[row, column] -= rows[row, later] * solution[later, column]
+    return functools.reduce(operator.and_, (z.re.lift(0).below(z.re) for z in rows.diagonal())), solution
 
 
 def _residuals(matrix: Matrix, right_sides: Matrix) -> tuple[Complex, Matrix]:
@@ -64,8 +96,8 @@ def _solution_and_inverse(system: Term) -> tuple[Matrix, Matrix]:
         identity = np.full((size, size), Complex.of(system.lift(0)), object)
         np.fill_diagonal(identity, one)
         matrix = entries[:, :size]
-        memo[system.position] = (
-            solve_with_implicit_derivative(matrix, entries[:, size:], one),
-            solve_with_implicit_derivative(matrix, identity, one),
-        )
+        inverse = solve_with_implicit_derivative(matrix, identity, one)
+        if _may_be_definite(matrix):  # the lower half takes less back substitution
+            inverse = np.where(np.tri(size, dtype=bool), inverse, inverse.T)
+        memo[system.position] = solve_with_implicit_derivative(matrix, entries[:, size:], one), inverse
     return memo[system.position]
