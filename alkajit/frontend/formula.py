@@ -8,7 +8,7 @@ import sympy as sp
 
 from alkajit.ir import Builder, Program, Term
 from alkajit.ir.checkpoints import Phase, checkpoint
-from alkajit.ir.routine import NO_PROGRAM, ComplexSource, Element, HostCheck, Result, Routine
+from alkajit.ir.routine import NO_PROGRAM, ComplexSource, Element, HostCheck, Result, Routine, is_sparse
 from alkajit.support import collector, fenv, lazy
 from .functions.complex_numbers import Complex
 from .functions.values import Truth, Value, are_real, as_number, entries_of
@@ -78,8 +78,8 @@ class Formula:
         inputs, builder = context.inputs, context.builder
         is_regroupable = math != "strict" and context.complex_steps.are_worth_regrouping
         complex_source = _complex_source(context, results, transforms) if is_regroupable else None
-        for transform in transforms:
-            results = transform.of(results, inputs)
+        # Regrouping may find other zeros, so its outputs must include them.
+        results = _transformed(results, transforms, inputs, may_omit_zeros=not complex_source)
 
         outputs = [term.position for result in results for term in result.outputs]
         has_tables = any(lowered.result.table is not None for lowered in results)
@@ -171,8 +171,7 @@ def _complex_source(
         terms = (Term(builder, position) for position in complex_pass(lowered, builder))
         new = [LoweredResult(result, [next(terms) for _ in old]) for result, old in results]
         first = len(builder)
-        for transform in transforms:
-            new = transform.of(new, own)
+        new = _transformed(new, transforms, own, may_omit_zeros=False)
         builder.make_fusible(first)  # the derivatives of complex products are complex products too
         positions = [term.position for result in new for term in result.outputs]
         finished = builder.finish(positions, len(own.numbers), _nonnegative(own))
@@ -183,6 +182,27 @@ def _complex_source(
         if program.counters
         else ComplexSource(run, lambda: lowered.encoded() + repr(transforms).encode())
     )
+
+
+def _transformed(
+    results: list[LoweredResult], transforms: Sequence[Transform], inputs: Inputs, may_omit_zeros: bool
+) -> list[LoweredResult]:
+    """Apply the transforms. Each takes terms for all entries, but may give them only for the nonzeros."""
+    for number, transform in enumerate(transforms, 1):
+        may_stay_sparse = may_omit_zeros and number == len(transforms)
+        results = [_with_zeros(one, inputs.builder, may_stay_sparse) for one in transform.of(results, inputs)]
+    return results
+
+
+def _with_zeros(lowered: LoweredResult, builder: Builder, may_stay_sparse: bool) -> LoweredResult:
+    result, nonzero_terms = lowered
+    if result.nonzeros is None or (may_stay_sparse and is_sparse(len(result.nonzeros), result.entries)):
+        return lowered
+    parts = 2 if result.element is Element.COMPLEX else 1
+    terms = [Term(builder, builder.constant(0))] * (parts * result.entries)
+    for number, entry in enumerate(result.nonzeros):
+        terms[parts * entry : parts * (entry + 1)] = nonzero_terms[parts * number : parts * (number + 1)]
+    return LoweredResult(result._replace(nonzeros=None), terms)
 
 
 def _nonnegative(inputs: Inputs) -> frozenset[int]:

@@ -12,7 +12,7 @@ from alkajit.autodiff.linearization import Linearization
 from alkajit.autodiff.partials import EdgePartial
 from alkajit.errors import UnsupportedError
 from alkajit.ir import Term
-from alkajit.ir.routine import Element, Result
+from alkajit.ir.routine import Element
 from alkajit.support.limits import OUTPUTS
 from .functions.complex_numbers import Complex
 from .lowering.inputs import Inputs
@@ -55,13 +55,9 @@ class Jacobian:
         if self.is_sparse:
             entries = [rows[row].get(column, zero) for row, column in self._pattern(rows, inputs)]
             return [LoweredResult.of(entries, (len(entries),), is_complex)]
-        width = 2 if is_complex else 1
-        terms = [zero.re] * (math.prod(shape) * width)
-        for number, row in enumerate(rows):
-            for column, z in row.items():
-                start = (number * shape[1] + column) * width
-                terms[start : start + width] = (z.re, z.im)[:width]
-        return [LoweredResult(Result(Element.COMPLEX if is_complex else Element.REAL, shape), terms)]
+        found = {number * shape[1] + at: row[at] for number, row in enumerate(rows) for at in sorted(row)}
+        result, terms = LoweredResult.of(list(found.values()), shape, is_complex)
+        return [LoweredResult(result._replace(nonzeros=tuple(found)), terms)]
 
     def _values(self, results: Sequence[LoweredResult]) -> list[Complex]:
         """The numbers to differentiate, in C order."""

@@ -1,9 +1,11 @@
 """Results that are mostly the constant 0, whose zeros are no outputs of their kernels."""
 
+import itertools
+
 import numpy as np
 import pytest
 import sympy as sp
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import alkajit
 from tests.support import skips_python, x, y
@@ -41,6 +43,21 @@ def test_only_the_nonzeros_are_outputs():
     routine = compiled((x, y), matrix())._function.dispatcher.specialization_for([1.0, 1.0]).routine
     assert routine.results[0].nonzeros == (1, 7 * 31 + 7, 20 * 31, 35 * 31 - 1)
     assert len(routine.program.outputs) == 4
+
+
+@pytest.mark.parametrize("unit", [1, 1j])
+def test_a_dense_jacobian_has_outputs_only_for_its_nonzeros(device, unit):
+    q, values = sp.symbols("q:40"), unit * sample((40, 3))
+    jacobian = alkajit.lambdify([q], [a * b for a, b in itertools.pairwise(q)], device=device).jacobian([q])
+    expected, rows = np.zeros((39, 40, 3), values.dtype), np.arange(39)
+    expected[rows, rows], expected[rows, rows + 1] = values[1:], values[:-1]
+    flat = jacobian._function
+    assert len(flat.formula.lower(transforms=flat.transforms).program.outputs) == 78
+    assert_array_equal(jacobian(values), expected)
+    assert_allclose(jacobian.sum(values), expected.sum(-1), 1e-15)
+    second = np.zeros((39, 40, 1, 3))
+    second[4, 5] = second[3, 3] = 1
+    assert_array_equal(jacobian.jacobian([q[4]])(values), second.reshape(-1, 1, 3))
 
 
 @each_route
