@@ -132,6 +132,7 @@ class ReductionType(NamedTuple):
     shares_loops: bool = False  # whether the job has `varying_inputs`
     # For a merge whose accumulators are not in C order: the kept axes, in the order in which those lie.
     kept_order: tuple[int, ...] = ()
+    has_many_outputs: bool = False  # as the job says
 
 
 class ReductionSizes(NamedTuple):
@@ -173,10 +174,11 @@ class Signature(NamedTuple):
     # One for each result, or none if all are contiguous. In a reduction, the arrays that fused calls store.
     strided_results: tuple[ArrayType, ...] = ()
     unrolled_axis: int = 0  # along which the points of one GPU thread lie
+    is_one_point: bool = False  # whether an elementwise call has no batch axes
 
     def for_parameters(self, max_bytes: int) -> "Signature":
-        """Return a copy that passes the argument buffer by address if it is over `max_bytes`."""
-        return self._replace(is_buffer_in_memory=self.buffer_size > max_bytes)
+        """Return a GPU's copy, which passes the argument buffer by address if it is over `max_bytes`."""
+        return self._replace(is_buffer_in_memory=self.buffer_size > max_bytes, is_one_point=False)
 
     def without_unrolling(self) -> "Signature":
         """Return a copy without what only a GPU's unrolled threads use. The buffer's layout is the same."""

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 # Loops over at most this many outputs or entries are unrolled, which keeps their accumulators in registers.
 _MAX_UNROLLED = 32
+_MAX_FEW_OUTPUTS = 16
 
 
 class DistinctOutputs(NamedTuple):
@@ -113,6 +114,11 @@ class ReductionJob(NamedTuple):
     def computed(self) -> Program:
         """The program that the kernel computes. The strategy and partition follow from `program` alone."""
         return self.fused.program if self.fused else self.program
+
+    @property
+    def has_many_outputs(self) -> bool:
+        """Whether the accumulators are far too many for the registers."""
+        return len(self.distinct.outputs) > _MAX_FEW_OUTPUTS
 
     @property
     def reducer(self) -> Reducer:

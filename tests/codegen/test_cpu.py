@@ -51,6 +51,27 @@ def test_every_width(dtype):
     assert ulps(got, exact_expression([x, y], expr, a, b[::-1])).max() <= 6
 
 
+@pytest.mark.usefixtures("host")
+def test_a_call_without_batch_axes_gives_the_bits_of_a_batch(dtype):
+    t, k = sp.IndexedBase("t"), sp.Symbol("k", integer=True)
+    series = sp.Sum(t[k] * t[0] ** k, (k, 0, 8))
+    exprs = [sp.atan2(t[0], t[1]) + sp.I * series, t[0] > 1, sp.Matrix([t[2], t[1] ** 2.5])]
+    f, values = alkajit.lambdify([t], exprs), np.random.default_rng(0).uniform(0.5, 2, (9, 5)).astype(dtype)
+    batch = f(values)
+    for point in range(5):
+        for got, expected in zip(f(values[:, point]), batch, strict=True):
+            np.testing.assert_array_equal(got, expected[..., point], strict=True)
+
+
+def test_a_kernel_that_is_short_of_registers(dtype):
+    symbols, values = sp.symbols("p:110"), np.random.default_rng(0).integers(-4, 5, (110, 37)).astype(dtype)
+    total = sp.Add(*(symbol**2 for symbol in symbols))
+    f = alkajit.lambdify(
+        [symbols], sp.Add(*(sp.Max(total * symbol, 1, evaluate=False) for symbol in symbols))
+    )
+    np.testing.assert_array_equal(f(values), np.maximum((values**2).sum(0) * values, 1).sum(0))
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 @pytest.mark.usefixtures("host")
 def test_nothing_past_an_arrays_end_is_read(dtype):

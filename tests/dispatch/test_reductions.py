@@ -405,6 +405,16 @@ def test_a_sum_is_never_worse_than_a_pairwise_one(library, axis, dtype):
 
 
 @each_route
+def test_sums_of_many_outputs_are_no_worse_than_pairwise_ones(library, dtype):
+    rounding, factors = float(np.finfo(dtype).eps) / 2, 2.0 ** np.arange(20)
+    expr = sp.ImmutableDenseNDimArray([int(factor) * x for factor in factors])
+    for size in [2, 9, 32, 33, 64, 65, 128, 129, 1001, 40_001]:
+        values = np.where(np.eye(min(size, 40), size), 1, rounding).astype(dtype)
+        got = read(reduce(library, expr, "sum", values, axis=1)) / factors[:, None]
+        assert abs((got - 1) / rounding - (size - 1)).max() <= min(math.ceil(math.log2(size)), 9), size
+
+
+@each_route
 def test_a_sum_of_terms_of_every_size_is_close_to_the_exact_one(library, dtype):
     values = np.random.default_rng(0).lognormal(0, 5, 300_007).astype(dtype)
     for terms in (values, np.sort(values)[::-1].copy(), values * sample(values.shape, dtype)):

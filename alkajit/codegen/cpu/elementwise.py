@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from alkajit.codegen import vector_loads
 from alkajit.codegen.abi import (
     MAX_PRELOADED_ON_CPU,
     ArgumentReader,
@@ -16,7 +17,7 @@ from alkajit.codegen.abi import (
 )
 from alkajit.codegen.elements import FLOAT64, convert
 from alkajit.codegen.llvm.parts import ON_CPU, KernelWriter
-from alkajit.codegen.llvm.values import I64, POINTER, VOID, ZERO, Type, Value
+from alkajit.codegen.llvm.values import I64, ONE, POINTER, VOID, ZERO, Type, Value
 from alkajit.codegen.llvm.writer import FunctionWriter
 from alkajit.codegen.lookups import Table
 from alkajit.codegen.machine import Machine
@@ -28,7 +29,7 @@ from alkajit.support import lazy
 from . import avx512
 from .host import Host
 from .rows import grid_rows
-from .vectors import AccessStyle, GridRow, VectorAccess, prefetch_distance
+from .vectors import AccessStyle, GridRow, OnePointAccess, VectorAccess, prefetch_distance
 
 if TYPE_CHECKING:
     from alkajit.codegen import body as bodies
@@ -40,6 +41,7 @@ else:
 ENTRY = "alkajit_kernel"
 # Independent registers hide each other's latency.
 _REGISTERS_IN_FLIGHT = 2
+_FEW_REGISTERS, _MANY_LIVE_VALUES, _MIN_NODES_PER_STORE = 16, 96, 16
 _MIN_FORWARDED_VALUES = 3
 _MAX_HOISTED = 4096  # each may take two registers' worth of stack
 _MAX_BRANCHING_STORES = 8  # the branches of more cut a kernel into pieces, which compile and run slower
@@ -47,9 +49,9 @@ _MAX_BRANCHING_STORES = 8  # the branches of more cut a kernel into pieces, whic
 _MIN_STREAMED_OUTPUTS, _MIN_STREAMED_BYTES = 32, 16 * 2**20
 
 
-def vector_lanes(host: Host, dtype: np.dtype[Any]) -> int:
+def vector_lanes(host: Host, dtype: np.dtype[Any], registers: int = _REGISTERS_IN_FLIGHT) -> int:
     """Return the number of points that one iteration of a kernel's inner loop computes."""
-    return _REGISTERS_IN_FLIGHT * host.vector_bytes // dtype.itemsize
+    return max(registers * host.vector_bytes // dtype.itemsize, vector_loads.WIDTH)
 
 
 def open_kernel(
@@ -64,7 +66,10 @@ def open_kernel(
 def map_kernel(program: Program, signature: Signature, host: Host) -> FunctionWriter:
     """Write the kernel that computes and stores the results for a range of points."""
     writer, args, start, stop = open_kernel(signature, program.inputs)
-    loops, plan = PointLoops(args, program, host), plan_stores(program, signature)
+    if signature.is_one_point:  # so that the results' entries lie at constant offsets
+        args.count, start, stop = ONE, ZERO, ONE
+    lanes = vector_lanes(host, signature.dtype, _registers_in_flight(program, signature, host))
+    loops, plan = PointLoops(args, program, host, lanes), plan_stores(program, signature)
     loops.emit(start, stop, functools.partial(loops.storing, plan))
     return writer
 
@@ -86,10 +91,10 @@ def scalar_kernel(program: Program, host: Host) -> FunctionWriter:
 class PointLoops:
     """Emits the CPU's loop nest over points. The constructor emits the work hoisted out of all loops."""
 
-    def __init__(self, args: ArgumentReader, program: Program, host: Host) -> None:
+    def __init__(self, args: ArgumentReader, program: Program, host: Host, lanes: int) -> None:
         self._writer, dtype = args.writer, args.signature.dtype
         self._args = args
-        self._lanes = vector_lanes(host, dtype) * (2 if _is_latency_bound(program, args.signature) else 1)
+        self._lanes = lanes
         registers = host.registers * host.vector_bytes // (self._lanes * dtype.itemsize)
         arrays = {n for n, array in args.operands.items() if array and array.spacing is not Spacing.NONE}
         program = preparation.prepare(program, Machine(False, registers, dtype, arrays, args.scalar_places))
@@ -127,7 +132,11 @@ class PointLoops:
             body.emit_level(read_row_invariant)
 
             with writer.loop(ZERO, row.step, I64.constant(lanes)) as column:
-                memory = VectorAccess(writer, lanes, column.index, row.step, self._style)
+                memory = (
+                    OnePointAccess(writer, lanes)
+                    if args.signature.is_one_point
+                    else VectorAccess(writer, lanes, column.index, row.step, self._style)
+                )
                 vectors = dict(zip(preloaded, memory.load(list(preloaded.values())), strict=True))
 
                 def read(number: int) -> Value | Table:
@@ -189,10 +198,20 @@ def _walks_strips(signature: Signature) -> bool:
     return signature.rank > 1 and any(array.spacing is Spacing.ANY for array in signature.arrays)
 
 
-def _is_latency_bound(program: Program, signature: Signature) -> bool:
-    """Whether a kernel is a long chain of fused calls, too long for the processor to overlap two vectors."""
-    is_flat = signature.rank == 1 and not signature.reduction and not program.counters
-    return is_flat and program.forwarded_values >= _MIN_FORWARDED_VALUES
+def _registers_in_flight(program: Program, signature: Signature, host: Host) -> int:
+    """Choose how many registers each value of an elementwise kernel takes."""
+    if signature.is_one_point or _is_short_of_registers(program, host):
+        return 1
+    # A long chain of fused calls is too long for the processor to overlap two vectors.
+    is_flat = signature.rank == 1 and not program.counters
+    return _REGISTERS_IN_FLIGHT * (2 if is_flat and program.forwarded_values >= _MIN_FORWARDED_VALUES else 1)
+
+
+def _is_short_of_registers(program: Program, host: Host) -> bool:
+    """Whether a kernel's time goes to spills, and not to loops, or to stores that want whole cache lines."""
+    if program.counters or len(program.nodes) < _MIN_NODES_PER_STORE * len(program.outputs):
+        return False
+    return host.registers == _FEW_REGISTERS and program.max_live_values > _MANY_LIVE_VALUES
 
 
 def _schedule(program: Program, args: ArgumentReader) -> Schedule:
@@ -202,6 +221,6 @@ def _schedule(program: Program, args: ArgumentReader) -> Schedule:
         levels[number] = 0 if array is None else 1 if array.spacing is Spacing.NONE else 2
     hoisting = schedule(program, levels, 3)
     hoisted = [program.nodes[position] for level in hoisting.levels[:-1] for position in level.nodes]
-    if sum(node.op is not Op.CONST for node in hoisted) <= _MAX_HOISTED:
+    if not args.signature.is_one_point and sum(node.op is not Op.CONST for node in hoisted) <= _MAX_HOISTED:
         return hoisting
     return schedule(program, dict.fromkeys(args.operands, 2), 3)

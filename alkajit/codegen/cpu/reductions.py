@@ -13,6 +13,7 @@ from alkajit.codegen.reducers import Fields
 from alkajit.codegen.reduction import DistinctOutputs, FieldArrays, LoadedOutputs, ReductionWriter
 from alkajit.codegen.results import plan_fused_stores
 from alkajit.ir import Program
+from .blocked_sums import BlockedSums
 from .elementwise import PointLoops, open_kernel, vector_lanes
 from .host import Host
 from .vectors import CACHE_LINE, VectorAccess
@@ -33,7 +34,7 @@ def reduce_kernel(
     writer, args, start, stop = open_kernel(signature, program.inputs)
     lanes = vector_lanes(host, signature.dtype)
     reduction = ReductionWriter(args, distinct, lanes)
-    loops, fused_stores = PointLoops(args, program, host), plan_fused_stores(program, signature)
+    loops, fused_stores = PointLoops(args, program, host, lanes), plan_fused_stores(program, signature)
 
     def emit_points(first: Value, end: Value, accumulators: Accumulators) -> None:
         def store_for(index: Value, memory: VectorAccess) -> Store:
@@ -62,6 +63,8 @@ def emit_tasks(
     has_row_per_lane = args.signature.reduction.strategy is ReductionStrategy.THREAD_PER_ROW
     writer, reducer, sizes, binary = args.writer, reduction.reducer, reduction.sizes, args.writer.binary
     split = CpuSplit(*sizes.split)
+    is_compensated = len(reducer.empty()) > len(reducer.identity())
+    has_blocks = args.signature.reduction.has_many_outputs and is_compensated and not has_row_per_lane
 
     def end_of(first: Value, count: Value, limit: Value) -> Value:
         return writer.intrinsic("umin", binary("add", first, count), limit)
@@ -71,12 +74,20 @@ def emit_tasks(
 
     def vectorize_along_row() -> None:
         origin = binary("mul", first_row, sizes.row_length)
+        add, blocks = functools.partial(accumulate, ZERO), None
+        if has_blocks:
+            partials = FieldArrays(writer, reducer.identity(), writer.offset(address, acc_bytes), width)
+            blocks = BlockedSums(writer, reduction, partials, add)
 
         def accumulators(index: Value, memory: VectorAccess) -> tuple[Value, Callable[..., None]]:
             positions = binary("add", writer.splat(binary("sub", index, origin), lanes), memory.lane_numbers)
-            return positions, functools.partial(accumulate, ZERO)
+            if blocks:
+                blocks.begin_vector()
+            return positions, blocks.add if blocks else add
 
         emit_points(binary("add", origin, segment_start), binary("add", origin, segment_end), accumulators)
+        if blocks:
+            blocks.flush()
         for output in reduction.each(reduction.outputs):
             acc = accs.load(output, ZERO)
             for bit in reversed(range(lanes.bit_length() - 1)):
@@ -97,7 +108,8 @@ def emit_tasks(
     # A grid row may end inside a vector, so the last vector of accumulators may start at any reduction row.
     width = binary("add", split.rows_per_task, lanes) if has_row_per_lane else I64.constant(lanes)
     row_bytes = binary("mul", reduction.outputs, WORD * len(reducer.empty()))  # may be too many for the stack
-    with heap_memory(args, binary("mul", width, row_bytes)) as address:
+    acc_bytes = binary("mul", width, row_bytes)
+    with heap_memory(args, binary("mul", acc_bytes, 2 if has_blocks else 1)) as address:
         accs = FieldArrays(writer, reducer.empty(), address, width)
         with writer.loop(start, stop, ONE) as task:
             group, segment = (binary(opcode, task.index, sizes.segments) for opcode in ("udiv", "urem"))

@@ -1,11 +1,11 @@
 """The CPU's vector loads and stores, for every stride."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from alkajit.codegen.abi import ELEMENTS_APART, ArrayOperand, Spacing
-from alkajit.codegen.llvm.values import I32, I64, VOID, Type, Value, constant_vector
+from alkajit.codegen.llvm.values import I32, I64, ONE, VOID, ZERO, Type, Value, constant_vector
 from alkajit.codegen.llvm.writer import FunctionWriter
 
 CACHE_LINE = 64
@@ -57,13 +57,14 @@ class VectorAccess:
         self._style = style or AccessStyle()
         self._points_left = writer.binary("sub", row_length, column)
         self._is_full = writer.less(I64.constant(lanes - 1), self._points_left)
+        self._is_partial = writer.less(self._points_left, lanes)
         self.lane_numbers = Type("i64", lanes).lane_numbers()
 
     def load(self, rows: Sequence[GridRow]) -> list[Value]:
         """Load the current vector of each array."""
         if self._style.always_masks and all(row.array.type.spacing is Spacing.NEXT for row in rows):
             return [self._load(row, False) for row in rows]
-        return self._writer.if_else(self._is_full, lambda is_full: [self._load(row, is_full) for row in rows])
+        return self._by_fullness(lambda is_full: [self._load(row, is_full) for row in rows])
 
     def store(self, address: Value, value: Value, array: ArrayOperand | None = None) -> None:
         """Store the lanes that are in bounds, one element apart or as in `array`.
@@ -72,7 +73,7 @@ class VectorAccess:
         """
         writer, style = self._writer, self._style
         if not style.always_masks or (array and array.type.spacing is not Spacing.NEXT):
-            writer.if_else(self._is_full, lambda is_full: self._store(address, value, array, is_full))
+            self._by_fullness(lambda is_full: self._store(address, value, array, is_full))
         elif style.may_stream and value.type.lanes * value.type.element_bytes >= CACHE_LINE:
             self._stream(address, value, writer.binary("and", style.may_stream, self._is_full))
         else:
@@ -92,6 +93,12 @@ class VectorAccess:
     def mask(self) -> Value:
         """Return the mask of lanes in bounds."""
         return self._writer.less(self.lane_numbers, self._writer.splat(self._points_left, self.lanes))
+
+    def _by_fullness(self, side: Callable[[bool], Sequence[Value] | None]) -> list[Value]:
+        """Emit both sides. That of a row's last vector lies apart, and so stays out of the caches."""
+        return self._writer.if_else(
+            self._is_partial, lambda is_partial: side(not is_partial), is_unlikely=True
+        )
 
     def _mask_of(self, sources: Sequence[int | None], parts: int, is_full: bool) -> Value:
         """Return the mask of a window. `is_full` makes it constant, so LLVM may emit a plain access.
@@ -170,3 +177,19 @@ class VectorAccess:
                 self._writer.call(VOID, "llvm.prefetch.p0", [ahead, *map(I32.constant, _READ_INTO_L1)])
         sources = {place - lowest: source for source, place in enumerate(places)}
         return address, list(map(sources.get, range(abs(apart) * self.lanes)))
+
+
+class OnePointAccess(VectorAccess):
+    """Emits the accesses of a call without batch axes. They are scalar, and need no masks or branches."""
+
+    def __init__(self, writer: FunctionWriter, lanes: int) -> None:
+        super().__init__(writer, lanes, ZERO, ONE)
+
+    def load(self, rows: Sequence[GridRow]) -> list[Value]:
+        writer = self._writer
+        return [
+            writer.splat(writer.load(Type.of(array.type.dtype), start), self.lanes) for array, start in rows
+        ]
+
+    def store(self, address: Value, value: Value, array: ArrayOperand | None = None) -> None:
+        self._writer.store(address, self._writer.shuffle(value, value, range(value.type.lanes // self.lanes)))

@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import operator
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ T = TypeVar("T")
 
 NO_UNROLLING = "llvm.loop.unroll.disable"  # marks the loops that we have unrolled, and what they leave
 _LONGEST_INLINED = 40  # lines
+_FOLDED = {"add": operator.add, "mul": operator.mul}
 
 
 def digest(text: str) -> str:
@@ -164,6 +166,9 @@ class FunctionWriter:
 
     def binary(self, opcode: str, left: Value, right: Value | int) -> Value:
         right = right if isinstance(right, Value) else left.type.constant(right)
+        # Without its optimiser, LLVM computes a constant offset at run time if that crosses a block.
+        if left.name.isdigit() and right.name.isdigit() and opcode in _FOLDED and left.type == I64:
+            return I64.constant(_FOLDED[opcode](int(left.name), int(right.name)) % 2**64)
         return self.emit(left.type, f"{opcode} {left}, {right.name}")
 
     def cast(self, opcode: str, value: Value, type: Type) -> Value:

@@ -86,7 +86,7 @@ def bind_elementwise(
     operands = programs.operands_of(hashed)
     arrange = functools.partial(target.arrange, hashed.program, programs.dtype)
     signature, packer = describe_elementwise(operands, shape, results, programs.dtype, arrange, strides)
-    tiered = programs.specialization.kernel(target, hashed, signature)
+    tiered = programs.specialization.kernel(target, hashed, signature._replace(is_one_point=not shape))
     return Elementwise(tiered, packer, operands, range(first_result, first_result + len(results)))
 
 

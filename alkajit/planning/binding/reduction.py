@@ -96,7 +96,9 @@ def _describe(
     layout, outer_rank = outer.joined(inner), len(outer.extents)
     if pairing:
         layout, outer_rank = layout.moving(pairing.axis, -1), outer_rank - pairing.is_reduced
-    kind = ReductionType(job.name, strategy, outer_rank, pairing, bool(job.varying_inputs))
+    kind = ReductionType(
+        job.name, strategy, outer_rank, pairing, bool(job.varying_inputs), (), job.has_many_outputs
+    )
     return describe(operands, layout, plan.specialization.routine.results, job.dtype, kind, outs)
 
 

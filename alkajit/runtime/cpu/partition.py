@@ -14,6 +14,7 @@ _STRIP_BYTES = 2**15  # of a task's accumulators, so that they stay in the L1 ca
 _SHORTEST_SEGMENT_ACROSS = 256  # with a row per lane, each segment leaves an accumulator for every row
 _SHORTEST_PARALLEL_SECONDS = 50e-6
 _SHORTEST_TASK_SECONDS = 10e-6
+_SHORTEST_TASK_SECONDS_PER_WORD = 0.5e-6  # of a row's accumulators, to amortise storing and merging them
 _LONGEST_TASK_SECONDS = 5e-3  # Ctrl-C is noticed between tasks
 _ENOUGH_TASKS = 1024
 _MIN_TASKS_WITH_LOOPS = 64  # for programs with loops, whose trip counts are unknown
@@ -58,7 +59,8 @@ def split(
     rows, length, has_loops = geometry.rows, max(geometry.length, 1), bool(job.program.counters)
     accumulator_words = group_size(job) * len(job.reducer.empty())
     seconds = rows * length * seconds_per_point
-    tasks = min(seconds / _SHORTEST_TASK_SECONDS, max(_ENOUGH_TASKS, seconds / _LONGEST_TASK_SECONDS))
+    shortest = max(_SHORTEST_TASK_SECONDS, _SHORTEST_TASK_SECONDS_PER_WORD * accumulator_words)
+    tasks = min(seconds / shortest, max(_ENOUGH_TASKS, seconds / _LONGEST_TASK_SECONDS))
     tasks *= (seconds > _SHORTEST_PARALLEL_SECONDS) / math.ceil(len(job.distinct.outputs) / group_size(job))
     tasks = max(tasks, _MIN_TASKS_WITH_LOOPS if has_loops else 1)
     if strategy is ReductionStrategy.ALL_PAIRS:

@@ -138,7 +138,9 @@ def reduce_in_chunks(
     assert signature.reduction
     groups = _groups(job, signature, build)
     strategy, parts = signature.reduction.strategy, job.distinct.parts
-    own = Signature(job.dtype, 2, (), (), ReductionType(job.name, strategy, 1))
+    own = Signature(
+        job.dtype, 2, (), (), ReductionType(job.name, strategy, 1, has_many_outputs=job.has_many_outputs)
+    )
     module = _load(("chunks", own, parts), lambda: chunked_reductions.reduce_kernel(own, parts, host), host)
     # The function's argument buffer follows the kernel's own, and its appended address.
     first_operand = own.buffer_size // WORD + 1
