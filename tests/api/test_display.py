@@ -91,7 +91,7 @@ def test_a_gradient_says_what_it_returns(stored):
     table = sp.IndexedBase("c", shape=(100,))
     f = lambdify([x, (y, z), table], x * y * z + table[1])
     g = (pickle.loads(pickle.dumps(f)) if stored else f).value_and_grad([x, (z, y), table[1], table])
-    returned = "[value, d/dx, d/d(z, y), d/dc[1], d/d(c[0], c[1], c[2], c[3], c[4], c[5], ...)]"
+    returned = "[value, d/dx, d/d(z, y), d/dc[1], d/dc]"
     for one in (g, pickle.loads(pickle.dumps(g))):
         assert ["Returns", returned] in Page(one).rows
         assert repr(one) == f"<alkajit.CompiledFunction(x, (y, z), c) -> {returned}>"
