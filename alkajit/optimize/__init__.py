@@ -29,7 +29,7 @@ from .precision.gathering import gather_integers, gather_scalars
 from .precision.integers import Integers
 from .precision.mixed import has_extreme_constant, in_float64, in_mixed_precision, without_narrowing
 from .reroll import reroll_sums
-from .shared_calls import share_exponentials, share_powers
+from .shared_calls import share_exponentials, share_powers, share_reciprocal_roots
 
 if TYPE_CHECKING:
     from . import complex_algebra, formulas
@@ -142,6 +142,8 @@ def optimize(program: Program, options: OptimizeOptions, search: Search | None =
         run(compensate, integers, is_single)
         run(share_exponentials, options.has_derivatives)
         run(reassociate)
+        if options.has_derivatives:
+            run(share_reciprocal_roots)
     if integers or has_sums:
         run(make_integers_exact, integers)
     if may_rewrite and program.counters:

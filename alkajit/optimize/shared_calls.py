@@ -135,6 +135,23 @@ def share_exponentials(program: Program, has_derivatives: bool) -> Program:
     return apply_replacements(program, replacements)
 
 
+def share_reciprocal_roots(program: Program) -> Program:
+    """Compute 1/s as the square of 1/sqrt(s), where reassociation has left both, as in a force's gradient."""
+    nodes, replacements = program.nodes, Replacements()
+    radicands = {nodes[at].args[0] for at in program.positions(Op.RSQRT)}
+    for position in program.positions(Op.DIV) if radicands else ():
+        dividend, divisor = nodes[position].args
+        is_reciprocal = nodes[dividend].op is Op.CONST and divisor in radicands
+        if is_reciprocal and ranges_of(program)[divisor].low >= 0 and _may_change(program, position):
+            replacements[position] = _over_radicand, (dividend, divisor)
+    return apply_replacements(program, replacements)
+
+
+def _over_radicand(constant: Term, radicand: Term) -> Term:
+    root = radicand.apply(Op.RSQRT)
+    return root * root if constant.is_constant(1) else root * root * constant
+
+
 def _may_change(program: Program, position: int) -> bool:
     return position not in must_keep_rounding(program) and position not in inside_factors(program)
 

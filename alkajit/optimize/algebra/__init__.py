@@ -18,7 +18,7 @@ from .pairs import cse_factors, cse_terms
 from .reading import Reader
 from .reciprocals import cse_reciprocals, true_divisions
 from .shortcut import has_nothing_to_regroup
-from .sum_of_products import SumOfProducts
+from .sum_of_products import STEEP_OPS, SumOfProducts
 from .writing import Writer
 
 # More live values overflow a GPU's registers and L1 cache. Recomputing a pair then beats keeping it.
@@ -40,7 +40,12 @@ def regroup(
     """
     if not uniform and has_nothing_to_regroup(program):
         return program
-    dag, with_poles = _read(program, uniform, max_exponent, is_range_tight)
+    # The chain rule divides by a tiny density twice, in an order that stays in range.
+    has_steep_factors = (
+        has_derivatives and Op.DIV in program.by_op and not STEEP_OPS.isdisjoint(program.by_op)
+    )
+    dag = SumOfProducts(max_exponent, is_range_tight, has_steep_factors)
+    with_poles = _read(program, uniform, dag)
     fractional = set[int]()
     if len(program.positions(Op.POW)) > 1:
         dag, fractional = split_real_powers(dag, with_poles)
@@ -62,14 +67,12 @@ def regroup(
     return result
 
 
-def _read(
-    program: Program, uniform: Collection[int], max_exponent: int, is_range_tight: bool
-) -> tuple[SumOfProducts, set[int]]:
-    """The program as sums of products, and the items of its powers whose poles are absorbed."""
+def _read(program: Program, uniform: Collection[int], dag: SumOfProducts) -> set[int]:
+    """Read the program into an empty DAG. Return the items of its powers whose poles are absorbed."""
     sensitive = sensitivity(program)
     no_reassoc = sensitive.no_reassociate | inside_factors(program) | true_divisions(program)
-    reader = Reader(dag := SumOfProducts(max_exponent, is_range_tight), program, no_reassoc, uniform)
-    return dag, {reader.item(at) for at in program.positions(Op.POW) if at in sensitive.absorbed}
+    reader = Reader(dag, program, no_reassoc, uniform)
+    return {reader.item(at) for at in program.positions(Op.POW) if at in sensitive.absorbed}
 
 
 def _written(

@@ -1,6 +1,7 @@
 """The form on which reassociation works: a DAG of n-ary sums of monomials, and of opaque IR nodes."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -15,6 +16,20 @@ _MAX_FACTORS = 24
 _MAX_INVERSE_DEGREE = 5  # a reciprocal's rounding error grows with its power
 _MERGED_DEGREES = frozenset(range(-_MAX_INVERSE_DEGREE, MAX_DEGREE + 1)) - {0}
 _NARROW_RANGE_OPS = frozenset({Op.SIN, Op.COS, Op.TANH, Op.ERF, Op.ATAN, Op.ATAN2, Op.LOG})
+# Ordinary operands can take these to the ends of float64's range.
+STEEP_OPS = frozenset(
+    {
+        Op.EXP,
+        Op.EXP2,
+        Op.EXPM1,
+        Op.SINH,
+        Op.COSH,
+        Op.ERFC,
+        Op.POW,
+        Op.RESULT,
+        *(op for op in Op if op.spec.expansion),
+    }
+)
 _NOT_ONE_ITEM = -1
 _CONST, _REAL = Op.CONST, Kind.REAL
 
@@ -91,10 +106,11 @@ class SumOfProducts:
     """A hash-consed DAG of numbered subexpressions (`items`), each an IR node or a sum of monomials.
 
     Coefficients within 2**±`max_exponent` may be reassociated freely. If `is_range_tight`, values may fill
-    the whole floating-point range, so no product is formed that could overflow or underflow.
+    the whole floating-point range, so no product is formed that could overflow or underflow. With
+    `has_steep_factors` that holds only for the results of calls and loops, and what is computed from them.
     """
 
-    def __init__(self, max_exponent: int, is_range_tight: bool) -> None:
+    def __init__(self, max_exponent: int, is_range_tight: bool, has_steep_factors: bool = False) -> None:
         self.items: list[Item] = []
         self.operands: list[Sequence[int]] = []  # by item: a node's arguments, or the bases of a sum's terms
         self.lengths: list[int] = []  # by item: the number of a sum's terms, or 0 for a node
@@ -104,13 +120,14 @@ class SumOfProducts:
         self.no_reassoc: set[int] = set()  # the nodes that must keep their rounding
         self._max_exponent = max_exponent
         self.is_range_tight = is_range_tight
+        self._tracks_ranges = is_range_tight or has_steep_factors
         # By a node's or a product's fields. A longer sum is signed so that its first term is positive.
         self._numbers: dict[tuple[Any, ...], int] = {}
         self._reachable: list[int] | None = None
 
     def empty(self) -> "SumOfProducts":
         """A DAG with the same limits on ranges, and no items."""
-        return SumOfProducts(self._max_exponent, self.is_range_tight)
+        return SumOfProducts(self._max_exponent, self.is_range_tight, self._tracks_ranges)
 
     def copy(self) -> "SumOfProducts":
         other = self.empty()
@@ -132,7 +149,7 @@ class SumOfProducts:
             self.operands.append(node.args)
             self.lengths.append(0)
             self.levels.append(level)
-            self.range_spans.append(self.is_range_tight and node.op not in _NARROW_RANGE_OPS)
+            self.range_spans.append(self._tracks_ranges and self._may_fill_range(node))
         return number
 
     def add_product(self, term: Monomial) -> int:
@@ -151,7 +168,7 @@ class SumOfProducts:
         self.operands.append(bases)
         self.lengths.append(len(terms))
         levels.append(level)
-        self.range_spans.append(self.range_span(terms) if self.is_range_tight else 0)
+        self.range_spans.append(self.range_span(terms) if self._tracks_ranges else 0)
         return len(levels) - 1
 
     def replace(self, number: int, terms: Sum, bases: Sequence[int]) -> None:
@@ -219,7 +236,7 @@ class SumOfProducts:
             if extremes == 2 or (extremes and left.factors and right.factors):
                 return self.as_factor(left).times(self.as_factor(right))
         term = left.times(right)
-        if self.is_range_tight and not self._stays_in_range(term):
+        if self._tracks_ranges and not self._stays_in_range(term):
             left, right = self.as_factor(left), right if right.n_operands == 1 else self.as_factor(right)
             term = left.times(right)
         for _, exponent in term.factors:
@@ -303,7 +320,7 @@ class SumOfProducts:
             moved[number], factors = result, result.factors
             if len(factors) == 1 == factors[0][1] and result.scale == ONE and not result.is_negative:
                 renamed[number] = same = factors[0][0]
-                if self.is_range_tight:
+                if self._tracks_ranges:
                     into.limit_range(same, self.range_spans[number])
         into.outputs = [into.item_of(moved[output]) for output in self.outputs]
         into.no_reassoc = {renamed[number] for number in self.no_reassoc} - {_NOT_ONE_ITEM}
@@ -326,14 +343,25 @@ class SumOfProducts:
         if span < self.range_spans[number]:
             self.range_spans[number] = span
 
+    def _may_fill_range(self, node: Node) -> bool:
+        if self.is_range_tight or node.op in _NARROW_RANGE_OPS:
+            return node.op not in _NARROW_RANGE_OPS
+        return node.op in STEEP_OPS or any(self.range_spans[arg] for arg in node.args)
+
     def _stays_in_range(self, term: Monomial) -> bool:
         """Whether the term's factors can be multiplied in any order without overflow or underflow."""
-        if len(term.factors) <= 2:
+        if len(factors := term.factors) < 2 or (
+            len(factors) == 2 and abs(factors[0][1] * factors[1][1]) == 1
+        ):
             return True
         spans, levels = self.range_spans, self.levels
         large = [spans[base] * abs(n) for base, n in term.factors if levels[base] and spans[base]]
-        large += [1] * any(not levels[base] for base, _ in term.factors)  # hoisted factors count as one
-        return len(large) <= 2 or sum(large) <= 1 + 1e-9
+        for base, _ in term.factors:
+            if not levels[base] and (self.is_range_tight or spans[base]):
+                large.append(1)  # hoisted factors count as one
+                break
+        # A power that is not known to be in range counts as that many factors.
+        return sum([math.ceil(span - 1e-9) for span in large]) <= 2 or sum(large) <= 1 + 1e-9
 
     def _is_extreme(self, scale: Constant) -> bool:
         return abs(scale.exponent + scale.bits) > self._max_exponent
