@@ -26,6 +26,7 @@ else:
 
 # In a table of no more entries, it is quicker to compare each look-up with each entry than to scatter.
 MAX_TESTED_ENTRIES = 32
+_MAX_TESTED_WITHOUT_LOOPS = 96  # in `value_and_grad`, whose one kernel is then quicker on a GPU
 _MAX_TESTED_PER_POINT = 256  # without a sum, each point stores every entry anyway
 _MAX_UNROLLED_ENTRIES = 1024  # of a table whose Sums may be unrolled, so that they read fixed entries
 
@@ -121,8 +122,7 @@ class Gradient(NamedTuple):
         for argument, extents in self.extents:
             inputs.use(argument, extents)
         variables = Variables(inputs)
-        scattered = {table for table, extents in self.extents if math.prod(extents) > self.most_tested}
-        scattered = scattered and scattered & inputs.looked_up
+        scattered = self._scattered(inputs) if self.has_whole_tables else set()
         blocks = [one if one.table in scattered else one.by_entries(one.table) for one in self.blocks]
         numbers = [
             [variables.fixed(*pair) for pair in block.variables if block.table is None] for block in blocks
@@ -153,6 +153,11 @@ class Gradient(NamedTuple):
             else:
                 transformed.append(by_table(block.table))
         return transformed
+
+    def _scattered(self, inputs: Inputs) -> set[int]:
+        has_loops = any(node.op is Op.LOOP for node in inputs.builder.nodes)
+        most = max(self.most_tested, 0 if has_loops else _MAX_TESTED_WITHOUT_LOOPS)
+        return {table for table, extents in self.extents if math.prod(extents) > most} & inputs.looked_up
 
 
 class WrtArg(NamedTuple):

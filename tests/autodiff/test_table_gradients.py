@@ -11,6 +11,7 @@ import sympy as sp
 import alkajit
 from alkajit.codegen.gpu.kernels import compile_kernel
 from alkajit.codegen.scatter import write_kernels
+from alkajit.frontend import transforms
 from alkajit.frontend.transforms import WrtArg
 from alkajit.planning.binding import scatter, scatter_terms
 from alkajit.runtime import scatter as scatter_add
@@ -32,6 +33,11 @@ def place(request, device, monkeypatch):
             pytest.skip("a GPU has one way")
         monkeypatch.setattr(scatter_add, "adds_in_order", lambda target: False)
     return device
+
+
+@pytest.fixture(autouse=True)
+def small_tables_are_scattered(monkeypatch):
+    monkeypatch.setattr(transforms, "_MAX_TESTED_WITHOUT_LOOPS", 0)
 
 
 @pytest.fixture
