@@ -91,7 +91,8 @@ def _needing_regrouping(program: Program) -> dict[int, None]:
         ):
             found.add(position)
     for position in range(min(found, default=len(nodes)), len(nodes)):
-        if not found.isdisjoint(nodes[position].args):
+        # No rounding changes whether a value is NaN, which is all that its derivatives ask.
+        if not found.isdisjoint(nodes[position].args) and nodes[position].op is not Op.IS_NUMBER:
             found.add(position)
     return dict.fromkeys(sorted(found.intersection(program.outputs)))
 
