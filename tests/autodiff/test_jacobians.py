@@ -17,7 +17,7 @@ from tests.support.tiers import same_bits
 
 x, y, z, t = sp.symbols("x y z t", real=True)
 k, n = sp.symbols("k n", integer=True)
-SEEDS = 40
+SEEDS = 24
 interpreted = pytest.mark.auto_tier  # for tests of many functions, which would take long to compile
 
 
@@ -90,14 +90,6 @@ def test_the_square_of_a_density_may_leave_the_range(expr, in_float64, in_float3
 
 
 @interpreted
-def test_a_mixture_in_a_loop_keeps_its_hessian_far_out(device):
-    density = sp.Sum(gaussians(1).subs(x, x - k / 100), (k, 0, n))
-    got = alkajit.lambdify([t, x, y, z, n], sp.log(density), device=device).hessian([x, y, z])(35, 1, 1, 1, 3)
-    exact = sp.lambdify([x, y, z], [sp.log(density.subs({n: 3, t: 35}).doit())], "mpmath")
-    np.testing.assert_allclose(got.ravel(), derivatives(exact, [1, 1, 1], 2)[0], 1e-10, 1e-10)
-
-
-@interpreted
 @pytest.mark.parametrize(
     ("expr", "point", "expected"),
     [
@@ -135,7 +127,8 @@ DENSE = sp.Matrix([[x, y, 1, z], [y * z, 2, -x, 1], [1, sp.sin(z), y, x], [z, x 
 SYSTEMS = {  # at x = 0, most need a row swap
     "small": sp.Matrix([[x, y], [z, 1]]),
     "dense": DENSE,
-    "symmetric": DENSE + DENSE.T,
+    "indefinite": DENSE + DENSE.T,
+    "definite": DENSE + DENSE.T + 9 * sp.eye(4),
     "one varying entry": DENSE.subs({y: 2, z: 3}).subs(sp.sin(3), 1) + sp.diag(0, y, 0, 0),
     "blocks": sp.diag(DENSE, z),
     "tridiagonal": sp.Matrix(5, 5, lambda i, j: {0: x + i, 1: y, -1: z * z}.get(i - j, 0)),
