@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from alkajit.codegen.abi import WORD, GpuSplit
 from alkajit.codegen.llvm.values import I32, I64, VOID, ZERO, Type, Value
 from alkajit.codegen.llvm.writer import FunctionWriter
-from alkajit.codegen.ptx.nvptx import BARRIER, SHUFFLE
+from alkajit.codegen.ptx.nvptx import BARRIER, SHUFFLE, WARP_BARRIER
 from alkajit.codegen.reducers import Fields, pairwise
 from alkajit.codegen.reduction import FieldArrays, ReductionWriter
 from .kernels import special_register
@@ -181,6 +181,48 @@ class WarpReduceScatter:
             outputs, partial = self._pending.pop()
             other = _shuffle_xor(self._block.writer, partial, I32.constant(len(outputs)))
             self.push(outputs + [None] * len(outputs), self._block.reducer.join(partial, other))
+
+
+class SharedMemoryTranspose:
+    """The first steps of a `WarpReduceScatter`, taken through shared memory for `GROUP` outputs at a time.
+
+    A float64 output then takes a store and a load, instead of two shuffles and four selects.
+    """
+
+    GROUP = 8
+    _PITCH = WARP + 1  # an odd number of words avoids bank conflicts
+
+    def __init__(self, block: BlockLayout, scatter: WarpReduceScatter) -> None:
+        self._block, self._scatter = block, scatter
+        writer, binary = block.writer, block.writer.binary
+        memory = writer.shared_memory(self.shared_bytes(block.block_bits))
+        own = writer.advance(memory, binary("lshr", block.index, WARP_BITS), self.shared_bytes(WARP_BITS))
+        self._cells = FieldArrays(writer, block.reducer.identity(), own, I64.constant(self._PITCH))
+        self._lane = binary("and", block.index, WARP - 1)
+        self._waiting: list[int] = []
+
+    @classmethod
+    def shared_bytes(cls, block_bits: int) -> int:
+        return WORD * cls.GROUP * cls._PITCH << block_bits - WARP_BITS
+
+    def push(self, output: int, partial: Fields) -> None:
+        self._cells.store(I64.constant(len(self._waiting)), self._lane, partial)
+        self._waiting.append(output)
+        if len(self._waiting) == self.GROUP:
+            self.flush()
+
+    def flush(self) -> None:
+        """Have each lane join one output's values for `GROUP` points. Lanes past the last output are idle."""
+        if not self._waiting:
+            return
+        writer, binary, group = self._block.writer, self._block.writer.binary, self.GROUP
+        row, first = binary("and", self._lane, group - 1), binary("and", self._lane, WARP - group)
+        writer.call(VOID, WARP_BARRIER, [ALL_LANES])
+        partials = [self._cells.load(row, binary("add", first, k)) for k in range(group)]
+        writer.call(VOID, WARP_BARRIER, [ALL_LANES])
+        idle = [None] * (group - len(self._waiting))
+        self._scatter.push([*self._waiting, *idle], pairwise(self._block.reducer.join, partials))
+        self._waiting = []
 
 
 def _shuffle_xor(writer: FunctionWriter, fields: Fields, distance: Value) -> Fields:

@@ -17,7 +17,14 @@ from alkajit.codegen.reducers import Fields, pairwise
 from alkajit.codegen.reduction import FieldArrays, ReductionJob, ReductionWriter
 from alkajit.codegen.results import ResultWriter, StoreAt, plan_fused_stores
 from alkajit.errors import UnsupportedError
-from .collectives import WARP, WARP_BITS, BlockLayout, SharedMemoryReduce, WarpReduceScatter
+from .collectives import (
+    WARP,
+    WARP_BITS,
+    BlockLayout,
+    SharedMemoryReduce,
+    SharedMemoryTranspose,
+    WarpReduceScatter,
+)
 from .interleave import jammed_points
 from .kernels import limit_registers, open_kernel, special_register
 from .points import MEMORY_BOUND_THREAD_COST, PointLoader, points_per_thread
@@ -171,14 +178,25 @@ class _ReduceKernel:
             accs.store(*where, self._reducer.accumulate(accs.load(*where), partial))
 
         scatter = WarpReduceScatter(block, lambda slot, partial: accumulate(slot, 0, partial))
+        transpose = SharedMemoryTranspose(block, scatter) if self._transposes_in_shared_memory() else None
+
+        def exchange(output: int, _: int, partial: Fields) -> None:
+            if transpose:
+                transpose.push(output, partial)
+            else:
+                scatter.push([output], partial)
+
         # Where a warp's lanes exchange partials, they all need the trip count of its first lane.
         lane = binary("and", block.index, WARP - 1)
         start = binary("sub", self._start, lane) if is_transposed else self._start
         stop = writer.select(self._rows_exist[0], reduction.sizes.row_length, ZERO)
         with writer.loop(start, stop, self._step) as tiles:
             offsets = [lane] if is_transposed else block.offsets(self._tile.points)
-            take = (lambda n, _, partial: scatter.push([n], partial)) if is_transposed else accumulate
-            self._compute(_positions(writer, tiles.index, offsets, stop), take)
+            self._compute(
+                _positions(writer, tiles.index, offsets, stop), exchange if is_transposed else accumulate
+            )
+            if transpose:
+                transpose.flush()
             scatter.flush()
         for slot in () if self._strategy in PRIVATE_ROW_STRATEGIES else reduction.each(slots):
             accs.store(slot, ZERO, block.merge(accs.load(slot, ZERO), WARP_BITS * is_transposed))
@@ -203,7 +221,13 @@ class _ReduceKernel:
         if self._strategy in TILED_STRATEGIES:
             return Block(capability, 1 << bits, WORD * outputs * len(self._reducer.identity()) << bits)
         accumulators = fields * min(outputs, _MAX_PARTIALS_AT_ONCE)
-        return Block(capability, 1 << bits, WORD * fields << bits, accumulators)
+        cells = SharedMemoryTranspose.shared_bytes(bits) if self._transposes_in_shared_memory() else 0
+        return Block(capability, 1 << bits, (WORD * fields << bits) + cells, accumulators)
+
+    def _transposes_in_shared_memory(self) -> bool:
+        """Whether a warp exchanges partial results that are each one float64."""
+        is_one_word = [field.type.element_bytes for field in self._reducer.identity()] == [WORD]
+        return is_one_word and self._strategy is ReductionStrategy.WARP_TRANSPOSED
 
     def _compute_once(self, positions: _Positions, take: _Take) -> None:
         """Emit `_compute` outside a loop, with the branch that invariant loads need (`compile_kernel`)."""
