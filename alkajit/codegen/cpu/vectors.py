@@ -192,4 +192,6 @@ class OnePointAccess(VectorAccess):
         ]
 
     def store(self, address: Value, value: Value, array: ArrayOperand | None = None) -> None:
-        self._writer.store(address, self._writer.shuffle(value, value, range(value.type.lanes // self.lanes)))
+        first = self._writer.shuffle(value, value, range(value.type.lanes // self.lanes))
+        # LLVM's search for plain stores to merge would nearly double the time to compile.
+        self._writer.emit(VOID, f"store volatile {first}, {address}, align 1")
