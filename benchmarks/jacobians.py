@@ -181,7 +181,8 @@ def tridiagonal(machine: Cpu | Gpu, options: argparse.Namespace) -> None:
             (system.values(), np.array, 100),
             (system.values(BATCH), machine.for_alkajit, 10),
         ):
-            calls = [functools.partial(f.compile(0.0, place(y)), 0.0, place(y)) for f in functions]
+            state = place(y[:, None] if description[1] == "MatrixSymbol" and y.ndim > 1 else y)
+            calls = [functools.partial(f.compile(0.0, state), 0.0, state) for f in functions]
             for is_jacobian, call in enumerate(calls):
                 check(call(), system.exact(bool(is_jacobian), y))
             pairs.append([1e6 * seconds for seconds in medians(calls, 7, repeats, machine.wait)])

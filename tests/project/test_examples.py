@@ -205,3 +205,10 @@ def test_the_benchmark_of_access_checks_and_prints_every_table(machine):
     output = output_of(f"-m benchmarks.access {options}")
     for name, cells in [("records", 3), ("31 x 31", 3), ("10 x 10 x 10", 5)]:
         assert re.search(rf"^\| {name} \| float32( \| [\d,.]+){{{cells}}} \|$", output, re.MULTILINE), output
+
+
+def test_the_benchmark_of_jacobians_checks_and_prints_its_tables(machine):
+    options = f"--on {machine} --parts jacobian first --links 1 --log2-points 6 --peers casadi_vm"
+    output = output_of(f"-m benchmarks.jacobians {options}")
+    for row in r"alkajit \| [\d,]+ \| 1.00", r"6 x 3( \| [\d.]+){3}":
+        assert re.search(rf"^\| {row} \|$", output, re.MULTILINE), output
