@@ -50,7 +50,7 @@ def compare(
     contenders = [(ours, on_host), *(peers[name]() for name in names)]
     for call, arranged in contenders:
         check(np.asarray(arranged(call()))[..., : expected.shape[-1]], expected)
-    own, *theirs = microseconds(machine, [call for call, _ in contenders], repeats=3)
+    own, *theirs = microseconds(machine, [call for call, _ in contenders])
     table(title, "Contender", "Microseconds", "Over alkajit")
     for name, time in zip(["alkajit", *names], [own, *theirs], strict=True):
         row(name, f"{time:,.0f}", f"{time / own:.2f}")

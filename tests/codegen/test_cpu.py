@@ -70,6 +70,9 @@ def test_a_kernel_that_is_short_of_registers(dtype):
         [symbols], sp.Add(*(sp.Max(total * symbol, 1, evaluate=False) for symbol in symbols))
     )
     np.testing.assert_array_equal(f(values), np.maximum((values**2).sum(0) * values, 1).sum(0))
+    g = alkajit.lambdify([symbols], sp.Array([total * symbol for symbol in symbols]))
+    grid = np.stack([values] * 3, axis=1)[..., :35]  # whose rows end in idle lanes
+    np.testing.assert_array_equal(g.sum(grid), ((grid**2).sum(0) * grid).sum((1, 2)))
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")

@@ -10,8 +10,7 @@ from alkajit.codegen.abi import WORD, ArgumentReader, Signature
 from alkajit.codegen.llvm.values import I64, ONE, POINTER, VOID, ZERO, Type, Value
 from alkajit.codegen.llvm.writer import FunctionWriter
 from alkajit.codegen.reduction import ReductionWriter
-from .elementwise import open_kernel, vector_lanes
-from .host import Host
+from .elementwise import open_kernel
 from .reductions import TAPE, Accumulators, OutputRange, emit_tasks, heap_memory, load_outputs, load_words
 from .rows import grid_rows
 from .vectors import CACHE_LINE, VectorAccess
@@ -37,13 +36,13 @@ class Group(NamedTuple, Generic[T]):
 _GROUP_BYTES = WORD * (len(Group._fields) + len(OutputRange._fields))
 
 
-def reduce_kernel(signature: Signature, parts: int, host: Host) -> FunctionWriter:
+def reduce_kernel(signature: Signature, parts: int, lanes: int) -> FunctionWriter:
     """Write the kernel for a range of all groups' tasks.
 
     `signature` has no operands or results, and two axes: the second is the last of the function's grid.
     """
     writer, args, start, stop = open_kernel(signature, ())
-    binary, lanes = writer.binary, vector_lanes(host, signature.dtype)
+    binary = writer.binary
     (tasks,) = load_words(writer, TAPE, 1)
     with writer.loop(start, stop, ZERO) as run:
         number, first = (binary(opcode, run.index, tasks) for opcode in ("udiv", "urem"))
@@ -103,16 +102,14 @@ class _Chunks:
             count = writer.intrinsic("umin", writer.binary("sub", row.step, column.index), column.step)
             values = self._computed(index, writer.binary("add", index, count), stop)
             memory = VectorAccess(writer, lanes, column.index, row.step)
-            (positions, accumulate), active = accumulators(index, memory), memory.mask()
+            positions, accumulate = accumulators(index, memory)
             for output in self._reduction.each(self._reduction.outputs):
                 first = writer.binary("mul", output, self._parts)
                 entries = [writer.binary("add", first, part) for part in range(self._parts)]
                 number = [
                     writer.load(self._real, writer.advance(values, n, self._group.pitch)) for n in entries
                 ]
-                accumulate(
-                    output, reducer.select(active, reducer.lift(number, positions), reducer.identity())
-                )
+                accumulate(output, reducer.lift(number, positions))
 
     def _computed(self, start: Value, end: Value, stop: Value) -> Value:
         """Return the address of these points' values. If the chunk lacks any, compute one towards `stop`."""

@@ -200,18 +200,22 @@ def _walks_strips(signature: Signature) -> bool:
 
 def _registers_in_flight(program: Program, signature: Signature, host: Host) -> int:
     """Choose how many registers each value of an elementwise kernel takes."""
-    if signature.is_one_point or _is_short_of_registers(program, host):
+    # Where the stores take much of the time, each should fill a cache line.
+    has_few_stores = len(program.nodes) >= _MIN_NODES_PER_STORE * len(program.outputs)
+    if signature.is_one_point or (has_few_stores and is_short_of_registers(program, host)):
         return 1
     # A long chain of fused calls is too long for the processor to overlap two vectors.
     is_flat = signature.rank == 1 and not program.counters
     return _REGISTERS_IN_FLIGHT * (2 if is_flat and program.forwarded_values >= _MIN_FORWARDED_VALUES else 1)
 
 
-def _is_short_of_registers(program: Program, host: Host) -> bool:
-    """Whether a kernel's time goes to spills, and not to loops, or to stores that want whole cache lines."""
-    if program.counters or len(program.nodes) < _MIN_NODES_PER_STORE * len(program.outputs):
-        return False
-    return host.registers == _FEW_REGISTERS and program.max_live_values > _MANY_LIVE_VALUES
+def is_short_of_registers(program: Program, host: Host) -> bool:
+    """Whether a kernel's time goes to spills, so that each value should take only one register."""
+    return (
+        host.registers == _FEW_REGISTERS
+        and not program.counters
+        and program.max_live_values > _MANY_LIVE_VALUES
+    )
 
 
 def _schedule(program: Program, args: ArgumentReader) -> Schedule:

@@ -10,29 +10,41 @@ from alkajit.codegen.body import Store
 from alkajit.codegen.llvm.values import I64, ONE, POINTER, VOID, ZERO, Value
 from alkajit.codegen.llvm.writer import FunctionWriter
 from alkajit.codegen.reducers import Fields
-from alkajit.codegen.reduction import DistinctOutputs, FieldArrays, LoadedOutputs, ReductionWriter
+from alkajit.codegen.reduction import (
+    DistinctOutputs,
+    FieldArrays,
+    LoadedOutputs,
+    ReductionJob,
+    ReductionWriter,
+)
 from alkajit.codegen.results import plan_fused_stores
 from alkajit.ir import Program
 from .blocked_sums import BlockedSums
-from .elementwise import PointLoops, open_kernel, vector_lanes
+from .elementwise import PointLoops, is_short_of_registers, open_kernel, vector_lanes
 from .host import Host
 from .vectors import CACHE_LINE, VectorAccess
 
 T = TypeVar("T")
 TAPE = Value(POINTER, "%tape")  # a kernel's last parameter
 # Given a vector's first point and its access, returns each lane's position in its reduction row, and the
-# function that adds a partial result to a distinct output's accumulators.
+# function that adds a partial result to a distinct output's accumulators. It leaves out idle lanes.
 Accumulators = Callable[[Value, VectorAccess], tuple[Value, Callable[[Value, Fields], None]]]
 # Emits the loops that compute and accumulate a range of points.
 EmitPoints = Callable[[Value, Value, Accumulators], None]
 
 
+def reduction_lanes(job: ReductionJob, host: Host) -> int:
+    """Choose how many points a reduction accumulates side by side. That decides its bits, in both tiers."""
+    if job.has_many_outputs and not job.has_many_formulas and is_short_of_registers(job.program, host):
+        return vector_lanes(host, job.dtype, 1)
+    return vector_lanes(host, job.dtype)
+
+
 def reduce_kernel(
-    program: Program, signature: Signature, distinct: DistinctOutputs, host: Host
+    program: Program, signature: Signature, distinct: DistinctOutputs, host: Host, lanes: int
 ) -> FunctionWriter:
     """Write the CPU kernel that reduces segments of rows. It reports a failed malloc as in `heap_memory`."""
     writer, args, start, stop = open_kernel(signature, program.inputs)
-    lanes = vector_lanes(host, signature.dtype)
     reduction = ReductionWriter(args, distinct, lanes)
     loops, fused_stores = PointLoops(args, program, host, lanes), plan_fused_stores(program, signature)
 
@@ -41,7 +53,7 @@ def reduce_kernel(
             positions, accumulate = accumulators(index, memory)
             others = loops.storing(fused_stores, ZERO, memory)
             return reduction.collector(
-                positions, memory.mask(), lambda n, partial: accumulate(I64.constant(n), partial), others
+                positions, None, lambda n, partial: accumulate(I64.constant(n), partial), others
             )
 
         loops.emit(first, end, store_for)
@@ -69,7 +81,8 @@ def emit_tasks(
     def end_of(first: Value, count: Value, limit: Value) -> Value:
         return writer.intrinsic("umin", binary("add", first, count), limit)
 
-    def accumulate(column: Value, output: Value, partial: Fields) -> None:
+    def accumulate(column: Value, active: Value, output: Value, partial: Fields) -> None:
+        partial = reducer.select(active, partial, reducer.identity())
         accs.store(output, column, reducer.accumulate(accs.load(output, column), partial))
 
     def vectorize_along_row() -> None:
@@ -82,8 +95,8 @@ def emit_tasks(
         def accumulators(index: Value, memory: VectorAccess) -> tuple[Value, Callable[..., None]]:
             positions = binary("add", writer.splat(binary("sub", index, origin), lanes), memory.lane_numbers)
             if blocks:
-                blocks.begin_vector()
-            return positions, blocks.add if blocks else add
+                blocks.begin_vector(memory)
+            return positions, blocks.add if blocks else functools.partial(add, memory.mask())
 
         emit_points(binary("add", origin, segment_start), binary("add", origin, segment_end), accumulators)
         if blocks:
@@ -101,7 +114,7 @@ def emit_tasks(
             positions = writer.splat(position.index, lanes)
 
             def accumulators(index: Value, memory: VectorAccess) -> tuple[Value, Callable[..., None]]:
-                return positions, functools.partial(accumulate, binary("sub", index, origin))
+                return positions, functools.partial(accumulate, binary("sub", index, origin), memory.mask())
 
             emit_points(origin, binary("add", origin, row_count), accumulators)
 

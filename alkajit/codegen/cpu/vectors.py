@@ -55,9 +55,9 @@ class VectorAccess:
         self.lanes = lanes
         self._column = column
         self._style = style or AccessStyle()
-        self._points_left = writer.binary("sub", row_length, column)
-        self._is_full = writer.less(I64.constant(lanes - 1), self._points_left)
-        self._is_partial = writer.less(self._points_left, lanes)
+        self.points_left = writer.binary("sub", row_length, column)
+        self._is_full = writer.less(I64.constant(lanes - 1), self.points_left)
+        self.is_partial = writer.less(self.points_left, lanes)
         self.lane_numbers = Type("i64", lanes).lane_numbers()
 
     def load(self, rows: Sequence[GridRow]) -> list[Value]:
@@ -92,12 +92,12 @@ class VectorAccess:
 
     def mask(self) -> Value:
         """Return the mask of lanes in bounds."""
-        return self._writer.less(self.lane_numbers, self._writer.splat(self._points_left, self.lanes))
+        return self._writer.less(self.lane_numbers, self._writer.splat(self.points_left, self.lanes))
 
     def _by_fullness(self, side: Callable[[bool], Sequence[Value] | None]) -> list[Value]:
         """Emit both sides. That of a row's last vector lies apart, and so stays out of the caches."""
         return self._writer.if_else(
-            self._is_partial, lambda is_partial: side(not is_partial), is_unlikely=True
+            self.is_partial, lambda is_partial: side(not is_partial), is_unlikely=True
         )
 
     def _mask_of(self, sources: Sequence[int | None], parts: int, is_full: bool) -> Value:
@@ -111,7 +111,7 @@ class VectorAccess:
         lanes = constant_vector(
             "i32", [self.lanes if source is None else source // parts for source in sources]
         )
-        return writer.less(lanes, writer.splat(writer.cast("trunc", self._points_left, I32), len(sources)))
+        return writer.less(lanes, writer.splat(writer.cast("trunc", self.points_left, I32), len(sources)))
 
     def _load(self, row: GridRow, is_full: bool) -> Value:
         writer, type, address = self._writer, row.array.type, self.at_column(row)

@@ -141,7 +141,8 @@ def reduce_in_chunks(
     own = Signature(
         job.dtype, 2, (), (), ReductionType(job.name, strategy, 1, has_many_outputs=job.has_many_outputs)
     )
-    module = _load(("chunks", own, parts), lambda: chunked_reductions.reduce_kernel(own, parts, host), host)
+    kind = own, parts, reductions.reduction_lanes(job, host)
+    module = _load(("chunks", *kind), lambda: chunked_reductions.reduce_kernel(*kind), host)
     # The function's argument buffer follows the kernel's own, and its appended address.
     first_operand = own.buffer_size // WORD + 1
     first_result = first_operand + len(signature.operands)

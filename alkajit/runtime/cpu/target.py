@@ -125,10 +125,13 @@ class CpuTarget(NamedTuple):
         if job.has_many_formulas:  # in small kernels, which are faster than one that overflows the caches
             return self._in_chunks(job, signature, self.compile)
         program, digest, own_signature = job.fused or (job.program, digest, signature)
-        text = functools.partial(reductions.reduce_kernel, program, own_signature, job.distinct, self.host)
+        lanes = reductions.reduction_lanes(job, self.host)
+        text = functools.partial(
+            reductions.reduce_kernel, program, own_signature, job.distinct, self.host, lanes
+        )
         if signature.reduction.strategy is ReductionStrategy.ALL_PAIRS:
             text = functools.partial(pairs.pairs_kernel, job, signature, self.host)
-        module = self._load(("reduce", digest, job.distinct, own_signature), text)
+        module = self._load(("reduce", digest, job.distinct, own_signature, lanes), text)
         seconds = self._seconds(program, own_signature)
         kernel = CpuKernel(module.addresses[elementwise.ENTRY], 0, module, seconds, 1, bool(program.counters))
 
