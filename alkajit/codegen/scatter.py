@@ -75,6 +75,16 @@ class Memory(NamedTuple):
     start: Any = 0
 
 
+class Permutation(NamedTuple):
+    """The arguments of the kernel that copies an array's elements, in another order, to one of its layout."""
+
+    source: Any
+    destination: Any
+    stride: Any
+    itemsize: Any
+    order: Any  # the address of each element's index in the source
+
+
 class _Update(NamedTuple):
     """How terms change some words of their accumulators, by an atomic operation that commutes."""
 
@@ -113,6 +123,13 @@ class ScatterScript(Script):
 
     def count_up(self, index: Word, memory: Memory) -> None:
         self.store_real(memory.address, index, self.term_dtype, _as_real(memory.start + index))
+
+    def permute(self, index: Word, arrays: Permutation) -> None:
+        source = self.pointer(arrays.source + self.words(arrays.order)[index] * arrays.stride)
+        destination = self.pointer(arrays.destination + index * arrays.stride)
+        with self.for_range(0, arrays.itemsize) as at:
+            byte = self.load(Type("i8"), self.advance(source, at.value, 1))
+            self.store(self.advance(destination, at.value, 1), byte)
 
     def add_in_order(self, copy: Word, terms: Terms) -> None:
         start = copy * terms.share
@@ -239,6 +256,7 @@ Kernel = Callable[[ScatterScript, Word, Any], None]
 KERNELS: dict[Kernel, Any] = {  # with the type of each one's arguments
     ScatterScript.clear: Memory,
     ScatterScript.count_up: Memory,
+    ScatterScript.permute: Permutation,
     ScatterScript.add_in_order: Terms,
     ScatterScript.find_scales: Terms,
     ScatterScript.add_to_limbs: Terms,

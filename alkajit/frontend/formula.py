@@ -23,7 +23,7 @@ from .reading.custom_functions import CustomFunctions
 from .reading.outputs import read_outputs
 from .reading.size import checked_size
 from .reading.sympy_dag import ARITHMETIC, Structure
-from .transforms import Gradient, LoweredResult, MaskedReads, MaskToIdentity, Transform
+from .transforms import Gradient, LoweredResult, MaskedReads, MaskToIdentity, Transform, without_scatters
 
 if TYPE_CHECKING:
     from . import table_results
@@ -85,6 +85,11 @@ class Formula:
         has_tables = any(lowered.result.table is not None for lowered in results)
         host_checks, host_program = _host_checks(context) if context.host_checks else ((), NO_PROGRAM)
         signature = outputs, len(inputs.numbers), _nonnegative(inputs)
+
+        def by_entries(extents: Sequence[tuple[int, ...]]) -> Routine:
+            steps = [without_scatters(step, extents) for step in transforms]
+            return self.lower(complex_arguments, is_complex, steps, math)
+
         return Routine(
             checkpoint(builder.finish(*signature), Phase.SOURCE, "the frontend"),
             tuple(inputs.numbers),
@@ -97,6 +102,7 @@ class Formula:
             builder.finish_differentiable(*signature) if is_differentiable else None,
             complex_source,
             table_results.scatters(results, inputs, signature[-1]) if has_tables else (),
+            by_entries if has_tables else None,
         )
 
     def gradient(self, wrt: Any) -> Gradient:

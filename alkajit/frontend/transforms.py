@@ -163,14 +163,18 @@ class Gradient(NamedTuple):
 class WrtArg(NamedTuple):
     """An argument by which a VJP differentiates.
 
-    For a table, the cotangent has a row for each of `entries`, or if it `is_scattered` the table's shape.
-    Unless the table's `extents` are given, an entry matches indices only as written: -1 is not n - 1.
+    A table's cotangent has the table's shape if it `is_scattered`, or if its `extents` are given. Otherwise
+    it has a row for each of `entries`, which match indices only as written: -1 is not n - 1.
     """
 
     argument: int
     entries: tuple[Entry, ...] | None = None
     extents: tuple[int, ...] = ()
     is_scattered: bool = False
+
+    def by_entries(self, extents: tuple[int, ...]) -> "WrtArg":
+        """The same table, with an output for each of its entries."""
+        return WrtArg(self.argument, tuple(np.ndindex(extents)), extents)
 
 
 class Pullback(NamedTuple):
@@ -203,7 +207,9 @@ class Pullback(NamedTuple):
                     wrt.argument, [(zero, total, zero), (zero, zero, total)][: 1 + is_complex]
                 )
             entries = [Complex(found.get(number, zero), found.get(number - 1, zero)) for number in row]
-            return LoweredResult.of(entries, () if wrt.entries is None else (len(row),), is_complex)
+            return LoweredResult.of(
+                entries, () if wrt.entries is None else wrt.extents or (len(row),), is_complex
+            )
 
         return list(map(cotangent, self.wanted, numbers))
 
@@ -261,6 +267,14 @@ class MaskedReads(NamedTuple):
 
         outputs = [term.position for result in results for term in result.terms]
         return [LoweredResult(Result(Element.BOOL), [tainted(inputs.builder, outputs, marks_of)])]
+
+
+def without_scatters(step: Transform, extents: Sequence[tuple[int, ...]]) -> Transform:
+    """The same transform with an output for each entry of its tables, whose extents are given by argument."""
+    if isinstance(step, Pullback):
+        wanted = [one.by_entries(extents[one.argument]) if one.is_scattered else one for one in step.wanted]
+        return step._replace(wanted=tuple(wanted))
+    return step.by_entries() if isinstance(step, Gradient) else step
 
 
 def wirtinger(

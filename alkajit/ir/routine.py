@@ -107,6 +107,9 @@ class Routine(NamedTuple):
     differentiable: Program | None = None  # on request: `program` with its custom derivatives
     complex_source: ComplexSource | None = None  # if there is much complex arithmetic
     scatters: tuple[Scatter, ...] = ()
+    # If it has gradients by whole tables: the routine with an output for each entry, given the extents of
+    # each argument's indexed axes. That compares each look-up with each entry, and has no scatters.
+    by_entries: Callable[[Sequence[tuple[int, ...]]], "Routine"] | None = None
 
     @property
     def programs(self) -> list[Program]:

@@ -54,9 +54,16 @@ class Specialization:
             further = range(arguments, arguments + program.n_inputs - len(self.routine.sources))
             sources = (*self.routine.sources, *map(Source, further))
             own = self.routine._replace(program=program, sources=sources, results=results)
-            return Specialization(own._replace(complex_source=None, scatters=()), self.math, self._search)
+            own = own._replace(complex_source=None, scatters=(), by_entries=None)
+            return Specialization(own, self.math, self._search)
 
         return self._remembered((program, results), create)
+
+    def by_entries(self, extents: tuple[tuple[int, ...], ...]) -> "Specialization":
+        """The function of `Routine.by_entries`."""
+        lower = self.routine.by_entries
+        assert lower
+        return self._remembered(extents, lambda: Specialization(lower(extents), self.math, self._search))
 
     def kernel(self, target: Target, hashed: HashedProgram, signature: Signature) -> TieredKernel[Kernel]:
         return self._remembered((target, hashed, signature), tiered, target, hashed, signature)

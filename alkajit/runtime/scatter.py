@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from alkajit.codegen import scatter
 from alkajit.codegen.abi import WORD
@@ -18,6 +19,7 @@ from alkajit.codegen.scatter import (
     Kernel,
     Memory,
     Output,
+    Permutation,
     ScatterScript,
     Terms,
 )
@@ -49,6 +51,11 @@ _Launch = Callable[[list[int], int, Queue], object]
 def terms_at_once(target: Target) -> int:
     """The most terms that one `ScatterAdd.add` should be given."""
     return _TERMS_AT_ONCE_ON_CPU if isinstance(target, CpuTarget) else scatter.MAX_TERMS
+
+
+def may_wait(target: Any) -> bool:
+    """Whether a call on this target may wait for its kernels' results. One that is captured may not."""
+    return isinstance(target, CpuTarget) or not target.records
 
 
 def adds_in_order(target: Target) -> bool:
@@ -111,18 +118,47 @@ def count_up(target: Target, queue: Queue, dtype: np.dtype[Any], address: int, n
     _run(launch, queue, ScatterScript.count_up, count, Memory(address, numbers.start))
 
 
-def read_number(target: Any, queue: Queue, dtype: np.dtype[Any], address: int) -> float:
-    """Read the trip count that the work so far leaves in scratch memory. On a GPU, that waits."""
-    number = np.empty((), dtype)
+def read_counts(target: Any, queue: Queue, dtype: np.dtype[Any], address: int, size: int) -> NDArray[Any]:
+    """Read the trip counts that the work so far leaves in scratch memory. On a GPU, that waits."""
+    counts = np.empty(size, dtype)
     if isinstance(target, CpuTarget):
-        ctypes.memmove(address_of(number), address, dtype.itemsize)
+        ctypes.memmove(address_of(counts), address, counts.nbytes)
     elif isinstance(queue, Recording):
-        raise capture_state.waiting_error("the gradient by a table in a Sum whose length depends on an array")
+        raise capture_state.waiting_error(
+            "the gradient by so large a table, in a Sum whose length depends on an array,"
+        )
     else:
         with target.gpu.relaxed_capture_mode():
-            target.gpu.download(address_of(number), address, dtype.itemsize, queue)
+            target.gpu.download(address_of(counts), address, counts.nbytes, queue)
         target.gpu.wait(queue)
-    return float(number)
+    return counts
+
+
+class Reordering:
+    """Copies arrays of one axis to scratch memory, which it keeps, with their elements in this order."""
+
+    def __init__(self, target: Any, queue: Queue, dtype: np.dtype[Any], order: NDArray[np.int64]) -> None:
+        self._run = functools.partial(_run, load_kernels(target, dtype, dtype), queue)
+        self._target, self._queue, self._size = target, queue, len(order)
+        self._owners, self._order = list[object]([order]), address_of(order)
+        if not isinstance(target, CpuTarget):
+            self._order = self._allocated(order.nbytes)
+            with target.gpu.relaxed_capture_mode():
+                target.gpu.upload(self._order, address_of(order), order.nbytes, queue)
+
+    def copy(self, address: int, stride: int, itemsize: int) -> int:
+        """Return the address of an array's copy, which has the same stride."""
+        reach = (self._size - 1) * stride
+        copy = self._allocated(abs(reach) + itemsize) - min(reach, 0)
+        self._run(
+            ScatterScript.permute, self._size, Permutation(address, copy, stride, itemsize, self._order)
+        )
+        return copy
+
+    def _allocated(self, nbytes: int) -> int:
+        owner, address = self._target.scratch(nbytes, self._queue)
+        self._owners.append(owner)
+        return int(address)
 
 
 def _run(

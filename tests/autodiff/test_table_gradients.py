@@ -13,7 +13,7 @@ from alkajit.codegen.gpu.kernels import compile_kernel
 from alkajit.codegen.scatter import write_kernels
 from alkajit.frontend import transforms
 from alkajit.frontend.transforms import WrtArg
-from alkajit.planning.binding import scatter, scatter_terms
+from alkajit.planning.binding import scatter, scatter_costs, scatter_terms
 from alkajit.runtime import scatter as scatter_add
 from alkajit.support.contexts import setting
 from alkajit.support.cores import is_single_threaded
@@ -36,8 +36,17 @@ def place(request, device, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def small_tables_are_scattered(monkeypatch):
+def small_calls_are_scattered(monkeypatch):
     monkeypatch.setattr(transforms, "_MAX_TESTED_WITHOUT_LOOPS", 0)
+    monkeypatch.setattr(scatter, "is_comparing_cheaper", lambda *_: False)
+
+
+@pytest.fixture
+def added(monkeypatch):
+    """The number of terms in each batch that a scatter-add has taken."""
+    counts, add = [], scatter_add.ScatterAdd.add
+    monkeypatch.setattr(scatter_add.ScatterAdd, "add", lambda *args: (counts.append(args[3]), add(*args)))
+    return counts
 
 
 @pytest.fixture
@@ -235,14 +244,32 @@ def test_a_term_does_not_run_its_sum_again():
 
 
 @pytest.mark.auto_tier
-def test_one_long_sum_does_not_lengthen_the_others(device, small_chunks, monkeypatch):
-    counts, add = [], scatter_add.ScatterAdd.add
-    monkeypatch.setattr(scatter_add.ScatterAdd, "add", lambda *args: (counts.append(args[3]), add(*args)))
-    firsts, lengths = np.arange(256) % SIZE, np.where(np.arange(256) == 77, 400, 2)
-    g = gradient([c, i, n], sp.Sum(c[sp.Mod(i + k, SIZE)], (k, 0, n - 1)), [c], device)
+@pytest.mark.parametrize("shape", [(256,), (2, 128)], ids=["sorted", "only halved"])
+def test_long_sums_do_not_lengthen_the_others(device, small_chunks, added, shape):
+    points, place = np.arange(256), np.asarray if device == "cpu" else alkajit.to_device
+    firsts, lengths = (points % SIZE).astype("i2"), np.where(points % 64 == 13, 150, points % 3)
+    weights = points * 1.0
+    g = gradient([c, i, n, x], sp.Sum(x * c[sp.Mod(i + k, SIZE)], (k, 0, n - 1)), [c], device)
     read = np.concatenate([first + np.arange(length) for first, length in zip(firsts, lengths, strict=True)])
-    np.testing.assert_array_equal(g.sum(np.ones(SIZE), firsts, lengths)[1], np.bincount(read % SIZE))
-    assert sum(counts) < 4 * len(read)
+    values = firsts, lengths, weights[::-1]
+    by_table = g.sum(place(np.ones(SIZE)), *(place(one.reshape(shape)) for one in values))[1]
+    np.testing.assert_array_equal(on_host(by_table), np.bincount(read % SIZE, values[2].repeat(lengths)))
+    assert sum(added) < 4 * len(read)
+
+
+@pytest.mark.auto_tier
+@pytest.mark.parametrize("name", ["series", "window", "product"])
+def test_a_small_call_compares_entries_whatever_came_before(name, device, added, monkeypatch):
+    monkeypatch.setattr(scatter, "is_comparing_cheaper", scatter_costs.is_comparing_cheaper)
+    (expr, twin, _), random = MODELS[name], np.random.default_rng(4)
+    g, table, xs = gradient([c, x, n], expr, [c], device), random.normal(size=SIZE), random.random(5)
+    by_table = g.sum(table, xs, 3)[1]
+    np.testing.assert_allclose(by_table, by_differences(twin, table, xs, 3), rtol=1e-10, atol=1e-11)
+    assert not added
+    if name == "series" and device == "cpu":
+        g.sum(table, random.random(10_000), 30)
+        assert added
+    assert g.sum(table, xs, 3)[1].tobytes() == by_table.tobytes()
 
 
 def test_more_entries_than_float32_can_count(device):
@@ -273,11 +300,22 @@ def test_the_kernels_assemble(arch, assemble):
 
 
 @pytest.mark.auto_tier
-def test_a_graph_replays_it(device):
+@pytest.mark.parametrize("is_ragged", [False, True])
+def test_a_graph_replays_and_updates_it(device, is_ragged):
     g = gradient([c, n, x], sp.Sum(c[k] * x, (k, 0, n)) ** 2, [c], device)
     place = np.array if device == "cpu" else alkajit.to_device
-    table, xs = place(np.ones(SIZE)), place(np.array([1.0, 2]))
+
+    def values(last, xs):
+        return place(np.ones(SIZE)), place(np.full(len(xs), last)) if is_ragged else last, place(np.array(xs))
+
     with alkajit.capture() as graph:
-        by_table = g.sum(table, 2, xs)[1]
+        by_table = g.sum(*values(2, [1.0, 2]))[1]
+    for _ in range(2):
+        graph.launch()
+        assert on_host(by_table)[:5].tolist() == [30, 30, 30, 0, 0]
+    graph.update(0, *values(3, [1.0] * 5000))
     graph.launch()
-    assert on_host(by_table)[:4].tolist() == [30, 30, 30, 0]
+    assert on_host(by_table)[:5].tolist() == [40_000] * 4 + [0]
+    graph.update(0, *values(-1, [1.0, 2]))
+    graph.launch()
+    assert not on_host(by_table).any()

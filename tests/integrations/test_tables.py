@@ -5,6 +5,7 @@ import pytest
 import sympy as sp
 
 import alkajit
+from alkajit.planning.binding import scatter
 from tests.support.libraries import enable_x64, module_of
 
 pytestmark = [
@@ -20,6 +21,11 @@ INDICES = np.array([0, 5, 5, 2])
 
 def reference(c, x, i, n):
     return c[i] * c[-1] * x + sum(c[i + k] ** 2 * x for k in range(n + 1)) ** 2
+
+
+@pytest.fixture(autouse=True)
+def small_calls_are_scattered(monkeypatch):
+    monkeypatch.setattr(scatter, "is_comparing_cheaper", lambda *_: False)
 
 
 @pytest.fixture
@@ -43,6 +49,18 @@ def test_pytorch_to_second_order(torch, entries, kind):
         return first, torch.autograd.grad(first[0].sin().real.sum(), values)
 
     torch.testing.assert_close(derivatives(f), derivatives(reference))
+
+
+def test_a_small_call_compares_the_entries_of_a_matrix(torch, monkeypatch):
+    monkeypatch.setattr(scatter, "is_comparing_cheaper", lambda *_: True)
+    g, rows = alkajit.lambdify([c, i, k], c[i, k] ** 3), torch.tensor(INDICES)
+    matrix = torch.rand(6, 7).double().requires_grad_()
+
+    def derivatives(cubes):
+        (first,) = torch.autograd.grad(cubes.sum(), matrix, create_graph=True)
+        return first, torch.autograd.grad(first.sin().sum(), matrix)
+
+    torch.testing.assert_close(derivatives(g(matrix, rows, 6)), derivatives(matrix[rows, 6] ** 3))
 
 
 def test_pytorch_maps_a_gradient_and_takes_its_tangent(torch):

@@ -101,10 +101,9 @@ class Derivatives:
         if call.entries[argument] is not None:
             entries, positions = call.fixed_entries(argument)
             return _Part(WrtArg(argument, entries), positions)
-        if math.prod(call.indexed[argument]) > MAX_TESTED_ENTRIES:
-            return _Part(WrtArg(argument, is_scattered=True))
-        extents = tuple(map(int, call.indexed[argument]))
-        return _Part(WrtArg(argument, tuple(np.ndindex(extents)), extents))
+        whole, extents = WrtArg(argument, is_scattered=True), call.indexed[argument]
+        is_large = math.prod(extents) > MAX_TESTED_ENTRIES
+        return _Part(whole if is_large else whole.by_entries(tuple(map(int, extents))))
 
     def _summed_axes(self, argument: int) -> Shape:
         pairs = zip(self.call.padded_batch(argument), self.call.shape, strict=True)

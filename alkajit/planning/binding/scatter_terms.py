@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from alkajit.ir import Program
 from alkajit.ir.routine import Result, Scatter
@@ -19,7 +20,7 @@ from alkajit.runtime.cpu.target import cpu_target
 from alkajit.runtime.layout import Described, broadcast_stride, contiguous_strides, round_up
 from alkajit.runtime.queues import Queue
 from alkajit.runtime.reduction_axes import Reduction
-from alkajit.runtime.scatter import ScatterAdd, count_up, read_number, terms_at_once
+from alkajit.runtime.scatter import Reordering, ScatterAdd, count_up, read_counts, terms_at_once
 from alkajit.runtime.target import LaunchArgs, Target
 from alkajit.support import progress
 from alkajit.support.lru import LruCache
@@ -31,7 +32,7 @@ Axes = frozenset[int]
 _BINDINGS_KEPT = 256
 _ALIGNMENT = 256
 _MAX_PADDING = 4  # the longest loop over the mean one. Beyond it, finding shorter parts repays itself.
-_USUAL_TRIP_COUNT = 8  # for which kernels are compiled ahead of a call, if only its arrays can tell
+_USUAL_TRIP_COUNT = 8  # assumed before a call runs, if only its arrays can tell
 
 
 class _Step(NamedTuple):
@@ -51,8 +52,11 @@ class _Step(NamedTuple):
 class Workspace:
     """Where one call's steps run, and the scratch memory that holds the latest results of each."""
 
-    def __init__(self, target: Target, queue: Queue, dtype: np.dtype[Any], given: LaunchArgs) -> None:
+    def __init__(
+        self, target: Target, queue: Queue, dtype: np.dtype[Any], given: LaunchArgs, owner: object = None
+    ) -> None:
         self.target, self.queue, self.dtype, self.given = target, queue, dtype, given
+        self._owner = owner  # of any copies among `given`
         self._blocks: dict[int, tuple[object, range]] = {}  # by the `id` of a step
         self._cuts: dict[int, list[slice]] = {}
 
@@ -70,11 +74,12 @@ class Workspace:
 class LoopNest:
     """A `Scatter`, bound to a plan. Its axes are the kept axes, the reduced axes, and one for each counter.
 
-    Its calls take the plan's arguments, any further `scalars`, and the results of all earlier steps.
+    Its calls take the plan's arguments, any further `scalars`, and the results of all earlier steps. If
+    arrays decide its trip counts, a call `must_wait` for those.
     """
 
     def __init__(self, plan: CallPlan, scatter: Scatter, scalars: Mapping[int, Any]) -> None:
-        self._plan, self._scalars = plan, scalars
+        self._plan, self._scalars, self.scatter = plan, scalars, scatter
         batch, depth = plan.axes.kept_axes + plan.axes.reduced_axes, len(scatter.stages)
         self._kept, self._batch = len(plan.axes.kept_axes), len(batch)
         counters = range(len(batch), len(batch) + depth)
@@ -94,9 +99,12 @@ class LoopNest:
 
         trips = [(program, self._moving(program)) for program in scatter.trip_counts]
         self._longest = [_Step(program, axes, reduction="max", reduced=axes) for program, axes in trips]
-        self._mean = self._longest[-1]._replace(reduction="mean") if trips else None
+        if trips:
+            inner = self._longest[-1]
+            self._mean = inner._replace(reduction="mean")
+            self._longest_along = {axis: inner._replace(reduced=inner.axes - {axis}) for axis in inner.axes}
         read = sorted({number for program, _ in trips for number in self._arguments(program)})
-        self._reads_arrays = any(plan.views[number] for number in read if number < len(plan.views))
+        self.must_wait = any(plan.views[number] for number in read if number < len(plan.views))
         self._read_scalars = [number for number in read if number in scalars]
         self._last_counts: tuple[object, Shape] = None, ()
 
@@ -119,7 +127,7 @@ class LoopNest:
         if not self._counters:
             return ()
         points = self.region(tuple([slice(0, extent) for extent in self._plan.axes.shape]), ())
-        if self._reads_arrays:
+        if self.must_wait:
             return self._counted(space, points) if may_run else (_USUAL_TRIP_COUNT,) * len(self._counters)
         scalars, (last, counts) = [space.given[number] for number in self._read_scalars], self._last_counts
         if scalars != last:
@@ -138,7 +146,9 @@ class LoopNest:
     def add(self, totals: ScatterAdd, space: Workspace, region: Chunk) -> None:
         """Add the terms of a region to the totals."""
         per_point = self._steps[-1].results[0].entries
-        for part in self._dense_parts(space, region):
+        if uneven := self._uneven_axes(space, region):
+            space = self._sorted(space, region, uneven[-1])
+        for part in self._dense_parts(space, region) if uneven else [region]:
             for chunk in self._chunks(space.target, part):
                 *_, bins, values = self._run(self._steps, space, chunk)
                 rows, count = rows_of(chunk[: self._kept], self._plan), self.terms(shape_of(chunk))
@@ -152,33 +162,56 @@ class LoopNest:
     def _counted(self, space: Workspace, points: Chunk) -> Shape:
         counts = [1] * len(self._longest)
         for depth, step in enumerate(self._longest):
-            count = self._reduced(step, space, _extended(points, counts)) if 0 not in counts else 0
+            count = self._read(step, space, _extended(points, counts)).item() if 0 not in counts else 0
             counts[depth] = int(count * (1 + np.finfo(space.dtype).eps.item()))  # it may be rounded down
         return tuple(counts)
 
-    def _reduced(self, step: _Step, space: Workspace, region: Chunk) -> float:
+    def _read(self, step: _Step, space: Workspace, region: Chunk) -> NDArray[Any]:
+        """Run a step that reduces trip counts, and wait for its result."""
         address = self._run([*self._counters, step], space, region)[-1]
-        return read_number(space.target, space.queue, space.dtype, address)
+        return read_counts(space.target, space.queue, space.dtype, address, step.stored(shape_of(region)))
+
+    def _uneven_axes(self, space: Workspace, region: Chunk) -> list[int]:
+        """The batch axes along which loops differ in length, if a large region would be mostly padding."""
+        shape = shape_of(region)
+        if not self._longest or math.prod(shape) * _MAX_PADDING <= terms_at_once(space.target):
+            return []
+        axes = [axis for axis in range(self._batch) if shape[axis] > 1 and axis in self._mean.axes]
+        return axes if axes and self._read(self._mean, space, region)[0] * _MAX_PADDING <= shape[-1] else []
+
+    def _sorted(self, space: Workspace, region: Chunk, axis: int) -> Workspace:
+        """Sort the points along an axis by their loops' lengths, if its arrays have no other axis."""
+        views = {n: self._plan.views[n] for n, strides in self._strides.items() if strides[axis]}
+        plain = {
+            n: one for n, one in views.items() if one and not one.indexed_axes and len(self._axes[n]) == 1
+        }
+        if axis < self._kept or len(plain) < len(views):
+            return space
+        # Exponents are precise enough, and are sorted in linear time.
+        exponents = np.frexp(self._read(self._longest_along[axis], space, region))[1].astype(np.int8)
+        reordering = Reordering(space.target, space.queue, space.dtype, np.argsort(exponents, kind="stable"))
+        given = space.given.copy()
+        for number, view in plain.items():
+            given[number] = reordering.copy(given[number], self._strides[number][axis], view.dtype.itemsize)
+        return Workspace(space.target, space.queue, space.dtype, given, reordering)
 
     def _dense_parts(self, space: Workspace, region: Chunk) -> Iterator[Chunk]:
         """Halve a region while it is large, and its loops are mostly far shorter than the longest."""
         pending = [region]
         while pending:
-            shape, moving = shape_of(region := pending.pop()), self._mean.axes if self._mean else ()
-            # Rows must stay consecutive, so the kept axes are cut in order.
-            axes = [n for n in range(self._batch) if shape[n] > 1 and (n < self._kept or n in moving)]
-            is_large = math.prod(shape) * _MAX_PADDING > terms_at_once(space.target)
-            mean = self._mean if is_large and any(n in moving for n in axes) else None
-            if not mean or self._reduced(mean, space, region) * _MAX_PADDING > shape[-1]:
+            shape = shape_of(region := pending.pop())
+            if not (uneven := self._uneven_axes(space, region)):
                 yield region
                 continue
+            # Rows must stay consecutive, so the kept axes are cut in order.
+            axes = [axis for axis in range(self._kept) if shape[axis] > 1] + uneven
             axis, cut = axes[0], region[axes[0]]
             middle = cut.start + shape[axis] // 2
             for half in slice(middle, cut.stop), slice(cut.start, middle):
                 points = *region[:axis], half, *region[axis + 1 : self._batch]
                 # Powers of two, so that few shapes need a plan.
                 counts = [count and 1 << (count - 1).bit_length() for count in self._counted(space, points)]
-                pending.append(_extended(points, counts))
+                pending.append(_extended(points, list(map(min, counts, shape[self._batch :]))))
 
     def _chunks(self, target: Target, region: Chunk) -> Iterator[Chunk]:
         most, whole = terms_at_once(target), shape_of(region)
