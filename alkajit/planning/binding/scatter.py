@@ -4,6 +4,7 @@ An ordinary call gives the other results, and the gradients are the totals of a 
 costs less, one ordinary call gives all the results, by comparing each look-up with each entry.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -96,7 +97,8 @@ class _ScatterCall:
             LoopNest(plan, one, scalars) for one in routine.scatters if plan.points and self._width
         ]
         self._divisor = plan.axes.length if plan.reduction and plan.reduction.name == "mean" else 1
-        self._last_choice: tuple[list[Shape] | None, bool] = None, False
+        is_cheaper = functools.partial(is_comparing_cheaper, plan, target, self._width, self._nests)
+        self._is_comparing_cheaper = functools.lru_cache(2)(is_cheaper)  # for a guess, and the true counts
 
     def run(self, args: LaunchArgs, queue: Queue, trip_count: float = 1) -> None:
         plan, target, rows = self._plan, self._target, self._plan.axes.count
@@ -163,12 +165,7 @@ class _ScatterCall:
         # A small call is not worth the wait, so a guess comes first.
         for is_exact in (False, True) if must_wait and may_run else (False,):
             trips = [nest.trip_counts(space, is_exact) for nest in self._nests]
-            if (last := self._last_choice)[0] != trips:
-                last = self._last_choice = (
-                    trips,
-                    is_comparing_cheaper(self._plan, self._target, self._width, self._nests, trips),
-                )
-            if last[1]:
+            if self._is_comparing_cheaper(tuple(trips)):
                 return None
         return trips
 

@@ -9,7 +9,8 @@ from alkajit.runtime.cpu.target import CpuTarget
 from alkajit.runtime.target import Target
 from .scatter_terms import LoopNest, Shape
 
-_MAX_BINS, _MAX_COMPARISONS = 256, 1024  # in a kernel's code. More take too long to compile.
+# More take too long to compile. Loops and reductions carry a value for each bin.
+_MAX_COMPARISONS, _MAX_CARRIED_BINS = 1024, 256
 
 
 class _Costs(NamedTuple):
@@ -32,8 +33,11 @@ def is_comparing_cheaper(
     """Compare the two ways for so many bins in each row, and these trip counts of each nest."""
     costs = _ON_CPU if isinstance(target, CpuTarget) else _ON_GPU
     reads = [len(nest.scatter.terms.outputs) // 2 for nest in nests]
-    if not nests or bins > _MAX_BINS or bins * sum(reads) > _MAX_COMPARISONS:
+    are_carried = any(trips) or plan.axes.reduced_axes
+    if not 0 < bins * sum(reads) <= _MAX_COMPARISONS or (are_carried and bins > _MAX_CARRIED_BINS):
         return False
+    if costs is _ON_GPU and any(nest.must_wait for nest in nests):
+        return True  # which keeps the call asynchronous, and its bits those of a captured one
     comparisons, scattering = bins, costs.call + plan.axes.count * bins * costs.term
     for nest, own, count in zip(nests, trips, reads, strict=True):
         program, iterations = nest.scatter.terms, math.prod(own)
