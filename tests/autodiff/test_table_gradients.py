@@ -300,6 +300,14 @@ def test_the_kernels_assemble(arch, assemble):
 
 
 @pytest.mark.auto_tier
+def test_a_call_that_may_not_wait_compares_entries(added, monkeypatch):
+    monkeypatch.setattr(scatter, "may_wait", lambda target: False)
+    g = gradient([c, n], sp.Sum(c[k], (k, 0, n)), [c], "cpu")
+    assert g.sum(np.ones(SIZE), np.array([0, 2]))[1][:4].tolist() == [2, 1, 1, 0]
+    assert not added
+
+
+@pytest.mark.auto_tier
 @pytest.mark.parametrize("is_ragged", [False, True])
 def test_a_graph_replays_and_updates_it(device, is_ragged):
     g = gradient([c, n, x], sp.Sum(c[k] * x, (k, 0, n)) ** 2, [c], device)
