@@ -92,15 +92,17 @@ def _power(steps: int, max_steps: int, even_from: float, x: Term, highest: Opera
     for _ in range(max_steps):
         exponents.append(exponents[-1] - 1)
         called = exponents[-1].below(0).choose(called, exponents[-1])
+    is_special = ~(x.lift(0).below(abs(x)) & abs(x).below(math.inf))
+    # Fractional powers ignore the sign of a zero or an infinity.
+    factor = (exponents[0].apply(Op.FLOOR).below(highest) & is_special).choose(abs(x), x)
     products = [x.apply(Op.POW, called)]  # each is right if its exponent is no lower than the called one
     for exponent in exponents[:0:-1]:
-        products.insert(0, products[0] * exponent.below(0).choose(1, x))
+        products.insert(0, products[0] * exponent.below(0).choose(1, factor))
     # So large an exponent is even, and subtracting 1 is rounded.
     power = x.lift(even_from).below(highest).choose(abs(products[0]), products[0])
-    is_special = ~(x.lift(0).below(abs(x)) & abs(x).below(math.inf))
     for step in range(1, steps + 1):
         would_cancel = x.lift(0).below(exponents[step - 1]) & is_special  # as 0/0, or as inf/inf
-        power = exponents[step].below(0).choose(would_cancel.choose(1, power) / x, products[step])
+        power = exponents[step].below(0).choose(would_cancel.choose(1, power) / factor, products[step])
     return power
 
 

@@ -81,13 +81,16 @@ def assert_close(got, expected, bound=6):
 def test_powers_are_right_wherever_separate_calls_are(device, dtype, is_scalar):
     info = np.finfo(dtype)
     sizes = [0, 1, 0.3, 2.5, info.max / 8, info.max**0.6, info.max**0.4, info.max**-0.4, info.max**-0.6]
-    bases = np.array([*sizes, *(-size for size in sizes[1:]), info.tiny * 8, np.inf, np.nan], dtype)
+    sizes += [info.tiny * 8, np.inf]
+    bases = np.array([*sizes, *np.negative(sizes), np.nan], dtype)
     f = alkajit.lambdify([x, a], x**a, device=device)
     g, h = f.value_and_grad([x]), f.hessian([x])
     for exponent in [0, 1, 2, 3, -1, -2, 0.25, 0.875, 1.25, 2.5, -0.75, 2.0**70, np.inf, np.nan]:
         values = bases, exponent if is_scalar else np.full_like(bases, exponent)
         with np.errstate(all="ignore"):
-            value, first, second = (bases.astype(float) ** (exponent - k) for k in range(3))
+            value, first, second = bases.astype(float) ** np.array(
+                [[exponent - k] * len(bases) for k in range(3)], float
+            )
             # A factor that is 0 wins at x = 0. The powers are rounded before they are multiplied.
             first = np.where((exponent == 0) & (bases == 0), 0, exponent * first.astype(dtype))
             second = exponent * (exponent - 1) * second.astype(dtype)
@@ -97,7 +100,7 @@ def test_powers_are_right_wherever_separate_calls_are(device, dtype, is_scalar):
 
 
 def test_constant_powers_at_zero_and_infinity(device, dtype):
-    bases = np.array([0, 0.5, 3, np.inf, np.nan, -2], dtype)
+    bases = np.array([0, -0.0, 0.5, 3, np.inf, np.nan, -2], dtype)
     for exponent in [0.25 + 1 / 16, -0.625, 1.5, 1.625, 2.5, 9.25, -9.25, 65, 100, -100]:
         got = alkajit.lambdify([x], x**exponent, device=device).value_and_grad([x])(bases)
         with np.errstate(all="ignore"):
