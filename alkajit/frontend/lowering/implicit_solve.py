@@ -30,11 +30,21 @@ def solve_with_implicit_derivative(matrix: Matrix, right_sides: Matrix, one: Com
     solution = solve(matrix, right_sides, one)
     if _may_be_definite(matrix):  # a kernel then skips the pivoting, unless some point needs it
         is_definite, unpivoted = _solve_symmetric(matrix, right_sides)
+        # The lower half takes less back substitution. With pivots, mirroring it would cost accuracy.
+        if _is_identity(right_sides):
+            unpivoted = np.where(np.tri(size, dtype=bool), unpivoted, unpivoted.T)
         pairs = zip(unpivoted.flat, solution.flat, strict=True)
         solution.flat[:] = [choose(is_definite, *pair) for pair in pairs]
     for (row, column), unknown in np.ndenumerate(solution):
         set_holomorphic_derivative(unknown, [system, *residuals[:, column]], _by_residual, row)
     return solution
+
+
+def _is_identity(matrix: Matrix) -> bool:
+    rows, columns = matrix.shape
+    return rows == columns and all(
+        z.is_real and z.re.is_constant(int(row == column)) for (row, column), z in np.ndenumerate(matrix)
+    )
 
 
 def _may_be_definite(matrix: Matrix) -> bool:
@@ -88,16 +98,20 @@ def _of_residual(column: int, at: int, operands: Sequence[Complex]) -> Complex:
 
 
 def _solution_and_inverse(system: Term) -> tuple[Matrix, Matrix]:
-    """Solve a placeholder's system again, and invert its matrix. Value numbering shares the elimination."""
+    """Solve a placeholder's system again, and invert its matrix. Value numbering shares the elimination.
+
+    The inverse is solved for, and differentiated, by rows. By columns, the error of a product with it would
+    grow with the square of the condition number.
+    """
     memo: dict[int, tuple[Matrix, Matrix]] = system.builder.memo
     if system.position not in memo:
         size, parts, one = system.node.number, system.operands, Complex.of(system.lift(1))
         entries = np.array(list(map(Complex, parts[::2], parts[1::2])), object).reshape(size, -1)
         identity = np.full((size, size), Complex.of(system.lift(0)), object)
         np.fill_diagonal(identity, one)
-        matrix = entries[:, :size]
-        inverse = solve_with_implicit_derivative(matrix, identity, one)
-        if _may_be_definite(matrix):  # the lower half takes less back substitution
-            inverse = np.where(np.tri(size, dtype=bool), inverse, inverse.T)
-        memo[system.position] = solve_with_implicit_derivative(matrix, entries[:, size:], one), inverse
+        matrix, right_sides = np.hsplit(entries, [size])
+        inverse = solution = solve_with_implicit_derivative(matrix, right_sides, one)
+        if not _is_identity(right_sides):
+            inverse = solve_with_implicit_derivative(matrix.T, identity, one).T
+        memo[system.position] = solution, inverse
     return memo[system.position]
