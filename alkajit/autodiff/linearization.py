@@ -130,7 +130,7 @@ class Linearization:
         if node.op is Op.RESULT:
             return self._loop_edges[node.args[0]][node.number]
         if node.op is Op.DIV:
-            return edges_past_divisor(term, active)
+            return edges_past_divisor(term, active, self._edges_of)
         return [
             EdgePartial(operand, partial_derivative(term, index), activity_mask(term, index))
             for index, operand in enumerate(node.args)

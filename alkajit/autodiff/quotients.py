@@ -20,10 +20,14 @@ _ARITHMETIC = frozenset({Op.NEG, Op.ADD, Op.MUL, Op.POW})
 _MAX_VISITED = 16
 
 
-def edges_past_divisor(quotient: Term, active: Collection[int]) -> list[EdgePartial]:
+def edges_past_divisor(quotient: Term, active: Collection[int], edges_of: EdgesOf) -> list[EdgePartial]:
     """A quotient's partial derivatives by its numerator and by the logarithms of its divisor's factors."""
-    numerator, divisor = quotient.node.args[0], quotient.operands[1]
-    edges = [EdgePartial(numerator, partial_derivative(quotient, 0))] if numerator in active else []
+    (numerator, divisor), edges = quotient.operands, list[EdgePartial]()
+    if numerator.position in active:
+        # If both are huge, as in the derivative of a sigmoid, an adjoint over the divisor would underflow.
+        if divisor.position in active and _through_steep(divisor, divisor, edges_of):
+            edges = [EdgePartial(*pair) for pair in _through_steep(numerator, divisor, edges_of)]
+        edges = edges or [EdgePartial(numerator.position, partial_derivative(quotient, 0))]
     return edges + [
         EdgePartial(factor.position, times(-quotient, exponent), is_logarithmic=True)
         for factor, exponent in _factors(divisor, active)
@@ -32,7 +36,7 @@ def edges_past_divisor(quotient: Term, active: Collection[int]) -> list[EdgePart
 
 def logarithmic_edges(factor: Term, edges_of: EdgesOf, expands_sums: bool = True) -> list[EdgePartial]:
     """The partials of log(factor): by its subexpressions where that is safer, and otherwise by itself."""
-    if partials := _through_steep(factor, edges_of):
+    if partials := _through_steep(factor, factor, edges_of):
         is_infinite = ~abs(factor).below(math.inf)
         return [EdgePartial(at, is_infinite.choose(0, partial)) for at, partial in partials]
     return (expands_sums and _through_sum(factor, edges_of)) or [EdgePartial(factor.position, 1 / factor)]
@@ -55,9 +59,9 @@ def _factors(product: Term, active: Collection[int]) -> list[tuple[Term, Term]]:
     return [(Term(product.builder, position), exponent) for position, exponent in exponents.items()]
 
 
-def _through_steep(factor: Term, edges_of: EdgesOf) -> list[tuple[int, Term]]:
-    """The partials of log(factor) by its subexpressions, or [] unless a `_STEEP` op is near its top."""
-    builder = factor.builder
+def _through_steep(top: Term, divisor: Term, edges_of: EdgesOf) -> list[tuple[int, Term]]:
+    """The partials of `top` by its subexpressions, over `divisor`, or [] unless a `_STEEP` op is near it."""
+    builder = top.builder
 
     def is_arithmetic(position: int) -> bool:
         custom = builder.custom_derivatives.get(position)
@@ -68,23 +72,25 @@ def _through_steep(factor: Term, edges_of: EdgesOf) -> list[tuple[int, Term]]:
     def is_steep(position: int) -> bool:
         return builder[position].op in _STEEP and position not in builder.custom_derivatives
 
-    found = [factor.position]
+    found = [top.position]
     for position in itertools.islice(found, _MAX_VISITED):
         found += [edge.operand for edge in edges_of(position)] if is_arithmetic(position) else []
     if not any(map(is_steep, found)):
         return []
 
-    pending, partials = [(factor.position, factor.lift(1))], list[tuple[int, Term]]()
+    pending, partials = [(top.position, top.lift(1))], list[tuple[int, Term]]()
     for number, (position, partial) in enumerate(pending):
         if number < _MAX_VISITED and is_arithmetic(position):
             pending += [(edge.operand, times(partial, edge.partial)) for edge in edges_of(position)]
         elif not is_steep(position):
-            partials.append((position, partial / factor))
+            partials.append((position, partial / divisor))
         elif (steep := Term(builder, position)).node.op is Op.GAMMA:  # whose partial overflows beside a pole
             (x,) = steep.operands
-            partials.append((x.position, times(partial, steep) / factor * x.apply(Op.DIGAMMA)))
+            partials.append((x.position, times(partial, steep) / divisor * x.apply(Op.DIGAMMA)))
         else:
-            partials += [(edge.operand, times(partial, edge.partial) / factor) for edge in edges_of(position)]
+            partials += [
+                (edge.operand, times(partial, edge.partial) / divisor) for edge in edges_of(position)
+            ]
     return partials
 
 

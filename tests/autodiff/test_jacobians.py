@@ -91,6 +91,24 @@ def test_the_square_of_a_density_may_leave_the_range(expr, in_float64, in_float3
 
 @interpreted
 @pytest.mark.parametrize(
+    "expr",
+    [
+        1 / (1 + y * sp.exp(y * x)),
+        y / (sp.exp(x / y) - 1),
+        1 / (sp.exp(x) + sp.exp(-y * x)),
+        x / sp.sinh(y * x),
+    ],
+    ids=str,
+)
+def test_the_tail_of_a_quotient_by_exponentials_keeps_its_digits(expr, device, dtype):
+    far = 400 if dtype == "float64" else 50
+    got = alkajit.lambdify([x, y], expr, device=device).hessian([x, y])(np.array([far], dtype), 1)[..., 0]
+    expected = np.array(sp.hessian(expr, [x, y]).subs({x: far, y: 1}).evalf(30, maxn=1000), float)
+    assert abs(got - expected).max() < 10 * far * np.finfo(dtype).eps * abs(expected).max()
+
+
+@interpreted
+@pytest.mark.parametrize(
     ("expr", "point", "expected"),
     [
         (sp.Max(x, 0) ** 3 * y, (-1, 2), [0, 0, 0]),
