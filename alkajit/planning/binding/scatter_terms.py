@@ -100,9 +100,8 @@ class LoopNest:
         trips = [(program, self._moving(program)) for program in scatter.trip_counts]
         self._longest = [_Step(program, axes, reduction="max", reduced=axes) for program, axes in trips]
         if trips:
-            inner = self._longest[-1]
-            self._mean = inner._replace(reduction="mean")
-            self._longest_along = {axis: inner._replace(reduced=inner.axes - {axis}) for axis in inner.axes}
+            self._mean, total = (self._longest[-1]._replace(reduction=name) for name in ("mean", "sum"))
+            self._totals_along = {axis: total._replace(reduced=total.axes - {axis}) for axis in total.axes}
         read = sorted({number for program, _ in trips for number in self._arguments(program)})
         self.must_wait = any(plan.views[number] for number in read if number < len(plan.views))
         self._read_scalars = [number for number in read if number in scalars]
@@ -188,7 +187,7 @@ class LoopNest:
         if axis < self._kept or len(plain) < len(views):
             return space
         # Exponents are precise enough, and are sorted in linear time.
-        exponents = np.frexp(self._read(self._longest_along[axis], space, region))[1].astype(np.int8)
+        exponents = np.frexp(self._read(self._totals_along[axis], space, region))[1].astype(np.int8)
         reordering = Reordering(space.target, space.queue, space.dtype, np.argsort(exponents, kind="stable"))
         given = space.given.copy()
         for number, view in plain.items():
