@@ -52,13 +52,14 @@ class Linearization:
             node = builder[position]
             args = [moved[arg] for arg in node.args]
             new = position if tuple(args) == node.args else builder.copy(node, args)
+            loops = self._loops_around(builder[new])
             if position in custom:
                 old, rule = custom[position]
                 operands = tuple(moved[at] if at < position else at for at in old)
                 if new == position and operands != old:  # it must follow operands that it does not read
                     new = builder.apply(Op.FENCE, position)
                 builder.custom_derivatives[new] = operands, rule
-            if loops := self._loops_around(builder[new]):
+            if loops:
                 self._loops[new] = loops
             if node.op is Op.LOOP and position in useful:
                 new = self._extended(new, useful[position])

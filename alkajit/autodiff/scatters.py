@@ -1,7 +1,8 @@
 """Differentiates by a whole table: each read of it gives one term, the entry's position and its adjoint.
 
 A read in a loop gives a term for each iteration. So the loop's counter becomes an input, and the program is
-differentiated by the read of that iteration alone. In a Sum that takes only a copy of the loop's body.
+differentiated by the read of that iteration alone. In a Sum that takes only a copy of the loop's body. Any
+other loop, such as a Product, runs again for each of its iterations.
 """
 
 import functools
@@ -75,7 +76,7 @@ class _Iteration:
         self._n_inputs = min(self._variables.values())
         loops = loops_of(program)
         self._loops = [loops[position] for position in nest]
-        self._are_sums = all(_only_adds(program, loop) for loop in self._loops)
+        self._are_sums = [_only_adds(program, loop) for loop in self._loops]
         # The counters in each loop of the nest: its own, and those of the loops inside it.
         inside = [[at for at in loops if outer == at or outer in nests[at]] for outer in nest]
         bodies = [sum(masks[loops[at].counter] for at in group) for group in inside]
@@ -133,14 +134,16 @@ class _Iteration:
         if node.op is Op.CARRIED and node.args[0] in counters[:depth]:
             return Term(builder, builder.constant(0))  # no derivative of a sum depends on it, nor any index
         copy = Term(builder, builder.copy(node, [self._at(arg, depth).position for arg in node.args]))
-        if position in self._reads and depth == len(counters):
-            return _varying_as(copy, self._input(self._variables[position]))
-        if self._are_sums and node.op is Op.RESULT and self._nest[depth : depth + 1] == node.args:
-            return _varying_as(copy, self._at(self._loops[depth].next[node.number], depth + 1))
-        if not self._are_sums and position in self._reads and not depth:  # the whole loop runs for each term
-            pairs = zip(counters, self._counters, strict=True)
-            tests = (self._at(own, 0).apply(Op.TO_REAL).equals(given) for own, given in pairs)
-            return functools.reduce(operator.and_, tests).choose(self._at(position, len(counters)), copy)
+        if depth == len(counters):
+            is_read = position in self._reads
+            return _varying_as(copy, self._input(self._variables[position])) if is_read else copy
+        loop, inner = self._loops[depth], self._nest[depth + 1 : depth + 2]
+        if self._are_sums[depth]:
+            if node.op is Op.RESULT and node.args == (self._nest[depth],):
+                return _varying_as(copy, self._at(loop.next[node.number], depth + 1))
+        elif (node.op is Op.RESULT and node.args == inner) if inner else position in self._reads:
+            is_named = self._at(loop.counter, depth).apply(Op.TO_REAL).equals(self._counters[depth])
+            return _varying_as(copy, is_named.choose(self._at(position, depth + 1), 0))
         return copy
 
     def _entry(self, position: int, extents: Sequence[Term]) -> tuple[Term, Term]:

@@ -128,6 +128,11 @@ MODELS = {
         ),
         False,
     ),
+    "products in a product": (
+        sp.Product(c[k] + sp.Product(c[j + k] - x / 30, (j, 0, k - 1)), (k, 0, n)),
+        each_point(lambda c, x, n: math.prod(c[k] + np.prod(c[k : 2 * k] - x / 30) for k in range(n + 1))),
+        False,
+    ),
     "reversed bounds": (
         x * sp.Sum(c[k] ** 3, (k, 3, n)),
         each_point(lambda c, x, n: x * ((c[3 : n + 1] ** 3).sum() - (c[n + 1 : 3] ** 3).sum())),
@@ -241,6 +246,14 @@ def test_a_term_does_not_run_its_sum_again():
         (scatter,) = function.dispatcher.specialization(frozenset()).routine.scatters
         assert scatter.stages[0].counters
         assert not scatter.terms.counters
+
+
+@pytest.mark.parametrize("outer", [sp.Sum, sp.Product])
+@pytest.mark.parametrize("inner", [sp.Sum, sp.Product])
+def test_a_term_runs_no_loop_again_but_its_own_product(outer, inner):
+    g = gradient([c, n], outer(sp.sin(inner(c[j + k], (j, 0, n))), (k, 0, n)), [c], "cpu")
+    (scatter,) = g._reducing("sum", None).dispatcher.specialization(frozenset()).routine.scatters
+    assert len(scatter.terms.counters) == (inner is sp.Product)
 
 
 @pytest.mark.auto_tier
