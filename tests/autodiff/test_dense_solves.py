@@ -62,3 +62,13 @@ def test_errors_grow_with_the_condition_number_and_not_with_its_square(device, k
     assert_allclose(jacobian(*values)[:, 0], -expected, 0, bound)
     assert_allclose(jacobian.jacobian([x])(*values)[:, 0], 2 * expected, 0, 2 * bound)
     assert_allclose(hessian(*values)[-1, -1], 2 * expected[0], 0, 2 * bound)
+
+
+@pytest.mark.auto_tier
+def test_the_units_of_the_unknowns_do_not_decide_the_pivots(device):
+    matrix, units = np.random.default_rng(1).normal(size=(SIZE, SIZE)), np.array([1e14, 1, 1, 1, 1])
+    matrix[0, 0] = 1e-12
+    a, b = sp.MatrixSymbol("a", SIZE, SIZE), sp.MatrixSymbol("b", SIZE, 1)
+    jacobian = alkajit.lambdify([a, b], MatrixSolve(a, b), device=device).jacobian([b])
+    got = jacobian(matrix * units, np.ones(SIZE)) * units[:, None]
+    assert_allclose(got, np.linalg.inv(matrix), 0, 1e-12)

@@ -14,28 +14,30 @@ from alkajit.frontend.functions.complex_numbers import Complex, choose
 from alkajit.frontend.functions.custom_derivatives import set_holomorphic_derivative
 from alkajit.frontend.functions.values import Matrix
 from alkajit.ir import Op, Term
-from .elimination import solve
+from .elimination import solve, solve_from_right
 
 _MIN_GAIN = 3  # in the work for each column, to repay the inverse
 
 
-def solve_with_implicit_derivative(matrix: Matrix, right_sides: Matrix, one: Complex) -> Matrix:
+def solve_with_implicit_derivative(matrix: Matrix, right_sides: Matrix) -> Matrix:
     """Solve `matrix @ x = right_sides`, with custom derivatives unless the matrix is small or sparse."""
     size = len(matrix)
     per_row = sum(not (z.is_real and z.re.is_constant(0)) for z in matrix.flat) / max(size, 1)
     # A column takes about size*per_row**2 products through the elimination, and size**2 by the inverse.
     if per_row**2 <= _MIN_GAIN * size:
-        return solve(matrix, right_sides, one)
-    system, residuals = _residuals(matrix, right_sides)
-    solution = solve(matrix, right_sides, one)
+        return solve(matrix, right_sides)
+    # An inverse is solved for, and differentiated, by rows. By columns, the error of a product with it would
+    # grow with the square of the condition number.
+    is_inverse = _is_identity(right_sides)
+    system, residuals = _residuals(matrix.T if is_inverse else matrix, right_sides)
+    solution = (solve_from_right if is_inverse else solve)(matrix, right_sides)
     if _may_be_definite(matrix):  # a kernel then skips the pivoting, unless some point needs it
         is_definite, unpivoted = _solve_symmetric(matrix, right_sides)
-        # The lower half takes less back substitution. With pivots, mirroring it would cost accuracy.
-        if _is_identity(right_sides):
+        if is_inverse:  # the lower half takes less back substitution. With pivots, this would cost accuracy.
             unpivoted = np.where(np.tri(size, dtype=bool), unpivoted, unpivoted.T)
         pairs = zip(unpivoted.flat, solution.flat, strict=True)
         solution.flat[:] = [choose(is_definite, *pair) for pair in pairs]
-    for (row, column), unknown in np.ndenumerate(solution):
+    for (row, column), unknown in np.ndenumerate(solution.T if is_inverse else solution):
         set_holomorphic_derivative(unknown, [system, *residuals[:, column]], _by_residual, row)
     return solution
 
@@ -98,11 +100,7 @@ def _of_residual(column: int, at: int, operands: Sequence[Complex]) -> Complex:
 
 
 def _solution_and_inverse(system: Term) -> tuple[Matrix, Matrix]:
-    """Solve a placeholder's system again, and invert its matrix. Value numbering shares the elimination.
-
-    The inverse is solved for, and differentiated, by rows. By columns, the error of a product with it would
-    grow with the square of the condition number.
-    """
+    """Solve a placeholder's system again, and invert its matrix. Value numbering shares the elimination."""
     memo: dict[int, tuple[Matrix, Matrix]] = system.builder.memo
     if system.position not in memo:
         size, parts, one = system.node.number, system.operands, Complex.of(system.lift(1))
@@ -110,8 +108,9 @@ def _solution_and_inverse(system: Term) -> tuple[Matrix, Matrix]:
         identity = np.full((size, size), Complex.of(system.lift(0)), object)
         np.fill_diagonal(identity, one)
         matrix, right_sides = np.hsplit(entries, [size])
-        inverse = solution = solve_with_implicit_derivative(matrix, right_sides, one)
-        if not _is_identity(right_sides):
-            inverse = solve_with_implicit_derivative(matrix.T, identity, one).T
+        if _is_identity(right_sides):  # the system is then an inverse's, transposed
+            solution = inverse = solve_with_implicit_derivative(matrix.T, identity).T
+        else:
+            solution, inverse = (solve_with_implicit_derivative(matrix, b) for b in (right_sides, identity))
         memo[system.position] = solution, inverse
     return memo[system.position]

@@ -142,7 +142,7 @@ def _solved(context: Context, value: Value, right_sides: Matrix | None = None) -
             f"a system has shapes {matrix.shape} and {right_sides.shape}", "Give both as many rows."
         )
     solver = solve_with_implicit_derivative if context.is_for_jacobian else solve
-    return solver(matrix, _diagonal(context, one, matrix.shape) if right_sides is None else right_sides, one)
+    return solver(matrix, _diagonal(context, one, matrix.shape) if right_sides is None else right_sides)
 
 
 def _solve(context: Context, expr: Any, place: Place) -> Steps[Value]:
