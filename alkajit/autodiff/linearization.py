@@ -7,7 +7,7 @@ from alkajit.ir.loops import Loop
 from .guards import Adjoint
 from .loops import slots_behind, with_tangents
 from .partials import EdgePartial
-from .quotients import edges_past_divisor, logarithmic_edges
+from .quotients import edges_past_base, edges_past_divisor, logarithmic_edges
 from .reverse import adjoints
 from .rules.elementary import PIECEWISE_CONSTANT, activity_mask, partial_derivative
 
@@ -132,7 +132,7 @@ class Linearization:
             return self._loop_edges[node.args[0]][node.number]
         if node.op is Op.DIV:
             return edges_past_divisor(term, active, self._edges_of)
-        return [
+        return edges_past_base(term, self._edges_of) or [
             EdgePartial(operand, partial_derivative(term, index), activity_mask(term, index))
             for index, operand in enumerate(node.args)
             if operand in active

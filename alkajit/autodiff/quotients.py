@@ -30,8 +30,17 @@ def edges_past_divisor(quotient: Term, active: Collection[int], edges_of: EdgesO
         edges = edges or [EdgePartial(numerator.position, partial_derivative(quotient, 0))]
     return edges + [
         EdgePartial(factor.position, times(-quotient, exponent), is_logarithmic=True)
-        for factor, exponent in _factors(divisor, active)
+        for factor, exponent in _factors(divisor, active, edges_of)
     ]
+
+
+def edges_past_base(power: Term, edges_of: EdgesOf) -> list[EdgePartial]:
+    """The partial of a quotient like (1 + exp(x))**-0.7 by the logarithm of its base. [] for other nodes."""
+    if not _is_negative_power(power):
+        return []
+    base, exponent = power.operands
+    is_steep = _through_steep(base, base, edges_of)
+    return [EdgePartial(base.position, power * exponent, is_logarithmic=True)] if is_steep else []
 
 
 def logarithmic_edges(factor: Term, edges_of: EdgesOf, expands_sums: bool = True) -> list[EdgePartial]:
@@ -42,7 +51,18 @@ def logarithmic_edges(factor: Term, edges_of: EdgesOf, expands_sums: bool = True
     return (expands_sums and _through_sum(factor, edges_of)) or [EdgePartial(factor.position, 1 / factor)]
 
 
-def _factors(product: Term, active: Collection[int]) -> list[tuple[Term, Term]]:
+def _is_negative_power(term: Term) -> bool:
+    return term.node.op is Op.POW and bool((exponent := term.operands[1].constant) and exponent.negative)
+
+
+def _plain_edges(term: Term, edges_of: EdgesOf) -> list[EdgePartial]:
+    """An arithmetic node's partials by its operands themselves, and not by their logarithms."""
+    if _is_negative_power(term):
+        return [EdgePartial(term.node.args[0], partial_derivative(term, 0))]
+    return edges_of(term.position)
+
+
+def _factors(product: Term, active: Collection[int], edges_of: EdgesOf) -> list[tuple[Term, Term]]:
     """Split a product into (factor, constant exponent) pairs, omitting factors not in `active`."""
     pending, exponents = [(product, product.lift(1))], dict[int, Term]()
     for number, (term, exponent) in enumerate(pending):
@@ -54,6 +74,8 @@ def _factors(product: Term, active: Collection[int]) -> list[tuple[Term, Term]]:
             pending += [(operand, exponent) for operand in term.operands]
         elif op is Op.POW and (constant := term.operands[1].constant) and not constant.negative:
             pending.append((term.operands[0], exponent * constant))
+        elif op is Op.SQRT and _through_steep(radicand := term.operands[0], radicand, edges_of):
+            pending.append((radicand, exponent * 0.5))
         else:
             exponents[term.position] = exponent + exponents.get(term.position, 0)
     return [(Term(product.builder, position), exponent) for position, exponent in exponents.items()]
@@ -74,14 +96,16 @@ def _through_steep(top: Term, divisor: Term, edges_of: EdgesOf) -> list[tuple[in
 
     found = [top.position]
     for position in itertools.islice(found, _MAX_VISITED):
-        found += [edge.operand for edge in edges_of(position)] if is_arithmetic(position) else []
+        if is_arithmetic(position):
+            found += [edge.operand for edge in _plain_edges(Term(builder, position), edges_of)]
     if not any(map(is_steep, found)):
         return []
 
     pending, partials = [(top.position, top.lift(1))], list[tuple[int, Term]]()
     for number, (position, partial) in enumerate(pending):
         if number < _MAX_VISITED and is_arithmetic(position):
-            pending += [(edge.operand, times(partial, edge.partial)) for edge in edges_of(position)]
+            edges = _plain_edges(Term(builder, position), edges_of)
+            pending += [(edge.operand, times(partial, edge.partial)) for edge in edges]
         elif not is_steep(position):
             partials.append((position, partial / divisor))
         elif (steep := Term(builder, position)).node.op is Op.GAMMA:  # whose partial overflows beside a pole
@@ -113,7 +137,8 @@ def _through_sum(factor: Term, edges_of: EdgesOf) -> list[EdgePartial]:
         if op not in _ARITHMETIC or position in builder.custom_derivatives:
             add(position, partial)
             continue
-        inner = [(edge.operand, times(partial, edge.partial)) for edge in edges_of(position)]
+        edges = _plain_edges(Term(builder, position), edges_of)
+        inner = [(edge.operand, times(partial, edge.partial)) for edge in edges]
         if op is Op.POW or (op is Op.MUL and len(inner) == 2):
             has_product = True
             for pair in inner:

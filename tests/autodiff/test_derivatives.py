@@ -443,6 +443,8 @@ def test_every_function_is_tested_or_refused():
         (sp.sign(x + I * x**2), 0, 0),
         (sp.acot(x), 0, -1),
         (sp.log(3 * sp.sech(x)), 400, -1),
+        ((1 + sp.exp(x)) ** -0.3 + 1 / sp.sqrt(1 + sp.exp(x)), 800, 0),
+        (1 / (x**-1.7 + sp.exp(x)), 0, 0),
         (sp.sqrt(x), 0, math.inf),
         (x**1.5, 0, 0),
         ((x + I * x) ** sp.Rational(3, 2), 0, 0),

@@ -97,6 +97,8 @@ def test_the_square_of_a_density_may_leave_the_range(expr, in_float64, in_float3
         y / (sp.exp(x / y) - 1),
         1 / (sp.exp(x) + sp.exp(-y * x)),
         x / sp.sinh(y * x),
+        y / (1 + sp.exp(x)) ** 0.75,
+        1 / sp.sqrt(1 + y * sp.exp(5 * x / 4)),
     ],
     ids=str,
 )
