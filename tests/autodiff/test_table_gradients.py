@@ -329,8 +329,9 @@ def test_a_graph_replays_and_updates_it(device, is_ragged):
     def values(last, xs):
         return place(np.ones(SIZE)), place(np.full(len(xs), last)) if is_ragged else last, place(np.array(xs))
 
+    first = values(2, [1.0, 2])
     with alkajit.capture() as graph:
-        by_table = g.sum(*values(2, [1.0, 2]))[1]
+        by_table = g.sum(*first)[1]
     for _ in range(2):
         graph.launch()
         assert on_host(by_table)[:5].tolist() == [30, 30, 30, 0, 0]

@@ -20,11 +20,12 @@ class _Costs(NamedTuple):
     term: float  # to store and add a term, or to clear and write a bin
     operation: float  # for each unit of `Program.cost`
     comparison: float  # of a look-up with an entry, with the addition
+    comparison_in_loop: float  # whose sums do not fit in registers
     min_points: int  # fewer take as long
 
 
-_ON_CPU = _Costs(call=60e-6, term=4e-9, operation=0.3e-9, comparison=1.5e-9, min_points=8)
-_ON_GPU = _Costs(call=80e-6, term=50e-12, operation=0.1e-12, comparison=0.5e-12, min_points=2**14)
+_ON_CPU = _Costs(60e-6, 4e-9, 0.3e-9, comparison=1e-9, comparison_in_loop=1.5e-9, min_points=8)
+_ON_GPU = _Costs(100e-6, 50e-12, 0.2e-12, comparison=0.5e-12, comparison_in_loop=10e-12, min_points=2**13)
 
 
 def is_comparing_cheaper(
@@ -38,13 +39,13 @@ def is_comparing_cheaper(
         return False
     if costs is _ON_GPU and any(nest.must_wait for nest in nests):
         return True  # which keeps the call asynchronous, and its bits those of a captured one
-    comparisons, scattering = bins, costs.call + plan.axes.count * bins * costs.term
+    comparing, scattering = bins * costs.comparison, costs.call + plan.axes.count * bins * costs.term
     for nest, own, count in zip(nests, trips, reads, strict=True):
         program, iterations = nest.scatter.terms, math.prod(own)
-        comparisons += iterations * count * bins
+        comparing += iterations * count * bins * (costs.comparison_in_loop if own else costs.comparison)
         # A term that has a loop, as in a Product, runs all of it.
         work = plan.points * iterations * program.cost * (max(own, default=1) if program.counters else 1)
         terms = nest.terms(plan.axes.shape + plan.axes.reduced(plan.shape) + own)
         calls = 1 + len(own) * (1 + nest.must_wait)
         scattering += calls * costs.call + work * costs.operation + terms * costs.term
-    return max(plan.points, costs.min_points) * comparisons * costs.comparison < scattering
+    return max(plan.points, costs.min_points) * comparing < scattering
