@@ -18,7 +18,7 @@ from alkajit.frontend.formula import Formula
 from alkajit.frontend.reading.custom_functions import CustomFunctions
 from alkajit.frontend.reading.modules import BEYOND_KERNELS, first_library, sympy_lambdify
 from alkajit.frontend.reading.outputs import Arrange
-from alkajit.frontend.transforms import Gradient, Transform, not_scalar
+from alkajit.frontend.transforms import DerivativeMatrix, Gradient, Transform, not_scalar
 from alkajit.integrations.autograd.tokens import token_for
 from alkajit.integrations.registry import call_wrapped
 from alkajit.planning.binding.native import Repeated
@@ -208,9 +208,9 @@ class CompiledFunction(Repeated):
     @functools.cached_property
     def _pattern(self) -> tuple[NDArray[np.intp], ...]:
         last = self._function.transforms[-1] if self._function.transforms else None
-        if (pattern := getattr(last, "pattern", None)) is None:
+        if not isinstance(last, DerivativeMatrix) or last.pattern is None:
             raise AttributeError("only a jacobian or a hessian with sparse=True has rows and columns")
-        return tuple(np.array(pattern, np.intp).reshape(-1, 2).T)
+        return tuple(np.array(last.pattern, np.intp).reshape(-1, 2).T)
 
     def _bound(
         self, reduction: str | None, values: Sequence[Any], keywords: dict[str, Any]

@@ -23,7 +23,15 @@ from .reading.custom_functions import CustomFunctions
 from .reading.outputs import read_outputs
 from .reading.size import checked_size
 from .reading.sympy_dag import ARITHMETIC, Structure
-from .transforms import Gradient, LoweredResult, MaskedReads, MaskToIdentity, Transform, without_scatters
+from .transforms import (
+    DerivativeMatrix,
+    Gradient,
+    LoweredResult,
+    MaskedReads,
+    MaskToIdentity,
+    Transform,
+    without_scatters,
+)
 
 if TYPE_CHECKING:
     from . import table_results
@@ -119,7 +127,7 @@ class Formula:
         while True:
             context = Context(self.arguments, structure, complex_arguments, is_complex, math, exact)
             context.unrolled = unrolled
-            context.is_for_jacobian = any(hasattr(transform, "order") for transform in transforms)
+            context.is_for_jacobian = any(isinstance(one, DerivativeMatrix) for one in transforms)
             try:
                 values = Walk(context, self.custom, self.size.operations > _FEW_OPERATIONS).values(exprs)
             except NeedsComplex:
@@ -152,10 +160,10 @@ def _loops_to_unroll(
     context: Context, values: list[Value], transforms: Sequence[Transform]
 ) -> dict[LoopKey, int]:
     tables, derivatives = set[int](), sum(getattr(value, "size", 1) for value in values)
-    for transform in transforms:
-        if entries := [argument for argument, entry in getattr(transform, "variables", ()) if entry]:
+    for transform in (one for one in transforms if isinstance(one, Gradient | DerivativeMatrix)):
+        if entries := [argument for argument, entry in transform.variables if entry]:
             tables.update(entries)
-            derivatives *= len(entries) ** getattr(transform, "order", 1)
+            derivatives *= len(entries) ** (1 if isinstance(transform, Gradient) else transform.order)
     return loops_to_unroll(context, tables, derivatives)
 
 

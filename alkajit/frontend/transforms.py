@@ -5,7 +5,7 @@ import itertools
 import math
 import operator
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -61,6 +61,15 @@ class Transform(Protocol):
     """A step from a function's results to others. It may add arguments, and its `repr` identifies it."""
 
     def of(self, results: list[LoweredResult], inputs: Inputs) -> list[LoweredResult]: ...
+
+
+@runtime_checkable
+class DerivativeMatrix(Transform, Protocol):
+    """A Jacobian or a Hessian, as the modules that do not import `jacobians.py` know it."""
+
+    order: int
+    variables: tuple[tuple[int, Entry], ...]
+    pattern: tuple[tuple[int, int], ...] | None
 
 
 class Block(NamedTuple):
