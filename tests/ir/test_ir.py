@@ -69,7 +69,7 @@ def test_safe_math_saves_operations(exprs, expected):
 
 
 def test_real_powers_of_one_base_share_a_logarithm():
-    counts = operations([x**0.3, x**-1.7, x**sp.pi])
+    counts = operations([x**0.3, x**-1.6, x**sp.pi])
     assert (counts["pow"], counts["log"], counts["exp"]) == (0, 1, 4)
 
 
